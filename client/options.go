@@ -1,0 +1,116 @@
+// Package client copies, mirrors, lists and verifies file trees, on this host
+// or on a haul server. Start with ParseLocation and Sync.
+package client
+
+import (
+	"io"
+
+	"haul/internal/job"
+)
+
+// What a job reports, and how it is filtered.
+type (
+	// Event is one thing that happened in a job.
+	Event = job.Event
+	// Progress counts a job's work so far.
+	Progress = job.Progress
+	// Summary is the outcome of a job.
+	Summary = job.Summary
+	// Entry describes one name in a tree.
+	Entry = job.Entry
+	// Rule is one include or exclude pattern, in rsync's syntax.
+	Rule = job.Rule
+	// Preserve chooses the optional metadata that a job carries.
+	Preserve = job.Preserve
+	// Error names the path, the cause and the remedy of a failure.
+	Error = job.Error
+)
+
+// The types of Event.
+const (
+	Progressed = job.Progressed
+	Copied     = job.Copied
+	Deleted    = job.Deleted
+	Differs    = job.Differs
+	Failed     = job.Failed
+	Notice     = job.Notice
+	Tuned      = job.Tuned
+)
+
+// The kinds of Entry.
+const (
+	File       = job.File
+	Dir        = job.Dir
+	Symlink    = job.Symlink
+	Special    = job.Special
+	Unreadable = job.Unreadable
+)
+
+// The kinds of error, for errors.Is. A job that its context ends returns the
+// context's cause instead.
+const (
+	// ErrUsage is a request that cannot be right, or a deletion that looks unsafe.
+	ErrUsage = job.ErrUsage
+	// ErrPartial means that some files failed and the rest is done.
+	ErrPartial = job.ErrPartial
+	// ErrConnection means that there was no connection, or that it was lost.
+	ErrConnection = job.ErrConnection
+	// ErrRefused concerns the login, the server's identity or an operand's permissions.
+	ErrRefused = job.ErrRefused
+	// ErrNoSource means that a source operand does not exist.
+	ErrNoSource = job.ErrNoSource
+	// ErrDiffers means that a verification found differences.
+	ErrDiffers = job.ErrDiffers
+)
+
+// MaxLanes is the most connections that carry one job's data.
+const MaxLanes = 128
+
+// Options adjust a job. The zero value copies encrypted, verified and flushed,
+// and tunes itself.
+type Options struct {
+	// TokenFiles and Tokens hold the credentials, one line a server. If both
+	// are empty, the user's default token file is read.
+	TokenFiles []string
+	Tokens     []string
+
+	// Recursive lets Copy take directories, and List descend into them.
+	Recursive bool
+	// Follow copies what symlinks point to instead of the links.
+	Follow bool
+	// Rules choose entries. The first match wins.
+	Rules []Rule
+	// FilesFrom, if not nil, lists the paths to take from the one source
+	// directory: one a line, or ended by NULs if From0 is set.
+	FilesFrom io.Reader
+	From0     bool
+	Preserve  Preserve
+	// AllowPrivileged lets this host, when it receives, set owners, setuid and
+	// setgid bits and privileged attributes.
+	AllowPrivileged bool
+
+	// Delete makes Sync remove what the source lacks.
+	Delete bool
+	// MaxDelete, if not nil, is the most files that Delete may remove. It
+	// replaces the guards against an empty source and a mass deletion.
+	MaxDelete *int64
+	DryRun    bool
+	// Checksum compares files of equal size by content instead of by time.
+	Checksum bool
+	// Update keeps files that are newer at the destination.
+	Update  bool
+	NoFsync bool
+
+	// Clear sends file data unencrypted, if the server allows it.
+	Clear bool
+	// Lanes fixes the number of connections. Zero tunes it.
+	Lanes int
+	// BytesPerSecond caps the rate of file data. Zero is no cap.
+	BytesPerSecond int64
+
+	// OnEvent is called for each event, by one goroutine at a time. The job
+	// waits for it.
+	OnEvent func(Event)
+	// Itemize asks for Copied and Deleted events, which a dry run always has.
+	Itemize bool
+}

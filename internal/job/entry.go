@@ -1,0 +1,140 @@
+// Package job is the vocabulary that all of haul shares: what a job is asked to
+// do, the entries that it moves, the events that it reports and its errors.
+//
+// The cbor tags are part of the wire protocol. A number is never reused.
+package job
+
+import (
+	"strings"
+	"time"
+)
+
+// Kind is the type of an entry.
+type Kind uint8
+
+// The kinds of entry. Their numbers are part of the wire protocol.
+const (
+	File Kind = iota
+	Dir
+	Symlink
+	// Special is a device, socket or pipe, which is named but never opened.
+	Special
+	// Unreadable is a name whose file or contents the source could not read.
+	Unreadable
+)
+
+func (k Kind) String() string {
+	switch k {
+	case File:
+		return "file"
+	case Dir:
+		return "directory"
+	case Symlink:
+		return "symlink"
+	case Special:
+		return "special"
+	default:
+		return "unreadable"
+	}
+}
+
+// Time is a file's time. Unlike a count of nanoseconds it holds any year.
+type Time struct {
+	_    struct{} `cbor:",toarray"`
+	Sec  int64
+	Nsec int64
+}
+
+// Std returns t as a standard time.
+func (t Time) Std() time.Time { return time.Unix(t.Sec, t.Nsec) }
+
+// Principal is a user or a group. Name is empty where only the number counts.
+type Principal struct {
+	ID   uint32 `cbor:"1,keyasint,omitempty"`
+	Name string `cbor:"2,keyasint,omitempty"`
+}
+
+// Attr is an extended attribute.
+type Attr struct {
+	Name  string `cbor:"1,keyasint"`
+	Value []byte `cbor:"2,keyasint"`
+}
+
+// ACLEntry is one line of a POSIX access control list, with Linux's tag values.
+type ACLEntry struct {
+	Tag  uint16    `cbor:"1,keyasint"`
+	Perm uint16    `cbor:"2,keyasint"`
+	Who  Principal `cbor:"3,keyasint"`
+}
+
+// Extra is the metadata that a job carries only when asked to.
+type Extra struct {
+	Owner      *Principal `cbor:"1,keyasint,omitempty"`
+	Group      *Principal `cbor:"2,keyasint,omitempty"`
+	Attrs      []Attr     `cbor:"3,keyasint,omitempty"`
+	ACL        []ACLEntry `cbor:"4,keyasint,omitempty"`
+	DefaultACL []ACLEntry `cbor:"5,keyasint,omitempty"`
+}
+
+// Entry describes one name in a tree.
+type Entry struct {
+	// Path is relative and slash-separated, and may hold any byte but NUL.
+	// The top of the tree is ".".
+	Path string `cbor:"1,keyasint"`
+	Kind Kind   `cbor:"2,keyasint,omitempty"`
+	Size int64  `cbor:"3,keyasint,omitempty"`
+	// Mode is the twelve Unix permission bits, as chmod takes them.
+	Mode    uint32 `cbor:"4,keyasint,omitempty"`
+	ModTime Time   `cbor:"5,keyasint"`
+	// Target is a symlink's text.
+	Target string `cbor:"6,keyasint,omitempty"`
+	// Linked marks a file with several names. LinkTo is set on all but the
+	// first of them, and is the first one's path.
+	Linked bool   `cbor:"7,keyasint,omitempty"`
+	LinkTo string `cbor:"8,keyasint,omitempty"`
+	// Partial marks a directory of which only chosen children are listed.
+	Partial bool `cbor:"9,keyasint,omitempty"`
+	// Cause says why the entry is Unreadable, and what to do about it.
+	Cause string `cbor:"10,keyasint,omitempty"`
+	Extra *Extra `cbor:"11,keyasint,omitempty"`
+}
+
+// MaxPath is the longest path below the top of a tree, in bytes.
+const MaxPath = 64 << 10
+
+// ValidPath reports whether p is "." or a relative path with no empty, "." or
+// ".." element. Unlike fs.ValidPath it accepts names that are not UTF-8.
+func ValidPath(p string) bool {
+	if p == "." {
+		return true
+	}
+	if len(p) > MaxPath || strings.IndexByte(p, 0) >= 0 {
+		return false
+	}
+	for name := range strings.SplitSeq(p, "/") {
+		if name == "" || name == "." || name == ".." {
+			return false
+		}
+	}
+	return true
+}
+
+// Split returns the directory and the last element of a valid path.
+func Split(p string) (dir, name string) {
+	i := strings.LastIndexByte(p, '/')
+	if i < 0 {
+		return ".", p
+	}
+	return p[:i], p[i+1:]
+}
+
+// Join appends one valid path to another.
+func Join(dir, name string) string {
+	switch {
+	case dir == ".":
+		return name
+	case name == ".":
+		return dir
+	}
+	return dir + "/" + name
+}

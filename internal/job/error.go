@@ -1,0 +1,83 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"unicode/utf8"
+)
+
+// Code is the kind of an error. It is itself an error, for errors.Is.
+type Code string
+
+// The codes. Their text is part of the wire protocol.
+const (
+	ErrFailed     Code = "failed"
+	ErrUsage      Code = "usage"
+	ErrPartial    Code = "partial"
+	ErrConnection Code = "connection"
+	ErrRefused    Code = "refused"
+	ErrNoSource   Code = "no-source"
+	ErrDiffers    Code = "differs"
+)
+
+func (c Code) Error() string { return string(c) }
+
+// Error ends a job. Its texts may come from the peer and hold any bytes.
+type Error struct {
+	Code Code `cbor:"1,keyasint"`
+	// Path is the file, location or address concerned, if there is one.
+	Path  string `cbor:"2,keyasint,omitempty"`
+	Cause string `cbor:"3,keyasint"`
+	// Remedy says what to do next.
+	Remedy string `cbor:"4,keyasint,omitempty"`
+}
+
+// Detail is the cause and the remedy, without the path.
+func (e *Error) Detail() string {
+	if e.Remedy == "" {
+		return e.Cause
+	}
+	return e.Cause + "; " + e.Remedy
+}
+
+// Error is one line that is safe to print.
+func (e *Error) Error() string {
+	if e.Path == "" {
+		return Printable(e.Detail())
+	}
+	return Printable(e.Path) + ": " + Printable(e.Detail())
+}
+
+func (e *Error) Unwrap() error { return e.Code }
+
+// AsError returns the *Error in err's chain, or else err as a plain failure.
+func AsError(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	return &Error{Code: ErrFailed, Cause: err.Error()}
+}
+
+// Violation reports a peer that broke the protocol.
+func Violation(format string, args ...any) *Error {
+	return &Error{
+		Code:   ErrFailed,
+		Cause:  "the peer broke the protocol: " + fmt.Sprintf(format, args...),
+		Remedy: "check that both ends run an unmodified haul",
+	}
+}
+
+// Printable returns s as it is if it is plain text, and otherwise as a quoted Go
+// string, so that it can neither start a line nor steer a terminal.
+func Printable(s string) string {
+	if !utf8.ValidString(s) || (s != "" && s[0] == '"') {
+		return strconv.Quote(s)
+	}
+	for _, r := range s {
+		if !strconv.IsPrint(r) {
+			return strconv.Quote(s)
+		}
+	}
+	return s
+}

@@ -1,0 +1,87 @@
+package job
+
+import "time"
+
+// EventType says what an event reports.
+type EventType uint8
+
+// The event types. Their numbers are part of the wire protocol.
+const (
+	// Progressed carries the job's counts, a few times a second.
+	Progressed EventType = iota
+	// Copied names an entry that is now in place, or in a dry run would be.
+	Copied
+	// Deleted names an entry that was removed, or in a dry run would be.
+	Deleted
+	// Differs names an entry that verification found unequal. Detail says how.
+	Differs
+	// Failed names an entry that failed alone. Detail is the cause and remedy.
+	Failed
+	// Notice is something that the user should know and that fails nothing.
+	// Path may be empty.
+	Notice
+	// Tuned describes a decision about the link, for the curious.
+	Tuned
+)
+
+// Event is one thing that happened in a job. Path and Detail may come from the
+// peer and hold any bytes: escape them before showing them.
+type Event struct {
+	Type EventType `cbor:"1,keyasint,omitempty"`
+	// Path is relative to the destination.
+	Path     string    `cbor:"2,keyasint,omitempty"`
+	Kind     Kind      `cbor:"3,keyasint,omitempty"`
+	Size     int64     `cbor:"4,keyasint,omitempty"`
+	Detail   string    `cbor:"5,keyasint,omitempty"`
+	Progress *Progress `cbor:"6,keyasint,omitempty"`
+}
+
+// Progress counts a job's work. "Files" are all entries but directories.
+type Progress struct {
+	// Files and Bytes are done. Bytes includes parts of unfinished files. In a
+	// verification they count what was found equal.
+	Files int64 `cbor:"1,keyasint,omitempty"`
+	Bytes int64 `cbor:"2,keyasint,omitempty"`
+	// FilesTotal and BytesTotal are what is known to need work. They grow
+	// while Scanning.
+	FilesTotal int64 `cbor:"3,keyasint,omitempty"`
+	BytesTotal int64 `cbor:"4,keyasint,omitempty"`
+	Scanning   bool  `cbor:"5,keyasint,omitempty"`
+}
+
+// Limit names what a job spent most of its time waiting for.
+type Limit string
+
+// The limits.
+const (
+	LimitSource      Limit = "source storage"
+	LimitNetwork     Limit = "network"
+	LimitDestination Limit = "destination storage"
+	LimitCPU         Limit = "cpu"
+	LimitBandwidth   Limit = "bwlimit"
+)
+
+// Summary is the outcome of a job. "Files" are all entries but directories,
+// except that a directory can fail or differ.
+type Summary struct {
+	// Files were moved, would be in a dry run, or were equal in a verification.
+	Files     int64 `cbor:"1,keyasint,omitempty"`
+	Skipped   int64 `cbor:"2,keyasint,omitempty"`
+	Failed    int64 `cbor:"3,keyasint,omitempty"`
+	Deleted   int64 `cbor:"4,keyasint,omitempty"`
+	Differing int64 `cbor:"5,keyasint,omitempty"`
+	// Bytes is the size of Files, and BytesSent the file data that crossed.
+	Bytes     int64 `cbor:"6,keyasint,omitempty"`
+	BytesSent int64 `cbor:"7,keyasint,omitempty"`
+	LimitedBy Limit `cbor:"8,keyasint,omitempty"`
+	// Verified says that Files were checked against the source, and Durable
+	// that they are on stable storage.
+	Verified bool `cbor:"9,keyasint,omitempty"`
+	Durable  bool `cbor:"10,keyasint,omitempty"`
+
+	Elapsed time.Duration `cbor:"-"`
+	// Transport is "tcp", or "local" when no network was involved.
+	Transport string `cbor:"-"`
+	// Lanes is the most that were open at once.
+	Lanes int `cbor:"-"`
+}

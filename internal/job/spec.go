@@ -1,0 +1,69 @@
+package job
+
+// Mode is what a job does with the differences that it finds.
+type Mode uint8
+
+// The modes. Their numbers are part of the wire protocol.
+const (
+	// Copy puts each operand into the destination under its own name.
+	Copy Mode = iota
+	// Sync makes the destination directory hold what the one operand holds.
+	Sync
+	// Verify reports how the destination differs from the one operand.
+	Verify
+)
+
+// MaxOperands is the most sources that one job may name.
+const MaxOperands = 100_000
+
+// Operand is one source of a job.
+type Operand struct {
+	// Path locates the operand at the source's end.
+	Path string `cbor:"1,keyasint"`
+	// Name is what it is called in the destination, or "." for the
+	// destination itself. Verify uses it only when the operand is no directory.
+	Name string `cbor:"2,keyasint"`
+}
+
+// Rule is one --include or --exclude pattern.
+type Rule struct {
+	Include bool   `cbor:"1,keyasint,omitempty"`
+	Pattern string `cbor:"2,keyasint"`
+}
+
+// Preserve chooses the optional metadata that a job carries.
+type Preserve struct {
+	Owner bool `cbor:"1,keyasint,omitempty"`
+	Group bool `cbor:"2,keyasint,omitempty"`
+	// NumericIDs matches users and groups by number instead of by name.
+	NumericIDs bool `cbor:"3,keyasint,omitempty"`
+	Xattrs     bool `cbor:"4,keyasint,omitempty"`
+	ACLs       bool `cbor:"5,keyasint,omitempty"`
+}
+
+// Spec is a job as both ends know it.
+type Spec struct {
+	// ID is random, and binds blocks to this job.
+	ID       uint64    `cbor:"1,keyasint"`
+	Mode     Mode      `cbor:"2,keyasint,omitempty"`
+	Operands []Operand `cbor:"3,keyasint"`
+	// Dest locates the destination at its end. A final slash makes it a directory.
+	Dest      string   `cbor:"4,keyasint"`
+	Recursive bool     `cbor:"5,keyasint,omitempty"`
+	Follow    bool     `cbor:"6,keyasint,omitempty"`
+	Rules     []Rule   `cbor:"7,keyasint,omitempty"`
+	Preserve  Preserve `cbor:"8,keyasint"`
+	Delete    bool     `cbor:"9,keyasint,omitempty"`
+	MaxDelete *int64   `cbor:"10,keyasint,omitempty"`
+	DryRun    bool     `cbor:"11,keyasint,omitempty"`
+	Checksum  bool     `cbor:"12,keyasint,omitempty"`
+	Update    bool     `cbor:"13,keyasint,omitempty"`
+	NoFsync   bool     `cbor:"14,keyasint,omitempty"`
+	// Itemize asks for an event for each entry that is copied or deleted.
+	Itemize bool `cbor:"15,keyasint,omitempty"`
+	// BytesPerSecond caps the rate of file data. Zero is no cap.
+	BytesPerSecond int64 `cbor:"16,keyasint,omitempty"`
+}
+
+// Writes reports whether the job may change the destination.
+func (s *Spec) Writes() bool { return s.Mode != Verify && !s.DryRun }
