@@ -1,0 +1,36 @@
+// Package lab gives tests and the benchmark an emulated wide-area network and
+// seeded data sets to move across it.
+package lab
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+)
+
+// NeedRoot skips the test for an ordinary user. Under CI it fails the test
+// instead, so that a misconfigured runner cannot pass by skipping.
+func NeedRoot(tb testing.TB) {
+	tb.Helper()
+	if os.Geteuid() != 0 {
+		lacking(tb, "root")
+	}
+}
+
+// NeedProgram skips the test if the named program is not on PATH. Under CI it
+// fails the test instead.
+func NeedProgram(tb testing.TB, name string) {
+	tb.Helper()
+	if _, err := exec.LookPath(name); err != nil {
+		lacking(tb, "the program "+name)
+	}
+}
+
+func lacking(tb testing.TB, what string) {
+	tb.Helper()
+	if os.Getenv("CI") != "" {
+		tb.Fatalf("this test needs %s, and may not skip in CI", what)
+	} else {
+		tb.Skipf("this test needs %s", what)
+	}
+}
