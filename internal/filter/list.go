@@ -1,0 +1,120 @@
+package filter
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"haul/internal/job"
+)
+
+// listName stands for the list in errors, since it may be standard input.
+const listName = "--files-from"
+
+// ReadSelection reads a list of paths that are relative to the source, even if
+// they begin with a slash.
+//
+// Lines may end in CRLF, and may follow a byte-order mark for UTF-8 or UTF-16.
+// If nulSeparated, every byte but NUL is part of a name.
+func ReadSelection(r io.Reader, nulSeparated bool) (*Selection, error) {
+	list := listReader{separator: 0, unit: "entry"}
+	if !nulSeparated {
+		list = listReader{separator: '\n', unit: "line"}
+		r = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	}
+	s := &Selection{}
+	if err := list.readInto(s, r); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+type listReader struct {
+	separator byte
+	// unit is what errors call an item, and done is how many have been read.
+	unit string
+	done int
+}
+
+func (l *listReader) readInto(s *Selection, r io.Reader) error {
+	items := bufio.NewScanner(r)
+	// split refuses a long item before the scanner's own limit is reached.
+	items.Buffer(nil, 2*job.MaxPath)
+	items.Split(l.split)
+	for ; items.Scan(); l.done++ {
+		if len(items.Bytes()) == 0 {
+			continue
+		}
+		path, ok := cleanPath(items.Text())
+		if !ok {
+			return l.refuse(`has ".." in its path`, "list only paths below the source")
+		}
+		if err := s.Add(path); err != nil {
+			return err
+		}
+	}
+	err := items.Err()
+	if err == nil || errors.Is(err, job.ErrUsage) {
+		return err
+	}
+	return &job.Error{
+		Code:   job.ErrUsage,
+		Path:   listName,
+		Cause:  "cannot read the list: " + err.Error(),
+		Remedy: `name a readable file, or "-" for standard input`,
+	}
+}
+
+// split is a bufio.SplitFunc. It judges an item before its end has come, since
+// a list with the wrong separator is all one item.
+func (l *listReader) split(data []byte, atEOF bool) (advance int, item []byte, err error) {
+	item, rest, ended := bytes.Cut(data, []byte{l.separator})
+	if l.separator == '\n' {
+		item = bytes.TrimSuffix(item, []byte{'\r'})
+	}
+	switch {
+	case bytes.IndexByte(item, 0) >= 0:
+		return 0, nil, l.refuse("holds a NUL byte", "use --from0 if NULs separate the names")
+	case len(item) > job.MaxPath:
+		remedy := "put one path on each line"
+		if l.separator == 0 {
+			remedy = "leave out --from0 if the names are on lines"
+		}
+		return 0, nil, l.refuse(fmt.Sprintf("is longer than %d bytes", job.MaxPath), remedy)
+	case ended || atEOF && len(data) > 0:
+		return len(data) - len(rest), item, nil
+	}
+	return 0, nil, nil
+}
+
+func (l *listReader) refuse(fault, remedy string) error {
+	return &job.Error{
+		Code:   job.ErrUsage,
+		Path:   listName,
+		Cause:  fmt.Sprintf("%s %d %s", l.unit, l.done+1, fault),
+		Remedy: remedy,
+	}
+}
+
+// cleanPath drops empty and "." elements. It fails on "..", which cannot be
+// resolved without knowing which elements are symlinks.
+func cleanPath(path string) (string, bool) {
+	if job.ValidPath(path) {
+		return path, true
+	}
+	names := slices.DeleteFunc(strings.Split(path, "/"), func(name string) bool {
+		return name == "" || name == "."
+	})
+	if len(names) == 0 {
+		return ".", true
+	}
+	return strings.Join(names, "/"), !slices.Contains(names, "..")
+}

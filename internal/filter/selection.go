@@ -1,0 +1,98 @@
+package filter
+
+import (
+	"errors"
+	"io"
+
+	"haul/internal/job"
+	"haul/internal/spill"
+)
+
+// Standing is how a path relates to a Selection.
+type Standing uint8
+
+// The standings.
+const (
+	// Unlisted is any other path, even one below a listed directory.
+	Unlisted Standing = iota
+	// Listed is a path that the list names.
+	Listed
+	// Ancestor is a directory that is not listed but leads to a listed path.
+	// The top of the tree always is one, unless it is listed.
+	Ancestor
+)
+
+// Selection is the list that --files-from gives, of any length. The zero value
+// is an empty list. It is not safe for concurrent use.
+type Selection struct {
+	order     spill.Log
+	standings spill.Table
+}
+
+// Add lists a valid path, unless it is listed already.
+func (s *Selection) Add(path string) error {
+	if !job.ValidPath(path) {
+		return &job.Error{
+			Code:   job.ErrUsage,
+			Path:   path,
+			Cause:  "the list of files holds a path that is not plain and relative",
+			Remedy: `list paths below the source, without ".."`,
+		}
+	}
+	was, found, err := s.standings.Add(path, spill.Value{uint64(Listed)})
+	if err != nil || Standing(was[0]) == Listed {
+		return err
+	}
+	if found {
+		err = s.standings.Put(path, spill.Value{uint64(Listed)})
+	} else {
+		err = s.markAncestors(path)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = s.order.Append([]byte(path))
+	return err
+}
+
+// markAncestors stops at the first that is known, whose own are marked already.
+func (s *Selection) markAncestors(path string) error {
+	for dir, _ := job.Split(path); dir != "."; dir, _ = job.Split(dir) {
+		if _, found, err := s.standings.Add(dir, spill.Value{uint64(Ancestor)}); err != nil || found {
+			return err
+		}
+	}
+	return nil
+}
+
+// Each calls fn with the listed paths in the order in which they first came,
+// until it fails. fn may call Lookup.
+func (s *Selection) Each(fn func(path string) error) error {
+	for offset := int64(0); ; {
+		record, next, err := s.order.At(offset)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if err := fn(string(record)); err != nil {
+			return err
+		}
+		offset = next
+	}
+}
+
+// Lookup returns the standing of path.
+func (s *Selection) Lookup(path string) (Standing, error) {
+	v, found, err := s.standings.Get(path)
+	if err == nil && !found && path == "." {
+		return Ancestor, nil
+	}
+	return Standing(v[0]), err
+}
+
+// Close frees the list's memory and temporary files.
+func (s *Selection) Close() error {
+	return errors.Join(s.order.Close(), s.standings.Close())
+}
