@@ -1,0 +1,213 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - copyloopvar
+    - depguard
+    - errorlint
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+  settings:
+    errcheck:
+      exclude-functions:
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: blank-imports
+        - name: context-as-argument
+          arguments:
+            - allowTypesBefore: "*testing.T,testing.TB"
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: error-strings
+        - name: errorf
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: range
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: unreachable-code
+        - name: var-naming
+    depguard:
+      # Imports run one way. A package may import its own layer and those below:
+      #
+      #   cmd, internal/ui
+      #   client, server, perf
+      #   internal/remote, internal/ftp
+      #   internal/engine
+      #   internal/session, internal/store
+      #   internal/transport, internal/wire
+      #   pipeline, negotiate
+      #   internal/job, internal/ranges, internal/spill, internal/filter, internal/auth
+      #
+      # Each rule lists what its layer may import, so a new package has to be
+      # given a place here before it can be used. Tests may import anything.
+      rules:
+        commands:
+          list-mode: lax
+          files:
+            - "${config-path}/cmd/**"
+            - "${config-path}/internal/ui/**"
+            - "!$test"
+          allow:
+            [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote,
+             haul/internal/ftp, haul/internal/engine, haul/internal/session, haul/internal/store,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/negotiate,
+             haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
+             haul/internal/auth]
+          deny:
+            - pkg: haul/
+              desc: imports run one way; see the layers in .golangci.yml
+        api:
+          list-mode: lax
+          files:
+            - "${config-path}/client/**"
+            - "${config-path}/server/**"
+            - "${config-path}/perf/**"
+            - "!$test"
+          # The rules "client", "server" and "lab" narrow this.
+          allow:
+            [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/ftp,
+             haul/internal/engine, haul/internal/session, haul/internal/store,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/negotiate,
+             haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
+             haul/internal/auth, haul/internal/lab]
+          deny:
+            - pkg: haul/
+              desc: imports run one way; see the layers in .golangci.yml
+        requests:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/remote/**"
+            - "${config-path}/internal/ftp/**"
+            - "!$test"
+          allow:
+            [haul/internal/remote, haul/internal/ftp, haul/internal/engine, haul/internal/session,
+             haul/internal/store, haul/internal/transport, haul/internal/wire, haul/pipeline,
+             haul/negotiate, haul/internal/job, haul/internal/ranges, haul/internal/spill,
+             haul/internal/filter, haul/internal/auth]
+          deny:
+            - pkg: haul/
+              desc: imports run one way; see the layers in .golangci.yml
+        engine:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/engine/**"
+            - "!$test"
+          allow:
+            [haul/internal/engine, haul/internal/session, haul/internal/store,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/negotiate,
+             haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
+             haul/internal/auth]
+          deny:
+            - pkg: haul/
+              desc: imports run one way; see the layers in .golangci.yml
+        sessions-and-storage:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/session/**"
+            - "${config-path}/internal/store/**"
+            - "!$test"
+          allow:
+            [haul/internal/session, haul/internal/store, haul/internal/transport,
+             haul/internal/wire, haul/pipeline, haul/negotiate, haul/internal/job,
+             haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth]
+          deny:
+            - pkg: haul/
+              desc: imports run one way; see the layers in .golangci.yml
+        links:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/transport/**"
+            - "${config-path}/internal/wire/**"
+            - "!$test"
+          allow:
+            [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/negotiate,
+             haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
+             haul/internal/auth]
+          deny:
+            - pkg: haul/
+              desc: imports run one way; see the layers in .golangci.yml
+        mechanisms:
+          list-mode: lax
+          files:
+            - "${config-path}/pipeline/**"
+            - "${config-path}/negotiate/**"
+            - "!$test"
+          allow:
+            [haul/pipeline, haul/negotiate, haul/internal/job, haul/internal/ranges,
+             haul/internal/spill, haul/internal/filter, haul/internal/auth]
+          deny:
+            - pkg: haul/
+              desc: imports run one way; see the layers in .golangci.yml
+        leaves:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/job/**"
+            - "${config-path}/internal/ranges/**"
+            - "${config-path}/internal/spill/**"
+            - "${config-path}/internal/filter/**"
+            - "${config-path}/internal/auth/**"
+            - "!$test"
+          allow:
+            [haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
+             haul/internal/auth]
+          deny:
+            - pkg: haul/
+              desc: leaves import only each other
+        client:
+          list-mode: lax
+          files:
+            - "${config-path}/client/**"
+            - "!$test"
+          deny:
+            - pkg: haul/server
+              desc: client and server never import each other
+        server:
+          list-mode: lax
+          files:
+            - "${config-path}/server/**"
+            - "!$test"
+          deny:
+            - pkg: haul/client
+              desc: client and server never import each other
+        goftp:
+          list-mode: lax
+          files:
+            - "!${config-path}/internal/ftp/ftpd/**"
+            - "!$test"
+          deny:
+            - pkg: goftp.io/
+              desc: only internal/ftp/ftpd imports goftp
+        lab:
+          list-mode: lax
+          files:
+            - "!${config-path}/internal/lab/**"
+            - "!${config-path}/perf/bench/**"
+            - "!$test"
+          deny:
+            - pkg: haul/internal/lab
+              desc: only tests and perf/bench import the lab
+  exclusions:
+    rules:
+      # errcheck can excuse a method only type by type.
+      - linters: [errcheck]
+        text: Error return value of `(.*\.)?Close` is not checked
+
+formatters:
+  enable:
+    - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
