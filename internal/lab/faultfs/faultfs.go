@@ -1,0 +1,132 @@
+//go:build linux
+
+// Package faultfs mounts a directory through FUSE so that a test can watch,
+// delay or fail what a real process asks of its storage.
+//
+// The test's own process serves the mount. So it must not start a program whose
+// working directory or executable is on the mount, or while it has a file open
+// there: Go cannot answer a child that is between fork and exec.
+package faultfs
+
+import (
+	"io"
+	"log"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/lab"
+)
+
+// Op is a kind of request. FUSE does not pass on syncfs, so there is none for it.
+type Op string
+
+// The requests that hooks see.
+const (
+	OpOpen     Op = "open" // of a file that exists
+	OpCreate   Op = "create"
+	OpRead     Op = "read"
+	OpWrite    Op = "write"
+	OpTruncate Op = "truncate"
+	OpFsync    Op = "fsync"
+	OpFsyncDir Op = "fsyncdir"
+	OpFlush    Op = "flush" // each close of a file, even one that was only read
+	OpRename   Op = "rename"
+	OpLink     Op = "link"
+	OpSymlink  Op = "symlink"
+	OpMkdir    Op = "mkdir"
+	OpRemove   Op = "remove"  // unlink and rmdir
+	OpReaddir  Op = "readdir" // once for each listing
+	OpChmod    Op = "chmod"
+	OpChown    Op = "chown"
+	OpUtimens  Op = "utimens"
+	OpSetxattr Op = "setxattr"
+)
+
+// Faults is how a mount departs from its backing directory.
+//
+// Hooks run concurrently and may sleep, but must not use the mount. One that
+// returns an errno fails the request with it and leaves the storage untouched.
+// Avoid ENOSYS, after which the kernel stops sending such requests.
+type Faults struct {
+	// Before is called ahead of each Op. The path is relative to the mount,
+	// whose top is ".". For a rename or a link it is the new name.
+	Before func(op Op, path string) syscall.Errno
+	// BeforeIO is called after Before for OpRead and OpWrite. The page cache is
+	// bypassed, so it sees each system call, in pieces of at most 1 MiB.
+	BeforeIO func(op Op, path string, offset int64, length int) syscall.Errno
+	// FoldCase makes names that differ only in case the same name, which keeps
+	// the spelling that it was first given.
+	FoldCase bool
+	// TimeGranularity truncates the times that are set and that are reported.
+	TimeGranularity time.Duration
+}
+
+// Mount shows backing at a new directory until the test ends. Any user can reach
+// it, subject to the permissions of the files. It needs root.
+func Mount(tb testing.TB, backing string, faults Faults) (mountpoint string) {
+	tb.Helper()
+	lab.NeedRoot(tb)
+	backing, err := filepath.Abs(backing)
+	if err == nil {
+		backing, err = filepath.EvalSymlinks(backing)
+	}
+	var top syscall.Stat_t
+	if err == nil {
+		err = syscall.Stat(backing, &top)
+	}
+	if err != nil {
+		tb.Fatalf("faultfs: backing directory: %v", err)
+	}
+	// Not tb.TempDir, which other users cannot enter.
+	if mountpoint, err = os.MkdirTemp("", "faultfs-"); err != nil {
+		tb.Fatalf("faultfs: %v", err)
+	}
+	tb.Cleanup(func() {
+		if err := os.Remove(mountpoint); err != nil {
+			tb.Errorf("faultfs: %v", err)
+		}
+	})
+	root := &node{vol: &volume{Faults: faults, backing: backing}}
+	server, err := fs.Mount(mountpoint, root, options(top.Ino))
+	if err != nil {
+		tb.Fatalf("faultfs: mounting: %v", err)
+	}
+	tb.Cleanup(func() {
+		if server.Unmount() == nil {
+			return
+		}
+		// A process that the test has yet to stop may still be using it.
+		if err := unix.Unmount(mountpoint, unix.MNT_FORCE|unix.MNT_DETACH); err != nil {
+			tb.Errorf("faultfs: unmounting: %v", err)
+		}
+	})
+	return mountpoint
+}
+
+func options(rootInode uint64) *fs.Options {
+	var uncached time.Duration
+	return &fs.Options{
+		EntryTimeout:    &uncached,
+		AttrTimeout:     &uncached,
+		NegativeTimeout: &uncached,
+		NullPermissions: true,
+		RootStableAttr:  &fs.StableAttr{Ino: rootInode},
+		// It warns of every open file that has lost its name.
+		Logger: log.New(io.Discard, "", 0),
+		MountOptions: fuse.MountOptions{
+			Name:               "faultfs",
+			DirectMountStrict:  true,
+			AllowOther:         true,
+			Options:            []string{"default_permissions"},
+			MaxWrite:           1 << 20,
+			DisableReadDirPlus: true,
+		},
+	}
+}

@@ -1,0 +1,121 @@
+//go:build linux
+
+package faultfs
+
+import (
+	"context"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// file is an open file.
+type file struct {
+	node *node
+	fd   int
+}
+
+var _ interface {
+	fs.FileReader
+	fs.FileWriter
+	fs.FileAllocater
+	fs.FileFsyncer
+	fs.FileFlusher
+	fs.FileReleaser
+} = (*file)(nil)
+
+// backingFlags drops O_APPEND, because each write comes with its offset, and
+// O_DIRECT, because the library's buffers need not be aligned.
+func backingFlags(flags uint32) int {
+	return int(flags&^(syscall.O_APPEND|syscall.O_DIRECT|fuse.FMODE_EXEC)) | syscall.O_NOFOLLOW | syscall.O_CLOEXEC
+}
+
+func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
+	f := &file{node: n}
+	errno := n.do(OpOpen, n.at(), func(at string) (err error) {
+		f.fd, err = syscall.Open(at, backingFlags(flags), 0)
+		return err
+	})
+	if errno != 0 {
+		return nil, 0, errno
+	}
+	return f, fuse.FOPEN_DIRECT_IO, 0
+}
+
+func (f *file) Read(_ context.Context, dest []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
+	if errno := f.node.vol.beforeIO(OpRead, f.node.at(), offset, len(dest)); errno != 0 {
+		return nil, errno
+	}
+	n, errno := counted(syscall.Pread(f.fd, dest, offset))
+	return fuse.ReadResultData(dest[:n]), errno
+}
+
+func (f *file) Write(_ context.Context, data []byte, offset int64) (uint32, syscall.Errno) {
+	if errno := f.node.vol.beforeIO(OpWrite, f.node.at(), offset, len(data)); errno != 0 {
+		return 0, errno
+	}
+	return counted(syscall.Pwrite(f.fd, data, offset))
+}
+
+func (f *file) Allocate(_ context.Context, offset, size uint64, mode uint32) syscall.Errno {
+	return fs.ToErrno(syscall.Fallocate(f.fd, mode, int64(offset), int64(size)))
+}
+
+func (f *file) Fsync(context.Context, uint32) syscall.Errno {
+	return f.node.do(OpFsync, f.node.at(), func(string) error { return syscall.Fsync(f.fd) })
+}
+
+func (f *file) Flush(context.Context) syscall.Errno { return f.node.vol.before(OpFlush, f.node.at()) }
+
+func (f *file) Release(context.Context) syscall.Errno { return fs.ToErrno(syscall.Close(f.fd)) }
+
+// dirHandle is what the library's directory stream can do.
+type dirHandle interface {
+	fs.FileReaddirenter
+	fs.FileSeekdirer
+	fs.FileFsyncdirer
+	fs.FileReleasedirer
+}
+
+// dir is an open directory. The library runs one listing request on it at a time.
+type dir struct {
+	dirHandle
+	node *node
+	// listing says that the hook has allowed the listing that is under way.
+	listing bool
+}
+
+func (n *node) OpendirHandle(context.Context, uint32) (fs.FileHandle, uint32, syscall.Errno) {
+	fd, err := syscall.Open(n.at(), syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, 0, fs.ToErrno(err)
+	}
+	stream, errno := fs.NewLoopbackDirStreamFd(fd)
+	if errno != 0 {
+		return nil, 0, errno
+	}
+	return &dir{dirHandle: stream.(dirHandle), node: n}, 0, 0
+}
+
+func (d *dir) Readdirent(ctx context.Context) (*fuse.DirEntry, syscall.Errno) {
+	if !d.listing {
+		if errno := d.node.vol.before(OpReaddir, d.node.at()); errno != 0 {
+			return nil, errno
+		}
+		d.listing = true
+	}
+	return d.dirHandle.Readdirent(ctx)
+}
+
+func (d *dir) Seekdir(ctx context.Context, offset uint64) syscall.Errno {
+	d.listing = d.listing && offset != 0
+	return d.dirHandle.Seekdir(ctx, offset)
+}
+
+func (d *dir) Fsyncdir(ctx context.Context, flags uint32) syscall.Errno {
+	if errno := d.node.vol.before(OpFsyncDir, d.node.at()); errno != 0 {
+		return errno
+	}
+	return d.dirHandle.Fsyncdir(ctx, flags)
+}
