@@ -1,0 +1,100 @@
+package ui
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"haul/internal/job"
+)
+
+// jsonInterval is the least time between progress objects.
+const jsonInterval = time.Second
+
+// jsonReporter writes one object a line for programs, and errors as text too.
+type jsonReporter struct {
+	opts     Options
+	out      results
+	meter    meter
+	reported time.Time
+	// itemized says that an entry was reported as failed or differing.
+	itemized bool
+}
+
+func newJSONReporter(o Options) *jsonReporter {
+	return &jsonReporter{opts: o, out: results{w: o.Stdout}, reported: time.Now()}
+}
+
+func (r *jsonReporter) Event(e job.Event) {
+	if !r.opts.shows(e.Type) {
+		return
+	}
+	name := newJSONPath(e.Path)
+	switch e.Type {
+	case job.Progressed:
+		if e.Progress != nil {
+			r.progress(*e.Progress)
+		}
+	case job.Copied:
+		r.emit(changeObject{"copied", name, e.Kind.String(), e.Size, r.opts.DryRun})
+	case job.Deleted:
+		r.emit(changeObject{"deleted", name, e.Kind.String(), e.Size, r.opts.DryRun})
+	case job.Differs:
+		r.itemized = true
+		r.emit(causeObject{Type: "differs", jsonPath: name, Cause: e.Detail})
+	case job.Failed:
+		r.itemized = true
+		r.emit(causeObject{Type: "error", jsonPath: name, Cause: e.Detail})
+		fmt.Fprint(r.opts.Stderr, message("", e.Path, e.Detail))
+	case job.Notice:
+		r.emit(messageObject{"notice", name, e.Detail})
+	case job.Tuned:
+		r.emit(messageObject{"tuned", name, e.Detail})
+	}
+}
+
+func (r *jsonReporter) Finish(s job.Summary, err error) error {
+	// A count of the failures that were already listed is not one more.
+	if err != nil && (!isTally(err) || !r.itemized) {
+		e := job.AsError(err)
+		r.emit(causeObject{Type: "error", jsonPath: newJSONPath(e.Path), Cause: e.Detail(), Code: e.Code})
+	}
+	r.emit(newSummaryObject(s, r.opts.DryRun))
+	return conclude(r.opts.Stderr, err, r.out.failure())
+}
+
+func (r *jsonReporter) progress(p job.Progress) {
+	now := time.Now()
+	st := r.meter.observe(now, p)
+	if now.Sub(r.reported) >= jsonInterval {
+		r.reported = now
+		r.emit(newProgressObject(st))
+	}
+}
+
+func (r *jsonReporter) emit(object any) { r.out.write(jsonLine(object)) }
+
+// jsonLine encodes one of this package's objects. It escapes all that is not
+// ASCII text, because encoding/json passes some characters that steer terminals.
+func jsonLine(object any) []byte {
+	var raw bytes.Buffer
+	enc := json.NewEncoder(&raw)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(object); err != nil {
+		panic(err) // the objects hold only strings, booleans and finite numbers
+	}
+	line := make([]byte, 0, raw.Len())
+	for _, c := range raw.String() {
+		if c < utf8.RuneSelf && c != '\x7f' {
+			line = append(line, byte(c))
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, c) {
+			line = fmt.Appendf(line, `\u%04x`, unit)
+		}
+	}
+	return line
+}

@@ -1,0 +1,162 @@
+package ui
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"haul/internal/job"
+)
+
+// sortLimit is the most entries that a listing holds in order to sort them.
+// Any more follow as they arrive, so that memory stays flat.
+const sortLimit = 200_000
+
+// Listing prints the entries of `haul ls`. It is used by one goroutine at a time.
+type Listing struct {
+	json, long bool
+	reporter   Reporter
+	buffer     *bufio.Writer
+	out        results
+	started    time.Time
+	counts     job.Summary
+
+	held      []job.Entry
+	streaming bool
+	// The columns of a long listing only ever widen.
+	ownerWidth, groupWidth, sizeWidth int
+}
+
+// NewListing returns a listing of names, or if long is set, of their details.
+func NewListing(o Options, long bool) *Listing {
+	buffer := bufio.NewWriter(o.Stdout)
+	return &Listing{
+		json: o.JSON, long: long, reporter: New(o),
+		buffer: buffer, out: results{w: buffer}, started: time.Now(),
+	}
+}
+
+// Add takes one entry. It fails if there is no point in going on.
+func (l *Listing) Add(e job.Entry) error {
+	switch e.Kind {
+	case job.Unreadable:
+		l.counts.Failed++
+		l.flush() // the reporter must not write into the middle of a line
+		l.reporter.Event(job.Event{Type: job.Failed, Path: e.Path, Detail: e.Cause})
+		return l.out.failure()
+	case job.Dir:
+	case job.File:
+		l.counts.Files++
+		l.counts.Bytes += e.Size
+	default:
+		l.counts.Files++
+	}
+	if l.long {
+		l.widen(e)
+	}
+	if l.streaming {
+		l.print(e)
+	} else if l.held = append(l.held, e); len(l.held) == sortLimit {
+		l.release()
+	}
+	return l.out.failure()
+}
+
+// Finish prints what is left and the outcome, as Reporter's Finish does.
+func (l *Listing) Finish(transport string, err error) error {
+	l.release()
+	l.flush()
+	if l.json { // as text, a listing has no summary line
+		l.counts.Transport, l.counts.Elapsed = transport, time.Since(l.started)
+	}
+	return l.reporter.Finish(l.counts, cmp.Or(l.out.failure(), err))
+}
+
+func (l *Listing) release() {
+	slices.SortFunc(l.held, func(a, b job.Entry) int { return strings.Compare(a.Path, b.Path) })
+	for _, e := range l.held {
+		l.print(e)
+	}
+	l.held, l.streaming = nil, true
+}
+
+func (l *Listing) flush() { l.out.err = cmp.Or(l.out.err, l.buffer.Flush()) }
+
+func (l *Listing) print(e job.Entry) {
+	switch {
+	case l.json:
+		l.out.write(jsonLine(newEntryObject(e)))
+	case l.long:
+		l.out.write(l.longLine(e))
+	default:
+		l.out.write([]byte(job.Printable(e.Path) + "\n"))
+	}
+}
+
+func (l *Listing) widen(e job.Entry) {
+	owner, group := principals(e)
+	l.ownerWidth = max(l.ownerWidth, len(principalName(owner)))
+	l.groupWidth = max(l.groupWidth, len(principalName(group)))
+	l.sizeWidth = max(l.sizeWidth, len(strconv.FormatInt(e.Size, 10)))
+}
+
+func (l *Listing) longLine(e job.Entry) []byte {
+	owner, group := principals(e)
+	line := fmt.Appendf(nil, "%s %-*s %-*s %*d %s %s", modeString(e.Kind, e.Mode),
+		l.ownerWidth, principalName(owner), l.groupWidth, principalName(group), l.sizeWidth, e.Size,
+		e.ModTime.Std().Format(time.DateTime), job.Printable(e.Path))
+	if e.Kind == job.Symlink {
+		line = append(line, " -> "+job.Printable(e.Target)...)
+	}
+	return append(line, '\n')
+}
+
+func principals(e job.Entry) (owner, group *job.Principal) {
+	if e.Extra == nil {
+		return nil, nil
+	}
+	return e.Extra.Owner, e.Extra.Group
+}
+
+func principalName(p *job.Principal) string {
+	switch {
+	case p == nil:
+		return "-"
+	case p.Name == "":
+		return strconv.FormatUint(uint64(p.ID), 10)
+	}
+	return job.Printable(p.Name)
+}
+
+// modeString writes a mode as ls does, which fs.FileMode does not.
+func modeString(kind job.Kind, mode uint32) string {
+	s := []byte("?rwxrwxrwx")
+	switch kind {
+	case job.File:
+		s[0] = '-'
+	case job.Dir:
+		s[0] = 'd'
+	case job.Symlink:
+		s[0] = 'l'
+	}
+	for i := range 9 {
+		if mode&(0o400>>i) == 0 {
+			s[1+i] = '-'
+		}
+	}
+	// Setuid, setgid and sticky take the places of the execute bits.
+	for i, letters := range []string{"sS", "sS", "tT"} {
+		switch at := 3 + 3*i; {
+		case mode&(0o4000>>i) == 0:
+		case s[at] == 'x':
+			s[at] = letters[0]
+		default:
+			s[at] = letters[1]
+		}
+	}
+	return string(s)
+}

@@ -1,0 +1,114 @@
+package ui
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"haul/internal/job"
+)
+
+// localTransport is the transport of a job that used no network.
+const localTransport = "local"
+
+// summaryLine describes a job that started, however it ended.
+func summaryLine(o Options, s job.Summary, err error) string {
+	var b strings.Builder
+	if err != nil && !isTally(err) {
+		b.WriteString("stopped early: ")
+	}
+	verb, deleted := "copied", "deleted"
+	switch {
+	case o.Verify:
+		verb = "verified"
+	case o.DryRun:
+		verb, deleted = "would copy", "to delete"
+	}
+	fmt.Fprintf(&b, "%s %s, %s", verb, plural(s.Files, "file"), size(s.Bytes))
+	if !o.DryRun {
+		b.WriteString(" in " + duration(s.Elapsed))
+	}
+	writes := !o.Verify && !o.DryRun
+	if writes {
+		b.WriteString(performance(s))
+	}
+
+	separator := "; "
+	for _, c := range []struct {
+		n    int64
+		what string
+	}{{s.Skipped, "skipped"}, {s.Deleted, deleted}, {s.Differing, "differing"}, {s.Failed, "failed"}} {
+		if c.n > 0 {
+			fmt.Fprintf(&b, "%s%d %s", separator, c.n, c.what)
+			separator = ", "
+		}
+	}
+
+	if writes && s.Files > 0 && !s.Verified {
+		b.WriteString("; not verified")
+	}
+	if writes && (s.Files > 0 || err == nil) && !s.Durable {
+		b.WriteString("; not flushed to stable storage")
+	}
+	return b.String()
+}
+
+// performance says how fast the data went, which way, and what held it back.
+func performance(s job.Summary) string {
+	var b strings.Builder
+	moved := s.BytesSent
+	if s.Transport == localTransport {
+		moved = max(moved, s.Bytes)
+	}
+	if rate := perSecond(moved, s.Elapsed); rate > 0 {
+		fmt.Fprintf(&b, " at %s/s (%s/s)", scaled(rate, "B"), scaled(rate*8, "bit"))
+	}
+	if s.Transport == localTransport {
+		b.WriteString(", local")
+	} else {
+		fmt.Fprintf(&b, ", %s, %s", job.Printable(s.Transport), plural(int64(s.Lanes), "lane"))
+	}
+	if s.LimitedBy != "" {
+		b.WriteString(", limited by " + job.Printable(string(s.LimitedBy)))
+	}
+	return b.String()
+}
+
+// isTally reports whether err only counts up a job that ran to its end.
+func isTally(err error) bool {
+	return errors.Is(err, job.ErrPartial) || errors.Is(err, job.ErrDiffers)
+}
+
+func size(n int64) string { return scaled(float64(n), "B") }
+
+// scaled writes v with a decimal prefix and at most one decimal place.
+func scaled(v float64, unit string) string {
+	if v < 1000 {
+		return fmt.Sprintf("%.0f %s", v, unit)
+	}
+	v, prefix := humanize.ComputeSI(v)
+	if v >= 99.95 {
+		return fmt.Sprintf("%.0f %s%s", v, prefix, unit)
+	}
+	return fmt.Sprintf("%.1f %s%s", v, prefix, unit)
+}
+
+func duration(d time.Duration) string {
+	switch {
+	case d < time.Second:
+		return d.Round(time.Millisecond).String()
+	case d < time.Minute:
+		return d.Round(100 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}
+
+func plural(n int64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

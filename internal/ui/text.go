@@ -1,0 +1,110 @@
+package ui
+
+import (
+	"fmt"
+	"time"
+
+	"haul/internal/job"
+)
+
+// logInterval is the time between progress lines when there is no terminal.
+const logInterval = 10 * time.Second
+
+// textReporter writes for people.
+type textReporter struct {
+	opts Options
+	out  results
+	// live says that standard error is a terminal, and shared that standard
+	// output is one too, so that its lines have to make way for the bar.
+	live, shared bool
+	bar          *bar // nil until there is progress to show
+	meter        meter
+	logged       time.Time
+}
+
+func newTextReporter(o Options) *textReporter {
+	return &textReporter{
+		opts:   o,
+		out:    results{w: o.Stdout},
+		live:   isTerminal(o.Stderr),
+		shared: isTerminal(o.Stdout),
+		logged: time.Now(),
+	}
+}
+
+func (r *textReporter) Event(e job.Event) {
+	if !r.opts.shows(e.Type) {
+		return
+	}
+	switch e.Type {
+	case job.Progressed:
+		if e.Progress != nil {
+			r.progress(*e.Progress)
+		}
+	case job.Copied:
+		r.result(r.tense("copied ", "would copy ") + entryName(e) + "\n")
+	case job.Deleted:
+		r.result(r.tense("deleted ", "would delete ") + entryName(e) + "\n")
+	case job.Differs:
+		r.result("differs " + entryName(e) + ": " + job.Printable(e.Detail) + "\n")
+	case job.Failed:
+		r.say(message("", e.Path, e.Detail))
+	case job.Notice:
+		r.say(message("notice: ", e.Path, e.Detail))
+	case job.Tuned:
+		r.say(message("tuning: ", e.Path, e.Detail))
+	}
+}
+
+func (r *textReporter) Finish(s job.Summary, err error) error {
+	if r.bar != nil {
+		r.bar.close()
+	}
+	if started := s.Transport != ""; started && !r.opts.Quiet {
+		fmt.Fprintln(r.opts.Stderr, summaryLine(r.opts, s, err))
+	}
+	return conclude(r.opts.Stderr, err, r.out.failure())
+}
+
+func (r *textReporter) progress(p job.Progress) {
+	now := time.Now()
+	st := r.meter.observe(now, p)
+	switch {
+	case r.live:
+		if r.bar == nil {
+			r.bar = newBar(r.opts.Stderr, st)
+		}
+		r.bar.update(st)
+	case now.Sub(r.logged) >= logInterval:
+		r.logged = now
+		fmt.Fprintln(r.opts.Stderr, st)
+	}
+}
+
+// say writes a line to standard error.
+func (r *textReporter) say(line string) {
+	if r.bar == nil || !r.bar.printAbove(line) {
+		fmt.Fprint(r.opts.Stderr, line)
+	}
+}
+
+// result writes a line to standard output.
+func (r *textReporter) result(line string) {
+	if r.bar == nil || !r.shared || !r.bar.printAbove(line) {
+		r.out.write([]byte(line))
+	}
+}
+
+func (r *textReporter) tense(did, would string) string {
+	if r.opts.DryRun {
+		return would
+	}
+	return did
+}
+
+func entryName(e job.Event) string {
+	if e.Kind == job.Dir {
+		return job.Printable(e.Path + "/")
+	}
+	return job.Printable(e.Path)
+}

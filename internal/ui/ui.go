@@ -1,0 +1,106 @@
+// Package ui shows a job's events and outcome: as live progress on a terminal,
+// as plain lines in a log, or as JSON.
+//
+// Results (listings, differences, JSON) go to standard output. Progress, notices,
+// errors and the summary line go to standard error.
+package ui
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/term"
+
+	"haul/internal/job"
+)
+
+// Options say where output goes and how much of it there is.
+type Options struct {
+	Stdout, Stderr io.Writer
+	JSON           bool
+	// Quiet leaves only errors and differences, and the summary in JSON.
+	Quiet bool
+	// Verbose adds copied and deleted entries and tuning decisions.
+	Verbose bool
+	// DryRun and Verify say what the job's counts mean.
+	DryRun, Verify bool
+}
+
+// shows reports whether events of type t are wanted.
+func (o Options) shows(t job.EventType) bool {
+	switch t {
+	case job.Failed, job.Differs:
+		return true
+	case job.Progressed, job.Notice:
+		return !o.Quiet
+	case job.Copied, job.Deleted:
+		return !o.Quiet && (o.Verbose || o.DryRun)
+	case job.Tuned:
+		return o.Verbose
+	}
+	return false // from a newer peer
+}
+
+// Reporter consumes one job's events. It is used by one goroutine at a time.
+type Reporter interface {
+	Event(job.Event)
+	// Finish must be called once, last. It reports the outcome and returns err,
+	// or if that is nil, any failure to write the results.
+	Finish(s job.Summary, err error) error
+}
+
+// New returns the reporter that o asks for.
+func New(o Options) Reporter {
+	if o.JSON {
+		return newJSONReporter(o)
+	}
+	return newTextReporter(o)
+}
+
+// results is standard output. It keeps its first error, since a list that was
+// cut short must not pass for a whole one.
+type results struct {
+	w   io.Writer
+	err error
+}
+
+func (r *results) write(line []byte) {
+	if r.err == nil {
+		_, r.err = r.w.Write(line)
+	}
+}
+
+// failure returns the first error in writing, or nil.
+func (r *results) failure() error {
+	if r.err == nil {
+		return nil
+	}
+	return &job.Error{Code: job.ErrFailed, Cause: "cannot write to standard output: " + r.err.Error()}
+}
+
+// message is a line for standard error about a path, which may be empty.
+func message(label, path, text string) string {
+	if path != "" {
+		label += job.Printable(path) + ": "
+	}
+	return "haul: " + label + job.Printable(text) + "\n"
+}
+
+// conclude prints how the job and its output failed, and returns the first.
+func conclude(stderr io.Writer, err, outputErr error) error {
+	if err != nil {
+		fmt.Fprintf(stderr, "haul: %v\n", job.AsError(err))
+	}
+	if outputErr != nil && (err == nil || err.Error() != outputErr.Error()) {
+		fmt.Fprintf(stderr, "haul: %v\n", outputErr)
+	}
+	return cmp.Or(err, outputErr)
+}
+
+// isTerminal reports whether w is a terminal that can move its cursor.
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && os.Getenv("TERM") != "dumb" && term.IsTerminal(int(f.Fd()))
+}
