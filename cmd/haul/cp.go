@@ -1,0 +1,49 @@
+package main
+
+import (
+	"context"
+	"math"
+
+	"github.com/spf13/cobra"
+
+	"haul/client"
+)
+
+func newCopyCommand() *cobra.Command {
+	var f clientFlags
+	cmd := &cobra.Command{
+		Use:        "cp [-r] SRC... DST",
+		SuggestFor: []string{"copy", "get", "put"},
+		Short:      "Copy files and directories",
+		Long: `Copy files and directories to a server, from one, or within this host.
+
+A directory always lands at DST/NAME, so running a command again means the same.
+One file may be renamed. A DST that ends in / is a directory. Missing directories
+are made, and a file whose size and time already match is skipped.`,
+		Example: `  # Send a directory, which lands at runs/run42:
+  haul cp -r run42 haul://far.example.org/runs/
+
+  # Fetch one file under a new name:
+  haul cp haul://far.example.org/runs/run42/mesh.h5 mesh-42.h5
+
+  # Leave room on the link, and leave out the logs:
+  haul cp -r --bwlimit 400Mbit/s --exclude '*.log' run42 haul://far.example.org/`,
+		Args: operands(2, math.MaxInt, "at least two operands, SRC... and DST"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if f.opts.Delete || cmd.Flags().Changed("max-delete") {
+				return usageError("cp never deletes", "use 'haul sync --delete'")
+			}
+			return runJob(cmd, args, &f, func(ctx context.Context, l []client.Location, o client.Options) (client.Summary, error) {
+				return client.Copy(ctx, l[:len(l)-1], l[len(l)-1], o)
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&f.opts.Recursive, "recursive", "r", false, "copy directories and all that they hold")
+	f.addTransfer(flags)
+	// These are parsed only so that the refusal can point to sync.
+	f.addDeletion(flags)
+	flags.Lookup("delete").Hidden = true
+	flags.Lookup("max-delete").Hidden = true
+	return cmd
+}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"haul/client"
+)
+
+// clientFlags are the flags of the client commands. Each command adds the groups
+// that it takes, and the rest stay zero.
+type clientFlags struct {
+	opts                 client.Options
+	json, quiet, verbose bool
+	filesFrom            string
+	transport            string
+	bwlimit              string
+	maxDelete            int64
+}
+
+// addCommon adds what every client command takes.
+func (f *clientFlags) addCommon(fs *pflag.FlagSet) {
+	fs.SortFlags = false
+	fs.StringArrayVar(&f.opts.TokenFiles, "token-file", nil, "read a server's token from `FILE` (repeatable; also $HAUL_TOKEN)")
+	fs.BoolVar(&f.json, "json", false, "write one JSON object a line, the summary last")
+}
+
+func (f *clientFlags) addVolume(fs *pflag.FlagSet) {
+	fs.BoolVarP(&f.quiet, "quiet", "q", false, "print only errors and differences")
+	fs.BoolVarP(&f.verbose, "verbose", "v", false, "also print each change and tuning decision")
+}
+
+// addSelection adds the flags that choose a source's entries.
+func (f *clientFlags) addSelection(fs *pflag.FlagSet) {
+	fs.Var(ruleFlag{&f.opts.Rules, false}, "exclude", "leave out what matches `GLOB` (repeatable; the first match wins)")
+	fs.Var(ruleFlag{&f.opts.Rules, true}, "include", "keep what matches `GLOB`, despite a later --exclude")
+	fs.StringVar(&f.filesFrom, "files-from", "", "take only the paths in `FILE`, relative to SRC (- is standard input)")
+	fs.BoolVarP(&f.opts.From0, "from0", "0", false, "paths in --files-from end with NUL, not newline")
+	fs.BoolVarP(&f.opts.Follow, "copy-links", "L", false, "follow symlinks in the source")
+}
+
+// addTransfer adds the flags of commands that move data.
+func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
+	o := &f.opts
+	fs.BoolVarP(&o.DryRun, "dry-run", "n", false, "list what would change, and change nothing")
+	fs.BoolVarP(&o.Checksum, "checksum", "c", false, "compare files of equal size by content, not by time")
+	fs.BoolVarP(&o.Update, "update", "u", false, "keep files that are newer at the destination")
+	f.addSelection(fs)
+	fs.BoolVarP(&o.Preserve.Owner, "owner", "o", false, "keep owners (the receiving end needs --allow-privileged)")
+	fs.BoolVarP(&o.Preserve.Group, "group", "g", false, "keep groups")
+	fs.BoolVar(&o.Preserve.NumericIDs, "numeric-ids", false, "match users and groups by number, not by name")
+	fs.BoolVarP(&o.Preserve.Xattrs, "xattrs", "X", false, "keep extended attributes")
+	fs.BoolVarP(&o.Preserve.ACLs, "acls", "A", false, "keep POSIX access control lists")
+	fs.BoolVar(&o.AllowPrivileged, "allow-privileged", false, "when receiving, set owners, setuid and setgid bits and privileged attributes")
+	fs.BoolVar(&o.NoFsync, "no-fsync", false, "do not wait for data to reach stable storage")
+	fs.BoolVar(&o.Clear, "clear", false, "send file data unencrypted (the server needs --allow-clear)")
+	fs.StringVar(&f.transport, "transport", "auto", "carry data over `NAME`: auto or tcp")
+	fs.IntVar(&o.Lanes, "lanes", 0, fmt.Sprintf("use `N` connections, at most %d (default: tuned to the link)", client.MaxLanes))
+	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
+	f.addVolume(fs)
+	f.addCommon(fs)
+}
+
+func (f *clientFlags) addDeletion(fs *pflag.FlagSet) {
+	fs.BoolVar(&f.opts.Delete, "delete", false, "remove from DST what SRC lacks, sparing excluded files")
+	fs.Int64Var(&f.maxDelete, "max-delete", 0, "let --delete remove up to `N` files, and refuse more")
+}
+
+// options checks the parsed flags and returns what they ask for, but for the
+// contents of --files-from.
+func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
+	o := f.opts
+	if err := f.check(fs); err != nil {
+		return o, err
+	}
+	if fs.Changed("bwlimit") {
+		rate, err := parseRate(f.bwlimit)
+		if err != nil {
+			return o, err
+		}
+		o.BytesPerSecond = rate
+	}
+	if fs.Changed("max-delete") {
+		o.MaxDelete = &f.maxDelete
+	}
+	o.Itemize = f.verbose
+	for line := range strings.Lines(os.Getenv("HAUL_TOKEN")) {
+		if token := strings.TrimSpace(line); token != "" {
+			o.Tokens = append(o.Tokens, token)
+		}
+	}
+	return o, nil
+}
+
+func (f *clientFlags) check(fs *pflag.FlagSet) error {
+	switch {
+	case f.quiet && f.verbose:
+		return usageError("--quiet and --verbose conflict", "give only one of them")
+	case fs.Changed("max-delete") && !f.opts.Delete:
+		return usageError("--max-delete does nothing without --delete", "add --delete, or leave it out")
+	case f.maxDelete < 0:
+		return usageError("--max-delete is negative", "give the most files that may be removed")
+	case fs.Changed("files-from") && f.filesFrom == "":
+		return usageError("--files-from is empty", "name a file, or - for standard input")
+	case f.opts.From0 && f.filesFrom == "":
+		return usageError("--from0 does nothing without --files-from", "add --files-from FILE, or leave it out")
+	case f.opts.Lanes < 0 || f.opts.Lanes > client.MaxLanes:
+		return usageError(fmt.Sprintf("--lanes %d is out of range", f.opts.Lanes),
+			fmt.Sprintf("give 1 to %d, or leave it out to have it tuned", client.MaxLanes))
+	case fs.Changed("transport") && f.transport != "auto" && f.transport != "tcp":
+		return usageError(fmt.Sprintf("this build has no transport %q", f.transport), "use --transport auto or tcp")
+	}
+	return nil
+}
+
+// ruleFlag is --include or --exclude. Both append to one list, to keep their order.
+type ruleFlag struct {
+	rules   *[]client.Rule
+	include bool
+}
+
+func (r ruleFlag) Set(pattern string) error {
+	if pattern == "" {
+		return errors.New("the pattern is empty")
+	}
+	*r.rules = append(*r.rules, client.Rule{Include: r.include, Pattern: pattern})
+	return nil
+}
+
+func (ruleFlag) String() string { return "" }
+func (ruleFlag) Type() string   { return "glob" }

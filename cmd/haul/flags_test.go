@@ -1,0 +1,37 @@
+package main
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"haul/client"
+)
+
+func TestFlagsBecomeOptions(t *testing.T) {
+	t.Setenv("HAUL_TOKEN", " one\n\ntwo\r\n")
+	var f clientFlags
+	fs := pflag.NewFlagSet("sync", pflag.ContinueOnError)
+	f.addDeletion(fs)
+	f.addTransfer(fs)
+	err := fs.Parse(strings.Fields(`--exclude {a,b} SRC --include *.h5 --exclude * -ncuvLogXA0 --files-from - DST
+		--delete --max-delete 0 --numeric-ids --allow-privileged --no-fsync --clear --transport tcp
+		--lanes 8 --bwlimit 8Mbit/s --token-file x,y --token-file z`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := f.options(fs)
+	want := client.Options{
+		TokenFiles: []string{"x,y", "z"}, Tokens: []string{"one", "two"},
+		Rules:    []client.Rule{{Pattern: "{a,b}"}, {Include: true, Pattern: "*.h5"}, {Pattern: "*"}},
+		Preserve: client.Preserve{Owner: true, Group: true, NumericIDs: true, Xattrs: true, ACLs: true},
+		Follow:   true, From0: true, AllowPrivileged: true, Delete: true, MaxDelete: new(int64),
+		DryRun: true, Checksum: true, Update: true, NoFsync: true, Clear: true, Itemize: true,
+		Lanes: 8, BytesPerSecond: 1e6,
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+	}
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"haul/client"
+	"haul/internal/ui"
+)
+
+// jobFunc runs a job whose last location is the destination.
+type jobFunc func(ctx context.Context, locations []client.Location, o client.Options) (client.Summary, error)
+
+// runJob is what cp, sync and verify share: it reads the operands and flags,
+// runs the job and shows its events and outcome.
+func runJob(cmd *cobra.Command, args []string, f *clientFlags, do jobFunc) error {
+	o, err := f.options(cmd.Flags())
+	if err != nil {
+		return err
+	}
+	locations := make([]client.Location, len(args))
+	for i, arg := range args {
+		if locations[i], err = client.ParseLocation(arg); err != nil {
+			return err
+		}
+	}
+	switch f.filesFrom {
+	case "":
+	case "-":
+		o.FilesFrom = cmd.InOrStdin()
+	default:
+		list, err := openList(f.filesFrom)
+		if err != nil {
+			return err
+		}
+		defer list.Close()
+		o.FilesFrom = list
+	}
+
+	reporter := ui.New(ui.Options{
+		Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(),
+		JSON: f.json, Quiet: f.quiet, Verbose: f.verbose,
+		DryRun: o.DryRun, Verify: cmd.Name() == "verify",
+	})
+	o.OnEvent = reporter.Event
+	summary, err := do(cmd.Context(), locations, o)
+	return reported(reporter.Finish(summary, rootCause(cmd.Context(), err)))
+}
+
+// openList opens the file of --files-from, which may be a pipe.
+func openList(name string) (*os.File, error) {
+	list, err := os.Open(name)
+	if err == nil {
+		if info, statErr := list.Stat(); statErr != nil || !info.IsDir() {
+			return list, nil
+		}
+		list.Close()
+		err = syscall.EISDIR
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return nil, &client.Error{
+		Code: client.ErrUsage, Path: name, Cause: err.Error(),
+		Remedy: "give --files-from a readable list of paths, or - for standard input",
+	}
+}

@@ -1,0 +1,59 @@
+// Haul moves files between sites as fast as the link allows, encrypted and
+// verified. Run `haul --help` for its commands.
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"haul/internal/job"
+)
+
+func main() { os.Exit(run()) }
+
+// run is the whole program but for the exit.
+func run() int {
+	ctx, stop := watchSignals()
+	defer stop()
+	return exitCode(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// execute runs one command line and reports its failure, which it also returns.
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
+	root := newRootCommand()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if _, ok := errors.AsType[reportedError](err); ok || err == nil {
+		return err
+	}
+	return reportEarly(cmd, args, err)
+}
+
+// exitCode maps an outcome to the documented exit status.
+func exitCode(err error) int {
+	signalled, isSignal := errors.AsType[signalError](err)
+	switch {
+	case err == nil:
+		return 0
+	case isSignal:
+		return 128 + int(signalled)
+	case errors.Is(err, job.ErrUsage):
+		return 2
+	case errors.Is(err, job.ErrPartial):
+		return 3
+	case errors.Is(err, job.ErrConnection):
+		return 4
+	case errors.Is(err, job.ErrRefused):
+		return 5
+	case errors.Is(err, job.ErrNoSource):
+		return 6
+	case errors.Is(err, job.ErrDiffers):
+		return 7
+	}
+	return 1
+}

@@ -1,0 +1,129 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"haul/internal/job"
+	"haul/internal/ui"
+)
+
+func newRootCommand() *cobra.Command {
+	var showVersion bool
+	root := &cobra.Command{
+		Use: "haul",
+		Long: `haul moves files between sites as fast as the link allows. It tunes itself, and
+by default encrypts, verifies and flushes everything that it sends.
+
+A location is a local path or haul://host[:port]/path, where the path is
+relative to the served directory. Write a local name with a colon as ./name.
+
+Exit status:
+  0  done                                 5  refused: login, identity, permission
+  1  a failure that ended the job         6  a source does not exist
+  2  wrong usage                          7  contents differ
+  3  some files failed, the rest is done  130, 143  interrupted, terminated
+  4  no connection, or it was lost`,
+		Example: `  # On the far host; it prints where its token file is:
+  haul serve /data
+
+  # On this host, with a copy of that file:
+  haul sync --token-file site.token results haul://far.example.org/results`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if showVersion {
+				return printVersion(cmd, false)
+			}
+			fmt.Fprintln(cmd.ErrOrStderr(), cmd.UsageString())
+			return usageError("no command was given", "choose one of those above")
+		},
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+		DisableSuggestions:         true, // parseError words them on one line
+		SuggestionsMinimumDistance: 1,
+		CompletionOptions:          cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
+	root.AddCommand(newServeCommand(), newCopyCommand(), newSyncCommand(),
+		newListCommand(), newVerifyCommand(), newVersionCommand())
+	root.SetHelpCommand(newHelpCommand())
+	return root
+}
+
+// newHelpCommand replaces cobra's, which succeeds for an unknown command.
+func newHelpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "help [COMMAND]",
+		Short:   "Explain a command",
+		Example: "  haul help sync",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			topic, _, err := cmd.Root().Find(args)
+			if err != nil {
+				return parseError(cmd.Root(), args, err)
+			}
+			topic.InitDefaultHelpFlag()
+			return topic.Help()
+		},
+	}
+}
+
+// operands accepts from least to most operands, which what describes.
+func operands(least, most int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return usageError(fmt.Sprintf("%s takes %s, but got %d", cmd.Name(), what, len(args)), seeHelp(cmd))
+		}
+		return nil
+	}
+}
+
+func usageError(cause, remedy string) error {
+	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
+}
+
+func seeHelp(cmd *cobra.Command) string { return "see '" + cmd.CommandPath() + " --help'" }
+
+// reportedError marks a failure that the user has already been shown.
+type reportedError struct{ error }
+
+func (e reportedError) Unwrap() error { return e.error }
+
+func reported(err error) error {
+	if err == nil {
+		return nil
+	}
+	return reportedError{err}
+}
+
+// reportEarly shows a failure that came before any job. Commands return either
+// a *job.Error or a reportedError, so all else is cobra's complaint about args.
+func reportEarly(cmd *cobra.Command, args []string, err error) error {
+	asJSON, _ := cmd.Flags().GetBool("json") // false where there is no such flag
+	if _, ok := errors.AsType[*job.Error](err); !ok {
+		err = parseError(cmd, args, err)
+		// Parsing may have stopped short of --json.
+		if end := slices.Index(args, "--"); end >= 0 {
+			args = args[:end]
+		}
+		asJSON = asJSON || slices.Contains(args, "--json") || slices.Contains(args, "--json=true")
+	}
+	out := ui.Options{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), JSON: asJSON}
+	return ui.New(out).Finish(job.Summary{}, err)
+}
+
+// parseError turns cobra's complaint into a usage error with a remedy.
+func parseError(cmd *cobra.Command, args []string, err error) error {
+	remedy := seeHelp(cmd)
+	if !cmd.HasParent() && len(args) > 0 {
+		if strings.HasPrefix(args[0], "-") {
+			return usageError("expected a command, but got "+args[0], "put flags after the command, and "+remedy)
+		}
+		if similar := cmd.SuggestionsFor(args[0]); len(similar) == 1 {
+			remedy = "try 'haul " + similar[0] + "', or " + remedy
+		}
+	}
+	return usageError(err.Error(), remedy)
+}

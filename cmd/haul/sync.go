@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"haul/client"
+)
+
+func newSyncCommand() *cobra.Command {
+	var f clientFlags
+	cmd := &cobra.Command{
+		Use:        "sync SRC DST",
+		SuggestFor: []string{"mirror"},
+		Short:      "Make one directory hold what another holds",
+		Long: `Make directory DST hold what directory SRC holds. Trailing slashes change nothing,
+and a file whose size and time already match is skipped.
+
+--delete runs last, after a complete scan. So that an unmounted source cannot wipe
+its mirror, it refuses an empty source, or to remove over half of DST when that is
+more than 100 files, unless --max-delete allows it.`,
+		Example: `  # Mirror a directory to a server:
+  haul sync results haul://far.example.org/results
+
+  # See what an exact mirror from the server would change here:
+  haul sync --delete --dry-run haul://far.example.org/results results
+
+  # Send only the files that find chooses:
+  (cd results && find . -name '*.h5' -print0) |
+    haul sync --files-from - --from0 results haul://far.example.org/results`,
+		Args: operands(2, 2, "two operands, SRC and DST"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return runJob(cmd, args, &f, func(ctx context.Context, l []client.Location, o client.Options) (client.Summary, error) {
+				return client.Sync(ctx, l[0], l[1], o)
+			})
+		},
+	}
+	f.addDeletion(cmd.Flags())
+	f.addTransfer(cmd.Flags())
+	return cmd
+}

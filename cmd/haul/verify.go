@@ -1,0 +1,35 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"haul/client"
+)
+
+func newVerifyCommand() *cobra.Command {
+	var f clientFlags
+	cmd := &cobra.Command{
+		Use:        "verify SRC DST",
+		SuggestFor: []string{"check", "diff"},
+		Short:      "Compare the contents of two files or trees",
+		Long: `Compare the contents of SRC and DST. Each end hashes its own files, so no file data
+moves and nothing changes. Differences are listed, and make the exit status 7.`,
+		Example: `  # Check a mirror:
+  haul verify results haul://far.example.org/results
+
+  # Check one that was made with a filter, for a script to read:
+  haul verify --json --exclude '*.log' results haul://far.example.org/results`,
+		Args: operands(2, 2, "two operands, SRC and DST"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return runJob(cmd, args, &f, func(ctx context.Context, l []client.Location, o client.Options) (client.Summary, error) {
+				return client.Verify(ctx, l[0], l[1], o)
+			})
+		},
+	}
+	f.addSelection(cmd.Flags())
+	f.addVolume(cmd.Flags())
+	f.addCommon(cmd.Flags())
+	return cmd
+}
