@@ -1,0 +1,122 @@
+package spill
+
+import (
+	"path/filepath"
+	"strconv"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"haul/internal/job"
+)
+
+// spilled is more keys than memory has slots for.
+const spilled = tableMemory/slotSize + 1
+
+func fill(t tester, table *Table, count int) {
+	for i := range count {
+		if _, found, err := table.Add(strconv.Itoa(i), Value{uint64(i), 1}); found || err != nil {
+			t.Fatalf("adding key %d: found %t, %v", i, found, err)
+		}
+	}
+}
+
+func wantFilled(t tester, table *Table, count int) {
+	for i := range count {
+		if v, found, err := table.Get(strconv.Itoa(i)); v != (Value{uint64(i), 1}) || !found || err != nil {
+			t.Fatalf("key %d has %v, %t, %v", i, v, found, err)
+		}
+	}
+}
+
+// exercise holds table to a map. Its keys are never those of fill.
+func exercise(t *rapid.T, table *Table, prefix string) {
+	model := map[string]Value{}
+	for range rapid.IntRange(0, 200).Draw(t, "steps") {
+		key := prefix + "/" + strconv.Itoa(rapid.IntRange(0, 300).Draw(t, "key"))
+		v := Value{rapid.Uint64().Draw(t, "first"), rapid.Uint64().Draw(t, "second")}
+		want, had := model[key]
+		got, found, err := table.Get(key)
+		switch rapid.SampledFrom([]string{"get", "add", "put"}).Draw(t, "call") {
+		case "add":
+			if got, found, err = table.Add(key, v); !had {
+				model[key] = v
+			}
+		case "put":
+			must(t, table.Put(key, v))
+			model[key] = v
+		}
+		if got != want || found != had || err != nil {
+			t.Fatalf("got %v, %t, %v, want %v, %t", got, found, err, want, had)
+		}
+	}
+}
+
+func TestTableMatchesAMap(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var table Table
+		exercise(t, &table, "")
+		must(t, table.Close())
+	})
+}
+
+func TestSpilledTable(t *testing.T) {
+	var table Table
+	defer table.Close()
+	// Twice over, so that the file is split too.
+	fill(t, &table, 2*spilled)
+	if table.file == nil || table.memory != nil {
+		t.Fatal("the table is still in memory")
+	}
+	round := 0
+	rapid.Check(t, func(t *rapid.T) {
+		round++
+		exercise(t, &table, strconv.Itoa(round))
+	})
+	wantFilled(t, &table, 2*spilled)
+
+	allocations := testing.AllocsPerRun(100, func() {
+		_, _, _ = table.Add("key", Value{})
+		_, _, _ = table.Get("absent")
+		_ = table.Put("key", Value{1})
+	})
+	if allocations > 0 {
+		t.Errorf("%v allocations for three calls", allocations)
+	}
+}
+
+func TestTableWithoutATemporaryDirectory(t *testing.T) {
+	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
+	var table Table
+	defer table.Close()
+	for i := range spilled {
+		if err := table.Put(strconv.Itoa(i), Value{uint64(i), 1}); err != nil {
+			wantError(t, err, job.ErrFailed, "temporary directory failed", "set TMPDIR")
+			wantFilled(t, &table, i)
+			return
+		}
+	}
+	t.Fatal("the table never spilled")
+}
+
+func BenchmarkTable(b *testing.B) {
+	for _, count := range []int{20_000, 200_000, 1_000_000, 4_000_000} {
+		run := func(name string, work func(tester, *Table, int), table func() *Table) {
+			b.Run(name+"/"+strconv.Itoa(count), func(b *testing.B) {
+				for b.Loop() {
+					work(b, table(), count)
+				}
+				b.ReportMetric(float64(b.Elapsed())/float64(b.N*count), "ns/key")
+			})
+		}
+		var table Table
+		run("add", fill, func() *Table {
+			must(b, table.Close())
+			return &table
+		})
+		if !table.empty() {
+			run("get", wantFilled, func() *Table { return &table })
+		}
+		must(b, table.Close())
+	}
+}
