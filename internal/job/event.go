@@ -73,13 +73,14 @@ type Summary struct {
 	// Bytes is the size of Files, and BytesSent the file data that crossed.
 	Bytes     int64 `cbor:"6,keyasint,omitempty"`
 	BytesSent int64 `cbor:"7,keyasint,omitempty"`
-	LimitedBy Limit `cbor:"8,keyasint,omitempty"`
 	// Verified says that Files were checked against the source, and Durable
 	// that they are on stable storage.
-	Verified bool `cbor:"9,keyasint,omitempty"`
-	Durable  bool `cbor:"10,keyasint,omitempty"`
+	Verified bool `cbor:"8,keyasint,omitempty"`
+	Durable  bool `cbor:"9,keyasint,omitempty"`
 
-	Elapsed time.Duration `cbor:"-"`
+	// The rest is the client's own measure.
+	Elapsed   time.Duration `cbor:"-"`
+	LimitedBy Limit         `cbor:"-"`
 	// Transport is "tcp", or "local" when no network was involved.
 	Transport string `cbor:"-"`
 	// Lanes is the most that were open at once.

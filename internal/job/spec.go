@@ -11,6 +11,8 @@ const (
 	Sync
 	// Verify reports how the destination differs from the one operand.
 	Verify
+	// List has no destination: it describes the one operand.
+	List
 )
 
 // MaxOperands is the most sources that one job may name.
@@ -21,7 +23,7 @@ type Operand struct {
 	// Path locates the operand at the source's end.
 	Path string `cbor:"1,keyasint"`
 	// Name is what it is called in the destination, or "." for the
-	// destination itself. Verify uses it only when the operand is no directory.
+	// destination itself. Verify and List use it only when the operand is no directory.
 	Name string `cbor:"2,keyasint"`
 }
 
@@ -63,7 +65,40 @@ type Spec struct {
 	Itemize bool `cbor:"15,keyasint,omitempty"`
 	// BytesPerSecond caps the rate of file data. Zero is no cap.
 	BytesPerSecond int64 `cbor:"16,keyasint,omitempty"`
+	// Selected says that a list of paths chooses from the one operand.
+	Selected bool `cbor:"17,keyasint,omitempty"`
 }
 
 // Writes reports whether the job may change the destination.
-func (s *Spec) Writes() bool { return s.Mode != Verify && !s.DryRun }
+func (s *Spec) Writes() bool { return s.Mode <= Sync && !s.DryRun }
+
+// Origin is what the sender found an operand to be.
+type Origin struct {
+	Dir bool `cbor:"1,keyasint,omitempty"`
+	// Lineage lets a receiver on the same host see that source and destination
+	// overlap. It has a mark for the operand and, if that is a directory, one
+	// for each directory above it. Marks mean nothing outside their job.
+	Lineage []uint64 `cbor:"2,keyasint,omitempty"`
+}
+
+// TopName is the path under which operand i is listed.
+func (s *Spec) TopName(i int, isDir bool) string {
+	if isDir && s.Mode != Copy {
+		return "."
+	}
+	return s.Operands[i].Name
+}
+
+// Check refuses a spec that no correct client sends.
+func (s *Spec) Check() error {
+	if s.Mode > List || len(s.Operands) == 0 || ((s.Mode != Copy || s.Selected) && len(s.Operands) > 1) ||
+		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 {
+		return Violation("its request is inconsistent")
+	}
+	for _, op := range s.Operands {
+		if dir, _ := Split(op.Name); !ValidPath(op.Name) || dir != "." || (op.Name == "." && len(s.Operands) > 1) {
+			return &Error{Code: ErrRefused, Path: op.Name, Cause: "an operand's name must be a single element", Remedy: "use an unmodified haul"}
+		}
+	}
+	return nil
+}

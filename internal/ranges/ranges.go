@@ -1,0 +1,72 @@
+// Package ranges keeps sets of byte ranges: what a file lacks, and what was sent.
+package ranges
+
+import (
+	"slices"
+	"sort"
+)
+
+// Range is the bytes from Start up to, and not including, End.
+type Range struct {
+	_          struct{} `cbor:",toarray"`
+	Start, End int64
+}
+
+// Len is the number of bytes in r.
+func (r Range) Len() int64 { return r.End - r.Start }
+
+// Set is a sorted list of non-empty ranges that do not overlap.
+type Set []Range
+
+// Whole returns the set of all bytes in a file of the given size.
+func Whole(size int64) Set {
+	if size == 0 {
+		return nil
+	}
+	return Set{{End: size}}
+}
+
+// Within reports whether s is well formed and fits a file of the given size.
+func (s Set) Within(size int64) bool {
+	var end int64
+	for _, r := range s {
+		if r.Start < end || r.End <= r.Start {
+			return false
+		}
+		end = r.End
+	}
+	return end <= size
+}
+
+// Len is the number of bytes in s.
+func (s Set) Len() (n int64) {
+	for _, r := range s {
+		n += r.Len()
+	}
+	return n
+}
+
+// Remove takes cut out of s and returns how many of its bytes were in it.
+func (s *Set) Remove(cut Range) (removed int64) {
+	if cut.Len() <= 0 {
+		return 0
+	}
+	set := *s
+	first := sort.Search(len(set), func(i int) bool { return set[i].End > cut.Start })
+	last := first
+	for ; last < len(set) && set[last].Start < cut.End; last++ {
+		removed += min(set[last].End, cut.End) - max(set[last].Start, cut.Start)
+	}
+	if first == last {
+		return 0
+	}
+	kept := make([]Range, 0, 2)
+	if set[first].Start < cut.Start {
+		kept = append(kept, Range{Start: set[first].Start, End: cut.Start})
+	}
+	if set[last-1].End > cut.End {
+		kept = append(kept, Range{Start: cut.End, End: set[last-1].End})
+	}
+	*s = slices.Replace(set, first, last, kept...)
+	return removed
+}

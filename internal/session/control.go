@@ -1,0 +1,190 @@
+// Package session is a login: a control connection with lanes attached, and
+// what both ends measure of it.
+package session
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"haul/internal/job"
+	"haul/internal/wire"
+)
+
+const (
+	// silenceLimit is how long the peer may say nothing, and lanes may move
+	// nothing, before the connection counts as lost.
+	silenceLimit = 20 * time.Second
+	// farewellLimit is how long a last message may take to leave, beyond a few round trips.
+	farewellLimit = time.Second
+)
+
+// Session is one end of a login.
+type Session struct {
+	rtt    time.Duration
+	stream net.Conn
+	reader *wire.Reader
+
+	// A bulk sender holds bulk while it waits for sending, so an urgent message
+	// waits for one frame at most.
+	bulk    sync.Mutex
+	sending sync.Mutex
+	frame   bytes.Buffer
+
+	cancel context.CancelCauseFunc
+
+	lanes laneSet
+	meter meter
+	// client is nil at the end that was dialled.
+	client *dialer
+}
+
+// New begins a session on a stream whose peer is known. It owns the stream.
+func New(stream net.Conn, rtt time.Duration) *Session {
+	s := &Session{rtt: rtt, stream: stream, reader: wire.NewReader(patientReader{stream})}
+	s.lanes.init()
+	s.meter.init()
+	return s
+}
+
+// RTT is the round trip that the client measured when it connected.
+func (s *Session) RTT() time.Duration { return s.rtt }
+
+// patientReader fails when the stream stays silent for too long.
+type patientReader struct{ stream net.Conn }
+
+func (r patientReader) Read(p []byte) (int, error) {
+	if err := r.stream.SetReadDeadline(time.Now().Add(silenceLimit)); err != nil {
+		return 0, err
+	}
+	return r.stream.Read(p)
+}
+
+// Send sends a message of which there may be many, such as a part of the file list.
+//
+// A broken connection is left for Receive to report, as the peer's reason for
+// hanging up may still be on its way.
+func (s *Session) Send(m *wire.Message) error {
+	s.bulk.Lock()
+	defer s.bulk.Unlock()
+	return s.SendUrgent(m)
+}
+
+// SendUrgent is like Send, but overtakes the messages that wait there.
+func (s *Session) SendUrgent(m *wire.Message) error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	s.frame.Reset()
+	if err := wire.AppendFrame(&s.frame, m); err != nil {
+		return err
+	}
+	_, _ = s.stream.Write(s.frame.Bytes())
+	return nil
+}
+
+// PeerError is a failure that the other end reported.
+type PeerError struct{ Err *job.Error }
+
+func (e *PeerError) Error() string { return e.Err.Error() }
+func (e *PeerError) Unwrap() error { return e.Err }
+
+// Receive returns the next message that is not about the session itself. One
+// goroutine calls it. It fails once the work that Run started must stop.
+func (s *Session) Receive() (*wire.Message, error) {
+	if s.client != nil {
+		if err := s.client.awaitSwitch(); err != nil {
+			return nil, err
+		}
+	}
+	for {
+		m, err := s.reader.Read(wire.MaxFrame)
+		switch {
+		case err != nil:
+			return nil, lost(err)
+		case m.Abort != nil:
+			return nil, &PeerError{m.Abort}
+		case m.Pulse != nil:
+			s.meter.hear(m.Pulse)
+		case m.Welcome != nil:
+			if m.Welcome.Version < 1 || m.Welcome.Version > wire.Version {
+				return nil, job.Violation("it chose version %d, which was not offered", m.Welcome.Version)
+			}
+		default:
+			return m, nil
+		}
+	}
+}
+
+func lost(err error) error {
+	if _, ok := errors.AsType[*job.Error](err); ok {
+		return err
+	}
+	cause := "the connection was lost: " + reason(err)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		cause = fmt.Sprintf("the connection was lost: nothing was heard for %v", silenceLimit)
+	}
+	return &job.Error{Code: job.ErrConnection, Cause: cause, Remedy: "run the same command again to carry on"}
+}
+
+// reason is a network error without the addresses, which the user knows.
+func reason(err error) string {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) {
+		return "the other end closed it"
+	}
+	if e, ok := errors.AsType[*os.SyscallError](err); ok {
+		return e.Err.Error()
+	}
+	if e, ok := errors.AsType[*net.DNSError](err); ok {
+		return e.Err
+	}
+	return err.Error()
+}
+
+// Run calls work, with heartbeats and the client's lanes looked after beside it.
+// It closes the session and returns its outcome: the first that End was given,
+// or else work's.
+func (s *Session) Run(ctx context.Context, work func(context.Context) error) error {
+	ctx, s.cancel = context.WithCancelCause(ctx)
+	var group errgroup.Group
+	group.Go(func() error { s.End(s.beat(ctx)); return nil })
+	group.Go(func() error {
+		<-ctx.Done()
+		s.hangUp(context.Cause(ctx))
+		return nil
+	})
+	if s.client != nil {
+		group.Go(func() error { s.client.tendLanes(ctx, s); return nil })
+	}
+	s.End(work(ctx))
+	_ = group.Wait()
+	if err := context.Cause(ctx); !errors.Is(err, errDone) {
+		return err
+	}
+	return nil
+}
+
+var errDone = errors.New("the session's work is done")
+
+// End may be called from any goroutine of Run's work. It tells the peer of a
+// failure, ends the work's context and unblocks Send and Receive.
+func (s *Session) End(outcome error) { s.cancel(cmp.Or(outcome, errDone)) }
+
+func (s *Session) hangUp(outcome error) {
+	limit := farewellLimit + 3*s.rtt
+	timer := time.AfterFunc(limit, func() { s.stream.Close() })
+	defer timer.Stop()
+	if _, fromPeer := errors.AsType[*PeerError](outcome); !fromPeer && !errors.Is(outcome, errDone) {
+		_ = s.SendUrgent(&wire.Message{Abort: job.AsError(outcome)})
+	}
+	s.lanes.close()
+	s.stream.Close()
+}

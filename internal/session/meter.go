@@ -1,0 +1,210 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/wire"
+	"haul/negotiate"
+)
+
+const (
+	sampleEvery = 10 * time.Millisecond
+	pulseEvery  = 100 * time.Millisecond
+)
+
+// meter adds up what this end's stages wait for, and keeps the peer's account
+// of the same.
+type meter struct {
+	mu       sync.Mutex
+	probe    func() wire.State
+	started  time.Time
+	startCPU time.Duration
+	own      wire.Pulse
+	peer     wire.Pulse
+	// moved is when the lanes last delivered, or last had nothing to deliver.
+	moved    time.Duration
+	received int64
+}
+
+func (m *meter) init() { m.started, m.startCPU = time.Now(), cpuPerCore() }
+
+func cpuPerCore() time.Duration {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage) // fails only on wrong arguments
+	return time.Duration(usage.Utime.Nano()+usage.Stime.Nano()) / time.Duration(runtime.GOMAXPROCS(0))
+}
+
+// Watch sets the function that is asked, often, what this end is waiting for.
+func (s *Session) Watch(probe func() wire.State) {
+	s.meter.mu.Lock()
+	defer s.meter.mu.Unlock()
+	s.meter.probe = probe
+}
+
+func (m *meter) hear(p *wire.Pulse) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.peer = *p
+}
+
+// PeerState is what the peer last said that it was waiting for.
+func (s *Session) PeerState() wire.State {
+	s.meter.mu.Lock()
+	defer s.meter.mu.Unlock()
+	return s.meter.peer.State
+}
+
+// sample charges the time since the last sample to the present state.
+func (m *meter) sample() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.probe != nil {
+		m.own.State = m.probe()
+	}
+	span := time.Since(m.started) - m.own.Elapsed
+	m.own.Elapsed += span
+	switch m.own.State {
+	case wire.StateStorage:
+		m.own.Storage += span
+	case wire.StateThrottled:
+		m.own.Throttled += span
+	}
+}
+
+// totals returns both ends' accounts, with this end's up to date.
+func (s *Session) totals() (own, peer wire.Pulse) {
+	received := s.lanes.received()
+	m := &s.meter
+	m.sample()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.own.CPU, m.own.Received = cpuPerCore()-m.startCPU, received
+	return m.own, m.peer
+}
+
+// SendPulse tells the peer this end's totals now.
+func (s *Session) SendPulse() error {
+	own, _ := s.totals()
+	return s.SendUrgent(&wire.Message{Pulse: &own})
+}
+
+// beat samples and sends heartbeats until ctx ends or the lanes stall.
+func (s *Session) beat(ctx context.Context) error {
+	ticker := time.NewTicker(sampleEvery)
+	defer ticker.Stop()
+	var last time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+		// Early pulses come sooner, so that a short job has some.
+		if time.Since(last) < min(pulseEvery, time.Since(s.meter.started)/4) {
+			s.meter.sample()
+			continue
+		}
+		last = time.Now()
+		if err := s.SendPulse(); err != nil {
+			return err
+		}
+		if s.meter.stalled() {
+			return s.stallError()
+		}
+	}
+}
+
+// stalled reports whether both ends have long waited for lanes that move nothing.
+func (m *meter) stalled() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	received := m.own.Received + m.peer.Received
+	if received != m.received || m.own.State != wire.StateNetwork || m.peer.State != wire.StateNetwork {
+		m.received, m.moved = received, m.own.Elapsed
+	}
+	return m.own.Elapsed-m.moved > silenceLimit
+}
+
+func (s *Session) stallError() error {
+	cause := fmt.Sprintf("the connection was lost: no data got through for %v", silenceLimit)
+	if s.client != nil {
+		if err := s.client.lastFailure.Load(); err != nil {
+			cause += " (opening a lane: " + reason(*err) + ")"
+		}
+	}
+	return &job.Error{
+		Code:   job.ErrConnection,
+		Cause:  cause,
+		Remedy: "check that the path allows several connections to the server's port, and run the same command again to carry on",
+	}
+}
+
+// tunerSample is the job's totals on the receiver's clock.
+func (s *Session) tunerSample() negotiate.Sample {
+	own, peer := s.totals()
+	receiver := own
+	if peer.Received > own.Received {
+		receiver = peer
+	}
+	return negotiate.Sample{
+		Elapsed:   receiver.Elapsed,
+		Bytes:     receiver.Received,
+		Elsewhere: own.Storage + own.Throttled + peer.Storage + peer.Throttled,
+	}
+}
+
+// LimitedBy names what the job waited for most. Sending says which end this is.
+func (s *Session) LimitedBy(sending bool) job.Limit {
+	sender, receiver := s.totals()
+	if !sending {
+		sender, receiver = receiver, sender
+	}
+	share := func(part time.Duration, of wire.Pulse) float64 {
+		return float64(part) / float64(max(of.Elapsed, 1))
+	}
+	waits := shares{
+		source:      share(sender.Storage, sender),
+		destination: share(receiver.Storage, receiver),
+		throttled:   share(sender.Throttled, sender),
+		cpu:         max(share(sender.CPU, sender), share(receiver.CPU, receiver)),
+		networked:   s.client != nil,
+	}
+	if s.client != nil && s.client.sameHost {
+		waits.cpu = share(sender.CPU, sender) + share(receiver.CPU, receiver)
+	}
+	return waits.limit()
+}
+
+// shares are fractions of a job's time, and of the processors at its busier end.
+type shares struct {
+	source, destination, throttled, cpu float64
+	networked                           bool
+}
+
+// cpuBound is the load above which a stage that seems slow is short of a processor.
+const cpuBound = 0.8
+
+func (w shares) limit() job.Limit {
+	link := 1 - w.source - w.destination - w.throttled
+	switch longest := max(w.source, w.destination, w.throttled, link); {
+	case longest == w.throttled:
+		return job.LimitBandwidth
+	case w.cpu >= cpuBound:
+		return job.LimitCPU
+	case longest == w.destination:
+		return job.LimitDestination
+	case longest == w.source:
+		return job.LimitSource
+	case w.networked:
+		return job.LimitNetwork
+	default:
+		return job.LimitCPU
+	}
+}

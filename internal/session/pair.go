@@ -1,0 +1,22 @@
+package session
+
+import (
+	"net"
+
+	"haul/internal/transport"
+)
+
+// pairLanes is enough for copying memory to keep up with any storage.
+const pairLanes = 2
+
+// Pair returns both ends of a session within this process, for a local copy.
+func Pair() (*Session, *Session) {
+	left, right := net.Pipe()
+	a, b := New(left, 0), New(right, 0)
+	for id := range uint32(pairLanes) {
+		near, far := transport.Pipe()
+		a.Attach(id+1, near)
+		b.Attach(id+1, far)
+	}
+	return a, b
+}

@@ -1,0 +1,128 @@
+package session
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"haul/internal/auth"
+	"haul/internal/job"
+	"haul/internal/transport/tcp"
+	"haul/internal/wire"
+)
+
+// maxRTT bounds what a client's claim can make of timeouts and windows.
+const maxRTT = 5 * time.Second
+
+// Registry holds a server's sessions, so that their lanes can find them. The
+// zero value is ready.
+type Registry struct {
+	mu       sync.Mutex
+	sessions map[wire.SessionID]*rendezvous
+}
+
+// rendezvous is where lanes wait for their login.
+type rendezvous struct {
+	users int
+	// The fields below are set before ready is closed.
+	ready     chan struct{}
+	session   *Session
+	laneTLS   *tls.Config
+	clearData bool
+}
+
+func (r *Registry) enter(id wire.SessionID) (_ *rendezvous, leave func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	meeting := r.sessions[id]
+	if meeting == nil {
+		if r.sessions == nil {
+			r.sessions = make(map[wire.SessionID]*rendezvous)
+		}
+		meeting = &rendezvous{ready: make(chan struct{})}
+		r.sessions[id] = meeting
+	}
+	meeting.users++
+	return meeting, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if meeting.users--; meeting.users == 0 {
+			delete(r.sessions, id)
+		}
+	}
+}
+
+// ReadHello reads a client's first message.
+func ReadHello(stream net.Conn) (*wire.Hello, error) {
+	m, err := wire.NewReader(stream).Read(wire.MaxHello)
+	switch {
+	case err != nil:
+		return nil, err
+	case m.Hello == nil || m.Hello.Version < 1:
+		return nil, job.Violation("its first message is no login")
+	case !slices.Contains(m.Hello.Transports, tcp.Name):
+		return nil, &job.Error{Code: job.ErrConnection, Cause: "the two ends share no transport", Remedy: "use --transport tcp"}
+	}
+	return m.Hello, nil
+}
+
+// Refuse tells a client why it gets no session.
+func Refuse(stream net.Conn, why error) {
+	var frame bytes.Buffer
+	if wire.AppendFrame(&frame, &wire.Message{Abort: job.AsError(why)}) == nil {
+		_, _ = stream.Write(frame.Bytes())
+	}
+}
+
+// Accept begins the session of a client that has been admitted. The caller
+// must call Run, and then forget.
+func (r *Registry) Accept(stream net.Conn, hello *wire.Hello) (s *Session, forget func(), err error) {
+	_, laneTLS, err := auth.LaneTLS(hello.SessionSecret)
+	if err != nil {
+		return nil, nil, err
+	}
+	s = New(stream, min(max(hello.RTT, 0), maxRTT))
+	meeting, leave := r.enter(hello.Session)
+	r.mu.Lock()
+	taken := meeting.session != nil
+	if !taken {
+		meeting.session, meeting.laneTLS, meeting.clearData = s, laneTLS, hello.Clear
+		close(meeting.ready)
+	}
+	r.mu.Unlock()
+	if taken {
+		leave()
+		return nil, nil, job.Violation("its session id is in use")
+	}
+	welcome := &wire.Welcome{Version: min(hello.Version, wire.Version), Transports: []string{tcp.Name}}
+	if err := s.Send(&wire.Message{Welcome: welcome}); err != nil {
+		leave()
+		return nil, nil, err
+	}
+	return s, leave, nil
+}
+
+// Join attaches a lane to the session that it names, and waits for that
+// session's login until ctx ends. It owns conn.
+func (r *Registry) Join(ctx context.Context, id wire.SessionID, conn *tcp.Conn) error {
+	meeting, leave := r.enter(id)
+	defer leave()
+	select {
+	case <-meeting.ready:
+	case <-ctx.Done():
+		conn.Close()
+		return errors.New("a lane named a session that did not log in")
+	}
+	lane, laneID, err := tcp.Accept(ctx, conn, meeting.laneTLS, meeting.clearData)
+	if err != nil {
+		return fmt.Errorf("a lane did not prove its session's secret: %w", err)
+	}
+	meeting.session.Attach(laneID, lane)
+	return nil
+}

@@ -1,0 +1,27 @@
+// Package transport defines the lane, which carries blocks one way between two rings.
+package transport
+
+import "haul/pipeline"
+
+// Inbox is where all lanes of a job put their arrivals.
+type Inbox interface {
+	// Take returns an empty slot, and waits while the receiver has no room.
+	Take() (*pipeline.Slot, error)
+	// Put hands over a slot that holds one whole block.
+	Put(*pipeline.Slot)
+}
+
+// Lane is one connection to the peer. An end either sends on it or receives,
+// from one goroutine. It may lose or damage blocks: checks are end to end.
+type Lane interface {
+	// Send transmits a slot's body. It owns the slot and releases it when the
+	// memory is free again, also on failure. After an error the lane is dead.
+	Send(*pipeline.Slot) error
+	// Receive puts arrivals into the inbox until the lane or the inbox fails.
+	Receive(Inbox) error
+	// Received counts bytes as they arrive, before their block is whole.
+	Received() int64
+	// Close may be called from any goroutine, and more than once. It drops
+	// what is unsent and makes Send and Receive return.
+	Close() error
+}

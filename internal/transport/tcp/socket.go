@@ -1,0 +1,60 @@
+package tcp
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// unsentLimit is how much may wait in a socket beyond what is in flight. It is
+// small so that a block goes to a lane only when that lane is about to send it.
+// Buffer sizes are left alone, as setting one turns the kernel's autotuning off.
+const unsentLimit = 128 << 10
+
+// Dial connects and tunes a socket, and returns the round trip that it measured.
+func Dial(ctx context.Context, address string) (*net.TCPConn, time.Duration, error) {
+	var dialer net.Dialer
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, 0, err
+	}
+	socket := conn.(*net.TCPConn)
+	Tune(socket)
+	var rtt time.Duration
+	control(socket, func(fd int) { rtt = roundTrip(fd) })
+	return socket, rtt, nil
+}
+
+// Tune prepares a connected socket for a long link, as far as the host allows.
+// It must run after the connection is made, when a route's own choice of
+// congestion control has been applied.
+func Tune(conn *net.TCPConn) {
+	control(conn, func(fd int) {
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit)
+		if !SameHost(conn) {
+			askForBBR(fd)
+		}
+	})
+}
+
+// Congestion names the congestion control that a socket sends with.
+func Congestion(conn *net.TCPConn) (name string) {
+	control(conn, func(fd int) { name = congestion(fd) })
+	return name
+}
+
+// SameHost reports whether both ends of a connection are on this host.
+func SameHost(conn *net.TCPConn) bool {
+	local, _ := conn.LocalAddr().(*net.TCPAddr)
+	remote, _ := conn.RemoteAddr().(*net.TCPAddr)
+	return local != nil && remote != nil && (remote.IP.IsLoopback() || remote.IP.Equal(local.IP))
+}
+
+// control does nothing on a closed socket, whose next use reports that.
+func control(conn *net.TCPConn, use func(fd int)) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+	}
+}

@@ -1,0 +1,189 @@
+// Package wire encodes what two ends say to each other: control messages and
+// data blocks. docs/protocol.md describes both.
+package wire
+
+import (
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/ranges"
+)
+
+// Version is the newest protocol version. Each end speaks all older ones too.
+const Version = 1
+
+// The FTP greeting and extension commands that lead into this protocol.
+const (
+	Greeting       = "haul ready"
+	ControlCommand = "XHAUL"
+	LaneCommand    = "XLANE"
+)
+
+// Message is one frame on the control connection. One field is set, or none if
+// a newer peer sent a kind that this end does not know.
+type Message struct {
+	Hello   *Hello     `cbor:"1,keyasint,omitempty"`
+	Welcome *Welcome   `cbor:"2,keyasint,omitempty"`
+	Request *Request   `cbor:"3,keyasint,omitempty"`
+	Names   *Names     `cbor:"4,keyasint,omitempty"`
+	Begin   *Begin     `cbor:"5,keyasint,omitempty"`
+	List    *List      `cbor:"6,keyasint,omitempty"`
+	Answer  *Answer    `cbor:"7,keyasint,omitempty"`
+	Sums    []Sum      `cbor:"8,keyasint,omitempty"`
+	Ack     *Ack       `cbor:"9,keyasint,omitempty"`
+	Report  *Report    `cbor:"10,keyasint,omitempty"`
+	Abort   *job.Error `cbor:"11,keyasint,omitempty"`
+	Pulse   *Pulse     `cbor:"12,keyasint,omitempty"`
+}
+
+// SessionID names a session. The client chooses it at random.
+type SessionID [16]byte
+
+// Hello is the client's login and offer.
+type Hello struct {
+	Version     int       `cbor:"1,keyasint"`
+	TokenSecret []byte    `cbor:"2,keyasint"`
+	Session     SessionID `cbor:"3,keyasint"`
+	// SessionSecret is what lanes prove.
+	SessionSecret [32]byte      `cbor:"4,keyasint"`
+	Transports    []string      `cbor:"5,keyasint"`
+	RTT           time.Duration `cbor:"6,keyasint,omitempty"`
+	// Clear asks that file data travel outside TLS.
+	Clear bool `cbor:"7,keyasint,omitempty"`
+}
+
+// Welcome accepts a login.
+type Welcome struct {
+	Version    int      `cbor:"1,keyasint"`
+	Transports []string `cbor:"2,keyasint"`
+}
+
+// Request starts a job or a listing.
+type Request struct {
+	Spec job.Spec `cbor:"1,keyasint"`
+	// Push makes the server the destination. Otherwise it is the source.
+	Push bool `cbor:"2,keyasint,omitempty"`
+}
+
+// Names is a part of a --files-from list, which follows a request that the server send Selected paths.
+type Names struct {
+	Paths []string `cbor:"1,keyasint,omitempty"`
+	Final bool     `cbor:"2,keyasint,omitempty"`
+}
+
+// Begin is the sender's first message. It has an origin for each operand.
+type Begin struct {
+	Origins []job.Origin `cbor:"1,keyasint"`
+}
+
+// List is a part of the file list. Entries are numbered from 1 in the order
+// sent. After the Final part, only replacements may follow.
+type List struct {
+	Entries []Listed `cbor:"1,keyasint,omitempty"`
+	Final   bool     `cbor:"2,keyasint,omitempty"`
+}
+
+// Listed is an entry in a List.
+type Listed struct {
+	job.Entry
+	// Shared is how many leading bytes the path has in common with the previous
+	// one in the same List, and lacks on the wire. The codec looks after it.
+	Shared int `cbor:"20,keyasint,omitempty"`
+	// Replaces is the id of an earlier attempt at this file, now void.
+	Replaces uint64 `cbor:"21,keyasint,omitempty"`
+}
+
+// InitialListCredit is the Cost that a sender may list before the first Ack.
+const InitialListCredit = 1 << 20
+
+// Cost is the list credit that an entry uses, about the memory that it takes.
+func Cost(e *job.Entry) int64 {
+	const perEntry, perPart = 384, 64
+	n := perEntry + len(e.Path) + len(e.Target) + len(e.LinkTo) + len(e.Cause)
+	if x := e.Extra; x != nil {
+		for _, who := range [...]*job.Principal{x.Owner, x.Group} {
+			if who != nil {
+				n += perPart + len(who.Name)
+			}
+		}
+		for _, attr := range x.Attrs {
+			n += perPart + len(attr.Name) + len(attr.Value)
+		}
+		for _, acl := range [...][]job.ACLEntry{x.ACL, x.DefaultACL} {
+			for _, line := range acl {
+				n += perPart + len(line.Who.Name)
+			}
+		}
+	}
+	return int64(n)
+}
+
+// Answer tells the sender what to do about files that have data. Each such file
+// ends up in Skip or Want, perhaps after being in Hash.
+type Answer struct {
+	// Skip also cancels an earlier Want.
+	Skip []uint64 `cbor:"1,keyasint,omitempty"`
+	Want []Want   `cbor:"2,keyasint,omitempty"`
+	Hash []uint64 `cbor:"3,keyasint,omitempty"`
+}
+
+// Want is what the receiver lacks of one file.
+type Want struct {
+	_      struct{} `cbor:",toarray"`
+	File   uint64
+	Ranges ranges.Set
+}
+
+// Sum is the BLAKE3 hash of a whole file.
+type Sum struct {
+	_    struct{} `cbor:",toarray"`
+	File uint64
+	Hash [32]byte
+}
+
+// Ack is the receiver's flow control.
+type Ack struct {
+	// Blocks were intact and have left the ring.
+	Blocks []uint64 `cbor:"1,keyasint,omitempty"`
+	// Credit is how many blocks, and ListCredit what Cost of entries, the
+	// sender may have sent since the job began.
+	Credit     int64 `cbor:"2,keyasint,omitempty"`
+	ListCredit int64 `cbor:"3,keyasint,omitempty"`
+	// LostLanes will deliver nothing more.
+	LostLanes []uint32 `cbor:"4,keyasint,omitempty"`
+}
+
+// Report tells the sender how the job goes.
+type Report struct {
+	// Events are sent only to a sender that is the client.
+	Events  []job.Event `cbor:"1,keyasint,omitempty"`
+	Summary job.Summary `cbor:"2,keyasint"`
+	// Final ends the job. Error is then set if a part of it was refused.
+	Final bool       `cbor:"3,keyasint,omitempty"`
+	Error *job.Error `cbor:"4,keyasint,omitempty"`
+}
+
+// State is what an end is waiting for.
+type State uint8
+
+// The states.
+const (
+	// StateIdle has no data to move.
+	StateIdle State = iota
+	StateNetwork
+	StateStorage
+	StateThrottled
+)
+
+// Pulse is a heartbeat with an end's running totals.
+type Pulse struct {
+	State   State         `cbor:"1,keyasint,omitempty"`
+	Elapsed time.Duration `cbor:"2,keyasint,omitempty"`
+	// Storage and Throttled are the time spent in those states.
+	Storage   time.Duration `cbor:"3,keyasint,omitempty"`
+	Throttled time.Duration `cbor:"4,keyasint,omitempty"`
+	// CPU is the process's processor time divided by the cores that it may use.
+	CPU time.Duration `cbor:"5,keyasint,omitempty"`
+	// Received is the bytes that have arrived on this end's lanes.
+	Received int64 `cbor:"6,keyasint,omitempty"`
+}

@@ -1,0 +1,80 @@
+// Package negotiate turns measurements of a link into decisions about it. It does no I/O.
+package negotiate
+
+import "time"
+
+// MaxLanes is the most lanes that a session has.
+const MaxLanes = 128
+
+const (
+	// A distribution's default buffers hold about 3 MiB a connection. One lane
+	// for each rttPerLane then carries 4 Gb/s at any distance, and as each lane
+	// brings its own initial window, slow start ends that much sooner.
+	rttPerLane      = 6 * time.Millisecond
+	minInitialLanes = 2
+	maxInitialLanes = 64
+
+	// helpful is the gain in goodput that counts as more than noise.
+	helpful = 1.10
+	// changed is the drift in goodput after which the link counts as another.
+	changed = 1.5
+	// networkBound is the share of a period spent waiting for the network
+	// below which more lanes cannot help.
+	networkBound = 0.75
+)
+
+// InitialLanes is how many lanes to open at once for a round-trip time.
+func InitialLanes(rtt time.Duration) int {
+	return min(max(int(rtt/rttPerLane), minInitialLanes), maxInitialLanes)
+}
+
+// Sample is a job's running totals.
+type Sample struct {
+	Elapsed time.Duration
+	// Bytes have arrived at the receiver.
+	Bytes int64
+	// Elsewhere is the time spent waiting for anything but the network.
+	Elsewhere time.Duration
+}
+
+// Tuner doubles a job's lanes for as long as that adds goodput.
+type Tuner struct {
+	period time.Duration
+	lanes  int
+	last   Sample
+
+	previous float64 // the last period's goodput, or 0 if it tells nothing
+	before   float64 // goodput before the lanes on trial were added, or 0
+	settled  float64 // goodput when more lanes did not help, or 0
+}
+
+// NewTuner returns a tuner that starts from InitialLanes.
+func NewTuner(rtt time.Duration) *Tuner {
+	return &Tuner{period: max(5*rtt, 250*time.Millisecond), lanes: InitialLanes(rtt)}
+}
+
+// Observe takes a sample, at any interval, and returns how many lanes to have.
+func (t *Tuner) Observe(s Sample) int {
+	span := s.Elapsed - t.last.Elapsed
+	if span < t.period {
+		return t.lanes
+	}
+	goodput := float64(s.Bytes-t.last.Bytes) / span.Seconds()
+	onNetwork := 1 - float64(s.Elsewhere-t.last.Elsewhere)/float64(span)
+	previous := t.previous
+	t.last, t.previous = s, goodput
+
+	switch {
+	case onNetwork < networkBound || goodput == 0:
+		t.previous = 0
+	case goodput > previous*helpful:
+		// Slow start is still at work, or there is nothing to compare with.
+	case t.settled > 0 && goodput < t.settled*changed && goodput > t.settled/changed:
+	case t.before > 0 && goodput < t.before*helpful:
+		t.before, t.settled = 0, goodput
+	default:
+		t.before, t.settled, t.previous = max(goodput, previous), 0, 0
+		t.lanes = min(2*t.lanes, MaxLanes)
+	}
+	return t.lanes
+}

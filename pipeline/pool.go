@@ -1,0 +1,146 @@
+// Package pipeline overlaps storage and network through rings of preallocated slots.
+//
+// A job has a ring at each end, and each stage is a set of goroutines:
+//
+//	readers → [ring] → lanes ═══ lanes → [ring] → writers
+//
+// A slot has one owner at a time: the producer that took it, the ring while it
+// is queued, then the consumer, who releases it.
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	page = 4096
+	// Payload is the most file data that a slot holds.
+	Payload = 256 << 10
+	// BodySize is the payload and the room behind it for describing it.
+	BodySize = Payload + page
+	// A page of headroom lets a transport frame the body in place, and keeps
+	// the payload page-aligned.
+	slotSize = page + BodySize
+
+	// reservedSlots are a ring's own, so that no job can starve another.
+	reservedSlots = 4
+	// MinPoolBytes is the smallest pool, which admits two rings.
+	MinPoolBytes = 4 * reservedSlots * slotSize
+)
+
+// Slot is a buffer for one block.
+type Slot struct {
+	// Len is how much of Body is in use.
+	Len int
+	// Tag is free for a producer to tell the consumer what the slot holds.
+	Tag uint64
+
+	memory []byte
+	ring   *Ring
+}
+
+// Body returns all BodySize bytes of the slot.
+func (s *Slot) Body() []byte { return s.memory[page:] }
+
+// Framed returns the used part of Body behind header bytes of headroom.
+func (s *Slot) Framed(header int) []byte { return s.memory[page-header : page+s.Len] }
+
+// Release gives the slot back. Its owner calls it once.
+func (s *Slot) Release() { s.ring.release(s) }
+
+// Pool is the memory budget of all rings in a process: one mapped region, cut
+// into slots. Half of them are reserved for rings, a few each, which bounds how
+// many run at once. The other half is lent to them in equal shares.
+type Pool struct {
+	region    []byte
+	admission *semaphore.Weighted
+
+	mu sync.Mutex
+	// free is a stack, so that the slots in use stay few and warm in the
+	// cache, and those that are never needed never become resident.
+	free     []*Slot
+	lendable int
+	lent     int
+	rings    int
+}
+
+// NewPool maps a pool of at most the given size.
+func NewPool(bytes int64) (*Pool, error) {
+	if bytes < MinPoolBytes {
+		return nil, fmt.Errorf("a buffer pool needs at least %d bytes, not %d", MinPoolBytes, bytes)
+	}
+	count := int(bytes / slotSize)
+	region, err := unix.Mmap(-1, 0, count*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return nil, fmt.Errorf("map %d bytes of buffers: %w", bytes, err)
+	}
+	maxRings := count / 2 / reservedSlots
+	p := &Pool{
+		region:    region,
+		admission: semaphore.NewWeighted(int64(maxRings)),
+		lendable:  count - maxRings*reservedSlots,
+	}
+	for i := count - 1; i >= 0; i-- {
+		p.free = append(p.free, &Slot{memory: region[i*slotSize : (i+1)*slotSize : (i+1)*slotSize]})
+	}
+	return p, nil
+}
+
+// Close unmaps the pool. All its rings must be closed.
+func (p *Pool) Close() error { return unix.Munmap(p.region) }
+
+// NewRing returns a ring that stops when ctx ends. It waits while the pool has
+// as many rings as it can hold.
+func (p *Pool) NewRing(ctx context.Context, marks Marks) (*Ring, error) {
+	if err := p.admission.Acquire(ctx, 1); err != nil {
+		return nil, context.Cause(ctx)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.rings++
+	return newRing(ctx, p, marks), nil
+}
+
+// Share divides a budget of the caller's own among the open rings.
+func (p *Pool) Share(total int64) int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return total / int64(max(p.rings, 1))
+}
+
+// take returns a slot for a ring that holds so many, or nil if it has its share.
+func (p *Pool) take(held int) *Slot {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if held >= reservedSlots {
+		if p.lent == p.lendable || held-reservedSlots >= p.lendable/p.rings {
+			return nil
+		}
+		p.lent++
+	}
+	s := p.free[len(p.free)-1]
+	p.free = p.free[:len(p.free)-1]
+	return s
+}
+
+// give takes back one of the slots of a ring that holds so many.
+func (p *Pool) give(s *Slot, held int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if held > reservedSlots {
+		p.lent--
+	}
+	p.free = append(p.free, s)
+}
+
+func (p *Pool) retire() {
+	p.mu.Lock()
+	p.rings--
+	p.mu.Unlock()
+	p.admission.Release(1)
+}

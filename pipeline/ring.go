@@ -1,0 +1,185 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"sync"
+)
+
+// ErrStopped is what a ring returns once its context has ended.
+var ErrStopped = errors.New("the pipeline has stopped")
+
+// Marks are a ring's water marks, in queued slots. Producers go to sleep when
+// the queue reaches High and wake when it has drained to Low, so that storage
+// sees long runs of requests instead of one for each slot that comes free.
+type Marks struct{ Low, High int }
+
+// Level is the state of a ring at one moment.
+type Level struct {
+	// Queued slots are full and wait for a consumer.
+	Queued int
+	// Blocked says that producers are asleep or have no slot to fill.
+	Blocked bool
+}
+
+// Ring is a circular queue of full slots between two stages. Any number of
+// goroutines may produce and consume.
+type Ring struct {
+	pool   *Pool
+	marks  Marks
+	detach func() bool
+
+	mu       sync.Mutex
+	canTake  sync.Cond
+	canDrain sync.Cond
+	queue    []*Slot
+	head     int
+	queued   int
+	held     int // slots out of the pool: being filled, queued or being drained
+	waiting  int // producers
+	asleep   bool
+	stopped  bool
+}
+
+func newRing(ctx context.Context, pool *Pool, marks Marks) *Ring {
+	r := &Ring{pool: pool, marks: marks, queue: make([]*Slot, reservedSlots+pool.lendable)}
+	r.canTake.L, r.canDrain.L = &r.mu, &r.mu
+	r.detach = context.AfterFunc(ctx, r.stop)
+	return r
+}
+
+// Take returns an empty slot, which the caller must Put or Release.
+func (r *Ring) Take() (*Slot, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for !r.stopped {
+		if !r.asleep {
+			if s := r.pool.take(r.held); s != nil {
+				r.held++
+				s.ring, s.Len = r, 0
+				if r.waiting > 0 {
+					r.canTake.Signal() // the pool may have room for the next one too
+				}
+				return s, nil
+			}
+		}
+		r.waiting++
+		r.canTake.Wait()
+		r.waiting--
+	}
+	return nil, ErrStopped
+}
+
+// Put queues a slot that Take returned.
+func (r *Ring) Put(s *Slot) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.queue[(r.head+r.queued)%len(r.queue)] = s
+	r.queued++
+	if r.queued >= r.marks.High {
+		r.asleep = true
+	}
+	r.canDrain.Signal()
+}
+
+// Next returns the oldest full slot, which the caller must Release.
+func (r *Ring) Next() (*Slot, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.queued == 0 && !r.stopped {
+		r.canDrain.Wait()
+	}
+	if r.stopped {
+		return nil, ErrStopped
+	}
+	s := r.pop()
+	if r.asleep && r.queued <= r.marks.Low {
+		r.asleep = false
+		r.canTake.Signal()
+	}
+	return s, nil
+}
+
+func (r *Ring) pop() *Slot {
+	s := r.queue[r.head]
+	r.head = (r.head + 1) % len(r.queue)
+	r.queued--
+	return s
+}
+
+// Fill is one goroutine of a producing stage. It queues each slot that fill
+// leaves with a length, until the ring stops or fill fails.
+func (r *Ring) Fill(fill func(*Slot) error) error {
+	for {
+		s, err := r.Take()
+		if err != nil {
+			return err
+		}
+		if err = fill(s); err == nil && s.Len > 0 {
+			r.Put(s)
+			continue
+		}
+		s.Release()
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Drain is one goroutine of a consuming stage. It lends each full slot to
+// drain, until the ring stops or drain fails.
+func (r *Ring) Drain(drain func(*Slot) error) error {
+	for {
+		s, err := r.Next()
+		if err != nil {
+			return err
+		}
+		err = drain(s)
+		s.Release()
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Level tells which of the two stages waits for the other.
+func (r *Ring) Level() Level {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return Level{Queued: r.queued, Blocked: r.asleep || r.waiting > 0}
+}
+
+func (r *Ring) release(s *Slot) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.giveBack(s)
+	if !r.asleep {
+		r.canTake.Signal()
+	}
+}
+
+func (r *Ring) giveBack(s *Slot) {
+	s.ring = nil
+	r.pool.give(s, r.held)
+	r.held--
+}
+
+func (r *Ring) stop() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopped = true
+	r.canTake.Broadcast()
+	r.canDrain.Broadcast()
+}
+
+// Close returns the ring to its pool. Both stages must have ended.
+func (r *Ring) Close() {
+	r.detach()
+	r.stop()
+	r.mu.Lock()
+	for r.queued > 0 {
+		r.giveBack(r.pop())
+	}
+	r.mu.Unlock()
+	r.pool.retire()
+}
