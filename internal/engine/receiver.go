@@ -1,0 +1,264 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"haul/internal/filter"
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/session"
+	"haul/internal/store"
+	"haul/internal/wire"
+	"haul/pipeline"
+)
+
+type receiver struct {
+	Job
+	dest Destination
+	ring *pipeline.Ring
+	all  stages
+
+	lists     *mailbox[*wire.Message]
+	toHash    *mailbox[*inFile]
+	answers   *mailbox[answer]
+	toPublish *mailbox[*inFile]
+	// events wait here for a sender that faces the user.
+	events chan job.Event
+	// The planner closes concluding, and the reporter answers by closing reported.
+	concluding, reported chan struct{}
+	// allRetired wakes the planner, and ackDue the acknowledger.
+	allRetired, ackDue signal
+
+	links     hardLinks
+	onStorage atomic.Int32
+	finished  atomic.Bool
+	done      <-chan struct{}
+
+	mu sync.Mutex
+	// files are those that are being compared or received. Whoever takes a
+	// file out of the table decides what becomes of it.
+	files map[uint64]*inFile
+	// Each listed entry is retired once, when it needs no more memory.
+	listed, retired, listCredit int64
+	sawFinal                    bool
+	// awaited is the wanted bytes that have not arrived.
+	awaited int64
+	// heldBack are sealed files that wait for a deletion to make room.
+	heldBack []*inFile
+	acks
+	tally
+}
+
+// inFile is one attempt at receiving an entry that is no directory.
+type inFile struct {
+	id    uint64
+	entry job.Entry
+	cost  int64
+	// blocked says that a directory has this name until the deletions are done.
+	blocked bool
+	// heldBack says that it waits for them, outside the list window.
+	heldBack bool
+
+	// The receiver's mu guards these.
+	comparison *comparison
+	missing    ranges.Set
+	unwritten  int64
+	// counted says that the entry is in the progress totals, and arrived with how many bytes.
+	counted bool
+	arrived int64
+
+	mu      sync.Mutex
+	staged  store.Staged
+	dropped bool
+}
+
+// Receive runs a job's receiving end, and leaves the outcome with the session.
+// A selection, if not nil, is what a sender that is not trusted was asked for.
+func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Selection) job.Summary {
+	rules, err := filter.Compile(j.Spec.Rules)
+	if err != nil {
+		j.Session.End(err)
+		return job.Summary{}
+	}
+	ring, err := j.Pool.NewRing(ctx, j.marks())
+	if err != nil {
+		return job.Summary{}
+	}
+	defer ring.Close()
+	r := &receiver{
+		Job: j, dest: dest, ring: ring,
+		all:        stages{session: j.Session},
+		lists:      newMailbox[*wire.Message](),
+		toHash:     newMailbox[*inFile](),
+		answers:    newMailbox[answer](),
+		toPublish:  newMailbox[*inFile](),
+		events:     make(chan job.Event, wire.MaxListEntries),
+		concluding: make(chan struct{}),
+		reported:   make(chan struct{}),
+		allRetired: newSignal(),
+		ackDue:     newSignal(),
+		done:       ctx.Done(),
+		files:      make(map[uint64]*inFile),
+		listCredit: wire.InitialListCredit,
+	}
+	r.progress.Scanning = true
+	defer r.links.close()
+	plan := &planner{receiver: r, filter: rules, selection: selection}
+	defer plan.close()
+	j.Session.Watch(r.state)
+
+	r.all.start(1, r.listen)
+	r.all.start(1, func() error { return plan.run(ctx) })
+	r.all.start(1, func() error { return r.report(ctx) })
+	r.all.wait()
+	r.abandon()
+	return r.summary
+}
+
+// startData starts the stages that need the destination to be open.
+func (r *receiver) startData(ctx context.Context) {
+	writers := r.dest.Parallelism()
+	r.all.start(1, func() error { return r.acknowledge(ctx, writers) })
+	r.all.start(1, func() error { return r.sendAnswers(ctx) })
+	r.all.start(writers, func() error { return r.hash(ctx) })
+	r.all.start(1, func() error { r.Session.UseLanes(ctx, r.collect); return nil })
+	r.all.start(writers, func() error { return r.ring.Drain(r.newWriter(ctx)) })
+	r.all.start(1, func() error { return r.publish(ctx) })
+}
+
+// abandon runs after all stages. It publishes what a cut job has complete, so
+// that a rerun can skip it, and removes the rest.
+func (r *receiver) abandon() {
+	for batch := r.toPublish.poll(maxBatch); len(batch) > 0; batch = r.toPublish.poll(maxBatch) {
+		_ = r.publishBatch(batch) // the job has failed already
+	}
+	for _, f := range r.heldBack {
+		f.drop()
+	}
+	for _, f := range r.files {
+		f.drop()
+	}
+}
+
+// state says what the receiver is waiting for.
+func (r *receiver) state() wire.State {
+	if level := r.ring.Level(); level.Queued > 0 || level.Blocked {
+		return wire.StateStorage
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.awaited > 0:
+		return wire.StateNetwork
+	case r.onStorage.Load() > 0:
+		return wire.StateStorage
+	}
+	return wire.StateIdle
+}
+
+// busy counts the caller as waiting for storage until it calls idle.
+func (r *receiver) busy() { r.onStorage.Add(1) }
+func (r *receiver) idle() { r.onStorage.Add(-1) }
+
+// listen reads the control connection until the job ends.
+func (r *receiver) listen() error {
+	for begun := false; ; {
+		m, err := r.Session.Receive()
+		switch {
+		case err != nil && r.finished.Load():
+			return nil
+		case err != nil:
+			return err
+		case m.Begin != nil && !begun:
+			begun = true
+			r.lists.add(&wire.Message{Begin: m.Begin})
+		case m.Begin != nil || (m.List != nil && !begun):
+			return job.Violation("its messages are out of order")
+		case m.List != nil:
+			if err := r.charge(m.List); err != nil {
+				return err
+			}
+			r.lists.add(&wire.Message{List: m.List})
+		case m.Sums != nil:
+			r.peerSums(m.Sums)
+		}
+	}
+}
+
+// charge holds the sender to its list credit. A last part may overshoot, and
+// replacements need none.
+func (r *receiver) charge(list *wire.List) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range list.Entries {
+		r.listed += wire.Cost(&list.Entries[i].Entry)
+	}
+	if r.listed > r.listCredit+maxListWindow+wire.MaxFrame || (len(list.Entries) == 0 && (!list.Final || r.sawFinal)) {
+		return job.Violation("it listed beyond its credit")
+	}
+	r.sawFinal = r.sawFinal || list.Final
+	return nil
+}
+
+// retire frees an entry's share of the list window. The caller holds mu.
+func (r *receiver) retire(f *inFile) {
+	r.retired += f.cost
+	if r.retired == r.listed {
+		r.allRetired.raise()
+	}
+	r.ackDue.raise()
+}
+
+// take removes a file from the table, and reports whether it was still there.
+func (r *receiver) take(f *inFile) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.takeLocked(f)
+}
+
+func (r *receiver) takeLocked(f *inFile) bool {
+	if r.files[f.id] != f {
+		return false
+	}
+	delete(r.files, f.id)
+	r.awaited -= f.missing.Len()
+	return true
+}
+
+// stage returns the file's staged version, which it creates at first use. It
+// returns nil if the attempt has been dropped.
+func (f *inFile) stage(dest Destination) (_ store.Staged, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.staged == nil && !f.dropped {
+		f.staged, err = dest.Stage(&f.entry)
+	}
+	return f.staged, err
+}
+
+func (f *inFile) drop() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.staged != nil {
+		f.staged.Discard()
+	}
+	f.staged, f.dropped = nil, true
+}
+
+// collect is the network stage for one lane.
+func (r *receiver) collect(lane session.Lane) {
+	r.laneEnded(lane.ID, lane.Receive(inbox{r.ring, lane.ID}))
+}
+
+// inbox tags each arrival with its lane.
+type inbox struct {
+	*pipeline.Ring
+	lane uint32
+}
+
+func (i inbox) Put(slot *pipeline.Slot) {
+	slot.Tag = uint64(i.lane)
+	i.Ring.Put(slot)
+}

@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/wire"
+)
+
+// massDeletion is the most files that a job may remove unasked when they are
+// over half of the destination.
+const massDeletion = 100
+
+// extras is what the destination has and the source lacks.
+type extras struct {
+	*planner
+	// doomed lists a directory before what it holds.
+	doomed spill.Log
+	files  int64
+	// spared holds the doomed directories that stay for something in them.
+	spared spill.Table
+}
+
+// handleExtras reports extras in a verification, and otherwise removes them.
+func (p *planner) handleExtras(ctx context.Context) (refusal *job.Error, err error) {
+	x := &extras{planner: p}
+	defer x.doomed.Close()
+	defer x.spared.Close()
+	if err := forwards(ctx, &p.dirs, asEntry(x.searchListed)); err != nil {
+		return nil, err
+	}
+	if p.Spec.Mode == job.Verify {
+		return nil, forwards(ctx, &x.doomed, asEntry(func(e *job.Entry) error {
+			p.record(e, differing, "only at the destination")
+			return nil
+		}))
+	}
+	if err := forwards(ctx, &p.inTheWay, func(path []byte) error { return x.doom(string(path)) }); err != nil {
+		return nil, err
+	}
+	if err := forwards(ctx, &x.doomed, asEntry(x.searchDoomed)); err != nil {
+		return nil, err
+	}
+	if refusal := x.guard(); refusal != nil {
+		return refusal, nil
+	}
+	return nil, backwards(ctx, &x.doomed, asEntry(x.remove))
+}
+
+// searchListed looks for extras in a directory that the source listed whole.
+func (x *extras) searchListed(dir *job.Entry) error {
+	state, err := x.names.state(dir.Path)
+	if err != nil || state&(isNew|isPartial) != 0 {
+		return err
+	}
+	if unreadable, err := x.names.isUnreadable(dir.Path); unreadable || err != nil {
+		return err
+	}
+	return x.search(dir, func(path string) error {
+		if keep, err := x.names.spokenFor(path); keep || err != nil {
+			return err
+		}
+		return x.doom(path)
+	})
+}
+
+func (x *extras) searchDoomed(e *job.Entry) error {
+	if e.Kind != job.Dir {
+		return nil
+	}
+	return x.search(e, x.doom)
+}
+
+func (x *extras) search(dir *job.Entry, each func(path string) error) error {
+	readErr, err := x.dest.Names(dir.Path, func(name string) error { return each(job.Join(dir.Path, name)) })
+	if err != nil || readErr == nil {
+		return err
+	}
+	if err := x.spare(dir.Path); err != nil {
+		return err
+	}
+	return x.failEntry(dir, readErr)
+}
+
+func (x *extras) doom(path string) error {
+	parent, _ := job.Split(path)
+	have, err := x.dest.Stat(path)
+	if err != nil {
+		if err := x.spare(parent); err != nil {
+			return err
+		}
+		return x.failEntry(&job.Entry{Path: path}, err)
+	}
+	if have == nil {
+		return nil
+	}
+	if x.filter.Excludes(path, have.Kind == job.Dir) {
+		return x.spare(parent)
+	}
+	if have.Kind != job.Dir {
+		x.files++
+	}
+	_, err = x.doomed.Append(wire.MarshalEntry(&have.Entry))
+	return err
+}
+
+// spare keeps a directory and those above it.
+func (x *extras) spare(dir string) error {
+	for ; dir != "."; dir, _ = job.Split(dir) {
+		if _, already, err := x.spared.Add(dir, spill.Value{}); already || err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// guard keeps a source that is not mounted from wiping its mirror.
+func (x *extras) guard() *job.Error {
+	x.mu.Lock()
+	before := x.existing + x.files
+	x.mu.Unlock()
+	var cause string
+	switch limit := x.Spec.MaxDelete; {
+	case x.doomed.End() == 0:
+		return nil
+	case limit != nil && (x.files > *limit || *limit == 0):
+		cause = fmt.Sprintf("--delete would remove %d files, and --max-delete is %d", x.files, *limit)
+	case limit != nil:
+		return nil
+	case !x.hasContents:
+		cause = fmt.Sprintf("the source is empty, so --delete would remove everything (%d files)", x.files)
+	case x.files > massDeletion && 2*x.files > before:
+		cause = fmt.Sprintf("--delete would remove %d of the destination's %d files", x.files, before)
+	default:
+		return nil
+	}
+	return &job.Error{
+		Code:   job.ErrUsage,
+		Path:   x.Spec.Dest,
+		Cause:  "nothing was deleted: " + cause,
+		Remedy: fmt.Sprintf("check that the source is all there, and if it is, use --max-delete %d", max(x.files, 1)),
+	}
+}
+
+func (x *extras) remove(e *job.Entry) error {
+	if _, spared, err := x.spared.Get(e.Path); spared || err != nil {
+		return err
+	}
+	if !x.Spec.DryRun {
+		if err := x.dest.Remove(e.Path, e.Kind); err != nil {
+			parent, _ := job.Split(e.Path)
+			if err := x.spare(parent); err != nil {
+				return err
+			}
+			return x.failEntry(e, err)
+		}
+	}
+	if e.Kind != job.Dir {
+		x.mu.Lock()
+		x.summary.Deleted++
+		x.mu.Unlock()
+	}
+	if x.Spec.Itemize {
+		x.emit(job.Event{Type: job.Deleted, Path: e.Path, Kind: e.Kind, Size: e.Size})
+	}
+	return nil
+}

@@ -1,0 +1,343 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"haul/internal/filter"
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/store"
+	"haul/internal/wire"
+)
+
+// planner takes the file list in order: it checks each entry against what was
+// asked for, makes the directories, and has the files compared. It then
+// finishes the job. One goroutine runs it.
+type planner struct {
+	*receiver
+	filter    *filter.Filter
+	selection *filter.Selection
+
+	// tops maps the operands' names to whether they are directories.
+	tops   map[string]bool
+	lastID uint64
+	final  bool
+	// hasContents says that the source holds anything at all.
+	hasContents bool
+
+	names names
+	// dirs are the directories to finish, parents first.
+	dirs spill.Log
+	// followers are the further names of hard-linked files.
+	followers spill.Log
+	// inTheWay are the directories that must go for a file to take their name.
+	inTheWay spill.Log
+}
+
+func (p *planner) close() {
+	p.names.close()
+	p.dirs.Close()
+	p.followers.Close()
+	p.inTheWay.Close()
+}
+
+func (p *planner) run(ctx context.Context) error {
+	for !p.final || !p.drained() {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-p.allRetired:
+		case <-p.lists.arrived:
+			for _, m := range p.lists.poll(1) {
+				if err := p.handle(ctx, m); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	refusal, err := p.finish(ctx)
+	if err != nil {
+		return err
+	}
+	return p.conclude(refusal)
+}
+
+func (p *planner) drained() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.retired == p.listed
+}
+
+func (p *planner) handle(ctx context.Context, m *wire.Message) error {
+	p.busy()
+	defer p.idle()
+	if m.Begin != nil {
+		return p.begin(ctx, m.Begin.Origins)
+	}
+	if err := p.plan(ctx, m.List.Entries); err != nil {
+		return err
+	}
+	if m.List.Final {
+		p.final = true
+		p.mu.Lock()
+		p.progress.Scanning = false
+		p.mu.Unlock()
+	}
+	return nil
+}
+
+func (p *planner) begin(ctx context.Context, origins []job.Origin) error {
+	spec := p.Spec
+	if len(origins) != len(spec.Operands) {
+		return job.Violation("it describes %d operands instead of %d", len(origins), len(spec.Operands))
+	}
+	p.tops = make(map[string]bool)
+	for i, origin := range origins {
+		name := spec.TopName(i, origin.Dir)
+		if (origin.Dir && !spec.Recursive && !spec.Selected) || (name == "." && !origin.Dir) {
+			return notAskedFor(spec.Operands[i].Path)
+		}
+		if _, taken := p.tops[name]; !taken {
+			p.tops[name] = origin.Dir
+		}
+	}
+	if err := p.dest.Begin(origins, p.notice); err != nil {
+		return err
+	}
+	p.names.dest = p.dest
+	p.startData(ctx)
+	if !p.tops["."] {
+		p.sweep(".")
+	}
+	return nil
+}
+
+// sweep removes what dead jobs left in a directory, before this one needs the space.
+func (p *planner) sweep(dir string) {
+	if p.Spec.Writes() {
+		_, _ = p.dest.Names(dir, func(string) error { return nil }) // a drop box cannot be listed
+	}
+}
+
+func notAskedFor(path string) error {
+	return &job.Error{
+		Code:   job.ErrRefused,
+		Path:   path,
+		Cause:  "the peer sent an entry that was not asked for, or that lies behind a symlink",
+		Remedy: "check that it runs an unmodified haul",
+	}
+}
+
+// candidate is a file or symlink that is yet to be compared.
+type candidate struct {
+	*inFile
+	// absent says that its directory is new, so there is nothing to compare with.
+	absent bool
+	// retried says that it is a further attempt.
+	retried bool
+	// The rest is the result.
+	reply    reply
+	deferred bool
+	err      error
+}
+
+func (p *planner) plan(ctx context.Context, entries []wire.Listed) error {
+	var files, followers []candidate
+	var answer wire.Answer
+	for i := range entries {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		p.lastID++
+		c := candidate{inFile: &inFile{id: p.lastID, entry: entries[i].Entry, cost: wire.Cost(&entries[i].Entry)}}
+		var compare bool
+		var err error
+		if old := entries[i].Replaces; old != 0 {
+			compare, err = p.replace(old, &c)
+		} else {
+			compare, err = p.admit(&c)
+		}
+		switch {
+		case err != nil:
+			return err
+		case compare && c.entry.LinkTo != "":
+			followers = append(followers, c)
+		case compare:
+			files = append(files, c)
+		case hasData(&c.entry):
+			answer.Skip = append(answer.Skip, c.id)
+		}
+	}
+	// A further name's fate depends on the first one's, which may be in this same part.
+	for _, group := range [][]candidate{files, followers} {
+		store.Each(len(group), p.dest.MetadataParallelism(), func(i int) {
+			if group[i].err = ctx.Err(); group[i].err == nil {
+				group[i].err = p.examine(&group[i])
+			}
+		})
+		for i := range group {
+			if err := p.file(&group[i], &answer); err != nil {
+				return err
+			}
+		}
+	}
+	if len(answer.Skip)+len(answer.Want)+len(answer.Hash) == 0 {
+		return nil
+	}
+	return p.Session.Send(&wire.Message{Answer: &answer})
+}
+
+// file puts away what examining a candidate found.
+func (p *planner) file(c *candidate, answer *wire.Answer) (err error) {
+	if c.err != nil {
+		return c.err
+	}
+	if hasData(&c.entry) {
+		c.reply.addTo(answer, c.id, c.entry.Size)
+	}
+	if c.blocked && !c.retried {
+		_, err = p.inTheWay.Append([]byte(c.entry.Path))
+	}
+	if c.deferred && err == nil {
+		_, err = p.followers.Append(wire.MarshalEntry(&c.entry))
+		p.settle(c.inFile, handedOn, "")
+	}
+	return err
+}
+
+// replace ends an earlier attempt, and reports whether the new one is to be compared.
+func (p *planner) replace(old uint64, c *candidate) (compare bool, err error) {
+	e := &c.entry
+	p.mu.Lock()
+	earlier := p.files[old]
+	current := earlier != nil && p.takeLocked(earlier)
+	p.mu.Unlock()
+	if !current { // it was complete or had failed before this news came
+		p.settle(c.inFile, handedOn, "")
+		return false, nil
+	}
+	earlier.drop()
+	if e.Path != earlier.entry.Path || e.LinkTo != "" || (e.Kind != job.File && e.Kind != job.Unreadable) {
+		return false, notAskedFor(e.Path)
+	}
+	p.settle(earlier, handedOn, "")
+	if e.Linked = earlier.entry.Linked; e.Kind == job.Unreadable {
+		return false, p.fail(c.inFile, &job.Error{Cause: e.Cause})
+	}
+	c.retried = true
+	return true, nil
+}
+
+var errNoParent = errors.New("its directory failed at the destination; see to that, and run the same command again")
+
+// admit deals with an entry as far as order matters, and reports whether it is to be compared.
+func (p *planner) admit(c *candidate) (compare bool, err error) {
+	e := &c.entry
+	if p.final {
+		return false, job.Violation("it listed %q after the end of the list", e.Path)
+	}
+	p.hasContents = p.hasContents || e.Path != "."
+	if e.Kind == job.Unreadable {
+		p.settle(c.inFile, failed, e.Cause)
+		return false, p.names.markUnreadable(e.Path)
+	}
+	parent, err := p.authorise(e)
+	if err != nil {
+		return false, err
+	}
+	claim, conflict, err := p.names.claim(e)
+	if err != nil {
+		return false, err
+	}
+	if parent&isFailed != 0 {
+		conflict = errNoParent
+	}
+	c.absent = parent&isNew != 0
+	switch {
+	case conflict != nil:
+		return false, p.fail(c.inFile, conflict)
+	case e.Kind == job.Dir:
+		return false, p.enter(c, claim)
+	case e.Kind == job.Special:
+		p.notice(e.Path, "skipped: it is a device, socket or pipe")
+		p.settle(c.inFile, skipped, "")
+		return false, nil
+	}
+	return true, p.checkLinkTo(e)
+}
+
+// authorise confines the sender to what was asked for, and returns the state of the entry's directory.
+func (p *planner) authorise(e *job.Entry) (parent nameState, err error) {
+	dir, _ := job.Split(e.Path)
+	if isDir, top := p.tops[e.Path]; top && isDir == (e.Kind == job.Dir) {
+		parent = isDirectory | isPartial
+	} else if e.Path != "." {
+		if parent, err = p.names.dirState(dir); err != nil {
+			return 0, err
+		}
+	}
+	if parent&isDirectory == 0 || p.filter.Excludes(e.Path, e.Kind == job.Dir) {
+		return 0, notAskedFor(e.Path)
+	}
+	if p.selection != nil && parent&isPartial != 0 {
+		standing, err := p.selection.Lookup(e.Path)
+		if err != nil {
+			return 0, err
+		}
+		if standing == filter.Unlisted || (standing == filter.Ancestor && e.Kind != job.Dir) {
+			return 0, notAskedFor(e.Path)
+		}
+		e.Partial = e.Partial || standing == filter.Ancestor || !p.Spec.Recursive
+	}
+	return parent, nil
+}
+
+// checkLinkTo lets a name be linked only to a file of this job. If the first
+// name could not be claimed, this one stands alone.
+func (p *planner) checkLinkTo(e *job.Entry) error {
+	if e.LinkTo == "" {
+		return nil
+	}
+	first, err := p.names.state(e.LinkTo)
+	if first&isFirstName == 0 || e.Kind != job.File || p.Spec.Mode == job.Verify {
+		e.LinkTo = ""
+	}
+	return err
+}
+
+// enter makes a directory ready for what it holds.
+func (p *planner) enter(c *candidate, claim claim) (err error) {
+	e := &c.entry
+	var have *store.Item
+	if !c.absent {
+		have, err = p.dest.Stat(e.Path)
+	}
+	exists := have != nil && have.Kind == job.Dir
+	empty := !exists
+	if err == nil && p.Spec.Writes() {
+		empty, err = p.dest.MakeDir(e, have)
+	}
+	if err != nil {
+		return p.fail(c.inFile, err) // its name stays marked as failed
+	}
+	state := isDirectory
+	if e.Partial {
+		state |= isPartial
+	}
+	if empty {
+		state |= isNew
+	} else {
+		p.sweep(e.Path)
+	}
+	if !exists && p.Spec.Mode == job.Verify {
+		p.record(e, differing, mismatch(e, have))
+	} else if !exists && e.Path != "." {
+		p.record(e, copied, "")
+	}
+	p.settle(c.inFile, handedOn, "")
+	if _, err := p.dirs.Append(wire.MarshalEntry(e)); err != nil {
+		return err
+	}
+	return p.names.set(claim, state)
+}

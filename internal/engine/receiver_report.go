@@ -1,0 +1,191 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/store"
+	"haul/internal/wire"
+)
+
+const progressEvery = 100 * time.Millisecond
+
+// tally is the job's account. The receiver's mu guards it.
+type tally struct {
+	summary  job.Summary
+	progress job.Progress
+	// existing counts the listed files that the destination had already.
+	existing int64
+}
+
+type outcome int
+
+const (
+	copied outcome = iota
+	// linked is copied without data of its own.
+	linked
+	skipped
+	equal
+	differing
+	failed
+	// handedOn leaves the outcome to another attempt, or to the end of the job.
+	handedOn
+)
+
+// expect adds a file to what progress is measured against. The caller holds mu.
+func (r *receiver) expect(f *inFile) {
+	if !f.counted {
+		f.counted = true
+		r.progress.FilesTotal++
+		r.progress.BytesTotal += f.entry.Size
+	}
+}
+
+// settle ends an attempt, which the caller has taken.
+func (r *receiver) settle(f *inFile, result outcome, detail string) {
+	r.record(&f.entry, result, detail)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if result == copied || result == equal {
+		r.expect(f)
+		r.progress.Files++
+		r.progress.Bytes += f.entry.Size - f.arrived
+	} else if f.counted {
+		r.progress.FilesTotal--
+		r.progress.BytesTotal -= f.entry.Size
+		r.progress.Bytes -= f.arrived
+	}
+	if !f.heldBack {
+		r.retire(f)
+	}
+}
+
+// fail ends an attempt, and returns err if that must end the job too.
+func (r *receiver) fail(f *inFile, err error) error {
+	f.drop()
+	if store.Fatal(err) {
+		return err
+	}
+	if err := r.links.mark(&f.entry, unusable); err != nil {
+		return err
+	}
+	r.settle(f, failed, job.AsError(err).Detail())
+	return nil
+}
+
+// failEntry is fail for what has no attempt, such as a directory.
+func (r *receiver) failEntry(e *job.Entry, err error) error {
+	if err == nil || store.Fatal(err) {
+		return err
+	}
+	r.record(e, failed, job.AsError(err).Detail())
+	return nil
+}
+
+// record counts an entry's outcome and tells the user of it.
+func (r *receiver) record(e *job.Entry, result outcome, detail string) {
+	event := job.Event{Path: e.Path, Kind: e.Kind, Size: e.Size, Detail: detail}
+	tell := true
+	r.mu.Lock()
+	switch result {
+	case copied, linked, equal:
+		if e.Kind != job.Dir {
+			r.summary.Files++
+		}
+		if result != linked {
+			r.summary.Bytes += e.Size
+		}
+		event.Type, tell = job.Copied, result != equal && r.Spec.Itemize
+	case skipped:
+		r.summary.Skipped++
+		tell = false
+	case differing:
+		r.summary.Differing++
+		event.Type = job.Differs
+	case failed:
+		r.summary.Failed++
+		event.Type = job.Failed
+	case handedOn:
+		tell = false
+	}
+	r.mu.Unlock()
+	if tell {
+		r.emit(event)
+	}
+}
+
+func (r *receiver) notice(path, text string) {
+	r.emit(job.Event{Type: job.Notice, Path: path, Detail: text})
+}
+
+func (r *receiver) emit(event job.Event) {
+	if r.OnEvent != nil {
+		r.OnEvent(event)
+		return
+	}
+	select {
+	case r.events <- event:
+	case <-r.done:
+	}
+}
+
+func eventCost(e job.Event) int64 { return int64(64 + len(e.Path) + len(e.Detail)) }
+
+// report sends events as they come and progress at intervals, until the job is finished.
+func (r *receiver) report(ctx context.Context) error {
+	defer close(r.reported)
+	ticker := time.NewTicker(progressEvery)
+	defer ticker.Stop()
+	for last := false; !last || len(r.events) > 0; {
+		var events []job.Event
+		withProgress := true
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-r.concluding:
+			last = true
+		case <-ticker.C:
+		case first := <-r.events:
+			events, withProgress = append(events, first), false
+		}
+		if len(r.events) > 0 {
+			events, _ = gather(ctx, r.events, events, eventCost)
+		}
+		r.mu.Lock()
+		summary, progress := r.summary, r.progress
+		r.mu.Unlock()
+		if event := (job.Event{Type: job.Progressed, Progress: &progress}); withProgress && r.OnEvent != nil {
+			r.OnEvent(event)
+		} else if withProgress {
+			events = append(events, event)
+		}
+		if err := r.Session.Send(&wire.Message{Report: &wire.Report{Events: events, Summary: summary}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// conclude ends the job, after all its events. Refusal is nil if all of it was carried out.
+func (r *receiver) conclude(refusal *job.Error) error {
+	r.mu.Lock()
+	r.summary.Verified = !r.Spec.DryRun && (r.Spec.Mode != job.Verify || r.summary.Differing+r.summary.Failed == 0)
+	r.summary.Durable = r.dest.Durable()
+	summary := r.summary
+	r.mu.Unlock()
+	close(r.concluding)
+	<-r.reported
+	r.finished.Store(true)
+	if err := r.Session.SendPulse(); err != nil {
+		return err
+	}
+	if err := r.Session.Send(&wire.Message{Report: &wire.Report{Summary: summary, Final: true, Error: refusal}}); err != nil {
+		return err
+	}
+	if refusal != nil {
+		return refusal
+	}
+	r.Session.End(nil)
+	return nil
+}

@@ -1,0 +1,210 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/session"
+	"haul/internal/store"
+	"haul/internal/transport"
+	"haul/internal/wire"
+	"haul/pipeline"
+)
+
+const (
+	// maxDamaged blocks in a row mean that sending again will not help.
+	maxDamaged = 200
+	// These bound the memory that a sender can claim by misbehaving.
+	maxGaps       = 1 << 16
+	maxUnsentAcks = 1 << 16
+
+	// maxBatch is the most files that share a flush.
+	maxBatch = 8192
+)
+
+// acks is what the sender has yet to hear. The receiver's mu guards it.
+type acks struct {
+	blocks    []uint64
+	lostLanes []uint32
+	drained   int64
+	// damaged counts since the last good block.
+	damaged    int
+	toldDamage bool
+}
+
+// newWriter returns one writer's way of emptying a slot.
+func (r *receiver) newWriter(ctx context.Context) func(*pipeline.Slot) error {
+	var block wire.Block
+	return func(slot *pipeline.Slot) error {
+		r.busy()
+		defer r.idle()
+		data := slot.Body()[:slot.Len]
+		if err := block.Open(data); errors.Is(err, wire.ErrChecksum) {
+			// Nothing in it can be trusted, not even its number. Ending its
+			// lane makes the sender repeat all that it had on there.
+			r.Session.CloseLane(uint32(slot.Tag))
+			r.laneEnded(uint32(slot.Tag), err)
+			return nil
+		} else if err != nil || block.Job != r.Spec.ID {
+			return err
+		}
+		for _, p := range block.Pieces {
+			if err := errors.Join(ctx.Err(), r.write(p, data[:p.Length])); err != nil {
+				return err
+			}
+			data = data[p.Length:]
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.blocks = append(r.blocks, block.Seq)
+		r.drained++
+		r.damaged = 0
+		r.ackDue.raise()
+		if len(r.blocks) > maxUnsentAcks {
+			return job.Violation("it sent beyond its credit")
+		}
+		return nil
+	}
+}
+
+// write stores one piece, unless it is stale or a repeat, and seals the file that it completes.
+func (r *receiver) write(p wire.Piece, data []byte) error {
+	f, fresh, err := r.claim(p)
+	if fresh == 0 || err != nil {
+		return err
+	}
+	staged, err := f.stage(r.dest)
+	if staged != nil {
+		err = staged.WriteAt(data, p.Offset)
+	}
+	if err != nil {
+		if !r.take(f) {
+			return nil
+		}
+		r.answers.add(answer{file: f.id})
+		return r.fail(f, err)
+	}
+	r.mu.Lock()
+	f.unwritten -= fresh
+	complete := f.unwritten == 0 && r.takeLocked(f)
+	r.mu.Unlock()
+	if !complete {
+		return nil
+	}
+	return r.seal(f)
+}
+
+// claim returns the file that a piece belongs to, and how many of its bytes are new.
+func (r *receiver) claim(p wire.Piece) (f *inFile, fresh int64, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if f = r.files[p.File]; f == nil {
+		return nil, 0, nil
+	}
+	if p.Offset > f.entry.Size-int64(p.Length) || len(f.missing) > maxGaps {
+		return nil, 0, job.Violation("it sent data that does not fit %q", f.entry.Path)
+	}
+	fresh = f.missing.Remove(ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
+	r.awaited -= fresh
+	f.arrived += fresh
+	r.progress.Bytes += fresh
+	r.summary.BytesSent += fresh
+	return f, fresh, nil
+}
+
+// seal hands a complete file, which the caller has taken, to the publisher.
+func (r *receiver) seal(f *inFile) error {
+	staged, err := f.stage(r.dest)
+	if err == nil {
+		err = staged.Seal()
+	}
+	if err != nil {
+		return r.fail(f, err)
+	}
+	if !f.blocked {
+		r.toPublish.add(f)
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f.heldBack, r.heldBack = true, append(r.heldBack, f)
+	r.retire(f)
+	return nil
+}
+
+// publish takes whatever has been sealed since its last flush, so that batches
+// grow as flushes get slower.
+func (r *receiver) publish(ctx context.Context) error {
+	return r.toPublish.serve(ctx, maxBatch, r.publishBatch)
+}
+
+func (r *receiver) publishBatch(batch []*inFile) (fatal error) {
+	r.busy()
+	defer r.idle()
+	staged := make([]store.Staged, len(batch))
+	for i, f := range batch {
+		staged[i] = f.staged
+	}
+	for i, err := range r.dest.Publish(staged) {
+		if err == nil {
+			r.settle(batch[i], copied, "")
+		} else if err = r.fail(batch[i], err); fatal == nil {
+			fatal = err
+		}
+	}
+	return fatal
+}
+
+func (r *receiver) laneEnded(lane uint32, cause error) {
+	damage := errors.Is(cause, wire.ErrChecksum) || errors.Is(cause, transport.ErrDamaged)
+	r.mu.Lock()
+	r.lostLanes = append(r.lostLanes, lane)
+	first := damage && !r.toldDamage
+	if damage {
+		r.damaged++
+		r.toldDamage = true
+	}
+	hopeless := r.damaged > maxDamaged
+	r.mu.Unlock()
+	r.ackDue.raise()
+	if first {
+		r.notice("", "a block arrived damaged and is sent again; if this recurs, check the network and both hosts' memory")
+	}
+	if hopeless {
+		r.Session.End(&job.Error{
+			Code:   job.ErrConnection,
+			Cause:  "every block arrives damaged, and none of them was written",
+			Remedy: "check the network and both hosts' memory, and run the same command again",
+		})
+	}
+}
+
+// acknowledge sends acknowledgements and credits, gathered over a moment.
+func (r *receiver) acknowledge(ctx context.Context, writers int) error {
+	window := session.NewWindow(r.Session.RTT(), r.marks())
+	ack := new(wire.Ack)
+	message := &wire.Message{Ack: ack}
+	pause := time.NewTimer(0)
+	defer pause.Stop()
+	for {
+		lanes, _ := r.Session.Lanes()
+		listWindow := r.listWindow()
+		r.mu.Lock()
+		ack.Blocks, r.blocks = r.blocks, ack.Blocks[:0]
+		ack.LostLanes, r.lostLanes = r.lostLanes, nil
+		r.listCredit = max(r.listCredit, r.retired+listWindow)
+		ack.Credit, ack.ListCredit = window.Credit(r.drained, lanes, writers, time.Now()), r.listCredit
+		r.mu.Unlock()
+		if err := r.Session.SendUrgent(message); err != nil {
+			return err
+		}
+		pause.Reset(session.AckDelay)
+		<-pause.C
+		if err := r.ackDue.wait(ctx); err != nil {
+			return err
+		}
+	}
+}

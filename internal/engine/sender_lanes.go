@@ -1,0 +1,199 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"haul/internal/session"
+	"haul/internal/wire"
+)
+
+// flights are the blocks between their read and their acknowledgement. The
+// sender's mu guards them.
+type flights struct {
+	unacked map[uint64]*block
+	lastSeq uint64
+	// spent counts the transmissions that have used the receiver's credit.
+	spent, credit int64
+	creditRoom    sync.Cond
+	// latency is the usual time from sending a block to hearing of it.
+	latency time.Duration
+}
+
+type flight struct {
+	seq  uint64
+	size int
+	lane uint32 // 0 until it is sent
+	sent time.Time
+	// copyOf is the block that this one repeats, and copies how many came before.
+	copyOf uint64
+	copies int
+	// repeat is the block that repeats this one, unless it has been recycled since.
+	repeat *block
+	// covered says that another block answers for this one's data.
+	covered bool
+}
+
+// feed is the network stage for one lane. Lanes pull from the ring, so that a
+// faster one takes more.
+func (s *sender) feed(ctx context.Context, lane session.Lane) {
+	for {
+		slot, err := s.ring.Next()
+		if err != nil {
+			return
+		}
+		if !s.throttle(ctx, slot.Len) || !s.depart(slot.Tag, lane.ID) {
+			slot.Release()
+			return
+		}
+		if lane.Send(slot) != nil {
+			s.mu.Lock()
+			s.reclaim(lane.ID)
+			s.mu.Unlock()
+			return
+		}
+	}
+}
+
+func (s *sender) throttle(ctx context.Context, bytes int) bool {
+	if s.limiter == nil {
+		return true
+	}
+	now := time.Now()
+	delay := s.limiter.ReserveN(now, min(bytes, s.blockLimit)).DelayFrom(now)
+	if delay == 0 {
+		return true
+	}
+	s.throttled.Add(1)
+	defer s.throttled.Add(-1)
+	return sleep(ctx, delay) == nil
+}
+
+// depart waits for a credit and notes which lane takes a block.
+func (s *sender) depart(seq uint64, lane uint32) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for !s.stopped && s.spent >= s.credit {
+		s.creditRoom.Wait()
+	}
+	if s.stopped {
+		return false
+	}
+	s.spent++
+	b := s.unacked[seq]
+	b.lane, b.sent = lane, time.Now()
+	return true
+}
+
+func (s *sender) acknowledged(ack *wire.Ack) {
+	for _, id := range ack.LostLanes {
+		s.Session.CloseLane(id)
+	}
+	now := time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, seq := range ack.Blocks {
+		b := s.unacked[seq]
+		if b == nil || b.lane == 0 {
+			s.spent++ // it was written off with its lane, and used its credit after all
+			continue
+		}
+		if repeat := b.repeat; repeat != nil && repeat.copyOf == seq {
+			repeat.covered = true
+		}
+		if took := now.Sub(b.sent); s.latency == 0 {
+			s.latency = took
+		} else {
+			s.latency += (took - s.latency) / 16
+		}
+		delete(s.unacked, seq)
+		s.recycle(b)
+	}
+	for _, id := range ack.LostLanes {
+		s.reclaim(id)
+	}
+	s.credit, s.listCredit = max(s.credit, ack.Credit), max(s.listCredit, ack.ListCredit)
+	s.creditRoom.Broadcast()
+	s.listRoom.Signal()
+}
+
+// reclaim takes back the credit and the blocks of a lane that has died.
+func (s *sender) reclaim(lane uint32) {
+	for seq, b := range s.unacked {
+		if b.lane != lane || lane == 0 {
+			continue
+		}
+		if !b.covered {
+			s.sendAgain(b)
+		}
+		s.spent--
+		delete(s.unacked, seq)
+		s.recycle(b)
+	}
+	s.creditRoom.Broadcast()
+}
+
+func (s *sender) sendAgain(b *block) {
+	repeat := s.newBlock()
+	repeat.pieces = append(repeat.pieces, b.pieces...)
+	repeat.copyOf, repeat.copies = b.seq, b.copies+1
+	b.repeat, b.covered = repeat, true
+	s.again = append(s.again, repeat)
+	s.work.Signal()
+}
+
+const (
+	// Nearby, a late block is more likely a busy processor's doing than a lane's.
+	nearbyPatience = 500 * time.Millisecond
+	// firstPatience applies until a block has been acknowledged.
+	firstPatience = 5 * time.Second
+)
+
+// watchStragglers gives lanes that have nothing left to do the blocks that are
+// overdue on others, so that one slow or silent lane cannot hold the job up.
+func (s *sender) watchStragglers(ctx context.Context) error {
+	ticker := time.NewTicker(max(s.Session.RTT()/8, 10*time.Millisecond))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case now := <-ticker.C:
+			if s.onStorage.Load() == 0 && s.ring.Level().Queued == 0 && s.Session.PeerState() != wire.StateStorage {
+				lanes, _ := s.Session.Lanes()
+				s.repeatOverdue(now, lanes)
+			}
+		}
+	}
+}
+
+func (s *sender) repeatOverdue(now time.Time, lanes int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.queue) > 0 || len(s.again) > 0 || len(s.unacked) == 0 {
+		return
+	}
+	patience := max(s.latency, s.Session.RTT()) * 5 / 4
+	if s.latency == 0 {
+		patience = firstPatience
+	} else if s.Session.RTT() < nearby {
+		patience = max(patience, nearbyPatience)
+	}
+	var overdue []*block
+	busy := make(map[uint32]bool)
+	for _, b := range s.unacked {
+		if b.lane == 0 {
+			return
+		}
+		busy[b.lane] = true
+		if !b.covered && now.Sub(b.sent) > patience<<min(b.copies, 6) {
+			overdue = append(overdue, b)
+		}
+	}
+	slices.SortFunc(overdue, func(a, b *block) int { return a.sent.Compare(b.sent) })
+	for _, b := range overdue[:min(len(overdue), max(lanes-len(busy), 0))] {
+		s.sendAgain(b)
+	}
+}

@@ -1,0 +1,231 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/store"
+	"haul/internal/wire"
+	"haul/pipeline"
+)
+
+const (
+	// A part of the list is small, so that an urgent message waits little behind it.
+	maxListCost = 256 << 10
+	// listLinger is how long a part waits for the scan to fill it.
+	listLinger = 2 * time.Millisecond
+)
+
+// retryPauses come before each further attempt at a file that keeps changing.
+var retryPauses = [...]time.Duration{0, 250 * time.Millisecond, time.Second}
+
+// scan feeds the lister, and points each further name of a file at the first.
+func (s *sender) scan(ctx context.Context) error {
+	var firstNames spill.Log
+	var byIdentity spill.Table
+	defer firstNames.Close()
+	defer byIdentity.Close()
+	noteLink := func(item *store.Item) error {
+		at, found, err := byIdentity.Add(item.Identity(), spill.Value{uint64(firstNames.End())})
+		if err != nil {
+			return err
+		}
+		if !found {
+			_, err = firstNames.Append([]byte(item.Path))
+			return err
+		}
+		first, _, err := firstNames.At(int64(at[0]))
+		item.LinkTo = string(first)
+		return err
+	}
+	defer s.scanning.Store(false)
+	return ScanInto(ctx, s.source, s.scanned, noteLink)
+}
+
+// ScanInto sends a scan to a channel, and closes that only if the scan is
+// complete. Each item with several names passes through onLinked first.
+func ScanInto(ctx context.Context, source Source, scanned chan<- *store.Item, onLinked func(*store.Item) error) error {
+	err := source.Scan(func(item *store.Item) error {
+		if item.Linked && onLinked != nil {
+			if err := onLinked(item); err != nil {
+				return err
+			}
+		}
+		select {
+		case scanned <- item:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	if err == nil {
+		close(scanned)
+	}
+	return err
+}
+
+// list streams the scan to the receiver, as far ahead as its credit allows.
+func (s *sender) list(ctx context.Context) error {
+	if err := s.Session.Send(&wire.Message{Begin: &wire.Begin{Origins: s.source.Origins()}}); err != nil {
+		return err
+	}
+	var items []*store.Item
+	for final := false; !final; {
+		if err := s.awaitListRoom(); err != nil {
+			return err
+		}
+		if items, final = GatherItems(ctx, s.scanned, items[:0]); ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err := s.announce(items, nil, final); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func itemCost(item *store.Item) int64 { return wire.Cost(&item.Entry) }
+
+// GatherItems appends one List's worth of a scan, and reports whether that was its end.
+func GatherItems(ctx context.Context, scanned <-chan *store.Item, items []*store.Item) (_ []*store.Item, final bool) {
+	return gather(ctx, scanned, items, itemCost)
+}
+
+// gather waits for one value and appends those that follow at once, as many as
+// suit one message. It reports whether the channel was closed.
+func gather[T any](ctx context.Context, from <-chan T, batch []T, cost func(T) int64) (_ []T, closed bool) {
+	var linger <-chan time.Time
+	for total := int64(0); len(batch) < wire.MaxListEntries && total < maxListCost; {
+		select {
+		case value, ok := <-from:
+			if !ok {
+				return batch, true
+			}
+			batch, total = append(batch, value), total+cost(value)
+			if linger == nil {
+				linger = time.After(listLinger)
+			}
+		case <-linger:
+			return batch, false
+		case <-ctx.Done():
+			return batch, false
+		}
+	}
+	return batch, false
+}
+
+func (s *sender) awaitListRoom() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for !s.stopped && (s.listed >= s.listCredit || s.held >= s.listWindow()) {
+		s.listRoom.Wait()
+	}
+	if s.stopped {
+		return pipeline.ErrStopped
+	}
+	return nil
+}
+
+// announce numbers entries and sends them. With replaces, the one entry is a
+// further attempt at that file.
+func (s *sender) announce(items []*store.Item, replaces *outFile, final bool) error {
+	list := &wire.List{Entries: make([]wire.Listed, len(items)), Final: final}
+	s.listing.Lock()
+	defer s.listing.Unlock()
+	s.mu.Lock()
+	for i, item := range items {
+		s.lastID++
+		s.listed += itemCost(item)
+		list.Entries[i].Entry = item.Entry
+		attempt := 0
+		if replaces != nil {
+			list.Entries[i].Replaces, attempt = replaces.id, replaces.attempt+1
+		}
+		if hasData(&item.Entry) {
+			s.files[s.lastID] = &outFile{id: s.lastID, item: item, attempt: attempt}
+			s.held += itemCost(item)
+		}
+	}
+	s.mu.Unlock()
+	return s.Session.Send(&wire.Message{List: list})
+}
+
+// hasData reports whether an entry gets an answer.
+func hasData(e *job.Entry) bool { return e.Kind == job.File && e.Size > 0 }
+
+// retry is an attempt that has failed.
+type retry struct {
+	file  *outFile
+	cause error
+	at    time.Time
+}
+
+// giveUp voids an attempt and queues its replacement.
+func (s *sender) giveUp(f *outFile, cause error) {
+	if f.void.Swap(true) {
+		return
+	}
+	s.mu.Lock()
+	s.forget(f)
+	s.mu.Unlock()
+	s.retries.add(retry{f, cause, time.Now()})
+}
+
+// relist replaces each failed attempt with a new one, or with its failure.
+// It needs no list credit, as the receiver retires the old entry for the new.
+func (s *sender) relist(ctx context.Context) error {
+	return s.retries.serve(ctx, 1, func(batch []retry) error {
+		old, cause := batch[0].file, batch[0].cause
+		item := failedItem(old, job.AsError(cause).Detail())
+		if changed := errors.Is(cause, store.ErrChanged); changed && old.attempt == len(retryPauses) {
+			item = failedItem(old, fmt.Sprintf("the file changed at the source each of the %d times that it was read; "+
+				"run the same command again once nothing is writing to it", old.attempt+1))
+		} else if changed {
+			if err := sleep(ctx, time.Until(batch[0].at.Add(retryPauses[old.attempt]))); err != nil {
+				return err
+			}
+			if item = s.source.Stat(old.item.Path); item.Kind != job.File && item.Kind != job.Unreadable {
+				item = failedItem(old, "the file became a "+item.Kind.String()+" at the source while it was read; run the same command again")
+			}
+		}
+		return s.announce([]*store.Item{item}, old, false)
+	})
+}
+
+func failedItem(f *outFile, cause string) *store.Item {
+	return &store.Item{Entry: job.Entry{Path: f.item.Path, Kind: job.Unreadable, Cause: cause}}
+}
+
+// hash sums the files that the receiver wants to compare.
+func (s *sender) hash(ctx context.Context) error {
+	return s.toHash.serve(ctx, 1, func(batch []*outFile) error {
+		f := batch[0]
+		s.onStorage.Add(1)
+		defer s.onStorage.Add(-1)
+		if sum, err := sumOf(ctx, s.source.Open, f.item); err == nil {
+			s.sums.add(wire.Sum{File: f.id, Hash: sum})
+		} else {
+			s.giveUp(f, err)
+		}
+		return nil
+	})
+}
+
+func sumOf(ctx context.Context, open func(*store.Item) (store.Reader, error), item *store.Item) ([32]byte, error) {
+	reader, err := open(item)
+	if err != nil {
+		return [32]byte{}, err
+	}
+	defer reader.Close()
+	return store.Sum(ctx, reader, item.Size)
+}
+
+func (s *sender) sendSums(ctx context.Context) error {
+	return s.sums.serve(ctx, wire.MaxListEntries, func(sums []wire.Sum) error {
+		return s.Session.Send(&wire.Message{Sums: sums})
+	})
+}

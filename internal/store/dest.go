@@ -1,0 +1,254 @@
+package store
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+// Dest is the tree that a job writes or compares. It follows no symlink below
+// its top. Its methods but Begin and Close are safe for concurrent use.
+type Dest struct {
+	export *Export
+	spec   *job.Spec
+	// privileged allows owners, setuid and setgid files, and privileged attributes.
+	privileged bool
+	notice     func(path, text string)
+
+	top int // -1 while it does not exist, in a job that does not write
+	// renamed, if set, is the name that the job's one file takes.
+	renamed  string
+	class    storageClass
+	dirs     dirCache
+	accounts accounts
+
+	changed    atomic.Bool
+	notDurable atomic.Bool
+	noticed    sync.Map
+
+	mu      sync.Mutex
+	volumes map[uint64]*volume
+}
+
+// NewDest returns a job's destination, which is untouched until Begin.
+func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
+	d := &Dest{export: e, spec: spec, privileged: privileged, top: -1, volumes: make(map[uint64]*volume)}
+	d.dirs.open = func(path string) (int, error) {
+		if path != "." {
+			return d.dirs.openChild(job.Split(path))
+		} else if d.top < 0 {
+			return -1, unix.ENOENT
+		}
+		return openAt(d.top, ".", searchOnly, 0)
+	}
+	return d
+}
+
+// Close releases the destination. Nothing may be staged in it any more.
+func (d *Dest) Close() {
+	d.dirs.close()
+	for _, v := range d.volumes {
+		if v.fd >= 0 {
+			closeQuietly(v.fd)
+		}
+	}
+	if d.top >= 0 {
+		closeQuietly(d.top)
+	}
+}
+
+// Parallelism is how many writes the storage likes to have in flight.
+func (d *Dest) Parallelism() int { return d.class.parallelism() }
+
+// MetadataParallelism is the same for lookups.
+func (d *Dest) MetadataParallelism() int { return d.class.metadataParallelism() }
+
+// Begin finds or makes the destination directory, now that it is known what the
+// operands are. Notice is told, once for each kind, of what storage cannot keep.
+func (d *Dest) Begin(origins []job.Origin, notice func(path, text string)) error {
+	d.notice = notice
+	path := orDot(d.spec.Dest)
+	if err := d.export.checkOperand(path); err != nil {
+		return err
+	}
+	if len(origins) == 1 && !origins[0].Dir && !strings.HasSuffix(path, "/") {
+		switch have, err := d.export.stat(d.export.fd, path); {
+		case errors.Is(err, errEscapes):
+			return destError(path, "write", err)
+		case err == nil && have.Kind == job.Special:
+			return &job.Error{Code: job.ErrUsage, Path: path, Cause: "the destination is a device, socket or pipe", Remedy: "name a file or a directory"}
+		case err != nil || have.Kind != job.Dir:
+			path, d.renamed = splitOperand(path)
+		}
+	}
+	missing, err := d.openNearest(path)
+	if err == nil {
+		err = d.checkOverlap(origins, len(missing) == 0)
+	}
+	if err == nil {
+		d.class = classify(d.top)
+		err = d.makeTop(missing)
+	}
+	if err == nil && d.spec.Writes() {
+		err = d.checkWritable(origins)
+	}
+	if isAny(err, unix.ENOTDIR) {
+		return &job.Error{Code: job.ErrUsage, Path: path, Cause: "the destination, or a name above it, is not a directory", Remedy: "name a directory"}
+	} else if err != nil {
+		return destError(path, "write", err)
+	}
+	return nil
+}
+
+// openNearest opens as much of path as exists, and returns the names that do not.
+func (d *Dest) openNearest(path string) (missing []string, err error) {
+	for {
+		fd, err := d.export.open(d.export.fd, path, searchOnly)
+		if err == nil {
+			d.top = fd
+			slices.Reverse(missing)
+			return missing, nil
+		}
+		if !isAny(err, unix.ENOENT) || path == "." {
+			return nil, err
+		}
+		var name string
+		path, name = splitOperand(path)
+		missing = append(missing, name)
+	}
+}
+
+func (d *Dest) makeTop(missing []string) error {
+	if len(missing) > 0 && !d.spec.Writes() {
+		closeQuietly(d.top)
+		d.top = -1
+		return nil
+	}
+	for _, name := range missing {
+		if err := makeDir(d.top, name, 0o777); err != nil && !isAny(err, unix.EEXIST) {
+			return err
+		}
+		d.changed.Store(true)
+		parent := &directory{fd: d.top, path: "."}
+		var err error
+		if parent.id, err = identify(d.top); err != nil {
+			return err
+		}
+		if err := d.flushSoon(parent, "."); err != nil {
+			return err
+		}
+		fd, err := openAt(d.top, name, searchOnly|unix.O_NOFOLLOW, 0)
+		if err != nil {
+			return err
+		}
+		closeQuietly(d.top)
+		d.top = fd
+	}
+	return nil
+}
+
+// checkOverlap refuses an operand that is, holds or lies in the place that it goes to.
+func (d *Dest) checkOverlap(origins []job.Origin, topExists bool) error {
+	topID, err := identify(d.top)
+	if err != nil {
+		return err
+	}
+	above := lineage(d.spec.ID, d.top)
+	for i, origin := range origins {
+		if len(origin.Lineage) == 0 {
+			continue
+		}
+		overlap := origin.Dir && slices.Contains(above, origin.Lineage[0])
+		if name := d.localName(d.spec.TopName(i, origin.Dir)); topExists && !origin.Dir {
+			overlap = origin.Lineage[0] == mark(d.spec.ID, topID, name)
+		} else if topExists && !overlap {
+			target, err := lookAt(d.top, name)
+			overlap = err == nil && slices.Contains(origin.Lineage, mark(d.spec.ID, target.id, ""))
+		}
+		if overlap {
+			return &job.Error{
+				Code:   job.ErrUsage,
+				Path:   orDot(d.spec.Operands[i].Path),
+				Cause:  "the source and the destination are the same, or one lies inside the other",
+				Remedy: "choose a destination outside the source",
+			}
+		}
+	}
+	return nil
+}
+
+// checkWritable refuses the job at once if no operand can be put in its place.
+func (d *Dest) checkWritable(origins []job.Origin) error {
+	for i, origin := range origins {
+		if name := d.spec.TopName(i, origin.Dir); origin.Dir {
+			if have, err := lookAt(d.top, name); err == nil && have.Kind == job.Dir && (name != "." || have.mine()) {
+				return nil
+			}
+		}
+	}
+	return uninterrupted(func() error { return unix.Faccessat(d.top, ".", unix.W_OK|unix.X_OK, 0) })
+}
+
+func (d *Dest) localName(name string) string {
+	if d.renamed != "" {
+		return d.renamed
+	}
+	return name
+}
+
+// at calls use with an entry's name and the directory that holds it.
+func (d *Dest) at(path string, use func(dir *directory, name string) error) error {
+	parent, name := job.Split(path)
+	return d.dirs.with(parent, func(dir *directory) error { return use(dir, d.localName(name)) })
+}
+
+// fail words an error about an entry, under the name that the user knows it by.
+func (d *Dest) fail(path, doing string, err error) error {
+	if err == nil || Fatal(err) {
+		return err
+	}
+	if d.renamed != "" {
+		path = "."
+	}
+	return destError(job.Join(orDot(strings.TrimSuffix(d.spec.Dest, "/")), path), doing, err)
+}
+
+func (d *Dest) noticeOnce(topic, path, text string) {
+	if _, told := d.noticed.LoadOrStore(topic, true); !told {
+		d.notice(path, text)
+	}
+}
+
+// Stat describes what is at path, or returns nil if nothing is.
+func (d *Dest) Stat(path string) (have *Item, err error) {
+	err = d.at(path, func(dir *directory, name string) (err error) {
+		have, err = lookAt(dir.fd, name)
+		return err
+	})
+	if isAny(err, unix.ENOENT) {
+		return nil, nil
+	} else if err != nil {
+		return nil, d.fail(path, "look it up", err)
+	}
+	have.Path = path
+	return have, nil
+}
+
+// Open opens the version of a file that Stat found.
+func (d *Dest) Open(have *Item) (Reader, error) {
+	r := &fileReader{version: have, end: "destination"}
+	err := d.at(have.Path, func(dir *directory, name string) (err error) {
+		r.fd, err = openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
+		return err
+	})
+	if err != nil {
+		return nil, d.fail(have.Path, "read", err)
+	}
+	return r, nil
+}

@@ -1,0 +1,197 @@
+package store
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+const ownerRWX = 0o700
+
+func (i *Item) mine() bool { return int(i.uid) == os.Geteuid() }
+
+func makeDir(dir int, name string, mode uint32) error {
+	return uninterrupted(func() error { return unix.Mkdirat(dir, name, mode) })
+}
+
+// MakeDir makes e a directory that the job can write to, in place of have,
+// which may be nil. It reports whether the directory is new.
+func (d *Dest) MakeDir(e *job.Entry, have *Item) (made bool, err error) {
+	err = d.at(e.Path, func(dir *directory, name string) error {
+		if have != nil && have.Kind == job.Dir {
+			unlock(dir.fd, name, have)
+			return nil
+		}
+		if err := refuseStagingName(dir, name); err != nil {
+			return err
+		}
+		d.changed.Store(true)
+		if have != nil {
+			// If this fails, so does the next step, unless another job was quicker at both.
+			_ = unlinkAt(dir.fd, name, 0)
+		}
+		err := makeDir(dir.fd, name, e.Mode&0o777|ownerRWX)
+		if now, _ := lookAt(dir.fd, name); isAny(err, unix.EEXIST) && now != nil && now.Kind == job.Dir {
+			return nil
+		}
+		made = err == nil
+		return err
+	})
+	return made, d.fail(e.Path, "make the directory", err)
+}
+
+// unlock opens a read-only directory to its owner until its mode is set again.
+// If that fails, so does each change inside it, with the cause.
+func unlock(dir int, name string, have *Item) {
+	if have.Mode&ownerRWX != ownerRWX && have.mine() {
+		_ = chmodAt(dir, name, have.Mode|ownerRWX)
+	}
+}
+
+// FinishDir gives a directory its metadata, once nothing more will change in it.
+func (d *Dest) FinishDir(e *job.Entry) error {
+	// Flushing comes first as well, since the final mode may forbid it.
+	if e.Mode&0o500 != 0o500 {
+		if err := d.FlushDir(e.Path); err != nil {
+			return err
+		}
+	}
+	err := d.at(e.Path, func(dir *directory, name string) error {
+		have, err := lookAt(dir.fd, name)
+		if err != nil {
+			return err
+		}
+		want := *e
+		// Project quotas depend on the setgid bit that a directory inherits.
+		if have.Mode&unix.S_ISGID != 0 {
+			if parent, err := statOpen(dir.fd); err != nil || parent.Mode&unix.S_ISGID != 0 {
+				want.Mode |= unix.S_ISGID
+			}
+		}
+		return d.adjust(dir, name, &want, have)
+	})
+	if err != nil || e.Mode&0o500 != 0o500 {
+		return d.fail(e.Path, "set its metadata", err)
+	}
+	return d.FlushDir(e.Path)
+}
+
+// FlushDir makes a directory's entries durable by the next Flush, if the job has changed anything.
+func (d *Dest) FlushDir(path string) error {
+	if !d.changed.Load() {
+		return nil
+	}
+	return d.fail(path, "flush the directory", d.dirs.with(path, func(dir *directory) error { return d.flushSoon(dir, ".") }))
+}
+
+// Names calls each for the names in a directory, until it fails. Staged files
+// are left out, and a job that writes removes those that dead jobs abandoned.
+func (d *Dest) Names(path string, each func(name string) error) (readErr, eachErr error) {
+	readErr = d.dirs.with(path, func(dir *directory) error {
+		listing, err := openListing(dir.fd)
+		if err != nil {
+			return err
+		}
+		defer listing.Close()
+		for {
+			names, err := readNames(listing)
+			if len(names) == 0 || err != nil {
+				return err
+			}
+			for _, name := range names {
+				if owner, staged := parseStagingName(dir.id, name); staged {
+					d.sweep(dir, name, owner)
+				} else if eachErr = each(name); eachErr != nil {
+					return nil
+				}
+			}
+		}
+	})
+	return d.fail(path, "read the directory", readErr), eachErr
+}
+
+func (d *Dest) sweep(dir *directory, name string, owner stagingOwner) {
+	if !d.spec.Writes() {
+		return
+	}
+	if item, err := lookAt(dir.fd, name); err == nil && abandoned(name, owner, item) {
+		if item.Kind == job.Dir {
+			removeProbeDir(dir.fd, name)
+		} else {
+			_ = unlinkAt(dir.fd, name, 0) // it is tried again by the next job
+		}
+	}
+}
+
+// Remove removes a file, or a directory that is empty.
+func (d *Dest) Remove(path string, kind job.Kind) error {
+	flags := 0
+	if kind == job.Dir {
+		flags = unix.AT_REMOVEDIR
+	}
+	d.changed.Store(true)
+	err := d.at(path, func(dir *directory, name string) error {
+		err := unlinkAt(dir.fd, name, flags)
+		if isAny(err, unix.EACCES) {
+			if parent, statErr := statOpen(dir.fd); statErr == nil {
+				unlock(dir.fd, ".", &parent)
+				err = unlinkAt(dir.fd, name, flags)
+			}
+		}
+		return err
+	})
+	if isAny(err, unix.ENOENT) {
+		return nil
+	}
+	return d.fail(path, "delete it", err)
+}
+
+// SameName reports whether storage takes two names in one directory for the
+// same, as it may if it folds case or normalises Unicode.
+func (d *Dest) SameName(dirPath, a, b string) (same bool, err error) {
+	err = d.dirs.with(dirPath, func(dir *directory) error {
+		first, errA := lookAt(dir.fd, a)
+		second, errB := lookAt(dir.fd, b)
+		oneFile := errA == nil && errB == nil && first.id == second.id
+		if !d.spec.Writes() {
+			same = oneFile && (first.Kind == job.Dir || first.Names == 1)
+			return nil
+		}
+		// Either may be on its way still, so try them in an empty directory,
+		// which inherits how names are compared.
+		probe := stagingName(dir.id, &job.Entry{}, linkSuffix)
+		if err := makeDir(dir.fd, probe, ownerRWX); err != nil {
+			return err
+		}
+		defer removeProbeDir(dir.fd, probe)
+		fd, err := openAt(dir.fd, probe, searchOnly|unix.O_NOFOLLOW, 0)
+		if err != nil {
+			return err
+		}
+		defer closeQuietly(fd)
+		if err := touch(fd, a); err != nil {
+			return err
+		}
+		_, err = lookAt(fd, b)
+		same = err == nil
+		return nil
+	})
+	if isAny(err, unix.ENOENT) && !d.spec.Writes() {
+		return false, nil
+	}
+	return same, d.fail(job.Join(dirPath, b), "find out how names are compared", err)
+}
+
+func removeProbeDir(dir int, name string) {
+	if fd, err := openAt(dir, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0); err == nil {
+		listing := os.NewFile(uintptr(fd), name)
+		names, _ := listing.Readdirnames(1)
+		for _, tried := range names {
+			_ = unlinkAt(fd, tried, 0)
+		}
+		listing.Close()
+	}
+	_ = unlinkAt(dir, name, unix.AT_REMOVEDIR)
+}

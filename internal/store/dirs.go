@@ -1,0 +1,113 @@
+package store
+
+import (
+	"container/list"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxCachedDirs is small, as a job works through its directories in order and
+// may have few descriptors.
+const maxCachedDirs = 24
+
+// directory is an open directory, shared by all who use it at the time.
+type directory struct {
+	fd   int
+	id   fileID
+	path string
+
+	users int
+	place *list.Element
+}
+
+// dirCache opens a tree's directories, and keeps those that were used last.
+type dirCache struct {
+	open func(path string) (fd int, err error)
+
+	mu     sync.Mutex
+	byPath map[string]*directory
+	order  list.List // of *directory, oldest first
+}
+
+// get returns a directory, which the caller must put back.
+func (c *dirCache) get(path string) (*directory, error) {
+	if dir := c.share(path, nil); dir != nil {
+		return dir, nil
+	}
+	fd, err := c.open(path)
+	if err != nil {
+		return nil, err
+	}
+	id, err := identify(fd)
+	if err != nil {
+		closeQuietly(fd)
+		return nil, err
+	}
+	dir := c.share(path, &directory{fd: fd, id: id, path: path})
+	if dir.fd != fd {
+		closeQuietly(fd)
+	}
+	return dir, nil
+}
+
+// share returns the cached directory for path, or else caches and returns opened.
+func (c *dirCache) share(path string, opened *directory) *directory {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	dir := c.byPath[path]
+	if dir == nil {
+		if opened == nil {
+			return nil
+		}
+		if c.byPath == nil {
+			c.byPath = make(map[string]*directory)
+		}
+		dir, c.byPath[path] = opened, opened
+		dir.place = c.order.PushBack(dir)
+	}
+	dir.users++
+	return dir
+}
+
+func (c *dirCache) put(dir *directory) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	dir.users--
+	c.order.MoveToBack(dir.place)
+	for e := c.order.Front(); e != nil && c.order.Len() > maxCachedDirs; {
+		oldest := e.Value.(*directory)
+		e = e.Next()
+		if oldest.users == 0 {
+			c.order.Remove(oldest.place)
+			delete(c.byPath, oldest.path)
+			closeQuietly(oldest.fd)
+		}
+	}
+}
+
+// with calls use with the directory at path.
+func (c *dirCache) with(path string, use func(*directory) error) error {
+	dir, err := c.get(path)
+	if err != nil {
+		return err
+	}
+	defer c.put(dir)
+	return use(dir)
+}
+
+// openChild opens the directory name inside the one at parent. A symlink is an error.
+func (c *dirCache) openChild(parent, name string) (fd int, err error) {
+	err = c.with(parent, func(dir *directory) (err error) {
+		fd, err = openAt(dir.fd, name, searchOnly|unix.O_NOFOLLOW, 0)
+		return err
+	})
+	return fd, err
+}
+
+func (c *dirCache) close() {
+	for _, dir := range c.byPath {
+		closeQuietly(dir.fd)
+	}
+	c.byPath = nil
+}

@@ -1,0 +1,170 @@
+// Package store is a confined file tree: it scans and reads a source, and stages
+// and publishes at a destination.
+//
+// Everything below an operand is reached one name at a time from an open
+// directory. No path is too long for that, and no symlink is followed unasked.
+package store
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+// maxSymlinks is how many links one path may pass, as in Linux.
+const maxSymlinks = 40
+
+var errEscapes = errors.New("it leads out of the served directory")
+
+// Export is the directory in which operands are resolved.
+type Export struct {
+	fd int
+	// The rest is set if operands are confined to it.
+	confined bool
+	id       fileID
+	paths    []string // its absolute names, for symlinks that are written so
+}
+
+// Local is the whole file system, seen from the working directory.
+func Local() *Export { return &Export{fd: unix.AT_FDCWD} }
+
+// OpenExport confines operands, and the symlinks that they pass, to dir.
+func OpenExport(dir string) (*Export, error) {
+	fd, err := openAt(unix.AT_FDCWD, dir, searchOnly, 0)
+	if err != nil {
+		return nil, err
+	}
+	e := &Export{fd: fd, confined: true}
+	if e.id, err = identify(fd); err != nil {
+		e.Close()
+		return nil, err
+	}
+	if absolute, err := filepath.Abs(dir); err == nil {
+		e.paths = append(e.paths, absolute)
+		if physical, err := filepath.EvalSymlinks(absolute); err == nil {
+			e.paths = append(e.paths, physical)
+		}
+	}
+	return e, nil
+}
+
+// Close releases an export that OpenExport returned.
+func (e *Export) Close() error { return unix.Close(e.fd) }
+
+// checkOperand refuses what no honest client of a server sends.
+func (e *Export) checkOperand(path string) error {
+	if strings.IndexByte(path, 0) >= 0 || len(path) > job.MaxPath {
+		return &job.Error{Code: job.ErrUsage, Cause: "a path holds a NUL byte or is over 64 KiB long", Remedy: "correct the operand"}
+	}
+	if e.confined && (strings.HasPrefix(path, "/") || slices.Contains(strings.Split(path, "/"), "..")) {
+		return &job.Error{
+			Code:   job.ErrRefused,
+			Path:   path,
+			Cause:  `a path on a server may not be absolute or contain ".."`,
+			Remedy: "name it from the top of the served directory",
+		}
+	}
+	return nil
+}
+
+// open opens path from the directory at, following symlinks.
+func (e *Export) open(at int, path string, flags int) (fd int, err error) {
+	if !e.confined {
+		return openAt(at, path, flags, 0)
+	}
+	err = e.resolve(at, path, func(dir int, name string) (err error) {
+		fd, err = openAt(dir, name, flags|unix.O_NOFOLLOW, 0)
+		return err
+	})
+	return fd, err
+}
+
+// stat is to open what stat(2) is to open(2).
+func (e *Export) stat(at int, path string) (item *Item, err error) {
+	if !e.confined {
+		return statAt(at, path, 0)
+	}
+	err = e.resolve(at, path, func(dir int, name string) (err error) {
+		item, err = statAt(dir, name, unix.AT_SYMLINK_NOFOLLOW)
+		return err
+	})
+	return item, err
+}
+
+// resolve follows path by hand, inside the export, and calls use with the last
+// name, which is no symlink, and its directory. Unlike os.Root it needs no
+// permission to list the directories on the way.
+func (e *Export) resolve(at int, path string, use func(dir int, name string) error) error {
+	dir, err := openAt(at, ".", searchOnly, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { closeQuietly(dir) }()
+	enter := func(from int, name string) error {
+		next, err := openAt(from, name, searchOnly|unix.O_NOFOLLOW, 0)
+		if err == nil {
+			closeQuietly(dir)
+			dir = next
+		}
+		return err
+	}
+	for names, links := strings.Split(path, "/"), 0; len(names) > 0; {
+		name := names[0]
+		names = names[1:]
+		if name == "" || name == "." {
+			continue
+		}
+		if name == ".." {
+			if id, err := identify(dir); err != nil || id == e.id {
+				return errEscapes
+			}
+		} else if target, err := readLink(dir, name); err == nil {
+			if links++; links > maxSymlinks {
+				return unix.ELOOP
+			}
+			if strings.HasPrefix(target, "/") {
+				if target, err = e.relative(target); err != nil {
+					return err
+				}
+				if err := enter(e.fd, "."); err != nil {
+					return err
+				}
+			}
+			names = append(strings.Split(target, "/"), names...)
+			continue
+		} else if len(names) == 0 {
+			return use(dir, name)
+		}
+		if err := enter(dir, name); err != nil {
+			return err
+		}
+	}
+	return use(dir, ".")
+}
+
+func (e *Export) relative(absolute string) (string, error) {
+	for _, top := range e.paths {
+		if rest, ok := strings.CutPrefix(absolute+"/", strings.TrimSuffix(top, "/")+"/"); ok {
+			return strings.TrimSuffix(rest, "/"), nil
+		}
+	}
+	return "", errEscapes
+}
+
+// splitOperand returns an operand's directory and last name, without resolving either.
+func splitOperand(path string) (dir, name string) {
+	dir, name = filepath.Split(strings.TrimRight(path, "/"))
+	return orDot(dir), orDot(name)
+}
+
+func orDot(path string) string {
+	if path == "" {
+		return "."
+	}
+	return path
+}

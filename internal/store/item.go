@@ -1,0 +1,83 @@
+package store
+
+import (
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+// Item is an entry with what only its own end knows about it.
+type Item struct {
+	job.Entry
+	ChangeTime job.Time
+	Names      uint64 // hard links
+
+	id       fileID
+	uid, gid uint32
+}
+
+type fileID struct{ device, inode uint64 }
+
+// Identity is equal for the names of one file, and only for them.
+func (i *Item) Identity() string { return string(i.id.append(nil)) }
+
+// unchanged reports whether nothing has happened to a file between two looks at it.
+func (i *Item) unchanged(later *Item) bool {
+	return i.id == later.id && i.Size == later.Size && i.ModTime == later.ModTime && i.ChangeTime == later.ChangeTime
+}
+
+// widen hides the sizes of stat's fields, which differ between platforms.
+func widen[T int32 | uint16 | uint32 | uint64](n T) uint64 { return uint64(n) }
+
+func itemOf(st *unix.Stat_t) Item {
+	item := Item{
+		Entry: job.Entry{
+			Kind:    job.Special,
+			Mode:    uint32(widen(st.Mode) & 0o7777),
+			ModTime: job.Time{Sec: st.Mtim.Sec, Nsec: st.Mtim.Nsec},
+		},
+		ChangeTime: job.Time{Sec: st.Ctim.Sec, Nsec: st.Ctim.Nsec},
+		Names:      widen(st.Nlink),
+		id:         fileID{widen(st.Dev), st.Ino},
+		uid:        st.Uid,
+		gid:        st.Gid,
+	}
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		item.Kind, item.Size = job.File, st.Size
+	case unix.S_IFDIR:
+		item.Kind = job.Dir
+	case unix.S_IFLNK:
+		item.Kind = job.Symlink
+	}
+	return item
+}
+
+func statAt(dir int, name string, flags int) (*Item, error) {
+	var st unix.Stat_t
+	if err := uninterrupted(func() error { return unix.Fstatat(dir, name, &st, flags) }); err != nil {
+		return nil, err
+	}
+	item := itemOf(&st)
+	return &item, nil
+}
+
+// lookAt describes a name without following it.
+func lookAt(dir int, name string) (*Item, error) {
+	item, err := statAt(dir, name, unix.AT_SYMLINK_NOFOLLOW)
+	if err == nil && item.Kind == job.Symlink {
+		item.Target, err = readLink(dir, name)
+	}
+	return item, err
+}
+
+func statOpen(fd int) (Item, error) {
+	var st unix.Stat_t
+	err := uninterrupted(func() error { return unix.Fstat(fd, &st) })
+	return itemOf(&st), err
+}
+
+func identify(fd int) (fileID, error) {
+	item, err := statOpen(fd)
+	return item.id, err
+}

@@ -1,0 +1,94 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/zeebo/blake3"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+// Reader reads one version of a file. It is safe for concurrent use.
+type Reader interface {
+	// ReadAt fills p, or fails with ErrChanged if the file is not that version
+	// any more. So whatever it has returned is of one version.
+	ReadAt(p []byte, offset int64) error
+	Close()
+}
+
+type fileReader struct {
+	fd      int
+	version *Item
+	end     string
+}
+
+// Open opens the version of a file that a scan found.
+func (s *Source) Open(item *Item) (Reader, error) {
+	awaitTick(item.ChangeTime)
+	r := &fileReader{version: item, end: "source"}
+	err := s.at(item.Path, func(dir *directory, name string) (err error) {
+		r.fd, err = s.openFile(dir, name)
+		return err
+	})
+	if isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) {
+		return nil, ErrChanged
+	} else if err != nil {
+		return nil, sourceError(item.Path, "read", err)
+	}
+	return r, nil
+}
+
+// awaitTick waits until the file system's clock has moved on from a file's last
+// change. Before that, another change would leave the times as they are.
+func awaitTick(changed job.Time) {
+	tick := 11 * time.Millisecond // a kernel's clock tick is 10 ms at most
+	if changed.Nsec == 0 {
+		tick += time.Second
+	}
+	if age := time.Since(changed.Std()); age > -tick && age < tick {
+		time.Sleep(tick - age)
+	}
+}
+
+func (r *fileReader) ReadAt(p []byte, offset int64) error {
+	err := readFull(r.fd, p, offset)
+	now, statErr := statOpen(r.fd)
+	if errors.Is(err, io.ErrUnexpectedEOF) || isAny(statErr, unix.ESTALE) || (statErr == nil && !r.version.unchanged(&now)) {
+		return ErrChanged
+	}
+	if err = errors.Join(err, statErr); err != nil {
+		return explain(r.end, r.version.Path, "read", err)
+	}
+	return nil
+}
+
+func (r *fileReader) Close() { closeQuietly(r.fd) }
+
+const sumBufferSize = 256 << 10
+
+var sumBuffers = sync.Pool{New: func() any { return new([sumBufferSize]byte) }}
+
+// Sum returns the BLAKE3 hash of the first size bytes. The hash is cryptographic
+// because it decides that data need not be sent.
+func Sum(ctx context.Context, r Reader, size int64) (sum [32]byte, err error) {
+	buf := sumBuffers.Get().(*[sumBufferSize]byte)
+	defer sumBuffers.Put(buf)
+	hash := blake3.New()
+	for offset := int64(0); offset < size; offset += sumBufferSize {
+		if ctx.Err() != nil {
+			return sum, context.Cause(ctx)
+		}
+		part := buf[:min(sumBufferSize, size-offset)]
+		if err := r.ReadAt(part, offset); err != nil {
+			return sum, err
+		}
+		_, _ = hash.Write(part)
+	}
+	hash.Sum(sum[:0])
+	return sum, nil
+}

@@ -1,0 +1,215 @@
+package store
+
+import (
+	"errors"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/filter"
+	"haul/internal/job"
+)
+
+// Source is the tree that a job's operands make up, under their names at the destination.
+type Source struct {
+	export    *Export
+	spec      *job.Spec
+	filter    *filter.Filter
+	selection *filter.Selection
+
+	operands []operand
+	byName   map[string]*operand
+	origins  []job.Origin
+	class    storageClass
+	dirs     dirCache
+	accounts accounts
+	// passable holds the paths of symlinks that a selected path leads through.
+	passable sync.Map
+}
+
+type operand struct {
+	path, name string
+	isDir      bool
+	id         fileID
+}
+
+// outside starts the cache key of an operand's own directory, which no entry's path can.
+const outside = "\x00"
+
+// OpenSource checks a job's operands. A selection, which may be nil, chooses
+// paths inside the one operand and stays the caller's to close.
+func (e *Export) OpenSource(spec *job.Spec, selection *filter.Selection) (*Source, error) {
+	rules, err := filter.Compile(spec.Rules)
+	if err != nil {
+		return nil, err
+	}
+	s := &Source{
+		export: e, spec: spec, filter: rules, selection: selection,
+		operands: make([]operand, len(spec.Operands)),
+		origins:  make([]job.Origin, len(spec.Operands)),
+		byName:   make(map[string]*operand),
+	}
+	s.dirs.open = s.openDir
+	for i := range spec.Operands {
+		if err := s.addOperand(i); err != nil {
+			s.Close()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *Source) addOperand(i int) error {
+	op := &s.operands[i]
+	op.path = orDot(s.spec.Operands[i].Path)
+	if err := s.export.checkOperand(op.path); err != nil {
+		return err
+	}
+	if err := s.inspect(op, &s.origins[i]); err != nil {
+		if isAny(err, unix.ENOENT, unix.ENOTDIR) {
+			return &job.Error{Code: job.ErrNoSource, Path: op.path, Cause: "the source does not exist: " + err.Error(), Remedy: "check the path"}
+		}
+		return sourceError(op.path, "read", err)
+	}
+	usage := &job.Error{Code: job.ErrUsage, Path: op.path}
+	switch {
+	case !op.isDir && s.spec.Mode == job.Sync:
+		usage.Cause, usage.Remedy = "the source of a sync must be a directory", "use `haul cp` for one file"
+	case !op.isDir && s.selection != nil:
+		usage.Cause, usage.Remedy = "the source is not a directory", "give the directory that --files-from is relative to"
+	case op.isDir && s.spec.Mode == job.Copy && !s.spec.Recursive && s.selection == nil:
+		usage.Cause, usage.Remedy = "the source is a directory", "add -r to copy it"
+	default:
+		op.name = s.spec.TopName(i, op.isDir)
+		if s.byName[op.name] == nil {
+			s.byName[op.name] = op
+		}
+		return nil
+	}
+	return usage
+}
+
+// inspect finds what an operand is. A lone operand must be readable too; one of
+// several fails alone, later.
+func (s *Source) inspect(op *operand, origin *job.Origin) error {
+	target, err := s.export.stat(s.export.fd, op.path)
+	if errors.Is(err, errEscapes) || (err != nil && (s.spec.Follow || strings.HasSuffix(op.path, "/"))) {
+		return err
+	}
+	alone := len(s.operands) == 1
+	if err == nil && target.Kind == job.Dir {
+		op.isDir, op.id, origin.Dir = true, target.id, true
+		return s.dirs.with(outside+op.path, func(dir *directory) error {
+			s.class, origin.Lineage = classify(dir.fd), lineage(s.spec.ID, dir.fd)
+			if alone && s.selection == nil {
+				return mayRead(dir.fd, ".")
+			}
+			return nil
+		})
+	}
+	parent, name := splitOperand(op.path)
+	return s.dirs.with(outside+parent, func(dir *directory) error {
+		item, err := lookAt(dir.fd, name)
+		if err != nil {
+			return err
+		}
+		op.id, s.class = item.id, classify(dir.fd)
+		origin.Lineage = []uint64{mark(s.spec.ID, dir.id, name)}
+		if alone && item.Kind == job.File && s.spec.Mode != job.List {
+			return mayRead(dir.fd, name)
+		}
+		return nil
+	})
+}
+
+func mayRead(dir int, name string) error {
+	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
+	if err == nil {
+		closeQuietly(fd)
+	}
+	return err
+}
+
+// Close releases the source. Its readers must be closed first.
+func (s *Source) Close() { s.dirs.close() }
+
+// Origins says what each operand is.
+func (s *Source) Origins() []job.Origin { return s.origins }
+
+// Parallelism is how many reads the storage likes to have in flight.
+func (s *Source) Parallelism() int { return s.class.parallelism() }
+
+func (s *Source) openDir(path string) (fd int, err error) {
+	if operandPath, ok := strings.CutPrefix(path, outside); ok {
+		return s.export.open(s.export.fd, operandPath, searchOnly)
+	}
+	if op := s.byName[path]; op != nil {
+		return s.export.open(s.export.fd, op.path, searchOnly)
+	}
+	parent, name := job.Split(path)
+	if _, passable := s.passable.Load(path); !passable && !s.spec.Follow {
+		return s.dirs.openChild(parent, name)
+	}
+	err = s.dirs.with(parent, func(dir *directory) (err error) {
+		fd, err = s.export.open(dir.fd, name, searchOnly)
+		return err
+	})
+	return fd, err
+}
+
+// at calls use with an entry's name and the directory that holds it.
+func (s *Source) at(path string, use func(dir *directory, name string) error) error {
+	parent, name := job.Split(path)
+	if op := s.byName[path]; op != nil && op.isDir {
+		parent, name = path, "."
+	} else if op != nil {
+		parent, name = splitOperand(op.path)
+		parent = outside + parent
+	}
+	return s.dirs.with(parent, func(dir *directory) error { return use(dir, name) })
+}
+
+func (s *Source) openFile(dir *directory, name string) (int, error) {
+	if s.spec.Follow {
+		return s.export.open(dir.fd, name, forReading)
+	}
+	return openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
+}
+
+// Stat describes the entry at path as it is now, as Unreadable if need be.
+func (s *Source) Stat(path string) *Item {
+	var item *Item
+	err := s.at(path, func(dir *directory, name string) (err error) {
+		if item, err = s.look(dir, name); err == nil && item.Kind != job.Dir {
+			err = s.addExtra(item, func() (int, error) { return s.openFile(dir, name) })
+		}
+		return err
+	})
+	if err != nil {
+		return unreadable(path, "read", err)
+	}
+	item.Path = path
+	return item
+}
+
+var errDangling = &job.Error{Code: job.ErrFailed, Cause: "the symlink at the source leads nowhere", Remedy: "repair it, or copy it as a link by leaving out -L"}
+
+func (s *Source) look(dir *directory, name string) (*Item, error) {
+	item, err := lookAt(dir.fd, name)
+	if err != nil {
+		return nil, err
+	}
+	if item.Kind != job.Symlink || !s.spec.Follow {
+		item.Linked = item.Kind == job.File && item.Names > 1
+		return item, nil
+	}
+	if item, err = s.export.stat(dir.fd, name); isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP) {
+		return nil, errDangling
+	}
+	return item, err
+}
+
+func unreadable(path, doing string, err error) *Item {
+	return &Item{Entry: job.Entry{Path: path, Kind: job.Unreadable, Cause: sourceError(path, doing, err).Detail()}}
+}

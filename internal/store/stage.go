@@ -1,0 +1,191 @@
+package store
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+const (
+	// A file of this size is worth a flush of its own.
+	largeFile = 1 << 20
+	// writebackEvery starts the disk on a large file as it arrives, so that the
+	// flush at its end has little left to do.
+	writebackEvery = 8 << 20
+)
+
+// Staged is a new version of a file or symlink, beside its final name. It ends
+// in Publish or Discard.
+type Staged interface {
+	// WriteAt is safe for concurrent use, also with Discard.
+	WriteAt(p []byte, offset int64) error
+	// Seal sets the metadata, after the last write.
+	Seal() error
+	Discard()
+}
+
+type stagedFile struct {
+	dest   *Dest
+	entry  *job.Entry
+	volume *volume
+	name   string
+
+	written atomic.Int64
+
+	mu sync.RWMutex
+	fd int // -1 while closed
+	// held says that fd is one of the spareDescriptors, and may stay open.
+	held      bool
+	discarded bool
+}
+
+var errDiscarded = errors.New("the staged file was discarded")
+
+func refuseStagingName(dir *directory, name string) error {
+	if _, staged := parseStagingName(dir.id, name); staged {
+		return &job.Error{Code: job.ErrFailed, Cause: "haul keeps this name for its own unfinished files at the destination", Remedy: "rename it"}
+	}
+	return nil
+}
+
+// Stage begins a new version of e, which must not change meanwhile.
+func (d *Dest) Stage(e *job.Entry) (Staged, error) {
+	f := &stagedFile{dest: d, entry: e, fd: -1}
+	d.changed.Store(true)
+	err := d.at(e.Path, func(dir *directory, name string) (err error) {
+		if err := refuseStagingName(dir, name); err != nil {
+			return err
+		}
+		f.volume = d.volumeOf(dir)
+		if e.Kind == job.Symlink {
+			f.name = stagingName(dir.id, e, linkSuffix)
+			return uninterrupted(func() error { return unix.Symlinkat(e.Target, dir.fd, f.name) })
+		}
+		f.name = stagingName(dir.id, e, dataSuffix)
+		f.fd, err = openAt(dir.fd, f.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+		return err
+	})
+	if err != nil {
+		return nil, d.fail(e.Path, "create it", err)
+	}
+	f.held = f.fd >= 0 && spareDescriptors().TryAcquire(1)
+	return f, nil
+}
+
+func (f *stagedFile) WriteAt(p []byte, offset int64) error {
+	// A local file system takes one write to a file at a time, and lets the
+	// other writers spin for its lock.
+	if f.volume.class == sharedStorage {
+		f.mu.RLock()
+		if f.held {
+			defer f.mu.RUnlock()
+			return f.dest.fail(f.entry.Path, "write", f.write(p, offset))
+		}
+		f.mu.RUnlock()
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	err := f.reopen()
+	if err == nil {
+		err = f.write(p, offset)
+	}
+	if err == nil && !f.held && f.written.Load() < f.entry.Size {
+		err = f.flushAndClose()
+	}
+	return f.dest.fail(f.entry.Path, "write", err)
+}
+
+func (f *stagedFile) write(p []byte, offset int64) error {
+	if err := writeFull(f.fd, p, offset); err != nil {
+		return err
+	}
+	size := int64(len(p))
+	if total := f.written.Add(size); total/writebackEvery != (total-size)/writebackEvery && f.dest.needsFlush(f.volume) {
+		startWriteback(f.fd)
+	}
+	return nil
+}
+
+func (f *stagedFile) reopen() error {
+	if f.discarded {
+		return errDiscarded
+	}
+	if f.fd >= 0 {
+		return nil
+	}
+	err := f.dest.at(f.entry.Path, func(dir *directory, _ string) (err error) {
+		f.fd, err = openAt(dir.fd, f.name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+		return err
+	})
+	f.held = err == nil && spareDescriptors().TryAcquire(1)
+	return err
+}
+
+// flushAndClose gives up the descriptor before the file's turn to be flushed.
+// An error in writing it back might then go unseen, so it is flushed now,
+// unless a flush of its whole volume would report that error.
+func (f *stagedFile) flushAndClose() error {
+	if f.volume.fd >= 0 || !f.dest.needsFlush(f.volume) {
+		f.volume.owed.Store(f.dest.needsFlush(f.volume))
+		return f.close()
+	}
+	return errors.Join(f.flush(), f.close())
+}
+
+func (f *stagedFile) flush() error {
+	err := flushFile(f.fd)
+	if isAny(err, unix.EINVAL, unix.ENOTSUP, unix.ENOSYS) {
+		f.dest.notDurable.Store(true)
+		f.dest.noticeOnce("flush", f.entry.Path, "the destination cannot flush files, so a crash there could lose the last of them")
+		return nil
+	}
+	return err
+}
+
+// close reports errors, as network file systems write back and check quotas here.
+func (f *stagedFile) close() error {
+	if f.fd < 0 {
+		return nil
+	}
+	if f.held {
+		spareDescriptors().Release(1)
+	}
+	fd := f.fd
+	f.fd, f.held = -1, false
+	return unix.Close(fd)
+}
+
+func (f *stagedFile) Seal() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	d := f.dest
+	if f.entry.Kind == job.File {
+		if err := f.reopen(); err != nil {
+			return d.fail(f.entry.Path, "write", err)
+		}
+	}
+	err := d.at(f.entry.Path, func(dir *directory, _ string) error { return d.stamp(dir, f.name, f.fd, f.entry) })
+	if err != nil || f.fd < 0 {
+		return d.fail(f.entry.Path, "set its metadata", err)
+	}
+	if f.held && d.needsFlush(f.volume) && (f.entry.Size >= largeFile || !f.volume.flushedWhole()) {
+		return nil // Publish flushes it
+	}
+	return d.fail(f.entry.Path, "write", f.flushAndClose())
+}
+
+func (f *stagedFile) Discard() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.discarded {
+		return
+	}
+	f.discarded = true
+	_ = f.close()
+	// What cannot be removed now is swept by a later job.
+	_ = f.dest.at(f.entry.Path, func(dir *directory, _ string) error { return unlinkAt(dir.fd, f.name, 0) })
+}

@@ -1,0 +1,124 @@
+package store
+
+import (
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+)
+
+// forReading cannot hang on a pipe that has taken a file's place.
+const forReading = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
+
+// uninterrupted repeats a call that a signal cut short, as network file systems allow.
+func uninterrupted(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+func openAt(dir int, name string, flags int, mode uint32) (fd int, err error) {
+	err = uninterrupted(func() (err error) {
+		fd, err = unix.Openat(dir, name, flags|unix.O_CLOEXEC, mode)
+		return err
+	})
+	if errors.Is(err, unix.EWOULDBLOCK) && flags&unix.O_NONBLOCK != 0 {
+		// Only a regular file answers so, while another process's lease on it is broken.
+		return openAt(dir, name, flags&^unix.O_NONBLOCK, mode)
+	}
+	return fd, err
+}
+
+// closeQuietly is for descriptors through which no data was written.
+func closeQuietly(fd int) { _ = unix.Close(fd) }
+
+func unlinkAt(dir int, name string, flags int) error {
+	return uninterrupted(func() error { return unix.Unlinkat(dir, name, flags) })
+}
+
+func renameAt(dir int, from, to string) error {
+	return uninterrupted(func() error { return unix.Renameat(dir, from, dir, to) })
+}
+
+func readLink(dir int, name string) (string, error) {
+	buf := make([]byte, unix.PathMax+1)
+	var n int
+	err := uninterrupted(func() (err error) {
+		n, err = unix.Readlinkat(dir, name, buf)
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	return string(buf[:n]), nil
+}
+
+// readFull returns io.ErrUnexpectedEOF if the file ends first.
+func readFull(fd int, p []byte, offset int64) error {
+	return transfer(unix.Pread, fd, p, offset, io.ErrUnexpectedEOF)
+}
+
+func writeFull(fd int, p []byte, offset int64) error {
+	return transfer(unix.Pwrite, fd, p, offset, io.ErrShortWrite)
+}
+
+func transfer(move func(int, []byte, int64) (int, error), fd int, p []byte, offset int64, stuck error) error {
+	for len(p) > 0 {
+		n, err := move(fd, p, offset)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return err
+		case n == 0:
+			return stuck
+		default:
+			p, offset = p[n:], offset+int64(n)
+		}
+	}
+	return nil
+}
+
+// namesPerRead bounds the memory that a huge directory takes.
+const namesPerRead = 1024
+
+// openListing opens a directory for readNames.
+func openListing(dir int) (*os.File, error) {
+	fd, err := openAt(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "."), nil
+}
+
+// readNames returns a directory's next names, sorted, or none at its end.
+func readNames(listing *os.File) ([]string, error) {
+	names, err := listing.Readdirnames(namesPerRead)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// Each calls do for 0 to n-1, with at most so many calls at a time.
+func Each(n, workers int, do func(i int)) {
+	var next atomic.Int64
+	work := func() error {
+		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+			do(i)
+		}
+		return nil
+	}
+	var group errgroup.Group
+	for range min(workers, n) - 1 {
+		group.Go(work)
+	}
+	_ = work()
+	_ = group.Wait()
+}

@@ -1,0 +1,67 @@
+package store
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	searchOnly = unix.O_RDONLY | unix.O_DIRECTORY
+	errNoAttr  = unix.ENOATTR
+	keepTime   = -2 // UTIME_OMIT
+)
+
+func classify(fd int) storageClass {
+	var fs unix.Statfs_t
+	if unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.MNT_LOCAL != 0 {
+		return localStorage
+	}
+	return sharedStorage
+}
+
+// macOS has no call that flushes one volume and reports errors.
+func canFlushVolume() bool  { return false }
+func flushVolume(int) error { return unix.ENOTSUP }
+
+// flushFile empties the drive's cache too, which a plain fsync does not on macOS.
+func flushFile(fd int) error {
+	return uninterrupted(func() error {
+		_, err := unix.FcntlInt(uintptr(fd), unix.F_FULLFSYNC, 0)
+		if refused(err) {
+			return unix.Fsync(fd)
+		}
+		return err
+	})
+}
+
+func startWriteback(int) {}
+
+func chmodAt(dir int, name string, mode uint32) error {
+	return uninterrupted(func() error { return unix.Fchmodat(dir, name, mode, unix.AT_SYMLINK_NOFOLLOW) })
+}
+
+func kernelID() string {
+	id, _ := unix.Sysctl("kern.bootsessionuuid")
+	return hostname() + id
+}
+
+func processSpace() string { return hostname() }
+
+func processBirth(pid int) string {
+	process, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprint(process.Proc.P_starttime)
+}
+
+// attrClass treats all of macOS's attributes as the user's own, but for those
+// that the system guards.
+func attrClass(name string) attrKind {
+	if strings.HasPrefix(name, "com.apple.system.") || strings.HasPrefix(name, "system.") {
+		return systemAttr
+	}
+	return plainAttr
+}

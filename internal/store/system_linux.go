@@ -1,0 +1,95 @@
+package store
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// searchOnly opens a directory without needing to list it.
+	searchOnly = unix.O_PATH | unix.O_DIRECTORY
+	errNoAttr  = unix.ENODATA
+	keepTime   = unix.UTIME_OMIT
+)
+
+func classify(fd int) storageClass {
+	var fs unix.Statfs_t
+	if unix.Fstatfs(fd, &fs) != nil {
+		return sharedStorage
+	}
+	switch fs.Type {
+	case unix.TMPFS_MAGIC, unix.RAMFS_MAGIC:
+		return memoryStorage
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
+		return localStorage
+	}
+	return sharedStorage
+}
+
+// canFlushVolume reports whether syncfs returns write errors, as it has since Linux 5.8.
+var canFlushVolume = sync.OnceValue(func() bool {
+	var name unix.Utsname
+	var major, minor int
+	if unix.Uname(&name) != nil {
+		return false
+	}
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
+	return major > 5 || (major == 5 && minor >= 8)
+})
+
+func flushVolume(fd int) error { return uninterrupted(func() error { return unix.Syncfs(fd) }) }
+
+func flushFile(fd int) error { return uninterrupted(func() error { return unix.Fsync(fd) }) }
+
+// startWriteback is a hint. Its errors come again with the flush.
+func startWriteback(fd int) { _ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) }
+
+// chmodAt changes the mode of a name that may not be readable, never following it.
+func chmodAt(dir int, name string, mode uint32) error {
+	fd, err := openAt(dir, name, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer closeQuietly(fd)
+	return uninterrupted(func() error { return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode) })
+}
+
+// kernelID is the same wherever device and inode numbers mean the same.
+var kernelID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return cmp.Or(string(id), hostname())
+})
+
+// processSpace is the same wherever process ids mean the same, also after a reboot.
+var processSpace = sync.OnceValue(func() string {
+	namespace, _ := os.Readlink("/proc/self/ns/pid")
+	return hostname() + namespace
+})
+
+// processBirth tells apart the processes that have had one id. It is empty for a dead one.
+func processBirth(pid int) string {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	const state, startTime = 0, 19 // counted from after the command's name
+	if len(fields) <= startTime || fields[state] == "Z" {
+		return ""
+	}
+	return fields[startTime]
+}
+
+// attrClass sorts an extended attribute by its namespace.
+func attrClass(name string) attrKind {
+	switch namespace, _, _ := strings.Cut(name, "."); namespace {
+	case "user":
+		return plainAttr
+	case "trusted", "security":
+		return privilegedAttr
+	}
+	return systemAttr
+}
