@@ -1,0 +1,160 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"haul/internal/filter"
+	"haul/internal/job"
+)
+
+// Copy puts each source into the directory dest under its own name, or gives one
+// file the name dest. A dest that ends in a slash is always a directory, and
+// missing directories are made. Files whose size and time match are skipped.
+//
+// The Summary says how far the job got, also when there is an error.
+func Copy(ctx context.Context, sources []Location, dest Location, o Options) (Summary, error) {
+	return runJob(ctx, job.Copy, sources, dest, o)
+}
+
+// Sync makes the directory dest hold what the directory source holds.
+func Sync(ctx context.Context, source, dest Location, o Options) (Summary, error) {
+	return runJob(ctx, job.Sync, []Location{source}, dest, o)
+}
+
+// Verify compares two trees or files by hashes that each end computes. It moves
+// no file data, and changes nothing.
+func Verify(ctx context.Context, source, dest Location, o Options) (Summary, error) {
+	return runJob(ctx, job.Verify, []Location{source}, dest, o)
+}
+
+func runJob(ctx context.Context, mode job.Mode, sources []Location, dest Location, o Options) (Summary, error) {
+	spec, err := newSpec(mode, sources, dest, &o)
+	if err != nil {
+		return Summary{}, err
+	}
+	t := &transfer{spec: spec, options: &o}
+	if o.FilesFrom != nil {
+		if t.selection, err = filter.ReadSelection(o.FilesFrom, o.From0); err != nil {
+			return Summary{}, err
+		}
+		defer t.selection.Close()
+	}
+	summary, err := t.run(ctx, sources[0].Host, dest.Host)
+	switch {
+	case err != nil:
+		return summary, err
+	case summary.Differing > 0:
+		return summary, &Error{Code: ErrDiffers, Cause: count(summary.Differing, "entry differs", "entries differ")}
+	case summary.Failed > 0:
+		return summary, partial(summary.Failed)
+	}
+	return summary, nil
+}
+
+func partial(failures int64) error {
+	return &Error{
+		Code:   ErrPartial,
+		Cause:  count(failures, "entry", "entries") + " failed and the rest is done",
+		Remedy: "see to the causes and run the same command again",
+	}
+}
+
+func count(n int64, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", n, many)
+}
+
+func usage(cause, remedy string) error { return &Error{Code: ErrUsage, Cause: cause, Remedy: remedy} }
+
+func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) error {
+	switch {
+	case len(sources) == 0:
+		return usage("there is no source", "name at least one")
+	case len(sources) > job.MaxOperands:
+		return usage(fmt.Sprintf("there are more than %d sources", job.MaxOperands), "use --files-from")
+	case sources[0].Host != "" && dest.Host != "":
+		return usage("the source and the destination are both on servers", "run haul at one of the two sites")
+	case o.Delete && mode != job.Sync:
+		return usage("only a sync deletes", "use `haul sync`")
+	case o.MaxDelete != nil && *o.MaxDelete < 0:
+		return usage("--max-delete is negative", "give the most files that may be removed")
+	case o.FilesFrom != nil && len(sources) > 1:
+		return usage("--files-from is relative to one source, and there are several", "name only the directory that the list starts from")
+	case o.Lanes < 0 || o.Lanes > MaxLanes:
+		return usage(fmt.Sprintf("--lanes must be from 1 to %d", MaxLanes), "leave it out to have it tuned")
+	case o.BytesPerSecond < 0:
+		return usage("--bwlimit is negative", "give a rate such as 50MB/s")
+	case o.AllowPrivileged && dest.Host != "":
+		return usage("--allow-privileged is the receiving side's to give, and that is the server", "start `haul serve` with it instead")
+	}
+	for _, source := range sources {
+		if source.Host != sources[0].Host {
+			return usage("the sources are on different hosts", "run one command for each host")
+		}
+	}
+	_, err := filter.Compile(o.Rules)
+	return err
+}
+
+func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job.Spec, error) {
+	if err := checkJob(mode, sources, dest, o); err != nil {
+		return nil, err
+	}
+	var id [8]byte
+	_, _ = rand.Read(id[:])
+	spec := &job.Spec{
+		ID:             binary.BigEndian.Uint64(id[:]),
+		Mode:           mode,
+		Dest:           dest.Path,
+		Recursive:      o.Recursive || mode == job.Sync || mode == job.Verify,
+		Follow:         o.Follow,
+		Rules:          o.Rules,
+		Preserve:       o.Preserve,
+		Delete:         o.Delete,
+		MaxDelete:      o.MaxDelete,
+		DryRun:         o.DryRun,
+		Checksum:       o.Checksum,
+		Update:         o.Update,
+		NoFsync:        o.NoFsync,
+		Itemize:        o.Itemize || o.DryRun,
+		BytesPerSecond: o.BytesPerSecond,
+		Selected:       o.FilesFrom != nil,
+	}
+	for _, source := range sources {
+		name, err := baseName(source)
+		if err != nil {
+			return nil, err
+		}
+		if mode == job.Sync || spec.Selected {
+			name = "."
+		} else if name == "." && len(sources) > 1 {
+			return nil, usage(source.String()+" has no name to be copied under", "copy it with a command of its own")
+		}
+		spec.Operands = append(spec.Operands, job.Operand{Path: source.Path, Name: name})
+	}
+	return spec, nil
+}
+
+// baseName is what a source is called at the destination. The top of a file
+// system or of a server has no name, and stands for its contents.
+func baseName(source Location) (string, error) {
+	full := path.Join("/", source.Path)
+	if last := path.Base(source.Path); source.Host == "" && (last == "." || last == "..") {
+		var err error
+		if full, err = filepath.Abs(source.Path); err != nil {
+			return "", err
+		}
+	}
+	if name := strings.TrimPrefix(path.Base(full), "/"); name != "" {
+		return name, nil
+	}
+	return ".", nil
+}

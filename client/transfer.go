@@ -1,0 +1,123 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"haul/internal/auth"
+	"haul/internal/engine"
+	"haul/internal/filter"
+	"haul/internal/job"
+	"haul/internal/remote"
+	"haul/internal/session"
+	"haul/internal/store"
+	"haul/internal/transport/tcp"
+	"haul/pipeline"
+)
+
+// poolBytes is address space: only the slots that a link needs become resident.
+const poolBytes = 256 << 20
+
+// transfer is one job, with its sender and receiver wherever they run.
+type transfer struct {
+	spec      *job.Spec
+	options   *Options
+	selection *filter.Selection
+
+	eventMu sync.Mutex
+}
+
+func (t *transfer) emit(event Event) {
+	if t.options.OnEvent != nil {
+		t.eventMu.Lock()
+		defer t.eventMu.Unlock()
+		t.options.OnEvent(event)
+	}
+}
+
+func (t *transfer) run(ctx context.Context, sourceHost, destHost string) (summary Summary, err error) {
+	started := time.Now()
+	pool, err := pipeline.NewPool(poolBytes)
+	if err != nil {
+		return summary, err
+	}
+	defer pool.Close()
+	var source *store.Source
+	if sourceHost == "" {
+		if source, err = store.Local().OpenSource(t.spec, t.selection); err != nil {
+			return summary, err
+		}
+		defer source.Close()
+	}
+	dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
+	defer dest.Close()
+
+	j := engine.Job{Spec: t.spec, Pool: pool, OnEvent: t.emit}
+	host, transport := sourceHost+destHost, tcp.Name
+	if host == "" {
+		transport = "local"
+		summary, err = copyLocally(ctx, &j, source, dest)
+	} else if j.Session, err = t.dial(ctx, host); err != nil {
+		return summary, err
+	} else if destHost != "" {
+		summary, err = remote.Push(ctx, j, source)
+	} else {
+		summary, err = remote.Pull(ctx, j, dest, t.selection)
+	}
+	summary.Elapsed, summary.Transport = time.Since(started), transport
+	summary.LimitedBy = j.Session.LimitedBy(destHost != "")
+	_, summary.Lanes = j.Session.Lanes()
+	return summary, blame(ctx, host, err)
+}
+
+func (t *transfer) dial(ctx context.Context, host string) (*session.Session, error) {
+	tokens, err := auth.LoadTokens(t.options.TokenFiles, t.options.Tokens)
+	if err != nil {
+		return nil, err
+	}
+	lanes := t.options.Lanes
+	if !t.spec.Writes() {
+		lanes = session.NoLanes
+	}
+	return session.Dial(ctx, session.DialOptions{
+		Address: host,
+		Tokens:  tokens,
+		Clear:   t.options.Clear,
+		Lanes:   lanes,
+		Tuned:   func(text string) { t.emit(Event{Type: Tuned, Detail: text}) },
+	})
+}
+
+// copyLocally runs both ends, and leaves the receiver's session in j. A failure
+// at either end reaches the receiver.
+func copyLocally(ctx context.Context, j *engine.Job, source engine.Source, dest engine.Destination) (summary Summary, err error) {
+	sending := engine.Job{Spec: j.Spec, Pool: j.Pool}
+	sending.Session, j.Session = session.Pair()
+	var sender errgroup.Group
+	sender.Go(func() error {
+		return sending.Session.Run(ctx, func(ctx context.Context) error { engine.Send(ctx, sending, source); return nil })
+	})
+	err = j.Session.Run(ctx, func(ctx context.Context) error { summary = engine.Receive(ctx, *j, dest, nil); return nil })
+	_ = sender.Wait()
+	return summary, err
+}
+
+// blame says which host a session's failure came from.
+func blame(ctx context.Context, host string, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	failure, ok := errors.AsType[*Error](err)
+	if !ok {
+		return err
+	}
+	named := *failure
+	if _, theirs := errors.AsType[*session.PeerError](err); host != "" && (theirs || named.Code == ErrConnection) {
+		named.Path = Location{Host: host, Path: named.Path}.String()
+	}
+	return &named
+}

@@ -1,0 +1,186 @@
+package ftpd
+
+import (
+	"bufio"
+	"bytes"
+	"container/list"
+	"context"
+	"crypto/tls"
+	"encoding/hex"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"haul/internal/transport/tcp"
+	"haul/internal/wire"
+)
+
+const (
+	maxLine = 4 << 10
+	// lingerLimit is how long a client has to read a session's last message,
+	// and shutdownLinger the same when the server stops.
+	lingerLimit    = 10 * time.Second
+	shutdownLinger = time.Second
+)
+
+var errLineTooLong = errors.New("the command line is too long")
+
+// conn is a connection as goftp sees it. Only goftp's goroutine for it calls
+// its methods.
+type conn struct {
+	net.Conn // the socket, or TLS over it
+	door     *Door
+	socket   *net.TCPConn
+	in       *bufio.Reader
+	line     []byte // what Read has yet to return of the current line
+	secure   bool
+	leftFTP  bool
+	isLane   bool
+	stranger *list.Element
+
+	serverCtx context.Context
+	// loginCtx ends, and closes the socket, when a stranger's time is up.
+	loginCtx context.Context
+	expire   context.CancelFunc
+	spare    func() bool
+}
+
+func newConn(ctx context.Context, d *Door, socket *net.TCPConn) *conn {
+	c := &conn{Conn: socket, door: d, socket: socket, in: bufio.NewReaderSize(socket, maxLine), serverCtx: ctx}
+	c.loginCtx, c.expire = context.WithTimeout(ctx, LoginLimit)
+	c.spare = context.AfterFunc(c.loginCtx, func() { socket.Close() })
+	return c
+}
+
+// Read yields at most one line, so that goftp's own buffer never holds bytes
+// that belong to TLS or to haul's protocol.
+func (c *conn) Read(p []byte) (int, error) {
+	if c.leftFTP {
+		return 0, io.EOF
+	}
+	if len(c.line) == 0 {
+		line, err := c.in.ReadSlice('\n')
+		if errors.Is(err, bufio.ErrBufferFull) {
+			return 0, errLineTooLong // goftp takes ErrBufferFull to mean "go on"
+		}
+		if err != nil {
+			return 0, err
+		}
+		c.line = line
+	}
+	n := copy(p, c.line)
+	c.line = c.line[n:]
+	return n, nil
+}
+
+// reply writes a whole reply. If that fails, so does the next Read.
+func (c *conn) reply(text string) { _, _ = io.WriteString(c.Conn, text+"\r\n") }
+
+// raw returns the socket with what has been read beyond the current line.
+func (c *conn) raw() *tcp.Conn {
+	unread, _ := c.in.Peek(c.in.Buffered())
+	return &tcp.Conn{TCPConn: c.socket, Unread: bytes.Clone(unread)}
+}
+
+func (c *conn) startTLS(mechanism string) {
+	if c.secure || !bytes.EqualFold([]byte(mechanism), []byte("TLS")) {
+		c.reply("504 Only AUTH TLS is supported, and only once")
+		return
+	}
+	c.reply("234 Go ahead with TLS")
+	secure := tls.Server(c.raw(), c.door.TLS)
+	if err := secure.Handshake(); err != nil {
+		c.door.Logger.Info("TLS handshake failed", "client", c.socket.RemoteAddr(), "cause", err)
+		c.leftFTP = true
+		return
+	}
+	c.Conn, c.secure = secure, true
+	c.in.Reset(secure)
+}
+
+func (c *conn) features(string) {
+	c.reply("211-Features\r\n AUTH TLS\r\n " + wire.ControlCommand + "\r\n211 End")
+}
+
+func (c *conn) becomeControl(string) {
+	if !c.secure {
+		c.reply("534 Use AUTH TLS first")
+		return
+	}
+	c.reply("200 Switching to haul's protocol")
+	c.leftFTP = true
+	c.door.Handler.Control(c.serverCtx, &controlStream{Conn: c.Conn, in: c.in}, func() {
+		c.spare()
+		c.door.forget(c)
+	})
+	c.linger()
+}
+
+// linger waits for the client to hang up. Closing over its unread messages
+// would reset the connection, and could take the last of ours with it.
+func (c *conn) linger() {
+	_ = c.socket.CloseWrite()
+	_ = c.socket.SetReadDeadline(time.Now().Add(lingerLimit))
+	defer context.AfterFunc(c.serverCtx, func() { _ = c.socket.SetReadDeadline(time.Now().Add(shutdownLinger)) })()
+	_, _ = io.Copy(io.Discard, c.socket)
+}
+
+func (c *conn) becomeLane(session string) {
+	id, err := hex.DecodeString(session)
+	if c.secure || err != nil || len(id) != len(wire.SessionID{}) {
+		c.reply("501 A lane names its session, outside TLS")
+		return
+	}
+	c.spare()
+	c.leftFTP, c.isLane = true, true
+	c.door.Handler.Lane(c.loginCtx, wire.SessionID(id), c.raw())
+}
+
+// Close is goftp's only sign that it has finished with a connection. It may come twice.
+func (c *conn) Close() error {
+	if c.stranger == nil {
+		return nil
+	}
+	c.spare()
+	c.expire()
+	c.door.forget(c)
+	c.stranger, c.leftFTP = nil, true
+	defer c.door.conns.Done()
+	if c.isLane {
+		return nil
+	}
+	return c.socket.Close()
+}
+
+// controlStream is a session's view of the connection. Closing it unblocks the
+// session and leaves the socket to linger.
+type controlStream struct {
+	net.Conn
+	in *bufio.Reader
+
+	mu     sync.Mutex
+	closed bool
+}
+
+func (s *controlStream) Read(p []byte) (int, error) { return s.in.Read(p) }
+
+func (s *controlStream) SetReadDeadline(t time.Time) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return net.ErrClosed
+	}
+	return s.Conn.SetReadDeadline(t)
+}
+
+func (s *controlStream) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil
+	}
+	s.closed = true
+	return s.SetDeadline(time.Now())
+}

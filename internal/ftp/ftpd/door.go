@@ -1,0 +1,112 @@
+// Package ftpd is the server's front door: an FTP control loop from which haul's
+// clients switch to their own protocol.
+package ftpd
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"haul/internal/transport/tcp"
+	"haul/internal/wire"
+)
+
+const (
+	// LoginLimit is how long a connection may stay without a login or a lane's proof.
+	LoginLimit = 15 * time.Second
+	// MaxStrangers is how many such connections there may be. A new one
+	// displaces the oldest, so that silent ones cannot lock clients out.
+	MaxStrangers = 2048
+
+	acceptPause = 50 * time.Millisecond
+)
+
+// Handler takes over the connections that leave FTP.
+type Handler interface {
+	// Control runs a session on a stream inside TLS. It calls admitted once
+	// the client has logged in, which lifts LoginLimit.
+	Control(ctx context.Context, stream net.Conn, admitted func())
+	// Lane attaches a connection to a session before ctx ends. It owns conn.
+	Lane(ctx context.Context, session wire.SessionID, conn *tcp.Conn)
+}
+
+// Door serves one listening socket.
+type Door struct {
+	Listener *net.TCPListener
+	TLS      *tls.Config
+	Handler  Handler
+	Logger   *slog.Logger
+
+	// conns counts connections, whose goroutines goftp starts.
+	conns sync.WaitGroup
+
+	mu        sync.Mutex
+	strangers list.List // of *conn, oldest first
+}
+
+// Serve returns when ctx has ended and every connection is closed or handed over.
+func (d *Door) Serve(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { d.Listener.Close() })()
+	err := serveFTP(listener{Listener: d.Listener, accept: func() (net.Conn, error) { return d.accept(ctx) }})
+	d.conns.Wait()
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+type listener struct {
+	net.Listener
+	accept func() (net.Conn, error)
+}
+
+func (l listener) Accept() (net.Conn, error) { return l.accept() }
+
+// accept rides out errors such as a lack of descriptors, on which goftp would spin.
+func (d *Door) accept(ctx context.Context) (net.Conn, error) {
+	for warned := false; ; warned = true {
+		socket, err := d.Listener.AcceptTCP()
+		if err == nil {
+			tcp.Tune(socket)
+			d.conns.Add(1)
+			c := newConn(ctx, d, socket)
+			d.remember(c)
+			return c, nil
+		}
+		if errors.Is(err, net.ErrClosed) {
+			return nil, net.ErrClosed
+		}
+		if !warned {
+			d.Logger.Warn("cannot accept connections", "cause", err)
+		}
+		d.displaceOver(0)
+		time.Sleep(acceptPause)
+	}
+}
+
+func (d *Door) remember(c *conn) {
+	d.mu.Lock()
+	c.stranger = d.strangers.PushBack(c)
+	d.mu.Unlock()
+	d.displaceOver(MaxStrangers)
+}
+
+// displaceOver drops the oldest stranger if there are more than limit.
+func (d *Door) displaceOver(limit int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.strangers.Len() > limit {
+		d.strangers.Remove(d.strangers.Front()).(*conn).expire()
+	}
+}
+
+func (d *Door) forget(c *conn) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.strangers.Remove(c.stranger)
+}
