@@ -3,7 +3,6 @@ package lab
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -16,11 +15,11 @@ const (
 	tick = 250 * time.Microsecond
 	// idlePoll is how long an idle relay takes to notice that it should stop.
 	idlePoll = 20 * time.Millisecond
-	// relayNice lets the link keep time while the sites use every core.
-	relayNice = -10
 )
 
-// A relay is the one goroutine that moves frames along both lines.
+// A relay is the one goroutine that moves frames along both lines. It is not
+// locked to a thread: the runtime preempts it every 10 ms, and resuming a locked
+// goroutine takes a second thread, which on a busy machine stalls the link.
 type relay struct {
 	lines    [2]*line
 	cut      atomic.Bool
@@ -38,27 +37,8 @@ func startRelay(cfg Config, a, b int) (*relay, error) {
 		return nil, errors.Join(err, out.flight.free())
 	}
 	r := &relay{lines: [2]*line{out, back}, done: make(chan error, 1)}
-	go func() {
-		defer raisePriority()()
-		r.done <- r.run()
-	}()
+	go func() { r.done <- r.run() }()
 	return r, nil
-}
-
-// raisePriority gives the calling goroutine a favoured thread until undo. Where
-// that is not allowed, the link is only less punctual.
-func raisePriority() (undo func()) {
-	runtime.LockOSThread()
-	tid := unix.Gettid()
-	raw, err := unix.Getpriority(unix.PRIO_PROCESS, tid)
-	if err != nil {
-		return runtime.UnlockOSThread
-	}
-	_ = unix.Setpriority(unix.PRIO_PROCESS, tid, relayNice)
-	return func() {
-		_ = unix.Setpriority(unix.PRIO_PROCESS, tid, 20-raw) // the system call returns 20-nice
-		runtime.UnlockOSThread()
-	}
 }
 
 func (r *relay) run() error {

@@ -65,7 +65,7 @@ type Traffic struct {
 //
 // Its namespaces and devices have no names on the host and exist only through
 // this process's descriptors. So WANs cannot collide, and the kernel removes
-// them however the process ends.
+// them however the process ends, unless a command's own children live on.
 type WAN struct {
 	A, B *Site
 
