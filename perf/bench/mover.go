@@ -1,0 +1,193 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"haul/internal/lab"
+)
+
+// A mover is a contestant: a tool, with any client flags that were asked for.
+type mover struct {
+	name  string
+	flags []string
+	tool
+}
+
+// A tool knows how to start one program's server and client.
+type tool struct {
+	peerPrograms []string // what must be installed; none for haul
+	port         uint16
+	commands     func(h heat, flags []string) (server, client []string, err error)
+}
+
+// A heat is the setting of one run.
+type heat struct {
+	row
+	haul     string // the binary
+	src, dst string
+	scratch  string // for keys and settings
+	server   netip.AddrPort
+}
+
+var tools = map[string]tool{
+	"haul": {nil, 4285, haulCommands},
+	"haul-clear": {nil, 4285, func(h heat, flags []string) ([]string, []string, error) {
+		return haulCommands(h, append([]string{"--clear"}, flags...))
+	}},
+	"gridftp":   {[]string{"globus-gridftp-server", "globus-url-copy"}, 2811, gridFTPCommands},
+	"rsync":     {[]string{"rsync"}, 8730, rsyncCommands},
+	"rsync-ssh": {[]string{"rsync", "ssh", "sshd", "ssh-keygen"}, 2222, rsyncSSHCommands},
+}
+
+func parseMover(spec string) (mover, error) {
+	name, flags, _ := strings.Cut(spec, ":")
+	t, ok := tools[name]
+	if !ok {
+		return mover{}, fmt.Errorf("unknown mover %q: use haul, haul-clear, gridftp, rsync or rsync-ssh", name)
+	}
+	return mover{name: spec, flags: strings.Fields(flags), tool: t}, nil
+}
+
+func (t tool) isHaul() bool { return t.peerPrograms == nil }
+
+// dropMissing returns the rows without the peers that are not installed, and
+// reports each of those once.
+func dropMissing(rows []row, out *report) []row {
+	told := map[string]bool{}
+	missing := func(m mover) bool {
+		for _, program := range m.peerPrograms {
+			if _, err := exec.LookPath(program); err != nil {
+				if !told[m.name] {
+					out.printf("%s is left out: %s is not on PATH\n", m.name, program)
+				}
+				told[m.name] = true
+				return true
+			}
+		}
+		return false
+	}
+	var kept []row
+	for _, r := range rows {
+		if r.movers = slices.DeleteFunc(slices.Clone(r.movers), missing); len(r.movers) > 0 {
+			kept = append(kept, r)
+		}
+	}
+	return kept
+}
+
+// served returns the directory at the server's end.
+func (h heat) served() string {
+	if h.pull {
+		return h.src
+	}
+	return h.dst
+}
+
+// operands returns the client's source and destination, given how it names the
+// served directory and what it puts before a local path.
+func (h heat) operands(remote, localPrefix string) []string {
+	if h.pull {
+		return []string{remote, localPrefix + h.dst + "/"}
+	}
+	return []string{localPrefix + h.src + "/", remote}
+}
+
+func haulCommands(h heat, flags []string) (server, client []string, err error) {
+	token := filepath.Join(h.scratch, "token")
+	server = []string{h.haul, "serve", h.served(), "--listen", h.server.String(), "--token-file", token, "--allow-clear"}
+	client = slices.Concat([]string{h.haul, "sync", "--token-file", token}, flags, h.operands("haul://"+h.server.String()+"/", ""))
+	return server, client, nil
+}
+
+func gridFTPCommands(h heat, flags []string) (server, client []string, err error) {
+	const block = "4194304"
+	if len(flags) == 0 {
+		flags = gridFTPFlags(h.row)
+	}
+	host := h.server.Addr().String()
+	server = []string{
+		"globus-gridftp-server", "-aa", "-anonymous-user", "nobody", "-blocksize", block,
+		"-control-interface", host, "-data-interface", host, "-p", strconv.Itoa(int(h.server.Port())),
+	}
+	client = slices.Concat([]string{"globus-url-copy", "-r", "-cd", "-fast", "-bs", block}, flags,
+		h.operands("ftp://"+h.server.String()+h.served()+"/", "file://"))
+	return server, client, nil
+}
+
+// gridFTPFlags tunes GridFTP as its user would have to: streams (-p) for one
+// file, and pipelined, concurrent transfers (-pp, -cc) for many.
+func gridFTPFlags(r row) []string {
+	far := r.link.RTT >= 50*time.Millisecond
+	stock, lossy := r.link.Hosts != lab.Tuned, r.link.Loss > 0
+	files, bytes := r.workload.Size()
+	if files == 1 {
+		streams := 4
+		switch {
+		case far && stock && lossy:
+			streams = 64
+		case far && stock:
+			streams = 12
+		case far && !lossy:
+			streams = 1
+		}
+		return []string{"-p", strconv.Itoa(streams)}
+	}
+	small := bytes/int64(files) < 1<<20
+	transfers := 16
+	switch {
+	case r.link.loopback && small:
+		transfers = 4
+	case r.link.loopback:
+		transfers = 2
+	case far && (small || stock && lossy):
+		transfers = 128
+	case far:
+		transfers = 64
+	}
+	return []string{"-p", "1", "-pp", "-cc", strconv.Itoa(transfers)}
+}
+
+func rsyncCommands(h heat, flags []string) (server, client []string, err error) {
+	config := filepath.Join(h.scratch, "rsyncd.conf")
+	settings := fmt.Sprintf("[data]\npath = %s\nuse chroot = no\nread only = no\nuid = 0\ngid = 0\n", h.served())
+	server = []string{
+		"rsync", "--daemon", "--no-detach", "--config", config, "--log-file", "/dev/stderr",
+		"--address", h.server.Addr().String(), "--port", strconv.Itoa(int(h.server.Port())),
+	}
+	client = slices.Concat([]string{"rsync", "-aW"}, flags, h.operands("rsync://"+h.server.String()+"/data/", ""))
+	return server, client, os.WriteFile(config, []byte(settings), 0o600)
+}
+
+func rsyncSSHCommands(h heat, flags []string) (server, client []string, err error) {
+	sshd, err := exec.LookPath("sshd") // it insists on an absolute path
+	if err != nil {
+		return nil, nil, err
+	}
+	// sshd confines itself here, but leaves making the directory to its service.
+	if err := os.MkdirAll("/run/sshd", 0o755); err != nil {
+		return nil, nil, err
+	}
+	key := filepath.Join(h.scratch, "key") // both the host's and the user's
+	if out, err := exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key).CombinedOutput(); err != nil {
+		return nil, nil, fmt.Errorf("ssh-keygen: %w: %s", err, out)
+	}
+	server = []string{
+		sshd, "-D", "-e", "-f", os.DevNull, "-h", key, "-o", "ListenAddress=" + h.server.String(),
+		"-o", "AuthorizedKeysFile=" + key + ".pub", "-o", "StrictModes=no", "-o", "PidFile=none",
+	}
+	// AES-GCM is ssh's fastest cipher on processors with AES instructions.
+	ssh := fmt.Sprintf("ssh -F %[1]s -i '%[2]s' -p %[3]d -c aes128-gcm@openssh.com"+
+		" -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=%[1]s", os.DevNull, key, h.server.Port())
+	client = slices.Concat([]string{"rsync", "-aW", "-e", ssh}, flags, h.operands(h.server.Addr().String()+":"+h.served()+"/", ""))
+	return server, client, nil
+}

@@ -1,0 +1,161 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"haul/internal/lab"
+)
+
+// A row is one race: the same job, given to each mover in turn.
+type row struct {
+	name     string
+	link     link
+	workload lab.Workload
+	pull     bool
+	user     bool
+	disk     bool
+	movers   []mover
+}
+
+type link struct {
+	lab.Config
+	loopback bool // both ends run at one site
+}
+
+type rowSpec struct{ name, movers string }
+
+const (
+	allMovers = "haul,gridftp,rsync,rsync-ssh"
+	// Over distance, ssh's own window holds rsync to the same crawl in every
+	// row, so it runs in few of them.
+	fastMovers = "haul,gridftp,rsync"
+)
+
+// Rows with the same workload are neighbours, since only one is kept at a time.
+var standardRows = []rowSpec{
+	{"wan/one", fastMovers},
+	{"wan-stock/one", fastMovers},
+	{"wan/one/pull", fastMovers},
+	{"wan-cubic/one/user", fastMovers},
+	{"wan/mif", allMovers},
+	{"wan-stock/mif", fastMovers},
+	{"lossy/mif", fastMovers},
+	{"lossy-stock/mif", fastMovers},
+	{"wan/mif/pull", fastMovers},
+	{"wan-stock/mif/pull", fastMovers},
+	{"wan-cubic/mif/user", fastMovers},
+	{"local/huge", "haul,haul-clear,gridftp,rsync,rsync-ssh"},
+	{"wan/small", allMovers},
+	{"wan/small/pull", "haul,rsync"},
+	{"wan/small/disk", "haul,rsync"},
+	{"local/small", "haul"},
+	{"local/small:200000", "haul"},
+	{"wan/small:200000", "haul"},
+}
+
+// chooseRows returns the named rows, or else the standard ones, as far as they
+// match pattern. A list of movers, if given, replaces each row's own.
+func chooseRows(names []string, pattern, movers string) ([]row, error) {
+	match, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil, fmt.Errorf("-rows: %w", err)
+	}
+	specs := standardRows
+	if len(names) > 0 {
+		specs = nil
+		for _, name := range names {
+			specs = append(specs, rowSpec{name, allMovers})
+		}
+	}
+	var rows []row
+	for _, spec := range specs {
+		if !match.MatchString(spec.name) {
+			continue
+		}
+		if movers != "" {
+			spec.movers = movers
+		}
+		r, err := parseRow(spec)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", spec.name, err)
+		}
+		rows = append(rows, r)
+	}
+	if len(rows) == 0 {
+		return nil, fmt.Errorf("no row matches %q; -list shows them", pattern)
+	}
+	return rows, nil
+}
+
+func parseRow(spec rowSpec) (r row, err error) {
+	r.name = spec.name
+	parts := strings.Split(spec.name, "/")
+	if len(parts) < 2 {
+		return r, fmt.Errorf("a row is LINK/WORKLOAD, such as %s, and flags come before rows", standardRows[0].name)
+	}
+	if r.link, err = parseLink(parts[0]); err != nil {
+		return r, err
+	}
+	if r.workload, err = lab.ParseWorkload(parts[1]); err != nil {
+		return r, err
+	}
+	for _, variant := range parts[2:] {
+		switch variant {
+		case "pull":
+			r.pull = true
+		case "user":
+			r.user = true
+		case "disk":
+			r.disk = true
+		default:
+			return r, fmt.Errorf("unknown variant %q: use pull, user or disk", variant)
+		}
+	}
+	for name := range strings.SplitSeq(spec.movers, ",") {
+		m, err := parseMover(name)
+		if err != nil {
+			return r, err
+		}
+		r.movers = append(r.movers, m)
+	}
+	return r, nil
+}
+
+var namedLinks = map[string]string{
+	"local": "0,0,0",
+	"metro": "20,4000,0",
+	"wan":   "100,1000,0",
+	"lossy": "100,1000,0.1",
+}
+
+func parseLink(name string) (l link, err error) {
+	shape := name
+	if s, ok := strings.CutSuffix(name, "-stock"); ok {
+		shape, l.Hosts = s, lab.Stock
+	} else if s, ok := strings.CutSuffix(name, "-cubic"); ok {
+		shape, l.Hosts = s, lab.StockNoBBR
+	}
+	l.loopback = shape == "local"
+	if numbers, ok := namedLinks[shape]; ok {
+		shape = numbers
+	}
+	unknown := fmt.Errorf("unknown link %q: use local, metro, wan, lossy or RTT_MS,MBIT,LOSS_PERCENT", name)
+	fields := strings.Split(shape, ",")
+	var n [3]float64
+	if len(fields) != len(n) {
+		return l, unknown
+	}
+	for i, field := range fields {
+		if n[i], err = strconv.ParseFloat(field, 64); err != nil {
+			return l, unknown
+		}
+	}
+	l.RTT, l.Mbit, l.Loss = time.Duration(n[0]*float64(time.Millisecond)), n[1], n[2]/100
+	return l, l.Validate()
+}

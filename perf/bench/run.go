@@ -1,0 +1,156 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/lab"
+)
+
+const serverStartLimit = 15 * time.Second
+
+var errOverCap = errors.New("passed the cap")
+
+// A sample is one run whose copy was found whole.
+type sample struct{ client, server usage }
+
+func (s sample) seconds() float64 { return s.client.Elapsed.Seconds() }
+
+// runOnce moves src with one mover, over a new link into a new directory.
+func (t *track) runOnce(ctx context.Context, r row, m mover, src string) (s sample, err error) {
+	h := heat{row: r, haul: t.haul, src: src, dst: filepath.Join(t.memory, "dst"), scratch: filepath.Join(t.memory, "scratch")}
+	if r.disk {
+		h.dst = filepath.Join(t.disk, "dst")
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(h.dst), os.RemoveAll(h.scratch)) }()
+	for _, dir := range []string{h.dst, h.scratch} {
+		// GridFTP's anonymous user and the /user rows must be able to write.
+		if err := errors.Join(os.Mkdir(dir, 0o755), os.Chown(dir, lab.Nobody, lab.Nobody)); err != nil {
+			return s, err
+		}
+	}
+	wan, err := lab.New(r.link.Config)
+	if err != nil {
+		return s, err
+	}
+	s, err = t.transfer(ctx, wan, h, m)
+	if err = errors.Join(err, wan.Close()); err != nil {
+		return s, err
+	}
+	return s, compareTrees(ctx, src, h.dst)
+}
+
+// transfer runs the server at site B for as long as the client runs.
+func (t *track) transfer(ctx context.Context, wan *lab.WAN, h heat, m mover) (s sample, err error) {
+	clientSite, host := wan.A, wan.B.Addr()
+	if h.link.loopback {
+		clientSite, host = wan.B, netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	h.server = netip.AddrPortFrom(host, m.port)
+	// Peers stay root: they choose no congestion control, and sshd lets no one in as nobody.
+	server := meterSpec{AsNobody: h.user && m.isHaul()}
+	if server.Hosts, err = writeHosts(h.scratch, wan); err != nil {
+		return s, err
+	}
+	client := server
+	if server.Argv, client.Argv, err = m.commands(h, m.flags); err != nil {
+		return s, err
+	}
+	if h.disk {
+		unix.Sync() // so that no one pays for flushing what came before
+		if !m.isHaul() {
+			// haul flushes before it reports success, so a peer must too.
+			client.Argv = append([]string{"sh", "-c", `"$@" && sync`, "sh"}, client.Argv...)
+		}
+	}
+	t.log.Printf("  server: %s\n  client: %s", strings.Join(server.Argv, " "), strings.Join(client.Argv, " "))
+
+	g, ctx := errgroup.WithContext(ctx)
+	serving, stopServer := context.WithCancel(ctx)
+	defer stopServer()
+	g.Go(func() (err error) {
+		s.server, err = runMetered(serving, wan.B, server)
+		if serving.Err() == nil {
+			return fmt.Errorf("the server ended early: %w", errors.Join(err, s.server.failure()))
+		}
+		return err
+	})
+	g.Go(func() (err error) {
+		defer stopServer()
+		starting, cancel := context.WithTimeout(ctx, serverStartLimit)
+		defer cancel()
+		if err := wan.B.AwaitListener(starting, m.port); err != nil {
+			return err
+		}
+		running, cancel := context.WithTimeoutCause(ctx, t.limit, errOverCap)
+		defer cancel()
+		if s.client, err = runMetered(running, clientSite, client); running.Err() != nil {
+			return context.Cause(running)
+		} else if err == nil && s.client.ExitCode != 0 {
+			return s.client.failure()
+		}
+		return err
+	})
+	err = g.Wait()
+	t.log.Printf("  to the server %+v, back %+v", wan.AToB(), wan.BToA())
+	return s, err
+}
+
+// writeHosts writes a hosts file for the sites: they have no DNS, and GridFTP
+// fails unless every address has a name.
+func writeHosts(dir string, wan *lab.WAN) (string, error) {
+	self, err := os.Hostname()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, "hosts")
+	table := fmt.Sprintf("127.0.0.1 localhost %s\n%s site-a\n%s site-b\n", self, wan.A.Addr(), wan.B.Addr())
+	return path, os.WriteFile(path, []byte(table), 0o644)
+}
+
+// runMetered runs a program at a site until it ends, or until ctx does.
+func runMetered(ctx context.Context, site *lab.Site, spec meterSpec) (u usage, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return u, err
+	}
+	arg, err := json.Marshal(spec)
+	if err != nil {
+		return u, err
+	}
+	var stdout, stderr bytes.Buffer
+	cmd := site.Command(ctx, self, meterArg, string(arg))
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 3 * stopGrace
+	// A meter that was asked to stop reports as usual, although Run returns an error.
+	if err := cmd.Run(); json.Unmarshal(stdout.Bytes(), &u) != nil {
+		return u, fmt.Errorf("measuring %s: %w: %s", spec.Argv[0], err, lastLines(stderr.String()))
+	}
+	u.output = stderr.String()
+	return u, nil
+}
+
+func (u usage) failure() error {
+	return fmt.Errorf("exit code %d: %s", u.ExitCode, lastLines(u.output))
+}
+
+// lastLines returns the end of a program's output, where the cause usually is.
+func lastLines(output string) string {
+	lines := strings.Split(strings.TrimSpace(output), "\n")
+	return strings.Join(lines[max(0, len(lines)-3):], "; ")
+}

@@ -1,0 +1,148 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/lab"
+)
+
+// A track owns the directories in which races are run.
+type track struct {
+	options
+	log      *log.Logger
+	memory   string       // below options.memoryDir
+	disk     string       // below options.diskDir, if a row needs it
+	programs string       // holds a copy of haul; memory is often mounted noexec
+	written  lab.Workload // what the source directory holds
+}
+
+// A result is what one mover achieved in one row: its runs, or why they ended.
+type result struct {
+	mover mover
+	runs  []sample
+	err   error
+}
+
+// newTrack checks what the rows will need, so that a mistake shows at once.
+func newTrack(opts options, rows []row, stderr io.Writer) (_ *track, err error) {
+	if !opts.verbose {
+		stderr = io.Discard
+	}
+	t := &track{options: opts, log: log.New(stderr, "", 0)}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, t.close())
+		}
+	}()
+	if t.memory, err = makeOpenDir(opts.memoryDir); err != nil {
+		return nil, fmt.Errorf("-memory: %w", err)
+	}
+	if slices.ContainsFunc(rows, func(r row) bool { return r.disk }) {
+		if err = checkDisk(opts.diskDir); err == nil {
+			t.disk, err = makeOpenDir(opts.diskDir)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("-disk: %w", err)
+		}
+	}
+	if slices.ContainsFunc(rows, func(r row) bool { return slices.ContainsFunc(r.movers, mover.isHaul) }) {
+		if t.programs, err = makeOpenDir(os.TempDir()); err == nil {
+			t.haul, err = copyProgram(opts.haul, t.programs)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("-haul: %w", err)
+		}
+	}
+	return t, nil
+}
+
+// makeOpenDir makes a temporary directory that an ordinary user can enter.
+func makeOpenDir(parent string) (string, error) {
+	parent, err := filepath.Abs(parent)
+	if err != nil {
+		return "", err
+	}
+	dir, err := os.MkdirTemp(parent, "haul-bench-")
+	if err != nil {
+		return "", err
+	}
+	return dir, os.Chmod(dir, 0o755)
+}
+
+// copyProgram puts a program where an ordinary user can run it, and where a
+// rebuild during the race cannot change it.
+func copyProgram(name, dir string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", err
+	}
+	program, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	path = filepath.Join(dir, filepath.Base(path))
+	return path, os.WriteFile(path, program, 0o755)
+}
+
+func checkDisk(dir string) error {
+	var fs unix.Statfs_t
+	if err := unix.Statfs(dir, &fs); err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	if kind := uint32(fs.Type); kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC {
+		return fmt.Errorf("%s is in memory, where flushing is free; name a directory on a disk", dir)
+	}
+	return nil
+}
+
+func (t *track) close() error {
+	return errors.Join(os.RemoveAll(t.memory), os.RemoveAll(t.disk), os.RemoveAll(t.programs))
+}
+
+// race runs a row. The movers take turns, so that a slow spell of the machine
+// falls on all of them. One that fails or passes the cap is not run again.
+func (t *track) race(ctx context.Context, r row) ([]result, error) {
+	src := filepath.Join(t.memory, "src")
+	if t.written != r.workload {
+		if err := os.RemoveAll(src); err != nil {
+			return nil, err
+		}
+		if err := r.workload.Write(ctx, src); err != nil {
+			return nil, err
+		}
+		t.written = r.workload
+	}
+	results := make([]result, len(r.movers))
+	for run := range t.runs {
+		r.link.Seed = uint64(run)
+		for i, m := range r.movers {
+			res := &results[i]
+			if res.mover = m; res.err != nil {
+				continue
+			}
+			s, err := t.runOnce(ctx, r, m, src)
+			if ctx.Err() != nil {
+				return nil, context.Cause(ctx)
+			}
+			if res.err = err; err != nil {
+				t.log.Printf("%s %s, run %d: %v", r.name, m.name, run+1, err)
+				continue
+			}
+			t.log.Printf("%s %s, run %d: %.2f s", r.name, m.name, run+1, s.seconds())
+			res.runs = append(res.runs, s)
+		}
+	}
+	return results, nil
+}
