@@ -35,6 +35,8 @@ type Sample struct {
 	Bytes int64
 	// Elsewhere is the time spent waiting for anything but the network.
 	Elsewhere time.Duration
+	// Capped is the time for which a Pacer held the lanes back from a full path.
+	Capped time.Duration
 }
 
 // Tuner doubles a job's lanes for as long as that adds goodput.
@@ -61,12 +63,14 @@ func (t *Tuner) Observe(s Sample) int {
 	}
 	goodput := float64(s.Bytes-t.last.Bytes) / span.Seconds()
 	onNetwork := 1 - float64(s.Elsewhere-t.last.Elsewhere)/float64(span)
-	previous := t.previous
+	previous, full := t.previous, s.Capped > t.last.Capped
 	t.last, t.previous = s, goodput
 
 	switch {
 	case onNetwork < networkBound || goodput == 0:
 		t.previous = 0
+	case full:
+		t.before, t.settled = 0, goodput
 	case goodput > previous*helpful:
 		// Slow start is still at work, or there is nothing to compare with.
 	case t.settled > 0 && goodput < t.settled*changed && goodput > t.settled/changed:

@@ -86,6 +86,7 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 	all.start(1, func() error { return s.sendSums(ctx) })
 	all.start(source.Parallelism(), func() error { return ring.Fill(s.newReader(ctx)) })
 	all.start(1, func() error { j.Session.UseLanes(ctx, func(lane session.Lane) { s.feed(ctx, lane) }); return nil })
+	all.start(1, func() error { j.Session.Pace(ctx); return nil })
 	all.start(1, func() error { return s.watchStragglers(ctx) })
 	all.wait()
 	for _, f := range s.queue {

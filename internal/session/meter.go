@@ -54,6 +54,12 @@ func (m *meter) hear(p *wire.Pulse) {
 	m.peer = *p
 }
 
+func (m *meter) addCapped(span time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.own.Capped += span
+}
+
 // PeerState is what the peer last said that it was waiting for.
 func (s *Session) PeerState() wire.State {
 	s.meter.mu.Lock()
@@ -156,6 +162,7 @@ func (s *Session) tunerSample() negotiate.Sample {
 	return negotiate.Sample{
 		Elapsed:   receiver.Elapsed,
 		Bytes:     receiver.Received,
+		Capped:    own.Capped + peer.Capped,
 		Elsewhere: own.Storage + own.Throttled + peer.Storage + peer.Throttled,
 	}
 }

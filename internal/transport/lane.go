@@ -1,7 +1,10 @@
 // Package transport defines the lane, which carries blocks one way between two rings.
 package transport
 
-import "haul/pipeline"
+import (
+	"haul/negotiate"
+	"haul/pipeline"
+)
 
 // Inbox is where all lanes of a job put their arrivals.
 type Inbox interface {
@@ -24,4 +27,13 @@ type Lane interface {
 	// Close may be called from any goroutine, and more than once. It drops
 	// what is unsent and makes Send and Receive return.
 	Close() error
+}
+
+// Pacable is a lane whose own congestion control can be watched and capped.
+// Its methods are safe beside Send.
+type Pacable interface {
+	// Traffic returns running totals, which are zero where the host has none.
+	Traffic() negotiate.Traffic
+	// Pace caps the rate of sending, in bytes a second. Zero lifts the cap.
+	Pace(limit int64)
 }

@@ -186,4 +186,6 @@ type Pulse struct {
 	CPU time.Duration `cbor:"5,keyasint,omitempty"`
 	// Received is the bytes that have arrived on this end's lanes.
 	Received int64 `cbor:"6,keyasint,omitempty"`
+	// Capped is the time for which this end held its lanes back from a full path.
+	Capped time.Duration `cbor:"7,keyasint,omitempty"`
 }

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"haul/internal/transport"
+	"haul/negotiate"
 )
 
 // Name is this transport in offers and summaries.
@@ -51,11 +52,23 @@ func handshake(ctx context.Context, conn *Conn, clearData bool, greet func(net.C
 	// Whatever is unsent when a lane closes is not wanted any more.
 	_ = conn.SetLinger(0)
 	if clearData {
-		return transport.OverStream(conn), nil
+		return lane{transport.OverStream(conn), conn.TCPConn}, nil
 	}
 	records.bulk = true
-	return transport.OverStream(&secureStream{secure: secure, records: records}), nil
+	return lane{transport.OverStream(&secureStream{secure: secure, records: records}), conn.TCPConn}, nil
 }
+
+type lane struct {
+	transport.Lane
+	socket *net.TCPConn
+}
+
+func (l lane) Traffic() (totals negotiate.Traffic) {
+	control(l.socket, func(fd int) { totals = traffic(fd) })
+	return totals
+}
+
+func (l lane) Pace(limit int64) { control(l.socket, func(fd int) { pace(fd, limit) }) }
 
 // Conn is a TCP connection that begins in FTP and goes on in TLS.
 type Conn struct {

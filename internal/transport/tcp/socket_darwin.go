@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"haul/negotiate"
 )
 
 // macOS has no BBR for TCP.
@@ -18,3 +20,7 @@ func roundTrip(fd int) time.Duration {
 	}
 	return time.Duration(info.Srtt) * time.Millisecond
 }
+
+// Its congestion control backs off on loss, so it needs no pacer.
+func traffic(int) negotiate.Traffic { return negotiate.Traffic{} }
+func pace(int, int64)               {}

@@ -1,9 +1,12 @@
 package tcp
 
 import (
+	"math"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"haul/negotiate"
 )
 
 // askForBBR keeps the default where BBR is missing or reserved for root.
@@ -20,4 +23,25 @@ func roundTrip(fd int) time.Duration {
 		return 0
 	}
 	return time.Duration(info.Rtt) * time.Microsecond
+}
+
+func traffic(fd int) negotiate.Traffic {
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil || info.Delivered == 0 { // kernels before 4.18 do not count deliveries
+		return negotiate.Traffic{}
+	}
+	segment := int64(info.Snd_mss)
+	return negotiate.Traffic{
+		Sent:      segment * int64(info.Data_segs_out),
+		Resent:    segment * int64(info.Total_retrans),
+		Delivered: segment * int64(info.Delivered),
+	}
+}
+
+func pace(fd int, limit int64) {
+	const unlimited = -1
+	if limit == 0 || limit > math.MaxInt32 {
+		limit = unlimited
+	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, int(limit))
 }

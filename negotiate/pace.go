@@ -1,0 +1,107 @@
+package negotiate
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// tolerableLoss is what a path may lose without counting as overloaded.
+	tolerableLoss = 0.02
+	// firstStep is the cap's first rise after a cut. Each further one doubles.
+	firstStep = 0.004
+	// minTraffic, in bytes a period, is too little to tell loss from chance.
+	minTraffic = 256 << 10
+	// stubborn cuts in a row that do not end the loss show that it is not ours.
+	stubborn = 4
+)
+
+// Traffic is what one lane did in a period, in bytes.
+type Traffic struct {
+	// Sent includes Resent. Delivered is what the peer confirmed, in any order.
+	Sent, Resent, Delivered int64
+}
+
+// Since returns the traffic between earlier totals and these.
+func (t Traffic) Since(earlier Traffic) Traffic {
+	return Traffic{max(t.Sent-earlier.Sent, 0), max(t.Resent-earlier.Resent, 0), max(t.Delivered-earlier.Delivered, 0)}
+}
+
+// Pacer keeps a sender's lanes from overrunning the path together.
+//
+// BBR ignores loss and keeps twice the path's capacity in flight. Where a
+// router's queue is shorter than that, a third or more of all packets are
+// dropped and some lanes starve. So when loss is heavy, the pacer caps each lane
+// such that together they send what the path has been delivering. It then
+// raises the cap, ever faster, until loss returns or the cap is out of reach.
+type Pacer struct {
+	limit     float64 // bytes a second for each lane, or 0
+	step      float64
+	tolerance float64
+	cuts      int
+	// recent holds the last periods' rates of delivery.
+	recent [6]float64
+	next   int
+}
+
+// PacePeriod is how often a Pacer wants to observe.
+func PacePeriod(rtt time.Duration) time.Duration { return max(rtt, 40*time.Millisecond) }
+
+// Observe takes one period's traffic, and returns the most bytes a second that
+// each lane should send, or 0 for no cap.
+func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
+	var all Traffic
+	var rates []float64
+	for _, lane := range lanes {
+		all = Traffic{all.Sent + lane.Sent, all.Resent + lane.Resent, all.Delivered + lane.Delivered}
+		if lane.Sent > 0 {
+			rates = append(rates, float64(lane.Sent)/period.Seconds())
+		}
+	}
+	if all.Sent < minTraffic {
+		return p.rise(nil)
+	}
+	p.recent[p.next%len(p.recent)] = float64(all.Delivered) / period.Seconds()
+	p.next++
+	// Resending alone may be the repair of old loss, and sending more than is
+	// delivered alone may be slow start.
+	loss := float64(min(all.Resent, all.Sent-all.Delivered)) / float64(all.Sent)
+	if p.tolerance = max(p.tolerance*0.99, tolerableLoss); loss <= p.tolerance {
+		return p.rise(rates)
+	}
+	if p.cuts++; p.cuts > stubborn {
+		p.tolerance = 1.5 * loss
+		return p.rise(rates)
+	}
+	capacity := slices.Max(p.recent[:])
+	if p.limit == 0 {
+		p.limit = capacity / float64(len(rates))
+	} else {
+		p.limit = min(p.limit, waterLevel(rates, capacity))
+	}
+	p.step = firstStep
+	return int64(p.limit)
+}
+
+func (p *Pacer) rise(rates []float64) int64 {
+	p.cuts = 0
+	p.limit *= 1 + p.step
+	if p.step = min(2*p.step, 1); p.step == 1 || (len(rates) > 0 && p.limit > 2*slices.Max(rates)) {
+		p.limit = 0
+	}
+	return int64(p.limit)
+}
+
+// waterLevel is the cap under which rates add up to total. Lanes that are slower
+// for reasons of their own leave their share to the others.
+func waterLevel(rates []float64, total float64) float64 {
+	slices.Sort(rates)
+	for i, rate := range rates {
+		level := total / float64(len(rates)-i)
+		if rate >= level || i == len(rates)-1 {
+			return level
+		}
+		total -= rate
+	}
+	return total
+}
