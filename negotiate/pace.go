@@ -6,14 +6,13 @@ import (
 )
 
 const (
-	// tolerableLoss is what a path may lose without counting as overloaded.
-	tolerableLoss = 0.02
+	// Loss this far above the path's own sets a cap, and lowers one that is set.
+	lossToCap = 0.10
+	lossToCut = 0.02
 	// firstStep is the cap's first rise after a cut. Each further one doubles.
 	firstStep = 0.004
 	// minTraffic, in bytes a period, is too little to tell loss from chance.
 	minTraffic = 256 << 10
-	// stubborn cuts in a row that do not end the loss show that it is not ours.
-	stubborn = 4
 )
 
 // Traffic is what one lane did in a period, in bytes.
@@ -35,13 +34,12 @@ func (t Traffic) Since(earlier Traffic) Traffic {
 // such that together they send what the path has been delivering. It then
 // raises the cap, ever faster, until loss returns or the cap is out of reach.
 type Pacer struct {
-	limit     float64 // bytes a second for each lane, or 0
-	step      float64
-	tolerance float64
-	cuts      int
-	// recent holds the last periods' rates of delivery.
-	recent [6]float64
-	next   int
+	limit float64 // bytes a second for each lane, or 0
+	step  float64
+	// The last periods' rates of delivery, and their loss. The least of that is
+	// the path's own, which no cap would end.
+	delivered, lost [8]float64
+	next            int
 }
 
 // PacePeriod is how often a Pacer wants to observe.
@@ -61,30 +59,26 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 	if all.Sent < minTraffic {
 		return p.rise(nil)
 	}
-	p.recent[p.next%len(p.recent)] = float64(all.Delivered) / period.Seconds()
-	p.next++
 	// Resending alone may be the repair of old loss, and sending more than is
 	// delivered alone may be slow start.
 	loss := float64(min(all.Resent, all.Sent-all.Delivered)) / float64(all.Sent)
-	if p.tolerance = max(p.tolerance*0.99, tolerableLoss); loss <= p.tolerance {
-		return p.rise(rates)
-	}
-	if p.cuts++; p.cuts > stubborn {
-		p.tolerance = 1.5 * loss
-		return p.rise(rates)
-	}
-	capacity := slices.Max(p.recent[:])
-	if p.limit == 0 {
+	p.delivered[p.next] = float64(all.Delivered) / period.Seconds()
+	p.lost[p.next] = float64(all.Resent) / float64(all.Sent)
+	p.next = (p.next + 1) % len(p.lost)
+	excess, capacity := loss-1.5*slices.Min(p.lost[:]), slices.Max(p.delivered[:])
+	switch {
+	case p.limit == 0 && excess > lossToCap:
 		p.limit = capacity / float64(len(rates))
-	} else {
+	case p.limit > 0 && excess > lossToCut:
 		p.limit = min(p.limit, waterLevel(rates, capacity))
+	default:
+		return p.rise(rates)
 	}
 	p.step = firstStep
 	return int64(p.limit)
 }
 
 func (p *Pacer) rise(rates []float64) int64 {
-	p.cuts = 0
 	p.limit *= 1 + p.step
 	if p.step = min(2*p.step, 1); p.step == 1 || (len(rates) > 0 && p.limit > 2*slices.Max(rates)) {
 		p.limit = 0
