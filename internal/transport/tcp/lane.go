@@ -13,6 +13,7 @@ import (
 
 	"haul/internal/transport"
 	"haul/negotiate"
+	"haul/pipeline"
 )
 
 // Name is this transport in offers and summaries.
@@ -97,20 +98,19 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 const (
 	recordHeader = 5
-	// bulkBuffer gathers TLS's 16 KiB records into fewer system calls.
-	bulkBuffer = 132 << 10
+	// bulkBuffer gathers a block's 16 KiB TLS records into one system call.
+	bulkBuffer = pipeline.BodySize + 1<<10
 )
 
 // Lanes borrow a write buffer only while they send.
 var writeBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, bulkBuffer) }}
 
 // recordConn lies under crypto/tls. During the handshake it never reads past
-// the current record, as clear data may follow. Afterwards it buffers.
+// the current record, as clear data may follow. Afterwards it buffers writes.
 type recordConn struct {
 	net.Conn
 	bulk   bool
 	record bytes.Buffer
-	in     *bufio.Reader
 	out    *bufio.Writer
 }
 
@@ -119,10 +119,7 @@ func (c *recordConn) Read(p []byte) (int, error) {
 		return c.record.Read(p)
 	}
 	if c.bulk {
-		if c.in == nil {
-			c.in = bufio.NewReaderSize(c.Conn, bulkBuffer)
-		}
-		return c.in.Read(p)
+		return c.Conn.Read(p)
 	}
 	if _, err := io.CopyN(&c.record, c.Conn, recordHeader); err != nil {
 		return 0, err

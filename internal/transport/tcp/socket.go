@@ -33,8 +33,10 @@ func Dial(ctx context.Context, address string) (*net.TCPConn, time.Duration, err
 func Tune(conn *net.TCPConn) {
 	control(conn, func(fd int) {
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit)
-		if !SameHost(conn) {
-			askForBBR(fd)
+		if SameHost(conn) {
+			askFor(fd, "reno") // there is no path to measure, and BBR's pacing costs a tenth of the rate
+		} else {
+			askFor(fd, "bbr")
 		}
 	})
 }

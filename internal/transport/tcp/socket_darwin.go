@@ -8,8 +8,8 @@ import (
 	"haul/negotiate"
 )
 
-// macOS has no BBR for TCP.
-func askForBBR(int) {}
+// macOS offers no choice of congestion control.
+func askFor(int, string) {}
 
 func congestion(int) string { return "the system's default" }
 

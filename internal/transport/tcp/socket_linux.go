@@ -9,8 +9,10 @@ import (
 	"haul/negotiate"
 )
 
-// askForBBR keeps the default where BBR is missing or reserved for root.
-func askForBBR(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "bbr") }
+// askFor keeps the default where a congestion control is missing or reserved for root.
+func askFor(fd int, congestion string) {
+	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, congestion)
+}
 
 func congestion(fd int) string {
 	name, _ := unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION)
