@@ -7,8 +7,9 @@ import (
 
 const (
 	// Loss this far above the path's own sets a cap, and lowers one that is set.
-	lossToCap = 0.10
-	lossToCut = 0.02
+	lossToCap  = 0.10
+	lossToCut  = 0.02
+	maxOwnLoss = 0.5
 	// firstStep is the cap's first rise after a cut. Each further one doubles.
 	firstStep = 0.004
 	// minTraffic, in bytes a period, is too little to tell loss from chance.
@@ -65,14 +66,15 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 	p.delivered[p.next] = float64(all.Delivered) / period.Seconds()
 	p.lost[p.next] = float64(all.Resent) / float64(all.Sent)
 	p.next = (p.next + 1) % len(p.lost)
-	excess, capacity := loss-1.5*slices.Min(p.lost[:]), slices.Max(p.delivered[:])
-	switch {
-	case p.limit == 0 && excess > lossToCap:
-		p.limit = capacity / float64(len(rates))
-	case p.limit > 0 && excess > lossToCut:
-		p.limit = min(p.limit, waterLevel(rates, capacity))
-	default:
+	own, tolerated := min(slices.Min(p.lost[:]), maxOwnLoss), lossToCap
+	if p.limit > 0 {
+		tolerated = lossToCut
+	}
+	if loss <= 1.5*own+tolerated {
 		return p.rise(rates)
+	}
+	if level := waterLevel(rates, slices.Max(p.delivered[:])/(1-own)); p.limit == 0 || level < p.limit {
+		p.limit = level
 	}
 	p.step = firstStep
 	return int64(p.limit)

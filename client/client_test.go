@@ -1,0 +1,95 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"haul/client"
+	"haul/server"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// serve returns the location of a served directory, and options that log in to it.
+func serve(t testing.TB, dir string) (client.Location, client.Options) {
+	s, err := server.Listen(server.Options{Dir: dir, Listen: "127.0.0.1:0", TokenFile: filepath.Join(t.TempDir(), "token")})
+	must(t, err)
+	served := make(chan error)
+	go func() { served <- s.Serve(t.Context()) }()
+	t.Cleanup(func() { must(t, <-served) })
+	return client.Location{Host: s.Addr().String()}, client.Options{TokenFiles: []string{s.TokenFile()}}
+}
+
+func zeros(t testing.TB, size int64) client.Location {
+	dir := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, "data"), nil, 0o644))
+	must(t, os.Truncate(filepath.Join(dir, "data"), size))
+	return client.Location{Path: dir}
+}
+
+func TestProgressEndsAtTheSummary(t *testing.T) {
+	const size = 3<<20 + 1
+	remote, o := serve(t, t.TempDir())
+	var last client.Progress
+	o.OnEvent = func(e client.Event) {
+		if e.Type == client.Progressed {
+			last = *e.Progress
+		}
+	}
+	for _, ends := range [][2]client.Location{{zeros(t, size), remote}, {remote, {Path: t.TempDir()}}} {
+		last = client.Progress{}
+		summary, err := client.Sync(t.Context(), ends[0], ends[1], o)
+		must(t, err)
+		if want := (client.Progress{Files: 1, FilesTotal: 1, Bytes: size, BytesTotal: size}); last != want || summary.BytesSent != size {
+			t.Errorf("progress %+v, summary %+v", last, summary)
+		}
+	}
+}
+
+func TestACancelledJobReturnsTheCauseAndLeavesNothing(t *testing.T) {
+	remote, o := serve(t, zeros(t, 64<<20).Path)
+	dest, reason := t.TempDir(), errors.New("enough")
+	ctx, cancel := context.WithCancelCause(t.Context())
+	defer cancel(nil)
+	o.BytesPerSecond = 1 << 20
+	o.OnEvent = func(e client.Event) {
+		if e.Type == client.Progressed && e.Progress.Bytes > 0 {
+			cancel(reason)
+		}
+	}
+	_, err := client.Sync(ctx, remote, client.Location{Path: dest}, o)
+	if left, _ := os.ReadDir(dest); !errors.Is(err, reason) || len(left) > 0 {
+		t.Errorf("ended with %v and left %v", err, left)
+	}
+}
+
+// BenchmarkPush shows, by comparing sizes, what each further block allocates at both ends together.
+func BenchmarkPush(b *testing.B) {
+	for name, size := range map[string]int64{"4 blocks": 1 << 20, "4096 blocks": 1 << 30} {
+		b.Run(name, func(b *testing.B) {
+			dest := b.TempDir()
+			remote, o := serve(b, dest)
+			o.NoFsync = true
+			source := zeros(b, size)
+			b.SetBytes(size)
+			b.ReportAllocs()
+			for b.Loop() {
+				_, err := client.Sync(b.Context(), source, remote, o)
+				must(b, err)
+				must(b, os.Remove(filepath.Join(dest, "data")))
+			}
+		})
+	}
+}

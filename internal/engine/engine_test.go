@@ -1,0 +1,115 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"go.uber.org/goleak"
+	"golang.org/x/sync/errgroup"
+
+	"haul/internal/job"
+	"haul/internal/session"
+	"haul/internal/store"
+	"haul/internal/transport"
+	"haul/pipeline"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// faultyLane lets a test do anything to a lane's first block instead of sending it.
+type faultyLane struct {
+	transport.Lane
+	fault  func(transport.Lane, *pipeline.Slot) error
+	struck bool
+}
+
+func (l *faultyLane) Send(slot *pipeline.Slot) error {
+	if l.struck {
+		return l.Lane.Send(slot)
+	}
+	l.struck = true
+	return l.fault(l.Lane, slot)
+}
+
+// syncOver mirrors a directory over one lane with the fault and one without.
+func syncOver(t *testing.T, from, to string, lane *faultyLane) job.Summary {
+	spec := &job.Spec{ID: 1, Mode: job.Sync, Recursive: true, NoFsync: true, Operands: []job.Operand{{Path: from, Name: "."}}, Dest: to}
+	source, err := store.Local().OpenSource(spec, nil)
+	must(t, err)
+	defer source.Close()
+	dest := store.Local().NewDest(spec, false)
+	defer dest.Close()
+	pool, err := pipeline.NewPool(32 << 20)
+	must(t, err)
+	defer pool.Close()
+
+	left, right := net.Pipe()
+	sending, receiving := session.New(left, 0), session.New(right, 0)
+	for id := range uint32(2) {
+		near, far := transport.Pipe()
+		if id == 0 {
+			lane.Lane, near = near, lane
+		}
+		sending.Attach(id+1, near)
+		receiving.Attach(id+1, far)
+	}
+	var summary job.Summary
+	var ends errgroup.Group
+	ends.Go(func() error {
+		return sending.Run(t.Context(), func(ctx context.Context) error {
+			summary = Send(ctx, Job{Spec: spec, Session: sending, Pool: pool}, source)
+			return nil
+		})
+	})
+	ends.Go(func() error {
+		return receiving.Run(t.Context(), func(ctx context.Context) error {
+			Receive(ctx, Job{Spec: spec, Session: receiving, Pool: pool}, dest, nil)
+			return nil
+		})
+	})
+	must(t, ends.Wait())
+	return summary
+}
+
+func TestNoFaultOfOneLaneCostsAByte(t *testing.T) {
+	from, rng := t.TempDir(), rand.New(rand.NewPCG(1, 0))
+	files := make(map[string][]byte)
+	var total int64
+	for i := range 60 {
+		data := make([]byte, 1+rng.IntN(1<<(8+i%14)))
+		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(data)
+		files[fmt.Sprint(i)], total = data, total+int64(len(data))
+		must(t, os.WriteFile(filepath.Join(from, fmt.Sprint(i)), data, 0o644))
+	}
+	for name, fault := range map[string]func(transport.Lane, *pipeline.Slot) error{
+		"it dies":             func(l transport.Lane, s *pipeline.Slot) error { l.Close(); return l.Send(s) },
+		"it swallows a block": func(_ transport.Lane, s *pipeline.Slot) error { s.Release(); return nil },
+		"it flips a bit":      func(l transport.Lane, s *pipeline.Slot) error { s.Body()[0] ^= 1; return l.Send(s) },
+		"it cuts a block":     func(l transport.Lane, s *pipeline.Slot) error { s.Len--; return l.Send(s) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			to, lane := t.TempDir(), &faultyLane{fault: fault}
+			if summary := syncOver(t, from, to, lane); !lane.struck || summary.Files != 60 || summary.BytesSent != total {
+				t.Errorf("struck %v, %+v", lane.struck, summary)
+			}
+			for name, want := range files {
+				if got, err := os.ReadFile(filepath.Join(to, name)); !bytes.Equal(got, want) {
+					t.Errorf("%s differs: %v", name, err)
+				}
+			}
+		})
+	}
+}

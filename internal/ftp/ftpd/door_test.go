@@ -1,0 +1,124 @@
+package ftpd
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/textproto"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"haul/internal/auth"
+	"haul/internal/transport/tcp"
+	"haul/internal/wire"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// echo sends back the first five bytes that follow a command.
+type echo struct{}
+
+func (echo) Control(_ context.Context, stream net.Conn, _ func()) { _, _ = io.CopyN(stream, stream, 5) }
+
+func (echo) Lane(_ context.Context, _ wire.SessionID, conn *tcp.Conn) {
+	defer conn.Close()
+	_, _ = io.CopyN(conn.TCPConn, conn, 5)
+}
+
+func openDoor(t *testing.T) (dial func() *net.TCPConn, tokenFile string) {
+	tokenFile = filepath.Join(t.TempDir(), "token")
+	identity, _, err := auth.LoadIdentity(tokenFile)
+	must(t, err)
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	door := &Door{Listener: listener, TLS: identity.TLS(), Handler: echo{}, Logger: slog.New(slog.DiscardHandler)}
+	served := make(chan error)
+	go func() { served <- door.Serve(t.Context()) }()
+	t.Cleanup(func() { must(t, <-served) })
+	return func() *net.TCPConn {
+		conn, _, err := tcp.Dial(t.Context(), listener.Addr().String())
+		must(t, err)
+		t.Cleanup(func() { conn.Close() })
+		must(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+		return conn
+	}, tokenFile
+}
+
+// haul leans on two things in goftp: that a command can reach the connection
+// through RemoteAddr, and that it reads no further than the line it is given.
+func TestBytesBehindACommandReachTheHandler(t *testing.T) {
+	const binary = "\x00\n\xff\r\n"
+	dial, tokenFile := openDoor(t)
+
+	lane := dial()
+	_, err := io.WriteString(lane, wire.LaneCommand+" "+strings.Repeat("ab", 16)+"\r\n"+binary)
+	must(t, err)
+	if got, err := io.ReadAll(lane); string(got) != "220 haul ready\r\n"+binary {
+		t.Errorf("a lane read %q, %v", got, err)
+	}
+
+	tokens, err := auth.LoadTokens([]string{tokenFile}, nil)
+	must(t, err)
+	socket := dial()
+	_, err = io.WriteString(socket, "auth tls\r\n")
+	must(t, err)
+	control := tls.Client(&tcp.Conn{TCPConn: socket, BeforeRead: func() error {
+		_, err := io.CopyN(io.Discard, socket, int64(len("220 haul ready\r\n234 Go ahead with TLS\r\n")))
+		return err
+	}}, auth.PinnedTLS(tokens))
+	_, err = io.WriteString(control, "FEAT\r\n"+wire.ControlCommand+"\r\n"+binary)
+	must(t, err)
+	if got, _ := io.ReadAll(control); !strings.Contains(string(got), "\r\n XHAUL\r\n211 End\r\n200 ") || !strings.HasSuffix(string(got), "\r\n"+binary) {
+		t.Errorf("control read %q", got)
+	}
+}
+
+func TestTheProtocolIsNotOfferedOutsideTLS(t *testing.T) {
+	dial, _ := openDoor(t)
+	ftp := textproto.NewConn(dial())
+	_, _, err := ftp.ReadResponse(220)
+	must(t, err)
+	for command, code := range map[string]int{wire.ControlCommand: 534, "USER haul": 530, "RETR x": 500, "XLANE zz": 501, "AUTH GSSAPI": 504} {
+		must(t, ftp.PrintfLine("%s", command))
+		if _, _, err := ftp.ReadResponse(code); err != nil {
+			t.Errorf("%s: %v", command, err)
+		}
+	}
+}
+
+func TestANewStrangerDisplacesTheOldest(t *testing.T) {
+	dial, _ := openDoor(t)
+	greeted := func() *net.TCPConn {
+		conn := dial()
+		_, _, err := textproto.NewConn(conn).ReadResponse(220)
+		must(t, err)
+		return conn
+	}
+	oldest, next := greeted(), greeted()
+	for range MaxStrangers - 1 {
+		greeted()
+	}
+	if _, err := oldest.Read(make([]byte, 1)); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("the oldest was kept: %v", err)
+	}
+	ftp := textproto.NewConn(next)
+	must(t, ftp.PrintfLine("NOOP"))
+	if _, _, err := ftp.ReadResponse(200); err != nil {
+		t.Errorf("the next was not kept: %v", err)
+	}
+}

@@ -1,0 +1,115 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"haul/internal/job"
+	"haul/internal/wire"
+	"haul/pipeline"
+)
+
+func listen(s *Session) error {
+	for {
+		if _, err := s.Receive(); err != nil {
+			return err
+		}
+	}
+}
+
+// runPair runs both ends in the given states, for longer than any limit.
+func runPair(t *testing.T, sender, receiver wire.State) error {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*silenceLimit)
+	defer cancel()
+	a, b := Pair()
+	a.Watch(func() wire.State { return sender })
+	b.Watch(func() wire.State { return receiver })
+	var ends errgroup.Group
+	for _, s := range []*Session{a, b} {
+		ends.Go(func() error { return s.Run(ctx, func(context.Context) error { return listen(s) }) })
+	}
+	return ends.Wait()
+}
+
+func TestSlowStorageIsNotMistakenForALostPeer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if err := runPair(t, wire.StateNetwork, wire.StateStorage); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("ended with %v", err)
+		}
+	})
+}
+
+func TestLanesThatMoveNothingEndTheSession(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if err := runPair(t, wire.StateNetwork, wire.StateNetwork); !errors.Is(err, job.ErrConnection) {
+			t.Errorf("ended with %v", err)
+		}
+	})
+}
+
+func TestASilentPeerEndsTheSession(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		go func() { _, _ = io.Copy(io.Discard, far) }() // ends when the session closes
+		s, started := New(near, 0), time.Now()
+		err := s.Run(t.Context(), func(context.Context) error { return listen(s) })
+		if took := time.Since(started); !errors.Is(err, job.ErrConnection) || took != silenceLimit {
+			t.Errorf("ended after %v with %v", took, err)
+		}
+	})
+}
+
+func TestLimitIsTheLongestWait(t *testing.T) {
+	for want, w := range map[job.Limit]shares{
+		job.LimitNetwork:     {source: 0.2, destination: 0.2, cpu: 0.3, networked: true},
+		job.LimitSource:      {source: 0.7, destination: 0.1, networked: true},
+		job.LimitDestination: {source: 0.1, destination: 0.6, networked: true},
+		job.LimitCPU:         {destination: 0.9, cpu: 0.95, networked: true},
+		job.LimitBandwidth:   {throttled: 0.9, cpu: 0.9, networked: true},
+	} {
+		if got := w.limit(); got != want {
+			t.Errorf("%+v is limited by %s, want %s", w, got, want)
+		}
+	}
+	if got := (shares{}).limit(); got != job.LimitCPU {
+		t.Errorf("a local copy that never waits for storage is limited by %s", got)
+	}
+}
+
+func TestWindowFollowsTheRateOfWriting(t *testing.T) {
+	const rtt = 100 * time.Millisecond
+	w := NewWindow(rtt, pipeline.Marks{High: 10})
+	now := time.Now()
+	first := w.Credit(0, 0, 0, now)
+	const perRoundTrip = 5000 // 100 Gb/s
+	if fast := w.Credit(10*perRoundTrip, 0, 0, now.Add(10*rtt)) - 10*perRoundTrip; fast < 3*perRoundTrip {
+		t.Errorf("a window of %d blocks cannot carry %d a round trip", fast, perRoundTrip)
+	}
+	if stalled := w.Credit(10*perRoundTrip, 0, 0, now.Add(20*rtt)) - 10*perRoundTrip; stalled != first {
+		t.Errorf("with the writers stalled the window is %d, want %d", stalled, first)
+	}
+}
+
+func FuzzAwaitTLS(f *testing.F) {
+	f.Add("220 " + wire.Greeting + "\r\n234 Go\r\nrest")
+	f.Add("SSH-2.0-OpenSSH\r\n")
+	f.Fuzz(func(t *testing.T, said string) {
+		stream := strings.NewReader(said)
+		if awaitTLS(stream) != nil {
+			return
+		}
+		rest, _ := io.ReadAll(stream)
+		replies := said[:len(said)-len(rest)]
+		if !strings.HasPrefix(replies, "220 "+wire.Greeting) || strings.Count(replies, "\n") > 2 {
+			t.Fatalf("took %q for haul's replies", replies)
+		}
+	})
+}

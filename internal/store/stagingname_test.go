@@ -1,0 +1,61 @@
+package store
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"haul/internal/job"
+)
+
+func TestAStagingNameHoldsOnlyInItsDirectory(t *testing.T) {
+	here, elsewhere, e := fileID{inode: 1}, fileID{inode: 2}, &job.Entry{Path: strings.Repeat("n", 255)}
+	name := stagingName(here, e, dataSuffix)
+	if owner, ok := parseStagingName(here, name); !ok || owner != thisProcess() {
+		t.Errorf("%s is not recognised", name)
+	}
+	if _, ok := parseStagingName(elsewhere, name); ok {
+		t.Errorf("%s is recognised in another directory", name)
+	}
+	if stagingName(here, e, dataSuffix) == name {
+		t.Error("two attempts share a name")
+	}
+}
+
+func TestOnlyADeadJobsOwnFileIsAbandoned(t *testing.T) {
+	child := exec.Command("sleep", "60")
+	must(t, child.Start())
+	owner := ownerOf(child.Process.Pid)
+	now := job.Time{Sec: time.Now().Unix()}
+	file := Item{Names: 1, uid: uint32(os.Geteuid()), ChangeTime: now}
+	check := func(what string, owner stagingOwner, item Item, want bool) {
+		t.Helper()
+		if got := abandoned(dataSuffix, owner, &item); got != want {
+			t.Errorf("%s: abandoned is %v", what, got)
+		}
+	}
+	check("a running owner", owner, file, false)
+	must(t, child.Process.Kill())
+	_ = child.Wait()
+	check("a dead owner", owner, file, true)
+
+	linked, old := file, file
+	linked.Names, old.ChangeTime.Sec = 2, now.Sec-int64(2*foreignPatience/time.Second)
+	check("a second name", owner, linked, false)
+	owner[0]++
+	check("another host", owner, file, false)
+	check("another host, long ago", owner, old, true)
+}
+
+func FuzzParseStagingName(f *testing.F) {
+	f.Add(stagingName(fileID{}, &job.Entry{}, dataSuffix))
+	f.Add(".haul-" + strings.Repeat("0", 2*stagingBytes) + ".part")
+	f.Fuzz(func(t *testing.T, name string) {
+		_, here := parseStagingName(fileID{}, name)
+		if _, there := parseStagingName(fileID{inode: 1}, name); here && (there || !strings.HasPrefix(name, stagingPrefix)) {
+			t.Fatalf("%q is taken for haul's", name)
+		}
+	})
+}

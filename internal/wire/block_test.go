@@ -1,0 +1,75 @@
+package wire
+
+import (
+	"errors"
+	"reflect"
+	"testing"
+
+	"github.com/zeebo/xxh3"
+
+	"haul/pipeline"
+)
+
+func sampleBlock() (Block, []byte) {
+	b := Block{Job: 1, Seq: 2, Pieces: []Piece{{File: 3, Offset: 1 << 40, Length: 5}, {File: 4, Length: 6}}}
+	body := make([]byte, 200)
+	copy(body, "hello world")
+	return b, body[:b.Seal(body)]
+}
+
+func TestEveryFlippedBitAndTruncationIsCaught(t *testing.T) {
+	want, body := sampleBlock()
+	var got Block
+	if err := got.Open(body); err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	for bit := range 8 * len(body) {
+		body[bit/8] ^= 1 << (bit % 8)
+		if err := got.Open(body); !errors.Is(err, ErrChecksum) {
+			t.Fatalf("bit %d: %v", bit, err)
+		}
+		body[bit/8] ^= 1 << (bit % 8)
+		if err := got.Open(body[:bit/8]); !errors.Is(err, ErrChecksum) {
+			t.Fatalf("%d bytes: %v", bit/8, err)
+		}
+	}
+}
+
+func TestTheFullestBlockFitsASlotAndCostsNoAllocation(t *testing.T) {
+	var sent, got Block
+	for range MaxPieces {
+		sent.Pieces = append(sent.Pieces, Piece{Length: pipeline.Payload / MaxPieces})
+	}
+	body := make([]byte, pipeline.BodySize)
+	allocations := testing.AllocsPerRun(10, func() {
+		if err := got.Open(body[:sent.Seal(body)]); err != nil || len(got.Pieces) != MaxPieces {
+			t.Fatal(len(got.Pieces), err)
+		}
+	})
+	if allocations != 0 {
+		t.Errorf("%v allocations a block", allocations)
+	}
+}
+
+// The checksum is made right, as a peer can, so that the fuzzer gets behind it.
+func FuzzOpen(f *testing.F) {
+	_, body := sampleBlock()
+	f.Add(body[:len(body)-sumSize])
+	f.Fuzz(func(t *testing.T, summed []byte) {
+		sum := xxh3.Hash128(summed).Bytes()
+		body := append(summed[:len(summed):len(summed)], sum[:]...)
+		var b Block
+		if b.Open(body) != nil {
+			return
+		}
+		size := footerSize
+		for _, p := range b.Pieces {
+			if size += pieceSize + p.Length; p.Offset < 0 || p.Length <= 0 {
+				t.Fatalf("accepted %+v", p)
+			}
+		}
+		if size != len(body) {
+			t.Fatalf("pieces account for %d of %d bytes", size, len(body))
+		}
+	})
+}

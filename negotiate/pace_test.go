@@ -1,0 +1,67 @@
+package negotiate
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+// path drops what its lanes send beyond its capacity, and a share of the rest.
+type path struct {
+	capacity, ownLoss float64
+	// demands are what each lane would send without a cap.
+	demands []float64
+}
+
+// run returns the goodput and the loss over the second half of some periods.
+func (p path) run(pacer *Pacer, periods int) (goodput, loss float64) {
+	var limit, sentInAll float64
+	for period := range periods {
+		rates, offered := slices.Clone(p.demands), 0.0
+		for i := range rates {
+			if limit > 0 {
+				rates[i] = min(rates[i], limit)
+			}
+			offered += rates[i]
+		}
+		passing := min(p.capacity/offered, 1) * (1 - p.ownLoss)
+		var traffic []Traffic
+		for _, rate := range rates {
+			traffic = append(traffic, Traffic{Sent: int64(rate), Resent: int64(rate * (1 - passing)), Delivered: int64(rate * passing)})
+		}
+		limit = float64(pacer.Observe(traffic, time.Second))
+		if period >= periods/2 {
+			goodput, sentInAll = goodput+offered*passing, sentInAll+offered
+		}
+	}
+	return goodput / float64(periods-periods/2), 1 - goodput/sentInAll
+}
+
+func TestPacerFillsThePathWithoutOverrunningIt(t *testing.T) {
+	const capacity = 100e6
+	eager := slices.Repeat([]float64{capacity / 8}, 16)
+	for name, p := range map[string]path{
+		"lanes that offer twice the capacity": {capacity: capacity, demands: eager},
+		"half of the lanes are slow anyway":   {capacity: capacity, demands: slices.Concat(eager[:8], slices.Repeat([]float64{2e6}, 8))},
+		"the path loses 3% by itself":         {capacity: capacity, ownLoss: 0.03, demands: eager},
+		"the path loses 15% by itself":        {capacity: capacity, ownLoss: 0.15, demands: eager},
+	} {
+		goodput, loss := p.run(new(Pacer), 400)
+		if most := capacity * (1 - p.ownLoss); goodput < 0.95*most || loss > 1.5*p.ownLoss+0.03 {
+			t.Errorf("%s: %.0f%% of the possible goodput, with %.1f%% loss", name, 100*goodput/most, 100*loss)
+		}
+	}
+}
+
+func TestPacerLetsGoWhenThePathWidens(t *testing.T) {
+	var pacer Pacer
+	p := path{capacity: 10e6, demands: slices.Repeat([]float64{10e6}, 10)}
+	p.run(&pacer, 50)
+	if pacer.limit == 0 {
+		t.Fatal("an overrun path set no cap")
+	}
+	p.capacity = 1e9
+	if goodput, _ := p.run(&pacer, 30); goodput != 100e6 || pacer.limit != 0 {
+		t.Errorf("goodput %.0f under a cap of %.0f", goodput, pacer.limit)
+	}
+}
