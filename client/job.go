@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"haul/internal/filter"
 	"haul/internal/job"
 )
@@ -50,7 +52,7 @@ func runJob(ctx context.Context, mode job.Mode, sources []Location, dest Locatio
 	case err != nil:
 		return summary, err
 	case summary.Differing > 0:
-		return summary, &Error{Code: ErrDiffers, Cause: count(summary.Differing, "entry differs", "entries differ")}
+		return summary, &Error{Code: ErrDiffers, Cause: english.Plural(int(summary.Differing), "entry differs", "entries differ")}
 	case summary.Failed > 0:
 		return summary, partial(summary.Failed)
 	}
@@ -60,16 +62,9 @@ func runJob(ctx context.Context, mode job.Mode, sources []Location, dest Locatio
 func partial(failures int64) error {
 	return &Error{
 		Code:   ErrPartial,
-		Cause:  count(failures, "entry", "entries") + " failed and the rest is done",
+		Cause:  english.Plural(int(failures), "entry", "entries") + " failed and the rest is done",
 		Remedy: "see to the causes and run the same command again",
 	}
-}
-
-func count(n int64, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
 }
 
 func usage(cause, remedy string) error { return &Error{Code: ErrUsage, Cause: cause, Remedy: remedy} }

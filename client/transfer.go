@@ -68,9 +68,13 @@ func (t *transfer) run(ctx context.Context, sourceHost, destHost string) (summar
 	} else {
 		summary, err = remote.Pull(ctx, j, dest, t.selection)
 	}
-	summary.Elapsed, summary.Transport = time.Since(started), transport
-	summary.LimitedBy = j.Session.LimitedBy(destHost != "")
-	_, summary.Lanes = j.Session.Lanes()
+	if began := err == nil || summary != (Summary{}); began {
+		summary.Elapsed, summary.Transport = time.Since(started), transport
+		summary.LimitedBy = j.Session.LimitedBy(destHost != "")
+		if host != "" {
+			_, summary.Lanes = j.Session.Lanes()
+		}
+	}
 	return summary, blame(ctx, host, err)
 }
 

@@ -16,9 +16,10 @@ import (
 
 type receiver struct {
 	Job
-	dest Destination
-	ring *pipeline.Ring
-	all  stages
+	dest   Destination
+	filter *filter.Filter
+	ring   *pipeline.Ring
+	all    stages
 
 	lists     *mailbox[*wire.Message]
 	toHash    *mailbox[*inFile]
@@ -88,7 +89,7 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 	}
 	defer ring.Close()
 	r := &receiver{
-		Job: j, dest: dest, ring: ring,
+		Job: j, dest: dest, filter: rules, ring: ring,
 		all:        stages{session: j.Session},
 		lists:      newMailbox[*wire.Message](),
 		toHash:     newMailbox[*inFile](),
@@ -105,7 +106,7 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 	}
 	r.progress.Scanning = true
 	defer r.links.close()
-	plan := &planner{receiver: r, filter: rules, selection: selection}
+	plan := &planner{receiver: r, selection: selection}
 	defer plan.close()
 	j.Session.Watch(r.state)
 

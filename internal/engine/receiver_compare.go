@@ -65,9 +65,8 @@ func (r *receiver) examine(c *candidate) error {
 		r.existing++
 		r.mu.Unlock()
 	} else if have != nil && have.Kind == job.Dir && r.Spec.Mode != job.Verify {
-		if f.blocked = r.holdsAnything(e.Path); f.blocked && !r.Spec.Delete {
-			f.blocked = false
-			return r.fail(f, store.ErrDirInTheWay)
+		if f.blocked, err = r.inTheWayOf(e.Path); err != nil {
+			return r.fail(f, err)
 		}
 	}
 	if r.Spec.Update && have != nil && have.Kind == e.Kind && r.newer(have, e) {
@@ -95,13 +94,6 @@ func (r *receiver) examine(c *candidate) error {
 	r.mu.Unlock()
 	r.toHash.add(f)
 	return nil
-}
-
-var errFound = errors.New("found")
-
-func (r *receiver) holdsAnything(dir string) bool {
-	readErr, found := r.dest.Names(dir, func(string) error { return errFound })
-	return readErr != nil || found != nil
 }
 
 func (r *receiver) newer(have *store.Item, e *job.Entry) bool {

@@ -1,11 +1,15 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
+	"github.com/dustin/go-humanize/english"
+
 	"haul/internal/job"
 	"haul/internal/spill"
+	"haul/internal/store"
 	"haul/internal/wire"
 )
 
@@ -116,21 +120,56 @@ func (x *extras) spare(dir string) error {
 	return nil
 }
 
+var errExcludedInTheWay = &job.Error{
+	Code:   job.ErrFailed,
+	Cause:  "a directory that holds excluded files has this name at the destination",
+	Remedy: "move it away, or do not exclude them",
+}
+
+// inTheWayOf reports whether a directory that has a file's name must be emptied
+// first, and returns an error if this job may not do that.
+func (r *receiver) inTheWayOf(dir string) (holdsAnything bool, err error) {
+	readErr, err := r.dest.Names(dir, func(name string) error {
+		holdsAnything = true
+		if !r.Spec.Delete {
+			return store.ErrDirInTheWay
+		}
+		if len(r.Spec.Rules) == 0 {
+			return nil
+		}
+		have, err := r.dest.Stat(job.Join(dir, name))
+		switch {
+		case have == nil:
+		case r.filter.Excludes(have.Path, have.Kind == job.Dir):
+			err = errExcludedInTheWay
+		case have.Kind == job.Dir:
+			_, err = r.inTheWayOf(have.Path)
+		}
+		return err
+	})
+	err = cmp.Or(readErr, err)
+	return holdsAnything && err == nil, err
+}
+
 // guard keeps a source that is not mounted from wiping its mirror.
 func (x *extras) guard() *job.Error {
 	x.mu.Lock()
 	before := x.existing + x.files
 	x.mu.Unlock()
+	amount := english.Plural(int(x.files), "file", "")
+	if x.files == 0 {
+		amount = "empty directories"
+	}
 	var cause string
 	switch limit := x.Spec.MaxDelete; {
 	case x.doomed.End() == 0:
 		return nil
 	case limit != nil && (x.files > *limit || *limit == 0):
-		cause = fmt.Sprintf("--delete would remove %d files, and --max-delete is %d", x.files, *limit)
+		cause = fmt.Sprintf("--delete would remove %s, and --max-delete is %d", amount, *limit)
 	case limit != nil:
 		return nil
 	case !x.hasContents:
-		cause = fmt.Sprintf("the source is empty, so --delete would remove everything (%d files)", x.files)
+		cause = "the source is empty, so --delete would remove everything (" + amount + ")"
 	case x.files > massDeletion && 2*x.files > before:
 		cause = fmt.Sprintf("--delete would remove %d of the destination's %d files", x.files, before)
 	default:

@@ -16,7 +16,6 @@ import (
 // finishes the job. One goroutine runs it.
 type planner struct {
 	*receiver
-	filter    *filter.Filter
 	selection *filter.Selection
 
 	// tops maps the operands' names to whether they are directories.
@@ -254,6 +253,9 @@ func (p *planner) admit(c *candidate) (compare bool, err error) {
 		conflict = errNoParent
 	}
 	c.absent = parent&isNew != 0
+	if e.Kind == job.Symlink && !p.Spec.Recursive && !p.Spec.Selected {
+		p.notice(e.Path, "it is a symlink and is copied as one; -L copies what it points to")
+	}
 	switch {
 	case conflict != nil:
 		return false, p.fail(c.inFile, conflict)

@@ -72,13 +72,15 @@ type Spec struct {
 // Writes reports whether the job may change the destination.
 func (s *Spec) Writes() bool { return s.Mode <= Sync && !s.DryRun }
 
-// Origin is what the sender found an operand to be.
+// Origin is what the sender found an operand to be. Its marks let a receiver on
+// the same host see that source and destination overlap, and mean nothing
+// outside their job.
 type Origin struct {
 	Dir bool `cbor:"1,keyasint,omitempty"`
-	// Lineage lets a receiver on the same host see that source and destination
-	// overlap. It has a mark for the operand and, if that is a directory, one
-	// for each directory above it. Marks mean nothing outside their job.
+	// Lineage marks a directory, and then each one above it.
 	Lineage []uint64 `cbor:"2,keyasint,omitempty"`
+	// Self marks the operand's own name, and the file that it leads to as a symlink.
+	Self []uint64 `cbor:"3,keyasint,omitempty"`
 }
 
 // TopName is the path under which operand i is listed.

@@ -161,21 +161,17 @@ func (d *Dest) checkOverlap(origins []job.Origin, topExists bool) error {
 	}
 	above := lineage(d.spec.ID, d.top)
 	for i, origin := range origins {
-		if len(origin.Lineage) == 0 {
-			continue
-		}
-		overlap := origin.Dir && slices.Contains(above, origin.Lineage[0])
-		if name := d.localName(d.spec.TopName(i, origin.Dir)); topExists && !origin.Dir {
-			overlap = origin.Lineage[0] == mark(d.spec.ID, topID, name)
-		} else if topExists && !overlap {
+		overlap := len(origin.Lineage) > 0 && slices.Contains(above, origin.Lineage[0])
+		if name := d.localName(d.spec.TopName(i, origin.Dir)); topExists && !overlap {
+			places := slices.Concat(origin.Lineage, origin.Self)
 			target, err := lookAt(d.top, name)
-			overlap = err == nil && slices.Contains(origin.Lineage, mark(d.spec.ID, target.id, ""))
+			overlap = err == nil && (slices.Contains(places, mark(d.spec.ID, target.id, "")) || slices.Contains(places, mark(d.spec.ID, topID, name)))
 		}
 		if overlap {
 			return &job.Error{
 				Code:   job.ErrUsage,
-				Path:   orDot(d.spec.Operands[i].Path),
-				Cause:  "the source and the destination are the same, or one lies inside the other",
+				Path:   orDot(d.spec.Dest),
+				Cause:  "the source and the destination are the same, or one lies inside the other (the source is " + orDot(d.spec.Operands[i].Path) + ")",
 				Remedy: "choose a destination outside the source",
 			}
 		}

@@ -98,26 +98,30 @@ func (s *Source) inspect(op *operand, origin *job.Origin) error {
 		return err
 	}
 	alone := len(s.operands) == 1
-	if err == nil && target.Kind == job.Dir {
-		op.isDir, op.id, origin.Dir = true, target.id, true
-		return s.dirs.with(outside+op.path, func(dir *directory) error {
-			s.class, origin.Lineage = classify(dir.fd), lineage(s.spec.ID, dir.fd)
-			if alone && s.selection == nil {
-				return mayRead(dir.fd, ".")
-			}
-			return nil
-		})
-	}
 	parent, name := splitOperand(op.path)
-	return s.dirs.with(outside+parent, func(dir *directory) error {
+	ownErr := s.dirs.with(outside+parent, func(dir *directory) error {
 		item, err := lookAt(dir.fd, name)
 		if err != nil {
 			return err
 		}
 		op.id, s.class = item.id, classify(dir.fd)
-		origin.Lineage = []uint64{mark(s.spec.ID, dir.id, name)}
+		origin.Self = []uint64{mark(s.spec.ID, dir.id, name)}
+		if item.Kind == job.Symlink && target != nil {
+			origin.Self = append(origin.Self, mark(s.spec.ID, target.id, ""))
+		}
 		if alone && item.Kind == job.File && s.spec.Mode != job.List {
 			return mayRead(dir.fd, name)
+		}
+		return nil
+	})
+	if target == nil || target.Kind != job.Dir {
+		return ownErr
+	}
+	op.isDir, op.id, origin.Dir = true, target.id, true
+	return s.dirs.with(outside+op.path, func(dir *directory) error {
+		s.class, origin.Lineage = classify(dir.fd), lineage(s.spec.ID, dir.fd)
+		if alone && s.selection == nil {
+			return mayRead(dir.fd, ".")
 		}
 		return nil
 	})
