@@ -184,19 +184,19 @@ func (r *receiver) laneEnded(lane uint32, cause error) {
 
 // acknowledge sends acknowledgements and credits, gathered over a moment.
 func (r *receiver) acknowledge(ctx context.Context, writers int) error {
-	window := session.NewWindow(r.Session.RTT(), r.marks())
+	var window session.Window
 	ack := new(wire.Ack)
 	message := &wire.Message{Ack: ack}
 	pause := time.NewTimer(0)
 	defer pause.Stop()
 	for {
 		lanes, _ := r.Session.Lanes()
-		listWindow := r.listWindow()
+		held, rtt, listWindow := 2*lanes+r.marks().High+writers, r.Session.EndToEndRTT(), r.listWindow()
 		r.mu.Lock()
 		ack.Blocks, r.blocks = r.blocks, ack.Blocks[:0]
 		ack.LostLanes, r.lostLanes = r.lostLanes, nil
 		r.listCredit = max(r.listCredit, r.retired+listWindow)
-		ack.Credit, ack.ListCredit = window.Credit(r.drained, lanes, writers, time.Now()), r.listCredit
+		ack.Credit, ack.ListCredit = window.Credit(r.drained, held, rtt, time.Now()), r.listCredit
 		r.mu.Unlock()
 		if err := r.Session.SendUrgent(message); err != nil {
 			return err

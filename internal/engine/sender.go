@@ -30,7 +30,9 @@ type sender struct {
 	// listing makes ids reach the wire in order.
 	listing sync.Mutex
 
-	scanning  atomic.Bool
+	scanning atomic.Bool
+	// telling says that the user is being told something, and may take long to listen.
+	telling   atomic.Bool
 	onStorage atomic.Int32
 	throttled atomic.Int32
 
@@ -129,6 +131,8 @@ func (s *sender) stop() {
 // state says what the sender is waiting for.
 func (s *sender) state() wire.State {
 	switch {
+	case s.telling.Load():
+		return wire.StateIdle
 	case s.throttled.Load() > 0:
 		return wire.StateThrottled
 	case s.ring.Level().Queued > 0:
@@ -204,6 +208,8 @@ func (s *sender) forget(f *outFile) {
 
 func (s *sender) reported(r *wire.Report) {
 	s.summary = r.Summary
+	s.telling.Store(true)
+	defer s.telling.Store(false)
 	for _, event := range r.Events {
 		known := event.Type < job.Tuned && (event.Type != job.Progressed || event.Progress != nil)
 		if s.OnEvent != nil && known {

@@ -16,7 +16,7 @@ import (
 // Push has the server receive a job from source. It runs the session to its end.
 func Push(ctx context.Context, j engine.Job, source engine.Source) (summary job.Summary, err error) {
 	err = j.Session.Run(ctx, func(ctx context.Context) error {
-		if err := j.Session.Send(&wire.Message{Request: &wire.Request{Spec: *j.Spec, Push: true}}); err != nil {
+		if err := j.Session.SendFirst(&wire.Message{Request: &wire.Request{Spec: *j.Spec, Push: true}}); err != nil {
 			return err
 		}
 		summary = engine.Send(ctx, j, source)
@@ -28,7 +28,7 @@ func Push(ctx context.Context, j engine.Job, source engine.Source) (summary job.
 // Pull has the server send a job to dest. It runs the session to its end.
 func Pull(ctx context.Context, j engine.Job, dest engine.Destination, selection *filter.Selection) (summary job.Summary, err error) {
 	err = j.Session.Run(ctx, func(ctx context.Context) error {
-		if err := j.Session.Send(&wire.Message{Request: &wire.Request{Spec: *j.Spec}}); err != nil {
+		if err := j.Session.SendFirst(&wire.Message{Request: &wire.Request{Spec: *j.Spec}}); err != nil {
 			return err
 		}
 		if selection != nil {
@@ -54,13 +54,13 @@ func sendSelection(s *session.Session, selection *filter.Selection) error {
 		}
 		full := names
 		names, size = new(wire.Names), 0
-		return s.Send(&wire.Message{Names: full})
+		return s.SendFirst(&wire.Message{Names: full})
 	})
 	if err != nil {
 		return err
 	}
 	names.Final = true
-	return s.Send(&wire.Message{Names: names})
+	return s.SendFirst(&wire.Message{Names: names})
 }
 
 func receiveSelection(s *session.Session, into *filter.Selection) error {

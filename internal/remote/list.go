@@ -15,7 +15,7 @@ import (
 // List has the server scan the spec's operand. It runs the session to its end.
 func List(ctx context.Context, s *session.Session, spec *job.Spec, each func(*job.Entry) error) error {
 	return s.Run(ctx, func(context.Context) error {
-		if err := s.Send(&wire.Message{Request: &wire.Request{Spec: *spec}}); err != nil {
+		if err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec}}); err != nil {
 			return err
 		}
 		for {

@@ -46,6 +46,8 @@ type Session struct {
 	meter meter
 	// client is nil at the end that was dialled.
 	client *dialer
+	// inProcess says that the peer cannot be lost, however long the process is suspended.
+	inProcess bool
 }
 
 // New begins a session on a stream whose peer is known. It owns the stream.
@@ -89,6 +91,14 @@ func (s *Session) SendUrgent(m *wire.Message) error {
 	}
 	_, _ = s.stream.Write(s.frame.Bytes())
 	return nil
+}
+
+// SendFirst is like Send for what goes ahead of the first Receive, when nothing
+// else would notice that the peer is gone.
+func (s *Session) SendFirst(m *wire.Message) error {
+	timer := time.AfterFunc(silenceLimit, func() { s.End(lost(os.ErrDeadlineExceeded)) })
+	defer timer.Stop()
+	return s.Send(m)
 }
 
 // PeerError is a failure that the other end reported.

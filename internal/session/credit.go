@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// assumedRate, in bytes a second, sizes the first window.
+	// assumedRate, in bytes a second, sizes the smallest window.
 	assumedRate = 4e9 / 8
 	// A window holds this many round trips of data: one on the wire, one
 	// whose acknowledgements are, and room for loss and for the rate to double.
@@ -20,32 +20,22 @@ const (
 // the receive queue is the ring and the sockets' own buffers, so the window can
 // exceed the ring by what the path holds. It follows the rate at which the
 // writers drain, so that a slow disk does not leave the kernel holding the rest.
+// The zero value is ready.
 type Window struct {
-	rtt     time.Duration
-	ring    int64
-	floor   int64
-	size    int64
+	rate    float64 // blocks a second
 	since   time.Time
 	drained int64
 }
 
-// NewWindow returns the window for a receive ring.
-func NewWindow(rtt time.Duration, marks pipeline.Marks) *Window {
-	w := &Window{rtt: rtt, ring: int64(marks.High), since: time.Now()}
-	w.floor = min(int64(assumedRate*rtt.Seconds()/pipeline.Payload), maxInFlight)
-	w.size = w.floor
-	return w
-}
-
 // Credit returns how many blocks the sender may have sent in all, given how
-// many have been written. Lanes and writers each hold some outside the ring.
-func (w *Window) Credit(drained int64, lanes, writers int, now time.Time) int64 {
-	if span := now.Sub(w.since); span >= max(w.rtt, 10*time.Millisecond) {
-		perRoundTrip := float64(drained-w.drained) * (w.rtt + AckDelay).Seconds() / span.Seconds()
-		w.size = min(max(int64(windowRoundTrips*perRoundTrip), w.floor), maxInFlight)
+// many have been written and how many the receiver's stages can hold.
+func (w *Window) Credit(drained int64, held int, rtt time.Duration, now time.Time) int64 {
+	if span := now.Sub(w.since); span >= max(rtt, 10*time.Millisecond) {
+		w.rate = float64(drained-w.drained) / span.Seconds()
 		w.since, w.drained = now, drained
 	}
-	return drained + w.ring + w.size + int64(2*lanes+writers)
+	inFlight := max(windowRoundTrips*w.rate*(rtt+AckDelay).Seconds(), assumedRate/pipeline.Payload*rtt.Seconds())
+	return drained + int64(held) + int64(min(inFlight, maxInFlight))
 }
 
 // AckDelay is how long a receiver gathers acknowledgements into one message.

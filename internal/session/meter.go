@@ -28,6 +28,8 @@ type meter struct {
 	startCPU time.Duration
 	own      wire.Pulse
 	peer     wire.Pulse
+	// heard is when the peer's last pulse came, and leastRTT the quickest echo of ours.
+	heard, leastRTT time.Duration
 	// moved is when the lanes last delivered, or last had nothing to deliver.
 	moved    time.Duration
 	received int64
@@ -51,7 +53,10 @@ func (s *Session) Watch(probe func() wire.State) {
 func (m *meter) hear(p *wire.Pulse) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.peer = *p
+	m.peer, m.heard = *p, time.Since(m.started)
+	if rtt := m.heard - p.Echo; p.Echo > 0 && rtt > 0 && (m.leastRTT == 0 || rtt < m.leastRTT) {
+		m.leastRTT = rtt
+	}
 }
 
 func (m *meter) addCapped(span time.Duration) {
@@ -92,7 +97,17 @@ func (s *Session) totals() (own, peer wire.Pulse) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.own.CPU, m.own.Received = cpuPerCore()-m.startCPU, received
+	if m.heard > 0 {
+		m.own.Echo = m.peer.Elapsed + m.own.Elapsed - m.heard
+	}
 	return m.own, m.peer
+}
+
+// EndToEndRTT is RTT, or more if heartbeats show that a tunnel or proxy hides a part of the path.
+func (s *Session) EndToEndRTT() time.Duration {
+	s.meter.mu.Lock()
+	defer s.meter.mu.Unlock()
+	return max(s.rtt, min(s.meter.leastRTT, maxRTT))
 }
 
 // SendPulse tells the peer this end's totals now.
@@ -121,7 +136,7 @@ func (s *Session) beat(ctx context.Context) error {
 		if err := s.SendPulse(); err != nil {
 			return err
 		}
-		if s.meter.stalled() {
+		if !s.inProcess && s.meter.stalled() {
 			return s.stallError()
 		}
 	}

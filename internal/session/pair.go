@@ -4,6 +4,7 @@ import (
 	"net"
 
 	"haul/internal/transport"
+	"haul/internal/wire"
 )
 
 // pairLanes is enough for copying memory to keep up with any storage.
@@ -13,6 +14,8 @@ const pairLanes = 2
 func Pair() (*Session, *Session) {
 	left, right := net.Pipe()
 	a, b := New(left, 0), New(right, 0)
+	a.reader, a.inProcess = wire.NewReader(left), true
+	b.reader, b.inProcess = wire.NewReader(right), true
 	for id := range uint32(pairLanes) {
 		near, far := transport.Pipe()
 		a.Attach(id+1, near)

@@ -14,7 +14,6 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/wire"
-	"haul/pipeline"
 )
 
 func listen(s *Session) error {
@@ -29,7 +28,8 @@ func listen(s *Session) error {
 func runPair(t *testing.T, sender, receiver wire.State) error {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*silenceLimit)
 	defer cancel()
-	a, b := Pair()
+	left, right := net.Pipe()
+	a, b := New(left, 0), New(right, 0)
 	a.Watch(func() wire.State { return sender })
 	b.Watch(func() wire.State { return receiver })
 	var ends errgroup.Group
@@ -86,14 +86,14 @@ func TestLimitIsTheLongestWait(t *testing.T) {
 
 func TestWindowFollowsTheRateOfWriting(t *testing.T) {
 	const rtt = 100 * time.Millisecond
-	w := NewWindow(rtt, pipeline.Marks{High: 10})
+	var w Window
 	now := time.Now()
-	first := w.Credit(0, 0, 0, now)
+	first := w.Credit(0, 10, rtt, now)
 	const perRoundTrip = 5000 // 100 Gb/s
-	if fast := w.Credit(10*perRoundTrip, 0, 0, now.Add(10*rtt)) - 10*perRoundTrip; fast < 3*perRoundTrip {
+	if fast := w.Credit(10*perRoundTrip, 10, rtt, now.Add(10*rtt)) - 10*perRoundTrip; fast < 3*perRoundTrip {
 		t.Errorf("a window of %d blocks cannot carry %d a round trip", fast, perRoundTrip)
 	}
-	if stalled := w.Credit(10*perRoundTrip, 0, 0, now.Add(20*rtt)) - 10*perRoundTrip; stalled != first {
+	if stalled := w.Credit(10*perRoundTrip, 10, rtt, now.Add(20*rtt)) - 10*perRoundTrip; stalled != first {
 		t.Errorf("with the writers stalled the window is %d, want %d", stalled, first)
 	}
 }
@@ -110,6 +110,22 @@ func FuzzAwaitTLS(f *testing.F) {
 		replies := said[:len(said)-len(rest)]
 		if !strings.HasPrefix(replies, "220 "+wire.Greeting) || strings.Count(replies, "\n") > 2 {
 			t.Fatalf("took %q for haul's replies", replies)
+		}
+	})
+}
+
+func TestEchoesRevealAPathBehindAProxy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const oneWay = 50 * time.Millisecond
+		near, far := New(nil, time.Millisecond), New(nil, time.Millisecond)
+		for _, hop := range [][2]*Session{{near, far}, {far, near}} {
+			time.Sleep(time.Second)
+			pulse, _ := hop[0].totals()
+			time.Sleep(oneWay)
+			hop[1].meter.hear(&pulse)
+		}
+		if got := near.EndToEndRTT(); got != 2*oneWay {
+			t.Errorf("the round trip is %v", got)
 		}
 	})
 }

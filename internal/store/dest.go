@@ -31,6 +31,7 @@ type Dest struct {
 	changed    atomic.Bool
 	notDurable atomic.Bool
 	noticed    sync.Map
+	flushErr   error
 
 	mu      sync.Mutex
 	volumes map[uint64]*volume

@@ -133,11 +133,12 @@ func (d *Dest) Flush() error {
 	d.mu.Unlock()
 	for _, v := range owed {
 		if err := flushVolume(v.fd); err != nil {
-			// There is no telling which files this concerns.
-			return fatal{explain("destination", d.spec.Dest, "flush", err)}
+			// There is no telling which files this concerns, and the kernel
+			// reports it only once, so no later flush may succeed.
+			d.flushErr = fatal{explain("destination", d.spec.Dest, "flush", err)}
 		}
 	}
-	return nil
+	return d.flushErr
 }
 
 // Durable reports whether all that the job has finished is on stable storage.

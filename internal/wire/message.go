@@ -188,4 +188,6 @@ type Pulse struct {
 	Received int64 `cbor:"6,keyasint,omitempty"`
 	// Capped is the time for which this end held its lanes back from a full path.
 	Capped time.Duration `cbor:"7,keyasint,omitempty"`
+	// Echo is the peer's last Elapsed, plus the time since that arrived.
+	Echo time.Duration `cbor:"8,keyasint,omitempty"`
 }

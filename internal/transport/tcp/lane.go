@@ -98,8 +98,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 const (
 	recordHeader = 5
-	// bulkBuffer gathers a block's 16 KiB TLS records into one system call.
-	bulkBuffer = pipeline.BodySize + 1<<10
+	// bulkBuffer gathers a block's 16 KiB TLS records into two system calls.
+	bulkBuffer = pipeline.BodySize/2 + 1<<10
 )
 
 // Lanes borrow a write buffer only while they send.
