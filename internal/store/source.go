@@ -190,11 +190,25 @@ func (s *Source) Stat(path string) *Item {
 		}
 		return err
 	})
+	if s.selection != nil && isAny(err, unix.ENOENT) {
+		err = missingFromList(path)
+	}
 	if err != nil {
 		return unreadable(path, "read", err)
 	}
 	item.Path = path
 	return item
+}
+
+// missingFromList points out what is hard to see in a list, and may be meant.
+func missingFromList(path string) error {
+	e := &job.Error{Cause: "--files-from lists it, but the source has no such file or directory", Remedy: "check the list, whose paths are relative to SRC"}
+	if strings.Contains(path, "\r") {
+		e.Remedy = "the name holds a carriage return, so check that the list's lines end in LF or CRLF"
+	} else if strings.TrimSpace(path) != path {
+		e.Remedy = "the name begins or ends with white space, which counts as part of it"
+	}
+	return e
 }
 
 var errDangling = &job.Error{Code: job.ErrFailed, Cause: "the symlink at the source leads nowhere", Remedy: "repair it, or copy it as a link by leaving out -L"}
