@@ -10,32 +10,26 @@ import (
 	"go.uber.org/goleak"
 
 	"haul/client"
+	"haul/internal/lab/check"
 	"haul/server"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // serve returns the location of a served directory, and options that log in to it.
 func serve(t testing.TB, dir string) (client.Location, client.Options) {
 	s, err := server.Listen(server.Options{Dir: dir, Listen: "127.0.0.1:0", TokenFile: filepath.Join(t.TempDir(), "token")})
-	must(t, err)
+	check.Must(t, err)
 	served := make(chan error)
 	go func() { served <- s.Serve(t.Context()) }()
-	t.Cleanup(func() { must(t, <-served) })
+	t.Cleanup(func() { check.Must(t, <-served) })
 	return client.Location{Host: s.Addr().String()}, client.Options{TokenFiles: []string{s.TokenFile()}}
 }
 
 func zeros(t testing.TB, size int64) client.Location {
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "data"), nil, 0o644))
-	must(t, os.Truncate(filepath.Join(dir, "data"), size))
+	check.Must(t, os.WriteFile(filepath.Join(dir, "data"), nil, 0o644))
+	check.Must(t, os.Truncate(filepath.Join(dir, "data"), size))
 	return client.Location{Path: dir}
 }
 
@@ -51,7 +45,7 @@ func TestProgressEndsAtTheSummary(t *testing.T) {
 	for _, ends := range [][2]client.Location{{zeros(t, size), remote}, {remote, {Path: t.TempDir()}}} {
 		last = client.Progress{}
 		summary, err := client.Sync(t.Context(), ends[0], ends[1], o)
-		must(t, err)
+		check.Must(t, err)
 		if want := (client.Progress{Files: 1, FilesTotal: 1, Bytes: size, BytesTotal: size}); last != want || summary.BytesSent != size {
 			t.Errorf("progress %+v, summary %+v", last, summary)
 		}
@@ -87,8 +81,8 @@ func BenchmarkPush(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				_, err := client.Sync(b.Context(), source, remote, o)
-				must(b, err)
-				must(b, os.Remove(filepath.Join(dest, "data")))
+				check.Must(b, err)
+				check.Must(b, os.Remove(filepath.Join(dest, "data")))
 			}
 		})
 	}

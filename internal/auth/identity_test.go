@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 )
 
 // load returns the identity in file, which must be new or not as wantCreated
@@ -20,18 +21,18 @@ func load(t *testing.T, file string, wantCreated bool) (*Identity, Token) {
 		t.Fatalf("created %t, %v", created, err)
 	}
 	tokens, err := LoadTokens([]string{file}, nil)
-	must(t, err)
+	check.Must(t, err)
 	return id, tokens[len(tokens)-1]
 }
 
 func contents(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
-	must(t, err)
+	check.Must(t, err)
 	files := map[string]string{}
 	for _, entry := range entries {
 		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
-		must(t, err)
+		check.Must(t, err)
 		files[entry.Name()] = string(data)
 	}
 	return files
@@ -43,7 +44,7 @@ func TestIdentityIsCreatedReusedAndRotated(t *testing.T) {
 	id, token := load(t, file, true)
 	for path, want := range map[string]os.FileMode{dir: 0o700, file: 0o600, file + ".key": 0o600} {
 		info, err := os.Stat(path)
-		must(t, err)
+		check.Must(t, err)
 		if info.Mode().Perm() != want {
 			t.Errorf("%s has mode %v", path, info.Mode())
 		}
@@ -58,7 +59,7 @@ func TestIdentityIsCreatedReusedAndRotated(t *testing.T) {
 		t.Error("the wrong line was chosen")
 	}
 
-	must(t, os.Remove(file))
+	check.Must(t, os.Remove(file))
 	id, rotated := load(t, file, true)
 	if rotated.Fingerprint != token.Fingerprint || id.Admits(token.Secret[:]) || !id.Admits(rotated.Secret[:]) {
 		t.Error("removing the token did not change the secret alone")
@@ -95,12 +96,12 @@ func TestServersThatStartAtOnceAgree(t *testing.T) {
 
 func TestBrokenIdentityIsLeftAlone(t *testing.T) {
 	for cause, damage := range map[string]func(file string){
-		"is missing":     func(file string) { must(t, os.Remove(file+".key")) },
+		"is missing":     func(file string) { check.Must(t, os.Remove(file+".key")) },
 		"belongs to":     func(file string) { writeFile(t, file, sample(1).Encode()) },
 		"holds no token": func(file string) { writeFile(t, file, "") },
 		"line 1":         func(file string) { writeFile(t, file, "notes") },
 		"Ed25519":        func(file string) { writeFile(t, file+".key", "notes") },
-		"server's key":   func(file string) { writeFile(t, file+".key", ""); must(t, os.Remove(file)) },
+		"server's key":   func(file string) { writeFile(t, file+".key", ""); check.Must(t, os.Remove(file)) },
 	} {
 		dir := t.TempDir()
 		file := dir + "/token"
@@ -108,7 +109,7 @@ func TestBrokenIdentityIsLeftAlone(t *testing.T) {
 		damage(file)
 		before := contents(t, dir)
 		_, _, err := LoadIdentity(file)
-		wantError(t, err, job.ErrUsage, file, cause)
+		check.Error(t, err, job.ErrUsage, file, cause)
 		if !maps.Equal(contents(t, dir), before) {
 			t.Errorf("the files changed after %q", err)
 		}
@@ -118,5 +119,5 @@ func TestBrokenIdentityIsLeftAlone(t *testing.T) {
 func TestIdentityWithNowhereToGo(t *testing.T) {
 	file := writeFile(t, t.TempDir()+"/file", "") + "/token"
 	_, _, err := LoadIdentity(file)
-	wantError(t, err, job.ErrUsage, file, "not a directory", "--token-file")
+	check.Error(t, err, job.ErrUsage, file, "not a directory", "--token-file")
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 )
 
 // outcome is how a handshake ended at each end.
@@ -21,13 +22,13 @@ type outcome struct {
 func handshake(t *testing.T, client, server *tls.Config) (o outcome) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	check.Must(t, err)
 	defer listener.Close()
 	near, err := net.Dial("tcp", listener.Addr().String())
-	must(t, err)
+	check.Must(t, err)
 	defer near.Close()
 	far, err := listener.Accept()
-	must(t, err)
+	check.Must(t, err)
 	served := make(chan error)
 	go func() {
 		defer far.Close()
@@ -43,8 +44,8 @@ func TestPinnedTLS(t *testing.T) {
 	id, token := load(t, t.TempDir()+"/token", true)
 	tokens := []Token{sample(1), token}
 	o := handshake(t, PinnedTLS(tokens), id.TLS())
-	must(t, o.client)
-	must(t, o.server)
+	check.Must(t, o.client)
+	check.Must(t, o.server)
 	if got, ok := TokenFor(tokens, o.state); !ok || got != token {
 		t.Errorf("chose %v, %t", got, ok)
 	}
@@ -54,7 +55,7 @@ func TestPinnedTLS(t *testing.T) {
 
 	for _, others := range [][]Token{tokens[:1], nil} {
 		o = handshake(t, PinnedTLS(others), id.TLS())
-		wantError(t, o.client, job.ErrRefused, token.Encode()[50:], "secret was not sent")
+		check.Error(t, o.client, job.ErrRefused, token.Encode()[50:], "secret was not sent")
 	}
 }
 
@@ -81,14 +82,14 @@ func TestOnlyTLS13(t *testing.T) {
 
 func TestLaneTLS(t *testing.T) {
 	client, server, err := LaneTLS([32]byte{1})
-	must(t, err)
+	check.Must(t, err)
 	otherClient, otherServer, err := LaneTLS([32]byte{2})
-	must(t, err)
+	check.Must(t, err)
 	_, sameServer, err := LaneTLS([32]byte{1})
-	must(t, err)
+	check.Must(t, err)
 	o := handshake(t, client, sameServer)
-	must(t, o.client)
-	must(t, o.server)
+	check.Must(t, o.client)
+	check.Must(t, o.server)
 
 	showing := func(config, as *tls.Config) *tls.Config {
 		config = config.Clone()
@@ -97,10 +98,10 @@ func TestLaneTLS(t *testing.T) {
 	}
 	// Another session's key proves nothing, nor does the peer's own.
 	for _, as := range []*tls.Config{otherClient, server} {
-		wantError(t, handshake(t, showing(client, as), server).server, job.ErrRefused)
+		check.Error(t, handshake(t, showing(client, as), server).server, job.ErrRefused)
 	}
 	for _, as := range []*tls.Config{otherServer, client} {
-		wantError(t, handshake(t, client, showing(server, as)).client, job.ErrRefused)
+		check.Error(t, handshake(t, client, showing(server, as)).client, job.ErrRefused)
 	}
 	if handshake(t, showing(client, &tls.Config{}), server).server == nil {
 		t.Error("a client without a certificate was admitted")
@@ -111,7 +112,7 @@ func TestLaneTLS(t *testing.T) {
 // "openssl kdf", for a secret of zeros.
 func TestLaneKeys(t *testing.T) {
 	client, server, err := LaneTLS([32]byte{})
-	must(t, err)
+	check.Must(t, err)
 	for want, config := range map[string]*tls.Config{
 		"aa996edfde702b1ccbcf44987517e803373f4f68570d82d64c1f3dec9e658380": client,
 		"791c44db05981a57850c38f59092960c733adbdad401eaf4a28b5e9f768ba59d": server,

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 )
 
 func sample(n byte) Token {
@@ -22,8 +23,8 @@ func sample(n byte) Token {
 
 func writeFile(t *testing.T, file, text string) string {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(file), 0o700))
-	must(t, os.WriteFile(file, []byte(text), 0o600))
+	check.Must(t, os.MkdirAll(filepath.Dir(file), 0o700))
+	check.Must(t, os.WriteFile(file, []byte(text), 0o600))
 	return file
 }
 
@@ -32,7 +33,7 @@ func newHome(t *testing.T) string {
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("XDG_CONFIG_HOME", "")
 	file, err := DefaultTokenFile()
-	must(t, err)
+	check.Must(t, err)
 	return file
 }
 
@@ -46,7 +47,7 @@ func TestTokenRoundTrip(t *testing.T) {
 			t.Fatalf("%q came back as %q, %v", line, got.Encode(), err)
 		}
 		_, err := ParseToken(line[:rapid.IntRange(0, len(line)-1).Draw(t, "cut")])
-		wantError(t, err, job.ErrUsage)
+		check.Error(t, err, job.ErrUsage)
 	})
 }
 
@@ -97,18 +98,18 @@ func TestLoadTokens(t *testing.T) {
 func TestNoToken(t *testing.T) {
 	file := newHome(t)
 	_, err := LoadTokens(nil, nil)
-	wantError(t, err, job.ErrRefused, file, "haul serve", "--token-file", "HAUL_TOKEN")
+	check.Error(t, err, job.ErrRefused, file, "haul serve", "--token-file", "HAUL_TOKEN")
 	t.Setenv("HOME", "")
 	_, err = LoadTokens(nil, nil)
-	wantError(t, err, job.ErrRefused, "--token-file")
+	check.Error(t, err, job.ErrRefused, "--token-file")
 }
 
 func TestBadTokensAreNamedButNotShown(t *testing.T) {
 	dir, line := t.TempDir(), sample(9).Encode()
-	check := func(files, literals []string, words ...string) {
+	expect := func(files, literals []string, words ...string) {
 		t.Helper()
 		_, err := LoadTokens(files, literals)
-		wantError(t, err, job.ErrUsage, words...)
+		check.Error(t, err, job.ErrUsage, words...)
 		if strings.Contains(err.Error(), line[10:30]) {
 			t.Errorf("the secret shows in %q", err)
 		}
@@ -121,10 +122,10 @@ func TestBadTokensAreNamedButNotShown(t *testing.T) {
 		writeFile(t, dir+"/newer", "haul2"+line[5:]):                   "version",
 		writeFile(t, dir+"/huge", strings.Repeat("\n", maxFileSize+1)): "larger than",
 	} {
-		check([]string{file}, nil, file, cause)
+		expect([]string{file}, nil, file, cause)
 	}
-	check(nil, []string{line + " " + line + "x"}, "token 2")
-	check([]string{line}, nil, "name of a token file")
+	expect(nil, []string{line + " " + line + "x"}, "token 2")
+	expect([]string{line}, nil, "name of a token file")
 }
 
 func FuzzParseToken(f *testing.F) {
@@ -132,7 +133,7 @@ func FuzzParseToken(f *testing.F) {
 	f.Add(sample(1).Encode()[:92] + "\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		if token, err := ParseToken(text); err != nil {
-			wantError(t, err, job.ErrUsage)
+			check.Error(t, err, job.ErrUsage)
 		} else if token.Encode() != text {
 			t.Errorf("%q is a second spelling of %q", text, token.Encode())
 		}
@@ -145,7 +146,7 @@ func FuzzTokenFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		tokens, err := parseTokenFile("file", raw)
 		if err != nil {
-			wantError(t, err, job.ErrUsage, "file", "line")
+			check.Error(t, err, job.ErrUsage, "file", "line")
 		}
 		for _, token := range tokens {
 			// Without its NULs, ASCII in UTF-16 is ASCII.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 	"haul/internal/session"
 	"haul/internal/store"
 	"haul/internal/transport"
@@ -21,13 +22,6 @@ import (
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // faultyLane lets a test do anything to a lane's first block instead of sending it.
 type faultyLane struct {
@@ -48,12 +42,12 @@ func (l *faultyLane) Send(slot *pipeline.Slot) error {
 func syncOver(t *testing.T, from, to string, lane *faultyLane) job.Summary {
 	spec := &job.Spec{ID: 1, Mode: job.Sync, Recursive: true, NoFsync: true, Operands: []job.Operand{{Path: from, Name: "."}}, Dest: to}
 	source, err := store.Local().OpenSource(spec, nil)
-	must(t, err)
+	check.Must(t, err)
 	defer source.Close()
 	dest := store.Local().NewDest(spec, false)
 	defer dest.Close()
 	pool, err := pipeline.NewPool(32 << 20)
-	must(t, err)
+	check.Must(t, err)
 	defer pool.Close()
 
 	left, right := net.Pipe()
@@ -80,7 +74,7 @@ func syncOver(t *testing.T, from, to string, lane *faultyLane) job.Summary {
 			return nil
 		})
 	})
-	must(t, ends.Wait())
+	check.Must(t, ends.Wait())
 	return summary
 }
 
@@ -92,7 +86,7 @@ func TestNoFaultOfOneLaneCostsAByte(t *testing.T) {
 		data := make([]byte, 1+rng.IntN(1<<(8+i%14)))
 		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(data)
 		files[fmt.Sprint(i)], total = data, total+int64(len(data))
-		must(t, os.WriteFile(filepath.Join(from, fmt.Sprint(i)), data, 0o644))
+		check.Must(t, os.WriteFile(filepath.Join(from, fmt.Sprint(i)), data, 0o644))
 	}
 	for name, fault := range map[string]func(transport.Lane, *pipeline.Slot) error{
 		"it dies":             func(l transport.Lane, s *pipeline.Slot) error { l.Close(); return l.Send(s) },

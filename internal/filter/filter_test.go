@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 )
 
 func excluding(patterns ...string) (rules []job.Rule) {
@@ -53,7 +54,7 @@ var examples = []struct {
 func TestPatterns(t *testing.T) {
 	for _, example := range examples {
 		f, err := Compile(excluding(example.pattern))
-		must(t, err)
+		check.Must(t, err)
 		for i, name := range slices.Concat(example.hits, example.misses) {
 			if got := f.Excludes(strings.CutSuffix(name, "/")); got != (i < len(example.hits)) {
 				t.Errorf("%q excludes %q: %t", example.pattern, name, got)
@@ -64,7 +65,7 @@ func TestPatterns(t *testing.T) {
 
 func TestFirstMatchWins(t *testing.T) {
 	f, err := Compile([]job.Rule{{Pattern: "old.c"}, {Include: true, Pattern: "*.c"}, {Pattern: "*"}})
-	must(t, err)
+	check.Must(t, err)
 	for name, want := range map[string]bool{"old.c": true, "new.c": false, "new.o": true} {
 		if got := f.Excludes(name, false); got != want {
 			t.Errorf("%s is excluded: %t", name, got)
@@ -86,22 +87,22 @@ func TestNoRulesExcludeNothing(t *testing.T) {
 func TestBadRules(t *testing.T) {
 	for _, pattern := range []string{"a[b", "[]", "[!", "[[:alpha:]", "[[:colour:]]", `*\`, `[a-\`} {
 		_, err := Compile(excluding("fine", pattern))
-		wantError(t, err, job.ErrUsage, pattern)
+		check.Error(t, err, job.ErrUsage, pattern)
 	}
 	longest := strings.Repeat("?", maxPattern)
 	_, err := Compile(excluding(longest + "?"))
-	wantError(t, err, job.ErrUsage, "???", "4096")
+	check.Error(t, err, job.ErrUsage, "???", "4096")
 	_, err = Compile(slices.Repeat(excluding("a"), maxRules+1))
-	wantError(t, err, job.ErrUsage, "limit")
+	check.Error(t, err, job.ErrUsage, "limit")
 	_, err = Compile(slices.Repeat(excluding(longest), maxTotalBytes/maxPattern+1))
-	wantError(t, err, job.ErrUsage, "limit")
+	check.Error(t, err, job.ErrUsage, "limit")
 }
 
 // A matcher that backtracks would never finish this.
 func TestLargestPatternsOnTheLongestPath(t *testing.T) {
 	name := strings.Repeat("a", job.MaxPath)
 	f, err := Compile(excluding(strings.Repeat("*a", 2000)+"[b]", strings.Repeat("**a", 1300)+"[b]", strings.Repeat("?", maxPattern)))
-	must(t, err)
+	check.Must(t, err)
 	if f.Excludes(name, false) || !f.Excludes(name[1:]+"b", false) || !f.Excludes(name[:maxPattern], false) {
 		t.Error("wrong match")
 	}
@@ -114,7 +115,7 @@ func FuzzPattern(f *testing.F) {
 	f.Fuzz(func(t *testing.T, pattern, name string) {
 		filter, err := Compile(excluding(pattern))
 		if err != nil {
-			wantError(t, err, job.ErrUsage)
+			check.Error(t, err, job.ErrUsage)
 			return
 		}
 		if !job.ValidPath(name) || name == "." {

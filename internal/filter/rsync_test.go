@@ -12,6 +12,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/lab"
+	"haul/internal/lab/check"
 )
 
 // tree is a directory on which rsync and a Filter are compared.
@@ -29,11 +30,11 @@ func newTree(t *testing.T) *tree {
 	grow = func(dir string, dirs ...string) {
 		for _, name := range slices.Concat(files, []string{"a", "b", "ab"}) {
 			if !slices.Contains(dirs, name) {
-				must(t, os.WriteFile(filepath.Join(tr.dir, dir, name), nil, 0o644))
+				check.Must(t, os.WriteFile(filepath.Join(tr.dir, dir, name), nil, 0o644))
 				tr.paths = append(tr.paths, dir+name)
 				continue
 			}
-			must(t, os.Mkdir(filepath.Join(tr.dir, dir, name), 0o755))
+			check.Must(t, os.Mkdir(filepath.Join(tr.dir, dir, name), 0o755))
 			tr.paths = append(tr.paths, dir+name+"/")
 			grow(dir+name+"/", dirs[:len(dirs)-1]...)
 		}
@@ -42,7 +43,7 @@ func newTree(t *testing.T) *tree {
 	return tr
 }
 
-func (tr *tree) keptByRsync(t tester, rules []job.Rule) map[string]bool {
+func (tr *tree) keptByRsync(t check.T, rules []job.Rule) map[string]bool {
 	args := []string{"--recursive", "--dry-run", "--8-bit-output", "--out-format=>%n"}
 	for _, r := range rules {
 		sign := "-"
@@ -66,9 +67,9 @@ func (tr *tree) keptByRsync(t tester, rules []job.Rule) map[string]bool {
 	return kept
 }
 
-func (tr *tree) compare(t tester, rules []job.Rule) {
+func (tr *tree) compare(t check.T, rules []job.Rule) {
 	f, err := Compile(rules)
-	must(t, err)
+	check.Must(t, err)
 	kept := tr.keptByRsync(t, rules)
 	for _, entry := range tr.paths {
 		name, isDir := strings.CutSuffix(entry, "/")

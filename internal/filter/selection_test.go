@@ -12,10 +12,11 @@ import (
 	"pgregory.net/rapid"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 )
 
-func listed(t tester, s *Selection) (paths []string) {
-	must(t, s.Each(func(path string) error {
+func listed(t check.T, s *Selection) (paths []string) {
+	check.Must(t, s.Each(func(path string) error {
 		if standing, err := s.Lookup(path); standing != Listed {
 			t.Fatalf("%q is listed, with standing %d, %v", path, standing, err)
 		}
@@ -25,9 +26,9 @@ func listed(t tester, s *Selection) (paths []string) {
 	return paths
 }
 
-func readList(t tester, r io.Reader, nulSeparated bool) []string {
+func readList(t check.T, r io.Reader, nulSeparated bool) []string {
 	s, err := ReadSelection(r, nulSeparated)
-	must(t, err)
+	check.Must(t, err)
 	defer s.Close()
 	return listed(t, s)
 }
@@ -39,7 +40,7 @@ func TestSelectionMatchesASlice(t *testing.T) {
 		defer s.Close()
 		var model []string
 		for _, path := range rapid.SliceOf(paths).Draw(t, "list") {
-			must(t, s.Add(path))
+			check.Must(t, s.Add(path))
 			if !slices.Contains(model, path) {
 				model = append(model, path)
 			}
@@ -74,13 +75,13 @@ func TestSelectionLargerThanMemory(t *testing.T) {
 func TestAddTakesOnlyValidPaths(t *testing.T) {
 	var s Selection
 	for _, path := range []string{"", "/a", "a/", "../a", "a/./b", "a\x00"} {
-		wantError(t, s.Add(path), job.ErrUsage)
+		check.Error(t, s.Add(path), job.ErrUsage)
 	}
 }
 
 func TestEachStopsAtAnError(t *testing.T) {
 	s, err := ReadSelection(strings.NewReader("a\nb\n"), false)
-	must(t, err)
+	check.Must(t, err)
 	defer s.Close()
 	calls, stop := 0, errors.New("stop")
 	if err := s.Each(func(string) error { calls++; return stop }); !errors.Is(err, stop) || calls != 1 {
@@ -140,7 +141,7 @@ func TestBadLists(t *testing.T) {
 		{iotest.ErrReader(errors.New("is a directory")), false, []string{"is a directory"}},
 	} {
 		_, err := ReadSelection(list.r, list.nulSeparated)
-		wantError(t, err, job.ErrUsage, list.words...)
+		check.Error(t, err, job.ErrUsage, list.words...)
 	}
 }
 
@@ -151,7 +152,7 @@ func FuzzReadSelection(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string, nulSeparated bool) {
 		s, err := ReadSelection(strings.NewReader(text), nulSeparated)
 		if err != nil {
-			wantError(t, err, job.ErrUsage, listName)
+			check.Error(t, err, job.ErrUsage, listName)
 			return
 		}
 		defer s.Close()

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 )
 
 func TestLogMatchesASlice(t *testing.T) {
@@ -62,10 +63,10 @@ func TestLongLogIsReadBothWaysInFlatMemory(t *testing.T) {
 	var l Log
 	for i := range count {
 		_, err := l.Append([]byte(strconv.Itoa(i)))
-		must(t, err)
+		check.Must(t, err)
 	}
 	offset := int64(0)
-	check := func(i int, step func(int64) ([]byte, int64, error)) {
+	expect := func(i int, step func(int64) ([]byte, int64, error)) {
 		record, to, err := step(offset)
 		if err != nil || string(record) != strconv.Itoa(i) {
 			t.Fatalf("record %d is %q, %v", i, record, err)
@@ -73,10 +74,10 @@ func TestLongLogIsReadBothWaysInFlatMemory(t *testing.T) {
 		offset = to
 	}
 	for i := range count {
-		check(i, l.At)
+		expect(i, l.At)
 	}
 	for i := range count {
-		check(count-1-i, l.Before)
+		expect(count-1-i, l.Before)
 	}
 	if held := cap(l.tail) + cap(l.window); l.file == nil || held > 3<<20 {
 		t.Errorf("%d of %d bytes are in memory", held, l.End())
@@ -84,8 +85,8 @@ func TestLongLogIsReadBothWaysInFlatMemory(t *testing.T) {
 	if names, err := os.ReadDir(dir); err != nil || len(names) > 0 {
 		t.Errorf("the temporary directory holds %v, %v", names, err)
 	}
-	must(t, l.Close())
-	must(t, l.Close())
+	check.Must(t, l.Close())
+	check.Must(t, l.Close())
 }
 
 func TestLogRequeuesItsOwnRecord(t *testing.T) {
@@ -93,14 +94,14 @@ func TestLogRequeuesItsOwnRecord(t *testing.T) {
 	defer l.Close()
 	want := bytes.Repeat([]byte("abcdefg"), logMemory/30)
 	offset, err := l.Append(want)
-	must(t, err)
+	check.Must(t, err)
 	for range 20 {
 		record, _, err := l.At(offset)
 		if err != nil || !bytes.Equal(record, want) {
 			t.Fatalf("the record at %d changed, %v", offset, err)
 		}
 		offset, err = l.Append(record)
-		must(t, err)
+		check.Must(t, err)
 	}
 }
 
@@ -108,7 +109,7 @@ func TestLogRefusesWrongOffsets(t *testing.T) {
 	var l Log
 	defer l.Close()
 	_, err := l.Append([]byte("a record of some length"))
-	must(t, err)
+	check.Must(t, err)
 	for _, offset := range []int64{-1, 5, l.End() + 1} {
 		for _, step := range []func(int64) ([]byte, int64, error){l.At, l.Before} {
 			if record, _, err := step(offset); err == nil || errors.Is(err, io.EOF) {
@@ -124,9 +125,9 @@ func TestLogWithoutATemporaryDirectory(t *testing.T) {
 	var l Log
 	defer l.Close()
 	_, err := l.Append([]byte("small"))
-	must(t, err)
+	check.Must(t, err)
 	_, err = l.Append(make([]byte, logMemory))
-	wantError(t, err, job.ErrFailed, dir, "temporary directory failed", "set TMPDIR")
+	check.Error(t, err, job.ErrFailed, dir, "temporary directory failed", "set TMPDIR")
 	if record, _, err := l.Before(l.End()); string(record) != "small" {
 		t.Errorf("after the failure the last record is %q, %v", record, err)
 	}

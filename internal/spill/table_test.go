@@ -8,12 +8,13 @@ import (
 	"pgregory.net/rapid"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 )
 
 // spilled is more keys than memory has slots for.
 const spilled = tableMemory/slotSize + 1
 
-func fill(t tester, table *Table, count int) {
+func fill(t check.T, table *Table, count int) {
 	for i := range count {
 		if _, found, err := table.Add(strconv.Itoa(i), Value{uint64(i), 1}); found || err != nil {
 			t.Fatalf("adding key %d: found %t, %v", i, found, err)
@@ -21,7 +22,7 @@ func fill(t tester, table *Table, count int) {
 	}
 }
 
-func wantFilled(t tester, table *Table, count int) {
+func wantFilled(t check.T, table *Table, count int) {
 	for i := range count {
 		if v, found, err := table.Get(strconv.Itoa(i)); v != (Value{uint64(i), 1}) || !found || err != nil {
 			t.Fatalf("key %d has %v, %t, %v", i, v, found, err)
@@ -43,7 +44,7 @@ func exercise(t *rapid.T, table *Table, prefix string) {
 				model[key] = v
 			}
 		case "put":
-			must(t, table.Put(key, v))
+			check.Must(t, table.Put(key, v))
 			model[key] = v
 		}
 		if got != want || found != had || err != nil {
@@ -56,7 +57,7 @@ func TestTableMatchesAMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var table Table
 		exercise(t, &table, "")
-		must(t, table.Close())
+		check.Must(t, table.Close())
 	})
 }
 
@@ -91,7 +92,7 @@ func TestTableWithoutATemporaryDirectory(t *testing.T) {
 	defer table.Close()
 	for i := range spilled {
 		if err := table.Put(strconv.Itoa(i), Value{uint64(i), 1}); err != nil {
-			wantError(t, err, job.ErrFailed, "temporary directory failed", "set TMPDIR")
+			check.Error(t, err, job.ErrFailed, "temporary directory failed", "set TMPDIR")
 			wantFilled(t, &table, i)
 			return
 		}
@@ -101,7 +102,7 @@ func TestTableWithoutATemporaryDirectory(t *testing.T) {
 
 func BenchmarkTable(b *testing.B) {
 	for _, count := range []int{20_000, 200_000, 1_000_000, 4_000_000} {
-		run := func(name string, work func(tester, *Table, int), table func() *Table) {
+		run := func(name string, work func(check.T, *Table, int), table func() *Table) {
 			b.Run(name+"/"+strconv.Itoa(count), func(b *testing.B) {
 				for b.Loop() {
 					work(b, table(), count)
@@ -111,12 +112,12 @@ func BenchmarkTable(b *testing.B) {
 		}
 		var table Table
 		run("add", fill, func() *Table {
-			must(b, table.Close())
+			check.Must(b, table.Close())
 			return &table
 		})
 		if !table.empty() {
 			run("get", wantFilled, func() *Table { return &table })
 		}
-		must(b, table.Close())
+		check.Must(b, table.Close())
 	}
 }

@@ -9,14 +9,9 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
-)
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"haul/internal/lab/check"
+)
 
 // In random mazes of symlinks, an export reaches nothing outside itself, and
 // otherwise what the kernel reaches.
@@ -26,8 +21,8 @@ func TestResolveAgreesWithTheKernelAndStaysInside(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		outer := t.TempDir()
 		top := filepath.Join(outer, "top")
-		must(t, os.MkdirAll(filepath.Join(top, "d", "d"), 0o755))
-		must(t, os.WriteFile(filepath.Join(outer, "f"), nil, 0o644))
+		check.Must(t, os.MkdirAll(filepath.Join(top, "d", "d"), 0o755))
+		check.Must(t, os.WriteFile(filepath.Join(outer, "f"), nil, 0o644))
 		randomPath := func() string {
 			names := make([]string, 1+rng.IntN(3))
 			for i := range names {
@@ -36,14 +31,14 @@ func TestResolveAgreesWithTheKernelAndStaysInside(t *testing.T) {
 			return strings.Join(names, "/")
 		}
 		for _, dir := range []string{".", "d", "d/d"} {
-			must(t, os.WriteFile(filepath.Join(top, dir, "f"), nil, 0o644))
+			check.Must(t, os.WriteFile(filepath.Join(top, dir, "f"), nil, 0o644))
 			for _, name := range []string{"a", "b"} {
 				prefix := []string{"", "", top + "/", outer + "/"}[rng.IntN(4)]
-				must(t, os.Symlink(prefix+randomPath(), filepath.Join(top, dir, name)))
+				check.Must(t, os.Symlink(prefix+randomPath(), filepath.Join(top, dir, name)))
 			}
 		}
 		export, err := OpenExport(top)
-		must(t, err)
+		check.Must(t, err)
 		for range 200 {
 			path := randomPath()
 			got, err := export.stat(export.fd, path)
@@ -61,7 +56,7 @@ func TestResolveAgreesWithTheKernelAndStaysInside(t *testing.T) {
 				}
 			}
 		}
-		must(t, export.Close())
+		check.Must(t, export.Close())
 	}
 	if reached < 500 || escaped < 500 {
 		t.Errorf("only %d paths were reached and %d refused", reached, escaped)

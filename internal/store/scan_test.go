@@ -6,20 +6,21 @@ import (
 
 	"haul/internal/filter"
 	"haul/internal/job"
+	"haul/internal/lab/check"
 )
 
 func TestAMissingListedNameSaysWhatMayBeWrong(t *testing.T) {
 	for list, want := range map[string]string{"a\n": "relative to SRC", "a \n": "white space", "a\rb\r": "carriage return"} {
 		selection, err := filter.ReadSelection(strings.NewReader(list), false)
-		must(t, err)
+		check.Must(t, err)
 		source, err := Local().OpenSource(&job.Spec{Operands: []job.Operand{{Path: t.TempDir(), Name: "."}}}, selection)
-		must(t, err)
+		check.Must(t, err)
 		var causes string
-		must(t, source.Scan(func(item *Item) error { causes += item.Cause; return nil }))
+		check.Must(t, source.Scan(func(item *Item) error { causes += item.Cause; return nil }))
 		if !strings.Contains(causes, want) {
 			t.Errorf("%q: %s", list, causes)
 		}
 		source.Close()
-		must(t, selection.Close())
+		check.Must(t, selection.Close())
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 )
 
 func TestAStagingNameHoldsOnlyInItsDirectory(t *testing.T) {
@@ -26,27 +27,27 @@ func TestAStagingNameHoldsOnlyInItsDirectory(t *testing.T) {
 
 func TestOnlyADeadJobsOwnFileIsAbandoned(t *testing.T) {
 	child := exec.Command("sleep", "60")
-	must(t, child.Start())
+	check.Must(t, child.Start())
 	owner := ownerOf(child.Process.Pid)
 	now := job.Time{Sec: time.Now().Unix()}
 	file := Item{Names: 1, uid: uint32(os.Geteuid()), ChangeTime: now}
-	check := func(what string, owner stagingOwner, item Item, want bool) {
+	expect := func(what string, owner stagingOwner, item Item, want bool) {
 		t.Helper()
 		if got := abandoned(dataSuffix, owner, &item); got != want {
 			t.Errorf("%s: abandoned is %v", what, got)
 		}
 	}
-	check("a running owner", owner, file, false)
-	must(t, child.Process.Kill())
+	expect("a running owner", owner, file, false)
+	check.Must(t, child.Process.Kill())
 	_ = child.Wait()
-	check("a dead owner", owner, file, true)
+	expect("a dead owner", owner, file, true)
 
 	linked, old := file, file
 	linked.Names, old.ChangeTime.Sec = 2, now.Sec-int64(2*foreignPatience/time.Second)
-	check("a second name", owner, linked, false)
+	expect("a second name", owner, linked, false)
 	owner[0]++
-	check("another host", owner, file, false)
-	check("another host, long ago", owner, old, true)
+	expect("another host", owner, file, false)
+	expect("another host, long ago", owner, old, true)
 }
 
 func FuzzParseStagingName(f *testing.F) {

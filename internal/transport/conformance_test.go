@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"haul/internal/auth"
+	"haul/internal/lab/check"
 	"haul/internal/transport"
 	"haul/internal/transport/tcp"
 	"haul/pipeline"
@@ -18,26 +19,19 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // overTCP returns a lane's two ends, or the server's reason for refusing it.
 func overTCP(t *testing.T, clientSecret, serverSecret byte, clearData bool) (client, server transport.Lane, err error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	must(t, err)
+	check.Must(t, err)
 	defer listener.Close()
 	clientTLS, _, err := auth.LaneTLS([32]byte{clientSecret})
-	must(t, err)
+	check.Must(t, err)
 	_, serverTLS, err := auth.LaneTLS([32]byte{serverSecret})
-	must(t, err)
+	check.Must(t, err)
 	dialled, _, err := tcp.Dial(t.Context(), listener.Addr().String())
-	must(t, err)
+	check.Must(t, err)
 	accepted, err := listener.AcceptTCP()
-	must(t, err)
+	check.Must(t, err)
 	var opening errgroup.Group
 	opening.Go(func() (err error) {
 		client, err = tcp.Open(t.Context(), &tcp.Conn{TCPConn: dialled}, clientTLS, 42, clearData)
@@ -57,11 +51,11 @@ func eachLane(t *testing.T, test func(t *testing.T, from, to transport.Lane, out
 			t.Run(kind+"/"+direction, func(t *testing.T) {
 				from, to := transport.Pipe()
 				pool, err := pipeline.NewPool(pipeline.MinPoolBytes)
-				must(t, err)
+				check.Must(t, err)
 				defer pool.Close()
 				if kind != "pipe" {
 					from, to, err = overTCP(t, 1, 1, kind == "clear")
-					must(t, err)
+					check.Must(t, err)
 				}
 				if direction == "down" {
 					from, to = to, from
@@ -71,7 +65,7 @@ func eachLane(t *testing.T, test func(t *testing.T, from, to transport.Lane, out
 				var rings [2]*pipeline.Ring
 				for i := range rings {
 					rings[i], err = pool.NewRing(context.Background(), pipeline.Marks{Low: 1, High: 2})
-					must(t, err)
+					check.Must(t, err)
 					defer rings[i].Close()
 				}
 				test(t, from, to, rings[0], rings[1])
@@ -98,14 +92,14 @@ func TestBlocksArriveWhole(t *testing.T) {
 		var total int64
 		for i, size := range sizes {
 			slot, err := in.Next()
-			must(t, err)
+			check.Must(t, err)
 			if !bytes.Equal(slot.Body()[:slot.Len], data[i:i+size]) {
 				t.Errorf("block %d arrived wrong, with %d of %d bytes", i, slot.Len, size)
 			}
 			total += int64(size)
 			slot.Release()
 		}
-		must(t, sending.Wait())
+		check.Must(t, sending.Wait())
 		if to.Received() < total {
 			t.Errorf("%d bytes are counted of %d", to.Received(), total)
 		}

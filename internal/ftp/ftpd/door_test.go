@@ -17,18 +17,12 @@ import (
 	"go.uber.org/goleak"
 
 	"haul/internal/auth"
+	"haul/internal/lab/check"
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // echo sends back the first five bytes that follow a command.
 type echo struct{}
@@ -43,18 +37,18 @@ func (echo) Lane(_ context.Context, _ wire.SessionID, conn *tcp.Conn) {
 func openDoor(t *testing.T) (dial func() *net.TCPConn, tokenFile string) {
 	tokenFile = filepath.Join(t.TempDir(), "token")
 	identity, _, err := auth.LoadIdentity(tokenFile)
-	must(t, err)
+	check.Must(t, err)
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	must(t, err)
+	check.Must(t, err)
 	door := &Door{Listener: listener, TLS: identity.TLS(), Handler: echo{}, Logger: slog.New(slog.DiscardHandler)}
 	served := make(chan error)
 	go func() { served <- door.Serve(t.Context()) }()
-	t.Cleanup(func() { must(t, <-served) })
+	t.Cleanup(func() { check.Must(t, <-served) })
 	return func() *net.TCPConn {
 		conn, _, err := tcp.Dial(t.Context(), listener.Addr().String())
-		must(t, err)
+		check.Must(t, err)
 		t.Cleanup(func() { conn.Close() })
-		must(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+		check.Must(t, conn.SetDeadline(time.Now().Add(time.Minute)))
 		return conn
 	}, tokenFile
 }
@@ -67,22 +61,22 @@ func TestBytesBehindACommandReachTheHandler(t *testing.T) {
 
 	lane := dial()
 	_, err := io.WriteString(lane, wire.LaneCommand+" "+strings.Repeat("ab", 16)+"\r\n"+binary)
-	must(t, err)
+	check.Must(t, err)
 	if got, err := io.ReadAll(lane); string(got) != "220 haul ready\r\n"+binary {
 		t.Errorf("a lane read %q, %v", got, err)
 	}
 
 	tokens, err := auth.LoadTokens([]string{tokenFile}, nil)
-	must(t, err)
+	check.Must(t, err)
 	socket := dial()
 	_, err = io.WriteString(socket, "auth tls\r\n")
-	must(t, err)
+	check.Must(t, err)
 	control := tls.Client(&tcp.Conn{TCPConn: socket, BeforeRead: func() error {
 		_, err := io.CopyN(io.Discard, socket, int64(len("220 haul ready\r\n234 Go ahead with TLS\r\n")))
 		return err
 	}}, auth.PinnedTLS(tokens))
 	_, err = io.WriteString(control, "FEAT\r\n"+wire.ControlCommand+"\r\n"+binary)
-	must(t, err)
+	check.Must(t, err)
 	if got, _ := io.ReadAll(control); !strings.Contains(string(got), "\r\n XHAUL\r\n211 End\r\n200 ") || !strings.HasSuffix(string(got), "\r\n"+binary) {
 		t.Errorf("control read %q", got)
 	}
@@ -92,9 +86,9 @@ func TestTheProtocolIsNotOfferedOutsideTLS(t *testing.T) {
 	dial, _ := openDoor(t)
 	ftp := textproto.NewConn(dial())
 	_, _, err := ftp.ReadResponse(220)
-	must(t, err)
+	check.Must(t, err)
 	for command, code := range map[string]int{wire.ControlCommand: 534, "USER haul": 530, "RETR x": 500, "XLANE zz": 501, "AUTH GSSAPI": 504} {
-		must(t, ftp.PrintfLine("%s", command))
+		check.Must(t, ftp.PrintfLine("%s", command))
 		if _, _, err := ftp.ReadResponse(code); err != nil {
 			t.Errorf("%s: %v", command, err)
 		}
@@ -106,7 +100,7 @@ func TestANewStrangerDisplacesTheOldest(t *testing.T) {
 	greeted := func() *net.TCPConn {
 		conn := dial()
 		_, _, err := textproto.NewConn(conn).ReadResponse(220)
-		must(t, err)
+		check.Must(t, err)
 		return conn
 	}
 	oldest, next := greeted(), greeted()
@@ -117,7 +111,7 @@ func TestANewStrangerDisplacesTheOldest(t *testing.T) {
 		t.Errorf("the oldest was kept: %v", err)
 	}
 	ftp := textproto.NewConn(next)
-	must(t, ftp.PrintfLine("NOOP"))
+	check.Must(t, ftp.PrintfLine("NOOP"))
 	if _, _, err := ftp.ReadResponse(200); err != nil {
 		t.Errorf("the next was not kept: %v", err)
 	}
