@@ -50,6 +50,16 @@ func unlock(dir int, name string, have *Item) {
 	}
 }
 
+func (d *Dest) unlockAt(path string) {
+	_ = d.at(path, func(dir *directory, name string) error {
+		have, err := lookAt(dir.fd, name)
+		if err == nil {
+			unlock(dir.fd, name, have)
+		}
+		return err
+	})
+}
+
 // FinishDir gives a directory its metadata, once nothing more will change in it.
 func (d *Dest) FinishDir(e *job.Entry) error {
 	// Flushing comes first as well, since the final mode may forbid it.
@@ -91,6 +101,10 @@ func (d *Dest) FlushDir(path string) error {
 func (d *Dest) Names(path string, each func(name string) error) (readErr, eachErr error) {
 	readErr = d.dirs.with(path, func(dir *directory) error {
 		listing, err := openListing(dir.fd)
+		if isAny(err, unix.EACCES) && d.spec.Delete && d.spec.Writes() {
+			d.unlockAt(path)
+			listing, err = openListing(dir.fd)
+		}
 		if err != nil {
 			return err
 		}
@@ -135,10 +149,8 @@ func (d *Dest) Remove(path string, kind job.Kind) error {
 	err := d.at(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, flags)
 		if isAny(err, unix.EACCES) {
-			if parent, statErr := statOpen(dir.fd); statErr == nil {
-				unlock(dir.fd, ".", &parent)
-				err = unlinkAt(dir.fd, name, flags)
-			}
+			d.unlockAt(dir.path)
+			err = unlinkAt(dir.fd, name, flags)
 		}
 		return err
 	})

@@ -7,8 +7,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxCachedDirs is small, as a job works through its directories in order and
-// may have few descriptors.
+// descriptorShare is what each of several users may take of the limit on open files.
+var descriptorShare = sync.OnceValue(func() int {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // fails only on wrong arguments
+	return int(min(limit.Cur/8, 1024))
+})
+
+// maxCachedDirs is small, as a job works through its directories in order.
 const maxCachedDirs = 24
 
 // directory is an open directory, shared by all who use it at the time.
@@ -75,7 +81,7 @@ func (c *dirCache) put(dir *directory) {
 	defer c.mu.Unlock()
 	dir.users--
 	c.order.MoveToBack(dir.place)
-	for e := c.order.Front(); e != nil && c.order.Len() > maxCachedDirs; {
+	for e := c.order.Front(); e != nil && c.order.Len() > min(maxCachedDirs, descriptorShare()); {
 		oldest := e.Value.(*directory)
 		e = e.Next()
 		if oldest.users == 0 {

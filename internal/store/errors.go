@@ -50,7 +50,7 @@ func explain(end, path, doing string, err error) *job.Error {
 	case isAny(err, unix.ENAMETOOLONG, unix.EILSEQ):
 		e.Remedy = "rename it to something that both file systems take"
 	case isAny(err, unix.EMFILE, unix.ENFILE):
-		e.Remedy = "raise the limit on open files there (ulimit -n), or use fewer --lanes"
+		e.Remedy = "raise the limit on open files there (ulimit -n)"
 	case isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP):
 		e.Remedy = "check the path, and that nothing else is moving it"
 	default:

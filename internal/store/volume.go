@@ -45,9 +45,7 @@ func (c storageClass) metadataParallelism() int {
 // spareDescriptors are those that all jobs together may keep open on staged
 // files. Without one, a file is opened again for each write.
 var spareDescriptors = sync.OnceValue(func() *semaphore.Weighted {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // fails only on wrong arguments
-	return semaphore.NewWeighted(int64(min(limit.Cur/8, 1024)))
+	return semaphore.NewWeighted(int64(descriptorShare()))
 })
 
 // singleFlushes is how many small things a job flushes one by one before it
