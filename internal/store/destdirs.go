@@ -190,7 +190,7 @@ func (d *Dest) SameName(dirPath, a, b string) (same bool, err error) {
 		same = err == nil
 		return nil
 	})
-	if isAny(err, unix.ENOENT) && !d.spec.Writes() {
+	if isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP) && !d.spec.Writes() { // a real run would have made it
 		return false, nil
 	}
 	return same, d.fail(job.Join(dirPath, b), "find out how names are compared", err)
