@@ -94,7 +94,10 @@ func Mount(tb testing.TB, backing string, faults Faults) (mountpoint string) {
 		}
 	})
 	root := &node{vol: &volume{Faults: faults, backing: backing}}
+	// The library opens a file on the new mount, so no other test may fork meanwhile.
+	syscall.ForkLock.RLock()
 	server, err := fs.Mount(mountpoint, root, options(top.Ino))
+	syscall.ForkLock.RUnlock()
 	if err != nil {
 		tb.Fatalf("faultfs: mounting: %v", err)
 	}
