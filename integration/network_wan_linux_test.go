@@ -1,0 +1,66 @@
+package integration
+
+import (
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"haul/internal/lab"
+)
+
+// syncOverWAN mirrors a file of size bytes, as an ordinary user at both sites.
+func syncOverWAN(t *testing.T, r route, config lab.Config, size int, flags ...string) *result {
+	t.Helper()
+	wan := lab.Start(t, config)
+	at := func(site *lab.Site) launcher {
+		return func(args ...string) *exec.Cmd { return site.CommandAsNobody(t.Context(), binary, args...) }
+	}
+	source, dest := tempDir(t), tempDir(t)
+	write(t, filepath.Join(source, "data", "file"), randomBytes(0, size))
+	l := r.connect(t, at(wan.B), source, dest, "--listen", wan.B.HostPort(0))
+	l.launch = l.server.client(at(wan.A))
+	summary := l.run(append([]string{"sync", l.from + "data", l.to + "data"}, flags...)...).want(0)
+	wantMirror(t, filepath.Join(source, "data"), filepath.Join(dest, "data"))
+	if carried := wan.AToB().Bytes + wan.BToA().Bytes; carried < int64(size) {
+		t.Fatalf("the link carried %d bytes of %d", carried, size)
+	}
+	return summary
+}
+
+func TestSummaryNamesWhatLimitsAWAN(t *testing.T) {
+	t.Parallel()
+	for want, c := range map[string]struct {
+		mbit  float64
+		flags []string
+	}{
+		"network": {8, nil},
+		"bwlimit": {200, []string{"--bwlimit=1MB/s"}},
+	} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			eachRemoteRoute(t, func(t *testing.T, r route) {
+				// Without the flush, a disk that other tests keep busy cannot be the limit.
+				summary := syncOverWAN(t, r, lab.Config{RTT: 20 * time.Millisecond, Mbit: c.mbit}, 3<<20, append(c.flags, "--no-fsync")...)
+				if summary.LimitedBy != want {
+					t.Errorf("limited by %q, want %q", summary.LimitedBy, want)
+				}
+			})
+		})
+	}
+}
+
+func TestLossyWANNeedsNeitherRootNorBBR(t *testing.T) {
+	t.Parallel()
+	eachRemoteRoute(t, func(t *testing.T, r route) {
+		config := lab.Config{RTT: 40 * time.Millisecond, Mbit: 100, Loss: 0.005, Seed: 1, Hosts: lab.StockNoBBR}
+		tuned := syncOverWAN(t, r, config, 2<<20, "--verbose").ofType("tuned")
+		if !slices.ContainsFunc(tuned, func(l line) bool {
+			return strings.Contains(l.Message, "congestion control") && !strings.Contains(l.Message, "bbr")
+		}) {
+			t.Errorf("the client does not name the host's own congestion control: %+v", tuned)
+		}
+	})
+}
