@@ -182,6 +182,7 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 	if !hasData(e) {
 		return replySkip, r.seal(f)
 	}
+	r.awaitCoarseTick(e)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f.comparison, f.missing, f.unwritten = nil, ranges.Whole(e.Size), e.Size
@@ -189,6 +190,17 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 	r.awaited += e.Size
 	r.expect(f)
 	return replyWant, nil
+}
+
+// awaitCoarseTick holds a fresh file back until a rewrite of it would have a time
+// that the destination can tell from this one. The sender sees any before that.
+func (r *receiver) awaitCoarseTick(e *job.Entry) {
+	const coarsest = 2 * time.Second
+	if age := time.Since(e.ModTime.Std()); age.Abs() < coarsest {
+		if unit := r.dest.TimeResolution(&store.Item{Entry: *e}); unit >= time.Second {
+			time.Sleep(unit - max(age, 0))
+		}
+	}
 }
 
 func mismatch(e *job.Entry, have *store.Item) string {

@@ -55,11 +55,16 @@ func (p *planner) handleExtras(ctx context.Context) (refusal *job.Error, err err
 
 // searchListed looks for extras in a directory that the source listed whole.
 func (x *extras) searchListed(dir *job.Entry) error {
+	parent, _ := job.Split(dir.Path)
+	for _, path := range []string{parent, dir.Path} {
+		if unreadable, err := x.names.isUnreadable(path); err != nil {
+			return err
+		} else if unreadable {
+			return x.names.markUnreadable(dir.Path) // for the directories in it, which come later
+		}
+	}
 	state, err := x.names.state(dir.Path)
 	if err != nil || state&(isNew|isPartial) != 0 {
-		return err
-	}
-	if unreadable, err := x.names.isUnreadable(dir.Path); unreadable || err != nil {
 		return err
 	}
 	return x.search(dir, func(path string) error {

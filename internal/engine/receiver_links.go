@@ -72,7 +72,7 @@ func (h *hardLinks) wronglyShared(e *job.Entry, have *store.Item) (bool, error) 
 	return taken, err
 }
 
-var errFirstNameFailed = errors.New("it is another name of a file that failed; see to that, and run the same command again")
+var errFirstNameFailed = errors.New("it is another name of a file that failed or was replaced while it was read; run the same command again")
 
 // follow gives a file that is in place one of its further names.
 func (p *planner) follow(ctx context.Context, e *job.Entry) error {

@@ -221,7 +221,12 @@ func (p *planner) replace(old uint64, c *candidate) (compare bool, err error) {
 		return false, notAskedFor(e.Path)
 	}
 	p.settle(earlier, handedOn, "")
-	if e.Linked = earlier.entry.Linked; e.Kind == job.Unreadable {
+	if e.Linked = e.Linked && earlier.entry.Linked; !e.Linked { // its further names are of the earlier file
+		if err := p.links.mark(&earlier.entry, unusable); err != nil {
+			return false, err
+		}
+	}
+	if e.Kind == job.Unreadable {
 		return false, p.fail(c.inFile, &job.Error{Cause: e.Cause})
 	}
 	c.retried = true
@@ -248,6 +253,11 @@ func (p *planner) admit(c *candidate) (compare bool, err error) {
 	claim, conflict, err := p.names.claim(e)
 	if err != nil {
 		return false, err
+	}
+	if conflict != nil && e.Kind == job.Dir { // an earlier copy of it may lie under the other name
+		if err := p.names.markUnreadable(e.Path); err != nil {
+			return false, err
+		}
 	}
 	if parent&isFailed != 0 {
 		conflict = errNoParent

@@ -30,7 +30,9 @@ func (s *sender) scan(ctx context.Context) error {
 	defer firstNames.Close()
 	defer byIdentity.Close()
 	noteLink := func(item *store.Item) error {
-		at, found, err := byIdentity.Add(item.Identity(), spill.Value{uint64(firstNames.End())})
+		// An inode number alone may have passed to another file during a long scan.
+		version := fmt.Sprint(item.Identity(), item.Size, item.ModTime)
+		at, found, err := byIdentity.Add(version, spill.Value{uint64(firstNames.End())})
 		if err != nil {
 			return err
 		}
@@ -191,6 +193,7 @@ func (s *sender) relist(ctx context.Context) error {
 			if item = s.source.Stat(old.item.Path); item.Kind != job.File && item.Kind != job.Unreadable {
 				item = failedItem(old, "the file became a "+item.Kind.String()+" at the source while it was read; run the same command again")
 			}
+			item.Linked = item.Linked && item.Identity() == old.item.Identity()
 		}
 		return s.announce([]*store.Item{item}, old, false)
 	})

@@ -82,8 +82,8 @@ func (d *Dest) Begin(origins []job.Origin, notice func(path, text string)) error
 		switch have, err := d.export.stat(d.export.fd, path); {
 		case errors.Is(err, errEscapes):
 			return destError(path, "write", err)
-		case err == nil && have.Kind == job.Special:
-			return &job.Error{Code: job.ErrUsage, Path: path, Cause: "the destination is a device, socket or pipe", Remedy: "name a file or a directory"}
+		case err == nil && (have.Kind == job.Special || (have.Kind == job.File && d.namesDescriptor(path))):
+			return &job.Error{Code: job.ErrUsage, Path: path, Cause: "the destination is a device, socket, pipe or open descriptor", Remedy: "name a file or a directory"}
 		case err != nil || have.Kind != job.Dir:
 			path, d.renamed = splitOperand(path)
 		}
@@ -105,6 +105,12 @@ func (d *Dest) Begin(origins []job.Origin, notice func(path, text string)) error
 		return destError(path, "write", err)
 	}
 	return nil
+}
+
+// namesDescriptor reports whether path is a link such as /dev/stdout, which a rename would destroy.
+func (d *Dest) namesDescriptor(path string) bool {
+	target, _ := readLink(d.export.fd, path)
+	return strings.HasPrefix(target, "/proc/") || strings.HasPrefix(target, "/dev/fd/")
 }
 
 // openNearest opens as much of path as exists, and returns the names that do not.

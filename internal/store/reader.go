@@ -48,7 +48,7 @@ func (s *Source) Open(item *Item) (Reader, error) {
 func awaitTick(changed job.Time) {
 	tick := 11 * time.Millisecond // a kernel's clock tick is 10 ms at most
 	if changed.Nsec == 0 {
-		tick += time.Second
+		tick += roundness(changed)
 	}
 	if age := time.Since(changed.Std()); age > -tick && age < tick {
 		time.Sleep(tick - age)

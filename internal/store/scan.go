@@ -158,7 +158,7 @@ func (s *scanner) child(dir *directory, name string) *Item {
 	}
 	path := job.Join(dir.path, name)
 	item, err := s.look(dir, name)
-	if s.filter.Excludes(path, err == nil && item.Kind == job.Dir) {
+	if s.excludes(path, item) {
 		return nil
 	}
 	if err == nil && len(path) > job.MaxPath {
@@ -174,6 +174,15 @@ func (s *scanner) child(dir *directory, name string) *Item {
 	}
 	item.Path = path
 	return item
+}
+
+// excludes applies the filter. A name that could not be looked at may be of
+// either kind, and must be reported if the job would take either.
+func (s *scanner) excludes(path string, item *Item) bool {
+	if item == nil || item.Kind == job.Unreadable {
+		return s.filter.Excludes(path, true) && s.filter.Excludes(path, false)
+	}
+	return s.filter.Excludes(path, item.Kind == job.Dir)
 }
 
 // reach is how a directory above a selected path takes part in the scan.
@@ -204,7 +213,7 @@ func (s *scanner) selected() error {
 		}
 		item := s.Stat(path)
 		switch {
-		case s.filter.Excludes(path, item.Kind == job.Dir):
+		case s.excludes(path, item):
 			return nil
 		case item.Kind == job.Unreadable:
 			return s.emit(item)
