@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"path/filepath"
 	"strings"
 
 	"haul/internal/auth"
@@ -81,6 +82,10 @@ func Listen(o Options) (_ *Server, err error) {
 	}
 	if s.identity, s.tokenCreated, err = auth.LoadIdentity(s.options.TokenFile); err != nil {
 		return nil, err
+	}
+	if s.site.Export.Holds(filepath.Dir(s.options.TokenFile)) {
+		o.Logger.Warn("clients can fetch the server's private key, as it lies in the served directory; name a place outside it with --token-file",
+			"token_file", s.options.TokenFile)
 	}
 	if s.listener, err = net.ListenTCP("tcp", address); err != nil {
 		return nil, &job.Error{

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"syscall"
@@ -42,6 +43,10 @@ func runJob(cmd *cobra.Command, args []string, f *clientFlags, do jobFunc) error
 		o.FilesFrom = list
 	}
 
+	if o.FilesFrom != nil {
+		o.FilesFrom = interruptible(cmd.Context(), o.FilesFrom)
+	}
+
 	reporter := ui.New(ui.Options{
 		Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(),
 		JSON: f.json, Quiet: f.quiet, Verbose: f.verbose,
@@ -50,6 +55,18 @@ func runJob(cmd *cobra.Command, args []string, f *clientFlags, do jobFunc) error
 	o.OnEvent = reporter.Event
 	summary, err := do(cmd.Context(), locations, o)
 	return reported(reporter.Finish(summary, rootCause(cmd.Context(), err)))
+}
+
+// interruptible lets a signal end the wait for a slow pipe. A read that is
+// stuck cannot be cancelled, and ends with the process.
+func interruptible(ctx context.Context, slow io.Reader) io.Reader {
+	r, w := io.Pipe()
+	context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })
+	go func() {
+		_, err := io.Copy(w, slow)
+		w.CloseWithError(err)
+	}()
+	return r
 }
 
 // openList opens the file of --files-from, which may be a pipe.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"haul/internal/filter"
 	"haul/internal/job"
@@ -44,8 +45,12 @@ type receiver struct {
 	// Each listed entry is retired once, when it needs no more memory.
 	listed, retired, listCredit int64
 	sawFinal                    bool
-	// awaited is the wanted bytes that have not arrived.
-	awaited int64
+	// awaited is the wanted bytes that have not arrived, and unasked those of
+	// them that the planner has yet to ask for.
+	awaited, unasked int64
+	// writing counts the blocks that writers hold. At lastWrite one was begun or ended.
+	writing   int
+	lastWrite time.Time
 	// heldBack are sealed files that wait for a deletion to make room.
 	heldBack []*inFile
 	acks
@@ -143,6 +148,9 @@ func (r *receiver) abandon() {
 	}
 }
 
+// hungWrite is how long all writers must be stuck for storage to be the limit, whatever else is awaited.
+const hungWrite = time.Second
+
 // state says what the receiver is waiting for.
 func (r *receiver) state() wire.State {
 	if level := r.ring.Level(); level.Queued > 0 || level.Blocked {
@@ -151,7 +159,9 @@ func (r *receiver) state() wire.State {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.awaited > 0:
+	case r.writing > 0 && time.Since(r.lastWrite) > hungWrite:
+		return wire.StateStorage
+	case r.awaited > r.unasked:
 		return wire.StateNetwork
 	case r.onStorage.Load() > 0:
 		return wire.StateStorage

@@ -83,7 +83,11 @@ func (r *receiver) examine(c *candidate) error {
 	case verdict == same:
 		return r.keep(f, have, false)
 	case verdict == different:
-		c.reply, err = r.renew(f, have)
+		if c.reply, err = r.renew(f, have); c.reply == replyWant {
+			r.mu.Lock()
+			r.unasked += e.Size
+			r.mu.Unlock()
+		}
 		return err
 	}
 	c.reply = replyHash

@@ -22,7 +22,7 @@ type planner struct {
 	tops   map[string]bool
 	lastID uint64
 	final  bool
-	// hasContents says that the source holds anything at all.
+	// hasContents says that the source holds more than a new file system does.
 	hasContents bool
 
 	names names
@@ -184,6 +184,9 @@ func (p *planner) plan(ctx context.Context, entries []wire.Listed) error {
 	if len(answer.Skip)+len(answer.Want)+len(answer.Hash) == 0 {
 		return nil
 	}
+	p.mu.Lock()
+	p.unasked = 0
+	p.mu.Unlock()
 	return p.Session.Send(&wire.Message{Answer: &answer})
 }
 
@@ -241,7 +244,7 @@ func (p *planner) admit(c *candidate) (compare bool, err error) {
 	if p.final {
 		return false, job.Violation("it listed %q after the end of the list", e.Path)
 	}
-	p.hasContents = p.hasContents || e.Path != "."
+	p.hasContents = p.hasContents || (e.Path != "." && e.Path != "lost+found")
 	if e.Kind == job.Unreadable {
 		p.settle(c.inFile, failed, e.Cause)
 		return false, p.names.markUnreadable(e.Path)
@@ -318,6 +321,12 @@ func (p *planner) checkLinkTo(e *job.Entry) error {
 	return err
 }
 
+var errExcludedFileInTheWay = &job.Error{
+	Code:   job.ErrFailed,
+	Cause:  "an excluded file has this directory's name at the destination",
+	Remedy: "move it away, or do not exclude it",
+}
+
 // enter makes a directory ready for what it holds.
 func (p *planner) enter(c *candidate, claim claim) (err error) {
 	e := &c.entry
@@ -327,6 +336,9 @@ func (p *planner) enter(c *candidate, claim claim) (err error) {
 	}
 	exists := have != nil && have.Kind == job.Dir
 	empty := !exists
+	if have != nil && !exists && p.filter.Excludes(e.Path, false) {
+		err = errExcludedFileInTheWay
+	}
 	if err == nil && p.Spec.Writes() {
 		empty, err = p.dest.MakeDir(e, have)
 	}

@@ -38,7 +38,8 @@ type acks struct {
 // newWriter returns one writer's way of emptying a slot.
 func (r *receiver) newWriter(ctx context.Context) func(*pipeline.Slot) error {
 	var block wire.Block
-	return func(slot *pipeline.Slot) error {
+	var claims []pieceClaim
+	return func(slot *pipeline.Slot) (err error) {
 		r.busy()
 		defer r.idle()
 		data := slot.Body()[:slot.Len]
@@ -51,8 +52,11 @@ func (r *receiver) newWriter(ctx context.Context) func(*pipeline.Slot) error {
 		} else if err != nil || block.Job != r.Spec.ID {
 			return err
 		}
-		for _, p := range block.Pieces {
-			if err := errors.Join(ctx.Err(), r.write(p, data[:p.Length])); err != nil {
+		if claims, err = r.claim(block.Pieces, claims[:0]); err != nil {
+			return err
+		}
+		for i, p := range block.Pieces {
+			if err := errors.Join(ctx.Err(), r.write(claims[i], data[:p.Length], p.Offset)); err != nil {
 				return err
 			}
 			data = data[p.Length:]
@@ -61,6 +65,7 @@ func (r *receiver) newWriter(ctx context.Context) func(*pipeline.Slot) error {
 		defer r.mu.Unlock()
 		r.blocks = append(r.blocks, block.Seq)
 		r.drained++
+		r.writing, r.lastWrite = r.writing-1, time.Now()
 		r.damaged = 0
 		r.ackDue.raise()
 		if len(r.blocks) > maxUnsentAcks {
@@ -71,14 +76,14 @@ func (r *receiver) newWriter(ctx context.Context) func(*pipeline.Slot) error {
 }
 
 // write stores one piece, unless it is stale or a repeat, and seals the file that it completes.
-func (r *receiver) write(p wire.Piece, data []byte) error {
-	f, fresh, err := r.claim(p)
-	if fresh == 0 || err != nil {
-		return err
+func (r *receiver) write(c pieceClaim, data []byte, offset int64) error {
+	f := c.file
+	if c.fresh == 0 {
+		return nil
 	}
 	staged, err := f.stage(r.dest)
 	if staged != nil {
-		err = staged.WriteAt(data, p.Offset)
+		err = staged.WriteAt(data, offset)
 	}
 	if err != nil {
 		if !r.take(f) {
@@ -88,7 +93,7 @@ func (r *receiver) write(p wire.Piece, data []byte) error {
 		return r.fail(f, err)
 	}
 	r.mu.Lock()
-	f.unwritten -= fresh
+	f.unwritten -= c.fresh
 	complete := f.unwritten == 0 && r.takeLocked(f)
 	r.mu.Unlock()
 	if !complete {
@@ -97,22 +102,35 @@ func (r *receiver) write(p wire.Piece, data []byte) error {
 	return r.seal(f)
 }
 
-// claim returns the file that a piece belongs to, and how many of its bytes are new.
-func (r *receiver) claim(p wire.Piece) (f *inFile, fresh int64, err error) {
+// pieceClaim is the file that a piece belongs to, and how many of its bytes are new.
+type pieceClaim struct {
+	file  *inFile
+	fresh int64
+}
+
+// claim counts a whole block as arrived before any of it is written, so that
+// slow storage does not look like a wait for the network.
+func (r *receiver) claim(pieces []wire.Piece, claims []pieceClaim) ([]pieceClaim, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if f = r.files[p.File]; f == nil {
-		return nil, 0, nil
+	r.writing, r.lastWrite = r.writing+1, time.Now()
+	for _, p := range pieces {
+		f := r.files[p.File]
+		if f == nil {
+			claims = append(claims, pieceClaim{})
+			continue
+		}
+		if p.Offset > f.entry.Size-int64(p.Length) || len(f.missing) > maxGaps {
+			return nil, job.Violation("it sent data that does not fit %q", f.entry.Path)
+		}
+		fresh := f.missing.Remove(ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
+		r.awaited -= fresh
+		f.arrived += fresh
+		r.progress.Bytes += fresh
+		r.summary.BytesSent += fresh
+		claims = append(claims, pieceClaim{f, fresh})
 	}
-	if p.Offset > f.entry.Size-int64(p.Length) || len(f.missing) > maxGaps {
-		return nil, 0, job.Violation("it sent data that does not fit %q", f.entry.Path)
-	}
-	fresh = f.missing.Remove(ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
-	r.awaited -= fresh
-	f.arrived += fresh
-	r.progress.Bytes += fresh
-	r.summary.BytesSent += fresh
-	return f, fresh, nil
+	return claims, nil
 }
 
 // seal hands a complete file, which the caller has taken, to the publisher.

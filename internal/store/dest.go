@@ -78,7 +78,7 @@ func (d *Dest) Begin(origins []job.Origin, notice func(path, text string)) error
 	if err := d.export.checkOperand(path); err != nil {
 		return err
 	}
-	if len(origins) == 1 && !origins[0].Dir && !strings.HasSuffix(path, "/") {
+	if _, last := splitOperand(path); len(origins) == 1 && !origins[0].Dir && !strings.HasSuffix(path, "/") && last != "." && last != ".." {
 		switch have, err := d.export.stat(d.export.fd, path); {
 		case errors.Is(err, errEscapes):
 			return destError(path, "write", err)

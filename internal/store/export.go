@@ -56,6 +56,16 @@ func OpenExport(dir string) (*Export, error) {
 // Close releases an export that OpenExport returned.
 func (e *Export) Close() error { return unix.Close(e.fd) }
 
+// Holds reports whether a directory of this host is the export or lies in it.
+func (e *Export) Holds(dir string) bool {
+	fd, err := openAt(unix.AT_FDCWD, dir, searchOnly, 0)
+	if err != nil {
+		return false
+	}
+	defer closeQuietly(fd)
+	return slices.Contains(lineage(0, fd), mark(0, e.id, ""))
+}
+
 // checkOperand refuses what no honest client of a server sends.
 func (e *Export) checkOperand(path string) error {
 	if strings.IndexByte(path, 0) >= 0 || len(path) > job.MaxPath {

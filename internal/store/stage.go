@@ -186,6 +186,23 @@ func (f *stagedFile) Discard() {
 	}
 	f.discarded = true
 	_ = f.close()
-	// What cannot be removed now is swept by a later job.
-	_ = f.dest.at(f.entry.Path, func(dir *directory, _ string) error { return unlinkAt(dir.fd, f.name, 0) })
+	// What cannot be removed now is swept once this process has ended.
+	_ = f.dest.at(f.entry.Path, func(dir *directory, _ string) error { return removeUnnoticed(dir.fd, f.name) })
+}
+
+// removeUnnoticed leaves the directory's mode and time as they are, since a
+// rerun may have finished it while the job that was cut still lingered.
+func removeUnnoticed(dir int, name string) error {
+	before, err := statOpen(dir)
+	if err != nil {
+		return err
+	}
+	if err = unlinkAt(dir, name, 0); isAny(err, unix.EACCES) && before.mine() {
+		unlock(dir, ".", &before)
+		err = errors.Join(unlinkAt(dir, name, 0), chmodAt(dir, ".", before.Mode))
+	}
+	if err != nil {
+		return err
+	}
+	return setModTime(dir, ".", before.ModTime)
 }

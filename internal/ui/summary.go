@@ -17,7 +17,8 @@ const localTransport = "local"
 // summaryLine describes a job that started, however it ended.
 func summaryLine(o Options, s job.Summary, err error) string {
 	var b strings.Builder
-	if err != nil && !isTally(err) {
+	stopped := err != nil && !isTally(err)
+	if stopped {
 		b.WriteString("stopped early: ")
 	}
 	verb, deleted := "copied", "deleted"
@@ -47,6 +48,9 @@ func summaryLine(o Options, s job.Summary, err error) string {
 		}
 	}
 
+	if stopped { // only a job that ends says whether it was verified and flushed
+		return b.String()
+	}
 	if writes && s.Files > 0 && !s.Verified {
 		b.WriteString("; not verified")
 	}

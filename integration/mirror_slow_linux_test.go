@@ -1,0 +1,60 @@
+package integration
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"haul/internal/lab/faultfs"
+)
+
+func TestAWriteThatHangsIsNotTakenForALostConnection(t *testing.T) {
+	t.Parallel()
+	const longerThanSilence = 23 * time.Second
+	s := newStorageRig(t, push)
+	for i := range 40 {
+		s.put(s.source, strconv.Itoa(i), []byte("packed with the others"))
+	}
+	hang := sync.OnceFunc(func() { time.Sleep(longerThanSilence) })
+	s.mountDest(faultfs.Faults{Before: func(op faultfs.Op, _ string) syscall.Errno {
+		if op == faultfs.OpWrite {
+			hang()
+		}
+		return 0
+	}})
+	s.connect(direct)
+	if r := s.sync().want(0); r.LimitedBy != "destination storage" {
+		t.Errorf("limited by %s", r.LimitedBy)
+	}
+	wantMirror(t, s.source, s.dest)
+}
+
+func TestAJobThatEndsLateLeavesItsRerunsMirrorExact(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, push)
+	s.put(s.source, "locked/file", randomBytes(1, 8<<20))
+	must(t, os.Chmod(filepath.Join(s.source, "locked"), 0o555))
+	s.connectUnprivileged()
+	lingering := s.startSync("--bwlimit", "100kB/s")
+	eventually(t, "a file is staged", func() bool {
+		staged, _ := filepath.Glob(filepath.Join(s.dest, "locked", ".haul-*.part"))
+		return len(staged) > 0
+	})
+	s.sync().want(0)
+	must(t, lingering.cmd.Process.Kill())
+	must(t, s.server.cmd.Process.Signal(syscall.SIGTERM))
+	<-s.server.exited
+	wantMirror(t, s.source, s.dest)
+}
+
+func TestServerWarnsOfAKeyThatItServes(t *testing.T) {
+	t.Parallel()
+	dir := tempDir(t)
+	s := serve(t, direct, dir, "--token-file", filepath.Join(dir, "config", "token"))
+	eventually(t, "it warns", func() bool { return strings.Contains(s.stderr.String(), "private key") })
+}
