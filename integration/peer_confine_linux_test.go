@@ -47,10 +47,12 @@ func newFence(t *testing.T) fence {
 		}
 		wantSnapshot(t, snapshot(t, f.outside, true), before)
 	})
+	// A close may come late, from a child that another test forked during the setup.
+	const anyUse = unix.IN_ALL_EVENTS &^ unix.IN_CLOSE
 	for path, mask := range map[string]uint32{
 		top:                                unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE,
-		f.outside:                          unix.IN_ALL_EVENTS,
-		filepath.Join(f.outside, "victim"): unix.IN_ALL_EVENTS,
+		f.outside:                          anyUse,
+		filepath.Join(f.outside, "victim"): anyUse,
 	} {
 		_, err := unix.InotifyAddWatch(events, path, mask)
 		must(t, err)
