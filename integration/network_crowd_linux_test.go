@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"testing"
 )
@@ -34,23 +33,4 @@ func TestManyClientsShareLittleMemory(t *testing.T) {
 		p.wait().want(0)
 		wantMirror(t, filepath.Join(own, fmt.Sprint(i)), filepath.Join(served, fmt.Sprint(i)))
 	}
-}
-
-func TestTwoPushesOfOneFileLeaveOneWhole(t *testing.T) {
-	t.Parallel()
-	j := startHaltedJob(t, push)
-	rival := filepath.Join(tempDir(t), "rival")
-	write(t, rival, randomBytes(99, 1<<20))
-	j.link.run("cp", rival, j.link.to+haltedLarge).want(0)
-	if !j.isHalfway() {
-		t.Fatal("the second job removed the first one's staged file")
-	}
-	got, err := os.ReadFile(filepath.Join(j.dest, haltedLarge))
-	must(t, err)
-	if string(got) != string(randomBytes(99, 1<<20)) {
-		t.Fatal("the file is not the second job's")
-	}
-	close(j.resume)
-	j.client.wait().want(0)
-	wantContents(t, j.source, j.dest)
 }

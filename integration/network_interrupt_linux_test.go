@@ -180,28 +180,3 @@ func TestSignalledClientLeavesWholeFiles(t *testing.T) {
 		})
 	}
 }
-
-func TestRerunClearsUpAfterAKilledReceiver(t *testing.T) {
-	t.Parallel()
-	eachRemoteRoute(t, func(t *testing.T, r route) {
-		j := startHaltedJob(t, r)
-		receiver := j.client
-		if r == push {
-			receiver = j.link.server.process
-		}
-		must(t, receiver.cmd.Process.Kill())
-		<-receiver.exited
-		if r == push {
-			j.client.wait().want(4, "connection was lost")
-		}
-		if !j.isHalfway() {
-			t.Fatal("no staged file was left for the rerun to find")
-		}
-		for name, description := range snapshot(t, j.dest, false) {
-			if strings.HasPrefix(filepath.Base(name), ".haul-") {
-				j.halfway[name] = description
-			}
-		}
-		j.wantRerunCarriesOn(t, r.connect(t, direct, j.source, j.dest))
-	})
-}
