@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -57,4 +59,35 @@ func TestServerWarnsOfAKeyThatItServes(t *testing.T) {
 	dir := tempDir(t)
 	s := serve(t, direct, dir, "--token-file", filepath.Join(dir, "config", "token"))
 	eventually(t, "it warns", func() bool { return strings.Contains(s.stderr.String(), "private key") })
+}
+
+func TestOutputThatIsReadLateIsWhole(t *testing.T) {
+	t.Parallel()
+	const files, longerThanLinger = 1200, "12"
+	s := newStorageRig(t, push)
+	for i := range files {
+		s.put(s.source, fmt.Sprintf("%0150d", i), nil)
+	}
+	s.connect(direct)
+	haul := s.launch("sync", "-n", s.from, s.to)
+	paged := exec.Command("bash", append([]string{"-c", `set -o pipefail; "$@" | (sleep $0; wc -l)`, longerThanLinger}, haul.Args...)...)
+	if out, err := paged.Output(); err != nil || strings.TrimSpace(string(out)) != strconv.Itoa(files) {
+		t.Errorf("%q lines: %v", out, err)
+	}
+}
+
+func TestTwoJobsShareAReadOnlyDirectory(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	s.put(s.source, "locked/slow", randomBytes(1, 1<<20))
+	must(t, os.Chmod(filepath.Join(s.source, "locked"), 0o555))
+	s.connectUnprivileged()
+	slow := s.startSync("--bwlimit", "300kB/s")
+	eventually(t, "the slow job has begun", func() bool {
+		begun, _ := filepath.Glob(filepath.Join(s.dest, "locked", "*"))
+		return len(begun) > 0
+	})
+	s.sync("--exclude", "slow").want(0)
+	slow.wait().want(0)
+	wantMirror(t, s.source, s.dest)
 }

@@ -100,7 +100,14 @@ func (d *dialer) login(ctx context.Context, socket net.Conn, secure *tls.Conn) e
 	if _, err := io.WriteString(socket, "AUTH TLS\r\n"); err != nil {
 		return err
 	}
-	if err := secure.HandshakeContext(ctx); err != nil {
+	// crypto/tls has no error value for a signature that does not fit the certificate.
+	if err := secure.HandshakeContext(ctx); err != nil && strings.Contains(err.Error(), "invalid signature") {
+		return &job.Error{
+			Code:   job.ErrRefused,
+			Cause:  "the server showed the right key but does not hold it, so the secret was not sent",
+			Remedy: "check the address, and what lies between you and the server",
+		}
+	} else if err != nil {
 		return err
 	}
 	token, ok := auth.TokenFor(d.Tokens, secure.ConnectionState())

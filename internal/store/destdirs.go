@@ -60,6 +60,19 @@ func (d *Dest) unlockAt(path string) {
 	})
 }
 
+// change is at for a change to a directory that may be read-only: because the
+// job has not entered it, or because another job has finished it meanwhile.
+func (d *Dest) change(path string, do func(dir *directory, name string) error) error {
+	return d.at(path, func(dir *directory, name string) error {
+		err := do(dir, name)
+		if isAny(err, unix.EACCES) && (dir.path != "." || d.spec.Mode == job.Sync) {
+			d.unlockAt(dir.path)
+			err = do(dir, name)
+		}
+		return err
+	})
+}
+
 // FinishDir gives a directory its metadata, once nothing more will change in it.
 func (d *Dest) FinishDir(e *job.Entry) error {
 	// Flushing comes first as well, since the final mode may forbid it.
@@ -146,14 +159,7 @@ func (d *Dest) Remove(path string, kind job.Kind) error {
 		flags = unix.AT_REMOVEDIR
 	}
 	d.changed.Store(true)
-	err := d.at(path, func(dir *directory, name string) error {
-		err := unlinkAt(dir.fd, name, flags)
-		if isAny(err, unix.EACCES) {
-			d.unlockAt(dir.path)
-			err = unlinkAt(dir.fd, name, flags)
-		}
-		return err
-	})
+	err := d.change(path, func(dir *directory, name string) error { return unlinkAt(dir.fd, name, flags) })
 	if isAny(err, unix.ENOENT) {
 		return nil
 	}
@@ -167,7 +173,7 @@ func (d *Dest) SameName(dirPath, a, b string) (same bool, err error) {
 		first, errA := lookAt(dir.fd, a)
 		second, errB := lookAt(dir.fd, b)
 		oneFile := errA == nil && errB == nil && first.id == second.id
-		if !d.spec.Writes() {
+		if !d.spec.Writes() || (errA == nil && errB == nil && !oneFile && d.class != sharedStorage) {
 			same = oneFile && (first.Kind == job.Dir || first.Names == 1)
 			return nil
 		}

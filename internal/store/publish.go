@@ -42,7 +42,7 @@ func (d *Dest) Publish(batch []Staged) []error {
 		workers = d.class.parallelism()
 	}
 	step(workers, "rename it into place", func(f *stagedFile) error {
-		return d.at(f.entry.Path, func(dir *directory, name string) error { return replace(dir.fd, f.name, name) })
+		return d.change(f.entry.Path, func(dir *directory, name string) error { return replace(dir.fd, f.name, name) })
 	})
 	dirErrs := d.flushParents(batch)
 	flushed = d.Flush()

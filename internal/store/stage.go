@@ -56,7 +56,7 @@ func refuseStagingName(dir *directory, name string) error {
 func (d *Dest) Stage(e *job.Entry) (Staged, error) {
 	f := &stagedFile{dest: d, entry: e, fd: -1}
 	d.changed.Store(true)
-	err := d.at(e.Path, func(dir *directory, name string) (err error) {
+	err := d.change(e.Path, func(dir *directory, name string) (err error) {
 		if err := refuseStagingName(dir, name); err != nil {
 			return err
 		}

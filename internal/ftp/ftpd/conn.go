@@ -19,7 +19,7 @@ import (
 
 const (
 	maxLine = 4 << 10
-	// lingerLimit is how long a client has to read a session's last message,
+	// lingerLimit is how long a silent client has to read a session's last message,
 	// and shutdownLinger the same when the server stops.
 	lingerLimit    = 10 * time.Second
 	shutdownLinger = time.Second
@@ -122,9 +122,13 @@ func (c *conn) becomeControl(string) {
 // would reset the connection, and could take the last of ours with it.
 func (c *conn) linger() {
 	_ = c.socket.CloseWrite()
-	_ = c.socket.SetReadDeadline(time.Now().Add(lingerLimit))
-	defer context.AfterFunc(c.serverCtx, func() { _ = c.socket.SetReadDeadline(time.Now().Add(shutdownLinger)) })()
-	_, _ = io.Copy(io.Discard, c.socket)
+	defer context.AfterFunc(c.serverCtx, func() { time.AfterFunc(shutdownLinger, func() { c.socket.Close() }) })()
+	// A client whose user reads slowly goes on sending heartbeats.
+	for heard := make([]byte, maxLine); c.socket.SetReadDeadline(time.Now().Add(lingerLimit)) == nil; {
+		if _, err := c.socket.Read(heard); err != nil {
+			return
+		}
+	}
 }
 
 func (c *conn) becomeLane(session string) {

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
 )
@@ -93,8 +95,15 @@ func (d *Door) remember(c *conn) {
 	d.mu.Lock()
 	c.stranger = d.strangers.PushBack(c)
 	d.mu.Unlock()
-	d.displaceOver(MaxStrangers)
+	d.displaceOver(strangerLimit())
 }
+
+// strangerLimit leaves most descriptors to the clients that have logged in.
+var strangerLimit = sync.OnceValue(func() int {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // fails only on wrong arguments
+	return int(min(limit.Cur/4, MaxStrangers))
+})
 
 // displaceOver drops the oldest stranger if there are more than limit.
 func (d *Door) displaceOver(limit int) {
