@@ -13,6 +13,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -97,6 +98,7 @@ func Mount(tb testing.TB, backing string, faults Faults) (mountpoint string) {
 	// The library opens a file on the new mount, so no other test may fork meanwhile.
 	syscall.ForkLock.RLock()
 	server, err := fs.Mount(mountpoint, root, options(top.Ino))
+	closeDevicesOnExec()
 	syscall.ForkLock.RUnlock()
 	if err != nil {
 		tb.Fatalf("faultfs: mounting: %v", err)
@@ -111,6 +113,20 @@ func Mount(tb testing.TB, backing string, faults Faults) (mountpoint string) {
 		}
 	})
 	return mountpoint
+}
+
+// closeDevicesOnExec keeps the library's descriptors from children. One that
+// inherited them would keep the mount alive after a test had crashed, and wait
+// on it beyond the reach of SIGKILL.
+func closeDevicesOnExec() {
+	const open = "/proc/self/fd/"
+	entries, _ := os.ReadDir(open)
+	for _, entry := range entries {
+		target, _ := os.Readlink(open + entry.Name())
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && target == "/dev/fuse" {
+			syscall.CloseOnExec(fd)
+		}
+	}
 }
 
 func options(rootInode uint64) *fs.Options {
