@@ -30,18 +30,23 @@ func (s *sender) scan(ctx context.Context) error {
 	defer firstNames.Close()
 	defer byIdentity.Close()
 	noteLink := func(item *store.Item) error {
-		// An inode number alone may have passed to another file during a long scan.
-		version := fmt.Sprint(item.Identity(), item.Size, item.ModTime)
-		at, found, err := byIdentity.Add(version, spill.Value{uint64(firstNames.End())})
+		own := spill.Value{uint64(firstNames.End()), uint64(item.ChangeTime.Std().UnixNano())}
+		earlier, found, err := byIdentity.Add(item.Identity(), own)
 		if err != nil {
 			return err
 		}
-		if !found {
-			_, err = firstNames.Append([]byte(item.Path))
-			return err
+		if found {
+			first, _, err := firstNames.At(int64(earlier[0]))
+			// During a long scan, the inode number may have passed to another file.
+			if err != nil || earlier[1] == own[1] || s.source.Stat(string(first)).Identity() == item.Identity() {
+				item.LinkTo = string(first)
+				return err
+			}
+			if err := byIdentity.Put(item.Identity(), own); err != nil {
+				return err
+			}
 		}
-		first, _, err := firstNames.At(int64(at[0]))
-		item.LinkTo = string(first)
+		_, err = firstNames.Append([]byte(item.Path))
 		return err
 	}
 	defer s.scanning.Store(false)
