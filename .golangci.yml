@@ -47,7 +47,7 @@ linters:
       #   internal/engine
       #   internal/session, internal/store
       #   internal/transport, internal/wire
-      #   pipeline, negotiate
+      #   pipeline, zerocopy, negotiate
       #   internal/job, internal/ranges, internal/spill, internal/filter, internal/auth
       #
       # Each rule lists what its layer may import, so a new package has to be
@@ -62,7 +62,7 @@ linters:
           allow:
             [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote,
              haul/internal/ftp, haul/internal/engine, haul/internal/session, haul/internal/store,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/negotiate,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
           deny:
@@ -79,7 +79,7 @@ linters:
           allow:
             [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/ftp,
              haul/internal/engine, haul/internal/session, haul/internal/store,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/negotiate,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth, haul/internal/lab]
           deny:
@@ -93,7 +93,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/remote, haul/internal/ftp, haul/internal/engine, haul/internal/session,
-             haul/internal/store, haul/internal/transport, haul/internal/wire, haul/pipeline,
+             haul/internal/store, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
              haul/negotiate, haul/internal/job, haul/internal/ranges, haul/internal/spill,
              haul/internal/filter, haul/internal/auth]
           deny:
@@ -106,7 +106,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/engine, haul/internal/session, haul/internal/store,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/negotiate,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
           deny:
@@ -120,7 +120,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/session, haul/internal/store, haul/internal/transport,
-             haul/internal/wire, haul/pipeline, haul/negotiate, haul/internal/job,
+             haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/internal/job,
              haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth]
           deny:
             - pkg: haul/
@@ -132,7 +132,7 @@ linters:
             - "${config-path}/internal/wire/**"
             - "!$test"
           allow:
-            [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/negotiate,
+            [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
           deny:
@@ -142,10 +142,11 @@ linters:
           list-mode: lax
           files:
             - "${config-path}/pipeline/**"
+            - "${config-path}/zerocopy/**"
             - "${config-path}/negotiate/**"
             - "!$test"
           allow:
-            [haul/pipeline, haul/negotiate, haul/internal/job, haul/internal/ranges,
+            [haul/pipeline, haul/zerocopy, haul/negotiate, haul/internal/job, haul/internal/ranges,
              haul/internal/spill, haul/internal/filter, haul/internal/auth]
           deny:
             - pkg: haul/

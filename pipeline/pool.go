@@ -11,6 +11,7 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -89,6 +90,14 @@ func NewPool(bytes int64) (*Pool, error) {
 		p.free = append(p.free, &Slot{memory: region[i*slotSize : (i+1)*slotSize : (i+1)*slotSize]})
 	}
 	return p, nil
+}
+
+// bodies returns those of the n slots that are taken first.
+func (p *Pool) bodies(n int) (bodies [][]byte) {
+	for slot := range slices.Chunk(p.region[:n*slotSize], slotSize) {
+		bodies = append(bodies, slot[page:])
+	}
+	return bodies
 }
 
 // Close unmaps the pool. All its rings must be closed.

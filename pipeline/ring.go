@@ -183,3 +183,10 @@ func (r *Ring) Close() {
 	r.mu.Unlock()
 	r.pool.retire()
 }
+
+// Share is the most slots that the ring can hold while the pool has as many rings as now.
+func (r *Ring) Share() int { return reservedSlots + int(r.pool.Share(int64(r.pool.lendable))) }
+
+// Bodies returns the memory that the ring uses when it is alone and fills to its high
+// mark while its stages hold so many slots more. A device can register it ahead.
+func (r *Ring) Bodies(more int) [][]byte { return r.pool.bodies(min(r.marks.High+more, r.Share())) }

@@ -26,6 +26,14 @@ func NeedProgram(tb testing.TB, name string) {
 	}
 }
 
+// NeedFile is NeedProgram for a file that a package installs.
+func NeedFile(tb testing.TB, path string) {
+	tb.Helper()
+	if _, err := os.Stat(path); err != nil {
+		lacking(tb, "the file "+path)
+	}
+}
+
 func lacking(tb testing.TB, what string) {
 	tb.Helper()
 	if os.Getenv("CI") != "" {

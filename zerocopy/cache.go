@@ -1,0 +1,223 @@
+package zerocopy
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
+
+	"haul/pipeline"
+	"haul/zerocopy/internal/verbs"
+)
+
+const (
+	// unit is what is registered at once: a slot's body, or a chunk of the same size.
+	unit = pipeline.BodySize
+	// maxRegistered is the cache's cap where the system sets none.
+	maxRegistered = 1 << 30
+	// queueMemory is left of the limit for the devices' own queues.
+	queueMemory = 1 << 20
+
+	memlockRemedy = "raise it with `ulimit -l unlimited`, memlock in /etc/security/limits.conf, or LimitMEMLOCK=infinity in a systemd unit"
+)
+
+// Registrations are the counts of a Host's registration cache.
+type Registrations struct {
+	// Hits found their memory registered, and Misses had to register it.
+	Hits, Misses, Evictions int64
+	// Bytes are registered now, and Cap is the most that may be.
+	Bytes, Cap int64
+}
+
+// Registrations returns the cache's counts.
+func (h *Host) Registrations() Registrations {
+	c := &h.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	counts := c.counts
+	counts.Bytes, counts.Cap = int64(len(c.entries))*unit, int64(c.capacity())*unit
+	return counts
+}
+
+// cache keeps memory registered after its use. Each queue reserves as many
+// units as it pins at once, so that there is always one to evict at the cap.
+type cache struct {
+	mu       sync.Mutex
+	entries  map[cacheKey]*registration
+	reserved int
+	clock    int64
+	counts   Registrations
+	// chunks are spare memory for datagrams.
+	chunks [][]byte
+}
+
+type cacheKey struct {
+	device *device
+	start  *byte
+}
+
+type registration struct {
+	verbs.Memory
+	pins     int
+	lastUsed int64
+}
+
+func (c *cache) capacity() int {
+	limit, limited := MemoryLimit()
+	if !limited {
+		return maxRegistered / unit
+	}
+	return int(min(max(limit-queueMemory, 0), maxRegistered) / unit)
+}
+
+// reserve grants from least to want units, and leaves half of what is free to others.
+func (c *cache) reserve(least, want int) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	free := c.capacity() - c.reserved
+	if free < least {
+		limit, limited := MemoryLimit()
+		if !limited || limit >= maxRegistered {
+			return 0, errors.New("other jobs use all the memory that may be registered; run fewer at once")
+		}
+		return 0, fmt.Errorf("the limit on locked memory, %s, leaves no room for RDMA buffers; %s", humanize.IBytes(uint64(limit)), memlockRemedy)
+	}
+	granted := min(want, max(free/2, least))
+	c.reserved += granted
+	return granted, nil
+}
+
+func (c *cache) unreserve(units int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reserved -= units
+}
+
+func lockedMemoryRemedy(err error) error {
+	if _, limited := MemoryLimit(); limited && errors.Is(err, unix.ENOMEM) {
+		return fmt.Errorf("%w, perhaps at the limit on locked memory; %s", err, memlockRemedy)
+	}
+	return err
+}
+
+// pin returns the registration of a unit, which stays until unpin.
+func (c *cache) pin(d *device, memory []byte) (*registration, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r, err := c.find(d, memory)
+	if err == nil {
+		r.pins++
+	}
+	return r, err
+}
+
+func (c *cache) unpin(r *registration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r.pins--
+}
+
+func (c *cache) find(d *device, memory []byte) (*registration, error) {
+	key := cacheKey{d, &memory[0]}
+	r := c.entries[key]
+	if r != nil {
+		c.counts.Hits++
+	} else {
+		if len(c.entries) >= c.capacity() {
+			c.evict()
+		}
+		registered, err := d.Register(memory)
+		for errors.Is(err, unix.ENOMEM) && c.evict() { // queues count against the limit too
+			registered, err = d.Register(memory)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if c.entries == nil {
+			c.entries = make(map[cacheKey]*registration)
+		}
+		r = &registration{Memory: registered}
+		c.entries[key] = r
+		c.counts.Misses++
+	}
+	c.clock++
+	r.lastUsed = c.clock
+	return r, nil
+}
+
+// evict drops the registration that has been idle for longest, if any is idle.
+func (c *cache) evict() bool {
+	var oldestKey cacheKey
+	var oldest *registration
+	for key, r := range c.entries {
+		if r.pins == 0 && (oldest == nil || r.lastUsed < oldest.lastUsed) {
+			oldestKey, oldest = key, r
+		}
+	}
+	if oldest == nil {
+		return false
+	}
+	oldest.Close()
+	delete(c.entries, oldestKey)
+	c.counts.Evictions++
+	return true
+}
+
+func (c *cache) forget(d *device) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key, r := range c.entries {
+		if key.device == d {
+			r.Close()
+			delete(c.entries, key)
+		}
+	}
+}
+
+// Prepare registers the bodies of slots ahead of their use, as far as they fit under the cap.
+func (l *Link) Prepare(bodies [][]byte) {
+	c := &l.host.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	capacity := c.capacity()
+	for _, body := range bodies {
+		if c.entries[cacheKey{l.device, &body[0]}] != nil {
+			continue
+		}
+		if len(c.entries) >= capacity {
+			return
+		}
+		if _, err := c.find(l.device, body); err != nil {
+			return // its first use reports that
+		}
+	}
+}
+
+// takeChunk returns a unit of memory that no pool owns, for giveChunk to take back.
+func (c *cache) takeChunk() ([]byte, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n := len(c.chunks); n > 0 {
+		chunk := c.chunks[n-1]
+		c.chunks = c.chunks[:n-1]
+		return chunk, nil
+	}
+	return unix.Mmap(-1, 0, unit, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+}
+
+func (c *cache) giveChunk(chunk []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.chunks = append(c.chunks, chunk)
+}
+
+func (c *cache) unmapChunks() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, chunk := range c.chunks {
+		_ = unix.Munmap(chunk) // fails only on wrong arguments
+	}
+	c.chunks = nil
+}

@@ -1,0 +1,209 @@
+// Package zerocopy moves a pipeline's slots over RDMA with send and receive:
+// reliable queue pairs that share a receive queue, and datagrams.
+//
+// A Host opens a Link for each peer, and a Link makes RC and UD queues. Each is
+// closed before the one that made it. The errors that explain why RDMA cannot be
+// had are a cause and a remedy, ready to be shown.
+package zerocopy
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"haul/zerocopy/internal/verbs"
+)
+
+// Host keeps a process's devices open and its memory registered from one session
+// to the next. The zero value is ready, and it is safe for concurrent use. It
+// runs no goroutine while it has no links.
+type Host struct {
+	mu      sync.Mutex
+	devices map[string]*device
+	cache   cache
+}
+
+type device struct {
+	*verbs.Device
+	name string
+	// life ends, with the cause, when the device fails.
+	life context.Context
+	fail context.CancelCauseFunc
+
+	// The host's mu guards these.
+	links   int
+	events  *verbs.Events
+	watcher sync.WaitGroup
+
+	// runLow maps a verbs.SRQID to the channel on which its limit event is passed on.
+	runLow sync.Map
+}
+
+// Address is where a port can be reached.
+type Address struct {
+	GID        [16]byte
+	LID        uint16
+	InfiniBand bool
+}
+
+// Link is the use of one port for one peer.
+type Link struct {
+	Port    Port
+	Address Address
+	// MTU is the most bytes in one packet.
+	MTU int
+
+	host     *Host
+	device   *device
+	gidIndex int
+}
+
+// Open picks the port that has the local address from which a peer is reached.
+// If named is DEVICE or DEVICE:PORT, it takes that one.
+func (h *Host) Open(local netip.Addr, named string) (*Link, error) {
+	ports := Ports()
+	var hardware net.HardwareAddr
+	if slices.ContainsFunc(ports, func(p Port) bool { return p.InfiniBand }) {
+		hardware = hardwareAddress(local)
+	}
+	port, gid, err := choose(ports, local, hardware, named)
+	if err != nil {
+		return nil, err
+	}
+	if err := Library(); err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	d, state, err := h.use(port)
+	if err != nil {
+		return nil, fmt.Errorf("the RDMA device %s cannot be opened (%w); check that its provider from rdma-core is installed, and the permissions in /dev/infiniband", port.Device, err)
+	}
+	return &Link{
+		Port: port, Address: Address{gid.address.As16(), state.LID, port.InfiniBand}, MTU: state.MTU,
+		host: h, device: d, gidIndex: gid.index,
+	}, nil
+}
+
+func (h *Host) use(port Port) (d *device, state verbs.Port, err error) {
+	if d = h.devices[port.Device]; d != nil {
+		// One that was removed and added again has the same name.
+		if state, err = d.Port(port.Number); err != nil || d.life.Err() != nil {
+			d.fail(err)
+			h.dropIfFailed(d)
+			d = nil
+		}
+	}
+	if d == nil {
+		if d, err = h.open(port.Device); err != nil {
+			return nil, state, err
+		}
+		if state, err = d.Port(port.Number); err != nil {
+			return nil, state, err
+		}
+	}
+	if d.links == 0 {
+		if d.events, err = d.Events(); err != nil {
+			return nil, state, err
+		}
+		d.watcher.Go(d.watch)
+	}
+	d.links++
+	return d, state, nil
+}
+
+func (h *Host) open(name string) (*device, error) {
+	opened, err := verbs.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	d := &device{Device: opened, name: name}
+	d.life, d.fail = context.WithCancelCause(context.Background())
+	if h.devices == nil {
+		h.devices = make(map[string]*device)
+	}
+	h.devices[name] = d
+	return d, nil
+}
+
+func (d *device) watch() {
+	err := d.events.Serve(func(id verbs.SRQID) {
+		if low, ok := d.runLow.Load(id); ok {
+			raise(low.(chan struct{}))
+		}
+	})
+	if err != nil {
+		d.fail(err)
+	}
+}
+
+func raise(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
+
+func (h *Host) dropIfFailed(d *device) {
+	if d.life.Err() == nil {
+		return
+	}
+	if h.devices[d.name] == d {
+		delete(h.devices, d.name)
+	}
+	if d.links == 0 {
+		h.cache.forget(d)
+		d.Close()
+	}
+}
+
+// Close releases the link. The device stays open for the next.
+func (l *Link) Close() {
+	h, d := l.host, l.device
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if d.links--; d.links == 0 {
+		d.events.Close()
+		d.watcher.Wait()
+		h.dropIfFailed(d)
+	}
+}
+
+// Close releases all registrations and devices. It must come before any pool
+// whose slots were sent or received is closed.
+func (h *Host) Close() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, d := range h.devices {
+		d.fail(nil)
+		h.dropIfFailed(d)
+	}
+	h.cache.unmapChunks()
+}
+
+func (l *Link) route(peer Address) verbs.Route {
+	return verbs.Route{Port: l.Port.Number, GIDIndex: l.gidIndex, PeerGID: peer.GID, PeerLID: peer.LID}
+}
+
+// undo is a list of releases, which run in reverse order.
+type undo []func()
+
+func (u *undo) add(release func()) { *u = append(*u, release) }
+
+func (u *undo) run() {
+	for _, release := range slices.Backward(*u) {
+		release()
+	}
+	*u = nil
+}
+
+// failure prefers the device's own reason to that of a call which it broke.
+func (l *Link) failure(err error) error {
+	if err != nil && l.device.life.Err() != nil {
+		return context.Cause(l.device.life)
+	}
+	return lockedMemoryRemedy(err)
+}

@@ -1,0 +1,160 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrLeftOut is what Load returns in a build without the binding.
+var ErrLeftOut = errors.New("this build has no RDMA")
+
+// Device is an open device with one protection domain. It is safe for concurrent use.
+type Device struct {
+	context, pd uintptr
+	// The data path is inline in the header, and jumps through the context.
+	postSend, postRecv, postSRQRecv, pollCQ, reqNotifyCQ function
+}
+
+// Open opens the device of that name. Load must have succeeded.
+func Open(name string) (*Device, error) {
+	list, err := getDeviceList.object(0)
+	if err != nil {
+		return nil, err
+	}
+	defer freeDeviceList.release(list)
+	for entry := list; *view[uintptr](entry) != 0; entry += unsafe.Sizeof(entry) {
+		if device := *view[uintptr](entry); text(call(getDeviceName.address, device)) == name {
+			return open(device)
+		}
+	}
+	return nil, errors.New("libibverbs has no provider for it, or cannot reach /dev/infiniband")
+}
+
+func open(device uintptr) (*Device, error) {
+	context, err := openDevice.object(device)
+	if err != nil {
+		return nil, err
+	}
+	pd, err := allocPD.object(context)
+	if err != nil {
+		closeDevice.release(context)
+		return nil, err
+	}
+	ops := view[cContext](context)
+	return &Device{
+		context: context, pd: pd,
+		postSend:    function{"ibv_post_send", ops.postSend},
+		postRecv:    function{"ibv_post_recv", ops.postRecv},
+		postSRQRecv: function{"ibv_post_srq_recv", ops.postSRQRecv},
+		pollCQ:      function{"ibv_poll_cq", ops.pollCQ},
+		reqNotifyCQ: function{"ibv_req_notify_cq", ops.reqNotifyCQ},
+	}, nil
+}
+
+// Close releases the device.
+func (d *Device) Close() {
+	deallocPD.release(d.pd)
+	closeDevice.release(d.context)
+}
+
+// Port is the state of one port.
+type Port struct {
+	Active bool
+	MTU    int
+	LID    uint16
+}
+
+// Port queries a port, counted from 1.
+func (d *Device) Port(number int) (Port, error) {
+	var attr cPortAttr
+	err := queryPort.status(d.context, uintptr(number), uintptr(unsafe.Pointer(&attr)))
+	return Port{Active: attr.state == portActive, MTU: 128 << attr.activeMTU, LID: attr.lid}, err
+}
+
+func mtuCode(bytes int) uint32 { return uint32(bits.Len(uint(bytes)) - bits.Len(128)) }
+
+// Memory is a registered region.
+type Memory struct {
+	mr  uintptr
+	key uint32
+}
+
+// Register pins memory, which must not be Go's, for this device alone to send
+// from and receive into. No peer can address it.
+func (d *Device) Register(memory []byte) (Memory, error) {
+	mr, err := regMR.object(d.pd, uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)), accessLocalWrite)
+	if err != nil {
+		return Memory{}, err
+	}
+	return Memory{mr, view[cMR](mr).lkey}, nil
+}
+
+// Close unpins the region.
+func (m Memory) Close() { deregMR.release(m.mr) }
+
+// Buffer describes a part of the region that is not empty.
+func (m Memory) Buffer(part []byte) Buffer {
+	return Buffer{uintptr(unsafe.Pointer(&part[0])), uint32(len(part)), m.key}
+}
+
+// Events reads a device's asynchronous events.
+type Events struct {
+	device *Device
+	file   *os.File
+	raw    syscall.RawConn
+}
+
+// Events opens the device's events. One may be open at a time.
+func (d *Device) Events() (*Events, error) {
+	file, raw, err := pollable(view[cContext](d.context).asyncFD)
+	return &Events{d, file, raw}, err
+}
+
+// pollable gives a duplicate of the library's descriptor to Go's poller.
+func pollable(fd int32) (*os.File, syscall.RawConn, error) {
+	if err := unix.SetNonblock(int(fd), true); err != nil {
+		return nil, nil, err
+	}
+	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	file := os.NewFile(uintptr(duplicate), "verbs events")
+	raw, err := file.SyscallConn()
+	return file, raw, err
+}
+
+// Serve calls runLow with each shared receive queue that reaches its limit. It
+// says why the device or one of its queues has failed, or returns nil after Close.
+func (e *Events) Serve(runLow func(SRQID)) error {
+	var event cAsyncEvent
+	var failure error
+	_ = e.raw.Read(func(uintptr) bool {
+		for failure == nil {
+			if result, errno := getAsyncEvent.withErrno(e.device.context, uintptr(unsafe.Pointer(&event))); int32(result) != 0 {
+				if errno != unix.EAGAIN {
+					failure = fmt.Errorf("the device is gone: %w", errno)
+				}
+				break
+			}
+			switch event.kind {
+			case eventSRQLimit:
+				runLow(SRQID(event.element))
+			case eventDeviceFatal, eventCQError, eventSRQError:
+				failure = errors.New("the device has failed or was removed")
+			}
+			call(ackAsyncEvent.address, uintptr(unsafe.Pointer(&event)))
+		}
+		return failure != nil
+	})
+	return failure
+}
+
+// Close may be called beside Serve, and ends it.
+func (e *Events) Close() { e.file.Close() }

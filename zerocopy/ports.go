@@ -1,0 +1,164 @@
+package zerocopy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/Mellanox/rdmamap"
+
+	"haul/zerocopy/internal/verbs"
+)
+
+// Port is one port of an RDMA device, as the kernel describes it.
+type Port struct {
+	Device string
+	Number int
+	// State is ACTIVE, DOWN and so on.
+	State string
+	// InfiniBand is false for RoCE.
+	InfiniBand    bool
+	BitsPerSecond int64
+}
+
+// gid is one of a port's addresses.
+type gid struct {
+	index   int
+	address netip.Addr
+}
+
+// Ports lists this host's ports. It needs no library.
+func Ports() (ports []Port) {
+	for _, device := range slices.Sorted(slices.Values(rdmamap.GetRdmaDeviceList())) {
+		for _, name := range slices.Sorted(slices.Values(rdmamap.GetPorts(device))) {
+			if number, err := strconv.Atoi(name); err == nil {
+				ports = append(ports, readPort(device, number))
+			}
+		}
+	}
+	return ports
+}
+
+func readPort(device string, number int) Port {
+	p := Port{Device: device, Number: number}
+	p.InfiniBand = p.read("link_layer") == "InfiniBand"
+	_, p.State, _ = strings.Cut(p.read("state"), ": ")
+	var gigabits float64
+	_, _ = fmt.Sscan(p.read("rate"), &gigabits)
+	p.BitsPerSecond = int64(gigabits * 1e9)
+	return p
+}
+
+func (p Port) read(name string) string {
+	text, _ := os.ReadFile(filepath.Join(rdmamap.RdmaClassDir, p.Device, rdmamap.RdmaPortsdir, strconv.Itoa(p.Number), name))
+	return string(bytes.TrimSpace(text)) // the attributes of an unused GID cannot be read
+}
+
+// findGID returns the first that suits, of those that haul can use: any on
+// InfiniBand, and RoCE v2 on Ethernet. A table has up to 1,024, so it stops early.
+func (p Port) findGID(suits func(netip.Addr) bool) (gid, bool) {
+	for index := 0; ; index++ {
+		address, err := netip.ParseAddr(p.read("gids/" + strconv.Itoa(index)))
+		if err != nil {
+			return gid{}, false
+		}
+		if !address.IsUnspecified() && suits(address) && (p.InfiniBand || p.read("gid_attrs/types/"+strconv.Itoa(index)) == "RoCE v2") {
+			return gid{index, address}, true
+		}
+	}
+}
+
+func (p Port) String() string { return p.Device + ":" + strconv.Itoa(p.Number) }
+
+// Is reports whether name, DEVICE or DEVICE:PORT, takes in this port.
+func (p Port) Is(name string) bool { return name == p.Device || name == p.String() }
+
+// Active reports whether the port's link is up.
+func (p Port) Active() bool { return p.State == "ACTIVE" }
+
+// Counters returns the port's counters by name. Each device has its own.
+func (p Port) Counters() map[string]uint64 {
+	standard, _ := rdmamap.GetRdmaSysfsStats(p.Device, p.Number) // a device may lack either kind
+	own, _ := rdmamap.GetRdmaSysfsHwStats(p.Device, p.Number)
+	counters := make(map[string]uint64)
+	for _, entry := range slices.Concat(standard, own) {
+		counters[entry.Name] = entry.Value
+	}
+	return counters
+}
+
+// Library loads libibverbs, and says why if it cannot.
+func Library() error {
+	err := verbs.Load()
+	if errors.Is(err, verbs.ErrLeftOut) {
+		return errors.New("this build has no RDMA; use one for Linux without the nordma tag")
+	} else if err != nil {
+		return fmt.Errorf("libibverbs cannot be loaded (%w); install rdma-core", err)
+	}
+	return nil
+}
+
+var errNoDevice = errors.New("there is no RDMA device")
+
+// choose finds the port and GID that carry the address from which this host
+// reaches its peer. A named DEVICE or DEVICE:PORT is taken even if none does.
+func choose(ports []Port, local netip.Addr, hardware net.HardwareAddr, named string) (Port, gid, error) {
+	if named != "" {
+		ports = slices.DeleteFunc(ports, func(p Port) bool { return !p.Is(named) })
+	}
+	if len(ports) == 0 && named != "" {
+		return Port{}, gid{}, fmt.Errorf("there is no RDMA device %q; `haul doctor` lists them", named)
+	} else if len(ports) == 0 {
+		return Port{}, gid{}, errNoDevice
+	}
+	local = local.Unmap().WithZone("")
+	preferences := []func(Port, netip.Addr) bool{func(p Port, g netip.Addr) bool {
+		if p.InfiniBand { // an IPoIB interface's hardware address ends in its port's GUID
+			return bytes.HasSuffix(hardware, g.AsSlice()[8:])
+		}
+		return g.Unmap() == local
+	}}
+	if named == "" && local.IsLoopback() {
+		return Port{}, gid{}, errors.New("the peer is reached over loopback, which has no RDMA")
+	} else if named != "" {
+		preferences = append(preferences,
+			func(p Port, g netip.Addr) bool {
+				return p.Active() && (p.InfiniBand || g.Unmap().Is4() == local.Is4() && !g.IsLinkLocalUnicast())
+			},
+			func(Port, netip.Addr) bool { return true })
+	}
+	for _, suits := range preferences {
+		for _, p := range ports {
+			if g, found := p.findGID(func(address netip.Addr) bool { return suits(p, address) }); found && !p.Active() {
+				return Port{}, gid{}, fmt.Errorf("the RDMA port %v is %s; check its cable and switch", p, p.State)
+			} else if found {
+				return p, g, nil
+			}
+		}
+	}
+	if named != "" {
+		return Port{}, gid{}, fmt.Errorf("the RDMA device %q has no RoCE v2 or InfiniBand address; give its interface one", named)
+	}
+	return Port{}, gid{}, fmt.Errorf("no RDMA port has the address %v, which leads to the peer; connect to an address on the RDMA network, or give --rdma-device", local)
+}
+
+// hardwareAddress is that of the interface that has an address, or nil.
+func hardwareAddress(local netip.Addr) net.HardwareAddr {
+	interfaces, _ := net.Interfaces()
+	for _, i := range interfaces {
+		addresses, _ := i.Addrs()
+		for _, address := range addresses {
+			if network, ok := address.(*net.IPNet); ok && network.IP.Equal(local.AsSlice()) {
+				return i.HardwareAddr
+			}
+		}
+	}
+	return nil
+}
