@@ -1,0 +1,145 @@
+// Package datagram makes a lane of a port that may lose, repeat, reorder and
+// damage datagrams.
+//
+// The sender cuts each block into fragments and numbers every transmission
+// anew. The receiver answers with which of the latest numbers it has, and with
+// how many blocks it has room for. What later packets have overtaken by more
+// than a quarter of the round trip is sent again.
+package datagram
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"haul/pipeline"
+)
+
+// Datagram is a header and a payload that are sent as one.
+type Datagram = struct{ Header, Payload []byte }
+
+// Port exchanges datagrams with one peer.
+type Port interface {
+	// Send returns when it has read the datagrams, whose payloads lie in slot.
+	// It is safe for concurrent use.
+	Send(slot *pipeline.Slot, datagrams []Datagram) error
+	// Receive waits for datagrams and lends each to handle, which does not call the port.
+	Receive(handle func([]byte)) error
+	// Close ends Send and Receive. No slot is read after it. It may be called again.
+	Close()
+}
+
+// Config is the same at both ends.
+type Config struct {
+	// MTU is the size of a datagram, at least MinMTU.
+	MTU int
+	RTT time.Duration
+	// Depth is the most blocks in flight.
+	Depth int
+	// Seed keys the checksums, so that another lane's datagrams fail them.
+	Seed uint64
+}
+
+// MinMTU is the least that RDMA has.
+const MinMTU = 256
+
+const (
+	kindData = iota + 1
+	// kindUrgent is data, or with no payload a poke, that is acknowledged at once.
+	kindUrgent
+	kindAck
+
+	sumSize    = 8
+	headerSize = sumSize + 1 + 8 + 8 + 8 + 4 + 2
+	// remembered is how many of the latest packets an acknowledgement tells of.
+	remembered = 1024
+	ackSize    = sumSize + 1 + 8 + 8 + 8 + remembered/8
+
+	maxFragments = pipeline.BodySize/(MinMTU-headerSize) + 1
+)
+
+// header leads a packet from the sender.
+type header struct {
+	urgent bool
+	// number counts transmissions from 1, and sent is the sender's clock.
+	number uint64
+	sent   time.Duration
+	// The payload is that fragment of the block, which has size bytes in all.
+	block    uint64
+	size     int
+	fragment int
+}
+
+type ack struct {
+	// highest is the greatest packet number that arrived, and sent its time.
+	highest uint64
+	sent    time.Duration
+	// limit is how many blocks there has been room for.
+	limit uint64
+	// arrived has the bit n mod remembered for each of the latest packets n.
+	arrived bitmap
+}
+
+type bitmap [remembered / 8]byte
+
+func (b *bitmap) has(n uint64) bool { return b[n%remembered/8]&(1<<(n%8)) != 0 }
+func (b *bitmap) set(n uint64)      { b[n%remembered/8] |= 1 << (n % 8) }
+func (b *bitmap) unset(n uint64)    { b[n%remembered/8] &^= 1 << (n % 8) }
+
+var order = binary.BigEndian
+
+func checksum(seed uint64, fields, payload []byte) uint64 {
+	return xxh3.HashSeed(fields, seed^xxh3.Hash(payload))
+}
+
+func (h *header) encode(into *[headerSize]byte, payload []byte, seed uint64) {
+	kind := byte(kindData)
+	if h.urgent {
+		kind = kindUrgent
+	}
+	b := order.AppendUint64(append(into[:sumSize], kind), h.number)
+	b = order.AppendUint64(order.AppendUint64(b, uint64(h.sent)), h.block)
+	b = order.AppendUint16(order.AppendUint32(b, uint32(h.size)), uint16(h.fragment))
+	order.PutUint64(b, checksum(seed, b[sumSize:], payload))
+}
+
+func (h *header) decode(packet []byte, seed uint64) (payload []byte, ok bool) {
+	if len(packet) < headerSize {
+		return nil, false
+	}
+	b, payload := packet[sumSize:headerSize], packet[headerSize:]
+	*h = header{
+		urgent: b[0] == kindUrgent, number: order.Uint64(b[1:]), sent: time.Duration(order.Uint64(b[9:])),
+		block: order.Uint64(b[17:]), size: int(order.Uint32(b[25:])), fragment: int(order.Uint16(b[29:])),
+	}
+	return payload, (b[0] == kindData || h.urgent) && order.Uint64(packet) == checksum(seed, b, payload)
+}
+
+func (a *ack) encode(into *[ackSize]byte, seed uint64) {
+	b := order.AppendUint64(append(into[:sumSize], kindAck), a.highest)
+	b = append(order.AppendUint64(order.AppendUint64(b, uint64(a.sent)), a.limit), a.arrived[:]...)
+	order.PutUint64(b, checksum(seed, b[sumSize:], nil))
+}
+
+func (a *ack) decode(packet []byte, seed uint64) bool {
+	if len(packet) != ackSize || packet[sumSize] != kindAck || order.Uint64(packet) != checksum(seed, packet[sumSize:], nil) {
+		return false
+	}
+	b := packet[sumSize+1:]
+	*a = ack{order.Uint64(b), time.Duration(order.Uint64(b[8:])), order.Uint64(b[16:]), bitmap(b[24:])}
+	return true
+}
+
+// span is where a fragment lies in a block of that size. It is empty beyond the end.
+func (c *Config) span(fragment, size int) (start, end int) {
+	start = min(fragment*(c.MTU-headerSize), size)
+	return start, min(start+c.MTU-headerSize, size)
+}
+
+func raise(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
