@@ -103,7 +103,12 @@ type Options struct {
 
 	// Clear sends file data unencrypted, if the server allows it.
 	Clear bool
-	// Lanes fixes the number of connections. Zero tunes it.
+	// Transport is "rdma", "rdma-ud", "tcp" or "quic", and the job fails if that
+	// cannot work. Empty takes the best that does.
+	Transport string
+	// RDMADevice is DEVICE or DEVICE:PORT. Empty takes the one on the route to the server.
+	RDMADevice string
+	// Lanes fixes the number of connections or queue pairs. Zero tunes it.
 	Lanes int
 	// BytesPerSecond caps the rate of file data. Zero is no cap.
 	BytesPerSecond int64

@@ -15,12 +15,22 @@ import (
 	"haul/internal/remote"
 	"haul/internal/session"
 	"haul/internal/store"
-	"haul/internal/transport/tcp"
 	"haul/pipeline"
+	"haul/zerocopy"
 )
 
 // poolBytes is address space: only the slots that a link needs become resident.
 const poolBytes = 256 << 20
+
+// A process's jobs with servers share their slots, which stay registered with
+// the RDMA device from one job to the next.
+var (
+	sharedPool = sync.OnceValues(func() (*pipeline.Pool, error) { return pipeline.NewPool(poolBytes) })
+	rdmaHost   zerocopy.Host
+)
+
+// Registrations returns the counts of this process's cache of memory that is registered for RDMA.
+func Registrations() zerocopy.Registrations { return rdmaHost.Registrations() }
 
 // transfer is one job, with its sender and receiver wherever they run.
 type transfer struct {
@@ -41,11 +51,16 @@ func (t *transfer) emit(event Event) {
 
 func (t *transfer) run(ctx context.Context, sourceHost, destHost string) (summary Summary, err error) {
 	started := time.Now()
-	pool, err := pipeline.NewPool(poolBytes)
+	host := sourceHost + destHost
+	var pool *pipeline.Pool
+	if host != "" {
+		pool, err = sharedPool()
+	} else if pool, err = pipeline.NewPool(poolBytes); err == nil {
+		defer pool.Close()
+	}
 	if err != nil {
 		return summary, err
 	}
-	defer pool.Close()
 	var source *store.Source
 	if sourceHost == "" {
 		if source, err = store.Local().OpenSource(t.spec, t.selection); err != nil {
@@ -57,9 +72,7 @@ func (t *transfer) run(ctx context.Context, sourceHost, destHost string) (summar
 	defer dest.Close()
 
 	j := engine.Job{Spec: t.spec, Pool: pool, OnEvent: t.emit}
-	host, transport := sourceHost+destHost, tcp.Name
 	if host == "" {
-		transport = "local"
 		summary, err = copyLocally(ctx, &j, source, dest)
 	} else if j.Session, err = t.dial(ctx, host); err != nil {
 		return summary, err
@@ -69,10 +82,10 @@ func (t *transfer) run(ctx context.Context, sourceHost, destHost string) (summar
 		summary, err = remote.Pull(ctx, j, dest, t.selection)
 	}
 	if began := err == nil || summary != (Summary{}); began {
-		summary.Elapsed, summary.Transport = time.Since(started), transport
+		summary.Elapsed, summary.Transport = time.Since(started), "local"
 		summary.LimitedBy = j.Session.LimitedBy(destHost != "")
 		if host != "" {
-			_, summary.Lanes = j.Session.Lanes()
+			summary.Transport, summary.Lanes = j.Session.Carrier()
 		}
 	}
 	return summary, blame(ctx, host, err)
@@ -88,11 +101,14 @@ func (t *transfer) dial(ctx context.Context, host string) (*session.Session, err
 		lanes = session.NoLanes
 	}
 	return session.Dial(ctx, session.DialOptions{
-		Address: host,
-		Tokens:  tokens,
-		Clear:   t.options.Clear,
-		Lanes:   lanes,
-		Tuned:   func(text string) { t.emit(Event{Type: Tuned, Detail: text}) },
+		Address:   host,
+		Tokens:    tokens,
+		Clear:     t.options.Clear,
+		Lanes:     lanes,
+		Transport: t.options.Transport,
+		RDMA:      session.RDMA{Host: &rdmaHost, Device: t.options.RDMADevice},
+		Notice:    func(text string) { t.emit(Event{Type: Notice, Detail: text}) },
+		Tuned:     func(text string) { t.emit(Event{Type: Tuned, Detail: text}) },
 	})
 }
 

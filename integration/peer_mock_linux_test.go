@@ -91,7 +91,7 @@ func newMockClient(t testing.TB, s *server) *mockClient {
 func helloFor(t testing.TB, s *server) *wire.Hello {
 	t.Helper()
 	token := tokenIn(t, s.tokenFile)
-	hello := &wire.Hello{Version: wire.Version, TokenSecret: token.Secret[:], Transports: []string{tcp.Name}}
+	hello := &wire.Hello{Version: wire.Version, TokenSecret: token.Secret[:], Transports: []string{"tcp"}}
 	_, _ = rand.Read(hello.Session[:])
 	return hello
 }
@@ -173,7 +173,7 @@ func (m mockServer) start(t *testing.T) (url string, launch launcher) {
 	id, tokenFile := newServerIdentity(t)
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
-	m.reply = append(framed(t, &wire.Message{Welcome: &wire.Welcome{Version: wire.Version, Transports: []string{tcp.Name}}}), m.reply...)
+	m.reply = append(framed(t, &wire.Message{Welcome: &wire.Welcome{Version: wire.Version, Transports: []string{"tcp"}}}), m.reply...)
 	door := &ftpd.Door{Listener: listener, TLS: id.TLS(), Handler: m, Logger: slog.New(slog.DiscardHandler)}
 	served := make(chan error)
 	go func() { served <- door.Serve(t.Context()) }()

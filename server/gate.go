@@ -13,10 +13,7 @@ import (
 )
 
 // gate admits clients and their lanes, and logs what they do.
-type gate struct {
-	server   *Server
-	sessions session.Registry
-}
+type gate struct{ server *Server }
 
 func (g *gate) Control(ctx context.Context, stream net.Conn, admitted func()) {
 	log := g.server.options.Logger.With("client", stream.RemoteAddr().String())
@@ -57,13 +54,13 @@ func (g *gate) admit(stream net.Conn) (*session.Session, func(), error) {
 			Remedy: "leave out --clear, or have the server started with --allow-clear",
 		}
 	}
-	return g.sessions.Accept(stream, hello)
+	return g.server.sessions.Accept(stream, hello)
 }
 
 func (g *gate) Lane(ctx context.Context, id wire.SessionID, conn *tcp.Conn) {
 	client := conn.RemoteAddr().String()
 	// Lanes that a short job did not wait for end here too, so this is no warning.
-	if err := g.sessions.Join(ctx, id, conn); err != nil {
+	if err := g.server.sessions.Join(ctx, id, conn); err != nil {
 		g.server.options.Logger.Debug("lane dropped", "client", client, "cause", err)
 	}
 }

@@ -10,13 +10,17 @@ import (
 	"net"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"haul/internal/auth"
 	"haul/internal/ftp/ftpd"
 	"haul/internal/job"
 	"haul/internal/remote"
+	"haul/internal/session"
 	"haul/internal/store"
+	"haul/internal/transport/quic"
 	"haul/pipeline"
+	"haul/zerocopy"
 )
 
 const (
@@ -39,6 +43,11 @@ type Options struct {
 	// AllowPrivileged lets clients set owners, setuid and setgid bits on files,
 	// and privileged attributes.
 	AllowPrivileged bool
+	// QUICPorts is a range of UDP ports, A-B or A, or "none". Empty is those of
+	// eight that are free, from the TCP port's number up.
+	QUICPorts string
+	// RDMADevice is DEVICE or DEVICE:PORT. Empty takes the one on the route to each client.
+	RDMADevice string
 	// MemoryBytes is the budget for all jobs' buffers. Zero is 512 MiB. Jobs
 	// that it has no room for wait their turn.
 	MemoryBytes int64
@@ -53,6 +62,10 @@ type Server struct {
 	identity     *auth.Identity
 	tokenCreated bool
 	site         remote.Site
+	sessions     session.Registry
+	rdma         zerocopy.Host
+	// quic is nil if it is not on offer.
+	quic *quic.Listener
 }
 
 // Listen checks the options, loads or creates the token, and opens the port.
@@ -65,6 +78,9 @@ func Listen(o Options) (_ *Server, err error) {
 			s.release()
 		}
 	}()
+	if err := checkRDMADevice(o.RDMADevice); err != nil {
+		return nil, err
+	}
 	if s.site.Export, err = store.OpenExport(o.Dir); err != nil {
 		return nil, &job.Error{Code: job.ErrUsage, Path: o.Dir, Cause: "cannot serve it: " + err.Error(), Remedy: "name a directory that exists"}
 	}
@@ -95,6 +111,10 @@ func Listen(o Options) (_ *Server, err error) {
 			Remedy: "choose another address or port with --listen",
 		}
 	}
+	if err := s.listenQUIC(); err != nil {
+		return nil, err
+	}
+	s.sessions.RDMA = session.RDMA{Host: &s.rdma, Device: o.RDMADevice}
 	return s, nil
 }
 
@@ -106,6 +126,10 @@ func withPort(address string) string {
 }
 
 func (s *Server) release() {
+	if s.listener != nil {
+		s.listener.Close()
+	}
+	s.rdma.Close()
 	if s.site.Export != nil {
 		s.site.Export.Close()
 	}
@@ -116,6 +140,9 @@ func (s *Server) release() {
 
 // Addr is where the server listens.
 func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+
+// Registrations returns the counts of the cache of memory that is registered for RDMA.
+func (s *Server) Registrations() zerocopy.Registrations { return s.rdma.Registrations() }
 
 // TokenFile is the file that clients need a copy of.
 func (s *Server) TokenFile() string { return s.options.TokenFile }
@@ -136,6 +163,14 @@ func (s *Server) Serve(ctx context.Context) error {
 	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stop(errShutdown)
 	defer context.AfterFunc(ctx, func() { stop(errShutdown) })()
+	if s.quic != nil {
+		// Its lanes last until their sessions have said why they end.
+		lanes, stopLanes := context.WithCancel(context.WithoutCancel(ctx))
+		var listening sync.WaitGroup
+		listening.Go(func() { s.quic.Serve(lanes, &s.sessions) })
+		defer listening.Wait()
+		defer stopLanes()
+	}
 	door := &ftpd.Door{Listener: s.listener, TLS: s.identity.TLS(), Handler: &gate{server: s}, Logger: s.options.Logger}
 	return door.Serve(serving)
 }

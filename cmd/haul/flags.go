@@ -57,12 +57,23 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	fs.BoolVarP(&o.Preserve.ACLs, "acls", "A", false, "keep POSIX access control lists")
 	fs.BoolVar(&o.AllowPrivileged, "allow-privileged", false, "when receiving, set owners, setuid and setgid bits and privileged attributes")
 	fs.BoolVar(&o.NoFsync, "no-fsync", false, "do not wait for data to reach stable storage")
-	fs.BoolVar(&o.Clear, "clear", false, "send file data unencrypted (the server needs --allow-clear)")
-	fs.StringVar(&f.transport, "transport", "auto", "carry data over `NAME`: auto or tcp")
-	fs.IntVar(&o.Lanes, "lanes", 0, fmt.Sprintf("use `N` connections, at most %d (default: tuned to the link)", client.MaxLanes))
+	f.addLink(fs)
 	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
 	f.addVolume(fs)
 	f.addCommon(fs)
+}
+
+// addLink adds the flags that say how data crosses.
+func (f *clientFlags) addLink(fs *pflag.FlagSet) {
+	o := &f.opts
+	fs.BoolVar(&o.Clear, "clear", false, "send file data unencrypted (the server needs --allow-clear)")
+	fs.StringVar(&f.transport, "transport", "auto", "carry data over `NAME`: auto, rdma, rdma-ud, tcp or quic")
+	addRDMADevice(fs, &o.RDMADevice)
+	fs.IntVar(&o.Lanes, "lanes", 0, fmt.Sprintf("use `N` connections or queue pairs, at most %d (default: tuned to the link)", client.MaxLanes))
+}
+
+func addRDMADevice(fs *pflag.FlagSet, device *string) {
+	fs.StringVar(device, "rdma-device", "", "use `DEVICE[:PORT]` for RDMA (default: the one on the route to the peer)")
 }
 
 func (f *clientFlags) addDeletion(fs *pflag.FlagSet) {
@@ -86,6 +97,9 @@ func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
 	}
 	if fs.Changed("max-delete") {
 		o.MaxDelete = &f.maxDelete
+	}
+	if name := strings.ToLower(f.transport); name != "auto" {
+		o.Transport = name
 	}
 	o.Itemize = f.verbose
 	for line := range strings.Lines(os.Getenv("HAUL_TOKEN")) {
@@ -111,8 +125,6 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 	case f.opts.Lanes < 0 || f.opts.Lanes > client.MaxLanes:
 		return usageError(fmt.Sprintf("--lanes %d is out of range", f.opts.Lanes),
 			fmt.Sprintf("give 1 to %d, or leave it out to have it tuned", client.MaxLanes))
-	case fs.Changed("transport") && f.transport != "auto" && f.transport != "tcp":
-		return usageError(fmt.Sprintf("this build has no transport %q", f.transport), "use --transport auto or tcp")
 	}
 	return nil
 }

@@ -42,7 +42,6 @@ func TestWrongUsageExits2(t *testing.T) {
 		"sync a b --exclude=":               "pattern is empty",
 		"sync a b --lanes 129":              "1 to 128",
 		"sync a b --lanes many":             "--lanes",
-		"sync a b --transport quic":         "auto or tcp",
 		"sync a b --bwlimit 50":             "50MB/s",
 		"verify a b --delete":               "unknown flag",
 		"ls":                                "one operand",

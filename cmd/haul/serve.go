@@ -22,7 +22,8 @@ func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve DIR",
 		Short: "Serve a directory to haul clients",
-		Long: `Serve DIR, and nothing outside it, on one TCP port until SIGINT or SIGTERM.
+		Long: `Serve DIR, and nothing outside it, until SIGINT or SIGTERM. It needs one TCP port,
+and also offers QUIC and, where there is a device, RDMA.
 
 The token file is made if it is missing, and reused otherwise. A client needs a copy
 of it: it holds the secret, and the fingerprint by which the client knows the server.`,
@@ -47,6 +48,8 @@ of it: it holds the secret, and the fingerprint by which the client knows the se
 	flags.BoolVar(&o.ReadOnly, "read-only", false, "refuse jobs that write")
 	flags.BoolVar(&o.AllowClear, "allow-clear", false, "let clients send and fetch file data unencrypted")
 	flags.BoolVar(&o.AllowPrivileged, "allow-privileged", false, "let clients set owners, setuid and setgid bits and privileged attributes")
+	flags.StringVar(&o.QUICPorts, "quic-ports", "", "take QUIC on the UDP ports `A-B`, or none (default: eight, from the TCP port's number up)")
+	addRDMADevice(flags, &o.RDMADevice)
 	flags.StringVar(&memory, "memory", "512MiB", "use at most `SIZE` for the buffers of all jobs together")
 	return cmd
 }

@@ -69,11 +69,17 @@ func LaneTLS(sessionSecret [32]byte) (client, server *tls.Config, err error) {
 }
 
 func laneCertificate(sessionSecret [32]byte, role string) (tls.Certificate, error) {
-	seed, err := hkdf.Key(sha256.New, sessionSecret[:], nil, role, ed25519.SeedSize)
+	seed := SessionKey(sessionSecret, role)
+	return selfSigned(ed25519.NewKeyFromSeed(seed[:]))
+}
+
+// SessionKey derives a key for one purpose from the session's secret.
+func SessionKey(sessionSecret [32]byte, purpose string) [32]byte {
+	key, err := hkdf.Key(sha256.New, sessionSecret[:], nil, purpose, 32)
 	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("deriving a lane's key: %w", err)
+		panic(err) // only for lengths that are wrong
 	}
-	return selfSigned(ed25519.NewKeyFromSeed(seed))
+	return [32]byte(key)
 }
 
 func laneConfig(own tls.Certificate, peer [32]byte) *tls.Config {

@@ -129,7 +129,10 @@ func (r *receiver) startData(ctx context.Context) {
 	r.all.start(1, func() error { return r.acknowledge(ctx, writers) })
 	r.all.start(1, func() error { return r.sendAnswers(ctx) })
 	r.all.start(writers, func() error { return r.hash(ctx) })
-	r.all.start(1, func() error { r.Session.UseLanes(ctx, r.collect); return nil })
+	r.all.start(1, func() error {
+		r.Session.UseLanes(ctx, session.Stage{Ring: r.ring, Workers: writers}, r.collect)
+		return nil
+	})
 	r.all.start(writers, func() error { return r.ring.Drain(r.newWriter(ctx)) })
 	r.all.start(1, func() error { return r.publish(ctx) })
 }

@@ -208,7 +208,7 @@ func (r *receiver) acknowledge(ctx context.Context, writers int) error {
 	pause := time.NewTimer(0)
 	defer pause.Stop()
 	for {
-		lanes, _ := r.Session.Lanes()
+		lanes := r.Session.Lanes()
 		held, rtt, listWindow := 2*lanes+r.marks().High+writers, r.Session.EndToEndRTT(), r.listWindow()
 		r.mu.Lock()
 		ack.Blocks, r.blocks = r.blocks, ack.Blocks[:0]

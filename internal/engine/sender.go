@@ -87,7 +87,11 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 	all.start(source.Parallelism(), func() error { return s.hash(ctx) })
 	all.start(1, func() error { return s.sendSums(ctx) })
 	all.start(source.Parallelism(), func() error { return ring.Fill(s.newReader(ctx)) })
-	all.start(1, func() error { j.Session.UseLanes(ctx, func(lane session.Lane) { s.feed(ctx, lane) }); return nil })
+	all.start(1, func() error {
+		stage := session.Stage{Ring: ring, Sending: true, Workers: source.Parallelism()}
+		j.Session.UseLanes(ctx, stage, func(lane session.Lane) { s.feed(ctx, lane) })
+		return nil
+	})
 	all.start(1, func() error { j.Session.Pace(ctx); return nil })
 	all.start(1, func() error { return s.watchStragglers(ctx) })
 	all.wait()

@@ -39,22 +39,26 @@ type flight struct {
 // feed is the network stage for one lane. Lanes pull from the ring, so that a
 // faster one takes more.
 func (s *sender) feed(ctx context.Context, lane session.Lane) {
-	for {
+	for s.Session.AwaitTurn(lane) {
 		slot, err := s.ring.Next()
 		if err != nil {
 			return
+		}
+		if !s.Session.HasTurn(lane) { // it lost that while it waited
+			s.ring.Put(slot)
+			continue
 		}
 		if !s.throttle(ctx, slot.Len) || !s.depart(slot.Tag, lane.ID) {
 			slot.Release()
 			return
 		}
 		if lane.Send(slot) != nil {
-			s.mu.Lock()
-			s.reclaim(lane.ID)
-			s.mu.Unlock()
-			return
+			break
 		}
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reclaim(lane.ID)
 }
 
 func (s *sender) throttle(ctx context.Context, bytes int) bool {
@@ -162,8 +166,7 @@ func (s *sender) watchStragglers(ctx context.Context) error {
 			return nil
 		case now := <-ticker.C:
 			if s.onStorage.Load() == 0 && s.ring.Level().Queued == 0 && s.Session.PeerState() != wire.StateStorage {
-				lanes, _ := s.Session.Lanes()
-				s.repeatOverdue(now, lanes)
+				s.repeatOverdue(now, s.Session.Lanes())
 			}
 		}
 	}

@@ -63,7 +63,7 @@ func (c *cutter) recycle(b *block) {
 
 // nextBlock waits for something to read. Each piece holds its file open.
 func (s *sender) nextBlock() (*block, error) {
-	lanes, _ := s.Session.Lanes()
+	lanes := s.Session.Lanes()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for !s.stopped && len(s.again) == 0 && len(s.queue) == 0 {

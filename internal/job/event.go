@@ -81,7 +81,7 @@ type Summary struct {
 	// The rest is the client's own measure.
 	Elapsed   time.Duration `cbor:"-"`
 	LimitedBy Limit         `cbor:"-"`
-	// Transport is "tcp", or "local" when no network was involved.
+	// Transport is the one that carried most, or "local" when no network was involved.
 	Transport string `cbor:"-"`
 	// Lanes is the most that were open at once.
 	Lanes int `cbor:"-"`

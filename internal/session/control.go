@@ -44,15 +44,20 @@ type Session struct {
 
 	lanes laneSet
 	meter meter
-	// client is nil at the end that was dialled.
-	client *dialer
+	// staged passes on what UseLanes was told.
+	staged chan Stage
+	// rdma is nil unless this end offers RDMA.
+	rdma *rdmaEnd
+	// client is nil at the end that was dialled, and clientPort at the other or without RDMA.
+	client     *dialer
+	clientPort *wire.RDMAPort
 	// inProcess says that the peer cannot be lost, however long the process is suspended.
 	inProcess bool
 }
 
 // New begins a session on a stream whose peer is known. It owns the stream.
 func New(stream net.Conn, rtt time.Duration) *Session {
-	s := &Session{rtt: rtt, stream: stream, reader: wire.NewReader(patientReader{stream})}
+	s := &Session{rtt: rtt, stream: stream, reader: wire.NewReader(patientReader{stream}), staged: make(chan Stage, 1)}
 	s.lanes.init()
 	s.meter.init()
 	return s
@@ -124,10 +129,12 @@ func (s *Session) Receive() (*wire.Message, error) {
 			return nil, &PeerError{m.Abort}
 		case m.Pulse != nil:
 			s.meter.hear(m.Pulse)
-		case m.Welcome != nil:
-			if m.Welcome.Version < 1 || m.Welcome.Version > wire.Version {
-				return nil, job.Violation("it chose version %d, which was not offered", m.Welcome.Version)
+		case m.Welcome != nil && s.client != nil:
+			if err := s.client.hearWelcome(s, m.Welcome); err != nil {
+				return nil, err
 			}
+		case m.Channel != nil && s.rdma != nil:
+			s.rdma.hear(m.Channel)
 		default:
 			return m, nil
 		}
@@ -159,7 +166,7 @@ func reason(err error) string {
 	return err.Error()
 }
 
-// Run calls work, with heartbeats and the client's lanes looked after beside it.
+// Run calls work, with heartbeats and the lanes looked after beside it.
 // It closes the session and returns its outcome: the first that End was given,
 // or else work's.
 func (s *Session) Run(ctx context.Context, work func(context.Context) error) error {
@@ -171,8 +178,18 @@ func (s *Session) Run(ctx context.Context, work func(context.Context) error) err
 		s.hangUp(context.Cause(ctx))
 		return nil
 	})
-	if s.client != nil {
-		group.Go(func() error { s.client.tendLanes(ctx, s); return nil })
+	if d := s.client; d != nil && d.tcp != nil {
+		group.Go(func() error { d.tcp.tend(ctx); d.tcp.close(); return nil })
+	}
+	if d := s.client; d != nil && d.Lanes != NoLanes {
+		group.Go(func() error {
+			if err := d.choose(ctx, s); err != nil {
+				s.End(err)
+			}
+			return nil
+		})
+	} else if s.rdma != nil {
+		group.Go(func() error { s.rdma.serve(ctx, s.clientPort); return nil })
 	}
 	s.End(work(ctx))
 	_ = group.Wait()

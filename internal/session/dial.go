@@ -3,6 +3,7 @@ package session
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -10,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,6 +21,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
+	"haul/negotiate"
 )
 
 // connectLimit bounds connecting and the TLS handshake, together.
@@ -31,8 +34,11 @@ type DialOptions struct {
 	Clear   bool
 	// Lanes fixes their number. Zero tunes it, and NoLanes opens none.
 	Lanes int
-	// Tuned is told of decisions about the link.
-	Tuned func(string)
+	// Transport, unless empty, is the only one that may carry data.
+	Transport string
+	RDMA      RDMA
+	// Tuned is told of decisions about the link, and Notice of a transport that fails.
+	Tuned, Notice func(string)
 }
 
 // NoLanes is for a session that moves no file data.
@@ -43,16 +49,17 @@ type dialer struct {
 	DialOptions
 	hello    wire.Hello
 	laneTLS  *tls.Config
-	peer     string // the address that answered, which a name with several may not give again
+	peer     netip.AddrPort // the address that answered, which a name with several may not give again
 	sameHost bool
 
 	awaitSwitch func() error
 
-	// Lanes outlive the Dial that starts them. tendLanes stops them.
-	stopOpening context.CancelFunc
-	openingCtx  context.Context
-	openers     sync.WaitGroup
-	opening     atomic.Int32
+	// welcome is set before welcomed is closed.
+	welcome  *wire.Welcome
+	welcomed chan struct{}
+
+	// tcp is nil if no TCP lanes are wanted.
+	tcp         *tender
 	lastID      atomic.Uint32
 	lastFailure atomic.Pointer[error]
 }
@@ -68,8 +75,9 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	}
 	d := &dialer{
 		DialOptions: o,
-		hello:       wire.Hello{Version: wire.Version, Transports: []string{tcp.Name}, RTT: rtt, Clear: o.Clear},
-		peer:        socket.RemoteAddr().String(),
+		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear},
+		peer:        addrPort(socket.RemoteAddr()),
+		welcomed:    make(chan struct{}),
 		sameHost:    tcp.SameHost(socket),
 	}
 	_, _ = rand.Read(d.hello.Session[:])
@@ -84,15 +92,47 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	s := New(stream, rtt)
 	s.client = d
 	d.awaitSwitch = sync.OnceValue(func() error { return awaitSwitch(patientReader{stream}) })
-	d.openFirstLanes(ctx, s)
-	if err := d.login(handshakeCtx, socket, secure); err != nil {
-		d.closeLanes()
+	if o.Lanes != NoLanes && cmp.Or(o.Transport, negotiate.TCP) == negotiate.TCP {
+		d.tcp = d.newTender(ctx, s, negotiate.TCP, d.dialTCP) // beside the login, so that both are ready together
+	}
+	if err = d.offer(s, addrPort(socket.LocalAddr()).Addr()); err == nil {
+		err = d.login(handshakeCtx, socket, secure)
+	}
+	if err != nil {
+		if d.tcp != nil {
+			d.tcp.close()
+		}
+		s.rdma.close()
 		s.lanes.close()
 		socket.Close()
 		return nil, unreachable(ctx, o.Address, err)
 	}
 	o.Tuned(fmt.Sprintf("round trip %v, congestion control %s", rtt.Round(10*time.Microsecond), tcp.Congestion(socket)))
 	return s, nil
+}
+
+func addrPort(address net.Addr) netip.AddrPort {
+	socket, _ := address.(*net.TCPAddr)
+	return netip.AddrPortFrom(socket.AddrPort().Addr().Unmap(), socket.AddrPort().Port())
+}
+
+// offer puts into the login the transports that this end would use.
+func (d *dialer) offer(s *Session, local netip.Addr) error {
+	h := &d.hello
+	h.Offer.TCPWindow = tcp.Window()
+	switch {
+	case d.Lanes == NoLanes:
+		h.Transports = []string{negotiate.TCP}
+	case d.Transport == "" && s.offerRDMA(d.RDMA, local, h, &h.Offer):
+		h.Transports = negotiate.Transports()
+	case d.Transport == "":
+		h.Transports = []string{negotiate.TCP, negotiate.QUIC}
+	case isRDMA(d.Transport) && !s.offerRDMA(d.RDMA, local, h, &h.Offer):
+		return cannotUse(d.Transport, errors.New("at the client, "+h.Offer.NoRDMA))
+	default:
+		h.Transports = []string{d.Transport}
+	}
+	return nil
 }
 
 // login sends each flight without waiting for the replies that it can predict.

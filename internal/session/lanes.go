@@ -2,64 +2,110 @@ package session
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"haul/internal/transport"
 	"haul/negotiate"
+	"haul/pipeline"
 )
 
-// maxAttached leaves room for lanes that have been replaced, and whose death
-// this end has yet to notice.
-const maxAttached = 2 * negotiate.MaxLanes
+// maxAttached leaves room for a second transport, and for lanes that have been
+// replaced and whose death this end has yet to notice.
+const maxAttached = 3 * negotiate.MaxLanes
 
 // Lane is a lane with the id that both ends know it by. Ids are never reused.
 type Lane struct {
 	transport.Lane
 	ID uint32
+
+	carrier *carrier
 }
 
+// Send counts the block for its transport.
+func (l Lane) Send(slot *pipeline.Slot) error {
+	l.carrier.sent.Add(int64(slot.Len))
+	return l.Lane.Send(slot)
+}
+
+// carrier is a session's account of one transport.
+type carrier struct {
+	name string
+	sent atomic.Int64
+	// The set's mu guards these. Departed is what lanes that are gone received.
+	open, most int
+	departed   int64
+}
+
+// laneSet is a session's lanes. Those of TCP stand by while there are others, or
+// while others are expected, and so take over at once if those fail.
 type laneSet struct {
 	// fresh holds attached lanes until UseLanes takes them.
 	fresh chan Lane
 
 	mu       sync.Mutex
+	changed  sync.Cond
 	open     map[uint32]Lane
-	most     int
-	departed int64 // bytes received on lanes that are gone
-	closed   bool
+	carriers map[string]*carrier
+	// hold is running while other lanes are expected.
+	hold   *time.Timer
+	closed bool
 }
 
 func (l *laneSet) init() {
 	l.fresh = make(chan Lane, maxAttached)
 	l.open = make(map[uint32]Lane)
+	l.carriers = make(map[string]*carrier)
+	for _, name := range negotiate.Transports() {
+		l.carriers[name] = &carrier{name: name}
+	}
+	l.changed.L = &l.mu
 }
 
-// Attach adds a lane that has proved the session's secret. The session owns it.
-func (s *Session) Attach(id uint32, lane transport.Lane) {
+// Attach adds a lane of the named transport that has proved the session's secret. The session owns it.
+func (s *Session) Attach(name string, id uint32, lane transport.Lane) {
 	l := &s.lanes
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if _, taken := l.open[id]; taken || l.closed || len(l.open) == maxAttached {
-		lane.Close()
-		return
+	_, taken := l.open[id]
+	refused := taken || l.closed || len(l.open) == maxAttached || len(l.fresh) == maxAttached
+	if c := l.carriers[name]; !refused {
+		l.open[id] = Lane{lane, id, c}
+		c.open++
+		c.most = max(c.most, c.open)
+		l.fresh <- l.open[id]
 	}
-	l.open[id] = Lane{lane, id}
-	l.most = max(l.most, len(l.open))
-	l.fresh <- l.open[id]
+	l.mu.Unlock()
+	if refused {
+		lane.Close()
+	}
 }
 
-// UseLanes calls use in a goroutine for each lane, present or to come, and
-// drops the lane when use returns. It returns when the session has ended.
-func (s *Session) UseLanes(ctx context.Context, use func(Lane)) {
+// Stage is the end of a job that uses the lanes.
+type Stage struct {
+	Ring    *pipeline.Ring
+	Sending bool
+	// Workers is how many goroutines read or write the ring's slots on storage.
+	Workers int
+}
+
+// UseLanes calls use in a goroutine for each lane, present or to come, and drops
+// the lane when use returns. It returns when the session has ended, and no lane
+// holds a slot any more. It is called once.
+func (s *Session) UseLanes(ctx context.Context, stage Stage, use func(Lane)) {
+	s.staged <- stage
 	var group errgroup.Group
 	for {
 		select {
 		case lane := <-s.lanes.fresh:
 			group.Go(func() error {
 				use(lane)
-				s.lanes.drop(lane)
+				s.CloseLane(lane.ID)
+				lane.Close() // another goroutine may have only begun to
 				return nil
 			})
 		case <-ctx.Done():
@@ -71,43 +117,128 @@ func (s *Session) UseLanes(ctx context.Context, use func(Lane)) {
 
 // CloseLane makes a lane fail. The client replaces it.
 func (s *Session) CloseLane(id uint32) {
-	s.lanes.mu.Lock()
-	defer s.lanes.mu.Unlock()
-	if lane, ok := s.lanes.open[id]; ok {
+	l := &s.lanes
+	l.mu.Lock()
+	lane, ok := l.open[id]
+	if ok {
+		delete(l.open, id)
+		lane.carrier.open--
+		lane.carrier.departed += lane.Received()
+		l.changed.Broadcast()
+	}
+	l.mu.Unlock()
+	if ok {
 		lane.Close()
 	}
 }
 
-// Lanes returns how many lanes are open, and the most that ever were.
-func (s *Session) Lanes() (open, most int) {
-	s.lanes.mu.Lock()
-	defer s.lanes.mu.Unlock()
-	return len(s.lanes.open), s.lanes.most
-}
-
-func (l *laneSet) drop(lane Lane) {
-	lane.Close()
+// AwaitTurn waits while a lane is to stand by, and reports whether it is still open.
+func (s *Session) AwaitTurn(lane Lane) bool {
+	l := &s.lanes
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.open, lane.ID)
-	l.departed += lane.Received()
+	for l.alive(lane) && l.standsBy(lane.carrier) {
+		l.changed.Wait()
+	}
+	return l.alive(lane)
 }
 
-func (l *laneSet) received() int64 {
+// HasTurn is AwaitTurn without the waiting.
+func (s *Session) HasTurn(lane Lane) bool {
+	l := &s.lanes
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	total := l.departed
+	return l.alive(lane) && !l.standsBy(lane.carrier)
+}
+
+func (l *laneSet) alive(lane Lane) bool {
+	_, open := l.open[lane.ID]
+	return open && !l.closed
+}
+
+func (l *laneSet) standsBy(c *carrier) bool {
+	return c.name == negotiate.TCP && (l.hold != nil || len(l.open) > c.open)
+}
+
+// holdBack makes TCP stand by for so long from now, and no longer. Zero ends a hold.
+func (l *laneSet) holdBack(limit time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.hold != nil {
+		l.hold.Stop()
+	}
+	if l.hold = nil; limit > 0 && !l.closed {
+		l.hold = time.AfterFunc(limit, func() { l.holdBack(0) })
+	}
+	l.changed.Broadcast()
+}
+
+// Lanes returns how many are open and do not stand by for another transport.
+func (s *Session) Lanes() int {
+	l := &s.lanes
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if others := len(l.open) - l.carriers[negotiate.TCP].open; others > 0 {
+		return others
+	}
+	return len(l.open)
+}
+
+// count returns how many lanes of a transport are open, and whether they stand by.
+func (l *laneSet) count(name string) (open int, standingBy bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.carriers[name].open, l.standsBy(l.carriers[name])
+}
+
+func (l *laneSet) everOpen(name string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.carriers[name].most > 0
+}
+
+// Carrier names the transport that carried most, or else the best that was
+// ready, and the most lanes that it had at once.
+func (s *Session) Carrier() (name string, lanes int) {
+	l := &s.lanes
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	name, most := negotiate.TCP, int64(-1)
+	for _, candidate := range negotiate.Transports() {
+		c := l.carriers[candidate]
+		if carried := c.sent.Load() + l.receivedOn(c); carried > most && c.most > 0 {
+			name, lanes, most = candidate, c.most, carried
+		}
+	}
+	return name, lanes
+}
+
+func (l *laneSet) receivedOn(c *carrier) int64 {
+	total := c.departed
 	for _, lane := range l.open {
-		total += lane.Received()
+		if lane.carrier == c {
+			total += lane.Received()
+		}
+	}
+	return total
+}
+
+func (l *laneSet) received() (total int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, c := range l.carriers {
+		total += l.receivedOn(c)
 	}
 	return total
 }
 
 func (l *laneSet) close() {
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.closed = true
-	for _, lane := range l.open {
+	lanes := slices.Collect(maps.Values(l.open))
+	l.mu.Unlock()
+	l.holdBack(0)
+	for _, lane := range lanes {
 		lane.Close()
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"haul/internal/transport"
 	"haul/internal/wire"
+	"haul/negotiate"
 )
 
 // pairLanes is enough for copying memory to keep up with any storage.
@@ -18,8 +19,8 @@ func Pair() (*Session, *Session) {
 	b.reader, b.inProcess = wire.NewReader(right), true
 	for id := range uint32(pairLanes) {
 		near, far := transport.Pipe()
-		a.Attach(id+1, near)
-		b.Attach(id+1, far)
+		a.Attach(negotiate.TCP, id+1, near)
+		b.Attach(negotiate.TCP, id+1, far)
 	}
 	return a, b
 }

@@ -2,19 +2,24 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"haul/internal/auth"
 	"haul/internal/job"
+	"haul/internal/transport"
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
+	"haul/negotiate"
 )
 
 // maxRTT bounds what a client's claim can make of timeouts and windows.
@@ -23,6 +28,11 @@ const maxRTT = 5 * time.Second
 // Registry holds a server's sessions, so that their lanes can find them. The
 // zero value is ready.
 type Registry struct {
+	RDMA RDMA
+	// QUICPorts are on offer, or else NoQUIC says why none is.
+	QUICPorts []uint16
+	NoQUIC    string
+
 	mu       sync.Mutex
 	sessions map[wire.SessionID]*rendezvous
 }
@@ -66,7 +76,7 @@ func ReadHello(stream net.Conn) (*wire.Hello, error) {
 		return nil, err
 	case m.Hello == nil || m.Hello.Version < 1:
 		return nil, job.Violation("its first message is no login")
-	case !slices.Contains(m.Hello.Transports, tcp.Name):
+	case !slices.ContainsFunc(m.Hello.Transports, func(name string) bool { return slices.Contains(negotiate.Transports(), name) }):
 		return nil, &job.Error{Code: job.ErrConnection, Cause: "the two ends share no transport", Remedy: "use --transport tcp"}
 	}
 	return m.Hello, nil
@@ -100,12 +110,66 @@ func (r *Registry) Accept(stream net.Conn, hello *wire.Hello) (s *Session, forge
 		leave()
 		return nil, nil, job.Violation("its session id is in use")
 	}
-	welcome := &wire.Welcome{Version: min(hello.Version, wire.Version), Transports: []string{tcp.Name}}
-	if err := s.Send(&wire.Message{Welcome: welcome}); err != nil {
-		leave()
-		return nil, nil, err
-	}
+	_ = s.Send(&wire.Message{Welcome: r.welcome(s, hello)}) // it is far below a frame's limit
 	return s, leave, nil
+}
+
+func (r *Registry) welcome(s *Session, hello *wire.Hello) *wire.Welcome {
+	w := &wire.Welcome{
+		Version: min(hello.Version, wire.Version), Transports: []string{negotiate.TCP},
+		Offer: wire.Offer{QUICPorts: r.QUICPorts, NoQUIC: r.NoQUIC, TCPWindow: tcp.Window()},
+	}
+	if len(r.QUICPorts) > 0 {
+		w.Transports = append(w.Transports, negotiate.QUIC)
+	}
+	if s.clientPort = hello.Offer.RDMA; s.clientPort != nil && s.offerRDMA(r.RDMA, addrPort(s.stream.LocalAddr()).Addr(), hello, &w.Offer) {
+		w.Transports = append(w.Transports, negotiate.RDMA, negotiate.RDMAUD)
+		s.rdma.knock(s.clientPort)
+	}
+	return w
+}
+
+// named returns the login whose id is that text, or nil.
+func (r *Registry) named(session string) *rendezvous {
+	id, err := hex.DecodeString(session)
+	if err != nil || len(id) != len(wire.SessionID{}) {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if meeting := r.sessions[wire.SessionID(id)]; meeting != nil && meeting.session != nil {
+		return meeting
+	}
+	return nil
+}
+
+// RTT, Proof and Attach serve a quic.Listener.
+func (r *Registry) RTT(client netip.Addr) (longest time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, meeting := range r.sessions {
+		if s := meeting.session; s != nil && addrPort(s.stream.RemoteAddr()).Addr() == client {
+			longest = max(longest, s.rtt)
+		}
+	}
+	return cmp.Or(longest, maxRTT) // NAT may give lanes another address
+}
+
+// Proof returns the settings for a session's lanes, or nil.
+func (r *Registry) Proof(session string) *tls.Config {
+	if meeting := r.named(session); meeting != nil {
+		return meeting.laneTLS
+	}
+	return nil
+}
+
+// Attach gives a QUIC lane to its session, or closes it.
+func (r *Registry) Attach(session string, id uint32, lane transport.Lane) {
+	if meeting := r.named(session); meeting != nil {
+		meeting.session.Attach(negotiate.QUIC, id, lane)
+	} else {
+		lane.Close()
+	}
 }
 
 // Join attaches a lane to the session that it names, and waits for that
@@ -123,6 +187,6 @@ func (r *Registry) Join(ctx context.Context, id wire.SessionID, conn *tcp.Conn) 
 	if err != nil {
 		return fmt.Errorf("a lane did not prove its session's secret: %w", err)
 	}
-	meeting.session.Attach(laneID, lane)
+	meeting.session.Attach(negotiate.TCP, laneID, lane)
 	return nil
 }

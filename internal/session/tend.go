@@ -2,9 +2,16 @@ package session
 
 import (
 	"context"
+	"encoding/hex"
 	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"haul/internal/transport"
+	"haul/internal/transport/quic"
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
 	"haul/negotiate"
@@ -16,32 +23,51 @@ const (
 	redialPause = 500 * time.Millisecond
 )
 
-// openFirstLanes dials beside the login, so that both are ready together.
-func (d *dialer) openFirstLanes(ctx context.Context, s *Session) {
-	d.openingCtx, d.stopOpening = context.WithCancel(ctx)
-	if d.Lanes == 0 {
-		d.topUp(s, negotiate.InitialLanes(s.rtt))
-	} else {
-		d.topUp(s, d.Lanes)
-	}
+// tender keeps up a client's lanes of one transport, TCP or QUIC.
+type tender struct {
+	*dialer
+	session *Session
+	name    string
+	dial    func(ctx context.Context, id uint32) (transport.Lane, error)
+
+	// Lanes outlive the call that starts them. close stops them.
+	ctx     context.Context
+	stop    context.CancelFunc
+	openers sync.WaitGroup
+	opening atomic.Int32
+	// crossed is closed when the first lane is open.
+	crossed  chan struct{}
+	crossing sync.Once
 }
 
-// tendLanes replaces lanes that die and adds those that the tuner asks for.
-func (d *dialer) tendLanes(ctx context.Context, s *Session) {
-	defer d.closeLanes()
-	tuner := negotiate.NewTuner(s.rtt)
+// newTender begins to open lanes. The caller must call close.
+func (d *dialer) newTender(ctx context.Context, s *Session, name string, dial func(context.Context, uint32) (transport.Lane, error)) *tender {
+	t := &tender{dialer: d, session: s, name: name, dial: dial, crossed: make(chan struct{})}
+	t.ctx, t.stop = context.WithCancel(ctx)
+	if d.Lanes == 0 {
+		t.topUp(negotiate.InitialLanes(s.rtt))
+	} else {
+		t.topUp(d.Lanes)
+	}
+	return t
+}
+
+// tend replaces lanes that die and adds those that the tuner asks for, until ctx ends.
+func (t *tender) tend(ctx context.Context) {
+	tuner := negotiate.NewTuner(t.session.rtt)
 	ticker := time.NewTicker(tendEvery)
 	defer ticker.Stop()
-	for announced := NoLanes; ; {
-		want := d.Lanes
-		if want == 0 {
-			want = tuner.Observe(s.tunerSample())
+	for want, announced := t.Lanes, 0; ; {
+		if _, standingBy := t.session.lanes.count(t.name); !standingBy {
+			if t.Lanes == 0 {
+				want = tuner.Observe(t.session.tunerSample())
+			}
+			if want != announced {
+				announced = want
+				t.Tuned(fmt.Sprintf("using %d lanes of %s", want, t.name))
+			}
 		}
-		if want != announced {
-			announced = want
-			d.Tuned(fmt.Sprintf("using %d lanes", want))
-		}
-		d.topUp(s, want)
+		t.topUp(want)
 		select {
 		case <-ctx.Done():
 			return
@@ -50,19 +76,19 @@ func (d *dialer) tendLanes(ctx context.Context, s *Session) {
 	}
 }
 
-func (d *dialer) topUp(s *Session, want int) {
+func (t *tender) topUp(want int) {
 	// A lane is attached before it stops counting as opening, so this order
 	// may count it twice but cannot miss it.
-	opening := int(d.opening.Load())
-	open, _ := s.Lanes()
+	opening := int(t.opening.Load())
+	open, _ := t.session.lanes.count(t.name)
 	for range want - opening - open {
-		d.opening.Add(1)
-		d.openers.Go(func() {
-			defer d.opening.Add(-1)
-			if err := d.openLane(s); err != nil {
-				d.lastFailure.Store(&err)
+		t.opening.Add(1)
+		t.openers.Go(func() {
+			defer t.opening.Add(-1)
+			if err := t.openLane(); err != nil {
+				t.lastFailure.Store(&err)
 				select {
-				case <-d.openingCtx.Done():
+				case <-t.ctx.Done():
 				case <-time.After(redialPause):
 				}
 			}
@@ -70,28 +96,54 @@ func (d *dialer) topUp(s *Session, want int) {
 	}
 }
 
-func (d *dialer) openLane(s *Session) error {
-	ctx, cancel := context.WithTimeout(d.openingCtx, connectLimit)
+func (t *tender) openLane() error {
+	ctx, cancel := context.WithTimeout(t.ctx, connectLimit)
 	defer cancel()
-	socket, _, err := tcp.Dial(ctx, d.peer)
+	id := t.lastID.Add(1)
+	lane, err := t.dial(ctx, id)
+	if err == nil {
+		t.session.Attach(t.name, id, lane)
+		t.crossing.Do(func() { close(t.crossed) })
+	}
+	return err
+}
+
+func (t *tender) close() {
+	t.stop()
+	t.openers.Wait()
+}
+
+func (d *dialer) dialTCP(ctx context.Context, id uint32) (transport.Lane, error) {
+	socket, _, err := tcp.Dial(ctx, d.peer.String())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if _, err := fmt.Fprintf(socket, "%s %x\r\n", wire.LaneCommand, d.hello.Session); err != nil {
 		socket.Close()
-		return err
+		return nil, err
 	}
-	id := d.lastID.Add(1)
 	conn := &tcp.Conn{TCPConn: socket, BeforeRead: func() error { return awaitGreeting(socket) }}
-	lane, err := tcp.Open(ctx, conn, d.laneTLS, id, d.Clear)
-	if err != nil {
-		return err
-	}
-	s.Attach(id, lane)
-	return nil
+	return tcp.Open(ctx, conn, d.laneTLS, id, d.Clear)
 }
 
-func (d *dialer) closeLanes() {
-	d.stopOpening()
-	d.openers.Wait()
+// useQUIC keeps up lanes, spread over the server's ports, until ctx ends. The
+// first lane's handshake is the probe.
+func (d *dialer) useQUIC(ctx context.Context, s *Session, ports []uint16) error {
+	t := d.newTender(ctx, s, negotiate.QUIC, func(ctx context.Context, id uint32) (transport.Lane, error) {
+		server := netip.AddrPortFrom(d.peer.Addr(), ports[int(id-1)%len(ports)])
+		return quic.Dial(ctx, server, hex.EncodeToString(d.hello.Session[:]), d.laneTLS, id, s.rtt)
+	})
+	defer t.close()
+	select {
+	case <-t.crossed:
+		t.tend(ctx)
+	case <-ctx.Done():
+	case <-time.After(quic.HandshakeLimit + 3*s.rtt):
+		where := fmt.Sprint("port ", ports[0])
+		if len(ports) > 1 {
+			where = fmt.Sprintf("ports %d to %d", slices.Min(ports), slices.Max(ports))
+		}
+		return fmt.Errorf("nothing answered on UDP %s within %v; open them in the firewalls on the way", where, quic.HandshakeLimit)
+	}
+	return nil
 }

@@ -12,13 +12,16 @@ type Inbox interface {
 	Take() (*pipeline.Slot, error)
 	// Put hands over a slot that holds one whole block.
 	Put(*pipeline.Slot)
+	// Share is the most slots that it has. A transport that takes them ahead of
+	// their data leaves half to the others.
+	Share() int
 }
 
 // Lane is one connection to the peer. An end either sends on it or receives,
 // from one goroutine. It may lose or damage blocks: checks are end to end.
 type Lane interface {
-	// Send transmits a slot's body. It owns the slot and releases it when the
-	// memory is free again, also on failure. After an error the lane is dead.
+	// Send transmits a slot's body, of up to MaxBlock bytes. It owns the slot and
+	// releases it when the memory is free again, by Close at the latest. After an error the lane is dead.
 	Send(*pipeline.Slot) error
 	// Receive puts arrivals into the inbox until the lane or the inbox fails.
 	Receive(Inbox) error

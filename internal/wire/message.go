@@ -34,6 +34,7 @@ type Message struct {
 	Report  *Report    `cbor:"10,keyasint,omitempty"`
 	Abort   *job.Error `cbor:"11,keyasint,omitempty"`
 	Pulse   *Pulse     `cbor:"12,keyasint,omitempty"`
+	Channel *Channel   `cbor:"13,keyasint,omitempty"`
 }
 
 // SessionID names a session. The client chooses it at random.
@@ -49,13 +50,15 @@ type Hello struct {
 	Transports    []string      `cbor:"5,keyasint"`
 	RTT           time.Duration `cbor:"6,keyasint,omitempty"`
 	// Clear asks that file data travel outside TLS.
-	Clear bool `cbor:"7,keyasint,omitempty"`
+	Clear bool  `cbor:"7,keyasint,omitempty"`
+	Offer Offer `cbor:"8,keyasint,omitempty"`
 }
 
 // Welcome accepts a login.
 type Welcome struct {
 	Version    int      `cbor:"1,keyasint"`
 	Transports []string `cbor:"2,keyasint"`
+	Offer      Offer    `cbor:"3,keyasint,omitempty"`
 }
 
 // Request starts a job or a listing.

@@ -16,9 +16,6 @@ import (
 	"haul/pipeline"
 )
 
-// Name is this transport in offers and summaries.
-const Name = "tcp"
-
 // Open runs the client's half of a lane's TLS handshake, which proves the
 // session's secret, and states the lane's id. It owns conn, also on failure.
 // With clearData, blocks then travel outside TLS.

@@ -24,3 +24,9 @@ func roundTrip(fd int) time.Duration {
 // Its congestion control backs off on loss, so it needs no pacer.
 func traffic(int) negotiate.Traffic { return negotiate.Traffic{} }
 func pace(int, int64)               {}
+
+// Window is unknown here.
+func Window() int64 { return 0 }
+
+// Sysctl is unknown here.
+func Sysctl(string) int64 { return 0 }

@@ -2,6 +2,9 @@ package tcp
 
 import (
 	"math"
+	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -46,4 +49,18 @@ func pace(fd int, limit int64) {
 		limit = unlimited
 	}
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, int(limit))
+}
+
+// Window is about the most bytes that one connection of this host can have in
+// flight, in either direction, or 0 if that is unknown. The kernel's own
+// bookkeeping takes up to half of a buffer.
+func Window() int64 { return min(Sysctl("net.ipv4.tcp_rmem"), Sysctl("net.ipv4.tcp_wmem")) / 2 }
+
+// Sysctl returns the last number of a kernel setting, or 0.
+func Sysctl(name string) (last int64) {
+	text, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
+	for field := range strings.FieldsSeq(string(text)) {
+		last, _ = strconv.ParseInt(field, 10, 64)
+	}
+	return last
 }

@@ -1,0 +1,129 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"haul/internal/job"
+	"haul/internal/wire"
+	"haul/negotiate"
+)
+
+// offerOf is an end's offer as the ranking takes it.
+func offerOf(names []string, o *wire.Offer) negotiate.Offer {
+	const notOffered = "it is not on offer"
+	offer := negotiate.Offer{TCPWindow: o.TCPWindow}
+	if r := o.RDMA; r != nil && validMTU(r.MTU) {
+		offer.InfiniBand, offer.MTU, offer.BitsPerSecond = r.InfiniBand, r.MTU, r.BitsPerSecond
+	} else {
+		offer.NoRDMA = cmp.Or(o.NoRDMA, notOffered)
+	}
+	if !slices.Contains(names, negotiate.QUIC) {
+		offer.NoQUIC = cmp.Or(o.NoQUIC, notOffered)
+	}
+	return offer
+}
+
+func isRDMA(name string) bool { return name == negotiate.RDMA || name == negotiate.RDMAUD }
+
+// hearWelcome runs before any message that follows the server's answer is read.
+func (d *dialer) hearWelcome(s *Session, w *wire.Welcome) error {
+	if w.Version < 1 || w.Version > wire.Version {
+		return job.Violation("it chose version %d, which was not offered", w.Version)
+	}
+	if d.welcome != nil || (slices.Contains(w.Transports, negotiate.QUIC) && len(w.Offer.QUICPorts) == 0) {
+		return job.Violation("its answer to the login is inconsistent")
+	}
+	d.welcome = w
+	if isRDMA(d.rank(negotiate.Path{RTT: s.rtt})[0].Transport) && s.rdma != nil && s.rdma.prober.Knocked() {
+		s.rdma.expect()
+	}
+	close(d.welcomed)
+	return nil
+}
+
+// rank returns the transports that the user allows, the best first.
+func (d *dialer) rank(path negotiate.Path) []negotiate.Choice {
+	ranked := negotiate.Rank(offerOf(d.hello.Transports, &d.hello.Offer), offerOf(d.welcome.Transports, &d.welcome.Offer), path)
+	return slices.DeleteFunc(ranked, func(c negotiate.Choice) bool { return d.Transport != "" && c.Transport != d.Transport })
+}
+
+// choose puts the job on the best transport that works, beside TCP's lanes and
+// without keeping data from them. It fails only if the user named one.
+func (d *dialer) choose(ctx context.Context, s *Session) error {
+	defer s.rdma.close()
+	select {
+	case <-d.welcomed:
+	case <-ctx.Done():
+		return nil
+	}
+	path := negotiate.Path{RTT: s.rtt}
+	if best := d.rank(path)[0]; isRDMA(best.Transport) && best.Unusable == "" {
+		var err error
+		if path, err = s.rdma.probe(ctx, d.welcome.Offer.RDMA); ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			d.hello.Offer.RDMA, d.hello.Offer.NoRDMA = nil, err.Error()
+		}
+	}
+	ranked := d.rank(path)
+	d.explain(ranked)
+	for i, choice := range ranked {
+		if !isRDMA(choice.Transport) {
+			s.rdma.decline(errors.New("another transport is used"))
+		}
+		var err error
+		switch {
+		case choice.Unusable != "":
+			err = errors.New(choice.Unusable)
+		case choice.Transport == negotiate.TCP:
+			return nil
+		case choice.Transport == negotiate.QUIC:
+			err = d.useQUIC(ctx, s, d.welcome.Offer.QUICPorts)
+		case i > 0 && isRDMA(ranked[i-1].Transport):
+			continue // a session has one channel
+		default:
+			err = s.rdma.propose(ctx, d, choice.Transport, path)
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if d.Transport != "" {
+			return cannotUse(d.Transport, err)
+		}
+		if s.lanes.everOpen(choice.Transport) {
+			d.Notice(fmt.Sprintf("%s failed, and the job goes on over tcp: %v", choice.Transport, err))
+		} else {
+			d.Tuned(fmt.Sprintf("%s is not used: %v", choice.Transport, err))
+		}
+	}
+	return nil
+}
+
+// explain says why the transports that are preferred to the first are passed over.
+func (d *dialer) explain(ranked []negotiate.Choice) {
+	for _, name := range negotiate.Transports() {
+		i := slices.IndexFunc(ranked, func(c negotiate.Choice) bool { return c.Transport == name })
+		if i <= 0 {
+			return
+		}
+		if why := ranked[i].Unusable; why == "" {
+			d.Tuned(fmt.Sprintf("%s is not used: %s should be clearly faster on this path", name, ranked[0].Transport))
+		} else if name != negotiate.RDMAUD { // RC's reason is UD's too
+			d.Tuned(fmt.Sprintf("%s is not used: %s", name, why))
+		}
+	}
+}
+
+// cannotUse is the failure of a transport that the user named. Its cause may end in a remedy.
+func cannotUse(name string, err error) error {
+	cause, remedy, _ := strings.Cut(err.Error(), "; ")
+	if remedy != "" {
+		remedy += ", or "
+	}
+	return &job.Error{Code: job.ErrConnection, Cause: "cannot use " + name + ": " + cause, Remedy: remedy + "leave out --transport"}
+}

@@ -1,0 +1,117 @@
+package quic
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/quic-go/quic-go"
+
+	"haul/internal/transport"
+)
+
+// Sessions is what a listener needs to know of a server's logins.
+type Sessions interface {
+	// RTT is that of a client at this address. It sizes a lane's windows before its session is known.
+	RTT(client netip.Addr) time.Duration
+	// Proof returns the server's settings for a session's lanes, or nil if there is no such session.
+	Proof(session string) *tls.Config
+	// Attach owns a lane that has proved that session's secret.
+	Attach(session string, id uint32, lane transport.Lane)
+}
+
+// Listener is a server's UDP ports.
+type Listener struct {
+	sockets []*net.UDPConn
+}
+
+// Listen opens those of count ports from first on that are free, or any free
+// ones if first is 0. It fails if it gets none. The caller must call Serve or Close.
+func Listen(ip net.IP, zone string, first, count int) (*Listener, error) {
+	l := new(Listener)
+	var failure error
+	for i := range count {
+		address := &net.UDPAddr{IP: ip, Zone: zone, Port: first + i}
+		if first == 0 {
+			address.Port = 0
+		}
+		if socket, err := net.ListenUDP("udp", address); err == nil {
+			l.sockets = append(l.sockets, socket)
+		} else if failure == nil {
+			failure = err
+		}
+	}
+	if len(l.sockets) == 0 {
+		return nil, failure
+	}
+	return l, nil
+}
+
+// Ports are those that are open.
+func (l *Listener) Ports() (ports []uint16) {
+	for _, socket := range l.sockets {
+		ports = append(ports, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())
+	}
+	return ports
+}
+
+// Close releases the ports.
+func (l *Listener) Close() {
+	for _, socket := range l.sockets {
+		socket.Close()
+	}
+}
+
+var errNoSession = errors.New("a lane named a session that did not log in")
+
+// Serve attaches lanes until ctx ends. It then ends them, and closes the ports.
+func (l *Listener) Serve(ctx context.Context, sessions Sessions) {
+	defer l.Close()
+	proofs := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		proof := sessions.Proof(hello.ServerName)
+		if proof == nil {
+			return nil, errNoSession
+		}
+		proof = proof.Clone()
+		proof.NextProtos = []string{protocol}
+		return proof, nil
+	}}
+	config := &quic.Config{GetConfigForClient: func(client *quic.ClientInfo) (*quic.Config, error) {
+		return configFor(sessions.RTT(client.RemoteAddr.(*net.UDPAddr).AddrPort().Addr().Unmap())), nil
+	}}
+	var all sync.WaitGroup
+	defer all.Wait()
+	for _, socket := range l.sockets {
+		all.Go(func() {
+			own := &quic.Transport{Conn: socket}
+			defer own.Close()
+			listener, err := own.Listen(proofs, config)
+			for err == nil {
+				var conn *quic.Conn
+				if conn, err = listener.Accept(ctx); err == nil {
+					all.Go(func() { admit(ctx, conn, sessions) })
+				}
+			}
+		})
+	}
+}
+
+func admit(ctx context.Context, conn *quic.Conn, sessions Sessions) {
+	s := &stream{conn: conn}
+	limit := time.AfterFunc(idleLimit, func() { s.Close() })
+	var id uint32
+	var err error
+	if s.ReadWriter, err = conn.AcceptStream(ctx); err == nil {
+		err = binary.Read(s, binary.BigEndian, &id)
+	}
+	if !limit.Stop() || err != nil {
+		s.Close()
+		return
+	}
+	sessions.Attach(conn.ConnectionState().TLS.ServerName, id, transport.OverStream(s))
+}

@@ -1,0 +1,81 @@
+// Package quic makes lanes of QUIC connections. Each has one stream, and at the
+// client a socket of its own, since quic-go reads a socket with one goroutine.
+package quic
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/quic-go/quic-go"
+
+	"haul/internal/transport"
+	"haul/negotiate"
+)
+
+const (
+	protocol = "haul-lane"
+	// HandshakeLimit is how long a lane may take to open, beyond a few round trips.
+	HandshakeLimit = 5 * time.Second
+	idleLimit      = 10 * time.Second
+)
+
+// quic-go would log to standard error. `haul doctor` tells of small buffers instead.
+func init() { _ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true") }
+
+func configFor(rtt time.Duration) *quic.Config {
+	window := uint64(negotiate.QUICWindow(rtt))
+	return &quic.Config{
+		HandshakeIdleTimeout: HandshakeLimit + 3*rtt, MaxIdleTimeout: idleLimit + 3*rtt, KeepAlivePeriod: idleLimit / 4,
+		InitialStreamReceiveWindow: window, MaxStreamReceiveWindow: 2 * window,
+		InitialConnectionReceiveWindow: window, MaxConnectionReceiveWindow: 2 * window,
+		MaxIncomingStreams: 1, MaxIncomingUniStreams: -1,
+	}
+}
+
+// Dial opens a lane. Its handshake names the session, and proves its secret as on TCP.
+func Dial(ctx context.Context, server netip.AddrPort, session string, proof *tls.Config, id uint32, rtt time.Duration) (transport.Lane, error) {
+	network := "udp6"
+	if server.Addr().Is4() {
+		network = "udp4"
+	}
+	socket, err := net.ListenUDP(network, nil)
+	if err != nil {
+		return nil, err
+	}
+	own := &quic.Transport{Conn: socket}
+	s := &stream{release: func() { own.Close(); socket.Close() }}
+	proof = proof.Clone()
+	proof.ServerName, proof.NextProtos = session, []string{protocol}
+	if s.conn, err = own.Dial(ctx, net.UDPAddrFromAddrPort(server), proof, configFor(rtt)); err != nil {
+		s.release()
+		return nil, err
+	}
+	if s.ReadWriter, err = s.conn.OpenStreamSync(ctx); err == nil {
+		err = binary.Write(s, binary.BigEndian, id)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return transport.OverStream(s), nil
+}
+
+type stream struct {
+	io.ReadWriter
+	conn    *quic.Conn
+	release func()
+}
+
+func (s *stream) Close() error {
+	err := s.conn.CloseWithError(0, "")
+	if s.release != nil {
+		s.release()
+	}
+	return err
+}

@@ -1,0 +1,58 @@
+// Package rdma makes lanes of RDMA queue pairs, and probes the path for them.
+//
+// Both ends call Open, exchange their Pairs, and call Connect.
+package rdma
+
+import (
+	"context"
+	"time"
+
+	"haul/internal/transport"
+	"haul/negotiate"
+	"haul/zerocopy"
+)
+
+// Config is the same at both ends, but for Sending and OnPosted.
+type Config struct {
+	// Transport is negotiate.RDMA or negotiate.RDMAUD.
+	Transport string
+	negotiate.Plan
+	MTU     int
+	RTT     time.Duration
+	Sending bool
+	// Key is secret, and keeps other sessions' datagrams out.
+	Key [32]byte
+	// OnPosted tells the sender, by way of its Grant, how many buffers have been posted in all.
+	OnPosted func(total int64)
+}
+
+// Channel is one end of a set of lanes that live and fail together. Closing any
+// of them closes it.
+type Channel interface {
+	Pairs() []zerocopy.Pair
+	// Connect returns a lane for each pair.
+	Connect(peer zerocopy.Address, pairs []zerocopy.Pair) ([]transport.Lane, error)
+	// Grant takes what the peer's OnPosted was called with.
+	Grant(total int64)
+	// Registered is the most slots that the device uses at once.
+	Registered() int
+	// Life ends, with the cause, when the channel has failed or is closed.
+	Life() context.Context
+	// Close may be called again.
+	Close()
+}
+
+// Open makes this end's queues. The caller must close the channel before the link.
+func Open(link *zerocopy.Link, config Config) (Channel, error) {
+	if config.Transport == negotiate.RDMAUD {
+		return openUD(link, config)
+	}
+	return openRC(link, config)
+}
+
+func raise(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,146 @@
+package rdma
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"os"
+	"time"
+
+	"haul/negotiate"
+	"haul/zerocopy"
+)
+
+const (
+	// A burst is so many datagrams of the full MTU, and two of each smaller one
+	// down to Ethernet's. The last two come back last.
+	fullProbes, smallProbes = 16, 2
+	ethernetMTU             = 1024
+	maxBursts               = 8
+
+	tagSize = 16
+	// A probe is a tag, its burst and its place in that, padded to its size.
+	probeSize = tagSize + 2
+)
+
+// Prober finds out whether RDMA crosses a path, and with packets of what size.
+// The server knocks and then echoes, and the client measures.
+type Prober struct {
+	queue *zerocopy.UD
+	tag   []byte
+}
+
+// NewProber is ready to receive when it returns. The caller must Close it.
+func NewProber(link *zerocopy.Link, key [32]byte) (*Prober, error) {
+	queue, err := link.NewUD(binary.BigEndian.Uint32(key[:]), link.MTU, 2*fullProbes)
+	if err != nil {
+		return nil, err
+	}
+	return &Prober{queue: queue, tag: key[len(key)-tagSize:]}, nil
+}
+
+// Number is for the peer's prober.
+func (p *Prober) Number() uint32 { return p.queue.Number }
+
+// Close may be called beside the other methods, and ends them.
+func (p *Prober) Close() { p.queue.Close() }
+
+func (p *Prober) genuine(packet []byte) bool {
+	return len(packet) >= probeSize && bytes.HasPrefix(packet, p.tag)
+}
+
+func (p *Prober) probe(burst, place, size int) zerocopy.Datagram {
+	packet := make([]byte, size)
+	copy(packet, p.tag)
+	packet[tagSize], packet[tagSize+1] = byte(burst), byte(place)
+	return zerocopy.Datagram{Header: packet}
+}
+
+// Knock sends the client a sign ahead of the server's answer to its login.
+func (p *Prober) Knock(client zerocopy.Address, number uint32) error {
+	if err := p.queue.Aim(client, number); err != nil {
+		return err
+	}
+	return p.queue.Send(nil, []zerocopy.Datagram{p.probe(maxBursts, 0, probeSize)})
+}
+
+// Knocked reports, without waiting, whether the server's knock has come.
+func (p *Prober) Knocked() (knocked bool) {
+	_ = p.queue.Poll(func(packet []byte) { knocked = knocked || p.genuine(packet) }) // Measure reports a failure
+	return knocked
+}
+
+// Echo sends probes back until the prober fails or is closed. Knock comes first.
+func (p *Prober) Echo() {
+	for err := error(nil); err == nil; {
+		var echoes []zerocopy.Datagram
+		err = p.queue.Receive(func(packet []byte) {
+			if p.genuine(packet) {
+				echoes = append(echoes, zerocopy.Datagram{Header: bytes.Clone(packet)})
+			}
+		})
+		err = errors.Join(err, p.queue.Send(nil, echoes))
+	}
+}
+
+// Measure sends bursts of up to mtu bytes, ever less often, until one has come
+// back or the limit is up. It also returns the round trip.
+func (p *Prober) Measure(server zerocopy.Address, number uint32, mtu int, rtt, limit time.Duration) (negotiate.Probe, time.Duration, error) {
+	deadline := time.Now().Add(limit)
+	if err := p.queue.Aim(server, number); err != nil {
+		return negotiate.Probe{}, 0, err
+	}
+	var sizes []int
+	for size, count := mtu, fullProbes; size == mtu || size >= ethernetMTU; size, count = size/2, smallProbes {
+		for range count {
+			sizes = append(sizes, size)
+		}
+	}
+	var sent [maxBursts]time.Time
+	var echoes [maxBursts]map[int]int // by size
+	var done, took = -1, time.Duration(0)
+	for burst, pause := 0, 2*rtt+100*time.Millisecond; burst < maxBursts && time.Now().Before(deadline); burst, pause = burst+1, 2*pause {
+		batch := make([]zerocopy.Datagram, len(sizes))
+		for place, size := range sizes {
+			batch[place] = p.probe(burst, place, size)
+		}
+		sent[burst], echoes[burst] = time.Now(), make(map[int]int)
+		if err := p.queue.Send(nil, batch); err != nil {
+			return negotiate.Probe{}, 0, err
+		}
+		p.queue.SetDeadline(time.Now().Add(min(pause, time.Until(deadline))))
+		var err error
+		for err == nil && done < 0 {
+			err = p.queue.Receive(func(packet []byte) {
+				if !p.genuine(packet) || int(packet[tagSize]) > burst || len(packet) > mtu {
+					return
+				}
+				of := int(packet[tagSize])
+				if echoes[of][len(packet)]++; took == 0 {
+					took = time.Since(sent[of])
+				}
+				if int(packet[tagSize+1]) == len(sizes)-1 || (burst > 0 && int(packet[tagSize+1]) >= len(sizes)-smallProbes) {
+					done = of
+				}
+			})
+		}
+		if done >= 0 {
+			return verdict(echoes[done], mtu), took, nil
+		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return negotiate.Probe{}, 0, err
+		}
+	}
+	return negotiate.Probe{}, 0, nil
+}
+
+func verdict(echoes map[int]int, mtu int) (probe negotiate.Probe) {
+	for size := mtu; size > 0 && probe.MTU == 0; size /= 2 {
+		if echoes[size] > 0 {
+			probe.MTU = size
+		}
+	}
+	if probe.MTU == mtu { // fewer than these tell nothing of loss
+		probe.Loss = max(1-float64(echoes[mtu])/fullProbes, 0) / 2
+	}
+	return probe
+}

@@ -1,0 +1,121 @@
+package rdma
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"haul/internal/transport"
+	"haul/negotiate"
+	"haul/pipeline"
+	"haul/zerocopy"
+)
+
+// rcChannel is reliable queue pairs with one shared receive queue.
+type rcChannel struct {
+	Config
+	queues *zerocopy.RC
+	lanes  []*rcLane
+	life   context.Context
+	fail   context.CancelCauseFunc
+	// workers never wait for a ring or for the peer, so Close can wait for them.
+	workers sync.WaitGroup
+	close   func()
+
+	sendState
+	receiveState
+}
+
+type rcLane struct {
+	*rcChannel
+	pair int
+	// posted holds the time of each send in flight, as they complete in order.
+	posted chan time.Time
+	// arrivals wait for the lane's own goroutine, so that lanes decrypt in parallel.
+	arrivals chan *pipeline.Slot
+	received atomic.Int64
+}
+
+func openRC(link *zerocopy.Link, config Config) (Channel, error) {
+	queues, err := link.NewRC(config.Lanes, config.Depth, !config.Sending)
+	if err != nil {
+		return nil, err
+	}
+	c := &rcChannel{Config: config, queues: queues}
+	c.Depth = queues.Depth
+	c.life, c.fail = context.WithCancelCause(context.Background())
+	c.close = sync.OnceFunc(c.teardown)
+	c.turn.L, c.flight = &c.mu, negotiate.Flight{RTT: c.RTT, MTU: c.MTU, Depth: c.Depth}
+	c.drained, c.reposted = make(chan struct{}, 1), make(chan struct{}, 1)
+	for pair := range c.Lanes {
+		lane := &rcLane{rcChannel: c, pair: pair}
+		if c.Sending {
+			lane.posted = make(chan time.Time, c.Depth)
+		} else {
+			lane.arrivals = make(chan *pipeline.Slot, c.Depth)
+		}
+		c.lanes = append(c.lanes, lane)
+	}
+	c.workers.Go(func() { c.fail(c.complete()) })
+	if c.Sending {
+		c.workers.Go(c.watch)
+	}
+	return c, nil
+}
+
+func (c *rcChannel) Pairs() []zerocopy.Pair { return c.queues.Pairs }
+func (c *rcChannel) Life() context.Context  { return c.life }
+func (c *rcChannel) Registered() int        { return c.Depth }
+
+func (c *rcChannel) Connect(peer zerocopy.Address, pairs []zerocopy.Pair) (lanes []transport.Lane, err error) {
+	if err := c.queues.Connect(peer, pairs, c.MTU, c.Timeout); err != nil {
+		return nil, err
+	}
+	for _, lane := range c.lanes {
+		lanes = append(lanes, lane)
+	}
+	return lanes, nil
+}
+
+// complete hands on the slots that the device has finished with.
+func (c *rcChannel) complete() error {
+	for {
+		completions, err := c.queues.Next()
+		for _, done := range completions {
+			if lane := c.lanes[done.Pair]; c.Sending {
+				lane.sent(done.Slot)
+			} else {
+				lane.received.Add(int64(done.Slot.Len))
+				lane.arrivals <- done.Slot
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (c *rcChannel) Close() { c.close() }
+
+func (c *rcChannel) teardown() {
+	c.fail(net.ErrClosed)
+	c.queues.Close()
+	c.workers.Wait()
+	for _, lane := range c.lanes {
+		if !c.Sending {
+			close(lane.arrivals)
+			for slot := range lane.arrivals {
+				slot.Release()
+			}
+		}
+	}
+}
+
+func (l *rcLane) Received() int64 { return l.received.Load() }
+
+func (l *rcLane) Close() error {
+	l.close()
+	return nil
+}

@@ -1,0 +1,121 @@
+package rdma
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"net"
+	"sync"
+
+	"haul/internal/transport"
+	"haul/internal/transport/datagram"
+	"haul/zerocopy"
+)
+
+// A receive queue holds what arrives while its goroutine is off the processor:
+// data at the receiver, and acknowledgements at the sender.
+const dataDatagrams, ackDatagrams = 2048, 192
+
+// udChannel is datagram queue pairs, each a lane with reliability of its own.
+type udChannel struct {
+	Config
+	queues []*zerocopy.UD
+	life   context.Context
+	fail   context.CancelCauseFunc
+
+	mu    sync.Mutex
+	lanes []mortalLane
+}
+
+type mortalLane interface {
+	transport.Lane
+	Life() context.Context
+}
+
+func openUD(link *zerocopy.Link, config Config) (Channel, error) {
+	c := &udChannel{Config: config}
+	c.life, c.fail = context.WithCancelCause(context.Background())
+	depth := max(dataDatagrams/c.Lanes, ackDatagrams)
+	if c.Sending {
+		depth = ackDatagrams
+	}
+	for range c.Lanes {
+		queue, err := link.NewUD(binary.BigEndian.Uint32(c.Key[:]), c.MTU, depth)
+		if err != nil {
+			c.Close()
+			return nil, err
+		}
+		c.queues = append(c.queues, queue)
+	}
+	return c, nil
+}
+
+func (c *udChannel) Pairs() (pairs []zerocopy.Pair) {
+	for _, queue := range c.queues {
+		pairs = append(pairs, zerocopy.Pair{Number: queue.Number})
+	}
+	return pairs
+}
+
+func (c *udChannel) Connect(peer zerocopy.Address, pairs []zerocopy.Pair) (lanes []transport.Lane, err error) {
+	if len(pairs) != len(c.queues) {
+		return nil, fmt.Errorf("the peer has %d queue pairs instead of %d", len(pairs), len(c.queues))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, queue := range c.queues {
+		if err := queue.Aim(peer, pairs[i].Number); err != nil {
+			return nil, err
+		}
+		config := datagram.Config{MTU: c.MTU, RTT: c.RTT, Depth: max(c.Depth/c.Lanes, 2), Seed: binary.BigEndian.Uint64(c.Key[8:])}
+		var lane mortalLane
+		if c.Sending {
+			lane = datagram.NewSender(queue, config)
+		} else {
+			lane = datagram.NewReceiver(queue, config)
+		}
+		context.AfterFunc(lane.Life(), func() { c.fail(context.Cause(lane.Life())) })
+		c.lanes, lanes = append(c.lanes, lane), append(lanes, udLane{lane, c})
+	}
+	return lanes, nil
+}
+
+// Grant does nothing, as acknowledgements carry a datagram lane's credit.
+func (c *udChannel) Grant(int64) {}
+
+func (c *udChannel) Life() context.Context { return c.life }
+
+// Registered is zero at the receiver, which reassembles by copying.
+func (c *udChannel) Registered() int {
+	if c.Sending {
+		return c.Depth
+	}
+	return 0
+}
+
+func (c *udChannel) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, lane := range c.lanes {
+		if cause := context.Cause(lane.Life()); cause != nil {
+			c.fail(cause)
+		}
+	}
+	c.fail(net.ErrClosed)
+	for _, lane := range c.lanes {
+		lane.Close()
+	}
+	for _, queue := range c.queues {
+		queue.Close()
+	}
+}
+
+type udLane struct {
+	transport.Lane
+	channel *udChannel
+}
+
+func (l udLane) Close() error {
+	l.channel.Close()
+	return nil
+}

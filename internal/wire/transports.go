@@ -1,0 +1,49 @@
+package wire
+
+import "time"
+
+// Offer has the details of an end's transports.
+type Offer struct {
+	// RDMA is nil if there is none on offer. NoRDMA may then say why.
+	RDMA   *RDMAPort `cbor:"1,keyasint,omitempty"`
+	NoRDMA string    `cbor:"2,keyasint,omitempty"`
+	// QUICPorts are the server's, at the address that the client reached.
+	QUICPorts []uint16 `cbor:"3,keyasint,omitempty"`
+	NoQUIC    string   `cbor:"4,keyasint,omitempty"`
+	// TCPWindow is the most bytes that one connection may have in flight.
+	TCPWindow int64 `cbor:"5,keyasint,omitempty"`
+}
+
+// RDMAPort is where an end can be reached.
+type RDMAPort struct {
+	GID           [16]byte `cbor:"1,keyasint"`
+	LID           uint16   `cbor:"2,keyasint,omitempty"`
+	InfiniBand    bool     `cbor:"3,keyasint,omitempty"`
+	MTU           int      `cbor:"4,keyasint"`
+	BitsPerSecond int64    `cbor:"5,keyasint,omitempty"`
+	// Prober is the number of the datagram queue pair that takes probes.
+	Prober uint32 `cbor:"6,keyasint"`
+}
+
+// Channel is one step in the life of a session's RDMA channel.
+type Channel struct {
+	// Expected says that the server's knock has crossed, and that the probe is under way.
+	Expected bool `cbor:"1,keyasint,omitempty"`
+
+	// These are the client's proposal, and the server's answer with its own queue pairs.
+	Transport string        `cbor:"2,keyasint,omitempty"`
+	MTU       int           `cbor:"3,keyasint,omitempty"`
+	RTT       time.Duration `cbor:"4,keyasint,omitempty"`
+	Lanes     []QueuePair   `cbor:"5,keyasint,omitempty"`
+
+	// Posted is how many buffers the receiver has put on its shared queue in all.
+	Posted int64 `cbor:"6,keyasint,omitempty"`
+	// Failure ends the channel, or says why there will be none.
+	Failure string `cbor:"7,keyasint,omitempty"`
+}
+
+// QueuePair is one end of an RDMA lane.
+type QueuePair struct {
+	_                 struct{} `cbor:",toarray"`
+	Lane, Number, PSN uint32
+}

@@ -1,0 +1,82 @@
+package negotiate
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+func TestRanking(t *testing.T) {
+	const ms = time.Millisecond
+	roce := Offer{MTU: 4096, BitsPerSecond: 100e9, TCPWindow: 3 << 20}
+	soft := Offer{MTU: 1024, BitsPerSecond: 2.5e9, TCPWindow: 3 << 20}
+	plain := Offer{NoRDMA: "there is no RDMA device", TCPWindow: 3 << 20}
+	capped := Offer{NoRDMA: plain.NoRDMA, TCPWindow: 32 << 10}
+	for name, c := range map[string]struct {
+		client, server Offer
+		path           Path
+		best, whyNot   string
+	}{
+		"near":                 {roce, roce, Path{ms, &Probe{MTU: 4096}}, RDMA, ""},
+		"near and lossy":       {soft, soft, Path{9 * ms, &Probe{MTU: 1024, Loss: 0.2}}, RDMA, ""},
+		"far":                  {roce, roce, Path{40 * ms, &Probe{MTU: 4096}}, RDMA, ""},
+		"far and lossy":        {roce, roce, Path{40 * ms, &Probe{MTU: 4096, Loss: 0.03}}, RDMAUD, ""},
+		"beyond RC's window":   {soft, soft, Path{100 * ms, &Probe{MTU: 1024}}, RDMAUD, ""},
+		"small packets":        {roce, roce, Path{100 * ms, &Probe{MTU: 1024}}, TCP, ""},
+		"not probed yet":       {roce, roce, Path{RTT: ms}, RDMA, ""},
+		"blocked":              {roce, roce, Path{ms, &Probe{}}, TCP, "4791"},
+		"client without":       {plain, roce, Path{RTT: ms}, TCP, "at the client, there is no"},
+		"server without":       {roce, plain, Path{RTT: ms}, TCP, "at the server, there is no"},
+		"two fabrics":          {Offer{MTU: 4096, InfiniBand: true}, roce, Path{RTT: ms}, TCP, "InfiniBand"},
+		"stock buffers":        {plain, plain, Path{RTT: 300 * ms}, TCP, "no RDMA"},
+		"capped buffers":       {plain, capped, Path{RTT: 100 * ms}, QUIC, "no RDMA"},
+		"capped but near":      {plain, capped, Path{RTT: ms}, TCP, "no RDMA"},
+		"capped, with no QUIC": {Offer{NoRDMA: "none", NoQUIC: "none"}, capped, Path{RTT: 100 * ms}, TCP, "none"},
+	} {
+		ranked := Rank(c.client, c.server, c.path)
+		rdma := ranked[slices.IndexFunc(ranked, func(c Choice) bool { return c.Transport == RDMA })]
+		if ranked[0].Transport != c.best || !strings.Contains(rdma.Unusable, c.whyNot) || (c.whyNot == "") != (rdma.Unusable == "") {
+			t.Errorf("%s: want %s first, got %+v", name, c.best, ranked)
+		}
+	}
+}
+
+func TestAnyOffersGiveAUsableFirstChoice(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		path := Path{time.Duration(rapid.Int64().Draw(t, "rtt")), rapid.Ptr(rapid.Make[Probe](), true).Draw(t, "probe")}
+		ranked := Rank(rapid.Make[Offer]().Draw(t, "client"), rapid.Make[Offer]().Draw(t, "server"), path)
+		var names []string
+		for i, c := range ranked {
+			if names = append(names, c.Transport); c.Unusable == "" && i > 0 && ranked[i-1].Unusable != "" {
+				t.Fatalf("%s is usable and comes too late: %+v", c.Transport, ranked)
+			}
+		}
+		if slices.Sort(names); ranked[0].Unusable != "" || !slices.Equal(names, slices.Sorted(slices.Values(Transports()))) {
+			t.Fatalf("%+v", ranked)
+		}
+	})
+}
+
+func TestPlanFollowsTheRoundTrip(t *testing.T) {
+	near, far := PlanRDMA(RDMA, 100*time.Microsecond, 4096, 0), PlanRDMA(RDMA, 100*time.Millisecond, 4096, 0)
+	if near.Lanes < 2 || far.Lanes <= near.Lanes || far.Depth*blockBytes < 2*far.Lanes*rcWindow*4096 || far.Timeout < 400*time.Millisecond+near.Timeout-time.Millisecond {
+		t.Errorf("near %+v, far %+v", near, far)
+	}
+	if one := PlanRDMA(RDMA, 100*time.Millisecond, 1024, 1); one.Lanes != 1 || one.Depth != minDepth {
+		t.Errorf("with one lane: %+v", one)
+	}
+}
+
+func TestFlightGrowsUntilAQueueBuilds(t *testing.T) {
+	const rtt, perBlock = 100 * time.Millisecond, 2 * time.Millisecond
+	f := Flight{RTT: rtt, MTU: 4096, Depth: 1000}
+	for range 2000 {
+		f.Observe(blockBytes, max(rtt, time.Duration(f.Blocks())*perBlock))
+	}
+	if fills := int(rtt / perBlock); f.Blocks() < fills || f.Blocks() > 3*fills {
+		t.Errorf("%d blocks are in flight, and %d fill the path", f.Blocks(), fills)
+	}
+}
