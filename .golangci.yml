@@ -45,7 +45,7 @@ linters:
       #   client, server, perf
       #   internal/remote, internal/ftp
       #   internal/engine
-      #   internal/session, internal/store
+      #   internal/session, internal/store, internal/host
       #   internal/transport, internal/wire
       #   pipeline, zerocopy, negotiate
       #   internal/job, internal/ranges, internal/spill, internal/filter, internal/auth
@@ -61,7 +61,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote,
-             haul/internal/ftp, haul/internal/engine, haul/internal/session, haul/internal/store,
+             haul/internal/ftp, haul/internal/engine, haul/internal/session, haul/internal/store, haul/internal/host,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
@@ -78,7 +78,7 @@ linters:
           # The rules "client", "server" and "lab" narrow this.
           allow:
             [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/ftp,
-             haul/internal/engine, haul/internal/session, haul/internal/store,
+             haul/internal/engine, haul/internal/session, haul/internal/store, haul/internal/host,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth, haul/internal/lab]
@@ -93,7 +93,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/remote, haul/internal/ftp, haul/internal/engine, haul/internal/session,
-             haul/internal/store, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
+             haul/internal/store, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
              haul/negotiate, haul/internal/job, haul/internal/ranges, haul/internal/spill,
              haul/internal/filter, haul/internal/auth]
           deny:
@@ -105,7 +105,7 @@ linters:
             - "${config-path}/internal/engine/**"
             - "!$test"
           allow:
-            [haul/internal/engine, haul/internal/session, haul/internal/store,
+            [haul/internal/engine, haul/internal/session, haul/internal/store, haul/internal/host,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
@@ -117,9 +117,10 @@ linters:
           files:
             - "${config-path}/internal/session/**"
             - "${config-path}/internal/store/**"
+            - "${config-path}/internal/host/**"
             - "!$test"
           allow:
-            [haul/internal/session, haul/internal/store, haul/internal/transport,
+            [haul/internal/session, haul/internal/store, haul/internal/host, haul/internal/transport,
              haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/internal/job,
              haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth]
           deny:

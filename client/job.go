@@ -1,20 +1,20 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"fmt"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
 	"haul/internal/filter"
 	"haul/internal/job"
-	"haul/negotiate"
+	"haul/internal/session"
 )
 
 // Copy puts each source into the directory dest under its own name, or gives one
@@ -85,10 +85,6 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		return usage("--max-delete is negative", "give the most files that may be removed")
 	case o.FilesFrom != nil && len(sources) > 1:
 		return usage("--files-from is relative to one source, and there are several", "name only the directory that the list starts from")
-	case o.Lanes < 0 || o.Lanes > MaxLanes:
-		return usage(fmt.Sprintf("--lanes must be from 1 to %d", MaxLanes), "leave it out to have it tuned")
-	case o.Transport != "" && !slices.Contains(negotiate.Transports(), o.Transport):
-		return usage(fmt.Sprintf("there is no transport %q", o.Transport), "use auto, "+strings.Join(negotiate.Transports(), ", "))
 	case o.BytesPerSecond < 0:
 		return usage("--bwlimit is negative", "give a rate such as 50MB/s")
 	case o.AllowPrivileged && dest.Host != "":
@@ -100,7 +96,7 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		}
 	}
 	_, err := filter.Compile(o.Rules)
-	return err
+	return cmp.Or(session.CheckLink(o.Transport, o.Lanes), err)
 }
 
 func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job.Spec, error) {

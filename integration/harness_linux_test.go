@@ -147,6 +147,10 @@ type line struct {
 	BytesSent int64  `json:"bytes_sent"`
 	LimitedBy string `json:"limited_by"`
 	Transport string
+	Works     bool
+	RoundTrip float64 `json:"round_trip_seconds"`
+	Rate      float64 `json:"bytes_per_second"`
+	InFlight  float64 `json:"bandwidth_delay_bytes"`
 	Lanes     int
 	Verified  bool
 	Durable   bool

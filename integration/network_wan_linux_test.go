@@ -11,17 +11,23 @@ import (
 	"haul/internal/lab"
 )
 
-// syncOverWAN mirrors a file of size bytes, as an ordinary user at both sites.
-func syncOverWAN(t *testing.T, r route, config lab.Config, size int, flags ...string) *result {
+// across connects two directories over a WAN, as an ordinary user at both sites.
+func (r route) across(t *testing.T, wan *lab.WAN, source, dest string, serverFlags ...string) *link {
 	t.Helper()
-	wan := lab.Start(t, config)
 	at := func(site *lab.Site) launcher {
 		return func(args ...string) *exec.Cmd { return site.CommandAsNobody(t.Context(), binary, args...) }
 	}
-	source, dest := tempDir(t), tempDir(t)
-	write(t, filepath.Join(source, "data", "file"), randomBytes(0, size))
-	l := r.connect(t, at(wan.B), source, dest, "--listen", wan.B.HostPort(0))
+	l := r.connect(t, at(wan.B), source, dest, append(serverFlags, "--listen", wan.B.HostPort(0))...)
 	l.launch = l.server.client(at(wan.A))
+	return l
+}
+
+// syncOverWAN mirrors a file of size bytes.
+func syncOverWAN(t *testing.T, r route, config lab.Config, size int, flags ...string) *result {
+	t.Helper()
+	wan, source, dest := lab.Start(t, config), tempDir(t), tempDir(t)
+	write(t, filepath.Join(source, "data", "file"), randomBytes(0, size))
+	l := r.across(t, wan, source, dest)
 	summary := l.run(append([]string{"sync", l.from + "data", l.to + "data"}, flags...)...).want(0)
 	wantMirror(t, filepath.Join(source, "data"), filepath.Join(dest, "data"))
 	if carried := wan.AToB().Bytes + wan.BToA().Bytes; carried < int64(size) {

@@ -18,6 +18,9 @@ const (
 // Transports returns their names, in the order of preference.
 func Transports() []string { return []string{RDMA, RDMAUD, TCP, QUIC} }
 
+// IsRDMA reports whether a transport is RDMA or RDMAUD.
+func IsRDMA(transport string) bool { return transport == RDMA || transport == RDMAUD }
+
 // Offer is what one end can do.
 type Offer struct {
 	// NoRDMA and NoQUIC, if set, are why that transport is not on offer.

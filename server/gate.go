@@ -75,6 +75,8 @@ func describe(request *wire.Request) slog.Attr {
 		action, path = "push", spec.Dest
 	}
 	switch {
+	case request.Measure != nil:
+		action, path = "measure", spec.Dest
 	case spec.Mode == job.List:
 		action = "list"
 	case spec.Mode == job.Verify:

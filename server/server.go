@@ -114,6 +114,7 @@ func Listen(o Options) (_ *Server, err error) {
 	if err := s.listenQUIC(); err != nil {
 		return nil, err
 	}
+	s.site.RDMA = &s.rdma
 	s.sessions.RDMA = session.RDMA{Host: &s.rdma, Device: o.RDMADevice}
 	return s, nil
 }

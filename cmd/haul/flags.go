@@ -122,9 +122,6 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 		return usageError("--files-from is empty", "name a file, or - for standard input")
 	case f.opts.From0 && f.filesFrom == "":
 		return usageError("--from0 does nothing without --files-from", "add --files-from FILE, or leave it out")
-	case f.opts.Lanes < 0 || f.opts.Lanes > client.MaxLanes:
-		return usageError(fmt.Sprintf("--lanes %d is out of range", f.opts.Lanes),
-			fmt.Sprintf("give 1 to %d, or leave it out to have it tuned", client.MaxLanes))
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ func TestFlagsBecomeOptions(t *testing.T) {
 	f.addDeletion(fs)
 	f.addTransfer(fs)
 	err := fs.Parse(strings.Fields(`--exclude {a,b} SRC --include *.h5 --exclude * -ncuvLogXA0 --files-from - DST
-		--delete --max-delete 0 --numeric-ids --allow-privileged --no-fsync --clear --transport tcp
+		--delete --max-delete 0 --numeric-ids --allow-privileged --no-fsync --clear --transport TCP --rdma-device rxe0
 		--lanes 8 --bwlimit 8Mbit/s --token-file x,y --token-file z`))
 	if err != nil {
 		t.Fatal(err)
@@ -29,7 +29,7 @@ func TestFlagsBecomeOptions(t *testing.T) {
 		Preserve: client.Preserve{Owner: true, Group: true, NumericIDs: true, Xattrs: true, ACLs: true},
 		Follow:   true, From0: true, AllowPrivileged: true, Delete: true, MaxDelete: new(int64),
 		DryRun: true, Checksum: true, Update: true, NoFsync: true, Clear: true, Itemize: true,
-		Lanes: 8, BytesPerSecond: 1e6,
+		Transport: "tcp", RDMADevice: "rxe0", Lanes: 8, BytesPerSecond: 1e6,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)

@@ -48,7 +48,7 @@ Exit status:
 	}
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	root.AddCommand(newServeCommand(), newCopyCommand(), newSyncCommand(),
-		newListCommand(), newVerifyCommand(), newVersionCommand())
+		newListCommand(), newVerifyCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.SetHelpCommand(newHelpCommand())
 	return root
 }

@@ -65,6 +65,8 @@ type Job struct {
 	// OnEvent is nil at the end that does not face the user. It must be safe
 	// for concurrent use.
 	OnEvent func(job.Event)
+	// BlockSize, unless 0, is the most data that the sender puts into a block.
+	BlockSize int
 }
 
 const (

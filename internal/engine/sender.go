@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -113,10 +114,10 @@ func newSender(j Job, source Source, ring *pipeline.Ring) *sender {
 	}
 	s.listRoom.L, s.work.L, s.creditRoom.L = &s.mu, &s.mu, &s.mu
 	s.unacked = make(map[uint64]*block)
-	s.blockLimit = pipeline.Payload
+	s.blockLimit = min(max(cmp.Or(j.BlockSize, pipeline.Payload), pageSize), pipeline.Payload)
 	if limit := j.Spec.BytesPerSecond; limit > 0 {
 		// Blocks of a twentieth of a second keep a low rate smooth.
-		s.blockLimit = int(min(max(limit/20/pageSize*pageSize, pageSize), pipeline.Payload))
+		s.blockLimit = int(min(max(limit/20/pageSize*pageSize, pageSize), int64(s.blockLimit)))
 		s.limiter = rate.NewLimiter(rate.Limit(limit), max(s.blockLimit, int(limit/50)))
 	}
 	s.scanning.Store(true)

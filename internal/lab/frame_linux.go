@@ -58,6 +58,7 @@ func openTUN(name string) (int, error) {
 func (f frame) field(offset int) int { return int(binary.NativeEndian.Uint16(f[offset:])) }
 
 func (f frame) isIPv4() bool    { return len(f) > vnetLen && f[vnetLen]>>4 == 4 }
+func (f frame) protocol() byte  { return f[vnetLen+9] }
 func (f frame) offloaded() bool { return f[vnetGSOType] != unix.VIRTIO_NET_HDR_GSO_NONE }
 func (f frame) isUDP() bool     { return f[vnetGSOType] == unix.VIRTIO_NET_HDR_GSO_UDP_L4 }
 

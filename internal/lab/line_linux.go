@@ -26,6 +26,7 @@ type line struct {
 	backlog   time.Duration // the longest wait for the wire
 	nsPerByte float64
 	loss      float64
+	noUDP     bool
 	rng       *rand.Rand
 
 	flight   *queue
@@ -38,7 +39,7 @@ type line struct {
 
 func newLine(cfg Config, direction uint64, from, to int) (*line, error) {
 	l := &line{
-		from: from, to: to, delay: cfg.RTT / 2, backlog: cfg.Queue, loss: cfg.Loss,
+		from: from, to: to, delay: cfg.RTT / 2, backlog: cfg.Queue, loss: cfg.Loss, noUDP: cfg.NoUDP,
 		rng: rand.New(rand.NewPCG(cfg.Seed, direction)),
 	}
 	size := int64(unlimitedRing)
@@ -75,7 +76,7 @@ func (l *line) accept(clock func() time.Duration, cut *atomic.Bool) error {
 		}
 		packets, bytes := f.onWire()
 		now := clock()
-		if noRoom || cut.Load() || l.wireFree-now > l.backlog {
+		if noRoom || cut.Load() || (l.noUDP && f.protocol() == unix.IPPROTO_UDP) || l.wireFree-now > l.backlog {
 			l.dropped.Add(int64(packets))
 			continue
 		}

@@ -35,6 +35,7 @@ type Config struct {
 	Queue time.Duration // backlog beyond which arrivals are dropped; zero is 25 ms
 	Seed  uint64        // decides which packets are lost
 	Hosts Hosts
+	NoUDP bool // a firewall drops UDP without a word
 }
 
 // Validate reports a Config that describes no link.

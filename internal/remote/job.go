@@ -11,6 +11,7 @@ import (
 	"haul/internal/store"
 	"haul/internal/wire"
 	"haul/pipeline"
+	"haul/zerocopy"
 )
 
 // Push has the server receive a job from source. It runs the session to its end.
@@ -87,6 +88,7 @@ func receiveSelection(s *session.Session, into *filter.Selection) error {
 type Site struct {
 	Export          *store.Export
 	Pool            *pipeline.Pool
+	RDMA            *zerocopy.Host
 	ReadOnly        bool
 	AllowPrivileged bool
 }
@@ -107,9 +109,12 @@ func (site *Site) Serve(ctx context.Context, s *session.Session) (request *wire.
 		}
 		j := engine.Job{Spec: &request.Spec, Session: s, Pool: site.Pool}
 		var err error
-		if request.Push {
+		switch {
+		case request.Measure != nil:
+			err = site.measure(ctx, j, request)
+		case request.Push:
 			summary, err = site.receive(ctx, j)
-		} else {
+		default:
 			summary, err = site.send(ctx, j)
 		}
 		return err

@@ -3,8 +3,6 @@ package remote
 import (
 	"context"
 
-	"golang.org/x/sync/errgroup"
-
 	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/session"
@@ -38,47 +36,30 @@ func List(ctx context.Context, s *session.Session, spec *job.Spec, each func(*jo
 	})
 }
 
-// serveList streams the scan as fast as the client reads it, and waits for the
-// client to hang up, as a pager may keep it from the last part for long.
+// serveList streams the scan as fast as the client reads it.
 func serveList(ctx context.Context, s *session.Session, source engine.Source) error {
 	scanned := make(chan *store.Item, wire.MaxListEntries)
-	sent := make(chan struct{})
-	var group errgroup.Group
-	defer func() { _ = group.Wait() }()
-	group.Go(func() error {
-		var err error
-		for err == nil {
-			_, err = s.Receive()
-		}
-		select {
-		case <-sent:
-			s.End(nil)
-		default:
-			s.End(err)
-		}
-		return nil
-	})
-	group.Go(func() error {
+	defer beside(func() {
 		if err := engine.ScanInto(ctx, source, scanned, nil); err != nil {
 			s.End(err)
 		}
-		return nil
+	})()
+	return answer(s, func() (*wire.Message, error) {
+		var items []*store.Item
+		for {
+			list := new(wire.List)
+			if items, list.Final = engine.GatherItems(ctx, scanned, items[:0]); ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
+			for _, item := range items {
+				list.Entries = append(list.Entries, wire.Listed{Entry: item.Entry})
+			}
+			if list.Final {
+				return &wire.Message{List: list}, nil
+			}
+			if err := s.Send(&wire.Message{List: list}); err != nil {
+				return nil, err
+			}
+		}
 	})
-	var items []*store.Item
-	for final := false; !final; {
-		if items, final = engine.GatherItems(ctx, scanned, items[:0]); ctx.Err() != nil {
-			return nil
-		}
-		list := &wire.List{Entries: make([]wire.Listed, len(items)), Final: final}
-		for i, item := range items {
-			list.Entries[i].Entry = item.Entry
-		}
-		if final {
-			close(sent)
-		}
-		if err := s.Send(&wire.Message{List: list}); err != nil {
-			s.End(err)
-		}
-	}
-	return nil
 }

@@ -28,8 +28,6 @@ func offerOf(names []string, o *wire.Offer) negotiate.Offer {
 	return offer
 }
 
-func isRDMA(name string) bool { return name == negotiate.RDMA || name == negotiate.RDMAUD }
-
 // hearWelcome runs before any message that follows the server's answer is read.
 func (d *dialer) hearWelcome(s *Session, w *wire.Welcome) error {
 	if w.Version < 1 || w.Version > wire.Version {
@@ -39,7 +37,7 @@ func (d *dialer) hearWelcome(s *Session, w *wire.Welcome) error {
 		return job.Violation("its answer to the login is inconsistent")
 	}
 	d.welcome = w
-	if isRDMA(d.rank(negotiate.Path{RTT: s.rtt})[0].Transport) && s.rdma != nil && s.rdma.prober.Knocked() {
+	if negotiate.IsRDMA(d.rank(negotiate.Path{RTT: s.rtt})[0].Transport) && s.rdma != nil && s.rdma.prober.Knocked() {
 		s.rdma.expect()
 	}
 	close(d.welcomed)
@@ -62,7 +60,7 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 		return nil
 	}
 	path := negotiate.Path{RTT: s.rtt}
-	if best := d.rank(path)[0]; isRDMA(best.Transport) && best.Unusable == "" {
+	if best := d.rank(path)[0]; negotiate.IsRDMA(best.Transport) && best.Unusable == "" {
 		var err error
 		if path, err = s.rdma.probe(ctx, d.welcome.Offer.RDMA); ctx.Err() != nil {
 			return nil
@@ -73,7 +71,7 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 	ranked := d.rank(path)
 	d.explain(ranked)
 	for i, choice := range ranked {
-		if !isRDMA(choice.Transport) {
+		if !negotiate.IsRDMA(choice.Transport) {
 			s.rdma.decline(errors.New("another transport is used"))
 		}
 		var err error
@@ -84,7 +82,7 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 			return nil
 		case choice.Transport == negotiate.QUIC:
 			err = d.useQUIC(ctx, s, d.welcome.Offer.QUICPorts)
-		case i > 0 && isRDMA(ranked[i-1].Transport):
+		case i > 0 && negotiate.IsRDMA(ranked[i-1].Transport):
 			continue // a session has one channel
 		default:
 			err = s.rdma.propose(ctx, d, choice.Transport, path)
@@ -125,5 +123,17 @@ func cannotUse(name string, err error) error {
 	if remedy != "" {
 		remedy += ", or "
 	}
-	return &job.Error{Code: job.ErrConnection, Cause: "cannot use " + name + ": " + cause, Remedy: remedy + "leave out --transport"}
+	return &job.Error{Code: job.ErrConnection, Cause: "cannot use " + name + ": " + cause, Remedy: remedy + anyTransport}
+}
+
+const anyTransport = "leave out --transport"
+
+// Obstacle words the failure of a named transport for a user who did not name it.
+func Obstacle(err error) string {
+	e := *job.AsError(err)
+	if remedy, named := strings.CutSuffix(e.Remedy, anyTransport); named {
+		_, e.Cause, _ = strings.Cut(e.Cause, ": ")
+		e.Remedy = strings.TrimSuffix(remedy, ", or ")
+	}
+	return e.Detail()
 }

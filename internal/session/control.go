@@ -10,8 +10,10 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -53,6 +55,8 @@ type Session struct {
 	clientPort *wire.RDMAPort
 	// inProcess says that the peer cannot be lost, however long the process is suspended.
 	inProcess bool
+	// hangUpIsEnd says that the peer may go when it likes.
+	hangUpIsEnd atomic.Bool
 }
 
 // New begins a session on a stream whose peer is known. It owns the stream.
@@ -65,6 +69,12 @@ func New(stream net.Conn, rtt time.Duration) *Session {
 
 // RTT is the round trip that the client measured when it connected.
 func (s *Session) RTT() time.Duration { return s.rtt }
+
+// LocalAddr is the address from which the peer is reached.
+func (s *Session) LocalAddr() netip.Addr { return addrPort(s.stream.LocalAddr()).Addr() }
+
+// ExpectHangUp makes the end of the connection a success from now on.
+func (s *Session) ExpectHangUp() { s.hangUpIsEnd.Store(true) }
 
 // patientReader fails when the stream stays silent for too long.
 type patientReader struct{ stream net.Conn }
@@ -124,6 +134,9 @@ func (s *Session) Receive() (*wire.Message, error) {
 		m, err := s.reader.Read(wire.MaxFrame)
 		switch {
 		case err != nil:
+			if s.hangUpIsEnd.Load() {
+				s.End(nil)
+			}
 			return nil, lost(err)
 		case m.Abort != nil:
 			return nil, &PeerError{m.Abort}

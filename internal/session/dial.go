@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -39,6 +40,18 @@ type DialOptions struct {
 	RDMA      RDMA
 	// Tuned is told of decisions about the link, and Notice of a transport that fails.
 	Tuned, Notice func(string)
+}
+
+// CheckLink refuses a user's choice of Transport and Lanes that cannot be right.
+func CheckLink(transport string, lanes int) error {
+	if lanes < 0 || lanes > negotiate.MaxLanes {
+		return &job.Error{Code: job.ErrUsage, Cause: fmt.Sprintf("--lanes %d is out of range", lanes),
+			Remedy: fmt.Sprintf("give 1 to %d, or leave it out to have it tuned", negotiate.MaxLanes)}
+	}
+	if names := negotiate.Transports(); transport != "" && !slices.Contains(names, transport) {
+		return &job.Error{Code: job.ErrUsage, Cause: fmt.Sprintf("there is no transport %q", transport), Remedy: "use auto, " + strings.Join(names, ", ")}
+	}
+	return nil
 }
 
 // NoLanes is for a session that moves no file data.
@@ -95,7 +108,7 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	if o.Lanes != NoLanes && cmp.Or(o.Transport, negotiate.TCP) == negotiate.TCP {
 		d.tcp = d.newTender(ctx, s, negotiate.TCP, d.dialTCP) // beside the login, so that both are ready together
 	}
-	if err = d.offer(s, addrPort(socket.LocalAddr()).Addr()); err == nil {
+	if err = d.offer(s, s.LocalAddr()); err == nil {
 		err = d.login(handshakeCtx, socket, secure)
 	}
 	if err != nil {
@@ -127,7 +140,7 @@ func (d *dialer) offer(s *Session, local netip.Addr) error {
 		h.Transports = negotiate.Transports()
 	case d.Transport == "":
 		h.Transports = []string{negotiate.TCP, negotiate.QUIC}
-	case isRDMA(d.Transport) && !s.offerRDMA(d.RDMA, local, h, &h.Offer):
+	case negotiate.IsRDMA(d.Transport) && !s.offerRDMA(d.RDMA, local, h, &h.Offer):
 		return cannotUse(d.Transport, errors.New("at the client, "+h.Offer.NoRDMA))
 	default:
 		h.Transports = []string{d.Transport}

@@ -89,14 +89,14 @@ func (m *meter) sample() {
 	}
 }
 
-// totals returns both ends' accounts, with this end's up to date.
-func (s *Session) totals() (own, peer wire.Pulse) {
+// Totals returns both ends' accounts, with this end's up to date.
+func (s *Session) Totals() (own, peer wire.Pulse) {
 	received := s.lanes.received()
 	m := &s.meter
 	m.sample()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.own.CPU, m.own.Received = cpuPerCore()-m.startCPU, received
+	m.own.CPU, m.own.Cores, m.own.Received = cpuPerCore()-m.startCPU, runtime.GOMAXPROCS(0), received
 	if m.heard > 0 {
 		m.own.Echo = m.peer.Elapsed + m.own.Elapsed - m.heard
 	}
@@ -112,7 +112,7 @@ func (s *Session) EndToEndRTT() time.Duration {
 
 // SendPulse tells the peer this end's totals now.
 func (s *Session) SendPulse() error {
-	own, _ := s.totals()
+	own, _ := s.Totals()
 	return s.SendUrgent(&wire.Message{Pulse: &own})
 }
 
@@ -169,7 +169,7 @@ func (s *Session) stallError() error {
 
 // tunerSample is the job's totals on the receiver's clock.
 func (s *Session) tunerSample() negotiate.Sample {
-	own, peer := s.totals()
+	own, peer := s.Totals()
 	receiver := own
 	if peer.Received > own.Received {
 		receiver = peer
@@ -184,7 +184,7 @@ func (s *Session) tunerSample() negotiate.Sample {
 
 // LimitedBy names what the job waited for most. Sending says which end this is.
 func (s *Session) LimitedBy(sending bool) job.Limit {
-	sender, receiver := s.totals()
+	sender, receiver := s.Totals()
 	if !sending {
 		sender, receiver = receiver, sender
 	}

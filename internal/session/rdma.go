@@ -196,7 +196,7 @@ func (r *rdmaEnd) serve(ctx context.Context, client *wire.RDMAPort) {
 	if r.stopProbing(); err != nil {
 		return
 	}
-	if lanes := len(proposal.Lanes); !isRDMA(proposal.Transport) || !validMTU(proposal.MTU) || proposal.MTU > r.link.MTU || lanes == 0 || lanes > negotiate.MaxLanes {
+	if lanes := len(proposal.Lanes); !negotiate.IsRDMA(proposal.Transport) || !validMTU(proposal.MTU) || proposal.MTU > r.link.MTU || lanes == 0 || lanes > negotiate.MaxLanes {
 		r.decline(errors.New("the proposed channel is malformed"))
 		return
 	}

@@ -122,7 +122,7 @@ func (r *Registry) welcome(s *Session, hello *wire.Hello) *wire.Welcome {
 	if len(r.QUICPorts) > 0 {
 		w.Transports = append(w.Transports, negotiate.QUIC)
 	}
-	if s.clientPort = hello.Offer.RDMA; s.clientPort != nil && s.offerRDMA(r.RDMA, addrPort(s.stream.LocalAddr()).Addr(), hello, &w.Offer) {
+	if s.clientPort = hello.Offer.RDMA; s.clientPort != nil && s.offerRDMA(r.RDMA, s.LocalAddr(), hello, &w.Offer) {
 		w.Transports = append(w.Transports, negotiate.RDMA, negotiate.RDMAUD)
 		s.rdma.knock(s.clientPort)
 	}

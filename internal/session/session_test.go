@@ -120,7 +120,7 @@ func TestEchoesRevealAPathBehindAProxy(t *testing.T) {
 		near, far := New(nil, time.Millisecond), New(nil, time.Millisecond)
 		for _, hop := range [][2]*Session{{near, far}, {far, near}} {
 			time.Sleep(time.Second)
-			pulse, _ := hop[0].totals()
+			pulse, _ := hop[0].Totals()
 			time.Sleep(oneWay)
 			hop[1].meter.hear(&pulse)
 		}

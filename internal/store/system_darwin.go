@@ -65,3 +65,6 @@ func attrClass(name string) attrKind {
 	}
 	return plainAttr
 }
+
+// dropCached cannot drop what is cached here.
+func dropCached(int) {}

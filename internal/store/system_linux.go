@@ -93,3 +93,6 @@ func attrClass(name string) attrKind {
 	}
 	return systemAttr
 }
+
+// dropCached makes the next reads of a flushed file go to storage.
+func dropCached(fd int) { _ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }

@@ -59,8 +59,7 @@ func (r *jsonReporter) Event(e job.Event) {
 func (r *jsonReporter) Finish(s job.Summary, err error) error {
 	// A count of the failures that were already listed is not one more.
 	if err != nil && (!isTally(err) || !r.itemized) {
-		e := job.AsError(err)
-		r.emit(causeObject{Type: "error", jsonPath: newJSONPath(e.Path), Cause: e.Detail(), Code: e.Code})
+		r.emit(newFailureObject(err))
 	}
 	r.emit(newSummaryObject(s, r.opts.DryRun))
 	return conclude(r.opts.Stderr, err, r.out.failure())

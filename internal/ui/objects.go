@@ -43,6 +43,11 @@ type causeObject struct {
 	Code  job.Code `json:"code,omitempty"`
 }
 
+func newFailureObject(err error) causeObject {
+	e := job.AsError(err)
+	return causeObject{Type: "error", jsonPath: newJSONPath(e.Path), Cause: e.Detail(), Code: e.Code}
+}
+
 // messageObject is "notice" or "tuned".
 type messageObject struct {
 	Type string `json:"type"`

@@ -68,7 +68,7 @@ func performance(s job.Summary) string {
 		moved = max(moved, s.Bytes)
 	}
 	if rate := perSecond(moved, s.Elapsed); rate > 0 {
-		fmt.Fprintf(&b, " at %s/s (%s/s)", scaled(rate, "B"), scaled(rate*8, "bit"))
+		b.WriteString(" at " + bothRates(rate))
 	}
 	if s.Transport == localTransport {
 		b.WriteString(", local")

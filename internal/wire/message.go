@@ -35,6 +35,8 @@ type Message struct {
 	Abort   *job.Error `cbor:"11,keyasint,omitempty"`
 	Pulse   *Pulse     `cbor:"12,keyasint,omitempty"`
 	Channel *Channel   `cbor:"13,keyasint,omitempty"`
+
+	Measured *Measured `cbor:"14,keyasint,omitempty"`
 }
 
 // SessionID names a session. The client chooses it at random.
@@ -61,11 +63,12 @@ type Welcome struct {
 	Offer      Offer    `cbor:"3,keyasint,omitempty"`
 }
 
-// Request starts a job or a listing.
+// Request starts a job, a listing or a measurement.
 type Request struct {
 	Spec job.Spec `cbor:"1,keyasint"`
 	// Push makes the server the destination. Otherwise it is the source.
-	Push bool `cbor:"2,keyasint,omitempty"`
+	Push    bool     `cbor:"2,keyasint,omitempty"`
+	Measure *Measure `cbor:"3,keyasint,omitempty"`
 }
 
 // Names is a part of a --files-from list, which follows a request that the server send Selected paths.
@@ -192,5 +195,6 @@ type Pulse struct {
 	// Capped is the time for which this end held its lanes back from a full path.
 	Capped time.Duration `cbor:"7,keyasint,omitempty"`
 	// Echo is the peer's last Elapsed, plus the time since that arrived.
-	Echo time.Duration `cbor:"8,keyasint,omitempty"`
+	Echo  time.Duration `cbor:"8,keyasint,omitempty"`
+	Cores int           `cbor:"9,keyasint,omitempty"`
 }

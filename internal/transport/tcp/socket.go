@@ -13,6 +13,9 @@ import (
 // Buffer sizes are left alone, as setting one turns the kernel's autotuning off.
 const unsentLimit = 128 << 10
 
+// BBR is the congestion control that haul asks for, as it keeps its rate under loss.
+const BBR = "bbr"
+
 // Dial connects and tunes a socket, and returns the round trip that it measured.
 func Dial(ctx context.Context, address string) (*net.TCPConn, time.Duration, error) {
 	var dialer net.Dialer
@@ -36,7 +39,7 @@ func Tune(conn *net.TCPConn) {
 		if SameHost(conn) {
 			askFor(fd, "reno") // there is no path to measure, and BBR's pacing costs a tenth of the rate
 		} else {
-			askFor(fd, "bbr")
+			askFor(fd, BBR)
 		}
 	})
 }
@@ -45,6 +48,17 @@ func Tune(conn *net.TCPConn) {
 func Congestion(conn *net.TCPConn) (name string) {
 	control(conn, func(fd int) { name = congestion(fd) })
 	return name
+}
+
+// FarCongestion names the congestion control that a lane to another host gets.
+func FarCongestion() string {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	askFor(fd, BBR)
+	return congestion(fd)
 }
 
 // SameHost reports whether both ends of a connection are on this host.

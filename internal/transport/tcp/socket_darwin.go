@@ -30,3 +30,6 @@ func Window() int64 { return 0 }
 
 // Sysctl is unknown here.
 func Sysctl(string) int64 { return 0 }
+
+// SysctlWords is unknown here.
+func SysctlWords(string) []string { return nil }

@@ -58,9 +58,14 @@ func Window() int64 { return min(Sysctl("net.ipv4.tcp_rmem"), Sysctl("net.ipv4.t
 
 // Sysctl returns the last number of a kernel setting, or 0.
 func Sysctl(name string) (last int64) {
-	text, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
-	for field := range strings.FieldsSeq(string(text)) {
-		last, _ = strconv.ParseInt(field, 10, 64)
+	for _, word := range SysctlWords(name) {
+		last, _ = strconv.ParseInt(word, 10, 64)
 	}
 	return last
+}
+
+// SysctlWords returns a kernel setting, or nothing.
+func SysctlWords(name string) []string {
+	text, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
+	return strings.Fields(string(text))
 }

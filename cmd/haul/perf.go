@@ -1,0 +1,66 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"haul/client"
+	"haul/internal/ui"
+	"haul/perf"
+)
+
+func newPerfCommand() *cobra.Command {
+	var (
+		f clientFlags
+		o perf.Options
+	)
+	cmd := &cobra.Command{
+		Use:        "perf LOC",
+		SuggestFor: []string{"bench", "speed"},
+		Short:      "Measure the link and the storage at both ends",
+		Long: `Measure the storage at each end alone, then the link from memory to memory in both
+directions over each transport, and say what would limit a real job.
+
+LOC is the directory on the server that a job would use. Each end writes a scratch file
+of up to 4 GiB, which has no name and leaves nothing behind. If LOC is a local
+directory, only its storage is measured.`,
+		Example: `  # What would limit a copy from /scratch to the far site?
+  haul perf --dir /scratch haul://far.example.org/runs
+
+  # Try TCP for longer, with a range of lane counts and block sizes:
+  haul perf --transport tcp --time 10s --sweep haul://far.example.org/`,
+		Args: operands(1, 1, "one operand, LOC"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			loc, out, err := f.prepareMeasurement(cmd, args, &o)
+			switch {
+			case err != nil:
+				return err
+			case o.Duration <= 0:
+				return usageError("--time is not above zero", "give one such as 3s")
+			case loc.Host == "" && (o.Sweep || o.Dir != "" || o.Transport != "" || o.Lanes != 0):
+				return usageError("LOC is a local directory, so there is no link and no second end", "give haul://host/path, or no flags but --time and --json")
+			}
+			o.OnLink, o.OnStorage = out.Link, out.Storage
+			verdicts, err := perf.Measure(cmd.Context(), loc, o)
+			return reported(out.FinishPerf(verdicts, rootCause(cmd.Context(), err)))
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.Dir, "dir", "", "measure this host's storage in `DIR` (default: the working directory)")
+	flags.DurationVar(&o.Duration, "time", perf.DefaultDuration, "let each measurement take about `DURATION`")
+	flags.BoolVar(&o.Sweep, "sweep", false, "also push with 1 to 128 lanes, and with smaller blocks")
+	f.addLink(flags)
+	f.addCommon(flags)
+	return cmd
+}
+
+// prepareMeasurement is what perf and doctor share: it adds the client's flags
+// to o, and reads the operand if there is one.
+func (f *clientFlags) prepareMeasurement(cmd *cobra.Command, args []string, o *perf.Options) (loc client.Location, out *ui.Measurements, err error) {
+	link, err := f.options(cmd.Flags())
+	if err == nil && len(args) > 0 {
+		loc, err = client.ParseLocation(args[0])
+	}
+	o.TokenFiles, o.Tokens, o.Clear = link.TokenFiles, link.Tokens, link.Clear
+	o.Transport, o.RDMADevice, o.Lanes = link.Transport, link.RDMADevice, link.Lanes
+	return loc, ui.NewMeasurements(ui.Options{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), JSON: f.json}), err
+}

@@ -1,0 +1,56 @@
+package integration
+
+import (
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"haul/internal/lab"
+)
+
+func TestQUICCrossesALossyWAN(t *testing.T) {
+	t.Parallel()
+	eachRemoteRoute(t, func(t *testing.T, r route) {
+		config := lab.Config{RTT: 40 * time.Millisecond, Mbit: 100, Loss: 0.01, Seed: 1, Hosts: lab.Stock}
+		if got := syncOverWAN(t, r, config, 3<<20, "--transport=quic"); got.Transport != "quic" || got.Lanes < 2 {
+			t.Errorf("the job took %d lanes of %s", got.Lanes, got.Transport)
+		}
+	})
+}
+
+func TestBlockedUDPFailsOnlyAJobThatNamesQUIC(t *testing.T) {
+	t.Parallel()
+	eachRemoteRoute(t, func(t *testing.T, r route) {
+		wan, source, dest := lab.Start(t, lab.Config{RTT: 20 * time.Millisecond, NoUDP: true}), tempDir(t), tempDir(t)
+		write(t, filepath.Join(source, "data", "file"), randomBytes(0, 1<<20))
+		l := r.across(t, wan, source, dest, "--quic-ports", "5000-5003")
+		command := []string{"sync", l.from + "data", l.to + "data"}
+
+		l.run(append(command, "--transport=quic")...).want(4, "cannot use quic", "UDP ports 5000 to 5003")
+		dropped := wan.AToB().Dropped
+		if got := l.run(command...).want(0); got.Transport != "tcp" || got.Files != 1 || wan.AToB().Dropped != dropped {
+			t.Errorf("the job moved %d files over %s, and tried UDP %d times", got.Files, got.Transport, wan.AToB().Dropped-dropped)
+		}
+		wantMirror(t, filepath.Join(source, "data"), filepath.Join(dest, "data"))
+	})
+}
+
+func TestDoctorDescribesAWAN(t *testing.T) {
+	t.Parallel()
+	config := lab.Config{RTT: 30 * time.Millisecond, Mbit: 20, NoUDP: true}
+	l := push.across(t, lab.Start(t, config), tempDir(t), tempDir(t), "--quic-ports", "5000")
+	got := l.run("doctor", l.to).want(0)
+	if got.RoundTrip < config.RTT.Seconds() || got.Rate <= 0 || math.Abs(got.InFlight-got.Rate*got.RoundTrip) > 2 {
+		t.Errorf("the summary is %+v", got.line)
+	}
+	probes := got.ofType("probe")
+	if !slices.ContainsFunc(probes, func(p line) bool { return p.Transport == "tcp" && p.Works }) ||
+		!slices.ContainsFunc(probes, func(p line) bool {
+			return p.Transport == "quic" && !p.Works && strings.HasPrefix(p.Cause, "nothing answered on UDP port 5000")
+		}) {
+		t.Errorf("the probes are %+v", probes)
+	}
+}

@@ -1,0 +1,77 @@
+package wire
+
+import "time"
+
+// MeasureKind is what a Measure asks about.
+type MeasureKind uint8
+
+// The kinds.
+const (
+	// MeasureLink runs the request's job from memory to memory, until the client hangs up.
+	MeasureLink MeasureKind = iota
+	// MeasureStorage times a scratch file in the request's destination.
+	MeasureStorage
+	// MeasureHost asks for the server's settings.
+	MeasureHost
+)
+
+// Measure makes a request a measurement, which changes no file.
+type Measure struct {
+	Kind MeasureKind `cbor:"1,keyasint,omitempty"`
+	// BlockSize is the most data in a link's block. Zero is what a slot holds.
+	BlockSize int `cbor:"2,keyasint,omitempty"`
+	// Duration is about how long storage is written.
+	Duration time.Duration `cbor:"3,keyasint,omitempty"`
+}
+
+// Measured answers MeasureStorage or MeasureHost.
+type Measured struct {
+	// Write and Read are in bytes a second.
+	Write int64 `cbor:"1,keyasint,omitempty"`
+	Read  int64 `cbor:"2,keyasint,omitempty"`
+	Host  Host  `cbor:"3,keyasint,omitempty"`
+}
+
+// Host is the settings that bear on an end's speed. Zero is unknown.
+type Host struct {
+	// NoVerbs is why libibverbs cannot be used.
+	NoVerbs string     `cbor:"1,keyasint,omitempty"`
+	Ports   []HostPort `cbor:"2,keyasint,omitempty"`
+	// LockedMemory is in bytes, or Unlimited.
+	LockedMemory int64 `cbor:"3,keyasint,omitempty"`
+	Descriptors  int64 `cbor:"4,keyasint,omitempty"`
+	// These are the largest socket buffers, in bytes.
+	TCPReceive int64 `cbor:"5,keyasint,omitempty"`
+	TCPSend    int64 `cbor:"6,keyasint,omitempty"`
+	UDPReceive int64 `cbor:"7,keyasint,omitempty"`
+	UDPSend    int64 `cbor:"8,keyasint,omitempty"`
+	// Congestion is the control that a far lane gets. Of those Available, all users may choose the Allowed.
+	Congestion string   `cbor:"9,keyasint,omitempty"`
+	Available  []string `cbor:"10,keyasint,omitempty"`
+	Allowed    []string `cbor:"11,keyasint,omitempty"`
+	// Disabled names the kernel settings that a long path needs and that are off.
+	Disabled []string `cbor:"12,keyasint,omitempty"`
+	// Interfaces is only the one that leads to the peer, where there is a peer.
+	Interfaces []HostInterface `cbor:"13,keyasint,omitempty"`
+}
+
+// Unlimited is the value of a limit that is not set.
+const Unlimited = -1
+
+// HostPort is one port of an RDMA device.
+type HostPort struct {
+	Name          string `cbor:"1,keyasint"`
+	InfiniBand    bool   `cbor:"2,keyasint,omitempty"`
+	State         string `cbor:"3,keyasint,omitempty"`
+	BitsPerSecond int64  `cbor:"4,keyasint,omitempty"`
+	MTU           int    `cbor:"5,keyasint,omitempty"`
+	// Unusable is why it cannot be opened.
+	Unusable string `cbor:"6,keyasint,omitempty"`
+}
+
+// HostInterface is a network interface that is up.
+type HostInterface struct {
+	Name          string `cbor:"1,keyasint"`
+	MTU           int    `cbor:"2,keyasint,omitempty"`
+	BitsPerSecond int64  `cbor:"3,keyasint,omitempty"`
+}

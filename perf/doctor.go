@@ -1,0 +1,112 @@
+package perf
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"haul/client"
+	"haul/internal/host"
+	"haul/internal/job"
+	"haul/internal/wire"
+	"haul/negotiate"
+	"haul/zerocopy"
+)
+
+// Finding is one thing that was looked at.
+type Finding struct {
+	// End is Client or Server.
+	End string
+	// Topic is a fixed word, such as "tcp_buffers".
+	Topic string
+	// Found may come from the server and hold any bytes, as may Advice.
+	Found string
+	// Advice, if set, is the setting that would help.
+	Advice string
+}
+
+// Diagnosis is what this host, or a path and both its ends, allow.
+type Diagnosis struct {
+	Findings []Finding
+
+	// The rest needs a server. Probes has a push over each transport, without figures.
+	Probes    []Link
+	RoundTrip time.Duration
+	// Taken is a short push over the transport that a job would take.
+	Taken Link
+}
+
+// BandwidthDelay is the bytes in flight at the measured rate.
+func (d *Diagnosis) BandwidthDelay() int64 {
+	return int64(d.Taken.BytesPerSecond * d.RoundTrip.Seconds())
+}
+
+const doctorDuration = time.Second
+
+// Diagnose looks at this host, and, unless loc is the zero Location, at a
+// server and the path to it, which it fills for a few seconds. It changes nothing.
+func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis, err error) {
+	if err := o.check(); err != nil {
+		return d, err
+	}
+	if loc == (client.Location{}) {
+		var rdma zerocopy.Host
+		defer rdma.Close()
+		facts := host.Inspect(&rdma, netip.Addr{})
+		return Diagnosis{Findings: examine(Client, &facts, typicalPath)}, nil
+	} else if loc.Host == "" {
+		return d, &job.Error{Code: job.ErrUsage, Path: loc.Path, Cause: "it is not on a server", Remedy: "give haul://host/, or nothing to look at this host alone"}
+	}
+	p, err := newPeer(loc.Host, o)
+	if err != nil {
+		return d, err
+	}
+	defer p.close()
+	far, s, err := p.ask(ctx, wire.Measure{Kind: wire.MeasureHost}, "")
+	if err != nil {
+		return d, err
+	}
+	near := host.Inspect(&p.rdma, s.LocalAddr())
+	d.RoundTrip = s.RTT()
+	if d.Probes, err = p.probeEach(ctx); err != nil {
+		return d, err
+	}
+	if d.Taken, err = p.stream(ctx, Link{Transport: o.Transport, Lanes: o.Lanes, Push: true}, cmp.Or(o.Duration, doctorDuration)); err != nil {
+		return d, err
+	}
+	// Settings that hold the rate down must not be judged by that rate alone.
+	needs := path{rtt: d.RoundTrip, bytesPerSecond: max(d.Taken.BytesPerSecond, min(lineRate(&near), lineRate(&far.Host)))}
+	d.Findings = append(examine(Client, &near, needs), examine(Server, &far.Host, needs)...)
+	return d, nil
+}
+
+// probeEach tries the kinds of transport side by side, since one that is blocked
+// takes seconds to tell. RC and UD go in turn, as they share the locked memory.
+func (p *peer) probeEach(ctx context.Context) ([]Link, error) {
+	names := p.transports()
+	probes := make([]Link, len(names))
+	var group errgroup.Group
+	var rdma []int
+	probe := func(which ...int) {
+		group.Go(func() (err error) {
+			for _, i := range which {
+				if probes[i], err = p.try(ctx, Link{Transport: names[i], Lanes: 1, Push: true}, 0); err != nil {
+					break
+				}
+			}
+			return err
+		})
+	}
+	for i, name := range names {
+		if negotiate.IsRDMA(name) {
+			rdma = append(rdma, i)
+		} else {
+			probe(i)
+		}
+	}
+	probe(rdma...)
+	return probes, group.Wait()
+}

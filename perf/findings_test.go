@@ -1,0 +1,109 @@
+package perf
+
+import (
+	"testing"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/wire"
+)
+
+func tunedHost() wire.Host {
+	return wire.Host{
+		Ports:        []wire.HostPort{{Name: "mlx5_0:1", State: "ACTIVE", BitsPerSecond: 100e9, MTU: 4096}},
+		LockedMemory: wire.Unlimited, Descriptors: 65536,
+		TCPReceive: 128 << 20, TCPSend: 128 << 20, UDPReceive: 8 << 20, UDPSend: 8 << 20,
+		Congestion: "bbr", Available: []string{"reno", "cubic", "bbr"}, Allowed: []string{"reno", "cubic", "bbr"},
+		Interfaces: []wire.HostInterface{{Name: "eth0", MTU: 9000, BitsPerSecond: 100e9}},
+	}
+}
+
+func TestEachShortfallGetsItsSettingAndNoOther(t *testing.T) {
+	for name, c := range map[string]struct {
+		spoil         func(*wire.Host)
+		topic, advice string
+	}{
+		"tuned": {func(*wire.Host) {}, "", ""},
+		"no RDMA needs no library or locked memory": {
+			func(h *wire.Host) { h.Ports, h.NoVerbs, h.LockedMemory = nil, "no; install", 64<<10 }, "", "",
+		},
+		"library": {
+			func(h *wire.Host) { h.NoVerbs = "no; install rdma-core"; h.Ports[0].Unusable = h.NoVerbs }, "rdma", "install rdma-core",
+		},
+		"port": {func(h *wire.Host) { h.Ports[0].Unusable = "it is DOWN; check its cable" }, "rdma", "check its cable"},
+		"memlock": {
+			func(h *wire.Host) { h.LockedMemory = 8 << 20 },
+			"locked_memory", "put `* - memlock unlimited` in /etc/security/limits.conf, or LimitMEMLOCK=infinity in the systemd unit",
+		},
+		"descriptors": {
+			func(h *wire.Host) { h.Descriptors = 1024 },
+			"descriptors", "put `* - nofile 65536` in /etc/security/limits.conf, or LimitNOFILE=65536 in the systemd unit",
+		},
+		"a distribution's buffers": {
+			func(h *wire.Host) { h.TCPReceive, h.TCPSend = 6<<20, 4<<20 },
+			"tcp_buffers", "sysctl -w net.ipv4.tcp_rmem='4096 131072 16777216' net.ipv4.tcp_wmem='4096 16384 16777216'",
+		},
+		"one buffer": {func(h *wire.Host) { h.TCPSend = 4 << 20 }, "tcp_buffers", "sysctl -w net.ipv4.tcp_wmem='4096 16384 16777216'"},
+		"options":    {func(h *wire.Host) { h.Disabled = []string{"a", "b"} }, "tcp_options", "sysctl -w a=1 b=1"},
+		"a larger UDP buffer is kept": {
+			func(h *wire.Host) { h.UDPSend = 212992 }, "udp_buffers", "sysctl -w net.core.rmem_max=8388608 net.core.wmem_max=7340032",
+		},
+		"BBR for root alone": {
+			func(h *wire.Host) { h.Congestion, h.Allowed = "cubic", h.Allowed[:2] },
+			"congestion_control", "sysctl -w net.ipv4.tcp_allowed_congestion_control='reno cubic bbr'",
+		},
+		"BBR not loaded": {
+			func(h *wire.Host) { h.Congestion, h.Allowed, h.Available = "cubic", h.Allowed[:2], h.Available[:2] },
+			"congestion_control", "modprobe tcp_bbr && sysctl -w net.ipv4.tcp_allowed_congestion_control='reno cubic bbr'",
+		},
+		"MTU": {func(h *wire.Host) { h.Interfaces[0].MTU = 1500 }, "mtu", "if every hop takes jumbo frames, ip link set eth0 mtu 9000"},
+	} {
+		h := tunedHost()
+		c.spoil(&h)
+		var topic, advice string
+		for _, f := range examine(Server, &h, typicalPath) {
+			if f.Advice != "" {
+				topic, advice = topic+f.Topic, advice+f.Advice
+			}
+		}
+		if topic != c.topic || advice != c.advice {
+			t.Errorf("%s: the advice on %q is %q, want %q on %q", name, topic, advice, c.advice, c.topic)
+		}
+	}
+}
+
+func TestSmallBuffersSuitASlowPath(t *testing.T) {
+	h := wire.Host{TCPReceive: 6 << 20, TCPSend: 4 << 20}
+	if f := tcpBuffers(&h, path{100 * time.Millisecond, 1e9 / 8}); f.Advice != "" {
+		t.Errorf("%+v", f)
+	}
+}
+
+func TestVerdictIsTheSlowestStage(t *testing.T) {
+	links := []Link{
+		{Transport: "rdma", Push: true, BlockSize: 256, BytesPerSecond: 100, LimitedBy: job.LimitNetwork},
+		{Transport: "rdma", BlockSize: 256, BytesPerSecond: 300, LimitedBy: job.LimitCPU},
+		{Transport: "tcp", Push: true, BlockSize: 256, BytesPerSecond: 200},
+		{Transport: "tcp", BlockSize: 256, BytesPerSecond: 310},
+		{Transport: "rdma", Push: true, BlockSize: 4, BytesPerSecond: 900, Swept: true},
+	}
+	fast := Storage{Write: 1000, Read: 1000}
+	for _, c := range []struct {
+		source, dest Storage
+		want         Verdict
+	}{
+		{fast, fast, Verdict{Push: true, BytesPerSecond: 100, LimitedBy: job.LimitNetwork, Faster: &links[2]}},
+		{fast, fast, Verdict{BytesPerSecond: 300, LimitedBy: job.LimitCPU}},
+		{Storage{Write: 1, Read: 50}, fast, Verdict{Push: true, BytesPerSecond: 50, LimitedBy: job.LimitSource}},
+		{Storage{Read: 50}, Storage{Write: 40, Read: 1}, Verdict{BytesPerSecond: 40, LimitedBy: job.LimitDestination}},
+		{fast, Storage{Unusable: "read-only"}, Verdict{BytesPerSecond: 300, LimitedBy: job.LimitCPU, Unmeasured: true}},
+	} {
+		got := judge(c.want.Push, "rdma", links, c.source, c.dest)
+		if got.Faster != nil && c.want.Faster != nil && *got.Faster == *c.want.Faster {
+			got.Faster = c.want.Faster
+		}
+		if c.want.Transport = "rdma"; got != c.want {
+			t.Errorf("the verdict is %+v, want %+v", got, c.want)
+		}
+	}
+}

@@ -1,0 +1,171 @@
+package perf
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"haul/client"
+	"haul/internal/job"
+	"haul/internal/store"
+	"haul/internal/wire"
+	"haul/negotiate"
+)
+
+// Storage is the speed of one end's directory, alone.
+type Storage struct {
+	// End is Client or Server.
+	End string
+	Dir string
+	// Unusable, if set, is why there is no result.
+	Unusable string
+	// Write includes flushing, and Read goes past the cache. Both are in bytes a second.
+	Write, Read float64
+}
+
+// Verdict is what would limit a job of large files in one direction.
+type Verdict struct {
+	Push bool
+	// Transport is the one that the job would take.
+	Transport      string
+	BytesPerSecond float64
+	LimitedBy      job.Limit
+	// Faster, if set, is a measurement that beat Transport clearly, where the link is the limit.
+	Faster *Link
+	// Unmeasured says that an end's storage is not taken into account.
+	Unmeasured bool
+}
+
+// Measure measures both ends' storage, and then the link in both directions
+// over each transport. It returns the verdicts for a push and a pull. Of a
+// local directory it measures the storage alone, and returns none.
+func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	o.Duration = cmp.Or(o.Duration, DefaultDuration)
+	if loc.Host == "" {
+		speed, err := store.Local().MeasureStorage(ctx, loc.Path, o.Duration)
+		if err == nil {
+			_, err = o.stored(ctx, Client, loc.Path, speed, nil)
+		}
+		return nil, err
+	}
+	p, err := newPeer(loc.Host, o)
+	if err != nil {
+		return nil, err
+	}
+	defer p.close()
+	// A refused login, or a named transport that does not work, fails here.
+	chosen, err := p.stream(ctx, Link{Transport: o.Transport, Lanes: o.Lanes, Push: true}, 0)
+	if err != nil {
+		return nil, err
+	}
+	near, far, err := p.measureStorage(ctx, loc)
+	if err != nil {
+		return nil, err
+	}
+	links, err := p.measureLinks(ctx, chosen.Transport)
+	if err != nil {
+		return nil, err
+	}
+	return []Verdict{judge(true, chosen.Transport, links, near, far), judge(false, chosen.Transport, links, far, near)}, nil
+}
+
+func (p *peer) measureStorage(ctx context.Context, loc client.Location) (near, far Storage, err error) {
+	speed, err := store.Local().MeasureStorage(ctx, p.Dir, p.Duration)
+	if near, err = p.stored(ctx, Client, cmp.Or(p.Dir, "."), speed, err); err != nil {
+		return near, far, err
+	}
+	answer, _, err := p.ask(ctx, wire.Measure{Kind: wire.MeasureStorage, Duration: p.Duration}, loc.Path)
+	if err == nil {
+		speed = store.Speed{Write: answer.Write, Read: answer.Read}
+	}
+	far, err = p.stored(ctx, Server, loc.String(), speed, err)
+	return near, far, err
+}
+
+// stored reports a result. Storage that takes no scratch file does not stop the rest.
+func (o *Options) stored(ctx context.Context, end, dir string, speed store.Speed, err error) (Storage, error) {
+	result := Storage{End: end, Dir: dir}
+	switch {
+	case err == nil:
+		result.Write, result.Read = float64(speed.Write), float64(speed.Read)
+	case ctx.Err() != nil || errors.Is(err, job.ErrUsage) || errors.Is(err, job.ErrConnection):
+		return result, err
+	default:
+		result.Unusable = job.AsError(err).Detail()
+	}
+	if o.OnStorage != nil {
+		o.OnStorage(result)
+	}
+	return result, nil
+}
+
+func (p *peer) measureLinks(ctx context.Context, chosen string) (links []Link, err error) {
+	for _, want := range p.linksToMeasure(chosen) {
+		if n := len(links); n > 0 && links[n-1].Transport == want.Transport && links[n-1].Unusable != "" {
+			continue
+		}
+		measure := p.try
+		if want.Transport == chosen && !want.Swept { // it has worked, and the verdicts need it
+			measure = p.stream
+		}
+		got, err := measure(ctx, want, p.Duration)
+		if err != nil {
+			return nil, err
+		}
+		if links = append(links, got); p.OnLink != nil {
+			p.OnLink(got)
+		}
+	}
+	return links, nil
+}
+
+func (o *Options) transports() []string {
+	if o.Transport != "" {
+		return []string{o.Transport}
+	}
+	return negotiate.Transports()
+}
+
+func (o *Options) linksToMeasure(chosen string) (links []Link) {
+	for _, name := range o.transports() {
+		links = append(links, Link{Transport: name, Lanes: o.Lanes, Push: true}, Link{Transport: name, Lanes: o.Lanes})
+	}
+	if !o.Sweep {
+		return links
+	}
+	for lanes := 1; lanes <= negotiate.MaxLanes; lanes *= 2 {
+		links = append(links, Link{Transport: chosen, Lanes: lanes, Push: true, Swept: true})
+	}
+	for _, size := range []int{4 << 10, 16 << 10, 64 << 10} {
+		links = append(links, Link{Transport: chosen, Lanes: o.Lanes, BlockSize: size, Push: true, Swept: true})
+	}
+	return links
+}
+
+// clearGain is more than two short measurements of one thing differ by.
+const clearGain = 1.2
+
+// judge takes the slowest stage, as a job overlaps them.
+func judge(push bool, transport string, links []Link, source, dest Storage) Verdict {
+	v := Verdict{Push: push, Transport: transport, Unmeasured: source.Unusable != "" || dest.Unusable != ""}
+	links = slices.DeleteFunc(slices.Clone(links), func(l Link) bool { return l.Push != push })
+	taken := links[slices.IndexFunc(links, func(l Link) bool { return l.Transport == transport })]
+	v.BytesPerSecond, v.LimitedBy = taken.BytesPerSecond, taken.LimitedBy
+	if source.Unusable == "" && source.Read < v.BytesPerSecond {
+		v.BytesPerSecond, v.LimitedBy = source.Read, job.LimitSource
+	}
+	if dest.Unusable == "" && dest.Write < v.BytesPerSecond {
+		v.BytesPerSecond, v.LimitedBy = dest.Write, job.LimitDestination
+	}
+	// A job cannot be given a block size.
+	links = slices.DeleteFunc(links, func(l Link) bool { return l.BlockSize != taken.BlockSize })
+	best := slices.MaxFunc(links, func(a, b Link) int { return cmp.Compare(a.BytesPerSecond, b.BytesPerSecond) })
+	if v.BytesPerSecond == taken.BytesPerSecond && best.BytesPerSecond >= clearGain*taken.BytesPerSecond {
+		v.Faster = &best
+	}
+	return v
+}

@@ -1,0 +1,116 @@
+// Package perf measures a link and the storage at its ends, and says which
+// settings would make them faster. Start with Measure or Diagnose.
+package perf
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"haul/client"
+	"haul/internal/auth"
+	"haul/internal/job"
+	"haul/internal/remote"
+	"haul/internal/session"
+	"haul/internal/wire"
+	"haul/pipeline"
+	"haul/zerocopy"
+)
+
+// Options adjust a measurement. Those that client.Options has too mean the same.
+type Options struct {
+	TokenFiles, Tokens []string
+	Clear              bool
+	// Transport is the only one to measure. Empty is each in turn.
+	Transport  string
+	RDMADevice string
+	Lanes      int
+
+	// Duration is that of each measurement, after its start. Zero is DefaultDuration.
+	Duration time.Duration
+	// Dir is the directory on this host whose storage is measured. Empty is the working directory.
+	Dir string
+	// Sweep also measures a push for a range of lane counts and block sizes.
+	Sweep bool
+
+	// OnLink and OnStorage are told of each of Measure's results as it comes.
+	OnLink    func(Link)
+	OnStorage func(Storage)
+}
+
+// The bounds of Options.Duration.
+const (
+	DefaultDuration = 3 * time.Second
+	MaxDuration     = 10 * time.Minute
+)
+
+// The ends of a link.
+const (
+	Client = "client"
+	Server = "server"
+)
+
+// poolBytes is a client's, so that a measurement has the buffers that a job would.
+const poolBytes = 256 << 20
+
+// peer is a server, and what this end needs to open sessions with it.
+type peer struct {
+	Options
+	address string
+	tokens  []auth.Token
+	pool    *pipeline.Pool
+	rdma    zerocopy.Host
+}
+
+// newPeer does not connect. The caller must call close.
+func newPeer(address string, o Options) (p *peer, err error) {
+	p = &peer{Options: o, address: address}
+	if p.tokens, err = auth.LoadTokens(o.TokenFiles, o.Tokens); err != nil {
+		return nil, err
+	}
+	if p.pool, err = pipeline.NewPool(poolBytes); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *peer) close() {
+	p.rdma.Close()
+	p.pool.Close()
+}
+
+func (o *Options) check() error {
+	if o.Duration < 0 || o.Duration > MaxDuration {
+		return &job.Error{Code: job.ErrUsage, Cause: "--time is out of range", Remedy: "give up to 10m"}
+	}
+	return session.CheckLink(o.Transport, o.Lanes)
+}
+
+func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.Session, error) {
+	ignore := func(string) {}
+	return session.Dial(ctx, session.DialOptions{
+		Address: p.address, Tokens: p.tokens, Clear: p.Clear, Lanes: lanes, Transport: transport,
+		RDMA: session.RDMA{Host: &p.rdma, Device: p.RDMADevice}, Tuned: ignore, Notice: ignore,
+	})
+}
+
+// ask returns the server's answer, and the ended session that carried it.
+func (p *peer) ask(ctx context.Context, m wire.Measure, dir string) (*wire.Measured, *session.Session, error) {
+	s, err := p.dial(ctx, "", session.NoLanes)
+	if err != nil {
+		return nil, nil, err
+	}
+	answer, err := remote.Ask(ctx, s, m, dir)
+	return answer, s, p.blame(err)
+}
+
+// blame puts the server's address before the path that its failure names.
+func (p *peer) blame(err error) error {
+	failure, ok := errors.AsType[*job.Error](err)
+	if !ok {
+		return err
+	}
+	named := *failure
+	named.Path = client.Location{Host: p.address, Path: named.Path}.String()
+	return &named
+}
