@@ -47,7 +47,7 @@ linters:
       #   internal/engine
       #   internal/session, internal/store, internal/host
       #   internal/transport, internal/wire
-      #   pipeline, zerocopy, negotiate
+      #   pipeline, zerocopy, negotiate, fileset
       #   internal/job, internal/ranges, internal/spill, internal/filter, internal/auth
       #
       # Each rule lists what its layer may import, so a new package has to be
@@ -62,7 +62,7 @@ linters:
           allow:
             [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote,
              haul/internal/ftp, haul/internal/engine, haul/internal/session, haul/internal/store, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
           deny:
@@ -79,7 +79,7 @@ linters:
           allow:
             [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/ftp,
              haul/internal/engine, haul/internal/session, haul/internal/store, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth, haul/internal/lab]
           deny:
@@ -94,7 +94,7 @@ linters:
           allow:
             [haul/internal/remote, haul/internal/ftp, haul/internal/engine, haul/internal/session,
              haul/internal/store, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
-             haul/negotiate, haul/internal/job, haul/internal/ranges, haul/internal/spill,
+             haul/negotiate, haul/fileset, haul/internal/job, haul/internal/ranges, haul/internal/spill,
              haul/internal/filter, haul/internal/auth]
           deny:
             - pkg: haul/
@@ -106,7 +106,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/engine, haul/internal/session, haul/internal/store, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
           deny:
@@ -121,7 +121,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/session, haul/internal/store, haul/internal/host, haul/internal/transport,
-             haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/internal/job,
+             haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/internal/job,
              haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth]
           deny:
             - pkg: haul/
@@ -133,7 +133,7 @@ linters:
             - "${config-path}/internal/wire/**"
             - "!$test"
           allow:
-            [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
+            [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
           deny:
@@ -145,9 +145,10 @@ linters:
             - "${config-path}/pipeline/**"
             - "${config-path}/zerocopy/**"
             - "${config-path}/negotiate/**"
+            - "${config-path}/fileset/**"
             - "!$test"
           allow:
-            [haul/pipeline, haul/zerocopy, haul/negotiate, haul/internal/job, haul/internal/ranges,
+            [haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/internal/job, haul/internal/ranges,
              haul/internal/spill, haul/internal/filter, haul/internal/auth]
           deny:
             - pkg: haul/
