@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"haul/internal/lab/check"
+	"haul/internal/transport"
 	"haul/pipeline"
 )
 
@@ -21,6 +22,8 @@ type path struct {
 	rtt                          time.Duration
 	bytesPerSecond               float64
 	loss, repeat, damage, jitter float64 // chances; jitter is a share of the round trip
+	// pause is how long the sender is off the processor after each block's worth.
+	pause time.Duration
 }
 
 const queueLimit = 25 * time.Millisecond
@@ -35,7 +38,7 @@ type fakePort struct {
 	peer   *fakePort
 	closed chan struct{}
 	close  func()
-	news   chan struct{}
+	news   transport.Signal
 
 	mu      sync.Mutex
 	random  *rand.Rand
@@ -47,7 +50,7 @@ type fakePort struct {
 
 func newLink(p path, seed uint64) (a, b *fakePort) {
 	end := func(side uint64) *fakePort {
-		port := &fakePort{path: p, closed: make(chan struct{}), news: make(chan struct{}, 1), random: rand.New(rand.NewPCG(seed, side))}
+		port := &fakePort{path: p, closed: make(chan struct{}), news: transport.NewSignal(), random: rand.New(rand.NewPCG(seed, side))}
 		port.close = sync.OnceFunc(func() { close(port.closed) })
 		return port
 	}
@@ -59,6 +62,12 @@ func newLink(p path, seed uint64) (a, b *fakePort) {
 func (p *fakePort) Send(_ *pipeline.Slot, datagrams []Datagram) error {
 	var leaving []arrival
 	p.mu.Lock()
+	defer func(before int) {
+		p.mu.Lock()
+		blocks := p.sent/pipeline.Payload - before/pipeline.Payload
+		p.mu.Unlock()
+		time.Sleep(time.Duration(blocks) * p.pause)
+	}(p.sent)
 	for _, d := range datagrams {
 		packet, now := slices.Concat(d.Header, d.Payload), time.Now()
 		p.sent += len(packet)
@@ -83,7 +92,7 @@ func (p *fakePort) Send(_ *pipeline.Slot, datagrams []Datagram) error {
 		i, _ := slices.BinarySearchFunc(p.peer.pending, a.at.Add(1), func(a arrival, t time.Time) int { return a.at.Compare(t) })
 		p.peer.pending = slices.Insert(p.peer.pending, i, a)
 	}
-	raise(p.peer.news)
+	p.peer.news.Raise()
 	return nil
 }
 
@@ -219,6 +228,19 @@ func TestRateControlFillsThePathAndNoMore(t *testing.T) {
 			defer r.port.mu.Unlock()
 			if sent := float64(r.port.sent) / blocks / pipeline.Payload; use < 0.85 || sent > 1.25 {
 				t.Errorf("%s: it used %.2f of the path, and sent %.2f times the data", name, use, sent)
+			}
+		})
+	}
+}
+
+func TestABusyProcessorDoesNotLowerThePace(t *testing.T) {
+	const blocks = 300
+	for _, pause := range []time.Duration{15 * time.Millisecond, 60 * time.Millisecond} {
+		withRig(t, path{rtt: 100 * time.Millisecond, bytesPerSecond: 1e9, pause: pause}, 4096, 1, func(r *rig) {
+			began := time.Now()
+			r.carry(slices.Repeat([]int{pipeline.Payload}, blocks), func(int) {})
+			if took, busy := time.Since(began), blocks*pause; took > busy*5/4 {
+				t.Errorf("it took %v, with the processor busy for %v", took, busy)
 			}
 		})
 	}

@@ -136,10 +136,3 @@ func (c *Config) span(fragment, size int) (start, end int) {
 	start = min(fragment*(c.MTU-headerSize), size)
 	return start, min(start+c.MTU-headerSize, size)
 }
-
-func raise(signal chan struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
-}

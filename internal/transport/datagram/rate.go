@@ -29,7 +29,7 @@ type rateControl struct {
 
 	roundStart time.Duration
 	roundBytes int
-	// starved says that the round lacked data, and so tells little of the path.
+	// starved says that the round lacked data or a processor, and so tells little of the path.
 	starved bool
 
 	cruising bool

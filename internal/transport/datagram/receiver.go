@@ -23,7 +23,7 @@ type Receiver struct {
 	fail     context.CancelCauseFunc
 	received atomic.Int64
 	// emptied wakes the supplier of slots.
-	emptied chan struct{}
+	emptied transport.Signal
 
 	mu sync.Mutex
 	// open holds a slot for each block below the limit that is not whole yet.
@@ -42,7 +42,7 @@ type inBlock struct {
 
 // NewReceiver owns the port. The caller must call Close.
 func NewReceiver(port Port, config Config) *Receiver {
-	r := &Receiver{config: config, port: port, emptied: make(chan struct{}, 1), open: make(map[uint64]*inBlock)}
+	r := &Receiver{config: config, port: port, emptied: transport.NewSignal(), open: make(map[uint64]*inBlock)}
 	r.life, r.fail = context.WithCancelCause(context.Background())
 	return r
 }
@@ -73,7 +73,7 @@ func (r *Receiver) assemble(inbox transport.Inbox) error {
 		}
 		for _, slot := range r.whole { // only this goroutine touches it
 			inbox.Put(slot)
-			raise(r.emptied)
+			r.emptied.Raise()
 		}
 		if r.whole = r.whole[:0]; err != nil {
 			return err

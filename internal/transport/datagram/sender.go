@@ -16,8 +16,9 @@ import (
 const (
 	// A batch is the packets that leave together and ask for one acknowledgement.
 	minBatch, maxBatch = 16, 64
-	// paceSlack is how far behind its pace the sender may catch up.
-	paceSlack = 2 * time.Millisecond
+	// paceSlack is how far behind its pace the sender may catch up, and
+	// maxCatchUp the same for time in which it only lacked the processor.
+	paceSlack, maxCatchUp = 2 * time.Millisecond, 25 * time.Millisecond
 
 	minPoke, maxPoke = 5 * time.Millisecond, 500 * time.Millisecond
 	// silenceLimit, beyond a few round trips, is how long nothing may get through.
@@ -33,7 +34,7 @@ type Sender struct {
 	fail    context.CancelCauseFunc
 	workers sync.WaitGroup
 	// wake is for the pump, and room for Send.
-	wake, room chan struct{}
+	wake, room transport.Signal
 
 	mu sync.Mutex
 	// blocks are those that are not acknowledged whole, and unsent those of them
@@ -53,6 +54,8 @@ type Sender struct {
 	// These are times since epoch.
 	nextSend, lastSend, lastProgress time.Duration
 	pokes                            int
+	// rested says that the pump has since waited for data or for its window.
+	rested bool
 }
 
 type outBlock struct {
@@ -77,12 +80,12 @@ type flight struct {
 func NewSender(port Port, config Config) *Sender {
 	s := &Sender{
 		config: config, port: port, epoch: time.Now(), latestRTT: config.RTT, rate: rateControl{mtu: config.MTU},
-		wake: make(chan struct{}, 1), room: make(chan struct{}, 1),
+		wake: transport.NewSignal(), room: transport.NewSignal(),
 	}
 	s.life, s.fail = context.WithCancelCause(context.Background())
 	s.workers.Go(func() { s.fail(s.pump()) })
 	s.workers.Go(func() {
-		for handle := s.hear; s.life.Err() == nil; raise(s.wake) {
+		for handle := s.hear; s.life.Err() == nil; s.wake.Raise() {
 			if err := port.Receive(handle); err != nil {
 				s.fail(err)
 			}
@@ -105,7 +108,7 @@ func (s *Sender) Send(slot *pipeline.Slot) error {
 		}
 		b := &outBlock{number: s.nextBlock, slot: slot, size: slot.Len, unacked: slot.Len}
 		s.nextBlock, s.blocks, s.unsent = s.nextBlock+1, append(s.blocks, b), append(s.unsent, b)
-		raise(s.wake)
+		s.wake.Raise()
 	}
 	for s.life.Err() == nil && (len(s.unsent) > 1 || len(s.blocks) >= s.config.Depth) {
 		s.mu.Unlock()
@@ -163,17 +166,21 @@ func (s *Sender) pump() error {
 func (s *Sender) plan(now time.Duration, packets []header) (_ *pipeline.Slot, _ []header, due time.Duration) {
 	due = s.detectLoss(now)
 	block := s.peek().block
-	if block == nil {
-		s.rate.starved = true
-	} else if s.inFlight < s.rate.window() && now < s.nextSend {
-		due = min(due, s.nextSend)
-	} else if s.inFlight < s.rate.window() {
+	switch {
+	case block == nil:
+		s.rested, s.rate.starved = true, true
+	case s.inFlight >= s.rate.window():
+		s.rested = true
+	case now < s.nextSend:
+		s.rested, due = false, min(due, s.nextSend)
+	default:
+		s.forgoLostTime(now)
 		pace, before := s.rate.pace(), s.inFlight
 		size := min(max(int(pace*paceSlack.Seconds())/s.config.MTU, minBatch), maxBatch)
 		for len(packets) < size && s.peek().block == block {
 			packets = append(packets, s.launch(s.pop(), now))
 		}
-		s.nextSend = max(s.nextSend, now-paceSlack) + time.Duration(float64(s.inFlight-before)/pace*float64(time.Second))
+		s.nextSend += time.Duration(float64(s.inFlight-before) / pace * float64(time.Second))
 		s.pokes = 0
 		return block.slot, packets, 0
 	}
@@ -187,6 +194,17 @@ func (s *Sender) plan(now time.Duration, packets []header) (_ *pipeline.Slot, _ 
 	}
 	s.pokes++
 	return nil, append(packets, s.launch(fragment{}, now)), 0
+}
+
+// forgoLostTime bounds the burst that follows a pause. If a busy processor's
+// pauses were charged to the path, each round would lower the next one's pace.
+func (s *Sender) forgoLostTime(now time.Duration) {
+	slack := paceSlack
+	if !s.rested {
+		slack = min(max(s.rate.minRTT/4, paceSlack), maxCatchUp)
+		s.rate.starved = s.rate.starved || s.nextSend < now-slack
+	}
+	s.nextSend, s.rested = max(s.nextSend, now-slack), false
 }
 
 // peek returns what is to be sent next, or the zero fragment.
@@ -209,7 +227,7 @@ func (s *Sender) pop() fragment {
 	f.block.next++
 	if _, end := s.config.span(f.index, f.block.size); end == f.block.size {
 		s.unsent = slices.Delete(s.unsent, 0, 1)
-		raise(s.room)
+		s.room.Raise()
 	}
 	return f
 }
@@ -289,7 +307,7 @@ func (s *Sender) arrived(f fragment) {
 		i := slices.Index(s.blocks, f.block)
 		s.blocks = slices.Delete(s.blocks, i, i+1)
 		f.block.slot.Release()
-		raise(s.room)
+		s.room.Raise()
 	}
 }
 
