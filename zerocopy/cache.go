@@ -178,21 +178,25 @@ func (c *cache) forget(d *device) {
 
 // Prepare registers the bodies of slots ahead of their use, as far as they fit under the cap.
 func (l *Link) Prepare(bodies [][]byte) {
-	c := &l.host.cache
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	capacity := c.capacity()
 	for _, body := range bodies {
-		if c.entries[cacheKey{l.device, &body[0]}] != nil {
-			continue
-		}
-		if len(c.entries) >= capacity {
+		if !l.host.cache.prepare(l.device, body) {
 			return
 		}
-		if _, err := c.find(l.device, body); err != nil {
-			return // its first use reports that
-		}
 	}
+}
+
+// prepare holds the lock for one unit only, since queues are in use meanwhile.
+func (c *cache) prepare(d *device, memory []byte) (fits bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.entries[cacheKey{d, &memory[0]}] != nil {
+		return true
+	}
+	if len(c.entries) >= c.capacity() {
+		return false
+	}
+	_, err := c.find(d, memory) // its first use reports a failure
+	return err == nil
 }
 
 // takeChunk returns a unit of memory that no pool owns, for giveChunk to take back.

@@ -44,7 +44,7 @@ type rdmaEnd struct {
 	clear   bool
 	link    *zerocopy.Link
 	prober  *rdma.Prober
-	// helpers use the prober.
+	// helpers use the prober and the link.
 	helpers sync.WaitGroup
 	closed  bool
 

@@ -35,6 +35,9 @@ func (r *rdmaEnd) run(ctx context.Context, terms *wire.Channel, peer *wire.RDMAP
 	channel, err := rdma.Open(r.link, rdma.Config{
 		Transport: terms.Transport, Plan: negotiate.PlanRDMA(terms.Transport, terms.RTT, terms.MTU, len(terms.Lanes)),
 		MTU: terms.MTU, RTT: terms.RTT, Sending: stage.Sending, Key: auth.SessionKey(r.secret, "haul rdma datagrams"),
+		Seal: func(pair int, lane transport.Lane) transport.Lane {
+			return r.seal(lane, terms.Lanes[pair].Lane, stage.Sending)
+		},
 		OnPosted: func(total int64) { r.tell(&wire.Channel{Posted: total}) },
 	})
 	if err != nil {
@@ -42,9 +45,6 @@ func (r *rdmaEnd) run(ctx context.Context, terms *wire.Channel, peer *wire.RDMAP
 	}
 	defer channel.Close()
 	r.channel.Store(&channel)
-	if slots := channel.Registered(); slots > 0 {
-		r.link.Prepare(stage.Ring.Bodies(min(slots, preparedDepth) + len(terms.Lanes) + stage.Workers))
-	}
 
 	own := &wire.Channel{Transport: terms.Transport, MTU: terms.MTU, RTT: terms.RTT}
 	for i, pair := range channel.Pairs() {
@@ -66,9 +66,16 @@ func (r *rdmaEnd) run(ctx context.Context, terms *wire.Channel, peer *wire.RDMAP
 	for i, lane := range lanes {
 		id := own.Lanes[i].Lane
 		defer s.CloseLane(id)
-		s.Attach(terms.Transport, id, r.seal(lane, id, stage.Sending))
+		s.Attach(terms.Transport, id, lane)
 	}
 	s.lanes.holdBack(0)
+	if channel.Registered() > 0 { // beside the first blocks, which do not wait for it
+		held := preparedDepth + stage.Workers
+		if stage.Sending {
+			held += len(lanes)
+		}
+		r.helpers.Go(func() { r.link.Prepare(stage.Ring.Bodies(held)) })
+	}
 	return r.watch(ctx, channel)
 }
 

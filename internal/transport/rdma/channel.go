@@ -12,7 +12,7 @@ import (
 	"haul/zerocopy"
 )
 
-// Config is the same at both ends, but for Sending and OnPosted.
+// Config is the same at both ends, but for Sending and the functions.
 type Config struct {
 	// Transport is negotiate.RDMA or negotiate.RDMAUD.
 	Transport string
@@ -22,6 +22,8 @@ type Config struct {
 	Sending bool
 	// Key is secret, and keeps other sessions' datagrams out.
 	Key [32]byte
+	// Seal wraps a pair's lane in its encryption, or returns it as it is.
+	Seal func(pair int, lane transport.Lane) transport.Lane
 	// OnPosted tells the sender, by way of its Grant, how many buffers have been posted in all.
 	OnPosted func(total int64)
 }
@@ -48,11 +50,4 @@ func Open(link *zerocopy.Link, config Config) (Channel, error) {
 		return openUD(link, config)
 	}
 	return openRC(link, config)
-}
-
-func raise(signal chan struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
 }

@@ -48,7 +48,7 @@ func openRC(link *zerocopy.Link, config Config) (Channel, error) {
 	c.life, c.fail = context.WithCancelCause(context.Background())
 	c.close = sync.OnceFunc(c.teardown)
 	c.turn.L, c.flight = &c.mu, negotiate.Flight{RTT: c.RTT, MTU: c.MTU, Depth: c.Depth}
-	c.drained, c.reposted = make(chan struct{}, 1), make(chan struct{}, 1)
+	c.drained, c.reposted = transport.NewSignal(), transport.NewSignal()
 	for pair := range c.Lanes {
 		lane := &rcLane{rcChannel: c, pair: pair}
 		if c.Sending {
@@ -74,7 +74,7 @@ func (c *rcChannel) Connect(peer zerocopy.Address, pairs []zerocopy.Pair) (lanes
 		return nil, err
 	}
 	for _, lane := range c.lanes {
-		lanes = append(lanes, lane)
+		lanes = append(lanes, gatedLane{c.Seal(lane.pair, lane), c})
 	}
 	return lanes, nil
 }

@@ -14,7 +14,7 @@ type receiveState struct {
 	posts, held atomic.Int64
 	// runningDry is the count of held slots at which the queue is refilled without an event.
 	runningDry        atomic.Int64
-	drained, reposted chan struct{}
+	drained, reposted transport.Signal
 }
 
 // Receive on the first lane also keeps the shared queue filled from its inbox.
@@ -33,7 +33,7 @@ func (l *rcLane) Receive(inbox transport.Inbox) error {
 			}
 			inbox.Put(slot)
 			if l.held.Add(-1) <= l.runningDry.Load() {
-				raise(l.drained)
+				l.drained.Raise()
 			}
 		case <-l.life.Done():
 			return context.Cause(l.life)
@@ -59,7 +59,7 @@ func (c *rcChannel) refill(inbox transport.Inbox) error {
 				return err
 			}
 			c.posts.Add(1)
-			raise(c.reposted)
+			c.reposted.Raise()
 		}
 		if c.posts.Load() > before {
 			_ = c.queues.Arm(int(depth * 3 / 4)) // some devices have no such event

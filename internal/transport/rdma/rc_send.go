@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"haul/internal/transport"
 	"haul/negotiate"
 	"haul/pipeline"
 )
@@ -32,13 +33,25 @@ func (c *rcChannel) Grant(total int64) {
 	c.turn.Broadcast()
 }
 
+// gatedLane waits for its turn before it seals a block. Otherwise all lanes would
+// seal one at once, while completions waited for a processor and the path was idle.
+type gatedLane struct {
+	transport.Lane
+	channel *rcChannel
+}
+
+func (l gatedLane) Send(slot *pipeline.Slot) error {
+	if !l.channel.awaitTurn() {
+		slot.Release()
+		return context.Cause(l.channel.life)
+	}
+	return l.Lane.Send(slot)
+}
+
 // Send returns once this lane has less than its share of the blocks in flight,
 // so that the next goes to a queue pair whose window is open.
 func (l *rcLane) Send(slot *pipeline.Slot) error {
-	if !l.awaitTurn() {
-		slot.Release()
-		return context.Cause(l.life)
-	}
+	l.posted <- time.Now()
 	if err := l.queues.Send(l.pair, slot); err != nil {
 		l.fail(err)
 	}
@@ -50,25 +63,24 @@ func (l *rcLane) Send(slot *pipeline.Slot) error {
 	return context.Cause(l.life)
 }
 
-func (l *rcLane) awaitTurn() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	ticket := l.tickets
-	l.tickets++
-	for ticket != l.spent || l.spent >= l.granted || l.inFlight >= l.flight.Blocks() {
-		if l.life.Err() != nil {
-			return false
-		}
-		l.turn.Wait()
+// awaitTurn spends a credit and a place in the flight, unless the channel ends first.
+func (c *rcChannel) awaitTurn() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ticket := c.tickets
+	c.tickets++
+	for c.life.Err() == nil && (ticket != c.spent || c.spent >= c.granted || c.inFlight >= c.flight.Blocks()) {
+		c.turn.Wait()
 	}
-	now := time.Now()
-	if l.inFlight == 0 {
-		l.lastProgress = now
+	if c.life.Err() != nil {
+		return false
 	}
-	l.spent++
-	l.inFlight++
-	l.posted <- now
-	l.turn.Broadcast()
+	if c.inFlight == 0 {
+		c.lastProgress = time.Now()
+	}
+	c.spent++
+	c.inFlight++
+	c.turn.Broadcast()
 	return true
 }
 

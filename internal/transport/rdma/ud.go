@@ -75,7 +75,7 @@ func (c *udChannel) Connect(peer zerocopy.Address, pairs []zerocopy.Pair) (lanes
 			lane = datagram.NewReceiver(queue, config)
 		}
 		context.AfterFunc(lane.Life(), func() { c.fail(context.Cause(lane.Life())) })
-		c.lanes, lanes = append(c.lanes, lane), append(lanes, udLane{lane, c})
+		c.lanes, lanes = append(c.lanes, lane), append(lanes, udLane{c.Seal(i, lane), c})
 	}
 	return lanes, nil
 }
