@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"haul/zerocopy/internal/verbs"
 )
@@ -37,6 +38,7 @@ type device struct {
 	links   int
 	events  *verbs.Events
 	watcher sync.WaitGroup
+	removal *time.Timer
 
 	// runLow maps a verbs.SRQID to the channel on which its limit event is passed on.
 	runLow sync.Map
@@ -126,24 +128,38 @@ func (h *Host) open(name string) (*device, error) {
 		h.devices = make(map[string]*device)
 	}
 	h.devices[name] = d
+	d.removal = time.AfterFunc(removalCheck, func() { h.checkRemoval(d) })
 	return d, nil
+}
+
+const removalCheck = time.Second
+
+// checkRemoval lets go of a device that is being removed, also between sessions.
+// Soft-RoCE raises no event for that, and waits until every process has closed it.
+func (h *Host) checkRemoval(d *device) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case d.life.Err() != nil:
+	case d.Removed():
+		d.fail(fmt.Errorf("the RDMA device %s was removed", d.name))
+		h.dropIfFailed(d)
+	default:
+		d.removal.Reset(removalCheck)
+	}
 }
 
 func (d *device) watch() {
 	err := d.events.Serve(func(id verbs.SRQID) {
 		if low, ok := d.runLow.Load(id); ok {
-			raise(low.(chan struct{}))
+			select {
+			case low.(chan struct{}) <- struct{}{}:
+			default:
+			}
 		}
 	})
 	if err != nil {
 		d.fail(err)
-	}
-}
-
-func raise(signal chan struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
 	}
 }
 
@@ -155,6 +171,7 @@ func (h *Host) dropIfFailed(d *device) {
 		delete(h.devices, d.name)
 	}
 	if d.links == 0 {
+		d.removal.Stop()
 		h.cache.forget(d)
 		d.Close()
 	}

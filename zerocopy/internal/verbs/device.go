@@ -17,6 +17,8 @@ var ErrLeftOut = errors.New("this build has no RDMA")
 // Device is an open device with one protection domain. It is safe for concurrent use.
 type Device struct {
 	context, pd uintptr
+	// node is where sysfs had the device's file when it was opened.
+	node string
 	// The data path is inline in the header, and jumps through the context.
 	postSend, postRecv, postSRQRecv, pollCQ, reqNotifyCQ function
 }
@@ -48,13 +50,27 @@ func open(device uintptr) (*Device, error) {
 	}
 	ops := view[cContext](context)
 	return &Device{
-		context: context, pd: pd,
+		context: context, pd: pd, node: nodeOf(ops.commandFD),
 		postSend:    function{"ibv_post_send", ops.postSend},
 		postRecv:    function{"ibv_post_recv", ops.postRecv},
 		postSRQRecv: function{"ibv_post_srq_recv", ops.postSRQRecv},
 		pollCQ:      function{"ibv_poll_cq", ops.pollCQ},
 		reqNotifyCQ: function{"ibv_req_notify_cq", ops.reqNotifyCQ},
 	}, nil
+}
+
+// nodeOf is empty for a device that sysfs does not show.
+func nodeOf(fd int32) string {
+	var file unix.Stat_t
+	_ = unix.Fstat(int(fd), &file) // the library holds it open
+	number := uint64(file.Rdev)    //nolint:unconvert // it is narrower on macOS
+	node, _ := os.Readlink(fmt.Sprintf("/sys/dev/char/%d:%d", unix.Major(number), unix.Minor(number)))
+	return node
+}
+
+// Removed reports whether the kernel has withdrawn the device's file.
+func (d *Device) Removed() bool {
+	return d.node != "" && nodeOf(view[cContext](d.context).commandFD) != d.node
 }
 
 // Close releases the device.

@@ -13,7 +13,8 @@ type cContext struct {
 	_           [32]byte
 	postSend    uintptr `c:"ops.post_send"`
 	postRecv    uintptr `c:"ops.post_recv"`
-	_           [44]byte
+	_           [40]byte
+	commandFD   int32 `c:"cmd_fd"`
 	asyncFD     int32 `c:"async_fd"`
 }
 

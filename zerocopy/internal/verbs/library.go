@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 )
@@ -55,6 +56,9 @@ var (
 	createAH           = declare("ibv_create_ah")
 	destroyAH          = declare("ibv_destroy_ah")
 )
+
+// Calls counts those with arguments, for each of which purego allocates.
+var Calls atomic.Int64
 
 // Load loads the library once, and says why if it cannot.
 var Load = sync.OnceValue(func() error { return resolve("libibverbs.so.1", functions) })

@@ -16,6 +16,9 @@ func resolve(name string, functions []*function) error {
 
 //go:uintptrescapes
 func call(address uintptr, args ...uintptr) uintptr {
+	if len(args) > 0 {
+		Calls.Add(1)
+	}
 	result, _, _ := purego.SyscallN(address, args...)
 	return result
 }
