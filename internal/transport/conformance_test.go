@@ -3,127 +3,173 @@ package transport_test
 import (
 	"bytes"
 	"context"
+	"maps"
 	"math/rand/v2"
-	"net"
+	"slices"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
 
-	"haul/internal/auth"
 	"haul/internal/lab/check"
 	"haul/internal/transport"
-	"haul/internal/transport/tcp"
 	"haul/pipeline"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// overTCP returns a lane's two ends, or the server's reason for refusing it.
-func overTCP(t *testing.T, clientSecret, serverSecret byte, clearData bool) (client, server transport.Lane, err error) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	check.Must(t, err)
-	defer listener.Close()
-	clientTLS, _, err := auth.LaneTLS([32]byte{clientSecret})
-	check.Must(t, err)
-	_, serverTLS, err := auth.LaneTLS([32]byte{serverSecret})
-	check.Must(t, err)
-	dialled, _, err := tcp.Dial(t.Context(), listener.Addr().String())
-	check.Must(t, err)
-	accepted, err := listener.AcceptTCP()
-	check.Must(t, err)
-	var opening errgroup.Group
-	opening.Go(func() (err error) {
-		client, err = tcp.Open(t.Context(), &tcp.Conn{TCPConn: dialled}, clientTLS, 42, clearData)
-		return err
-	})
-	server, id, err := tcp.Accept(t.Context(), &tcp.Conn{TCPConn: accepted}, serverTLS, clearData)
-	if openErr := opening.Wait(); err == nil && (openErr != nil || id != 42) {
-		t.Fatalf("lane %d: %v", id, openErr)
-	}
-	return client, server, err
+// hangLimit stops the rings of a test that hangs.
+const hangLimit = time.Minute
+
+// rig is a lane between two rings.
+type rig struct {
+	t                  *testing.T
+	from, to           transport.Lane
+	out, in            *pipeline.Ring
+	sending, receiving errgroup.Group
 }
 
-// eachLane runs a test for every kind of lane, in each direction.
-func eachLane(t *testing.T, test func(t *testing.T, from, to transport.Lane, out, in *pipeline.Ring)) {
-	for _, kind := range []string{"pipe", "tls", "clear"} {
-		for _, direction := range []string{"up", "down"} {
-			t.Run(kind+"/"+direction, func(t *testing.T) {
-				from, to := transport.Pipe()
-				pool, err := pipeline.NewPool(pipeline.MinPoolBytes)
+// eachLane runs a test for every kind of lane, and then checks that the closed lane holds no slot.
+func eachLane(t *testing.T, test func(*testing.T, *rig)) {
+	all := kinds()
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		t.Run(name, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), hangLimit)
+			defer cancel()
+			pool, err := pipeline.NewPool(pipeline.MinPoolBytes)
+			check.Must(t, err)
+			t.Cleanup(func() { pool.Close() })
+			r := &rig{t: t}
+			for _, ring := range []**pipeline.Ring{&r.out, &r.in} {
+				*ring, err = pool.NewRing(ctx, pipeline.Marks{Low: 1, High: 2})
 				check.Must(t, err)
-				defer pool.Close()
-				if kind != "pipe" {
-					from, to, err = overTCP(t, 1, 1, kind == "clear")
-					check.Must(t, err)
-				}
-				if direction == "down" {
-					from, to = to, from
-				}
-				defer from.Close()
-				defer to.Close()
-				var rings [2]*pipeline.Ring
-				for i := range rings {
-					rings[i], err = pool.NewRing(context.Background(), pipeline.Marks{Low: 1, High: 2})
-					check.Must(t, err)
-					defer rings[i].Close()
-				}
-				test(t, from, to, rings[0], rings[1])
-			})
-		}
+				defer (*ring).Close()
+			}
+			r.from, r.to = all[name](t)
+			defer func() { cancel(); r.close() }()
+			test(t, r)
+			r.close()
+			r.checkNoSlotIsLost(r.out)
+			r.checkNoSlotIsLost(r.in)
+		})
 	}
+}
+
+// close closes both ends, perhaps not for the first time.
+func (r *rig) close() {
+	r.from.Close()
+	r.to.Close()
+	_, _ = r.sending.Wait(), r.receiving.Wait()
+}
+
+func (r *rig) checkNoSlotIsLost(ring *pipeline.Ring) {
+	for ring.Level().Queued > 0 {
+		slot, err := ring.Next()
+		check.Must(r.t, err)
+		slot.Release()
+	}
+	for free := range ring.Share() {
+		slot, err := ring.Take()
+		if err != nil {
+			r.t.Fatalf("%d of a ring's %d slots are free", free, ring.Share())
+		}
+		defer slot.Release()
+	}
+}
+
+// send has a goroutine send blocks until one fails.
+func (r *rig) send(blocks [][]byte) {
+	r.sending.Go(func() error {
+		for _, block := range blocks {
+			slot, err := r.out.Take()
+			if err != nil {
+				return err
+			}
+			slot.Len = copy(slot.Body(), block)
+			if err := r.from.Send(slot); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (r *rig) receive() { r.receiving.Go(func() error { return r.to.Receive(r.in) }) }
+
+// expect takes each of the blocks once, in any order.
+func (r *rig) expect(blocks [][]byte) {
+	for missing := slices.Clone(blocks); len(missing) > 0; {
+		slot, err := r.in.Next()
+		check.Must(r.t, err)
+		i := slices.IndexFunc(missing, func(block []byte) bool { return bytes.Equal(block, slot.Body()[:slot.Len]) })
+		if i < 0 {
+			r.t.Fatalf("a block of %d bytes arrived wrong or twice", slot.Len)
+		}
+		missing = slices.Delete(missing, i, i+1)
+		slot.Release()
+	}
+}
+
+// noise returns blocks of those sizes, each unlike the others.
+func noise(sizes ...int) (blocks [][]byte) {
+	data := make([]byte, slices.Max(sizes)+len(sizes))
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	for i, size := range sizes {
+		blocks = append(blocks, data[i:i+size])
+	}
+	return blocks
 }
 
 func TestBlocksArriveWhole(t *testing.T) {
-	sizes := []int{1, 16 << 10, 16<<10 + 1, pipeline.BodySize, 7, pipeline.BodySize}
-	data := make([]byte, pipeline.BodySize+len(sizes))
-	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	eachLane(t, func(t *testing.T, from, to transport.Lane, out, in *pipeline.Ring) {
-		var sending, receiving errgroup.Group
-		receiving.Go(func() error { return to.Receive(in) })
-		sending.Go(func() (err error) {
-			for i := 0; i < len(sizes) && err == nil; i++ {
-				slot, _ := out.Take()
-				slot.Len = copy(slot.Body(), data[i:i+sizes[i]])
-				err = from.Send(slot)
-			}
-			return err
-		})
-		var total int64
-		for i, size := range sizes {
-			slot, err := in.Next()
-			check.Must(t, err)
-			if !bytes.Equal(slot.Body()[:slot.Len], data[i:i+size]) {
-				t.Errorf("block %d arrived wrong, with %d of %d bytes", i, slot.Len, size)
-			}
-			total += int64(size)
-			slot.Release()
+	blocks := noise(1, 4096, 16<<10, 16<<10+1, transport.MaxBlock, 7, transport.MaxBlock)
+	eachLane(t, func(t *testing.T, r *rig) {
+		r.receive()
+		r.send(blocks)
+		r.expect(blocks)
+		check.Must(t, r.sending.Wait())
+		if total := len(slices.Concat(blocks...)); r.to.Received() < int64(total) {
+			t.Errorf("%d bytes are counted of %d", r.to.Received(), total)
 		}
-		check.Must(t, sending.Wait())
-		if to.Received() < total {
-			t.Errorf("%d bytes are counted of %d", to.Received(), total)
-		}
-		to.Close()
-		if receiving.Wait() == nil {
+		r.to.Close()
+		if r.receiving.Wait() == nil {
 			t.Error("Receive ended without an error")
 		}
 	})
 }
 
+func TestAFullInboxLosesNothing(t *testing.T) {
+	blocks := noise(slices.Repeat([]int{5000}, 60)...)
+	eachLane(t, func(t *testing.T, r *rig) {
+		r.receive()
+		r.send(blocks)
+		for !r.in.Level().Blocked {
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(50 * time.Millisecond) // for the sender to run as far ahead as it may
+		r.expect(blocks)
+		check.Must(t, r.sending.Wait())
+	})
+}
+
 func TestCloseEndsASendThatNobodyReads(t *testing.T) {
-	eachLane(t, func(t *testing.T, from, _ transport.Lane, out, _ *pipeline.Ring) {
-		var sending errgroup.Group
-		sending.Go(func() (err error) {
-			for err == nil {
-				slot, _ := out.Take() // blocks for good if Send keeps a slot
-				slot.Len = pipeline.BodySize
-				err = from.Send(slot)
-			}
-			return err
-		})
-		from.Close()
-		if sending.Wait() == nil {
+	blocks := slices.Repeat(noise(transport.MaxBlock), 1000)
+	eachLane(t, func(t *testing.T, r *rig) {
+		r.send(blocks)
+		time.Sleep(50 * time.Millisecond) // Close must work whether or not Send is waiting yet
+		r.from.Close()
+		if r.sending.Wait() == nil {
 			t.Error("Send went on after Close")
+		}
+	})
+}
+
+func TestCloseEndsAReceiveThatNobodyFeeds(t *testing.T) {
+	eachLane(t, func(t *testing.T, r *rig) {
+		r.receive()
+		r.to.Close()
+		if r.receiving.Wait() == nil {
+			t.Error("Receive ended without an error")
 		}
 	})
 }

@@ -1,0 +1,133 @@
+package transport_test
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/netip"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"haul/internal/auth"
+	"haul/internal/lab/check"
+	"haul/internal/lab/guest"
+	"haul/internal/transport"
+	"haul/internal/transport/quic"
+	"haul/internal/transport/rdma"
+	"haul/internal/transport/tcp"
+	"haul/negotiate"
+	"haul/zerocopy"
+)
+
+// kind opens a lane, and returns the end that sends and the one that receives.
+type kind func(*testing.T) (from, to transport.Lane)
+
+// kinds has RDMA's only in a guest, where integration/rdma runs this package's tests.
+func kinds() map[string]kind {
+	all := make(map[string]kind)
+	for name, open := range map[string]kind{
+		"pipe": func(*testing.T) (from, to transport.Lane) { return transport.Pipe() },
+		"tls":  tcpKind(false), "clear": tcpKind(true), "quic": overQUIC,
+	} {
+		all[name+"/up"] = open
+		all[name+"/down"] = func(t *testing.T) (from, to transport.Lane) {
+			to, from = open(t)
+			return from, to
+		}
+	}
+	if guest.Inside() {
+		for _, name := range []string{negotiate.RDMA, negotiate.RDMAUD} {
+			all[name+"/clear"] = rdmaKind(name, func(_ int, lane transport.Lane) transport.Lane { return lane })
+			all[name+"/sealed"] = rdmaKind(name, func(_ int, lane transport.Lane) transport.Lane { return transport.Sealed(lane, [16]byte{1}) })
+		}
+	}
+	return all
+}
+
+// overTCP returns a lane's two ends, or the server's reason for refusing it.
+func overTCP(t *testing.T, clientSecret, serverSecret byte, clearData bool) (client, server transport.Lane, err error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	check.Must(t, err)
+	defer listener.Close()
+	clientTLS, _, err := auth.LaneTLS([32]byte{clientSecret})
+	check.Must(t, err)
+	_, serverTLS, err := auth.LaneTLS([32]byte{serverSecret})
+	check.Must(t, err)
+	dialled, _, err := tcp.Dial(t.Context(), listener.Addr().String())
+	check.Must(t, err)
+	accepted, err := listener.AcceptTCP()
+	check.Must(t, err)
+	var opening errgroup.Group
+	opening.Go(func() (err error) {
+		client, err = tcp.Open(t.Context(), &tcp.Conn{TCPConn: dialled}, clientTLS, 42, clearData)
+		return err
+	})
+	server, id, err := tcp.Accept(t.Context(), &tcp.Conn{TCPConn: accepted}, serverTLS, clearData)
+	if openErr := opening.Wait(); err == nil && (openErr != nil || id != 42) {
+		t.Fatalf("lane %d: %v", id, openErr)
+	}
+	return client, server, err
+}
+
+func tcpKind(clearData bool) kind {
+	return func(t *testing.T) (client, server transport.Lane) {
+		client, server, err := overTCP(t, 1, 1, clearData)
+		check.Must(t, err)
+		return client, server
+	}
+}
+
+// oneSession is a QUIC listener's only login.
+type oneSession struct {
+	proof    *tls.Config
+	attached chan transport.Lane
+}
+
+func (oneSession) RTT(netip.Addr) time.Duration                     { return time.Millisecond }
+func (s oneSession) Proof(string) *tls.Config                       { return s.proof }
+func (s oneSession) Attach(_ string, _ uint32, lane transport.Lane) { s.attached <- lane }
+
+func overQUIC(t *testing.T) (client, server transport.Lane) {
+	clientTLS, serverTLS, err := auth.LaneTLS([32]byte{1})
+	check.Must(t, err)
+	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	listener, err := quic.Listen(loopback.AsSlice(), "", 0, 1)
+	check.Must(t, err)
+	session := oneSession{serverTLS, make(chan transport.Lane, 1)}
+	ctx, stop := context.WithCancel(context.Background())
+	var serving sync.WaitGroup
+	serving.Go(func() { listener.Serve(ctx, session) })
+	t.Cleanup(func() { stop(); serving.Wait() })
+	client, err = quic.Dial(t.Context(), netip.AddrPortFrom(loopback, listener.Ports()[0]), "session", clientTLS, 42, time.Millisecond)
+	check.Must(t, err)
+	return client, <-session.attached
+}
+
+// rdmaKind joins two queue pairs of one device.
+func rdmaKind(name string, seal func(int, transport.Lane) transport.Lane) kind {
+	return func(t *testing.T) (from, to transport.Lane) {
+		host := new(zerocopy.Host)
+		t.Cleanup(host.Close)
+		link, err := host.Open(guest.Address(), "")
+		check.Must(t, err)
+		t.Cleanup(link.Close)
+		var ends [2]rdma.Channel
+		for i := range ends {
+			ends[i], err = rdma.Open(link, rdma.Config{
+				Transport: name, Plan: negotiate.PlanRDMA(name, time.Millisecond, link.MTU, 1), MTU: link.MTU, RTT: time.Millisecond,
+				Sending: i == 0, Seal: seal, OnPosted: func(total int64) { ends[0].Grant(total) },
+			})
+			check.Must(t, err)
+			t.Cleanup(ends[i].Close)
+		}
+		var lanes [2][]transport.Lane
+		for i, end := range ends {
+			lanes[i], err = end.Connect(link.Address, ends[1-i].Pairs())
+			check.Must(t, err)
+		}
+		return lanes[0][0], lanes[1][0]
+	}
+}
