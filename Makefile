@@ -6,7 +6,11 @@ BENCH    ?=
 LINT_VERSION := v2.15.0
 LINT         := .tools/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build install demo check lint fuzz bench
+# The RDMA tests boot two guests, which need the processors to themselves.
+GUEST_TESTS  := haul/integration/rdma
+GUEST_KERNEL := .tools/guest-kernel
+
+.PHONY: build install demo check check-rdma guests lint fuzz bench bench-rdma
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haul ./cmd/haul
@@ -20,12 +24,21 @@ demo: build
 
 # The race detector needs a C compiler, and the emulated WAN needs iproute2.
 check:
-	@scripts/need gcc libc6-dev iproute2 rsync
+	@scripts/need gcc libc6-dev iproute2 rsync libibverbs-dev
 	@$(MAKE) --no-print-directory lint
 	go vet ./...
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/haul
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/haul
-	CGO_ENABLED=1 go test -race -count=1 -timeout 15m ./...
+	CGO_ENABLED=0 go build -tags nordma -o /dev/null ./cmd/haul
+	CGO_ENABLED=1 go test -race -count=1 -timeout 15m $$(go list ./... | grep -vx $(GUEST_TESTS))
+	@$(MAKE) --no-print-directory check-rdma
+
+check-rdma: guests
+	go test -count=1 -timeout 25m $(GUEST_TESTS)
+
+guests:
+	@scripts/need qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers
+	@test -e $(GUEST_KERNEL)/vmlinuz || scripts/guest-kernel $(GUEST_KERNEL)
 
 lint: $(LINT)
 	$(LINT) run --allow-parallel-runners
@@ -36,6 +49,9 @@ fuzz:
 bench: build
 	@scripts/need iproute2
 	go run ./perf/bench -haul bin/haul $(BENCH)
+
+bench-rdma: guests
+	go test -run '^$$' -bench . -benchtime 1x -timeout 60m $(GUEST_TESTS)
 
 # The version is in the name, so that raising it installs the new one.
 $(LINT):
