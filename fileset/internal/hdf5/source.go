@@ -1,0 +1,185 @@
+package hdf5
+
+import (
+	"errors"
+	"io"
+	"math"
+
+	"haul/fileset/internal/format"
+)
+
+const (
+	// pageSize is how much is read at once. The library gathers metadata in blocks of 2 KiB.
+	pageSize = 16 << 10
+	// maxHeld bounds the cache of pages, and that of heaps.
+	maxHeld = 32 << 20
+
+	// Structures that lead to each other in a cycle, or many times over, would take
+	// for ever. So the bytes that are looked at are bounded, by the file's size.
+	baseWork    = 32 << 20
+	workPerByte = 256
+	maxWork     = 16 << 30
+	// workPerRead is the least that one read counts for.
+	workPerRead = 128
+	// maxMade bounds the bytes of all values together, which need not be in the file.
+	maxMade = 8 * format.MaxValue
+)
+
+var (
+	errTruncated = format.Bad("it is truncated: an HDF5 structure lies past its end")
+	errElsewhere = format.Bad("it is one of several files of an HDF5 family or multi driver, and another holds what it needs")
+	errTangled   = format.Bad("its HDF5 structures form a cycle, or are too many to read")
+	errTooMuch   = format.Bad("its values take more than %d bytes in all", int64(maxMade))
+)
+
+// Memory is a format.File whose whole contents are at hand, and so are not copied.
+type Memory interface {
+	Bytes() []byte
+}
+
+// source gives the bytes of a file. They come from one of memory, file and joined.
+type source struct {
+	memory []byte
+	file   format.File
+	joined func(p []byte, address uint64) error
+	size   uint64
+	// base is where the superblock is. Addresses count from there.
+	base uint64
+	// partial says that other files hold what lies past this one's end.
+	partial bool
+	// pages are never reused, so that slices of them stay valid.
+	pages    map[uint64][]byte
+	workLeft uint64
+	made     uint64
+}
+
+func newSource(file format.File) source {
+	s := source{file: file, size: uint64(max(file.Size(), 0))}
+	if m, ok := file.(Memory); ok {
+		if b := m.Bytes(); uint64(len(b)) == s.size {
+			s.memory = b
+		}
+	}
+	s.workLeft = workFor(s.size)
+	return s
+}
+
+func joinedSource(size uint64, read func(p []byte, address uint64) error) source {
+	return source{joined: read, size: math.MaxUint64, workLeft: workFor(size)}
+}
+
+func workFor(size uint64) uint64 { return baseWork + min(size, maxWork/workPerByte)*workPerByte }
+
+func (s *source) spend(work uint64) error {
+	if work > s.workLeft {
+		return errTangled
+	}
+	s.workLeft -= work
+	return nil
+}
+
+// reserve accounts for n bytes that are about to be decompressed or filled.
+func (s *source) reserve(n uint64) error {
+	if n > format.MaxValue {
+		return tooLarge(n)
+	}
+	if s.made += n; s.made > maxMade {
+		return errTooMuch
+	}
+	return nil
+}
+
+// read returns n bytes from an address.
+func (s *source) read(address, n uint64) ([]byte, error) {
+	if room := s.size - s.base; address > room || n > room-address {
+		if s.partial {
+			return nil, errElsewhere
+		}
+		return nil, errTruncated
+	}
+	if n > format.MaxValue {
+		return nil, tooLarge(n)
+	}
+	if err := s.spend(max(n, workPerRead)); err != nil {
+		return nil, err
+	}
+	at := s.base + address
+	if s.memory != nil {
+		return s.memory[at : at+n : at+n], nil
+	}
+	number, within := at/pageSize, at%pageSize
+	if s.joined != nil || within+n > pageSize {
+		return s.load(at, n)
+	}
+	page, ok := s.pages[number]
+	if !ok {
+		var err error
+		if page, err = s.load(at-within, min(pageSize, s.size-(at-within))); err != nil {
+			return nil, err
+		}
+		if s.pages == nil || len(s.pages) >= maxHeld/pageSize {
+			s.pages = map[uint64][]byte{}
+		}
+		s.pages[number] = page
+	}
+	return page[within : within+n : within+n], nil
+}
+
+// peek is read for the search of the signature, which is not worth a page at each place.
+func (s *source) peek(at, n uint64) ([]byte, error) {
+	if s.memory != nil || at < pageSize {
+		return s.read(at, n)
+	}
+	return s.load(at, n)
+}
+
+func (s *source) load(at, n uint64) ([]byte, error) {
+	b := make([]byte, n)
+	if s.joined != nil {
+		return b, s.joined(b, at)
+	}
+	got, err := s.file.ReadAt(b, int64(at))
+	switch {
+	case got == len(b):
+		return b, nil
+	case err == nil || errors.Is(err, io.EOF):
+		return nil, errTruncated
+	}
+	return nil, err
+}
+
+// block reads a structure of n bytes and a checksum, and returns a cursor after its signature.
+func (f *File) block(address, n uint64, magic, what string) (cursor, error) {
+	b, err := f.read(address, n+checksumSize)
+	if err != nil {
+		return cursor{}, err
+	}
+	if len(b) < len(magic)+checksumSize || string(b[:len(magic)]) != magic {
+		return cursor{}, corrupt(what)
+	}
+	if !checksummed(b) {
+		return cursor{}, badChecksum(what)
+	}
+	return f.cursor(b[len(magic):n]), nil
+}
+
+// hold accounts for n more bytes of cached heaps, and drops them all when they are too many.
+func (f *File) hold(n uint64) {
+	if f.held += n; f.held > maxHeld {
+		f.heaps, f.collections, f.held = nil, nil, n
+	}
+}
+
+func corrupt(what string) error { return format.Bad("an HDF5 %s in it is corrupt", what) }
+
+func badChecksum(what string) error {
+	return format.Bad("an HDF5 %s in it is corrupt: its checksum is wrong", what)
+}
+
+func unsupported(what string, number int) error {
+	return format.Bad("it has HDF5 %s %d, which is not supported", what, number)
+}
+
+func tooLarge(n uint64) error {
+	return format.Bad("it holds a value of %d bytes, and the limit is %d", n, format.MaxValue)
+}
