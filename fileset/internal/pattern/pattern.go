@@ -1,0 +1,82 @@
+// Package pattern expands the patterns by which roots number their members.
+package pattern
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+
+	"haul/fileset/internal/format"
+)
+
+// Number is a way to write a number.
+type Number struct {
+	width int
+	zeros bool
+}
+
+// ParseNumber reads a width such as "", "6" or "06".
+func ParseNumber(digits string) (Number, error) {
+	width, err := strconv.ParseUint("0"+digits, 10, 31)
+	if err != nil || width > format.MaxName {
+		return Number{}, format.Bad("its pattern has a width of %.40s, and the limit is %d", digits, format.MaxName)
+	}
+	return Number{width: int(width), zeros: strings.HasPrefix(digits, "0")}, nil
+}
+
+// Append appends n to name.
+func (f Number) Append(name []byte, n int64) []byte {
+	var room [20]byte
+	digits := strconv.AppendInt(room[:0], n, 10)
+	padding, pad := f.width-len(digits), byte(' ')
+	if f.zeros {
+		pad = '0'
+		if n < 0 {
+			name, digits = append(name, '-'), digits[1:]
+		}
+	}
+	for range padding {
+		name = append(name, pad)
+	}
+	return append(name, digits...)
+}
+
+// Printf is a name with at most one number in it.
+type Printf struct {
+	before, after string
+	number        Number
+	// Numbered is false for a name with no conversion.
+	Numbered bool
+}
+
+var lastConversion = regexp.MustCompile(`(?s)^(.*)%([0-9]*)d(.*)$`)
+
+// ParsePrintf finds the last conversion such as %d or %06d. Writers put names into their
+// patterns unescaped, so every other percent sign stands for itself.
+func ParsePrintf(pattern string) (Printf, error) {
+	parts := lastConversion.FindStringSubmatch(pattern)
+	if parts == nil {
+		return Printf{before: pattern}, nil
+	}
+	number, err := ParseNumber(parts[2])
+	return Printf{before: parts[1], after: parts[3], number: number, Numbered: true}, err
+}
+
+// Name returns the name of file n.
+func (p Printf) Name(n int64) string {
+	if !p.Numbered {
+		return p.before
+	}
+	var room [32]byte
+	return p.before + string(p.number.Append(room[:0], n)) + p.after
+}
+
+// Beside is for a writer that was asked for "out/run" and stored "out/run/x" in out/run.root,
+// so that the directory would be doubled. It returns "run/x" if the stem of the root's name is run.
+func Beside(name, stem string) []string {
+	dir := name[:max(strings.LastIndexByte(name, '/'), 0)]
+	if before, found := strings.CutSuffix(dir, stem); found && strings.HasSuffix(before, "/") {
+		return []string{name[len(before):]}
+	}
+	return nil
+}

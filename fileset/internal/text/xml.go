@@ -1,0 +1,178 @@
+package text
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/xml"
+	"errors"
+	"io"
+	"strings"
+
+	"golang.org/x/text/encoding/ianaindex"
+
+	"haul/fileset/internal/format"
+)
+
+const (
+	// maxTag is far below format.MaxValue because attributes take ten times their text.
+	maxTag = 1 << 20
+	// maxExpansion bounds what all the references to entities in one document may add.
+	maxExpansion = 4 * format.MaxValue
+)
+
+// XML reads the elements of an XML text.
+type XML struct {
+	decoder *xml.Decoder
+	meter   meter
+	depth   int
+	recoded bool
+}
+
+// NewXML starts before a file's top element.
+func NewXML(file format.File) *XML {
+	x := &XML{meter: meter{source: open(file)}}
+	x.decoder = xml.NewDecoder(&x.meter)
+	x.decoder.CharsetReader = x.recode
+	return x
+}
+
+// recode obeys the encoding in the XML declaration.
+func (x *XML) recode(charset string, _ io.Reader) (io.Reader, error) {
+	// UTF-16 could be read this far only by its byte-order mark, which open has obeyed.
+	if x.recoded || strings.HasPrefix(strings.ToUpper(charset), "UTF") || strings.EqualFold(charset, "ASCII") {
+		return &x.meter, nil
+	}
+	encoding, err := ianaindex.IANA.Encoding(charset)
+	if err != nil || encoding == nil {
+		return nil, errors.New("it is not supported")
+	}
+	x.meter.source, x.recoded = bufio.NewReader(encoding.NewDecoder().Reader(x.meter.source)), true
+	return &x.meter, nil
+}
+
+// Top reads up to the top element, and learns the entities that a DOCTYPE declares.
+func (x *XML) Top() (xml.StartElement, error) {
+	for x.meter.count < maxTag {
+		if err := x.expectMarkup(); err != nil {
+			return xml.StartElement{}, err
+		}
+		token, err := x.next(maxTag)
+		if err != nil {
+			return xml.StartElement{}, err
+		}
+		switch token := token.(type) {
+		case xml.StartElement:
+			return token, nil
+		case xml.Directive:
+			if x.decoder.Entity, x.meter.entityCost, err = entities(token); err != nil {
+				return xml.StartElement{}, err
+			}
+		case xml.CharData:
+			if len(bytes.TrimSpace(token)) > 0 {
+				return xml.StartElement{}, errNotXML
+			}
+		}
+	}
+	return xml.StartElement{}, format.Bad("it has no element in its first %d bytes", maxTag)
+}
+
+var errNotXML = format.Bad("it is not XML")
+
+// expectMarkup spares the decoder a file that plainly begins like something else.
+func (x *XML) expectMarkup() error {
+	if x.meter.count > 0 {
+		return nil
+	}
+	first, err := x.meter.source.Peek(1)
+	if err != nil {
+		return truncated(err)
+	}
+	if !bytes.ContainsAny(first, "< \t\r\n") {
+		return errNotXML
+	}
+	return nil
+}
+
+// Content reads to the end of the element last begun. It calls child for each element
+// directly within, which must read that element's Content, and chars, unless nil, for the text.
+func (x *XML) Content(child func(xml.StartElement) error, chars func([]byte) error) error {
+	if x.depth++; x.depth > format.MaxDepth {
+		return ErrDeep
+	}
+	for {
+		token, err := x.next(format.MaxValue)
+		switch token := token.(type) {
+		case xml.StartElement:
+			err = child(token)
+		case xml.CharData:
+			if chars != nil {
+				err = chars(token)
+			}
+		case xml.EndElement:
+			x.depth--
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Skip reads to the end of the element last begun.
+func (x *XML) Skip() error {
+	return x.Content(func(xml.StartElement) error { return x.Skip() }, nil)
+}
+
+func (x *XML) next(limit int64) (xml.Token, error) {
+	x.meter.limit = x.meter.count + limit
+	token, err := x.decoder.Token()
+	switch {
+	case err == nil:
+		return token, nil
+	case x.meter.err != nil:
+		return nil, truncated(x.meter.err)
+	}
+	return nil, format.Bad("its XML cannot be read: %.200s", err.Error())
+}
+
+// Attribute returns the value of an element's attribute, or "".
+func Attribute(element xml.StartElement, name string) string {
+	for _, attribute := range element.Attr {
+		if attribute.Name.Local == name {
+			return attribute.Value
+		}
+	}
+	return ""
+}
+
+// meter feeds the decoder, which holds each token whole, and stops it at a limit.
+type meter struct {
+	source *bufio.Reader
+	// count includes expansion, in which every reference counts as the longest entity.
+	count, limit, expansion, entityCost int64
+	last                                byte
+	err                                 error
+}
+
+func (m *meter) ReadByte() (byte, error) {
+	c, err := m.source.ReadByte()
+	m.count++
+	if m.last == '<' && c != '!' {
+		m.limit = min(m.limit, m.count+maxTag)
+	}
+	if m.last = c; c == '&' {
+		m.count += m.entityCost
+		m.expansion += m.entityCost
+	}
+	if err == nil && (m.count > m.limit || m.expansion > maxExpansion) {
+		err = format.Bad("its XML is past a limit: %d bytes for a tag, %d for a text, %d for all entities",
+			maxTag, format.MaxValue, maxExpansion)
+	}
+	if err != nil {
+		m.err = err
+	}
+	return c, err
+}
+
+// Read is for xml.NewDecoder's signature. The decoder calls only ReadByte.
+func (m *meter) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }
