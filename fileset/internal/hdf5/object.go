@@ -98,8 +98,8 @@ func (o Object) messages(each func(message) error) error {
 		return err
 	}
 	old := headSize == oldMessageHead
-	var few [4]extent
-	pending := few[:0]
+	var space [4]extent
+	pending := space[:0]
 	var total uint64
 	for next := 0; ; next++ {
 		for len(chunk) >= headSize {

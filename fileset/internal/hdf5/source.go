@@ -19,8 +19,9 @@ const (
 	baseWork    = 32 << 20
 	workPerByte = 256
 	maxWork     = 16 << 30
-	// workPerRead is the least that one read counts for.
+	// workPerRead is the least that one read counts for, and workPerPage what a miss in the cache adds.
 	workPerRead = 128
+	workPerPage = 1024
 	// maxMade bounds the bytes of all values together, which need not be in the file.
 	maxMade = 8 * format.MaxValue
 )
@@ -113,7 +114,10 @@ func (s *source) read(address, n uint64) ([]byte, error) {
 	}
 	page, ok := s.pages[number]
 	if !ok {
-		var err error
+		err := s.spend(workPerPage)
+		if err != nil {
+			return nil, err
+		}
 		if page, err = s.load(at-within, min(pageSize, s.size-(at-within))); err != nil {
 			return nil, err
 		}

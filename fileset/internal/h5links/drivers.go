@@ -1,0 +1,239 @@
+package h5links
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"strconv"
+	"strings"
+
+	"haul/fileset/internal/format"
+	"haul/fileset/internal/hdf5"
+)
+
+// maxOpenPieces bounds the files that are open at once.
+const maxOpenPieces = 16
+
+// errLost is a piece that is missing or too short.
+var errLost = errors.New("a piece is lost")
+
+// template is a family's name around the number of a piece.
+type template struct {
+	before, after string
+	// blank is the field without a digit: zeros or spaces.
+	blank string
+}
+
+func (t template) name(piece int64) string {
+	digits := strconv.FormatInt(piece, 10)
+	return t.before + t.blank[:max(len(t.blank)+1-len(digits), 0)] + digits + t.after
+}
+
+// templates returns those that give a name for piece 0, the likeliest first: whole
+// numbers before parts of them, the last in the name first, and the widest first.
+func templates(first string) []template {
+	isDigit := func(at int) bool { return at >= 0 && at < len(first) && first[at]-'0' < 10 }
+	var whole, partial []template
+	for last := len(first) - 1; last >= 0; last-- {
+		if first[last] != '0' {
+			continue
+		}
+		widest := min(len(strings.TrimRight(first[:last], "0")), len(strings.TrimRight(first[:last], " ")))
+		for start := widest; start <= last; start++ {
+			t := template{first[:start], first[last+1:], first[start:last]}
+			if isDigit(start-1) || isDigit(last+1) {
+				partial = append(partial, t)
+			} else {
+				whole = append(whole, t)
+			}
+		}
+	}
+	return append(whole, partial...)
+}
+
+// inferTemplate picks the template by which the second and the last piece are there.
+func (r *reader) inferTemplate(count int64) (template, error) {
+	candidates := templates(r.root.Name)
+	if len(candidates) == 0 {
+		return template{}, format.Bad("it is the first piece of an HDF5 family, and its name has no 0 by which to find the others")
+	}
+	best, bestScore := candidates[0], 0
+	if len(candidates) == 1 {
+		return best, nil
+	}
+	for i, t := range candidates {
+		score := 0
+		for _, piece := range []int64{1, count - 1} {
+			there, err := r.exists(t.name(piece))
+			if there && i > 0 {
+				there, err = r.isLaterPiece(t.name(piece))
+			}
+			if err != nil {
+				return template{}, err
+			}
+			if there {
+				score++
+			}
+		}
+		if score > bestScore {
+			best, bestScore = t, score
+		}
+		if score == 2 {
+			break
+		}
+	}
+	return best, nil
+}
+
+// isLaterPiece tells a piece from the first of another family, as run1_0.h5 is beside run0_0.h5.
+func (r *reader) isLaterPiece(name string) (bool, error) {
+	file, err := r.root.Dir.Open(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	if _, err = hdf5.Open(file); errors.Is(err, format.ErrOther) {
+		return true, nil
+	} else if errors.Is(err, format.ErrBad) {
+		return false, nil
+	}
+	return false, err
+}
+
+func (r *reader) readFamily(file *hdf5.File) error {
+	r.info = format.Info{Format: "hdf5-family", NameMatters: true}
+	driver := file.Driver()
+	count := (driver.Size-1)/driver.PieceSize + 1
+	if err := format.CheckCount(count, "pieces of a family"); err != nil {
+		return err
+	}
+	t, err := r.inferTemplate(count)
+	if err != nil {
+		return err
+	}
+	lengthOf := func(piece int64) int64 { return min(driver.PieceSize, driver.Size-piece*driver.PieceSize) }
+	for piece := int64(1); piece < count; piece++ {
+		if err := r.emit(format.Ref{Name: t.name(piece), Length: lengthOf(piece), Piece: int(piece), Opaque: true}); err != nil {
+			return err
+		}
+	}
+	return r.walkJoined(file, min(r.root.Size(), driver.Size/count)*count, func(address uint64) (string, int64, int64) {
+		if address >= uint64(driver.Size) {
+			return "", 0, 0
+		}
+		piece := int64(address) / driver.PieceSize
+		return t.name(piece), int64(address) % driver.PieceSize, lengthOf(piece)
+	})
+}
+
+func (r *reader) readMulti(file *hdf5.File) error {
+	r.info = format.Info{Format: "hdf5-multi", NameMatters: true}
+	parts := file.Driver().Parts
+	before, after, _ := strings.Cut(parts[0].Template, "%s")
+	stem, hasBefore := strings.CutPrefix(r.root.Name, before)
+	stem, hasAfter := strings.CutSuffix(stem, after)
+	if !hasBefore || !hasAfter {
+		return format.Bad("it is part of a file of HDF5's split or multi driver, and its name does not fit the stored %q", parts[0].Template)
+	}
+	names, size := []string{r.root.Name}, r.root.Size()
+	for _, part := range parts[1:] {
+		if strings.Contains(strings.Replace(part.Template, "%s", "", 1), "%") {
+			return format.Bad("its stored name %q has a conversion other than one %%s", part.Template)
+		}
+		ref := format.Ref{Name: strings.Replace(part.Template, "%s", stem, 1), Length: part.Length, Piece: format.Always, Opaque: true}
+		if part.Length == 0 {
+			ref.Need = format.Presence
+		}
+		if err := r.emit(ref); err != nil {
+			return err
+		}
+		names = append(names, ref.Name)
+		// The parts that hold metadata grow together. A recorded length alone is not to be believed.
+		size += min(part.Length, r.root.Size()<<10)
+	}
+	return r.walkJoined(file, size, func(address uint64) (string, int64, int64) {
+		for i, part := range parts {
+			if address >= part.Address && address-part.Address < uint64(part.Length) {
+				return names[i], int64(address - part.Address), part.Length
+			}
+		}
+		return "", 0, 0
+	})
+}
+
+// locator returns the piece that holds an address, the offset in it and its length, which is 0 if there is none.
+type locator func(address uint64) (name string, offset, length int64)
+
+// walkJoined finds the references of a file whose metadata may lie in any piece.
+func (r *reader) walkJoined(first *hdf5.File, size int64, locate locator) error {
+	p := pieces{root: r.root, locate: locate, open: map[string]format.OpenFile{}}
+	defer p.closeAll()
+	whole, err := first.Join(size, p.read)
+	if err == nil {
+		err = whole.Walk(r)
+	}
+	if errors.Is(err, errLost) {
+		return nil // It was emitted with its length, so the set is known to be incomplete.
+	}
+	return err
+}
+
+type pieces struct {
+	root   *format.Root
+	locate locator
+	open   map[string]format.OpenFile
+}
+
+func (p *pieces) closeAll() {
+	for _, file := range p.open {
+		file.Close()
+	}
+	clear(p.open)
+}
+
+func (p *pieces) file(name string) (format.File, error) {
+	if name == p.root.Name {
+		return p.root.File, nil
+	}
+	if file, ok := p.open[name]; ok {
+		return file, nil
+	}
+	if len(p.open) == maxOpenPieces {
+		p.closeAll()
+	}
+	file, err := p.root.Dir.Open(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errLost
+	} else if err != nil {
+		return nil, err
+	}
+	p.open[name] = file
+	return file, nil
+}
+
+func (p *pieces) read(to []byte, address uint64) error {
+	for len(to) > 0 {
+		name, offset, length := p.locate(address)
+		if length == 0 {
+			return format.Bad("an HDF5 structure in it lies past the end of its pieces")
+		}
+		file, err := p.file(name)
+		if err != nil {
+			return err
+		}
+		want := int(min(int64(len(to)), length-offset))
+		if n, err := file.ReadAt(to[:want], offset); n < want {
+			switch {
+			case err != nil && !errors.Is(err, io.EOF):
+				return err
+			case name == p.root.Name:
+				return format.Bad("it is truncated: it has %d of %d bytes", file.Size(), length)
+			}
+			return errLost
+		}
+		to, address = to[want:], address+uint64(want)
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+// Package h5links reads the files that a plain HDF5 file names: by external links,
+// virtual datasets and external raw storage, and as pieces of a family or multi driver.
+package h5links
+
+import (
+	"cmp"
+	"path"
+
+	"haul/fileset/internal/format"
+	"haul/fileset/internal/hdf5"
+)
+
+// The limits on all references of one root together. Each of many datasets may name the same files.
+const (
+	maxRefs      = 4 * format.MaxMembers
+	maxNameBytes = 8 * format.MaxValue
+)
+
+type reader struct {
+	root *format.Root
+	info format.Info
+	// refs and nameBytes count what was emitted or looked at.
+	refs, nameBytes int64
+	// blocks is how many were emitted for each pattern.
+	blocks   map[string]int64
+	listings map[string][]string
+	// listedBytes counts the names in listings.
+	listedBytes int
+}
+
+// ReadHDF5 emits the files that an HDF5 file names. It never returns format.ErrOther:
+// a file that names none is of the format "hdf5".
+func ReadHDF5(root *format.Root, file *hdf5.File) (format.Info, error) {
+	r := &reader{root: root}
+	var err error
+	switch driver := file.Driver(); {
+	case driver.Size > driver.PieceSize:
+		err = r.readFamily(file)
+	case len(driver.Parts) > 0:
+		err = r.readMulti(file)
+	default:
+		err = file.Walk(r)
+	}
+	if err != nil {
+		return format.Info{}, err
+	}
+	r.found("hdf5")
+	return r.info, nil
+}
+
+// found names the format after the first kind of reference.
+func (r *reader) found(kind string) { r.info.Format = cmp.Or(r.info.Format, kind) }
+
+func (r *reader) count(name string) error {
+	r.refs++
+	r.nameBytes += int64(len(name))
+	if r.refs > maxRefs || r.nameBytes > maxNameBytes {
+		return format.Bad("it names files more than %d times, or in more than %d bytes", maxRefs, int64(maxNameBytes))
+	}
+	return nil
+}
+
+func checkName(name string) error {
+	if name == "" || len(name) > format.MaxName {
+		return format.Bad("it holds a name of %d bytes, and names have 1 to %d", len(name), format.MaxName)
+	}
+	return nil
+}
+
+func (r *reader) emit(ref format.Ref) error {
+	if err := cmp.Or(checkName(ref.Name), r.count(ref.Name)); err != nil {
+		return err
+	}
+	if path.Clean(ref.Name) == r.root.Name {
+		r.info.NameMatters = true
+	}
+	return r.root.Emit(ref)
+}
+
+// elsewhere is where the library looks for a link's or a mapping's file that is not at its name.
+func elsewhere(name string) []string {
+	if path.IsAbs(name) {
+		return []string{path.Base(name)}
+	}
+	return nil
+}
+
+// ExternalLink is part of hdf5.Visitor.
+func (r *reader) ExternalLink(file string) error {
+	r.found("hdf5-extlink")
+	return r.emit(format.Ref{Name: file, Elsewhere: elsewhere(file), Piece: format.Auto})
+}
+
+// RawSlot is part of hdf5.Visitor.
+func (r *reader) RawSlot(slot hdf5.Slot) error {
+	r.found("hdf5-external-raw")
+	ref := format.Ref{Name: slot.File, Length: slot.End, Piece: format.Auto, Opaque: true}
+	if slot.End == 0 {
+		ref.Need = format.Nothing
+	}
+	return r.emit(ref)
+}

@@ -1,0 +1,162 @@
+package h5links
+
+import (
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"haul/fileset/internal/format"
+	"haul/fileset/internal/hdf5"
+)
+
+// blockPattern is the text around each %b of a source's name.
+type blockPattern []string
+
+func parseBlockPattern(stored string) (blockPattern, error) {
+	if err := checkName(stored); err != nil {
+		return nil, err
+	}
+	var pattern blockPattern
+	var text []byte
+	for rest := stored; ; rest = rest[1:] {
+		before, after, found := strings.Cut(rest, "%")
+		text, rest = append(text, before...), after
+		switch {
+		case !found:
+			return append(pattern, string(text)), nil
+		case strings.HasPrefix(rest, "%"):
+			text = append(text, '%')
+		case strings.HasPrefix(rest, "b"):
+			pattern, text = append(pattern, string(text)), text[:0]
+		default:
+			return nil, format.Bad("its virtual dataset's source %q has a conversion other than %%b", stored)
+		}
+	}
+}
+
+func (p blockPattern) name(block int64) string { return strings.Join(p, strconv.FormatInt(block, 10)) }
+
+// VirtualSource is part of hdf5.Visitor.
+func (r *reader) VirtualSource(source hdf5.Source) error {
+	r.found("hdf5-vds")
+	pattern, err := parseBlockPattern(source.Pattern)
+	if err != nil {
+		return err
+	}
+	if len(pattern) == 1 {
+		return r.emit(format.Ref{Name: pattern[0], Elsewhere: elsewhere(pattern[0]), Piece: format.Auto})
+	}
+	if err := format.CheckCount(source.Blocks, "blocks in a virtual dataset"); err != nil {
+		return err
+	}
+	if err := r.count(source.Pattern); err != nil {
+		return err
+	}
+	done, seen := r.blocks[source.Pattern]
+	count := max(source.Blocks, done)
+	if !seen {
+		for _, stored := range append([]string{source.Pattern}, elsewhere(source.Pattern)...) {
+			present, err := r.blocksPresent(stored)
+			if err != nil {
+				return err
+			}
+			count = max(count, present)
+		}
+	}
+	if r.blocks == nil {
+		r.blocks = map[string]int64{}
+	}
+	r.blocks[source.Pattern] = count
+	need := format.Data
+	if count == 0 { // Nothing is written yet, and nothing says that it should be.
+		count, need = 1, format.Nothing
+	}
+	for block := done; block < count; block++ {
+		name := pattern.name(block)
+		if err := r.emit(format.Ref{Name: name, Elsewhere: elsewhere(name), Need: need, Piece: int(block)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// blocksPresent returns the number after that of the last block whose file is there. The
+// library stops at the first that is missing, and would hide the loss of one before the last.
+func (r *reader) blocksPresent(stored string) (int64, error) {
+	pattern, err := parseBlockPattern(stored)
+	if err != nil || len(pattern) == 1 {
+		return 0, err
+	}
+	dir, prefix := path.Split(pattern[0])
+	names, err := r.list(dir)
+	if err != nil {
+		return 0, err
+	}
+	var count int64
+	first, _ := slices.BinarySearch(names, prefix+"0")
+	end, _ := slices.BinarySearch(names, prefix+string(rune('9'+1)))
+	for _, name := range names[first:end] {
+		// The text after %b may itself begin with digits.
+		var block int64
+		for _, digit := range []byte(name[len(prefix):]) {
+			if block = 10*block + int64(digit-'0'); digit-'0' > 9 || block >= format.MaxMembers {
+				break
+			}
+			candidate := pattern.name(block)
+			if err := r.count(candidate); err != nil {
+				return 0, err
+			}
+			if element, _, _ := strings.Cut(candidate[len(dir):], "/"); element == name && block >= count {
+				if there, err := r.exists(candidate); err != nil {
+					return 0, err
+				} else if there {
+					count = block + 1
+				}
+			}
+			if block == 0 {
+				break
+			}
+		}
+	}
+	return count, nil
+}
+
+func (r *reader) exists(name string) (bool, error) {
+	dir, base := path.Split(name)
+	names, err := r.list(dir)
+	_, found := slices.BinarySearch(names, base)
+	return found, err
+}
+
+// list returns the sorted names in a directory, which is empty or ends in a slash. One that is missing has none.
+func (r *reader) list(dir string) ([]string, error) {
+	// overhead is what a name takes in memory besides its bytes.
+	const overhead = 16
+	names, ok := r.listings[dir]
+	if ok {
+		return names, nil
+	}
+	size, name := len(dir)+4*overhead, "."
+	if dir != "" {
+		name = dir[:max(len(dir)-1, 1)]
+	}
+	err := r.root.Dir.List(name, func(entry string, _ bool) error {
+		names = append(names, entry)
+		if size += len(entry) + overhead; size > format.MaxValue {
+			return format.Bad("the names in its directory %q take more than %d bytes", name, format.MaxValue)
+		}
+		return r.count(entry)
+	})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	slices.Sort(names)
+	if r.listedBytes += size; r.listings == nil || r.listedBytes > format.MaxValue {
+		r.listings, r.listedBytes = map[string][]string{}, size
+	}
+	r.listings[dir] = names
+	return names, nil
+}
