@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"path"
 	"slices"
+	"strings"
 
 	"haul/fileset/internal/format"
 )
@@ -34,6 +35,7 @@ var kinds = []kind{
 type multiblock struct {
 	kind              int // in kinds
 	path              string
+	depth             int // of its directory
 	count, emptyCount int64
 	// Where the driver finds each array, or "" if the object has none.
 	list, fileScheme, blockScheme, emptyList string
@@ -69,6 +71,7 @@ func (m *master) add(o multiblock) error {
 	if len(m.objects) == maxObjects {
 		return format.Bad("it holds more than %d multi-block objects", maxObjects)
 	}
+	o.depth = strings.Count(o.path, "/")
 	m.objects = append(m.objects, o)
 	return m.work.spend(objectCost + len(o.path) + len(o.list) + len(o.fileScheme) + len(o.blockScheme) + len(o.emptyList))
 }
@@ -84,7 +87,7 @@ func (m *master) addLink(file []byte) error {
 // emit emits the files of all the objects and links that were added.
 func (m *master) emit(formatName string) (format.Info, error) {
 	slices.SortFunc(m.objects, func(a, b multiblock) int {
-		return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.path, b.path))
+		return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.depth, b.depth), cmp.Compare(a.path, b.path))
 	})
 	for _, o := range m.objects {
 		if err := m.emitObject(o); err != nil {
