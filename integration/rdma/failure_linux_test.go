@@ -10,7 +10,7 @@ import (
 const slowly = "--bwlimit 500kB/s "
 
 func TestADeletedLinkLeavesTheJobToTCP(t *testing.T) {
-	for end, d := range map[string]direction{"server": push, "client": push} {
+	for end, d := range map[string]direction{"server": push, "client": pull} {
 		t.Run(end, func(t *testing.T) {
 			s := newSite(t, guest.Link{})
 			s.serve(asRoot, "")
@@ -26,7 +26,7 @@ func TestADeletedLinkLeavesTheJobToTCP(t *testing.T) {
 }
 
 func TestADeletedLinkEndsAJobThatNamedIt(t *testing.T) {
-	for transport, end := range map[string]string{"rdma": "client", "rdma-ud": "server"} {
+	for transport, end := range map[string]string{"rdma": "server", "rdma-ud": "client"} {
 		t.Run(transport, func(t *testing.T) {
 			s := newSite(t, guest.Link{})
 			s.serve(asRoot, "")

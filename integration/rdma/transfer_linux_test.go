@@ -55,7 +55,7 @@ func TestASlowReceiverIsNeverUnready(t *testing.T) {
 	s := newSite(t, guest.Link{})
 	s.serve(asRoot, "")
 	s.fill(push, 16, 0)
-	j := s.copy(push, "--lanes 4").underWay()
+	j := s.copy(push, "--transport rdma").underWay()
 	// The device goes on filling the buffers of a process that is stopped.
 	s.server.Run(t, "for pause in 3 1 1; do kill -STOP %d; sleep $pause; kill -CONT %[1]d; sleep 0.2; done", s.serving.PID)
 	s.carried(push, 0, j.succeeds().over("rdma").summary.Bytes, 4096)
@@ -66,11 +66,26 @@ func TestThreeClientsAtOnce(t *testing.T) {
 	s := newSite(t, guest.Link{})
 	s.serve(asRoot, "")
 	s.fill(push, 6, 20)
+	const flags = "--transport rdma"
 	var total int
-	for _, j := range []*job{s.copy(push, ""), s.copy(push, ""), s.copy(push, "")} {
+	for _, j := range []*job{s.copy(push, flags), s.copy(push, flags), s.copy(push, flags)} {
 		total += j.succeeds().over("rdma").summary.Bytes
 	}
 	s.carried(push, 0, total, 4096)
+	s.neverUnready()
+}
+
+func TestMoreLanesThanSlots(t *testing.T) {
+	s := newSite(t, guest.Link{})
+	s.serve(asRoot, "--memory 5MiB")
+	for _, d := range []direction{push, pull} {
+		s.fill(d, 6, 0)
+		for _, transport := range transports {
+			if j := s.copy(d, "--lanes 32 --transport "+transport).succeeds().over(transport); j.summary.Lanes != 32 {
+				t.Errorf("it had %d lanes", j.summary.Lanes)
+			}
+		}
+	}
 	s.neverUnready()
 }
 

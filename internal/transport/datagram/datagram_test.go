@@ -262,6 +262,36 @@ func TestAStalledReceiverHoldsTheSenderWithoutLoss(t *testing.T) {
 	})
 }
 
+func TestIdleLanesLeaveSlotsToOneThatHasBlocks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const lanes = 32
+		pool, err := pipeline.NewPool(pipeline.MinPoolBytes)
+		check.Must(t, err)
+		defer pool.Close()
+		ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+		r := &rig{t: t}
+		for _, ring := range []**pipeline.Ring{&r.out, &r.in} {
+			*ring, err = pool.NewRing(ctx, pipeline.Marks{Low: 2, High: 4})
+			check.Must(t, err)
+			defer (*ring).Close()
+		}
+		var receiving sync.WaitGroup
+		defer receiving.Wait()
+		defer stop()
+		for lane := range uint64(lanes) {
+			near, far := newLink(path{rtt: time.Millisecond, bytesPerSecond: 1e9}, lane)
+			config := Config{MTU: 4096, RTT: time.Millisecond, Depth: 2, Others: lanes - 1}
+			receiver := NewReceiver(far, config)
+			defer receiver.Close()
+			receiving.Go(func() { _ = receiver.Receive(r.in) })
+			r.sender = NewSender(near, config)
+			defer r.sender.Close()
+			synctest.Wait() // the last lane comes last to the inbox
+		}
+		r.carry([]int{100, 10_000}, func(int) {})
+	})
+}
+
 func TestACutPathEndsTheLane(t *testing.T) {
 	withRig(t, path{rtt: time.Millisecond, bytesPerSecond: 1e9}, 4096, 1, func(r *rig) {
 		r.carry([]int{100}, func(int) {})

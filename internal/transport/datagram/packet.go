@@ -37,6 +37,8 @@ type Config struct {
 	RTT time.Duration
 	// Depth is the most blocks in flight.
 	Depth int
+	// Others is how many more lanes share the receiver's inbox.
+	Others int
 	// Seed keys the checksums, so that another lane's datagrams fail them.
 	Seed uint64
 }
@@ -66,6 +68,7 @@ type header struct {
 	number uint64
 	sent   time.Duration
 	// The payload is that fragment of the block, which has size bytes in all.
+	// A poke's block is how many blocks the sender has been given.
 	block    uint64
 	size     int
 	fragment int

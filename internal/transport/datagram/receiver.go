@@ -27,9 +27,11 @@ type Receiver struct {
 
 	mu sync.Mutex
 	// open holds a slot for each block below the limit that is not whole yet.
-	open    map[uint64]*inBlock
-	whole   []*pipeline.Slot
-	state   ack
+	open  map[uint64]*inBlock
+	whole []*pipeline.Slot
+	state ack
+	// wanted is how many blocks the sender is known to have.
+	wanted  uint64
 	unacked int
 	ackDue  bool
 }
@@ -86,9 +88,15 @@ func (r *Receiver) supply(inbox transport.Inbox) error {
 	var told time.Time
 	for {
 		r.mu.Lock()
-		open := len(r.open)
+		open, wanted := len(r.open), r.wanted > r.state.limit
 		r.mu.Unlock()
-		depth := min(r.config.Depth, max(inbox.Share()/2, 1))
+		// A slot that is taken ahead may never be filled. If idle lanes held
+		// them all, one that has a block would wait for ever.
+		room := inbox.Share() / 2 / (1 + r.config.Others)
+		if wanted {
+			room = max(inbox.Share()/2, 1)
+		}
+		depth := min(r.config.Depth, room)
 		// With room in hand, the next acknowledgement tells of it soon enough.
 		if open > 0 && (open < minBatch || time.Since(told) > maxPoke) {
 			if err := update.send(r, true); err != nil {
@@ -145,6 +153,10 @@ func (r *Receiver) hear(packet []byte) {
 	defer r.mu.Unlock()
 	if !ok || (len(payload) > 0 && !r.place(&h, payload)) {
 		return
+	}
+	if len(payload) == 0 && h.block > r.wanted {
+		r.wanted = h.block
+		r.emptied.Raise()
 	}
 	s := &r.state
 	if h.number > s.highest {

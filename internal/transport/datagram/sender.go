@@ -234,7 +234,7 @@ func (s *Sender) pop() fragment {
 
 func (s *Sender) launch(f fragment, now time.Duration) header {
 	s.lastPacket, s.lastSend, s.flights = s.lastPacket+1, now, append(s.flights, flight{f, now})
-	h := header{number: s.lastPacket, sent: now}
+	h := header{number: s.lastPacket, sent: now, block: s.nextBlock}
 	if f.block != nil {
 		h.block, h.size, h.fragment = f.block.number, f.block.size, f.index
 		s.inFlight += s.bytesOf(f)

@@ -67,7 +67,7 @@ func (c *udChannel) Connect(peer zerocopy.Address, pairs []zerocopy.Pair) (lanes
 		if err := queue.Aim(peer, pairs[i].Number); err != nil {
 			return nil, err
 		}
-		config := datagram.Config{MTU: c.MTU, RTT: c.RTT, Depth: max(c.Depth/c.Lanes, 2), Seed: binary.BigEndian.Uint64(c.Key[8:])}
+		config := datagram.Config{MTU: c.MTU, RTT: c.RTT, Depth: max(c.Depth/c.Lanes, 2), Others: c.Lanes - 1, Seed: binary.BigEndian.Uint64(c.Key[8:])}
 		var lane mortalLane
 		if c.Sending {
 			lane = datagram.NewSender(queue, config)
