@@ -25,7 +25,8 @@ const (
 	// then for the queue pairs.
 	probeHold, channelHold = 500 * time.Millisecond, 5 * time.Second
 	// knockLimit is how long the answer to a login waits for its knock to leave.
-	knockLimit = 50 * time.Millisecond
+	// To the address of the login itself, only a busy processor can hold that up.
+	knockLimit, busyKnockLimit = 50 * time.Millisecond, time.Second
 )
 
 // RDMA is how an end finds its device.
@@ -45,8 +46,8 @@ type rdmaEnd struct {
 	link    *zerocopy.Link
 	prober  *rdma.Prober
 	// helpers use the prober and the link.
-	helpers sync.WaitGroup
-	closed  bool
+	helpers        sync.WaitGroup
+	gaveUp, closed bool
 
 	channel atomic.Pointer[rdma.Channel]
 	// agreed gets the peer's proposal or its answer to ours, and failed its reason for giving up.
@@ -102,9 +103,16 @@ func (r *rdmaEnd) close() {
 // decline is close that tells the peer, and lets TCP go ahead.
 func (r *rdmaEnd) decline(why error) {
 	if r != nil && !r.closed {
+		r.giveUp(why)
+		r.close()
+	}
+}
+
+func (r *rdmaEnd) giveUp(why error) {
+	if !r.gaveUp {
+		r.gaveUp = true
 		r.session.lanes.holdBack(0)
 		r.tell(&wire.Channel{Failure: why.Error()})
-		r.close()
 	}
 }
 
@@ -166,9 +174,13 @@ func (r *rdmaEnd) knock(client *wire.RDMAPort) {
 			r.prober.Echo()
 		}
 	})
+	limit := knockLimit
+	if netip.AddrFrom16(client.GID).Unmap() == addrPort(r.session.stream.RemoteAddr()).Addr() {
+		limit = busyKnockLimit
+	}
 	select {
 	case <-knocked:
-	case <-time.After(knockLimit):
+	case <-time.After(limit):
 	}
 }
 

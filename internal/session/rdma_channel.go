@@ -76,7 +76,10 @@ func (r *rdmaEnd) run(ctx context.Context, terms *wire.Channel, peer *wire.RDMAP
 		}
 		r.helpers.Go(func() { r.link.Prepare(stage.Ring.Bodies(held)) })
 	}
-	return r.watch(ctx, channel)
+	if err = r.watch(ctx, channel); ctx.Err() == nil {
+		r.giveUp(err) // ahead of releasing the queues, since the peer waits only briefly for a reason
+	}
+	return err
 }
 
 // preparedDepth bounds the time that registering ahead takes. A far path needs more only once it is fast.
