@@ -52,7 +52,7 @@ func Boot(programs ...Program) (_ *Pair, err error) {
 			p.Close()
 		}
 	}()
-	image, err := buildImage(p.dir, programs)
+	image, err := buildImage(filepath.Join(p.dir, "image"), programs)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,8 @@ func Boot(programs ...Program) (_ *Pair, err error) {
 		g.agent = rpc.NewClient(controls[i])
 	}
 	p.A, p.B = guests[0], guests[1]
-	return p, nil
+	// The image is large, and a test that is killed never calls Close.
+	return p, os.RemoveAll(filepath.Dir(image))
 }
 
 // launch returns this side's sockets to a guest's agent and to its network card.
