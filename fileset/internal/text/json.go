@@ -180,10 +180,24 @@ func (j *JSON) Int() (int64, error) {
 	return n, nil
 }
 
-// Rest enters a string of any length, and returns all the text from there on.
-func (j *JSON) Rest() (io.Reader, error) {
+// Long returns the bytes of a string of any length, which must have no escapes.
+func (j *JSON) Long() (io.Reader, error) {
 	_, err := j.take(`"`)
-	return j.source, err
+	return untilQuote{j.source}, err
+}
+
+type untilQuote struct{ source *bufio.Reader }
+
+func (u untilQuote) Read(p []byte) (int, error) {
+	if _, err := u.source.Peek(1); err != nil {
+		return 0, truncated(err)
+	}
+	chunk, _ := u.source.Peek(min(len(p), u.source.Buffered()))
+	chunk, _, ended := bytes.Cut(chunk, []byte{'"'})
+	if ended && len(chunk) == 0 {
+		return 0, io.EOF
+	}
+	return u.source.Read(p[:len(chunk)])
 }
 
 var structural = [256]bool{'"': true, '\\': true, '{': true, '}': true, '[': true, ']': true}

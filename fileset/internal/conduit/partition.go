@@ -1,0 +1,152 @@
+package conduit
+
+import (
+	"cmp"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"haul/fileset/internal/format"
+	"haul/fileset/internal/pattern"
+	"haul/fileset/internal/text"
+)
+
+// maxFields bounds the work for one name.
+const maxFields = 16
+
+// template is the file's part of a partition_pattern, bound to the columns of its map.
+type template struct {
+	fields []field
+	end    string
+}
+
+type field struct {
+	before string
+	column *node
+	number pattern.Number
+}
+
+// partitioned follows the partition scheme of one mesh.
+func (l *lister) partitioned(stored string, columns *node) error {
+	stored, _, _ = strings.Cut(stored, ":/")
+	if err := text.CheckName(stored); err != nil {
+		return err
+	}
+	names, err := parseTemplate(stored, columns)
+	if err != nil {
+		return err
+	}
+	if len(names.fields) == 0 {
+		// Conduit leaves the writer's directory in the pattern of a root that holds its own domains.
+		if base := path.Base(names.end); base == l.top.at(keyFilePattern).text() {
+			return l.member(base, 0)
+		}
+		return l.member(names.end, 0)
+	}
+	count := names.fields[0].column.length()
+	for _, column := range columns.children {
+		if n := column.length(); n != count && n > 0 {
+			return format.Bad("the arrays of its partition_map differ in length")
+		}
+	}
+	l.rows += int64(count)
+	if err := format.CheckCount(l.rows, "domains"); err != nil {
+		return err
+	}
+	return l.emitRows(names, count)
+}
+
+func (l *lister) emitRows(names template, count int) error {
+	rows := make([]int32, count)
+	for i := range rows {
+		rows[i] = int32(i)
+	}
+	pieces := names.pieces()
+	if pieces != nil {
+		slices.SortFunc(rows, func(a, b int32) int { return cmp.Or(cmp.Compare(pieces[a], pieces[b]), cmp.Compare(a, b)) })
+	}
+	var name []byte
+	var previous string
+	for _, row := range rows {
+		if name = names.expand(name[:0], row); string(name) == previous && previous != "" {
+			continue
+		}
+		previous = string(name)
+		piece := format.Auto
+		if pieces != nil {
+			piece = int(pieces[row])
+		}
+		file, _, _ := strings.Cut(previous, ":/")
+		if err := l.member(file, piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// braces matches an escaped brace, a field, or a brace that is neither.
+var (
+	braces    = regexp.MustCompile(`\{\{|\}\}|\{[^{}]*\}|[{}]`)
+	fieldForm = regexp.MustCompile(`^\{([^:]+)(?::([0-9]*)([ds]?))?\}$`)
+)
+
+func parseTemplate(stored string, columns *node) (template, error) {
+	var t template
+	done := 0
+	for _, at := range braces.FindAllStringIndex(stored, -1) {
+		t.end += stored[done:at[0]]
+		token := stored[at[0]:at[1]]
+		done = at[1]
+		if token == "{{" || token == "}}" {
+			t.end += token[:1]
+			continue
+		}
+		parts := fieldForm.FindStringSubmatch(token)
+		if parts == nil {
+			return t, format.Bad("its partition_pattern has %.60q, which is not supported", token)
+		}
+		column := columns.at(parts[1])
+		switch {
+		case column == nil || column.length() == 0:
+			return t, format.Bad("its partition_map has no integers or strings for %.60q", token)
+		case len(column.texts) > 0 && (len(column.numbers) > 0 || parts[2] != ""):
+			return t, format.Bad("its partition_pattern has %.60q for strings, which is not supported", token)
+		case len(t.fields) == maxFields:
+			return t, format.Bad("its partition_pattern has more than %d fields", maxFields)
+		}
+		number, err := pattern.ParseNumber(parts[2])
+		if err != nil {
+			return t, err
+		}
+		t.fields, t.end = append(t.fields, field{before: t.end, column: column, number: number}), ""
+	}
+	t.end += stored[done:]
+	return t, nil
+}
+
+func (t template) expand(name []byte, row int32) []byte {
+	for _, f := range t.fields {
+		if name = append(name, f.before...); len(f.column.texts) > 0 {
+			name = append(name, f.column.texts[row]...)
+		} else {
+			name = f.number.Append(name, f.column.numbers[row])
+		}
+	}
+	return append(name, t.end...)
+}
+
+// pieces returns the column that numbers the files, or nil if none can.
+func (t template) pieces() []int64 {
+	column := t.fields[len(t.fields)-1].column
+	for _, f := range t.fields {
+		if f.column.name == "file" {
+			column = f.column
+		}
+	}
+	if slices.ContainsFunc(column.numbers, func(n int64) bool { return n < 0 || n > math.MaxInt32 }) {
+		return nil
+	}
+	return column.numbers
+}

@@ -1,0 +1,192 @@
+package conduit
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"haul/fileset/internal/format"
+	"haul/fileset/internal/text"
+)
+
+const (
+	// maxYAML bounds what the YAML library is given, since its tree takes up to a hundred times as much.
+	maxYAML = 2 << 20
+	// longLine is the length from which an array is read apart from that tree.
+	longLine = 256
+	// maxYAMLLine has room for an array of format.MaxMembers numbers.
+	maxYAMLLine = 10 * format.MaxMembers
+	// arrayTag stands for such an array, with its number.
+	arrayTag = "!array"
+)
+
+// yamlDecoder gives the YAML library only the wanted sections of a text, which may hold a whole mesh.
+type yamlDecoder struct {
+	budget
+	marked bool
+	kept   []byte
+	arrays []*node
+}
+
+// topKey matches a line that begins a section.
+var topKey = regexp.MustCompile(`^["']?([^\x00-\x1f"':<]+)["']? *:(\s|$)`)
+
+func decodeYAML(file format.File) (*node, error) {
+	var d yamlDecoder
+	err := d.sift(text.NewLines(file))
+	if !d.marked {
+		return nil, text.Disown(err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var document yaml.Node
+	if err := yaml.Unmarshal(d.kept, &document); err != nil || len(document.Content) != 1 {
+		return nil, format.Bad("its YAML is truncated or corrupt")
+	}
+	top := &node{}
+	if err := d.group(top, document.Content[0], wanted); err != nil {
+		return nil, err
+	}
+	// YAML has no end mark, but the writers put the protocol after the index.
+	if top.at(keyProtocol, "name").text() == "" {
+		return nil, format.Bad("it has no protocol/name, and may be truncated")
+	}
+	return top, nil
+}
+
+func (d *yamlDecoder) sift(lines *text.Lines) error {
+	begun, keeping := false, false
+	for {
+		limit := longLine
+		if keeping {
+			limit = maxYAMLLine
+		}
+		line, err := lines.Next(limit)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		content := bytes.TrimLeft(line, " \t")
+		switch {
+		case len(content) == 0 || content[0] == '#':
+			continue
+		case !begun && (line[0] == '%' || bytes.HasPrefix(line, []byte("---"))):
+			continue
+		case string(line) == "...":
+			return nil
+		case begun && (line[0] == ' ' || line[0] == '-' && (len(line) == 1 || line[1] == ' ')):
+		default:
+			match := topKey.FindSubmatch(line[:min(len(line), format.MaxName)])
+			if match == nil {
+				return format.Bad("its YAML has %.40q in place of a key", line)
+			}
+			key := string(bytes.TrimSpace(match[1]))
+			_, keeping = wanted[key]
+			begun, d.marked = true, d.marked || marksRoot(key)
+		}
+		if !keeping {
+			continue
+		}
+		if lines.Clipped {
+			return format.Bad("its YAML has a line that is too long")
+		}
+		if err := d.keep(line); err != nil {
+			return err
+		}
+	}
+}
+
+func (d *yamlDecoder) keep(line []byte) error {
+	if at := bytes.Index(line, []byte(": [")); at > 0 && len(line) >= longLine {
+		if err := format.CheckCount(int64(bytes.Count(line, []byte{','})+1), "items in an array"); err != nil {
+			return err
+		}
+		var numbers []int64
+		if json.Unmarshal(line[at+1:], &numbers) == nil {
+			array := &node{}
+			if err := d.addNumbers(array, numbers...); err != nil {
+				return err
+			}
+			line = append(line[:at:at], ": "+arrayTag+" "+strconv.Itoa(len(d.arrays))...)
+			d.arrays = append(d.arrays, array)
+		}
+	}
+	if len(d.kept)+len(line) > maxYAML {
+		return format.Bad("its index has more than %d bytes of YAML, not counting arrays on one line", maxYAML)
+	}
+	d.kept = append(append(d.kept, line...), '\n')
+	return nil
+}
+
+func (d *yamlDecoder) group(parent *node, source *yaml.Node, of shape) error {
+	if source.Tag == "!!null" {
+		return nil
+	}
+	if source.Kind != yaml.MappingNode {
+		return format.Bad("its %.60s is no plain mapping", parent.name)
+	}
+	for i := 0; i+1 < len(source.Content); i += 2 {
+		key, value := source.Content[i], source.Content[i+1]
+		if key.Kind != yaml.ScalarNode || key.Tag == "!!merge" {
+			return format.Bad("its YAML has a merged or composite key, which is not supported")
+		}
+		want, isWanted := of.of(key.Value)
+		if !isWanted {
+			continue
+		}
+		child, err := d.addChild(parent, key.Value)
+		switch {
+		case err != nil:
+		case want != nil:
+			err = d.group(child, value, want)
+		default:
+			err = d.leaf(child, value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *yamlDecoder) leaf(n *node, source *yaml.Node) error {
+	if source.Tag == arrayTag {
+		if i, err := strconv.Atoi(source.Value); err == nil && i >= 0 && i < len(d.arrays) {
+			n.numbers = d.arrays[i].numbers
+			return nil
+		}
+	}
+	items := []*yaml.Node{source}
+	if source.Kind == yaml.SequenceNode {
+		items = source.Content
+	}
+	for _, item := range items {
+		var err error
+		switch {
+		case item.Tag == "!!null":
+		case item.Kind != yaml.ScalarNode:
+			err = format.Bad("its %.60s is no plain value", n.name)
+		case item.Tag == "!!str" && len(item.Value) > format.MaxName:
+			err = text.CheckName(item.Value)
+		case item.Tag == "!!str":
+			err = d.addText(n, item.Value)
+		default:
+			var number int64
+			if number, err = parseWhole(n, item.Value); err == nil {
+				err = d.addNumbers(n, number)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
