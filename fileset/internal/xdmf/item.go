@@ -12,7 +12,7 @@ import (
 	"haul/fileset/internal/text"
 )
 
-// maxSources bounds the text of an item that names files.
+// maxSources bounds the text of an item that names files, with that of the items around it.
 const maxSources = 64 << 20
 
 func isItem(start xml.StartElement) bool {
@@ -36,12 +36,13 @@ func (d *document) item(start xml.StartElement, nested bool) error {
 		if !namesFiles {
 			return nil
 		}
-		if len(content)+len(chars) > maxSources || nested && len(content)+len(chars) > maxSources/format.MaxDepth {
+		if d.held += len(chars); d.held > maxSources {
 			return format.Bad("the text of one of its DataItems is too long to be names")
 		}
 		content = append(content, chars...)
 		return nil
 	})
+	d.held -= len(content)
 	sources := string(bytes.TrimSpace(content))
 	if err != nil || sources == "" {
 		return err

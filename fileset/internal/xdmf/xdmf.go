@@ -22,6 +22,8 @@ type reader struct {
 	emit func(format.Ref) error
 	// unfinished has every document met so far, and is true of those still being read.
 	unfinished map[string]bool
+	// held counts the text of the items being read.
+	held int
 }
 
 // document is the root or a file that it includes.

@@ -108,19 +108,20 @@ func TestRefusals(t *testing.T) {
 	}
 	formattest.CheckOthers(t, Read, "", "<html>", "see <Xdmf>", "{}")
 	formattest.CheckRefusals(t, Read, map[string]string{
-		"longer than 4096":    doctype(laughs) + xdmf(""),
-		"entities form":       doctype(`<!ENTITY a "&b;"><!ENTITY b "&a;">`) + xdmf(""),
-		"4096 entities":       doctype(strings.Repeat(`<!ENTITY a "">`, 5000)) + xdmf(""),
-		"past a limit":        doctype(`<!ENTITY a "`+strings.Repeat("x", 4000)+`"><!ENTITY b "">`) + xdmf(strings.Repeat("&b;", 100_000)),
-		"&markup;":            doctype(`<!ENTITY markup "<a/>">`) + xdmf("&markup;"),
-		"&outside;":           doctype(`<!ENTITY outside SYSTEM "a.xml">`) + xdmf("&outside;"),
-		"declares attributes": doctype(`<!ATTLIST DataItem Format CDATA "HDF">`) + xdmf(""),
-		"includes form":       xdmf(`<xi:include href="root"/>`),
-		"not a file":          xdmf(`<xi:include href="scheme://a"/>`),
-		"as text":             xdmf(hdf(`<xi:include href="a" parse="text"/>`)),
-		"file:dataset":        xdmf(hdf("a.h5")),
-		`"MYSQL"`:             xdmf(`<DataItem Format="MySQL">a</DataItem>`),
-		"nested":              xdmf(strings.Repeat("<DataItem>", 1000)),
+		"longer than 4096":     doctype(laughs) + xdmf(""),
+		"entities form":        doctype(`<!ENTITY a "&b;"><!ENTITY b "&a;">`) + xdmf(""),
+		"4096 entities":        doctype(strings.Repeat(`<!ENTITY a "">`, 5000)) + xdmf(""),
+		"past a limit":         doctype(`<!ENTITY a "`+strings.Repeat("x", 4000)+`"><!ENTITY b "">`) + xdmf(strings.Repeat("&b;", 100_000)),
+		"too long to be names": doctype(`<!ENTITY a "`+strings.Repeat("x", 4000)+`">`) + xdmf(hdf(strings.Repeat("&a;", 17_000))),
+		"&markup;":             doctype(`<!ENTITY markup "<a/>">`) + xdmf("&markup;"),
+		"&outside;":            doctype(`<!ENTITY outside SYSTEM "a.xml">`) + xdmf("&outside;"),
+		"declares attributes":  doctype(`<!ATTLIST DataItem Format CDATA "HDF">`) + xdmf(""),
+		"includes form":        xdmf(`<xi:include href="root"/>`),
+		"not a file":           xdmf(`<xi:include href="scheme://a"/>`),
+		"as text":              xdmf(hdf(`<xi:include href="a" parse="text"/>`)),
+		"file:dataset":         xdmf(hdf("a.h5")),
+		`"MYSQL"`:              xdmf(`<DataItem Format="MySQL">a</DataItem>`),
+		"nested":               xdmf(strings.Repeat("<DataItem>", 1000)),
 	})
 }
 

@@ -19,7 +19,8 @@ static void save(const std::string &name, int digits, const std::vector<std::str
   set.SetCycle(0);
   set.Save();
 
-  std::string zero(digits, '0'), dir = name + "_" + zero;
+  // This collection pads only the cycle as it is told; ranks have six digits.
+  std::string zero(6, '0'), dir = name + "_" + std::string(digits, '0');
   std::ofstream expected(dir + ".mfem_root.expected");
   expected << "mfem\n0 " << dir << "/mesh." << zero << "\n";
   for (auto &field : fields) expected << "0 " << dir << "/" << field << "." << zero << "\n";
