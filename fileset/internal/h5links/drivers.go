@@ -51,7 +51,7 @@ func templates(first string) []template {
 	return append(whole, partial...)
 }
 
-// inferTemplate picks the template by which the second and the last piece are there.
+// inferTemplate picks the template by which most of a few pieces are there.
 func (r *reader) inferTemplate(count int64) (template, error) {
 	candidates := templates(r.root.Name)
 	if len(candidates) == 0 {
@@ -61,9 +61,10 @@ func (r *reader) inferTemplate(count int64) (template, error) {
 	if len(candidates) == 1 {
 		return best, nil
 	}
+	probes := []int64{1, count / 2, max(count-2, 1), count - 1}
 	for i, t := range candidates {
 		score := 0
-		for _, piece := range []int64{1, count - 1} {
+		for _, piece := range probes {
 			there, err := r.exists(t.name(piece))
 			if there && i > 0 {
 				there, err = r.isLaterPiece(t.name(piece))
@@ -78,7 +79,7 @@ func (r *reader) inferTemplate(count int64) (template, error) {
 		if score > bestScore {
 			best, bestScore = t, score
 		}
-		if score == 2 {
+		if score == len(probes) {
 			break
 		}
 	}

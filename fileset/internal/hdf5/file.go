@@ -41,6 +41,8 @@ type File struct {
 	collections map[uint64]collection
 	// held counts the bytes in those.
 	held uint64
+	// verified is the block whose checksum was found right last. Each lookup reads its group's again.
+	verified extent
 	// inflater is kept from one chunk to the next.
 	inflater io.ReadCloser
 }
@@ -143,6 +145,8 @@ func (f *File) readSuperblock() error {
 	switch {
 	case driverBlock != undefined:
 		err = f.readDriverBlock(driverBlock)
+	case extension != undefined && extension >= end:
+		return format.Bad("its HDF5 superblock's extension is in another file, as the multi driver puts it in new formats, which is not supported")
 	case extension != undefined:
 		err = f.readExtension(extension)
 	}

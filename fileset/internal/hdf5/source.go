@@ -161,9 +161,11 @@ func (f *File) block(address, n uint64, magic, what string) (cursor, error) {
 	if len(b) < len(magic)+checksumSize || string(b[:len(magic)]) != magic {
 		return cursor{}, corrupt(what)
 	}
-	if !checksummed(b) {
+	at := extent{address, uint64(len(b))}
+	if at != f.verified && !checksummed(b) {
 		return cursor{}, badChecksum(what)
 	}
+	f.verified = at
 	return f.cursor(b[len(magic):n]), nil
 }
 
