@@ -50,23 +50,24 @@ func runJob(ctx context.Context, mode job.Mode, sources []Location, dest Locatio
 		defer t.selection.Close()
 	}
 	summary, err := t.run(ctx, sources[0].Host, dest.Host)
-	switch {
-	case err != nil:
-		return summary, err
-	case summary.Differing > 0:
-		return summary, &Error{Code: ErrDiffers, Cause: english.Plural(int(summary.Differing), "entry differs", "entries differ")}
-	case summary.Failed > 0:
-		return summary, partial(summary.Failed)
-	}
-	return summary, nil
+	return summary, cmp.Or(err, tally(summary))
 }
 
-func partial(failures int64) error {
-	return &Error{
-		Code:   ErrPartial,
-		Cause:  english.Plural(int(failures), "entry", "entries") + " failed and the rest is done",
-		Remedy: "see to the causes and run the same command again",
+// tally is the outcome of a job that ran to its end.
+func tally(s Summary) error {
+	switch {
+	case s.Differing > 0:
+		return differing(s.Differing)
+	case s.Incomplete:
+		return &Error{Code: ErrDiffers, Cause: "a set is incomplete, and was left out"}
+	case s.Failed > 0:
+		return &Error{
+			Code:   ErrPartial,
+			Cause:  english.Plural(int(s.Failed), "entry", "entries") + " failed and the rest is done",
+			Remedy: "see to the causes and run the same command again",
+		}
 	}
+	return nil
 }
 
 func usage(cause, remedy string) error { return &Error{Code: ErrUsage, Cause: cause, Remedy: remedy} }
@@ -85,6 +86,8 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		return usage("--max-delete is negative", "give the most files that may be removed")
 	case o.FilesFrom != nil && len(sources) > 1:
 		return usage("--files-from is relative to one source, and there are several", "name only the directory that the list starts from")
+	case !o.Sets && (o.Base != "" || o.Members != "" || o.AllowIncomplete):
+		return usage("--base, --members and --allow-incomplete are for sets", "add --set")
 	case o.BytesPerSecond < 0:
 		return usage("--bwlimit is negative", "give a rate such as 50MB/s")
 	case o.AllowPrivileged && dest.Host != "":
@@ -122,6 +125,9 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		Itemize:        o.Itemize || o.DryRun,
 		BytesPerSecond: o.BytesPerSecond,
 		Selected:       o.FilesFrom != nil,
+	}
+	if o.Sets {
+		return spec, nameSets(spec, sources, o)
 	}
 	for _, source := range sources {
 		name, err := baseName(source)

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 
+	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/store"
@@ -11,16 +12,23 @@ import (
 // List calls each for what the directory at loc holds, unsorted and with paths
 // relative to it, or for the one entry at loc if that is no directory. What
 // cannot be read is an Unreadable entry, and makes List return ErrPartial.
+// With Options.Sets, a set is one entry: its root, which then has a Set.
 func List(ctx context.Context, loc Location, o Options, each func(Entry) error) error {
-	o.FilesFrom = nil
+	grouped := o.Sets
+	o.FilesFrom, o.Sets = nil, false
 	spec, err := newSpec(job.List, []Location{loc}, Location{}, &o)
 	if err != nil {
 		return err
 	}
-	var failures int64
+	spec.GroupSets = grouped
+	return list(ctx, loc.Host, spec, &o, nil, each)
+}
+
+func list(ctx context.Context, host string, spec *job.Spec, o *Options, selection *filter.Selection, each func(Entry) error) (err error) {
+	var summary Summary
 	visit := func(e *Entry) error {
 		if e.Kind == Unreadable {
-			failures++
+			summary.Failed, summary.Incomplete = summary.Failed+1, summary.Incomplete || e.Incomplete
 		} else if e.Path == "." {
 			return ctx.Err()
 		}
@@ -29,21 +37,21 @@ func List(ctx context.Context, loc Location, o Options, each func(Entry) error) 
 		}
 		return each(*e)
 	}
-	if loc.Host == "" {
-		err = listLocally(spec, visit)
-	} else if s, dialErr := (&transfer{spec: spec, options: &o}).dial(ctx, loc.Host); dialErr != nil {
+	if host == "" {
+		err = listLocally(ctx, spec, selection, visit)
+	} else if s, dialErr := (&transfer{spec: spec, options: o}).dial(ctx, host); dialErr != nil {
 		return dialErr
 	} else {
-		err = remote.List(ctx, s, spec, visit)
+		err = remote.List(ctx, s, spec, selection, visit)
 	}
-	if err == nil && failures > 0 {
-		return partial(failures)
+	if err == nil {
+		return tally(summary)
 	}
-	return blame(ctx, loc.Host, err)
+	return blame(ctx, host, err)
 }
 
-func listLocally(spec *job.Spec, visit func(*Entry) error) error {
-	source, err := store.Local().OpenSource(spec, nil)
+func listLocally(ctx context.Context, spec *job.Spec, selection *filter.Selection, visit func(*Entry) error) error {
+	source, err := remote.OpenSource(ctx, store.Local(), spec, selection)
 	if err != nil {
 		return err
 	}

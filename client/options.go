@@ -59,7 +59,7 @@ const (
 	ErrRefused = job.ErrRefused
 	// ErrNoSource means that a source operand does not exist.
 	ErrNoSource = job.ErrNoSource
-	// ErrDiffers means that a verification found differences.
+	// ErrDiffers means that a verification found differences, or that a set is incomplete.
 	ErrDiffers = job.ErrDiffers
 )
 
@@ -88,6 +88,17 @@ type Options struct {
 	// AllowPrivileged lets this host, when it receives, set owners, setuid and
 	// setgid bits and privileged attributes.
 	AllowPrivileged bool
+
+	// Sets makes the sources of Copy and Sum the roots of many-file sets. Each is
+	// taken with exactly its members, or not at all.
+	Sets bool
+	// Base is the directory, at the roots' end, that holds the sets and relative
+	// to which their layout is kept. Empty is each root's own.
+	Base string
+	// Members takes only those with these numbers, such as "0-15,40".
+	Members string
+	// AllowIncomplete takes what there is of a set that lacks members.
+	AllowIncomplete bool
 
 	// Delete makes Sync remove what the source lacks.
 	Delete bool

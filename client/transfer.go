@@ -61,9 +61,9 @@ func (t *transfer) run(ctx context.Context, sourceHost, destHost string) (summar
 	if err != nil {
 		return summary, err
 	}
-	var source *store.Source
+	var source remote.Source
 	if sourceHost == "" {
-		if source, err = store.Local().OpenSource(t.spec, t.selection); err != nil {
+		if source, err = remote.OpenSource(ctx, store.Local(), t.spec, t.selection); err != nil {
 			return summary, err
 		}
 		defer source.Close()

@@ -77,6 +77,13 @@ func describe(request *wire.Request) slog.Attr {
 	switch {
 	case request.Measure != nil:
 		action, path = "measure", spec.Dest
+	case request.OnSets != 0:
+		action = map[job.SetOperation]string{job.InspectSets: "set check", job.RemoveSets: "set rm", job.MoveSets: "set mv"}[request.OnSets]
+		if spec.DryRun {
+			action += " (dry run)"
+		}
+	case spec.Algorithm != "":
+		action = "sum"
 	case spec.Mode == job.List:
 		action = "list"
 	case spec.Mode == job.Verify:

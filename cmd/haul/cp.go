@@ -12,19 +12,25 @@ import (
 func newCopyCommand() *cobra.Command {
 	var f clientFlags
 	cmd := &cobra.Command{
-		Use:        "cp [-r] SRC... DST",
+		Use:        "cp [-r | --set] SRC... DST",
 		SuggestFor: []string{"copy", "get", "put"},
 		Short:      "Copy files and directories",
 		Long: `Copy files and directories to a server, from one, or within this host.
 
 A directory always lands at DST/NAME, so running a command again means the same.
 One file may be renamed. A DST that ends in / is a directory. Missing directories
-are made, and a file whose size and time already match is skipped.`,
+are made, and a file whose size and time already match is skipped.
+
+With --set, each SRC is a root, which lands in the directory DST with exactly its
+members, and appears after them. An incomplete set is refused, with exit status 7.`,
 		Example: `  # Send a directory, which lands at runs/run42:
   haul cp -r run42 haul://far.example.org/runs/
 
   # Fetch one file under a new name:
   haul cp haul://far.example.org/runs/run42/mesh.h5 mesh-42.h5
+
+  # Fetch a simulation's dump, but only its first 16 domains:
+  haul cp --set --members 0-15 haul://far.example.org/runs/run42/dump_0900.root dumps/
 
   # Leave room on the link, and leave out the logs:
   haul cp -r --bwlimit 400Mbit/s --exclude '*.log' run42 haul://far.example.org/`,
@@ -40,6 +46,7 @@ are made, and a file whose size and time already match is skipped.`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVarP(&f.opts.Recursive, "recursive", "r", false, "copy directories and all that they hold")
+	f.addSets(flags)
 	f.addTransfer(flags)
 	// These are parsed only so that the refusal can point to sync.
 	f.addDeletion(flags)

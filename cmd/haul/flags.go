@@ -36,17 +36,45 @@ func (f *clientFlags) addVolume(fs *pflag.FlagSet) {
 
 // addSelection adds the flags that choose a source's entries.
 func (f *clientFlags) addSelection(fs *pflag.FlagSet) {
-	fs.Var(ruleFlag{&f.opts.Rules, false}, "exclude", "leave out what matches `GLOB` (repeatable; the first match wins)")
-	fs.Var(ruleFlag{&f.opts.Rules, true}, "include", "keep what matches `GLOB`, despite a later --exclude")
+	f.addFilters(fs)
 	fs.StringVar(&f.filesFrom, "files-from", "", "take only the paths in `FILE`, relative to SRC (- is standard input)")
 	fs.BoolVarP(&f.opts.From0, "from0", "0", false, "paths in --files-from end with NUL, not newline")
+}
+
+func (f *clientFlags) addFilters(fs *pflag.FlagSet) {
+	fs.Var(ruleFlag{&f.opts.Rules, false}, "exclude", "leave out what matches `GLOB` (repeatable; the first match wins)")
+	fs.Var(ruleFlag{&f.opts.Rules, true}, "include", "keep what matches `GLOB`, despite a later --exclude")
 	fs.BoolVarP(&f.opts.Follow, "copy-links", "L", false, "follow symlinks in the source")
+}
+
+func (f *clientFlags) addBase(fs *pflag.FlagSet) {
+	fs.StringVar(&f.opts.Base, "base", "", "the `DIR` at the roots' end that holds whole sets, and that their layout is relative to")
+}
+
+// addSets adds the flags with which a copy takes sets.
+func (f *clientFlags) addSets(fs *pflag.FlagSet) {
+	fs.BoolVar(&f.opts.Sets, "set", false, "each SRC is the root of a many-file set: copy it and exactly its members")
+	f.addBase(fs)
+	fs.StringVar(&f.opts.Members, "members", "", "take only the members with these `NUMBERS`, such as 0-15,40")
+	fs.BoolVar(&f.opts.AllowIncomplete, "allow-incomplete", false, "take what there is of a set that lacks members")
+}
+
+// addSetChange adds the flags of the commands that move or remove sets.
+func (f *clientFlags) addSetChange(fs *pflag.FlagSet) {
+	f.addDryRun(fs)
+	f.addBase(fs)
+	f.addVolume(fs)
+	f.addCommon(fs)
+}
+
+func (f *clientFlags) addDryRun(fs *pflag.FlagSet) {
+	fs.BoolVarP(&f.opts.DryRun, "dry-run", "n", false, "list what would change, and change nothing")
 }
 
 // addTransfer adds the flags of commands that move data.
 func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	o := &f.opts
-	fs.BoolVarP(&o.DryRun, "dry-run", "n", false, "list what would change, and change nothing")
+	f.addDryRun(fs)
 	fs.BoolVarP(&o.Checksum, "checksum", "c", false, "compare files of equal size by content, not by time")
 	fs.BoolVarP(&o.Update, "update", "u", false, "keep files that are newer at the destination")
 	f.addSelection(fs)
@@ -120,6 +148,8 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 		return usageError("--max-delete is negative", "give the most files that may be removed")
 	case fs.Changed("files-from") && f.filesFrom == "":
 		return usageError("--files-from is empty", "name a file, or - for standard input")
+	case fs.Changed("members") && f.opts.Members == "", fs.Changed("base") && f.opts.Base == "":
+		return usageError("--members or --base is empty", "give it a value, or leave it out")
 	case f.opts.From0 && f.filesFrom == "":
 		return usageError("--from0 does nothing without --files-from", "add --files-from FILE, or leave it out")
 	}

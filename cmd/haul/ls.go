@@ -13,7 +13,7 @@ func newListCommand() *cobra.Command {
 		long bool
 	)
 	cmd := &cobra.Command{
-		Use:        "ls [-l] [-r] LOC",
+		Use:        "ls [-l] [-r] [--sets] LOC",
 		SuggestFor: []string{"list", "dir"},
 		Short:      "List a directory",
 		Long: `List a directory, or one file, on a server or on this host.
@@ -26,33 +26,26 @@ A name that is not plain text is quoted; --json gives every name exactly.`,
   # List a whole tree with modes, owners, sizes and times:
   haul ls -lr haul://far.example.org/runs/run42`,
 		Args: operands(1, 1, "one operand, LOC"),
-		RunE: func(cmd *cobra.Command, args []string) error { return list(cmd, args[0], &f, long) },
+		RunE: func(cmd *cobra.Command, args []string) error { return list(cmd, args, &f, long) },
 	}
 	flags := cmd.Flags()
 	flags.BoolVarP(&long, "long", "l", false, "show mode, owner, group, size and time")
 	flags.BoolVarP(&f.opts.Recursive, "recursive", "r", false, "list everything below LOC")
+	flags.BoolVar(&f.opts.Sets, "sets", false, "show each many-file set as one line, without its members")
 	flags.BoolVar(&f.opts.Preserve.NumericIDs, "numeric-ids", false, "show users and groups by number")
 	f.addCommon(flags)
 	return cmd
 }
 
-func list(cmd *cobra.Command, operand string, f *clientFlags, long bool) error {
-	o, err := f.options(cmd.Flags())
-	if err != nil {
-		return err
-	}
-	loc, err := client.ParseLocation(operand)
+func list(cmd *cobra.Command, args []string, f *clientFlags, long bool) error {
+	o, locations, err := f.parse(cmd, args)
 	if err != nil {
 		return err
 	}
 	if long || f.json {
 		o.Preserve.Owner, o.Preserve.Group = true, true
 	}
-	transport := "tcp"
-	if loc.Host == "" {
-		transport = "local"
-	}
-	listing := ui.NewListing(ui.Options{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), JSON: f.json}, long)
-	err = client.List(cmd.Context(), loc, o, listing.Add)
-	return reported(listing.Finish(transport, rootCause(cmd.Context(), err)))
+	listing := ui.NewListing(f.output(cmd), long)
+	err = client.List(cmd.Context(), locations[0], o, listing.Add)
+	return reported(listing.Finish(transportTo(locations[0]), rootCause(cmd.Context(), err)))
 }

@@ -56,11 +56,11 @@ directory, only its storage is measured.`,
 // prepareMeasurement is what perf and doctor share: it adds the client's flags
 // to o, and reads the operand if there is one.
 func (f *clientFlags) prepareMeasurement(cmd *cobra.Command, args []string, o *perf.Options) (loc client.Location, out *ui.Measurements, err error) {
-	link, err := f.options(cmd.Flags())
-	if err == nil && len(args) > 0 {
-		loc, err = client.ParseLocation(args[0])
+	link, locations, err := f.parse(cmd, args)
+	if len(locations) > 0 {
+		loc = locations[0]
 	}
 	o.TokenFiles, o.Tokens, o.Clear = link.TokenFiles, link.Tokens, link.Clear
 	o.Transport, o.RDMADevice, o.Lanes = link.Transport, link.RDMADevice, link.Lanes
-	return loc, ui.NewMeasurements(ui.Options{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), JSON: f.json}), err
+	return loc, ui.NewMeasurements(f.output(cmd)), err
 }

@@ -25,7 +25,7 @@ relative to the served directory. Write a local name with a colon as ./name.
 Exit status:
   0  done                                 5  refused: login, identity, permission
   1  a failure that ended the job         6  a source does not exist
-  2  wrong usage                          7  contents differ
+  2  wrong usage                          7  contents differ, or a set is incomplete
   3  some files failed, the rest is done  130, 143  interrupted, terminated
   4  no connection, or it was lost`,
 		Example: `  # On the far host; it prints where its token file is:
@@ -48,7 +48,7 @@ Exit status:
 	}
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	root.AddCommand(newServeCommand(), newCopyCommand(), newSyncCommand(),
-		newListCommand(), newVerifyCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
+		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.SetHelpCommand(newHelpCommand())
 	return root
 }

@@ -33,7 +33,10 @@ type receiver struct {
 	// allRetired wakes the planner, and ackDue the acknowledger.
 	allRetired, ackDue signal
 
-	links     hardLinks
+	links  hardLinks
+	ledger ledger
+	// sets is nil until the job has begun, and in one that cannot hold a set.
+	sets      *keeper
 	onStorage atomic.Int32
 	finished  atomic.Bool
 	done      <-chan struct{}
@@ -66,6 +69,10 @@ type inFile struct {
 	blocked bool
 	// heldBack says that it waits for them, outside the list window.
 	heldBack bool
+	// replaces says that the destination has another version, and retried that this is a further attempt.
+	replaces, retried bool
+	// The writer of the first piece sets isRoot, or suspect if it takes the whole file to tell.
+	isRoot, suspect bool
 
 	// The receiver's mu guards these.
 	comparison *comparison
@@ -111,6 +118,7 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 	}
 	r.progress.Scanning = true
 	defer r.links.close()
+	defer r.ledger.close()
 	plan := &planner{receiver: r, selection: selection}
 	defer plan.close()
 	j.Session.Watch(r.state)
@@ -119,7 +127,7 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 	r.all.start(1, func() error { return plan.run(ctx) })
 	r.all.start(1, func() error { return r.report(ctx) })
 	r.all.wait()
-	r.abandon()
+	plan.abandon(ctx)
 	return r.summary
 }
 
@@ -137,16 +145,25 @@ func (r *receiver) startData(ctx context.Context) {
 	r.all.start(1, func() error { return r.publish(ctx) })
 }
 
+// abandonLimit is how long a job that was cut may read roots.
+const abandonLimit = 2 * time.Second
+
 // abandon runs after all stages. It publishes what a cut job has complete, so
-// that a rerun can skip it, and removes the rest.
-func (r *receiver) abandon() {
-	for batch := r.toPublish.poll(maxBatch); len(batch) > 0; batch = r.toPublish.poll(maxBatch) {
-		_ = r.publishBatch(batch) // the job has failed already
+// that a rerun can skip it, and removes the rest. The job has failed already.
+func (p *planner) abandon(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonLimit)
+	defer cancel()
+	for batch := p.toPublish.poll(maxBatch); len(batch) > 0; batch = p.toPublish.poll(maxBatch) {
+		_ = p.publishSealed(ctx, batch)
 	}
-	for _, f := range r.heldBack {
+	if !p.finishing {
+		_ = p.releaseSome(ctx)
+	}
+	p.sets.close()
+	for _, f := range p.heldBack {
 		f.drop()
 	}
-	for _, f := range r.files {
+	for _, f := range p.files {
 		f.drop()
 	}
 }
@@ -218,6 +235,7 @@ func (r *receiver) charge(list *wire.List) error {
 
 // retire frees an entry's share of the list window. The caller holds mu.
 func (r *receiver) retire(f *inFile) {
+	r.ledger.end(f.entry.Path)
 	r.retired += f.cost
 	if r.retired == r.listed {
 		r.allRetired.raise()

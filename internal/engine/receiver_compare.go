@@ -70,8 +70,9 @@ func (r *receiver) examine(c *candidate) error {
 		}
 	}
 	if r.Spec.Update && have != nil && have.Kind == e.Kind && r.newer(have, e) {
+		err := r.ledger.note(e.Path, isSpared, 0)
 		r.settle(f, skipped, "")
-		return r.links.mark(e, unusable)
+		return errors.Join(err, r.links.mark(e, unusable))
 	}
 	if c.deferred, err = r.links.canFollow(e); c.deferred || err != nil {
 		return err
@@ -83,6 +84,7 @@ func (r *receiver) examine(c *candidate) error {
 	case verdict == same:
 		return r.keep(f, have, false)
 	case verdict == different:
+		c.differs = have != nil
 		if c.reply, err = r.renew(f, have); c.reply == replyWant {
 			r.mu.Lock()
 			r.unasked += e.Size
@@ -183,7 +185,7 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 		r.settle(f, copied, "")
 		return replySkip, nil
 	}
-	if !hasData(e) {
+	if f.replaces = have != nil && have.Kind != job.Dir; !hasData(e) {
 		return replySkip, r.seal(f)
 	}
 	r.awaitCoarseTick(e)

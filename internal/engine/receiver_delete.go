@@ -27,15 +27,14 @@ type extras struct {
 	spared spill.Table
 }
 
-// handleExtras reports extras in a verification, and otherwise removes them.
-func (p *planner) handleExtras(ctx context.Context) (refusal *job.Error, err error) {
-	x := &extras{planner: p}
-	defer x.doomed.Close()
-	defer x.spared.Close()
+// find reports extras in a verification, and otherwise leaves in doomed those that may be removed.
+func (x *extras) find(ctx context.Context) (refusal *job.Error, err error) {
+	p := x.planner
 	if err := forwards(ctx, &p.dirs, asEntry(x.searchListed)); err != nil {
 		return nil, err
 	}
 	if p.Spec.Mode == job.Verify {
+		defer x.doomed.Close()
 		return nil, forwards(ctx, &x.doomed, asEntry(func(e *job.Entry) error {
 			p.record(e, differing, "only at the destination")
 			return nil
@@ -47,10 +46,10 @@ func (p *planner) handleExtras(ctx context.Context) (refusal *job.Error, err err
 	if err := forwards(ctx, &x.doomed, asEntry(x.searchDoomed)); err != nil {
 		return nil, err
 	}
-	if refusal := x.guard(); refusal != nil {
-		return refusal, nil
+	if refusal = x.guard(); refusal != nil {
+		x.doomed.Close()
 	}
-	return nil, backwards(ctx, &x.doomed, asEntry(x.remove))
+	return refusal, nil
 }
 
 // searchListed looks for extras in a directory that the source listed whole.
@@ -192,9 +191,13 @@ func (x *extras) remove(e *job.Entry) error {
 	if _, spared, err := x.spared.Get(e.Path); spared || err != nil {
 		return err
 	}
+	parent, _ := job.Split(e.Path)
+	if kept, err := x.sets.keptForItsSet(e.Path); kept || err != nil {
+		return cmp.Or(err, x.spare(parent))
+	}
 	if !x.Spec.DryRun {
+		x.sets.dropWithdrawn(e.Path) // its directory may go next
 		if err := x.dest.Remove(e.Path, e.Kind); err != nil {
-			parent, _ := job.Split(e.Path)
 			if err := x.spare(parent); err != nil {
 				return err
 			}

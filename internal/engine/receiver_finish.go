@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -15,21 +16,23 @@ import (
 func (p *planner) finish(ctx context.Context) (refusal *job.Error, err error) {
 	p.busy()
 	defer p.idle()
+	x := &extras{planner: p}
+	defer x.doomed.Close()
+	defer x.spared.Close()
 	if p.Spec.Delete || p.Spec.Mode == job.Verify {
-		if refusal, err = p.handleExtras(ctx); err != nil {
+		if refusal, err = x.find(ctx); err != nil {
 			return nil, err
 		}
 	}
-	p.mu.Lock()
-	heldBack := p.heldBack
-	p.heldBack = nil
-	p.mu.Unlock()
-	if len(heldBack) > 0 {
-		if err := p.publishBatch(heldBack); err != nil {
-			return nil, err
-		}
+	if err := p.foreseeEnd(ctx, x); err != nil {
+		return nil, err
 	}
-	if err := forwards(ctx, &p.followers, asEntry(func(e *job.Entry) error { return p.follow(ctx, e) })); err != nil {
+	var afterRoots spill.Log
+	defer afterRoots.Close()
+	if err := p.releaseAll(ctx, func() error { return p.finishNames(ctx, x, &afterRoots) }); err != nil {
+		return nil, err
+	}
+	if err := forwards(ctx, &afterRoots, asEntry(func(e *job.Entry) error { return p.follow(ctx, e) })); err != nil {
 		return nil, err
 	}
 	if !p.Spec.Writes() {
@@ -45,6 +48,43 @@ func (p *planner) finish(ctx context.Context) (refusal *job.Error, err error) {
 		}
 	}
 	return refusal, p.dest.Flush()
+}
+
+// finishNames deletes, and then gives the names that had to wait. The further
+// names of a file that is parked still go into later.
+func (p *planner) finishNames(ctx context.Context, x *extras, later *spill.Log) error {
+	if err := backwards(ctx, &x.doomed, asEntry(x.remove)); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	heldBack := p.heldBack
+	p.heldBack = nil
+	p.mu.Unlock()
+	if err := p.publishBatch(heldBack); err != nil {
+		return err
+	}
+	var lastDir string
+	err := forwards(ctx, &p.followers, asEntry(func(e *job.Entry) error {
+		standing, _, err := p.ledger.lookUp(e.LinkTo)
+		if err == nil && standing == isParked {
+			_, err = later.Append(wire.MarshalEntry(e))
+		} else if err == nil {
+			err = p.follow(ctx, e)
+		}
+		// A root may be about to appear, and that needs its members durable.
+		if dir, _ := job.Split(e.Path); err == nil && dir != lastDir && p.sets != nil && len(p.sets.roots) > 0 {
+			err, lastDir = p.flushUnlessEmpty(lastDir), dir
+		}
+		return err
+	}))
+	return cmp.Or(err, p.flushUnlessEmpty(lastDir))
+}
+
+func (p *planner) flushUnlessEmpty(dir string) error {
+	if dir == "" {
+		return nil
+	}
+	return cmp.Or(p.failEntry(&job.Entry{Path: dir}, p.dest.FlushDir(dir)), p.dest.Flush())
 }
 
 func (p *planner) finishDir(e *job.Entry) error {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -8,7 +9,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/store"
-	"haul/pipeline"
 )
 
 // fate is what became of a hard-linked file's first name.
@@ -94,6 +94,9 @@ func (p *planner) follow(ctx context.Context, e *job.Entry) error {
 		p.record(e, skipped, "")
 		return nil
 	}
+	if kept, err := p.sets.keptForItsSet(e.Path); kept || err != nil {
+		return cmp.Or(err, p.failEntry(e, heldBack(nil, false)))
+	}
 	if !p.Spec.DryRun {
 		err = p.dest.Link(e)
 		if errors.Is(err, store.ErrNoHardLinks) && first != nil {
@@ -123,18 +126,7 @@ func (p *planner) duplicate(ctx context.Context, first *store.Item, e *job.Entry
 	if err != nil {
 		return err
 	}
-	buf := make([]byte, min(e.Size, pipeline.Payload))
-	for offset := int64(0); offset < e.Size && err == nil; offset += pipeline.Payload {
-		part := buf[:min(e.Size-offset, pipeline.Payload)]
-		if err = errors.Join(ctx.Err(), reader.ReadAt(part, offset)); err == nil {
-			err = staged.WriteAt(part, offset)
-		}
-	}
-	if err == nil {
-		err = staged.Seal()
-	}
-	if err != nil {
-		staged.Discard()
+	if err := store.Fill(ctx, staged, reader, e.Size); err != nil {
 		return err
 	}
 	return p.dest.Publish([]store.Staged{staged})[0]

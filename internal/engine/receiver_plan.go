@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"time"
 
 	"haul/internal/filter"
 	"haul/internal/job"
@@ -21,7 +22,8 @@ type planner struct {
 	// tops maps the operands' names to whether they are directories.
 	tops   map[string]bool
 	lastID uint64
-	final  bool
+	// final says that the list is complete, and finishing that all of it has been dealt with.
+	final, finishing bool
 	// hasContents says that the source holds more than a new file system does.
 	hasContents bool
 
@@ -42,8 +44,15 @@ func (p *planner) close() {
 }
 
 func (p *planner) run(ctx context.Context) error {
+	releasing := time.NewTimer(releaseEvery)
+	defer releasing.Stop()
 	for !p.final || !p.drained() {
 		select {
+		case started := <-releasing.C:
+			if err := p.releaseSome(ctx); err != nil {
+				return err
+			}
+			releasing.Reset(max(releaseEvery, 10*time.Since(started)))
 		case <-ctx.Done():
 			return nil
 		case <-p.allRetired:
@@ -55,6 +64,7 @@ func (p *planner) run(ctx context.Context) error {
 			}
 		}
 	}
+	p.finishing = true
 	refusal, err := p.finish(ctx)
 	if err != nil {
 		return err
@@ -94,7 +104,7 @@ func (p *planner) begin(ctx context.Context, origins []job.Origin) error {
 	p.tops = make(map[string]bool)
 	for i, origin := range origins {
 		name := spec.TopName(i, origin.Dir)
-		if (origin.Dir && !spec.Recursive && !spec.Selected) || (name == "." && !origin.Dir) {
+		if (origin.Dir && !spec.Recursive && !spec.Selected && spec.Sets == nil) || (name == "." && !origin.Dir) {
 			return notAskedFor(spec.Operands[i].Path)
 		}
 		if _, taken := p.tops[name]; !taken {
@@ -104,12 +114,25 @@ func (p *planner) begin(ctx context.Context, origins []job.Origin) error {
 	if err := p.dest.Begin(origins, p.notice); err != nil {
 		return err
 	}
-	p.names.dest = p.dest
+	if spec.Sets != nil {
+		p.filter = nil // the sender applies the rules to members alone
+		p.hearOfSets(&origins[0])
+	}
+	p.names.dest, p.sets = p.dest, newKeeper(p.receiver, p.tops)
 	p.startData(ctx)
 	if !p.tops["."] {
 		p.sweep(".")
 	}
 	return nil
+}
+
+func (p *planner) hearOfSets(origin *job.Origin) {
+	p.mu.Lock()
+	p.summary.Partial = origin.Partial
+	p.mu.Unlock()
+	for _, notice := range origin.Notices {
+		p.notice(notice.Path, notice.Detail)
+	}
 }
 
 // sweep removes what dead jobs left in a directory, before this one needs the space.
@@ -133,12 +156,12 @@ type candidate struct {
 	*inFile
 	// absent says that its directory is new, so there is nothing to compare with.
 	absent bool
-	// retried says that it is a further attempt.
-	retried bool
 	// The rest is the result.
 	reply    reply
 	deferred bool
-	err      error
+	// differs says that the destination has a version which is known to be another.
+	differs bool
+	err     error
 }
 
 func (p *planner) plan(ctx context.Context, entries []wire.Listed) error {
@@ -150,6 +173,8 @@ func (p *planner) plan(ctx context.Context, entries []wire.Listed) error {
 		}
 		p.lastID++
 		c := candidate{inFile: &inFile{id: p.lastID, entry: entries[i].Entry, cost: wire.Cost(&entries[i].Entry)}}
+		p.ledger.begin(c.entry.Path)
+		p.sets.announce(&c.entry)
 		var compare bool
 		var err error
 		if old := entries[i].Replaces; old != 0 {
@@ -181,6 +206,9 @@ func (p *planner) plan(ctx context.Context, entries []wire.Listed) error {
 			}
 		}
 	}
+	if err := p.sets.foresee(ctx, files); err != nil {
+		return err
+	}
 	if len(answer.Skip)+len(answer.Want)+len(answer.Hash) == 0 {
 		return nil
 	}
@@ -202,7 +230,10 @@ func (p *planner) file(c *candidate, answer *wire.Answer) (err error) {
 		_, err = p.inTheWay.Append([]byte(c.entry.Path))
 	}
 	if c.deferred && err == nil {
-		_, err = p.followers.Append(wire.MarshalEntry(&c.entry))
+		var place int64
+		if place, err = p.followers.Append(wire.MarshalEntry(&c.entry)); err == nil {
+			err = p.ledger.note(c.entry.Path, isLate, place)
+		}
 		p.settle(c.inFile, handedOn, "")
 	}
 	return err
@@ -232,7 +263,7 @@ func (p *planner) replace(old uint64, c *candidate) (compare bool, err error) {
 	if e.Kind == job.Unreadable {
 		return false, p.fail(c.inFile, &job.Error{Cause: e.Cause})
 	}
-	c.retried = true
+	c.retried, e.Root = true, earlier.entry.Root
 	return true, nil
 }
 

@@ -87,6 +87,9 @@ func (r *receiver) failEntry(e *job.Entry, err error) error {
 func (r *receiver) record(e *job.Entry, result outcome, detail string) {
 	event := job.Event{Path: e.Path, Kind: e.Kind, Size: e.Size, Detail: detail}
 	tell := true
+	if result == failed {
+		_ = r.ledger.note(e.Path, hasFailed, 0) // the ledger's next user is told
+	}
 	r.mu.Lock()
 	switch result {
 	case copied, linked, equal:
@@ -104,7 +107,9 @@ func (r *receiver) record(e *job.Entry, result outcome, detail string) {
 		r.summary.Differing++
 		event.Type = job.Differs
 	case failed:
-		r.summary.Failed++
+		if r.summary.Failed++; e.Incomplete {
+			r.summary.Incomplete = true
+		}
 		event.Type = job.Failed
 	case handedOn:
 		tell = false

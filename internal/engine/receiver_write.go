@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/session"
@@ -81,6 +82,9 @@ func (r *receiver) write(c pieceClaim, data []byte, offset int64) error {
 	if c.fresh == 0 {
 		return nil
 	}
+	if offset == 0 && r.sets != nil {
+		f.sniff(data)
+	}
 	staged, err := f.stage(r.dest)
 	if staged != nil {
 		err = staged.WriteAt(data, offset)
@@ -136,6 +140,10 @@ func (r *receiver) claim(pieces []wire.Piece, claims []pieceClaim) ([]pieceClaim
 // seal hands a complete file, which the caller has taken, to the publisher.
 func (r *receiver) seal(f *inFile) error {
 	staged, err := f.stage(r.dest)
+	if err == nil && f.suspect {
+		_, name := job.Split(f.entry.Path)
+		staged.Contents(func(whole fileset.Contents) { f.isRoot = fileset.IsRoot(name, whole) })
+	}
 	if err == nil {
 		err = staged.Seal()
 	}
@@ -149,24 +157,39 @@ func (r *receiver) seal(f *inFile) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f.heldBack, r.heldBack = true, append(r.heldBack, f)
+	err = r.ledger.note(f.entry.Path, isLate, noFollower)
 	r.retire(f)
-	return nil
+	return err
 }
 
 // publish takes whatever has been sealed since its last flush, so that batches
 // grow as flushes get slower.
 func (r *receiver) publish(ctx context.Context) error {
-	return r.toPublish.serve(ctx, maxBatch, r.publishBatch)
+	return r.toPublish.serve(ctx, maxBatch, func(batch []*inFile) error { return r.publishSealed(ctx, batch) })
 }
 
-func (r *receiver) publishBatch(batch []*inFile) (fatal error) {
+func (r *receiver) publishSealed(ctx context.Context, batch []*inFile) error {
 	r.busy()
 	defer r.idle()
+	if r.sets != nil {
+		return r.sets.publish(ctx, batch)
+	}
+	return r.publishBatch(batch)
+}
+
+func stagedOf(batch []*inFile) []store.Staged {
 	staged := make([]store.Staged, len(batch))
 	for i, f := range batch {
 		staged[i] = f.staged
 	}
-	for i, err := range r.dest.Publish(staged) {
+	return staged
+}
+
+func (r *receiver) publishBatch(batch []*inFile) (fatal error) {
+	if len(batch) == 0 {
+		return nil
+	}
+	for i, err := range r.dest.Publish(stagedOf(batch)) {
 		if err == nil {
 			r.settle(batch[i], copied, "")
 		} else if err = r.fail(batch[i], err); fatal == nil {

@@ -76,6 +76,23 @@ func (f *Filter) Excludes(path string, isDir bool) bool {
 	return false
 }
 
+// ExcludesMember judges a file that is reached without a scan: by the first rule
+// that matches it, or else by the directories above it.
+func (f *Filter) ExcludesMember(path string) bool {
+	for isDir := false; path != "."; isDir = true {
+		for i := range f.rules {
+			if r := &f.rules[i]; r.matches(path, isDir) {
+				if !r.include || !isDir {
+					return !r.include
+				}
+				break
+			}
+		}
+		path, _ = job.Split(path)
+	}
+	return false
+}
+
 type rule struct {
 	include bool
 	dirOnly bool

@@ -97,6 +97,14 @@ type Entry struct {
 	// Cause says why the entry is Unreadable, and what to do about it.
 	Cause string `cbor:"10,keyasint,omitempty"`
 	Extra *Extra `cbor:"11,keyasint,omitempty"`
+	// Root marks the root of a set that was asked for, or one inside it.
+	Root bool `cbor:"12,keyasint,omitempty"`
+	// Incomplete says that an entry is Unreadable because its set is not whole.
+	Incomplete bool `cbor:"13,keyasint,omitempty"`
+	// Digest is the hash of a file's contents, where one was asked for.
+	Digest []byte `cbor:"14,keyasint,omitempty"`
+	// Set is there where a listing shows sets.
+	Set *SetInfo `cbor:"15,keyasint,omitempty"`
 }
 
 // MaxPath is the longest path below the top of a tree, in bytes.

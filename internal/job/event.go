@@ -77,6 +77,10 @@ type Summary struct {
 	// that they are on stable storage.
 	Verified bool `cbor:"8,keyasint,omitempty"`
 	Durable  bool `cbor:"9,keyasint,omitempty"`
+	// Partial says that a root went without some of its members, as was asked
+	// for. Incomplete says that a set was refused for lack of some.
+	Partial    bool `cbor:"10,keyasint,omitempty"`
+	Incomplete bool `cbor:"11,keyasint,omitempty"`
 
 	// The rest is the client's own measure.
 	Elapsed   time.Duration `cbor:"-"`

@@ -67,6 +67,12 @@ type Spec struct {
 	BytesPerSecond int64 `cbor:"16,keyasint,omitempty"`
 	// Selected says that a list of paths chooses from the one operand.
 	Selected bool `cbor:"17,keyasint,omitempty"`
+	// Sets, if not nil, is what the source consists of. The one operand then only has the name ".".
+	Sets *Sets `cbor:"18,keyasint,omitempty"`
+	// Algorithm, in a listing, asks for each file's Digest.
+	Algorithm string `cbor:"19,keyasint,omitempty"`
+	// GroupSets, in a listing, shows each set as its root alone.
+	GroupSets bool `cbor:"20,keyasint,omitempty"`
 }
 
 // Writes reports whether the job may change the destination.
@@ -81,6 +87,9 @@ type Origin struct {
 	Lineage []uint64 `cbor:"2,keyasint,omitempty"`
 	// Self marks the operand's own name, and the file that it leads to as a symlink.
 	Self []uint64 `cbor:"3,keyasint,omitempty"`
+	// Notices and Partial are what a sender of sets has to say of them.
+	Notices []Event `cbor:"4,keyasint,omitempty"`
+	Partial bool    `cbor:"5,keyasint,omitempty"`
 }
 
 // TopName is the path under which operand i is listed.
@@ -94,7 +103,8 @@ func (s *Spec) TopName(i int, isDir bool) string {
 // Check refuses a spec that no correct client sends.
 func (s *Spec) Check() error {
 	if s.Mode > List || len(s.Operands) == 0 || ((s.Mode != Copy || s.Selected) && len(s.Operands) > 1) ||
-		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 {
+		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 ||
+		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
 	}
 	for _, op := range s.Operands {

@@ -70,3 +70,8 @@ func (s *Set) Remove(cut Range) (removed int64) {
 	*s = slices.Replace(set, first, last, kept...)
 	return removed
 }
+
+// Overlaps reports whether any of the ranges, which need not be in order, meets r.
+func (s Set) Overlaps(r Range) bool {
+	return slices.ContainsFunc(s, func(own Range) bool { return own.Start < r.End && r.Start < own.End })
+}

@@ -29,13 +29,8 @@ func Push(ctx context.Context, j engine.Job, source engine.Source) (summary job.
 // Pull has the server send a job to dest. It runs the session to its end.
 func Pull(ctx context.Context, j engine.Job, dest engine.Destination, selection *filter.Selection) (summary job.Summary, err error) {
 	err = j.Session.Run(ctx, func(ctx context.Context) error {
-		if err := j.Session.SendFirst(&wire.Message{Request: &wire.Request{Spec: *j.Spec}}); err != nil {
+		if err := askToSend(j.Session, j.Spec, selection); err != nil {
 			return err
-		}
-		if selection != nil {
-			if err := sendSelection(j.Session, selection); err != nil {
-				return err
-			}
 		}
 		summary = engine.Receive(ctx, j, dest, selection)
 		return nil
@@ -46,7 +41,10 @@ func Pull(ctx context.Context, j engine.Job, dest engine.Destination, selection 
 // namesPerMessage is in bytes, with a little for each name.
 const namesPerMessage = 64 << 10
 
-func sendSelection(s *session.Session, selection *filter.Selection) error {
+func askToSend(s *session.Session, spec *job.Spec, selection *filter.Selection) error {
+	if err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec}}); err != nil || selection == nil {
+		return err
+	}
 	names, size := new(wire.Names), 0
 	err := selection.Each(func(path string) error {
 		names.Paths = append(names.Paths, path)
@@ -112,6 +110,8 @@ func (site *Site) Serve(ctx context.Context, s *session.Session) (request *wire.
 		switch {
 		case request.Measure != nil:
 			err = site.measure(ctx, j, request)
+		case request.OnSets != 0:
+			err = site.operateOnSets(ctx, s, request)
 		case request.Push:
 			summary, err = site.receive(ctx, j)
 		default:
@@ -122,17 +122,16 @@ func (site *Site) Serve(ctx context.Context, s *session.Session) (request *wire.
 	return request, summary, err
 }
 
+func readOnly(path string) error {
+	return &job.Error{Code: job.ErrRefused, Path: path, Cause: "the server is read-only", Remedy: "have it started without --read-only, or copy to another place"}
+}
+
 func (site *Site) receive(ctx context.Context, j engine.Job) (job.Summary, error) {
 	if j.Spec.Mode == job.List {
 		return job.Summary{}, job.Violation("a listing has no destination")
 	}
 	if site.ReadOnly && j.Spec.Mode != job.Verify {
-		return job.Summary{}, &job.Error{
-			Code:   job.ErrRefused,
-			Path:   j.Spec.Dest,
-			Cause:  "the server is read-only",
-			Remedy: "have it started without --read-only, or copy to another place",
-		}
+		return job.Summary{}, readOnly(j.Spec.Dest)
 	}
 	dest := site.Export.NewDest(j.Spec, site.AllowPrivileged)
 	defer dest.Close()
@@ -148,7 +147,7 @@ func (site *Site) send(ctx context.Context, j engine.Job) (job.Summary, error) {
 			return job.Summary{}, err
 		}
 	}
-	source, err := site.Export.OpenSource(j.Spec, selection)
+	source, err := OpenSource(ctx, site.Export, j.Spec, selection)
 	if err != nil {
 		return job.Summary{}, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"haul/internal/engine"
+	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/store"
@@ -11,9 +12,9 @@ import (
 )
 
 // List has the server scan the spec's operand. It runs the session to its end.
-func List(ctx context.Context, s *session.Session, spec *job.Spec, each func(*job.Entry) error) error {
+func List(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, each func(*job.Entry) error) error {
 	return s.Run(ctx, func(context.Context) error {
-		if err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec}}); err != nil {
+		if err := askToSend(s, spec, selection); err != nil {
 			return err
 		}
 		for {

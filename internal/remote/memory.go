@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"time"
 
+	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/store"
 	"haul/pipeline"
@@ -61,6 +62,7 @@ func (sink) FlushDir(string) error                             { return nil }
 func (sink) Flush() error                                      { return nil }
 func (sink) Durable() bool                                     { return false }
 
-func (sink) WriteAt([]byte, int64) error { return nil }
-func (sink) Seal() error                 { return nil }
-func (sink) Discard()                    {}
+func (sink) WriteAt([]byte, int64) error     { return nil }
+func (sink) Contents(func(fileset.Contents)) {}
+func (sink) Seal() error                     { return nil }
+func (sink) Discard()                        {}

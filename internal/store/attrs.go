@@ -45,17 +45,16 @@ var errTooManyAttrs = &job.Error{
 
 // addExtra reads the optional metadata that the job asks for. It calls open only
 // for a file or directory, and only if attributes are wanted.
-func (s *Source) addExtra(item *Item, open func() (int, error)) error {
-	want := s.spec.Preserve
+func (a *accounts) addExtra(item *Item, want job.Preserve, open func() (int, error)) error {
 	if !want.Owner && !want.Group && !want.Xattrs && !want.ACLs {
 		return nil
 	}
 	item.Extra = new(job.Extra)
 	if want.Owner {
-		item.Extra.Owner = new(s.accounts.named(userAccount, item.uid, want))
+		item.Extra.Owner = new(a.named(userAccount, item.uid, want))
 	}
 	if want.Group {
-		item.Extra.Group = new(s.accounts.named(groupAccount, item.gid, want))
+		item.Extra.Group = new(a.named(groupAccount, item.gid, want))
 	}
 	if item.Kind > job.Dir || (!want.Xattrs && !want.ACLs) {
 		return nil
@@ -71,9 +70,9 @@ func (s *Source) addExtra(item *Item, open func() (int, error)) error {
 	for _, attr := range attrs {
 		switch attr.Name {
 		case accessACLAttr:
-			item.Extra.ACL = s.decodeACL(attr.Value)
+			item.Extra.ACL = a.decodeACL(attr.Value, want)
 		case defaultACLAttr:
-			item.Extra.DefaultACL = s.decodeACL(attr.Value)
+			item.Extra.DefaultACL = a.decodeACL(attr.Value, want)
 		default:
 			item.Extra.Attrs = append(item.Extra.Attrs, attr)
 		}
@@ -128,11 +127,11 @@ func readSized(read func([]byte) (int, error)) ([]byte, error) {
 	}
 }
 
-func (s *Source) decodeACL(value []byte) (acl []job.ACLEntry) {
+func (a *accounts) decodeACL(value []byte, want job.Preserve) (acl []job.ACLEntry) {
 	for b := value[min(aclHeaderSize, len(value)):]; len(b) >= aclLineSize; b = b[aclLineSize:] {
 		line := job.ACLEntry{Tag: binary.LittleEndian.Uint16(b), Perm: binary.LittleEndian.Uint16(b[2:])}
 		if line.Tag == aclNamedUser || line.Tag == aclNamedGroup {
-			line.Who = s.accounts.named(line.Tag == aclNamedGroup, binary.LittleEndian.Uint32(b[4:]), s.spec.Preserve)
+			line.Who = a.named(line.Tag == aclNamedGroup, binary.LittleEndian.Uint32(b[4:]), want)
 		}
 		acl = append(acl, line)
 	}

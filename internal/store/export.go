@@ -44,13 +44,22 @@ func OpenExport(dir string) (*Export, error) {
 		e.Close()
 		return nil, err
 	}
-	if absolute, err := filepath.Abs(dir); err == nil {
-		e.paths = append(e.paths, absolute)
+	e.paths = Local().namesOf(dir)
+	return e, nil
+}
+
+// namesOf returns the absolute names of a directory that is an operand.
+func (e *Export) namesOf(dir string) (paths []string) {
+	for _, top := range e.paths {
+		paths = append(paths, filepath.Join(top, dir))
+	}
+	if absolute, err := filepath.Abs(dir); err == nil && !e.confined {
+		paths = append(paths, absolute)
 		if physical, err := filepath.EvalSymlinks(absolute); err == nil {
-			e.paths = append(e.paths, physical)
+			paths = append(paths, physical)
 		}
 	}
-	return e, nil
+	return paths
 }
 
 // Close releases an export that OpenExport returned.

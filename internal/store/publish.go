@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -14,56 +15,67 @@ const flushParallelism = 32
 
 // Publish flushes sealed files, renames them into place and flushes their
 // directories. It returns each file's error, and discards those that have one.
-// Calls of Publish and Flush must not overlap.
+// Calls of Publish, Park, Place and Flush must not overlap.
 func (d *Dest) Publish(batch []Staged) []error {
-	errs := make([]error, len(batch))
-	step := func(workers int, doing string, do func(*stagedFile) error) {
-		Each(len(batch), workers, func(i int) {
-			if f := batch[i].(*stagedFile); errs[i] == nil {
-				errs[i] = d.fail(f.entry.Path, doing, do(f))
-			}
-		})
-	}
+	parked, errs := d.Park(batch)
+	return d.place(parked, errs)
+}
+
+// Park is Publish up to the rename.
+func (d *Dest) Park(batch []Staged) ([]Parked, []error) {
+	parked, errs := make([]Parked, len(batch)), make([]error, len(batch))
 	// The volume goes first: after that, single flushes have little to do.
 	flushed := d.Flush()
 	workers := 1
 	if slices.ContainsFunc(batch, func(s Staged) bool { return s.(*stagedFile).fd >= 0 }) {
 		workers = flushParallelism
 	}
-	step(workers, "flush", func(f *stagedFile) error {
-		if flushed != nil || f.fd < 0 {
-			return flushed
+	Each(len(batch), workers, func(i int) {
+		f, err := batch[i].(*stagedFile), flushed
+		if err == nil && f.fd >= 0 {
+			err = errors.Join(f.flush(), f.close())
 		}
-		return errors.Join(f.flush(), f.close())
+		if parked[i], errs[i] = (Parked{f.entry.Path, f.name}), d.fail(f.entry.Path, "flush", err); err != nil {
+			f.Discard()
+		}
 	})
+	return parked, errs
+}
 
-	workers = 1
+// Place is the rest of Publish.
+func (d *Dest) Place(batch []Parked) []error { return d.place(batch, make([]error, len(batch))) }
+
+// place skips the files that have an error already.
+func (d *Dest) place(batch []Parked, errs []error) []error {
+	if len(batch) == 0 {
+		return nil
+	}
+	workers := 1
 	if d.class == sharedStorage {
 		workers = d.class.parallelism()
 	}
-	step(workers, "rename it into place", func(f *stagedFile) error {
-		return d.change(f.entry.Path, func(dir *directory, name string) error { return replace(dir.fd, f.name, name) })
+	Each(len(batch), workers, func(i int) {
+		if p := batch[i]; errs[i] == nil {
+			err := d.change(p.Path, func(dir *directory, name string) error { return replace(dir.fd, p.Name, name) })
+			if errs[i] = d.fail(p.Path, "rename it into place", err); err != nil {
+				d.Drop(p)
+			}
+		}
 	})
 	dirErrs := d.flushParents(batch)
-	flushed = d.Flush()
-	for i, staged := range batch {
-		if errs[i] != nil {
-			staged.Discard()
-			continue
-		}
-		parent, _ := job.Split(staged.(*stagedFile).entry.Path)
-		if errs[i] = dirErrs[parent]; errs[i] == nil {
-			errs[i] = flushed
-		}
+	flushed := d.Flush()
+	for i, p := range batch {
+		parent, _ := job.Split(p.Path)
+		errs[i] = cmp.Or(errs[i], dirErrs[parent], flushed)
 	}
 	return errs
 }
 
-func (d *Dest) flushParents(batch []Staged) map[string]error {
+func (d *Dest) flushParents(batch []Parked) map[string]error {
 	byPath := make(map[string]error)
 	var paths []string
-	for _, staged := range batch {
-		parent, _ := job.Split(staged.(*stagedFile).entry.Path)
+	for _, p := range batch {
+		parent, _ := job.Split(p.Path)
 		if _, seen := byPath[parent]; !seen {
 			byPath[parent], paths = nil, append(paths, parent)
 		}

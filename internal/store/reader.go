@@ -69,26 +69,49 @@ func (r *fileReader) ReadAt(p []byte, offset int64) error {
 
 func (r *fileReader) Close() { closeQuietly(r.fd) }
 
-const sumBufferSize = 256 << 10
+const streamBufferSize = 256 << 10
 
-var sumBuffers = sync.Pool{New: func() any { return new([sumBufferSize]byte) }}
+var streamBuffers = sync.Pool{New: func() any { return new([streamBufferSize]byte) }}
+
+// Stream lends the first size bytes to use, part by part.
+func Stream(ctx context.Context, r Reader, size int64, use func(part []byte, offset int64) error) error {
+	buf := streamBuffers.Get().(*[streamBufferSize]byte)
+	defer streamBuffers.Put(buf)
+	for offset := int64(0); offset < size; offset += streamBufferSize {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		part := buf[:min(streamBufferSize, size-offset)]
+		if err := r.ReadAt(part, offset); err != nil {
+			return err
+		}
+		if err := use(part, offset); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // Sum returns the BLAKE3 hash of the first size bytes. The hash is cryptographic
 // because it decides that data need not be sent.
 func Sum(ctx context.Context, r Reader, size int64) (sum [32]byte, err error) {
-	buf := sumBuffers.Get().(*[sumBufferSize]byte)
-	defer sumBuffers.Put(buf)
 	hash := blake3.New()
-	for offset := int64(0); offset < size; offset += sumBufferSize {
-		if ctx.Err() != nil {
-			return sum, context.Cause(ctx)
-		}
-		part := buf[:min(sumBufferSize, size-offset)]
-		if err := r.ReadAt(part, offset); err != nil {
-			return sum, err
-		}
-		_, _ = hash.Write(part)
-	}
+	err = Stream(ctx, r, size, func(part []byte, _ int64) error {
+		_, err := hash.Write(part)
+		return err
+	})
 	hash.Sum(sum[:0])
-	return sum, nil
+	return sum, err
+}
+
+// Fill copies a file of this host into a staged one and seals that, or else discards it.
+func Fill(ctx context.Context, staged Staged, r Reader, size int64) error {
+	err := Stream(ctx, r, size, staged.WriteAt)
+	if err == nil {
+		err = staged.Seal()
+	}
+	if err != nil {
+		staged.Discard()
+	}
+	return err
 }

@@ -142,7 +142,7 @@ func (s *scanner) readDir(path string, above []byte) error {
 func (s *Source) describeDir(dir *directory) *Item {
 	item, err := statOpen(dir.fd)
 	if err == nil {
-		err = s.addExtra(&item, func() (int, error) { return openAt(dir.fd, ".", forReading, 0) })
+		err = s.accounts.addExtra(&item, s.spec.Preserve, func() (int, error) { return openAt(dir.fd, ".", forReading, 0) })
 	}
 	if err != nil {
 		return unreadable(dir.path, "read the directory", err)
@@ -165,7 +165,7 @@ func (s *scanner) child(dir *directory, name string) *Item {
 		path, err = dir.path, unix.ENAMETOOLONG
 	}
 	if err == nil && (item.Kind != job.Dir || !s.spec.Recursive) {
-		err = s.addExtra(item, func() (int, error) { return s.openFile(dir, name) })
+		err = s.accounts.addExtra(item, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
 	}
 	if isAny(err, unix.ENOENT) {
 		return nil // removed since the directory was read, as it might have been just before

@@ -186,12 +186,12 @@ func (s *Source) Stat(path string) *Item {
 	var item *Item
 	err := s.at(path, func(dir *directory, name string) (err error) {
 		if item, err = s.look(dir, name); err == nil && item.Kind != job.Dir {
-			err = s.addExtra(item, func() (int, error) { return s.openFile(dir, name) })
+			err = s.accounts.addExtra(item, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
 		}
 		return err
 	})
 	if s.selection != nil && isAny(err, unix.ENOENT) {
-		err = missingFromList(path)
+		err = missingFromList(path, s.spec.Algorithm != "")
 	}
 	if err != nil {
 		return unreadable(path, "read", err)
@@ -201,8 +201,11 @@ func (s *Source) Stat(path string) *Item {
 }
 
 // missingFromList points out what is hard to see in a list, and may be meant.
-func missingFromList(path string) error {
+func missingFromList(path string, ofSums bool) error {
 	e := &job.Error{Cause: "--files-from lists it, but the source has no such file or directory", Remedy: "check the list, whose paths are relative to SRC"}
+	if ofSums {
+		e.Cause, e.Remedy = "it is missing", ""
+	}
 	if strings.Contains(path, "\r") {
 		e.Remedy = "the name holds a carriage return, so check that the list's lines end in LF or CRLF"
 	} else if strings.TrimSpace(path) != path {

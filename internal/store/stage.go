@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"haul/fileset"
 	"haul/internal/job"
 )
 
@@ -23,6 +24,8 @@ const (
 type Staged interface {
 	// WriteAt is safe for concurrent use, also with Discard.
 	WriteAt(p []byte, offset int64) error
+	// Contents lends what has been written, after the last write.
+	Contents(use func(fileset.Contents))
 	// Seal sets the metadata, after the last write.
 	Seal() error
 	Discard()
@@ -66,7 +69,7 @@ func (d *Dest) Stage(e *job.Entry) (Staged, error) {
 			return uninterrupted(func() error { return unix.Symlinkat(e.Target, dir.fd, f.name) })
 		}
 		f.name = stagingName(dir.id, e, dataSuffix)
-		f.fd, err = openAt(dir.fd, f.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+		f.fd, err = openAt(dir.fd, f.name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, 0o600)
 		return err
 	})
 	if err != nil {
@@ -118,7 +121,7 @@ func (f *stagedFile) reopen() error {
 		return nil
 	}
 	err := f.dest.at(f.entry.Path, func(dir *directory, _ string) (err error) {
-		f.fd, err = openAt(dir.fd, f.name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+		f.fd, err = openAt(dir.fd, f.name, unix.O_RDWR|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 		return err
 	})
 	f.held = err == nil && spareDescriptors().TryAcquire(1)

@@ -3,6 +3,7 @@ package ui
 import (
 	"bufio"
 	"cmp"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"haul/internal/job"
+	"haul/internal/sums"
 )
 
 // sortLimit is the most entries that a listing holds in order to sort them.
@@ -19,11 +21,14 @@ const sortLimit = 200_000
 // Listing prints the entries of `haul ls`. It is used by one goroutine at a time.
 type Listing struct {
 	json, long bool
-	reporter   Reporter
-	buffer     *bufio.Writer
-	out        results
-	started    time.Time
-	counts     job.Summary
+	// algorithm is set for a list of checksums, and terminal if a terminal gets that.
+	algorithm string
+	terminal  bool
+	reporter  Reporter
+	buffer    *bufio.Writer
+	out       results
+	started   time.Time
+	counts    job.Summary
 
 	held      []job.Entry
 	streaming bool
@@ -38,6 +43,13 @@ func NewListing(o Options, long bool) *Listing {
 		json: o.JSON, long: long, reporter: New(o),
 		buffer: buffer, out: results{w: buffer}, started: time.Now(),
 	}
+}
+
+// NewSumListing returns a listing in sha256sum's format.
+func NewSumListing(o Options, algorithm string) *Listing {
+	l := NewListing(o, false)
+	l.algorithm, l.terminal = algorithm, isTerminal(o.Stdout)
+	return l
 }
 
 // Add takes one entry. It fails if there is no point in going on.
@@ -88,12 +100,18 @@ func (l *Listing) flush() { l.out.err = cmp.Or(l.out.err, l.buffer.Flush()) }
 
 func (l *Listing) print(e job.Entry) {
 	switch {
+	case l.algorithm != "" && l.json:
+		l.out.write(jsonLine(sumObject{"sum", newJSONPath(e.Path), e.Size, l.algorithm, hex.EncodeToString(e.Digest)}))
+	case l.algorithm != "" && l.terminal:
+		l.out.write(fmt.Appendf(nil, "%x  %s\n", e.Digest, job.Printable(e.Path)))
+	case l.algorithm != "":
+		l.out.write([]byte(sums.Line(e.Digest, e.Path)))
 	case l.json:
 		l.out.write(jsonLine(newEntryObject(e)))
 	case l.long:
 		l.out.write(l.longLine(e))
 	default:
-		l.out.write([]byte(job.Printable(e.Path) + "\n"))
+		l.out.write([]byte(job.Printable(e.Path) + setNote(e) + "\n"))
 	}
 }
 
@@ -112,7 +130,14 @@ func (l *Listing) longLine(e job.Entry) []byte {
 	if e.Kind == job.Symlink {
 		line = append(line, " -> "+job.Printable(e.Target)...)
 	}
-	return append(line, '\n')
+	return append(line, setNote(e)+"\n"...)
+}
+
+func setNote(e job.Entry) string {
+	if e.Set == nil {
+		return ""
+	}
+	return "  [" + describeSet(e.Set) + "]"
 }
 
 func principals(e job.Entry) (owner, group *job.Principal) {

@@ -90,6 +90,7 @@ type summaryObject struct {
 	Verified  bool      `json:"verified"`
 	Durable   bool      `json:"durable"`
 	DryRun    bool      `json:"dry_run,omitempty"`
+	Partial   bool      `json:"partial,omitempty"`
 }
 
 func newSummaryObject(s job.Summary, dryRun bool) summaryObject {
@@ -97,7 +98,7 @@ func newSummaryObject(s job.Summary, dryRun bool) summaryObject {
 		Type: "summary", Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted,
 		Differing: s.Differing, Bytes: s.Bytes, BytesSent: s.BytesSent,
 		Seconds: float64(s.Elapsed.Microseconds()) / 1e6, Transport: s.Transport, Lanes: s.Lanes,
-		LimitedBy: s.LimitedBy, Verified: s.Verified, Durable: s.Durable, DryRun: dryRun,
+		LimitedBy: s.LimitedBy, Verified: s.Verified, Durable: s.Durable, DryRun: dryRun, Partial: s.Partial,
 	}
 }
 
@@ -118,6 +119,16 @@ type entryObject struct {
 	Owner       string  `json:"owner,omitempty"`
 	GID         *uint32 `json:"gid,omitempty"`
 	Group       string  `json:"group,omitempty"`
+
+	Set *setInfoObject `json:"set,omitempty"`
+}
+
+type sumObject struct {
+	Type string `json:"type"`
+	jsonPath
+	Size      int64  `json:"size"`
+	Algorithm string `json:"algorithm"`
+	Digest    string `json:"digest"`
 }
 
 func newEntryObject(e job.Entry) entryObject {
@@ -126,7 +137,7 @@ func newEntryObject(e job.Entry) entryObject {
 		Mode:    fmt.Sprintf("%04o", e.Mode),
 		ModTime: e.ModTime.Std().UTC().Format("2006-01-02T15:04:05.000000000Z"),
 		ModSec:  e.ModTime.Sec, ModNsec: e.ModTime.Nsec,
-		Target: e.Target, ExactTarget: bytesUnlessUTF8(e.Target),
+		Target: e.Target, ExactTarget: bytesUnlessUTF8(e.Target), Set: (*setInfoObject)(e.Set),
 	}
 	owner, group := principals(e)
 	if owner != nil {

@@ -48,6 +48,9 @@ func summaryLine(o Options, s job.Summary, err error) string {
 		}
 	}
 
+	if s.Partial {
+		b.WriteString("; partial")
+	}
 	if stopped { // only a job that ends says whether it was verified and flushed
 		return b.String()
 	}

@@ -36,7 +36,8 @@ type Message struct {
 	Pulse   *Pulse     `cbor:"12,keyasint,omitempty"`
 	Channel *Channel   `cbor:"13,keyasint,omitempty"`
 
-	Measured *Measured `cbor:"14,keyasint,omitempty"`
+	Measured  *Measured  `cbor:"14,keyasint,omitempty"`
+	SetEvents *SetEvents `cbor:"15,keyasint,omitempty"`
 }
 
 // SessionID names a session. The client chooses it at random.
@@ -69,6 +70,15 @@ type Request struct {
 	// Push makes the server the destination. Otherwise it is the source.
 	Push    bool     `cbor:"2,keyasint,omitempty"`
 	Measure *Measure `cbor:"3,keyasint,omitempty"`
+	// OnSets, unless 0, is carried out on the spec's sets instead of a job.
+	OnSets job.SetOperation `cbor:"4,keyasint,omitempty"`
+}
+
+// SetEvents is a part of the answer to an operation on sets. The final one has its failure, if any.
+type SetEvents struct {
+	Events []job.SetEvent `cbor:"1,keyasint,omitempty"`
+	Final  bool           `cbor:"2,keyasint,omitempty"`
+	Error  *job.Error     `cbor:"3,keyasint,omitempty"`
 }
 
 // Names is a part of a --files-from list, which follows a request that the server send Selected paths.
@@ -105,7 +115,7 @@ const InitialListCredit = 1 << 20
 // Cost is the list credit that an entry uses, about the memory that it takes.
 func Cost(e *job.Entry) int64 {
 	const perEntry, perPart = 384, 64
-	n := perEntry + len(e.Path) + len(e.Target) + len(e.LinkTo) + len(e.Cause)
+	n := perEntry + len(e.Path) + len(e.Target) + len(e.LinkTo) + len(e.Cause) + len(e.Digest)
 	if x := e.Extra; x != nil {
 		for _, who := range [...]*job.Principal{x.Owner, x.Group} {
 			if who != nil {

@@ -1,0 +1,106 @@
+// Package fileset finds the members of a many-file data set from its root, which
+// it recognises by content. Start with Walk.
+//
+// It knows Axom Sidre, Conduit Blueprint, MFEM, Silo, plain HDF5, VTK, VisIt,
+// XDMF and AMReX. Roots are untrusted: one that is corrupt, past a limit, or of
+// an unknown structure is an error, never a shorter list.
+package fileset
+
+import (
+	"errors"
+	"io"
+
+	"haul/fileset/internal/format"
+)
+
+// MaxMembers is the most files that one set may have.
+const MaxMembers = format.MaxMembers
+
+// Contents is what a regular file holds.
+type Contents interface {
+	io.ReaderAt
+	Size() int64
+}
+
+// File is an open regular file.
+type File interface {
+	Contents
+	io.Closer
+}
+
+// Tree is where a set lies. Its paths are clean and slash-separated, and its
+// methods are safe for concurrent use. They fail with fs.ErrNotExist for what is
+// not there, and with ErrOutside for what the tree does not let a root reach.
+type Tree interface {
+	// Locate returns the tree's own name for a path that is absolute or leads upwards.
+	Locate(path string) (string, error)
+	Open(path string) (File, error)
+	// List calls each for what a directory holds. It takes no symlink for a directory.
+	List(dir string, each func(name string, isDir bool) error) error
+}
+
+// The kinds of failure, for errors.Is.
+var (
+	// ErrNotRoot is a file of no format that is known.
+	ErrNotRoot = format.ErrOther
+	// ErrBadRoot is truncated or corrupt, is past a limit, or holds a structure that is not supported.
+	ErrBadRoot = format.ErrBad
+	// ErrOutside is for a Tree to return.
+	ErrOutside = errors.New("it lies outside the directory that the set is confined to")
+)
+
+// State is what was found of a member.
+type State uint8
+
+// The states.
+const (
+	// Present is there, and only that could be checked.
+	Present State = iota
+	// Whole is as long as its root, or the file itself, records.
+	Whole
+	// Absent may rightly be so.
+	Absent
+	Missing
+	Empty
+	Truncated
+	// Damaged, Outside and Unreadable may hide further members.
+	Damaged
+	Outside
+	Unreadable
+)
+
+func (s State) String() string {
+	return [...]string{"present", "whole", "absent", "missing", "empty", "truncated", "damaged", "outside", "unreadable"}[min(s, Unreadable)]
+}
+
+// Fault reports whether the state makes a set incomplete.
+func (s State) Fault() bool { return s > Absent }
+
+// Exists reports whether there is a file to be had.
+func (s State) Exists() bool { return s <= Whole || s >= Empty && s <= Damaged }
+
+// Always is the Piece of a member that every subset needs.
+const Always = -1
+
+// Member is one file of a set, or its root.
+type Member struct {
+	// Path is the tree's, or as the root leads to it if it is Outside.
+	Path  string
+	Size  int64
+	State State
+	// Err is the cause of a fault.
+	Err error
+	// Piece numbers the files, or the ranks, of the root that names it, from 0.
+	Piece int
+	// Absolute says that a root stores its name as an absolute path.
+	Absolute bool
+	// Again marks a member that has been visited, in which a further root finds a fault.
+	Again bool
+
+	// Format is set for a root, such as "silo-pdb".
+	Format string
+	// Height is 0 for a file that names no other, and else more than that of each that it names.
+	Height int
+	// NameMatters says that the set breaks if this root is renamed.
+	NameMatters bool
+}

@@ -1,0 +1,108 @@
+package fileset
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+	"strings"
+
+	"haul/fileset/internal/format"
+)
+
+// neighbours is a root's directory, in which its names resolve.
+type neighbours struct {
+	ctx  context.Context
+	tree Tree
+	dir  string
+}
+
+// locate resolves ".." by the text alone, as a copy has no symlinks for directories.
+func (n neighbours) locate(name string) (string, error) {
+	full := path.Clean(name)
+	if !path.IsAbs(full) {
+		full = path.Join(n.dir, full)
+	}
+	if err := context.Cause(n.ctx); err != nil || (!path.IsAbs(full) && full != ".." && !strings.HasPrefix(full, "../")) {
+		return full, err
+	}
+	inside, err := n.tree.Locate(full)
+	if err != nil {
+		return full, err
+	}
+	return inside, nil
+}
+
+func (n neighbours) open(name string) (string, File, error) {
+	full, err := n.locate(name)
+	if err != nil {
+		return full, nil, err
+	}
+	file, err := n.tree.Open(full)
+	return full, file, err
+}
+
+func (n neighbours) Open(name string) (format.OpenFile, error) {
+	_, file, err := n.open(name)
+	return file, err
+}
+
+func (n neighbours) List(name string, each func(name string, isDir bool) error) error {
+	full, err := n.locate(name)
+	if err != nil {
+		return err
+	}
+	return n.tree.List(full, each)
+}
+
+// sighting is a member as one root names it.
+type sighting struct {
+	Member
+	// refers says that it is a root itself.
+	refers bool
+}
+
+func (n neighbours) look(ref format.Ref) (s sighting) {
+	s.Piece, s.Absolute = ref.Piece, path.IsAbs(ref.Name)
+	file, err := n.find(ref, &s.Path)
+	if err != nil {
+		// What is not needed is not looked for beyond the tree either.
+		if s.State, s.Err = stateOf(err), err; ref.Need == format.Nothing && s.State != Unreadable {
+			s.State, s.Err = Absent, nil
+		}
+		return s
+	}
+	defer file.Close()
+	var found finding
+	if s.Size = file.Size(); s.Size > 0 && !ref.Opaque {
+		found, err = examine(path.Base(s.Path), file)
+	}
+	s.refers = found.refers
+	switch length := max(ref.Length, found.length); {
+	case s.Size == 0 && (ref.Need == format.Data || length > 0):
+		s.State, s.Err = Empty, errEmpty
+	case s.Size < length:
+		s.State, s.Err = Truncated, truncated(s.Size, length)
+	case err != nil:
+		s.State, s.Err = stateOf(err), err
+	case length > 0:
+		s.State = Whole
+	}
+	return s
+}
+
+// find opens the first of a reference's places that has a file, and sets at to
+// its path. If none has, that is the stored name's.
+func (n neighbours) find(ref format.Ref, at *string) (file File, err error) {
+	*at, file, err = n.open(ref.Name)
+	for _, name := range ref.Elsewhere {
+		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrOutside) {
+			break
+		}
+		other, otherFile, otherErr := n.open(name)
+		if !errors.Is(otherErr, fs.ErrNotExist) && !errors.Is(otherErr, ErrOutside) {
+			*at, file, err = other, otherFile, otherErr
+		}
+	}
+	return file, err
+}

@@ -1,0 +1,202 @@
+package fileset
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	"haul/fileset/internal/amrex"
+	"haul/fileset/internal/conduit"
+	"haul/fileset/internal/format"
+	"haul/fileset/internal/h5links"
+	"haul/fileset/internal/hdf5"
+	"haul/fileset/internal/mfem"
+	"haul/fileset/internal/silo"
+	"haul/fileset/internal/visit"
+	"haul/fileset/internal/vtk"
+	"haul/fileset/internal/xdmf"
+)
+
+const (
+	// headSize is how much of a text is searched for a root's keys.
+	headSize = 4096
+
+	pdbMagic  = "!<<PDB:II>>!"
+	cernMagic = "root\x00"
+	// Ordinary is the Format of a file from CERN's ROOT, which only shares the name.
+	Ordinary = "ordinary-file"
+)
+
+// NamedLikeRoot reports whether a file's name is one that roots commonly have.
+// It is for choosing which of many files are worth opening.
+func NamedLikeRoot(name string) bool {
+	switch strings.ToLower(path.Ext(name)) {
+	case ".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".silo", ".pdb":
+		return true
+	}
+	return namedLikeText(name)
+}
+
+func namedLikeText(name string) bool {
+	switch strings.ToLower(path.Ext(name)) {
+	case ".root", ".mfem_root", ".visit", ".series", ".xmf", ".xdmf", ".pvd",
+		".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts", ".vtm", ".vtmb", ".vthb", ".vtpd", ".vtpc":
+		return true
+	}
+	return name == "Header"
+}
+
+// Suspect is a quick look at a file's name and first bytes. If it is false, so is IsRoot.
+func Suspect(name string, head []byte) bool {
+	return hdf5.Signed(head) || bytes.HasPrefix(head, []byte(pdbMagic)) || namedLikeText(name) || hasRootKey(head)
+}
+
+// opening is a text from its first character that counts.
+func opening(head []byte) []byte {
+	return bytes.TrimLeft(bytes.TrimPrefix(head[:min(len(head), headSize)], []byte("\xef\xbb\xbf")), " \t\r\n")
+}
+
+func hasRootKey(head []byte) bool {
+	text := opening(head)
+	anyOf := func(test func(text, key []byte) bool, keys ...string) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return test(text, []byte(key)) })
+	}
+	switch {
+	case len(text) == 0:
+		return false
+	case text[0] == '{':
+		return anyOf(bytes.Contains, `"file_pattern"`, `"blueprint_index"`, `"dsets"`, `"file-series-version"`)
+	case text[0] == '<':
+		return anyOf(bytes.Contains, "<VTKFile", "<Xdmf")
+	}
+	return anyOf(bytes.HasPrefix, "blueprint_index:", "file_pattern:", "number_of_files:")
+}
+
+// Bytes is Contents in memory, which are read without being copied.
+type Bytes []byte
+
+// Bytes returns them all.
+func (b Bytes) Bytes() []byte { return b }
+
+// Size is their length.
+func (b Bytes) Size() int64 { return int64(len(b)) }
+
+// ReadAt is io.ReaderAt.
+func (b Bytes) ReadAt(p []byte, offset int64) (int, error) {
+	return bytes.NewReader(b).ReadAt(p, offset)
+}
+
+// IsRoot reports whether a file names any other, or may by way of a neighbour.
+// One that only looks like a root does not.
+func IsRoot(name string, contents Contents) bool {
+	found, _ := examine(name, contents)
+	return found.refers
+}
+
+// finding is what a file says of itself.
+type finding struct {
+	refers bool
+	// length, unless 0, is the size that it records for itself.
+	length int64
+}
+
+var errRefers = errors.New("the file names another")
+
+type tripwire struct{}
+
+func (tripwire) Open(string) (format.OpenFile, error)        { return nil, errRefers }
+func (tripwire) List(string, func(string, bool) error) error { return errRefers }
+
+// examine stops at the first sign of another file.
+func examine(name string, contents Contents) (found finding, err error) {
+	root := &format.Root{File: contents, Name: name, Dir: tripwire{}, Emit: func(ref format.Ref) error {
+		if ref.Name == name {
+			return nil
+		}
+		return errRefers
+	}}
+	_, found.length, err = read(root, false)
+	if found.refers = errors.Is(err, errRefers); found.refers || errors.Is(err, ErrNotRoot) {
+		err = nil
+	}
+	return found, err
+}
+
+type reader func(*format.Root) (format.Info, error)
+
+// read gives a file to the reader of its format, and returns the length that it
+// records for itself, if any. Only a file that was named as a root is tried as
+// the formats that cannot be told from their first bytes.
+func read(root *format.Root, named bool) (info format.Info, length int64, err error) {
+	head, err := headOf(root.File)
+	if err != nil {
+		return info, 0, err
+	}
+	if file, err := hdf5.Open(root.File); err == nil {
+		info, err = readHDF5(root, file)
+		return info, file.Length(), err
+	} else if !errors.Is(err, ErrNotRoot) {
+		return info, 0, err
+	}
+	if len(head) > 0 && strings.HasPrefix(hdf5Signature, string(head)) {
+		return info, int64(len(hdf5Signature)), format.Bad("it is truncated within HDF5's signature")
+	}
+	if bytes.HasPrefix(head, []byte(cernMagic)) {
+		return format.Info{Format: Ordinary}, 0, nil
+	}
+	err = ErrNotRoot
+	if named || Suspect(root.Name, head) {
+		for _, try := range readersOf(root.Name, head) {
+			if info, err = try(root); !errors.Is(err, ErrNotRoot) {
+				break
+			}
+		}
+	}
+	return info, 0, err
+}
+
+const hdf5Signature = "\x89HDF\r\n\x1a\n"
+
+func headOf(file format.File) ([]byte, error) {
+	if inMemory, ok := file.(Bytes); ok {
+		return inMemory, nil
+	}
+	head := make([]byte, min(file.Size(), headSize))
+	n, err := file.ReadAt(head, 0)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return head[:n], err
+}
+
+func readHDF5(root *format.Root, file *hdf5.File) (info format.Info, err error) {
+	if length := file.Length(); root.Size() < length {
+		return info, format.Bad("it is truncated: it has %d bytes of the %d that it records", root.Size(), length)
+	}
+	for _, try := range [...]func(*format.Root, *hdf5.File) (format.Info, error){conduit.ReadHDF5, silo.ReadHDF5, h5links.ReadHDF5} {
+		if info, err = try(root, file); !errors.Is(err, ErrNotRoot) {
+			break
+		}
+	}
+	return info, err
+}
+
+func readersOf(name string, head []byte) []reader {
+	text := opening(head)
+	switch {
+	case bytes.HasPrefix(head, []byte(pdbMagic)):
+		return []reader{silo.Read}
+	case strings.EqualFold(path.Ext(name), ".visit"):
+		return []reader{visit.Read}
+	case name == "Header":
+		return []reader{amrex.Read}
+	case bytes.HasPrefix(text, []byte("<")):
+		return []reader{vtk.Read, xdmf.Read}
+	case bytes.HasPrefix(text, []byte("{")):
+		return []reader{conduit.Read, mfem.Read, vtk.Read}
+	}
+	return []reader{conduit.Read, conduit.ReadBinary}
+}

@@ -1,0 +1,98 @@
+package fileset
+
+import (
+	"strconv"
+	"strings"
+
+	"haul/fileset/internal/format"
+	"haul/internal/spill"
+)
+
+// refStore keeps what roots name, each name once for a root, without memory that grows with them.
+type refStore struct {
+	// names has a record for each reference: its name and its other places, separated by NULs.
+	names spill.Log
+	// demands maps a list and a name to the strictest that is asked of that file.
+	demands spill.Table
+	lists   int
+}
+
+// refList is one root's part of the store. Only the newest can be added to.
+type refList struct {
+	key   string
+	next  int64
+	count int
+	// numbered counts the references that had no piece of their own.
+	numbered int
+}
+
+func (s *refStore) close() {
+	s.names.Close()
+	s.demands.Close()
+}
+
+func (s *refStore) begin() refList {
+	s.lists++
+	return refList{key: strconv.Itoa(s.lists) + "\x00", next: s.names.End()}
+}
+
+const (
+	needBits, opaqueBit = 0xff, 0x100
+	pieceShift          = 16
+)
+
+func pack(ref *format.Ref) spill.Value {
+	flags := uint64(int64(ref.Piece)<<pieceShift) | uint64(ref.Need)
+	if ref.Opaque {
+		flags |= opaqueBit
+	}
+	return spill.Value{flags, uint64(max(ref.Length, 0))}
+}
+
+func unpack(v spill.Value) format.Ref {
+	return format.Ref{Piece: int(int64(v[0]) >> pieceShift), Need: format.Need(v[0] & needBits), Opaque: v[0]&opaqueBit != 0, Length: int64(v[1])}
+}
+
+func (s *refStore) add(list *refList, ref format.Ref) error {
+	auto := ref.Piece == format.Auto
+	if auto {
+		ref.Piece = list.numbered
+	}
+	ref.Piece = max(ref.Piece, Always)
+	value, known, err := s.demands.Add(list.key+ref.Name, pack(&ref))
+	if err != nil {
+		return err
+	}
+	if known {
+		first := unpack(value)
+		first.Need, first.Length, first.Opaque = min(first.Need, ref.Need), max(first.Length, ref.Length), first.Opaque && ref.Opaque
+		if pack(&first) == value {
+			return nil
+		}
+		return s.demands.Put(list.key+ref.Name, pack(&first))
+	}
+	if list.count++; auto {
+		list.numbered++
+	}
+	_, err = s.names.Append([]byte(strings.Join(append([]string{ref.Name}, ref.Elsewhere...), "\x00")))
+	return err
+}
+
+// next takes up to limit references off the front of a list.
+func (s *refStore) next(list *refList, limit int) (refs []format.Ref, err error) {
+	for ; list.count > 0 && len(refs) < limit; list.count-- {
+		var record []byte
+		if record, list.next, err = s.names.At(list.next); err != nil {
+			return nil, err
+		}
+		places := strings.Split(string(record), "\x00")
+		value, _, err := s.demands.Get(list.key + places[0])
+		if err != nil {
+			return nil, err
+		}
+		ref := unpack(value)
+		ref.Name, ref.Elsewhere = places[0], places[1:]
+		refs = append(refs, ref)
+	}
+	return refs, nil
+}

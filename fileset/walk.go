@@ -1,0 +1,221 @@
+package fileset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"haul/fileset/internal/format"
+	"haul/internal/spill"
+)
+
+const (
+	// maxNesting is how deep roots may lie in roots.
+	maxNesting = 32
+	// maxNamings bounds the work for roots that share their members.
+	maxNamings = 4 * MaxMembers
+	// batchSize is how many members are looked at side by side.
+	batchSize = 256
+)
+
+// Walker finds the members of sets. The zero value but for Tree is ready.
+type Walker struct {
+	Tree Tree
+	// Parallelism is how many members are opened at once. Zero is one.
+	Parallelism int
+}
+
+// Walk calls visit once for each member of a set, for an inner root after its
+// own members, and returns the root. A member's fault is its State. Only a root
+// that cannot be read, a limit, the context or visit make Walk fail.
+func (w Walker) Walk(ctx context.Context, root string, visit func(Member) error) (Member, error) {
+	s := &search{Walker: w, visit: visit}
+	defer s.seen.Close()
+	defer s.refs.close()
+	top := Member{Path: path.Clean(root), Piece: Always}
+	if err := s.seen.Put(top.Path, spill.Value{uint64(entered)}); err != nil {
+		return top, err
+	}
+	list, err := s.readRoot(ctx, &top, true)
+	if err == nil {
+		err = s.follow(ctx, &top, list)
+	}
+	return top, err
+}
+
+// search is one walk.
+type search struct {
+	Walker
+	visit func(Member) error
+	refs  refStore
+	// seen maps a path to its progress and height.
+	seen             spill.Table
+	members, namings int
+	// trail is the roots that are being followed, the outermost first.
+	trail []*Member
+}
+
+type progress uint64
+
+const (
+	entered progress = iota
+	sound
+	faulty
+)
+
+// readRoot fills in a root's details, and stores what it names.
+func (s *search) readRoot(ctx context.Context, m *Member, named bool) (refList, error) {
+	list := s.refs.begin()
+	file, err := s.Tree.Open(m.Path)
+	if err != nil {
+		return list, err
+	}
+	defer file.Close()
+	root := &format.Root{File: file, Name: path.Base(m.Path), Dir: neighbours{ctx, s.Tree, path.Dir(m.Path)}}
+	root.Emit = func(ref format.Ref) error {
+		if ref.Name == "" || len(ref.Name) > format.MaxName || strings.IndexByte(ref.Name, 0) >= 0 {
+			return format.Bad("it holds a name that is empty, has a NUL or is over %d bytes long", format.MaxName)
+		}
+		if err := s.refs.add(&list, ref); err != nil {
+			return err
+		}
+		return errors.Join(context.Cause(ctx), format.CheckCount(int64(list.count), "files"))
+	}
+	if m.Size = file.Size(); m.Size == 0 {
+		return list, format.Bad("it is empty")
+	}
+	info, length, err := read(root, named)
+	if m.Format, m.NameMatters = info.Format, info.NameMatters; length > 0 {
+		m.State = Whole
+	}
+	return list, err
+}
+
+// follow takes the members that a root names.
+func (s *search) follow(ctx context.Context, root *Member, list refList) error {
+	if s.namings += list.count; s.namings > maxNamings {
+		return format.Bad("its roots hold over %d names in all", maxNamings)
+	}
+	s.trail = append(s.trail, root)
+	defer func() { s.trail = s.trail[:len(s.trail)-1] }()
+	dir := neighbours{ctx, s.Tree, path.Dir(root.Path)}
+	for list.count > 0 {
+		refs, err := s.refs.next(&list, batchSize)
+		if err != nil {
+			return err
+		}
+		found := make([]sighting, len(refs))
+		var looking errgroup.Group
+		workers := min(max(s.Parallelism, 1), len(refs))
+		for first := range workers {
+			looking.Go(func() error {
+				for i := first; i < len(refs) && ctx.Err() == nil; i += workers {
+					found[i] = dir.look(refs[i])
+				}
+				return context.Cause(ctx)
+			})
+		}
+		if err := looking.Wait(); err != nil {
+			return err
+		}
+		for i := range found {
+			height, err := s.take(ctx, &found[i])
+			if err != nil {
+				return err
+			}
+			root.Height = max(root.Height, height+1)
+		}
+	}
+	return nil
+}
+
+// take visits a member unless that has been done, and returns its height, or -1 if it is a root on the trail.
+func (s *search) take(ctx context.Context, found *sighting) (height int, err error) {
+	m := &found.Member
+	before, known, err := s.seen.Add(m.Path, spill.Value{uint64(entered)})
+	switch {
+	case err != nil:
+		return 0, err
+	case known && progress(before[0]) == entered:
+		return -1, s.closeCycle(m.Path)
+	case known && (progress(before[0]) == faulty || !m.State.Fault()):
+		return int(before[1]), nil
+	case known:
+		m.Again, m.Height = true, int(before[1])
+	case s.members == MaxMembers:
+		return 0, format.Bad("it has over %d members", MaxMembers)
+	default:
+		s.members++
+	}
+	if found.refers && !known {
+		if err := s.descend(ctx, m); err != nil {
+			return 0, err
+		}
+	}
+	result := sound
+	if m.State.Fault() {
+		result = faulty
+	}
+	if err := s.seen.Put(m.Path, spill.Value{uint64(result), uint64(m.Height)}); err != nil {
+		return 0, err
+	}
+	return m.Height, s.visit(*m)
+}
+
+func (s *search) descend(ctx context.Context, inner *Member) error {
+	if len(s.trail) == maxNesting {
+		return format.Bad("its roots are nested over %d deep", maxNesting)
+	}
+	list, err := s.readRoot(ctx, inner, false)
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, ErrNotRoot): // it only looked like one
+		return nil
+	case err != nil:
+		inner.State, inner.Err = stateOf(err), err
+		return nil
+	}
+	inner.Piece = Always
+	return s.follow(ctx, inner, list)
+}
+
+// closeCycle refuses a list that leads back to itself, since no reader would get
+// to its end. Files that link to objects in each other are valid.
+func (s *search) closeCycle(target string) error {
+	lists := true
+	for i := len(s.trail) - 1; ; i-- {
+		root := s.trail[i]
+		lists = lists && (strings.HasPrefix(root.Format, "vtk") || strings.HasPrefix(root.Format, "visit"))
+		if root.Path != target {
+			continue
+		}
+		if root.NameMatters = true; lists {
+			return format.Bad("its roots form a cycle: %q names %q, which leads to it", s.trail[len(s.trail)-1].Path, target)
+		}
+		return nil
+	}
+}
+
+func stateOf(err error) State {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return Missing
+	case errors.Is(err, ErrOutside):
+		return Outside
+	case errors.Is(err, ErrBadRoot):
+		return Damaged
+	}
+	return Unreadable
+}
+
+var errEmpty = errors.New("it is empty")
+
+func truncated(size, length int64) error {
+	return fmt.Errorf("it is truncated: it has %d bytes of the %d that are recorded for it", size, length)
+}

@@ -1,0 +1,281 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"slices"
+	"strings"
+	"sync"
+
+	"haul/fileset"
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/store"
+	"haul/internal/wire"
+)
+
+// setStorage is what a destination needs to keep roots behind their members.
+// The methods are those of store.Dest.
+type setStorage interface {
+	Tree() store.Tree
+	Park([]store.Staged) ([]store.Parked, []error)
+	Place([]store.Parked) []error
+	Withdraw(path string) (store.Parked, error)
+	Drop(store.Parked)
+}
+
+// keeper sees that no root stands at the destination without its own members.
+//
+// It reads roots where they arrive, so it trusts no sender and costs nothing
+// until a file is written. It parks a new root, and each new version of a file
+// that a standing root names. The planner releases them, a group of sets at a time.
+type keeper struct {
+	*receiver
+	storage setStorage
+	// tree is the destination as readers see it now.
+	tree store.Tree
+	// tops are the planner's, and do not change.
+	tops map[string]bool
+
+	// publishing guards the rest, and keeps the publisher and the planner from flushing at once.
+	publishing sync.Mutex
+	roots      []*root
+	rootAt     map[string]*root
+	// announced are roots that the sender has named, whose standing versions are yet to be read.
+	announced []string
+	surveyed  spill.Table
+	// guards maps a path to the last of a chain in guardLinks: the standing roots that name it.
+	guards     spill.Table
+	guardLinks spill.Log
+	// parked has each parked file's staging name and entry.
+	parked spill.Log
+}
+
+// root is a name that has a root, or will have.
+type root struct {
+	path  string
+	index int
+	// standing has an old version in place, of oldHeight. Changes counts its members that are to be replaced or deleted.
+	standing           bool
+	oldHeight, changes int
+	// fresh has a new version parked, and doomed is to be deleted.
+	fresh, doomed bool
+	// rewritten says that the new version is later than the scan, and may name what that did not find.
+	rewritten bool
+	// group leads to the root that stands for all that share a parked file with this one.
+	group *root
+	// withdrawn has a name while the old version is out of sight.
+	withdrawn store.Parked
+	done      bool
+	prospect
+	// outlook is a leader's, and takes in its whole group and what that needs.
+	outlook      readiness
+	outlookCause string
+}
+
+func (r *root) leader() *root {
+	for r.group != r {
+		r.group = r.group.group
+		r = r.group
+	}
+	return r
+}
+
+// newKeeper returns nil for a job that cannot hold a set.
+func newKeeper(r *receiver, tops map[string]bool) *keeper {
+	storage, able := r.dest.(setStorage)
+	several := len(tops) > 1
+	for _, isDir := range tops {
+		several = several || isDir
+	}
+	if !able || !several || !r.Spec.Writes() {
+		return nil
+	}
+	return &keeper{receiver: r, storage: storage, tree: storage.Tree(), tops: tops, rootAt: make(map[string]*root)}
+}
+
+// close removes what was not released.
+func (k *keeper) close() {
+	if k == nil {
+		return
+	}
+	_ = k.eachParked(context.Background(), func(p store.Parked, _ *job.Entry) error { // the next job sweeps what is missed
+		k.storage.Drop(p)
+		return nil
+	})
+	for _, r := range k.roots {
+		k.dropWithdrawn(r.path)
+	}
+	k.tree.Close()
+	k.surveyed.Close()
+	k.guards.Close()
+	k.guardLinks.Close()
+	k.parked.Close()
+}
+
+func (k *keeper) rootFor(path string) *root {
+	r := k.rootAt[path]
+	if r == nil {
+		r = &root{path: path, index: len(k.roots)}
+		r.group, k.rootAt[path], k.roots = r, r, append(k.roots, r)
+	}
+	return r
+}
+
+func (k *keeper) walker(tree fileset.Tree) fileset.Walker {
+	return fileset.Walker{Tree: tree, Parallelism: k.dest.MetadataParallelism()}
+}
+
+// sniff looks at the piece that begins a file, while it is in the processor's cache.
+func (f *inFile) sniff(head []byte) {
+	if _, name := job.Split(f.entry.Path); fileset.Suspect(name, head) {
+		if f.suspect = int64(len(head)) < f.entry.Size; !f.suspect {
+			f.isRoot = fileset.IsRoot(name, fileset.Bytes(head))
+		}
+	}
+}
+
+// publish is the receiver's publishBatch, but for what has to wait.
+func (k *keeper) publish(ctx context.Context, batch []*inFile) error {
+	k.publishing.Lock()
+	defer k.publishing.Unlock()
+	var free, held []*inFile
+	for i, f := range batch {
+		wait, err := k.mustWait(ctx, f)
+		if err != nil {
+			for _, f := range slices.Concat(free, held, batch[i:]) {
+				f.drop()
+			}
+			return err
+		}
+		if wait {
+			held = append(held, f)
+		} else {
+			free = append(free, f)
+		}
+	}
+	fatal := k.publishBatch(free)
+	if len(held) == 0 {
+		return fatal
+	}
+	parked, errs := k.storage.Park(stagedOf(held))
+	for i, f := range held {
+		err := errs[i]
+		if err == nil {
+			err = k.park(f, parked[i])
+		} else {
+			err = k.fail(f, err)
+		}
+		if fatal == nil {
+			fatal = err
+		}
+	}
+	return fatal
+}
+
+func (k *keeper) mustWait(ctx context.Context, f *inFile) (bool, error) {
+	if f.replaces {
+		if err := k.survey(ctx, f.entry.Path); err != nil {
+			return false, err
+		}
+		guards, err := k.guardsOf(f.entry.Path)
+		if r := k.rootAt[f.entry.Path]; len(guards) > 0 || err != nil || r != nil && !r.done {
+			return true, err
+		}
+	}
+	return f.isRoot || f.entry.Root, nil
+}
+
+// park takes a file out of the list window, and into the keeper's own tables.
+func (k *keeper) park(f *inFile, p store.Parked) error {
+	offset, err := k.parked.Append(slices.Concat([]byte(p.Name), []byte{0}, wire.MarshalEntry(&f.entry)))
+	if err == nil {
+		err = k.ledger.note(p.Path, isParked, offset)
+	}
+	if err != nil {
+		k.storage.Drop(p)
+		return err
+	}
+	r := k.rootAt[p.Path]
+	if f.isRoot || f.entry.Root || r != nil {
+		r = k.rootFor(p.Path)
+		r.fresh, r.rewritten = true, f.retried
+	}
+	k.mu.Lock()
+	k.expect(f)
+	k.progress.Bytes += f.entry.Size - f.arrived
+	k.retire(f)
+	k.mu.Unlock()
+	if !f.replaces {
+		return nil
+	}
+	return k.noteChange(p.Path, r)
+}
+
+// noteChange joins the standing roots that name a file, and the root that it is, if any.
+func (k *keeper) noteChange(path string, with *root) error {
+	guards, err := k.guardsOf(path)
+	for _, guard := range guards {
+		if guard.changes++; with != nil {
+			guard.leader().group = with.leader()
+		}
+		with = guard
+	}
+	return err
+}
+
+// guardsOf returns the standing roots that name a path.
+func (k *keeper) guardsOf(path string) (guards []*root, err error) {
+	last, _, err := k.guards.Get(path)
+	for link := last[0]; link > 0 && err == nil; {
+		var record []byte
+		if record, _, err = k.guardLinks.At(int64(link - 1)); err == nil {
+			if r := k.roots[binary.BigEndian.Uint64(record)]; !r.done {
+				guards = append(guards, r)
+			}
+			link = binary.BigEndian.Uint64(record[8:])
+		}
+	}
+	return guards, err
+}
+
+func (k *keeper) addGuard(path string, r *root) error {
+	last, _, err := k.guards.Get(path)
+	if err != nil {
+		return err
+	}
+	offset, err := k.guardLinks.Append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(r.index)), last[0]))
+	if err != nil {
+		return err
+	}
+	return k.guards.Put(path, spill.Value{uint64(offset) + 1})
+}
+
+func (k *keeper) parkedAt(offset int64) (p store.Parked, e *job.Entry, next int64, err error) {
+	record, next, err := k.parked.At(offset)
+	if err != nil {
+		return p, nil, 0, err
+	}
+	name, entry, _ := strings.Cut(string(record), "\x00")
+	e, err = wire.UnmarshalEntry([]byte(entry))
+	return store.Parked{Path: e.Path, Name: name}, e, next, err
+}
+
+// eachParked visits the files that are parked still.
+func (k *keeper) eachParked(ctx context.Context, visit func(store.Parked, *job.Entry) error) error {
+	for offset := int64(0); offset < k.parked.End(); {
+		p, e, next, err := k.parkedAt(offset)
+		if err != nil {
+			return err
+		}
+		standing, _, err := k.ledger.lookUp(p.Path)
+		if err == nil && standing == isParked {
+			err = visit(p, e)
+		}
+		if offset = next; err != nil || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
+		}
+	}
+	return nil
+}

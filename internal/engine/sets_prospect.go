@@ -1,0 +1,311 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"haul/fileset"
+	"haul/internal/job"
+)
+
+// readiness is ordered, and a group has the worst of its roots'.
+type readiness int
+
+const (
+	ready readiness = iota
+	waiting
+	broken
+)
+
+// prospect is what a look at a root's members, as they will be, has found.
+type prospect struct {
+	// looked stays set once the result cannot change but by a further failure.
+	looked   bool
+	failures int
+	own      readiness
+	// awaited is the member that a waiting root needs next, or empty for the job's end.
+	awaited string
+	// cause is why it is broken.
+	cause string
+	// needs are roots whose release must not come after this one's.
+	needs  []*root
+	height int
+	// foreign says that the job neither brings nor keeps this root.
+	foreign bool
+	// warning is for the user, once it is in place. Partial says that they chose to leave members out.
+	warning string
+	partial bool
+}
+
+// notYet is a path of which it is too early to tell, or empty for all of them.
+type notYet string
+
+func (n notYet) Error() string { return "not yet arrived: " + string(n) }
+
+// failedMember is a path that will not be the source's version.
+type failedMember string
+
+func (f failedMember) Error() string { return "failed: " + string(f) }
+
+// lateMember is a path that came into being after the scan.
+type lateMember string
+
+func (l lateMember) Error() string { return "too late: " + string(l) }
+
+// future is the destination as it will be once all that is parked is in place.
+type future struct {
+	*planner
+	// atEnd says that nothing is under way, and nothing more will be listed.
+	atEnd bool
+	// tables makes the planner's and the keeper's safe for a walk's goroutines.
+	tables sync.Mutex
+}
+
+func (f *future) Locate(path string) (string, error) { return f.sets.tree.Locate(path) }
+
+func (f *future) Open(path string) (fileset.File, error) {
+	where, err := f.whereIs(path)
+	if err != nil {
+		return nil, err
+	}
+	return f.sets.tree.Open(where)
+}
+
+func (f *future) whereIs(path string) (string, error) {
+	f.tables.Lock()
+	defer f.tables.Unlock()
+	standing, detail, err := f.ledger.lookUp(path)
+	switch {
+	case err != nil:
+		return "", err
+	case standing == hasFailed:
+		return "", failedMember(path)
+	case standing == isDoomed:
+		return "", fs.ErrNotExist
+	case standing == isUnderWay:
+		return "", notYet(path)
+	case standing == isLate && !f.atEnd:
+		return "", notYet("")
+	case standing == isLate:
+		return f.lateSource(path, detail)
+	case standing == isParked:
+		parked, _, _, err := f.sets.parkedAt(detail)
+		return parked.Where(), err
+	}
+	if r := f.sets.rootAt[path]; r != nil && r.withdrawn.Name != "" {
+		return r.withdrawn.Where(), nil
+	}
+	if state, err := f.names.state(path); err != nil || state == 0 && !f.final {
+		return "", cmp.Or[error](err, notYet(path))
+	}
+	return path, nil
+}
+
+// lateSource is where a further name's contents are meanwhile.
+func (f *future) lateSource(path string, follower int64) (string, error) {
+	if follower == noFollower {
+		return path, nil
+	}
+	record, _, err := f.followers.At(follower)
+	if err != nil {
+		return "", err
+	}
+	var first string
+	if err := asEntry(func(e *job.Entry) error { first = e.LinkTo; return nil })(record); err != nil {
+		return "", err
+	}
+	switch standing, detail, err := f.ledger.lookUp(first); {
+	case err != nil || standing == hasFailed:
+		return "", cmp.Or[error](err, failedMember(path))
+	case standing == isParked:
+		parked, _, _, err := f.sets.parkedAt(detail)
+		return parked.Where(), err
+	}
+	return first, nil
+}
+
+// noFollower is the detail of a late file that is no hard link.
+const noFollower = -1
+
+func (f *future) List(dir string, each func(name string, isDir bool) error) error {
+	if !f.atEnd {
+		return notYet("")
+	}
+	if failed, err := f.ledger.anyFailedIn(dir); failed || err != nil {
+		return cmp.Or[error](err, failedMember(dir))
+	}
+	return f.sets.tree.List(dir, func(name string, isDir bool) error {
+		if standing, _, err := f.ledger.lookUp(job.Join(dir, name)); standing == isDoomed || err != nil {
+			return err
+		}
+		return each(name, isDir)
+	})
+}
+
+// look brings a root's own prospect up to date.
+func (f *future) look(ctx context.Context, r *root) error {
+	failures := f.ledger.failureCount()
+	if r.looked && (r.own == broken || r.failures == failures) {
+		return nil
+	}
+	if r.own == waiting && !f.atEnd {
+		if r.awaited == "" {
+			return nil
+		} else if _, err := f.whereIs(r.awaited); errors.Is(err, notYet(r.awaited)) {
+			return nil
+		}
+	}
+	r.prospect = prospect{failures: failures}
+	err := f.lookAtMembers(ctx, r)
+	awaited, early := errors.AsType[notYet](err)
+	member, failed := errors.AsType[failedMember](err)
+	unlisted, late := errors.AsType[lateMember](err)
+	switch {
+	case ctx.Err() != nil:
+		r.own = waiting
+		return ctx.Err()
+	case early:
+		r.own, r.awaited = waiting, string(awaited)
+		return nil
+	case late:
+		r.own, r.cause = broken, fmt.Sprintf("it was rewritten during the job, and names %s, which the scan did not find", job.Printable(string(unlisted)))
+	case failed:
+		r.own, r.cause = broken, fmt.Sprintf("%s failed", job.Printable(string(member)))
+	case err != nil && !f.atEnd:
+		r.own = waiting
+		return nil
+	case err != nil && failures > 0 && f.Spec.Sets != nil:
+		r.own, r.cause = broken, "files failed that may be its members"
+	case err != nil:
+		r.height = maxHeight
+	}
+	r.looked = true
+	return nil
+}
+
+// maxHeight puts a root whose members are not all known after all others.
+const maxHeight = 1 << 20
+
+var errUnsure = errors.New("some members cannot be told")
+
+func (f *future) lookAtMembers(ctx context.Context, r *root) error {
+	standing, _, err := f.ledger.lookUp(r.path)
+	if err != nil || standing == isDoomed {
+		return err
+	}
+	if _, err := f.whereIs(r.path); err != nil {
+		return err
+	}
+	state, err := f.names.state(r.path)
+	if r.foreign = state == 0 || state&isDirectory != 0 || standing == isSpared; r.foreign || err != nil {
+		return err
+	}
+	var faults, outside, absolute gaps
+	top, err := f.sets.walker(f).Walk(ctx, r.path, func(m fileset.Member) error {
+		_, early := errors.AsType[notYet](m.Err)
+		_, failed := errors.AsType[failedMember](m.Err)
+		switch {
+		case early || failed:
+			return m.Err
+		case m.State == fileset.Missing && !f.atEnd: // it may lie behind a symlink
+			return notYet("")
+		case m.State == fileset.Missing && f.leftOut(m.Path):
+			r.partial = true
+		case m.State == fileset.Missing && r.rewritten:
+			return lateMember(m.Path)
+		case m.State == fileset.Outside:
+			outside.add(m.Path)
+		case m.State.Fault():
+			faults.add(m.Path + " is " + m.State.String())
+		}
+		if m.Absolute {
+			absolute.add(m.Path)
+		}
+		return f.noteNeed(r, m.Path)
+	})
+	if r.height = top.Height; f.Spec.Sets == nil { // else the sender has spoken
+		r.warning = cmp.Or(
+			faults.words("the set is incomplete at the source, and is copied as it is: "),
+			absolute.words("the root stores absolute names, which will break or point at the original: "),
+			outside.words("the set has members outside what is copied: "))
+	}
+	if err == nil && outside.count > 0 {
+		err = errUnsure
+	}
+	return err
+}
+
+func (f *future) noteNeed(r *root, member string) error {
+	standing, _, err := f.ledger.lookUp(member)
+	if err != nil || standing != isParked {
+		return err
+	}
+	holder, err := f.sets.holderOf(member)
+	if holder != nil && holder.leader() != r.leader() && !slices.Contains(r.needs[max(len(r.needs)-1, 0):], holder) {
+		r.needs = append(r.needs, holder)
+	}
+	return err
+}
+
+// leftOut reports whether the user chose not to copy a path.
+func (f *future) leftOut(path string) bool {
+	for isDir := false; path != "."; isDir = true {
+		if f.filter.Excludes(path, isDir) {
+			return true
+		}
+		path, _ = job.Split(path)
+	}
+	return f.Spec.Selected
+}
+
+// gaps counts members of one kind, and keeps the first.
+type gaps struct {
+	first string
+	count int
+}
+
+func (g *gaps) add(what string) {
+	if g.count++; g.count == 1 {
+		g.first = what
+	}
+}
+
+func (g *gaps) words(lead string) string {
+	switch g.count {
+	case 0:
+		return ""
+	case 1:
+		return lead + g.first
+	}
+	return fmt.Sprintf("%s%s, and %d more", lead, g.first, g.count-1)
+}
+
+// weigh gives each root the outlook of its group, and of those that it needs.
+func weigh(roots []*root) {
+	for _, r := range roots {
+		r.leader().outlook = ready
+	}
+	for changed := true; changed; {
+		changed = false
+		worsen := func(r *root, to readiness, cause string) {
+			if leader := r.leader(); to > leader.outlook {
+				leader.outlook, leader.outlookCause, changed = to, cause, true
+			}
+		}
+		for _, r := range roots {
+			worsen(r, r.own, r.cause)
+			for _, need := range r.needs {
+				if leader := need.leader(); !need.done {
+					worsen(r, leader.outlook, leader.outlookCause)
+				}
+			}
+		}
+	}
+}
+
+func (r *root) goes() bool { return r.leader().outlook == ready }

@@ -1,0 +1,317 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/store"
+)
+
+// releaseEvery is the least time between two looks at the roots that wait.
+const releaseEvery = time.Second
+
+// releaseSome publishes the sets that are complete, in the middle of a job.
+func (p *planner) releaseSome(ctx context.Context) error {
+	if p.sets == nil {
+		return nil
+	}
+	p.sets.publishing.Lock()
+	defer p.sets.publishing.Unlock()
+	return (&future{planner: p}).release(ctx, func() error { return nil })
+}
+
+// releaseAll is the same at the job's end, when no other stage is at work. It
+// calls between while the roots are away, and fails the sets that cannot be whole.
+func (p *planner) releaseAll(ctx context.Context, between func() error) error {
+	k := p.sets
+	if k == nil {
+		return between()
+	}
+	if err := (&future{planner: p, atEnd: true}).release(ctx, between); err != nil {
+		return err
+	}
+	return k.eachParked(ctx, func(parked store.Parked, e *job.Entry) error {
+		holder, err := k.holderOf(e.Path)
+		if err != nil {
+			return err
+		}
+		k.storage.Drop(parked)
+		return k.unpark(e, heldBack(holder, holder != nil && holder.path == e.Path))
+	})
+}
+
+func heldBack(holder *root, isRoot bool) error {
+	e := &job.Error{Cause: "the old version is kept, so that its set stays whole", Remedy: "see to that and run the same command again"}
+	if isRoot {
+		e.Cause = "the root is held back, so that it never stands without its members"
+	}
+	if holder != nil {
+		e.Cause += ": " + cmp.Or(holder.cause, holder.leader().outlookCause)
+	}
+	return e
+}
+
+// release swaps the groups that are ready: old roots go, the outermost first;
+// members are renamed; and new roots appear, the innermost first. Each step is
+// durable before the next.
+func (f *future) release(ctx context.Context, between func() error) error {
+	k := f.sets
+	active := slices.DeleteFunc(slices.Clone(k.roots), func(r *root) bool { return r.done || !r.fresh && r.changes == 0 && !r.doomed })
+	if len(active) == 0 {
+		return between()
+	}
+	f.busy()
+	defer f.idle()
+	for _, r := range active {
+		if err := f.look(ctx, r); err != nil {
+			return err
+		}
+	}
+	weigh(active)
+	if err := f.withdraw(active); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(active, func(r *root) bool { return r.goes() && r.changes > 0 }) {
+		if err := k.placeMembers(); err != nil {
+			return err
+		}
+	}
+	if err := between(); err != nil {
+		return err
+	}
+	going := slices.DeleteFunc(slices.Clone(active), func(r *root) bool { return !r.goes() })
+	return byLevel(going, func(r *root) int { return r.height }, func(level []*root) error { return f.raise(context.WithoutCancel(ctx), level) })
+}
+
+// byLevel visits roots in rising order of a rank, those of one rank together.
+func byLevel(roots []*root, rank func(*root) int, visit func(level []*root) error) error {
+	slices.SortStableFunc(roots, func(a, b *root) int { return cmp.Compare(rank(a), rank(b)) })
+	for len(roots) > 0 {
+		n := 1
+		for n < min(len(roots), maxBatch) && rank(roots[n]) == rank(roots[0]) {
+			n++
+		}
+		if err := visit(roots[:n]); err != nil {
+			return err
+		}
+		roots = roots[n:]
+	}
+	return nil
+}
+
+// mustLeave is false where one rename turns the old set into the new.
+func (r *root) mustLeave() bool {
+	return r.standing && !r.foreign && (r.doomed || r.changes > 1 || r.changes == 1 && r.fresh)
+}
+
+func (f *future) withdraw(active []*root) error {
+	k := f.sets
+	var leaving []*root
+	for _, r := range active {
+		kept, err := k.keptForItsSet(r.path)
+		if err != nil {
+			return err
+		}
+		if r.mustLeave() && (r.goes() || r.doomed) && !(r.doomed && kept) {
+			leaving = append(leaving, r)
+		}
+	}
+	err := byLevel(leaving, func(r *root) int { return -r.oldHeight }, func(level []*root) error {
+		dirs := make(map[string]bool)
+		for _, r := range level {
+			dir, _ := job.Split(r.path)
+			if withdrawn, err := k.storage.Withdraw(r.path); err == nil {
+				r.withdrawn, dirs[dir] = withdrawn, true
+			} else if store.Fatal(err) {
+				return err
+			} else {
+				r.own, r.cause = broken, job.AsError(err).Error()
+			}
+		}
+		for dir := range dirs {
+			if err := k.dest.FlushDir(dir); err != nil {
+				return err
+			}
+		}
+		return k.dest.Flush()
+	})
+	if err != nil {
+		return err
+	}
+	// A root that would not go keeps its group as it was.
+	weigh(active)
+	for _, r := range slices.Backward(leaving) {
+		if r.withdrawn.Name != "" && !r.goes() && !r.doomed {
+			if err := k.putBack([]*root{r}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// keptForItsSet reports whether a standing root that cannot be replaced names a path.
+func (k *keeper) keptForItsSet(path string) (bool, error) {
+	if k == nil {
+		return false, nil
+	}
+	guards, err := k.guardsOf(path)
+	return slices.ContainsFunc(guards, func(r *root) bool { return !r.doomed && !r.goes() }), err
+}
+
+// placeMembers is not interrupted, since their roots are away.
+func (k *keeper) placeMembers() error {
+	var batch []store.Parked
+	var entries []*job.Entry
+	flush := func() error {
+		err := k.place(batch, entries)
+		batch, entries = batch[:0], entries[:0]
+		return err
+	}
+	err := k.eachParked(context.Background(), func(p store.Parked, e *job.Entry) error {
+		holder, err := k.holderOf(p.Path)
+		if holder != nil && holder.path != p.Path && holder.goes() {
+			batch, entries = append(batch, p), append(entries, e)
+		}
+		if err != nil || len(batch) < maxBatch {
+			return err
+		}
+		return flush()
+	})
+	return cmp.Or(err, flush())
+}
+
+func (k *keeper) place(batch []store.Parked, entries []*job.Entry) (fatal error) {
+	for i, err := range k.storage.Place(batch) {
+		fatal = cmp.Or(fatal, k.unpark(entries[i], err))
+	}
+	return fatal
+}
+
+// unpark settles a file that is now in place, or gone.
+func (k *keeper) unpark(e *job.Entry, failure error) error {
+	if err := k.ledger.note(e.Path, isSettled, 0); err != nil {
+		return err
+	}
+	f := &inFile{entry: *e, counted: true, arrived: e.Size, heldBack: true}
+	if failure != nil {
+		return k.fail(f, failure)
+	}
+	k.settle(f, copied, "")
+	return nil
+}
+
+// raise publishes roots whose members are in place, unless one has failed meanwhile.
+func (f *future) raise(ctx context.Context, level []*root) error {
+	k := f.sets
+	var batch []store.Parked
+	var entries []*job.Entry
+	var unchanged []*root
+	for _, r := range level {
+		if err := f.look(ctx, r); err != nil {
+			return err
+		}
+		standing, offset, err := f.ledger.lookUp(r.path)
+		if err != nil {
+			return err
+		}
+		switch {
+		case r.own != ready && standing != isParked && r.withdrawn.Name != "":
+			f.record(&job.Entry{Path: r.path}, failed, job.AsError(heldBack(r, true)).Detail())
+		case r.own != ready:
+			continue // the job's end fails what is parked
+		case standing == isParked:
+			parked, e, _, err := k.parkedAt(offset)
+			if err != nil {
+				return err
+			}
+			batch, entries = append(batch, parked), append(entries, e)
+		case standing == isSettled && r.withdrawn.Name != "":
+			unchanged = append(unchanged, r)
+		}
+		r.done = true
+		f.tell(r)
+	}
+	err := cmp.Or(k.place(batch, entries), k.putBack(unchanged))
+	for _, r := range level {
+		k.dropWithdrawn(r.path)
+	}
+	return err
+}
+
+// dropWithdrawn removes the old version of a root, if that is out of sight.
+func (k *keeper) dropWithdrawn(path string) {
+	if k == nil {
+		return
+	}
+	if r := k.rootAt[path]; r != nil && r.withdrawn.Name != "" {
+		k.storage.Drop(r.withdrawn)
+		r.withdrawn = store.Parked{}
+	}
+}
+
+func (k *keeper) putBack(roots []*root) error {
+	batch := make([]store.Parked, len(roots))
+	for i, r := range roots {
+		batch[i], r.withdrawn = r.withdrawn, store.Parked{}
+	}
+	var fatal error
+	for i, err := range k.storage.Place(batch) {
+		fatal = cmp.Or(fatal, k.failEntry(&job.Entry{Path: roots[i].path}, err))
+	}
+	return fatal
+}
+
+func (f *future) tell(r *root) {
+	if r.partial {
+		f.mu.Lock()
+		f.summary.Partial = true
+		f.mu.Unlock()
+	}
+	if r.warning != "" {
+		f.notice(r.path, r.warning)
+	} else if r.foreign && r.changes > 0 && !r.doomed {
+		f.notice(r.path, "this root at the destination is no part of the job, and members of its set have been replaced or deleted")
+	}
+}
+
+// foreseeEnd notes what the job's end will do to the members of standing roots.
+func (p *planner) foreseeEnd(ctx context.Context, x *extras) error {
+	k := p.sets
+	if k == nil {
+		return nil
+	}
+	err := forwards(ctx, &p.followers, asEntry(func(e *job.Entry) error {
+		if fate, err := p.links.fate(e.LinkTo); fate != rewritten || err != nil {
+			return err
+		}
+		if _, err := k.tree.Look(e.Path); err != nil {
+			return nil // there is nothing to replace
+		}
+		if err := k.survey(ctx, e.Path); err != nil {
+			return err
+		}
+		holder, err := k.holderOf(e.LinkTo)
+		return cmp.Or(err, k.noteChange(e.Path, holder))
+	}))
+	if err != nil {
+		return err
+	}
+	err = forwards(ctx, &x.doomed, asEntry(func(e *job.Entry) error { return k.survey(ctx, e.Path) }))
+	if err != nil || len(k.roots) == 0 {
+		return err
+	}
+	return forwards(ctx, &x.doomed, asEntry(func(e *job.Entry) error {
+		if r := k.rootAt[e.Path]; r != nil {
+			r.doomed = true
+		}
+		guards, err := k.guardsOf(e.Path)
+		for _, guard := range guards {
+			guard.changes++
+		}
+		return cmp.Or(err, p.ledger.note(e.Path, isDoomed, 0))
+	}))
+}

@@ -1,0 +1,61 @@
+package remote
+
+import (
+	"context"
+
+	"haul/internal/job"
+	"haul/internal/session"
+	"haul/internal/sets"
+	"haul/internal/wire"
+)
+
+// OperateOnSets has the server carry out an operation. It runs the session to its end.
+func OperateOnSets(ctx context.Context, s *session.Session, op job.SetOperation, spec *job.Spec, each func(job.SetEvent) error) error {
+	return s.Run(ctx, func(context.Context) error {
+		if err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec, OnSets: op}}); err != nil {
+			return err
+		}
+		for {
+			m, err := s.Receive()
+			if err != nil {
+				return err
+			}
+			if m.SetEvents == nil {
+				continue
+			}
+			for _, event := range m.SetEvents.Events {
+				if err := each(event); err != nil {
+					return err
+				}
+			}
+			if failure := m.SetEvents.Error; failure != nil {
+				return &session.PeerError{Err: failure}
+			} else if m.SetEvents.Final {
+				return nil
+			}
+		}
+	})
+}
+
+func (site *Site) operateOnSets(ctx context.Context, s *session.Session, request *wire.Request) (failure error) {
+	if site.ReadOnly && request.OnSets != job.InspectSets {
+		return readOnly("")
+	}
+	_ = answer(s, func() (*wire.Message, error) {
+		batch, size := new(wire.SetEvents), 0
+		failure = sets.Run(ctx, site.Export, request.OnSets, &request.Spec, func(e job.SetEvent) error {
+			batch.Events = append(batch.Events, e)
+			if size += len(e.Path) + len(e.Detail) + 64; size < namesPerMessage {
+				return nil
+			}
+			full := batch
+			batch, size = new(wire.SetEvents), 0
+			return s.Send(&wire.Message{SetEvents: full})
+		})
+		if batch.Final = true; failure != nil {
+			batch.Error = job.AsError(failure)
+		}
+		return &wire.Message{SetEvents: batch}, nil
+	})
+	return failure
+}

@@ -1,0 +1,101 @@
+package sets
+
+import (
+	"context"
+	"errors"
+	"path"
+
+	"haul/fileset"
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/store"
+)
+
+// Group scans a listing's source twice, and emits each set as its root alone.
+// It leaves out members, and the directories that hold nothing else.
+func Group(ctx context.Context, export *store.Export, spec *job.Spec, source *store.Source, emit func(*store.Item) error) error {
+	trees := export.Trees(false)
+	defer trees.Close()
+	g := &grouping{tree: trees.In(""), infos: make(map[string]*job.SetInfo)}
+	defer g.members.Close()
+	defer g.holders.Close()
+	inTree := func(item *store.Item) string {
+		if !source.Origins()[0].Dir {
+			return path.Clean(spec.Operands[0].Path)
+		}
+		return path.Join(spec.Operands[0].Path, item.Path)
+	}
+	err := source.Scan(func(item *store.Item) error {
+		if item.Kind != job.File && item.Kind != job.Symlink {
+			return ctx.Err()
+		}
+		return g.read(ctx, inTree(item))
+	})
+	if err != nil {
+		return err
+	}
+	return source.Scan(func(item *store.Item) error {
+		if item.Kind == job.Unreadable || item.Path == "." {
+			return emit(item)
+		}
+		if hidden, err := g.hides(inTree(item), item.Kind == job.Dir); hidden || err != nil {
+			return err
+		}
+		item.Set = g.infos[inTree(item)]
+		return emit(item)
+	})
+}
+
+type grouping struct {
+	tree  store.Tree
+	infos map[string]*job.SetInfo
+	// holders are the directories above members.
+	members, holders spill.Table
+}
+
+func (g *grouping) read(ctx context.Context, file string) error {
+	if _, isMember, err := g.members.Get(file); isMember || err != nil {
+		return err
+	}
+	var info job.SetInfo
+	var found paths
+	defer found.close()
+	root, err := set{g.tree, file}.walkIfRoot(ctx, func(m fileset.Member) error {
+		count(&info, m)
+		return found.add(m.Path, "")
+	})
+	if err != nil || root.Format == "" {
+		return context.Cause(ctx) // what cannot be read as a root is listed as a file
+	}
+	info.Format, info.Bytes = root.Format, info.Bytes+root.Size
+	g.infos[file] = &info
+	return found.each(func(member, _ string) error {
+		delete(g.infos, member)
+		for dir := path.Dir(member); dir != path.Dir(dir); dir = path.Dir(dir) {
+			if _, known, err := g.holders.Add(dir, spill.Value{}); err != nil {
+				return err
+			} else if known {
+				break
+			}
+		}
+		return g.members.Put(member, spill.Value{})
+	})
+}
+
+var errShown = errors.New("the directory holds more than members")
+
+func (g *grouping) hides(name string, isDir bool) (bool, error) {
+	table := &g.members
+	if isDir {
+		table = &g.holders
+	}
+	if _, found, err := table.Get(name); !found || !isDir || err != nil {
+		return found, err
+	}
+	return nil == g.tree.List(name, func(child string, isDir bool) error {
+		if hidden, _ := g.hides(path.Join(name, child), isDir); !hidden { // in doubt it is shown
+			return errShown
+		}
+		return nil
+	}), nil
+}

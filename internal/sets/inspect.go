@@ -1,0 +1,80 @@
+package sets
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"haul/fileset"
+	"haul/internal/job"
+)
+
+// inspectAll goes on past a root that is corrupt. Without a base, members may lie anywhere in the export.
+func inspectAll(ctx context.Context, all []set, confined bool, emit func(job.SetEvent) error) error {
+	for _, s := range all {
+		if !confined {
+			s = s.unconfined()
+		}
+		if err := emit(job.SetEvent{Type: job.SetBegun, Path: s.String()}); err != nil {
+			return err
+		}
+		end, err := s.inspect(ctx, emit)
+		if errors.Is(err, job.ErrDiffers) {
+			end, err = job.SetEvent{Type: job.SetEnded, Path: s.String(), Detail: job.AsError(err).Detail()}, nil
+		}
+		if err == nil {
+			err = emit(end)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s set) inspect(ctx context.Context, emit func(job.SetEvent) error) (end job.SetEvent, err error) {
+	var info job.SetInfo
+	var absolute absolutes
+	root, err := s.walk(ctx, func(m fileset.Member) error {
+		if m.State == fileset.Outside {
+			return s.refuseOutside(m.Path)
+		}
+		count(&info, m)
+		absolute.add(m)
+		return emit(s.eventOf(job.SetMember, m))
+	})
+	if err == nil && absolute.count > 0 {
+		err = emit(job.SetEvent{Type: job.SetNotice, Path: s.String(), Detail: absolute.warning(s)})
+	}
+	info.Format, info.Bytes = root.Format, info.Bytes+root.Size
+	end = s.eventOf(job.SetEnded, root)
+	end.Set = &info
+	return end, err
+}
+
+func (s set) eventOf(t job.SetEventType, m fileset.Member) job.SetEvent {
+	e := job.SetEvent{Type: t, Path: s.tree.Operand(m.Path), Size: m.Size, State: m.State.String(), Fault: m.State.Fault(), Piece: m.Piece, Again: m.Again}
+	if e.Fault {
+		e.Detail = causeOf(m)
+	}
+	return e
+}
+
+// walkIfRoot reads a file that may be any, and returns no Format unless it is a root with members.
+func (s set) walkIfRoot(ctx context.Context, visit func(fileset.Member) error) (root fileset.Member, err error) {
+	file, err := s.tree.Open(s.root)
+	if errors.Is(err, fs.ErrPermission) {
+		return root, s.tree.Explain(s.root, "read", err)
+	} else if err != nil {
+		return root, nil
+	}
+	_, name := job.Split(s.root)
+	isRoot := fileset.IsRoot(name, file)
+	if file.Close(); !isRoot {
+		return root, nil
+	}
+	if root, err = s.walk(ctx, visit); errors.Is(err, job.ErrUsage) || err == nil && root.Height == 0 {
+		return fileset.Member{}, nil
+	}
+	return root, err
+}

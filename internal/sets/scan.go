@@ -1,0 +1,116 @@
+package sets
+
+import (
+	"cmp"
+	"strings"
+
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/store"
+)
+
+// Origins has the one origin of the directory that all sets make up.
+func (s *Source) Origins() []job.Origin { return []job.Origin{s.origin} }
+
+// Parallelism is how many reads the storage likes to have in flight.
+func (s *Source) Parallelism() int { return s.bases[0].Parallelism() }
+
+// Scan lists every root before any other file, so that the receiver knows in
+// time which of its own to look at.
+func (s *Source) Scan(emit func(*store.Item) error) error {
+	if err := emit(s.statDir(".")); err != nil {
+		return err
+	}
+	err := s.refused.each(func(path, note string) error {
+		item := unreadable(path, note[1:])
+		item.Root, item.Incomplete = strings.HasPrefix(note, refusedRoot), true
+		return emit(item)
+	})
+	if err == nil {
+		err = s.describe(&s.dirs, s.statDir, emit)
+	}
+	if err == nil {
+		err = s.describe(&s.roots, s.Stat, emit)
+	}
+	if err == nil {
+		err = s.describe(&s.members, s.Stat, emit)
+	}
+	return err
+}
+
+func (s *Source) describe(list *paths, stat func(path string) *store.Item, emit func(*store.Item) error) error {
+	var batch []string
+	workers := s.Parallelism()
+	flush := func() error {
+		items := make([]*store.Item, len(batch))
+		store.Each(len(batch), workers, func(i int) { items[i] = stat(batch[i]) })
+		batch = batch[:0]
+		for _, item := range items {
+			if err := emit(item); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	err := list.each(func(path, _ string) error {
+		if batch = append(batch, path); len(batch) < statBatch {
+			return nil
+		}
+		return flush()
+	})
+	if err != nil {
+		return err
+	}
+	return flush()
+}
+
+func unreadable(path, cause string) *store.Item {
+	return &store.Item{Entry: job.Entry{Path: path, Kind: job.Unreadable, Cause: cause}}
+}
+
+func (s *Source) lookUp(key string) (tree store.Tree, value spill.Value, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	value, _, err = s.taken.Get(key)
+	return s.bases[value[0]>>1], value, err
+}
+
+// statDir makes up a directory that is gone, so that each file in it fails by its own name.
+func (s *Source) statDir(path string) *store.Item {
+	tree, _, lookErr := s.lookUp(path + "/")
+	item, err := tree.Stat(path, s.spec.Preserve)
+	if cmp.Or(lookErr, err) != nil || item.Kind != job.Dir {
+		item = &store.Item{Entry: job.Entry{Path: path, Kind: job.Dir, Mode: 0o755}}
+	}
+	item.Partial = true
+	return item
+}
+
+// Stat describes a file as it is now, as Unreadable if what was checked no longer holds.
+func (s *Source) Stat(path string) *store.Item {
+	tree, value, err := s.lookUp(path)
+	var item *store.Item
+	if err == nil {
+		item, err = tree.Stat(path, s.spec.Preserve)
+	}
+	isRoot := value[0]&1 != 0
+	switch {
+	case err != nil:
+		item = unreadable(path, tree.Explain(path, "read", err).Detail())
+	case item.Kind != job.File:
+		item = unreadable(path, "a set names it as a file, and it is a "+item.Kind.String()+"; restore it")
+	case isRoot && versionOf(item) != value[1], !isRoot && uint64(item.Size) < value[1]:
+		item = unreadable(path, "it has changed since its set was checked; run the same command again")
+	}
+	item.Root = isRoot
+	return item
+}
+
+// Open opens the version of a file that Stat found.
+func (s *Source) Open(item *store.Item) (store.Reader, error) {
+	tree, _, err := s.lookUp(item.Path)
+	if err != nil {
+		return nil, err
+	}
+	return tree.Read(item)
+}

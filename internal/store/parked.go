@@ -1,0 +1,110 @@
+package store
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"haul/fileset"
+	"haul/internal/job"
+)
+
+// Parked is a flushed file under a staging name. It holds no resources, so
+// that any number can wait. It ends in Place or Drop.
+type Parked struct {
+	// Path is the final one, and Name the one that it has in that directory.
+	Path, Name string
+}
+
+// Where is the path under which it can be read meanwhile.
+func (p Parked) Where() string {
+	dir, _ := job.Split(p.Path)
+	return job.Join(dir, p.Name)
+}
+
+// Withdraw takes a file from under its final name. That is durable once its
+// directory has been flushed. If the job dies, the next one sweeps it away.
+func (d *Dest) Withdraw(path string) (Parked, error) {
+	p := Parked{Path: path}
+	d.changed.Store(true)
+	err := d.change(path, func(dir *directory, name string) error {
+		p.Name = stagingName(dir.id, &job.Entry{Path: path}, linkSuffix)
+		return renameAt(dir.fd, name, p.Name)
+	})
+	return p, d.fail(path, "withdraw it", err)
+}
+
+// Drop removes a parked file.
+func (d *Dest) Drop(p Parked) {
+	// What cannot be removed now is swept once this process has ended.
+	_ = d.at(p.Path, func(dir *directory, _ string) error { return removeUnnoticed(dir.fd, p.Name) })
+}
+
+func (f *stagedFile) Contents(use func(fileset.Contents)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.reopen() == nil { // Seal reports a failure
+		use(&openFile{f.fd, f.entry.Size})
+	}
+}
+
+// Tree reads the destination, after Begin. The caller must close it before the destination.
+func (d *Dest) Tree() Tree {
+	e := &Export{fd: d.top, confined: true}
+	e.id, _ = identify(d.top)
+	e.paths = d.export.namesOf(orDot(d.spec.Dest))
+	return e.Trees(false).In("")
+}
+
+// Adopt gives a file of a tree on the same storage the name that it has there
+// in the destination too, or the one given. It replaces nothing, and returns
+// ErrNoHardLinks where the file has to be copied instead.
+func (d *Dest) Adopt(from Tree, inside, path string) error {
+	d.changed.Store(true)
+	fromDir, fromName := job.Split(inside)
+	err := from.in(fromDir, func(source *directory) error {
+		if item, err := lookAt(source.fd, fromName); err != nil || item.Kind != job.File {
+			return errors.Join(err, unix.EXDEV) // a symlink's text may not hold there
+		}
+		return d.at(path, func(dir *directory, name string) error {
+			return uninterrupted(func() error { return unix.Linkat(source.fd, fromName, dir.fd, name, 0) })
+		})
+	})
+	if (refused(err) && !isAny(err, unix.EACCES)) || isAny(err, unix.EXDEV, unix.EMLINK) {
+		return ErrNoHardLinks
+	}
+	return d.fail(path, "link it", err)
+}
+
+// Place identifies a name by its directory, however that is reached.
+func (t Tree) Place(inside string) (place string, err error) {
+	dir, name := job.Split(inside)
+	err = t.in(dir, func(dir *directory) error {
+		place = string(dir.id.append(nil)) + name
+		return nil
+	})
+	return place, treeError(err)
+}
+
+// Unlink removes a name, a symlink and not its target, or with isDir an empty directory.
+func (t Tree) Unlink(inside string, isDir bool) error {
+	flags := 0
+	if isDir {
+		flags = unix.AT_REMOVEDIR
+	}
+	dir, name := job.Split(inside)
+	return treeError(t.in(dir, func(dir *directory) error { return unlinkAt(dir.fd, name, flags) }))
+}
+
+// FlushDir makes the changes to a directory's names durable, where storage has a way to.
+func (t Tree) FlushDir(inside string) error {
+	fd, err := t.openSlowly(inside, forReading)
+	if err == nil {
+		err = flushFile(fd)
+		closeQuietly(fd)
+	}
+	if refused(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,94 @@
+// Package sums hashes files where they lie, and reads and writes lists in the format of sha256sum.
+package sums
+
+import (
+	"context"
+	"crypto/md5"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"hash/adler32"
+	"sync"
+
+	"github.com/zeebo/blake3"
+	"golang.org/x/sync/errgroup"
+
+	"haul/internal/engine"
+	"haul/internal/job"
+	"haul/internal/store"
+)
+
+// The algorithms.
+const (
+	SHA256  = "sha256"
+	MD5     = "md5"
+	Adler32 = "adler32"
+	BLAKE3  = "blake3"
+)
+
+// New returns a maker of the named hash.
+func New(algorithm string) (func() hash.Hash, error) {
+	switch algorithm {
+	case SHA256:
+		return sha256.New, nil
+	case MD5:
+		return md5.New, nil
+	case Adler32:
+		return func() hash.Hash { return adler32.New() }, nil
+	case BLAKE3:
+		return func() hash.Hash { return blake3.New() }, nil
+	}
+	return nil, &job.Error{Code: job.ErrUsage, Cause: fmt.Sprintf("there is no algorithm %q", algorithm), Remedy: "use sha256, md5, adler32 or blake3"}
+}
+
+// Scan is a source's scan in which each file has its Digest, in no order.
+func Scan(ctx context.Context, algorithm string, source engine.Source, emit func(*store.Item) error) error {
+	newHash, err := New(algorithm)
+	if err != nil {
+		return err
+	}
+	hashing, ctx := errgroup.WithContext(ctx)
+	hashing.SetLimit(source.Parallelism())
+	var emitting sync.Mutex
+	emitOne := func(item *store.Item) error {
+		emitting.Lock()
+		defer emitting.Unlock()
+		return emit(item)
+	}
+	err = source.Scan(func(item *store.Item) error {
+		if item.Kind != job.File {
+			return emitOne(item)
+		}
+		hashing.Go(func() error {
+			if item = withDigest(ctx, source, item, newHash()); ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			return emitOne(item)
+		})
+		return context.Cause(ctx)
+	})
+	if hashErr := hashing.Wait(); hashErr != nil {
+		return hashErr
+	}
+	return err
+}
+
+func withDigest(ctx context.Context, source engine.Source, item *store.Item, h hash.Hash) *store.Item {
+	reader, err := source.Open(item)
+	if err == nil {
+		err = store.Stream(ctx, reader, item.Size, func(part []byte, _ int64) error {
+			_, err := h.Write(part)
+			return err
+		})
+		reader.Close()
+	}
+	if errors.Is(err, store.ErrChanged) {
+		err = &job.Error{Cause: err.Error(), Remedy: "run the same command again once nothing is writing to it"}
+	}
+	if err != nil {
+		return &store.Item{Entry: job.Entry{Path: item.Path, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}}
+	}
+	item.Digest = h.Sum(nil)
+	return item
+}

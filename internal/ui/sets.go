@@ -1,0 +1,257 @@
+package ui
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"haul/fileset"
+	"haul/internal/job"
+)
+
+// SetView is what is shown of sets.
+type SetView int
+
+// The views.
+const (
+	// SetNames is a path a line, and SetDetails adds states, numbers and sizes.
+	SetNames SetView = iota
+	SetDetails
+	// SetFaults shows what is not known to be whole.
+	SetFaults
+	// SetChanges shows what is removed or moved.
+	SetChanges
+)
+
+const (
+	// memberSortLimit is the most members of a set that are held in order to sort them.
+	memberSortLimit = 2_000_000
+	// maxShownFaults bounds the warnings of a listing, which is not the place to read them all.
+	maxShownFaults = 10
+)
+
+// SetReport shows an operation on sets. It is used by one goroutine at a time.
+type SetReport struct {
+	opts    Options
+	view    SetView
+	buffer  *bufio.Writer
+	out     results
+	summary setSummaryObject
+
+	root      string
+	held      []heldMember
+	streaming bool
+	faults    int
+	// did is the verb for what has been changed.
+	did string
+	// short says that a list may lack members.
+	short bool
+}
+
+type heldMember struct {
+	path, state string
+	size        int64
+	piece       int
+}
+
+// NewSetReport returns a report, which Finish must end.
+func NewSetReport(o Options, view SetView) *SetReport {
+	buffer := bufio.NewWriter(o.Stdout)
+	return &SetReport{opts: o, view: view, buffer: buffer, out: results{w: buffer}, summary: setSummaryObject{Type: "summary", DryRun: o.DryRun}}
+}
+
+type memberObject struct {
+	Type string `json:"type"`
+	jsonPath
+	Root   string `json:"root"`
+	State  string `json:"state"`
+	Size   int64  `json:"size"`
+	Number *int   `json:"number,omitempty"`
+	Cause  string `json:"cause,omitempty"`
+}
+
+type setInfoObject struct {
+	Format     string `json:"format"`
+	Members    int64  `json:"members"`
+	Bytes      int64  `json:"bytes"`
+	Faults     int64  `json:"faults"`
+	Unmeasured int64  `json:"presence_only"`
+}
+
+type setObject struct {
+	Type string `json:"type"`
+	jsonPath
+	setInfoObject
+}
+
+type movedObject struct {
+	changeObject
+	To string `json:"to"`
+}
+
+type setSummaryObject struct {
+	Type       string `json:"type"`
+	Sets       int    `json:"sets"`
+	Incomplete int    `json:"sets_incomplete"`
+	Files      int64  `json:"files"`
+	Bytes      int64  `json:"bytes"`
+	DryRun     bool   `json:"dry_run,omitempty"`
+}
+
+func (r *SetReport) print(text string, object any) {
+	if !r.opts.JSON {
+		r.out.write([]byte(text))
+	} else if object != nil {
+		r.out.write(jsonLine(object))
+	}
+}
+
+// say writes to standard error, behind what is buffered.
+func (r *SetReport) say(label, path, text string) {
+	r.out.err = cmp.Or(r.out.err, r.buffer.Flush())
+	fmt.Fprint(r.opts.Stderr, message(label, path, text))
+}
+
+// Event fails if there is no point in going on.
+func (r *SetReport) Event(e job.SetEvent) error {
+	switch e.Type {
+	case job.SetBegun:
+		r.root, r.held, r.streaming, r.faults = e.Path, nil, false, 0
+	case job.SetMember:
+		r.member(e)
+	case job.SetEnded:
+		r.ended(e)
+	case job.SetRemoved, job.SetMoved:
+		r.changed(e)
+	case job.SetNotice:
+		if r.opts.JSON && !r.opts.Quiet {
+			r.print("", messageObject{"notice", newJSONPath(e.Path), e.Detail})
+		} else if !r.opts.Quiet {
+			r.say("notice: ", e.Path, e.Detail)
+		}
+	}
+	return r.out.failure()
+}
+
+func (r *SetReport) member(e job.SetEvent) {
+	object := memberObject{Type: "member", jsonPath: newJSONPath(e.Path), Root: r.root, State: e.State, Size: e.Size, Cause: e.Detail}
+	if e.Piece >= 0 {
+		object.Number = &e.Piece
+	}
+	r.print("", object)
+	absent := e.State == fileset.Absent.String()
+	r.short = r.short || e.State == fileset.Damaged.String() || e.State == fileset.Unreadable.String()
+	if r.faults++; !e.Fault {
+		r.faults--
+	} else if r.view == SetFaults || r.faults <= maxShownFaults {
+		r.say("", e.Path, e.Detail)
+	}
+	switch {
+	case r.opts.JSON || e.Again:
+	case r.view == SetFaults && (e.Fault || r.opts.Quiet || e.State == fileset.Whole.String()):
+	case r.view == SetNames && absent:
+	case r.streaming:
+		r.printMember(heldMember{e.Path, e.State, e.Size, e.Piece})
+	default:
+		if r.held = append(r.held, heldMember{e.Path, e.State, e.Size, e.Piece}); len(r.held) == memberSortLimit {
+			r.release(heldMember{path: r.root, state: "root", piece: -1})
+		}
+	}
+}
+
+func (r *SetReport) release(root heldMember) {
+	if !r.streaming && r.view != SetFaults {
+		r.printMember(root)
+	}
+	slices.SortFunc(r.held, func(a, b heldMember) int { return strings.Compare(a.path, b.path) })
+	for _, m := range r.held {
+		r.printMember(m)
+	}
+	r.held, r.streaming = nil, true
+}
+
+func (r *SetReport) printMember(m heldMember) {
+	var lead string
+	switch {
+	case r.view == SetDetails && m.piece < 0:
+		lead = fmt.Sprintf("%-9s %7s %14d ", job.Printable(m.state), "-", m.size)
+	case r.view == SetDetails:
+		lead = fmt.Sprintf("%-9s %7s %14d ", job.Printable(m.state), strconv.Itoa(m.piece), m.size)
+	case r.view == SetFaults && m.state == fileset.Absent.String():
+		lead = "absent, as it may be: "
+	case r.view == SetFaults:
+		lead = "checked only for presence: "
+	}
+	r.print(lead+job.Printable(m.path)+"\n", nil)
+}
+
+func (r *SetReport) ended(e job.SetEvent) {
+	if r.summary.Sets++; e.Set == nil || e.Set.Faults > 0 {
+		r.summary.Incomplete++
+	}
+	if e.Set == nil {
+		r.short = true
+		r.print("", causeObject{Type: "error", jsonPath: newJSONPath(e.Path), Cause: e.Detail})
+		r.say("", e.Path, e.Detail)
+		return
+	}
+	r.summary.Files, r.summary.Bytes = r.summary.Files+e.Set.Members+1, r.summary.Bytes+e.Set.Bytes
+	r.release(heldMember{e.Path, "root", e.Size, -1})
+	var total string
+	if r.view == SetDetails || r.view == SetFaults && !r.opts.Quiet {
+		total = job.Printable(e.Path) + ": " + describeSet(e.Set) + "\n"
+	}
+	if r.print(total, setObject{"set", newJSONPath(e.Path), setInfoObject(*e.Set)}); r.view != SetFaults && r.faults > 0 {
+		r.say("", e.Path, fmt.Sprintf("the set is incomplete; `haul set check` names the members at fault (%d)", r.faults))
+	}
+}
+
+func describeSet(s *job.SetInfo) string {
+	text := fmt.Sprintf("%s, %s, %s", job.Printable(s.Format), plural(s.Members, "member"), size(s.Bytes))
+	switch {
+	case s.Faults > 0:
+		return fmt.Sprintf("%s, incomplete (%d at fault)", text, s.Faults)
+	case s.Unmeasured > 0:
+		return fmt.Sprintf("%s, complete (%d checked only for presence)", text, s.Unmeasured)
+	}
+	return text + ", complete"
+}
+
+func (r *SetReport) verb(t job.SetEventType) string {
+	return map[bool][2]string{false: {"removed", "moved"}, true: {"would remove", "would move"}}[r.opts.DryRun][t-job.SetRemoved]
+}
+
+func (r *SetReport) changed(e job.SetEvent) {
+	r.summary.Files, r.summary.Bytes, r.did = r.summary.Files+1, r.summary.Bytes+e.Size, r.verb(e.Type)
+	if !r.opts.shows(job.Deleted) {
+		return
+	}
+	change := changeObject{"deleted", newJSONPath(e.Path), job.File.String(), e.Size, r.opts.DryRun}
+	if e.Type == job.SetRemoved {
+		r.print(r.did+" "+job.Printable(e.Path)+"\n", change)
+		return
+	}
+	change.Type = "moved"
+	r.print(r.did+" "+job.Printable(e.Path)+" to "+job.Printable(e.Detail)+"\n", movedObject{change, e.Detail})
+}
+
+// Finish reports the outcome, and returns like Reporter.Finish. A listing does
+// not fail for members that are merely not there.
+func (r *SetReport) Finish(err error) error {
+	if r.view <= SetDetails && !r.short && errors.Is(err, job.ErrDiffers) {
+		err = nil
+	}
+	if err != nil && !(isTally(err) && r.summary.Incomplete > 0) {
+		r.print("", newFailureObject(err))
+	}
+	r.print("", r.summary)
+	r.out.err = cmp.Or(r.out.err, r.buffer.Flush())
+	if r.did != "" && !r.opts.JSON && !r.opts.Quiet {
+		fmt.Fprintf(r.opts.Stderr, "%s %s, %s\n", r.did, plural(r.summary.Files, "file"), size(r.summary.Bytes))
+	}
+	return conclude(r.opts.Stderr, err, r.out.failure())
+}
