@@ -24,7 +24,7 @@ demo: build
 
 # The race detector needs a C compiler, and the emulated WAN needs iproute2.
 check:
-	@scripts/need gcc libc6-dev iproute2 rsync libibverbs-dev
+	@scripts/need gcc libc6-dev iproute2 rsync libibverbs-dev python3-h5py
 	@$(MAKE) --no-print-directory lint
 	go vet ./...
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/haul

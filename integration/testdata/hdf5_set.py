@@ -1,0 +1,46 @@
+"""Usage: hdf5_set.py write|read DIR
+
+Writes a set with each kind of reference that HDF5 has, or reads every piece of
+one through its root and checks the values.
+"""
+import os
+import sys
+
+import h5py
+import numpy
+
+PARTS, LENGTH = 8, 1000
+
+
+def values(kind, part):
+    return numpy.arange(LENGTH, dtype="i8") * (kind + 1) + part + 1
+
+
+def write():
+    for directory in ("links", "sources", "raw"):
+        os.mkdir(directory)
+    layout = h5py.VirtualLayout((PARTS, LENGTH), "i8")
+    with h5py.File("index.h5", "w", libver="latest") as index, h5py.File("master.h5", "w") as master:
+        for part in range(PARTS):
+            for kind, name in enumerate((f"links/part {part}.h5", f"sources/rank{part}.h5")):
+                with h5py.File(name, "w") as piece:
+                    piece.create_dataset("data", data=values(kind, part), compression="gzip")
+            index[f"part{part}"] = h5py.ExternalLink(f"links/part {part}.h5", "data")
+            layout[part] = h5py.VirtualSource(f"sources/rank{part}.h5", "data", (LENGTH,))
+        master["index"] = h5py.ExternalLink("index.h5", "/")
+        master.create_virtual_dataset("virtual", layout)
+        slots = [(f"raw/{part}.bin", 0, 8 * LENGTH) for part in range(PARTS)]
+        master.create_dataset("raw", data=[values(2, part) for part in range(PARTS)], external=slots)
+    h5py.File("links/stray.h5", "w").close()
+
+
+def read():
+    with h5py.File("master.h5", "r") as master:
+        for part in range(PARTS):
+            for kind, got in enumerate((master[f"index/part{part}"][:], master["virtual"][part], master["raw"][part])):
+                if not numpy.array_equal(got, values(kind, part)):
+                    sys.exit(f"piece {part} of kind {kind} is wrong")
+
+
+os.chdir(sys.argv[2])
+{"write": write, "read": read}[sys.argv[1]]()
