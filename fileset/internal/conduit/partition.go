@@ -68,17 +68,16 @@ func (l *lister) emitRows(names template, count int) error {
 		slices.SortFunc(rows, func(a, b int32) int { return cmp.Or(cmp.Compare(pieces[a], pieces[b]), cmp.Compare(a, b)) })
 	}
 	var name []byte
-	var previous string
-	for _, row := range rows {
-		if name = names.expand(name[:0], row); string(name) == previous && previous != "" {
+	for i, row := range rows {
+		if i > 0 && names.same(rows[i-1], row) {
 			continue
 		}
-		previous = string(name)
+		name = names.expand(name[:0], row)
 		piece := format.Auto
 		if pieces != nil {
 			piece = int(pieces[row])
 		}
-		file, _, _ := strings.Cut(previous, ":/")
+		file, _, _ := strings.Cut(string(name), ":/")
 		if err := l.member(file, piece); err != nil {
 			return err
 		}
@@ -135,6 +134,13 @@ func (t template) expand(name []byte, row int32) []byte {
 		}
 	}
 	return append(name, t.end...)
+}
+
+// same reports whether two rows have the same numbers, and so the same name.
+func (t template) same(a, b int32) bool {
+	return !slices.ContainsFunc(t.fields, func(f field) bool {
+		return len(f.column.texts) > 0 || f.column.numbers[a] != f.column.numbers[b]
+	})
 }
 
 // pieces returns the column that numbers the files, or nil if none can.
