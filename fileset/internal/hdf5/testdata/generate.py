@@ -137,8 +137,6 @@ VARIANTS = {
     (2, 2): {"latest": dict(latest=True), "mixed": dict(sizes=(8, 4))},
 }
 variants = VARIANTS[h5py.version.hdf5_version_tuple[:2]]
-if LARGE:
-    variants = {f"{name}{v[1]}": o for v, some in VARIANTS.items() for name, o in some.items()}
 archive = tarfile.open(f"hdf5-{h5py.version.hdf5_version}.tar.bz2", "w:bz2")
 with archive, tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
