@@ -1,7 +1,7 @@
 package integration
 
 import (
-	"encoding/binary"
+	byteorder "encoding/binary"
 	"fmt"
 	"maps"
 	"os"
@@ -141,7 +141,7 @@ func (w *watcher) poll() {
 	var n int
 	must(w.t, raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buffer) }))
 	for rest := buffer[:max(n, 0)]; len(rest) > 0; {
-		id, mask, end := binary.NativeEndian.Uint32(rest), binary.NativeEndian.Uint32(rest[4:]), unix.SizeofInotifyEvent+binary.NativeEndian.Uint32(rest[12:])
+		id, mask, end := byteorder.NativeEndian.Uint32(rest), byteorder.NativeEndian.Uint32(rest[4:]), unix.SizeofInotifyEvent+byteorder.NativeEndian.Uint32(rest[12:])
 		name := path.Join(w.dirs[id], strings.TrimRight(string(rest[unix.SizeofInotifyEvent:end]), "\x00"))
 		if rest = rest[end:]; storageIsStaged(name) || mask&(unix.IN_ISDIR|unix.IN_IGNORED) != 0 {
 			continue

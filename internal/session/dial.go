@@ -28,6 +28,9 @@ import (
 // connectLimit bounds connecting and the TLS handshake, together.
 const connectLimit = 10 * time.Second
 
+// handshakeRepeat is what a lost packet adds to the round trip that TCP's handshake measures.
+const handshakeRepeat = time.Second
+
 // DialOptions says where and how to log in.
 type DialOptions struct {
 	Address string
@@ -83,6 +86,10 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	handshakeCtx, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
 	socket, rtt, err := tcp.Dial(handshakeCtx, o.Address)
+	if err == nil && rtt >= handshakeRepeat { // the round trip sizes the whole session, so it is worth a second look
+		socket.Close()
+		socket, rtt, err = tcp.Dial(handshakeCtx, o.Address)
+	}
 	if err != nil {
 		return nil, unreachable(ctx, o.Address, err)
 	}
