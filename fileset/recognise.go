@@ -176,13 +176,10 @@ func readHDF5(root *format.Root, file *hdf5.File) (info format.Info, err error) 
 	if length := file.Length(); root.Size() < length {
 		return info, format.Bad("it is truncated: it has %d bytes of the %d that it records", root.Size(), length)
 	}
-	for _, try := range [...]func(*format.Root, *hdf5.File) (format.Info, error){conduit.ReadHDF5, silo.ReadHDF5, h5links.ReadHDF5} {
-		if info, err = try(root, file); !errors.Is(err, ErrNotRoot) {
-			break
-		}
-	}
-	return info, err
+	return h5links.ReadHDF5(root, file, builtOnHDF5...)
 }
+
+var builtOnHDF5 = []h5links.Reader{conduit.ReadHDF5, silo.ReadHDF5}
 
 func readersOf(name string, head []byte) []reader {
 	text := opening(head)

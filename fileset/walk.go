@@ -17,8 +17,9 @@ import (
 const (
 	// maxNesting is how deep roots may lie in roots.
 	maxNesting = 32
-	// maxNamings bounds the work for roots that share their members.
-	maxNamings = 4 * MaxMembers
+	// These bound the work for roots that share their members, and for long names.
+	maxNamings   = 4 * MaxMembers
+	maxNameBytes = 1 << 30
 	// batchSize is how many members are looked at side by side.
 	batchSize = 256
 )
@@ -83,6 +84,8 @@ func (s *search) readRoot(ctx context.Context, m *Member, named bool) (refList, 
 		}
 		if err := s.refs.add(&list, ref); err != nil {
 			return err
+		} else if s.refs.names.End() > maxNameBytes {
+			return format.Bad("its names take over %d bytes in all", maxNameBytes)
 		}
 		return errors.Join(context.Cause(ctx), format.CheckCount(int64(list.count), "files"))
 	}

@@ -62,3 +62,11 @@ func TestEachDamagedMemberIsNamed(t *testing.T) {
 	}
 	l.run("set", "check", l.from+"master.h5").want(0)
 }
+
+func TestARootThatIsAFamilyBringsItsPiecesAndItsMembers(t *testing.T) {
+	t.Parallel()
+	source, dest := tempDir(t), tempDir(t)
+	h5py(t, "family", source)
+	run(t, direct, "cp", "--set", source+"/root_0.h5", dest).want(0)
+	wantContents(t, source, dest)
+}

@@ -1,7 +1,7 @@
-"""Usage: hdf5_set.py write|read DIR
+"""Usage: hdf5_set.py write|read|family DIR
 
 Writes a set with each kind of reference that HDF5 has, or reads every piece of
-one through its root and checks the values.
+one through its root and checks the values, or writes a Sidre root as a family.
 """
 import os
 import sys
@@ -42,5 +42,15 @@ def read():
                     sys.exit(f"piece {part} of kind {kind} is wrong")
 
 
+def family():
+    with h5py.File("root_%d.h5", "w", driver="family", memb_size=4096) as root:
+        root["padding"] = values(0, 0)
+        root["file_pattern"] = numpy.array(list("m%d") + [""], "S1")
+        root["number_of_files"] = [2]
+        root["protocol/name"] = numpy.array(list("sidre_hdf5") + [""], "S1")
+    for member in ("m0", "m1"):
+        h5py.File(member, "w").close()
+
+
 os.chdir(sys.argv[2])
-{"write": write, "read": read}[sys.argv[1]]()
+{"write": write, "read": read, "family": family}[sys.argv[1]]()

@@ -173,7 +173,7 @@ func (r *reader) walkJoined(first *hdf5.File, size int64, locate locator) error 
 	defer p.closeAll()
 	whole, err := first.Join(size, p.read)
 	if err == nil {
-		err = whole.Walk(r)
+		err = r.readContents(whole)
 	}
 	if errors.Is(err, errLost) {
 		return nil // It was emitted with its length, so the set is known to be incomplete.

@@ -4,6 +4,7 @@ package h5links
 
 import (
 	"cmp"
+	"errors"
 	"path"
 
 	"haul/fileset/internal/format"
@@ -16,7 +17,11 @@ const (
 	maxNameBytes = 8 * format.MaxValue
 )
 
+// Reader reads a format that is built on HDF5.
+type Reader func(*format.Root, *hdf5.File) (format.Info, error)
+
 type reader struct {
+	others []Reader
 	root *format.Root
 	info format.Info
 	// refs and nameBytes count what was emitted or looked at.
@@ -30,8 +35,11 @@ type reader struct {
 
 // ReadHDF5 emits the files that an HDF5 file names. It never returns format.ErrOther:
 // a file that names none is of the format "hdf5".
-func ReadHDF5(root *format.Root, file *hdf5.File) (format.Info, error) {
-	r := &reader{root: root}
+//
+// Each of others is tried first, on the whole of a file that is spread over
+// several. One that does not return format.ErrOther speaks for the contents.
+func ReadHDF5(root *format.Root, file *hdf5.File, others ...Reader) (format.Info, error) {
+	r := &reader{root: root, others: others}
 	var err error
 	switch driver := file.Driver(); {
 	case driver.Size > driver.PieceSize:
@@ -39,13 +47,23 @@ func ReadHDF5(root *format.Root, file *hdf5.File) (format.Info, error) {
 	case len(driver.Parts) > 0:
 		err = r.readMulti(file)
 	default:
-		err = file.Walk(r)
+		err = r.readContents(file)
 	}
 	if err != nil {
 		return format.Info{}, err
 	}
 	r.found("hdf5")
 	return r.info, nil
+}
+
+func (r *reader) readContents(whole *hdf5.File) error {
+	for _, other := range r.others {
+		if info, err := other(r.root, whole); !errors.Is(err, format.ErrOther) {
+			r.info.Format, r.info.NameMatters = info.Format, r.info.NameMatters || info.NameMatters
+			return err
+		}
+	}
+	return whole.Walk(r)
 }
 
 // found names the format after the first kind of reference.

@@ -120,7 +120,7 @@ func TestValuesAreBoundedInAll(t *testing.T) {
 	if _, err := f.Root().Read(); err != nil {
 		t.Fatal(err)
 	}
-	f.made = maxMade - 999
+	f.made = maxMade + f.madeForSize - 999
 	if _, err := f.Root().Read(); !errors.Is(err, errTooMuch) {
 		t.Error(err)
 	}

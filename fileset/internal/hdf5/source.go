@@ -23,14 +23,15 @@ const (
 	workPerRead = 128
 	workPerPage = 1024
 	// maxMade bounds the bytes of all values together, which need not be in the file.
-	maxMade = 8 * format.MaxValue
+	maxMade     = 8 * format.MaxValue
+	madePerByte = 64
 )
 
 var (
 	errTruncated = format.Bad("it is truncated: an HDF5 structure lies past its end")
 	errElsewhere = format.Bad("it is one of several files of an HDF5 family or multi driver, and another holds what it needs")
 	errTangled   = format.Bad("its HDF5 structures form a cycle, or are too many to read")
-	errTooMuch   = format.Bad("its values take more than %d bytes in all", int64(maxMade))
+	errTooMuch   = format.Bad("its values take more than %d bytes and %d times its size", int64(maxMade), madePerByte)
 )
 
 // Memory is a format.File whose whole contents are at hand, and so are not copied.
@@ -52,6 +53,8 @@ type source struct {
 	pages    map[uint64][]byte
 	workLeft uint64
 	made     uint64
+	// madeForSize is what a larger file may make beyond maxMade.
+	madeForSize uint64
 }
 
 func newSource(file format.File) source {
@@ -61,7 +64,7 @@ func newSource(file format.File) source {
 			s.memory = b
 		}
 	}
-	s.workLeft = workFor(s.size)
+	s.workLeft, s.madeForSize = workFor(s.size), madePerByte*min(s.size, maxWork/madePerByte)
 	return s
 }
 
@@ -84,7 +87,7 @@ func (s *source) reserve(n uint64) error {
 	if n > format.MaxValue {
 		return tooLarge(n)
 	}
-	if s.made += n; s.made > maxMade {
+	if s.made += n; s.made > maxMade+s.madeForSize {
 		return errTooMuch
 	}
 	return nil
