@@ -88,6 +88,10 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		return usage("--files-from is relative to one source, and there are several", "name only the directory that the list starts from")
 	case !o.Sets && (o.Base != "" || o.Members != "" || o.AllowIncomplete):
 		return usage("--base, --members and --allow-incomplete are for sets", "add --set")
+	case len(o.Via)+len(o.Bind) > 0 && sources[0].Host+dest.Host == "":
+		return usage("--via and --bind are for a job with a server", "leave them out")
+	case len(o.Via)+len(o.Bind) > 0 && cmp.Or(o.Transport, "tcp") != "tcp":
+		return usage("further paths carry TCP, and another transport is named", "leave out --transport")
 	case o.BytesPerSecond < 0:
 		return usage("--bwlimit is negative", "give a rate such as 50MB/s")
 	case o.AllowPrivileged && dest.Host != "":
@@ -125,6 +129,8 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		Itemize:        o.Itemize || o.DryRun,
 		BytesPerSecond: o.BytesPerSecond,
 		Selected:       o.FilesFrom != nil,
+		Delta: o.Delta,
+		Compress: o.Compress && sources[0].Host+dest.Host != "",
 	}
 	if o.Sets {
 		return spec, nameSets(spec, sources, o)

@@ -4,6 +4,7 @@ package client
 
 import (
 	"io"
+	"time"
 
 	"haul/internal/job"
 )
@@ -24,6 +25,18 @@ type (
 	Preserve = job.Preserve
 	// Error names the path, the cause and the remedy of a failure.
 	Error = job.Error
+	// PathShare is what one path has carried.
+	PathShare = job.PathShare
+	// Delta says when only the changed parts of a file are sent.
+	Delta = job.Delta
+)
+
+// The choices of Delta.
+const (
+	// AutoDelta goes by the link, the storage and a sample of the file.
+	AutoDelta   = job.AutoDelta
+	AlwaysDelta = job.AlwaysDelta
+	NeverDelta  = job.NeverDelta
 )
 
 // The types of Event.
@@ -119,6 +132,17 @@ type Options struct {
 	Transport string
 	// RDMADevice is DEVICE or DEVICE:PORT. Empty takes the one on the route to the server.
 	RDMADevice string
+	// Via has further addresses of the server, as HOST or HOST:PORT, and Bind addresses
+	// of this host to send from. They are paired in order if there are as many of
+	// each, counting the location's, and else each with each. Data is striped over all.
+	Via, Bind []string
+	// RetryFor is how long a job that has started goes on trying to reconnect. Zero
+	// is DefaultRetryFor, and a negative value is not at all.
+	RetryFor time.Duration
+	// Delta says when only the changed parts of a large file are sent.
+	Delta Delta
+	// Compress uses zstd where the data shrinks and the processor keeps up.
+	Compress bool
 	// Lanes fixes the number of connections or queue pairs. Zero tunes it.
 	Lanes int
 	// BytesPerSecond caps the rate of file data. Zero is no cap.

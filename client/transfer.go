@@ -37,6 +37,8 @@ type transfer struct {
 	spec      *job.Spec
 	options   *Options
 	selection *filter.Selection
+	// routes has the one that the next control connection takes first.
+	routes []session.Route
 
 	eventMu sync.Mutex
 }
@@ -52,43 +54,50 @@ func (t *transfer) emit(event Event) {
 func (t *transfer) run(ctx context.Context, sourceHost, destHost string) (summary Summary, err error) {
 	started := time.Now()
 	host := sourceHost + destHost
-	var pool *pipeline.Pool
-	if host != "" {
-		pool, err = sharedPool()
-	} else if pool, err = pipeline.NewPool(poolBytes); err == nil {
-		defer pool.Close()
+	if host == "" {
+		summary, err = t.copyLocally(ctx)
+	} else {
+		summary, err = t.persist(ctx, func(ctx context.Context) (Summary, *session.Session, error) { return t.attempt(ctx, host, destHost != "") })
 	}
-	if err != nil {
-		return summary, err
+	if summary.Transport != "" {
+		summary.Elapsed = time.Since(started)
+	}
+	return summary, blame(ctx, host, err)
+}
+
+// began reports whether a job got far enough for its summary to mean anything.
+func began(s Summary, err error) bool {
+	return err == nil || s.Verified || s.Files+s.Skipped+s.Failed+s.Deleted+s.Differing+s.BytesSent > 0
+}
+
+// attempt returns its session, which has ended, if it had one.
+func (t *transfer) attempt(ctx context.Context, host string, push bool) (summary Summary, _ *session.Session, err error) {
+	j := engine.Job{Spec: t.spec, OnEvent: t.emit}
+	if j.Pool, err = sharedPool(); err != nil {
+		return summary, nil, err
 	}
 	var source remote.Source
-	if sourceHost == "" {
+	if push {
 		if source, err = remote.OpenSource(ctx, store.Local(), t.spec, t.selection); err != nil {
-			return summary, err
+			return summary, nil, err
 		}
 		defer source.Close()
 	}
-	dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
-	defer dest.Close()
-
-	j := engine.Job{Spec: t.spec, Pool: pool, OnEvent: t.emit}
-	if host == "" {
-		summary, err = copyLocally(ctx, &j, source, dest)
-	} else if j.Session, err = t.dial(ctx, host); err != nil {
-		return summary, err
-	} else if destHost != "" {
+	if j.Session, err = t.dial(ctx, host); err != nil {
+		return summary, nil, err
+	}
+	if push {
 		summary, err = remote.Push(ctx, j, source)
 	} else {
+		dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
+		defer dest.Close()
 		summary, err = remote.Pull(ctx, j, dest, t.selection)
 	}
-	if began := err == nil || summary != (Summary{}); began {
-		summary.Elapsed, summary.Transport = time.Since(started), "local"
-		summary.LimitedBy = j.Session.LimitedBy(destHost != "")
-		if host != "" {
-			summary.Transport, summary.Lanes = j.Session.Carrier()
-		}
+	if began(summary, err) {
+		summary.LimitedBy, summary.Paths = j.Session.LimitedBy(push), j.Session.Shares()
+		summary.Transport, summary.Lanes = j.Session.Carrier()
 	}
-	return summary, blame(ctx, host, err)
+	return summary, j.Session, err
 }
 
 func (t *transfer) dial(ctx context.Context, host string) (*session.Session, error) {
@@ -96,12 +105,18 @@ func (t *transfer) dial(ctx context.Context, host string) (*session.Session, err
 	if err != nil {
 		return nil, err
 	}
+	if t.routes == nil {
+		if t.routes, err = session.Routes(host, t.options.Via, t.options.Bind); err != nil {
+			return nil, err
+		}
+	}
 	lanes := t.options.Lanes
 	if !t.spec.Writes() {
 		lanes = session.NoLanes
 	}
 	return session.Dial(ctx, session.DialOptions{
-		Address:   host,
+		Routes:    t.routes,
+		Patience:  t.patience(),
 		Tokens:    tokens,
 		Clear:     t.options.Clear,
 		Lanes:     lanes,
@@ -112,9 +127,20 @@ func (t *transfer) dial(ctx context.Context, host string) (*session.Session, err
 	})
 }
 
-// copyLocally runs both ends, and leaves the receiver's session in j. A failure
-// at either end reaches the receiver.
-func copyLocally(ctx context.Context, j *engine.Job, source engine.Source, dest engine.Destination) (summary Summary, err error) {
+// copyLocally runs both ends. A failure at either reaches the receiver.
+func (t *transfer) copyLocally(ctx context.Context) (summary Summary, err error) {
+	j := &engine.Job{Spec: t.spec, OnEvent: t.emit}
+	if j.Pool, err = pipeline.NewPool(poolBytes); err != nil {
+		return summary, err
+	}
+	defer j.Pool.Close()
+	source, err := remote.OpenSource(ctx, store.Local(), t.spec, t.selection)
+	if err != nil {
+		return summary, err
+	}
+	defer source.Close()
+	dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
+	defer dest.Close()
 	sending := engine.Job{Spec: j.Spec, Pool: j.Pool}
 	sending.Session, j.Session = session.Pair()
 	var sender errgroup.Group
@@ -122,7 +148,9 @@ func copyLocally(ctx context.Context, j *engine.Job, source engine.Source, dest 
 		return sending.Session.Run(ctx, func(ctx context.Context) error { engine.Send(ctx, sending, source); return nil })
 	})
 	err = j.Session.Run(ctx, func(ctx context.Context) error { summary = engine.Receive(ctx, *j, dest, nil); return nil })
-	_ = sender.Wait()
+	if _ = sender.Wait(); began(summary, err) {
+		summary.Transport, summary.LimitedBy = "local", j.Session.LimitedBy(false)
+	}
 	return summary, err
 }
 

@@ -89,7 +89,7 @@ func (o *Options) check() error {
 func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.Session, error) {
 	ignore := func(string) {}
 	return session.Dial(ctx, session.DialOptions{
-		Address: p.address, Tokens: p.tokens, Clear: p.Clear, Lanes: lanes, Transport: transport,
+		Routes: []session.Route{{Remote: p.address}}, Tokens: p.tokens, Clear: p.Clear, Lanes: lanes, Transport: transport,
 		RDMA: session.RDMA{Host: &p.rdma, Device: p.RDMADevice}, Tuned: ignore, Notice: ignore,
 	})
 }

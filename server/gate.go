@@ -82,6 +82,8 @@ func describe(request *wire.Request) slog.Attr {
 		if spec.DryRun {
 			action += " (dry run)"
 		}
+	case spec.Clean:
+		action = "clean"
 	case spec.Algorithm != "":
 		action = "sum"
 	case spec.Mode == job.List:

@@ -48,6 +48,8 @@ type Options struct {
 	QUICPorts string
 	// RDMADevice is DEVICE or DEVICE:PORT. Empty takes the one on the route to each client.
 	RDMADevice string
+	// Advertise has further addresses of this server, as HOST or HOST:PORT. Clients stripe over them all.
+	Advertise []string
 	// MemoryBytes is the budget for all jobs' buffers. Zero is 512 MiB. Jobs
 	// that it has no room for wait their turn.
 	MemoryBytes int64
@@ -111,7 +113,7 @@ func Listen(o Options) (_ *Server, err error) {
 			Remedy: "choose another address or port with --listen",
 		}
 	}
-	if err := s.listenQUIC(); err != nil {
+	if err := cmp.Or(s.advertise(), s.listenQUIC()); err != nil {
 		return nil, err
 	}
 	s.site.RDMA = &s.rdma
@@ -129,6 +131,9 @@ func withPort(address string) string {
 func (s *Server) release() {
 	if s.listener != nil {
 		s.listener.Close()
+	}
+	if s.quic != nil {
+		s.quic.Close()
 	}
 	s.rdma.Close()
 	if s.site.Export != nil {
@@ -158,7 +163,7 @@ var errShutdown = &job.Error{
 }
 
 // Serve answers clients until ctx ends. It then tells them so, publishes the
-// files that are complete, removes those that are not, and returns nil.
+// files that are complete, keeps for a rerun those that are well begun, and returns nil.
 func (s *Server) Serve(ctx context.Context) error {
 	defer s.release()
 	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))

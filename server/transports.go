@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"haul/internal/job"
+	"haul/internal/session"
 	"haul/internal/transport/quic"
 	"haul/zerocopy"
 )
@@ -61,6 +62,20 @@ func parsePorts(text string) (first, count int, err error) {
 		}
 	}
 	return int(a), int(b-a) + 1, nil
+}
+
+func (s *Server) advertise() error {
+	if len(s.options.Advertise) >= session.MaxRoutes {
+		return &job.Error{Code: job.ErrUsage, Cause: "--advertise is given too often", Remedy: fmt.Sprintf("give at most %d addresses", session.MaxRoutes-1)}
+	}
+	for _, text := range s.options.Advertise {
+		address, err := session.WithPort(text, strconv.Itoa(s.listener.Addr().(*net.TCPAddr).Port))
+		if err != nil {
+			return &job.Error{Code: job.ErrUsage, Cause: "--advertise " + err.Error(), Remedy: "give HOST or HOST:PORT"}
+		}
+		s.sessions.Advertised = append(s.sessions.Advertised, address)
+	}
+	return nil
 }
 
 func checkRDMADevice(name string) error {

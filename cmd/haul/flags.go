@@ -16,6 +16,7 @@ import (
 type clientFlags struct {
 	opts                 client.Options
 	json, quiet, verbose bool
+	delta, wholeFile bool
 	filesFrom            string
 	transport            string
 	bwlimit              string
@@ -85,7 +86,13 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	fs.BoolVarP(&o.Preserve.ACLs, "acls", "A", false, "keep POSIX access control lists")
 	fs.BoolVar(&o.AllowPrivileged, "allow-privileged", false, "when receiving, set owners, setuid and setgid bits and privileged attributes")
 	fs.BoolVar(&o.NoFsync, "no-fsync", false, "do not wait for data to reach stable storage")
+	fs.BoolVar(&f.delta, "delta", false, "send only the changed parts of a file (default: where that pays)")
+	fs.BoolVarP(&f.wholeFile, "whole-file", "W", false, "send a changed file whole")
+	fs.BoolVarP(&o.Compress, "compress", "z", false, "compress data where it shrinks and the processor keeps up")
 	f.addLink(fs)
+	fs.StringArrayVar(&o.Via, "via", nil, "also reach the server at `HOST[:PORT]`, and stripe over all paths (repeatable)")
+	fs.StringArrayVar(&o.Bind, "bind", nil, "send from this host's address `ADDR` (repeatable)")
+	fs.DurationVar(&o.RetryFor, "retry-for", client.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
 	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
 	f.addVolume(fs)
 	f.addCommon(fs)
@@ -129,6 +136,14 @@ func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
 	if name := strings.ToLower(f.transport); name != "auto" {
 		o.Transport = name
 	}
+	if fs.Changed("retry-for") && o.RetryFor == 0 {
+		o.RetryFor = -1
+	}
+	if f.delta {
+		o.Delta = client.AlwaysDelta
+	} else if f.wholeFile {
+		o.Delta = client.NeverDelta
+	}
 	o.Itemize = f.verbose
 	for line := range strings.Lines(os.Getenv("HAUL_TOKEN")) {
 		if token := strings.TrimSpace(line); token != "" {
@@ -142,6 +157,10 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 	switch {
 	case f.quiet && f.verbose:
 		return usageError("--quiet and --verbose conflict", "give only one of them")
+	case f.delta && f.wholeFile:
+		return usageError("--delta and --whole-file conflict", "give only one of them")
+	case f.opts.RetryFor < 0:
+		return usageError("--retry-for is negative", "give a time such as 30m, or 0")
 	case fs.Changed("max-delete") && !f.opts.Delete:
 		return usageError("--max-delete does nothing without --delete", "add --delete, or leave it out")
 	case f.maxDelete < 0:

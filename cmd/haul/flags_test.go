@@ -29,7 +29,7 @@ func TestFlagsBecomeOptions(t *testing.T) {
 		Preserve: client.Preserve{Owner: true, Group: true, NumericIDs: true, Xattrs: true, ACLs: true},
 		Follow:   true, From0: true, AllowPrivileged: true, Delete: true, MaxDelete: new(int64),
 		DryRun: true, Checksum: true, Update: true, NoFsync: true, Clear: true, Itemize: true,
-		Transport: "tcp", RDMADevice: "rxe0", Lanes: 8, BytesPerSecond: 1e6,
+		Transport: "tcp", RDMADevice: "rxe0", Lanes: 8, RetryFor: client.DefaultRetryFor, BytesPerSecond: 1e6,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)

@@ -48,7 +48,7 @@ Exit status:
 	}
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	root.AddCommand(newServeCommand(), newCopyCommand(), newSyncCommand(),
-		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
+		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.SetHelpCommand(newHelpCommand())
 	return root
 }

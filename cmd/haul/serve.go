@@ -49,6 +49,7 @@ of it: it holds the secret, and the fingerprint by which the client knows the se
 	flags.BoolVar(&o.AllowClear, "allow-clear", false, "let clients send and fetch file data unencrypted")
 	flags.BoolVar(&o.AllowPrivileged, "allow-privileged", false, "let clients set owners, setuid and setgid bits and privileged attributes")
 	flags.StringVar(&o.QUICPorts, "quic-ports", "", "take QUIC on the UDP ports `A-B`, or none (default: eight, from the TCP port's number up)")
+	flags.StringArrayVar(&o.Advertise, "advertise", nil, "tell clients to stripe over `HOST[:PORT]` too, another address of this server (repeatable)")
 	addRDMADevice(flags, &o.RDMADevice)
 	flags.StringVar(&memory, "memory", "512MiB", "use at most `SIZE` for the buffers of all jobs together")
 	return cmd

@@ -79,7 +79,7 @@ func checkSums(cmd *cobra.Command, loc client.Location, listName, algorithm stri
 	reporter := ui.New(shown)
 	o.OnEvent = reporter.Event
 	summary, err := client.CheckSums(cmd.Context(), loc, interruptible(cmd.Context(), list), algorithm, o)
-	if err == nil || summary != (client.Summary{}) {
+	if err == nil || summary.Files+summary.Differing > 0 {
 		summary.Transport, summary.Elapsed = transportTo(loc), time.Since(started)
 	}
 	return reported(reporter.Finish(summary, rootCause(cmd.Context(), err)))

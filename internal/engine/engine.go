@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"haul/internal/job"
+	"haul/internal/ranges"
 	"haul/internal/session"
 	"haul/internal/store"
 	"haul/internal/wire"
@@ -46,6 +47,9 @@ type Destination interface {
 
 	MakeDir(e *job.Entry, have *store.Item) (made bool, err error)
 	Stage(*job.Entry) (store.Staged, error)
+	Resume(*job.Entry) (store.Staged, ranges.Set)
+	Forget(*job.Entry)
+	DropLeftovers(covers func(dir string) bool)
 	Publish([]store.Staged) []error
 	Adjust(e *job.Entry, have *store.Item, restamp bool) error
 	Link(*job.Entry) error

@@ -2,6 +2,9 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +28,7 @@ type receiver struct {
 	lists     *mailbox[*wire.Message]
 	toHash    *mailbox[*inFile]
 	answers   *mailbox[answer]
+	patches   *mailbox[patch]
 	toPublish *mailbox[*inFile]
 	// events wait here for a sender that faces the user.
 	events chan job.Event
@@ -56,6 +60,7 @@ type receiver struct {
 	lastWrite time.Time
 	// heldBack are sealed files that wait for a deletion to make room.
 	heldBack []*inFile
+	reusing
 	acks
 	tally
 }
@@ -78,6 +83,9 @@ type inFile struct {
 	comparison *comparison
 	missing    ranges.Set
 	unwritten  int64
+	holeBytes  int64
+	// reuse is nil for a file that is sent whole.
+	reuse *reuse
 	// counted says that the entry is in the progress totals, and arrived with how many bytes.
 	counted bool
 	arrived int64
@@ -106,6 +114,7 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 		lists:      newMailbox[*wire.Message](),
 		toHash:     newMailbox[*inFile](),
 		answers:    newMailbox[answer](),
+		patches:    newMailbox[patch](),
 		toPublish:  newMailbox[*inFile](),
 		events:     make(chan job.Event, wire.MaxListEntries),
 		concluding: make(chan struct{}),
@@ -142,6 +151,8 @@ func (r *receiver) startData(ctx context.Context) {
 		return nil
 	})
 	r.all.start(writers, func() error { return r.ring.Drain(r.newWriter(ctx)) })
+	r.all.start(writers, func() error { return r.applyPatches(ctx) })
+	r.all.start(1, func() error { return r.checkpoint(ctx) })
 	r.all.start(1, func() error { return r.publish(ctx) })
 }
 
@@ -149,8 +160,12 @@ func (r *receiver) startData(ctx context.Context) {
 const abandonLimit = 2 * time.Second
 
 // abandon runs after all stages. It publishes what a cut job has complete, so
-// that a rerun can skip it, and removes the rest. The job has failed already.
+// that a rerun can skip it, and leaves what is worth resuming. One that failed for a
+// reason of its own, such as a full disk, removes that too.
 func (p *planner) abandon(ctx context.Context) {
+	failure, worded := errors.AsType[*job.Error](context.Cause(ctx))
+	_, theirs := errors.AsType[*session.PeerError](context.Cause(ctx))
+	wasCut := !worded || theirs || failure.Code == job.ErrConnection
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonLimit)
 	defer cancel()
 	for batch := p.toPublish.poll(maxBatch); len(batch) > 0; batch = p.toPublish.poll(maxBatch) {
@@ -159,12 +174,13 @@ func (p *planner) abandon(ctx context.Context) {
 	if !p.finishing {
 		_ = p.releaseSome(ctx)
 	}
-	p.sets.close()
-	for _, f := range p.heldBack {
-		f.drop()
-	}
-	for _, f := range p.files {
-		f.drop()
+	p.sets.close(wasCut)
+	for _, f := range slices.AppendSeq(p.heldBack, maps.Values(p.files)) {
+		if staged := f.stagedSoFar(); staged != nil && wasCut {
+			staged.Leave()
+		} else {
+			f.drop()
+		}
 	}
 }
 
@@ -180,6 +196,8 @@ func (r *receiver) state() wire.State {
 	defer r.mu.Unlock()
 	switch {
 	case r.writing > 0 && time.Since(r.lastWrite) > hungWrite:
+		return wire.StateStorage
+	case r.checking > 0 && r.onStorage.Load() > 0:
 		return wire.StateStorage
 	case r.awaited > r.unasked:
 		return wire.StateNetwork
@@ -214,6 +232,10 @@ func (r *receiver) listen() error {
 			r.lists.add(&wire.Message{List: m.List})
 		case m.Sums != nil:
 			r.peerSums(m.Sums)
+		case m.Chunks != nil || m.Holes != nil:
+			if err := r.hearPatch(patch{m.Chunks, m.Holes}); err != nil {
+				return err
+			}
 		}
 	}
 }
@@ -268,6 +290,12 @@ func (f *inFile) stage(dest Destination) (_ store.Staged, err error) {
 		f.staged, err = dest.Stage(&f.entry)
 	}
 	return f.staged, err
+}
+
+func (f *inFile) stagedSoFar() store.Staged {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.staged
 }
 
 func (f *inFile) drop() {

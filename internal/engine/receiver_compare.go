@@ -19,31 +19,48 @@ const (
 	replySkip reply = iota
 	replyWant
 	replyHash
+	replyPart
+	replyCheck
+	// replyLater leaves a file to the answers that follow.
+	replyLater
 )
 
-func (r reply) addTo(a *wire.Answer, id uint64, size int64) {
-	switch r {
+func (r answer) addTo(a *wire.Answer) {
+	switch id := r.file; r.reply {
+	case replyPart:
+		a.Part = append(a.Part, wire.Want{File: id, Ranges: r.ranges})
+	case replyCheck:
+		a.Check = append(a.Check, wire.Check{File: id, Range: r.ranges[0]})
+	case replyLater:
 	case replySkip:
 		a.Skip = append(a.Skip, id)
 	case replyWant:
-		a.Want = append(a.Want, wire.Want{File: id, Ranges: ranges.Whole(size)})
+		a.Want = append(a.Want, wire.Want{File: id, Ranges: ranges.Whole(r.size)})
 	case replyHash:
 		a.Hash = append(a.Hash, id)
 	}
 }
 
-// answer is a reply that comes later than the planner's.
+// answer is a reply about a file of some size, or about its ranges.
 type answer struct {
 	file  uint64
 	reply reply
 	size  int64
+	ranges ranges.Set
 }
 
 func (r *receiver) sendAnswers(ctx context.Context) error {
 	return r.answers.serve(ctx, wire.MaxListEntries, func(batch []answer) error {
 		var all wire.Answer
+		listed := 0
 		for _, a := range batch {
-			a.reply.addTo(&all, a.file, a.size)
+			if a.addTo(&all); listed+len(a.ranges) < maxGaps/2 {
+				listed += len(a.ranges)
+			} else if err := r.Session.Send(&wire.Message{Answer: &all}); err != nil {
+				return err
+			} else {
+				all, listed = wire.Answer{}, 0
+			}
 		}
 		return r.Session.Send(&wire.Message{Answer: &all})
 	})
@@ -163,6 +180,7 @@ func (r *receiver) keep(f *inFile, have *store.Item, restamp bool) error {
 		return nil
 	}
 	if r.Spec.Writes() {
+		r.dest.Forget(&f.entry)
 		if err := r.dest.Adjust(&f.entry, have, restamp); err != nil {
 			return r.fail(f, err)
 		}
@@ -186,15 +204,21 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 		return replySkip, nil
 	}
 	if f.replaces = have != nil && have.Kind != job.Dir; !hasData(e) {
+		r.dest.Forget(e)
 		return replySkip, r.seal(f)
 	}
 	r.awaitCoarseTick(e)
+	found := r.findReuse(f, have)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f.comparison, f.missing, f.unwritten = nil, ranges.Whole(e.Size), e.Size
 	r.files[f.id] = f
 	r.awaited += e.Size
 	r.expect(f)
+	if f.reuse = found; found != nil {
+		r.beginReuse(f)
+		return replyLater, nil
+	}
 	return replyWant, nil
 }
 

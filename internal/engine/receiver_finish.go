@@ -16,6 +16,10 @@ import (
 func (p *planner) finish(ctx context.Context) (refusal *job.Error, err error) {
 	p.busy()
 	defer p.idle()
+	p.dest.DropLeftovers(func(dir string) bool {
+		state, err := p.names.state(dir)
+		return err == nil && state&(isDirectory|isPartial) == isDirectory
+	})
 	x := &extras{planner: p}
 	defer x.doomed.Close()
 	defer x.spared.Close()

@@ -135,7 +135,7 @@ func (p *planner) hearOfSets(origin *job.Origin) {
 	}
 }
 
-// sweep removes what dead jobs left in a directory, before this one needs the space.
+// sweep finds what dead jobs left in a directory, and removes what cannot be resumed.
 func (p *planner) sweep(dir string) {
 	if p.Spec.Writes() {
 		_, _ = p.dest.Names(dir, func(string) error { return nil }) // a drop box cannot be listed
@@ -219,12 +219,12 @@ func (p *planner) plan(ctx context.Context, entries []wire.Listed) error {
 }
 
 // file puts away what examining a candidate found.
-func (p *planner) file(c *candidate, answer *wire.Answer) (err error) {
+func (p *planner) file(c *candidate, all *wire.Answer) (err error) {
 	if c.err != nil {
 		return c.err
 	}
 	if hasData(&c.entry) {
-		c.reply.addTo(answer, c.id, c.entry.Size)
+		answer{file: c.id, reply: c.reply, size: c.entry.Size}.addTo(all)
 	}
 	if c.blocked && !c.retried {
 		_, err = p.inTheWay.Append([]byte(c.entry.Path))

@@ -40,11 +40,18 @@ type acks struct {
 func (r *receiver) newWriter(ctx context.Context) func(*pipeline.Slot) error {
 	var block wire.Block
 	var claims []pieceClaim
+	var scratch []byte
 	return func(slot *pipeline.Slot) (err error) {
 		r.busy()
 		defer r.idle()
 		data := slot.Body()[:slot.Len]
-		if err := block.Open(data); errors.Is(err, wire.ErrChecksum) {
+		if r.Spec.Compress {
+			data, err = expand(data, &scratch)
+		}
+		if err == nil {
+			err = block.Open(data)
+		}
+		if errors.Is(err, wire.ErrChecksum) {
 			// Nothing in it can be trusted, not even its number. Ending its
 			// lane makes the sender repeat all that it had on there.
 			r.Session.CloseLane(uint32(slot.Tag))
@@ -53,14 +60,14 @@ func (r *receiver) newWriter(ctx context.Context) func(*pipeline.Slot) error {
 		} else if err != nil || block.Job != r.Spec.ID {
 			return err
 		}
-		if claims, err = r.claim(block.Pieces, claims[:0]); err != nil {
+		if claims, err = r.claim(block.Pieces, min(float64(slot.Len)/float64(len(data)), 1), claims[:0]); err != nil {
 			return err
 		}
 		for i, p := range block.Pieces {
-			if err := errors.Join(ctx.Err(), r.write(claims[i], data[:p.Length], p.Offset)); err != nil {
+			if err := errors.Join(ctx.Err(), r.writePiece(claims[i], p, data[:p.Carried()])); err != nil {
 				return err
 			}
-			data = data[p.Length:]
+			data = data[p.Carried():]
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -76,25 +83,40 @@ func (r *receiver) newWriter(ctx context.Context) func(*pipeline.Slot) error {
 	}
 }
 
-// write stores one piece, unless it is stale or a repeat, and seals the file that it completes.
-func (r *receiver) write(c pieceClaim, data []byte, offset int64) error {
+// writePiece stores one piece of a block.
+func (r *receiver) writePiece(c pieceClaim, p wire.Piece, data []byte) error {
+	if c.fresh > 0 && p.Offset == 0 && !p.Zero && r.sets != nil {
+		c.file.sniff(data)
+	}
+	return r.write(c, func(staged store.Staged) error {
+		if p.Zero {
+			return staged.Zero(ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
+		}
+		return staged.WriteAt(data, p.Offset)
+	})
+}
+
+// abort ends a file that is being received, if there is an error.
+func (r *receiver) abort(f *inFile, err error) error {
+	if err == nil || !r.take(f) {
+		return nil
+	}
+	r.answers.add(answer{file: f.id})
+	return r.fail(f, err)
+}
+
+// write calls put unless a claim is stale or a repeat, and seals the file that it completes.
+func (r *receiver) write(c pieceClaim, put func(store.Staged) error) error {
 	f := c.file
 	if c.fresh == 0 {
 		return nil
 	}
-	if offset == 0 && r.sets != nil {
-		f.sniff(data)
-	}
 	staged, err := f.stage(r.dest)
 	if staged != nil {
-		err = staged.WriteAt(data, offset)
+		err = put(staged)
 	}
 	if err != nil {
-		if !r.take(f) {
-			return nil
-		}
-		r.answers.add(answer{file: f.id})
-		return r.fail(f, err)
+		return r.abort(f, err)
 	}
 	r.mu.Lock()
 	f.unwritten -= c.fresh
@@ -103,6 +125,11 @@ func (r *receiver) write(c pieceClaim, data []byte, offset int64) error {
 	if !complete {
 		return nil
 	}
+	if f.reuse != nil {
+		r.answers.add(answer{file: f.id})
+	}
+	// Its first block may never have passed a writer.
+	f.suspect = f.suspect || r.sets != nil && !f.isRoot && (f.reuse != nil || f.entry.Sparse)
 	return r.seal(f)
 }
 
@@ -113,8 +140,8 @@ type pieceClaim struct {
 }
 
 // claim counts a whole block as arrived before any of it is written, so that
-// slow storage does not look like a wait for the network.
-func (r *receiver) claim(pieces []wire.Piece, claims []pieceClaim) ([]pieceClaim, error) {
+// slow storage does not look like a wait for the network. Compression has shrunk it by a factor.
+func (r *receiver) claim(pieces []wire.Piece, shrunk float64, claims []pieceClaim) ([]pieceClaim, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.writing, r.lastWrite = r.writing+1, time.Now()
@@ -124,17 +151,31 @@ func (r *receiver) claim(pieces []wire.Piece, claims []pieceClaim) ([]pieceClaim
 			claims = append(claims, pieceClaim{})
 			continue
 		}
-		if p.Offset > f.entry.Size-int64(p.Length) || len(f.missing) > maxGaps {
+		if p.Offset > f.entry.Size-int64(p.Length) {
 			return nil, job.Violation("it sent data that does not fit %q", f.entry.Path)
 		}
-		fresh := f.missing.Remove(ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
-		r.awaited -= fresh
-		f.arrived += fresh
-		r.progress.Bytes += fresh
-		r.summary.BytesSent += fresh
+		fresh, err := r.claimRange(f, ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
+		if err != nil {
+			return nil, err
+		}
+		if !p.Zero {
+			r.summary.BytesSent += int64(float64(fresh) * shrunk)
+		}
 		claims = append(claims, pieceClaim{f, fresh})
 	}
 	return claims, nil
+}
+
+// claimRange returns how many bytes of a range are new. The caller holds mu.
+func (r *receiver) claimRange(f *inFile, within ranges.Range) (int64, error) {
+	if len(f.missing) > maxGaps {
+		return 0, job.Violation("it sent %q in too many scraps", f.entry.Path)
+	}
+	fresh := f.missing.Remove(within)
+	r.awaited -= fresh
+	f.arrived += fresh
+	r.progress.Bytes += fresh
+	return fresh, nil
 }
 
 // seal hands a complete file, which the caller has taken, to the publisher.
@@ -219,6 +260,7 @@ func (r *receiver) laneEnded(lane uint32, cause error) {
 			Code:   job.ErrConnection,
 			Cause:  "every block arrives damaged, and none of them was written",
 			Remedy: "check the network and both hosts' memory, and run the same command again",
+			Lasting: true,
 		})
 	}
 }

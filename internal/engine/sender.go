@@ -3,8 +3,10 @@ package engine
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -27,6 +29,9 @@ type sender struct {
 	retries *mailbox[retry]
 	toHash  *mailbox[*outFile]
 	sums    *mailbox[wire.Sum]
+	parts   *mailbox[part]
+	// compressor is nil unless the job compresses.
+	compressor *compressor
 
 	// listing makes ids reach the wire in order.
 	listing sync.Mutex
@@ -46,6 +51,8 @@ type sender struct {
 	listed     int64
 	listCredit int64
 	listRoom   sync.Cond
+	// checking is the bytes that wait to be hashed in chunks.
+	checking int64
 	cutter
 	flights
 }
@@ -58,8 +65,9 @@ type outFile struct {
 	// void is set once no more of this attempt is to be sent.
 	void atomic.Bool
 
-	// The sender's mu guards these.
+	// The sender's mu guards these. Answered says that nothing more will be wanted.
 	hashed, answered bool
+	wanted           int64
 	uncut            ranges.Set
 
 	// users keep reader open: the cutter's queue and each unread piece.
@@ -87,6 +95,7 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 	all.start(1, func() error { return s.relist(ctx) })
 	all.start(source.Parallelism(), func() error { return s.hash(ctx) })
 	all.start(1, func() error { return s.sendSums(ctx) })
+	all.start(source.Parallelism(), func() error { return s.workOnParts(ctx) })
 	all.start(source.Parallelism(), func() error { return ring.Fill(s.newReader(ctx)) })
 	all.start(1, func() error {
 		stage := session.Stage{Ring: ring, Sending: true, Workers: source.Parallelism()}
@@ -109,6 +118,7 @@ func newSender(j Job, source Source, ring *pipeline.Ring) *sender {
 		retries:    newMailbox[retry](),
 		toHash:     newMailbox[*outFile](),
 		sums:       newMailbox[wire.Sum](),
+		parts:      newMailbox[part](),
 		files:      make(map[uint64]*outFile),
 		listCredit: wire.InitialListCredit,
 	}
@@ -119,6 +129,9 @@ func newSender(j Job, source Source, ring *pipeline.Ring) *sender {
 		// Blocks of a twentieth of a second keep a low rate smooth.
 		s.blockLimit = int(min(max(limit/20/pageSize*pageSize, pageSize), int64(s.blockLimit)))
 		s.limiter = rate.NewLimiter(rate.Limit(limit), max(s.blockLimit, int(limit/50)))
+	}
+	if j.Spec.Compress {
+		s.compressor = &compressor{ring: ring, started: time.Now()}
 	}
 	s.scanning.Store(true)
 	return s
@@ -182,16 +195,15 @@ func (s *sender) answered(a *wire.Answer) error {
 			s.toHash.add(f)
 		}
 	}
-	for _, want := range a.Want {
-		f := s.files[want.File]
-		if f == nil {
-			continue
+	for i, want := range slices.Concat(a.Want, a.Part) {
+		if err := s.want(want, i >= len(a.Want)); err != nil {
+			return err
 		}
-		if f.answered || len(want.Ranges) == 0 || !want.Ranges.Within(f.item.Size) || !s.Spec.Writes() {
-			return job.Violation("it asked for data that %q does not offer", f.item.Path)
+	}
+	for _, check := range a.Check {
+		if err := s.check(check); err != nil {
+			return err
 		}
-		f.answered, f.uncut = true, want.Ranges
-		s.enqueue(f)
 	}
 	for _, id := range a.Skip {
 		if f := s.files[id]; f != nil {

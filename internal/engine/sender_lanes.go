@@ -24,7 +24,6 @@ type flights struct {
 
 type flight struct {
 	seq  uint64
-	size int
 	lane uint32 // 0 until it is sent
 	sent time.Time
 	// copyOf is the block that this one repeats, and copies how many came before.
@@ -165,11 +164,34 @@ func (s *sender) watchStragglers(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case now := <-ticker.C:
+			if err := s.dropStalled(now); err != nil {
+				return err
+			}
 			if s.onStorage.Load() == 0 && s.ring.Level().Queued == 0 && s.Session.PeerState() != wire.StateStorage {
 				s.repeatOverdue(now, s.Session.Lanes())
 			}
 		}
 	}
+}
+
+// dropStalled gives up the lanes that have had data for long and delivered none. The client replaces them.
+func (s *sender) dropStalled(now time.Time) error {
+	silent := s.Session.Silent()
+	if len(silent) == 0 {
+		return nil
+	}
+	var stalled []uint32
+	s.mu.Lock()
+	for _, b := range s.unacked {
+		if silent[b.lane] && now.Sub(b.sent) > s.Session.LaneSilence()+s.Session.Silence()+time.Second {
+			stalled, silent[b.lane] = append(stalled, b.lane), false
+		}
+	}
+	if s.mu.Unlock(); len(stalled) == 0 {
+		return nil
+	}
+	s.acknowledged(&wire.Ack{LostLanes: stalled})
+	return s.Session.SendUrgent(&wire.Message{Stalled: stalled})
 }
 
 func (s *sender) repeatOverdue(now time.Time, lanes int) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"haul/internal/ranges"
 	"haul/internal/store"
 	"haul/internal/wire"
 	"haul/pipeline"
@@ -39,10 +40,14 @@ type piece struct {
 	length int
 }
 
-func (c *cutter) enqueue(f *outFile) {
-	f.users.Add(1)
-	c.queue = append(c.queue, f)
-	c.uncutBytes += f.uncut.Len()
+func (c *cutter) enqueue(f *outFile, wanted ranges.Set) {
+	if len(f.uncut) == 0 {
+		f.users.Add(1)
+		c.queue, f.uncut = append(c.queue, f), wanted
+	} else {
+		f.uncut = append(f.uncut, wanted...)
+	}
+	c.uncutBytes += wanted.Len()
 	c.work.Signal()
 }
 
@@ -121,8 +126,9 @@ func (s *sender) cut(size int) *block {
 			}
 		}
 		s.uncutBytes -= f.uncut.Len()
-		s.queue[0], s.queue = nil, s.queue[1:]
-		s.forget(f)
+		if s.queue[0], s.queue, f.uncut = nil, s.queue[1:], nil; f.answered {
+			s.forget(f)
+		}
 		f.release()
 	}
 	return b
@@ -131,6 +137,7 @@ func (s *sender) cut(size int) *block {
 // newReader returns one reader's way of filling a slot.
 func (s *sender) newReader(ctx context.Context) func(*pipeline.Slot) error {
 	description := wire.Block{Job: s.Spec.ID}
+	var scratch []byte
 	return func(slot *pipeline.Slot) error {
 		b, err := s.nextBlock()
 		if err != nil {
@@ -139,19 +146,22 @@ func (s *sender) newReader(ctx context.Context) func(*pipeline.Slot) error {
 		s.onStorage.Add(1)
 		defer s.onStorage.Add(-1)
 		description.Seq, description.Pieces = b.seq, description.Pieces[:0]
+		size := 0
 		for _, p := range b.pieces {
-			if ctx.Err() == nil && s.read(p, slot.Body()[b.size:b.size+p.length]) {
-				description.Pieces = append(description.Pieces, wire.Piece{File: p.file.id, Offset: p.offset, Length: p.length})
-				b.size += p.length
+			if data := slot.Body()[size : size+p.length]; ctx.Err() == nil && s.read(p, data) {
+				piece := wire.Piece{File: p.file.id, Offset: p.offset, Length: p.length, Zero: p.length >= pageSize && store.IsZero(data)}
+				description.Pieces, size = append(description.Pieces, piece), size+piece.Carried()
 			}
 			p.file.release()
 		}
-		if b.size > 0 {
-			slot.Len, slot.Tag = description.Seal(slot.Body()), b.seq
+		if len(description.Pieces) > 0 {
+			if slot.Len, slot.Tag = description.Seal(slot.Body()), b.seq; s.compressor != nil {
+				s.compressor.compress(slot, &scratch)
+			}
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if b.size > 0 {
+		if slot.Len > 0 {
 			s.unacked[b.seq] = b
 		} else {
 			s.recycle(b)

@@ -23,6 +23,7 @@ type setStorage interface {
 	Place([]store.Parked) []error
 	Withdraw(path string) (store.Parked, error)
 	Drop(store.Parked)
+	Leave(p store.Parked, size int64)
 }
 
 // keeper sees that no root stands at the destination without its own members.
@@ -95,13 +96,17 @@ func newKeeper(r *receiver, tops map[string]bool) *keeper {
 	return &keeper{receiver: r, storage: storage, tree: storage.Tree(), tops: tops, rootAt: make(map[string]*root)}
 }
 
-// close removes what was not released.
-func (k *keeper) close() {
+// close removes what was not released, or with leave keeps what a rerun can take up.
+func (k *keeper) close(leave bool) {
 	if k == nil {
 		return
 	}
-	_ = k.eachParked(context.Background(), func(p store.Parked, _ *job.Entry) error { // the next job sweeps what is missed
-		k.storage.Drop(p)
+	_ = k.eachParked(context.Background(), func(p store.Parked, e *job.Entry) error { // the next job sweeps what is missed
+		if leave {
+			k.storage.Leave(p, e.Size)
+		} else {
+			k.storage.Drop(p)
+		}
 		return nil
 	})
 	for _, r := range k.roots {

@@ -105,7 +105,20 @@ type Entry struct {
 	Digest []byte `cbor:"14,keyasint,omitempty"`
 	// Set is there where a listing shows sets.
 	Set *SetInfo `cbor:"15,keyasint,omitempty"`
+	// Sparse marks a file that takes less room than its size, and so may have holes.
+	Sparse bool `cbor:"16,keyasint,omitempty"`
+	// Leftover is set for the staged files that a cleaning finds.
+	Leftover Leftover `cbor:"17,keyasint,omitempty"`
 }
+
+// Leftover is the standing of a staged file. Its numbers are part of the wire protocol.
+type Leftover uint8
+
+// The standings.
+const (
+	Abandoned Leftover = iota + 1
+	InUse
+)
 
 // MaxPath is the longest path below the top of a tree, in bytes.
 const MaxPath = 64 << 10

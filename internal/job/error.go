@@ -31,6 +31,8 @@ type Error struct {
 	Cause string `cbor:"3,keyasint"`
 	// Remedy says what to do next.
 	Remedy string `cbor:"4,keyasint,omitempty"`
+	// Lasting marks a failure of the connection that connecting again would not mend.
+	Lasting bool `cbor:"5,keyasint,omitempty"`
 }
 
 // Detail is the cause and the remedy, without the path.

@@ -89,4 +89,12 @@ type Summary struct {
 	Transport string `cbor:"-"`
 	// Lanes is the most that were open at once.
 	Lanes int `cbor:"-"`
+	// Paths are those that carried anything.
+	Paths []PathShare `cbor:"-"`
+}
+
+// PathShare is what one transport carried between one pair of addresses, repeats and framing included.
+type PathShare struct {
+	Name, Transport string
+	Bytes           int64
 }

@@ -73,7 +73,21 @@ type Spec struct {
 	Algorithm string `cbor:"19,keyasint,omitempty"`
 	// GroupSets, in a listing, shows each set as its root alone.
 	GroupSets bool `cbor:"20,keyasint,omitempty"`
+	// Clean makes a listing one of staged files, and removes the abandoned ones unless it is a dry run.
+	Clean    bool  `cbor:"21,keyasint,omitempty"`
+	Delta    Delta `cbor:"22,keyasint,omitempty"`
+	Compress bool  `cbor:"23,keyasint,omitempty"`
 }
+
+// Delta says when only the changed parts of a file are sent. Its numbers are part of the wire protocol.
+type Delta uint8
+
+// The choices.
+const (
+	AutoDelta Delta = iota
+	AlwaysDelta
+	NeverDelta
+)
 
 // Writes reports whether the job may change the destination.
 func (s *Spec) Writes() bool { return s.Mode <= Sync && !s.DryRun }
@@ -103,7 +117,7 @@ func (s *Spec) TopName(i int, isDir bool) string {
 // Check refuses a spec that no correct client sends.
 func (s *Spec) Check() error {
 	if s.Mode > List || len(s.Operands) == 0 || ((s.Mode != Copy || s.Selected) && len(s.Operands) > 1) ||
-		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 ||
+		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
 		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
 	}

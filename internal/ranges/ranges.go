@@ -75,3 +75,28 @@ func (s *Set) Remove(cut Range) (removed int64) {
 func (s Set) Overlaps(r Range) bool {
 	return slices.ContainsFunc(s, func(own Range) bool { return own.Start < r.End && r.Start < own.End })
 }
+
+// Complement returns what s lacks of a file of the given size.
+func (s Set) Complement(size int64) (rest Set) {
+	var at int64
+	for _, r := range append(s[:len(s):len(s)], Range{Start: size}) {
+		if r.Start > at {
+			rest = append(rest, Range{Start: at, End: r.Start})
+		}
+		at = r.End
+	}
+	return rest
+}
+
+// Bridge joins the ranges that are less than gap apart, in place.
+func (s Set) Bridge(gap int64) Set {
+	joined := s[:0]
+	for _, r := range s {
+		if n := len(joined); n > 0 && r.Start-joined[n-1].End < gap {
+			joined[n-1].End = r.End
+		} else {
+			joined = append(joined, r)
+		}
+	}
+	return joined
+}

@@ -89,6 +89,8 @@ type Site struct {
 	RDMA            *zerocopy.Host
 	ReadOnly        bool
 	AllowPrivileged bool
+
+	receptions receptions
 }
 
 // Serve answers a session's request, and runs the session to its end. The
@@ -133,12 +135,18 @@ func (site *Site) receive(ctx context.Context, j engine.Job) (job.Summary, error
 	if site.ReadOnly && j.Spec.Mode != job.Verify {
 		return job.Summary{}, readOnly(j.Spec.Dest)
 	}
+	if j.Spec.Writes() {
+		defer site.receptions.begin(ctx, j.Spec.Dest, j.Session)()
+	}
 	dest := site.Export.NewDest(j.Spec, site.AllowPrivileged)
 	defer dest.Close()
 	return engine.Receive(ctx, j, dest, nil), nil
 }
 
 func (site *Site) send(ctx context.Context, j engine.Job) (job.Summary, error) {
+	if j.Spec.Clean && site.ReadOnly && !j.Spec.DryRun {
+		return job.Summary{}, readOnly(j.Spec.Operands[0].Path)
+	}
 	var selection *filter.Selection
 	if j.Spec.Selected {
 		selection = new(filter.Selection)

@@ -32,6 +32,15 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selec
 	case err != nil:
 		return nil, err
 	case spec.Mode != job.List:
+	case spec.Clean:
+		return rescanned{source, func(emit func(*store.Item) error) error {
+			return source.Scan(func(item *store.Item) error {
+				if item.Leftover == 0 && item.Kind != job.Unreadable {
+					return context.Cause(ctx)
+				}
+				return emit(item)
+			})
+		}}, nil
 	case spec.Algorithm != "":
 		return rescanned{source, func(emit func(*store.Item) error) error { return sums.Scan(ctx, spec.Algorithm, source, emit) }}, nil
 	case spec.GroupSets && files != nil:

@@ -37,6 +37,7 @@ func (d *dialer) hearWelcome(s *Session, w *wire.Welcome) error {
 		return job.Violation("its answer to the login is inconsistent")
 	}
 	d.welcome = w
+	d.addAdvertised(w.Offer.Addresses)
 	if negotiate.IsRDMA(d.rank(negotiate.Path{RTT: s.rtt})[0].Transport) && s.rdma != nil && s.rdma.prober.Knocked() {
 		s.rdma.expect()
 	}
@@ -123,7 +124,7 @@ func cannotUse(name string, err error) error {
 	if remedy != "" {
 		remedy += ", or "
 	}
-	return &job.Error{Code: job.ErrConnection, Cause: "cannot use " + name + ": " + cause, Remedy: remedy + anyTransport}
+	return &job.Error{Code: job.ErrConnection, Cause: "cannot use " + name + ": " + cause, Remedy: remedy + anyTransport, Lasting: true}
 }
 
 const anyTransport = "leave out --transport"

@@ -33,6 +33,8 @@ const (
 // Session is one end of a login.
 type Session struct {
 	rtt    time.Duration
+	// patience is how long the peer may say nothing.
+	patience time.Duration
 	stream net.Conn
 	reader *wire.Reader
 
@@ -61,7 +63,8 @@ type Session struct {
 
 // New begins a session on a stream whose peer is known. It owns the stream.
 func New(stream net.Conn, rtt time.Duration) *Session {
-	s := &Session{rtt: rtt, stream: stream, reader: wire.NewReader(patientReader{stream}), staged: make(chan Stage, 1)}
+	s := &Session{rtt: rtt, stream: stream, patience: silenceLimit, staged: make(chan Stage, 1)}
+	s.reader = wire.NewReader(patientReader{s})
 	s.lanes.init()
 	s.meter.init()
 	return s
@@ -77,13 +80,17 @@ func (s *Session) LocalAddr() netip.Addr { return addrPort(s.stream.LocalAddr())
 func (s *Session) ExpectHangUp() { s.hangUpIsEnd.Store(true) }
 
 // patientReader fails when the stream stays silent for too long.
-type patientReader struct{ stream net.Conn }
+type patientReader struct{ *Session }
 
 func (r patientReader) Read(p []byte) (int, error) {
-	if err := r.stream.SetReadDeadline(time.Now().Add(silenceLimit)); err != nil {
+	if err := r.stream.SetReadDeadline(time.Now().Add(r.patience)); err != nil {
 		return 0, err
 	}
-	return r.stream.Read(p)
+	n, err := r.stream.Read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = silent(r.patience)
+	}
+	return n, err
 }
 
 // Send sends a message of which there may be many, such as a part of the file list.
@@ -111,7 +118,7 @@ func (s *Session) SendUrgent(m *wire.Message) error {
 // SendFirst is like Send for what goes ahead of the first Receive, when nothing
 // else would notice that the peer is gone.
 func (s *Session) SendFirst(m *wire.Message) error {
-	timer := time.AfterFunc(silenceLimit, func() { s.End(lost(os.ErrDeadlineExceeded)) })
+	timer := time.AfterFunc(silenceLimit, func() { s.End(silent(silenceLimit)) })
 	defer timer.Stop()
 	return s.Send(m)
 }
@@ -142,6 +149,11 @@ func (s *Session) Receive() (*wire.Message, error) {
 			return nil, &PeerError{m.Abort}
 		case m.Pulse != nil:
 			s.meter.hear(m.Pulse)
+			s.lanes.hearLanes(m.Pulse)
+		case m.Stalled != nil:
+			for _, id := range m.Stalled {
+				s.CloseLane(id)
+			}
 		case m.Welcome != nil && s.client != nil:
 			if err := s.client.hearWelcome(s, m.Welcome); err != nil {
 				return nil, err
@@ -158,12 +170,10 @@ func lost(err error) error {
 	if _, ok := errors.AsType[*job.Error](err); ok {
 		return err
 	}
-	cause := "the connection was lost: " + reason(err)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		cause = fmt.Sprintf("the connection was lost: nothing was heard for %v", silenceLimit)
-	}
-	return &job.Error{Code: job.ErrConnection, Cause: cause, Remedy: "run the same command again to carry on"}
+	return &job.Error{Code: job.ErrConnection, Cause: "the connection was lost: " + reason(err), Remedy: "run the same command again to carry on"}
 }
+
+func silent(limit time.Duration) error { return lost(fmt.Errorf("nothing was heard for %v", limit)) }
 
 // reason is a network error without the addresses, which the user knows.
 func reason(err error) string {
@@ -191,8 +201,8 @@ func (s *Session) Run(ctx context.Context, work func(context.Context) error) err
 		s.hangUp(context.Cause(ctx))
 		return nil
 	})
-	if d := s.client; d != nil && d.tcp != nil {
-		group.Go(func() error { d.tcp.tend(ctx); d.tcp.close(); return nil })
+	if d := s.client; d != nil && len(d.tcp) > 0 {
+		group.Go(func() error { d.tendRoutes(ctx, s); return nil })
 	}
 	if d := s.client; d != nil && d.Lanes != NoLanes {
 		group.Go(func() error {

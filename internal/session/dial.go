@@ -33,7 +33,10 @@ const handshakeRepeat = time.Second
 
 // DialOptions says where and how to log in.
 type DialOptions struct {
-	Address string
+	// Routes has the control connection's first. TCP's lanes take them all.
+	Routes []Route
+	// Patience, unless 0, shortens how long the server may say nothing.
+	Patience time.Duration
 	Tokens  []auth.Token
 	Clear   bool
 	// Lanes fixes their number. Zero tunes it, and NoLanes opens none.
@@ -74,8 +77,8 @@ type dialer struct {
 	welcome  *wire.Welcome
 	welcomed chan struct{}
 
-	// tcp is nil if no TCP lanes are wanted.
-	tcp         *tender
+	// tcp has a tender for each route, or none if no TCP lanes are wanted.
+	tcp         []*tender
 	lastID      atomic.Uint32
 	lastFailure atomic.Pointer[error]
 }
@@ -85,13 +88,14 @@ type dialer struct {
 func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	handshakeCtx, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
-	socket, rtt, err := tcp.Dial(handshakeCtx, o.Address)
+	route := o.Routes[0]
+	socket, rtt, err := tcp.DialFrom(handshakeCtx, route.Local, route.Remote)
 	if err == nil && rtt >= handshakeRepeat { // the round trip sizes the whole session, so it is worth a second look
 		socket.Close()
-		socket, rtt, err = tcp.Dial(handshakeCtx, o.Address)
+		socket, rtt, err = tcp.DialFrom(handshakeCtx, route.Local, route.Remote)
 	}
 	if err != nil {
-		return nil, unreachable(ctx, o.Address, err)
+		return nil, unreachable(ctx, route.Remote, err)
 	}
 	d := &dialer{
 		DialOptions: o,
@@ -110,22 +114,24 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	secure := tls.Client(&tcp.Conn{TCPConn: socket, BeforeRead: func() error { return awaitTLS(socket) }}, auth.PinnedTLS(o.Tokens))
 	stream := &controlStream{Conn: secure, in: bufio.NewReader(secure), socket: socket}
 	s := New(stream, rtt)
-	s.client = d
-	d.awaitSwitch = sync.OnceValue(func() error { return awaitSwitch(patientReader{stream}) })
+	s.client, s.patience = d, min(cmp.Or(o.Patience, silenceLimit)+3*rtt, silenceLimit)
+	d.awaitSwitch = sync.OnceValue(func() error { return awaitSwitch(patientReader{s}) })
 	if o.Lanes != NoLanes && cmp.Or(o.Transport, negotiate.TCP) == negotiate.TCP {
-		d.tcp = d.newTender(ctx, s, negotiate.TCP, d.dialTCP) // beside the login, so that both are ready together
+		for i := range o.Routes { // beside the login, so that all are ready together
+			d.tcp = append(d.tcp, d.newTCPTender(ctx, s, i))
+		}
 	}
 	if err = d.offer(s, s.LocalAddr()); err == nil {
 		err = d.login(handshakeCtx, socket, secure)
 	}
 	if err != nil {
-		if d.tcp != nil {
-			d.tcp.close()
+		for _, t := range d.tcp {
+			t.close()
 		}
 		s.rdma.close()
 		s.lanes.close()
 		socket.Close()
-		return nil, unreachable(ctx, o.Address, err)
+		return nil, unreachable(ctx, route.Remote, err)
 	}
 	o.Tuned(fmt.Sprintf("round trip %v, congestion control %s", rtt.Round(10*time.Microsecond), tcp.Congestion(socket)))
 	return s, nil

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"haul/internal/job"
 	"haul/internal/transport"
 	"haul/negotiate"
 	"haul/pipeline"
@@ -33,17 +35,20 @@ func (l Lane) Send(slot *pipeline.Slot) error {
 	return l.Lane.Send(slot)
 }
 
-// carrier is a session's account of one transport.
+// mainPath is the control connection's.
+const mainPath = ""
+
+// carrier is a session's account of one transport on one path.
 type carrier struct {
-	name string
-	sent atomic.Int64
+	name, path string
+	sent       atomic.Int64
 	// The set's mu guards these. Departed is what lanes that are gone received.
 	open, most int
 	departed   int64
 }
 
-// laneSet is a session's lanes. Those of TCP stand by while there are others, or
-// while others are expected, and so take over at once if those fail.
+// laneSet is a session's lanes. Those of TCP on the main path stand by while that
+// has others, or while others are expected, and so take over at once if those fail.
 type laneSet struct {
 	// fresh holds attached lanes until UseLanes takes them.
 	fresh chan Lane
@@ -51,29 +56,40 @@ type laneSet struct {
 	mu       sync.Mutex
 	changed  sync.Cond
 	open     map[uint32]Lane
-	carriers map[string]*carrier
+	carriers []*carrier
 	// hold is running while other lanes are expected.
 	hold   *time.Timer
 	closed bool
+
+	// news is as of newsAt. Excused says that the peer has waited for storage since.
+	news    map[uint32]laneNews
+	newsAt  time.Duration
+	excused bool
 }
 
 func (l *laneSet) init() {
 	l.fresh = make(chan Lane, maxAttached)
 	l.open = make(map[uint32]Lane)
-	l.carriers = make(map[string]*carrier)
-	for _, name := range negotiate.Transports() {
-		l.carriers[name] = &carrier{name: name}
-	}
 	l.changed.L = &l.mu
 }
 
+// carrierOf makes one that is new. The caller holds mu.
+func (l *laneSet) carrierOf(name, path string) *carrier {
+	i := slices.IndexFunc(l.carriers, func(c *carrier) bool { return c.name == name && c.path == path })
+	if i < 0 {
+		i, l.carriers = len(l.carriers), append(l.carriers, &carrier{name: name, path: path})
+	}
+	return l.carriers[i]
+}
+
 // Attach adds a lane of the named transport that has proved the session's secret. The session owns it.
-func (s *Session) Attach(name string, id uint32, lane transport.Lane) {
+func (s *Session) Attach(name, path string, id uint32, lane transport.Lane) {
 	l := &s.lanes
 	l.mu.Lock()
 	_, taken := l.open[id]
 	refused := taken || l.closed || len(l.open) == maxAttached || len(l.fresh) == maxAttached
-	if c := l.carriers[name]; !refused {
+	if !refused {
+		c := l.carrierOf(name, path)
 		l.open[id] = Lane{lane, id, c}
 		c.open++
 		c.most = max(c.most, c.open)
@@ -157,7 +173,8 @@ func (l *laneSet) alive(lane Lane) bool {
 }
 
 func (l *laneSet) standsBy(c *carrier) bool {
-	return c.name == negotiate.TCP && (l.hold != nil || len(l.open) > c.open)
+	return c.name == negotiate.TCP && c.path == mainPath &&
+		(l.hold != nil || slices.ContainsFunc(l.carriers, func(other *carrier) bool { return other.name != negotiate.TCP && other.open > 0 }))
 }
 
 // holdBack makes TCP stand by for so long from now, and no longer. Zero ends a hold.
@@ -178,23 +195,24 @@ func (s *Session) Lanes() int {
 	l := &s.lanes
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if others := len(l.open) - l.carriers[negotiate.TCP].open; others > 0 {
-		return others
+	if c := l.carrierOf(negotiate.TCP, mainPath); l.standsBy(c) && len(l.open) > c.open {
+		return len(l.open) - c.open
 	}
 	return len(l.open)
 }
 
-// count returns how many lanes of a transport are open, and whether they stand by.
-func (l *laneSet) count(name string) (open int, standingBy bool) {
+// count returns how many lanes of a transport are open on a path, and whether they stand by.
+func (l *laneSet) count(name, path string) (open int, standingBy bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.carriers[name].open, l.standsBy(l.carriers[name])
+	c := l.carrierOf(name, path)
+	return c.open, l.standsBy(c)
 }
 
 func (l *laneSet) everOpen(name string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.carriers[name].most > 0
+	return l.carrierOf(name, mainPath).most > 0
 }
 
 // Carrier names the transport that carried most, or else the best that was
@@ -205,12 +223,30 @@ func (s *Session) Carrier() (name string, lanes int) {
 	defer l.mu.Unlock()
 	name, most := negotiate.TCP, int64(-1)
 	for _, candidate := range negotiate.Transports() {
-		c := l.carriers[candidate]
-		if carried := c.sent.Load() + l.receivedOn(c); carried > most && c.most > 0 {
-			name, lanes, most = candidate, c.most, carried
+		carried, had := int64(0), 0
+		for _, c := range l.carriers {
+			if c.name == candidate {
+				carried, had = carried+c.sent.Load()+l.receivedOn(c), had+c.most
+			}
+		}
+		if carried > most && had > 0 {
+			name, lanes, most = candidate, had, carried
 		}
 	}
 	return name, lanes
+}
+
+// Shares is what each of a client's paths has carried.
+func (s *Session) Shares() (shares []job.PathShare) {
+	l := &s.lanes
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, c := range l.carriers {
+		if carried := c.sent.Load() + l.receivedOn(c); carried > 0 {
+			shares = append(shares, job.PathShare{Name: cmp.Or(c.path, s.client.Routes[0].String()), Transport: c.name, Bytes: carried})
+		}
+	}
+	return shares
 }
 
 func (l *laneSet) receivedOn(c *carrier) int64 {

@@ -33,6 +33,10 @@ type meter struct {
 	// moved is when the lanes last delivered, or last had nothing to deliver.
 	moved    time.Duration
 	received int64
+	// counted is when the lanes' counts were last sent, with countedBytes in all. PeakRate is the best between two.
+	counted      time.Duration
+	countedBytes int64
+	peakRate     float64
 }
 
 func (m *meter) init() { m.started, m.startCPU = time.Now(), cpuPerCore() }
@@ -113,7 +117,22 @@ func (s *Session) EndToEndRTT() time.Duration {
 // SendPulse tells the peer this end's totals now.
 func (s *Session) SendPulse() error {
 	own, _ := s.Totals()
+	if own.HasLanes = s.meter.countsDue(&own); own.HasLanes {
+		own.Lanes = s.lanes.counts()
+	}
 	return s.SendUrgent(&wire.Message{Pulse: &own})
+}
+
+func (m *meter) countsDue(own *wire.Pulse) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	span := own.Elapsed - m.counted
+	if span < laneCountsEvery {
+		return false
+	}
+	m.peakRate = max(m.peakRate, float64(own.Received-m.countedBytes)/span.Seconds())
+	m.counted, m.countedBytes = own.Elapsed, own.Received
+	return true
 }
 
 // beat samples and sends heartbeats until ctx ends or the lanes stall.

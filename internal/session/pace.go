@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -8,11 +9,11 @@ import (
 	"haul/negotiate"
 )
 
-// Pace keeps the lanes that this end sends on from overrunning the path, until ctx ends.
+// Pace keeps the lanes that this end sends on from overrunning their paths, until ctx ends.
 func (s *Session) Pace(ctx context.Context) {
 	ticker := time.NewTicker(negotiate.PacePeriod(s.rtt))
 	defer ticker.Stop()
-	var pacer negotiate.Pacer
+	pacers := make(map[*carrier]*negotiate.Pacer)
 	var before map[uint32]negotiate.Traffic
 	for last := time.Now(); ; {
 		select {
@@ -20,33 +21,38 @@ func (s *Session) Pace(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		lanes := s.lanes.pacable()
-		totals := make(map[uint32]negotiate.Traffic, len(lanes))
-		var period []negotiate.Traffic
-		for id, lane := range lanes {
-			totals[id] = lane.Traffic()
-			period = append(period, totals[id].Since(before[id]))
+		totals, now, capped := make(map[uint32]negotiate.Traffic), time.Now(), false
+		for path, lanes := range s.lanes.pacable() {
+			var period []negotiate.Traffic
+			for id, lane := range lanes {
+				totals[id] = lane.Traffic()
+				period = append(period, totals[id].Since(before[id]))
+			}
+			pacers[path] = cmp.Or(pacers[path], new(negotiate.Pacer))
+			limit := pacers[path].Observe(period, now.Sub(last))
+			for _, lane := range lanes {
+				lane.Pace(limit)
+			}
+			capped = capped || limit > 0
 		}
-		now := time.Now()
-		limit := pacer.Observe(period, now.Sub(last))
-		for _, lane := range lanes {
-			lane.Pace(limit)
-		}
-		if limit > 0 {
+		if capped {
 			s.meter.addCapped(now.Sub(last))
 		}
 		before, last = totals, now
 	}
 }
 
-func (l *laneSet) pacable() map[uint32]transport.Pacable {
+func (l *laneSet) pacable() map[*carrier]map[uint32]transport.Pacable {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	lanes := make(map[uint32]transport.Pacable, len(l.open))
+	paths := make(map[*carrier]map[uint32]transport.Pacable)
 	for id, lane := range l.open {
 		if pacable, ok := lane.Lane.(transport.Pacable); ok {
-			lanes[id] = pacable
+			if paths[lane.carrier] == nil {
+				paths[lane.carrier] = make(map[uint32]transport.Pacable)
+			}
+			paths[lane.carrier][id] = pacable
 		}
 	}
-	return lanes
+	return paths
 }

@@ -19,8 +19,8 @@ func Pair() (*Session, *Session) {
 	b.reader, b.inProcess = wire.NewReader(right), true
 	for id := range uint32(pairLanes) {
 		near, far := transport.Pipe()
-		a.Attach(negotiate.TCP, id+1, near)
-		b.Attach(negotiate.TCP, id+1, far)
+		a.Attach(negotiate.TCP, mainPath, id+1, near)
+		b.Attach(negotiate.TCP, mainPath, id+1, far)
 	}
 	return a, b
 }

@@ -66,7 +66,7 @@ func (r *rdmaEnd) run(ctx context.Context, terms *wire.Channel, peer *wire.RDMAP
 	for i, lane := range lanes {
 		id := own.Lanes[i].Lane
 		defer s.CloseLane(id)
-		s.Attach(terms.Transport, id, lane)
+		s.Attach(terms.Transport, mainPath, id, lane)
 	}
 	s.lanes.holdBack(0)
 	if channel.Registered() > 0 { // beside the first blocks, which do not wait for it

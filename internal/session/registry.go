@@ -32,6 +32,8 @@ type Registry struct {
 	// QUICPorts are on offer, or else NoQUIC says why none is.
 	QUICPorts []uint16
 	NoQUIC    string
+	// Advertised are the server's further addresses.
+	Advertised []string
 
 	mu       sync.Mutex
 	sessions map[wire.SessionID]*rendezvous
@@ -117,7 +119,7 @@ func (r *Registry) Accept(stream net.Conn, hello *wire.Hello) (s *Session, forge
 func (r *Registry) welcome(s *Session, hello *wire.Hello) *wire.Welcome {
 	w := &wire.Welcome{
 		Version: min(hello.Version, wire.Version), Transports: []string{negotiate.TCP},
-		Offer: wire.Offer{QUICPorts: r.QUICPorts, NoQUIC: r.NoQUIC, TCPWindow: tcp.Window()},
+		Offer: wire.Offer{QUICPorts: r.QUICPorts, NoQUIC: r.NoQUIC, TCPWindow: tcp.Window(), Addresses: r.Advertised},
 	}
 	if len(r.QUICPorts) > 0 {
 		w.Transports = append(w.Transports, negotiate.QUIC)
@@ -166,7 +168,7 @@ func (r *Registry) Proof(session string) *tls.Config {
 // Attach gives a QUIC lane to its session, or closes it.
 func (r *Registry) Attach(session string, id uint32, lane transport.Lane) {
 	if meeting := r.named(session); meeting != nil {
-		meeting.session.Attach(negotiate.QUIC, id, lane)
+		meeting.session.Attach(negotiate.QUIC, mainPath, id, lane)
 	} else {
 		lane.Close()
 	}
@@ -187,6 +189,14 @@ func (r *Registry) Join(ctx context.Context, id wire.SessionID, conn *tcp.Conn) 
 	if err != nil {
 		return fmt.Errorf("a lane did not prove its session's secret: %w", err)
 	}
-	meeting.session.Attach(negotiate.TCP, laneID, lane)
+	path := pathOf(conn)
+	if path == pathOf(meeting.session.stream) {
+		path = mainPath
+	}
+	meeting.session.Attach(negotiate.TCP, path, laneID, lane)
 	return nil
+}
+
+func pathOf(conn net.Conn) string {
+	return Route{addrPort(conn.LocalAddr()).Addr(), addrPort(conn.RemoteAddr()).Addr().String()}.String()
 }

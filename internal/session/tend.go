@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,11 +24,13 @@ const (
 	redialPause = 500 * time.Millisecond
 )
 
-// tender keeps up a client's lanes of one transport, TCP or QUIC.
+// tender keeps up a client's lanes of one transport, TCP or QUIC, on one path.
 type tender struct {
 	*dialer
 	session *Session
-	name    string
+	name, path    string
+	// most is this path's share of the lanes that a session may have.
+	most int
 	dial    func(ctx context.Context, id uint32) (transport.Lane, error)
 
 	// Lanes outlive the call that starts them. close stops them.
@@ -35,14 +38,16 @@ type tender struct {
 	stop    context.CancelFunc
 	openers sync.WaitGroup
 	opening atomic.Int32
+	// failure is the last lane's, if that did not open.
+	failure atomic.Pointer[error]
 	// crossed is closed when the first lane is open.
 	crossed  chan struct{}
 	crossing sync.Once
 }
 
 // newTender begins to open lanes. The caller must call close.
-func (d *dialer) newTender(ctx context.Context, s *Session, name string, dial func(context.Context, uint32) (transport.Lane, error)) *tender {
-	t := &tender{dialer: d, session: s, name: name, dial: dial, crossed: make(chan struct{})}
+func (d *dialer) newTender(ctx context.Context, s *Session, name, path string, dial func(context.Context, uint32) (transport.Lane, error)) *tender {
+	t := &tender{dialer: d, session: s, name: name, path: path, most: negotiate.MaxLanes / len(d.Routes), dial: dial, crossed: make(chan struct{})}
 	t.ctx, t.stop = context.WithCancel(ctx)
 	if d.Lanes == 0 {
 		t.topUp(negotiate.InitialLanes(s.rtt))
@@ -57,14 +62,22 @@ func (t *tender) tend(ctx context.Context) {
 	tuner := negotiate.NewTuner(t.session.rtt)
 	ticker := time.NewTicker(tendEvery)
 	defer ticker.Stop()
-	for want, announced := t.Lanes, 0; ; {
-		if _, standingBy := t.session.lanes.count(t.name); !standingBy {
+	for want, announced, down := t.Lanes, 0, false; ; {
+		open, standingBy := t.session.lanes.count(t.name, t.path)
+		if failure := t.failure.Load(); t.path != mainPath && down != (open == 0) && (down || failure != nil) {
+			if down = !down; down {
+				t.Notice(fmt.Sprintf("the path %s is down, and the job goes on without it: %s", t.path, reason(*failure)))
+			} else {
+				t.Notice(fmt.Sprintf("the path %s is back", t.path))
+			}
+		}
+		if !standingBy {
 			if t.Lanes == 0 {
 				want = tuner.Observe(t.session.tunerSample())
 			}
 			if want != announced {
 				announced = want
-				t.Tuned(fmt.Sprintf("using %d lanes of %s", want, t.name))
+				t.Tuned(strings.TrimSpace(fmt.Sprintf("using %d lanes of %s %s", min(want, t.most), t.name, t.path)))
 			}
 		}
 		t.topUp(want)
@@ -80,13 +93,14 @@ func (t *tender) topUp(want int) {
 	// A lane is attached before it stops counting as opening, so this order
 	// may count it twice but cannot miss it.
 	opening := int(t.opening.Load())
-	open, _ := t.session.lanes.count(t.name)
-	for range want - opening - open {
+	open, _ := t.session.lanes.count(t.name, t.path)
+	for range min(want, t.most) - opening - open {
 		t.opening.Add(1)
 		t.openers.Go(func() {
 			defer t.opening.Add(-1)
 			if err := t.openLane(); err != nil {
 				t.lastFailure.Store(&err)
+				t.failure.Store(&err)
 				select {
 				case <-t.ctx.Done():
 				case <-time.After(redialPause):
@@ -102,7 +116,8 @@ func (t *tender) openLane() error {
 	id := t.lastID.Add(1)
 	lane, err := t.dial(ctx, id)
 	if err == nil {
-		t.session.Attach(t.name, id, lane)
+		t.session.Attach(t.name, t.path, id, lane)
+		t.failure.Store(nil)
 		t.crossing.Do(func() { close(t.crossed) })
 	}
 	return err
@@ -113,8 +128,46 @@ func (t *tender) close() {
 	t.openers.Wait()
 }
 
-func (d *dialer) dialTCP(ctx context.Context, id uint32) (transport.Lane, error) {
-	socket, _, err := tcp.Dial(ctx, d.peer.String())
+func (d *dialer) newTCPTender(ctx context.Context, s *Session, index int) *tender {
+	route, path := d.Routes[index], d.Routes[index].String()
+	if index == 0 {
+		route.Remote, path = d.peer.String(), mainPath
+	}
+	return d.newTender(ctx, s, negotiate.TCP, path, func(ctx context.Context, id uint32) (transport.Lane, error) { return d.dialTCP(ctx, route, id) })
+}
+
+// tendRoutes keeps up TCP's lanes on each route, and on those that the server adds, until ctx ends.
+func (d *dialer) tendRoutes(ctx context.Context, s *Session) {
+	var all sync.WaitGroup
+	defer all.Wait()
+	start := func(t *tender) { all.Go(func() { t.tend(ctx); t.close() }) }
+	for _, t := range d.tcp {
+		start(t)
+	}
+	select {
+	case <-d.welcomed:
+	case <-ctx.Done():
+		return
+	}
+	for i := len(d.tcp); i < len(d.Routes); i++ {
+		start(d.newTCPTender(ctx, s, i))
+	}
+}
+
+// addAdvertised takes the server's further addresses for routes, from the address that the first is bound to.
+func (d *dialer) addAdvertised(addresses []string) {
+	d.Routes = slices.Clone(d.Routes)
+	for _, text := range addresses {
+		address, err := WithPort(text, "")
+		known := address == d.peer.String() || slices.ContainsFunc(d.Routes, func(r Route) bool { return r.Remote == address })
+		if err == nil && !known && len(d.Routes) < MaxRoutes {
+			d.Routes = addRoute(d.Routes, Route{d.Routes[0].Local, address})
+		}
+	}
+}
+
+func (d *dialer) dialTCP(ctx context.Context, route Route, id uint32) (transport.Lane, error) {
+	socket, _, err := tcp.DialFrom(ctx, route.Local, route.Remote)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +182,7 @@ func (d *dialer) dialTCP(ctx context.Context, id uint32) (transport.Lane, error)
 // useQUIC keeps up lanes, spread over the server's ports, until ctx ends. The
 // first lane's handshake is the probe.
 func (d *dialer) useQUIC(ctx context.Context, s *Session, ports []uint16) error {
-	t := d.newTender(ctx, s, negotiate.QUIC, func(ctx context.Context, id uint32) (transport.Lane, error) {
+	t := d.newTender(ctx, s, negotiate.QUIC, mainPath, func(ctx context.Context, id uint32) (transport.Lane, error) {
 		server := netip.AddrPortFrom(d.peer.Addr(), ports[int(id-1)%len(ports)])
 		return quic.Dial(ctx, server, hex.EncodeToString(d.hello.Session[:]), d.laneTLS, id, s.rtt)
 	})

@@ -27,6 +27,7 @@ type Dest struct {
 	class    storageClass
 	dirs     dirCache
 	accounts accounts
+	leftovers leftovers
 
 	changed    atomic.Bool
 	notDurable atomic.Bool

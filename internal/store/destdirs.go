@@ -139,19 +139,6 @@ func (d *Dest) Names(path string, each func(name string) error) (readErr, eachEr
 	return d.fail(path, "read the directory", readErr), eachErr
 }
 
-func (d *Dest) sweep(dir *directory, name string, owner stagingOwner) {
-	if !d.spec.Writes() {
-		return
-	}
-	if item, err := lookAt(dir.fd, name); err == nil && abandoned(name, owner, item) {
-		if item.Kind == job.Dir {
-			removeProbeDir(dir.fd, name)
-		} else {
-			_ = unlinkAt(dir.fd, name, 0) // it is tried again by the next job
-		}
-	}
-}
-
 // Remove removes a file, or a directory that is empty.
 func (d *Dest) Remove(path string, kind job.Kind) error {
 	flags := 0

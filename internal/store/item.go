@@ -45,6 +45,7 @@ func itemOf(st *unix.Stat_t) Item {
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
 		item.Kind, item.Size = job.File, st.Size
+		item.Sparse = st.Size >= 2*pageSize && st.Blocks*512 <= st.Size-pageSize
 	case unix.S_IFDIR:
 		item.Kind = job.Dir
 	case unix.S_IFLNK:

@@ -43,7 +43,7 @@ func (d *Dest) Drop(p Parked) {
 func (f *stagedFile) Contents(use func(fileset.Contents)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.reopen() == nil { // Seal reports a failure
+	if f.extend() == nil { // Seal reports a failure
 		use(&openFile{f.fd, f.entry.Size})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"haul/internal/job"
+	"haul/internal/ranges"
 )
 
 // Reader reads one version of a file. It is safe for concurrent use.
@@ -18,12 +19,16 @@ type Reader interface {
 	// ReadAt fills p, or fails with ErrChanged if the file is not that version
 	// any more. So whatever it has returned is of one version.
 	ReadAt(p []byte, offset int64) error
+	// DataIn returns the parts of a range that are no holes, or more.
+	DataIn(ranges.Range) (ranges.Set, error)
 	Close()
 }
 
 type fileReader struct {
 	fd      int
 	version *Item
+	// staged is the job's own, and changes as it is read.
+	staged bool
 	end     string
 }
 
@@ -58,7 +63,7 @@ func awaitTick(changed job.Time) {
 func (r *fileReader) ReadAt(p []byte, offset int64) error {
 	err := readFull(r.fd, p, offset)
 	now, statErr := statOpen(r.fd)
-	if errors.Is(err, io.ErrUnexpectedEOF) || isAny(statErr, unix.ESTALE) || (statErr == nil && !r.version.unchanged(&now)) {
+	if errors.Is(err, io.ErrUnexpectedEOF) || isAny(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.unchanged(&now)) {
 		return ErrChanged
 	}
 	if err = errors.Join(err, statErr); err != nil {
@@ -73,15 +78,15 @@ const streamBufferSize = 256 << 10
 
 var streamBuffers = sync.Pool{New: func() any { return new([streamBufferSize]byte) }}
 
-// Stream lends the first size bytes to use, part by part.
-func Stream(ctx context.Context, r Reader, size int64, use func(part []byte, offset int64) error) error {
+// Stream lends a range to use, in parts of 256 KiB.
+func Stream(ctx context.Context, r Reader, within ranges.Range, use func(part []byte, offset int64) error) error {
 	buf := streamBuffers.Get().(*[streamBufferSize]byte)
 	defer streamBuffers.Put(buf)
-	for offset := int64(0); offset < size; offset += streamBufferSize {
+	for offset := within.Start; offset < within.End; offset += streamBufferSize {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		part := buf[:min(streamBufferSize, size-offset)]
+		part := buf[:min(streamBufferSize, within.End-offset)]
 		if err := r.ReadAt(part, offset); err != nil {
 			return err
 		}
@@ -96,7 +101,7 @@ func Stream(ctx context.Context, r Reader, size int64, use func(part []byte, off
 // because it decides that data need not be sent.
 func Sum(ctx context.Context, r Reader, size int64) (sum [32]byte, err error) {
 	hash := blake3.New()
-	err = Stream(ctx, r, size, func(part []byte, _ int64) error {
+	err = Stream(ctx, r, ranges.Range{End: size}, func(part []byte, _ int64) error {
 		_, err := hash.Write(part)
 		return err
 	})
@@ -106,7 +111,7 @@ func Sum(ctx context.Context, r Reader, size int64) (sum [32]byte, err error) {
 
 // Fill copies a file of this host into a staged one and seals that, or else discards it.
 func Fill(ctx context.Context, staged Staged, r Reader, size int64) error {
-	err := Stream(ctx, r, size, staged.WriteAt)
+	err := Stream(ctx, r, ranges.Range{End: size}, staged.WriteAt)
 	if err == nil {
 		err = staged.Seal()
 	}

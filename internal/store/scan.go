@@ -65,7 +65,7 @@ func (s *scanner) tops() error {
 
 // found emits an entry, or queues a directory, which is emitted once it is known to be readable.
 func (s *scanner) found(item *Item, above []byte) error {
-	if item.Kind != job.Dir || (!s.spec.Recursive && item.Path != ".") {
+	if item.Kind != job.Dir || item.Leftover != 0 || (!s.spec.Recursive && item.Path != ".") {
 		return s.emit(item)
 	}
 	if s.spec.Follow {
@@ -153,7 +153,9 @@ func (s *Source) describeDir(dir *directory) *Item {
 
 // child describes a name in a directory, or returns nil if it is not part of the job.
 func (s *scanner) child(dir *directory, name string) *Item {
-	if _, staged := parseStagingName(dir.id, name); staged {
+	if owner, staged := parseStagingName(dir.id, name); staged && s.spec.Clean {
+		return s.leftover(dir, name, owner)
+	} else if staged {
 		return nil
 	}
 	path := job.Join(dir.path, name)

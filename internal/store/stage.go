@@ -9,6 +9,7 @@ import (
 
 	"haul/fileset"
 	"haul/internal/job"
+	"haul/internal/ranges"
 )
 
 const (
@@ -20,15 +21,23 @@ const (
 )
 
 // Staged is a new version of a file or symlink, beside its final name. It ends
-// in Publish or Discard.
+// in Publish, Discard or Leave.
 type Staged interface {
 	// WriteAt is safe for concurrent use, also with Discard.
 	WriteAt(p []byte, offset int64) error
+	// Zero and CopyFrom are WriteAt, for zeros and for what has just been read from the old version.
+	Zero(ranges.Range) error
+	CopyFrom(basis Reader, p []byte, offset int64) error
+	// Open reads what a resumed file holds.
+	Open() (Reader, error)
+	// Checkpoint flushes what has been written, and notes that in a journal.
+	Checkpoint() error
 	// Contents lends what has been written, after the last write.
 	Contents(use func(fileset.Contents))
 	// Seal sets the metadata, after the last write.
 	Seal() error
 	Discard()
+	Leave()
 }
 
 type stagedFile struct {
@@ -37,7 +46,18 @@ type stagedFile struct {
 	volume *volume
 	name   string
 
+	// resumed holds anything where it has not been written.
+	resumed bool
 	written atomic.Int64
+	// skipped says that zeros were left unwritten.
+	skipped atomic.Bool
+
+	tracking  sync.Mutex
+	unwritten ranges.Set
+
+	journal                 sync.Mutex
+	hasJournal, journalOver bool
+	journalClaims           int64
 
 	mu sync.RWMutex
 	fd int // -1 while closed
@@ -58,6 +78,9 @@ func refuseStagingName(dir *directory, name string) error {
 // Stage begins a new version of e, which must not change meanwhile.
 func (d *Dest) Stage(e *job.Entry) (Staged, error) {
 	f := &stagedFile{dest: d, entry: e, fd: -1}
+	if e.Size >= resumable {
+		f.unwritten = ranges.Whole(e.Size)
+	}
 	d.changed.Store(true)
 	err := d.change(e.Path, func(dir *directory, name string) (err error) {
 		if err := refuseStagingName(dir, name); err != nil {
@@ -68,7 +91,7 @@ func (d *Dest) Stage(e *job.Entry) (Staged, error) {
 			f.name = stagingName(dir.id, e, linkSuffix)
 			return uninterrupted(func() error { return unix.Symlinkat(e.Target, dir.fd, f.name) })
 		}
-		f.name = stagingName(dir.id, e, dataSuffix)
+		f.name = stagingName(dir.id, d.stagedAs(e), dataSuffix)
 		f.fd, err = openAt(dir.fd, f.name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, 0o600)
 		return err
 	})
@@ -76,17 +99,38 @@ func (d *Dest) Stage(e *job.Entry) (Staged, error) {
 		return nil, d.fail(e.Path, "create it", err)
 	}
 	f.held = f.fd >= 0 && spareDescriptors().TryAcquire(1)
+	if err := f.reserve(); err != nil {
+		f.Discard()
+		return nil, d.fail(e.Path, "make room for it", err)
+	}
 	return f, nil
 }
 
+func (f *stagedFile) Open() (Reader, error) {
+	r := &fileReader{version: &Item{Entry: *f.entry}, staged: true, end: "destination"}
+	err := f.dest.at(f.entry.Path, func(dir *directory, _ string) (err error) {
+		r.fd, err = openAt(dir.fd, f.name, forReading|unix.O_NOFOLLOW, 0)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
 func (f *stagedFile) WriteAt(p []byte, offset int64) error {
+	return f.writing(func() error { return f.write(p, offset) })
+}
+
+// writing calls write while the descriptor is open.
+func (f *stagedFile) writing(write func() error) error {
 	// A local file system takes one write to a file at a time, and lets the
 	// other writers spin for its lock.
 	if f.volume.class == sharedStorage {
 		f.mu.RLock()
 		if f.held {
 			defer f.mu.RUnlock()
-			return f.dest.fail(f.entry.Path, "write", f.write(p, offset))
+			return f.dest.fail(f.entry.Path, "write", write())
 		}
 		f.mu.RUnlock()
 	}
@@ -94,7 +138,7 @@ func (f *stagedFile) WriteAt(p []byte, offset int64) error {
 	defer f.mu.Unlock()
 	err := f.reopen()
 	if err == nil {
-		err = f.write(p, offset)
+		err = write()
 	}
 	if err == nil && !f.held && f.written.Load() < f.entry.Size {
 		err = f.flushAndClose()
@@ -102,11 +146,17 @@ func (f *stagedFile) WriteAt(p []byte, offset int64) error {
 	return f.dest.fail(f.entry.Path, "write", err)
 }
 
-func (f *stagedFile) write(p []byte, offset int64) error {
-	if err := writeFull(f.fd, p, offset); err != nil {
+func (f *stagedFile) write(p []byte, offset int64) (err error) {
+	if f.entry.Sparse && !f.resumed {
+		err = f.writeSparsely(p, offset)
+	} else {
+		err = writeFull(f.fd, p, offset)
+	}
+	if err != nil {
 		return err
 	}
 	size := int64(len(p))
+	f.noteWritten(ranges.Range{Start: offset, End: offset + size})
 	if total := f.written.Add(size); total/writebackEvery != (total-size)/writebackEvery && f.dest.needsFlush(f.volume) {
 		startWriteback(f.fd)
 	}
@@ -162,12 +212,21 @@ func (f *stagedFile) close() error {
 	return unix.Close(fd)
 }
 
+// extend gives a file that ends in zeros its size. The caller holds mu.
+func (f *stagedFile) extend() error {
+	if err := f.reopen(); err != nil || !f.entry.Sparse && !f.skipped.Load() {
+		return err
+	}
+	return uninterrupted(func() error { return unix.Ftruncate(f.fd, f.entry.Size) })
+}
+
 func (f *stagedFile) Seal() error {
+	f.endJournal(true)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	d := f.dest
 	if f.entry.Kind == job.File {
-		if err := f.reopen(); err != nil {
+		if err := f.extend(); err != nil {
 			return d.fail(f.entry.Path, "write", err)
 		}
 	}
@@ -182,6 +241,7 @@ func (f *stagedFile) Seal() error {
 }
 
 func (f *stagedFile) Discard() {
+	f.endJournal(true)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.discarded {

@@ -1,9 +1,11 @@
 package store
 
 import (
+	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,12 +16,13 @@ import (
 	"haul/internal/job"
 )
 
-// A staged file is called .haul-HEX.part, and a staged link .haul-HEX.link.
+// A staged file is called .haul-HEX.part, its journal .haul-HEX.jrnl, and a staged link .haul-HEX.link.
 // HEX stands for these fields, big-endian:
 //
-//	8 bytes  a hash of the final name, size and time, by which a rerun can find it
+//	4 bytes  a hash of the final name, by which a rerun finds it
+//	4        a hash of its size and time
 //	4        a hash of the host
-//	4        the id of the process that owns it
+//	4        the id of the process that owns it, or 0 once that has let go
 //	2        a hash of when that process started
 //	4        a serial number, so that no two jobs ever share a staged file
 //	4        a hash of all the above and the inode number of the directory
@@ -30,15 +33,12 @@ const (
 	stagingPrefix = ".haul-"
 	dataSuffix    = ".part"
 	linkSuffix    = ".link"
+	journalSuffix = ".jrnl"
 
 	ownerStart, ownerEnd = 8, 18
 	checkStart           = 22
 	stagingBytes         = 26
 	stagingNameLen       = len(stagingPrefix) + 2*stagingBytes + len(dataSuffix)
-
-	// foreignPatience is how long a file staged on another host, whose owner
-	// cannot be asked, may lie untouched before it counts as abandoned.
-	foreignPatience = 24 * time.Hour
 )
 
 type stagingOwner [ownerEnd - ownerStart]byte
@@ -59,12 +59,30 @@ func stagingName(dir fileID, e *job.Entry, suffix string) string {
 	_, name := job.Split(e.Path)
 	fields := make([]byte, 0, stagingBytes)
 	version := uint64(e.Size) ^ uint64(e.ModTime.Sec)<<30 ^ uint64(e.ModTime.Nsec)
-	fields = binary.BigEndian.AppendUint64(fields, xxh3.HashStringSeed(name, version))
+	fields = binary.BigEndian.AppendUint32(fields, uint32(xxh3.HashString(name)))
+	fields = binary.BigEndian.AppendUint32(fields, uint32(xxh3.HashStringSeed(name, version)))
 	owner := thisProcess()
 	fields = append(fields, owner[:]...)
 	fields = binary.BigEndian.AppendUint32(fields, stagingSerial.Add(1))
 	fields = binary.BigEndian.AppendUint32(fields, stagingCheck(dir, fields))
 	return stagingPrefix + hex.EncodeToString(fields) + suffix
+}
+
+// nameHashIn returns a staging name's first field.
+func nameHashIn(staged string) string { return staged[len(stagingPrefix):][:8] }
+
+func sameVersion(staged string, e *job.Entry) bool {
+	const end = len(stagingPrefix) + 2*ownerStart
+	return staged[:end] == stagingName(fileID{}, e, dataSuffix)[:end]
+}
+
+// disowned returns a staged file's name without its process, and with a serial number that no other has.
+func disowned(dir fileID, staged string) string {
+	fields, _ := hex.DecodeString(staged[len(stagingPrefix) : len(staged)-len(dataSuffix)])
+	clear(fields[ownerStart+4 : ownerEnd])
+	_, _ = rand.Read(fields[ownerEnd:checkStart])
+	binary.BigEndian.PutUint32(fields[checkStart:], stagingCheck(dir, fields))
+	return stagingPrefix + hex.EncodeToString(fields) + dataSuffix
 }
 
 func stagingCheck(dir fileID, fields []byte) uint32 {
@@ -74,7 +92,7 @@ func stagingCheck(dir fileID, fields []byte) uint32 {
 // parseStagingName reports whether haul gave this name in this directory.
 func parseStagingName(dir fileID, name string) (owner stagingOwner, ok bool) {
 	if len(name) != stagingNameLen || !strings.HasPrefix(name, stagingPrefix) ||
-		(!strings.HasSuffix(name, dataSuffix) && !strings.HasSuffix(name, linkSuffix)) {
+		!slices.Contains([]string{dataSuffix, linkSuffix, journalSuffix}, name[len(name)-len(dataSuffix):]) {
 		return owner, false
 	}
 	fields, err := hex.DecodeString(name[len(stagingPrefix) : len(name)-len(dataSuffix)])
@@ -85,8 +103,9 @@ func parseStagingName(dir fileID, name string) (owner stagingOwner, ok bool) {
 }
 
 // abandoned reports whether a staged file is this user's and its job is dead.
-func abandoned(name string, owner stagingOwner, item *Item) bool {
-	holdsData := strings.HasSuffix(name, dataSuffix)
+// One from another host must have lain untouched for the given time.
+func abandoned(name string, owner stagingOwner, item *Item, patience time.Duration) bool {
+	holdsData := !strings.HasSuffix(name, linkSuffix)
 	if item.Kind == job.Special || (holdsData && (item.Kind != job.File || item.Names != 1)) {
 		return false
 	}
@@ -94,9 +113,11 @@ func abandoned(name string, owner stagingOwner, item *Item) bool {
 	if me := os.Geteuid(); me != 0 && int(item.uid) != me {
 		return false
 	}
-	here := thisProcess()
-	if [4]byte(owner[:]) != [4]byte(here[:]) {
-		return time.Since(item.ChangeTime.Std()) > foreignPatience
+	here, pid := thisProcess(), int(binary.BigEndian.Uint32(owner[4:]))
+	if pid == 0 {
+		return true
+	} else if [4]byte(owner[:]) != [4]byte(here[:]) {
+		return time.Since(item.ChangeTime.Std()) > patience
 	}
-	return ownerOf(int(binary.BigEndian.Uint32(owner[4:]))) != owner
+	return ownerOf(pid) != owner
 }

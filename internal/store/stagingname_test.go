@@ -33,7 +33,7 @@ func TestOnlyADeadJobsOwnFileIsAbandoned(t *testing.T) {
 	file := Item{Names: 1, uid: uint32(os.Geteuid()), ChangeTime: now}
 	expect := func(what string, owner stagingOwner, item Item, want bool) {
 		t.Helper()
-		if got := abandoned(dataSuffix, owner, &item); got != want {
+		if got := abandoned(dataSuffix, owner, &item, foreignPatience); got != want {
 			t.Errorf("%s: abandoned is %v", what, got)
 		}
 	}

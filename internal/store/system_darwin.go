@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"haul/internal/ranges"
 )
 
 const (
@@ -68,3 +70,8 @@ func attrClass(name string) attrKind {
 
 // dropCached cannot drop what is cached here.
 func dropCached(int) {}
+
+// These have other ways here, and their callers do without.
+func allocate(int, int64) error            { return unix.ENOTSUP }
+func punchHole(int, ranges.Range) error    { return unix.ENOTSUP }
+func copyRange(int, int, int64, int) error { return unix.ENOTSUP }

@@ -3,12 +3,15 @@ package store
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"haul/internal/ranges"
 )
 
 const (
@@ -96,3 +99,21 @@ func attrClass(name string) attrKind {
 
 // dropCached makes the next reads of a flushed file go to storage.
 func dropCached(fd int) { _ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }
+
+func allocate(fd int, size int64) error {
+	return uninterrupted(func() error { return unix.Fallocate(fd, 0, 0, size) })
+}
+
+func punchHole(fd int, r ranges.Range) error {
+	return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, r.Start, r.Len())
+}
+
+// copyRange copies to the same offset in another file, within storage.
+func copyRange(from, to int, offset int64, length int) error {
+	fromAt, toAt := offset, offset
+	n, err := unix.CopyFileRange(from, &fromAt, to, &toAt, length, 0)
+	if err == nil && n < length {
+		return io.ErrShortWrite
+	}
+	return err
+}

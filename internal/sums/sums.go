@@ -16,6 +16,7 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/ranges"
 	"haul/internal/store"
 )
 
@@ -77,7 +78,7 @@ func Scan(ctx context.Context, algorithm string, source engine.Source, emit func
 func withDigest(ctx context.Context, source engine.Source, item *store.Item, h hash.Hash) *store.Item {
 	reader, err := source.Open(item)
 	if err == nil {
-		err = store.Stream(ctx, reader, item.Size, func(part []byte, _ int64) error {
+		err = store.Stream(ctx, reader, ranges.Range{End: item.Size}, func(part []byte, _ int64) error {
 			_, err := h.Write(part)
 			return err
 		})

@@ -2,6 +2,7 @@ package ui
 
 import (
 	"fmt"
+	"math"
 	"unicode/utf8"
 
 	"haul/internal/job"
@@ -91,6 +92,26 @@ type summaryObject struct {
 	Durable   bool      `json:"durable"`
 	DryRun    bool      `json:"dry_run,omitempty"`
 	Partial   bool      `json:"partial,omitempty"`
+
+	Paths []pathObject `json:"paths,omitempty"`
+}
+
+type pathObject struct {
+	Name      string  `json:"address"`
+	Transport string  `json:"transport"`
+	Bytes     int64   `json:"bytes"`
+	Share     float64 `json:"share"`
+}
+
+func newPathObjects(paths []job.PathShare) (objects []pathObject) {
+	var total int64
+	for _, p := range paths {
+		total += p.Bytes
+	}
+	for _, p := range paths {
+		objects = append(objects, pathObject{p.Name, p.Transport, p.Bytes, math.Round(1000*float64(p.Bytes)/float64(max(total, 1))) / 1000})
+	}
+	return objects
 }
 
 func newSummaryObject(s job.Summary, dryRun bool) summaryObject {
@@ -98,7 +119,7 @@ func newSummaryObject(s job.Summary, dryRun bool) summaryObject {
 		Type: "summary", Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted,
 		Differing: s.Differing, Bytes: s.Bytes, BytesSent: s.BytesSent,
 		Seconds: float64(s.Elapsed.Microseconds()) / 1e6, Transport: s.Transport, Lanes: s.Lanes,
-		LimitedBy: s.LimitedBy, Verified: s.Verified, Durable: s.Durable, DryRun: dryRun, Partial: s.Partial,
+		LimitedBy: s.LimitedBy, Verified: s.Verified, Durable: s.Durable, DryRun: dryRun, Partial: s.Partial, Paths: newPathObjects(s.Paths),
 	}
 }
 

@@ -21,6 +21,9 @@ func summaryLine(o Options, s job.Summary, err error) string {
 	if stopped {
 		b.WriteString("stopped early: ")
 	}
+	if o.Clean {
+		return fmt.Sprintf("%s%s %s, %s", &b, map[bool]string{false: "deleted", true: "would delete"}[o.DryRun], plural(s.Deleted, "staged file"), size(s.Bytes))
+	}
 	verb, deleted := "copied", "deleted"
 	switch {
 	case o.Verify:
@@ -77,6 +80,13 @@ func performance(s job.Summary) string {
 		b.WriteString(", local")
 	} else {
 		fmt.Fprintf(&b, ", %s, %s", job.Printable(s.Transport), plural(int64(s.Lanes), "lane"))
+	}
+	if len(s.Paths) > 1 {
+		var shares []string
+		for _, path := range newPathObjects(s.Paths) {
+			shares = append(shares, fmt.Sprintf("%.0f%% %s %s", 100*path.Share, path.Transport, job.Printable(path.Name)))
+		}
+		b.WriteString(" (" + strings.Join(shares, ", ") + ")")
 	}
 	if s.LimitedBy != "" {
 		b.WriteString(", limited by " + job.Printable(string(s.LimitedBy)))

@@ -24,8 +24,8 @@ type Options struct {
 	Quiet bool
 	// Verbose adds copied and deleted entries and tuning decisions.
 	Verbose bool
-	// DryRun and Verify say what the job's counts mean.
-	DryRun, Verify bool
+	// DryRun, Verify and Clean say what the job's counts mean.
+	DryRun, Verify, Clean bool
 }
 
 // shows reports whether events of type t are wanted.

@@ -29,6 +29,19 @@ type Piece struct {
 	File   uint64
 	Offset int64
 	Length int
+	// Zero says that they are all zeros, and not in the block.
+	Zero bool
+}
+
+// zeroFlag is added to the length of such a piece.
+const zeroFlag = 1 << 31
+
+// Carried is how many bytes of the block's data are the piece's.
+func (p Piece) Carried() int {
+	if p.Zero {
+		return 0
+	}
+	return p.Length
 }
 
 // Block describes the data at the start of a slot's body.
@@ -44,13 +57,17 @@ type Block struct {
 func (b *Block) Seal(body []byte) int {
 	size := 0
 	for _, p := range b.Pieces {
-		size += p.Length
+		size += p.Carried()
 	}
 	out := body[:size]
 	for _, p := range b.Pieces {
 		out = binary.BigEndian.AppendUint64(out, p.File)
 		out = binary.BigEndian.AppendUint64(out, uint64(p.Offset))
-		out = binary.BigEndian.AppendUint32(out, uint32(p.Length))
+		length := uint32(p.Length)
+		if p.Zero {
+			length |= zeroFlag
+		}
+		out = binary.BigEndian.AppendUint32(out, length)
 	}
 	out = binary.BigEndian.AppendUint64(out, b.Job)
 	out = binary.BigEndian.AppendUint64(out, b.Seq)
@@ -80,9 +97,10 @@ func (b *Block) Open(body []byte) error {
 		p := Piece{
 			File:   binary.BigEndian.Uint64(table),
 			Offset: int64(binary.BigEndian.Uint64(table[8:])),
-			Length: int(binary.BigEndian.Uint32(table[16:])),
+			Length: int(binary.BigEndian.Uint32(table[16:]) &^ zeroFlag),
+			Zero:   binary.BigEndian.Uint32(table[16:])&zeroFlag != 0,
 		}
-		if data -= int64(p.Length); p.Offset < 0 || p.Length == 0 {
+		if data -= int64(p.Carried()); p.Offset < 0 || p.Length == 0 {
 			return job.Violation("a piece has offset %d and length %d", p.Offset, p.Length)
 		}
 		b.Pieces = append(b.Pieces, p)

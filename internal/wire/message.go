@@ -38,6 +38,11 @@ type Message struct {
 
 	Measured  *Measured  `cbor:"14,keyasint,omitempty"`
 	SetEvents *SetEvents `cbor:"15,keyasint,omitempty"`
+	Chunks    *Chunks    `cbor:"16,keyasint,omitempty"`
+	// Holes are wanted ranges that hold only zeros, and are not sent.
+	Holes *Want `cbor:"17,keyasint,omitempty"`
+	// Stalled are lanes that the sender has given up.
+	Stalled []uint32 `cbor:"18,keyasint,omitempty"`
 }
 
 // SessionID names a session. The client chooses it at random.
@@ -141,6 +146,9 @@ type Answer struct {
 	Skip []uint64 `cbor:"1,keyasint,omitempty"`
 	Want []Want   `cbor:"2,keyasint,omitempty"`
 	Hash []uint64 `cbor:"3,keyasint,omitempty"`
+	// A file may instead be in Part and Check any number of times, and then ends up in Skip.
+	Part  []Want  `cbor:"4,keyasint,omitempty"`
+	Check []Check `cbor:"5,keyasint,omitempty"`
 }
 
 // Want is what the receiver lacks of one file.
@@ -207,4 +215,14 @@ type Pulse struct {
 	// Echo is the peer's last Elapsed, plus the time since that arrived.
 	Echo  time.Duration `cbor:"8,keyasint,omitempty"`
 	Cores int           `cbor:"9,keyasint,omitempty"`
+	// Lanes, in a pulse that HasLanes, has each lane that has delivered anything.
+	HasLanes bool        `cbor:"10,keyasint,omitempty"`
+	Lanes    []LaneCount `cbor:"11,keyasint,omitempty"`
+}
+
+// LaneCount is the bytes that have arrived on a lane.
+type LaneCount struct {
+	_        struct{} `cbor:",toarray"`
+	Lane     uint32
+	Received int64
 }

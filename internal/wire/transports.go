@@ -12,6 +12,8 @@ type Offer struct {
 	NoQUIC    string   `cbor:"4,keyasint,omitempty"`
 	// TCPWindow is the most bytes that one connection may have in flight.
 	TCPWindow int64 `cbor:"5,keyasint,omitempty"`
+	// Addresses are the server's further ones, as HOST:PORT.
+	Addresses []string `cbor:"6,keyasint,omitempty"`
 }
 
 // RDMAPort is where an end can be reached.

@@ -3,6 +3,7 @@ package tcp
 import (
 	"context"
 	"net"
+	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,7 +19,15 @@ const BBR = "bbr"
 
 // Dial connects and tunes a socket, and returns the round trip that it measured.
 func Dial(ctx context.Context, address string) (*net.TCPConn, time.Duration, error) {
+	return DialFrom(ctx, netip.Addr{}, address)
+}
+
+// DialFrom is Dial from a local address, if that is valid.
+func DialFrom(ctx context.Context, local netip.Addr, address string) (*net.TCPConn, time.Duration, error) {
 	var dialer net.Dialer
+	if local.IsValid() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(local, 0))
+	}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, 0, err

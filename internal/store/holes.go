@@ -1,0 +1,130 @@
+package store
+
+import (
+	"bytes"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/ranges"
+)
+
+const (
+	pageSize = 4096
+	// A hole is worth telling of from sentGap on, and worth leaving out of a check from keptGap.
+	sentGap, keptGap = 64 << 10, 256 << 10
+	// maxExtents bounds a list of them, by counting ever larger holes as data.
+	maxExtents = 4096
+	// reserved is the least size for which space is claimed ahead.
+	reserved = 16 << 20
+)
+
+var zeros [64 << 10]byte
+
+// IsZero reports whether p holds only zeros.
+func IsZero(p []byte) bool {
+	for part := range slices.Chunk(p, len(zeros)) {
+		if !bytes.Equal(part, zeros[:len(part)]) {
+			return false
+		}
+	}
+	return true
+}
+
+// dataIn returns the parts of a range that may hold data, with the holes between
+// them that are smaller than gap. Where storage cannot tell, that is all of it.
+func dataIn(fd int, within ranges.Range, gap int64) (data ranges.Set) {
+	for at := within.Start; at < within.End; {
+		start, err := unix.Seek(fd, at, unix.SEEK_DATA)
+		if isAny(err, unix.ENXIO) || err == nil && start >= within.End {
+			break
+		}
+		end, endErr := unix.Seek(fd, start, unix.SEEK_HOLE)
+		if err != nil || endErr != nil || start < at || end <= start {
+			start, end = at, within.End
+		}
+		data, at = append(data, ranges.Range{Start: start, End: min(end, within.End)}), end
+		for ; len(data) > 2*maxExtents; gap *= 2 {
+			data = data.Bridge(gap)
+		}
+	}
+	for data = data.Bridge(gap); len(data) > maxExtents; data = data.Bridge(gap) {
+		gap *= 2
+	}
+	return data
+}
+
+// DataIn fails like ReadAt, so that holes too are of one version.
+func (r *fileReader) DataIn(within ranges.Range) (ranges.Set, error) {
+	data := dataIn(r.fd, within, sentGap)
+	return data, r.ReadAt(nil, 0)
+}
+
+// Zero costs nothing in a new file, which Seal brings to its size.
+func (f *stagedFile) Zero(r ranges.Range) error {
+	if !f.resumed {
+		f.skipped.Store(true)
+		f.noteWritten(r)
+		return nil
+	}
+	return f.writing(func() error {
+		if punchHole(f.fd, r) == nil {
+			f.noteWritten(r)
+			return nil
+		}
+		for _, stale := range dataIn(f.fd, r, sentGap) {
+			for at := stale.Start; at < stale.End; at += int64(len(zeros)) {
+				if err := f.write(zeros[:min(stale.End-at, int64(len(zeros)))], at); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// writeSparsely leaves out the pages of zeros, so that a file's small holes stay holes too.
+func (f *stagedFile) writeSparsely(p []byte, offset int64) error {
+	for len(p) > 0 {
+		n := 0
+		for n < len(p) && !IsZero(p[n:min(n+pageSize, len(p))]) {
+			n = min(n+pageSize, len(p))
+		}
+		if err := writeFull(f.fd, p[:n], offset); err != nil {
+			return err
+		}
+		n = min(n+pageSize, len(p))
+		p, offset = p[n:], offset+int64(n)
+	}
+	return nil
+}
+
+// reserve makes a full disk show before a large file has been sent.
+func (f *stagedFile) reserve() error {
+	size := f.entry.Size
+	if size < reserved || f.entry.Sparse {
+		return nil
+	}
+	if f.volume.class == memoryStorage { // where allocating means clearing, which doubles the cost
+		var volume unix.Statfs_t
+		if unix.Fstatfs(f.fd, &volume) == nil && volume.Blocks > 0 && widen(volume.Bavail) < uint64(size)/uint64(volume.Bsize) {
+			return unix.ENOSPC
+		}
+	} else if err := allocate(f.fd, size); isAny(err, unix.ENOSPC, unix.EDQUOT, unix.EFBIG) {
+		return err
+	}
+	return nil
+}
+
+// CopyFrom shares the blocks where storage can.
+func (f *stagedFile) CopyFrom(basis Reader, p []byte, offset int64) error {
+	if IsZero(p) {
+		return f.Zero(ranges.Range{Start: offset, End: offset + int64(len(p))})
+	}
+	old, isFile := basis.(*fileReader)
+	if isFile && !f.entry.Sparse && f.writing(func() error { return copyRange(old.fd, f.fd, offset, len(p)) }) == nil && old.ReadAt(nil, 0) == nil {
+		f.noteWritten(ranges.Range{Start: offset, End: offset + int64(len(p))})
+		return nil
+	}
+	return f.WriteAt(p, offset)
+}

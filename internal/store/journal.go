@@ -1,0 +1,111 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"os"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/ranges"
+)
+
+// docs/resume.md gives the journal's format.
+const (
+	journalMagic   = "haul-jnl"
+	journalVersion = 1
+	journalHeader  = len(journalMagic) + 4 + 8
+	// journalled is the least size for which a journal is worth its flushes.
+	journalled = 16 << 20
+	maxJournal = 4 << 20
+)
+
+func encodeJournal(size int64, flushed ranges.Set) []byte {
+	b := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32([]byte(journalMagic), journalVersion), uint64(size))
+	for _, r := range flushed {
+		b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, uint64(r.Start)), uint64(r.End))
+	}
+	return binary.BigEndian.AppendUint64(b, xxh3.Hash(b))
+}
+
+// decodeJournal returns nothing of a journal that is damaged, or of another version or file.
+func decodeJournal(b []byte, size int64) (flushed ranges.Set) {
+	if len(b) < journalHeader+8 {
+		return nil
+	}
+	for rest := b[journalHeader : len(b)-8]; len(rest) >= 16; rest = rest[16:] {
+		flushed = append(flushed, ranges.Range{Start: int64(binary.BigEndian.Uint64(rest)), End: int64(binary.BigEndian.Uint64(rest[8:]))})
+	}
+	if !flushed.Within(size) || !bytes.Equal(b, encodeJournal(size, flushed)) {
+		return nil
+	}
+	return flushed
+}
+
+func journalName(staged string) string { return staged[:len(staged)-len(dataSuffix)] + journalSuffix }
+
+func readJournal(dir int, staged string, size int64) ranges.Set {
+	fd, err := openAt(dir, journalName(staged), forReading|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil
+	}
+	file := os.NewFile(uintptr(fd), staged)
+	defer file.Close()
+	b, _ := io.ReadAll(io.LimitReader(file, maxJournal)) // what is cut short fails its check
+	return decodeJournal(b, size)
+}
+
+// Checkpoint flushes through a descriptor of its own, so that writes go on meanwhile.
+func (f *stagedFile) Checkpoint() error {
+	f.journal.Lock()
+	defer f.journal.Unlock()
+	written := f.writtenRanges()
+	if f.journalOver || f.entry.Size < journalled || f.dest.spec.NoFsync || written.Len() == f.journalClaims {
+		return nil
+	}
+	return f.dest.fail(f.entry.Path, "flush", f.dest.at(f.entry.Path, func(dir *directory, _ string) error {
+		fd, err := openAt(dir.fd, f.name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+		if err != nil {
+			return nil // the file is none the worse for it
+		}
+		err = flushFile(fd)
+		if closeQuietly(fd); refused(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		// A journal that is lost or torn only costs time, so it is not flushed and its errors do not count.
+		if fd, err := openAt(dir.fd, journalName(f.name), unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600); err == nil {
+			_ = writeFull(fd, encodeJournal(f.entry.Size, written), 0)
+			closeQuietly(fd)
+			f.hasJournal, f.journalClaims = true, written.Len()
+		}
+		return nil
+	}))
+}
+
+func (f *stagedFile) writtenRanges() ranges.Set {
+	f.tracking.Lock()
+	defer f.tracking.Unlock()
+	return f.unwritten.Complement(f.entry.Size)
+}
+
+func (f *stagedFile) noteWritten(r ranges.Range) {
+	if f.entry.Size >= resumable {
+		f.tracking.Lock()
+		defer f.tracking.Unlock()
+		f.unwritten.Remove(r)
+	}
+}
+
+// endJournal waits for a checkpoint that is under way, and allows no further one.
+func (f *stagedFile) endJournal(remove bool) {
+	f.journal.Lock()
+	defer f.journal.Unlock()
+	if f.journalOver = true; f.hasJournal && remove {
+		f.hasJournal = false
+		f.dest.Drop(Parked{f.entry.Path, journalName(f.name)})
+	}
+}
