@@ -22,8 +22,8 @@ type Reader func(*format.Root, *hdf5.File) (format.Info, error)
 
 type reader struct {
 	others []Reader
-	root *format.Root
-	info format.Info
+	root   *format.Root
+	info   format.Info
 	// refs and nameBytes count what was emitted or looked at.
 	refs, nameBytes int64
 	// blocks is how many were emitted for each pattern.
