@@ -129,9 +129,10 @@ func TestEachStepOfASwapIsDurableBeforeTheNext(t *testing.T) {
 		s.mountDest(faultfs.Faults{Before: func(op faultfs.Op, name string) syscall.Errno {
 			mu.Lock()
 			defer mu.Unlock()
-			if op == faultfs.OpFsyncDir {
+			switch op {
+			case faultfs.OpFsyncDir:
 				maps.DeleteFunc(unflushed, func(changed string, _ bool) bool { return filepath.Dir(changed) == name })
-			} else if op == faultfs.OpRename {
+			case faultfs.OpRename:
 				for changed := range unflushed {
 					if slices.Contains(o.names[name], changed) || storageIsStaged(changed) && !storageIsStaged(name) {
 						t.Errorf("%s was renamed before the change of %s was durable", name, changed)

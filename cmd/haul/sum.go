@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"io"
 	"strings"
 	"time"
 
@@ -65,7 +64,7 @@ func checkSums(cmd *cobra.Command, loc client.Location, listName, algorithm stri
 	if len(o.Rules) > 0 {
 		return usageError("--check takes what its list names, so filters do not apply", "leave out --include and --exclude")
 	}
-	var list io.Reader = cmd.InOrStdin()
+	list := cmd.InOrStdin()
 	if listName != "-" {
 		file, err := openList(listName, "--check")
 		if err != nil {

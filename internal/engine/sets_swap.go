@@ -115,7 +115,7 @@ func (f *future) withdraw(active []*root) error {
 		if err != nil {
 			return err
 		}
-		if r.mustLeave() && (r.goes() || r.doomed) && !(r.doomed && kept) {
+		if r.mustLeave() && (r.doomed && !kept || !r.doomed && r.goes()) {
 			leaving = append(leaving, r)
 		}
 	}

@@ -171,11 +171,11 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 	}
 	path := m.Path
 	if m.State == fileset.Outside {
-		if refusal := c.refuseOutside(m.Path); !s.spec.Sets.AllowIncomplete {
+		refusal := c.refuseOutside(m.Path)
+		if !s.spec.Sets.AllowIncomplete {
 			return refusal
-		} else {
-			path, m.Err = c.root, errors.New(refusal.Cause)
 		}
+		path, m.Err = c.root, errors.New(refusal.Cause)
 	}
 	// One that cannot be opened fails when it is read, and holds its root back then.
 	if m.State.Fault() && m.State != fileset.Unreadable {

@@ -245,7 +245,7 @@ func (r *SetReport) Finish(err error) error {
 	if r.view <= SetDetails && !r.short && errors.Is(err, job.ErrDiffers) {
 		err = nil
 	}
-	if err != nil && !(isTally(err) && r.summary.Incomplete > 0) {
+	if err != nil && (!isTally(err) || r.summary.Incomplete == 0) {
 		r.print("", newFailureObject(err))
 	}
 	r.print("", r.summary)
