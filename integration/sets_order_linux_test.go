@@ -223,10 +223,10 @@ func TestARootAppearsWhileTheJobGoesOn(t *testing.T) {
 		newOutput(1, 3, false).save(t, s.dest)
 		o := newOutput(2, 3, false)
 		o.save(t, s.source)
-		s.put(s.source, "z/z/last", []byte("data"))
+		s.put(s.source, "z/z/last", make([]byte, storageBlock)) // too large to share a block
 		proceed := make(chan struct{})
 		s.mountSource(faultfs.Faults{Before: func(op faultfs.Op, name string) syscall.Errno {
-			if op == faultfs.OpReaddir && name == "z/z" {
+			if op == faultfs.OpOpen && name == "z/z/last" {
 				select {
 				case <-proceed:
 				case <-time.After(processLimit):
@@ -264,5 +264,27 @@ func TestARootThatGrowsDuringTheJobIsHeldBack(t *testing.T) {
 		if _, err := os.Lstat(s.dest + "/dump.root"); err == nil {
 			t.Error("the root stands without its fourth member")
 		}
+	})
+}
+
+func TestARootInALaterDirectoryIsWithdrawnToo(t *testing.T) {
+	t.Parallel()
+	eachRoute(t, func(t *testing.T, r route) {
+		s := newStorageRig(t, r)
+		old, fresh := newOutput(1, 3, false), newOutput(2, 3, false)
+		old.save(t, s.dest)
+		fresh.save(t, s.source)
+		must(t, os.Remove(s.dest+"/flow.pvd")) // nothing beside the mesh names it
+		s.mountSource(faultfs.Faults{Before: func(op faultfs.Op, name string) syscall.Errno {
+			if op == faultfs.OpReaddir && strings.HasPrefix(name, "step") {
+				time.Sleep(200 * time.Millisecond) // so that the mesh arrives first
+			}
+			return 0
+		}})
+		s.connect(direct)
+		w := watch(t, s.dest, fresh, old)
+		s.sync().want(0)
+		w.finish()
+		s.wantOutput(fresh)
 	})
 }

@@ -49,6 +49,7 @@ func (p *planner) run(ctx context.Context) error {
 	for !p.final || !p.drained() {
 		select {
 		case started := <-releasing.C:
+			p.sets.lookAhead(p.final)
 			if err := p.releaseSome(ctx); err != nil {
 				return err
 			}
@@ -93,6 +94,7 @@ func (p *planner) handle(ctx context.Context, m *wire.Message) error {
 		p.progress.Scanning = false
 		p.mu.Unlock()
 	}
+	p.sets.lookAhead(p.final)
 	return nil
 }
 

@@ -37,11 +37,16 @@ type keeper struct {
 	tree store.Tree
 	// tops are the planner's, and do not change.
 	tops map[string]bool
+	// lookedAhead is the planner's own note that it has set sighted.
+	lookedAhead bool
 
 	// publishing guards the rest, and keeps the publisher and the planner from flushing at once.
 	publishing sync.Mutex
 	roots      []*root
 	rootAt     map[string]*root
+	// sighted says that the list is far enough ahead for files to be replaced. Until then they wait in early.
+	sighted bool
+	early   []*inFile
 	// announced are roots that the sender has named, whose standing versions are yet to be read.
 	announced []string
 	surveyed  spill.Table
@@ -92,7 +97,7 @@ func newKeeper(r *receiver, tops map[string]bool) *keeper {
 	if !able || !several || !r.Spec.Writes() {
 		return nil
 	}
-	return &keeper{receiver: r, storage: storage, tree: storage.Tree(), tops: tops, rootAt: make(map[string]*root)}
+	return &keeper{receiver: r, storage: storage, tree: storage.Tree(), tops: tops, rootAt: make(map[string]*root), sighted: r.Spec.Sets != nil}
 }
 
 // close removes what was not released.
@@ -104,6 +109,9 @@ func (k *keeper) close() {
 		k.storage.Drop(p)
 		return nil
 	})
+	for _, f := range k.early {
+		f.drop()
+	}
 	for _, r := range k.roots {
 		k.dropWithdrawn(r.path)
 	}
@@ -142,6 +150,10 @@ func (k *keeper) publish(ctx context.Context, batch []*inFile) error {
 	defer k.publishing.Unlock()
 	var free, held []*inFile
 	for i, f := range batch {
+		if f.replaces && !k.sighted {
+			k.early = append(k.early, f)
+			continue
+		}
 		wait, err := k.mustWait(ctx, f)
 		if err != nil {
 			for _, f := range slices.Concat(free, held, batch[i:]) {

@@ -52,6 +52,27 @@ func (k *keeper) foresee(ctx context.Context, files []candidate) error {
 	return nil
 }
 
+// lookAhead lets files be replaced once the list is complete, or half a window
+// ahead of them. By then a root in a later directory has been foreseen.
+func (k *keeper) lookAhead(final bool) {
+	if k == nil {
+		return
+	}
+	window := k.listWindow()
+	k.mu.Lock()
+	ahead := final || k.listed-k.retired >= window/2
+	k.mu.Unlock()
+	if !ahead || k.lookedAhead {
+		return
+	}
+	k.publishing.Lock()
+	defer k.publishing.Unlock()
+	for _, f := range k.early {
+		k.toPublish.add(f)
+	}
+	k.lookedAhead, k.sighted, k.early = true, true, nil
+}
+
 // announce notes a root that the sender has named. It lists them all before any other file.
 func (k *keeper) announce(e *job.Entry) {
 	if k != nil && e.Root && k.Spec.Sets != nil {
