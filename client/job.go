@@ -129,8 +129,8 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		Itemize:        o.Itemize || o.DryRun,
 		BytesPerSecond: o.BytesPerSecond,
 		Selected:       o.FilesFrom != nil,
-		Delta: o.Delta,
-		Compress: o.Compress && sources[0].Host+dest.Host != "",
+		Delta:          o.Delta,
+		Compress:       o.Compress && sources[0].Host+dest.Host != "",
 	}
 	if o.Sets {
 		return spec, nameSets(spec, sources, o)

@@ -57,7 +57,9 @@ func (t *transfer) run(ctx context.Context, sourceHost, destHost string) (summar
 	if host == "" {
 		summary, err = t.copyLocally(ctx)
 	} else {
-		summary, err = t.persist(ctx, func(ctx context.Context) (Summary, *session.Session, error) { return t.attempt(ctx, host, destHost != "") })
+		summary, err = t.persist(ctx, func(ctx context.Context) (Summary, *session.Session, error) {
+			return t.attempt(ctx, host, destHost != "")
+		})
 	}
 	if summary.Transport != "" {
 		summary.Elapsed = time.Since(started)

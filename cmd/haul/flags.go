@@ -16,7 +16,7 @@ import (
 type clientFlags struct {
 	opts                 client.Options
 	json, quiet, verbose bool
-	delta, wholeFile bool
+	delta, wholeFile     bool
 	filesFrom            string
 	transport            string
 	bwlimit              string

@@ -57,8 +57,8 @@ func syncOver(t *testing.T, from, to string, lane *faultyLane) job.Summary {
 		if id == 0 {
 			lane.Lane, near = near, lane
 		}
-		sending.Attach("tcp", id+1, near)
-		receiving.Attach("tcp", id+1, far)
+		sending.Attach("tcp", "", id+1, near)
+		receiving.Attach("tcp", "", id+1, far)
 	}
 	var summary job.Summary
 	var ends errgroup.Group

@@ -43,9 +43,9 @@ func (r answer) addTo(a *wire.Answer) {
 
 // answer is a reply about a file of some size, or about its ranges.
 type answer struct {
-	file  uint64
-	reply reply
-	size  int64
+	file   uint64
+	reply  reply
+	size   int64
 	ranges ranges.Set
 }
 

@@ -257,9 +257,9 @@ func (r *receiver) laneEnded(lane uint32, cause error) {
 	}
 	if hopeless {
 		r.Session.End(&job.Error{
-			Code:   job.ErrConnection,
-			Cause:  "every block arrives damaged, and none of them was written",
-			Remedy: "check the network and both hosts' memory, and run the same command again",
+			Code:    job.ErrConnection,
+			Cause:   "every block arrives damaged, and none of them was written",
+			Remedy:  "check the network and both hosts' memory, and run the same command again",
 			Lasting: true,
 		})
 	}

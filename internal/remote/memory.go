@@ -55,10 +55,10 @@ func (sink) Names(string, func(string) error) (_, _ error)     { return nil, nil
 func (sink) SameName(_, a, b string) (bool, error)             { return a == b, nil }
 func (sink) TimeResolution(*store.Item) time.Duration          { return time.Nanosecond }
 func (sink) MakeDir(*job.Entry, *store.Item) (bool, error)     { return true, nil }
-func (sink) Stage(*job.Entry) (store.Staged, error) { return drain{}, nil }
-func (sink) Resume(*job.Entry) (store.Staged, ranges.Set) { return nil, nil }
-func (sink) Forget(*job.Entry) {}
-func (sink) DropLeftovers(func(string) bool) {}
+func (sink) Stage(*job.Entry) (store.Staged, error)            { return drain{}, nil }
+func (sink) Resume(*job.Entry) (store.Staged, ranges.Set)      { return nil, nil }
+func (sink) Forget(*job.Entry)                                 {}
+func (sink) DropLeftovers(func(string) bool)                   {}
 func (sink) Publish(batch []store.Staged) []error              { return make([]error, len(batch)) }
 func (sink) Adjust(*job.Entry, *store.Item, bool) error        { return nil }
 func (sink) Link(*job.Entry) error                             { return nil }
@@ -71,12 +71,12 @@ func (sink) Durable() bool                                     { return false }
 // drain is a sink's file.
 type drain struct{}
 
-func (drain) WriteAt([]byte, int64) error { return nil }
-func (drain) Zero(ranges.Range) error { return nil }
+func (drain) WriteAt([]byte, int64) error                { return nil }
+func (drain) Zero(ranges.Range) error                    { return nil }
 func (drain) CopyFrom(store.Reader, []byte, int64) error { return nil }
-func (drain) Open() (store.Reader, error) { return nil, store.ErrChanged }
-func (drain) Checkpoint() error { return nil }
-func (drain) Contents(func(fileset.Contents)) {}
-func (drain) Seal() error { return nil }
-func (drain) Discard() {}
-func (drain) Leave() {}
+func (drain) Open() (store.Reader, error)                { return nil, store.ErrChanged }
+func (drain) Checkpoint() error                          { return nil }
+func (drain) Contents(func(fileset.Contents))            {}
+func (drain) Seal() error                                { return nil }
+func (drain) Discard()                                   {}
+func (drain) Leave()                                     {}

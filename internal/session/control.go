@@ -32,11 +32,11 @@ const (
 
 // Session is one end of a login.
 type Session struct {
-	rtt    time.Duration
+	rtt time.Duration
 	// patience is how long the peer may say nothing.
 	patience time.Duration
-	stream net.Conn
-	reader *wire.Reader
+	stream   net.Conn
+	reader   *wire.Reader
 
 	// A bulk sender holds bulk while it waits for sending, so an urgent message
 	// waits for one frame at most.

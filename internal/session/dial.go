@@ -37,8 +37,8 @@ type DialOptions struct {
 	Routes []Route
 	// Patience, unless 0, shortens how long the server may say nothing.
 	Patience time.Duration
-	Tokens  []auth.Token
-	Clear   bool
+	Tokens   []auth.Token
+	Clear    bool
 	// Lanes fixes their number. Zero tunes it, and NoLanes opens none.
 	Lanes int
 	// Transport, unless empty, is the only one that may carry data.

@@ -27,11 +27,11 @@ const (
 // tender keeps up a client's lanes of one transport, TCP or QUIC, on one path.
 type tender struct {
 	*dialer
-	session *Session
-	name, path    string
+	session    *Session
+	name, path string
 	// most is this path's share of the lanes that a session may have.
 	most int
-	dial    func(ctx context.Context, id uint32) (transport.Lane, error)
+	dial func(ctx context.Context, id uint32) (transport.Lane, error)
 
 	// Lanes outlive the call that starts them. close stops them.
 	ctx     context.Context

@@ -23,10 +23,10 @@ type Dest struct {
 
 	top int // -1 while it does not exist, in a job that does not write
 	// renamed, if set, is the name that the job's one file takes.
-	renamed  string
-	class    storageClass
-	dirs     dirCache
-	accounts accounts
+	renamed   string
+	class     storageClass
+	dirs      dirCache
+	accounts  accounts
 	leftovers leftovers
 
 	changed    atomic.Bool

@@ -29,7 +29,7 @@ type fileReader struct {
 	version *Item
 	// staged is the job's own, and changes as it is read.
 	staged bool
-	end     string
+	end    string
 }
 
 // Open opens the version of a file that a scan found.
