@@ -253,13 +253,16 @@ func TestARootThatGrowsDuringTheJobIsHeldBack(t *testing.T) {
 		newOutput(1, 3, false).save(t, s.source)
 		grown := newOutput(1, 4, false)
 		var rewrite sync.Once
-		s.mountDest(faultfs.Faults{Before: func(op faultfs.Op, _ string) syscall.Errno {
-			if op == faultfs.OpMkdir {
+		var way atomic.Value
+		s.mountSource(faultfs.Faults{Before: func(op faultfs.Op, name string) syscall.Errno {
+			// A sync first opens the root to send it, and --set a member once it has read the root.
+			if op == faultfs.OpOpen && name == map[string]string{"sync": "dump.root", "cp": "dump/d_0000000.json"}[way.Load().(string)] {
 				rewrite.Do(func() { _ = os.WriteFile(s.source+"/dump.root", []byte(grown.contents["dump.root"]), 0o644) })
 			}
 			return 0
 		}})
 		s.connect(direct)
+		way.Store(command()[0])
 		s.run(command()...).want(3, "dump.root: ", "run the same command again")
 		if _, err := os.Lstat(s.dest + "/dump.root"); err == nil {
 			t.Error("the root stands without its fourth member")
