@@ -99,6 +99,8 @@ type Member struct {
 
 	// Format is set for a root, such as "silo-pdb".
 	Format string
+	// Version is that of a root as it was read, if its File has a method Version() uint64.
+	Version uint64
 	// Height is 0 for a file that names no other, and else more than that of each that it names.
 	Height int
 	// NameMatters says that the set breaks if this root is renamed.

@@ -89,6 +89,9 @@ func (s *search) readRoot(ctx context.Context, m *Member, named bool) (refList, 
 		}
 		return errors.Join(context.Cause(ctx), format.CheckCount(int64(list.count), "files"))
 	}
+	if versioned, ok := file.(interface{ Version() uint64 }); ok {
+		m.Version = versioned.Version()
+	}
 	if m.Size = file.Size(); m.Size == 0 {
 		return list, format.Bad("it is empty")
 	}

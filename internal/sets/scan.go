@@ -99,7 +99,7 @@ func (s *Source) Stat(path string) *store.Item {
 		item = unreadable(path, tree.Explain(path, "read", err).Detail())
 	case item.Kind != job.File:
 		item = unreadable(path, "a set names it as a file, and it is a "+item.Kind.String()+"; restore it")
-	case isRoot && versionOf(item) != value[1], !isRoot && uint64(item.Size) < value[1]:
+	case isRoot && item.Version() != value[1], !isRoot && uint64(item.Size) < value[1]:
 		item = unreadable(path, "it has changed since its set was checked; run the same command again")
 	}
 	item.Root = isRoot

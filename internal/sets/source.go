@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/zeebo/xxh3"
-
 	"haul/fileset"
 	"haul/internal/filter"
 	"haul/internal/job"
@@ -200,16 +198,9 @@ func (s *Source) wants(m fileset.Member) bool {
 func (s *Source) note(c *choice, m fileset.Member, isRoot bool) error {
 	value := spill.Value{uint64(c.base) << 1, uint64(m.Size)}
 	if isRoot {
-		value[0] |= 1
-		if item, err := c.tree.Stat(m.Path, job.Preserve{}); err == nil && item.Size == m.Size {
-			value[1] = versionOf(item)
-		}
+		value = spill.Value{value[0] | 1, m.Version}
 	}
 	return c.files.add(m.Path, fmt.Sprint(value[0], value[1]))
-}
-
-func versionOf(item *store.Item) uint64 {
-	return xxh3.HashString(fmt.Sprint(item.Identity(), item.Size, item.ModTime, item.ChangeTime))
 }
 
 // take lists a file, once, behind its directories.

@@ -1,6 +1,9 @@
 package store
 
 import (
+	"fmt"
+
+	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"haul/internal/job"
@@ -20,6 +23,11 @@ type fileID struct{ device, inode uint64 }
 
 // Identity is equal for the names of one file, and only for them.
 func (i *Item) Identity() string { return string(i.id.append(nil)) }
+
+// Version is equal for two looks at a file between which nothing has happened to it.
+func (i *Item) Version() uint64 {
+	return xxh3.HashString(fmt.Sprint(i.id, i.Size, i.ModTime, i.ChangeTime))
+}
 
 // unchanged reports whether nothing has happened to a file between two looks at it.
 func (i *Item) unchanged(later *Item) bool {

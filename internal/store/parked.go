@@ -44,7 +44,7 @@ func (f *stagedFile) Contents(use func(fileset.Contents)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.reopen() == nil { // Seal reports a failure
-		use(&openFile{f.fd, f.entry.Size})
+		use(&openFile{f.fd, &Item{Entry: *f.entry}})
 	}
 }
 

@@ -182,7 +182,7 @@ func (t Tree) Open(inside string) (fileset.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &openFile{fd, item.Size}, nil
+	return &openFile{fd, item}, nil
 }
 
 // Read opens the version of a file that Stat found.
@@ -255,17 +255,18 @@ func (t Tree) Explain(inside, doing string, err error) *job.Error {
 
 type openFile struct {
 	fd   int
-	size int64
+	item *Item
 }
 
-func (f *openFile) Size() int64  { return f.size }
-func (f *openFile) Close() error { return unix.Close(f.fd) }
+func (f *openFile) Size() int64     { return f.item.Size }
+func (f *openFile) Version() uint64 { return f.item.Version() }
+func (f *openFile) Close() error    { return unix.Close(f.fd) }
 
 func (f *openFile) ReadAt(p []byte, offset int64) (int, error) {
 	if offset < 0 {
 		return 0, unix.EINVAL
 	}
-	n := int(min(int64(len(p)), max(f.size-offset, 0)))
+	n := int(min(int64(len(p)), max(f.Size()-offset, 0)))
 	if err := readFull(f.fd, p[:n], offset); err != nil || n < len(p) {
 		return n, cmp.Or(err, io.EOF)
 	}
