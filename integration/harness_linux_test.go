@@ -152,8 +152,13 @@ type line struct {
 	Rate      float64 `json:"bytes_per_second"`
 	InFlight  float64 `json:"bandwidth_delay_bytes"`
 	Lanes     int
-	Verified  bool
-	Durable   bool
+	Seconds   float64
+	Paths     []struct {
+		Address string
+		Share   float64
+	}
+	Verified bool
+	Durable  bool
 }
 
 // result is how a client command ended. Its embedded line is the summary.

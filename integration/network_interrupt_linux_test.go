@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -68,7 +69,7 @@ func startHaltedJob(t *testing.T, r route) *haltedJob {
 			return true
 		}
 	})
-	j.client = start(t, l.launch("sync", l.from, l.to, "--delete", "--lanes=2", "--json"))
+	j.client = start(t, l.launch("sync", l.from, l.to, "--delete", "--lanes=2", "--retry-for=0", "--json"))
 	eventually(t, "the job is halfway", func() bool {
 		select {
 		case <-j.client.exited:
@@ -96,7 +97,9 @@ func (s *server) awaitFailedRequest() {
 // running it over l sends no finished one again.
 func (j *haltedJob) wantRerunCarriesOn(t *testing.T, l *link) {
 	t.Helper()
-	wantSnapshot(t, snapshot(t, j.dest, false), j.halfway)
+	left := snapshot(t, j.dest, false)
+	maps.DeleteFunc(left, func(name, _ string) bool { return storageIsStaged(name) })
+	wantSnapshot(t, left, j.halfway)
 	r := l.sync("--delete").want(0)
 	if r.Files != 1 || r.Skipped != haltedSmallFiles || r.BytesSent > haltedLargeSize {
 		t.Errorf("the rerun's summary is %+v, want only the large file sent", r.line)

@@ -40,6 +40,8 @@ func TestJobOutlivesALane(t *testing.T) {
 		"one of three cut":           {cut, []string{"--lanes=3"}, 1},
 		"the only one cut thrice":    {cut, []string{"--lanes=1"}, 3},
 		"one of three stalled":       {stall, []string{"--lanes=3"}, 1},
+		"the only one stalled":       {stall, []string{"--lanes=1", "--retry-for=0"}, 1},
+		"a flipped bit, compressed":  {flip, []string{"--clear", "--compress"}, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -69,7 +71,7 @@ func TestPathThatDamagesEveryBlockEndsTheJob(t *testing.T) {
 	t.Parallel()
 	eachRemoteRoute(t, func(t *testing.T, r route) {
 		source, dest := tempDir(t), tempDir(t)
-		write(t, filepath.Join(source, "file"), make([]byte, 1<<20))
+		write(t, filepath.Join(source, "file"), append(make([]byte, 200_000), 1))
 		write(t, filepath.Join(dest, "file"), []byte("the old version"))
 		before := snapshot(t, dest, false)
 		l := r.connect(t, direct, source, dest, "--allow-clear").relayed(t, func(f *flow, chunk []byte) bool {

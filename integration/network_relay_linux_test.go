@@ -54,6 +54,12 @@ type meddler func(f *flow, chunk []byte) (pass bool)
 // relayed returns the same link with a TCP relay between client and server.
 func (l *link) relayed(t *testing.T, meddle meddler) *link {
 	t.Helper()
+	return l.relayedTo(t, func() string { return l.server.address }, meddle)
+}
+
+// relayedTo asks where the server is for each connection.
+func (l *link) relayedTo(t *testing.T, server func() string, meddle meddler) *link {
+	t.Helper()
 	address := listenLoopback(t, func(near net.Conn) {
 		in := bufio.NewReader(near)
 		command, err := in.Peek(len(wire.LaneCommand))
@@ -61,7 +67,7 @@ func (l *link) relayed(t *testing.T, meddle meddler) *link {
 			return
 		}
 		lane := string(command) == wire.LaneCommand
-		far, err := net.Dial("tcp", l.server.address)
+		far, err := net.Dial("tcp", server())
 		if err != nil {
 			return
 		}

@@ -12,12 +12,12 @@ import (
 )
 
 // across connects two directories over a WAN, as an ordinary user at both sites.
-func (r route) across(t *testing.T, wan *lab.WAN, source, dest string, serverFlags ...string) *link {
+func (r route) across(t testing.TB, wan *lab.WAN, source, dest string, serverFlags ...string) *link {
 	t.Helper()
 	at := func(site *lab.Site) launcher {
 		return func(args ...string) *exec.Cmd { return site.CommandAsNobody(t.Context(), binary, args...) }
 	}
-	l := r.connect(t, at(wan.B), source, dest, append(serverFlags, "--listen", wan.B.HostPort(0))...)
+	l := r.connect(t, at(wan.B), source, dest, append([]string{"--listen", wan.B.HostPort(0)}, serverFlags...)...)
 	l.launch = l.server.client(at(wan.A))
 	return l
 }

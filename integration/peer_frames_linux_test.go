@@ -91,7 +91,7 @@ func TestClientEndsOnABadFrame(t *testing.T) {
 	}
 	whole := senderFrames(t, peerFile("file"))
 	url, launch := mockServer{reply: whole[:len(whole)-1], hangUp: true}.start(t)
-	run(t, launch, "sync", "--delete", url, dest).want(4, "connection was lost")
+	run(t, launch, "sync", "--delete", "--retry-for=0", url, dest).want(4, "connection was lost")
 	wantSnapshot(t, snapshot(t, dest, false), before)
 }
 

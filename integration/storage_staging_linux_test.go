@@ -95,7 +95,7 @@ func TestStorageKilledReceiverLeavesOldFilesWhole(t *testing.T) {
 					return 0
 				}})
 				s.connect(direct)
-				job := s.startSync("--delete")
+				job := s.startSync("--delete", "--retry-for=0")
 				gate.await(job)
 				receiver := job
 				if s.route == push {

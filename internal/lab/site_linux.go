@@ -38,7 +38,7 @@ func newSite(prefix netip.Prefix, hosts Hosts) (*Site, error) {
 		if s.tun, err = openTUN(device); err != nil {
 			return err
 		}
-		return configure(prefix, hosts)
+		return configure(device, prefix, hosts)
 	})
 	if err != nil {
 		return nil, errors.Join(err, s.close())
@@ -47,7 +47,7 @@ func newSite(prefix netip.Prefix, hosts Hosts) (*Site, error) {
 }
 
 // configure sets up the calling thread's namespace.
-func configure(prefix netip.Prefix, hosts Hosts) error {
+func configure(device string, prefix netip.Prefix, hosts Hosts) error {
 	// The route names the congestion control, because a namespace may make only
 	// those its default that the host offers to all users.
 	rmem, wmem, congestion := "4096 131072 6291456", "4096 16384 4194304", "cubic"

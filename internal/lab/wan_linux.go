@@ -1,12 +1,17 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/lab/check"
 )
 
 // Hosts is how TCP is set up at both sites.
@@ -118,6 +123,31 @@ func Start(tb testing.TB, cfg Config) *WAN {
 		}
 	})
 	return w
+}
+
+// AddLink joins the sites of a WAN by a second link until the test ends. Its own
+// sites are the same hosts under their addresses on that link.
+func (w *WAN) AddLink(tb testing.TB, cfg Config) *WAN {
+	tb.Helper()
+	const name = "second"
+	cfg.Queue = cmp.Or(cfg.Queue, defaultQueue)
+	second := &WAN{A: &Site{ns: w.A.ns}, B: &Site{ns: w.B.ns}}
+	for i, s := range []*Site{second.A, second.B} {
+		s.addr = netip.AddrFrom4([4]byte{198, 51, 100, byte(i + 1)})
+		check.Must(tb, s.ns.do(func() (err error) {
+			if s.tun, err = openTUN(name); err != nil {
+				return err
+			}
+			tb.Cleanup(func() { _ = unix.Close(s.tun) })
+			return configure(name, netip.PrefixFrom(s.addr, 24), cfg.Hosts)
+		}))
+	}
+	var err error
+	second.relay, err = startRelay(cfg, second.A.tun, second.B.tun)
+	check.Must(tb, err)
+	second.close = sync.OnceValue(second.relay.stop)
+	tb.Cleanup(func() { check.Must(tb, second.Close()) })
+	return second
 }
 
 // Cut drops every packet, those in flight too, and tells neither site.
