@@ -2,6 +2,8 @@ PREFIX   ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 VERSION  ?=
 FUZZTIME ?= 30s
 BENCH    ?=
+ROUNDS   ?= 1000
+SEED     ?= 1
 
 LINT_VERSION := v2.15.0
 LINT         := .tools/golangci-lint-$(LINT_VERSION)
@@ -10,7 +12,7 @@ LINT         := .tools/golangci-lint-$(LINT_VERSION)
 GUEST_TESTS  := haul/integration/rdma
 GUEST_KERNEL := .tools/guest-kernel
 
-.PHONY: build install demo check check-rdma guests lint fuzz bench bench-rdma
+.PHONY: build install demo check check-rdma guests lint fuzz chaos bench bench-rdma
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haul ./cmd/haul
@@ -45,6 +47,10 @@ lint: $(LINT)
 
 fuzz:
 	@scripts/fuzz '$(FUZZTIME)'
+
+# It mounts file systems, so it needs root. CI=1 makes it fail without, not skip.
+chaos:
+	CI=1 go test -count=1 -timeout 0 -run '^TestChaos$$' ./integration -chaos-rounds $(ROUNDS) -chaos-seed $(SEED)
 
 bench: build
 	@scripts/need iproute2

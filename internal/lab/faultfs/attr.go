@@ -57,7 +57,8 @@ func (n *node) Setattr(ctx context.Context, handle fs.FileHandle, in *fuse.SetAt
 		if !step.wanted {
 			continue
 		}
-		if errno := n.do(step.op, n.at(), step.call); errno != 0 {
+		change := func(at string) error { return n.vol.Disk.change(at, func() error { return step.call(at) }) }
+		if errno := n.do(step.op, n.at(), change); errno != 0 {
 			return errno
 		}
 	}

@@ -62,6 +62,12 @@ type Faults struct {
 	// BeforeIO is called after Before for OpRead and OpWrite. The page cache is
 	// bypassed, so it sees each system call, in pieces of at most 1 MiB.
 	BeforeIO func(op Op, path string, offset int64, length int) syscall.Errno
+	// ShortWrite is called after BeforeIO, and says how many of a write's bytes to take.
+	ShortWrite func(path string, length int) int
+	// Disk, if not nil, lets the storage lose power.
+	Disk *Disk
+	// ShowHoles lets SEEK_DATA and SEEK_HOLE find them. Otherwise a file seems all data.
+	ShowHoles bool
 	// FoldCase makes names that differ only in case the same name, which keeps
 	// the spelling that it was first given.
 	FoldCase bool

@@ -20,6 +20,7 @@ var _ interface {
 	fs.FileReader
 	fs.FileWriter
 	fs.FileAllocater
+	fs.FileLseeker
 	fs.FileFsyncer
 	fs.FileFlusher
 	fs.FileReleaser
@@ -55,15 +56,38 @@ func (f *file) Write(_ context.Context, data []byte, offset int64) (uint32, sysc
 	if errno := f.node.vol.beforeIO(OpWrite, f.node.at(), offset, len(data)); errno != 0 {
 		return 0, errno
 	}
-	return counted(syscall.Pwrite(f.fd, data, offset))
+	if vol := f.node.vol; vol.ShortWrite != nil {
+		data = data[:vol.ShortWrite(vol.relative(f.node.at()), len(data))]
+	}
+	var n int
+	err := f.node.vol.Disk.change(opened(f.fd), func() (err error) {
+		n, err = syscall.Pwrite(f.fd, data, offset)
+		return err
+	})
+	return counted(n, err)
 }
 
 func (f *file) Allocate(_ context.Context, offset, size uint64, mode uint32) syscall.Errno {
-	return fs.ToErrno(syscall.Fallocate(f.fd, mode, int64(offset), int64(size)))
+	return fs.ToErrno(f.node.vol.Disk.change(opened(f.fd), func() error { return syscall.Fallocate(f.fd, mode, int64(offset), int64(size)) }))
+}
+
+func (f *file) Lseek(_ context.Context, offset uint64, whence uint32) (uint64, syscall.Errno) {
+	if !f.node.vol.ShowHoles {
+		return 0, syscall.ENOSYS // the kernel then answers by itself
+	}
+	found, err := syscall.Seek(f.fd, int64(offset), int(whence))
+	return uint64(found), fs.ToErrno(err)
 }
 
 func (f *file) Fsync(context.Context, uint32) syscall.Errno {
-	return f.node.do(OpFsync, f.node.at(), func(string) error { return syscall.Fsync(f.fd) })
+	vol := f.node.vol
+	if errno := vol.before(OpFsync, f.node.at()); errno != 0 {
+		vol.Disk.failFlush(f.fd)
+		return errno
+	} else if vol.Disk != nil {
+		return fs.ToErrno(vol.Disk.flush(opened(f.fd)))
+	}
+	return fs.ToErrno(syscall.Fsync(f.fd))
 }
 
 func (f *file) Flush(context.Context) syscall.Errno { return f.node.vol.before(OpFlush, f.node.at()) }
@@ -116,6 +140,9 @@ func (d *dir) Seekdir(ctx context.Context, offset uint64) syscall.Errno {
 func (d *dir) Fsyncdir(ctx context.Context, flags uint32) syscall.Errno {
 	if errno := d.node.vol.before(OpFsyncDir, d.node.at()); errno != 0 {
 		return errno
+	}
+	if disk := d.node.vol.Disk; disk != nil {
+		return fs.ToErrno(disk.flush(d.node.at()))
 	}
 	return d.dirHandle.Fsyncdir(ctx, flags)
 }

@@ -57,6 +57,11 @@ func (n *node) do(op Op, at string, call func(at string) error) syscall.Errno {
 	return fs.ToErrno(call(at))
 }
 
+// doName is do for a call that changes a directory's names. For a rename, from is the old one.
+func (n *node) doName(op Op, at, from string, call func(at string) error) syscall.Errno {
+	return n.do(op, at, func(at string) error { return n.vol.Disk.name(at, from, func() error { return call(at) }) })
+}
+
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	var st syscall.Stat_t
 	if err := syscall.Lstat(n.child(name), &st); err != nil {
@@ -68,7 +73,7 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 
 // add makes a new file with call, and hands it to the caller.
 func (n *node) add(ctx context.Context, op Op, name string, mode uint32, out *fuse.EntryOut, call func(at string) error) (*fs.Inode, syscall.Errno) {
-	errno := n.do(op, n.child(name), func(at string) error {
+	errno := n.doName(op, n.child(name), "", func(at string) error {
 		if err := call(at); err != nil {
 			return err
 		}
@@ -131,22 +136,22 @@ func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.Entry
 
 func (n *node) Link(ctx context.Context, target fs.InodeEmbedder, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	link := func(at string) error { return syscall.Link(target.(*node).at(), at) }
-	if errno := n.do(OpLink, n.child(name), link); errno != 0 {
+	if errno := n.doName(OpLink, n.child(name), "", link); errno != 0 {
 		return nil, errno
 	}
 	return n.Lookup(ctx, name, out)
 }
 
 func (n *node) Rename(_ context.Context, name string, newParent fs.InodeEmbedder, newName string, flags uint32) syscall.Errno {
-	return n.do(OpRename, newParent.(*node).child(newName), func(at string) error {
+	return n.doName(OpRename, newParent.(*node).child(newName), n.child(name), func(at string) error {
 		return unix.Renameat2(unix.AT_FDCWD, n.child(name), unix.AT_FDCWD, at, uint(flags))
 	})
 }
 
 func (n *node) Unlink(_ context.Context, name string) syscall.Errno {
-	return n.do(OpRemove, n.child(name), syscall.Unlink)
+	return n.doName(OpRemove, n.child(name), "", syscall.Unlink)
 }
 
 func (n *node) Rmdir(_ context.Context, name string) syscall.Errno {
-	return n.do(OpRemove, n.child(name), syscall.Rmdir)
+	return n.doName(OpRemove, n.child(name), "", n.vol.Disk.rmdir)
 }
