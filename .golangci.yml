@@ -44,7 +44,7 @@ linters:
       #   cmd, internal/ui
       #   client, server, perf
       #   internal/remote, internal/ftp
-      #   internal/engine, internal/sets, internal/sums
+      #   internal/engine, internal/sets, internal/sums, internal/access
       #   internal/session, internal/store, internal/host
       #   internal/transport, internal/wire
       #   pipeline, zerocopy, negotiate, fileset
@@ -61,7 +61,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote,
-             haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/session, haul/internal/store, haul/internal/host,
+             haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
@@ -78,7 +78,7 @@ linters:
           # The rules "client", "server" and "lab" narrow this.
           allow:
             [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/ftp,
-             haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/session, haul/internal/store, haul/internal/host,
+             haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth, haul/internal/lab]
@@ -92,7 +92,7 @@ linters:
             - "${config-path}/internal/ftp/**"
             - "!$test"
           allow:
-            [haul/internal/remote, haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/session,
+            [haul/internal/remote, haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session,
              haul/internal/store, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
              haul/negotiate, haul/fileset, haul/internal/job, haul/internal/ranges, haul/internal/spill,
              haul/internal/filter, haul/internal/auth]
@@ -105,9 +105,10 @@ linters:
             - "${config-path}/internal/engine/**"
             - "${config-path}/internal/sets/**"
             - "${config-path}/internal/sums/**"
+            - "${config-path}/internal/access/**"
             - "!$test"
           allow:
-            [haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/session, haul/internal/store, haul/internal/host,
+            [haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]

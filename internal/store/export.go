@@ -48,6 +48,44 @@ func OpenExport(dir string) (*Export, error) {
 	return e, nil
 }
 
+// OpenWithin is OpenExport for a directory inside dir, unless that is empty. With create, a missing one is made.
+func OpenWithin(dir, within string, create bool) (*Export, error) {
+	outer, err := OpenExport(dir)
+	if err != nil || within == "" {
+		return outer, err
+	}
+	defer outer.Close()
+	fd, err := outer.open(outer.fd, within, searchOnly)
+	if create && isAny(err, unix.ENOENT) {
+		maker := outer.NewDest(&job.Spec{Dest: within + "/"}, false)
+		defer maker.Close()
+		if err = maker.Begin(nil, func(string, string) {}); err == nil {
+			err = maker.Flush()
+		}
+		if err == nil {
+			fd, err = outer.open(outer.fd, within, searchOnly)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	e := &Export{fd: fd, confined: true, paths: outer.namesOf(within)}
+	if e.id, err = identify(fd); err != nil {
+		e.Close()
+		return nil, err
+	}
+	return e, nil
+}
+
+// ExplainExport words a failure to open the export that clients know by a name.
+func ExplainExport(name string, err error) *job.Error {
+	e := *explain("server", name, "open the export", err)
+	if e.Path = name; isAny(err, unix.ENOENT) {
+		e.Code = job.ErrNoSource
+	}
+	return &e
+}
+
 // namesOf returns the absolute names of a directory that is an operand.
 func (e *Export) namesOf(dir string) (paths []string) {
 	for _, top := range e.paths {

@@ -1,0 +1,44 @@
+// Package ftpsession serves an FTP, FTPS or GridFTP client that has logged in.
+package ftpsession
+
+import (
+	"context"
+	"net"
+	"net/netip"
+
+	"haul/internal/access"
+	"haul/internal/transport"
+	"haul/pipeline"
+)
+
+// Settings are a server's choices for data connections.
+type Settings struct {
+	PassivePorts transport.Ports
+	// PublicAddress, if valid, is what PASV names instead of the address that the client reached.
+	PublicAddress netip.Addr
+	// AllowClear lets a client that has logged in over TLS move data outside it.
+	AllowClear bool
+}
+
+// SecureConn is a data connection inside TLS. Read returns io.EOF only after the peer's
+// close_notify, and CloseWrite returns once all that was written, and ours, has left.
+type SecureConn interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// Session is one client, from the reply to its password on.
+type Session struct {
+	Settings
+	access.Login
+	// Control is in the clear here. Its addresses are those of the client's TCP connection.
+	Control net.Conn
+	// Secure takes a data connection over and runs the server's half of TLS on it.
+	// It is nil if the client logged in without TLS.
+	Secure func(context.Context, *net.TCPConn) (SecureConn, error)
+	// Protected says that the client sent PROT P before it logged in.
+	Protected bool
+	Pool      *pipeline.Pool
+	// Draining is closed when the server wants to stop: the session ends as soon as no transfer runs.
+	Draining <-chan struct{}
+}

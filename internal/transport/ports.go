@@ -1,0 +1,42 @@
+package transport
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// Ports is a range of port numbers. The zero value leaves the choice to the kernel.
+type Ports struct{ First, Count int }
+
+// ParsePorts reads A-B or A.
+func ParsePorts(text string) (Ports, error) {
+	from, to, isRange := strings.Cut(text, "-")
+	if !isRange {
+		to = from
+	}
+	a, errA := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
+	b, errB := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
+	if cmp.Or(errA, errB) != nil || a == 0 || b < a {
+		return Ports{}, fmt.Errorf("%q is no range of ports", text)
+	}
+	return Ports{int(a), int(b-a) + 1}, nil
+}
+
+func (p Ports) String() string { return fmt.Sprintf("%d-%d", p.First, p.First+p.Count-1) }
+
+// ListenTCP takes a port that is free, at random, on an address or, if that is not valid, on all.
+// The kernel knows which are, so processes can share a range.
+func (p Ports) ListenTCP(address netip.Addr) (l *net.TCPListener, err error) {
+	count := max(p.Count, 1)
+	for i, start := 0, rand.IntN(count); i < count; i++ {
+		if l, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(p.First+(start+i)%count)))); err == nil {
+			break
+		}
+	}
+	return l, err
+}
