@@ -82,20 +82,20 @@ func TestQueueKeepsOrderAndContents(t *testing.T) {
 
 func TestLineAllocatesNothing(t *testing.T) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	check(t, err)
+	must(t, err)
 	sink, err := unix.Open("/dev/null", unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	check(t, err)
+	must(t, err)
 	l, err := newLine(Config{Loss: 0.1}, 0, pair[1], sink)
-	check(t, err)
+	must(t, err)
 	defer func() {
-		check(t, errors.Join(l.flight.free(), unix.Close(sink), unix.Close(pair[0]), unix.Close(pair[1])))
+		must(t, errors.Join(l.flight.free(), unix.Close(sink), unix.Close(pair[0]), unix.Close(pair[1])))
 	}()
 	f := tcpFrame(make([]byte, 40*testSegment))
 	var cut atomic.Bool
 	allocs := testing.AllocsPerRun(100, func() {
 		_, err := unix.Write(pair[0], f)
-		check(t, err)
-		check(t, l.accept(func() time.Duration { return 0 }, &cut))
+		must(t, err)
+		must(t, l.accept(func() time.Duration { return 0 }, &cut))
 		l.deliver(0, &cut)
 	})
 	if c := l.traffic(); allocs != 0 || c.Packets == 0 || c.Lost == 0 {

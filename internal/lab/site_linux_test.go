@@ -49,9 +49,9 @@ func TestCommandAsNobody(t *testing.T) {
 	t.Parallel()
 	w := Start(t, Config{})
 	out, err := w.B.CommandAsNobody(t.Context(), "sh", "-c", "id -u; id -G; readlink /proc/self/ns/net").Output()
-	check(t, err)
+	must(t, err)
 	ns, err := os.Readlink(w.B.ns.path())
-	check(t, err)
+	must(t, err)
 	if want := fmt.Sprintf("%d\n%[1]d\n%s\n", Nobody, ns); string(out) != want {
 		t.Errorf("got %q, want %q", out, want)
 	}
@@ -61,11 +61,11 @@ func TestAwaitListenerSeesOnlyItsSite(t *testing.T) {
 	t.Parallel()
 	w := Start(t, Config{})
 	l, err := w.B.Listen(4285)
-	check(t, err)
+	must(t, err)
 	defer l.Close()
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	check(t, w.B.AwaitListener(ended, 4285))
+	must(t, w.B.AwaitListener(ended, 4285))
 	if w.A.AwaitListener(ended, 4285) == nil || w.B.AwaitListener(ended, 4286) == nil {
 		t.Error("found a listener where there is none")
 	}
@@ -76,16 +76,16 @@ func TestCloseLeavesNothing(t *testing.T) {
 	w := Start(t, Config{})
 	cmd := w.A.Command(t.Context(), "sh", "-c", "sleep 600 & echo started; wait")
 	stdout, err := cmd.StdoutPipe()
-	check(t, err)
-	check(t, cmd.Start())
+	must(t, err)
+	must(t, cmd.Start())
 	output := bufio.NewReader(stdout)
 	_, err = output.ReadString('\n')
-	check(t, err)
+	must(t, err)
 
-	check(t, w.Close())
+	must(t, w.Close())
 	// The pipe ends only when the grandchild, too, is gone.
 	_, err = io.ReadAll(output)
-	check(t, err)
+	must(t, err)
 	if cmd.Wait() == nil {
 		t.Error("the command was not killed")
 	}

@@ -23,7 +23,7 @@ const patience = time.Minute
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func check(t *testing.T, err error) {
+func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -43,14 +43,14 @@ func eventually(t *testing.T, what string, ok func() bool) {
 func connect(t *testing.T, w *WAN) (a, b net.Conn) {
 	t.Helper()
 	l, err := w.B.Listen(0)
-	check(t, err)
+	must(t, err)
 	defer l.Close()
 	a, err = w.A.Dial(t.Context(), l.Addr().String())
-	check(t, err)
+	must(t, err)
 	b, err = l.Accept()
-	check(t, err)
-	t.Cleanup(func() { check(t, errors.Join(a.Close(), b.Close())) })
-	check(t, errors.Join(a.SetDeadline(time.Now().Add(patience)), b.SetDeadline(time.Now().Add(patience))))
+	must(t, err)
+	t.Cleanup(func() { must(t, errors.Join(a.Close(), b.Close())) })
+	must(t, errors.Join(a.SetDeadline(time.Now().Add(patience)), b.SetDeadline(time.Now().Add(patience))))
 	return a, b
 }
 
@@ -63,7 +63,7 @@ func send(t *testing.T, from, to net.Conn, size int) time.Duration {
 	var g errgroup.Group
 	g.Go(func() error { _, err := from.Write(want); return err })
 	g.Go(func() error { _, err := io.ReadFull(to, got); return err })
-	check(t, g.Wait())
+	must(t, g.Wait())
 	if !bytes.Equal(want, got) {
 		t.Fatal("the data changed on the way")
 	}
@@ -74,18 +74,18 @@ func send(t *testing.T, from, to net.Conn, size int) time.Duration {
 func udpPair(t *testing.T, w *WAN) (a, b *net.UDPConn) {
 	t.Helper()
 	addr := net.UDPAddrFromAddrPort(netip.AddrPortFrom(w.B.Addr(), 9000))
-	check(t, w.B.Do(func() (err error) { b, err = net.ListenUDP("udp4", addr); return err }))
-	check(t, w.A.Do(func() (err error) { a, err = net.DialUDP("udp4", nil, addr); return err }))
-	t.Cleanup(func() { check(t, errors.Join(a.Close(), b.Close())) })
-	check(t, b.SetDeadline(time.Now().Add(patience)))
+	must(t, w.B.Do(func() (err error) { b, err = net.ListenUDP("udp4", addr); return err }))
+	must(t, w.A.Do(func() (err error) { a, err = net.DialUDP("udp4", nil, addr); return err }))
+	t.Cleanup(func() { must(t, errors.Join(a.Close(), b.Close())) })
+	must(t, b.SetDeadline(time.Now().Add(patience)))
 	return a, b
 }
 
 func control(t *testing.T, c net.Conn, f func(fd int) error) (err error) {
 	t.Helper()
 	raw, rawErr := c.(syscall.Conn).SyscallConn()
-	check(t, rawErr)
-	check(t, raw.Control(func(fd uintptr) { err = f(int(fd)) }))
+	must(t, rawErr)
+	must(t, raw.Control(func(fd uintptr) { err = f(int(fd)) }))
 	return err
 }
 
@@ -136,20 +136,20 @@ func TestLossIsSeededAndPerPacket(t *testing.T) {
 	survivors := func(seed uint64, perWrite int) (ids []byte) {
 		w := Start(t, Config{Loss: 0.3, Seed: seed})
 		a, b := udpPair(t, w)
-		check(t, control(t, a, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_SEGMENT, size) }))
+		must(t, control(t, a, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_SEGMENT, size) }))
 		var data []byte
 		for id := range byte(count) {
 			data = append(data, bytes.Repeat([]byte{id}, size)...)
 		}
 		for chunk := range slices.Chunk(data, perWrite*size) {
 			_, err := a.Write(chunk)
-			check(t, err)
+			must(t, err)
 		}
 		eventually(t, "all have crossed", func() bool { return w.AToB().seen() == count })
 		buf := make([]byte, 2*size)
 		for range w.AToB().Packets {
 			n, err := b.Read(buf)
-			check(t, err)
+			must(t, err)
 			if !bytes.Equal(buf[:n], bytes.Repeat(buf[:1], size)) {
 				t.Fatalf("datagram %d arrived damaged, with %d bytes", buf[0], n)
 			}
@@ -170,10 +170,10 @@ func TestFullQueueDropsTheTail(t *testing.T) {
 	a, _ := udpPair(t, w)
 	for range 10 {
 		_, err := a.Write(make([]byte, 1000))
-		check(t, err)
+		must(t, err)
 	}
 	eventually(t, "eight are dropped", func() bool { return w.AToB().Dropped >= 8 })
-	check(t, w.Close())
+	must(t, w.Close())
 	if got := w.AToB(); got != (Traffic{Dropped: 8}) {
 		t.Errorf("got %+v", got)
 	}
@@ -185,15 +185,15 @@ func TestCutIsSilentAndRestoreHeals(t *testing.T) {
 	a, b := connect(t, w)
 	w.Cut()
 	_, err := a.Write([]byte{42})
-	check(t, err)
+	must(t, err)
 	eventually(t, "it is dropped", func() bool { return w.AToB().Dropped > 0 })
 	buf := make([]byte, 1)
-	check(t, b.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
+	must(t, b.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
 	if _, err := b.Read(buf); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("reading across a cut link: %v", err)
 	}
 	w.Restore()
-	check(t, b.SetReadDeadline(time.Now().Add(patience)))
+	must(t, b.SetReadDeadline(time.Now().Add(patience)))
 	if _, err := b.Read(buf); err != nil || buf[0] != 42 {
 		t.Fatalf("after Restore: read %v, %v", buf, err)
 	}
