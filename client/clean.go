@@ -21,5 +21,5 @@ func Clean(ctx context.Context, loc Location, o Options, each func(Entry) error)
 		return err
 	}
 	spec.Clean = true
-	return list(ctx, loc.Host, spec, &o, nil, each)
+	return list(ctx, loc, spec, &o, nil, each)
 }

@@ -23,7 +23,7 @@ func serve(t testing.TB, dir string) (client.Location, client.Options) {
 	served := make(chan error)
 	go func() { served <- s.Serve(t.Context()) }()
 	t.Cleanup(func() { check.Must(t, <-served) })
-	return client.Location{Host: s.Addr().String()}, client.Options{TokenFiles: []string{s.TokenFile()}}
+	return client.Location{Host: s.Addr().String()}, client.Options{Credentials: client.Credentials{TokenFiles: []string{s.TokenFile()}}}
 }
 
 func zeros(t testing.TB, size int64) client.Location {

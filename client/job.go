@@ -42,14 +42,17 @@ func runJob(ctx context.Context, mode job.Mode, sources []Location, dest Locatio
 	if err != nil {
 		return Summary{}, err
 	}
-	t := &transfer{spec: spec, options: &o}
+	t := &transfer{spec: spec, options: &o, far: sources[0], push: dest.Host != ""}
+	if t.push {
+		t.far = dest
+	}
 	if o.FilesFrom != nil {
 		if t.selection, err = filter.ReadSelection(o.FilesFrom, o.From0); err != nil {
 			return Summary{}, err
 		}
 		defer t.selection.Close()
 	}
-	summary, err := t.run(ctx, sources[0].Host, dest.Host)
+	summary, err := t.run(ctx)
 	return summary, cmp.Or(err, tally(summary))
 }
 
@@ -98,7 +101,7 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		return usage("--allow-privileged is the receiving side's to give, and that is the server", "start `haul serve` with it instead")
 	}
 	for _, source := range sources {
-		if source.Host != sources[0].Host {
+		if source.at("") != sources[0].at("") {
 			return usage("the sources are on different hosts", "run one command for each host")
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/remote"
+	"haul/internal/session"
 	"haul/internal/store"
 )
 
@@ -21,10 +22,10 @@ func List(ctx context.Context, loc Location, o Options, each func(Entry) error) 
 		return err
 	}
 	spec.GroupSets = grouped
-	return list(ctx, loc.Host, spec, &o, nil, each)
+	return list(ctx, loc, spec, &o, nil, each)
 }
 
-func list(ctx context.Context, host string, spec *job.Spec, o *Options, selection *filter.Selection, each func(Entry) error) (err error) {
+func list(ctx context.Context, loc Location, spec *job.Spec, o *Options, selection *filter.Selection, each func(Entry) error) (err error) {
 	var summary Summary
 	visit := func(e *Entry) error {
 		if e.Kind == Unreadable {
@@ -37,17 +38,16 @@ func list(ctx context.Context, host string, spec *job.Spec, o *Options, selectio
 		}
 		return each(*e)
 	}
-	if host == "" {
+	if loc.Host == "" {
 		err = listLocally(ctx, spec, selection, visit)
-	} else if s, dialErr := (&transfer{spec: spec, options: o}).dial(ctx, host); dialErr != nil {
-		return dialErr
 	} else {
-		err = remote.List(ctx, s, spec, selection, visit)
+		t := &transfer{spec: spec, options: o, far: loc}
+		err = t.ask(ctx, func(s *session.Session) error { return remote.List(ctx, s, spec, selection, visit) })
 	}
 	if err == nil {
 		return tally(summary)
 	}
-	return blame(ctx, host, err)
+	return blame(ctx, loc, err)
 }
 
 func listLocally(ctx context.Context, spec *job.Spec, selection *filter.Selection, visit func(*Entry) error) error {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"regexp"
@@ -22,16 +23,29 @@ var (
 	hostPattern = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
 )
 
-// Location is a path on this host or on a haul server.
+// The values of Location.Scheme.
+const (
+	FTP  = "ftp"
+	FTPS = "ftps"
+)
+
+// urlSchemes has the Scheme and default port for each prefix.
+var urlSchemes = map[string]struct{ name, port string }{locationScheme: {"", locationPort}, "ftp://": {FTP, "21"}, "ftps://": {FTPS, "21"}}
+
+// Location is a path on this host or on a server.
 type Location struct {
 	// Host is host:port as net.Dial takes it, or empty for a local path.
 	Host string
+	// Scheme is empty for haul's own protocol, or else one of the constants.
+	Scheme string
+	// User is who logs in, if the location says.
+	User string
 	// Path may hold any byte but NUL. On a server it is relative to the served
 	// directory, and empty for its top. A final slash is kept.
 	Path string
 }
 
-// ParseLocation reads a local path or haul://[user@]host[:port]/path. The path is
+// ParseLocation reads a local path or SCHEME://[user@]host[:port]/path, for haul, ftp and ftps. The path is
 // taken literally: '%', '?' and '#' are ordinary bytes of a name. A local path
 // with a colon in its first element is written ./name. Errors are ErrUsage.
 func ParseLocation(s string) (Location, error) {
@@ -41,8 +55,8 @@ func ParseLocation(s string) (Location, error) {
 		return Location{}, badLocation(s, "a location is empty", "write . for the current directory")
 	case strings.IndexByte(s, 0) >= 0:
 		return Location{}, badLocation(s, "a name cannot hold a NUL byte", "remove it")
-	case strings.EqualFold(scheme, locationScheme):
-		return parseRemote(s)
+	case urlSchemes[strings.ToLower(scheme)].port != "":
+		return parseRemote(s, strings.ToLower(scheme))
 	case startsWithHost(s):
 		cause := "this build does not reach host:path through ssh"
 		if scheme != "" {
@@ -58,11 +72,17 @@ func ParseLocation(s string) (Location, error) {
 func (l Location) String() string {
 	switch {
 	case l.Host != "":
-		return locationScheme + l.Host + "/" + l.Path
+		return cmp.Or(l.Scheme, "haul") + "://" + strings.TrimPrefix(l.User+"@", "@") + l.Host + "/" + l.Path
 	case startsWithHost(l.Path):
 		return "./" + l.Path
 	}
 	return l.Path
+}
+
+// at is another path on the same host.
+func (l Location) at(path string) Location {
+	l.Path = path
+	return l
 }
 
 // startsWithHost reports whether s has a colon before any slash.
@@ -71,17 +91,20 @@ func startsWithHost(s string) bool {
 	return strings.Contains(first, ":")
 }
 
-func parseRemote(s string) (Location, error) {
-	address, path, _ := strings.Cut(s[len(locationScheme):], "/")
+func parseRemote(s, scheme string) (Location, error) {
+	address, path, _ := strings.Cut(s[len(scheme):], "/")
+	var user string
 	if at := strings.LastIndexByte(address, '@'); at >= 0 {
 		if strings.Contains(address[:at], ":") {
 			return Location{}, badLocation(s, "a location cannot hold a password",
-				"give the server's token with --token-file or HAUL_TOKEN")
+				"give it with --password-file or HAUL_PASSWORD, or a token with --token-file")
 		}
-		address = address[at+1:]
+		if user, address = address[:at], address[at+1:]; strings.HasPrefix(user, "@") || job.Printable(user) != user {
+			return Location{}, badLocation(s, "the user is malformed", "write "+locationForm)
+		}
 	}
 
-	host, port := address, locationPort
+	host, port := address, urlSchemes[scheme].port
 	if colon := strings.LastIndexByte(address, ':'); colon > strings.LastIndexByte(address, ']') {
 		host, port = address[:colon], address[colon+1:]
 	}
@@ -95,6 +118,7 @@ func parseRemote(s string) (Location, error) {
 		return Location{}, badLocation(s, "the port is not a number from 1 to 65535", "write "+locationForm)
 	}
 	return Location{
+		Scheme: urlSchemes[scheme].name, User: user,
 		Host: net.JoinHostPort(host, strconv.FormatUint(number, 10)),
 		Path: strings.TrimLeft(path, "/"),
 	}, nil

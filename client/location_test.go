@@ -15,11 +15,12 @@ var validLocations = map[string]Location{
 	"me@home":                    {Path: "me@home"},
 	"haul://site":                {Host: "site:4285"},
 	"HAUL://site/":               {Host: "site:4285"},
-	"haul://ann@site:099//a/b/":  {Host: "site:99", Path: "a/b/"},
+	"haul://ann@site:099//a/b/":  {User: "ann", Host: "site:99", Path: "a/b/"},
 	"haul://10.0.0.1/a%20b?c#d":  {Host: "10.0.0.1:4285", Path: "a%20b?c#d"},
 	"haul://site/../a:b@c/\xff":  {Host: "site:4285", Path: "../a:b@c/\xff"},
 	"haul://[::1]/a":             {Host: "[::1]:4285", Path: "a"},
-	"haul://u@[fe80::1%eth0]:7/": {Host: "[fe80::1%eth0]:7"},
+	"haul://u@[fe80::1%eth0]:7/": {User: "u", Host: "[fe80::1%eth0]:7"},
+	"FTPS://a@b@site/x":          {Scheme: FTPS, User: "a@b", Host: "site:21", Path: "x"},
 }
 
 // invalidLocations maps each to a part of its message.
@@ -29,7 +30,7 @@ var invalidLocations = map[string]string{
 	"site:path":                  "./name",
 	"ann@site:/path":             "ssh",
 	"haul:/path":                 "haul://host",
-	"ftp://site/a":               "ftp://",
+	"http://site/a":              "http://",
 	"haul:///a":                  "host is missing",
 	"haul://::1/a":               "brackets",
 	"haul://[::1/a":              "brackets",
@@ -41,7 +42,7 @@ var invalidLocations = map[string]string{
 	"haul://ann:sesame@site/a":   "password",
 	"haul://ann:x@sesame@site/a": "password",
 	"haul://ann:sesame/x@site/a": "65535",
-	"ftp://ann:sesame@site/a":    "ftp://",
+	"ftp://ann:sesame@site/a":    "password",
 	"ann:sesame@site:a":          "ssh",
 }
 

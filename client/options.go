@@ -6,11 +6,14 @@ import (
 	"io"
 	"time"
 
+	"haul/internal/auth"
 	"haul/internal/job"
 )
 
 // What a job reports, and how it is filtered.
 type (
+	// Credentials say what a client logs in with.
+	Credentials = auth.Credentials
 	// Event is one thing that happened in a job.
 	Event = job.Event
 	// Progress counts a job's work so far.
@@ -82,10 +85,7 @@ const MaxLanes = 128
 // Options adjust a job. The zero value copies encrypted, verified and flushed,
 // and tunes itself.
 type Options struct {
-	// TokenFiles and Tokens hold the credentials, one line a server. If both
-	// are empty, the user's default token file is read.
-	TokenFiles []string
-	Tokens     []string
+	Credentials
 
 	// Recursive lets Copy take directories, and List descend into them.
 	Recursive bool
@@ -136,8 +136,8 @@ type Options struct {
 	// of this host to send from. They are paired in order if there are as many of
 	// each, counting the location's, and else each with each. Data is striped over all.
 	Via, Bind []string
-	// RetryFor is how long a job that has started goes on trying to reconnect. Zero
-	// is DefaultRetryFor, and a negative value is not at all.
+	// RetryFor is how long a job that has started goes on trying to reconnect, and any request
+	// waits for a busy server. Zero is DefaultRetryFor, and a negative value is not at all.
 	RetryFor time.Duration
 	// Delta says when only the changed parts of a large file are sent.
 	Delta Delta

@@ -27,8 +27,10 @@ func (t *transfer) retryFor() time.Duration {
 	if !t.spec.Writes() {
 		return 0 // its events would all come twice
 	}
-	return max(cmp.Or(t.options.RetryFor, DefaultRetryFor), 0)
+	return t.options.retryFor()
 }
+
+func (o *Options) retryFor() time.Duration { return max(cmp.Or(o.RetryFor, DefaultRetryFor), 0) }
 
 func (t *transfer) patience() time.Duration {
 	if retryFor := t.retryFor(); len(t.routes) > 1 && retryFor > 0 {
@@ -46,7 +48,10 @@ func (t *transfer) persist(ctx context.Context, attempt func(context.Context) (S
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		var summary Summary
 		var s *session.Session
-		summary, s, err = attempt(ctx)
+		err = t.whileBusy(ctx, func() (err error) {
+			summary, s, err = attempt(ctx)
+			return err
+		})
 		if s != nil && (s.Welcomed() || err == nil) {
 			total, t.routes = add(total, summary), s.Routes()
 			// A server that only ever accepts the login does not keep the job alive.

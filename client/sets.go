@@ -14,6 +14,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/remote"
+	"haul/internal/session"
 	"haul/internal/sets"
 	"haul/internal/store"
 )
@@ -73,15 +74,11 @@ func operateOnSets(ctx context.Context, op job.SetOperation, roots []Location, d
 	if err != nil {
 		return err
 	}
-	host := roots[0].Host
-	if host == "" {
-		return blame(ctx, "", sets.Run(ctx, store.Local(), op, spec, each))
+	t := &transfer{spec: spec, options: &o, far: roots[0]}
+	if t.far.Host == "" {
+		return blame(ctx, t.far, sets.Run(ctx, store.Local(), op, spec, each))
 	}
-	s, err := (&transfer{spec: spec, options: &o}).dial(ctx, host)
-	if err != nil {
-		return err
-	}
-	return blame(ctx, host, remote.OperateOnSets(ctx, s, op, spec, each))
+	return blame(ctx, t.far, t.ask(ctx, func(s *session.Session) error { return remote.OperateOnSets(ctx, s, op, spec, each) }))
 }
 
 // nameSets makes a spec's source the sets of these roots.

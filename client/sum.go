@@ -33,7 +33,7 @@ func sum(ctx context.Context, loc Location, algorithm string, o *Options, select
 	if spec.Algorithm, spec.Selected = algorithm, selection != nil; spec.Selected {
 		spec.Operands[0].Name = "."
 	}
-	return list(ctx, loc.Host, spec, o, selection, func(e Entry) error {
+	return list(ctx, loc, spec, o, selection, func(e Entry) error {
 		if e.Kind != File && e.Kind != Unreadable {
 			return nil
 		}

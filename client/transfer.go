@@ -37,6 +37,10 @@ type transfer struct {
 	spec      *job.Spec
 	options   *Options
 	selection *filter.Selection
+	// far is the end that is on a server, if any, and push says that it is the destination.
+	far   Location
+	push  bool
+	login *auth.Login
 	// routes has the one that the next control connection takes first.
 	routes []session.Route
 
@@ -51,20 +55,17 @@ func (t *transfer) emit(event Event) {
 	}
 }
 
-func (t *transfer) run(ctx context.Context, sourceHost, destHost string) (summary Summary, err error) {
+func (t *transfer) run(ctx context.Context) (summary Summary, err error) {
 	started := time.Now()
-	host := sourceHost + destHost
-	if host == "" {
+	if t.far.Host == "" {
 		summary, err = t.copyLocally(ctx)
 	} else {
-		summary, err = t.persist(ctx, func(ctx context.Context) (Summary, *session.Session, error) {
-			return t.attempt(ctx, host, destHost != "")
-		})
+		summary, err = t.persist(ctx, t.attempt)
 	}
 	if summary.Transport != "" {
 		summary.Elapsed = time.Since(started)
 	}
-	return summary, blame(ctx, host, err)
+	return summary, blame(ctx, t.far, err)
 }
 
 // began reports whether a job got far enough for its summary to mean anything.
@@ -73,22 +74,22 @@ func began(s Summary, err error) bool {
 }
 
 // attempt returns its session, which has ended, if it had one.
-func (t *transfer) attempt(ctx context.Context, host string, push bool) (summary Summary, _ *session.Session, err error) {
+func (t *transfer) attempt(ctx context.Context) (summary Summary, _ *session.Session, err error) {
 	j := engine.Job{Spec: t.spec, OnEvent: t.emit}
 	if j.Pool, err = sharedPool(); err != nil {
 		return summary, nil, err
 	}
 	var source remote.Source
-	if push {
+	if t.push {
 		if source, err = remote.OpenSource(ctx, store.Local(), t.spec, t.selection); err != nil {
 			return summary, nil, err
 		}
 		defer source.Close()
 	}
-	if j.Session, err = t.dial(ctx, host); err != nil {
+	if j.Session, err = t.dial(ctx); err != nil {
 		return summary, nil, err
 	}
-	if push {
+	if t.push {
 		summary, err = remote.Push(ctx, j, source)
 	} else {
 		dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
@@ -96,19 +97,32 @@ func (t *transfer) attempt(ctx context.Context, host string, push bool) (summary
 		summary, err = remote.Pull(ctx, j, dest, t.selection)
 	}
 	if began(summary, err) {
-		summary.LimitedBy, summary.Paths = j.Session.LimitedBy(push), j.Session.Shares()
+		summary.LimitedBy, summary.Paths = j.Session.LimitedBy(t.push), j.Session.Shares()
 		summary.Transport, summary.Lanes = j.Session.Carrier()
 	}
 	return summary, j.Session, err
 }
 
-func (t *transfer) dial(ctx context.Context, host string) (*session.Session, error) {
-	tokens, err := auth.LoadTokens(t.options.TokenFiles, t.options.Tokens)
-	if err != nil {
-		return nil, err
+// ask makes a request that moves no file data. It runs the session to its end.
+func (t *transfer) ask(ctx context.Context, request func(*session.Session) error) error {
+	return t.whileBusy(ctx, func() error {
+		s, err := t.dial(ctx)
+		if err != nil {
+			return err
+		}
+		return request(s)
+	})
+}
+
+func (t *transfer) dial(ctx context.Context) (_ *session.Session, err error) {
+	if t.far.Scheme != "" {
+		return nil, usage("this needs a haul server, and the location is "+t.far.Scheme+"://", "use a haul:// location")
 	}
 	if t.routes == nil {
-		if t.routes, err = session.Routes(host, t.options.Via, t.options.Bind); err != nil {
+		if t.login, err = auth.LoadLogin(t.options.Credentials, t.far.User); err != nil {
+			return nil, err
+		}
+		if t.routes, err = session.Routes(t.far.Host, t.options.Via, t.options.Bind); err != nil {
 			return nil, err
 		}
 	}
@@ -119,7 +133,8 @@ func (t *transfer) dial(ctx context.Context, host string) (*session.Session, err
 	return session.Dial(ctx, session.DialOptions{
 		Routes:    t.routes,
 		Patience:  t.patience(),
-		Tokens:    tokens,
+		Login:     t.login,
+		Server:    t.far.Host,
 		Clear:     t.options.Clear,
 		Lanes:     lanes,
 		Transport: t.options.Transport,
@@ -157,7 +172,7 @@ func (t *transfer) copyLocally(ctx context.Context) (summary Summary, err error)
 }
 
 // blame says which host a session's failure came from.
-func blame(ctx context.Context, host string, err error) error {
+func blame(ctx context.Context, far Location, err error) error {
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -166,8 +181,11 @@ func blame(ctx context.Context, host string, err error) error {
 		return err
 	}
 	named := *failure
-	if _, theirs := errors.AsType[*session.PeerError](err); host != "" && (theirs || named.Code == ErrConnection) {
-		named.Path = Location{Host: host, Path: named.Path}.String()
+	if _, theirs := errors.AsType[*session.PeerError](err); far.Host != "" && (theirs || named.Code == ErrConnection) {
+		if named.Path == far.Host { // a failure to connect names the address
+			named.Path = ""
+		}
+		named.Path = far.at(named.Path).String()
 	}
 	return &named
 }

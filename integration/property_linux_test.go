@@ -164,7 +164,7 @@ func hardLinkedNames(t testing.TB, top string) (names []string) {
 }
 
 func (m *inProcessMirror) verify() (client.Summary, error) {
-	return client.Verify(m.t.Context(), m.from, m.to, client.Options{TokenFiles: m.options.TokenFiles})
+	return client.Verify(m.t.Context(), m.from, m.to, client.Options{Credentials: m.options.Credentials})
 }
 
 // treeEditor draws from few names, so that a name often comes back as something else.

@@ -60,7 +60,7 @@ func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis,
 	} else if loc.Host == "" {
 		return d, &job.Error{Code: job.ErrUsage, Path: loc.Path, Cause: "it is not on a server", Remedy: "give haul://host/, or nothing to look at this host alone"}
 	}
-	p, err := newPeer(loc.Host, o)
+	p, err := newPeer(loc, o)
 	if err != nil {
 		return d, err
 	}

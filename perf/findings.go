@@ -83,7 +83,7 @@ func rdmaFindings(h *wire.Host) (findings []Finding) {
 }
 
 // enoughLocked holds the deepest channel's blocks twice over, as one takes half of what is free.
-const enoughLocked = 640 << 20
+const enoughLocked, leastLocked = 640 << 20, 2 << 20
 
 func lockedMemory(h *wire.Host) Finding {
 	f := Finding{Topic: "locked_memory", Found: "unlimited"}
@@ -92,7 +92,9 @@ func lockedMemory(h *wire.Host) Finding {
 	case len(h.Ports) == 0:
 		f.Found = size(h.LockedMemory) + ", which only RDMA would need"
 	case h.LockedMemory < enoughLocked:
-		f.Found = size(h.LockedMemory) + ", which bounds RDMA's blocks in flight"
+		if f.Found = size(h.LockedMemory) + ", which bounds RDMA's blocks in flight"; h.LockedMemory < leastLocked {
+			f.Found = size(h.LockedMemory) + ", which is too little for RDMA"
+		}
 		f.Advice = "put `* - memlock unlimited` in /etc/security/limits.conf, or LimitMEMLOCK=infinity in the systemd unit"
 	default:
 		f.Found = size(h.LockedMemory)
@@ -101,7 +103,7 @@ func lockedMemory(h *wire.Host) Finding {
 }
 
 // enoughDescriptors leaves a job's lanes, directories and staged files room beside other jobs'.
-const enoughDescriptors = 4096
+const enoughDescriptors = 4000
 
 func descriptors(h *wire.Host) Finding {
 	f := Finding{Topic: "descriptors", Found: fmt.Sprintf("%d open files", h.Descriptors)}

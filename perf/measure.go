@@ -52,7 +52,7 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 		}
 		return nil, err
 	}
-	p, err := newPeer(loc.Host, o)
+	p, err := newPeer(loc, o)
 	if err != nil {
 		return nil, err
 	}

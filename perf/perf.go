@@ -19,8 +19,8 @@ import (
 
 // Options adjust a measurement. Those that client.Options has too mean the same.
 type Options struct {
-	TokenFiles, Tokens []string
-	Clear              bool
+	client.Credentials
+	Clear bool
 	// Transport is the only one to measure. Empty is each in turn.
 	Transport  string
 	RDMADevice string
@@ -56,16 +56,19 @@ const poolBytes = 256 << 20
 // peer is a server, and what this end needs to open sessions with it.
 type peer struct {
 	Options
-	address string
-	tokens  []auth.Token
-	pool    *pipeline.Pool
-	rdma    zerocopy.Host
+	top   client.Location
+	login *auth.Login
+	pool  *pipeline.Pool
+	rdma  zerocopy.Host
 }
 
 // newPeer does not connect. The caller must call close.
-func newPeer(address string, o Options) (p *peer, err error) {
-	p = &peer{Options: o, address: address}
-	if p.tokens, err = auth.LoadTokens(o.TokenFiles, o.Tokens); err != nil {
+func newPeer(loc client.Location, o Options) (p *peer, err error) {
+	if loc.Scheme != "" {
+		return nil, &job.Error{Code: job.ErrUsage, Path: loc.String(), Cause: "only a haul server can be measured", Remedy: "give a haul:// location"}
+	}
+	p = &peer{Options: o, top: loc}
+	if p.login, err = auth.LoadLogin(o.Credentials, loc.User); err != nil {
 		return nil, err
 	}
 	if p.pool, err = pipeline.NewPool(poolBytes); err != nil {
@@ -89,7 +92,7 @@ func (o *Options) check() error {
 func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.Session, error) {
 	ignore := func(string) {}
 	return session.Dial(ctx, session.DialOptions{
-		Routes: []session.Route{{Remote: p.address}}, Tokens: p.tokens, Clear: p.Clear, Lanes: lanes, Transport: transport,
+		Routes: []session.Route{{Remote: p.top.Host}}, Login: p.login, Clear: p.Clear, Lanes: lanes, Transport: transport,
 		RDMA: session.RDMA{Host: &p.rdma, Device: p.RDMADevice}, Tuned: ignore, Notice: ignore,
 	})
 }
@@ -111,6 +114,8 @@ func (p *peer) blame(err error) error {
 		return err
 	}
 	named := *failure
-	named.Path = client.Location{Host: p.address, Path: named.Path}.String()
+	loc := p.top
+	loc.Path = named.Path
+	named.Path = loc.String()
 	return &named
 }

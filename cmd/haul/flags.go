@@ -27,6 +27,10 @@ type clientFlags struct {
 func (f *clientFlags) addCommon(fs *pflag.FlagSet) {
 	fs.SortFlags = false
 	fs.StringArrayVar(&f.opts.TokenFiles, "token-file", nil, "read a server's token from `FILE` (repeatable; also $HAUL_TOKEN)")
+	fs.StringVar(&f.opts.PasswordFile, "password-file", "", "read the password of a location's user from `FILE` (also $HAUL_PASSWORD)")
+	fs.StringVar(&f.opts.CertFile, "cert", "", "log in with the client certificate in `FILE`")
+	fs.StringVar(&f.opts.KeyFile, "key", "", "read that certificate's key from `FILE` (default: the same file)")
+	fs.StringVar(&f.opts.CAFile, "ca-file", "", "without a token, trust the certificates in `FILE` instead of the system's")
 	fs.BoolVar(&f.json, "json", false, "write one JSON object a line, the summary last")
 }
 
@@ -144,7 +148,10 @@ func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
 	} else if f.wholeFile {
 		o.Delta = client.NeverDelta
 	}
-	o.Itemize = f.verbose
+	o.Itemize, o.Password = f.verbose, os.Getenv("HAUL_PASSWORD")
+	if onTerminal() {
+		o.AskPassword = func(user string) (string, error) { return askPassword("Password for " + user + ": ") }
+	}
 	for line := range strings.Lines(os.Getenv("HAUL_TOKEN")) {
 		if token := strings.TrimSpace(line); token != "" {
 			o.Tokens = append(o.Tokens, token)
@@ -157,6 +164,8 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 	switch {
 	case f.quiet && f.verbose:
 		return usageError("--quiet and --verbose conflict", "give only one of them")
+	case f.opts.KeyFile != "" && f.opts.CertFile == "":
+		return usageError("--key does nothing without --cert", "add --cert FILE, or leave it out")
 	case f.delta && f.wholeFile:
 		return usageError("--delta and --whole-file conflict", "give only one of them")
 	case f.opts.RetryFor < 0:

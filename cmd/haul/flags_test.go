@@ -24,10 +24,10 @@ func TestFlagsBecomeOptions(t *testing.T) {
 	}
 	got, err := f.options(fs)
 	want := client.Options{
-		TokenFiles: []string{"x,y", "z"}, Tokens: []string{"one", "two"},
-		Rules:    []client.Rule{{Pattern: "{a,b}"}, {Include: true, Pattern: "*.h5"}, {Pattern: "*"}},
-		Preserve: client.Preserve{Owner: true, Group: true, NumericIDs: true, Xattrs: true, ACLs: true},
-		Follow:   true, From0: true, AllowPrivileged: true, Delete: true, MaxDelete: new(int64),
+		Credentials: client.Credentials{TokenFiles: []string{"x,y", "z"}, Tokens: []string{"one", "two"}},
+		Rules:       []client.Rule{{Pattern: "{a,b}"}, {Include: true, Pattern: "*.h5"}, {Pattern: "*"}},
+		Preserve:    client.Preserve{Owner: true, Group: true, NumericIDs: true, Xattrs: true, ACLs: true},
+		Follow:      true, From0: true, AllowPrivileged: true, Delete: true, MaxDelete: new(int64),
 		DryRun: true, Checksum: true, Update: true, NoFsync: true, Clear: true, Itemize: true,
 		Transport: "tcp", RDMADevice: "rxe0", Lanes: 8, RetryFor: client.DefaultRetryFor, BytesPerSecond: 1e6,
 	}

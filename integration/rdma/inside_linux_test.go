@@ -63,7 +63,7 @@ func TestASecondJobRegistersNothing(t *testing.T) {
 
 	job := func(transport string) (hits, misses [2]int64) {
 		source, dest := client.Location{Path: "/tmp/data/push"}, client.Location{Host: srv.Addr().String(), Path: "copy"}
-		_, err := client.Sync(ctx, source, dest, client.Options{TokenFiles: []string{token}, Transport: transport, Lanes: 2})
+		_, err := client.Sync(ctx, source, dest, client.Options{Credentials: client.Credentials{TokenFiles: []string{token}}, Transport: transport, Lanes: 2})
 		check.Must(t, err)
 		check.Must(t, os.RemoveAll(filepath.Join(dir, "copy")))
 		awaitNoQueues(t)

@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"haul/internal/job"
 )
 
@@ -27,6 +30,19 @@ func readSmall(file string) ([]byte, error) {
 		return nil, fmt.Errorf("it is larger than %d bytes", maxFileSize)
 	}
 	return data, err
+}
+
+// decodeText honours a byte-order mark. What cannot be decoded is left to fail where it is parsed.
+func decodeText(raw []byte) []byte {
+	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw); err == nil {
+		return decoded
+	}
+	return raw
+}
+
+func readText(file string) ([]byte, error) {
+	raw, err := readSmall(file)
+	return decodeText(raw), err
 }
 
 // createOnce gives file these contents, whole and durably, unless it exists. It

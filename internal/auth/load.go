@@ -8,9 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"haul/internal/job"
 )
 
@@ -75,7 +72,7 @@ func loadDefault() ([]Token, error) {
 	none := &job.Error{
 		Code:   job.ErrRefused,
 		Cause:  "there is no token to log in with",
-		Remedy: "copy the token file that haul serve made on the server and name it with --token-file, or put its line in HAUL_TOKEN",
+		Remedy: "copy the token file that haul serve made on the server and name it with --token-file, put its line in HAUL_TOKEN, or name a user as in haul://USER@host/",
 	}
 	file, err := DefaultTokenFile()
 	if err != nil {
@@ -107,12 +104,8 @@ func checkFileName(file string) error {
 }
 
 func parseTokenFile(file string, raw []byte) ([]Token, error) {
-	// What cannot be decoded is left to fail below, with its line number.
-	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw); err == nil {
-		raw = decoded
-	}
 	var tokens []Token
-	for i, line := range strings.Split(string(raw), "\n") {
+	for i, line := range strings.Split(string(decodeText(raw)), "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		if line = strings.TrimSpace(line); line == "" {
 			continue

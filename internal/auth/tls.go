@@ -16,12 +16,16 @@ import (
 	"haul/internal/job"
 )
 
+// PinnedProtocol is the ALPN name with which a client asks for the key that tokens pin, and not the site's certificate.
+const PinnedProtocol = "haul-key"
+
 // PinnedTLS returns settings for a client's control connection. The handshake
 // fails with job.ErrRefused unless the server's key is that of one of tokens.
 func PinnedTLS(tokens []Token) *tls.Config {
 	tokens = slices.Clone(tokens)
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13,
+		NextProtos: []string{PinnedProtocol},
 		// The pin takes the place of authorities and host names. TLS still
 		// checks that the server holds the key.
 		InsecureSkipVerify: true,

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 	"unicode/utf8"
 )
 
@@ -33,6 +34,8 @@ type Error struct {
 	Remedy string `cbor:"4,keyasint,omitempty"`
 	// Lasting marks a failure of the connection that connecting again would not mend.
 	Lasting bool `cbor:"5,keyasint,omitempty"`
+	// RetryAfter, unless 0, says that a busy server did nothing, and when to ask again.
+	RetryAfter time.Duration `cbor:"6,keyasint,omitempty"`
 }
 
 // Detail is the cause and the remedy, without the path.

@@ -35,9 +35,11 @@ const handshakeRepeat = time.Second
 type DialOptions struct {
 	// Routes has the control connection's first. TCP's lanes take them all.
 	Routes []Route
+	// Server, if set, is the HOST:PORT that a certificate must name, instead of the first route's.
+	Server string
 	// Patience, unless 0, shortens how long the server may say nothing.
 	Patience time.Duration
-	Tokens   []auth.Token
+	Login    *auth.Login
 	Clear    bool
 	// Lanes fixes their number. Zero tunes it, and NoLanes opens none.
 	Lanes int
@@ -111,7 +113,8 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 		return nil, err
 	}
 
-	secure := tls.Client(&tcp.Conn{TCPConn: socket, BeforeRead: func() error { return awaitTLS(socket) }}, auth.PinnedTLS(o.Tokens))
+	host, _, _ := net.SplitHostPort(cmp.Or(o.Server, route.Remote))
+	secure := tls.Client(&tcp.Conn{TCPConn: socket, BeforeRead: func() error { return awaitTLS(socket) }}, o.Login.TLS(host))
 	stream := &controlStream{Conn: secure, in: bufio.NewReader(secure), socket: socket}
 	s := New(stream, rtt)
 	s.client, s.patience = d, min(cmp.Or(o.Patience, silenceLimit)+3*rtt, silenceLimit)
@@ -122,7 +125,7 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 		}
 	}
 	if err = d.offer(s, s.LocalAddr()); err == nil {
-		err = d.login(handshakeCtx, socket, secure)
+		err = d.login(handshakeCtx, s, socket, secure)
 	}
 	if err != nil {
 		for _, t := range d.tcp {
@@ -133,7 +136,7 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 		socket.Close()
 		return nil, unreachable(ctx, route.Remote, err)
 	}
-	o.Tuned(fmt.Sprintf("round trip %v, congestion control %s", rtt.Round(10*time.Microsecond), tcp.Congestion(socket)))
+	o.Tuned(fmt.Sprintf("round trip %v, congestion control %s", s.rtt.Round(10*time.Microsecond), tcp.Congestion(socket)))
 	return s, nil
 }
 
@@ -162,7 +165,7 @@ func (d *dialer) offer(s *Session, local netip.Addr) error {
 }
 
 // login sends each flight without waiting for the replies that it can predict.
-func (d *dialer) login(ctx context.Context, socket net.Conn, secure *tls.Conn) error {
+func (d *dialer) login(ctx context.Context, s *Session, socket *net.TCPConn, secure *tls.Conn) error {
 	if _, err := io.WriteString(socket, "AUTH TLS\r\n"); err != nil {
 		return err
 	}
@@ -176,17 +179,20 @@ func (d *dialer) login(ctx context.Context, socket net.Conn, secure *tls.Conn) e
 	} else if err != nil {
 		return err
 	}
-	token, ok := auth.TokenFor(d.Tokens, secure.ConnectionState())
-	if !ok {
-		return errors.New("the server's key matches no token")
+	secret, err := d.Login.Secret(secure.ConnectionState())
+	if err != nil {
+		return err
 	}
+	// TCP's handshake alone may have waited for ARP, or in a queue.
+	s.rtt = min(s.rtt, cmp.Or(tcp.LeastRoundTrip(socket), s.rtt))
+	d.hello.RTT = s.rtt
 	hello := d.hello
-	hello.TokenSecret = token.Secret[:]
+	hello.TokenSecret, hello.User, hello.Password = secret, d.Login.User, d.Login.Password
 	flight := bytes.NewBufferString("FEAT\r\n" + wire.ControlCommand + "\r\n")
 	if err := wire.AppendFrame(flight, &wire.Message{Hello: &hello}); err != nil {
 		return err
 	}
-	_, err := secure.Write(flight.Bytes())
+	_, err = secure.Write(flight.Bytes())
 	return err
 }
 

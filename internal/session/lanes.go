@@ -222,6 +222,9 @@ func (s *Session) Carrier() (name string, lanes int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	name, most := negotiate.TCP, int64(-1)
+	if s.client != nil {
+		name = cmp.Or(s.client.Transport, name)
+	}
 	for _, candidate := range negotiate.Transports() {
 		carried, had := int64(0), 0
 		for _, c := range l.carriers {

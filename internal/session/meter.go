@@ -174,7 +174,11 @@ func (m *meter) stalled() bool {
 
 func (s *Session) stallError() error {
 	cause := fmt.Sprintf("the connection was lost: no data got through for %v", silenceLimit)
+	remedy := "check that the path allows several connections to the server's port"
 	if s.client != nil {
+		if s.client.Transport == negotiate.QUIC {
+			remedy = "check that the path lets UDP through to the server's QUIC ports"
+		}
 		if err := s.client.lastFailure.Load(); err != nil {
 			cause += " (opening a lane: " + reason(*err) + ")"
 		}
@@ -182,7 +186,7 @@ func (s *Session) stallError() error {
 	return &job.Error{
 		Code:   job.ErrConnection,
 		Cause:  cause,
-		Remedy: "check that the path allows several connections to the server's port, and run the same command again to carry on",
+		Remedy: remedy + ", and run the same command again to carry on",
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"haul/internal/auth"
 	"haul/internal/transport/datagram"
 	"haul/internal/transport/rdma"
@@ -190,13 +192,19 @@ func (r *rdmaEnd) propose(ctx context.Context, d *dialer, name string, path nego
 	for range negotiate.PlanRDMA(name, path.RTT, proposal.MTU, d.Lanes).Lanes {
 		proposal.Lanes = append(proposal.Lanes, wire.QueuePair{Lane: d.lastID.Add(1)})
 	}
-	return r.run(ctx, proposal, d.welcome.Offer.RDMA, func(own *wire.Channel) (*wire.Channel, error) {
+	var answer *wire.Channel
+	return r.run(ctx, proposal, d.welcome.Offer.RDMA, func(own *wire.Channel) (_ *wire.Channel, err error) {
 		r.tell(own)
-		return r.await(ctx)
+		answer, err = r.await(ctx)
+		return answer, err
 	}, func(channel rdma.Channel) {
-		d.Tuned(fmt.Sprintf("using %d lanes of %s on %v, with packets of %d bytes", len(proposal.Lanes), name, r.link.Port, proposal.MTU))
-		if want := negotiate.PlanRDMA(name, path.RTT, proposal.MTU, d.Lanes).Depth; name == negotiate.RDMA && channel.Registered() < want {
-			d.Tuned(fmt.Sprintf("locked memory has room for %d of %d blocks in flight; raise `ulimit -l` for more", channel.Registered(), want))
+		d.Tuned(fmt.Sprintf("using %s of %s on %v, with packets of %d bytes", english.Plural(len(proposal.Lanes), "lane", ""), name, r.link.Port, proposal.MTU))
+		end, depth := "client", channel.Registered()
+		if answer.Depth < depth {
+			end, depth = "server", answer.Depth
+		}
+		if want := negotiate.PlanRDMA(name, path.RTT, proposal.MTU, d.Lanes).Depth; name == negotiate.RDMA && depth < want {
+			d.Tuned(fmt.Sprintf("at the %s, locked memory has room for %d of %d blocks in flight; raise `ulimit -l` there for more", end, depth, want))
 		}
 	})
 }

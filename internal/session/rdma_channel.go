@@ -46,7 +46,7 @@ func (r *rdmaEnd) run(ctx context.Context, terms *wire.Channel, peer *wire.RDMAP
 	defer channel.Close()
 	r.channel.Store(&channel)
 
-	own := &wire.Channel{Transport: terms.Transport, MTU: terms.MTU, RTT: terms.RTT}
+	own := &wire.Channel{Transport: terms.Transport, MTU: terms.MTU, RTT: terms.RTT, Depth: channel.Registered()}
 	for i, pair := range channel.Pairs() {
 		own.Lanes = append(own.Lanes, wire.QueuePair{Lane: terms.Lanes[i].Lane, Number: pair.Number, PSN: pair.PSN})
 	}

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"haul/internal/transport"
 	"haul/internal/transport/quic"
 	"haul/internal/transport/tcp"
@@ -77,7 +79,7 @@ func (t *tender) tend(ctx context.Context) {
 			}
 			if want != announced {
 				announced = want
-				t.Tuned(strings.TrimSpace(fmt.Sprintf("using %d lanes of %s %s", min(want, t.most), t.name, t.path)))
+				t.Tuned(strings.TrimSpace(fmt.Sprintf("using %s of %s %s", english.Plural(min(want, t.most), "lane", ""), t.name, t.path)))
 			}
 		}
 		t.topUp(want)
@@ -183,8 +185,11 @@ func (d *dialer) dialTCP(ctx context.Context, route Route, id uint32) (transport
 // first lane's handshake is the probe.
 func (d *dialer) useQUIC(ctx context.Context, s *Session, ports []uint16) error {
 	t := d.newTender(ctx, s, negotiate.QUIC, mainPath, func(ctx context.Context, id uint32) (transport.Lane, error) {
-		server := netip.AddrPortFrom(d.peer.Addr(), ports[int(id-1)%len(ports)])
-		return quic.Dial(ctx, server, hex.EncodeToString(d.hello.Session[:]), d.laneTLS, id, s.rtt)
+		servers := make([]netip.AddrPort, len(ports))
+		for i := range ports {
+			servers[i] = netip.AddrPortFrom(d.peer.Addr(), ports[(int(id-1)+i)%len(ports)])
+		}
+		return quic.Dial(ctx, servers, hex.EncodeToString(d.hello.Session[:]), d.laneTLS, id, s.rtt)
 	})
 	defer t.close()
 	select {

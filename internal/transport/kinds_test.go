@@ -101,7 +101,10 @@ func overQUIC(t *testing.T) (client, server transport.Lane) {
 	var serving sync.WaitGroup
 	serving.Go(func() { listener.Serve(ctx, session) })
 	t.Cleanup(func() { stop(); serving.Wait() })
-	client, err = quic.Dial(t.Context(), netip.AddrPortFrom(loopback, listener.Ports()[0]), "session", clientTLS, 42, time.Millisecond)
+	blocked, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopback, 0)))
+	check.Must(t, err)
+	defer blocked.Close()
+	client, err = quic.Dial(t.Context(), []netip.AddrPort{blocked.LocalAddr().(*net.UDPAddr).AddrPort(), netip.AddrPortFrom(loopback, listener.Ports()[0])}, "session", clientTLS, 42, time.Millisecond)
 	check.Must(t, err)
 	return client, <-session.attached
 }

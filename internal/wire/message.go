@@ -60,6 +60,9 @@ type Hello struct {
 	// Clear asks that file data travel outside TLS.
 	Clear bool  `cbor:"7,keyasint,omitempty"`
 	Offer Offer `cbor:"8,keyasint,omitempty"`
+	// User may be empty for a token or a certificate, which name their own.
+	User     string `cbor:"9,keyasint,omitempty"`
+	Password string `cbor:"10,keyasint,omitempty"`
 }
 
 // Welcome accepts a login.

@@ -38,6 +38,9 @@ type Channel struct {
 	RTT       time.Duration `cbor:"4,keyasint,omitempty"`
 	Lanes     []QueuePair   `cbor:"5,keyasint,omitempty"`
 
+	// Depth, in the answer, is how many blocks the server's locked memory has room for.
+	Depth int `cbor:"8,keyasint,omitempty"`
+
 	// Posted is how many buffers the receiver has put on its shared queue in all.
 	Posted int64 `cbor:"6,keyasint,omitempty"`
 	// Failure ends the channel, or says why there will be none.

@@ -10,9 +10,11 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/quic-go/quic-go"
+	"golang.org/x/sync/errgroup"
 
 	"haul/internal/transport"
 	"haul/negotiate"
@@ -23,6 +25,8 @@ const (
 	// HandshakeLimit is how long a lane may take to open, beyond a few round trips.
 	HandshakeLimit = 5 * time.Second
 	idleLimit      = 10 * time.Second
+	// headStart is that of a lane's own port over the others, beyond a few round trips.
+	headStart = 250 * time.Millisecond
 )
 
 // quic-go would log to standard error. `haul doctor` tells of small buffers instead.
@@ -38,22 +42,34 @@ func configFor(rtt time.Duration) *quic.Config {
 	}
 }
 
-// Dial opens a lane. Its handshake names the session, and proves its secret as on TCP.
-func Dial(ctx context.Context, server netip.AddrPort, session string, proof *tls.Config, id uint32, rtt time.Duration) (transport.Lane, error) {
-	network := "udp6"
-	if server.Addr().Is4() {
-		network = "udp4"
-	}
-	socket, err := net.ListenUDP(network, nil)
-	if err != nil {
-		return nil, err
-	}
-	own := &quic.Transport{Conn: socket}
-	s := &stream{release: func() { own.Close(); socket.Close() }}
+// Dial opens a lane to the first of a server's ports or, if a firewall keeps that from
+// answering promptly, to any other. Its handshake names the session, and proves its secret as on TCP.
+func Dial(ctx context.Context, ports []netip.AddrPort, session string, proof *tls.Config, id uint32, rtt time.Duration) (transport.Lane, error) {
 	proof = proof.Clone()
 	proof.ServerName, proof.NextProtos = session, []string{protocol}
-	if s.conn, err = own.Dial(ctx, net.UDPAddrFromAddrPort(server), proof, configFor(rtt)); err != nil {
-		s.release()
+	racing, decided := context.WithCancel(ctx)
+	defer decided()
+	var winner atomic.Pointer[stream]
+	var race errgroup.Group
+	for i, port := range ports {
+		race.Go(func() error {
+			select {
+			case <-time.After(time.Duration(min(i, 1)) * (headStart + 3*rtt)):
+			case <-racing.Done():
+				return racing.Err()
+			}
+			s, err := connect(racing, port, proof, rtt)
+			if err == nil && !winner.CompareAndSwap(nil, s) {
+				s.Close()
+			} else if err == nil {
+				decided()
+			}
+			return err
+		})
+	}
+	err := race.Wait()
+	s := winner.Load()
+	if s == nil {
 		return nil, err
 	}
 	if s.ReadWriter, err = s.conn.OpenStreamSync(ctx); err == nil {
@@ -64,6 +80,24 @@ func Dial(ctx context.Context, server netip.AddrPort, session string, proof *tls
 		return nil, err
 	}
 	return transport.OverStream(s), nil
+}
+
+func connect(ctx context.Context, server netip.AddrPort, proof *tls.Config, rtt time.Duration) (*stream, error) {
+	network := "udp6"
+	if server.Addr().Is4() {
+		network = "udp4"
+	}
+	socket, err := net.ListenUDP(network, nil)
+	if err != nil {
+		return nil, err
+	}
+	own := &quic.Transport{Conn: socket}
+	s := &stream{release: func() { own.Close(); socket.Close() }}
+	if s.conn, err = own.Dial(ctx, net.UDPAddrFromAddrPort(server), proof, configFor(rtt)); err != nil {
+		s.release()
+		return nil, err
+	}
+	return s, nil
 }
 
 type stream struct {

@@ -34,9 +34,13 @@ func DialFrom(ctx context.Context, local netip.Addr, address string) (*net.TCPCo
 	}
 	socket := conn.(*net.TCPConn)
 	Tune(socket)
-	var rtt time.Duration
-	control(socket, func(fd int) { rtt = roundTrip(fd) })
-	return socket, rtt, nil
+	return socket, LeastRoundTrip(socket), nil
+}
+
+// LeastRoundTrip is the quickest that a connection has seen so far, or 0.
+func LeastRoundTrip(conn *net.TCPConn) (rtt time.Duration) {
+	control(conn, func(fd int) { rtt = roundTrip(fd) })
+	return rtt
 }
 
 // Tune prepares a connected socket for a long link, as far as the host allows.

@@ -27,7 +27,7 @@ func roundTrip(fd int) time.Duration {
 	if err != nil {
 		return 0
 	}
-	return time.Duration(info.Rtt) * time.Microsecond
+	return time.Duration(min(info.Rtt, info.Min_rtt)) * time.Microsecond
 }
 
 func traffic(fd int) negotiate.Traffic {

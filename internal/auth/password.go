@@ -1,0 +1,101 @@
+package auth
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"runtime"
+	"strings"
+	"sync"
+
+	"golang.org/x/crypto/bcrypt"
+
+	"haul/internal/job"
+)
+
+// ReadPassword returns the first line of a file that is not empty.
+func ReadPassword(file string) (string, error) {
+	text, err := readText(file)
+	if err != nil {
+		return "", fileError(file, "cannot read the password", err, "name a readable file with --password-file")
+	}
+	return firstLine(file, text)
+}
+
+// PasswordIn is ReadPassword for a stream.
+func PasswordIn(r io.Reader) (string, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, maxFileSize))
+	if err != nil {
+		return "", err
+	}
+	return firstLine("", decodeText(raw))
+}
+
+func firstLine(file string, text []byte) (string, error) {
+	for line := range strings.Lines(string(text)) {
+		if password := strings.TrimRight(line, "\r\n"); password != "" {
+			return password, nil
+		}
+	}
+	return "", &job.Error{Code: job.ErrUsage, Path: file, Cause: "the password is empty", Remedy: "give it on the first line"}
+}
+
+// HashPassword returns what a server's settings hold in place of a password.
+func HashPassword(password string) (string, error) {
+	hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.DefaultCost)
+	if errors.Is(err, bcrypt.ErrPasswordTooLong) {
+		return "", &job.Error{Code: job.ErrUsage, Cause: "the password is longer than 72 bytes", Remedy: "choose a shorter one"}
+	}
+	return string(hash), err
+}
+
+// IsPasswordHash reports whether text is in HashPassword's form.
+func IsPasswordHash(text string) bool {
+	const length = 60
+	_, err := bcrypt.Cost([]byte(text))
+	return err == nil && len(text) == length
+}
+
+// Passwords checks them against their hashes. It remembers the right ones, since
+// a client may log in a hundred times at once, and leaves half of the processors to jobs.
+type Passwords struct {
+	key   string
+	turns chan struct{}
+	// known maps a hash to the keyed digest of its password.
+	known sync.Map
+	// decoy makes a user who has no password take as long as one who has.
+	decoy func() (string, error)
+}
+
+// NewPasswords returns a checker that is safe for concurrent use.
+func NewPasswords() *Passwords {
+	return &Passwords{
+		key: rand.Text(), turns: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1)),
+		decoy: sync.OnceValues(func() (string, error) { return HashPassword(rand.Text()) }),
+	}
+}
+
+// Match reports whether a password is that of a hash, which may be empty.
+func (p *Passwords) Match(hash, password string) bool {
+	mac := hmac.New(sha256.New, []byte(p.key))
+	mac.Write([]byte(password))
+	digest := string(mac.Sum(nil))
+	if known, _ := p.known.Load(hash); known == digest {
+		return true
+	}
+	p.turns <- struct{}{}
+	defer func() { <-p.turns }()
+	if known, _ := p.known.Load(hash); known == digest { // it was checked meanwhile
+		return true
+	}
+	if hash == "" {
+		hash, _ = p.decoy()
+	}
+	if bcrypt.CompareHashAndPassword([]byte(hash), []byte(password)) != nil {
+		return false
+	}
+	p.known.Store(hash, digest)
+	return true
+}
