@@ -1,6 +1,7 @@
 package client_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -26,10 +27,10 @@ func serve(t testing.TB, dir string) (client.Location, client.Options) {
 	return client.Location{Host: s.Addr().String()}, client.Options{Credentials: client.Credentials{TokenFiles: []string{s.TokenFile()}}}
 }
 
-func zeros(t testing.TB, size int64) client.Location {
+// ones is a directory with a file that has to be sent, as zeros would not be.
+func ones(t testing.TB, size int64) client.Location {
 	dir := t.TempDir()
-	check.Must(t, os.WriteFile(filepath.Join(dir, "data"), nil, 0o644))
-	check.Must(t, os.Truncate(filepath.Join(dir, "data"), size))
+	check.Must(t, os.WriteFile(filepath.Join(dir, "data"), bytes.Repeat([]byte{1}, int(size)), 0o644))
 	return client.Location{Path: dir}
 }
 
@@ -42,7 +43,7 @@ func TestProgressEndsAtTheSummary(t *testing.T) {
 			last = *e.Progress
 		}
 	}
-	for _, ends := range [][2]client.Location{{zeros(t, size), remote}, {remote, {Path: t.TempDir()}}} {
+	for _, ends := range [][2]client.Location{{ones(t, size), remote}, {remote, {Path: t.TempDir()}}} {
 		last = client.Progress{}
 		summary, err := client.Sync(t.Context(), ends[0], ends[1], o)
 		check.Must(t, err)
@@ -53,11 +54,11 @@ func TestProgressEndsAtTheSummary(t *testing.T) {
 }
 
 func TestACancelledJobReturnsTheCauseAndLeavesNothing(t *testing.T) {
-	remote, o := serve(t, zeros(t, 64<<20).Path)
+	remote, o := serve(t, ones(t, 4<<20).Path)
 	dest, reason := t.TempDir(), errors.New("enough")
 	ctx, cancel := context.WithCancelCause(t.Context())
 	defer cancel(nil)
-	o.BytesPerSecond = 1 << 20
+	o.BytesPerSecond = 32 << 10 // too little arrives to be worth keeping
 	o.OnEvent = func(e client.Event) {
 		if e.Type == client.Progressed && e.Progress.Bytes > 0 {
 			cancel(reason)
@@ -76,7 +77,7 @@ func BenchmarkPush(b *testing.B) {
 			dest := b.TempDir()
 			remote, o := serve(b, dest)
 			o.NoFsync = true
-			source := zeros(b, size)
+			source := ones(b, size)
 			b.SetBytes(size)
 			b.ReportAllocs()
 			for b.Loop() {

@@ -19,6 +19,8 @@ const (
 	firstPause, longestPause = 250 * time.Millisecond, 8 * time.Second
 	// leastPatience is how soon silence counts as a loss where there is another path, or little time to retry.
 	leastPatience = 5 * time.Second
+	// fruitless is the most that an attempt which moves nothing counts as retrying. It may be checking files for hours.
+	fruitless = 30 * time.Second
 	// remindEvery is how often the user is told that the job still waits.
 	remindEvery = time.Minute
 )
@@ -48,7 +50,9 @@ func (t *transfer) persist(ctx context.Context, attempt func(context.Context) (S
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		var summary Summary
 		var s *session.Session
+		var began time.Time
 		err = t.whileBusy(ctx, func() (err error) {
+			began = time.Now()
 			summary, s, err = attempt(ctx)
 			return err
 		})
@@ -57,6 +61,8 @@ func (t *transfer) persist(ctx context.Context, attempt func(context.Context) (S
 			// A server that only ever accepts the login does not keep the job alive.
 			if lost.IsZero() || summary.BytesSent+summary.Files > 0 {
 				lost, told, pause = time.Now().Add(-s.Silence()), time.Time{}, firstPause
+			} else if busy := time.Since(began) - s.Silence() - fruitless; busy > 0 {
+				lost, told, pause = lost.Add(busy), time.Time{}, firstPause
 			}
 		}
 		failure, _ := errors.AsType[*Error](err)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"haul/internal/lab"
 	"haul/internal/lab/faultfs"
 )
 
@@ -123,13 +124,14 @@ func TestWhatIsKeptIsChecked(t *testing.T) {
 		spoil       func(*halfDone)
 		least, most int64
 	}{
-		"a flipped byte":    {func(h *halfDone) { overwrite(h.t, h.leftover(".part"), 5<<20, []byte("wrong")) }, half + chunk, half + chunk},
-		"a shortened file":  {func(h *halfDone) { must(h.t, os.Truncate(h.leftover(".part"), half/2)) }, half * 3 / 2, half * 3 / 2},
-		"a lengthened file": {func(h *halfDone) { overwrite(h.t, h.leftover(".part"), 2*resumeSize, []byte("more")) }, half, resumeSize},
-		"a damaged journal": {func(h *halfDone) { overwrite(h.t, h.leftover(".jrnl"), 30, []byte("wrong")) }, half, half},
-		"no journal":        {func(h *halfDone) { must(h.t, os.Remove(h.leftover(".jrnl"))) }, half, half},
-		"no staged file":    {func(h *halfDone) { must(h.t, os.Remove(h.leftover(".part"))) }, resumeSize, resumeSize},
-		"a newer source":    {func(h *halfDone) { overwrite(h.t, filepath.Join(h.source, storageVictim), 0, []byte("new")) }, resumeSize, resumeSize},
+		"a flipped byte":      {func(h *halfDone) { overwrite(h.t, h.leftover(".part"), 5<<20, []byte("wrong")) }, half + chunk, half + chunk},
+		"a shortened file":    {func(h *halfDone) { must(h.t, os.Truncate(h.leftover(".part"), half/2)) }, half * 3 / 2, half * 3 / 2},
+		"a lengthened file":   {func(h *halfDone) { overwrite(h.t, h.leftover(".part"), 2*resumeSize, []byte("more")) }, half, resumeSize},
+		"another user's file": {func(h *halfDone) { must(h.t, os.Chown(h.leftover(".part"), lab.Nobody, lab.Nobody)) }, resumeSize, resumeSize},
+		"a damaged journal":   {func(h *halfDone) { overwrite(h.t, h.leftover(".jrnl"), 30, []byte("wrong")) }, half, half},
+		"no journal":          {func(h *halfDone) { must(h.t, os.Remove(h.leftover(".jrnl"))) }, half, half},
+		"no staged file":      {func(h *halfDone) { must(h.t, os.Remove(h.leftover(".part"))) }, resumeSize, resumeSize},
+		"a newer source":      {func(h *halfDone) { overwrite(h.t, filepath.Join(h.source, storageVictim), 0, []byte("new")) }, resumeSize, resumeSize},
 		"zeros under the same time": {func(h *halfDone) {
 			h.put(h.source, storageVictim, append(make([]byte, half), randomBytes(2, half)...))
 		}, half, half},
@@ -185,6 +187,60 @@ func TestALeftoverGoesWithItsFileOrItsDirectory(t *testing.T) {
 	must(t, os.RemoveAll(filepath.Join(h.source, storageVictimDir)))
 	h.sync("--delete").want(0)
 	wantMirror(t, h.source, h.dest)
+}
+
+func TestALeftoverGoesWhateverBecomesOfItsName(t *testing.T) {
+	t.Parallel()
+	for name, rerun := range map[string]func(*halfDone) *result{
+		"the destination's is newer": func(h *halfDone) *result {
+			write(h.t, filepath.Join(h.dest, storageVictim), nil)
+			return h.run("cp", "--update", h.from+storageVictim, h.to+storageVictim)
+		},
+		"it is a directory": func(h *halfDone) *result {
+			must(h.t, os.Remove(filepath.Join(h.source, storageVictim)))
+			must(h.t, os.Mkdir(filepath.Join(h.source, storageVictim), 0o755))
+			return h.run("cp", "-r", h.from+storageVictim, h.to+storageVictimDir)
+		},
+		"its directory is a file": func(h *halfDone) *result {
+			must(h.t, os.RemoveAll(filepath.Join(h.source, storageVictimDir)))
+			h.put(h.source, storageVictimDir, nil)
+			return h.sync("--delete")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := startHalfDone(t, local)
+			h.end(syscall.SIGKILL, h.job)
+			rerun(h).want(0)
+			h.wantNothingStaged()
+		})
+	}
+}
+
+func TestAStagedFileIsNotServedByName(t *testing.T) {
+	t.Parallel()
+	h := startHalfDone(t, push)
+	h.run("cp", h.to+storageVictimDir+"/"+filepath.Base(h.leftover(".part")), tempDir(t)).want(6)
+}
+
+func TestARerunFlushesWhatADeadJobPutInPlace(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	s.put(s.source, storageVictim, storageNew())
+	var failing atomic.Bool
+	disk := faultfs.NewDisk(t, s.dest)
+	faults := storageFailing(faultfs.OpFsyncDir, syscall.EIO, func(string) bool { return failing.Load() })
+	faults.Disk = disk
+	s.mountDest(faults)
+	s.connect(direct)
+	failing.Store(true)
+	s.sync().want(3)
+	failing.Store(false)
+	if got := s.sync().want(0); got.Skipped != 1 {
+		t.Fatalf("the file was not in place: %+v", got.line)
+	}
+	disk.LosePower(nil)
+	wantMirror(t, s.source, s.dest)
 }
 
 func TestAJobOutlivesItsServer(t *testing.T) {

@@ -47,6 +47,7 @@ type Destination interface {
 
 	MakeDir(e *job.Entry, have *store.Item) (made bool, err error)
 	Stage(*job.Entry) (store.Staged, error)
+	Sweep(dir string)
 	Resume(*job.Entry) (store.Staged, ranges.Set)
 	Forget(*job.Entry)
 	DropLeftovers(covers func(dir string) bool)

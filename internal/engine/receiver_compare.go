@@ -180,7 +180,6 @@ func (r *receiver) keep(f *inFile, have *store.Item, restamp bool) error {
 		return nil
 	}
 	if r.Spec.Writes() {
-		r.dest.Forget(&f.entry)
 		if err := r.dest.Adjust(&f.entry, have, restamp); err != nil {
 			return r.fail(f, err)
 		}
@@ -204,7 +203,6 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 		return replySkip, nil
 	}
 	if f.replaces = have != nil && have.Kind != job.Dir; !hasData(e) {
-		r.dest.Forget(e)
 		return replySkip, r.seal(f)
 	}
 	r.awaitCoarseTick(e)

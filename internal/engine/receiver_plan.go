@@ -137,10 +137,9 @@ func (p *planner) hearOfSets(origin *job.Origin) {
 	}
 }
 
-// sweep finds what dead jobs left in a directory, and removes what cannot be resumed.
 func (p *planner) sweep(dir string) {
 	if p.Spec.Writes() {
-		_, _ = p.dest.Names(dir, func(string) error { return nil }) // a drop box cannot be listed
+		p.dest.Sweep(dir)
 	}
 }
 

@@ -89,6 +89,8 @@ func (r *receiver) record(e *job.Entry, result outcome, detail string) {
 	tell := true
 	if result == failed {
 		_ = r.ledger.note(e.Path, hasFailed, 0) // the ledger's next user is told
+	} else {
+		r.dest.Forget(e)
 	}
 	r.mu.Lock()
 	switch result {

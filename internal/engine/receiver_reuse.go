@@ -17,6 +17,8 @@ import (
 const (
 	// checkWindow is the bytes whose hashes may be on their way, in all.
 	checkWindow = 1 << 30
+	// maxCheckedGaps is how far the checks may run ahead of the data that they find lacking.
+	maxCheckedGaps = maxGaps / 4
 	// A delta is tried unasked from deltaSize on, and when asked for from forcedDeltaSize.
 	deltaSize, forcedDeltaSize = 16 << 20, 2 * wire.ChunkSize
 	// An unasked delta goes on if a quarter of so many chunks match.
@@ -115,6 +117,9 @@ func (r *receiver) askForHashes() {
 		if r.files[f.id] != f || len(u.unasked) == 0 || u.onTrial {
 			r.toAsk = r.toAsk[1:]
 			continue
+		}
+		if len(f.missing) > maxCheckedGaps {
+			return
 		}
 		if u.old != nil && r.Spec.Delta == job.AutoDelta && u.compared == 0 && u.checksOut == 0 {
 			if r.sample(f); u.onTrial {
@@ -220,7 +225,8 @@ func (r *receiver) compareChunks(ctx context.Context, theirs *wire.Chunks) error
 	f, started := r.fileOf(theirs.File), time.Now()
 	lacking := ranges.Set{theirs.Range}
 	var fatal error
-	if f != nil {
+	hashed := f != nil && len(theirs.Hashes) > 0
+	if hashed {
 		// What cannot be read here is sent instead.
 		_ = r.eachChunk(ctx, f, theirs.Range, func(basis store.Reader, chunk []byte, offset int64) error {
 			hashes := theirs.Hashes[min((offset-theirs.Range.Start)/wire.ChunkSize*wire.ChunkHashSize, int64(len(theirs.Hashes))):]
@@ -241,8 +247,10 @@ func (r *receiver) compareChunks(ctx context.Context, theirs *wire.Chunks) error
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.checking -= max(theirs.Range.Len(), wire.ChunkSize)
-	if f != nil && r.files[f.id] == f {
+	if hashed {
 		r.comparedBytes, r.comparedFor = r.comparedBytes+theirs.Range.Len(), r.comparedFor+time.Since(started)
+	}
+	if f != nil && r.files[f.id] == f {
 		r.judgeReuse(f, theirs.Range, lacking)
 	}
 	r.askForHashes()
@@ -279,9 +287,11 @@ func (r *receiver) judgeReuse(f *inFile, checked ranges.Range, lacking ranges.Se
 }
 
 // checkpoint has large files flushed and journalled as they arrive.
+// It also restarts the checks that waited for gaps to close.
 func (r *receiver) checkpoint(ctx context.Context) error {
 	for sleep(ctx, checkpointEvery) == nil {
 		r.mu.Lock()
+		r.askForHashes()
 		begun := slices.DeleteFunc(slices.Collect(maps.Values(r.files)), func(f *inFile) bool { return f.arrived == 0 })
 		r.mu.Unlock()
 		for _, f := range begun {

@@ -37,8 +37,9 @@ func (s *sender) want(w wire.Want, more bool) error {
 // check queues a range for hashing. The caller holds mu.
 func (s *sender) check(c wire.Check) error {
 	f := s.files[c.File]
-	if f == nil {
-		return nil
+	if f == nil { // its attempt is over, but the receiver's window needs the answer
+		f = &outFile{id: c.File, item: &store.Item{Entry: job.Entry{Size: c.Range.End}}}
+		f.void.Store(true)
 	}
 	within := ranges.Set{c.Range}
 	if s.checking += max(c.Range.Len(), wire.ChunkSize); !within.Within(f.item.Size) || c.Range.Len() > wire.MaxCheck || s.checking > 2*checkWindow {
@@ -66,16 +67,18 @@ func (s *sender) workOnParts(ctx context.Context) error {
 // hashChunks answers without hashes for an attempt that is over, which frees the receiver's window.
 func (s *sender) hashChunks(ctx context.Context, p part) *wire.Message {
 	answer := &wire.Chunks{File: p.file.id, Range: p.ranges[0]}
-	reader, err := p.file.open(s.source)
-	if err == nil && !p.file.void.Load() {
-		err = store.Stream(ctx, reader, answer.Range, func(chunk []byte, _ int64) error {
-			answer.Hashes = wire.AppendChunkHash(answer.Hashes, chunk)
-			return nil
-		})
-	}
-	if err != nil {
-		s.giveUp(p.file, err)
-		answer.Hashes = nil
+	if !p.file.void.Load() {
+		reader, err := p.file.open(s.source)
+		if err == nil {
+			err = store.Stream(ctx, reader, answer.Range, func(chunk []byte, _ int64) error {
+				answer.Hashes = wire.AppendChunkHash(answer.Hashes, chunk)
+				return nil
+			})
+		}
+		if err != nil {
+			s.giveUp(p.file, err)
+			answer.Hashes = nil
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

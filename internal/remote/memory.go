@@ -57,6 +57,7 @@ func (sink) TimeResolution(*store.Item) time.Duration          { return time.Nan
 func (sink) MakeDir(*job.Entry, *store.Item) (bool, error)     { return true, nil }
 func (sink) Stage(*job.Entry) (store.Staged, error)            { return drain{}, nil }
 func (sink) Resume(*job.Entry) (store.Staged, ranges.Set)      { return nil, nil }
+func (sink) Sweep(string)                                      {}
 func (sink) Forget(*job.Entry)                                 {}
 func (sink) DropLeftovers(func(string) bool)                   {}
 func (sink) Publish(batch []store.Staged) []error              { return make([]error, len(batch)) }

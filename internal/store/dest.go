@@ -29,6 +29,7 @@ type Dest struct {
 	accounts  accounts
 	leftovers leftovers
 
+	// changed says that this job, or a dead one just before it, may have left directories unflushed.
 	changed    atomic.Bool
 	notDurable atomic.Bool
 	noticed    sync.Map
@@ -95,6 +96,9 @@ func (d *Dest) Begin(origins []job.Origin, notice func(path, text string)) error
 	}
 	if err == nil {
 		d.class = classify(d.top)
+		err = d.flushTopName()
+	}
+	if err == nil {
 		err = d.makeTop(missing)
 	}
 	if err == nil && d.spec.Writes() {
@@ -130,6 +134,26 @@ func (d *Dest) openNearest(path string) (missing []string, err error) {
 		path, name = splitOperand(path)
 		missing = append(missing, name)
 	}
+}
+
+// flushTopName is for a job that died between making the top and flushing its parent.
+func (d *Dest) flushTopName() error {
+	top, err := statOpen(d.top)
+	if err != nil || !d.spec.Writes() || d.spec.NoFsync || !top.mayBeUnflushed() || d.export.confined && top.id == d.export.id {
+		return err
+	}
+	parent, err := openAt(d.top, "..", forReading, 0)
+	if err != nil {
+		return nil // making the top there would have earned a notice
+	}
+	defer closeQuietly(parent)
+	if id, err := identify(parent); err != nil || id.device != top.id.device {
+		return err
+	}
+	if err := flushFile(parent); !refused(err) {
+		return err
+	}
+	return nil
 }
 
 func (d *Dest) makeTop(missing []string) error {
@@ -240,7 +264,9 @@ func (d *Dest) Stat(path string) (have *Item, err error) {
 	} else if err != nil {
 		return nil, d.fail(path, "look it up", err)
 	}
-	have.Path = path
+	if have.Path = path; have.mayBeUnflushed() {
+		d.changed.Store(true)
+	}
 	return have, nil
 }
 

@@ -101,7 +101,7 @@ func (d *Dest) FinishDir(e *job.Entry) error {
 	return d.FlushDir(e.Path)
 }
 
-// FlushDir makes a directory's entries durable by the next Flush, if the job has changed anything.
+// FlushDir makes a directory's entries durable by the next Flush, if anything may have changed.
 func (d *Dest) FlushDir(path string) error {
 	if !d.changed.Load() {
 		return nil
@@ -112,6 +112,10 @@ func (d *Dest) FlushDir(path string) error {
 // Names calls each for the names in a directory, until it fails. Staged files
 // are left out, and a job that writes removes those that dead jobs abandoned.
 func (d *Dest) Names(path string, each func(name string) error) (readErr, eachErr error) {
+	return d.names(path, false, each)
+}
+
+func (d *Dest) names(path string, noteLeftovers bool, each func(name string) error) (readErr, eachErr error) {
 	readErr = d.dirs.with(path, func(dir *directory) error {
 		listing, err := openListing(dir.fd)
 		if isAny(err, unix.EACCES) && d.spec.Delete && d.spec.Writes() {
@@ -129,7 +133,7 @@ func (d *Dest) Names(path string, each func(name string) error) (readErr, eachEr
 			}
 			for _, name := range names {
 				if owner, staged := parseStagingName(dir.id, name); staged {
-					d.sweep(dir, name, owner)
+					d.sweep(dir, name, owner, noteLeftovers)
 				} else if eachErr = each(name); eachErr != nil {
 					return nil
 				}

@@ -48,6 +48,11 @@ func dataIn(fd int, within ranges.Range, gap int64) (data ranges.Set) {
 			data = data.Bridge(gap)
 		}
 	}
+	return coarsen(data, gap)
+}
+
+// coarsen bridges the gaps smaller than gap, and larger ones until maxExtents are left.
+func coarsen(data ranges.Set, gap int64) ranges.Set {
 	for data = data.Bridge(gap); len(data) > maxExtents; data = data.Bridge(gap) {
 		gap *= 2
 	}
@@ -116,15 +121,25 @@ func (f *stagedFile) reserve() error {
 	return nil
 }
 
-// CopyFrom shares the blocks where storage can.
+// CopyFrom shares the blocks where storage can. It reads them back, as the old
+// version may have been written to since p was read, in a way that its times do not show.
 func (f *stagedFile) CopyFrom(basis Reader, p []byte, offset int64) error {
 	if IsZero(p) {
 		return f.Zero(ranges.Range{Start: offset, End: offset + int64(len(p))})
 	}
 	old, isFile := basis.(*fileReader)
-	if isFile && !f.entry.Sparse && f.writing(func() error { return copyRange(old.fd, f.fd, offset, len(p)) }) == nil && old.ReadAt(nil, 0) == nil {
-		f.noteWritten(ranges.Range{Start: offset, End: offset + int64(len(p))})
-		return nil
-	}
-	return f.WriteAt(p, offset)
+	return f.writing(func() error {
+		if isFile && !f.entry.Sparse && copyRange(old.fd, f.fd, offset, len(p)) == nil && f.holds(p, offset) {
+			f.wrote(offset, len(p))
+			return nil
+		}
+		return f.write(p, offset)
+	})
+}
+
+func (f *stagedFile) holds(p []byte, offset int64) bool {
+	buf := streamBuffers.Get().(*[streamBufferSize]byte)
+	defer streamBuffers.Put(buf)
+	there := buf[:min(len(p), len(buf))]
+	return readFull(f.fd, there, offset) == nil && bytes.Equal(there, p)
 }

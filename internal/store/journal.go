@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"os"
@@ -62,18 +63,18 @@ func (f *stagedFile) Checkpoint() error {
 	f.journal.Lock()
 	defer f.journal.Unlock()
 	written := f.writtenRanges()
-	if f.journalOver || f.entry.Size < journalled || f.dest.spec.NoFsync || written.Len() == f.journalClaims {
-		return nil
+	if f.checkpointErr != nil || f.journalOver || f.entry.Size < journalled || f.dest.spec.NoFsync || written.Len() == f.journalClaims {
+		return f.checkpointErr
 	}
-	return f.dest.fail(f.entry.Path, "flush", f.dest.at(f.entry.Path, func(dir *directory, _ string) error {
+	f.checkpointErr = f.dest.fail(f.entry.Path, "flush", f.dest.at(f.entry.Path, func(dir *directory, _ string) error {
 		fd, err := openAt(dir.fd, f.name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 		if err != nil {
 			return nil // the file is none the worse for it
 		}
-		err = flushFile(fd)
-		if closeQuietly(fd); refused(err) {
-			return nil
-		} else if err != nil {
+		flushErr, closeErr := flushFile(fd), unix.Close(fd)
+		if cannotFlush(flushErr) {
+			return closeErr
+		} else if err := cmp.Or(flushErr, closeErr); err != nil {
 			return err
 		}
 		// A journal that is lost or torn only costs time, so it is not flushed and its errors do not count.
@@ -84,6 +85,7 @@ func (f *stagedFile) Checkpoint() error {
 		}
 		return nil
 	}))
+	return f.checkpointErr
 }
 
 func (f *stagedFile) writtenRanges() ranges.Set {
@@ -100,12 +102,13 @@ func (f *stagedFile) noteWritten(r ranges.Range) {
 	}
 }
 
-// endJournal waits for a checkpoint that is under way, and allows no further one.
-func (f *stagedFile) endJournal(remove bool) {
+// endJournal waits for a checkpoint that is under way, allows no further one, and returns the error of any.
+func (f *stagedFile) endJournal(remove bool) error {
 	f.journal.Lock()
 	defer f.journal.Unlock()
 	if f.journalOver = true; f.hasJournal && remove {
 		f.hasJournal = false
 		f.dest.Drop(Parked{f.entry.Path, journalName(f.name)})
 	}
+	return f.checkpointErr
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -25,19 +24,26 @@ type leftovers struct {
 	mu sync.Mutex
 	// byName is keyed by a directory and the hash of a final name.
 	byName map[leftoverKey][]string
-	// closed says that none will be adopted any more.
-	closed bool
 }
 
 type leftoverKey struct{ dir, nameHash string }
 
-// sweep removes a staged file of a dead job, or notes it if it may be resumed.
-func (d *Dest) sweep(dir *directory, name string, owner stagingOwner) {
+// Sweep finds what dead jobs left in a directory, and removes what cannot be resumed.
+func (d *Dest) Sweep(path string) {
+	_, _ = d.names(path, true, func(string) error { return nil }) // a drop box cannot be listed
+}
+
+// sweep removes a staged file of a dead job, unless it is noted for resuming, or with note can be.
+func (d *Dest) sweep(dir *directory, name string, owner stagingOwner, note bool) {
 	if !d.spec.Writes() {
 		return
 	}
 	item, err := lookAt(dir.fd, name)
-	if err != nil || d.noteLeftover(dir, name, owner, item) || !abandoned(name, owner, item, foreignPatience) {
+	if err != nil {
+		return
+	}
+	note = note && strings.HasSuffix(name, dataSuffix) && item.Size >= resumable && abandoned(name, owner, item, adoptionPatience)
+	if d.leftovers.keeps(dir.path, name, note) || !abandoned(name, owner, item, foreignPatience) {
 		return
 	}
 	if strings.HasSuffix(name, journalSuffix) {
@@ -45,30 +51,21 @@ func (d *Dest) sweep(dir *directory, name string, owner stagingOwner) {
 			return // it goes with its file
 		}
 	}
-	_ = removeStaged(dir.fd, name, item) // it is tried again by the next job
-}
-
-func removeStaged(dir int, name string, item *Item) error {
 	if item.Kind == job.Dir {
-		removeProbeDir(dir, name)
-		return nil
+		removeProbeDir(dir.fd, name)
+	} else {
+		d.dropLeftover(job.Join(dir.path, name), name)
 	}
-	if strings.HasSuffix(name, dataSuffix) {
-		_ = removeUnnoticed(dir, journalName(name)) // most have none
-	}
-	return removeUnnoticed(dir, name)
 }
 
-func (d *Dest) noteLeftover(dir *directory, name string, owner stagingOwner, item *Item) bool {
-	if !strings.HasSuffix(name, dataSuffix) || item.Size < resumable || !abandoned(name, owner, item, adoptionPatience) {
-		return false
-	}
-	l, key := &d.leftovers, leftoverKey{dir.path, nameHashIn(name)}
+// keeps reports whether a name is among the leftovers, after adding it if asked to.
+func (l *leftovers) keeps(dir, name string, add bool) bool {
+	key := leftoverKey{dir, nameHashIn(name)}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if slices.Contains(l.byName[key], name) {
 		return true
-	} else if l.closed || len(l.byName) == maxLeftovers {
+	} else if !add || len(l.byName) == maxLeftovers {
 		return false
 	} else if l.byName == nil {
 		l.byName = make(map[leftoverKey][]string)
@@ -106,7 +103,10 @@ func (d *Dest) Forget(e *job.Entry) {
 }
 
 func (d *Dest) dropLeftover(beside, name string) {
-	d.Drop(Parked{beside, journalName(name)})
+	d.changed.Store(true)
+	if strings.HasSuffix(name, dataSuffix) {
+		d.Drop(Parked{beside, journalName(name)})
+	}
 	d.Drop(Parked{beside, name})
 }
 
@@ -137,22 +137,14 @@ func (d *Dest) adopt(e *job.Entry, name string) *stagedFile {
 		if err := renameAt(dir.fd, name, own); err != nil {
 			return err
 		}
+		forsaken.Delete(name)
 		f.name, f.volume, f.hasJournal = own, d.volumeOf(dir), renameAt(dir.fd, journalName(name), journalName(own)) == nil
-		if item, err := lookAt(dir.fd, own); err != nil || item.Kind != job.File || item.Names != 1 {
+		d.Drop(Parked{e.Path, journalName(name)})
+		if item, err := lookAt(dir.fd, own); err != nil || !adoptable(item) {
 			return errDiscarded
 		}
 		_ = chmodAt(dir.fd, own, 0o600) // it may have been sealed
-		if err := f.reopen(); err != nil {
-			return err
-		}
-		// Unless its process alone died, only what was flushed is there. Storage knows best what that is.
-		have, err := statOpen(f.fd)
-		kept := dataIn(f.fd, ranges.Range{End: min(have.Size, e.Size)}, keptGap)
-		if flushed := readJournal(dir.fd, own, e.Size); flushed != nil && kept.Len() == e.Size {
-			kept = flushed
-		}
-		f.unwritten = kept.Complement(e.Size)
-		return errors.Join(err, unix.Ftruncate(f.fd, e.Size))
+		return f.takeStock(dir)
 	})
 	if err == nil && !f.held {
 		err = f.close()
@@ -166,20 +158,53 @@ func (d *Dest) adopt(e *job.Entry, name string) *stagedFile {
 	return f
 }
 
-// DropLeftovers removes those that no file has claimed, in the directories that
-// the job covers whole. Later listings remove any that they find.
+// adoptable is false for another user's file, even for root: that user could change it after its check.
+func adoptable(item *Item) bool { return item.Kind == job.File && item.Names == 1 && item.mine() }
+
+// takeStock opens an adopted file, and finds the ranges that are worth checking.
+func (f *stagedFile) takeStock(dir *directory) error {
+	if err := f.reopen(); err != nil {
+		return err
+	}
+	have, err := statOpen(f.fd)
+	if err != nil || !adoptable(&have) {
+		return errDiscarded
+	}
+	// The cache may hold pages that failed to reach storage, and that no flush would write again.
+	if f.dest.needsFlush(f.volume) {
+		if err := f.flush(); err != nil {
+			return err
+		}
+		dropCached(f.fd)
+	}
+	// Storage knows best what is there, if it can tell holes at all.
+	size := f.entry.Size
+	kept := dataIn(f.fd, ranges.Range{End: min(have.Size, size)}, keptGap)
+	if flushed := readJournal(dir.fd, f.name, size); flushed != nil && kept.Len() == size {
+		kept = coarsen(flushed, keptGap)
+	}
+	f.unwritten = kept.Complement(size)
+	return uninterrupted(func() error { return unix.Ftruncate(f.fd, size) })
+}
+
+// DropLeftovers sweeps away those that no file has claimed, in the directories that the job covers whole.
 func (d *Dest) DropLeftovers(covers func(dir string) bool) {
 	l := &d.leftovers
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.closed = true
-	for key, names := range l.byName {
-		if covers(key.dir) {
-			for _, name := range names {
-				d.dropLeftover(job.Join(key.dir, name), name)
-			}
-			delete(l.byName, key)
+	unclaimed := l.byName
+	l.byName = nil
+	l.mu.Unlock()
+	for key, names := range unclaimed {
+		if !covers(key.dir) {
+			continue
 		}
+		_ = d.dirs.with(key.dir, func(dir *directory) error {
+			for _, name := range names {
+				owner, _ := parseStagingName(dir.id, name)
+				d.sweep(dir, name, owner, false)
+			}
+			return nil
+		})
 	}
 }
 
@@ -189,7 +214,7 @@ func (f *stagedFile) Leave() {
 		f.Discard()
 		return
 	}
-	f.endJournal(false)
+	_ = f.endJournal(false)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.discarded {
@@ -206,11 +231,11 @@ func (d *Dest) Leave(p Parked, size int64) {
 		d.Drop(p)
 		return
 	}
-	_ = d.change(p.Path, func(dir *directory, _ string) error { // or else it is taken up once this process has ended
+	noteForsaken(p.Name, d.change(p.Path, func(dir *directory, _ string) error {
 		ownerless := disowned(dir.id, p.Name)
-		_ = renameAt(dir.fd, journalName(p.Name), journalName(ownerless))
+		noteForsaken(journalName(p.Name), renameAt(dir.fd, journalName(p.Name), journalName(ownerless)))
 		return renameAt(dir.fd, p.Name, ownerless)
-	})
+	}))
 }
 
 // leftover describes a staged file for `haul clean`, and removes it if its job is dead.

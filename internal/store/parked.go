@@ -34,10 +34,10 @@ func (d *Dest) Withdraw(path string) (Parked, error) {
 	return p, d.fail(path, "withdraw it", err)
 }
 
-// Drop removes a parked file.
+// Drop removes a parked file, or else leaves that to the next job.
 func (d *Dest) Drop(p Parked) {
-	// What cannot be removed now is swept once this process has ended.
-	_ = d.at(p.Path, func(dir *directory, _ string) error { return removeUnnoticed(dir.fd, p.Name) })
+	err := d.at(p.Path, func(dir *directory, _ string) error { return removeUnnoticed(dir.fd, p.Name) })
+	noteForsaken(p.Name, err)
 }
 
 func (f *stagedFile) Contents(use func(fileset.Contents)) {

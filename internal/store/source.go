@@ -100,7 +100,7 @@ func (s *Source) inspect(op *operand, origin *job.Origin) error {
 	alone := len(s.operands) == 1
 	parent, name := splitOperand(op.path)
 	ownErr := s.dirs.with(outside+parent, func(dir *directory) error {
-		item, err := lookAt(dir.fd, name)
+		item, err := lookAtUnstaged(dir, name)
 		if err != nil {
 			return err
 		}
@@ -216,8 +216,16 @@ func missingFromList(path string, ofSums bool) error {
 
 var errDangling = &job.Error{Code: job.ErrFailed, Cause: "the symlink at the source leads nowhere", Remedy: "repair it, or copy it as a link by leaving out -L"}
 
+// lookAtUnstaged does not find a staged file, even for one who knows its name.
+func lookAtUnstaged(dir *directory, name string) (*Item, error) {
+	if _, staged := parseStagingName(dir.id, name); staged {
+		return nil, unix.ENOENT
+	}
+	return lookAt(dir.fd, name)
+}
+
 func (s *Source) look(dir *directory, name string) (*Item, error) {
-	item, err := lookAt(dir.fd, name)
+	item, err := lookAtUnstaged(dir, name)
 	if err != nil {
 		return nil, err
 	}

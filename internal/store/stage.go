@@ -58,6 +58,8 @@ type stagedFile struct {
 	journal                 sync.Mutex
 	hasJournal, journalOver bool
 	journalClaims           int64
+	// checkpointErr is kept, since storage may report a lost write to one flush only.
+	checkpointErr error
 
 	mu sync.RWMutex
 	fd int // -1 while closed
@@ -152,15 +154,18 @@ func (f *stagedFile) write(p []byte, offset int64) (err error) {
 	} else {
 		err = writeFull(f.fd, p, offset)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		f.wrote(offset, len(p))
 	}
-	size := int64(len(p))
+	return err
+}
+
+func (f *stagedFile) wrote(offset int64, length int) {
+	size := int64(length)
 	f.noteWritten(ranges.Range{Start: offset, End: offset + size})
 	if total := f.written.Add(size); total/writebackEvery != (total-size)/writebackEvery && f.dest.needsFlush(f.volume) {
 		startWriteback(f.fd)
 	}
-	return nil
 }
 
 func (f *stagedFile) reopen() error {
@@ -189,9 +194,11 @@ func (f *stagedFile) flushAndClose() error {
 	return errors.Join(f.flush(), f.close())
 }
 
+func cannotFlush(err error) bool { return isAny(err, unix.EINVAL, unix.ENOTSUP, unix.ENOSYS) }
+
 func (f *stagedFile) flush() error {
 	err := flushFile(f.fd)
-	if isAny(err, unix.EINVAL, unix.ENOTSUP, unix.ENOSYS) {
+	if cannotFlush(err) {
 		f.dest.notDurable.Store(true)
 		f.dest.noticeOnce("flush", f.entry.Path, "the destination cannot flush files, so a crash there could lose the last of them")
 		return nil
@@ -221,7 +228,9 @@ func (f *stagedFile) extend() error {
 }
 
 func (f *stagedFile) Seal() error {
-	f.endJournal(true)
+	if err := f.endJournal(true); err != nil {
+		return err
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	d := f.dest
@@ -241,7 +250,7 @@ func (f *stagedFile) Seal() error {
 }
 
 func (f *stagedFile) Discard() {
-	f.endJournal(true)
+	_ = f.endJournal(true)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.discarded {
@@ -249,8 +258,7 @@ func (f *stagedFile) Discard() {
 	}
 	f.discarded = true
 	_ = f.close()
-	// What cannot be removed now is swept once this process has ended.
-	_ = f.dest.at(f.entry.Path, func(dir *directory, _ string) error { return removeUnnoticed(dir.fd, f.name) })
+	f.dest.Drop(Parked{f.entry.Path, f.name})
 }
 
 // removeUnnoticed leaves the directory's mode and time as they are, since a
@@ -264,8 +272,8 @@ func removeUnnoticed(dir int, name string) error {
 		unlock(dir, ".", &before)
 		err = errors.Join(unlinkAt(dir, name, 0), chmodAt(dir, ".", before.Mode))
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		_ = setModTime(dir, ".", before.ModTime) // only its owner may
 	}
-	return setModTime(dir, ".", before.ModTime)
+	return err
 }

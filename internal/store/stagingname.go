@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
 
 	"haul/internal/job"
 )
@@ -102,6 +103,19 @@ func parseStagingName(dir fileID, name string) (owner stagingOwner, ok bool) {
 	return stagingOwner(fields[ownerStart:ownerEnd]), true
 }
 
+// forsaken has the names that this process failed to remove or to disown. A server
+// may run for months, so a rerun cannot wait for it to end.
+var forsaken sync.Map
+
+// noteForsaken takes the outcome of removing or renaming a staged file.
+func noteForsaken(name string, err error) {
+	if err == nil || isAny(err, unix.ENOENT) {
+		forsaken.Delete(name)
+	} else {
+		forsaken.Store(name, true)
+	}
+}
+
 // abandoned reports whether a staged file is this user's and its job is dead.
 // One from another host must have lain untouched for the given time.
 func abandoned(name string, owner stagingOwner, item *Item, patience time.Duration) bool {
@@ -114,7 +128,7 @@ func abandoned(name string, owner stagingOwner, item *Item, patience time.Durati
 		return false
 	}
 	here, pid := thisProcess(), int(binary.BigEndian.Uint32(owner[4:]))
-	if pid == 0 {
+	if _, givenUp := forsaken.Load(name); givenUp || pid == 0 {
 		return true
 	} else if [4]byte(owner[:]) != [4]byte(here[:]) {
 		return time.Since(item.ChangeTime.Std()) > patience
