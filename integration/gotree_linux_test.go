@@ -17,7 +17,8 @@ func TestGoSourceTreeSurvivesARoundTrip(t *testing.T) {
 
 	for _, ends := range [][2]string{{source, s.url("src")}, {s.url("src"), back}} {
 		first := run(t, s.client(direct), "sync", ends[0], ends[1]).want(0)
-		if first.Files < 1000 || first.BytesSent != first.Bytes || !first.Verified || !first.Durable {
+		// A few of its files have runs of zeros, which are not sent.
+		if unsent := first.Bytes - first.BytesSent; first.Files < 1000 || unsent < 0 || unsent > first.Bytes/100 || !first.Verified || !first.Durable {
 			t.Errorf("first run: %+v", first.line)
 		}
 		if again := run(t, s.client(direct), "sync", ends[0], ends[1]).want(0); again.BytesSent != 0 || again.Skipped != first.Files {

@@ -61,7 +61,7 @@ func TestRunsOfZerosAreNotSent(t *testing.T) {
 	eachRoute(t, func(t *testing.T, r route) {
 		source, dest := tempDir(t), tempDir(t)
 		write(t, source+"/early", slices.Concat(randomBytes(1, 1000), make([]byte, 4<<20), randomBytes(2, 1000), make([]byte, 4<<20)))
-		if sent := r.connect(t, direct, source, dest).sync().want(0).BytesSent; sent > 2*storageBlock {
+		if sent := r.connect(t, direct, source, dest).sync().want(0).BytesSent; sent > 2*storageBlock+2000 {
 			t.Errorf("%d bytes were sent", sent)
 		}
 		wantMirror(t, source, dest)

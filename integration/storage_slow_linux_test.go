@@ -52,13 +52,19 @@ func eachSlowEnd(t *testing.T, test func(t *testing.T, s *storageRig, end string
 	}
 }
 
-// putHole makes a large victim that costs the source's disk nothing.
-func (s *storageRig) putHole(size int64) {
+// putLarge makes a victim of whole blocks, none of which can be left unsent.
+func (s *storageRig) putLarge(size int64) {
 	s.put(s.source, storageVictim, nil)
-	must(s.t, os.Truncate(filepath.Join(s.source, storageVictim), size))
+	f, err := os.OpenFile(filepath.Join(s.source, storageVictim), os.O_WRONLY, 0)
+	must(s.t, err)
+	for range size / storageBlock {
+		_, err := f.Write(storageNew()[:storageBlock])
+		must(s.t, err)
+	}
+	must(s.t, f.Close())
 }
 
-func (s *storageRig) wantHoleArrived(job *process, size int64) {
+func (s *storageRig) wantLargeArrived(job *process, size int64) {
 	s.t.Helper()
 	r := job.wait().want(0)
 	info, err := os.Stat(filepath.Join(s.dest, storageVictim))
@@ -97,7 +103,7 @@ func TestStorageSlowEndLeavesMemoryFlat(t *testing.T) {
 	// The allowance is for rings that are empty at first and fill later.
 	const sample, size, allowance = 32 << 20, 256 << 20, 64 << 20
 	eachSlowEnd(t, func(t *testing.T, s *storageRig, end string) {
-		s.putHole(size)
+		s.putLarge(size)
 		early, late := newStorageGate(t), newStorageGate(t)
 		s.mountSlow(end, time.Millisecond, func(total int64) {
 			if total >= size {
@@ -128,7 +134,7 @@ func TestStorageSlowEndLeavesMemoryFlat(t *testing.T) {
 			}
 		}
 		late.open()
-		s.wantHoleArrived(job, size)
+		s.wantLargeArrived(job, size)
 	})
 }
 
@@ -154,7 +160,7 @@ func TestStorageReadersSleepBehindHeldWritesAndWakeForARun(t *testing.T) {
 	t.Parallel()
 	eachRoute(t, func(t *testing.T, r route) {
 		s := newStorageRig(t, r)
-		s.putHole(blocks * storageBlock)
+		s.putLarge(blocks * storageBlock)
 		var read atomic.Int64
 		s.mountSource(storageOnIO(func(length int64) { read.Add(length) }))
 		writes, oneWrite := newStorageGate(t), make(chan struct{})
@@ -197,12 +203,14 @@ func TestStorageReadersSleepBehindHeldWritesAndWakeForARun(t *testing.T) {
 		}
 		t.Logf("%d blocks ahead; reads after each write: %v", ahead, readsPerWrite)
 		writes.open()
-		s.wantHoleArrived(job, blocks*storageBlock)
+		s.wantLargeArrived(job, blocks*storageBlock)
 	})
 }
 
 func TestStorageFilesArriveBeforeTheScanEnds(t *testing.T) {
 	eachStorageRig(t, func(t *testing.T, s *storageRig) {
+		// Only a new file is published before the list is ahead.
+		must(t, os.Remove(filepath.Join(s.dest, storageVictim)))
 		// The scan is breadth first, so it comes to this directory last.
 		s.put(s.source, "other/deep/last", []byte("last"))
 		listing := newStorageGate(t)

@@ -176,11 +176,16 @@ func (p *planner) abandon(ctx context.Context) {
 	}
 	p.sets.close(wasCut)
 	for _, f := range slices.AppendSeq(p.heldBack, maps.Values(p.files)) {
-		if staged := f.stagedSoFar(); staged != nil && wasCut {
-			staged.Leave()
-		} else {
-			f.drop()
-		}
+		f.abandon(wasCut)
+	}
+}
+
+// abandon is drop, but with leave it keeps what a rerun can take up.
+func (f *inFile) abandon(leave bool) {
+	if staged := f.stagedSoFar(); staged != nil && leave {
+		staged.Leave()
+	} else {
+		f.drop()
 	}
 }
 

@@ -115,7 +115,7 @@ func (k *keeper) close(leave bool) {
 		return nil
 	})
 	for _, f := range k.early {
-		f.drop()
+		f.abandon(leave)
 	}
 	for _, r := range k.roots {
 		k.dropWithdrawn(r.path)
