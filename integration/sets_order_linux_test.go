@@ -95,7 +95,7 @@ func TestARerunFinishesASwapThatWasKilled(t *testing.T) {
 				s.connect(direct)
 			}
 			w := watch(t, s.dest, versions...)
-			receiver := start(t, s.launch(append(command(), "--json")...))
+			receiver := start(t, s.launch(append(command(), "--json", "--retry-for=0")...))
 			client := receiver
 			if s.route == push {
 				receiver = s.server.process
