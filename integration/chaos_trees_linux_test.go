@@ -53,9 +53,13 @@ func newChaosTrees(t *testing.T, random *rand.Rand) *chaosTrees {
 func chaosIsDir(description string) bool { return strings.HasPrefix(description, "d") }
 
 func (c *chaosTrees) addSets() {
-	sameRoots := c.IntN(3) == 0
+	sameRoots, pieces := c.IntN(3) == 0, 0
 	for i, top := range []string{c.source, c.dest}[:pickAtRandom(c.treeEditor, 1, 2, 2, 2)] {
-		o := newOutput(2-i, 1+c.IntN(3), sameRoots)
+		// Roots of one length get one time, so they must not differ.
+		if drawn := 1 + c.IntN(3); i == 0 || !sameRoots {
+			pieces = drawn
+		}
+		o := newOutput(2-i, pieces, sameRoots)
 		if c.onlySets || c.IntN(4) == 0 {
 			o.contents["mesh.vtu"] += string(randomBytes(0, 3<<19))
 		}

@@ -243,6 +243,24 @@ func TestARerunFlushesWhatADeadJobPutInPlace(t *testing.T) {
 	wantMirror(t, s.source, s.dest)
 }
 
+func TestARerunFlushesAModeThatADeadJobCorrected(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	s.put(s.source, "file", storageOld())
+	s.put(s.dest, "file", storageOld())
+	must(t, os.Chmod(s.source+"/file", 0o400))
+	var struck atomic.Bool
+	disk := faultfs.NewDisk(t, s.dest)
+	faults := storageFailing(faultfs.OpFsync, syscall.EIO, func(string) bool { return !struck.Swap(true) })
+	faults.Disk = disk
+	s.mountDest(faults)
+	s.connect(direct)
+	s.sync().want(3)
+	s.sync().want(0)
+	disk.LosePower(nil)
+	wantMirror(t, s.source, s.dest)
+}
+
 func TestAJobOutlivesItsServer(t *testing.T) {
 	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
