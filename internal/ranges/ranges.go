@@ -46,6 +46,20 @@ func (s Set) Len() (n int64) {
 	return n
 }
 
+// Add puts r into s, and joins the ranges that then touch.
+func (s *Set) Add(r Range) {
+	if r.Len() <= 0 {
+		return
+	}
+	set := *s
+	first := sort.Search(len(set), func(i int) bool { return set[i].End >= r.Start })
+	last := first
+	for ; last < len(set) && set[last].Start <= r.End; last++ {
+		r.Start, r.End = min(r.Start, set[last].Start), max(r.End, set[last].End)
+	}
+	*s = slices.Replace(set, first, last, r)
+}
+
 // Remove takes cut out of s and returns how many of its bytes were in it.
 func (s *Set) Remove(cut Range) (removed int64) {
 	if cut.Len() <= 0 {

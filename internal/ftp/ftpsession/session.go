@@ -41,4 +41,6 @@ type Session struct {
 	Pool      *pipeline.Pool
 	// Draining is closed when the server wants to stop: the session ends as soon as no transfer runs.
 	Draining <-chan struct{}
+
+	timing timing // zero for the defaults
 }

@@ -63,7 +63,13 @@ func (f *Facts) Append(line []byte, chosen []string) []byte {
 			line = append(append(append(append(line, name...), '='), value...), ';')
 		}
 	}
-	add("type", true, strings.Replace(f.Type, "os.", "OS.", 1))
+	kind := f.Type
+	if kind == TypeSymlink {
+		if kind = "OS.unix=slink:"; !strings.ContainsAny(f.Target, "; ") { // which would end the fact
+			kind += f.Target
+		}
+	}
+	add("type", true, kind)
 	add("size", f.Size != Unknown, strconv.FormatInt(f.Size, 10))
 	add("modify", !f.Modify.IsZero(), FormatTime(f.Modify))
 	add("perm", f.Perm != "", f.Perm)

@@ -2,8 +2,6 @@ package ftpwire
 
 import (
 	"fmt"
-	"slices"
-	"sort"
 	"strconv"
 	"strings"
 	"time"
@@ -13,15 +11,8 @@ import (
 
 // Union adds r to a set, in place, and joins the ranges that then touch.
 func Union(set ranges.Set, r ranges.Range) ranges.Set {
-	if r.Len() <= 0 {
-		return set
-	}
-	first := sort.Search(len(set), func(i int) bool { return set[i].End >= r.Start })
-	last := first
-	for ; last < len(set) && set[last].Start <= r.End; last++ {
-		r.Start, r.End = min(r.Start, set[last].Start), max(r.End, set[last].End)
-	}
-	return slices.Replace(set, first, last, r)
+	set.Add(r)
+	return set
 }
 
 // ParseCount reads a size or an offset: digits and nothing else.
@@ -45,7 +36,7 @@ func ParseRanges(text string) (set ranges.Set, err error) {
 		if errStart != nil || errEnd != nil || end < start {
 			return nil, fmt.Errorf("%.40q is no range of bytes", part)
 		}
-		set = Union(set, ranges.Range{Start: start, End: end})
+		set.Add(ranges.Range{Start: start, End: end})
 	}
 	return set, nil
 }

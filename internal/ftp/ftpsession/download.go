@@ -1,0 +1,201 @@
+package ftpsession
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5"
+	"crypto/sha1"
+	"crypto/sha256"
+	"crypto/sha512"
+	"errors"
+	"hash"
+	"hash/adler32"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"haul/internal/access"
+	"haul/internal/ftp/ftpwire"
+	"haul/internal/ranges"
+	"haul/internal/store"
+	"haul/pipeline"
+)
+
+const toTheEnd = math.MaxInt64
+
+// parsePart reads "offset length path", where a length of -1 means all the rest.
+func parsePart(arg string) (offset, length int64, name string, err error) {
+	first, rest := keyword(arg)
+	second, name := keyword(rest)
+	if offset, err = ftpwire.ParseCount(first); err != nil || second == "-1" {
+		return offset, toTheEnd, name, err
+	}
+	length, err = ftpwire.ParseCount(second)
+	return offset, length, name, err
+}
+
+// partOf cuts a part short at the file's end, but refuses one that begins beyond it.
+func partOf(file *store.Download, offset, length int64) (ranges.Range, error) {
+	if offset > file.Size {
+		return ranges.Range{}, replyf(554, "The file has only %d bytes; fetch it from the start", file.Size)
+	}
+	return ranges.Range{Start: offset, End: offset + min(length, file.Size-offset)}, nil
+}
+
+func (c *conversation) retr(ctx context.Context, arg string) *reply {
+	return c.download(ctx, arg, 0, toTheEnd)
+}
+
+func (c *conversation) eret(ctx context.Context, arg string) *reply {
+	module, rest := keyword(arg)
+	offset, length, name, err := parsePart(rest)
+	if module != "P" || err != nil {
+		return &reply{501, "Use ERET P offset length path"}
+	}
+	return c.download(ctx, name, offset, length)
+}
+
+// download sends a part of a file, in which blocks and restarts count from 0.
+func (c *conversation) download(ctx context.Context, arg string, offset, length int64) *reply {
+	return c.moveFile(ctx, "download", arg, access.Read, func(p place) error {
+		file, err := p.Download(p.inside)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		part, err := partOf(file, offset, length)
+		if err != nil {
+			return err
+		} else if !c.restart.Within(part.Len()) {
+			return replyf(554, "There are only %d bytes to restart in; fetch them from the start", part.Len())
+		}
+		wanted := c.restart.Complement(part.Len())
+		opening := replyf(150, "Sending (%d bytes)", wanted.Len())
+		if c.ascii { // clients stop at that count
+			opening.text = "Sending text"
+		}
+		return during(arg, c.flowing(ctx, opening, func(ctx context.Context, fail func(error)) error {
+			return c.sendFile(ctx, fail, file, part.Start, wanted)
+		}))
+	})
+}
+
+// during gives a failure in mid-transfer the code that lets a client try again.
+func during(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure(451, name, err)
+}
+
+func (c *conversation) sendFile(ctx context.Context, fail func(error), file *store.Download, base int64, wanted ranges.Set) error {
+	links, err := c.connect(ctx)
+	if err != nil {
+		return err
+	}
+	var taking sync.Mutex
+	nextBlock := func() (block ranges.Range) {
+		taking.Lock()
+		defer taking.Unlock()
+		if len(wanted) > 0 {
+			block = ranges.Range{Start: wanted[0].Start, End: wanted[0].Start + min(wanted[0].Len(), pipeline.Payload)}
+			wanted.Remove(block)
+		}
+		return block
+	}
+	read := func(s *pipeline.Slot) error {
+		block := nextBlock()
+		if s.Len, s.Tag = int(block.Len()), uint64(block.Start); s.Len == 0 {
+			return errDrained
+		}
+		return file.ReadAt(s.Body()[:s.Len], base+block.Start)
+	}
+	err = c.pump(ctx, fail, func(ring *pipeline.Ring) error {
+		var reading errgroup.Group
+		for range min(file.Parallelism, len(links)) { // so one link gets its blocks in order
+			reading.Go(func() error {
+				if err := ring.Fill(read); !errors.Is(err, errDrained) {
+					return err
+				}
+				return nil
+			})
+		}
+		return reading.Wait()
+	}, len(links), func(i int, s *pipeline.Slot) error { return c.sendSlot(ctx, links[i], s) })
+	if err != nil {
+		return err
+	}
+	return c.endSending(links)
+}
+
+func (c *conversation) sendSlot(ctx context.Context, to *link, s *pipeline.Slot) error {
+	if err := c.throttle(ctx, s.Len); err != nil {
+		return err
+	}
+	data := s.Body()[:s.Len]
+	if c.blockMode {
+		data = s.Framed(ftpwire.HeaderLen)
+		ftpwire.Header{Count: int64(s.Len), Offset: int64(s.Tag)}.Put(data)
+	} else if c.ascii {
+		data = bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))
+	}
+	if _, err := to.Write(data); err != nil {
+		return lost(err)
+	}
+	c.meter.moved.Add(int64(s.Len))
+	return nil
+}
+
+// endSending tells each stripe how many of the links are its own.
+func (c *conversation) endSending(links []*link) error {
+	if !c.blockMode {
+		return lost(links[0].CloseWrite())
+	}
+	byStripe := make([][]*link, len(c.data.targets))
+	for _, l := range links {
+		byStripe[l.stripe] = append(byStripe[l.stripe], l)
+	}
+	for _, l := range links {
+		own := byStripe[l.stripe]
+		if err := ftpwire.WriteEnd(l, slices.Index(own, l), len(own), false); err != nil {
+			return lost(err)
+		}
+	}
+	return nil
+}
+
+var checksums = map[string]func() hash.Hash{
+	"ADLER32": func() hash.Hash { return adler32.New() },
+	"MD5":     md5.New, "SHA1": sha1.New, "SHA256": sha256.New, "SHA512": sha512.New,
+}
+
+func (c *conversation) cksm(ctx context.Context, arg string) *reply {
+	algorithm, rest := keyword(arg)
+	newHash := checksums[strings.ReplaceAll(algorithm, "-", "")]
+	offset, length, name, err := parsePart(rest)
+	if err != nil {
+		return &reply{501, "Use CKSM algorithm offset length path, with a length of -1 for all the rest"}
+	} else if newHash == nil {
+		return &reply{504, "Use ADLER32, MD5, SHA1, SHA256 or SHA512"}
+	}
+	sum := newHash()
+	err = c.audited(ctx, "sum", name, access.Read, func(p place) error {
+		file, err := p.Download(p.inside)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		part, err := partOf(file, offset, length)
+		if err != nil {
+			return err
+		}
+		return store.Stream(ctx, file, part, func(data []byte, _ int64) error {
+			_, err := sum.Write(data)
+			return err
+		})
+	})
+	return outcome(name, err, replyf(213, "%x", sum.Sum(nil)))
+}

@@ -1,0 +1,124 @@
+package store
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"io"
+	"os"
+
+	"github.com/fxamacker/cbor/v2"
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/ranges"
+)
+
+// uploadNote tells other sessions, in any process, of an unfinished upload. It lies
+// beside the final name, under a staging name that follows from that name alone.
+type uploadNote struct {
+	// Staged is the name of the file with the data.
+	Staged, Client string
+	// Replaces is the file that had the final name. With another there, the note is stale.
+	Replaces uint64
+	Stream   bool
+	Size     int64
+	Flushed  ranges.Set
+}
+
+func noteName(dir fileID, name string) string {
+	hash := xxh3.HashString128(name).Bytes()
+	fields := make([]byte, stagingBytes)
+	copy(fields[:ownerStart+4], hash[:]) // the process is 0: anyone may clean it away
+	copy(fields[ownerEnd:checkStart], hash[ownerStart+4:])
+	binary.BigEndian.PutUint32(fields[checkStart:], stagingCheck(dir, fields))
+	return stagingPrefix + hex.EncodeToString(fields) + journalSuffix
+}
+
+// contentsOf outlasts a change of mode or time, and is the same on every host. It is 0 for no file.
+func contentsOf(file *Item) uint64 {
+	if file == nil {
+		return 0
+	}
+	return xxh3.HashSeed(binary.BigEndian.AppendUint64(nil, uint64(file.Size)), file.id.inode)
+}
+
+func (n *uploadNote) encode() []byte {
+	b, _ := cbor.Marshal(n) // it has no type that can fail
+	return binary.BigEndian.AppendUint64(b, xxh3.Hash(b))
+}
+
+// readNote returns nil if this user has no note for the name, and an empty one if it is damaged.
+func readNote(dir *directory, name string) *uploadNote {
+	fd, _, err := openRegularAt(dir.fd, noteName(dir.id, name), unix.O_RDONLY)
+	if err != nil {
+		return nil
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer file.Close()
+	b, _ := io.ReadAll(io.LimitReader(file, maxJournal)) // what is cut short fails its check
+	var n uploadNote
+	if end := len(b) - 8; end < 0 || binary.BigEndian.Uint64(b[end:]) != xxh3.Hash(b[:end]) || cbor.Unmarshal(b[:end], &n) != nil {
+		return &uploadNote{}
+	}
+	return &n
+}
+
+// pendingNote is readNote without a stale one. A damaged one counts, as a stream of which nothing is kept.
+func pendingNote(dir *directory, name string, old *Item) *uploadNote {
+	n := readNote(dir, name)
+	if n != nil && n.Staged == "" {
+		return &uploadNote{Stream: true}
+	} else if n == nil || n.Replaces != contentsOf(old) {
+		return nil
+	}
+	return n
+}
+
+// forgetUpload removes a name's note, and its data unless a session still writes that.
+func forgetUpload(dir *directory, name string) {
+	if n := readNote(dir, name); n != nil {
+		_ = unlinkAt(dir.fd, noteName(dir.id, name), 0) // what stays is for `haul clean`
+		if isAbandoned(dir, n.Staged) {
+			_ = unlinkAt(dir.fd, n.Staged, 0)
+		}
+	}
+}
+
+// BeingReplaced reports whether a stream has begun to replace a file, and not finished.
+// Its client would take that file's size for the place to resume at.
+func (e *Export) BeingReplaced(path string, file *Item) (pending bool) {
+	_ = e.following(path, func(dir *directory, name string) error { // the file's next use reports that
+		n := pendingNote(dir, name, file)
+		pending = n != nil && n.Stream
+		return nil
+	})
+	return pending
+}
+
+// writeNote reports whether the note is there. It writes through a descriptor that it keeps,
+// so that an upload which another has superseded never overwrites that one's note.
+func (u *Upload) writeNote(flushed ranges.Set) bool {
+	if u.noteFD < 0 {
+		var err error
+		if u.noteFD, err = openAt(u.dir.fd, noteName(u.dir.id, u.name), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600); err != nil {
+			return false
+		}
+	}
+	b := (&uploadNote{u.staged, u.spec.Client, contentsOf(u.old), u.spec.Stream, u.spec.Size, flushed}).encode()
+	return writeFull(u.noteFD, b, 0) == nil && unix.Ftruncate(u.noteFD, int64(len(b))) == nil && u.ownsNote()
+}
+
+func (u *Upload) ownsNote() bool {
+	if u.noteFD < 0 {
+		return false
+	}
+	own, err := identify(u.noteFD)
+	there, lookErr := lookAt(u.dir.fd, noteName(u.dir.id, u.name))
+	return err == nil && lookErr == nil && there.id == own
+}
+
+func (u *Upload) removeNote() {
+	if u.ownsNote() {
+		_ = unlinkAt(u.dir.fd, noteName(u.dir.id, u.name), 0) // or else it is stale
+	}
+}
