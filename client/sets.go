@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path"
 	"strconv"
 	"strings"
 
@@ -35,6 +34,7 @@ const (
 	SetRemoved = job.SetRemoved
 	SetMoved   = job.SetMoved
 	SetNotice  = job.SetNotice
+	SetFailed  = job.SetFailed
 )
 
 // CheckSets reads each root where it lies, and reports it and its members. It
@@ -54,7 +54,8 @@ func CheckSets(ctx context.Context, roots []Location, o Options, each func(SetEv
 }
 
 // RemoveSets removes each root and then its members. It spares those that another
-// root in the same directory names, and those outside Options.Base or the root's directory.
+// root in the same directory names, those that no root names, and those outside Options.Base
+// or the root's directory. It reports what it cannot remove as SetFailed, and returns ErrPartial.
 func RemoveSets(ctx context.Context, roots []Location, o Options, each func(SetEvent) error) error {
 	return operateOnSets(ctx, job.RemoveSets, roots, Location{}, o, each)
 }
@@ -93,7 +94,7 @@ func nameSets(spec *job.Spec, roots []Location, o *Options) (err error) {
 	}
 	spec.Operands, spec.Sets = []job.Operand{{Path: roots[0].Path, Name: "."}}, &job.Sets{Base: o.Base, AllowIncomplete: o.AllowIncomplete}
 	if o.Base != "" && roots[0].Host != "" {
-		spec.Sets.Base = cmp.Or(strings.TrimLeft(path.Clean(o.Base), "/"), ".")
+		spec.Sets.Base = cmp.Or(strings.Trim(o.Base, "/"), ".")
 	}
 	for _, root := range roots {
 		spec.Sets.Roots = append(spec.Sets.Roots, root.Path)

@@ -9,6 +9,7 @@ package fileset
 import (
 	"errors"
 	"io"
+	"io/fs"
 
 	"haul/fileset/internal/format"
 )
@@ -32,7 +33,8 @@ type File interface {
 // methods are safe for concurrent use. They fail with fs.ErrNotExist for what is
 // not there, and with ErrOutside for what the tree does not let a root reach.
 type Tree interface {
-	// Locate returns the tree's own name for a path that is absolute or leads upwards.
+	// Locate returns the tree's own name for a path that is absolute or holds "..", and
+	// need not be clean. After a symlink, ".." is the parent of the symlink's target.
 	Locate(path string) (string, error)
 	Open(path string) (File, error)
 	// List calls each for what a directory holds. It takes no symlink for a directory.
@@ -47,7 +49,14 @@ var (
 	ErrBadRoot = format.ErrBad
 	// ErrOutside is for a Tree to return.
 	ErrOutside = errors.New("it lies outside the directory that the set is confined to")
+	// ErrNotFile is for a Tree to return too. It is an fs.ErrNotExist, as there is no file to be had.
+	ErrNotFile error = notFile{}
 )
+
+type notFile struct{}
+
+func (notFile) Error() string { return "it is a directory, device, socket or pipe, and not a file" }
+func (notFile) Unwrap() error { return fs.ErrNotExist }
 
 // State is what was found of a member.
 type State uint8
@@ -94,7 +103,12 @@ type Member struct {
 	Piece int
 	// Absolute says that a root stores its name as an absolute path.
 	Absolute bool
-	// Again marks a member that has been visited, in which a further root finds a fault.
+	// Detour says that its name leads upwards from a symlink, and so to another
+	// file than it would among plain directories.
+	Detour bool
+	// Incidental says that it only lies in the set's directory, and no root names it.
+	Incidental bool
+	// Again marks a member that has been visited, in which a further name finds a fault or a detour.
 	Again bool
 
 	// Format is set for a root, such as "silo-pdb".

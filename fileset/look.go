@@ -17,20 +17,23 @@ type neighbours struct {
 	dir  string
 }
 
-// locate resolves ".." by the text alone, as a copy has no symlinks for directories.
+// locate leaves it to the tree where ".." leads. A name that leads to no place in it is returned as it is spelled.
 func (n neighbours) locate(name string) (string, error) {
-	full := path.Clean(name)
-	if !path.IsAbs(full) {
-		full = path.Join(n.dir, full)
+	if !path.IsAbs(name) && n.dir != "." {
+		name = n.dir + "/" + name
 	}
-	if err := context.Cause(n.ctx); err != nil || (!path.IsAbs(full) && full != ".." && !strings.HasPrefix(full, "../")) {
-		return full, err
+	if err := context.Cause(n.ctx); err != nil || !path.IsAbs(name) && !climbs(name) {
+		return path.Clean(name), err
 	}
-	inside, err := n.tree.Locate(full)
+	inside, err := n.tree.Locate(name)
 	if err != nil {
-		return full, err
+		return name, err
 	}
 	return inside, nil
+}
+
+func climbs(name string) bool {
+	return strings.Contains(name, "..") && strings.Contains("/"+name+"/", "/../")
 }
 
 func (n neighbours) open(name string) (string, File, error) {
@@ -63,8 +66,8 @@ type sighting struct {
 }
 
 func (n neighbours) look(ref format.Ref) (s sighting) {
-	s.Piece, s.Absolute = ref.Piece, path.IsAbs(ref.Name)
-	file, err := n.find(ref, &s.Path)
+	s.Piece, s.Absolute, s.Incidental = ref.Piece, path.IsAbs(ref.Name), ref.Incidental
+	name, file, err := n.find(ref, &s.Path)
 	if err != nil {
 		// What is not needed is not looked for beyond the tree either.
 		if s.State, s.Err = stateOf(err), err; ref.Need == format.Nothing && s.State != Unreadable {
@@ -73,6 +76,7 @@ func (n neighbours) look(ref format.Ref) (s sighting) {
 		return s
 	}
 	defer file.Close()
+	s.Detour = climbs(name) && !path.IsAbs(name) && s.Path != path.Join(n.dir, name)
 	var found finding
 	if s.Size = file.Size(); s.Size > 0 && !ref.Opaque {
 		found, err = examine(path.Base(s.Path), file)
@@ -93,7 +97,8 @@ func (n neighbours) look(ref format.Ref) (s sighting) {
 
 // find opens the first of a reference's places that has a file, and sets at to
 // its path. If none has, that is the stored name's.
-func (n neighbours) find(ref format.Ref, at *string) (file File, err error) {
+func (n neighbours) find(ref format.Ref, at *string) (found string, file File, err error) {
+	found = ref.Name
 	*at, file, err = n.open(ref.Name)
 	for _, name := range ref.Elsewhere {
 		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrOutside) {
@@ -101,8 +106,8 @@ func (n neighbours) find(ref format.Ref, at *string) (file File, err error) {
 		}
 		other, otherFile, otherErr := n.open(name)
 		if !errors.Is(otherErr, fs.ErrNotExist) && !errors.Is(otherErr, ErrOutside) {
-			*at, file, err = other, otherFile, otherErr
+			found, *at, file, err = name, other, otherFile, otherErr
 		}
 	}
-	return file, err
+	return found, file, err
 }

@@ -72,8 +72,10 @@ func hasRootKey(head []byte) bool {
 	case text[0] == '<':
 		return anyOf(bytes.Contains, "<VTKFile", "<Xdmf")
 	}
-	return anyOf(bytes.HasPrefix, "blueprint_index:", "file_pattern:", "number_of_files:")
+	return anyOf(bytes.HasPrefix, yamlKeys...)
 }
+
+var yamlKeys = []string{"blueprint_index:", "file_pattern:", "number_of_files:"}
 
 // Bytes is Contents in memory, which are read without being copied.
 type Bytes []byte
@@ -94,6 +96,15 @@ func (b Bytes) ReadAt(p []byte, offset int64) (int, error) {
 func IsRoot(name string, contents Contents) bool {
 	found, _ := examine(name, contents)
 	return found.refers
+}
+
+// Inspect is IsRoot, and fails with ErrBadRoot for a file that is too damaged to tell.
+func Inspect(name string, contents Contents) (isRoot bool, err error) {
+	if contents.Size() == 0 && NamedLikeRoot(name) {
+		return false, format.Bad("it is empty")
+	}
+	found, err := examine(name, contents)
+	return found.refers, err
 }
 
 // finding is what a file says of itself.
@@ -154,6 +165,9 @@ func read(root *format.Root, named bool) (info format.Info, length int64, err er
 				break
 			}
 		}
+	}
+	if errors.Is(err, ErrNotRoot) && (named || NamedLikeRoot(root.Name)) && root.Size() <= headSize && breaksOff(head) {
+		err = format.Bad("it is truncated before its format can be told")
 	}
 	return info, 0, err
 }

@@ -37,8 +37,8 @@ func (s *refStore) begin() refList {
 }
 
 const (
-	needBits, opaqueBit = 0xff, 0x100
-	pieceShift          = 16
+	needBits, opaqueBit, incidentalBit = 0xff, 0x100, 0x200
+	pieceShift                         = 16
 )
 
 func pack(ref *format.Ref) spill.Value {
@@ -46,11 +46,17 @@ func pack(ref *format.Ref) spill.Value {
 	if ref.Opaque {
 		flags |= opaqueBit
 	}
+	if ref.Incidental {
+		flags |= incidentalBit
+	}
 	return spill.Value{flags, uint64(max(ref.Length, 0))}
 }
 
 func unpack(v spill.Value) format.Ref {
-	return format.Ref{Piece: int(int64(v[0]) >> pieceShift), Need: format.Need(v[0] & needBits), Opaque: v[0]&opaqueBit != 0, Length: int64(v[1])}
+	return format.Ref{
+		Piece: int(int64(v[0]) >> pieceShift), Need: format.Need(v[0] & needBits), Length: int64(v[1]),
+		Opaque: v[0]&opaqueBit != 0, Incidental: v[0]&incidentalBit != 0,
+	}
 }
 
 func (s *refStore) add(list *refList, ref format.Ref) error {
@@ -66,6 +72,7 @@ func (s *refStore) add(list *refList, ref format.Ref) error {
 	if known {
 		first := unpack(value)
 		first.Need, first.Length, first.Opaque = min(first.Need, ref.Need), max(first.Length, ref.Length), first.Opaque && ref.Opaque
+		first.Incidental = first.Incidental && ref.Incidental
 		if pack(&first) == value {
 			return nil
 		}

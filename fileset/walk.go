@@ -149,7 +149,7 @@ func (s *search) take(ctx context.Context, found *sighting) (height int, err err
 		return 0, err
 	case known && progress(before[0]) == entered:
 		return -1, s.closeCycle(m.Path)
-	case known && (progress(before[0]) == faulty || !m.State.Fault()):
+	case known && (progress(before[0]) == faulty || !m.State.Fault() && !m.Detour):
 		return int(before[1]), nil
 	case known:
 		m.Again, m.Height = true, int(before[1])

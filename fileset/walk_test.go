@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"math/rand/v2"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -17,7 +18,13 @@ type memoryFile struct{ Bytes }
 
 func (memoryFile) Close() error { return nil }
 
-func (memoryTree) Locate(string) (string, error)               { return "", ErrOutside }
+func (memoryTree) Locate(name string) (string, error) {
+	if name = path.Clean(name); !fs.ValidPath(name) {
+		return "", ErrOutside
+	}
+	return name, nil
+}
+
 func (memoryTree) List(string, func(string, bool) error) error { return nil }
 
 func (m memoryTree) Open(path string) (File, error) {
@@ -105,6 +112,34 @@ func TestListsThatNeverEndAreRefused(t *testing.T) {
 	} {
 		if _, _, err := walkAll(t, tree, "0.visit"); !errors.Is(err, ErrBadRoot) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: %v", cause, err)
+		}
+	}
+}
+
+func TestARootThatIsCutIsNeverTakenForAnotherFile(t *testing.T) {
+	for name, whole := range map[string]string{
+		"json.root":   `{"note": [1.5e3, true, "\u00e9"], "file_pattern":"%d","number_of_files":1,"protocol":{"name":"json"}}`,
+		"yaml.root":   "\nblueprint_index:",
+		"a.mfem_root": `{ "dsets": {}}`,
+		"a.pvd":       "<?xml version=\"1.0\" encoding=\"latin1\"?>\n<!-- a note -->\n<VTKFile type=\"Collection\"><Collection/></VTKFile>",
+		"a.xmf":       `<!DOCTYPE Xdmf SYSTEM "Xdmf.dtd" []><Xdmf Version="2.0"></Xdmf>`,
+		"a.silo":      pdbMagic + "\n",
+		"a.h5":        hdf5Signature + "\x00",
+		"Header":      "HyperCLaw-V1.1\n1\n",
+	} {
+		for length := range len(whole) {
+			tree := memoryTree{name: whole[:length], "outer.visit": name}
+			if _, _, err := walkAll(t, tree, name); !errors.Is(err, ErrBadRoot) {
+				t.Errorf("%s with %q: %v", name, tree[name], err)
+			}
+			if _, members, err := walkAll(t, tree, "outer.visit"); err != nil || !members[0].State.Fault() {
+				t.Errorf("%s with %q as a member: %v, %v", name, tree[name], members, err)
+			}
+		}
+	}
+	for _, whole := range []string{"notes", `{"a": 1}`, "{ not JSON", "<html><p>", "<<< text"} {
+		if _, _, err := walkAll(t, memoryTree{"a.root": whole}, "a.root"); !errors.Is(err, ErrNotRoot) {
+			t.Errorf("%q: %v", whole, err)
 		}
 	}
 }

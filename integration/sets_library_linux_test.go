@@ -70,3 +70,18 @@ func TestARootThatIsAFamilyBringsItsPiecesAndItsMembers(t *testing.T) {
 	run(t, direct, "cp", "--set", source+"/root_0.h5", dest).want(0)
 	wantContents(t, source, dest)
 }
+
+func TestAVirtualDatasetThatShrankTakesInNoOldBlock(t *testing.T) {
+	t.Parallel()
+	source, dest := tempDir(t), tempDir(t)
+	h5py(t, "blocks", dest)
+	h5py(t, "blocks", source)
+	must(t, os.Remove(source+"/block2.h5"))
+	must(t, os.Chtimes(source+"/block0.h5", storageLongAgo, storageLongAgo))
+	l := push.connect(t, direct, source, dest)
+	l.run("cp", "--set", l.from+"master.h5", l.to).want(3, "old files that the source lacks: block2.h5")
+	l.sync().want(3, "old files that the source lacks: block2.h5")
+	l.run("set", "rm", l.to+"master.h5").want(0)
+	l.run("cp", "--set", l.from+"master.h5", l.to).want(0)
+	wantContents(t, source, dest)
+}

@@ -291,3 +291,31 @@ func TestARootInALaterDirectoryIsWithdrawnToo(t *testing.T) {
 		s.wantOutput(fresh)
 	})
 }
+
+func TestAnInterruptionDoesNotStopASwap(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	old, fresh := newOutput(1, 4, false), newOutput(2, 3, false)
+	old.save(t, s.dest)
+	fresh.save(t, s.source)
+	// Both sets wait for the job's end, and so are swapped around its deletions.
+	for _, name := range []string{"dump/d_0000000.json", "step0/p0.vtu"} {
+		must(t, os.Rename(filepath.Join(s.source, name), filepath.Join(s.source, "first-"+filepath.Base(name))))
+		must(t, os.Link(filepath.Join(s.source, "first-"+filepath.Base(name)), filepath.Join(s.source, name)))
+	}
+	gate := newStorageGate(t)
+	s.mountDest(faultfs.Faults{Before: func(op faultfs.Op, name string) syscall.Errno {
+		if op == faultfs.OpRename && name == "dump/d_0000001.json" {
+			gate.hold()
+		}
+		return 0
+	}})
+	s.connect(direct)
+	job := s.startSync("--delete")
+	gate.await(job)
+	must(t, job.cmd.Process.Signal(os.Interrupt))
+	time.Sleep(200 * time.Millisecond) // for the signal to take effect
+	gate.open()
+	job.wait().want(130)
+	s.wantOutput(fresh)
+}

@@ -32,23 +32,37 @@ To copy a set, use 'haul cp --set'.`,
 
 type setFunc func(ctx context.Context, locations []client.Location, o client.Options, each func(client.SetEvent) error) error
 
-// runSets is what the set commands share.
-func runSets(cmd *cobra.Command, args []string, f *clientFlags, view ui.SetView, do setFunc) error {
-	o, locations, err := f.parse(cmd, args)
-	if err != nil {
-		return err
-	}
-	report := ui.NewSetReport(f.output(cmd), view)
-	return reported(report.Finish(rootCause(cmd.Context(), do(cmd.Context(), locations, o, report.Event))))
+// setCommand is one of the commands on sets, with its flags.
+type setCommand struct {
+	clientFlags
+	view ui.SetView
+	do   setFunc
 }
 
-var someRoots = operands(1, math.MaxInt, "at least one operand, ROOT")
+// complete gives cmd what they all share, after any flags of its own.
+func (s *setCommand) complete(cmd *cobra.Command) *cobra.Command {
+	if cmd.Args == nil {
+		cmd.Args = operands(1, math.MaxInt, "at least one operand, ROOT")
+	}
+	if s.view == ui.SetChanges {
+		s.addSetChange(cmd.Flags())
+	} else {
+		s.addBase(cmd.Flags())
+		s.addCommon(cmd.Flags())
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		o, locations, err := s.parse(cmd, args)
+		if err != nil {
+			return err
+		}
+		report := ui.NewSetReport(s.output(cmd), s.view)
+		return reported(report.Finish(rootCause(cmd.Context(), s.do(cmd.Context(), locations, o, report.Event))))
+	}
+	return cmd
+}
 
 func newSetListCommand() *cobra.Command {
-	var (
-		f    clientFlags
-		long bool
-	)
+	s := &setCommand{view: ui.SetNames, do: client.CheckSets}
 	cmd := &cobra.Command{
 		Use:   "ls [-l] ROOT...",
 		Short: "List a root and its members",
@@ -56,23 +70,18 @@ func newSetListCommand() *cobra.Command {
 A member that should be there and is not is listed too, with a warning.`,
 		Example: `  # With each member's state, its number for --members, and its size:
   haul set ls -l dump_0900.root`,
-		Args: someRoots,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			view := ui.SetNames
-			if long {
-				view = ui.SetDetails
-			}
-			return runSets(cmd, args, &f, view, client.CheckSets)
-		},
 	}
-	cmd.Flags().BoolVarP(&long, "long", "l", false, "show states, numbers and sizes, and the set's format and totals")
-	f.addBase(cmd.Flags())
-	f.addCommon(cmd.Flags())
-	return cmd
+	long := cmd.Flags().BoolP("long", "l", false, "show states, numbers and sizes, and the set's format and totals")
+	cmd.PreRun = func(*cobra.Command, []string) {
+		if *long {
+			s.view = ui.SetDetails
+		}
+	}
+	return s.complete(cmd)
 }
 
 func newSetCheckCommand() *cobra.Command {
-	var f clientFlags
+	s := &setCommand{view: ui.SetFaults, do: client.CheckSets}
 	cmd := &cobra.Command{
 		Use:   "check ROOT...",
 		Short: "Check that sets are complete",
@@ -81,20 +90,16 @@ checked only where a file or its root records it; the other members are listed a
 checked only for presence. No contents are compared: 'haul sum --set' does that.`,
 		Example: `  # Wait for a simulation to finish a dump:
   until haul set check -q dump_0900.root; do sleep 10; done`,
-		Args: someRoots,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return runSets(cmd, args, &f, ui.SetFaults, client.CheckSets)
-		},
 	}
-	cmd.Flags().BoolVarP(&f.quiet, "quiet", "q", false, "print only faults")
-	f.addBase(cmd.Flags())
-	f.addCommon(cmd.Flags())
-	return cmd
+	cmd.Flags().BoolVarP(&s.quiet, "quiet", "q", false, "print only faults")
+	return s.complete(cmd)
 }
 
 func newSetMoveCommand() *cobra.Command {
-	var f clientFlags
-	cmd := &cobra.Command{
+	move := func(ctx context.Context, l []client.Location, o client.Options, each func(client.SetEvent) error) error {
+		return client.MoveSets(ctx, l[:len(l)-1], l[len(l)-1], o, each)
+	}
+	return (&setCommand{view: ui.SetChanges, do: move}).complete(&cobra.Command{
 		Use:   "mv ROOT... DST",
 		Short: "Move sets to another directory on their host",
 		Long: `Move whole sets into the directory DST, which is made if it is missing. Nothing is
@@ -102,31 +107,17 @@ replaced, and members that another root beside ROOT names stay there as well.
 A DST with ROOT's extension renames the root, unless the set depends on its name.`,
 		Example: `  haul set mv haul://far.example.org/run42/dump_0900.root haul://far.example.org/keep/`,
 		Args:    operands(2, math.MaxInt, "at least two operands, ROOT... and DST"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return runSets(cmd, args, &f, ui.SetChanges, func(ctx context.Context, l []client.Location, o client.Options, each func(client.SetEvent) error) error {
-				return client.MoveSets(ctx, l[:len(l)-1], l[len(l)-1], o, each)
-			})
-		},
-	}
-	f.addSetChange(cmd.Flags())
-	return cmd
+	})
 }
 
 func newSetRemoveCommand() *cobra.Command {
-	var f clientFlags
-	cmd := &cobra.Command{
+	return (&setCommand{view: ui.SetChanges, do: client.RemoveSets}).complete(&cobra.Command{
 		Use:   "rm ROOT...",
 		Short: "Remove sets",
 		Long: `Remove each root, then its members, then the directories that this empties. Members
-that another root beside ROOT names stay, and so does all that lies outside ROOT's
-directory, unless --base covers it.`,
+that another root beside ROOT names stay, as do files that no root names, and all that
+lies outside ROOT's directory, unless --base covers it.`,
 		Example: `  # See what would go:
   haul set rm --dry-run dump_00*.root`,
-		Args: someRoots,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return runSets(cmd, args, &f, ui.SetChanges, client.RemoveSets)
-		},
-	}
-	f.addSetChange(cmd.Flags())
-	return cmd
+	})
 }

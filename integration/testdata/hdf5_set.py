@@ -1,7 +1,8 @@
-"""Usage: hdf5_set.py write|read|family DIR
+"""Usage: hdf5_set.py write|read|family|blocks DIR
 
 Writes a set with each kind of reference that HDF5 has, or reads every piece of
-one through its root and checks the values, or writes a Sidre root as a family.
+one through its root and checks the values, or writes a Sidre root as a family,
+or a virtual dataset whose sources are numbered by %b.
 """
 import os
 import sys
@@ -52,5 +53,17 @@ def family():
         h5py.File(member, "w").close()
 
 
+def blocks():
+    for block in range(3):
+        with h5py.File(f"block{block}.h5", "w") as piece:
+            piece["data"] = values(0, block)
+    space = h5py.h5s.create_simple((0,), (h5py.h5s.UNLIMITED,))
+    space.select_hyperslab((0,), (h5py.h5s.UNLIMITED,), (LENGTH,), (LENGTH,))
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_virtual(space, b"block%b.h5", b"data", h5py.h5s.create_simple((LENGTH,)))
+    with h5py.File("master.h5", "w") as master:
+        h5py.h5d.create(master.id, b"virtual", h5py.h5t.NATIVE_INT64, space, dcpl=properties).close()
+
+
 os.chdir(sys.argv[2])
-{"write": write, "read": read, "family": family}[sys.argv[1]]()
+{"write": write, "read": read, "family": family, "blocks": blocks}[sys.argv[1]]()

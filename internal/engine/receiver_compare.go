@@ -87,7 +87,7 @@ func (r *receiver) examine(c *candidate) error {
 		}
 	}
 	if r.Spec.Update && have != nil && have.Kind == e.Kind && r.newer(have, e) {
-		err := r.ledger.note(e.Path, isSpared, 0)
+		err := errors.Join(r.ledger.note(e.Path, isSpared, 0), r.sets.noteSpared(e))
 		r.settle(f, skipped, "")
 		return errors.Join(err, r.links.mark(e, unusable))
 	}

@@ -33,7 +33,7 @@ func (p *planner) finish(ctx context.Context) (refusal *job.Error, err error) {
 	}
 	var afterRoots spill.Log
 	defer afterRoots.Close()
-	if err := p.releaseAll(ctx, func() error { return p.finishNames(ctx, x, &afterRoots) }); err != nil {
+	if err := p.releaseAll(ctx, func(ctx context.Context) error { return p.finishNames(ctx, x, &afterRoots) }); err != nil {
 		return nil, err
 	}
 	if err := forwards(ctx, &afterRoots, asEntry(func(e *job.Entry) error { return p.follow(ctx, e) })); err != nil {

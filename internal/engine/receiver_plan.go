@@ -116,11 +116,11 @@ func (p *planner) begin(ctx context.Context, origins []job.Origin) error {
 	if err := p.dest.Begin(origins, p.notice); err != nil {
 		return err
 	}
+	p.names.dest, p.sets = p.dest, newKeeper(p.receiver, p.tops)
 	if spec.Sets != nil {
 		p.filter = nil // the sender applies the rules to members alone
 		p.hearOfSets(&origins[0])
 	}
-	p.names.dest, p.sets = p.dest, newKeeper(p.receiver, p.tops)
 	p.startData(ctx)
 	if !p.tops["."] {
 		p.sweep(".")

@@ -88,7 +88,7 @@ func (r *receiver) record(e *job.Entry, result outcome, detail string) {
 	event := job.Event{Path: e.Path, Kind: e.Kind, Size: e.Size, Detail: detail}
 	tell := true
 	if result == failed {
-		_ = r.ledger.note(e.Path, hasFailed, 0) // the ledger's next user is told
+		_ = r.ledger.noteFailure(e) // the ledger's next user is told
 	} else {
 		r.dest.Forget(e)
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"haul/fileset"
+	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/store"
@@ -38,6 +39,8 @@ type keeper struct {
 	tree store.Tree
 	// tops are the planner's, and do not change.
 	tops map[string]bool
+	// rules are the user's filters, whichever end applies them.
+	rules *filter.Filter
 	// lookedAhead is the planner's own note that it has set sighted.
 	lookedAhead bool
 
@@ -56,6 +59,9 @@ type keeper struct {
 	guardLinks spill.Log
 	// parked has each parked file's staging name and entry.
 	parked spill.Log
+	// Under --update, spared lists what may be a newer root, and added holds the files that replace none.
+	spared spill.Log
+	added  spill.Table
 }
 
 // root is a name that has a root, or will have.
@@ -98,7 +104,7 @@ func newKeeper(r *receiver, tops map[string]bool) *keeper {
 	if !able || !several || !r.Spec.Writes() {
 		return nil
 	}
-	return &keeper{receiver: r, storage: storage, tree: storage.Tree(), tops: tops, rootAt: make(map[string]*root), sighted: r.Spec.Sets != nil}
+	return &keeper{receiver: r, storage: storage, tree: storage.Tree(), tops: tops, rules: r.filter, rootAt: make(map[string]*root), sighted: r.Spec.Sets != nil}
 }
 
 // close removes what was not released, or with leave keeps what a rerun can take up.
@@ -125,6 +131,8 @@ func (k *keeper) close(leave bool) {
 	k.guards.Close()
 	k.guardLinks.Close()
 	k.parked.Close()
+	k.spared.Close()
+	k.added.Close()
 }
 
 func (k *keeper) rootFor(path string) *root {
@@ -199,6 +207,10 @@ func (k *keeper) mustWait(ctx context.Context, f *inFile) (bool, error) {
 		guards, err := k.guardsOf(f.entry.Path)
 		if r := k.rootAt[f.entry.Path]; len(guards) > 0 || err != nil || r != nil && !r.done {
 			return true, err
+		}
+	} else if k.Spec.Update {
+		if err := k.added.Put(f.entry.Path, spill.Value{}); err != nil {
+			return false, err
 		}
 	}
 	return f.isRoot || f.entry.Root, nil

@@ -19,6 +19,8 @@ const (
 	// isLate is put in place at the job's end, as a hard link's further name is.
 	isLate
 	hasFailed
+	// isRefused is the root of a set that is incomplete at the source, of which nothing comes.
+	isRefused
 	// isSpared is the destination's own version, which the job leaves alone.
 	isSpared
 	isDoomed
@@ -75,6 +77,17 @@ func (l *ledger) note(path string, s standing, detail int64) error {
 		l.err = l.failedIn.Put(dir, spill.Value{})
 	}
 	return l.err
+}
+
+// noteFailure keeps an incomplete set from counting against others, whose members may have the names that it lacks.
+func (l *ledger) noteFailure(e *job.Entry) error {
+	switch {
+	case !e.Incomplete:
+		return l.note(e.Path, hasFailed, 0)
+	case e.Root:
+		return l.note(e.Path, isRefused, 0)
+	}
+	return nil
 }
 
 func (l *ledger) failureCount() int {

@@ -35,11 +35,11 @@ type prospect struct {
 	// needs are roots whose release must not come after this one's.
 	needs  []*root
 	height int
-	// foreign says that the job neither brings nor keeps this root.
-	foreign bool
-	// warning is for the user, once it is in place. Partial says that they chose to leave members out.
-	warning string
-	partial bool
+	// foreign says that the job neither brings nor keeps this root, and newer that --update spares it.
+	foreign, newer bool
+	// warnings are for the user, once it is in place. Partial says that not all members are the source's.
+	warnings []string
+	partial  bool
 }
 
 // notYet is a path of which it is too early to tell, or empty for all of them.
@@ -83,7 +83,7 @@ func (f *future) whereIs(path string) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case standing == hasFailed:
+	case standing == hasFailed || standing == isRefused:
 		return "", failedMember(path)
 	case standing == isDoomed:
 		return "", fs.ErrNotExist
@@ -165,6 +165,7 @@ func (f *future) look(ctx context.Context, r *root) error {
 	awaited, early := errors.AsType[notYet](err)
 	member, failed := errors.AsType[failedMember](err)
 	unlisted, late := errors.AsType[lateMember](err)
+	mixed, wouldMix := errors.AsType[mixture](err)
 	switch {
 	case ctx.Err() != nil:
 		r.own = waiting
@@ -176,6 +177,8 @@ func (f *future) look(ctx context.Context, r *root) error {
 		r.own, r.cause = broken, fmt.Sprintf("it was rewritten during the job, and names %s, which the scan did not find", job.Printable(string(unlisted)))
 	case failed:
 		r.own, r.cause = broken, fmt.Sprintf("%s failed", job.Printable(string(member)))
+	case wouldMix:
+		r.own, r.cause = broken, string(mixed)
 	case err != nil && !f.atEnd:
 		r.own = waiting
 		return nil
@@ -201,11 +204,15 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 	if _, err := f.whereIs(r.path); err != nil {
 		return err
 	}
+	if r.newer = standing == isSpared; r.newer {
+		return mixture(job.Printable(r.path) + " is newer at the destination, and --update keeps it with its members")
+	}
 	state, err := f.names.state(r.path)
-	if r.foreign = state == 0 || state&isDirectory != 0 || standing == isSpared; r.foreign || err != nil {
+	if r.foreign = state == 0 || state&isDirectory != 0; r.foreign || err != nil {
 		return err
 	}
 	var faults, outside, absolute gaps
+	var left leftovers
 	top, err := f.sets.walker(f).Walk(ctx, r.path, func(m fileset.Member) error {
 		_, early := errors.AsType[notYet](m.Err)
 		_, failed := errors.AsType[failedMember](m.Err)
@@ -214,7 +221,7 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 			return m.Err
 		case m.State == fileset.Missing && !f.atEnd: // it may lie behind a symlink
 			return notYet("")
-		case m.State == fileset.Missing && f.leftOut(m.Path):
+		case m.State == fileset.Missing && f.leftOut(m):
 			r.partial = true
 		case m.State == fileset.Missing && r.rewritten:
 			return lateMember(m.Path)
@@ -226,18 +233,27 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 		if m.Absolute {
 			absolute.add(m.Path)
 		}
-		return f.noteNeed(r, m.Path)
+		return cmp.Or(f.noteLeftover(&left, m), f.noteNeed(r, m.Path))
 	})
 	if r.height = top.Height; f.Spec.Sets == nil { // else the sender has spoken
-		r.warning = cmp.Or(
+		r.warn(cmp.Or(
 			faults.words("the set is incomplete at the source, and is copied as it is: "),
 			absolute.words("the root stores absolute names, which will break or point at the original: "),
-			outside.words("the set has members outside what is copied: "))
+			outside.words("the set has members outside what is copied: ")))
+	}
+	if err == nil {
+		err = left.judge(r)
 	}
 	if err == nil && outside.count > 0 {
 		err = errUnsure
 	}
 	return err
+}
+
+func (p *prospect) warn(text string) {
+	if text != "" {
+		p.warnings = append(p.warnings, text)
+	}
 }
 
 func (f *future) noteNeed(r *root, member string) error {
@@ -250,17 +266,6 @@ func (f *future) noteNeed(r *root, member string) error {
 		r.needs = append(r.needs, holder)
 	}
 	return err
-}
-
-// leftOut reports whether the user chose not to copy a path.
-func (f *future) leftOut(path string) bool {
-	for isDir := false; path != "."; isDir = true {
-		if f.filter.Excludes(path, isDir) {
-			return true
-		}
-		path, _ = job.Split(path)
-	}
-	return f.Spec.Selected
 }
 
 // gaps counts members of one kind, and keeps the first.

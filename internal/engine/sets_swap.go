@@ -20,27 +20,42 @@ func (p *planner) releaseSome(ctx context.Context) error {
 	}
 	p.sets.publishing.Lock()
 	defer p.sets.publishing.Unlock()
-	return (&future{planner: p}).release(ctx, func() error { return nil })
+	return (&future{planner: p}).release(ctx, func(context.Context) error { return nil })
 }
 
 // releaseAll is the same at the job's end, when no other stage is at work. It
 // calls between while the roots are away, and fails the sets that cannot be whole.
-func (p *planner) releaseAll(ctx context.Context, between func() error) error {
+func (p *planner) releaseAll(ctx context.Context, between func(context.Context) error) error {
 	k := p.sets
 	if k == nil {
-		return between()
+		return between(ctx)
 	}
 	if err := (&future{planner: p, atEnd: true}).release(ctx, between); err != nil {
 		return err
 	}
-	return k.eachParked(ctx, func(parked store.Parked, e *job.Entry) error {
-		holder, err := k.holderOf(e.Path)
-		if err != nil {
-			return err
-		}
-		k.storage.Drop(parked)
+	if err := k.tellOfNewer(ctx); err != nil {
+		return err
+	}
+	return k.eachParked(ctx, k.giveUp)
+}
+
+// giveUp drops a parked file. It has failed, unless it is a member of a root that --update spares.
+func (k *keeper) giveUp(parked store.Parked, e *job.Entry) error {
+	holder, errHolder := k.holderOf(e.Path)
+	guards, err := k.guardsOf(e.Path)
+	if err := cmp.Or(errHolder, err); err != nil {
+		return err
+	}
+	k.storage.Drop(parked)
+	if !slices.ContainsFunc(guards, func(r *root) bool { return r.newer }) {
 		return k.unpark(e, heldBack(holder, holder != nil && holder.path == e.Path))
-	})
+	}
+	k.settle(unparked(e), skipped, "")
+	return cmp.Or(k.ledger.note(e.Path, isSpared, 0), k.links.mark(e, unusable))
+}
+
+func unparked(e *job.Entry) *inFile {
+	return &inFile{entry: *e, counted: true, arrived: e.Size, heldBack: true}
 }
 
 func heldBack(holder *root, isRoot bool) error {
@@ -56,12 +71,12 @@ func heldBack(holder *root, isRoot bool) error {
 
 // release swaps the groups that are ready: old roots go, the outermost first;
 // members are renamed; and new roots appear, the innermost first. Each step is
-// durable before the next.
-func (f *future) release(ctx context.Context, between func() error) error {
+// durable before the next, and once a root is away no interruption stops them.
+func (f *future) release(ctx context.Context, between func(context.Context) error) error {
 	k := f.sets
 	active := slices.DeleteFunc(slices.Clone(k.roots), func(r *root) bool { return r.done || !r.fresh && r.changes == 0 && !r.doomed })
 	if len(active) == 0 {
-		return between()
+		return between(ctx)
 	}
 	f.busy()
 	defer f.idle()
@@ -74,12 +89,15 @@ func (f *future) release(ctx context.Context, between func() error) error {
 	if err := f.withdraw(active); err != nil {
 		return err
 	}
+	if slices.ContainsFunc(active, func(r *root) bool { return r.withdrawn.Name != "" && !r.doomed }) {
+		ctx = context.WithoutCancel(ctx)
+	}
 	if slices.ContainsFunc(active, func(r *root) bool { return r.goes() && r.changes > 0 }) {
 		if err := k.placeMembers(); err != nil {
 			return err
 		}
 	}
-	if err := between(); err != nil {
+	if err := between(ctx); err != nil {
 		return err
 	}
 	going := slices.DeleteFunc(slices.Clone(active), func(r *root) bool { return !r.goes() })
@@ -196,7 +214,7 @@ func (k *keeper) unpark(e *job.Entry, failure error) error {
 	if err := k.ledger.note(e.Path, isSettled, 0); err != nil {
 		return err
 	}
-	f := &inFile{entry: *e, counted: true, arrived: e.Size, heldBack: true}
+	f := unparked(e)
 	if failure != nil {
 		return k.fail(f, failure)
 	}
@@ -267,13 +285,12 @@ func (k *keeper) putBack(roots []*root) error {
 
 func (f *future) tell(r *root) {
 	if r.partial {
-		f.mu.Lock()
-		f.summary.Partial = true
-		f.mu.Unlock()
+		f.sets.markPartial()
 	}
-	if r.warning != "" {
-		f.notice(r.path, r.warning)
-	} else if r.foreign && r.changes > 0 && !r.doomed {
+	for _, warning := range r.warnings {
+		f.notice(r.path, warning)
+	}
+	if r.foreign && r.changes > 0 && !r.doomed {
 		f.notice(r.path, "this root at the destination is no part of the job, and members of its set have been replaced or deleted")
 	}
 }

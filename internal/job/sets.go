@@ -13,6 +13,11 @@ type Sets struct {
 	AllowIncomplete bool       `cbor:"4,keyasint,omitempty"`
 }
 
+// Takes reports whether the subset has the member of this number. All have those without one.
+func (s *Sets) Takes(piece int) bool {
+	return len(s.Pieces) == 0 || piece < 0 || s.Pieces.Overlaps(ranges.Range{Start: int64(piece), End: int64(piece) + 1})
+}
+
 // SetOperation is what is done to sets where they lie. Its numbers are part of the wire protocol.
 type SetOperation uint8
 
@@ -51,6 +56,8 @@ const (
 	SetMoved
 	// SetNotice is something that the user should know and that fails nothing.
 	SetNotice
+	// SetFailed names a file that stays, and in Detail why.
+	SetFailed
 )
 
 // SetEvent is one step of an operation on sets. Its texts may come from the peer and hold any bytes.

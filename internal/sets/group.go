@@ -19,13 +19,17 @@ func Group(ctx context.Context, export *store.Export, spec *job.Spec, source *st
 	g := &grouping{tree: trees.In(""), infos: make(map[string]*job.SetInfo)}
 	defer g.members.Close()
 	defer g.holders.Close()
+	top, err := resolve(trees, spec.Operands[0].Path)
+	if err != nil {
+		return err
+	}
 	inTree := func(item *store.Item) string {
 		if !source.Origins()[0].Dir {
-			return path.Clean(spec.Operands[0].Path)
+			return top
 		}
-		return path.Join(spec.Operands[0].Path, item.Path)
+		return path.Join(top, item.Path)
 	}
-	err := source.Scan(func(item *store.Item) error {
+	err = source.Scan(func(item *store.Item) error {
 		if item.Kind != job.File && item.Kind != job.Symlink {
 			return ctx.Err()
 		}
@@ -60,7 +64,7 @@ func (g *grouping) read(ctx context.Context, file string) error {
 	var info job.SetInfo
 	var found paths
 	defer found.close()
-	root, err := set{g.tree, file}.walkIfRoot(ctx, func(m fileset.Member) error {
+	root, err := set{tree: g.tree, root: file}.walkIfRoot(ctx, func(m fileset.Member) error {
 		count(&info, m)
 		return found.add(m.Path, "")
 	})

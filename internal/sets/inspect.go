@@ -39,6 +39,9 @@ func (s set) inspect(ctx context.Context, emit func(job.SetEvent) error) (end jo
 		if m.State == fileset.Outside {
 			return s.refuseOutside(m.Path)
 		}
+		if m.Again && !m.State.Fault() {
+			return nil
+		}
 		count(&info, m)
 		absolute.add(m)
 		return emit(s.eventOf(job.SetMember, m))
@@ -61,6 +64,7 @@ func (s set) eventOf(t job.SetEventType, m fileset.Member) job.SetEvent {
 }
 
 // walkIfRoot reads a file that may be any, and returns no Format unless it is a root with members.
+// One that is too damaged to tell is job.ErrDiffers.
 func (s set) walkIfRoot(ctx context.Context, visit func(fileset.Member) error) (root fileset.Member, err error) {
 	file, err := s.tree.Open(s.root)
 	if errors.Is(err, fs.ErrPermission) {
@@ -69,8 +73,8 @@ func (s set) walkIfRoot(ctx context.Context, visit func(fileset.Member) error) (
 		return root, nil
 	}
 	_, name := job.Split(s.root)
-	isRoot := fileset.IsRoot(name, file)
-	if file.Close(); !isRoot {
+	isRoot, err := fileset.Inspect(name, file)
+	if file.Close(); !isRoot && !errors.Is(err, fileset.ErrBadRoot) {
 		return root, nil
 	}
 	if root, err = s.walk(ctx, visit); errors.Is(err, job.ErrUsage) || err == nil && root.Height == 0 {

@@ -5,14 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
 	"path"
 	"slices"
 
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
+	"haul/internal/store"
 )
 
 // inventory is the files of the sets that are to be moved or removed. A file is
@@ -26,6 +25,9 @@ type inventory struct {
 	// own holds the places of all those, and kept the places that must stay, with an index into keepers.
 	own, kept spill.Table
 	keepers   []string
+	// failures counts the files that could not be removed, and held has the roots that stay whole for them.
+	failures int
+	held     map[string]bool
 }
 
 type file struct {
@@ -40,15 +42,15 @@ func (v *inventory) close() {
 	v.kept.Close()
 }
 
-// gather reads all the sets. Check may refuse each member, and then the root.
-func (v *inventory) gather(ctx context.Context, check func(s set, m fileset.Member) error) error {
+// gather reads all the sets. Choose may pass over or refuse each member, and then the root.
+func (v *inventory) gather(ctx context.Context, choose func(s set, m fileset.Member) (take bool, err error)) error {
 	for i, s := range v.sets {
 		take := func(m fileset.Member) error {
 			if m.State == fileset.Damaged || m.State == fileset.Unreadable {
 				return &job.Error{Code: job.ErrDiffers, Path: s.tree.Operand(m.Path), Cause: "nothing was changed, as this member may name others and " + causeOf(m),
 					Remedy: "restore it, or move it away"}
 			}
-			if err := check(s, m); err != nil || m.Again || !m.State.Exists() {
+			if take, err := choose(s, m); !take || err != nil || m.Again || !m.State.Exists() {
 				return err
 			}
 			return v.take(i, m)
@@ -92,23 +94,31 @@ func (v *inventory) eachMember(visit func(file) error) error {
 	})
 }
 
-// findShared keeps what the other roots beside the sets' own name.
+// eachInOrder visits the members, and then the roots from the innermost.
+func (v *inventory) eachInOrder(visit func(file) error) error {
+	err := v.eachMember(visit)
+	for i := 0; i < len(v.roots) && err == nil; i++ {
+		err = visit(v.roots[i])
+	}
+	return err
+}
+
+// findShared keeps what the other roots beside the sets' own name, and those beside a plotfile's directory.
 func (v *inventory) findShared(ctx context.Context) error {
 	read := make(map[string]bool)
 	for _, s := range v.sets {
-		whole, dir := s.tree.In(""), path.Dir(s.String())
-		if read[dir] {
-			continue
+		whole, dirs := s.tree.In(""), []string{path.Dir(s.String())}
+		if above, err := whole.Locate(path.Join(dirs[0], "..")); err == nil && path.Base(s.root) == plotfileRoot {
+			dirs = append(dirs, above)
 		}
-		read[dir] = true
-		err := whole.List(dir, func(name string, isDir bool) error {
-			if isDir {
-				return nil
+		for _, dir := range dirs {
+			if read[dir] {
+				continue
 			}
-			return v.keepFor(ctx, set{whole, path.Join(dir, name)})
-		})
-		if err != nil {
-			return cmp.Or[error](context.Cause(ctx), whole.Explain(dir, "look for other roots", err))
+			read[dir] = true
+			if err := v.keepForAllIn(ctx, whole, dir); err != nil {
+				return err
+			}
 		}
 	}
 	for _, s := range v.sets {
@@ -121,50 +131,96 @@ func (v *inventory) findShared(ctx context.Context) error {
 	return nil
 }
 
+func (v *inventory) keepForAllIn(ctx context.Context, whole store.Tree, dir string) error {
+	err := whole.List(dir, func(name string, isDir bool) error {
+		if isDir {
+			return nil
+		}
+		return v.keepFor(ctx, set{tree: whole, root: path.Join(dir, name)})
+	})
+	if _, worded := errors.AsType[*job.Error](err); err == nil || worded {
+		return err
+	}
+	return cmp.Or[error](context.Cause(ctx), whole.Explain(dir, "look for other roots", err))
+}
+
 func (v *inventory) keepFor(ctx context.Context, other set) error {
-	place, err := other.tree.Place(other.root)
-	if err != nil {
+	if own, err := v.leadsToOwn(other); own || err != nil {
 		return err
 	}
-	if _, own, err := v.own.Get(place); own || err != nil {
-		return err
-	}
-	var tableErr error
+	var visitErr error
 	root, err := other.walkIfRoot(ctx, func(m fileset.Member) error {
-		tableErr = v.keep(other, m.Path)
-		return tableErr
+		if m.State == fileset.Damaged {
+			visitErr = mayShare(m.Path, causeOf(m))
+		} else if !m.Incidental {
+			visitErr = v.keep(other.tree, m.Path)
+		}
+		return visitErr
 	})
 	if root.Format != "" || err != nil {
 		v.keepers = append(v.keepers, other.root)
 	}
-	if err == nil || tableErr != nil || ctx.Err() != nil {
+	switch {
+	case err == nil || visitErr != nil || ctx.Err() != nil:
 		return err
+	case errors.Is(err, job.ErrDiffers):
+		return mayShare(other.root, job.AsError(err).Cause)
 	}
-	return v.emit(job.SetEvent{Type: job.SetNotice, Path: other.root, Detail: "it is not known whether this file shares members: " + job.AsError(err).Cause})
+	return v.notice(other.root, "it is not known whether this file shares members: "+job.AsError(err).Cause)
 }
 
-// keep notes a member's place, and each that its symlinks lead through.
-func (v *inventory) keep(s set, member string) error {
-	const maxSymlinks = 40
-	for range maxSymlinks {
-		item, err := s.tree.Look(member)
-		if err != nil {
-			return nil // what is not there cannot be lost
-		}
-		place, err := s.tree.Place(member)
-		if err == nil {
-			_, _, err = v.kept.Add(place, spill.Value{uint64(len(v.keepers))})
-		}
-		if err != nil || item.Kind != job.Symlink {
-			return err
-		}
-		if member = path.Join(path.Dir(member), item.Target); path.IsAbs(item.Target) {
-			if member, err = s.tree.Locate(item.Target); err != nil {
-				return nil
-			}
+func mayShare(path, cause string) error {
+	return &job.Error{Code: job.ErrDiffers, Path: path, Cause: "nothing was changed, as this file may name the same members, and " + cause,
+		Remedy: "wait for its writer to finish, restore it, or move it away"}
+}
+
+func (v *inventory) notice(path, text string) error {
+	return v.emit(job.SetEvent{Type: job.SetNotice, Path: path, Detail: text})
+}
+
+// leadsToOwn reports whether a file is one of the sets', or a symlink to one and so no root of its own.
+func (v *inventory) leadsToOwn(other set) (bool, error) {
+	places, err := placesOf(other.tree, other.root)
+	for i := 0; i < len(places) && err == nil; i++ {
+		var own bool
+		if _, own, err = v.own.Get(places[i]); own && i > 0 {
+			return true, v.notice(other.root, "this symlink stays, and what it leads to goes")
+		} else if own {
+			return true, nil
 		}
 	}
-	return nil
+	return false, err
+}
+
+// keep has a file stay for the next of the keepers.
+func (v *inventory) keep(tree store.Tree, member string) error {
+	places, err := placesOf(tree, member)
+	for i := 0; i < len(places) && err == nil; i++ {
+		_, _, err = v.kept.Add(places[i], spill.Value{uint64(len(v.keepers))})
+	}
+	return err
+}
+
+// placesOf returns a name's place, and each that its symlinks lead through. What is not there has none.
+func placesOf(tree store.Tree, name string) (places []string, err error) {
+	const maxSymlinks = 40
+	for range maxSymlinks {
+		item, err := tree.Look(name)
+		if err != nil {
+			break
+		}
+		place, err := tree.Place(name)
+		if places = append(places, place); err != nil || item.Kind != job.Symlink {
+			return places, err
+		}
+		if name = path.Dir(name) + "/" + item.Target; path.IsAbs(item.Target) {
+			name = item.Target
+		}
+		if name, err = tree.Locate(name); err != nil {
+			break
+		}
+	}
+	return places, nil
 }
 
 // keeperOf returns the root for which a file must stay, if any.
@@ -178,77 +234,4 @@ func (v *inventory) keeperOf(s set, inside string) (string, error) {
 		return "", err
 	}
 	return v.keepers[value[0]], err
-}
-
-// clear removes the roots, the outermost first and durably, then the members,
-// and then the directories that this has emptied. It tells done of each file.
-func (v *inventory) clear(ctx context.Context, dryRun bool, stays func(file) (bool, error), done func(f file, size int64) error) error {
-	emptied := make(map[file]bool)
-	spared := make(map[string]int)
-	clearOne := func(f file) error {
-		s := v.sets[f.set]
-		keeper, err := v.keeperOf(s, f.path)
-		if keeper != "" {
-			spared[keeper]++
-		}
-		if keeper != "" || err != nil {
-			return err
-		}
-		if stay, err := stays(f); stay || err != nil {
-			return err
-		}
-		item, err := s.tree.Look(f.path)
-		if err == nil && !dryRun {
-			err = s.tree.Unlink(f.path, false)
-		}
-		dir, _ := job.Split(f.path)
-		if err == nil && !dryRun && f.height > 0 {
-			err = s.tree.FlushDir(dir)
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return s.tree.Explain(f.path, "remove it", err)
-		}
-		for ; dir != "." && !dryRun; dir, _ = job.Split(dir) {
-			emptied[file{set: f.set, path: dir}] = true
-		}
-		return done(f, item.Size)
-	}
-	for _, root := range slices.Backward(v.roots) {
-		if err := clearOne(root); err != nil {
-			return err
-		}
-	}
-	// Without its root a set cannot be named again, so an interruption does not stop this.
-	if err := v.eachMember(clearOne); err != nil {
-		return err
-	}
-	for _, dir := range slices.SortedFunc(maps.Keys(emptied), func(a, b file) int { return len(b.path) - len(a.path) }) {
-		_ = v.sets[dir.set].tree.Unlink(dir.path, true) // it stays if it holds anything
-	}
-	for _, keeper := range slices.Sorted(maps.Keys(spared)) {
-		if err := v.emit(job.SetEvent{Type: job.SetNotice, Path: keeper, Detail: fmt.Sprintf("%d files stay, as this root names them too", spared[keeper])}); err != nil {
-			return err
-		}
-	}
-	return context.Cause(ctx)
-}
-
-func remove(ctx context.Context, all []set, dryRun bool, emit func(job.SetEvent) error) error {
-	v := &inventory{sets: all, emit: emit}
-	defer v.close()
-	err := v.gather(ctx, func(s set, m fileset.Member) error {
-		if m.State != fileset.Outside {
-			return nil
-		}
-		return emit(job.SetEvent{Type: job.SetNotice, Path: s.tree.Operand(m.Path), Detail: "it stays, as it lies or leads outside " + job.Printable(s.tree.Top) + "; --base can cover it"})
-	})
-	if err != nil {
-		return err
-	}
-	return v.clear(ctx, dryRun, func(file) (bool, error) { return false, nil }, func(f file, size int64) error {
-		_ = emit(job.SetEvent{Type: job.SetRemoved, Path: all[f.set].tree.Operand(f.path), Size: size}) // its failure must not strand members
-		return nil
-	})
 }

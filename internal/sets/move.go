@@ -28,12 +28,23 @@ type mover struct {
 }
 
 func move(ctx context.Context, export *store.Export, all []set, spec *job.Spec, emit func(job.SetEvent) error) error {
+	for i, s := range all {
+		all[i] = s.withDirectory()
+	}
 	m := &mover{inventory: inventory{sets: all, emit: emit}, unflushed: make(map[string]bool)}
 	defer m.close()
 	defer m.targets.Close()
 	defer m.arrived.Close()
-	if err := cmp.Or(m.aim(spec.Dest), m.gather(ctx, m.check)); err != nil {
+	if err := m.aim(spec.Dest); err != nil {
 		return err
+	}
+	if err := m.gather(ctx, func(s set, member fileset.Member) (bool, error) { return true, m.check(s, member) }); err != nil {
+		return err
+	}
+	if stuck, err := m.findStuck(ctx); err != nil {
+		return err
+	} else if len(stuck) > 0 {
+		return &job.Error{Code: job.ErrRefused, Cause: "nothing was moved, as files cannot be removed from where they are", Remedy: "see to the causes, or use `haul cp --set`"}
 	}
 	if err := m.eachInOrder(m.checkTarget); err != nil {
 		return err
@@ -57,17 +68,18 @@ func move(ctx context.Context, export *store.Export, all []set, spec *job.Spec, 
 // aim takes a destination that is no directory for a new name if it has the root's extension.
 func (m *mover) aim(dest string) error {
 	first := m.sets[0]
-	if err := first.tree.CheckOperand(dest); err != nil {
+	top, err := resolve(first.tree.Trees, dest)
+	if err != nil {
 		return err
 	}
-	m.to = first.tree.In(path.Clean(dest))
+	m.to = first.tree.In(top)
 	have, err := first.tree.In("").Stat(m.to.Top, job.Preserve{})
 	if err == nil && have.Kind == job.Dir || len(m.sets) > 1 || strings.HasSuffix(dest, "/") {
 		return nil
 	}
 	if extension := path.Ext(first.root); err == nil || extension != "" && extension == path.Ext(dest) {
 		if strings.Contains(first.root, "/") {
-			return refuse(first, "under --base a set cannot be renamed as well", "give a directory as the destination")
+			return refuse(first, "a plotfile, or a set under --base, cannot be renamed", "give a directory as the destination")
 		}
 		m.to, m.rename = first.tree.In(path.Dir(m.to.Top)), path.Base(m.to.Top)
 	}
@@ -79,11 +91,16 @@ func refuse(s set, cause, remedy string) error {
 }
 
 func (m *mover) check(s set, member fileset.Member) error {
+	if member.State == fileset.Outside {
+		if refusal := s.refuseOutside(member.Path); refusal.Code == job.ErrRefused || !member.Absolute {
+			return refusal
+		}
+	}
 	switch {
 	case member.Absolute && member.State != fileset.Absent:
 		return refuse(s, "it stores the absolute name of "+job.Printable(s.tree.Operand(member.Path))+", which a move would break", "write it again with relative names")
-	case member.State == fileset.Outside:
-		return s.refuseOutside(member.Path)
+	case member.Detour:
+		return s.refuseDetour(member.Path)
 	case member.State.Fault():
 		return &job.Error{Code: job.ErrDiffers, Path: s.tree.Operand(member.Path), Cause: "nothing was moved: it is a member, and " + causeOf(member), Remedy: "wait for the set's writer to finish"}
 	case member.Path == s.root && member.NameMatters && m.rename != "" && m.rename != s.root:
@@ -97,14 +114,6 @@ func (m *mover) target(f file) string {
 		return m.rename
 	}
 	return f.path
-}
-
-func (m *mover) eachInOrder(visit func(file) error) error {
-	err := m.eachMember(visit)
-	for i := 0; i < len(m.roots) && err == nil; i++ {
-		err = visit(m.roots[i])
-	}
-	return err
 }
 
 // checkTarget lets a name be taken only by the file itself, as an earlier try may have left it.

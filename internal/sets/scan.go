@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/store"
@@ -98,7 +99,7 @@ func (s *Source) Stat(path string) *store.Item {
 	case err != nil:
 		item = unreadable(path, tree.Explain(path, "read", err).Detail())
 	case item.Kind != job.File:
-		item = unreadable(path, "a set names it as a file, and it is a "+item.Kind.String()+"; restore it")
+		item = unreadable(path, fileset.ErrNotFile.Error()+"; restore it")
 	case isRoot && item.Version() != value[1], !isRoot && uint64(item.Size) < value[1]:
 		item = unreadable(path, "it has changed since its set was checked; run the same command again")
 	}

@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"path"
 	"strings"
 
 	"haul/fileset"
@@ -17,43 +15,6 @@ import (
 	"haul/internal/spill"
 	"haul/internal/store"
 )
-
-// set is a root in the tree that confines its members.
-type set struct {
-	tree store.Tree
-	root string
-}
-
-// locate confines a root to base, or else to its own directory. An AMReX
-// plotfile may be named by its directory, and is then confined to the one above.
-func locate(trees *store.Trees, base, operand string) (set, error) {
-	if err := cmp.Or(trees.CheckOperand(operand), trees.CheckOperand(base)); err != nil {
-		return set{}, err
-	}
-	whole, operand := trees.In(""), path.Clean(operand)
-	item, err := whole.Stat(operand, job.Preserve{})
-	if err != nil {
-		return set{}, whole.Explain(operand, "read", err)
-	}
-	base = path.Clean(cmp.Or(base, path.Dir(operand)))
-	if item.Kind == job.Dir {
-		if _, err := whole.Look(path.Join(operand, "Header")); err != nil {
-			return set{}, &job.Error{Code: job.ErrUsage, Path: operand, Cause: "it is a directory, not a set's root", Remedy: "name the root file"}
-		}
-		operand = path.Join(operand, "Header")
-	}
-	s := set{tree: trees.In(base)}
-	var inside bool
-	if s.root, inside = s.tree.Within(operand); !inside {
-		return s, &job.Error{Code: job.ErrUsage, Path: operand, Cause: "the root does not lie in " + base, Remedy: "give --base a directory above the root"}
-	}
-	return s, nil
-}
-
-func (s set) String() string { return s.tree.Operand(s.root) }
-
-// unconfined is the same set in all that the export reaches.
-func (s set) unconfined() set { return set{s.tree.In(""), s.String()} }
 
 // walk words the failures that are the root's own. One that is corrupt is job.ErrDiffers.
 func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (fileset.Member, error) {
@@ -65,48 +26,25 @@ func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (filese
 	_, worded := errors.AsType[*job.Error](err)
 	switch {
 	case err == nil || visitErr != nil || worded || ctx.Err() != nil:
-	case errors.Is(err, fileset.ErrNotRoot):
+	case errors.Is(err, fileset.ErrNotRoot), errors.Is(err, fileset.ErrNotFile):
 		err = &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: err.Error(), Remedy: "name a set's root, or treat it as an ordinary file"}
 	case errors.Is(err, fileset.ErrBadRoot):
 		err = &job.Error{Code: job.ErrDiffers, Path: s.String(), Cause: "the root cannot be read: " + err.Error(),
 			Remedy: "wait for its writer to finish, or restore it"}
 	case errors.Is(err, fileset.ErrOutside):
-		err = s.refuseOutside("")
+		err = s.refuseHidden(ctx)
 	default:
 		err = s.tree.Explain(s.root, "read the root", err)
 	}
 	return root, err
 }
 
-// refuseOutside tells a member that --base could take in from one beyond the export. An empty member is not known by name.
-func (s set) refuseOutside(member string) *job.Error {
-	what := "it, or a file that it names,"
-	if member != "" {
-		what = "its member " + job.Printable(s.tree.Operand(member))
-	}
-	whole := s.tree.In("")
-	reachable, err := whole.Locate(s.tree.Operand(cmp.Or(member, s.root)))
-	if err == nil {
-		_, err = whole.Stat(reachable, job.Preserve{})
-	}
-	e := &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: what + " lies outside " + job.Printable(s.tree.Top), Remedy: "give --base a directory that holds the whole set"}
-	switch {
-	case errors.Is(err, fileset.ErrOutside) || s.tree.Top == "":
-		e.Code, e.Cause, e.Remedy = job.ErrRefused, what+" leads out of the served directory", "have a directory served that holds the whole set"
-	case errors.Is(err, fs.ErrNotExist):
-		e.Code, e.Cause, e.Remedy = job.ErrDiffers, what+" is missing, and would lie outside "+job.Printable(s.tree.Top), "restore it and give --base, or give --allow-incomplete"
-	case job.ValidPath(cmp.Or(member, s.root)):
-		e.Cause, e.Remedy = what+" leads by a symlink out of "+job.Printable(s.tree.Top), e.Remedy+", or -L to follow symlinks anywhere"
-	}
-	return e
-}
-
 // causeOf words a member's fault.
 func causeOf(m fileset.Member) string {
-	switch m.State {
-	case fileset.Missing:
+	switch {
+	case m.State == fileset.Missing && !errors.Is(m.Err, fileset.ErrNotFile):
 		return "it is missing"
-	case fileset.Damaged:
+	case m.State == fileset.Damaged:
 		return "it cannot be read: " + m.Err.Error()
 	}
 	return m.Err.Error()

@@ -10,7 +10,6 @@ import (
 	"haul/fileset"
 	"haul/internal/filter"
 	"haul/internal/job"
-	"haul/internal/ranges"
 	"haul/internal/spill"
 	"haul/internal/store"
 )
@@ -63,6 +62,8 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec) (_ *S
 		if err != nil {
 			return nil, err
 		}
+		one = one.withDirectory()
+		one.copying = spec.Mode == job.Copy
 		if _, known := baseAt[one.tree.Top]; !known {
 			baseAt[one.tree.Top], s.bases = len(s.bases), append(s.bases, one.tree)
 			s.markDir(one.tree, ".")
@@ -125,7 +126,7 @@ func (s *Source) add(ctx context.Context, c *choice) error {
 	case c.faulty > 0 && !s.spec.Sets.AllowIncomplete:
 		err := c.faults.each(func(path, cause string) error { return s.refused.add(path, refusedMember+cause) })
 		return cmp.Or(err, s.refused.add(c.root, refusedRoot+fmt.Sprintf("the set is incomplete, so none of it is taken: %d of its %d members are at fault; "+
-			"wait for its writer to finish, or give --allow-incomplete", c.faulty, c.chosen)))
+			"wait for its writer to finish%s", c.faulty, c.chosen, c.orFlag("give --allow-incomplete"))))
 	}
 	s.warn(c, root)
 	if err := cmp.Or(s.note(c, root, true), c.faults.each(func(path, cause string) error { s.notice(path, cause); return nil })); err != nil {
@@ -164,6 +165,9 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 		c.passed++
 		return nil
 	}
+	if m.Detour {
+		return c.refuseDetour(m.Path)
+	}
 	if c.absolute.add(m); !m.Again {
 		c.chosen++
 	}
@@ -190,9 +194,7 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 }
 
 func (s *Source) wants(m fileset.Member) bool {
-	piece := int64(m.Piece)
-	numbered := len(s.spec.Sets.Pieces) == 0 || m.Piece == fileset.Always || s.spec.Sets.Pieces.Overlaps(ranges.Range{Start: piece, End: piece + 1})
-	return numbered && (!job.ValidPath(m.Path) || !s.rules.ExcludesMember(m.Path))
+	return s.spec.Sets.Takes(m.Piece) && (!job.ValidPath(m.Path) || !s.rules.ExcludesMember(m.Path))
 }
 
 func (s *Source) note(c *choice, m fileset.Member, isRoot bool) error {

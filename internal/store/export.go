@@ -91,6 +91,11 @@ func (e *Export) namesOf(dir string) (paths []string) {
 	for _, top := range e.paths {
 		paths = append(paths, filepath.Join(top, dir))
 	}
+	if strings.HasPrefix(dir+"/", "../") && !e.confined {
+		if physical, err := unix.Getwd(); err == nil { // $PWD may pass a symlink, and then has other parents
+			dir = filepath.Join(physical, dir)
+		}
+	}
 	if absolute, err := filepath.Abs(dir); err == nil && !e.confined {
 		paths = append(paths, absolute)
 		if physical, err := filepath.EvalSymlinks(absolute); err == nil {

@@ -96,6 +96,16 @@ func (t Tree) Unlink(inside string, isDir bool) error {
 	return treeError(t.in(dir, func(dir *directory) error { return unlinkAt(dir.fd, name, flags) }))
 }
 
+// CheckUnlink returns an error if a name's directory is known not to let it be removed.
+func (t Tree) CheckUnlink(inside string) error {
+	dir, _ := job.Split(inside)
+	err := t.in(dir, func(dir *directory) error { return unix.Faccessat(dir.fd, ".", unix.W_OK, unix.AT_EACCESS) })
+	if isAny(err, unix.EACCES, unix.EROFS) {
+		return err
+	}
+	return nil
+}
+
 // FlushDir makes the changes to a directory's names durable, where storage has a way to.
 func (t Tree) FlushDir(inside string) error {
 	fd, err := t.openSlowly(inside, forReading)

@@ -119,20 +119,6 @@ func treeError(err error) error {
 	return err
 }
 
-// Locate takes an absolute path that leads into the tree. One that leads upwards never does, once it is copied.
-func (t Tree) Locate(name string) (inside string, err error) {
-	if t.Top == "" && !t.export.confined || job.ValidPath(name) {
-		return name, nil
-	} else if !path.IsAbs(name) {
-		return "", fileset.ErrOutside
-	}
-	err = t.in(".", func(top *directory) (err error) {
-		inside, err = t.confinement(top).relative(name)
-		return err
-	})
-	return orDot(inside), treeError(err)
-}
-
 // Stat describes what a path leads to, with the metadata that a job preserves.
 func (t Tree) Stat(inside string, preserve job.Preserve) (item *Item, err error) {
 	if item, err = t.Look(inside); err == nil && item.Kind == job.Symlink {
@@ -157,14 +143,12 @@ func (t Tree) Look(inside string) (item *Item, err error) {
 	return item, treeError(err)
 }
 
-var errNotRegular = errors.New("it is a directory, device, socket or pipe")
-
 // openRegular looks first, as opening a device may have effects.
 func (t Tree) openRegular(inside string) (fd int, item *Item, err error) {
 	if item, err = t.Stat(inside, job.Preserve{}); err != nil {
 		return -1, nil, err
 	} else if item.Kind != job.File {
-		return -1, nil, errNotRegular
+		return -1, nil, fileset.ErrNotFile
 	}
 	err = t.in(path.Dir(inside), func(dir *directory) (err error) {
 		fd, err = openAt(dir.fd, path.Base(inside), forReading|unix.O_NOFOLLOW, 0)
@@ -189,7 +173,7 @@ func (t Tree) Open(inside string) (fileset.File, error) {
 func (t Tree) Read(item *Item) (Reader, error) {
 	awaitTick(item.ChangeTime)
 	fd, _, err := t.openRegular(item.Path)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNotRegular) {
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, ErrChanged
 	} else if err != nil {
 		return nil, sourceError(item.Path, "read", err)

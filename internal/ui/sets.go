@@ -127,6 +127,8 @@ func (r *SetReport) Event(e job.SetEvent) error {
 		r.ended(e)
 	case job.SetRemoved, job.SetMoved:
 		r.changed(e)
+	case job.SetFailed:
+		r.failed(e)
 	case job.SetNotice:
 		if r.opts.JSON && !r.opts.Quiet {
 			r.print("", messageObject{"notice", newJSONPath(e.Path), e.Detail})
@@ -189,14 +191,18 @@ func (r *SetReport) printMember(m heldMember) {
 	r.print(lead+job.Printable(m.path)+"\n", nil)
 }
 
+func (r *SetReport) failed(e job.SetEvent) {
+	r.print("", causeObject{Type: "error", jsonPath: newJSONPath(e.Path), Cause: e.Detail})
+	r.say("", e.Path, e.Detail)
+}
+
 func (r *SetReport) ended(e job.SetEvent) {
 	if r.summary.Sets++; e.Set == nil || e.Set.Faults > 0 {
 		r.summary.Incomplete++
 	}
 	if e.Set == nil {
 		r.short = true
-		r.print("", causeObject{Type: "error", jsonPath: newJSONPath(e.Path), Cause: e.Detail})
-		r.say("", e.Path, e.Detail)
+		r.failed(e)
 		return
 	}
 	r.summary.Files, r.summary.Bytes = r.summary.Files+e.Set.Members+1, r.summary.Bytes+e.Set.Bytes
@@ -245,7 +251,7 @@ func (r *SetReport) Finish(err error) error {
 	if r.view <= SetDetails && !r.short && errors.Is(err, job.ErrDiffers) {
 		err = nil
 	}
-	if err != nil && (!isTally(err) || r.summary.Incomplete == 0) {
+	if err != nil && !errors.Is(err, job.ErrPartial) && (!isTally(err) || r.summary.Incomplete == 0) {
 		r.print("", newFailureObject(err))
 	}
 	r.print("", r.summary)

@@ -110,7 +110,9 @@ func (p *plotfile) rest() error {
 		if p.named[name] {
 			continue
 		}
-		if err := p.sink(format.Ref{Name: name, Need: format.Presence, Piece: format.Always, Opaque: true}); err != nil {
+		// The particle files of empty grids are AMReX's own.
+		ref := format.Ref{Name: name, Need: format.Presence, Piece: format.Always, Opaque: true, Incidental: !particleFile.MatchString(name)}
+		if err := p.sink(ref); err != nil {
 			return err
 		}
 	}

@@ -15,11 +15,15 @@ import (
 // The sorted files are those of the whole plotfile.
 func (p *plotfile) particles(dir string, need format.Need, files []string) error {
 	var levels []map[int64]int64
-	ref := format.Ref{Name: dir + "/" + headerName, Need: need, Piece: format.Always, Opaque: true}
+	ref := format.Ref{Name: dir + "/" + headerName, Need: need, Piece: format.Always, Opaque: true, Incidental: need != format.Data}
 	err := text.ReadMember(p.dir, p.emit, ref, func(file format.File) (err error) {
 		levels, err = readParticles(file, need == format.Data)
 		return err
 	})
+	if err == nil && len(levels) > 0 && ref.Incidental { // a species without particles
+		ref.Incidental = false
+		err = p.emit(ref)
+	}
 	if err != nil {
 		return err
 	}

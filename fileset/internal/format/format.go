@@ -82,6 +82,8 @@ type Ref struct {
 	Piece int
 	// Opaque says that it is not to be read as a root or an HDF5 file, such as raw data.
 	Opaque bool
+	// Incidental says that it only lies in the set's directory, and may be anything.
+	Incidental bool
 }
 
 // Values of Ref.Piece.

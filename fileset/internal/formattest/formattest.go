@@ -99,6 +99,7 @@ func (tree Tree) Read(t testing.TB, read Reader, name string) Result {
 		}
 		if i, again := index[ref.Name]; again {
 			result.Refs[i].Length = max(result.Refs[i].Length, ref.Length)
+			result.Refs[i].Incidental = result.Refs[i].Incidental && ref.Incidental
 		} else if ref.Name != path.Base(name) {
 			index[ref.Name] = len(result.Refs)
 			result.Refs = append(result.Refs, ref)

@@ -1,0 +1,38 @@
+package fileset
+
+import (
+	"bytes"
+	"encoding/json"
+	"encoding/xml"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+)
+
+// breaksOff reports whether a whole file begins as a root may, and ends before any reader would know it for its own.
+func breaksOff(whole []byte) bool {
+	text := opening(whole)
+	switch {
+	case len(text) == 0:
+		return len(whole) > 0
+	case text[0] == '{':
+		return errors.Is(json.NewDecoder(bytes.NewReader(text)).Decode(new(json.RawMessage)), io.ErrUnexpectedEOF)
+	case text[0] == '<':
+		return endsBeforeTopElement(text)
+	}
+	return slices.ContainsFunc(slices.Concat(yamlKeys, []string{pdbMagic, "HyperCLaw-"}), func(start string) bool {
+		return strings.HasPrefix(start, string(text))
+	})
+}
+
+func endsBeforeTopElement(text []byte) bool {
+	decoder := xml.NewDecoder(bytes.NewReader(text))
+	decoder.Strict, decoder.CharsetReader = false, func(_ string, r io.Reader) (io.Reader, error) { return r, nil }
+	for {
+		token, err := decoder.RawToken()
+		if _, isElement := token.(xml.StartElement); isElement || err != nil {
+			return !isElement && decoder.InputOffset() == int64(len(text))
+		}
+	}
+}
