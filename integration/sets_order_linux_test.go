@@ -88,7 +88,7 @@ func TestARerunFinishesASwapThatWasKilled(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, uint64(len(t.Name()))))
 		var versions []*output
 		for version := 1; version <= 5; version++ {
-			o := newOutput(version, outputPieces-version%2, version > 3)
+			o := newOutput(version, outputPieces-min(version, 4)%2, version > 3) // the last two have the same roots
 			versions = append([]*output{o}, versions...)
 			o.save(t, s.source)
 			if s.link == nil || s.route == push {

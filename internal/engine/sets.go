@@ -231,15 +231,18 @@ func (k *keeper) park(f *inFile, p store.Parked) error {
 		r = k.rootFor(p.Path)
 		r.fresh, r.rewritten = true, f.retried
 	}
+	if f.replaces {
+		if err := k.noteChange(p.Path, r); err != nil {
+			return err
+		}
+	}
+	// This comes last, as the job's end may follow at once and takes no lock.
 	k.mu.Lock()
+	defer k.mu.Unlock()
 	k.expect(f)
 	k.progress.Bytes += f.entry.Size - f.arrived
 	k.retire(f)
-	k.mu.Unlock()
-	if !f.replaces {
-		return nil
-	}
-	return k.noteChange(p.Path, r)
+	return nil
 }
 
 // noteChange joins the standing roots that name a file, and the root that it is, if any.
