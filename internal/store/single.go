@@ -129,6 +129,8 @@ func parallelismForFile(fd int) int {
 	return 1
 }
 
+var errNotRegular = errors.New("it is a directory, device, socket or pipe")
+
 // openRegularAt looks first, as opening a device may have effects.
 func openRegularAt(dir int, name string, flags int) (fd int, item Item, err error) {
 	if seen, err := lookAt(dir, name); err == nil && seen.Kind != job.File {
