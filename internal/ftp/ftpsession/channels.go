@@ -3,18 +3,13 @@ package ftpsession
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"sync"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"haul/internal/ftp/ftpwire"
-	"haul/internal/transport/tcp"
 )
 
 const (
@@ -22,7 +17,6 @@ const (
 	maxLinks = 128
 	// firstOpenPort keeps the server from being aimed at a host's services.
 	firstOpenPort = 1024
-	dialLimit     = 30 * time.Second
 )
 
 // link is a data connection, in the clear or not.
@@ -36,6 +30,7 @@ type link struct {
 type channels struct {
 	passive *net.TCPListener
 	targets []netip.AddrPort
+	early   *earlyDial // or nil
 
 	mu    sync.Mutex
 	links []*link // in MODE E they stay for the next transfer
@@ -95,7 +90,10 @@ func (d *channels) close() {
 	if d.passive != nil {
 		d.passive.Close()
 	}
-	d.passive, d.targets, d.broken = nil, nil, false
+	if d.early != nil {
+		d.early.close()
+	}
+	d.passive, d.targets, d.early, d.broken = nil, nil, nil, false
 }
 
 // endTransfer keeps MODE E's channels only after a success. Blocks do not name their
@@ -174,7 +172,6 @@ func (c *conversation) spor(ctx context.Context, arg string) *reply {
 	return c.aim(ctx, ftpwire.ParseHostPort, strings.Fields(arg)...)
 }
 
-// aim connects to nothing before a transfer.
 func (c *conversation) aim(ctx context.Context, parse func(string) (netip.AddrPort, error), texts ...string) *reply {
 	if c.onlyEPSV {
 		return errOnlyEPSV
@@ -195,7 +192,9 @@ func (c *conversation) aim(ctx context.Context, parse func(string) (netip.AddrPo
 		}
 		targets = append(targets, target)
 	}
-	c.data.targets = targets
+	if c.data.targets = targets; c.blockMode && len(targets) == 1 && !c.protect && !c.mustProtect() {
+		c.dialEarly(ctx)
+	}
 	return &reply{200, "OK"}
 }
 
@@ -205,122 +204,4 @@ func (c *conversation) isClient(host netip.Addr) bool {
 
 func (c *conversation) allowed(ctx context.Context, host netip.Addr) bool {
 	return c.isClient(host) || c.Peers.Allow(ctx, host)
-}
-
-// checkChannels refuses a transfer that could get no connection.
-func (c *conversation) checkChannels(sending bool) error {
-	switch d := &c.data; {
-	case c.mustProtect() && !c.protect:
-		return &reply{521, clearRefused}
-	case d.passive == nil && d.targets == nil:
-		return &reply{425, "Use EPSV, PASV or PORT first"}
-	case c.blockMode && sending != (d.targets != nil):
-		return &reply{425, "In MODE E the sender connects: use PORT to download and PASV to upload, or else MODE S"}
-	case !c.blockMode && len(d.targets) > 1:
-		return &reply{425, "Stripes need MODE E"}
-	}
-	return nil
-}
-
-// secure takes a socket over.
-func (c *conversation) secure(ctx context.Context, socket *net.TCPConn) (SecureConn, error) {
-	if !c.protect {
-		return socket, nil
-	}
-	return c.Secure(ctx, socket)
-}
-
-// connect returns the links that a sender, or a stream, is to use.
-func (c *conversation) connect(ctx context.Context) ([]*link, error) {
-	var err error
-	switch {
-	case len(c.data.open()) > 0:
-	case c.data.passive != nil:
-		accepting, stop := context.WithCancel(ctx)
-		var first sync.Once
-		err = c.accept(accepting, func(conn SecureConn) {
-			taken := false
-			if first.Do(func() { c.data.add(conn, 0); taken = true }); !taken {
-				conn.Close()
-			}
-			stop()
-		})
-		stop()
-	default:
-		err = c.dial(ctx)
-	}
-	links := c.data.open()
-	if err == nil && len(links) == 0 {
-		err = context.Cause(ctx)
-	}
-	return links, err
-}
-
-func (c *conversation) dial(ctx context.Context) error {
-	each := 1
-	if c.blockMode {
-		each = min(c.parallelism, maxLinks/len(c.data.targets))
-	}
-	var dialling errgroup.Group
-	for i := range each * len(c.data.targets) {
-		dialling.Go(func() error { return c.dialStripe(ctx, i/each) })
-	}
-	return dialling.Wait()
-}
-
-func (c *conversation) dialStripe(ctx context.Context, stripe int) error {
-	target, from := c.data.targets[stripe], netip.Addr{}
-	if c.isClient(target.Addr()) { // which expects the address that it has reached
-		target, from = netip.AddrPortFrom(c.client, target.Port()), c.local
-	}
-	dialling, cancel := context.WithTimeout(ctx, dialLimit)
-	defer cancel()
-	socket, _, err := tcp.DialFrom(dialling, from, target.String())
-	if err != nil {
-		return replyf(425, "Cannot open a data connection (%v); behind NAT or a firewall, use passive mode and MODE S", err)
-	}
-	conn, err := c.secure(ctx, socket)
-	if err != nil {
-		return replyf(425, "TLS failed on a data connection: %v", err)
-	}
-	c.data.add(conn, stripe)
-	return nil
-}
-
-// accept hands over the connections to the passive port, each in a goroutine of its own, until ctx
-// ends and they have returned. One from a stranger, or one that fails at TLS, is closed and harms nothing.
-func (c *conversation) accept(ctx context.Context, use func(SecureConn)) error {
-	listener := c.data.passive
-	_ = listener.SetDeadline(time.Time{}) // if it is closed, Accept says so
-	ctx, cancel := context.WithCancel(ctx)
-	var group sync.WaitGroup
-	defer group.Wait()
-	defer cancel()
-	group.Go(func() {
-		<-ctx.Done()
-		_ = listener.SetDeadline(time.Now())
-	})
-	for handshakes := make(chan struct{}, maxLinks); ; {
-		socket, err := listener.AcceptTCP()
-		if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() && ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return replyf(425, "Cannot accept a data connection: %v", err)
-		}
-		if host := hostOf(socket.RemoteAddr()); !c.allowed(ctx, host) || len(handshakes) == maxLinks {
-			c.meter.turnAway(host.String() + " was turned away, as it is neither the client nor a --peer")
-			socket.Close()
-			continue
-		}
-		tcp.Tune(socket)
-		handshakes <- struct{}{}
-		group.Go(func() {
-			conn, err := c.secure(ctx, socket)
-			if <-handshakes; err != nil {
-				c.meter.turnAway("TLS failed on a data connection: " + err.Error())
-			} else {
-				use(conn)
-			}
-		})
-	}
 }
