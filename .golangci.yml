@@ -43,11 +43,11 @@ linters:
       #
       #   cmd, internal/ui
       #   client, server, perf
-      #   internal/remote, internal/ftp
+      #   internal/remote, internal/ftp, internal/door, internal/worker, internal/config
       #   internal/engine, internal/sets, internal/sums, internal/access
       #   internal/session, internal/store, internal/host
       #   internal/transport, internal/wire
-      #   pipeline, zerocopy, negotiate, fileset
+      #   pipeline, zerocopy, negotiate, fileset, prefork
       #   internal/job, internal/ranges, internal/spill, internal/filter, internal/auth
       #
       # Each rule lists what its layer may import, so a new package has to be
@@ -60,9 +60,9 @@ linters:
             - "${config-path}/internal/ui/**"
             - "!$test"
           allow:
-            [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote,
+            [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/door, haul/internal/worker, haul/internal/config,
              haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
           deny:
@@ -77,9 +77,9 @@ linters:
             - "!$test"
           # The rules "client", "server" and "lab" narrow this.
           allow:
-            [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/ftp,
+            [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/ftp,
              haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth, haul/internal/lab]
           deny:
@@ -89,11 +89,14 @@ linters:
           list-mode: lax
           files:
             - "${config-path}/internal/remote/**"
+            - "${config-path}/internal/door/**"
+            - "${config-path}/internal/worker/**"
+            - "${config-path}/internal/config/**"
             - "${config-path}/internal/ftp/**"
             - "!$test"
           allow:
-            [haul/internal/remote, haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session,
-             haul/internal/store, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
+            [haul/internal/remote, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session,
+             haul/internal/store, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy,
              haul/negotiate, haul/fileset, haul/internal/job, haul/internal/ranges, haul/internal/spill,
              haul/internal/filter, haul/internal/auth]
           deny:
@@ -109,7 +112,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
           deny:
@@ -124,7 +127,7 @@ linters:
             - "!$test"
           allow:
             [haul/internal/session, haul/internal/store, haul/internal/host, haul/internal/transport,
-             haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/internal/job,
+             haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset, haul/internal/job,
              haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth]
           deny:
             - pkg: haul/
@@ -136,7 +139,7 @@ linters:
             - "${config-path}/internal/wire/**"
             - "!$test"
           allow:
-            [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
+            [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth]
           deny:
@@ -146,12 +149,13 @@ linters:
           list-mode: lax
           files:
             - "${config-path}/pipeline/**"
+            - "${config-path}/prefork/**"
             - "${config-path}/zerocopy/**"
             - "${config-path}/negotiate/**"
             - "${config-path}/fileset/**"
             - "!$test"
           allow:
-            [haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/internal/job, haul/internal/ranges,
+            [haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset, haul/internal/job, haul/internal/ranges,
              haul/internal/spill, haul/internal/filter, haul/internal/auth]
           deny:
             - pkg: haul/

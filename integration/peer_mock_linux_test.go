@@ -183,13 +183,15 @@ func (m mockServer) start(t *testing.T) (url string, launch launcher) {
 	}
 }
 
-func (m mockServer) Control(ctx context.Context, stream net.Conn, admitted func()) {
-	admitted()
+func (m mockServer) Control(ctx context.Context, stream *ftpd.Client) {
+	stream.Admitted()
 	defer context.AfterFunc(ctx, func() { stream.Close() })()
 	_, _ = stream.Write(m.reply)
 	if !m.hangUp {
 		_, _ = io.Copy(io.Discard, stream)
 	}
 }
+
+func (mockServer) FTP(context.Context, *ftpd.Client, ftpd.Login, func()) error { return io.EOF }
 
 func (mockServer) Lane(_ context.Context, _ wire.SessionID, conn *tcp.Conn) { conn.Close() }

@@ -86,9 +86,7 @@ func NewPool(bytes int64) (*Pool, error) {
 		admission: semaphore.NewWeighted(int64(maxRings)),
 		lendable:  count - maxRings*reservedSlots,
 	}
-	for i := count - 1; i >= 0; i-- {
-		p.free = append(p.free, &Slot{memory: region[i*slotSize : (i+1)*slotSize : (i+1)*slotSize]})
-	}
+	p.stack()
 	return p, nil
 }
 
@@ -98,6 +96,34 @@ func (p *Pool) bodies(n int) (bodies [][]byte) {
 		bodies = append(bodies, slot[page:])
 	}
 	return bodies
+}
+
+// Warm makes the n slots that are taken first resident, and returns their bodies. No ring may be open.
+func (p *Pool) Warm(n int) [][]byte {
+	n = min(n, len(p.free))
+	for i := 0; i < n*slotSize; i += page {
+		p.region[i] = 0
+	}
+	return p.bodies(n)
+}
+
+// Trim gives all but the n slots that Warm took back to the system, unless a ring
+// is open. They must not be registered with a device, which would keep the old pages.
+func (p *Pool) Trim(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.rings == 0 && n < len(p.free) {
+		p.stack()
+		_ = unix.Madvise(p.region[(n*slotSize+unix.Getpagesize()-1)&^(unix.Getpagesize()-1):], unix.MADV_DONTNEED) // they stay resident, then
+	}
+}
+
+// stack puts all slots on the free list, the lowest on top.
+func (p *Pool) stack() {
+	p.free = p.free[:0]
+	for i := len(p.region)/slotSize - 1; i >= 0; i-- {
+		p.free = append(p.free, &Slot{memory: p.region[i*slotSize : (i+1)*slotSize : (i+1)*slotSize]})
+	}
 }
 
 // Close unmaps the pool. All its rings must be closed.

@@ -1,4 +1,5 @@
-// Package server serves a directory to haul clients. Call Listen, then Serve.
+// Package server serves a directory, or a site's exports, to haul's clients and to
+// those of FTP, FTPS and GridFTP. Call RunChild first in main, then Listen and Serve.
 package server
 
 import (
@@ -6,177 +7,260 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
+	"os"
 	"path/filepath"
-	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"haul/internal/auth"
-	"haul/internal/ftp/ftpd"
+	"haul/internal/config"
+	"haul/internal/door"
 	"haul/internal/job"
-	"haul/internal/remote"
-	"haul/internal/session"
 	"haul/internal/store"
-	"haul/internal/transport/quic"
-	"haul/pipeline"
-	"haul/zerocopy"
+	"haul/prefork"
 )
 
-const (
-	defaultPort   = "4285"
-	defaultMemory = 512 << 20
-)
-
-// Options say what to serve, and how.
-type Options struct {
-	// Dir is the directory that clients are confined to.
-	Dir string
-	// Listen is HOST:PORT, HOST or :PORT. Empty is port 4285 on all addresses.
-	Listen string
-	// TokenFile is created, with the server's key beside it, if it is missing.
-	// Empty is the default file in the user's configuration directory.
-	TokenFile string
-	ReadOnly  bool
-	// AllowClear lets clients ask that file data travel unencrypted.
-	AllowClear bool
-	// AllowPrivileged lets clients set owners, setuid and setgid bits on files,
-	// and privileged attributes.
-	AllowPrivileged bool
-	// QUICPorts is a range of UDP ports, A-B or A, or "none". Empty is those of
-	// eight that are free, from the TCP port's number up.
-	QUICPorts string
-	// RDMADevice is DEVICE or DEVICE:PORT. Empty takes the one on the route to each client.
-	RDMADevice string
-	// Advertise has further addresses of this server, as HOST or HOST:PORT. Clients stripe over them all.
-	Advertise []string
-	// MemoryBytes is the budget for all jobs' buffers. Zero is 512 MiB. Jobs
-	// that it has no room for wait their turn.
-	MemoryBytes int64
-	// Logger gets a line for each request and refusal. Nil discards them.
-	Logger *slog.Logger
-}
-
-// Server is a listening socket and the directory behind it.
+// Server is the parent of a front door, which faces the network, and of the workers
+// that this asks for. It opens what they may not, and reads nothing from the network.
 type Server struct {
 	options      Options
-	listener     *net.TCPListener
-	identity     *auth.Identity
+	log          *slog.Logger
+	settings     atomic.Pointer[config.Settings]
 	tokenCreated bool
-	site         remote.Site
-	sessions     session.Registry
-	rdma         zerocopy.Host
-	// quic is nil if it is not on offer.
-	quic *quic.Listener
+	address      net.Addr
+	// status is nil if there is no place for it.
+	status *statusSocket
+
+	door *prefork.Conn[door.Instruction, door.Request]
+	// applied gets the door's answer to each Settings, and doorEnded is closed when doorErr is set.
+	applied   chan struct{}
+	doorEnded chan struct{}
+	doorErr   error
+	reloading sync.Mutex
+	// children owns the door and the workers, and kill ends those that are processes.
+	children sync.WaitGroup
+	kill     context.CancelFunc
 }
 
-// Listen checks the options, loads or creates the token, and opens the port.
-// The caller must call Serve, which releases everything.
-func Listen(o Options) (_ *Server, err error) {
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	s := &Server{options: o, site: remote.Site{ReadOnly: o.ReadOnly, AllowPrivileged: o.AllowPrivileged}}
-	defer func() {
-		if err != nil {
-			s.release()
-		}
-	}()
-	if err := checkRDMADevice(o.RDMADevice); err != nil {
-		return nil, err
-	}
-	if s.site.Export, err = store.OpenExport(o.Dir); err != nil {
-		return nil, &job.Error{Code: job.ErrUsage, Path: o.Dir, Cause: "cannot serve it: " + err.Error(), Remedy: "name a directory that exists"}
-	}
-	if s.site.Pool, err = pipeline.NewPool(cmp.Or(o.MemoryBytes, defaultMemory)); err != nil {
-		return nil, &job.Error{Code: job.ErrUsage, Cause: err.Error(), Remedy: "change --memory"}
-	}
-	address, err := net.ResolveTCPAddr("tcp", withPort(o.Listen))
+// Check reads a site's file of settings as Listen would, and changes nothing.
+func Check(configFile string) error {
+	_, err := config.Load(configFile, os.Geteuid() == 0)
+	return err
+}
+
+// Listen checks the options, loads or creates the key, and returns once clients can
+// log in. The caller must call Serve, which releases everything.
+func Listen(o Options) (*Server, error) {
+	o.Log = cmp.Or(o.Log, io.Discard)
+	s := &Server{options: o, applied: make(chan struct{}, 1), doorEnded: make(chan struct{})}
+	settings, err := s.load()
 	if err != nil {
-		return nil, &job.Error{Code: job.ErrUsage, Path: o.Listen, Cause: "cannot listen there: " + err.Error(), Remedy: "give --listen as HOST:PORT"}
-	}
-	if o.TokenFile == "" {
-		if s.options.TokenFile, err = auth.DefaultTokenFile(); err != nil {
-			return nil, err
-		}
-	}
-	if s.identity, s.tokenCreated, err = auth.LoadIdentity(s.options.TokenFile); err != nil {
 		return nil, err
 	}
-	if s.site.Export.Holds(filepath.Dir(s.options.TokenFile)) {
-		o.Logger.Warn("clients can fetch the server's private key, as it lies in the served directory; name a place outside it with --token-file",
-			"token_file", s.options.TokenFile)
-	}
-	if s.listener, err = net.ListenTCP("tcp", address); err != nil {
-		return nil, &job.Error{
-			Code:   job.ErrFailed,
-			Path:   address.String(),
-			Cause:  fmt.Sprintf("cannot listen there: %v", errors.Unwrap(err)),
-			Remedy: "choose another address or port with --listen",
-		}
-	}
-	if err := cmp.Or(s.advertise(), s.listenQUIC()); err != nil {
+	s.log = door.NewLogger(o.Log, settings.JSONLog)
+	files := make(handover)
+	defer files.close()
+	if err := s.open(settings, files); err != nil {
 		return nil, err
 	}
-	s.site.RDMA = &s.rdma
-	s.sessions.RDMA = session.RDMA{Host: &s.rdma, Device: o.RDMADevice}
+	if err = s.startDoor(settings.Account); err == nil {
+		if err = s.apply(settings, files); err != nil {
+			s.stop()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if s.status, err = listenForStatus(settings.StateDir); err != nil {
+		s.log.Warn("`haul status` will not find this server", "cause", err)
+	}
 	return s, nil
 }
 
-func withPort(address string) string {
-	if _, _, err := net.SplitHostPort(address); err == nil {
-		return address
+func (s *Server) load() (settings *config.Settings, err error) {
+	o := &s.options
+	var identity *auth.Identity
+	if o.Config == "" {
+		if settings, err = o.settings(); err == nil {
+			o.TokenFile, err = o.tokenFile()
+		}
+		if err == nil {
+			identity, s.tokenCreated, err = auth.LoadIdentity(o.TokenFile)
+		}
+	} else if root := os.Geteuid() == 0; root && !forking {
+		err = errNeedsChildren
+	} else if settings, err = config.Load(o.Config, root); err == nil {
+		identity, err = auth.LoadKey(config.KeyFile(settings.StateDir))
 	}
-	return net.JoinHostPort(strings.Trim(address, "[]"), defaultPort)
+	if err != nil {
+		return nil, err
+	}
+	settings.Identity = *identity
+	return settings, nil
 }
 
-func (s *Server) release() {
-	if s.listener != nil {
-		s.listener.Close()
+// handover has what the door gets with its settings.
+type handover map[door.File]interface {
+	syscall.Conn
+	io.Closer
+}
+
+func (h handover) close() {
+	for _, file := range h {
+		file.Close()
 	}
-	if s.quic != nil {
-		s.quic.Close()
+}
+
+func (s *Server) open(settings *config.Settings, files handover) error {
+	for purpose, address := range map[door.File]string{door.Listener: settings.Listen, door.MetricsListener: settings.Metrics} {
+		if address == "" {
+			continue
+		}
+		l, err := net.Listen("tcp", address)
+		if err != nil {
+			return &job.Error{
+				Code: job.ErrFailed, Path: address, Cause: fmt.Sprintf("cannot listen there: %v", errors.Unwrap(err)),
+				Remedy: "choose another address or port with --listen or --metrics, or in the settings",
+			}
+		}
+		if files[purpose] = l.(*net.TCPListener); purpose == door.Listener {
+			s.address = l.Addr()
+		} else {
+			s.log.Info("serving metrics", "address", l.Addr().String())
+		}
 	}
-	s.rdma.Close()
-	if s.site.Export != nil {
-		s.site.Export.Close()
+	// A server of one directory can do without, if its token lies where it cannot write.
+	if ledger, err := auth.OpenLedger(settings.StateDir); err == nil {
+		files[door.Ledger] = ledger.Dir
+	} else if s.options.Config != "" {
+		return err
 	}
-	if s.site.Pool != nil {
-		s.site.Pool.Close()
+	s.warnOfExposure(settings)
+	return nil
+}
+
+func (s *Server) warnOfExposure(settings *config.Settings) {
+	if s.options.Config != "" && settings.Account != nil {
+		return // the users' accounts cannot read it
 	}
+	secrets := settings.StateDir
+	if s.options.Config == "" {
+		secrets = filepath.Dir(s.options.TokenFile)
+	}
+	for _, user := range settings.Users {
+		for _, mount := range user.View {
+			if export, err := store.OpenExport(mount.Dir); err == nil {
+				exposed := export.Holds(secrets)
+				if export.Close(); exposed {
+					s.log.Warn("clients can fetch the server's private key, as it lies in the served directory; name a place outside it with --token-file or state_dir", "directory", secrets)
+					return
+				}
+			}
+		}
+	}
+}
+
+// apply returns once the door goes by the settings.
+func (s *Server) apply(settings *config.Settings, files handover) error {
+	if settings.AuditFile != "" {
+		audit, err := os.OpenFile(settings.AuditFile, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+		if err != nil {
+			return &job.Error{Code: job.ErrUsage, Path: settings.AuditFile, Cause: fmt.Sprint("cannot write audit records there: ", errors.Unwrap(err)), Remedy: "change log.audit_file"}
+		}
+		files[door.AuditLog] = audit
+	}
+	if len(settings.Chain) == 0 {
+		publishCertificate(settings)
+	}
+	instruction := &door.Instruction{Settings: settings}
+	var handed []syscall.Conn
+	for purpose, file := range files {
+		instruction.Files, handed = append(instruction.Files, purpose), append(handed, file)
+	}
+	s.settings.Store(settings)
+	_ = s.door.Send(instruction, handed...) // the door has ended, then
+	select {
+	case <-s.applied:
+		return nil
+	case <-s.doorEnded:
+		return s.doorFailure()
+	}
+}
+
+// publishCertificate leaves the server's own where its operator can take it for clients without a token, if it can.
+func publishCertificate(settings *config.Settings) {
+	_ = os.WriteFile(filepath.Join(settings.StateDir, "certificate.pem"), settings.Identity.CertificatePEM(), 0o644)
 }
 
 // Addr is where the server listens.
-func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+func (s *Server) Addr() net.Addr { return s.address }
 
-// Registrations returns the counts of the cache of memory that is registered for RDMA.
-func (s *Server) Registrations() zerocopy.Registrations { return s.rdma.Registrations() }
-
-// TokenFile is the file that clients need a copy of.
+// TokenFile is the file that the clients of one directory need a copy of.
 func (s *Server) TokenFile() string { return s.options.TokenFile }
 
 // TokenCreated reports whether Listen made the token.
 func (s *Server) TokenCreated() bool { return s.tokenCreated }
 
-var errShutdown = &job.Error{
-	Code:   job.ErrConnection,
-	Cause:  "the server is shutting down",
-	Remedy: "run the same command again once it is back, to carry on",
+// Reload reads the settings and certificates again, and reopens the audit log.
+// Jobs go on. If anything is wrong, it logs and returns that, and the old ones stay.
+func (s *Server) Reload() error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	old, files := s.settings.Load(), make(handover)
+	defer files.close()
+	fresh := &Server{options: s.options}
+	settings, err := fresh.load()
+	if err == nil && fixed(settings) != fixed(old) {
+		s.log.Warn("listen, metrics, account, state_dir and log.format change only at a restart")
+		settings.Listen, settings.Metrics, settings.Account, settings.JSONLog = old.Listen, old.Metrics, old.Account, old.JSONLog
+		if settings.StateDir != old.StateDir {
+			settings.StateDir, settings.Identity = old.StateDir, old.Identity
+		}
+	}
+	if err == nil {
+		err = s.apply(settings, files)
+	}
+	if err != nil {
+		s.log.Error("the settings were not reloaded, and the old ones stay", "cause", err)
+	} else {
+		s.log.Info("reloaded the settings")
+	}
+	return err
 }
 
-// Serve answers clients until ctx ends. It then tells them so, publishes the
+func fixed(s *config.Settings) string {
+	return fmt.Sprintln(s.Listen, s.Metrics, s.Account, s.StateDir, s.JSONLog)
+}
+
+// Drain refuses new logins, and makes Serve return when the running jobs are done or the time for that is up.
+func (s *Server) Drain() {
+	s.log.Info("draining")
+	_ = s.door.Send(&door.Instruction{Drain: true}) // the door has ended, then
+}
+
+// Serve runs until it has drained, or ctx ends. It then tells clients so, publishes the
 // files that are complete, keeps for a rerun those that are well begun, and returns nil.
 func (s *Server) Serve(ctx context.Context) error {
-	defer s.release()
-	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
-	defer stop(errShutdown)
-	defer context.AfterFunc(ctx, func() { stop(errShutdown) })()
-	if s.quic != nil {
-		// Its lanes last until their sessions have said why they end.
-		lanes, stopLanes := context.WithCancel(context.WithoutCancel(ctx))
-		var listening sync.WaitGroup
-		listening.Go(func() { s.quic.Serve(lanes, &s.sessions) })
-		defer listening.Wait()
-		defer stopLanes()
+	if s.status != nil {
+		var answering sync.WaitGroup
+		answering.Go(func() { s.status.serve(s.askStatus) })
+		defer answering.Wait()
+		defer s.status.close()
 	}
-	door := &ftpd.Door{Listener: s.listener, TLS: s.identity.TLS(), Handler: &gate{server: s}, Logger: s.options.Logger}
-	return door.Serve(serving)
+	select {
+	case <-ctx.Done():
+	case <-s.doorEnded:
+	}
+	if s.stop(); s.doorErr != nil {
+		return s.doorFailure()
+	}
+	return nil
+}
+
+func (s *Server) doorFailure() error {
+	return &job.Error{Code: job.ErrFailed, Cause: fmt.Sprint("the server's front door has ended: ", s.doorErr), Remedy: "see the log, and start the server again"}
 }

@@ -185,6 +185,22 @@ func (l *Link) Prepare(bodies [][]byte) {
 	}
 }
 
+// Warm opens the devices that could be used, or the named one, and registers bodies with each.
+func (h *Host) Warm(bodies [][]byte, named string) {
+	for _, port := range Ports() {
+		if port.State != "ACTIVE" || named != "" && !port.Is(named) || Library() != nil {
+			continue
+		}
+		h.mu.Lock()
+		d, _, err := h.use(port)
+		if h.mu.Unlock(); err == nil { // a session reports what is wrong
+			link := &Link{host: h, device: d}
+			link.Prepare(bodies)
+			link.Close()
+		}
+	}
+}
+
 // prepare holds the lock for one unit only, since queues are in use meanwhile.
 func (c *cache) prepare(d *device, memory []byte) (fits bool) {
 	c.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"haul/client"
+	"haul/internal/config"
 )
 
 // clientFlags are the flags of the client commands. Each command adds the groups
@@ -128,9 +129,9 @@ func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
 		return o, err
 	}
 	if fs.Changed("bwlimit") {
-		rate, err := parseRate(f.bwlimit)
+		rate, err := config.ParseRate(f.bwlimit)
 		if err != nil {
-			return o, err
+			return o, config.InFlag("--bwlimit", err)
 		}
 		o.BytesPerSecond = rate
 	}

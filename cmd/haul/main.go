@@ -9,12 +9,14 @@ import (
 	"os"
 
 	"haul/internal/job"
+	"haul/server"
 )
 
 func main() { os.Exit(run()) }
 
 // run is the whole program but for the exit.
 func run() int {
+	server.RunChild()
 	ctx, stop := watchSignals()
 	defer stop()
 	return exitCode(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))

@@ -47,7 +47,7 @@ Exit status:
 		CompletionOptions:          cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
-	root.AddCommand(newServeCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(),
+	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(),
 		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.SetHelpCommand(newHelpCommand())
 	return root

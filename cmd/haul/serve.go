@@ -1,88 +1,167 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"log/slog"
-	"math"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"sync"
+	"syscall"
 
-	"github.com/dustin/go-humanize"
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"haul/internal/config"
 	"haul/internal/job"
 	"haul/server"
 )
 
 func newServeCommand() *cobra.Command {
 	var (
-		o      server.Options
-		memory string
+		o                 server.Options
+		memory, logFormat string
+		check             bool
 	)
 	cmd := &cobra.Command{
-		Use:   "serve DIR",
-		Short: "Serve a directory to haul clients",
-		Long: `Serve DIR, and nothing outside it, until SIGINT or SIGTERM. It needs one TCP port,
-and also offers QUIC and, where there is a device, RDMA.
+		Use:   "serve {DIR | --config FILE}",
+		Short: "Serve a directory, or a site's exports",
+		Long: `Serve DIR, and nothing outside it, to haul's clients and to those of FTPS. It needs
+one TCP port, and also offers QUIC and, where there is a device, RDMA.
 
 The token file is made if it is missing, and reused otherwise. A client needs a copy
-of it: it holds the secret, and the fingerprint by which the client knows the server.`,
+of it: it holds the secret, and the fingerprint by which the client knows the server.
+
+With --config, all settings come from that file: exports, users, certificates and
+limits. SIGHUP reloads it. SIGTERM lets running jobs finish first, and SIGINT does not.`,
 		Example: `  # Serve on port 4285 of all addresses:
   haul serve /data
 
   # Offer downloads only, on one address, with a token of its own:
-  haul serve /data/public --read-only --listen 192.0.2.7:5000 --token-file public.token`,
-		Args: operands(1, 1, "one operand, DIR"),
+  haul serve /data/public --read-only --listen 192.0.2.7:5000 --token-file public.token
+
+  # Check a site's settings:
+  haul serve --config /etc/haul/haul.toml --check`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			o.Dir = args[0]
-			if o.MemoryBytes, err = parseMemory(memory); err != nil {
+			if cmd.Flags().Changed("config") {
+				return serveSite(cmd, args, o.Config, check)
+			} else if check {
+				return usageError("--check does nothing without --config", "add --config FILE, or leave it out")
+			} else if err := operands(1, 1, "one operand, DIR")(cmd, args); err != nil {
 				return err
+			} else if o.ReadOnly && o.AllowPrivileged {
+				return usageError("--allow-privileged does nothing with --read-only", "give only one of them")
+			}
+			if o.MemoryBytes, err = config.ParseMemory(memory); err != nil {
+				return config.InFlag("--memory", err)
+			} else if o.JSONLog, err = config.ParseLogFormat(logFormat); err != nil {
+				return config.InFlag("--log-format", err)
+			}
+			if o.Dir = args[0]; o.Drain == 0 {
+				o.Drain = -1
 			}
 			return serve(cmd, o)
 		},
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
+	flags.StringVar(&o.Config, "config", "", "take all settings from `FILE`")
+	flags.BoolVar(&check, "check", false, "only check that file")
 	flags.StringVar(&o.Listen, "listen", "", "listen on `HOST:PORT`; port 0 picks a free one (default :4285)")
 	flags.StringVar(&o.TokenFile, "token-file", "", "keep the token in `FILE` (default: in the user's configuration directory)")
 	flags.BoolVar(&o.ReadOnly, "read-only", false, "refuse jobs that write")
 	flags.BoolVar(&o.AllowClear, "allow-clear", false, "let clients send and fetch file data unencrypted")
+	flags.BoolVar(&o.AllowClearFTP, "allow-clear-ftp", false, "let FTP and GridFTP clients log in and move data without TLS")
 	flags.BoolVar(&o.AllowPrivileged, "allow-privileged", false, "let clients set owners, setuid and setgid bits and privileged attributes")
+	flags.StringArrayVar(&o.Peers, "peer", nil, "let clients have data exchanged with `HOST`, an address or a network (repeatable)")
 	flags.StringVar(&o.QUICPorts, "quic-ports", "", "take QUIC on the UDP ports `A-B`, or none (default: eight, from the TCP port's number up)")
+	flags.StringVar(&o.PassivePorts, "passive-ports", "", "take FTP's data connections on the ports `A-B` (default: any)")
+	flags.StringVar(&o.PublicAddress, "public-address", "", "tell FTP clients to send data to `ADDR`, where NAT hides this host")
 	flags.StringArrayVar(&o.Advertise, "advertise", nil, "tell clients to stripe over `HOST[:PORT]` too, another address of this server (repeatable)")
 	addRDMADevice(flags, &o.RDMADevice)
-	flags.StringVar(&memory, "memory", "512MiB", "use at most `SIZE` for the buffers of all jobs together")
+	flags.StringVar(&memory, "memory", "1GiB", "use at most `SIZE` for the buffers of all jobs together")
+	flags.StringVar(&o.Metrics, "metrics", "", "serve /metrics and /healthz on `HOST:PORT`")
+	flags.DurationVar(&o.Drain, "drain", server.DefaultDrain, "after SIGTERM, let running jobs go on for up to `DURATION`")
+	flags.StringVar(&logFormat, "log-format", "text", "write the log as `FORMAT`: text or json")
 	return cmd
 }
 
-func serve(cmd *cobra.Command, o server.Options) error {
-	if o.ReadOnly && o.AllowPrivileged {
-		return usageError("--allow-privileged does nothing with --read-only", "give only one of them")
+func serveSite(cmd *cobra.Command, args []string, file string, check bool) (err error) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.Name != "config" && flag.Name != "check" {
+			err = usageError("--"+flag.Name+" and --config conflict", "put that setting into the file")
+		}
+	})
+	switch {
+	case err != nil:
+		return err
+	case len(args) > 0 || file == "":
+		return usageError("--config takes a file, and no DIR beside it", "name the directory as an export in the file")
+	case !check:
+		return serve(cmd, server.Options{Config: file})
 	}
-	o.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	if err := server.Check(file); err != nil {
+		return job.AsError(err)
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), job.Printable(file)+": the settings are good")
+	return nil
+}
+
+func serve(cmd *cobra.Command, o server.Options) error {
+	reloads := make(chan os.Signal, 1)
+	if o.Config != "" {
+		signal.Notify(reloads, syscall.SIGHUP)
+		defer signal.Stop(reloads)
+	}
+	o.Log = cmd.ErrOrStderr()
 	srv, err := server.Listen(o)
 	if err != nil {
 		return job.AsError(err)
 	}
-	hostname, _ := os.Hostname() // the banner copes without one
-	fmt.Fprint(cmd.OutOrStdout(), banner{
-		dir: absolute(o.Dir), readOnly: o.ReadOnly,
-		address: srv.Addr().String(), hostname: hostname,
-		tokenFile: absolute(srv.TokenFile()), tokenCreated: srv.TokenCreated(),
+	if hostname, _ := os.Hostname(); o.Config == "" { // the banner copes without one
+		fmt.Fprint(cmd.OutOrStdout(), banner{
+			dir: absolute(o.Dir), readOnly: o.ReadOnly,
+			address: srv.Addr().String(), hostname: hostname,
+			tokenFile: absolute(srv.TokenFile()), tokenCreated: srv.TokenCreated(),
+		})
+	} else {
+		fmt.Fprintf(cmd.OutOrStdout(), "Serving the exports of %s, listening on %s\n", job.Printable(absolute(o.Config)), srv.Addr())
+	}
+	tellSystemd(daemon.SdNotifyReady)
+
+	serving, stop := context.WithCancel(context.WithoutCancel(cmd.Context()))
+	var steering sync.WaitGroup
+	defer steering.Wait()
+	defer stop()
+	steering.Go(func() {
+		for {
+			select {
+			case <-reloads:
+				tellSystemd(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
+				_ = srv.Reload() // it logs what is wrong
+				tellSystemd(daemon.SdNotifyReady)
+			case <-cmd.Context().Done():
+				if tellSystemd(daemon.SdNotifyStopping); errors.Is(context.Cause(cmd.Context()), signalError(syscall.SIGTERM)) {
+					srv.Drain()
+				} else {
+					stop()
+				}
+				return
+			case <-serving.Done():
+				return
+			}
+		}
 	})
-	if err := srv.Serve(cmd.Context()); err != nil {
+	if err := srv.Serve(serving); err != nil {
 		return job.AsError(err)
 	}
 	return nil
 }
 
-func parseMemory(s string) (int64, error) {
-	n, err := humanize.ParseBytes(s)
-	if err != nil || n == 0 || n > math.MaxInt64 {
-		return 0, usageError(fmt.Sprintf("--memory %q is not a usable size", s), "write one such as 512MiB or 2GiB")
-	}
-	return int64(n), nil
-}
+// tellSystemd does nothing outside a unit, and systemd reports a message that it misses.
+func tellSystemd(state string) { _, _ = daemon.SdNotify(false, state) }
 
 // absolute makes a path good in any working directory, if it can.
 func absolute(path string) string {

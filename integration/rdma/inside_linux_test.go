@@ -67,8 +67,10 @@ func TestASecondJobRegistersNothing(t *testing.T) {
 		check.Must(t, err)
 		check.Must(t, os.RemoveAll(filepath.Join(dir, "copy")))
 		awaitNoQueues(t)
-		near, far := client.Registrations(), srv.Registrations()
-		return [2]int64{near.Hits, far.Hits}, [2]int64{near.Misses, far.Misses}
+		status, err := srv.Status(ctx)
+		check.Must(t, err)
+		near, far := client.Registrations(), status.Workers[0]
+		return [2]int64{near.Hits, far.RegistrationHits}, [2]int64{near.Misses, far.RegistrationMisses}
 	}
 	for _, transport := range transports {
 		hits, misses := job(transport)

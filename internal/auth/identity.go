@@ -3,13 +3,13 @@ package auth
 import (
 	"crypto/ed25519"
 	"crypto/rand"
-	"crypto/sha256"
-	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"io/fs"
+	"os"
+	"regexp"
 
 	"haul/internal/job"
 )
@@ -19,15 +19,54 @@ const (
 	// clients hold the token, and must not be able to pose as the server.
 	keySuffix = ".key"
 	// elsewhere is the remedy when a token file cannot be used.
-	elsewhere = "name a new file in a writable directory with --token-file"
+	elsewhere = "name a writable place with --token-file, or state_dir in the settings"
 )
 
-// Identity is a server's key and the secret that it admits. It is safe for
-// concurrent use.
+// Identity is a server's key, which its tokens pin.
 type Identity struct {
-	certificate *tls.Certificate
-	secretHash  [sha256.Size]byte
+	Key ed25519.PrivateKey
+	// Owner is the token that the server made for itself, if it has.
+	Owner Verifier
 }
+
+// LoadKey returns the identity of a server that has no token of its own. It makes a missing key.
+func LoadKey(keyFile string) (*Identity, error) {
+	key, err := readKey(keyFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err := createKey(keyFile); err != nil {
+			return nil, fileError(keyFile, "cannot create the server's key", err, elsewhere)
+		}
+		// Another server may have come first.
+		key, err = readKey(keyFile)
+	}
+	if err != nil {
+		return nil, keyError(keyFile, err)
+	}
+	return &Identity{Key: key}, nil
+}
+
+// Certificate wraps the key, for this host's name and its loopback addresses.
+func (id *Identity) Certificate() tls.Certificate {
+	names := []string{"localhost"}
+	if name, _ := os.Hostname(); hostName.MatchString(name) {
+		names = append(names, name)
+	}
+	certificate, err := selfSigned(id.Key, names...)
+	if err != nil {
+		panic(err) // only for a key or names that are malformed
+	}
+	return certificate
+}
+
+// CertificatePEM is what clients without a token can be given to trust.
+func (id *Identity) CertificatePEM() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: id.Certificate().Certificate[0]})
+}
+
+var hostName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.-]*$`)
+
+// Fingerprint is what the server's tokens end in.
+func (id *Identity) Fingerprint() [32]byte { return fingerprint(id.Certificate().Leaf) }
 
 // LoadIdentity returns the identity kept in tokenFile and tokenFile+".key". If
 // the token is missing it creates one, and a key unless there is one, and
@@ -58,15 +97,9 @@ func LoadIdentity(tokenFile string) (id *Identity, created bool, err error) {
 func (id *Identity) TLS() *tls.Config {
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{*id.certificate},
+		Certificates:           []tls.Certificate{id.Certificate()},
 		SessionTicketsDisabled: true,
 	}
-}
-
-// Admits reports, in constant time, whether secret is the token's.
-func (id *Identity) Admits(secret []byte) bool {
-	hash := sha256.Sum256(secret)
-	return subtle.ConstantTimeCompare(hash[:], id.secretHash[:]) == 1
 }
 
 func matchKey(tokenFile string, tokens []Token) (*Identity, error) {
@@ -79,7 +112,7 @@ func matchKey(tokenFile string, tokens []Token) (*Identity, error) {
 	if len(tokens) == 0 {
 		return nil, mismatch
 	}
-	certificate, err := readKey(tokenFile + keySuffix)
+	key, err := readKey(tokenFile + keySuffix)
 	if errors.Is(err, fs.ErrNotExist) {
 		mismatch.Cause = "the token's key, " + tokenFile + keySuffix + ", is missing, so the token may be another server's"
 		mismatch.Remedy = "restore the key, or name a new file with --token-file and haul will make a token"
@@ -88,29 +121,23 @@ func matchKey(tokenFile string, tokens []Token) (*Identity, error) {
 	if err != nil {
 		return nil, keyError(tokenFile+keySuffix, err)
 	}
-	token, ok := tokenWith(tokens, fingerprint(certificate.Leaf))
+	id := &Identity{Key: key}
+	token, ok := tokenWith(tokens, id.Fingerprint())
 	if !ok {
 		mismatch.Cause = "no token in the file belongs to the key in " + tokenFile + keySuffix
 		return nil, mismatch
 	}
-	return &Identity{certificate: &certificate, secretHash: sha256.Sum256(token.Secret[:])}, nil
+	id.Owner = token.Verifier()
+	return id, nil
 }
 
 // createToken makes the key first, so that whoever sees a token finds its key.
 func createToken(tokenFile string) (created bool, err error) {
-	keyFile := tokenFile + keySuffix
-	certificate, err := readKey(keyFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err := createKey(keyFile); err != nil {
-			return false, fileError(keyFile, "cannot create the server's key", err, elsewhere)
-		}
-		// Another server may have come first.
-		certificate, err = readKey(keyFile)
-	}
+	id, err := LoadKey(tokenFile + keySuffix)
 	if err != nil {
-		return false, keyError(keyFile, err)
+		return false, err
 	}
-	token := Token{Fingerprint: fingerprint(certificate.Leaf)}
+	token := Token{Fingerprint: id.Fingerprint()}
 	_, _ = rand.Read(token.Secret[:]) // It never fails.
 	if created, err = createOnce(tokenFile, []byte(token.Encode()+"\n")); err != nil {
 		return false, fileError(tokenFile, "cannot create the token file", err, elsewhere)
@@ -131,18 +158,18 @@ func createKey(keyFile string) error {
 	return err
 }
 
-func readKey(keyFile string) (tls.Certificate, error) {
+func readKey(keyFile string) (ed25519.PrivateKey, error) {
 	text, err := readSmall(keyFile)
 	if err != nil {
-		return tls.Certificate{}, err
+		return nil, err
 	}
 	if block, _ := pem.Decode(text); block != nil {
 		parsed, err := x509.ParsePKCS8PrivateKey(block.Bytes)
 		if key, ok := parsed.(ed25519.PrivateKey); err == nil && ok {
-			return selfSigned(key)
+			return key, nil
 		}
 	}
-	return tls.Certificate{}, errors.New("it is not an Ed25519 key in PEM PKCS#8 form")
+	return nil, errors.New("it is not an Ed25519 key in PEM PKCS#8 form")
 }
 
 func keyError(keyFile string, err error) error {

@@ -49,19 +49,19 @@ func TestIdentityIsCreatedReusedAndRotated(t *testing.T) {
 			t.Errorf("%s has mode %v", path, info.Mode())
 		}
 	}
-	if !id.Admits(token.Secret[:]) || id.Admits(token.Secret[:31]) || id.Admits(nil) || id.Admits(token.Fingerprint[:]) {
+	if !id.Owner.Admits(ShownSecret(token.Secret[:])) || id.Owner.Admits(ShownSecret(token.Secret[:31])) || id.Owner.Admits(ShownSecret(nil)) || id.Owner.Admits(ShownSecret(token.Fingerprint[:])) {
 		t.Error("the identity does not admit exactly its secret")
 	}
 
 	writeFile(t, file, "# another site\n"+sample(1).Encode()+"\n"+token.Encode())
 	other := sample(1)
-	if id, _ = load(t, file, false); !id.Admits(token.Secret[:]) || id.Admits(other.Secret[:]) {
+	if id, _ = load(t, file, false); !id.Owner.Admits(ShownSecret(token.Secret[:])) || id.Owner.Admits(ShownSecret(other.Secret[:])) {
 		t.Error("the wrong line was chosen")
 	}
 
 	check.Must(t, os.Remove(file))
 	id, rotated := load(t, file, true)
-	if rotated.Fingerprint != token.Fingerprint || id.Admits(token.Secret[:]) || !id.Admits(rotated.Secret[:]) {
+	if rotated.Fingerprint != token.Fingerprint || id.Owner.Admits(ShownSecret(token.Secret[:])) || !id.Owner.Admits(ShownSecret(rotated.Secret[:])) {
 		t.Error("removing the token did not change the secret alone")
 	}
 }
@@ -85,7 +85,7 @@ func TestServersThatStartAtOnceAgree(t *testing.T) {
 	wg.Wait()
 	_, token := load(t, dir+"/token", false)
 	for i, id := range ids {
-		if id == nil || !id.Admits(token.Secret[:]) || fingerprint(id.certificate.Leaf) != token.Fingerprint {
+		if id == nil || !id.Owner.Admits(ShownSecret(token.Secret[:])) || id.Fingerprint() != token.Fingerprint {
 			t.Errorf("server %d has another identity", i)
 		}
 	}

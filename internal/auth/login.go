@@ -121,15 +121,22 @@ func LoadRoots(file string) (*x509.CertPool, error) {
 	if file == "" {
 		return nil, nil
 	}
-	text, err := readText(file)
+	text, err := ReadRoots(file)
 	roots := x509.NewCertPool()
-	if err == nil && !roots.AppendCertsFromPEM(text) {
+	roots.AppendCertsFromPEM(text)
+	return roots, err
+}
+
+// ReadRoots returns the text of a file that holds certificates in PEM form.
+func ReadRoots(file string) ([]byte, error) {
+	text, err := readText(file)
+	if err == nil && !x509.NewCertPool().AppendCertsFromPEM(text) {
 		err = errors.New("it holds no certificate")
 	}
 	if err != nil {
 		return nil, fileError(file, "cannot read the authorities", err, "name a file of certificates in PEM form")
 	}
-	return roots, nil
+	return text, nil
 }
 
 // LoadCertificate reads a chain and its key, in PEM form.

@@ -10,6 +10,7 @@ import (
 	"crypto/x509/pkix"
 	"fmt"
 	"math/big"
+	"net"
 	"slices"
 	"time"
 
@@ -106,9 +107,9 @@ func laneConfig(own tls.Certificate, peer [32]byte) *tls.Config {
 	}
 }
 
-// selfSigned wraps a key for TLS. The same key always gives the same
+// selfSigned wraps a key for TLS. The same key and names always give the same
 // certificate, and no clock can make it invalid.
-func selfSigned(key ed25519.PrivateKey) (tls.Certificate, error) {
+func selfSigned(key ed25519.PrivateKey, names ...string) (tls.Certificate, error) {
 	template := &x509.Certificate{
 		// Some clients reject two keys under one issuer and serial number.
 		SerialNumber: new(big.Int).SetBytes(key.Public().(ed25519.PublicKey)[:16]),
@@ -116,6 +117,9 @@ func selfSigned(key ed25519.PrivateKey) (tls.Certificate, error) {
 		NotBefore:    time.Unix(0, 0),
 		NotAfter:     time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC),
 		KeyUsage:     x509.KeyUsageDigitalSignature,
+	}
+	if template.DNSNames = names; len(names) > 0 {
+		template.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {

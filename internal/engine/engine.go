@@ -12,6 +12,7 @@ package engine
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -72,6 +73,8 @@ type Job struct {
 	OnEvent func(job.Event)
 	// BlockSize, unless 0, is the most data that the sender puts into a block.
 	BlockSize int
+	// Throttle, unless nil, waits until so many bytes may be sent or taken in.
+	Throttle func(ctx context.Context, bytes int) error
 }
 
 const (
@@ -86,6 +89,16 @@ const (
 
 func (j *Job) listWindow() int64 {
 	return min(max(j.Pool.Share(listBudget), wire.InitialListCredit/4), maxListWindow)
+}
+
+// awaitShare waits for Throttle, and is counted among those who do.
+func (j *Job) awaitShare(ctx context.Context, bytes int, waiting *atomic.Int32) error {
+	if j.Throttle == nil {
+		return nil
+	}
+	waiting.Add(1)
+	defer waiting.Add(-1)
+	return j.Throttle(ctx, bytes)
 }
 
 // marks are the same at both ends. Nearby, the processors are the limit, and a

@@ -42,6 +42,7 @@ type receiver struct {
 	// sets is nil until the job has begun, and in one that cannot hold a set.
 	sets      *keeper
 	onStorage atomic.Int32
+	throttled atomic.Int32
 	finished  atomic.Bool
 	done      <-chan struct{}
 
@@ -194,6 +195,9 @@ const hungWrite = time.Second
 
 // state says what the receiver is waiting for.
 func (r *receiver) state() wire.State {
+	if r.throttled.Load() > 0 {
+		return wire.StateThrottled
+	}
 	if level := r.ring.Level(); level.Queued > 0 || level.Blocked {
 		return wire.StateStorage
 	}

@@ -42,6 +42,9 @@ func (r *receiver) newWriter(ctx context.Context) func(*pipeline.Slot) error {
 	var claims []pieceClaim
 	var scratch []byte
 	return func(slot *pipeline.Slot) (err error) {
+		if err := r.awaitShare(ctx, slot.Len, &r.throttled); err != nil {
+			return err
+		}
 		r.busy()
 		defer r.idle()
 		data := slot.Body()[:slot.Len]

@@ -47,7 +47,7 @@ func (s *sender) feed(ctx context.Context, lane session.Lane) {
 			s.ring.Put(slot)
 			continue
 		}
-		if !s.throttle(ctx, slot.Len) || !s.depart(slot.Tag, lane.ID) {
+		if !s.throttle(ctx, slot.Len) || s.awaitShare(ctx, slot.Len, &s.throttled) != nil || !s.depart(slot.Tag, lane.ID) {
 			slot.Release()
 			return
 		}
@@ -167,7 +167,7 @@ func (s *sender) watchStragglers(ctx context.Context) error {
 			if err := s.dropStalled(now); err != nil {
 				return err
 			}
-			if s.onStorage.Load() == 0 && s.ring.Level().Queued == 0 && s.Session.PeerState() != wire.StateStorage {
+			if s.onStorage.Load() == 0 && s.ring.Level().Queued == 0 && !s.Session.PeerState().Occupied() {
 				s.repeatOverdue(now, s.Session.Lanes())
 			}
 		}

@@ -8,10 +8,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
-	"haul/internal/store"
 	"haul/internal/wire"
-	"haul/pipeline"
-	"haul/zerocopy"
 )
 
 // Push has the server receive a job from source. It runs the session to its end.
@@ -80,88 +77,4 @@ func receiveSelection(s *session.Session, into *filter.Selection) error {
 			return nil
 		}
 	}
-}
-
-// Site is what a server offers to a session.
-type Site struct {
-	Export          *store.Export
-	Pool            *pipeline.Pool
-	RDMA            *zerocopy.Host
-	ReadOnly        bool
-	AllowPrivileged bool
-
-	receptions receptions
-}
-
-// Serve answers a session's request, and runs the session to its end. The
-// request is nil if none came.
-func (site *Site) Serve(ctx context.Context, s *session.Session) (request *wire.Request, summary job.Summary, err error) {
-	err = s.Run(ctx, func(ctx context.Context) error {
-		for request == nil {
-			m, err := s.Receive()
-			if err != nil {
-				return err
-			}
-			request = m.Request
-		}
-		if err := request.Spec.Check(); err != nil {
-			return err
-		}
-		j := engine.Job{Spec: &request.Spec, Session: s, Pool: site.Pool}
-		var err error
-		switch {
-		case request.Measure != nil:
-			err = site.measure(ctx, j, request)
-		case request.OnSets != 0:
-			err = site.operateOnSets(ctx, s, request)
-		case request.Push:
-			summary, err = site.receive(ctx, j)
-		default:
-			summary, err = site.send(ctx, j)
-		}
-		return err
-	})
-	return request, summary, err
-}
-
-func readOnly(path string) error {
-	return &job.Error{Code: job.ErrRefused, Path: path, Cause: "the server is read-only", Remedy: "have it started without --read-only, or copy to another place"}
-}
-
-func (site *Site) receive(ctx context.Context, j engine.Job) (job.Summary, error) {
-	if j.Spec.Mode == job.List {
-		return job.Summary{}, job.Violation("a listing has no destination")
-	}
-	if site.ReadOnly && j.Spec.Mode != job.Verify {
-		return job.Summary{}, readOnly(j.Spec.Dest)
-	}
-	if j.Spec.Writes() {
-		defer site.receptions.begin(ctx, j.Spec.Dest, j.Session)()
-	}
-	dest := site.Export.NewDest(j.Spec, site.AllowPrivileged)
-	defer dest.Close()
-	return engine.Receive(ctx, j, dest, nil), nil
-}
-
-func (site *Site) send(ctx context.Context, j engine.Job) (job.Summary, error) {
-	if j.Spec.Clean && site.ReadOnly && !j.Spec.DryRun {
-		return job.Summary{}, readOnly(j.Spec.Operands[0].Path)
-	}
-	var selection *filter.Selection
-	if j.Spec.Selected {
-		selection = new(filter.Selection)
-		defer selection.Close()
-		if err := receiveSelection(j.Session, selection); err != nil {
-			return job.Summary{}, err
-		}
-	}
-	source, err := OpenSource(ctx, site.Export, j.Spec, selection)
-	if err != nil {
-		return job.Summary{}, err
-	}
-	defer source.Close()
-	if j.Spec.Mode == job.List {
-		return job.Summary{}, serveList(ctx, j.Session, source)
-	}
-	return engine.Send(ctx, j, source), nil
 }

@@ -72,11 +72,8 @@ func (site *Site) measure(ctx context.Context, j engine.Job, request *wire.Reque
 			return &wire.Message{Measured: &wire.Measured{Host: host.Inspect(site.RDMA, s.LocalAddr())}}, nil
 		})
 	case wire.MeasureStorage:
-		if site.ReadOnly {
-			return &job.Error{Code: job.ErrRefused, Path: j.Spec.Dest, Cause: "the server is read-only, and so writes no scratch file"}
-		}
 		return answer(s, func() (*wire.Message, error) {
-			speed, err := site.Export.MeasureStorage(ctx, j.Spec.Dest, min(m.Duration, maxStorageTime))
+			speed, err := site.export.MeasureStorage(ctx, j.Spec.Dest, min(m.Duration, maxStorageTime))
 			return &wire.Message{Measured: &wire.Measured{Write: speed.Write, Read: speed.Read}}, err
 		})
 	}

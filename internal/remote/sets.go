@@ -38,12 +38,15 @@ func OperateOnSets(ctx context.Context, s *session.Session, op job.SetOperation,
 }
 
 func (site *Site) operateOnSets(ctx context.Context, s *session.Session, request *wire.Request) (failure error) {
-	if site.ReadOnly && request.OnSets != job.InspectSets {
-		return readOnly("")
-	}
 	_ = answer(s, func() (*wire.Message, error) {
 		batch, size := new(wire.SetEvents), 0
-		failure = sets.Run(ctx, site.Export, request.OnSets, &request.Spec, func(e job.SetEvent) error {
+		failure = sets.Run(ctx, site.export, request.OnSets, &request.Spec, func(e job.SetEvent) error {
+			if e.Path != "" {
+				e.Path = site.mount.Load().Outside(e.Path)
+			}
+			if e.Type == job.SetMoved {
+				e.Detail = site.mount.Load().Outside(e.Detail)
+			}
 			batch.Events = append(batch.Events, e)
 			if size += len(e.Path) + len(e.Detail) + 64; size < namesPerMessage {
 				return nil
@@ -53,7 +56,7 @@ func (site *Site) operateOnSets(ctx context.Context, s *session.Session, request
 			return s.Send(&wire.Message{SetEvents: full})
 		})
 		if batch.Final = true; failure != nil {
-			batch.Error = job.AsError(failure)
+			batch.Error = new(site.outward(*job.AsError(failure)))
 		}
 		return &wire.Message{SetEvents: batch}, nil
 	})

@@ -32,6 +32,9 @@ const (
 
 // Session is one end of a login.
 type Session struct {
+	// Outward, if set before Run, rewords this end's failure for the peer.
+	Outward func(job.Error) job.Error
+
 	rtt time.Duration
 	// patience is how long the peer may say nothing.
 	patience time.Duration
@@ -233,7 +236,11 @@ func (s *Session) hangUp(outcome error) {
 	timer := time.AfterFunc(limit, func() { s.stream.Close() })
 	defer timer.Stop()
 	if _, fromPeer := errors.AsType[*PeerError](outcome); !fromPeer && !errors.Is(outcome, errDone) {
-		_ = s.SendUrgent(&wire.Message{Abort: job.AsError(outcome)})
+		failure := *job.AsError(outcome)
+		if s.Outward != nil {
+			failure = s.Outward(failure)
+		}
+		_ = s.SendUrgent(&wire.Message{Abort: &failure})
 	}
 	s.lanes.close()
 	s.stream.Close()

@@ -217,7 +217,7 @@ func (s *Session) LimitedBy(sending bool) job.Limit {
 	waits := shares{
 		source:      share(sender.Storage, sender),
 		destination: share(receiver.Storage, receiver),
-		throttled:   share(sender.Throttled, sender),
+		throttled:   max(share(sender.Throttled, sender), share(receiver.Throttled, receiver)),
 		cpu:         max(share(sender.CPU, sender), share(receiver.CPU, receiver)),
 		networked:   s.client != nil,
 	}

@@ -6,8 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/hex"
-	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -28,15 +26,29 @@ const maxRTT = 5 * time.Second
 // Registry holds a server's sessions, so that their lanes can find them. The
 // zero value is ready.
 type Registry struct {
+	mu       sync.Mutex
+	sessions map[wire.SessionID]*rendezvous
+}
+
+// Offer is what a server has for one session, beside TCP.
+type Offer struct {
 	RDMA RDMA
 	// QUICPorts are on offer, or else NoQUIC says why none is.
 	QUICPorts []uint16
 	NoQUIC    string
 	// Advertised are the server's further addresses.
 	Advertised []string
+}
 
-	mu       sync.Mutex
-	sessions map[wire.SessionID]*rendezvous
+// WantsQUIC reports whether a client would take QUIC rather than TCP.
+func WantsQUIC(hello *wire.Hello) bool {
+	server := negotiate.Offer{NoRDMA: "it does not count here", TCPWindow: tcp.Window()}
+	for _, choice := range negotiate.Rank(offerOf(hello.Transports, &hello.Offer), server, negotiate.Path{RTT: hello.RTT}) {
+		if choice.Unusable == "" && slices.Contains(hello.Transports, choice.Transport) {
+			return choice.Transport == negotiate.QUIC
+		}
+	}
+	return false
 }
 
 // rendezvous is where lanes wait for their login.
@@ -94,7 +106,7 @@ func Refuse(stream net.Conn, why error) {
 
 // Accept begins the session of a client that has been admitted. The caller
 // must call Run, and then forget.
-func (r *Registry) Accept(stream net.Conn, hello *wire.Hello) (s *Session, forget func(), err error) {
+func (r *Registry) Accept(stream net.Conn, hello *wire.Hello, offer Offer) (s *Session, forget func(), err error) {
 	_, laneTLS, err := auth.LaneTLS(hello.SessionSecret)
 	if err != nil {
 		return nil, nil, err
@@ -112,19 +124,19 @@ func (r *Registry) Accept(stream net.Conn, hello *wire.Hello) (s *Session, forge
 		leave()
 		return nil, nil, job.Violation("its session id is in use")
 	}
-	_ = s.Send(&wire.Message{Welcome: r.welcome(s, hello)}) // it is far below a frame's limit
+	_ = s.Send(&wire.Message{Welcome: offer.welcome(s, hello)}) // it is far below a frame's limit
 	return s, leave, nil
 }
 
-func (r *Registry) welcome(s *Session, hello *wire.Hello) *wire.Welcome {
+func (o Offer) welcome(s *Session, hello *wire.Hello) *wire.Welcome {
 	w := &wire.Welcome{
 		Version: min(hello.Version, wire.Version), Transports: []string{negotiate.TCP},
-		Offer: wire.Offer{QUICPorts: r.QUICPorts, NoQUIC: r.NoQUIC, TCPWindow: tcp.Window(), Addresses: r.Advertised},
+		Offer: wire.Offer{QUICPorts: o.QUICPorts, NoQUIC: o.NoQUIC, TCPWindow: tcp.Window(), Addresses: o.Advertised},
 	}
-	if len(r.QUICPorts) > 0 {
+	if len(o.QUICPorts) > 0 {
 		w.Transports = append(w.Transports, negotiate.QUIC)
 	}
-	if s.clientPort = hello.Offer.RDMA; s.clientPort != nil && s.offerRDMA(r.RDMA, s.LocalAddr(), hello, &w.Offer) {
+	if s.clientPort = hello.Offer.RDMA; s.clientPort != nil && s.offerRDMA(o.RDMA, s.LocalAddr(), hello, &w.Offer) {
 		w.Transports = append(w.Transports, negotiate.RDMA, negotiate.RDMAUD)
 		s.rdma.knock(s.clientPort)
 	}
@@ -175,26 +187,25 @@ func (r *Registry) Attach(session string, id uint32, lane transport.Lane) {
 }
 
 // Join attaches a lane to the session that it names, and waits for that
-// session's login until ctx ends. It owns conn.
-func (r *Registry) Join(ctx context.Context, id wire.SessionID, conn *tcp.Conn) error {
+// session's login until ctx ends. It owns conn, and drops one that proves nothing.
+func (r *Registry) Join(ctx context.Context, id wire.SessionID, conn *tcp.Conn) {
 	meeting, leave := r.enter(id)
 	defer leave()
 	select {
 	case <-meeting.ready:
 	case <-ctx.Done():
 		conn.Close()
-		return errors.New("a lane named a session that did not log in")
+		return
 	}
 	lane, laneID, err := tcp.Accept(ctx, conn, meeting.laneTLS, meeting.clearData)
 	if err != nil {
-		return fmt.Errorf("a lane did not prove its session's secret: %w", err)
+		return
 	}
 	path := pathOf(conn)
 	if path == pathOf(meeting.session.stream) {
 		path = mainPath
 	}
 	meeting.session.Attach(negotiate.TCP, path, laneID, lane)
-	return nil
 }
 
 func pathOf(conn net.Conn) string {

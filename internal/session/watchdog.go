@@ -35,7 +35,7 @@ func (l *laneSet) counts() (counts []wire.LaneCount) {
 func (l *laneSet) hearLanes(p *wire.Pulse) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.excused = l.excused || p.State == wire.StateStorage; !p.HasLanes {
+	if l.excused = l.excused || p.State.Occupied(); !p.HasLanes {
 		return
 	}
 	received := make(map[uint32]int64)

@@ -94,7 +94,7 @@ func overQUIC(t *testing.T) (client, server transport.Lane) {
 	clientTLS, serverTLS, err := auth.LaneTLS([32]byte{1})
 	check.Must(t, err)
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	listener, err := quic.Listen(loopback.AsSlice(), "", 0, 1)
+	listener, err := quic.Listen(loopback, transport.Ports{}, 1)
 	check.Must(t, err)
 	session := oneSession{serverTLS, make(chan transport.Lane, 1)}
 	ctx, stop := context.WithCancel(context.Background())

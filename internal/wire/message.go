@@ -202,6 +202,9 @@ const (
 	StateThrottled
 )
 
+// Occupied reports whether an end is slow for a reason of its own.
+func (s State) Occupied() bool { return s == StateStorage || s == StateThrottled }
+
 // Pulse is a heartbeat with an end's running totals.
 type Pulse struct {
 	State   State         `cbor:"1,keyasint,omitempty"`

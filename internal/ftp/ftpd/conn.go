@@ -10,9 +10,12 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"haul/internal/ftp/ftpsession"
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
 )
@@ -35,21 +38,26 @@ type conn struct {
 	socket   *net.TCPConn
 	in       *bufio.Reader
 	line     []byte // what Read has yet to return of the current line
-	secure   bool
-	leftFTP  bool
-	isLane   bool
-	stranger *list.Element
+	secure   *tls.Conn
+	// user and protected are what an FTP client has said ahead of its password.
+	user      string
+	protected bool
+	leftFTP   bool
+	isLane    bool
+	stranger  *list.Element
 
 	serverCtx context.Context
 	// loginCtx ends, and closes the socket, when a stranger's time is up.
 	loginCtx context.Context
 	expire   context.CancelFunc
+	timeUp   *time.Timer
 	spare    func() bool
 }
 
 func newConn(ctx context.Context, d *Door, socket *net.TCPConn) *conn {
 	c := &conn{Conn: socket, door: d, socket: socket, in: bufio.NewReaderSize(socket, maxLine), serverCtx: ctx}
-	c.loginCtx, c.expire = context.WithTimeout(ctx, LoginLimit)
+	c.loginCtx, c.expire = context.WithCancel(ctx)
+	c.timeUp = time.AfterFunc(LoginLimit, c.expire)
 	c.spare = context.AfterFunc(c.loginCtx, func() { socket.Close() })
 	return c
 }
@@ -85,7 +93,10 @@ func (c *conn) raw() *tcp.Conn {
 }
 
 func (c *conn) startTLS(mechanism string) {
-	if c.secure || !bytes.EqualFold([]byte(mechanism), []byte("TLS")) {
+	if mechanism = strings.ToUpper(mechanism); mechanism == "GSSAPI" {
+		c.reply("504 GSI login is not supported; use ftp:// or ftps:// with a password")
+		return
+	} else if c.secure != nil || !slices.Contains([]string{"TLS", "TLS-C", "SSL"}, mechanism) {
 		c.reply("504 Only AUTH TLS is supported, and only once")
 		return
 	}
@@ -96,31 +107,43 @@ func (c *conn) startTLS(mechanism string) {
 		c.leftFTP = true
 		return
 	}
-	c.Conn, c.secure = secure, true
+	c.Conn, c.secure, c.user = secure, secure, ""
 	c.in.Reset(secure)
 }
 
 func (c *conn) features(string) {
-	c.reply("211-Features\r\n AUTH TLS\r\n " + wire.ControlCommand + "\r\n211 End")
+	lines := slices.Concat([]string{"211-Features", "AUTH TLS", "PBSZ", "PROT"}, ftpsession.Features(), []string{wire.ControlCommand})
+	c.reply(strings.Join(slices.Compact(lines), "\r\n ") + "\r\n211 End")
 }
 
 func (c *conn) becomeControl(string) {
-	if !c.secure {
-		c.reply("534 Use AUTH TLS first")
+	if c.secure == nil || c.secure.ConnectionState().Version < tls.VersionTLS13 {
+		c.reply("534 Use AUTH TLS first, with TLS 1.3")
 		return
 	}
 	c.reply("200 Switching to haul's protocol")
 	c.leftFTP = true
-	c.door.Handler.Control(c.serverCtx, &controlStream{Conn: c.Conn, in: c.in}, func() {
+	c.door.Handler.Control(c.serverCtx, c.client())
+	c.linger()
+}
+
+func (c *conn) client() *Client {
+	client := &Client{Conn: &controlStream{Conn: c.Conn, in: c.in}, Admitted: func() {
 		c.spare()
 		c.door.forget(c)
-	})
-	c.linger()
+	}}
+	if c.secure != nil {
+		client.TLS = new(c.secure.ConnectionState())
+	}
+	return client
 }
 
 // linger waits for the client to hang up. Closing over its unread messages
 // would reset the connection, and could take the last of ours with it.
 func (c *conn) linger() {
+	if c.secure != nil && c.user != "" && c.SetDeadline(time.Now().Add(shutdownLinger)) == nil {
+		_ = c.secure.CloseWrite() // FTP clients complain without it
+	}
 	_ = c.socket.CloseWrite()
 	defer context.AfterFunc(c.serverCtx, func() { time.AfterFunc(shutdownLinger, func() { c.socket.Close() }) })()
 	// A client whose user reads slowly goes on sending heartbeats.
@@ -133,7 +156,7 @@ func (c *conn) linger() {
 
 func (c *conn) becomeLane(session string) {
 	id, err := hex.DecodeString(session)
-	if c.secure || err != nil || len(id) != len(wire.SessionID{}) {
+	if c.secure != nil || err != nil || len(id) != len(wire.SessionID{}) {
 		c.reply("501 A lane names its session, outside TLS")
 		return
 	}
@@ -149,6 +172,7 @@ func (c *conn) Close() error {
 	}
 	c.spare()
 	c.expire()
+	c.timeUp.Stop()
 	c.door.forget(c)
 	c.stranger, c.leftFTP = nil, true
 	defer c.door.conns.Done()

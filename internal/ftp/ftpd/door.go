@@ -1,5 +1,5 @@
-// Package ftpd is the server's front door: an FTP control loop from which haul's
-// clients switch to their own protocol.
+// Package ftpd is the server's front door: an FTP control loop up to the login, from
+// which haul's clients switch to their own protocol.
 package ftpd
 
 import (
@@ -21,6 +21,8 @@ import (
 const (
 	// LoginLimit is how long a connection may stay without a login or a lane's proof.
 	LoginLimit = 15 * time.Second
+	// typingLimit replaces it once a user is named, since a person may be asked for the password.
+	typingLimit = 2 * time.Minute
 	// MaxStrangers is how many such connections there may be. A new one
 	// displaces the oldest, so that silent ones cannot lock clients out.
 	MaxStrangers = 2048
@@ -28,11 +30,28 @@ const (
 	acceptPause = 50 * time.Millisecond
 )
 
-// Handler takes over the connections that leave FTP.
+// Client is a control connection. Closing it unblocks its users, and leaves the socket to the door.
+type Client struct {
+	net.Conn
+	// TLS is nil for a connection in the clear.
+	TLS *tls.ConnectionState
+	// Admitted is called once the client has logged in, and lifts LoginLimit.
+	Admitted func()
+}
+
+// Login is what an FTP client has said up to its password.
+type Login struct {
+	User, Password string
+	// Protected says that it wants TLS on data connections.
+	Protected bool
+}
+
+// Handler takes over the connections that name a session or log in.
 type Handler interface {
-	// Control runs a session on a stream inside TLS. It calls admitted once
-	// the client has logged in, which lifts LoginLimit.
-	Control(ctx context.Context, stream net.Conn, admitted func())
+	// Control runs a session of haul's protocol.
+	Control(ctx context.Context, c *Client)
+	// FTP checks a login. Unless it refuses that, it calls accept and runs the session.
+	FTP(ctx context.Context, c *Client, login Login, accept func()) error
 	// Lane attaches a connection to a session before ctx ends. It owns conn.
 	Lane(ctx context.Context, session wire.SessionID, conn *tcp.Conn)
 }
@@ -43,6 +62,8 @@ type Door struct {
 	TLS      *tls.Config
 	Handler  Handler
 	Logger   *slog.Logger
+	// AllowClear reports whether a client may log in outside TLS.
+	AllowClear func() bool
 
 	// conns counts connections, whose goroutines goftp starts.
 	conns sync.WaitGroup

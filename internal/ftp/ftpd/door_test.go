@@ -27,7 +27,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // echo sends back the first five bytes that follow a command.
 type echo struct{}
 
-func (echo) Control(_ context.Context, stream net.Conn, _ func()) { _, _ = io.CopyN(stream, stream, 5) }
+func (echo) Control(_ context.Context, c *Client) { _, _ = io.CopyN(c, c, 5) }
+
+func (echo) FTP(context.Context, *Client, Login, func()) error { return errors.ErrUnsupported }
 
 func (echo) Lane(_ context.Context, _ wire.SessionID, conn *tcp.Conn) {
 	defer conn.Close()
@@ -40,7 +42,7 @@ func openDoor(t *testing.T) (dial func() *net.TCPConn, tokenFile string) {
 	check.Must(t, err)
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	check.Must(t, err)
-	door := &Door{Listener: listener, TLS: identity.TLS(), Handler: echo{}, Logger: slog.New(slog.DiscardHandler)}
+	door := &Door{Listener: listener, TLS: identity.TLS(), Handler: echo{}, AllowClear: func() bool { return false }, Logger: slog.New(slog.DiscardHandler)}
 	served := make(chan error)
 	go func() { served <- door.Serve(t.Context()) }()
 	t.Cleanup(func() { check.Must(t, <-served) })
@@ -87,7 +89,7 @@ func TestTheProtocolIsNotOfferedOutsideTLS(t *testing.T) {
 	ftp := textproto.NewConn(dial())
 	_, _, err := ftp.ReadResponse(220)
 	check.Must(t, err)
-	for command, code := range map[string]int{wire.ControlCommand: 534, "USER haul": 530, "RETR x": 500, "XLANE zz": 501, "AUTH GSSAPI": 504} {
+	for command, code := range map[string]int{wire.ControlCommand: 534, "USER haul": 530, "RETR x": 530, "PROT P": 503, "WHAT": 500, "XLANE zz": 501, "AUTH GSSAPI": 504} {
 		check.Must(t, ftp.PrintfLine("%s", command))
 		if _, _, err := ftp.ReadResponse(code); err != nil {
 			t.Errorf("%s: %v", command, err)

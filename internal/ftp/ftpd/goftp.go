@@ -13,18 +13,27 @@ import (
 // TLS, storage and data connections are not used. Only this file knows goftp.
 func serveFTP(l net.Listener) error {
 	stock := goftp.DefaultCommands()
-	noLogin := command(func(c *conn, _ string) { c.reply("530 This server takes haul clients only") })
+	commands := map[string]goftp.Command{
+		"AUTH":              command((*conn).startTLS),
+		"FEAT":              command((*conn).features),
+		wire.ControlCommand: command((*conn).becomeControl),
+		wire.LaneCommand:    command((*conn).becomeLane),
+		"USER":              command((*conn).takeUser),
+		"PASS":              command((*conn).logIn),
+		"PBSZ":              command((*conn).setBufferSize),
+		"PROT":              command((*conn).setProtection),
+		"OPTS":              command(func(c *conn, _ string) { c.reply("200 Noted") }),
+		"SYST":              command(func(c *conn, _ string) { c.reply("215 UNIX Type: L8") }),
+		"NOOP":              stock["NOOP"],
+		"QUIT":              stock["QUIT"],
+	}
+	for name := range stock {
+		if commands[name] == nil {
+			commands[name] = command(func(c *conn, _ string) { c.reply("530 Log in first") })
+		}
+	}
 	server, err := goftp.NewServer(&goftp.Options{
-		Commands: map[string]goftp.Command{
-			"AUTH":              command((*conn).startTLS),
-			"FEAT":              command((*conn).features),
-			wire.ControlCommand: command((*conn).becomeControl),
-			wire.LaneCommand:    command((*conn).becomeLane),
-			"USER":              noLogin,
-			"PASS":              noLogin,
-			"NOOP":              stock["NOOP"],
-			"QUIT":              stock["QUIT"],
-		},
+		Commands:       commands,
 		WelcomeMessage: wire.Greeting,
 		Perm:           goftp.NewSimplePerm("", ""),
 		Logger:         &goftp.DiscardLogger{},

@@ -30,17 +30,13 @@ type Listener struct {
 	sockets []*net.UDPConn
 }
 
-// Listen opens those of count ports from first on that are free, or any free
-// ones if first is 0. It fails if it gets none. The caller must call Serve or Close.
-func Listen(ip net.IP, zone string, first, count int) (*Listener, error) {
+// Listen opens the lowest free ports of a range, up to so many. It fails if it gets
+// none. An address that is not valid stands for all. The caller must call Serve or Close.
+func Listen(address netip.Addr, ports transport.Ports, most int) (*Listener, error) {
 	l := new(Listener)
 	var failure error
-	for i := range count {
-		address := &net.UDPAddr{IP: ip, Zone: zone, Port: first + i}
-		if first == 0 {
-			address.Port = 0
-		}
-		if socket, err := net.ListenUDP("udp", address); err == nil {
+	for i := 0; i < max(ports.Count, 1) && len(l.sockets) < most; i++ {
+		if socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(ports.First+i)))); err == nil {
 			l.sockets = append(l.sockets, socket)
 		} else if failure == nil {
 			failure = err

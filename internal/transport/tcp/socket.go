@@ -87,3 +87,8 @@ func control(conn *net.TCPConn, use func(fd int)) {
 		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
 	}
 }
+
+// KeepUrgentInline keeps the last byte of urgent data in the stream, from which it would otherwise be taken.
+func KeepUrgentInline(conn *net.TCPConn) {
+	control(conn, func(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_OOBINLINE, 1) })
+}

@@ -1,4 +1,4 @@
-package main
+package config
 
 import (
 	"fmt"
@@ -11,11 +11,11 @@ import (
 // ratePattern splits a rate into number, prefix, the "i" of a binary prefix, and unit.
 var ratePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+) ?(?:([kKmMgGtT])([iI])?)?([A-Za-z/]*)$`)
 
-// parseRate returns the bytes a second that a --bwlimit means. Zero is no cap.
+// ParseRate returns the bytes a second that a rate means. Zero is no cap.
 // Mistaking bits for bytes is an error of eight times, so it never guesses.
-func parseRate(s string) (int64, error) {
+func ParseRate(s string) (int64, error) {
 	refuse := func(why string) (int64, error) {
-		return 0, usageError(fmt.Sprintf("--bwlimit %q %s", s, why),
+		return 0, wrong(fmt.Sprintf("%q %s", s, why),
 			"write bytes as in 50MB/s or bits as in 400Mbit/s, or 0 for no cap")
 	}
 	m := ratePattern.FindStringSubmatch(s)

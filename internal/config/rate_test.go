@@ -1,4 +1,4 @@
-package main
+package config
 
 import (
 	"errors"
@@ -27,14 +27,14 @@ var invalidRates = map[string]string{
 
 func TestParseRate(t *testing.T) {
 	for in, want := range validRates {
-		if got, err := parseRate(in); err != nil || got != want {
-			t.Errorf("parseRate(%q) = %d, %v; want %d", in, got, err, want)
+		if got, err := ParseRate(in); err != nil || got != want {
+			t.Errorf("ParseRate(%q) = %d, %v; want %d", in, got, err, want)
 		}
 	}
 	for in, want := range invalidRates {
-		_, err := parseRate(in)
+		_, err := ParseRate(in)
 		if !errors.Is(err, job.ErrUsage) || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "400Mbit/s") {
-			t.Errorf("parseRate(%q) = %v; want a usage error with %q and the remedy", in, err, want)
+			t.Errorf("ParseRate(%q) = %v; want a usage error with %q and the remedy", in, err, want)
 		}
 	}
 }
@@ -47,7 +47,7 @@ func FuzzParseRate(f *testing.F) {
 		f.Add(in)
 	}
 	f.Fuzz(func(t *testing.T, in string) {
-		rate, err := parseRate(in)
+		rate, err := ParseRate(in)
 		if err != nil {
 			if !errors.Is(err, job.ErrUsage) {
 				t.Fatalf("not a usage error: %v", err)
@@ -57,7 +57,7 @@ func FuzzParseRate(f *testing.F) {
 		if rate < 0 {
 			t.Fatalf("the rate is %d", rate)
 		}
-		if again, err := parseRate(fmt.Sprintf("%dB/s", rate)); err != nil || again != rate {
+		if again, err := ParseRate(fmt.Sprintf("%dB/s", rate)); err != nil || again != rate {
 			t.Fatalf("%d reads back as %d, %v", rate, again, err)
 		}
 	})

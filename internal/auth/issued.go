@@ -1,0 +1,193 @@
+package auth
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+const (
+	issuedVersion = 1
+	issuedSuffix  = ".json"
+	// idLength is how much of a record's name people see and type.
+	idLength = 12
+)
+
+// FTPPassword admits to FTP alone, as the secret cannot be had from it.
+func (t Token) FTPPassword() string {
+	key := SessionKey(t.Secret, "haul ftp password")
+	return hex.EncodeToString(key[:16])
+}
+
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:])
+}
+
+// Verifier recognises a token's secret and its FTP password, and gives neither away.
+type Verifier struct {
+	Secret string `json:"secret_sha256"`
+	// Name is the digest of the FTP password.
+	Name string `json:"-" cbor:"name"`
+}
+
+// Verifier returns the token's.
+func (t Token) Verifier() Verifier {
+	return Verifier{Secret: digest(string(t.Secret[:])), Name: digest(t.FTPPassword())}
+}
+
+// Shown is what a client has shown of a token.
+type Shown struct{ Verifier }
+
+// ShownSecret is for haul's own clients.
+func ShownSecret(secret []byte) Shown {
+	var t Token
+	if len(secret) != len(t.Secret) {
+		return Shown{}
+	}
+	t.Secret = [32]byte(secret)
+	return Shown{t.Verifier()}
+}
+
+// ShownPassword is for FTP's.
+func ShownPassword(password string) Shown { return Shown{Verifier{Name: digest(password)}} }
+
+// Admits takes constant time.
+func (v Verifier) Admits(s Shown) bool {
+	equal := func(a, b string) bool { return a != "" && subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+	return equal(v.Name, s.Name) && (s.Secret == "" || equal(v.Secret, s.Secret))
+}
+
+// Issued is a server's record of a token that it gave out. It is a file, named by its Verifier.
+type Issued struct {
+	Version int `json:"version"`
+	Verifier
+	User string `json:"user,omitempty"`
+	// Path, unless empty, is all that it reaches. Rights is a list such as "read,write".
+	Path    string    `json:"path,omitempty"`
+	Rights  string    `json:"rights"`
+	Created time.Time `json:"created"`
+	Expires time.Time `json:"expires,omitzero"`
+	Note    string    `json:"note,omitempty"`
+}
+
+// ID is what people call the token by.
+func (i *Issued) ID() string { return i.Name[:idLength] }
+
+// Expired reports whether its time is up.
+func (i *Issued) Expired() bool { return !i.Expires.IsZero() && time.Now().After(i.Expires) }
+
+// Ledger is the open directory of a server's records. A process that is handed it can read them,
+// though the directory above is closed to it, and sees a change at once.
+type Ledger struct{ Dir *os.File }
+
+// OpenLedger makes the ledger in a server's state directory, if it is missing.
+func OpenLedger(stateDir string) (Ledger, error) {
+	path := filepath.Join(stateDir, "tokens")
+	err := makeDir(path)
+	if info, _ := os.Stat(path); err == nil && info != nil && info.Mode().Perm() != 0o755 {
+		err = os.Chmod(path, 0o755)
+	}
+	var dir *os.File
+	if err == nil {
+		dir, err = os.Open(path)
+	}
+	if err != nil {
+		return Ledger{}, fileError(path, "cannot keep tokens there", err, "run this as the server's own user, and give it a writable directory")
+	}
+	return Ledger{dir}, nil
+}
+
+// Issue records a new token for the server with that identity, and completes the record.
+func (l Ledger) Issue(id *Identity, record *Issued) (Token, error) {
+	token := Token{Fingerprint: id.Fingerprint()}
+	_, _ = rand.Read(token.Secret[:]) // It never fails.
+	record.Version, record.Verifier, record.Created = issuedVersion, token.Verifier(), time.Now().UTC().Truncate(time.Second)
+	text, err := json.Marshal(record)
+	file := filepath.Join(l.Dir.Name(), record.Name+issuedSuffix)
+	if err == nil {
+		_, err = createOnce(file, append(text, '\n'))
+	}
+	if err == nil {
+		err = os.Chmod(file, 0o644)
+	}
+	if err != nil {
+		return Token{}, fileError(l.Dir.Name(), "cannot record the token", err, "check that directory")
+	}
+	return token, nil
+}
+
+// Read returns the record of that name. One that was revoked is fs.ErrNotExist.
+func (l Ledger) Read(name string) (*Issued, error) {
+	if l.Dir == nil || len(name) != 2*sha256.Size {
+		return nil, fs.ErrNotExist
+	}
+	fd, err := unix.Openat(int(l.Dir.Fd()), name+issuedSuffix, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer file.Close()
+	record := &Issued{Verifier: Verifier{Name: name}}
+	if err := json.NewDecoder(io.LimitReader(file, maxFileSize)).Decode(record); err != nil {
+		return nil, err
+	} else if record.Version != issuedVersion {
+		return nil, fmt.Errorf("its version, %d, is unknown", record.Version)
+	}
+	return record, nil
+}
+
+func (l Ledger) names() (names []string, err error) {
+	entries, err := os.ReadDir(l.Dir.Name())
+	for _, entry := range entries {
+		if name, ok := strings.CutSuffix(entry.Name(), issuedSuffix); ok {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// List returns the records, the oldest first, and the errors of those that cannot be read.
+func (l Ledger) List() (records []*Issued, failures error) {
+	names, failures := l.names()
+	for _, name := range names {
+		if record, err := l.Read(name); err == nil {
+			records = append(records, record)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			failures = errors.Join(failures, fileError(filepath.Join(l.Dir.Name(), name+issuedSuffix), "cannot read the record", err, "remove it"))
+		}
+	}
+	slices.SortFunc(records, func(a, b *Issued) int { return a.Created.Compare(b.Created) })
+	return records, failures
+}
+
+// Revoke removes the record with that id, durably.
+func (l Ledger) Revoke(id string) error {
+	names, err := l.names()
+	i := slices.IndexFunc(names, func(name string) bool { return len(id) >= idLength && strings.HasPrefix(name, strings.ToLower(id)) })
+	if err == nil && i < 0 {
+		// It is not repeated, as it may be a whole token.
+		return &job.Error{Code: job.ErrUsage, Cause: "no token has that id", Remedy: "`haul token ls` shows them"}
+	} else if err == nil {
+		err = os.Remove(filepath.Join(l.Dir.Name(), names[i]+issuedSuffix))
+	}
+	if err != nil {
+		return fileError(l.Dir.Name(), "cannot revoke the token", err, "run this as the server's own user")
+	}
+	return syncDir(l.Dir.Name())
+}

@@ -1,0 +1,231 @@
+// Package config reads the files that people type for haul, and refuses a wrong one with its line.
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"haul/internal/job"
+)
+
+const maxDocument = 16 << 20
+
+// key is the path of a value in a document. A table in an array is named by its index.
+type key []string
+
+func (k key) at(names ...string) key { return slices.Concat(k, names) }
+func (k key) String() string         { return strings.Join(k, ".") }
+
+// folded is the same for any letter case, as the decoder takes any.
+func (k key) folded() string { return strings.ToLower(strings.Join(k, "\x00")) }
+
+// document is a TOML file that has been decoded, and the first thing found wrong with it.
+type document struct {
+	file string
+	// manual is where its keys are explained.
+	manual string
+	places map[string]place
+	err    error
+}
+
+type place struct {
+	line    int
+	spelled string
+}
+
+// readDocument decodes a file into a struct, and refuses keys that this lacks.
+func readDocument[T any](file, manual string, into *T) *document {
+	d := &document{file: file, manual: "see " + manual}
+	f, err := os.Open(file)
+	var text []byte
+	if err == nil {
+		defer f.Close()
+		text, err = io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxDocument+1))
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	if err != nil {
+		d.refuseLine(0, "cannot read it: "+err.Error(), "name a readable TOML file")
+	} else if len(text) > maxDocument {
+		d.refuseLine(0, "it is larger than 16 MiB", "name a TOML file")
+	} else {
+		decode(d, text, into)
+	}
+	return d
+}
+
+func decode[T any](d *document, text []byte, into *T) {
+	err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(into)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		d.refuseLine(line, fmt.Sprintf("the key %s is unknown", key(unknown.Errors[0].Key())), d.manual)
+	} else if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := malformed.Position()
+		d.refuseLine(line, explain(malformed), d.manual)
+	} else if err != nil {
+		d.refuseLine(0, err.Error(), d.manual)
+	} else {
+		d.index(text)
+	}
+}
+
+// explain words a value of the wrong type without Go's names.
+func explain(e *toml.DecodeError) string {
+	cause := strings.TrimPrefix(e.Error(), "toml: ")
+	if !strings.HasPrefix(cause, "cannot decode") && !strings.HasPrefix(cause, "cannot store") {
+		return cause
+	}
+	want := "a table"
+	for _, kind := range [][2]string{{"[]string", `a list, as in ["a", "b"]`}, {"string", "text in quotes"}, {"bool", "true or false"}, {"int", "a whole number"}} {
+		if strings.HasSuffix(cause, kind[0]) && !strings.Contains(cause, "map[") {
+			want = kind[1]
+			break
+		}
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s must be %s", key(e.Key()), want))
+}
+
+// index notes each key's line.
+func (d *document) index(text []byte) {
+	d.places = make(map[string]place)
+	var parser unstable.Parser
+	var table key
+	tables := make(map[string]int) // the length of each array of them
+	counted, line := 0, 1
+	note := func(within key, node *unstable.Node) key {
+		for parts := node.Key(); parts.Next(); {
+			if n := tables[within.folded()]; n > 0 {
+				within = within.at(strconv.Itoa(n - 1))
+			}
+			if offset := int(parts.Node().Raw.Offset); offset > counted {
+				counted, line = offset, line+bytes.Count(text[counted:offset], []byte("\n"))
+			}
+			within = within.at(string(parts.Node().Data))
+			d.note(within, line)
+		}
+		return within
+	}
+	var value func(within key, node *unstable.Node)
+	value = func(within key, node *unstable.Node) {
+		for i, children := 0, node.Children(); children.Next(); i++ {
+			if child := children.Node(); node.Kind == unstable.InlineTable {
+				value(note(within, child), child.Value())
+			} else if node.Kind == unstable.Array {
+				value(within.at(strconv.Itoa(i)), child)
+			}
+		}
+	}
+	for parser.Reset(text); parser.NextExpression(); {
+		switch node := parser.Expression(); node.Kind {
+		case unstable.KeyValue:
+			value(note(table, node), node.Value())
+		case unstable.Table:
+			table = note(nil, node)
+		case unstable.ArrayTable:
+			array := note(nil, node)
+			table = array.at(strconv.Itoa(tables[array.folded()]))
+			tables[array.folded()]++
+			d.note(table, line)
+		}
+	}
+}
+
+func (d *document) note(k key, line int) {
+	if first, seen := d.places[k.folded()]; !seen {
+		d.places[k.folded()] = place{line, k.String()}
+	} else if first.spelled != k.String() {
+		d.refuseLine(line, fmt.Sprintf("%s differs from %s, on line %d, only in letter case", k, first.spelled, first.line), "spell them alike, or remove one")
+	}
+}
+
+// has reports whether the file sets a key.
+func (d *document) has(k key) bool { return d.places[k.folded()].line > 0 }
+
+// refuse blames a key or, if that is missing, its table.
+func (d *document) refuse(k key, cause, remedy string) {
+	found := k
+	for len(found) > 0 && !d.has(found) {
+		found = found[:len(found)-1]
+	}
+	d.refuseLine(d.places[found.folded()].line, k.String()+": "+cause, remedy)
+}
+
+func (d *document) refuseLine(line int, cause, remedy string) {
+	if line > 0 {
+		cause = fmt.Sprintf("line %d: %s", line, cause)
+	}
+	if d.err == nil {
+		d.err = &job.Error{Code: job.ErrUsage, Path: d.file, Cause: cause, Remedy: remedy}
+	}
+}
+
+// check refuses a key for an error, if there is one.
+func (d *document) check(k key, err error) {
+	if err == nil {
+		return
+	}
+	e := job.AsError(err)
+	if e.Remedy == "" {
+		e.Remedy = d.manual
+	}
+	d.refuse(k, strings.TrimPrefix(e.Path+": "+e.Cause, ": "), e.Remedy)
+}
+
+// parsed returns what a key's text means, or the default if the file lacks the key.
+func parsed[T any](d *document, k key, text string, byDefault T, parse func(string) (T, error)) T {
+	if !d.has(k) {
+		return byDefault
+	}
+	value, err := parse(strings.TrimSpace(text))
+	d.check(k, err)
+	return value
+}
+
+// count is parsed for a number.
+func (d *document) count(k key, n, byDefault, least, most int) int {
+	if !d.has(k) {
+		return byDefault
+	} else if n < least || n > most {
+		d.refuse(k, fmt.Sprintf("%d is out of range", n), fmt.Sprintf("give %d to %d", least, most))
+		return least
+	}
+	return n
+}
+
+// path is relative to the file's directory. An empty one stays so.
+func (d *document) path(name string) string {
+	if name == "" || filepath.IsAbs(name) {
+		return name
+	}
+	dir, _ := filepath.Abs(filepath.Dir(d.file)) // the file was opened from there
+	return filepath.Join(dir, name)
+}
+
+// ParseDuration is time.ParseDuration for a time that is not negative, and also takes days, as in 30d.
+func ParseDuration(text string) (time.Duration, error) {
+	spelled, factor := strings.ToLower(text), time.Duration(1)
+	if days, ok := strings.CutSuffix(spelled, "d"); ok {
+		spelled, factor = days+"h", 24
+	}
+	const century = 100 * 365 * 24 * time.Hour
+	span, err := time.ParseDuration(spelled)
+	if err != nil || span < 0 || span > century/factor {
+		return 0, &job.Error{Code: job.ErrUsage, Cause: fmt.Sprintf("%q is no length of time", text), Remedy: "write one such as 90s, 12h or 30d"}
+	}
+	return span * factor, nil
+}

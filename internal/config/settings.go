@@ -1,0 +1,213 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"haul/internal/access"
+	"haul/internal/auth"
+	"haul/internal/job"
+	"haul/internal/session"
+	"haul/internal/transport"
+	"haul/pipeline"
+	"haul/prefork"
+	"haul/zerocopy"
+)
+
+// Owner is the one user of a server that has no file of settings.
+const Owner = "haul"
+
+// Settings are all that a server goes by, checked and with files and accounts looked up.
+type Settings struct {
+	Listen, Metrics string
+	StateDir        string
+	// Account is the front door's, if the server was started as root to serve many.
+	Account   *prefork.Account
+	JSONLog   bool
+	AuditFile string
+	Drain     time.Duration
+
+	Identity auth.Identity
+	// Chain and Key are the site's certificate, if it has one, and ClientCAs who may vouch for users. All are in PEM form.
+	Chain, Key, ClientCAs []byte
+	Users                 map[string]*User
+
+	Network
+	Limits
+	// LoginAttempts is how many may fail in a minute, from one address.
+	LoginAttempts int
+	Workers       prefork.Sizes
+}
+
+// Network is what workers need to know of the settings.
+type Network struct {
+	AllowClear, AllowClearFTP bool
+	Peers                     access.Peers
+	Advertise                 []string
+	RDMADevice                string
+	// QUICPorts are by default the eight from the TCP port's number up.
+	QUICPorts     transport.Ports
+	NoQUIC        bool
+	PassivePorts  transport.Ports
+	PublicAddress netip.Addr
+}
+
+// Limits are those of a server or a user. Zero is none.
+type Limits struct {
+	Sessions               int
+	Memory, BytesPerSecond int64
+}
+
+// User is someone who may log in.
+type User struct {
+	// Account is nil for the server's own.
+	Account      *prefork.Account
+	PasswordHash string
+	// Certificate is the subject or common name of a client certificate that logs in as this user.
+	Certificate string
+	View        access.View
+	Limits
+}
+
+// WorkerMemory is each worker's share of the server's.
+func (s *Settings) WorkerMemory() int64 { return s.Memory / int64(s.Workers.Max) }
+
+const (
+	// ampleMemory lets a worker's job fill a link of 100 ms.
+	ampleMemory  = 128 << 20
+	maxWorkers   = 1024
+	maxQUICPorts = 128
+)
+
+// DefaultWorkers returns a pool's sizes for a budget of memory.
+func DefaultWorkers(memory int64) prefork.Sizes {
+	most := min(max(memory/ampleMemory, 2), memory/pipeline.MinPoolBytes, 64)
+	return prefork.Sizes{
+		Max: int(max(most, 1)), Min: 1, Spare: 1, Sessions: 32, Queue: 256, QueueWait: 3 * time.Second,
+		Idle: 10 * time.Second, KeepWarm: 10 * time.Minute,
+	}
+}
+
+// DefaultLoginAttempts leaves room for mistyping, and none for guessing.
+const DefaultLoginAttempts = 10
+
+func wrong(cause, remedy string) error {
+	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
+}
+
+// InFlag says which flag a wrong value was given to. It passes nil on.
+func InFlag(flag string, err error) error {
+	if err == nil {
+		return nil
+	}
+	e := *job.AsError(err)
+	e.Cause = flag + " " + e.Cause
+	return &e
+}
+
+// ParseMemory reads a budget for buffers.
+func ParseMemory(text string) (int64, error) {
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n < pipeline.MinPoolBytes || n > math.MaxInt64 {
+		return 0, wrong(fmt.Sprintf("%q is not a usable size", text), "write one of at least 5MiB, such as 512MiB or 2GiB")
+	}
+	return int64(n), nil
+}
+
+// ParseListen returns HOST:PORT for that, HOST or :PORT.
+func ParseListen(text string) (string, error) {
+	address := text
+	if _, _, err := net.SplitHostPort(text); err != nil {
+		address = net.JoinHostPort(strings.Trim(text, "[]"), "4285")
+	}
+	if _, err := net.ResolveTCPAddr("tcp", address); err != nil {
+		return "", wrong(fmt.Sprintf("%q is no place to listen: %v", text, err), "give it as HOST:PORT")
+	}
+	return address, nil
+}
+
+// ParseMetrics is ParseListen for an address that must have its port.
+func ParseMetrics(text string) (string, error) {
+	if _, _, err := net.SplitHostPort(text); err != nil {
+		return "", wrong(fmt.Sprintf("%q has no port", text), "give it as HOST:PORT, such as 127.0.0.1:9285")
+	}
+	return ParseListen(text)
+}
+
+// SetQUICPorts takes A-B, A or none.
+func (n *Network) SetQUICPorts(text string) (err error) {
+	if n.NoQUIC = strings.EqualFold(strings.TrimSpace(text), "none"); n.NoQUIC {
+		return nil
+	} else if n.QUICPorts, err = transport.ParsePorts(text); err != nil || n.QUICPorts.Count > maxQUICPorts {
+		return wrong(fmt.Sprintf("%q is no range of up to %d ports", text, maxQUICPorts), "write one such as 4285-4292, or none")
+	}
+	return nil
+}
+
+// SetPassivePorts takes A-B.
+func (n *Network) SetPassivePorts(text string) (err error) {
+	if n.PassivePorts, err = transport.ParsePorts(text); err != nil || n.PassivePorts.First < 1024 {
+		return wrong(fmt.Sprintf("%q is no range of ports above 1023", text), "write one such as 50000-51000")
+	}
+	return nil
+}
+
+// SetPublicAddress takes an IPv4 address, as only those are named in FTP's replies.
+func (n *Network) SetPublicAddress(text string) (err error) {
+	if n.PublicAddress, err = netip.ParseAddr(strings.TrimSpace(text)); err != nil || !n.PublicAddress.Is4() {
+		return wrong(fmt.Sprintf("%q is no IPv4 address", text), "give the one that clients reach, such as 192.0.2.7")
+	}
+	return nil
+}
+
+// SetRDMADevice takes DEVICE or DEVICE:PORT.
+func (n *Network) SetRDMADevice(name string) error {
+	for _, port := range zerocopy.Ports() {
+		if port.Is(name) {
+			n.RDMADevice = name
+			return nil
+		}
+	}
+	return wrong(fmt.Sprintf("there is no RDMA device %q", name), "`haul doctor` lists them")
+}
+
+// AddPeer takes a host's name or address, or a network.
+func (n *Network) AddPeer(text string) error {
+	if err := access.CheckPeer(text); err != nil {
+		return wrong(err.Error(), "write one such as dtn.example.org, 192.0.2.7 or 192.0.2.0/24")
+	}
+	n.Peers = append(n.Peers, text)
+	return nil
+}
+
+// AddAdvertised takes HOST or HOST:PORT.
+func (n *Network) AddAdvertised(text string) error {
+	if _, err := session.WithPort(text, "1"); err != nil {
+		return wrong(err.Error(), "give HOST or HOST:PORT")
+	} else if n.Advertise = append(n.Advertise, text); len(n.Advertise) >= session.MaxRoutes {
+		return wrong("is given too often", fmt.Sprintf("give at most %d addresses", session.MaxRoutes-1))
+	}
+	return nil
+}
+
+// At fills in the defaults that follow from the TCP port.
+func (n Network) At(port int) Network {
+	// Each QUIC port is read by one goroutine, and belongs to one worker at a time.
+	const quicPorts = 8
+	n.QUICPorts = cmp.Or(n.QUICPorts, transport.Ports{First: port, Count: min(quicPorts, math.MaxUint16+1-port)})
+	advertised := n.Advertise
+	n.Advertise = nil
+	for _, text := range advertised {
+		address, _ := session.WithPort(text, strconv.Itoa(port)) // AddAdvertised has checked it
+		n.Advertise = append(n.Advertise, address)
+	}
+	return n
+}

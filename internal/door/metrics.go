@@ -1,0 +1,76 @@
+package door
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+type metrics struct {
+	door     *door
+	registry *prometheus.Registry
+	// listener is nil unless they are served.
+	listener            net.Listener
+	logins, jobs, bytes *prometheus.CounterVec
+	crashes             prometheus.Counter
+}
+
+func newMetrics(d *door) *metrics {
+	m := &metrics{door: d, registry: prometheus.NewRegistry()}
+	with := promauto.With(m.registry)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return with.NewCounterVec(prometheus.CounterOpts{Namespace: "haul", Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string, of func(Status) int) {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Namespace: "haul", Name: name, Help: help}, func() float64 { return float64(of(d.status())) })
+	}
+	m.logins = counter("logins_total", "Logins that were accepted, refused, or turned away as busy.", "result")
+	m.jobs = counter("jobs_total", "Jobs that have ended.", "protocol", "result")
+	m.bytes = counter("bytes_total", "File data that has crossed the network.", "user", "action")
+	m.crashes = counter("worker_crashes_total", "Workers that ended unexpectedly.").WithLabelValues()
+	gauge("sessions", "Clients that are logged in.", func(s Status) int { return s.Sessions })
+	gauge("sessions_waiting", "Sessions that wait for a worker.", func(s Status) int { return s.Waiting })
+	gauge("jobs_running", "Jobs that run.", func(s Status) int { return len(s.Jobs) })
+	gauge("workers", "Worker processes.", func(s Status) int { return len(s.Workers) })
+	for _, result := range []string{"accepted", "refused", "busy"} {
+		m.logins.WithLabelValues(result)
+	}
+	return m
+}
+
+// advance takes an activity's total so far. The caller holds the door's mu.
+func (m *metrics) advance(a *activity, bytes int64) {
+	if bytes <= a.bytes {
+		return
+	}
+	if counter, err := m.bytes.GetMetricWithLabelValues(a.guest.user, a.Action); err == nil {
+		counter.Add(float64(bytes - a.bytes))
+	}
+	a.bytes = bytes
+}
+
+// serve answers until ctx ends.
+func (m *metrics) serve(ctx context.Context) {
+	if m.listener == nil {
+		return
+	}
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if m.door.draining.Load() {
+			http.Error(w, "draining", http.StatusServiceUnavailable)
+		} else {
+			fmt.Fprintln(w, "ok")
+		}
+	})
+	const patience = 10 * time.Second
+	server := &http.Server{Handler: routes, ReadTimeout: patience, WriteTimeout: patience, IdleTimeout: 2 * time.Minute}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	_ = server.Serve(m.listener) // it ends only so
+}

@@ -1,0 +1,60 @@
+package remote
+
+import (
+	"context"
+	"path"
+	"time"
+
+	"haul/internal/access"
+	"haul/internal/job"
+	"haul/internal/store"
+)
+
+// scanExports lists a directory that exists only to lead to mounts.
+func (site *Site) scanExports(ctx context.Context, spec *job.Spec, emit func(*store.Item) error) error {
+	top := path.Clean("/" + spec.Operands[0].Path)[1:]
+	var descend func(below string) error
+	descend = func(below string) error {
+		names, above := site.View.Above(path.Join(top, below))
+		if !above {
+			return site.scanMount(ctx, *spec, path.Join(top, below), below, emit)
+		}
+		err := emit(&store.Item{Entry: job.Entry{Path: below, Kind: job.Dir, Mode: 0o555, ModTime: job.Time{Sec: time.Now().Unix()}}})
+		for i := 0; i < len(names) && err == nil && (spec.Recursive || below == "."); i++ {
+			err = descend(job.Join(below, names[i]))
+		}
+		return err
+	}
+	return descend(".")
+}
+
+// scanMount lists a mount under a name. One that the login cannot read is only named.
+func (site *Site) scanMount(ctx context.Context, spec job.Spec, clientPath, name string, emit func(*store.Item) error) error {
+	spec.Operands = []job.Operand{{Name: "."}}
+	mount, _, err := site.View.Find(clientPath, access.Read)
+	var export *store.Export
+	if err == nil {
+		export, err = mount.Open(false)
+	}
+	var source Source
+	if err == nil {
+		defer export.Close()
+		source, err = OpenSource(ctx, export, &spec, nil)
+	}
+	if err != nil && spec.Recursive {
+		return emit(&store.Item{Entry: job.Entry{Path: name, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}})
+	} else if err != nil {
+		return emit(&store.Item{Entry: job.Entry{Path: name, Kind: job.Dir}})
+	}
+	defer source.Close()
+	if !spec.Recursive {
+		top := *source.Stat(".")
+		top.Path = name
+		return emit(&top)
+	}
+	return source.Scan(func(item *store.Item) error {
+		renamed := *item
+		renamed.Path = job.Join(name, item.Path)
+		return emit(&renamed)
+	})
+}

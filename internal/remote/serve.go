@@ -1,0 +1,202 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path"
+	"sync/atomic"
+
+	"haul/internal/access"
+	"haul/internal/engine"
+	"haul/internal/filter"
+	"haul/internal/job"
+	"haul/internal/session"
+	"haul/internal/store"
+	"haul/internal/wire"
+	"haul/pipeline"
+	"haul/zerocopy"
+)
+
+// Site is what a server offers to one session.
+type Site struct {
+	access.Login
+	Pool *pipeline.Pool
+	RDMA *zerocopy.Host
+
+	// These are where the request's paths lie, once they are known.
+	mount  atomic.Pointer[access.Mount]
+	export *store.Export
+}
+
+// Serve answers a session's request, and runs the session to its end.
+func (site *Site) Serve(ctx context.Context, s *session.Session) error {
+	var summary job.Summary
+	end := func(job.Summary, error) {}
+	s.Outward = site.outward
+	err := s.Run(ctx, func(ctx context.Context) (err error) {
+		var request *wire.Request
+		for request == nil {
+			m, err := s.Receive()
+			if err != nil {
+				return err
+			}
+			request = m.Request
+		}
+		if err := request.Spec.Check(); err != nil {
+			return err
+		}
+		activity := describe(request)
+		activity.Moved = func() int64 { own, peer := s.Totals(); return own.Received + peer.Received }
+		end = site.Begin(ctx, activity)
+		summary, err = site.answer(ctx, s, request)
+		return err
+	})
+	if site.export != nil {
+		site.export.Close()
+	}
+	end(summary, err)
+	return err
+}
+
+func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.Request) (summary job.Summary, err error) {
+	spec := &request.Spec
+	if _, above := site.View.Above(spec.Operands[0].Path); above && describe(request).Action == "list" && spec.Sets == nil && !spec.Selected {
+		return summary, serveList(ctx, s, rescanned{scan: func(emit func(*store.Item) error) error { return site.scanExports(ctx, spec, emit) }})
+	}
+	if err := site.enter(request); err != nil {
+		return summary, err
+	}
+	j := engine.Job{Spec: spec, Session: s, Pool: site.Pool, Throttle: site.Throttle}
+	switch {
+	case request.Measure != nil:
+		return summary, site.measure(ctx, j, request)
+	case request.OnSets != 0:
+		return summary, site.operateOnSets(ctx, s, request)
+	case request.Push:
+		return site.receive(ctx, j)
+	}
+	return site.send(ctx, j)
+}
+
+// needs returns the paths on this server that a request names, and the rights that it takes there.
+func needs(request *wire.Request) (paths []*string, rights access.Rights) {
+	spec := &request.Spec
+	switch {
+	case request.Measure != nil && request.Measure.Kind != wire.MeasureStorage:
+		return nil, 0
+	case request.Measure != nil:
+		return []*string{&spec.Dest}, access.Write
+	case request.OnSets == job.MoveSets:
+		paths, rights = []*string{&spec.Dest}, access.AllRights
+	case request.OnSets > job.InspectSets, request.OnSets == 0 && spec.Clean && !spec.DryRun && !request.Push:
+		rights = access.Read | access.Delete
+	case request.OnSets != 0 || !request.Push:
+		rights = access.Read
+	case spec.Mode == job.Verify:
+		return []*string{&spec.Dest}, access.Read
+	case spec.Delete:
+		return []*string{&spec.Dest}, access.Write | access.Delete
+	default:
+		return []*string{&spec.Dest}, access.Write
+	}
+	for i := range spec.Operands {
+		paths = append(paths, &spec.Operands[i].Path)
+	}
+	if spec.Sets != nil {
+		for i := range spec.Sets.Roots {
+			paths = append(paths, &spec.Sets.Roots[i])
+		}
+		if spec.Sets.Base != "" {
+			paths = append(paths, &spec.Sets.Base)
+		}
+	}
+	return paths, rights
+}
+
+// enter opens the mount that a request concerns, and makes its paths relative to that.
+func (site *Site) enter(request *wire.Request) (err error) {
+	var mount *access.Mount
+	paths, rights := needs(request)
+	for _, p := range paths {
+		m, inside, err := site.View.Find(*p, rights)
+		if err != nil {
+			return err
+		} else if mount != nil && m != mount {
+			return &job.Error{Code: job.ErrUsage, Path: *p, Cause: "the paths lie in different exports", Remedy: "run one command for each"}
+		}
+		if mount = m; inside != *p {
+			*p = cmp.Or(inside, ".")
+		}
+	}
+	if site.mount.Store(mount); mount != nil {
+		site.export, err = mount.Open(rights&access.Write != 0 && !request.Spec.DryRun)
+	}
+	if failure, ok := errors.AsType[*job.Error](err); ok {
+		failure.Path = "."
+	}
+	return err
+}
+
+// outward gives a failure of this end the path that the client knows.
+func (site *Site) outward(e job.Error) job.Error {
+	if mount := site.mount.Load(); mount != nil && e.Path != "" {
+		e.Path = mount.Outside(e.Path)
+	}
+	return e
+}
+
+func describe(request *wire.Request) access.Activity {
+	spec := &request.Spec
+	a := access.Activity{Action: "pull", Path: spec.Operands[0].Path}
+	if request.Push {
+		a = access.Activity{Action: "push", Path: spec.Dest, Receiving: spec.Writes() && request.Measure == nil}
+	}
+	switch {
+	case request.Measure != nil:
+		a.Action, a.Path = "measure", spec.Dest
+	case request.OnSets != 0:
+		a.Action = map[job.SetOperation]string{job.InspectSets: "set check", job.RemoveSets: "set rm", job.MoveSets: "set mv"}[request.OnSets]
+	case spec.Clean:
+		a.Action = "clean"
+	case spec.Algorithm != "":
+		a.Action = "sum"
+	case spec.Mode == job.List && !request.Push:
+		a.Action = "list"
+	case spec.Mode == job.Verify:
+		a.Action = "verify"
+	}
+	if a.Path = path.Clean("/" + a.Path); spec.DryRun {
+		a.Action += " (dry run)"
+	}
+	return a
+}
+
+func (site *Site) receive(ctx context.Context, j engine.Job) (job.Summary, error) {
+	if j.Spec.Mode == job.List {
+		return job.Summary{}, job.Violation("a listing has no destination")
+	}
+	dest := site.export.NewDest(j.Spec, site.mount.Load().Privileged)
+	defer dest.Close()
+	return engine.Receive(ctx, j, dest, nil), nil
+}
+
+func (site *Site) send(ctx context.Context, j engine.Job) (job.Summary, error) {
+	var selection *filter.Selection
+	if j.Spec.Selected {
+		selection = new(filter.Selection)
+		defer selection.Close()
+		if err := receiveSelection(j.Session, selection); err != nil {
+			return job.Summary{}, err
+		}
+	}
+	source, err := OpenSource(ctx, site.export, j.Spec, selection)
+	if err != nil {
+		return job.Summary{}, err
+	}
+	defer source.Close()
+	if j.Spec.Mode == job.List {
+		return job.Summary{}, serveList(ctx, j.Session, source)
+	}
+	return engine.Send(ctx, j, source), nil
+}

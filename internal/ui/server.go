@@ -1,0 +1,76 @@
+package ui
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"text/tabwriter"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"haul/internal/job"
+	"haul/server"
+)
+
+func newTable(w io.Writer, heading string) *tabwriter.Writer {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, heading)
+	return table
+}
+
+// PrintTokens shows a server's tokens.
+func PrintTokens(w io.Writer, tokens []server.Token, asJSON bool) {
+	if asJSON {
+		for _, token := range tokens {
+			_, _ = w.Write(jsonLine(struct {
+				Type string `json:"type"`
+				server.Token
+			}{"token", token}))
+		}
+		return
+	}
+	table := newTable(w, "ID\tUSER\tPATH\tRIGHTS\tEXPIRES\tNOTE")
+	for _, t := range tokens {
+		expires := "never"
+		if !t.Expires.IsZero() {
+			if expires = t.Expires.Format(time.RFC3339); t.Expires.Before(time.Now()) {
+				expires = "expired"
+			}
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", t.ID, job.Printable(t.User), job.Printable("/"+t.Path), job.Printable(t.Rights), expires, job.Printable(cmp.Or(t.Note, "-")))
+	}
+	_ = table.Flush()
+}
+
+// PrintStatus shows what a server is doing.
+func PrintStatus(w io.Writer, s server.Status, asJSON bool) {
+	if asJSON {
+		_, _ = w.Write(jsonLine(struct {
+			Type string `json:"type"`
+			server.Status
+		}{"status", s}))
+		return
+	}
+	age := func(t time.Time) time.Duration { return time.Since(t).Round(time.Second) }
+	state := "Listening"
+	if s.Draining {
+		state = "Draining"
+	}
+	fmt.Fprintf(w, "%s on %s for %v: %s, %s, %d waiting\n", state, s.Listen, age(s.Started), english.Plural(len(s.Jobs), "job", ""), english.Plural(s.Sessions, "session", ""), s.Waiting)
+	if len(s.Jobs) > 0 {
+		table := newTable(w, "\nUSER\tCLIENT\tPROTOCOL\tACTION\tSENT\tTIME\tWORKER\tPATH")
+		for _, j := range s.Jobs {
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%v\t%d\t%s\n", j.User, j.Client, j.Protocol, job.Printable(j.Action), humanize.IBytes(uint64(j.BytesSent)), age(j.Started), j.Worker, j.Path)
+		}
+		_ = table.Flush()
+	}
+	if len(s.Workers) > 0 {
+		table := newTable(w, "\nWORKER\tUSER\tSESSIONS\tAGE\tREGISTERED")
+		for _, k := range s.Workers {
+			fmt.Fprintf(table, "%d\t%s\t%d\t%v\t%s\n", k.PID, k.User, k.Sessions, age(k.Started), humanize.IBytes(uint64(k.RegisteredBytes)))
+		}
+		_ = table.Flush()
+	}
+}

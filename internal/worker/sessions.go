@@ -1,0 +1,171 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"haul/internal/access"
+	"haul/internal/ftp/ftpsession"
+	"haul/internal/job"
+	"haul/internal/remote"
+	"haul/internal/session"
+	"haul/negotiate"
+	"haul/prefork"
+)
+
+// open runs a session beside the caller. It owns the files.
+func (w *worker) open(ctx context.Context, o *Open, files prefork.Files) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sessions[o.Session] = cancel
+	w.tasks.Go(func() {
+		w.serve(ctx, o, files)
+		cancel(nil)
+		w.report(Report{Closed: o.Session})
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.sessions, o.Session)
+		w.used = time.Now()
+	})
+}
+
+// relayed is the door's stream under the addresses of the client's connection.
+type relayed struct {
+	*net.UnixConn
+	local, remote net.Addr
+}
+
+func (r relayed) LocalAddr() net.Addr  { return r.local }
+func (r relayed) RemoteAddr() net.Addr { return r.remote }
+
+// serve hangs up on a client whose session it has no descriptors for.
+func (w *worker) serve(ctx context.Context, o *Open, files prefork.Files) {
+	defer files.Close()
+	if len(files) != 1+o.Buckets {
+		return
+	}
+	socket, err := prefork.Socket[*net.UnixConn](files[0])
+	if err != nil {
+		return
+	}
+	defer socket.Close()
+	var buckets []*access.Bucket
+	for _, file := range files[1:] {
+		bucket, err := access.OpenBucket(file)
+		if err != nil {
+			return
+		}
+		defer bucket.Close()
+		buckets = append(buckets, bucket)
+	}
+	login := access.Login{
+		View: o.View, Peers: o.Network.Peers, Throttle: throttle(buckets),
+		Begin: func(ctx context.Context, a access.Activity) func(job.Summary, error) { return w.begin(ctx, o, a) },
+	}
+	stream := relayed{socket, net.TCPAddrFromAddrPort(o.Local), net.TCPAddrFromAddrPort(o.Client)}
+	if o.Hello == nil {
+		w.serveFTP(ctx, o, login, stream)
+	} else if err := w.serveHaul(ctx, o, login, stream); err != nil {
+		session.Refuse(stream, err)
+	}
+}
+
+func throttle(buckets []*access.Bucket) func(context.Context, int) error {
+	if len(buckets) == 0 {
+		return nil
+	}
+	return func(ctx context.Context, bytes int) (err error) {
+		for _, bucket := range buckets {
+			err = errors.Join(err, bucket.Wait(ctx, bytes))
+		}
+		return err
+	}
+}
+
+// serveHaul returns why it did not accept the session.
+func (w *worker) serveHaul(ctx context.Context, o *Open, login access.Login, stream net.Conn) error {
+	offer := session.Offer{RDMA: session.RDMA{Host: &w.rdma, Device: o.Network.RDMADevice}, Advertised: o.Network.Advertise}
+	if o.Network.NoQUIC {
+		offer.NoQUIC = "QUIC is turned off; start the server with other --quic-ports"
+	} else if session.WantsQUIC(o.Hello) {
+		ports, release, err := w.quic.borrow(o, &w.registry)
+		if err == nil {
+			defer release()
+		} else if offer.NoQUIC = err.Error(); !slices.Contains(o.Hello.Transports, negotiate.TCP) {
+			return err
+		}
+		offer.QUICPorts = ports
+	}
+	s, forget, err := w.registry.Accept(stream, o.Hello, offer)
+	if err != nil {
+		return err
+	}
+	defer forget()
+	_ = (&remote.Site{Login: login, Pool: w.pool, RDMA: &w.rdma}).Serve(ctx, s) // its activity has the outcome
+	return nil
+}
+
+func (w *worker) serveFTP(ctx context.Context, o *Open, login access.Login, stream net.Conn) {
+	s := &ftpsession.Session{
+		Settings: ftpsession.Settings{PassivePorts: o.Network.PassivePorts, PublicAddress: o.Network.PublicAddress, AllowClear: o.Network.AllowClearFTP},
+		Login:    login, Control: stream, Protected: o.Protected, Pool: w.pool, Draining: w.draining,
+	}
+	if o.Secure {
+		s.Secure = func(ctx context.Context, conn *net.TCPConn) (ftpsession.SecureConn, error) {
+			secure, err := w.secure(ctx, o.Session, conn)
+			if err != nil {
+				return nil, err
+			}
+			return secure, nil
+		}
+	}
+	_ = s.Serve(ctx) // its activities have the outcomes
+}
+
+type activity struct {
+	moved   func() int64
+	proceed chan struct{}
+}
+
+func (w *worker) begin(ctx context.Context, o *Open, what access.Activity) (end func(job.Summary, error)) {
+	a := &activity{what.Moved, make(chan struct{})}
+	w.mu.Lock()
+	w.lastID++
+	id := w.lastID
+	w.activities[id] = a
+	w.mu.Unlock()
+	// An FTP client is silent while it sends, so nothing takes over from one.
+	what.Receiving = what.Receiving && o.Hello != nil
+	if w.report(Report{Began: &Began{o.Session, id, what}}); what.Receiving {
+		select {
+		case <-a.proceed:
+		case <-ctx.Done():
+		}
+	}
+	return func(summary job.Summary, err error) {
+		w.mu.Lock()
+		delete(w.activities, id)
+		w.mu.Unlock()
+		ended := &Ended{ID: id, Summary: summary}
+		if err != nil {
+			ended.Error = job.AsError(err)
+		}
+		w.report(Report{Ended: ended})
+	}
+}
+
+func (w *worker) moved() map[uint64]int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	moved := make(map[uint64]int64)
+	for id, a := range w.activities {
+		if a.moved != nil {
+			moved[id] = a.moved()
+		}
+	}
+	return moved
+}

@@ -1,0 +1,161 @@
+// Package worker is the process that runs as a user's account, and serves the
+// sessions that the front door hands to it. It holds no key or secret of the site's.
+package worker
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"runtime/debug"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"haul/internal/job"
+	"haul/internal/session"
+	"haul/internal/transport/tcp"
+	"haul/pipeline"
+	"haul/prefork"
+	"haul/zerocopy"
+)
+
+const (
+	// warmSlots are resident and registered before the first session.
+	warmSlots = 32
+	// proofLimit is how long a lane has to prove its session's secret, and maxUnproved how many may be at it.
+	proofLimit  = 15 * time.Second
+	maxUnproved = 1024
+	reportEvery = time.Second
+)
+
+// ErrShutdown is what clients are told when the server stops.
+var ErrShutdown = &job.Error{
+	Code:   job.ErrConnection,
+	Cause:  "the server is shutting down",
+	Remedy: "run the same command again once it is back, to carry on",
+}
+
+type worker struct {
+	Setup
+	door     *prefork.Conn[Report, Order]
+	pool     *pipeline.Pool
+	rdma     zerocopy.Host
+	registry session.Registry
+	quic     quicPorts
+	unproved *semaphore.Weighted
+	draining chan struct{}
+	// tasks are all its goroutines.
+	tasks sync.WaitGroup
+
+	mu         sync.Mutex
+	sessions   map[uint64]context.CancelCauseFunc
+	activities map[uint64]*activity
+	lastID     uint64
+	// used is when the last session ended, or zero if memory has been given back since.
+	used time.Time
+}
+
+// Run serves until the door says Stop, or is gone. It owns the socket.
+func Run(socket *net.UnixConn) (err error) {
+	w := &worker{
+		door: prefork.NewConn[Report, Order](socket), unproved: semaphore.NewWeighted(maxUnproved), draining: make(chan struct{}),
+		sessions: make(map[uint64]context.CancelCauseFunc), activities: make(map[uint64]*activity),
+	}
+	defer w.door.Close()
+	first, _, err := w.door.Receive()
+	if err != nil || first.Setup == nil {
+		return errors.Join(errors.New("the worker was not set up"), err)
+	}
+	w.Setup = *first.Setup
+	if w.pool, err = pipeline.NewPool(w.Memory); err != nil {
+		return err
+	}
+	defer w.pool.Close()
+	defer w.rdma.Close()
+	w.rdma.Warm(w.pool.Warm(warmSlots), w.RDMADevice)
+
+	ctx, stop := context.WithCancelCause(context.Background())
+	defer w.tasks.Wait()
+	defer stop(ErrShutdown)
+	w.tasks.Go(func() { w.tend(ctx) })
+	for drain := sync.OnceFunc(func() { close(w.draining) }); ; {
+		switch order, files, err := w.door.Receive(); {
+		case err != nil || order.Stop:
+			return nil
+		case order.Open != nil:
+			w.open(ctx, order.Open, files)
+		case order.Lane != nil && len(files) == 1:
+			w.join(ctx, order.Lane, files[0])
+		case order.Drain:
+			drain()
+		default:
+			w.steer(order)
+		}
+	}
+}
+
+func (w *worker) steer(order *Order) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if a := w.activities[order.Proceed]; a != nil {
+		close(a.proceed)
+	} else if order.End != nil && w.sessions[order.End.Session] != nil {
+		w.sessions[order.End.Session](order.End.Why)
+	}
+}
+
+// join drops a lane that it has no room for. The client opens another.
+func (w *worker) join(ctx context.Context, lane *Lane, file *os.File) {
+	socket, err := prefork.Socket[*net.TCPConn](file)
+	if err != nil {
+		return
+	} else if !w.unproved.TryAcquire(1) {
+		socket.Close()
+		return
+	}
+	w.tasks.Go(func() {
+		defer w.unproved.Release(1)
+		ctx, cancel := context.WithTimeout(ctx, proofLimit)
+		defer cancel()
+		w.registry.Join(ctx, lane.Session, &tcp.Conn{TCPConn: socket, Unread: lane.Unread})
+	})
+}
+
+// report leaves a broken socket for Receive to notice.
+func (w *worker) report(r Report, files ...syscall.Conn) {
+	r.PID, r.Registrations = os.Getpid(), w.rdma.Registrations()
+	_ = w.door.Send(&r, files...)
+}
+
+// tend tells the door how far activities are, and gives memory back after a pause.
+func (w *worker) tend(ctx context.Context) {
+	w.report(Report{})
+	ticker := time.NewTicker(reportEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if moved := w.moved(); len(moved) > 0 {
+			w.report(Report{Moved: moved})
+		}
+		w.trim()
+	}
+}
+
+func (w *worker) trim() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.sessions) > 0 || w.used.IsZero() || time.Since(w.used) < w.Idle {
+		return
+	}
+	if w.used = (time.Time{}); w.rdma.Registrations().Bytes == 0 {
+		w.pool.Trim(warmSlots)
+	}
+	debug.FreeOSMemory()
+}

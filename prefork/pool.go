@@ -1,0 +1,247 @@
+// Package prefork keeps worker processes warm, apart for each account, and hands
+// sockets to them. It knows no protocol. Start with NewPool, Run and Child.
+package prefork
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// tendEvery also keeps the start of a spare from competing with the start of a session.
+	tendEvery = 250 * time.Millisecond
+	// A crash holds an account's next start back, for twice as long each time that it comes before stableAfter.
+	firstBackOff, longestBackOff = 100 * time.Millisecond, 30 * time.Second
+	stableAfter                  = 10 * time.Second
+)
+
+// ErrBusy means that no worker has room, and that the queue is full or was waited in for too long.
+var ErrBusy = errors.New("all workers are busy")
+
+// Sizes bound a pool.
+type Sizes struct {
+	// Max is the most workers in all. Reserved of them are kept for accounts that have none.
+	Max, Reserved int
+	// Min workers are kept for each Warm account, and Spare idle ones for each that is warm or has sessions.
+	Min, Spare int
+	Warm       []string
+	// Most lowers Max for the accounts that it names.
+	Most map[string]int
+	// Sessions is how many may share a worker, which they do once no more can be started.
+	Sessions int
+	// Queue is how many may wait for room, each for up to QueueWait.
+	Queue     int
+	QueueWait time.Duration
+	// Idle is how long a worker beyond those counts is kept, and KeepWarm an account's last.
+	Idle, KeepWarm time.Duration
+}
+
+// Worker is a pool's handle on a process.
+type Worker interface {
+	comparable
+	// Retire asks it to end, without blocking. It has no session.
+	Retire()
+}
+
+// Pool places sessions on workers. It is safe for concurrent use.
+type Pool[W Worker] struct {
+	start func(account string) W
+
+	mu      sync.Mutex
+	sizes   Sizes
+	workers []*member[W]
+	queue   []*waiter[W]
+	crashes map[string]backOff
+	closed  bool
+}
+
+type member[W Worker] struct {
+	worker         W
+	account        string
+	sessions       int
+	started, idled time.Time
+}
+
+type waiter[W Worker] struct {
+	account string
+	placed  chan *member[W]
+}
+
+type backOff struct {
+	pause time.Duration
+	until time.Time
+}
+
+// NewPool returns an empty pool. Start must not block: its worker takes sessions at once,
+// and serves them when it is up. Each that ends, or fails to start, must be reported to Lost.
+func NewPool[W Worker](sizes Sizes, start func(account string) W) *Pool[W] {
+	return &Pool[W]{sizes: sizes, start: start, crashes: make(map[string]backOff)}
+}
+
+// Tend starts and retires workers until ctx ends. The pool then starts no more.
+func (p *Pool[W]) Tend(ctx context.Context) {
+	ticker := time.NewTicker(tendEvery)
+	defer ticker.Stop()
+	for {
+		p.change(p.tend)
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			p.change(func() { p.closed = true })
+			return
+		}
+	}
+}
+
+// Resize takes effect without disturbing a session.
+func (p *Pool[W]) Resize(sizes Sizes) { p.change(func() { p.sizes = sizes }) }
+
+// Acquire returns a worker of the account. The caller calls release once, when its session is over.
+func (p *Pool[W]) Acquire(ctx context.Context, account string) (worker W, release func(), err error) {
+	w := &waiter[W]{account, make(chan *member[W], 1)}
+	var patience time.Duration
+	p.change(func() { p.queue = append(p.queue, w) })
+	p.change(func() {
+		if i := slices.Index(p.queue, w); i < p.sizes.Queue {
+			patience = p.sizes.QueueWait
+		}
+	})
+	var m *member[W]
+	select {
+	case m = <-w.placed:
+	case <-ctx.Done():
+	case <-time.After(patience):
+	}
+	p.change(func() { p.queue = slices.DeleteFunc(p.queue, func(other *waiter[W]) bool { return other == w }) })
+	if m == nil && len(w.placed) > 0 {
+		m = <-w.placed
+	} else if m == nil {
+		return worker, nil, errors.Join(ErrBusy, ctx.Err())
+	}
+	return m.worker, func() { p.change(func() { m.sessions, m.idled = m.sessions-1, time.Now() }) }, nil
+}
+
+// Lost takes out a worker that has ended, and reports whether that was unasked.
+func (p *Pool[W]) Lost(worker W) (crashed bool) {
+	p.change(func() {
+		i := slices.IndexFunc(p.workers, func(m *member[W]) bool { return m.worker == worker })
+		if crashed = i >= 0 && !p.closed; !crashed {
+			return
+		}
+		m, pause := p.workers[i], firstBackOff
+		if time.Since(m.started) < stableAfter {
+			pause = min(max(2*p.crashes[m.account].pause, pause), longestBackOff)
+		}
+		p.crashes[m.account] = backOff{pause, time.Now().Add(pause)}
+		p.workers = slices.Delete(p.workers, i, i+1)
+	})
+	return crashed
+}
+
+// Waiting is the length of the queue.
+func (p *Pool[W]) Waiting() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.queue)
+}
+
+// change places whoever it can after an edit, in the order of their coming.
+func (p *Pool[W]) change(edit func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	edit()
+	p.queue = slices.DeleteFunc(p.queue, func(w *waiter[W]) bool {
+		m := p.place(w.account)
+		if m != nil {
+			m.sessions++
+			w.placed <- m
+		}
+		return m != nil
+	})
+}
+
+// of returns an account's workers: the least busy first, and of those the last used.
+func (p *Pool[W]) of(account string) []*member[W] {
+	own := slices.DeleteFunc(slices.Clone(p.workers), func(m *member[W]) bool { return m.account != account })
+	slices.SortStableFunc(own, func(a, b *member[W]) int {
+		if a.sessions != b.sessions {
+			return a.sessions - b.sessions
+		}
+		return b.idled.Compare(a.idled)
+	})
+	return own
+}
+
+// place prefers a worker to itself, so that a crash hurts few.
+func (p *Pool[W]) place(account string) *member[W] {
+	own := p.of(account)
+	if len(own) > 0 && own[0].sessions == 0 {
+		return own[0]
+	} else if m := p.add(account, len(own)); m != nil {
+		return m
+	} else if len(own) > 0 && own[0].sessions < p.sizes.Sessions {
+		return own[0]
+	} else if len(own) == 0 && p.mayStart(account, 0) && p.evict() {
+		return p.add(account, 0)
+	}
+	return nil
+}
+
+func (p *Pool[W]) mayStart(account string, has int) bool {
+	most, limited := p.sizes.Most[account]
+	return !p.closed && (!limited || has < most) && !time.Now().Before(p.crashes[account].until)
+}
+
+// add returns nil if an account that has so many workers may have no more now.
+func (p *Pool[W]) add(account string, has int) *member[W] {
+	if !p.mayStart(account, has) || len(p.workers) >= p.sizes.Max-min(has, 1)*p.sizes.Reserved {
+		return nil
+	}
+	m := &member[W]{worker: p.start(account), account: account, started: time.Now(), idled: time.Now()}
+	p.workers = append(p.workers, m)
+	return m
+}
+
+// evict retires the worker that has been idle for longest, if any is.
+func (p *Pool[W]) evict() bool {
+	idle := slices.DeleteFunc(slices.Clone(p.workers), func(m *member[W]) bool { return m.sessions > 0 })
+	if len(idle) > 0 {
+		p.retire(slices.MinFunc(idle, func(a, b *member[W]) int { return a.idled.Compare(b.idled) }))
+	}
+	return len(idle) > 0
+}
+
+func (p *Pool[W]) retire(m *member[W]) {
+	p.workers = slices.DeleteFunc(p.workers, func(other *member[W]) bool { return other == m })
+	m.worker.Retire()
+}
+
+func (p *Pool[W]) tend() {
+	accounts := slices.Clone(p.sizes.Warm)
+	for _, m := range p.workers {
+		accounts = append(accounts, m.account)
+	}
+	slices.Sort(accounts)
+	for _, account := range slices.Compact(accounts) {
+		own := p.of(account)
+		idle := slices.DeleteFunc(slices.Clone(own), func(m *member[W]) bool { return m.sessions > 0 })
+		has, want := len(own), len(own)-len(idle)
+		if slices.Contains(p.sizes.Warm, account) {
+			want = max(want+p.sizes.Spare, p.sizes.Min)
+		} else if want > 0 {
+			want += p.sizes.Spare
+		}
+		for has < want && p.add(account, has) != nil {
+			has++
+		}
+		for _, m := range slices.Backward(idle) {
+			if unused := time.Since(m.idled); has > want && unused >= p.sizes.Idle && (has > 1 || unused >= p.sizes.KeepWarm) {
+				p.retire(m)
+				has--
+			}
+		}
+	}
+}

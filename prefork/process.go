@@ -1,0 +1,57 @@
+package prefork
+
+import (
+	"context"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// roleVariable tells a child what it is. Its socket is descriptor 3.
+const roleVariable = "HAUL_PROCESS"
+
+// Account is a system account.
+type Account struct {
+	UID, GID uint32
+	Groups   []uint32
+}
+
+// Run runs this program again, as a child that learns its role and socket from Child, and
+// returns when that has ended. It is killed when ctx ends or this process dies. An account
+// that is not nil is set at exec, and needs root. Run closes the socket.
+func Run(ctx context.Context, role string, socket *os.File, account *Account, stderr io.Writer) error {
+	// The kernel kills the child when the thread that started it ends, so that must last as long.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	cmd := exec.CommandContext(ctx, executable())
+	cmd.Args, cmd.Dir, cmd.Stderr, cmd.ExtraFiles = []string{os.Args[0], role}, "/", stderr, []*os.File{socket}
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "HAUL_") || strings.HasPrefix(variable, "NOTIFY_SOCKET=")
+	}), roleVariable+"="+role)
+	// In a group of its own it hears of Ctrl-C from its parent, in order.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	dieWithParent(cmd.SysProcAttr)
+	if account != nil {
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: account.UID, Gid: account.GID, Groups: account.Groups}
+	}
+	err := cmd.Start()
+	if socket.Close(); err != nil {
+		return err
+	}
+	return cmd.Wait()
+}
+
+// Child returns the role and socket of a process that Run started, and an empty role in any other.
+func Child() (role string, socket *net.UnixConn, err error) {
+	if role = os.Getenv(roleVariable); role == "" {
+		return "", nil, nil
+	}
+	settleIn()
+	socket, err = Socket[*net.UnixConn](os.NewFile(3, "socket"))
+	return role, socket, err
+}

@@ -1,0 +1,110 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"haul/internal/door"
+	"haul/internal/worker"
+	"haul/prefork"
+)
+
+const (
+	doorRole, workerRole = "door", "worker"
+	// exitLimit is how long a worker may outlast the door.
+	exitLimit = 2 * time.Second
+)
+
+// forking says that this program can be started again as a child.
+var forking bool
+
+// RunChild lets servers run their workers as processes, by starting this program again. In
+// such a process it does that work and exits; in any other it returns at once. Without it,
+// workers are goroutines, and a server cannot run as root for many users.
+func RunChild() {
+	role, socket, err := prefork.Child()
+	switch {
+	case role == "":
+		forking = true
+		return
+	case err != nil:
+	case role == doorRole:
+		err = door.Run(socket, os.Stderr)
+	default:
+		err = worker.Run(socket)
+	}
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "haul %s: %v\n", role, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// startDoor gives the door a process of its own only if it is to have another account.
+func (s *Server) startDoor(account *prefork.Account) error {
+	near, far, err := prefork.Pair()
+	if err != nil {
+		return err
+	}
+	var ctx context.Context
+	ctx, s.kill = context.WithCancel(context.Background())
+	s.door = prefork.NewConn[door.Instruction, door.Request](near)
+	s.children.Go(func() {
+		defer close(s.doorEnded)
+		if account != nil {
+			s.doorErr = prefork.Run(ctx, doorRole, far, account, s.options.Log)
+		} else {
+			s.doorErr = inProcess(far, func(socket *net.UnixConn) error { return door.Run(socket, s.options.Log) })
+		}
+	})
+	s.children.Go(func() { s.obeyDoor(ctx) })
+	return nil
+}
+
+func inProcess(far *os.File, run func(*net.UnixConn) error) error {
+	socket, err := prefork.Socket[*net.UnixConn](far)
+	if err != nil {
+		return err
+	}
+	return run(socket)
+}
+
+// obeyDoor starts workers for the users of the settings, and nothing else that a door may ask.
+func (s *Server) obeyDoor(ctx context.Context) {
+	for {
+		request, files, err := s.door.Receive()
+		if err != nil {
+			return
+		}
+		user := s.settings.Load().Users[request.Worker]
+		if user == nil || len(files) != 1 {
+			if files.Close(); request.Applied && len(s.applied) == 0 {
+				s.applied <- struct{}{}
+			}
+			continue
+		}
+		s.children.Go(func() {
+			var err error
+			if forking {
+				err = prefork.Run(ctx, workerRole, files[0], user.Account, s.options.Log)
+			} else {
+				err = inProcess(files[0], worker.Run)
+			}
+			if err != nil {
+				s.log.Error("a worker failed", "user", request.Worker, "cause", err)
+			}
+		})
+	}
+}
+
+// stop returns when all children have ended.
+func (s *Server) stop() {
+	s.door.Close()
+	<-s.doorEnded
+	defer s.kill()
+	defer time.AfterFunc(exitLimit, s.kill).Stop()
+	s.children.Wait()
+}

@@ -1,0 +1,127 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"time"
+
+	"haul/internal/access"
+	"haul/internal/auth"
+	"haul/internal/config"
+	"haul/internal/job"
+	"haul/internal/store"
+)
+
+const (
+	defaultMemory = 1 << 30
+	// DefaultDrain is for a server of one directory.
+	DefaultDrain = 5 * time.Second
+)
+
+// Options say what to serve, and how.
+type Options struct {
+	// Config is a site's file of settings. With it, Log is the only other option that counts.
+	Config string
+	// Log gets a line for each job and refusal. Nil discards them. It must be safe for concurrent use.
+	Log io.Writer
+
+	// Dir is the directory that clients are confined to.
+	Dir string
+	// Listen is HOST:PORT, HOST or :PORT. Empty is port 4285 on all addresses.
+	Listen string
+	// TokenFile is created, with the server's key beside it, if it is missing.
+	// Empty is the default file in the user's configuration directory.
+	TokenFile string
+	ReadOnly  bool
+	// AllowClear lets clients ask that file data travel unencrypted, and AllowClearFTP lets FTP clients do without TLS.
+	AllowClear, AllowClearFTP bool
+	// AllowPrivileged lets clients set owners, setuid and setgid bits on files,
+	// and privileged attributes.
+	AllowPrivileged bool
+	// Peers are the third hosts that the server may exchange data with: names, addresses or networks.
+	Peers []string
+	// QUICPorts is a range of UDP ports, A-B or A, or "none". Empty is eight, from the TCP port's number up.
+	QUICPorts string
+	// PassivePorts is a range for FTP's data connections, and PublicAddress what clients reach them at.
+	PassivePorts, PublicAddress string
+	// RDMADevice is DEVICE or DEVICE:PORT. Empty takes the one on the route to each client.
+	RDMADevice string
+	// Advertise has further addresses of this server, as HOST or HOST:PORT. Clients stripe over them all.
+	Advertise []string
+	// MemoryBytes is the budget for all jobs' buffers. Zero is 1 GiB. Jobs
+	// that it has no room for wait their turn.
+	MemoryBytes int64
+	// Metrics, unless empty, is the HOST:PORT for /metrics and /healthz.
+	Metrics string
+	// Drain is how long jobs may go on after Server.Drain. Zero is DefaultDrain, and a negative value not at all.
+	Drain   time.Duration
+	JSONLog bool
+}
+
+// tokenFile is the one that a server of one directory uses.
+func (o *Options) tokenFile() (string, error) {
+	if o.TokenFile != "" {
+		return o.TokenFile, nil
+	}
+	return auth.DefaultTokenFile()
+}
+
+// stateDir is where the server keeps the tokens that it gave out, and its socket for ReadStatus.
+func (o *Options) stateDir() (string, error) {
+	if o.Config != "" {
+		return config.StateDir(o.Config)
+	}
+	file, err := o.tokenFile()
+	return file + ".d", err
+}
+
+// settings checks the options for one directory. It leaves the identity out, and changes nothing.
+func (o *Options) settings() (*config.Settings, error) {
+	export, err := store.OpenExport(o.Dir)
+	if err != nil {
+		return nil, &job.Error{Code: job.ErrUsage, Path: o.Dir, Cause: "cannot serve it: " + err.Error(), Remedy: "name a directory that exists"}
+	}
+	export.Close()
+	mount := access.Mount{Rights: access.AllRights, Privileged: o.AllowPrivileged}
+	if o.ReadOnly {
+		mount.Rights = access.Read
+	}
+	if mount.Dir, err = filepath.Abs(o.Dir); err != nil {
+		return nil, err
+	}
+	s := &config.Settings{
+		Users:   map[string]*config.User{config.Owner: {View: access.View{mount}}},
+		Network: config.Network{AllowClear: o.AllowClear, AllowClearFTP: o.AllowClearFTP},
+		Drain:   max(cmp.Or(o.Drain, DefaultDrain), 0), JSONLog: o.JSONLog, LoginAttempts: config.DefaultLoginAttempts,
+	}
+	set := func(flag string, to func(string) error, texts ...string) {
+		for _, text := range texts {
+			if text != "" {
+				err = cmp.Or(err, config.InFlag(flag, to(text)))
+			}
+		}
+	}
+	set("--listen", func(text string) (err error) { s.Listen, err = config.ParseListen(text); return err }, cmp.Or(o.Listen, ":4285"))
+	set("--metrics", func(text string) (err error) { s.Metrics, err = config.ParseMetrics(text); return err }, o.Metrics)
+	set("--memory", func(text string) (err error) { s.Memory, err = config.ParseMemory(text); return err }, fmt.Sprint(cmp.Or(o.MemoryBytes, defaultMemory)))
+	set("--quic-ports", s.SetQUICPorts, o.QUICPorts)
+	set("--passive-ports", s.SetPassivePorts, o.PassivePorts)
+	set("--public-address", s.SetPublicAddress, o.PublicAddress)
+	set("--rdma-device:", s.SetRDMADevice, o.RDMADevice)
+	set("--peer", s.AddPeer, o.Peers...)
+	set("--advertise", s.AddAdvertised, o.Advertise...)
+	s.Workers = config.DefaultWorkers(s.Memory)
+	s.Workers.Warm = []string{config.Owner}
+	if !forking {
+		s.Workers.Max, s.Workers.Sessions = 1, 1024
+	}
+	if err == nil {
+		s.StateDir, err = o.stateDir()
+	}
+	return s, err
+}
+
+var errNeedsChildren = errors.New("a server that runs as root with a file of settings needs processes of its own: call server.RunChild first in main")
