@@ -14,7 +14,6 @@ import (
 
 	"haul/internal/filter"
 	"haul/internal/job"
-	"haul/internal/session"
 )
 
 // Copy puts each source into the directory dest under its own name, or gives one
@@ -97,7 +96,7 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		return usage("further paths carry TCP, and another transport is named", "leave out --transport")
 	case o.BytesPerSecond < 0:
 		return usage("--bwlimit is negative", "give a rate such as 50MB/s")
-	case o.AllowPrivileged && dest.Host != "":
+	case o.AllowPrivileged && dest.Host != "" && dest.Scheme != SSH:
 		return usage("--allow-privileged is the receiving side's to give, and that is the server", "start `haul serve` with it instead")
 	}
 	for _, source := range sources {
@@ -106,7 +105,7 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		}
 	}
 	_, err := filter.Compile(o.Rules)
-	return cmp.Or(session.CheckLink(o.Transport, o.Lanes), err)
+	return cmp.Or(checkLink(sources[0], dest, o), err)
 }
 
 func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job.Spec, error) {

@@ -34,18 +34,19 @@ var urlSchemes = map[string]struct{ name, port string }{locationScheme: {"", loc
 
 // Location is a path on this host or on a server.
 type Location struct {
-	// Host is host:port as net.Dial takes it, or empty for a local path.
+	// Host is host:port as net.Dial takes it, or empty for a local path. For SSH it has no port.
 	Host string
 	// Scheme is empty for haul's own protocol, or else one of the constants.
 	Scheme string
 	// User is who logs in, if the location says.
 	User string
 	// Path may hold any byte but NUL. On a server it is relative to the served
-	// directory, and empty for its top. A final slash is kept.
+	// directory, and empty for its top. For SSH it is absolute, or relative to the
+	// far home directory. A final slash is kept.
 	Path string
 }
 
-// ParseLocation reads a local path or SCHEME://[user@]host[:port]/path, for haul, ftp and ftps. The path is
+// ParseLocation reads a local path, [user@]host:path or SCHEME://[user@]host[:port]/path, for haul, ftp and ftps. The path is
 // taken literally: '%', '?' and '#' are ordinary bytes of a name. A local path
 // with a colon in its first element is written ./name. Errors are ErrUsage.
 func ParseLocation(s string) (Location, error) {
@@ -57,13 +58,10 @@ func ParseLocation(s string) (Location, error) {
 		return Location{}, badLocation(s, "a name cannot hold a NUL byte", "remove it")
 	case urlSchemes[strings.ToLower(scheme)].port != "":
 		return parseRemote(s, strings.ToLower(scheme))
+	case scheme != "":
+		return Location{}, badLocation(s, "haul does not support "+scheme, "use a local path, "+locationForm+" or [user@]host:path")
 	case startsWithHost(s):
-		cause := "this build does not reach host:path through ssh"
-		if scheme != "" {
-			cause = "this build does not support " + scheme
-		}
-		return Location{}, badLocation(s, cause,
-			"use a local path or "+locationForm+", and write a local name with a colon as ./name")
+		return parseSSH(s)
 	}
 	return Location{Path: s}, nil
 }
@@ -71,6 +69,8 @@ func ParseLocation(s string) (Location, error) {
 // String returns l in a form that ParseLocation reads.
 func (l Location) String() string {
 	switch {
+	case l.Scheme == SSH:
+		return l.sshString()
 	case l.Host != "":
 		return cmp.Or(l.Scheme, "haul") + "://" + strings.TrimPrefix(l.User+"@", "@") + l.Host + "/" + l.Path
 	case startsWithHost(l.Path):

@@ -8,6 +8,12 @@ import (
 )
 
 var validLocations = map[string]Location{
+	"site:":                      {Scheme: SSH, Host: "site"},
+	"site:~":                     {Scheme: SSH, Host: "site"},
+	"site:~/a b/":                {Scheme: SSH, Host: "site", Path: "a b/"},
+	"site:~/~a":                  {Scheme: SSH, Host: "site", Path: "./~a"},
+	"ann@site:/a:b/$(c)":         {Scheme: SSH, User: "ann", Host: "site", Path: "/a:b/$(c)"},
+	"ann@lab.org@[::1]:../a":     {Scheme: SSH, User: "ann@lab.org", Host: "::1", Path: "../a"},
 	"data":                       {Path: "data"},
 	"/abs/a:b/":                  {Path: "/abs/a:b/"},
 	"./host:path":                {Path: "./host:path"},
@@ -27,8 +33,15 @@ var validLocations = map[string]Location{
 var invalidLocations = map[string]string{
 	"":                           "empty",
 	"a\x00b":                     "NUL",
-	"site:path":                  "./name",
-	"ann@site:/path":             "ssh",
+	":path":                      "./name",
+	"a b:c":                      "./name",
+	"-oProxyCommand:a":           "option",
+	"-l@site:a":                  "option",
+	"ann@-site:a":                "option",
+	"$(id)@site:a":               "user",
+	"ann@:a":                     "host is missing",
+	"site:~bob/a":                "absolute",
+	"ssh://site/a":               "[user@]host:path",
 	"haul:/path":                 "haul://host",
 	"http://site/a":              "http://",
 	"haul:///a":                  "host is missing",
@@ -43,7 +56,7 @@ var invalidLocations = map[string]string{
 	"haul://ann:x@sesame@site/a": "password",
 	"haul://ann:sesame/x@site/a": "65535",
 	"ftp://ann:sesame@site/a":    "password",
-	"ann:sesame@site:a":          "ssh",
+	"ann:sesame@site:a":          "password",
 }
 
 func TestParseLocation(t *testing.T) {
@@ -92,6 +105,12 @@ func FuzzParseLocation(f *testing.F) {
 		if loc.Host == "" {
 			if loc.Path != in {
 				t.Fatalf("the local path became %q", loc.Path)
+			}
+			return
+		}
+		if loc.Scheme == SSH {
+			if strings.HasPrefix(loc.Host, "-") || strings.HasPrefix(loc.User, "-") || !strings.HasSuffix(in, strings.TrimPrefix(loc.Path, "./")) {
+				t.Fatalf("it became %#v", loc)
 			}
 			return
 		}

@@ -8,6 +8,7 @@ import (
 
 	"haul/internal/auth"
 	"haul/internal/job"
+	"haul/internal/sshlaunch"
 )
 
 // What a job reports, and how it is filtered.
@@ -86,6 +87,9 @@ const MaxLanes = 128
 // and tunes itself.
 type Options struct {
 	Credentials
+	SSH SSHOptions
+	// sshHost is set by shareLogin.
+	sshHost *sshlaunch.Host
 
 	// Recursive lets Copy take directories, and List descend into them.
 	Recursive bool
@@ -98,8 +102,8 @@ type Options struct {
 	FilesFrom io.Reader
 	From0     bool
 	Preserve  Preserve
-	// AllowPrivileged lets this host, when it receives, set owners, setuid and
-	// setgid bits and privileged attributes.
+	// AllowPrivileged lets this host, or one reached through ssh, set owners, setuid and
+	// setgid bits and privileged attributes when it receives.
 	AllowPrivileged bool
 
 	// Sets makes the sources of Copy and Sum the roots of many-file sets. Each is

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"strconv"
 	"strings"
 
@@ -63,7 +64,7 @@ func RemoveSets(ctx context.Context, roots []Location, o Options, each func(SetE
 // MoveSets moves whole sets into a directory on their own host, and replaces
 // nothing. A dest that has the one root's extension renames it, unless that would break the set.
 func MoveSets(ctx context.Context, roots []Location, dest Location, o Options, each func(SetEvent) error) error {
-	if len(roots) > 0 && roots[0].Host != dest.Host {
+	if len(roots) > 0 && (roots[0].Host != dest.Host || dest.Scheme == SSH && dest.User != roots[0].User) {
 		return usage("a set is moved within one host, and the destination is on another", "use `haul cp --set` and then `haul set rm`")
 	}
 	return operateOnSets(ctx, job.MoveSets, roots, Location{Path: dest.Path}, o, each)
@@ -93,7 +94,9 @@ func nameSets(spec *job.Spec, roots []Location, o *Options) (err error) {
 		return usage("--base is a location", "give the path alone; it is at the roots' end")
 	}
 	spec.Operands, spec.Sets = []job.Operand{{Path: roots[0].Path, Name: "."}}, &job.Sets{Base: o.Base, AllowIncomplete: o.AllowIncomplete}
-	if o.Base != "" && roots[0].Host != "" {
+	if inHome, ok := strings.CutPrefix(o.Base+"/", "~/"); ok && roots[0].Scheme == SSH {
+		spec.Sets.Base = path.Clean("./" + inHome)
+	} else if o.Base != "" && roots[0].Host != "" && roots[0].Scheme != SSH {
 		spec.Sets.Base = cmp.Or(strings.Trim(o.Base, "/"), ".")
 	}
 	for _, root := range roots {

@@ -45,6 +45,7 @@ func sum(ctx context.Context, loc Location, algorithm string, o *Options, select
 // are relative as Sum's are. It reports each that is not as listed as a Differs
 // event, and returns ErrDiffers. An empty algorithm is told from the list.
 func CheckSums(ctx context.Context, loc Location, list io.Reader, algorithm string, o Options) (summary Summary, err error) {
+	defer o.shareLogin()()
 	var names filter.Selection
 	defer names.Close()
 	var expected, seen spill.Table

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -57,6 +58,7 @@ func (t *transfer) emit(event Event) {
 
 func (t *transfer) run(ctx context.Context) (summary Summary, err error) {
 	started := time.Now()
+	defer t.options.shareLogin()()
 	if t.far.Host == "" {
 		summary, err = t.copyLocally(ctx)
 	} else {
@@ -105,6 +107,7 @@ func (t *transfer) attempt(ctx context.Context) (summary Summary, _ *session.Ses
 
 // ask makes a request that moves no file data. It runs the session to its end.
 func (t *transfer) ask(ctx context.Context, request func(*session.Session) error) error {
+	defer t.options.shareLogin()()
 	return t.whileBusy(ctx, func() error {
 		s, err := t.dial(ctx)
 		if err != nil {
@@ -115,10 +118,10 @@ func (t *transfer) ask(ctx context.Context, request func(*session.Session) error
 }
 
 func (t *transfer) dial(ctx context.Context) (_ *session.Session, err error) {
-	if t.far.Scheme != "" {
+	if t.far.Scheme != "" && t.far.Scheme != SSH {
 		return nil, usage("this needs a haul server, and the location is "+t.far.Scheme+"://", "use a haul:// location")
 	}
-	if t.routes == nil {
+	if t.routes == nil && t.far.Scheme != SSH {
 		if t.login, err = auth.LoadLogin(t.options.Credentials, t.far.User); err != nil {
 			return nil, err
 		}
@@ -130,7 +133,7 @@ func (t *transfer) dial(ctx context.Context) (_ *session.Session, err error) {
 	if !t.spec.Writes() {
 		lanes = session.NoLanes
 	}
-	return session.Dial(ctx, session.DialOptions{
+	link := session.DialOptions{
 		Routes:    t.routes,
 		Patience:  t.patience(),
 		Login:     t.login,
@@ -141,7 +144,11 @@ func (t *transfer) dial(ctx context.Context) (_ *session.Session, err error) {
 		RDMA:      session.RDMA{Host: &rdmaHost, Device: t.options.RDMADevice},
 		Notice:    func(text string) { t.emit(Event{Type: Notice, Detail: text}) },
 		Tuned:     func(text string) { t.emit(Event{Type: Tuned, Detail: text}) },
-	})
+	}
+	if t.far.Scheme == SSH {
+		return t.dialSSH(ctx, link)
+	}
+	return session.Dial(ctx, link)
 }
 
 // copyLocally runs both ends. A failure at either reaches the receiver.
@@ -185,7 +192,11 @@ func blame(ctx context.Context, far Location, err error) error {
 		if named.Path == far.Host { // a failure to connect names the address
 			named.Path = ""
 		}
-		named.Path = far.at(named.Path).String()
+		if whole := far.at(named.Path).String(); named.Path == "" {
+			named.Path = strings.TrimSuffix(whole, ":")
+		} else {
+			named.Path = whole
+		}
 	}
 	return &named
 }

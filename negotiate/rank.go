@@ -15,6 +15,9 @@ const (
 	QUIC   = "quic"
 )
 
+// SSH carries data only where none of those can, and is not ranked.
+const SSH = "ssh"
+
 // Transports returns their names, in the order of preference.
 func Transports() []string { return []string{RDMA, RDMAUD, TCP, QUIC} }
 

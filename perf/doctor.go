@@ -49,7 +49,7 @@ const doctorDuration = time.Second
 // Diagnose looks at this host, and, unless loc is the zero Location, at a
 // server and the path to it, which it fills for a few seconds. It changes nothing.
 func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis, err error) {
-	if err := o.check(); err != nil {
+	if err := o.check(loc); err != nil {
 		return d, err
 	}
 	if loc == (client.Location{}) {
@@ -58,7 +58,7 @@ func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis,
 		facts := host.Inspect(&rdma, netip.Addr{})
 		return Diagnosis{Findings: examine(Client, &facts, typicalPath)}, nil
 	} else if loc.Host == "" {
-		return d, &job.Error{Code: job.ErrUsage, Path: loc.Path, Cause: "it is not on a server", Remedy: "give haul://host/, or nothing to look at this host alone"}
+		return d, &job.Error{Code: job.ErrUsage, Path: loc.Path, Cause: "it is not on a server", Remedy: "give haul://host/ or host:, or nothing to look at this host alone"}
 	}
 	p, err := newPeer(loc, o)
 	if err != nil {

@@ -41,7 +41,7 @@ type Verdict struct {
 // over each transport. It returns the verdicts for a push and a pull. Of a
 // local directory it measures the storage alone, and returns none.
 func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, error) {
-	if err := o.check(); err != nil {
+	if err := o.check(loc); err != nil {
 		return nil, err
 	}
 	o.Duration = cmp.Or(o.Duration, DefaultDuration)
@@ -131,13 +131,17 @@ func (o *Options) transports() []string {
 }
 
 func (o *Options) linksToMeasure(chosen string) (links []Link) {
-	for _, name := range o.transports() {
+	names := o.transports()
+	if !slices.Contains(names, chosen) { // ssh, as nothing else works
+		names = append(names, chosen)
+	}
+	for _, name := range names {
 		links = append(links, Link{Transport: name, Lanes: o.Lanes, Push: true}, Link{Transport: name, Lanes: o.Lanes})
 	}
 	if !o.Sweep {
 		return links
 	}
-	for lanes := 1; lanes <= negotiate.MaxLanes; lanes *= 2 {
+	for lanes := 1; lanes <= negotiate.MaxLanes && chosen != negotiate.SSH; lanes *= 2 {
 		links = append(links, Link{Transport: chosen, Lanes: lanes, Push: true, Swept: true})
 	}
 	for _, size := range []int{4 << 10, 16 << 10, 64 << 10} {

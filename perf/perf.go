@@ -12,6 +12,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
+	"haul/internal/sshlaunch"
 	"haul/internal/wire"
 	"haul/pipeline"
 	"haul/zerocopy"
@@ -20,6 +21,7 @@ import (
 // Options adjust a measurement. Those that client.Options has too mean the same.
 type Options struct {
 	client.Credentials
+	SSH   client.SSHOptions
 	Clear bool
 	// Transport is the only one to measure. Empty is each in turn.
 	Transport  string
@@ -60,16 +62,19 @@ type peer struct {
 	login *auth.Login
 	pool  *pipeline.Pool
 	rdma  zerocopy.Host
+	ssh   sshlaunch.Host
 }
 
 // newPeer does not connect. The caller must call close.
 func newPeer(loc client.Location, o Options) (p *peer, err error) {
-	if loc.Scheme != "" {
-		return nil, &job.Error{Code: job.ErrUsage, Path: loc.String(), Cause: "only a haul server can be measured", Remedy: "give a haul:// location"}
+	if loc.Scheme != "" && loc.Scheme != client.SSH {
+		return nil, &job.Error{Code: job.ErrUsage, Path: loc.String(), Cause: "only a haul server can be measured", Remedy: "give a haul:// location or host:path"}
 	}
 	p = &peer{Options: o, top: loc}
-	if p.login, err = auth.LoadLogin(o.Credentials, loc.User); err != nil {
-		return nil, err
+	if loc.Scheme != client.SSH {
+		if p.login, err = auth.LoadLogin(o.Credentials, loc.User); err != nil {
+			return nil, err
+		}
 	}
 	if p.pool, err = pipeline.NewPool(poolBytes); err != nil {
 		return nil, err
@@ -78,23 +83,30 @@ func newPeer(loc client.Location, o Options) (p *peer, err error) {
 }
 
 func (p *peer) close() {
+	p.ssh.Close()
 	p.rdma.Close()
 	p.pool.Close()
 }
 
-func (o *Options) check() error {
+func (o *Options) check(loc client.Location) error {
 	if o.Duration < 0 || o.Duration > MaxDuration {
 		return &job.Error{Code: job.ErrUsage, Cause: "--time is out of range", Remedy: "give up to 10m"}
+	} else if loc.Scheme == client.SSH && o.Transport == client.SSH {
+		return session.CheckLink("", o.Lanes)
 	}
 	return session.CheckLink(o.Transport, o.Lanes)
 }
 
 func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.Session, error) {
 	ignore := func(string) {}
-	return session.Dial(ctx, session.DialOptions{
+	link := session.DialOptions{
 		Routes: []session.Route{{Remote: p.top.Host}}, Login: p.login, Clear: p.Clear, Lanes: lanes, Transport: transport,
 		RDMA: session.RDMA{Host: &p.rdma, Device: p.RDMADevice}, Tuned: ignore, Notice: ignore,
-	})
+	}
+	if p.top.Scheme == client.SSH {
+		return p.ssh.Dial(ctx, sshlaunch.Target{Options: p.SSH, User: p.top.User, Host: p.top.Host, Lanes: p.Transport != client.SSH}, link)
+	}
+	return session.Dial(ctx, link)
 }
 
 // ask returns the server's answer, and the ended session that carried it.

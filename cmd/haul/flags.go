@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -32,6 +33,7 @@ func (f *clientFlags) addCommon(fs *pflag.FlagSet) {
 	fs.StringVar(&f.opts.CertFile, "cert", "", "log in with the client certificate in `FILE`")
 	fs.StringVar(&f.opts.KeyFile, "key", "", "read that certificate's key from `FILE` (default: the same file)")
 	fs.StringVar(&f.opts.CAFile, "ca-file", "", "without a token, trust the certificates in `FILE` instead of the system's")
+	f.addSSH(fs)
 	fs.BoolVar(&f.json, "json", false, "write one JSON object a line, the summary last")
 }
 
@@ -107,7 +109,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 func (f *clientFlags) addLink(fs *pflag.FlagSet) {
 	o := &f.opts
 	fs.BoolVar(&o.Clear, "clear", false, "send file data unencrypted (the server needs --allow-clear)")
-	fs.StringVar(&f.transport, "transport", "auto", "carry data over `NAME`: auto, rdma, rdma-ud, tcp or quic")
+	fs.StringVar(&f.transport, "transport", "auto", "carry data over `NAME`: auto, rdma, rdma-ud, tcp, quic or, for host:path, ssh")
 	addRDMADevice(fs, &o.RDMADevice)
 	fs.IntVar(&o.Lanes, "lanes", 0, fmt.Sprintf("use `N` connections or queue pairs, at most %d (default: tuned to the link)", client.MaxLanes))
 }
@@ -150,6 +152,7 @@ func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
 		o.Delta = client.NeverDelta
 	}
 	o.Itemize, o.Password = f.verbose, os.Getenv("HAUL_PASSWORD")
+	o.SSH.Shell, o.SSH.Stderr = cmp.Or(o.SSH.Shell, os.Getenv("HAUL_RSH")), os.Stderr
 	if onTerminal() {
 		o.AskPassword = func(user string) (string, error) { return askPassword("Password for " + user + ": ") }
 	}

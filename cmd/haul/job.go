@@ -69,6 +69,8 @@ func (f *clientFlags) output(cmd *cobra.Command) ui.Options {
 func transportTo(loc client.Location) string {
 	if loc.Host == "" {
 		return "local"
+	} else if loc.Scheme == client.SSH {
+		return client.SSH
 	}
 	return "tcp"
 }

@@ -60,7 +60,7 @@ func (f *clientFlags) prepareMeasurement(cmd *cobra.Command, args []string, o *p
 	if len(locations) > 0 {
 		loc = locations[0]
 	}
-	o.Credentials, o.Clear = link.Credentials, link.Clear
+	o.Credentials, o.SSH, o.Clear = link.Credentials, link.SSH, link.Clear
 	o.Transport, o.RDMADevice, o.Lanes = link.Transport, link.RDMADevice, link.Lanes
 	return loc, ui.NewMeasurements(f.output(cmd)), err
 }

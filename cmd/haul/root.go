@@ -19,8 +19,9 @@ func newRootCommand() *cobra.Command {
 		Long: `haul moves files between sites as fast as the link allows. It tunes itself, and
 by default encrypts, verifies and flushes everything that it sends.
 
-A location is a local path or haul://host[:port]/path, where the path is
-relative to the served directory. Write a local name with a colon as ./name.
+A location is a local path; haul://host[:port]/path, where the path is relative
+to the served directory; or [user@]host:path, which needs no server, as haul is
+started there with ssh. Write a local name with a colon as ./name.
 
 Exit status:
   0  done                                 5  refused: login, identity, permission
@@ -49,6 +50,7 @@ Exit status:
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(),
 		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
+	root.AddCommand(newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
 	return root
 }

@@ -60,6 +60,8 @@ type Mount struct {
 	Rights      Rights
 	// Privileged lets clients set owners, setuid and setgid bits, and privileged attributes.
 	Privileged bool
+	// Unconfined stands for no directory, but for all that the account itself can reach.
+	Unconfined bool
 }
 
 // View is all that a login sees. No mount lies in another.
@@ -138,6 +140,9 @@ func (v View) Narrow(dir string, rights Rights) (narrowed View) {
 
 // Open returns the mount's tree, which the caller closes. With create, a missing Within is made.
 func (m *Mount) Open(create bool) (*store.Export, error) {
+	if m.Unconfined {
+		return store.Local(), nil
+	}
 	export, err := store.OpenWithin(m.Dir, m.Within, create)
 	if err != nil {
 		return nil, store.ExplainExport(m.Name, err)

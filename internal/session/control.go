@@ -207,6 +207,9 @@ func (s *Session) Run(ctx context.Context, work func(context.Context) error) err
 	if d := s.client; d != nil && len(d.tcp) > 0 {
 		group.Go(func() error { d.tendRoutes(ctx, s); return nil })
 	}
+	if d := s.client; d != nil && d.Lanes != NoLanes && d.tunnel != nil {
+		group.Go(func() error { d.tendTunnel(ctx, s); return nil })
+	}
 	if d := s.client; d != nil && d.Lanes != NoLanes {
 		group.Go(func() error {
 			if err := d.choose(ctx, s); err != nil {

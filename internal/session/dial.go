@@ -72,6 +72,8 @@ type dialer struct {
 	laneTLS  *tls.Config
 	peer     netip.AddrPort // the address that answered, which a name with several may not give again
 	sameHost bool
+	// tunnel is nil unless the control connection lies in one.
+	tunnel *Tunnel
 
 	awaitSwitch func() error
 

@@ -49,6 +49,7 @@ type carrier struct {
 
 // laneSet is a session's lanes. Those of TCP on the main path stand by while that
 // has others, or while others are expected, and so take over at once if those fail.
+// One through ssh stands by for any other.
 type laneSet struct {
 	// fresh holds attached lanes until UseLanes takes them.
 	fresh chan Lane
@@ -173,8 +174,12 @@ func (l *laneSet) alive(lane Lane) bool {
 }
 
 func (l *laneSet) standsBy(c *carrier) bool {
-	return c.name == negotiate.TCP && c.path == mainPath &&
-		(l.hold != nil || slices.ContainsFunc(l.carriers, func(other *carrier) bool { return other.name != negotiate.TCP && other.open > 0 }))
+	if c.name != negotiate.SSH && (c.name != negotiate.TCP || c.path != mainPath) {
+		return false
+	}
+	return l.hold != nil || slices.ContainsFunc(l.carriers, func(other *carrier) bool {
+		return other.name != c.name && other.name != negotiate.SSH && other.open > 0
+	})
 }
 
 // holdBack makes TCP stand by for so long from now, and no longer. Zero ends a hold.
@@ -224,8 +229,11 @@ func (s *Session) Carrier() (name string, lanes int) {
 	name, most := negotiate.TCP, int64(-1)
 	if s.client != nil {
 		name = cmp.Or(s.client.Transport, name)
+		if s.client.tunnel != nil && len(s.client.tcp) == 0 && name == negotiate.TCP {
+			name = negotiate.SSH
+		}
 	}
-	for _, candidate := range negotiate.Transports() {
+	for _, candidate := range append(negotiate.Transports(), negotiate.SSH) {
 		carried, had := int64(0), 0
 		for _, c := range l.carriers {
 			if c.name == candidate {

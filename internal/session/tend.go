@@ -135,7 +135,7 @@ func (d *dialer) newTCPTender(ctx context.Context, s *Session, index int) *tende
 	if index == 0 {
 		route.Remote, path = d.peer.String(), mainPath
 	}
-	return d.newTender(ctx, s, negotiate.TCP, path, func(ctx context.Context, id uint32) (transport.Lane, error) { return d.dialTCP(ctx, route, id) })
+	return d.newTender(ctx, s, negotiate.TCP, path, func(ctx context.Context, id uint32) (transport.Lane, error) { return d.dialTCP(ctx, route, path, id) })
 }
 
 // tendRoutes keeps up TCP's lanes on each route, and on those that the server adds, until ctx ends.
@@ -168,8 +168,8 @@ func (d *dialer) addAdvertised(addresses []string) {
 	}
 }
 
-func (d *dialer) dialTCP(ctx context.Context, route Route, id uint32) (transport.Lane, error) {
-	socket, _, err := tcp.DialFrom(ctx, route.Local, route.Remote)
+func (d *dialer) dialTCP(ctx context.Context, route Route, path string, id uint32) (transport.Lane, error) {
+	socket, err := d.connect(ctx, route, path)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,178 @@
+// Package sshlaunch starts haul on another host with the system's ssh, and is
+// that far end. docs/ssh.md describes what the two say.
+package sshlaunch
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"haul/internal/job"
+	"haul/internal/transport"
+)
+
+// Command is the far end's hidden command. Clients of every version run it by this name.
+const Command = "ssh-end"
+
+// version is the newest of the channel's protocol. Each end speaks all older ones too.
+const version = 1
+
+// Options say how haul is started on another host.
+type Options struct {
+	// Shell is the program that logs in, with its arguments. Spaces separate them, and
+	// quotes keep them together, as in rsync's -e. No shell reads it. Empty is "ssh".
+	Shell string
+	// RemoteHaul is the path of haul on the far host. Empty looks in its PATH.
+	RemoteHaul string
+	// Ports, as A-B or A, are those on which the far end may take lanes. Empty is any.
+	Ports string
+	// Stderr, unless nil, gets what ssh and the far host say, with control characters spelt out.
+	Stderr io.Writer
+}
+
+// settings are what the far end's arguments tell it.
+type settings struct {
+	version int
+	// listen asks for a port for lanes, and everywhere that it be on all addresses.
+	listen, everywhere bool
+	ports              transport.Ports
+	privileged         bool
+}
+
+func (s settings) words() []string {
+	words := []string{Command, strconv.Itoa(s.version)}
+	add := func(wanted bool, word string) {
+		if wanted {
+			words = append(words, word)
+		}
+	}
+	add(s.listen, "listen")
+	add(s.everywhere, "everywhere")
+	add(s.ports.Count > 0, "ports="+s.ports.String())
+	add(s.privileged, "privileged")
+	return words
+}
+
+// parseSettings ignores the words of newer clients.
+func parseSettings(args []string) (s settings, err error) {
+	if len(args) > 0 {
+		s.version, _ = strconv.Atoi(args[0])
+	}
+	s.listen, s.everywhere, s.privileged = slices.Contains(args, "listen"), slices.Contains(args, "everywhere"), slices.Contains(args, "privileged")
+	for _, word := range args {
+		if ports, ok := strings.CutPrefix(word, "ports="); ok {
+			s.ports, err = transport.ParsePorts(ports)
+		}
+	}
+	if s.version < 1 || err != nil {
+		return s, usage(Command+" is what haul runs at the far end of ssh", "give a location such as host:path to another command")
+	}
+	return s, nil
+}
+
+// greeting is the far end's first frame, in JSON.
+type greeting struct {
+	Version int `json:"version"`
+	// Address is its own end of ssh's connection, if it knows that.
+	Address netip.Addr `json:"address,omitzero"`
+	// Port takes TCP lanes, or else NoPort says why none does.
+	Port   uint16 `json:"port,omitempty"`
+	NoPort string `json:"no_port,omitempty"`
+}
+
+func usage(cause, remedy string) error {
+	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
+}
+
+// splitWords follows rsync: a backslash is ordinary, and a doubled quote inside its own kind stands for one.
+func splitWords(text string) (words []string, err error) {
+	var word []byte
+	var quote byte
+	begun := false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case quote == 0 && c == ' ':
+			if begun {
+				words, word, begun = append(words, string(word)), nil, false
+			}
+		case quote == 0 && (c == '\'' || c == '"'):
+			quote, begun = c, true
+		case quote == 0 || c != quote:
+			word, begun = append(word, c), true
+		case i+1 < len(text) && text[i+1] == quote:
+			word, i = append(word, c), i+1
+		default:
+			quote = 0
+		}
+	}
+	if begun {
+		words = append(words, string(word))
+	}
+	if quote != 0 {
+		return nil, usage(fmt.Sprintf("the command of -e lacks a closing %c", quote), "add it")
+	} else if len(words) == 0 || words[0] == "" {
+		return nil, usage("the command of -e names no program", "write one such as 'ssh -p 2222'")
+	}
+	return words, nil
+}
+
+// shellWord makes one word of a program's path, for sh, csh and fish alike. A first ~/ keeps its meaning.
+func shellWord(path string) (string, error) {
+	if strings.HasPrefix(path, "-") || strings.ContainsFunc(path, unicode.IsControl) {
+		return "", usage("--remote-haul starts with - or holds a control character", "give the path of haul on the far host")
+	}
+	var word []byte
+	for i, c := range []byte(path) {
+		plain := c > unicode.MaxASCII || unicode.IsLetter(rune(c)) || unicode.IsDigit(rune(c)) || strings.IndexByte("/._-", c) >= 0
+		if !plain && (i > 0 || !strings.HasPrefix(path, "~/")) {
+			word = append(word, '\\')
+		}
+		word = append(word, c)
+	}
+	return string(word), nil
+}
+
+// commandLine starts the far end.
+type commandLine struct {
+	// shell ends before the host, and far is what runs there.
+	shell []string
+	host  string
+	far   []string
+}
+
+func newCommandLine(t *Target) (c commandLine, err error) {
+	if t.Host == "" || strings.HasPrefix(t.Host, "-") || strings.HasPrefix(t.User, "-") {
+		return c, usage("ssh would take a host or user that starts with - for an option", "correct the location")
+	}
+	s := settings{version: version, listen: t.Lanes, everywhere: t.Lanes && len(t.Via) > 0, privileged: t.Privileged}
+	if t.Ports != "" {
+		if s.ports, err = transport.ParsePorts(t.Ports); err != nil {
+			return c, usage("--ports: "+err.Error(), "give one such as 50000-50100")
+		}
+	}
+	program, err := shellWord(cmp.Or(t.RemoteHaul, "haul"))
+	if err != nil {
+		return c, err
+	}
+	if c.shell, err = splitWords(cmp.Or(t.Shell, "ssh")); err != nil {
+		return c, err
+	}
+	if t.User != "" {
+		c.shell = append(c.shell, "-l", t.User)
+	}
+	if c.isOpenSSH() { // as scp does, it leaves out what a configuration holds for interactive logins
+		c.shell = append(c.shell, "-T", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none")
+	}
+	c.host, c.far = t.Host, append([]string{program}, s.words()...)
+	return c, nil
+}
+
+func (c commandLine) isOpenSSH() bool { return filepath.Base(c.shell[0]) == "ssh" }
+
+func (c commandLine) args() []string { return slices.Concat(c.shell[1:], []string{c.host}, c.far) }

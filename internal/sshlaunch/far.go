@@ -1,0 +1,186 @@
+package sshlaunch
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"haul/internal/access"
+	"haul/internal/job"
+	"haul/internal/remote"
+	"haul/internal/session"
+	"haul/internal/transport/quic"
+	"haul/internal/wire"
+	"haul/pipeline"
+	"haul/zerocopy"
+)
+
+const (
+	// poolBytes is a client's. Only the slots that a link needs become resident.
+	poolBytes = 256 << 20
+	// orphanLimit is how long the far end outlives a client that has gone without a word.
+	orphanLimit = 30 * time.Second
+	// maxQUICPorts spreads QUIC's lanes over sockets.
+	maxQUICPorts = 8
+)
+
+var errStopped = &job.Error{Code: job.ErrConnection, Cause: "haul was stopped at the far end", Remedy: "run the same command again to carry on"}
+
+// farEnd serves the sessions of the one client that started it, with its account's own rights.
+type farEnd struct {
+	settings
+	// local and client are the ends of ssh's connection, if they are known.
+	local, client netip.Addr
+	pool          *pipeline.Pool
+	rdma          zerocopy.Host
+	registry      session.Registry
+	quicPorts     func() ([]uint16, error)
+	tasks         sync.WaitGroup
+}
+
+// Serve is the far end. It returns when its input or ctx ends, or the client has long
+// been silent. The process must then exit, as it may still be reading in and writing out.
+func Serve(ctx context.Context, args []string, in io.Reader, out io.Writer) (err error) {
+	f := new(farEnd)
+	if f.settings, err = parseSettings(args); err != nil {
+		return err
+	}
+	if home, err := os.UserHomeDir(); err == nil { // a start-up file may have gone elsewhere
+		_ = os.Chdir(home) // sshd has complained of one that is missing
+	}
+	if ends := strings.Fields(os.Getenv("SSH_CONNECTION")); len(ends) == 4 {
+		f.client, _ = netip.ParseAddr(ends[0])
+		f.local, _ = netip.ParseAddr(ends[2])
+		f.client, f.local = f.client.Unmap(), f.local.Unmap()
+	}
+	if f.pool, err = pipeline.NewPool(poolBytes); err != nil {
+		return err
+	}
+	defer f.pool.Close()
+	defer f.rdma.Close()
+
+	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
+	f.quicPorts = sync.OnceValues(func() ([]uint16, error) { return f.listenQUIC(serving) })
+	c := newChannel()
+	c.urgent = []frame{{kind: greetingFrame, payload: f.greet(serving)}}
+	c.accept = func(s *stream, purpose []byte) { f.tasks.Go(func() { f.serveStream(serving, s, purpose) }) }
+	flushed := make(chan struct{})
+	go func() { c.write(out); close(flushed) }()
+	go c.read(newFrameReader(in, io.Discard))
+
+	for ctx.Err() == nil && c.heardWithin(orphanLimit) {
+		select {
+		case <-ctx.Done():
+		case <-c.failed:
+		case <-time.After(pingEvery):
+		}
+	}
+	c.refuseStreams()
+	stop(errStopped)
+	f.tasks.Wait()
+	c.finish()
+	select {
+	case <-flushed:
+	case <-time.After(flushLimit):
+	}
+	return nil
+}
+
+// address is where lanes are taken. One that is not valid stands for all.
+func (f *farEnd) address() netip.Addr {
+	if f.everywhere {
+		return netip.Addr{}
+	}
+	return f.local
+}
+
+// greet begins to take TCP lanes, if they are wanted, and returns the greeting.
+func (f *farEnd) greet(ctx context.Context) []byte {
+	g := greeting{Version: min(f.version, version), Address: f.local}
+	if f.listen {
+		if listener, err := f.ports.ListenTCP(f.address()); err != nil {
+			g.NoPort = f.noPort("TCP", err).Error()
+		} else {
+			g.Port = listener.Addr().(*net.TCPAddr).AddrPort().Port()
+			f.tasks.Go(func() { f.registry.ServeLanes(ctx, listener) })
+		}
+	}
+	text, _ := json.Marshal(g) // it has no type that can fail
+	return text
+}
+
+func (f *farEnd) listenQUIC(ctx context.Context) ([]uint16, error) {
+	if !f.listen {
+		return nil, errors.New("no port is open")
+	}
+	listener, err := quic.Listen(f.address(), f.ports, min(max(f.ports.Count/4, 1), maxQUICPorts))
+	if err != nil {
+		return nil, f.noPort("UDP", err)
+	}
+	f.tasks.Go(func() { listener.Serve(ctx, &f.registry) })
+	return listener.Ports(), nil
+}
+
+func (f *farEnd) noPort(protocol string, err error) error {
+	if f.ports.Count > 0 {
+		protocol += " " + f.ports.String()
+	}
+	return fmt.Errorf("the far end got no port of %s: %s", protocol, session.Reason(err))
+}
+
+// serveStream closes one whose purpose it does not know.
+func (f *farEnd) serveStream(ctx context.Context, s *stream, purpose []byte) {
+	const idSize = len(wire.SessionID{})
+	switch len(purpose) {
+	case idSize + 4:
+		f.registry.JoinThrough(ctx, wire.SessionID(purpose), binary.BigEndian.Uint32(purpose[idSize:]), s)
+		return
+	case 0:
+		s.local, s.remote = netip.AddrPortFrom(f.local, 0), netip.AddrPortFrom(f.client, 0)
+		if err := f.serveSession(ctx, s); err != nil {
+			session.Refuse(s, err)
+		}
+	}
+	s.Close()
+}
+
+// serveSession returns why it did not accept the session.
+func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
+	waiting := context.AfterFunc(ctx, func() { control.Close() })
+	hello, err := session.ReadHello(control)
+	if waiting(); err != nil {
+		return err
+	}
+	offer := session.Offer{RDMA: session.RDMA{Host: &f.rdma}}
+	if session.WantsQUIC(hello) {
+		if offer.QUICPorts, err = f.quicPorts(); err != nil {
+			offer.NoQUIC = err.Error()
+		}
+	}
+	s, forget, err := f.registry.Accept(control, hello, offer)
+	if err != nil {
+		return err
+	}
+	defer forget()
+	site := &remote.Site{Pool: f.pool, RDMA: &f.rdma, Login: access.Login{
+		View: access.View{{Unconfined: true, Rights: access.AllRights, Privileged: f.privileged}},
+		Begin: func(ctx context.Context, a access.Activity) func(job.Summary, error) {
+			leave := func() {}
+			if a.Receiving {
+				leave = takePlace(ctx, a.Path, s)
+			}
+			return func(job.Summary, error) { leave() }
+		},
+	}}
+	_ = site.Serve(ctx, s) // the client has the outcome
+	return nil
+}

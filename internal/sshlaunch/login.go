@@ -1,0 +1,168 @@
+package sshlaunch
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+
+	"haul/internal/job"
+)
+
+const (
+	pingEvery = time.Second
+	// staleAfter, beyond some round trips, is the silence after which a login is not used again.
+	staleAfter = 4 * time.Second
+	// flushLimit is how long ssh has to take the last frames, and exitLimit to end by itself.
+	flushLimit, exitLimit = 500 * time.Millisecond, 5 * time.Second
+	// stderrLimit ends the wait for the last words of an ssh whose children hold its pipe.
+	stderrLimit = 200 * time.Millisecond
+)
+
+// login is one run of ssh, with the far end behind it.
+type login struct {
+	*channel
+	greeting greeting
+	way      way
+
+	stdin  io.Closer
+	stderr transcript
+	kill   context.CancelFunc
+	// status is set before exited is closed.
+	status          int
+	exited, flushed chan struct{}
+	// stop ends tasks.
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+}
+
+// logIn takes as long as ssh does, which may be asking the user. The caller must call close.
+func logIn(ctx context.Context, t *Target, sockets int) (_ *login, err error) {
+	line, err := newCommandLine(t)
+	if err != nil {
+		return nil, err
+	}
+	l := &login{channel: newChannel(), stderr: transcript{out: t.Stderr}, exited: make(chan struct{}), flushed: make(chan struct{})}
+	began := time.Now()
+	stdin, stdout, err := l.start(line)
+	if err != nil {
+		return nil, usage("cannot run "+line.shell[0]+": "+cmp.Or(errors.Unwrap(err), err).Error(), "install OpenSSH's client, or name another program with -e")
+	}
+	var own context.Context
+	own, l.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go func() { l.write(stdin); close(l.flushed) }() // close ends it, by way of stdin
+	reached := l.lookUp(own, t, line)
+
+	var printed transcript
+	frames := newFrameReader(stdout, &printed)
+	interrupted := context.AfterFunc(ctx, func() { stdout.Close() })
+	err = l.awaitGreeting(frames)
+	if !interrupted() {
+		err = context.Cause(ctx)
+	} else if errors.Is(err, io.EOF) {
+		err = t.explainExit(line.shell[0], l.awaitExit(), l.stderr.end(), printed.end())
+	}
+	if err != nil {
+		stdout.Close()
+		l.fail(err)
+		l.close()
+		return nil, err
+	}
+	l.heard = time.Now()
+	go func() { l.read(frames); stdout.Close() }() // it ends with ssh
+	l.tasks.Go(func() { l.keepAlive(own) })
+	if l.way, err = l.findWay(ctx, own, t, reached, guessSockets(sockets, time.Since(began))); err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// start leaves ssh in this process group, so that it can prompt on the terminal.
+func (l *login) start(line commandLine) (stdin io.Writer, stdout io.ReadCloser, err error) {
+	stdout, far, err := os.Pipe() // unlike StdoutPipe's, it can be read after ssh has ended
+	if err != nil {
+		return nil, nil, err
+	}
+	defer far.Close()
+	var ctx context.Context
+	ctx, l.kill = context.WithCancel(context.Background())
+	cmd := exec.CommandContext(ctx, line.shell[0], line.args()...)
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = far, &l.stderr, stderrLimit
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // it restores a prompt's terminal
+	in, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		l.kill()
+		stdout.Close()
+		return nil, nil, err
+	}
+	l.stdin = in
+	go func() { // close sees to it that ssh ends
+		_ = cmd.Wait()
+		l.status = cmd.ProcessState.ExitCode()
+		close(l.exited)
+		l.kill()
+	}()
+	return in, stdout, nil
+}
+
+func (l *login) awaitGreeting(frames *frameReader) error {
+	f, err := frames.next()
+	if err != nil {
+		return err
+	}
+	if f.kind != greetingFrame || json.Unmarshal(f.payload, &l.greeting) != nil || l.greeting.Version < 1 || l.greeting.Version > version {
+		return job.Violation("its greeting through ssh is malformed")
+	}
+	return nil
+}
+
+func (l *login) awaitExit() (status int) {
+	defer time.AfterFunc(exitLimit, l.kill).Stop()
+	<-l.exited
+	return l.status
+}
+
+func (l *login) keepAlive(ctx context.Context) {
+	ticker := time.NewTicker(pingEvery)
+	defer ticker.Stop()
+	for {
+		l.ping()
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// close ends the far end's input, and so the far end. An ssh that is in good health is
+// left to follow, which takes round trips: it may be the master of other logins.
+func (l *login) close() {
+	l.stop()
+	l.tasks.Wait()
+	l.finish()
+	healthy := l.heardWithin(staleAfter)
+	if healthy {
+		select {
+		case <-l.flushed:
+		case <-time.After(flushLimit):
+		}
+	}
+	l.stderr.end()
+	if l.stdin.Close(); healthy {
+		time.AfterFunc(exitLimit, l.kill)
+	} else {
+		l.kill()
+		<-l.exited
+	}
+}

@@ -1,0 +1,99 @@
+package sshlaunch
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"haul/internal/job"
+)
+
+// transcript keeps the end of what a program says, and passes all of it on in a
+// form that cannot steer a terminal. It waits for no end of line, as a prompt has none.
+type transcript struct {
+	mu      sync.Mutex
+	out     io.Writer
+	partial []byte
+	tail    []byte
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	const kept = 4 << 10
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var safe []byte
+	rest := append(t.partial, p...)
+	for len(rest) > 0 && utf8.FullRune(rest) {
+		r, size := utf8.DecodeRune(rest)
+		if r == '\n' || r == '\t' || unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			safe = append(safe, rest[:size]...)
+		} else if r != '\r' {
+			safe = append(safe, strings.Trim(strconv.Quote(string(rest[:size])), `"`)...)
+		}
+		rest = rest[size:]
+	}
+	t.partial, t.tail = rest, append(t.tail, safe...)
+	if t.tail = t.tail[max(len(t.tail)-kept, 0):]; t.out != nil {
+		_, _ = t.out.Write(safe)
+	}
+	return len(p), nil
+}
+
+// end stops passing on, and returns the last that was said.
+func (t *transcript) end() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.out != nil && len(t.tail) > 0 && t.tail[len(t.tail)-1] != '\n' {
+		_, _ = io.WriteString(t.out, "\n")
+	}
+	t.out = nil
+	return strings.TrimSpace(string(t.tail))
+}
+
+// ssh has one exit status for all its own failures, so only its words tell them apart.
+var (
+	refusal = regexp.MustCompile(`(?m)^.*(Permission denied( \(|, please|\.$)|Host key verification failed|[Aa]uthentication fail|No more authentication methods|account has expired).*$`)
+	// unreachable is what may pass, so that it is worth another login.
+	unreachable = regexp.MustCompile(`connect to host|Could not resolve|Connection (closed|reset|timed out|refused)|_exchange_identification|Broken pipe|open failed`)
+	misuse      = regexp.MustCompile(`(?m)^.*(Bad configuration option|Bad port|bad configuration options|Can't open user config|unknown option|illegal option).*$`)
+	notFound    = regexp.MustCompile(`Command not found|Exec format error`)
+)
+
+// explainExit words the end of a login in which no haul answered. Said is
+// the program's standard error, and printed its standard output.
+func (t *Target) explainExit(program string, status int, said, printed string) error {
+	const sshFailed, cannotRun, missing = 255, 126, 127
+	last := cmp.Or(said, printed, fmt.Sprintf("%s ended with status %d", program, status))
+	last = strings.ReplaceAll(last[strings.LastIndexByte(last, '\n')+1:], "\t", " ")
+	e := &job.Error{Code: job.ErrFailed, Path: t.Host}
+	try := fmt.Sprintf("check that `%s %s true` works", cmp.Or(t.Shell, program), t.login())
+	switch refused := refusal.FindAllString(said, -1); {
+	case status == sshFailed && refused != nil:
+		e.Code, e.Cause, e.Remedy = job.ErrRefused, "the login failed: "+refused[len(refused)-1], try
+	case status == sshFailed && misuse.MatchString(said):
+		e.Code, e.Cause, e.Remedy = job.ErrUsage, "ssh cannot start: "+misuse.FindString(said), "correct -e or ssh's configuration"
+	case status == sshFailed || status < 0:
+		e.Code, e.Cause, e.Remedy, e.Lasting = job.ErrConnection, "cannot connect: "+last, try, !unreachable.MatchString(said)
+		if strings.Contains(last, "Could not resolve") {
+			e.Remedy += ", or write a local name with a colon as ./name"
+		}
+	case status == missing || status == cannotRun || notFound.MatchString(said):
+		e.Cause = "haul cannot be run there: " + last
+		e.Remedy = fmt.Sprintf("it is one file: copy it with `scp $(command -v haul) %s:` if that host is %s/%s too, and add `--remote-haul ./haul`, or give the path where it is installed",
+			t.login(), runtime.GOOS, runtime.GOARCH)
+	case strings.Contains(said, "unknown command") && strings.Contains(said, Command):
+		e.Cause, e.Remedy = "the haul there is too old to be started through ssh", "update it, or name another with --remote-haul"
+	default:
+		e.Cause, e.Remedy = "the login ended before haul answered: "+last, "check that the account may run commands, and that --remote-haul names haul"
+	}
+	return e
+}
+
+func (t *Target) login() string { return strings.TrimPrefix(t.User+"@", "@") + t.Host }
