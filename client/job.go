@@ -96,6 +96,8 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		return usage("further paths carry TCP, and another transport is named", "leave out --transport")
 	case o.BytesPerSecond < 0:
 		return usage("--bwlimit is negative", "give a rate such as 50MB/s")
+	case o.Settle < 0:
+		return usage("--settle is negative", "give a time such as 30s")
 	case o.AllowPrivileged && dest.Host != "" && dest.Scheme != SSH:
 		return usage("--allow-privileged is the receiving side's to give, and that is the server", "start `haul serve` with it instead")
 	}
@@ -133,6 +135,9 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		Selected:       o.FilesFrom != nil,
 		Delta:          o.Delta,
 		Compress:       o.Compress && sources[0].Host+dest.Host != "",
+	}
+	if mode <= job.Sync {
+		spec.Settle = o.Settle
 	}
 	if o.Sets {
 		return spec, nameSets(spec, sources, o)

@@ -129,6 +129,11 @@ type Options struct {
 	Update  bool
 	NoFsync bool
 
+	// Settle, unless 0, has Copy and Sync take a file only if it has not changed for so long, and a
+	// set only if it is complete and none of it has. The rest counts as Waiting: it is
+	// no failure, and what the destination has of it stays.
+	Settle time.Duration
+
 	// Clear sends file data unencrypted, if the server allows it.
 	Clear bool
 	// Transport is "rdma", "rdma-ud", "tcp" or "quic", and the job fails if that

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -96,6 +97,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	fs.BoolVar(&f.delta, "delta", false, "send only the changed parts of a file (default: where that pays)")
 	fs.BoolVarP(&f.wholeFile, "whole-file", "W", false, "send a changed file whole")
 	fs.BoolVarP(&o.Compress, "compress", "z", false, "compress data where it shrinks and the processor keeps up")
+	fs.DurationVar(&o.Settle, "settle", 0, "take only files, and complete sets, that have not changed for `DURATION`")
 	f.addLink(fs)
 	fs.StringArrayVar(&o.Via, "via", nil, "also reach the server at `HOST[:PORT]`, and stripe over all paths (repeatable)")
 	fs.StringArrayVar(&o.Bind, "bind", nil, "send from this host's address `ADDR` (repeatable)")
@@ -145,6 +147,9 @@ func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
 	}
 	if fs.Changed("retry-for") && o.RetryFor == 0 {
 		o.RetryFor = -1
+	}
+	if fs.Changed("settle") && o.Settle == 0 {
+		o.Settle = time.Nanosecond // sets must still be complete
 	}
 	if f.delta {
 		o.Delta = client.AlwaysDelta

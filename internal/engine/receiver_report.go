@@ -85,6 +85,10 @@ func (r *receiver) failEntry(e *job.Entry, err error) error {
 
 // record counts an entry's outcome and tells the user of it.
 func (r *receiver) record(e *job.Entry, result outcome, detail string) {
+	if result == failed && e.Waiting {
+		r.postpone(e)
+		return
+	}
 	event := job.Event{Path: e.Path, Kind: e.Kind, Size: e.Size, Detail: detail}
 	tell := true
 	if result == failed {
@@ -119,6 +123,17 @@ func (r *receiver) record(e *job.Entry, result outcome, detail string) {
 	r.mu.Unlock()
 	if tell {
 		r.emit(event)
+	}
+}
+
+// postpone counts an entry that is left for a later job. Like a failure, it holds back the sets that need it.
+func (r *receiver) postpone(e *job.Entry) {
+	_ = r.ledger.note(e.Path, isWaiting, 0) // the ledger's next user is told
+	r.mu.Lock()
+	r.summary.Waiting++
+	r.mu.Unlock()
+	if e.Cause != "" {
+		r.notice(e.Path, e.Cause)
 	}
 }
 

@@ -24,6 +24,8 @@ const (
 	// isSpared is the destination's own version, which the job leaves alone.
 	isSpared
 	isDoomed
+	// isWaiting has not settled at the source.
+	isWaiting
 )
 
 // ledger is what a root needs to know of its members. It is safe for concurrent use.

@@ -85,6 +85,8 @@ func (f *future) whereIs(path string) (string, error) {
 		return "", err
 	case standing == hasFailed || standing == isRefused:
 		return "", failedMember(path)
+	case standing == isWaiting:
+		return "", errUnsettled
 	case standing == isDoomed:
 		return "", fs.ErrNotExist
 	case standing == isUnderWay:
@@ -122,6 +124,8 @@ func (f *future) lateSource(path string, follower int64) (string, error) {
 	switch standing, detail, err := f.ledger.lookUp(first); {
 	case err != nil || standing == hasFailed:
 		return "", cmp.Or[error](err, failedMember(path))
+	case standing == isWaiting:
+		return "", errUnsettled
 	case standing == isParked:
 		parked, _, _, err := f.sets.parkedAt(detail)
 		return parked.Where(), err
@@ -173,6 +177,8 @@ func (f *future) look(ctx context.Context, r *root) error {
 	case early:
 		r.own, r.awaited = waiting, string(awaited)
 		return nil
+	case errors.Is(err, errUnsettled):
+		r.own, r.cause = broken, errUnsettled.Error()
 	case late:
 		r.own, r.cause = broken, fmt.Sprintf("it was rewritten during the job, and names %s, which the scan did not find", job.Printable(string(unlisted)))
 	case failed:
@@ -193,6 +199,8 @@ func (f *future) look(ctx context.Context, r *root) error {
 
 // maxHeight puts a root whose members are not all known after all others.
 const maxHeight = 1 << 20
+
+var errUnsettled = errors.New("a file of the set has not settled")
 
 var errUnsure = errors.New("some members cannot be told")
 
@@ -217,7 +225,7 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 		_, early := errors.AsType[notYet](m.Err)
 		_, failed := errors.AsType[failedMember](m.Err)
 		switch {
-		case early || failed:
+		case early || failed || errors.Is(m.Err, errUnsettled):
 			return m.Err
 		case m.State == fileset.Missing && !f.atEnd: // it may lie behind a symlink
 			return notYet("")

@@ -48,6 +48,7 @@ func (k *keeper) giveUp(parked store.Parked, e *job.Entry) error {
 	}
 	k.storage.Drop(parked)
 	if !slices.ContainsFunc(guards, func(r *root) bool { return r.newer }) {
+		e.Waiting = holder != nil && cmp.Or(holder.cause, holder.leader().outlookCause) == errUnsettled.Error()
 		return k.unpark(e, heldBack(holder, holder != nil && holder.path == e.Path))
 	}
 	k.settle(unparked(e), skipped, "")

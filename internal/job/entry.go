@@ -109,6 +109,8 @@ type Entry struct {
 	Sparse bool `cbor:"16,keyasint,omitempty"`
 	// Leftover is set for the staged files that a cleaning finds.
 	Leftover Leftover `cbor:"17,keyasint,omitempty"`
+	// Waiting says that an entry is Unreadable because it has not settled, which is no failure. A Cause is then a notice.
+	Waiting bool `cbor:"40,keyasint,omitempty"`
 }
 
 // Leftover is the standing of a staged file. Its numbers are part of the wire protocol.

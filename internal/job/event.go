@@ -81,6 +81,8 @@ type Summary struct {
 	// for. Incomplete says that a set was refused for lack of some.
 	Partial    bool `cbor:"10,keyasint,omitempty"`
 	Incomplete bool `cbor:"11,keyasint,omitempty"`
+	// Waiting had not settled, and are left for a later job.
+	Waiting int64 `cbor:"40,keyasint,omitempty"`
 
 	// The rest is the client's own measure.
 	Elapsed   time.Duration `cbor:"-"`

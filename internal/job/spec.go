@@ -1,5 +1,7 @@
 package job
 
+import "time"
+
 // Mode is what a job does with the differences that it finds.
 type Mode uint8
 
@@ -77,6 +79,8 @@ type Spec struct {
 	Clean    bool  `cbor:"21,keyasint,omitempty"`
 	Delta    Delta `cbor:"22,keyasint,omitempty"`
 	Compress bool  `cbor:"23,keyasint,omitempty"`
+	// Settle, unless 0, is how long a file or a whole set must have been quiet for the source to offer it.
+	Settle time.Duration `cbor:"40,keyasint,omitempty"`
 }
 
 // Delta says when only the changed parts of a file are sent. Its numbers are part of the wire protocol.
@@ -117,7 +121,7 @@ func (s *Spec) TopName(i int, isDir bool) string {
 // Check refuses a spec that no correct client sends.
 func (s *Spec) Check() error {
 	if s.Mode > List || len(s.Operands) == 0 || ((s.Mode != Copy || s.Selected) && len(s.Operands) > 1) ||
-		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
+		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
 		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
 	}

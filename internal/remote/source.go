@@ -31,6 +31,8 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selec
 	switch {
 	case err != nil:
 		return nil, err
+	case spec.Settle > 0 && files != nil:
+		return sets.Settle(ctx, export, spec, files), nil
 	case spec.Mode != job.List:
 	case spec.Clean:
 		return rescanned{source, func(emit func(*store.Item) error) error {

@@ -23,6 +23,9 @@ func (s *Source) Scan(emit func(*store.Item) error) error {
 		return err
 	}
 	err := s.refused.each(func(path, note string) error {
+		if cause, waits := strings.CutPrefix(note, waitingRoot); waits {
+			return emit(waiting(path, cause))
+		}
 		item := unreadable(path, note[1:])
 		item.Root, item.Incomplete = strings.HasPrefix(note, refusedRoot), true
 		return emit(item)
@@ -100,6 +103,8 @@ func (s *Source) Stat(path string) *store.Item {
 		item = unreadable(path, tree.Explain(path, "read", err).Detail())
 	case item.Kind != job.File:
 		item = unreadable(path, fileset.ErrNotFile.Error()+"; restore it")
+	case s.spec.Settle > 0 && !item.QuietSince(s.since):
+		item = waiting(path, "")
 	case isRoot && item.Version() != value[1], !isRoot && uint64(item.Size) < value[1]:
 		item = unreadable(path, "it has changed since its set was checked; run the same command again")
 	}

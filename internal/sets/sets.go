@@ -90,15 +90,21 @@ func (p *paths) add(path, note string) error {
 }
 
 func (p *paths) each(visit func(path, note string) error) error {
+	return eachRecord(&p.log, func(record []byte) error {
+		path, note, _ := strings.Cut(string(record), "\x00")
+		return visit(path, note)
+	})
+}
+
+func eachRecord(log *spill.Log, visit func(record []byte) error) error {
 	for offset := int64(0); ; {
-		record, next, err := p.log.At(offset)
+		record, next, err := log.At(offset)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		path, note, _ := strings.Cut(string(record), "\x00")
-		if offset, err = next, visit(path, note); err != nil {
+		if offset, err = next, visit(record); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"haul/fileset"
 	"haul/internal/filter"
@@ -28,6 +29,8 @@ type Source struct {
 	trees  *store.Trees
 	bases  []store.Tree
 	origin job.Origin
+	// since is the last moment at which a set that is to settle may have changed.
+	since time.Time
 
 	dirs, roots, members paths
 	// refused has what cannot be sent, with its kind and cause.
@@ -40,11 +43,11 @@ type Source struct {
 }
 
 // The kinds of refusal, which lead a note.
-const refusedRoot, refusedMember = "r", "m"
+const refusedRoot, refusedMember, waitingRoot = "r", "m", "w"
 
 // OpenSource reads and checks all the spec's sets. The caller must close it.
 func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec) (_ *Source, err error) {
-	s := &Source{spec: spec, trees: export.Trees(spec.Follow), origin: job.Origin{Dir: true}}
+	s := &Source{spec: spec, trees: export.Trees(spec.Follow), origin: job.Origin{Dir: true}, since: time.Now().Add(-spec.Settle)}
 	defer func() {
 		if err != nil {
 			s.Close()
@@ -110,19 +113,24 @@ type choice struct {
 	files, faults          paths
 	faulty, chosen, passed int
 	absolute               absolutes
+	restless               bool
 }
 
 func (s *Source) add(ctx context.Context, c *choice) error {
 	defer c.files.close()
 	defer c.faults.close()
 	root, err := c.walk(ctx, func(m fileset.Member) error { return s.consider(c, m) })
-	switch {
+	switch s.noteRestless(c, c.root); {
+	case s.spec.Settle > 0 && errors.Is(err, job.ErrDiffers):
+		return s.postpone(c, job.AsError(err).Cause)
 	case errors.Is(err, job.ErrDiffers):
 		return s.refused.add(c.root, refusedRoot+job.AsError(err).Detail())
 	case err != nil:
 		return err
 	case c.chosen == 0 && c.passed > 0 && len(s.spec.Sets.Pieces) > 0:
 		return &job.Error{Code: job.ErrUsage, Path: c.String(), Cause: "--members takes none of its members", Remedy: "`haul set ls -l` shows their numbers"}
+	case c.restless, s.spec.Settle > 0 && c.faulty > 0 && !s.spec.Sets.AllowIncomplete:
+		return s.postpone(c, fmt.Sprintf("%d of its %d members are at fault", c.faulty, c.chosen))
 	case c.faulty > 0 && !s.spec.Sets.AllowIncomplete:
 		err := c.faults.each(func(path, cause string) error { return s.refused.add(path, refusedMember+cause) })
 		return cmp.Or(err, s.refused.add(c.root, refusedRoot+fmt.Sprintf("the set is incomplete, so none of it is taken: %d of its %d members are at fault; "+
@@ -171,6 +179,7 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 	if c.absolute.add(m); !m.Again {
 		c.chosen++
 	}
+	s.noteRestless(c, m.Path)
 	path := m.Path
 	if m.State == fileset.Outside {
 		refusal := c.refuseOutside(m.Path)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
@@ -28,6 +29,18 @@ func (i *Item) Identity() string { return string(i.id.append(nil)) }
 func (i *Item) Version() uint64 {
 	return xxh3.HashString(fmt.Sprint(i.id, i.Size, i.ModTime, i.ChangeTime))
 }
+
+// QuietSince reports whether a file's last change came no later than a moment. It goes
+// by the change time, which unlike the other no writer can set.
+func (i *Item) QuietSince(moment time.Time) bool {
+	if i.ChangeTime.Nsec == 0 { // it may have been rounded down
+		moment = moment.Add(-roundness(i.ChangeTime))
+	}
+	return !i.ChangeTime.Std().After(moment)
+}
+
+// Final reports whether any further change would give a file another Version.
+func (i *Item) Final() bool { return time.Since(i.ChangeTime.Std()) > tickAfter(i.ChangeTime) }
 
 // unchanged reports whether nothing has happened to a file between two looks at it.
 func (i *Item) unchanged(later *Item) bool {

@@ -51,13 +51,18 @@ func (s *Source) Open(item *Item) (Reader, error) {
 // awaitTick waits until the file system's clock has moved on from a file's last
 // change. Before that, another change would leave the times as they are.
 func awaitTick(changed job.Time) {
+	tick := tickAfter(changed)
+	if age := time.Since(changed.Std()); age > -tick && age < tick {
+		time.Sleep(tick - age)
+	}
+}
+
+func tickAfter(changed job.Time) time.Duration {
 	tick := 11 * time.Millisecond // a kernel's clock tick is 10 ms at most
 	if changed.Nsec == 0 {
 		tick += roundness(changed)
 	}
-	if age := time.Since(changed.Std()); age > -tick && age < tick {
-		time.Sleep(tick - age)
-	}
+	return tick
 }
 
 func (r *fileReader) ReadAt(p []byte, offset int64) error {

@@ -200,6 +200,14 @@ func (s *Source) Stat(path string) *Item {
 	return item
 }
 
+// Gone reports whether there is nothing at an entry's path.
+func (s *Source) Gone(path string) bool {
+	return isAny(s.at(path, func(dir *directory, name string) error {
+		_, err := lookAt(dir.fd, name)
+		return err
+	}), unix.ENOENT)
+}
+
 // missingFromList points out what is hard to see in a list, and may be meant.
 func missingFromList(path string, ofSums bool) error {
 	e := &job.Error{Cause: "--files-from lists it, but the source has no such file or directory", Remedy: "check the list, whose paths are relative to SRC"}

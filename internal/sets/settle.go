@@ -1,0 +1,189 @@
+package sets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"haul/fileset"
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/store"
+)
+
+// Settled is a plain source in which what is not ready is Waiting: a file that has
+// changed within the spec's Settle, and a set that has such a file or lacks one.
+type Settled struct {
+	*store.Source
+	scan func(emit func(*store.Item) error) error
+	// since is the last moment at which what is quiet may have changed.
+	since time.Time
+	// stuck has the causes of roots whose writer seems to have left them unfinished.
+	stuck map[string]string
+
+	mu sync.Mutex
+	// files maps an identity to its marks, and the version that the survey found.
+	files spill.Table
+}
+
+// The marks of a file.
+const (
+	surveyed uint64 = 1 << iota
+	unreadyRoot
+	inUnreadySet
+	inReadySet
+)
+
+// Settle takes over a source. Its scan first reads all the roots.
+func Settle(ctx context.Context, export *store.Export, spec *job.Spec, source *store.Source) *Settled {
+	s := &Settled{Source: source, since: time.Now().Add(-spec.Settle), stuck: make(map[string]string)}
+	s.scan = func(emit func(*store.Item) error) error {
+		if err := s.survey(ctx, export, spec); err != nil {
+			return err
+		}
+		return source.Scan(func(item *store.Item) error { return emit(s.judge(item)) })
+	}
+	return s
+}
+
+// Close releases the source.
+func (s *Settled) Close() {
+	s.Source.Close()
+	s.files.Close()
+}
+
+// Scan is that of the source.
+func (s *Settled) Scan(emit func(*store.Item) error) error { return s.scan(emit) }
+
+// Stat has a file wait that has changed since the scan.
+func (s *Settled) Stat(path string) *store.Item {
+	item := s.Source.Stat(path)
+	if item.Kind == job.Unreadable && s.Gone(path) {
+		return waiting(path, "")
+	}
+	return s.judge(item)
+}
+
+func waiting(path, cause string) *store.Item {
+	return &store.Item{Entry: job.Entry{Path: path, Kind: job.Unreadable, Waiting: true, Cause: cause}}
+}
+
+func (s *Settled) judge(item *store.Item) *store.Item {
+	if item.Kind != job.File && item.Kind != job.Symlink {
+		return item
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	value, _, err := s.files.Get(item.Identity())
+	switch marks := value[0]; {
+	case err != nil:
+		return unreadable(item.Path, job.AsError(err).Detail())
+	case marks&surveyed == 0, value[1] != item.Version(), !item.QuietSince(s.since),
+		marks&unreadyRoot != 0, marks&(inUnreadySet|inReadySet) == inUnreadySet:
+		return waiting(item.Path, s.stuck[item.Path])
+	}
+	return item
+}
+
+func (s *Settled) mark(identity string, marks, version uint64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	value, _, err := s.files.Get(identity)
+	if err != nil {
+		return err
+	}
+	if marks&^value[0]&surveyed != 0 {
+		value[1] = version
+	}
+	return s.files.Put(identity, spill.Value{value[0] | marks, value[1]})
+}
+
+func (s *Settled) survey(ctx context.Context, export *store.Export, spec *job.Spec) error {
+	trees := export.Trees(false)
+	defer trees.Close()
+	l, err := newLayout(trees, spec, s.Origins())
+	if err != nil {
+		return err
+	}
+	return l.census(ctx, s.Source, func(item *store.Item, suspect bool) error {
+		if err := s.mark(item.Identity(), surveyed, item.Version()); err != nil || !suspect {
+			return err
+		}
+		return s.weigh(ctx, set{tree: l.tree, root: l.inTree(item.Path)}, item)
+	})
+}
+
+// weigh marks the files of a set. A member that a ready set shares with another goes.
+func (s *Settled) weigh(ctx context.Context, one set, root *store.Item) error {
+	var members spill.Log
+	defer members.Close()
+	var fault string
+	var logErr error
+	quiet := root.QuietSince(s.since)
+	_, err := one.walkIfRoot(ctx, func(m fileset.Member) error {
+		if fault == "" && unfinished(m) {
+			fault = fmt.Sprintf("of its member %s, %s", job.Printable(m.Path), causeOf(m))
+		}
+		for _, item := range namesOf(one.tree, m.Path) {
+			quiet = quiet && item.QuietSince(s.since)
+			if _, logErr = members.Append([]byte(item.Identity())); logErr != nil {
+				break
+			}
+		}
+		return logErr
+	})
+	// Any other failure is the copy's to meet and report.
+	if errors.Is(err, job.ErrDiffers) {
+		fault = job.AsError(err).Cause
+	} else if logErr != nil || ctx.Err() != nil {
+		return errors.Join(logErr, context.Cause(ctx))
+	}
+	marks := inReadySet
+	if fault != "" || !quiet {
+		marks = inUnreadySet
+		if err := s.mark(root.Identity(), unreadyRoot, 0); err != nil {
+			return err
+		}
+	}
+	if fault != "" && quiet && len(s.stuck) < maxNotices {
+		s.stuck[root.Path] = stuck + fault + "; a job without --settle or --watch takes it as it is"
+	}
+	return eachRecord(&members, func(identity []byte) error { return s.mark(string(identity), marks, 0) })
+}
+
+const stuck = "it waits, as it is quiet but not complete: "
+
+// unfinished reports whether a member's fault is one that its writer may yet mend.
+func unfinished(m fileset.Member) bool {
+	return m.State.Fault() && m.State != fileset.Outside && m.State != fileset.Unreadable
+}
+
+// namesOf describes a member, and what it leads to if it is a symlink.
+func namesOf(tree store.Tree, member string) (items []*store.Item) {
+	item, err := tree.Look(member)
+	if err == nil && item.Kind == job.Symlink {
+		items = append(items, item)
+		item, err = tree.Stat(member, job.Preserve{})
+	}
+	if err == nil {
+		items = append(items, item)
+	}
+	return items
+}
+
+func (s *Source) noteRestless(c *choice, name string) {
+	if s.spec.Settle > 0 && !c.restless {
+		c.restless = slices.ContainsFunc(namesOf(c.tree, name), func(item *store.Item) bool { return !item.QuietSince(s.since) })
+	}
+}
+
+// postpone leaves a set that was named for a later job.
+func (s *Source) postpone(c *choice, fault string) error {
+	if c.restless {
+		return s.refused.add(c.root, waitingRoot)
+	}
+	return s.refused.add(c.root, waitingRoot+stuck+fault)
+}
