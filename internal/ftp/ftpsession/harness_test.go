@@ -3,6 +3,7 @@ package ftpsession
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -320,7 +321,7 @@ func receiveBlocks(t check.T, file []byte, conns ...*net.TCPConn) (got ranges.Se
 		blocks := &ftpwire.BlockReader{From: conn}
 		for {
 			n, offset, err := blocks.Read(part)
-			if err == io.EOF {
+			if errors.Is(err, io.EOF) {
 				break
 			}
 			check.Must(t, err)

@@ -173,12 +173,12 @@ func (r *receiver) receiveStream(ctx context.Context, from *link, ring *pipeline
 			for got := 0; n < len(p) && err == nil; n += got {
 				got, err = in.Read(p[n:])
 			}
-			if offset, at = at, at+int64(n); err != io.EOF {
+			if offset, at = at, at+int64(n); !errors.Is(err, io.EOF) {
 				err = lost(err)
 			}
 			return n, offset, err
 		})
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			_ = from.CloseWrite() // some clients wait for TLS to end, and others have gone
 			return nil
 		} else if err != nil {
@@ -262,7 +262,7 @@ func (r *receiver) readBlocks(ctx context.Context, blocks *ftpwire.BlockReader, 
 	for {
 		// A link takes no slot before it has data.
 		switch offset, count, err := blocks.Next(); {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, ftpwire.ErrIdleClosed):
 			return err

@@ -41,7 +41,7 @@ func TestBlocks(t *testing.T) {
 	}
 	in := strings.NewReader(block(Header{0, 3, 2}, "cde") + block(Header{EODC, 99, 2}, "") + block(Header{EOD | Closing, 2, 0}, "ab") + "next")
 	r := &BlockReader{From: in}
-	if file, err := readAll(r); string(file) != "abcde" || err != io.EOF || r.Expect != 2 || !r.Closing || in.Len() != len("next") {
+	if file, err := readAll(r); string(file) != "abcde" || !errors.Is(err, io.EOF) || r.Expect != 2 || !r.Closing || in.Len() != len("next") {
 		t.Fatalf("got %q, %v, %+v", file, err, r)
 	}
 	var tally Tally
