@@ -30,7 +30,9 @@ type link struct {
 type channels struct {
 	passive *net.TCPListener
 	targets []netip.AddrPort
-	early   *earlyDial // or nil
+	// These may be nil.
+	early   *earlyDial
+	greeter *greeter
 
 	mu    sync.Mutex
 	links []*link // in MODE E they stay for the next transfer
@@ -70,7 +72,17 @@ func (d *channels) keepOnly(keep func(*link) bool) {
 	})
 }
 
-func (d *channels) closeLinks() { d.keepOnly(func(*link) bool { return false }) }
+func none(*link) bool { return false }
+
+// closeLinks leaves the passive port or the targets.
+func (d *channels) closeLinks() {
+	if d.greeter != nil {
+		d.greeter.cancel()
+		_ = d.greeter.Wait()
+		d.greeter = nil
+	}
+	d.keepOnly(none)
+}
 
 // breakLinks resets the connections, so that a receiver cannot take their end for the file's.
 func (d *channels) breakLinks() {
@@ -82,7 +94,7 @@ func (d *channels) breakLinks() {
 		}
 	}
 	d.mu.Unlock()
-	d.closeLinks()
+	d.keepOnly(none)
 }
 
 func (d *channels) close() {
@@ -107,23 +119,26 @@ func (c *conversation) endTransfer(answer *reply) {
 
 var errOnlyEPSV = &reply{503, "After EPSV ALL, only EPSV is allowed"}
 
-func (c *conversation) listen() (port uint16, refusal *reply) {
+func (c *conversation) listen(ctx context.Context) (port uint16, refusal *reply) {
 	c.data.close()
 	l, err := c.PassivePorts.ListenTCP(c.local)
 	if err != nil {
 		return 0, replyf(425, "No passive port is free (%v); try again, or have --passive-ports widened", err)
 	}
-	c.data.passive = l
+	c.meter.turnedAway.Store(nil)
+	if c.data.passive = l; c.protect && !c.blockMode {
+		c.greetEarly(ctx)
+	}
 	return l.Addr().(*net.TCPAddr).AddrPort().Port(), nil
 }
 
-func (c *conversation) listenOnIPv4(answer func(hostPort string) *reply) *reply {
+func (c *conversation) listenOnIPv4(ctx context.Context, answer func(hostPort string) *reply) *reply {
 	if c.onlyEPSV {
 		return errOnlyEPSV
 	} else if !c.local.Is4() {
 		return &reply{502, "Over IPv6, use EPSV"}
 	}
-	port, refusal := c.listen()
+	port, refusal := c.listen(ctx)
 	if refusal != nil {
 		return refusal
 	}
@@ -134,15 +149,15 @@ func (c *conversation) listenOnIPv4(answer func(hostPort string) *reply) *reply 
 	return answer(ftpwire.FormatHostPort(netip.AddrPortFrom(host, port)))
 }
 
-func (c *conversation) pasv(context.Context, string) *reply {
-	return c.listenOnIPv4(func(hostPort string) *reply { return replyf(227, "Entering Passive Mode (%s)", hostPort) })
+func (c *conversation) pasv(ctx context.Context, _ string) *reply {
+	return c.listenOnIPv4(ctx, func(hostPort string) *reply { return replyf(227, "Entering Passive Mode (%s)", hostPort) })
 }
 
-func (c *conversation) spas(context.Context, string) *reply {
-	return c.listenOnIPv4(func(hostPort string) *reply { return multiline(229, "Entering Striped Passive Mode", hostPort, "End") })
+func (c *conversation) spas(ctx context.Context, _ string) *reply {
+	return c.listenOnIPv4(ctx, func(hostPort string) *reply { return multiline(229, "Entering Striped Passive Mode", hostPort, "End") })
 }
 
-func (c *conversation) epsv(_ context.Context, arg string) *reply {
+func (c *conversation) epsv(ctx context.Context, arg string) *reply {
 	family := "2"
 	if c.local.Is4() {
 		family = "1"
@@ -153,7 +168,7 @@ func (c *conversation) epsv(_ context.Context, arg string) *reply {
 	} else if word != "" && word != family {
 		return replyf(522, "Use the control connection's network protocol (%s)", family)
 	}
-	port, refusal := c.listen()
+	port, refusal := c.listen(ctx)
 	return cmp.Or(refusal, replyf(229, "Entering Extended Passive Mode (|||%d|)", port))
 }
 

@@ -208,8 +208,9 @@ func (c *conversation) mode(_ context.Context, arg string) *reply {
 	if word != "S" && word != "E" {
 		return &reply{504, "Use MODE S or MODE E"}
 	}
-	if c.blockMode = word == "E"; !c.blockMode {
+	if c.blockMode != (word == "E") {
 		c.data.closeLinks()
+		c.blockMode = !c.blockMode
 	}
 	return &reply{200, "OK"}
 }
@@ -231,8 +232,8 @@ func (c *conversation) prot(_ context.Context, arg string) *reply {
 	case level == "C" && c.mustProtect():
 		return &reply{534, clearRefused}
 	case c.protect != (level == "P"):
-		c.protect = !c.protect
 		c.data.closeLinks()
+		c.protect = !c.protect
 	}
 	return &reply{200, "OK"}
 }

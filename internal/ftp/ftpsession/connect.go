@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -42,19 +43,13 @@ func (c *conversation) secure(ctx context.Context, socket *net.TCPConn) (SecureC
 // connect returns the links that a sender, or a stream, is to use.
 func (c *conversation) connect(ctx context.Context) ([]*link, error) {
 	var err error
-	switch {
-	case len(c.data.open()) > 0:
-	case c.data.passive != nil:
-		accepting, stop := context.WithCancel(ctx)
-		var first sync.Once
-		err = c.accept(accepting, func(conn SecureConn) {
-			taken := false
-			if first.Do(func() { c.data.add(conn, 0); taken = true }); !taken {
-				conn.Close()
-			}
-			stop()
-		})
-		stop()
+	switch d := &c.data; {
+	case d.greeter != nil:
+		defer context.AfterFunc(ctx, d.greeter.cancel)()
+		err = d.greeter.Wait()
+	case len(d.open()) > 0:
+	case d.passive != nil:
+		err = c.acceptOne(ctx)
 	default:
 		err = c.dial(ctx)
 	}
@@ -140,6 +135,33 @@ func (e *earlyDial) close() {
 	for unused := range e.sockets {
 		unused.Close()
 	}
+}
+
+// greeter takes a protected stream's connection while its transfer is still being asked for.
+// That saves a round trip, and curl reads no reply until its handshake is answered or a timer ends.
+type greeter struct {
+	errgroup.Group
+	cancel context.CancelFunc
+}
+
+func (c *conversation) greetEarly(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	c.data.greeter = &greeter{cancel: cancel}
+	c.data.greeter.Go(func() error { return c.acceptOne(ctx) })
+}
+
+func (c *conversation) acceptOne(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var taken atomic.Bool
+	return c.accept(ctx, func(conn SecureConn) {
+		if taken.Swap(true) {
+			conn.Close()
+		} else {
+			c.data.add(conn, 0)
+		}
+		stop()
+	})
 }
 
 // accept hands over the connections to the passive port, each in a goroutine of its own, until ctx

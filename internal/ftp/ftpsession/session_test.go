@@ -158,8 +158,8 @@ func TestProtectionHoldsInBothModes(t *testing.T) {
 	c.want(425, "TLS failed")
 
 	address := c.passive()
+	greet(dial(t, address), "?", "") // which is answered before any command
 	c.do("RETR f", 150)
-	greet(dial(t, address), "?", "")
 	greet(dial(t, address), "!", "data")
 	c.want(226)
 }

@@ -84,11 +84,10 @@ func (c *conversation) moveFile(ctx context.Context, action, arg string, need ac
 // flowing opens a transfer and runs it. Its context ends at the first failure, or when nothing has
 // moved for too long, and that breaks the links, so that nothing stays blocked on one.
 func (c *conversation) flowing(ctx context.Context, opening *reply, flow func(ctx context.Context, fail func(error)) error) error {
-	if len(c.data.open()) > 0 {
+	if c.blockMode && len(c.data.open()) > 0 {
 		opening.code = 125
 	}
 	c.send(opening)
-	c.meter.turnedAway.Store(nil)
 	ctx, fail := context.WithCancelCause(ctx)
 	over := errors.New("the transfer is over")
 	var watchdog sync.WaitGroup
