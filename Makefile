@@ -27,7 +27,7 @@ demo: build
 # The race detector needs a C compiler, and the emulated WAN needs iproute2.
 check:
 	@scripts/need gcc libc6-dev iproute2 rsync openssh-server openssh-client libibverbs-dev python3-h5py
-	@scripts/need curl wget lftp rclone python3 globus-gridftp-server-progs globus-gass-copy-progs
+	@scripts/need curl wget lftp rclone python3 globus-gridftp-server-progs globus-gass-copy-progs vsftpd
 	@$(MAKE) --no-print-directory lint
 	go vet ./...
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/haul

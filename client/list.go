@@ -38,10 +38,12 @@ func list(ctx context.Context, loc Location, spec *job.Spec, o *Options, selecti
 		}
 		return each(*e)
 	}
-	if loc.Host == "" {
+	switch t := (&transfer{spec: spec, options: o, far: loc}); {
+	case loc.Host == "":
 		err = listLocally(ctx, spec, selection, visit)
-	} else {
-		t := &transfer{spec: spec, options: o, far: loc}
+	case loc.isFTP():
+		err = t.listFTP(ctx, visit)
+	default:
 		err = t.ask(ctx, func(s *session.Session) error { return remote.List(ctx, s, spec, selection, visit) })
 	}
 	if err == nil {

@@ -59,9 +59,12 @@ func (t *transfer) emit(event Event) {
 func (t *transfer) run(ctx context.Context) (summary Summary, err error) {
 	started := time.Now()
 	defer t.options.shareLogin()()
-	if t.far.Host == "" {
+	switch {
+	case t.far.Host == "":
 		summary, err = t.copyLocally(ctx)
-	} else {
+	case t.far.isFTP():
+		summary, err = t.runFTP(ctx)
+	default:
 		summary, err = t.persist(ctx, t.attempt)
 	}
 	if summary.Transport != "" {
@@ -151,13 +154,7 @@ func (t *transfer) dial(ctx context.Context) (_ *session.Session, err error) {
 	return session.Dial(ctx, link)
 }
 
-// copyLocally runs both ends. A failure at either reaches the receiver.
 func (t *transfer) copyLocally(ctx context.Context) (summary Summary, err error) {
-	j := &engine.Job{Spec: t.spec, OnEvent: t.emit}
-	if j.Pool, err = pipeline.NewPool(poolBytes); err != nil {
-		return summary, err
-	}
-	defer j.Pool.Close()
 	source, err := remote.OpenSource(ctx, store.Local(), t.spec, t.selection)
 	if err != nil {
 		return summary, err
@@ -165,7 +162,17 @@ func (t *transfer) copyLocally(ctx context.Context) (summary Summary, err error)
 	defer source.Close()
 	dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
 	defer dest.Close()
-	sending := engine.Job{Spec: j.Spec, Pool: j.Pool}
+	return t.runBothEnds(ctx, source, dest, nil)
+}
+
+// runBothEnds has a failure at either reach the receiver. The bridge may be nil.
+func (t *transfer) runBothEnds(ctx context.Context, source engine.Source, dest engine.Destination, bridge *engine.Bridge) (summary Summary, err error) {
+	j := &engine.Job{Spec: t.spec, OnEvent: t.emit, Bridge: bridge}
+	if j.Pool, err = pipeline.NewPool(poolBytes); err != nil {
+		return summary, err
+	}
+	defer j.Pool.Close()
+	sending := engine.Job{Spec: j.Spec, Pool: j.Pool, Bridge: bridge}
 	sending.Session, j.Session = session.Pair()
 	var sender errgroup.Group
 	sender.Go(func() error {
@@ -188,7 +195,7 @@ func blame(ctx context.Context, far Location, err error) error {
 		return err
 	}
 	named := *failure
-	if _, theirs := errors.AsType[*session.PeerError](err); far.Host != "" && (theirs || named.Code == ErrConnection) {
+	if _, theirs := errors.AsType[*session.PeerError](err); far.Host != "" && !far.isFTP() && (theirs || named.Code == ErrConnection) {
 		if named.Path == far.Host { // a failure to connect names the address
 			named.Path = ""
 		}

@@ -18,6 +18,10 @@ func listenLoopback(t *testing.T, handle func(net.Conn)) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
+	return serveConnections(t, listener, handle)
+}
+
+func serveConnections(t *testing.T, listener net.Listener, handle func(net.Conn)) string {
 	var handlers sync.WaitGroup
 	handlers.Go(func() {
 		for {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -72,7 +73,7 @@ func transportTo(loc client.Location) string {
 	} else if loc.Scheme == client.SSH {
 		return client.SSH
 	}
-	return "tcp"
+	return cmp.Or(loc.Scheme, "tcp")
 }
 
 // interruptible lets a signal end the wait for a slow pipe. A read that is

@@ -20,8 +20,9 @@ func newRootCommand() *cobra.Command {
 by default encrypts, verifies and flushes everything that it sends.
 
 A location is a local path; haul://host[:port]/path, where the path is relative
-to the served directory; or [user@]host:path, which needs no server, as haul is
-started there with ssh. Write a local name with a colon as ./name.
+to the served directory; [user@]host:path, which needs no server, as haul is
+started there with ssh; or ftp:// or ftps://[user@]host[:port]/path on an FTP or
+GridFTP server. Write a local name with a colon as ./name.
 
 Exit status:
   0  done                                 5  refused: login, identity, permission

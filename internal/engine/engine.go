@@ -75,6 +75,8 @@ type Job struct {
 	BlockSize int
 	// Throttle, unless nil, waits until so many bytes may be sent or taken in.
 	Throttle func(ctx context.Context, bytes int) error
+	// Bridge is nil unless one end is a foreign server.
+	Bridge *Bridge
 }
 
 const (

@@ -155,6 +155,7 @@ func (r *receiver) startData(ctx context.Context) {
 	r.all.start(writers, func() error { return r.applyPatches(ctx) })
 	r.all.start(1, func() error { return r.checkpoint(ctx) })
 	r.all.start(1, func() error { return r.publish(ctx) })
+	r.Bridge.start(ctx, r)
 }
 
 // abandonLimit is how long a job that was cut may read roots.

@@ -115,7 +115,11 @@ func (r *receiver) examine(c *candidate) error {
 	r.files[f.id] = f
 	r.expect(f)
 	r.mu.Unlock()
-	r.toHash.add(f)
+	if r.Bridge.takes(f) {
+		c.reply = replyLater
+	} else {
+		r.toHash.add(f)
+	}
 	return nil
 }
 
@@ -215,6 +219,9 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 	r.expect(f)
 	if f.reuse = found; found != nil {
 		r.beginReuse(f)
+		return replyLater, nil
+	}
+	if r.Bridge.takes(f) {
 		return replyLater, nil
 	}
 	return replyWant, nil

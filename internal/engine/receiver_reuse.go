@@ -56,6 +56,9 @@ type reusing struct {
 
 // findReuse returns nil if a file is to be sent whole.
 func (r *receiver) findReuse(f *inFile, have *store.Item) *reuse {
+	if r.Bridge != nil {
+		return nil
+	}
 	e := &f.entry
 	if staged, kept := r.dest.Resume(e); staged != nil {
 		f.mu.Lock()

@@ -87,6 +87,7 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 	s := newSender(j, source, ring)
 	defer context.AfterFunc(ctx, s.stop)()
 	j.Session.Watch(s.state)
+	j.Bridge.attach(s)
 
 	all := stages{session: j.Session}
 	all.start(1, s.listen)

@@ -19,7 +19,6 @@ import (
 // setStorage is what a destination needs to keep roots behind their members.
 // The methods are those of store.Dest.
 type setStorage interface {
-	Tree() store.Tree
 	Park([]store.Staged) ([]store.Parked, []error)
 	Place([]store.Parked) []error
 	Withdraw(path string) (store.Parked, error)
@@ -36,7 +35,7 @@ type keeper struct {
 	*receiver
 	storage setStorage
 	// tree is the destination as readers see it now.
-	tree store.Tree
+	tree SetTree
 	// tops are the planner's, and do not change.
 	tops map[string]bool
 	// rules are the user's filters, whichever end applies them.
@@ -104,7 +103,7 @@ func newKeeper(r *receiver, tops map[string]bool) *keeper {
 	if !able || !several || !r.Spec.Writes() {
 		return nil
 	}
-	return &keeper{receiver: r, storage: storage, tree: storage.Tree(), tops: tops, rules: r.filter, rootAt: make(map[string]*root), sighted: r.Spec.Sets != nil}
+	return &keeper{receiver: r, storage: storage, tree: treeOf(r.dest), tops: tops, rules: r.filter, rootAt: make(map[string]*root), sighted: r.Spec.Sets != nil}
 }
 
 // close removes what was not released, or with leave keeps what a rerun can take up.

@@ -72,19 +72,23 @@ func (s *Source) addOperand(i int) error {
 		}
 		return sourceError(op.path, "read", err)
 	}
-	usage := &job.Error{Code: job.ErrUsage, Path: op.path}
+	if op.name = s.spec.TopName(i, op.isDir); s.byName[op.name] == nil {
+		s.byName[op.name] = op
+	}
+	return CheckKind(s.spec, op.path, op.isDir, s.selection != nil)
+}
+
+// CheckKind refuses a file where a job needs a directory, and the reverse.
+func CheckKind(spec *job.Spec, operand string, isDir, selected bool) error {
+	usage := &job.Error{Code: job.ErrUsage, Path: operand}
 	switch {
-	case !op.isDir && s.spec.Mode == job.Sync:
+	case !isDir && spec.Mode == job.Sync:
 		usage.Cause, usage.Remedy = "the source of a sync must be a directory", "use `haul cp` for one file"
-	case !op.isDir && s.selection != nil:
+	case !isDir && selected:
 		usage.Cause, usage.Remedy = "the source is not a directory", "give the directory that --files-from is relative to"
-	case op.isDir && s.spec.Mode == job.Copy && !s.spec.Recursive && s.selection == nil:
+	case isDir && spec.Mode == job.Copy && !spec.Recursive && !selected:
 		usage.Cause, usage.Remedy = "the source is a directory", "add -r to copy it"
 	default:
-		op.name = s.spec.TopName(i, op.isDir)
-		if s.byName[op.name] == nil {
-			s.byName[op.name] = op
-		}
 		return nil
 	}
 	return usage

@@ -1,0 +1,293 @@
+package integration
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"haul/internal/ftp/ftpwire"
+)
+
+// mockFTP serves a directory with PASV, MLSD and HASH, and misbehaves as it is told.
+type mockFTP struct {
+	*foreign
+	// listing, if it returns anything, is what MLSD gives for a path.
+	listing func(path string) string
+	// answer, if it returns anything, is the reply to a command that is then not carried out.
+	answer func(verb, argument string) string
+	// tamper sees what is retrieved and stored.
+	tamper func(path string, data []byte) []byte
+	// hangUp says, after a command has been carried out, that its reply is lost with the connection.
+	hangUp func(verb string) bool
+}
+
+func startMockFTP(t *testing.T, m mockFTP) *foreign {
+	m.foreign = newForeign(t)
+	m.top, m.ftpRelay = "", relayFTP(t, listenLoopback(t, m.serve))
+	return m.foreign
+}
+
+func (m *mockFTP) serve(control net.Conn) {
+	// PASV names another address of this host, where nothing must connect.
+	decoy, err := net.Listen("tcp", "127.0.0.2:0")
+	if err != nil {
+		return
+	}
+	defer decoy.Close()
+	s := &mockSession{mockFTP: m, control: control}
+	if s.data, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", decoy.Addr().(*net.TCPAddr).Port)); err != nil {
+		m.serve(control)
+		return
+	}
+	defer s.data.Close()
+	fmt.Fprint(control, "220-a mock\r\n 220 is not the end\r\n220 ready\r\n")
+	for lines := bufio.NewScanner(control); lines.Scan(); {
+		verb, argument, _ := strings.Cut(lines.Text(), " ")
+		var reply string
+		if m.answer != nil {
+			reply = m.answer(verb, argument)
+		}
+		if reply == "" {
+			reply = s.obey(verb, argument)
+		}
+		if m.hangUp != nil && m.hangUp(verb) {
+			return
+		}
+		fmt.Fprint(control, reply+"\r\n")
+	}
+}
+
+type mockSession struct {
+	*mockFTP
+	control  net.Conn
+	data     net.Listener
+	renaming string
+}
+
+func mockFacts(info os.FileInfo) string {
+	kind := map[bool]string{true: "dir", false: "file"}[info.IsDir()]
+	return fmt.Sprintf("type=%s;size=%d;modify=%s; %s\r\n", kind, info.Size(), ftpwire.FormatTime(info.ModTime()), info.Name())
+}
+
+func (s *mockSession) obey(verb, argument string) string {
+	file := filepath.Join(s.far, filepath.Clean("/"+argument))
+	info, err := os.Stat(file)
+	contents, _ := os.ReadFile(file)
+	reply := "250 done"
+	switch verb {
+	case "USER", "TYPE", "OPTS":
+		return "230 fine"
+	case "FEAT":
+		return "211-features\r\n MLST type*;size*;modify*;\r\n SIZE\r\n MDTM\r\n MFMT\r\n HASH CRC32;SHA-256*\r\n211 end"
+	case "PASV":
+		port := s.data.Addr().(*net.TCPAddr).Port
+		return fmt.Sprintf("227 Entering Passive Mode (127,0,0,2,%d,%d)", port>>8, port&0xff)
+	case "MLSD":
+		entries, _ := os.ReadDir(file)
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil {
+				contents = append(contents, mockFacts(info)...)
+			}
+		}
+		if s.listing != nil && s.listing(argument) != "" {
+			contents = []byte(s.listing(argument))
+		}
+		return s.transfer(func(data net.Conn) { _, _ = data.Write(contents) })
+	case "RETR":
+		return s.transfer(func(data net.Conn) { _, _ = data.Write(s.tampered(argument, contents)) })
+	case "STOR":
+		return s.transfer(func(data net.Conn) {
+			contents, _ = io.ReadAll(data)
+			_ = os.WriteFile(file, s.tampered(argument, contents), 0o644)
+		})
+	case "MKD":
+		err = os.Mkdir(file, 0o755)
+	case "DELE", "RMD":
+		err = os.Remove(file)
+	case "MFMT":
+		stamp, name, _ := strings.Cut(argument, " ")
+		modified, _ := ftpwire.ParseTime(stamp)
+		err = os.Chtimes(filepath.Join(s.far, name), time.Time{}, modified)
+	case "RNFR":
+		s.renaming, reply = file, "350 go on"
+	case "RNTO": // as on Windows
+		if err == nil {
+			return "550 it exists"
+		}
+		err = os.Rename(s.renaming, file)
+	case "CWD", "MLST", "SIZE", "MDTM", "HASH":
+		if err != nil || info.IsDir() != (verb == "CWD") && verb != "MLST" {
+			return "550 no"
+		}
+		reply = map[string]string{
+			"CWD": reply, "MLST": "250-facts\r\n " + mockFacts(info) + "250 end",
+			"SIZE": "213 " + strconv.Itoa(len(contents)), "MDTM": "213 " + ftpwire.FormatTime(info.ModTime()),
+			"HASH": fmt.Sprintf("213 SHA-256 0-%d %x %s", len(contents), sha256.Sum256(contents), argument),
+		}[verb]
+	default:
+		return "502 unknown"
+	}
+	if err != nil {
+		return "550 no"
+	}
+	return reply
+}
+
+func (s *mockSession) tampered(path string, data []byte) []byte {
+	if s.tamper == nil {
+		return data
+	}
+	return s.tamper(path, data)
+}
+
+func (s *mockSession) transfer(use func(net.Conn)) string {
+	_ = s.data.(*net.TCPListener).SetDeadline(time.Now().Add(10 * time.Second))
+	data, err := s.data.Accept()
+	if err != nil {
+		return "425 nobody came"
+	}
+	defer data.Close()
+	fmt.Fprint(s.control, "150 here it is\r\n")
+	use(data)
+	return "226 done"
+}
+
+func TestFTPClientTrustsNoListing(t *testing.T) {
+	const file, dir = "type=file;size=4;modify=20200101000000; ", "type=dir;modify=20200101000000; "
+	outside := tempDir(t)
+	for name, hostile := range map[string]string{
+		"up":          file + "../escaped",
+		"parent":      file + "..",
+		"dot":         file + ".",
+		"absolute":    file + outside + "/escaped",
+		"slash":       file + "sub/escaped",
+		"NUL":         file + "a\x00b",
+		"twice":       file + "good",
+		"garbage":     "\x1b[2J",
+		"size":        "type=file;size=-1; negative",
+		"long":        file + strings.Repeat("n", 70_000),
+		"through":     "type=OS.unix=slink:" + outside + "; link\r\n" + dir + "link",
+		"endless":     dir + "again",
+		"unique loop": "type=dir;unique=1; again",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := startMockFTP(t, mockFTP{listing: func(path string) string {
+				if strings.HasSuffix(path, "again") {
+					return hostile + "\r\n"
+				} else if strings.HasSuffix(path, "link") {
+					return file + "escaped\r\n"
+				}
+				return map[string]string{"/bad": file + "good\r\n" + hostile + "\r\n"}[path]
+			}})
+			for _, name := range []string{"bad/good", "bad/link/escaped", "bad/sub/escaped", "escaped", "fine/file"} {
+				write(t, filepath.Join(f.far, name), []byte("data"))
+				must(t, os.Chtimes(filepath.Join(f.far, name), time.Time{}, time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)))
+			}
+			got := f.run("sync", f.url(""), f.near+"/copy", "--exclude", "/escaped").want(3)
+			if got.Failed != 1 || strings.Contains(got.stderr, "\x1b") {
+				t.Errorf("the summary is %+v\n%q", got.line, got.stderr)
+			}
+			tree := snapshot(t, f.near, false)
+			for name := range tree {
+				if strings.Contains(name, "escaped") {
+					t.Errorf("it wrote %s", name)
+				}
+			}
+			if tree["copy/fine/file"] == "" || len(snapshot(t, outside, false)) != 1 {
+				t.Errorf("it wrote %q here and %q outside", tree, snapshot(t, outside, false))
+			}
+		})
+	}
+}
+
+func TestFTPClientDeletesNothingByAFlawedListing(t *testing.T) {
+	f := startMockFTP(t, mockFTP{listing: func(path string) string {
+		return map[string]string{"/": "type=file;size=x; kept\r\ntype=dir; sub\r\n"}[path]
+	}})
+	write(t, filepath.Join(f.near, "kept"), nil)
+	f.run("sync", "--delete", f.url(""), f.near).want(3, "listing")
+	if _, err := os.Stat(filepath.Join(f.near, "kept")); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestFTPClientPublishesNothingThatArrivesWrong(t *testing.T) {
+	for name, tamper := range map[string]func([]byte) []byte{
+		"flipped": func(data []byte) []byte { return append([]byte{^data[0]}, data[1:]...) },
+		"short":   func(data []byte) []byte { return data[:len(data)-1] },
+		"long":    func(data []byte) []byte { return append(data, 0) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachRemoteRoute(t, func(t *testing.T, r route) {
+				var times atomic.Int32
+				f := startMockFTP(t, mockFTP{tamper: func(_ string, data []byte) []byte {
+					if times.Add(-1) >= 0 {
+						return tamper(data)
+					}
+					return data
+				}})
+				source, dest, from, to := f.ends(r)
+				write(t, filepath.Join(source, "file"), randomBytes(1, 1000))
+				write(t, filepath.Join(dest, "file"), []byte("old"))
+				f.settle(source)
+				before := snapshot(t, dest, false)
+				times.Store(1000)
+				f.run("sync", from, to).want(3)
+				wantSnapshot(t, snapshot(t, dest, false), before)
+				times.Store(1)
+				if got := f.run("sync", from, to).want(0); !got.Verified {
+					t.Errorf("the summary is %+v", got.line)
+				}
+				wantContents(t, source, dest)
+			})
+		})
+	}
+}
+
+func TestFTPClientSaysWhenAChecksumIsRefused(t *testing.T) {
+	eachRemoteRoute(t, func(t *testing.T, r route) {
+		f := startMockFTP(t, mockFTP{answer: func(verb, _ string) string { return map[string]string{"HASH": "556 too large"}[verb] }})
+		source, dest, from, to := f.ends(r)
+		write(t, filepath.Join(source, "file"), []byte("data"))
+		f.settle(source)
+		p := start(t, f.launch("sync", from, to))
+		if <-p.exited; !p.cmd.ProcessState.Success() || !strings.Contains(p.stdout.String()+p.stderr.String(), "not verified") {
+			t.Errorf("it said: %s%s", p.stdout.String(), p.stderr.String())
+		}
+		wantContents(t, source, dest)
+	})
+}
+
+func TestFTPClientRepeatsWhatWasCutAfterItTookEffect(t *testing.T) {
+	for _, verb := range []string{"MLSD", "MKD", "STOR", "HASH", "RNTO", "DELE", "RMD"} {
+		t.Run(verb, func(t *testing.T) {
+			t.Parallel()
+			var done atomic.Bool
+			f := startMockFTP(t, mockFTP{hangUp: func(now string) bool { return now == verb && !done.Swap(true) }})
+			write(t, filepath.Join(f.near, "dir/file"), []byte("data"))
+			write(t, filepath.Join(f.far, "extra/file"), []byte("data"))
+			f.settle(f.near)
+			f.run("sync", "--delete", f.near, f.url("")).want(0)
+			if wantContents(t, f.near, f.far); !done.Load() {
+				t.Error("the command was never sent")
+			}
+		})
+	}
+}
+
+func TestFTPClientStopsAtAFullServer(t *testing.T) {
+	f := startMockFTP(t, mockFTP{answer: func(verb, _ string) string { return map[string]string{"STOR": "452 full"}[verb] }})
+	write(t, filepath.Join(f.near, "file"), []byte("data"))
+	f.settle(f.near)
+	f.run("sync", f.near, f.url("")).want(1, "free some space")
+}

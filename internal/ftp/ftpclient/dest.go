@@ -1,0 +1,368 @@
+package ftpclient
+
+import (
+	"cmp"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"haul/internal/engine"
+	"haul/internal/job"
+	"haul/internal/store"
+)
+
+// maxHints is about as many directories as a scan can be ahead of the planner.
+const maxHints = 1 << 15
+
+// Dest is a tree on a server that a job writes or compares. It is an engine.Destination.
+// Its methods but Begin and Close are safe for concurrent use.
+type Dest struct {
+	*Client
+	spec   *job.Spec
+	source engine.Source
+
+	// top is the directory on the server. renamed, if set, is the name that the job's one file takes there.
+	top, renamed string
+	topExists    bool
+	// wholeTop says that most of the top's files will be looked at.
+	wholeTop bool
+
+	catalog catalog
+	listing singleflight.Group
+	// troubles has the directories that could not be listed, and flaws those whose listing may lack names.
+	troubles, flaws sync.Map
+	leftovers       leftovers
+	stamps          stamps
+
+	// hints are directories that the source has, which scouts list before the planner needs them.
+	hints   chan string
+	closing chan struct{}
+	scouts  sync.WaitGroup
+}
+
+// NewDest returns the destination of a job from a source on this host. It is untouched until Begin.
+func (c *Client) NewDest(spec *job.Spec, source engine.Source) *Dest {
+	return &Dest{Client: c, spec: spec, source: source, hints: make(chan string, maxHints), closing: make(chan struct{})}
+}
+
+// Close releases the destination, after its job has ended.
+func (d *Dest) Close() {
+	close(d.closing)
+	d.scouts.Wait()
+	d.catalog.close()
+}
+
+// Source is what the job's sender must be given. FTP has no hard links, so it shows each name as a file of its own.
+func (d *Dest) Source() engine.Source { return hinting{d.source, d.hints} }
+
+type hinting struct {
+	engine.Source
+	hints chan<- string
+}
+
+func (h hinting) Scan(emit func(*store.Item) error) error {
+	return h.Source.Scan(func(item *store.Item) error {
+		if item.Linked = false; item.Kind == job.Dir {
+			select {
+			case h.hints <- item.Path:
+			default:
+			}
+		}
+		return emit(item)
+	})
+}
+
+func (d *Dest) scout() {
+	for {
+		select {
+		case <-d.closing:
+			return
+		case dir := <-d.hints:
+			_, _ = d.load(dir) // the planner meets the same error
+		}
+	}
+}
+
+// Parallelism is for the engine's own writers, which the carrier leaves idle.
+func (d *Dest) Parallelism() int { return 1 }
+
+// MetadataParallelism is how many requests may be under way.
+func (d *Dest) MetadataParallelism() int { return d.Sessions }
+
+// TimeResolution is what MFMT and MDTM carry.
+func (d *Dest) TimeResolution(*store.Item) time.Duration { return time.Second }
+
+// Durable is false, as FTP has no command that flushes.
+func (d *Dest) Durable() bool { return false }
+
+// Begin finds or makes the destination directory.
+func (d *Dest) Begin(origins []job.Origin, _ func(path, text string)) (err error) {
+	d.top, d.wholeTop = d.absolute(d.spec.Dest), d.spec.TopName(0, origins[0].Dir) == "." && !d.spec.Selected && d.spec.Sets == nil
+	if err := d.checkName(d.top); err != nil {
+		return err
+	}
+	entry, err := d.enter(d.top)
+	last := d.spec.Dest[strings.LastIndexByte(d.spec.Dest, '/')+1:]
+	if err == nil && !entry.ok() && len(origins) == 1 && !origins[0].Dir && !slices.Contains([]string{"", ".", ".."}, last) {
+		d.top, d.renamed = path.Dir(d.top), path.Base(d.top)
+		entry, err = d.enter(d.top)
+	}
+	if d.topExists = entry.ok(); err == nil && !d.topExists {
+		err = d.makeTop(entry)
+	}
+	if err != nil {
+		return d.explain(d.top, "reach the destination", err)
+	}
+	for range d.Sessions {
+		d.scouts.Go(d.scout)
+	}
+	return nil
+}
+
+func (d *Dest) enter(dir string) (reply, error) {
+	replies, err := d.ask(d.job, "CWD "+dir)
+	if err != nil {
+		return reply{}, err
+	}
+	return replies[0], nil
+}
+
+func (d *Dest) makeTop(entry reply) error {
+	if n, _ := d.lookThrough(d.top); n != nil && n.Kind == job.File {
+		return &job.Error{Code: job.ErrUsage, Path: d.URL + d.top, Cause: "the destination is not a directory", Remedy: "name a directory"}
+	} else if !d.spec.Writes() && absent(entry) {
+		return nil
+	} else if !d.spec.Writes() {
+		return entry
+	}
+	commands := []string{"MKD " + d.top, "CWD " + d.top}
+	for dir := path.Dir(d.top); dir != "/"; dir = path.Dir(dir) {
+		if entry, err := d.enter(dir); err != nil {
+			return err
+		} else if entry.ok() {
+			break
+		}
+		commands = slices.Insert(commands, 0, "MKD "+dir)
+	}
+	replies, err := d.ask(d.job, commands...)
+	if err != nil {
+		return err
+	}
+	if d.topExists = replies[len(replies)-1].ok(); d.topExists {
+		return nil
+	}
+	refusal := replies[slices.IndexFunc(replies, func(r reply) bool { return !r.ok() })]
+	return &job.Error{Code: job.ErrRefused, Path: d.URL + d.top, Cause: "cannot make the destination: " + refusal.Error(),
+		Remedy: "check the path, which begins at the server's top, and what the login may do there"}
+}
+
+// split returns the directory of a job's path, and the name that it has there.
+func (d *Dest) split(at string) (dir, name string) {
+	if dir, name = job.Split(at); d.renamed != "" && name != "." && !store.ForeignName(name).Valid() {
+		name = d.renamed
+	}
+	return dir, name
+}
+
+func (d *Dest) locate(at string) string {
+	dir, name := d.split(at)
+	return path.Join(d.top, dir, name)
+}
+
+// load puts a directory into the catalog, once. It never lists through a symlink.
+func (d *Dest) load(dir string) (exists bool, err error) {
+	if d.catalog.isComplete(dir) {
+		return true, nil
+	}
+	if n, err := d.find(dir); err != nil || n == nil || n.Kind != job.Dir {
+		return false, err
+	}
+	_, err, _ = d.listing.Do(dir, func() (any, error) {
+		if trouble, known := d.troubles.Load(dir); known {
+			return nil, trouble.(error)
+		}
+		err := d.read(dir)
+		if err != nil {
+			d.troubles.Store(dir, err)
+		}
+		return nil, err
+	})
+	return true, err
+}
+
+func (d *Dest) read(dir string) error {
+	if d.catalog.isComplete(dir) {
+		return nil
+	}
+	l, err := d.list(d.locate(dir), "")
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	if flaw := l.flawError(); flaw != nil {
+		d.flaws.Store(dir, flaw)
+	}
+	err = l.batches(func(batch []*node) error {
+		if dir != "." || d.wholeTop {
+			if err := d.refine(d.locate(dir), batch); err != nil {
+				return err
+			}
+		}
+		for _, n := range batch {
+			if d.catalog.put(dir, n); d.spec.Writes() && n.Kind != job.Symlink && store.ForeignName(n.Name).Valid() {
+				d.leftovers.note(dir, n)
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		d.catalog.markComplete(dir)
+	}
+	return err
+}
+
+// find returns nil if nothing has this path.
+func (d *Dest) find(at string) (*node, error) {
+	if at == "." && d.topExists {
+		return &node{Name: []byte("."), Kind: job.Dir, Mode: -1}, nil
+	} else if at == "." {
+		return nil, nil
+	}
+	dir, name := d.split(at)
+	exists, listErr := d.load(dir)
+	if !exists || store.Fatal(listErr) {
+		return nil, listErr
+	}
+	n, err := d.catalog.get(dir, name)
+	switch {
+	case n != nil && (n.Rough || n.Size < 0):
+		err = cmp.Or(err, d.refine(d.locate(dir), []*node{n}))
+	case n == nil && err == nil && listErr != nil: // a drop box cannot be listed
+		if n, err = d.look(d.locate(at)); n != nil {
+			d.catalog.put(dir, n)
+		} else if absent(err) {
+			err = nil
+		}
+	}
+	return n, d.explain(d.locate(at), "look it up", err)
+}
+
+// Stat describes what is at a path, or returns nil if nothing is.
+func (d *Dest) Stat(at string) (*store.Item, error) {
+	n, err := d.find(at)
+	if n == nil || err != nil {
+		return nil, err
+	}
+	item := n.item(at)
+	if n.Resolved {
+		item.Target = relativeWithin(d.top, d.locate(at), item.Target)
+	}
+	return item, nil
+}
+
+// Open reads a file in pieces, a transfer for each.
+func (d *Dest) Open(have *store.Item) (store.Reader, error) {
+	return &remoteFile{client: d.Client, file: d.locate(have.Path), size: have.Size}, nil
+}
+
+// Sweep finds what dead jobs left in a directory.
+func (d *Dest) Sweep(dir string) { _, _ = d.load(dir) } // a drop box cannot be listed
+
+// Names calls each for the names in a directory, but those of staged files, until it fails.
+func (d *Dest) Names(dir string, each func(name string) error) (readErr, eachErr error) {
+	if _, err := d.load(dir); err != nil {
+		return err, nil
+	}
+	readErr, eachErr = d.catalog.each(dir, func(n *node) error {
+		if store.ForeignName(n.Name).Valid() {
+			return nil
+		}
+		return each(n.name())
+	})
+	if flaw, flawed := d.flaws.Load(dir); flawed && readErr == nil {
+		readErr = flaw.(error)
+	}
+	return readErr, eachErr
+}
+
+// MakeDir makes e a directory that the job can write to, in place of have, which may be nil.
+func (d *Dest) MakeDir(e *job.Entry, have *store.Item) (made bool, err error) {
+	file := d.locate(e.Path)
+	if have != nil && have.Kind == job.Dir {
+		return false, d.unlock(e.Path, have)
+	} else if err := d.checkWritable(e.Path); err != nil {
+		return false, err
+	}
+	if have != nil {
+		if err := d.Remove(e.Path, have.Kind); err != nil {
+			return false, err
+		}
+	}
+	replies, err := d.ask(d.job, "MKD "+file, "CWD "+file)
+	if err == nil && !replies[0].ok() && !replies[1].ok() {
+		err = replies[0]
+	}
+	if err != nil {
+		return false, d.explain(file, "make the directory", err)
+	}
+	if made = replies[0].ok(); made {
+		d.catalog.markComplete(e.Path)
+	}
+	dir, name := d.split(e.Path)
+	d.catalog.put(dir, &node{Name: []byte(name), Kind: job.Dir, Mode: -1})
+	return made, nil
+}
+
+var errStagingName = errors.New("haul keeps this name for its own unfinished files at the destination; rename it")
+
+func (d *Dest) checkWritable(at string) error {
+	if _, name := job.Split(at); store.ForeignName(name).Valid() {
+		return errStagingName
+	}
+	return d.checkName(d.locate(at))
+}
+
+// Remove removes a file, or a directory that is empty. What is gone already has been removed.
+func (d *Dest) Remove(at string, kind job.Kind) error {
+	file, command := d.locate(at), "DELE "
+	if err := d.checkName(file); err != nil {
+		return err
+	}
+	if kind == job.Dir {
+		command = "RMD "
+		d.dropLeftovers(at, func(l leftover) bool { return l.removable })
+	}
+	replies, err := d.ask(d.life, command+file)
+	if err == nil && !replies[0].ok() {
+		if _, lookErr := d.look(file); !absent(replies[0]) || !absent(lookErr) {
+			err = replies[0]
+		}
+	}
+	if err == nil {
+		d.catalog.remove(d.split(at))
+	}
+	return d.explain(file, "delete it", err)
+}
+
+// SameName tries two names in an empty directory, unless the listing shows both.
+func (d *Dest) SameName(dir, a, b string) (bool, error) {
+	first, errA := d.find(job.Join(dir, a))
+	second, errB := d.find(job.Join(dir, b))
+	if err := cmp.Or(errA, errB); err != nil || first != nil && second != nil || !d.spec.Writes() || d.checkName(a) != nil || d.checkName(b) != nil {
+		return false, err
+	}
+	probe := path.Join(d.locate(dir), string(store.NewForeignName(&job.Entry{})))
+	replies, err := d.ask(d.life, "MKD "+probe, "MKD "+probe+"/"+a, "CWD "+probe+"/"+b, "CWD "+d.top, "RMD "+probe+"/"+a, "RMD "+probe)
+	if err == nil {
+		err = replies[1].err()
+	}
+	return err == nil && replies[2].ok(), d.explain(d.locate(dir), "find out how names are compared", err)
+}
+
+// Link is never needed, as Source shows no hard links.
+func (d *Dest) Link(*job.Entry) error { return store.ErrNoHardLinks }

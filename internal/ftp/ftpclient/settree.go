@@ -1,0 +1,113 @@
+package ftpclient
+
+import (
+	"cmp"
+	"io"
+	"io/fs"
+	"path"
+
+	"haul/fileset"
+	"haul/internal/engine"
+	"haul/internal/job"
+	"haul/internal/store"
+)
+
+// setTree lets the engine keep roots behind their members. What is known to
+// equal the source is read there, so only old versions are read from the server.
+type setTree struct{ dest *Dest }
+
+// SetTree reads the destination, after Begin.
+func (d *Dest) SetTree() engine.SetTree { return setTree{d} }
+
+func (setTree) Close() {}
+
+func (setTree) Locate(name string) (string, error) {
+	if name = path.Clean(name); !job.ValidPath(name) {
+		return "", fileset.ErrOutside
+	}
+	return name, nil
+}
+
+func (t setTree) find(at string) (*node, error) {
+	n, err := t.dest.find(at)
+	if n == nil {
+		return nil, cmp.Or(err, fs.ErrNotExist)
+	}
+	return n, err
+}
+
+func (t setTree) Look(at string) (*store.Item, error) {
+	n, err := t.find(at)
+	if err != nil {
+		return nil, err
+	}
+	return n.item(at), nil
+}
+
+func (t setTree) Open(at string) (fileset.File, error) {
+	n, err := t.find(at)
+	if err != nil {
+		return nil, err
+	} else if n.Kind != job.File || n.Size < 0 {
+		return nil, fileset.ErrOutside
+	}
+	if len(n.Origin) > 0 {
+		if file := t.dest.openOrigin(string(n.Origin), n.Size, n.Time); file != nil {
+			return file, nil
+		}
+	}
+	reader, err := t.dest.Open(n.item(at))
+	return contents{reader, n.Size}, err
+}
+
+func (t setTree) List(dir string, each func(name string, isDir bool) error) error {
+	if _, err := t.find(dir); err != nil {
+		return err
+	}
+	return cmp.Or(t.dest.Names(dir, func(name string) error {
+		n, err := t.dest.catalog.get(dir, name)
+		if n == nil || n.Kind == job.Special {
+			return err
+		}
+		return each(name, n.Kind == job.Dir)
+	}))
+}
+
+// openOrigin returns nil unless the source still has this version of a file.
+func (d *Dest) openOrigin(at string, size int64, modified job.Time) fileset.File {
+	if item := d.source.Stat(at); item.Kind == job.File && item.Size == size && item.ModTime.Sec == modified.Sec {
+		if reader, err := d.source.Open(item); err == nil {
+			return contents{reader, size}
+		}
+	}
+	return nil
+}
+
+// contents is a fileset.File.
+type contents struct {
+	reader store.Reader
+	size   int64
+}
+
+func (c contents) Size() int64 { return c.size }
+
+func (c contents) Close() error {
+	c.reader.Close()
+	return nil
+}
+
+func (c contents) ReadAt(p []byte, offset int64) (int, error) {
+	if offset < 0 {
+		return 0, fs.ErrInvalid
+	}
+	n := int(min(int64(len(p)), max(c.size-offset, 0)))
+	if n > 0 {
+		if err := c.reader.ReadAt(p[:n], offset); err != nil {
+			return 0, err
+		}
+	}
+	if n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}

@@ -1,0 +1,156 @@
+package ftpclient
+
+import (
+	"errors"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"haul/internal/filter"
+	"haul/internal/ftp/ftpwire"
+	"haul/internal/job"
+	"haul/internal/store"
+)
+
+// Source is the tree that a job's operands make up on a server. It is an engine.Source.
+type Source struct {
+	*Client
+	spec      *job.Spec
+	filter    *filter.Filter
+	selection *filter.Selection
+
+	operands []operand
+	byName   map[string]*operand
+	origins  []job.Origin
+}
+
+// operand is followed if it is a symlink, as "latest" so often is.
+type operand struct {
+	file, name string
+	node       *node
+}
+
+// OpenSource checks a job's operands. A selection, which may be nil, stays the caller's to close.
+func (c *Client) OpenSource(spec *job.Spec, selection *filter.Selection) (*Source, error) {
+	rules, err := filter.Compile(spec.Rules)
+	if err != nil {
+		return nil, err
+	}
+	s := &Source{Client: c, spec: spec, filter: rules, selection: selection,
+		operands: make([]operand, len(spec.Operands)), byName: make(map[string]*operand)}
+	errs := make([]error, len(s.operands))
+	store.Each(len(errs), c.Sessions, func(i int) { errs[i] = s.inspect(i) })
+	for i, err := range errs {
+		if err != nil {
+			return nil, err
+		}
+		op := &s.operands[i]
+		if s.origins = append(s.origins, job.Origin{Dir: op.node.Kind == job.Dir}); s.byName[op.name] == nil {
+			s.byName[op.name] = op
+		}
+	}
+	return s, nil
+}
+
+func (s *Source) inspect(i int) (err error) {
+	op := &s.operands[i]
+	op.file = s.absolute(s.spec.Operands[i].Path)
+	if op.node, err = s.lookUp(op.file, true); absent(err) {
+		return &job.Error{Code: job.ErrNoSource, Path: s.URL + op.file, Cause: "the source does not exist, or the login may not see it: " + err.Error(),
+			Remedy: "check the path, which begins at the server's top, or with ~/ in the login's directory"}
+	} else if err != nil {
+		return s.explain(op.file, "look it up", err)
+	}
+	isDir := op.node.Kind == job.Dir
+	op.name = s.spec.TopName(i, isDir)
+	return store.CheckKind(s.spec, s.URL+op.file, isDir, s.selection != nil)
+}
+
+func (s *Source) lookUp(file string, follow bool) (*node, error) {
+	n, err := s.look(file)
+	if err == nil && n.Kind == job.Symlink && follow {
+		return s.follow(file, n)
+	}
+	return n, err
+}
+
+// Origins says what each operand is.
+func (s *Source) Origins() []job.Origin { return s.origins }
+
+// Parallelism is for the engine's own readers, which the carrier leaves idle.
+func (s *Source) Parallelism() int { return 1 }
+
+// operandOf returns the operand that a job's path lies in, and the path below that.
+func (s *Source) operandOf(at string) (*operand, string) {
+	if op := s.byName["."]; op != nil {
+		return op, at
+	}
+	name, below, _ := strings.Cut(at, "/")
+	return s.byName[name], below
+}
+
+func (s *Source) locate(at string) string {
+	op, below := s.operandOf(at)
+	return path.Join(op.file, below)
+}
+
+// Open reads a file in pieces, a transfer for each. The carrier is what moves whole ones.
+func (s *Source) Open(item *store.Item) (store.Reader, error) {
+	return &remoteFile{client: s.Client, file: s.locate(item.Path), size: item.Size}, nil
+}
+
+// Stat describes the entry at a path as it is now, as Unreadable if need be.
+func (s *Source) Stat(at string) *store.Item {
+	item, _ := s.stat(at)
+	return item
+}
+
+func (s *Source) stat(at string) (*store.Item, *node) {
+	file := s.locate(at)
+	n, err := s.lookUp(file, s.spec.Follow || s.byName[at] != nil)
+	if absent(err) && s.selection != nil {
+		err = &job.Error{Cause: "--files-from lists it, but the source has no such file or directory", Remedy: "check the list, whose paths are relative to SRC"}
+	}
+	if err != nil {
+		return unreadable(at, s.explain(file, "look it up", err)), nil
+	}
+	return s.describe(at, n), n
+}
+
+func unreadable(at string, err error) *store.Item {
+	return &store.Item{Entry: job.Entry{Path: at, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}}
+}
+
+var (
+	errNoSize   = errors.New("the server does not tell its size; check what the login may do there")
+	errNoTarget = errors.New("it is a symlink whose text the server does not tell; -L copies what it points to")
+)
+
+// describe is Unreadable for what could not be fetched, though a listing shows that as it is.
+func (s *Source) describe(at string, n *node) *store.Item {
+	item, file, listing := n.item(at), s.locate(at), s.spec.Mode == job.List
+	switch err := s.checkName(file); {
+	case err != nil && !listing:
+		return unreadable(at, err)
+	case n.Size == ftpwire.Unknown:
+		return unreadable(at, errNoSize)
+	case n.Kind != job.Symlink:
+		item.Target = ""
+	case !listing && (item.Target == "" || strings.Contains(item.Target, "\x00")):
+		return unreadable(at, errNoTarget)
+	case n.Resolved:
+		op, _ := s.operandOf(at)
+		item.Target = relativeWithin(op.file, file, item.Target)
+	}
+	return item
+}
+
+// relativeWithin makes a link that leads into a tree lead into its copy, where the server has resolved its text.
+func relativeWithin(top, link, target string) string {
+	if target == top || strings.HasPrefix(target, strings.TrimSuffix(top, "/")+"/") {
+		if relative, err := filepath.Rel(path.Dir(link), target); err == nil {
+			return relative
+		}
+	}
+	return target
+}
