@@ -12,7 +12,7 @@ LINT         := .tools/golangci-lint-$(LINT_VERSION)
 GUEST_TESTS  := haul/integration/rdma
 GUEST_KERNEL := .tools/guest-kernel
 
-.PHONY: build install demo check check-rdma guests lint fuzz chaos bench bench-rdma
+.PHONY: build install demo check check-rdma check-slurm guests lint fuzz chaos bench bench-rdma
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haul ./cmd/haul
@@ -28,6 +28,7 @@ demo: build
 check:
 	@scripts/need gcc libc6-dev iproute2 rsync openssh-server openssh-client libibverbs-dev python3-h5py
 	@scripts/need curl wget lftp rclone python3 globus-gridftp-server-progs globus-gass-copy-progs vsftpd
+	@scripts/need openmpi-bin
 	@$(MAKE) --no-print-directory lint
 	go vet ./...
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/haul
@@ -38,6 +39,11 @@ check:
 
 check-rdma: guests
 	go test -count=1 -timeout 25m $(GUEST_TESTS)
+
+# It runs a Slurm of its own in a network namespace, so it needs root.
+check-slurm:
+	@scripts/need iproute2 slurm-wlm munge
+	CI=1 go test -count=1 -v -run '^TestShardsUnderSrun$$' ./integration -slurm
 
 guests:
 	@scripts/need qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers

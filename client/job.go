@@ -45,6 +45,9 @@ func runJob(ctx context.Context, mode job.Mode, sources []Location, dest Locatio
 	if t.push {
 		t.far = dest
 	}
+	if spec.Shard, err = shardOf(spec, t.far, &o); err != nil {
+		return Summary{}, err
+	}
 	if o.FilesFrom != nil {
 		if t.selection, err = filter.ReadSelection(o.FilesFrom, o.From0); err != nil {
 			return Summary{}, err

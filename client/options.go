@@ -156,6 +156,8 @@ type Options struct {
 	Lanes int
 	// BytesPerSecond caps the rate of file data. Zero is no cap.
 	BytesPerSecond int64
+	// Shard, if not nil, makes this one of several processes that share the job.
+	Shard *Shard
 
 	// OnEvent is called for each event, by one goroutine at a time. The job
 	// waits for it.

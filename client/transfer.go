@@ -61,11 +61,11 @@ func (t *transfer) run(ctx context.Context) (summary Summary, err error) {
 	defer t.options.shareLogin()()
 	switch {
 	case t.far.Host == "":
-		summary, err = t.copyLocally(ctx)
+		summary, _, err = t.inPasses(withoutServer(t.copyLocally))(ctx)
 	case t.far.isFTP():
 		summary, err = t.runFTP(ctx)
 	default:
-		summary, err = t.persist(ctx, t.attempt)
+		summary, err = t.persist(ctx, t.inPasses(t.attempt))
 	}
 	if summary.Transport != "" {
 		summary.Elapsed = time.Since(started)

@@ -24,6 +24,7 @@ type clientFlags struct {
 	transport            string
 	bwlimit              string
 	maxDelete            int64
+	shards               shardFlags
 }
 
 // addCommon adds what every client command takes.
@@ -103,6 +104,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	fs.StringArrayVar(&o.Bind, "bind", nil, "send from this host's address `ADDR` (repeatable)")
 	fs.DurationVar(&o.RetryFor, "retry-for", client.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
 	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
+	f.shards.add(fs)
 	f.addVolume(fs)
 	f.addCommon(fs)
 }
@@ -130,6 +132,10 @@ func (f *clientFlags) addDeletion(fs *pflag.FlagSet) {
 func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
 	o := f.opts
 	if err := f.check(fs); err != nil {
+		return o, err
+	}
+	var err error
+	if o.Shard, err = f.shards.parse(fs, os.Getenv); err != nil {
 		return o, err
 	}
 	if fs.Changed("bwlimit") {

@@ -41,6 +41,7 @@ type receiver struct {
 	ledger ledger
 	// sets is nil until the job has begun, and in one that cannot hold a set.
 	sets      *keeper
+	shard     *shard // nil in a job without
 	onStorage atomic.Int32
 	throttled atomic.Int32
 	finished  atomic.Bool
@@ -138,6 +139,7 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 	r.all.start(1, func() error { return r.report(ctx) })
 	r.all.wait()
 	plan.abandon(ctx)
+	r.shard.close()
 	return r.summary
 }
 

@@ -69,6 +69,9 @@ func (r *receiver) sendAnswers(ctx context.Context) error {
 // examine compares an entry with what the destination has, and sets it on its
 // way. It runs for many entries at once.
 func (r *receiver) examine(c *candidate) error {
+	if r.shard.passesOver(c) {
+		return nil
+	}
 	f, e := c.inFile, &c.entry
 	var have *store.Item
 	var err error
@@ -101,7 +104,7 @@ func (r *receiver) examine(c *candidate) error {
 	case verdict == same:
 		return r.keep(f, have, false)
 	case verdict == different:
-		c.differs = have != nil
+		c.differs = have != nil && !r.shard.brings()
 		if c.reply, err = r.renew(f, have); c.reply == replyWant {
 			r.mu.Lock()
 			r.unasked += e.Size
@@ -206,7 +209,10 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 		r.settle(f, copied, "")
 		return replySkip, nil
 	}
-	if f.replaces = have != nil && have.Kind != job.Dir; !hasData(e) {
+	f.replaces = have != nil && have.Kind != job.Dir
+	if reply, done, err := r.shard.renews(f, have); done {
+		return reply, err
+	} else if !hasData(e) {
 		return replySkip, r.seal(f)
 	}
 	r.awaitCoarseTick(e)

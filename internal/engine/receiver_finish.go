@@ -28,6 +28,9 @@ func (p *planner) finish(ctx context.Context) (refusal *job.Error, err error) {
 			return nil, err
 		}
 	}
+	if err := p.shard.vetDeletion(x, refusal); err != nil {
+		return nil, err
+	}
 	if err := p.foreseeEnd(ctx, x); err != nil {
 		return nil, err
 	}

@@ -98,6 +98,9 @@ func (p *planner) follow(ctx context.Context, e *job.Entry) error {
 		return cmp.Or(err, p.failEntry(e, heldBack(nil, false)))
 	}
 	if !p.Spec.DryRun {
+		if err := p.shard.mayChange(); err != nil {
+			return err
+		}
 		err = p.dest.Link(e)
 		if errors.Is(err, store.ErrNoHardLinks) && first != nil {
 			if present && !p.Spec.Checksum && have.Size == first.Size && have.ModTime == first.ModTime {

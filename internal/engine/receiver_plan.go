@@ -66,7 +66,7 @@ func (p *planner) run(ctx context.Context) error {
 		}
 	}
 	p.finishing = true
-	refusal, err := p.finish(ctx)
+	refusal, err := p.end(ctx)
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (p *planner) handle(ctx context.Context, m *wire.Message) error {
 	return nil
 }
 
-func (p *planner) begin(ctx context.Context, origins []job.Origin) error {
+func (p *planner) begin(ctx context.Context, origins []job.Origin) (err error) {
 	spec := p.Spec
 	if len(origins) != len(spec.Operands) {
 		return job.Violation("it describes %d operands instead of %d", len(origins), len(spec.Operands))
@@ -114,6 +114,9 @@ func (p *planner) begin(ctx context.Context, origins []job.Origin) error {
 		}
 	}
 	if err := p.dest.Begin(origins, p.notice); err != nil {
+		return err
+	}
+	if p.shard, err = p.joinShards(ctx, &origins[0]); err != nil {
 		return err
 	}
 	p.names.dest, p.sets = p.dest, newKeeper(p.receiver, p.tops)

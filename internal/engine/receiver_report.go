@@ -85,6 +85,9 @@ func (r *receiver) failEntry(e *job.Entry, err error) error {
 
 // record counts an entry's outcome and tells the user of it.
 func (r *receiver) record(e *job.Entry, result outcome, detail string) {
+	if r.shard.absorbs(e, result, detail) {
+		return
+	}
 	if result == failed && e.Waiting {
 		r.postpone(e)
 		return
@@ -193,7 +196,7 @@ func (r *receiver) report(ctx context.Context) error {
 func (r *receiver) conclude(refusal *job.Error) error {
 	r.mu.Lock()
 	r.summary.Verified = !r.Spec.DryRun && (r.Spec.Mode != job.Verify || r.summary.Differing+r.summary.Failed == 0)
-	r.summary.Durable = r.dest.Durable()
+	r.summary.Durable = r.dest.Durable() && r.shard.durable()
 	summary := r.summary
 	r.mu.Unlock()
 	close(r.concluding)

@@ -66,6 +66,10 @@ func (r *receiver) findReuse(f *inFile, have *store.Item) *reuse {
 		f.staged = staged
 		return &reuse{unasked: kept}
 	}
+	return r.findDelta(e, have)
+}
+
+func (r *receiver) findDelta(e *job.Entry, have *store.Item) *reuse {
 	if have == nil || have.Kind != job.File || !r.deltaMayPay(min(have.Size, e.Size)) {
 		return nil
 	}

@@ -215,7 +215,9 @@ func (r *receiver) publish(ctx context.Context) error {
 func (r *receiver) publishSealed(ctx context.Context, batch []*inFile) error {
 	r.busy()
 	defer r.idle()
-	if r.sets != nil {
+	if r.shard.brings() {
+		return r.shard.publish(batch)
+	} else if r.sets != nil {
 		return r.sets.publish(ctx, batch)
 	}
 	return r.publishBatch(batch)

@@ -84,6 +84,8 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 		return job.Summary{}
 	}
 	defer ring.Close()
+	source, release := forShard(ctx, j, source)
+	defer release()
 	s := newSender(j, source, ring)
 	defer context.AfterFunc(ctx, s.stop)()
 	j.Session.Watch(s.state)

@@ -7,6 +7,8 @@ package job
 import (
 	"strings"
 	"time"
+
+	"haul/internal/ranges"
 )
 
 // Kind is the type of an entry.
@@ -109,6 +111,10 @@ type Entry struct {
 	Sparse bool `cbor:"16,keyasint,omitempty"`
 	// Leftover is set for the staged files that a cleaning finds.
 	Leftover Leftover `cbor:"17,keyasint,omitempty"`
+	// In a job with shards, Stamp changes with every change to a file, and Part is
+	// the shard's range of one that is split.
+	Stamp uint64        `cbor:"30,keyasint,omitempty"`
+	Part  *ranges.Range `cbor:"31,keyasint,omitempty"`
 	// Waiting says that an entry is Unreadable because it has not settled, which is no failure. A Cause is then a notice.
 	Waiting bool `cbor:"40,keyasint,omitempty"`
 }

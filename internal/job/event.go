@@ -81,6 +81,8 @@ type Summary struct {
 	// for. Incomplete says that a set was refused for lack of some.
 	Partial    bool `cbor:"10,keyasint,omitempty"`
 	Incomplete bool `cbor:"11,keyasint,omitempty"`
+	// Turn ends a shard's first pass. It is nil in what a client's caller gets.
+	Turn *Turn `cbor:"30,keyasint,omitempty"`
 	// Waiting had not settled, and are left for a later job.
 	Waiting int64 `cbor:"40,keyasint,omitempty"`
 

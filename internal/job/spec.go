@@ -79,6 +79,8 @@ type Spec struct {
 	Clean    bool  `cbor:"21,keyasint,omitempty"`
 	Delta    Delta `cbor:"22,keyasint,omitempty"`
 	Compress bool  `cbor:"23,keyasint,omitempty"`
+	// Shard, if not nil, makes this one pass of a job that several processes share.
+	Shard *Shard `cbor:"30,keyasint,omitempty"`
 	// Settle, unless 0, is how long a file or a whole set must have been quiet for the source to offer it.
 	Settle time.Duration `cbor:"40,keyasint,omitempty"`
 }
@@ -108,6 +110,8 @@ type Origin struct {
 	// Notices and Partial are what a sender of sets has to say of them.
 	Notices []Event `cbor:"4,keyasint,omitempty"`
 	Partial bool    `cbor:"5,keyasint,omitempty"`
+	// Manifest is the first origin's, in a shard's first pass.
+	Manifest *Manifest `cbor:"30,keyasint,omitempty"`
 }
 
 // TopName is the path under which operand i is listed.
@@ -124,6 +128,9 @@ func (s *Spec) Check() error {
 		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
 		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
+	}
+	if s.Shard != nil && (!s.Writes() || s.Shard.Check() != nil) {
+		return Violation("its shard is inconsistent")
 	}
 	for _, op := range s.Operands {
 		if dir, _ := Split(op.Name); !ValidPath(op.Name) || dir != "." || (op.Name == "." && len(s.Operands) > 1) {

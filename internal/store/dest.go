@@ -28,6 +28,7 @@ type Dest struct {
 	dirs      dirCache
 	accounts  accounts
 	leftovers leftovers
+	shards    *Shards // nil in a job without
 
 	// changed says that this job, or a dead one just before it, may have left directories unflushed.
 	changed    atomic.Bool

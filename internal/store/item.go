@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/binary"
 	"fmt"
 	"time"
 
@@ -102,4 +103,25 @@ func statOpen(fd int) (Item, error) {
 func identify(fd int) (fileID, error) {
 	item, err := statOpen(fd)
 	return item.id, err
+}
+
+// itemFacts is what an Item has beyond its entry.
+type itemFacts struct {
+	ChangeSec, ChangeNsec int64
+	Names, Device, Inode  uint64
+	UID, GID              uint32
+}
+
+// AppendFacts encodes what an item has beyond its entry, for keeping.
+func (i *Item) AppendFacts(b []byte) []byte {
+	b, _ = binary.Append(b, binary.BigEndian, itemFacts{i.ChangeTime.Sec, i.ChangeTime.Nsec, i.Names, i.id.device, i.id.inode, i.uid, i.gid}) // its size is fixed
+	return b
+}
+
+// ReadFacts undoes AppendFacts, and returns what follows them.
+func (i *Item) ReadFacts(b []byte) (rest []byte, err error) {
+	var f itemFacts
+	n, err := binary.Decode(b, binary.BigEndian, &f)
+	i.ChangeTime, i.Names, i.id, i.uid, i.gid = job.Time{Sec: f.ChangeSec, Nsec: f.ChangeNsec}, f.Names, fileID{f.Device, f.Inode}, f.UID, f.GID
+	return b[n:], err
 }

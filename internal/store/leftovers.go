@@ -39,7 +39,7 @@ func (d *Dest) sweep(dir *directory, name string, owner stagingOwner, note bool)
 		return
 	}
 	item, err := lookAt(dir.fd, name)
-	if err != nil {
+	if err != nil || d.sweepForShards(dir, name, owner, item, note) {
 		return
 	}
 	note = note && strings.HasSuffix(name, dataSuffix) && item.Size >= resumable && abandoned(name, owner, item, adoptionPatience)
@@ -246,7 +246,9 @@ func (s *scanner) leftover(dir *directory, name string, owner stagingOwner) *Ite
 		return nil // its job has just published it
 	}
 	item.Path, item.Leftover = path, job.InUse
-	if abandoned(name, owner, item, foreignPatience) {
+	if owner.ofShards() && item.mine() {
+		err = s.shardLeftover(dir, name, item)
+	} else if abandoned(name, owner, item, foreignPatience) {
 		item.Leftover = job.Abandoned
 		if !s.spec.DryRun && item.Kind == job.Dir {
 			removeProbeDir(dir.fd, name)

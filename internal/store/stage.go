@@ -264,13 +264,17 @@ func (f *stagedFile) Discard() {
 // removeUnnoticed leaves the directory's mode and time as they are, since a
 // rerun may have finished it while the job that was cut still lingered.
 func removeUnnoticed(dir int, name string) error {
+	return unnoticed(dir, func() error { return unlinkAt(dir, name, 0) })
+}
+
+func unnoticed(dir int, remove func() error) error {
 	before, err := statOpen(dir)
 	if err != nil {
 		return err
 	}
-	if err = unlinkAt(dir, name, 0); isAny(err, unix.EACCES) && before.mine() {
+	if err = remove(); isAny(err, unix.EACCES) && before.mine() {
 		unlock(dir, ".", &before)
-		err = errors.Join(unlinkAt(dir, name, 0), chmodAt(dir, ".", before.Mode))
+		err = errors.Join(remove(), chmodAt(dir, ".", before.Mode))
 	}
 	if err == nil {
 		_ = setModTime(dir, ".", before.ModTime) // only its owner may

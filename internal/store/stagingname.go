@@ -56,15 +56,28 @@ func ownerOf(pid int) (owner stagingOwner) {
 	return owner
 }
 
+func (o stagingOwner) local() bool {
+	here := thisProcess()
+	return [4]byte(o[:]) == [4]byte(here[:])
+}
+
+// dead is false for a process on another host, which cannot be seen.
+func (o stagingOwner) dead() bool {
+	return o.local() && ownerOf(int(binary.BigEndian.Uint32(o[4:]))) != o
+}
+
 func stagingName(dir fileID, e *job.Entry, suffix string) string {
+	return ownedName(dir, e, thisProcess(), stagingSerial.Add(1), suffix)
+}
+
+func ownedName(dir fileID, e *job.Entry, owner stagingOwner, serial uint32, suffix string) string {
 	_, name := job.Split(e.Path)
 	fields := make([]byte, 0, stagingBytes)
 	version := uint64(e.Size) ^ uint64(e.ModTime.Sec)<<30 ^ uint64(e.ModTime.Nsec)
 	fields = binary.BigEndian.AppendUint32(fields, uint32(xxh3.HashString(name)))
 	fields = binary.BigEndian.AppendUint32(fields, uint32(xxh3.HashStringSeed(name, version)))
-	owner := thisProcess()
 	fields = append(fields, owner[:]...)
-	fields = binary.BigEndian.AppendUint32(fields, stagingSerial.Add(1))
+	fields = binary.BigEndian.AppendUint32(fields, serial)
 	fields = binary.BigEndian.AppendUint32(fields, stagingCheck(dir, fields))
 	return stagingPrefix + hex.EncodeToString(fields) + suffix
 }
@@ -127,11 +140,11 @@ func abandoned(name string, owner stagingOwner, item *Item, patience time.Durati
 	if me := os.Geteuid(); me != 0 && int(item.uid) != me {
 		return false
 	}
-	here, pid := thisProcess(), int(binary.BigEndian.Uint32(owner[4:]))
+	pid := int(binary.BigEndian.Uint32(owner[4:]))
 	if _, givenUp := forsaken.Load(name); givenUp || pid == 0 {
 		return true
-	} else if [4]byte(owner[:]) != [4]byte(here[:]) {
+	} else if !owner.local() {
 		return time.Since(item.ChangeTime.Std()) > patience
 	}
-	return ownerOf(pid) != owner
+	return owner.dead()
 }

@@ -13,12 +13,17 @@ import (
 
 // Seeded runs a package's tests with a fixed seed for rapid, unless one is asked for.
 func Seeded(m *testing.M) {
+	Seed()
+	m.Run()
+}
+
+// Seed is Seeded for a package that runs its tests in another way.
+func Seed() {
 	if os.Getenv("RAPID_SEED") == "" {
 		if err := flag.Set("rapid.seed", "1"); err != nil {
 			panic(err)
 		}
 	}
-	m.Run()
 }
 
 // T is what testing.TB and rapid.T share.

@@ -1,0 +1,221 @@
+package store
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+// The names in a job's directory, which docs/shards.md describes.
+const (
+	recordVersion = 1
+	maxRecord     = 64 << 10
+
+	presencePrefix, recordPrefix, claimPrefix, outcomePrefix = "here-", "done-", "claim-", "end-"
+	pulseName                                                = "pulse"
+)
+
+// ShardRecord says that a shard has been through its share, and that what it wrote is flushed.
+type ShardRecord struct {
+	recordHeader
+	// Added counts the files that it gave their final names, and Open those for which it cannot vouch.
+	Added   int64   `json:"added"`
+	Open    int64   `json:"open"`
+	Durable bool    `json:"durable"`
+	Pieces  []Piece `json:"pieces"`
+}
+
+type recordHeader struct {
+	Version  int    `json:"version"`
+	Job      string `json:"job"`
+	Shards   int    `json:"shards"`
+	Manifest string `json:"manifest"`
+	Shard    int    `json:"shard"`
+}
+
+// Outcome is how a claim has ended. The zero value gives the turn back.
+type Outcome struct {
+	Published bool `json:"published"`
+	Durable   bool `json:"durable"`
+	// Code and Cause are set if the job ran to its end and failed.
+	Code  job.Code `json:"code,omitempty"`
+	Cause string   `json:"cause,omitempty"`
+}
+
+// Roll is a job's directory at one moment.
+type Roll struct {
+	// Gone says that the job has been cleared away, with this shard's presence.
+	Gone bool
+	// Missing are the shards without a record, and Present counts the others that may be running.
+	Missing []int
+	Present int
+	// Claim is the newest, or 0. Outcome is nil until that has ended, and Orphaned says that it never will.
+	Claim    int
+	Outcome  *Outcome
+	Orphaned bool
+	// Pulse changes while any shard is at work.
+	Pulse string
+}
+
+func (s *Shards) header(shard int) recordHeader {
+	return recordHeader{recordVersion, s.spec.Job, s.spec.Count, hex.EncodeToString(s.manifest[:]), shard}
+}
+
+// read returns nothing of a file that cannot be read. Opening it anew gets past the caches of NFS.
+func (s *Shards) read(name string) []byte {
+	fd, err := openAt(s.fd, name, forReading|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer file.Close()
+	contents, _ := io.ReadAll(io.LimitReader(file, maxRecord))
+	return contents
+}
+
+func (s *Shards) write(name string, flags int, contents []byte, flush bool) error {
+	fd, err := openAt(s.fd, name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|flags, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = writeFull(fd, contents, 0); err == nil && flush {
+		if err = flushFile(fd); cannotFlush(err) {
+			err = nil
+		}
+	}
+	return cmp.Or(err, unix.Close(fd))
+}
+
+// post makes a file appear whole.
+func (s *Shards) post(name string, contents []byte) error {
+	draft := "draft-" + rand.Text()
+	err := s.write(draft, unix.O_CREAT|unix.O_EXCL, contents, !s.dest.spec.NoFsync)
+	if err == nil {
+		err = renameAt(s.fd, draft, name)
+	}
+	return s.fail(err)
+}
+
+// fail takes a directory that has been cleared away for no error, as the next Roll tells of that.
+func (s *Shards) fail(err error) error {
+	if isAny(err, unix.ENOENT, unix.ESTALE) {
+		return nil
+	}
+	return s.dest.fail(".", "keep the shards' records", err)
+}
+
+// Record notes this shard's success. All that it has written must have been flushed.
+func (s *Shards) Record(r ShardRecord) error {
+	r.recordHeader = s.header(s.spec.Index)
+	contents, _ := json.Marshal(r) // it has nothing that could fail
+	if err := s.post(recordPrefix+strconv.Itoa(s.spec.Index), contents); err != nil || s.dest.spec.NoFsync {
+		return err
+	}
+	for _, fd := range []int{s.fd, s.shelf} {
+		if err := flushFile(fd); err != nil && !refused(err) {
+			return s.fail(err)
+		}
+	}
+	return nil
+}
+
+// decodeRecord returns nil for a record that is damaged, or of another version, job, count, manifest or shard.
+func decodeRecord(contents []byte, want recordHeader) *ShardRecord {
+	r := new(ShardRecord)
+	if json.Unmarshal(contents, r) != nil || r.recordHeader != want || r.Added < 0 || r.Open < 0 {
+		return nil
+	}
+	for _, piece := range r.Pieces {
+		if !isSplitName(piece.Staged) || piece.Start < 0 || piece.End <= piece.Start {
+			return nil
+		}
+	}
+	return r
+}
+
+// Records has each shard's as of the last Roll, or nil.
+func (s *Shards) Records() []*ShardRecord { return s.records }
+
+func numberAfter(prefix, name string) (n int, ok bool) {
+	digits, found := strings.CutPrefix(name, prefix)
+	n, err := strconv.Atoi(digits)
+	return n, found && err == nil && n >= 0
+}
+
+// Roll reads the job's directory.
+func (s *Shards) Roll() (Roll, error) {
+	names, err := namesIn(s.fd)
+	if err := s.fail(err); err != nil {
+		return Roll{}, err
+	}
+	roll := Roll{Gone: true, Pulse: string(s.read(pulseName))}
+	for _, name := range names {
+		if name == s.presence {
+			roll.Gone = false
+		} else if _, owner, ok := parsePresence(name); ok && !owner.dead() {
+			roll.Present++
+		} else if claim, ok := numberAfter(claimPrefix, name); ok {
+			roll.Claim = max(roll.Claim, claim)
+		} else if shard, ok := numberAfter(recordPrefix, name); ok && shard < len(s.records) && s.records[shard] == nil {
+			s.records[shard] = decodeRecord(s.read(name), s.header(shard))
+		}
+	}
+	for shard, record := range s.records {
+		if record == nil {
+			roll.Missing = append(roll.Missing, shard)
+		}
+	}
+	if roll.Claim > 0 {
+		// Its holder is looked at first, as that may post the outcome and then end.
+		shard, owner, ok := parsePresence(string(s.read(claimPrefix + strconv.Itoa(roll.Claim))))
+		roll.Orphaned = ok && (shard == s.spec.Index || owner.dead())
+		if outcome := new(Outcome); json.Unmarshal(s.read(outcomePrefix+strconv.Itoa(roll.Claim)), outcome) == nil {
+			roll.Outcome = outcome
+		}
+	}
+	return roll, nil
+}
+
+// Claim reports whether this shard is the one that got a number.
+func (s *Shards) Claim(number int) (won bool, err error) {
+	s.Beat()
+	if err = s.write(claimPrefix+strconv.Itoa(number), unix.O_CREAT|unix.O_EXCL, []byte(s.presence), false); isAny(err, unix.EEXIST) {
+		return false, nil
+	}
+	return err == nil, s.fail(err)
+}
+
+// End tells the other shards how a claim has ended.
+func (s *Shards) End(claim int, outcome Outcome) error {
+	contents, _ := json.Marshal(outcome) // it has nothing that could fail
+	return s.post(outcomePrefix+strconv.Itoa(claim), contents)
+}
+
+// Beat shows that a shard is at work. If it fails, the others only give up sooner.
+func (s *Shards) Beat() { _ = s.write(pulseName, unix.O_CREAT, []byte(rand.Text()), false) }
+
+// Linger shows other hosts that this shard still runs.
+func (s *Shards) Linger() { _ = s.write(s.presence, 0, []byte{'\n'}, false) }
+
+func presenceName(shard int) string {
+	owner := thisProcess()
+	return fmt.Sprintf("%s%d-%x-%s", presencePrefix, shard, owner[:], rand.Text())
+}
+
+func parsePresence(name string) (shard int, owner stagingOwner, ok bool) {
+	var process []byte
+	if _, err := fmt.Sscanf(name, presencePrefix+"%d-%x-", &shard, &process); err != nil || len(process) != len(owner) {
+		return 0, owner, false
+	}
+	return shard, stagingOwner(process), true
+}
