@@ -81,19 +81,23 @@ func TestGridFTPServerMovesParts(t *testing.T) {
 	}
 }
 
+// In MODE E, against any server, globus-url-copy also fails the file after one that has failed, and may crash.
 func TestGridFTPServerGoesOnAfterAFailedFile(t *testing.T) {
 	s := serveGridFTP(t)
-	write(t, s.there("up/big/in the way"), nil)
-	must(t, os.Symlink("nowhere", s.there("up/dangling")))
-	for _, route := range [][]string{{s.fileURL("tree/"), s.ftpURL("up/")}, {s.ftpURL("up/"), s.fileURL("down/")}} {
-		<-s.begin(exec.Command("globus-url-copy", append([]string{"-r", "-cd", "-fast", "-p", "2", "-continue-on-error"}, route...)...)).exited
+	write(t, s.there("directory/in the way"), nil)
+	var up, down string
+	for _, name := range []string{"before", "directory", "after"} {
+		up += s.fileURL("tree/big") + " " + s.ftpURL(name) + "\n"
+		down += s.ftpURL(name) + " " + s.fileURL(name) + "\n"
 	}
-	eventually(t, "both failures are on record", func() bool {
-		log := s.stderr.String()
-		return strings.Contains(log, "path=/up/big files=0 failed=1") && strings.Contains(log, "path=/up/dangling files=0 failed=1")
-	})
-	wantContents(t, s.here("tree/sub"), s.here("down/sub"))
-	s.wantFile(s.here("down/empty"), nil)
+	for _, list := range []string{up, down} {
+		write(t, s.here("list"), []byte(list))
+		p := s.begin(exec.Command("globus-url-copy", "-continue-on-error", "-f", "list"))
+		<-p.exited
+		s.wantText(p.stderr.String(), "550 /directory: ")
+	}
+	s.wantFile(s.here("before"), ftpSample)
+	s.wantFile(s.here("after"), ftpSample)
 }
 
 func TestGridFTPThirdParty(t *testing.T) {

@@ -5,10 +5,12 @@ import (
 	"net"
 	"net/textproto"
 	"os"
+	"os/exec"
 	"testing"
 	"time"
 
 	"haul/internal/ftp/ftpwire"
+	"haul/internal/lab"
 )
 
 // ftpLines is a control connection in the clear, for what no real client would say.
@@ -207,5 +209,27 @@ func TestFTPServerTakesNothingInTheClearUnasked(t *testing.T) {
 	must(t, c.PrintfLine("NOOP"))
 	if code, text, err := c.ReadResponse(0); err == nil {
 		t.Fatalf("the session went on after a failed handshake: %d %s", code, text)
+	}
+}
+
+// SIZE is refused then, which must keep no client from the old version.
+func TestFTPServerServesAFileWhoseReplacementWasCut(t *testing.T) {
+	lab.NeedProgram(t, "wget")
+	lab.NeedProgram(t, "lftp")
+	s := serveGridFTP(t)
+	write(t, s.there("f"), ftpSample)
+	c := s.loggedIn()
+	c.passive()
+	c.do("STOR f", 150)
+	c.do("ABOR", 426)
+	c.want(226)
+	c.do("SIZE f", 551)
+
+	s.must(exec.Command("wget", "--tries=1", "-O", "wget", s.ftpURL("f")))
+	s.lftp("get f -o lftp")
+	s.urlCopy("-p 2", s.ftpURL("f"), s.fileURL("globus"))
+	s.urlCopy("-p 2", s.ftpURL("f"), s.ftpURL("copy"))
+	for _, path := range []string{s.here("wget"), s.here("lftp"), s.here("globus"), s.there("copy")} {
+		s.wantFile(path, ftpSample)
 	}
 }

@@ -84,6 +84,8 @@ func (u *Upload) begin() error {
 		u.Offset = u.spec.Have[n-1].End
 	}
 	switch note := pendingNote(u.dir, u.name, u.old); {
+	case note != nil && u.spec.Kind == Patch && note.Size == 0:
+		return cannotResume("an unfinished upload of this file gave no size, so a part cannot complete it")
 	case note != nil && u.spec.Kind != Append:
 		return u.adopt(note)
 	case note != nil && note.Stream && u.old != nil:

@@ -1,10 +1,12 @@
 package ftpsession
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -157,6 +159,36 @@ func TestPartialUploads(t *testing.T) {
 	patch("ESTO A 4 g", "ef", 226)
 	s.wantFile("g", []byte("abcdef"))
 	s.wantNames("f", "g")
+}
+
+func TestPatchNeverPublishesAPartOfUnknownSize(t *testing.T) {
+	s, old := newSite(t), noise(1, 5000)
+	s.write("f", old)
+	c := s.login()
+	s.cut(c, noise(2, 1000), "STOR f")
+	for _, offset := range []string{"0", "500", "1000"} {
+		c.refused("ESTO A "+offset+" f", 554, "send the whole file")
+	}
+	s.wantFile("f", old)
+}
+
+// A stream's client would take a connection that was made for blocks, and its end for an empty file.
+func TestNoStreamMeetsAnEarlyConnection(t *testing.T) {
+	s := newSite(t)
+	s.write("f", []byte("data"))
+	c, l := s.loginForBlocks(), listen(t, "127.0.0.1")
+	c.do("PORT "+hostPortOf(l), 200)
+	accept(t, l)
+	c.do("MODE S", 200)
+	c.do("RETR f", 425, "PORT first")
+
+	early := &earlyDial{make(chan *net.TCPConn, 1), func() {}}
+	early.sockets <- dial(t, l.Addr().String())
+	close(early.sockets)
+	early.close()
+	if _, err := accept(t, l).Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+		t.Fatalf("an unused connection ended in %v", err)
+	}
 }
 
 func TestParallelDownloads(t *testing.T) {

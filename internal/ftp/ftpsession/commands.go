@@ -209,6 +209,9 @@ func (c *conversation) mode(_ context.Context, arg string) *reply {
 		return &reply{504, "Use MODE S or MODE E"}
 	}
 	if c.blockMode != (word == "E") {
+		if c.data.early != nil { // a stream's client could take one of its connections, and get nothing
+			c.data.close()
+		}
 		c.data.closeLinks()
 		c.blockMode = !c.blockMode
 	}

@@ -1,6 +1,7 @@
 package ftpsession
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -55,7 +56,7 @@ func (c *conversation) connect(ctx context.Context) ([]*link, error) {
 	}
 	links := c.data.open()
 	if err == nil && len(links) == 0 {
-		err = context.Cause(ctx)
+		err = cmp.Or(context.Cause(ctx), error(errDeparted)) // the session's end may reach the greeter first
 	}
 	return links, err
 }
@@ -133,6 +134,7 @@ func (c *conversation) dialEarly(ctx context.Context) {
 func (e *earlyDial) close() {
 	e.cancel()
 	for unused := range e.sockets {
+		_ = unused.SetLinger(0) // if it is accepted later, its end must not pass for an empty file
 		unused.Close()
 	}
 }

@@ -138,6 +138,7 @@ func (c *conversation) rmd(ctx context.Context, arg string) *reply {
 }
 
 func (c *conversation) dele(ctx context.Context, arg string) *reply {
+	c.told = toldSize{}
 	err := c.audited(ctx, "delete", arg, access.Delete, func(p place) error { return p.RemoveFile(p.inside) })
 	return outcome(arg, err, &reply{250, "Deleted"})
 }
@@ -162,6 +163,7 @@ func (c *conversation) rnto(ctx context.Context, arg string) *reply {
 		return errNoPath
 	}
 	to := c.absolute(arg)
+	c.told = toldSize{}
 	end := c.Begin(ctx, access.Activity{Action: "rename", Path: from + " -> " + to})
 	err := c.at(from, access.Delete, func(p place) error {
 		mount, inside, err := c.View.Find(to[1:], access.Write)

@@ -69,7 +69,7 @@ type conversation struct {
 	// These hold for the next transfer.
 	restart   ranges.Set
 	allocated int64
-	// renameFrom holds for the next command, and told until the next upload.
+	// renameFrom holds for the next command, and told until the session changes a file.
 	renameFrom string
 	told       toldSize
 }

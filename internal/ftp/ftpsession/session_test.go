@@ -164,6 +164,13 @@ func TestProtectionHoldsInBothModes(t *testing.T) {
 	c.want(226)
 }
 
+func TestGreeterThatEndsFirstFailsTheTransfer(t *testing.T) {
+	c := &conversation{data: channels{greeter: &greeter{cancel: func() {}}}}
+	if links, err := c.connect(t.Context()); err == nil {
+		t.Fatalf("connected with %d links", len(links))
+	}
+}
+
 func TestAuditAndThrottle(t *testing.T) {
 	s := newSite(t)
 	var throttled atomic.Int64

@@ -49,6 +49,20 @@ func TestAppendKeepsWhatIsThere(t *testing.T) {
 	s.wantFile("f", []byte("one two"))
 }
 
+func TestAppendAfterRotatingAFile(t *testing.T) {
+	s := newSite(t)
+	s.write("log", []byte("one"))
+	c := s.login()
+	c.do("SIZE log", 213)
+	c.do("RNFR log", 350)
+	c.do("RNTO log.1", 250)
+	c.put([]byte("two"), "APPE log")
+	c.do("SIZE log", 213)
+	c.do("DELE log", 250)
+	c.put([]byte("three"), "APPE log")
+	s.wantFile("log", []byte("three"))
+}
+
 func TestAppendsDoNotRace(t *testing.T) {
 	s := newSite(t)
 	s.write("f", []byte("one "))
