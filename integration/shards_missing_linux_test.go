@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -104,6 +105,28 @@ func TestAShardIsRerunOnAnotherHost(t *testing.T) {
 	if rerun := s.shardAlone(1, 2).want(0); rerun.BytesSent >= 4<<20 {
 		t.Errorf("the rerun sent %d bytes", rerun.BytesSent)
 	}
+	wantMirror(t, s.source, s.dest)
+}
+
+func TestAFinisherThatIsKilledInASwapIsRerunOnAnotherHost(t *testing.T) {
+	t.Parallel()
+	s := newAgedShardRig(t, local)
+	var victim atomic.Pointer[process]
+	s.mountDest(faultfs.Faults{Before: func(op faultfs.Op, _ string) syscall.Errno {
+		if _, err := os.Stat(s.dest + "/dump.root"); op == faultfs.OpRename && err != nil {
+			if finisher := victim.Swap(nil); finisher != nil {
+				_ = finisher.cmd.Process.Kill()
+			}
+		}
+		return 0
+	}})
+	s.connect(onAnotherHost)
+	s.shardAlone(0, 2).want(3)
+	finisher := s.startShard(1, 2)
+	victim.Store(finisher)
+	finisher.wait().want(-1)
+	s.connect(direct)
+	s.shardAlone(1, 2).want(0)
 	wantMirror(t, s.source, s.dest)
 }
 

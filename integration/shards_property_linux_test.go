@@ -57,7 +57,8 @@ func TestRandomTreesMirrorInShards(t *testing.T) {
 					m.options.Checksum = editor.IntN(4) == 0
 					t.Log("round", round, "checksum", m.options.Checksum)
 					want, _ := m.sync(true)
-					cut, linked := round%2 == 1, len(hardLinkedNames(t, dest.top)) > 0
+					// Which name of a file carries its data is not promised.
+					cut, linked := round%2 == 1, round > 0 && len(hardLinkedNames(t, source.top))+len(hardLinkedNames(t, dest.top)) > 0
 					got := m.syncInShards(editor.Rand, cut)
 					wantMirror(t, source.top, dest.top)
 					if !cut && !linked && (got.Files != want.Files || got.Deleted != want.Deleted || got.BytesSent != want.Bytes) {

@@ -69,6 +69,11 @@ func (r *receiver) joinShards(ctx context.Context, origin *job.Origin) (_ *shard
 		return nil, err
 	}
 	roll, err := s.fellows.Roll()
+	if err == nil && !s.Brings() && s.Turn.Claim > 0 {
+		if err = errUnfinished; roll.Claim <= s.Turn.Claim { // else it came so late that the turn has passed on
+			err = s.fellows.TakeUp(s.Turn.Claim)
+		}
+	}
 	if err != nil {
 		s.fellows.Close()
 		return nil, err
@@ -76,6 +81,7 @@ func (r *receiver) joinShards(ctx context.Context, origin *job.Origin) (_ *shard
 	s.recorded, s.timid = !slices.Contains(roll.Missing, s.Index), !s.Brings() && len(roll.Missing) > 0
 	if !s.Brings() && !s.timid {
 		s.readRecords()
+		s.fellows.Inherit()
 	}
 	s.working.Store(true)
 	s.showSigns(ctx)

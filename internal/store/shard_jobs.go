@@ -27,8 +27,10 @@ type Shards struct {
 	key            jobKey
 	name, presence string
 	records        []*ShardRecord
-	// predecessors are the processes on other hosts whose work this pass carries on.
+	// predecessors are the processes on other hosts whose work this pass carries on. One may
+	// be a server with further shards, so unless this pass inherits, only its own files' leftovers are touched.
 	predecessors map[stagingOwner]bool
+	inherits     bool
 	// spent says that the last pass has taken all that it wants of the shards' files.
 	spent atomic.Bool
 
@@ -129,11 +131,17 @@ func (s *Shards) enter(top *directory) (err error) {
 	}
 	names, err := namesIn(s.fd)
 	for _, name := range names {
-		if shard, owner, ok := parsePresence(name); ok && !owner.local() && (shard == s.spec.Index || !s.spec.Brings()) {
-			s.predecessors[owner] = true
+		if shard, _, ok := parsePresence(name); ok && shard == s.spec.Index {
+			s.succeed(name)
 		}
 	}
 	return err
+}
+
+func (s *Shards) succeed(presence string) {
+	if _, owner, ok := parsePresence(presence); ok && !owner.local() {
+		s.predecessors[owner] = true
+	}
 }
 
 // Leave ends this shard's presence. Its record stays.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -177,8 +178,9 @@ func (s *Shards) Roll() (Roll, error) {
 	}
 	if roll.Claim > 0 {
 		// Its holder is looked at first, as that may post the outcome and then end.
-		shard, owner, ok := parsePresence(string(s.read(claimPrefix + strconv.Itoa(roll.Claim))))
-		roll.Orphaned = ok && (shard == s.spec.Index || owner.dead())
+		holder := s.holderOf(roll.Claim)
+		shard, owner, takenUp := parsePresence(holder)
+		roll.Orphaned = holder == strconv.Itoa(s.spec.Index) || takenUp && (shard == s.spec.Index || owner.dead())
 		if outcome := new(Outcome); json.Unmarshal(s.read(outcomePrefix+strconv.Itoa(roll.Claim)), outcome) == nil {
 			roll.Outcome = outcome
 		}
@@ -186,13 +188,34 @@ func (s *Shards) Roll() (Roll, error) {
 	return roll, nil
 }
 
-// Claim reports whether this shard is the one that got a number.
+func (s *Shards) holderOf(claim int) string { return string(s.read(claimPrefix + strconv.Itoa(claim))) }
+
+// Claim reports whether this shard is the one that got a number. It names no
+// process, since this one may end with the first pass, as it does behind ssh.
 func (s *Shards) Claim(number int) (won bool, err error) {
 	s.Beat()
-	if err = s.write(claimPrefix+strconv.Itoa(number), unix.O_CREAT|unix.O_EXCL, []byte(s.presence), false); isAny(err, unix.EEXIST) {
+	if err = s.write(claimPrefix+strconv.Itoa(number), unix.O_CREAT|unix.O_EXCL, []byte(strconv.Itoa(s.spec.Index)), false); isAny(err, unix.EEXIST) {
 		return false, nil
 	}
 	return err == nil, s.fail(err)
+}
+
+// TakeUp puts a claim in the name of the last pass's process, so that its death shows.
+func (s *Shards) TakeUp(claim int) error {
+	return s.post(claimPrefix+strconv.Itoa(claim), []byte(s.presence))
+}
+
+// Inherit lets a last pass that has all records clear up after the finishers before it, on whatever host.
+func (s *Shards) Inherit() {
+	names, _ := namesIn(s.fd) // what is missed is swept once it is old
+	for _, name := range names {
+		if claim, ok := numberAfter(claimPrefix, name); ok {
+			if holder := s.holderOf(claim); slices.Contains(names, holder) {
+				s.succeed(holder)
+			}
+		}
+	}
+	s.inherits = true
 }
 
 // End tells the other shards how a claim has ended.

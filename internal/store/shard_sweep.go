@@ -21,8 +21,13 @@ func (d *Dest) sweepForShards(dir *directory, name string, owner stagingOwner, i
 		own = s.name
 	}
 	switch isShelf := name == shelfName(dir.id); {
+	case !owner.ofShards() && (s == nil || !s.predecessors[owner]):
+		return false
+	case !owner.ofShards() && s.inherits:
+		forsaken.Store(name, true)
+		return false
 	case !owner.ofShards():
-		return s != nil && s.predecessors[owner] && d.leftovers.keeps(dir.path, name, note && strings.HasSuffix(name, dataSuffix))
+		return d.leftovers.keeps(dir.path, name, note && !strings.HasSuffix(name, journalSuffix))
 	case !item.mine():
 		return false
 	case d.spec.Shard.Brings():
