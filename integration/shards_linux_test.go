@@ -147,6 +147,17 @@ func TestShardsReplaceSetsThroughDifferentServers(t *testing.T) {
 	})
 }
 
+func TestShardsThroughSSH(t *testing.T) {
+	t.Parallel()
+	s, ssh := newShardRig(t, push), newSSHRig(t, lab.SSHDOptions{})
+	s.link = &link{t: t, launch: ssh.launch, from: s.source, to: farHost + s.dest}
+	wantBalanced(t, s.allShards())
+	wantMirror(t, s.source, s.dest)
+	if logins := ssh.Logins(); logins != shardCount {
+		t.Errorf("there were %d logins", logins)
+	}
+}
+
 func TestShardsSplitOneFile(t *testing.T) {
 	t.Parallel()
 	s := newStorageRig(t, push)
@@ -247,20 +258,22 @@ func shardFiles(dest, pattern string) []string {
 }
 
 // BenchmarkShards pushes a simulation's dump with one process over one link, and
-// with four shards that each have a link and a server of their own.
+// with four shards that each have a link and a server of their own. With -short it has
+// a tenth of the data and of the rate, which takes as long and needs little of the processors.
 func BenchmarkShards(b *testing.B) {
-	name := "mif"
-	if testing.Short() {
-		name = "small:2000"
-	}
-	workload, err := lab.ParseWorkload(name)
+	workload, err := lab.ParseWorkload("mif")
 	must(b, err)
-	source, dest := tempDir(b), tempDir(b)
-	must(b, workload.Write(b.Context(), source+"/data"))
+	source, dest, config := tempDir(b), tempDir(b), lab.Config{RTT: 100 * time.Millisecond, Mbit: 200}
 	_, size := workload.Size()
+	if testing.Short() {
+		config.Mbit, size = config.Mbit/10, size/10
+		write(b, source+"/data/file", randomBytes(1, int(size)))
+	} else {
+		must(b, workload.Write(b.Context(), source+"/data"))
+	}
 	var links []*link
 	for range shardCount {
-		l := push.across(b, lab.Start(b, lab.Config{RTT: 100 * time.Millisecond, Mbit: 200}), source, dest)
+		l := push.across(b, lab.Start(b, config), source, dest)
 		l.from, l.to = l.from+"data", l.to+"data"
 		links = append(links, l)
 	}

@@ -116,7 +116,7 @@ func (s *shard) absorbs(e *job.Entry, result outcome, detail string) bool {
 	}
 	if result == failed {
 		s.leaveOpen()
-		if detail != store.ErrDirInTheWay.Detail() { // only the last pass knows of --delete
+		if !s.Deletes || detail != store.ErrDirInTheWay.Detail() { // that is no trouble to a pass that deletes
 			s.notice(e.Path, "left to the shard that finishes the job: "+detail)
 		}
 	}

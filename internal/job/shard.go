@@ -29,6 +29,8 @@ type Shard struct {
 	Tried bool `cbor:"6,keyasint,omitempty"`
 	// Turn makes this the last pass.
 	Turn *Turn `cbor:"7,keyasint,omitempty"`
+	// Deletes says that the last pass will, so that a first one needs the right to.
+	Deletes bool `cbor:"8,keyasint,omitempty"`
 }
 
 // Manifest is the digest of all that a scan has found, in whatever order.

@@ -95,7 +95,7 @@ func needs(request *wire.Request) (paths []*string, rights access.Rights) {
 		rights = access.Read
 	case spec.Mode == job.Verify:
 		return []*string{&spec.Dest}, access.Read
-	case spec.Delete:
+	case spec.Delete || spec.Shard != nil && spec.Shard.Deletes:
 		return []*string{&spec.Dest}, access.Write | access.Delete
 	default:
 		return []*string{&spec.Dest}, access.Write
