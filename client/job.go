@@ -37,6 +37,9 @@ func Verify(ctx context.Context, source, dest Location, o Options) (Summary, err
 }
 
 func runJob(ctx context.Context, mode job.Mode, sources []Location, dest Location, o Options) (Summary, error) {
+	if o.Watch || o.RemoveSourceFiles {
+		return runPasses(ctx, mode, sources, dest, o)
+	}
 	spec, err := newSpec(mode, sources, dest, &o)
 	if err != nil {
 		return Summary{}, err
@@ -99,8 +102,6 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		return usage("further paths carry TCP, and another transport is named", "leave out --transport")
 	case o.BytesPerSecond < 0:
 		return usage("--bwlimit is negative", "give a rate such as 50MB/s")
-	case o.Settle < 0:
-		return usage("--settle is negative", "give a time such as 30s")
 	case o.AllowPrivileged && dest.Host != "" && dest.Scheme != SSH:
 		return usage("--allow-privileged is the receiving side's to give, and that is the server", "start `haul serve` with it instead")
 	}
@@ -110,7 +111,7 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		}
 	}
 	_, err := filter.Compile(o.Rules)
-	return cmp.Or(checkLink(sources[0], dest, o), err)
+	return cmp.Or(checkLink(sources[0], dest, o), checkSettling(sources[0], o), err)
 }
 
 func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job.Spec, error) {
@@ -140,7 +141,7 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		Compress:       o.Compress && sources[0].Host+dest.Host != "",
 	}
 	if mode <= job.Sync {
-		spec.Settle = o.Settle
+		spec.Settle, spec.Confirm, spec.DryRun = o.Settle, o.confirming, o.DryRun || o.confirming
 	}
 	if o.Sets {
 		return spec, nameSets(spec, sources, o)

@@ -52,6 +52,8 @@ const (
 	Failed     = job.Failed
 	Notice     = job.Notice
 	Tuned      = job.Tuned
+	Removed    = job.Removed
+	Passed     = job.Passed
 )
 
 // The kinds of Entry.
@@ -133,6 +135,11 @@ type Options struct {
 	// set only if it is complete and none of it has. The rest counts as Waiting: it is
 	// no failure, and what the destination has of it stays.
 	Settle time.Duration
+	// Watch has Sync make a pass whenever more has settled, each with a Passed event, and with
+	// DefaultSettle unless another is given. It returns the total when its context ends, or a whole pass fails.
+	Watch bool
+	// RemoveSourceFiles has Copy and Sync end with what RemoveSynced does.
+	RemoveSourceFiles bool
 
 	// Clear sends file data unencrypted, if the server allows it.
 	Clear bool
@@ -162,6 +169,12 @@ type Options struct {
 	// OnEvent is called for each event, by one goroutine at a time. The job
 	// waits for it.
 	OnEvent func(Event)
-	// Itemize asks for Copied and Deleted events, which a dry run always has.
+	// Itemize asks for Copied, Deleted and Removed events, which a dry run always has.
 	Itemize bool
+
+	// These are for the requests of one watch or removal. Resuming says that the job has
+	// started already, confirming is job.Spec's Confirm, and failed has been reported.
+	logins               *logins
+	resuming, confirming bool
+	failed               pathSet
 }

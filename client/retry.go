@@ -47,6 +47,9 @@ func (t *transfer) patience() time.Duration {
 // would. What is finished is skipped, and what is staged is resumed.
 func (t *transfer) persist(ctx context.Context, attempt func(context.Context) (Summary, *session.Session, error)) (total Summary, err error) {
 	var lost, told time.Time
+	if t.options.resuming {
+		lost = time.Now()
+	}
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		var summary Summary
 		var s *session.Session

@@ -42,6 +42,8 @@ type transfer struct {
 	far   Location
 	push  bool
 	login *auth.Login
+	// laneless is a request about a job, and not the job itself.
+	laneless bool
 	// routes has the one that the next control connection takes first.
 	routes []session.Route
 
@@ -125,7 +127,7 @@ func (t *transfer) dial(ctx context.Context) (_ *session.Session, err error) {
 		return nil, usage("this needs a haul server, and the location is "+t.far.Scheme+"://", "use a haul:// location")
 	}
 	if t.routes == nil && t.far.Scheme != SSH {
-		if t.login, err = auth.LoadLogin(t.options.Credentials, t.far.User); err != nil {
+		if t.login, err = t.options.loadLogin(t.far); err != nil {
 			return nil, err
 		}
 		if t.routes, err = session.Routes(t.far.Host, t.options.Via, t.options.Bind); err != nil {
@@ -133,13 +135,14 @@ func (t *transfer) dial(ctx context.Context) (_ *session.Session, err error) {
 		}
 	}
 	lanes := t.options.Lanes
-	if !t.spec.Writes() {
+	if !t.spec.Writes() || t.laneless {
 		lanes = session.NoLanes
 	}
 	link := session.DialOptions{
 		Routes:    t.routes,
 		Patience:  t.patience(),
 		Login:     t.login,
+		Keeper:    t.options.keeper(),
 		Server:    t.far.Host,
 		Clear:     t.options.Clear,
 		Lanes:     lanes,

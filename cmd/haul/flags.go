@@ -99,6 +99,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	fs.BoolVarP(&f.wholeFile, "whole-file", "W", false, "send a changed file whole")
 	fs.BoolVarP(&o.Compress, "compress", "z", false, "compress data where it shrinks and the processor keeps up")
 	fs.DurationVar(&o.Settle, "settle", 0, "take only files, and complete sets, that have not changed for `DURATION`")
+	fs.BoolVar(&o.RemoveSourceFiles, "remove-source-files", false, "remove each file, and each set as a whole, once its copy is verified and durable")
 	f.addLink(fs)
 	fs.StringArrayVar(&o.Via, "via", nil, "also reach the server at `HOST[:PORT]`, and stripe over all paths (repeatable)")
 	fs.StringArrayVar(&o.Bind, "bind", nil, "send from this host's address `ADDR` (repeatable)")

@@ -26,6 +26,9 @@ more than 100 files, unless --max-delete allows it.`,
   # See what an exact mirror from the server would change here:
   haul sync --delete --dry-run haul://far.example.org/results results
 
+  # Follow a running simulation, and drain its burst buffer:
+  haul sync --watch --settle 30s --remove-source-files /bb/run42 haul://far.example.org/run42
+
   # Send only the files that find chooses:
   (cd results && find . -name '*.h5' -print0) |
     haul sync --files-from - --from0 results haul://far.example.org/results`,
@@ -36,6 +39,7 @@ more than 100 files, unless --max-delete allows it.`,
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&f.opts.Watch, "watch", false, "keep running, and send what has settled (--settle is then "+client.DefaultSettle.String()+" by default)")
 	f.addDeletion(cmd.Flags())
 	f.addTransfer(cmd.Flags())
 	return cmd

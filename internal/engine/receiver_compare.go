@@ -151,7 +151,7 @@ func (r *receiver) judge(e *job.Entry, have *store.Item) (verdict, error) {
 	if have == nil || have.Kind != e.Kind || have.Size != e.Size || have.Target != e.Target {
 		return different, nil
 	}
-	verifying := r.Spec.Mode == job.Verify
+	verifying := r.Spec.Mode == job.Verify || r.Spec.Confirm
 	if have.Names > 1 && !verifying {
 		if wrongly, err := r.links.wronglyShared(e, have); wrongly || err != nil {
 			return different, err
@@ -182,6 +182,9 @@ func (r *receiver) judge(e *job.Entry, have *store.Item) (verdict, error) {
 
 // keep leaves right contents in place, and puts their metadata right.
 func (r *receiver) keep(f *inFile, have *store.Item, restamp bool) error {
+	if r.Spec.Confirm {
+		return r.confirm(f, have)
+	}
 	if r.Spec.Mode == job.Verify {
 		r.settle(f, equal, "")
 		return nil

@@ -231,7 +231,7 @@ func (s *sender) reported(r *wire.Report) {
 	s.telling.Store(true)
 	defer s.telling.Store(false)
 	for _, event := range r.Events {
-		known := event.Type < job.Tuned && (event.Type != job.Progressed || event.Progress != nil)
+		known := (event.Type < job.Tuned || event.Type == job.Confirmed && s.Spec.Confirm) && (event.Type != job.Progressed || event.Progress != nil)
 		if s.OnEvent != nil && known {
 			s.OnEvent(event)
 		}

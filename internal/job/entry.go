@@ -117,6 +117,15 @@ type Entry struct {
 	Part  *ranges.Range `cbor:"31,keyasint,omitempty"`
 	// Waiting says that an entry is Unreadable because it has not settled, which is no failure. A Cause is then a notice.
 	Waiting bool `cbor:"40,keyasint,omitempty"`
+	// Witness is there in a job that confirms.
+	Witness *Witness `cbor:"41,keyasint,omitempty"`
+}
+
+// Witness tells one version of a source's file.
+type Witness struct {
+	_ struct{} `cbor:",toarray"`
+	// Version means something only at the source. Inode is the same on each host that sees this very file.
+	Version, Inode uint64
 }
 
 // Leftover is the standing of a staged file. Its numbers are part of the wire protocol.

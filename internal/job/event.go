@@ -24,6 +24,16 @@ const (
 	Tuned
 )
 
+// The event types of watching and of removing sources.
+const (
+	// Confirmed names the Version of a file that is equal and durable at the destination.
+	Confirmed EventType = 40 + iota
+	// Removed names a file that has gone from the source, by its path there.
+	Removed
+	// Passed has the Summary of one pass of a watch.
+	Passed
+)
+
 // Event is one thing that happened in a job. Path and Detail may come from the
 // peer and hold any bytes: escape them before showing them.
 type Event struct {
@@ -34,6 +44,8 @@ type Event struct {
 	Size     int64     `cbor:"4,keyasint,omitempty"`
 	Detail   string    `cbor:"5,keyasint,omitempty"`
 	Progress *Progress `cbor:"6,keyasint,omitempty"`
+	Version  uint64    `cbor:"40,keyasint,omitempty"`
+	Summary  *Summary  `cbor:"-"`
 }
 
 // Progress counts a job's work. "Files" are all entries but directories.
@@ -91,6 +103,8 @@ type Summary struct {
 	LimitedBy Limit         `cbor:"-"`
 	// Transport is the one that carried most, or "local" when no network was involved.
 	Transport string `cbor:"-"`
+	// Removed have gone from the source.
+	Removed int64 `cbor:"-"`
 	// Lanes is the most that were open at once.
 	Lanes int `cbor:"-"`
 	// Paths are those that carried anything.

@@ -83,6 +83,8 @@ type Spec struct {
 	Shard *Shard `cbor:"30,keyasint,omitempty"`
 	// Settle, unless 0, is how long a file or a whole set must have been quiet for the source to offer it.
 	Settle time.Duration `cbor:"40,keyasint,omitempty"`
+	// Confirm makes a dry run hash each file at both ends, flush those that are equal, and report them as Confirmed.
+	Confirm bool `cbor:"41,keyasint,omitempty"`
 }
 
 // Delta says when only the changed parts of a file are sent. Its numbers are part of the wire protocol.
@@ -125,7 +127,7 @@ func (s *Spec) TopName(i int, isDir bool) string {
 // Check refuses a spec that no correct client sends.
 func (s *Spec) Check() error {
 	if s.Mode > List || len(s.Operands) == 0 || ((s.Mode != Copy || s.Selected) && len(s.Operands) > 1) ||
-		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
+		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
 		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
 	}

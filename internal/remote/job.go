@@ -39,7 +39,11 @@ func Pull(ctx context.Context, j engine.Job, dest engine.Destination, selection 
 const namesPerMessage = 64 << 10
 
 func askToSend(s *session.Session, spec *job.Spec, selection *filter.Selection) error {
-	if err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec}}); err != nil || selection == nil {
+	return request(s, &wire.Request{Spec: *spec}, selection)
+}
+
+func request(s *session.Session, r *wire.Request, selection *filter.Selection) error {
+	if err := s.SendFirst(&wire.Message{Request: r}); err != nil || selection == nil {
 		return err
 	}
 	names, size := new(wire.Names), 0

@@ -23,6 +23,8 @@ type Site struct {
 	access.Login
 	Pool *pipeline.Pool
 	RDMA *zerocopy.Host
+	// Draining, unless nil, is closed when the server is to stop.
+	Draining <-chan struct{}
 
 	// These are where the request's paths lie, once they are known.
 	mount  atomic.Pointer[access.Mount]
@@ -75,6 +77,10 @@ func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.
 		return summary, site.operateOnSets(ctx, s, request)
 	case request.Push:
 		return site.receive(ctx, j)
+	case request.Drain:
+		return site.drain(ctx, s, spec)
+	case request.Watch != nil:
+		return summary, site.watch(ctx, s, request)
 	}
 	return site.send(ctx, j)
 }
@@ -89,7 +95,7 @@ func needs(request *wire.Request) (paths []*string, rights access.Rights) {
 		return []*string{&spec.Dest}, access.Write
 	case request.OnSets == job.MoveSets:
 		paths, rights = []*string{&spec.Dest}, access.AllRights
-	case request.OnSets > job.InspectSets, request.OnSets == 0 && spec.Clean && !spec.DryRun && !request.Push:
+	case request.OnSets > job.InspectSets, request.Drain && !request.Push, request.OnSets == 0 && spec.Clean && !spec.DryRun && !request.Push:
 		rights = access.Read | access.Delete
 	case request.OnSets != 0 || !request.Push:
 		rights = access.Read
@@ -157,6 +163,12 @@ func describe(request *wire.Request) access.Activity {
 		a.Action, a.Path = "measure", spec.Dest
 	case request.OnSets != 0:
 		a.Action = map[job.SetOperation]string{job.InspectSets: "set check", job.RemoveSets: "set rm", job.MoveSets: "set mv"}[request.OnSets]
+	case request.Drain && !request.Push:
+		a.Action = "remove sources"
+	case request.Watch != nil && !request.Push:
+		a.Action = "watch"
+	case spec.Confirm:
+		a.Action = "confirm"
 	case spec.Clean:
 		a.Action = "clean"
 	case spec.Algorithm != "":
@@ -166,7 +178,7 @@ func describe(request *wire.Request) access.Activity {
 	case spec.Mode == job.Verify:
 		a.Action = "verify"
 	}
-	if a.Path = path.Clean("/" + a.Path); spec.DryRun {
+	if a.Path = path.Clean("/" + a.Path); spec.DryRun && !spec.Confirm {
 		a.Action += " (dry run)"
 	}
 	return a

@@ -15,32 +15,42 @@ func OperateOnSets(ctx context.Context, s *session.Session, op job.SetOperation,
 		if err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec, OnSets: op}}); err != nil {
 			return err
 		}
-		for {
-			m, err := s.Receive()
-			if err != nil {
-				return err
-			}
-			if m.SetEvents == nil {
-				continue
-			}
-			for _, event := range m.SetEvents.Events {
-				if err := each(event); err != nil {
-					return err
-				}
-			}
-			if failure := m.SetEvents.Error; failure != nil {
-				return &session.PeerError{Err: failure}
-			} else if m.SetEvents.Final {
-				return nil
-			}
-		}
+		return hearSetEvents(s, each)
 	})
 }
 
-func (site *Site) operateOnSets(ctx context.Context, s *session.Session, request *wire.Request) (failure error) {
+func hearSetEvents(s *session.Session, each func(job.SetEvent) error) error {
+	for {
+		m, err := s.Receive()
+		if err != nil {
+			return err
+		}
+		if m.SetEvents == nil {
+			continue
+		}
+		for _, event := range m.SetEvents.Events {
+			if err := each(event); err != nil {
+				return err
+			}
+		}
+		if failure := m.SetEvents.Error; failure != nil {
+			return &session.PeerError{Err: failure}
+		} else if m.SetEvents.Final {
+			return nil
+		}
+	}
+}
+
+func (site *Site) operateOnSets(ctx context.Context, s *session.Session, request *wire.Request) error {
+	return site.tellSetEvents(s, func(emit func(job.SetEvent) error) error {
+		return sets.Run(ctx, site.export, request.OnSets, &request.Spec, emit)
+	})
+}
+
+func (site *Site) tellSetEvents(s *session.Session, run func(emit func(job.SetEvent) error) error) (failure error) {
 	_ = answer(s, func() (*wire.Message, error) {
 		batch, size := new(wire.SetEvents), 0
-		failure = sets.Run(ctx, site.export, request.OnSets, &request.Spec, func(e job.SetEvent) error {
+		failure = run(func(e job.SetEvent) error {
 			if e.Path != "" {
 				e.Path = site.mount.Load().Outside(e.Path)
 			}

@@ -31,9 +31,13 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selec
 	switch {
 	case err != nil:
 		return nil, err
-	case spec.Settle > 0 && files != nil:
-		return sets.Settle(ctx, export, spec, files), nil
 	case spec.Mode != job.List:
+		if spec.Settle > 0 && files != nil {
+			source = sets.Settle(ctx, export, spec, files)
+		}
+		if spec.Confirm {
+			source = witnessed{source}
+		}
 	case spec.Clean:
 		return rescanned{source, func(emit func(*store.Item) error) error {
 			return source.Scan(func(item *store.Item) error {

@@ -62,6 +62,7 @@ type Session struct {
 	inProcess bool
 	// hangUpIsEnd says that the peer may go when it likes.
 	hangUpIsEnd atomic.Bool
+	resting     atomic.Bool
 }
 
 // New begins a session on a stream whose peer is known. It owns the stream.

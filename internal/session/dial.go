@@ -46,6 +46,8 @@ type DialOptions struct {
 	// Transport, unless empty, is the only one that may carry data.
 	Transport string
 	RDMA      RDMA
+	// Keeper, unless nil, keeps the login for the next Dial with the same Login and Server.
+	Keeper *Keeper
 	// Tuned is told of decisions about the link, and Notice of a transport that fails.
 	Tuned, Notice func(string)
 }
@@ -90,6 +92,9 @@ type dialer struct {
 // Dial connects and logs in. It returns as soon as the server has proved its
 // key: a refused login is reported by Receive. The caller must call Run.
 func Dial(ctx context.Context, o DialOptions) (*Session, error) {
+	if kept := o.Keeper.take(ctx, &o); kept != nil {
+		return o.Keeper.resume(ctx, o, kept)
+	}
 	handshakeCtx, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
 	route := o.Routes[0]
@@ -103,7 +108,7 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	}
 	d := &dialer{
 		DialOptions: o,
-		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear},
+		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear, Keep: o.Keeper != nil},
 		peer:        addrPort(socket.RemoteAddr()),
 		welcomed:    make(chan struct{}),
 		sameHost:    tcp.SameHost(socket),
@@ -121,13 +126,12 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	s := New(stream, rtt)
 	s.client, s.patience = d, min(cmp.Or(o.Patience, silenceLimit)+3*rtt, silenceLimit)
 	d.awaitSwitch = sync.OnceValue(func() error { return awaitSwitch(patientReader{s}) })
-	if o.Lanes != NoLanes && cmp.Or(o.Transport, negotiate.TCP) == negotiate.TCP {
-		for i := range o.Routes { // beside the login, so that all are ready together
-			d.tcp = append(d.tcp, d.newTCPTender(ctx, s, i))
-		}
-	}
+	d.openTCP(ctx, s)
 	if err = d.offer(s, s.LocalAddr()); err == nil {
 		err = d.login(handshakeCtx, s, socket, secure)
+	}
+	if err == nil && o.Keeper != nil {
+		err = o.Keeper.adopt(s)
 	}
 	if err != nil {
 		for _, t := range d.tcp {
@@ -140,6 +144,15 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	}
 	o.Tuned(fmt.Sprintf("round trip %v, congestion control %s", s.rtt.Round(10*time.Microsecond), tcp.Congestion(socket)))
 	return s, nil
+}
+
+// openTCP begins to open lanes beside the login, so that all are ready together.
+func (d *dialer) openTCP(ctx context.Context, s *Session) {
+	if d.Lanes != NoLanes && cmp.Or(d.Transport, negotiate.TCP) == negotiate.TCP {
+		for i := range d.Routes {
+			d.tcp = append(d.tcp, d.newTCPTender(ctx, s, i))
+		}
+	}
 }
 
 func addrPort(address net.Addr) netip.AddrPort {

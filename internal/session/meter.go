@@ -17,6 +17,8 @@ import (
 const (
 	sampleEvery = 10 * time.Millisecond
 	pulseEvery  = 100 * time.Millisecond
+	// restingPulse is well within the least patience.
+	restingPulse = 2 * time.Second
 )
 
 // meter adds up what this end's stages wait for, and keeps the peer's account
@@ -135,6 +137,9 @@ func (m *meter) countsDue(own *wire.Pulse) bool {
 	return true
 }
 
+// Rest makes this end's heartbeats rare from now on, in a session that only waits.
+func (s *Session) Rest() { s.resting.Store(true) }
+
 // beat samples and sends heartbeats until ctx ends or the lanes stall.
 func (s *Session) beat(ctx context.Context) error {
 	ticker := time.NewTicker(sampleEvery)
@@ -151,7 +156,9 @@ func (s *Session) beat(ctx context.Context) error {
 			s.meter.sample()
 			continue
 		}
-		last = time.Now()
+		if last = time.Now(); s.resting.Load() {
+			ticker.Reset(restingPulse)
+		}
 		if err := s.SendPulse(); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/hex"
+	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -76,14 +77,14 @@ func (r *Registry) enter(id wire.SessionID) (_ *rendezvous, leave func()) {
 	return meeting, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if meeting.users--; meeting.users == 0 {
+		if meeting.users--; meeting.users == 0 && r.sessions[id] == meeting {
 			delete(r.sessions, id)
 		}
 	}
 }
 
 // ReadHello reads a client's first message.
-func ReadHello(stream net.Conn) (*wire.Hello, error) {
+func ReadHello(stream io.Reader) (*wire.Hello, error) {
 	m, err := wire.NewReader(stream).Read(wire.MaxHello)
 	switch {
 	case err != nil:
@@ -125,7 +126,12 @@ func (r *Registry) Accept(stream net.Conn, hello *wire.Hello, offer Offer) (s *S
 		return nil, nil, job.Violation("its session id is in use")
 	}
 	_ = s.Send(&wire.Message{Welcome: offer.welcome(s, hello)}) // it is far below a frame's limit
-	return s, leave, nil
+	return s, func() {
+		r.mu.Lock()
+		delete(r.sessions, hello.Session) // a kept login's next session has the same id
+		r.mu.Unlock()
+		leave()
+	}, nil
 }
 
 func (o Offer) welcome(s *Session, hello *wire.Hello) *wire.Welcome {

@@ -34,6 +34,7 @@ type Dest struct {
 	changed    atomic.Bool
 	notDurable atomic.Bool
 	noticed    sync.Map
+	confirmed  sync.Map
 	flushErr   error
 
 	mu      sync.Mutex

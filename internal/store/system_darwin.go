@@ -75,3 +75,6 @@ func dropCached(int) {}
 func allocate(int, int64) error            { return unix.ENOTSUP }
 func punchHole(int, ranges.Range) error    { return unix.ENOTSUP }
 func copyRange(int, int, int64, int) error { return unix.ENOTSUP }
+
+// hasWriter cannot tell here.
+func hasWriter(int) bool { return false }

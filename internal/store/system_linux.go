@@ -117,3 +117,15 @@ func copyRange(from, to int, offset int64, length int) error {
 	}
 	return err
 }
+
+// hasWriter asks for a lease, which only a file's owner or root may. Network storage refuses one for other reasons too.
+func hasWriter(fd int) bool {
+	if classify(fd) == sharedStorage {
+		return false
+	}
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing does it too
+	}
+	return isAny(err, unix.EAGAIN)
+}

@@ -42,6 +42,12 @@ func (r *jsonReporter) Event(e job.Event) {
 		r.emit(changeObject{"copied", name, e.Kind.String(), e.Size, r.opts.DryRun})
 	case job.Deleted:
 		r.emit(changeObject{"deleted", name, e.Kind.String(), e.Size, r.opts.DryRun})
+	case job.Removed:
+		r.emit(changeObject{"removed", name, e.Kind.String(), e.Size, false})
+	case job.Passed:
+		pass := newSummaryObject(*e.Summary, false)
+		pass.Type, r.meter = "pass", meter{}
+		r.emit(pass)
 	case job.Differs:
 		r.itemized = true
 		r.emit(causeObject{Type: "differs", jsonPath: name, Cause: e.Detail})

@@ -20,6 +20,7 @@ type textReporter struct {
 	bar          *bar // nil until there is progress to show
 	meter        meter
 	logged       time.Time
+	watching     bool
 }
 
 func newTextReporter(o Options) *textReporter {
@@ -45,6 +46,10 @@ func (r *textReporter) Event(e job.Event) {
 		r.result(r.tense("copied ", "would copy ") + entryName(e) + "\n")
 	case job.Deleted:
 		r.result(r.tense("deleted ", "would delete ") + entryName(e) + "\n")
+	case job.Removed:
+		r.result("removed " + entryName(e) + "\n")
+	case job.Passed:
+		r.passed(*e.Summary)
 	case job.Differs:
 		r.result("differs " + entryName(e) + ": " + job.Printable(e.Detail) + "\n")
 	case job.Failed:
@@ -66,8 +71,22 @@ func (r *textReporter) Finish(s job.Summary, err error) error {
 	return conclude(r.opts.Stderr, err, r.out.failure())
 }
 
+// passed shows a watch's first pass, and then those that did something.
+func (r *textReporter) passed(s job.Summary) {
+	if r.bar != nil {
+		r.bar.close()
+	}
+	if !r.watching || s.Files+s.Deleted+s.Removed+s.Failed > 0 {
+		fmt.Fprintln(r.opts.Stderr, summaryLine(r.opts, s, nil))
+	}
+	r.bar, r.meter, r.logged, r.watching = nil, meter{}, time.Time{}, true
+}
+
 func (r *textReporter) progress(p job.Progress) {
 	now := time.Now()
+	if r.logged.IsZero() { // a further pass has begun
+		r.logged = now
+	}
 	st := r.meter.observe(now, p)
 	switch {
 	case r.live:

@@ -33,9 +33,9 @@ func (o Options) shows(t job.EventType) bool {
 	switch t {
 	case job.Failed, job.Differs:
 		return true
-	case job.Progressed, job.Notice:
+	case job.Progressed, job.Notice, job.Passed:
 		return !o.Quiet
-	case job.Copied, job.Deleted:
+	case job.Copied, job.Deleted, job.Removed:
 		return !o.Quiet && (o.Verbose || o.DryRun)
 	case job.Tuned:
 		return o.Verbose

@@ -102,6 +102,24 @@ func (r *Reader) Read(limit int) (*Message, error) {
 	return m, nil
 }
 
+// EmptyFrame ends a session on a connection that is kept.
+const EmptyFrame = "\x00\x00\x00\x00"
+
+// ReadFrame returns the next frame as it is, with its length.
+func ReadFrame(stream io.Reader) ([]byte, error) {
+	var length [lengthSize]byte
+	if _, err := io.ReadFull(stream, length[:]); err != nil {
+		return nil, err
+	}
+	size := binary.BigEndian.Uint32(length[:])
+	if size > MaxFrame {
+		return nil, job.Violation("a frame of %d bytes is over the limit of %d", size, MaxFrame)
+	}
+	frame := append(length[:], make([]byte, size)...)
+	_, err := io.ReadFull(stream, frame[lengthSize:])
+	return frame, err
+}
+
 func (l *List) shorten() {
 	var previous string
 	for i := range l.Entries {

@@ -43,6 +43,8 @@ type Message struct {
 	Holes *Want `cbor:"17,keyasint,omitempty"`
 	// Stalled are lanes that the sender has given up.
 	Stalled []uint32 `cbor:"18,keyasint,omitempty"`
+	// Watched has the state in which a Watch found the source.
+	Watched *Watch `cbor:"40,keyasint,omitempty"`
 }
 
 // SessionID names a session. The client chooses it at random.
@@ -63,6 +65,8 @@ type Hello struct {
 	// User may be empty for a token or a certificate, which name their own.
 	User     string `cbor:"9,keyasint,omitempty"`
 	Password string `cbor:"10,keyasint,omitempty"`
+	// Keep asks that further sessions may follow on this connection.
+	Keep bool `cbor:"40,keyasint,omitempty"`
 }
 
 // Welcome accepts a login.
@@ -80,6 +84,15 @@ type Request struct {
 	Measure *Measure `cbor:"3,keyasint,omitempty"`
 	// OnSets, unless 0, is carried out on the spec's sets instead of a job.
 	OnSets job.SetOperation `cbor:"4,keyasint,omitempty"`
+	// Watch waits for the spec's source to change, and Drain removes from it the Names that follow.
+	Watch *Watch `cbor:"40,keyasint,omitempty"`
+	Drain bool   `cbor:"41,keyasint,omitempty"`
+}
+
+// Watch is answered once the source's state is not the Known one, or after Limit unless that is 0.
+type Watch struct {
+	Known uint64        `cbor:"1,keyasint,omitempty"`
+	Limit time.Duration `cbor:"2,keyasint,omitempty"`
 }
 
 // SetEvents is a part of the answer to an operation on sets. The final one has its failure, if any.
@@ -93,6 +106,8 @@ type SetEvents struct {
 type Names struct {
 	Paths []string `cbor:"1,keyasint,omitempty"`
 	Final bool     `cbor:"2,keyasint,omitempty"`
+	// Versions, in a Drain, has that of each path which may go.
+	Versions []uint64 `cbor:"40,keyasint,omitempty"`
 }
 
 // Begin is the sender's first message. It has an origin for each operand.

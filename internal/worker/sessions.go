@@ -12,6 +12,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
+	"haul/internal/wire"
 	"haul/negotiate"
 	"haul/prefork"
 )
@@ -69,9 +70,13 @@ func (w *worker) serve(ctx context.Context, o *Open, files prefork.Files) {
 	stream := relayed{socket, net.TCPAddrFromAddrPort(o.Local), net.TCPAddrFromAddrPort(o.Client)}
 	if o.Hello == nil {
 		w.serveFTP(ctx, o, login, stream)
-	} else if err := w.serveHaul(ctx, o, login, stream); err != nil {
-		session.Refuse(stream, err)
+		return
 	}
+	session.ServeKept(ctx, w.draining, stream, o.Hello, func(stream net.Conn, hello *wire.Hello) error {
+		next := *o
+		next.Hello = hello
+		return w.serveHaul(ctx, &next, login, stream)
+	})
 }
 
 func throttle(buckets []*access.Bucket) func(context.Context, int) error {
@@ -105,7 +110,7 @@ func (w *worker) serveHaul(ctx context.Context, o *Open, login access.Login, str
 		return err
 	}
 	defer forget()
-	_ = (&remote.Site{Login: login, Pool: w.pool, RDMA: &w.rdma}).Serve(ctx, s) // its activity has the outcome
+	_ = (&remote.Site{Login: login, Pool: w.pool, RDMA: &w.rdma, Draining: w.draining}).Serve(ctx, s) // its activity has the outcome
 	return nil
 }
 

@@ -1,0 +1,25 @@
+package engine
+
+import (
+	"haul/internal/job"
+	"haul/internal/store"
+)
+
+// confirmer is a destination that can vouch for its copies. The method is that of store.Dest.
+type confirmer interface {
+	Confirm(e *job.Entry, have *store.Item) error
+}
+
+// confirm tells the user of an entry whose contents are the source's, once it is durable.
+func (r *receiver) confirm(f *inFile, have *store.Item) error {
+	dest, able := r.dest.(confirmer)
+	if !able {
+		return &job.Error{Code: job.ErrUsage, Cause: "the destination cannot vouch for its copies", Remedy: "leave out --remove-source-files"}
+	}
+	if err := dest.Confirm(&f.entry, have); err != nil {
+		return r.fail(f, err)
+	}
+	r.emit(job.Event{Type: job.Confirmed, Path: f.entry.Path, Version: f.entry.Witness.Version})
+	r.settle(f, skipped, "")
+	return nil
+}

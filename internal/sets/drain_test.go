@@ -1,0 +1,92 @@
+package sets
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/lab/check"
+	"haul/internal/store"
+)
+
+// randomSets returns files, and for each what it names at any depth. Roots share members, and lie in each other.
+func randomSets(random *rand.Rand) (texts map[string]string, names map[string][]string) {
+	texts, names = make(map[string]string), make(map[string][]string)
+	var all []string
+	for i := range 12 {
+		name, text := fmt.Sprint("m", i), "data"
+		if i >= 8 {
+			name, text = fmt.Sprint("r", i, ".visit"), ""
+			for _, j := range random.Perm(i)[:1+random.IntN(3)] {
+				text += all[j] + "\n"
+				names[name] = slices.Concat(names[name], names[all[j]], all[j:j+1])
+			}
+		}
+		all, texts[name] = append(all, name), text
+	}
+	return texts, names
+}
+
+func TestADrainTakesExactlyWhatIsProvenUnchangedAndNeededByNoRoot(t *testing.T) {
+	for seed := range uint64(30) {
+		random, dir := rand.New(rand.NewPCG(seed, 0)), t.TempDir()
+		texts, names := randomSets(random)
+		sorted := slices.Sorted(maps.Keys(texts))
+		put := func(name string) {
+			check.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(texts[name]), 0o644))
+			check.Must(t, os.Chtimes(filepath.Join(dir, name), time.Time{}, time.Unix(1e9, 0)))
+		}
+		for _, name := range sorted {
+			put(name)
+		}
+		trees := store.Local().Trees(false)
+		var proofs ProofList
+		stays := make(map[string]bool)
+		for _, name := range sorted {
+			item, err := trees.In(dir).Look(name)
+			check.Must(t, err)
+			fate := random.IntN(12)
+			if stays[name] = fate < 2; fate != 0 {
+				check.Must(t, proofs.Add(name, item.Version()))
+			}
+			if fate == 1 { // rewritten with its old size and time
+				for !item.Final() {
+					time.Sleep(time.Millisecond)
+				}
+				put(name)
+			}
+		}
+		trees.Close()
+		want := slices.DeleteFunc(slices.Clone(sorted), func(name string) bool {
+			return !stays[name] && !slices.ContainsFunc(sorted, func(root string) bool {
+				set := append(slices.Clone(names[root]), root)
+				return slices.Contains(set, name) && slices.ContainsFunc(set, func(file string) bool { return stays[file] })
+			})
+		})
+
+		left := slices.Clone(sorted)
+		spec := &job.Spec{Mode: job.Sync, Operands: []job.Operand{{Path: dir, Name: "."}}}
+		check.Must(t, Drain(t.Context(), store.Local(), spec, proofs.Each, func(e job.SetEvent) error {
+			if name := strings.TrimPrefix(e.Path, dir+"/"); e.Type == job.SetRemoved {
+				left = slices.DeleteFunc(left, func(other string) bool { return other == name })
+				if slices.ContainsFunc(left, func(root string) bool { return slices.Contains(names[root], name) }) {
+					t.Errorf("seed %d: %s went before a root that names it", seed, name)
+				}
+			}
+			return nil
+		}))
+		proofs.Close()
+		entries, err := os.ReadDir(dir)
+		check.Must(t, err)
+		if !slices.Equal(left, want) || !slices.EqualFunc(entries, want, func(e os.DirEntry, name string) bool { return e.Name() == name }) {
+			t.Errorf("seed %d: %v are left and %v reported so, want %v", seed, entries, left, want)
+		}
+	}
+}

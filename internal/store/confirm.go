@@ -1,0 +1,79 @@
+package store
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+// NewWitness describes a version of a file to a destination that is to confirm its copy.
+func (i *Item) NewWitness() *job.Witness {
+	return &job.Witness{Version: i.Version(), Inode: xxh3.HashString(fmt.Sprint(i.id.inode, i.ChangeTime))}
+}
+
+var (
+	errNoCopy = &job.Error{
+		Code:   job.ErrFailed,
+		Cause:  "it stays at the source, as the destination has that very file and no copy of it",
+		Remedy: "choose a destination on other storage, or one without hard links to the source",
+	}
+	errCannotFlush = &job.Error{Code: job.ErrFailed, Cause: "it stays at the source, as the destination's storage cannot flush it", Remedy: "remove it yourself once you trust the copy"}
+)
+
+// Confirm makes a file that was found equal to the source's durable, with the names
+// that lead to it. It fails if that has changed since, or is the source's own, as two hosts may share storage.
+func (d *Dest) Confirm(e *job.Entry, have *Item) error {
+	if e.Witness == nil {
+		return job.Violation("it did not say which version of %q it has", e.Path)
+	} else if e.Witness.Inode == have.NewWitness().Inode {
+		return errNoCopy
+	}
+	err := d.at(e.Path, func(dir *directory, name string) error {
+		if have.Kind == job.File {
+			if err := flushName(dir.fd, name); err != nil {
+				return err
+			}
+		}
+		now, err := lookAt(dir.fd, name)
+		if err == nil && !have.unchanged(now) {
+			return &job.Error{Code: job.ErrFailed, Cause: "it stays at the source, as its copy has just changed", Remedy: "run the same command again"}
+		}
+		return err
+	})
+	for dir := e.Path; err == nil && dir != "."; {
+		dir, _ = job.Split(dir)
+		err = d.dirs.with(dir, d.confirmDir)
+	}
+	if refused(err) {
+		return errCannotFlush
+	}
+	return d.fail(e.Path, "flush it", err)
+}
+
+// confirmDir flushes each version of a directory once.
+func (d *Dest) confirmDir(dir *directory) error {
+	item, err := statOpen(dir.fd)
+	if _, done := d.confirmed.Load(item.Version()); done || err != nil {
+		return err
+	}
+	awaitTick(item.ChangeTime)
+	if err = flushName(dir.fd, "."); isAny(err, unix.EINVAL) { // NFS and the like have no need
+		err = nil
+	}
+	if err == nil {
+		d.confirmed.Store(item.Version(), true)
+	}
+	return err
+}
+
+func flushName(dir int, name string) error {
+	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(flushFile(fd), unix.Close(fd))
+}
