@@ -2,9 +2,11 @@ package integration
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,13 +20,13 @@ const farHost = lab.SSHHost + ":"
 // sshRig is a real sshd whose sessions find haul in their PATH.
 type sshRig struct {
 	*lab.SSHD
-	t *testing.T
+	t testing.TB
 	// near launches the client, and pids has a line for each far end.
 	near launcher
 	pids string
 }
 
-func newSSHRig(t *testing.T, o lab.SSHDOptions) *sshRig {
+func newSSHRig(t testing.TB, o lab.SSHDOptions) *sshRig {
 	t.Helper()
 	r := &sshRig{t: t, near: direct, pids: filepath.Join(tempDir(t), "pids")}
 	o.Path, o.Startup = filepath.Dir(binary), fmt.Sprintf("echo $$ >>%s\n%s", r.pids, o.Startup)
@@ -130,6 +132,10 @@ func TestSSHServesEveryCommand(t *testing.T) {
 	write(t, list, []byte("f97c5d29941bfb1b2fdab0874906ab82  one.vtk\n"))
 	r.run("sum", "--check", list, farHost+"run/parts/one.vtk").want(0) // it asks twice
 	r.run("clean", farHost+"run").want(0)
+	if sums := r.run("sum", "--algo=md5", farHost+"run").want(0).ofType("sum"); len(sums) != 2 {
+		t.Errorf("the sums are %+v", sums)
+	}
+	r.run("set", "ls", farHost+"run/a.visit").want(0)
 	r.run("set", "check", farHost+"run/a.visit").want(0)
 	r.run("cp", "--set", "--base", "~/run", farHost+"run/a.visit", outside+"/tilde").want(0)
 	r.run("cp", "--set", "--base", r.Home+"/run", farHost+r.Home+"/run/a.visit", outside+"/absolute").want(0)
@@ -139,6 +145,59 @@ func TestSSHServesEveryCommand(t *testing.T) {
 	}
 	r.run("set", "rm", farHost+outside+"/moved/a.visit").want(0)
 	r.run("ls", farHost+outside+"/moved/a.visit").want(6, farHost+outside+"/moved/a.visit: the source does not exist")
+}
+
+func TestSSHIsMeasured(t *testing.T) {
+	t.Parallel()
+	r := newSSHRig(t, lab.SSHDOptions{})
+	for _, transport := range []string{"tcp", "ssh"} {
+		measured := r.run("perf", "--time=10ms", "--dir", r.Home, "--transport", transport, farHost).want(0)
+		links := measured.ofType("link")
+		if len(measured.ofType("storage")) != 2 || len(links) != 2 || links[0].Transport != transport || min(links[0].Rate, links[1].Rate) == 0 {
+			t.Errorf("over %s it measured %+v", transport, measured.lines)
+		}
+	}
+	if lines := r.run("doctor", farHost).want(0).lines; !slices.ContainsFunc(lines, func(l line) bool { return l.Transport == "quic" && l.Works }) {
+		t.Errorf("the doctor says %+v", lines)
+	}
+}
+
+func TestSSHWithoutAFreePort(t *testing.T) {
+	t.Parallel()
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer taken.Close()
+	_, port, _ := net.SplitHostPort(taken.Addr().String())
+	r, source := newSSHRig(t, lab.SSHDOptions{}), sshTree(t)
+	r.run("sync", source, farHost+"copy", "--ports", port).want(0).over("ssh").noticed("got no port of TCP " + port)
+	wantMirror(t, source, filepath.Join(r.Home, "copy"))
+}
+
+// A far end that does not know its address is in the place of one behind NAT.
+func TestSSHLanesDialWhatSSHDialled(t *testing.T) {
+	t.Parallel()
+	site := lab.Start(t, lab.Config{}).B // it then listens on all addresses
+	r := newSSHRig(t, lab.SSHDOptions{Site: site, Startup: "unset SSH_CONNECTION"})
+	r.near = func(args ...string) *exec.Cmd { return site.Command(t.Context(), binary, args...) }
+	r.run("sync", sshTree(t), farHost+"copy").want(0).over("tcp")
+}
+
+func TestSSHTakesAJumpHostAndAsksOnce(t *testing.T) {
+	t.Parallel()
+	gateway, r, source, dir := lab.StartSSHD(t, lab.SSHDOptions{}), newSSHRig(t, lab.SSHDOptions{}), sshTree(t), tempDir(t)
+	must(t, exec.Command("ssh-keygen", "-p", "-a", "1", "-N", "sesame", "-f", r.Key).Run())
+	must(t, os.WriteFile(dir+"/ask", []byte("#!/bin/sh\necho asked >>"+dir+"/log\necho sesame\n"), 0o755))
+	r.near = func(args ...string) *exec.Cmd {
+		cmd := direct(args...)
+		cmd.Env = append(cmd.Environ(), "SSH_ASKPASS="+dir+"/ask", "SSH_ASKPASS_REQUIRE=force")
+		return cmd
+	}
+	shell := r.Shell("-o BatchMode=no -o RequestTTY=force", `-o "ProxyCommand=`+gateway.Shell("-W %h:%p gateway")+`"`)
+	r.run("sync", "-e", shell, source, farHost+"copy").want(0).over("tcp")
+	wantMirror(t, source, filepath.Join(r.Home, "copy"))
+	if asked, _ := os.ReadFile(dir + "/log"); string(asked) != "asked\n" || gateway.Logins() != 1 {
+		t.Errorf("the user was %q, and the gateway had %d logins", asked, gateway.Logins())
+	}
 }
 
 func TestSSHKeepsPrivilegesOnlyIfAsked(t *testing.T) {

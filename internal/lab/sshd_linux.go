@@ -21,8 +21,8 @@ const SSHHost = "far"
 type SSHD struct {
 	// Address is HOST:PORT, and Config a file for ssh -F that leads there.
 	Address, Config string
-	// Home is $HOME in its sessions.
-	Home string
+	// Home is $HOME in its sessions, and Key the file of the client's private key.
+	Home, Key string
 
 	log string
 }
@@ -69,7 +69,8 @@ func StartSSHD(tb testing.TB, o SSHDOptions) *SSHD {
 	dir := tb.TempDir()
 	listener, err := listen()
 	check.Must(tb, err)
-	s := &SSHD{Address: listener.Addr().String(), Config: filepath.Join(dir, "ssh_config"), Home: filepath.Join(dir, "home"), log: filepath.Join(dir, "log")}
+	s := &SSHD{Address: listener.Addr().String(), Config: filepath.Join(dir, "ssh_config"), log: filepath.Join(dir, "log")}
+	s.Home, s.Key = filepath.Join(dir, "home"), filepath.Join(dir, "user_key")
 	var sessions sync.WaitGroup
 	tb.Cleanup(func() { listener.Close(); sessions.Wait() })
 	s.configure(tb, dir, o)
