@@ -101,6 +101,19 @@ func TestSSHTakesOverFromLanesThatAreCut(t *testing.T) {
 	})
 }
 
+func TestSSHTakesASecondPath(t *testing.T) {
+	t.Parallel()
+	const size = 4 << 20
+	config := lab.Config{RTT: 10 * time.Millisecond, Mbit: 10}
+	s := newSSHSites(t, push, config, size)
+	second := s.wan.AddLink(t, config)
+	s.run(append(s.sync, "--via", second.B.Addr().String())...).want(0).over("tcp")
+	wantMirror(t, s.source, s.dest)
+	if min(carried(s.wan), carried(second)) < size/10 {
+		t.Errorf("the links carried %d and %d bytes", carried(s.wan), carried(second))
+	}
+}
+
 func TestSSHFarEndGoesWithAKilledClient(t *testing.T) {
 	t.Parallel()
 	const size = 20 << 20
@@ -145,6 +158,9 @@ func BenchmarkSSH(b *testing.B) {
 				return float64(*sshBenchMiB<<20) * 8 / 1e6 / took.Seconds()
 			}
 			for b.Loop() {
+				began := time.Now()
+				must(b, s.wan.A.Command(b.Context(), "ssh", "-F", s.Config, lab.SSHHost, "true").Run())
+				b.ReportMetric(time.Since(began).Seconds(), "s-login")
 				server := rate(served.server.client(s.near)("sync", served.from, served.to))
 				lanes, inside := rate(s.launch(s.sync...)), rate(s.launch(append(s.sync, "--transport=ssh")...))
 				// AES-GCM is ssh's fastest cipher on processors with AES instructions.
