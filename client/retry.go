@@ -77,15 +77,15 @@ func (t *transfer) persist(ctx context.Context, attempt func(context.Context) (S
 			return total, &Error{Code: ErrConnection, Path: failure.Path, Cause: fmt.Sprintf("%s, and %v of retrying did not help", failure.Cause, t.retryFor()),
 				Remedy: "run the same command again to carry on"}
 		}
-		if time.Since(told) > remindEvery {
-			told = time.Now()
-			t.emit(Event{Type: Notice, Detail: fmt.Sprintf("%s; waiting to reconnect, for up to %v", failure.Cause, left.Round(time.Second))})
-		}
 		t.routes = append(slices.Clone(t.routes[1:]), t.routes[0])
 		select {
 		case <-ctx.Done():
 			return total, context.Cause(ctx)
 		case <-time.After(min(pause/2+rand.N(pause/2), left)):
+		}
+		if time.Since(told) > remindEvery { // after the pause, since a user's interrupt may end ssh before it ends ctx
+			told = time.Now()
+			t.emit(Event{Type: Notice, Detail: fmt.Sprintf("%s; waiting to reconnect, for up to %v", failure.Cause, left.Round(time.Second))})
 		}
 	}
 }
