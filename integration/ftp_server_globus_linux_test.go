@@ -81,23 +81,25 @@ func TestGridFTPServerMovesParts(t *testing.T) {
 	}
 }
 
-// In MODE E, against any server, globus-url-copy also fails the file after one that has failed, and may crash.
-func TestGridFTPServerGoesOnAfterAFailedFile(t *testing.T) {
+// The failure comes last, as globus-url-copy may go on before its own data channel has closed.
+func TestGridFTPServerNamesAFileThatFails(t *testing.T) {
 	s := serveGridFTP(t)
-	write(t, s.there("directory/in the way"), nil)
+	write(t, s.there("directory/in the way"), []byte("kept"))
 	var up, down string
-	for _, name := range []string{"before", "directory", "after"} {
+	for _, name := range []string{"before", "directory"} {
 		up += s.fileURL("tree/big") + " " + s.ftpURL(name) + "\n"
 		down += s.ftpURL(name) + " " + s.fileURL(name) + "\n"
 	}
 	for _, list := range []string{up, down} {
 		write(t, s.here("list"), []byte(list))
-		p := s.begin(exec.Command("globus-url-copy", "-continue-on-error", "-f", "list"))
-		<-p.exited
+		p := s.begin(exec.Command("globus-url-copy", "-f", "list"))
+		if <-p.exited; p.cmd.ProcessState.Success() {
+			t.Fatalf("it succeeded with:\n%s", list)
+		}
 		s.wantText(p.stderr.String(), "550 /directory: ")
 	}
 	s.wantFile(s.here("before"), ftpSample)
-	s.wantFile(s.here("after"), ftpSample)
+	s.wantFile(s.there("directory/in the way"), []byte("kept"))
 }
 
 func TestGridFTPThirdParty(t *testing.T) {
