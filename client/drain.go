@@ -60,15 +60,16 @@ func checkRemoval(source, dest Location, o *Options) error {
 
 // removeCopied leaves failures of single files to the summary.
 func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replicas []Replica, o Options) (summary Summary, err error) {
-	t := &transfer{options: o.forSource(), far: sources[0], laneless: true}
-	if t.spec, err = newSpec(mode, sources, Location{}, t.options); err != nil {
+	o.Draining = true
+	t := &transfer{options: &o, far: sources[0], laneless: true}
+	if t.spec, err = newSpec(mode, sources, Location{}, o.forSource()); err != nil {
 		return summary, err
 	}
 	var proofs proofs
 	defer proofs.close()
 	for i, replica := range replicas {
 		ro := replica.Options
-		ro.Rules, ro.Settle, ro.FilesFrom = o.Rules, o.Settle, o.FilesFrom
+		ro.Rules, ro.Settle, ro.FilesFrom, ro.Draining = o.Rules, o.Settle, o.FilesFrom, true
 		ro.confirming, ro.Itemize, ro.Watch, ro.RemoveSourceFiles, ro.Update = true, true, false, false, false
 		ro.OnEvent = func(e Event) {
 			switch {
@@ -113,7 +114,7 @@ func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replic
 	return summary, blame(ctx, t.far, err)
 }
 
-// forSource returns options for a request to the source alone.
+// forSource returns options that are right without a destination, which may be the end that they concern.
 func (o *Options) forSource() *Options {
 	own := *o
 	own.Via, own.Bind, own.Transport = nil, nil, ""

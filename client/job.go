@@ -111,7 +111,7 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		}
 	}
 	_, err := filter.Compile(o.Rules)
-	return cmp.Or(checkLink(sources[0], dest, o), checkSettling(sources[0], o), err)
+	return cmp.Or(checkLink(sources[0], dest, o), checkSettling(sources[0], dest, o), err)
 }
 
 func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job.Spec, error) {
@@ -142,6 +142,7 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 	}
 	if mode <= job.Sync {
 		spec.Settle, spec.Confirm, spec.DryRun = o.Settle, o.confirming, o.DryRun || o.confirming
+		spec.Draining = o.Draining && o.Settle > 0 && !o.Sets
 	}
 	if o.Sets {
 		return spec, nameSets(spec, sources, o)

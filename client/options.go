@@ -140,6 +140,9 @@ type Options struct {
 	Watch bool
 	// RemoveSourceFiles has Copy and Sync end with what RemoveSynced does.
 	RemoveSourceFiles bool
+	// Draining says that files are removed from the source once they are copied, which RemoveSourceFiles
+	// implies. With Settle, a set is then complete also if the destination has the members that the source lacks.
+	Draining bool
 
 	// Clear sends file data unencrypted, if the server allows it.
 	Clear bool

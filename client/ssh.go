@@ -96,7 +96,7 @@ func (t *transfer) dialSSH(ctx context.Context, link session.DialOptions) (*sess
 	o := t.options
 	return o.sshHost.Dial(ctx, sshlaunch.Target{
 		Options: o.SSH, User: t.far.User, Host: t.far.Host,
-		Lanes: link.Lanes != session.NoLanes && o.Transport != SSH, Via: o.Via, Bind: o.Bind,
+		Lanes: (link.Lanes != session.NoLanes || t.laneless) && o.Transport != SSH, Via: o.Via, Bind: o.Bind,
 		Privileged: t.push && o.AllowPrivileged, AgainLimit: max(o.retryFor(), leastLoginTime),
 	}, link)
 }

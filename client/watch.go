@@ -64,7 +64,7 @@ func runPasses(ctx context.Context, mode job.Mode, sources []Location, dest Loca
 		o.Settle = cmp.Or(o.Settle, DefaultSettle)
 	}
 	// What only looks the same is put right, or it could never be removed.
-	o.Checksum = o.Checksum || o.RemoveSourceFiles
+	o.Checksum, o.Draining = o.Checksum || o.RemoveSourceFiles, o.Draining || o.RemoveSourceFiles
 	o.Watch, o.RemoveSourceFiles, o.OnEvent = false, false, p.hear
 	if p.options = o; p.watch {
 		return p.follow(ctx)
@@ -72,12 +72,14 @@ func runPasses(ctx context.Context, mode job.Mode, sources []Location, dest Loca
 	return p.pass(ctx)
 }
 
-func checkSettling(source Location, o *Options) error {
+func checkSettling(source, dest Location, o *Options) error {
 	switch settling := o.Settle > 0 || o.Watch; {
 	case o.Settle < 0:
 		return usage("--settle is negative", "give a time such as 30s")
 	case o.Shard != nil && (settling || o.RemoveSourceFiles):
 		return usage("shards must agree on one manifest, which --settle, --watch and --remove-source-files would change", "leave out --shard")
+	case o.Draining:
+		return checkRemoval(source, dest, o)
 	case settling && source.isFTP():
 		return usage("--settle and --watch need haul at the source's end, to see what has settled", "use a haul:// or ssh location")
 	}
@@ -200,8 +202,8 @@ func addPass(earlier, next Summary) Summary {
 // awaitChange returns the source's state, once that is another than the known one.
 func (p *passes) awaitChange(ctx context.Context, w wire.Watch) (state uint64, err error) {
 	o := p.next()
-	t := &transfer{options: o.forSource(), far: p.sources[0], laneless: true}
-	if t.spec, err = newSpec(p.mode, p.sources, Location{}, t.options); err != nil {
+	t := &transfer{options: &o, far: p.sources[0], laneless: true}
+	if t.spec, err = newSpec(p.mode, p.sources, Location{}, o.forSource()); err != nil {
 		return 0, err
 	}
 	if o.FilesFrom != nil {

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"haul/internal/lab"
 	"haul/internal/lab/faultfs"
 )
 
@@ -165,6 +166,21 @@ func TestAWatchLogsInOnceAndOutlivesItsServer(t *testing.T) {
 			t.Errorf("the total is %+v", result.line)
 		}
 	})
+}
+
+func TestAWatchThroughSSHLogsInOnce(t *testing.T) {
+	t.Parallel()
+	r, dest := newSSHRig(t, lab.SSHDOptions{}), tempDir(t)
+	job := (&link{t: t, launch: r.launch, from: farHost + r.Home, to: dest}).startWatch("--remove-source-files")
+	for _, name := range []string{"/first", "/second"} {
+		write(t, r.Home+name, []byte(name))
+		job.awaitFile(dest + name)
+		eventually(t, "the source is removed", func() bool { _, err := os.Stat(r.Home + name); return err != nil })
+	}
+	if result := job.endWatch(); result.Transport != "tcp" || r.Logins() != 1 {
+		t.Errorf("%d logins, and %+v", r.Logins(), result.line)
+	}
+	r.awaitFarEnds()
 }
 
 func TestASourceStaysUnlessItsCopyIsDurable(t *testing.T) {

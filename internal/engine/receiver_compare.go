@@ -89,6 +89,9 @@ func (r *receiver) examine(c *candidate) error {
 			return r.fail(f, err)
 		}
 	}
+	if e.Waiting = beginsAnew(e, have); e.Waiting {
+		return r.fail(f, errUnsettled)
+	}
 	if r.Spec.Update && have != nil && have.Kind == e.Kind && r.newer(have, e) {
 		err := errors.Join(r.ledger.note(e.Path, isSpared, 0), r.sets.noteSpared(e))
 		r.settle(f, skipped, "")

@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"context"
+
+	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/store"
 )
@@ -16,10 +19,46 @@ func (r *receiver) confirm(f *inFile, have *store.Item) error {
 	if !able {
 		return &job.Error{Code: job.ErrUsage, Cause: "the destination cannot vouch for its copies", Remedy: "leave out --remove-source-files"}
 	}
+	if f.entry.Lacks != 0 && !r.isWhole(f.entry.Path) {
+		f.entry.Waiting = true
+		return r.fail(f, errUnsettled)
+	}
 	if err := dest.Confirm(&f.entry, have); err != nil {
 		return r.fail(f, err)
 	}
 	r.emit(job.Event{Type: job.Confirmed, Path: f.entry.Path, Version: f.entry.Witness.Version})
 	r.settle(f, skipped, "")
 	return nil
+}
+
+// isWhole reports whether a root at the destination has all its members there.
+func (r *receiver) isWhole(root string) bool {
+	tree := treeOf(r.dest)
+	defer tree.Close()
+	_, err := fileset.Walker{Tree: tree, Parallelism: r.dest.MetadataParallelism()}.Walk(context.Background(), root, func(m fileset.Member) error {
+		if m.State.Fault() {
+			return errUnsettled
+		}
+		return nil
+	})
+	return err == nil
+}
+
+// beginsAnew reports whether a root that is alone at the source is the first file of a set which is being
+// written again. The members at the destination are then not its own.
+func beginsAnew(e *job.Entry, have *store.Item) bool {
+	return e.Lacks == job.AllMembers && have != nil && have.ModTime != e.ModTime && (have.ModTime.Nsec != 0 || have.ModTime.Sec != e.ModTime.Sec)
+}
+
+// judgeDrained lets members that have been drained complete a set, unless others of it would be replaced.
+func (f *future) judgeDrained(r *root, faults, lacking *gaps) error {
+	cause := faults.words("it waits, as it is quiet but not complete: ")
+	if cause == "" && r.changes > 0 {
+		cause = lacking.words("it waits, as some members are new and others only at the destination: ")
+	}
+	if *lacking = (gaps{}); cause == "" {
+		return nil
+	}
+	f.notice(r.path, cause)
+	return errUnsettled
 }

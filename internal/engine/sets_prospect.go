@@ -249,6 +249,9 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 			absolute.words("the root stores absolute names, which will break or point at the original: "),
 			outside.words("the set has members outside what is copied: ")))
 	}
+	if err == nil && f.Spec.Draining {
+		err = f.judgeDrained(r, &faults, &left.lacking)
+	}
 	if err == nil {
 		err = left.judge(r)
 	}

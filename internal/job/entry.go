@@ -117,9 +117,20 @@ type Entry struct {
 	Part  *ranges.Range `cbor:"31,keyasint,omitempty"`
 	// Waiting says that an entry is Unreadable because it has not settled, which is no failure. A Cause is then a notice.
 	Waiting bool `cbor:"40,keyasint,omitempty"`
+	// Lacks marks a root whose members may have been drained. It counts only if the destination has them.
+	Lacks Lack `cbor:"42,keyasint,omitempty"`
 	// Witness is there in a job that confirms.
 	Witness *Witness `cbor:"41,keyasint,omitempty"`
 }
+
+// Lack is how many of its members a root is without. Its numbers are part of the wire protocol.
+type Lack uint8
+
+// The degrees.
+const (
+	SomeMembers Lack = iota + 1
+	AllMembers
+)
 
 // Witness tells one version of a source's file.
 type Witness struct {

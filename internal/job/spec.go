@@ -85,6 +85,8 @@ type Spec struct {
 	Settle time.Duration `cbor:"40,keyasint,omitempty"`
 	// Confirm makes a dry run hash each file at both ends, flush those that are equal, and report them as Confirmed.
 	Confirm bool `cbor:"41,keyasint,omitempty"`
+	// Draining, with Settle, says that what the source lacks of a set may have gone because the destination has it.
+	Draining bool `cbor:"42,keyasint,omitempty"`
 }
 
 // Delta says when only the changed parts of a file are sent. Its numbers are part of the wire protocol.

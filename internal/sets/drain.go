@@ -133,7 +133,9 @@ func (d *drain) obstacle(m fileset.Member) (string, error) {
 		return "", err
 	}
 	item, err := d.tree.Look(m.Path)
-	if m.State.Fault() || err != nil {
+	if m.State == fileset.Missing && err != nil && d.spec.Draining { // its root is proven only where its set is whole
+		return "", nil
+	} else if m.State.Fault() || err != nil {
 		return "is " + max(m.State, fileset.Missing).String(), nil
 	}
 	places, err := placesOf(d.tree, m.Path)

@@ -23,6 +23,8 @@ type Settled struct {
 	since time.Time
 	// stuck has the causes of roots whose writer seems to have left them unfinished.
 	stuck map[string]string
+	// draining leaves it to the destination whether a set that only lacks members is complete.
+	draining bool
 
 	mu sync.Mutex
 	// files maps an identity to its marks, and the version that the survey found.
@@ -35,11 +37,14 @@ const (
 	unreadyRoot
 	inUnreadySet
 	inReadySet
+	lacksSome
+	lacksAll
 )
 
 // Settle takes over a source. Its scan first reads all the roots.
 func Settle(ctx context.Context, export *store.Export, spec *job.Spec, source *store.Source) *Settled {
 	s := &Settled{Source: source, since: time.Now().Add(-spec.Settle), stuck: make(map[string]string)}
+	s.draining = spec.Draining && slices.ContainsFunc(source.Origins(), func(o job.Origin) bool { return o.Dir })
 	s.scan = func(emit func(*store.Item) error) error {
 		if err := s.survey(ctx, export, spec); err != nil {
 			return err
@@ -84,6 +89,10 @@ func (s *Settled) judge(item *store.Item) *store.Item {
 	case marks&surveyed == 0, value[1] != item.Version(), !item.QuietSince(s.since),
 		marks&unreadyRoot != 0, marks&(inUnreadySet|inReadySet) == inUnreadySet:
 		return waiting(item.Path, s.stuck[item.Path])
+	case marks&lacksAll != 0:
+		item.Lacks, item.Linked = job.AllMembers, false
+	case marks&lacksSome != 0:
+		item.Lacks, item.Linked = job.SomeMembers, false
 	}
 	return item
 }
@@ -122,9 +131,12 @@ func (s *Settled) weigh(ctx context.Context, one set, root *store.Item) error {
 	defer members.Close()
 	var fault string
 	var logErr error
+	var lacks uint64
 	quiet := root.QuietSince(s.since)
 	_, err := one.walkIfRoot(ctx, func(m fileset.Member) error {
-		if fault == "" && unfinished(m) {
+		if s.draining && m.State == fileset.Missing {
+			lacks = lacksSome
+		} else if fault == "" && unfinished(m) {
 			fault = fmt.Sprintf("of its member %s, %s", job.Printable(m.Path), causeOf(m))
 		}
 		for _, item := range namesOf(one.tree, m.Path) {
@@ -141,12 +153,14 @@ func (s *Settled) weigh(ctx context.Context, one set, root *store.Item) error {
 	} else if logErr != nil || ctx.Err() != nil {
 		return errors.Join(logErr, context.Cause(ctx))
 	}
-	marks := inReadySet
+	own, marks := lacks, inReadySet
 	if fault != "" || !quiet {
-		marks = inUnreadySet
-		if err := s.mark(root.Identity(), unreadyRoot, 0); err != nil {
-			return err
-		}
+		own, marks = unreadyRoot, inUnreadySet
+	} else if lacks != 0 && members.End() == 0 {
+		own = lacksAll
+	}
+	if err := s.mark(root.Identity(), own, 0); err != nil {
+		return err
 	}
 	if fault != "" && quiet && len(s.stuck) < maxNotices {
 		s.stuck[root.Path] = stuck + fault + "; a job without --settle or --watch takes it as it is"
