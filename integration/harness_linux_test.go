@@ -224,6 +224,13 @@ func serve(t testing.TB, launch launcher, dir string, flags ...string) *server {
 	s := &server{dir: dir, tokenFile: filepath.Join(tempDir(t), "token")}
 	args := append([]string{"serve", dir, "--listen", "127.0.0.1:0", "--token-file", s.tokenFile}, flags...)
 	s.process = start(t, launch(args...))
+	s.awaitListening(t)
+	_ = os.Chmod(s.tokenFile, 0o644) // clients may run as another user
+	return s
+}
+
+func (s *server) awaitListening(t testing.TB) {
+	t.Helper()
 	eventually(t, "the server listens", func() bool {
 		select {
 		case <-s.exited:
@@ -234,8 +241,6 @@ func serve(t testing.TB, launch launcher, dir string, flags ...string) *server {
 		_, s.address, _ = strings.Cut(strings.TrimSpace(banner), "listening on ")
 		return err == nil
 	})
-	_ = os.Chmod(s.tokenFile, 0o644) // clients may run as another user
-	return s
 }
 
 func (s *server) url(path string) string { return "haul://" + s.address + "/" + path }

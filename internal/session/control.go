@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -173,6 +174,10 @@ func (s *Session) Receive() (*wire.Message, error) {
 func lost(err error) error {
 	if _, ok := errors.AsType[*job.Error](err); ok {
 		return err
+	}
+	// The server checks a client's certificate after the client has finished its handshake.
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" && strings.Contains(alert.Err.Error(), "certificate") {
+		return &job.Error{Code: job.ErrRefused, Cause: "the server refused the certificate: " + alert.Err.Error(), Remedy: "check --cert with the server's operator"}
 	}
 	return &job.Error{Code: job.ErrConnection, Cause: "the connection was lost: " + reason(err), Remedy: "run the same command again to carry on"}
 }
