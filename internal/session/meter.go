@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,8 +25,9 @@ const (
 // meter adds up what this end's stages wait for, and keeps the peer's account
 // of the same.
 type meter struct {
+	probe atomic.Pointer[func() wire.State]
+
 	mu       sync.Mutex
-	probe    func() wire.State
 	started  time.Time
 	startCPU time.Duration
 	own      wire.Pulse
@@ -50,11 +52,7 @@ func cpuPerCore() time.Duration {
 }
 
 // Watch sets the function that is asked, often, what this end is waiting for.
-func (s *Session) Watch(probe func() wire.State) {
-	s.meter.mu.Lock()
-	defer s.meter.mu.Unlock()
-	s.meter.probe = probe
-}
+func (s *Session) Watch(probe func() wire.State) { s.meter.probe.Store(&probe) }
 
 func (m *meter) hear(p *wire.Pulse) {
 	m.mu.Lock()
@@ -80,11 +78,14 @@ func (s *Session) PeerState() wire.State {
 
 // sample charges the time since the last sample to the present state.
 func (m *meter) sample() {
+	var state wire.State
+	// Outside the lock: a probe takes its job's, under which the job asks the meter.
+	if probe := m.probe.Load(); probe != nil {
+		state = (*probe)()
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.probe != nil {
-		m.own.State = m.probe()
-	}
+	m.own.State = state
 	span := time.Since(m.started) - m.own.Elapsed
 	m.own.Elapsed += span
 	switch m.own.State {

@@ -129,3 +129,11 @@ func TestEchoesRevealAPathBehindAProxy(t *testing.T) {
 		}
 	})
 }
+
+func TestAProbeMayAskItsOwnSession(t *testing.T) {
+	s, _ := Pair()
+	s.Watch(func() wire.State { return s.PeerState() + wire.StateStorage })
+	if own, _ := s.Totals(); own.State != wire.StateStorage {
+		t.Errorf("the state is %d", own.State)
+	}
+}
