@@ -60,7 +60,7 @@ linters:
             - "${config-path}/internal/ui/**"
             - "!$test"
           allow:
-            [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/sshlaunch, haul/internal/door, haul/internal/worker, haul/internal/config,
+            [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/replicate, haul/internal/sshlaunch, haul/internal/door, haul/internal/worker, haul/internal/config,
              haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
@@ -77,7 +77,7 @@ linters:
             - "!$test"
           # The rules "client", "server" and "lab" narrow this.
           allow:
-            [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/sshlaunch, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/ftp,
+            [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/replicate, haul/internal/sshlaunch, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/ftp,
              haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
@@ -89,6 +89,7 @@ linters:
           list-mode: lax
           files:
             - "${config-path}/internal/remote/**"
+            - "${config-path}/internal/replicate/**"
             - "${config-path}/internal/sshlaunch/**"
             - "${config-path}/internal/door/**"
             - "${config-path}/internal/worker/**"
@@ -96,7 +97,7 @@ linters:
             - "${config-path}/internal/ftp/**"
             - "!$test"
           allow:
-            [haul/internal/remote, haul/internal/sshlaunch, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session,
+            [haul/internal/remote, haul/internal/replicate, haul/internal/sshlaunch, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session,
              haul/internal/store, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy,
              haul/negotiate, haul/fileset, haul/internal/job, haul/internal/ranges, haul/internal/spill,
              haul/internal/filter, haul/internal/auth]

@@ -117,7 +117,7 @@ func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replic
 // forSource returns options that are right without a destination, which may be the end that they concern.
 func (o *Options) forSource() *Options {
 	own := *o
-	own.Via, own.Bind, own.Transport = nil, nil, ""
+	own.Via, own.Bind, own.Transport, own.Relay = nil, nil, "", false
 	return &own
 }
 

@@ -46,7 +46,7 @@ func runJob(ctx context.Context, mode job.Mode, sources []Location, dest Locatio
 	}
 	t := &transfer{spec: spec, options: &o, far: sources[0], push: dest.Host != ""}
 	if t.push {
-		t.far = dest
+		t.far, t.origin = dest, sources[0]
 	}
 	if spec.Shard, err = shardOf(spec, t.far, &o); err != nil {
 		return Summary{}, err
@@ -86,8 +86,6 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		return usage("there is no source", "name at least one")
 	case len(sources) > job.MaxOperands:
 		return usage(fmt.Sprintf("there are more than %d sources", job.MaxOperands), "use --files-from")
-	case sources[0].Host != "" && dest.Host != "":
-		return usage("the source and the destination are both on servers", "run haul at one of the two sites")
 	case o.Delete && mode != job.Sync:
 		return usage("only a sync deletes", "use `haul sync`")
 	case o.MaxDelete != nil && *o.MaxDelete < 0:
@@ -111,7 +109,7 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		}
 	}
 	_, err := filter.Compile(o.Rules)
-	return cmp.Or(checkLink(sources[0], dest, o), checkSettling(sources[0], dest, o), err)
+	return cmp.Or(checkBetween(sources[0], dest, o), checkLink(sources[0], dest, o), checkSettling(sources[0], dest, o), err)
 }
 
 func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job.Spec, error) {
@@ -138,6 +136,7 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		BytesPerSecond: o.BytesPerSecond,
 		Selected:       o.FilesFrom != nil,
 		Delta:          o.Delta,
+		Ahead:          o.ahead,
 		Compress:       o.Compress && sources[0].Host+dest.Host != "",
 	}
 	if mode <= job.Sync {

@@ -8,7 +8,6 @@ import (
 
 	"haul/internal/auth"
 	"haul/internal/job"
-	"haul/internal/sshlaunch"
 )
 
 // What a job reports, and how it is filtered.
@@ -78,6 +77,8 @@ const (
 	ErrRefused = job.ErrRefused
 	// ErrNoSource means that a source operand does not exist.
 	ErrNoSource = job.ErrNoSource
+	// ErrRunning means that another run of a plan is under way.
+	ErrRunning = job.ErrRunning
 	// ErrDiffers means that a verification found differences, or that a set is incomplete.
 	ErrDiffers = job.ErrDiffers
 )
@@ -90,8 +91,11 @@ const MaxLanes = 128
 type Options struct {
 	Credentials
 	SSH SSHOptions
-	// sshHost is set by shareLogin.
-	sshHost *sshlaunch.Host
+	// sshLogins is set by shareLogin.
+	sshLogins *sshLogins
+	// These are for the jobs of a plan. Ahead is job.Spec's, and originCredentials are for the first of two servers.
+	ahead             bool
+	originCredentials *Credentials
 
 	// Recursive lets Copy take directories, and List descend into them.
 	Recursive bool
@@ -144,6 +148,8 @@ type Options struct {
 	// implies. With Settle, a set is then complete also if the destination has the members that the source lacks.
 	Draining bool
 
+	// Relay sends the data of a job between two servers through this host, for where neither can dial the other.
+	Relay bool
 	// Clear sends file data unencrypted, if the server allows it.
 	Clear bool
 	// Transport is "rdma", "rdma-ud", "tcp" or "quic", and the job fails if that

@@ -4,6 +4,7 @@ import (
 	"context"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"haul/internal/job"
@@ -77,16 +78,35 @@ func checkLink(source, dest Location, o *Options) error {
 	return session.CheckLink(o.Transport, o.Lanes)
 }
 
+// sshLogins are the far ends that have been started, by user and host.
+type sshLogins struct {
+	// listen has each take lanes, for jobs that follow the first.
+	listen bool
+	mu     sync.Mutex
+	hosts  map[Location]*sshlaunch.Host
+}
+
+func (l *sshLogins) at(far Location) *sshlaunch.Host {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if far = far.at(""); l.hosts[far] == nil {
+		l.hosts[far] = new(sshlaunch.Host)
+	}
+	return l.hosts[far]
+}
+
 // shareLogin makes all that is done with these options, and with their copies, use one
-// ssh login until release is called. Within another such call it does nothing.
+// ssh login for each host until release is called. Within another such call it does nothing.
 func (o *Options) shareLogin() (release func()) {
-	if o.sshHost != nil {
+	if o.sshLogins != nil {
 		return func() {}
 	}
-	o.sshHost = new(sshlaunch.Host)
+	o.sshLogins = &sshLogins{hosts: make(map[Location]*sshlaunch.Host)}
 	return func() {
-		o.sshHost.Close()
-		o.sshHost = nil
+		for _, host := range o.sshLogins.hosts {
+			host.Close()
+		}
+		o.sshLogins = nil
 	}
 }
 
@@ -94,9 +114,9 @@ func (o *Options) shareLogin() (release func()) {
 func (t *transfer) dialSSH(ctx context.Context, link session.DialOptions) (*session.Session, error) {
 	const leastLoginTime = 30 * time.Second
 	o := t.options
-	return o.sshHost.Dial(ctx, sshlaunch.Target{
+	return o.sshLogins.at(t.far).Dial(ctx, sshlaunch.Target{
 		Options: o.SSH, User: t.far.User, Host: t.far.Host,
-		Lanes: (link.Lanes != session.NoLanes || t.laneless) && o.Transport != SSH, Via: o.Via, Bind: o.Bind,
+		Lanes: (link.Lanes != session.NoLanes || t.laneless || o.sshLogins.listen) && o.Transport != SSH, Via: o.Via, Bind: o.Bind,
 		Privileged: t.push && o.AllowPrivileged, AgainLimit: max(o.retryFor(), leastLoginTime),
 	}, link)
 }

@@ -39,10 +39,12 @@ type transfer struct {
 	options   *Options
 	selection *filter.Selection
 	// far is the end that is on a server, if any, and push says that it is the destination.
-	far   Location
-	push  bool
-	login *auth.Login
-	// laneless is a request about a job, and not the job itself.
+	far  Location
+	push bool
+	// origin is the source of a push, which may be on a server too.
+	origin Location
+	login  *auth.Login
+	// laneless is a request about a job, or a job whose data does not pass this host.
 	laneless bool
 	// routes has the one that the next control connection takes first.
 	routes []session.Route
@@ -61,7 +63,11 @@ func (t *transfer) emit(event Event) {
 func (t *transfer) run(ctx context.Context) (summary Summary, err error) {
 	started := time.Now()
 	defer t.options.shareLogin()()
+	blamed := t.far
 	switch {
+	case t.origin.Host != "":
+		blamed = Location{}
+		summary, err = t.persist(ctx, t.inPasses(newBetween(t, t.origin, t.far).attempt))
 	case t.far.Host == "":
 		summary, _, err = t.inPasses(withoutServer(t.copyLocally))(ctx)
 	case t.far.isFTP():
@@ -72,7 +78,7 @@ func (t *transfer) run(ctx context.Context) (summary Summary, err error) {
 	if summary.Transport != "" {
 		summary.Elapsed = time.Since(started)
 	}
-	return summary, blame(ctx, t.far, err)
+	return summary, blame(ctx, blamed, err)
 }
 
 // began reports whether a job got far enough for its summary to mean anything.

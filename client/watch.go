@@ -67,7 +67,7 @@ func runPasses(ctx context.Context, mode job.Mode, sources []Location, dest Loca
 	o.Checksum, o.Draining = o.Checksum || o.RemoveSourceFiles, o.Draining || o.RemoveSourceFiles
 	o.Watch, o.RemoveSourceFiles, o.OnEvent = false, false, p.hear
 	if p.options = o; p.watch {
-		return p.follow(ctx)
+		return p.follow(ctx, p.pass)
 	}
 	return p.pass(ctx)
 }
@@ -149,7 +149,7 @@ type removalError struct{ error }
 func (e removalError) Unwrap() error { return e.error }
 
 // follow makes a pass whenever the source has changed. It ends with its context, or a failure of a whole pass.
-func (p *passes) follow(ctx context.Context) (total Summary, err error) {
+func (p *passes) follow(ctx context.Context, pass func(context.Context) (Summary, error)) (total Summary, err error) {
 	started := time.Now()
 	defer func() { total.Elapsed = time.Since(started) }()
 	var watch wire.Watch
@@ -160,7 +160,7 @@ func (p *passes) follow(ctx context.Context) (total Summary, err error) {
 			return total, err
 		}
 		gap := time.After(passGap)
-		summary, err := p.pass(ctx)
+		summary, err := pass(ctx)
 		total = addPass(total, summary)
 		if _, inRemoval := errors.AsType[removalError](err); err != nil && !isTally(err) && !(inRemoval && isLoss(err)) {
 			return total, err

@@ -201,7 +201,7 @@ func TestFTPClientRefusesFlagsThatNeedHaul(t *testing.T) {
 		f.run(append(command, f.url("x"))...).want(2)
 	}
 	f.run("cp", "--set", f.url("x"), f.near).want(2, "-r")
-	f.run("sync", f.url("x"), f.url("y")).want(2, "both on servers")
+	f.run("sync", f.url("x"), f.url("y")).want(2, "needs haul at both")
 	if f.logins > 0 {
 		t.Errorf("it connected %d times", f.logins)
 	}

@@ -98,16 +98,25 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	fs.BoolVar(&f.delta, "delta", false, "send only the changed parts of a file (default: where that pays)")
 	fs.BoolVarP(&f.wholeFile, "whole-file", "W", false, "send a changed file whole")
 	fs.BoolVarP(&o.Compress, "compress", "z", false, "compress data where it shrinks and the processor keeps up")
-	fs.DurationVar(&o.Settle, "settle", 0, "take only files, and complete sets, that have not changed for `DURATION`")
-	fs.BoolVar(&o.RemoveSourceFiles, "remove-source-files", false, "remove each file, and each set as a whole, once its copy is verified and durable")
+	f.addSettle(fs)
 	f.addLink(fs)
 	fs.StringArrayVar(&o.Via, "via", nil, "also reach the server at `HOST[:PORT]`, and stripe over all paths (repeatable)")
 	fs.StringArrayVar(&o.Bind, "bind", nil, "send from this host's address `ADDR` (repeatable)")
+	fs.BoolVar(&o.Relay, "relay", false, "between two servers, send the data through this host")
 	fs.DurationVar(&o.RetryFor, "retry-for", client.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
 	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
 	f.shards.add(fs)
 	f.addVolume(fs)
 	f.addCommon(fs)
+}
+
+func (f *clientFlags) addSettle(fs *pflag.FlagSet) {
+	fs.DurationVar(&f.opts.Settle, "settle", 0, "take only files, and complete sets, that have not changed for `DURATION`")
+	fs.BoolVar(&f.opts.RemoveSourceFiles, "remove-source-files", false, "remove each file, and each set as a whole, once its copy is verified and durable")
+}
+
+func (f *clientFlags) addWatch(fs *pflag.FlagSet) {
+	fs.BoolVar(&f.opts.Watch, "watch", false, "keep running, and send what has settled (--settle is then "+client.DefaultSettle.String()+" by default)")
 }
 
 // addLink adds the flags that say how data crosses.

@@ -56,6 +56,8 @@ func exitCode(err error) int {
 		return 6
 	case errors.Is(err, job.ErrDiffers):
 		return 7
+	case errors.Is(err, job.ErrRunning):
+		return 8
 	}
 	return 1
 }

@@ -28,8 +28,8 @@ Exit status:
   0  done                                 5  refused: login, identity, permission
   1  a failure that ended the job         6  a source does not exist
   2  wrong usage                          7  contents differ, or a set is incomplete
-  3  some files failed, the rest is done  130, 143  interrupted, terminated
-  4  no connection, or it was lost`,
+  3  some files failed, the rest is done  8  another run of this plan is under way
+  4  no connection, or it was lost        130, 143  interrupted, terminated`,
 		Example: `  # On the far host; it prints where its token file is:
   haul serve /data
 
@@ -50,7 +50,7 @@ Exit status:
 	}
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(),
-		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
+		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.AddCommand(newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
 	return root

@@ -39,7 +39,7 @@ more than 100 files, unless --max-delete allows it.`,
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&f.opts.Watch, "watch", false, "keep running, and send what has settled (--settle is then "+client.DefaultSettle.String()+" by default)")
+	f.addWatch(cmd.Flags())
 	f.addDeletion(cmd.Flags())
 	f.addTransfer(cmd.Flags())
 	return cmd

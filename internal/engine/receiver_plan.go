@@ -65,7 +65,9 @@ func (p *planner) run(ctx context.Context) error {
 			}
 		}
 	}
-	p.finishing = true
+	if p.finishing = true; p.Spec.Ahead {
+		return p.conclude(nil)
+	}
 	refusal, err := p.end(ctx)
 	if err != nil {
 		return err

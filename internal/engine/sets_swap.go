@@ -15,7 +15,7 @@ const releaseEvery = time.Second
 
 // releaseSome publishes the sets that are complete, in the middle of a job.
 func (p *planner) releaseSome(ctx context.Context) error {
-	if p.sets == nil {
+	if p.sets == nil || p.Spec.Ahead {
 		return nil
 	}
 	p.sets.publishing.Lock()

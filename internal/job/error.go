@@ -20,6 +20,7 @@ const (
 	ErrRefused    Code = "refused"
 	ErrNoSource   Code = "no-source"
 	ErrDiffers    Code = "differs"
+	ErrRunning    Code = "running"
 )
 
 func (c Code) Error() string { return string(c) }

@@ -113,6 +113,7 @@ type Summary struct {
 
 // PathShare is what one transport carried between one pair of addresses, repeats and framing included.
 type PathShare struct {
-	Name, Transport string
-	Bytes           int64
+	Name      string `cbor:"1,keyasint"`
+	Transport string `cbor:"2,keyasint"`
+	Bytes     int64  `cbor:"3,keyasint"`
 }

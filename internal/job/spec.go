@@ -81,6 +81,8 @@ type Spec struct {
 	Compress bool  `cbor:"23,keyasint,omitempty"`
 	// Shard, if not nil, makes this one pass of a job that several processes share.
 	Shard *Shard `cbor:"30,keyasint,omitempty"`
+	// Ahead has the receiver leave staged all that a set waits for, and finish nothing: a later job does that.
+	Ahead bool `cbor:"50,keyasint,omitempty"`
 	// Settle, unless 0, is how long a file or a whole set must have been quiet for the source to offer it.
 	Settle time.Duration `cbor:"40,keyasint,omitempty"`
 	// Confirm makes a dry run hash each file at both ends, flush those that are equal, and report them as Confirmed.
@@ -129,7 +131,7 @@ func (s *Spec) TopName(i int, isDir bool) string {
 // Check refuses a spec that no correct client sends.
 func (s *Spec) Check() error {
 	if s.Mode > List || len(s.Operands) == 0 || ((s.Mode != Copy || s.Selected) && len(s.Operands) > 1) ||
-		(s.Delete && s.Mode != Sync) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
+		(s.Delete && (s.Mode != Sync || s.Ahead)) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
 		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
 	}

@@ -18,13 +18,7 @@ func beside(run func()) (wait func()) {
 // The client hangs up when it has that, which may take long if a pager reads its
 // output. If it does so earlier, work's context ends.
 func answer(s *session.Session, work func() (*wire.Message, error)) error {
-	defer beside(func() {
-		var err error
-		for err == nil {
-			_, err = s.Receive()
-		}
-		s.End(err)
-	})()
+	defer beside(func() { s.End(drainMessages(s)) })()
 	last, err := work()
 	if err == nil {
 		s.ExpectHangUp()
@@ -34,4 +28,12 @@ func answer(s *session.Session, work func() (*wire.Message, error)) error {
 		s.End(err)
 	}
 	return nil
+}
+
+// drainMessages keeps a session's heartbeats heard, and returns why it ended.
+func drainMessages(s *session.Session) (err error) {
+	for err == nil {
+		_, err = s.Receive()
+	}
+	return err
 }

@@ -26,7 +26,7 @@ func Push(ctx context.Context, j engine.Job, source engine.Source) (summary job.
 // Pull has the server send a job to dest. It runs the session to its end.
 func Pull(ctx context.Context, j engine.Job, dest engine.Destination, selection *filter.Selection) (summary job.Summary, err error) {
 	err = j.Session.Run(ctx, func(ctx context.Context) error {
-		if err := askToSend(j.Session, j.Spec, selection); err != nil {
+		if err := ask(j.Session, &wire.Request{Spec: *j.Spec}, selection); err != nil {
 			return err
 		}
 		summary = engine.Receive(ctx, j, dest, selection)
@@ -38,12 +38,8 @@ func Pull(ctx context.Context, j engine.Job, dest engine.Destination, selection 
 // namesPerMessage is in bytes, with a little for each name.
 const namesPerMessage = 64 << 10
 
-func askToSend(s *session.Session, spec *job.Spec, selection *filter.Selection) error {
-	return request(s, &wire.Request{Spec: *spec}, selection)
-}
-
-func request(s *session.Session, r *wire.Request, selection *filter.Selection) error {
-	if err := s.SendFirst(&wire.Message{Request: r}); err != nil || selection == nil {
+func ask(s *session.Session, request *wire.Request, selection *filter.Selection) error {
+	if err := s.SendFirst(&wire.Message{Request: request}); err != nil || selection == nil {
 		return err
 	}
 	names, size := new(wire.Names), 0

@@ -14,7 +14,7 @@ import (
 // List has the server scan the spec's operand. It runs the session to its end.
 func List(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, each func(*job.Entry) error) error {
 	return s.Run(ctx, func(context.Context) error {
-		if err := askToSend(s, spec, selection); err != nil {
+		if err := ask(s, &wire.Request{Spec: *spec}, selection); err != nil {
 			return err
 		}
 		for {

@@ -25,10 +25,15 @@ type Site struct {
 	RDMA *zerocopy.Host
 	// Draining, unless nil, is closed when the server is to stop.
 	Draining <-chan struct{}
+	// Host and RDMADevice are for a job whose other end is a server.
+	Host       Host
+	RDMADevice string
 
 	// These are where the request's paths lie, once they are known.
 	mount  atomic.Pointer[access.Mount]
 	export *store.Export
+	// peer is the session with that server, once there is one.
+	peer atomic.Pointer[session.Session]
 }
 
 // Serve answers a session's request, and runs the session to its end.
@@ -49,7 +54,10 @@ func (site *Site) Serve(ctx context.Context, s *session.Session) error {
 			return err
 		}
 		activity := describe(request)
-		activity.Moved = func() int64 { own, peer := s.Totals(); return own.Received + peer.Received }
+		activity.Moved = func() int64 {
+			own, peer := cmp.Or(site.peer.Load(), s).Totals()
+			return own.Received + peer.Received
+		}
 		end = site.Begin(ctx, activity)
 		summary, err = site.answer(ctx, s, request)
 		return err
@@ -75,14 +83,30 @@ func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.
 		return summary, site.measure(ctx, j, request)
 	case request.OnSets != 0:
 		return summary, site.operateOnSets(ctx, s, request)
-	case request.Push:
-		return site.receive(ctx, j)
-	case request.Drain:
+	case request.Drain && !request.Push:
 		return site.drain(ctx, s, spec)
-	case request.Watch != nil:
+	case request.Watch != nil && !request.Push:
 		return summary, site.watch(ctx, s, request)
 	}
-	return site.send(ctx, j)
+	withServer := request.Grant || request.Peer != nil
+	if spec.Mode == job.List && (request.Push || withServer) {
+		return summary, job.Violation("a listing has no destination")
+	}
+	var selection *filter.Selection
+	if spec.Selected && (withServer || !request.Push) {
+		selection = new(filter.Selection)
+		defer selection.Close()
+		if err := receiveSelection(s, selection); err != nil {
+			return summary, err
+		}
+	}
+	switch {
+	case request.Grant:
+		return site.grant(ctx, s, request, selection)
+	case request.Peer != nil:
+		return site.serveWithPeer(ctx, s, request, selection)
+	}
+	return site.carry(ctx, j, request.Push, selection)
 }
 
 // needs returns the paths on this server that a request names, and the rights that it takes there.
@@ -184,23 +208,12 @@ func describe(request *wire.Request) access.Activity {
 	return a
 }
 
-func (site *Site) receive(ctx context.Context, j engine.Job) (job.Summary, error) {
-	if j.Spec.Mode == job.List {
-		return job.Summary{}, job.Violation("a listing has no destination")
-	}
-	dest := site.export.NewDest(j.Spec, site.mount.Load().Privileged)
-	defer dest.Close()
-	return engine.Receive(ctx, j, dest, nil), nil
-}
-
-func (site *Site) send(ctx context.Context, j engine.Job) (job.Summary, error) {
-	var selection *filter.Selection
-	if j.Spec.Selected {
-		selection = new(filter.Selection)
-		defer selection.Close()
-		if err := receiveSelection(j.Session, selection); err != nil {
-			return job.Summary{}, err
-		}
+// carry runs this server's end of a job.
+func (site *Site) carry(ctx context.Context, j engine.Job, receiving bool, selection *filter.Selection) (job.Summary, error) {
+	if receiving {
+		dest := site.export.NewDest(j.Spec, site.mount.Load().Privileged)
+		defer dest.Close()
+		return engine.Receive(ctx, j, dest, selection), nil
 	}
 	source, err := OpenSource(ctx, site.export, j.Spec, selection)
 	if err != nil {

@@ -60,7 +60,7 @@ func stateOf(ctx context.Context, export *store.Export, spec *job.Spec, selectio
 func Watch(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, w wire.Watch) (state uint64, err error) {
 	s.Rest()
 	err = s.Run(ctx, func(context.Context) error {
-		if err := request(s, &wire.Request{Spec: *spec, Watch: &w}, selection); err != nil {
+		if err := ask(s, &wire.Request{Spec: *spec, Watch: &w}, selection); err != nil {
 			return err
 		}
 		for {

@@ -59,6 +59,8 @@ type Session struct {
 	// client is nil at the end that was dialled, and clientPort at the other or without RDMA.
 	client     *dialer
 	clientPort *wire.RDMAPort
+	// clear says that the client has asked for data outside TLS, and may have that.
+	clear bool
 	// inProcess says that the peer cannot be lost, however long the process is suspended.
 	inProcess bool
 	// hangUpIsEnd says that the peer may go when it likes.
@@ -77,6 +79,9 @@ func New(stream net.Conn, rtt time.Duration) *Session {
 
 // RTT is the round trip that the client measured when it connected.
 func (s *Session) RTT() time.Duration { return s.rtt }
+
+// Clear reports, at a server, whether file data travels unencrypted.
+func (s *Session) Clear() bool { return s.clear }
 
 // LocalAddr is the address from which the peer is reached.
 func (s *Session) LocalAddr() netip.Addr { return addrPort(s.stream.LocalAddr()).Addr() }
@@ -232,6 +237,11 @@ func (s *Session) Run(ctx context.Context, work func(context.Context) error) err
 		return err
 	}
 	return nil
+}
+
+// Close ends a session that has no work to run.
+func (s *Session) Close() {
+	_ = s.Run(context.Background(), func(context.Context) error { return nil })
 }
 
 var errDone = errors.New("the session's work is done")

@@ -76,6 +76,8 @@ type dialer struct {
 	sameHost bool
 	// tunnel is nil unless the control connection lies in one.
 	tunnel *Tunnel
+	// onlyGiven ignores the addresses that the server advertises.
+	onlyGiven bool
 
 	awaitSwitch func() error
 
@@ -106,27 +108,16 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	if err != nil {
 		return nil, unreachable(ctx, route.Remote, err)
 	}
-	d := &dialer{
-		DialOptions: o,
-		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear, Keep: o.Keeper != nil},
-		peer:        addrPort(socket.RemoteAddr()),
-		welcomed:    make(chan struct{}),
-		sameHost:    tcp.SameHost(socket),
-	}
-	_, _ = rand.Read(d.hello.Session[:])
-	_, _ = rand.Read(d.hello.SessionSecret[:])
-	if d.laneTLS, _, err = auth.LaneTLS(d.hello.SessionSecret); err != nil {
+	host, _, _ := net.SplitHostPort(cmp.Or(o.Server, route.Remote))
+	secure := tls.Client(&tcp.Conn{TCPConn: socket, BeforeRead: func() error { return awaitTLS(socket) }}, o.Login.TLS(host))
+	d, s, err := newDialer(o, newControlStream(secure, socket), rtt)
+	if err != nil {
 		socket.Close()
 		return nil, err
 	}
-
-	host, _, _ := net.SplitHostPort(cmp.Or(o.Server, route.Remote))
-	secure := tls.Client(&tcp.Conn{TCPConn: socket, BeforeRead: func() error { return awaitTLS(socket) }}, o.Login.TLS(host))
-	stream := &controlStream{Conn: secure, in: bufio.NewReader(secure), socket: socket}
-	s := New(stream, rtt)
-	s.client, s.patience = d, min(cmp.Or(o.Patience, silenceLimit)+3*rtt, silenceLimit)
+	d.sameHost, d.hello.Keep = tcp.SameHost(socket), o.Keeper != nil
 	d.awaitSwitch = sync.OnceValue(func() error { return awaitSwitch(patientReader{s}) })
-	d.openTCP(ctx, s)
+	d.openTCP(ctx, s) // beside the login, so that all are ready together
 	if err = d.offer(s, s.LocalAddr()); err == nil {
 		err = d.login(handshakeCtx, s, socket, secure)
 	}
@@ -142,17 +133,46 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 		socket.Close()
 		return nil, unreachable(ctx, route.Remote, err)
 	}
-	o.Tuned(fmt.Sprintf("round trip %v, congestion control %s", s.rtt.Round(10*time.Microsecond), tcp.Congestion(socket)))
+	d.describePath(s, socket)
 	return s, nil
 }
 
-// openTCP begins to open lanes beside the login, so that all are ready together.
-func (d *dialer) openTCP(ctx context.Context, s *Session) {
-	if d.Lanes != NoLanes && cmp.Or(d.Transport, negotiate.TCP) == negotiate.TCP {
-		for i := range d.Routes {
-			d.tcp = append(d.tcp, d.newTCPTender(ctx, s, i))
-		}
+// newDialer begins a client's session, with a new id and secret, on a stream that has TCP's addresses.
+func newDialer(o DialOptions, stream net.Conn, rtt time.Duration) (_ *dialer, _ *Session, err error) {
+	d := &dialer{
+		DialOptions: o,
+		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear},
+		peer:        addrPort(stream.RemoteAddr()),
+		welcomed:    make(chan struct{}),
+		awaitSwitch: func() error { return nil },
 	}
+	_, _ = rand.Read(d.hello.Session[:])
+	_, _ = rand.Read(d.hello.SessionSecret[:])
+	d.laneTLS, _, err = auth.LaneTLS(d.hello.SessionSecret)
+	s := New(stream, rtt)
+	s.client, s.patience = d, min(cmp.Or(o.Patience, silenceLimit)+3*rtt, silenceLimit)
+	return d, s, err
+}
+
+func (d *dialer) wantsTCP() bool {
+	return d.Lanes != NoLanes && cmp.Or(d.Transport, negotiate.TCP) == negotiate.TCP
+}
+
+// openTCP begins to open TCP's lanes on each route, if they are wanted.
+func (d *dialer) openTCP(ctx context.Context, s *Session) {
+	for i := 0; d.wantsTCP() && i < len(d.Routes); i++ {
+		d.tcp = append(d.tcp, d.newTCPTender(ctx, s, i))
+	}
+}
+
+// measureAgain follows TLS's handshake, as TCP's alone may have waited for ARP, or in a queue.
+func (d *dialer) measureAgain(s *Session, socket *net.TCPConn) {
+	s.rtt = min(s.rtt, cmp.Or(tcp.LeastRoundTrip(socket), s.rtt))
+	d.hello.RTT = s.rtt
+}
+
+func (d *dialer) describePath(s *Session, socket *net.TCPConn) {
+	d.Tuned(fmt.Sprintf("round trip %v, congestion control %s", s.rtt.Round(10*time.Microsecond), tcp.Congestion(socket)))
 }
 
 func addrPort(address net.Addr) netip.AddrPort {
@@ -198,9 +218,7 @@ func (d *dialer) login(ctx context.Context, s *Session, socket *net.TCPConn, sec
 	if err != nil {
 		return err
 	}
-	// TCP's handshake alone may have waited for ARP, or in a queue.
-	s.rtt = min(s.rtt, cmp.Or(tcp.LeastRoundTrip(socket), s.rtt))
-	d.hello.RTT = s.rtt
+	d.measureAgain(s, socket)
 	hello := d.hello
 	hello.TokenSecret, hello.User, hello.Password = secret, d.Login.User, d.Login.Password
 	flight := bytes.NewBufferString("FEAT\r\n" + wire.ControlCommand + "\r\n")
@@ -299,6 +317,10 @@ type controlStream struct {
 	net.Conn
 	in     *bufio.Reader
 	socket io.Closer
+}
+
+func newControlStream(secure *tls.Conn, socket io.Closer) *controlStream {
+	return &controlStream{Conn: secure, in: bufio.NewReader(secure), socket: socket}
 }
 
 func (c *controlStream) Read(p []byte) (int, error) { return c.in.Read(p) }

@@ -2,9 +2,7 @@ package session
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"crypto/rand"
 	"net"
 	"sync"
 	"time"
@@ -102,19 +100,11 @@ func (k *Keeper) take(ctx context.Context, o *DialOptions) *keptLogin {
 }
 
 // resume is Dial on a kept login. Lanes find it by its id, and a new secret keeps those of earlier sessions out.
-func (k *Keeper) resume(ctx context.Context, o DialOptions, kept *keptLogin) (_ *Session, err error) {
-	first, rtt := kept.first, kept.first.hello.RTT
+func (k *Keeper) resume(ctx context.Context, o DialOptions, kept *keptLogin) (*Session, error) {
+	first := kept.first
 	o.Routes = kept.routes
-	d := &dialer{
-		DialOptions: o, peer: first.peer, sameHost: first.sameHost,
-		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear, Session: first.hello.Session},
-		welcomed:    make(chan struct{}),
-		awaitSwitch: func() error { return nil },
-	}
-	_, _ = rand.Read(d.hello.SessionSecret[:])
-	s := New(k.lend(kept), rtt)
-	s.client, s.patience = d, min(cmp.Or(o.Patience, silenceLimit)+3*rtt, silenceLimit)
-	if d.laneTLS, _, err = auth.LaneTLS(d.hello.SessionSecret); err == nil {
+	d, s, err := newDialer(o, k.lend(kept), first.hello.RTT)
+	if d.sameHost, d.hello.Session = first.sameHost, first.hello.Session; err == nil {
 		err = d.offer(s, s.LocalAddr())
 	}
 	if err != nil {

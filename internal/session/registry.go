@@ -55,11 +55,12 @@ func WantsQUIC(hello *wire.Hello) bool {
 // rendezvous is where lanes wait for their login.
 type rendezvous struct {
 	users int
+	// delegation, unless nil, takes the connections that name the session.
+	delegation *Delegation
 	// The fields below are set before ready is closed.
-	ready     chan struct{}
-	session   *Session
-	laneTLS   *tls.Config
-	clearData bool
+	ready   chan struct{}
+	session *Session
+	laneTLS *tls.Config
 }
 
 func (r *Registry) enter(id wire.SessionID) (_ *rendezvous, leave func()) {
@@ -113,11 +114,12 @@ func (r *Registry) Accept(stream net.Conn, hello *wire.Hello, offer Offer) (s *S
 		return nil, nil, err
 	}
 	s = New(stream, min(max(hello.RTT, 0), maxRTT))
+	s.clear = hello.Clear
 	meeting, leave := r.enter(hello.Session)
 	r.mu.Lock()
 	taken := meeting.session != nil
 	if !taken {
-		meeting.session, meeting.laneTLS, meeting.clearData = s, laneTLS, hello.Clear
+		meeting.session, meeting.laneTLS = s, laneTLS
 		close(meeting.ready)
 	}
 	r.mu.Unlock()
@@ -203,7 +205,13 @@ func (r *Registry) Join(ctx context.Context, id wire.SessionID, conn *tcp.Conn) 
 		conn.Close()
 		return
 	}
-	lane, laneID, err := tcp.Accept(ctx, conn, meeting.laneTLS, meeting.clearData)
+	r.mu.Lock()
+	delegation := meeting.delegation
+	if r.mu.Unlock(); delegation != nil {
+		delegation.admit(ctx, conn)
+		return
+	}
+	lane, laneID, err := tcp.Accept(ctx, conn, meeting.laneTLS, meeting.session.clear)
 	if err != nil {
 		return
 	}

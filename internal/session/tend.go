@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -162,7 +163,7 @@ func (d *dialer) addAdvertised(addresses []string) {
 	for _, text := range addresses {
 		address, err := WithPort(text, "")
 		known := address == d.peer.String() || slices.ContainsFunc(d.Routes, func(r Route) bool { return r.Remote == address })
-		if err == nil && !known && len(d.Routes) < MaxRoutes {
+		if err == nil && !known && !d.onlyGiven && len(d.Routes) < MaxRoutes {
 			d.Routes = addRoute(d.Routes, Route{d.Routes[0].Local, address})
 		}
 	}
@@ -173,12 +174,13 @@ func (d *dialer) dialTCP(ctx context.Context, route Route, path string, id uint3
 	if err != nil {
 		return nil, err
 	}
-	if _, err := fmt.Fprintf(socket, "%s %x\r\n", wire.LaneCommand, d.hello.Session); err != nil {
-		socket.Close()
-		return nil, err
-	}
-	conn := &tcp.Conn{TCPConn: socket, BeforeRead: func() error { return awaitGreeting(socket) }}
-	return tcp.Open(ctx, conn, d.laneTLS, id, d.Clear)
+	return tcp.Open(ctx, nameSession(socket, d.hello.Session), d.laneTLS, id, d.Clear)
+}
+
+// nameSession sends a lane's first line. A failure to shows at the next write.
+func nameSession(socket *net.TCPConn, id wire.SessionID) *tcp.Conn {
+	_, _ = fmt.Fprintf(socket, "%s %x\r\n", wire.LaneCommand, id)
+	return &tcp.Conn{TCPConn: socket, BeforeRead: func() error { return awaitGreeting(socket) }}
 }
 
 // useQUIC keeps up lanes, spread over the server's ports, until ctx ends. The

@@ -3,7 +3,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"haul/internal/auth"
 	"haul/internal/transport"
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
@@ -48,20 +46,10 @@ type Tunnel struct {
 
 // DialThrough is Dial with the control connection in a tunnel, which it owns. That also carries
 // the data for as long as no other lane does, unless a transport other than negotiate.SSH is named.
-func DialThrough(ctx context.Context, o DialOptions, t Tunnel) (_ *Session, err error) {
-	d := &dialer{
-		DialOptions: o, tunnel: &t,
-		hello:       wire.Hello{Version: wire.Version, RTT: t.RTT, Clear: o.Clear},
-		peer:        addrPort(t.Control.RemoteAddr()),
-		welcomed:    make(chan struct{}),
-		awaitSwitch: func() error { return nil },
-	}
-	_, _ = rand.Read(d.hello.Session[:])
-	_, _ = rand.Read(d.hello.SessionSecret[:])
-	s := New(t.Control, t.RTT)
-	s.client, s.patience = d, min(cmp.Or(o.Patience, silenceLimit)+3*t.RTT, silenceLimit)
-	d.sameHost = d.peer.Addr().IsLoopback() || d.peer.Addr() == s.LocalAddr()
-	direct := o.Lanes != NoLanes && cmp.Or(o.Transport, negotiate.TCP) == negotiate.TCP
+func DialThrough(ctx context.Context, o DialOptions, t Tunnel) (*Session, error) {
+	d, s, err := newDialer(o, t.Control, t.RTT)
+	d.tunnel, d.sameHost = &t, d.peer.Addr().IsLoopback() || d.peer.Addr() == s.LocalAddr()
+	direct := d.wantsTCP()
 	if t.only = o.Transport == negotiate.SSH; t.only {
 		d.Transport = negotiate.TCP // the peer is asked for nothing more
 	}
@@ -71,9 +59,6 @@ func DialThrough(ctx context.Context, o DialOptions, t Tunnel) (_ *Session, err 
 		}
 	}
 	if err == nil {
-		d.laneTLS, _, err = auth.LaneTLS(d.hello.SessionSecret)
-	}
-	if err == nil {
 		err = d.offer(s, s.LocalAddr())
 	}
 	if err != nil {
@@ -81,8 +66,8 @@ func DialThrough(ctx context.Context, o DialOptions, t Tunnel) (_ *Session, err 
 		return nil, err
 	}
 	_ = s.Send(&wire.Message{Hello: &d.hello}) // it is far below a frame's limit
-	for i := 0; direct && i < len(o.Routes); i++ {
-		d.tcp = append(d.tcp, d.newTCPTender(ctx, s, i))
+	if direct {
+		d.openTCP(ctx, s)
 	}
 	o.Tuned(fmt.Sprintf("round trip %v, logged in through ssh", s.rtt.Round(10*time.Microsecond)))
 	return s, nil

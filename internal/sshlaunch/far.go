@@ -160,19 +160,14 @@ func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
 	if waiting(); err != nil {
 		return err
 	}
-	offer := session.Offer{RDMA: session.RDMA{Host: &f.rdma}}
-	if session.WantsQUIC(hello) {
-		if offer.QUICPorts, err = f.quicPorts(); err != nil {
-			offer.NoQUIC = err.Error()
-		}
-	}
-	s, forget, err := f.registry.Accept(control, hello, offer)
+	s, forget, err := f.accept(control, hello)
 	if err != nil {
 		return err
 	}
 	defer forget()
-	site := &remote.Site{Pool: f.pool, RDMA: &f.rdma, Login: access.Login{
-		View: access.View{{Unconfined: true, Rights: access.AllRights, Privileged: f.privileged}},
+	site := &remote.Site{Pool: f.pool, RDMA: &f.rdma, Host: remote.Host{Registry: &f.registry, Accept: f.accept}, Login: access.Login{
+		Peers: access.Peers{"0.0.0.0/0", "::/0"}, // the account may dial anything as it is
+		View:  access.View{{Unconfined: true, Rights: access.AllRights, Privileged: f.privileged}},
 		Begin: func(ctx context.Context, a access.Activity) func(job.Summary, error) {
 			leave := func() {}
 			if a.Receiving {
@@ -183,4 +178,14 @@ func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
 	}}
 	_ = site.Serve(ctx, s) // the client has the outcome
 	return nil
+}
+
+func (f *farEnd) accept(control net.Conn, hello *wire.Hello) (_ *session.Session, forget func(), err error) {
+	offer := session.Offer{RDMA: session.RDMA{Host: &f.rdma}}
+	if session.WantsQUIC(hello) {
+		if offer.QUICPorts, err = f.quicPorts(); err != nil {
+			offer.NoQUIC = err.Error()
+		}
+	}
+	return f.registry.Accept(control, hello, offer)
 }

@@ -45,6 +45,9 @@ type Message struct {
 	Stalled []uint32 `cbor:"18,keyasint,omitempty"`
 	// Watched has the state in which a Watch found the source.
 	Watched *Watch `cbor:"40,keyasint,omitempty"`
+
+	Grant   *Grant   `cbor:"50,keyasint,omitempty"`
+	Outcome *Outcome `cbor:"51,keyasint,omitempty"`
 }
 
 // SessionID names a session. The client chooses it at random.
@@ -84,6 +87,9 @@ type Request struct {
 	Measure *Measure `cbor:"3,keyasint,omitempty"`
 	// OnSets, unless 0, is carried out on the spec's sets instead of a job.
 	OnSets job.SetOperation `cbor:"4,keyasint,omitempty"`
+	// With Grant or Peer, the job's other end is a server, which dials this one or is dialled by it.
+	Grant bool  `cbor:"50,keyasint,omitempty"`
+	Peer  *Peer `cbor:"51,keyasint,omitempty"`
 	// Watch waits for the spec's source to change, and Drain removes from it the Names that follow.
 	Watch *Watch `cbor:"40,keyasint,omitempty"`
 	Drain bool   `cbor:"41,keyasint,omitempty"`

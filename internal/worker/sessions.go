@@ -93,25 +93,38 @@ func throttle(buckets []*access.Bucket) func(context.Context, int) error {
 
 // serveHaul returns why it did not accept the session.
 func (w *worker) serveHaul(ctx context.Context, o *Open, login access.Login, stream net.Conn) error {
-	offer := session.Offer{RDMA: session.RDMA{Host: &w.rdma, Device: o.Network.RDMADevice}, Advertised: o.Network.Advertise}
-	if o.Network.NoQUIC {
-		offer.NoQUIC = "QUIC is turned off; start the server with other --quic-ports"
-	} else if session.WantsQUIC(o.Hello) {
-		ports, release, err := w.quic.borrow(o, &w.registry)
-		if err == nil {
-			defer release()
-		} else if offer.NoQUIC = err.Error(); !slices.Contains(o.Hello.Transports, negotiate.TCP) {
-			return err
-		}
-		offer.QUICPorts = ports
-	}
-	s, forget, err := w.registry.Accept(stream, o.Hello, offer)
+	host := remote.Host{Registry: &w.registry, Accept: func(stream net.Conn, hello *wire.Hello) (*session.Session, func(), error) {
+		return w.accept(o, stream, hello)
+	}}
+	s, forget, err := host.Accept(stream, o.Hello)
 	if err != nil {
 		return err
 	}
 	defer forget()
-	_ = (&remote.Site{Login: login, Pool: w.pool, RDMA: &w.rdma, Draining: w.draining}).Serve(ctx, s) // its activity has the outcome
+	site := &remote.Site{Login: login, Pool: w.pool, RDMA: &w.rdma, Draining: w.draining, Host: host, RDMADevice: o.Network.RDMADevice}
+	_ = site.Serve(ctx, s) // its activity has the outcome
 	return nil
+}
+
+func (w *worker) accept(o *Open, stream net.Conn, hello *wire.Hello) (_ *session.Session, forget func(), err error) {
+	offer := session.Offer{RDMA: session.RDMA{Host: &w.rdma, Device: o.Network.RDMADevice}, Advertised: o.Network.Advertise}
+	release := func() {}
+	if o.Network.NoQUIC {
+		offer.NoQUIC = "QUIC is turned off; start the server with other --quic-ports"
+	} else if session.WantsQUIC(hello) {
+		ports, giveBack, err := w.quic.borrow(o, &w.registry)
+		if err == nil {
+			offer.QUICPorts, release = ports, giveBack
+		} else if offer.NoQUIC = err.Error(); !slices.Contains(hello.Transports, negotiate.TCP) {
+			return nil, nil, err
+		}
+	}
+	s, leave, err := w.registry.Accept(stream, hello, offer)
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	return s, func() { leave(); release() }, nil
 }
 
 func (w *worker) serveFTP(ctx context.Context, o *Open, login access.Login, stream net.Conn) {

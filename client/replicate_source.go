@@ -1,0 +1,137 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"haul/internal/config"
+	"haul/internal/job"
+)
+
+// planSource is a source of a plan, with a tree for each of its sites.
+type planSource struct {
+	*replication
+	*config.PlanSource
+	at    Location
+	trees []*tree
+
+	// removing guards removal, which is how the last removal of its files failed.
+	removing sync.Mutex
+	removal  error
+}
+
+func (s *planSource) copies() (all []*planCopy) {
+	for _, t := range s.trees {
+		all = append(all, t.copies...)
+	}
+	return all
+}
+
+// run keeps the sites apart, so that one that is slow or down holds up no other.
+func (s *planSource) run(ctx context.Context) {
+	var all sync.WaitGroup
+	for _, t := range s.trees {
+		all.Go(func() {
+			if s.Watch {
+				t.follow(ctx)
+			} else {
+				t.pass(ctx)
+			}
+		})
+	}
+	if all.Wait(); !s.Watch {
+		s.drain(ctx)
+	}
+}
+
+// follow makes a pass whenever more has settled, and again after one that failed.
+func (t *tree) follow(ctx context.Context) {
+	p := &passes{mode: job.Sync, sources: []Location{t.at}, options: t.options()}
+	_, err := p.follow(ctx, func(ctx context.Context) (Summary, error) {
+		t.pass(ctx)
+		t.drain(ctx)
+		var left Summary
+		for _, c := range t.copies {
+			if left.Waiting += c.Waiting; c.Err != nil {
+				left.Failed++
+			}
+		}
+		return left, cmp.Or(context.Cause(ctx), tally(left))
+	})
+	for _, c := range t.copies {
+		if ctx.Err() == nil {
+			t.conclude(ctx, c, time.Time{}, err)
+		}
+	}
+}
+
+// options are for a request to the source.
+func (s *planSource) options() Options {
+	o := s.base
+	o.Credentials, o.Rules, o.Settle = s.credentials(s.PlanSource.Credentials), s.Rules, s.Settle
+	return o
+}
+
+// feed is how a source is named to a job: as a directory, or as the roots that it has now.
+type feed struct {
+	mode     job.Mode
+	operands []Location
+}
+
+func (s *planSource) findFeed(ctx context.Context) (f feed, err error) {
+	if len(s.Roots) == 0 {
+		return feed{job.Sync, []Location{s.at}}, nil
+	}
+	o := s.options()
+	o.Recursive, o.Rules = true, slices.Concat(s.Roots, []Rule{{Include: true, Pattern: "*/"}, {Pattern: "*"}})
+	err = List(ctx, s.at, o, func(e Entry) error {
+		if e.Kind == File || e.Kind == Symlink {
+			f.operands = append(f.operands, s.at.at(path.Join(s.at.Path, e.Path)))
+		}
+		return nil
+	})
+	return f, err
+}
+
+// aim completes the options and the destination of a job from the source.
+func (f feed) aim(source, dest Location, o Options) (Location, Options) {
+	if f.mode == job.Copy {
+		dest.Path, o.Sets, o.Base = cmp.Or(dest.Path, ".")+"/", true, cmp.Or(source.Path, ".")
+	}
+	return dest, o
+}
+
+// drain removes what all of the source's copies hold. It asks none while one is known to be down.
+func (s *planSource) drain(ctx context.Context) {
+	s.removing.Lock()
+	defer s.removing.Unlock()
+	s.mu.Lock()
+	lacking := slices.ContainsFunc(s.copies(), func(c *planCopy) bool { return c.State != CopyCurrent && c.State != CopyPartial })
+	if s.mu.Unlock(); !s.RemoveSourceFiles || s.DryRun || lacking || ctx.Err() != nil {
+		return
+	}
+	f, err := s.findFeed(ctx)
+	if s.removal = err; err != nil || len(f.operands) == 0 {
+		return
+	}
+	var replicas []Replica
+	for _, t := range s.trees {
+		for _, c := range t.copies {
+			dest, o := f.aim(s.at, c.at, t.optionsFor(c))
+			replicas = append(replicas, Replica{dest, o})
+		}
+	}
+	_, o := f.aim(s.at, Location{}, s.options())
+	o.Itemize, o.OnEvent = s.Itemize, func(e Event) { s.tell(s.at, e) }
+	summary, err := removeCopied(ctx, f.mode, f.operands, replicas, o)
+	s.removal = cmp.Or(err, tally(summary))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.copies() {
+		c.Removed += summary.Removed
+	}
+}

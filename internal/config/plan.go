@@ -1,0 +1,263 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"haul/internal/auth"
+	"haul/internal/filter"
+	"haul/internal/job"
+)
+
+const (
+	planManual = "docs/replication.md"
+	// A site that is down should cost a run from cron little time.
+	planRetryFor = time.Minute
+	planFanOut   = 4
+)
+
+// Plan says what is replicated where. Its local paths are absolute, and its lists are in the file's order.
+type Plan struct {
+	Sources []*PlanSource
+	Sites   []*PlanSite
+	// State is the file that remembers when each copy was last current.
+	State            string
+	Settle, RetryFor time.Duration
+}
+
+// PlanSource is a directory that is replicated.
+type PlanSource struct {
+	Name, Location string
+	Credentials    auth.Credentials
+	// Into is where it lands below each destination of its Sites.
+	Into  string
+	Sites []*PlanSite
+	Rules []job.Rule
+	// Roots, if there are any, choose the sets that are all that it sends.
+	Roots     []job.Rule
+	Delete    bool
+	MaxDelete *int64
+}
+
+// PlanSite is a group of destinations that are near each other.
+type PlanSite struct {
+	Name         string
+	Destinations []string
+	Credentials  auth.Credentials
+	Bandwidth    Schedule
+	Compress     bool
+	// FanOut is the most destinations that one forwards to.
+	FanOut int
+}
+
+type planFile struct {
+	State, Settle string
+	RetryFor      string `toml:"retry_for"`
+	Sources       map[string]sourceTable
+	Sites         map[string]siteTable
+}
+
+type loginTable struct {
+	TokenFiles   []string `toml:"token_files"`
+	PasswordFile string   `toml:"password_file"`
+	CAFile       string   `toml:"ca_file"`
+	Cert, Key    string
+}
+
+type sourceTable struct {
+	loginTable
+	Path, Into                    string
+	Sites, Include, Exclude, Sets []string
+	Delete                        bool
+	MaxDelete                     int `toml:"max_delete"`
+}
+
+type siteTable struct {
+	loginTable
+	Destinations []string
+	Bandwidth    string
+	Hours        map[string]string
+	Compress     bool
+	FanOut       int `toml:"fan_out"`
+}
+
+// Locator reads a location. It returns the one spelling of a remote one, and the path of a local one.
+type Locator func(text string) (spelled string, local bool, err error)
+
+// planReader is a document that is a plan.
+type planReader struct {
+	*document
+	locate Locator
+}
+
+// LoadPlan reads and checks a whole plan, with the files of its credentials. It reaches no other host.
+func LoadPlan(file string, locate Locator) (*Plan, error) {
+	var f planFile
+	d := planReader{readDocument(file, planManual, &f), locate}
+	if d.err != nil {
+		return nil, d.err
+	}
+	p := &Plan{
+		State:    d.path(f.State),
+		Settle:   parsed(d.document, key{"settle"}, f.Settle, 0, ParseDuration),
+		RetryFor: parsed(d.document, key{"retry_for"}, f.RetryFor, planRetryFor, ParseDuration),
+	}
+	if d.has(key{"settle"}) {
+		p.Settle = max(p.Settle, time.Nanosecond) // sets must still be complete
+	}
+	for _, name := range inOrder(d.document, "sites", f.Sites) {
+		p.Sites = append(p.Sites, d.site(name, f.Sites[name]))
+	}
+	for _, name := range inOrder(d.document, "sources", f.Sources) {
+		p.Sources = append(p.Sources, d.source(name, f.Sources[name], p.Sites))
+	}
+	if len(p.Sources) == 0 || len(p.Sites) == 0 {
+		d.refuseLine(0, "a plan needs a [sources.NAME] and a [sites.NAME] table", d.manual)
+	}
+	d.checkOverlaps(p)
+	return p, d.err
+}
+
+func inOrder[T any](d *document, table string, tables map[string]T) []string {
+	return slices.SortedFunc(maps.Keys(tables), func(a, b string) int {
+		return cmp.Or(d.places[key{table, a}.folded()].line-d.places[key{table, b}.folded()].line, cmp.Compare(a, b))
+	})
+}
+
+func (d planReader) location(k key, text string) string {
+	spelled, local, err := d.locate(text)
+	if d.check(k, err); local {
+		return path.Clean(d.path(spelled))
+	}
+	return spelled
+}
+
+func (d planReader) site(name string, t siteTable) *PlanSite {
+	k := key{"sites", name}
+	s := &PlanSite{
+		Name: name, Credentials: d.credentials(k, t.loginTable), Bandwidth: d.schedule(k, t.Bandwidth, t.Hours),
+		Compress: t.Compress, FanOut: d.count(k.at("fan_out"), t.FanOut, planFanOut, 0, maxCount),
+	}
+	if len(t.Destinations) == 0 {
+		d.refuse(k.at("destinations"), "there is none", `give a list such as ["haul://dtn1.example.org/mirror"]`)
+	}
+	for _, text := range t.Destinations {
+		s.Destinations = append(s.Destinations, d.location(k.at("destinations"), text))
+	}
+	return s
+}
+
+func (d planReader) credentials(k key, t loginTable) auth.Credentials {
+	c := auth.Credentials{PasswordFile: d.path(t.PasswordFile), CertFile: d.path(t.Cert), KeyFile: d.path(t.Key), CAFile: d.path(t.CAFile)}
+	for _, file := range t.TokenFiles {
+		c.TokenFiles = append(c.TokenFiles, d.path(file))
+	}
+	_, err := auth.LoadRoots(c.CAFile)
+	d.check(k.at("ca_file"), err)
+	if len(c.TokenFiles) > 0 {
+		_, err = auth.LoadTokens(c.TokenFiles, nil)
+		d.check(k.at("token_files"), err)
+	}
+	if c.PasswordFile != "" {
+		_, err = auth.ReadPassword(c.PasswordFile)
+		d.check(k.at("password_file"), err)
+	}
+	if c.CertFile != "" {
+		_, err = auth.LoadCertificate(c.CertFile, cmp.Or(c.KeyFile, c.CertFile))
+		d.check(k.at("cert"), err)
+	} else if c.KeyFile != "" {
+		d.refuse(k.at("key"), "it does nothing without cert", "add that, or remove it")
+	}
+	return c
+}
+
+func (d planReader) source(name string, t sourceTable, sites []*PlanSite) *PlanSource {
+	k := key{"sources", name}
+	if t.Path == "" {
+		d.refuse(k.at("path"), "it is missing", "name the directory to replicate")
+	}
+	s := &PlanSource{
+		Name: name, Location: d.location(k.at("path"), t.Path), Credentials: d.credentials(k, t.loginTable),
+		Into: path.Clean(cmp.Or(t.Into, name)), Sites: sites, Delete: t.Delete,
+		Rules: append(d.rules(k.at("include"), t.Include, true), d.rules(k.at("exclude"), t.Exclude, false)...),
+		Roots: d.rules(k.at("sets"), t.Sets, true),
+	}
+	switch {
+	case !job.ValidPath(s.Into):
+		d.refuse(k.at("into"), fmt.Sprintf("%q does not lie below a destination", s.Into), `give a relative path, or "." for the destination itself`)
+	case len(t.Include) > 0 && len(t.Exclude) == 0:
+		d.refuse(k.at("include"), "it only makes exceptions to exclude, and there is none", `for these files alone, add "*/" to it and set exclude = ["*"]`)
+	case d.has(k.at("sets")) && len(t.Sets) == 0, d.has(k.at("sites")) && len(t.Sites) == 0:
+		d.refuse(k, "its list of sets or sites is empty", "fill it, or remove it to take all")
+	case t.Delete && len(t.Sets) > 0:
+		d.refuse(k.at("delete"), "a source of sets cannot delete", "remove one of the two: without sets, roots still arrive last")
+	case d.has(k.at("max_delete")) && !t.Delete:
+		d.refuse(k.at("max_delete"), "it does nothing without delete", "add delete = true, or remove it")
+	case d.has(k.at("max_delete")):
+		s.MaxDelete = new(int64(d.count(k.at("max_delete"), t.MaxDelete, 0, 0, 1<<31-1)))
+	}
+	named := func(site *PlanSite) func(string) bool {
+		return func(name string) bool { return strings.EqualFold(name, site.Name) }
+	}
+	for _, wanted := range t.Sites {
+		if !slices.ContainsFunc(sites, func(site *PlanSite) bool { return named(site)(wanted) }) {
+			d.refuse(k.at("sites"), fmt.Sprintf("there is no site %q", wanted), "add a table for it, or correct the name")
+		}
+	}
+	if len(t.Sites) > 0 {
+		s.Sites = slices.DeleteFunc(slices.Clone(sites), func(site *PlanSite) bool { return !slices.ContainsFunc(t.Sites, named(site)) })
+	}
+	return s
+}
+
+func (d planReader) rules(k key, patterns []string, include bool) (rules []job.Rule) {
+	for _, pattern := range patterns {
+		rules = append(rules, job.Rule{Include: include, Pattern: pattern})
+	}
+	_, err := filter.Compile(rules)
+	d.check(k, err)
+	return rules
+}
+
+// Below is the location of a path inside a directory's.
+func Below(location, inside string) string {
+	if inside == "." {
+		return location
+	} else if strings.HasSuffix(location, ":") { // a home directory through ssh
+		return location + "./" + inside
+	}
+	return strings.TrimSuffix(location, "/") + "/" + inside
+}
+
+// checkOverlaps refuses two copies of which one could overwrite or delete the other's files, and a copy that holds a source.
+func (d planReader) checkOverlaps(p *Plan) {
+	within := func(a, b string) bool { return strings.HasPrefix(a+"/", strings.TrimSuffix(b, "/")+"/") }
+	type copyOf struct{ source, location string }
+	var copies []copyOf
+	for _, source := range p.Sources {
+		for _, site := range source.Sites {
+			for _, destination := range site.Destinations {
+				at, k := Below(destination, source.Into), key{"sites", site.Name, "destinations"}
+				for _, other := range copies {
+					if other.source != source.Name {
+						k = key{"sources", source.Name, "into"}
+					}
+					if within(at, other.location) || within(other.location, at) {
+						d.refuse(k, fmt.Sprintf("the copy at %s overlaps that of %s at %s", at, other.source, other.location), "give each a directory of its own")
+					}
+				}
+				for _, other := range p.Sources {
+					if within(at, other.Location) || within(other.Location, at) {
+						d.refuse(key{"sites", site.Name, "destinations"}, fmt.Sprintf("the copy at %s overlaps the source %s", at, other.Name), "choose a destination outside it")
+					}
+				}
+				copies = append(copies, copyOf{source.Name, at})
+			}
+		}
+	}
+}

@@ -1,0 +1,89 @@
+package replicate
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"os"
+	"sync"
+)
+
+// Paths is a list on disk that one job adds to while others read it. The zero value is
+// ready. It only saves traffic, so one that cannot be written stays short.
+type Paths struct {
+	mu   sync.Mutex
+	file *os.File
+	out  *bufio.Writer
+	size int64
+	// grown, unless nil, is closed at the next Add or End.
+	grown chan struct{}
+	ended bool
+}
+
+// Add appends a path, ended by a NUL.
+func (p *Paths) Add(path string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.file == nil {
+		file, err := os.CreateTemp("", "haul-paths-")
+		if err != nil {
+			return
+		}
+		_ = os.Remove(file.Name())
+		p.file, p.out = file, bufio.NewWriter(file)
+	}
+	n, _ := p.out.WriteString(path + "\x00") // Flush fails too
+	p.size += int64(n)
+	p.wake()
+}
+
+// End says that no more will be added.
+func (p *Paths) End() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ended = true
+	p.wake()
+}
+
+func (p *Paths) wake() {
+	if p.grown != nil {
+		close(p.grown)
+		p.grown = nil
+	}
+}
+
+// From returns what the list holds beyond an offset.
+func (p *Paths) From(offset int64) *io.SectionReader {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.file == nil || p.out.Flush() != nil {
+		return io.NewSectionReader(p.file, 0, 0)
+	}
+	return io.NewSectionReader(p.file, offset, p.size-offset)
+}
+
+// Await reports whether the list has grown beyond an offset, and has not ended.
+func (p *Paths) Await(ctx context.Context, offset int64) bool {
+	for ctx.Err() == nil {
+		p.mu.Lock()
+		if p.grown == nil {
+			p.grown = make(chan struct{})
+		}
+		grown, ended, more := p.grown, p.ended, p.size > offset && p.out.Flush() == nil
+		if p.mu.Unlock(); ended || more {
+			return !ended
+		}
+		select {
+		case <-grown:
+		case <-ctx.Done():
+		}
+	}
+	return false
+}
+
+// Close frees the list. Its readers must be done.
+func (p *Paths) Close() {
+	if p.file != nil {
+		p.file.Close()
+	}
+}

@@ -1,0 +1,101 @@
+// Package replicate has what a run of a plan keeps on this host: its lock, its
+// record of each copy, and its lists of paths.
+package replicate
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+const stateVersion = 1
+
+// State remembers when each copy was last current. It is safe for concurrent use.
+type State struct {
+	file string
+	lock *os.File
+
+	mu     sync.Mutex
+	record stateRecord
+}
+
+type stateRecord struct {
+	Version int `json:"version"`
+	// Current is by the copy's location.
+	Current map[string]time.Time `json:"current"`
+}
+
+// OpenState reads a plan's state from file, or from beside the plan if that is empty. With exclusive,
+// it keeps other runs out until Close, and may be written. A state that is damaged only loses the lags.
+func OpenState(plan, file string, exclusive bool) (_ *State, err error) {
+	if plan, err = filepath.EvalSymlinks(plan); err != nil { // so that two names of a plan share a lock
+		return nil, err
+	}
+	s := &State{file: cmp.Or(file, plan+".state")}
+	if exclusive {
+		if s.lock, err = os.OpenFile(s.file+".lock", os.O_RDWR|os.O_CREATE, 0o666); err == nil {
+			err = unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		}
+	}
+	if s.lock != nil && err != nil {
+		s.lock.Close()
+	}
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, &job.Error{Code: job.ErrRunning, Path: plan, Cause: "another run of this plan is under way", Remedy: "let it finish"}
+	} else if err != nil {
+		return nil, s.failure("cannot lock the plan's state", err)
+	}
+	if text, err := os.ReadFile(s.file); err != nil || json.Unmarshal(text, &s.record) != nil || s.record.Current == nil {
+		s.record.Current = make(map[string]time.Time)
+	}
+	s.record.Version = stateVersion
+	return s, nil
+}
+
+func (s *State) failure(what string, err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return &job.Error{Code: job.ErrUsage, Path: s.file, Cause: what + ": " + err.Error(), Remedy: "set state in the plan to a file in a local directory that you may write"}
+}
+
+// CurrentAt is when the source held nothing that a copy lacks, or zero if that is not known.
+func (s *State) CurrentAt(location string) time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.record.Current[location]
+}
+
+// Note records a time for CurrentAt.
+func (s *State) Note(location string, current time.Time) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.record.Current[location] = current
+	text, err := json.MarshalIndent(s.record, "", "  ")
+	if err == nil {
+		err = os.WriteFile(s.file+".new", append(text, '\n'), 0o666)
+	}
+	if err == nil {
+		err = os.Rename(s.file+".new", s.file)
+	}
+	if err != nil {
+		return s.failure("cannot write the plan's state", err)
+	}
+	return nil
+}
+
+// Close lets the next run in.
+func (s *State) Close() {
+	if s.lock != nil {
+		s.lock.Close()
+	}
+}

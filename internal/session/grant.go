@@ -1,0 +1,121 @@
+package session
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"io"
+	"net"
+	"slices"
+
+	"haul/internal/auth"
+	"haul/internal/job"
+	"haul/internal/transport/tcp"
+	"haul/internal/wire"
+)
+
+// Delegation is a session's id, lent to whoever first proves a grant's secret. That peer's
+// control connection arrives as a lane does, and so reaches the same process without a login.
+type Delegation struct {
+	wire.Grant
+	// Control yields the peer's connection, whose first message is a Hello for Accept.
+	Control <-chan net.Conn
+
+	registry *Registry
+	meeting  *rendezvous
+	tls      *tls.Config
+	control  chan net.Conn
+}
+
+// Delegate makes a grant for a session that Accept returned, and that has no lanes. The caller must call Close.
+func (r *Registry) Delegate(s *Session) (_ *Delegation, err error) {
+	d := &Delegation{registry: r, control: make(chan net.Conn, 1)}
+	d.Control = d.control
+	_, _ = rand.Read(d.Secret[:])
+	if _, d.tls, err = auth.LaneTLS(d.Secret); err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for id, meeting := range r.sessions {
+		if meeting.session == s {
+			d.Session, d.meeting, meeting.delegation = id, meeting, d
+			return d, nil
+		}
+	}
+	return nil, job.Violation("its session has made a grant already")
+}
+
+// Close voids the grant, and drops a connection that was not taken.
+func (d *Delegation) Close() {
+	d.registry.mu.Lock()
+	defer d.registry.mu.Unlock()
+	d.meeting.delegation = nil
+	select {
+	case conn := <-d.control:
+		conn.Close()
+	default:
+	}
+}
+
+// admit owns conn. The id is free for the peer's Hello and lanes before the peer hears that it is admitted.
+func (d *Delegation) admit(ctx context.Context, conn *tcp.Conn) {
+	secure, r := tls.Server(conn, d.tls), d.registry
+	err := secure.HandshakeContext(ctx)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil || d.meeting.delegation != d {
+		conn.Close()
+		return
+	}
+	d.meeting.delegation = nil
+	delete(r.sessions, d.Session)
+	_, _ = secure.Write([]byte{0}) // the socket has room, and a broken one fails its first read
+	d.control <- newControlStream(secure, conn)
+}
+
+// DialGranted is Dial with a grant in place of a login. It takes the server's further addresses for no paths.
+func DialGranted(ctx context.Context, o DialOptions, grant wire.Grant) (*Session, error) {
+	handshakeCtx, cancel := context.WithTimeout(ctx, connectLimit)
+	defer cancel()
+	config, _, err := auth.LaneTLS(grant.Secret)
+	if err != nil {
+		return nil, err
+	}
+	route := o.Routes[0]
+	socket, rtt, err := tcp.DialFrom(handshakeCtx, route.Local, route.Remote)
+	if err != nil {
+		return nil, unreachable(ctx, route.Remote, err)
+	}
+	abandon := context.AfterFunc(handshakeCtx, func() { socket.Close() })
+	secure := tls.Client(nameSession(socket, grant.Session), config)
+	if _, err = io.ReadFull(secure, make([]byte, 1)); !abandon() {
+		err = handshakeCtx.Err()
+	}
+	if err != nil {
+		socket.Close()
+		return nil, unreachable(ctx, route.Remote, err)
+	}
+	d, s, err := newDialer(o, newControlStream(secure, socket), rtt)
+	if err == nil {
+		d.hello.Session, d.onlyGiven, d.sameHost = grant.Session, true, tcp.SameHost(socket)
+		d.measureAgain(s, socket)
+		err = d.offer(s, s.LocalAddr())
+	}
+	if err != nil {
+		socket.Close()
+		return nil, err
+	}
+	_ = s.Send(&wire.Message{Hello: &d.hello}) // it is far below a frame's limit
+	d.openTCP(ctx, s)
+	d.describePath(s, socket)
+	return s, nil
+}
+
+// Addresses are where a peer may reach this session's server, the likeliest first. The server's answer must have come.
+func (s *Session) Addresses() (addresses []string) {
+	for _, route := range s.client.Routes {
+		addresses = append(addresses, route.Remote)
+	}
+	return slices.Compact(addresses)
+}
