@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,11 +13,8 @@ import (
 // across connects two directories over a WAN, as an ordinary user at both sites.
 func (r route) across(t testing.TB, wan *lab.WAN, source, dest string, serverFlags ...string) *link {
 	t.Helper()
-	at := func(site *lab.Site) launcher {
-		return func(args ...string) *exec.Cmd { return site.CommandAsNobody(t.Context(), binary, args...) }
-	}
-	l := r.connect(t, at(wan.B), source, dest, append([]string{"--listen", wan.B.HostPort(0)}, serverFlags...)...)
-	l.launch = l.server.client(at(wan.A))
+	l := r.connect(t, nobodyAt(t, wan.B), source, dest, append([]string{"--listen", wan.B.HostPort(0)}, serverFlags...)...)
+	l.launch = l.server.client(nobodyAt(t, wan.A))
 	return l
 }
 

@@ -10,7 +10,7 @@ import (
 	"haul/internal/lab"
 )
 
-func h5py(t *testing.T, action, dir string) {
+func h5py(t testing.TB, action, dir string) {
 	t.Helper()
 	lab.NeedFile(t, "/usr/lib/python3/dist-packages/h5py")
 	if out, err := exec.Command("/usr/bin/python3", "testdata/hdf5_set.py", action, dir).CombinedOutput(); err != nil {

@@ -102,7 +102,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	f.addLink(fs)
 	fs.StringArrayVar(&o.Via, "via", nil, "also reach the server at `HOST[:PORT]`, and stripe over all paths (repeatable)")
 	fs.StringArrayVar(&o.Bind, "bind", nil, "send from this host's address `ADDR` (repeatable)")
-	fs.BoolVar(&o.Relay, "relay", false, "between two servers, send the data through this host")
+	f.addRelay(fs)
 	fs.DurationVar(&o.RetryFor, "retry-for", client.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
 	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
 	f.shards.add(fs)
@@ -117,6 +117,10 @@ func (f *clientFlags) addSettle(fs *pflag.FlagSet) {
 
 func (f *clientFlags) addWatch(fs *pflag.FlagSet) {
 	fs.BoolVar(&f.opts.Watch, "watch", false, "keep running, and send what has settled (--settle is then "+client.DefaultSettle.String()+" by default)")
+}
+
+func (f *clientFlags) addRelay(fs *pflag.FlagSet) {
+	fs.BoolVar(&f.opts.Relay, "relay", false, "between two servers, send the data through this host")
 }
 
 // addLink adds the flags that say how data crosses.

@@ -1,8 +1,8 @@
-"""Usage: hdf5_set.py write|read|family|blocks DIR
+"""Usage: hdf5_set.py write|read|family|blocks|large DIR
 
 Writes a set with each kind of reference that HDF5 has, or reads every piece of
 one through its root and checks the values, or writes a Sidre root as a family,
-or a virtual dataset whose sources are numbered by %b.
+or a virtual dataset whose sources are numbered by %b, or a set of 1 GiB.
 """
 import os
 import sys
@@ -65,5 +65,13 @@ def blocks():
         h5py.h5d.create(master.id, b"virtual", h5py.h5t.NATIVE_INT64, space, dcpl=properties).close()
 
 
+def large():
+    with h5py.File("master.h5", "w") as master:
+        for part in range(512):
+            with h5py.File(f"part{part}.h5", "w") as piece:
+                piece["data"] = numpy.random.default_rng(part).random(1 << 18)
+            master[f"part{part}"] = h5py.ExternalLink(f"part{part}.h5", "data")
+
+
 os.chdir(sys.argv[2])
-{"write": write, "read": read, "family": family, "blocks": blocks}[sys.argv[1]]()
+{"write": write, "read": read, "family": family, "blocks": blocks, "large": large}[sys.argv[1]]()
