@@ -135,7 +135,7 @@ func TestAPlanSendsOnlyItsSets(t *testing.T) {
 	r.write(`sets = ["*.pvd"]`, "")
 	r.begin().copies(0, allCurrent)
 	o.save(t, r.source)
-	if copies := r.begin().copies(0, allCurrent); copies[2].Sent > 0 || copies[2].Files != int64(len(o.names["flow.pvd"])+1) {
+	if copies := r.begin().copies(0, allCurrent); copies[2].Sent > 0 || copies[2].Files != int64(len(o.contents)-len(o.names["dump.root"])-1) {
 		t.Errorf("the last copy is %+v", copies[2])
 	}
 	if _, err := os.Stat(filepath.Join(r.copyAt(2), "dump.root")); err == nil {
