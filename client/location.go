@@ -58,8 +58,10 @@ func ParseLocation(s string) (Location, error) {
 		return Location{}, badLocation(s, "a name cannot hold a NUL byte", "remove it")
 	case urlSchemes[strings.ToLower(scheme)].port != "":
 		return parseRemote(s, strings.ToLower(scheme))
+	case strings.EqualFold(scheme, "gsiftp://"):
+		return Location{}, badLocation(s, "haul does not support GridFTP's GSI login", "use ftp:// with a password, if the server takes one")
 	case scheme != "":
-		return Location{}, badLocation(s, "haul does not support "+scheme, "use a local path, "+locationForm+" or [user@]host:path")
+		return Location{}, badLocation(s, "haul does not support "+scheme, "use a local path, "+locationForm+", [user@]host:path, ftp:// or ftps://")
 	case startsWithHost(s):
 		return parseSSH(s)
 	}
@@ -93,6 +95,7 @@ func startsWithHost(s string) bool {
 
 func parseRemote(s, scheme string) (Location, error) {
 	address, path, _ := strings.Cut(s[len(scheme):], "/")
+	write := "write " + strings.Replace(locationForm, locationScheme, scheme, 1)
 	var user string
 	if at := strings.LastIndexByte(address, '@'); at >= 0 {
 		if strings.Contains(address[:at], ":") {
@@ -100,7 +103,7 @@ func parseRemote(s, scheme string) (Location, error) {
 				"give it with --password-file or HAUL_PASSWORD, or a token with --token-file")
 		}
 		if user, address = address[:at], address[at+1:]; strings.HasPrefix(user, "@") || job.Printable(user) != user {
-			return Location{}, badLocation(s, "the user is malformed", "write "+locationForm)
+			return Location{}, badLocation(s, "the user is malformed", write)
 		}
 	}
 
@@ -111,11 +114,11 @@ func parseRemote(s, scheme string) (Location, error) {
 	host, ok := parseLocationHost(host)
 	if !ok {
 		return Location{}, badLocation(s, "the host is missing or malformed",
-			"write "+locationForm+", with an IPv6 address in brackets")
+			write+", with an IPv6 address in brackets")
 	}
 	number, err := strconv.ParseUint(port, 10, 16)
 	if err != nil || number == 0 {
-		return Location{}, badLocation(s, "the port is not a number from 1 to 65535", "write "+locationForm)
+		return Location{}, badLocation(s, "the port is not a number from 1 to 65535", write)
 	}
 	return Location{
 		Scheme: urlSchemes[scheme].name, User: user,

@@ -46,7 +46,8 @@ func (f *foreign) beginSlowly(r route, flags ...string) *process {
 }
 
 func TestFTPClientResumesAfterItIsKilled(t *testing.T) {
-	eachForeignRoute(t, func(t *testing.T, f *foreign, r route) {
+	t.Parallel()
+	eachForeignRoute(t, "globus vsftpd haul", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		p := f.beginSlowly(r)
 		must(t, p.cmd.Process.Signal(syscall.SIGKILL))
@@ -62,6 +63,7 @@ func TestFTPClientResumesAfterItIsKilled(t *testing.T) {
 }
 
 func TestFTPClientMendsALeftoverThatIsDamaged(t *testing.T) {
+	t.Parallel()
 	eachRemoteRoute(t, func(t *testing.T, r route) {
 		f := foreignGlobus(t)
 		source, dest, from, to := f.ends(r)
@@ -82,7 +84,8 @@ func TestFTPClientMendsALeftoverThatIsDamaged(t *testing.T) {
 }
 
 func TestFTPClientWaitsForAServerThatIsLost(t *testing.T) {
-	eachForeignRoute(t, func(t *testing.T, f *foreign, r route) {
+	t.Parallel()
+	eachForeignRoute(t, "globus vsftpd-tls", func(t *testing.T, f *foreign, r route) {
 		source, dest, _, _ := f.ends(r)
 		p := f.beginSlowly(r)
 		f.cutAll(-1)
@@ -91,7 +94,10 @@ func TestFTPClientWaitsForAServerThatIsLost(t *testing.T) {
 			return strings.Contains(out, "waiting to reconnect") || strings.Contains(out, "summary")
 		})
 		f.cutAll(0)
-		if got := p.wait().want(0); got.Files != 1 || f.refused == 0 {
+		if _, refused := f.tally(); refused == 0 {
+			t.Errorf("it was never turned away: %s", p.stdout.String())
+		}
+		if got := p.wait().want(0); got.Files != 1 {
 			t.Errorf("the summary is %+v", got.line)
 		}
 		wantContents(t, source, dest)
@@ -99,6 +105,7 @@ func TestFTPClientWaitsForAServerThatIsLost(t *testing.T) {
 }
 
 func TestFTPClientGivesUpAfterRetryFor(t *testing.T) {
+	t.Parallel()
 	eachRemoteRoute(t, func(t *testing.T, r route) {
 		f := foreignGlobus(t)
 		source, dest, from, to := f.ends(r)
@@ -114,16 +121,18 @@ func TestFTPClientGivesUpAfterRetryFor(t *testing.T) {
 }
 
 func TestFTPClientBacksOffFromAServersLimit(t *testing.T) {
+	t.Parallel()
 	for _, limit := range []int{1, 2} {
 		t.Run(fmt.Sprint(limit), func(t *testing.T) {
 			eachRemoteRoute(t, func(t *testing.T, r route) {
 				f := foreignVsftpd(t)
 				source, dest, from, to := f.ends(r)
-				foreignTree(t, source)
+				foreignTree(t, source, 1<<20)
 				f.settle(source)
 				f.cutAll(limit)
-				if got := f.run("sync", from, to, "--lanes", "6").want(0); got.Lanes != limit || f.refused == 0 || f.refused > 12 {
-					t.Errorf("it had %d sessions, and was refused %d times", got.Lanes, f.refused)
+				got := f.run("sync", from, to, "--lanes", "6").want(0)
+				if _, refused := f.tally(); got.Lanes != limit || refused == 0 || refused > 12 {
+					t.Errorf("it had %d sessions, and was refused %d times", got.Lanes, refused)
 				}
 				wantContents(t, source, dest)
 			})
@@ -132,6 +141,7 @@ func TestFTPClientBacksOffFromAServersLimit(t *testing.T) {
 }
 
 func TestFTPClientLogins(t *testing.T) {
+	t.Parallel()
 	f := foreignGlobus(t)
 	user := strings.TrimSuffix(f.user, "@")
 	netrc := filepath.Join(tempDir(t), "netrc")
@@ -159,7 +169,7 @@ func TestFTPClientLogins(t *testing.T) {
 	before := f.count("USER")
 	run(t, with("HAUL_PASSWORD=secret"), "ls", strings.Replace(named, "ftp:", "ftps:", 1)).want(5, "does not offer TLS")
 	if f.count("USER") != before || f.count("PASS elsewhere")+f.count("DELE") > 0 {
-		t.Errorf("the server heard too much:\n%s", f.heard.String())
+		t.Error("the server heard a login, a foreign password or a forged command")
 	}
 	write(t, filepath.Join(f.far, "at home"), nil)
 	f.top = "/~"
@@ -167,10 +177,11 @@ func TestFTPClientLogins(t *testing.T) {
 }
 
 func TestFTPClientChecksTheCertificate(t *testing.T) {
+	t.Parallel()
 	f := foreignVsftpdTLS(t)
 	f.flags = nil
 	f.run("ls", f.url("")).want(5, "not trusted", "--ca-file")
-	f.run("ls", f.url(""), "--ca-file", foreignCertificate(t)).want(5, "not trusted")
+	f.run("ls", f.url(""), "--ca-file", lab.NewCertificate(t, tempDir(t), "server", nil).CertFile).want(5, "not trusted")
 	if f.count("USER") > 0 {
 		t.Error("it logged in all the same")
 	}
@@ -179,6 +190,7 @@ func TestFTPClientChecksTheCertificate(t *testing.T) {
 }
 
 func TestFTPClientSpeaksImplicitTLSOnPort990(t *testing.T) {
+	t.Parallel()
 	lab.NeedRoot(t)
 	f := newForeign(t)
 	session := vsftpdSessions(t, f.far, append(f.useTLS(), "implicit_ssl=YES")...)
@@ -193,6 +205,7 @@ func TestFTPClientSpeaksImplicitTLSOnPort990(t *testing.T) {
 }
 
 func TestFTPClientRefusesFlagsThatNeedHaul(t *testing.T) {
+	t.Parallel()
 	f := foreignVsftpd(t)
 	for _, flag := range []string{"--owner", "--group", "--xattrs", "--acls", "--delta", "--compress", "--transport=quic", "--via=127.0.0.1", "--ca-file=x"} {
 		f.run("sync", f.near, f.url(""), flag).want(2)
@@ -201,8 +214,11 @@ func TestFTPClientRefusesFlagsThatNeedHaul(t *testing.T) {
 		f.run(append(command, f.url("x"))...).want(2)
 	}
 	f.run("cp", "--set", f.url("x"), f.near).want(2, "-r")
+	f.run("sync", "--settle", "1s", f.url("x"), f.near).want(2, "--settle")
+	f.run("sync", "--remove-source-files", f.near, f.url("x")).want(2, "haul at both ends")
+	f.run("ls", "gsi"+f.url("x")).want(2, "GSI")
 	f.run("sync", f.url("x"), f.url("y")).want(2, "needs haul at both")
-	if f.logins > 0 {
-		t.Errorf("it connected %d times", f.logins)
+	if logins, _ := f.tally(); logins > 0 {
+		t.Errorf("it connected %d times", logins)
 	}
 }

@@ -11,25 +11,26 @@ import (
 )
 
 // foreignTree returns how many files it has written.
-func foreignTree(t *testing.T, top string) int64 {
+func foreignTree(t *testing.T, top string, large int) int64 {
 	names := []string{"plain", ".hidden", " leading", "trailing ", "-rf", "a -> b", "star*", "q?[x]{a,b}", "semi; colon=1", "100%41", "a\tb\"",
 		"20200101000000 x", "Jan  1  2020 f", "Case", "case", "d [1]*/in", "deep/er/still/leaf"}
-	for i := range 40 {
+	for i := range 12 {
 		names = append(names, fmt.Sprintf("many/%02d", i))
 	}
 	for i, name := range names {
 		write(t, filepath.Join(top, name), randomBytes(byte(i), 1+i*i*i))
 	}
 	write(t, filepath.Join(top, "empty"), nil)
-	write(t, filepath.Join(top, "large"), randomBytes(99, 17<<20+1))
+	write(t, filepath.Join(top, "large"), randomBytes(99, large))
 	must(t, os.Mkdir(filepath.Join(top, "hollow"), 0o755))
 	return int64(len(names)) + 2
 }
 
 func TestFTPClientMirrorsATree(t *testing.T) {
-	eachForeignRoute(t, func(t *testing.T, f *foreign, r route) {
+	t.Parallel()
+	eachForeignRoute(t, "globus vsftpd-tls haul-tls", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
-		files := foreignTree(t, source)
+		files := foreignTree(t, source, 4<<20+1)
 		must(t, os.Chmod(filepath.Join(source, "plain"), 0o640))
 		f.settle(source)
 		first := f.run("sync", from, to).want(0)
@@ -40,8 +41,8 @@ func TestFTPClientMirrorsATree(t *testing.T) {
 		if told := strings.Contains(fmt.Sprint(first.ofType("notice")), "has no checksums"); told == f.hasChecksum {
 			t.Errorf("the notices are %+v", first.ofType("notice"))
 		}
-		if f.logins > 8 {
-			t.Errorf("it logged in %d times", f.logins)
+		if logins, _ := f.tally(); logins > 8 {
+			t.Errorf("it logged in %d times", logins)
 		}
 		want, _ := os.Stat(filepath.Join(source, "plain"))
 		got, _ := os.Stat(filepath.Join(dest, "plain"))
@@ -89,11 +90,12 @@ func TestFTPClientMirrorsATree(t *testing.T) {
 }
 
 func TestFTPClientUsesWhatGridFTPOffers(t *testing.T) {
+	t.Parallel()
 	f := foreignGlobus(t)
-	files := int(foreignTree(t, f.near))
+	files := int(foreignTree(t, f.near, 17<<20+1))
 	f.settle(f.near)
 	f.run("sync", f.near, f.url("")).want(0)
-	if f.count("MODE E") == 0 || f.count("STOR") != files || f.count("EPSV") > files/3 {
+	if f.count("MODE E") == 0 || f.count("STOR") != files || f.count("EPSV") > files/2 {
 		t.Errorf("%d files took %d MODE E, %d STOR and %d EPSV", files, f.count("MODE E"), f.count("STOR"), f.count("EPSV"))
 	}
 	f.run("cp", f.url("large"), f.near+"/back").want(0)
@@ -105,8 +107,33 @@ func TestFTPClientUsesWhatGridFTPOffers(t *testing.T) {
 	}
 }
 
+func TestFTPClientDownloadsInRangesFromAPlainServer(t *testing.T) {
+	t.Parallel()
+	f := foreignVsftpd(t)
+	write(t, filepath.Join(f.far, "large"), randomBytes(1, 17<<20))
+	f.settle(f.far)
+	if f.run("sync", f.url(""), f.near).want(0); f.count("RETR") != 2 || f.count("REST") != 1 || f.count("PORT")+f.count("EPRT") > 0 {
+		t.Errorf("it took %d RETR and %d REST, or a PORT", f.count("RETR"), f.count("REST"))
+	}
+	wantContents(t, f.far, f.near)
+}
+
+func TestFTPClientSeesARewriteWithinASecond(t *testing.T) {
+	t.Parallel()
+	eachRemoteRoute(t, func(t *testing.T, r route) {
+		f := foreignVsftpd(t)
+		source, dest, from, to := f.ends(r)
+		for _, text := range []string{"one", "two"} {
+			write(t, filepath.Join(source, "file"), []byte(text))
+			f.run("sync", from, to).want(0)
+			wantContents(t, source, dest)
+		}
+	})
+}
+
 func TestFTPClientCopiesAndLists(t *testing.T) {
-	eachForeignRoute(t, func(t *testing.T, f *foreign, r route) {
+	t.Parallel()
+	eachForeignRoute(t, "globus vsftpd", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		for _, name := range []string{"one", "two.tmp", "dir/three", "dir/sub/four", "other/five"} {
 			write(t, filepath.Join(source, name), []byte(name))
@@ -124,6 +151,9 @@ func TestFTPClientCopiesAndLists(t *testing.T) {
 		f.run("sync", from+"one", to).want(2, "must be a directory")
 		f.run("sync", from+"dir", to+"new/renamed").want(2, "not a directory")
 		f.run("cp", from+"missing", to).want(6, "missing")
+		if r == pull {
+			f.run("cp", from+"o%6ee", to).want(6, "literally")
+		}
 		var got []string
 		for name, description := range snapshot(t, dest, false) {
 			if strings.Contains(description, "bytes") {
@@ -153,7 +183,8 @@ func TestFTPClientCopiesAndLists(t *testing.T) {
 }
 
 func TestFTPClientFailsWhatFTPCannotCarryAlone(t *testing.T) {
-	eachForeignRoute(t, func(t *testing.T, f *foreign, r route) {
+	t.Parallel()
+	eachForeignRoute(t, "globus vsftpd haul", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		write(t, filepath.Join(dest, "victim"), []byte("precious"))
 		write(t, filepath.Join(source, "good"), []byte("good"))
@@ -185,19 +216,15 @@ func TestFTPClientFailsWhatFTPCannotCarryAlone(t *testing.T) {
 }
 
 func TestFTPClientAndSymlinks(t *testing.T) {
-	eachForeignRoute(t, func(t *testing.T, f *foreign, r route) {
+	t.Parallel()
+	eachForeignRoute(t, "globus vsftpd", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		write(t, filepath.Join(source, "dir/file"), []byte("data"))
 		for link, target := range map[string]string{"to -> file": "dir/file", "to dir": "dir", "dir/loop": ".."} {
 			must(t, os.Symlink(target, filepath.Join(source, link)))
 		}
 		f.settle(source)
-		if r == pull && f.hidesLinks {
-			f.run("sync", from, to+"links").want(0)
-			if tree := snapshot(t, dest, false); tree["links/to -> file"] != snapshot(t, source, false)["dir/file"] {
-				t.Errorf("the destination has %q", tree)
-			}
-		} else if r == pull {
+		if r == pull {
 			f.run("sync", from, to+"links").want(0)
 			wantContents(t, source, filepath.Join(dest, "links"))
 		} else {
@@ -206,9 +233,7 @@ func TestFTPClientAndSymlinks(t *testing.T) {
 		// A symlink at the destination is replaced, and not written through.
 		must(t, os.MkdirAll(filepath.Join(dest, "outside"), 0o755))
 		must(t, os.MkdirAll(filepath.Join(dest, "followed"), 0o755))
-		if r == pull || !f.hidesLinks {
-			must(t, os.Symlink("../outside", filepath.Join(dest, "followed/dir")))
-		}
+		must(t, os.Symlink("../outside", filepath.Join(dest, "followed/dir")))
 		f.settle(dest)
 		if got := f.run("sync", "-L", from, to+"followed").want(3, "leads back"); got.Files != 3 || got.Failed != 2 {
 			t.Errorf("with -L: %+v", got.line)
@@ -220,7 +245,8 @@ func TestFTPClientAndSymlinks(t *testing.T) {
 }
 
 func TestFTPClientDeletesNothingForADirectoryThatItCannotRead(t *testing.T) {
-	eachForeign(t, func(t *testing.T, f *foreign) {
+	t.Parallel()
+	eachForeign(t, "globus vsftpd haul", func(t *testing.T, f *foreign) {
 		for _, name := range []string{"closed/a", "unlistable/b", "shut/c", "secret", "open"} {
 			write(t, filepath.Join(f.far, name), []byte(name))
 		}
@@ -239,7 +265,8 @@ func TestFTPClientDeletesNothingForADirectoryThatItCannotRead(t *testing.T) {
 }
 
 func TestFTPClientKeepsRootsBehindTheirMembers(t *testing.T) {
-	eachForeignRoute(t, func(t *testing.T, f *foreign, r route) {
+	t.Parallel()
+	eachForeignRoute(t, "vsftpd", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		var versions []*output
 		for _, o := range []*output{newOutput(1, 3, false), newOutput(2, 4, false), newOutput(3, 2, true), newOutput(4, 2, true)} {

@@ -162,6 +162,7 @@ func (s *mockSession) transfer(use func(net.Conn)) string {
 }
 
 func TestFTPClientTrustsNoListing(t *testing.T) {
+	t.Parallel()
 	const file, dir = "type=file;size=4;modify=20200101000000; ", "type=dir;modify=20200101000000; "
 	outside := tempDir(t)
 	for name, hostile := range map[string]string{
@@ -211,6 +212,7 @@ func TestFTPClientTrustsNoListing(t *testing.T) {
 }
 
 func TestFTPClientDeletesNothingByAFlawedListing(t *testing.T) {
+	t.Parallel()
 	f := startMockFTP(t, mockFTP{listing: func(path string) string {
 		return map[string]string{"/": "type=file;size=x; kept\r\ntype=dir; sub\r\n"}[path]
 	}})
@@ -222,6 +224,7 @@ func TestFTPClientDeletesNothingByAFlawedListing(t *testing.T) {
 }
 
 func TestFTPClientPublishesNothingThatArrivesWrong(t *testing.T) {
+	t.Parallel()
 	for name, tamper := range map[string]func([]byte) []byte{
 		"flipped": func(data []byte) []byte { return append([]byte{^data[0]}, data[1:]...) },
 		"short":   func(data []byte) []byte { return data[:len(data)-1] },
@@ -255,6 +258,7 @@ func TestFTPClientPublishesNothingThatArrivesWrong(t *testing.T) {
 }
 
 func TestFTPClientSaysWhenAChecksumIsRefused(t *testing.T) {
+	t.Parallel()
 	eachRemoteRoute(t, func(t *testing.T, r route) {
 		f := startMockFTP(t, mockFTP{answer: func(verb, _ string) string { return map[string]string{"HASH": "556 too large"}[verb] }})
 		source, dest, from, to := f.ends(r)
@@ -269,6 +273,7 @@ func TestFTPClientSaysWhenAChecksumIsRefused(t *testing.T) {
 }
 
 func TestFTPClientRepeatsWhatWasCutAfterItTookEffect(t *testing.T) {
+	t.Parallel()
 	for _, verb := range []string{"MLSD", "MKD", "STOR", "HASH", "RNTO", "DELE", "RMD"} {
 		t.Run(verb, func(t *testing.T) {
 			t.Parallel()
@@ -286,6 +291,7 @@ func TestFTPClientRepeatsWhatWasCutAfterItTookEffect(t *testing.T) {
 }
 
 func TestFTPClientStopsAtAFullServer(t *testing.T) {
+	t.Parallel()
 	f := startMockFTP(t, mockFTP{answer: func(verb, _ string) string { return map[string]string{"STOR": "452 full"}[verb] }})
 	write(t, filepath.Join(f.near, "file"), []byte("data"))
 	f.settle(f.near)

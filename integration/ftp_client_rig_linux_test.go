@@ -4,11 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -36,7 +32,6 @@ type foreign struct {
 	flags       []string
 	hasChecksum bool
 	asciiOnly   bool
-	hidesLinks  bool
 	*ftpRelay
 }
 
@@ -112,24 +107,10 @@ func foreignVsftpdTLS(t *testing.T) *foreign {
 
 // useTLS returns vsftpd's settings for a new certificate, which the client then trusts.
 func (f *foreign) useTLS() []string {
-	file := foreignCertificate(f.t)
-	f.scheme, f.flags = "ftps", append(f.flags, "--ca-file", file)
+	own := lab.NewCertificate(f.t, tempDir(f.t), "server", nil)
+	f.scheme, f.flags = "ftps", append(f.flags, "--ca-file", own.CertFile)
 	return []string{"ssl_enable=YES", "allow_anon_ssl=YES", "force_anon_logins_ssl=YES", "force_anon_data_ssl=YES",
-		"require_ssl_reuse=YES", "strict_ssl_read_eof=YES", "rsa_cert_file=" + file}
-}
-
-// foreignCertificate returns a file with a certificate and its key.
-func foreignCertificate(t *testing.T) string {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
-	secret, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
-	file := filepath.Join(tempDir(t), "server.pem")
-	write(t, file, append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret})...))
-	return file
+		"require_ssl_reuse=YES", "strict_ssl_read_eof=YES", "rsa_cert_file=" + own.CertFile, "rsa_private_key_file=" + own.KeyFile}
 }
 
 // vsftpdSessions starts vsftpd for each connection, as inetd would, with an anonymous login that may write.
@@ -160,22 +141,24 @@ func vsftpdSessions(t *testing.T, home string, settings ...string) func(net.Conn
 	}
 }
 
-// eachForeign runs a test against each real server, in parallel.
-func eachForeign(t *testing.T, test func(t *testing.T, f *foreign)) {
-	for name, start := range map[string]func(*testing.T) *foreign{
-		"globus": foreignGlobus, "vsftpd": foreignVsftpd, "vsftpd-tls": foreignVsftpdTLS, "haul": foreignHaul, "haul-tls": foreignHaulTLS,
-	} {
+var foreignServers = map[string]func(*testing.T) *foreign{
+	"globus": foreignGlobus, "vsftpd": foreignVsftpd, "vsftpd-tls": foreignVsftpdTLS, "haul": foreignHaul, "haul-tls": foreignHaulTLS,
+}
+
+// eachForeign runs a test against each of the named servers, in parallel.
+func eachForeign(t *testing.T, names string, test func(t *testing.T, f *foreign)) {
+	for name := range strings.FieldsSeq(names) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, start(t))
+			test(t, foreignServers[name](t))
 		})
 	}
 }
 
-// eachForeignRoute runs a test for a push to and a pull from each real server.
-func eachForeignRoute(t *testing.T, test func(t *testing.T, f *foreign, r route)) {
+// eachForeignRoute runs a test for a push to and a pull from each of them.
+func eachForeignRoute(t *testing.T, names string, test func(t *testing.T, f *foreign, r route)) {
 	eachRemoteRoute(t, func(t *testing.T, r route) {
-		eachForeign(t, func(t *testing.T, f *foreign) { test(t, f, r) })
+		eachForeign(t, names, func(t *testing.T, f *foreign) { test(t, f, r) })
 	})
 }
 
@@ -248,6 +231,12 @@ func (r *ftpRelay) count(prefix string) (n int) {
 	return n
 }
 
+// tally is how many connections it has let in and turned away.
+func (r *ftpRelay) tally() (logins, refused int) {
+	r.with(func() { logins, refused = r.logins, r.refused })
+	return logins, refused
+}
+
 // cutAll ends every session, and sets the limit for new ones.
 func (r *ftpRelay) cutAll(limit int) {
 	r.with(func() {
@@ -286,7 +275,7 @@ func startForeignHaul(t *testing.T, flags ...string) (_ *foreign, address string
 	s := serve(t, unprivileged, f.far, flags...)
 	password, err := direct("token", "ftp", "--token-file", s.tokenFile).Output()
 	must(t, err)
-	f.ftpRelay, f.top, f.hasChecksum, f.hidesLinks = relayFTP(t, s.address), "", true, true
+	f.ftpRelay, f.top, f.hasChecksum = relayFTP(t, s.address), "", true
 	f.logIn("haul", strings.TrimSpace(string(password)))
 	return f, s.address
 }

@@ -78,8 +78,10 @@ func (f *stagedFile) Checkpoint() error {
 			return err
 		}
 		// A journal that is lost or torn only costs time, so it is not flushed and its errors do not count.
-		if fd, err := openAt(dir.fd, journalName(f.name), unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600); err == nil {
-			_ = writeFull(fd, encodeJournal(f.entry.Size, written), 0)
+		if fd, err := openAt(dir.fd, journalName(f.name), unix.O_WRONLY|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600); err == nil {
+			journal := encodeJournal(f.entry.Size, written)
+			_ = writeFull(fd, journal, 0)
+			_ = unix.Ftruncate(fd, int64(len(journal))) // last, so that a kill does not find it empty
 			closeQuietly(fd)
 			f.hasJournal, f.journalClaims = true, written.Len()
 		}

@@ -205,6 +205,9 @@ func usefulFacts(offered string) string {
 func (c *Client) loginError(err error) *job.Error {
 	e := job.Error{Code: job.ErrConnection, Cause: "cannot connect: " + strings.TrimPrefix(reason(err), "the connection was lost: "),
 		Remedy: "check the host and the port, and that the server runs and has room for a session"}
+	if c.TLS != nil && len(c.TLS.Certificates) == 0 { // one that wants it may only hang up
+		e.Remedy += "; if it wants a client certificate, give --cert"
+	}
 	if worded, ok := errors.AsType[*job.Error](err); ok {
 		e = *worded
 	} else if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {

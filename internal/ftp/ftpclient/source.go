@@ -56,8 +56,11 @@ func (s *Source) inspect(i int) (err error) {
 	op := &s.operands[i]
 	op.file = s.absolute(s.spec.Operands[i].Path)
 	if op.node, err = s.lookUp(op.file, true); absent(err) {
-		return &job.Error{Code: job.ErrNoSource, Path: s.URL + op.file, Cause: "the source does not exist, or the login may not see it: " + err.Error(),
-			Remedy: "check the path, which begins at the server's top, or with ~/ in the login's directory"}
+		remedy := "check the path, which begins at the server's top, or with ~/ in the login's directory"
+		if strings.ContainsAny(op.file, "%*?") {
+			remedy = "the path is taken literally, so write a space for %20, and choose files with --include and --exclude instead of * and ?"
+		}
+		return &job.Error{Code: job.ErrNoSource, Path: s.URL + op.file, Cause: "the source does not exist, or the login may not see it: " + err.Error(), Remedy: remedy}
 	} else if err != nil {
 		return s.explain(op.file, "look it up", err)
 	}
