@@ -142,6 +142,7 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 	if mode <= job.Sync {
 		spec.Settle, spec.Confirm, spec.DryRun = o.Settle, o.confirming, o.DryRun || o.confirming
 		spec.Draining = o.Draining && o.Settle > 0 && !o.Sets
+		spec.Checksum = o.Checksum || o.Draining // what only looks the same could never be removed
 	}
 	if o.Sets {
 		return spec, nameSets(spec, sources, o)

@@ -145,7 +145,7 @@ type Options struct {
 	// RemoveSourceFiles has Copy and Sync end with what RemoveSynced does.
 	RemoveSourceFiles bool
 	// Draining says that files are removed from the source once they are copied, which RemoveSourceFiles
-	// implies. With Settle, a set is then complete also if the destination has the members that the source lacks.
+	// implies. It implies Checksum. With Settle, a set is then complete also if the destination has the members that the source lacks.
 	Draining bool
 
 	// Relay sends the data of a job between two servers through this host, for where neither can dial the other.

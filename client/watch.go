@@ -63,8 +63,7 @@ func runPasses(ctx context.Context, mode job.Mode, sources []Location, dest Loca
 	if o.Watch {
 		o.Settle = cmp.Or(o.Settle, DefaultSettle)
 	}
-	// What only looks the same is put right, or it could never be removed.
-	o.Checksum, o.Draining = o.Checksum || o.RemoveSourceFiles, o.Draining || o.RemoveSourceFiles
+	o.Draining = o.Draining || o.RemoveSourceFiles
 	o.Watch, o.RemoveSourceFiles, o.OnEvent = false, false, p.hear
 	if p.options = o; p.watch {
 		return p.follow(ctx, p.pass)
@@ -156,13 +155,13 @@ func (p *passes) follow(ctx context.Context, pass func(context.Context) (Summary
 	for repeat := firstRepeat; ; p.options.resuming = true {
 		// The state is taken before the pass, so that no change falls between the two. If it
 		// cannot be, the pass waits for the server to come back.
-		if watch.Known, err = p.awaitChange(ctx, watch); err != nil && !(p.options.resuming && isLoss(err)) {
+		if watch.Known, err = p.awaitChange(ctx, watch); err != nil && (!p.options.resuming || !isLoss(err)) {
 			return total, err
 		}
 		gap := time.After(passGap)
 		summary, err := pass(ctx)
 		total = addPass(total, summary)
-		if _, inRemoval := errors.AsType[removalError](err); err != nil && !isTally(err) && !(inRemoval && isLoss(err)) {
+		if _, inRemoval := errors.AsType[removalError](err); err != nil && !isTally(err) && (!inRemoval || !isLoss(err)) {
 			return total, err
 		}
 		p.hear(Event{Type: Passed, Summary: &summary})
