@@ -31,9 +31,6 @@ func shardOf(spec *job.Spec, far Location, o *Options) (*job.Shard, error) {
 	if !spec.Writes() {
 		return nil, usage("--shard is for a job that writes", "leave it out, and run one process")
 	}
-	if o.Settle != 0 {
-		return nil, usage("--shard needs a source at rest, which all shards see alike", "leave out --settle, or run one process")
-	}
 	if far.isFTP() {
 		return nil, usage("--shard needs haul at both ends, and the location is "+far.Scheme+"://", "leave it out, or use a haul:// location")
 	}

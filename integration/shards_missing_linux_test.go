@@ -95,12 +95,10 @@ func TestAShardIsRerunOnAnotherHost(t *testing.T) {
 	s.put(s.source, "second", randomBytes(2, 4<<20))
 	s.connect(onAnotherHost)
 	s.shardAlone(0, 2).want(3)
-	victim := s.startShard(1, 2, "--bwlimit=1MB/s")
+	victim := s.startShard(1, 2, "--bwlimit=500kB/s")
 	victim.awaitBytes(1 << 20)
 	must(t, victim.cmd.Process.Kill())
-	if victim.wait().code == 0 {
-		t.Skip("the shard was done before it could be killed")
-	}
+	victim.wait().want(-1)
 	s.connect(direct)
 	if rerun := s.shardAlone(1, 2).want(0); rerun.BytesSent >= 4<<20 {
 		t.Errorf("the rerun sent %d bytes", rerun.BytesSent)

@@ -29,6 +29,9 @@ more than 100 files, unless --max-delete allows it.`,
   # Follow a running simulation, and drain its burst buffer:
   haul sync --watch --settle 30s --remove-source-files /bb/run42 haul://far.example.org/run42
 
+  # Share the work among four nodes:
+  srun -N 4 haul sync --shard auto results haul://far.example.org/results
+
   # Send only the files that find chooses:
   (cd results && find . -name '*.h5' -print0) |
     haul sync --files-from - --from0 results haul://far.example.org/results`,
