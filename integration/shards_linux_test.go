@@ -158,6 +158,19 @@ func TestShardsThroughSSH(t *testing.T) {
 	}
 }
 
+func TestShardsAtASiteNeedTheRightToDelete(t *testing.T) {
+	t.Parallel()
+	lab.NeedRoot(t)
+	s, site := newShardRig(t, push), newSite(t, "data").start(t, direct, oneUser)
+	holding := func(rights string) *link {
+		return &link{t: t, launch: site.token("--user", "ann", "--rights", rights).client(direct), from: s.source, to: site.url("data/run")}
+	}
+	holding("write").shardAlone(0, shardCount).want(5, "may not delete")
+	wantContents(t, tempDir(t), site.path("data"))
+	wantBalanced(t, holding("write,delete").allShards())
+	wantMirror(t, s.source, site.path("data/run"))
+}
+
 func TestShardsSplitOneFile(t *testing.T) {
 	t.Parallel()
 	s := newStorageRig(t, push)
