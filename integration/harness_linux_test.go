@@ -37,9 +37,7 @@ func buildAndRun(m *testing.M) int {
 	}
 	if err == nil {
 		binary = filepath.Join(dir, "haul")
-		info, _ := debug.ReadBuildInfo()
-		race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-		build := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-o", binary, "haul/cmd/haul")
+		build := exec.Command("go", "build", fmt.Sprintf("-race=%t", withRace()), "-o", binary, "haul/cmd/haul")
 		build.Stderr = os.Stderr
 		err = build.Run()
 	}
@@ -48,6 +46,11 @@ func buildAndRun(m *testing.M) int {
 		return 1
 	}
 	return m.Run()
+}
+
+func withRace() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // tempDir is t.TempDir that any user can reach and write, and that is removed
