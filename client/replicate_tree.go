@@ -63,7 +63,7 @@ func (t *tree) optionsFor(c *planCopy) Options {
 	if origin := o.Credentials; c.at.Host != "" {
 		o.Credentials, o.originCredentials = t.credentials(t.site.Credentials), &origin
 	}
-	o.Delete, o.MaxDelete, o.Compress, o.Checksum = t.Delete, t.MaxDelete, t.site.Compress, t.RemoveSourceFiles
+	o.Delete, o.MaxDelete, o.Compress, o.Draining = t.Delete, t.MaxDelete, t.site.Compress, t.RemoveSourceFiles
 	return o
 }
 

@@ -61,7 +61,7 @@ func TestWrongUsageAsJSON(t *testing.T) {
 		"cp --json a":                 true,
 		"cp --nonsense --json a b":    true,
 		"nonsense --json":             true,
-		"ls --json ftp://site/":       true,
+		"ls --json sftp://site/":       true,
 		"cp --nonsense -- --json b":   false,
 		"sync --exclude --json a b c": false,
 	} {

@@ -36,7 +36,7 @@ func Commission(ctx context.Context, s *session.Session, request wire.Request, s
 
 func passOn(events []job.Event, onEvent func(job.Event)) {
 	for _, event := range events {
-		if event.Type <= job.Tuned && (event.Type != job.Progressed || event.Progress != nil) {
+		if (event.Type <= job.Tuned || event.Type == job.Confirmed) && (event.Type != job.Progressed || event.Progress != nil) {
 			onEvent(event)
 		}
 	}

@@ -78,7 +78,7 @@ func (s *secured) await(outcome byte) bool {
 
 func (s *secured) Read(p []byte) (int, error) {
 	n, err := s.UnixConn.Read(p)
-	if err == io.EOF && !s.await(ReadWhole) {
+	if errors.Is(err, io.EOF) && !s.await(ReadWhole) {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
