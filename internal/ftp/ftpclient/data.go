@@ -147,8 +147,7 @@ func (s *session) stream(ctx context.Context, prelude []string, command string, 
 	first, err := s.next()
 	if err != nil || first.code >= 300 {
 		s.closeData()
-		<-shaken
-		return cmp.Or(err, s.outcome(first, nil))
+		return cmp.Or(err, s.outcome(first, nil), <-shaken)
 	}
 	if err = <-shaken; err == nil {
 		err = use(data)
