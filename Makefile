@@ -4,15 +4,18 @@ FUZZTIME ?= 30s
 BENCH    ?=
 ROUNDS   ?= 1000
 SEED     ?= 1
+TARGETS  ?= linux-amd64 linux-arm64 linux-amd64-static linux-arm64-static darwin-arm64
 
 LINT_VERSION := v2.15.0
 LINT         := .tools/golangci-lint-$(LINT_VERSION)
+NFPM_VERSION := v2.46.3
+NFPM         := .tools/nfpm-$(NFPM_VERSION)
 
 # The RDMA tests boot two guests, which need the processors to themselves.
 GUEST_TESTS  := haul/integration/rdma
 GUEST_KERNEL := .tools/guest-kernel
 
-.PHONY: build install demo check check-rdma check-slurm guests lint fuzz chaos bench bench-rdma
+.PHONY: build install dist demo check check-rdma check-slurm guests lint fuzz chaos bench bench-rdma
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haul ./cmd/haul
@@ -20,6 +23,10 @@ build:
 install: build
 	install -d '$(DESTDIR)$(PREFIX)/bin'
 	install -m 755 bin/haul '$(DESTDIR)$(PREFIX)/bin/haul'
+
+dist: $(NFPM)
+	@scripts/need file
+	scripts/dist $(NFPM) '$(VERSION)' $(TARGETS)
 
 demo: build
 	@scripts/demo bin/haul
@@ -70,3 +77,7 @@ bench-rdma: guests
 $(LINT):
 	CGO_ENABLED=0 GOBIN='$(CURDIR)/.tools' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv .tools/golangci-lint $@
+
+$(NFPM):
+	CGO_ENABLED=0 GOBIN='$(CURDIR)/.tools' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+	mv .tools/nfpm $@

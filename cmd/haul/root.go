@@ -15,7 +15,8 @@ import (
 func newRootCommand() *cobra.Command {
 	var showVersion bool
 	root := &cobra.Command{
-		Use: "haul",
+		Use:   "haul",
+		Short: "Move files between sites as fast as the link allows",
 		Long: `haul moves files between sites as fast as the link allows. It tunes itself, and
 by default encrypts, verifies and flushes everything that it sends.
 
@@ -51,7 +52,7 @@ Exit status:
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(),
 		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
-	root.AddCommand(newSSHEndCommand())
+	root.AddCommand(newCompletionCommand(), newManualCommand(), newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
 	return root
 }
