@@ -30,7 +30,7 @@ func TestWrongUsageExits2(t *testing.T) {
 		"cp a":                              "at least two operands",
 		"cp a b --nonsense":                 "see 'haul cp --help'",
 		"cp a b --delete":                   "haul sync --delete",
-		"cp a site:b":                       "./name",
+		"cp a :b":                           "./name",
 		"sync a b c":                        "two operands",
 		"sync a b -qv":                      "conflict",
 		"sync a b --max-delete 1":           "add --delete",
@@ -61,7 +61,7 @@ func TestWrongUsageAsJSON(t *testing.T) {
 		"cp --json a":                 true,
 		"cp --nonsense --json a b":    true,
 		"nonsense --json":             true,
-		"ls --json sftp://site/":       true,
+		"ls --json sftp://site/":      true,
 		"cp --nonsense -- --json b":   false,
 		"sync --exclude --json a b c": false,
 	} {
@@ -76,7 +76,7 @@ func TestWrongUsageAsJSON(t *testing.T) {
 
 func TestEveryCommandHasExamples(t *testing.T) {
 	lines := []string{"--help", "help"}
-	for _, cmd := range newRootCommand().Commands() {
+	for _, cmd := range listedCommands(newRootCommand()) {
 		lines = append(lines, cmd.Name()+" --help", "help "+cmd.Name())
 	}
 	for _, line := range lines {
