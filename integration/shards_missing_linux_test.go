@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -153,6 +154,30 @@ func TestAnotherShardTakesOverFromAFinisherThatIsKilled(t *testing.T) {
 		t.Fatalf("the shards ended with %d and %d\n%s%s", first.code, second.code, first.stderr, second.stderr)
 	}
 	wantMirror(t, s.source, s.dest)
+}
+
+func TestAShardThatComesDuringTheFinishChecksForItself(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	s.put(s.source, "locked/file", storageOld())
+	mirrorDir{t, s.source}.chmod("locked", 0o555)
+	s.connect(direct)
+	s.shardAlone(0, 2).want(3)
+	// Shard 1 has the turn, and is past the directory when shard 0 comes again and unlocks it.
+	records, _ := strings.CutSuffix(shardFiles(s.dest, "done-0")[0], "done-0")
+	write(t, records+"claim-1", []byte("1"))
+	s.put(s.dest, "locked/file", storageOld())
+	mirrorDir{t, s.dest}.chmod("locked", 0o555)
+	late := s.startShard(0, 2)
+	eventually(t, "the directory is unlocked", func() bool { return mirrorDir{t, s.dest}.stat("locked").Mode&0o200 != 0 })
+	time.Sleep(200 * time.Millisecond) // the outcome matters most once it waits
+	write(t, records+"end-1", []byte(`{"published":true,"durable":true}`))
+	eventually(t, "it has left or taken a turn", func() bool { return len(shardFiles(s.dest, "here-*")) == 0 || len(shardFiles(s.dest, "claim-2")) > 0 })
+	if len(shardFiles(s.dest, "claim-2")) == 0 {
+		_ = os.RemoveAll(filepath.Dir(filepath.Dir(records))) // as the finisher would
+	}
+	late.wait().want(0)
+	mirrorDir{t, s.dest}.wantMode("locked", 0o555)
 }
 
 func TestOtherRecordsCountForNothing(t *testing.T) {

@@ -43,7 +43,8 @@ func (s *shard) showSigns(ctx context.Context) {
 
 // vigil is what a waiting shard has seen. Silence is timed on its own clock, so the hosts' need not agree.
 type vigil struct {
-	// past is a claim that had ended before the wait began, and so says nothing about this run.
+	// past is a claim that began before this shard's work ended. Its outcome does not
+	// count, as the shard may have unlocked or changed a directory that it had finished.
 	past  int
 	pulse string
 	heard time.Time
@@ -52,14 +53,11 @@ type vigil struct {
 }
 
 // await ends a first pass: with the job published, with this shard's turn to finish it, or with why neither came.
-func (s *shard) await(ctx context.Context) (refusal *job.Error, err error) {
+func (s *shard) await(ctx context.Context, past int) (refusal *job.Error, err error) {
 	s.working.Store(false)
 	s.own.Durable = s.dest.Durable()
 	roll, err := s.fellows.Roll()
-	v := vigil{heard: time.Now(), tried: s.Tried || s.changed}
-	if roll.Outcome != nil {
-		v.past = roll.Claim
-	}
+	v := vigil{past: past, heard: time.Now(), tried: s.Tried || s.changed}
 	for pause := firstPoll; err == nil; pause = min(pause*5/4, slowestPoll) {
 		var turn *job.Turn
 		if turn, refusal, err = s.consider(ctx, &v, roll); turn != nil || refusal != nil || err != nil {

@@ -67,10 +67,14 @@ func (s *shard) vetDeletion(x *extras, refusal *job.Error) error {
 func (p *planner) end(ctx context.Context) (refusal *job.Error, err error) {
 	s := p.shard
 	if s.brings() {
-		if err := s.recordSuccess(ctx, p); err != nil {
+		before, err := s.fellows.Roll()
+		if err == nil {
+			err = s.recordSuccess(ctx, p)
+		}
+		if err != nil {
 			return nil, err
 		}
-		return s.await(ctx)
+		return s.await(ctx, before.Claim)
 	} else if s == nil {
 		return p.finish(ctx)
 	}
