@@ -137,11 +137,12 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		Selected:       o.FilesFrom != nil,
 		Delta:          o.Delta,
 		Ahead:          o.ahead,
+		AsItIs:         o.asItIs,
 		Compress:       o.Compress && sources[0].Host+dest.Host != "",
 	}
 	if mode <= job.Sync {
 		spec.Settle, spec.Confirm, spec.DryRun = o.Settle, o.confirming, o.DryRun || o.confirming
-		spec.Draining = o.Draining && o.Settle > 0 && !o.Sets
+		spec.Draining = o.Draining && spec.AwaitsSets() && !o.Sets
 		spec.Checksum = o.Checksum || o.Draining // what only looks the same could never be removed
 	}
 	if o.Sets {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"fmt"
 	"sync"
 
 	"haul/internal/auth"
@@ -11,14 +12,20 @@ import (
 type logins struct {
 	keeper session.Keeper
 	mu     sync.Mutex
-	// loaded is by user and host, so that a password is asked for once.
-	loaded map[Location]*auth.Login
+	// loaded is kept so that a password is asked for once.
+	loaded map[loginKey]*auth.Login
+}
+
+// loginKey tells logins apart. A plan may have several for one server.
+type loginKey struct {
+	server Location
+	files  string
 }
 
 // keepLogins makes all that is done with these options, and with their copies, log in
 // to each server once, until release is called.
 func (o *Options) keepLogins() (release func()) {
-	releaseSSH, kept := o.shareLogin(), &logins{loaded: make(map[Location]*auth.Login)}
+	releaseSSH, kept := o.shareLogin(), &logins{loaded: make(map[loginKey]*auth.Login)}
 	o.logins = kept
 	return func() {
 		kept.keeper.Close()
@@ -32,9 +39,10 @@ func (o *Options) loadLogin(far Location) (login *auth.Login, err error) {
 	}
 	o.logins.mu.Lock()
 	defer o.logins.mu.Unlock()
-	if login = o.logins.loaded[far.at("")]; login == nil {
+	key := loginKey{far.at(""), fmt.Sprintf("%q %q", o.TokenFiles, []string{o.PasswordFile, o.CertFile, o.KeyFile, o.CAFile})}
+	if login = o.logins.loaded[key]; login == nil {
 		if login, err = auth.LoadLogin(o.Credentials, far.User); err == nil {
-			o.logins.loaded[far.at("")] = login
+			o.logins.loaded[key] = login
 		}
 	}
 	return login, err

@@ -93,8 +93,8 @@ type Options struct {
 	SSH SSHOptions
 	// sshLogins is set by shareLogin.
 	sshLogins *sshLogins
-	// These are for the jobs of a plan. Ahead is job.Spec's, and originCredentials are for the first of two servers.
-	ahead             bool
+	// These are for the jobs of a plan. Ahead and asItIs are job.Spec's, and originCredentials are for the first of two servers.
+	ahead, asItIs     bool
 	originCredentials *Credentials
 
 	// Recursive lets Copy take directories, and List descend into them.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -107,6 +108,9 @@ func locate(text string) (spelled string, local bool, err error) {
 	if l.Host == "" {
 		return l.Path, true, err
 	}
+	if l.Path = path.Clean(l.Path); l.Path == "." {
+		l.Path = ""
+	}
 	return l.String(), false, err
 }
 
@@ -117,6 +121,10 @@ func (r *replication) arrange(plan *config.Plan) (sources []*planSource, err err
 		return nil, usage("--dry-run and --verify change nothing, and go with neither each other nor --watch; --verify removes nothing", "give one of them alone")
 	case r.Settle < 0:
 		return nil, usage("--settle is negative", "give a time such as 30s")
+	}
+	if one, other := plan.SharedSources(); r.RemoveSourceFiles && one != nil {
+		return nil, usage(fmt.Sprintf("the sources %q and %q overlap, so --remove-source-files could take what only one's sites hold", one.Name, other.Name),
+			"make them one source, or remove nothing")
 	}
 	sites := make(map[*config.PlanSite]*planSite)
 	for _, site := range plan.Sites {

@@ -13,7 +13,7 @@ import (
 // audit is a pass that changes nothing.
 func (t *tree) audit(ctx context.Context, f feed) {
 	var all sync.WaitGroup
-	for _, b := range t.branches(t.copies) {
+	for _, b := range t.branches(t.freshestFirst()) {
 		all.Go(func() {
 			o, changes := t.optionsFor(b.planCopy), int64(0)
 			if o.DryRun, o.Checksum = true, t.Verify; t.Verify && o.Delete {
@@ -42,6 +42,7 @@ func (t *tree) audit(ctx context.Context, f feed) {
 			if t.Verify && changes > 0 && (err == nil || isTally(err)) {
 				err = differing(changes)
 			}
+			err = f.outcome(err)
 			t.concludeAs(b.planCopy, stateOf(err, changes > 0, t.Verify), err)
 		})
 	}

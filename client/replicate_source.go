@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"haul/internal/config"
+	"haul/internal/filter"
 	"haul/internal/job"
 )
 
@@ -19,7 +20,7 @@ type planSource struct {
 	at    Location
 	trees []*tree
 
-	// removing guards removal, which is how the last removal of its files failed.
+	// removing has its sites take turns at that. Removal is how it failed in a run that does not watch.
 	removing sync.Mutex
 	removal  error
 }
@@ -44,7 +45,7 @@ func (s *planSource) run(ctx context.Context) {
 		})
 	}
 	if all.Wait(); !s.Watch {
-		s.drain(ctx)
+		s.removal = s.drain(ctx)
 	}
 }
 
@@ -53,8 +54,10 @@ func (t *tree) follow(ctx context.Context) {
 	p := &passes{mode: job.Sync, sources: []Location{t.at}, options: t.options()}
 	_, err := p.follow(ctx, func(ctx context.Context) (Summary, error) {
 		t.pass(ctx)
-		t.drain(ctx)
 		var left Summary
+		if t.drain(ctx) != nil {
+			left.Failed++
+		}
 		for _, c := range t.copies {
 			if left.Waiting += c.Waiting; c.Err != nil {
 				left.Failed++
@@ -80,20 +83,38 @@ func (s *planSource) options() Options {
 type feed struct {
 	mode     job.Mode
 	operands []Location
+	// unread is what may hold further roots.
+	unread []Entry
+}
+
+// outcome is that of a copy whose job has returned err.
+func (f feed) outcome(err error) error {
+	return cmp.Or(err, tally(Summary{Failed: int64(len(f.unread))}))
 }
 
 func (s *planSource) findFeed(ctx context.Context) (f feed, err error) {
 	if len(s.Roots) == 0 {
-		return feed{job.Sync, []Location{s.at}}, nil
+		return feed{mode: job.Sync, operands: []Location{s.at}}, nil
+	}
+	rules, err := filter.Compile(s.Rules)
+	if err != nil {
+		return f, err
 	}
 	o := s.options()
 	o.Recursive, o.Rules = true, slices.Concat(s.Roots, []Rule{{Include: true, Pattern: "*/"}, {Pattern: "*"}})
 	err = List(ctx, s.at, o, func(e Entry) error {
-		if e.Kind == File || e.Kind == Symlink {
+		switch {
+		case rules.ExcludesMember(e.Path):
+		case e.Kind == Unreadable && !rules.Excludes(e.Path, true):
+			f.unread = append(f.unread, e)
+		case e.Kind == File || e.Kind == Symlink:
 			f.operands = append(f.operands, s.at.at(path.Join(s.at.Path, e.Path)))
 		}
 		return nil
 	})
+	if isTally(err) {
+		return f, nil
+	}
 	return f, err
 }
 
@@ -106,17 +127,17 @@ func (f feed) aim(source, dest Location, o Options) (Location, Options) {
 }
 
 // drain removes what all of the source's copies hold. It asks none while one is known to be down.
-func (s *planSource) drain(ctx context.Context) {
+func (s *planSource) drain(ctx context.Context) error {
 	s.removing.Lock()
 	defer s.removing.Unlock()
 	s.mu.Lock()
 	lacking := slices.ContainsFunc(s.copies(), func(c *planCopy) bool { return c.State != CopyCurrent && c.State != CopyPartial })
 	if s.mu.Unlock(); !s.RemoveSourceFiles || s.DryRun || lacking || ctx.Err() != nil {
-		return
+		return nil
 	}
 	f, err := s.findFeed(ctx)
-	if s.removal = err; err != nil || len(f.operands) == 0 {
-		return
+	if err != nil || len(f.operands) == 0 {
+		return err
 	}
 	var replicas []Replica
 	for _, t := range s.trees {
@@ -128,10 +149,13 @@ func (s *planSource) drain(ctx context.Context) {
 	_, o := f.aim(s.at, Location{}, s.options())
 	o.Itemize, o.OnEvent = s.Itemize, func(e Event) { s.tell(s.at, e) }
 	summary, err := removeCopied(ctx, f.mode, f.operands, replicas, o)
-	s.removal = cmp.Or(err, tally(summary))
+	if err != nil && s.Watch && ctx.Err() == nil {
+		s.tell(s.at, Event{Type: Notice, Detail: "its files are not being removed: " + job.AsError(err).Error()})
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.copies() {
 		c.Removed += summary.Removed
 	}
+	return cmp.Or(err, tally(summary))
 }

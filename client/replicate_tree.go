@@ -33,6 +33,8 @@ type tree struct {
 	*planSource
 	site   *planSite
 	copies []*planCopy
+	// moving says that this pass has made progress. A job between servers has no summary if its client loses them.
+	moving bool
 }
 
 // branch is a copy's part in one pass.
@@ -43,6 +45,8 @@ type branch struct {
 	// landed has what it has been given, and ends when it will be given no more. Served is set before that.
 	landed replicate.Paths
 	served bool
+	// linked has the further names of files, which sent ahead of a whole list would each be a copy.
+	linked replicate.Paths
 }
 
 const rotationPause = time.Second
@@ -71,9 +75,12 @@ func (t *tree) optionsFor(c *planCopy) Options {
 func (t *tree) pass(ctx context.Context) {
 	began := time.Now()
 	f, err := t.findFeed(ctx)
+	for _, e := range f.unread {
+		t.tell(t.at, Event{Type: Failed, Path: e.Path, Detail: e.Cause})
+	}
 	if err != nil || len(f.operands) == 0 {
 		for _, c := range t.copies {
-			t.conclude(ctx, c, began, err)
+			t.conclude(ctx, c, began, f.outcome(err))
 		}
 		return
 	}
@@ -82,13 +89,14 @@ func (t *tree) pass(ctx context.Context) {
 		return
 	}
 	var retryUntil time.Time
-	for waiting := slices.Clone(t.copies); len(waiting) > 0; {
+	t.moving = false
+	for waiting := t.freshestFirst(); len(waiting) > 0; {
 		head := waiting[0]
 		started, err := t.grow(ctx, f, waiting)
 		if err == nil || isTally(err) {
 			return
 		}
-		if started {
+		if started || t.moving && retryUntil.IsZero() {
 			retryUntil = time.Now().Add(t.RetryFor)
 		}
 		if waiting = waiting[1:]; !isLoss(err) || len(waiting) == 0 || time.Now().After(retryUntil) {
@@ -102,6 +110,13 @@ func (t *tree) pass(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// freshestFirst has a copy that has missed a pass catch up inside the site.
+func (t *tree) freshestFirst() []*planCopy {
+	return slices.SortedStableFunc(slices.Values(t.copies), func(a, b *planCopy) int {
+		return t.state.CurrentAt(b.Location).Compare(t.state.CurrentAt(a.Location))
+	})
 }
 
 func (t *tree) branches(copies []*planCopy) (all []*branch) {
@@ -125,7 +140,7 @@ func (t *tree) grow(ctx context.Context, f feed, copies []*planCopy) (started bo
 	for _, b := range all[1:] {
 		others.Go(func() {
 			if err := t.extend(growing, f, b, all[0], began); growing.Err() == nil {
-				t.conclude(ctx, b.planCopy, began, err)
+				t.conclude(ctx, b.planCopy, began, f.outcome(err))
 			}
 		})
 	}
@@ -136,7 +151,7 @@ func (t *tree) grow(ctx context.Context, f feed, copies []*planCopy) (started bo
 	t.account(func() { head.Via = "" })
 	summary, err := t.cross(ctx, f, head, o)
 	if head.served = err == nil || isTally(err); head.served {
-		t.conclude(ctx, head.planCopy, began, err)
+		t.conclude(ctx, head.planCopy, began, f.outcome(err))
 	} else {
 		cut()
 	}
@@ -144,6 +159,7 @@ func (t *tree) grow(ctx context.Context, f feed, copies []*planCopy) (started bo
 	others.Wait()
 	for _, b := range all {
 		b.landed.Close()
+		b.linked.Close()
 	}
 	return summary.BytesSent > 0, err
 }
@@ -178,10 +194,13 @@ func (t *tree) cross(ctx context.Context, f feed, b *branch, o Options) (total S
 }
 
 func (t *tree) hear(b *branch, e Event) {
-	if e.Type == Copied && e.Kind != Dir {
+	if e.Type == Copied && e.Linked {
+		b.linked.Add(e.Path)
+	} else if e.Type == Copied && e.Kind != Dir {
 		b.landed.Add(e.Path)
 	}
 	if e.Type == Progressed {
+		t.account(func() { t.moving = t.moving || e.Progress.Bytes > 0 })
 		t.advance(b.planCopy, *e.Progress)
 	} else if t.Itemize || e.Type != Copied && e.Type != Deleted {
 		t.tell(b.at, e)
@@ -198,7 +217,7 @@ func (t *tree) extend(ctx context.Context, f feed, b, head *branch, began time.T
 		return err
 	}
 	if forwarded { // what the head's job came too early for would cross once for each branch
-		o.Settle += time.Since(began)
+		o.Settle, o.asItIs = o.Settle+time.Since(began), o.Settle == 0
 	}
 	_, err = t.cross(ctx, f, b, o)
 	return err
@@ -232,8 +251,9 @@ func (t *tree) forward(ctx context.Context, f feed, b *branch) (forwarded bool, 
 		if failure == nil && (ctx.Err() != nil || !relay.served) {
 			continue
 		}
-		if asked, given := lacking.From(0), relay.landed.From(0); failure == nil && asked.Size()+given.Size() > 0 {
-			failure = t.relay(ctx, relay, b, io.MultiReader(asked, given), false)
+		asked, given, linked := lacking.From(0), relay.landed.From(0), relay.linked.From(0)
+		if failure == nil && asked.Size()+given.Size()+linked.Size() > 0 {
+			failure = t.relay(ctx, relay, b, io.MultiReader(asked, given, linked), false)
 		}
 		if failure == nil {
 			t.account(func() { b.Via = relay.Location })

@@ -77,7 +77,9 @@ func (t *transfer) persist(ctx context.Context, attempt func(context.Context) (S
 			return total, &Error{Code: ErrConnection, Path: failure.Path, Cause: fmt.Sprintf("%s, and %v of retrying did not help", failure.Cause, t.retryFor()),
 				Remedy: "run the same command again to carry on"}
 		}
-		t.routes = append(slices.Clone(t.routes[1:]), t.routes[0])
+		if len(t.routes) > 1 {
+			t.routes = append(slices.Clone(t.routes[1:]), t.routes[0])
+		}
 		select {
 		case <-ctx.Done():
 			return total, context.Cause(ctx)

@@ -164,9 +164,11 @@ func TestAKilledRelayIsBypassedAndCatchesUp(t *testing.T) {
 	}
 	r.wantMirrors(1, 2)
 
-	r.hosts[0] = serve(t, direct, r.hosts[0].dir, peerFlags...)
+	r.hosts[0] = r.hosts[0].again(t, peerFlags...)
 	r.write("", "")
-	r.begin().copies(0, allCurrent)
+	if copies := r.begin().copies(0, allCurrent); copies[0].Sent > 0 || copies[0].Relayed == 0 {
+		t.Errorf("what the site held has crossed again: %+v", copies[0])
+	}
 	r.wantMirrors(0)
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -131,7 +132,10 @@ func inOrder[T any](d *document, table string, tables map[string]T) []string {
 
 func (d planReader) location(k key, text string) string {
 	spelled, local, err := d.locate(text)
-	if d.check(k, err); local {
+	if d.check(k, err); local && strings.HasPrefix(spelled, "~") {
+		d.refuse(k, "~ is not expanded in a local path", "give the whole path, or write such a name as ./~name")
+	}
+	if local {
 		return path.Clean(d.path(spelled))
 	}
 	return spelled
@@ -234,9 +238,29 @@ func Below(location, inside string) string {
 	return strings.TrimSuffix(location, "/") + "/" + inside
 }
 
+func overlap(a, b string) bool {
+	a, b = strings.TrimSuffix(a, "/")+"/", strings.TrimSuffix(b, "/")+"/"
+	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
+}
+
+// SharedSources returns two sources that have files in common, or nil.
+func (p *Plan) SharedSources() (one, other *PlanSource) {
+	resolved := func(s *PlanSource) string {
+		target, _ := filepath.EvalSymlinks(s.Location) // empty for what is not on this host
+		return cmp.Or(target, s.Location)
+	}
+	for i, one := range p.Sources {
+		for _, other := range p.Sources[:i] {
+			if overlap(resolved(one), resolved(other)) {
+				return other, one
+			}
+		}
+	}
+	return nil, nil
+}
+
 // checkOverlaps refuses two copies of which one could overwrite or delete the other's files, and a copy that holds a source.
 func (d planReader) checkOverlaps(p *Plan) {
-	within := func(a, b string) bool { return strings.HasPrefix(a+"/", strings.TrimSuffix(b, "/")+"/") }
 	type copyOf struct{ source, location string }
 	var copies []copyOf
 	for _, source := range p.Sources {
@@ -247,12 +271,12 @@ func (d planReader) checkOverlaps(p *Plan) {
 					if other.source != source.Name {
 						k = key{"sources", source.Name, "into"}
 					}
-					if within(at, other.location) || within(other.location, at) {
+					if overlap(at, other.location) {
 						d.refuse(k, fmt.Sprintf("the copy at %s overlaps that of %s at %s", at, other.source, other.location), "give each a directory of its own")
 					}
 				}
 				for _, other := range p.Sources {
-					if within(at, other.Location) || within(other.Location, at) {
+					if overlap(at, other.Location) {
 						d.refuse(key{"sites", site.Name, "destinations"}, fmt.Sprintf("the copy at %s overlaps the source %s", at, other.Name), "choose a destination outside it")
 					}
 				}

@@ -90,6 +90,7 @@ func TestAWrongPlanIsRefusedWithItsLine(t *testing.T) {
 		{"haul://b/x", "output", "line 12: sites.far.destinations: the copy at"},
 		{"haul://b/x", "", "line 12: sites.far.destinations: a location is empty"},
 		{`bandwidth = "1MB/s"`, `token_files = ["none"]`, "line 13: sites.far.token_files"},
+		{"/mirror", "~/mirror", "line 9: sites.near.destinations: ~ is not expanded"},
 		{"1MB/s", "fast", "line 13: sites.far.bandwidth"},
 		{"08:00-18:00", "05:00-18:00", "line 14: sites.far.hours.22:00-06:00: it overlaps 05:00-18:00"},
 		{"08:00-18:00", "8-18", "line 14: sites.far.hours.8-18: that is no span"},

@@ -92,7 +92,7 @@ func (r *receiver) record(e *job.Entry, result outcome, detail string) {
 		r.postpone(e)
 		return
 	}
-	event := job.Event{Path: e.Path, Kind: e.Kind, Size: e.Size, Detail: detail}
+	event := job.Event{Path: e.Path, Kind: e.Kind, Size: e.Size, Detail: detail, Linked: result == linked}
 	tell := true
 	if result == failed {
 		_ = r.ledger.noteFailure(e) // the ledger's next user is told

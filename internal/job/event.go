@@ -46,6 +46,8 @@ type Event struct {
 	Progress *Progress `cbor:"6,keyasint,omitempty"`
 	Version  uint64    `cbor:"40,keyasint,omitempty"`
 	Summary  *Summary  `cbor:"-"`
+	// Linked says that what was Copied is a further name of a file, and took no data.
+	Linked bool `cbor:"50,keyasint,omitempty"`
 }
 
 // Progress counts a job's work. "Files" are all entries but directories.

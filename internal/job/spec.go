@@ -83,6 +83,8 @@ type Spec struct {
 	Shard *Shard `cbor:"30,keyasint,omitempty"`
 	// Ahead has the receiver leave staged all that a set waits for, and finish nothing: a later job does that.
 	Ahead bool `cbor:"50,keyasint,omitempty"`
+	// AsItIs has Settle hold back only what has changed: a set that is quiet and incomplete fares as without it.
+	AsItIs bool `cbor:"51,keyasint,omitempty"`
 	// Settle, unless 0, is how long a file or a whole set must have been quiet for the source to offer it.
 	Settle time.Duration `cbor:"40,keyasint,omitempty"`
 	// Confirm makes a dry run hash each file at both ends, flush those that are equal, and report them as Confirmed.
@@ -103,6 +105,9 @@ const (
 
 // Writes reports whether the job may change the destination.
 func (s *Spec) Writes() bool { return s.Mode <= Sync && !s.DryRun }
+
+// AwaitsSets reports whether a set that is incomplete waits.
+func (s *Spec) AwaitsSets() bool { return s.Settle > 0 && !s.AsItIs }
 
 // Origin is what the sender found an operand to be. Its marks let a receiver on
 // the same host see that source and destination overlap, and mean nothing

@@ -25,6 +25,8 @@ type Settled struct {
 	stuck map[string]string
 	// draining leaves it to the destination whether a set that only lacks members is complete.
 	draining bool
+	// asItIs lets a quiet set go whether it is complete or not.
+	asItIs bool
 
 	mu sync.Mutex
 	// files maps an identity to its marks, and the version that the survey found.
@@ -43,7 +45,7 @@ const (
 
 // Settle takes over a source. Its scan first reads all the roots.
 func Settle(ctx context.Context, export *store.Export, spec *job.Spec, source *store.Source) *Settled {
-	s := &Settled{Source: source, since: time.Now().Add(-spec.Settle), stuck: make(map[string]string)}
+	s := &Settled{Source: source, since: time.Now().Add(-spec.Settle), stuck: make(map[string]string), asItIs: spec.AsItIs}
 	s.draining = spec.Draining && slices.ContainsFunc(source.Origins(), func(o job.Origin) bool { return o.Dir })
 	s.scan = func(emit func(*store.Item) error) error {
 		if err := s.survey(ctx, export, spec); err != nil {
@@ -152,6 +154,9 @@ func (s *Settled) weigh(ctx context.Context, one set, root *store.Item) error {
 		fault = job.AsError(err).Cause
 	} else if logErr != nil || ctx.Err() != nil {
 		return errors.Join(logErr, context.Cause(ctx))
+	}
+	if s.asItIs {
+		fault = ""
 	}
 	own, marks := lacks, inReadySet
 	if fault != "" || !quiet {

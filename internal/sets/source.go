@@ -121,7 +121,7 @@ func (s *Source) add(ctx context.Context, c *choice) error {
 	defer c.faults.close()
 	root, err := c.walk(ctx, func(m fileset.Member) error { return s.consider(c, m) })
 	switch s.noteRestless(c, c.root); {
-	case s.spec.Settle > 0 && errors.Is(err, job.ErrDiffers):
+	case (s.spec.AwaitsSets() || c.restless) && errors.Is(err, job.ErrDiffers):
 		return s.postpone(c, job.AsError(err).Cause)
 	case errors.Is(err, job.ErrDiffers):
 		return s.refused.add(c.root, refusedRoot+job.AsError(err).Detail())
@@ -129,7 +129,7 @@ func (s *Source) add(ctx context.Context, c *choice) error {
 		return err
 	case c.chosen == 0 && c.passed > 0 && len(s.spec.Sets.Pieces) > 0:
 		return &job.Error{Code: job.ErrUsage, Path: c.String(), Cause: "--members takes none of its members", Remedy: "`haul set ls -l` shows their numbers"}
-	case c.restless, s.spec.Settle > 0 && c.faulty > 0 && !s.spec.Sets.AllowIncomplete:
+	case c.restless, s.spec.AwaitsSets() && c.faulty > 0 && !s.spec.Sets.AllowIncomplete:
 		return s.postpone(c, fmt.Sprintf("%d of its %d members are at fault", c.faulty, c.chosen))
 	case c.faulty > 0 && !s.spec.Sets.AllowIncomplete:
 		err := c.faults.each(func(path, cause string) error { return s.refused.add(path, refusedMember+cause) })
