@@ -16,11 +16,19 @@ const (
 
 	// helpful is the gain in goodput that counts as more than noise.
 	helpful = 1.10
+	// Lanes that have gained less than harmless go again, and are tried anew after restPeriods.
+	harmless    = 1.02
+	restPeriods = 120
 	// changed is the drift in goodput after which the link counts as another.
 	changed = 1.5
 	// networkBound is the share of a period spent waiting for the network
 	// below which more lanes cannot help.
 	networkBound = 0.75
+
+	// Lanes that each have less than narrowShare in flight only crowd their path, unless loss holds them
+	// there. Fewer are then tried, with roomyShare each, and kept if they carry keptShare of the goodput.
+	narrowShare, roomyShare = 48 << 10, 192 << 10
+	keptShare               = 0.85
 )
 
 // InitialLanes is how many lanes to open at once for a round-trip time.
@@ -37,22 +45,33 @@ type Sample struct {
 	Elsewhere time.Duration
 	// Capped is the time for which a Pacer held the lanes back from a full path.
 	Capped time.Duration
+	// Lanes are open now.
+	Lanes int
 }
 
-// Tuner doubles a job's lanes for as long as that adds goodput.
+// Tuner doubles a job's lanes for as long as that adds goodput, and sheds those that a slow path has no use for.
 type Tuner struct {
-	period time.Duration
-	lanes  int
-	last   Sample
+	rtt, period time.Duration
+	lanes       int
+	last        Sample
 
 	previous float64 // the last period's goodput, or 0 if it tells nothing
 	before   float64 // goodput before the lanes on trial were added, or 0
 	settled  float64 // goodput when more lanes did not help, or 0
+
+	// lanesBefore is their number ahead of the last trial, and tried its time.
+	lanesBefore int
+	tried       time.Duration
+
+	// crowd is the number of lanes before fewer went on trial, and crowded their goodput. Needed says that fewer did worse.
+	crowd   int
+	crowded float64
+	needed  bool
 }
 
 // NewTuner returns a tuner that starts from InitialLanes.
 func NewTuner(rtt time.Duration) *Tuner {
-	return &Tuner{period: max(5*rtt, 250*time.Millisecond), lanes: InitialLanes(rtt)}
+	return &Tuner{rtt: rtt, period: max(5*rtt, 250*time.Millisecond), lanes: InitialLanes(rtt)}
 }
 
 // Observe takes a sample, at any interval, and returns how many lanes to have.
@@ -65,18 +84,33 @@ func (t *Tuner) Observe(s Sample) int {
 	onNetwork := 1 - float64(s.Elsewhere-t.last.Elsewhere)/float64(span)
 	previous, full := t.previous, s.Capped > t.last.Capped
 	t.last, t.previous = s, goodput
+	inFlight := goodput * t.rtt.Seconds()
+	fewer := max(int(inFlight/roomyShare)+1, minInitialLanes)
 
 	switch {
 	case onNetwork < networkBound || goodput == 0:
 		t.previous = 0
+	case t.crowd > 0 && s.Lanes > t.lanes: // the others are yet to finish their blocks
+		t.previous = 0
+	case t.crowd > 0 && goodput >= t.crowded*keptShare:
+		t.crowd, t.before, t.settled, t.tried = 0, 0, goodput, s.Elapsed
+	case t.crowd > 0 && goodput <= previous*helpful:
+		t.lanes, t.crowd, t.needed, t.previous = t.crowd, 0, true, 0
+	case t.crowd > 0:
+	case !t.needed && goodput <= previous*helpful && inFlight/float64(t.lanes) < narrowShare && fewer <= t.lanes/2:
+		t.lanes, t.crowd, t.crowded, t.previous = fewer, t.lanes, goodput, 0
 	case full:
 		t.before, t.settled = 0, goodput
 	case goodput > previous*helpful:
 		// Slow start is still at work, or there is nothing to compare with.
-	case t.settled > 0 && goodput < t.settled*changed && goodput > t.settled/changed:
+	case t.settled > 0 && goodput < t.settled*changed && goodput > t.settled/changed && s.Elapsed < t.tried+restPeriods*t.period:
 	case t.before > 0 && goodput < t.before*helpful:
+		if goodput < t.before*harmless {
+			t.lanes = t.lanesBefore
+		}
 		t.before, t.settled = 0, goodput
 	default:
+		t.lanesBefore, t.tried = t.lanes, s.Elapsed
 		t.before, t.settled, t.previous = max(goodput, previous), 0, 0
 		t.lanes = min(2*t.lanes, MaxLanes)
 	}

@@ -20,23 +20,43 @@ func TestTunerAddsLanesOnlyWhileTheyHelp(t *testing.T) {
 		elsewhere, capped time.Duration
 		want              int
 	}{
-		"the first lanes fill the link, and one trial shows it": {perLane: 10e6, link: 100e6, want: 32},
+		"the first lanes fill the link, and one trial shows it": {perLane: 10e6, link: 100e6, want: 16},
 		"small windows need more":                               {perLane: 2e6, link: 100e6, want: 128},
 		"some more":                                             {perLane: 4e6, link: 100e6, want: 64},
 		"never past the limit":                                  {perLane: 1e5, link: 100e6, want: MaxLanes},
+		"a slow link needs few":                                 {perLane: 10e6, link: 2.5e6, want: 2},
+		"a slow link that is known to be full":                  {perLane: 10e6, link: 2.5e6, capped: step, want: 2},
 		"storage is the limit":                                  {perLane: 2e6, link: 100e6, elsewhere: step / 2, want: 16},
 		"the path is known to be full":                          {perLane: 10e6, link: 100e6, capped: step, want: 16},
 		"nothing flows":                                         {want: 16},
 	} {
 		tuner, lanes := NewTuner(rtt), InitialLanes(rtt)
 		var s Sample
-		for range 600 {
+		for range 500 {
 			s.Bytes += int64(min(float64(lanes)*c.perLane, c.link) * step.Seconds())
 			s.Elapsed, s.Elsewhere, s.Capped = s.Elapsed+step, s.Elsewhere+c.elsewhere, s.Capped+c.capped
+			s.Lanes = lanes
 			lanes = tuner.Observe(s)
 		}
 		if lanes != c.want {
 			t.Errorf("%s: %d lanes, want %d", name, lanes, c.want)
+		}
+	}
+}
+
+func TestTunerFindsAPathThatHasWidened(t *testing.T) {
+	const rtt, perLane = 100 * time.Millisecond, 1.25e6
+	tuner, s := NewTuner(rtt), Sample{Lanes: InitialLanes(rtt)}
+	for _, c := range []struct {
+		link float64
+		want int
+	}{{2 * perLane, 2}, {64 * perLane, 64}} {
+		for range 900 {
+			s.Elapsed, s.Bytes = s.Elapsed+rtt, s.Bytes+int64(min(float64(s.Lanes)*perLane, c.link)*rtt.Seconds())
+			s.Lanes = tuner.Observe(s)
+		}
+		if s.Lanes != c.want {
+			t.Errorf("at %.0f bytes a second it has %d lanes, want %d", c.link, s.Lanes, c.want)
 		}
 	}
 }

@@ -20,11 +20,13 @@ const (
 type Traffic struct {
 	// Sent includes Resent. Delivered is what the peer confirmed, in any order.
 	Sent, Resent, Delivered int64
+	// Queueing is how far its round trip is now above its least.
+	Queueing time.Duration
 }
 
 // Since returns the traffic between earlier totals and these.
 func (t Traffic) Since(earlier Traffic) Traffic {
-	return Traffic{max(t.Sent-earlier.Sent, 0), max(t.Resent-earlier.Resent, 0), max(t.Delivered-earlier.Delivered, 0)}
+	return Traffic{max(t.Sent-earlier.Sent, 0), max(t.Resent-earlier.Resent, 0), max(t.Delivered-earlier.Delivered, 0), t.Queueing}
 }
 
 // Pacer keeps a sender's lanes from overrunning the path together.
@@ -41,6 +43,10 @@ type Pacer struct {
 	// the path's own, which no cap would end.
 	delivered, lost [8]float64
 	next            int
+	// recent has the rates of delivery however small, and beforeQueue their best mean while a queue has stood.
+	recent      [4]float64
+	turn        int
+	beforeQueue float64
 }
 
 // PacePeriod is how often a Pacer wants to observe.
@@ -52,10 +58,16 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 	var all Traffic
 	var rates []float64
 	for _, lane := range lanes {
-		all = Traffic{all.Sent + lane.Sent, all.Resent + lane.Resent, all.Delivered + lane.Delivered}
+		all = Traffic{all.Sent + lane.Sent, all.Resent + lane.Resent, all.Delivered + lane.Delivered, 0}
 		if lane.Sent > 0 {
 			rates = append(rates, float64(lane.Sent)/period.Seconds())
 		}
+	}
+	p.recent[p.turn%len(p.recent)], p.turn = float64(all.Delivered)/period.Seconds(), p.turn+1
+	if queueing(lanes) > standingQueue {
+		return p.drain(len(lanes))
+	} else if all.Delivered > 0 {
+		p.beforeQueue = 0
 	}
 	if all.Sent < minTraffic {
 		return p.rise(nil)

@@ -65,3 +65,28 @@ func TestPacerLetsGoWhenThePathWidens(t *testing.T) {
 		t.Errorf("goodput %.0f under a cap of %.0f", goodput, pacer.limit)
 	}
 }
+
+func TestPacerDrainsItsOwnQueueAndDoesNotYieldToAnothers(t *testing.T) {
+	const capacity, period, lanes = 2.5e6, 100 * time.Millisecond, 4
+	for _, others := range []time.Duration{0, 2 * time.Second} {
+		var pacer Pacer
+		var limit, queued, longest, delivered float64
+		for i := range 1000 {
+			sent := 1.5 * capacity * period.Seconds()
+			if limit > 0 {
+				sent = min(sent, limit*lanes*period.Seconds())
+			}
+			passed := min(queued+sent, capacity*period.Seconds())
+			queued += sent - passed
+			lane := Traffic{Sent: int64(sent / lanes), Delivered: int64(passed / lanes), Queueing: time.Duration(queued / capacity * float64(time.Second))}
+			if i > 10 {
+				lane.Queueing += others
+			}
+			limit = float64(pacer.Observe(slices.Repeat([]Traffic{lane}, lanes), period))
+			longest, delivered = max(longest, queued/capacity), delivered+passed
+		}
+		if share := delivered / (1000 * capacity * period.Seconds()); longest > 0.5 || share < map[bool]float64{true: 0.97, false: 0.75}[others == 0] {
+			t.Errorf("beside a queue of %v, its own reached %.2f s and it used %.0f%% of the path", others, longest, 100*share)
+		}
+	}
+}

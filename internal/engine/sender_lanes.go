@@ -167,10 +167,27 @@ func (s *sender) watchStragglers(ctx context.Context) error {
 			if err := s.dropStalled(now); err != nil {
 				return err
 			}
+			s.closeRetired()
 			if s.onStorage.Load() == 0 && s.ring.Level().Queued == 0 && !s.Session.PeerState().Occupied() {
 				s.repeatOverdue(now, s.Session.Lanes())
 			}
 		}
+	}
+}
+
+// closeRetired closes the lanes that are to go, once nothing would be lost with them.
+func (s *sender) closeRetired() {
+	idle := s.Session.Retiring()
+	if len(idle) == 0 {
+		return
+	}
+	s.mu.Lock()
+	for _, b := range s.unacked {
+		delete(idle, b.lane)
+	}
+	s.mu.Unlock()
+	for id := range idle {
+		s.Session.CloseLane(id)
 	}
 }
 

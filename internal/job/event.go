@@ -107,7 +107,7 @@ type Summary struct {
 	Transport string `cbor:"-"`
 	// Removed have gone from the source.
 	Removed int64 `cbor:"-"`
-	// Lanes is the most that were open at once.
+	// Lanes is the number that the job came to use.
 	Lanes int `cbor:"-"`
 	// Paths are those that carried anything.
 	Paths []PathShare `cbor:"-"`

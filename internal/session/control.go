@@ -164,6 +164,8 @@ func (s *Session) Receive() (*wire.Message, error) {
 			for _, id := range m.Stalled {
 				s.CloseLane(id)
 			}
+		case m.Retire != nil:
+			s.lanes.retire(m.Retire)
 		case m.Welcome != nil && s.client != nil:
 			if err := s.client.hearWelcome(s, m.Welcome); err != nil {
 				return nil, err

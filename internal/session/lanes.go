@@ -44,7 +44,9 @@ type carrier struct {
 	sent       atomic.Int64
 	// The set's mu guards these. Departed is what lanes that are gone received.
 	open, most int
-	departed   int64
+	// wanted, unless 0, is how many the tuner last asked for.
+	wanted   int
+	departed int64
 }
 
 // laneSet is a session's lanes. Those of TCP on the main path stand by while that
@@ -54,9 +56,11 @@ type laneSet struct {
 	// fresh holds attached lanes until UseLanes takes them.
 	fresh chan Lane
 
-	mu       sync.Mutex
-	changed  sync.Cond
-	open     map[uint32]Lane
+	mu      sync.Mutex
+	changed sync.Cond
+	open    map[uint32]Lane
+	// retiring lanes take no more blocks, and the sender closes each when it has none left.
+	retiring map[uint32]bool
 	carriers []*carrier
 	// hold is running while other lanes are expected.
 	hold   *time.Timer
@@ -71,6 +75,7 @@ type laneSet struct {
 func (l *laneSet) init() {
 	l.fresh = make(chan Lane, maxAttached)
 	l.open = make(map[uint32]Lane)
+	l.retiring = make(map[uint32]bool)
 	l.changed.L = &l.mu
 }
 
@@ -139,6 +144,7 @@ func (s *Session) CloseLane(id uint32) {
 	lane, ok := l.open[id]
 	if ok {
 		delete(l.open, id)
+		delete(l.retiring, id)
 		lane.carrier.open--
 		lane.carrier.departed += lane.Received()
 		l.changed.Broadcast()
@@ -154,7 +160,7 @@ func (s *Session) AwaitTurn(lane Lane) bool {
 	l := &s.lanes
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.alive(lane) && l.standsBy(lane.carrier) {
+	for l.alive(lane) && (l.standsBy(lane.carrier) || l.retiring[lane.ID]) {
 		l.changed.Wait()
 	}
 	return l.alive(lane)
@@ -165,7 +171,7 @@ func (s *Session) HasTurn(lane Lane) bool {
 	l := &s.lanes
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.alive(lane) && !l.standsBy(lane.carrier)
+	return l.alive(lane) && !l.standsBy(lane.carrier) && !l.retiring[lane.ID]
 }
 
 func (l *laneSet) alive(lane Lane) bool {
@@ -203,7 +209,7 @@ func (s *Session) Lanes() int {
 	if c := l.carrierOf(negotiate.TCP, mainPath); l.standsBy(c) && len(l.open) > c.open {
 		return len(l.open) - c.open
 	}
-	return len(l.open)
+	return len(l.open) - len(l.retiring)
 }
 
 // count returns how many lanes of a transport are open on a path, and whether they stand by.
@@ -221,7 +227,7 @@ func (l *laneSet) everOpen(name string) bool {
 }
 
 // Carrier names the transport that carried most, or else the best that was
-// ready, and the most lanes that it had at once.
+// ready, and the lanes that it came to use.
 func (s *Session) Carrier() (name string, lanes int) {
 	l := &s.lanes
 	l.mu.Lock()
@@ -237,7 +243,7 @@ func (s *Session) Carrier() (name string, lanes int) {
 		carried, had := int64(0), 0
 		for _, c := range l.carriers {
 			if c.name == candidate {
-				carried, had = carried+c.sent.Load()+l.receivedOn(c), had+c.most
+				carried, had = carried+c.sent.Load()+l.receivedOn(c), had+min(c.most, cmp.Or(c.wanted, c.most))
 			}
 		}
 		if carried > most && had > 0 {

@@ -76,7 +76,10 @@ func (t *tender) tend(ctx context.Context) {
 		}
 		if !standingBy {
 			if t.Lanes == 0 {
-				want = tuner.Observe(t.session.tunerSample())
+				sample := t.session.tunerSample()
+				sample.Lanes = open
+				want = tuner.Observe(sample)
+				t.session.shed(t.name, t.path, want)
 			}
 			if want != announced {
 				announced = want

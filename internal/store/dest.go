@@ -33,6 +33,7 @@ type Dest struct {
 	// changed says that this job, or a dead one just before it, may have left directories unflushed.
 	changed    atomic.Bool
 	notDurable atomic.Bool
+	written    atomic.Int64
 	noticed    sync.Map
 	confirmed  sync.Map
 	flushErr   error
@@ -281,6 +282,9 @@ func (d *Dest) Open(have *Item) (Reader, error) {
 	})
 	if err != nil {
 		return nil, d.fail(have.Path, "read", err)
+	}
+	if d.class != memoryStorage {
+		r.cold = watchCache(r.fd, have.Size)
 	}
 	return r, nil
 }

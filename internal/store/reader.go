@@ -30,6 +30,7 @@ type fileReader struct {
 	// staged is the job's own, and changes as it is read.
 	staged bool
 	end    string
+	cold   *coldFile
 }
 
 // Open opens the version of a file that a scan found.
@@ -44,6 +45,9 @@ func (s *Source) Open(item *Item) (Reader, error) {
 		return nil, ErrChanged
 	} else if err != nil {
 		return nil, sourceError(item.Path, "read", err)
+	}
+	if s.class != memoryStorage {
+		r.cold = watchCache(r.fd, item.Size)
 	}
 	return r, nil
 }
@@ -66,6 +70,7 @@ func tickAfter(changed job.Time) time.Duration {
 }
 
 func (r *fileReader) ReadAt(p []byte, offset int64) error {
+	r.cold.reading(offset)
 	err := readFull(r.fd, p, offset)
 	now, statErr := statOpen(r.fd)
 	if errors.Is(err, io.ErrUnexpectedEOF) || isAny(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.unchanged(&now)) {
@@ -77,7 +82,10 @@ func (r *fileReader) ReadAt(p []byte, offset int64) error {
 	return nil
 }
 
-func (r *fileReader) Close() { closeQuietly(r.fd) }
+func (r *fileReader) Close() {
+	r.cold.close()
+	closeQuietly(r.fd)
+}
 
 const streamBufferSize = 256 << 10
 

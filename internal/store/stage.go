@@ -163,7 +163,9 @@ func (f *stagedFile) write(p []byte, offset int64) (err error) {
 func (f *stagedFile) wrote(offset int64, length int) {
 	size := int64(length)
 	f.noteWritten(ranges.Range{Start: offset, End: offset + size})
+	f.dest.written.Add(size)
 	if total := f.written.Add(size); total/writebackEvery != (total-size)/writebackEvery && f.dest.needsFlush(f.volume) {
+		f.spareCache()
 		startWriteback(f.fd)
 	}
 }
@@ -203,6 +205,7 @@ func (f *stagedFile) flush() error {
 		f.dest.noticeOnce("flush", f.entry.Path, "the destination cannot flush files, so a crash there could lose the last of them")
 		return nil
 	}
+	f.spareCache()
 	return err
 }
 

@@ -78,3 +78,7 @@ func copyRange(int, int, int64, int) error { return unix.ENOTSUP }
 
 // hasWriter cannot tell here.
 func hasWriter(int) bool { return false }
+
+func dropCachedBelow(int, int64)  {}
+func readAhead(int, int64, int64) {}
+func isCold(int, int64) bool      { return false }

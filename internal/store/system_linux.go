@@ -98,7 +98,23 @@ func attrClass(name string) attrKind {
 }
 
 // dropCached makes the next reads of a flushed file go to storage.
-func dropCached(fd int) { _ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }
+func dropCached(fd int) { dropCachedBelow(fd, 0) }
+
+func dropCachedBelow(fd int, end int64) { _ = unix.Fadvise(fd, 0, end, unix.FADV_DONTNEED) }
+
+// readAhead asks in pieces, as the kernel cuts each request to the device's own limit.
+func readAhead(fd int, offset, length int64) {
+	const piece = 1 << 20
+	for end := offset + length; offset < end; offset += piece {
+		_ = unix.Fadvise(fd, offset, piece, unix.FADV_WILLNEED)
+	}
+}
+
+// isCold reports whether a byte is known not to be cached. Network storage does not tell.
+func isCold(fd int, offset int64) bool {
+	_, err := unix.Preadv2(fd, [][]byte{make([]byte, 1)}, offset, unix.RWF_NOWAIT)
+	return isAny(err, unix.EAGAIN)
+}
 
 func allocate(fd int, size int64) error {
 	return uninterrupted(func() error { return unix.Fallocate(fd, 0, 0, size) })

@@ -43,6 +43,8 @@ type Message struct {
 	Holes *Want `cbor:"17,keyasint,omitempty"`
 	// Stalled are lanes that the sender has given up.
 	Stalled []uint32 `cbor:"18,keyasint,omitempty"`
+	// Retire are lanes that the client has no more use for.
+	Retire []uint32 `cbor:"19,keyasint,omitempty"`
 	// Watched has the state in which a Watch found the source.
 	Watched *Watch `cbor:"40,keyasint,omitempty"`
 
