@@ -68,7 +68,7 @@ chaos:
 
 bench: build
 	@scripts/need iproute2
-	go run ./perf/bench -haul bin/haul $(BENCH)
+	go run ./perf/bench -haul bin/haul $(or $(BENCH),-chart docs/performance.svg)
 
 bench-rdma: guests
 	go test -run '^$$' -bench . -benchtime 1x -timeout 60m $(GUEST_TESTS)

@@ -269,7 +269,7 @@ func TestAJobOutlivesItsServer(t *testing.T) {
 			eachRemoteRoute(t, func(t *testing.T, r route) {
 				s := newStorageRig(t, r)
 				s.put(s.source, storageVictim, randomBytes(1, resumeSize))
-				s.connect(direct)
+				s.connect(direct, "--drain=0s")
 				// The relay keeps one address while the server behind it changes.
 				var carried atomic.Int64
 				first, halfway := s.server, make(chan struct{})

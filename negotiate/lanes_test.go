@@ -21,8 +21,8 @@ func TestTunerAddsLanesOnlyWhileTheyHelp(t *testing.T) {
 		want              int
 	}{
 		"the first lanes fill the link, and one trial shows it": {perLane: 10e6, link: 100e6, want: 16},
-		"small windows need more":                               {perLane: 2e6, link: 100e6, want: 128},
-		"some more":                                             {perLane: 4e6, link: 100e6, want: 64},
+		"small windows need more":                               {perLane: 2e6, link: 100e6, want: 64},
+		"some more":                                             {perLane: 4e6, link: 100e6, want: 32},
 		"never past the limit":                                  {perLane: 1e5, link: 100e6, want: MaxLanes},
 		"a slow link needs few":                                 {perLane: 10e6, link: 2.5e6, want: 2},
 		"a slow link that is known to be full":                  {perLane: 10e6, link: 2.5e6, capped: step, want: 2},

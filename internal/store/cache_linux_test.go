@@ -4,8 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-
-	"golang.org/x/sys/unix"
 )
 
 func TestAFileThatWasCachedIsLeftSo(t *testing.T) {
@@ -22,11 +20,7 @@ func TestAFileThatWasCachedIsLeftSo(t *testing.T) {
 	if watchCache(fd, size) != nil {
 		t.Error("a file that has just been written counts as cold")
 	}
-	dropCached(fd)
-	if _, err := unix.Preadv2(fd, [][]byte{{0}}, 0, unix.RWF_NOWAIT); err != nil && !isAny(err, unix.EAGAIN) || classify(fd) != localStorage {
-		return // this storage does not tell
-	}
-	if watchCache(fd, size) == nil {
+	if dropCached(fd); classify(fd) == localStorage && watchCache(fd, size) == nil {
 		t.Error("a file that has been dropped counts as cached")
 	}
 }

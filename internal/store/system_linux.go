@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -110,10 +111,17 @@ func readAhead(fd int, offset, length int64) {
 	}
 }
 
-// isCold reports whether a byte is known not to be cached. Network storage does not tell.
+// isCold reports whether the page at an offset is known not to be cached. The kernel tells only a file's owner, and who may write it.
 func isCold(fd int, offset int64) bool {
-	_, err := unix.Preadv2(fd, [][]byte{make([]byte, 1)}, offset, unix.RWF_NOWAIT)
-	return isAny(err, unix.EAGAIN)
+	size := os.Getpagesize()
+	page, err := unix.Mmap(fd, offset&^int64(size-1), size, unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Munmap(page) }()
+	var resident byte
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&page[0])), uintptr(size), uintptr(unsafe.Pointer(&resident)))
+	return errno == 0 && resident&1 == 0
 }
 
 func allocate(fd int, size int64) error {

@@ -172,3 +172,16 @@ func TestMeterCountsTheProgramAndNotItsParent(t *testing.T) {
 		t.Errorf("got %+v", u)
 	}
 }
+
+func TestChartScalesEachRowByItsFastest(t *testing.T) {
+	r, err := parseRow(rowSpec{"wan/one", "haul,rsync"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	drawn := string(chart([]finish{{r, "haul", figures{seconds: 10}}, {r, "rsync", figures{seconds: 20}}}))
+	for _, want := range []string{`width="380"`, `width="190"`, ">859 haul<", ">429 rsync<"} {
+		if !strings.Contains(drawn, want) {
+			t.Errorf("it lacks %s:\n%s", want, drawn)
+		}
+	}
+}

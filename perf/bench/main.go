@@ -49,6 +49,7 @@ type options struct {
 	diskDir   string
 	runs      int
 	limit     time.Duration
+	chart     string
 	list      bool
 	verbose   bool
 	rows      []row
@@ -102,6 +103,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	flags.StringVar(&o.diskDir, "disk", "/var/tmp", "`directory` on a real disk, for the /disk rows")
 	flags.IntVar(&o.runs, "runs", 3, "runs of each mover, of which the median is printed")
 	flags.DurationVar(&o.limit, "cap", 90*time.Second, "give up on a mover whose run takes longer")
+	flags.StringVar(&o.chart, "chart", "", "draw the results into this SVG `file`")
 	flags.BoolVar(&o.list, "list", false, "print the chosen rows and their movers, and run nothing")
 	flags.BoolVar(&o.verbose, "v", false, "report every run and its commands on standard error")
 	if err := flags.Parse(args); err != nil {
@@ -149,7 +151,11 @@ func run(ctx context.Context, opts options, stdout, stderr io.Writer) (err error
 			}
 		}
 	}
-	out.scaling()
+	if out.scaling(); opts.chart != "" {
+		if err := os.WriteFile(opts.chart, chart(out.finished), 0o644); err != nil {
+			return err
+		}
+	}
 	if failed > 0 {
 		return fmt.Errorf("%d of the results above failed", failed)
 	}

@@ -35,28 +35,30 @@ const (
 	// Over distance, ssh's own window holds rsync to the same crawl in every
 	// row, so it runs in few of them.
 	fastMovers = "haul,gridftp,rsync"
+	// So does one connection's, with a distribution's buffers.
+	stockMovers = "haul,gridftp"
 )
 
 // Rows with the same workload are neighbours, since only one is kept at a time.
 var standardRows = []rowSpec{
 	{"wan/one", fastMovers},
-	{"wan-stock/one", fastMovers},
-	{"wan/one/pull", fastMovers},
-	{"wan-cubic/one/user", fastMovers},
-	{"wan/mif", allMovers},
-	{"wan-stock/mif", fastMovers},
+	{"wan-stock/one", stockMovers},
+	{"lossy/one", fastMovers},
+	{"lossy-stock/one", stockMovers},
+	{"wan/one/pull", "haul"},
+	{"wan/mif", fastMovers},
+	{"wan-stock/mif", stockMovers},
 	{"lossy/mif", fastMovers},
-	{"lossy-stock/mif", fastMovers},
-	{"wan/mif/pull", fastMovers},
-	{"wan-stock/mif/pull", fastMovers},
-	{"wan-cubic/mif/user", fastMovers},
+	{"lossy-stock/mif", stockMovers},
+	{"lossy-cubic/mif/user", stockMovers},
+	{"metro/mif", fastMovers},
+	{"wan/mif/pull", "haul"},
+	{"300,1000,0.01-stock/huge", "haul"},
+	{"metro/huge", fastMovers},
 	{"local/huge", "haul,haul-clear,gridftp,rsync,rsync-ssh"},
-	{"wan/small", allMovers},
-	{"wan/small/pull", "haul,rsync"},
+	{"wan/small", "haul,rsync"},
 	{"wan/small/disk", "haul,rsync"},
-	{"local/small", "haul"},
-	{"local/small:200000", "haul"},
-	{"wan/small:200000", "haul"},
+	{"local/small", "haul,rsync"},
 }
 
 // chooseRows returns the named rows, or else the standard ones, as far as they
