@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -24,6 +25,7 @@ func TestFlagsBecomeOptions(t *testing.T) {
 	}
 	got, err := f.options(fs)
 	want := client.Options{
+		SSH:         client.SSHOptions{Stderr: os.Stderr},
 		Credentials: client.Credentials{TokenFiles: []string{"x,y", "z"}, Tokens: []string{"one", "two"}},
 		Rules:       []client.Rule{{Pattern: "{a,b}"}, {Include: true, Pattern: "*.h5"}, {Pattern: "*"}},
 		Preserve:    client.Preserve{Owner: true, Group: true, NumericIDs: true, Xattrs: true, ACLs: true},

@@ -71,6 +71,10 @@ func (site *Site) Serve(ctx context.Context, s *session.Session) error {
 
 func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.Request) (summary job.Summary, err error) {
 	spec := &request.Spec
+	withServer := request.Grant || request.Peer != nil
+	if spec.Mode == job.List && (request.Push || withServer) {
+		return summary, job.Violation("a listing has no destination")
+	}
 	if _, above := site.View.Above(spec.Operands[0].Path); above && describe(request).Action == "list" && spec.Sets == nil && !spec.Selected {
 		return summary, serveList(ctx, s, rescanned{scan: func(emit func(*store.Item) error) error { return site.scanExports(ctx, spec, emit) }})
 	}
@@ -87,10 +91,6 @@ func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.
 		return site.drain(ctx, s, spec)
 	case request.Watch != nil && !request.Push:
 		return summary, site.watch(ctx, s, request)
-	}
-	withServer := request.Grant || request.Peer != nil
-	if spec.Mode == job.List && (request.Push || withServer) {
-		return summary, job.Violation("a listing has no destination")
 	}
 	var selection *filter.Selection
 	if spec.Selected && (withServer || !request.Push) {

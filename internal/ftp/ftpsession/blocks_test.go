@@ -282,6 +282,7 @@ func TestOnlyTheClientAndPeersExchangeData(t *testing.T) {
 	sendBlock(t, conn, []byte("good"), 0, 4)
 	sendEnd(t, conn)
 	c.want(226)
+	c.do("QUIT", 221)
 	read(silent, "")
 	s.wantFile("g", []byte("good"))
 }
