@@ -168,6 +168,17 @@ func TestAWatchLogsInOnceAndOutlivesItsServer(t *testing.T) {
 	})
 }
 
+func TestAWatchBetweenServersWaitsForThem(t *testing.T) {
+	t.Parallel()
+	s := serve(t, direct, tempDir(t))
+	write(t, filepath.Join(s.dir, "from/first"), []byte("first"))
+	job := (&link{t: t, launch: s.client(direct), from: s.url("from"), to: s.url("to")}).startWatch("--relay", "--retry-for=1s")
+	job.awaitFile(filepath.Join(s.dir, "to/first"))
+	eventually(t, "the pass is over", func() bool { return job.passes() > 0 })
+	must(t, s.cmd.Process.Kill())
+	job.wait().want(4, "retrying did not help")
+}
+
 func TestAWatchThroughSSHLogsInOnce(t *testing.T) {
 	t.Parallel()
 	r, dest := newSSHRig(t, lab.SSHDOptions{}), tempDir(t)
