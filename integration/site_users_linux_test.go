@@ -11,6 +11,7 @@ import (
 
 	"haul/internal/auth"
 	"haul/internal/lab"
+	haulserver "haul/server"
 )
 
 const twoUsers = `
@@ -127,6 +128,22 @@ func TestATokenIsLimitedByPathRightAndTime(t *testing.T) {
 	job.wait().want(5, "revoked")
 	doomed.run("ls", s.url("data")).want(5, "revoked")
 	reader.run("ls", s.url("data/in")).want(0)
+}
+
+func TestAJobWhoseTokenEndsResumesWithAnother(t *testing.T) {
+	t.Parallel()
+	lab.NeedRoot(t)
+	s, source := newSite(t, "data").start(t, direct, oneUser), slowSource(t)
+	job := s.token("--user", "ann").begin("sync", "--bwlimit=2MB/s", source, s.url("data/run"))
+	eventually(t, "4 MiB have arrived", func() bool { return awaitJobs(t, s.options(), 1).Jobs[0].BytesSent > 4<<20 })
+	tokens, err := haulserver.ListTokens(s.options())
+	must(t, err)
+	must(t, haulserver.RevokeToken(s.options(), tokens[0].ID))
+	job.wait().want(5, "revoked")
+	if sent := s.token("--user", "ann").run("sync", source, s.url("data/run")).want(0).BytesSent; sent > 23<<20 {
+		t.Errorf("the rerun sent %d bytes", sent)
+	}
+	wantMirror(t, source, s.path("data/run"))
 }
 
 func (s *server) runUntil(code int, args ...string) (r *result) {

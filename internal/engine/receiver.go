@@ -169,7 +169,7 @@ const abandonLimit = 2 * time.Second
 func (p *planner) abandon(ctx context.Context) {
 	failure, worded := errors.AsType[*job.Error](context.Cause(ctx))
 	_, theirs := errors.AsType[*session.PeerError](context.Cause(ctx))
-	wasCut := !worded || theirs || failure.Code == job.ErrConnection
+	wasCut := !worded || theirs || failure.Code == job.ErrConnection || failure.Code == job.ErrRefused // as when its token expires
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonLimit)
 	defer cancel()
 	for batch := p.toPublish.poll(maxBatch); len(batch) > 0; batch = p.toPublish.poll(maxBatch) {
