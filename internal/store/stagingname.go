@@ -49,10 +49,12 @@ var (
 	stagingSerial atomic.Uint32
 )
 
-func ownerOf(pid int) (owner stagingOwner) {
+func ownerOf(pid int) stagingOwner { return ownerBorn(pid, processBirth(pid)) }
+
+func ownerBorn(pid int, birth string) (owner stagingOwner) {
 	binary.BigEndian.PutUint32(owner[:], uint32(xxh3.HashString(processSpace())))
 	binary.BigEndian.PutUint32(owner[4:], uint32(pid))
-	binary.BigEndian.PutUint16(owner[8:], uint16(xxh3.HashString(processBirth(pid))))
+	binary.BigEndian.PutUint16(owner[8:], uint16(xxh3.HashString(birth)))
 	return owner
 }
 
@@ -63,7 +65,14 @@ func (o stagingOwner) local() bool {
 
 // dead is false for a process on another host, which cannot be seen.
 func (o stagingOwner) dead() bool {
-	return o.local() && ownerOf(int(binary.BigEndian.Uint32(o[4:]))) != o
+	if !o.local() {
+		return false
+	}
+	pid := int(binary.BigEndian.Uint32(o[4:]))
+	if birth := processBirth(pid); birth != "" {
+		return ownerBorn(pid, birth) != o
+	}
+	return unix.Kill(pid, 0) != nil // it may only be hidden, as one worker is from another under hidepid
 }
 
 func stagingName(dir fileID, e *job.Entry, suffix string) string {

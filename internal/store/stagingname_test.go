@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -48,6 +49,24 @@ func TestOnlyADeadJobsOwnFileIsAbandoned(t *testing.T) {
 	owner[0]++
 	expect("another host", owner, file, false)
 	expect("another host, long ago", owner, old, true)
+}
+
+// A lack of descriptors hides a process here. So does a /proc with hidepid, for one worker from another.
+func TestAnOwnerThatCannotBeLookedAtIsNotDead(t *testing.T) {
+	child := exec.Command("sleep", "60")
+	check.Must(t, child.Start())
+	running, gone := thisProcess(), ownerOf(child.Process.Pid)
+	check.Must(t, child.Process.Kill())
+	_ = child.Wait()
+
+	var limit syscall.Rlimit
+	check.Must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	check.Must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
+	runningIsDead, goneIsDead := running.dead(), gone.dead()
+	check.Must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+	if runningIsDead || !goneIsDead {
+		t.Errorf("dead is %v for a running owner, and %v for one that has ended", runningIsDead, goneIsDead)
+	}
 }
 
 func FuzzParseStagingName(f *testing.F) {

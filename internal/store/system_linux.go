@@ -76,13 +76,15 @@ var processSpace = sync.OnceValue(func() string {
 	return hostname() + namespace
 })
 
-// processBirth tells apart the processes that have had one id. It is empty for a dead one.
+// processBirth tells apart the processes that have had one id. It is empty for one that cannot be looked at.
 func processBirth(pid int) string {
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
 	const state, startTime = 0, 19 // counted from after the command's name
-	if len(fields) <= startTime || fields[state] == "Z" {
+	if len(fields) <= startTime {
 		return ""
+	} else if fields[state] == "Z" {
+		return "ended"
 	}
 	return fields[startTime]
 }
