@@ -116,6 +116,7 @@ func (d *door) serve(ctx context.Context, g *guest, open *worker.Open, opened fu
 	open.Session, open.View, open.Network, open.Listen = g.id, g.view, g.site.Network, g.site.listen
 	open.Local, open.Client, open.Buckets = addrPort(g.client.LocalAddr()), addrPort(g.client.RemoteAddr()), len(buckets)
 	taken := d.assign(g, l) && l.conn.Send(&worker.Order{Open: open}, append([]syscall.Conn{far}, buckets...)...) == nil
+	g.worker.Store(l) // only now, since an End that overtook the Open would be lost
 	if far.Close(); !taken {
 		return busy("its worker has ended")
 	}
@@ -185,7 +186,6 @@ func (d *door) unregister(g *guest) {
 func (d *door) assign(g *guest, l *link) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	g.worker.Store(l)
 	l.guests[g.id] = g
 	return d.workers[l]
 }
