@@ -62,6 +62,36 @@ func TestAJobOutlastsReloadsAndIsAccountedFor(t *testing.T) {
 	}
 }
 
+// limitDescriptors sets how many a process of the front door's account may open, and returns the limit that it had.
+func limitDescriptors(t *testing.T, pid, limit string) (before string) {
+	prlimit := func(flags ...string) string {
+		cmd := exec.Command("prlimit", append(flags, "--pid", pid)...)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 61003, Gid: 61003}}
+		return printed(t, cmd)
+	}
+	before = prlimit("--nofile", "--output=SOFT", "--noheadings")
+	prlimit("--nofile=" + limit + ":")
+	return before
+}
+
+func TestAReloadThatTheDoorCannotTakeKeepsTheOldSettings(t *testing.T) {
+	t.Parallel()
+	lab.NeedRoot(t)
+	const settings, more = "account = \"61003:61003\"\n" + observed + oneUser, "[exports.more]\npath = \"data\"\nread = [\"ann\"]"
+	s := newSite(t, "data").start(t, direct, settings)
+	ann, door := s.token("--user", "ann"), strings.Join(childrenOf(s.cmd.Process.Pid), "")
+	limit := limitDescriptors(t, door, "0")
+	s.reload(settings + more)
+	if log := s.stderr.String(); !strings.Contains(log, "old ones stay") || !strings.Contains(log, "out of descriptors") {
+		t.Errorf("the log is\n%s", log)
+	}
+	limitDescriptors(t, door, limit)
+	ann.run("ls", s.url("data")).want(0)
+	ann.run("ls", s.url("more")).want(5)
+	s.reload(settings + more)
+	ann.run("ls", s.url("more")).want(0)
+}
+
 func TestSIGTERMLetsJobsFinish(t *testing.T) {
 	t.Parallel()
 	lab.NeedRoot(t)

@@ -57,16 +57,21 @@ func TestNoWorkerOutlivesItsParent(t *testing.T) {
 func footprint(pid int) (processes, descriptors int) {
 	open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 	processes, descriptors = 1, len(open)
+	for _, child := range childrenOf(pid) {
+		_, _ = fmt.Sscan(child, &pid)
+		p, d := footprint(pid)
+		processes, descriptors = processes+p, descriptors+d
+	}
+	return processes, descriptors
+}
+
+func childrenOf(pid int) (pids []string) {
 	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
 	for _, list := range lists {
 		text, _ := os.ReadFile(list)
-		for _, word := range strings.Fields(string(text)) {
-			_, _ = fmt.Sscan(word, &pid)
-			p, d := footprint(pid)
-			processes, descriptors = processes+p, descriptors+d
-		}
+		pids = append(pids, strings.Fields(string(text))...)
 	}
-	return processes, descriptors
+	return pids
 }
 
 // burst runs a request for so many clients at once.

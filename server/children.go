@@ -81,8 +81,8 @@ func (s *Server) obeyDoor(ctx context.Context) {
 		}
 		user := s.settings.Load().Users[request.Worker]
 		if user == nil || len(files) != 1 {
-			if files.Close(); request.Applied && len(s.applied) == 0 {
-				s.applied <- struct{}{}
+			if files.Close(); request.Answer != nil && len(s.applied) == 0 {
+				s.applied <- *request.Answer
 			}
 			continue
 		}

@@ -37,7 +37,7 @@ type Server struct {
 
 	door *prefork.Conn[door.Instruction, door.Request]
 	// applied gets the door's answer to each Settings, and doorEnded is closed when doorErr is set.
-	applied   chan struct{}
+	applied   chan door.Answer
 	doorEnded chan struct{}
 	doorErr   error
 	reloading sync.Mutex
@@ -56,7 +56,7 @@ func Check(configFile string) error {
 // log in. The caller must call Serve, which releases everything.
 func Listen(o Options) (*Server, error) {
 	o.Log = cmp.Or(o.Log, io.Discard)
-	s := &Server{options: o, applied: make(chan struct{}, 1), doorEnded: make(chan struct{})}
+	s := &Server{options: o, applied: make(chan door.Answer, 1), doorEnded: make(chan struct{})}
 	settings, err := s.load()
 	if err != nil {
 		return nil, err
@@ -181,10 +181,14 @@ func (s *Server) apply(settings *config.Settings, files handover) error {
 	for purpose, file := range files {
 		instruction.Files, handed = append(instruction.Files, purpose), append(handed, file)
 	}
-	s.settings.Store(settings)
+	old := s.settings.Swap(settings)
 	_ = s.door.Send(instruction, handed...) // the door has ended, then
 	select {
-	case <-s.applied:
+	case answer := <-s.applied:
+		if answer.Failure != "" {
+			s.settings.Store(old)
+			return errors.New(answer.Failure)
+		}
 		return nil
 	case <-s.doorEnded:
 		return s.doorFailure()

@@ -56,8 +56,14 @@ const (
 type Request struct {
 	// Worker, unless empty, is the user to start one for. It comes with the worker's socket.
 	Worker string
-	// Applied answers each Settings.
-	Applied bool
+	// Answer follows each Settings.
+	Answer *Answer
+}
+
+// Answer says whether the door goes by new settings.
+type Answer struct {
+	// Failure, unless empty, is why it keeps the old ones.
+	Failure string
 }
 
 type door struct {
@@ -164,11 +170,12 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 			return err
 		}
 	}
-	d.audit.Swap(audit).close()
 	s, err := newSite(in.Settings, d.listener.Addr().(*net.TCPAddr))
 	if err != nil {
+		audit.close()
 		return err
 	}
+	d.audit.Swap(audit).close()
 	d.site.Store(s)
 	d.pool.Resize(s.Workers)
 	d.mu.Lock()
@@ -176,7 +183,7 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 		bucket.SetRate(s.limitsOf(name).BytesPerSecond)
 	}
 	d.mu.Unlock()
-	return d.parent.Send(&Request{Applied: true})
+	return d.parent.Send(&Request{Answer: &Answer{}})
 }
 
 func listenerOf(file *os.File) (net.Listener, error) {
@@ -193,7 +200,7 @@ func (d *door) obey(ctx context.Context) {
 			return
 		case in.Settings != nil:
 			if err := d.apply(in, files); err != nil {
-				d.log.Error("the new settings were not applied", "cause", err)
+				_ = d.parent.Send(&Request{Answer: &Answer{Failure: err.Error()}}) // Receive notices a broken socket
 			}
 		case in.Status && len(files) == 1:
 			d.tasks.Go(func() { d.tellStatus(ctx, files[0]) })
