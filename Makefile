@@ -23,6 +23,7 @@ build:
 install: build
 	install -d '$(DESTDIR)$(PREFIX)/bin'
 	install -m 755 bin/haul '$(DESTDIR)$(PREFIX)/bin/haul'
+	@case ":$$PATH:" in *':$(PREFIX)/bin:'*) ;; *) echo 'To run haul by its name: export PATH="$(PREFIX)/bin:$$PATH"' ;; esac
 
 dist: $(NFPM)
 	@scripts/need file

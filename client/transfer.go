@@ -208,6 +208,9 @@ func blame(ctx context.Context, far Location, err error) error {
 		if named.Path == far.Host { // a failure to connect names the address
 			named.Path = ""
 		}
+		if named.Code == ErrNoSource && far.Scheme == "" {
+			named.Remedy = "check the path, which begins at what the server offers: `haul ls " + far.at("").String() + "` lists that"
+		}
 		if whole := far.at(named.Path).String(); named.Path == "" {
 			named.Path = strings.TrimSuffix(whole, ":")
 		} else {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"haul/internal/job"
 	"haul/internal/ui"
@@ -129,5 +130,25 @@ func parseError(cmd *cobra.Command, args []string, err error) error {
 			remedy = "try 'haul " + similar[0] + "', or " + remedy
 		}
 	}
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && (cmd.Name() == "cp" || cmd.Name() == "sync") {
+		if instead, known := rsyncHabits[unknown.GetSpecifiedName()]; known {
+			remedy = instead + "; " + remedy
+		}
+	}
 	return usageError(err.Error(), remedy)
 }
+
+// rsyncHabits answers the flags that people bring from rsync. docs/migrating.md has them all.
+var rsyncHabits = map[string]string{
+	"a":        keptAlways,
+	"archive":  keptAlways,
+	"r":        "leave it out, as sync always takes the whole tree",
+	"P":        resumedAlways,
+	"progress": resumedAlways,
+	"partial":  resumedAlways,
+}
+
+const (
+	keptAlways    = "modes, times and links are always kept, so leave it out, and use sync or cp -r for a tree"
+	resumedAlways = "leave it out, as haul always shows progress and resumes"
+)
