@@ -20,6 +20,8 @@ type between struct {
 	dialling int
 }
 
+const orRelay = ", or send the data through this host with --relay"
+
 func checkBetween(source, dest Location, o *Options) error {
 	switch both := source.Host != "" && dest.Host != ""; {
 	case !both && o.Relay:
@@ -29,7 +31,7 @@ func checkBetween(source, dest Location, o *Options) error {
 		return usage("a job between two servers needs haul at both", "run haul at one of the two sites")
 	case len(o.Via)+len(o.Bind) > 0:
 		return usage("--via and --bind are for a job with one server", "leave them out, and have the servers advertise their addresses")
-	case o.Transport == SSH && !(o.Relay && source.Scheme == dest.Scheme):
+	case o.Transport == SSH && (!o.Relay || source.Scheme != dest.Scheme):
 		return usage("between two servers, --transport ssh needs --relay and two locations such as host:path", "leave it out")
 	}
 	return nil
@@ -62,7 +64,7 @@ func (b *between) attempt(ctx context.Context) (summary Summary, s *session.Sess
 		Code: ErrConnection,
 		Cause: fmt.Sprintf("neither server can dial the other (%s: %s; %s: %s)",
 			b.ends[0].far.Host, obstacles[0].Cause, b.ends[1].far.Host, obstacles[1].Cause),
-		Remedy: "have one started with --peer for the other and able to reach its port, or send the data through this host with --relay",
+		Remedy: "have one started with --peer for the other and able to reach its port" + orRelay,
 	}
 	if obstacles[0].Code == ErrRefused && obstacles[1].Code == ErrRefused {
 		failure.Code = ErrRefused

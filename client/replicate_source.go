@@ -75,7 +75,7 @@ func (t *tree) follow(ctx context.Context) {
 // options are for a request to the source.
 func (s *planSource) options() Options {
 	o := s.base
-	o.Credentials, o.Rules, o.Settle = s.credentials(s.PlanSource.Credentials), s.Rules, s.Settle
+	o.Credentials, o.Rules, o.Settle = s.credentials(s.Credentials), s.Rules, s.Settle
 	return o
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -259,7 +260,8 @@ func (t *tree) forward(ctx context.Context, f feed, b *branch) (forwarded bool, 
 			t.account(func() { b.Via = relay.Location })
 			return true, nil
 		} else if ctx.Err() == nil {
-			t.tell(b.at, Event{Type: Notice, Detail: "it is not fed from " + relay.Location + ": " + job.AsError(failure).Error()})
+			why := strings.TrimSuffix(job.AsError(failure).Error(), orRelay) // a plan has no such flag
+			t.tell(b.at, Event{Type: Notice, Detail: "it is not fed from " + relay.Location + ": " + why})
 		}
 	}
 	return false, nil

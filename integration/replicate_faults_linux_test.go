@@ -123,6 +123,20 @@ func TestAPlanOutlastsARestartOfItsSource(t *testing.T) {
 	r.wantMirrors(0, 1, 2)
 }
 
+func TestTheSourceFeedsServersThatMayNotDial(t *testing.T) {
+	t.Parallel()
+	r := newPlanRig(t, nil)
+	r.hosts = []*server{serve(t, direct, tempDir(t)), serve(t, direct, tempDir(t))}
+	write(t, r.source+"/file", []byte("text"))
+	r.write("", "")
+	job := r.begin()
+	copies := job.copies(0, "current current")
+	if said := job.stdout.String(); copies[1].Via != "" || !strings.Contains(said, "--peer") || strings.Contains(said, "--relay") {
+		t.Errorf("the run says\n%s", said)
+	}
+	r.wantMirrors(0, 1)
+}
+
 func TestEachSiteLogsInWithItsOwnToken(t *testing.T) {
 	t.Parallel()
 	r := newPlanRig(t, nil)

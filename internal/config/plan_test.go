@@ -78,7 +78,7 @@ func TestBandwidthFollowsTheHours(t *testing.T) {
 
 func TestAWrongPlanIsRefusedWithItsLine(t *testing.T) {
 	for _, c := range []struct{ old, wrong, want string }{
-		{"exclude", "exlcude", "line 5: the key sources.run.exlcude is unknown"},
+		{"exclude", "excludes", "line 5: the key sources.run.excludes is unknown"},
 		{`["far"]`, `["afar"]`, `line 6: sources.run.sites: there is no site "afar"`},
 		{`["*.tmp"]`, `"*.tmp"`, "line 5: sources.run.exclude must be a list"},
 		{"exclude", "include", "line 5: sources.run.include: it only makes exceptions"},
