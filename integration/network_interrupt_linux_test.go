@@ -87,10 +87,14 @@ func (j *haltedJob) isHalfway() bool {
 	return len(small) == haltedSmallFiles && len(staged) > 0
 }
 
-// awaitFailedRequest returns once the server has cleared up after a job.
+// failedRequests counts the jobs that the server has cleared up after.
+func (s *server) failedRequests() int {
+	return strings.Count(s.stderr.String(), "level=WARN msg=audit")
+}
+
 func (s *server) awaitFailedRequest() {
 	s.t.Helper()
-	eventually(s.t, "the server logs a failed request", func() bool { return strings.Contains(s.stderr.String(), "request failed") })
+	eventually(s.t, "the server logs a failed request", func() bool { return s.failedRequests() > 0 })
 }
 
 // wantRerunCarriesOn checks that the job left whole files only, and that

@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -43,10 +42,9 @@ func (s *storageRig) syncToFailure(flags ...string) *result {
 	if s.route != push {
 		return s.sync(flags...).want(1)
 	}
-	failures := func() int { return strings.Count(s.server.stderr.String(), "request failed") }
-	before := failures()
+	before := s.server.failedRequests()
 	r := s.sync(flags...).want(1)
-	eventually(s.t, "the server has ended the job", func() bool { return failures() > before })
+	eventually(s.t, "the server has ended the job", func() bool { return s.server.failedRequests() > before })
 	return r
 }
 
