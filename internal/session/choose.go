@@ -82,7 +82,7 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 		case choice.Transport == negotiate.TCP:
 			return nil
 		case choice.Transport == negotiate.QUIC:
-			err = d.useQUIC(ctx, s, d.welcome.Offer.QUICPorts)
+			err = d.useQUIC(ctx, s, d.welcome.Offer)
 		case i > 0 && negotiate.IsRDMA(ranked[i-1].Transport):
 			continue // a session has one channel
 		default:

@@ -37,6 +37,8 @@ type Offer struct {
 	// QUICPorts are on offer, or else NoQUIC says why none is.
 	QUICPorts []uint16
 	NoQUIC    string
+	// QUICRange, unless zero, is what they are taken from.
+	QUICRange transport.Ports
 	// Advertised are the server's further addresses.
 	Advertised []string
 }
@@ -140,6 +142,9 @@ func (o Offer) welcome(s *Session, hello *wire.Hello) *wire.Welcome {
 	w := &wire.Welcome{
 		Version: min(hello.Version, wire.Version), Transports: []string{negotiate.TCP},
 		Offer: wire.Offer{QUICPorts: o.QUICPorts, NoQUIC: o.NoQUIC, TCPWindow: tcp.Window(), Addresses: o.Advertised},
+	}
+	if o.QUICRange.Count > 1 {
+		w.Offer.QUICRange = o.QUICRange.String()
 	}
 	if len(o.QUICPorts) > 0 {
 		w.Transports = append(w.Transports, negotiate.QUIC)

@@ -188,7 +188,8 @@ func nameSession(socket *net.TCPConn, id wire.SessionID) *tcp.Conn {
 
 // useQUIC keeps up lanes, spread over the server's ports, until ctx ends. The
 // first lane's handshake is the probe.
-func (d *dialer) useQUIC(ctx context.Context, s *Session, ports []uint16) error {
+func (d *dialer) useQUIC(ctx context.Context, s *Session, offer wire.Offer) error {
+	ports := offer.QUICPorts
 	t := d.newTender(ctx, s, negotiate.QUIC, mainPath, func(ctx context.Context, id uint32) (transport.Lane, error) {
 		servers := make([]netip.AddrPort, len(ports))
 		for i := range ports {
@@ -203,8 +204,8 @@ func (d *dialer) useQUIC(ctx context.Context, s *Session, ports []uint16) error 
 	case <-ctx.Done():
 	case <-time.After(quic.HandshakeLimit + 3*s.rtt):
 		where := fmt.Sprint("port ", ports[0])
-		if len(ports) > 1 {
-			where = fmt.Sprintf("ports %d to %d", slices.Min(ports), slices.Max(ports))
+		if all, err := transport.ParsePorts(offer.QUICRange); err == nil {
+			where = fmt.Sprintf("ports %d to %d", all.First, all.First+all.Count-1)
 		}
 		return fmt.Errorf("nothing answered on UDP %s within %v; open them in the firewalls on the way", where, quic.HandshakeLimit)
 	}

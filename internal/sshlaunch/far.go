@@ -181,7 +181,7 @@ func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
 }
 
 func (f *farEnd) accept(control net.Conn, hello *wire.Hello) (_ *session.Session, forget func(), err error) {
-	offer := session.Offer{RDMA: session.RDMA{Host: &f.rdma}}
+	offer := session.Offer{RDMA: session.RDMA{Host: &f.rdma}, QUICRange: f.ports}
 	if session.WantsQUIC(hello) {
 		if offer.QUICPorts, err = f.quicPorts(); err != nil {
 			offer.NoQUIC = err.Error()

@@ -14,6 +14,8 @@ type Offer struct {
 	TCPWindow int64 `cbor:"5,keyasint,omitempty"`
 	// Addresses are the server's further ones, as HOST:PORT.
 	Addresses []string `cbor:"6,keyasint,omitempty"`
+	// QUICRange, as A-B, is what QUICPorts are taken from, and so what a firewall must let through.
+	QUICRange string `cbor:"7,keyasint,omitempty"`
 }
 
 // RDMAPort is where an end can be reached.

@@ -114,7 +114,7 @@ func (w *worker) accept(o *Open, stream net.Conn, hello *wire.Hello) (_ *session
 	} else if session.WantsQUIC(hello) {
 		ports, giveBack, err := w.quic.borrow(o, &w.registry)
 		if err == nil {
-			offer.QUICPorts, release = ports, giveBack
+			offer.QUICPorts, offer.QUICRange, release = ports, o.Network.QUICPorts, giveBack
 		} else if offer.NoQUIC = err.Error(); !slices.Contains(hello.Transports, negotiate.TCP) {
 			return nil, nil, err
 		}
