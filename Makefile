@@ -6,7 +6,7 @@ ROUNDS   ?= 1000
 SEED     ?= 1
 TARGETS  ?= linux-amd64 linux-arm64 linux-amd64-static linux-arm64-static darwin-arm64
 
-LINT_VERSION := v2.15.0
+LINT_VERSION := 2.12.2
 LINT         := .tools/golangci-lint-$(LINT_VERSION)
 NFPM_VERSION := v2.46.3
 NFPM         := .tools/nfpm-$(NFPM_VERSION)
@@ -14,8 +14,13 @@ NFPM         := .tools/nfpm-$(NFPM_VERSION)
 # The RDMA tests boot two guests, which need the processors to themselves.
 GUEST_TESTS  := haul/integration/rdma
 GUEST_KERNEL := .tools/guest-kernel
+GUEST_NEEDS  := qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers
 
-.PHONY: build install dist demo check check-rdma check-slurm guests lint fuzz chaos bench bench-rdma
+# The race detector has nothing of haul's to find in ciphers and compressors, and makes them ten times slower.
+UNWATCHED  := crypto/internal golang.org/x/crypto github.com/klauspost
+RACE_FLAGS  = $(shell go env GOFLAGS) $(UNWATCHED:%=-gcflags=%/...=-race=false)
+
+.PHONY: build install dist demo check check-needs check-code check-rdma check-slurm guests lint fuzz chaos bench bench-rdma
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haul ./cmd/haul
@@ -32,21 +37,28 @@ dist: $(NFPM)
 demo: build
 	@scripts/demo bin/haul
 
-# The race detector needs a C compiler, and the emulated WAN needs iproute2.
+# The longest package goes first, and its tests wait more than they compute.
 check:
-	@scripts/need gcc libc6-dev iproute2 rsync openssh-server openssh-client libibverbs-dev python3-h5py
-	@scripts/need curl wget lftp rclone python3 globus-gridftp-server-progs globus-gass-copy-progs vsftpd
-	@scripts/need openmpi-bin
-	@$(MAKE) --no-print-directory lint
-	go vet ./...
+	@$(MAKE) --no-print-directory -j 2 check-needs check-code
+	CGO_ENABLED=1 GOFLAGS='$(RACE_FLAGS)' go test -race -count=1 -timeout 15m -parallel 4 \
+		haul/integration $$(go list ./... | grep -v '^haul/integration')
+	CGO_ENABLED=0 go test -count=1 -run '^TestABurstOfClients' haul/integration
+	@$(MAKE) --no-print-directory check-rdma
+
+# The race detector needs a C compiler, and the emulated WAN needs iproute2.
+check-needs:
+	@scripts/need gcc libc6-dev iproute2 rsync openssh-server openssh-client libibverbs-dev python3-h5py openmpi-bin \
+		curl wget lftp rclone python3 globus-gridftp-server-progs globus-gass-copy-progs vsftpd $(GUEST_NEEDS)
+	@$(MAKE) --no-print-directory guests
+
+check-code: lint
+	CGO_ENABLED=0 go vet ./...
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/haul
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/haul
 	CGO_ENABLED=0 go build -tags nordma -o /dev/null ./cmd/haul
-	CGO_ENABLED=1 go test -race -count=1 -timeout 15m $$(go list ./... | grep -vx $(GUEST_TESTS))
-	@$(MAKE) --no-print-directory check-rdma
 
 check-rdma: guests
-	go test -count=1 -timeout 25m $(GUEST_TESTS)
+	CGO_ENABLED=0 go test -count=1 -timeout 25m $(GUEST_TESTS)
 
 # It runs a Slurm of its own in a network namespace, so it needs root.
 check-slurm:
@@ -54,11 +66,11 @@ check-slurm:
 	CI=1 go test -count=1 -v -run '^TestShardsUnderSrun$$' ./integration -slurm
 
 guests:
-	@scripts/need qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers
+	@scripts/need $(GUEST_NEEDS)
 	@test -e $(GUEST_KERNEL)/vmlinuz || scripts/guest-kernel $(GUEST_KERNEL)
 
 lint: $(LINT)
-	$(LINT) run --allow-parallel-runners
+	CGO_ENABLED=0 $(LINT) run --allow-parallel-runners
 
 fuzz:
 	@scripts/fuzz '$(FUZZTIME)'
@@ -74,9 +86,13 @@ bench: build
 bench-rdma: guests
 	go test -run '^$$' -bench . -benchtime 1x -timeout 60m $(GUEST_TESTS)
 
-# The version is in the name, so that raising it installs the new one.
+# The version is in the name, so that raising it installs the new one. conda-forge's build saves minutes of compiling.
 $(LINT):
-	CGO_ENABLED=0 GOBIN='$(CURDIR)/.tools' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	if command -v micromamba >/dev/null && micromamba create -qy -p '$(CURDIR)/$@.env' --override-channels -c conda-forge golangci-lint=$(LINT_VERSION); then \
+		mv $@.env/bin/golangci-lint .tools/ && rm -rf $@.env; \
+	else \
+		CGO_ENABLED=0 GOBIN='$(CURDIR)/.tools' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); \
+	fi
 	mv .tools/golangci-lint $@
 
 $(NFPM):

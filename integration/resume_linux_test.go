@@ -293,8 +293,9 @@ func TestAJobOutlivesItsServer(t *testing.T) {
 				if notices := got.ofType("notice"); got.Files != 1 || len(notices) == 0 || !strings.Contains(notices[0].Message, "waiting to reconnect") {
 					t.Errorf("the job copied %d files, and said %+v", got.Files, notices)
 				}
-				if carried.Load() >= resumeSize*3/2 {
-					t.Errorf("%d bytes crossed for a file of %d", carried.Load(), resumeSize)
+				// The relay's count would include what died in the receiver's sockets.
+				if got.BytesSent >= resumeSize*5/4 {
+					t.Errorf("%d bytes arrived for a file of %d", got.BytesSent, resumeSize)
 				}
 				wantMirror(t, s.source, s.dest)
 			})

@@ -88,7 +88,10 @@ func burst(t testing.TB, s *server, clients int, request func(i int, far client.
 // It is not parallel: the burst takes the processors.
 func TestABurstOfClientsLeavesNothingBehind(t *testing.T) {
 	lab.NeedRoot(t)
-	const clients = 200
+	clients := 200
+	if withRace() { // which makes them outlast the limit on a login; make check also runs this without
+		clients = 50
+	}
 	s := newSite(t, "data").start(t, direct, "limits.memory = \"64MiB\"\nworkers = { max = 3, queue = 20, idle = \"1s\", warm = [\"ann\"] }\n"+oneUser)
 	ann, source := s.token("--user", "ann"), tempDir(t)
 	write(t, filepath.Join(source, "file"), randomBytes(1, 300_000))
