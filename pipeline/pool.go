@@ -76,7 +76,8 @@ func NewPool(bytes int64) (*Pool, error) {
 		return nil, fmt.Errorf("a buffer pool needs at least %d bytes, not %d", MinPoolBytes, bytes)
 	}
 	count := int(bytes / slotSize)
-	region, err := unix.Mmap(-1, 0, count*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	// Most of it is never touched, so a host with less memory than the budget must not refuse it.
+	region, err := unix.Mmap(-1, 0, count*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE|unix.MAP_NORESERVE)
 	if err != nil {
 		return nil, fmt.Errorf("map %d bytes of buffers: %w", bytes, err)
 	}

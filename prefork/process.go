@@ -30,9 +30,7 @@ func Run(ctx context.Context, role string, socket *os.File, account *Account, st
 	defer runtime.UnlockOSThread()
 	cmd := exec.CommandContext(ctx, executable())
 	cmd.Args, cmd.Dir, cmd.Stderr, cmd.ExtraFiles = []string{os.Args[0], role}, "/", stderr, []*os.File{socket}
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "HAUL_") || strings.HasPrefix(variable, "NOTIFY_SOCKET=")
-	}), roleVariable+"="+role)
+	cmd.Env = append(environment(account), roleVariable+"="+role)
 	// In a group of its own it hears of Ctrl-C from its parent, in order.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	dieWithParent(cmd.SysProcAttr)
@@ -44,6 +42,16 @@ func Run(ctx context.Context, role string, socket *os.File, account *Account, st
 		return err
 	}
 	return cmd.Wait()
+}
+
+// environment is this process's, without what is meant for it alone.
+func environment(account *Account) []string {
+	temp, err := os.Stat(os.TempDir())
+	privateTemp := account != nil && err == nil && temp.Mode()&0o022 == 0 // as pam_tmpdir gives root
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return strings.HasPrefix(name, "HAUL_") || name == "NOTIFY_SOCKET" || name == "TMPDIR" && privateTemp
+	})
 }
 
 // Child returns the role and socket of a process that Run started, and an empty role in any other.

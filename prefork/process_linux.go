@@ -15,6 +15,9 @@ func dieWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = sys
 
 // settleIn gives a child its program's name, and keeps its account's other processes out of its memory.
 func settleIn() {
-	_ = os.WriteFile("/proc/self/comm", []byte(filepath.Base(os.Args[0])), 0)
+	threads, _ := filepath.Glob("/proc/self/task/*/comm")
+	for _, thread := range threads {
+		_ = os.WriteFile(thread, []byte(filepath.Base(os.Args[0])), 0)
+	}
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 }

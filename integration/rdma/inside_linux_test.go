@@ -53,7 +53,7 @@ func TestASecondJobRegistersNothing(t *testing.T) {
 		return
 	}
 	dir, token := t.TempDir(), filepath.Join(t.TempDir(), "token")
-	srv, err := server.Listen(server.Options{Dir: dir, Listen: guest.Address().String(), TokenFile: token})
+	srv, err := server.Listen(server.Options{Dir: dir, Listen: guest.Address().String(), TokenFile: token, Log: os.Stderr})
 	check.Must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	var serving sync.WaitGroup

@@ -173,7 +173,7 @@ func TestNoCoreSpinsWhileLanesAreIdle(t *testing.T) {
 }
 
 func TestNoQueueOutlivesItsJob(t *testing.T) {
-	const queues = "for kind in qp cq srq; do rdma resource show $kind; done | grep 'comm haul'"
+	const queues = "for kind in qp cq srq; do rdma resource show $kind; done | grep ' pid '"
 	s := newSite(t, guest.Link{})
 	s.serve(asRoot, "")
 	s.fill(push, 2, 0)

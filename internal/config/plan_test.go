@@ -60,6 +60,16 @@ func TestAPlanIsTheSameHoweverItIsSaved(t *testing.T) {
 	}
 }
 
+func TestASpanMayBeTheWholeDay(t *testing.T) {
+	p, err := loadPlanText(t, t.TempDir(), strings.Replace(goodPlan, `"22:00-06:00" = "0", "08:00-18:00"`, `"00:00-24:00"`, 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if rate, until := p.Sites[1].Bandwidth.At(time.Now()); rate != 1000 || !until.IsZero() {
+		t.Errorf("it is %d until %v", rate, until)
+	}
+}
+
 func TestBandwidthFollowsTheHours(t *testing.T) {
 	p, err := loadPlanText(t, t.TempDir(), goodPlan)
 	if err != nil {

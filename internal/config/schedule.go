@@ -40,11 +40,12 @@ func (d *document) schedule(site key, bandwidth string, hours map[string]string)
 		first, last, _ := strings.Cut(span, "-")
 		from, fromOK := minuteOfDay(first)
 		to, toOK := minuteOfDay(last)
-		if !fromOK || !toOK || from == to {
+		if wholeDay := to == 0 && strings.TrimSpace(last) == "24:00"; !fromOK || !toOK || from == to && !wholeDay {
 			d.refuse(k, "that is no span of the day", `write one such as "08:00-18:00" or "22:30-06:00"`)
 			return nil
 		}
-		for minute := from; minute != to; minute = (minute + 1) % minutesInDay {
+		for i := range (to-from+minutesInDay-1)%minutesInDay + 1 {
+			minute := (from + i) % minutesInDay
 			if taken[minute] != "" {
 				d.refuse(k, fmt.Sprintf("it overlaps %s", taken[minute]), "give each time of day one rate")
 			}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -61,6 +62,9 @@ func (d *door) authenticate(s *site, client net.Addr, c claim) (who *identity, e
 	if tries.Tokens() >= 1 {
 		who, err = d.identify(s, c)
 	}
+	if outOfDescriptors(err) {
+		return nil, busy("it is out of descriptors")
+	}
 	// Asked again, since many guesses may have been made at once.
 	if tries.Tokens() < 1 || who == nil && (err == nil || !tries.Allow()) {
 		who, err = nil, errTooManyTries
@@ -75,6 +79,10 @@ func (d *door) authenticate(s *site, client net.Addr, c claim) (who *identity, e
 	return who, err
 }
 
+func outOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
 func (d *door) identify(s *site, c claim) (*identity, error) {
 	known := func(user, by string) (*identity, error) {
 		return &identity{user: user, by: by, view: s.Users[user].View}, nil
@@ -84,6 +92,8 @@ func (d *door) identify(s *site, c claim) (*identity, error) {
 	}
 	if issued, err := d.ledger.Read(c.token.Name); err == nil && issued.Admits(c.token) {
 		return s.bearerOf(issued, c.user)
+	} else if outOfDescriptors(err) {
+		return nil, err
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		d.log.Error("a token's record cannot be read", "cause", err)
 	}
