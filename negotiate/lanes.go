@@ -8,11 +8,12 @@ const MaxLanes = 128
 
 const (
 	// A distribution's default buffers hold about 3 MiB a connection. One lane
-	// for each rttPerLane then carries 4 Gb/s at any distance, and as each lane
+	// for each rttPerLane then carries 4 Gb/s, and as each lane
 	// brings its own initial window, slow start ends that much sooner.
 	rttPerLane      = 6 * time.Millisecond
 	minInitialLanes = 2
-	maxInitialLanes = 64
+	// More would each be paced so slowly that the kernel sends their packets one by one.
+	maxInitialLanes = 24
 
 	// helpful is the gain in goodput that counts as more than noise.
 	helpful = 1.10

@@ -6,7 +6,7 @@ import (
 )
 
 func TestInitialLanesFollowTheRoundTrip(t *testing.T) {
-	for rtt, want := range map[time.Duration]int{0: 2, 20 * time.Millisecond: 3, 100 * time.Millisecond: 16, time.Second: 64} {
+	for rtt, want := range map[time.Duration]int{0: 2, 20 * time.Millisecond: 3, 100 * time.Millisecond: 16, time.Second: 24} {
 		if got := InitialLanes(rtt); got != want {
 			t.Errorf("InitialLanes(%v) = %d, want %d", rtt, got, want)
 		}

@@ -47,6 +47,8 @@ type Pacer struct {
 	recent      [4]float64
 	turn        int
 	beforeQueue float64
+	// queued counts the periods in a row that have met a long queue.
+	queued int
 }
 
 // PacePeriod is how often a Pacer wants to observe.
@@ -64,10 +66,13 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 		}
 	}
 	p.recent[p.turn%len(p.recent)], p.turn = float64(all.Delivered)/period.Seconds(), p.turn+1
-	if queueing(lanes) > standingQueue {
-		return p.drain(len(lanes))
+	if queueing(lanes) > max(standingQueue, period) {
+		p.queued++
 	} else if all.Delivered > 0 {
-		p.beforeQueue = 0
+		p.queued, p.beforeQueue = 0, 0
+	}
+	if p.queued >= standingPeriods {
+		return p.drain(len(lanes))
 	}
 	if all.Sent < minTraffic {
 		return p.rise(nil)

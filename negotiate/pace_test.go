@@ -90,3 +90,16 @@ func TestPacerDrainsItsOwnQueueAndDoesNotYieldToAnothers(t *testing.T) {
 		}
 	}
 }
+
+func TestPacerIgnoresADelayThatPasses(t *testing.T) {
+	var pacer Pacer
+	for i := range 20 {
+		lane := Traffic{Sent: 1e6, Delivered: 1e6, Queueing: time.Millisecond}
+		if i%4 >= 2 {
+			lane.Queueing = time.Second
+		}
+		if limit := pacer.Observe([]Traffic{lane}, 100*time.Millisecond); limit != 0 {
+			t.Fatalf("period %d set a cap of %d", i, limit)
+		}
+	}
+}

@@ -6,6 +6,8 @@ const (
 	// standingQueue is the delay in routers' queues from which a sender holds back. Those
 	// of a well-built path never add so much, and the others' users all feel it.
 	standingQueue = 200 * time.Millisecond
+	// A delay that lasts fewer than standingPeriods is a busy host's, or a burst's.
+	standingPeriods = 3
 	// drainShare of the path's rate is sent until the queue is shorter.
 	drainShare = 0.8
 )
