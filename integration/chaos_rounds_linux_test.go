@@ -176,6 +176,10 @@ func (c *chaosRound) run(f *chaosFault) (done bool) {
 		c.connect()
 	}
 	r := client.wait()
+	// The server may meet the fault as it ends the job before, and so interrupt a client that has not begun.
+	if status := client.cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signal() == syscall.SIGINT && len(r.lines) == 0 {
+		r.code = 130
+	}
 	// From here on the fault either has struck or never will.
 	if f.passed.Add(1<<40)-1<<40 >= f.n && f.n > 0 && (killsClient || killsServer) {
 		<-signalled

@@ -35,7 +35,7 @@ func watchSignals() (ctx context.Context, stop func()) {
 		}
 	})
 	return ctx, func() {
-		signal.Stop(signals)
+		signal.Ignore(syscall.SIGINT, syscall.SIGTERM) // a late one must not hide the outcome
 		close(signals)
 		watcher.Wait()
 		cancel(nil)

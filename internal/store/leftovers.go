@@ -24,6 +24,8 @@ type leftovers struct {
 	mu sync.Mutex
 	// byName is keyed by a directory and the hash of a final name.
 	byName map[leftoverKey][]string
+	// taken holds those that have left byName and are yet to be adopted or removed.
+	taken sync.Map
 }
 
 type leftoverKey struct{ dir, nameHash string }
@@ -53,7 +55,7 @@ func (d *Dest) sweep(dir *directory, name string, owner stagingOwner, note bool)
 	}
 	if item.Kind == job.Dir {
 		removeProbeDir(dir.fd, name)
-	} else {
+	} else if !d.leftovers.isTaken(name) {
 		d.dropLeftover(job.Join(dir.path, name), name)
 	}
 }
@@ -74,6 +76,20 @@ func (l *leftovers) keeps(dir, name string, add bool) bool {
 	return true
 }
 
+// isTaken is true for such a file's journal too.
+func (l *leftovers) isTaken(name string) bool {
+	_, taken := l.taken.Load(name[:len(name)-len(dataSuffix)] + dataSuffix)
+	return taken
+}
+
+// eachLeftover takes an entry's leftovers, and keeps each from sweeps until use has dealt with it.
+func (d *Dest) eachLeftover(e *job.Entry, use func(name string)) {
+	for _, name := range d.takeLeftovers(e) {
+		use(name)
+		d.leftovers.taken.Delete(name)
+	}
+}
+
 func (d *Dest) takeLeftovers(e *job.Entry) []string {
 	l := &d.leftovers
 	l.mu.Lock()
@@ -84,6 +100,9 @@ func (d *Dest) takeLeftovers(e *job.Entry) []string {
 	dir, _ := job.Split(e.Path)
 	key := leftoverKey{dir, nameHashIn(stagingName(fileID{}, d.stagedAs(e), dataSuffix))}
 	defer delete(l.byName, key)
+	for _, name := range l.byName[key] {
+		l.taken.Store(name, true)
+	}
 	return l.byName[key]
 }
 
@@ -97,9 +116,7 @@ func (d *Dest) stagedAs(e *job.Entry) *job.Entry {
 
 // Forget removes what dead jobs have staged for an entry.
 func (d *Dest) Forget(e *job.Entry) {
-	for _, name := range d.takeLeftovers(e) {
-		d.dropLeftover(e.Path, name)
-	}
+	d.eachLeftover(e, func(name string) { d.dropLeftover(e.Path, name) })
 }
 
 func (d *Dest) dropLeftover(beside, name string) {
@@ -114,7 +131,7 @@ func (d *Dest) dropLeftover(beside, name string) {
 // its other attempts. It returns nil, or the file and the ranges that may be
 // right already. Nothing in them is to be trusted unchecked.
 func (d *Dest) Resume(e *job.Entry) (staged Staged, kept ranges.Set) {
-	for _, name := range d.takeLeftovers(e) {
+	d.eachLeftover(e, func(name string) {
 		var f *stagedFile
 		if staged == nil && e.Kind == job.File && sameVersion(name, d.stagedAs(e)) {
 			f = d.adopt(e, name)
@@ -124,7 +141,7 @@ func (d *Dest) Resume(e *job.Entry) (staged Staged, kept ranges.Set) {
 		} else {
 			d.dropLeftover(e.Path, name)
 		}
-	}
+	})
 	return staged, kept
 }
 

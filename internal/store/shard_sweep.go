@@ -43,7 +43,7 @@ func (d *Dest) sweepForShards(dir *directory, name string, owner stagingOwner, i
 	case isShelf:
 		d.changed.Store(true)
 		_ = sweepShelf(dir, anyJob) // a live job keeps it
-	case item.Kind == job.File:
+	case item.Kind == job.File && !d.leftovers.isTaken(name):
 		d.dropLeftover(job.Join(dir.path, name), name)
 	}
 	return true

@@ -58,6 +58,21 @@ func TestWhatAProcessCouldNotLetGoOfIsResumed(t *testing.T) {
 	staged.Discard()
 }
 
+func TestReadingADirectorySparesALeftoverThatIsBeingAdopted(t *testing.T) {
+	dir, e := t.TempDir(), &job.Entry{Path: "file", Size: journalled}
+	stageWritten(t, beginDest(t, dir), e).Leave()
+	rerun := beginDest(t, dir)
+	rerun.Sweep(".")
+	var left []os.DirEntry
+	rerun.eachLeftover(e, func(string) {
+		_, _ = rerun.Names(".", func(string) error { return nil })
+		left, _ = os.ReadDir(dir)
+	})
+	if len(left) != 2 {
+		t.Errorf("of a staged file and its journal, %v is left", left)
+	}
+}
+
 func TestAChunkOfAnOldVersionIsCopiedAsItWasRead(t *testing.T) {
 	dir := t.TempDir()
 	check.Must(t, os.WriteFile(filepath.Join(dir, "file"), []byte("since changed"), 0o644))
