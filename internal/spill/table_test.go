@@ -66,8 +66,8 @@ func TestSpilledTable(t *testing.T) {
 	defer table.Close()
 	// Twice over, so that the file is split too.
 	fill(t, &table, 2*spilled)
-	if table.file == nil || table.memory != nil {
-		t.Fatal("the table is still in memory")
+	if table.older == nil || table.older.depth == table.depth {
+		t.Fatal("the table has no file, or has not split it")
 	}
 	round := 0
 	rapid.Check(t, func(t *rapid.T) {
@@ -84,6 +84,30 @@ func TestSpilledTable(t *testing.T) {
 	if allocations > 0 {
 		t.Errorf("%v allocations for three calls", allocations)
 	}
+}
+
+// A file that is far larger than what it takes in is worked on a bucket at a time.
+func TestAFileAbsorbsBucketsOfAnyNumber(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		file, err := newBucketFile(rapid.UintRange(6, 9).Draw(t, "depth"))
+		check.Must(t, err)
+		defer func() { check.Must(t, file.file.close()) }()
+		model := map[digest]Value{}
+		for round := range uint64(3) {
+			bucket := make([]byte, bucketSize)
+			for _, key := range rapid.SliceOfN(rapid.Uint64Range(1, 200), 1, bucketSize/slotSize).Draw(t, "keys") {
+				d := digest{key, key * 0x9e3779b97f4a7c15}
+				model[d] = Value{key, round}
+				find(bucket, d).set(d, model[d])
+			}
+			check.Must(t, file.absorb(bucket, 0))
+		}
+		for d, want := range model {
+			if got, found, err := file.get(d); got != want || !found || err != nil {
+				t.Fatalf("got %v, %t, %v, want %v", got, found, err, want)
+			}
+		}
+	})
 }
 
 func TestTableWithoutATemporaryDirectory(t *testing.T) {
@@ -115,7 +139,7 @@ func BenchmarkTable(b *testing.B) {
 			check.Must(b, table.Close())
 			return &table
 		})
-		if !table.empty() {
+		if table.recent != nil {
 			run("get", wantFilled, func() *Table { return &table })
 		}
 		check.Must(b, table.Close())
