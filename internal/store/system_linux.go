@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -113,8 +114,13 @@ func readAhead(fd int, offset, length int64) {
 	}
 }
 
-// isCold reports whether the page at an offset is known not to be cached. The kernel tells only a file's owner, and who may write it.
+// isCold reports whether the page at an offset is known not to be cached.
 func isCold(fd int, offset int64) bool {
+	// A read that may not wait tells any reader, but few network file systems offer one.
+	if _, err := unix.Preadv2(fd, [][]byte{{0}}, offset, unix.RWF_NOWAIT); err == nil || errors.Is(err, unix.EAGAIN) {
+		return err != nil
+	}
+	// mincore tells only a file's owner, and who may write it. To others every page is cached.
 	size := os.Getpagesize()
 	page, err := unix.Mmap(fd, offset&^int64(size-1), size, unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
