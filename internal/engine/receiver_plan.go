@@ -129,6 +129,7 @@ func (p *planner) begin(ctx context.Context, origins []job.Origin) (err error) {
 	p.startData(ctx)
 	if !p.tops["."] {
 		p.sweep(".")
+		return p.sets.noteUnflushed(".")
 	}
 	return nil
 }
@@ -397,6 +398,14 @@ func (p *planner) enter(c *candidate, claim claim) (err error) {
 		p.record(e, copied, "")
 	}
 	p.settle(c.inFile, handedOn, "")
+	if parent, _ := job.Split(e.Path); !exists {
+		err = p.sets.noteUnflushed(parent)
+	} else if have.MayBeUnflushed() {
+		err = p.sets.noteUnflushed(e.Path)
+	}
+	if err != nil {
+		return err
+	}
 	if _, err := p.dirs.Append(wire.MarshalEntry(e)); err != nil {
 		return err
 	}

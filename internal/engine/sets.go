@@ -42,6 +42,7 @@ type keeper struct {
 	rules *filter.Filter
 	// lookedAhead is the planner's own note that it has set sighted.
 	lookedAhead bool
+	unflushed   unflushedDirs
 
 	// publishing guards the rest, and keeps the publisher and the planner from flushing at once.
 	publishing sync.Mutex
@@ -132,6 +133,7 @@ func (k *keeper) close(leave bool) {
 	k.parked.Close()
 	k.spared.Close()
 	k.added.Close()
+	k.unflushed.paths.Close()
 }
 
 func (k *keeper) rootFor(path string) *root {
@@ -161,12 +163,16 @@ func (k *keeper) publish(ctx context.Context, batch []*inFile) error {
 	k.publishing.Lock()
 	defer k.publishing.Unlock()
 	var free, held []*inFile
+	var flushed bool
 	for i, f := range batch {
 		if f.replaces && !k.sighted {
 			k.early = append(k.early, f)
 			continue
 		}
 		wait, err := k.mustWait(ctx, f)
+		if err == nil && f.replaces && !wait && !flushed {
+			flushed, err = true, k.flushNoted()
+		}
 		if err != nil {
 			for _, f := range slices.Concat(free, held, batch[i:]) {
 				f.drop()

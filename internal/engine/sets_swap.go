@@ -87,6 +87,11 @@ func (f *future) release(ctx context.Context, between func(context.Context) erro
 		}
 	}
 	weigh(active)
+	if slices.ContainsFunc(active, func(r *root) bool { return r.goes() || r.doomed }) {
+		if err := k.flushNoted(); err != nil {
+			return err
+		}
+	}
 	if err := f.withdraw(active); err != nil {
 		return err
 	}
@@ -301,6 +306,11 @@ func (p *planner) foreseeEnd(ctx context.Context, x *extras) error {
 	k := p.sets
 	if k == nil {
 		return nil
+	}
+	if x.doomed.End() > 0 || p.followers.End() > 0 {
+		if err := k.flushNoted(); err != nil {
+			return err
+		}
 	}
 	err := forwards(ctx, &p.followers, asEntry(func(e *job.Entry) error {
 		if fate, err := p.links.fate(e.LinkTo); fate != rewritten || err != nil {

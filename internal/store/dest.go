@@ -142,7 +142,7 @@ func (d *Dest) openNearest(path string) (missing []string, err error) {
 // flushTopName is for a job that died between making the top and flushing its parent.
 func (d *Dest) flushTopName() error {
 	top, err := statOpen(d.top)
-	if err != nil || !d.spec.Writes() || d.spec.NoFsync || !top.mayBeUnflushed() || d.export.confined && top.id == d.export.id {
+	if err != nil || !d.spec.Writes() || d.spec.NoFsync || !top.MayBeUnflushed() || d.export.confined && top.id == d.export.id {
 		return err
 	}
 	parent, err := openAt(d.top, "..", forReading, 0)
@@ -267,7 +267,7 @@ func (d *Dest) Stat(path string) (have *Item, err error) {
 	} else if err != nil {
 		return nil, d.fail(path, "look it up", err)
 	}
-	if have.Path = path; have.mayBeUnflushed() {
+	if have.Path = path; have.MayBeUnflushed() {
 		d.changed.Store(true)
 	}
 	return have, nil

@@ -41,7 +41,7 @@ func (d *Dest) adjust(dir *directory, name string, e *job.Entry, have *Item) err
 	if err == nil && !d.timeIsRight(dir, e, have) {
 		changed, err = true, d.setTime(dir, name, e)
 	}
-	if err != nil || !changed && (!have.mayBeUnflushed() || !have.mine()) {
+	if err != nil || !changed && (!have.MayBeUnflushed() || !have.mine()) {
 		return err
 	}
 	d.changed.Store(true)

@@ -89,8 +89,8 @@ func (d *Dest) needsFlush(v *volume) bool { return !d.spec.NoFsync && v.class !=
 // writtenBack is how long a system may take to write a change to storage unasked, with room for clocks that differ.
 const writtenBack = 10 * time.Minute
 
-// mayBeUnflushed is true for what a job may have put in place, and not lived to flush.
-func (i *Item) mayBeUnflushed() bool { return time.Since(i.ChangeTime.Std()) < writtenBack }
+// MayBeUnflushed is true for what a job may have put in place, and not lived to flush.
+func (i *Item) MayBeUnflushed() bool { return time.Since(i.ChangeTime.Std()) < writtenBack }
 
 // flushedWhole reports whether one more small thing is better left to a flush of the volume.
 func (v *volume) flushedWhole() bool { return v.fd >= 0 && v.flushes.Add(1) > singleFlushes }

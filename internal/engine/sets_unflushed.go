@@ -1,0 +1,65 @@
+package engine
+
+import (
+	"cmp"
+	"sync"
+
+	"haul/internal/spill"
+	"haul/internal/store"
+)
+
+// unflushedDirs are directories whose names may not be on storage yet: a job that died
+// may have withdrawn a root or placed a member there, or this one has made a directory.
+// A power loss could undo that, so they are flushed before the order of a set rests on it.
+type unflushedDirs struct {
+	// mu lets the planner add to them while the publisher is at work.
+	mu    sync.Mutex
+	paths spill.Log
+	last  string
+	// taken is the offset in paths of the first that is still to be flushed.
+	taken int64
+}
+
+func (k *keeper) noteUnflushed(dir string) (err error) {
+	if k == nil || k.Spec.NoFsync {
+		return nil
+	}
+	u := &k.unflushed
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if dir != u.last || u.taken == u.paths.End() {
+		u.last = dir
+		_, err = u.paths.Append([]byte(dir))
+	}
+	return err
+}
+
+func (u *unflushedDirs) take() (batch []string, err error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for seen := make(map[string]bool); u.taken < u.paths.End() && len(batch) < maxBatch; {
+		record, next, err := u.paths.At(u.taken)
+		if err != nil {
+			return nil, err
+		}
+		if u.taken = next; !seen[string(record)] {
+			seen[string(record)], batch = true, append(batch, string(record))
+		}
+	}
+	return batch, nil
+}
+
+// flushNoted must not overlap with publishing.
+func (k *keeper) flushNoted() error {
+	for {
+		dirs, err := k.unflushed.take()
+		if len(dirs) == 0 {
+			return err
+		}
+		errs := make([]error, len(dirs))
+		store.Each(len(dirs), k.dest.MetadataParallelism(), func(i int) { errs[i] = k.dest.FlushDir(dirs[i]) })
+		if err := cmp.Or(cmp.Or(errs...), k.dest.Flush()); err != nil || len(dirs) < maxBatch {
+			return err
+		}
+	}
+}
