@@ -32,6 +32,28 @@ func (s *storageRig) inode(name string) uint64 {
 	return st.Ino
 }
 
+// recordDest mounts the destination. The result returns the requests that have been let through, in that order.
+func (s *storageRig) recordDest() func() []storageRequest {
+	var mu sync.Mutex
+	var requests []storageRequest
+	s.mountDest(faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
+		r := storageRequest{op: op, path: path, inode: s.inode(path), began: time.Now()}
+		if r.isFlush() {
+			time.Sleep(20 * time.Millisecond) // so that what does not wait for it overtakes it
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		r.ended = time.Now()
+		requests = append(requests, r)
+		return 0
+	}})
+	return func() []storageRequest {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Clone(requests)
+	}
+}
+
 // syncRecorded runs a job with every kind of change, and returns the requests
 // that had been let through when it exited.
 func (s *storageRig) syncRecorded(flags ...string) (*result, []storageRequest) {
@@ -46,24 +68,10 @@ func (s *storageRig) syncRecorded(flags ...string) (*result, []storageRequest) {
 	s.put(s.dest, "pruned/kept", nil)
 	s.put(s.dest, "pruned/extra", nil)
 
-	var mu sync.Mutex
-	var requests []storageRequest
-	s.mountDest(faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
-		r := storageRequest{op: op, path: path, inode: s.inode(path), began: time.Now()}
-		if r.isFlush() {
-			time.Sleep(20 * time.Millisecond) // so that what does not wait for it overtakes it
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		r.ended = time.Now()
-		requests = append(requests, r)
-		return 0
-	}})
+	recorded := s.recordDest()
 	s.connect(direct)
 	r := s.sync(append(flags, "--delete")...).want(0)
-	mu.Lock()
-	atExit := slices.Clone(requests)
-	mu.Unlock()
+	atExit := recorded()
 	wantMirror(s.t, s.source, s.dest)
 	return r, atExit
 }

@@ -144,23 +144,20 @@ func (f *future) withdraw(active []*root) error {
 		}
 	}
 	err := byLevel(leaving, func(r *root) int { return -r.oldHeight }, func(level []*root) error {
-		dirs := make(map[string]bool)
 		for _, r := range level {
 			dir, _ := job.Split(r.path)
 			if withdrawn, err := k.storage.Withdraw(r.path); err == nil {
-				r.withdrawn, dirs[dir] = withdrawn, true
+				r.withdrawn = withdrawn
+				if err := k.noteUnflushed(dir); err != nil {
+					return err
+				}
 			} else if store.Fatal(err) {
 				return err
 			} else {
 				r.own, r.cause = broken, job.AsError(err).Error()
 			}
 		}
-		for dir := range dirs {
-			if err := k.dest.FlushDir(dir); err != nil {
-				return err
-			}
-		}
-		return k.dest.Flush()
+		return k.flushNoted()
 	})
 	if err != nil {
 		return err

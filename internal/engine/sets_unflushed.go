@@ -9,28 +9,24 @@ import (
 )
 
 // unflushedDirs are directories whose names may not be on storage yet: a job that died
-// may have withdrawn a root or placed a member there, or this one has made a directory.
+// may have changed them, or this one has made a directory or withdrawn a root there.
 // A power loss could undo that, so they are flushed before the order of a set rests on it.
 type unflushedDirs struct {
 	// mu lets the planner add to them while the publisher is at work.
 	mu    sync.Mutex
 	paths spill.Log
-	last  string
 	// taken is the offset in paths of the first that is still to be flushed.
 	taken int64
 }
 
-func (k *keeper) noteUnflushed(dir string) (err error) {
+func (k *keeper) noteUnflushed(dir string) error {
 	if k == nil || k.Spec.NoFsync {
 		return nil
 	}
 	u := &k.unflushed
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if dir != u.last || u.taken == u.paths.End() {
-		u.last = dir
-		_, err = u.paths.Append([]byte(dir))
-	}
+	_, err := u.paths.Append([]byte(dir))
 	return err
 }
 

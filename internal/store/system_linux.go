@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -117,7 +116,7 @@ func readAhead(fd int, offset, length int64) {
 // isCold reports whether the page at an offset is known not to be cached.
 func isCold(fd int, offset int64) bool {
 	// A read that may not wait tells any reader, but few network file systems offer one.
-	if _, err := unix.Preadv2(fd, [][]byte{{0}}, offset, unix.RWF_NOWAIT); err == nil || errors.Is(err, unix.EAGAIN) {
+	if _, err := unix.Preadv2(fd, [][]byte{{0}}, offset, unix.RWF_NOWAIT); err == nil || isAny(err, unix.EAGAIN) {
 		return err != nil
 	}
 	// mincore tells only a file's owner, and who may write it. To others every page is cached.
