@@ -46,6 +46,8 @@ type receiver struct {
 	throttled atomic.Int32
 	finished  atomic.Bool
 	done      <-chan struct{}
+	// inBatch is held by the publisher for a whole batch, and by the planner while it ends the job.
+	inBatch sync.Mutex
 
 	mu sync.Mutex
 	// files are those that are being compared or received. Whoever takes a

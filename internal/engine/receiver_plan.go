@@ -65,6 +65,9 @@ func (p *planner) run(ctx context.Context) error {
 			}
 		}
 	}
+	// The publisher may have retired the last file in the middle of a batch.
+	p.inBatch.Lock()
+	defer p.inBatch.Unlock()
 	if p.finishing = true; p.Spec.Ahead {
 		return p.conclude(nil)
 	}

@@ -209,7 +209,11 @@ func (r *receiver) seal(f *inFile) error {
 // publish takes whatever has been sealed since its last flush, so that batches
 // grow as flushes get slower.
 func (r *receiver) publish(ctx context.Context) error {
-	return r.toPublish.serve(ctx, maxBatch, func(batch []*inFile) error { return r.publishSealed(ctx, batch) })
+	return r.toPublish.serve(ctx, maxBatch, func(batch []*inFile) error {
+		r.inBatch.Lock()
+		defer r.inBatch.Unlock()
+		return r.publishSealed(ctx, batch)
+	})
 }
 
 func (r *receiver) publishSealed(ctx context.Context, batch []*inFile) error {

@@ -241,7 +241,6 @@ func (k *keeper) park(f *inFile, p store.Parked) error {
 			return err
 		}
 	}
-	// This comes last, as the job's end may follow at once and takes no lock.
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.expect(f)

@@ -55,9 +55,11 @@ type vigil struct {
 // await ends a first pass: with the job published, with this shard's turn to finish it, or with why neither came.
 func (s *shard) await(ctx context.Context, past int) (refusal *job.Error, err error) {
 	s.working.Store(false)
-	s.own.Durable = s.dest.Durable()
+	s.allDurable = s.dest.Durable()
 	roll, err := s.fellows.Roll()
+	s.mu.Lock()
 	v := vigil{past: past, heard: time.Now(), tried: s.Tried || s.changed}
+	s.mu.Unlock()
 	for pause := firstPoll; err == nil; pause = min(pause*5/4, slowestPoll) {
 		var turn *job.Turn
 		if turn, refusal, err = s.consider(ctx, &v, roll); turn != nil || refusal != nil || err != nil {
@@ -86,7 +88,7 @@ func (s *shard) consider(ctx context.Context, v *vigil, roll store.Roll) (_ *job
 	switch outcome := roll.Outcome; {
 	case outcome == nil || roll.Claim == v.past:
 	case outcome.Published:
-		s.own.Durable = s.own.Durable && outcome.Durable
+		s.allDurable = s.allDurable && outcome.Durable
 		turn.Published = s.seeOff(ctx)
 		return turn, nil, ctx.Err()
 	case outcome.Code != "":

@@ -39,8 +39,9 @@ type shard struct {
 	// working is read by the goroutine that shows signs of life, which stopSigns ends.
 	working   atomic.Bool
 	stopSigns func()
-	// ended says that the others have been told how this pass's claim ended.
-	ended bool
+	// The planner alone sets these. Ended says that the others have been told how this pass's claim
+	// ended, and allDurable that the data of all shards that it knows of is on stable storage.
+	ended, allDurable bool
 
 	// The receiver's mu guards the rest.
 	own     store.ShardRecord
@@ -266,6 +267,9 @@ func (s *shard) recordSuccess(ctx context.Context, p *planner) error {
 	if err := cmp.Or(err, s.dest.FlushDir("."), s.dest.Flush()); err != nil {
 		return err
 	}
-	s.own.Durable = s.dest.Durable()
-	return s.fellows.Record(s.own)
+	s.mu.Lock()
+	record := s.own
+	s.mu.Unlock()
+	record.Durable = s.dest.Durable()
+	return s.fellows.Record(record)
 }

@@ -97,9 +97,9 @@ func (s *shard) outcome(refusal *job.Error) store.Outcome {
 	for _, record := range s.fellows.Records() {
 		outcome.Durable = outcome.Durable && (record == nil || record.Durable)
 	}
+	s.allDurable = outcome.Durable
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.own.Durable = outcome.Durable
 	s.summary.Files, s.summary.Bytes = max(s.summary.Files-s.taken.Files, 0), max(s.summary.Bytes-s.taken.Bytes, 0)
 	switch {
 	case refusal != nil:
@@ -133,7 +133,7 @@ func (s *shard) clear(ctx context.Context, p *planner) error {
 }
 
 // durable is false if any shard's data is not known to be on stable storage.
-func (s *shard) durable() bool { return s == nil || s.own.Durable }
+func (s *shard) durable() bool { return s == nil || s.allDurable }
 
 // close gives back a turn that was not seen through.
 func (s *shard) close() {
