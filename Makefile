@@ -20,7 +20,7 @@ GUEST_NEEDS  := qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-provid
 UNWATCHED  := crypto/internal golang.org/x/crypto github.com/klauspost
 RACE_FLAGS  = $(shell go env GOFLAGS) $(UNWATCHED:%=-gcflags=%/...=-race=false)
 
-.PHONY: build install dist demo check check-needs check-code check-rdma check-slurm guests lint fuzz chaos bench bench-rdma
+.PHONY: build install dist demo check check-needs check-code check-rdma check-slurm guests lint fuzz races chaos bench bench-rdma
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haul ./cmd/haul
@@ -42,6 +42,7 @@ check:
 	@$(MAKE) --no-print-directory -j 2 check-needs check-code
 	CGO_ENABLED=1 GOFLAGS='$(RACE_FLAGS)' go test -race -count=1 -timeout 15m -parallel 4 \
 		haul/integration $$(go list ./... | grep -v '^haul/integration')
+	GOFLAGS='$(RACE_FLAGS)' scripts/races -count=3 -run '^TestShardsSplitOneFile$$'
 	CGO_ENABLED=0 go test -count=1 -run '^TestABurstOfClients' haul/integration
 	@$(MAKE) --no-print-directory check-rdma
 
@@ -74,6 +75,9 @@ lint: $(LINT)
 
 fuzz:
 	@scripts/fuzz '$(FUZZTIME)'
+
+races: check-needs
+	GOFLAGS='$(RACE_FLAGS)' scripts/races -count=1 -timeout 30m
 
 # It mounts file systems, so it needs root. CI=1 makes it fail without, not skip.
 chaos:
