@@ -77,7 +77,7 @@ fuzz:
 	@scripts/fuzz '$(FUZZTIME)'
 
 races: check-needs
-	GOFLAGS='$(RACE_FLAGS)' scripts/races -count=1 -timeout 30m
+	GOFLAGS='$(RACE_FLAGS)' scripts/races -timeout 30m
 
 # It mounts file systems, so it needs root. CI=1 makes it fail without, not skip.
 chaos:
