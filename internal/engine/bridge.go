@@ -112,7 +112,9 @@ func (b *Bridge) cross(ctx context.Context, r *receiver, f *inFile) (err error) 
 	case err != nil && (c == nil || r.Spec.Mode == job.Verify):
 		return r.abort(f, err)
 	}
-	r.take(f)
+	if !r.take(f) {
+		return nil // a checkpoint has failed it
+	}
 	late := answer{file: f.id}
 	switch {
 	case c == nil:

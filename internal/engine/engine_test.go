@@ -38,14 +38,27 @@ func (l *faultyLane) Send(slot *pipeline.Slot) error {
 	return l.fault(l.Lane, slot)
 }
 
-// syncOver mirrors a directory over one lane with the fault and one without.
-func syncOver(t *testing.T, from, to string, lane *faultyLane) job.Summary {
-	spec := &job.Spec{ID: 1, Mode: job.Sync, Recursive: true, NoFsync: true, Operands: []job.Operand{{Path: from, Name: "."}}, Dest: to}
+// mirror is a sync between two directories, over two lanes. Its other fields are faults, and may be nil.
+type mirror struct {
+	from, to string
+	lane     *faultyLane
+	dest     func(*store.Dest) Destination
+	bridge   *Bridge
+}
+
+// run returns the sender's summary.
+func (m mirror) run(t *testing.T) (job.Summary, error) {
+	spec := &job.Spec{ID: 1, Mode: job.Sync, Recursive: true, Operands: []job.Operand{{Path: m.from, Name: "."}}, Dest: m.to}
+	spec.NoFsync = m.dest == nil
 	source, err := store.Local().OpenSource(spec, nil)
 	check.Must(t, err)
 	defer source.Close()
-	dest := store.Local().NewDest(spec, false)
-	defer dest.Close()
+	local := store.Local().NewDest(spec, false)
+	defer local.Close()
+	var dest Destination = local
+	if m.dest != nil {
+		dest = m.dest(local)
+	}
 	pool, err := pipeline.NewPool(32 << 20)
 	check.Must(t, err)
 	defer pool.Close()
@@ -54,8 +67,8 @@ func syncOver(t *testing.T, from, to string, lane *faultyLane) job.Summary {
 	sending, receiving := session.New(left, 0), session.New(right, 0)
 	for id := range uint32(2) {
 		near, far := transport.Pipe()
-		if id == 0 {
-			lane.Lane, near = near, lane
+		if id == 0 && m.lane != nil {
+			m.lane.Lane, near = near, m.lane
 		}
 		sending.Attach("tcp", "", id+1, near)
 		receiving.Attach("tcp", "", id+1, far)
@@ -64,18 +77,18 @@ func syncOver(t *testing.T, from, to string, lane *faultyLane) job.Summary {
 	var ends errgroup.Group
 	ends.Go(func() error {
 		return sending.Run(t.Context(), func(ctx context.Context) error {
-			summary = Send(ctx, Job{Spec: spec, Session: sending, Pool: pool}, source)
+			summary = Send(ctx, Job{Spec: spec, Session: sending, Pool: pool, Bridge: m.bridge}, source)
 			return nil
 		})
 	})
 	ends.Go(func() error {
 		return receiving.Run(t.Context(), func(ctx context.Context) error {
-			Receive(ctx, Job{Spec: spec, Session: receiving, Pool: pool}, dest, nil)
+			Receive(ctx, Job{Spec: spec, Session: receiving, Pool: pool, Bridge: m.bridge}, dest, nil)
 			return nil
 		})
 	})
-	check.Must(t, ends.Wait())
-	return summary
+	err = ends.Wait()
+	return summary, err
 }
 
 func TestNoFaultOfOneLaneCostsAByte(t *testing.T) {
@@ -96,7 +109,9 @@ func TestNoFaultOfOneLaneCostsAByte(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			to, lane := t.TempDir(), &faultyLane{fault: fault}
-			if summary := syncOver(t, from, to, lane); !lane.struck || summary.Files != 60 || summary.BytesSent != total {
+			summary, err := mirror{from: from, to: to, lane: lane}.run(t)
+			check.Must(t, err)
+			if !lane.struck || summary.Files != 60 || summary.BytesSent != total {
 				t.Errorf("struck %v, %+v", lane.struck, summary)
 			}
 			for name, want := range files {

@@ -17,6 +17,8 @@ type unflushedDirs struct {
 	paths spill.Log
 	// taken is the offset in paths of the first that is still to be flushed.
 	taken int64
+	// failed is flushNoted's own. What it took is not flushed again, so no later call may succeed.
+	failed error
 }
 
 func (k *keeper) noteUnflushed(dir string) error {
@@ -45,17 +47,14 @@ func (u *unflushedDirs) take() (batch []string, err error) {
 	return batch, nil
 }
 
-// flushNoted must not overlap with publishing.
+// flushNoted also flushes what was left to its volume. It must not overlap with publishing.
 func (k *keeper) flushNoted() error {
-	for {
-		dirs, err := k.unflushed.take()
-		if len(dirs) == 0 {
-			return err
-		}
+	u := &k.unflushed
+	for more := true; more && u.failed == nil; {
+		dirs, err := u.take()
 		errs := make([]error, len(dirs))
 		store.Each(len(dirs), k.dest.MetadataParallelism(), func(i int) { errs[i] = k.dest.FlushDir(dirs[i]) })
-		if err := cmp.Or(cmp.Or(errs...), k.dest.Flush()); err != nil || len(dirs) < maxBatch {
-			return err
-		}
+		u.failed, more = cmp.Or(err, cmp.Or(errs...), k.dest.Flush()), len(dirs) == maxBatch
 	}
+	return u.failed
 }
