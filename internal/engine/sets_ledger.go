@@ -106,7 +106,7 @@ func (l *ledger) lookUp(path string) (s standing, detail int64, err error) {
 	if s, detail = standing(value[0]), int64(value[1]); s == isSettled && l.underWay[path] > 0 {
 		s = isUnderWay
 	}
-	for above := path; s == isSettled && l.failures > 0 && above != "." && err == nil; {
+	for above := path; (s == isSettled || s == isLate) && l.failures > 0 && above != "." && err == nil; {
 		above, _ = job.Split(above)
 		if value, _, err = l.others.Get(above); standing(value[0]) == hasFailed {
 			s = hasFailed

@@ -65,6 +65,38 @@ func TestNoRootFollowsAFailedFlushOfItsMembersDirectory(t *testing.T) {
 	}
 }
 
+// linkLosingDest fails to flush the directory "b" once a name has been linked there.
+type linkLosingDest struct {
+	*store.Dest
+	linked atomic.Bool
+}
+
+func (d *linkLosingDest) Link(e *job.Entry) error {
+	d.linked.Store(true)
+	return d.Dest.Link(e)
+}
+
+func (d *linkLosingDest) FlushDir(path string) error {
+	if path == "b" && d.linked.Load() {
+		return errStorage
+	}
+	return d.Dest.FlushDir(path)
+}
+
+func TestNoRootFollowsAFailedFlushOfAHardLinkedMember(t *testing.T) {
+	from, to := t.TempDir(), t.TempDir()
+	check.Must(t, os.Mkdir(filepath.Join(from, "b"), 0o755))
+	check.Must(t, os.WriteFile(filepath.Join(from, "0.dat"), []byte("a member"), 0o644))
+	check.Must(t, os.Link(filepath.Join(from, "0.dat"), filepath.Join(from, "b", "0.dat")))
+	check.Must(t, os.WriteFile(filepath.Join(from, "run.visit"), []byte("!NBLOCKS 1\nb/0.dat\n"), 0o644))
+
+	summary, err := mirror{from: from, to: to, dest: func(d *store.Dest) Destination { return &linkLosingDest{Dest: d} }}.run(t)
+	check.Must(t, err)
+	if _, err := os.Stat(filepath.Join(to, "run.visit")); !errors.Is(err, fs.ErrNotExist) || summary.Failed != 2 {
+		t.Errorf("the root: %v, after %+v", err, summary)
+	}
+}
+
 // indebtedDest owes a flush of its volume, which fails.
 type indebtedDest struct{ Destination }
 

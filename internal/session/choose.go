@@ -71,7 +71,7 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 	}
 	ranked := d.rank(path)
 	d.explain(ranked)
-	for i, choice := range ranked {
+	for _, choice := range ranked {
 		if !negotiate.IsRDMA(choice.Transport) {
 			s.rdma.decline(errors.New("another transport is used"))
 		}
@@ -83,8 +83,8 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 			return nil
 		case choice.Transport == negotiate.QUIC:
 			err = d.useQUIC(ctx, s, d.welcome.Offer)
-		case i > 0 && negotiate.IsRDMA(ranked[i-1].Transport):
-			continue // a session has one channel
+		case s.rdma.closed:
+			continue // it has been declined, or has had its one channel
 		default:
 			err = s.rdma.propose(ctx, d, choice.Transport, path)
 		}

@@ -206,7 +206,7 @@ func (s *scanner) selected() error {
 	}
 	return s.selection.Each(func(path string) error {
 		if path == "." {
-			return nil
+			return s.listedDir(&reached, path)
 		}
 		parent, _ := job.Split(path)
 		above, err := s.reach(&reached, parent)
@@ -224,11 +224,21 @@ func (s *scanner) selected() error {
 		case above == whole:
 			return nil
 		case item.Kind == job.Dir:
-			_, err := s.reach(&reached, path)
-			return err
+			return s.listedDir(&reached, path)
 		}
 		return s.emit(item)
 	})
+}
+
+var errNotEntered = errors.New("it could not be opened when the list led there")
+
+// listedDir fails a directory that reach has given up, now or for an earlier path.
+func (s *scanner) listedDir(reached *spill.Table, path string) error {
+	result, err := s.reach(reached, path)
+	if err == nil && result == broken {
+		return s.emit(unreadable(path, "read the directory", errNotEntered))
+	}
+	return err
 }
 
 // reach lists a directory and those above it, unless that has been done.
@@ -262,6 +272,9 @@ func (s *scanner) enter(path string) (reach, error) {
 	item := s.Stat(path)
 	if item.Kind == job.Dir && standing == filter.Listed && s.spec.Recursive {
 		return whole, s.found(item, nil)
+	}
+	if item.Kind == job.Unreadable && standing == filter.Listed {
+		return broken, nil // it is named in its turn, and must not pass for Partial
 	}
 	if item.Kind == job.Symlink && standing != filter.Listed {
 		s.passable.Store(path, true)

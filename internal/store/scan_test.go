@@ -1,6 +1,8 @@
 package store
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -22,5 +24,25 @@ func TestAMissingListedNameSaysWhatMayBeWrong(t *testing.T) {
 		}
 		source.Close()
 		check.Must(t, selection.Close())
+	}
+}
+
+func TestAListedDirectoryThatFailedAtFirstIsNotPassedOver(t *testing.T) {
+	top := t.TempDir()
+	selection, err := filter.ReadSelection(strings.NewReader("a/x\na\n"), false)
+	check.Must(t, err)
+	defer selection.Close()
+	source, err := Local().OpenSource(&job.Spec{Recursive: true, Operands: []job.Operand{{Path: top, Name: "."}}}, selection)
+	check.Must(t, err)
+	defer source.Close()
+	kinds := make(map[string]job.Kind)
+	check.Must(t, source.Scan(func(item *Item) error {
+		if kinds[item.Path] = item.Kind; item.Path == "a/x" {
+			return os.Mkdir(filepath.Join(top, "a"), 0o755)
+		}
+		return nil
+	}))
+	if kind, named := kinds["a"]; !named || kind != job.Unreadable {
+		t.Errorf("listed %v", kinds)
 	}
 }

@@ -112,11 +112,10 @@ func (u *Upload) stage() (err error) {
 	if u.fd, err = openAt(u.dir.fd, u.staged, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode); err != nil {
 		return err
 	}
-	forgetUpload(u.dir, u.name)
-	if u.spec.Stream && u.old != nil {
-		u.writeNote(nil)
+	if err = u.takeNoteOver(); err != nil {
+		u.discard()
 	}
-	return nil
+	return err
 }
 
 // adopt takes the data over, also from a session that has yet to notice its cut: that one can then publish nothing.
@@ -139,9 +138,11 @@ func (u *Upload) adopt(note *uploadNote) (err error) {
 	if err := renameAt(u.dir.fd, note.Staged, u.staged); err != nil {
 		return err
 	}
-	forgetUpload(u.dir, u.name)
 	var data Item
-	if u.fd, data, err = openRegularAt(u.dir.fd, u.staged, unix.O_WRONLY); err == nil && data.Size < u.end() {
+	if err = u.takeNoteOver(); err == nil {
+		u.fd, data, err = openRegularAt(u.dir.fd, u.staged, unix.O_WRONLY)
+	}
+	if err == nil && data.Size < u.end() {
 		err = cannotResume("what the earlier attempt stored is damaged")
 	} else if err == nil {
 		err = uninterrupted(func() error { return unix.Ftruncate(u.fd, u.end()) })

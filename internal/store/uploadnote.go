@@ -14,7 +14,7 @@ import (
 )
 
 // uploadNote tells other sessions, in any process, of an unfinished upload. It lies
-// beside the final name, under a staging name that follows from that name alone.
+// beside the final name, under a staging name that follows from that name and the account.
 type uploadNote struct {
 	// Staged is the name of the file with the data.
 	Staged, Client string
@@ -26,7 +26,7 @@ type uploadNote struct {
 }
 
 func noteName(dir fileID, name string) string {
-	hash := xxh3.HashString128(name).Bytes()
+	hash := xxh3.HashString128Seed(name, uint64(os.Geteuid())).Bytes()
 	fields := make([]byte, stagingBytes)
 	copy(fields[:ownerStart+4], hash[:]) // the process is 0: anyone may clean it away
 	copy(fields[ownerEnd:checkStart], hash[ownerStart+4:])
@@ -47,11 +47,13 @@ func (n *uploadNote) encode() []byte {
 	return binary.BigEndian.AppendUint64(b, xxh3.Hash(b))
 }
 
-// readNote returns nil if this user has no note for the name, and an empty one if it is damaged.
+// readNote returns nil if this user has no note for the name, and an empty one if it is damaged or cannot be read.
 func readNote(dir *directory, name string) *uploadNote {
 	fd, _, err := openRegularAt(dir.fd, noteName(dir.id, name), unix.O_RDONLY)
-	if err != nil {
+	if isAny(err, unix.ENOENT) {
 		return nil
+	} else if err != nil {
+		return &uploadNote{}
 	}
 	file := os.NewFile(uintptr(fd), name)
 	defer file.Close()
@@ -95,14 +97,32 @@ func (e *Export) BeingReplaced(path string, file *Item) (pending bool) {
 	return pending
 }
 
+// takeNoteOver replaces the name's note, if need be with none. It fails where a
+// stream would be left without one, whose client would then resume on the old version.
+func (u *Upload) takeNoteOver() error {
+	forgetUpload(u.dir, u.name)
+	if !u.spec.Stream || u.old == nil {
+		return nil
+	}
+	if err := u.createNote(); err != nil && !isAny(err, unix.EEXIST) { // a rival's does as well
+		return err
+	}
+	u.writeNote(nil) // even an empty one does
+	return nil
+}
+
+func (u *Upload) createNote() (err error) {
+	if u.noteFD < 0 {
+		u.noteFD, err = openAt(u.dir.fd, noteName(u.dir.id, u.name), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	}
+	return err
+}
+
 // writeNote reports whether the note is there. It writes through a descriptor that it keeps,
 // so that an upload which another has superseded never overwrites that one's note.
 func (u *Upload) writeNote(flushed ranges.Set) bool {
-	if u.noteFD < 0 {
-		var err error
-		if u.noteFD, err = openAt(u.dir.fd, noteName(u.dir.id, u.name), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600); err != nil {
-			return false
-		}
+	if u.createNote() != nil {
+		return false
 	}
 	b := (&uploadNote{u.staged, u.spec.Client, contentsOf(u.old), u.spec.Stream, u.spec.Size, flushed}).encode()
 	return writeFull(u.noteFD, b, 0) == nil && unix.Ftruncate(u.noteFD, int64(len(b))) == nil && u.ownsNote()

@@ -1,0 +1,95 @@
+package store
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"haul/internal/lab"
+	"haul/internal/lab/check"
+	"haul/internal/lab/faultfs"
+	"haul/internal/ranges"
+)
+
+// exportWithFile exports a directory, in which it writes the old version of "f".
+func exportWithFile(t *testing.T, dir string) (*Export, *Item) {
+	check.Must(t, os.WriteFile(filepath.Join(dir, "f"), []byte("old"), 0o644))
+	export, err := OpenExport(dir)
+	check.Must(t, err)
+	t.Cleanup(func() { check.Must(t, export.Close()) })
+	old, err := lookAt(export.fd, "f")
+	check.Must(t, err)
+	return export, old
+}
+
+func cutReplacement(t *testing.T, export *Export) {
+	upload, err := export.Upload("f", UploadSpec{Kind: Replace, Stream: true})
+	check.Must(t, err)
+	check.Must(t, upload.WriteAt([]byte("newer"), 0))
+	upload.Close(nil)
+}
+
+func TestAStreamThatCannotBeNotedDoesNotBeginToReplace(t *testing.T) {
+	dir := faultfs.Mount(t, t.TempDir(), faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
+		if op == faultfs.OpCreate && filepath.Ext(path) == journalSuffix {
+			return syscall.EDQUOT
+		}
+		return 0
+	}})
+	export, _ := exportWithFile(t, dir)
+	upload, err := export.Upload("f", UploadSpec{Kind: Replace, Stream: true})
+	if err == nil {
+		upload.Close(nil)
+	}
+	if names, _ := os.ReadDir(dir); err == nil || len(names) != 1 {
+		t.Errorf("got %v, and the directory holds %v", err, names)
+	}
+}
+
+func TestANoteThatCannotBeReadStillGuardsItsFile(t *testing.T) {
+	export, old := exportWithFile(t, faultfs.Mount(t, t.TempDir(), faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
+		if op == faultfs.OpOpen && filepath.Ext(path) == journalSuffix {
+			return syscall.EIO
+		}
+		return 0
+	}}))
+	if cutReplacement(t, export); !export.BeingReplaced("f", old) {
+		t.Error("a client may resume on the old version")
+	}
+}
+
+func TestARefusedRestartStillGuardsItsFile(t *testing.T) {
+	dir := t.TempDir()
+	export, old := exportWithFile(t, dir)
+	cutReplacement(t, export)
+	staged, _ := filepath.Glob(filepath.Join(dir, stagingPrefix+"*"+dataSuffix))
+	if len(staged) != 1 {
+		t.Fatalf("staged: %v", staged)
+	}
+	check.Must(t, os.Truncate(staged[0], 1))
+
+	_, err := export.Upload("f", UploadSpec{Kind: Restart, Stream: true, Have: ranges.Whole(5)})
+	if guarded := export.BeingReplaced("f", old); !errors.Is(err, ErrCannotResume) || !guarded {
+		t.Errorf("got %v, and guarded is %v", err, guarded)
+	}
+}
+
+func TestEachAccountHasItsOwnNote(t *testing.T) {
+	lab.NeedRoot(t)
+	dir := t.TempDir()
+	check.Must(t, os.Chmod(filepath.Dir(dir), 0o755))
+	check.Must(t, os.Chmod(dir, 0o777))
+	export, old := exportWithFile(t, dir)
+	cutReplacement(t, export)
+
+	check.Must(t, syscall.Seteuid(65534))
+	defer func() { check.Must(t, syscall.Seteuid(0)) }()
+	if export.BeingReplaced("f", old) {
+		t.Error("another account's upload hides the file's size")
+	}
+	if cutReplacement(t, export); !export.BeingReplaced("f", old) {
+		t.Error("the second account may resume on the old version")
+	}
+}
