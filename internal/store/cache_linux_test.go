@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"haul/internal/lab"
+	"haul/internal/lab/check"
 )
 
 func TestAFileThatWasCachedIsLeftSo(t *testing.T) {
@@ -30,13 +31,18 @@ func TestAFileThatWasCachedIsLeftSo(t *testing.T) {
 			if watchCache(fd, size) != nil {
 				t.Error("a file that has just been written counts as cold")
 			}
-			// Asking starts a read, which a fast disk now and then ends before the answer.
-			for range 5 {
-				if dropCached(fd); classify(fd) != localStorage || watchCache(fd, size) != nil {
-					return
+			const drops = 50
+			var cached int
+			for range drops {
+				if dropCached(fd); classify(fd) == localStorage && watchCache(fd, size) == nil {
+					cached++
 				}
+				_, err := f.ReadAt(make([]byte, size), 0) // a page that is being read cannot be dropped
+				check.Must(t, err)
 			}
-			t.Error("a file that has been dropped counts as cached")
+			if cached > drops/10 { // dropping is only advice
+				t.Errorf("a file counts as cached after %d of %d drops", cached, drops)
+			}
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -116,8 +117,12 @@ func readAhead(fd int, offset, length int64) {
 // isCold reports whether the page at an offset is known not to be cached.
 func isCold(fd int, offset int64) bool {
 	// A read that may not wait tells any reader, but few network file systems offer one.
+	// It sets the disk going, and a fast one answers in time. The thread's count of reads shows that.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	before := blocksRead()
 	if _, err := unix.Preadv2(fd, [][]byte{{0}}, offset, unix.RWF_NOWAIT); err == nil || isAny(err, unix.EAGAIN) {
-		return err != nil
+		return err != nil || blocksRead() > before
 	}
 	// mincore tells only a file's owner, and who may write it. To others every page is cached.
 	size := os.Getpagesize()
@@ -129,6 +134,12 @@ func isCold(fd int, offset int64) bool {
 	var resident byte
 	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&page[0])), uintptr(size), uintptr(unsafe.Pointer(&resident)))
 	return errno == 0 && resident&1 == 0
+}
+
+func blocksRead() int64 {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage) // it fails only on a wrong argument
+	return usage.Inblock
 }
 
 func allocate(fd int, size int64) error {
