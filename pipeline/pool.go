@@ -67,7 +67,8 @@ type Pool struct {
 	free     []*Slot
 	lendable int
 	lent     int
-	rings    int
+	// rings is replaced, never changed, so that it can be walked without mu.
+	rings []*Ring
 }
 
 // NewPool maps a pool of at most the given size.
@@ -113,7 +114,7 @@ func (p *Pool) Warm(n int) [][]byte {
 func (p *Pool) Trim(n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.rings == 0 && n < len(p.free) {
+	if len(p.rings) == 0 && n < len(p.free) {
 		p.stack()
 		_ = unix.Madvise(p.region[(n*slotSize+unix.Getpagesize()-1)&^(unix.Getpagesize()-1):], unix.MADV_DONTNEED) // they stay resident, then
 	}
@@ -136,17 +137,18 @@ func (p *Pool) NewRing(ctx context.Context, marks Marks) (*Ring, error) {
 	if err := p.admission.Acquire(ctx, 1); err != nil {
 		return nil, context.Cause(ctx)
 	}
+	r := newRing(ctx, p, marks)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.rings++
-	return newRing(ctx, p, marks), nil
+	p.rings = append(slices.Clip(p.rings), r)
+	return r, nil
 }
 
 // Share divides a budget of the caller's own among the open rings.
 func (p *Pool) Share(total int64) int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return total / int64(max(p.rings, 1))
+	return total / int64(max(len(p.rings), 1))
 }
 
 // take returns a slot for a ring that holds so many, or nil if it has its share.
@@ -154,7 +156,7 @@ func (p *Pool) take(held int) *Slot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if held >= reservedSlots {
-		if p.lent == p.lendable || held-reservedSlots >= p.lendable/p.rings {
+		if p.lent == p.lendable || held-reservedSlots >= p.lendable/len(p.rings) {
 			return nil
 		}
 		p.lent++
@@ -164,19 +166,27 @@ func (p *Pool) take(held int) *Slot {
 	return s
 }
 
-// give takes back one of the slots of a ring that holds so many.
-func (p *Pool) give(s *Slot, held int) {
+// give takes back one of the slots of a ring that holds so many. If the pool had
+// none left to lend, it returns the rings, which the caller must wake.
+func (p *Pool) give(s *Slot, held int) (refused []*Ring) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if held > reservedSlots {
+		if p.lent == p.lendable {
+			refused = p.rings
+		}
 		p.lent--
 	}
 	p.free = append(p.free, s)
+	return refused
 }
 
-func (p *Pool) retire() {
+// retire enlarges the shares of the other rings.
+func (p *Pool) retire(r *Ring) {
 	p.mu.Lock()
-	p.rings--
+	others := slices.DeleteFunc(slices.Clone(p.rings), func(other *Ring) bool { return other == r })
+	p.rings = others
 	p.mu.Unlock()
 	p.admission.Release(1)
+	wake(others)
 }

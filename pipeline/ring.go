@@ -151,17 +151,30 @@ func (r *Ring) Level() Level {
 
 func (r *Ring) release(s *Slot) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.giveBack(s)
+	refused := r.giveBack(s)
 	if !r.asleep {
 		r.canTake.Signal()
 	}
+	r.mu.Unlock()
+	wake(refused)
 }
 
-func (r *Ring) giveBack(s *Slot) {
+func (r *Ring) giveBack(s *Slot) (refused []*Ring) {
 	s.ring = nil
-	r.pool.give(s, r.held)
+	refused = r.pool.give(s, r.held)
 	r.held--
+	return refused
+}
+
+// wake has producers ask the pool again. A ring whose slots are all taken ahead releases none that would.
+func wake(rings []*Ring) {
+	for _, r := range rings {
+		r.mu.Lock()
+		if !r.asleep {
+			r.canTake.Signal()
+		}
+		r.mu.Unlock()
+	}
 }
 
 func (r *Ring) stop() {
@@ -181,7 +194,7 @@ func (r *Ring) Close() {
 		r.giveBack(r.pop())
 	}
 	r.mu.Unlock()
-	r.pool.retire()
+	r.pool.retire(r)
 }
 
 // Share is the most slots that the ring can hold while the pool has as many rings as now.

@@ -146,6 +146,39 @@ func TestRingsShareOneBudget(t *testing.T) {
 	})
 }
 
+func TestARingGetsWhatAnotherGivesUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		pool, marks := testPool(t, 16), Marks{Low: 50, High: 100} // two rings, and eight slots to lend
+		first := testRing(ctx, t, pool, marks)
+		for range reservedSlots + 8 {
+			s, _ := first.Take()
+			first.Put(s)
+		}
+		second := testRing(ctx, t, pool, marks)
+		var stage errgroup.Group
+		stage.Go(func() error { return second.Fill(func(s *Slot) error { s.Len = 1; return nil }) })
+		wantQueued := func(want int) {
+			t.Helper()
+			synctest.Wait()
+			if got := second.Level().Queued; got != want {
+				t.Errorf("%d slots are queued, want %d", got, want)
+			}
+		}
+		wantQueued(reservedSlots)
+		for range 6 {
+			s, _ := first.Next()
+			s.Release()
+		}
+		wantQueued(reservedSlots + 4)
+		first.Close()
+		wantQueued(reservedSlots + 8)
+		cancel()
+		_ = stage.Wait()
+		second.Close()
+	})
+}
+
 func TestSlotsAreAlignedAndCostNoAllocation(t *testing.T) {
 	ring := testRing(t.Context(), t, testPool(t, 16), Marks{Low: 1, High: 2})
 	defer ring.Close()

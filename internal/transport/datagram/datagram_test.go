@@ -292,6 +292,39 @@ func TestIdleLanesLeaveSlotsToOneThatHasBlocks(t *testing.T) {
 	})
 }
 
+func TestALaneThatWaitsForASlotCanEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool, err := pipeline.NewPool(4 * pipeline.MinPoolBytes)
+		check.Must(t, err)
+		defer pool.Close()
+		ctx, stop := context.WithCancel(t.Context())
+		marks := pipeline.Marks{Low: 100, High: 200}
+		greedy, err := pool.NewRing(ctx, marks)
+		check.Must(t, err)
+		defer greedy.Close()
+		for range greedy.Share() {
+			slot, _ := greedy.Take()
+			greedy.Put(slot)
+		}
+		inbox, err := pool.NewRing(ctx, marks)
+		check.Must(t, err)
+		defer inbox.Close()
+
+		_, far := newLink(path{rtt: time.Millisecond, bytesPerSecond: 1e9}, 1)
+		receiver, ended := NewReceiver(far, Config{MTU: 4096, RTT: time.Millisecond, Depth: 16}), make(chan error, 1)
+		go func() { ended <- receiver.Receive(inbox) }()
+		synctest.Wait()
+		waited := inbox.Level().Blocked
+		receiver.Close()
+		synctest.Wait()
+		if !waited || len(ended) == 0 {
+			t.Errorf("waited %v, ended %v", waited, len(ended) > 0)
+		}
+		stop()
+		<-ended
+	})
+}
+
 func TestACutPathEndsTheLane(t *testing.T) {
 	withRig(t, path{rtt: time.Millisecond, bytesPerSecond: 1e9}, 4096, 1, func(r *rig) {
 		r.carry([]int{100}, func(int) {})

@@ -58,11 +58,13 @@ func (r *Receiver) Receive(inbox transport.Inbox) error {
 	var supplier sync.WaitGroup
 	supplier.Go(func() { r.fail(r.supply(inbox)); r.port.Close() })
 	r.fail(r.assemble(inbox))
-	supplier.Wait()
-	for _, b := range r.open {
+	r.mu.Lock()
+	for _, b := range r.open { // the supplier may be waiting for one of them
 		b.slot.Release()
 	}
 	clear(r.open)
+	r.mu.Unlock()
+	supplier.Wait()
 	return context.Cause(r.life)
 }
 
@@ -117,6 +119,11 @@ func (r *Receiver) supply(inbox transport.Inbox) error {
 			return err
 		}
 		r.mu.Lock()
+		if r.life.Err() != nil {
+			r.mu.Unlock()
+			slot.Release()
+			return nil
+		}
 		r.open[r.state.limit] = &inBlock{slot: slot}
 		r.state.limit++
 		r.mu.Unlock()
