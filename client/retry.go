@@ -57,6 +57,9 @@ func (t *transfer) persist(ctx context.Context, attempt func(context.Context) (S
 		err = t.whileBusy(ctx, func() (err error) {
 			began = time.Now()
 			summary, s, err = attempt(ctx)
+			if s != nil && s.Resumed() && !s.Welcomed() && errors.Is(err, ErrConnection) && ctx.Err() == nil {
+				summary, s, err = attempt(ctx) // on a new login
+			}
 			return err
 		})
 		if s != nil && (s.Welcomed() || err == nil) {

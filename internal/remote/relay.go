@@ -55,6 +55,7 @@ func (r *Relay) Run(ctx context.Context, spec *job.Spec, selection *filter.Selec
 		defer r.ring.Close()
 	}
 	r.inbound = make(map[uint32]bool)
+	r.To.ParkRetired()
 	var both sync.WaitGroup
 	both.Go(run(r.From, func(ctx context.Context) error {
 		context.AfterFunc(ctx, dry)

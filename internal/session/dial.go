@@ -78,6 +78,8 @@ type dialer struct {
 	tunnel *Tunnel
 	// onlyGiven ignores the addresses that the server advertises.
 	onlyGiven bool
+	// resumed is on a login that an earlier session made.
+	resumed bool
 
 	awaitSwitch func() error
 

@@ -104,6 +104,7 @@ func (k *Keeper) resume(ctx context.Context, o DialOptions, kept *keptLogin) (*S
 	first := kept.first
 	o.Routes = kept.routes
 	d, s, err := newDialer(o, k.lend(kept), first.hello.RTT)
+	d.resumed = true
 	if d.sameHost, d.hello.Session = first.sameHost, first.hello.Session; err == nil {
 		err = d.offer(s, s.LocalAddr())
 	}
@@ -115,6 +116,9 @@ func (k *Keeper) resume(ctx context.Context, o DialOptions, kept *keptLogin) (*S
 	d.openTCP(ctx, s)
 	return s, nil
 }
+
+// Resumed reports whether a client's session is on a kept login, which may have died unnoticed.
+func (s *Session) Resumed() bool { return s.client.resumed }
 
 // ServeKept calls serve for a login's first session, and if the client asked for that, for each further
 // one until ctx ends or draining is closed. Serve returns why it did not accept the session.

@@ -61,6 +61,7 @@ type laneSet struct {
 	open    map[uint32]Lane
 	// retiring lanes take no more blocks, and the sender closes each when it has none left.
 	retiring map[uint32]bool
+	parks    bool
 	carriers []*carrier
 	// hold is running while other lanes are expected.
 	hold   *time.Timer
@@ -212,12 +213,18 @@ func (s *Session) Lanes() int {
 	return len(l.open) - len(l.retiring)
 }
 
-// count returns how many lanes of a transport are open on a path, and whether they stand by.
+// count returns how many lanes of a transport are open on a path and not parked, and whether they stand by.
 func (l *laneSet) count(name, path string) (open int, standingBy bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c := l.carrierOf(name, path)
-	return c.open, l.standsBy(c)
+	open = c.open
+	for id := range l.retiring {
+		if l.parks && l.open[id].carrier == c {
+			open--
+		}
+	}
+	return open, l.standsBy(c)
 }
 
 func (l *laneSet) everOpen(name string) bool {

@@ -20,10 +20,26 @@ func (s *Session) shed(name, path string, want int) {
 		}
 	}
 	c.wanted = want
-	if l.mu.Unlock(); len(surplus) > 0 {
-		l.retire(surplus)
+	parks := l.parks
+	for id := range l.retiring {
+		if parks && kept < want && l.open[id].carrier == c {
+			kept++
+			delete(l.retiring, id)
+			l.changed.Broadcast()
+		}
+	}
+	l.mu.Unlock()
+	if l.retire(surplus); len(surplus) > 0 && !parks {
 		_ = s.SendUrgent(&wire.Message{Retire: surplus}) // it is far below a frame's limit
 	}
+}
+
+// ParkRetired is for a client that sends, and cannot tell when a lane has delivered all.
+// Its retired lanes stay open, do not count, and work again when more are wanted.
+func (s *Session) ParkRetired() {
+	s.lanes.mu.Lock()
+	defer s.lanes.mu.Unlock()
+	s.lanes.parks = true
 }
 
 func (l *laneSet) retire(ids []uint32) {

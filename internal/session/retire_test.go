@@ -1,0 +1,35 @@
+package session
+
+import (
+	"net"
+	"testing"
+
+	"haul/internal/transport"
+	"haul/negotiate"
+)
+
+func TestParkedLanesTakeOverFromThoseThatFail(t *testing.T) {
+	control, _ := net.Pipe()
+	s := New(control, 0)
+	s.ParkRetired()
+	var lanes []Lane
+	for id := range uint32(4) {
+		near, _ := transport.Pipe()
+		s.Attach(negotiate.TCP, mainPath, id, near)
+		lanes = append(lanes, <-s.lanes.fresh)
+	}
+	for round := range 2 {
+		s.shed(negotiate.TCP, mainPath, 2)
+		counted, _ := s.lanes.count(negotiate.TCP, mainPath)
+		working := 0
+		for _, lane := range lanes {
+			if s.HasTurn(lane) {
+				working++
+				s.CloseLane(lane.ID)
+			}
+		}
+		if counted != 2 || working != 2 {
+			t.Fatalf("round %d: %d lanes are counted and %d work, want 2", round, counted, working)
+		}
+	}
+}
