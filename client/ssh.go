@@ -117,6 +117,7 @@ func (t *transfer) dialSSH(ctx context.Context, link session.DialOptions) (*sess
 	return o.sshLogins.at(t.far).Dial(ctx, sshlaunch.Target{
 		Options: o.SSH, User: t.far.User, Host: t.far.Host,
 		Lanes: (link.Lanes != session.NoLanes || t.laneless || o.sshLogins.listen) && o.Transport != SSH, Via: o.Via, Bind: o.Bind,
-		Privileged: t.push && o.AllowPrivileged, AgainLimit: max(o.retryFor(), leastLoginTime),
+		Privileged: o.AllowPrivileged, // a source too, whose login the destination may share
+		AgainLimit: max(o.retryFor(), leastLoginTime),
 	}, link)
 }

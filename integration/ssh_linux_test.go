@@ -213,6 +213,21 @@ func TestSSHKeepsPrivilegesOnlyIfAsked(t *testing.T) {
 	}
 }
 
+// Both ends share one login, which a watch makes for the source.
+func TestSSHKeepsPrivilegesWithinOneHost(t *testing.T) {
+	t.Parallel()
+	r := newSSHRig(t, lab.SSHDOptions{})
+	write(t, r.Home+"/from/tool", []byte("x"))
+	must(t, syscall.Chmod(r.Home+"/from/tool", 0o4755))
+	job := (&link{t: t, launch: r.launch, from: farHost + "from", to: farHost + "to"}).startWatch("--allow-privileged")
+	job.awaitFile(r.Home + "/to/tool")
+	job.endWatch()
+	if info, err := os.Stat(r.Home + "/to/tool"); err != nil || info.Mode() != os.ModeSetuid|0o755 {
+		t.Errorf("%v, %v", info, err)
+	}
+	r.awaitFarEnds()
+}
+
 func TestSSHIgnoresChatter(t *testing.T) {
 	t.Parallel()
 	r := newSSHRig(t, lab.SSHDOptions{Startup: `echo Welcome; head -c 100000 /dev/zero; printf 'no newline \000\377haul'
