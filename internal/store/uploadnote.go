@@ -10,6 +10,7 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
+	"haul/internal/job"
 	"haul/internal/ranges"
 )
 
@@ -80,9 +81,13 @@ func pendingNote(dir *directory, name string, old *Item) *uploadNote {
 func forgetUpload(dir *directory, name string) {
 	if n := readNote(dir, name); n != nil {
 		_ = unlinkAt(dir.fd, noteName(dir.id, name), 0) // what stays is for `haul clean`
-		if isAbandoned(dir, n.Staged) {
-			_ = unlinkAt(dir.fd, n.Staged, 0)
-		}
+		n.dropData(dir)
+	}
+}
+
+func (n *uploadNote) dropData(dir *directory) {
+	if n != nil && isAbandoned(dir, n.Staged) {
+		_ = unlinkAt(dir.fd, n.Staged, 0) // what stays is for `haul clean`
 	}
 }
 
@@ -97,31 +102,35 @@ func (e *Export) BeingReplaced(path string, file *Item) (pending bool) {
 	return pending
 }
 
-// takeNoteOver replaces the name's note, if need be with none. It fails where a
-// stream would be left without one, whose client would then resume on the old version.
-func (u *Upload) takeNoteOver() error {
-	forgetUpload(u.dir, u.name)
+// takeNoteOver ends the claim of an earlier upload. A stream's note takes the place of
+// that one's in one step, since without a note its client would resume on the old version.
+func (u *Upload) takeNoteOver() (err error) {
 	if !u.spec.Stream || u.old == nil {
+		forgetUpload(u.dir, u.name)
 		return nil
 	}
-	if err := u.createNote(); err != nil && !isAny(err, unix.EEXIST) { // a rival's does as well
+	earlier, fresh := readNote(u.dir, u.name), stagingName(u.dir.id, &job.Entry{Path: u.name}, journalSuffix)
+	if err = u.createNote(fresh); err != nil {
 		return err
 	}
+	if err = renameAt(u.dir.fd, fresh, noteName(u.dir.id, u.name)); err != nil {
+		_ = unlinkAt(u.dir.fd, fresh, 0) // what stays is for `haul clean`
+		return err
+	}
+	earlier.dropData(u.dir)
 	u.writeNote(nil) // even an empty one does
 	return nil
 }
 
-func (u *Upload) createNote() (err error) {
-	if u.noteFD < 0 {
-		u.noteFD, err = openAt(u.dir.fd, noteName(u.dir.id, u.name), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
-	}
+func (u *Upload) createNote(name string) (err error) {
+	u.noteFD, err = openAt(u.dir.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
 	return err
 }
 
 // writeNote reports whether the note is there. It writes through a descriptor that it keeps,
 // so that an upload which another has superseded never overwrites that one's note.
 func (u *Upload) writeNote(flushed ranges.Set) bool {
-	if u.createNote() != nil {
+	if u.noteFD < 0 && u.createNote(noteName(u.dir.id, u.name)) != nil {
 		return false
 	}
 	b := (&uploadNote{u.staged, u.spec.Client, contentsOf(u.old), u.spec.Stream, u.spec.Size, flushed}).encode()

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -32,19 +34,23 @@ func cutReplacement(t *testing.T, export *Export) {
 }
 
 func TestAStreamThatCannotBeNotedDoesNotBeginToReplace(t *testing.T) {
+	var full atomic.Bool
 	dir := faultfs.Mount(t, t.TempDir(), faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
-		if op == faultfs.OpCreate && filepath.Ext(path) == journalSuffix {
+		if full.Load() && op == faultfs.OpCreate && filepath.Ext(path) == journalSuffix {
 			return syscall.EDQUOT
 		}
 		return 0
 	}})
-	export, _ := exportWithFile(t, dir)
+	export, old := exportWithFile(t, dir)
+	cutReplacement(t, export)
+	before, _ := filepath.Glob(dir + "/*")
+	full.Store(true)
 	upload, err := export.Upload("f", UploadSpec{Kind: Replace, Stream: true})
 	if err == nil {
 		upload.Close(nil)
 	}
-	if names, _ := os.ReadDir(dir); err == nil || len(names) != 1 {
-		t.Errorf("got %v, and the directory holds %v", err, names)
+	if after, _ := filepath.Glob(dir + "/*"); err == nil || !slices.Equal(before, after) || !export.BeingReplaced("f", old) {
+		t.Errorf("got %v, and the directory went from %v to %v", err, before, after)
 	}
 }
 
