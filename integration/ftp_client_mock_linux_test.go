@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -20,8 +21,10 @@ import (
 // mockFTP serves a directory with PASV, MLSD and HASH, and misbehaves as it is told.
 type mockFTP struct {
 	*foreign
-	// listing, if it returns anything, is what MLSD gives for a path.
+	// listing, if it returns anything, is what MLSD gives for a path, or LIST for "".
 	listing func(path string) string
+	// flagsRefusal is the reply to LIST with an argument.
+	flagsRefusal string
 	// answer, if it returns anything, is the reply to a command that is then not carried out.
 	answer func(verb, argument string) string
 	// tamper sees what is retrieved and stored.
@@ -102,6 +105,14 @@ func (s *mockSession) obey(verb, argument string) string {
 			contents = []byte(s.listing(argument))
 		}
 		return s.transfer(func(data net.Conn) { _, _ = data.Write(contents) })
+	case "LIST":
+		if argument != "" {
+			if data, err := s.accept(); err == nil { // or the next transfer would take it for its own
+				data.Close()
+			}
+			return s.flagsRefusal
+		}
+		return s.transfer(func(data net.Conn) { _, _ = data.Write([]byte(s.listing(argument))) })
 	case "RETR":
 		return s.transfer(func(data net.Conn) { _, _ = data.Write(s.tampered(argument, contents)) })
 	case "STOR":
@@ -149,9 +160,13 @@ func (s *mockSession) tampered(path string, data []byte) []byte {
 	return s.tamper(path, data)
 }
 
-func (s *mockSession) transfer(use func(net.Conn)) string {
+func (s *mockSession) accept() (net.Conn, error) {
 	_ = s.data.(*net.TCPListener).SetDeadline(time.Now().Add(10 * time.Second))
-	data, err := s.data.Accept()
+	return s.data.Accept()
+}
+
+func (s *mockSession) transfer(use func(net.Conn)) string {
+	data, err := s.accept()
 	if err != nil {
 		return "425 nobody came"
 	}
@@ -220,6 +235,26 @@ func TestFTPClientDeletesNothingByAFlawedListing(t *testing.T) {
 	f.run("sync", "--delete", f.url(""), f.near).want(3, "listing")
 	if _, err := os.Stat(filepath.Join(f.near, "kept")); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestFTPClientDeletesNoNameThatAServerMayHide(t *testing.T) {
+	t.Parallel()
+	for _, refusal := range []string{"451 not now", "501 no flags"} {
+		f := startMockFTP(t, mockFTP{
+			listing:      func(string) string { return "-rw-r--r-- 1 u g 4 Jan 1 2020 shown\r\n" },
+			answer:       func(verb, _ string) string { return map[string]string{"FEAT": "211 none"}[verb] },
+			flagsRefusal: refusal,
+		})
+		write(t, filepath.Join(f.far, "shown"), []byte("data"))
+		write(t, filepath.Join(f.near, ".zarray"), nil)
+		write(t, filepath.Join(f.near, "extra"), nil)
+		f.settle(f.far)
+		f.run("sync", "--delete", f.url(""), f.near).want(3, "--exclude '.*'")
+		f.run("sync", "--delete", "--exclude", ".*", f.url(""), f.near).want(0)
+		if left, _ := filepath.Glob(f.near + "/*"); !slices.Equal(left, []string{f.near + "/.zarray", f.near + "/shown"}) {
+			t.Errorf("after %q the copy has %q", refusal, left)
+		}
 	}
 }
 

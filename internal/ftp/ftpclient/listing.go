@@ -95,12 +95,14 @@ type listing struct {
 	self *node
 	// flaw is the first line that cannot be trusted. It may have hidden a name.
 	flaw error
+	// dotless says that the server may have left out the names that begin with a dot.
+	dotless bool
 }
 
 func (l *listing) close() {
 	l.nodes.Close()
 	l.seen.Close()
-	l.self, l.flaw = nil, nil
+	l.self, l.flaw, l.dotless = nil, nil, false
 }
 
 // splitLines takes a bare LF for a part of a name if the lines end in CRLF, as they should.
@@ -162,6 +164,9 @@ func (l *listing) add(f ftpwire.Facts, rough bool) (err error) {
 	return err
 }
 
+var errDotless = &job.Error{Code: job.ErrFailed, Cause: "the server refuses LIST -a and may hide the names that begin with a dot, so nothing is deleted here",
+	Remedy: "add --exclude '.*' to leave such names alone"}
+
 // flawError is nil for a listing that is whole.
 func (l *listing) flawError() error {
 	if l.flaw == nil {
@@ -222,13 +227,14 @@ func (s *session) listPlainly(l *listing, dir, pattern string) error {
 	read := func(data *channel) error { return l.read(data, false) }
 	err := s.stream(s.job, []string{"CWD " + dir}, command, read)
 	_, noEntry := errors.AsType[preludeError](err)
-	if _, refused := errors.AsType[reply](err); refused && !noEntry && flags && pattern == "" {
+	if refusal, refused := errors.AsType[reply](err); refused && !noEntry && flags && pattern == "" {
 		l.close()
-		if err = s.stream(s.job, nil, "LIST", read); err == nil {
-			s.server.noListFlags.Store(true)
+		if err, flags = s.stream(s.job, nil, "LIST", read), false; err == nil {
+			s.server.noListFlags.Store(refusal.code >= 500) // any other may pass
 			s.noticeOnce("hidden", "the server refuses LIST -a, so it may hide the names that begin with a dot")
 		}
 	}
+	l.dotless = !flags
 	return err
 }
 

@@ -149,7 +149,7 @@ func (s *scanner) children(v *visit) (*listing, error) {
 		return chosen, err
 	}
 	defer all.close()
-	if chosen.self, chosen.flaw = all.self, all.flaw; v.Node.Shut && all.nodes.End() == 0 {
+	if chosen.self, chosen.flaw, chosen.dotless = all.self, all.flaw, all.dotless; v.Node.Shut && all.nodes.End() == 0 {
 		return chosen, errShut
 	}
 	return chosen, all.batches(func(batch []*node) (err error) {
@@ -174,7 +174,11 @@ func (s *scanner) emitAll(v *visit, l *listing) error {
 	if err := s.emit(s.describe(at, v.Node)); err != nil {
 		return err
 	}
-	if flaw := l.flawError(); flaw != nil {
+	flaw := l.flawError()
+	if flaw == nil && l.dotless && s.spec.Delete && !s.filter.Excludes(job.Join(at, ".?"), false) {
+		flaw = errDotless
+	}
+	if flaw != nil {
 		if err := s.emit(unreadable(at, flaw)); err != nil {
 			return err
 		}
