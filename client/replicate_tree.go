@@ -43,9 +43,11 @@ type branch struct {
 	*planCopy
 	// parent is nil for a branch that the source feeds.
 	parent *branch
-	// landed has what it has been given, and ends when it will be given no more. Served is set before that.
+	// landed has what it has been given, and ends when it will be given no more. Served and flawed are set before that.
 	landed replicate.Paths
 	served bool
+	// flawed says that a file has failed on the way here, so that a name which has not landed may hold anything.
+	flawed bool
 	// linked has the further names of files, which sent ahead of a whole list would each be a copy.
 	linked replicate.Paths
 }
@@ -151,7 +153,7 @@ func (t *tree) grow(ctx context.Context, f feed, copies []*planCopy) (started bo
 	}
 	t.account(func() { head.Via = "" })
 	summary, err := t.cross(ctx, f, head, o)
-	if head.served = err == nil || isTally(err); head.served {
+	if head.served, head.flawed = err == nil || isTally(err), err != nil; head.served {
 		t.conclude(ctx, head.planCopy, began, f.outcome(err))
 	} else {
 		cut()
@@ -217,7 +219,7 @@ func (t *tree) extend(ctx context.Context, f feed, b, head *branch, began time.T
 	if head.landed.Await(ctx, math.MaxInt64); err != nil || ctx.Err() != nil {
 		return err
 	}
-	if forwarded { // what the head's job came too early for would cross once for each branch
+	if forwarded && !b.flawed { // what the head's job came too early for would cross once for each branch
 		o.Settle, o.asItIs = o.Settle+time.Since(began), o.Settle == 0
 	}
 	_, err = t.cross(ctx, f, b, o)
@@ -247,16 +249,21 @@ func (t *tree) forward(ctx context.Context, f feed, b *branch) (forwarded bool, 
 		var failure error
 		for offset := int64(0); failure == nil && relay.landed.Await(ctx, offset); {
 			batch := relay.landed.From(offset)
-			offset, failure = offset+batch.Size(), t.relay(ctx, relay, b, batch, true)
+			offset += batch.Size()
+			_, failure = t.relay(ctx, relay, b, batch, true)
 		}
 		if failure == nil && (ctx.Err() != nil || !relay.served) {
 			continue
 		}
 		asked, given, linked := lacking.From(0), relay.landed.From(0), relay.linked.From(0)
+		if failure == nil && relay.flawed {
+			asked = io.NewSectionReader(asked, 0, 0)
+		}
 		if failure == nil && asked.Size()+given.Size()+linked.Size() > 0 {
-			failure = t.relay(ctx, relay, b, io.MultiReader(asked, given, linked), false)
+			b.flawed, failure = t.relay(ctx, relay, b, io.MultiReader(asked, given, linked), false)
 		}
 		if failure == nil {
+			b.flawed = b.flawed || relay.flawed
 			t.account(func() { b.Via = relay.Location })
 			return true, nil
 		} else if ctx.Err() == nil {
@@ -268,7 +275,7 @@ func (t *tree) forward(ctx context.Context, f feed, b *branch) (forwarded bool, 
 }
 
 // relay copies listed files inside the site. Ahead, their sets may be yet to come whole, and are left staged.
-func (t *tree) relay(ctx context.Context, from, to *branch, list io.Reader, ahead bool) error {
+func (t *tree) relay(ctx context.Context, from, to *branch, list io.Reader, ahead bool) (flawed bool, err error) {
 	o := t.base
 	o.Credentials, o.FilesFrom, o.From0, o.ahead = t.credentials(t.site.Credentials), list, true, ahead
 	o.RetryFor, o.Itemize = -1, true
@@ -282,7 +289,7 @@ func (t *tree) relay(ctx context.Context, from, to *branch, list io.Reader, ahea
 		to.Files, to.Bytes, to.BytesRelayed = to.Files+summary.Files, to.Bytes+summary.Bytes, to.BytesRelayed+summary.BytesSent
 	})
 	if isTally(err) { // the source's own job meets these files again
-		return nil
+		return true, nil
 	}
-	return err
+	return false, err
 }

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"haul/internal/lab/faultfs"
 )
 
 // again serves the directory of a server that has ended, at its address and with its token.
@@ -87,6 +90,38 @@ func TestAPlanLooksForRootsWhereItMayAndCan(t *testing.T) {
 	}
 	r.write("sets = [\"*.pvd\"]\nexclude = [\"old/\", \"locked/\"]", "")
 	r.begin().copies(0, allCurrent)
+}
+
+func TestWhatHasFailedAtARelayDoesNotSpread(t *testing.T) {
+	t.Parallel()
+	r := newPlanRig(t, nil)
+	write(t, r.source+"/x", []byte("a file"))
+	write(t, r.source+"/y", []byte("another"))
+	write(t, r.copyAt(0)+"/x/own", nil)
+	write(t, r.copyAt(1)+"/x", []byte("old"))
+	r.write("", "fan_out = 1")
+	if last := r.begin().copies(3, "partial current current")[2]; last.Relayed < int64(len("another")) {
+		t.Errorf("the last copy is %+v", last)
+	}
+	r.wantMirrors(1, 2)
+}
+
+func TestAGrowingFileThatARelayCannotDeliverIsNotPassedOver(t *testing.T) {
+	t.Parallel()
+	r := newPlanRig(t, nil)
+	write(t, r.source+"/log", []byte("a line"))
+	view := faultfs.Mount(t, tempDir(t), faultfs.Faults{Before: func(op faultfs.Op, _ string) syscall.Errno {
+		if op != faultfs.OpCreate {
+			return 0
+		}
+		if _, err := os.Stat(r.copyAt(0) + "/log"); err == nil {
+			_ = os.Chtimes(r.source+"/log", time.Time{}, time.Now())
+		}
+		return syscall.EIO
+	}})
+	r.hosts = []*server{r.hosts[0], serve(t, direct, view, peerFlags...)}
+	r.write("", "")
+	r.begin().copies(3, "current partial")
 }
 
 func TestHardLinksAreRelayedWithoutData(t *testing.T) {
