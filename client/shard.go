@@ -27,7 +27,8 @@ func shardOf(spec *job.Spec, far Location, o *Options) (*job.Shard, error) {
 		return nil, nil
 	}
 	agreed := fmt.Sprint(spec.Mode, spec.Delete, spec.Checksum, spec.Update, spec.NoFsync, spec.Preserve)
-	shard := &job.Shard{Job: o.Shard.Job, Index: o.Shard.Index, Count: o.Shard.Count, Options: xxh3.HashString(agreed), Wait: o.retryFor(), Deletes: spec.Delete}
+	shard := &job.Shard{Job: o.Shard.Job, Index: o.Shard.Index, Count: o.Shard.Count, Options: xxh3.HashString(agreed),
+		Wait: o.retryFor(), Deletes: spec.Delete, Checksum: spec.Checksum}
 	if !spec.Writes() {
 		return nil, usage("--shard is for a job that writes", "leave it out, and run one process")
 	}

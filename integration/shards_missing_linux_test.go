@@ -129,6 +129,40 @@ func TestAFinisherThatIsKilledInASwapIsRerunOnAnotherHost(t *testing.T) {
 	wantMirror(t, s.source, s.dest)
 }
 
+func TestAShardWhoseFlushFailsDoesNotCountAsDone(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	s.put(s.source, "dir/file", []byte("data"))
+	var struck atomic.Bool
+	s.mountDest(storageFailing(faultfs.OpFsyncDir, syscall.EIO, func(path string) bool {
+		_, err := os.Stat(s.dest + "/dir/file")
+		return path == "dir" && err == nil && !struck.Swap(true)
+	}))
+	s.connect(direct)
+	first, second := s.shardAlone(0, 2), s.shardAlone(1, 2)
+	if !struck.Load() || first.code == 0 || second.code == 0 {
+		t.Errorf("struck %v, and the shards exit %d and %d", struck.Load(), first.code, second.code)
+	}
+}
+
+func TestShardsRepairAFurtherNameThatIsACopy(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	s.put(s.source, "a", []byte("data"))
+	mirrorDir{t, s.source}.hardLink("b", "a")
+	s.mountDest(storageRefusing(syscall.EPERM, faultfs.OpLink))
+	s.connect(direct)
+	s.allShards()
+	for _, name := range []string{"a", "b"} {
+		info, err := os.Stat(s.dest + "/" + name)
+		must(t, err)
+		must(t, os.WriteFile(s.dest+"/"+name, []byte("rot!"), 0o644))
+		must(t, os.Chtimes(s.dest+"/"+name, time.Time{}, info.ModTime()))
+		s.allShards("--checksum", "--job="+name)
+		s.wantFile(name, []byte("data"))
+	}
+}
+
 func TestAnotherShardTakesOverFromAFinisherThatIsKilled(t *testing.T) {
 	t.Parallel()
 	s := newAgedShardRig(t, local)

@@ -103,7 +103,8 @@ func (p *planner) follow(ctx context.Context, e *job.Entry) error {
 		}
 		err = p.dest.Link(e)
 		if errors.Is(err, store.ErrNoHardLinks) && first != nil {
-			if present && !p.Spec.Checksum && have.Size == first.Size && have.ModTime == first.ModTime {
+			byContent := p.Spec.Checksum || p.shard != nil && p.shard.Checksum // no first pass has seen this name
+			if present && !byContent && have.Size == first.Size && have.ModTime == first.ModTime {
 				p.record(e, skipped, "")
 				return p.failEntry(e, p.dest.Adjust(e, have, false))
 			}

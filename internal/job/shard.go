@@ -31,6 +31,8 @@ type Shard struct {
 	Turn *Turn `cbor:"7,keyasint,omitempty"`
 	// Deletes says that the last pass will, so that a first one needs the right to.
 	Deletes bool `cbor:"8,keyasint,omitempty"`
+	// Checksum says that the job compares contents, even if its last pass is spared most of that.
+	Checksum bool `cbor:"9,keyasint,omitempty"`
 }
 
 // Manifest is the digest of all that a scan has found, in whatever order.
