@@ -23,8 +23,6 @@ type mockFTP struct {
 	*foreign
 	// listing, if it returns anything, is what MLSD gives for a path, or LIST for "".
 	listing func(path string) string
-	// flagsRefusal is the reply to LIST with an argument.
-	flagsRefusal string
 	// answer, if it returns anything, is the reply to a command that is then not carried out.
 	answer func(verb, argument string) string
 	// tamper sees what is retrieved and stored.
@@ -61,6 +59,10 @@ func (m *mockFTP) serve(control net.Conn) {
 		}
 		if reply == "" {
 			reply = s.obey(verb, argument)
+		} else if verb == "LIST" || verb == "STOR" {
+			if data, err := s.accept(); err == nil { // or the next transfer would take it for its own
+				data.Close()
+			}
 		}
 		if m.hangUp != nil && m.hangUp(verb) {
 			return
@@ -106,12 +108,6 @@ func (s *mockSession) obey(verb, argument string) string {
 		}
 		return s.transfer(func(data net.Conn) { _, _ = data.Write(contents) })
 	case "LIST":
-		if argument != "" {
-			if data, err := s.accept(); err == nil { // or the next transfer would take it for its own
-				data.Close()
-			}
-			return s.flagsRefusal
-		}
 		return s.transfer(func(data net.Conn) { _, _ = data.Write([]byte(s.listing(argument))) })
 	case "RETR":
 		return s.transfer(func(data net.Conn) { _, _ = data.Write(s.tampered(argument, contents)) })
@@ -242,15 +238,17 @@ func TestFTPClientDeletesNoNameThatAServerMayHide(t *testing.T) {
 	t.Parallel()
 	for _, refusal := range []string{"451 not now", "501 no flags"} {
 		f := startMockFTP(t, mockFTP{
-			listing:      func(string) string { return "-rw-r--r-- 1 u g 4 Jan 1 2020 shown\r\n" },
-			answer:       func(verb, _ string) string { return map[string]string{"FEAT": "211 none"}[verb] },
-			flagsRefusal: refusal,
+			listing: func(string) string { return "-rw-r--r-- 1 u g 4 Jan 1 2020 shown\r\n" },
+			answer: func(verb, argument string) string {
+				return map[string]string{"FEAT ": "211 none", "LIST -a": refusal}[verb+" "+argument]
+			},
 		})
 		write(t, filepath.Join(f.far, "shown"), []byte("data"))
 		write(t, filepath.Join(f.near, ".zarray"), nil)
 		write(t, filepath.Join(f.near, "extra"), nil)
 		f.settle(f.far)
 		f.run("sync", "--delete", f.url(""), f.near).want(3, "--exclude '.*'")
+		f.run("sync", "--delete", "--include", ".zarray", "--exclude", ".*", f.url(""), f.near).want(3, "ahead of any --include")
 		f.run("sync", "--delete", "--exclude", ".*", f.url(""), f.near).want(0)
 		if left, _ := filepath.Glob(f.near + "/*"); !slices.Equal(left, []string{f.near + "/.zarray", f.near + "/shown"}) {
 			t.Errorf("after %q the copy has %q", refusal, left)
@@ -322,6 +320,48 @@ func TestFTPClientRepeatsWhatWasCutAfterItTookEffect(t *testing.T) {
 				t.Error("the command was never sent")
 			}
 		})
+	}
+}
+
+func TestFTPClientKeepsTheOldVersionOfANameThatIsRefused(t *testing.T) {
+	t.Parallel()
+	f := startMockFTP(t, mockFTP{answer: func(verb, name string) string { return map[string]string{"RNTO /x": "553 no"}[verb+" "+name] }})
+	write(t, filepath.Join(f.near, "x"), []byte("newer"))
+	write(t, filepath.Join(f.far, "x"), []byte("old"))
+	f.settle(f.near)
+	f.run("sync", f.near, f.url("")).want(3, "its old version is now .haul-old-")
+	f.run("sync", f.near, f.url("")).want(3)
+	left, _ := filepath.Glob(f.far + "/*")
+	if len(left) != 1 {
+		t.Fatalf("the server has %q", left)
+	}
+	if kept, err := os.ReadFile(left[0]); string(kept) != "old" {
+		t.Errorf("%s holds %q, %v", left[0], kept, err)
+	}
+}
+
+func TestFTPClientHoldsBackARootThatChangesOnceItIsSent(t *testing.T) {
+	t.Parallel()
+	var root atomic.Pointer[string]
+	var sent atomic.Bool
+	f := startMockFTP(t, mockFTP{
+		tamper: func(_ string, data []byte) []byte { sent.Store(true); return data },
+		answer: func(verb, name string) string {
+			if verb == "MFMT" && sent.Load() && !strings.Contains(name, "/pieces") {
+				_ = os.Chtimes(*root.Load(), time.Time{}, time.Unix(1e9, 0))
+			} else if verb == "STOR" && strings.Contains(name, "/pieces/") {
+				return "553 no"
+			}
+			return ""
+		},
+	})
+	root.Store(new(f.near + "/flow.pvd"))
+	writeCollection(t, f.near+"/flow.pvd", "pieces/mesh.vtu")
+	write(t, f.near+"/pieces/mesh.vtu", []byte("mesh"))
+	f.settle(f.near)
+	f.run("sync", f.near, f.url("")).want(3)
+	if _, err := os.Stat(f.far + "/flow.pvd"); err == nil || !sent.Load() {
+		t.Errorf("sent %v, and the root stands: %v", sent.Load(), err == nil)
 	}
 }
 

@@ -186,6 +186,7 @@ func (r *receiver) seal(f *inFile) error {
 	staged, err := f.stage(r.dest)
 	if err == nil && f.suspect {
 		_, name := job.Split(f.entry.Path)
+		f.isRoot = true // if it cannot be read here, it waits until the keeper has read it
 		staged.Contents(func(whole fileset.Contents) { f.isRoot = fileset.IsRoot(name, whole) })
 	}
 	if err == nil {

@@ -165,7 +165,7 @@ func (l *listing) add(f ftpwire.Facts, rough bool) (err error) {
 }
 
 var errDotless = &job.Error{Code: job.ErrFailed, Cause: "the server refuses LIST -a and may hide the names that begin with a dot, so nothing is deleted here",
-	Remedy: "add --exclude '.*' to leave such names alone"}
+	Remedy: "put --exclude '.*' ahead of any --include, to leave such names alone"}
 
 // flawError is nil for a listing that is whole.
 func (l *listing) flawError() error {

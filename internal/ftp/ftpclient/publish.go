@@ -1,6 +1,8 @@
 package ftpclient
 
 import (
+	"cmp"
+	"crypto/rand"
 	"errors"
 
 	"haul/internal/job"
@@ -59,10 +61,23 @@ func (d *Dest) replace(p store.Parked) error {
 		return err
 	}
 	if err = d.rename(p.Where(), p.Path); err != nil {
-		return errors.Join(err, d.rename(aside.Where(), p.Path))
+		return cmp.Or(d.putBack(aside), err)
 	}
 	d.Drop(aside)
 	return nil
+}
+
+// putBack gives a file that may not have its name again one that is never swept away.
+func (d *Dest) putBack(aside store.Parked) error {
+	err := d.rename(aside.Where(), aside.Path)
+	if _, refused := errors.AsType[targetError](err); !refused {
+		return err
+	}
+	if kept := (store.Parked{Path: aside.Path, Name: ".haul-old-" + rand.Text()}); d.rename(aside.Where(), kept.Where()) == nil {
+		aside = kept
+	}
+	return &job.Error{Code: job.ErrFailed, Cause: "the server lets nothing have this name (" + err.Error() + "), and its old version is now " + aside.Name + " beside it",
+		Remedy: "rename that on the server before the next run"}
 }
 
 // Withdraw takes a file from under its final name. If the job dies, the next one sweeps it away.

@@ -175,7 +175,7 @@ func (s *scanner) emitAll(v *visit, l *listing) error {
 		return err
 	}
 	flaw := l.flawError()
-	if flaw == nil && l.dotless && s.spec.Delete && !s.filter.Excludes(job.Join(at, ".?"), false) {
+	if flaw == nil && l.dotless && s.spec.Delete && !sparesDots(s.spec.Rules) {
 		flaw = errDotless
 	}
 	if flaw != nil {
@@ -189,6 +189,12 @@ func (s *scanner) emitAll(v *visit, l *listing) error {
 		}
 		return err
 	})
+}
+
+// sparesDots reports whether rules exclude every name that begins with a dot.
+func sparesDots(rules []job.Rule) bool {
+	i := slices.IndexFunc(rules, func(r job.Rule) bool { return r.Include || r.Pattern == ".*" })
+	return i >= 0 && !rules[i].Include
 }
 
 func (s *scanner) child(parent *visit, n *node) (err error) {
