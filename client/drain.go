@@ -73,7 +73,7 @@ func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replic
 		ro.confirming, ro.Itemize, ro.Watch, ro.RemoveSourceFiles, ro.Update = true, true, false, false, false
 		ro.OnEvent = func(e Event) {
 			switch {
-			case e.Type == job.Confirmed:
+			case e.Type == job.Confirmed && !o.failed.mayCover(e.Path): // storage reports a failed flush only once
 				proofs.add(i, e.Path, e.Version)
 			case e.Type == Copied && e.Kind != Dir && o.Settle == 0: // else it may have only just settled
 				t.emit(Event{Type: Notice, Path: e.Path, Detail: "it stays at the source, as " + replica.Dest.String() + " lacks this version of it"})
@@ -165,6 +165,14 @@ type pathSet map[string]bool
 const maxRemembered = 10_000
 
 func (s pathSet) has(path string) bool { return s[path] }
+
+// mayCover reports whether a path, or a directory above it, may have been added.
+func (s pathSet) mayCover(path string) bool {
+	for path != "." && !s[path] {
+		path, _ = job.Split(path)
+	}
+	return s[path] || len(s) == maxRemembered
+}
 
 func (s pathSet) add(path string) {
 	if len(s) < maxRemembered {

@@ -23,6 +23,8 @@ type planSource struct {
 	// removing has its sites take turns at that. Removal is how it failed in a run that does not watch.
 	removing sync.Mutex
 	removal  error
+	// failed, under mu, is what has failed at any copy since the last removal.
+	failed pathSet
 }
 
 func (s *planSource) copies() (all []*planCopy) {
@@ -126,6 +128,15 @@ func (f feed) aim(source, dest Location, o Options) (Location, Options) {
 	return dest, o
 }
 
+func (s *planSource) noteFailed(path string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failed == nil {
+		s.failed = pathSet{}
+	}
+	s.failed.add(path)
+}
+
 // drain removes what all of the source's copies hold. It asks none while one is known to be down.
 func (s *planSource) drain(ctx context.Context) error {
 	s.removing.Lock()
@@ -148,6 +159,9 @@ func (s *planSource) drain(ctx context.Context) error {
 	}
 	_, o := f.aim(s.at, Location{}, s.options())
 	o.Itemize, o.OnEvent = s.Itemize, func(e Event) { s.tell(s.at, e) }
+	s.mu.Lock()
+	o.failed, s.failed = s.failed, nil
+	s.mu.Unlock()
 	summary, err := removeCopied(ctx, f.mode, f.operands, replicas, o)
 	if err != nil && s.Watch && ctx.Err() == nil {
 		s.tell(s.at, Event{Type: Notice, Detail: "its files are not being removed: " + job.AsError(err).Error()})

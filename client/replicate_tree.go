@@ -201,6 +201,8 @@ func (t *tree) hear(b *branch, e Event) {
 		b.linked.Add(e.Path)
 	} else if e.Type == Copied && e.Kind != Dir {
 		b.landed.Add(e.Path)
+	} else if e.Type == Failed {
+		t.noteFailed(e.Path)
 	}
 	if e.Type == Progressed {
 		t.account(func() { t.moving = t.moving || e.Progress.Bytes > 0 })

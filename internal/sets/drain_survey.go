@@ -135,7 +135,7 @@ func (d *drain) tryRoot(ctx context.Context, name string, counts bool) error {
 	}
 	root, goes, err := d.check(ctx, name)
 	if unread, is := errors.AsType[unreadRoot](err); is {
-		if counts && (errors.Is(unread.error, job.ErrDiffers) || fileset.NamedLikeRoot(path.Base(name))) {
+		if counts && (!errors.Is(unread.error, job.ErrRefused) || fileset.NamedLikeRoot(path.Base(name))) {
 			d.doubts = append(d.doubts, doubt{name, job.AsError(unread.error).Cause})
 		}
 		return nil

@@ -67,14 +67,14 @@ func (s set) eventOf(t job.SetEventType, m fileset.Member) job.SetEvent {
 // One that is too damaged to tell is job.ErrDiffers.
 func (s set) walkIfRoot(ctx context.Context, visit func(fileset.Member) error) (root fileset.Member, err error) {
 	file, err := s.tree.Open(s.root)
-	if errors.Is(err, fs.ErrPermission) {
-		return root, s.tree.Explain(s.root, "read", err)
-	} else if err != nil {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fileset.ErrOutside) || errors.Is(err, fileset.ErrNotFile) {
 		return root, nil
+	} else if err != nil {
+		return root, s.tree.Explain(s.root, "read", err)
 	}
 	_, name := job.Split(s.root)
 	isRoot, err := fileset.Inspect(name, file)
-	if file.Close(); !isRoot && !errors.Is(err, fileset.ErrBadRoot) {
+	if file.Close(); !isRoot && err == nil {
 		return root, nil
 	}
 	if root, err = s.walk(ctx, visit); errors.Is(err, job.ErrUsage) || err == nil && root.Height == 0 {

@@ -54,19 +54,20 @@ func (d *Dest) Confirm(e *job.Entry, have *Item) error {
 	return d.fail(e.Path, "flush it", err)
 }
 
-// confirmDir flushes each version of a directory once.
+// confirmDir flushes each version of a directory once, as a second flush would not tell of the first one's failure.
 func (d *Dest) confirmDir(dir *directory) error {
 	item, err := statOpen(dir.fd)
-	if _, done := d.confirmed.Load(item.Version()); done || err != nil {
+	if err != nil {
+		return err
+	} else if outcome, done := d.confirmed.Load(item.Version()); done {
+		err, _ = outcome.(error)
 		return err
 	}
 	awaitTick(item.ChangeTime)
 	if err = flushName(dir.fd, "."); isAny(err, unix.EINVAL) { // NFS and the like have no need
 		err = nil
 	}
-	if err == nil {
-		d.confirmed.Store(item.Version(), true)
-	}
+	d.confirmed.Store(item.Version(), err)
 	return err
 }
 
@@ -75,5 +76,14 @@ func flushName(dir int, name string) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(flushFile(fd), unix.Close(fd))
+	return cmp.Or(flushOrForget(fd), unix.Close(fd))
+}
+
+// flushOrForget drops the pages that a failed flush leaves looking clean, so that a later hash reads storage.
+func flushOrForget(fd int) error {
+	err := flushFile(fd)
+	if err != nil {
+		dropCached(fd)
+	}
+	return err
 }

@@ -108,7 +108,7 @@ func (d *Dest) flushSoon(dir *directory, name string) error {
 	}
 	fd, err := openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
 	if err == nil {
-		err = flushFile(fd)
+		err = flushOrForget(fd)
 		closeQuietly(fd)
 	}
 	switch {
