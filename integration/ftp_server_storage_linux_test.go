@@ -51,8 +51,8 @@ func TestFTPServerReportsStorageThatFails(t *testing.T) {
 		t.Run(string(op), func(t *testing.T) {
 			backing := tempDir(t)
 			write(t, filepath.Join(backing, "f"), []byte("old"))
-			s := serveFTP(t, faultfs.Mount(t, backing, faultfs.Faults{Before: func(asked faultfs.Op, _ string) syscall.Errno {
-				if asked == op {
+			s := serveFTP(t, faultfs.Mount(t, backing, faultfs.Faults{Before: func(asked faultfs.Op, path string) syscall.Errno {
+				if asked == op && (op != faultfs.OpRename || path == "f") { // the upload's note is renamed too
 					return c.errno
 				}
 				return 0

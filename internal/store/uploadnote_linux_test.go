@@ -34,23 +34,25 @@ func cutReplacement(t *testing.T, export *Export) {
 }
 
 func TestAStreamThatCannotBeNotedDoesNotBeginToReplace(t *testing.T) {
-	var full atomic.Bool
-	dir := faultfs.Mount(t, t.TempDir(), faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
-		if full.Load() && op == faultfs.OpCreate && filepath.Ext(path) == journalSuffix {
-			return syscall.EDQUOT
+	for _, failing := range []faultfs.Op{faultfs.OpCreate, faultfs.OpRename} {
+		var full atomic.Bool
+		dir := faultfs.Mount(t, t.TempDir(), faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
+			if full.Load() && op == failing && filepath.Ext(path) == journalSuffix {
+				return syscall.EDQUOT
+			}
+			return 0
+		}})
+		export, old := exportWithFile(t, dir)
+		cutReplacement(t, export)
+		before, _ := filepath.Glob(dir + "/*")
+		full.Store(true)
+		upload, err := export.Upload("f", UploadSpec{Kind: Replace, Stream: true})
+		if err == nil {
+			upload.Close(nil)
 		}
-		return 0
-	}})
-	export, old := exportWithFile(t, dir)
-	cutReplacement(t, export)
-	before, _ := filepath.Glob(dir + "/*")
-	full.Store(true)
-	upload, err := export.Upload("f", UploadSpec{Kind: Replace, Stream: true})
-	if err == nil {
-		upload.Close(nil)
-	}
-	if after, _ := filepath.Glob(dir + "/*"); err == nil || !slices.Equal(before, after) || !export.BeingReplaced("f", old) {
-		t.Errorf("got %v, and the directory went from %v to %v", err, before, after)
+		if after, _ := filepath.Glob(dir + "/*"); err == nil || !slices.Equal(before, after) || !export.BeingReplaced("f", old) {
+			t.Errorf("%s: got %v, and the directory went from %v to %v", failing, err, before, after)
+		}
 	}
 }
 
