@@ -16,7 +16,12 @@ import (
 	"haul/internal/transport/tcp"
 )
 
-const dialLimit = 30 * time.Second
+const (
+	dialLimit = 30 * time.Second
+	// secondTry is how long a stream awaits another connection, once one from its client has failed at TLS.
+	// lftp drops a connection that it no longer needs, and then waits for its transfer's reply.
+	secondTry = 3 * time.Second
+)
 
 // checkChannels refuses a transfer that could get no connection.
 func (c *conversation) checkChannels(sending bool) error {
@@ -156,7 +161,7 @@ func (c *conversation) acceptOne(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var taken atomic.Bool
-	return c.accept(ctx, func(conn SecureConn) {
+	return c.accept(ctx, true, func(conn SecureConn) {
 		if taken.Swap(true) {
 			conn.Close()
 		} else {
@@ -168,7 +173,7 @@ func (c *conversation) acceptOne(ctx context.Context) error {
 
 // accept hands over the connections to the passive port, each in a goroutine of its own, until ctx
 // ends and they have returned. One from a stranger, or one that fails at TLS, is closed and harms nothing.
-func (c *conversation) accept(ctx context.Context, use func(SecureConn)) error {
+func (c *conversation) accept(ctx context.Context, stream bool, use func(SecureConn)) error {
 	listener := c.data.passive
 	_ = listener.SetDeadline(time.Time{}) // if it is closed, Accept says so
 	ctx, cancel := context.WithCancel(ctx)
@@ -179,14 +184,25 @@ func (c *conversation) accept(ctx context.Context, use func(SecureConn)) error {
 		<-ctx.Done()
 		_ = listener.SetDeadline(time.Now())
 	})
+	awaitSecondTry := func() {
+		if _ = listener.SetDeadline(time.Now().Add(secondTry)); ctx.Err() != nil {
+			_ = listener.SetDeadline(time.Now())
+		}
+	}
 	for handshakes := make(chan struct{}, maxLinks); ; {
 		socket, err := listener.AcceptTCP()
 		if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() && ctx.Err() != nil {
 			return nil
+		} else if ok && timeout.Timeout() && len(handshakes) > 0 {
+			awaitSecondTry()
+			continue
+		} else if ok && timeout.Timeout() {
+			return &reply{425, "TLS failed on the data connection, and no other came"}
 		} else if err != nil {
 			return replyf(425, "Cannot accept a data connection: %v", err)
 		}
-		if host := hostOf(socket.RemoteAddr()); !c.allowed(ctx, host) || len(handshakes) == maxLinks {
+		host := hostOf(socket.RemoteAddr())
+		if !c.allowed(ctx, host) || len(handshakes) == maxLinks {
 			c.meter.turnAway(host.String() + " was turned away, as it is neither the client nor a --peer")
 			socket.Close()
 			continue
@@ -197,6 +213,9 @@ func (c *conversation) accept(ctx context.Context, use func(SecureConn)) error {
 			conn, err := c.secure(ctx, socket)
 			if <-handshakes; err != nil {
 				c.meter.turnAway("TLS failed on a data connection: " + err.Error())
+				if stream && c.isClient(host) {
+					awaitSecondTry()
+				}
 			} else {
 				use(conn)
 			}

@@ -162,6 +162,10 @@ func TestProtectionHoldsInBothModes(t *testing.T) {
 	c.do("RETR f", 150)
 	greet(dial(t, address), "!", "data")
 	c.want(226)
+
+	dial(t, c.passive()).Close() // as lftp does with a part that it no longer needs
+	c.do("RETR f", 150)
+	c.want(425, "no other came")
 }
 
 func TestGreeterThatEndsFirstFailsTheTransfer(t *testing.T) {

@@ -241,7 +241,7 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), ring *pi
 	for _, l := range r.data.open() {
 		reading.Go(func() { read(l) })
 	}
-	err := r.accept(arriving, func(conn SecureConn) {
+	err := r.accept(arriving, false, func(conn SecureConn) {
 		mu.Lock()
 		l, late := r.data.add(conn, 0), complete
 		mu.Unlock()
