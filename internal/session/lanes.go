@@ -61,6 +61,7 @@ type laneSet struct {
 	open    map[uint32]Lane
 	// retiring lanes take no more blocks, and the sender closes each when it has none left.
 	retiring map[uint32]bool
+	// parks keeps those open instead, as ParkRetired says.
 	parks    bool
 	carriers []*carrier
 	// hold is running while other lanes are expected.

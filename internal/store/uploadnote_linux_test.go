@@ -92,7 +92,7 @@ func TestEachAccountHasItsOwnNote(t *testing.T) {
 	export, old := exportWithFile(t, dir)
 	cutReplacement(t, export)
 
-	check.Must(t, syscall.Seteuid(65534))
+	check.Must(t, syscall.Seteuid(lab.Nobody))
 	defer func() { check.Must(t, syscall.Seteuid(0)) }()
 	if export.BeingReplaced("f", old) {
 		t.Error("another account's upload hides the file's size")

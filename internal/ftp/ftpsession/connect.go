@@ -172,7 +172,8 @@ func (c *conversation) acceptOne(ctx context.Context) error {
 }
 
 // accept hands over the connections to the passive port, each in a goroutine of its own, until ctx
-// ends and they have returned. One from a stranger, or one that fails at TLS, is closed and harms nothing.
+// ends and they have returned. One from a stranger, or one that fails at TLS, is closed.
+// Only a stream ends for that, if it was the client's and no other follows within secondTry.
 func (c *conversation) accept(ctx context.Context, stream bool, use func(SecureConn)) error {
 	listener := c.data.passive
 	_ = listener.SetDeadline(time.Time{}) // if it is closed, Accept says so
