@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"strconv"
 	"strings"
 
@@ -57,50 +58,54 @@ func (r *reader) inferTemplate(count int64) (template, error) {
 	if len(candidates) == 0 {
 		return template{}, format.Bad("it is the first piece of an HDF5 family, and its name has no 0 by which to find the others")
 	}
-	best, bestScore := candidates[0], 0
+	best, bestScore := candidates[0], math.MinInt
 	if len(candidates) == 1 {
 		return best, nil
 	}
 	probes := []int64{1, count / 2, max(count-2, 1), count - 1}
-	for i, t := range candidates {
+	for _, t := range candidates {
 		score := 0
 		for _, piece := range probes {
-			there, err := r.exists(t.name(piece))
-			if there && i > 0 {
-				there, err = r.isLaterPiece(t.name(piece))
-			}
+			weight, err := r.weigh(t.name(piece))
 			if err != nil {
 				return template{}, err
 			}
-			if there {
-				score++
-			}
+			score += weight
 		}
 		if score > bestScore {
 			best, bestScore = t, score
 		}
-		if score == len(probes) {
+		if score == len(probes)*laterPiece {
 			break
 		}
 	}
 	return best, nil
 }
 
-// isLaterPiece tells a piece from the first of another family, as run1_0.h5 is beside run0_0.h5.
-func (r *reader) isLaterPiece(name string) (bool, error) {
+// How much a file speaks for the template that names it.
+const otherFamily, noFile, emptyFile, laterPiece = -2, 0, 1, 2
+
+// weigh tells a piece from the first of another family, as run1_0.h5 is beside run0_0.h5.
+func (r *reader) weigh(name string) (int, error) {
+	if there, err := r.exists(name); !there || err != nil {
+		return noFile, err
+	}
 	file, err := r.root.Dir.Open(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return noFile, nil
 	} else if err != nil {
-		return false, err
+		return noFile, err
 	}
 	defer file.Close()
-	if _, err = hdf5.Open(file); errors.Is(err, format.ErrOther) {
-		return true, nil
-	} else if errors.Is(err, format.ErrBad) {
-		return false, nil
+	switch _, err = hdf5.Open(file); {
+	case file.Size() == 0:
+		return emptyFile, nil
+	case errors.Is(err, format.ErrOther):
+		return laterPiece, nil
+	case err == nil || errors.Is(err, format.ErrBad):
+		return otherFamily, nil
 	}
-	return false, err
+	return noFile, err
 }
 
 func (r *reader) readFamily(file *hdf5.File) error {

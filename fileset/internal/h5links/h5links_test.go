@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"path"
@@ -136,6 +137,22 @@ func TestALostPieceIsStillNamed(t *testing.T) {
 				}
 			}
 			s.files[ref.Name] = whole
+		}
+	}
+}
+
+func TestTheRootsOfOtherFamiliesAreNoPieces(t *testing.T) {
+	from := sets(t)["sets-1.10.8/unpadded-earliest"]
+	for _, piecesAreLost := range []bool{false, true} {
+		s := &set{files: fstest.MapFS{}, Root: "f0_step0.h5"}
+		for i := range len(from.Refs) {
+			s.files[fmt.Sprintf("f0_step%d.h5", i)] = from.files[from.Root]
+			if piece := from.files[fmt.Sprintf("f%d.h5", i)]; piece != nil && !piecesAreLost {
+				s.files[fmt.Sprintf("f%d_step0.h5", i)] = piece
+			}
+		}
+		if _, refs, err := s.read(s.data()); err != nil || refs[0].Name != "f1_step0.h5" {
+			t.Errorf("with pieces lost %v: %v, %v", piecesAreLost, refs, err)
 		}
 	}
 }
