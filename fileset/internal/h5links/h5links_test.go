@@ -157,6 +157,17 @@ func TestTheRootsOfOtherFamiliesAreNoPieces(t *testing.T) {
 	}
 }
 
+func TestBlocksEndAtTheFirstGapOrTheStoredExtent(t *testing.T) {
+	dir := &set{files: fstest.MapFS{"d0": {}, "d1": {}, "d2": {}, "d4": {}, "d2024": {}}}
+	for stored, want := range map[int64]int{0: 3, 2: 3, 3: 3, 5: 5} {
+		got := 0
+		r := reader{root: &format.Root{Dir: dir, Emit: func(format.Ref) error { got++; return nil }}}
+		if err := r.VirtualSource(hdf5.Source{Pattern: "d%b", Blocks: stored}); err != nil || got != want {
+			t.Errorf("with an extent of %d blocks: %d members, %v; want %d", stored, got, err, want)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	all := sets(t)
 	family, split := all["sets-1.10.8/family-earliest"], all["sets-1.10.8/split-earliest"]

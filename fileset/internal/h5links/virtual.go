@@ -58,13 +58,13 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 	done, seen := r.blocks[source.Pattern]
 	count := max(source.Blocks, done)
 	if !seen {
+		var gap int64
 		for _, stored := range append([]string{source.Pattern}, elsewhere(source.Pattern)...) {
-			present, err := r.blocksPresent(stored)
-			if err != nil {
+			if gap, err = r.nextGap(stored, gap); err != nil {
 				return err
 			}
-			count = max(count, present)
 		}
+		count = max(count, gap)
 	}
 	if r.blocks == nil {
 		r.blocks = map[string]int64{}
@@ -83,45 +83,21 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 	return nil
 }
 
-// blocksPresent returns the number after that of the last block whose file is there. The
-// library stops at the first that is missing, and would hide the loss of one before the last.
-func (r *reader) blocksPresent(stored string) (int64, error) {
+// nextGap returns the first block, from the given one, that has no file. The library stops there.
+func (r *reader) nextGap(stored string, block int64) (int64, error) {
 	pattern, err := parseBlockPattern(stored)
 	if err != nil || len(pattern) == 1 {
-		return 0, err
+		return block, err
 	}
-	dir, prefix := path.Split(pattern[0])
-	names, err := r.list(dir)
-	if err != nil {
-		return 0, err
-	}
-	var count int64
-	first, _ := slices.BinarySearch(names, prefix+"0")
-	end, _ := slices.BinarySearch(names, prefix+string(rune('9'+1)))
-	for _, name := range names[first:end] {
-		// The text after %b may itself begin with digits.
-		var block int64
-		for _, digit := range []byte(name[len(prefix):]) {
-			if block = 10*block + int64(digit-'0'); digit-'0' > 9 || block >= format.MaxMembers {
-				break
-			}
-			candidate := pattern.name(block)
-			if err := r.count(candidate); err != nil {
-				return 0, err
-			}
-			if element, _, _ := strings.Cut(candidate[len(dir):], "/"); element == name && block >= count {
-				if there, err := r.exists(candidate); err != nil {
-					return 0, err
-				} else if there {
-					count = block + 1
-				}
-			}
-			if block == 0 {
-				break
-			}
+	for ; ; block++ {
+		name := pattern.name(block)
+		if there, err := r.exists(name); !there || err != nil {
+			return block, err
+		}
+		if err := r.count(name); err != nil {
+			return block, err
 		}
 	}
-	return count, nil
 }
 
 func (r *reader) exists(name string) (bool, error) {

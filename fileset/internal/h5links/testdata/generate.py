@@ -88,7 +88,7 @@ def blocks(libver):
         ]):
             repeated(f, f"v{i}", size, pattern)
         repeated(f, "w", 0, "one.h5", "x%b")
-    counts = ("a{0}.h5", 12), ("b{0}", 3), ("gap{0}", 4), ("r{0}/p{0}", 2), ("/data/n{0}7", 2)
+    counts = ("a{0}.h5", 12), ("b{0}", 3), ("gap{0}", 1), ("r{0}/p{0}", 2), ("/data/n{0}7", 2)
     refs = [ref(name.format(i), i) for name, count in counts for i in range(count)]
     return want("hdf5-vds", refs + [ref("later/0", 0, Need=NOTHING), ref("one.h5")])
 
