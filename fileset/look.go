@@ -12,9 +12,9 @@ import (
 
 // neighbours is a root's directory, in which its names resolve.
 type neighbours struct {
-	ctx  context.Context
-	tree Tree
-	dir  string
+	ctx context.Context
+	Walker
+	dir string
 }
 
 // locate leaves it to the tree where ".." leads. A name that leads to no place in it is returned as it is spelled.
@@ -25,7 +25,7 @@ func (n neighbours) locate(name string) (string, error) {
 	if err := context.Cause(n.ctx); err != nil || !path.IsAbs(name) && !climbs(name) {
 		return path.Clean(name), err
 	}
-	inside, err := n.tree.Locate(name)
+	inside, err := n.Tree.Locate(name)
 	if err != nil {
 		return name, err
 	}
@@ -41,7 +41,7 @@ func (n neighbours) open(name string) (string, File, error) {
 	if err != nil {
 		return full, nil, err
 	}
-	file, err := n.tree.Open(full)
+	file, err := n.Tree.Open(full)
 	return full, file, err
 }
 
@@ -55,7 +55,7 @@ func (n neighbours) List(name string, each func(name string, isDir bool) error) 
 	if err != nil {
 		return err
 	}
-	return n.tree.List(full, each)
+	return n.Tree.List(full, each)
 }
 
 // sighting is a member as one root names it.
@@ -101,13 +101,17 @@ func (n neighbours) find(ref format.Ref, at *string) (found string, file File, e
 	found = ref.Name
 	*at, file, err = n.open(ref.Name)
 	for _, name := range ref.Elsewhere {
-		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrOutside) {
+		if !n.lacks(*at, err) {
 			break
 		}
-		other, otherFile, otherErr := n.open(name)
-		if !errors.Is(otherErr, fs.ErrNotExist) && !errors.Is(otherErr, ErrOutside) {
+		if other, otherFile, otherErr := n.open(name); !n.lacks(other, otherErr) {
 			found, *at, file, err = name, other, otherFile, otherErr
 		}
 	}
 	return found, file, err
+}
+
+// lacks reports whether no file is known to lie at a path, given the error of opening it.
+func (n neighbours) lacks(at string, err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrOutside) && (n.Reach == nil || n.Reach(at) != nil)
 }

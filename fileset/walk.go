@@ -29,6 +29,9 @@ type Walker struct {
 	Tree Tree
 	// Parallelism is how many members are opened at once. Zero is one.
 	Parallelism int
+	// Reach, unless nil, looks beyond the Tree for a path that is ErrOutside there. It returns
+	// nil if that exists, and fs.ErrNotExist if not. It must be safe for concurrent use.
+	Reach func(path string) error
 }
 
 // Walk calls visit once for each member of a set, for an inner root after its
@@ -77,7 +80,7 @@ func (s *search) readRoot(ctx context.Context, m *Member, named bool) (refList, 
 		return list, err
 	}
 	defer file.Close()
-	root := &format.Root{File: file, Name: path.Base(m.Path), Dir: neighbours{ctx, s.Tree, path.Dir(m.Path)}}
+	root := &format.Root{File: file, Name: path.Base(m.Path), Dir: neighbours{ctx, s.Walker, path.Dir(m.Path)}}
 	root.Emit = func(ref format.Ref) error {
 		if ref.Name == "" || len(ref.Name) > format.MaxName || strings.IndexByte(ref.Name, 0) >= 0 {
 			return format.Bad("it holds a name that is empty, has a NUL or is over %d bytes long", format.MaxName)
@@ -109,7 +112,7 @@ func (s *search) follow(ctx context.Context, root *Member, list refList) error {
 	}
 	s.trail = append(s.trail, root)
 	defer func() { s.trail = s.trail[:len(s.trail)-1] }()
-	dir := neighbours{ctx, s.Tree, path.Dir(root.Path)}
+	dir := neighbours{ctx, s.Walker, path.Dir(root.Path)}
 	for list.count > 0 {
 		refs, err := s.refs.next(&list, batchSize)
 		if err != nil {

@@ -19,7 +19,11 @@ import (
 // walk words the failures that are the root's own. One that is corrupt is job.ErrDiffers.
 func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (fileset.Member, error) {
 	var visitErr error
-	root, err := fileset.Walker{Tree: s.tree, Parallelism: s.tree.Parallelism()}.Walk(ctx, s.root, func(m fileset.Member) error {
+	walker := fileset.Walker{Tree: s.tree, Parallelism: s.tree.Parallelism(), Reach: func(member string) error {
+		_, err := s.reach(member)
+		return err
+	}}
+	root, err := walker.Walk(ctx, s.root, func(m fileset.Member) error {
 		visitErr = visit(m)
 		return visitErr
 	})

@@ -96,8 +96,9 @@ func (r *reader) emit(ref format.Ref) error {
 }
 
 // elsewhere is where the library looks for a link's or a mapping's file that is not at its name.
-func elsewhere(name string) []string {
-	if path.IsAbs(name) {
+// The root itself is left out, since taking it for its namesake would hide a lost member.
+func (r *reader) elsewhere(name string) []string {
+	if path.IsAbs(name) && path.Base(name) != r.root.Name {
 		return []string{path.Base(name)}
 	}
 	return nil
@@ -106,7 +107,7 @@ func elsewhere(name string) []string {
 // ExternalLink is part of hdf5.Visitor.
 func (r *reader) ExternalLink(file string) error {
 	r.found("hdf5-extlink")
-	return r.emit(format.Ref{Name: file, Elsewhere: elsewhere(file), Piece: format.Auto})
+	return r.emit(format.Ref{Name: file, Elsewhere: r.elsewhere(file), Piece: format.Auto})
 }
 
 // RawSlot is part of hdf5.Visitor.

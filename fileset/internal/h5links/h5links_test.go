@@ -168,6 +168,15 @@ func TestBlocksEndAtTheFirstGapOrTheStoredExtent(t *testing.T) {
 	}
 }
 
+func TestALinkNeverFallsBackToItsOwnFile(t *testing.T) {
+	s := sets(t)["sets-1.10.8/links-earliest"]
+	data := s.data()
+	s.Root = path.Base(s.Refs[0].Name)
+	if _, refs, err := s.read(data); err != nil || refs[0].Elsewhere != nil || refs[1].Elsewhere == nil {
+		t.Errorf("%v, %v", refs, err)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	all := sets(t)
 	family, split := all["sets-1.10.8/family-earliest"], all["sets-1.10.8/split-earliest"]

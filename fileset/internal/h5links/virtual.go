@@ -47,7 +47,7 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 		return err
 	}
 	if len(pattern) == 1 {
-		return r.emit(format.Ref{Name: pattern[0], Elsewhere: elsewhere(pattern[0]), Piece: format.Auto})
+		return r.emit(format.Ref{Name: pattern[0], Elsewhere: r.elsewhere(pattern[0]), Piece: format.Auto})
 	}
 	if err := format.CheckCount(source.Blocks, "blocks in a virtual dataset"); err != nil {
 		return err
@@ -59,7 +59,7 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 	count := max(source.Blocks, done)
 	if !seen {
 		var gap int64
-		for _, stored := range append([]string{source.Pattern}, elsewhere(source.Pattern)...) {
+		for _, stored := range append([]string{source.Pattern}, r.elsewhere(source.Pattern)...) {
 			if gap, err = r.nextGap(stored, gap); err != nil {
 				return err
 			}
@@ -76,7 +76,7 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 	}
 	for block := done; block < count; block++ {
 		name := pattern.name(block)
-		if err := r.emit(format.Ref{Name: name, Elsewhere: elsewhere(name), Need: need, Piece: int(block)}); err != nil {
+		if err := r.emit(format.Ref{Name: name, Elsewhere: r.elsewhere(name), Need: need, Piece: int(block)}); err != nil {
 			return err
 		}
 	}
