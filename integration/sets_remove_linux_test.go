@@ -52,3 +52,16 @@ func TestRemovalGoesOnPastWhatFails(t *testing.T) {
 	}
 	wantFiles(t, s.source, slices.Concat(stuck, o.names["step1/data.pvtu"])...) // a root that stays keeps its members
 }
+
+func TestARootThatCannotBeOpenedMayShareMembers(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, pull)
+	newOutput(1, 1, false).save(t, s.source)
+	s.put(s.source, "mesh.visit", []byte("mesh.vtu\n"))
+	s.connectUnprivileged()
+	for _, root := range []string{"flow.pvd", "step0/data.pvtu"} {
+		must(t, os.Chmod(s.source+"/"+root, 0))
+		s.run("set", "rm", s.from+"mesh.visit").want(7, root+": nothing was changed")
+		must(t, os.Chmod(s.source+"/"+root, 0o644))
+	}
+}

@@ -150,7 +150,7 @@ func (v *inventory) keepFor(ctx context.Context, other set) error {
 	}
 	var visitErr error
 	root, err := other.walkIfRoot(ctx, func(m fileset.Member) error {
-		if m.State == fileset.Damaged {
+		if hidesNames(m) {
 			visitErr = mayShare(m.Path, causeOf(m))
 		} else if !m.Incidental {
 			visitErr = v.keep(other.tree, m.Path)
@@ -163,10 +163,16 @@ func (v *inventory) keepFor(ctx context.Context, other set) error {
 	switch {
 	case err == nil || visitErr != nil || ctx.Err() != nil:
 		return err
-	case errors.Is(err, job.ErrDiffers):
+	case errors.Is(err, job.ErrDiffers), fileset.NamedLikeRoot(path.Base(other.root)):
 		return mayShare(other.root, job.AsError(err).Cause)
 	}
 	return v.notice(other.root, "it is not known whether this file shares members: "+job.AsError(err).Cause)
+}
+
+// hidesNames reports whether a member may be a root whose own members cannot be told.
+func hidesNames(m fileset.Member) bool {
+	unread := m.State == fileset.Empty || m.State == fileset.Truncated || m.State == fileset.Unreadable
+	return m.State == fileset.Damaged || unread && !m.Incidental && fileset.NamedLikeRoot(path.Base(m.Path))
 }
 
 func mayShare(path, cause string) error {
