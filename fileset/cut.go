@@ -12,7 +12,7 @@ import (
 
 // breaksOff reports whether a whole file begins as a root may, and ends before any reader would know it for its own.
 func breaksOff(whole []byte) bool {
-	text := opening(whole)
+	text := bytes.TrimSuffix(opening(nil, whole), []byte("\ufffd")) // half a character
 	switch {
 	case len(text) == 0:
 		return len(whole) > 0

@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"haul/fileset/internal/amrex"
 	"haul/fileset/internal/conduit"
@@ -15,6 +16,7 @@ import (
 	"haul/fileset/internal/hdf5"
 	"haul/fileset/internal/mfem"
 	"haul/fileset/internal/silo"
+	"haul/fileset/internal/text"
 	"haul/fileset/internal/visit"
 	"haul/fileset/internal/vtk"
 	"haul/fileset/internal/xdmf"
@@ -54,13 +56,18 @@ func Suspect(name string, head []byte) bool {
 	return hdf5.Signed(head) || bytes.HasPrefix(head, []byte(pdbMagic)) || namedLikeText(name) || hasRootKey(head)
 }
 
-// opening is a text from its first character that counts.
-func opening(head []byte) []byte {
-	return bytes.TrimLeft(bytes.TrimPrefix(head[:min(len(head), headSize)], []byte("\xef\xbb\xbf")), " \t\r\n")
+// opening is a text from its first character that counts. It is decoded into room, if it fits.
+func opening(room, head []byte) []byte {
+	return bytes.TrimLeft(text.Append(room[:0], head[:min(len(head), headSize)]), " \t\r\n")
 }
 
+// rooms spare Suspect, which sees every file of a job, a buffer for each.
+var rooms = sync.Pool{New: func() any { return new([headSize]byte) }}
+
 func hasRootKey(head []byte) bool {
-	text := opening(head)
+	room := rooms.Get().(*[headSize]byte)
+	defer rooms.Put(room)
+	text := opening(room[:], head)
 	anyOf := func(test func(text, key []byte) bool, keys ...string) bool {
 		return slices.ContainsFunc(keys, func(key string) bool { return test(text, []byte(key)) })
 	}
@@ -196,7 +203,7 @@ func readHDF5(root *format.Root, file *hdf5.File) (info format.Info, err error) 
 var builtOnHDF5 = []h5links.Reader{conduit.ReadHDF5, silo.ReadHDF5}
 
 func readersOf(name string, head []byte) []reader {
-	text := opening(head)
+	text := opening(nil, head)
 	switch {
 	case bytes.HasPrefix(head, []byte(pdbMagic)):
 		return []reader{silo.Read}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"haul/fileset/internal/formattest"
 )
 
 type memoryTree map[string]string
@@ -25,7 +27,9 @@ func (memoryTree) Locate(name string) (string, error) {
 	return name, nil
 }
 
-func (memoryTree) List(string, func(string, bool) error) error { return nil }
+func (m memoryTree) List(dir string, each func(string, bool) error) error {
+	return formattest.Tree(m).Root("", nil).Dir.List(dir, each)
+}
 
 func (m memoryTree) Open(path string) (File, error) {
 	text, found := m[path]

@@ -152,21 +152,27 @@ func (tree Tree) CheckExpected(t *testing.T, read Reader, root string) {
 	}
 }
 
-// CheckSpellings wants the same from a text root however an editor has saved it.
-func (tree Tree) CheckSpellings(t *testing.T, read Reader, root string) {
+// Spellings returns a text as editors may save it.
+func Spellings(t *testing.T, clean string) map[string]string {
 	t.Helper()
-	clean, want := tree[root], tree.Read(t, read, root).String()
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	if err != nil {
 		t.Fatal(err)
 	}
-	for spelling, contents := range map[string]string{
+	return map[string]string{
 		"CRLF":              strings.ReplaceAll(clean, "\n", "\r\n"),
 		"a byte-order mark": "\ufeff" + clean,
 		"UTF-16":            wide,
 		"blank lines":       "\n" + strings.ReplaceAll(clean, "\n", "\n\n \n"),
 		"no final newline":  strings.TrimRight(clean, "\n"),
-	} {
+	}
+}
+
+// CheckSpellings wants the same from a text root however an editor has saved it.
+func (tree Tree) CheckSpellings(t *testing.T, read Reader, root string) {
+	t.Helper()
+	want := tree.Read(t, read, root).String()
+	for spelling, contents := range Spellings(t, tree[root]) {
 		if got := tree.With(root, contents).Read(t, read, root).String(); got != want {
 			t.Errorf("%s with %s: got %q, want %q", root, spelling, got, want)
 		}

@@ -28,9 +28,18 @@ const (
 	sniffSize = 64 << 10
 )
 
-// open returns a file's text. Its bytes are unchanged, unless a byte-order mark says UTF-16.
+// decoder leaves a text's bytes unchanged, unless a byte-order mark says UTF-16.
+func decoder() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
+
+// Append appends the text of a file's first bytes.
+func Append(text, head []byte) []byte {
+	text, _, _ = transform.Append(decoder(), text, head) // it replaces what it cannot decode
+	return text
+}
+
+// open returns a file's text.
 func open(file format.File) *bufio.Reader {
-	decoded := transform.NewReader(io.NewSectionReader(file, 0, file.Size()), unicode.BOMOverride(transform.Nop))
+	decoded := transform.NewReader(io.NewSectionReader(file, 0, file.Size()), decoder())
 	return bufio.NewReaderSize(decoded, int(min(file.Size(), bufferSize)))
 }
 

@@ -1,0 +1,77 @@
+package fileset
+
+import (
+	"fmt"
+	"path"
+	"strings"
+	"testing"
+
+	"haul/fileset/internal/formattest"
+)
+
+// samples returns the sets that a format's own library wrote.
+func samples(t *testing.T, reader string) (tree formattest.Tree) {
+	t.Run("load", func(t *testing.T) {
+		t.Chdir("internal/" + reader)
+		tree = formattest.Load(t)
+	})
+	return tree
+}
+
+// listed returns a complete set's format and members.
+func listed(t *testing.T, tree formattest.Tree, root string) string {
+	t.Helper()
+	top, members, err := walkAll(t, memoryTree(tree), root)
+	if err != nil {
+		t.Errorf("%s: %v", root, err)
+	}
+	list := top.Format + "\n"
+	for _, m := range members {
+		if list += m.Path + "\n"; m.State.Fault() {
+			t.Errorf("%s: %+v", root, m)
+		}
+	}
+	if name, data := path.Base(root), Bytes(tree[root]); len(members) > 0 && (!Suspect(name, data) || !IsRoot(name, data)) {
+		t.Errorf("%s would pass for a plain file", root)
+	}
+	return list
+}
+
+func checkSpellings(t *testing.T, tree formattest.Tree, root string) {
+	t.Helper()
+	want := listed(t, tree, root)
+	for spelling, contents := range formattest.Spellings(t, tree[root]) {
+		if got := listed(t, tree.With(root, contents), root); got != want {
+			t.Errorf("%s with %s: got %q, want %q", root, spelling, got, want)
+		}
+	}
+}
+
+func TestLibrarySetsAreRecognisedInEverySpelling(t *testing.T) {
+	for _, reader := range []string{"conduit", "mfem", "vtk", "xdmf"} {
+		tree := samples(t, reader)
+		for _, root := range tree.Roots() {
+			got, want := listed(t, tree, root), strings.Split(strings.TrimSpace(tree[root+".expected"]), "\n")
+			if !strings.HasPrefix(got, want[0]+"\n") {
+				t.Errorf("%s is no %s: %q", root, want[0], got)
+			}
+			for _, line := range want[1:] {
+				if _, name, _ := strings.Cut(line, " "); !strings.Contains(got, fmt.Sprintf("\n%s\n", path.Join(path.Dir(root), name))) {
+					t.Errorf("%s lacks %s", root, name)
+				}
+			}
+			if !strings.HasSuffix(want[0], "-hdf5") && !strings.HasSuffix(want[0], "-bin") {
+				checkSpellings(t, tree, root)
+			}
+		}
+	}
+	checkSpellings(t, samples(t, "amrex"), "one/Header")
+	lists := formattest.Tree{
+		"m": "data", "a.visit": "m\n", "a.series": `{"file-series-version":"1.0","files":[{"name":"m"}]}`,
+		"a.pvd": `<VTKFile type="Collection"><Collection><DataSet file="m"/></Collection></VTKFile>`,
+	}
+	lists["unusual"] = lists["a.pvd"]
+	for _, root := range []string{"a.visit", "a.series", "a.pvd", "unusual"} {
+		checkSpellings(t, lists, root)
+	}
+}
