@@ -167,7 +167,7 @@ func read(root *format.Root, named bool) (info format.Info, length int64, err er
 	}
 	err = ErrNotRoot
 	if named || Suspect(root.Name, head) {
-		for _, try := range readersOf(root.Name, head) {
+		for _, try := range readersOf(root.Name, head, named) {
 			if info, err = try(root); !errors.Is(err, ErrNotRoot) {
 				break
 			}
@@ -202,8 +202,13 @@ func readHDF5(root *format.Root, file *hdf5.File) (info format.Info, err error) 
 
 var builtOnHDF5 = []h5links.Reader{conduit.ReadHDF5, silo.ReadHDF5}
 
-func readersOf(name string, head []byte) []reader {
+func readersOf(name string, head []byte, named bool) []reader {
 	text := opening(nil, head)
+	// A root in conduit_bin may begin with any byte.
+	var binary []reader
+	if named || strings.EqualFold(path.Ext(name), ".root") {
+		binary = []reader{conduit.ReadBinary}
+	}
 	switch {
 	case bytes.HasPrefix(head, []byte(pdbMagic)):
 		return []reader{silo.Read}
@@ -212,9 +217,9 @@ func readersOf(name string, head []byte) []reader {
 	case name == "Header":
 		return []reader{amrex.Read}
 	case bytes.HasPrefix(text, []byte("<")):
-		return []reader{vtk.Read, xdmf.Read}
+		return append([]reader{vtk.Read, xdmf.Read}, binary...)
 	case bytes.HasPrefix(text, []byte("{")):
-		return []reader{conduit.Read, mfem.Read, vtk.Read}
+		return append([]reader{conduit.Read, mfem.Read, vtk.Read}, binary...)
 	}
 	return []reader{conduit.Read, conduit.ReadBinary}
 }

@@ -1,6 +1,7 @@
 package fileset
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -73,5 +74,37 @@ func TestLibrarySetsAreRecognisedInEverySpelling(t *testing.T) {
 	lists["unusual"] = lists["a.pvd"]
 	for _, root := range []string{"a.visit", "a.series", "a.pvd", "unusual"} {
 		checkSpellings(t, lists, root)
+	}
+}
+
+// binarySet is a root in conduit_bin whose first byte is its cycle.
+func binarySet(cycle byte) formattest.Tree {
+	return formattest.Tree{
+		"outer.visit": "a.root", "a.root": string([]byte{cycle, 1, 'm', 0}), "m": "data",
+		"a.root_json": `{"cycle":{"dtype":"uint8","number_of_elements":1,"offset":0,"stride":1,"element_bytes":1,"endianness":"little"},` +
+			`"number_of_files":{"dtype":"uint8","number_of_elements":1,"offset":1,"stride":1,"element_bytes":1,"endianness":"little"},` +
+			`"file_pattern":{"dtype":"char8_str","number_of_elements":2,"offset":2,"stride":1,"element_bytes":1,"endianness":"little"}}`,
+	}
+}
+
+func TestABinaryRootMayBeginWithAnyByte(t *testing.T) {
+	for cycle := range 256 {
+		tree := binarySet(byte(cycle))
+		if got := listed(t, tree, "a.root") + listed(t, tree, "outer.visit"); got != "blueprint-bin\na.root_json\nm\nvisit\na.root_json\nm\na.root\n" {
+			t.Errorf("cycle %d: %q", cycle, got)
+		}
+	}
+}
+
+func TestACutSidecarDamagesItsRoot(t *testing.T) {
+	whole := binarySet(5)
+	for length := range len(whole["a.root_json"]) {
+		tree := memoryTree(whole.With("a.root_json", whole["a.root_json"][:length]))
+		if _, _, err := walkAll(t, tree, "a.root"); !errors.Is(err, ErrBadRoot) {
+			t.Errorf("cut at %d: %v", length, err)
+		}
+		if _, members, err := walkAll(t, tree, "outer.visit"); err != nil || members[0].State != Damaged {
+			t.Errorf("cut at %d, under a list: %v, %v", length, members, err)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package conduit
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -25,7 +26,7 @@ func ReadBinary(root *format.Root) (format.Info, error) {
 	defer file.Close()
 	d := jsonDecoder{JSON: text.NewJSON(file)}
 	top, err := d.top()
-	if !d.marked || err == nil && len(d.placed) == 0 {
+	if !d.marked && !errors.Is(err, text.ErrTruncated) || err == nil && len(d.placed) == 0 {
 		return format.Info{}, text.Disown(err)
 	}
 	var length int64
