@@ -63,11 +63,20 @@ type sighting struct {
 	Member
 	// refers says that it is a root itself.
 	refers bool
+	// opaque says that it is not to be read.
+	opaque bool
+}
+
+// mayBeLostRoot reports whether a fault may hide members of any number. One of a
+// name such as *.h5 is far more often a leaf, which a subset must be able to do without.
+func (s *sighting) mayBeLostRoot() bool {
+	return s.State == Damaged || s.State.Fault() && !s.opaque && (s.refers || namedLikeText(path.Base(s.Path)))
 }
 
 func (n neighbours) look(ref format.Ref) (s sighting) {
 	s.Piece, s.Absolute, s.Incidental = ref.Piece, path.IsAbs(ref.Name), ref.Incidental
 	name, file, err := n.find(ref, &s.Path)
+	s.opaque = ref.Opaque
 	if err != nil {
 		// What is not needed is not looked for beyond the tree either.
 		if s.State, s.Err = stateOf(err), err; ref.Need == format.Nothing && s.State != Unreadable {

@@ -166,6 +166,9 @@ func (s *search) take(ctx context.Context, found *sighting) (height int, err err
 			return 0, err
 		}
 	}
+	if found.mayBeLostRoot() {
+		m.Piece = Always
+	}
 	result := sound
 	if m.State.Fault() {
 		result = faulty

@@ -98,7 +98,7 @@ func TestEachMemberHasItsStateAndNumber(t *testing.T) {
 	}
 	want := []string{
 		"0 ok present false", "1 gone missing false", "2 empty empty false", "3 ../up outside false", "4 /abs outside true",
-		"5 cut.h5 truncated false", "6 cut.pvd damaged false", "7 like.root present false",
+		"5 cut.h5 truncated false", "-1 cut.pvd damaged false", "7 like.root present false",
 	}
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v\nwant %q", got, err, want)
