@@ -65,6 +65,8 @@ type sighting struct {
 	refers bool
 	// opaque says that it is not to be read.
 	opaque bool
+	// guessed says that it is not at its stored name.
+	guessed bool
 }
 
 // mayBeLostRoot reports whether a fault may hide members of any number. One of a
@@ -76,7 +78,7 @@ func (s *sighting) mayBeLostRoot() bool {
 func (n neighbours) look(ref format.Ref) (s sighting) {
 	s.Piece, s.Absolute, s.Incidental = ref.Piece, path.IsAbs(ref.Name), ref.Incidental
 	name, file, err := n.find(ref, &s.Path)
-	s.opaque = ref.Opaque
+	s.opaque, s.guessed = ref.Opaque, name != ref.Name
 	if err != nil {
 		// What is not needed is not looked for beyond the tree either.
 		if s.State, s.Err = stateOf(err), err; ref.Need == format.Nothing && s.State != Unreadable {

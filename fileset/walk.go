@@ -138,6 +138,8 @@ func (s *search) follow(ctx context.Context, root *Member, list refList) error {
 				return err
 			}
 			root.Height = max(root.Height, height+1)
+			// Where else a relative name is looked for follows from the root's own.
+			root.NameMatters = root.NameMatters || found[i].guessed && !found[i].Absolute
 		}
 	}
 	return nil

@@ -105,6 +105,20 @@ func TestEachMemberHasItsStateAndNumber(t *testing.T) {
 	}
 }
 
+func TestARootsNameMattersIfItLeadsToMembers(t *testing.T) {
+	for _, root := range []string{
+		`{"file_pattern":"out/s/m%d","number_of_files":1}`,
+		`{"dsets":{"main":{"mesh":{"path":"out/s/m%d"},"domains":1}}}`,
+	} {
+		for member, want := range map[string]bool{"s/m0": true, "out/s/m0": false} {
+			top, members, err := walkAll(t, memoryTree{"s.root": root, member: "data"}, "s.root")
+			if err != nil || members[0].State != Present || top.NameMatters != want {
+				t.Errorf("%s with %s: %+v, %v, %v", root, member, top, members, err)
+			}
+		}
+	}
+}
+
 func TestListsThatNeverEndAreRefused(t *testing.T) {
 	deep := memoryTree{}
 	for i := range 2 * maxNesting {
