@@ -108,7 +108,8 @@ type Member struct {
 	Detour bool
 	// Incidental says that it only lies in the set's directory, and no root names it.
 	Incidental bool
-	// Again marks a member that has been visited, in which a further name finds a fault or a detour.
+	// Again marks a member that has been visited, of which a further name tells more:
+	// a fault, a detour, an absolute name, or that it is named or read after all.
 	Again bool
 
 	// Format is set for a root, such as "silo-pdb".

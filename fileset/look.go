@@ -6,8 +6,10 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+	"sync"
 
 	"haul/fileset/internal/format"
+	"haul/internal/spill"
 )
 
 // neighbours is a root's directory, in which its names resolve.
@@ -75,7 +77,7 @@ func (s *sighting) mayBeLostRoot() bool {
 	return s.State == Damaged || s.State.Fault() && !s.opaque && (s.refers || namedLikeText(path.Base(s.Path)))
 }
 
-func (n neighbours) look(ref format.Ref) (s sighting) {
+func (n neighbours) look(ref format.Ref, batch *examiner) (s sighting) {
 	s.Piece, s.Absolute, s.Incidental = ref.Piece, path.IsAbs(ref.Name), ref.Incidental
 	name, file, err := n.find(ref, &s.Path)
 	s.opaque, s.guessed = ref.Opaque, name != ref.Name
@@ -90,7 +92,7 @@ func (n neighbours) look(ref format.Ref) (s sighting) {
 	s.Detour = climbs(name) && !path.IsAbs(name) && s.Path != path.Join(n.dir, name)
 	var found finding
 	if s.Size = file.Size(); s.Size > 0 && !ref.Opaque {
-		found, err = examine(path.Base(s.Path), file)
+		found, err = batch.examine(s.Path, file)
 	}
 	s.refers = found.refers
 	switch length := max(ref.Length, found.length); {
@@ -125,4 +127,25 @@ func (n neighbours) find(ref format.Ref, at *string) (found string, file File, e
 // lacks reports whether no file is known to lie at a path, given the error of opening it.
 func (n neighbours) lacks(at string, err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrOutside) && (n.Reach == nil || n.Reach(at) != nil)
+}
+
+// examiner serves one batch, and reads a file once however many names lead to it.
+type examiner struct {
+	mu    sync.Mutex
+	seen  *spill.Table
+	begun map[string]func() (finding, error)
+}
+
+// examine finds nothing in a file that an earlier batch has dealt with.
+func (e *examiner) examine(at string, file File) (finding, error) {
+	e.mu.Lock()
+	before, _, err := e.seen.Get(at)
+	if e.begun[at] == nil {
+		e.begun[at] = sync.OnceValues(func() (finding, error) { return examine(path.Base(at), file) })
+	}
+	once := e.begun[at]
+	if e.mu.Unlock(); err != nil || before[0]&examined != 0 {
+		return finding{}, err
+	}
+	return once()
 }

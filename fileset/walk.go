@@ -1,6 +1,7 @@
 package fileset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,7 +43,7 @@ func (w Walker) Walk(ctx context.Context, root string, visit func(Member) error)
 	defer s.seen.Close()
 	defer s.refs.close()
 	top := Member{Path: path.Clean(root), Piece: Always}
-	if err := s.seen.Put(top.Path, spill.Value{uint64(entered)}); err != nil {
+	if err := s.seen.Put(top.Path, spill.Value{entered | examined}); err != nil {
 		return top, err
 	}
 	list, err := s.readRoot(ctx, &top, true)
@@ -57,23 +58,39 @@ type search struct {
 	Walker
 	visit func(Member) error
 	refs  refStore
-	// seen maps a path to its progress and height.
+	// seen maps a path to its marks and height.
 	seen             spill.Table
 	members, namings int
 	// trail is the roots that are being followed, the outermost first.
 	trail []*Member
 }
 
-type progress uint64
-
+// The marks of a path. Each but the first is something that a further name may add.
 const (
-	entered progress = iota
-	sound
+	entered uint64 = 1 << iota
 	faulty
+	examined
+	absolute
+	detour
+	named
 )
 
+func (s *sighting) marks() (marks uint64) {
+	set := func(mark uint64, holds bool) {
+		if holds {
+			marks |= mark
+		}
+	}
+	set(faulty, s.State.Fault())
+	set(examined, !s.opaque)
+	set(absolute, s.Absolute && s.State != Absent)
+	set(detour, s.Detour)
+	set(named, !s.Incidental)
+	return marks
+}
+
 // readRoot fills in a root's details, and stores what it names.
-func (s *search) readRoot(ctx context.Context, m *Member, named bool) (refList, error) {
+func (s *search) readRoot(ctx context.Context, m *Member, isTop bool) (refList, error) {
 	list := s.refs.begin()
 	file, err := s.Tree.Open(m.Path)
 	if err != nil {
@@ -98,7 +115,7 @@ func (s *search) readRoot(ctx context.Context, m *Member, named bool) (refList, 
 	if m.Size = file.Size(); m.Size == 0 {
 		return list, format.Bad("it is empty")
 	}
-	info, length, err := read(root, named)
+	info, length, err := read(root, isTop)
 	if m.Format, m.NameMatters = info.Format, info.NameMatters; length > 0 {
 		m.State = Whole
 	}
@@ -118,13 +135,13 @@ func (s *search) follow(ctx context.Context, root *Member, list refList) error {
 		if err != nil {
 			return err
 		}
-		found := make([]sighting, len(refs))
+		found, batch := make([]sighting, len(refs)), &examiner{seen: &s.seen, begun: map[string]func() (finding, error){}}
 		var looking errgroup.Group
 		workers := min(max(s.Parallelism, 1), len(refs))
 		for first := range workers {
 			looking.Go(func() error {
 				for i := first; i < len(refs) && ctx.Err() == nil; i += workers {
-					found[i] = dir.look(refs[i])
+					found[i] = dir.look(refs[i], batch)
 				}
 				return context.Cause(ctx)
 			})
@@ -145,37 +162,34 @@ func (s *search) follow(ctx context.Context, root *Member, list refList) error {
 	return nil
 }
 
-// take visits a member unless that has been done, and returns its height, or -1 if it is a root on the trail.
+// take visits a member, and again if this name adds to what is known. It
+// returns its height, or -1 if it is a root on the trail.
 func (s *search) take(ctx context.Context, found *sighting) (height int, err error) {
 	m := &found.Member
-	before, known, err := s.seen.Add(m.Path, spill.Value{uint64(entered)})
+	before, known, err := s.seen.Add(m.Path, spill.Value{entered | examined})
 	switch {
 	case err != nil:
 		return 0, err
-	case known && progress(before[0]) == entered:
-		return -1, s.closeCycle(m.Path)
-	case known && (progress(before[0]) == faulty || !m.State.Fault() && !m.Detour):
-		return int(before[1]), nil
-	case known:
-		m.Again, m.Height = true, int(before[1])
-	case s.members == MaxMembers:
+	case !known && s.members == MaxMembers:
 		return 0, format.Bad("it has over %d members", MaxMembers)
-	default:
+	case !known:
+		before = spill.Value{}
 		s.members++
+	case before[0]&entered != 0:
+		return -1, s.closeCycle(m)
+	case before[0]&faulty != 0 || found.marks()&^before[0] == 0:
+		return int(before[1]), nil
 	}
-	if found.refers && !known {
-		if err := s.descend(ctx, m); err != nil {
+	m.Again, m.Height = known, int(before[1])
+	if found.refers && before[0]&examined == 0 {
+		if err := cmp.Or(s.seen.Put(m.Path, spill.Value{entered | examined}), s.descend(ctx, m)); err != nil {
 			return 0, err
 		}
 	}
-	if found.mayBeLostRoot() {
+	if m.Height > 0 || found.mayBeLostRoot() {
 		m.Piece = Always
 	}
-	result := sound
-	if m.State.Fault() {
-		result = faulty
-	}
-	if err := s.seen.Put(m.Path, spill.Value{uint64(result), uint64(m.Height)}); err != nil {
+	if err := s.seen.Put(m.Path, spill.Value{before[0] | found.marks(), uint64(m.Height)}); err != nil {
 		return 0, err
 	}
 	return m.Height, s.visit(*m)
@@ -201,15 +215,15 @@ func (s *search) descend(ctx context.Context, inner *Member) error {
 
 // closeCycle refuses a list that leads back to itself, since no reader would get
 // to its end. Files that link to objects in each other are valid.
-func (s *search) closeCycle(target string) error {
-	lists := true
+func (s *search) closeCycle(m *Member) error {
+	target, lists := m.Path, true
 	for i := len(s.trail) - 1; ; i-- {
 		root := s.trail[i]
 		lists = lists && (strings.HasPrefix(root.Format, "vtk") || strings.HasPrefix(root.Format, "visit"))
 		if root.Path != target {
 			continue
 		}
-		if root.NameMatters = true; lists {
+		if root.NameMatters, root.Absolute = true, root.Absolute || m.Absolute; lists {
 			return format.Bad("its roots form a cycle: %q names %q, which leads to it", s.trail[len(s.trail)-1].Path, target)
 		}
 		return nil

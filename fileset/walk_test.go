@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"haul/fileset/internal/formattest"
@@ -116,6 +117,61 @@ func TestARootsNameMattersIfItLeadsToMembers(t *testing.T) {
 				t.Errorf("%s with %s: %+v, %v, %v", root, member, top, members, err)
 			}
 		}
+	}
+}
+
+func TestAFileFirstNamedAsDataIsReadWhenNamedAsARoot(t *testing.T) {
+	tree := memoryTree{
+		"r.visit": "a.xmf\nb.visit\n./b.visit\n", "b.visit": "leaf\n", "leaf": "data",
+		"a.xmf": `<Xdmf><DataItem Format="Binary">b.visit</DataItem></Xdmf>`,
+	}
+	top, members, err := walkAll(t, tree, "r.visit")
+	var got []string
+	for _, m := range members {
+		got = append(got, fmt.Sprint(m.Path, " ", m.Height, " ", m.Again))
+	}
+	if want := []string{"b.visit 0 false", "a.xmf 1 false", "leaf 0 false", "b.visit 1 true"}; err != nil || top.Height != 2 || !slices.Equal(got, want) {
+		t.Errorf("got %q, %v\nwant %q", got, err, want)
+	}
+}
+
+// countingTree counts the reads of the file m.
+type countingTree struct {
+	memoryTree
+	reads *atomic.Int64
+}
+
+type countedFile struct {
+	File
+	reads *atomic.Int64
+}
+
+func (c countingTree) Open(path string) (File, error) {
+	file, err := c.memoryTree.Open(path)
+	if path == "m" {
+		file = countedFile{file, c.reads}
+	}
+	return file, err
+}
+
+func (f countedFile) ReadAt(p []byte, offset int64) (int, error) {
+	f.reads.Add(1)
+	return f.File.ReadAt(p, offset)
+}
+
+func TestAMemberIsReadOnceHoweverItIsSpelled(t *testing.T) {
+	readsFor := func(spellings int) int64 {
+		tree := countingTree{memoryTree{"m": "data"}, new(atomic.Int64)}
+		for i := range spellings {
+			tree.memoryTree["r.visit"] += strings.Repeat("./", i) + "m\n"
+		}
+		if _, members, err := walkAll(t, tree, "r.visit"); err != nil || len(members) != 1 {
+			t.Fatal(members, err)
+		}
+		return tree.reads.Load()
+	}
+	if one, many := readsFor(1), readsFor(2*batchSize); many != one {
+		t.Errorf("%d reads, and %d for one name", many, one)
 	}
 }
 

@@ -39,14 +39,13 @@ func (s set) inspect(ctx context.Context, emit func(job.SetEvent) error) (end jo
 		if m.State == fileset.Outside {
 			return s.refuseOutside(m.Path)
 		}
-		if m.Again && !m.State.Fault() {
+		if absolute.add(m); m.Again && !m.State.Fault() {
 			return nil
 		}
 		count(&info, m)
-		absolute.add(m)
 		return emit(s.eventOf(job.SetMember, m))
 	})
-	if err == nil && absolute.count > 0 {
+	if absolute.add(root); err == nil && absolute.count > 0 {
 		err = emit(job.SetEvent{Type: job.SetNotice, Path: s.String(), Detail: absolute.warning(s)})
 	}
 	info.Format, info.Bytes = root.Format, info.Bytes+root.Size

@@ -153,7 +153,7 @@ func (s *Source) warn(c *choice, root fileset.Member) {
 	if root.Format == fileset.Ordinary {
 		s.notice(c.root, "it is from CERN's ROOT, and is taken as an ordinary file")
 	}
-	if c.absolute.count > 0 {
+	if c.absolute.add(root); c.absolute.count > 0 {
 		s.notice(c.root, c.absolute.warning(c.set))
 	}
 	if c.faulty > 0 {
@@ -170,7 +170,9 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 		return nil
 	}
 	if !s.wants(m) {
-		c.passed++
+		if !m.Again {
+			c.passed++
+		}
 		return nil
 	}
 	if m.Detour {
@@ -196,7 +198,8 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 			}
 		}
 	}
-	if m.Again || !m.State.Exists() && m.State != fileset.Unreadable {
+	// What proves to be a root only now may have been passed over.
+	if m.Again && m.Height == 0 || !m.State.Exists() && m.State != fileset.Unreadable {
 		return nil
 	}
 	return s.note(c, m, m.Height > 0)
