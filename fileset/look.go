@@ -83,7 +83,7 @@ func (n neighbours) look(ref format.Ref, batch *examiner) (s sighting) {
 	s.opaque, s.guessed = ref.Opaque, name != ref.Name
 	if err != nil {
 		// What is not needed is not looked for beyond the tree either.
-		if s.State, s.Err = stateOf(err), err; ref.Need == format.Nothing && s.State != Unreadable {
+		if s.State, s.Err = stateOf(err), err; ref.Need == format.Nothing && s.State != Unreadable || ref.Incidental && n.dangles(s.Path, err) {
 			s.State, s.Err = Absent, nil
 		}
 		return s
@@ -127,6 +127,14 @@ func (n neighbours) find(ref format.Ref, at *string) (found string, file File, e
 // lacks reports whether no file is known to lie at a path, given the error of opening it.
 func (n neighbours) lacks(at string, err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrOutside) && (n.Reach == nil || n.Reach(at) != nil)
+}
+
+// dangles reports whether a name is known to lead to nothing at all.
+func (n neighbours) dangles(at string, err error) bool {
+	if errors.Is(err, ErrOutside) && n.Reach != nil {
+		err = n.Reach(at)
+	}
+	return errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrNotFile)
 }
 
 // examiner serves one batch, and reads a file once however many names lead to it.

@@ -106,6 +106,13 @@ func TestEachMemberHasItsStateAndNumber(t *testing.T) {
 	}
 }
 
+func TestAMemberThatIsRightlyAbsentIsNoFault(t *testing.T) {
+	tree := memoryTree{"a.xmf": `<Xdmf><xi:include href="optional"><xi:fallback/></xi:include></Xdmf>`}
+	if _, members, err := walkAll(t, tree, "a.xmf"); err != nil || len(members) != 1 || members[0].State != Absent || members[0].Err != nil {
+		t.Errorf("%+v, %v", members, err)
+	}
+}
+
 func TestARootsNameMattersIfItLeadsToMembers(t *testing.T) {
 	for _, root := range []string{
 		`{"file_pattern":"out/s/m%d","number_of_files":1}`,
