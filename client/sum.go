@@ -66,7 +66,16 @@ func CheckSums(ctx context.Context, loc Location, list io.Reader, algorithm stri
 			o.OnEvent(Event{Type: Differs, Path: path, Detail: how})
 		}
 	}
+	var refused bool // a set, as a whole
 	compare := func(e Entry) error {
+		if e.Root && e.Incomplete {
+			if refused = true; !o.AllowIncomplete {
+				return nil
+			}
+		}
+		if _, again, err := seen.Add(e.Path, spill.Value{}); again || err != nil {
+			return err
+		}
 		want, listed, err := expected.Get(e.Path)
 		switch {
 		case err != nil:
@@ -80,7 +89,7 @@ func CheckSums(ctx context.Context, loc Location, list io.Reader, algorithm stri
 		default:
 			summary.Files, summary.Bytes = summary.Files+1, summary.Bytes+e.Size
 		}
-		return seen.Put(e.Path, spill.Value{})
+		return nil
 	}
 	if o.Recursive = false; !o.Sets {
 		o.Follow = true // as sha256sum does
@@ -89,12 +98,16 @@ func CheckSums(ctx context.Context, loc Location, list io.Reader, algorithm stri
 	if o.Sets || errors.Is(err, ErrUsage) { // loc is one file
 		err = sum(ctx, loc, algorithm, &o, nil, compare)
 	}
+	if refused && !o.AllowIncomplete { // Its faults have been named, and the rest can still be checked.
+		refused, o.AllowIncomplete = false, true
+		err = sum(ctx, loc, algorithm, &o, nil, compare)
+	}
 	if err != nil && (summary.Differing == 0 || !errors.Is(err, ErrPartial) && !errors.Is(err, ErrDiffers)) {
 		return summary, err
 	}
 	err = names.Each(func(name string) error {
 		_, found, err := seen.Get(name)
-		if !found && err == nil {
+		if !found && !refused && err == nil { // a root that cannot be read says nothing of its members
 			differs(name, "the list names it, but it is none of the files there")
 		}
 		return err

@@ -25,7 +25,8 @@ func newSumCommand() *cobra.Command {
 they lie, so no file data moves.
 
 Names are relative to LOC if that is a directory, and else to the directory that holds
-it, or to --base. Run 'sha256sum -c' there. A difference makes the exit status 7.`,
+it, or to --base. With --set, names in a plotfile begin with its directory. Run
+'sha256sum -c' where the names start. A difference makes the exit status 7.`,
 		Example: `  # Make a list at one site, and hold another to it:
   haul sum results > results.sha256
   haul sum --check results.sha256 haul://far.example.org/results
