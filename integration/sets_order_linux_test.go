@@ -73,6 +73,26 @@ func TestNoRootStandsWithoutItsMembers(t *testing.T) {
 	})
 }
 
+func TestARecursiveCopyBringsRootsLast(t *testing.T) {
+	t.Parallel()
+	eachRoute(t, func(t *testing.T, r route) {
+		source, dest := tempDir(t), tempDir(t)
+		l := r.connect(t, direct, source, dest)
+		for _, dir := range outputDirs {
+			must(t, os.MkdirAll(filepath.Join(dest, "run", dir), 0o755))
+		}
+		var versions []*output
+		for version := 1; version <= 2; version++ {
+			versions = append([]*output{newOutput(version, 3, false)}, versions...)
+			versions[0].save(t, source+"/run")
+			w := watch(t, dest+"/run", versions...)
+			l.run("cp", "-r", l.from+"run", l.to).want(0)
+			w.finish()
+			wantMirror(t, source+"/run", dest+"/run")
+		}
+	})
+}
+
 func TestARerunFinishesASwapThatWasKilled(t *testing.T) {
 	eachWayWithSets(t, func(t *testing.T, s *storageRig, command func() []string) {
 		// The receiver dies just before a chosen change of a name.

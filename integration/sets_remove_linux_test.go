@@ -65,3 +65,20 @@ func TestARootThatCannotBeOpenedMayShareMembers(t *testing.T) {
 		must(t, os.Chmod(s.source+"/"+root, 0o644))
 	}
 }
+
+func TestASetIsMovedAcrossFileSystemsRootLast(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	o := newOutput(1, 3, false)
+	o.save(t, s.source)
+	for _, dir := range outputDirs {
+		must(t, os.MkdirAll(s.dest+"/"+dir, 0o755))
+	}
+	s.mountDest(faultfs.Faults{})
+	s.connect(direct)
+	w := watch(t, s.dest, o)
+	s.run("set", "mv", s.from+"flow.pvd", s.from+"dump.root", s.to).want(0)
+	w.finish()
+	s.wantOutput(o)
+	wantFiles(t, s.source)
+}
