@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,9 @@ const (
 
 var zeros [64 << 10]byte
 
+// seeksHoles is false on macOS, whose SEEK_DATA can skip data.
+var seeksHoles = runtime.GOOS == "linux"
+
 // IsZero reports whether p holds only zeros.
 func IsZero(p []byte) bool {
 	for part := range slices.Chunk(p, len(zeros)) {
@@ -34,6 +38,10 @@ func IsZero(p []byte) bool {
 // dataIn returns the parts of a range that may hold data, with the holes between
 // them that are smaller than gap. Where storage cannot tell, that is all of it.
 func dataIn(fd int, within ranges.Range, gap int64) (data ranges.Set) {
+	if !seeksHoles {
+		data.Add(within)
+		return data
+	}
 	for at := within.Start; at < within.End; {
 		start, err := unix.Seek(fd, at, unix.SEEK_DATA)
 		if isAny(err, unix.ENXIO) || err == nil && start >= within.End {
@@ -73,19 +81,29 @@ func (f *stagedFile) Zero(r ranges.Range) error {
 		return nil
 	}
 	return f.writing(func() error {
-		if punchHole(f.fd, r) == nil {
-			f.noteWritten(r)
-			return nil
+		err := punchHole(f.fd, r)
+		if err != nil {
+			err = f.writeZeros(r)
 		}
-		for _, stale := range dataIn(f.fd, r, sentGap) {
-			for at := stale.Start; at < stale.End; at += int64(len(zeros)) {
-				if err := f.write(zeros[:min(stale.End-at, int64(len(zeros)))], at); err != nil {
+		if err == nil {
+			f.noteWritten(r)
+		}
+		return err
+	})
+}
+
+// writeZeros spares what is zero already, as that may be a hole that storage cannot tell of.
+func (f *stagedFile) writeZeros(r ranges.Range) error {
+	for _, stale := range dataIn(f.fd, r, sentGap) {
+		for at := stale.Start; at < stale.End; at += int64(len(zeros)) {
+			if p := zeros[:min(stale.End-at, int64(len(zeros)))]; !f.holds(p, at) {
+				if err := f.write(p, at); err != nil {
 					return err
 				}
 			}
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // writeSparsely leaves out the pages of zeros, so that a file's small holes stay holes too.
