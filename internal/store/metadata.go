@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"time"
 
@@ -17,6 +18,9 @@ const (
 	keepID          = -1
 	privilegeRemedy = "; start the receiving side with --allow-privileged to keep them"
 )
+
+// hasACLs is false on macOS, which would store one as an attribute that means nothing.
+var hasACLs = runtime.GOOS == "linux"
 
 // Adjust gives an entry whose contents are right the metadata of e. With
 // restamp it sets the time even if that is right, which renews the change time.
@@ -191,6 +195,10 @@ func (d *Dest) wantedAttrs(e *job.Entry) (want []job.Attr) {
 		} else {
 			d.noticeOnce("foreign attributes", e.Path, "attributes outside the user namespace, such as "+attr.Name+", are dropped")
 		}
+	}
+	if d.spec.Preserve.ACLs && !hasACLs && len(e.Extra.ACL)+len(e.Extra.DefaultACL) > 0 {
+		d.noticeOnce("ACLs", e.Path, "ACLs are dropped, as macOS has no POSIX ACLs; contents are not affected")
+		return want
 	}
 	if acl := e.Extra.DefaultACL; d.spec.Preserve.ACLs && len(acl) > 0 {
 		want = append(want, job.Attr{Name: defaultACLAttr, Value: d.encodeACL(acl)})

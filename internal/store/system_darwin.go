@@ -1,8 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -44,12 +46,14 @@ func chmodAt(dir int, name string, mode uint32) error {
 	return uninterrupted(func() error { return unix.Fchmodat(dir, name, mode, unix.AT_SYMLINK_NOFOLLOW) })
 }
 
-func kernelID() string {
-	id, _ := unix.Sysctl("kern.bootsessionuuid")
-	return hostname() + id
-}
-
-func processSpace() string { return hostname() }
+// kernelID and processSpace are read once, as a Mac's name changes with its network.
+var (
+	kernelID = sync.OnceValue(func() string {
+		id, _ := unix.Sysctl("kern.bootsessionuuid")
+		return cmp.Or(id, hostname())
+	})
+	processSpace = sync.OnceValue(hostname)
+)
 
 func processBirth(pid int) string {
 	process, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
