@@ -65,3 +65,10 @@ func TestMigratingNamesRealFlags(t *testing.T) {
 		t.Errorf("only %d commands and flags were found", checked)
 	}
 }
+
+func TestTheUnitHidesNoDirectoryThatMayBeExported(t *testing.T) {
+	hiding := regexp.MustCompile(`(?m)^(PrivateTmp|DynamicUser|ProtectHome|TemporaryFileSystem)=.*`)
+	if line := hiding.FindString(readText(t, "../../packaging/haul.service")); line != "" {
+		t.Errorf("it has %s", line)
+	}
+}
