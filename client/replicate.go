@@ -154,14 +154,14 @@ func (r *replication) arrange(plan *config.Plan) (sources []*planSource, err err
 	return sources, nil
 }
 
-// credentials are the plan's, if it has any.
+// credentials are the plan's, if it has a login. Whom to trust is a choice of its own.
 func (r *replication) credentials(planned Credentials) Credentials {
+	chosen := planned
 	if len(planned.TokenFiles) == 0 && planned.PasswordFile+planned.CertFile == "" {
-		given := r.Credentials
-		given.CAFile = cmp.Or(planned.CAFile, given.CAFile)
-		return given
+		chosen = r.Credentials
 	}
-	return planned
+	chosen.CAFile = cmp.Or(planned.CAFile, r.CAFile)
+	return chosen
 }
 
 // tell passes on an event of a job, under the location that its path is relative to.
