@@ -7,11 +7,11 @@ import (
 	"encoding/binary"
 	"fmt"
 	"path"
-	"path/filepath"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
+	"haul/internal/config"
 	"haul/internal/filter"
 	"haul/internal/job"
 )
@@ -149,10 +149,7 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		return spec, nameSets(spec, sources, o)
 	}
 	for _, source := range sources {
-		name, err := baseName(source)
-		if err != nil {
-			return nil, err
-		}
+		name := baseName(source)
 		if mode == job.Sync || spec.Selected {
 			name = "."
 		} else if name == "." && len(sources) > 1 {
@@ -165,16 +162,10 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 
 // baseName is what a source is called at the destination. The top of a file
 // system or of a server has no name, and stands for its contents.
-func baseName(source Location) (string, error) {
+func baseName(source Location) string {
 	full := path.Join("/", source.Path)
 	if last := path.Base(source.Path); source.Host == "" && (last == "." || last == "..") {
-		var err error
-		if full, err = filepath.Abs(source.Path); err != nil {
-			return "", err
-		}
+		full = config.Absolute(source.Path)
 	}
-	if name := strings.TrimPrefix(path.Base(full), "/"); name != "" {
-		return name, nil
-	}
-	return ".", nil
+	return cmp.Or(strings.TrimPrefix(path.Base(full), "/"), ".")
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -108,7 +109,10 @@ func locate(text string) (spelled string, local bool, err error) {
 	if l.Host == "" {
 		return l.Path, true, err
 	}
-	if l.Path = path.Clean(l.Path); l.Path == "." {
+	cleaned := path.Clean(l.Path)
+	if strings.Count(cleaned, "..") < strings.Count(l.Path, "..") {
+		return "", false, badLocation(text, `only its host knows where ".." leads after a name`, "give the path without it")
+	} else if l.Path = cleaned; cleaned == "." {
 		l.Path = ""
 	}
 	return l.String(), false, err

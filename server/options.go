@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"time"
 
 	"haul/internal/access"
@@ -85,12 +84,9 @@ func (o *Options) settings() (*config.Settings, error) {
 		return nil, &job.Error{Code: job.ErrUsage, Path: o.Dir, Cause: "cannot serve it: " + err.Error(), Remedy: "name a directory that exists"}
 	}
 	export.Close()
-	mount := access.Mount{Rights: access.AllRights, Privileged: o.AllowPrivileged}
+	mount := access.Mount{Dir: config.Absolute(o.Dir), Rights: access.AllRights, Privileged: o.AllowPrivileged}
 	if o.ReadOnly {
 		mount.Rights = access.Read
-	}
-	if mount.Dir, err = filepath.Abs(o.Dir); err != nil {
-		return nil, err
 	}
 	s := &config.Settings{
 		Users:   map[string]*config.User{config.Owner: {View: access.View{mount}}},

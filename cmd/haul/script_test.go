@@ -112,7 +112,7 @@ type serversKey struct{}
 func serveCommand(ts *testscript.TestScript, args []string) {
 	cmd := exec.Command("haul", append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...)
 	var log strings.Builder
-	cmd.Dir, cmd.Stderr = ts.MkAbs("."), &log
+	cmd.Dir, cmd.Stderr, cmd.Env = ts.MkAbs("."), &log, []string{"PWD=" + ts.MkAbs(".")}
 	for _, name := range []string{"HOME", "XDG_CONFIG_HOME", "GORACE", "GOCOVERDIR"} {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
 	}

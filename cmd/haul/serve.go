@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"sync"
 	"syscall"
 
@@ -122,12 +121,12 @@ func serve(cmd *cobra.Command, o server.Options) error {
 	}
 	if hostname, _ := os.Hostname(); o.Config == "" { // the banner copes without one
 		fmt.Fprint(cmd.OutOrStdout(), banner{
-			dir: absolute(o.Dir), readOnly: o.ReadOnly,
+			dir: config.Absolute(o.Dir), readOnly: o.ReadOnly,
 			address: srv.Addr().String(), hostname: hostname,
-			tokenFile: absolute(srv.TokenFile()), tokenCreated: srv.TokenCreated(),
+			tokenFile: config.Absolute(srv.TokenFile()), tokenCreated: srv.TokenCreated(),
 		})
 	} else {
-		fmt.Fprintf(cmd.OutOrStdout(), "Serving the exports of %s, listening on %s\n", job.Printable(absolute(o.Config)), srv.Addr())
+		fmt.Fprintf(cmd.OutOrStdout(), "Serving the exports of %s, listening on %s\n", job.Printable(config.Absolute(o.Config)), srv.Addr())
 	}
 	tellSystemd(daemon.SdNotifyReady)
 
@@ -162,11 +161,3 @@ func serve(cmd *cobra.Command, o server.Options) error {
 
 // tellSystemd does nothing outside a unit, and systemd reports a message that it misses.
 func tellSystemd(state string) { _, _ = daemon.SdNotify(false, state) }
-
-// absolute makes a path good in any working directory, if it can.
-func absolute(path string) string {
-	if abs, err := filepath.Abs(path); err == nil {
-		return abs
-	}
-	return path
-}

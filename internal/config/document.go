@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -205,15 +204,6 @@ func (d *document) count(k key, n, byDefault, least, most int) int {
 		return least
 	}
 	return n
-}
-
-// path is relative to the file's directory. An empty one stays so.
-func (d *document) path(name string) string {
-	if name == "" || filepath.IsAbs(name) {
-		return name
-	}
-	dir, _ := filepath.Abs(filepath.Dir(d.file)) // the file was opened from there
-	return filepath.Join(dir, name)
 }
 
 // ParseDuration is time.ParseDuration for a time that is not negative, and also takes days, as in 30d.

@@ -104,7 +104,7 @@ func LoadPlan(file string, locate Locator) (*Plan, error) {
 		return nil, d.err
 	}
 	p := &Plan{
-		State:    d.path(f.State),
+		State:    d.path(key{"state"}, f.State),
 		Settle:   parsed(d.document, key{"settle"}, f.Settle, 0, ParseDuration),
 		RetryFor: parsed(d.document, key{"retry_for"}, f.RetryFor, planRetryFor, ParseDuration),
 	}
@@ -132,11 +132,8 @@ func inOrder[T any](d *document, table string, tables map[string]T) []string {
 
 func (d planReader) location(k key, text string) string {
 	spelled, local, err := d.locate(text)
-	if d.check(k, err); local && strings.HasPrefix(spelled, "~") {
-		d.refuse(k, "~ is not expanded in a local path", "give the whole path, or write such a name as ./~name")
-	}
-	if local {
-		return path.Clean(d.path(spelled))
+	if d.check(k, err); local {
+		return d.path(k, spelled)
 	}
 	return spelled
 }
@@ -157,9 +154,12 @@ func (d planReader) site(name string, t siteTable) *PlanSite {
 }
 
 func (d planReader) credentials(k key, t loginTable) auth.Credentials {
-	c := auth.Credentials{PasswordFile: d.path(t.PasswordFile), CertFile: d.path(t.Cert), KeyFile: d.path(t.Key), CAFile: d.path(t.CAFile)}
+	c := auth.Credentials{
+		PasswordFile: d.path(k.at("password_file"), t.PasswordFile), CAFile: d.path(k.at("ca_file"), t.CAFile),
+		CertFile: d.path(k.at("cert"), t.Cert), KeyFile: d.path(k.at("key"), t.Key),
+	}
 	for _, file := range t.TokenFiles {
-		c.TokenFiles = append(c.TokenFiles, d.path(file))
+		c.TokenFiles = append(c.TokenFiles, d.path(k.at("token_files"), file))
 	}
 	_, err := auth.LoadRoots(c.CAFile)
 	d.check(k.at("ca_file"), err)

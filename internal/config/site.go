@@ -68,10 +68,13 @@ const (
 func StateDir(file string) (string, error) {
 	var f siteFile
 	d := readDocument(file, siteManual, &f)
-	return f.stateDir(d), d.err
+	dir := f.stateDir(d)
+	return dir, d.err
 }
 
-func (f *siteFile) stateDir(d *document) string { return d.path(cmp.Or(f.StateDir, "state")) }
+func (f *siteFile) stateDir(d *document) string {
+	return d.path(key{"state_dir"}, cmp.Or(f.StateDir, "state"))
+}
 
 // KeyFile is where a state directory holds the server's key.
 func KeyFile(stateDir string) string { return filepath.Join(stateDir, "key") }
@@ -90,7 +93,7 @@ func Load(file string, root bool) (*Settings, error) {
 		Drain:     parsed(d, key{"drain"}, f.Drain, time.Minute, ParseDuration),
 		JSONLog:   parsed(d, key{"log", "format"}, f.Log.Format, false, ParseLogFormat),
 		StateDir:  f.stateDir(d),
-		AuditFile: d.path(f.Log.AuditFile),
+		AuditFile: d.path(key{"log", "audit_file"}, f.Log.AuditFile),
 		Limits:    f.Limits.read(d, key{"limits"}, Limits{Memory: siteMemory}),
 
 		LoginAttempts: d.count(key{"limits", "login_attempts"}, f.Limits.LoginAttempts, DefaultLoginAttempts, 1, maxCount),
@@ -136,7 +139,7 @@ func (f *siteFile) readNetwork(d *document, n *Network) {
 func (f *siteFile) readTLS(d *document, s *Settings) {
 	if f.TLS.ClientCA != "" {
 		var err error
-		s.ClientCAs, err = auth.ReadRoots(d.path(f.TLS.ClientCA))
+		s.ClientCAs, err = auth.ReadRoots(d.path(key{"tls", "client_ca"}, f.TLS.ClientCA))
 		d.check(key{"tls", "client_ca"}, err)
 	}
 	if f.TLS.Certificate == "" {
@@ -145,7 +148,8 @@ func (f *siteFile) readTLS(d *document, s *Settings) {
 		}
 		return
 	}
-	certificate, err := auth.LoadCertificate(d.path(f.TLS.Certificate), d.path(cmp.Or(f.TLS.Key, f.TLS.Certificate)))
+	chain := d.path(key{"tls", "certificate"}, f.TLS.Certificate)
+	certificate, err := auth.LoadCertificate(chain, cmp.Or(d.path(key{"tls", "key"}, f.TLS.Key), chain))
 	var der []byte
 	if err == nil {
 		der, err = x509.MarshalPKCS8PrivateKey(certificate.PrivateKey)

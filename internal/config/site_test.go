@@ -83,7 +83,13 @@ func TestAWrongSettingIsRefusedWithItsLine(t *testing.T) {
 		{`"@team"`, `"@taem"`, `line 13: exports.work.write: there is no user or group "@taem"`},
 		{`"@team"`, `"anonymous"`, "line 13: exports.work.write: anonymous users may only read"},
 		{`exports.own`, `exports."a/b"`, "line 15: exports.a/b: the name is unusable"},
-		{`{user}`, `{home}`, "line 16: exports.own.path"},
+		{`{user}`, `{home}`, `line 16: exports.own.path: ann has no {home}, as none is known for the account "1001:1001"`},
+		{`{user}`, `{name}`, "line 16: exports.own.path: only {user} and {home}"},
+		{`/scratch/{user}`, `~/{user}`, "line 16: exports.own.path: ~ is not expanded"},
+		{`drain = "2d"`, `state_dir = "~/.haul"`, "line 1: state_dir: ~ is not expanded"},
+		{`drain = "2d"`, `state_dir = "$HOME/.haul"`, "line 1: state_dir: $ is not expanded"},
+		{`drain = "2d"`, `log.audit_file = "~/audit"`, "line 1: log.audit_file: ~ is not expanded"},
+		{`drain = "2d"`, `tls.certificate = "~/pem"`, "line 1: tls.certificate: ~ is not expanded"},
 	} {
 		_, err := loadText(t, t.TempDir(), strings.Replace(goodSite, c[0], c[1], 1))
 		if check.Error(t, err, job.ErrUsage, c[2]); strings.Contains(err.Error(), "sesame") {

@@ -135,30 +135,39 @@ func (f *siteFile) members(d *document, k key, system *directory, list []string)
 func (f *siteFile) readExport(d *document, s *Settings, system *directory, name string) {
 	t, k := f.Exports[name], key{"exports", name}
 	readers, writers := f.members(d, k.at("read"), system, t.Read), f.members(d, k.at("write"), system, t.Write)
-	personal := strings.Contains(t.Path, "{")
-	switch info, err := os.Stat(d.path(t.Path)); {
+	dir, personal := d.path(k.at("path"), t.Path), strings.Contains(t.Path, "{")
+	switch info, err := os.Stat(dir); {
 	case !plainName.MatchString(name):
 		d.refuse(k, "the name is unusable", "use up to 64 letters, digits and ._@-")
 	case t.Path == "":
 		d.refuse(k.at("path"), "it is missing", "name the directory to serve")
+	case strings.Contains(expand(t.Path, "user", "home"), "{"):
+		d.refuse(k.at("path"), "only {user} and {home} stand for something", "use one of them")
 	case !personal && (err != nil || !info.IsDir()):
-		d.refuse(k.at("path"), fmt.Sprintf("%q is no directory", d.path(t.Path)), "name one that exists")
+		d.refuse(k.at("path"), fmt.Sprintf("%q is no directory", dir), "name one that exists")
 	case len(t.Read)+len(t.Write) == 0:
 		d.refuse(k, "nobody may use it", `add read = [...] or write = [...]`)
 	case writers[auth.Anonymous]:
 		d.refuse(k.at("write"), "anonymous users may only read", "move that name to read")
 	}
-	for user, u := range s.Users {
+	for _, user := range slices.Sorted(maps.Keys(s.Users)) {
 		m := access.Mount{Name: name, Rights: access.Read}
 		if writers[user] {
 			m.Rights = access.AllRights
 		} else if !readers[user] {
 			continue
 		}
-		home := cmp.Or(system.accounts[f.Users[user].account(user)].home, "{home}")
-		if m.Dir = d.path(strings.NewReplacer("{user}", user, "{home}", home).Replace(t.Path)); personal && strings.Contains(m.Dir, "{") {
-			d.refuse(k.at("path"), fmt.Sprintf("it is %q for %s", m.Dir, user), "use {user}, or {home} for users whose account has one")
+		account := f.Users[user].account(user)
+		home := system.accounts[account].home
+		if home == "" && strings.Contains(t.Path, "{home}") {
+			d.refuse(k.at("path"), fmt.Sprintf("%s has no {home}, as none is known for the account %q", user, account),
+				"use {user}, or set users."+user+".account to the name of a system account")
 		}
-		u.View = append(u.View, m)
+		m.Dir = d.path(k.at("path"), expand(t.Path, user, home))
+		s.Users[user].View = append(s.Users[user].View, m)
 	}
+}
+
+func expand(path, user, home string) string {
+	return strings.NewReplacer("{user}", user, "{home}", home).Replace(path)
 }
