@@ -104,18 +104,23 @@ func Replicate(ctx context.Context, planFile string, o ReplicateOptions) ([]Copy
 	return reports, cmp.Or(context.Cause(ctx), verdict(reports), removal)
 }
 
-func locate(text string) (spelled string, local bool, err error) {
+func locate(text string) (config.Place, error) {
 	l, err := ParseLocation(text)
 	if l.Host == "" {
-		return l.Path, true, err
+		return config.Place{Path: l.Path}, err
 	}
 	cleaned := path.Clean(l.Path)
 	if strings.Count(cleaned, "..") < strings.Count(l.Path, "..") {
-		return "", false, badLocation(text, `only its host knows where ".." leads after a name`, "give the path without it")
+		return config.Place{}, badLocation(text, `only its host knows where ".." leads after a name`, "give the path without it")
 	} else if l.Path = cleaned; cleaned == "." {
 		l.Path = ""
 	}
-	return l.String(), false, err
+	// A port has one server, whatever the scheme. A host's name may end in a dot.
+	server := strings.Replace(strings.ToLower(strings.TrimSuffix(l.Host, ".")), ".:", ":", 1)
+	if l.Scheme == SSH {
+		return config.Place{Spelled: l.String(), Server: server, Path: l.Path, User: l.User}, nil
+	}
+	return config.Place{Spelled: l.String(), Server: server, Path: "/" + l.Path}, nil
 }
 
 // arrange refuses what cannot be done, ahead of doing any of it.

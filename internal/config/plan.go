@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -43,6 +42,8 @@ type PlanSource struct {
 	Roots     []job.Rule
 	Delete    bool
 	MaxDelete *int64
+
+	extent extent
 }
 
 // PlanSite is a group of destinations that are near each other.
@@ -87,9 +88,6 @@ type siteTable struct {
 	FanOut       int `toml:"fan_out"`
 }
 
-// Locator reads a location. It returns the one spelling of a remote one, and the path of a local one.
-type Locator func(text string) (spelled string, local bool, err error)
-
 // planReader is a document that is a plan.
 type planReader struct {
 	*document
@@ -120,7 +118,9 @@ func LoadPlan(file string, locate Locator) (*Plan, error) {
 	if len(p.Sources) == 0 || len(p.Sites) == 0 {
 		d.refuseLine(0, "a plan needs a [sources.NAME] and a [sites.NAME] table", d.manual)
 	}
-	d.checkOverlaps(p)
+	if d.err == nil {
+		d.checkOverlaps(p)
+	}
 	return p, d.err
 }
 
@@ -131,11 +131,11 @@ func inOrder[T any](d *document, table string, tables map[string]T) []string {
 }
 
 func (d planReader) location(k key, text string) string {
-	spelled, local, err := d.locate(text)
-	if d.check(k, err); local {
-		return d.path(k, spelled)
+	at, err := d.locate(text)
+	if d.check(k, err); at.Server == "" {
+		return d.path(k, at.Path)
 	}
-	return spelled
+	return at.Spelled
 }
 
 func (d planReader) site(name string, t siteTable) *PlanSite {
@@ -226,62 +226,4 @@ func (d planReader) rules(k key, patterns []string, include bool) (rules []job.R
 	_, err := filter.Compile(rules)
 	d.check(k, err)
 	return rules
-}
-
-// Below is the location of a path inside a directory's.
-func Below(location, inside string) string {
-	if inside == "." {
-		return location
-	} else if strings.HasSuffix(location, ":") { // a home directory through ssh
-		return location + "./" + inside
-	}
-	return strings.TrimSuffix(location, "/") + "/" + inside
-}
-
-func overlap(a, b string) bool {
-	a, b = strings.TrimSuffix(a, "/")+"/", strings.TrimSuffix(b, "/")+"/"
-	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
-}
-
-// SharedSources returns two sources that have files in common, or nil.
-func (p *Plan) SharedSources() (one, other *PlanSource) {
-	resolved := func(s *PlanSource) string {
-		target, _ := filepath.EvalSymlinks(s.Location) // empty for what is not on this host
-		return cmp.Or(target, s.Location)
-	}
-	for i, one := range p.Sources {
-		for _, other := range p.Sources[:i] {
-			if overlap(resolved(one), resolved(other)) {
-				return other, one
-			}
-		}
-	}
-	return nil, nil
-}
-
-// checkOverlaps refuses two copies of which one could overwrite or delete the other's files, and a copy that holds a source.
-func (d planReader) checkOverlaps(p *Plan) {
-	type copyOf struct{ source, location string }
-	var copies []copyOf
-	for _, source := range p.Sources {
-		for _, site := range source.Sites {
-			for _, destination := range site.Destinations {
-				at, k := Below(destination, source.Into), key{"sites", site.Name, "destinations"}
-				for _, other := range copies {
-					if other.source != source.Name {
-						k = key{"sources", source.Name, "into"}
-					}
-					if overlap(at, other.location) {
-						d.refuse(k, fmt.Sprintf("the copy at %s overlaps that of %s at %s", at, other.source, other.location), "give each a directory of its own")
-					}
-				}
-				for _, other := range p.Sources {
-					if overlap(at, other.Location) {
-						d.refuse(key{"sites", site.Name, "destinations"}, fmt.Sprintf("the copy at %s overlaps the source %s", at, other.Name), "choose a destination outside it")
-					}
-				}
-				copies = append(copies, copyOf{source.Name, at})
-			}
-		}
-	}
 }

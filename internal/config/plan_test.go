@@ -33,11 +33,14 @@ func loadPlanText(t testing.TB, dir, text string) (*Plan, error) {
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return LoadPlan(file, func(text string) (string, bool, error) {
+	return LoadPlan(file, func(text string) (Place, error) {
 		if text == "" {
-			return "", false, errors.New("a location is empty")
+			return Place{}, errors.New("a location is empty")
+		} else if rest, remote := strings.CutPrefix(text, "haul://"); remote {
+			host, path, _ := strings.Cut(rest, "/")
+			return Place{Spelled: text, Server: host + ":4285", Path: "/" + path}, nil
 		}
-		return text, !strings.Contains(text, ":"), nil
+		return Place{Path: text}, nil
 	})
 }
 
