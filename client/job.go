@@ -101,7 +101,7 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 	case o.BytesPerSecond < 0:
 		return usage("--bwlimit is negative", "give a rate such as 50MB/s")
 	case o.AllowPrivileged && dest.Host != "" && dest.Scheme != SSH:
-		return usage("--allow-privileged is the receiving side's to give, and that is the server", "start `haul serve` with it instead")
+		return usage("--allow-privileged is the receiving side's to give, and that is the server", "start `haul serve DIR` with it instead")
 	}
 	for _, source := range sources {
 		if source.at("") != sources[0].at("") {

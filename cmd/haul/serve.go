@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,10 +88,17 @@ limits. SIGHUP reloads it. SIGTERM lets running jobs finish first, and SIGINT do
 	return cmd
 }
 
+// withoutKey has the remedies for the flags that a site's file has no key for.
+var withoutKey = map[string]string{
+	"read-only":        "list the users under each export's read, and none under write",
+	"token-file":       "leave it out, and make each user's token with `haul token new --config FILE --user NAME`",
+	"allow-privileged": "leave it out, as a site's server keeps no privileged metadata; `haul serve DIR` can",
+}
+
 func serveSite(cmd *cobra.Command, args []string, file string, check bool) (err error) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if flag.Name != "config" && flag.Name != "check" {
-			err = usageError("--"+flag.Name+" and --config conflict", "put that setting into the file")
+			err = usageError("--"+flag.Name+" and --config conflict", cmp.Or(withoutKey[flag.Name], "put that setting into the file"))
 		}
 	})
 	switch {

@@ -19,7 +19,7 @@ import (
 func ReadPassword(file string) (string, error) {
 	text, err := readText(file)
 	if err != nil {
-		return "", fileError(file, "cannot read the password", err, "name a readable file with --password-file")
+		return "", fileError(file, "cannot read the password", err, "name a readable file that holds it")
 	}
 	return firstLine(file, text)
 }

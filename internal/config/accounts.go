@@ -74,7 +74,7 @@ func getent(database string, names []string, each func(line string)) error {
 	const someMissing = 2
 	out, err := exec.Command("getent", append([]string{database}, names...)...).Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != someMissing) {
-		return wrong("cannot look up accounts: "+err.Error(), "install getent, which comes with the C library")
+		return wrong("cannot look up accounts: "+err.Error(), "install the GNU C library's getent")
 	}
 	for line := range strings.Lines(string(out)) {
 		each(strings.TrimSpace(line))

@@ -3,11 +3,13 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -206,16 +208,19 @@ func (d *document) count(k key, n, byDefault, least, most int) int {
 	return n
 }
 
-// ParseDuration is time.ParseDuration for a time that is not negative, and also takes days, as in 30d.
+var leadingDays = regexp.MustCompile(`^([\d.]+)d(.*)$`)
+
+// ParseDuration is time.ParseDuration for a time that is not negative, and also takes days first, as in 30d or 1d12h.
 func ParseDuration(text string) (time.Duration, error) {
-	spelled, factor := strings.ToLower(text), time.Duration(1)
-	if days, ok := strings.CutSuffix(spelled, "d"); ok {
-		spelled, factor = days+"h", 24
+	days, rest := "0", strings.ToLower(text)
+	if m := leadingDays.FindStringSubmatch(rest); m != nil {
+		days, rest = m[1], cmp.Or(m[2], "0")
 	}
 	const century = 100 * 365 * 24 * time.Hour
-	span, err := time.ParseDuration(spelled)
-	if err != nil || span < 0 || span > century/factor {
-		return 0, &job.Error{Code: job.ErrUsage, Cause: fmt.Sprintf("%q is no length of time", text), Remedy: "write one such as 90s, 12h or 30d"}
+	hourADay, errDays := time.ParseDuration(days + "h")
+	span, err := time.ParseDuration(rest)
+	if errDays != nil || err != nil || span < 0 || hourADay > century/24 || span > century-24*hourADay {
+		return 0, wrong(fmt.Sprintf("%q is no length of time", text), "write one such as 90s, 12h, 30d or 1d12h")
 	}
-	return span * factor, nil
+	return 24*hourADay + span, nil
 }

@@ -106,6 +106,7 @@ func TestAWrongPlanIsRefusedWithItsLine(t *testing.T) {
 		{"/mirror", "~/mirror", "line 9: sites.near.destinations: ~ is not expanded"},
 		{`settle = "30s"`, `state = "~/state"`, "line 1: state: ~ is not expanded"},
 		{`bandwidth = "1MB/s"`, `password_file = "~/p"`, "line 13: sites.far.password_file: ~ is not expanded"},
+		{`bandwidth = "1MB/s"`, `password_file = "none"`, "; name a readable file that holds it"},
 		{"1MB/s", "fast", "line 13: sites.far.bandwidth"},
 		{"08:00-18:00", "05:00-18:00", "line 14: sites.far.hours.22:00-06:00: it overlaps 05:00-18:00"},
 		{"08:00-18:00", "8-18", "line 14: sites.far.hours.8-18: that is no span"},

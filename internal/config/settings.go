@@ -116,8 +116,9 @@ func InFlag(flag string, err error) error {
 // ParseMemory reads a budget for buffers.
 func ParseMemory(text string) (int64, error) {
 	n, err := humanize.ParseBytes(text)
-	if err != nil || n < pipeline.MinPoolBytes || n > math.MaxInt64 {
-		return 0, wrong(fmt.Sprintf("%q is not a usable size", text), "write one of at least 5MiB, such as 512MiB or 2GiB")
+	// It would drop a comma, which may be a decimal one.
+	if err != nil || strings.Contains(text, ",") || n < pipeline.MinPoolBytes || n > math.MaxInt64 {
+		return 0, wrong(fmt.Sprintf("%q is not a usable size", text), "write one of at least 5MiB, such as 512MiB or 1.5GiB")
 	}
 	return int64(n), nil
 }

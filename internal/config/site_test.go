@@ -70,6 +70,8 @@ func TestAWrongSettingIsRefusedWithItsLine(t *testing.T) {
 		{`"2d"`, `"2d`, "line 1"},
 		{`"2d"`, "\"2d\"\nDrain = \"1d\"", "line 2: Drain differs from drain"},
 		{`"1GiB"`, `"1kB"`, "line 3: limits.memory"},
+		{`"1GiB"`, `"1,5GiB"`, "line 3: limits.memory"},
+		{`"8Mbit/s"`, `"1,5Mbit/s"`, "line 4: limits.user.bandwidth"},
 		{`"8Mbit/s"`, `"8"`, "line 4: limits.user.bandwidth"},
 		{`"1001:1001"`, `"root"`, "line 6: users.ann.account: nothing that reads from the network runs as root"},
 		{`"1001:1001"`, `"4294967295:1"`, "line 6: users.ann.account: the system has no account"},
