@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"net/textproto"
@@ -89,7 +90,7 @@ func TestFTPServerConnectsToNoThirdHost(t *testing.T) {
 		t.Cleanup(func() { l.Close() })
 		must(t, l.SetDeadline(time.Now().Add(processLimit)))
 		target := l.Addr().(*net.TCPAddr).AddrPort()
-		for _, line := range []string{"PORT " + ftpwire.FormatHostPort(target), "EPRT " + ftpwire.FormatExtended(target), "SPOR " + ftpwire.FormatHostPort(target)} {
+		for _, line := range []string{"PORT " + ftpwire.FormatHostPort(target), fmt.Sprintf("EPRT |1|%s|%d|", host, target.Port()), "SPOR " + ftpwire.FormatHostPort(target)} {
 			want := "secret"
 			if allowed {
 				c.do(line, 200)

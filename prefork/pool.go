@@ -18,8 +18,8 @@ const (
 	stableAfter                  = 10 * time.Second
 )
 
-// ErrBusy means that no worker has room, and that the queue is full or was waited in for too long.
-var ErrBusy = errors.New("all workers are busy")
+// errBusy means that no worker has room, and that the queue is full or was waited in for too long.
+var errBusy = errors.New("all workers are busy")
 
 // Sizes bound a pool.
 type Sizes struct {
@@ -119,7 +119,7 @@ func (p *Pool[W]) Acquire(ctx context.Context, account string) (worker W, releas
 	if m == nil && len(w.placed) > 0 {
 		m = <-w.placed
 	} else if m == nil {
-		return worker, nil, errors.Join(ErrBusy, ctx.Err())
+		return worker, nil, errors.Join(errBusy, ctx.Err())
 	}
 	return m.worker, func() { p.change(func() { m.sessions, m.idled = m.sessions-1, time.Now() }) }, nil
 }

@@ -101,7 +101,7 @@ func TestTheQueueIsBoundedInLengthAndTime(t *testing.T) {
 		for i := range outcomes {
 			asking.Go(func() {
 				_, _, err := r.Acquire(r.t.Context(), "a")
-				if outcomes[i] = time.Since(began); errors.Is(err, ErrBusy) {
+				if outcomes[i] = time.Since(began); errors.Is(err, errBusy) {
 					outcomes[i] = -1 - outcomes[i]
 				}
 			})

@@ -248,7 +248,7 @@ func TestOnlyTheClientAndPeersExchangeData(t *testing.T) {
 	s.template.Peers = []string{"127.0.0.3"}
 	c, third, peer := s.login(), listen(t, "127.0.0.2"), listen(t, "127.0.0.3")
 	c.do("PORT "+hostPortOf(third), 504, "--peer")
-	c.do("EPRT "+ftpwire.FormatExtended(third.Addr().(*net.TCPAddr).AddrPort()), 504, "--peer")
+	c.do(fmt.Sprintf("EPRT |1|127.0.0.2|%d|", third.Addr().(*net.TCPAddr).Port), 504, "--peer")
 	c.do("SPOR "+hostPortOf(peer)+" "+hostPortOf(third), 504, "--peer")
 	c.do("PORT 127,0,0,1,3,255", 504, "below 1024")
 	c.do("PORT 1", 501)

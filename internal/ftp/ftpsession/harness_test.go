@@ -205,7 +205,7 @@ func (c *client) next() (int, string) {
 	code, text, err := c.replies.ReadResponse(0)
 	check.Must(c.t, err)
 	if code == ftpwire.RangeMarkerCode {
-		marked, err := ftpwire.ParseRangeMarker(text)
+		marked, err := ftpwire.ParseRanges(strings.TrimPrefix(text, "Range Marker "))
 		check.Must(c.t, err)
 		for _, r := range marked {
 			c.marked.Add(r)

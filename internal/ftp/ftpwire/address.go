@@ -40,16 +40,7 @@ func FindHostPort(reply string) (netip.AddrPort, error) {
 	return ParseHostPort(reply)
 }
 
-// FormatExtended gives an address as EPRT does: |1|192.0.2.1|port|.
-func FormatExtended(a netip.AddrPort) string {
-	host, family := a.Addr().Unmap().WithZone(""), 2
-	if host.Is4() {
-		family = 1
-	}
-	return fmt.Sprintf("|%d|%s|%d|", family, host, a.Port())
-}
-
-// ParseExtended is the inverse of FormatExtended.
+// ParseExtended reads an address as EPRT gives it: |1|192.0.2.1|port|.
 func ParseExtended(text string) (netip.AddrPort, error) {
 	family, host, port, ok := splitExtended(text)
 	address, err := netip.ParseAddr(host)

@@ -3,6 +3,7 @@ package ftpwire
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"net/netip"
 	"slices"
@@ -120,8 +121,11 @@ func TestAddresses(t *testing.T) {
 	if got, err := FindHostPort("Entering Passive Mode (192,0,2,1,4,3)."); err != nil || got != want {
 		t.Errorf("got %v, %v", got, err)
 	}
-	if port, err := FindExtendedPort("Entering (|||1027|)"); err != nil || port != 1027 || FormatExtended(want) != "|1|192.0.2.1|1027|" {
+	if port, err := FindExtendedPort("Entering (|||1027|)"); err != nil || port != 1027 {
 		t.Errorf("got %v, %v", port, err)
+	}
+	if got, err := ParseExtended("|1|192.0.2.1|1027|"); err != nil || got != want {
+		t.Errorf("got %v, %v", got, err)
 	}
 	for _, text := range []string{"", "1", "1,2,3,4,5", "1,2,3,4,5,256", "1,2,3,4,5,6,7", "|1|::1|5|", "|2|::1|65536|", "|1|host|5|"} {
 		_, errPlain := ParseHostPort(text)
@@ -131,6 +135,14 @@ func TestAddresses(t *testing.T) {
 	}
 }
 
+func formatExtended(a netip.AddrPort) string {
+	family := 2
+	if a.Addr().Is4() {
+		family = 1
+	}
+	return fmt.Sprintf("|%d|%s|%d|", family, a.Addr(), a.Port())
+}
+
 // FuzzText checks that whatever is read can be written, and read again.
 func FuzzText(f *testing.F) {
 	for _, seed := range []string{"0-5,9-12", "1,2,3,4,5,6", "!2!::1!5!", "type=dir;size=1;modify=20260101000000; a b"} {
@@ -138,7 +150,7 @@ func FuzzText(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if set, err := ParseRanges(text); err == nil {
-			if again, err := ParseRangeMarker(RangeMarker(set)); err != nil || !slices.Equal(again, set) {
+			if again, err := ParseRanges(FormatRanges(set)); err != nil || !slices.Equal(again, set) {
 				t.Fatalf("%v became %v, %v", set, again, err)
 			}
 		}
@@ -148,7 +160,7 @@ func FuzzText(f *testing.F) {
 			}
 		}
 		if a, err := ParseExtended(text); err == nil {
-			if again, err := ParseExtended(FormatExtended(a)); err != nil || again != a {
+			if again, err := ParseExtended(formatExtended(a)); err != nil || again != a {
 				t.Fatalf("%v became %v, %v", a, again, err)
 			}
 		}

@@ -59,15 +59,8 @@ const (
 	PerfMarkerCode  = 112
 )
 
-const rangeMarkerWords = "Range Marker "
-
 // RangeMarker is the text of a reply that tells what the receiver has stored.
-func RangeMarker(stored ranges.Set) string { return rangeMarkerWords + FormatRanges(stored) }
-
-// ParseRangeMarker takes the text behind the code. A marker may tell only what is new.
-func ParseRangeMarker(text string) (ranges.Set, error) {
-	return ParseRanges(strings.TrimPrefix(text, rangeMarkerWords))
-}
+func RangeMarker(stored ranges.Set) string { return "Range Marker " + FormatRanges(stored) }
 
 // PerfMarker is the lines of a reply that tells how much has moved.
 func PerfMarker(now time.Time, bytes int64) []string {
