@@ -248,32 +248,40 @@ func (t *tree) forward(ctx context.Context, f feed, b *branch) (forwarded bool, 
 		return false, err
 	}
 	for relay := b.parent; relay != nil && ctx.Err() == nil; relay = relay.parent {
-		var failure error
-		for offset := int64(0); failure == nil && relay.landed.Await(ctx, offset); {
-			batch := relay.landed.From(offset)
-			offset += batch.Size()
-			_, failure = t.relay(ctx, relay, b, batch, true)
-		}
-		if failure == nil && (ctx.Err() != nil || !relay.served) {
-			continue
-		}
-		asked, given, linked := lacking.From(0), relay.landed.From(0), relay.linked.From(0)
-		if failure == nil && relay.flawed {
-			asked = io.NewSectionReader(asked, 0, 0)
-		}
-		if failure == nil && asked.Size()+given.Size()+linked.Size() > 0 {
-			b.flawed, failure = t.relay(ctx, relay, b, io.MultiReader(asked, given, linked), false)
-		}
-		if failure == nil {
-			b.flawed = b.flawed || relay.flawed
+		if fed, err := t.feedFrom(ctx, relay, b, &lacking); fed {
 			t.account(func() { b.Via = relay.Location })
 			return true, nil
-		} else if ctx.Err() == nil {
-			why := strings.TrimSuffix(job.AsError(failure).Error(), orRelay) // a plan has no such flag
+		} else if err != nil && ctx.Err() == nil {
+			why := strings.TrimSuffix(job.AsError(err).Error(), orRelay) // a plan has no such flag
 			t.tell(b.at, Event{Type: Notice, Detail: "it is not fed from " + relay.Location + ": " + why})
 		}
 	}
 	return false, nil
+}
+
+// feedFrom is one relay's turn. It passes files on as they land there, and then all that the branch may lack, if the relay was served itself.
+func (t *tree) feedFrom(ctx context.Context, relay, b *branch, lacking *replicate.Paths) (fed bool, err error) {
+	for offset := int64(0); relay.landed.Await(ctx, offset); {
+		batch := relay.landed.From(offset)
+		offset += batch.Size()
+		if _, err := t.relay(ctx, relay, b, batch, true); err != nil {
+			return false, err
+		}
+	}
+	if ctx.Err() != nil || !relay.served {
+		return false, nil
+	}
+	asked, given, linked := lacking.From(0), relay.landed.From(0), relay.linked.From(0)
+	if relay.flawed {
+		asked = io.NewSectionReader(asked, 0, 0)
+	}
+	if asked.Size()+given.Size()+linked.Size() > 0 {
+		if b.flawed, err = t.relay(ctx, relay, b, io.MultiReader(asked, given, linked), false); err != nil {
+			return false, err
+		}
+	}
+	b.flawed = b.flawed || relay.flawed
+	return true, nil
 }
 
 // relay copies listed files inside the site. Ahead, their sets may be yet to come whole, and are left staged.

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -157,24 +159,43 @@ func (c *conversation) greetEarly(ctx context.Context) {
 	c.data.greeter.Go(func() error { return c.acceptOne(ctx) })
 }
 
+var errNoSecondTry = &reply{425, "TLS failed on the data connection, and no other came"}
+
+// acceptOne takes a stream's connection. It gives up if one of the client's fails at TLS, and no other follows within secondTry.
 func (c *conversation) acceptOne(ctx context.Context) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var patience *time.Timer
+	patience = time.AfterFunc(math.MaxInt64, func() {
+		if c.handshakes.Load() > 0 {
+			patience.Reset(secondTry)
+		} else {
+			stop(errNoSecondTry)
+		}
+	})
+	defer patience.Stop()
 	var taken atomic.Bool
-	return c.accept(ctx, true, func(conn SecureConn) {
+	err := c.accept(ctx, func(conn SecureConn) {
 		if taken.Swap(true) {
 			conn.Close()
 		} else {
 			c.data.add(conn, 0)
 		}
-		stop()
+		stop(nil)
+	}, func(from netip.Addr) {
+		if c.isClient(from) {
+			patience.Reset(secondTry)
+		}
 	})
+	if errors.Is(context.Cause(ctx), errNoSecondTry) {
+		return errNoSecondTry
+	}
+	return err
 }
 
 // accept hands over the connections to the passive port, each in a goroutine of its own, until ctx
-// ends and they have returned. One from a stranger, or one that fails at TLS, is closed.
-// Only a stream ends for that, if it was the client's and no other follows within secondTry.
-func (c *conversation) accept(ctx context.Context, stream bool, use func(SecureConn)) error {
+// ends and they have returned. One from a stranger is closed, and so is one that has failed at TLS.
+func (c *conversation) accept(ctx context.Context, use func(SecureConn), failed func(from netip.Addr)) error {
 	listener := c.data.passive
 	_ = listener.SetDeadline(time.Time{}) // if it is closed, Accept says so
 	ctx, cancel := context.WithCancel(ctx)
@@ -185,38 +206,26 @@ func (c *conversation) accept(ctx context.Context, stream bool, use func(SecureC
 		<-ctx.Done()
 		_ = listener.SetDeadline(time.Now())
 	})
-	awaitSecondTry := func() {
-		if _ = listener.SetDeadline(time.Now().Add(secondTry)); ctx.Err() != nil {
-			_ = listener.SetDeadline(time.Now())
-		}
-	}
-	for handshakes := make(chan struct{}, maxLinks); ; {
+	for {
 		socket, err := listener.AcceptTCP()
-		if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() && ctx.Err() != nil {
+		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return nil
-		} else if ok && timeout.Timeout() && len(handshakes) > 0 {
-			awaitSecondTry()
-			continue
-		} else if ok && timeout.Timeout() {
-			return &reply{425, "TLS failed on the data connection, and no other came"}
 		} else if err != nil {
 			return replyf(425, "Cannot accept a data connection: %v", err)
 		}
 		host := hostOf(socket.RemoteAddr())
-		if !c.allowed(ctx, host) || len(handshakes) == maxLinks {
+		if !c.allowed(ctx, host) || c.handshakes.Load() == maxLinks {
 			c.meter.turnAway(host.String() + " was turned away, as it is neither the client nor a --peer")
 			socket.Close()
 			continue
 		}
 		tcp.Tune(socket)
-		handshakes <- struct{}{}
+		c.handshakes.Add(1)
 		group.Go(func() {
 			conn, err := c.secure(ctx, socket)
-			if <-handshakes; err != nil {
+			if c.handshakes.Add(-1); err != nil {
 				c.meter.turnAway("TLS failed on a data connection: " + err.Error())
-				if stream && c.isClient(host) {
-					awaitSecondTry()
-				}
+				failed(host)
 			} else {
 				use(conn)
 			}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"haul/internal/ftp/ftpwire"
@@ -56,6 +57,8 @@ type conversation struct {
 	replying sync.Mutex
 	hangUp   context.CancelCauseFunc
 	meter    meter
+	// handshakes counts those under way on the passive port.
+	handshakes atomic.Int32
 
 	local, client netip.Addr
 	dir           string

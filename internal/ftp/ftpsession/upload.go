@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -241,7 +242,7 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), ring *pi
 	for _, l := range r.data.open() {
 		reading.Go(func() { read(l) })
 	}
-	err := r.accept(arriving, false, func(conn SecureConn) {
+	err := r.accept(arriving, func(conn SecureConn) {
 		mu.Lock()
 		l, late := r.data.add(conn, 0), complete
 		mu.Unlock()
@@ -250,7 +251,7 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), ring *pi
 		} else if !late {
 			read(l)
 		}
-	})
+	}, func(netip.Addr) {})
 	if err != nil {
 		fail(err)
 	}
