@@ -6,7 +6,10 @@ import (
 	"haul/internal/job"
 )
 
-// What an Entry's Leftover can be.
+// Leftover is the standing of a staged file.
+type Leftover = job.Leftover
+
+// The values of Leftover.
 const (
 	Abandoned = job.Abandoned
 	InUse     = job.InUse

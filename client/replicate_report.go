@@ -6,8 +6,6 @@ import (
 	"math"
 	"sync"
 	"time"
-
-	"haul/internal/job"
 )
 
 // audit is a pass that changes nothing.
@@ -20,7 +18,7 @@ func (t *tree) audit(ctx context.Context, f feed) {
 				o.MaxDelete = new(int64(math.MaxInt64))
 			}
 			o.OnEvent = func(e Event) {
-				if why := map[job.EventType]string{Copied: "it is missing or differs", Deleted: "the source lacks it"}[e.Type]; why != "" {
+				if why := map[EventType]string{Copied: "it is missing or differs", Deleted: "the source lacks it"}[e.Type]; why != "" {
 					if changes++; t.Verify {
 						e.Type, e.Detail = Differs, why
 					}

@@ -23,6 +23,8 @@ import (
 type (
 	// SetEvent is one step of an operation on sets.
 	SetEvent = job.SetEvent
+	// SetEventType says what a SetEvent reports.
+	SetEventType = job.SetEventType
 	// SetInfo sums up a set.
 	SetInfo = job.SetInfo
 )
