@@ -93,7 +93,7 @@ func Rank(client, server Offer, path Path) []Choice {
 		rc = ceiling
 	}
 	lanes := MaxLanes / rtt
-	var ranked, unusable []Choice
+	var usable, unusable []Choice
 	for _, c := range []Choice{
 		{RDMA, rc, noRDMA},
 		{RDMAUD, udPackets * float64(probe.MTU) * (1 - probe.Loss), noRDMA},
@@ -105,13 +105,22 @@ func Rank(client, server Offer, path Path) []Choice {
 			continue
 		}
 		c.BytesPerSecond = min(c.BytesPerSecond, ceiling)
-		place := len(ranked)
-		for place > 0 && c.BytesPerSecond >= clearlyFaster*ranked[place-1].BytesPerSecond {
-			place--
-		}
-		ranked = slices.Insert(ranked, place, c)
+		usable = append(usable, c)
 	}
-	return append(ranked, unusable...)
+	return append(byPreference(usable), unusable...)
+}
+
+// byPreference takes, again and again, the first that no later one is clearly faster than.
+func byPreference(left []Choice) (ranked []Choice) {
+	for len(left) > 0 {
+		i := 0
+		for slices.ContainsFunc(left[i+1:], func(c Choice) bool { return c.BytesPerSecond >= clearlyFaster*left[i].BytesPerSecond }) {
+			i++
+		}
+		ranked = append(ranked, left[i])
+		left = slices.Delete(left, i, i+1)
+	}
+	return ranked
 }
 
 func leastKnown(least float64, others ...float64) float64 {

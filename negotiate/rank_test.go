@@ -25,6 +25,7 @@ func TestRanking(t *testing.T) {
 		"far":                  {roce, roce, Path{40 * ms, &Probe{MTU: 4096}}, RDMA, ""},
 		"far and lossy":        {roce, roce, Path{40 * ms, &Probe{MTU: 4096, Loss: 0.03}}, RDMAUD, ""},
 		"beyond RC's window":   {soft, soft, Path{100 * ms, &Probe{MTU: 1024}}, RDMAUD, ""},
+		"only TCP doubles RC":  {roce, roce, Path{60 * ms, &Probe{MTU: 4096}}, RDMAUD, ""},
 		"small packets":        {roce, roce, Path{100 * ms, &Probe{MTU: 1024}}, TCP, ""},
 		"not probed yet":       {roce, roce, Path{RTT: ms}, RDMA, ""},
 		"blocked":              {roce, roce, Path{ms, &Probe{}}, TCP, "4791"},
@@ -58,6 +59,29 @@ func TestAnyOffersGiveAUsableFirstChoice(t *testing.T) {
 			t.Fatalf("%+v", ranked)
 		}
 	})
+}
+
+func TestNoTransportComesBeforeOneThatIsClearlyFaster(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		offer := Offer{MTU: 256 << rapid.IntRange(0, 4).Draw(t, "mtu"), TCPWindow: 1 << rapid.IntRange(12, 27).Draw(t, "window")}
+		probe := Probe{offer.MTU, float64(rapid.IntRange(0, 50).Draw(t, "loss")) / 1000}
+		for rtt := time.Millisecond; rtt < time.Second; rtt += rtt / 4 {
+			ranked := Rank(offer, offer, Path{rtt, &probe})
+			for i, c := range ranked {
+				if slices.ContainsFunc(ranked[i+1:], func(later Choice) bool { return later.BytesPerSecond >= clearlyFaster*c.BytesPerSecond }) {
+					t.Fatalf("at %v, %s comes too early: %+v", rtt, c.Transport, ranked)
+				}
+			}
+		}
+	})
+}
+
+func TestQUICWindowFollowsThePath(t *testing.T) {
+	const rtt = 50 * time.Millisecond
+	near, far, farthest := QUICWindow(0), QUICWindow(rtt), QUICWindow(time.Hour)
+	if near < 4*blockBytes || far <= near || 2*float64(far)/rtt.Seconds() < 0.99*quicRate || farthest != quicWindow {
+		t.Errorf("the windows are %d, %d and %d", near, far, farthest)
+	}
 }
 
 func TestPlanFollowsTheRoundTrip(t *testing.T) {

@@ -105,13 +105,14 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 
 // explain says why the transports that are preferred to the first are passed over.
 func (d *dialer) explain(ranked []negotiate.Choice) {
+	fastest := slices.MaxFunc(ranked, func(a, b negotiate.Choice) int { return cmp.Compare(a.BytesPerSecond, b.BytesPerSecond) })
 	for _, name := range negotiate.Transports() {
 		i := slices.IndexFunc(ranked, func(c negotiate.Choice) bool { return c.Transport == name })
 		if i <= 0 {
 			return
 		}
 		if why := ranked[i].Unusable; why == "" {
-			d.Tuned(fmt.Sprintf("%s is not used: %s should be clearly faster on this path", name, ranked[0].Transport))
+			d.Tuned(fmt.Sprintf("%s is not used: %s should be clearly faster on this path", name, fastest.Transport))
 		} else if name != negotiate.RDMAUD { // RC's reason is UD's too
 			d.Tuned(fmt.Sprintf("%s is not used: %s", name, why))
 		}
