@@ -30,6 +30,6 @@ func (p *Pacer) drain(lanes int) int64 {
 		mean += rate / float64(len(p.recent))
 	}
 	p.beforeQueue = max(p.beforeQueue, mean)
-	p.limit, p.step = drainShare*p.beforeQueue/float64(lanes), firstStep
+	p.limit, p.step = drainShare*p.beforeQueue/float64(max(lanes, 1)), firstStep
 	return int64(p.limit)
 }

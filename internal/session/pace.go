@@ -22,11 +22,15 @@ func (s *Session) Pace(ctx context.Context) {
 		case <-ticker.C:
 		}
 		totals, now, capped := make(map[uint32]negotiate.Traffic), time.Now(), false
+		retiring := s.Retiring()
 		for path, lanes := range s.lanes.pacable() {
 			var period []negotiate.Traffic
 			for id, lane := range lanes {
 				totals[id] = lane.Traffic()
-				period = append(period, totals[id].Since(before[id]))
+				// A parked lane would leave its share of the path unused.
+				if traffic := totals[id].Since(before[id]); !retiring[id] || traffic.Sent > 0 {
+					period = append(period, traffic)
+				}
 			}
 			pacers[path] = cmp.Or(pacers[path], new(negotiate.Pacer))
 			limit := pacers[path].Observe(period, now.Sub(last))

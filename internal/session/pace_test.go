@@ -1,0 +1,49 @@
+package session
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"haul/internal/transport"
+	"haul/negotiate"
+)
+
+// queuedLane delivers at a steady rate behind a long queue.
+type queuedLane struct {
+	transport.Lane
+	since       time.Time
+	rate, limit int64
+}
+
+func (l *queuedLane) Traffic() negotiate.Traffic {
+	total := l.rate * time.Since(l.since).Milliseconds() / 1000
+	return negotiate.Traffic{Sent: total, Delivered: total, Queueing: time.Second}
+}
+
+func (l *queuedLane) Pace(limit int64) { l.limit = limit }
+
+func TestParkedLanesGetNoShareOfThePath(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const pathRate, working = 1_000_000, 2
+		s := New(nil, 0)
+		s.ParkRetired()
+		var lanes [16]queuedLane
+		for id := range lanes {
+			s.Attach(negotiate.TCP, mainPath, uint32(id), &lanes[id])
+		}
+		s.shed(negotiate.TCP, mainPath, working)
+		for id := range lanes {
+			if !s.Retiring()[uint32(id)] {
+				lanes[id].since, lanes[id].rate = time.Now(), pathRate/working
+			}
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		s.Pace(ctx)
+		if share := float64(working*lanes[0].limit) / pathRate; share < 0.79 || share > 0.81 {
+			t.Errorf("the lanes at work may send %.0f%% of what the path delivers", 100*share)
+		}
+	})
+}
