@@ -2,6 +2,7 @@ package integration
 
 import (
 	"math"
+	"net"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -36,6 +37,25 @@ func TestBlockedUDPFailsOnlyAJobThatNamesQUIC(t *testing.T) {
 		}
 		wantMirror(t, filepath.Join(source, "data"), filepath.Join(dest, "data"))
 	})
+}
+
+func TestOnlyQUICPortsInUseAreWaitedFor(t *testing.T) {
+	t.Parallel()
+	wan := lab.Start(t, lab.Config{})
+	var taken *net.UDPConn
+	must(t, wan.B.Do(func() (err error) {
+		taken, err = net.ListenUDP("udp", &net.UDPAddr{Port: 1024})
+		return err
+	}))
+	defer taken.Close()
+	// The server has no right to the ports below 1024.
+	for ports, cause := range map[string]string{"1022-1023": "permission denied", "1023-1024": "all in use"} {
+		l := push.across(t, wan, tempDir(t), tempDir(t), "--quic-ports", ports)
+		got := l.run("sync", "--transport=quic", "--retry-for=200ms", l.from, l.to).want(4, ports, cause)
+		if waited := len(got.ofType("notice")) > 0; waited != (cause == "all in use") {
+			t.Errorf("with ports %s it said %+v", ports, got.lines)
+		}
+	}
 }
 
 func TestDoctorDescribesAWAN(t *testing.T) {

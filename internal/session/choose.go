@@ -125,17 +125,20 @@ func cannotUse(name string, err error) error {
 	if remedy != "" {
 		remedy += ", or "
 	}
-	return &job.Error{Code: job.ErrConnection, Cause: "cannot use " + name + ": " + cause, Remedy: remedy + anyTransport, Lasting: true}
+	return &job.Error{Code: job.ErrConnection, Cause: "cannot use " + name + ": " + cause, Remedy: remedy + AnyTransport, Lasting: true}
 }
 
-const anyTransport = "leave out --transport"
+// AnyTransport ends the remedy for a named transport that cannot work.
+const AnyTransport = "leave out --transport"
 
 // Obstacle words the failure of a named transport for a user who did not name it.
 func Obstacle(err error) string {
 	e := *job.AsError(err)
-	if remedy, named := strings.CutSuffix(e.Remedy, anyTransport); named {
-		_, e.Cause, _ = strings.Cut(e.Cause, ": ")
+	if remedy, named := strings.CutSuffix(e.Remedy, AnyTransport); named {
 		e.Remedy = strings.TrimSuffix(remedy, ", or ")
+	}
+	if strings.HasPrefix(e.Cause, "cannot use ") {
+		_, e.Cause, _ = strings.Cut(e.Cause, ": ")
 	}
 	return e.Detail()
 }

@@ -2,11 +2,14 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"syscall"
 	"time"
 
 	"haul/internal/job"
+	"haul/internal/session"
 	"haul/internal/transport/quic"
 )
 
@@ -27,10 +30,15 @@ func (q *quicPorts) borrow(o *Open, sessions quic.Sessions) (ports []uint16, rel
 	if q.users == 0 {
 		all := o.Network.QUICPorts
 		listener, err := quic.Listen(o.Listen, all, min(max(all.Count/4, 1), 8))
-		if err != nil {
+		if errors.Is(err, syscall.EADDRINUSE) {
 			return nil, nil, &job.Error{
 				Code: job.ErrConnection, Cause: fmt.Sprintf("the server's QUIC ports, %v, are all in use", all),
-				Remedy: "leave out --transport, or have it started with more --quic-ports", RetryAfter: time.Second,
+				Remedy: "have it started with more --quic-ports, or " + session.AnyTransport, RetryAfter: time.Second,
+			}
+		} else if err != nil {
+			return nil, nil, &job.Error{
+				Code: job.ErrConnection, Cause: fmt.Sprintf("the server cannot open its QUIC ports, %v: %s", all, session.Reason(err)),
+				Remedy: "have it started with other --quic-ports, or " + session.AnyTransport, Lasting: true,
 			}
 		}
 		var ctx context.Context

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -30,15 +31,15 @@ type Listener struct {
 	sockets []*net.UDPConn
 }
 
-// Listen opens the lowest free ports of a range, up to so many. It fails if it gets
-// none. An address that is not valid stands for all. The caller must call Serve or Close.
+// Listen opens the lowest free ports of a range, up to so many. It fails if it gets none, with
+// EADDRINUSE if any may come free. An address that is not valid stands for all. The caller must call Serve or Close.
 func Listen(address netip.Addr, ports transport.Ports, most int) (*Listener, error) {
 	l := new(Listener)
 	var failure error
 	for i := 0; i < max(ports.Count, 1) && len(l.sockets) < most; i++ {
 		if socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(ports.First+i)))); err == nil {
 			l.sockets = append(l.sockets, socket)
-		} else if failure == nil {
+		} else if failure == nil || errors.Is(err, syscall.EADDRINUSE) {
 			failure = err
 		}
 	}
