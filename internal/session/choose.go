@@ -95,12 +95,16 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 			return cannotUse(d.Transport, err)
 		}
 		if s.lanes.everOpen(choice.Transport) {
-			d.Notice(fmt.Sprintf("%s failed, and the job goes on over tcp: %v", choice.Transport, err))
+			d.Notice(fellBack(choice.Transport, err))
 		} else {
 			d.Tuned(fmt.Sprintf("%s is not used: %v", choice.Transport, err))
 		}
 	}
 	return nil
+}
+
+func fellBack(name string, why error) string {
+	return fmt.Sprintf("%s failed, and the job goes on over tcp: %v", name, why)
 }
 
 // explain says why the transports that are preferred to the first are passed over.

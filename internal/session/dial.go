@@ -241,7 +241,7 @@ func unreachable(ctx context.Context, address string, err error) error {
 		return &named
 	}
 	cause := "cannot connect: " + reason(err)
-	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
+	if timedOut(err) {
 		cause = fmt.Sprintf("cannot connect: no answer within %v", connectLimit)
 	}
 	return &job.Error{
@@ -250,6 +250,11 @@ func unreachable(ctx context.Context, address string, err error) error {
 		Cause:  cause,
 		Remedy: "check the address, that `haul serve` runs there, and that no firewall blocks its port",
 	}
+}
+
+func timedOut(err error) bool {
+	timeout, ok := errors.AsType[net.Error](err)
+	return ok && timeout.Timeout()
 }
 
 func notHaul(reply string) error {

@@ -234,6 +234,13 @@ func (l *laneSet) everOpen(name string) bool {
 	return l.carrierOf(name, mainPath).most > 0
 }
 
+func (l *laneSet) carried(name, path string) int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c := l.carrierOf(name, path)
+	return c.sent.Load() + l.receivedOn(c)
+}
+
 // Carrier names the transport that carried most, or else the best that was
 // ready, and the lanes that it came to use.
 func (s *Session) Carrier() (name string, lanes int) {

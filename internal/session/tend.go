@@ -1,8 +1,10 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -46,6 +48,10 @@ type tender struct {
 	// crossed is closed when the first lane is open.
 	crossed  chan struct{}
 	crossing sync.Once
+
+	// These are tend's. Down says that the user has been told so, and byTCP is what TCP had carried when a lane was last open.
+	down  bool
+	byTCP int64
 }
 
 // newTender begins to open lanes. The caller must call close.
@@ -65,15 +71,9 @@ func (t *tender) tend(ctx context.Context) {
 	tuner := negotiate.NewTuner(t.session.rtt)
 	ticker := time.NewTicker(tendEvery)
 	defer ticker.Stop()
-	for want, announced, down := t.Lanes, 0, false; ; {
+	for want, announced := t.Lanes, 0; ; {
 		open, standingBy := t.session.lanes.count(t.name, t.path)
-		if failure := t.failure.Load(); t.path != mainPath && down != (open == 0) && (down || failure != nil) {
-			if down = !down; down {
-				t.Notice(fmt.Sprintf("the path %s is down, and the job goes on without it: %s", t.path, reason(*failure)))
-			} else {
-				t.Notice(fmt.Sprintf("the path %s is back", t.path))
-			}
-		}
+		t.report(open)
 		if !standingBy {
 			if t.Lanes == 0 {
 				sample := t.session.tunerSample()
@@ -92,6 +92,27 @@ func (t *tender) tend(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
+	}
+}
+
+// report tells when the job loses all of these lanes and goes on over others, and when they are back.
+func (t *tender) report(open int) {
+	failure, byTCP := t.failure.Load(), t.session.lanes.carried(negotiate.TCP, mainPath)
+	switch {
+	case open > 0:
+		if t.down && t.path == mainPath {
+			t.Notice(t.name + " is back")
+		} else if t.down {
+			t.Notice(fmt.Sprintf("the path %s is back", t.path))
+		}
+		t.down, t.byTCP = false, byTCP
+	case t.down:
+	case t.path != mainPath && failure != nil:
+		t.down = true
+		t.Notice(fmt.Sprintf("the path %s is down, and the job goes on without it: %s", t.path, reason(*failure)))
+	case t.name == negotiate.QUIC && byTCP > t.byTCP: // a new lane may take longer to fail than TCP to finish
+		t.down = true
+		t.Notice(fellBack(t.name, *cmp.Or(failure, new(errors.New("its lanes were lost")))))
 	}
 }
 
@@ -195,15 +216,23 @@ func (d *dialer) useQUIC(ctx context.Context, s *Session, offer wire.Offer) erro
 		for i := range ports {
 			servers[i] = netip.AddrPortFrom(d.peer.Addr(), ports[(int(id-1)+i)%len(ports)])
 		}
-		return quic.Dial(ctx, servers, hex.EncodeToString(d.hello.Session[:]), d.laneTLS, id, s.rtt)
+		return quic.Dial(ctx, d.Routes[0].Local, servers, hex.EncodeToString(d.hello.Session[:]), d.laneTLS, id, s.rtt)
 	})
 	defer t.close()
+	return t.tendQUIC(ctx, offer)
+}
+
+// tendQUIC fails if no lane opens.
+func (t *tender) tendQUIC(ctx context.Context, offer wire.Offer) error {
 	select {
 	case <-t.crossed:
 		t.tend(ctx)
 	case <-ctx.Done():
-	case <-time.After(quic.HandshakeLimit + 3*s.rtt):
-		where := fmt.Sprint("port ", ports[0])
+	case <-time.After(quic.HandshakeLimit + 3*t.session.rtt):
+		if failure := t.failure.Load(); failure != nil && !timedOut(*failure) {
+			return fmt.Errorf("no lane could be opened: %s", reason(*failure))
+		}
+		where := fmt.Sprint("port ", offer.QUICPorts[0])
 		if all, err := transport.ParsePorts(offer.QUICRange); err == nil {
 			where = fmt.Sprintf("ports %d to %d", all.First, all.First+all.Count-1)
 		}

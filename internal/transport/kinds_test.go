@@ -90,8 +90,9 @@ func (oneSession) RTT(netip.Addr) time.Duration                     { return tim
 func (s oneSession) Proof(string) *tls.Config                       { return s.proof }
 func (s oneSession) Attach(_ string, _ uint32, lane transport.Lane) { s.attached <- lane }
 
-func overQUIC(t *testing.T) (client, server transport.Lane) {
-	clientTLS, serverTLS, err := auth.LaneTLS([32]byte{1})
+// serveQUIC listens for the lanes of a session with that secret.
+func serveQUIC(t *testing.T, secret byte) (netip.AddrPort, <-chan transport.Lane) {
+	_, serverTLS, err := auth.LaneTLS([32]byte{secret})
 	check.Must(t, err)
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	listener, err := quic.Listen(loopback, transport.Ports{}, 1)
@@ -101,12 +102,19 @@ func overQUIC(t *testing.T) (client, server transport.Lane) {
 	var serving sync.WaitGroup
 	serving.Go(func() { listener.Serve(ctx, session) })
 	t.Cleanup(func() { stop(); serving.Wait() })
-	blocked, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopback, 0)))
+	return netip.AddrPortFrom(loopback, listener.Ports()[0]), session.attached
+}
+
+func overQUIC(t *testing.T) (client, server transport.Lane) {
+	clientTLS, _, err := auth.LaneTLS([32]byte{1})
+	check.Must(t, err)
+	open, attached := serveQUIC(t, 1)
+	blocked, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(open.Addr(), 0)))
 	check.Must(t, err)
 	defer blocked.Close()
-	client, err = quic.Dial(t.Context(), []netip.AddrPort{blocked.LocalAddr().(*net.UDPAddr).AddrPort(), netip.AddrPortFrom(loopback, listener.Ports()[0])}, "session", clientTLS, 42, time.Millisecond)
+	client, err = quic.Dial(t.Context(), netip.Addr{}, []netip.AddrPort{blocked.LocalAddr().(*net.UDPAddr).AddrPort(), open}, "session", clientTLS, 42, time.Millisecond)
 	check.Must(t, err)
-	return client, <-session.attached
+	return client, <-attached
 }
 
 // rdmaKind joins two queue pairs of one device.

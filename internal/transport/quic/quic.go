@@ -44,7 +44,8 @@ func configFor(rtt time.Duration) *quic.Config {
 
 // Dial opens a lane to the first of a server's ports or, if a firewall keeps that from
 // answering promptly, to any other. Its handshake names the session, and proves its secret as on TCP.
-func Dial(ctx context.Context, ports []netip.AddrPort, session string, proof *tls.Config, id uint32, rtt time.Duration) (transport.Lane, error) {
+// It sends from local, if that is valid.
+func Dial(ctx context.Context, local netip.Addr, ports []netip.AddrPort, session string, proof *tls.Config, id uint32, rtt time.Duration) (transport.Lane, error) {
 	proof = proof.Clone()
 	proof.ServerName, proof.NextProtos = session, []string{protocol}
 	racing, decided := context.WithCancel(ctx)
@@ -58,7 +59,7 @@ func Dial(ctx context.Context, ports []netip.AddrPort, session string, proof *tl
 			case <-racing.Done():
 				return racing.Err()
 			}
-			s, err := connect(racing, port, proof, rtt)
+			s, err := connect(racing, local, port, proof, rtt)
 			if err == nil && !winner.CompareAndSwap(nil, s) {
 				s.Close()
 			} else if err == nil {
@@ -82,12 +83,12 @@ func Dial(ctx context.Context, ports []netip.AddrPort, session string, proof *tl
 	return transport.OverStream(s), nil
 }
 
-func connect(ctx context.Context, server netip.AddrPort, proof *tls.Config, rtt time.Duration) (*stream, error) {
+func connect(ctx context.Context, local netip.Addr, server netip.AddrPort, proof *tls.Config, rtt time.Duration) (*stream, error) {
 	network := "udp6"
 	if server.Addr().Is4() {
 		network = "udp4"
 	}
-	socket, err := net.ListenUDP(network, nil)
+	socket, err := net.ListenUDP(network, net.UDPAddrFromAddrPort(netip.AddrPortFrom(local, 0)))
 	if err != nil {
 		return nil, err
 	}
