@@ -5,15 +5,19 @@ import (
 	"context"
 	"maps"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
 
+	"haul/internal/auth"
 	"haul/internal/lab/check"
 	"haul/internal/transport"
+	"haul/internal/transport/quic"
 	"haul/pipeline"
 )
 
@@ -177,5 +181,30 @@ func TestCloseEndsAReceiveThatNobodyFeeds(t *testing.T) {
 func TestALaneNeedsItsSessionsSecret(t *testing.T) {
 	if client, _, err := overTCP(t, 1, 2, false); err == nil || client != nil {
 		t.Fatalf("a lane with another secret was opened: %v", err)
+	}
+}
+
+func TestAQUICLaneNeedsItsSessionsSecret(t *testing.T) {
+	server, attached := serveQUIC(t, 1)
+	stranger, _, err := auth.LaneTLS([32]byte{2})
+	check.Must(t, err)
+	stranger.VerifyConnection, stranger.VerifyPeerCertificate = nil, nil // so that the refusal is the server's
+	// TLS 1.3 lets a client finish before the server has checked it.
+	lane, err := quic.Dial(t.Context(), netip.Addr{}, []netip.AddrPort{server}, "session", stranger, 42, time.Millisecond)
+	refusal := make(chan error, 1)
+	if err != nil {
+		refusal <- err
+	} else {
+		defer lane.Close()
+		go func() { refusal <- lane.Receive(nil) }()
+	}
+	select {
+	case admitted := <-attached:
+		admitted.Close()
+		t.Error("a lane with another secret was attached")
+	case err := <-refusal:
+		if !strings.Contains(err.Error(), "(remote): tls: bad certificate") {
+			t.Errorf("the lane ended with %v", err)
+		}
 	}
 }

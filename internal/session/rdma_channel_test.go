@@ -1,0 +1,105 @@
+package session
+
+import (
+	"bytes"
+	"testing"
+
+	"haul/internal/lab/check"
+	"haul/internal/transport"
+	"haul/pipeline"
+)
+
+// slotLane is a lane and an inbox that leave their one slot where it is, as a device does.
+type slotLane struct {
+	transport.Lane
+	transport.Inbox
+	slot *pipeline.Slot
+}
+
+func newSlotLane(t *testing.T) *slotLane {
+	pool, err := pipeline.NewPool(pipeline.MinPoolBytes)
+	check.Must(t, err)
+	t.Cleanup(func() { pool.Close() })
+	ring, err := pool.NewRing(t.Context(), pipeline.Marks{Low: 1, High: 2})
+	check.Must(t, err)
+	t.Cleanup(ring.Close)
+	slot, err := ring.Take()
+	check.Must(t, err)
+	t.Cleanup(slot.Release)
+	return &slotLane{slot: slot}
+}
+
+func (*slotLane) Send(*pipeline.Slot) error { return nil }
+func (*slotLane) Put(*pipeline.Slot)        {}
+
+func (l *slotLane) Receive(inbox transport.Inbox) error {
+	l.Inbox = inbox
+	return nil
+}
+
+// sealing is one direction of one lane of one session.
+type sealing struct {
+	secret byte
+	lane   uint32
+	push   bool
+}
+
+// ends returns what the sender and the receiver make of a block, in place in one slot.
+func (c sealing) ends(t *testing.T) (seal, open func([]byte) []byte) {
+	client := &rdmaEnd{session: &Session{client: new(dialer)}, secret: [32]byte{c.secret}}
+	server := &rdmaEnd{session: new(Session), secret: client.secret}
+	from, to, l := client, server, newSlotLane(t)
+	if !c.push {
+		from, to = server, client
+	}
+	sender := from.seal(l, c.lane, true)
+	check.Must(t, to.seal(l, c.lane, false).Receive(l))
+	through := func(step func(*pipeline.Slot)) func([]byte) []byte {
+		return func(block []byte) []byte {
+			l.slot.Len = copy(l.slot.Body(), block)
+			step(l.slot)
+			return l.slot.Body()[:l.slot.Len]
+		}
+	}
+	return through(func(s *pipeline.Slot) { check.Must(t, sender.Send(s)) }), through(l.Inbox.Put)
+}
+
+var plainBlock = []byte("the same block, each and every time")
+
+func TestAnAlteredBlockArrivesEmpty(t *testing.T) {
+	seal, open := sealing{}.ends(t)
+	sealed := bytes.Clone(seal(plainBlock))
+	for i := range sealed {
+		flipped := bytes.Clone(sealed)
+		if flipped[i] ^= 1; len(open(flipped)) > 0 || len(open(sealed[:i])) > 0 {
+			t.Errorf("a block that was changed or cut at byte %d was opened", i)
+		}
+	}
+	if got := open(sealed); !bytes.Equal(got, plainBlock) {
+		t.Errorf("the block that was left alone opened as %q", got)
+	}
+}
+
+// One block has the same ciphertext twice only under the same key and nonce.
+func TestNoTwoSealingsShareAKeyAndNonce(t *testing.T) {
+	seen := map[string]bool{string(plainBlock): true}
+	for _, c := range []sealing{{}, {secret: 1}, {lane: 1}, {push: true}} {
+		seal, open := c.ends(t)
+		for i := range 300 {
+			sealed := seal(plainBlock)
+			text := string(sealed[:len(plainBlock)])
+			if seen[text] || !bytes.Equal(open(sealed), plainBlock) {
+				t.Fatalf("sealing %d of %+v is a repeat, or does not open", i, c)
+			}
+			seen[text] = true
+		}
+	}
+}
+
+func TestSealingAllocatesNothing(t *testing.T) {
+	seal, open := sealing{}.ends(t)
+	block := make([]byte, transport.MaxBlock)
+	if n := testing.AllocsPerRun(10, func() { block = open(seal(block)) }); n > 0 || len(block) != transport.MaxBlock {
+		t.Errorf("%v allocations for a block, of which %d bytes are left", n, len(block))
+	}
+}
