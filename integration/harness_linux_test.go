@@ -162,6 +162,7 @@ type line struct {
 	}
 	Verified bool
 	Durable  bool
+	Push     *line
 }
 
 // result is how a client command ended. Its embedded line is the summary.

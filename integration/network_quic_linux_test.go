@@ -3,6 +3,7 @@ package integration
 import (
 	"math"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -72,5 +73,39 @@ func TestDoctorDescribesAWAN(t *testing.T) {
 			return p.Transport == "quic" && !p.Works && strings.HasPrefix(p.Cause, "nothing answered on UDP port 5000")
 		}) {
 		t.Errorf("the probes are %+v", probes)
+	}
+}
+
+func TestPerfNamesTheTransportThatAJobSettlesOn(t *testing.T) {
+	t.Parallel()
+	wan := lab.Start(t, lab.Config{RTT: 10 * time.Millisecond, Mbit: 50})
+	must(t, wan.B.Do(func() error { return os.WriteFile("/proc/sys/net/ipv4/tcp_wmem", []byte("4096 8192 8192"), 0) }))
+	l := push.across(t, wan, tempDir(t), tempDir(t), "--read-only")
+	if got := l.run("perf", "--time=10ms", "--dir", l.from, l.to).want(0); got.Push.Transport != "quic" {
+		t.Errorf("with tiny TCP buffers it says %+v", got.lines)
+	}
+}
+
+func TestMeasurementsUnderAServersLimits(t *testing.T) {
+	t.Parallel()
+	lab.NeedRoot(t)
+	const oneSession, bandwidth = "limits.user.sessions = 1\n", "limits.user.bandwidth = \"2MB/s\"\n"
+	s := newSite(t, "data").start(t, direct, oneSession+bandwidth+oneUser)
+	ann := s.token("--user", "ann")
+	job := ann.begin("sync", "--bwlimit=10kB/s", slowSource(t), s.url("data/first"))
+	awaitJobs(t, s.options(), 1)
+	ann.run("doctor", "--retry-for=0", s.url("")).want(4, "busy")
+	doctor := ann.begin("doctor", s.url(""))
+	perf := ann.begin("perf", "--time=500ms", "--transport=tcp", "--dir", tempDir(t), s.url("data"))
+	for _, p := range []*process{doctor, perf} {
+		eventually(t, "it says that it waits", func() bool { return strings.Contains(p.stdout.String(), "waiting") })
+	}
+	must(t, job.cmd.Process.Kill())
+	s.reload(bandwidth + oneUser)
+	if probes := doctor.wait().want(0).ofType("probe"); slices.ContainsFunc(probes, func(p line) bool { return strings.Contains(p.Cause, "busy") }) {
+		t.Errorf("the probes are %+v", probes)
+	}
+	if got := perf.wait().want(0); got.ofType("link")[1].LimitedBy != "bwlimit" {
+		t.Errorf("under a limit on bandwidth it says %+v", got.lines)
 	}
 }

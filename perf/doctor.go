@@ -48,6 +48,7 @@ const doctorDuration = time.Second
 
 // Diagnose looks at this host, and, unless loc is the zero Location, at a
 // server and the path to it, which it fills for a few seconds. It changes nothing.
+// If only that last push fails, the rest of the diagnosis comes with the error.
 func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis, err error) {
 	if err := o.check(loc); err != nil {
 		return d, err
@@ -74,13 +75,15 @@ func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis,
 	if d.Probes, err = p.probeEach(ctx); err != nil {
 		return d, err
 	}
-	if d.Taken, err = p.stream(ctx, Link{Transport: o.Transport, Lanes: o.Lanes, Push: true}, cmp.Or(o.Duration, doctorDuration)); err != nil {
-		return d, err
+	chosen, err := p.chosen(ctx)
+	if err == nil {
+		d.Taken, err = p.stream(ctx, Link{Transport: chosen, Lanes: o.Lanes, Push: true}, cmp.Or(o.Duration, doctorDuration))
 	}
 	// Settings that hold the rate down must not be judged by that rate alone.
 	needs := path{rtt: d.RoundTrip, bytesPerSecond: max(d.Taken.BytesPerSecond, min(lineRate(&near), lineRate(&far.Host)))}
+	needs.bytesPerSecond = cmp.Or(needs.bytesPerSecond, typicalPath.bytesPerSecond)
 	d.Findings = append(examine(Client, &near, needs), examine(Server, &far.Host, needs)...)
-	return d, nil
+	return d, err
 }
 
 // probeEach tries the kinds of transport side by side, since one that is blocked

@@ -28,7 +28,7 @@ type Link struct {
 	BytesPerSecond float64
 	// ClientCPU and ServerCPU are each process's processor seconds for a GB.
 	ClientCPU, ServerCPU float64
-	// LimitedBy is "network" or "cpu".
+	// LimitedBy is "network", "cpu" or, under a server's limit on bandwidth, "bwlimit".
 	LimitedBy job.Limit
 }
 
@@ -41,24 +41,40 @@ const (
 // stream measures the link that want describes. An empty transport, and zero
 // lanes or block size, are left to haul. Without a duration it is only a probe.
 func (p *peer) stream(ctx context.Context, want Link, duration time.Duration) (Link, error) {
-	s, err := p.dial(ctx, want.Transport, want.Lanes)
-	if err != nil {
-		return want, err
-	}
 	var rate int64
 	if duration == 0 {
 		rate = probeRate
 	}
-	j, got := engine.Job{Session: s, Pool: p.pool, BlockSize: want.BlockSize}, want
-	err = remote.Stream(ctx, j, want.Push, rate, func(ctx context.Context) error {
-		if err := got.watch(ctx, s, duration); err != nil {
+	got := want
+	err := p.inSession(ctx, want.Transport, want.Lanes, func(s *session.Session) error {
+		j := engine.Job{Session: s, Pool: p.pool, BlockSize: want.BlockSize}
+		return remote.Stream(ctx, j, want.Push, rate, func(ctx context.Context) error {
+			err := got.watch(ctx, s, duration)
+			// The first bytes take TCP while a better transport is still being tried.
+			for got.Transport = s.Chosen(); err == nil && got.Transport == ""; got.Transport = s.Chosen() {
+				err = pause(ctx)
+			}
+			_, got.Lanes = s.Carrier()
 			return err
-		}
-		got.Transport, got.Lanes = s.Carrier()
-		return nil
+		})
 	})
 	got.BlockSize = cmp.Or(want.BlockSize, pipeline.Payload)
-	return got, p.blame(err)
+	return got, err
+}
+
+// chosen is the transport that a job would take.
+func (p *peer) chosen(ctx context.Context) (string, error) {
+	probe, err := p.stream(ctx, Link{Transport: p.Transport, Lanes: p.Lanes, Push: true}, 0)
+	return probe.Transport, err
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(pollEvery):
+		return nil
+	}
 }
 
 // watch leaves out the start, in which lanes open and find their rate.
@@ -71,10 +87,8 @@ func (l *Link) watch(ctx context.Context, s *session.Session, duration time.Dura
 	// advance waits for so long on the server's clock, which heartbeats bring, and for more data than there was.
 	advance := func(span time.Duration) error {
 		for had, until := receiver.Received, server.Elapsed+span; receiver.Received <= had || server.Elapsed < until; client, server = s.Totals() {
-			select {
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			case <-time.After(pollEvery):
+			if err := pause(ctx); err != nil {
+				return err
 			}
 		}
 		return nil
@@ -92,7 +106,7 @@ func (l *Link) watch(ctx context.Context, s *session.Session, duration time.Dura
 	l.BytesPerSecond = float64(receiver.Received-first.Received) / (receiver.Elapsed - first.Elapsed).Seconds()
 	l.ClientCPU = coresUsed(firstClient, client) / (l.BytesPerSecond / 1e9)
 	l.ServerCPU = coresUsed(firstServer, server) / (l.BytesPerSecond / 1e9)
-	if l.LimitedBy = s.LimitedBy(l.Push); l.LimitedBy != job.LimitNetwork {
+	if l.LimitedBy = s.LimitedBy(l.Push); l.LimitedBy == job.LimitSource || l.LimitedBy == job.LimitDestination {
 		l.LimitedBy = job.LimitCPU // the storage at both ends is memory
 	}
 	return nil

@@ -58,7 +58,7 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 	}
 	defer p.close()
 	// A refused login, or a named transport that does not work, fails here.
-	chosen, err := p.stream(ctx, Link{Transport: o.Transport, Lanes: o.Lanes, Push: true}, 0)
+	chosen, err := p.chosen(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -66,11 +66,11 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 	if err != nil {
 		return nil, err
 	}
-	links, err := p.measureLinks(ctx, chosen.Transport)
+	links, err := p.measureLinks(ctx, chosen)
 	if err != nil {
 		return nil, err
 	}
-	return []Verdict{judge(true, chosen.Transport, links, near, far), judge(false, chosen.Transport, links, far, near)}, nil
+	return []Verdict{judge(true, chosen, links, near, far), judge(false, chosen, links, far, near)}, nil
 }
 
 func (p *peer) measureStorage(ctx context.Context, loc client.Location) (near, far Storage, err error) {

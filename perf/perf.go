@@ -3,8 +3,10 @@
 package perf
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"haul/client"
@@ -28,23 +30,30 @@ type Options struct {
 	RDMADevice string
 	Lanes      int
 
-	// Duration is that of each measurement, after its start. Zero is DefaultDuration.
+	// Duration is that of each measurement, after its start: up to 10 minutes. Zero is DefaultDuration.
 	Duration time.Duration
 	// Dir is the directory on this host whose storage is measured. Empty is the working directory.
 	Dir string
 	// Sweep also measures a push for a range of lane counts and block sizes.
 	Sweep bool
 
+	// RetryFor is how long each step waits for a busy server. Zero is DefaultRetryFor, and a negative value is not at all.
+	RetryFor time.Duration
+
+	// OnNotice is told of the first wait for a busy server.
+	OnNotice func(string)
 	// OnLink and OnStorage are told of each of Measure's results as it comes.
 	OnLink    func(Link)
 	OnStorage func(Storage)
 }
 
-// The bounds of Options.Duration.
+// The defaults of Options.
 const (
 	DefaultDuration = 3 * time.Second
-	MaxDuration     = 10 * time.Minute
+	DefaultRetryFor = time.Minute
 )
+
+const maxDuration = 10 * time.Minute
 
 // The ends of a link.
 const (
@@ -63,6 +72,8 @@ type peer struct {
 	pool  *pipeline.Pool
 	rdma  zerocopy.Host
 	ssh   sshlaunch.Host
+	// waited keeps to one notice, as a server with room for one session is busy at each step.
+	waited sync.Once
 }
 
 // newPeer does not connect. The caller must call close.
@@ -89,7 +100,7 @@ func (p *peer) close() {
 }
 
 func (o *Options) check(loc client.Location) error {
-	if o.Duration < 0 || o.Duration > MaxDuration {
+	if o.Duration < 0 || o.Duration > maxDuration {
 		return &job.Error{Code: job.ErrUsage, Cause: "--time is out of range", Remedy: "give up to 10m"}
 	} else if loc.Scheme == client.SSH && o.Transport == client.SSH {
 		return session.CheckLink("", o.Lanes)
@@ -109,14 +120,30 @@ func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.
 	return session.Dial(ctx, link)
 }
 
-// ask returns the server's answer, and the ended session that carried it.
-func (p *peer) ask(ctx context.Context, m wire.Measure, dir string) (*wire.Measured, *session.Session, error) {
-	s, err := p.dial(ctx, "", session.NoLanes)
-	if err != nil {
-		return nil, nil, err
+// inSession has run take a new session to its end, and again while the server is busy.
+func (p *peer) inSession(ctx context.Context, transport string, lanes int, run func(*session.Session) error) error {
+	notice := func(text string) {
+		if p.OnNotice != nil {
+			p.waited.Do(func() { p.OnNotice(text) })
+		}
 	}
-	answer, err := remote.Ask(ctx, s, m, dir)
-	return answer, s, p.blame(err)
+	return session.WhileBusy(ctx, cmp.Or(p.RetryFor, DefaultRetryFor), notice, func() error {
+		s, err := p.dial(ctx, transport, lanes)
+		if err != nil {
+			return err
+		}
+		return p.blame(run(s))
+	})
+}
+
+// ask returns the server's answer, and the ended session that carried it.
+func (p *peer) ask(ctx context.Context, m wire.Measure, dir string) (answer *wire.Measured, ended *session.Session, err error) {
+	err = p.inSession(ctx, "", session.NoLanes, func(s *session.Session) (err error) {
+		ended = s
+		answer, err = remote.Ask(ctx, s, m, dir)
+		return err
+	})
+	return answer, ended, err
 }
 
 // blame puts the server's address before the path that its failure names.

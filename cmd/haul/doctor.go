@@ -34,6 +34,6 @@ seconds to find its bandwidth-delay product. Advice does not change the exit sta
 		},
 	}
 	addRDMADevice(cmd.Flags(), &f.opts.RDMADevice)
-	f.addCommon(cmd.Flags())
+	f.addMeasurement(cmd.Flags())
 	return cmd
 }

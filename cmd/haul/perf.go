@@ -2,6 +2,7 @@ package main
 
 import (
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"haul/client"
 	"haul/internal/ui"
@@ -49,8 +50,13 @@ directory, only its storage is measured.`,
 	flags.DurationVar(&o.Duration, "time", perf.DefaultDuration, "let each measurement take about `DURATION`")
 	flags.BoolVar(&o.Sweep, "sweep", false, "also push with 1 to 128 lanes, and with smaller blocks")
 	f.addLink(flags)
-	f.addCommon(flags)
+	f.addMeasurement(flags)
 	return cmd
+}
+
+func (f *clientFlags) addMeasurement(fs *pflag.FlagSet) {
+	fs.DurationVar(&f.opts.RetryFor, "retry-for", perf.DefaultRetryFor, "wait for a busy server for `DURATION` (0 is never)")
+	f.addCommon(fs)
 }
 
 // prepareMeasurement is what perf and doctor share: it adds the client's flags
@@ -62,5 +68,7 @@ func (f *clientFlags) prepareMeasurement(cmd *cobra.Command, args []string, o *p
 	}
 	o.Credentials, o.SSH, o.Clear = link.Credentials, link.SSH, link.Clear
 	o.Transport, o.RDMADevice, o.Lanes = link.Transport, link.RDMADevice, link.Lanes
-	return loc, ui.NewMeasurements(f.output(cmd)), err
+	out = ui.NewMeasurements(f.output(cmd))
+	o.RetryFor, o.OnNotice = link.RetryFor, out.Notice
+	return loc, out, err
 }

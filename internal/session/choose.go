@@ -75,6 +75,7 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 		if !negotiate.IsRDMA(choice.Transport) {
 			s.rdma.decline(errors.New("another transport is used"))
 		}
+		d.trying.Store(&choice.Transport)
 		var err error
 		switch {
 		case choice.Unusable != "":
@@ -101,6 +102,22 @@ func (d *dialer) choose(ctx context.Context, s *Session) error {
 		}
 	}
 	return nil
+}
+
+// Chosen is the transport that a client has settled on, or empty while that is open. TCP may carry data meanwhile.
+func (s *Session) Chosen() string {
+	switch name := s.client.trying.Load(); {
+	case name == nil:
+	case *name == negotiate.TCP: // ssh may stand in for it
+		carrier, _ := s.Carrier()
+		if carrier == negotiate.SSH {
+			return carrier
+		}
+		return *name
+	case s.lanes.everOpen(*name):
+		return *name
+	}
+	return ""
 }
 
 func fellBack(name string, why error) string {

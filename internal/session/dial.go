@@ -86,6 +86,8 @@ type dialer struct {
 	// welcome is set before welcomed is closed.
 	welcome  *wire.Welcome
 	welcomed chan struct{}
+	// trying is the transport that choose has come to.
+	trying atomic.Pointer[string]
 
 	// tcp has a tender for each route, or none if no TCP lanes are wanted.
 	tcp         []*tender

@@ -32,11 +32,11 @@ type doctorSummaryObject struct {
 	BandwidthDelay int64   `json:"bandwidth_delay_bytes,omitempty"`
 }
 
-// FinishDoctor shows a diagnosis, and returns like Reporter.Finish.
+// FinishDoctor shows as much of a diagnosis as there is, and returns like Reporter.Finish.
 func (m *Measurements) FinishDoctor(d perf.Diagnosis, err error) error {
 	const row = "  %-19s %s\n"
 	summary := doctorSummaryObject{Type: "summary"}
-	if err != nil {
+	if len(d.Findings) == 0 {
 		return m.finish(summary, err)
 	}
 	headings := map[string]string{perf.Client: "This host\n", perf.Server: "\nThe server\n"}
@@ -49,7 +49,7 @@ func (m *Measurements) FinishDoctor(d perf.Diagnosis, err error) error {
 		}
 	}
 	if len(d.Probes) == 0 {
-		return m.finish(summary, nil)
+		return m.finish(summary, err)
 	}
 	m.printf("\nThe path\n"+row, "round trip", d.RoundTrip.Round(10*time.Microsecond))
 	for _, p := range d.Probes {
@@ -63,9 +63,12 @@ func (m *Measurements) FinishDoctor(d perf.Diagnosis, err error) error {
 			m.printf(row, "", "-> "+job.Printable(advice))
 		}
 	}
+	if summary.RoundTrip = d.RoundTrip.Seconds(); err != nil {
+		return m.finish(summary, err)
+	}
 	m.printf(row, "a short push", bothRates(d.Taken.BytesPerSecond)+" over "+d.Taken.Transport)
 	m.printf(row, "bandwidth × delay", size(d.BandwidthDelay()))
-	summary.RoundTrip, summary.Transport = d.RoundTrip.Seconds(), d.Taken.Transport
+	summary.Transport = d.Taken.Transport
 	summary.BytesPerSecond, summary.BandwidthDelay = int64(d.Taken.BytesPerSecond), d.BandwidthDelay()
 	return m.finish(summary, nil)
 }

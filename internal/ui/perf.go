@@ -35,6 +35,13 @@ func (m *Measurements) emit(object any) {
 	}
 }
 
+// Notice shows what is no result.
+func (m *Measurements) Notice(text string) {
+	if m.emit(messageObject{Type: "notice", Message: text}); !m.opts.JSON {
+		fmt.Fprint(m.opts.Stderr, message("notice: ", "", text))
+	}
+}
+
 func (m *Measurements) finish(summary any, err error) error {
 	if err != nil {
 		m.emit(newFailureObject(err))

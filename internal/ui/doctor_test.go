@@ -1,0 +1,20 @@
+package ui
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"haul/internal/job"
+	"haul/perf"
+)
+
+func TestAFailedPushLeavesTheRestOfTheDiagnosis(t *testing.T) {
+	var out strings.Builder
+	d := perf.Diagnosis{Findings: []perf.Finding{{End: perf.Client, Topic: "mtu", Found: "eth0 has 1500"}}, Probes: []perf.Link{{Transport: "tcp"}}}
+	err := NewMeasurements(Options{Stdout: &out, Stderr: &out}).FinishDoctor(d, &job.Error{Code: job.ErrConnection, Cause: "it was lost"})
+	text := out.String()
+	if !errors.Is(err, job.ErrConnection) || !strings.Contains(text, "eth0 has 1500") || !strings.HasSuffix(text, "works\nhaul: it was lost\n") {
+		t.Errorf("it returned %v after\n%s", err, text)
+	}
+}
