@@ -3,6 +3,7 @@ package perf
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math/bits"
 	"slices"
 	"strings"
@@ -78,8 +79,23 @@ func rdmaFindings(h *wire.Host) (findings []Finding) {
 		default:
 			findings = append(findings, explained("rdma", found+": ", port.Unusable))
 		}
+		findings = append(findings, rdmaErrors(port))
 	}
 	return findings
+}
+
+// rdmaErrors gives no advice, since the counts may be old, or another program's.
+func rdmaErrors(port wire.HostPort) Finding {
+	if len(port.Errors) == 0 {
+		return Finding{}
+	}
+	var counts []string
+	for _, name := range slices.Sorted(maps.Keys(port.Errors)) {
+		if n := port.Errors[name]; n > 0 {
+			counts = append(counts, fmt.Sprintf("%s %d", name, n))
+		}
+	}
+	return Finding{Topic: "rdma_errors", Found: port.Name + " has counted " + cmp.Or(strings.Join(counts, ", "), "none")}
 }
 
 // enoughLocked holds the deepest channel's blocks twice over, as one takes half of what is free.
@@ -196,8 +212,8 @@ func mtuFindings(h *wire.Host) (findings []Finding) {
 		if i.BitsPerSecond > 0 {
 			f.Found += ", at " + bitRate(float64(i.BitsPerSecond))
 		}
-		roce := slices.ContainsFunc(h.Ports, func(p wire.HostPort) bool { return !p.InfiniBand })
-		if i.MTU < jumboMTU && (i.BitsPerSecond >= fastLine || roce) {
+		// IPoIB's MTU follows its fabric's, and does not bind RDMA.
+		if i.MTU < jumboMTU && !i.IPoIB && (i.BitsPerSecond >= fastLine || i.RoCE) {
 			f.Advice = fmt.Sprintf("if every hop takes jumbo frames, ip link set %s mtu %d", i.Name, jumboMTU)
 		}
 		findings = append(findings, f)

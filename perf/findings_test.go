@@ -57,6 +57,12 @@ func TestEachShortfallGetsItsSettingAndNoOther(t *testing.T) {
 			"congestion_control", "modprobe tcp_bbr && sysctl -w net.ipv4.tcp_allowed_congestion_control='reno cubic bbr'",
 		},
 		"MTU": {func(h *wire.Host) { h.Interfaces[0].MTU = 1500 }, "mtu", "if every hop takes jumbo frames, ip link set eth0 mtu 9000"},
+		"a slow RoCE interface": {
+			func(h *wire.Host) { h.Interfaces[0] = wire.HostInterface{Name: "eth1", MTU: 1500, RoCE: true} },
+			"mtu", "if every hop takes jumbo frames, ip link set eth1 mtu 9000",
+		},
+		"a management interface": {func(h *wire.Host) { h.Interfaces[0].MTU, h.Interfaces[0].BitsPerSecond = 1500, 1e9 }, "", ""},
+		"IPoIB":                  {func(h *wire.Host) { h.Interfaces[0].MTU, h.Interfaces[0].IPoIB = 2044, true }, "", ""},
 	} {
 		h := tunedHost()
 		c.spoil(&h)
@@ -68,6 +74,18 @@ func TestEachShortfallGetsItsSettingAndNoOther(t *testing.T) {
 		}
 		if topic != c.topic || advice != c.advice {
 			t.Errorf("%s: the advice on %q is %q, want %q on %q", name, topic, advice, c.advice, c.topic)
+		}
+	}
+}
+
+func TestOnlyCountersThatRoseAreShown(t *testing.T) {
+	for want, counters := range map[string]map[string]uint64{
+		"":                            nil,
+		"rxe0:1 has counted none":     {"a": 0},
+		"rxe0:1 has counted a 3, c 1": {"c": 1, "b": 0, "a": 3},
+	} {
+		if got := rdmaErrors(wire.HostPort{Name: "rxe0:1", Errors: counters}).Found; got != want {
+			t.Errorf("%v reads %q", counters, got)
 		}
 	}
 }

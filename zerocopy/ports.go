@@ -80,8 +80,13 @@ func (p Port) String() string { return p.Device + ":" + strconv.Itoa(p.Number) }
 // Is reports whether name, DEVICE or DEVICE:PORT, takes in this port.
 func (p Port) Is(name string) bool { return name == p.Device || name == p.String() }
 
-// Active reports whether the port's link is up.
-func (p Port) Active() bool { return p.State == "ACTIVE" }
+// Has reports whether an IP address is one of the port's for RoCE v2.
+func (p Port) Has(address netip.Addr) bool {
+	_, found := p.findGID(func(g netip.Addr) bool { return g.Unmap() == address.Unmap() })
+	return found && !p.InfiniBand
+}
+
+func (p Port) active() bool { return p.State == "ACTIVE" }
 
 // Counters returns the port's counters by name. Each device has its own.
 func (p Port) Counters() map[string]uint64 {
@@ -130,13 +135,13 @@ func choose(ports []Port, local netip.Addr, hardware net.HardwareAddr, named str
 	} else if named != "" {
 		preferences = append(preferences,
 			func(p Port, g netip.Addr) bool {
-				return p.Active() && (p.InfiniBand || g.Unmap().Is4() == local.Is4() && !g.IsLinkLocalUnicast())
+				return p.active() && (p.InfiniBand || g.Unmap().Is4() == local.Is4() && !g.IsLinkLocalUnicast())
 			},
 			func(Port, netip.Addr) bool { return true })
 	}
 	for _, suits := range preferences {
 		for _, p := range ports {
-			if g, found := p.findGID(func(address netip.Addr) bool { return suits(p, address) }); found && !p.Active() {
+			if g, found := p.findGID(func(address netip.Addr) bool { return suits(p, address) }); found && !p.active() {
 				return Port{}, gid{}, fmt.Errorf("the RDMA port %v is %s; check its cable and switch", p, p.State)
 			} else if found {
 				return p, g, nil

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -57,6 +58,11 @@ func TestChoose(t *testing.T) {
 	f.add("ib", 1, "InfiniBand", "4: ACTIVE", "fe80::102:304:506:708")
 	if got, want := Ports()[0], (Port{"ib", 1, "ACTIVE", true, 2.5e9}); got != want {
 		t.Errorf("the first port is %#v, want %#v", got, want)
+	}
+	for address, want := range map[string]string{"192.0.2.1": "[roce:2]", "203.0.113.1": "[]", "fe80::102:304:506:708": "[]"} {
+		if got := slices.DeleteFunc(Ports(), func(p Port) bool { return !p.Has(netip.MustParseAddr(address)) }); fmt.Sprint(got) != want {
+			t.Errorf("%v have %s, want %s", got, address, want)
+		}
 	}
 	ipoib := append(make(net.HardwareAddr, 12), 1, 2, 3, 4, 5, 6, 7, 8)
 	for _, c := range []struct {

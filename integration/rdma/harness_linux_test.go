@@ -111,6 +111,11 @@ type line struct {
 	Type, Message, Cause, Transport string
 	Bytes, Lanes                    int
 	Seconds                         float64
+	// These are doctor's and perf's.
+	End, Topic, Advice string
+	Works              bool
+	Rate               int `json:"bytes_per_second"`
+	Push               *line
 }
 
 func (s *site) start(haul string, d direction, flags string) *job {
@@ -135,9 +140,9 @@ func (j *job) exits(status int) *job {
 	j.tb.Helper()
 	j.Result = j.process.Wait()
 	for text := range strings.Lines(j.Stdout) {
+		j.summary = line{}
 		check.Must(j.tb, json.Unmarshal([]byte(text), &j.summary))
 		j.lines = append(j.lines, j.summary)
-		j.summary.Message, j.summary.Cause = "", ""
 	}
 	if j.Status != status {
 		j.tb.Fatalf("exit status %d, want %d\n%s", j.Status, status, j)

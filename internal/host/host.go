@@ -2,6 +2,7 @@
 package host
 
 import (
+	"maps"
 	"math"
 	"net"
 	"net/netip"
@@ -17,8 +18,19 @@ import (
 	"haul/zerocopy"
 )
 
+// errorCounters are those that slow a transfer, under the names of InfiniBand, mlx5 and Soft-RoCE.
+var errorCounters = []string{
+	// a bad link
+	"symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors",
+	// lost packets
+	"port_xmit_discards", "packet_seq_err", "out_of_sequence", "local_ack_timeout_err", "out_of_seq_request", "rcvd_seq_err", "retry_exceeded_err",
+	// a receiver without a buffer
+	"out_of_buffer", "rnr_nak_retry_err", "rcvd_rnr_err", "send_rnr_err",
+}
+
 // Inspect changes nothing. Local, if valid, is the address from which a peer is reached.
 func Inspect(rdma *zerocopy.Host, local netip.Addr) wire.Host {
+	ports := zerocopy.Ports()
 	h := wire.Host{
 		LockedMemory: wire.Unlimited,
 		TCPReceive:   tcp.Sysctl("net.ipv4.tcp_rmem"),
@@ -28,7 +40,7 @@ func Inspect(rdma *zerocopy.Host, local netip.Addr) wire.Host {
 		Congestion:   tcp.FarCongestion(),
 		Available:    tcp.SysctlWords("net.ipv4.tcp_available_congestion_control"),
 		Allowed:      tcp.SysctlWords("net.ipv4.tcp_allowed_congestion_control"),
-		Interfaces:   interfaces(local),
+		Interfaces:   interfaces(local, ports),
 	}
 	for _, name := range []string{"net.ipv4.tcp_window_scaling", "net.ipv4.tcp_sack", "net.ipv4.tcp_moderate_rcvbuf"} {
 		if slices.Equal(tcp.SysctlWords(name), []string{"0"}) {
@@ -44,8 +56,9 @@ func Inspect(rdma *zerocopy.Host, local netip.Addr) wire.Host {
 	if err := zerocopy.Library(); err != nil {
 		h.NoVerbs = err.Error()
 	}
-	for _, p := range zerocopy.Ports() {
-		port := wire.HostPort{Name: p.String(), InfiniBand: p.InfiniBand, State: p.State, BitsPerSecond: p.BitsPerSecond}
+	for _, p := range ports {
+		port := wire.HostPort{Name: p.String(), InfiniBand: p.InfiniBand, State: p.State, BitsPerSecond: p.BitsPerSecond, Errors: p.Counters()}
+		maps.DeleteFunc(port.Errors, func(name string, _ uint64) bool { return !slices.Contains(errorCounters, name) })
 		if link, err := rdma.Open(local, port.Name); err != nil {
 			port.Unusable = err.Error()
 		} else {
@@ -57,18 +70,26 @@ func Inspect(rdma *zerocopy.Host, local netip.Addr) wire.Host {
 	return h
 }
 
-func interfaces(local netip.Addr) (found []wire.HostInterface) {
+// ipoibAddressSize is that of an IPoIB interface's hardware address.
+const ipoibAddressSize = 20
+
+func interfaces(local netip.Addr, ports []zerocopy.Port) (found []wire.HostInterface) {
 	all, _ := net.Interfaces()
 	for _, i := range all {
+		var wanted, roce bool
 		addresses, _ := i.Addrs()
-		wanted := slices.ContainsFunc(addresses, func(address net.Addr) bool {
-			network, ok := address.(*net.IPNet)
-			return ok && (network.IP.Equal(local.AsSlice()) || !local.IsValid() && network.IP.IsGlobalUnicast())
-		})
+		for _, address := range addresses {
+			if network, ok := address.(*net.IPNet); ok && (network.IP.Equal(local.AsSlice()) || !local.IsValid() && network.IP.IsGlobalUnicast()) {
+				ip, _ := netip.AddrFromSlice(network.IP)
+				wanted, roce = true, roce || slices.ContainsFunc(ports, func(p zerocopy.Port) bool { return p.Has(ip) })
+			}
+		}
 		if wanted && i.Flags&net.FlagUp != 0 {
 			text, _ := os.ReadFile("/sys/class/net/" + i.Name + "/speed")
 			megabits, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 32) // a virtual one has none, or -1
-			found = append(found, wire.HostInterface{Name: i.Name, MTU: i.MTU, BitsPerSecond: max(megabits, 0) * 1e6})
+			found = append(found, wire.HostInterface{
+				Name: i.Name, MTU: i.MTU, BitsPerSecond: max(megabits, 0) * 1e6, IPoIB: len(i.HardwareAddr) == ipoibAddressSize, RoCE: roce,
+			})
 		}
 	}
 	return found

@@ -67,6 +67,8 @@ type HostPort struct {
 	MTU           int    `cbor:"5,keyasint,omitempty"`
 	// Unusable is why it cannot be opened.
 	Unusable string `cbor:"6,keyasint,omitempty"`
+	// Errors has the device's counters of errors, by name.
+	Errors map[string]uint64 `cbor:"7,keyasint,omitempty"`
 }
 
 // HostInterface is a network interface that is up.
@@ -74,4 +76,7 @@ type HostInterface struct {
 	Name          string `cbor:"1,keyasint"`
 	MTU           int    `cbor:"2,keyasint,omitempty"`
 	BitsPerSecond int64  `cbor:"3,keyasint,omitempty"`
+	// IPoIB lies on InfiniBand. RoCE has the address of an RDMA port on Ethernet.
+	IPoIB bool `cbor:"4,keyasint,omitempty"`
+	RoCE  bool `cbor:"5,keyasint,omitempty"`
 }

@@ -1,0 +1,42 @@
+package rdma
+
+import (
+	"testing"
+
+	"haul/internal/lab/guest"
+)
+
+func (s *site) measure(command string) *job {
+	s.tb.Helper()
+	process := s.client.Start(s.tb, "export HAUL_TOKEN=$(cat /tmp/token); exec haul %s --json haul://%s/", command, s.server.Address)
+	return (&job{site: s, process: process}).exits(0)
+}
+
+// has checks how many lines match.
+func (j *job) has(want int, what string, match func(line) bool) {
+	j.tb.Helper()
+	got := 0
+	for _, l := range j.lines {
+		if match(l) {
+			got++
+		}
+	}
+	if got != want {
+		j.tb.Errorf("there are %d %s, want %d\n%s", got, what, want, j)
+	}
+}
+
+func TestDoctorAndPerfCoverRDMA(t *testing.T) {
+	s := newSite(t, guest.Link{})
+	s.server.Run(t, "ip link set eth0 mtu 1500")
+	s.serve(asRoot, "--read-only --quic-ports none")
+
+	doctor := s.measure("doctor").over("rdma").says("finding", "rxe0:1 is ACTIVE")
+	doctor.has(3, "transports that work", func(l line) bool { return l.Works })
+	doctor.has(2, "ports with counters", func(l line) bool { return l.Topic == "rdma_errors" })
+	doctor.has(1, "interfaces that want jumbo frames", func(l line) bool { return l.Topic == "mtu" && l.End == "server" && l.Advice != "" })
+
+	perf := s.measure("perf --time 10ms --dir /tmp/data")
+	perf.has(6, "links with a rate", func(l line) bool { return l.Type == "link" && l.Rate > 0 })
+	perf.has(1, "verdicts for RDMA", func(l line) bool { return l.Push != nil && l.Push.Transport == "rdma" })
+}
