@@ -10,8 +10,14 @@ const (
 	lossToCap  = 0.10
 	lossToCut  = 0.02
 	maxOwnLoss = 0.5
-	// firstStep is the cap's first rise after a cut. Each further one doubles.
-	firstStep = 0.004
+	// firstStep is the cap's first rise after a cut. Each further one is stepGrowth times the last.
+	firstStep, stepGrowth = 0.004, 1.6
+	// A queue that has grown by queueShare of a period shows a full path before it loses anything.
+	queueShare = 1.0 / 32
+	// Delivery below dipShare of both its best and the cap is the lanes' own pause, and says nothing of the path.
+	dipShare = 0.95
+	// Those two signs hold the cap for waryPeriods after a cut and no longer, as noise gives them too.
+	waryPeriods = 64
 	// minTraffic, in bytes a period, is too little to tell loss from chance.
 	minTraffic = 256 << 10
 )
@@ -35,20 +41,32 @@ func (t Traffic) Since(earlier Traffic) Traffic {
 // router's queue is shorter than that, a third or more of all packets are
 // dropped and some lanes starve. So when loss is heavy, the pacer caps each lane
 // such that together they send what the path has been delivering. It then
-// raises the cap, ever faster, until loss returns or the cap is out of reach.
+// raises the cap, ever faster, until a queue grows, loss returns or the cap is out of reach.
 type Pacer struct {
 	limit float64 // bytes a second for each lane, or 0
 	step  float64
-	// The last periods' rates of delivery, and their loss. The least of that is
-	// the path's own, which no cap would end.
+	// floor is the limit that the last cut set, and wary the periods left in which a queue holds the cap.
+	floor float64
+	wary  int
+	// The last periods' rates of delivery, their loss and their queues. The least
+	// loss and the least queue are the path's own, which no cap would end.
 	delivered, lost [8]float64
+	queues          [8]time.Duration
 	next            int
+	// sent is the last period's sending, whose fate this one's totals tell.
+	sent sending
 	// recent has the rates of delivery however small, and beforeQueue their best mean while a queue has stood.
 	recent      [4]float64
 	turn        int
 	beforeQueue float64
 	// queued counts the periods in a row that have met a long queue.
 	queued int
+}
+
+// sending is what lanes sent in a period: its bytes, and the rate of each that sent any.
+type sending struct {
+	bytes int64
+	rates []float64
 }
 
 // PacePeriod is how often a Pacer wants to observe.
@@ -66,10 +84,16 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 		}
 	}
 	p.recent[p.turn%len(p.recent)], p.turn = float64(all.Delivered)/period.Seconds(), p.turn+1
-	if queueing(lanes) > max(standingQueue, period) {
+	queue := queueing(lanes)
+	if queue > max(standingQueue, period) {
 		p.queued++
 	} else if all.Delivered > 0 {
 		p.queued, p.beforeQueue = 0, 0
+	}
+	// Lanes that have met loss send little, so the larger period shows what they want.
+	sent := p.sent
+	if p.sent = (sending{all.Sent, rates}); all.Sent > sent.bytes {
+		sent = p.sent
 	}
 	if p.queued >= standingPeriods {
 		return p.drain(len(lanes))
@@ -79,27 +103,35 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 	}
 	// Resending alone may be the repair of old loss, and sending more than is
 	// delivered alone may be slow start.
-	loss := float64(min(all.Resent, all.Sent-all.Delivered)) / float64(all.Sent)
-	p.delivered[p.next] = float64(all.Delivered) / period.Seconds()
+	loss := float64(min(all.Resent, sent.bytes-all.Delivered)) / float64(sent.bytes)
+	delivered := float64(all.Delivered) / period.Seconds()
+	p.delivered[p.next], p.queues[p.next] = delivered, queue
 	p.lost[p.next] = float64(all.Resent) / float64(all.Sent)
 	p.next = (p.next + 1) % len(p.lost)
 	own, tolerated := min(slices.Min(p.lost[:]), maxOwnLoss), lossToCap
 	if p.limit > 0 {
 		tolerated = lossToCut
 	}
-	if loss <= 1.5*own+tolerated {
+	best := slices.Max(p.delivered[:])
+	level := waterLevel(sent.rates, best/(1-own))
+	p.wary = max(p.wary-1, 0)
+	switch {
+	case loss > 1.5*own+tolerated:
+		if p.limit == 0 || level < p.limit {
+			p.limit = level
+		}
+		p.step, p.floor, p.wary = firstStep, p.limit, waryPeriods
+	case p.wary > 0 && float64(queue-slices.Min(p.queues[:])) > queueShare*float64(period):
+		p.step, p.limit = firstStep, min(p.limit, max(level, p.floor))
+	case p.wary == 0 || delivered >= dipShare*min(best, p.limit*float64(len(lanes))):
 		return p.rise(rates)
 	}
-	if level := waterLevel(rates, slices.Max(p.delivered[:])/(1-own)); p.limit == 0 || level < p.limit {
-		p.limit = level
-	}
-	p.step = firstStep
 	return int64(p.limit)
 }
 
 func (p *Pacer) rise(rates []float64) int64 {
 	p.limit *= 1 + p.step
-	if p.step = min(2*p.step, 1); p.step == 1 || (len(rates) > 0 && p.limit > 2*slices.Max(rates)) {
+	if p.step = min(stepGrowth*p.step, 1); p.step == 1 || (len(rates) > 0 && p.limit > 2*slices.Max(rates)) {
 		p.limit = 0
 	}
 	return int64(p.limit)

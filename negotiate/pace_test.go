@@ -66,6 +66,55 @@ func TestPacerLetsGoWhenThePathWidens(t *testing.T) {
 	}
 }
 
+// On a long path each lane hears of a period's fate in the next, and pauses to repair what it lost.
+func TestPacerKeepsALongPathWithAShortQueueFull(t *testing.T) {
+	const capacity, room, lanes, periods = 36e6, 3e6, 24, 1000
+	var pacer Pacer
+	var limit, queued, passed, lost, delivered float64
+	for range periods {
+		sent := 1.3 * capacity
+		if limit > 0 {
+			sent = min(sent, limit*lanes)
+		}
+		if lost > 0 {
+			sent = min(sent, 0.7*capacity)
+		}
+		lane := Traffic{int64(sent / lanes), int64(lost / lanes), int64(passed / lanes), time.Duration(queued / capacity * float64(time.Second))}
+		limit = float64(pacer.Observe(slices.Repeat([]Traffic{lane}, lanes), time.Second))
+		passed = min(queued+sent, capacity)
+		lost = max(queued+sent-passed-room, 0)
+		queued += sent - passed - lost
+		delivered += passed
+	}
+	if share := delivered / (periods * capacity); share < 0.95 {
+		t.Errorf("it used %.0f%% of the path", 100*share)
+	}
+}
+
+func TestPacerSharesThePathAmongLanesThatHavePaused(t *testing.T) {
+	var pacer Pacer
+	pacer.Observe(slices.Repeat([]Traffic{{Sent: 20e6, Delivered: 10e6}}, 10), time.Second)
+	limit := pacer.Observe(slices.Repeat([]Traffic{{Sent: 7e6, Resent: 6e6, Delivered: 5e6}}, 10), time.Second)
+	if limit != 10e6 {
+		t.Errorf("ten lanes on a path of 100 MB/s may each send %d", limit)
+	}
+}
+
+func TestPacerLetsGoOfAPathWhoseDelayJitters(t *testing.T) {
+	var pacer Pacer
+	path{capacity: 10e6, demands: []float64{100e6}}.run(&pacer, 2)
+	limit := int64(pacer.limit)
+	if limit == 0 {
+		t.Fatal("an overrun path set no cap")
+	}
+	for i := 0; limit > 0; i++ {
+		if i == 100 {
+			t.Fatalf("a path that loses nothing is still capped at %d", limit)
+		}
+		limit = pacer.Observe([]Traffic{{Sent: limit, Delivered: limit, Queueing: time.Duration(i%2) * 100 * time.Millisecond}}, time.Second)
+	}
+}
+
 func TestPacerDrainsItsOwnQueueAndDoesNotYieldToAnothers(t *testing.T) {
 	const capacity, period, lanes = 2.5e6, 100 * time.Millisecond, 4
 	for _, others := range []time.Duration{0, 2 * time.Second} {
