@@ -3,11 +3,13 @@ package ftpsession
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"haul/internal/ftp/ftpwire"
 )
@@ -122,8 +124,10 @@ var errOnlyEPSV = &reply{503, "After EPSV ALL, only EPSV is allowed"}
 func (c *conversation) listen(ctx context.Context) (port uint16, refusal *reply) {
 	c.data.close()
 	l, err := c.PassivePorts.ListenTCP(c.local)
-	if err != nil {
+	if errors.Is(err, syscall.EADDRINUSE) {
 		return 0, replyf(425, "No passive port is free (%v); try again, or have --passive-ports widened", err)
+	} else if err != nil {
+		return 0, replyf(425, "No passive port can be opened (%v); have the server's --passive-ports and limits checked", err)
 	}
 	c.meter.turnedAway.Store(nil)
 	if c.data.passive = l; c.protect && !c.blockMode {
