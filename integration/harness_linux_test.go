@@ -57,7 +57,18 @@ func withRace() bool {
 // whatever modes a test leaves in it.
 func tempDir(t testing.TB) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "haul-test-")
+	return tempDirIn(t, "")
+}
+
+// memoryDir is a tempDir that no disk slows.
+func memoryDir(t testing.TB) string {
+	t.Helper()
+	return tempDirIn(t, "/dev/shm")
+}
+
+func tempDirIn(t testing.TB, parent string) string {
+	t.Helper()
+	dir, err := os.MkdirTemp(parent, "haul-test-")
 	must(t, err)
 	must(t, os.Chmod(dir, 0o777))
 	t.Cleanup(func() {

@@ -10,10 +10,10 @@ import (
 	"haul/internal/lab"
 )
 
-func h5py(t testing.TB, action, dir string) {
+func h5py(t testing.TB, args ...string) {
 	t.Helper()
 	lab.NeedFile(t, "/usr/lib/python3/dist-packages/h5py")
-	if out, err := exec.Command("/usr/bin/python3", "testdata/hdf5_set.py", action, dir).CombinedOutput(); err != nil {
+	if out, err := exec.Command("/usr/bin/python3", append([]string{"testdata/hdf5_set.py"}, args...)...).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 }

@@ -132,11 +132,7 @@ func cachedShare(t testing.TB, name string) float64 {
 // each with the slower of the link, from memory to memory, and a plain loop on the disk. $TMPDIR must be that disk.
 func BenchmarkColdDisk(b *testing.B) {
 	const size = 2 << 30
-	disk := tempDir(b)
-	memory, err := os.MkdirTemp("/dev/shm", "haul-test-")
-	must(b, err)
-	b.Cleanup(func() { must(b, os.RemoveAll(memory)) })
-	must(b, os.Chmod(memory, 0o777))
+	disk, memory := tempDir(b), memoryDir(b)
 	write(b, memory+"/file", randomBytes(1, size))
 	dd := func(operands ...string) float64 {
 		return timed(func() { printed(b, exec.Command("dd", append(operands, "bs=4M")...)) })

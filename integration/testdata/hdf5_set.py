@@ -1,9 +1,11 @@
-"""Usage: hdf5_set.py write|read|family|blocks|large DIR
+"""Usage: hdf5_set.py write|read|family|blocks|large|plain|linked DIR [COUNT]
 
 Writes a set with each kind of reference that HDF5 has, or reads every piece of
 one through its root and checks the values, or writes a Sidre root as a family,
-or a virtual dataset whose sources are numbered by %b, or a set of 1 GiB.
+or a virtual dataset whose sources are numbered by %b, or a set of 1 GiB, or
+COUNT files that are no roots, or those with a root that links to them.
 """
+import io
 import os
 import sys
 
@@ -73,5 +75,29 @@ def large():
             master[f"part{part}"] = h5py.ExternalLink(f"part{part}.h5", "data")
 
 
+def plain(count):
+    """Returns the files' names. They are copies of 16, as the library is slow to write each."""
+    samples = []
+    for groups in range(16):
+        memory = io.BytesIO()
+        with h5py.File(memory, "w") as piece:
+            piece["data"] = values(0, groups)
+            for group in range(groups // 4):
+                piece[f"field{group}/values"] = values(1, group)[:100]
+        samples.append(memory.getvalue())
+    names = [f"d{part // 100}/part{part}.h5" for part in range(int(count))]
+    for part, name in enumerate(names):
+        os.makedirs(os.path.dirname(name), exist_ok=True)
+        with open(name, "wb") as piece:
+            piece.write(samples[part % len(samples)])
+    return names
+
+
+def linked(count):
+    with h5py.File("master.h5", "w", libver="latest") as master:
+        for part, name in enumerate(plain(count)):
+            master[f"part{part}"] = h5py.ExternalLink(name, "data")
+
+
 os.chdir(sys.argv[2])
-{"write": write, "read": read, "family": family, "blocks": blocks, "large": large}[sys.argv[1]]()
+{action.__name__: action for action in (write, read, family, blocks, large, plain, linked)}[sys.argv[1]](*sys.argv[3:])
