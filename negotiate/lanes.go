@@ -30,6 +30,10 @@ const (
 	// there. Fewer are then tried, with roomyShare each, and kept if they carry keptShare of the goodput.
 	narrowShare, roomyShare = 48 << 10, 192 << 10
 	keptShare               = 0.85
+
+	// Windows count as shrunk for shrunkPeriods after they yield to loss, if the path has had narrowShare for each.
+	// Meanwhile half of that is not narrow, or lanes that were added for it would go again.
+	shrunkPeriods = 8
 )
 
 // InitialLanes is how many lanes to open at once for a round-trip time.
@@ -46,6 +50,8 @@ type Sample struct {
 	Elsewhere time.Duration
 	// Capped is the time for which a Pacer held the lanes back from a full path.
 	Capped time.Duration
+	// Yielded is the time in which loss shrank the lanes' windows.
+	Yielded time.Duration
 	// Lanes are open now.
 	Lanes int
 }
@@ -68,6 +74,10 @@ type Tuner struct {
 	crowd   int
 	crowded float64
 	needed  bool
+
+	// best is the highest goodput since the lanes last changed, and regrown is when shrunk windows will no longer count.
+	best    float64
+	regrown time.Duration
 }
 
 // NewTuner returns a tuner that starts from InitialLanes.
@@ -84,13 +94,20 @@ func (t *Tuner) Observe(s Sample) int {
 	goodput := float64(s.Bytes-t.last.Bytes) / span.Seconds()
 	onNetwork := 1 - float64(s.Elsewhere-t.last.Elsewhere)/float64(span)
 	previous, full := t.previous, s.Capped > t.last.Capped
-	t.last, t.previous = s, goodput
+	if s.Yielded > t.last.Yielded {
+		t.regrown = s.Elapsed + shrunkPeriods*t.period
+	}
+	t.last, t.previous, t.best = s, goodput, max(t.best, goodput)
 	inFlight := goodput * t.rtt.Seconds()
 	fewer := max(int(inFlight/roomyShare)+1, minInitialLanes)
+	narrow, shrunk := float64(narrowShare), false
+	if s.Elapsed < t.regrown {
+		narrow, shrunk = narrow/2, t.best*t.rtt.Seconds()/float64(t.lanes) >= narrow
+	}
 
 	switch {
 	case onNetwork < networkBound || goodput == 0:
-		t.previous = 0
+		t.previous, t.best = 0, 0
 	case t.crowd > 0 && s.Lanes > t.lanes: // the others are yet to finish their blocks
 		t.previous = 0
 	case t.crowd > 0 && goodput >= t.crowded*keptShare:
@@ -98,22 +115,28 @@ func (t *Tuner) Observe(s Sample) int {
 	case t.crowd > 0 && goodput <= previous*helpful:
 		t.lanes, t.crowd, t.needed, t.previous = t.crowd, 0, true, 0
 	case t.crowd > 0:
-	case !t.needed && goodput <= previous*helpful && inFlight/float64(t.lanes) < narrowShare && fewer <= t.lanes/2:
-		t.lanes, t.crowd, t.crowded, t.previous = fewer, t.lanes, goodput, 0
+	case !t.needed && goodput <= previous*helpful && inFlight/float64(t.lanes) < narrow && fewer <= t.lanes/2:
+		t.lanes, t.crowd, t.crowded, t.previous, t.best = fewer, t.lanes, goodput, 0, 0
+	case shrunk && goodput <= previous*helpful && goodput*helpful < t.best:
+		// The path has carried more, so the windows are the limit. A trial would be judged while they still shrink.
+		t.before, t.settled, t.tried = 0, goodput, s.Elapsed
+		t.double()
 	case full:
 		t.before, t.settled = 0, goodput
 	case goodput > previous*helpful:
 		// Slow start is still at work, or there is nothing to compare with.
 	case t.settled > 0 && goodput < t.settled*changed && goodput > t.settled/changed && s.Elapsed < t.tried+restPeriods*t.period:
 	case t.before > 0 && goodput < t.before*helpful:
-		if goodput < t.before*harmless {
+		if goodput < t.before*harmless && !shrunk { // the others would be slow to take up their share
 			t.lanes = t.lanesBefore
 		}
 		t.before, t.settled = 0, goodput
 	default:
 		t.lanesBefore, t.tried = t.lanes, s.Elapsed
-		t.before, t.settled, t.previous = max(goodput, previous), 0, 0
-		t.lanes = min(2*t.lanes, MaxLanes)
+		t.before, t.settled = max(goodput, previous), 0
+		t.double()
 	}
 	return t.lanes
 }
+
+func (t *Tuner) double() { t.lanes, t.previous, t.best = min(2*t.lanes, MaxLanes), 0, 0 }

@@ -1,6 +1,8 @@
 package negotiate
 
 import (
+	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 )
@@ -57,6 +59,54 @@ func TestTunerFindsAPathThatHasWidened(t *testing.T) {
 		}
 		if s.Lanes != c.want {
 			t.Errorf("at %.0f bytes a second it has %d lanes, want %d", c.link, s.Lanes, c.want)
+		}
+	}
+}
+
+// yieldingJob runs lanes that leave slow start with a wide window, which loss then wears down to steady bytes a second.
+// It returns the bytes moved and the numbers of lanes along the way.
+func yieldingJob(link, steady float64, steps int) (int64, []int) {
+	const rtt, wide, wear = 100 * time.Millisecond, 6e6, 0.92
+	random := rand.New(rand.NewPCG(1, 2))
+	tuner, s, counts := NewTuner(rtt), Sample{}, []int{InitialLanes(rtt)}
+	var rates []float64
+	var opened []time.Duration
+	for range steps {
+		s.Lanes = counts[len(counts)-1]
+		for len(rates) < s.Lanes {
+			rates, opened = append(rates, wide), append(opened, s.Elapsed+8*rtt)
+		}
+		rates, opened = rates[:s.Lanes], opened[:s.Lanes]
+		var offered float64
+		for i := range rates {
+			if s.Elapsed >= opened[i] {
+				offered, rates[i] = offered+rates[i], max(rates[i]*wear, steady)
+			}
+		}
+		s.Bytes += int64(min(offered, link) * (0.85 + 0.3*random.Float64()) * rtt.Seconds())
+		s.Elapsed, s.Yielded = s.Elapsed+rtt, s.Yielded+rtt
+		if lanes := tuner.Observe(s); lanes != s.Lanes {
+			counts = append(counts, lanes)
+		}
+	}
+	return s.Bytes, counts
+}
+
+func TestTunerKeepsAheadOfWindowsThatLossShrinks(t *testing.T) {
+	const link, seconds = 120e6, 12
+	moved, counts := yieldingJob(link, 0.6e6, 10*seconds)
+	if !slices.Equal(counts, []int{16, 32, 64, 128}) {
+		t.Errorf("the lanes went %v", counts)
+	}
+	if share := float64(moved) / (link * seconds); share < 0.6 {
+		t.Errorf("the job used %.0f%% of the link", 100*share)
+	}
+}
+
+func TestTunerDoesNotCrowdAFullPathWithLanesThatYield(t *testing.T) {
+	for link, most := range map[float64]int{2.5e6: 16, 12e6: 64} {
+		if _, counts := yieldingJob(link, link, 6000); slices.Max(counts[1:]) > most {
+			t.Errorf("at %.0f bytes a second the lanes went %v", link, counts)
 		}
 	}
 }

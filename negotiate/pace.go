@@ -28,11 +28,14 @@ type Traffic struct {
 	Sent, Resent, Delivered int64
 	// Queueing is how far its round trip is now above its least.
 	Queueing time.Duration
+	// Yields says that its congestion control takes any loss for congestion, as all but BBR do.
+	Yields bool
 }
 
 // Since returns the traffic between earlier totals and these.
 func (t Traffic) Since(earlier Traffic) Traffic {
-	return Traffic{max(t.Sent-earlier.Sent, 0), max(t.Resent-earlier.Resent, 0), max(t.Delivered-earlier.Delivered, 0), t.Queueing}
+	t.Sent, t.Resent, t.Delivered = max(t.Sent-earlier.Sent, 0), max(t.Resent-earlier.Resent, 0), max(t.Delivered-earlier.Delivered, 0)
+	return t
 }
 
 // Pacer keeps a sender's lanes from overrunning the path together.
@@ -42,6 +45,7 @@ func (t Traffic) Since(earlier Traffic) Traffic {
 // dropped and some lanes starve. So when loss is heavy, the pacer caps each lane
 // such that together they send what the path has been delivering. It then
 // raises the cap, ever faster, until a queue grows, loss returns or the cap is out of reach.
+// Lanes that yield to loss by themselves are capped only to drain a standing queue.
 type Pacer struct {
 	limit float64 // bytes a second for each lane, or 0
 	step  float64
@@ -78,7 +82,7 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 	var all Traffic
 	var rates []float64
 	for _, lane := range lanes {
-		all = Traffic{all.Sent + lane.Sent, all.Resent + lane.Resent, all.Delivered + lane.Delivered, 0}
+		all = Traffic{all.Sent + lane.Sent, all.Resent + lane.Resent, all.Delivered + lane.Delivered, 0, all.Yields || lane.Yields}
 		if lane.Sent > 0 {
 			rates = append(rates, float64(lane.Sent)/period.Seconds())
 		}
@@ -98,7 +102,7 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 	if p.queued >= standingPeriods {
 		return p.drain(len(lanes))
 	}
-	if all.Sent < minTraffic {
+	if all.Sent < minTraffic || all.Yields {
 		return p.rise(nil)
 	}
 	// Resending alone may be the repair of old loss, and sending more than is

@@ -79,7 +79,7 @@ func TestPacerKeepsALongPathWithAShortQueueFull(t *testing.T) {
 		if lost > 0 {
 			sent = min(sent, 0.7*capacity)
 		}
-		lane := Traffic{int64(sent / lanes), int64(lost / lanes), int64(passed / lanes), time.Duration(queued / capacity * float64(time.Second))}
+		lane := Traffic{int64(sent / lanes), int64(lost / lanes), int64(passed / lanes), time.Duration(queued / capacity * float64(time.Second)), false}
 		limit = float64(pacer.Observe(slices.Repeat([]Traffic{lane}, lanes), time.Second))
 		passed = min(queued+sent, capacity)
 		lost = max(queued+sent-passed-room, 0)
@@ -149,6 +149,23 @@ func TestPacerIgnoresADelayThatPasses(t *testing.T) {
 		}
 		if limit := pacer.Observe([]Traffic{lane}, 100*time.Millisecond); limit != 0 {
 			t.Fatalf("period %d set a cap of %d", i, limit)
+		}
+	}
+}
+
+func TestPacerLeavesLossToLanesThatYield(t *testing.T) {
+	for _, yields := range []bool{false, true} {
+		var pacer Pacer
+		pacer.Observe([]Traffic{{Sent: 20e6, Delivered: 20e6, Yields: yields}}, time.Second)
+		limit := pacer.Observe([]Traffic{{Sent: 40e6, Resent: 15e6, Delivered: 20e6, Yields: yields}}, time.Second)
+		if capped := limit > 0; capped == yields {
+			t.Errorf("yields %v: a cap of %d after heavy loss", yields, limit)
+		}
+		for range standingPeriods {
+			limit = pacer.Observe([]Traffic{{Sent: 20e6, Delivered: 20e6, Queueing: 2 * time.Second, Yields: yields}}, time.Second)
+		}
+		if limit != drainShare*20e6 {
+			t.Errorf("yields %v: a cap of %d behind a standing queue", yields, limit)
 		}
 	}
 }

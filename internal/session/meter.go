@@ -63,10 +63,16 @@ func (m *meter) hear(p *wire.Pulse) {
 	}
 }
 
-func (m *meter) addCapped(span time.Duration) {
+// addSending charges a span to what held this end's lanes back in it.
+func (m *meter) addSending(span time.Duration, capped, yielded bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.own.Capped += span
+	if capped {
+		m.own.Capped += span
+	}
+	if yielded {
+		m.own.Yielded += span
+	}
 }
 
 // PeerState is what the peer last said that it was waiting for.
@@ -209,6 +215,7 @@ func (s *Session) tunerSample() negotiate.Sample {
 		Elapsed:   receiver.Elapsed,
 		Bytes:     receiver.Received,
 		Capped:    own.Capped + peer.Capped,
+		Yielded:   own.Yielded + peer.Yielded,
 		Elsewhere: own.Storage + own.Throttled + peer.Storage + peer.Throttled,
 	}
 }

@@ -21,8 +21,8 @@ func (s *Session) Pace(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		totals, now, capped := make(map[uint32]negotiate.Traffic), time.Now(), false
-		retiring := s.Retiring()
+		totals, now, retiring := make(map[uint32]negotiate.Traffic), time.Now(), s.Retiring()
+		var capped, yielded bool
 		for path, lanes := range s.lanes.pacable() {
 			var period []negotiate.Traffic
 			for id, lane := range lanes {
@@ -30,6 +30,7 @@ func (s *Session) Pace(ctx context.Context) {
 				// A parked lane would leave its share of the path unused.
 				if traffic := totals[id].Since(before[id]); !retiring[id] || traffic.Sent > 0 {
 					period = append(period, traffic)
+					yielded = yielded || traffic.Yields && traffic.Resent > 0
 				}
 			}
 			pacers[path] = cmp.Or(pacers[path], new(negotiate.Pacer))
@@ -39,9 +40,7 @@ func (s *Session) Pace(ctx context.Context) {
 			}
 			capped = capped || limit > 0
 		}
-		if capped {
-			s.meter.addCapped(now.Sub(last))
-		}
+		s.meter.addSending(now.Sub(last), capped, yielded)
 		before, last = totals, now
 	}
 }

@@ -13,14 +13,21 @@ import (
 // queuedLane delivers at a steady rate behind a long queue.
 type queuedLane struct {
 	transport.Lane
-	since       time.Time
-	rate, limit int64
+	since         time.Time
+	rate, limit   int64
+	lossy, yields bool
 }
 
 func (l *queuedLane) Traffic() negotiate.Traffic {
 	total := l.rate * time.Since(l.since).Milliseconds() / 1000
-	return negotiate.Traffic{Sent: total, Delivered: total, Queueing: time.Second}
+	traffic := negotiate.Traffic{Sent: total, Delivered: total, Queueing: time.Second, Yields: l.yields}
+	if l.lossy {
+		traffic.Resent = total / 1000
+	}
+	return traffic
 }
+
+func (l *queuedLane) Received() int64 { return 0 }
 
 func (l *queuedLane) Pace(limit int64) { l.limit = limit }
 
@@ -46,4 +53,24 @@ func TestParkedLanesGetNoShareOfThePath(t *testing.T) {
 			t.Errorf("the lanes at work may send %.0f%% of what the path delivers", 100*share)
 		}
 	})
+}
+
+func TestBothEndsTunersHearOfWindowsThatLossShrank(t *testing.T) {
+	for _, lane := range []queuedLane{{lossy: true, yields: true}, {lossy: true}, {yields: true}} {
+		synctest.Test(t, func(t *testing.T) {
+			sender, receiver := New(nil, 0), New(nil, 0)
+			lane.since, lane.rate = time.Now(), 1_000_000
+			sender.Attach(negotiate.TCP, mainPath, 1, &lane)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			sender.Pace(ctx)
+			pulse, _ := sender.Totals()
+			receiver.meter.hear(&pulse)
+			for _, s := range []*Session{sender, receiver} {
+				if yielded := s.tunerSample().Yielded; (yielded > 0) != (lane.lossy && lane.yields) {
+					t.Errorf("lossy %v, yields %v: the windows shrank for %v", lane.lossy, lane.yields, yielded)
+				}
+			}
+		})
+	}
 }

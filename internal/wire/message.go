@@ -247,6 +247,8 @@ type Pulse struct {
 	// Lanes, in a pulse that HasLanes, has each lane that has delivered anything.
 	HasLanes bool        `cbor:"10,keyasint,omitempty"`
 	Lanes    []LaneCount `cbor:"11,keyasint,omitempty"`
+	// Yielded is the time in which loss shrank the windows of this end's lanes.
+	Yielded time.Duration `cbor:"12,keyasint,omitempty"`
 }
 
 // LaneCount is the bytes that have arrived on a lane.

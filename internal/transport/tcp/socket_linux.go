@@ -41,6 +41,7 @@ func traffic(fd int) negotiate.Traffic {
 		Resent:    segment * int64(info.Total_retrans),
 		Delivered: segment * int64(info.Delivered),
 		Queueing:  time.Duration(int64(info.Rtt)-int64(info.Min_rtt)) * time.Microsecond,
+		Yields:    !strings.HasPrefix(congestion(fd), BBR),
 	}
 }
 
