@@ -31,9 +31,9 @@ const (
 	narrowShare, roomyShare = 48 << 10, 192 << 10
 	keptShare               = 0.85
 
-	// Windows count as shrunk for shrunkPeriods after they yield to loss, if the path has had narrowShare for each.
-	// Meanwhile half of that is not narrow, or lanes that were added for it would go again.
-	shrunkPeriods = 8
+	// Windows count as shrunk for shrunkPeriods after they yield to loss, if the path has carried narrowShare for each lane.
+	// Doubling such lanes halves their share, so meanwhile only less than yieldedShare is narrow.
+	shrunkPeriods, yieldedShare = 8, narrowShare / 2
 )
 
 // InitialLanes is how many lanes to open at once for a round-trip time.
@@ -102,7 +102,7 @@ func (t *Tuner) Observe(s Sample) int {
 	fewer := max(int(inFlight/roomyShare)+1, minInitialLanes)
 	narrow, shrunk := float64(narrowShare), false
 	if s.Elapsed < t.regrown {
-		narrow, shrunk = narrow/2, t.best*t.rtt.Seconds()/float64(t.lanes) >= narrow
+		narrow, shrunk = yieldedShare, t.best*t.rtt.Seconds()/float64(t.lanes) >= narrowShare
 	}
 
 	switch {
@@ -113,30 +113,33 @@ func (t *Tuner) Observe(s Sample) int {
 	case t.crowd > 0 && goodput >= t.crowded*keptShare:
 		t.crowd, t.before, t.settled, t.tried = 0, 0, goodput, s.Elapsed
 	case t.crowd > 0 && goodput <= previous*helpful:
-		t.lanes, t.crowd, t.needed, t.previous = t.crowd, 0, true, 0
+		t.change(t.crowd)
+		t.crowd, t.needed = 0, true
 	case t.crowd > 0:
 	case !t.needed && goodput <= previous*helpful && inFlight/float64(t.lanes) < narrow && fewer <= t.lanes/2:
-		t.lanes, t.crowd, t.crowded, t.previous, t.best = fewer, t.lanes, goodput, 0, 0
-	case shrunk && goodput <= previous*helpful && goodput*helpful < t.best:
-		// The path has carried more, so the windows are the limit. A trial would be judged while they still shrink.
-		t.before, t.settled, t.tried = 0, goodput, s.Elapsed
-		t.double()
+		t.crowd, t.crowded = t.lanes, goodput
+		t.change(fewer)
 	case full:
 		t.before, t.settled = 0, goodput
 	case goodput > previous*helpful:
 		// Slow start is still at work, or there is nothing to compare with.
+	case shrunk && s.Lanes >= t.lanes && goodput*helpful < t.best*onNetwork:
+		// The path has carried more, so the windows are the limit. A trial would be judged while they still shrink.
+		t.before, t.settled, t.tried = 0, goodput, s.Elapsed
+		t.change(2 * t.lanes)
 	case t.settled > 0 && goodput < t.settled*changed && goodput > t.settled/changed && s.Elapsed < t.tried+restPeriods*t.period:
 	case t.before > 0 && goodput < t.before*helpful:
-		if goodput < t.before*harmless && !shrunk { // the others would be slow to take up their share
-			t.lanes = t.lanesBefore
+		// Shrunk windows would be slow to take up the share of lanes that go.
+		if goodput < t.before*harmless && !shrunk {
+			t.change(t.lanesBefore)
 		}
 		t.before, t.settled = 0, goodput
 	default:
 		t.lanesBefore, t.tried = t.lanes, s.Elapsed
 		t.before, t.settled = max(goodput, previous), 0
-		t.double()
+		t.change(2 * t.lanes)
 	}
 	return t.lanes
 }
 
-func (t *Tuner) double() { t.lanes, t.previous, t.best = min(2*t.lanes, MaxLanes), 0, 0 }
+func (t *Tuner) change(lanes int) { t.lanes, t.previous, t.best = min(lanes, MaxLanes), 0, 0 }

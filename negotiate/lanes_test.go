@@ -103,10 +103,35 @@ func TestTunerKeepsAheadOfWindowsThatLossShrinks(t *testing.T) {
 	}
 }
 
-func TestTunerDoesNotCrowdAFullPathWithLanesThatYield(t *testing.T) {
+func TestTunerDoesNotCrowdASlowPathWithLanesThatYield(t *testing.T) {
 	for link, most := range map[float64]int{2.5e6: 16, 12e6: 64} {
-		if _, counts := yieldingJob(link, link, 6000); slices.Max(counts[1:]) > most {
+		if _, counts := yieldingJob(link, link, 6000); slices.Max(counts) > most {
 			t.Errorf("at %.0f bytes a second the lanes went %v", link, counts)
+		}
+	}
+}
+
+func TestTunerBlamesShrunkWindowsOnlyForADipThatNothingElseExplains(t *testing.T) {
+	const rtt, period, link = 100 * time.Millisecond, 500 * time.Millisecond, 120e6
+	for name, c := range map[string]struct {
+		dip     Sample
+		missing int
+		want    int
+	}{
+		"loss":                        {dip: Sample{Yielded: period}, want: 32},
+		"no loss":                     {want: 16},
+		"the pacer drains a queue":    {dip: Sample{Yielded: period, Capped: period}, want: 16},
+		"storage stalls":              {dip: Sample{Yielded: period, Elsewhere: period / 5}, want: 16},
+		"the last lanes are not open": {dip: Sample{Yielded: period}, missing: 4, want: 16},
+	} {
+		tuner, s := NewTuner(rtt), Sample{Lanes: 16}
+		for range 20 { // through one trial, which adds nothing
+			s.Elapsed, s.Bytes = s.Elapsed+period, s.Bytes+link/2
+			s.Lanes = tuner.Observe(s)
+		}
+		c.dip.Elapsed, c.dip.Bytes, c.dip.Lanes = s.Elapsed+period, s.Bytes+0.8*link/2, s.Lanes-c.missing
+		if lanes := tuner.Observe(c.dip); lanes != c.want {
+			t.Errorf("%s: %d lanes, want %d", name, lanes, c.want)
 		}
 	}
 }
