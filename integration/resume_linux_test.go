@@ -57,7 +57,11 @@ func (h *halfDone) leftover(suffix string) string {
 func (h *halfDone) end(signal syscall.Signal, victims ...*process) {
 	h.t.Helper()
 	for _, p := range victims {
-		must(h.t, p.cmd.Process.Signal(signal))
+		if signal == syscall.SIGKILL {
+			p.killAtOnce()
+		} else {
+			must(h.t, p.cmd.Process.Signal(signal))
+		}
 	}
 	if signal != syscall.SIGKILL {
 		time.Sleep(200 * time.Millisecond) // a process cannot end while its storage owes it an answer, but it can stop reading

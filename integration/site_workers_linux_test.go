@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -72,6 +73,17 @@ func childrenOf(pid int) (pids []string) {
 		pids = append(pids, strings.Fields(string(text))...)
 	}
 	return pids
+}
+
+// killAtOnce kills a process and its workers, which would otherwise work on until the kernel has ended their parent.
+func (p *process) killAtOnce() {
+	workers := childrenOf(p.cmd.Process.Pid)
+	must(p.t, p.cmd.Process.Kill())
+	for _, worker := range workers {
+		pid, err := strconv.Atoi(worker)
+		must(p.t, err)
+		_ = syscall.Kill(pid, syscall.SIGKILL) // it may be gone already
+	}
 }
 
 // burst runs a request for so many clients at once.

@@ -101,7 +101,7 @@ func TestStorageKilledReceiverLeavesOldFilesWhole(t *testing.T) {
 				if s.route == push {
 					receiver = s.server.process
 				}
-				must(t, receiver.cmd.Process.Kill())
+				receiver.killAtOnce()
 				gate.open() // a process cannot end while its storage owes it an answer
 				<-receiver.exited
 				if s.route == push {
