@@ -76,11 +76,27 @@ func TestDoctorDescribesAWAN(t *testing.T) {
 	}
 }
 
-func TestPerfNamesTheTransportThatAJobSettlesOn(t *testing.T) {
-	t.Parallel()
+// tinyTCPBuffers returns a WAN whose server sends little on a TCP connection.
+func tinyTCPBuffers(t *testing.T) *lab.WAN {
 	wan := lab.Start(t, lab.Config{RTT: 10 * time.Millisecond, Mbit: 50})
 	must(t, wan.B.Do(func() error { return os.WriteFile("/proc/sys/net/ipv4/tcp_wmem", []byte("4096 8192 8192"), 0) }))
-	l := push.across(t, wan, tempDir(t), tempDir(t), "--read-only")
+	return wan
+}
+
+func TestAutoTakesQUICWhereTCPsBuffersAreTiny(t *testing.T) {
+	t.Parallel()
+	source, dest := tempDir(t), tempDir(t)
+	write(t, filepath.Join(source, "data", "file"), randomBytes(0, 16<<20))
+	l := pull.across(t, tinyTCPBuffers(t), source, dest)
+	if got := l.run("sync", "-v", l.from+"data", l.to+"data").want(0); got.Transport != "quic" {
+		t.Errorf("it says %+v", got.lines)
+	}
+	wantMirror(t, filepath.Join(source, "data"), filepath.Join(dest, "data"))
+}
+
+func TestPerfNamesTheTransportThatAJobSettlesOn(t *testing.T) {
+	t.Parallel()
+	l := push.across(t, tinyTCPBuffers(t), tempDir(t), tempDir(t), "--read-only")
 	if got := l.run("perf", "--time=10ms", "--dir", l.from, l.to).want(0); got.Push.Transport != "quic" {
 		t.Errorf("with tiny TCP buffers it says %+v", got.lines)
 	}

@@ -13,6 +13,11 @@ const (
 	blockBytes         = 256 << 10
 	minDepth, maxDepth = 16, 1024
 
+	// With a block for each rttPerBlock, 120 messages hold a round trip of 10 Gb/s, up to 100 ms.
+	rttPerBlock = 25 * time.Millisecond
+	// MaxWidth is the most blocks in one message. Every ring is sure of so many slots.
+	MaxWidth = 4
+
 	// minBlocks keep a device busy while completions are handled.
 	minBlocks = 4
 )
@@ -21,7 +26,9 @@ const (
 type Plan struct {
 	// Lanes is the number of queue pairs.
 	Lanes int
-	// Depth is how many blocks the receiver has room for.
+	// Width is the most blocks in one message. It is 1 for UD.
+	Width int
+	// Depth is the most messages that the receiver makes room for.
 	Depth int
 	// Timeout is how long a reliable queue pair waits for an acknowledgement.
 	Timeout time.Duration
@@ -30,7 +37,9 @@ type Plan struct {
 // PlanRDMA returns the plan for RDMA or RDMAUD. Lanes, unless 0, is the user's choice.
 func PlanRDMA(transport string, rtt time.Duration, mtu, lanes int) Plan {
 	inFlight := min(enough, udPackets*float64(mtu)) * rtt.Seconds()
+	width := 1
 	if transport == RDMA {
+		width = int(min(max(1+rtt/rttPerBlock, 1), MaxWidth))
 		if lanes == 0 {
 			lanes = min(max(int(rtt/rttPerPair), minPairs), maxPairs)
 		}
@@ -38,8 +47,42 @@ func PlanRDMA(transport string, rtt time.Duration, mtu, lanes int) Plan {
 	}
 	lanes = max(lanes, 1)
 	// One round trip's blocks are on the wire, and another's credits are.
+	// Each counts as a message, since a short block ends its own.
 	depth := min(minDepth+int(math.Ceil(2*inFlight/blockBytes))-1, maxDepth)
-	return Plan{Lanes: lanes, Depth: max(depth, minDepth), Timeout: 500*time.Millisecond + 4*rtt}
+	return Plan{Lanes: lanes, Width: width, Depth: max(depth, minDepth), Timeout: 500*time.Millisecond + 4*rtt}
+}
+
+// Slots is the most that an end has with its device at once.
+func (p Plan) Slots() int { return min(p.Depth*p.Width, maxDepth) }
+
+// WidthWithin is the width for an end that has only so many slots. It gives up
+// the size of messages before their number.
+func (p Plan) WidthWithin(slots int) int {
+	return min(max((slots*p.Width+p.Slots()-1)/p.Slots(), 1), p.Width)
+}
+
+// Room decides for how many messages a receiver keeps buffers posted. Wide messages
+// pin much memory, which a small job or a slow path would never fill. So it starts
+// with what keeps the queue pairs busy, and grows with the rate of arrivals.
+type Room struct {
+	Plan Plan
+	RTT  time.Duration
+
+	wanted  int
+	since   time.Time
+	arrived int64
+}
+
+// Messages takes how many have arrived in all, and returns the present room.
+func (r *Room) Messages(arrived int64, now time.Time) int {
+	// One round trip's are on the wire and another's credits are, and the rate may double.
+	const roundTrips = 4
+	if span := now.Sub(r.since); span > r.RTT {
+		r.wanted = max(r.wanted, int(roundTrips*float64(arrived-r.arrived)*r.RTT.Seconds()/span.Seconds()))
+		r.since, r.arrived = now, arrived
+	}
+	p := r.Plan
+	return min(max(r.wanted, p.Depth/p.Width, p.Lanes+minDepth), p.Depth)
 }
 
 // Flight decides how many blocks reliable queue pairs have in flight together.
@@ -55,6 +98,10 @@ type Flight struct {
 
 // Blocks is the present limit.
 func (f *Flight) Blocks() int { return min(max(int(f.blocks), minBlocks), f.Depth) }
+
+// Width is how many blocks the next message may gather, of a plan's most. Blocks
+// spread over all queue pairs first, and each pair keeps two messages in flight.
+func (f *Flight) Width(p Plan) int { return min(max(f.Blocks()/(2*p.Lanes), 1), p.Width) }
 
 // Observe takes the time from posting a block of that size to its completion.
 func (f *Flight) Observe(bytes int, took time.Duration) {

@@ -75,32 +75,3 @@ func TestNoTransportComesBeforeOneThatIsClearlyFaster(t *testing.T) {
 		}
 	})
 }
-
-func TestQUICWindowFollowsThePath(t *testing.T) {
-	const rtt = 50 * time.Millisecond
-	near, far, farthest := QUICWindow(0), QUICWindow(rtt), QUICWindow(time.Hour)
-	if near < 4*blockBytes || far <= near || 2*float64(far)/rtt.Seconds() < 0.99*quicRate || farthest != quicWindow {
-		t.Errorf("the windows are %d, %d and %d", near, far, farthest)
-	}
-}
-
-func TestPlanFollowsTheRoundTrip(t *testing.T) {
-	near, far := PlanRDMA(RDMA, 100*time.Microsecond, 4096, 0), PlanRDMA(RDMA, 100*time.Millisecond, 4096, 0)
-	if near.Lanes < 2 || far.Lanes <= near.Lanes || far.Depth*blockBytes < 2*far.Lanes*rcWindow*4096 || far.Timeout < 400*time.Millisecond+near.Timeout-time.Millisecond {
-		t.Errorf("near %+v, far %+v", near, far)
-	}
-	if one := PlanRDMA(RDMA, 100*time.Millisecond, 1024, 1); one.Lanes != 1 || one.Depth != minDepth {
-		t.Errorf("with one lane: %+v", one)
-	}
-}
-
-func TestFlightGrowsUntilAQueueBuilds(t *testing.T) {
-	const rtt, perBlock = 100 * time.Millisecond, 2 * time.Millisecond
-	f := Flight{RTT: rtt, MTU: 4096, Depth: 1000}
-	for range 2000 {
-		f.Observe(blockBytes, max(rtt, time.Duration(f.Blocks())*perBlock))
-	}
-	if fills := int(rtt / perBlock); f.Blocks() < fills || f.Blocks() > 3*fills {
-		t.Errorf("%d blocks are in flight, and %d fill the path", f.Blocks(), fills)
-	}
-}

@@ -3,7 +3,6 @@ package zerocopy
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -21,7 +20,8 @@ const leastDepth = 2
 type Pair struct{ Number, PSN uint32 }
 
 // RC is reliable queue pairs that carry slots one way. At the receiving end they
-// share one receive queue. The device reads and writes the slots themselves.
+// share one receive queue. The device reads and writes the slots themselves, of
+// which a message has one or more.
 //
 // One goroutine calls Next. The other methods are safe for concurrent use.
 type RC struct {
@@ -30,48 +30,66 @@ type RC struct {
 	// Depth is the most slots that may be with the device at once. It is less
 	// than was asked for where locked memory is short.
 	Depth int
+	// Width is the most slots of a message. It is less than was asked for where the device takes fewer.
+	Width int
 	// RunLow is signalled at the limit event that Arm asks for.
 	RunLow <-chan struct{}
 
 	link   *Link
 	cq     *verbs.CQ
 	pairOf map[uint32]int
-	ended  []Completion // Next's
+	// These are Next's.
+	ended      []Completion
+	endedSlots []*pipeline.Slot
 
 	mu       sync.Mutex
 	release  undo // nil once closed
 	srq      *verbs.SRQ
 	qps      []*verbs.QP
-	lent     []lentSlot // by work request id
+	lent     []lentMessage // by work request id
 	free     []uint64
+	pinned   int
 	sends    verbs.Sends
 	receives verbs.Receives
 }
 
-type lentSlot struct {
-	slot   *pipeline.Slot
-	memory *registration
+type lentMessage struct {
+	count   int
+	slots   [verbs.MaxParts]*pipeline.Slot
+	memory  [verbs.MaxParts]*registration
+	buffers [verbs.MaxParts]verbs.Buffer
 }
 
-// Completion hands back a slot that was sent, or that has been filled, on a pair.
+// Completion hands back the slots of a message that was sent or received on a pair.
+// One that was received fills each slot before the next, and may leave the last ones empty.
 type Completion struct {
-	Pair int
-	Slot *pipeline.Slot
+	Pair  int
+	Slots []*pipeline.Slot
+}
+
+// RCOptions are what one end of RC asks for.
+type RCOptions struct {
+	Pairs, Depth, Width int
+	Receiving           bool
 }
 
 // NewRC makes one end's queue pairs.
-func (l *Link) NewRC(pairs, depth int, receiving bool) (_ *RC, err error) {
+func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 	q := &RC{link: l, pairOf: make(map[uint32]int)}
 	defer func() {
 		if err = l.failure(err); err != nil {
 			q.release.run()
 		}
 	}()
-	if q.Depth, err = l.host.cache.reserve(leastDepth, max(depth, leastDepth)); err != nil {
+	if q.Depth, err = l.host.cache.reserve(leastDepth, max(o.Depth, leastDepth)); err != nil {
 		return nil, err
 	}
 	q.release.add(func() { l.host.cache.unreserve(q.Depth) })
-	q.lent = make([]lentSlot, q.Depth)
+	if q.Width, err = l.device.Parts(l.Port.Number, pipeline.BodySize); err != nil {
+		return nil, err
+	}
+	q.Width = max(min(q.Width, o.Width, q.Depth), 1)
+	q.lent, q.endedSlots = make([]lentMessage, q.Depth), make([]*pipeline.Slot, 0, q.Depth)
 	for id := range q.lent {
 		q.free = append(q.free, uint64(id))
 	}
@@ -83,14 +101,14 @@ func (l *Link) NewRC(pairs, depth int, receiving bool) (_ *RC, err error) {
 	detach := context.AfterFunc(l.device.life, q.cq.Stop)
 	q.release.add(func() { detach() })
 	sends := q.Depth
-	if receiving {
+	if o.Receiving {
 		if err := q.addSRQ(); err != nil {
 			return nil, err
 		}
 		sends = 1
 	}
-	for i := range pairs {
-		qp, err := l.device.NewRC(q.cq, q.srq, sends)
+	for i := range o.Pairs {
+		qp, err := l.device.NewRC(q.cq, q.srq, sends, q.Width)
 		if err != nil {
 			return nil, err
 		}
@@ -103,7 +121,7 @@ func (l *Link) NewRC(pairs, depth int, receiving bool) (_ *RC, err error) {
 
 func (q *RC) addSRQ() (err error) {
 	d := q.link.device
-	if q.srq, err = d.NewSRQ(q.Depth); err != nil {
+	if q.srq, err = d.NewSRQ(q.Depth, q.Width); err != nil {
 		return err
 	}
 	q.release.add(q.srq.Close)
@@ -143,51 +161,58 @@ func (q *RC) Connect(peer Address, pairs []Pair, mtu int, timeout time.Duration)
 	})
 }
 
-// Send posts the used part of a slot, which must not be empty. The peer must have
-// a buffer posted for it. Next hands the slot back, or else it is released.
-func (q *RC) Send(pair int, slot *pipeline.Slot) error {
-	return q.lend(slot, func(id uint64, memory *registration) error {
-		q.sends.Add(id, memory.Buffer(slot.Body()[:slot.Len]))
+// Send posts the used parts of slots, none of which may be empty, as one message. The
+// peer must have posted room for it. Next hands the slots back, or else they are released.
+func (q *RC) Send(pair int, slots ...*pipeline.Slot) error {
+	return q.lend(slots, func(id uint64, parts []verbs.Buffer) error {
+		q.sends.Add(id, parts...)
 		return q.qps[pair].Send(&q.sends)
 	})
 }
 
-// Post is Send for an empty slot that is to be filled.
-func (q *RC) Post(slot *pipeline.Slot) error {
-	return q.lend(slot, func(id uint64, memory *registration) error {
-		q.receives.Add(id, memory.Buffer(slot.Body()))
+// Post is Send for slots that one message is to fill.
+func (q *RC) Post(slots ...*pipeline.Slot) error {
+	for _, slot := range slots {
+		slot.Len = len(slot.Body())
+	}
+	return q.lend(slots, func(id uint64, parts []verbs.Buffer) error {
+		q.receives.Add(id, parts...)
 		return q.srq.Post(&q.receives)
 	})
 }
 
-func (q *RC) lend(slot *pipeline.Slot, post func(id uint64, memory *registration) error) error {
-	lent := false
+func (q *RC) lend(slots []*pipeline.Slot, post func(id uint64, parts []verbs.Buffer) error) error {
 	err := q.use(func() error {
-		if len(q.free) == 0 {
-			return errors.New("more slots are posted than the queue's depth")
-		}
-		memory, err := q.link.host.cache.pin(q.link.device, slot.Body())
-		if err != nil {
-			return err
+		if len(slots) == 0 || len(slots) > q.Width || q.pinned+len(slots) > q.Depth || len(q.free) == 0 {
+			return fmt.Errorf("a message of %d slots does not fit a queue of width %d, with %d of %d posted", len(slots), q.Width, q.pinned, q.Depth)
 		}
 		id := q.free[len(q.free)-1]
-		q.free, q.lent[id], lent = q.free[:len(q.free)-1], lentSlot{slot, memory}, true
-		return post(id, memory)
+		q.free = q.free[:len(q.free)-1]
+		m := &q.lent[id]
+		for i, slot := range slots {
+			memory, err := q.link.host.cache.pin(q.link.device, slot.Body())
+			if err != nil {
+				return err
+			}
+			m.slots[i], m.memory[i], m.buffers[i] = slot, memory, memory.Buffer(slot.Body()[:slot.Len])
+			m.count, q.pinned, slots = m.count+1, q.pinned+1, slots[1:]
+		}
+		return post(id, m.buffers[:m.count])
 	})
-	if !lent {
-		slot.Release()
+	for _, notLent := range slots {
+		notLent.Release()
 	}
 	return err
 }
 
-// Arm asks for a signal on RunLow when fewer than limit slots are posted.
+// Arm asks for a signal on RunLow when there is room for fewer than limit messages.
 func (q *RC) Arm(limit int) error { return q.use(func() error { return q.srq.Arm(limit) }) }
 
 // Next waits for slots that the device has finished with. They are the caller's,
-// also if there is an error, after which the queues are broken. The slice is
+// also if there is an error, after which the queues are broken. The slices are
 // valid until the next call.
 func (q *RC) Next() ([]Completion, error) {
-	q.ended = q.ended[:0]
+	q.ended, q.endedSlots = q.ended[:0], q.endedSlots[:0]
 	completions, err := q.cq.Wait()
 	if err != nil {
 		return nil, q.link.failure(err)
@@ -198,28 +223,41 @@ func (q *RC) Next() ([]Completion, error) {
 			if err := c.Err(); err != nil {
 				return err
 			}
-			slot := q.reclaim(c.ID)
+			start := len(q.endedSlots)
+			q.endedSlots = q.reclaim(c.ID, q.endedSlots)
+			slots := q.endedSlots[start:]
 			if q.srq != nil {
-				slot.Len = int(c.Length)
+				scatter(int(c.Length), slots)
 			}
-			q.ended = append(q.ended, Completion{q.pairOf[c.QP], slot})
+			q.ended = append(q.ended, Completion{q.pairOf[c.QP], slots})
 		}
 		return nil
 	})
 	return q.ended, cmp.Or(err, context.Cause(q.link.device.life))
 }
 
-func (q *RC) reclaim(id uint64) *pipeline.Slot {
-	lent := q.lent[id]
-	q.link.host.cache.unpin(lent.memory)
-	q.lent[id], q.free = lentSlot{}, append(q.free, id)
-	return lent.slot
+// scatter sets the lengths of the slots that a message has filled.
+func scatter(bytes int, slots []*pipeline.Slot) {
+	for _, slot := range slots {
+		slot.Len = min(bytes, len(slot.Body()))
+		bytes -= slot.Len
+	}
+}
+
+// reclaim appends a message's slots.
+func (q *RC) reclaim(id uint64, slots []*pipeline.Slot) []*pipeline.Slot {
+	m := q.lent[id]
+	for _, memory := range m.memory[:m.count] {
+		q.link.host.cache.unpin(memory)
+	}
+	q.lent[id], q.free, q.pinned = lentMessage{}, append(q.free, id), q.pinned-m.count
+	return append(slots, m.slots[:m.count]...)
 }
 
 func (q *RC) releaseSlots() {
-	for id, lent := range q.lent {
-		if lent.slot != nil {
-			q.reclaim(uint64(id)).Release()
+	for id := range q.lent {
+		for _, slot := range q.reclaim(uint64(id), nil) {
+			slot.Release()
 		}
 	}
 }

@@ -7,10 +7,12 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"haul/internal/lab/check"
@@ -22,31 +24,34 @@ import (
 	"haul/zerocopy/internal/verbs"
 )
 
-// rcPath is an RC lane between two rings whose slots the process can neither read
-// nor write on their way. Only the device can, so a copy would crash the test.
+// rcPath is an RC lane between two rings whose slots' payload the process can neither
+// read nor write on its way. Only the device can, so a copy would crash the test.
 type rcPath struct {
-	tb      testing.TB
-	lane    transport.Lane
-	out, in *pipeline.Ring
-	noise   []byte
-	blocks  int
+	tb       testing.TB
+	plan     negotiate.Plan
+	ends     [2]rdma.Channel
+	from, to transport.Lane
+	out, in  *pipeline.Ring
+	// granted is the receiver's latest credit.
+	granted       atomic.Int64
+	noise         []byte
+	sent, arrived int
 }
 
-func newRCPath(tb testing.TB) *rcPath {
+// newRCPath is planned for that round trip, and has none.
+func newRCPath(tb testing.TB, rtt time.Duration) *rcPath {
 	p := &rcPath{tb: tb, noise: make([]byte, 2*pipeline.Payload)}
 	_, _ = rand.NewChaCha8([32]byte{}).Read(p.noise)
 	rings := []**pipeline.Ring{&p.out, &p.in}
 	for _, ring := range rings {
-		pool, err := pipeline.NewPool(pipeline.MinPoolBytes)
+		pool, err := pipeline.NewPool(4 * pipeline.MinPoolBytes)
 		check.Must(tb, err)
-		*ring, err = pool.NewRing(tb.Context(), pipeline.Marks{Low: 1, High: 2})
+		*ring, err = pool.NewRing(tb.Context(), pipeline.Marks{Low: 16, High: 32})
 		check.Must(tb, err)
 		tb.Cleanup(func() { (*ring).Close(); pool.Close() })
 	}
 	link := zerocopy.GuestLink(tb, new(zerocopy.Host))
-	var receiving sync.WaitGroup
-	tb.Cleanup(receiving.Wait)
-	var ends [2]rdma.Channel
+	p.plan = negotiate.PlanRDMA(negotiate.RDMA, rtt, link.MTU, 1)
 	for i, ring := range rings {
 		bodies := (*ring).Bodies((*ring).Share())
 		link.Prepare(bodies)
@@ -54,50 +59,70 @@ func newRCPath(tb testing.TB) *rcPath {
 			p.protect(body, unix.PROT_NONE)
 		}
 		var err error
-		ends[i], err = rdma.Open(link, rdma.Config{
-			Transport: negotiate.RDMA, Plan: negotiate.PlanRDMA(negotiate.RDMA, time.Millisecond, link.MTU, 1), MTU: link.MTU, Sending: i == 0,
+		p.ends[i], err = rdma.Open(link, rdma.Config{
+			Transport: negotiate.RDMA, Plan: p.plan, MTU: link.MTU, Sending: i == 0,
 			Seal:     func(_ int, lane transport.Lane) transport.Lane { return lane },
-			OnPosted: func(total int64) { ends[0].Grant(total) },
+			OnPosted: func(total int64) { p.granted.Store(total); p.ends[0].Grant(total) },
 		})
 		check.Must(tb, err)
-		tb.Cleanup(ends[i].Close)
+		tb.Cleanup(p.ends[i].Close)
 	}
-	var lanes [2][]transport.Lane
-	for i, end := range ends {
-		var err error
-		lanes[i], err = end.Connect(link.Address, ends[1-i].Pairs())
+	for i, lane := range []*transport.Lane{&p.from, &p.to} {
+		lanes, err := p.ends[i].Connect(link.Address, p.ends[1-i].End())
 		check.Must(tb, err)
-	}
-	p.lane = lanes[0][0]
-	receiving.Go(func() { _ = lanes[1][0].Receive(p.in) })
-	for range 50 { // until the runtime has what it keeps for waiting goroutines
-		p.carry()
+		*lane = lanes[0]
 	}
 	return p
 }
 
-func (p *rcPath) protect(body []byte, access int) { check.Must(p.tb, unix.Mprotect(body, access)) }
+func (p *rcPath) receive() *rcPath {
+	var receiving sync.WaitGroup
+	receiving.Go(func() { _ = p.to.Receive(p.in) })
+	p.tb.Cleanup(func() { p.to.Close(); receiving.Wait() })
+	return p
+}
 
-// carry moves one block, and checks it.
-func (p *rcPath) carry() {
-	p.blocks++
-	block := p.noise[p.blocks%pipeline.Payload:][:pipeline.Payload]
+func (p *rcPath) protect(body []byte, access int) {
+	check.Must(p.tb, unix.Mprotect(body[:pipeline.Payload], access))
+}
+
+func (p *rcPath) block(n int) []byte { return p.noise[n%pipeline.Payload:][:pipeline.Payload] }
+
+func (p *rcPath) fill() *pipeline.Slot {
 	slot, err := p.out.Take()
 	check.Must(p.tb, err)
 	p.protect(slot.Body(), unix.PROT_READ|unix.PROT_WRITE)
-	slot.Len = copy(slot.Body(), block)
+	slot.Len = copy(slot.Body(), p.block(p.sent))
 	p.protect(slot.Body(), unix.PROT_NONE)
-	check.Must(p.tb, p.lane.Send(slot))
+	p.sent++
+	return slot
+}
 
-	slot, err = p.in.Next()
+func (p *rcPath) send() { check.Must(p.tb, p.from.Send(p.fill())) }
+
+// expect takes the next block, and checks it.
+func (p *rcPath) expect() {
+	slot, err := p.in.Next()
 	check.Must(p.tb, err)
 	p.protect(slot.Body(), unix.PROT_READ)
-	if !bytes.Equal(slot.Body()[:slot.Len], block) {
-		p.tb.Fatal("a block arrived wrong")
+	if !bytes.Equal(slot.Body()[:slot.Len], p.block(p.arrived)) {
+		p.tb.Fatalf("block %d arrived wrong", p.arrived)
 	}
 	p.protect(slot.Body(), unix.PROT_NONE)
+	p.arrived++
 	slot.Release()
 }
+
+func (p *rcPath) carry(blocks int) *rcPath {
+	for range blocks {
+		p.send()
+		p.expect()
+	}
+	return p
+}
+
+// warmRCPath has run until the runtime has what it keeps for waiting goroutines.
+func warmRCPath(tb testing.TB) *rcPath { return newRCPath(tb, time.Millisecond).receive().carry(50) }
 
 // allocations returns how many a block takes while run carries some, and how many of them are purego's.
 func (p *rcPath) allocations(run func()) (all, puregos float64) {
@@ -105,11 +130,11 @@ func (p *rcPath) allocations(run func()) (all, puregos float64) {
 	check.Must(p.tb, err)
 	perCall := testing.AllocsPerRun(100, func() { purego.SyscallN(labs, 1) })
 	var before, after runtime.MemStats
-	calls, blocks := verbs.Calls.Load(), p.blocks
+	calls, blocks := verbs.Calls.Load(), p.arrived
 	runtime.ReadMemStats(&before)
 	run()
 	runtime.ReadMemStats(&after)
-	n := float64(p.blocks - blocks)
+	n := float64(p.arrived - blocks)
 	all, puregos = float64(after.Mallocs-before.Mallocs)/n, perCall*float64(verbs.Calls.Load()-calls)/n
 	// The runtime allocates now and then, but far less than once a block.
 	if all > puregos+0.25 {
@@ -119,22 +144,84 @@ func (p *rcPath) allocations(run func()) (all, puregos float64) {
 }
 
 func TestRCNeitherCopiesNorAllocates(t *testing.T) {
-	p := newRCPath(t)
-	p.allocations(func() {
-		for range 100 {
-			p.carry()
-		}
-	})
+	p := warmRCPath(t)
+	p.allocations(func() { p.carry(100) })
 }
 
 func BenchmarkRC(b *testing.B) {
-	p := newRCPath(b)
+	p := warmRCPath(b)
 	b.SetBytes(pipeline.Payload)
 	all, puregos := p.allocations(func() {
 		for b.Loop() {
-			p.carry()
+			p.carry(1)
 		}
 	})
 	b.ReportMetric(all, "allocs/block")
 	b.ReportMetric(puregos, "purego-allocs/block")
+}
+
+// Until half of the queue is gone, nothing but the event can have it refilled.
+func TestTheLimitEventRefillsTheQueue(t *testing.T) {
+	p := newRCPath(t, 0).receive()
+	depth := p.plan.Depth
+	p.awaitGrant(depth)
+	p.carry(depth / 4)
+	if granted := p.granted.Load(); granted != int64(depth) {
+		t.Fatalf("above its limit, a queue of %d was refilled to %d", depth, granted)
+	}
+	// The second needs the event to be armed again.
+	for range 2 {
+		before := int(p.granted.Load())
+		for p.arrived < before-depth/2-1 {
+			p.carry(1)
+		}
+		p.awaitGrant(before + 1)
+	}
+}
+
+func (p *rcPath) awaitGrant(total int) {
+	for deadline := time.Now().Add(30 * time.Second); p.granted.Load() < int64(total); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			p.tb.Fatalf("after %d blocks, %d are granted instead of %d", p.arrived, p.granted.Load(), total)
+		}
+	}
+}
+
+// stalledRCPath has a block in flight and one waiting behind it for company. Its sender
+// has credit that the receiver never gave, so nothing completes until that receives.
+func stalledRCPath(t *testing.T) *rcPath {
+	p := newRCPath(t, 100*time.Millisecond)
+	p.ends[0].Grant(2)
+	p.send()
+	p.send()
+	return p
+}
+
+func TestAMessageGathersBlocksWithoutACopy(t *testing.T) {
+	p := stalledRCPath(t)
+	third := p.fill()
+	var sending errgroup.Group
+	sending.Go(func() error { return p.from.Send(third) })
+	time.Sleep(200 * time.Millisecond) // it must work whether or not Send has begun
+	p.receive()
+	for range 3 {
+		p.expect()
+	}
+	check.Must(t, sending.Wait())
+}
+
+func TestABlockWaitsForCompanyOnlyBehindAnother(t *testing.T) {
+	p := stalledRCPath(t).receive()
+	p.expect()
+	p.expect()
+}
+
+func TestClosingFreesAMessageThatWasNeverPosted(t *testing.T) {
+	p := stalledRCPath(t)
+	p.from.Close()
+	for range p.out.Share() { // Take waits for ever if a slot is lost
+		slot, err := p.out.Take()
+		check.Must(t, err)
+		defer slot.Release()
+	}
 }

@@ -29,11 +29,12 @@ func (s *site) inside(command string, passes ...string) {
 
 func TestConformance(t *testing.T) {
 	const test = "TestBlocksArriveWhole/"
-	newSite(t, guest.Link{}).inside("transport.test -test.run /rdma", test+"rdma/clear", test+"rdma/sealed", test+"rdma-ud/clear", test+"rdma-ud/sealed")
+	newSite(t, guest.Link{}).inside("transport.test -test.run /rdma", test+"rdma/clear", test+"rdma/sealed", test+"rdma/wide", test+"rdma-ud/clear", test+"rdma-ud/sealed")
 }
 
 func TestZerocopy(t *testing.T) {
-	newSite(t, guest.Link{}).inside("zerocopy.test", "TestTheCacheEvictsWhatIsIdle", "TestRCNeitherCopiesNorAllocates")
+	newSite(t, guest.Link{}).inside("zerocopy.test", "TestTheCacheEvictsWhatIsIdle", "TestRCNeitherCopiesNorAllocates",
+		"TestTheLimitEventRefillsTheQueue", "TestAMessageGathersBlocksWithoutACopy")
 }
 
 func BenchmarkRCPath(b *testing.B) {

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -49,6 +50,60 @@ func TestAutoTakesRDMA(t *testing.T) {
 		s.carried(d, before, j.summary.Bytes, 4096)
 	}
 	s.neverUnready()
+}
+
+func TestAutoTakesUDBeyondRCsWindow(t *testing.T) {
+	s := newSite(t, guest.Link{RTT: 300 * time.Millisecond})
+	s.serve(asRoot, "")
+	s.fill(push, 4, 10)
+	s.copy(push, "").succeeds().over("rdma-ud").says("tuned", "rdma is not used", "clearly faster")
+}
+
+// longestMessage watches the cable, and counts the packets of the longest message that one RC queue pair sends.
+func (s *site) longestMessage() *atomic.Uint32 {
+	const header, sendFirst, sendLast, sequence = 14 + 20 + 8, 0, 2, 1<<24 - 1
+	var first, longest atomic.Uint32
+	s.Filter(func(f guest.Frame) bool {
+		if !f.RoCE() {
+			return true
+		}
+		number := binary.BigEndian.Uint32(f[header+8:])
+		if f[header] == sendFirst {
+			first.Store(number)
+		} else if packets := (number-first.Load())&sequence + 1; f[header] == sendLast && packets < sequence/2 { // else it is a repeat
+			longest.Store(max(longest.Load(), packets))
+		}
+		return true
+	})
+	return &longest
+}
+
+func TestMessagesGrowWithTheRoundTrip(t *testing.T) {
+	const oneBlock = 65
+	for name, c := range map[string]struct {
+		rtt       time.Duration
+		direction direction
+		server    string
+		wide      bool
+	}{
+		"near":                    {0, push, "", false},
+		"far push":                {100 * time.Millisecond, push, "", true},
+		"far pull":                {100 * time.Millisecond, pull, "", true},
+		"far, with little memory": {100 * time.Millisecond, push, "--memory 16MiB", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t, guest.Link{RTT: c.rtt})
+			s.serve(asRoot, c.server)
+			s.fill(c.direction, 5, 0)
+			longest := s.longestMessage()
+			j := s.copy(c.direction, "--transport rdma --lanes 1").succeeds()
+			if packets := longest.Load(); packets < oneBlock || packets > oneBlock != c.wide {
+				t.Errorf("the longest message had %d packets, and a block has %d\n%s", packets, oneBlock, j)
+			}
+			j.says("tuned", map[bool]string{false: "up to 256 KiB", true: "up to 1024 KiB"}[c.wide])
+			s.neverUnready()
+		})
+	}
 }
 
 func TestASlowReceiverIsNeverUnready(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"haul/internal/transport/rdma"
 	"haul/internal/wire"
 	"haul/negotiate"
+	"haul/pipeline"
 	"haul/zerocopy"
 )
 
@@ -189,7 +190,8 @@ func (r *rdmaEnd) knock(client *wire.RDMAPort) {
 // propose is the client's. It runs a channel until that fails or ctx ends.
 func (r *rdmaEnd) propose(ctx context.Context, d *dialer, name string, path negotiate.Path) error {
 	proposal := &wire.Channel{Transport: name, MTU: path.RDMA.MTU, RTT: path.RTT}
-	for range negotiate.PlanRDMA(name, path.RTT, proposal.MTU, d.Lanes).Lanes {
+	plan := negotiate.PlanRDMA(name, path.RTT, proposal.MTU, d.Lanes)
+	for range plan.Lanes {
 		proposal.Lanes = append(proposal.Lanes, wire.QueuePair{Lane: d.lastID.Add(1)})
 	}
 	var answer *wire.Channel
@@ -198,13 +200,18 @@ func (r *rdmaEnd) propose(ctx context.Context, d *dialer, name string, path nego
 		answer, err = r.await(ctx)
 		return answer, err
 	}, func(channel rdma.Channel) {
-		d.Tuned(fmt.Sprintf("using %s of %s on %v, with packets of %d bytes", english.Plural(len(proposal.Lanes), "lane", ""), name, r.link.Port, proposal.MTU))
+		plan.Width = channel.End().Width
+		sizes := fmt.Sprintf("packets of %d bytes", proposal.MTU)
+		if name == negotiate.RDMA {
+			sizes += fmt.Sprintf(" and messages of up to %d KiB", plan.Width*pipeline.Payload>>10)
+		}
+		d.Tuned(fmt.Sprintf("using %s of %s on %v, with %s", english.Plural(len(proposal.Lanes), "lane", ""), name, r.link.Port, sizes))
 		end, depth := "client", channel.Registered()
 		if answer.Depth < depth {
 			end, depth = "server", answer.Depth
 		}
-		if want := negotiate.PlanRDMA(name, path.RTT, proposal.MTU, d.Lanes).Depth; name == negotiate.RDMA && depth < want {
-			d.Tuned(fmt.Sprintf("at the %s, locked memory has room for %d of %d blocks in flight; raise `ulimit -l` there for more", end, depth, want))
+		if want := plan.Slots(); name == negotiate.RDMA && depth < want {
+			d.Tuned(fmt.Sprintf("at the %s, locked memory has room for %d of %d blocks in flight; for more, raise `ulimit -l` there or run fewer jobs at once", end, depth, want))
 		}
 	})
 }

@@ -32,8 +32,10 @@ func (r *rdmaEnd) run(ctx context.Context, terms *wire.Channel, peer *wire.RDMAP
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	plan := negotiate.PlanRDMA(terms.Transport, terms.RTT, terms.MTU, len(terms.Lanes))
+	plan.Width = plan.WidthWithin(stage.Ring.Share() / 2)
 	channel, err := rdma.Open(r.link, rdma.Config{
-		Transport: terms.Transport, Plan: negotiate.PlanRDMA(terms.Transport, terms.RTT, terms.MTU, len(terms.Lanes)),
+		Transport: terms.Transport, Plan: plan,
 		MTU: terms.MTU, RTT: terms.RTT, Sending: stage.Sending, Key: auth.SessionKey(r.secret, "haul rdma datagrams"),
 		Seal: func(pair int, lane transport.Lane) transport.Lane {
 			return r.seal(lane, terms.Lanes[pair].Lane, stage.Sending)
@@ -46,8 +48,9 @@ func (r *rdmaEnd) run(ctx context.Context, terms *wire.Channel, peer *wire.RDMAP
 	defer channel.Close()
 	r.channel.Store(&channel)
 
-	own := &wire.Channel{Transport: terms.Transport, MTU: terms.MTU, RTT: terms.RTT, Depth: channel.Registered()}
-	for i, pair := range channel.Pairs() {
+	end := channel.End()
+	own := &wire.Channel{Transport: terms.Transport, MTU: terms.MTU, RTT: terms.RTT, Width: end.Width, Depth: channel.Registered()}
+	for i, pair := range end.Pairs {
 		own.Lanes = append(own.Lanes, wire.QueuePair{Lane: terms.Lanes[i].Lane, Number: pair.Number, PSN: pair.PSN})
 	}
 	theirs, err := exchange(own)
@@ -58,7 +61,7 @@ func (r *rdmaEnd) run(ctx context.Context, terms *wire.Channel, peer *wire.RDMAP
 	for _, pair := range theirs.Lanes {
 		pairs = append(pairs, zerocopy.Pair{Number: pair.Number, PSN: pair.PSN})
 	}
-	lanes, err := channel.Connect(addressOf(peer), pairs)
+	lanes, err := channel.Connect(addressOf(peer), rdma.End{Pairs: pairs, Width: theirs.Width})
 	if err != nil {
 		return err
 	}

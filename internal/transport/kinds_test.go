@@ -39,10 +39,12 @@ func kinds() map[string]kind {
 		}
 	}
 	if guest.Inside() {
+		sealed := func(_ int, lane transport.Lane) transport.Lane { return transport.Sealed(lane, [16]byte{1}) }
 		for _, name := range []string{negotiate.RDMA, negotiate.RDMAUD} {
-			all[name+"/clear"] = rdmaKind(name, func(_ int, lane transport.Lane) transport.Lane { return lane })
-			all[name+"/sealed"] = rdmaKind(name, func(_ int, lane transport.Lane) transport.Lane { return transport.Sealed(lane, [16]byte{1}) })
+			all[name+"/clear"] = rdmaKind(name, time.Millisecond, func(_ int, lane transport.Lane) transport.Lane { return lane })
+			all[name+"/sealed"] = rdmaKind(name, time.Millisecond, sealed)
 		}
+		all["rdma/wide"] = rdmaKind(negotiate.RDMA, 100*time.Millisecond, sealed)
 	}
 	return all
 }
@@ -117,8 +119,8 @@ func overQUIC(t *testing.T) (client, server transport.Lane) {
 	return client, <-attached
 }
 
-// rdmaKind joins two queue pairs of one device.
-func rdmaKind(name string, seal func(int, transport.Lane) transport.Lane) kind {
+// rdmaKind joins two queue pairs of one device, which are planned for that round trip.
+func rdmaKind(name string, rtt time.Duration, seal func(int, transport.Lane) transport.Lane) kind {
 	return func(t *testing.T) (from, to transport.Lane) {
 		host := new(zerocopy.Host)
 		t.Cleanup(host.Close)
@@ -128,7 +130,7 @@ func rdmaKind(name string, seal func(int, transport.Lane) transport.Lane) kind {
 		var ends [2]rdma.Channel
 		for i := range ends {
 			ends[i], err = rdma.Open(link, rdma.Config{
-				Transport: name, Plan: negotiate.PlanRDMA(name, time.Millisecond, link.MTU, 1), MTU: link.MTU, RTT: time.Millisecond,
+				Transport: name, Plan: negotiate.PlanRDMA(name, rtt, link.MTU, 1), MTU: link.MTU, RTT: rtt,
 				Sending: i == 0, Seal: seal, OnPosted: func(total int64) { ends[0].Grant(total) },
 			})
 			check.Must(t, err)
@@ -136,7 +138,7 @@ func rdmaKind(name string, seal func(int, transport.Lane) transport.Lane) kind {
 		}
 		var lanes [2][]transport.Lane
 		for i, end := range ends {
-			lanes[i], err = end.Connect(link.Address, ends[1-i].Pairs())
+			lanes[i], err = end.Connect(link.Address, ends[1-i].End())
 			check.Must(t, err)
 		}
 		return lanes[0][0], lanes[1][0]

@@ -39,11 +39,13 @@ type Channel struct {
 	MTU       int           `cbor:"3,keyasint,omitempty"`
 	RTT       time.Duration `cbor:"4,keyasint,omitempty"`
 	Lanes     []QueuePair   `cbor:"5,keyasint,omitempty"`
+	// Width is the most blocks that this end takes in one message of RC. Zero is one.
+	Width int `cbor:"9,keyasint,omitempty"`
 
 	// Depth, in the answer, is how many blocks the server's locked memory has room for.
 	Depth int `cbor:"8,keyasint,omitempty"`
 
-	// Posted is how many buffers the receiver has put on its shared queue in all.
+	// Posted is for how many messages the receiver has put buffers on its shared queue in all.
 	Posted int64 `cbor:"6,keyasint,omitempty"`
 	// Failure ends the channel, or says why there will be none.
 	Failure string `cbor:"7,keyasint,omitempty"`

@@ -1,6 +1,6 @@
 // Package rdma makes lanes of RDMA queue pairs, and probes the path for them.
 //
-// Both ends call Open, exchange their Pairs, and call Connect.
+// Both ends call Open, exchange their End, and call Connect.
 package rdma
 
 import (
@@ -24,16 +24,23 @@ type Config struct {
 	Key [32]byte
 	// Seal wraps a pair's lane in its encryption, or returns it as it is.
 	Seal func(pair int, lane transport.Lane) transport.Lane
-	// OnPosted tells the sender, by way of its Grant, how many buffers have been posted in all.
+	// OnPosted tells the sender, by way of its Grant, for how many messages buffers have been posted in all.
 	OnPosted func(total int64)
+}
+
+// End is what one end of a channel tells the other.
+type End struct {
+	Pairs []zerocopy.Pair
+	// Width is the most blocks in a message. Once connected, it is the lesser of both ends'.
+	Width int
 }
 
 // Channel is one end of a set of lanes that live and fail together. Closing any
 // of them closes it.
 type Channel interface {
-	Pairs() []zerocopy.Pair
+	End() End
 	// Connect returns a lane for each pair.
-	Connect(peer zerocopy.Address, pairs []zerocopy.Pair) ([]transport.Lane, error)
+	Connect(peer zerocopy.Address, end End) ([]transport.Lane, error)
 	// Grant takes what the peer's OnPosted was called with.
 	Grant(total int64)
 	// Registered is the most slots that the device uses at once.

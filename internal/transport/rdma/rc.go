@@ -31,30 +31,29 @@ type rcChannel struct {
 type rcLane struct {
 	*rcChannel
 	pair int
-	// posted holds the time of each send in flight, as they complete in order.
-	posted chan time.Time
+	sendLane
 	// arrivals wait for the lane's own goroutine, so that lanes decrypt in parallel.
 	arrivals chan *pipeline.Slot
 	received atomic.Int64
 }
 
 func openRC(link *zerocopy.Link, config Config) (Channel, error) {
-	queues, err := link.NewRC(config.Lanes, config.Depth, !config.Sending)
+	queues, err := link.NewRC(zerocopy.RCOptions{Pairs: config.Lanes, Depth: config.Slots(), Width: config.Width, Receiving: !config.Sending})
 	if err != nil {
 		return nil, err
 	}
 	c := &rcChannel{Config: config, queues: queues}
-	c.Depth = queues.Depth
+	c.Width = min(queues.Width, c.WidthWithin(queues.Depth))
 	c.life, c.fail = context.WithCancelCause(context.Background())
 	c.close = sync.OnceFunc(c.teardown)
-	c.turn.L, c.flight = &c.mu, negotiate.Flight{RTT: c.RTT, MTU: c.MTU, Depth: c.Depth}
+	c.turn.L = &c.mu
 	c.drained, c.reposted = transport.NewSignal(), transport.NewSignal()
 	for pair := range c.Lanes {
 		lane := &rcLane{rcChannel: c, pair: pair}
 		if c.Sending {
-			lane.posted = make(chan time.Time, c.Depth)
+			lane.posted = make(chan time.Time, queues.Depth)
 		} else {
-			lane.arrivals = make(chan *pipeline.Slot, c.Depth)
+			lane.arrivals = make(chan *pipeline.Slot, queues.Depth)
 		}
 		c.lanes = append(c.lanes, lane)
 	}
@@ -65,16 +64,18 @@ func openRC(link *zerocopy.Link, config Config) (Channel, error) {
 	return c, nil
 }
 
-func (c *rcChannel) Pairs() []zerocopy.Pair { return c.queues.Pairs }
-func (c *rcChannel) Life() context.Context  { return c.life }
-func (c *rcChannel) Registered() int        { return c.Depth }
+func (c *rcChannel) End() End              { return End{c.queues.Pairs, c.Width} }
+func (c *rcChannel) Life() context.Context { return c.life }
+func (c *rcChannel) Registered() int       { return min(c.Slots(), c.queues.Depth) }
 
-func (c *rcChannel) Connect(peer zerocopy.Address, pairs []zerocopy.Pair) (lanes []transport.Lane, err error) {
-	if err := c.queues.Connect(peer, pairs, c.MTU, c.Timeout); err != nil {
+func (c *rcChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.Lane, err error) {
+	if err := c.queues.Connect(peer, end.Pairs, c.MTU, c.Timeout); err != nil {
 		return nil, err
 	}
+	c.Width = min(c.Width, max(end.Width, 1))
+	c.flight = negotiate.Flight{RTT: c.RTT, MTU: c.MTU, Depth: c.Registered()}
 	for _, lane := range c.lanes {
-		lanes = append(lanes, gatedLane{c.Seal(lane.pair, lane), c})
+		lanes = append(lanes, gatedLane{c.Seal(lane.pair, lane), lane})
 	}
 	return lanes, nil
 }
@@ -85,10 +86,9 @@ func (c *rcChannel) complete() error {
 		completions, err := c.queues.Next()
 		for _, done := range completions {
 			if lane := c.lanes[done.Pair]; c.Sending {
-				lane.sent(done.Slot)
+				lane.sent(done.Slots)
 			} else {
-				lane.received.Add(int64(done.Slot.Len))
-				lane.arrivals <- done.Slot
+				lane.arrive(done.Slots)
 			}
 		}
 		if err != nil {
@@ -104,11 +104,13 @@ func (c *rcChannel) teardown() {
 	c.queues.Close()
 	c.workers.Wait()
 	for _, lane := range c.lanes {
-		if !c.Sending {
-			close(lane.arrivals)
-			for slot := range lane.arrivals {
-				slot.Release()
-			}
+		if c.Sending {
+			lane.discard()
+			continue
+		}
+		close(lane.arrivals)
+		for slot := range lane.arrivals {
+			slot.Release()
 		}
 	}
 }

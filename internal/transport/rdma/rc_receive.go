@@ -4,14 +4,19 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"haul/internal/transport"
+	"haul/negotiate"
+	"haul/pipeline"
 )
 
 type receiveState struct {
 	refilling atomic.Bool
-	// posts counts the slots that were ever posted, and held those that have yet to reach the inbox.
-	posts, held atomic.Int64
+	// posts counts the messages that room was ever posted for, and arrived those that used it.
+	posts, arrived atomic.Int64
+	// held counts the slots that have yet to reach the inbox.
+	held atomic.Int64
 	// runningDry is the count of held slots at which the queue is refilled without an event.
 	runningDry        atomic.Int64
 	drained, reposted transport.Signal
@@ -41,28 +46,38 @@ func (l *rcLane) Receive(inbox transport.Inbox) error {
 	}
 }
 
+// arrive queues a message's blocks, and frees the slots that it left empty.
+func (l *rcLane) arrive(slots []*pipeline.Slot) {
+	blocks := split(slots)
+	l.arrived.Add(1)
+	for _, unused := range slots[len(blocks):] {
+		unused.Release()
+		l.held.Add(-1)
+	}
+	for _, slot := range blocks {
+		l.received.Add(int64(slot.Len))
+		l.arrivals <- slot
+	}
+}
+
 // refill posts slots as the inbox has them, so that a slow disk withholds credit.
 // It sleeps until the limit event, which says that a quarter is used. Blocks that
 // are still arriving then free no slot, so it also wakes when half are gone.
 func (c *rcChannel) refill(inbox transport.Inbox) error {
+	room := negotiate.Room{Plan: c.Plan, RTT: c.RTT}
 	for {
-		depth := int64(min(c.Depth, max(inbox.Share()/2, 1)))
+		fit := max(min(c.Registered(), inbox.Share()/2)/c.Width, 1)
+		messages := min(room.Messages(c.arrived.Load(), time.Now()), fit)
+		depth := int64(messages * c.Width)
 		c.runningDry.Store(depth / 2)
 		before := c.posts.Load()
-		for c.held.Load() < depth {
-			slot, err := inbox.Take()
-			if err != nil {
+		for c.held.Load()+int64(c.Width) <= depth {
+			if err := c.post(inbox); err != nil {
 				return err
 			}
-			c.held.Add(1)
-			if err := c.queues.Post(slot); err != nil {
-				return err
-			}
-			c.posts.Add(1)
-			c.reposted.Raise()
 		}
 		if c.posts.Load() > before {
-			_ = c.queues.Arm(int(depth * 3 / 4)) // some devices have no such event
+			_ = c.queues.Arm(messages * 3 / 4) // some devices have no such event
 		}
 		select {
 		case <-c.queues.RunLow:
@@ -71,6 +86,26 @@ func (c *rcChannel) refill(inbox transport.Inbox) error {
 			return nil
 		}
 	}
+}
+
+// post makes room for one message.
+func (c *rcChannel) post(inbox transport.Inbox) error {
+	var m message
+	for m.count < c.Width {
+		slot, err := inbox.Take()
+		if err != nil {
+			m.release()
+			return err
+		}
+		m.add(slot)
+	}
+	c.held.Add(int64(m.count))
+	if err := c.queues.Post(m.blocks()...); err != nil {
+		return err
+	}
+	c.posts.Add(1)
+	c.reposted.Raise()
+	return nil
 }
 
 // announce grants the sender what has been posted, and never more.

@@ -18,12 +18,27 @@ const stallLimit = 4 * time.Second
 type sendState struct {
 	mu   sync.Mutex
 	turn sync.Cond
-	// Lanes post in the order of their tickets, and each post spends one of the
-	// buffers that the receiver has granted.
+	// Lanes begin messages in the order of their tickets, and each spends one of
+	// the credits that the receiver has granted.
 	tickets, spent, granted int64
-	inFlight                int
-	flight                  negotiate.Flight
-	lastProgress            time.Time
+	// inFlight counts the blocks that are posted, and the places in messages that have been begun.
+	inFlight     int
+	flight       negotiate.Flight
+	lastProgress time.Time
+}
+
+// sendLane is one queue pair's part. The channel's mu guards it.
+type sendLane struct {
+	// posted holds the time of each message in flight, as they complete in order.
+	posted chan time.Time
+	// blocks are those in flight.
+	blocks int
+	// next has been begun if it has places. It waits for more blocks only behind
+	// a message in flight, whose completion posts it at the latest.
+	next   message
+	places int
+	// sealing says that a block for next is on its way to Send.
+	sealing bool
 }
 
 func (c *rcChannel) Grant(total int64) {
@@ -37,62 +52,105 @@ func (c *rcChannel) Grant(total int64) {
 // seal one at once, while completions waited for a processor and the path was idle.
 type gatedLane struct {
 	transport.Lane
-	channel *rcChannel
+	pair *rcLane
 }
 
 func (l gatedLane) Send(slot *pipeline.Slot) error {
-	if !l.channel.awaitTurn() {
+	if !l.pair.awaitTurn() {
 		slot.Release()
-		return context.Cause(l.channel.life)
+		return context.Cause(l.pair.life)
 	}
 	return l.Lane.Send(slot)
 }
 
-// Send returns once this lane has less than its share of the blocks in flight,
-// so that the next goes to a queue pair whose window is open.
-func (l *rcLane) Send(slot *pipeline.Slot) error {
-	l.posted <- time.Now()
-	if err := l.queues.Send(l.pair, slot); err != nil {
-		l.fail(err)
-	}
+// awaitTurn finds a block a place in a message, unless the channel ends first.
+func (l *rcLane) awaitTurn() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.life.Err() == nil && len(l.posted)*len(l.lanes) >= l.flight.Blocks()+len(l.lanes)/2 {
+	l.sealing = l.places > 0 || l.begin()
+	return l.sealing
+}
+
+// begin spends a credit and places in the flight. The caller holds mu.
+func (l *rcLane) begin() bool {
+	ticket := l.tickets
+	l.tickets++
+	for l.life.Err() == nil && (ticket != l.spent || l.spent >= l.granted || l.inFlight+l.width() > l.flight.Blocks()) {
+		l.turn.Wait()
+	}
+	if l.life.Err() != nil {
+		return false
+	}
+	if l.inFlight == 0 {
+		l.lastProgress = time.Now()
+	}
+	l.spent++
+	l.places = l.width()
+	l.inFlight += l.places
+	l.turn.Broadcast()
+	return true
+}
+
+func (c *rcChannel) width() int { return c.flight.Width(c.Plan) }
+
+// Send returns once this lane's share of the blocks in flight has room for a
+// message, so that the next block goes to a queue pair whose window is open.
+func (l *rcLane) Send(slot *pipeline.Slot) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.next.add(slot)
+	l.sealing = false
+	if l.next.count < l.places && joinable(slot) && l.blocks > 0 && l.life.Err() == nil {
+		return nil
+	}
+	l.flush()
+	for l.life.Err() == nil && (l.blocks+l.width()-1)*l.Lanes >= l.flight.Blocks()+l.Lanes/2 {
 		l.turn.Wait()
 	}
 	return context.Cause(l.life)
 }
 
-// awaitTurn spends a credit and a place in the flight, unless the channel ends first.
-func (c *rcChannel) awaitTurn() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	ticket := c.tickets
-	c.tickets++
-	for c.life.Err() == nil && (ticket != c.spent || c.spent >= c.granted || c.inFlight >= c.flight.Blocks()) {
-		c.turn.Wait()
+// flush posts the next message. The caller holds mu, which is released meanwhile.
+func (l *rcLane) flush() {
+	m := l.next
+	if m.count < l.places {
+		l.inFlight -= l.places - m.count
+		l.turn.Broadcast()
 	}
-	if c.life.Err() != nil {
-		return false
+	l.next, l.places, l.blocks = message{}, 0, l.blocks+m.count
+	l.posted <- time.Now()
+	l.mu.Unlock()
+	defer l.mu.Lock()
+	join(m.blocks())
+	if err := l.queues.Send(l.pair, m.blocks()...); err != nil {
+		l.fail(err)
 	}
-	if c.inFlight == 0 {
-		c.lastProgress = time.Now()
-	}
-	c.spent++
-	c.inFlight++
-	c.turn.Broadcast()
-	return true
 }
 
-func (l *rcLane) sent(slot *pipeline.Slot) {
-	bytes := slot.Len
-	slot.Release()
+func (l *rcLane) sent(slots []*pipeline.Slot) {
+	bytes := slots[0].Len
+	for _, slot := range slots {
+		slot.Release()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.inFlight--
+	l.inFlight, l.blocks = l.inFlight-len(slots), l.blocks-len(slots)
 	l.lastProgress = time.Now()
-	l.flight.Observe(bytes, l.lastProgress.Sub(<-l.posted))
+	took := l.lastProgress.Sub(<-l.posted)
+	for range slots {
+		l.flight.Observe(bytes, took)
+	}
 	l.turn.Broadcast()
+	if l.blocks == 0 && l.next.count > 0 && !l.sealing {
+		l.flush()
+	}
+}
+
+// discard frees what a channel that has ended never posted.
+func (l *rcLane) discard() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.next.release()
 }
 
 // watch fails a channel that has stalled, and wakes the lanes of one that has ended.

@@ -50,21 +50,21 @@ func openUD(link *zerocopy.Link, config Config) (Channel, error) {
 	return c, nil
 }
 
-func (c *udChannel) Pairs() (pairs []zerocopy.Pair) {
+func (c *udChannel) End() (end End) {
 	for _, queue := range c.queues {
-		pairs = append(pairs, zerocopy.Pair{Number: queue.Number})
+		end.Pairs = append(end.Pairs, zerocopy.Pair{Number: queue.Number})
 	}
-	return pairs
+	return end
 }
 
-func (c *udChannel) Connect(peer zerocopy.Address, pairs []zerocopy.Pair) (lanes []transport.Lane, err error) {
-	if len(pairs) != len(c.queues) {
-		return nil, fmt.Errorf("the peer has %d queue pairs instead of %d", len(pairs), len(c.queues))
+func (c *udChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.Lane, err error) {
+	if len(end.Pairs) != len(c.queues) {
+		return nil, fmt.Errorf("the peer has %d queue pairs instead of %d", len(end.Pairs), len(c.queues))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, queue := range c.queues {
-		if err := queue.Aim(peer, pairs[i].Number); err != nil {
+		if err := queue.Aim(peer, end.Pairs[i].Number); err != nil {
 			return nil, err
 		}
 		config := datagram.Config{MTU: c.MTU, RTT: c.RTT, Depth: max(c.Depth/c.Lanes, 2), Others: c.Lanes - 1, Seed: binary.BigEndian.Uint64(c.Key[8:])}

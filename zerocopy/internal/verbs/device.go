@@ -93,6 +93,17 @@ func (d *Device) Port(number int) (Port, error) {
 	return Port{Active: attr.state == portActive, MTU: 128 << attr.activeMTU, LID: attr.lid}, err
 }
 
+// Parts is the most buffers of a size that a reliable message on a port may have, up to MaxParts.
+func (d *Device) Parts(port, size int) (int, error) {
+	var device cDeviceAttr
+	if err := queryDevice.status(d.context, uintptr(unsafe.Pointer(&device))); err != nil {
+		return 0, err
+	}
+	var attr cPortAttr
+	err := queryPort.status(d.context, uintptr(port), uintptr(unsafe.Pointer(&attr)))
+	return min(MaxParts, int(device.maxSGE), int(device.maxSRQSGE), int(attr.maxMessage)/size), err
+}
+
 func mtuCode(bytes int) uint32 { return uint32(bits.Len(uint(bytes)) - bits.Len(128)) }
 
 // Memory is a registered region.

@@ -33,14 +33,24 @@ type cQP struct {
 	number uint32 `c:"qp_num"`
 }
 
+type cDeviceAttr struct {
+	_         [15]uint64
+	maxSGE    int32 `c:"max_sge"`
+	_         [96]byte
+	maxSRQSGE int32 `c:"max_srq_sge"`
+	_         [8]byte
+}
+
 type cPortAttr struct {
-	state     uint32 `c:"state"`
-	_         uint32
-	activeMTU uint32 `c:"active_mtu"`
-	_         [22]byte
-	lid       uint16 `c:"lid"`
-	_         [16]byte
-	_         [12]byte // newer versions have grown
+	state      uint32 `c:"state"`
+	_          uint32
+	activeMTU  uint32 `c:"active_mtu"`
+	_          [8]byte
+	maxMessage uint32 `c:"max_msg_sz"`
+	_          [10]byte
+	lid        uint16 `c:"lid"`
+	_          [16]byte
+	_          [12]byte // newer versions have grown
 }
 
 type cAsyncEvent struct {

@@ -41,6 +41,7 @@ func TestLayoutMatchesTheHeader(t *testing.T) {
 		{"comp_channel", reflect.TypeFor[cChannel](), prefix},
 		{"mr", reflect.TypeFor[cMR](), prefix},
 		{"qp", reflect.TypeFor[cQP](), prefix},
+		{"device_attr", reflect.TypeFor[cDeviceAttr](), whole},
 		{"port_attr", reflect.TypeFor[cPortAttr](), roomy},
 		{"async_event", reflect.TypeFor[cAsyncEvent](), whole},
 		{"wc", reflect.TypeFor[Completion](), whole},

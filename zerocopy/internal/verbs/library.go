@@ -33,6 +33,7 @@ var (
 	getDeviceName      = declare("ibv_get_device_name")
 	openDevice         = declare("ibv_open_device")
 	closeDevice        = declare("ibv_close_device")
+	queryDevice        = declare("ibv_query_device")
 	queryPort          = declare("ibv_query_port")
 	getAsyncEvent      = declare("ibv_get_async_event")
 	ackAsyncEvent      = declare("ibv_ack_async_event")

@@ -6,21 +6,25 @@ import (
 	"unsafe"
 )
 
-// MaxBatch is the most work requests that are posted at once.
-const MaxBatch = 64
+const (
+	// MaxBatch is the most work requests that are posted at once.
+	MaxBatch = 64
+	// MaxParts is the most buffers that a message is gathered from or scattered into.
+	MaxParts = 4
+)
 
 // Receives is a batch of buffers to post. The zero value is empty.
 type Receives struct {
 	count    int
 	requests [MaxBatch]cRecvWR
-	buffers  [MaxBatch]Buffer
+	buffers  [MaxBatch][MaxParts]Buffer
 	refused  uintptr
 }
 
-// Add appends a buffer, whose completion will have that id.
-func (r *Receives) Add(id uint64, buffer Buffer) {
+// Add appends the room for a message, which fills one part after the other. Its completion will have that id.
+func (r *Receives) Add(id uint64, parts ...Buffer) {
 	i := r.count
-	r.buffers[i], r.requests[i] = buffer, cRecvWR{id: id, buffers: &r.buffers[i], count: 1}
+	r.requests[i] = cRecvWR{id: id, buffers: &r.buffers[i][0], count: int32(copy(r.buffers[i][:], parts))}
 	if r.count++; i > 0 {
 		r.requests[i-1].next = &r.requests[i]
 	}
@@ -41,11 +45,11 @@ func (r *Receives) post(f *function, queue uintptr) error {
 type Sends struct {
 	count    int
 	requests [MaxBatch]cSendWR
-	buffers  [MaxBatch][2]Buffer
+	buffers  [MaxBatch][MaxParts]Buffer
 	refused  uintptr
 }
 
-// Add appends a message of one or two parts.
+// Add appends a message.
 func (s *Sends) Add(id uint64, parts ...Buffer) {
 	i := s.count
 	s.requests[i] = cSendWR{id: id, buffers: &s.buffers[i][0], count: int32(copy(s.buffers[i][:], parts)), opcode: opSend}
@@ -64,9 +68,9 @@ type SRQ struct {
 	attr   cSRQAttr
 }
 
-// NewSRQ makes a queue with room for so many buffers.
-func (d *Device) NewSRQ(depth int) (*SRQ, error) {
-	attr := cSRQInitAttr{attr: cSRQAttr{maxWR: uint32(depth), maxSGE: 1}}
+// NewSRQ makes a queue with room for so many messages, of so many parts each.
+func (d *Device) NewSRQ(depth, parts int) (*SRQ, error) {
+	attr := cSRQInitAttr{attr: cSRQAttr{maxWR: uint32(depth), maxSGE: uint32(parts)}}
 	srq, err := createSRQ.object(d.pd, uintptr(unsafe.Pointer(&attr)))
 	if err != nil {
 		return nil, err
@@ -77,7 +81,7 @@ func (d *Device) NewSRQ(depth int) (*SRQ, error) {
 // Post posts and empties a batch.
 func (q *SRQ) Post(batch *Receives) error { return batch.post(&q.device.postSRQRecv, uintptr(q.ID)) }
 
-// Arm asks for one event when fewer than limit buffers are left.
+// Arm asks for one event when there is room for fewer than limit messages.
 func (q *SRQ) Arm(limit int) error {
 	q.attr.limit = uint32(limit)
 	return modifySRQ.status(uintptr(q.ID), uintptr(unsafe.Pointer(&q.attr)), srqLimit)
@@ -122,8 +126,8 @@ func (q *QP) modify(attr *cQPAttr, fields uintptr) error {
 
 // NewRC makes a reliable queue pair that grants its peer no access to memory.
 // Without a shared receive queue it only sends.
-func (d *Device) NewRC(cq *CQ, srq *SRQ, sends int) (*QP, error) {
-	attr := &cQPInitAttr{sendCQ: cq.cq, recvCQ: cq.cq, maxSendWR: uint32(sends), maxSendSGE: 1, maxRecvWR: 1, maxRecvSGE: 1, kind: typeRC}
+func (d *Device) NewRC(cq *CQ, srq *SRQ, sends, parts int) (*QP, error) {
+	attr := &cQPInitAttr{sendCQ: cq.cq, recvCQ: cq.cq, maxSendWR: uint32(sends), maxSendSGE: uint32(parts), maxRecvWR: 1, maxRecvSGE: 1, kind: typeRC}
 	if srq != nil {
 		attr.srq, attr.maxRecvWR, attr.maxRecvSGE = uintptr(srq.ID), 0, 0
 	}
