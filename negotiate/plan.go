@@ -17,6 +17,8 @@ const (
 	rttPerBlock = 25 * time.Millisecond
 	// MaxWidth is the most blocks in one message. Every ring is sure of so many slots.
 	MaxWidth = 4
+	// A message of more than two windows of packets only slows its queue pair.
+	maxPackets = 2 * rcWindow
 
 	// minBlocks keep a device busy while completions are handled.
 	minBlocks = 4
@@ -39,7 +41,7 @@ func PlanRDMA(transport string, rtt time.Duration, mtu, lanes int) Plan {
 	inFlight := min(enough, udPackets*float64(mtu)) * rtt.Seconds()
 	width := 1
 	if transport == RDMA {
-		width = int(min(max(1+rtt/rttPerBlock, 1), MaxWidth))
+		width = max(min(1+int(rtt/rttPerBlock), maxPackets*mtu/blockBytes, MaxWidth), 1)
 		if lanes == 0 {
 			lanes = min(max(int(rtt/rttPerPair), minPairs), maxPairs)
 		}

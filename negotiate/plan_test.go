@@ -45,6 +45,14 @@ func TestMessagesGrowWithTheRoundTrip(t *testing.T) {
 	}
 }
 
+func TestSmallPacketsKeepMessagesSmall(t *testing.T) {
+	for mtu, want := range map[int]int{256: 1, 1024: 1, 2048: 2, 4096: 4} {
+		if got := PlanRDMA(RDMA, time.Second, mtu, 0).Width; got != want {
+			t.Errorf("with packets of %d bytes a message has %d blocks, want %d", mtu, got, want)
+		}
+	}
+}
+
 func TestAnEndWithFewSlotsNarrowsItsMessages(t *testing.T) {
 	far := PlanRDMA(RDMA, 100*time.Millisecond, 4096, 0)
 	for slots, want := range map[int]int{0: 1, 13: 1, 256: 1, 500: 2, 995: 4, 1 << 20: 4} {
