@@ -20,13 +20,10 @@ import (
 	"haul/zerocopy"
 )
 
-// poolBytes is address space: only the slots that a link needs become resident.
-const poolBytes = 256 << 20
-
 // A process's jobs with servers share their slots, which stay registered with
 // the RDMA device from one job to the next.
 var (
-	sharedPool = sync.OnceValues(func() (*pipeline.Pool, error) { return pipeline.NewPool(poolBytes) })
+	sharedPool = sync.OnceValues(func() (*pipeline.Pool, error) { return pipeline.NewPool(pipeline.ClientPoolBytes) })
 	rdmaHost   zerocopy.Host
 )
 
@@ -177,7 +174,7 @@ func (t *transfer) copyLocally(ctx context.Context) (summary Summary, err error)
 // runBothEnds has a failure at either reach the receiver. The bridge may be nil.
 func (t *transfer) runBothEnds(ctx context.Context, source engine.Source, dest engine.Destination, bridge *engine.Bridge) (summary Summary, err error) {
 	j := &engine.Job{Spec: t.spec, OnEvent: t.emit, Bridge: bridge}
-	if j.Pool, err = pipeline.NewPool(poolBytes); err != nil {
+	if j.Pool, err = pipeline.NewPool(pipeline.ClientPoolBytes); err != nil {
 		return summary, err
 	}
 	defer j.Pool.Close()

@@ -13,12 +13,14 @@ const (
 	blockBytes         = 256 << 10
 	minDepth, maxDepth = 16, 1024
 
-	// With a block for each rttPerBlock, 120 messages hold a round trip of 10 Gb/s, up to 100 ms.
+	// With a block for each rttPerBlock, 120 messages hold a round trip of 10 Gb/s, up to MaxWidth.
 	rttPerBlock = 25 * time.Millisecond
 	// MaxWidth is the most blocks in one message. Every ring is sure of so many slots.
-	MaxWidth = 4
+	MaxWidth = 3
 	// A message of more than two windows of packets only slows its queue pair.
 	maxPackets = 2 * rcWindow
+	// paddedBytes is what a block takes in a message.
+	paddedBytes = blockBytes + 4<<10
 
 	// minBlocks keep a device busy while completions are handled.
 	minBlocks = 4
@@ -41,7 +43,7 @@ func PlanRDMA(transport string, rtt time.Duration, mtu, lanes int) Plan {
 	inFlight := min(enough, udPackets*float64(mtu)) * rtt.Seconds()
 	width := 1
 	if transport == RDMA {
-		width = max(min(1+int(rtt/rttPerBlock), maxPackets*mtu/blockBytes, MaxWidth), 1)
+		width = max(min(1+int(rtt/rttPerBlock), maxPackets*mtu/paddedBytes, MaxWidth), 1)
 		if lanes == 0 {
 			lanes = min(max(int(rtt/rttPerPair), minPairs), maxPairs)
 		}
@@ -58,9 +60,9 @@ func PlanRDMA(transport string, rtt time.Duration, mtu, lanes int) Plan {
 func (p Plan) Slots() int { return min(p.Depth*p.Width, maxDepth) }
 
 // WidthWithin is the width for an end that has only so many slots. It gives up
-// the size of messages before their number.
+// the size of messages before their number, since a short block takes one for itself.
 func (p Plan) WidthWithin(slots int) int {
-	return min(max((slots*p.Width+p.Slots()-1)/p.Slots(), 1), p.Width)
+	return min(max(min(slots, maxDepth)/p.Depth, 1), p.Width)
 }
 
 // Room decides for how many messages a receiver keeps buffers posted. Wide messages

@@ -38,7 +38,7 @@ func TestFlightGrowsUntilAQueueBuilds(t *testing.T) {
 
 func TestMessagesGrowWithTheRoundTrip(t *testing.T) {
 	const ms = time.Millisecond
-	for rtt, want := range map[time.Duration]int{0: 1, 10 * ms: 1, 30 * ms: 2, 60 * ms: 3, 100 * ms: 4, time.Hour: MaxWidth} {
+	for rtt, want := range map[time.Duration]int{0: 1, 10 * ms: 1, 30 * ms: 2, 60 * ms: 3, 100 * ms: 3, time.Hour: MaxWidth} {
 		if rc, ud := PlanRDMA(RDMA, rtt, 4096, 0), PlanRDMA(RDMAUD, rtt, 4096, 0); rc.Width != want || ud.Width != 1 {
 			t.Errorf("at %v a message has %d blocks on RC, want %d, and %d on UD", rtt, rc.Width, want, ud.Width)
 		}
@@ -46,7 +46,7 @@ func TestMessagesGrowWithTheRoundTrip(t *testing.T) {
 }
 
 func TestSmallPacketsKeepMessagesSmall(t *testing.T) {
-	for mtu, want := range map[int]int{256: 1, 1024: 1, 2048: 2, 4096: 4} {
+	for mtu, want := range map[int]int{256: 1, 1024: 1, 2048: 1, 4096: 3} {
 		if got := PlanRDMA(RDMA, time.Second, mtu, 0).Width; got != want {
 			t.Errorf("with packets of %d bytes a message has %d blocks, want %d", mtu, got, want)
 		}
@@ -55,7 +55,7 @@ func TestSmallPacketsKeepMessagesSmall(t *testing.T) {
 
 func TestAnEndWithFewSlotsNarrowsItsMessages(t *testing.T) {
 	far := PlanRDMA(RDMA, 100*time.Millisecond, 4096, 0)
-	for slots, want := range map[int]int{0: 1, 13: 1, 256: 1, 500: 2, 995: 4, 1 << 20: 4} {
+	for slots, want := range map[int]int{0: 1, 13: 1, 2*far.Depth - 1: 1, 2 * far.Depth: 2, 995: 3, 1 << 20: 3} {
 		if got := far.WidthWithin(slots); got != want {
 			t.Errorf("with %d slots a message has %d blocks, want %d", slots, got, want)
 		}

@@ -61,9 +61,6 @@ const (
 	Server = "server"
 )
 
-// poolBytes is a client's, so that a measurement has the buffers that a job would.
-const poolBytes = 256 << 20
-
 // peer is a server, and what this end needs to open sessions with it.
 type peer struct {
 	Options
@@ -87,7 +84,7 @@ func newPeer(loc client.Location, o Options) (p *peer, err error) {
 			return nil, err
 		}
 	}
-	if p.pool, err = pipeline.NewPool(poolBytes); err != nil {
+	if p.pool, err = pipeline.NewPool(pipeline.ClientPoolBytes); err != nil {
 		return nil, err
 	}
 	return p, nil

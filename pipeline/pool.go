@@ -32,6 +32,9 @@ const (
 	reservedSlots = 4
 	// MinPoolBytes is the smallest pool, which admits two rings.
 	MinPoolBytes = 4 * reservedSlots * slotSize
+	// ClientPoolBytes has room for what a far link holds in flight. It is address
+	// space: only the slots that a link needs become resident.
+	ClientPoolBytes = 1 << 30
 )
 
 // Slot is a buffer for one block.

@@ -23,6 +23,13 @@ func GuestLink(tb testing.TB, host *Host) *Link {
 	return link
 }
 
+// Reserved is how many slots the host's channels may pin at once.
+func (l *Link) Reserved() int {
+	l.host.cache.mu.Lock()
+	defer l.host.cache.mu.Unlock()
+	return l.host.cache.reserved
+}
+
 func TestReservationsLeaveRoomForOthers(t *testing.T) {
 	var c cache
 	if c.capacity() < 8 {

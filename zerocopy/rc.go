@@ -161,6 +161,16 @@ func (q *RC) Connect(peer Address, pairs []Pair, mtu int, timeout time.Duration)
 	})
 }
 
+// Shrink lowers Depth before any slot is posted, and leaves the locked memory to others.
+func (q *RC) Shrink(depth int) error {
+	return q.use(func() error {
+		surplus := max(q.Depth-depth, 0)
+		q.link.host.cache.unreserve(surplus)
+		q.Depth -= surplus
+		return nil
+	})
+}
+
 // Send posts the used parts of slots, none of which may be empty, as one message. The
 // peer must have posted room for it. Next hands the slots back, or else they are released.
 func (q *RC) Send(pair int, slots ...*pipeline.Slot) error {

@@ -4,6 +4,7 @@ package zerocopy_test
 
 import (
 	"bytes"
+	"context"
 	"math/rand/v2"
 	"runtime"
 	"sync"
@@ -12,7 +13,6 @@ import (
 	"time"
 
 	"github.com/ebitengine/purego"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"haul/internal/lab/check"
@@ -24,13 +24,15 @@ import (
 	"haul/zerocopy/internal/verbs"
 )
 
-// rcPath is an RC lane between two rings whose slots' payload the process can neither
+// rcPath is an RC channel between two rings whose slots' payload the process can neither
 // read nor write on its way. Only the device can, so a copy would crash the test.
 type rcPath struct {
-	tb       testing.TB
+	tb testing.TB
+	// life ends a test that hangs.
+	life     context.Context
 	plan     negotiate.Plan
 	ends     [2]rdma.Channel
-	from, to transport.Lane
+	from, to []transport.Lane
 	out, in  *pipeline.Ring
 	// granted is the receiver's latest credit.
 	granted       atomic.Int64
@@ -39,19 +41,21 @@ type rcPath struct {
 }
 
 // newRCPath is planned for that round trip, and has none.
-func newRCPath(tb testing.TB, rtt time.Duration) *rcPath {
-	p := &rcPath{tb: tb, noise: make([]byte, 2*pipeline.Payload)}
+func newRCPath(tb testing.TB, rtt time.Duration, lanes int) *rcPath {
+	life, end := context.WithTimeout(tb.Context(), time.Minute)
+	tb.Cleanup(end)
+	p := &rcPath{tb: tb, life: life, noise: make([]byte, 2*pipeline.Payload)}
 	_, _ = rand.NewChaCha8([32]byte{}).Read(p.noise)
 	rings := []**pipeline.Ring{&p.out, &p.in}
 	for _, ring := range rings {
 		pool, err := pipeline.NewPool(4 * pipeline.MinPoolBytes)
 		check.Must(tb, err)
-		*ring, err = pool.NewRing(tb.Context(), pipeline.Marks{Low: 16, High: 32})
+		*ring, err = pool.NewRing(life, pipeline.Marks{Low: 16, High: 32})
 		check.Must(tb, err)
 		tb.Cleanup(func() { (*ring).Close(); pool.Close() })
 	}
 	link := zerocopy.GuestLink(tb, new(zerocopy.Host))
-	p.plan = negotiate.PlanRDMA(negotiate.RDMA, rtt, link.MTU, 1)
+	p.plan = negotiate.PlanRDMA(negotiate.RDMA, rtt, link.MTU, lanes)
 	for i, ring := range rings {
 		bodies := (*ring).Bodies((*ring).Share())
 		link.Prepare(bodies)
@@ -60,25 +64,30 @@ func newRCPath(tb testing.TB, rtt time.Duration) *rcPath {
 		}
 		var err error
 		p.ends[i], err = rdma.Open(link, rdma.Config{
-			Transport: negotiate.RDMA, Plan: p.plan, MTU: link.MTU, Sending: i == 0,
+			Transport: negotiate.RDMA, Plan: p.plan, MTU: link.MTU, RTT: rtt, Sending: i == 0,
 			Seal:     func(_ int, lane transport.Lane) transport.Lane { return lane },
 			OnPosted: func(total int64) { p.granted.Store(total); p.ends[0].Grant(total) },
 		})
 		check.Must(tb, err)
 		tb.Cleanup(p.ends[i].Close)
+		context.AfterFunc(life, p.ends[i].Close)
 	}
-	for i, lane := range []*transport.Lane{&p.from, &p.to} {
-		lanes, err := p.ends[i].Connect(link.Address, p.ends[1-i].End())
+	for i, end := range []*[]transport.Lane{&p.from, &p.to} {
+		var err error
+		*end, err = p.ends[i].Connect(link.Address, p.ends[1-i].End())
 		check.Must(tb, err)
-		*lane = lanes[0]
 	}
 	return p
 }
 
-func (p *rcPath) receive() *rcPath {
+func (p *rcPath) receive() *rcPath { return p.receiveInto(p.in) }
+
+func (p *rcPath) receiveInto(inbox transport.Inbox) *rcPath {
 	var receiving sync.WaitGroup
-	receiving.Go(func() { _ = p.to.Receive(p.in) })
-	p.tb.Cleanup(func() { p.to.Close(); receiving.Wait() })
+	for _, lane := range p.to {
+		receiving.Go(func() { _ = lane.Receive(inbox) })
+	}
+	p.tb.Cleanup(func() { p.ends[1].Close(); receiving.Wait() })
 	return p
 }
 
@@ -98,7 +107,7 @@ func (p *rcPath) fill() *pipeline.Slot {
 	return slot
 }
 
-func (p *rcPath) send() { check.Must(p.tb, p.from.Send(p.fill())) }
+func (p *rcPath) send(lane int) { check.Must(p.tb, p.from[lane].Send(p.fill())) }
 
 // expect takes the next block, and checks it.
 func (p *rcPath) expect() {
@@ -115,14 +124,14 @@ func (p *rcPath) expect() {
 
 func (p *rcPath) carry(blocks int) *rcPath {
 	for range blocks {
-		p.send()
+		p.send(0)
 		p.expect()
 	}
 	return p
 }
 
 // warmRCPath has run until the runtime has what it keeps for waiting goroutines.
-func warmRCPath(tb testing.TB) *rcPath { return newRCPath(tb, time.Millisecond).receive().carry(50) }
+func warmRCPath(tb testing.TB) *rcPath { return newRCPath(tb, time.Millisecond, 1).receive().carry(50) }
 
 // allocations returns how many a block takes while run carries some, and how many of them are purego's.
 func (p *rcPath) allocations(run func()) (all, puregos float64) {
@@ -162,7 +171,7 @@ func BenchmarkRC(b *testing.B) {
 
 // Until half of the queue is gone, nothing but the event can have it refilled.
 func TestTheLimitEventRefillsTheQueue(t *testing.T) {
-	p := newRCPath(t, 0).receive()
+	p := newRCPath(t, 0, 1).receive()
 	depth := p.plan.Depth
 	p.awaitGrant(depth)
 	p.carry(depth / 4)
@@ -184,44 +193,5 @@ func (p *rcPath) awaitGrant(total int) {
 		if time.Now().After(deadline) {
 			p.tb.Fatalf("after %d blocks, %d are granted instead of %d", p.arrived, p.granted.Load(), total)
 		}
-	}
-}
-
-// stalledRCPath has a block in flight and one waiting behind it for company. Its sender
-// has credit that the receiver never gave, so nothing completes until that receives.
-func stalledRCPath(t *testing.T) *rcPath {
-	p := newRCPath(t, 100*time.Millisecond)
-	p.ends[0].Grant(2)
-	p.send()
-	p.send()
-	return p
-}
-
-func TestAMessageGathersBlocksWithoutACopy(t *testing.T) {
-	p := stalledRCPath(t)
-	third := p.fill()
-	var sending errgroup.Group
-	sending.Go(func() error { return p.from.Send(third) })
-	time.Sleep(200 * time.Millisecond) // it must work whether or not Send has begun
-	p.receive()
-	for range 3 {
-		p.expect()
-	}
-	check.Must(t, sending.Wait())
-}
-
-func TestABlockWaitsForCompanyOnlyBehindAnother(t *testing.T) {
-	p := stalledRCPath(t).receive()
-	p.expect()
-	p.expect()
-}
-
-func TestClosingFreesAMessageThatWasNeverPosted(t *testing.T) {
-	p := stalledRCPath(t)
-	p.from.Close()
-	for range p.out.Share() { // Take waits for ever if a slot is lost
-		slot, err := p.out.Take()
-		check.Must(t, err)
-		defer slot.Release()
 	}
 }

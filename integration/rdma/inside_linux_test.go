@@ -34,7 +34,7 @@ func TestConformance(t *testing.T) {
 
 func TestZerocopy(t *testing.T) {
 	newSite(t, guest.Link{}).inside("zerocopy.test", "TestTheCacheEvictsWhatIsIdle", "TestRCNeitherCopiesNorAllocates",
-		"TestTheLimitEventRefillsTheQueue", "TestAMessageGathersBlocksWithoutACopy")
+		"TestTheLimitEventRefillsTheQueue", "TestAMessageGathersBlocksWithoutACopy", "TestANarrowPeerLeavesLockedMemoryToOthers")
 }
 
 func BenchmarkRCPath(b *testing.B) {

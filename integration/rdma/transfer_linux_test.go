@@ -100,8 +100,22 @@ func TestMessagesGrowWithTheRoundTrip(t *testing.T) {
 			if packets := longest.Load(); packets < oneBlock || packets > oneBlock != c.wide {
 				t.Errorf("the longest message had %d packets, and a block has %d\n%s", packets, oneBlock, j)
 			}
-			j.says("tuned", map[bool]string{false: "up to 256 KiB", true: "up to 1024 KiB"}[c.wide])
+			j.says("tuned", map[bool]string{false: "up to 256 KiB", true: "up to 768 KiB"}[c.wide])
 			s.neverUnready()
+		})
+	}
+}
+
+func TestWideMessagesOnAllLanesNeedALargeWorker(t *testing.T) {
+	for server, want := range map[string][]string{
+		"--memory 64GiB": {"64 lanes", "up to 768 KiB"},
+		"--memory 1GiB":  {"768 KiB would suit", "at the server", "workers.max"},
+	} {
+		t.Run(server, func(t *testing.T) {
+			s := newSite(t, guest.Link{RTT: 100 * time.Millisecond})
+			s.serve(asRoot, server)
+			s.fill(pull, 1, 0)
+			s.copy(pull, "--transport rdma").succeeds().says("tuned", want...)
 		})
 	}
 }

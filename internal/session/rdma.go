@@ -200,20 +200,35 @@ func (r *rdmaEnd) propose(ctx context.Context, d *dialer, name string, path nego
 		answer, err = r.await(ctx)
 		return answer, err
 	}, func(channel rdma.Channel) {
-		plan.Width = channel.End().Width
+		width := channel.End().Width
 		sizes := fmt.Sprintf("packets of %d bytes", proposal.MTU)
 		if name == negotiate.RDMA {
-			sizes += fmt.Sprintf(" and messages of up to %d KiB", plan.Width*pipeline.Payload>>10)
+			sizes += fmt.Sprintf(" and messages of up to %d KiB", width*pipeline.Payload>>10)
 		}
 		d.Tuned(fmt.Sprintf("using %s of %s on %v, with %s", english.Plural(len(proposal.Lanes), "lane", ""), name, r.link.Port, sizes))
-		end, depth := "client", channel.Registered()
-		if answer.Depth < depth {
-			end, depth = "server", answer.Depth
-		}
-		if want := plan.Slots(); name == negotiate.RDMA && depth < want {
-			d.Tuned(fmt.Sprintf("at the %s, locked memory has room for %d of %d blocks in flight; for more, raise `ulimit -l` there or run fewer jobs at once", end, depth, want))
+		if name == negotiate.RDMA {
+			explainShortage(d.Tuned, plan, channel, answer)
 		}
 	})
+}
+
+// explainShortage says which end's memory has made an RC channel smaller than its plan.
+func explainShortage(tuned func(string), plan negotiate.Plan, client rdma.Channel, server *wire.Channel) {
+	if width := client.End().Width; width < plan.Width {
+		remedy := "the client; raise `ulimit -l` there or run fewer jobs at once"
+		if server.Width == width {
+			remedy = "the server; raise each worker's share to 1 GiB (limits.memory divided by workers.max), and `ulimit -l` if it is less"
+		}
+		tuned(fmt.Sprintf("messages of %d KiB would suit this round trip, but memory is short at %s", plan.Width*pipeline.Payload>>10, remedy))
+		plan.Width = width
+	}
+	end, depth := "client", client.Registered()
+	if server.Depth < depth {
+		end, depth = "server", server.Depth
+	}
+	if want := plan.Slots(); depth < want {
+		tuned(fmt.Sprintf("at the %s, locked memory has room for %d of %d blocks in flight; for more, raise `ulimit -l` there or run fewer jobs at once", end, depth, want))
+	}
 }
 
 // serve is the server's. It runs the channel that the client proposes, if any.

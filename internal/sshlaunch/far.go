@@ -25,8 +25,6 @@ import (
 )
 
 const (
-	// poolBytes is a client's. Only the slots that a link needs become resident.
-	poolBytes = 256 << 20
 	// orphanLimit is how long the far end outlives a client that has gone without a word.
 	orphanLimit = 30 * time.Second
 	// maxQUICPorts spreads QUIC's lanes over sockets.
@@ -62,7 +60,7 @@ func Serve(ctx context.Context, args []string, in io.Reader, out io.Writer) (err
 		f.local, _ = netip.ParseAddr(ends[2])
 		f.client, f.local = f.client.Unmap(), f.local.Unmap()
 	}
-	if f.pool, err = pipeline.NewPool(poolBytes); err != nil {
+	if f.pool, err = pipeline.NewPool(pipeline.ClientPoolBytes); err != nil {
 		return err
 	}
 	defer f.pool.Close()

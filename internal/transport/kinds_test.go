@@ -44,6 +44,7 @@ func kinds() map[string]kind {
 			all[name+"/clear"] = rdmaKind(name, time.Millisecond, func(_ int, lane transport.Lane) transport.Lane { return lane })
 			all[name+"/sealed"] = rdmaKind(name, time.Millisecond, sealed)
 		}
+		// Its receiver posts several slots for each message, and these blocks use one.
 		all["rdma/wide"] = rdmaKind(negotiate.RDMA, 100*time.Millisecond, sealed)
 	}
 	return all

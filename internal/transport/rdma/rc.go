@@ -73,6 +73,9 @@ func (c *rcChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.L
 		return nil, err
 	}
 	c.Width = min(c.Width, max(end.Width, 1))
+	if err := c.queues.Shrink(c.Slots()); err != nil {
+		return nil, err
+	}
 	c.flight = negotiate.Flight{RTT: c.RTT, MTU: c.MTU, Depth: c.Registered()}
 	for _, lane := range c.lanes {
 		lanes = append(lanes, gatedLane{c.Seal(lane.pair, lane), lane})

@@ -22,7 +22,9 @@ type sendState struct {
 	// the credits that the receiver has granted.
 	tickets, spent, granted int64
 	// inFlight counts the blocks that are posted, and the places in messages that have been begun.
-	inFlight     int
+	inFlight int
+	// messages are those that are posted.
+	messages     int
 	flight       negotiate.Flight
 	lastProgress time.Time
 }
@@ -33,8 +35,8 @@ type sendLane struct {
 	posted chan time.Time
 	// blocks are those in flight.
 	blocks int
-	// next has been begun if it has places. It waits for more blocks only behind
-	// a message in flight, whose completion posts it at the latest.
+	// next has been begun if it has places. It waits for more blocks only while
+	// a message is in flight, whose completion posts it at the latest.
 	next   message
 	places int
 	// sealing says that a block for next is on its way to Send.
@@ -100,7 +102,9 @@ func (l *rcLane) Send(slot *pipeline.Slot) error {
 	defer l.mu.Unlock()
 	l.next.add(slot)
 	l.sealing = false
-	if l.next.count < l.places && joinable(slot) && l.blocks > 0 && l.life.Err() == nil {
+	// An idle pair waits only where credit is short, which a small message would waste.
+	mayWait := l.blocks > 0 || l.messages > 0 && l.tickets >= l.granted
+	if l.next.count < l.places && joinable(slot) && mayWait && l.life.Err() == nil {
 		return nil
 	}
 	l.flush()
@@ -118,6 +122,7 @@ func (l *rcLane) flush() {
 		l.turn.Broadcast()
 	}
 	l.next, l.places, l.blocks = message{}, 0, l.blocks+m.count
+	l.messages++
 	l.posted <- time.Now()
 	l.mu.Unlock()
 	defer l.mu.Lock()
@@ -135,14 +140,17 @@ func (l *rcLane) sent(slots []*pipeline.Slot) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.inFlight, l.blocks = l.inFlight-len(slots), l.blocks-len(slots)
+	l.messages--
 	l.lastProgress = time.Now()
 	took := l.lastProgress.Sub(<-l.posted)
 	for range slots {
 		l.flight.Observe(bytes, took)
 	}
 	l.turn.Broadcast()
-	if l.blocks == 0 && l.next.count > 0 && !l.sealing {
-		l.flush()
+	for _, lane := range l.lanes {
+		if lane.blocks == 0 && lane.next.count > 0 && !lane.sealing {
+			lane.flush()
+		}
 	}
 }
 

@@ -10,7 +10,7 @@ const (
 	// MaxBatch is the most work requests that are posted at once.
 	MaxBatch = 64
 	// MaxParts is the most buffers that a message is gathered from or scattered into.
-	MaxParts = 4
+	MaxParts = 3
 )
 
 // Receives is a batch of buffers to post. The zero value is empty.
