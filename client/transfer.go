@@ -23,7 +23,7 @@ import (
 // A process's jobs with servers share their slots, which stay registered with
 // the RDMA device from one job to the next.
 var (
-	sharedPool = sync.OnceValues(func() (*pipeline.Pool, error) { return pipeline.NewPool(pipeline.ClientPoolBytes) })
+	sharedPool = sync.OnceValues(pipeline.NewClientPool)
 	rdmaHost   zerocopy.Host
 )
 
@@ -174,7 +174,7 @@ func (t *transfer) copyLocally(ctx context.Context) (summary Summary, err error)
 // runBothEnds has a failure at either reach the receiver. The bridge may be nil.
 func (t *transfer) runBothEnds(ctx context.Context, source engine.Source, dest engine.Destination, bridge *engine.Bridge) (summary Summary, err error) {
 	j := &engine.Job{Spec: t.spec, OnEvent: t.emit, Bridge: bridge}
-	if j.Pool, err = pipeline.NewPool(pipeline.ClientPoolBytes); err != nil {
+	if j.Pool, err = pipeline.NewClientPool(); err != nil {
 		return summary, err
 	}
 	defer j.Pool.Close()

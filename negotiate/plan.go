@@ -52,17 +52,17 @@ func PlanRDMA(transport string, rtt time.Duration, mtu, lanes int) Plan {
 	lanes = max(lanes, 1)
 	// One round trip's blocks are on the wire, and another's credits are.
 	// Each counts as a message, since a short block ends its own.
-	depth := min(minDepth+int(math.Ceil(2*inFlight/blockBytes))-1, maxDepth)
-	return Plan{Lanes: lanes, Width: width, Depth: max(depth, minDepth), Timeout: 500*time.Millisecond + 4*rtt}
+	depth := min(minDepth+max(int(math.Ceil(2*inFlight/blockBytes))-1, 0), maxDepth)
+	return Plan{Lanes: lanes, Width: min(width, maxDepth/depth), Depth: depth, Timeout: 500*time.Millisecond + 4*rtt}
 }
 
 // Slots is the most that an end has with its device at once.
-func (p Plan) Slots() int { return min(p.Depth*p.Width, maxDepth) }
+func (p Plan) Slots() int { return p.Depth * p.Width }
 
 // WidthWithin is the width for an end that has only so many slots. It gives up
 // the size of messages before their number, since a short block takes one for itself.
 func (p Plan) WidthWithin(slots int) int {
-	return min(max(min(slots, maxDepth)/p.Depth, 1), p.Width)
+	return min(max(slots/p.Depth, 1), p.Width)
 }
 
 // Room decides for how many messages a receiver keeps buffers posted. Wide messages

@@ -80,6 +80,9 @@ func TestRoomFollowsTheArrivals(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rtt := time.Duration(rapid.IntRange(0, 400).Draw(t, "ms")) * time.Millisecond
 		plan := PlanRDMA(RDMA, rtt, 256<<rapid.IntRange(0, 4).Draw(t, "mtu"), rapid.IntRange(0, MaxLanes).Draw(t, "lanes"))
+		if plan.Width < 1 || plan.Slots() > maxDepth || plan.WidthWithin(maxDepth) != plan.Width {
+			t.Fatalf("%+v does not fit an end with all the memory that it may use", plan)
+		}
 		room, now := Room{Plan: plan, RTT: rtt}, time.Unix(0, 0)
 		idle := room.Messages(0, now)
 		if now = now.Add(time.Minute); room.Messages(1, now) != idle || idle < min(plan.Lanes, plan.Depth) || idle > max(plan.Depth/plan.Width, plan.Lanes+minDepth) {

@@ -84,7 +84,7 @@ func newPeer(loc client.Location, o Options) (p *peer, err error) {
 			return nil, err
 		}
 	}
-	if p.pool, err = pipeline.NewPool(pipeline.ClientPoolBytes); err != nil {
+	if p.pool, err = pipeline.NewClientPool(); err != nil {
 		return nil, err
 	}
 	return p, nil

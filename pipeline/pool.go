@@ -32,9 +32,6 @@ const (
 	reservedSlots = 4
 	// MinPoolBytes is the smallest pool, which admits two rings.
 	MinPoolBytes = 4 * reservedSlots * slotSize
-	// ClientPoolBytes has room for what a far link holds in flight. It is address
-	// space: only the slots that a link needs become resident.
-	ClientPoolBytes = 1 << 30
 )
 
 // Slot is a buffer for one block.
@@ -83,7 +80,7 @@ func NewPool(bytes int64) (*Pool, error) {
 	// Most of it is never touched, so a host with less memory than the budget must not refuse it.
 	region, err := unix.Mmap(-1, 0, count*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE|unix.MAP_NORESERVE)
 	if err != nil {
-		return nil, fmt.Errorf("map %d bytes of buffers: %w", bytes, err)
+		return nil, fmt.Errorf("map %d bytes of buffers: %w; raise `ulimit -v`, or give a server less memory", bytes, err)
 	}
 	maxRings := count / 2 / reservedSlots
 	p := &Pool{
@@ -93,6 +90,16 @@ func NewPool(bytes int64) (*Pool, error) {
 	}
 	p.stack()
 	return p, nil
+}
+
+// NewClientPool has room for what a far link holds in flight. That is address space,
+// of which only the slots in use become resident, so only `ulimit -v` makes it smaller.
+func NewClientPool() (*Pool, error) {
+	var space unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_AS, &space); err != nil {
+		return nil, fmt.Errorf("read the limit on address space: %w", err)
+	}
+	return NewPool(int64(min(1<<30, space.Cur/8)))
 }
 
 // bodies returns those of the n slots that are taken first.

@@ -62,6 +62,14 @@ func TestLittleLockedMemoryIsMadeToDo(t *testing.T) {
 	s.neverUnready()
 }
 
+// Login nodes often set this limit, under which the race detector cannot start.
+func TestAClientFitsALimitOnAddressSpace(t *testing.T) {
+	s := newSite(t, guest.Link{})
+	s.serve(asRoot, "")
+	s.fill(pull, 1, 0)
+	s.start("ulimit -v 2097152; "+asRoot, pull, "").succeeds().over("rdma")
+}
+
 func TestTooLittleLockedMemoryFallsBack(t *testing.T) {
 	for end, hauls := range map[string][2]string{"client": {asNobody(64), asRoot}, "server": {asRoot, asNobody(64)}} {
 		t.Run(end, func(t *testing.T) {

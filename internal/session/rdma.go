@@ -194,8 +194,9 @@ func (r *rdmaEnd) propose(ctx context.Context, d *dialer, name string, path nego
 	for range plan.Lanes {
 		proposal.Lanes = append(proposal.Lanes, wire.QueuePair{Lane: d.lastID.Add(1)})
 	}
-	var answer *wire.Channel
+	var offered, answer *wire.Channel
 	return r.run(ctx, proposal, d.welcome.Offer.RDMA, func(own *wire.Channel) (_ *wire.Channel, err error) {
+		offered = own
 		r.tell(own)
 		answer, err = r.await(ctx)
 		return answer, err
@@ -207,28 +208,31 @@ func (r *rdmaEnd) propose(ctx context.Context, d *dialer, name string, path nego
 		}
 		d.Tuned(fmt.Sprintf("using %s of %s on %v, with %s", english.Plural(len(proposal.Lanes), "lane", ""), name, r.link.Port, sizes))
 		if name == negotiate.RDMA {
-			explainShortage(d.Tuned, plan, channel, answer)
+			explainShortage(d.Tuned, plan, offered, answer)
 		}
 	})
 }
 
-// explainShortage says which end's memory has made an RC channel smaller than its plan.
-func explainShortage(tuned func(string), plan negotiate.Plan, client rdma.Channel, server *wire.Channel) {
-	if width := client.End().Width; width < plan.Width {
-		remedy := "the client; raise `ulimit -l` there or run fewer jobs at once"
-		if server.Width == width {
-			remedy = "the server; raise each worker's share to 1 GiB (limits.memory divided by workers.max), and `ulimit -l` if it is less"
-		}
-		tuned(fmt.Sprintf("messages of %d KiB would suit this round trip, but memory is short at %s", plan.Width*pipeline.Payload>>10, remedy))
+// explainShortage says which end has made an RC channel smaller than its plan.
+func explainShortage(tuned func(string), plan negotiate.Plan, client, server *wire.Channel) {
+	if width, end := lesser(client.Width, max(server.Width, 1)); width < plan.Width {
+		tuned(fmt.Sprintf("messages of %d KiB would suit this round trip, but memory or the device is too small at %s; "+
+			"look at `ulimit -l`, how many jobs run at once, and a site's limits.memory divided by workers.max", plan.Width*pipeline.Payload>>10, end))
 		plan.Width = width
 	}
-	end, depth := "client", client.Registered()
-	if server.Depth < depth {
-		end, depth = "server", server.Depth
+	if depth, end := lesser(client.Depth, server.Depth); depth < plan.Slots() {
+		tuned(fmt.Sprintf("at %s, locked memory has room for %d of %d blocks in flight; for more, raise `ulimit -l` there or run fewer jobs at once", end, depth, plan.Slots()))
 	}
-	if want := plan.Slots(); depth < want {
-		tuned(fmt.Sprintf("at the %s, locked memory has room for %d of %d blocks in flight; for more, raise `ulimit -l` there or run fewer jobs at once", end, depth, want))
+}
+
+func lesser(client, server int) (least int, end string) {
+	switch {
+	case client < server:
+		return client, "the client"
+	case server < client:
+		return server, "the server"
 	}
+	return client, "both ends"
 }
 
 // serve is the server's. It runs the channel that the client proposes, if any.

@@ -60,7 +60,7 @@ func Serve(ctx context.Context, args []string, in io.Reader, out io.Writer) (err
 		f.local, _ = netip.ParseAddr(ends[2])
 		f.client, f.local = f.client.Unmap(), f.local.Unmap()
 	}
-	if f.pool, err = pipeline.NewPool(pipeline.ClientPoolBytes); err != nil {
+	if f.pool, err = pipeline.NewClientPool(); err != nil {
 		return err
 	}
 	defer f.pool.Close()
