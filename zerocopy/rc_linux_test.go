@@ -97,17 +97,15 @@ func (p *rcPath) protect(body []byte, access int) {
 
 func (p *rcPath) block(n int) []byte { return p.noise[n%pipeline.Payload:][:pipeline.Payload] }
 
-func (p *rcPath) fill() *pipeline.Slot {
+func (p *rcPath) send(lane int) {
 	slot, err := p.out.Take()
 	check.Must(p.tb, err)
 	p.protect(slot.Body(), unix.PROT_READ|unix.PROT_WRITE)
 	slot.Len = copy(slot.Body(), p.block(p.sent))
 	p.protect(slot.Body(), unix.PROT_NONE)
 	p.sent++
-	return slot
+	check.Must(p.tb, p.from[lane].Send(slot))
 }
-
-func (p *rcPath) send(lane int) { check.Must(p.tb, p.from[lane].Send(p.fill())) }
 
 // expect takes the next block, and checks it.
 func (p *rcPath) expect() {

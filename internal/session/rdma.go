@@ -201,10 +201,9 @@ func (r *rdmaEnd) propose(ctx context.Context, d *dialer, name string, path nego
 		answer, err = r.await(ctx)
 		return answer, err
 	}, func(channel rdma.Channel) {
-		width := channel.End().Width
 		sizes := fmt.Sprintf("packets of %d bytes", proposal.MTU)
 		if name == negotiate.RDMA {
-			sizes += fmt.Sprintf(" and messages of up to %d KiB", width*pipeline.Payload>>10)
+			sizes += fmt.Sprintf(" and messages of up to %d KiB", channel.End().Width*pipeline.Payload>>10)
 		}
 		d.Tuned(fmt.Sprintf("using %s of %s on %v, with %s", english.Plural(len(proposal.Lanes), "lane", ""), name, r.link.Port, sizes))
 		if name == negotiate.RDMA {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"haul/internal/lab/check"
+	"haul/internal/lab/slots"
 	"haul/internal/transport"
 	"haul/pipeline"
 )
@@ -16,18 +17,7 @@ type slotLane struct {
 	slot *pipeline.Slot
 }
 
-func newSlotLane(t *testing.T) *slotLane {
-	pool, err := pipeline.NewPool(pipeline.MinPoolBytes)
-	check.Must(t, err)
-	t.Cleanup(func() { pool.Close() })
-	ring, err := pool.NewRing(t.Context(), pipeline.Marks{Low: 1, High: 2})
-	check.Must(t, err)
-	t.Cleanup(ring.Close)
-	slot, err := ring.Take()
-	check.Must(t, err)
-	t.Cleanup(slot.Release)
-	return &slotLane{slot: slot}
-}
+func newSlotLane(t *testing.T) *slotLane { return &slotLane{slot: slots.Take(t, 1)[0]} }
 
 func (*slotLane) Send(*pipeline.Slot) error { return nil }
 func (*slotLane) Put(*pipeline.Slot)        {}

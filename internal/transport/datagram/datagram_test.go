@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"haul/internal/lab/check"
+	"haul/internal/lab/slots"
 	"haul/internal/transport"
 	"haul/pipeline"
 )
@@ -353,11 +354,7 @@ func FuzzPackets(f *testing.F) {
 	var answer [ackSize]byte
 	(&ack{highest: 1, limit: 1}).encode(&answer, 0)
 	f.Add(answer[:])
-	pool, err := pipeline.NewPool(pipeline.MinPoolBytes)
-	check.Must(f, err)
-	ring, err := pool.NewRing(context.Background(), pipeline.Marks{High: 1})
-	check.Must(f, err)
-	slot, _ := ring.Take()
+	slot := slots.Take(f, 1)[0]
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		if len(packet) < headerSize {
 			return

@@ -8,31 +8,14 @@ import (
 
 	"pgregory.net/rapid"
 
-	"haul/internal/lab/check"
+	"haul/internal/lab/slots"
 	"haul/negotiate"
 	"haul/pipeline"
 )
 
-// newSlots returns those of one message.
-func newSlots(tb testing.TB) (slots []*pipeline.Slot) {
-	pool, err := pipeline.NewPool(pipeline.MinPoolBytes)
-	check.Must(tb, err)
-	tb.Cleanup(func() { pool.Close() })
-	ring, err := pool.NewRing(tb.Context(), pipeline.Marks{Low: 1, High: 2})
-	check.Must(tb, err)
-	tb.Cleanup(ring.Close)
-	for range negotiate.MaxWidth {
-		slot, err := ring.Take()
-		check.Must(tb, err)
-		tb.Cleanup(slot.Release)
-		slots = append(slots, slot)
-	}
-	return slots
-}
-
 // scatter fills slots as a device does.
-func scatter(message []byte, slots []*pipeline.Slot) {
-	for _, slot := range slots {
+func scatter(message []byte, into []*pipeline.Slot) {
+	for _, slot := range into {
 		slot.Len = copy(slot.Body(), message)
 		message = message[slot.Len:]
 	}
@@ -40,7 +23,7 @@ func scatter(message []byte, slots []*pipeline.Slot) {
 
 func TestAMessageCarriesItsBlocksAndNothingElse(t *testing.T) {
 	const stale = 0xff
-	out, in := newSlots(t), newSlots(t)
+	out, in := slots.Take(t, negotiate.MaxWidth), slots.Take(t, negotiate.MaxWidth)
 	noise := make([]byte, pipeline.BodySize+len(out))
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	noise = bytes.ReplaceAll(noise, []byte{stale}, []byte{0})
@@ -69,18 +52,18 @@ func TestAMessageCarriesItsBlocksAndNothingElse(t *testing.T) {
 }
 
 func FuzzSplit(f *testing.F) {
-	slots := newSlots(f)
+	in := slots.Take(f, negotiate.MaxWidth)
 	f.Add(uint32(0), []byte{})
 	f.Add(uint32(pipeline.BodySize+1), []byte{0, 4, 0, 0})
 	f.Add(uint32(3*pipeline.BodySize), []byte{0, 4, 0x10, 0, 0xff, 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, size uint32, lengths []byte) {
-		message := make([]byte, len(slots)*pipeline.BodySize)
+		message := make([]byte, len(in)*pipeline.BodySize)
 		for body := range slices.Chunk(message, pipeline.BodySize) {
 			lengths = lengths[copy(body[lengthAt:], lengths):]
 		}
 		message = message[:int(size)%(len(message)+1)]
-		scatter(message, slots)
-		blocks := split(slots)
+		scatter(message, in)
+		blocks := split(in)
 		if want := max((len(message)+pipeline.BodySize-1)/pipeline.BodySize, 1); len(blocks) != want {
 			t.Fatalf("%d bytes make %d blocks, want %d", len(message), len(blocks), want)
 		}

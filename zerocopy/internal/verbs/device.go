@@ -84,13 +84,15 @@ type Port struct {
 	Active bool
 	MTU    int
 	LID    uint16
+
+	maxMessage int
 }
 
 // Port queries a port, counted from 1.
 func (d *Device) Port(number int) (Port, error) {
 	var attr cPortAttr
 	err := queryPort.status(d.context, uintptr(number), uintptr(unsafe.Pointer(&attr)))
-	return Port{Active: attr.state == portActive, MTU: 128 << attr.activeMTU, LID: attr.lid}, err
+	return Port{Active: attr.state == portActive, MTU: 128 << attr.activeMTU, LID: attr.lid, maxMessage: int(attr.maxMessage)}, err
 }
 
 // Parts is the most buffers of a size that a reliable message on a port may have, up to MaxParts.
@@ -99,9 +101,8 @@ func (d *Device) Parts(port, size int) (int, error) {
 	if err := queryDevice.status(d.context, uintptr(unsafe.Pointer(&device))); err != nil {
 		return 0, err
 	}
-	var attr cPortAttr
-	err := queryPort.status(d.context, uintptr(port), uintptr(unsafe.Pointer(&attr)))
-	return min(MaxParts, int(device.maxSGE), int(device.maxSRQSGE), int(attr.maxMessage)/size), err
+	attr, err := d.Port(port)
+	return min(MaxParts, int(device.maxSGE), int(device.maxSRQSGE), attr.maxMessage/size), err
 }
 
 func mtuCode(bytes int) uint32 { return uint32(bits.Len(uint(bytes)) - bits.Len(128)) }
