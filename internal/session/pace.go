@@ -9,7 +9,8 @@ import (
 	"haul/negotiate"
 )
 
-// Pace keeps the lanes that this end sends on from overrunning their paths, until ctx ends.
+// Pace keeps the lanes that this end sends on from overrunning their paths, and
+// tells the tuner when loss shrinks their windows, until ctx ends.
 func (s *Session) Pace(ctx context.Context) {
 	ticker := time.NewTicker(negotiate.PacePeriod(s.rtt))
 	defer ticker.Stop()
@@ -23,7 +24,7 @@ func (s *Session) Pace(ctx context.Context) {
 		}
 		totals, now, retiring := make(map[uint32]negotiate.Traffic), time.Now(), s.Retiring()
 		var capped, yielded bool
-		for path, lanes := range s.lanes.pacable() {
+		for path, lanes := range s.lanes.watched() {
 			var period []negotiate.Traffic
 			for id, lane := range lanes {
 				totals[id] = lane.Traffic()
@@ -36,25 +37,27 @@ func (s *Session) Pace(ctx context.Context) {
 			pacers[path] = cmp.Or(pacers[path], new(negotiate.Pacer))
 			limit := pacers[path].Observe(period, now.Sub(last))
 			for _, lane := range lanes {
-				lane.Pace(limit)
+				if pacable, ok := lane.(transport.Pacable); ok {
+					pacable.Pace(limit)
+					capped = capped || limit > 0
+				}
 			}
-			capped = capped || limit > 0
 		}
 		s.meter.addSending(now.Sub(last), capped, yielded)
 		before, last = totals, now
 	}
 }
 
-func (l *laneSet) pacable() map[*carrier]map[uint32]transport.Pacable {
+func (l *laneSet) watched() map[*carrier]map[uint32]transport.Watched {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	paths := make(map[*carrier]map[uint32]transport.Pacable)
+	paths := make(map[*carrier]map[uint32]transport.Watched)
 	for id, lane := range l.open {
-		if pacable, ok := lane.Lane.(transport.Pacable); ok {
+		if watched, ok := lane.Lane.(transport.Watched); ok {
 			if paths[lane.carrier] == nil {
-				paths[lane.carrier] = make(map[uint32]transport.Pacable)
+				paths[lane.carrier] = make(map[uint32]transport.Watched)
 			}
-			paths[lane.carrier][id] = pacable
+			paths[lane.carrier][id] = watched
 		}
 	}
 	return paths

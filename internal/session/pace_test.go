@@ -74,3 +74,20 @@ func TestBothEndsTunersHearOfWindowsThatLossShrank(t *testing.T) {
 		})
 	}
 }
+
+func TestALaneThatCannotBeCappedStillTellsOfLoss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lane := &queuedLane{since: time.Now(), rate: 1_000_000, lossy: true, yields: true}
+		s := New(nil, 0)
+		s.Attach(negotiate.QUIC, mainPath, 1, struct {
+			transport.Lane
+			transport.Watched
+		}{lane, lane})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		s.Pace(ctx)
+		if sample := s.tunerSample(); sample.Yielded == 0 || sample.Capped != 0 {
+			t.Errorf("its window shrank for %v, and it was capped for %v", sample.Yielded, sample.Capped)
+		}
+	})
+}

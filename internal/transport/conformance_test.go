@@ -34,9 +34,10 @@ type rig struct {
 	sending, receiving errgroup.Group
 }
 
-// eachLane runs a test for every kind of lane, and then checks that the closed lane holds no slot.
-func eachLane(t *testing.T, test func(*testing.T, *rig)) {
-	all := kinds()
+func eachLane(t *testing.T, test func(*testing.T, *rig)) { eachOf(t, kinds(), test) }
+
+// eachOf runs a test for those kinds of lane, and then checks that the closed lane holds no slot.
+func eachOf(t *testing.T, all map[string]kind, test func(*testing.T, *rig)) {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		t.Run(name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), hangLimit)

@@ -27,17 +27,10 @@ type kind func(*testing.T) (from, to transport.Lane)
 
 // kinds has RDMA's only in a guest, where integration/rdma runs this package's tests.
 func kinds() map[string]kind {
-	all := make(map[string]kind)
-	for name, open := range map[string]kind{
+	all := bothWays(map[string]kind{
 		"pipe": func(*testing.T) (from, to transport.Lane) { return transport.Pipe() },
 		"tls":  tcpKind(false), "clear": tcpKind(true), "quic": overQUIC,
-	} {
-		all[name+"/up"] = open
-		all[name+"/down"] = func(t *testing.T) (from, to transport.Lane) {
-			to, from = open(t)
-			return from, to
-		}
-	}
+	})
 	if guest.Inside() {
 		sealed := func(_ int, lane transport.Lane) transport.Lane { return transport.Sealed(lane, [16]byte{1}) }
 		for _, name := range []string{negotiate.RDMA, negotiate.RDMAUD} {
@@ -46,6 +39,19 @@ func kinds() map[string]kind {
 		}
 		// Its receiver posts several slots for each message, and these blocks use one.
 		all["rdma/wide"] = rdmaKind(negotiate.RDMA, 100*time.Millisecond, sealed)
+	}
+	return all
+}
+
+// bothWays has each kind twice: sending from the client, and to it.
+func bothWays(up map[string]kind) map[string]kind {
+	all := make(map[string]kind)
+	for name, open := range up {
+		all[name+"/up"] = open
+		all[name+"/down"] = func(t *testing.T) (from, to transport.Lane) {
+			to, from = open(t)
+			return from, to
+		}
 	}
 	return all
 }

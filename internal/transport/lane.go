@@ -32,11 +32,15 @@ type Lane interface {
 	Close() error
 }
 
-// Pacable is a lane whose own congestion control can be watched and capped.
-// Its methods are safe beside Send.
-type Pacable interface {
+// Watched is a lane whose own congestion control can be watched, beside Send.
+type Watched interface {
 	// Traffic returns running totals, which are zero where the host has none.
 	Traffic() negotiate.Traffic
+}
+
+// Pacable is a lane that can also be capped, beside Send.
+type Pacable interface {
+	Watched
 	// Pace caps the rate of sending, in bytes a second. Zero lifts the cap.
 	Pace(limit int64)
 }

@@ -110,5 +110,5 @@ func admit(ctx context.Context, conn *quic.Conn, sessions Sessions) {
 		s.Close()
 		return
 	}
-	sessions.Attach(conn.ConnectionState().TLS.ServerName, id, transport.OverStream(s))
+	sessions.Attach(conn.ConnectionState().TLS.ServerName, id, s.lane())
 }

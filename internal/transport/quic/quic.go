@@ -80,7 +80,7 @@ func Dial(ctx context.Context, local netip.Addr, ports []netip.AddrPort, session
 		s.Close()
 		return nil, err
 	}
-	return transport.OverStream(s), nil
+	return s.lane(), nil
 }
 
 func connect(ctx context.Context, local netip.Addr, server netip.AddrPort, proof *tls.Config, rtt time.Duration) (*stream, error) {
@@ -113,4 +113,17 @@ func (s *stream) Close() error {
 		s.release()
 	}
 	return err
+}
+
+func (s *stream) lane() lane { return lane{transport.OverStream(s), s.conn} }
+
+// lane is transport.Watched. quic-go has no way to cap it.
+type lane struct {
+	transport.Lane
+	conn *quic.Conn
+}
+
+func (l lane) Traffic() negotiate.Traffic {
+	stats := l.conn.ConnectionStats()
+	return negotiate.Traffic{Sent: int64(stats.BytesSent), Resent: int64(stats.BytesLost), Yields: true}
 }
