@@ -9,8 +9,8 @@ import (
 	"haul/negotiate"
 )
 
-// Pace keeps the lanes that this end sends on from overrunning their paths, and
-// tells the tuner when loss shrinks their windows, until ctx ends.
+// Pace keeps the TCP lanes that this end sends on from overrunning their paths, and
+// tells the tuner when loss shrinks any lane's window, until ctx ends.
 func (s *Session) Pace(ctx context.Context) {
 	ticker := time.NewTicker(negotiate.PacePeriod(s.rtt))
 	defer ticker.Stop()

@@ -123,6 +123,7 @@ type lane struct {
 	conn *quic.Conn
 }
 
+// Traffic has only what tells of loss. Resent falls again when a loss proves spurious.
 func (l lane) Traffic() negotiate.Traffic {
 	stats := l.conn.ConnectionStats()
 	return negotiate.Traffic{Sent: int64(stats.BytesSent), Resent: int64(stats.BytesLost), Yields: true}
