@@ -114,16 +114,20 @@ func serveQUIC(t *testing.T, secret byte) (netip.AddrPort, <-chan transport.Lane
 	return netip.AddrPortFrom(loopback, listener.Ports()[0]), session.attached
 }
 
-func overQUIC(t *testing.T) (client, server transport.Lane) {
-	clientTLS, _, err := auth.LaneTLS([32]byte{1})
+func dialQUIC(t *testing.T, secret byte, ports ...netip.AddrPort) transport.Lane {
+	clientTLS, _, err := auth.LaneTLS([32]byte{secret})
 	check.Must(t, err)
+	lane, err := quic.Dial(t.Context(), netip.Addr{}, ports, "session", clientTLS, 42, time.Millisecond)
+	check.Must(t, err)
+	return lane
+}
+
+func overQUIC(t *testing.T) (client, server transport.Lane) {
 	open, attached := serveQUIC(t, 1)
 	blocked, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(open.Addr(), 0)))
 	check.Must(t, err)
 	defer blocked.Close()
-	client, err = quic.Dial(t.Context(), netip.Addr{}, []netip.AddrPort{blocked.LocalAddr().(*net.UDPAddr).AddrPort(), open}, "session", clientTLS, 42, time.Millisecond)
-	check.Must(t, err)
-	return client, <-attached
+	return dialQUIC(t, 1, blocked.LocalAddr().(*net.UDPAddr).AddrPort(), open), <-attached
 }
 
 // rdmaKind joins two queue pairs of one device, which are planned for that round trip.

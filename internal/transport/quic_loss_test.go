@@ -6,12 +6,9 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
-	"haul/internal/auth"
 	"haul/internal/lab/check"
 	"haul/internal/transport"
-	"haul/internal/transport/quic"
 )
 
 // lossyRelay passes one client's datagrams to a server and back, but for every twentieth in each direction.
@@ -41,12 +38,8 @@ func lossyRelay(t *testing.T, server netip.AddrPort) netip.AddrPort {
 }
 
 func overLossyQUIC(t *testing.T) (client, server transport.Lane) {
-	clientTLS, _, err := auth.LaneTLS([32]byte{1})
-	check.Must(t, err)
 	port, attached := serveQUIC(t, 1)
-	client, err = quic.Dial(t.Context(), netip.Addr{}, []netip.AddrPort{lossyRelay(t, port)}, "session", clientTLS, 42, time.Millisecond)
-	check.Must(t, err)
-	return client, <-attached
+	return dialQUIC(t, 1, lossyRelay(t, port)), <-attached
 }
 
 // Without this a tuner closes lanes whose share of the path the others would take minutes to win.
