@@ -9,10 +9,11 @@ import (
 )
 
 // NeedRoot skips the test for an ordinary user. Under CI it fails the test
-// instead, so that a misconfigured runner cannot pass by skipping.
+// instead, so that a misconfigured runner cannot pass by skipping. With -short
+// it always skips, so that "make test" runs the same tests on every machine.
 func NeedRoot(tb testing.TB) {
 	tb.Helper()
-	if os.Geteuid() != 0 {
+	if testing.Short() || os.Geteuid() != 0 {
 		lacking(tb, "root")
 	}
 }
@@ -21,7 +22,7 @@ func NeedRoot(tb testing.TB) {
 // fails the test instead.
 func NeedProgram(tb testing.TB, name string) {
 	tb.Helper()
-	if _, err := exec.LookPath(name); err != nil {
+	if _, err := exec.LookPath(name); err != nil || testing.Short() {
 		lacking(tb, "the program "+name)
 	}
 }
@@ -29,14 +30,16 @@ func NeedProgram(tb testing.TB, name string) {
 // NeedFile is NeedProgram for a file that a package installs.
 func NeedFile(tb testing.TB, path string) {
 	tb.Helper()
-	if _, err := os.Stat(path); err != nil {
+	if _, err := os.Stat(path); err != nil || testing.Short() {
 		lacking(tb, "the file "+path)
 	}
 }
 
 func lacking(tb testing.TB, what string) {
 	tb.Helper()
-	if os.Getenv("CI") != "" {
+	if testing.Short() {
+		tb.Skipf("this test needs %s, so -short leaves it out", what)
+	} else if os.Getenv("CI") != "" {
 		tb.Fatalf("this test needs %s, and may not skip in CI", what)
 	} else {
 		tb.Skipf("this test needs %s", what)

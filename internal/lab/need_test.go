@@ -19,6 +19,9 @@ func (v *verdict) Fatalf(format string, args ...any) {
 }
 
 func TestMissingProgramSkipsExceptInCI(t *testing.T) {
+	if testing.Short() {
+		t.Skip("with -short every need skips")
+	}
 	const absent = "haul-no-such-program"
 	for ci, want := range map[string]string{"": "skip: ", "true": "fail: "} {
 		t.Setenv("CI", ci)
