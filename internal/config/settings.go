@@ -50,9 +50,11 @@ type Settings struct {
 // Network is what workers need to know of the settings.
 type Network struct {
 	AllowClear, AllowClearFTP bool
-	Peers                     access.Peers
-	Advertise                 []string
-	RDMADevice                string
+	// AllowUnresumedFTPS takes FTPS data connections that do not resume the TLS session of their control connection.
+	AllowUnresumedFTPS bool
+	Peers              access.Peers
+	Advertise          []string
+	RDMADevice         string
 	// QUICPorts are by default the eight from the TCP port's number up.
 	QUICPorts     transport.Ports
 	NoQUIC        bool

@@ -33,9 +33,10 @@ type siteFile struct {
 		ClientCA         string `toml:"client_ca"`
 	}
 	FTP struct {
-		AllowClear    bool   `toml:"allow_clear"`
-		PassivePorts  string `toml:"passive_ports"`
-		PublicAddress string `toml:"public_address"`
+		AllowClear     bool   `toml:"allow_clear"`
+		AllowUnresumed bool   `toml:"allow_unresumed"`
+		PassivePorts   string `toml:"passive_ports"`
+		PublicAddress  string `toml:"public_address"`
 	}
 	Limits struct {
 		limitsTable
@@ -123,6 +124,7 @@ func (t limitsTable) read(d *document, k key, byDefault Limits) Limits {
 
 func (f *siteFile) readNetwork(d *document, n *Network) {
 	n.AllowClear, n.AllowClearFTP = f.AllowClear, f.FTP.AllowClear
+	n.AllowUnresumedFTPS = f.FTP.AllowUnresumed
 	set := func(k key, to func(string) error, texts ...string) {
 		for i := 0; i < len(texts) && d.has(k); i++ {
 			d.check(k, to(texts[i]))

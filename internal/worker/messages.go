@@ -94,6 +94,8 @@ type Ended struct {
 const (
 	// Shaken says that the handshake is done.
 	Shaken byte = iota
+	// Unresumed says instead that the peer has not resumed the control connection's session, and is turned away.
+	Unresumed
 	// ReadWhole or ReadCut says how the peer ended its data. It comes before the end of the clear data.
 	ReadWhole
 	ReadCut

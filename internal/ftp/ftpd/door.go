@@ -35,6 +35,8 @@ type Client struct {
 	net.Conn
 	// TLS is nil for a connection in the clear.
 	TLS *tls.ConnectionState
+	// DataTLS is for its data connections. It resumes this connection's TLS session and no other.
+	DataTLS *tls.Config
 	// Admitted is called once the client has logged in, and lifts LoginLimit.
 	Admitted func()
 }
