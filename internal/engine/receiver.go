@@ -37,6 +37,10 @@ type receiver struct {
 	// allRetired wakes the planner, and ackDue the acknowledger.
 	allRetired, ackDue signal
 
+	// senderFeatures is set from the sender's Begin, before any entry is compared.
+	senderFeatures wire.Features
+	overlap        *overlapGuard
+
 	links  hardLinks
 	ledger ledger
 	// sets is nil until the job has begun, and in one that cannot hold a set.
@@ -126,10 +130,12 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 		allRetired: newSignal(),
 		ackDue:     newSignal(),
 		done:       ctx.Done(),
+		overlap:    newOverlapGuard(j),
 		files:      make(map[uint64]*inFile),
 		listCredit: wire.InitialListCredit,
 	}
 	r.progress.Scanning = true
+	defer r.overlap.close()
 	defer r.links.close()
 	defer r.ledger.close()
 	plan := &planner{receiver: r, selection: selection}
@@ -244,6 +250,8 @@ func (r *receiver) listen() error {
 				return err
 			}
 			r.lists.add(&wire.Message{List: m.List})
+		case m.Found != nil:
+			r.overlap.hear(m.Found, r.done)
 		case m.Sums != nil:
 			r.peerSums(m.Sums)
 		case m.Chunks != nil || m.Holes != nil:

@@ -88,6 +88,7 @@ func (p *planner) handle(ctx context.Context, m *wire.Message) error {
 	p.busy()
 	defer p.idle()
 	if m.Begin != nil {
+		p.senderFeatures = m.Begin.Features
 		return p.begin(ctx, m.Begin.Origins)
 	}
 	if err := p.plan(ctx, m.List.Entries); err != nil {
@@ -121,6 +122,7 @@ func (p *planner) begin(ctx context.Context, origins []job.Origin) (err error) {
 	if err := p.dest.Begin(origins, p.notice); err != nil {
 		return err
 	}
+	p.overlap.begin(p.dest, p.senderFeatures, p.tops)
 	if p.shard, err = p.joinShards(ctx, &origins[0]); err != nil {
 		return err
 	}

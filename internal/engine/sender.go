@@ -25,11 +25,12 @@ type sender struct {
 	limiter *rate.Limiter // nil without a cap
 	summary job.Summary   // the control goroutine's
 
-	scanned chan *store.Item
-	retries *mailbox[retry]
-	toHash  *mailbox[*outFile]
-	sums    *mailbox[wire.Sum]
-	parts   *mailbox[part]
+	scanned  chan *store.Item
+	retries  *mailbox[retry]
+	toHash   *mailbox[*outFile]
+	sums     *mailbox[wire.Sum]
+	parts    *mailbox[part]
+	searches *searchResponder
 	// compressor is nil unless the job compresses.
 	compressor *compressor
 
@@ -84,15 +85,18 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 		return job.Summary{}
 	}
 	defer ring.Close()
+	searches := newSearchResponder(j.Session, source)
 	source, release := forShard(ctx, j, source)
 	defer release()
 	s := newSender(j, source, ring)
+	s.searches = searches
 	defer context.AfterFunc(ctx, s.stop)()
 	j.Session.Watch(s.state)
 	j.Bridge.attach(s)
 
 	all := stages{session: j.Session}
 	all.start(1, s.listen)
+	all.start(1, func() error { return searches.run(ctx) })
 	all.start(1, func() error { return s.scan(ctx) })
 	all.start(1, func() error { return s.list(ctx) })
 	all.start(1, func() error { return s.relist(ctx) })
@@ -178,6 +182,10 @@ func (s *sender) listen() error {
 			return err
 		case m.Answer != nil:
 			if err := s.answered(m.Answer); err != nil {
+				return err
+			}
+		case m.Search != nil:
+			if err := s.searches.hear(m.Search); err != nil {
 				return err
 			}
 		case m.Ack != nil:

@@ -77,7 +77,7 @@ func ScanInto(ctx context.Context, source Source, scanned chan<- *store.Item, on
 
 // list streams the scan to the receiver, as far ahead as its credit allows.
 func (s *sender) list(ctx context.Context) error {
-	if err := s.Session.Send(&wire.Message{Begin: &wire.Begin{Origins: s.source.Origins()}}); err != nil {
+	if err := s.Session.Send(&wire.Message{Begin: &wire.Begin{Origins: s.source.Origins(), Features: wire.OwnFeatures()}}); err != nil {
 		return err
 	}
 	var items []*store.Item

@@ -91,6 +91,24 @@ type Spec struct {
 	Confirm bool `cbor:"41,keyasint,omitempty"`
 	// Draining, with Settle, says that what the source lacks of a set may have gone because the destination has it.
 	Draining bool `cbor:"42,keyasint,omitempty"`
+	// RemovesSources says that the job is followed by the removal of its sources. The source first
+	// gives their names back to the files that an interrupted removal had set aside.
+	RemovesSources bool `cbor:"43,keyasint,omitempty"`
+	// MustSeeWriters says that the user has not chosen Settle, so that a file may be
+	// removed only where it shows whether a process has it open for writing.
+	MustSeeWriters bool `cbor:"44,keyasint,omitempty"`
+	// Backup, if not nil, has the receiver keep what it replaces or deletes.
+	Backup *Backup `cbor:"24,keyasint,omitempty"`
+}
+
+// Backup says where a destination's old versions go.
+type Backup struct {
+	// Dir is relative to the destination directory, or absolute. On a server, an
+	// absolute path begins at what is served.
+	Dir string `cbor:"1,keyasint"`
+	// UnlessExtended is for a job that removes its sources. A file is then not kept if
+	// its new version begins with it, and each one that is kept gets a notice.
+	UnlessExtended bool `cbor:"2,keyasint,omitempty"`
 }
 
 // Delta says when only the changed parts of a file are sent. Its numbers are part of the wire protocol.

@@ -37,6 +37,7 @@ func (d *dialer) hearWelcome(s *Session, w *wire.Welcome) error {
 		return job.Violation("its answer to the login is inconsistent")
 	}
 	d.welcome = w
+	s.peerFeatures = w.Features
 	d.addAdvertised(w.Offer.Addresses)
 	if negotiate.IsRDMA(d.rank(negotiate.Path{RTT: s.rtt})[0].Transport) && s.rdma != nil && s.rdma.prober.Knocked() {
 		s.rdma.expect()

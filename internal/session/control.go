@@ -59,6 +59,8 @@ type Session struct {
 	// client is nil at the end that was dialled, and clientPort at the other or without RDMA.
 	client     *dialer
 	clientPort *wire.RDMAPort
+	// peerFeatures is what the other end listed at the login.
+	peerFeatures wire.Features
 	// clear says that the client has asked for data outside TLS, and may have that.
 	clear bool
 	// inProcess says that the peer cannot be lost, however long the process is suspended.
@@ -126,8 +128,13 @@ func (s *Session) SendUrgent(m *wire.Message) error {
 }
 
 // SendFirst is like Send for what goes ahead of the first Receive, when nothing
-// else would notice that the peer is gone.
+// else would notice that the peer is gone. It sends no request that the server would ignore a part of.
 func (s *Session) SendFirst(m *wire.Message) error {
+	if m.Request != nil {
+		if err := s.checkRequirements(m.Request); err != nil {
+			return err
+		}
+	}
 	timer := time.AfterFunc(silenceLimit, func() { s.End(silent(silenceLimit)) })
 	defer timer.Stop()
 	return s.Send(m)
@@ -142,40 +149,47 @@ func (e *PeerError) Unwrap() error { return e.Err }
 // Receive returns the next message that is not about the session itself. One
 // goroutine calls it. It fails once the work that Run started must stop.
 func (s *Session) Receive() (*wire.Message, error) {
+	for {
+		m, err := s.receiveOne()
+		if m != nil || err != nil {
+			return m, err
+		}
+	}
+}
+
+// receiveOne reads one message. It deals with one that is about the session itself, and then returns nil.
+func (s *Session) receiveOne() (*wire.Message, error) {
 	if s.client != nil {
 		if err := s.client.awaitSwitch(); err != nil {
 			return nil, err
 		}
 	}
-	for {
-		m, err := s.reader.Read(wire.MaxFrame)
-		switch {
-		case err != nil:
-			if s.hangUpIsEnd.Load() {
-				s.End(nil)
-			}
-			return nil, lost(err)
-		case m.Abort != nil:
-			return nil, &PeerError{m.Abort}
-		case m.Pulse != nil:
-			s.meter.hear(m.Pulse)
-			s.lanes.hearLanes(m.Pulse)
-		case m.Stalled != nil:
-			for _, id := range m.Stalled {
-				s.CloseLane(id)
-			}
-		case m.Retire != nil:
-			s.lanes.retire(m.Retire)
-		case m.Welcome != nil && s.client != nil:
-			if err := s.client.hearWelcome(s, m.Welcome); err != nil {
-				return nil, err
-			}
-		case m.Channel != nil && s.rdma != nil:
-			s.rdma.hear(m.Channel)
-		default:
-			return m, nil
+	m, err := s.reader.Read(wire.MaxFrame)
+	switch {
+	case err != nil:
+		if s.hangUpIsEnd.Load() {
+			s.End(nil)
 		}
+		return nil, lost(err)
+	case m.Abort != nil:
+		return nil, &PeerError{m.Abort}
+	case m.Pulse != nil:
+		s.meter.hear(m.Pulse)
+		s.lanes.hearLanes(m.Pulse)
+	case m.Stalled != nil:
+		for _, id := range m.Stalled {
+			s.CloseLane(id)
+		}
+	case m.Retire != nil:
+		s.lanes.retire(m.Retire)
+	case m.Welcome != nil && s.client != nil:
+		return nil, s.client.hearWelcome(s, m.Welcome)
+	case m.Channel != nil && s.rdma != nil:
+		s.rdma.hear(m.Channel)
+	default:
+		return m, nil
 	}
+	return nil, nil
 }
 
 func lost(err error) error {

@@ -145,7 +145,7 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 func newDialer(o DialOptions, stream net.Conn, rtt time.Duration) (_ *dialer, _ *Session, err error) {
 	d := &dialer{
 		DialOptions: o,
-		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear},
+		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear, Features: wire.OwnFeatures()},
 		peer:        addrPort(stream.RemoteAddr()),
 		welcomed:    make(chan struct{}),
 		awaitSwitch: func() error { return nil },

@@ -117,6 +117,7 @@ func (r *Registry) Accept(stream net.Conn, hello *wire.Hello, offer Offer) (s *S
 	}
 	s = New(stream, min(max(hello.RTT, 0), maxRTT))
 	s.clear = hello.Clear
+	s.peerFeatures = hello.Features
 	meeting, leave := r.enter(hello.Session)
 	r.mu.Lock()
 	taken := meeting.session != nil
@@ -140,7 +141,7 @@ func (r *Registry) Accept(stream net.Conn, hello *wire.Hello, offer Offer) (s *S
 
 func (o Offer) welcome(s *Session, hello *wire.Hello) *wire.Welcome {
 	w := &wire.Welcome{
-		Version: min(hello.Version, wire.Version), Transports: []string{negotiate.TCP},
+		Version: min(hello.Version, wire.Version), Transports: []string{negotiate.TCP}, Features: wire.OwnFeatures(),
 		Offer: wire.Offer{QUICPorts: o.QUICPorts, NoQUIC: o.NoQUIC, TCPWindow: tcp.Window(), Addresses: o.Advertised},
 	}
 	if o.QUICRange.Count > 1 {

@@ -26,7 +26,14 @@ const (
 // Names are bytes, so every string travels as a CBOR byte string.
 var (
 	encoding = must(cbor.EncOptions{String: cbor.StringToByteString}.UserBufferEncMode())
-	decoding = must(cbor.DecOptions{
+	decoding = decodingWith(cbor.ExtraDecErrorNone)
+	// strictDecoding fails at a field that this end does not know.
+	strictDecoding = decodingWith(cbor.ExtraDecErrorUnknownField)
+)
+
+func decodingWith(extraErrors cbor.ExtraDecErrorCond) cbor.DecMode {
+	return must(cbor.DecOptions{
+		ExtraReturnErrors:  extraErrors,
 		ByteStringToString: cbor.ByteStringToStringAllowed,
 		MaxArrayElements:   job.MaxOperands,
 		MaxMapPairs:        64,
@@ -34,7 +41,7 @@ var (
 		IndefLength:        cbor.IndefLengthForbidden,
 		TagsMd:             cbor.TagsForbidden,
 	}.DecMode())
-)
+}
 
 func must[T any](mode T, err error) T {
 	if err != nil {
@@ -93,6 +100,11 @@ func (r *Reader) Read(limit int) (*Message, error) {
 	m := new(Message)
 	if err := decoding.Unmarshal(r.buf[:size], m); err != nil {
 		return nil, job.Violation("a malformed frame (%v)", err)
+	}
+	if m.Request != nil {
+		if err := checkRequest(r.buf[:size], m.Request); err != nil {
+			return nil, err
+		}
 	}
 	if m.List != nil {
 		if err := m.List.expand(); err != nil {

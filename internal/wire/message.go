@@ -45,6 +45,9 @@ type Message struct {
 	Stalled []uint32 `cbor:"18,keyasint,omitempty"`
 	// Retire are lanes that the client has no more use for.
 	Retire []uint32 `cbor:"19,keyasint,omitempty"`
+	// Search and Found need FeatureSearch.
+	Search *job.Search `cbor:"20,keyasint,omitempty"`
+	Found  *job.Found  `cbor:"21,keyasint,omitempty"`
 	// Watched has the state in which a Watch found the source.
 	Watched *Watch `cbor:"40,keyasint,omitempty"`
 
@@ -68,8 +71,9 @@ type Hello struct {
 	Clear bool  `cbor:"7,keyasint,omitempty"`
 	Offer Offer `cbor:"8,keyasint,omitempty"`
 	// User may be empty for a token or a certificate, which name their own.
-	User     string `cbor:"9,keyasint,omitempty"`
-	Password string `cbor:"10,keyasint,omitempty"`
+	User     string   `cbor:"9,keyasint,omitempty"`
+	Password string   `cbor:"10,keyasint,omitempty"`
+	Features Features `cbor:"11,keyasint,omitempty"`
 	// Keep asks that further sessions may follow on this connection.
 	Keep bool `cbor:"40,keyasint,omitempty"`
 }
@@ -79,6 +83,7 @@ type Welcome struct {
 	Version    int      `cbor:"1,keyasint"`
 	Transports []string `cbor:"2,keyasint"`
 	Offer      Offer    `cbor:"3,keyasint,omitempty"`
+	Features   Features `cbor:"4,keyasint,omitempty"`
 }
 
 // Request starts a job, a listing or a measurement.
@@ -121,6 +126,8 @@ type Names struct {
 // Begin is the sender's first message. It has an origin for each operand.
 type Begin struct {
 	Origins []job.Origin `cbor:"1,keyasint"`
+	// Features are the sender's own. Those of the login may be a relay's.
+	Features Features `cbor:"2,keyasint,omitempty"`
 }
 
 // List is a part of the file list. Entries are numbered from 1 in the order

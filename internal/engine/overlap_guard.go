@@ -1,0 +1,281 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"haul/internal/job"
+	"haul/internal/session"
+	"haul/internal/spill"
+	"haul/internal/store"
+	"haul/internal/wire"
+)
+
+// MarkedStorage is a destination in which markers can be made, for a Searcher to look for.
+type MarkedStorage interface {
+	// Mark makes a marker in a directory, and returns its name and a sample of the other names there.
+	Mark(dir string) (job.Marker, error)
+	// Unmark removes a marker, or leaves that to a later job.
+	Unmark(dir, name string)
+	// Holds reports whether a directory has all of these names.
+	Holds(dir string, names []string) bool
+}
+
+// overlapGuard keeps a job from replacing or removing what belongs to its own source.
+//
+// Inode numbers do not show every overlap: the two ends may reach one directory through
+// a bind mount, a FUSE view or two hosts. So the guard makes markers at the destination,
+// and asks the sender where it sees them. It asks when the job first writes, and the
+// answer is on its way while the data is.
+type overlapGuard struct {
+	spec    *job.Spec
+	session *session.Session
+	// found hands the sender's answers from the control goroutine to the one that asked.
+	found chan *job.Found
+
+	// begin sets these. Storage stays nil if one of the ends cannot take part.
+	storage MarkedStorage
+	// tops are the operands' names, and whether each is a directory.
+	tops map[string]bool
+
+	// first runs the search that start has begun.
+	first errgroup.Group
+	once  sync.Once
+
+	// mu guards the rest, and is held for the whole of a search.
+	mu sync.Mutex
+	// walked and walkedLinks say which searches of the whole source have been answered.
+	walked, walkedLinks bool
+	samples             [][]string
+	// cleared has the directories that were searched for, or that resemble no sample.
+	cleared spill.Table
+	// shared and linked have the paths that the source reads, and that its copied symlinks lead to.
+	shared, linked spill.Table
+	anyShared      bool
+}
+
+func newOverlapGuard(j Job) *overlapGuard {
+	return &overlapGuard{spec: j.Spec, session: j.Session, found: make(chan *job.Found, 1)}
+}
+
+// begin is called once the destination is open, before any file is compared.
+func (g *overlapGuard) begin(dest Destination, sender wire.Features, tops map[string]bool) {
+	if sender.Has(wire.FeatureSearch) && (g.spec.Writes() || g.spec.Confirm) {
+		g.storage, _ = dest.(MarkedStorage)
+	}
+	g.tops = tops
+}
+
+// close is called after the job's context has ended.
+func (g *overlapGuard) close() {
+	_ = g.first.Wait()
+	g.cleared.Close()
+	g.shared.Close()
+	g.linked.Close()
+}
+
+// hear passes on a part of an answer. It waits only while the previous part is being noted.
+func (g *overlapGuard) hear(found *job.Found, done <-chan struct{}) {
+	select {
+	case g.found <- found:
+	case <-done:
+	}
+}
+
+// start begins the first search in the background, unless that has been done. An
+// overlap that concerns the whole job ends the session.
+func (g *overlapGuard) start(ctx context.Context) {
+	if g.storage == nil {
+		return
+	}
+	g.once.Do(func() {
+		g.first.Go(func() error {
+			err := g.prepare(ctx, nil, false)
+			if err != nil {
+				g.session.End(err)
+			}
+			return err
+		})
+	})
+}
+
+// wait returns the outcome of the search that start has begun, if any.
+func (g *overlapGuard) wait() error { return g.first.Wait() }
+
+// prepare finds out all that refusal needs to know about some paths. With links,
+// that includes where the source's symlinks lead. An error ends the job.
+func (g *overlapGuard) prepare(ctx context.Context, paths []string, links bool) error {
+	if g.storage == nil {
+		return nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.walked || links && !g.walkedLinks {
+		if err := g.search(ctx, g.places(), job.Search{Walk: true, Links: links}); err != nil {
+			return err
+		}
+		g.walked, g.walkedLinks = true, links
+	}
+	suspects, err := g.suspectsAbove(paths)
+	if err != nil {
+		return err
+	}
+	for dirs := range slices.Chunk(suspects, job.MaxMarkers) {
+		if err := g.search(ctx, dirs, job.Search{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// places are the destination's top, and the first few directories that operands go to.
+func (g *overlapGuard) places() []string {
+	const most = 8
+	dirs := []string{"."}
+	for name, isDir := range g.tops {
+		if isDir && name != "." && len(dirs) < most {
+			dirs = append(dirs, name)
+		}
+	}
+	return dirs
+}
+
+// suspectsAbove returns the directories above some paths that resemble a directory of the
+// source, and have not been searched for. A mount may make the source show one of them.
+func (g *overlapGuard) suspectsAbove(paths []string) (suspects []string, err error) {
+	for _, dir := range paths {
+		for dir != "." {
+			dir, _ = job.Split(dir)
+			_, known, err := g.cleared.Add(dir, spill.Value{})
+			if err != nil {
+				return nil, err
+			}
+			if known {
+				break
+			}
+			if slices.ContainsFunc(g.samples, func(names []string) bool { return g.storage.Holds(dir, names) }) {
+				suspects = append(suspects, dir)
+			}
+		}
+	}
+	return suspects, nil
+}
+
+// search marks directories, and notes what the sender says of them. A directory that takes
+// no marker is passed over: it is missing, or the job can replace nothing in it either.
+func (g *overlapGuard) search(ctx context.Context, dirs []string, search job.Search) error {
+	var marked []string
+	for _, dir := range dirs {
+		marker, err := g.storage.Mark(dir)
+		if err != nil {
+			continue
+		}
+		defer g.storage.Unmark(dir, marker.Name)
+		if g.tops[dir] {
+			marker.Mirror = dir
+		}
+		marked = append(marked, dir)
+		search.Markers = append(search.Markers, marker)
+		if err := g.cleared.Put(dir, spill.Value{}); err != nil {
+			return err
+		}
+	}
+	if err := g.session.Send(&wire.Message{Search: &search}); err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case found := <-g.found:
+			if err := g.note(found, marked); err != nil || found.Final {
+				return err
+			}
+		}
+	}
+}
+
+var errMalformedFound = job.Violation("its answer about markers is malformed")
+
+func isName(name string) bool {
+	dir, _ := job.Split(name)
+	return job.ValidPath(name) && name != "." && dir == "."
+}
+
+// note takes in a part of an answer about the markers in some directories.
+func (g *overlapGuard) note(found *job.Found, marked []string) error {
+	for _, names := range found.Samples {
+		if len(names) == 0 || len(names) > job.MaxSampleSize || slices.ContainsFunc(names, func(name string) bool { return !isName(name) }) {
+			return errMalformedFound
+		}
+		if !g.walked && len(g.samples) < job.MaxSamples {
+			g.samples = append(g.samples, names)
+		}
+	}
+	for _, reply := range found.Replies {
+		if reply.Marker < 0 || reply.Marker >= len(marked) || !store.IsMarker(reply.Name) {
+			return errMalformedFound
+		}
+		if g.storage.Holds(marked[reply.Marker], []string{reply.Name}) {
+			found.Shared = append(found.Shared, job.Shared{Marker: reply.Marker, Path: "."})
+		}
+	}
+	for _, shared := range found.Shared {
+		if shared.Marker < 0 || shared.Marker >= len(marked) || !job.ValidPath(shared.Path) {
+			return errMalformedFound
+		}
+		if err := g.noteShared(job.Join(marked[shared.Marker], shared.Path), shared); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *overlapGuard) noteShared(path string, shared job.Shared) error {
+	switch {
+	case shared.ByLink:
+		return g.linked.Put(path, spill.Value{})
+	case shared.Path == "." && shared.Path == path, shared.Path == "." && g.spec.Sets == nil:
+		return store.Overlapping(g.spec.Dest, "")
+	}
+	g.anyShared = true
+	return g.shared.Put(path, spill.Value{})
+}
+
+var (
+	errOwnSource = &job.Error{
+		Code:   job.ErrFailed,
+		Cause:  "it is left as it is at the destination, because the job's own source lies there or leads there",
+		Remedy: "choose a destination apart from the source, or exclude this name",
+	}
+	errLinkTarget = &job.Error{
+		Code:   job.ErrFailed,
+		Cause:  "it is left as it is at the destination, because a symlink in the source leads to it",
+		Remedy: "exclude this name, or remove it there yourself",
+	}
+)
+
+// refusal returns why a path, for which prepare has been called, must stay as it is, or nil.
+// With links, what the source's symlinks lead to must stay too.
+func (g *overlapGuard) refusal(path string, links bool) error {
+	if g.storage == nil {
+		return nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if links {
+		if _, found, err := g.linked.Get(path); found || err != nil {
+			return errors.Join(err, errLinkTarget)
+		}
+	}
+	for ; g.anyShared && path != "."; path, _ = job.Split(path) {
+		if _, found, err := g.shared.Get(path); found || err != nil {
+			return errors.Join(err, errOwnSource)
+		}
+	}
+	return nil
+}

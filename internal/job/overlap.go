@@ -1,0 +1,54 @@
+package job
+
+// Search asks a sender whether it sees markers that the receiver has made at the
+// destination. If it does, the two ends share storage, by whatever route.
+type Search struct {
+	Markers []Marker `cbor:"1,keyasint,omitempty"`
+	// Walk has the sender look in every directory of the source. Without it, the
+	// sender looks only in the operands, and in the mounts that a walk has found.
+	Walk bool `cbor:"2,keyasint,omitempty"`
+	// Links has a walk also look where the symlinks lead that are copied as links.
+	Links bool `cbor:"3,keyasint,omitempty"`
+}
+
+// These bound a Search and its answer.
+const (
+	MaxMarkers    = 256
+	MaxSamples    = 64
+	MaxSampleSize = 8
+)
+
+// Marker is an empty directory or file under a staging name.
+type Marker struct {
+	Name string `cbor:"1,keyasint"`
+	// Sample has the hashes of a few other names in the marker's directory.
+	Sample []uint64 `cbor:"2,keyasint,omitempty"`
+	// Mirror is the listed directory that the marker's directory is meant to be a copy of, if any.
+	Mirror string `cbor:"3,keyasint,omitempty"`
+}
+
+// Found is a part of the answer to a Search.
+type Found struct {
+	Shared []Shared `cbor:"1,keyasint,omitempty"`
+	// Samples has a few names from each directory at which the source enters a file system.
+	// A directory of the destination that holds all names of a sample may be that directory.
+	Samples [][]string `cbor:"2,keyasint,omitempty"`
+	// Replies are markers that the sender has made itself, for storage that caches what a directory holds.
+	Replies []Reply `cbor:"3,keyasint,omitempty"`
+	Final   bool    `cbor:"4,keyasint,omitempty"`
+}
+
+// Shared is a name at the destination that belongs to the source, with all below it.
+type Shared struct {
+	// Marker counts the Search's from 0. Path is relative to that marker's directory.
+	Marker int    `cbor:"1,keyasint,omitempty"`
+	Path   string `cbor:"2,keyasint"`
+	// ByLink says that the job does not read it: it is only where a copied symlink leads.
+	ByLink bool `cbor:"3,keyasint,omitempty"`
+}
+
+// Reply is a marker in a directory of the source that resembles the one with the Search's Marker.
+type Reply struct {
+	Marker int    `cbor:"1,keyasint,omitempty"`
+	Name   string `cbor:"2,keyasint"`
+}

@@ -1,0 +1,93 @@
+package wire
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"haul/internal/job"
+)
+
+// Feature names an addition to version 1 of the protocol. An end uses one only
+// if the other end has listed it.
+type Feature string
+
+// The features. Their text is part of the wire protocol.
+const (
+	// FeatureBackup is a receiver that honours a spec's Backup.
+	FeatureBackup Feature = "backup"
+	// FeatureOpenWriters is a source that honours a spec's MustSeeWriters.
+	FeatureOpenWriters Feature = "open-writers"
+	// FeatureSearch is a sender that answers a Search.
+	FeatureSearch Feature = "search"
+	// FeatureRecheck is a sender that says whether files are still the versions that it listed.
+	FeatureRecheck Feature = "recheck"
+)
+
+// Features is what one end lists.
+type Features []Feature
+
+// OwnFeatures returns what this haul lists.
+func OwnFeatures() Features {
+	return Features{FeatureBackup, FeatureOpenWriters, FeatureSearch, FeatureRecheck}
+}
+
+// Has reports whether a feature is listed.
+func (f Features) Has(feature Feature) bool { return slices.Contains(f, feature) }
+
+// Requirement is a feature without which a server would do something else than it was asked to.
+type Requirement struct {
+	Feature Feature
+	// Purpose completes the sentence "the server cannot ...".
+	Purpose string
+	// Alternative is what a user who cannot upgrade the server may do.
+	Alternative string
+}
+
+// Unmet is the error for a server that has not listed the feature.
+func (r Requirement) Unmet() error {
+	return &job.Error{
+		Code:   job.ErrUsage,
+		Cause:  "nothing was changed: the haul at this location is too old to " + r.Purpose,
+		Remedy: "upgrade haul on that server, or " + r.Alternative,
+	}
+}
+
+// Requirements returns what the server that gets this request must have listed.
+func (r *Request) Requirements() []Requirement {
+	var all []Requirement
+	switch backup := r.Spec.Backup; {
+	case backup == nil || !r.Push:
+	case backup.UnlessExtended:
+		all = append(all, Requirement{FeatureBackup, "keep the files that --remove-source-files would replace", "add --overwrite if only the latest version of each is wanted"})
+	default:
+		all = append(all, Requirement{FeatureBackup, "keep the files that the job replaces or deletes", "leave out --backup-dir"})
+	}
+	if r.Spec.MustSeeWriters && !r.Push {
+		all = append(all, Requirement{FeatureOpenWriters, "say whether it can see which files are open for writing", "give a --settle that is longer than the writer's pauses"})
+	}
+	return all
+}
+
+// errUnknownRequest is a server's answer to a newer client that has not looked at its features.
+var errUnknownRequest = &job.Error{
+	Code:   job.ErrUsage,
+	Cause:  "nothing was changed: the request has an operation or an option that this server does not know",
+	Remedy: "upgrade haul on the server",
+}
+
+// checkRequest refuses a frame with a request that this end does not know in every part.
+// Other messages may have unknown fields, since those do not change what a job means.
+func checkRequest(frame []byte, r *Request) error {
+	err := strictDecoding.Unmarshal(frame, new(Message))
+	_, unknownField := errors.AsType[*cbor.UnknownFieldError](err)
+	unknownMeasure := r.Measure != nil && r.Measure.Kind > MeasureHost
+	if unknownField || unknownMeasure || r.OnSets > job.MoveSets || r.Spec.Mode > job.List || r.Spec.Delta > job.NeverDelta {
+		return errUnknownRequest
+	}
+	if r.Push && (r.Drain || r.Watch != nil) {
+		return job.Violation("it asked a destination for what only a source does")
+	}
+	return nil
+}
