@@ -1,9 +1,10 @@
 // Package fileset finds the members of a many-file data set from its root, which
 // it recognises by content. Start with Walk.
 //
-// It knows Axom Sidre, Conduit Blueprint, MFEM, Silo, plain HDF5, VTK, VisIt,
+// It knows Axom Sidre, Conduit Blueprint, MFEM, Silo, SAMRAI, plain HDF5, VTK, VisIt,
 // XDMF and AMReX. Roots are untrusted: one that is corrupt, past a limit, or of
-// an unknown structure is an error, never a shorter list.
+// an unknown structure is an error, never a shorter list. So is a file of one of the
+// many other formats that name further files, which it recognises and does not read.
 package fileset
 
 import (
@@ -47,6 +48,9 @@ var (
 	ErrNotRoot = format.ErrOther
 	// ErrBadRoot is truncated or corrupt, is past a limit, or holds a structure that is not supported.
 	ErrBadRoot = format.ErrBad
+	// ErrUnsupported is the ErrBadRoot of a file that may well be sound, but whose members
+	// cannot all be told. Waiting for its writer does not help.
+	ErrUnsupported = format.ErrUnsupported
 	// ErrOutside is for a Tree to return.
 	ErrOutside = errors.New("it lies outside the directory that the set is confined to")
 	// ErrNotFile is for a Tree to return too. It is an fs.ErrNotExist, as there is no file to be had.
@@ -72,21 +76,23 @@ const (
 	Missing
 	Empty
 	Truncated
-	// Damaged, Outside and Unreadable may hide further members.
+	// Damaged, Unsupported, Outside and Unreadable may hide further members.
 	Damaged
+	// Unsupported is there and may well be sound, but it may name files that cannot be told.
+	Unsupported
 	Outside
 	Unreadable
 )
 
 func (s State) String() string {
-	return [...]string{"present", "whole", "absent", "missing", "empty", "truncated", "damaged", "outside", "unreadable"}[min(s, Unreadable)]
+	return [...]string{"present", "whole", "absent", "missing", "empty", "truncated", "damaged", "unsupported", "outside", "unreadable"}[min(s, Unreadable)]
 }
 
 // Fault reports whether the state makes a set incomplete.
 func (s State) Fault() bool { return s > Absent }
 
 // Exists reports whether there is a file to be had.
-func (s State) Exists() bool { return s <= Whole || s >= Empty && s <= Damaged }
+func (s State) Exists() bool { return s <= Whole || s >= Empty && s <= Unsupported }
 
 // Always is the Piece of a member that every subset needs.
 const Always = -1
@@ -101,6 +107,9 @@ type Member struct {
 	Err error
 	// Piece numbers the files, or the ranks, of the root that names it, from 0.
 	Piece int
+	// More counts the further members that are as absent as this one, and are not visited.
+	// Their pieces run up to LastPiece. It is 0 unless a root names thousands of files and most are absent.
+	More, LastPiece int
 	// Absolute says that a root stores its name as an absolute path.
 	Absolute bool
 	// Detour says that its name leads upwards from a symlink, and so to another

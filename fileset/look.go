@@ -74,7 +74,7 @@ type sighting struct {
 // mayBeLostRoot reports whether a fault may hide members of any number. One of a
 // name such as *.h5 is far more often a leaf, which a subset must be able to do without.
 func (s *sighting) mayBeLostRoot() bool {
-	return s.State == Damaged || s.State.Fault() && !s.opaque && (s.refers || namedLikeText(path.Base(s.Path)))
+	return s.State == Damaged || s.State == Unsupported || s.State.Fault() && !s.opaque && (s.refers || namedLikeText(path.Base(s.Path)))
 }
 
 func (n neighbours) look(ref format.Ref, batch *examiner) (s sighting) {

@@ -105,7 +105,7 @@ func (s *search) readRoot(ctx context.Context, m *Member, isTop bool) (refList, 
 		if err := s.refs.add(&list, ref); err != nil {
 			return err
 		} else if s.refs.names.End() > maxNameBytes {
-			return format.Bad("its names take over %d bytes in all", maxNameBytes)
+			return format.Unsupported("its names take over %d bytes in all", maxNameBytes)
 		}
 		return errors.Join(context.Cause(ctx), format.CheckCount(int64(list.count), "files"))
 	}
@@ -125,7 +125,7 @@ func (s *search) readRoot(ctx context.Context, m *Member, isTop bool) (refList, 
 // follow takes the members that a root names.
 func (s *search) follow(ctx context.Context, root *Member, list refList) error {
 	if s.namings += list.count; s.namings > maxNamings {
-		return format.Bad("its roots hold over %d names in all", maxNamings)
+		return format.Unsupported("its roots hold over %d names in all", maxNamings)
 	}
 	s.trail = append(s.trail, root)
 	defer func() { s.trail = s.trail[:len(s.trail)-1] }()
@@ -171,7 +171,7 @@ func (s *search) take(ctx context.Context, found *sighting) (height int, err err
 	case err != nil:
 		return 0, err
 	case !known && s.members == MaxMembers:
-		return 0, format.Bad("it has over %d members", MaxMembers)
+		return 0, format.Unsupported("it has over %d members", MaxMembers)
 	case !known:
 		before = spill.Value{}
 		s.members++
@@ -197,7 +197,7 @@ func (s *search) take(ctx context.Context, found *sighting) (height int, err err
 
 func (s *search) descend(ctx context.Context, inner *Member) error {
 	if len(s.trail) == maxNesting {
-		return format.Bad("its roots are nested over %d deep", maxNesting)
+		return format.Unsupported("its roots are nested over %d deep", maxNesting)
 	}
 	list, err := s.readRoot(ctx, inner, false)
 	switch {
@@ -236,6 +236,8 @@ func stateOf(err error) State {
 		return Missing
 	case errors.Is(err, ErrOutside):
 		return Outside
+	case errors.Is(err, ErrUnsupported):
+		return Unsupported
 	case errors.Is(err, ErrBadRoot):
 		return Damaged
 	}

@@ -16,7 +16,20 @@ import (
 	"haul/internal/store"
 )
 
+// The cause and the remedy for a file whose members cannot be told.
+const (
+	notSupported   = "haul cannot tell which files belong with it, as it is not supported: "
+	wholeDirectory = "treat its whole directory as ordinary files, as `haul cp -r` does"
+)
+
+// unsupportedRoot is a job.ErrDiffers that is also a fileset.ErrUnsupported.
+type unsupportedRoot struct{ worded *job.Error }
+
+func (u unsupportedRoot) Error() string   { return u.worded.Error() }
+func (u unsupportedRoot) Unwrap() []error { return []error{u.worded, fileset.ErrUnsupported} }
+
 // walk words the failures that are the root's own. One that is corrupt is job.ErrDiffers.
+// One that is not supported is that too, and also fileset.ErrUnsupported.
 func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (fileset.Member, error) {
 	var visitErr error
 	walker := fileset.Walker{Tree: s.tree, Parallelism: s.tree.Parallelism(), Reach: func(member string) error {
@@ -32,6 +45,8 @@ func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (filese
 	case err == nil || visitErr != nil || worded || ctx.Err() != nil:
 	case errors.Is(err, fileset.ErrNotRoot), errors.Is(err, fileset.ErrNotFile):
 		err = &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: err.Error(), Remedy: "name a set's root, or treat it as an ordinary file"}
+	case errors.Is(err, fileset.ErrUnsupported):
+		err = unsupportedRoot{&job.Error{Code: job.ErrDiffers, Path: s.String(), Cause: notSupported + err.Error(), Remedy: wholeDirectory}}
 	case errors.Is(err, fileset.ErrBadRoot):
 		err = &job.Error{Code: job.ErrDiffers, Path: s.String(), Cause: "the root cannot be read: " + err.Error(),
 			Remedy: "wait for its writer to finish, or restore it"}
@@ -50,6 +65,8 @@ func causeOf(m fileset.Member) string {
 		return "it is missing"
 	case m.State == fileset.Damaged:
 		return "it cannot be read: " + m.Err.Error()
+	case m.State == fileset.Unsupported:
+		return notSupported + m.Err.Error()
 	}
 	return m.Err.Error()
 }

@@ -33,7 +33,7 @@ func (h *header) line() string {
 	case err != nil:
 		h.err = err
 	case h.lines.Clipped:
-		h.err = format.Bad("it has a line of more than %d bytes", maxLine)
+		h.err = format.Unsupported("it has a line of more than %d bytes", maxLine)
 	}
 	return strings.TrimSpace(string(line))
 }

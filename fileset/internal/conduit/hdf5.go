@@ -53,7 +53,7 @@ func (d *hdf5Decoder) group(parent *node, group hdf5.Object, of shape) error {
 		}
 		if !found {
 			if _, listed := of["*"]; listed {
-				return format.Bad("its link %.60q leads nowhere", name)
+				return format.Unsupported("its link %.60q leads nowhere", name)
 			}
 			continue
 		}
@@ -120,5 +120,5 @@ func (d *hdf5Decoder) dataset(n *node, object hdf5.Object) error {
 		}
 		return d.addNumbers(n, numbers...)
 	}
-	return format.Bad("its %.60s holds neither integers nor strings", n.name)
+	return format.Unsupported("its %.60s holds neither integers nor strings", n.name)
 }

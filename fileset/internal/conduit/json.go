@@ -148,7 +148,7 @@ func (d *jsonDecoder) scalar(n *node) error {
 func parseWhole(n *node, word string) (int64, error) {
 	number, err := strconv.ParseInt(strings.TrimSuffix(word, ".0"), 10, 64)
 	if err != nil {
-		return 0, format.Bad("its %.60s has %.40q in place of a whole number", n.name, word)
+		return 0, format.Unsupported("its %.60s has %.40q in place of a whole number", n.name, word)
 	}
 	return number, nil
 }

@@ -77,7 +77,7 @@ const (
 
 func (b *budget) spend(bytes int64) error {
 	if b.spent += bytes; b.spent > format.MaxValue {
-		return format.Bad("its index needs more than %d bytes", format.MaxValue)
+		return format.Unsupported("its index needs more than %d bytes", format.MaxValue)
 	}
 	return nil
 }

@@ -104,16 +104,16 @@ func parseTemplate(stored string, columns *node) (template, error) {
 		}
 		parts := fieldForm.FindStringSubmatch(token)
 		if parts == nil {
-			return t, format.Bad("its partition_pattern has %.60q, which is not supported", token)
+			return t, format.Unsupported("its partition_pattern has %.60q, which is not supported", token)
 		}
 		column := columns.at(parts[1])
 		switch {
 		case column == nil || column.length() == 0:
-			return t, format.Bad("its partition_map has no integers or strings for %.60q", token)
+			return t, format.Unsupported("its partition_map has no integers or strings for %.60q", token)
 		case len(column.texts) > 0 && (len(column.numbers) > 0 || parts[2] != ""):
-			return t, format.Bad("its partition_pattern has %.60q for strings, which is not supported", token)
+			return t, format.Unsupported("its partition_pattern has %.60q for strings, which is not supported", token)
 		case len(t.fields) == maxFields:
-			return t, format.Bad("its partition_pattern has more than %d fields", maxFields)
+			return t, format.Unsupported("its partition_pattern has more than %d fields", maxFields)
 		}
 		number, err := pattern.ParseNumber(parts[2])
 		if err != nil {

@@ -104,7 +104,7 @@ func (b *budget) load(leaves []placedLeaf, data io.Reader, skip func(int64) erro
 		}
 		// Conduit compacts what it saves.
 		if leaf.offset < position || leaf.stride != leaf.size || leaf.size == 0 || leaf.size > 8 {
-			return format.Bad("its schema is not compact, which is not supported")
+			return format.Unsupported("its schema is not compact, which is not supported")
 		}
 		if err := b.spend(end - leaf.offset); err != nil {
 			return err

@@ -96,7 +96,7 @@ func (d *yamlDecoder) sift(lines *text.Lines) error {
 			continue
 		}
 		if lines.Clipped {
-			return format.Bad("its YAML has a line that is too long")
+			return format.Unsupported("its YAML has a line that is too long")
 		}
 		if err := d.keep(line); err != nil {
 			return err
@@ -120,7 +120,7 @@ func (d *yamlDecoder) keep(line []byte) error {
 		}
 	}
 	if len(d.kept)+len(line) > maxYAML {
-		return format.Bad("its index has more than %d bytes of YAML, not counting arrays on one line", maxYAML)
+		return format.Unsupported("its index has more than %d bytes of YAML, not counting arrays on one line", maxYAML)
 	}
 	d.kept = append(append(d.kept, line...), '\n')
 	return nil
@@ -131,12 +131,12 @@ func (d *yamlDecoder) group(parent *node, source *yaml.Node, of shape) error {
 		return nil
 	}
 	if source.Kind != yaml.MappingNode {
-		return format.Bad("its %.60s is no plain mapping", parent.name)
+		return format.Unsupported("its %.60s is no plain mapping", parent.name)
 	}
 	for i := 0; i+1 < len(source.Content); i += 2 {
 		key, value := source.Content[i], source.Content[i+1]
 		if key.Kind != yaml.ScalarNode || key.Tag == "!!merge" {
-			return format.Bad("its YAML has a merged or composite key, which is not supported")
+			return format.Unsupported("its YAML has a merged or composite key, which is not supported")
 		}
 		want, isWanted := of.of(key.Value)
 		if !isWanted {
@@ -173,7 +173,7 @@ func (d *yamlDecoder) leaf(n *node, source *yaml.Node) error {
 		switch {
 		case item.Tag == "!!null":
 		case item.Kind != yaml.ScalarNode:
-			err = format.Bad("its %.60s is no plain value", n.name)
+			err = format.Unsupported("its %.60s is no plain value", n.name)
 		case item.Tag == "!!str" && len(item.Value) > format.MaxName:
 			err = text.CheckName(item.Value)
 		case item.Tag == "!!str":

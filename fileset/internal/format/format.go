@@ -53,6 +53,32 @@ type Root struct {
 	// Emit takes each reference, in the order of their pieces. It may be given
 	// one twice, and the root's own Name. A reader returns its error.
 	Emit func(Ref) error
+	// Sparse, unless nil, serves Series.
+	Sparse func(Series) error
+}
+
+// Series is the files that a pattern gives for the numbers from First up to End.
+// A few bytes of a root can count millions of them.
+type Series struct {
+	First, End int64
+	// Ref describes file n, whose Piece must be n. Its names must spell n in decimal digits.
+	Ref func(n int64) Ref
+	// Emit is the reader's own way to Root.Emit.
+	Emit func(Ref) error
+}
+
+// Series emits a series. Where most of it is absent, the walker has it take each
+// gap in one step, so that the cost follows the files that exist.
+func (r *Root) Series(series Series) error {
+	if r.Sparse != nil {
+		return r.Sparse(series)
+	}
+	for n := series.First; n < series.End; n++ {
+		if err := series.Emit(series.Ref(n)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Need is what must be true of a member.
@@ -84,6 +110,11 @@ type Ref struct {
 	Opaque bool
 	// Incidental says that it only lies in the set's directory, and may be anything.
 	Incidental bool
+	// HDF5 says that only the HDF5 library opens it, so that it must be an HDF5 file.
+	HDF5 bool
+	// More counts the absent files that follow this absent one, up to the one numbered
+	// LastPiece. The walker sets both, and a reader passes them on.
+	More, LastPiece int
 }
 
 // Values of Ref.Piece.
@@ -100,6 +131,8 @@ type Info struct {
 	Format string
 	// NameMatters says that the set breaks if the root is renamed.
 	NameMatters bool
+	// LinksRead says that a format which is built on HDF5 has emitted the file's external links too.
+	LinksRead bool
 }
 
 // The kinds of failure, for errors.Is.
@@ -108,6 +141,9 @@ var (
 	ErrOther = errors.New("it is no root of a format that haul knows")
 	// ErrBad is a root that is truncated or corrupt, is past a limit, or holds a structure that is not supported.
 	ErrBad = errors.New("the root cannot be read")
+	// ErrUnsupported is the ErrBad of a file that may well be sound: it is past a limit,
+	// or holds what the reader cannot follow. Waiting for its writer does not help.
+	ErrUnsupported = fmt.Errorf("%w by haul", ErrBad)
 )
 
 type badError string
@@ -115,13 +151,26 @@ type badError string
 func (e badError) Error() string { return string(e) }
 func (badError) Unwrap() error   { return ErrBad }
 
-// Bad returns an ErrBad that says only the cause, such as "it counts 2147483648 files, and the limit is 8000000".
+type unsupportedError string
+
+func (e unsupportedError) Error() string { return string(e) }
+func (unsupportedError) Unwrap() error   { return ErrUnsupported }
+
+// Unsupported returns an ErrUnsupported that says only the cause, such as "it counts 2147483648 files, and the limit is 8000000".
+func Unsupported(format string, args ...any) error {
+	return unsupportedError(fmt.Sprintf(format, args...))
+}
+
+// Bad returns an ErrBad for a file that is truncated or corrupt. It says only the cause.
 func Bad(format string, args ...any) error { return badError(fmt.Sprintf(format, args...)) }
 
 // CheckCount refuses a number of things that is negative or past MaxMembers.
 func CheckCount(n int64, things string) error {
-	if n < 0 || n > MaxMembers {
-		return Bad("it counts %d %s, and the limit is %d", n, things, MaxMembers)
+	switch {
+	case n < 0:
+		return Bad("it counts %d %s", n, things)
+	case n > MaxMembers:
+		return Unsupported("it counts %d %s, and the limit is %d", n, things, MaxMembers)
 	}
 	return nil
 }

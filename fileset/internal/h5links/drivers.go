@@ -56,7 +56,7 @@ func templates(first string) []template {
 func (r *reader) inferTemplate(count int64) (template, error) {
 	candidates := templates(r.root.Name)
 	if len(candidates) == 0 {
-		return template{}, format.Bad("it is the first piece of an HDF5 family, and its name has no 0 by which to find the others")
+		return template{}, format.Unsupported("it is the first piece of an HDF5 family, and its name has no 0 by which to find the others")
 	}
 	best, bestScore := candidates[0], math.MinInt
 	if len(candidates) == 1 {
@@ -141,12 +141,12 @@ func (r *reader) readMulti(file *hdf5.File) error {
 	stem, hasBefore := strings.CutPrefix(r.root.Name, before)
 	stem, hasAfter := strings.CutSuffix(stem, after)
 	if !hasBefore || !hasAfter {
-		return format.Bad("it is part of a file of HDF5's split or multi driver, and its name does not fit the stored %q", parts[0].Template)
+		return format.Unsupported("it is part of a file of HDF5's split or multi driver, and its name does not fit the stored %q", parts[0].Template)
 	}
 	names, size := []string{r.root.Name}, r.root.Size()
 	for _, part := range parts[1:] {
 		if strings.Contains(strings.Replace(part.Template, "%s", "", 1), "%") {
-			return format.Bad("its stored name %q has a conversion other than one %%s", part.Template)
+			return format.Unsupported("its stored name %q has a conversion other than one %%s", part.Template)
 		}
 		ref := format.Ref{Name: strings.Replace(part.Template, "%s", stem, 1), Length: part.Length, Piece: format.Always, Opaque: true}
 		if part.Length == 0 {

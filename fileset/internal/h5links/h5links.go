@@ -73,14 +73,14 @@ func (r *reader) count(name string) error {
 	r.refs++
 	r.nameBytes += int64(len(name))
 	if r.refs > maxRefs || r.nameBytes > maxNameBytes {
-		return format.Bad("it names files more than %d times, or in more than %d bytes", maxRefs, int64(maxNameBytes))
+		return format.Unsupported("it names files more than %d times, or in more than %d bytes", maxRefs, int64(maxNameBytes))
 	}
 	return nil
 }
 
 func checkName(name string) error {
 	if name == "" || len(name) > format.MaxName {
-		return format.Bad("it holds a name of %d bytes, and names have 1 to %d", len(name), format.MaxName)
+		return format.Unsupported("it holds a name of %d bytes, and names have 1 to %d", len(name), format.MaxName)
 	}
 	return nil
 }

@@ -32,7 +32,7 @@ func parseBlockPattern(stored string) (blockPattern, error) {
 		case strings.HasPrefix(rest, "b"):
 			pattern, text = append(pattern, string(text)), text[:0]
 		default:
-			return nil, format.Bad("its virtual dataset's source %q has a conversion other than %%b", stored)
+			return nil, format.Unsupported("its virtual dataset's source %q has a conversion other than %%b", stored)
 		}
 	}
 }
@@ -122,7 +122,7 @@ func (r *reader) list(dir string) ([]string, error) {
 	err := r.root.Dir.List(name, func(entry string, _ bool) error {
 		names = append(names, entry)
 		if size += len(entry) + overhead; size > format.MaxValue {
-			return format.Bad("the names in its directory %q take more than %d bytes", name, format.MaxValue)
+			return format.Unsupported("the names in its directory %q take more than %d bytes", name, format.MaxValue)
 		}
 		return r.count(entry)
 	})

@@ -44,7 +44,7 @@ func (o Object) dataset() (dataset, error) {
 		return d, err
 	}
 	if d.layout.data == nil {
-		return d, format.Bad("it holds another HDF5 object where a dataset belongs")
+		return d, format.Unsupported("it holds another HDF5 object where a dataset belongs")
 	}
 	if d.element, err = o.file.decodeDatatype(element); err != nil {
 		return d, err
@@ -71,7 +71,7 @@ func (o Object) Read() (Value, error) {
 		err = tooLarge(size)
 	case size == 0:
 	case l.class == layoutVirtual || d.external.data != nil:
-		err = format.Bad("it keeps a value that it needs in another file, which is not supported")
+		err = format.Unsupported("it keeps a value that it needs in another file, which is not supported")
 	case l.class == layoutCompact:
 		c := o.file.cursor(l.data)
 		data = c.sized(size)

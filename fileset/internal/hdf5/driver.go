@@ -74,7 +74,7 @@ func (f *File) setDriver(name, info []byte) error {
 		f.driver = Driver{Parts: decodeParts(&c)}
 		f.partial = true
 	default:
-		return format.Bad("it was written by the HDF5 driver %q, which is not supported", name)
+		return format.Unsupported("it was written by the HDF5 driver %q, which is not supported", name)
 	}
 	return c.check("driver block")
 }

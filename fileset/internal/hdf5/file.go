@@ -120,7 +120,7 @@ func (f *File) readSuperblock() error {
 		return errTruncated
 	}
 	if !validWidth(f.offsetSize) || !validWidth(f.lengthSize) {
-		return format.Bad("its HDF5 addresses and lengths of %d and %d bytes are not supported", f.offsetSize, f.lengthSize)
+		return format.Unsupported("its HDF5 addresses and lengths of %d and %d bytes are not supported", f.offsetSize, f.lengthSize)
 	}
 	var base, end, driverBlock, extension uint64
 	if version < 2 {
@@ -146,7 +146,7 @@ func (f *File) readSuperblock() error {
 	case driverBlock != undefined:
 		err = f.readDriverBlock(driverBlock)
 	case extension != undefined && extension >= end:
-		return format.Bad("its HDF5 superblock's extension is in another file, as the multi driver puts it in new formats, which is not supported")
+		return format.Unsupported("its HDF5 superblock's extension is in another file, as the multi driver puts it in new formats, which is not supported")
 	case extension != undefined:
 		err = f.readExtension(extension)
 	}
@@ -177,7 +177,7 @@ func (f *File) readExtension(address uint64) error {
 			}
 		case msgCacheImage:
 			// The image stands in for structures that were never written at their addresses.
-			unreadable = format.Bad("its metadata is in an HDF5 cache image, which is not supported; h5clear --image removes it")
+			unreadable = format.Unsupported("its metadata is in an HDF5 cache image, which is not supported; h5clear --image removes it")
 		}
 		return c.check("superblock extension")
 	})

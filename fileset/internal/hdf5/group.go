@@ -73,13 +73,13 @@ func (o Object) lookup(path string, softLeft *int) (Object, bool, error) {
 			o = link.Object
 		case Soft:
 			if *softLeft--; *softLeft < 0 {
-				return Object{}, false, format.Bad("its HDF5 soft links form a cycle, or a chain of more than %d", maxSoftLinks)
+				return Object{}, false, format.Unsupported("its HDF5 soft links form a cycle, or a chain of more than %d", maxSoftLinks)
 			}
 			if o, found, err = o.lookup(string(link.Target), softLeft); !found {
 				return Object{}, false, err
 			}
 		case External:
-			return Object{}, false, format.Bad("its %q is a link into another file, which is not supported there", link.Name)
+			return Object{}, false, format.Unsupported("its %q is a link into another file, which is not supported there", link.Name)
 		}
 	}
 	return o, true, nil

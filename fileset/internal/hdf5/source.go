@@ -29,9 +29,9 @@ const (
 
 var (
 	errTruncated = format.Bad("it is truncated: an HDF5 structure lies past its end")
-	errElsewhere = format.Bad("it is one of several files of an HDF5 family or multi driver, and another holds what it needs")
-	errTangled   = format.Bad("its HDF5 structures form a cycle, or are too many to read")
-	errTooMuch   = format.Bad("its values take more than %d bytes and %d times its size", int64(maxMade), madePerByte)
+	errElsewhere = format.Unsupported("it is one of several files of an HDF5 family or multi driver, and another holds what it needs")
+	errTangled   = format.Unsupported("its HDF5 structures form a cycle, or are too many to read")
+	errTooMuch   = format.Unsupported("its values take more than %d bytes and %d times its size", int64(maxMade), madePerByte)
 )
 
 // Memory is a format.File whose whole contents are at hand, and so are not copied.
@@ -186,9 +186,9 @@ func badChecksum(what string) error {
 }
 
 func unsupported(what string, number int) error {
-	return format.Bad("it has HDF5 %s %d, which is not supported", what, number)
+	return format.Unsupported("it has HDF5 %s %d, which is not supported", what, number)
 }
 
 func tooLarge(n uint64) error {
-	return format.Bad("it holds a value of %d bytes, and the limit is %d", n, format.MaxValue)
+	return format.Unsupported("it holds a value of %d bytes, and the limit is %d", n, format.MaxValue)
 }

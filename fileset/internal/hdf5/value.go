@@ -78,7 +78,7 @@ func (v Value) Bytes() ([]byte, error) {
 		}
 		return object[:min(size, uint64(len(object)))], nil
 	}
-	return nil, format.Bad("it holds an HDF5 value that is no text where text belongs")
+	return nil, format.Unsupported("it holds an HDF5 value that is no text where text belongs")
 }
 
 // Text returns Bytes up to the first NUL, without the spaces that pad a Fortran string.
@@ -95,7 +95,7 @@ func (v Value) Text() (string, error) {
 // Int returns the only element, as Ints does.
 func (v Value) Int() (int64, error) {
 	if v.Len() != 1 {
-		return 0, format.Bad("it holds %d HDF5 elements where one number belongs", v.Len())
+		return 0, format.Unsupported("it holds %d HDF5 elements where one number belongs", v.Len())
 	}
 	return v.number(v.data[:v.element.size])
 }
@@ -120,7 +120,7 @@ func (v Value) number(b []byte) (int64, error) {
 	const bigEndian, signed, vaxOrder = 0x01, 0x08, 0x40
 	t := v.element
 	if t.class != classInteger && t.class != classFloat || len(b) > 8 {
-		return 0, format.Bad("it holds an HDF5 value that is no number of up to 64 bits where one belongs")
+		return 0, format.Unsupported("it holds an HDF5 value that is no number of up to 64 bits where one belongs")
 	}
 	var raw uint64
 	for i, octet := range b {
@@ -140,7 +140,7 @@ func (v Value) number(b []byte) (int64, error) {
 			return int64(raw) >> (64 - precision), nil
 		}
 		if raw >>= 64 - precision; raw > math.MaxInt64 {
-			return 0, format.Bad("it holds the number %d, which is too large", raw)
+			return 0, format.Unsupported("it holds the number %d, which is too large", raw)
 		}
 		return int64(raw), nil
 	}
@@ -151,10 +151,10 @@ func (v Value) number(b []byte) (int64, error) {
 	case t.flags&vaxOrder == 0 && precision == 64 && exponentAt == 52:
 		x = math.Float64frombits(raw)
 	default:
-		return 0, format.Bad("it holds HDF5 floats that are not IEEE's of 32 or 64 bits")
+		return 0, format.Unsupported("it holds HDF5 floats that are not IEEE's of 32 or 64 bits")
 	}
 	if x != math.Trunc(x) || math.Abs(x) >= 1<<63 {
-		return 0, format.Bad("it holds %g where an integer belongs", x)
+		return 0, format.Unsupported("it holds %g where an integer belongs", x)
 	}
 	return int64(x), nil
 }
@@ -162,7 +162,7 @@ func (v Value) number(b []byte) (int64, error) {
 // Member returns a member of a value that is one compound.
 func (v Value) Member(name string) (value Value, found bool, err error) {
 	if v.Class() != Compound || v.Len() != 1 {
-		return Value{}, false, format.Bad("it holds another HDF5 value where one compound belongs")
+		return Value{}, false, format.Unsupported("it holds another HDF5 value where one compound belongs")
 	}
 	c := v.file.cursor(v.element.properties)
 	for range v.element.members() {

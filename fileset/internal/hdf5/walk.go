@@ -134,7 +134,7 @@ func (w *walk) push(link Link) error {
 		return corrupt("link")
 	}
 	if len(w.text)+len(link.Name)+len(link.Target) > format.MaxValue {
-		return format.Bad("the names in its HDF5 groups take more than %d bytes", format.MaxValue)
+		return format.Unsupported("the names in its HDF5 groups take more than %d bytes", format.MaxValue)
 	}
 	s := step{address: link.Object.address, name: uint32(len(w.text))}
 	w.text = append(append(w.text, link.Name...), link.Target...)

@@ -45,7 +45,7 @@ func Read(root *format.Root) (format.Info, error) {
 	case err != nil:
 		return info, err
 	case sets == 0:
-		return info, format.Bad("it has no dsets/main")
+		return info, format.Unsupported("it has no dsets/main")
 	}
 	return info, json.End()
 }
@@ -72,7 +72,7 @@ func readPath(json *text.JSON, owner string, paths *[]pattern.Printf) error {
 	before := len(*paths)
 	err := json.Field("path", func() error {
 		if len(*paths) == maxFields {
-			return format.Bad("it has more than %d fields", maxFields)
+			return format.Unsupported("it has more than %d fields", maxFields)
 		}
 		stored, err := json.String()
 		if err != nil {
@@ -86,14 +86,14 @@ func readPath(json *text.JSON, owner string, paths *[]pattern.Printf) error {
 		return err
 	})
 	if err == nil && len(*paths) == before {
-		return format.Bad("it has no path for %.60q", owner)
+		return format.Unsupported("it has no path for %.60q", owner)
 	}
 	return err
 }
 
 func (d *dataset) emit(emit func(format.Ref) error, stem string) error {
 	if d.ranks == 0 || len(d.mesh) == 0 {
-		return format.Bad("it has no mesh, or no number of domains")
+		return format.Unsupported("it has no mesh, or no number of domains")
 	}
 	if err := format.CheckCount(d.ranks, "domains"); err != nil {
 		return err

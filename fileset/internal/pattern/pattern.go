@@ -19,7 +19,7 @@ type Number struct {
 func ParseNumber(digits string) (Number, error) {
 	width, err := strconv.ParseUint("0"+digits, 10, 31)
 	if err != nil || width > format.MaxName {
-		return Number{}, format.Bad("its pattern has a width of %.40s, and the limit is %d", digits, format.MaxName)
+		return Number{}, format.Unsupported("its pattern has a width of %.40s, and the limit is %d", digits, format.MaxName)
 	}
 	return Number{width: int(width), zeros: strings.HasPrefix(digits, "0")}, nil
 }

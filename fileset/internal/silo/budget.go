@@ -25,7 +25,7 @@ func newBudget(fileSize int64) *budget {
 
 func (b *budget) spend(steps int) error {
 	if b.left -= int64(steps); b.left < 0 {
-		return format.Bad("its objects together name too many blocks for a file of its size")
+		return format.Unsupported("its objects together name too many blocks for a file of its size")
 	}
 	return nil
 }

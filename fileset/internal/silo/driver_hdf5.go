@@ -38,7 +38,7 @@ type hdf5Driver struct {
 // walk collects the multi-block objects in and below a Silo directory.
 func (d *hdf5Driver) walk(group hdf5.Object, dir string, depth int) error {
 	if depth > format.MaxDepth {
-		return format.Bad("its directories nest more than %d deep", format.MaxDepth)
+		return format.Unsupported("its directories nest more than %d deep", format.MaxDepth)
 	}
 	d.visited[group.Address()] = true
 	return group.Links(func(link hdf5.Link) error {
@@ -82,7 +82,7 @@ func (d *hdf5Driver) collect(link hdf5.Link, dir string) error {
 		return err
 	}
 	if !found {
-		return format.Bad("its object %.200q has no components", o.path)
+		return format.Unsupported("its object %.200q has no components", o.path)
 	}
 	c := components{value: value}
 	o.count = component(&c, kinds[k].count, hdf5.Value.Int)

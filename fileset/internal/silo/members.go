@@ -27,7 +27,7 @@ func (m *members) add(file []byte) error {
 		return nil
 	}
 	if len(file) > format.MaxName {
-		return format.Bad("it holds a name of %d bytes, and the limit is %d", len(file), format.MaxName)
+		return format.Unsupported("it holds a name of %d bytes, and the limit is %d", len(file), format.MaxName)
 	}
 	m.previous = append(m.previous[:0], file...)
 	digest := xxh3.Hash128(file)
@@ -35,7 +35,7 @@ func (m *members) add(file []byte) error {
 		return nil
 	}
 	if len(m.seen) == format.MaxMembers {
-		return format.Bad("it names more than %d files", format.MaxMembers)
+		return format.Unsupported("it names more than %d files", format.MaxMembers)
 	}
 	if bytes.IndexByte(file, 0) >= 0 {
 		return format.Bad("the name %.200q holds a NUL", file)

@@ -69,7 +69,7 @@ func newMaster(root *format.Root, vars variables, work *budget) *master {
 
 func (m *master) add(o multiblock) error {
 	if len(m.objects) == maxObjects {
-		return format.Bad("it holds more than %d multi-block objects", maxObjects)
+		return format.Unsupported("it holds more than %d multi-block objects", maxObjects)
 	}
 	o.depth = strings.Count(o.path, "/")
 	m.objects = append(m.objects, o)
@@ -78,7 +78,7 @@ func (m *master) add(o multiblock) error {
 
 func (m *master) addLink(file []byte) error {
 	if len(m.links) == maxObjects {
-		return format.Bad("it holds more than %d links to other files", maxObjects)
+		return format.Unsupported("it holds more than %d links to other files", maxObjects)
 	}
 	m.links = append(m.links, file)
 	return m.work.spend(objectCost + len(file))
@@ -113,7 +113,7 @@ func (m *master) emitObject(o multiblock) error {
 	case o.fileScheme != "" || o.blockScheme != "":
 		return m.emitSchemes(o)
 	case o.count > o.emptyCount:
-		return format.Bad("its object %.200q does not name its blocks", o.path)
+		return format.Unsupported("its object %.200q does not name its blocks", o.path)
 	}
 	return nil
 }

@@ -23,11 +23,11 @@ var (
 // It leaves out those that are external or hold markup, so that to use one is an error.
 func entities(doctype []byte) (map[string]string, int64, error) {
 	if strings.Contains(string(doctype), "<!ATTLIST") {
-		return nil, 0, format.Bad("its DOCTYPE declares attributes, which is not supported")
+		return nil, 0, format.Unsupported("its DOCTYPE declares attributes, which is not supported")
 	}
 	found := declaration.FindAllStringSubmatch(string(doctype), maxEntities+1)
 	if len(found) > maxEntities {
-		return nil, 0, format.Bad("it declares more than %d entities", maxEntities)
+		return nil, 0, format.Unsupported("it declares more than %d entities", maxEntities)
 	}
 	table := entityTable{declared: map[string]string{}, expanded: map[string]string{}, unusable: map[string]bool{}}
 	for _, match := range found {
@@ -55,7 +55,7 @@ func (t entityTable) expand(name string, depth int) error {
 		return nil
 	}
 	if depth > format.MaxDepth {
-		return format.Bad("its entities form a cycle, or are nested more than %d deep", format.MaxDepth)
+		return format.Unsupported("its entities form a cycle, or are nested more than %d deep", format.MaxDepth)
 	}
 	rest, usable := t.declared[name]
 	usable = usable && !strings.Contains(rest, "<")
@@ -83,7 +83,7 @@ func (t entityTable) expand(name string, depth int) error {
 	}
 	switch {
 	case value.Len() > maxEntitySize:
-		return format.Bad("its entity %.40q is longer than %d bytes", name, maxEntitySize)
+		return format.Unsupported("its entity %.40q is longer than %d bytes", name, maxEntitySize)
 	case usable:
 		t.expanded[name] = value.String()
 	default:

@@ -116,7 +116,7 @@ func (j *JSON) String() (string, error) {
 		escaped = c == '\\' && !escaped
 		j.token = append(j.token, c)
 	}
-	return "", format.Bad("it holds a name of more than %d bytes", format.MaxName)
+	return "", format.Unsupported("it holds a name of more than %d bytes", format.MaxName)
 }
 
 // unescape decodes the runs of ASCII, and keeps the bytes between them.
@@ -164,7 +164,7 @@ func (j *JSON) Word() (string, error) {
 		}
 		j.token = append(j.token, c)
 	}
-	return "", format.Bad("it holds a number of more than %d bytes", maxString)
+	return "", format.Unsupported("it holds a number of more than %d bytes", maxString)
 }
 
 // Int reads a whole number.
@@ -175,7 +175,7 @@ func (j *JSON) Int() (int64, error) {
 	}
 	n, err := strconv.ParseInt(word, 10, 64)
 	if err != nil {
-		return 0, format.Bad("it has %.40q in place of a whole number", word)
+		return 0, format.Unsupported("it has %.40q in place of a whole number", word)
 	}
 	return n, nil
 }

@@ -20,7 +20,7 @@ import (
 var ErrTruncated = format.Bad("it is truncated")
 
 // ErrDeep is the format.ErrBad of a text that is nested past the limit.
-var ErrDeep = format.Bad("it is nested more than %d deep", format.MaxDepth)
+var ErrDeep = format.Unsupported("it is nested more than %d deep", format.MaxDepth)
 
 const (
 	bufferSize = 32 << 10
@@ -74,7 +74,7 @@ func CheckName(name string) error {
 	case name == "":
 		return format.Bad("it holds an empty name")
 	case len(name) > format.MaxName:
-		return format.Bad("it holds a name of %d bytes, and the limit is %d", len(name), format.MaxName)
+		return format.Unsupported("it holds a name of %d bytes, and the limit is %d", len(name), format.MaxName)
 	case strings.IndexByte(name, 0) >= 0:
 		return format.Bad("the name %q holds a NUL", name)
 	}

@@ -73,7 +73,7 @@ func (x *XML) Top() (xml.StartElement, error) {
 			}
 		}
 	}
-	return xml.StartElement{}, format.Bad("it has no element in its first %d bytes", maxTag)
+	return xml.StartElement{}, format.Unsupported("it has no element in its first %d bytes", maxTag)
 }
 
 var errNotXML = format.Bad("it is not XML")
@@ -165,7 +165,7 @@ func (m *meter) ReadByte() (byte, error) {
 		m.expansion += m.entityCost
 	}
 	if err == nil && (m.count > m.limit || m.expansion > maxExpansion) {
-		err = format.Bad("its XML is past a limit: %d bytes for a tag, %d for a text, %d for all entities",
+		err = format.Unsupported("its XML is past a limit: %d bytes for a tag, %d for a text, %d for all entities",
 			maxTag, format.MaxValue, maxExpansion)
 	}
 	if err != nil {

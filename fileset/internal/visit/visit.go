@@ -29,7 +29,7 @@ func Read(root *format.Root) (format.Info, error) {
 		}
 		n, err := strconv.ParseInt(strings.TrimSpace(count), 10, 64)
 		if err != nil || n < 1 || blocks != 0 && n != blocks {
-			return format.Bad("its line %.60q gives no number of blocks, or a second one", line)
+			return format.Unsupported("its line %.60q gives no number of blocks, or a second one", line)
 		}
 		blocks = n
 		return format.CheckCount(blocks, "blocks")

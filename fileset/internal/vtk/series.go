@@ -40,7 +40,7 @@ func readSeries(root *format.Root) (format.Info, error) {
 	case err != nil:
 		return info, err
 	case !hasList:
-		return info, format.Bad("it has no list of files")
+		return info, format.Unsupported("it has no list of files")
 	}
 	return info, json.End()
 }

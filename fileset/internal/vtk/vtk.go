@@ -74,7 +74,7 @@ func Read(root *format.Root) (format.Info, error) {
 	case err != nil && !errors.Is(err, errAppended):
 		return info, err
 	case !hasList:
-		return info, format.Bad("it has no %s element", typeName)
+		return info, format.Unsupported("it has no %s element", typeName)
 	}
 	return info, nil
 }

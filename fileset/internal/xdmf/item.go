@@ -29,7 +29,7 @@ func (d *document) item(start xml.StartElement, nested bool) error {
 		case isItem(child):
 			return d.item(child, true)
 		case namesFiles && isXInclude(child, "include") && text.Attribute(child, "parse") == "text":
-			return format.Bad("it includes the name of a file as text, which is not supported")
+			return format.Unsupported("it includes the name of a file as text, which is not supported")
 		}
 		return d.element(child)
 	}, func(chars []byte) error {
@@ -37,7 +37,7 @@ func (d *document) item(start xml.StartElement, nested bool) error {
 			return nil
 		}
 		if d.held += len(chars); d.held > maxSources {
-			return format.Bad("the text of one of its DataItems is too long to be names")
+			return format.Unsupported("the text of one of its DataItems is too long to be names")
 		}
 		content = append(content, chars...)
 		return nil
@@ -77,7 +77,7 @@ func parseSource(form, source string) (format.Ref, error) {
 		name, err := hdf5Name(source)
 		return format.Ref{Name: name, Piece: format.Auto}, err
 	}
-	return format.Ref{}, format.Bad("it has a DataItem of the format %.40q, which is not supported", form)
+	return format.Ref{}, format.Unsupported("it has a DataItem of the format %.40q, which is not supported", form)
 }
 
 // hdf5Name returns the file of "file:dataset", which Xdmf2 lets begin with a driver.
@@ -94,7 +94,7 @@ func hdf5Name(source string) (string, error) {
 	}
 	end := strings.IndexByte(source[start:], ':')
 	if end < 0 {
-		return "", format.Bad("its DataItem %.200q is not of the form file:dataset", source)
+		return "", format.Unsupported("its DataItem %.200q is not of the form file:dataset", source)
 	}
 	return source[:start+end], nil
 }

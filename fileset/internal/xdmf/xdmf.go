@@ -123,7 +123,7 @@ func (d *document) follow(start xml.StartElement, need format.Need) (found bool,
 	case met:
 		return true, nil
 	case d.depth == maxIncludeDepth:
-		return false, format.Bad("its includes are nested more than %d deep", maxIncludeDepth)
+		return false, format.Unsupported("its includes are nested more than %d deep", maxIncludeDepth)
 	}
 	file, err := text.OpenMember(d.dir, ref)
 	if file == nil {
@@ -150,7 +150,7 @@ func (d *document) follow(start xml.StartElement, need format.Need) (found bool,
 func (d *document) resolve(href string) (string, error) {
 	name := strings.TrimPrefix(href, "file://")
 	if strings.Contains(name, "://") {
-		return "", format.Bad("it includes %.200q, which is not a file", href)
+		return "", format.Unsupported("it includes %.200q, which is not a file", href)
 	}
 	if unescaped, err := url.PathUnescape(name); err == nil {
 		name = unescaped

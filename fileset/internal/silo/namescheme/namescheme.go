@@ -39,7 +39,7 @@ const ParseCost = 32
 // Parse parses a scheme and loads the arrays that it refers to.
 func Parse(text string, arrays Arrays) (*Scheme, error) {
 	if len(text) > format.MaxName {
-		return nil, format.Bad("a namescheme has %d bytes, and the limit is %d", len(text), format.MaxName)
+		return nil, format.Unsupported("a namescheme has %d bytes, and the limit is %d", len(text), format.MaxName)
 	}
 	s := &Scheme{length: len(text)}
 	if !strings.Contains(text, "%") {
@@ -76,7 +76,7 @@ func Parse(text string, arrays Arrays) (*Scheme, error) {
 }
 
 func unsupported(scheme, why string) error {
-	return format.Bad("the namescheme %.200q is not supported: %s", scheme, why)
+	return format.Unsupported("the namescheme %.200q is not supported: %s", scheme, why)
 }
 
 // constant drops the delimiters that may stand around a scheme without conversions.
@@ -118,7 +118,7 @@ func (s *Scheme) AppendName(name []byte, n int64) (_ []byte, steps int, err erro
 		}
 	}
 	if name = append(name, s.tail...); len(name) > format.MaxName {
-		return nil, 0, format.Bad("a namescheme gives a name of more than %d bytes", format.MaxName)
+		return nil, 0, format.Unsupported("a namescheme gives a name of more than %d bytes", format.MaxName)
 	}
 	return name, steps, nil
 }

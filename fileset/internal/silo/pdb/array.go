@@ -14,7 +14,7 @@ func (f *File) Chars(path string) ([]byte, error) {
 		return nil, err
 	}
 	if s.kind != "char" {
-		return nil, format.Bad("its variable %.200q is not text", path)
+		return nil, format.Unsupported("its variable %.200q is not text", path)
 	}
 	return f.read(s.address, s.count)
 }
@@ -27,7 +27,7 @@ func (f *File) Ints(path string) ([]int64, error) {
 	}
 	kind := f.integers[s.kind]
 	if kind.size < 1 || kind.size > 8 {
-		return nil, format.Bad("its variable %.200q does not hold integers", path)
+		return nil, format.Unsupported("its variable %.200q does not hold integers", path)
 	}
 	if err := format.CheckCount(s.count, "integers in one array"); err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func (f *File) lookUp(path string) (Symbol, error) {
 	}
 	s, whole := parseSymbol(line)
 	if !whole {
-		return s, format.Bad("its variable %.200q lies in several pieces, which is not supported", path)
+		return s, format.Unsupported("its variable %.200q lies in several pieces, which is not supported", path)
 	}
 	return s, nil
 }

@@ -140,7 +140,7 @@ func (c *cursor) text() (string, error) {
 		return "", err
 	}
 	if count > format.MaxName {
-		return "", format.Bad("an object holds a string of %d bytes, and the limit is %d", count, format.MaxName)
+		return "", format.Unsupported("an object holds a string of %d bytes, and the limit is %d", count, format.MaxName)
 	}
 	text, err := data.take(count)
 	text, _, _ = bytes.Cut(text, []byte{0})
@@ -153,7 +153,7 @@ func (c *cursor) texts() ([]string, error) {
 		return nil, err
 	}
 	if count > maxComponents {
-		return nil, format.Bad("an object has %d components, and the limit is %d", count, maxComponents)
+		return nil, format.Unsupported("an object has %d components, and the limit is %d", count, maxComponents)
 	}
 	texts := make([]string, count)
 	for i := range texts {

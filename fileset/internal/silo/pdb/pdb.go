@@ -181,7 +181,7 @@ func (f *File) read(address, n int64) ([]byte, error) {
 		return nil, errTruncated
 	}
 	if n > format.MaxValue {
-		return nil, format.Bad("it holds a value of %d bytes, and the limit is %d", n, format.MaxValue)
+		return nil, format.Unsupported("it holds a value of %d bytes, and the limit is %d", n, format.MaxValue)
 	}
 	buf := make([]byte, n)
 	switch got, err := f.file.ReadAt(buf, address); {
