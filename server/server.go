@@ -20,7 +20,6 @@ import (
 	"haul/internal/config"
 	"haul/internal/door"
 	"haul/internal/job"
-	"haul/internal/store"
 	"haul/prefork"
 )
 
@@ -139,29 +138,7 @@ func (s *Server) open(settings *config.Settings, files handover) error {
 	} else if s.options.Config != "" {
 		return err
 	}
-	s.warnOfExposure(settings)
 	return nil
-}
-
-func (s *Server) warnOfExposure(settings *config.Settings) {
-	if s.options.Config != "" && settings.Account != nil {
-		return // the users' accounts cannot read it
-	}
-	secrets := settings.StateDir
-	if s.options.Config == "" {
-		secrets = filepath.Dir(s.options.TokenFile)
-	}
-	for _, user := range settings.Users {
-		for _, mount := range user.View {
-			if export, err := store.OpenExport(mount.Dir); err == nil {
-				exposed := export.Holds(secrets)
-				if export.Close(); exposed {
-					s.log.Warn("clients can fetch the server's private key, as it lies in the served directory; name a place outside it with --token-file or state_dir", "directory", secrets)
-					return
-				}
-			}
-		}
-	}
 }
 
 // apply returns once the door goes by the settings.

@@ -62,6 +62,8 @@ type Mount struct {
 	Privileged bool
 	// Unconfined stands for no directory, but for all that the account itself can reach.
 	Unconfined bool
+	// Secrets are the server's own files, which do not exist in the mount. The process that opens it sets them.
+	Secrets *store.Secrets `cbor:"-"`
 }
 
 // View is all that a login sees. No mount lies in another.
@@ -138,12 +140,21 @@ func (v View) Narrow(dir string, rights Rights) (narrowed View) {
 	return narrowed
 }
 
+// Hiding returns the view without a server's secrets.
+func (v View) Hiding(secrets *store.Secrets) View {
+	v = slices.Clone(v)
+	for i := range v {
+		v[i].Secrets = secrets
+	}
+	return v
+}
+
 // Open returns the mount's tree, which the caller closes. With create, a missing Within is made.
 func (m *Mount) Open(create bool) (*store.Export, error) {
 	if m.Unconfined {
 		return store.Local(), nil
 	}
-	export, err := store.OpenWithin(m.Dir, m.Within, create)
+	export, err := store.OpenWithin(m.Dir, m.Within, create, m.Secrets)
 	if err != nil {
 		return nil, store.ExplainExport(m.Name, err)
 	}

@@ -22,6 +22,8 @@ type directory struct {
 	fd   int
 	id   fileID
 	path string
+	// secrets is nil unless a server has opened the directory for a client.
+	secrets *Secrets
 
 	users int
 	place *list.Element
@@ -29,7 +31,9 @@ type directory struct {
 
 // dirCache opens a tree's directories, and keeps those that were used last.
 type dirCache struct {
-	open func(path string) (fd int, err error)
+	// export is where the tree lies.
+	export *Export
+	open   func(path string) (fd int, err error)
 
 	mu     sync.Mutex
 	byPath map[string]*directory
@@ -45,12 +49,15 @@ func (c *dirCache) get(path string) (*directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, err := identify(fd)
+	item, err := statOpen(fd)
+	if err == nil && c.export.hidesDir(&item) {
+		err = unix.ENOENT
+	}
 	if err != nil {
 		closeQuietly(fd)
 		return nil, err
 	}
-	dir := c.share(path, &directory{fd: fd, id: id, path: path})
+	dir := c.share(path, c.export.directory(fd, item.id, path))
 	if dir.fd != fd {
 		closeQuietly(fd)
 	}
@@ -105,6 +112,9 @@ func (c *dirCache) with(path string, use func(*directory) error) error {
 // openChild opens the directory name inside the one at parent. A symlink is an error.
 func (c *dirCache) openChild(parent, name string) (fd int, err error) {
 	err = c.with(parent, func(dir *directory) (err error) {
+		if dir.checkUse(name) != nil {
+			return unix.ENOENT
+		}
 		fd, err = openAt(dir.fd, name, searchOnly|unix.O_NOFOLLOW, 0)
 		return err
 	})

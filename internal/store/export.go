@@ -28,6 +28,7 @@ type Export struct {
 	confined bool
 	id       fileID
 	paths    []string // its absolute names, for symlinks that are written so
+	secrets  *Secrets
 }
 
 // Local is the whole file system, seen from the working directory.
@@ -49,10 +50,16 @@ func OpenExport(dir string) (*Export, error) {
 }
 
 // OpenWithin is OpenExport for a directory inside dir, unless that is empty. With create, a missing one is made.
-func OpenWithin(dir, within string, create bool) (*Export, error) {
+// The secrets, which may be nil, do not exist in the export.
+func OpenWithin(dir, within string, create bool, secrets *Secrets) (*Export, error) {
 	outer, err := OpenExport(dir)
-	if err != nil || within == "" {
-		return outer, err
+	if err != nil {
+		return nil, err
+	}
+	secrets.expire()
+	outer.secrets = secrets
+	if within == "" {
+		return outer, nil
 	}
 	defer outer.Close()
 	fd, err := outer.open(outer.fd, within, searchOnly)
@@ -69,12 +76,12 @@ func OpenWithin(dir, within string, create bool) (*Export, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Export{fd: fd, confined: true, paths: outer.namesOf(within)}
-	if e.id, err = identify(fd); err != nil {
-		e.Close()
+	id, err := identify(fd)
+	if err != nil {
+		closeQuietly(fd)
 		return nil, err
 	}
-	return e, nil
+	return outer.below(fd, id, within), nil
 }
 
 // ExplainExport words a failure to open the export that clients know by a name.
@@ -108,14 +115,18 @@ func (e *Export) namesOf(dir string) (paths []string) {
 // Close releases an export that OpenExport returned.
 func (e *Export) Close() error { return unix.Close(e.fd) }
 
-// Holds reports whether a directory of this host is the export or lies in it.
-func (e *Export) Holds(dir string) bool {
-	fd, err := openAt(unix.AT_FDCWD, dir, searchOnly, 0)
-	if err != nil {
-		return false
+// below returns an export that is confined to one of this one's directories. It does not own fd.
+func (e *Export) below(fd int, id fileID, operand string) *Export {
+	return &Export{fd: fd, confined: true, id: id, paths: e.namesOf(operand), secrets: e.secrets}
+}
+
+// directory describes a directory of the export that is open. It does not own fd.
+func (e *Export) directory(fd int, id fileID, path string) *directory {
+	dir := &directory{fd: fd, id: id, path: path}
+	if e != nil {
+		dir.secrets = e.secrets
 	}
-	defer closeQuietly(fd)
-	return slices.Contains(lineage(0, fd), mark(0, e.id, ""))
+	return dir
 }
 
 // checkOperand refuses what no honest client of a server sends.
@@ -139,8 +150,8 @@ func (e *Export) open(at int, path string, flags int) (fd int, err error) {
 	if !e.confined {
 		return openAt(at, path, flags, 0)
 	}
-	err = e.resolve(at, path, func(dir int, name string) (err error) {
-		fd, err = openAt(dir, name, flags|unix.O_NOFOLLOW, 0)
+	err = e.resolve(at, path, func(dir *directory, name string) (err error) {
+		fd, err = openAt(dir.fd, name, flags|unix.O_NOFOLLOW, 0)
 		return err
 	})
 	return fd, err
@@ -151,8 +162,8 @@ func (e *Export) stat(at int, path string) (item *Item, err error) {
 	if !e.confined {
 		return statAt(at, path, 0)
 	}
-	err = e.resolve(at, path, func(dir int, name string) (err error) {
-		item, err = statAt(dir, name, unix.AT_SYMLINK_NOFOLLOW)
+	err = e.resolve(at, path, func(dir *directory, name string) (err error) {
+		item, err = statAt(dir.fd, name, unix.AT_SYMLINK_NOFOLLOW)
 		return err
 	})
 	return item, err
@@ -160,17 +171,17 @@ func (e *Export) stat(at int, path string) (item *Item, err error) {
 
 // resolve follows path by hand, inside the export, and calls use with the last
 // name, which is no symlink, and its directory. Unlike os.Root it needs no
-// permission to list the directories on the way.
-func (e *Export) resolve(at int, path string, use func(dir int, name string) error) error {
-	dir, err := openAt(at, ".", searchOnly, 0)
+// permission to list the directories on the way. A path that passes a secret does not exist.
+func (e *Export) resolve(at int, path string, use func(dir *directory, name string) error) error {
+	dir, err := e.enter(at, ".")
 	if err != nil {
 		return err
 	}
-	defer func() { closeQuietly(dir) }()
-	enter := func(from int, name string) error {
-		next, err := openAt(from, name, searchOnly|unix.O_NOFOLLOW, 0)
+	defer func() { closeQuietly(dir.fd) }()
+	move := func(from int, name string) error {
+		next, err := e.enter(from, name)
 		if err == nil {
-			closeQuietly(dir)
+			closeQuietly(dir.fd)
 			dir = next
 		}
 		return err
@@ -181,32 +192,65 @@ func (e *Export) resolve(at int, path string, use func(dir int, name string) err
 		if name == "" || name == "." {
 			continue
 		}
-		if name == ".." {
-			if id, err := identify(dir); err != nil || id == e.id {
-				return errEscapes
-			}
-		} else if target, err := readLink(dir, name); err == nil {
-			if links++; links > maxSymlinks {
-				return unix.ELOOP
-			}
-			if strings.HasPrefix(target, "/") {
-				if target, err = e.relative(target); err != nil {
-					return err
-				}
-				if err := enter(e.fd, "."); err != nil {
-					return err
-				}
-			}
-			names = append(strings.Split(target, "/"), names...)
-			continue
-		} else if len(names) == 0 {
-			return use(dir, name)
-		}
-		if err := enter(dir, name); err != nil {
+		target, err := e.step(dir, name)
+		switch {
+		case err != nil:
 			return err
+		case target == "" && len(names) == 0 && name != "..":
+			return use(dir, name)
+		case target == "":
+			if err := move(dir.fd, name); err != nil {
+				return err
+			}
+			continue
+		case links == maxSymlinks:
+			return unix.ELOOP
+		case strings.HasPrefix(target, "/"):
+			if target, err = e.relative(target); err != nil {
+				return err
+			}
+			if err := move(e.fd, "."); err != nil {
+				return err
+			}
 		}
+		links++
+		names = append(strings.Split(target, "/"), names...)
 	}
 	return use(dir, ".")
+}
+
+// step checks that a path may pass a name, and returns its target if it is a symlink.
+func (e *Export) step(dir *directory, name string) (target string, err error) {
+	if name == ".." {
+		if dir.id == e.id {
+			return "", errEscapes
+		}
+		return "", nil
+	}
+	item, err := lookAt(dir.fd, name)
+	switch {
+	case err != nil && !isAny(err, unix.ENOENT):
+		return "", err
+	case dir.hides(name, item):
+		return "", unix.ENOENT
+	case item == nil: // The caller may be about to create it.
+		return "", nil
+	}
+	return item.Target, nil
+}
+
+// enter opens a directory, which the caller closes. A symlink is an error.
+func (e *Export) enter(from int, name string) (*directory, error) {
+	fd, err := openAt(from, name, searchOnly|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	id, err := identify(fd)
+	if err != nil {
+		closeQuietly(fd)
+		return nil, err
+	}
+	return e.directory(fd, id, ""), nil
 }
 
 func (e *Export) relative(absolute string) (string, error) {

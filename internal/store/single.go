@@ -13,7 +13,7 @@ import (
 )
 
 // These act on one path each, for protocols that have no jobs. They follow the
-// symlinks that stay in the export, and cannot name a staged file.
+// symlinks that stay in the export, and cannot name a staged file or a secret.
 
 // singleError words a failure. One that says the storage is full is Fatal.
 func singleError(path, doing string, err error) error {
@@ -37,11 +37,7 @@ func (e *Export) following(path string, use func(dir *directory, name string) er
 	if err := e.checkOperand(path); err != nil {
 		return err
 	}
-	return e.resolve(e.fd, path, func(fd int, name string) (err error) {
-		dir := &directory{fd: fd}
-		if dir.id, err = identify(fd); err != nil {
-			return err
-		}
+	return e.resolve(e.fd, path, func(dir *directory, name string) error {
 		if err := refuseStagingName(dir, name); err != nil {
 			return err
 		}
@@ -60,6 +56,20 @@ func (e *Export) naming(path string, use func(dir *directory, name string) error
 	}
 	return e.following(parent+"/.", func(dir *directory, _ string) error {
 		if err := refuseStagingName(dir, name); err != nil {
+			return err
+		}
+		item, _ := lookAt(dir.fd, name) // use meets any error itself
+		if dir.hides(name, item) {
+			return unix.ENOENT
+		}
+		return use(dir, name)
+	})
+}
+
+// changing is naming for a name that is to be removed, renamed or replaced.
+func (e *Export) changing(path string, use func(dir *directory, name string) error) error {
+	return e.naming(path, func(dir *directory, name string) error {
+		if _, err := dir.lookToChange(name); err != nil && !isAny(err, unix.ENOENT) {
 			return err
 		}
 		return use(dir, name)
@@ -179,7 +189,7 @@ func (e *Export) List(path string) (l *Listing, err error) {
 // Close releases the directory.
 func (l *Listing) Close() { l.names.Close() }
 
-// Each tells of every name but staged files, devices, sockets and pipes, with the name as its Path.
+// Each tells of every name but staged files, secrets, devices, sockets and pipes, with the name as its Path.
 // A symlink shows as what it leads to, unless that is missing, outside the export or above the link.
 func (l *Listing) Each(each func(*Item) error) error {
 	dir := int(l.names.Fd())
@@ -193,7 +203,7 @@ func (l *Listing) Each(each func(*Item) error) error {
 			if _, staged := parseStagingName(id, name); staged {
 				continue
 			}
-			if item, err := l.describe(dir, name); err != nil && !isAny(err, unix.ENOENT) {
+			if item, err := l.describe(l.export.directory(dir, id, l.path), name); err != nil && !isAny(err, unix.ENOENT) {
 				return singleError(l.path, "read the directory", err)
 			} else if err == nil && item.Kind != job.Special {
 				item.Path = name
@@ -206,13 +216,13 @@ func (l *Listing) Each(each func(*Item) error) error {
 	return singleError(l.path, "read the directory", err)
 }
 
-func (l *Listing) describe(dir int, name string) (*Item, error) {
-	item, err := lookAt(dir, name)
+func (l *Listing) describe(dir *directory, name string) (*Item, error) {
+	item, err := dir.look(name)
 	if err != nil || item.Kind != job.Symlink {
 		return item, err
 	}
-	target, err := l.export.stat(dir, name)
-	if err == nil && (target.Kind != job.Dir || !slices.Contains(lineage(0, dir), mark(0, target.id, ""))) {
+	target, err := l.export.stat(dir.fd, name)
+	if err == nil && (target.Kind != job.Dir || !slices.Contains(lineage(0, dir.fd), mark(0, target.id, ""))) {
 		return target, nil
 	}
 	return item, nil
@@ -230,7 +240,7 @@ func (e *Export) MakeDir(path string) error {
 
 // RemoveFile removes a name that is no directory, and what a cut upload to it has left.
 func (e *Export) RemoveFile(path string) error {
-	return singleError(path, "delete it", e.naming(path, func(dir *directory, name string) error {
+	return singleError(path, "delete it", e.changing(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, 0)
 		if err == nil || isAny(err, unix.ENOENT) {
 			forgetUpload(dir, name)
@@ -244,7 +254,7 @@ func (e *Export) RemoveFile(path string) error {
 
 // RemoveDir removes a directory that is empty but for abandoned staged files.
 func (e *Export) RemoveDir(path string) error {
-	return singleError(path, "remove the directory", e.naming(path, func(dir *directory, name string) error {
+	return singleError(path, "remove the directory", e.changing(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
 		if isAny(err, unix.ENOTEMPTY, unix.EEXIST) {
 			sweepIfOnlyStaged(dir.fd, name)
@@ -288,8 +298,8 @@ func isAbandoned(dir *directory, name string) bool {
 
 // Rename moves a name, durably, over a file that has the new one.
 func (e *Export) Rename(from, to string) error {
-	return singleError(from, "rename it", e.naming(from, func(fromDir *directory, fromName string) error {
-		return e.naming(to, func(toDir *directory, toName string) error {
+	return singleError(from, "rename it", e.changing(from, func(fromDir *directory, fromName string) error {
+		return e.changing(to, func(toDir *directory, toName string) error {
 			if err := uninterrupted(func() error { return unix.Renameat(fromDir.fd, fromName, toDir.fd, toName) }); err != nil {
 				return err
 			}

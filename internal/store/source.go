@@ -50,7 +50,7 @@ func (e *Export) OpenSource(spec *job.Spec, selection *filter.Selection) (*Sourc
 		origins:  make([]job.Origin, len(spec.Operands)),
 		byName:   make(map[string]*operand),
 	}
-	s.dirs.open = s.openDir
+	s.dirs.export, s.dirs.open = e, s.openDir
 	for i := range spec.Operands {
 		if err := s.addOperand(i); err != nil {
 			s.Close()
@@ -207,7 +207,7 @@ func (s *Source) Stat(path string) *Item {
 // Gone reports whether there is nothing at an entry's path.
 func (s *Source) Gone(path string) bool {
 	return isAny(s.at(path, func(dir *directory, name string) error {
-		_, err := lookAt(dir.fd, name)
+		_, err := dir.look(name)
 		return err
 	}), unix.ENOENT)
 }
@@ -228,12 +228,12 @@ func missingFromList(path string, ofSums bool) error {
 
 var errDangling = &job.Error{Code: job.ErrFailed, Cause: "the symlink at the source leads nowhere", Remedy: "repair it, or copy it as a link by leaving out -L"}
 
-// lookAtUnstaged does not find a staged file, even for one who knows its name.
+// lookAtUnstaged does not find a staged file or a secret, even for one who knows its name.
 func lookAtUnstaged(dir *directory, name string) (*Item, error) {
 	if _, staged := parseStagingName(dir.id, name); staged {
 		return nil, unix.ENOENT
 	}
-	return lookAt(dir.fd, name)
+	return dir.look(name)
 }
 
 func (s *Source) look(dir *directory, name string) (*Item, error) {

@@ -37,6 +37,7 @@ type Tree struct {
 // Trees must be closed. With follow, a symlink may lead anywhere in the export.
 func (e *Export) Trees(follow bool) *Trees {
 	t := &Trees{export: e, follow: follow}
+	t.dirs.export = e
 	t.dirs.open = func(key string) (fd int, err error) {
 		top, inside, _ := strings.Cut(key, "\x00")
 		if inside == "." {
@@ -83,7 +84,7 @@ func (t Tree) confinement(top *directory) *Export {
 	if t.Top == "" {
 		return t.export
 	}
-	return &Export{fd: top.fd, confined: true, id: top.id, paths: t.export.namesOf(t.Top)}
+	return t.export.below(top.fd, top.id, t.Top)
 }
 
 func (t Tree) in(dir string, use func(*directory) error) error {
@@ -137,7 +138,7 @@ func (t Tree) Stat(inside string, preserve job.Preserve) (item *Item, err error)
 // Look describes a name without following it.
 func (t Tree) Look(inside string) (item *Item, err error) {
 	err = t.in(path.Dir(inside), func(dir *directory) (err error) {
-		item, err = lookAt(dir.fd, path.Base(inside))
+		item, err = dir.look(path.Base(inside))
 		return err
 	})
 	return item, treeError(err)
@@ -181,7 +182,7 @@ func (t Tree) Read(item *Item) (Reader, error) {
 	return &fileReader{fd: fd, version: item, end: "source"}, nil
 }
 
-// List leaves out staged files.
+// List leaves out staged files and secrets.
 func (t Tree) List(inside string, each func(name string, isDir bool) error) error {
 	var listing *os.File
 	var id fileID
