@@ -37,6 +37,9 @@ type Options struct {
 	ReadOnly  bool
 	// AllowClear lets clients ask that file data travel unencrypted, and AllowClearFTP lets FTP clients do without TLS.
 	AllowClear, AllowClearFTP bool
+	// AllowUnresumedFTPS takes FTPS data connections that do not resume the TLS session of their control connection.
+	// Another user of a client's host could then take one.
+	AllowUnresumedFTPS bool
 	// AllowPrivileged lets clients set owners, setuid and setgid bits on files,
 	// and privileged attributes.
 	AllowPrivileged bool
@@ -90,7 +93,7 @@ func (o *Options) settings() (*config.Settings, error) {
 	}
 	s := &config.Settings{
 		Users:   map[string]*config.User{config.Owner: {View: access.View{mount}}},
-		Network: config.Network{AllowClear: o.AllowClear, AllowClearFTP: o.AllowClearFTP},
+		Network: config.Network{AllowClear: o.AllowClear, AllowClearFTP: o.AllowClearFTP, AllowUnresumedFTPS: o.AllowUnresumedFTPS},
 		Drain:   max(cmp.Or(o.Drain, DefaultDrain), 0), JSONLog: o.JSONLog, LoginAttempts: config.DefaultLoginAttempts,
 	}
 	set := func(flag string, to func(string) error, texts ...string) {

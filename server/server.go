@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -174,7 +173,7 @@ func (s *Server) apply(settings *config.Settings, files handover) error {
 
 // publishCertificate leaves the server's own where its operator can take it for clients without a token, if it can.
 func publishCertificate(settings *config.Settings) {
-	_ = os.WriteFile(filepath.Join(settings.StateDir, "certificate.pem"), settings.Identity.CertificatePEM(), 0o644)
+	_ = os.WriteFile(certificateFile(settings.StateDir), settings.Identity.CertificatePEM(), 0o644)
 }
 
 // Addr is where the server listens.

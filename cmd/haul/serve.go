@@ -74,6 +74,7 @@ limits. SIGHUP reloads it. SIGTERM lets running jobs finish first, and SIGINT do
 	flags.BoolVar(&o.ReadOnly, "read-only", false, "refuse jobs that write")
 	flags.BoolVar(&o.AllowClear, "allow-clear", false, "let clients send and fetch file data unencrypted")
 	flags.BoolVar(&o.AllowClearFTP, "allow-clear-ftp", false, "let FTP and GridFTP clients log in and move data without TLS")
+	flags.BoolVar(&o.AllowUnresumedFTPS, "allow-unresumed-ftps", false, "serve FTPS clients that do not resume TLS on data connections, which others on their host could then take")
 	flags.BoolVar(&o.AllowPrivileged, "allow-privileged", false, "let clients set owners, setuid and setgid bits and privileged attributes")
 	flags.StringArrayVar(&o.Peers, "peer", nil, "let clients have data exchanged with `HOST`, an address or a network (repeatable)")
 	flags.StringVar(&o.QUICPorts, "quic-ports", "", "take QUIC on the UDP ports `A-B`, or none (default: eight, from the TCP port's number up)")

@@ -64,6 +64,8 @@ type Mount struct {
 	Unconfined bool
 	// Secrets are the server's own files, which do not exist in the mount. The process that opens it sets them.
 	Secrets *store.Secrets `cbor:"-"`
+	// Lease, unless nil, has the last word on Rights, as it follows the server's settings.
+	Lease *Lease `cbor:"-"`
 }
 
 // View is all that a login sees. No mount lies in another.
@@ -106,7 +108,7 @@ func below(clientPath, dir string) (rest string, ok bool) {
 
 func (m *Mount) allow(clientPath string, need Rights) error {
 	if lacking := need &^ m.Rights; lacking == 0 {
-		return nil
+		return m.Lease.use(m, clientPath, need)
 	} else if m.Rights != Read {
 		return &job.Error{Code: job.ErrRefused, Path: clientPath, Cause: fmt.Sprintf("this login may not %v there", lacking), Remedy: "ask the server's operator for that right"}
 	}
@@ -183,6 +185,8 @@ type Activity struct {
 type Login struct {
 	View  View
 	Peers Peers
+	// Lease, unless nil, follows changes to View and Peers.
+	Lease *Lease
 	// Begin announces an activity. The caller calls end once, with its outcome.
 	Begin func(context.Context, Activity) (end func(job.Summary, error))
 	// Throttle, unless nil, waits until so many bytes of file data may move, in either direction.

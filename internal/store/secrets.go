@@ -128,17 +128,7 @@ func (dir *directory) lookToWrite(name string) (*Item, error) {
 	if verdict == hidden {
 		return nil, ErrReserved
 	}
-	item.LeadsToSecret = verdict == leadsToSecret
 	return item, nil
-}
-
-// lookToChange is lookToWrite for a name that is to be removed, renamed or replaced.
-func (dir *directory) lookToChange(name string) (*Item, error) {
-	item, err := dir.lookToWrite(name)
-	if err == nil && item.LeadsToSecret {
-		return nil, ErrReserved
-	}
-	return item, err
 }
 
 // checkUse fails with ErrReserved if a name is a secret's, whether or not that exists.

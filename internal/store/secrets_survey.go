@@ -140,7 +140,7 @@ func (s *secretSurvey) trace(secret Secret, seen map[string]*Item) {
 		}
 		return seen[path], err
 	}
-	dirPath, names := "/", namesIn(secret.Path)
+	dirPath, names := "/", splitNames(secret.Path)
 	for links := 0; len(names) > 0 && links <= maxSymlinks; {
 		name := names[0]
 		names = names[1:]
@@ -176,11 +176,11 @@ func (s *secretSurvey) trace(secret Secret, seen map[string]*Item) {
 			dirPath = "/"
 		}
 		links++
-		names = append(namesIn(item.Target), names...)
+		names = append(splitNames(item.Target), names...)
 	}
 }
 
-func namesIn(path string) []string {
+func splitNames(path string) []string {
 	return slices.DeleteFunc(strings.Split(path, "/"), func(name string) bool { return name == "" || name == "." })
 }
 

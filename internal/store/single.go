@@ -69,7 +69,7 @@ func (e *Export) naming(path string, use func(dir *directory, name string) error
 // changing is naming for a name that is to be removed, renamed or replaced.
 func (e *Export) changing(path string, use func(dir *directory, name string) error) error {
 	return e.naming(path, func(dir *directory, name string) error {
-		if _, err := dir.lookToChange(name); err != nil && !isAny(err, unix.ENOENT) {
+		if err := dir.checkChange(name); err != nil {
 			return err
 		}
 		return use(dir, name)

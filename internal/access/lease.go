@@ -1,0 +1,118 @@
+package access
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"haul/internal/job"
+)
+
+// Lease holds a session's rights while the server's settings change. It notes which of them
+// the session uses, so that only the loss of one of those need end it. It is safe for concurrent use.
+type Lease struct {
+	mu    sync.Mutex
+	view  View
+	peers Peers
+	// used and reached are what the session has been allowed since its last Grant.
+	used    map[place]Rights
+	reached map[netip.Addr]bool
+}
+
+// place identifies a mount across versions of the settings.
+type place struct{ name, dir, within string }
+
+func (m *Mount) place() place { return place{m.Name, m.Dir, m.Within} }
+
+func (v View) rightsAt(p place) Rights {
+	for i := range v {
+		if v[i].place() == p {
+			return v[i].Rights
+		}
+	}
+	return 0
+}
+
+// NewLease returns a lease on what a login may reach now.
+func NewLease(view View, peers Peers) *Lease {
+	return &Lease{view: view, peers: peers, used: make(map[place]Rights), reached: make(map[netip.Addr]bool)}
+}
+
+// Grant returns login with the present rights, for a session that begins. It forgets what earlier ones used.
+func (l *Lease) Grant(login Login) Login {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	clear(l.used)
+	clear(l.reached)
+	login.View, login.Peers, login.Lease = slices.Clone(l.view), l.peers, l
+	for i := range login.View {
+		login.View[i].Lease = l
+	}
+	return login
+}
+
+// Renew replaces the rights. It reports whether the session still has all that it has used.
+func (l *Lease) Renew(ctx context.Context, view View, peers Peers) bool {
+	l.mu.Lock()
+	samePeers := slices.Equal(peers, l.peers)
+	l.view, l.peers = view, peers
+	used, reached := maps.Clone(l.used), maps.Clone(l.reached)
+	l.mu.Unlock()
+	for p, rights := range used {
+		if rights&^view.rightsAt(p) != 0 {
+			return false
+		}
+	}
+	for address := range reached {
+		if !samePeers && !peers.Allow(ctx, address) {
+			return false
+		}
+	}
+	return true
+}
+
+// use notes that the session takes rights in a mount, or refuses those that it has lost. A nil lease never changes.
+func (l *Lease) use(m *Mount, clientPath string, need Rights) error {
+	if l == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if left := l.view.rightsAt(m.place()); left == 0 || need&^left != 0 {
+		return &job.Error{Code: job.ErrRefused, Path: clientPath, Cause: "this login has lost that right there", Remedy: "log in again, or ask the server's operator"}
+	}
+	l.used[m.place()] |= need
+	return nil
+}
+
+// AllowPeer reports whether the session may exchange data with a third host.
+func (login *Login) AllowPeer(ctx context.Context, address netip.Addr) bool {
+	l := login.Lease
+	if l == nil {
+		return login.Peers.Allow(ctx, address)
+	}
+	for {
+		l.mu.Lock()
+		peers := l.peers
+		l.mu.Unlock()
+		if !peers.Allow(ctx, address) { // It may look names up, so it runs outside the lock.
+			return false
+		}
+		if l.reach(address, peers) {
+			return true
+		}
+	}
+}
+
+// reach notes an address that a list of peers has allowed, unless the list has been replaced meanwhile.
+func (l *Lease) reach(address netip.Addr, allowedBy Peers) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !slices.Equal(allowedBy, l.peers) {
+		return false
+	}
+	l.reached[address] = true
+	return true
+}

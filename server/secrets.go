@@ -1,0 +1,44 @@
+package server
+
+import (
+	"path/filepath"
+	"strings"
+
+	"haul/internal/config"
+	"haul/internal/store"
+)
+
+// patternEscaper makes a name match only itself in a pattern.
+var patternEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
+
+// secrets lists the server's own files: all that would let a client who read or wrote
+// one log in as another, pose as the server, or see or alter its records.
+func (o *Options) secrets(settings *config.Settings) []store.Secret {
+	state := config.Absolute(settings.StateDir)
+	ledger := filepath.Join(state, "tokens")
+	// What lies in the state directory is named too, since that may be a symlink, or have other names.
+	files := []string{state, ledger, certificateFile(state)}
+	patterns := []string{filepath.Join(ledger, "*"), filepath.Join(state, "*"+socketSuffix)}
+	if o.Config == "" {
+		token := config.Absolute(o.TokenFile)
+		files = append(files, token, token+".key")
+	} else {
+		files = append(files, config.Absolute(o.Config), config.KeyFile(state))
+	}
+	if settings.AuditFile != "" {
+		dir, name := filepath.Split(settings.AuditFile)
+		files = append(files, settings.AuditFile)
+		// logrotate adds a number or a date, and the server writes to that name until it reloads.
+		patterns = append(patterns, dir+patternEscaper.Replace(name)+`[.\-][0-9]*`)
+	}
+	var secrets []store.Secret
+	for _, file := range files {
+		secrets = append(secrets, store.Secret{Path: file})
+	}
+	for _, pattern := range patterns {
+		secrets = append(secrets, store.Secret{Path: pattern, Pattern: true})
+	}
+	return secrets
+}
+
+func certificateFile(stateDir string) string { return filepath.Join(stateDir, "certificate.pem") }
