@@ -19,6 +19,7 @@ type Item struct {
 
 	id       fileID
 	uid, gid uint32
+	offline  bool
 }
 
 type fileID struct{ device, inode uint64 }
@@ -67,7 +68,7 @@ func itemOf(st *unix.Stat_t) Item {
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
 		item.Kind, item.Size = job.File, st.Size
-		item.Sparse = st.Size >= 2*pageSize && st.Blocks*512 <= st.Size-pageSize
+		item.Sparse = st.Size >= 2*pageSize && st.Blocks*blockSize <= st.Size-pageSize
 	case unix.S_IFDIR:
 		item.Kind = job.Dir
 	case unix.S_IFLNK:
@@ -76,12 +77,24 @@ func itemOf(st *unix.Stat_t) Item {
 	return item
 }
 
-func statAt(dir int, name string, flags int) (*Item, error) {
+// describe returns the true attributes of a name, or of the descriptor itself if the name is empty.
+// Cached ones would hide what another host has done to a file on shared storage.
+func describe(dir int, name string, flags int) (Item, error) {
 	var st unix.Stat_t
-	if err := uninterrupted(func() error { return unix.Fstatat(dir, name, &st, flags) }); err != nil {
+	err := uninterrupted(func() error { return freshStat(dir, name, flags, &st) })
+	item := itemOf(&st)
+	item.offline = err == nil && item.Kind == job.File && isOffline(dir, name, flags, &st)
+	return item, err
+}
+
+func statAt(dir int, name string, flags int) (*Item, error) {
+	if name == "" {
+		return nil, unix.ENOENT
+	}
+	item, err := describe(dir, name, flags)
+	if err != nil {
 		return nil, err
 	}
-	item := itemOf(&st)
 	return &item, nil
 }
 
@@ -94,14 +107,17 @@ func lookAt(dir int, name string) (*Item, error) {
 	return item, err
 }
 
-func statOpen(fd int) (Item, error) {
+func statOpen(fd int) (Item, error) { return describe(fd, "", 0) }
+
+// statCached may answer from a cache, and so suits only what never changes: an open file's kind and identity.
+func statCached(fd int) (Item, error) {
 	var st unix.Stat_t
 	err := uninterrupted(func() error { return unix.Fstat(fd, &st) })
 	return itemOf(&st), err
 }
 
 func identify(fd int) (fileID, error) {
-	item, err := statOpen(fd)
+	item, err := statCached(fd)
 	return item.id, err
 }
 

@@ -17,14 +17,6 @@ const (
 	keepTime   = -2 // UTIME_OMIT
 )
 
-func classify(fd int) storageClass {
-	var fs unix.Statfs_t
-	if unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.MNT_LOCAL != 0 {
-		return localStorage
-	}
-	return sharedStorage
-}
-
 // macOS has no call that flushes one volume and reports errors.
 func canFlushVolume() bool  { return false }
 func flushVolume(int) error { return unix.ENOTSUP }

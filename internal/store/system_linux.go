@@ -23,20 +23,6 @@ const (
 	keepTime   = unix.UTIME_OMIT
 )
 
-func classify(fd int) storageClass {
-	var fs unix.Statfs_t
-	if unix.Fstatfs(fd, &fs) != nil {
-		return sharedStorage
-	}
-	switch fs.Type {
-	case unix.TMPFS_MAGIC, unix.RAMFS_MAGIC:
-		return memoryStorage
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
-		return localStorage
-	}
-	return sharedStorage
-}
-
 // canFlushVolume reports whether syncfs returns write errors, as it has since Linux 5.8.
 var canFlushVolume = sync.OnceValue(func() bool {
 	var name unix.Utsname
