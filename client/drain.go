@@ -71,6 +71,7 @@ func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replic
 		ro := replica.Options
 		ro.Rules, ro.Settle, ro.FilesFrom, ro.Draining = o.Rules, o.Settle, o.FilesFrom, true
 		ro.confirming, ro.Itemize, ro.Watch, ro.RemoveSourceFiles, ro.Update = true, true, false, false, false
+		ro.resuming = o.resuming
 		ro.OnEvent = func(e Event) {
 			switch {
 			case e.Type == job.Confirmed && !o.failed.mayCover(e.Path): // storage reports a failed flush only once
@@ -107,8 +108,8 @@ func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replic
 	if t.far.Host == "" {
 		err = sets.Drain(ctx, store.Local(), t.spec, proofs.heldBy(len(replicas)), each)
 	} else {
-		err = t.ask(ctx, func(s *session.Session) error {
-			return remote.Drain(ctx, s, t.spec, proofs.heldBy(len(replicas)), each)
+		err = t.askPersistently(ctx, func(s *session.Session) error {
+			return remote.Drain(ctx, s, t.spec, proofs.heldBy(len(replicas)), t.told.once(each))
 		})
 	}
 	return summary, blame(ctx, t.far, err)

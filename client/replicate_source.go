@@ -146,7 +146,11 @@ func (s *planSource) drain(ctx context.Context) error {
 	if s.mu.Unlock(); !s.RemoveSourceFiles || s.DryRun || lacking || ctx.Err() != nil {
 		return nil
 	}
-	f, err := s.findFeed(ctx)
+	var f feed
+	err := retryLosses(ctx, s.options(), func() (err error) {
+		f, err = s.findFeed(ctx)
+		return err
+	})
 	if err != nil || len(f.operands) == 0 {
 		return err
 	}
@@ -158,6 +162,7 @@ func (s *planSource) drain(ctx context.Context) error {
 		}
 	}
 	_, o := f.aim(s.at, Location{}, s.options())
+	o.resuming = true
 	o.Itemize, o.OnEvent = s.Itemize, func(e Event) { s.tell(s.at, e) }
 	s.mu.Lock()
 	o.failed, s.failed = s.failed, nil

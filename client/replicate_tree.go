@@ -187,7 +187,7 @@ func (t *tree) cross(ctx context.Context, f feed, b *branch, o Options) (total S
 		if cancel(); ctx.Err() == nil && err != nil && errors.Is(context.Cause(hour), errNewRate) {
 			err = errNewRate
 		}
-		total = add(total, summary)
+		total, o.resuming = add(total, summary), true
 	}
 	t.account(func() {
 		b.Files, b.Bytes, b.BytesSent, b.Deleted = b.Files+total.Files, b.Bytes+total.Bytes, b.BytesSent+total.BytesSent, b.Deleted+total.Deleted
@@ -224,6 +224,7 @@ func (t *tree) extend(ctx context.Context, f feed, b, head *branch, began time.T
 	if forwarded && !b.flawed { // what the head's job came too early for would cross once for each branch
 		o.Settle, o.asItIs = o.Settle+time.Since(began), o.Settle == 0
 	}
+	o.resuming = forwarded // its server has been reached, so a loss is waited out
 	_, err = t.cross(ctx, f, b, o)
 	return err
 }

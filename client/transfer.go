@@ -46,11 +46,13 @@ type transfer struct {
 	// routes has the one that the next control connection takes first.
 	routes []session.Route
 
+	// told keeps a further attempt from repeating the events of earlier ones.
+	told    toldEvents
 	eventMu sync.Mutex
 }
 
 func (t *transfer) emit(event Event) {
-	if t.options.OnEvent != nil {
+	if t.options.OnEvent != nil && !t.told.repeats(event) {
 		t.eventMu.Lock()
 		defer t.eventMu.Unlock()
 		t.options.OnEvent(event)

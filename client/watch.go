@@ -134,18 +134,11 @@ func (p *passes) pass(ctx context.Context) (Summary, error) {
 		return summary, err
 	}
 	o := p.next()
+	o.resuming = true
 	removal, err := removeCopied(ctx, p.mode, p.sources, []Replica{{p.dest, o}}, o)
 	summary.Removed, summary.Failed = removal.Removed, summary.Failed+removal.Failed
-	if err != nil {
-		return summary, removalError{err}
-	}
-	return summary, tally(summary)
+	return summary, cmp.Or(err, tally(summary))
 }
-
-// removalError has not been retried, as a copy's is.
-type removalError struct{ error }
-
-func (e removalError) Unwrap() error { return e.error }
 
 // follow makes a pass whenever the source has changed. It ends with its context, or a failure of a whole pass.
 func (p *passes) follow(ctx context.Context, pass func(context.Context) (Summary, error)) (total Summary, err error) {
@@ -161,7 +154,7 @@ func (p *passes) follow(ctx context.Context, pass func(context.Context) (Summary
 		gap := time.After(passGap)
 		summary, err := pass(ctx)
 		total = addPass(total, summary)
-		if _, inRemoval := errors.AsType[removalError](err); err != nil && !isTally(err) && (!inRemoval || !isLoss(err)) {
+		if err != nil && !isTally(err) { // it has been retried already
 			return total, err
 		}
 		p.hear(Event{Type: Passed, Summary: &summary})
