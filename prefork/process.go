@@ -28,6 +28,10 @@ func Run(ctx context.Context, role string, socket *os.File, account *Account, st
 	// The kernel kills the child when the thread that started it ends, so that must last as long.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	// A file is inherited. Any other writer costs a pipe and a goroutine for each child.
+	if wrapper, ok := stderr.(interface{ File() *os.File }); ok {
+		stderr = wrapper.File()
+	}
 	cmd := exec.CommandContext(ctx, executable())
 	cmd.Args, cmd.Dir, cmd.Stderr, cmd.ExtraFiles = []string{os.Args[0], role}, "/", stderr, []*os.File{socket}
 	cmd.Env = append(environment(account), roleVariable+"="+role)

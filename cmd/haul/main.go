@@ -3,8 +3,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
@@ -19,7 +21,17 @@ func run() int {
 	server.RunChild()
 	ctx, stop := watchSignals()
 	defer stop()
-	return exitCode(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+	stdout, stderr := newOutputStream(ctx, os.Stdout), newOutputStream(ctx, os.Stderr)
+	err := execute(ctx, os.Args[1:], os.Stdin, stdout, stderr)
+	outputErr := stdout.close()
+	if err == nil && outputErr != nil {
+		fmt.Fprintf(stderr, "haul: %v\n", outputErr)
+	}
+	// A signal that cut the output short is the cause of whatever failed after it.
+	if _, cutShort := errors.AsType[signalError](outputErr); cutShort {
+		return exitCode(outputErr)
+	}
+	return exitCode(cmp.Or(err, outputErr))
 }
 
 // execute runs one command line and reports its failure, which it also returns.
@@ -29,7 +41,8 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	cmd, err := root.ExecuteContextC(ctx)
+	root.SetContext(ctx)
+	cmd, err := executeRoot(root)
 	if _, ok := errors.AsType[reportedError](err); ok || err == nil {
 		return err
 	}

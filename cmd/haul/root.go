@@ -37,7 +37,10 @@ Exit status:
 
   # On this host, with a copy of that file:
   haul sync --token-file site.token results haul://far.example.org/results`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return usageError("expected a command, but got -- "+job.Printable(args[0]), "put the command first, and "+seeHelp(cmd))
+			}
 			if showVersion {
 				return printVersion(cmd, false)
 			}
@@ -56,23 +59,6 @@ Exit status:
 	root.AddCommand(newCompletionCommand(), newManualCommand(), newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
 	return root
-}
-
-// newHelpCommand replaces cobra's, which succeeds for an unknown command.
-func newHelpCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "help [COMMAND]",
-		Short:   "Explain a command",
-		Example: "  haul help sync",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			topic, _, err := cmd.Root().Find(args)
-			if err != nil {
-				return parseError(cmd.Root(), args, err)
-			}
-			topic.InitDefaultHelpFlag()
-			return topic.Help()
-		},
-	}
 }
 
 // operands accepts from least to most operands, which what describes.

@@ -50,6 +50,18 @@ func TestWrongUsageExits2(t *testing.T) {
 		"ls":                                "one operand",
 		"serve":                             "one operand",
 		"serve missing --memory lots":       "512MiB",
+		"cp -rh a b":                        "nothing was done",
+		"cp a --help b":                     "nothing was done",
+		"ls -lh .":                          "nothing was done",
+		"verify a b -h":                     "nothing was done",
+		"set rm -h a":                       "nothing was done",
+		"set nonsense -h":                   "nothing was done",
+		"serve . -h":                        "nothing was done",
+		"-h sync a b":                       "haul --help",
+		"-h -- sync a b":                    "nothing was done",
+		"help sync a b":                     "takes only a command",
+		"--version sync a b":                "unknown flag",
+		"--version -- sync a b":             "put the command first",
 		"version 1":                         "no operands",
 	} {
 		code, stdout, stderr := executeLine(t, line)

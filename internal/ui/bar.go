@@ -20,7 +20,8 @@ type bar struct {
 }
 
 func newBar(w io.Writer, first status) *bar {
-	b := &bar{screen: mpb.New(mpb.WithOutput(w), mpb.WithAutoRefresh())}
+	// mpb asks the file itself for the terminal's width.
+	b := &bar{screen: mpb.New(mpb.WithOutput(underlying(w)), mpb.WithAutoRefresh())}
 	b.latest.Store(&first)
 	style := mpb.BarStyle().Build()
 	fill := func(w io.Writer, stats decor.Statistics) error {

@@ -101,6 +101,14 @@ func conclude(stderr io.Writer, err, outputErr error) error {
 
 // isTerminal reports whether w is a terminal that can move its cursor.
 func isTerminal(w io.Writer) bool {
-	f, ok := w.(*os.File)
+	f, ok := underlying(w).(*os.File)
 	return ok && os.Getenv("TERM") != "dumb" && term.IsTerminal(int(f.Fd()))
+}
+
+// underlying returns the file that w wraps, or else w.
+func underlying(w io.Writer) io.Writer {
+	if wrapper, ok := w.(interface{ File() *os.File }); ok {
+		return wrapper.File()
+	}
+	return w
 }
