@@ -115,8 +115,7 @@ func (f *foreign) useTLS() []string {
 
 // vsftpdSessions starts vsftpd for each connection, as inetd would, with an anonymous login that may write.
 func vsftpdSessions(t *testing.T, home string, settings ...string) func(net.Conn) {
-	const program = "/usr/sbin/vsftpd"
-	lab.NeedFile(t, program)
+	program := filepath.Join(lab.NeedFTPServer(t, "vsftpd"), "usr/sbin/vsftpd")
 	file := filepath.Join(tempDir(t), "vsftpd.conf")
 	write(t, file, []byte(strings.Join(append([]string{
 		"listen=NO", "run_as_launching_user=YES", "seccomp_sandbox=NO", "anonymous_enable=YES", "anon_root=" + home, "anon_umask=022",

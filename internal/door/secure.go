@@ -16,6 +16,8 @@ const (
 	handshakeLimit = 30 * time.Second
 	// dataLinger is how long a client has to read the end of its data. Closing over its unread bytes would reset the connection.
 	dataLinger = 30 * time.Second
+	// refusalLinger is the same for a connection that is turned away.
+	refusalLinger = 2 * time.Second
 )
 
 // secure runs TLS on an FTP data connection for a worker, which may not have the key. It owns the files.
@@ -30,7 +32,7 @@ func (g *guest) secure(files prefork.Files) {
 		}
 	}
 	if errors.Join(errSocket, errData, errOutcomes) == nil {
-		relayData(&watchedConn{Conn: socket}, data, outcomes, g.site.data)
+		relayData(&watchedConn{Conn: socket}, data, outcomes, g.client.DataTLS, g.site.AllowUnresumedFTPS)
 	}
 }
 
@@ -46,7 +48,7 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func relayData(socket *watchedConn, data, outcomes *net.UnixConn, config *tls.Config) {
+func relayData(socket *watchedConn, data, outcomes *net.UnixConn, config *tls.Config, allowUnresumed bool) {
 	secure := tls.Server(socket, config)
 	tell := func(outcome byte) { _, _ = outcomes.Write([]byte{outcome}) }
 	drop := func() { outcomes.Close(); data.Close(); socket.Close() }
@@ -67,6 +69,12 @@ func relayData(socket *watchedConn, data, outcomes *net.UnixConn, config *tls.Co
 		drop()
 		return
 	}
+	if !secure.ConnectionState().DidResume && !allowUnresumed {
+		tell(worker.Unresumed)
+		turnAway(secure)
+		drop()
+		return
+	}
 	tell(worker.Shaken)
 	beside.Go(func() {
 		_, err := io.Copy(writerFunc(secure.Write), data)
@@ -84,6 +92,14 @@ func relayData(socket *watchedConn, data, outcomes *net.UnixConn, config *tls.Co
 		tell(worker.ReadCut)
 	}
 	_ = data.CloseWrite()
+}
+
+// turnAway ends TLS properly and discards what the peer sends. Most clients
+// would report a reset in place of the reply that tells them what to do.
+func turnAway(secure *tls.Conn) {
+	_ = secure.CloseWrite() // If this or the next fails, so does the read.
+	_ = secure.SetReadDeadline(time.Now().Add(refusalLinger))
+	_, _ = io.Copy(io.Discard, secure)
 }
 
 // stillThere tells a worker that has ended its data from one that has given up or died.

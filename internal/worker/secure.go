@@ -7,6 +7,7 @@ import (
 	"net"
 	"sync"
 
+	"haul/internal/ftp/ftpsession"
 	"haul/prefork"
 )
 
@@ -43,6 +44,9 @@ func (w *worker) secure(ctx context.Context, session uint64, conn *net.TCPConn) 
 	defer context.AfterFunc(ctx, func() { outcomes.Close() })()
 	if !s.await(Shaken) {
 		s.Close()
+		if s.await(Unresumed) {
+			return nil, ftpsession.ErrUnresumed
+		}
 		return nil, errors.New("the TLS handshake failed")
 	}
 	return s, nil

@@ -39,6 +39,7 @@ type conn struct {
 	in       *bufio.Reader
 	line     []byte // what Read has yet to return of the current line
 	secure   *tls.Conn
+	dataTLS  *tls.Config
 	// user and protected are what an FTP client has said ahead of its password.
 	user      string
 	protected bool
@@ -101,13 +102,13 @@ func (c *conn) startTLS(mechanism string) {
 		return
 	}
 	c.reply("234 Go ahead with TLS")
-	secure := tls.Server(c.raw(), c.door.TLS)
-	if err := secure.Handshake(); err != nil {
+	secure, dataTLS, err := c.serverTLS()
+	if err != nil {
 		c.door.Logger.Info("TLS handshake failed", "client", c.socket.RemoteAddr(), "cause", err)
 		c.leftFTP = true
 		return
 	}
-	c.Conn, c.secure, c.user = secure, secure, ""
+	c.Conn, c.secure, c.dataTLS, c.user = secure, secure, dataTLS, ""
 	c.in.Reset(secure)
 }
 
@@ -133,7 +134,7 @@ func (c *conn) client() *Client {
 		c.door.forget(c)
 	}}
 	if c.secure != nil {
-		client.TLS = new(c.secure.ConnectionState())
+		client.TLS, client.DataTLS = new(c.secure.ConnectionState()), c.dataTLS
 	}
 	return client
 }

@@ -79,8 +79,7 @@ func none(*link) bool { return false }
 // closeLinks leaves the passive port or the targets.
 func (d *channels) closeLinks() {
 	if d.greeter != nil {
-		d.greeter.cancel()
-		_ = d.greeter.Wait()
+		d.greeter.close()
 		d.greeter = nil
 	}
 	d.keepOnly(none)

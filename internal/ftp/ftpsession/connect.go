@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"net"
 	"net/netip"
-	"os"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,12 +14,7 @@ import (
 	"haul/internal/transport/tcp"
 )
 
-const (
-	dialLimit = 30 * time.Second
-	// secondTry is how long a stream awaits another connection, once one from its client has failed at TLS.
-	// lftp drops a connection that it no longer needs, and then waits for its transfer's reply.
-	secondTry = 3 * time.Second
-)
+const dialLimit = 30 * time.Second
 
 // checkChannels refuses a transfer that could get no connection.
 func (c *conversation) checkChannels(sending bool) error {
@@ -53,11 +44,10 @@ func (c *conversation) connect(ctx context.Context) ([]*link, error) {
 	var err error
 	switch d := &c.data; {
 	case d.greeter != nil:
-		defer context.AfterFunc(ctx, d.greeter.cancel)()
-		err = d.greeter.Wait()
+		err = d.greeter.wait(ctx)
 	case len(d.open()) > 0:
 	case d.passive != nil:
-		err = c.acceptOne(ctx)
+		err = c.acceptOne(ctx, nil)
 	default:
 		err = c.dial(ctx)
 	}
@@ -97,7 +87,9 @@ func (c *conversation) dial(ctx context.Context) error {
 				}
 			}
 			conn, err := c.secure(ctx, socket)
-			if err != nil {
+			if errors.Is(err, ErrUnresumed) {
+				return errUnresumed
+			} else if err != nil {
 				return replyf(425, "TLS failed on a data connection: %v", err)
 			}
 			c.data.add(conn, i/each)
@@ -143,92 +135,5 @@ func (e *earlyDial) close() {
 	for unused := range e.sockets {
 		_ = unused.SetLinger(0) // if it is accepted later, its end must not pass for an empty file
 		unused.Close()
-	}
-}
-
-// greeter takes a protected stream's connection while its transfer is still being asked for.
-// That saves a round trip, and curl reads no reply until its handshake is answered or a timer ends.
-type greeter struct {
-	errgroup.Group
-	cancel context.CancelFunc
-}
-
-func (c *conversation) greetEarly(ctx context.Context) {
-	ctx, cancel := context.WithCancel(ctx)
-	c.data.greeter = &greeter{cancel: cancel}
-	c.data.greeter.Go(func() error { return c.acceptOne(ctx) })
-}
-
-var errNoSecondTry = &reply{425, "TLS failed on the data connection, and no other came"}
-
-// acceptOne takes a stream's connection. It gives up if one of the client's fails at TLS, and no other follows within secondTry.
-func (c *conversation) acceptOne(ctx context.Context) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	var patience *time.Timer
-	patience = time.AfterFunc(math.MaxInt64, func() {
-		if c.handshakes.Load() > 0 {
-			patience.Reset(secondTry)
-		} else {
-			stop(errNoSecondTry)
-		}
-	})
-	defer patience.Stop()
-	var taken atomic.Bool
-	err := c.accept(ctx, func(conn SecureConn) {
-		if taken.Swap(true) {
-			conn.Close()
-		} else {
-			c.data.add(conn, 0)
-		}
-		stop(nil)
-	}, func(from netip.Addr) {
-		if c.isClient(from) {
-			patience.Reset(secondTry)
-		}
-	})
-	if errors.Is(context.Cause(ctx), errNoSecondTry) {
-		return errNoSecondTry
-	}
-	return err
-}
-
-// accept hands over the connections to the passive port, each in a goroutine of its own, until ctx
-// ends and they have returned. One from a stranger is closed, and so is one that has failed at TLS.
-func (c *conversation) accept(ctx context.Context, use func(SecureConn), failed func(from netip.Addr)) error {
-	listener := c.data.passive
-	_ = listener.SetDeadline(time.Time{}) // if it is closed, Accept says so
-	ctx, cancel := context.WithCancel(ctx)
-	var group sync.WaitGroup
-	defer group.Wait()
-	defer cancel()
-	group.Go(func() {
-		<-ctx.Done()
-		_ = listener.SetDeadline(time.Now())
-	})
-	for {
-		socket, err := listener.AcceptTCP()
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return nil
-		} else if err != nil {
-			return replyf(425, "Cannot accept a data connection: %v", err)
-		}
-		host := hostOf(socket.RemoteAddr())
-		if !c.allowed(ctx, host) || c.handshakes.Load() == maxLinks {
-			c.meter.turnAway(host.String() + " was turned away, as it is neither the client nor a --peer")
-			socket.Close()
-			continue
-		}
-		tcp.Tune(socket)
-		c.handshakes.Add(1)
-		group.Go(func() {
-			conn, err := c.secure(ctx, socket)
-			if c.handshakes.Add(-1); err != nil {
-				c.meter.turnAway("TLS failed on a data connection: " + err.Error())
-				failed(host)
-			} else {
-				use(conn)
-			}
-		})
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"haul/internal/ftp/ftpwire"
@@ -32,9 +31,14 @@ type timing struct {
 	checkpoint time.Duration
 	// doubt is how long the end of a stream waits for a sign that it was a cut.
 	doubt time.Duration
+	// secondTry is how long a transfer awaits another connection, once one has failed at TLS. That may have been
+	// a stranger's. And lftp drops a connection that it no longer needs, and then waits for its transfer's reply.
+	secondTry time.Duration
 }
 
-var defaultTiming = timing{idle: 15 * time.Minute, stall: 5 * time.Minute, checkpoint: 5 * time.Second, doubt: 30 * time.Millisecond}
+var defaultTiming = timing{
+	idle: 15 * time.Minute, stall: 5 * time.Minute, checkpoint: 5 * time.Second, doubt: 30 * time.Millisecond, secondTry: 3 * time.Second,
+}
 
 var (
 	errQuit     = errors.New("the session is over")
@@ -57,8 +61,6 @@ type conversation struct {
 	replying sync.Mutex
 	hangUp   context.CancelCauseFunc
 	meter    meter
-	// handshakes counts those under way on the passive port.
-	handshakes atomic.Int32
 
 	local, client netip.Addr
 	dir           string
@@ -69,6 +71,8 @@ type conversation struct {
 	parallelism   int
 	facts         []string
 	data          channels
+	// unresumed counts the latest transfers that have failed with errUnresumed.
+	unresumed int
 	// These hold for the next transfer.
 	restart   ranges.Set
 	allocated int64
@@ -185,10 +189,11 @@ func (c *conversation) run(ctx context.Context, r request) {
 		answer = c.attend(ctx, func(ctx context.Context) *reply { return command.slow(c, ctx, r.arg) })
 		if command.usesData {
 			defer c.endTransfer(answer)
+			answer = c.countUnresumed(answer)
 		}
 	}
 	c.send(answer)
-	if r.tooLong || r.verb == "QUIT" {
+	if r.tooLong || r.verb == "QUIT" || c.unresumed == maxUnresumed {
 		c.hangUp(errQuit)
 	}
 }

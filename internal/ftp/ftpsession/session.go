@@ -3,6 +3,7 @@ package ftpsession
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 
@@ -27,13 +28,16 @@ type SecureConn interface {
 	CloseWrite() error
 }
 
+// ErrUnresumed refuses a data connection that has not resumed its control connection's TLS session.
+var ErrUnresumed = errors.New("it did not resume the control connection's TLS session")
+
 // Session is one client, from the reply to its password on.
 type Session struct {
 	Settings
 	access.Login
 	// Control is in the clear here. Its addresses are those of the client's TCP connection.
 	Control net.Conn
-	// Secure takes a data connection over and runs the server's half of TLS on it.
+	// Secure takes a data connection over and runs the server's half of TLS on it. It may return ErrUnresumed.
 	// It is nil if the client logged in without TLS.
 	Secure func(context.Context, *net.TCPConn) (SecureConn, error)
 	// Protected says that the client sent PROT P before it logged in.

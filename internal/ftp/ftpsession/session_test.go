@@ -169,7 +169,7 @@ func TestProtectionHoldsInBothModes(t *testing.T) {
 }
 
 func TestGreeterThatEndsFirstFailsTheTransfer(t *testing.T) {
-	c := &conversation{data: channels{greeter: &greeter{cancel: func() {}}}}
+	c := &conversation{data: channels{greeter: &greeter{cancel: func() {}, asked: make(chan struct{})}}}
 	if links, err := c.connect(t.Context()); err == nil {
 		t.Fatalf("connected with %d links", len(links))
 	}

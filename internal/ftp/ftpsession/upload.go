@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"math"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -242,7 +241,7 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), ring *pi
 	for _, l := range r.data.open() {
 		reading.Go(func() { read(l) })
 	}
-	err := r.accept(arriving, func(conn SecureConn) {
+	err := r.accept(arriving, nil, func(conn SecureConn) {
 		mu.Lock()
 		l, late := r.data.add(conn, 0), complete
 		mu.Unlock()
@@ -251,7 +250,7 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), ring *pi
 		} else if !late {
 			read(l)
 		}
-	}, func(netip.Addr) {})
+	})
 	if err != nil {
 		fail(err)
 	}
