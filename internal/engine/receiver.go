@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -43,6 +42,7 @@ type receiver struct {
 
 	links  hardLinks
 	ledger ledger
+	room   shortage // counts the files that did not fit
 	// sets is nil until the job has begun, and in one that cannot hold a set.
 	sets      *keeper
 	shard     *shard // nil in a job without
@@ -172,12 +172,8 @@ func (r *receiver) startData(ctx context.Context) {
 const abandonLimit = 2 * time.Second
 
 // abandon runs after all stages. It publishes what a cut job has complete, so
-// that a rerun can skip it, and leaves what is worth resuming. One that failed for a
-// reason of its own, such as a full disk, removes that too.
+// that a rerun can skip it, and leaves what is worth resuming, whatever ended the job.
 func (p *planner) abandon(ctx context.Context) {
-	failure, worded := errors.AsType[*job.Error](context.Cause(ctx))
-	_, theirs := errors.AsType[*session.PeerError](context.Cause(ctx))
-	wasCut := !worded || theirs || failure.Code == job.ErrConnection || failure.Code == job.ErrRefused // as when its token expires
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonLimit)
 	defer cancel()
 	for batch := p.toPublish.poll(maxBatch); len(batch) > 0; batch = p.toPublish.poll(maxBatch) {
@@ -186,19 +182,20 @@ func (p *planner) abandon(ctx context.Context) {
 	if !p.finishing {
 		_ = p.releaseSome(ctx)
 	}
-	p.sets.close(wasCut)
+	p.sets.close()
 	for _, f := range slices.AppendSeq(p.heldBack, maps.Values(p.files)) {
-		f.abandon(wasCut)
+		f.leave()
 	}
 }
 
-// abandon is drop, but with leave it keeps what a rerun can take up.
-func (f *inFile) abandon(leave bool) {
-	if staged := f.stagedSoFar(); staged != nil && leave {
-		staged.Leave()
-	} else {
-		f.drop()
+// leave is drop, but keeps what a rerun can take up.
+func (f *inFile) leave() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.staged != nil {
+		f.staged.Leave()
 	}
+	f.staged, f.dropped = nil, true
 }
 
 // hungWrite is how long all writers must be stuck for storage to be the limit, whatever else is awaited.

@@ -43,6 +43,7 @@ type keeper struct {
 	// lookedAhead is the planner's own note that it has set sighted.
 	lookedAhead bool
 	unflushed   unflushedDirs
+	listedFiles listedFiles
 
 	// publishing guards the rest, and keeps the publisher and the planner from flushing at once.
 	publishing sync.Mutex
@@ -107,22 +108,16 @@ func newKeeper(r *receiver, tops map[string]bool) *keeper {
 	return &keeper{receiver: r, storage: storage, tree: treeOf(r.dest), tops: tops, rules: r.filter, rootAt: make(map[string]*root), sighted: r.Spec.Sets != nil}
 }
 
-// close removes what was not released, or with leave keeps what a rerun can take up.
-func (k *keeper) close(leave bool) {
+// close leaves what was not released for a rerun to take up.
+func (k *keeper) close() {
 	if k == nil {
 		return
 	}
 	_ = k.eachParked(context.Background(), func(p store.Parked, e *job.Entry) error { // the next job sweeps what is missed
-		if leave {
-			k.storage.Leave(p, e.Size)
-		} else {
-			k.storage.Drop(p)
-		}
+		k.leaveParked(p, e)
 		return nil
 	})
-	for _, f := range k.early {
-		f.abandon(leave)
-	}
+	k.leaveSealed(k.early)
 	for _, r := range k.roots {
 		k.dropWithdrawn(r.path)
 	}
@@ -134,6 +129,29 @@ func (k *keeper) close(leave bool) {
 	k.spared.Close()
 	k.added.Close()
 	k.unflushed.paths.Close()
+	k.listedFiles.close()
+}
+
+// leaveParked keeps a finished file of any size for a rerun. One without data is as quickly made again.
+func (k *keeper) leaveParked(p store.Parked, e *job.Entry) {
+	if hasData(e) {
+		k.storage.Leave(p, e.Size)
+	} else {
+		k.storage.Drop(p)
+	}
+}
+
+// leaveSealed is leaveParked for files that are complete, but not yet flushed.
+func (k *keeper) leaveSealed(files []*inFile) {
+	if len(files) == 0 {
+		return
+	}
+	parked, errs := k.storage.Park(stagedOf(files))
+	for i, f := range files {
+		if errs[i] == nil {
+			k.leaveParked(parked[i], &f.entry)
+		}
+	}
 }
 
 func (k *keeper) rootFor(path string) *root {
@@ -174,9 +192,7 @@ func (k *keeper) publish(ctx context.Context, batch []*inFile) error {
 			flushed, err = true, k.flushNoted()
 		}
 		if err != nil {
-			for _, f := range slices.Concat(free, held, batch[i:]) {
-				f.drop()
-			}
+			k.leaveSealed(slices.Concat(free, held, batch[i:]))
 			return err
 		}
 		if wait {

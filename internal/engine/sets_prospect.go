@@ -219,7 +219,7 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 	if r.foreign = state == 0 || state&isDirectory != 0; r.foreign || err != nil {
 		return err
 	}
-	var faults, outside, absolute gaps
+	var faults, outside, absolute, unsupported gaps
 	var left leftovers
 	top, err := f.sets.walker(f).Walk(ctx, r.path, func(m fileset.Member) error {
 		_, early := errors.AsType[notYet](m.Err)
@@ -235,8 +235,11 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 			return lateMember(m.Path)
 		case m.State == fileset.Outside:
 			outside.add(m.Path)
+		case m.State == fileset.Unsupported:
+			unsupported.add(m.Path)
 		case m.State.Fault():
 			faults.add(m.Path + " is " + m.State.String())
+			faults.count += m.More
 		}
 		if m.Absolute {
 			absolute.add(m.Path)
@@ -249,13 +252,17 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 			absolute.words("the root stores absolute names, which will break or point at the original: "),
 			outside.words("the set has members outside what is copied: ")))
 	}
+	if errors.Is(err, fileset.ErrUnsupported) {
+		unsupported.add(r.path)
+		err = nil
+	}
 	if err == nil && f.Spec.Draining {
 		err = f.judgeDrained(r, &faults, &left.lacking)
 	}
 	if err == nil {
 		err = left.judge(r)
 	}
-	if err == nil && outside.count > 0 {
+	if err == nil && outside.count+unsupported.count > 0 {
 		err = errUnsure
 	}
 	return err

@@ -46,11 +46,16 @@ func (k *keeper) giveUp(parked store.Parked, e *job.Entry) error {
 	if err := cmp.Or(errHolder, err); err != nil {
 		return err
 	}
-	k.storage.Drop(parked)
 	if !slices.ContainsFunc(guards, func(r *root) bool { return r.newer }) {
 		e.Waiting = holder != nil && cmp.Or(holder.cause, holder.leader().outlookCause) == errUnsettled.Error()
+		if e.Waiting {
+			k.storage.Drop(parked)
+		} else {
+			k.leaveParked(parked, e)
+		}
 		return k.unpark(e, heldBack(holder, holder != nil && holder.path == e.Path))
 	}
+	k.storage.Drop(parked)
 	k.settle(unparked(e), skipped, "")
 	return cmp.Or(k.ledger.note(e.Path, isSpared, 0), k.links.mark(e, unusable))
 }

@@ -150,7 +150,7 @@ func (s *Settled) weigh(ctx context.Context, one set, root *store.Item) error {
 		return logErr
 	})
 	// Any other failure is the copy's to meet and report.
-	if errors.Is(err, job.ErrDiffers) {
+	if errors.Is(err, job.ErrDiffers) && !errors.Is(err, fileset.ErrUnsupported) {
 		fault = job.AsError(err).Cause
 	} else if logErr != nil || ctx.Err() != nil {
 		return errors.Join(logErr, context.Cause(ctx))
@@ -177,7 +177,7 @@ const stuck = "it waits, as it is quiet but not complete: "
 
 // unfinished reports whether a member's fault is one that its writer may yet mend.
 func unfinished(m fileset.Member) bool {
-	return m.State.Fault() && m.State != fileset.Outside && m.State != fileset.Unreadable
+	return m.State.Fault() && m.State != fileset.Outside && m.State != fileset.Unreadable && m.State != fileset.Unsupported
 }
 
 // namesOf describes a member, and what it leads to if it is a symlink.

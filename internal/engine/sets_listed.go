@@ -1,0 +1,159 @@
+package engine
+
+import (
+	"cmp"
+	"encoding/binary"
+	"path"
+	"sync"
+
+	"haul/fileset"
+	"haul/internal/job"
+	"haul/internal/spill"
+)
+
+// listedFiles remembers which version of each file and symlink the job brings or keeps,
+// so that a root's members can be checked long after they have left the list window.
+// It is safe for concurrent use.
+type listedFiles struct {
+	mu sync.Mutex
+	// index maps a path to its attempt's id, and to the offset of its version in versions.
+	index    spill.Table
+	versions spill.Log
+	// rootDirs holds the directories that have a root, or a file that is named like one.
+	rootDirs                spill.Table
+	anyRootDir, anySymlinks bool
+}
+
+// listedFile is the last attempt at a path that the receiver has accepted.
+type listedFile struct {
+	id uint64
+	// retried says that the file changed at the source after the scan had seen it.
+	retried bool
+	kind    job.Kind
+	size    int64
+	modTime job.Time
+	target  string
+}
+
+// listedHeaderSize is that of a record's flag, kind, size and time. A symlink's text follows them.
+const listedHeaderSize = 2 + 3*8
+
+func (l *listedFiles) close() {
+	l.index.Close()
+	l.versions.Close()
+	l.rootDirs.Close()
+}
+
+// noteListed is called for each attempt at a file or symlink, before it is compared.
+func (k *keeper) noteListed(f *inFile) error {
+	if k == nil {
+		return nil
+	}
+	_, name := job.Split(f.entry.Path)
+	if f.entry.Root || fileset.NamedLikeRoot(name) {
+		if err := k.listedFiles.noteRoot(f.entry.Path); err != nil {
+			return err
+		}
+	}
+	return k.listedFiles.add(f)
+}
+
+func (l *listedFiles) add(f *inFile) error {
+	e := &f.entry
+	var room [listedHeaderSize]byte
+	record := append(room[:0], 0, byte(e.Kind))
+	if f.retried {
+		record[0] = 1
+	}
+	for _, number := range [...]int64{e.Size, e.ModTime.Sec, e.ModTime.Nsec} {
+		record = binary.BigEndian.AppendUint64(record, uint64(number))
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.anySymlinks = l.anySymlinks || e.Kind == job.Symlink
+	offset, err := l.versions.Append(append(record, e.Target...))
+	return cmp.Or(err, l.index.Put(e.Path, spill.Value{f.id, uint64(offset)}))
+}
+
+func (l *listedFiles) get(path string) (file listedFile, found bool, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	value, found, err := l.index.Get(path)
+	if !found || err != nil {
+		return file, false, err
+	}
+	record, _, err := l.versions.At(int64(value[1]))
+	if err != nil {
+		return file, false, err
+	}
+	number := func(i int) int64 { return int64(binary.BigEndian.Uint64(record[2+8*i:])) }
+	return listedFile{
+		id: value[0], retried: record[0] == 1, kind: job.Kind(record[1]),
+		size: number(0), modTime: job.Time{Sec: number(1), Nsec: number(2)}, target: string(record[listedHeaderSize:]),
+	}, true, nil
+}
+
+// noteRoot records that a path is a root, or may be one.
+func (l *listedFiles) noteRoot(path string) error {
+	dir, _ := job.Split(path)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.anyRootDir = true
+	return l.rootDirs.Put(dir, spill.Value{})
+}
+
+// rootDirsAbove returns the directories that hold a path, directly or not, and may hold a root too.
+func (l *listedFiles) rootDirsAbove(path string) (dirs []string, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.anyRootDir && path != "." {
+		path, _ = job.Split(path)
+		_, found, err := l.rootDirs.Get(path)
+		if err != nil {
+			return nil, err
+		}
+		if found {
+			dirs = append(dirs, path)
+		}
+	}
+	return dirs, nil
+}
+
+// resolve follows a path through the symlinks that the job has listed. See resolveSymlinks.
+func (l *listedFiles) resolve(name string) ([]string, error) {
+	l.mu.Lock()
+	plain := !l.anySymlinks
+	l.mu.Unlock()
+	if plain {
+		return []string{name}, nil
+	}
+	return resolveSymlinks(name, func(prefix string) (string, error) {
+		file, _, err := l.get(prefix)
+		return file.target, err
+	})
+}
+
+// resolveSymlinks returns the symlinks on the way to a file, and last the path that has its contents.
+// It stops at a symlink that leaves the tree or loops. targetOf is empty for what is no symlink.
+func resolveSymlinks(name string, targetOf func(prefix string) (string, error)) (hops []string, err error) {
+	const maxSymlinks = 40
+	for end := 1; end <= len(name) && len(hops) < maxSymlinks; end++ {
+		if end < len(name) && name[end] != '/' {
+			continue
+		}
+		link := name[:end]
+		target, err := targetOf(link)
+		if err != nil {
+			return nil, err
+		}
+		if target == "" {
+			continue
+		}
+		next := path.Join(path.Dir(link), target, name[end:])
+		if path.IsAbs(target) || !job.ValidPath(next) {
+			break
+		}
+		hops, name, end = append(hops, link), next, 0
+	}
+	return append(hops, name), nil
+}
