@@ -49,7 +49,12 @@ func (c *dirCache) get(path string) (*directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	item, err := statOpen(fd)
+	return c.adopt(fd, path)
+}
+
+// adopt caches a directory that has just been opened, and takes over fd. The caller must put it back.
+func (c *dirCache) adopt(fd int, path string) (*directory, error) {
+	item, err := statCached(fd)
 	if err == nil && c.export.hidesDir(&item) {
 		err = unix.ENOENT
 	}
@@ -111,7 +116,7 @@ func (c *dirCache) with(path string, use func(*directory) error) error {
 
 // openChild opens the directory name inside the one at parent. A symlink is an error.
 func (c *dirCache) openChild(parent, name string) (fd int, err error) {
-	err = c.with(parent, func(dir *directory) (err error) {
+	err = c.withAncestor(parent, func(dir *directory) (err error) {
 		if dir.checkUse(name) != nil {
 			return unix.ENOENT
 		}

@@ -136,7 +136,7 @@ func (s *secretSurvey) addPlace(place secretPlace) {
 func (s *secretSurvey) trace(secret Secret, seen map[string]*Item) {
 	look := func(path string) (item *Item, err error) {
 		if seen[path] == nil {
-			seen[path], err = lookAt(unix.AT_FDCWD, path)
+			seen[path], err = lookCached(path)
 		}
 		return seen[path], err
 	}
@@ -180,6 +180,20 @@ func (s *secretSurvey) trace(secret Secret, seen map[string]*Item) {
 	}
 }
 
+// lookCached describes a path without following it. Surveys are frequent, so it lets a network file system answer from its cache.
+func lookCached(path string) (*Item, error) {
+	var st unix.Stat_t
+	err := uninterrupted(func() error { return unix.Lstat(path, &st) })
+	if err != nil {
+		return nil, err
+	}
+	item := itemOf(&st)
+	if item.Kind == job.Symlink {
+		item.Target, err = readLink(unix.AT_FDCWD, path)
+	}
+	return &item, err
+}
+
 func splitNames(path string) []string {
 	return slices.DeleteFunc(strings.Split(path, "/"), func(name string) bool { return name == "" || name == "." })
 }
@@ -202,7 +216,7 @@ func (s *secretSurvey) findMatching() map[fileID]bool {
 			if matches, _ := path.Match(namePattern, entry.Name()); !matches {
 				continue
 			}
-			if item, err := lookAt(unix.AT_FDCWD, dir+entry.Name()); err == nil {
+			if item, err := lookCached(dir + entry.Name()); err == nil {
 				ids[item.id] = true
 			}
 		}

@@ -162,7 +162,7 @@ func (e *Export) Download(path string) (d *Download, err error) {
 		fd, item, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
 		if err == nil {
 			awaitTick(item.ChangeTime)
-			d = &Download{&fileReader{fd: fd, version: &item, end: "server"}, item.Size, parallelismForFile(fd)}
+			d = &Download{newFileReader(fd, &item, "server"), item.Size, parallelismForFile(fd)}
 		}
 		return err
 	})

@@ -25,6 +25,7 @@ type Trees struct {
 	accounts accounts
 	// follow lets symlinks lead out of a tree, though not out of the export.
 	follow bool
+	offlineGuard
 }
 
 // Tree is a fileset.Tree: one directory, in which the symlinks that stay inside are followed.
@@ -87,23 +88,33 @@ func (t Tree) confinement(top *directory) *Export {
 	return t.export.below(top.fd, top.id, t.Top)
 }
 
-func (t Tree) in(dir string, use func(*directory) error) error {
-	return t.dirs.with(t.Top+"\x00"+dir, use)
-}
+func (t Tree) key(dir string) string { return t.Top + "\x00" + dir }
 
-// resolving calls use with the export that a path's symlinks must stay in, and the top.
-func (t Tree) resolving(use func(e *Export, top int) error) error {
+func (t Tree) in(dir string, use func(*directory) error) error { return t.dirs.with(t.key(dir), use) }
+
+// resolving calls use with the export that a path's symlinks must stay in, an open directory, and the path from there.
+func (t Tree) resolving(inside string, use func(e *Export, dir int, rest string) error) error {
 	return t.in(".", func(top *directory) error {
-		if t.follow {
-			return use(t.export, top.fd)
+		e := t.export
+		if !t.follow {
+			e = t.confinement(top)
 		}
-		return use(t.confinement(top), top.fd)
+		if farAncestor(inside) == "" && len(inside) <= maxStride {
+			return use(e, top.fd, inside)
+		}
+		// The kernel may refuse a path as long as this, and a neighbour's directory may be open already.
+		parent, name := path.Split(inside)
+		if len(parent) > 1 {
+			parent = parent[:len(parent)-1]
+		}
+		return t.dirs.withAncestor(t.key(orDot(parent)), func(dir *directory) error { return use(e, dir.fd, orDot(name)) })
 	})
 }
 
+// openSlowly opens what a path leads to.
 func (t Tree) openSlowly(inside string, flags int) (fd int, err error) {
-	err = t.resolving(func(e *Export, top int) (err error) {
-		fd, err = e.open(top, inside, flags)
+	err = t.resolving(inside, func(e *Export, dir int, rest string) (err error) {
+		fd, err = e.open(dir, rest, flags)
 		return err
 	})
 	return fd, err
@@ -123,10 +134,12 @@ func treeError(err error) error {
 // Stat describes what a path leads to, with the metadata that a job preserves.
 func (t Tree) Stat(inside string, preserve job.Preserve) (item *Item, err error) {
 	if item, err = t.Look(inside); err == nil && item.Kind == job.Symlink {
-		err = t.resolving(func(e *Export, top int) (err error) {
-			item, err = e.stat(top, inside)
+		err = t.resolving(inside, func(e *Export, dir int, rest string) (err error) {
+			item, err = e.stat(dir, rest)
 			return err
 		})
+	} else if err == nil {
+		item.Linked = item.Kind == job.File && item.Names > 1
 	}
 	if err == nil {
 		item.Path = inside
@@ -151,7 +164,13 @@ func (t Tree) openRegular(inside string) (fd int, item *Item, err error) {
 	} else if item.Kind != job.File {
 		return -1, nil, fileset.ErrNotFile
 	}
+	if t.spares(inside, item) {
+		return -1, item, fileset.ErrOffline
+	}
 	err = t.in(path.Dir(inside), func(dir *directory) (err error) {
+		if dir.checkUse(path.Base(inside)) != nil { // The path may have led elsewhere a moment ago.
+			return unix.ENOENT
+		}
 		fd, err = openAt(dir.fd, path.Base(inside), forReading|unix.O_NOFOLLOW, 0)
 		return err
 	})
@@ -164,6 +183,9 @@ func (t Tree) openRegular(inside string) (fd int, item *Item, err error) {
 // Open opens a regular file.
 func (t Tree) Open(inside string) (fileset.File, error) {
 	fd, item, err := t.openRegular(inside)
+	if errors.Is(err, fileset.ErrOffline) {
+		return t.standIn(item), nil
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -179,7 +201,16 @@ func (t Tree) Read(item *Item) (Reader, error) {
 	} else if err != nil {
 		return nil, sourceError(item.Path, "read", err)
 	}
-	return &fileReader{fd: fd, version: item, end: "source"}, nil
+	return newFileReader(fd, item, "source"), nil
+}
+
+// newFileReader takes over fd, and leaves the page cache as it finds it.
+func newFileReader(fd int, version *Item, end string) *fileReader {
+	r := &fileReader{fd: fd, version: version, end: end}
+	if version.Size >= largeFile && classify(fd) != memoryStorage {
+		r.cold = watchCache(fd, version.Size)
+	}
+	return r
 }
 
 // List leaves out staged files and secrets.
