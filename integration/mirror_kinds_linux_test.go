@@ -99,7 +99,7 @@ func TestMirrorSkipsSpecialFilesWithoutOpeningThem(t *testing.T) {
 		for _, flags := range [][]string{{"--checksum", "--xattrs", "--acls"}, {"-L", "--delete"}} {
 			l.sync(flags...).want(0).wantNotices(len(specials), "skipped")
 		}
-		l.run("cp", l.from+"pipe", l.to).want(0).wantNotices(1, "skipped")
+		l.run("cp", l.from+"pipe", l.to).want(2, "device, socket or pipe")
 		l.run("ls", "-lr", l.from).want(0)
 
 		dest.wantText("file", "text")

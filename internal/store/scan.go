@@ -49,7 +49,7 @@ func (s *scanner) tops() error {
 		switch first := s.byName[op.name]; {
 		case s.filter.Excludes(op.name, op.isDir):
 		case first == op:
-			err = s.found(s.Stat(op.name), nil)
+			err = s.found(s.statNamed(op.name), nil)
 		case first.id != op.id:
 			err = s.emit(unreadable(op.name, "", &job.Error{
 				Cause:  "two sources map to this name, so " + first.path + " was copied and " + op.path + " was not",
@@ -213,7 +213,7 @@ func (s *scanner) selected() error {
 		if err != nil || above == excluded {
 			return err
 		}
-		item := s.Stat(path)
+		item := s.statNamed(path)
 		switch {
 		case s.excludes(path, item):
 			return nil

@@ -32,6 +32,8 @@ type operand struct {
 	path, name string
 	isDir      bool
 	id         fileID
+	// refusal, unless nil, says why it has nothing that can be copied.
+	refusal *job.Error
 }
 
 // outside starts the cache key of an operand's own directory, which no entry's path can.
@@ -57,6 +59,10 @@ func (e *Export) OpenSource(spec *job.Spec, selection *filter.Selection) (*Sourc
 			return nil, err
 		}
 	}
+	if _, err := rules.CheckOperands(spec, s.origins); err != nil {
+		s.Close()
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -75,7 +81,15 @@ func (s *Source) addOperand(i int) error {
 	if op.name = s.spec.TopName(i, op.isDir); s.byName[op.name] == nil {
 		s.byName[op.name] = op
 	}
-	return CheckKind(s.spec, op.path, op.isDir, s.selection != nil)
+	if err := CheckKind(s.spec, op.path, op.isDir, s.selection != nil); err != nil {
+		return err
+	}
+	if op.refusal != nil && len(s.operands) == 1 {
+		refusal := *op.refusal
+		refusal.Path = op.path
+		return &refusal
+	}
+	return nil
 }
 
 // CheckKind refuses a file where a job needs a directory, and the reverse.
@@ -98,6 +112,12 @@ func CheckKind(spec *job.Spec, operand string, isDir, selected bool) error {
 // several fails alone, later.
 func (s *Source) inspect(op *operand, origin *job.Origin) error {
 	target, err := s.export.stat(s.export.fd, op.path)
+	if s.spec.Algorithm != "" && s.selection == nil && (target == nil || target.Kind != job.Dir) {
+		// A symlink has no checksum, so one that is named stands for its file, as with sha256sum.
+		following := *s.spec
+		following.Follow = true
+		s.spec = &following
+	}
 	if errors.Is(err, errEscapes) || (err != nil && (s.spec.Follow || strings.HasSuffix(op.path, "/"))) {
 		return err
 	}
@@ -113,7 +133,10 @@ func (s *Source) inspect(op *operand, origin *job.Origin) error {
 		if item.Kind == job.Symlink && target != nil {
 			origin.Self = append(origin.Self, mark(s.spec.ID, target.id, ""))
 		}
-		if alone && item.Kind == job.File && s.spec.Mode != job.List {
+		if target == nil || target.Kind != job.Dir {
+			op.refusal = s.checkReadable(dir, item, target)
+		}
+		if alone && item.Kind == job.File && s.spec.Mode != job.List && !item.Offline() {
 			return mayRead(dir.fd, name)
 		}
 		return nil
@@ -159,7 +182,7 @@ func (s *Source) openDir(path string) (fd int, err error) {
 	if _, passable := s.passable.Load(path); !passable && !s.spec.Follow {
 		return s.dirs.openChild(parent, name)
 	}
-	err = s.dirs.with(parent, func(dir *directory) (err error) {
+	err = s.dirs.withAncestor(parent, func(dir *directory) (err error) {
 		fd, err = s.export.open(dir.fd, name, searchOnly)
 		return err
 	})
