@@ -2,7 +2,8 @@ package store
 
 import (
 	"bytes"
-	"runtime"
+	"errors"
+	"io"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -16,14 +17,9 @@ const (
 	sentGap, keptGap = 64 << 10, 256 << 10
 	// maxExtents bounds a list of them, by counting ever larger holes as data.
 	maxExtents = 4096
-	// reserved is the least size for which space is claimed ahead.
-	reserved = 16 << 20
 )
 
 var zeros [64 << 10]byte
-
-// seeksHoles is false on macOS, whose SEEK_DATA can skip data.
-var seeksHoles = runtime.GOOS == "linux"
 
 // IsZero reports whether p holds only zeros.
 func IsZero(p []byte) bool {
@@ -35,13 +31,32 @@ func IsZero(p []byte) bool {
 	return true
 }
 
-// dataIn returns the parts of a range that may hold data, with the holes between
-// them that are smaller than gap. Where storage cannot tell, that is all of it.
+// dataIn returns the parts of a range that may hold data, with the holes between them
+// that are smaller than gap. Where storage is not known to tell rightly, that is all of it.
 func dataIn(fd int, within ranges.Range, gap int64) (data ranges.Set) {
-	if !seeksHoles {
-		data.Add(within)
-		return data
+	if fileSystemOf(fd).reportsHoles {
+		data = reportedData(fd, within, gap)
+		if len(data) > 0 || beginsWithZeros(fd, within) {
+			return data
+		}
 	}
+	data.Add(within)
+	return data
+}
+
+// beginsWithZeros checks a report that a range is one hole. A tape system that manages
+// a local disk leaves such a hole in place of a file, and fills it only for a read.
+func beginsWithZeros(fd int, within ranges.Range) bool {
+	head := make([]byte, min(within.Len(), pageSize))
+	err := readFull(fd, head, within.Start)
+	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return false
+	}
+	return IsZero(head) && len(reportedData(fd, within, sentGap)) == 0
+}
+
+// reportedData is dataIn on the word of any storage, and so only a hint.
+func reportedData(fd int, within ranges.Range, gap int64) (data ranges.Set) {
 	for at := within.Start; at < within.End; {
 		start, err := unix.Seek(fd, at, unix.SEEK_DATA)
 		if isAny(err, unix.ENXIO) || err == nil && start >= within.End {
@@ -118,23 +133,6 @@ func (f *stagedFile) writeSparsely(p []byte, offset int64) error {
 		}
 		n = min(n+pageSize, len(p))
 		p, offset = p[n:], offset+int64(n)
-	}
-	return nil
-}
-
-// reserve makes a full disk show before a large file has been sent.
-func (f *stagedFile) reserve() error {
-	size := f.entry.Size
-	if size < reserved || f.entry.Sparse {
-		return nil
-	}
-	if f.volume.class == memoryStorage { // where allocating means clearing, which doubles the cost
-		var volume unix.Statfs_t
-		if unix.Fstatfs(f.fd, &volume) == nil && volume.Blocks > 0 && widen(volume.Bavail) < uint64(size)/uint64(volume.Bsize) {
-			return unix.ENOSPC
-		}
-	} else if err := allocate(f.fd, size); isAny(err, unix.ENOSPC, unix.EDQUOT, unix.EFBIG) {
-		return err
 	}
 	return nil
 }

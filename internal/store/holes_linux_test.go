@@ -1,9 +1,6 @@
 package store
 
 import (
-	"os"
-	"path/filepath"
-	"slices"
 	"testing"
 
 	"haul/internal/job"
@@ -11,29 +8,7 @@ import (
 	"haul/internal/ranges"
 )
 
-// asOnMacOS turns off what only Linux has.
-func asOnMacOS(t *testing.T, has *bool) {
-	*has = false
-	t.Cleanup(func() { *has = true })
-}
-
-func TestWhereSeekingIsNotTrustedAllIsData(t *testing.T) {
-	asOnMacOS(t, &seeksHoles)
-	f, err := os.Create(filepath.Join(t.TempDir(), "hole"))
-	check.Must(t, err)
-	defer f.Close()
-	check.Must(t, f.Truncate(8*sentGap))
-	part := ranges.Range{Start: sentGap, End: 7 * sentGap}
-	if data := dataIn(int(f.Fd()), part, sentGap); !slices.Equal(data, ranges.Set{part}) {
-		t.Errorf("the data is %v", data)
-	}
-	if data := dataIn(int(f.Fd()), ranges.Range{}, sentGap); len(data) > 0 {
-		t.Errorf("an empty range has the data %v", data)
-	}
-}
-
 func TestZerosAreWrittenOnlyOverStaleData(t *testing.T) {
-	asOnMacOS(t, &seeksHoles)
 	dir, e := t.TempDir(), &job.Entry{Path: "file", Size: 4 * resumable, Sparse: true}
 	stageWritten(t, beginDest(t, dir), e).Leave()
 	rerun := beginDest(t, dir)

@@ -9,7 +9,8 @@ import (
 )
 
 func TestWithoutPOSIXACLsTheyAreDroppedWithOneNotice(t *testing.T) {
-	asOnMacOS(t, &hasACLs)
+	hasACLs = false // as on macOS
+	t.Cleanup(func() { hasACLs = true })
 	d := Local().NewDest(&job.Spec{Mode: job.Sync, Operands: []job.Operand{{Path: "source", Name: "."}}, Dest: t.TempDir(), Preserve: job.Preserve{ACLs: true}}, false)
 	defer d.Close()
 	var notices []string

@@ -38,10 +38,13 @@ func (s *Source) Open(item *Item) (Reader, error) {
 	awaitTick(item.ChangeTime)
 	r := &fileReader{version: item, end: "source"}
 	err := s.at(item.Path, func(dir *directory, name string) (err error) {
+		if err := checkStillRegular(dir.fd, name, s.spec.Follow); err != nil {
+			return err
+		}
 		r.fd, err = s.openFile(dir, name)
 		return err
 	})
-	if isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) {
+	if errors.Is(err, ErrChanged) || isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) {
 		return nil, ErrChanged
 	} else if err != nil {
 		return nil, sourceError(item.Path, "read", err)

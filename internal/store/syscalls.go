@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// forReading cannot hang on a pipe that has taken a file's place.
+// forReading cannot hang on a pipe that has taken a file's place. A regular file that
+// cannot be read at once, because it is on tape, is waited for all the same: see transfer.
 const forReading = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
 
 // uninterrupted repeats a call that a signal cut short, as network file systems allow.
@@ -29,8 +30,7 @@ func openAt(dir int, name string, flags int, mode uint32) (fd int, err error) {
 		return err
 	})
 	if errors.Is(err, unix.EWOULDBLOCK) && flags&unix.O_NONBLOCK != 0 {
-		// Only a regular file answers so, while another process's lease on it is broken.
-		return openAt(dir, name, flags&^unix.O_NONBLOCK, mode)
+		return openPatiently(dir, name, flags, mode)
 	}
 	return fd, err
 }
@@ -68,11 +68,17 @@ func writeFull(fd int, p []byte, offset int64) error {
 	return transfer(unix.Pwrite, fd, p, offset, io.ErrShortWrite)
 }
 
+// transfer moves all of p. If a tape system refuses to wait for a recall because the
+// descriptor is non-blocking, transfer makes the descriptor blocking and tries again.
 func transfer(move func(int, []byte, int64) (int, error), fd int, p []byte, offset int64, stuck error) error {
+	remedies := waysToBlock[:]
 	for len(p) > 0 {
 		n, err := move(fd, p, offset)
 		switch {
 		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.EAGAIN) && len(remedies) > 0 && isRegular(fd):
+			remedies[0](fd)
+			remedies = remedies[1:]
 		case err != nil:
 			return err
 		case n == 0:

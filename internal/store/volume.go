@@ -55,7 +55,7 @@ const singleFlushes = 16
 
 // volume is one file system below the destination.
 type volume struct {
-	class storageClass
+	fileSystem
 	// fd is open if the volume can be flushed as a whole, and was opened before
 	// the job's first write so that the flush reports all of its errors.
 	fd      int
@@ -73,7 +73,7 @@ func (d *Dest) volumeOf(dir *directory) *volume {
 	defer d.mu.Unlock()
 	v := d.volumes[dir.id.device]
 	if v == nil {
-		v = &volume{class: classify(dir.fd), fd: -1}
+		v = &volume{fileSystem: fileSystemOf(dir.fd), fd: -1}
 		if v.class == localStorage && canFlushVolume() {
 			if fd, err := openAt(dir.fd, ".", unix.O_RDONLY, 0); err == nil {
 				v.fd = fd
