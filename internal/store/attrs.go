@@ -51,10 +51,18 @@ func (a *accounts) addExtra(item *Item, want job.Preserve, open func() (int, err
 	}
 	item.Extra = new(job.Extra)
 	if want.Owner {
-		item.Extra.Owner = new(a.named(userAccount, item.uid, want))
+		owner, err := a.named(userAccount, item.uid, want)
+		if err != nil {
+			return err
+		}
+		item.Extra.Owner = &owner
 	}
 	if want.Group {
-		item.Extra.Group = new(a.named(groupAccount, item.gid, want))
+		group, err := a.named(groupAccount, item.gid, want)
+		if err != nil {
+			return err
+		}
+		item.Extra.Group = &group
 	}
 	if item.Kind > job.Dir || (!want.Xattrs && !want.ACLs) {
 		return nil
@@ -65,16 +73,19 @@ func (a *accounts) addExtra(item *Item, want job.Preserve, open func() (int, err
 	}
 	defer closeQuietly(fd)
 	attrs, err := readAttrs(fd, func(name string) bool {
-		return (want.Xattrs && attrClass(name) != systemAttr) || (want.ACLs && isACL(name))
+		return (want.Xattrs && attrClass(name) != systemAttr) || (want.ACLs && (isACL(name) || isRichACL(name)))
 	})
 	for _, attr := range attrs {
 		switch attr.Name {
 		case accessACLAttr:
-			item.Extra.ACL = a.decodeACL(attr.Value, want)
+			item.Extra.ACL, err = a.decodeACL(attr.Value, want)
 		case defaultACLAttr:
-			item.Extra.DefaultACL = a.decodeACL(attr.Value, want)
+			item.Extra.DefaultACL, err = a.decodeACL(attr.Value, want)
 		default:
 			item.Extra.Attrs = append(item.Extra.Attrs, attr)
+		}
+		if err != nil {
+			break
 		}
 	}
 	return err
@@ -127,24 +138,36 @@ func readSized(read func([]byte) (int, error)) ([]byte, error) {
 	}
 }
 
-func (a *accounts) decodeACL(value []byte, want job.Preserve) (acl []job.ACLEntry) {
+func (a *accounts) decodeACL(value []byte, want job.Preserve) (acl []job.ACLEntry, err error) {
 	for b := value[min(aclHeaderSize, len(value)):]; len(b) >= aclLineSize; b = b[aclLineSize:] {
 		line := job.ACLEntry{Tag: binary.LittleEndian.Uint16(b), Perm: binary.LittleEndian.Uint16(b[2:])}
 		if line.Tag == aclNamedUser || line.Tag == aclNamedGroup {
-			line.Who = a.named(line.Tag == aclNamedGroup, binary.LittleEndian.Uint32(b[4:]), want)
+			line.Who, err = a.named(line.Tag == aclNamedGroup, binary.LittleEndian.Uint32(b[4:]), want)
+			if err != nil {
+				return nil, err
+			}
 		}
 		acl = append(acl, line)
 	}
-	return acl
+	return acl, nil
 }
 
-func (d *Dest) encodeACL(acl []job.ACLEntry) []byte {
-	acl = slices.Clone(acl)
-	for i, line := range acl {
-		acl[i].Who.ID = aclNoID
+// encodeACL leaves out the lines for those who have no id here.
+func (d *Dest) encodeACL(e *job.Entry, theirs []job.ACLEntry) ([]byte, error) {
+	var acl []job.ACLEntry
+	for _, line := range theirs {
+		id := aclNoID
 		if line.Tag == aclNamedUser || line.Tag == aclNamedGroup {
-			acl[i].Who.ID = d.accounts.localID(line.Tag == aclNamedGroup, line.Who)
+			local, err := d.localID(e, line.Tag == aclNamedGroup, line.Who)
+			if err != nil {
+				return nil, err
+			} else if local == keepID {
+				continue
+			}
+			id = uint32(local)
 		}
+		line.Who.ID = id
+		acl = append(acl, line)
 	}
 	// Mapping names may have changed the order, which the kernel is particular about.
 	slices.SortFunc(acl, func(a, b job.ACLEntry) int {
@@ -156,5 +179,5 @@ func (d *Dest) encodeACL(acl []job.ACLEntry) []byte {
 		value = binary.LittleEndian.AppendUint16(value, line.Perm)
 		value = binary.LittleEndian.AppendUint32(value, line.Who.ID)
 	}
-	return value
+	return value, nil
 }

@@ -6,6 +6,12 @@ type fileSystem struct {
 	// reportsHoles says that SEEK_DATA never skips data. GPFS, ZFS and macOS have all
 	// done so in some versions, and NFS, overlays and FUSE pass on what lies below them.
 	reportsHoles bool
+	// showsWriters says that all who write to it run on this host, where a lease shows them.
+	showsWriters bool
+	// cachesListings says that a lookup may be answered from an old listing, and so miss a name that another route has made.
+	cachesListings bool
+	// inventsInodes says that a file's inode number may change while nothing has it open.
+	inventsInodes bool
 	// compresses says that a file may fit into less free space than its size.
 	compresses bool
 	// alwaysOnline says that a file without blocks is sparse or compressed, and never on tape.

@@ -84,6 +84,7 @@ func coarsen(data ranges.Set, gap int64) ranges.Set {
 
 // DataIn fails like ReadAt, so that holes too are of one version.
 func (r *fileReader) DataIn(within ranges.Range) (ranges.Set, error) {
+	r.exposeWrites()
 	data := dataIn(r.fd, within, sentGap)
 	return data, r.ReadAt(nil, 0)
 }

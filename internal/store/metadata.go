@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -64,15 +65,15 @@ func (d *Dest) timeIsRight(dir *directory, e *job.Entry, have *Item) bool {
 
 // reprotect sets the attributes and mode of a name that exists.
 func (d *Dest) reprotect(dir *directory, name string, e *job.Entry, have *Item, newOwner bool) (changed bool, err error) {
-	mode := have.Mode
+	mode, fd := have.Mode, -1
 	if d.spec.Preserve.Xattrs || d.spec.Preserve.ACLs {
 		if mode&0o600 != 0o600 && have.mine() && os.Geteuid() != 0 && chmodAt(dir.fd, name, mode|0o600) == nil {
 			mode |= 0o600 // attributes follow the permissions of the data
 		}
-		fd, err := openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
+		fd, err = openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
 		if err == nil {
+			defer closeQuietly(fd)
 			changed, err = d.setAttrs(fd, e)
-			closeQuietly(fd)
 		}
 		if err = d.tolerate("extended attributes", e, err); err != nil {
 			return changed, err
@@ -80,9 +81,14 @@ func (d *Dest) reprotect(dir *directory, name string, e *job.Entry, have *Item, 
 	}
 	// A new owner clears the setuid bit, and a new ACL changes the group's bits.
 	if want := d.mode(e); mode != want || changed || newOwner {
-		return changed || have.Mode != want, d.tolerate("permissions", e, chmodAt(dir.fd, name, want))
+		changed = changed || have.Mode != want
+		err = d.tolerate("permissions", e, chmodAt(dir.fd, name, want))
 	}
-	return false, nil
+	if err != nil || fd < 0 {
+		return changed, err
+	}
+	newACL, err := d.setNFS4ACL(fd, e)
+	return changed || newACL, err
 }
 
 // stamp gives a staged file its metadata.
@@ -97,6 +103,9 @@ func (d *Dest) stamp(dir *directory, name string, fd int, e *job.Entry) error {
 			}
 		}
 		if err := d.tolerate("permissions", e, uninterrupted(func() error { return unix.Fchmod(fd, d.mode(e)) })); err != nil {
+			return err
+		}
+		if _, err := d.setNFS4ACL(fd, e); err != nil {
 			return err
 		}
 	}
@@ -144,7 +153,10 @@ func (d *Dest) setOwner(dir *directory, name string, e *job.Entry, have *Item) (
 	}
 	uid, gid := keepID, keepID
 	if who := e.Extra.Owner; who != nil && d.spec.Preserve.Owner {
-		uid = int(d.accounts.localID(userAccount, *who))
+		uid, err = d.localID(e, userAccount, *who)
+		if err != nil && d.privileged { // otherwise the owner is dropped in any case
+			return false, err
+		}
 		if have != nil && uid == int(have.uid) {
 			uid = keepID
 		} else if !d.privileged {
@@ -155,8 +167,11 @@ func (d *Dest) setOwner(dir *directory, name string, e *job.Entry, have *Item) (
 		}
 	}
 	if who := e.Extra.Group; who != nil && d.spec.Preserve.Group {
-		gid = int(d.accounts.localID(groupAccount, *who))
-		if have != nil && gid == int(have.gid) {
+		gid, err = d.localID(e, groupAccount, *who)
+		if err != nil {
+			return false, err
+		}
+		if gid == keepID || have != nil && gid == int(have.gid) {
 			gid = keepID
 		} else if !d.privileged && !inGroup(gid) {
 			d.noticeOnce("privileged groups", e.Path, "groups that the receiving user is not in are dropped"+privilegeRemedy)
@@ -168,6 +183,19 @@ func (d *Dest) setOwner(dir *directory, name string, e *job.Entry, have *Item) (
 	}
 	err = uninterrupted(func() error { return unix.Fchownat(dir.fd, name, uid, gid, unix.AT_SYMLINK_NOFOLLOW) })
 	return err == nil, d.tolerate("owners", e, err)
+}
+
+// localID returns the id for one of the peer's users or groups, or keepID if there is none.
+func (d *Dest) localID(e *job.Entry, kind accountKind, who job.Principal) (int, error) {
+	id, err := d.accounts.localID(kind, who)
+	if errors.Is(err, errNumberTaken) {
+		d.noticeOnce("unknown "+kind.String(), e.Path, fmt.Sprintf("the %v %q is dropped, here and wherever a name is unknown at the destination "+
+			"and its number is another account's; create the account there, or add --numeric-ids", kind, who.Name))
+		return keepID, nil
+	} else if err != nil {
+		return keepID, err
+	}
+	return int(id), nil
 }
 
 func inGroup(gid int) bool {
@@ -183,13 +211,15 @@ func (d *Dest) manages(name string) bool {
 
 // wantedAttrs are e's attributes that the job may set, with the ACLs last, as
 // they can take away the permission to set others.
-func (d *Dest) wantedAttrs(e *job.Entry) (want []job.Attr) {
+func (d *Dest) wantedAttrs(e *job.Entry) (want []job.Attr, err error) {
 	if e.Extra == nil {
-		return nil
+		return nil, nil
 	}
 	for _, attr := range e.Extra.Attrs {
 		if d.manages(attr.Name) {
 			want = append(want, attr)
+		} else if isRichACL(attr.Name) {
+			continue // setNFS4ACL deals with it
 		} else if attrClass(attr.Name) == privilegedAttr {
 			d.noticeOnce("privileged attributes", e.Path, "trusted and security attributes are dropped"+privilegeRemedy)
 		} else {
@@ -198,15 +228,29 @@ func (d *Dest) wantedAttrs(e *job.Entry) (want []job.Attr) {
 	}
 	if d.spec.Preserve.ACLs && !hasACLs && len(e.Extra.ACL)+len(e.Extra.DefaultACL) > 0 {
 		d.noticeOnce("ACLs", e.Path, "ACLs are dropped, as macOS has no POSIX ACLs; contents are not affected")
-		return want
+		return want, nil
 	}
-	if acl := e.Extra.DefaultACL; d.spec.Preserve.ACLs && len(acl) > 0 {
-		want = append(want, job.Attr{Name: defaultACLAttr, Value: d.encodeACL(acl)})
+	add := func(name string, acl []job.ACLEntry) error {
+		if !d.spec.Preserve.ACLs || len(acl) == 0 {
+			return nil
+		}
+		value, err := d.encodeACL(e, acl)
+		want = append(want, job.Attr{Name: name, Value: value})
+		return err
 	}
-	if acl := e.Extra.ACL; d.spec.Preserve.ACLs && len(acl) > 0 {
-		want = append(want, job.Attr{Name: accessACLAttr, Value: d.encodeACL(acl)})
+	if err := add(defaultACLAttr, e.Extra.DefaultACL); err != nil {
+		return nil, err
 	}
-	return want
+	err = add(accessACLAttr, e.Extra.ACL)
+	return want, err
+}
+
+// tooLargeAsRefusal is for storage that has little room for attributes, and says so as if it were full.
+func tooLargeAsRefusal(err error) error {
+	if isAny(err, unix.E2BIG, unix.ERANGE, unix.ENOSPC) {
+		return fmt.Errorf("too large: %w", unix.EINVAL)
+	}
+	return err
 }
 
 // setAttrs makes the attributes that the job manages equal to e's.
@@ -218,19 +262,18 @@ func (d *Dest) setAttrs(fd int, e *job.Entry) (changed bool, err error) {
 	change := func(name string, call func() error) {
 		callErr := uninterrupted(call)
 		changed = changed || callErr == nil
-		// Storage has little room for attributes, and says so as if it were full.
-		if isAny(callErr, unix.E2BIG, unix.ERANGE, unix.ENOSPC) {
-			callErr = fmt.Errorf("too large: %w", unix.EINVAL)
-		}
 		what := "extended attributes"
 		if isACL(name) {
 			what = "ACLs"
 		}
 		if err == nil {
-			err = d.tolerate(what, e, callErr)
+			err = d.tolerate(what, e, tooLargeAsRefusal(callErr))
 		}
 	}
-	want := d.wantedAttrs(e)
+	want, err := d.wantedAttrs(e)
+	if err != nil {
+		return false, err
+	}
 	for _, old := range have {
 		if !slices.ContainsFunc(want, func(a job.Attr) bool { return a.Name == old.Name }) {
 			change(old.Name, func() error { return unix.Fremovexattr(fd, old.Name) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/zeebo/blake3"
@@ -31,6 +32,9 @@ type fileReader struct {
 	staged bool
 	end    string
 	cold   *coldFile
+
+	exposed sync.Once
+	current sharedStat
 }
 
 // Open opens the version of a file that a scan found.
@@ -73,9 +77,18 @@ func tickAfter(changed job.Time) time.Duration {
 }
 
 func (r *fileReader) ReadAt(p []byte, offset int64) error {
+	if r.staged {
+		return r.read(p, offset, statCached)
+	}
+	return r.read(p, offset, r.current.stat)
+}
+
+// read fills p, and then compares the file's version with what stat says.
+func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (Item, error)) error {
+	r.exposeWrites()
 	r.cold.reading(offset)
 	err := readFull(r.fd, p, offset)
-	now, statErr := statOpen(r.fd)
+	now, statErr := stat(r.fd)
 	if errors.Is(err, io.ErrUnexpectedEOF) || isAny(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.unchanged(&now)) {
 		return ErrChanged
 	}
@@ -83,6 +96,35 @@ func (r *fileReader) ReadAt(p []byte, offset int64) error {
 		return explain(r.end, r.version.Path, "read", err)
 	}
 	return nil
+}
+
+// exposeWrites sees to it, ahead of the first read, that whatever a writer does next moves the change time.
+func (r *fileReader) exposeWrites() {
+	r.exposed.Do(func() {
+		if !r.staged && r.version.MayBeUnflushed() {
+			exposeHiddenWrites(r.fd, r.version.Size)
+		}
+	})
+}
+
+// sharedStat lets the concurrent readers of one file share their questions to a server.
+type sharedStat struct {
+	begun atomic.Uint64
+
+	mu   sync.Mutex
+	item Item
+	err  error
+}
+
+// stat returns the result of a statOpen that began after this call did.
+func (s *sharedStat) stat(fd int) (Item, error) {
+	before := s.begun.Load()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.begun.CompareAndSwap(before, before+1) {
+		s.item, s.err = statOpen(fd)
+	}
+	return s.item, s.err
 }
 
 func (r *fileReader) Close() {
@@ -94,7 +136,8 @@ const streamBufferSize = 256 << 10
 
 var streamBuffers = sync.Pool{New: func() any { return new([streamBufferSize]byte) }}
 
-// Stream lends a range to use, in parts of 256 KiB.
+// Stream lends a range to use, in parts of 256 KiB. The parts are known to be of one
+// version only once it has returned nil: it asks a server for the version after the last one alone.
 func Stream(ctx context.Context, r Reader, within ranges.Range, use func(part []byte, offset int64) error) error {
 	buf := streamBuffers.Get().(*[streamBufferSize]byte)
 	defer streamBuffers.Put(buf)
@@ -103,7 +146,13 @@ func Stream(ctx context.Context, r Reader, within ranges.Range, use func(part []
 			return context.Cause(ctx)
 		}
 		part := buf[:min(streamBufferSize, within.End-offset)]
-		if err := r.ReadAt(part, offset); err != nil {
+		var err error
+		if file, ok := r.(*fileReader); ok && offset+streamBufferSize < within.End {
+			err = file.read(part, offset, statCached)
+		} else {
+			err = r.ReadAt(part, offset)
+		}
+		if err != nil {
 			return err
 		}
 		if err := use(part, offset); err != nil {

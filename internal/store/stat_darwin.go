@@ -4,11 +4,19 @@ import "golang.org/x/sys/unix"
 
 func fileSystemOf(fd int) fileSystem {
 	var fs unix.Statfs_t
-	if unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.MNT_LOCAL != 0 {
-		return fileSystem{class: localStorage, alwaysOnline: true}
+	if unix.Fstatfs(fd, &fs) != nil {
+		return fileSystem{}
 	}
-	return fileSystem{}
+	name := unix.ByteSliceToString(fs.Fstypename[:])
+	known := fileSystem{inventsInodes: name != "apfs" && name != "hfs" && name != "nfs"}
+	if fs.Flags&unix.MNT_LOCAL != 0 {
+		known.class = localStorage
+	}
+	return known
 }
+
+// isMountRoot cannot tell here.
+func isMountRoot(int) bool { return false }
 
 // freshStat is fstatat, or fstat for an empty name. macOS has no way to bypass cached attributes.
 func freshStat(dir int, name string, flags int, st *unix.Stat_t) error {

@@ -22,19 +22,34 @@ func fileSystemOf(fd int) fileSystem {
 	}
 	switch fs.Type {
 	case unix.TMPFS_MAGIC:
-		return fileSystem{class: memoryStorage, reportsHoles: true, alwaysOnline: true}
+		return fileSystem{class: memoryStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true}
 	case unix.RAMFS_MAGIC:
-		return fileSystem{class: memoryStorage, alwaysOnline: true}
+		return fileSystem{class: memoryStorage, alwaysOnline: true, showsWriters: true}
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
-		return fileSystem{class: localStorage, reportsHoles: true, alwaysOnline: true}
-	case zfsMagic:
-		return fileSystem{compresses: true, alwaysOnline: true}
-	case unix.OVERLAYFS_SUPER_MAGIC, unix.BCACHEFS_SUPER_MAGIC, unix.SQUASHFS_MAGIC, unix.EROFS_SUPER_MAGIC_V1:
+		return fileSystem{class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true}
+	case zfsMagic, unix.BCACHEFS_SUPER_MAGIC:
+		return fileSystem{compresses: true, alwaysOnline: true, showsWriters: true}
+	case unix.OVERLAYFS_SUPER_MAGIC:
+		return fileSystem{alwaysOnline: true, showsWriters: true, inventsInodes: true}
+	case unix.SQUASHFS_MAGIC, unix.EROFS_SUPER_MAGIC_V1:
 		return fileSystem{alwaysOnline: true}
+	case unix.MSDOS_SUPER_MAGIC, unix.EXFAT_SUPER_MAGIC:
+		return fileSystem{alwaysOnline: true, inventsInodes: true}
+	case unix.FUSE_SUPER_MAGIC:
+		return fileSystem{cachesListings: true, inventsInodes: true}
+	case unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC:
+		return fileSystem{inventsInodes: true}
 	case gpfsMagic, unix.NFS_SUPER_MAGIC:
 		return fileSystem{inlineSize: pageSize, onlineInOneBlock: true}
 	}
 	return fileSystem{}
+}
+
+// isMountRoot reports whether a directory is the top of a mount. It is false before Linux 5.8.
+func isMountRoot(fd int) bool {
+	var x unix.Statx_t
+	err := uninterrupted(func() error { return unix.Statx(fd, "", unix.AT_EMPTY_PATH, 0, &x) })
+	return err == nil && x.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
 // lacksStatx is set where the kernel is older than 4.11, or a container forbids the call.

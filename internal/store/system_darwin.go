@@ -75,6 +75,12 @@ func copyRange(int, int, int64, int) error { return unix.ENOTSUP }
 // hasWriter cannot tell here.
 func hasWriter(int) bool { return false }
 
+// writerState cannot tell here.
+func writerState(int) (open, known bool) { return false, false }
+
+// exposeHiddenWrites has no means here.
+func exposeHiddenWrites(int, int64) {}
+
 func dropCachedBelow(int, int64)  {}
 func readAhead(int, int64, int64) {}
 func isCold(int, int64) bool      { return false }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -76,8 +77,19 @@ func processBirth(pid int) string {
 	return fields[startTime]
 }
 
+// internalAttrs are patterns for what file systems keep about a file's layout, identity and
+// state on tape. Setting or removing one restripes the file, or confuses it with another.
+var internalAttrs = regexp.MustCompile(`^trusted\.(` + strings.Join([]string{
+	`(lov|lmv|dmv|lma|link|hsm|som|fid|version|dataver|projid|pin|lfsck_\w+)(\..*)?`, // Lustre
+	`(glusterfs|afr|ec|bit-rot|pgfid|gfid2path)\..*|gfid`,                            // GlusterFS
+	`SGI_(ACL|DMI)_.*`, // XFS's form of an ACL, and DMF's state
+}, "|") + `)$`)
+
 // attrClass sorts an extended attribute by its namespace.
 func attrClass(name string) attrKind {
+	if internalAttrs.MatchString(name) {
+		return systemAttr
+	}
 	switch namespace, _, _ := strings.Cut(name, "."); namespace {
 	case "user":
 		return plainAttr
@@ -148,12 +160,5 @@ func copyRange(from, to int, offset int64, length int) error {
 
 // hasWriter asks for a lease, which only a file's owner or root may. Network storage refuses one for other reasons too.
 func hasWriter(fd int) bool {
-	if classify(fd) == sharedStorage {
-		return false
-	}
-	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
-	if err == nil {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing does it too
-	}
-	return isAny(err, unix.EAGAIN)
+	return classify(fd) != sharedStorage && isAny(tryLease(fd), unix.EAGAIN)
 }
