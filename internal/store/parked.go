@@ -50,10 +50,8 @@ func (f *stagedFile) Contents(use func(fileset.Contents)) {
 
 // Tree reads the destination, after Begin. The caller must close it before the destination.
 func (d *Dest) Tree() Tree {
-	e := &Export{fd: d.top, confined: true}
-	e.id, _ = identify(d.top)
-	e.paths = d.export.namesOf(orDot(d.spec.Dest))
-	return e.Trees(false).In("")
+	id, _ := identify(d.top)
+	return d.export.below(d.top, id, orDot(d.spec.Dest)).Trees(false).In("")
 }
 
 // Adopt gives a file of a tree on the same storage the name that it has there
@@ -63,7 +61,7 @@ func (d *Dest) Adopt(from Tree, inside, path string) error {
 	d.changed.Store(true)
 	fromDir, fromName := job.Split(inside)
 	err := from.in(fromDir, func(source *directory) error {
-		if item, err := lookAt(source.fd, fromName); err != nil || item.Kind != job.File {
+		if item, err := source.look(fromName); err != nil || item.Kind != job.File {
 			return errors.Join(err, unix.EXDEV) // a symlink's text may not hold there
 		}
 		return d.at(path, func(dir *directory, name string) error {
@@ -93,7 +91,12 @@ func (t Tree) Unlink(inside string, isDir bool) error {
 		flags = unix.AT_REMOVEDIR
 	}
 	dir, name := job.Split(inside)
-	return treeError(t.in(dir, func(dir *directory) error { return unlinkAt(dir.fd, name, flags) }))
+	return treeError(t.in(dir, func(dir *directory) error {
+		if err := dir.checkChange(name); err != nil {
+			return err
+		}
+		return unlinkAt(dir.fd, name, flags)
+	}))
 }
 
 // CheckUnlink returns an error if a name's directory is known not to let it be removed.
