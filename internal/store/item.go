@@ -16,6 +16,8 @@ type Item struct {
 	job.Entry
 	ChangeTime job.Time
 	Names      uint64 // hard links
+	// LeadsToSecret marks a directory or symlink at a destination through which the server reaches a secret of its own.
+	LeadsToSecret bool
 
 	id       fileID
 	uid, gid uint32

@@ -3,6 +3,7 @@
 package faultfs
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"syscall"
@@ -20,7 +21,7 @@ func (n *node) Getattr(_ context.Context, handle fs.FileHandle, out *fuse.AttrOu
 	} else {
 		err = syscall.Lstat(n.at(), &st)
 	}
-	n.vol.report(st, &out.Attr)
+	n.vol.report(n.at(), st, &out.Attr)
 	return fs.ToErrno(err)
 }
 
@@ -40,7 +41,12 @@ func (n *node) Setattr(ctx context.Context, handle fs.FileHandle, in *fuse.SetAt
 			// An id that is not given is all ones, which chown leaves alone.
 			return syscall.Lchown(at, int(int32(uid)), int(int32(gid)))
 		}},
-		{setMode, OpChmod, func(at string) error { return syscall.Chmod(at, mode) }},
+		{setMode, OpChmod, func(at string) error {
+			if n.vol.NFS4ACLs {
+				_ = unix.Lremovexattr(at, storedNFS4ACL) // there may be none
+			}
+			return syscall.Chmod(at, mode)
+		}},
 		{setSize, OpTruncate, func(at string) error {
 			if f, ok := handle.(*file); ok {
 				return syscall.Ftruncate(f.fd, int64(size))
@@ -78,15 +84,19 @@ func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
 }
 
 func (n *node) Getxattr(_ context.Context, name string, dest []byte) (uint32, syscall.Errno) {
-	return counted(unix.Lgetxattr(n.at(), name, dest))
+	return counted(unix.Lgetxattr(n.at(), n.vol.storedAttr(name), dest))
 }
 
 func (n *node) Listxattr(_ context.Context, dest []byte) (uint32, syscall.Errno) {
-	return counted(unix.Llistxattr(n.at(), dest))
+	size, errno := counted(unix.Llistxattr(n.at(), dest))
+	if n.vol.NFS4ACLs && int(size) <= len(dest) {
+		copy(dest, bytes.Replace(dest[:size], []byte(storedNFS4ACL), []byte(nfs4ACL), 1)) // the names are of one length
+	}
+	return size, errno
 }
 
 func (n *node) Setxattr(_ context.Context, name string, value []byte, flags uint32) syscall.Errno {
-	return n.do(OpSetxattr, n.at(), func(at string) error { return unix.Lsetxattr(at, name, value, int(flags)) })
+	return n.do(OpSetxattr, n.at(), func(at string) error { return unix.Lsetxattr(at, n.vol.storedAttr(name), value, int(flags)) })
 }
 
 func (n *node) Removexattr(_ context.Context, name string) syscall.Errno {

@@ -73,6 +73,16 @@ type Faults struct {
 	FoldCase bool
 	// TimeGranularity truncates the times that are set and that are reported.
 	TimeGranularity time.Duration
+	// AttrCache lets the kernel cache attributes for so long, as it does for NFS. A change
+	// in the backing directory is then one that another host has made.
+	AttrCache time.Duration
+	// Offline picks the files that are on tape. They show no blocks, and fail each read through
+	// a descriptor that was opened non-blocking. With ShowHoles they claim to be one hole.
+	Offline func(path string) bool
+	// RefuseAllocate makes fallocate say that the storage is full, as ZFS does long before it is.
+	RefuseAllocate bool
+	// NFS4ACLs keeps system.nfs4_acl, and discards it at each change of mode, as some NFS servers do.
+	NFS4ACLs bool
 }
 
 // Mount shows backing at a new directory until the test ends. Any user can reach
@@ -103,7 +113,7 @@ func Mount(tb testing.TB, backing string, faults Faults) (mountpoint string) {
 	root := &node{vol: &volume{Faults: faults, backing: backing}}
 	// The library opens a file on the new mount, so no other test may fork meanwhile.
 	syscall.ForkLock.RLock()
-	server, err := fs.Mount(mountpoint, root, options(top.Ino))
+	server, err := fs.Mount(mountpoint, root, options(top.Ino, faults.AttrCache))
 	closeDevicesOnExec()
 	syscall.ForkLock.RUnlock()
 	if err != nil {
@@ -135,11 +145,11 @@ func closeDevicesOnExec() {
 	}
 }
 
-func options(rootInode uint64) *fs.Options {
+func options(rootInode uint64, attrCache time.Duration) *fs.Options {
 	var uncached time.Duration
 	return &fs.Options{
-		EntryTimeout:    &uncached,
-		AttrTimeout:     &uncached,
+		EntryTimeout:    &attrCache,
+		AttrTimeout:     &attrCache,
 		NegativeTimeout: &uncached,
 		NullPermissions: true,
 		RootStableAttr:  &fs.StableAttr{Ino: rootInode},

@@ -14,6 +14,8 @@ import (
 type file struct {
 	node *node
 	fd   int
+	// nonblocking is how it was opened, whatever F_SETFL has done since.
+	nonblocking bool
 }
 
 var _ interface {
@@ -33,7 +35,7 @@ func backingFlags(flags uint32) int {
 }
 
 func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
-	f := &file{node: n}
+	f := &file{node: n, nonblocking: flags&syscall.O_NONBLOCK != 0}
 	errno := n.do(OpOpen, n.at(), func(at string) (err error) {
 		f.fd, err = syscall.Open(at, backingFlags(flags), 0)
 		return err
@@ -47,6 +49,9 @@ func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, sys
 func (f *file) Read(_ context.Context, dest []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
 	if errno := f.node.vol.beforeIO(OpRead, f.node.at(), offset, len(dest)); errno != 0 {
 		return nil, errno
+	}
+	if f.nonblocking && f.node.vol.offline(f.node.at()) {
+		return nil, syscall.EAGAIN
 	}
 	n, errno := counted(syscall.Pread(f.fd, dest, offset))
 	return fuse.ReadResultData(dest[:n]), errno
@@ -68,12 +73,18 @@ func (f *file) Write(_ context.Context, data []byte, offset int64) (uint32, sysc
 }
 
 func (f *file) Allocate(_ context.Context, offset, size uint64, mode uint32) syscall.Errno {
+	if f.node.vol.RefuseAllocate {
+		return syscall.ENOSPC
+	}
 	return fs.ToErrno(f.node.vol.Disk.change(opened(f.fd), func() error { return syscall.Fallocate(f.fd, mode, int64(offset), int64(size)) }))
 }
 
 func (f *file) Lseek(_ context.Context, offset uint64, whence uint32) (uint64, syscall.Errno) {
 	if !f.node.vol.ShowHoles {
 		return 0, syscall.ENOSYS // the kernel then answers by itself
+	}
+	if f.node.vol.offline(f.node.at()) {
+		return 0, syscall.ENXIO
 	}
 	found, err := syscall.Seek(f.fd, int64(offset), int(whence))
 	return uint64(found), fs.ToErrno(err)

@@ -67,7 +67,7 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 	if err := syscall.Lstat(n.child(name), &st); err != nil {
 		return nil, fs.ToErrno(err)
 	}
-	n.vol.report(st, &out.Attr)
+	n.vol.report(n.child(name), st, &out.Attr)
 	return n.NewInode(ctx, &node{vol: n.vol}, fs.StableAttr{Mode: st.Mode, Ino: st.Ino}), 0
 }
 

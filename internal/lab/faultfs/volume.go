@@ -67,11 +67,27 @@ func (v *volume) relative(at string) string {
 }
 
 // report turns a backing file's status into the mount's.
-func (v *volume) report(st syscall.Stat_t, out *fuse.Attr) {
+func (v *volume) report(at string, st syscall.Stat_t, out *fuse.Attr) {
 	for _, ts := range []*syscall.Timespec{&st.Atim, &st.Mtim, &st.Ctim} {
 		*ts = syscall.Timespec(v.timespec(time.Unix(ts.Unix()), true))
 	}
 	out.FromStat(&st)
+	if kind(&st) == syscall.S_IFREG && v.offline(at) {
+		out.Blocks = 0
+	}
+}
+
+func (v *volume) offline(at string) bool { return v.Offline != nil && v.Offline(v.relative(at)) }
+
+// nfs4ACL is stored under another name, since the backing file system does not know it.
+const nfs4ACL, storedNFS4ACL = "system.nfs4_acl", "trusted.faultfs"
+
+// storedAttr returns the name under which the backing file has an extended attribute.
+func (v *volume) storedAttr(name string) string {
+	if v.NFS4ACLs && name == nfs4ACL {
+		return storedNFS4ACL
+	}
+	return name
 }
 
 // timespec returns t as the mount keeps it or, if it is not given, the value
