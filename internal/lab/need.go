@@ -14,7 +14,7 @@ import (
 func NeedRoot(tb testing.TB) {
 	tb.Helper()
 	if testing.Short() || os.Geteuid() != 0 {
-		lacking(tb, "root")
+		unavailable(tb, "root")
 	}
 }
 
@@ -23,7 +23,7 @@ func NeedRoot(tb testing.TB) {
 func NeedProgram(tb testing.TB, name string) {
 	tb.Helper()
 	if _, err := exec.LookPath(name); err != nil || testing.Short() {
-		lacking(tb, "the program "+name)
+		unavailable(tb, "the program "+name)
 	}
 }
 
@@ -31,15 +31,23 @@ func NeedProgram(tb testing.TB, name string) {
 func NeedFile(tb testing.TB, path string) {
 	tb.Helper()
 	if _, err := os.Stat(path); err != nil || testing.Short() {
-		lacking(tb, "the file "+path)
+		unavailable(tb, "the file "+path)
 	}
 }
 
-func lacking(tb testing.TB, what string) {
+func unavailable(tb testing.TB, what string) {
 	tb.Helper()
 	if testing.Short() {
 		tb.Skipf("this test needs %s, so -short leaves it out", what)
-	} else if os.Getenv("CI") != "" {
+	} else {
+		Lacking(tb, what)
+	}
+}
+
+// Lacking skips a test that cannot run without what. Under CI it fails the test instead.
+func Lacking(tb testing.TB, what string) {
+	tb.Helper()
+	if os.Getenv("CI") != "" {
 		tb.Fatalf("this test needs %s, and may not skip in CI", what)
 	} else {
 		tb.Skipf("this test needs %s", what)
