@@ -11,6 +11,9 @@ LINT         := .tools/golangci-lint-$(LINT_VERSION)
 NFPM_VERSION := v2.46.3
 NFPM         := .tools/nfpm-$(NFPM_VERSION)
 
+# The longest package goes first, and its tests wait more than they compute.
+HOST_TESTS = haul/integration $$(go list ./... | grep -v '^haul/integration')
+
 # The RDMA tests boot two guests, which need the processors to themselves.
 GUEST_TESTS  := haul/integration/rdma
 GUEST_KERNEL := .tools/guest-kernel
@@ -20,7 +23,7 @@ GUEST_NEEDS  := qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-provid
 UNWATCHED  := crypto/internal golang.org/x/crypto github.com/klauspost
 RACE_FLAGS  = $(shell go env GOFLAGS) $(UNWATCHED:%=-gcflags=%/...=-race=false)
 
-.PHONY: build install dist demo check check-needs check-code check-rdma check-slurm guests lint fuzz races chaos bench bench-rdma
+.PHONY: build install dist demo test check check-needs check-code check-rdma check-slurm guests lint fuzz races chaos bench bench-rdma
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haul ./cmd/haul
@@ -37,11 +40,13 @@ dist: $(NFPM)
 demo: build
 	@scripts/demo bin/haul
 
-# The longest package goes first, and its tests wait more than they compute.
+# -short leaves out every test that needs root or another program, also where those are at hand.
+test:
+	CGO_ENABLED=0 go test -short -vet=off -count=1 -parallel 8 $(HOST_TESTS)
+
 check:
 	@$(MAKE) --no-print-directory -j 2 check-needs check-code
-	CGO_ENABLED=1 GOFLAGS='$(RACE_FLAGS)' go test -race -count=1 -timeout 15m -parallel 4 \
-		haul/integration $$(go list ./... | grep -v '^haul/integration')
+	CGO_ENABLED=1 GOFLAGS='$(RACE_FLAGS)' go test -race -count=1 -timeout 15m -parallel 4 $(HOST_TESTS)
 	GOFLAGS='$(RACE_FLAGS)' scripts/races -count=3 -run '^TestShardsSplitOneFile$$'
 	CGO_ENABLED=0 go test -count=1 -run '^TestABurstOfClients' haul/integration
 	@$(MAKE) --no-print-directory check-rdma
