@@ -19,6 +19,8 @@ type Table struct {
 	recent []byte
 	depth  uint
 	older  *bucketFile
+	// longest is the length of the longest key.
+	longest int
 }
 
 // Get returns the value of key, and whether it has one.
@@ -31,13 +33,13 @@ func (t *Table) Get(key string) (Value, bool, error) {
 
 // Put sets the value of key.
 func (t *Table) Put(key string, v Value) error {
-	t.begin()
+	t.begin(key)
 	return t.put(t.digest(key), v)
 }
 
 // Add sets the value of key unless it has one, which it then returns.
 func (t *Table) Add(key string, v Value) (existing Value, found bool, err error) {
-	t.begin()
+	t.begin(key)
 	d := t.digest(key)
 	if existing, found, err = t.get(d); found || err != nil {
 		return existing, found, err
@@ -54,7 +56,9 @@ func (t *Table) Close() error {
 	return older.file.close()
 }
 
-func (t *Table) begin() {
+// begin makes the table ready to take a key.
+func (t *Table) begin(key string) {
+	t.longest = max(t.longest, len(key))
 	if t.recent == nil {
 		t.seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 		t.recent = make([]byte, bucketSize)
