@@ -117,6 +117,8 @@ type Member struct {
 	Detour bool
 	// Incidental says that it only lies in the set's directory, and no root names it.
 	Incidental bool
+	// Offline says that it is on tape and was not read, so that it may name further members.
+	Offline bool
 	// Again marks a member that has been visited, of which a further name tells more:
 	// a fault, a detour, an absolute name, or that it is named or read after all.
 	Again bool

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"haul/fileset/internal/format"
+	"haul/fileset/internal/unread"
 	"haul/internal/spill"
 )
 
@@ -17,6 +18,44 @@ type neighbours struct {
 	ctx context.Context
 	Walker
 	dir string
+	// targetDir is set if the root is a symlink, and its own readers resolve names beside its target.
+	targetDir string
+	// onlyHDF5 says that the root's members are opened by the HDF5 library, but for those that are raw data.
+	onlyHDF5 bool
+}
+
+// targetDirOf returns the directory of a symlink's target, or "" if that is the link's own or cannot be told.
+func (n neighbours) targetDirOf(root string) string {
+	dir, err := n.Tree.Locate(root + "/..")
+	if err != nil || dir == n.dir {
+		return ""
+	}
+	return dir
+}
+
+// checkNamesake fails for a member beside a symlinked root if the root's readers would take another file of that name.
+func (n neighbours) checkNamesake(name string, member File) error {
+	if n.targetDir == "" {
+		return nil
+	}
+	n.dir = n.targetDir
+	at, other, err := n.open(name)
+	if err != nil {
+		return nil
+	}
+	defer other.Close()
+	if versionOf(other) == versionOf(member) {
+		return nil
+	}
+	return format.Unsupported("its root is a symlink, whose readers take %q instead; name the root by its real path", at)
+}
+
+// versionOf is 0 for a File that does not tell.
+func versionOf(file File) uint64 {
+	if versioned, ok := file.(interface{ Version() uint64 }); ok {
+		return versioned.Version()
+	}
+	return 0
 }
 
 // locate leaves it to the tree where ".." leads. A name that leads to no place in it is returned as it is spelled.
@@ -69,18 +108,32 @@ type sighting struct {
 	opaque bool
 	// guessed says that it is not at its stored name.
 	guessed bool
+	// kind is set if it is one piece of a data set that has no root.
+	kind unread.Kind
 }
 
 // mayBeLostRoot reports whether a fault may hide members of any number. One of a
 // name such as *.h5 is far more often a leaf, which a subset must be able to do without.
 func (s *sighting) mayBeLostRoot() bool {
-	return s.State == Damaged || s.State == Unsupported || s.State.Fault() && !s.opaque && (s.refers || namedLikeText(path.Base(s.Path)))
+	if s.State == Unsupported {
+		return false
+	}
+	return s.State == Damaged || s.State.Fault() && !s.opaque && (s.refers || namedLikeText(path.Base(s.Path)))
 }
 
 func (n neighbours) look(ref format.Ref, batch *examiner) (s sighting) {
 	s.Piece, s.Absolute, s.Incidental = ref.Piece, path.IsAbs(ref.Name), ref.Incidental
 	name, file, err := n.find(ref, &s.Path)
 	s.opaque, s.guessed = ref.Opaque, name != ref.Name
+	s.More, s.LastPiece = ref.More, ref.LastPiece
+	detour := climbs(name) && !path.IsAbs(name) && s.Path != path.Join(n.dir, name)
+	switch {
+	case err == nil && ref.More > 0: // it has appeared since the listing, but it stands for the others too
+		file.Close()
+		err = fs.ErrNotExist
+	case errors.Is(err, ErrNotFile) && !ref.Opaque && !n.onlyHDF5:
+		s.Path, file, err = openRootIn(n.Tree, s.Path)
+	}
 	if err != nil {
 		// What is not needed is not looked for beyond the tree either.
 		if s.State, s.Err = stateOf(err), err; ref.Need == format.Nothing && s.State != Unreadable || ref.Incidental && n.dangles(s.Path, err) {
@@ -89,14 +142,24 @@ func (n neighbours) look(ref format.Ref, batch *examiner) (s sighting) {
 		return s
 	}
 	defer file.Close()
-	s.Detour = climbs(name) && !path.IsAbs(name) && s.Path != path.Join(n.dir, name)
+	s.Detour, s.Size = detour, file.Size()
 	var found finding
-	if s.Size = file.Size(); s.Size > 0 && !ref.Opaque {
+	isBlank := s.Size == 0 && !unread.MayBeEmpty(path.Base(s.Path))
+	if !isBlank && !ref.Opaque {
 		found, err = batch.examine(s.Path, file)
 	}
-	s.refers = found.refers
+	if errors.Is(err, ErrOffline) {
+		s.Offline, err = true, nil
+	}
+	if n.onlyHDF5 && found.otherThanHDF5 && err == nil {
+		err = format.Bad("it has no HDF5 signature, and may be cut within its user block")
+	}
+	if err == nil {
+		err = n.checkNamesake(name, file)
+	}
+	s.refers, s.kind = found.refers, found.kind
 	switch length := max(ref.Length, found.length); {
-	case s.Size == 0 && (ref.Need == format.Data || length > 0):
+	case isBlank && (ref.Need == format.Data || length > 0):
 		s.State, s.Err = Empty, errEmpty
 	case s.Size < length:
 		s.State, s.Err = Truncated, truncated(s.Size, length)
@@ -149,7 +212,7 @@ func (e *examiner) examine(at string, file File) (finding, error) {
 	e.mu.Lock()
 	before, _, err := e.seen.Get(at)
 	if e.begun[at] == nil {
-		e.begun[at] = sync.OnceValues(func() (finding, error) { return examine(path.Base(at), file) })
+		e.begun[at] = sync.OnceValues(func() (finding, error) { return examine(path.Base(at), file, asMember) })
 	}
 	once := e.begun[at]
 	if e.mu.Unlock(); err != nil || before[0]&examined != 0 {

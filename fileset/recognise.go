@@ -15,8 +15,10 @@ import (
 	"haul/fileset/internal/h5links"
 	"haul/fileset/internal/hdf5"
 	"haul/fileset/internal/mfem"
+	"haul/fileset/internal/samrai"
 	"haul/fileset/internal/silo"
 	"haul/fileset/internal/text"
+	"haul/fileset/internal/unread"
 	"haul/fileset/internal/visit"
 	"haul/fileset/internal/vtk"
 	"haul/fileset/internal/xdmf"
@@ -47,6 +49,8 @@ func namedLikeText(name string) bool {
 	case ".root", ".mfem_root", ".visit", ".series", ".xmf", ".xdmf", ".pvd",
 		".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts", ".vtm", ".vtmb", ".vthb", ".vtpd", ".vtpc":
 		return true
+	case ".samrai":
+		return !strings.HasPrefix(name, "processor_cluster.")
 	}
 	return name == "Header"
 }
@@ -77,7 +81,7 @@ func hasRootKey(head []byte) bool {
 	case text[0] == '{':
 		return anyOf(bytes.Contains, `"file_pattern"`, `"blueprint_index"`, `"dsets"`, `"file-series-version"`)
 	case text[0] == '<':
-		return anyOf(bytes.Contains, "<VTKFile", "<Xdmf")
+		return anyOf(bytes.Contains, "<VTKFile", "<Xdmf", "<!DOCTYPE Xdmf", "<!DOCTYPE VTKFile")
 	}
 	return anyOf(bytes.HasPrefix, yamlKeys...)
 }
@@ -101,7 +105,7 @@ func (b Bytes) ReadAt(p []byte, offset int64) (int, error) {
 // IsRoot reports whether a file names any other, or may by way of a neighbour.
 // One that only looks like a root does not.
 func IsRoot(name string, contents Contents) bool {
-	found, _ := examine(name, contents)
+	found, _ := examine(name, contents, asAnyFile)
 	return found.refers
 }
 
@@ -110,16 +114,33 @@ func Inspect(name string, contents Contents) (isRoot bool, err error) {
 	if contents.Size() == 0 && NamedLikeRoot(name) {
 		return false, format.Bad("it is empty")
 	}
-	found, err := examine(name, contents)
+	found, err := examine(name, contents, asAnyFile)
 	return found.refers, err
 }
 
 // finding is what a file says of itself.
 type finding struct {
+	format.Info
 	refers bool
 	// length, unless 0, is the size that it records for itself.
 	length int64
+	// otherThanHDF5 says that it was read, and has no HDF5 signature.
+	otherThanHDF5 bool
+	// kind is set if it is one piece of a data set that has no root.
+	kind unread.Kind
 }
+
+// reading is the reason for which a file is read.
+type reading uint8
+
+const (
+	// asAnyFile is for the files of a plain job, which are many, and are all copied whatever they are.
+	asAnyFile reading = iota
+	// asMember also recognises the formats that have no reader.
+	asMember
+	// asRoot also tries the formats that cannot be told from their first bytes.
+	asRoot
+)
 
 var errRefers = errors.New("the file names another")
 
@@ -129,15 +150,16 @@ func (tripwire) Open(string) (format.OpenFile, error)        { return nil, errRe
 func (tripwire) List(string, func(string, bool) error) error { return errRefers }
 
 // examine stops at the first sign of another file.
-func examine(name string, contents Contents) (found finding, err error) {
+func examine(name string, contents Contents, how reading) (finding, error) {
 	root := &format.Root{File: contents, Name: name, Dir: tripwire{}, Emit: func(ref format.Ref) error {
 		if ref.Name == name {
 			return nil
 		}
 		return errRefers
 	}}
-	_, found.length, err = read(root, false)
-	if found.refers = errors.Is(err, errRefers); found.refers || errors.Is(err, ErrNotRoot) {
+	found, err := read(root, how)
+	found.refers = errors.Is(err, errRefers)
+	if found.refers || errors.Is(err, ErrNotRoot) {
 		err = nil
 	}
 	return found, err
@@ -145,38 +167,74 @@ func examine(name string, contents Contents) (found finding, err error) {
 
 type reader func(*format.Root) (format.Info, error)
 
-// read gives a file to the reader of its format, and returns the length that it
-// records for itself, if any. Only a file that was named as a root is tried as
-// the formats that cannot be told from their first bytes.
-func read(root *format.Root, named bool) (info format.Info, length int64, err error) {
+// read gives a file to the reader of its format.
+func read(root *format.Root, how reading) (found finding, err error) {
 	head, err := headOf(root.File)
 	if err != nil {
-		return info, 0, err
+		return found, err
 	}
-	if file, err := hdf5.Open(root.File); err == nil {
-		info, err = readHDF5(root, file)
-		return info, file.Length(), err
-	} else if !errors.Is(err, ErrNotRoot) {
-		return info, 0, err
+	file, err := openHDF5(root, head)
+	switch {
+	case err == nil:
+		found.length = file.Length()
+		found.Info, err = readHDF5(root, file)
+	case !errors.Is(err, ErrNotRoot):
+		return found, err
+	case len(head) > 0 && strings.HasPrefix(hdf5Signature, string(head)):
+		found.length = int64(len(hdf5Signature))
+		return found, format.Bad("it is truncated within HDF5's signature")
+	default:
+		found.otherThanHDF5 = true
+		found.Info, err = readOther(root, head, how)
 	}
-	if len(head) > 0 && strings.HasPrefix(hdf5Signature, string(head)) {
-		return info, int64(len(hdf5Signature)), format.Bad("it is truncated within HDF5's signature")
+	// A virtual dataset that joins the pieces of a snapshot may have their header, and count them.
+	unclaimed := errors.Is(err, ErrNotRoot) || err == nil && strings.HasPrefix(found.Format, "hdf5") && found.Format != "hdf5-vds"
+	if how == asAnyFile || !unclaimed {
+		return found, err
 	}
+	kind, kindErr := unread.Recognise(unread.File{Name: root.Name, Head: head[:min(len(head), headSize)], HDF5: file})
+	switch {
+	case kindErr != nil:
+		return found, kindErr
+	case kind.Pieces.Count > 0:
+		found.kind = kind
+		return found, nil
+	case kind.What != "":
+		return found, unfollowed(kind)
+	case err != nil && how == asMember:
+		return found, explainUnclaimed(root.Name)
+	}
+	return found, err
+}
+
+// openHDF5 does not take the header of a tar archive for the user block of the HDF5 file behind it.
+func openHDF5(root *format.Root, head []byte) (*hdf5.File, error) {
+	const tarMagicAt = 257
+	if bytes.HasPrefix(head[min(len(head), tarMagicAt):], []byte("ustar")) && !bytes.HasPrefix(head, []byte(hdf5Signature)) {
+		return nil, ErrNotRoot
+	}
+	return hdf5.Open(root.File)
+}
+
+// readOther reads a file that is not in HDF5.
+func readOther(root *format.Root, head []byte, how reading) (info format.Info, err error) {
 	if bytes.HasPrefix(head, []byte(cernMagic)) {
-		return format.Info{Format: Ordinary}, 0, nil
+		return format.Info{Format: Ordinary}, nil
 	}
+	named := how == asRoot
 	err = ErrNotRoot
-	if named || Suspect(root.Name, head) {
+	// The top element of an XML root may lie behind comments or declarations of any length.
+	if named || Suspect(root.Name, head) || how == asMember && bytes.HasPrefix(opening(nil, head), []byte("<")) {
 		for _, try := range readersOf(root.Name, head, named) {
 			if info, err = try(root); !errors.Is(err, ErrNotRoot) {
-				break
+				return info, err
 			}
 		}
 	}
-	if errors.Is(err, ErrNotRoot) && (named || NamedLikeRoot(root.Name)) && root.Size() <= headSize && breaksOff(head) {
+	if (named || NamedLikeRoot(root.Name)) && root.Size() <= headSize && breaksOff(head) {
 		err = format.Bad("it is truncated before its format can be told")
 	}
-	return info, 0, err
+	return format.Info{}, err
 }
 
 const hdf5Signature = "\x89HDF\r\n\x1a\n"
@@ -200,7 +258,7 @@ func readHDF5(root *format.Root, file *hdf5.File) (info format.Info, err error) 
 	return h5links.ReadHDF5(root, file, builtOnHDF5...)
 }
 
-var builtOnHDF5 = []h5links.Reader{conduit.ReadHDF5, silo.ReadHDF5}
+var builtOnHDF5 = []h5links.Reader{conduit.ReadHDF5, silo.ReadHDF5, samrai.ReadHDF5}
 
 func readersOf(name string, head []byte, named bool) []reader {
 	text := opening(nil, head)

@@ -1,6 +1,7 @@
 package fileset
 
 import (
+	"encoding/binary"
 	"strconv"
 	"strings"
 
@@ -10,7 +11,8 @@ import (
 
 // refStore keeps what roots name, each name once for a root, without memory that grows with them.
 type refStore struct {
-	// names has a record for each reference: its name and its other places, separated by NULs.
+	// names has a record for each reference: its More and LastPiece, and then its name
+	// and its other places, separated by NULs.
 	names spill.Log
 	// demands maps a list and a name to the strictest that is asked of that file.
 	demands spill.Table
@@ -62,7 +64,7 @@ func unpack(v spill.Value) format.Ref {
 func (s *refStore) add(list *refList, ref format.Ref) error {
 	auto := ref.Piece == format.Auto
 	if auto {
-		ref.Piece = list.numbered
+		ref.Piece, ref.LastPiece = list.numbered, list.numbered+ref.More
 	}
 	ref.Piece = max(ref.Piece, Always)
 	value, known, err := s.demands.Add(list.key+ref.Name, pack(&ref))
@@ -79,10 +81,17 @@ func (s *refStore) add(list *refList, ref format.Ref) error {
 		return s.demands.Put(list.key+ref.Name, pack(&first))
 	}
 	if list.count++; auto {
-		list.numbered++
+		list.numbered += 1 + ref.More
 	}
-	_, err = s.names.Append([]byte(strings.Join(append([]string{ref.Name}, ref.Elsewhere...), "\x00")))
+	record := binary.AppendVarint(binary.AppendVarint(nil, int64(ref.More)), int64(ref.LastPiece))
+	_, err = s.names.Append(append(record, strings.Join(append([]string{ref.Name}, ref.Elsewhere...), "\x00")...))
 	return err
+}
+
+// has reports whether a name is in a list.
+func (s *refStore) has(list *refList, name string) (bool, error) {
+	_, known, err := s.demands.Get(list.key + name)
+	return known, err
 }
 
 // next takes up to limit references off the front of a list.
@@ -92,13 +101,16 @@ func (s *refStore) next(list *refList, limit int) (refs []format.Ref, err error)
 		if record, list.next, err = s.names.At(list.next); err != nil {
 			return nil, err
 		}
-		places := strings.Split(string(record), "\x00")
+		more, moreSize := binary.Varint(record)
+		lastPiece, lastSize := binary.Varint(record[moreSize:])
+		places := strings.Split(string(record[moreSize+lastSize:]), "\x00")
 		value, _, err := s.demands.Get(list.key + places[0])
 		if err != nil {
 			return nil, err
 		}
 		ref := unpack(value)
 		ref.Name, ref.Elsewhere = places[0], places[1:]
+		ref.More, ref.LastPiece = int(more), max(int(lastPiece), ref.Piece)
 		refs = append(refs, ref)
 	}
 	return refs, nil

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"haul/fileset/internal/format"
+	"haul/fileset/internal/unread"
 	"haul/internal/spill"
 )
 
@@ -37,7 +38,8 @@ type Walker struct {
 
 // Walk calls visit once for each member of a set, for an inner root after its
 // own members, and returns the root. A member's fault is its State. Only a root
-// that cannot be read, a limit, the context or visit make Walk fail.
+// that cannot be read, a limit, the context or visit make Walk fail. If the root is
+// ErrUnsupported, the members that could be told have been visited.
 func (w Walker) Walk(ctx context.Context, root string, visit func(Member) error) (Member, error) {
 	s := &search{Walker: w, visit: visit}
 	defer s.seen.Close()
@@ -46,11 +48,14 @@ func (w Walker) Walk(ctx context.Context, root string, visit func(Member) error)
 	if err := s.seen.Put(top.Path, spill.Value{entered | examined}); err != nil {
 		return top, err
 	}
-	list, err := s.readRoot(ctx, &top, true)
-	if err == nil {
-		err = s.follow(ctx, &top, list)
+	list, readErr := s.readRoot(ctx, &top, asRoot)
+	if readErr != nil && !errors.Is(readErr, ErrUnsupported) {
+		return top, readErr
 	}
-	return top, err
+	if err := s.follow(ctx, &top, list); err != nil {
+		return top, err
+	}
+	return top, cmp.Or(s.checkPieces(top.Path), readErr)
 }
 
 // search is one walk.
@@ -63,6 +68,9 @@ type search struct {
 	members, namings int
 	// trail is the roots that are being followed, the outermost first.
 	trail []*Member
+	// pieces has the first member of each of the groups.
+	pieces []firstPiece
+	groups map[pieceGroup]bool
 }
 
 // The marks of a path. Each but the first is something that a further name may add.
@@ -90,35 +98,38 @@ func (s *sighting) marks() (marks uint64) {
 }
 
 // readRoot fills in a root's details, and stores what it names.
-func (s *search) readRoot(ctx context.Context, m *Member, isTop bool) (refList, error) {
+func (s *search) readRoot(ctx context.Context, m *Member, how reading) (refList, error) {
 	list := s.refs.begin()
 	file, err := s.Tree.Open(m.Path)
 	if err != nil {
 		return list, err
 	}
 	defer file.Close()
-	root := &format.Root{File: file, Name: path.Base(m.Path), Dir: neighbours{ctx, s.Walker, path.Dir(m.Path)}}
+	dir := neighbours{ctx: ctx, Walker: s.Walker, dir: path.Dir(m.Path)}
+	sifter := newSifter(dir, &s.refs, &list, file.Size())
+	root := &format.Root{File: file, Name: path.Base(m.Path), Dir: dir, Sparse: sifter.series}
 	root.Emit = func(ref format.Ref) error {
 		if ref.Name == "" || len(ref.Name) > format.MaxName || strings.IndexByte(ref.Name, 0) >= 0 {
 			return format.Bad("it holds a name that is empty, has a NUL or is over %d bytes long", format.MaxName)
 		}
-		if err := s.refs.add(&list, ref); err != nil {
+		if err := sifter.add(ref); err != nil {
 			return err
 		} else if s.refs.names.End() > maxNameBytes {
 			return format.Unsupported("its names take over %d bytes in all", maxNameBytes)
 		}
 		return errors.Join(context.Cause(ctx), format.CheckCount(int64(list.count), "files"))
 	}
-	if versioned, ok := file.(interface{ Version() uint64 }); ok {
-		m.Version = versioned.Version()
-	}
-	if m.Size = file.Size(); m.Size == 0 {
+	m.Version = versionOf(file)
+	if m.Size = file.Size(); m.Size == 0 && !unread.MayBeEmpty(root.Name) {
 		return list, format.Bad("it is empty")
 	}
-	info, length, err := read(root, isTop)
-	if m.Format, m.NameMatters = info.Format, info.NameMatters; length > 0 {
+	found, err := read(root, how)
+	m.Format, m.NameMatters = found.Format, found.NameMatters
+	if found.length > 0 {
 		m.State = Whole
 	}
+	s.notePiece(*m, found.kind)
+	err = cmp.Or(sifter.flush(), err)
 	return list, err
 }
 
@@ -129,7 +140,11 @@ func (s *search) follow(ctx context.Context, root *Member, list refList) error {
 	}
 	s.trail = append(s.trail, root)
 	defer func() { s.trail = s.trail[:len(s.trail)-1] }()
-	dir := neighbours{ctx, s.Walker, path.Dir(root.Path)}
+	dir := neighbours{ctx: ctx, Walker: s.Walker, dir: path.Dir(root.Path)}
+	dir.onlyHDF5 = strings.HasPrefix(root.Format, "hdf5") || root.Format == "samrai"
+	if root.Format == "xdmf" {
+		dir.targetDir = dir.targetDirOf(root.Path)
+	}
 	for list.count > 0 {
 		refs, err := s.refs.next(&list, batchSize)
 		if err != nil {
@@ -189,6 +204,7 @@ func (s *search) take(ctx context.Context, found *sighting) (height int, err err
 	if m.Height > 0 || found.mayBeLostRoot() {
 		m.Piece = Always
 	}
+	s.notePiece(*m, found.kind)
 	if err := s.seen.Put(m.Path, spill.Value{before[0] | found.marks(), uint64(m.Height)}); err != nil {
 		return 0, err
 	}
@@ -199,7 +215,7 @@ func (s *search) descend(ctx context.Context, inner *Member) error {
 	if len(s.trail) == maxNesting {
 		return format.Unsupported("its roots are nested over %d deep", maxNesting)
 	}
-	list, err := s.readRoot(ctx, inner, false)
+	list, err := s.readRoot(ctx, inner, asMember)
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
@@ -207,7 +223,9 @@ func (s *search) descend(ctx context.Context, inner *Member) error {
 		return nil
 	case err != nil:
 		inner.State, inner.Err = stateOf(err), err
-		return nil
+		if inner.State != Unsupported || list.count == 0 {
+			return nil
+		}
 	}
 	inner.Piece = Always
 	return s.follow(ctx, inner, list)

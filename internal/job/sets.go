@@ -18,6 +18,18 @@ func (s *Sets) Takes(piece int) bool {
 	return len(s.Pieces) == 0 || piece < 0 || s.Pieces.Overlaps(ranges.Range{Start: int64(piece), End: int64(piece) + 1})
 }
 
+// Taken counts the numbers from first to last that the subset has.
+func (s *Sets) Taken(first, last int) int {
+	if len(s.Pieces) == 0 || first < 0 {
+		return last - first + 1
+	}
+	var taken int64
+	for _, r := range s.Pieces {
+		taken += max(min(r.End, int64(last)+1)-max(r.Start, int64(first)), 0)
+	}
+	return min(int(taken), last-first+1)
+}
+
 // SetOperation is what is done to sets where they lie. Its numbers are part of the wire protocol.
 type SetOperation uint8
 
@@ -38,6 +50,8 @@ type SetInfo struct {
 	// that could be checked only for presence.
 	Faults     int64 `cbor:"4,keyasint,omitempty"`
 	Unmeasured int64 `cbor:"5,keyasint,omitempty"`
+	// Unsupported counts the Faults that may be sound files, whose own members cannot be told.
+	Unsupported int64 `cbor:"6,keyasint,omitempty"`
 }
 
 // SetEventType says what a SetEvent reports. Its numbers are part of the wire protocol.
@@ -68,7 +82,7 @@ type SetEvent struct {
 	Detail string `cbor:"3,keyasint,omitempty"`
 	Size   int64  `cbor:"4,keyasint,omitempty"`
 	// State is whole, present (and no length is recorded), absent (rightly),
-	// missing, empty, truncated, damaged, outside or unreadable. All but the first three are a Fault.
+	// missing, empty, truncated, damaged, unsupported, outside or unreadable. All but the first three are a Fault.
 	State string `cbor:"5,keyasint,omitempty"`
 	Fault bool   `cbor:"6,keyasint,omitempty"`
 	// Piece is the number by which a subset takes a member, or -1 if every subset does.

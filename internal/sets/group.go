@@ -16,6 +16,7 @@ import (
 func Group(ctx context.Context, export *store.Export, spec *job.Spec, source *store.Source, emit func(*store.Item) error) error {
 	trees := export.Trees(false)
 	defer trees.Close()
+	trees.SpareOffline(store.OfflineRules{}) // a listing recalls nothing
 	g := &grouping{tree: trees.In(""), infos: make(map[string]*job.SetInfo)}
 	defer g.members.Close()
 	defer g.holders.Close()

@@ -73,7 +73,8 @@ func (s set) walkIfRoot(ctx context.Context, visit func(fileset.Member) error) (
 	}
 	_, name := job.Split(s.root)
 	isRoot, err := fileset.Inspect(name, file)
-	if file.Close(); !isRoot && err == nil {
+	file.Close()
+	if !isRoot && err == nil || errors.Is(err, fileset.ErrOffline) {
 		return root, nil
 	}
 	if root, err = s.walk(ctx, visit); errors.Is(err, job.ErrUsage) || err == nil && root.Height == 0 {

@@ -46,6 +46,9 @@ func (v *inventory) close() {
 func (v *inventory) gather(ctx context.Context, choose func(s set, m fileset.Member) (take bool, err error)) error {
 	for i, s := range v.sets {
 		take := func(m fileset.Member) error {
+			if m.State == fileset.Unsupported {
+				return &job.Error{Code: job.ErrDiffers, Path: s.tree.Operand(m.Path), Cause: "nothing was changed, as it is a member and " + causeOf(m), Remedy: wholeDirectory}
+			}
 			if m.State == fileset.Damaged || m.State == fileset.Unreadable {
 				return &job.Error{Code: job.ErrDiffers, Path: s.tree.Operand(m.Path), Cause: "nothing was changed, as this member may name others and " + causeOf(m),
 					Remedy: "restore it, or move it away"}
@@ -172,7 +175,7 @@ func (v *inventory) keepFor(ctx context.Context, other set) error {
 // hidesNames reports whether a member may be a root whose own members cannot be told.
 func hidesNames(m fileset.Member) bool {
 	unread := m.State == fileset.Empty || m.State == fileset.Truncated || m.State == fileset.Unreadable
-	return m.State == fileset.Damaged || unread && !m.Incidental && fileset.NamedLikeRoot(path.Base(m.Path))
+	return m.State == fileset.Damaged || m.State == fileset.Unsupported || unread && !m.Incidental && fileset.NamedLikeRoot(path.Base(m.Path))
 }
 
 func mayShare(path, cause string) error {

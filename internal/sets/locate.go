@@ -38,7 +38,7 @@ func resolve(trees *store.Trees, operand string) (string, error) {
 	return clean, nil
 }
 
-// locate confines a root to base, or else to its own directory. A plotfile may be named by its directory.
+// locate confines a root to base, or else to its own directory. A set that is a directory, such as a plotfile, may be named by that.
 func locate(trees *store.Trees, base, operand string) (set, error) {
 	top, errBase := resolve(trees, base)
 	operand, err := resolve(trees, operand)
@@ -50,16 +50,20 @@ func locate(trees *store.Trees, base, operand string) (set, error) {
 	if err != nil {
 		return set{}, whole.Explain(operand, "read", err)
 	}
+	dir := path.Dir(operand)
 	if item.Kind == job.Dir {
-		if _, err := whole.Look(path.Join(operand, plotfileRoot)); err != nil {
+		root, err := fileset.RootIn(whole, operand)
+		if errors.Is(err, fs.ErrNotExist) {
 			return set{}, &job.Error{Code: job.ErrUsage, Path: operand, Cause: "it is a directory, not a set's root", Remedy: "name the root file"}
+		} else if err != nil {
+			return set{}, whole.Explain(operand, "read", err)
 		}
-		operand = path.Join(operand, plotfileRoot)
+		dir, operand = operand, root
 	}
 	if base == "" {
-		top = path.Dir(operand)
+		top = dir
 	}
-	s := set{tree: trees.In(top), isDirectory: base == "" && path.Base(operand) == plotfileRoot}
+	s := set{tree: trees.In(top), isDirectory: base == "" && (item.Kind == job.Dir || path.Base(operand) == plotfileRoot)}
 	var inside bool
 	if s.root, inside = s.tree.Within(operand); !inside {
 		return s, &job.Error{Code: job.ErrUsage, Path: operand, Cause: "the root does not lie in " + top, Remedy: "give --base a directory above the root"}

@@ -18,7 +18,7 @@ import (
 
 // The cause and the remedy for a file whose members cannot be told.
 const (
-	notSupported   = "haul cannot tell which files belong with it, as it is not supported: "
+	notSupported   = "it is not supported, so the files that belong with it cannot be told: "
 	wholeDirectory = "treat its whole directory as ordinary files, as `haul cp -r` does"
 )
 
@@ -60,6 +60,11 @@ func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (filese
 
 // causeOf words a member's fault.
 func causeOf(m fileset.Member) string {
+	if m.More > 0 {
+		more := m.More
+		m.More = 0
+		return fmt.Sprintf("%s, and the next %d members are missing too", causeOf(m), more)
+	}
 	switch {
 	case m.State == fileset.Missing && !errors.Is(m.Err, fileset.ErrNotFile):
 		return "it is missing"
@@ -74,12 +79,15 @@ func causeOf(m fileset.Member) string {
 // count adds a member to its set's totals.
 func count(info *job.SetInfo, m fileset.Member) {
 	if m.State.Fault() {
-		info.Faults++
+		info.Faults += int64(1 + m.More)
+	}
+	if m.State == fileset.Unsupported {
+		info.Unsupported++
 	}
 	if m.State == fileset.Absent || m.Again {
 		return
 	}
-	info.Members++
+	info.Members += int64(1 + m.More)
 	if info.Bytes += m.Size; m.State == fileset.Present {
 		info.Unmeasured++
 	}

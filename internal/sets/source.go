@@ -112,15 +112,40 @@ type choice struct {
 	// files are noted with their value in taken, and faults with their cause.
 	files, faults          paths
 	faulty, chosen, passed int
-	absolute               absolutes
-	restless               bool
+	// named counts the faults, of which one may stand for many members.
+	named int
+	// unsupported counts those of the faulty that no writer will mend.
+	unsupported int
+	absolute    absolutes
+	restless    bool
+}
+
+// shortfall says why a set is not complete.
+func (c *choice) shortfall(consequence string) string {
+	if c.faulty == c.unsupported {
+		return fmt.Sprintf("the set may be incomplete, %s: %d of its %d members are not supported", consequence, c.unsupported, c.chosen)
+	}
+	return fmt.Sprintf("the set is incomplete, %s: %d of its %d members are at fault", consequence, c.faulty, c.chosen)
+}
+
+func (c *choice) remedy() string {
+	if c.faulty == c.unsupported {
+		return wholeDirectory + c.orFlag("give --allow-incomplete")
+	}
+	return "wait for its writer to finish" + c.orFlag("give --allow-incomplete")
 }
 
 func (s *Source) add(ctx context.Context, c *choice) error {
 	defer c.files.close()
 	defer c.faults.close()
 	root, err := c.walk(ctx, func(m fileset.Member) error { return s.consider(c, m) })
-	switch s.noteRestless(c, c.root); {
+	s.noteRestless(c, c.root)
+	// A root that is not supported has still told the members that it could.
+	var unsupported *job.Error
+	if errors.Is(err, fileset.ErrUnsupported) {
+		unsupported, err = job.AsError(err), nil
+	}
+	switch {
 	case (s.spec.AwaitsSets() || c.restless) && errors.Is(err, job.ErrDiffers):
 		return s.postpone(c, job.AsError(err).Cause)
 	case errors.Is(err, job.ErrDiffers):
@@ -129,12 +154,18 @@ func (s *Source) add(ctx context.Context, c *choice) error {
 		return err
 	case c.chosen == 0 && c.passed > 0 && len(s.spec.Sets.Pieces) > 0:
 		return &job.Error{Code: job.ErrUsage, Path: c.String(), Cause: "--members takes none of its members", Remedy: "`haul set ls -l` shows their numbers"}
-	case c.restless, s.spec.AwaitsSets() && c.faulty > 0 && !s.spec.Sets.AllowIncomplete:
+	case c.restless, s.spec.AwaitsSets() && c.faulty > c.unsupported && !s.spec.Sets.AllowIncomplete:
 		return s.postpone(c, fmt.Sprintf("%d of its %d members are at fault", c.faulty, c.chosen))
+	case unsupported != nil && s.spec.RemovesSources: // the files that cannot be told would lose their root
+		return s.refused.add(c.root, refusedRoot+unsupported.Detail())
+	case unsupported != nil && !s.spec.Sets.AllowIncomplete:
+		return s.refused.add(c.root, refusedRoot+unsupported.Detail()+c.orFlag("give --allow-incomplete"))
+	case unsupported != nil:
+		s.notice(c.root, "the set may be incomplete, and is taken as it is: "+unsupported.Cause)
+		s.origin.Partial = true
 	case c.faulty > 0 && !s.spec.Sets.AllowIncomplete:
 		err := c.faults.each(func(path, cause string) error { return s.refused.add(path, refusedMember+cause) })
-		return cmp.Or(err, s.refused.add(c.root, refusedRoot+fmt.Sprintf("the set is incomplete, so none of it is taken: %d of its %d members are at fault; "+
-			"wait for its writer to finish%s", c.faulty, c.chosen, c.orFlag("give --allow-incomplete"))))
+		return cmp.Or(err, s.refused.add(c.root, refusedRoot+c.shortfall("so none of it is taken")+"; "+c.remedy()))
 	}
 	s.warn(c, root)
 	if err := cmp.Or(s.note(c, root, true), c.faults.each(func(path, cause string) error { s.notice(path, cause); return nil })); err != nil {
@@ -157,7 +188,7 @@ func (s *Source) warn(c *choice, root fileset.Member) {
 		s.notice(c.root, c.absolute.warning(c.set))
 	}
 	if c.faulty > 0 {
-		s.notice(c.root, fmt.Sprintf("the set is incomplete, and is taken as it is: %d of its %d members are at fault", c.faulty, c.chosen))
+		s.notice(c.root, c.shortfall("and is taken as it is"))
 	}
 	if c.passed > 0 {
 		s.notice(c.root, fmt.Sprintf("the copy is partial: it has %d of the set's %d members", c.chosen, c.chosen+c.passed))
@@ -169,18 +200,17 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 	if m.State == fileset.Absent {
 		return nil
 	}
-	if !s.wants(m) {
-		if !m.Again {
-			c.passed++
-		}
+	wanted := s.wanted(m)
+	if !m.Again {
+		c.chosen, c.passed = c.chosen+wanted, c.passed+1+m.More-wanted
+	}
+	if wanted == 0 {
 		return nil
 	}
 	if m.Detour {
 		return c.refuseDetour(m.Path)
 	}
-	if c.absolute.add(m); !m.Again {
-		c.chosen++
-	}
+	c.absolute.add(m)
 	s.noteRestless(c, m.Path)
 	path := m.Path
 	if m.State == fileset.Outside {
@@ -192,7 +222,11 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 	}
 	// One that cannot be opened fails when it is read, and holds its root back then.
 	if m.State.Fault() && m.State != fileset.Unreadable {
-		if c.faulty++; c.faulty <= maxNamed {
+		c.faulty, c.named = c.faulty+wanted, c.named+1
+		if m.State == fileset.Unsupported {
+			c.unsupported++
+		}
+		if c.named <= maxNamed {
 			if err := c.faults.add(path, "a member of "+job.Printable(c.root)+", and "+causeOf(m)); err != nil {
 				return err
 			}
@@ -205,8 +239,18 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 	return s.note(c, m, m.Height > 0)
 }
 
-func (s *Source) wants(m fileset.Member) bool {
-	return s.spec.Sets.Takes(m.Piece) && (!job.ValidPath(m.Path) || !s.rules.ExcludesMember(m.Path))
+// wanted counts the members that the job takes, of those for which m stands.
+func (s *Source) wanted(m fileset.Member) int {
+	if job.ValidPath(m.Path) && s.rules.ExcludesMember(m.Path) {
+		return 0
+	}
+	last := m.Piece
+	if m.More > 0 && m.Piece != fileset.Always {
+		last = m.LastPiece
+	}
+	// Each number may have several files, as a rank has one for each field.
+	numbers := last - m.Piece + 1
+	return (s.spec.Sets.Taken(m.Piece, last)*(1+m.More) + numbers - 1) / numbers
 }
 
 func (s *Source) note(c *choice, m fileset.Member, isRoot bool) error {

@@ -34,6 +34,8 @@ const (
 	maxShownFaults = 10
 )
 
+var statesThatHideMembers = []string{fileset.Damaged.String(), fileset.Unsupported.String(), fileset.Unreadable.String()}
+
 // SetReport shows an operation on sets. It is used by one goroutine at a time.
 type SetReport struct {
 	opts    Options
@@ -75,11 +77,12 @@ type memberObject struct {
 }
 
 type setInfoObject struct {
-	Format     string `json:"format"`
-	Members    int64  `json:"members"`
-	Bytes      int64  `json:"bytes"`
-	Faults     int64  `json:"faults"`
-	Unmeasured int64  `json:"presence_only"`
+	Format      string `json:"format"`
+	Members     int64  `json:"members"`
+	Bytes       int64  `json:"bytes"`
+	Faults      int64  `json:"faults"`
+	Unmeasured  int64  `json:"presence_only"`
+	Unsupported int64  `json:"unsupported,omitempty"`
 }
 
 type setObject struct {
@@ -146,7 +149,7 @@ func (r *SetReport) member(e job.SetEvent) {
 	}
 	r.print("", object)
 	absent := e.State == fileset.Absent.String()
-	r.short = r.short || e.State == fileset.Damaged.String() || e.State == fileset.Unreadable.String()
+	r.short = r.short || slices.Contains(statesThatHideMembers, e.State)
 	if r.faults++; !e.Fault {
 		r.faults--
 	} else if r.view == SetFaults || r.faults <= maxShownFaults {
@@ -212,13 +215,23 @@ func (r *SetReport) ended(e job.SetEvent) {
 		total = job.Printable(e.Path) + ": " + describeSet(e.Set) + "\n"
 	}
 	if r.print(total, setObject{"set", newJSONPath(e.Path), setInfoObject(*e.Set)}); r.view != SetFaults && r.faults > 0 {
-		r.say("", e.Path, fmt.Sprintf("the set is incomplete; `haul set check` names the members at fault (%d)", r.faults))
+		r.say("", e.Path, fmt.Sprintf("the set %s incomplete; `haul set check` names the members at fault (%d)", isOrMayBe(e.Set), e.Set.Faults))
 	}
+}
+
+// isOrMayBe is the verb before "incomplete".
+func isOrMayBe(s *job.SetInfo) string {
+	if s.Faults == s.Unsupported {
+		return "may be"
+	}
+	return "is"
 }
 
 func describeSet(s *job.SetInfo) string {
 	text := fmt.Sprintf("%s, %s, %s", job.Printable(s.Format), plural(s.Members, "member"), size(s.Bytes))
 	switch {
+	case s.Faults > 0 && s.Faults == s.Unsupported:
+		return fmt.Sprintf("%s, may be incomplete (%d not supported)", text, s.Unsupported)
 	case s.Faults > 0:
 		return fmt.Sprintf("%s, incomplete (%d at fault)", text, s.Faults)
 	case s.Unmeasured > 0:

@@ -62,7 +62,7 @@ func (l *lister) binaryMember(ref format.Ref) error {
 		return nil
 	}
 	ref.Opaque = true
-	sidecar := format.Ref{Name: ref.Name + sidecarSuffix, Piece: ref.Piece, Opaque: true}
+	sidecar := format.Ref{Name: ref.Name + sidecarSuffix, Piece: ref.Piece, Opaque: true, More: ref.More, LastPiece: ref.LastPiece}
 	for _, name := range ref.Elsewhere {
 		sidecar.Elsewhere = append(sidecar.Elsewhere, name+sidecarSuffix)
 	}

@@ -95,19 +95,22 @@ func (l *lister) numbered() error {
 	if !names.Numbered {
 		return l.member(stored, 0)
 	}
-	for n := range count.numbers[0] {
-		if err := l.member(names.Name(n), int(n)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return l.root.Series(format.Series{End: count.numbers[0], Emit: l.emitMember, Ref: func(n int64) format.Ref {
+		return l.refTo(names.Name(n), int(n))
+	}})
 }
 
-func (l *lister) member(name string, piece int) error {
+func (l *lister) member(name string, piece int) error { return l.emitMember(l.refTo(name, piece)) }
+
+func (l *lister) refTo(name string, piece int) format.Ref {
+	return format.Ref{Name: name, Piece: piece, Elsewhere: l.undoubled(name)}
+}
+
+func (l *lister) emitMember(ref format.Ref) error {
+	name := ref.Name
 	if err := text.CheckName(name); err != nil {
 		return err
 	}
-	ref := format.Ref{Name: name, Piece: piece, Elsewhere: l.undoubled(name)}
 	isBinary := l.protocol == "conduit_bin" || l.protocol == "" && strings.HasSuffix(name, ".conduit_bin")
 	if isBinary && name != l.root.Name {
 		return l.binaryMember(ref)

@@ -110,8 +110,6 @@ type Ref struct {
 	Opaque bool
 	// Incidental says that it only lies in the set's directory, and may be anything.
 	Incidental bool
-	// HDF5 says that only the HDF5 library opens it, so that it must be an HDF5 file.
-	HDF5 bool
 	// More counts the absent files that follow this absent one, up to the one numbered
 	// LastPiece. The walker sets both, and a reader passes them on.
 	More, LastPiece int
@@ -131,8 +129,6 @@ type Info struct {
 	Format string
 	// NameMatters says that the set breaks if the root is renamed.
 	NameMatters bool
-	// LinksRead says that a format which is built on HDF5 has emitted the file's external links too.
-	LinksRead bool
 }
 
 // The kinds of failure, for errors.Is.

@@ -120,10 +120,11 @@ func (r *reader) readFamily(file *hdf5.File) error {
 		return err
 	}
 	lengthOf := func(piece int64) int64 { return min(driver.PieceSize, driver.Size-piece*driver.PieceSize) }
-	for piece := int64(1); piece < count; piece++ {
-		if err := r.emit(format.Ref{Name: t.name(piece), Length: lengthOf(piece), Piece: int(piece), Opaque: true}); err != nil {
-			return err
-		}
+	err = r.root.Series(format.Series{First: 1, End: count, Emit: r.emit, Ref: func(piece int64) format.Ref {
+		return format.Ref{Name: t.name(piece), Length: lengthOf(piece), Piece: int(piece), Opaque: true}
+	}})
+	if err != nil {
+		return err
 	}
 	return r.walkJoined(file, min(r.root.Size(), driver.Size/count)*count, func(address uint64) (string, int64, int64) {
 		if address >= uint64(driver.Size) {

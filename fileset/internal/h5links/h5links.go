@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"path"
+	"strings"
 
 	"haul/fileset/internal/format"
 	"haul/fileset/internal/hdf5"
@@ -24,6 +25,8 @@ type reader struct {
 	others []Reader
 	root   *format.Root
 	info   format.Info
+	// linkPiece is the Piece of what HDF5 itself refers to. Another format has numbers of its own.
+	linkPiece int
 	// refs and nameBytes count what was emitted or looked at.
 	refs, nameBytes int64
 	// blocks is how many were emitted for each pattern.
@@ -37,9 +40,9 @@ type reader struct {
 // a file that names none is of the format "hdf5".
 //
 // Each of others is tried first, on the whole of a file that is spread over
-// several. One that does not return format.ErrOther speaks for the contents.
+// several. One that does not return format.ErrOther names the format.
 func ReadHDF5(root *format.Root, file *hdf5.File, others ...Reader) (format.Info, error) {
-	r := &reader{root: root, others: others}
+	r := &reader{root: root, others: others, linkPiece: format.Auto}
 	var err error
 	switch driver := file.Driver(); {
 	case driver.Size > driver.PieceSize:
@@ -60,7 +63,12 @@ func (r *reader) readContents(whole *hdf5.File) error {
 	for _, other := range r.others {
 		if info, err := other(r.root, whole); !errors.Is(err, format.ErrOther) {
 			r.info.Format, r.info.NameMatters = info.Format, r.info.NameMatters || info.NameMatters
-			return err
+			// Silo's reader has been through all the links already.
+			if err != nil || strings.HasPrefix(info.Format, "silo") {
+				return err
+			}
+			r.linkPiece = format.Always
+			break
 		}
 	}
 	return whole.Walk(r)
@@ -107,13 +115,13 @@ func (r *reader) elsewhere(name string) []string {
 // ExternalLink is part of hdf5.Visitor.
 func (r *reader) ExternalLink(file string) error {
 	r.found("hdf5-extlink")
-	return r.emit(format.Ref{Name: file, Elsewhere: r.elsewhere(file), Piece: format.Auto})
+	return r.emit(format.Ref{Name: file, Elsewhere: r.elsewhere(file), Piece: r.linkPiece})
 }
 
 // RawSlot is part of hdf5.Visitor.
 func (r *reader) RawSlot(slot hdf5.Slot) error {
 	r.found("hdf5-external-raw")
-	ref := format.Ref{Name: slot.File, Length: slot.End, Piece: format.Auto, Opaque: true}
+	ref := format.Ref{Name: slot.File, Length: slot.End, Piece: r.linkPiece, Opaque: true}
 	if slot.End == 0 {
 		ref.Need = format.Nothing
 	}

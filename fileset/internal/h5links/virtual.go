@@ -47,7 +47,7 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 		return err
 	}
 	if len(pattern) == 1 {
-		return r.emit(format.Ref{Name: pattern[0], Elsewhere: r.elsewhere(pattern[0]), Piece: format.Auto})
+		return r.emit(format.Ref{Name: pattern[0], Elsewhere: r.elsewhere(pattern[0]), Piece: r.linkPiece})
 	}
 	if err := format.CheckCount(source.Blocks, "blocks in a virtual dataset"); err != nil {
 		return err
@@ -74,13 +74,10 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 	if count == 0 { // Nothing is written yet, and nothing says that it should be.
 		count, need = 1, format.Nothing
 	}
-	for block := done; block < count; block++ {
+	return r.root.Series(format.Series{First: done, End: count, Emit: r.emit, Ref: func(block int64) format.Ref {
 		name := pattern.name(block)
-		if err := r.emit(format.Ref{Name: name, Elsewhere: r.elsewhere(name), Need: need, Piece: int(block)}); err != nil {
-			return err
-		}
-	}
-	return nil
+		return format.Ref{Name: name, Elsewhere: r.elsewhere(name), Need: need, Piece: int(block)}
+	}})
 }
 
 // nextGap returns the first block, from the given one, that has no file. The library stops there.

@@ -36,7 +36,7 @@ func Read(root *format.Root) (format.Info, error) {
 				return err
 			}
 			sets++
-			return set.emit(emit, stem)
+			return set.emit(root, emit, stem)
 		})
 	})
 	switch {
@@ -91,7 +91,7 @@ func readPath(json *text.JSON, owner string, paths *[]pattern.Printf) error {
 	return err
 }
 
-func (d *dataset) emit(emit func(format.Ref) error, stem string) error {
+func (d *dataset) emit(root *format.Root, emit func(format.Ref) error, stem string) error {
 	if d.ranks == 0 || len(d.mesh) == 0 {
 		return format.Unsupported("it has no mesh, or no number of domains")
 	}
@@ -102,16 +102,21 @@ func (d *dataset) emit(emit func(format.Ref) error, stem string) error {
 	if err := format.CheckCount(d.ranks*int64(len(paths)), "files"); err != nil {
 		return err
 	}
-	for rank := range d.ranks {
-		for _, names := range paths {
-			ref := format.Ref{Name: names.Name(rank), Piece: int(rank), Opaque: true}
-			if !names.Numbered {
-				ref.Piece = format.Always
-			}
-			ref.Elsewhere = pattern.Beside(ref.Name, stem)
-			if err := emit(ref); err != nil {
-				return err
-			}
+	for _, names := range paths {
+		refTo := func(rank int64) format.Ref {
+			name := names.Name(rank)
+			return format.Ref{Name: name, Elsewhere: pattern.Beside(name, stem), Piece: int(rank), Opaque: true}
+		}
+		var err error
+		if names.Numbered {
+			err = root.Series(format.Series{End: d.ranks, Ref: refTo, Emit: emit})
+		} else {
+			shared := refTo(0)
+			shared.Piece = format.Always
+			err = emit(shared)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
