@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"haul/internal/auth"
@@ -25,7 +26,7 @@ import (
 	"haul/negotiate"
 )
 
-// connectLimit bounds connecting and the TLS handshake, together.
+// connectLimit bounds connecting, and then the TLS handshake.
 const connectLimit = 10 * time.Second
 
 // handshakeRepeat is what a lost packet adds to the round trip that TCP's handshake measures.
@@ -41,6 +42,9 @@ type DialOptions struct {
 	Patience time.Duration
 	Login    *auth.Login
 	Clear    bool
+	// Crowded says that the server has turned this client away as busy. Its silence then
+	// means the same, and lanes wait for the answer to the login and begin few.
+	Crowded bool
 	// Lanes fixes their number. Zero tunes it, and NoLanes opens none.
 	Lanes int
 	// Transport, unless empty, is the only one that may carry data.
@@ -101,29 +105,26 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	if kept := o.Keeper.take(ctx, &o); kept != nil {
 		return o.Keeper.resume(ctx, o, kept)
 	}
+	route := o.Routes[0]
+	socket, rtt, err := connectControl(ctx, route)
+	if err != nil {
+		return nil, o.failure(ctx, err)
+	}
 	handshakeCtx, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
-	route := o.Routes[0]
-	socket, rtt, err := tcp.DialFrom(handshakeCtx, route.Local, route.Remote)
-	if err == nil && rtt >= handshakeRepeat { // the round trip sizes the whole session, so it is worth a second look
-		socket.Close()
-		socket, rtt, err = tcp.DialFrom(handshakeCtx, route.Local, route.Remote)
-	}
-	if err != nil {
-		return nil, unreachable(ctx, route.Remote, err)
-	}
 	host, _, _ := net.SplitHostPort(cmp.Or(o.Server, route.Remote))
-	secure := tls.Client(&tcp.Conn{TCPConn: socket, BeforeRead: func() error { return awaitTLS(socket) }}, o.Login.TLS(host))
+	conn := newLoginConn(socket)
+	secure := tls.Client(conn, o.Login.TLS(host))
 	d, s, err := newDialer(o, newControlStream(secure, socket), rtt)
 	if err != nil {
 		socket.Close()
 		return nil, err
 	}
 	d.sameHost, d.hello.Keep = tcp.SameHost(socket), o.Keeper != nil
-	d.awaitSwitch = sync.OnceValue(func() error { return awaitSwitch(patientReader{s}) })
+	d.awaitSwitch = sync.OnceValue(func() error { return conn.explain(awaitSwitch(patientReader{s})) })
 	d.openTCP(ctx, s) // beside the login, so that all are ready together
 	if err = d.offer(s, s.LocalAddr()); err == nil {
-		err = d.login(handshakeCtx, s, socket, secure)
+		err = conn.explain(d.login(handshakeCtx, s, socket, secure))
 	}
 	if err == nil && o.Keeper != nil {
 		err = o.Keeper.adopt(s)
@@ -135,10 +136,29 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 		s.rdma.close()
 		s.lanes.close()
 		socket.Close()
-		return nil, unreachable(ctx, route.Remote, err)
+		return nil, o.failure(ctx, err)
 	}
 	d.describePath(s, socket)
 	return s, nil
+}
+
+func connectControl(ctx context.Context, route Route) (*net.TCPConn, time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectLimit)
+	defer cancel()
+	socket, rtt, err := tcp.DialFrom(ctx, route.Local, route.Remote)
+	if err == nil && rtt >= handshakeRepeat { // the round trip sizes the whole session, so it is worth a second look
+		socket.Close()
+		return tcp.DialFrom(ctx, route.Local, route.Remote)
+	}
+	return socket, rtt, err
+}
+
+// failure words why a login got no further. A refused connection is never taken for a busy server.
+func (o *DialOptions) failure(ctx context.Context, err error) error {
+	if o.Crowded && (timedOut(err) || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
+		err = busy("it has not answered")
+	}
+	return unreachable(ctx, o.Routes[0].Remote, err)
 }
 
 // newDialer begins a client's session, with a new id and secret, on a stream that has TCP's addresses.

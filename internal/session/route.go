@@ -98,10 +98,5 @@ func (s *Session) Routes() []Route { return s.client.Routes }
 
 // Welcomed reports whether the server has accepted the client's login.
 func (s *Session) Welcomed() bool {
-	select {
-	case <-s.client.welcomed:
-		return true
-	default:
-		return false
-	}
+	return s.client.isWelcomed()
 }

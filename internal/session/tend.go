@@ -27,6 +27,10 @@ const (
 	tendEvery = 25 * time.Millisecond
 	// redialPause holds a failed lane's place, so that a refusal is not hammered.
 	redialPause = 500 * time.Millisecond
+	// spareRedialPause replaces it while other lanes are open, as the server is then short of room for more.
+	spareRedialPause = 4 * redialPause
+	// At a crowded server a job has crowdedLanes until it has moved crowdedBytes. More would cost a short job more in handshakes than they carry.
+	crowdedLanes, crowdedBytes = 2, 1 << 20
 )
 
 // tender keeps up a client's lanes of one transport, TCP or QUIC, on one path.
@@ -45,6 +49,8 @@ type tender struct {
 	opening atomic.Int32
 	// failure is the last lane's, if that did not open.
 	failure atomic.Pointer[error]
+	// crowded says that the server has had no room for this client's login, or for lanes ahead of it.
+	crowded atomic.Bool
 	// crossed is closed when the first lane is open.
 	crossed  chan struct{}
 	crossing sync.Once
@@ -58,6 +64,7 @@ type tender struct {
 func (d *dialer) newTender(ctx context.Context, s *Session, name, path string, dial func(context.Context, uint32) (transport.Lane, error)) *tender {
 	t := &tender{dialer: d, session: s, name: name, path: path, most: negotiate.MaxLanes / len(d.Routes), dial: dial, crossed: make(chan struct{})}
 	t.ctx, t.stop = context.WithCancel(ctx)
+	t.crowded.Store(d.Crowded)
 	if d.Lanes == 0 {
 		t.topUp(negotiate.InitialLanes(s.rtt))
 	} else {
@@ -116,24 +123,62 @@ func (t *tender) report(open int) {
 	}
 }
 
+func (d *dialer) isWelcomed() bool {
+	select {
+	case <-d.welcomed:
+		return true
+	default:
+		return false
+	}
+}
+
+// allowed is the most lanes to have now.
+func (t *tender) allowed() int {
+	switch {
+	case !t.crowded.Load():
+		return t.most
+	case !t.isWelcomed():
+		return 0
+	case t.session.tunerSample().Bytes < crowdedBytes:
+		return min(t.most, crowdedLanes)
+	}
+	t.crowded.Store(false)
+	return t.most
+}
+
 func (t *tender) topUp(want int) {
 	// A lane is attached before it stops counting as opening, so this order
 	// may count it twice but cannot miss it.
 	opening := int(t.opening.Load())
 	open, _ := t.session.lanes.count(t.name, t.path)
-	for range min(want, t.most) - opening - open {
+	for range min(want, t.allowed()) - opening - open {
 		t.opening.Add(1)
 		t.openers.Go(func() {
 			defer t.opening.Add(-1)
 			if err := t.openLane(); err != nil {
 				t.lastFailure.Store(&err)
 				t.failure.Store(&err)
-				select {
-				case <-t.ctx.Done():
-				case <-time.After(redialPause):
-				}
+				t.pause()
 			}
 		})
+	}
+}
+
+// pause follows a lane that did not open. One that came before the answer to the login is opened again with that.
+func (t *tender) pause() {
+	welcomed, length := t.welcomed, redialPause
+	if t.isWelcomed() {
+		welcomed = nil
+	} else {
+		t.crowded.Store(true)
+	}
+	if open, _ := t.session.lanes.count(t.name, t.path); open > 0 {
+		length = spareRedialPause
+	}
+	select {
+	case <-t.ctx.Done():
+	case <-welcomed:
+	case <-time.After(length):
 	}
 }
 

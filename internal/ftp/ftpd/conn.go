@@ -3,7 +3,6 @@ package ftpd
 import (
 	"bufio"
 	"bytes"
-	"container/list"
 	"context"
 	"crypto/tls"
 	"encoding/hex"
@@ -28,7 +27,10 @@ const (
 	shutdownLinger = time.Second
 )
 
-var errLineTooLong = errors.New("the command line is too long")
+var (
+	errLineTooLong = errors.New("the command line is too long")
+	errDisplaced   = errors.New("the connection has made way for another")
+)
 
 // conn is a connection as goftp sees it. Only goftp's goroutine for it calls
 // its methods.
@@ -45,22 +47,30 @@ type conn struct {
 	protected bool
 	leftFTP   bool
 	isLane    bool
-	stranger  *list.Element
+	closed    bool
 
 	serverCtx context.Context
 	// loginCtx ends, and closes the socket, when a stranger's time is up.
 	loginCtx context.Context
-	expire   context.CancelFunc
+	expire   context.CancelCauseFunc
 	timeUp   *time.Timer
 	spare    func() bool
 }
 
 func newConn(ctx context.Context, d *Door, socket *net.TCPConn) *conn {
 	c := &conn{Conn: socket, door: d, socket: socket, in: bufio.NewReaderSize(socket, maxLine), serverCtx: ctx}
-	c.loginCtx, c.expire = context.WithCancel(ctx)
-	c.timeUp = time.AfterFunc(LoginLimit, c.expire)
-	c.spare = context.AfterFunc(c.loginCtx, func() { socket.Close() })
+	c.loginCtx, c.expire = context.WithCancelCause(ctx)
+	c.timeUp = time.AfterFunc(LoginLimit, func() { c.expire(nil) })
+	c.spare = context.AfterFunc(c.loginCtx, c.drop)
 	return c
+}
+
+// drop runs in a goroutine of its own. It tells a stranger that was displaced to come back.
+func (c *conn) drop() {
+	if errors.Is(context.Cause(c.loginCtx), errDisplaced) && c.socket.SetWriteDeadline(time.Now().Add(floodGrace)) == nil {
+		_, _ = io.WriteString(c.socket, wire.BusyReply)
+	}
+	c.socket.Close()
 }
 
 // Read yields at most one line, so that goftp's own buffer never holds bytes
@@ -104,7 +114,9 @@ func (c *conn) startTLS(mechanism string) {
 	c.reply("234 Go ahead with TLS")
 	secure, dataTLS, err := c.serverTLS()
 	if err != nil {
-		c.door.Logger.Info("TLS handshake failed", "client", c.socket.RemoteAddr(), "cause", err)
+		if !errors.Is(context.Cause(c.loginCtx), errDisplaced) { // Such a client comes back.
+			c.door.Logger.Info("TLS handshake failed", "client", c.socket.RemoteAddr(), "cause", err)
+		}
 		c.leftFTP = true
 		return
 	}
@@ -131,7 +143,7 @@ func (c *conn) becomeControl(string) {
 func (c *conn) client() *Client {
 	client := &Client{Conn: &controlStream{Conn: c.Conn, in: c.in}, Admitted: func() {
 		c.spare()
-		c.door.forget(c)
+		c.door.lobby.leave(c)
 	}}
 	if c.secure != nil {
 		client.TLS, client.DataTLS = new(c.secure.ConnectionState()), c.dataTLS
@@ -168,14 +180,14 @@ func (c *conn) becomeLane(session string) {
 
 // Close is goftp's only sign that it has finished with a connection. It may come twice.
 func (c *conn) Close() error {
-	if c.stranger == nil {
+	if c.closed {
 		return nil
 	}
 	c.spare()
-	c.expire()
+	c.expire(nil)
 	c.timeUp.Stop()
-	c.door.forget(c)
-	c.stranger, c.leftFTP = nil, true
+	c.door.lobby.leave(c)
+	c.closed, c.leftFTP = true, true
 	defer c.door.conns.Done()
 	if c.isLane {
 		return nil

@@ -3,7 +3,6 @@
 package ftpd
 
 import (
-	"container/list"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,10 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
+	"haul/prefork"
 )
 
 const (
@@ -23,8 +21,7 @@ const (
 	LoginLimit = 15 * time.Second
 	// typingLimit replaces it once a user is named, since a person may be asked for the password.
 	typingLimit = 2 * time.Minute
-	// MaxStrangers is how many such connections there may be. A new one
-	// displaces the oldest, so that silent ones cannot lock clients out.
+	// MaxStrangers is how many such connections there may be, given enough descriptors.
 	MaxStrangers = 2048
 
 	acceptPause = 50 * time.Millisecond
@@ -70,12 +67,12 @@ type Door struct {
 	// conns counts connections, whose goroutines goftp starts.
 	conns sync.WaitGroup
 
-	mu        sync.Mutex
-	strangers list.List // of *conn, oldest first
+	lobby *lobby
 }
 
 // Serve returns when ctx has ended and every connection is closed or handed over.
 func (d *Door) Serve(ctx context.Context) error {
+	d.lobby = newLobby(StrangerLimit())
 	defer context.AfterFunc(ctx, func() { d.Listener.Close() })()
 	err := serveFTP(listener{Listener: d.Listener, accept: func() (net.Conn, error) { return d.accept(ctx) }})
 	d.conns.Wait()
@@ -97,10 +94,11 @@ func (d *Door) accept(ctx context.Context) (net.Conn, error) {
 	for warned := false; ; warned = true {
 		socket, err := d.Listener.AcceptTCP()
 		if err == nil {
+			d.lobby.makeRoom(ctx)
 			tcp.Tune(socket)
 			d.conns.Add(1)
 			c := newConn(ctx, d, socket)
-			d.remember(c)
+			d.lobby.enter(c)
 			return c, nil
 		}
 		if errors.Is(err, net.ErrClosed) {
@@ -109,36 +107,10 @@ func (d *Door) accept(ctx context.Context) (net.Conn, error) {
 		if !warned {
 			d.Logger.Warn("cannot accept connections", "cause", err)
 		}
-		d.displaceOver(0)
+		d.lobby.displaceOverdue(0)
 		time.Sleep(acceptPause)
 	}
 }
 
-func (d *Door) remember(c *conn) {
-	d.mu.Lock()
-	c.stranger = d.strangers.PushBack(c)
-	d.mu.Unlock()
-	d.displaceOver(strangerLimit())
-}
-
-// strangerLimit leaves most descriptors to the clients that have logged in.
-var strangerLimit = sync.OnceValue(func() int {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // fails only on wrong arguments
-	return int(min(limit.Cur/4, MaxStrangers))
-})
-
-// displaceOver drops the oldest stranger if there are more than limit.
-func (d *Door) displaceOver(limit int) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.strangers.Len() > limit {
-		d.strangers.Remove(d.strangers.Front()).(*conn).expire()
-	}
-}
-
-func (d *Door) forget(c *conn) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.strangers.Remove(c.stranger)
-}
+// StrangerLimit is how many connections may be without a login. It leaves most descriptors to the clients that have one.
+func StrangerLimit() int { return max(min(prefork.DescriptorLimit()/4, MaxStrangers), 2) }
