@@ -30,6 +30,8 @@ type Sizes struct {
 	Warm       []string
 	// Most lowers Max for the accounts that it names.
 	Most map[string]int
+	// Only, unless nil, has the accounts that may have workers. The others' are retired as they become idle.
+	Only map[string]bool
 	// Sessions is how many may share a worker, which they do once no more can be started.
 	Sessions int
 	// Queue is how many may wait for room, each for up to QueueWait.
@@ -192,8 +194,10 @@ func (p *Pool[W]) place(account string) *member[W] {
 
 func (p *Pool[W]) mayStart(account string, has int) bool {
 	most, limited := p.sizes.Most[account]
-	return !p.closed && (!limited || has < most) && !time.Now().Before(p.crashes[account].until)
+	return !p.closed && p.allowed(account) && (!limited || has < most) && !time.Now().Before(p.crashes[account].until)
 }
+
+func (p *Pool[W]) allowed(account string) bool { return p.sizes.Only == nil || p.sizes.Only[account] }
 
 // add returns nil if an account that has so many workers may have no more now.
 func (p *Pool[W]) add(account string, has int) *member[W] {
@@ -238,7 +242,7 @@ func (p *Pool[W]) tend() {
 			has++
 		}
 		for _, m := range slices.Backward(idle) {
-			if unused := time.Since(m.idled); has > want && unused >= p.sizes.Idle && (has > 1 || unused >= p.sizes.KeepWarm) {
+			if unused := time.Since(m.idled); !p.allowed(account) || has > want && unused >= p.sizes.Idle && (has > 1 || unused >= p.sizes.KeepWarm) {
 				p.retire(m)
 				has--
 			}

@@ -72,14 +72,19 @@ func inProcess(far *os.File, run func(*net.UnixConn) error) error {
 	return run(socket)
 }
 
-// obeyDoor starts workers for the users of the settings, and nothing else that a door may ask.
+// obeyDoor starts workers for the users of the settings, looks up their accounts, and does nothing else that a door may ask.
 func (s *Server) obeyDoor(ctx context.Context) {
 	for {
 		request, files, err := s.door.Receive()
 		if err != nil {
 			return
 		}
-		user := s.settings.Load().Users[request.Worker]
+		if request.Recheck != nil {
+			files.Close()
+			s.children.Go(func() { s.recheck(ctx, request.Recheck) })
+			continue
+		}
+		user := s.site.Load().Users[request.Worker]
 		if user == nil || len(files) != 1 {
 			if files.Close(); request.Answer != nil && len(s.applied) == 0 {
 				s.applied <- *request.Answer

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"haul/internal/auth"
 	"haul/internal/config"
 	"haul/internal/store"
 )
@@ -17,8 +18,12 @@ func (o *Options) secrets(settings *config.Settings) []store.Secret {
 	state := config.Absolute(settings.StateDir)
 	ledger := filepath.Join(state, "tokens")
 	// What lies in the state directory is named too, since that may be a symlink, or have other names.
-	files := []string{state, ledger, certificateFile(state)}
-	patterns := []string{filepath.Join(ledger, "*"), filepath.Join(state, "*"+socketSuffix)}
+	files := []string{state, certificateFile(state)}
+	files = append(files, settings.TLSFiles...)
+	patterns := []string{filepath.Join(state, "*"+socketSuffix)}
+	for _, dir := range []string{ledger, filepath.Join(state, auth.RetiredDir), filepath.Join(state, auth.RosterDir)} {
+		files, patterns = append(files, dir), append(patterns, filepath.Join(dir, "*"))
+	}
 	if o.Config == "" {
 		token := config.Absolute(o.TokenFile)
 		files = append(files, token, token+".key")
@@ -42,3 +47,12 @@ func (o *Options) secrets(settings *config.Settings) []store.Secret {
 }
 
 func certificateFile(stateDir string) string { return filepath.Join(stateDir, "certificate.pem") }
+
+// secretsAfter also keeps hidden what the old site, which may be nil, has hidden.
+func (o *Options) secretsAfter(old *config.Site, settings *config.Settings) store.SecretList {
+	var known store.SecretList
+	if old != nil {
+		known = old.Secrets
+	}
+	return known.With(o.secrets(settings)...)
+}

@@ -27,7 +27,7 @@ import (
 type Server struct {
 	options      Options
 	log          *slog.Logger
-	settings     atomic.Pointer[config.Settings]
+	site         atomic.Pointer[config.Site]
 	tokenCreated bool
 	address      net.Addr
 	// status is nil if there is no place for it.
@@ -38,16 +38,36 @@ type Server struct {
 	applied   chan door.Answer
 	doorEnded chan struct{}
 	doorErr   error
+	// reloading orders changes to site, and guards roll.
 	reloading sync.Mutex
+	roll      *auth.Roll
 	// children owns the door and the workers, and kill ends those that are processes.
 	children sync.WaitGroup
 	kill     context.CancelFunc
 }
 
-// Check reads a site's file of settings as Listen would, and changes nothing.
+// Check reads a site's file of settings as Listen would, and changes nothing. It fails for any
+// mistake in the file, also one for which a server would only disable one user or export.
 func Check(configFile string) error {
-	_, err := config.Load(configFile, os.Geteuid() == 0)
+	_, err := Inspect(configFile)
 	return err
+}
+
+// Inspect is Check that also says why each further entry would be disabled, such as
+// a user whose account has gone or is locked, or an export whose directory is missing.
+func Inspect(configFile string) (disabled []error, err error) {
+	site, err := config.LoadSite(configFile, os.Geteuid() == 0)
+	if err != nil {
+		return nil, err
+	}
+	for _, problem := range site.Problems {
+		if problem.Mistake && err == nil {
+			err = problem.Err
+		} else {
+			disabled = append(disabled, problem.Err)
+		}
+	}
+	return disabled, err
 }
 
 // Listen checks the options, loads or creates the key, and returns once clients can
@@ -55,10 +75,11 @@ func Check(configFile string) error {
 func Listen(o Options) (*Server, error) {
 	o.Log = cmp.Or(o.Log, io.Discard)
 	s := &Server{options: o, applied: make(chan door.Answer, 1), doorEnded: make(chan struct{})}
-	settings, err := s.load()
+	site, err := s.load()
 	if err != nil {
 		return nil, err
 	}
+	settings := site.Settings
 	s.log = door.NewLogger(o.Log, settings.JSONLog)
 	files := make(handover)
 	defer files.close()
@@ -66,7 +87,7 @@ func Listen(o Options) (*Server, error) {
 		return nil, err
 	}
 	if err = s.startDoor(settings.Account); err == nil {
-		if err = s.apply(settings, files); err != nil {
+		if err = s.apply(site, files); err != nil {
 			s.stop()
 		}
 	}
@@ -79,11 +100,12 @@ func Listen(o Options) (*Server, error) {
 	return s, nil
 }
 
-func (s *Server) load() (settings *config.Settings, err error) {
+func (s *Server) load() (site *config.Site, err error) {
 	o := &s.options
 	var identity *auth.Identity
 	if o.Config == "" {
-		if settings, err = o.settings(); err == nil {
+		site = new(config.Site)
+		if site.Settings, err = o.settings(); err == nil {
 			o.TokenFile, err = o.tokenFile()
 		}
 		if err == nil {
@@ -91,14 +113,14 @@ func (s *Server) load() (settings *config.Settings, err error) {
 		}
 	} else if root := os.Geteuid() == 0; root && !forking {
 		err = errNeedsChildren
-	} else if settings, err = config.Load(o.Config, root); err == nil {
-		identity, err = auth.LoadKey(config.KeyFile(settings.StateDir))
+	} else if site, err = config.LoadSite(o.Config, root); err == nil {
+		identity, err = auth.LoadKey(config.KeyFile(site.StateDir))
 	}
 	if err != nil {
 		return nil, err
 	}
-	settings.Identity = *identity
-	return settings, nil
+	site.Identity = *identity
+	return site, nil
 }
 
 // handover has what the door gets with its settings.
@@ -141,7 +163,8 @@ func (s *Server) open(settings *config.Settings, files handover) error {
 }
 
 // apply returns once the door goes by the settings.
-func (s *Server) apply(settings *config.Settings, files handover) error {
+func (s *Server) apply(site *config.Site, files handover) error {
+	settings := site.Settings
 	if settings.AuditFile != "" {
 		audit, err := os.OpenFile(settings.AuditFile, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 		if err != nil {
@@ -152,17 +175,20 @@ func (s *Server) apply(settings *config.Settings, files handover) error {
 	if len(settings.Chain) == 0 {
 		publishCertificate(settings)
 	}
+	settings.Secrets = s.options.secretsAfter(s.site.Load(), settings)
+	s.reportProblems(site, nil)
+	s.bindTokens(settings)
 	instruction := &door.Instruction{Settings: settings}
 	var handed []syscall.Conn
 	for purpose, file := range files {
 		instruction.Files, handed = append(instruction.Files, purpose), append(handed, file)
 	}
-	old := s.settings.Swap(settings)
+	old := s.site.Swap(site)
 	_ = s.door.Send(instruction, handed...) // the door has ended, then
 	select {
 	case answer := <-s.applied:
 		if answer.Failure != "" {
-			s.settings.Store(old)
+			s.site.Store(old)
 			return errors.New(answer.Failure)
 		}
 		return nil
@@ -186,11 +212,12 @@ func (s *Server) TokenFile() string { return s.options.TokenFile }
 func (s *Server) TokenCreated() bool { return s.tokenCreated }
 
 // Reload reads the settings and certificates again, and reopens the audit log.
-// Jobs go on. If anything is wrong, it logs and returns that, and the old ones stay.
+// Jobs go on, unless they have lost their user or a right that they use. A wrong user or export is
+// logged and disabled. If anything else is wrong, it logs and returns that, and the old settings stay.
 func (s *Server) Reload() error {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
-	old, files := s.settings.Load(), make(handover)
+	old, files := s.site.Load(), make(handover)
 	defer files.close()
 	fresh := &Server{options: s.options}
 	settings, err := fresh.load()
@@ -212,7 +239,7 @@ func (s *Server) Reload() error {
 	return err
 }
 
-func fixed(s *config.Settings) string {
+func fixed(s *config.Site) string {
 	return fmt.Sprintln(s.Listen, s.Metrics, s.Account, s.StateDir, s.JSONLog)
 }
 

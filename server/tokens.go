@@ -74,16 +74,19 @@ func (o *Options) issuer(record *auth.Issued, rights access.Rights) (*auth.Ident
 		identity, _, err := auth.LoadIdentity(file)
 		return identity, err
 	}
-	settings, err := config.Load(o.Config, os.Geteuid() == 0)
+	settings, err := config.LoadSite(o.Config, os.Geteuid() == 0)
 	if err != nil {
 		return nil, err
 	}
 	user := settings.Users[record.User]
-	if user == nil {
+	if disabled := settings.Disabled[record.User]; disabled != nil {
+		return nil, usage(fmt.Sprintf("the user %q is disabled, as %s", record.User, disabled.Disabled), "`haul serve --config FILE --check` says more")
+	} else if user == nil {
 		return nil, usage(fmt.Sprintf("the settings have no user %q", record.User), "name one with --user")
 	} else if !slices.ContainsFunc(user.View.Narrow(record.Path, rights), func(m access.Mount) bool { return m.Rights != 0 }) {
 		return nil, usage(fmt.Sprintf("%s has no export at /%s with any of those rights", record.User, record.Path), "begin --path with the name of one")
 	}
+	record.UID, record.Node = user.Holder().UID, o.node()
 	return auth.LoadKey(config.KeyFile(settings.StateDir))
 }
 

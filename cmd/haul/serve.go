@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -110,10 +111,18 @@ func serveSite(cmd *cobra.Command, args []string, file string, check bool) (err 
 	case !check:
 		return serve(cmd, server.Options{Config: file})
 	}
-	if err := server.Check(file); err != nil {
+	disabled, err := server.Inspect(file)
+	for _, why := range disabled {
+		fmt.Fprintln(cmd.ErrOrStderr(), "haul: warning:", job.AsError(why))
+	}
+	if err != nil {
 		return job.AsError(err)
 	}
-	fmt.Fprintln(cmd.OutOrStdout(), job.Printable(file)+": the settings are good")
+	verdict := "the settings are good"
+	if len(disabled) > 0 {
+		verdict = "the settings can be used, with " + english.Plural(len(disabled), "entry", "entries") + " disabled"
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), job.Printable(file)+": "+verdict)
 	return nil
 }
 
@@ -144,19 +153,19 @@ func serve(cmd *cobra.Command, o server.Options) error {
 	defer steering.Wait()
 	defer stop()
 	steering.Go(func() {
-		for {
+		for stopping := cmd.Context().Done(); ; {
 			select {
 			case <-reloads:
 				tellSystemd(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
 				_ = srv.Reload() // it logs what is wrong
 				tellSystemd(daemon.SdNotifyReady)
-			case <-cmd.Context().Done():
+			case <-stopping:
 				if tellSystemd(daemon.SdNotifyStopping); errors.Is(context.Cause(cmd.Context()), signalError(syscall.SIGTERM)) {
 					srv.Drain()
 				} else {
 					stop()
 				}
-				return
+				stopping = nil // A reload can still take a right away from a job that is left to finish.
 			case <-serving.Done():
 				return
 			}

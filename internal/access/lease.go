@@ -16,7 +16,7 @@ type Lease struct {
 	mu    sync.Mutex
 	view  View
 	peers Peers
-	// used and reached are what the session has been allowed since its last Grant.
+	// used and reached are what the session has been allowed so far.
 	used    map[place]Rights
 	reached map[netip.Addr]bool
 }
@@ -40,12 +40,10 @@ func NewLease(view View, peers Peers) *Lease {
 	return &Lease{view: view, peers: peers, used: make(map[place]Rights), reached: make(map[netip.Addr]bool)}
 }
 
-// Grant returns login with the present rights, for a session that begins. It forgets what earlier ones used.
+// Grant returns login with the present rights, for a session that begins.
 func (l *Lease) Grant(login Login) Login {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	clear(l.used)
-	clear(l.reached)
 	login.View, login.Peers, login.Lease = slices.Clone(l.view), l.peers, l
 	for i := range login.View {
 		login.View[i].Lease = l
@@ -53,24 +51,31 @@ func (l *Lease) Grant(login Login) Login {
 	return login
 }
 
-// Renew replaces the rights. It reports whether the session still has all that it has used.
-func (l *Lease) Renew(ctx context.Context, view View, peers Peers) bool {
+// Release forgets what a session that has ended used. A kept login may begin another.
+func (l *Lease) Release() {
 	l.mu.Lock()
-	samePeers := slices.Equal(peers, l.peers)
+	defer l.mu.Unlock()
+	clear(l.used)
+	clear(l.reached)
+}
+
+// Renew replaces the rights at once. The function that it returns reports whether the
+// session still has all that it has used, and may take as long as looking up a host's name.
+func (l *Lease) Renew(view View, peers Peers) (stillHeld func(context.Context) bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held := len(view) > 0 || len(l.view) == 0
+	for p, rights := range l.used {
+		held = held && rights&^view.rightsAt(p) == 0
+	}
+	var inDoubt []netip.Addr
+	if !slices.Equal(peers, l.peers) {
+		inDoubt = slices.Collect(maps.Keys(l.reached))
+	}
 	l.view, l.peers = view, peers
-	used, reached := maps.Clone(l.used), maps.Clone(l.reached)
-	l.mu.Unlock()
-	for p, rights := range used {
-		if rights&^view.rightsAt(p) != 0 {
-			return false
-		}
+	return func(ctx context.Context) bool {
+		return held && !slices.ContainsFunc(inDoubt, func(address netip.Addr) bool { return !peers.Allow(ctx, address) })
 	}
-	for address := range reached {
-		if !samePeers && !peers.Allow(ctx, address) {
-			return false
-		}
-	}
-	return true
 }
 
 // use notes that the session takes rights in a mount, or refuses those that it has lost. A nil lease never changes.

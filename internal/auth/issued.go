@@ -78,6 +78,9 @@ type Issued struct {
 	Version int `json:"version"`
 	Verifier
 	User string `json:"user,omitempty"`
+	// UID, unless 0, is that of the user's account when the token was made, and Node the site's server that made it.
+	UID  uint32 `json:"uid,omitempty"`
+	Node string `json:"node,omitempty"`
 	// Path, unless empty, is all that it reaches. Rights is a list such as "read,write".
 	Path    string    `json:"path,omitempty"`
 	Rights  string    `json:"rights"`

@@ -1,13 +1,16 @@
 package config
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"haul/prefork"
 )
@@ -21,37 +24,138 @@ type directory struct {
 type systemAccount struct {
 	prefork.Account
 	home string
+	// barred, unless empty, says why the account may not log in, as in "is locked".
+	barred string
 }
+
+// overflowUID is nobody's. Some systems ship that account expired, which is no decision about a user.
+const overflowUID = 65534
 
 // lookUp also takes UID:GID for an account. It asks getent, since without
 // cgo os/user would miss the accounts that a site keeps in LDAP.
-func lookUp(accounts, groups []string) (*directory, error) {
-	system := &directory{accounts: make(map[string]systemAccount), groups: make(map[string]uint32)}
-	for _, text := range accounts {
-		if ids := numbers(strings.Split(text, ":")); len(ids) == 2 {
-			system.accounts[text] = systemAccount{Account: prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}}
+func lookUp(ctx context.Context, accounts, groups []string, root bool) (*directory, error) {
+	system := &directory{groups: make(map[string]uint32)}
+	entries, err := getent(ctx, "group", groups)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if fields := strings.Split(entry, ":"); len(fields) >= 3 && len(numbers(fields[2:3])) == 1 {
+			system.groups[fields[0]] = numbers(fields[2:3])[0]
 		}
 	}
-	return system, errors.Join(
-		getent("passwd", accounts, func(line string) {
-			if fields := strings.Split(line, ":"); len(fields) >= 6 && len(numbers(fields[2:4])) == 2 {
-				ids := numbers(fields[2:4])
-				system.accounts[fields[0]] = systemAccount{prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}, fields[5]}
-			}
-		}),
-		getent("initgroups", accounts, func(line string) {
-			name, ids, _ := strings.Cut(line, " ")
-			if account, ok := system.accounts[name]; ok {
-				account.Groups = slices.Compact(slices.Sorted(slices.Values(append(numbers(strings.Fields(ids)), account.GID))))
-				system.accounts[name] = account
-			}
-		}),
-		getent("group", groups, func(line string) {
-			if fields := strings.Split(line, ":"); len(fields) >= 3 && len(numbers(fields[2:3])) == 1 {
-				system.groups[fields[0]] = numbers(fields[2:3])[0]
-			}
-		}),
-	)
+	system.accounts, err = lookUpAccounts(ctx, accounts, root)
+	return system, err
+}
+
+// lookUpAccounts leaves out the names that the system does not know. Only root can tell that an account is barred.
+func lookUpAccounts(ctx context.Context, accounts []string, root bool) (map[string]systemAccount, error) {
+	found := make(map[string]systemAccount)
+	keys := slices.Clone(accounts)
+	for i, text := range accounts {
+		if ids := numbers(strings.Split(text, ":")); len(ids) == 2 {
+			found[text] = systemAccount{Account: prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}}
+			keys[i] = fmt.Sprint(ids[0])
+		}
+	}
+	named, err := readPasswd(ctx, keys)
+	if err == nil {
+		err = addGroups(ctx, named)
+	}
+	if err == nil && root {
+		err = addShadow(ctx, named)
+	}
+	if err != nil {
+		return nil, err
+	}
+	barredByUID := make(map[uint32]string)
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		barredByUID[named[name].UID] = named[name].barred
+	}
+	for _, text := range accounts {
+		account, known := found[text]
+		if known {
+			account.barred = barredByUID[account.UID]
+		} else {
+			account, known = named[text]
+		}
+		if account.UID == overflowUID {
+			account.barred = ""
+		}
+		if known {
+			found[text] = account
+		}
+	}
+	return found, nil
+}
+
+// readPasswd takes names and user ids, and returns the accounts by name.
+func readPasswd(ctx context.Context, keys []string) (map[string]systemAccount, error) {
+	entries, err := getent(ctx, "passwd", keys)
+	named := make(map[string]systemAccount)
+	for _, entry := range entries {
+		if fields := strings.Split(entry, ":"); len(fields) >= 6 && len(numbers(fields[2:4])) == 2 {
+			ids := numbers(fields[2:4])
+			named[fields[0]] = systemAccount{prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}, fields[5], barredBy(fields[:2], time.Now())}
+		}
+	}
+	return named, err
+}
+
+func addGroups(ctx context.Context, named map[string]systemAccount) error {
+	entries, err := getent(ctx, "initgroups", slices.Collect(maps.Keys(named)))
+	for _, entry := range entries {
+		name, ids, _ := strings.Cut(entry, " ")
+		if account, ok := named[name]; ok {
+			account.Groups = slices.Compact(slices.Sorted(slices.Values(append(numbers(strings.Fields(ids)), account.GID))))
+			named[name] = account
+		}
+	}
+	return err
+}
+
+func addShadow(ctx context.Context, named map[string]systemAccount) error {
+	entries, err := getent(ctx, "shadow", slices.Collect(maps.Keys(named)))
+	for _, entry := range entries {
+		fields := strings.Split(entry, ":")
+		if account, ok := named[fields[0]]; ok && account.barred == "" {
+			account.barred = barredBy(fields, time.Now())
+			named[fields[0]] = account
+		}
+	}
+	return err
+}
+
+// barredBy says why the fields of a shadow(5) entry forbid a login, or returns "".
+//
+// sshd takes any password that begins with "!" for a lock. But useradd writes a bare "!" for an account
+// that never had a password, and sshd with PAM admits that by key. So only a locked hash counts.
+// The dates are read as pam_unix reads them. A password that only has to be changed bars nothing.
+func barredBy(fields []string, now time.Time) string {
+	const password, lastChange, maxAge, inactivity, expiry = 1, 2, 4, 6, 7
+	days := func(i int) int64 {
+		if i >= len(fields) {
+			return -1
+		}
+		n, err := strconv.ParseInt(fields[i], 10, 32)
+		if err != nil {
+			return -1
+		}
+		return n
+	}
+	if len(fields) <= password {
+		return ""
+	}
+	hash, today := fields[password], now.Unix()/(24*60*60)
+	switch {
+	case strings.HasPrefix(hash, "!") && strings.Trim(hash, "!*") != "", strings.HasPrefix(hash, "*LK*"), strings.HasPrefix(hash, "*LOCKED*"):
+		return "is locked"
+	case days(expiry) >= 0 && today >= days(expiry):
+		return "has expired"
+	case days(lastChange) > 0 && days(maxAge) >= 0 && days(inactivity) >= 0 && today > days(lastChange)+days(maxAge)+days(inactivity):
+		return "has expired, as its password was not changed in time"
+	}
+	return ""
 }
 
 // numbers returns nil unless all are ids.
@@ -66,20 +170,23 @@ func numbers(texts []string) (ids []uint32) {
 	return ids
 }
 
-func getent(database string, names []string, each func(line string)) error {
-	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !plainName.MatchString(name) })
-	if len(names) == 0 {
-		return nil
+// getent returns the entries of those keys that a database has.
+func getent(ctx context.Context, database string, keys []string) (entries []string, err error) {
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !plainName.MatchString(key) })
+	if len(keys) == 0 {
+		return nil, nil
 	}
 	const someMissing = 2
-	out, err := exec.Command("getent", append([]string{database}, names...)...).Output()
+	cmd := exec.CommandContext(ctx, "getent", append([]string{database}, keys...)...)
+	cmd.WaitDelay = time.Second
+	out, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != someMissing) {
-		return wrong("cannot look up accounts: "+err.Error(), "install the GNU C library's getent")
+		return nil, wrong("cannot look up accounts: "+err.Error(), "check that the GNU C library's getent is installed, and that it answers")
 	}
 	for line := range strings.Lines(string(out)) {
-		each(strings.TrimSpace(line))
+		entries = append(entries, strings.TrimSpace(line))
 	}
-	return nil
+	return entries, nil
 }
 
 // runAs returns the account for a key. Without root there is only the server's own, which is nil.

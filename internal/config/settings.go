@@ -16,6 +16,7 @@ import (
 	"haul/internal/auth"
 	"haul/internal/job"
 	"haul/internal/session"
+	"haul/internal/store"
 	"haul/internal/transport"
 	"haul/pipeline"
 	"haul/prefork"
@@ -38,7 +39,16 @@ type Settings struct {
 	Identity auth.Identity
 	// Chain and Key are the site's certificate, if it has one, and ClientCAs who may vouch for users. All are in PEM form.
 	Chain, Key, ClientCAs []byte
-	Users                 map[string]*User
+	// TLSFiles are the files that Chain, Key and ClientCAs came from.
+	TLSFiles []string
+	// Secrets are the server's own files, which do not exist for its clients.
+	Secrets store.SecretList
+	// FromFile says that the users are a site's, and so follow the system's accounts.
+	FromFile bool
+	// Users may log in. Disabled has the others that the file names, for whom no worker is ever started.
+	Users, Disabled map[string]*User
+	// OlderTokens says whose the tokens are whose records do not, by the records' names.
+	OlderTokens map[string]auth.Holder
 
 	Network
 	Limits
@@ -68,8 +78,10 @@ type Limits struct {
 	Memory, BytesPerSecond int64
 }
 
-// User is someone who may log in.
+// User is someone whom the settings name.
 type User struct {
+	// Disabled, unless empty, tells the user why they may not log in.
+	Disabled string
 	// Account is nil for the server's own.
 	Account      *prefork.Account
 	PasswordHash string
@@ -213,4 +225,15 @@ func (n Network) At(port int) Network {
 		n.Advertise = append(n.Advertise, address)
 	}
 	return n
+}
+
+// User returns the user of that name, also one who is disabled, or nil.
+func (s *Settings) User(name string) *User { return cmp.Or(s.Users[name], s.Disabled[name]) }
+
+// Holder is what the user's tokens are bound to.
+func (u *User) Holder() auth.Holder {
+	if u.Account == nil {
+		return auth.Holder{}
+	}
+	return auth.Holder{UID: u.Account.UID}
 }

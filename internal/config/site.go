@@ -80,15 +80,16 @@ func (f *siteFile) stateDir(d *document) string {
 // KeyFile is where a state directory holds the server's key.
 func KeyFile(stateDir string) string { return filepath.Join(stateDir, "key") }
 
-// Load reads and checks a site's settings, all but the Identity. It changes nothing.
-// With root, users and the front door get accounts of their own.
-func Load(file string, root bool) (*Settings, error) {
+// LoadSite reads and checks a site's settings, all but the Identity. It changes nothing. With root, users
+// and the front door get accounts of their own. It fails only for what concerns more than one user or export.
+func LoadSite(file string, root bool) (*Site, error) {
 	var f siteFile
 	d := readDocument(file, siteManual, &f)
 	if d.err != nil {
 		return nil, d.err
 	}
 	s := &Settings{
+		FromFile:  true,
 		Listen:    parsed(d, key{"listen"}, f.Listen, ":4285", ParseListen),
 		Metrics:   parsed(d, key{"metrics"}, f.Metrics, "", ParseMetrics),
 		Drain:     parsed(d, key{"drain"}, f.Drain, time.Minute, ParseDuration),
@@ -102,8 +103,12 @@ func Load(file string, root bool) (*Settings, error) {
 	f.readNetwork(d, &s.Network)
 	f.readTLS(d, s)
 	f.readWorkers(d, s)
-	f.readUsers(d, s, root)
-	return s, d.err
+	site := &Site{Settings: s, root: root, file: &f}
+	site.readUsers(d)
+	if d.err != nil {
+		return nil, d.err
+	}
+	return site, nil
 }
 
 // ParseLogFormat reports whether it is json rather than text.
@@ -139,6 +144,11 @@ func (f *siteFile) readNetwork(d *document, n *Network) {
 }
 
 func (f *siteFile) readTLS(d *document, s *Settings) {
+	for _, file := range [][2]string{{"certificate", f.TLS.Certificate}, {"key", f.TLS.Key}, {"client_ca", f.TLS.ClientCA}} {
+		if file[1] != "" {
+			s.TLSFiles = append(s.TLSFiles, d.path(key{"tls", file[0]}, file[1]))
+		}
+	}
 	if f.TLS.ClientCA != "" {
 		var err error
 		s.ClientCAs, err = auth.ReadRoots(d.path(key{"tls", "client_ca"}, f.TLS.ClientCA))

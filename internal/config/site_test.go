@@ -80,8 +80,6 @@ func TestAWrongSettingIsRefusedWithItsLine(t *testing.T) {
 		{`["team"]`, `"team"`, "line 7: users.ann.groups must be a list"},
 		{`sessions = 3`, `sessions = -3`, "line 8: users.ann.limits.sessions: -3 is out of range"},
 		{`"256MiB"`, `"8MiB"`, "line 8: users.ann.limits.memory: it is less than one worker's"},
-		{`users.daemon`, `users.no-such-account`, "line 9: users.no-such-account.account: the system has no account"},
-		{`path = "."`, `path = "missing"`, "line 12: exports.work.path"},
 		{`"@team"`, `"@taem"`, `line 13: exports.work.write: there is no user or group "@taem"`},
 		{`"@team"`, `"anonymous"`, "line 13: exports.work.write: anonymous users may only read"},
 		{`exports.own`, `exports."a/b"`, "line 15: exports.a/b: the name is unusable"},

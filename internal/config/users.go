@@ -2,16 +2,15 @@ package config
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
-	"haul/internal/access"
 	"haul/internal/auth"
 )
 
@@ -21,16 +20,8 @@ type userTable struct {
 	Limits                         limitsTable
 }
 
-type exportTable struct {
-	Path        string
-	Read, Write []string
-}
-
-const (
-	// unprivileged is the account of the front door and of anonymous users, unless another is named.
-	unprivileged = "nobody"
-	everyone     = "*"
-)
+// unprivileged is the account of the front door and of anonymous users, unless another is named.
+const unprivileged = "nobody"
 
 var plainName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._@-]{0,63}$`)
 
@@ -41,133 +32,117 @@ func (t userTable) account(name string) string {
 	return cmp.Or(t.Account, name)
 }
 
-func (f *siteFile) readUsers(d *document, s *Settings, root bool) {
-	names := slices.Sorted(maps.Keys(f.Users))
+// readUsers looks the accounts up, and refuses what concerns all users.
+func (site *Site) readUsers(d *document) {
+	f := site.file
 	accounts := []string{cmp.Or(f.Account, unprivileged)}
-	for _, name := range names {
-		accounts = append(accounts, f.Users[name].account(name))
+	for name, t := range f.Users {
+		accounts = append(accounts, t.account(name))
 	}
-	system, err := lookUp(accounts, f.groupNames())
-	if d.check(key{"users"}, err); err != nil {
+	system, err := lookUp(context.Background(), accounts, f.groupNames(), site.root)
+	d.check(key{"users"}, err)
+	if err != nil {
 		return
 	}
-	s.Account = system.runAs(d, key{"account"}, accounts[0], root)
-	s.Users, s.Workers.Most = make(map[string]*User), make(map[string]int)
+	site.system, site.Account = system, system.runAs(d, key{"account"}, accounts[0], site.root)
 	byDefault := f.Limits.User.read(d, key{"limits", "user"}, Limits{})
-	subjects := make(map[string]string)
-	for _, name := range names {
-		t, k := f.Users[name], key{"users", name}
-		u := &User{PasswordHash: t.Password, Certificate: t.Certificate, Limits: t.Limits.read(d, k.at("limits"), byDefault)}
-		s.Users[name] = u
-		f.checkUser(d, name, subjects[t.Certificate])
-		subjects[t.Certificate] = name
-		u.Account = system.runAs(d, k.at("account"), t.account(name), root)
-		if u.Memory > 0 && d.err == nil {
-			if s.Workers.Most[name] = int(u.Memory / s.WorkerMemory()); u.Memory < s.WorkerMemory() {
-				if k = k.at("limits", "memory"); !d.has(k) {
-					k = key{"limits", "user", "memory"}
-				}
-				d.refuse(k, "it is less than one worker's, "+humanize.IBytes(uint64(s.WorkerMemory())), "raise it or workers.max, or lower limits.memory")
-			}
-		}
+	if byDefault.Memory > 0 && d.err == nil && byDefault.Memory < site.WorkerMemory() {
+		site.refuseMemory(d, key{"limits", "user", "memory"})
 	}
-	for _, name := range s.Workers.Warm {
-		if s.Users[name] == nil {
-			d.refuse(key{"workers", "warm"}, fmt.Sprintf("there is no user %q", name), "name those that have a [users.NAME] table")
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(f.Exports)) {
-		f.readExport(d, s, system, name)
-	}
-	if len(f.Exports) == 0 {
+	if len(f.Exports)+len(f.Users) == 0 { // A file that is being written may look so, and must not remove everyone.
 		d.refuse(key{"exports"}, "there is none", "add an [exports.NAME] table")
+	}
+	if d.err == nil {
+		site.document = *d
+		site.readEntries()
 	}
 }
 
-// checkUser is told which other user, if any, has the same certificate.
-func (f *siteFile) checkUser(d *document, name, namesake string) {
-	switch t, k := f.Users[name], (key{"users", name}); {
+// readEntries makes the users and their views anew. It leaves out each entry that has a problem.
+func (site *Site) readEntries() {
+	f := site.file
+	site.Users, site.Disabled = make(map[string]*User), make(map[string]*User)
+	site.Workers.Most, site.Workers.Warm = make(map[string]int), nil
+	holders := make(map[string][]string)
+	names := slices.Sorted(maps.Keys(f.Users))
+	for _, name := range names {
+		subject := f.Users[name].Certificate
+		holders[subject] = append(holders[subject], name)
+	}
+	for _, name := range names {
+		site.readUser(name, holders[f.Users[name].Certificate])
+	}
+	for _, name := range f.Workers.Warm {
+		if site.Users[name] != nil {
+			site.Workers.Warm = append(site.Workers.Warm, name)
+		} else if site.Disabled[name] == nil {
+			site.mistake(key{"workers", "warm"}, fmt.Sprintf("there is no user %q", name), "name those that have a [users.NAME] table")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(f.Exports)) {
+		site.readExport(name)
+	}
+	if len(f.Exports) == 0 {
+		site.mistake(key{"exports"}, "there is none", "add an [exports.NAME] table")
+	}
+}
+
+// readUser is told all the users who have this one's certificate.
+func (site *Site) readUser(name string, holders []string) {
+	t, k := site.file.Users[name], key{"users", name}
+	u := &User{PasswordHash: t.Password, Certificate: t.Certificate}
+	account, known := site.system.accounts[t.account(name)]
+	departed := !known && plainName.MatchString(t.account(name)) && (site.root || t.Account != "")
+	sound := site.tolerate(true, func(d *document) {
+		site.checkLogin(d, name, holders)
+		site.readLimits(d, name, u)
+		if !departed {
+			u.Account = site.system.runAs(d, k.at("account"), t.account(name), site.root)
+		}
+	})
+	switch {
+	case !sound:
+		u.Disabled = "the server's settings for it are wrong"
+	case departed:
+		u.Disabled = "its system account does not exist"
+		site.absence(k.at("account"), fmt.Sprintf("the system has no account %q, so this user is disabled", t.account(name)), "name one that it has, give UID:GID, or remove the user")
+	case site.root && account.barred != "":
+		u.Disabled = "its system account " + account.barred
+		site.absence(k.at("account"), fmt.Sprintf("the account %q %s, so this user is disabled", t.account(name), account.barred), "enable the account, or remove the user")
+	default:
+		site.Users[name] = u
+		return
+	}
+	site.Disabled[name] = u
+}
+
+func (site *Site) checkLogin(d *document, name string, holders []string) {
+	switch t, k := site.file.Users[name], (key{"users", name}); {
 	case !plainName.MatchString(name):
 		d.refuse(k, "the name is unusable", "use up to 64 letters, digits and ._@-")
 	case name == auth.Anonymous && t.Password+t.Certificate != "":
 		d.refuse(k, "it logs in without a secret", "remove its password and certificate")
 	case d.has(k.at("password")) && !auth.IsPasswordHash(t.Password):
 		d.refuse(k.at("password"), "it is not a hash", "put there what `haul passwd` prints")
-	case t.Certificate != "" && f.TLS.ClientCA == "":
+	case t.Certificate != "" && site.file.TLS.ClientCA == "":
 		d.refuse(k.at("certificate"), "no authority vouches for clients", "add tls.client_ca")
-	case t.Certificate != "" && namesake != "":
-		d.refuse(k.at("certificate"), "it is also that of "+namesake, "give each user their own")
+	case t.Certificate != "" && len(holders) > 1:
+		d.refuse(k.at("certificate"), "it is that of "+strings.Join(holders, " and "), "give each user their own")
 	}
 }
 
-func (f *siteFile) groupNames() (groups []string) {
-	for _, export := range f.Exports {
-		for _, who := range slices.Concat(export.Read, export.Write) {
-			if group, ok := strings.CutPrefix(who, "@"); ok {
-				groups = append(groups, group)
-			}
-		}
+func (site *Site) readLimits(d *document, name string, u *User) {
+	k, byDefault := key{"users", name, "limits"}, key{"limits", "user"}
+	u.Limits = site.file.Users[name].Limits.read(d, k, site.file.Limits.User.read(d, byDefault, Limits{}))
+	if u.Memory <= 0 {
+		return
 	}
-	return groups
-}
-
-// members returns the users whom a list names.
-func (f *siteFile) members(d *document, k key, system *directory, list []string) map[string]bool {
-	members := make(map[string]bool)
-	for _, who := range list {
-		group, isGroup := strings.CutPrefix(who, "@")
-		gid, inSystem := system.groups[group]
-		known := who == everyone || isGroup && inSystem
-		for name, t := range f.Users {
-			named := who == name || isGroup && slices.Contains(t.Groups, group)
-			implied := who == everyone || isGroup && inSystem && slices.Contains(system.accounts[t.account(name)].Groups, gid)
-			if known = known || named; named || implied && name != auth.Anonymous {
-				members[name] = true
-			}
-		}
-		if !known {
-			d.refuse(k, fmt.Sprintf("there is no user or group %q", who), `name a user who has a [users.NAME] table, a group as "@NAME", or "*"`)
-		}
-	}
-	return members
-}
-
-func (f *siteFile) readExport(d *document, s *Settings, system *directory, name string) {
-	t, k := f.Exports[name], key{"exports", name}
-	readers, writers := f.members(d, k.at("read"), system, t.Read), f.members(d, k.at("write"), system, t.Write)
-	dir, personal := d.path(k.at("path"), t.Path), strings.Contains(t.Path, "{")
-	switch info, err := os.Stat(dir); {
-	case !plainName.MatchString(name):
-		d.refuse(k, "the name is unusable", "use up to 64 letters, digits and ._@-")
-	case t.Path == "":
-		d.refuse(k.at("path"), "it is missing", "name the directory to serve")
-	case strings.Contains(expand(t.Path, "user", "home"), "{"):
-		d.refuse(k.at("path"), "only {user} and {home} stand for something", "use one of them")
-	case !personal && (err != nil || !info.IsDir()):
-		d.refuse(k.at("path"), fmt.Sprintf("%q is no directory", dir), "name one that exists")
-	case len(t.Read)+len(t.Write) == 0:
-		d.refuse(k, "nobody may use it", `add read = [...] or write = [...]`)
-	case writers[auth.Anonymous]:
-		d.refuse(k.at("write"), "anonymous users may only read", "move that name to read")
-	}
-	for _, user := range slices.Sorted(maps.Keys(s.Users)) {
-		m := access.Mount{Name: name, Rights: access.Read}
-		if writers[user] {
-			m.Rights = access.AllRights
-		} else if !readers[user] {
-			continue
-		}
-		account := f.Users[user].account(user)
-		home := system.accounts[account].home
-		if home == "" && strings.Contains(t.Path, "{home}") {
-			d.refuse(k.at("path"), fmt.Sprintf("%s has no {home}, as none is known for the account %q", user, account),
-				"use {user}, or set users."+user+".account to the name of a system account")
-		}
-		m.Dir = d.path(k.at("path"), expand(t.Path, user, home))
-		s.Users[user].View = append(s.Users[user].View, m)
+	site.Workers.Most[name] = int(u.Memory / site.WorkerMemory())
+	if u.Memory < site.WorkerMemory() {
+		site.refuseMemory(d, k.at("memory"))
 	}
 }
 
-func expand(path, user, home string) string {
-	return strings.NewReplacer("{user}", user, "{home}", home).Replace(path)
+func (site *Site) refuseMemory(d *document, k key) {
+	d.refuse(k, "it is less than one worker's, "+humanize.IBytes(uint64(site.WorkerMemory())), "raise it or workers.max, or lower limits.memory")
 }

@@ -4,6 +4,7 @@ package door
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"io"
@@ -14,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"haul/internal/access"
 	"haul/internal/auth"
@@ -35,6 +38,8 @@ type Instruction struct {
 	// Settings come first, and again at each reload. Files says what the files with them are.
 	Settings *config.Settings
 	Files    []File
+	// Rechecked answers a Request to Recheck. It comes with Settings, and no files, only if accounts have changed.
+	Rechecked bool
 	// Status comes with a socket, to which a Status is written.
 	Status bool
 	// Drain lets jobs finish, for up to the settings' time. Without it, the end of the connection stops the door.
@@ -56,7 +61,9 @@ const (
 type Request struct {
 	// Worker, unless empty, is the user to start one for. It comes with the worker's socket.
 	Worker string
-	// Answer follows each Settings.
+	// Recheck, unless nil, has users whose accounts are to be looked up again.
+	Recheck []string
+	// Answer follows the Settings of a start or a reload.
 	Answer *Answer
 }
 
@@ -76,9 +83,12 @@ type door struct {
 	ledger    auth.Ledger
 	passwords *auth.Passwords
 	failures  failures
-	pool      *prefork.Pool[*link]
-	started   time.Time
-	draining  atomic.Bool
+	accounts  *accountChecks
+	// returns spaces out the clients that are told to come back.
+	returns  *rate.Limiter
+	pool     *prefork.Pool[*link]
+	started  time.Time
+	draining atomic.Bool
 	// links are the goroutines that listen to workers, and tasks all others.
 	links, tasks sync.WaitGroup
 
@@ -87,6 +97,8 @@ type door struct {
 	sessions map[uint64]*guest
 	lastID   uint64
 	meetings map[wire.SessionID]*meeting
+	// early has a function that drops it for each lane that waits for its login, the oldest first.
+	early list.List
 	// buckets are by user, with the server's under the empty name.
 	buckets map[string]*access.Bucket
 	// used is when the last session ended, or zero if memory has been given back since.
@@ -105,6 +117,7 @@ func NewLogger(to io.Writer, json bool) *slog.Logger {
 func Run(socket *net.UnixConn, log io.Writer) error {
 	d := &door{
 		parent: prefork.NewConn[Request, Instruction](socket), passwords: auth.NewPasswords(), started: time.Now(),
+		accounts: newAccountChecks(), returns: rate.NewLimiter(returnsPerSecond, 1),
 		workers: make(map[*link]bool), sessions: make(map[uint64]*guest), meetings: make(map[wire.SessionID]*meeting), buckets: make(map[string]*access.Bucket),
 	}
 	defer d.release()
@@ -123,6 +136,9 @@ func Run(socket *net.UnixConn, log io.Writer) error {
 	running, finish := context.WithCancel(ctx)
 	d.tasks.Go(func() { d.obey(running); finish() })
 	d.tasks.Go(func() { d.patrol(running, finish) })
+	if first.Settings.FromFile {
+		d.tasks.Go(func() { d.followAccounts(running) })
+	}
 	d.tasks.Go(func() { d.metrics.serve(ctx) })
 	d.tasks.Go(func() {
 		d.pool.Tend(running)
@@ -170,12 +186,20 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 			return err
 		}
 	}
-	s, err := newSite(in.Settings, d.listener.Addr().(*net.TCPAddr))
-	if err != nil {
+	if err := d.adopt(in.Settings); err != nil {
 		audit.close()
 		return err
 	}
 	d.audit.Swap(audit).close()
+	return d.parent.Send(&Request{Answer: &Answer{}})
+}
+
+// adopt puts settings in force for new logins. The patrol brings them to the sessions that run.
+func (d *door) adopt(settings *config.Settings) error {
+	s, err := newSite(settings, d.listener.Addr().(*net.TCPAddr), d.site.Load())
+	if err != nil {
+		return err
+	}
 	d.site.Store(s)
 	d.pool.Resize(s.Workers)
 	d.mu.Lock()
@@ -183,7 +207,7 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 		bucket.SetRate(s.limitsOf(name).BytesPerSecond)
 	}
 	d.mu.Unlock()
-	return d.parent.Send(&Request{Answer: &Answer{}})
+	return nil
 }
 
 func listenerOf(file *os.File) (net.Listener, error) {
@@ -198,6 +222,11 @@ func (d *door) obey(ctx context.Context) {
 		switch {
 		case err != nil:
 			return
+		case in.Rechecked:
+			if in.Settings != nil {
+				_ = d.adopt(in.Settings) // Only the users differ from settings that it has adopted.
+			}
+			signal(d.accounts.answered)
 		case in.Settings != nil:
 			if err := d.apply(in, files); err != nil {
 				_ = d.parent.Send(&Request{Answer: &Answer{Failure: err.Error()}}) // Receive notices a broken socket
@@ -221,7 +250,7 @@ func (d *door) patrol(ctx context.Context, finish func()) {
 			return
 		case <-ticker.C:
 		}
-		d.endRevoked()
+		d.review()
 		d.failures.forget()
 		d.mu.Lock()
 		idle := len(d.sessions) == 0

@@ -2,6 +2,7 @@ package door
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -29,8 +30,12 @@ type guest struct {
 	id       uint64
 	protocol string
 	client   *ftpd.Client
-	site     *site
-	rtt      time.Duration
+	// site and view are as of its login. Reviewed is the patrol's: the last site that it was checked against.
+	site, reviewed *site
+	view           access.View
+	// clear says that one of haul's clients moves its data unencrypted.
+	clear bool
+	rtt   time.Duration
 	// heard is when its last bytes came, as time since the door started.
 	heard  atomic.Int64
 	worker atomic.Pointer[link]
@@ -39,26 +44,21 @@ type guest struct {
 	closed chan struct{}
 }
 
-func busy(cause string) *job.Error {
-	return &job.Error{Code: job.ErrConnection, Cause: "the server is busy: " + cause, Remedy: "retry later", RetryAfter: time.Second}
-}
-
 // Control admits one of haul's own clients.
 func (d *door) Control(ctx context.Context, c *ftpd.Client) {
 	hello, err := session.ReadHello(c)
 	if err == nil {
 		err = d.admitHaul(ctx, c, hello)
-	} else {
+	} else if !errors.Is(err, net.ErrClosed) { // One that the door has dropped was told to come back.
 		d.log.Warn("login refused", "client", c.RemoteAddr().String(), "cause", err)
 	}
 	if err != nil {
-		session.Refuse(c, err)
+		session.Refuse(c, d.spaceOut(err))
 	}
 }
 
 func (d *door) admitHaul(ctx context.Context, c *ftpd.Client, hello *wire.Hello) error {
-	s := d.site.Load()
-	who, err := d.authenticate(s, c.RemoteAddr(), claim{hello.User, hello.Password, auth.ShownSecret(hello.TokenSecret), c.TLS})
+	g, err := d.logIn(ctx, c, claim{hello.User, hello.Password, auth.ShownSecret(hello.TokenSecret), c.TLS})
 	if err != nil {
 		return err
 	}
@@ -67,22 +67,24 @@ func (d *door) admitHaul(ctx context.Context, c *ftpd.Client, hello *wire.Hello)
 		return err
 	}
 	defer leave()
-	if hello.Clear && !s.AllowClear {
+	if hello.Clear && !g.site.AllowClear {
 		return &job.Error{Code: job.ErrRefused, Cause: "the server refuses to move data unencrypted", Remedy: "leave out --clear, or have the server started with --allow-clear"}
 	}
 	hello.TokenSecret, hello.Password = nil, ""
-	g := &guest{identity: who, protocol: "haul", client: c, site: s, rtt: min(max(hello.RTT, 0), time.Second)}
+	g.protocol, g.clear, g.rtt = "haul", hello.Clear, min(max(hello.RTT, 0), time.Second)
 	return d.serve(ctx, g, &worker.Open{Hello: hello}, func() { m.open(g.worker.Load()) })
 }
 
 // FTP admits any other client.
 func (d *door) FTP(ctx context.Context, c *ftpd.Client, login ftpd.Login, accept func()) error {
-	s := d.site.Load()
-	who, err := d.authenticate(s, c.RemoteAddr(), claim{login.User, login.Password, auth.ShownPassword(login.Password), c.TLS})
+	g, err := d.logIn(ctx, c, claim{login.User, login.Password, auth.ShownPassword(login.Password), c.TLS})
 	if err != nil {
 		return err
 	}
-	g := &guest{identity: who, protocol: "ftp", client: c, site: s}
+	if c.TLS == nil && !g.site.AllowClearFTP { // A reload may have come since it named its user.
+		return refusal("logins in the clear are not allowed", "use AUTH TLS")
+	}
+	g.protocol = "ftp"
 	if c.TLS != nil {
 		g.protocol = "ftps"
 	}
@@ -91,11 +93,10 @@ func (d *door) FTP(ctx context.Context, c *ftpd.Client, login ftpd.Login, accept
 
 // serve calls opened once a worker has the session, and then relays it to its end. It returns why it did not.
 func (d *door) serve(ctx context.Context, g *guest, open *worker.Open, opened func()) (err error) {
-	g.client.Admitted()
 	defer func() {
 		if err != nil {
 			d.metrics.logins.WithLabelValues("busy").Inc()
-			d.log.Warn("session turned away", "client", g.client.RemoteAddr().String(), "user", g.user, "cause", job.AsError(err).Cause)
+			d.log.Info("session turned away", "client", g.client.RemoteAddr().String(), "user", g.user, "cause", job.AsError(err).Cause)
 		}
 	}()
 	buckets, err := d.register(g)
@@ -103,7 +104,8 @@ func (d *door) serve(ctx context.Context, g *guest, open *worker.Open, opened fu
 		return err
 	}
 	defer d.unregister(g)
-	l, release, err := d.pool.Acquire(ctx, g.site.poolOf(g.user))
+	g.client.Admitted()
+	l, release, err := d.pool.Acquire(ctx, g.site.pools[g.user])
 	if err != nil {
 		return busy("no worker has room")
 	}
@@ -114,6 +116,7 @@ func (d *door) serve(ctx context.Context, g *guest, open *worker.Open, opened fu
 	}
 	defer stream.Close()
 	open.Session, open.View, open.Network, open.Listen = g.id, g.view, g.site.Network, g.site.listen
+	open.Secrets = g.site.Secrets
 	open.Local, open.Client, open.Buckets = addrPort(g.client.LocalAddr()), addrPort(g.client.RemoteAddr()), len(buckets)
 	taken := d.assign(g, l) && l.conn.Send(&worker.Order{Open: open}, append([]syscall.Conn{far}, buckets...)...) == nil
 	g.worker.Store(l) // only now, since an End that overtook the Open would be lost
@@ -138,6 +141,9 @@ func (d *door) register(g *guest) (buckets []syscall.Conn, err error) {
 	defer d.mu.Unlock()
 	if d.draining.Load() {
 		return nil, worker.ErrShutdown
+	}
+	if len(d.sessions) >= mostSessions() {
+		return nil, busy("it has descriptors for no more sessions")
 	}
 	own := 0
 	for _, other := range d.sessions {

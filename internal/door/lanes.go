@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"haul/internal/ftp/ftpd"
 	"haul/internal/job"
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
@@ -63,11 +64,36 @@ func (d *door) Lane(ctx context.Context, id wire.SessionID, conn *tcp.Conn) {
 	defer conn.Close()
 	m, leave := d.meet(id)
 	defer leave()
+	if l := d.awaitLogin(ctx, m); l != nil {
+		_ = l.conn.Send(&worker.Order{Lane: &worker.Lane{Session: id, Unread: conn.Unread}}, conn.TCPConn) // the client opens another
+	}
+}
+
+// awaitLogin returns the worker of a lane's session, or nil. Clients open many lanes beside each login, and
+// open them again if they are dropped. So only some may wait, and the oldest makes way for a new one.
+func (d *door) awaitLogin(ctx context.Context, m *meeting) *link {
 	select {
 	case <-m.ready:
-		if m.worker != nil {
-			_ = m.worker.conn.Send(&worker.Order{Lane: &worker.Lane{Session: id, Unread: conn.Unread}}, conn.TCPConn) // the client opens another
-		}
+		return m.worker
+	default:
+	}
+	ctx, drop := context.WithCancel(ctx)
+	defer drop()
+	d.mu.Lock()
+	place := d.early.PushBack(drop)
+	if d.early.Len() > ftpd.StrangerLimit()/2 {
+		d.early.Remove(d.early.Front()).(context.CancelFunc)()
+	}
+	d.mu.Unlock()
+	defer func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.early.Remove(place)
+	}()
+	select {
+	case <-m.ready:
+		return m.worker
 	case <-ctx.Done():
+		return nil
 	}
 }

@@ -1,7 +1,9 @@
 package door
 
 import (
+	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"io/fs"
 	"net"
@@ -16,8 +18,8 @@ import (
 	"haul/internal/access"
 	"haul/internal/auth"
 	"haul/internal/config"
+	"haul/internal/ftp/ftpd"
 	"haul/internal/job"
-	"haul/internal/worker"
 )
 
 // claim is what a client shows to log in.
@@ -28,14 +30,24 @@ type claim struct {
 	tls *tls.ConnectionState
 }
 
-// identity is who a client has proved to be.
+// The ways to log in, as audit records name them.
+const (
+	byToken       = "token"
+	byPassword    = "password"
+	byCertificate = "certificate"
+	byNothing     = "none"
+)
+
+// identity is who a client has proved to be, and with what, so that later settings can judge it again.
 type identity struct {
-	user string
-	// by is "token", "password", "certificate" or "none".
-	by   string
-	view access.View
-	// issued is the token's record, unless it is the owner's own.
-	issued *auth.Issued
+	user, by string
+	since    time.Time
+	// issued and rights are the token's, unless that is the owner's own.
+	issued       *auth.Issued
+	rights       access.Rights
+	owner        auth.Verifier
+	passwordHash string
+	certificates []*x509.Certificate
 }
 
 func refusal(cause, remedy string) *job.Error {
@@ -46,17 +58,42 @@ var (
 	errWrongToken    = refusal("the token is wrong, or has been replaced or revoked", "get a current token from the server's operator, and give it with --token-file")
 	errWrongPassword = refusal("the user or the password is wrong", "check them")
 	errTooManyTries  = refusal("too many logins from this address have failed", "wait a minute, and try again")
-	errRevoked       = &job.Error{Code: job.ErrRefused, Cause: "the token has been revoked or has expired", Remedy: "ask the server's operator for a new one"}
 )
 
 // anonymous reports whether an FTP client's name for its user means that.
 func (s *site) anonymous(user string) bool {
-	return strings.EqualFold(user, auth.Anonymous) || user == "ftp" && s.Users[user] == nil
+	return strings.EqualFold(user, auth.Anonymous) || user == "ftp" && s.User(user) == nil
 }
 
 func (d *door) allowClear() bool { return d.site.Load().AllowClearFTP }
 
-// authenticate counts and logs a refusal. It never logs a name that is no user's, which may be a password.
+// logIn returns a guest for a client that may log in. It counts and logs a refusal,
+// but never logs a name that is no user's, which may be a password.
+func (d *door) logIn(ctx context.Context, client *ftpd.Client, c claim) (*guest, error) {
+	s := d.site.Load()
+	who, err := d.authenticate(s, client.RemoteAddr(), c)
+	if err == nil {
+		if s.FromFile {
+			d.accounts.await(ctx, who.user)
+		}
+		s = d.site.Load()
+		view, why := s.viewOf(who)
+		if why == nil {
+			return &guest{identity: who, view: view, client: client, site: s, reviewed: s}, nil
+		}
+		c.user, err = who.user, refusal(why.Cause, why.Remedy)
+	}
+	if errors.Is(err, job.ErrRefused) {
+		if s.User(c.user) == nil {
+			c.user = ""
+		}
+		d.metrics.logins.WithLabelValues("refused").Inc()
+		d.log.Warn("login refused", "client", client.RemoteAddr().String(), "user", c.user, "cause", job.AsError(err).Cause)
+	}
+	return nil, err
+}
+
+// authenticate is identify within the limit on failures from one address.
 func (d *door) authenticate(s *site, client net.Addr, c claim) (who *identity, err error) {
 	tries := d.failures.of(client, s.LoginAttempts)
 	if tries.Tokens() >= 1 {
@@ -69,13 +106,6 @@ func (d *door) authenticate(s *site, client net.Addr, c claim) (who *identity, e
 	if tries.Tokens() < 1 || who == nil && (err == nil || !tries.Allow()) {
 		who, err = nil, errTooManyTries
 	}
-	if err != nil {
-		if s.Users[c.user] == nil {
-			c.user = ""
-		}
-		d.metrics.logins.WithLabelValues("refused").Inc()
-		d.log.Warn("login refused", "client", client.String(), "user", c.user, "cause", job.AsError(err).Cause)
-	}
 	return who, err
 }
 
@@ -84,11 +114,8 @@ func outOfDescriptors(err error) bool {
 }
 
 func (d *door) identify(s *site, c claim) (*identity, error) {
-	known := func(user, by string) (*identity, error) {
-		return &identity{user: user, by: by, view: s.Users[user].View}, nil
-	}
 	if s.Identity.Owner.Admits(c.token) {
-		return known(config.Owner, "token")
+		return &identity{user: config.Owner, by: byToken, owner: s.Identity.Owner}, nil
 	}
 	if issued, err := d.ledger.Read(c.token.Name); err == nil && issued.Admits(c.token) {
 		return s.bearerOf(issued, c.user)
@@ -100,79 +127,44 @@ func (d *door) identify(s *site, c claim) (*identity, error) {
 	if c.token.Secret != "" {
 		return nil, errWrongToken
 	}
-	if user := s.holderOf(c.tls); user != "" && (c.user == "" || c.user == user) {
-		return known(user, "certificate")
-	} else if s.anonymous(c.user) && s.Users[auth.Anonymous] != nil {
-		return known(auth.Anonymous, "none")
+	var chain []*x509.Certificate
+	if c.tls != nil {
+		chain = c.tls.PeerCertificates
+	}
+	now := time.Now()
+	if user := s.holderOf(chain, now); user != "" && (c.user == "" || c.user == user) {
+		return &identity{user: user, by: byCertificate, since: now, certificates: chain}, nil
+	} else if s.anonymous(c.user) && s.User(auth.Anonymous) != nil {
+		return &identity{user: auth.Anonymous, by: byNothing}, nil
 	} else if s.anonymous(c.user) {
 		return nil, refusal("this server has no anonymous access", "log in as a user")
-	} else if c.user == "" && c.tls != nil && len(c.tls.PeerCertificates) > 0 {
+	} else if c.user == "" && len(chain) > 0 {
 		return nil, refusal("the certificate is no user's", "ask the server's operator to add it")
 	} else if c.user == "" {
 		return nil, errWrongToken
 	}
 	var hash string
-	if u := s.Users[c.user]; u != nil {
+	if u := s.User(c.user); u != nil {
 		hash = u.PasswordHash
 	}
 	if !d.passwords.Match(hash, c.password) {
 		return nil, errWrongPassword
 	}
-	return known(c.user, "password")
+	return &identity{user: c.user, by: byPassword, passwordHash: hash}, nil
 }
 
 // bearerOf refuses a token that is given under the name of another user. FTP clients may always say haul.
 func (s *site) bearerOf(issued *auth.Issued, named string) (*identity, error) {
 	rights, err := access.ParseRights(issued.Rights)
-	switch u := s.Users[issued.User]; {
-	case err != nil || u == nil:
+	switch {
+	case err != nil || s.User(issued.User) == nil:
 		return nil, errWrongToken
 	case issued.Expired():
 		return nil, refusal("the token expired at "+issued.Expires.Format(time.RFC3339), "ask the server's operator for a new one")
 	case named != "" && named != issued.User && named != config.Owner && issued.User != config.Owner:
 		return nil, refusal("the token is another user's", "leave the user out, or give that user's token")
 	default:
-		return &identity{issued.User, "token", u.View.Narrow(issued.Path, rights), issued}, nil
-	}
-}
-
-// holderOf returns the user whose certificate the client has proved, if any.
-func (s *site) holderOf(state *tls.ConnectionState) (holder string) {
-	if state == nil || len(state.VerifiedChains) == 0 {
-		return ""
-	}
-	subject := state.VerifiedChains[0][0].Subject
-	for name, u := range s.Users {
-		if u.Certificate != "" && u.Certificate == subject.String() {
-			return name
-		} else if u.Certificate != "" && u.Certificate == subject.CommonName && !strings.Contains(u.Certificate, "=") {
-			holder = name
-		}
-	}
-	return holder
-}
-
-// endRevoked ends the sessions whose tokens no longer admit them.
-func (d *door) endRevoked() {
-	gone := make(map[string]bool)
-	for _, g := range d.guests() {
-		if g.issued == nil {
-			continue
-		}
-		if _, asked := gone[g.issued.Name]; !asked {
-			_, err := d.ledger.Read(g.issued.Name)
-			gone[g.issued.Name] = errors.Is(err, fs.ErrNotExist) || g.issued.Expired()
-		}
-		if gone[g.issued.Name] {
-			g.end(errRevoked)
-		}
-	}
-}
-
-// end tells a session's worker to end it, once it has one.
-func (g *guest) end(why *job.Error) {
-	if l := g.worker.Load(); l != nil && !g.ended.Swap(true) {
-		l.tell(&worker.Order{End: &worker.End{Session: g.id, Why: why}})
+		return &identity{user: issued.User, by: byToken, issued: issued, rights: rights}, nil
 	}
 }
 

@@ -1,17 +1,19 @@
 package door
 
 import (
-	"crypto/rand"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"net"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 
 	"haul/internal/auth"
 	"haul/internal/config"
+	"haul/internal/worker"
 )
 
 // site is one version of the settings, ready for use.
@@ -19,42 +21,65 @@ type site struct {
 	*config.Settings
 	// listen is not valid for all addresses.
 	listen netip.Addr
-	// pinned is for clients with a token, control for all others, and data for FTP's data connections.
-	pinned, control, data *tls.Config
+	// pinned is for clients with a token, and control for all others.
+	pinned, control *tls.Config
+	// holders has the users by their certificates' names.
+	holders map[string]string
+	// pools names each user's pool of workers, and version counts the settings that the door has had.
+	pools   map[string]string
+	version int
 }
 
-func newSite(settings *config.Settings, at *net.TCPAddr) (*site, error) {
+// newSite takes the settings that were in force, or nil.
+func newSite(settings *config.Settings, at *net.TCPAddr, old *site) (*site, error) {
 	s := &site{Settings: settings, pinned: settings.Identity.TLS()}
 	if s.Network = s.At(at.Port); !at.IP.IsUnspecified() {
 		s.listen = at.AddrPort().Addr().Unmap()
 	}
-	s.data = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: s.pinned.Certificates}
+	s.control = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: s.pinned.Certificates}
 	if len(s.Chain) > 0 {
 		certificate, err := tls.X509KeyPair(s.Chain, s.Key)
 		if err != nil {
 			return nil, err
 		}
-		s.data.Certificates = []tls.Certificate{certificate}
+		s.control.Certificates = []tls.Certificate{certificate}
 	}
-	if s.control = s.data.Clone(); len(s.ClientCAs) > 0 {
+	if len(s.ClientCAs) > 0 {
 		s.control.ClientAuth, s.control.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()
 		s.control.ClientCAs.AppendCertsFromPEM(s.ClientCAs)
-		s.data = s.control
 	}
-	// Data connections resume the session of their control connection.
-	ticketKey := make([][32]byte, 1)
-	_, _ = rand.Read(ticketKey[0][:]) // It never fails.
-	s.control.SetSessionTicketKeys(ticketKey)
-	s.data.SetSessionTicketKeys(ticketKey)
-	for i, user := range s.Workers.Warm {
-		s.Workers.Warm[i] = s.poolOf(user)
+	s.holders = make(map[string]string)
+	for _, users := range []map[string]*config.User{s.Disabled, s.Users} {
+		for name, u := range users {
+			s.holders[u.Certificate] = name
+		}
 	}
-	most := make(map[string]int)
-	for user, n := range s.Workers.Most {
-		most[s.poolOf(user)] = n
-	}
-	s.Workers.Most = most
+	delete(s.holders, "")
+	s.namePools(cmp.Or(old, new(site)))
 	return s, nil
+}
+
+// namePools gives a user a new pool when their account or memory has changed, so that no
+// session gets a worker that was started with other rights. A name is never used again.
+func (s *site) namePools(old *site) {
+	s.version, s.pools = old.version+1, make(map[string]string)
+	sizes := &s.Workers
+	sizes.Only, sizes.Sessions = make(map[string]bool), min(sizes.Sessions, worker.MostSessions())
+	most := make(map[string]int)
+	for name, u := range s.Users {
+		pool := old.pools[name]
+		if pool == "" || !reflect.DeepEqual(u.Account, old.Users[name].Account) || s.WorkerMemory() != old.WorkerMemory() {
+			pool = fmt.Sprint(name, " ", s.version)
+		}
+		s.pools[name], sizes.Only[pool] = pool, true
+		if n, limited := sizes.Most[name]; limited {
+			most[pool] = n
+		}
+	}
+	sizes.Most = most
+	for i, user := range sizes.Warm {
+		sizes.Warm[i] = s.pools[user]
+	}
 }
 
 // frontTLS follows reloads. Tokens pin a key of the server's own, and so outlast the site's certificate.
@@ -75,11 +100,6 @@ func (s *site) limitsOf(user string) config.Limits {
 		return s.Limits
 	}
 	return config.Limits{}
-}
-
-// poolOf names a user's pool of workers. A reload that changes their account or memory changes it.
-func (s *site) poolOf(user string) string {
-	return fmt.Sprint(user, " ", s.Users[user].Account, s.WorkerMemory())
 }
 
 func userOfPool(pool string) string {

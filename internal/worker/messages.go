@@ -7,6 +7,7 @@ import (
 	"haul/internal/access"
 	"haul/internal/config"
 	"haul/internal/job"
+	"haul/internal/store"
 	"haul/internal/wire"
 	"haul/zerocopy"
 )
@@ -21,6 +22,7 @@ type Order struct {
 	Lane *Lane
 	// Proceed answers a Began that is Receiving.
 	Proceed uint64
+	Renew   *Renew
 	End     *End
 	// Drain ends each FTP session that is idle. Stop ends all sessions, and then the worker.
 	Drain, Stop bool
@@ -41,6 +43,7 @@ type Open struct {
 	// Listen is the address that the server is bound to, and not valid for all.
 	Listen  netip.Addr
 	View    access.View
+	Secrets store.SecretList
 	Network config.Network
 	Buckets int
 	// Hello has no secret but the session's. It is nil for FTP, whose state the rest is.
@@ -52,6 +55,14 @@ type Open struct {
 type Lane struct {
 	Session wire.SessionID
 	Unread  []byte
+}
+
+// Renew has what a session may reach under new settings. The worker ends it if it uses anything else.
+type Renew struct {
+	Session uint64
+	View    access.View
+	Peers   access.Peers
+	Secrets store.SecretList
 }
 
 // End ends a session, and tells its client why.

@@ -17,14 +17,41 @@ import (
 	"haul/prefork"
 )
 
+var errLostRight = &job.Error{Code: job.ErrRefused, Cause: "this login has lost a right that it was using", Remedy: "ask the server's operator"}
+
+// running is a login that the worker serves.
+type running struct {
+	end   context.CancelCauseFunc
+	lease *access.Lease
+}
+
+// renew applies new settings to a session.
+func (w *worker) renew(ctx context.Context, r *Renew) {
+	w.secrets.Add(r.Secrets)
+	w.mu.Lock()
+	s := w.sessions[r.Session]
+	w.mu.Unlock()
+	if s == nil {
+		return
+	}
+	stillHeld := s.lease.Renew(r.View.Hiding(&w.secrets), r.Peers)
+	w.tasks.Go(func() {
+		if !stillHeld(ctx) {
+			s.end(errLostRight)
+		}
+	})
+}
+
 // open runs a session beside the caller. It owns the files.
 func (w *worker) open(ctx context.Context, o *Open, files prefork.Files) {
 	ctx, cancel := context.WithCancelCause(ctx)
+	w.secrets.Add(o.Secrets)
+	lease := access.NewLease(o.View.Hiding(&w.secrets), o.Network.Peers)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.sessions[o.Session] = cancel
+	w.sessions[o.Session] = &running{cancel, lease}
 	w.tasks.Go(func() {
-		w.serve(ctx, o, files)
+		w.serve(ctx, o, lease, files)
 		cancel(nil)
 		w.report(Report{Closed: o.Session})
 		w.mu.Lock()
@@ -44,7 +71,7 @@ func (r relayed) LocalAddr() net.Addr  { return r.local }
 func (r relayed) RemoteAddr() net.Addr { return r.remote }
 
 // serve hangs up on a client whose session it has no descriptors for.
-func (w *worker) serve(ctx context.Context, o *Open, files prefork.Files) {
+func (w *worker) serve(ctx context.Context, o *Open, lease *access.Lease, files prefork.Files) {
 	defer files.Close()
 	if len(files) != 1+o.Buckets {
 		return
@@ -64,18 +91,19 @@ func (w *worker) serve(ctx context.Context, o *Open, files prefork.Files) {
 		buckets = append(buckets, bucket)
 	}
 	login := access.Login{
-		View: o.View, Peers: o.Network.Peers, Throttle: throttle(buckets),
-		Begin: func(ctx context.Context, a access.Activity) func(job.Summary, error) { return w.begin(ctx, o, a) },
+		Throttle: throttle(buckets),
+		Begin:    func(ctx context.Context, a access.Activity) func(job.Summary, error) { return w.begin(ctx, o, a) },
 	}
 	stream := relayed{socket, net.TCPAddrFromAddrPort(o.Local), net.TCPAddrFromAddrPort(o.Client)}
 	if o.Hello == nil {
-		w.serveFTP(ctx, o, login, stream)
+		w.serveFTP(ctx, o, lease.Grant(login), stream)
 		return
 	}
 	session.ServeKept(ctx, w.draining, stream, o.Hello, func(stream net.Conn, hello *wire.Hello) error {
 		next := *o
 		next.Hello = hello
-		return w.serveHaul(ctx, &next, login, stream)
+		defer lease.Release()
+		return w.serveHaul(ctx, &next, lease.Grant(login), stream)
 	})
 }
 

@@ -12,11 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"haul/internal/job"
 	"haul/internal/session"
-	"haul/internal/transport/tcp"
+	"haul/internal/store"
 	"haul/pipeline"
 	"haul/prefork"
 	"haul/zerocopy"
@@ -24,10 +22,7 @@ import (
 
 const (
 	// warmSlots are resident and registered before the first session.
-	warmSlots = 32
-	// proofLimit is how long a lane has to prove its session's secret, and maxUnproved how many may be at it.
-	proofLimit  = 15 * time.Second
-	maxUnproved = 1024
+	warmSlots   = 32
 	reportEvery = time.Second
 )
 
@@ -45,13 +40,14 @@ type worker struct {
 	rdma     zerocopy.Host
 	registry session.Registry
 	quic     quicPorts
-	unproved *semaphore.Weighted
+	lanes    laneBudget
+	secrets  store.Secrets
 	draining chan struct{}
 	// tasks are all its goroutines.
 	tasks sync.WaitGroup
 
 	mu         sync.Mutex
-	sessions   map[uint64]context.CancelCauseFunc
+	sessions   map[uint64]*running
 	activities map[uint64]*activity
 	lastID     uint64
 	// used is when the last session ended, or zero if memory has been given back since.
@@ -61,8 +57,8 @@ type worker struct {
 // Run serves until the door says Stop, or is gone. It owns the socket.
 func Run(socket *net.UnixConn) (err error) {
 	w := &worker{
-		door: prefork.NewConn[Report, Order](socket), unproved: semaphore.NewWeighted(maxUnproved), draining: make(chan struct{}),
-		sessions: make(map[uint64]context.CancelCauseFunc), activities: make(map[uint64]*activity),
+		door: prefork.NewConn[Report, Order](socket), draining: make(chan struct{}),
+		sessions: make(map[uint64]*running), activities: make(map[uint64]*activity),
 	}
 	defer w.door.Close()
 	first, _, err := w.door.Receive()
@@ -89,6 +85,8 @@ func Run(socket *net.UnixConn) (err error) {
 			w.open(ctx, order.Open, files)
 		case order.Lane != nil && len(files) == 1:
 			w.join(ctx, order.Lane, files[0])
+		case order.Renew != nil:
+			w.renew(ctx, order.Renew)
 		case order.Drain:
 			drain()
 		default:
@@ -103,25 +101,8 @@ func (w *worker) steer(order *Order) {
 	if a := w.activities[order.Proceed]; a != nil {
 		close(a.proceed)
 	} else if order.End != nil && w.sessions[order.End.Session] != nil {
-		w.sessions[order.End.Session](order.End.Why)
+		w.sessions[order.End.Session].end(order.End.Why)
 	}
-}
-
-// join drops a lane that it has no room for. The client opens another.
-func (w *worker) join(ctx context.Context, lane *Lane, file *os.File) {
-	socket, err := prefork.Socket[*net.TCPConn](file)
-	if err != nil {
-		return
-	} else if !w.unproved.TryAcquire(1) {
-		socket.Close()
-		return
-	}
-	w.tasks.Go(func() {
-		defer w.unproved.Release(1)
-		ctx, cancel := context.WithTimeout(ctx, proofLimit)
-		defer cancel()
-		w.registry.Join(ctx, lane.Session, &tcp.Conn{TCPConn: socket, Unread: lane.Unread})
-	})
 }
 
 // report leaves a broken socket for Receive to notice.

@@ -1,0 +1,37 @@
+package door
+
+import (
+	"time"
+
+	"haul/internal/job"
+	"haul/prefork"
+)
+
+const (
+	// returnsPerSecond bounds the processor time that goes to the handshakes of clients that are only turned away again.
+	returnsPerSecond = 150
+	// A client waits between once and twice as long as it is told.
+	leastRetry, longestRetry = time.Second, 8 * time.Second
+)
+
+func busy(cause string) *job.Error {
+	return &job.Error{Code: job.ErrConnection, Cause: "the server is busy: " + cause, Remedy: "retry later", RetryAfter: leastRetry}
+}
+
+// spaceOut has a client that finds the server busy wait the longer, the more others wait. It passes other errors on.
+func (d *door) spaceOut(err error) error {
+	answer := *job.AsError(err)
+	if answer.RetryAfter == 0 {
+		return err
+	}
+	turn := d.returns.Reserve()
+	if turn.Delay() > longestRetry {
+		turn.Cancel()
+	}
+	answer.RetryAfter = min(max(turn.Delay(), answer.RetryAfter), longestRetry)
+	return &answer
+}
+
+// mostSessions is how many the door has descriptors for. Each takes two, a quarter of all
+// are for connections without a login, and another for the workers and FTPS's data.
+func mostSessions() int { return max(prefork.DescriptorLimit()/4, 1) }

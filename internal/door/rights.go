@@ -1,0 +1,144 @@
+package door
+
+import (
+	"crypto/x509"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"haul/internal/access"
+	"haul/internal/auth"
+	"haul/internal/job"
+	"haul/internal/worker"
+	"haul/prefork"
+)
+
+var (
+	errRevoked = &job.Error{Code: job.ErrRefused, Cause: "the token has been revoked or has expired", Remedy: "ask the server's operator for a new one"}
+	// errNewAccount lets the client log in again, and so reach a worker that has the new account.
+	errNewAccount = &job.Error{Code: job.ErrConnection, Cause: "the server has changed this user's account or groups", Remedy: "run the same command again to carry on"}
+	errNotClear   = &job.Error{Code: job.ErrRefused, Cause: "the server no longer moves data unencrypted", Remedy: "leave out --clear"}
+)
+
+func withdrawn(cause string) *job.Error {
+	return &job.Error{Code: job.ErrRefused, Cause: cause, Remedy: "ask the server's operator"}
+}
+
+// viewOf returns what these settings allow a client that has proved its identity, perhaps under earlier ones.
+func (s *site) viewOf(who *identity) (access.View, *job.Error) {
+	u := s.User(who.user)
+	switch {
+	case u == nil:
+		return nil, withdrawn("the user " + who.user + " has been removed")
+	case u.Disabled != "":
+		return nil, withdrawn("the user " + who.user + " is disabled, as " + u.Disabled)
+	case who.by == byPassword && who.passwordHash != u.PasswordHash:
+		return nil, withdrawn("the password has been changed or removed")
+	case who.by == byCertificate && s.holderOf(who.certificates, who.since) != who.user:
+		return nil, withdrawn("the certificate is no longer this user's")
+	case who.by == byToken && who.issued == nil && who.owner != s.Identity.Owner:
+		return nil, errRevoked
+	case who.issued == nil:
+		return u.View, nil
+	case !s.OlderTokens[who.issued.Name].Is(u.Holder()), !(auth.Holder{UID: who.issued.UID}).Is(u.Holder()):
+		return nil, &job.Error{Code: job.ErrRefused, Cause: "the token was made for an earlier user or account of that name", Remedy: errRevoked.Remedy}
+	}
+	return u.View.Narrow(who.issued.Path, who.rights), nil
+}
+
+// holderOf returns the user whose certificate heads a chain, if an authority of the site's vouched for it at that time.
+func (s *site) holderOf(chain []*x509.Certificate, at time.Time) (holder string) {
+	if len(chain) == 0 || s.control.ClientCAs == nil {
+		return ""
+	}
+	options := x509.VerifyOptions{Roots: s.control.ClientCAs, Intermediates: x509.NewCertPool(), CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	for _, certificate := range chain[1:] {
+		options.Intermediates.AddCert(certificate)
+	}
+	if _, err := chain[0].Verify(options); err != nil {
+		return ""
+	}
+	subject := chain[0].Subject
+	if holder, named := s.holders[subject.String()]; named || strings.Contains(subject.CommonName, "=") {
+		return holder
+	}
+	return s.holders[subject.CommonName]
+}
+
+// review ends the sessions that have lost their logins, and tells the others' workers what new settings allow them.
+// Only the patrol calls it.
+func (d *door) review() {
+	s := d.site.Load()
+	gone := make(map[string]bool)
+	for _, g := range d.guests() {
+		l := g.worker.Load()
+		if l == nil || g.ended.Load() {
+			continue
+		}
+		why := d.revocation(g.issued, gone)
+		if why == nil && g.reviewed != s {
+			g.reviewed = s
+			why = s.renew(g, l)
+		}
+		if why != nil {
+			d.log.Warn("ending a session", "client", g.client.RemoteAddr().String(), "user", g.user, "cause", why.Cause)
+			g.end(why)
+		}
+	}
+}
+
+// revocation returns why a token, which may be nil, admits no more. Gone saves reading a record twice.
+func (d *door) revocation(issued *auth.Issued, gone map[string]bool) *job.Error {
+	if issued == nil {
+		return nil
+	}
+	if _, asked := gone[issued.Name]; !asked {
+		_, err := d.ledger.Read(issued.Name)
+		gone[issued.Name] = errors.Is(err, fs.ErrNotExist) || issued.Expired()
+	}
+	if gone[issued.Name] {
+		return errRevoked
+	}
+	return nil
+}
+
+// renew passes a session's rights on to its worker, which knows which of them it uses. Or it returns why the session must end.
+func (s *site) renew(g *guest, l *link) *job.Error {
+	view, why := s.viewOf(g.identity)
+	switch {
+	case why != nil:
+		return why
+	case !covers(s.Users[g.user].Account, g.site.Users[g.user].Account):
+		return errNewAccount
+	case s.forbidsClear(g):
+		return errNotClear
+	}
+	l.tell(&worker.Order{Renew: &worker.Renew{Session: g.id, View: view, Peers: s.Peers, Secrets: s.Secrets}})
+	return nil
+}
+
+// forbidsClear counts any FTP session as clear that began where it could choose that for its data.
+func (s *site) forbidsClear(g *guest) bool {
+	if g.protocol == "haul" {
+		return g.clear && !s.AllowClear
+	}
+	return (g.client.TLS == nil || g.site.AllowClearFTP) && !s.AllowClearFTP
+}
+
+// covers reports whether an account is the one that a worker has, with no group less.
+func covers(now, had *prefork.Account) bool {
+	if now == nil || had == nil {
+		return now == had
+	}
+	lost := func(group uint32) bool { return !slices.Contains(now.Groups, group) }
+	return now.UID == had.UID && now.GID == had.GID && !slices.ContainsFunc(had.Groups, lost)
+}
+
+// end tells a session's worker to end it, once it has one.
+func (g *guest) end(why *job.Error) {
+	if l := g.worker.Load(); l != nil && !g.ended.Swap(true) {
+		l.tell(&worker.Order{End: &worker.End{Session: g.id, Why: why}})
+	}
+}
