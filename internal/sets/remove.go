@@ -133,7 +133,7 @@ func (v *inventory) clear(ctx context.Context, dryRun bool, stays func(file) (bo
 				return s.tree.Explain(f.path, "remove it", err)
 			}
 		}
-		for ; dir != "." && !dryRun; dir, _ = job.Split(dir) {
+		for ; dir != "." && !dryRun && !emptied[file{set: f.set, path: dir}]; dir, _ = job.Split(dir) {
 			emptied[file{set: f.set, path: dir}] = true
 		}
 		return done(f, item.Size)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 
 	"haul/fileset"
 	"haul/internal/job"
@@ -111,7 +112,11 @@ func (a *absolutes) warning(s set) string {
 }
 
 // paths is a list of any length, each with a note.
-type paths struct{ log spill.Log }
+type paths struct {
+	// reading lets several goroutines call each, once nothing more is added.
+	reading sync.Mutex
+	log     spill.Log
+}
 
 func (p *paths) add(path, note string) error {
 	_, err := p.log.Append([]byte(path + "\x00" + note))
@@ -119,8 +124,12 @@ func (p *paths) add(path, note string) error {
 }
 
 func (p *paths) each(visit func(path, note string) error) error {
+	p.reading.Lock()
+	defer p.reading.Unlock()
 	return eachRecord(&p.log, func(record []byte) error {
 		path, note, _ := strings.Cut(string(record), "\x00")
+		p.reading.Unlock()
+		defer p.reading.Lock()
 		return visit(path, note)
 	})
 }
