@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
+	"math"
 
+	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
@@ -26,6 +29,7 @@ type Replica struct {
 //
 // The options are for reaching the source. Their Rules and Settle choose what may go, and their
 // OnEvent hears of Removed, Failed and Notice. The Summary has only Removed and Failed.
+// With DryRun it says what would be removed once the replicas are current.
 func RemoveSynced(ctx context.Context, source Location, replicas []Replica, o Options) (Summary, error) {
 	if len(replicas) == 0 {
 		return Summary{}, usage("there is no destination", "name at least one")
@@ -36,9 +40,6 @@ func RemoveSynced(ctx context.Context, source Location, replicas []Replica, o Op
 		if err := cmp.Or(checkRemoval(source, replicas[i].Dest, &replicas[i].Options), checkRemoval(source, replicas[i].Dest, &o)); err != nil {
 			return Summary{}, err
 		}
-	}
-	if o.DryRun {
-		return Summary{}, nil
 	}
 	summary, err := removeCopied(ctx, job.Sync, []Location{source}, replicas, o)
 	return summary, cmp.Or(err, tally(summary))
@@ -58,20 +59,54 @@ func checkRemoval(source, dest Location, o *Options) error {
 	return nil
 }
 
-// removeCopied leaves failures of single files to the summary.
-func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replicas []Replica, o Options) (summary Summary, err error) {
+// removal is the last phase of a job that drains: it asks the destinations what they hold, and has the source remove that.
+type removal struct {
+	// source makes the requests to the source, and tells the user.
+	source  *transfer
+	sources []Location
+	summary Summary
+}
+
+// removeCopied leaves failures of single files to the summary. In a dry run it says what it would remove.
+func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replicas []Replica, o Options) (_ Summary, err error) {
 	o.Draining = true
-	t := &transfer{options: &o, far: sources[0], laneless: true}
-	if t.spec, err = newSpec(mode, sources, Location{}, o.forSource()); err != nil {
-		return summary, err
+	r := &removal{source: &transfer{options: &o, far: sources[0], laneless: true}, sources: sources}
+	if r.source.spec, err = newSpec(mode, sources, Location{}, o.forSource()); err != nil {
+		return Summary{}, err
 	}
+	if o.DryRun {
+		err = r.foretell(ctx, replicas)
+	} else {
+		err = r.confirmAndRemove(ctx, replicas)
+	}
+	return r.summary, err
+}
+
+// optionsFor are those of a job that asks a replica about the files that may go.
+func (r *removal) optionsFor(replica Replica) Options {
+	o, ro := r.source.options, replica.Options
+	ro.Rules, ro.Settle, ro.FilesFrom, ro.Draining = o.Rules, o.Settle, o.listFromStart(), true
+	ro.Itemize, ro.Watch, ro.RemoveSourceFiles = true, false, false
+	ro.resuming, ro.mustSeeWriters = o.resuming, o.mustSeeWriters
+	return ro
+}
+
+// listFromStart returns FilesFrom for a further request. Only a list that passes has kept comes here.
+func (o *Options) listFromStart() io.Reader {
+	kept, ok := o.FilesFrom.(io.ReaderAt)
+	if !ok {
+		return nil
+	}
+	return io.NewSectionReader(kept, 0, math.MaxInt64)
+}
+
+func (r *removal) confirmAndRemove(ctx context.Context, replicas []Replica) error {
+	t, o := r.source, r.source.options
 	var proofs proofs
 	defer proofs.close()
 	for i, replica := range replicas {
-		ro := replica.Options
-		ro.Rules, ro.Settle, ro.FilesFrom, ro.Draining = o.Rules, o.Settle, o.FilesFrom, true
-		ro.confirming, ro.Itemize, ro.Watch, ro.RemoveSourceFiles, ro.Update = true, true, false, false, false
-		ro.resuming = o.resuming
+		ro := r.optionsFor(replica)
+		ro.confirming, ro.Update = true, false
 		ro.OnEvent = func(e Event) {
 			switch {
 			case e.Type == job.Confirmed && !o.failed.mayCover(e.Path): // storage reports a failed flush only once
@@ -79,40 +114,99 @@ func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replic
 			case e.Type == Copied && e.Kind != Dir && o.Settle == 0: // else it may have only just settled
 				t.emit(Event{Type: Notice, Path: e.Path, Detail: "it stays at the source, as " + replica.Dest.String() + " lacks this version of it"})
 			case e.Type == Failed && !o.failed.has(e.Path):
-				summary.Failed++
+				r.summary.Failed++
 				t.emit(e)
 			}
 		}
-		_, err := runJob(ctx, mode, sources, replica.Dest, ro)
+		_, err := runJob(ctx, t.spec.Mode, r.sources, replica.Dest, ro)
 		if err = cmp.Or(proofs.err, err); err != nil && !isTally(err) {
-			return summary, err
+			return err
 		}
 	}
 	if proofs.last < len(replicas) {
-		return summary, nil
-	}
-	each := func(e job.SetEvent) error {
-		switch e.Type {
-		case job.SetRemoved:
-			if summary.Removed++; o.Itemize {
-				t.emit(Event{Type: Removed, Path: e.Path, Size: e.Size})
-			}
-		case job.SetFailed:
-			summary.Failed++
-			t.emit(Event{Type: Failed, Path: e.Path, Detail: e.Detail})
-		default:
-			t.emit(Event{Type: Notice, Path: e.Path, Detail: e.Detail})
-		}
 		return nil
 	}
-	if t.far.Host == "" {
-		err = sets.Drain(ctx, store.Local(), t.spec, proofs.heldBy(len(replicas)), each)
-	} else {
-		err = t.askPersistently(ctx, func(s *session.Session) error {
-			return remote.Drain(ctx, s, t.spec, proofs.heldBy(len(replicas)), t.told.once(each))
-		})
+	return r.remove(ctx, proofs.heldBy(len(replicas)))
+}
+
+// foretell takes every file for copied, but those that the dry run has failed and those that --update would spare.
+func (r *removal) foretell(ctx context.Context, replicas []Replica) (err error) {
+	t, o := r.source, r.source.options
+	var staying sets.ProofList
+	defer staying.Close()
+	for path := range o.failed {
+		if err := staying.Add(path, 0); err != nil {
+			return err
+		}
 	}
-	return summary, blame(ctx, t.far, err)
+	for _, replica := range replicas {
+		if err := r.addSpared(ctx, replica, &staying); err != nil {
+			return err
+		}
+	}
+	if o.FilesFrom != nil {
+		if t.selection, err = filter.ReadSelection(o.listFromStart(), o.From0); err != nil {
+			return err
+		}
+		defer t.selection.Close()
+	}
+	return r.remove(ctx, staying.Each)
+}
+
+// addSpared adds the files that a dry run would copy only without --update.
+func (r *removal) addSpared(ctx context.Context, replica Replica, spared *sets.ProofList) error {
+	if !replica.Options.Update {
+		return nil
+	}
+	var copied spill.Table
+	defer copied.Close()
+	var tableErr error
+	for _, update := range []bool{true, false} {
+		ro := r.optionsFor(replica)
+		ro.DryRun, ro.Update = true, update
+		ro.OnEvent = func(e Event) {
+			if e.Type != Copied || tableErr != nil {
+				return
+			}
+			var known bool
+			_, known, tableErr = copied.Add(e.Path, spill.Value{})
+			if !update && !known && tableErr == nil {
+				tableErr = spared.Add(e.Path, 0)
+			}
+		}
+		if _, err := runJob(ctx, r.source.spec.Mode, r.sources, replica.Dest, ro); err != nil && !isTally(err) {
+			return err
+		}
+	}
+	return tableErr
+}
+
+// remove makes the request that remote.RemoveSources describes.
+func (r *removal) remove(ctx context.Context, proofs sets.Proofs) error {
+	t := r.source
+	if t.far.Host == "" {
+		return blame(ctx, t.far, remote.RemoveSources(ctx, store.Local(), t.spec, t.selection, proofs, r.hear))
+	}
+	return blame(ctx, t.far, t.askPersistently(ctx, func(s *session.Session) error {
+		return remote.Drain(ctx, s, t.spec, t.selection, proofs, t.told.once(r.hear))
+	}))
+}
+
+func (r *removal) hear(e job.SetEvent) error {
+	t := r.source
+	switch e.Type {
+	case job.SetRemoved:
+		r.summary.Removed++
+		if t.spec.Itemize {
+			t.emit(Event{Type: Removed, Path: e.Path, Size: e.Size})
+		}
+	case job.SetFailed:
+		r.summary.Failed++
+		t.emit(Event{Type: Failed, Path: e.Path, Detail: e.Detail})
+	default:
+		t.emit(Event{Type: Notice, Path: e.Path, Detail: e.Detail})
+	}
+	return nil
 }
 
 // forSource returns options that are right without a destination, which may be the end that they concern.

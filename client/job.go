@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -98,6 +99,12 @@ func checkJob(mode job.Mode, sources []Location, dest Location, o *Options) erro
 		return usage("--via and --bind are for a job with a server", "leave them out")
 	case len(o.Via)+len(o.Bind) > 0 && cmp.Or(o.Transport, "tcp") != "tcp":
 		return usage("further paths carry TCP, and another transport is named", "leave out --transport")
+	case o.Overwrite && o.BackupDir != "":
+		return usage("--overwrite and --backup-dir conflict", "give only one of them")
+	case o.BackupDir != "" && dest.isFTP():
+		return usage("--backup-dir needs haul at the destination", "leave it out, or use a haul:// or ssh location")
+	case path.Clean(o.BackupDir) == "." && o.BackupDir != "", strings.Contains(o.BackupDir, "\x00"), len(o.BackupDir) > job.MaxPath:
+		return usage("--backup-dir names no directory of its own", "give one such as old, or ../old")
 	case o.BytesPerSecond < 0:
 		return usage("--bwlimit is negative", "give a rate such as 50MB/s")
 	case o.AllowPrivileged && dest.Host != "" && dest.Scheme != SSH:
@@ -144,6 +151,10 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		spec.Settle, spec.Confirm, spec.DryRun = o.Settle, o.confirming, o.DryRun || o.confirming
 		spec.Draining = o.Draining && spec.AwaitsSets() && !o.Sets
 		spec.Checksum = o.Checksum || o.Draining // what only looks the same could never be removed
+		spec.RemovesSources, spec.MustSeeWriters = o.Draining, o.mustSeeWriters
+		if !o.confirming {
+			spec.Backup = o.backup()
+		}
 	}
 	if o.Sets {
 		return spec, nameSets(spec, sources, o)
@@ -158,6 +169,21 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 		spec.Operands = append(spec.Operands, job.Operand{Path: source.Path, Name: name})
 	}
 	return spec, nil
+}
+
+// backup returns where a job keeps the versions that it replaces, or nil. What
+// was drained earlier has no other copy, so a job that drains keeps it unasked.
+func (o *Options) backup() *job.Backup {
+	switch {
+	case o.relayBackup != nil:
+		return o.relayBackup
+	case o.Draining && !o.Overwrite:
+		dated := "haul-backup/" + time.Now().UTC().Format("2006-01-02T15-04-05Z")
+		return &job.Backup{Dir: cmp.Or(o.BackupDir, dated), UnlessExtended: true}
+	case o.BackupDir != "":
+		return &job.Backup{Dir: o.BackupDir}
+	}
+	return nil
 }
 
 // baseName is what a source is called at the destination. The top of a file

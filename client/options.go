@@ -5,6 +5,8 @@ package client
 import (
 	"io"
 	"time"
+
+	"haul/internal/job"
 )
 
 // MaxLanes is the most connections that carry one job's data.
@@ -20,6 +22,8 @@ type Options struct {
 	// These are for the jobs of a plan. Ahead and asItIs are job.Spec's, and originCredentials are for the first of two servers.
 	ahead, asItIs     bool
 	originCredentials *Credentials
+	// relayBackup is the Backup of the job from the source, for the one that brings its files from another copy.
+	relayBackup *job.Backup
 
 	// Recursive lets Copy take directories, and List descend into them.
 	Recursive bool
@@ -66,8 +70,15 @@ type Options struct {
 	// Watch has Sync make a pass whenever more has settled, each with a Passed event, and with
 	// DefaultSettle unless another is given. It returns the total when its context ends, or a whole pass fails.
 	Watch bool
-	// RemoveSourceFiles has Copy and Sync end with what RemoveSynced does.
+	// RemoveSourceFiles has Copy and Sync end with what RemoveSynced does. With Watch, it needs a Settle
+	// on storage that does not show which files are open for writing.
 	RemoveSourceFiles bool
+	// BackupDir, unless empty, keeps each file that the job replaces or deletes, under its own path. It is
+	// relative to the destination, or absolute. A job that is Draining has haul-backup/DATE by default,
+	// and does not keep a file that its new version begins with.
+	BackupDir string
+	// Overwrite has a job that is Draining keep no old versions.
+	Overwrite bool
 	// Draining says that files are removed from the source once they are copied, which RemoveSourceFiles
 	// implies. It implies Checksum. With Settle, a set is then complete also if the destination has the members that the source lacks.
 	Draining bool
@@ -110,4 +121,6 @@ type Options struct {
 	logins               *logins
 	resuming, confirming bool
 	failed               pathSet
+	// mustSeeWriters is job.Spec's.
+	mustSeeWriters bool
 }

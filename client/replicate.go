@@ -25,6 +25,9 @@ type ReplicateOptions struct {
 	DryRun, Verify bool
 	// Watch goes on until the context ends. RemoveSourceFiles is as in Options, for all of a source's copies.
 	Watch, RemoveSourceFiles bool
+	// BackupDir and Overwrite are as in Options, for each copy.
+	BackupDir string
+	Overwrite bool
 	// Settle and RetryFor, unless 0, replace the plan's. They are as in Options.
 	Settle, RetryFor time.Duration
 
@@ -74,10 +77,12 @@ func Replicate(ctx context.Context, planFile string, o ReplicateOptions) ([]Copy
 		return nil, err
 	}
 	o.Settle, o.RetryFor = cmp.Or(o.Settle, plan.Settle), cmp.Or(o.RetryFor, plan.RetryFor, -1)
+	base := Options{SSH: o.SSH, RetryFor: o.RetryFor}
 	if o.Watch {
+		base.mustSeeWriters = o.RemoveSourceFiles && o.Settle == 0
 		o.Settle = cmp.Or(o.Settle, DefaultSettle)
 	}
-	r := &replication{ReplicateOptions: o, base: Options{SSH: o.SSH, RetryFor: o.RetryFor}, progress: make(map[*planCopy]Progress)}
+	r := &replication{ReplicateOptions: o, base: base, progress: make(map[*planCopy]Progress)}
 	defer r.base.keepLogins()()
 	r.base.sshLogins.listen = true
 	sources, err := r.arrange(plan)
@@ -128,6 +133,8 @@ func (r *replication) arrange(plan *config.Plan) (sources []*planSource, err err
 	switch {
 	case r.DryRun && r.Verify, r.Watch && (r.DryRun || r.Verify), r.RemoveSourceFiles && r.Verify:
 		return nil, usage("--dry-run and --verify change nothing, and go with neither each other nor --watch; --verify removes nothing", "give one of them alone")
+	case r.BackupDir != "" && !job.ValidPath(path.Clean(r.BackupDir)):
+		return nil, usage("a plan has many copies, which cannot share one --backup-dir", "give a path inside each copy, such as old")
 	case r.Settle < 0:
 		return nil, usage("--settle is negative", "give a time such as 30s")
 	}

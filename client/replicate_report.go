@@ -23,6 +23,9 @@ func (t *tree) audit(ctx context.Context, f feed) {
 						e.Type, e.Detail = Differs, why
 					}
 				}
+				if e.Type == Failed {
+					t.noteFailed(e.Path)
+				}
 				if e.Type == Progressed {
 					t.advance(b.planCopy, *e.Progress)
 				} else {

@@ -142,8 +142,11 @@ func (s *planSource) drain(ctx context.Context) error {
 	s.removing.Lock()
 	defer s.removing.Unlock()
 	s.mu.Lock()
-	lacking := slices.ContainsFunc(s.copies(), func(c *planCopy) bool { return c.State != CopyCurrent && c.State != CopyPartial })
-	if s.mu.Unlock(); !s.RemoveSourceFiles || s.DryRun || lacking || ctx.Err() != nil {
+	lacking := slices.ContainsFunc(s.copies(), func(c *planCopy) bool {
+		return c.State != CopyCurrent && c.State != CopyPartial && (c.State != CopyBehind || !s.DryRun)
+	})
+	s.mu.Unlock()
+	if !s.RemoveSourceFiles || lacking || ctx.Err() != nil {
 		return nil
 	}
 	var f feed
@@ -163,6 +166,7 @@ func (s *planSource) drain(ctx context.Context) error {
 	}
 	_, o := f.aim(s.at, Location{}, s.options())
 	o.resuming = true
+	o.DryRun = s.DryRun
 	o.Itemize, o.OnEvent = s.Itemize, func(e Event) { s.tell(s.at, e) }
 	s.mu.Lock()
 	o.failed, s.failed = s.failed, nil

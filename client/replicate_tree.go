@@ -71,6 +71,7 @@ func (t *tree) optionsFor(c *planCopy) Options {
 		o.Credentials, o.originCredentials = t.credentials(t.site.Credentials), &origin
 	}
 	o.Delete, o.MaxDelete, o.Compress, o.Draining = t.Delete, t.MaxDelete, t.site.Compress, t.RemoveSourceFiles
+	o.BackupDir, o.Overwrite = t.BackupDir, t.Overwrite
 	return o
 }
 
@@ -289,9 +290,11 @@ func (t *tree) feedFrom(ctx context.Context, relay, b *branch, lacking *replicat
 func (t *tree) relay(ctx context.Context, from, to *branch, list io.Reader, ahead bool) (flawed bool, err error) {
 	o := t.base
 	o.Credentials, o.FilesFrom, o.From0, o.ahead = t.credentials(t.site.Credentials), list, true, ahead
-	o.RetryFor, o.Itemize = -1, true
+	o.RetryFor, o.Itemize, o.mustSeeWriters = -1, true, false
+	own := t.optionsFor(to.planCopy)
+	o.relayBackup = own.backup()
 	o.OnEvent = func(e Event) {
-		if e.Type == Copied {
+		if e.Type == Copied || e.Type == Notice && e.Path != "" && o.relayBackup != nil {
 			t.hear(to, e)
 		}
 	}

@@ -48,7 +48,7 @@ func runPasses(ctx context.Context, mode job.Mode, sources []Location, dest Loca
 		return Summary{}, err
 	}
 	defer o.keepLogins()()
-	p := &passes{mode: mode, sources: sources, dest: dest, watch: o.Watch, removing: o.RemoveSourceFiles && !o.DryRun, onEvent: o.OnEvent}
+	p := &passes{mode: mode, sources: sources, dest: dest, watch: o.Watch, removing: o.RemoveSourceFiles, onEvent: o.OnEvent}
 	if o.FilesFrom != nil {
 		var err error
 		if p.list, err = os.CreateTemp("", "haul-"); err != nil {
@@ -61,6 +61,7 @@ func runPasses(ctx context.Context, mode job.Mode, sources []Location, dest Loca
 		}
 	}
 	if o.Watch {
+		o.mustSeeWriters = o.RemoveSourceFiles && o.Settle == 0
 		o.Settle = cmp.Or(o.Settle, DefaultSettle)
 	}
 	o.Draining = o.Draining || o.RemoveSourceFiles

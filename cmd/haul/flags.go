@@ -113,6 +113,8 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 func (f *clientFlags) addSettle(fs *pflag.FlagSet) {
 	fs.DurationVar(&f.opts.Settle, "settle", 0, "take only files, and complete sets, that have not changed for `DURATION`")
 	fs.BoolVar(&f.opts.RemoveSourceFiles, "remove-source-files", false, "remove each file, and each set as a whole, once its copy is verified and durable")
+	fs.StringVar(&f.opts.BackupDir, "backup-dir", "", "move what is replaced or deleted into `DIR`, relative to DST (with --remove-source-files: haul-backup/DATE)")
+	fs.BoolVar(&f.opts.Overwrite, "overwrite", false, "with --remove-source-files, keep only the latest version of a file that is made again")
 }
 
 func (f *clientFlags) addWatch(fs *pflag.FlagSet) {
@@ -207,6 +209,10 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 		return usageError("--files-from is empty", "name a file, or - for standard input")
 	case fs.Changed("members") && f.opts.Members == "", fs.Changed("base") && f.opts.Base == "":
 		return usageError("--members or --base is empty", "give it a value, or leave it out")
+	case fs.Changed("backup-dir") && f.opts.BackupDir == "":
+		return usageError("--backup-dir is empty", "name a directory, or leave it out")
+	case f.opts.Overwrite && !f.opts.RemoveSourceFiles:
+		return usageError("--overwrite does nothing without --remove-source-files", "leave it out: any other job replaces a file that differs")
 	case f.opts.From0 && f.filesFrom == "":
 		return usageError("--from0 does nothing without --files-from", "add --files-from FILE, or leave it out")
 	}

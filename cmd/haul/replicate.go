@@ -49,7 +49,7 @@ docs/replication.md has every key.`,
 			reporter := ui.NewPlanReporter(out, o.Watch)
 			reports, err := client.Replicate(cmd.Context(), args[0], client.ReplicateOptions{
 				Credentials: o.Credentials, SSH: o.SSH, DryRun: o.DryRun, Verify: verify, Watch: o.Watch, RemoveSourceFiles: o.RemoveSourceFiles,
-				Settle: o.Settle, RetryFor: o.RetryFor, Itemize: o.Itemize, OnEvent: reporter.Event, OnCopy: reporter.Copy,
+				BackupDir: o.BackupDir, Overwrite: o.Overwrite, Settle: o.Settle, RetryFor: o.RetryFor, Itemize: o.Itemize, OnEvent: reporter.Event, OnCopy: reporter.Copy,
 			})
 			return reported(reporter.Finish(reports, rootCause(cmd.Context(), err)))
 		},

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -23,6 +25,8 @@ type MarkedStorage interface {
 	Unmark(dir, name string)
 	// Holds reports whether a directory has all of these names.
 	Holds(dir string, names []string) bool
+	// LocalName is the name that an entry at the top takes at the destination.
+	LocalName(name string) string
 }
 
 // overlapGuard keeps a job from replacing or removing what belongs to its own source.
@@ -41,6 +45,8 @@ type overlapGuard struct {
 	storage MarkedStorage
 	// tops are the operands' names, and whether each is a directory.
 	tops map[string]bool
+	// done is closed when the job ends, after which no answer comes.
+	done <-chan struct{}
 
 	// first runs the search that start has begun.
 	first errgroup.Group
@@ -56,6 +62,8 @@ type overlapGuard struct {
 	// shared and linked have the paths that the source reads, and that its copied symlinks lead to.
 	shared, linked spill.Table
 	anyShared      bool
+	// failure is why a search has failed. Nothing may be replaced after that.
+	failure error
 }
 
 func newOverlapGuard(j Job) *overlapGuard {
@@ -63,11 +71,11 @@ func newOverlapGuard(j Job) *overlapGuard {
 }
 
 // begin is called once the destination is open, before any file is compared.
-func (g *overlapGuard) begin(dest Destination, sender wire.Features, tops map[string]bool) {
+func (g *overlapGuard) begin(ctx context.Context, dest Destination, sender wire.Features, tops map[string]bool) {
 	if sender.Has(wire.FeatureSearch) && (g.spec.Writes() || g.spec.Confirm) {
 		g.storage, _ = dest.(MarkedStorage)
 	}
-	g.tops = tops
+	g.tops, g.done = tops, ctx.Done()
 }
 
 // close is called after the job's context has ended.
@@ -88,34 +96,64 @@ func (g *overlapGuard) hear(found *job.Found, done <-chan struct{}) {
 
 // start begins the first search in the background, unless that has been done. An
 // overlap that concerns the whole job ends the session.
-func (g *overlapGuard) start(ctx context.Context) {
+func (g *overlapGuard) start() error {
 	if g.storage == nil {
-		return
+		return nil
 	}
 	g.once.Do(func() {
+		answered := make(chan struct{})
 		g.first.Go(func() error {
-			err := g.prepare(ctx, nil, false)
+			defer close(answered)
+			err := g.prepare(nil, false)
 			if err != nil {
 				g.session.End(err)
 			}
 			return err
 		})
+		// Where waiting costs next to nothing, a job that overlaps does not even add to its source.
+		if g.session.RTT() < nearby {
+			select {
+			case <-answered:
+			case <-time.After(nearbySearch):
+			}
+		}
 	})
+	return g.ended()
 }
+
+// ended returns an error once the job has ended.
+func (g *overlapGuard) ended() error {
+	select {
+	case <-g.done:
+		return context.Canceled
+	default:
+		return nil
+	}
+}
+
+// nearbySearch is how long a nearby job waits for the first search before it makes new files.
+const nearbySearch = time.Second
 
 // wait returns the outcome of the search that start has begun, if any.
 func (g *overlapGuard) wait() error { return g.first.Wait() }
 
 // prepare finds out all that refusal needs to know about some paths. With links,
 // that includes where the source's symlinks lead. An error ends the job.
-func (g *overlapGuard) prepare(ctx context.Context, paths []string, links bool) error {
+func (g *overlapGuard) prepare(paths []string, links bool) error {
 	if g.storage == nil {
 		return nil
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.failure == nil {
+		g.failure = g.searchFor(paths, links)
+	}
+	return g.failure
+}
+
+func (g *overlapGuard) searchFor(paths []string, links bool) error {
 	if !g.walked || links && !g.walkedLinks {
-		if err := g.search(ctx, g.places(), job.Search{Walk: true, Links: links}); err != nil {
+		if err := g.search(g.places(), job.Search{Walk: true, Links: links}); err != nil {
 			return err
 		}
 		g.walked, g.walkedLinks = true, links
@@ -125,7 +163,7 @@ func (g *overlapGuard) prepare(ctx context.Context, paths []string, links bool) 
 		return err
 	}
 	for dirs := range slices.Chunk(suspects, job.MaxMarkers) {
-		if err := g.search(ctx, dirs, job.Search{}); err != nil {
+		if err := g.search(dirs, job.Search{}); err != nil {
 			return err
 		}
 	}
@@ -167,7 +205,10 @@ func (g *overlapGuard) suspectsAbove(paths []string) (suspects []string, err err
 
 // search marks directories, and notes what the sender says of them. A directory that takes
 // no marker is passed over: it is missing, or the job can replace nothing in it either.
-func (g *overlapGuard) search(ctx context.Context, dirs []string, search job.Search) error {
+func (g *overlapGuard) search(dirs []string, search job.Search) error {
+	if err := g.ended(); err != nil {
+		return err
+	}
 	var marked []string
 	for _, dir := range dirs {
 		marker, err := g.storage.Mark(dir)
@@ -189,8 +230,8 @@ func (g *overlapGuard) search(ctx context.Context, dirs []string, search job.Sea
 	}
 	for {
 		select {
-		case <-ctx.Done():
-			return ctx.Err()
+		case <-g.done:
+			return context.Canceled
 		case found := <-g.found:
 			if err := g.note(found, marked); err != nil || found.Final {
 				return err
@@ -236,10 +277,11 @@ func (g *overlapGuard) note(found *job.Found, marked []string) error {
 }
 
 func (g *overlapGuard) noteShared(path string, shared job.Shared) error {
+	top, _, _ := strings.Cut(path, "/")
 	switch {
-	case shared.ByLink:
+	case shared.Via == job.ViaCopiedLink:
 		return g.linked.Put(path, spill.Value{})
-	case shared.Path == "." && shared.Path == path, shared.Path == "." && g.spec.Sets == nil:
+	case path == ".", shared.Via == job.ViaOperand && (shared.Path == "." || g.tops["."] || g.tops[top]):
 		return store.Overlapping(g.spec.Dest, "")
 	}
 	g.anyShared = true
@@ -267,14 +309,15 @@ func (g *overlapGuard) refusal(path string, links bool) error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	path = g.storage.LocalName(path)
 	if links {
 		if _, found, err := g.linked.Get(path); found || err != nil {
-			return errors.Join(err, errLinkTarget)
+			return cmp.Or(err, error(errLinkTarget))
 		}
 	}
 	for ; g.anyShared && path != "."; path, _ = job.Split(path) {
 		if _, found, err := g.shared.Get(path); found || err != nil {
-			return errors.Join(err, errOwnSource)
+			return cmp.Or(err, error(errOwnSource))
 		}
 	}
 	return nil

@@ -170,7 +170,7 @@ func (r *receiver) judge(e *job.Entry, have *store.Item) (verdict, error) {
 	if have.ModTime != e.ModTime {
 		unit := r.dest.TimeResolution(have)
 		if unit == store.TimesNotKept {
-			return unsure, nil
+			return unlessOffline(unsure, have), nil
 		}
 		if have.ModTime.Std().Sub(e.ModTime.Std()).Abs() >= unit {
 			return different, nil
@@ -178,9 +178,17 @@ func (r *receiver) judge(e *job.Entry, have *store.Item) (verdict, error) {
 		coarse = unit >= time.Second
 	}
 	if coarse && have.ChangeTime.Std().Sub(e.ModTime.Std()).Abs() <= racyWindow {
-		return racy, nil
+		return unlessOffline(racy, have), nil
 	}
 	return same, nil
+}
+
+// unlessOffline sends a file again rather than recall its copy from tape for a comparison that nobody asked for.
+func unlessOffline(doubt verdict, have *store.Item) verdict {
+	if have.Offline() {
+		return different
+	}
+	return doubt
 }
 
 // keep leaves right contents in place, and puts their metadata right.
@@ -212,8 +220,12 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 		return replySkip, err
 	}
 	if r.Spec.DryRun {
+		r.foretellBackup(e, have)
 		r.settle(f, copied, "")
 		return replySkip, nil
+	}
+	if err := r.overlap.start(); err != nil {
+		return replySkip, err
 	}
 	f.replaces = have != nil && have.Kind != job.Dir
 	if reply, done, err := r.shard.renews(f, have); done {

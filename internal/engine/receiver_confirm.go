@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"haul/fileset"
 	"haul/internal/job"
@@ -23,6 +24,9 @@ func (r *receiver) confirm(f *inFile, have *store.Item) error {
 		f.entry.Waiting = true
 		return r.fail(f, errUnsettled)
 	}
+	if err := r.checkApart(f.entry.Path, false); err != nil {
+		return r.fail(f, err)
+	}
 	if err := dest.Confirm(&f.entry, have); err != nil {
 		return r.fail(f, err)
 	}
@@ -36,12 +40,12 @@ func (r *receiver) isWhole(root string) bool {
 	tree := treeOf(r.dest)
 	defer tree.Close()
 	_, err := fileset.Walker{Tree: tree, Parallelism: r.dest.MetadataParallelism()}.Walk(context.Background(), root, func(m fileset.Member) error {
-		if m.State.Fault() {
+		if m.State.Fault() && m.State != fileset.Unsupported {
 			return errUnsettled
 		}
 		return nil
 	})
-	return err == nil
+	return err == nil || errors.Is(err, fileset.ErrUnsupported)
 }
 
 // beginsAnew reports whether a root that is alone at the source is the first file of a set which is being

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/dustin/go-humanize/english"
@@ -95,6 +96,15 @@ func (x *extras) search(dir *job.Entry, each func(path string) error) error {
 func (x *extras) doom(path string) error {
 	parent, _ := job.Split(path)
 	have, err := x.dest.Stat(path)
+	if errors.Is(err, store.ErrReserved) {
+		return x.spare(parent)
+	}
+	if have != nil && (x.filter.Excludes(path, have.Kind == job.Dir) || x.holdsBackups(have)) {
+		return x.spare(parent)
+	}
+	if have != nil {
+		err = x.checkApart(path, true)
+	}
 	if err != nil {
 		if err := x.spare(parent); err != nil {
 			return err
@@ -104,8 +114,11 @@ func (x *extras) doom(path string) error {
 	if have == nil {
 		return nil
 	}
-	if x.filter.Excludes(path, have.Kind == job.Dir) {
-		return x.spare(parent)
+	if have.LeadsToSecret { // It stays, but the other things in it are extras.
+		if err := x.spare(parent); err != nil {
+			return err
+		}
+		return x.searchDoomed(&have.Entry)
 	}
 	if have.Kind != job.Dir {
 		x.files++

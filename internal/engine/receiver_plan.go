@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -49,6 +50,9 @@ func (p *planner) run(ctx context.Context) error {
 	for !p.final || !p.drained() {
 		select {
 		case started := <-releasing.C:
+			if err := p.checkTop(false); err != nil {
+				return err
+			}
 			p.sets.lookAhead(p.final)
 			if err := p.releaseSome(ctx); err != nil {
 				return err
@@ -68,11 +72,18 @@ func (p *planner) run(ctx context.Context) error {
 	// The publisher may have retired the last file in the middle of a batch.
 	p.inBatch.Lock()
 	defer p.inBatch.Unlock()
-	if p.finishing = true; p.Spec.Ahead {
+	p.finishing = true
+	if err := cmp.Or(p.overlap.wait(), p.checkTop(false)); err != nil {
+		return err
+	}
+	if p.Spec.Ahead {
 		return p.conclude(nil)
 	}
 	refusal, err := p.end(ctx)
 	if err != nil {
+		return err
+	}
+	if err := p.checkTop(true); err != nil {
 		return err
 	}
 	return p.conclude(refusal)
@@ -119,10 +130,19 @@ func (p *planner) begin(ctx context.Context, origins []job.Origin) (err error) {
 			p.tops[name] = origin.Dir
 		}
 	}
+	if spec.Sets == nil {
+		excluded, err := p.filter.CheckOperands(spec, origins)
+		if err != nil {
+			return err
+		}
+		if excluded != nil {
+			p.notice(excluded.Path, excluded.Detail)
+		}
+	}
 	if err := p.dest.Begin(origins, p.notice); err != nil {
 		return err
 	}
-	p.overlap.begin(p.dest, p.senderFeatures, p.tops)
+	p.overlap.begin(ctx, p.dest, p.senderFeatures, p.tops)
 	if p.shard, err = p.joinShards(ctx, &origins[0]); err != nil {
 		return err
 	}
@@ -193,6 +213,9 @@ func (p *planner) plan(ctx context.Context, entries []wire.Listed) error {
 			compare, err = p.replace(old, &c)
 		} else {
 			compare, err = p.admit(&c)
+		}
+		if compare && err == nil {
+			err = p.sets.noteListed(c.inFile)
 		}
 		switch {
 		case err != nil:
@@ -318,11 +341,23 @@ func (p *planner) admit(c *candidate) (compare bool, err error) {
 	case e.Kind == job.Dir:
 		return false, p.enter(c, claim)
 	case e.Kind == job.Special:
+		if named, err := p.isNamed(e.Path); named || err != nil {
+			return false, cmp.Or(err, p.fail(c.inFile, store.ErrNamedSpecial))
+		}
 		p.notice(e.Path, "skipped: it is a device, socket or pipe")
 		p.settle(c.inFile, skipped, "")
 		return false, nil
 	}
 	return true, p.checkLinkTo(e)
+}
+
+// isNamed reports whether the user gave a path as an operand or in a list of files.
+func (p *planner) isNamed(path string) (bool, error) {
+	if _, top := p.tops[path]; top || p.selection == nil {
+		return top, nil
+	}
+	standing, err := p.selection.Lookup(path)
+	return standing == filter.Listed, err
 }
 
 // authorise confines the sender to what was asked for, and returns the state of the entry's directory.
@@ -381,6 +416,14 @@ func (p *planner) enter(c *candidate, claim claim) (err error) {
 	empty := !exists
 	if have != nil && !exists && p.filter.Excludes(e.Path, false) {
 		err = errExcludedFileInTheWay
+	}
+	if err == nil && !exists && p.Spec.Writes() {
+		if err := p.overlap.start(); err != nil {
+			return err
+		}
+		if have != nil {
+			err = p.checkApart(e.Path, false)
+		}
 	}
 	if err == nil && p.Spec.Writes() {
 		empty, err = p.dest.MakeDir(e, have)

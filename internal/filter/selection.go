@@ -3,6 +3,7 @@ package filter
 import (
 	"errors"
 	"io"
+	"sync"
 
 	"haul/internal/job"
 	"haul/internal/spill"
@@ -23,8 +24,9 @@ const (
 )
 
 // Selection is the list that --files-from gives, of any length. The zero value
-// is an empty list. It is not safe for concurrent use.
+// is an empty list. Once nothing more is added, it is safe for concurrent use.
 type Selection struct {
+	reading   sync.Mutex
 	order     spill.Log
 	standings spill.Table
 }
@@ -69,14 +71,17 @@ func (s *Selection) markAncestors(path string) error {
 // until it fails. fn may call Lookup.
 func (s *Selection) Each(fn func(path string) error) error {
 	for offset := int64(0); ; {
+		s.reading.Lock()
 		record, next, err := s.order.At(offset)
+		path := string(record)
+		s.reading.Unlock()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		if err := fn(string(record)); err != nil {
+		if err := fn(path); err != nil {
 			return err
 		}
 		offset = next
@@ -85,6 +90,8 @@ func (s *Selection) Each(fn func(path string) error) error {
 
 // Lookup returns the standing of path.
 func (s *Selection) Lookup(path string) (Standing, error) {
+	s.reading.Lock()
+	defer s.reading.Unlock()
 	v, found, err := s.standings.Get(path)
 	if err == nil && !found && path == "." {
 		return Ancestor, nil

@@ -43,9 +43,21 @@ type Shared struct {
 	// Marker counts the Search's from 0. Path is relative to that marker's directory.
 	Marker int    `cbor:"1,keyasint,omitempty"`
 	Path   string `cbor:"2,keyasint"`
-	// ByLink says that the job does not read it: it is only where a copied symlink leads.
-	ByLink bool `cbor:"3,keyasint,omitempty"`
+	Via    Via    `cbor:"3,keyasint,omitempty"`
 }
+
+// Via is how the source comes to a Shared name. Its numbers are part of the wire protocol.
+type Via uint8
+
+// The ways.
+const (
+	// ViaOperand is an operand itself, or a directory in one.
+	ViaOperand Via = iota
+	// ViaRead is any other name that the job reads: where a symlink leads under -L, a listed file, or a set's.
+	ViaRead
+	// ViaCopiedLink is where a symlink leads that is copied as a link. The job does not read it.
+	ViaCopiedLink
+)
 
 // Reply is a marker in a directory of the source that resembles the one with the Search's Marker.
 type Reply struct {

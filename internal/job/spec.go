@@ -1,6 +1,9 @@
 package job
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Mode is what a job does with the differences that it finds.
 type Mode uint8
@@ -97,6 +100,8 @@ type Spec struct {
 	// MustSeeWriters says that the user has not chosen Settle, so that a file may be
 	// removed only where it shows whether a process has it open for writing.
 	MustSeeWriters bool `cbor:"44,keyasint,omitempty"`
+	// WillRerun says that the client runs the job again if a set changes during it. The receiver then counts that set as waiting, not failed.
+	WillRerun bool `cbor:"60,keyasint,omitempty"`
 	// Backup, if not nil, has the receiver keep what it replaces or deletes.
 	Backup *Backup `cbor:"24,keyasint,omitempty"`
 }
@@ -160,6 +165,9 @@ func (s *Spec) Check() error {
 	}
 	if s.Shard != nil && (!s.Writes() || s.Shard.Check() != nil) {
 		return Violation("its shard is inconsistent")
+	}
+	if s.Backup != nil && (s.Backup.Dir == "" || len(s.Backup.Dir) > MaxPath || strings.IndexByte(s.Backup.Dir, 0) >= 0) {
+		return Violation("its backup directory is malformed")
 	}
 	for _, op := range s.Operands {
 		if dir, _ := Split(op.Name); !ValidPath(op.Name) || dir != "." || (op.Name == "." && len(s.Operands) > 1) {

@@ -3,9 +3,11 @@ package remote
 import (
 	"context"
 
+	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/sets"
+	"haul/internal/spill"
 	"haul/internal/store"
 	"haul/internal/wire"
 )
@@ -24,10 +26,38 @@ func (s witnessed) Scan(emit func(*store.Item) error) error {
 	return s.Source.Scan(func(item *store.Item) error { return emit(witness(item)) })
 }
 
-// Drain is sets.Drain on a server. It runs the session to its end.
-func Drain(ctx context.Context, s *session.Session, spec *job.Spec, proofs sets.Proofs, each func(job.SetEvent) error) error {
+// RemoveSources is sets.Drain. A dry run has no proofs, as nothing has been copied: it is given
+// the paths that would not be, and takes every other file that the job lists for proven.
+func RemoveSources(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection, proofs sets.Proofs, each func(job.SetEvent) error) error {
+	if !spec.DryRun {
+		return sets.Drain(ctx, export, spec, proofs, each)
+	}
+	var staying spill.Table
+	defer staying.Close()
+	if err := proofs(func(path string, _ uint64) error { return staying.Put(path, spill.Value{}) }); err != nil {
+		return err
+	}
+	source, err := OpenSource(ctx, export, spec, selection)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	listed := func(visit func(path string, version uint64) error) error {
+		return source.Scan(func(item *store.Item) error {
+			_, stays, err := staying.Get(item.Path)
+			if err != nil || stays || item.Kind != job.File && item.Kind != job.Symlink {
+				return err
+			}
+			return visit(item.Path, item.Version())
+		})
+	}
+	return sets.Drain(ctx, export, spec, listed, each)
+}
+
+// Drain is RemoveSources on a server. The selection is nil but in a dry run with a list of files. It runs the session to its end.
+func Drain(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, proofs sets.Proofs, each func(job.SetEvent) error) error {
 	return s.Run(ctx, func(context.Context) (err error) {
-		if err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec, Drain: true}}); err != nil {
+		if err := ask(s, &wire.Request{Spec: *spec, Drain: true}, selection); err != nil {
 			return err
 		}
 		defer beside(func() {
@@ -59,6 +89,14 @@ func sendProofs(s *session.Session, proofs sets.Proofs) error {
 }
 
 func (site *Site) drain(ctx context.Context, s *session.Session, spec *job.Spec) (summary job.Summary, err error) {
+	var selection *filter.Selection
+	if spec.DryRun && spec.Selected {
+		selection = new(filter.Selection)
+		defer selection.Close()
+		if err := receiveSelection(s, selection); err != nil {
+			return summary, err
+		}
+	}
 	var proofs sets.ProofList
 	defer proofs.Close()
 	for final := false; !final; {
@@ -78,8 +116,8 @@ func (site *Site) drain(ctx context.Context, s *session.Session, spec *job.Spec)
 		final = m.Names.Final
 	}
 	err = site.tellSetEvents(s, func(emit func(job.SetEvent) error) error {
-		return sets.Drain(ctx, site.export, spec, proofs.Each, func(e job.SetEvent) error {
-			if e.Type == job.SetRemoved {
+		return RemoveSources(ctx, site.export, spec, selection, proofs.Each, func(e job.SetEvent) error {
+			if e.Type == job.SetRemoved && !spec.DryRun {
 				summary.Deleted++
 			}
 			return emit(e)

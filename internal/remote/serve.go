@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"strings"
 	"sync/atomic"
 
 	"haul/internal/access"
@@ -159,6 +160,9 @@ func (site *Site) enter(request *wire.Request) (err error) {
 			*p = cmp.Or(inside, ".")
 		}
 	}
+	if err := site.enterOptions(request, mount); err != nil {
+		return err
+	}
 	if site.mount.Store(mount); mount != nil {
 		site.export, err = mount.Open(rights&access.Write != 0 && !request.Spec.DryRun)
 	}
@@ -166,6 +170,33 @@ func (site *Site) enter(request *wire.Request) (err error) {
 		failure.Path = "."
 	}
 	return err
+}
+
+// enterOptions holds the options of a request to the mount that its paths lie in.
+func (site *Site) enterOptions(request *wire.Request, mount *access.Mount) error {
+	spec := &request.Spec
+	if mount == nil {
+		return nil
+	}
+	// A login that may not delete gets its copy, and is refused at the removal.
+	spec.RemovesSources = spec.RemovesSources && site.mayDeleteIn(mount)
+	if spec.Backup == nil || !request.Push || !path.IsAbs(spec.Backup.Dir) {
+		return nil
+	}
+	m, inside, err := site.View.Find(strings.TrimLeft(spec.Backup.Dir, "/"), access.Write)
+	if err != nil {
+		return err
+	}
+	if m != mount {
+		return &job.Error{Code: job.ErrUsage, Path: spec.Backup.Dir, Cause: "the backup directory lies in another export than the destination", Remedy: "choose one in the same export"}
+	}
+	spec.Backup.Dir = "/" + inside
+	return nil
+}
+
+func (site *Site) mayDeleteIn(mount *access.Mount) bool {
+	_, _, err := site.View.Find(mount.Name, access.Delete)
+	return err == nil
 }
 
 // outward gives a failure of this end the path that the client knows.

@@ -22,15 +22,25 @@ type Source interface {
 func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection) (_ Source, err error) {
 	var source Source
 	var files *store.Source
+	var search *store.MarkerSearch
+	if spec.RemovesSources && spec.Writes() || spec.Clean && !spec.DryRun {
+		if err := export.RestoreRemoved(ctx, spec); err != nil {
+			return nil, err
+		}
+	}
 	if spec.Sets != nil {
-		source, err = sets.OpenSource(ctx, export, spec)
+		members, err := sets.OpenSource(ctx, export, spec)
+		if err != nil {
+			return nil, err
+		}
+		source, search = members, export.NewMarkerSearch(spec, members.EachFile)
 	} else {
-		files, err = export.OpenSource(spec, selection)
-		source = files
+		if files, err = openFiles(export, spec, selection); err != nil {
+			return nil, err
+		}
+		source, search = files, files.NewMarkerSearch()
 	}
 	switch {
-	case err != nil:
-		return nil, err
 	case spec.Mode != job.List:
 		if spec.Settle > 0 && files != nil {
 			source = sets.Settle(ctx, export, spec, files)
@@ -38,6 +48,7 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selec
 		if spec.Confirm {
 			source = witnessed{source}
 		}
+		return searchable{source, search}, nil
 	case spec.Clean:
 		return rescanned{source, func(emit func(*store.Item) error) error {
 			return source.Scan(func(item *store.Item) error {
@@ -53,6 +64,30 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selec
 		return rescanned{source, func(emit func(*store.Item) error) error { return sets.Group(ctx, export, spec, files, emit) }}, nil
 	}
 	return source, nil
+}
+
+// openFiles opens the source of a job that is not of sets.
+func openFiles(export *store.Export, spec *job.Spec, selection *filter.Selection) (*store.Source, error) {
+	files, err := export.OpenSource(spec, selection)
+	if err != nil || !spec.MustSeeWriters {
+		return files, err
+	}
+	if err := files.CheckWritersSeen(); err != nil {
+		files.Close()
+		return nil, err
+	}
+	return files, nil
+}
+
+// searchable makes a source an engine.Searcher.
+type searchable struct {
+	Source
+	*store.MarkerSearch
+}
+
+func (s searchable) Close() {
+	s.MarkerSearch.Close()
+	s.Source.Close()
 }
 
 // rescanned is a source with another scan.

@@ -37,7 +37,7 @@ func Poll(ctx context.Context, export *store.Export, spec *job.Spec, selection *
 }
 
 func stateOf(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection) (state uint64, err error) {
-	source, err := export.OpenSource(spec, selection)
+	source, err := openFiles(export, spec, selection)
 	if err != nil {
 		return 0, err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 
@@ -37,11 +38,13 @@ type drain struct {
 // Drain removes from a job's source the files that are proven and unchanged. A set goes only as
 // a whole, its root first, and a member stays while a root that stays names it. Directories stay.
 // It reports each file as SetRemoved or SetFailed, and why a set stays as SetNotice.
+// A dry run reports the same, and removes nothing.
 func Drain(ctx context.Context, export *store.Export, spec *job.Spec, proofs Proofs, emit func(job.SetEvent) error) error {
 	trees := export.Trees(false)
 	defer trees.Close()
 	d := &drain{spec: spec, tree: trees.In(""), emit: emit}
 	defer d.close()
+	trees.SpareOffline(store.OfflineRules{Moved: d.isProven, Unread: d.tellOffline})
 	survey := d.surveyTrees
 	if spec.Sets != nil {
 		survey = d.surveySets
@@ -79,6 +82,15 @@ func (d *drain) close() {
 	for _, table := range []*spill.Table{&d.proven, &d.read, &d.named, &d.kept, &d.removed, &d.relinked} {
 		table.Close()
 	}
+}
+
+func (d *drain) isProven(name string) bool {
+	_, proven, _ := d.proven.Get(d.placeOf(name)) // The survey meets a failing table too.
+	return proven && !d.spec.DryRun
+}
+
+func (d *drain) tellOffline(name string) {
+	d.tell(job.SetNotice, name, "offline files that the job has not moved, such as this one, are not recalled to see whether they are roots of sets, so one that is may lose members at the source", 0)
 }
 
 // placeOf is empty for a name whose directory is gone.
@@ -135,7 +147,9 @@ func (d *drain) obstacle(m fileset.Member) (string, error) {
 	item, err := d.tree.Look(m.Path)
 	if m.State == fileset.Missing && err != nil && d.spec.Draining { // its root is proven only where its set is whole
 		return "", nil
-	} else if m.State.Fault() || err != nil {
+	} else if m.State == fileset.Unsupported && d.spec.Sets != nil { // A plain job has copied all the files of the tree.
+		return "is of a kind whose further files haul cannot tell", nil
+	} else if m.State.Fault() && m.State != fileset.Unsupported || err != nil {
 		return "is " + max(m.State, fileset.Missing).String(), nil
 	}
 	places, err := placesOf(d.tree, m.Path)
@@ -153,10 +167,14 @@ func (d *drain) obstacle(m fileset.Member) (string, error) {
 		return "is not verified at every destination", nil
 	case d.tree.CheckUnlink(m.Path) != nil:
 		return cannotGo, nil
-	case d.tree.InUse(m.Path):
-		return "is open for writing", nil
 	case d.inDoubt(m.Path):
 		return "may belong to another root", nil
+	}
+	switch err := d.tree.CheckWriters(m.Path, d.spec.MustSeeWriters); {
+	case errors.Is(err, store.ErrInUse):
+		return "is open for writing", nil
+	case err != nil:
+		return "may be open for writing, which cannot be seen; give a --settle that is longer than the writer's pauses", nil
 	}
 	return "", nil
 }
@@ -169,7 +187,12 @@ func (d *drain) check(ctx context.Context, name string) (root fileset.Member, go
 	defer members.close()
 	var blamed, why string
 	var tableErr error
+	// unknownIn has the directories of the members that may name anything beside or below them.
+	unknownIn := make(map[string]bool)
 	visit := func(m fileset.Member) error {
+		if m.State == fileset.Unsupported {
+			unknownIn[path.Dir(m.Path)] = true
+		}
 		if why == "" {
 			blamed = m.Path
 			why, tableErr = d.obstacle(m)
@@ -189,6 +212,7 @@ func (d *drain) check(ctx context.Context, name string) (root fileset.Member, go
 	if err := visit(fileset.Member{Path: name}); err != nil || why == "" && walkErr == nil {
 		return root, err == nil, err
 	}
+	d.doubted = slices.AppendSeq(d.doubted, maps.Keys(unknownIn))
 	_, proven, err := d.proven.Get(d.placeOf(name))
 	if why == cannotGo {
 		d.tell(job.SetFailed, name, "the set stays whole at the source, as "+job.Printable(blamed)+" "+why+"; see to its permissions", 0)
@@ -235,10 +259,21 @@ func (d *drain) removeRoot(ctx context.Context, name string) error {
 	if gone, err := d.remove(name); err != nil || !gone {
 		return cmp.Or(err, d.keepSet(ctx, name))
 	}
+	if d.spec.DryRun {
+		return nil
+	}
 	if err := d.tree.FlushDir(path.Dir(name)); err != nil {
 		return d.tree.Explain(name, "remove it", err)
 	}
 	return nil
+}
+
+// dispose is the tree's Dispose. A dry run only finds out whether that would be allowed.
+func (d *drain) dispose(name string, version uint64) (left *store.Item, err error) {
+	if d.spec.DryRun {
+		return nil, cmp.Or(d.tree.CheckWriters(name, d.spec.MustSeeWriters), d.tree.CheckUnlink(name))
+	}
+	return d.tree.Dispose(name, version, d.spec.MustSeeWriters)
 }
 
 // remove takes a candidate away, unless it is kept or has changed.
@@ -252,14 +287,14 @@ func (d *drain) remove(name string) (gone bool, err error) {
 	if version == 0 || err != nil {
 		return false, err
 	}
-	left, err := d.tree.Dispose(name, version)
+	left, err := d.dispose(name, version)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return false, nil
 	case errors.Is(err, store.ErrChanged):
 		d.tell(job.SetNotice, name, "it stays at the source, as it has changed since it was copied", 0)
 		return false, nil
-	case errors.Is(err, store.ErrInUse):
+	case errors.Is(err, store.ErrInUse), errors.Is(err, store.ErrWritersUnseen):
 		d.tell(job.SetNotice, name, "it stays at the source, as "+err.Error(), 0)
 		return false, nil
 	case err != nil:

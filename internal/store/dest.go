@@ -23,7 +23,11 @@ type Dest struct {
 
 	top int // -1 while it does not exist, in a job that does not write
 	// renamed, if set, is the name that the job's one file takes.
-	renamed   string
+	renamed string
+	// topPath is the operand that top was reached by.
+	topPath   string
+	entered   enteredDirs
+	backups   *backups // nil in a job that keeps none
 	class     storageClass
 	dirs      dirCache
 	accounts  accounts
@@ -45,6 +49,7 @@ type Dest struct {
 // NewDest returns a job's destination, which is untouched until Begin.
 func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 	d := &Dest{export: e, spec: spec, privileged: privileged, top: -1, volumes: make(map[uint64]*volume)}
+	d.dirs.export = e
 	d.dirs.open = func(path string) (int, error) {
 		if path != "." {
 			return d.dirs.openChild(job.Split(path))
@@ -58,6 +63,8 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 
 // Close releases the destination. Nothing may be staged in it any more.
 func (d *Dest) Close() {
+	d.backups.close()
+	d.entered.ids.Close()
 	d.dirs.close()
 	for _, v := range d.volumes {
 		if v.fd >= 0 {
@@ -93,6 +100,7 @@ func (d *Dest) Begin(origins []job.Origin, notice func(path, text string)) error
 			path, d.renamed = splitOperand(path)
 		}
 	}
+	d.topPath = path
 	missing, err := d.openNearest(path)
 	if err == nil {
 		err = d.checkOverlap(origins, len(missing) == 0)
@@ -112,7 +120,10 @@ func (d *Dest) Begin(origins []job.Origin, notice func(path, text string)) error
 	} else if err != nil {
 		return destError(path, "write", err)
 	}
-	return nil
+	if d.spec.Backup != nil && d.top >= 0 {
+		d.backups, err = openBackups(d, path, origins)
+	}
+	return err
 }
 
 // namesDescriptor reports whether path is a link such as /dev/stdout, which a rename would destroy.
@@ -166,15 +177,18 @@ func (d *Dest) makeTop(missing []string) error {
 		return nil
 	}
 	for _, name := range missing {
+		id, err := identify(d.top)
+		if err != nil {
+			return err
+		}
+		parent := d.export.directory(d.top, id, ".")
+		if err := parent.checkChange(name); err != nil {
+			return err
+		}
 		if err := makeDir(d.top, name, 0o777); err != nil && !isAny(err, unix.EEXIST) {
 			return err
 		}
 		d.changed.Store(true)
-		parent := &directory{fd: d.top, path: "."}
-		var err error
-		if parent.id, err = identify(d.top); err != nil {
-			return err
-		}
 		if err := d.flushSoon(parent, "."); err != nil {
 			return err
 		}
@@ -203,12 +217,7 @@ func (d *Dest) checkOverlap(origins []job.Origin, topExists bool) error {
 			overlap = err == nil && (slices.Contains(places, mark(d.spec.ID, target.id, "")) || slices.Contains(places, mark(d.spec.ID, topID, name)))
 		}
 		if overlap {
-			return &job.Error{
-				Code:   job.ErrUsage,
-				Path:   orDot(d.spec.Dest),
-				Cause:  "the source and the destination are the same, or one lies inside the other (the source is " + orDot(d.spec.Operands[i].Path) + ")",
-				Remedy: "choose a destination outside the source",
-			}
+			return Overlapping(d.spec.Dest, orDot(d.spec.Operands[i].Path))
 		}
 	}
 	return nil
@@ -236,7 +245,13 @@ func (d *Dest) localName(name string) string {
 // at calls use with an entry's name and the directory that holds it.
 func (d *Dest) at(path string, use func(dir *directory, name string) error) error {
 	parent, name := job.Split(path)
-	return d.dirs.with(parent, func(dir *directory) error { return use(dir, d.localName(name)) })
+	return d.dirs.with(parent, func(dir *directory) error {
+		name := d.localName(name)
+		if err := dir.checkUse(name); err != nil {
+			return err
+		}
+		return use(dir, name)
+	})
 }
 
 // fail words an error about an entry, under the name that the user knows it by.
@@ -259,10 +274,10 @@ func (d *Dest) noticeOnce(topic, path, text string) {
 // Stat describes what is at path, or returns nil if nothing is.
 func (d *Dest) Stat(path string) (have *Item, err error) {
 	err = d.at(path, func(dir *directory, name string) (err error) {
-		have, err = lookAt(dir.fd, name)
+		have, err = dir.lookToWrite(name)
 		return err
 	})
-	if isAny(err, unix.ENOENT) {
+	if isAny(err, unix.ENOENT) || errors.Is(err, ErrReserved) && d.spec.Mode == job.Verify {
 		return nil, nil
 	} else if err != nil {
 		return nil, d.fail(path, "look it up", err)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -22,21 +23,24 @@ func (d *Dest) MakeDir(e *job.Entry, have *Item) (made bool, err error) {
 	err = d.at(e.Path, func(dir *directory, name string) error {
 		if have != nil && have.Kind == job.Dir {
 			unlock(dir.fd, name, have)
-			return nil
+			return d.entered.add(e.Path, have.id)
 		}
-		if err := refuseStagingName(dir, name); err != nil {
+		if err := cmp.Or(refuseStagingName(dir, name), dir.checkChange(name)); err != nil {
 			return err
 		}
 		d.changed.Store(true)
 		if have != nil {
-			// If this fails, so does the next step, unless another job was quicker at both.
-			_ = unlinkAt(dir.fd, name, 0)
+			// Another job may have been quicker at this step, and at the next.
+			if err := d.backups.remove(dir, name); err != nil && !isAny(err, unix.ENOENT, unix.EISDIR, unix.EPERM) {
+				return err
+			}
 		}
 		err := makeDir(dir.fd, name, e.Mode&0o777|ownerRWX)
-		if now, _ := lookAt(dir.fd, name); isAny(err, unix.EEXIST) && now != nil && now.Kind == job.Dir {
-			return nil
-		}
 		made = err == nil
+		now, _ := lookAt(dir.fd, name)
+		if now != nil && now.Kind == job.Dir && (made || isAny(err, unix.EEXIST)) {
+			return d.entered.add(e.Path, now.id)
+		}
 		return err
 	})
 	return made, d.fail(e.Path, "make the directory", err)
@@ -64,6 +68,9 @@ func (d *Dest) unlockAt(path string) {
 // job has not entered it, or because another job has finished it meanwhile.
 func (d *Dest) change(path string, do func(dir *directory, name string) error) error {
 	return d.at(path, func(dir *directory, name string) error {
+		if err := dir.checkChange(name); err != nil {
+			return err
+		}
 		err := do(dir, name)
 		if isAny(err, unix.EACCES) && (dir.path != "." || d.spec.Mode == job.Sync) {
 			d.unlockAt(dir.path)
@@ -84,6 +91,9 @@ func (d *Dest) FinishDir(e *job.Entry) error {
 	err := d.at(e.Path, func(dir *directory, name string) error {
 		have, err := lookAt(dir.fd, name)
 		if err != nil {
+			return err
+		}
+		if err := d.checkEntered(e.Path, dir, have); err != nil {
 			return err
 		}
 		want := *e
@@ -143,14 +153,15 @@ func (d *Dest) names(path string, noteLeftovers bool, each func(name string) err
 	return d.fail(path, "read the directory", readErr), eachErr
 }
 
-// Remove removes a file, or a directory that is empty.
+// Remove removes a directory that is empty, or a file. In a job that keeps backups, the file becomes one.
 func (d *Dest) Remove(path string, kind job.Kind) error {
-	flags := 0
-	if kind == job.Dir {
-		flags = unix.AT_REMOVEDIR
-	}
 	d.changed.Store(true)
-	err := d.change(path, func(dir *directory, name string) error { return unlinkAt(dir.fd, name, flags) })
+	err := d.change(path, func(dir *directory, name string) error {
+		if kind == job.Dir {
+			return unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
+		}
+		return d.backups.remove(dir, name)
+	})
 	if isAny(err, unix.ENOENT) {
 		return nil
 	}

@@ -27,11 +27,11 @@ func TestAFileThatIsOpenForWritingIsNotDisposedOf(t *testing.T) {
 	}
 	item, err := tree.Look("file")
 	check.Must(t, err)
-	if _, err := tree.Dispose("file", item.Version()); !errors.Is(err, ErrInUse) || !tree.InUse("file") {
+	if _, err := tree.Dispose("file", item.Version(), false); !errors.Is(err, ErrInUse) || tree.CheckWriters("file", false) == nil {
 		t.Fatalf("while it is open: %v", err)
 	}
 	check.Must(t, file.Close())
-	_, err = tree.Dispose("file", item.Version())
+	_, err = tree.Dispose("file", item.Version(), false)
 	check.Must(t, err)
 	if left, _ := os.ReadDir(filepath.Dir(path)); len(left) > 0 {
 		t.Errorf("it left %v", left)
@@ -53,7 +53,7 @@ func TestDisposingNeverTakesAFileThatReplacedTheVersion(t *testing.T) {
 			}
 			check.Must(t, os.Rename(path+".new", path))
 		})
-		_, err = tree.Dispose("file", item.Version())
+		_, err = tree.Dispose("file", item.Version(), false)
 		writer.Wait()
 		if got, _ := os.ReadFile(path); string(got) != text || err != nil && !errors.Is(err, ErrChanged) && !errors.Is(err, fs.ErrNotExist) {
 			t.Fatalf("round %d: the file holds %q after %v", round, got, err)

@@ -54,9 +54,10 @@ func (d *Dest) place(batch []Parked, errs []error) []error {
 	if d.class == sharedStorage {
 		workers = d.class.parallelism()
 	}
+	old := d.keepOld(batch, errs)
 	Each(len(batch), workers, func(i int) {
 		if p := batch[i]; errs[i] == nil {
-			err := d.change(p.Path, func(dir *directory, name string) error { return replace(dir.fd, p.Name, name) })
+			err := d.change(p.Path, func(dir *directory, name string) error { return d.backups.replace(dir, p.Name, name, old[i]) })
 			if errs[i] = d.fail(p.Path, "rename it into place", err); err != nil {
 				d.Drop(p)
 			}
@@ -69,6 +70,33 @@ func (d *Dest) place(batch []Parked, errs []error) []error {
 		errs[i] = cmp.Or(errs[i], dirErrs[parent], flushed)
 	}
 	return errs
+}
+
+// keepOld backs up what a batch will replace, with one flush, and returns what it found under each name.
+// A file whose old version cannot be kept gets an error, and is dropped.
+func (d *Dest) keepOld(batch []Parked, errs []error) []*Item {
+	old := make([]*Item, len(batch))
+	if d.backups == nil {
+		return old
+	}
+	failures := make([]error, len(batch))
+	Each(len(batch), d.class.parallelism(), func(i int) {
+		if errs[i] != nil {
+			return
+		}
+		failures[i] = d.at(batch[i].Path, func(dir *directory, name string) (err error) {
+			old[i], err = d.backups.keep(dir, name, batch[i].Name)
+			return err
+		})
+	})
+	flushed := d.Flush()
+	for i, p := range batch {
+		if err := cmp.Or(failures[i], flushed); err != nil && errs[i] == nil {
+			errs[i] = d.fail(p.Path, "keep the old version", err)
+			d.Drop(p)
+		}
+	}
+	return old
 }
 
 func (d *Dest) flushParents(batch []Parked) map[string]error {
@@ -118,7 +146,7 @@ func (d *Dest) Link(e *job.Entry) error {
 	d.changed.Store(true)
 	err := d.at(e.LinkTo, func(firstDir *directory, firstName string) error {
 		return d.at(e.Path, func(dir *directory, name string) error {
-			if err := refuseStagingName(dir, name); err != nil {
+			if err := cmp.Or(refuseStagingName(dir, name), dir.checkChange(name)); err != nil {
 				return err
 			}
 			staged := stagingName(dir.id, e, linkSuffix)
@@ -131,7 +159,7 @@ func (d *Dest) Link(e *job.Entry) error {
 			}
 			// A rename between two names of one file does nothing, and leaves both.
 			defer func() { _ = unlinkAt(dir.fd, staged, 0) }()
-			return replace(dir.fd, staged, name)
+			return d.backups.replace(dir, staged, name, nil)
 		})
 	})
 	if errors.Is(err, ErrNoHardLinks) {

@@ -43,7 +43,7 @@ func (r *jsonReporter) Event(e job.Event) {
 	case job.Deleted:
 		r.emit(changeObject{"deleted", name, e.Kind.String(), e.Size, r.opts.DryRun})
 	case job.Removed:
-		r.emit(changeObject{"removed", name, e.Kind.String(), e.Size, false})
+		r.emit(changeObject{"removed", name, e.Kind.String(), e.Size, r.opts.DryRun})
 	case job.Passed:
 		pass := newSummaryObject(*e.Summary, false)
 		pass.Type, r.meter = "pass", meter{}

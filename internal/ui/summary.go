@@ -24,12 +24,12 @@ func summaryLine(o Options, s job.Summary, err error) string {
 	if o.Clean {
 		return fmt.Sprintf("%s%s %s, %s", &b, map[bool]string{false: "deleted", true: "would delete"}[o.DryRun], plural(s.Deleted, "staged file"), size(s.Bytes))
 	}
-	verb, deleted := "copied", "deleted"
+	verb, deleted, removed := "copied", "deleted", "removed from the source"
 	switch {
 	case o.Verify:
 		verb = "verified"
 	case o.DryRun:
-		verb, deleted = "would copy", "to delete"
+		verb, deleted, removed = "would copy", "to delete", "to remove from the source"
 	}
 	fmt.Fprintf(&b, "%s %s, %s", verb, plural(s.Files, "file"), size(s.Bytes))
 	if !o.DryRun {
@@ -44,7 +44,7 @@ func summaryLine(o Options, s job.Summary, err error) string {
 	for _, c := range []struct {
 		n    int64
 		what string
-	}{{s.Skipped, "skipped"}, {s.Waiting, "not yet settled"}, {s.Deleted, deleted}, {s.Removed, "removed from the source"}, {s.Differing, "differing"}, {s.Failed, "failed"}} {
+	}{{s.Skipped, "skipped"}, {s.Waiting, "not yet settled"}, {s.Deleted, deleted}, {s.Removed, removed}, {s.Differing, "differing"}, {s.Failed, "failed"}} {
 		if c.n > 0 {
 			fmt.Fprintf(&b, "%s%d %s", separator, c.n, c.what)
 			separator = ", "

@@ -47,7 +47,7 @@ func (r *textReporter) Event(e job.Event) {
 	case job.Deleted:
 		r.result(r.tense("deleted ", "would delete ") + entryName(e) + "\n")
 	case job.Removed:
-		r.result("removed " + entryName(e) + "\n")
+		r.result(r.tense("removed ", "would remove ") + entryName(e) + "\n")
 	case job.Passed:
 		r.passed(*e.Summary)
 	case job.Differs:

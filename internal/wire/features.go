@@ -19,6 +19,8 @@ const (
 	FeatureBackup Feature = "backup"
 	// FeatureOpenWriters is a source that honours a spec's MustSeeWriters.
 	FeatureOpenWriters Feature = "open-writers"
+	// FeatureDryRemoval is a source that answers a drain request that is a dry run.
+	FeatureDryRemoval Feature = "dry-removal"
 	// FeatureSearch is a sender that answers a Search.
 	FeatureSearch Feature = "search"
 	// FeatureRecheck is a sender that says whether files are still the versions that it listed.
@@ -30,7 +32,7 @@ type Features []Feature
 
 // OwnFeatures returns what this haul lists.
 func OwnFeatures() Features {
-	return Features{FeatureBackup, FeatureOpenWriters, FeatureSearch, FeatureRecheck}
+	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureSearch, FeatureRecheck}
 }
 
 // Has reports whether a feature is listed.
@@ -66,6 +68,9 @@ func (r *Request) Requirements() []Requirement {
 	}
 	if r.Spec.MustSeeWriters && !r.Push {
 		all = append(all, Requirement{FeatureOpenWriters, "say whether it can see which files are open for writing", "give a --settle that is longer than the writer's pauses"})
+	}
+	if r.Drain && r.Spec.DryRun {
+		all = append(all, Requirement{FeatureDryRemoval, "say what --remove-source-files would remove", "try the copy without that option"})
 	}
 	return all
 }
