@@ -8,5 +8,10 @@ import (
 
 // whileBusy waits for a busy server, within RetryFor.
 func (t *transfer) whileBusy(ctx context.Context, request func() error) error {
-	return session.WhileBusy(ctx, t.options.retryFor(), func(text string) { t.emit(Event{Type: Notice, Detail: text}) }, request)
+	defer t.crowded.Store(false)
+	waiting := func(text string) {
+		t.crowded.Store(true)
+		t.emit(Event{Type: Notice, Detail: text})
+	}
+	return session.WhileBusy(ctx, t.options.retryFor(), waiting, request)
 }

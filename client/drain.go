@@ -263,6 +263,9 @@ func (s pathSet) has(path string) bool { return s[path] }
 
 // mayCover reports whether a path, or a directory above it, may have been added.
 func (s pathSet) mayCover(path string) bool {
+	if len(s) == 0 {
+		return false
+	}
 	for path != "." && !s[path] {
 		path, _ = job.Split(path)
 	}

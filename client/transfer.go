@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -47,7 +48,10 @@ type transfer struct {
 	routes []session.Route
 
 	// told keeps a further attempt from repeating the events of earlier ones.
-	told    toldEvents
+	told toldEvents
+	// crowded is set while the server has this job wait its turn.
+	crowded atomic.Bool
+
 	eventMu sync.Mutex
 }
 
@@ -150,6 +154,7 @@ func (t *transfer) dial(ctx context.Context) (_ *session.Session, err error) {
 		Keeper:    t.options.keeper(),
 		Server:    t.far.Host,
 		Clear:     t.options.Clear,
+		Crowded:   t.crowded.Load(),
 		Lanes:     lanes,
 		Transport: t.options.Transport,
 		RDMA:      session.RDMA{Host: &rdmaHost, Device: t.options.RDMADevice},

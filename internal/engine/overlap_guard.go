@@ -315,10 +315,15 @@ func (g *overlapGuard) refusal(path string, links bool) error {
 			return cmp.Or(err, error(errLinkTarget))
 		}
 	}
-	for ; g.anyShared && path != "."; path, _ = job.Split(path) {
-		if _, found, err := g.shared.Get(path); found || err != nil {
-			return cmp.Or(err, error(errOwnSource))
-		}
+	if !g.anyShared {
+		return nil
+	}
+	_, found, err := g.shared.Get(path)
+	if err == nil {
+		err = g.shared.Above(path, func(string, spill.Value) { found = true })
+	}
+	if found || err != nil {
+		return cmp.Or(err, error(errOwnSource))
 	}
 	return nil
 }

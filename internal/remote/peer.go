@@ -109,7 +109,7 @@ func (site *Site) allowedRoutes(ctx context.Context, addresses []string) (all, a
 		if lookupErr != nil && i == 0 {
 			err = &job.Error{Code: job.ErrConnection, Cause: fmt.Sprintf("it cannot look up %s: %s", host, session.Reason(lookupErr))}
 		}
-		for k, ip := range slices.DeleteFunc(found, func(ip netip.Addr) bool { return !site.Peers.Allow(ctx, ip) }) {
+		for k, ip := range slices.DeleteFunc(found, func(ip netip.Addr) bool { return !site.AllowPeer(ctx, ip) }) {
 			route := session.Route{Remote: net.JoinHostPort(ip.Unmap().String(), port)}
 			if !slices.Contains(all, route) && len(all) < session.MaxRoutes {
 				if all = append(all, route); i > 0 && k == 0 {

@@ -44,9 +44,8 @@ func (d *Dest) Confirm(e *job.Entry, have *Item) error {
 		}
 		return err
 	})
-	for dir := e.Path; err == nil && dir != "."; {
-		dir, _ = job.Split(dir)
-		err = d.dirs.with(dir, d.confirmDir)
+	if err == nil {
+		err = d.confirmDirsAbove(e.Path)
 	}
 	if refused(err) {
 		return errCannotFlush

@@ -63,7 +63,11 @@ func (d *Dest) LocalName(name string) string { return d.localName(name) }
 // makeMarker leaves the directory's time as it is.
 func makeMarker(dir int, name string) error {
 	return unnoticed(dir, func() error {
-		err := makeDir(dir, name, ownerRWX)
+		const anyoneMayEnter = 0o755 // An FTP server, which may run as another user, looks for it so.
+		err := makeDir(dir, name, anyoneMayEnter)
+		if err == nil {
+			_ = chmodAt(dir, name, anyoneMayEnter) // The umask may have taken bits away.
+		}
 		if isAny(err, unix.ENOSPC, unix.EDQUOT, unix.EMLINK) {
 			return touch(dir, name) // An empty file takes no block.
 		}
