@@ -51,7 +51,9 @@ func (f *stagedFile) Contents(use func(fileset.Contents)) {
 // Tree reads the destination, after Begin. The caller must close it before the destination.
 func (d *Dest) Tree() Tree {
 	id, _ := identify(d.top)
-	return d.export.below(d.top, id, orDot(d.spec.Dest)).Trees(false).In("")
+	trees := d.export.below(d.top, id, orDot(d.spec.Dest)).Trees(false)
+	trees.SpareOffline(d.offlineRules())
+	return trees.In("")
 }
 
 // Adopt gives a file of a tree on the same storage the name that it has there

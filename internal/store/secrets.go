@@ -128,6 +128,7 @@ func (dir *directory) lookToWrite(name string) (*Item, error) {
 	if verdict == hidden {
 		return nil, ErrReserved
 	}
+	item.LeadsToSecret = verdict == leadsToSecret
 	return item, nil
 }
 

@@ -53,6 +53,7 @@ func (e *Export) OpenSource(spec *job.Spec, selection *filter.Selection) (*Sourc
 		byName:   make(map[string]*operand),
 	}
 	s.dirs.export, s.dirs.open = e, s.openDir
+	s.accounts.listing = spec.Mode == job.List
 	for i := range spec.Operands {
 		if err := s.addOperand(i); err != nil {
 			s.Close()
