@@ -233,6 +233,9 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 	} else if !hasData(e) {
 		return replySkip, r.seal(f)
 	}
+	if err := r.checkRoom(f); err != nil {
+		return replySkip, r.fail(f, err)
+	}
 	r.awaitCoarseTick(e)
 	found := r.findReuse(f, have)
 	r.mu.Lock()

@@ -28,6 +28,7 @@ func (p *planner) finish(ctx context.Context) (refusal *job.Error, err error) {
 			return nil, err
 		}
 	}
+	x.spareExtras()
 	if err := p.shard.vetDeletion(x, refusal); err != nil {
 		return nil, err
 	}
@@ -45,6 +46,8 @@ func (p *planner) finish(ctx context.Context) (refusal *job.Error, err error) {
 	if !p.Spec.Writes() {
 		return refusal, nil
 	}
+	p.letGo()
+	p.tellOfLeftovers()
 	// Children come first, while their parents still let us in.
 	if err := backwards(ctx, &p.dirs, asEntry(p.finishDir)); err != nil {
 		return nil, err

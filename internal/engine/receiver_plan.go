@@ -285,7 +285,11 @@ func (p *planner) replace(old uint64, c *candidate) (compare bool, err error) {
 		p.settle(c.inFile, handedOn, "")
 		return false, nil
 	}
-	earlier.drop()
+	if e.Kind == job.Unreadable { // the source may be readable again for a rerun
+		earlier.leave()
+	} else {
+		earlier.drop()
+	}
 	if e.Path != earlier.entry.Path || e.LinkTo != "" || (e.Kind != job.File && e.Kind != job.Unreadable) {
 		return false, notAskedFor(e.Path)
 	}

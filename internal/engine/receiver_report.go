@@ -63,14 +63,18 @@ func (r *receiver) settle(f *inFile, result outcome, detail string) {
 
 // fail ends an attempt, and returns err if that must end the job too.
 func (r *receiver) fail(f *inFile, err error) error {
-	f.drop()
+	if store.Fatal(err) || store.NoRoom(err) {
+		f.leave()
+	} else {
+		f.drop()
+	}
 	if store.Fatal(err) {
 		return err
 	}
 	if err := r.links.mark(&f.entry, unusable); err != nil {
 		return err
 	}
-	r.settle(f, failed, job.AsError(err).Detail())
+	r.settle(f, failed, r.room.detail(err))
 	return nil
 }
 
@@ -79,12 +83,15 @@ func (r *receiver) failEntry(e *job.Entry, err error) error {
 	if err == nil || store.Fatal(err) {
 		return err
 	}
-	r.record(e, failed, job.AsError(err).Detail())
+	r.record(e, failed, r.room.detail(err))
 	return nil
 }
 
-// record counts an entry's outcome and tells the user of it.
+// record counts an entry's outcome and tells the user of it. A failure without a detail is only counted.
 func (r *receiver) record(e *job.Entry, result outcome, detail string) {
+	if result == failed {
+		r.spareLeftovers(e)
+	}
 	if r.shard.absorbs(e, result, detail) {
 		return
 	}
@@ -119,7 +126,7 @@ func (r *receiver) record(e *job.Entry, result outcome, detail string) {
 		if r.summary.Failed++; e.Incomplete {
 			r.summary.Incomplete = true
 		}
-		event.Type = job.Failed
+		event.Type, tell = job.Failed, detail != "" || !r.room.isShort()
 	case handedOn:
 		tell = false
 	}
@@ -194,6 +201,7 @@ func (r *receiver) report(ctx context.Context) error {
 
 // conclude ends the job, after all its events. Refusal is nil if all of it was carried out.
 func (r *receiver) conclude(refusal *job.Error) error {
+	r.tellOfMisfits()
 	r.mu.Lock()
 	r.summary.Verified = !r.Spec.DryRun && (r.Spec.Mode != job.Verify || r.summary.Differing+r.summary.Failed == 0)
 	r.summary.Durable = r.dest.Durable() && r.shard.durable()

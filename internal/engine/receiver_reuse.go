@@ -73,6 +73,10 @@ func (r *receiver) findDelta(e *job.Entry, have *store.Item) *reuse {
 	if have == nil || have.Kind != job.File || !r.deltaMayPay(min(have.Size, e.Size)) {
 		return nil
 	}
+	// Comparing with an old version on tape would recall what is about to be replaced.
+	if have.Offline() && r.Spec.Delta != job.AlwaysDelta {
+		return nil
+	}
 	old, err := r.dest.Open(have)
 	if err != nil {
 		return nil
@@ -243,8 +247,8 @@ func (r *receiver) compareChunks(ctx context.Context, theirs *wire.Chunks) error
 			within := ranges.Range{Start: offset, End: offset + int64(len(chunk))}
 			lacking.Remove(within)
 			fatal = r.fill(f, within, func(staged store.Staged) error {
-				if f.reuse.old == nil {
-					return nil
+				if resumed, ok := staged.(store.Resumed); ok && f.reuse.old == nil {
+					return resumed.Keep(basis, chunk, offset)
 				}
 				return staged.CopyFrom(basis, chunk, offset)
 			})
@@ -268,8 +272,8 @@ func (r *receiver) eachChunk(ctx context.Context, f *inFile, within ranges.Range
 	var basis store.Reader
 	if f.reuse.old != nil {
 		basis, err = r.dest.Open(f.reuse.old)
-	} else if staged := f.stagedSoFar(); staged != nil {
-		basis, err = staged.Open()
+	} else if resumed, ok := f.stagedSoFar().(store.Resumed); ok {
+		basis, err = resumed.OpenKept()
 	}
 	if basis == nil || err != nil {
 		return err
@@ -294,9 +298,12 @@ func (r *receiver) judgeReuse(f *inFile, checked ranges.Range, lacking ranges.Se
 }
 
 // checkpoint has large files flushed and journalled as they arrive.
-// It also restarts the checks that waited for gaps to close.
+// It also restarts the checks that waited for gaps to close, and calls off the files that cannot fit.
 func (r *receiver) checkpoint(ctx context.Context) error {
 	for sleep(ctx, checkpointEvery) == nil {
+		if err := r.callOffMisfits(); err != nil {
+			return err
+		}
 		r.mu.Lock()
 		r.askForHashes()
 		begun := slices.DeleteFunc(slices.Collect(maps.Values(r.files)), func(f *inFile) bool { return f.arrived == 0 })

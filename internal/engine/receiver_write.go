@@ -196,6 +196,7 @@ func (r *receiver) seal(f *inFile) error {
 		return r.fail(f, err)
 	}
 	if !f.blocked {
+		r.room.noteSealed(f)
 		r.toPublish.add(f)
 		return nil
 	}
@@ -210,7 +211,11 @@ func (r *receiver) seal(f *inFile) error {
 // publish takes whatever has been sealed since its last flush, so that batches
 // grow as flushes get slower.
 func (r *receiver) publish(ctx context.Context) error {
+	if storage, able := r.dest.(roomStorage); able {
+		storage.WhenFull(r.awaitReplacements)
+	}
 	return r.toPublish.serve(ctx, maxBatch, func(batch []*inFile) error {
+		defer r.room.notePublished(batch)
 		r.inBatch.Lock()
 		defer r.inBatch.Unlock()
 		return r.publishSealed(ctx, batch)
@@ -220,6 +225,7 @@ func (r *receiver) publish(ctx context.Context) error {
 func (r *receiver) publishSealed(ctx context.Context, batch []*inFile) error {
 	r.busy()
 	defer r.idle()
+	batch = r.withoutOwnSource(batch)
 	if r.shard.brings() {
 		return r.shard.publish(batch)
 	} else if r.sets != nil {

@@ -117,7 +117,7 @@ func (s *shard) absorbs(e *job.Entry, result outcome, detail string) bool {
 	}
 	if result == failed {
 		s.leaveOpen()
-		if !s.Deletes || detail != store.ErrDirInTheWay.Detail() { // that is no trouble to a pass that deletes
+		if detail != "" && (!s.Deletes || detail != store.ErrDirInTheWay.Detail()) { // that is no trouble to a pass that deletes
 			s.notice(e.Path, "left to the shard that finishes the job: "+detail)
 		}
 	}
@@ -263,6 +263,7 @@ func (s *shard) recordSuccess(ctx context.Context, p *planner) error {
 	}
 	s.busy()
 	defer s.idle()
+	s.letGo()
 	err := forwards(ctx, &p.dirs, asEntry(func(e *job.Entry) error { return s.dest.FlushDir(e.Path) }))
 	if err := cmp.Or(err, s.dest.FlushDir("."), s.dest.Flush()); err != nil {
 		return err

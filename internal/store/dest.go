@@ -32,6 +32,10 @@ type Dest struct {
 	dirs      dirCache
 	accounts  accounts
 	leftovers leftovers
+	owners    owners
+	lease     ownLease
+	room      room
+	refusal   refusal
 	shards    *Shards // nil in a job without
 
 	// changed says that this job, or a dead one just before it, may have left directories unflushed.
@@ -63,6 +67,8 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 
 // Close releases the destination. Nothing may be staged in it any more.
 func (d *Dest) Close() {
+	d.LetGo()
+	d.leftovers.close()
 	d.backups.close()
 	d.entered.ids.Close()
 	d.dirs.close()

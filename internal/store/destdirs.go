@@ -35,7 +35,8 @@ func (d *Dest) MakeDir(e *job.Entry, have *Item) (made bool, err error) {
 				return err
 			}
 		}
-		err := makeDir(dir.fd, name, e.Mode&0o777|ownerRWX)
+		create := func() error { return makeDir(dir.fd, name, e.Mode&0o777|ownerRWX) }
+		err := d.room.persevere(nil, create(), create)
 		made = err == nil
 		now, _ := lookAt(dir.fd, name)
 		if now != nil && now.Kind == job.Dir && (made || isAny(err, unix.EEXIST)) {
@@ -76,7 +77,7 @@ func (d *Dest) change(path string, do func(dir *directory, name string) error) e
 			d.unlockAt(dir.path)
 			err = do(dir, name)
 		}
-		return err
+		return d.room.persevere(nil, err, func() error { return do(dir, name) })
 	})
 }
 
@@ -116,7 +117,7 @@ func (d *Dest) FlushDir(path string) error {
 	if !d.changed.Load() {
 		return nil
 	}
-	return d.fail(path, "flush the directory", d.dirs.with(path, func(dir *directory) error { return d.flushSoon(dir, ".") }))
+	return endsJob(d.fail(path, "flush the directory", d.dirs.with(path, func(dir *directory) error { return d.flushSoon(dir, ".") })))
 }
 
 // Names calls each for the names in a directory, until it fails. Staged files

@@ -25,6 +25,31 @@ func Fatal(err error) bool {
 	return ok
 }
 
+// noRoom is the failure of one file that does not fit: on the disk, in a quota, or below a limit on size.
+type noRoom struct {
+	cause *job.Error
+	// full says that other files compete for the same room.
+	full bool
+}
+
+func (n noRoom) Error() string { return n.cause.Error() }
+func (n noRoom) Unwrap() error { return n.cause }
+
+// NoRoom reports whether err says that a file does not fit. Smaller ones still may.
+func NoRoom(err error) bool {
+	_, ok := errors.AsType[noRoom](err)
+	return ok
+}
+
+// LacksRoom marks a failure, at an end that is no store, as that of a file which does not fit.
+func LacksRoom(cause *job.Error) error { return noRoom{cause, true} }
+
+// isFull reports whether an error, worded or not, comes from a full disk or quota.
+func isFull(err error) bool {
+	worded, _ := errors.AsType[noRoom](err)
+	return worded.full || isAny(err, unix.ENOSPC, unix.EDQUOT)
+}
+
 // explain words an error that was met while doing something at one end.
 func explain(end, path, doing string, err error) *job.Error {
 	if known, ok := errors.AsType[*job.Error](err); ok {
@@ -65,10 +90,22 @@ func sourceError(path, doing string, err error) *job.Error {
 
 func destError(path, doing string, err error) error {
 	e := explain("destination", path, doing, err)
-	if isAny(err, unix.ENOSPC, unix.EDQUOT, unix.EROFS) {
+	switch {
+	case isAny(err, unix.EROFS):
 		return fatal{e}
+	case isFull(err) || NoRoom(err) || isAny(err, unix.EFBIG):
+		return noRoom{e, isFull(err)}
+	default:
+		return e
 	}
-	return e
+}
+
+// endsJob makes a lack of room Fatal, for a step that many files depend on.
+func endsJob(err error) error {
+	if full, ok := errors.AsType[noRoom](err); ok {
+		return fatal{full.cause}
+	}
+	return err
 }
 
 func isAny(err error, errnos ...unix.Errno) bool {

@@ -14,6 +14,7 @@ func Halt(cause *job.Error) error { return fatal{cause} }
 // cannot check it chunk by chunk. The file forgets that it may hold more.
 func Journalled(resumed Staged) (flushed ranges.Set) {
 	f := resumed.(*stagedFile)
+	f.copyFromLender()
 	f.journal.Lock()
 	defer f.journal.Unlock()
 	_ = f.dest.at(f.entry.Path, func(dir *directory, _ string) error { // without a journal nothing is known

@@ -87,7 +87,32 @@ func (f *stagedFile) Checkpoint() error {
 		}
 		return nil
 	}))
+	f.noteOverflow(f.checkpointErr)
 	return f.checkpointErr
+}
+
+// dropFromJournal makes sure, on stable storage, that the journal claims nothing from an offset on.
+func (f *stagedFile) dropFromJournal(dir *directory, from int64) error {
+	f.journal.Lock()
+	defer f.journal.Unlock()
+	f.journalOver = true
+	if !f.hasJournal {
+		return nil
+	}
+	flushed := readJournal(dir.fd, f.name, f.entry.Size)
+	if flushed.Remove(ranges.Range{Start: from, End: f.entry.Size}) == 0 {
+		return nil
+	}
+	fd, err := openAt(dir.fd, journalName(f.name), unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer closeQuietly(fd)
+	journal := encodeJournal(f.entry.Size, flushed)
+	if writeFull(fd, journal, 0) != nil {
+		journal = nil
+	}
+	return cmp.Or(unix.Ftruncate(fd, int64(len(journal))), flushFile(fd))
 }
 
 func (f *stagedFile) writtenRanges() ranges.Set {

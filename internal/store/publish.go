@@ -36,7 +36,7 @@ func (d *Dest) Park(batch []Staged) ([]Parked, []error) {
 			err = errors.Join(f.flush(), f.close())
 		}
 		if parked[i], errs[i] = (Parked{f.entry.Path, f.name}), d.fail(f.entry.Path, "flush", err); err != nil {
-			f.Discard()
+			f.fail(errs[i])
 		}
 	})
 	return parked, errs
@@ -59,7 +59,7 @@ func (d *Dest) place(batch []Parked, errs []error) []error {
 		if p := batch[i]; errs[i] == nil {
 			err := d.change(p.Path, func(dir *directory, name string) error { return d.backups.replace(dir, p.Name, name, old[i]) })
 			if errs[i] = d.fail(p.Path, "rename it into place", err); err != nil {
-				d.Drop(p)
+				d.giveUp(p, errs[i])
 			}
 		}
 	})

@@ -22,6 +22,9 @@ type scanner struct {
 	// are followed, the ids of the directories that led there.
 	queue spill.Log
 	next  int64
+	// owners are those of the staged files that a cleaning meets. Their leases were last looked for in leasesFoundIn.
+	owners        owners
+	leasesFoundIn fileID
 }
 
 // Scan calls emit for each entry, a directory before what it holds, and gives

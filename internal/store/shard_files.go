@@ -106,6 +106,7 @@ func (s *Shards) Take(e *job.Entry, pieces map[string][]Piece) Staged {
 	if name == "" && !s.Holds(e) {
 		return nil
 	}
+	d.takeLease()
 	f := &stagedFile{dest: d, entry: e, fd: -1, resumed: true}
 	f.written.Store(e.Size)
 	d.changed.Store(true)
@@ -168,7 +169,7 @@ func (s *Shards) StagePart(e *job.Entry) (_ Staged, piece Piece, kept ranges.Set
 			return cmp.Or(err, errDiscarded)
 		}
 		// The cache may hold pages that failed to reach storage, and that no flush would write again.
-		if kept = dataIn(f.fd, *e.Part, keptGap); len(kept) > 0 && d.needsFlush(f.volume) {
+		if kept = reportedData(f.fd, *e.Part, keptGap); len(kept) > 0 && d.needsFlush(f.volume) {
 			err = f.flush()
 			dropCached(f.fd)
 		}
@@ -178,7 +179,7 @@ func (s *Shards) StagePart(e *job.Entry) (_ Staged, piece Piece, kept ranges.Set
 		_ = f.close()
 		return nil, piece, nil, d.fail(e.Path, "share it with the other shards", err)
 	}
-	f.resumed, piece.Staged = len(kept) > 0, f.name
+	f.resumed, piece.Staged = len(kept) > 0 || !f.volume.reportsHoles, f.name
 	return splitFile{f}, piece, kept, nil
 }
 
@@ -226,7 +227,7 @@ func (f splitFile) Seal() error {
 	if err == nil && f.dest.needsFlush(f.volume) {
 		err = f.flush()
 	}
-	return f.dest.fail(f.entry.Path, "flush", cmp.Or(err, f.close()))
+	return f.dest.fail(f.entry.Path, "flush", cmp.Or(f.overflowed(), err, f.close()))
 }
 
 func (f splitFile) Discard() {

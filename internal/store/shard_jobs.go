@@ -1,6 +1,7 @@
 package store
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"slices"
@@ -26,7 +27,9 @@ type Shards struct {
 	shelf, fd      int
 	key            jobKey
 	name, presence string
-	records        []*ShardRecord
+	// alive is the lock on the presence, until the shard leaves.
+	alive   lifeLock
+	records []*ShardRecord
 	// predecessors are the processes on other hosts whose work this pass carries on. One may
 	// be a server with further shards, so unless this pass inherits, only its own files' leftovers are touched.
 	predecessors map[stagingOwner]bool
@@ -76,7 +79,6 @@ func (d *Dest) JoinShards(manifest job.Manifest) (*Shards, error) {
 	s := &Shards{
 		dest: d, spec: spec, manifest: manifest, shelf: -1, fd: -1,
 		key:          jobKey{d.target(), xxh3.HashString(spec.Job), spec.Count, manifest[:]},
-		presence:     presenceName(spec.Index),
 		records:      make([]*ShardRecord, spec.Count),
 		predecessors: make(map[stagingOwner]bool),
 		splitFiles:   make(map[string]string),
@@ -116,9 +118,12 @@ func (s *Shards) enter(top *directory) (err error) {
 	if s.fd, err = ensureSubdir(s.shelf, s.name); err != nil {
 		return err
 	}
-	if err := touch(s.fd, s.presence); err != nil {
+	random := rand.Text()
+	s.alive, err = holdLifeLock(s.fd, func(scope lockScope) string { return presenceName(s.spec.Index, random, scope) })
+	if err != nil {
 		return err
 	}
+	s.presence = s.alive.name
 	// Storage may map this user to another, so the file just made tells who that is.
 	own, err := lookAt(s.fd, s.presence)
 	if err != nil {
@@ -145,7 +150,9 @@ func (s *Shards) succeed(presence string) {
 }
 
 // Leave ends this shard's presence. Its record stays.
-func (s *Shards) Leave() { _ = unlinkAt(s.fd, s.presence, 0) }
+func (s *Shards) Leave() {
+	s.alive.release(func(name string) error { return unlinkAt(s.fd, name, 0) })
+}
 
 // Close leaves, and lets go of the job's directory.
 func (s *Shards) Close() {
@@ -185,6 +192,8 @@ const clearAttempts = 20
 
 // Clear removes the job's records, and those of abandoned attempts at the same operands.
 func (s *Shards) Clear() error {
+	// On NFS an open file keeps its directory from being removed. The presence must still go with the records, and not before.
+	s.alive.unlock(s.fd, presenceName(s.spec.Index, rand.Text(), noScope))
 	err := removeJob(s.shelf, s.name)
 	_ = s.dest.dirs.with(".", s.dest.sweepEarlierAttempts) // other jobs may be on the shelf
 	return s.fail(err)

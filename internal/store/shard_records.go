@@ -180,7 +180,8 @@ func (s *Shards) Roll() (Roll, error) {
 		// Its holder is looked at first, as that may post the outcome and then end.
 		holder := s.holderOf(roll.Claim)
 		shard, owner, takenUp := parsePresence(holder)
-		roll.Orphaned = holder == strconv.Itoa(s.spec.Index) || takenUp && (shard == s.spec.Index || owner.dead())
+		died := takenUp && (owner.dead() || slices.Contains(names, holder) && presenceFate(s.fd, holder) == ended)
+		roll.Orphaned = holder == strconv.Itoa(s.spec.Index) || takenUp && shard == s.spec.Index || died
 		if outcome := new(Outcome); json.Unmarshal(s.read(outcomePrefix+strconv.Itoa(roll.Claim)), outcome) == nil {
 			roll.Outcome = outcome
 		}
@@ -230,9 +231,27 @@ func (s *Shards) Beat() { _ = s.write(pulseName, unix.O_CREAT, []byte(rand.Text(
 // Linger shows other hosts that this shard still runs.
 func (s *Shards) Linger() { _ = s.write(s.presence, 0, []byte{'\n'}, false) }
 
-func presenceName(shard int) string {
+// presenceName names a lifeLock, whose scope comes last.
+func presenceName(shard int, random string, scope lockScope) string {
 	owner := thisProcess()
-	return fmt.Sprintf("%s%d-%x-%s", presencePrefix, shard, owner[:], rand.Text())
+	return fmt.Sprintf("%s%d-%x-%s.%x", presencePrefix, shard, owner[:], random, scope)
+}
+
+// presenceFate tells whether the shard that made a presence runs.
+func presenceFate(dir int, name string) fate {
+	_, owner, _ := parsePresence(name)
+	if owner.local() && owner.dead() {
+		return ended
+	} else if owner.local() {
+		return running
+	}
+	item, err := lookAt(dir, name)
+	if err != nil {
+		return silent
+	}
+	_, digits, _ := strings.Cut(name, ".")
+	scope, _ := strconv.ParseUint(digits, 16, 32) // without one it is noScope
+	return orByIdleness(testLifeLock(dir, name, lockScope(scope)), item)
 }
 
 func parsePresence(name string) (shard int, owner stagingOwner, ok bool) {

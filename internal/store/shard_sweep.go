@@ -3,8 +3,6 @@ package store
 import (
 	"os"
 	"slices"
-	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,39 +12,71 @@ import (
 // Spend says that what is left of the shards' files is of no more use.
 func (s *Shards) Spend() { s.spent.Store(true) }
 
-// sweepForShards is sweep for what shards have left, and reports whether that is what it was.
-func (d *Dest) sweepForShards(dir *directory, name string, owner stagingOwner, item *Item, note bool) bool {
-	s, own := d.shards, ""
-	if s != nil {
-		own = s.name
-	}
-	switch isShelf := name == shelfName(dir.id); {
-	case !owner.ofShards() && (s == nil || !s.predecessors[owner]):
-		return false
-	case !owner.ofShards() && s.inherits:
-		forsaken.Store(name, true)
-		return false
-	case !owner.ofShards():
-		return d.leftovers.keeps(dir.path, name, note && !strings.HasSuffix(name, journalSuffix))
+// sweepForShards is sweep for what shards have left.
+func (d *Dest) sweepForShards(dir *directory, found leftover, item *Item, note bool) {
+	s := d.shards
+	switch isShelf := found.name == shelfName(dir.id); {
 	case !item.mine():
-		return false
 	case d.spec.Shard.Brings():
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if isSplitName(name) && len(s.splitFiles) < maxSplitFiles {
-			s.splitFiles[job.Join(dir.path, withoutSerial(name))] = name
+		if isSplitName(found.name) && len(s.splitFiles) < maxSplitFiles {
+			s.splitFiles[job.Join(dir.path, withoutSerial(found.name))] = found.name
 		}
 	case isShelf && s == nil && dir.path == "." && d.sweepEarlierAttempts(dir) == nil:
 		d.changed.Store(true)
-	case !isShelf && d.export.shardsAtWork(dir.fd, own):
-	case d.leftovers.keeps(dir.path, name, note) || s != nil && !s.spent.Load():
-	case isShelf:
-		d.changed.Store(true)
-		_ = sweepShelf(dir, anyJob) // a live job keeps it
-	case item.Kind == job.File && !d.leftovers.isTaken(name):
-		d.dropLeftover(job.Join(dir.path, name), name)
+	case note:
+		d.leftovers.add(found)
+	case s == nil || s.spent.Load():
+		if now, there := d.inspect(found); there {
+			d.dropOfShards(now)
+		}
 	}
-	return true
+}
+
+// dropOfShards removes a shelf or a file, unless its job may be running. It reports whether it did.
+func (d *Dest) dropOfShards(l inspected) bool {
+	switch {
+	case l.item.Kind == job.Dir:
+		d.changed.Store(true)
+		return d.dirs.with(l.dir, func(dir *directory) error { return sweepShelf(dir, anyJob) }) == nil // a live job keeps it
+	case l.item.Kind != job.File || d.heldByLiveShards(l):
+		return false
+	default:
+		d.dropLeftover(l.leftover, l.item)
+		return true
+	}
+}
+
+// heldByLiveShards reports whether a leftover may belong to another job in shards that still runs.
+func (d *Dest) heldByLiveShards(l inspected) (live bool) {
+	if !l.owner.ofShards() {
+		return false
+	}
+	own := ""
+	if d.shards != nil {
+		own = d.shards.name
+	}
+	_ = d.dirs.with(l.dir, func(dir *directory) error {
+		live = d.export.shardsAtWork(dir.fd, own)
+		return nil
+	})
+	return live
+}
+
+// succeeds reports whether this pass carries on the work of a process. A nil one does not.
+func (s *Shards) succeeds(owner stagingOwner) bool { return s != nil && s.predecessors[owner] }
+
+// inheritsFrom reports whether this pass may clear up all that a process has staged.
+func (s *Shards) inheritsFrom(owner stagingOwner) bool { return s.succeeds(owner) && s.inherits }
+
+// owns reports whether a leftover is the shelf, and holds no job but this one, which will clear it away.
+func (s *Shards) owns(l inspected) bool {
+	if s == nil || l.dir != "." || l.item.Kind != job.Dir || !l.owner.ofShards() {
+		return false
+	}
+	jobs, _ := namesIn(s.shelf)
+	return !slices.ContainsFunc(jobs, func(name string) bool { return name != s.name && jobIsLive(s.shelf, name) })
 }
 
 // shardLeftover is leftover for what this user's shards have left.
@@ -76,12 +106,8 @@ func jobIsLive(shelf int, name string) bool {
 	defer closeQuietly(fd)
 	names, err := namesIn(fd)
 	return err != nil || slices.ContainsFunc(names, func(name string) bool {
-		_, owner, ok := parsePresence(name)
-		if !ok || owner.local() {
-			return ok && !owner.dead()
-		}
-		presence, err := lookAt(fd, name)
-		return err == nil && time.Since(presence.ChangeTime.Std()) < adoptionPatience
+		_, _, isPresence := parsePresence(name)
+		return isPresence && presenceFate(fd, name) < silent
 	})
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -48,12 +49,18 @@ type stagedFile struct {
 
 	// resumed holds anything where it has not been written.
 	resumed bool
-	written atomic.Int64
+	// lender, if set, names another job's file beside it, from which it is filled.
+	lender string
+	// written counts bytes, and writes the calls that have been begun.
+	written, writes atomic.Int64
+	sealed          atomic.Bool
 	// skipped says that zeros were left unwritten.
 	skipped atomic.Bool
 
 	tracking  sync.Mutex
 	unwritten ranges.Set
+	// overflow says why the file does not fit. It can then never be finished, as it may give back its room.
+	overflow error
 
 	journal                 sync.Mutex
 	hasJournal, journalOver bool
@@ -79,6 +86,16 @@ func refuseStagingName(dir *directory, name string) error {
 
 // Stage begins a new version of e, which must not change meanwhile.
 func (d *Dest) Stage(e *job.Entry) (Staged, error) {
+	f, err := d.stage(e)
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (d *Dest) stage(e *job.Entry) (*stagedFile, error) {
+	d.takeLease()
+	d.room.provide(e.Size, nameRoom)
 	f := &stagedFile{dest: d, entry: e, fd: -1}
 	if e.Size >= resumable {
 		f.unwritten = ranges.Whole(e.Size)
@@ -105,13 +122,16 @@ func (d *Dest) Stage(e *job.Entry) (Staged, error) {
 		f.Discard()
 		return nil, d.fail(e.Path, "make room for it", err)
 	}
+	d.room.add(f)
 	return f, nil
 }
 
-func (f *stagedFile) Open() (Reader, error) {
+func (f *stagedFile) Open() (Reader, error) { return f.openBeside(f.name) }
+
+func (f *stagedFile) openBeside(name string) (Reader, error) {
 	r := &fileReader{version: &Item{Entry: *f.entry}, staged: true, end: "destination"}
 	err := f.dest.at(f.entry.Path, func(dir *directory, _ string) (err error) {
-		r.fd, err = openAt(dir.fd, f.name, forReading|unix.O_NOFOLLOW, 0)
+		r.fd, err = openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
 		return err
 	})
 	if err != nil {
@@ -124,28 +144,63 @@ func (f *stagedFile) WriteAt(p []byte, offset int64) error {
 	return f.writing(func() error { return f.write(p, offset) })
 }
 
-// writing calls write while the descriptor is open.
+// writing calls write while the descriptor is open, and again if room can be made for it.
 func (f *stagedFile) writing(write func() error) error {
+	room := &f.dest.room
+	f.writes.Add(1)
+	if room.isShort() {
+		room.provide(f.needs(), min(f.entry.Size, writeRoom))
+	}
+	refusal, err := f.writeOnce(write)
+	if refusal != nil {
+		refusal = room.persevere(f, refusal, func() error {
+			if !f.mayWriteAgain() {
+				err = refusal
+				return nil
+			}
+			refusal, err = f.writeOnce(write)
+			return refusal
+		})
+	}
+	err = cmp.Or(refusal, err)
+	if err == nil {
+		room.noteSuccess()
+		return nil
+	}
+	err = f.dest.fail(f.entry.Path, "write", err)
+	f.noteOverflow(err)
+	return err
+}
+
+// writeOnce returns the error of write apart from any other.
+func (f *stagedFile) writeOnce(write func() error) (refusal, err error) {
 	// A local file system takes one write to a file at a time, and lets the
 	// other writers spin for its lock.
 	if f.volume.class == sharedStorage {
 		f.mu.RLock()
-		if f.held {
+		if f.held && f.overflowed() == nil {
 			defer f.mu.RUnlock()
-			return f.dest.fail(f.entry.Path, "write", write())
+			return write(), nil
 		}
 		f.mu.RUnlock()
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	err := f.reopen()
-	if err == nil {
-		err = write()
+	if err := cmp.Or(f.overflowed(), f.reopen()); err != nil {
+		return nil, err
 	}
-	if err == nil && !f.held && f.written.Load() < f.entry.Size {
-		err = f.flushAndClose()
+	if err := write(); err != nil {
+		return err, nil
 	}
-	return f.dest.fail(f.entry.Path, "write", err)
+	if !f.held && f.written.Load() < f.entry.Size {
+		return nil, f.flushAndClose()
+	}
+	return nil, nil
+}
+
+// mayWriteAgain is false where a write's error may be that of an earlier one, as on NFS, which reports it only once.
+func (f *stagedFile) mayWriteAgain() bool {
+	return f.volume.class != sharedStorage || f.writes.Load() == 1
 }
 
 func (f *stagedFile) write(p []byte, offset int64) (err error) {
@@ -231,9 +286,16 @@ func (f *stagedFile) extend() error {
 }
 
 func (f *stagedFile) Seal() error {
-	if err := f.endJournal(true); err != nil {
+	f.dest.room.finish(f)
+	if err := cmp.Or(f.overflowed(), f.endJournal(true)); err != nil {
 		return err
 	}
+	err := f.seal()
+	f.sealed.Store(err == nil)
+	return err
+}
+
+func (f *stagedFile) seal() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	d := f.dest
@@ -253,15 +315,22 @@ func (f *stagedFile) Seal() error {
 }
 
 func (f *stagedFile) Discard() {
-	_ = f.endJournal(true)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.discarded {
+	if !f.giveOver() {
 		return
 	}
-	f.discarded = true
-	_ = f.close()
+	f.dest.room.remove(f)
+	_ = f.endJournal(true)
 	f.dest.Drop(Parked{f.entry.Path, f.name})
+}
+
+// giveOver allows no further writes, and reports whether this call was the first.
+func (f *stagedFile) giveOver() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	first := !f.discarded
+	f.discarded = true
+	_ = f.close() // it is removed, or a rerun checks what is there
+	return first
 }
 
 // removeUnnoticed leaves the directory's mode and time as they are, since a

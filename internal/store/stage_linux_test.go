@@ -58,19 +58,17 @@ func TestWhatAProcessCouldNotLetGoOfIsResumed(t *testing.T) {
 	staged.Discard()
 }
 
-func TestReadingADirectorySparesALeftoverThatIsBeingAdopted(t *testing.T) {
+func TestReadingADirectorySparesALeftoverThatMayBeAdopted(t *testing.T) {
 	dir, e := t.TempDir(), &job.Entry{Path: "file", Size: journalled}
 	stageWritten(t, beginDest(t, dir), e).Leave()
 	rerun := beginDest(t, dir)
 	rerun.Sweep(".")
-	var left []os.DirEntry
-	rerun.eachLeftover(e, func(string) {
-		_, _ = rerun.Names(".", func(string) error { return nil })
-		left, _ = os.ReadDir(dir)
-	})
-	if len(left) != 2 {
-		t.Errorf("of a staged file and its journal, %v is left", left)
+	_, _ = rerun.Names(".", func(string) error { return nil })
+	staged, _ := rerun.Resume(e)
+	if staged == nil || Journalled(staged).Len() != resumable {
+		t.Fatal("the staged file or its journal was removed")
 	}
+	staged.Discard()
 }
 
 func TestAChunkOfAnOldVersionIsCopiedAsItWasRead(t *testing.T) {

@@ -138,22 +138,35 @@ func noteForsaken(name string, err error) {
 	}
 }
 
-// abandoned reports whether a staged file is this user's and its job is dead.
-// One from another host must have lain untouched for the given time.
-func abandoned(name string, owner stagingOwner, item *Item, patience time.Duration) bool {
+// isLetGo reports whether a staged file's job has given it up.
+func isLetGo(name string, owner stagingOwner) bool {
+	_, givenUp := forsaken.Load(name)
+	return givenUp || binary.BigEndian.Uint32(owner[4:]) == 0
+}
+
+// mayRemove is true for root too, which may have given the file to its final owner already.
+func mayRemove(item *Item) bool { return item.mine() || os.Geteuid() == 0 }
+
+// isRemovable reports whether a staged file is this user's, and of the kind that its name says.
+func isRemovable(name string, item *Item) bool {
 	holdsData := !strings.HasSuffix(name, linkSuffix)
 	if item.Kind == job.Special || (holdsData && (item.Kind != job.File || item.Names != 1)) {
 		return false
 	}
-	// Root may have given the file to its final owner already.
-	if me := os.Geteuid(); me != 0 && int(item.uid) != me {
+	return mayRemove(item)
+}
+
+// abandoned reports whether a staged file is this user's and its job is dead, where there
+// are no leases to tell. One from another host must have lain untouched for the given time.
+func abandoned(name string, owner stagingOwner, item *Item, patience time.Duration) bool {
+	switch {
+	case !isRemovable(name, item):
 		return false
-	}
-	pid := int(binary.BigEndian.Uint32(owner[4:]))
-	if _, givenUp := forsaken.Load(name); givenUp || pid == 0 {
+	case isLetGo(name, owner):
 		return true
-	} else if !owner.local() {
+	case !owner.local():
 		return time.Since(item.ChangeTime.Std()) > patience
+	default:
+		return owner.dead()
 	}
-	return owner.dead()
 }
