@@ -24,31 +24,18 @@ func (s *storageRig) wantOldOrNew(before, dest map[string]string) {
 	s.t.Helper()
 	source := snapshot(s.t, s.source, false)
 	for name, got := range dest {
-		if got != before[name] && got != source[name] {
+		if !storageIsStaged(name) && got != before[name] && got != source[name] {
 			s.t.Fatalf("%q is [%s], which is neither the old version nor the new", name, got)
 		}
 	}
 	for name := range before {
-		if dest[name] == "" {
+		if dest[name] == "" && !storageIsStaged(name) {
 			s.t.Fatalf("%q is gone", name)
 		}
 	}
 }
 
-// syncToFailure runs a job that the destination must end. A server tells its
-// client first and then tidies up, so this waits until it has logged the end.
-func (s *storageRig) syncToFailure(flags ...string) *result {
-	s.t.Helper()
-	if s.route != push {
-		return s.sync(flags...).want(1)
-	}
-	before := s.server.failedRequests()
-	r := s.sync(flags...).want(1)
-	eventually(s.t, "the server has ended the job", func() bool { return s.server.failedRequests() > before })
-	return r
-}
-
-func TestStorageFullDestinationEndsTheJob(t *testing.T) {
+func TestStorageFullDestinationHarmsNothing(t *testing.T) {
 	eachStorageRig(t, func(t *testing.T, s *storageRig) {
 		type fault struct {
 			op    faultfs.Op
@@ -62,7 +49,7 @@ func TestStorageFullDestinationEndsTheJob(t *testing.T) {
 			return 0
 		}})
 		s.connect(direct)
-		s.put(s.dest, "extra", nil) // a job that ends early deletes nothing
+		s.put(s.dest, "extra", nil) // a job that runs out of room deletes nothing
 		for _, f := range []fault{
 			{faultfs.OpMkdir, syscall.ENOSPC},
 			{faultfs.OpCreate, syscall.ENOSPC}, {faultfs.OpCreate, syscall.EDQUOT},
@@ -75,7 +62,12 @@ func TestStorageFullDestinationEndsTheJob(t *testing.T) {
 			t.Log(f.op, "fails with", f.errno)
 			before := snapshot(t, s.dest, false)
 			current.Store(&f)
-			r := s.syncToFailure("--delete")
+			r := s.sync("--delete")
+			if f.op == faultfs.OpFsyncDir { // there is no telling which files that concerns
+				r.want(1)
+			} else {
+				r.want(3)
+			}
 			storageWantError(r, "", "destination", f.errno.Error())
 			s.wantNoPartialFile(before)
 			if f.op != faultfs.OpMkdir && f.op != faultfs.OpFsyncDir {
@@ -98,7 +90,7 @@ func TestStorageFailedCloseCountsWithoutFsync(t *testing.T) {
 	eachStorageRig(t, func(_ *testing.T, s *storageRig) {
 		s.mountDest(storageFailing(faultfs.OpFlush, syscall.EDQUOT, storageAimed))
 		s.connect(direct)
-		storageWantError(s.syncToFailure("--no-fsync"), storageVictim, "destination", "quota")
+		storageWantError(s.sync("--no-fsync").want(3), storageVictim, "destination", "quota")
 		s.wantFile(storageVictim, storageOld())
 		s.wantNothingStaged()
 	})
@@ -112,9 +104,10 @@ func TestStorageReallyFullDisk(t *testing.T) {
 		s.put(s.dest, storageVictim, storageOld())
 		s.connect(direct)
 		before := snapshot(t, s.dest, false)
-		storageWantError(s.syncToFailure(), "", "destination", "no space left")
+		storageWantError(s.sync().want(3), "", "destination", "no space left")
 		s.wantFile(storageVictim, storageOld())
 		s.wantNoPartialFile(before)
+		s.wantFile("other/third", []byte("other/third"))
 		must(t, unix.Mount("", s.dest, "", unix.MS_REMOUNT, "size=16m"))
 		s.wantRerunMirrors()
 	})

@@ -130,15 +130,20 @@ func (s *storageRig) wantRerunMirrors() {
 
 func storageIsStaged(path string) bool { return strings.HasPrefix(filepath.Base(path), ".haul-") }
 
-// staged returns the staged files at the destination.
+// staged returns the staged files at the destination, which have the suffix of data or of a journal.
 func (s *storageRig) staged() []string {
+	return slices.DeleteFunc(s.hidden(), func(name string) bool { return strings.HasSuffix(name, ".link") })
+}
+
+// hidden returns all of haul's own names at the destination.
+func (s *storageRig) hidden() []string {
 	names := slices.Sorted(maps.Keys(snapshot(s.t, s.dest, false)))
 	return slices.DeleteFunc(names, func(name string) bool { return !storageIsStaged(name) })
 }
 
 func (s *storageRig) wantNothingStaged() {
 	s.t.Helper()
-	if staged := s.staged(); len(staged) > 0 {
+	if staged := s.hidden(); len(staged) > 0 {
 		s.t.Fatalf("left behind: %q", staged)
 	}
 }

@@ -46,12 +46,13 @@ func (s *shortage) noteSealed(f *inFile) {
 	}
 }
 
-func (s *shortage) notePublished(batch []*inFile) {
+func countReplacing(batch []*inFile) (n int64) {
 	for _, f := range batch {
 		if f.replaces {
-			s.replaced.Add(1)
+			n++
 		}
 	}
+	return n
 }
 
 // isFull reports whether so much has failed, and so little fitted of late, that sending more is likely to be in vain.

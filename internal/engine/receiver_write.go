@@ -215,7 +215,7 @@ func (r *receiver) publish(ctx context.Context) error {
 		storage.WhenFull(r.awaitReplacements)
 	}
 	return r.toPublish.serve(ctx, maxBatch, func(batch []*inFile) error {
-		defer r.room.notePublished(batch)
+		defer r.room.replaced.Add(countReplacing(batch))
 		r.inBatch.Lock()
 		defer r.inBatch.Unlock()
 		return r.publishSealed(ctx, batch)

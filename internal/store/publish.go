@@ -73,7 +73,7 @@ func (d *Dest) place(batch []Parked, errs []error) []error {
 }
 
 // keepOld backs up what a batch will replace, with one flush, and returns what it found under each name.
-// A file whose old version cannot be kept gets an error, and is dropped.
+// A file whose old version cannot be kept gets an error, and is given up.
 func (d *Dest) keepOld(batch []Parked, errs []error) []*Item {
 	old := make([]*Item, len(batch))
 	if d.backups == nil {
@@ -93,7 +93,7 @@ func (d *Dest) keepOld(batch []Parked, errs []error) []*Item {
 	for i, p := range batch {
 		if err := cmp.Or(failures[i], flushed); err != nil && errs[i] == nil {
 			errs[i] = d.fail(p.Path, "keep the old version", err)
-			d.Drop(p)
+			d.giveUp(p, errs[i])
 		}
 	}
 	return old
