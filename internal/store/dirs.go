@@ -37,7 +37,16 @@ type dirCache struct {
 
 	mu     sync.Mutex
 	byPath map[string]*directory
-	order  list.List // of *directory, oldest first
+	// recent and landmarks hold each *directory between them, the one that was used longest ago first.
+	recent, landmarks list.List
+}
+
+// listOf returns the list that a directory belongs in, and how many that may hold.
+func (c *dirCache) listOf(dir *directory) (order *list.List, room int) {
+	if isLandmark(dir.path) {
+		return &c.landmarks, min(maxLandmarks, descriptorShare()/4)
+	}
+	return &c.recent, min(maxCachedDirs, descriptorShare())
 }
 
 // get returns a directory, which the caller must put back.
@@ -82,7 +91,8 @@ func (c *dirCache) share(path string, opened *directory) *directory {
 			c.byPath = make(map[string]*directory)
 		}
 		dir, c.byPath[path] = opened, opened
-		dir.place = c.order.PushBack(dir)
+		order, _ := c.listOf(dir)
+		dir.place = order.PushBack(dir)
 	}
 	dir.users++
 	return dir
@@ -92,12 +102,13 @@ func (c *dirCache) put(dir *directory) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	dir.users--
-	c.order.MoveToBack(dir.place)
-	for e := c.order.Front(); e != nil && c.order.Len() > min(maxCachedDirs, descriptorShare()); {
+	order, room := c.listOf(dir)
+	order.MoveToBack(dir.place)
+	for e := order.Front(); e != nil && order.Len() > room; {
 		oldest := e.Value.(*directory)
 		e = e.Next()
 		if oldest.users == 0 {
-			c.order.Remove(oldest.place)
+			order.Remove(oldest.place)
 			delete(c.byPath, oldest.path)
 			closeQuietly(oldest.fd)
 		}

@@ -9,12 +9,18 @@ import (
 )
 
 const (
-	// nearLevels is how many of the directories above a path are opened one by one and cached, so that
-	// a walk up a deep tree finds them open. Those further up are passed in strides, and are not cached.
+	// nearLevels is how many of the directories above a path are opened one by one and cached, so
+	// that a walk up a deep tree finds them open. Those further up are passed in strides.
 	nearLevels = 16
-	// maxStride is the length of a path that every kernel takes.
-	maxStride = 1000
+	// A landmark is a directory whose name reaches into the next strideLength bytes of its path. Strides
+	// end at landmarks, which are cached apart, so that no directory of a deep tree is far from an open one.
+	strideLength = 2048
+	maxLandmarks = job.MaxPath / strideLength
 )
+
+func isLandmark(path string) bool {
+	return len(path) >= strideLength && strings.LastIndexByte(path, '/')/strideLength < len(path)/strideLength
+}
 
 // withAncestor is with for the directory that holds one which is being opened. Its
 // time is in proportion to the path's length, however few of the ancestors are cached.
@@ -74,13 +80,13 @@ func (c *dirCache) nearest(path string) (*directory, error) {
 	return c.get(best)
 }
 
-// stride returns a directory on the way from above to goal, which the caller must put back.
+// stride returns the next landmark on the way from above to goal, or else goal. The caller must put it back.
 func (c *dirCache) stride(above *directory, goal string) (*directory, error) {
 	start := len(above.path) + 1
 	end := len(goal)
-	if end-start > maxStride {
-		if slash := strings.LastIndexByte(goal[start:start+maxStride], '/'); slash > 0 {
-			end = start + slash
+	if boundary := (len(above.path)/strideLength + 1) * strideLength; boundary < end {
+		if slash := strings.IndexByte(goal[boundary:], '/'); slash >= 0 {
+			end = boundary + slash
 		}
 	}
 	if job.ValidPath(goal[start:end]) {

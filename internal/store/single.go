@@ -223,6 +223,7 @@ func (l *Listing) describe(dir *directory, name string) (*Item, error) {
 	}
 	target, err := l.export.stat(dir.fd, name)
 	if err == nil && (target.Kind != job.Dir || !slices.Contains(lineage(0, dir.fd), mark(0, target.id, ""))) {
+		target.Target = item.Target // The listing says that it is a link, so that a client does not delete through it.
 		return target, nil
 	}
 	return item, nil

@@ -99,7 +99,7 @@ func (t Tree) resolving(inside string, use func(e *Export, dir int, rest string)
 		if !t.follow {
 			e = t.confinement(top)
 		}
-		if farAncestor(inside) == "" && len(inside) <= maxStride {
+		if farAncestor(inside) == "" && len(inside) < unix.PathMax {
 			return use(e, top.fd, inside)
 		}
 		// The kernel may refuse a path as long as this, and a neighbour's directory may be open already.
