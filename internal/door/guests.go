@@ -104,7 +104,9 @@ func (d *door) serve(ctx context.Context, g *guest, open *worker.Open, opened fu
 		return err
 	}
 	defer d.unregister(g)
-	g.client.Admitted()
+	if !g.client.Admitted() {
+		return busy("too many clients are logging in")
+	}
 	l, release, err := d.pool.Acquire(ctx, g.site.pools[g.user])
 	if err != nil {
 		return busy("no worker has room")

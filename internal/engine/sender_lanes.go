@@ -157,22 +157,18 @@ const (
 // watchStragglers gives lanes that have nothing left to do the blocks that are
 // overdue on others, so that one slow or silent lane cannot hold the job up.
 func (s *sender) watchStragglers(ctx context.Context) error {
-	ticker := time.NewTicker(max(s.Session.RTT()/8, 10*time.Millisecond))
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case now := <-ticker.C:
-			if err := s.dropStalled(now); err != nil {
-				return err
-			}
-			s.closeRetired()
-			if s.onStorage.Load() == 0 && s.ring.Level().Queued == 0 && !s.Session.PeerState().Occupied() {
-				s.repeatOverdue(now, s.Session.Lanes())
-			}
+	ticker := s.Session.NewTicker(max(s.Session.RTT()/8, 10*time.Millisecond))
+	for ticker.Wait(ctx) {
+		now := time.Now()
+		if err := s.dropStalled(now); err != nil {
+			return err
+		}
+		s.closeRetired()
+		if s.onStorage.Load() == 0 && s.ring.Level().Queued == 0 && !s.Session.PeerState().Occupied() {
+			s.repeatOverdue(now, s.Session.Lanes())
 		}
 	}
+	return nil
 }
 
 // closeRetired closes the lanes that are to go, once nothing would be lost with them.

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -32,6 +33,13 @@ const connectLimit = 10 * time.Second
 // handshakeRepeat is what a lost packet adds to the round trip that TCP's handshake measures.
 const handshakeRepeat = time.Second
 
+const (
+	// crowdedDelay in connecting means that many others want the server, or this host's processors.
+	crowdedDelay = 200 * time.Millisecond
+	// crowdedTries is how often a login in such a crowd may go unanswered.
+	crowdedTries = 4
+)
+
 // DialOptions says where and how to log in.
 type DialOptions struct {
 	// Routes has the control connection's first. TCP's lanes take them all.
@@ -42,8 +50,8 @@ type DialOptions struct {
 	Patience time.Duration
 	Login    *auth.Login
 	Clear    bool
-	// Crowded says that the server has turned this client away as busy. Its silence then
-	// means the same, and lanes wait for the answer to the login and begin few.
+	// Crowded says that the server has turned this client away as busy. Lanes then wait for
+	// the answer to the login, and begin few. Dial assumes the same if connecting is slow.
 	Crowded bool
 	// Lanes fixes their number. Zero tunes it, and NoLanes opens none.
 	Lanes int
@@ -105,23 +113,42 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	if kept := o.Keeper.take(ctx, &o); kept != nil {
 		return o.Keeper.resume(ctx, o, kept)
 	}
+	for try := 1; ; try++ {
+		s, err := o.dial(ctx)
+		if err == nil {
+			return s, nil
+		}
+		if try == crowdedTries || !o.Crowded || !unanswered(err) || ctx.Err() != nil {
+			return nil, unreachable(ctx, o.Routes[0].Remote, err)
+		}
+	}
+}
+
+// unanswered is true for a connection that timed out or was dropped, and never for one that was refused.
+func unanswered(err error) bool {
+	return timedOut(err) || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// dial makes one attempt. It sets Crowded if that finds signs of it.
+func (o *DialOptions) dial(ctx context.Context) (*Session, error) {
 	route := o.Routes[0]
-	socket, rtt, err := connectControl(ctx, route)
+	socket, rtt, err := o.connectControl(ctx, route)
 	if err != nil {
-		return nil, o.failure(ctx, err)
+		return nil, err
 	}
 	handshakeCtx, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
 	host, _, _ := net.SplitHostPort(cmp.Or(o.Server, route.Remote))
 	conn := newLoginConn(socket)
 	secure := tls.Client(conn, o.Login.TLS(host))
-	d, s, err := newDialer(o, newControlStream(secure, socket), rtt)
+	stream := newControlStream(secure, socket)
+	d, s, err := newDialer(*o, stream, rtt)
 	if err != nil {
 		socket.Close()
 		return nil, err
 	}
 	d.sameHost, d.hello.Keep = tcp.SameHost(socket), o.Keeper != nil
-	d.awaitSwitch = sync.OnceValue(func() error { return conn.explain(awaitSwitch(patientReader{s})) })
+	d.awaitSwitch = sync.OnceValue(func() error { return d.awaitAnswer(s, conn, stream) })
 	d.openTCP(ctx, s) // beside the login, so that all are ready together
 	if err = d.offer(s, s.LocalAddr()); err == nil {
 		err = conn.explain(d.login(handshakeCtx, s, socket, secure))
@@ -136,29 +163,39 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 		s.rdma.close()
 		s.lanes.close()
 		socket.Close()
-		return nil, o.failure(ctx, err)
+		return nil, err
 	}
 	d.describePath(s, socket)
 	return s, nil
 }
 
-func connectControl(ctx context.Context, route Route) (*net.TCPConn, time.Duration, error) {
+// awaitAnswer returns once the server has begun to answer the login. Until then it has done nothing, and may drop the client as busy.
+func (d *dialer) awaitAnswer(s *Session, conn *loginConn, stream *controlStream) error {
+	err := awaitSwitch(patientReader{s})
+	if err == nil {
+		_, err = stream.in.Peek(1) // The last read has set the deadline.
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return silent(s.patience)
+	case d.Crowded && conn.tail.ended:
+		return busy("it has dropped the login")
+	}
+	return conn.explain(lost(err))
+}
+
+func (o *DialOptions) connectControl(ctx context.Context, route Route) (*net.TCPConn, time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
-	socket, rtt, err := tcp.DialFrom(ctx, route.Local, route.Remote)
-	if err == nil && rtt >= handshakeRepeat { // the round trip sizes the whole session, so it is worth a second look
+	socket, timing, err := tcp.DialTimed(ctx, route.Local, route.Remote)
+	o.Crowded = o.Crowded || timing.Delay >= crowdedDelay || timing.RoundTrip >= handshakeRepeat
+	if err == nil && timing.RoundTrip >= handshakeRepeat { // the round trip sizes the whole session, so it is worth a second look
 		socket.Close()
 		return tcp.DialFrom(ctx, route.Local, route.Remote)
 	}
-	return socket, rtt, err
-}
-
-// failure words why a login got no further. A refused connection is never taken for a busy server.
-func (o *DialOptions) failure(ctx context.Context, err error) error {
-	if o.Crowded && (timedOut(err) || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
-		err = busy("it has not answered")
-	}
-	return unreachable(ctx, o.Routes[0].Remote, err)
+	return socket, timing.RoundTrip, err
 }
 
 // newDialer begins a client's session, with a new id and secret, on a stream that has TCP's addresses.

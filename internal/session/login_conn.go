@@ -2,8 +2,10 @@ package session
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net"
+	"syscall"
 	"time"
 
 	"haul/internal/job"
@@ -56,11 +58,14 @@ func busy(cause string) *job.Error {
 type tailReader struct {
 	from io.Reader
 	last []byte
+	// ended says that the other end has closed or reset the connection.
+	ended bool
 }
 
 func (r *tailReader) Read(p []byte) (int, error) {
 	const keep = 4 * len(wire.BusyReply)
 	n, err := r.from.Read(p)
+	r.ended = r.ended || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)
 	r.last = append(r.last, p[max(n-keep, 0):n]...)
 	r.last = r.last[:copy(r.last, r.last[max(len(r.last)-keep, 0):])]
 	return n, err

@@ -149,22 +149,16 @@ func (s *Session) Rest() { s.resting.Store(true) }
 
 // beat samples and sends heartbeats until ctx ends or the lanes stall.
 func (s *Session) beat(ctx context.Context) error {
-	ticker := time.NewTicker(sampleEvery)
-	defer ticker.Stop()
+	ticker := s.NewTicker(sampleEvery)
 	var last time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticker.C:
-		}
+	for ticker.Wait(ctx) {
 		// Early pulses come sooner, so that a short job has some.
 		if time.Since(last) < min(pulseEvery, time.Since(s.meter.started)/4) {
 			s.meter.sample()
 			continue
 		}
 		if last = time.Now(); s.resting.Load() {
-			ticker.Reset(restingPulse)
+			ticker.usual = restingPulse
 		}
 		if err := s.SendPulse(); err != nil {
 			return err
@@ -173,6 +167,7 @@ func (s *Session) beat(ctx context.Context) error {
 			return s.stallError()
 		}
 	}
+	return nil
 }
 
 // stalled reports whether both ends have long waited for lanes that move nothing.

@@ -12,16 +12,10 @@ import (
 // Pace keeps the TCP lanes that this end sends on from overrunning their paths, and
 // tells the tuner when loss shrinks any lane's window, until ctx ends.
 func (s *Session) Pace(ctx context.Context) {
-	ticker := time.NewTicker(negotiate.PacePeriod(s.rtt))
-	defer ticker.Stop()
+	ticker := s.NewTicker(negotiate.PacePeriod(s.rtt))
 	pacers := make(map[*carrier]*negotiate.Pacer)
 	var before map[uint32]negotiate.Traffic
-	for last := time.Now(); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for last := time.Now(); ticker.Wait(ctx); {
 		totals, now, retiring := make(map[uint32]negotiate.Traffic), time.Now(), s.Retiring()
 		var capped, yielded bool
 		for path, lanes := range s.lanes.watched() {

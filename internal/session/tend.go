@@ -76,8 +76,7 @@ func (d *dialer) newTender(ctx context.Context, s *Session, name, path string, d
 // tend replaces lanes that die and adds those that the tuner asks for, until ctx ends.
 func (t *tender) tend(ctx context.Context) {
 	tuner := negotiate.NewTuner(t.session.rtt)
-	ticker := time.NewTicker(tendEvery)
-	defer ticker.Stop()
+	ticker := t.session.NewTicker(tendEvery)
 	for want, announced := t.Lanes, 0; ; {
 		open, standingBy := t.session.lanes.count(t.name, t.path)
 		t.report(open)
@@ -94,10 +93,8 @@ func (t *tender) tend(ctx context.Context) {
 			}
 		}
 		t.topUp(want)
-		select {
-		case <-ctx.Done():
+		if !ticker.Wait(ctx) {
 			return
-		case <-ticker.C:
 		}
 	}
 }
@@ -169,7 +166,7 @@ func (t *tender) pause() {
 	welcomed, length := t.welcomed, redialPause
 	if t.isWelcomed() {
 		welcomed = nil
-	} else {
+	} else if t.name == negotiate.TCP {
 		t.crowded.Store(true)
 	}
 	if open, _ := t.session.lanes.count(t.name, t.path); open > 0 {

@@ -25,6 +25,8 @@ const (
 	// and shutdownLinger the same when the server stops.
 	lingerLimit    = 10 * time.Second
 	shutdownLinger = time.Second
+	// busyLinger lets the reply to a displaced stranger leave. Closing over unread bytes discards what is unsent.
+	busyLinger = 20 * time.Millisecond
 )
 
 var (
@@ -69,6 +71,8 @@ func newConn(ctx context.Context, d *Door, socket *net.TCPConn) *conn {
 func (c *conn) drop() {
 	if errors.Is(context.Cause(c.loginCtx), errDisplaced) && c.socket.SetWriteDeadline(time.Now().Add(floodGrace)) == nil {
 		_, _ = io.WriteString(c.socket, wire.BusyReply)
+		_ = c.socket.CloseWrite()
+		time.Sleep(busyLinger)
 	}
 	c.socket.Close()
 }
@@ -141,9 +145,9 @@ func (c *conn) becomeControl(string) {
 }
 
 func (c *conn) client() *Client {
-	client := &Client{Conn: &controlStream{Conn: c.Conn, in: c.in}, Admitted: func() {
-		c.spare()
+	client := &Client{Conn: &controlStream{Conn: c.Conn, in: c.in}, Admitted: func() bool {
 		c.door.lobby.leave(c)
+		return c.spare()
 	}}
 	if c.secure != nil {
 		client.TLS, client.DataTLS = new(c.secure.ConnectionState()), c.dataTLS

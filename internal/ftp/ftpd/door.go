@@ -35,7 +35,8 @@ type Client struct {
 	// DataTLS is for its data connections. It resumes this connection's TLS session and no other.
 	DataTLS *tls.Config
 	// Admitted is called once the client has logged in, and lifts LoginLimit.
-	Admitted func()
+	// It reports false if the connection has been dropped meanwhile.
+	Admitted func() bool
 }
 
 // Login is what an FTP client has said up to its password.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,17 +26,36 @@ func Dial(ctx context.Context, address string) (*net.TCPConn, time.Duration, err
 
 // DialFrom is Dial from a local address, if that is valid.
 func DialFrom(ctx context.Context, local netip.Addr, address string) (*net.TCPConn, time.Duration, error) {
-	var dialer net.Dialer
+	socket, timing, err := DialTimed(ctx, local, address)
+	return socket, timing.RoundTrip, err
+}
+
+// Timing is what making a connection took.
+type Timing struct {
+	RoundTrip time.Duration
+	// Delay is the time beyond that, without looking up the name. It comes from a
+	// listener whose queue was full, a lost packet, or a host with no processor free.
+	Delay time.Duration
+}
+
+// DialTimed is DialFrom that also tells the delay.
+func DialTimed(ctx context.Context, local netip.Addr, address string) (*net.TCPConn, Timing, error) {
+	var began atomic.Pointer[time.Time] // A name's addresses may be tried at once.
+	dialer := net.Dialer{Control: func(string, string, syscall.RawConn) error {
+		began.Store(new(time.Now()))
+		return nil
+	}}
 	if local.IsValid() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(local, 0))
 	}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
-		return nil, 0, err
+		return nil, Timing{}, err
 	}
 	socket := conn.(*net.TCPConn)
 	Tune(socket)
-	return socket, LeastRoundTrip(socket), nil
+	rtt := LeastRoundTrip(socket)
+	return socket, Timing{RoundTrip: rtt, Delay: time.Since(*began.Load()) - rtt}, nil
 }
 
 // LeastRoundTrip is the quickest that a connection has seen so far, or 0.

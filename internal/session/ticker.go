@@ -1,0 +1,57 @@
+package session
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// A session ticks at its usual rates for its first briskSpan, and once it has moved briskBytes.
+	briskSpan, briskBytes = 250 * time.Millisecond, 1 << 20
+	// Otherwise it ticks every quietTick, and every queuedTick while its login waits for an answer.
+	quietTick, queuedTick = 250 * time.Millisecond, time.Second
+)
+
+// Ticker times a session's periodic work. It slows down while the session has little to do. With hundreds of
+// sessions on a host, their timers would otherwise take the processors that they need to get anywhere.
+type Ticker struct {
+	session *Session
+	usual   time.Duration
+	timer   *time.Timer
+	last    time.Time
+}
+
+// NewTicker returns a ticker for one goroutine. It needs no stopping.
+func (s *Session) NewTicker(usual time.Duration) *Ticker {
+	return &Ticker{session: s, usual: usual, timer: time.NewTimer(usual), last: time.Now()}
+}
+
+// Wait returns at the next tick, and reports whether ctx goes on.
+func (t *Ticker) Wait(ctx context.Context) bool {
+	s, now := t.session, time.Now()
+	var welcomed <-chan struct{}
+	next := t.last.Add(t.usual)
+	switch d := s.client; {
+	case s.meter.moving(), s.inProcess, now.Sub(s.meter.started) < briskSpan && (d == nil || !d.Crowded):
+	case d != nil && !d.isWelcomed():
+		next, welcomed = now.Add(queuedTick), d.welcomed
+	case t.usual < quietTick:
+		// All quiet sessions of a process wake together.
+		next = now.Truncate(quietTick).Add(quietTick)
+	}
+	t.timer.Reset(next.Sub(now))
+	select {
+	case <-ctx.Done():
+		return false
+	case <-welcomed:
+	case <-t.timer.C:
+	}
+	t.last = time.Now()
+	return true
+}
+
+func (m *meter) moving() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.own.Received+m.peer.Received >= briskBytes
+}
