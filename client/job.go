@@ -58,7 +58,7 @@ func runJob(ctx context.Context, mode job.Mode, sources []Location, dest Locatio
 		}
 		defer t.selection.Close()
 	}
-	summary, err := t.run(ctx)
+	summary, err := t.runUntilSetsHold(ctx)
 	return summary, cmp.Or(err, tally(summary))
 }
 

@@ -44,15 +44,26 @@ type mirror struct {
 	lane     *faultyLane
 	dest     func(*store.Dest) Destination
 	bridge   *Bridge
+	source   func(*store.Source) Source
+	// options adjusts the job.
+	options func(*job.Spec)
+	onEvent func(job.Event)
 }
 
 // run returns the sender's summary.
 func (m mirror) run(t *testing.T) (job.Summary, error) {
 	spec := &job.Spec{ID: 1, Mode: job.Sync, Recursive: true, Operands: []job.Operand{{Path: m.from, Name: "."}}, Dest: m.to}
 	spec.NoFsync = m.dest == nil
-	source, err := store.Local().OpenSource(spec, nil)
+	if m.options != nil {
+		m.options(spec)
+	}
+	files, err := store.Local().OpenSource(spec, nil)
 	check.Must(t, err)
-	defer source.Close()
+	defer files.Close()
+	var source Source = files
+	if m.source != nil {
+		source = m.source(files)
+	}
 	local := store.Local().NewDest(spec, false)
 	defer local.Close()
 	var dest Destination = local
@@ -83,7 +94,7 @@ func (m mirror) run(t *testing.T) (job.Summary, error) {
 	})
 	ends.Go(func() error {
 		return receiving.Run(t.Context(), func(ctx context.Context) error {
-			Receive(ctx, Job{Spec: spec, Session: receiving, Pool: pool, Bridge: m.bridge}, dest, nil)
+			Receive(ctx, Job{Spec: spec, Session: receiving, Pool: pool, Bridge: m.bridge, OnEvent: m.onEvent}, dest, nil)
 			return nil
 		})
 	})

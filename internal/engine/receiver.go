@@ -39,6 +39,7 @@ type receiver struct {
 	// senderFeatures is set from the sender's Begin, before any entry is compared.
 	senderFeatures wire.Features
 	overlap        *overlapGuard
+	rechecker      *rechecker
 
 	links  hardLinks
 	ledger ledger
@@ -84,6 +85,8 @@ type inFile struct {
 	heldBack bool
 	// replaces says that the destination has another version, and retried that this is a further attempt.
 	replaces, retried bool
+	// taken says that the version which it replaces has appeared during the job.
+	taken bool
 	// The writer of the first piece sets isRoot, or suspect if it takes the whole file to tell.
 	isRoot, suspect bool
 
@@ -131,6 +134,7 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 		ackDue:     newSignal(),
 		done:       ctx.Done(),
 		overlap:    newOverlapGuard(j),
+		rechecker:  newRechecker(j.Session, ctx.Done()),
 		files:      make(map[uint64]*inFile),
 		listCredit: wire.InitialListCredit,
 	}
@@ -173,14 +177,12 @@ const abandonLimit = 2 * time.Second
 
 // abandon runs after all stages. It publishes what a cut job has complete, so
 // that a rerun can skip it, and leaves what is worth resuming, whatever ended the job.
+// No root appears any more, since the sender can no longer be asked about its members.
 func (p *planner) abandon(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonLimit)
 	defer cancel()
 	for batch := p.toPublish.poll(maxBatch); len(batch) > 0; batch = p.toPublish.poll(maxBatch) {
 		_ = p.publishSealed(ctx, batch)
-	}
-	if !p.finishing {
-		_ = p.releaseSome(ctx)
 	}
 	p.sets.close()
 	for _, f := range slices.AppendSeq(p.heldBack, maps.Values(p.files)) {
@@ -249,6 +251,10 @@ func (r *receiver) listen() error {
 			r.lists.add(&wire.Message{List: m.List})
 		case m.Found != nil:
 			r.overlap.hear(m.Found, r.done)
+		case m.Rechecked != nil:
+			if err := r.rechecker.hear(m.Rechecked); err != nil {
+				return err
+			}
 		case m.Sums != nil:
 			r.peerSums(m.Sums)
 		case m.Chunks != nil || m.Holes != nil:

@@ -31,6 +31,7 @@ type sender struct {
 	sums     *mailbox[wire.Sum]
 	parts    *mailbox[part]
 	searches *searchResponder
+	rechecks *recheckResponder
 	// compressor is nil unless the job compresses.
 	compressor *compressor
 
@@ -85,11 +86,12 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 		return job.Summary{}
 	}
 	defer ring.Close()
-	searches := newSearchResponder(j.Session, source)
+	searches, rechecks := newSearchResponder(j.Session, source), newRecheckResponder(j, source)
+	defer rechecks.close()
 	source, release := forShard(ctx, j, source)
 	defer release()
 	s := newSender(j, source, ring)
-	s.searches = searches
+	s.searches, s.rechecks = searches, rechecks
 	defer context.AfterFunc(ctx, s.stop)()
 	j.Session.Watch(s.state)
 	j.Bridge.attach(s)
@@ -97,6 +99,7 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 	all := stages{session: j.Session}
 	all.start(1, s.listen)
 	all.start(1, func() error { return searches.run(ctx) })
+	all.start(1, func() error { return rechecks.run(ctx) })
 	all.start(1, func() error { return s.scan(ctx) })
 	all.start(1, func() error { return s.list(ctx) })
 	all.start(1, func() error { return s.relist(ctx) })
@@ -186,6 +189,10 @@ func (s *sender) listen() error {
 			}
 		case m.Search != nil:
 			if err := s.searches.hear(m.Search); err != nil {
+				return err
+			}
+		case m.Recheck != nil:
+			if err := s.rechecks.hear(m.Recheck); err != nil {
 				return err
 			}
 		case m.Ack != nil:

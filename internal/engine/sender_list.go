@@ -143,6 +143,11 @@ func (s *sender) announce(items []*store.Item, replaces *outFile, final bool) er
 	list := &wire.List{Entries: make([]wire.Listed, len(items)), Final: final}
 	s.listing.Lock()
 	defer s.listing.Unlock()
+	if s.Spec.Writes() {
+		if err := s.rechecks.note(s.lastID+1, items); err != nil { // only the holder of listing changes lastID
+			return err
+		}
+	}
 	s.mu.Lock()
 	for i, item := range items {
 		s.lastID++

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"slices"
 	"strings"
 	"sync"
 
@@ -19,6 +18,7 @@ import (
 // setStorage is what a destination needs to keep roots behind their members.
 // The methods are those of store.Dest.
 type setStorage interface {
+	lockStorage
 	Park([]store.Staged) ([]store.Parked, []error)
 	Place([]store.Parked) []error
 	Withdraw(path string) (store.Parked, error)
@@ -52,12 +52,30 @@ type keeper struct {
 	// sighted says that the list is far enough ahead for files to be replaced. Until then they wait in early.
 	sighted bool
 	early   []*inFile
-	// announced are roots that the sender has named, whose standing versions are yet to be read.
-	announced []string
-	surveyed  spill.Table
+	// announced are the roots that the sender has named. The standing versions of the first announcedRead have been read.
+	announced     []string
+	announcedRead int
+	// surveyed holds the directories that were searched for standing roots, and outdated
+	// has a value of 1 for those that another job may have changed since.
+	surveyed, outdated spill.Table
+	// noRoots has the version of each file that was opened and found to be no root.
+	noRoots spill.Table
+	locks   *dirLocks
+	// members has the paths that each look at a root has found.
+	members spill.Log
+	// adrift has a parked file of each directory in which some wait only because another job is at work there.
+	adrift map[string]string
+	// keepsTimes says that a file at the destination was seen to have its source's time, and sampledTime that one was looked at for that.
+	keepsTimes, sampledTime bool
+	// rerunFollows is set at the job's end, if the client will run it again for the sets that have changed.
+	rerunFollows bool
+	// toldOfSender says that the user knows that the sender cannot recheck.
+	toldOfSender bool
 	// guards maps a path to the last of a chain in guardLinks: the standing roots that name it.
 	guards     spill.Table
 	guardLinks spill.Log
+	// guarded holds each pair of a root's index and a path in those chains.
+	guarded spill.Table
 	// parked has each parked file's staging name and entry.
 	parked spill.Log
 	// Under --update, spared lists what may be a newer root, and added holds the files that replace none.
@@ -72,6 +90,10 @@ type root struct {
 	// standing has an old version in place, of oldHeight. Changes counts its members that are to be replaced or deleted.
 	standing           bool
 	oldHeight, changes int
+	// readVersion is the standing version whose members are guarded, and firstVersion the one that the job
+	// set out to keep or replace, if any. Overtaken says that another job has put a further one in its place.
+	readVersion, firstVersion uint64
+	overtaken                 bool
 	// fresh has a new version parked, and doomed is to be deleted.
 	fresh, doomed bool
 	// rewritten says that the new version is later than the scan, and may name what that did not find.
@@ -82,9 +104,11 @@ type root struct {
 	withdrawn store.Parked
 	done      bool
 	prospect
+	// tooFresh has it wait for the next release, as its writer may not have finished.
+	tooFresh bool
 	// outlook is a leader's, and takes in its whole group and what that needs.
 	outlook      readiness
-	outlookCause string
+	outlookCause error
 }
 
 func (r *root) leader() *root {
@@ -105,7 +129,18 @@ func newKeeper(r *receiver, tops map[string]bool) *keeper {
 	if !able || !several || !r.Spec.Writes() {
 		return nil
 	}
-	return &keeper{receiver: r, storage: storage, tree: treeOf(r.dest), tops: tops, rules: r.filter, rootAt: make(map[string]*root), sighted: r.Spec.Sets != nil}
+	k := &keeper{
+		receiver: r, storage: storage, tree: treeOf(r.dest), tops: tops, rules: r.filter,
+		rootAt:  make(map[string]*root),
+		sighted: r.Spec.Sets != nil,
+		locks:   newDirLocks(storage, r.dest.MetadataParallelism()),
+		adrift:  make(map[string]string),
+	}
+	k.listedFiles.sampleRoom = maxFarRoots
+	if _, remote := r.dest.(refresher); remote {
+		k.listedFiles.sampleRoom = maxRemoteFarRoots
+	}
+	return k
 }
 
 // close leaves what was not released for a rerun to take up.
@@ -121,10 +156,15 @@ func (k *keeper) close() {
 	for _, r := range k.roots {
 		k.dropWithdrawn(r.path)
 	}
+	k.locks.dropTickets()
 	k.tree.Close()
 	k.surveyed.Close()
+	k.outdated.Close()
+	k.noRoots.Close()
+	k.members.Close()
 	k.guards.Close()
 	k.guardLinks.Close()
+	k.guarded.Close()
 	k.parked.Close()
 	k.spared.Close()
 	k.added.Close()
@@ -174,95 +214,6 @@ func (f *inFile) sniff(head []byte) {
 			f.isRoot = fileset.IsRoot(name, fileset.Bytes(head))
 		}
 	}
-}
-
-// publish is the receiver's publishBatch, but for what has to wait.
-func (k *keeper) publish(ctx context.Context, batch []*inFile) error {
-	k.publishing.Lock()
-	defer k.publishing.Unlock()
-	var free, held []*inFile
-	var flushed bool
-	for i, f := range batch {
-		if f.replaces && !k.sighted {
-			k.early = append(k.early, f)
-			continue
-		}
-		wait, err := k.mustWait(ctx, f)
-		if err == nil && f.replaces && !wait && !flushed {
-			flushed, err = true, k.flushNoted()
-		}
-		if err != nil {
-			k.leaveSealed(slices.Concat(free, held, batch[i:]))
-			return err
-		}
-		if wait {
-			held = append(held, f)
-		} else {
-			free = append(free, f)
-		}
-	}
-	fatal := k.publishBatch(free)
-	if len(held) == 0 {
-		return fatal
-	}
-	parked, errs := k.storage.Park(stagedOf(held))
-	for i, f := range held {
-		err := errs[i]
-		if err == nil {
-			err = k.park(f, parked[i])
-		} else {
-			err = k.fail(f, err)
-		}
-		if fatal == nil {
-			fatal = err
-		}
-	}
-	return fatal
-}
-
-func (k *keeper) mustWait(ctx context.Context, f *inFile) (bool, error) {
-	if f.replaces {
-		if err := k.survey(ctx, f.entry.Path); err != nil {
-			return false, err
-		}
-		guards, err := k.guardsOf(f.entry.Path)
-		if r := k.rootAt[f.entry.Path]; len(guards) > 0 || err != nil || r != nil && !r.done {
-			return true, err
-		}
-	} else if k.Spec.Update {
-		if err := k.added.Put(f.entry.Path, spill.Value{}); err != nil {
-			return false, err
-		}
-	}
-	return f.isRoot || f.entry.Root, nil
-}
-
-// park takes a file out of the list window, and into the keeper's own tables.
-func (k *keeper) park(f *inFile, p store.Parked) error {
-	offset, err := k.parked.Append(slices.Concat([]byte(p.Name), []byte{0}, wire.MarshalEntry(&f.entry)))
-	if err == nil {
-		err = k.ledger.note(p.Path, isParked, offset)
-	}
-	if err != nil {
-		k.storage.Drop(p)
-		return err
-	}
-	r := k.rootAt[p.Path]
-	if f.isRoot || f.entry.Root || r != nil {
-		r = k.rootFor(p.Path)
-		r.fresh, r.rewritten = true, f.retried
-	}
-	if f.replaces {
-		if err := k.noteChange(p.Path, r); err != nil {
-			return err
-		}
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.expect(f)
-	k.progress.Bytes += f.entry.Size - f.arrived
-	k.retire(f)
-	return nil
 }
 
 // noteChange joins the standing roots that name a file, and the root that it is, if any.

@@ -106,11 +106,12 @@ func (l *ledger) lookUp(path string) (s standing, detail int64, err error) {
 	if s, detail = standing(value[0]), int64(value[1]); s == isSettled && l.underWay[path] > 0 {
 		s = isUnderWay
 	}
-	for above := path; (s == isSettled || s == isLate) && l.failures > 0 && above != "." && err == nil; {
-		above, _ = job.Split(above)
-		if value, _, err = l.others.Get(above); standing(value[0]) == hasFailed {
-			s = hasFailed
-		}
+	if (s == isSettled || s == isLate) && l.failures > 0 && err == nil {
+		err = l.others.Above(path, func(_ string, above spill.Value) {
+			if standing(above[0]) == hasFailed {
+				s = hasFailed
+			}
+		})
 	}
 	if l.err != nil {
 		err = l.err

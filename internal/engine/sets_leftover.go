@@ -67,6 +67,31 @@ func (l *leftovers) judge(r *root) error {
 	return nil
 }
 
+// lookAtForeign deals with a root that only the destination has, over members that the job replaces.
+// It is never withdrawn, since a crash would then lose its only copy. So its members go together, and
+// not at all if that would leave it over a mixture. A root that the user has left out is the user's concern.
+func (f *future) lookAtForeign(ctx context.Context, r *root) error {
+	var own, left leftovers
+	err := f.noteLeftover(&own, fileset.Member{Path: r.path, Piece: fileset.Always})
+	if err != nil || own.lacking.count == 0 {
+		return err
+	}
+	_, err = f.sets.walker(f).Walk(ctx, r.path, func(m fileset.Member) error {
+		if isUndecided(m.Err) {
+			return m.Err
+		}
+		return f.noteMember(r, &left, m)
+	})
+	switch {
+	case err != nil || left.lacking.count == 0:
+		return err
+	case f.Spec.Draining:
+		return f.judgeDrained(r, &gaps{}, &left.lacking)
+	}
+	return mixture(left.lacking.words(job.Printable(r.path)+", which only the destination has, would stand over new files and old ones that the source lacks: ") +
+		" (remove that root, use `sync --delete`, or keep it with --exclude)")
+}
+
 // leftOut reports whether the user chose not to copy a member.
 func (f *future) leftOut(m fileset.Member) bool {
 	if f.Spec.Sets != nil {

@@ -19,9 +19,12 @@ type listedFiles struct {
 	// index maps a path to its attempt's id, and to the offset of its version in versions.
 	index    spill.Table
 	versions spill.Log
-	// rootDirs holds the directories that have a root, or a file that is named like one.
-	rootDirs                spill.Table
-	anyRootDir, anySymlinks bool
+	// rootDirs counts each directory's roots and files that are named like one, up to farRootsPerDir.
+	rootDirs    spill.Table
+	anySymlinks bool
+	// samples are some of those files, which takeSamples has yet to hand out. sampleRoom is how many more may follow.
+	samples    []string
+	sampleRoom int
 }
 
 // listedFile is the last attempt at a path that the receiver has accepted.
@@ -98,25 +101,31 @@ func (l *listedFiles) noteRoot(path string) error {
 	dir, _ := job.Split(path)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.anyRootDir = true
-	return l.rootDirs.Put(dir, spill.Value{})
+	count, _, err := l.rootDirs.Get(dir)
+	if err != nil || count[0] == farRootsPerDir {
+		return err
+	}
+	if l.sampleRoom > 0 {
+		l.samples = append(l.samples, path)
+		l.sampleRoom--
+	}
+	return l.rootDirs.Put(dir, spill.Value{count[0] + 1})
+}
+
+func (l *listedFiles) takeSamples() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	samples := l.samples
+	l.samples = nil
+	return samples
 }
 
 // rootDirsAbove returns the directories that hold a path, directly or not, and may hold a root too.
 func (l *listedFiles) rootDirsAbove(path string) (dirs []string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.anyRootDir && path != "." {
-		path, _ = job.Split(path)
-		_, found, err := l.rootDirs.Get(path)
-		if err != nil {
-			return nil, err
-		}
-		if found {
-			dirs = append(dirs, path)
-		}
-	}
-	return dirs, nil
+	err = l.rootDirs.Above(path, func(dir string, _ spill.Value) { dirs = append(dirs, dir) })
+	return dirs, err
 }
 
 // resolve follows a path through the symlinks that the job has listed. See resolveSymlinks.

@@ -31,7 +31,9 @@ type prospect struct {
 	// awaited is the member that a waiting root needs next, or empty for the job's end.
 	awaited string
 	// cause is why it is broken.
-	cause string
+	cause error
+	// The keeper's members has this root's paths from the offset firstMember to endOfMembers.
+	firstMember, endOfMembers int64
 	// needs are roots whose release must not come after this one's.
 	needs  []*root
 	height int
@@ -68,12 +70,16 @@ type future struct {
 
 func (f *future) Locate(path string) (string, error) { return f.sets.tree.Locate(path) }
 
+// Open follows symlinks as the job will leave them, each of which has to have arrived.
 func (f *future) Open(path string) (fileset.File, error) {
-	where, err := f.whereIs(path)
+	hops, err := f.sets.listedFiles.resolve(path)
+	for i := 0; i < len(hops) && err == nil; i++ {
+		path, err = f.whereIs(hops[i])
+	}
 	if err != nil {
 		return nil, err
 	}
-	return f.sets.tree.Open(where)
+	return f.sets.tree.Open(path)
 }
 
 func (f *future) whereIs(path string) (string, error) {
@@ -164,8 +170,9 @@ func (f *future) look(ctx context.Context, r *root) error {
 			return nil
 		}
 	}
-	r.prospect = prospect{failures: failures}
+	r.prospect = prospect{failures: failures, firstMember: f.sets.members.End()}
 	err := f.lookAtMembers(ctx, r)
+	r.endOfMembers = f.sets.members.End()
 	awaited, early := errors.AsType[notYet](err)
 	member, failed := errors.AsType[failedMember](err)
 	unlisted, late := errors.AsType[lateMember](err)
@@ -178,18 +185,18 @@ func (f *future) look(ctx context.Context, r *root) error {
 		r.own, r.awaited = waiting, string(awaited)
 		return nil
 	case errors.Is(err, errUnsettled):
-		r.own, r.cause = broken, errUnsettled.Error()
+		r.own, r.cause = broken, errUnsettled
 	case late:
-		r.own, r.cause = broken, fmt.Sprintf("it was rewritten during the job, and names %s, which the scan did not find", job.Printable(string(unlisted)))
+		r.own, r.cause = broken, fmt.Errorf("it was rewritten during the job, and names %s, which the scan did not find", job.Printable(string(unlisted)))
 	case failed:
-		r.own, r.cause = broken, fmt.Sprintf("%s failed", job.Printable(string(member)))
+		r.own, r.cause = broken, fmt.Errorf("%s failed", job.Printable(string(member)))
 	case wouldMix:
-		r.own, r.cause = broken, string(mixed)
+		r.own, r.cause = broken, mixed
 	case err != nil && !f.atEnd:
 		r.own = waiting
 		return nil
 	case err != nil && failures > 0 && f.Spec.Sets != nil:
-		r.own, r.cause = broken, "files failed that may be its members"
+		r.own, r.cause = broken, errors.New("files failed that may be its members")
 	case err != nil:
 		r.height = maxHeight
 	}
@@ -216,16 +223,20 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 		return mixture(job.Printable(r.path) + " is newer at the destination, and --update keeps it with its members")
 	}
 	state, err := f.names.state(r.path)
-	if r.foreign = state == 0 || state&isDirectory != 0; r.foreign || err != nil {
+	r.foreign = state == 0 || state&isDirectory != 0
+	if err != nil || state&isDirectory != 0 {
 		return err
+	}
+	if r.foreign {
+		return f.lookAtForeign(ctx, r)
 	}
 	var faults, outside, absolute, unsupported gaps
 	var left leftovers
+	var unread bool
 	top, err := f.sets.walker(f).Walk(ctx, r.path, func(m fileset.Member) error {
-		_, early := errors.AsType[notYet](m.Err)
-		_, failed := errors.AsType[failedMember](m.Err)
+		unread = unread || m.Offline // it may be an inner root
 		switch {
-		case early || failed || errors.Is(m.Err, errUnsettled):
+		case isUndecided(m.Err):
 			return m.Err
 		case m.State == fileset.Missing && !f.atEnd: // it may lie behind a symlink
 			return notYet("")
@@ -244,7 +255,7 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 		if m.Absolute {
 			absolute.add(m.Path)
 		}
-		return cmp.Or(f.noteLeftover(&left, m), f.noteNeed(r, m.Path))
+		return f.noteMember(r, &left, m)
 	})
 	if r.height = top.Height; f.Spec.Sets == nil { // else the sender has spoken
 		r.warn(cmp.Or(
@@ -262,7 +273,7 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 	if err == nil {
 		err = left.judge(r)
 	}
-	if err == nil && outside.count+unsupported.count > 0 {
+	if err == nil && (unread || outside.count+unsupported.count > 0) {
 		err = errUnsure
 	}
 	return err
@@ -274,12 +285,39 @@ func (p *prospect) warn(text string) {
 	}
 }
 
+// isUndecided reports whether opening a member has failed because the job has not brought it, or will not.
+func isUndecided(err error) bool {
+	_, early := errors.AsType[notYet](err)
+	_, failed := errors.AsType[failedMember](err)
+	return early || failed || errors.Is(err, errUnsettled)
+}
+
+// noteMember records what a root depends on for one member: the file, and the symlinks on the way to it.
+func (f *future) noteMember(r *root, left *leftovers, m fileset.Member) error {
+	hops, err := f.sets.listedFiles.resolve(m.Path)
+	if err != nil {
+		return err
+	}
+	m.Path = hops[len(hops)-1]
+	err = f.noteLeftover(left, m)
+	for i := 0; i < len(hops) && err == nil; i++ {
+		if !m.Again {
+			_, err = f.sets.members.Append([]byte(hops[i]))
+		}
+		err = cmp.Or(err, f.noteNeed(r, hops[i]))
+	}
+	return err
+}
+
 func (f *future) noteNeed(r *root, member string) error {
 	standing, _, err := f.ledger.lookUp(member)
 	if err != nil || standing != isParked {
 		return err
 	}
 	holder, err := f.sets.holderOf(member)
+	if holder == nil && err == nil { // it has waited for this root
+		return f.sets.guard(member, r)
+	}
 	if holder != nil && holder.leader() != r.leader() && !slices.Contains(r.needs[max(len(r.needs)-1, 0):], holder) {
 		r.needs = append(r.needs, holder)
 	}
@@ -315,13 +353,16 @@ func weigh(roots []*root) {
 	}
 	for changed := true; changed; {
 		changed = false
-		worsen := func(r *root, to readiness, cause string) {
+		worsen := func(r *root, to readiness, cause error) {
 			if leader := r.leader(); to > leader.outlook {
 				leader.outlook, leader.outlookCause, changed = to, cause, true
 			}
 		}
 		for _, r := range roots {
 			worsen(r, r.own, r.cause)
+			if r.tooFresh {
+				worsen(r, waiting, nil)
+			}
 			for _, need := range r.needs {
 				if leader := need.leader(); !need.done {
 					worsen(r, leader.outlook, leader.outlookCause)
@@ -330,5 +371,8 @@ func weigh(roots []*root) {
 		}
 	}
 }
+
+// heldFor is why a root, or else its group, is broken.
+func (r *root) heldFor() error { return cmp.Or(r.cause, r.leader().outlookCause) }
 
 func (r *root) goes() bool { return r.leader().outlook == ready }

@@ -1,7 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"slices"
+	"strconv"
+	"strings"
 
 	"haul/fileset"
 	"haul/internal/job"
@@ -14,19 +18,57 @@ const surveyBatch = 1024
 
 // survey reads the standing roots that may name a file which is about to be
 // replaced or deleted: those that the sender has announced, or else those in
-// its directory and above that are named as roots are.
+// its directory and above, and those that reach out of other directories.
 func (k *keeper) survey(ctx context.Context, path string) error {
 	if k.Spec.Sets != nil {
-		announced := k.announced
-		k.announced = nil
-		return k.readStanding(ctx, announced)
+		unread := k.announced[k.announcedRead:]
+		k.announcedRead = len(k.announced)
+		return k.readStanding(ctx, slices.Clone(unread), false)
 	}
+	if err := k.surveyAbove(ctx, path); err != nil {
+		return err
+	}
+	return k.surveyFarRoots(ctx)
+}
+
+func (k *keeper) surveyAbove(ctx context.Context, path string) error {
 	for dir := path; dir != "."; {
 		dir, _ = job.Split(dir)
 		if _, surveyed, err := k.surveyed.Add(dir, spill.Value{}); surveyed || err != nil {
 			return err
 		}
-		if err := k.surveyDir(ctx, dir); err != nil {
+		if err := k.surveyDir(ctx, dir, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// surveyAgain repeats the survey of those of some directories that are outdated. The caller holds their locks.
+func (k *keeper) surveyAgain(ctx context.Context, dirs []string) error {
+	outdated := make(map[string]bool)
+	for _, dir := range dirs {
+		value, _, err := k.outdated.Get(dir)
+		if err == nil && value[0] != 0 {
+			outdated[dir] = true
+			err = k.outdated.Put(dir, spill.Value{})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if k.Spec.Sets != nil && len(outdated) > 0 {
+		return k.readStanding(ctx, slices.DeleteFunc(slices.Clone(k.announced[:k.announcedRead]), func(path string) bool {
+			dir, _ := job.Split(path)
+			return !outdated[dir]
+		}), true)
+	}
+	for dir := range outdated {
+		_, surveyed, err := k.surveyed.Get(dir)
+		if surveyed {
+			err = k.surveyDir(ctx, dir, true)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -82,28 +124,18 @@ func (k *keeper) announce(e *job.Entry) {
 	}
 }
 
-func (k *keeper) surveyDir(ctx context.Context, dir string) error {
+// surveyDir reads the roots that stand in a directory. Again says that it has done so before.
+func (k *keeper) surveyDir(ctx context.Context, dir string, again bool) error {
 	var paths []string
 	sift := func() error {
-		isRoot := make([]bool, len(paths))
-		store.Each(len(paths), k.dest.MetadataParallelism(), func(i int) {
-			if file, err := k.tree.Open(paths[i]); err == nil {
-				_, name := job.Split(paths[i])
-				isRoot[i] = ctx.Err() == nil && fileset.IsRoot(name, file)
-				file.Close()
-			}
-		})
-		var roots []string
-		for i, path := range paths {
-			if isRoot[i] {
-				roots = append(roots, path)
-			}
-		}
+		roots, err := k.rootsAmong(ctx, paths)
 		paths = paths[:0]
-		return k.readStanding(ctx, roots)
+		return cmp.Or(err, k.readStanding(ctx, roots, again))
 	}
+	others := k.newNameSampler()
 	_, err := k.dest.Names(dir, func(name string) error { // a directory that cannot be listed shows no reader a root
-		if _, isTop := k.tops[name]; fileset.NamedLikeRoot(name) && (dir != "." || k.tops["."] || isTop) {
+		_, isTop := k.tops[name]
+		if (dir != "." || k.tops["."] || isTop) && (fileset.NamedLikeRoot(name) || others.takes(name)) {
 			paths = append(paths, job.Join(dir, name))
 		}
 		if len(paths) < surveyBatch {
@@ -117,25 +149,67 @@ func (k *keeper) surveyDir(ctx context.Context, dir string) error {
 	return sift()
 }
 
-// readStanding notes what these roots name, and the roots among that.
-func (k *keeper) readStanding(ctx context.Context, paths []string) error {
+// rootsAmong opens files to see which are roots, but no version twice that is none.
+func (k *keeper) rootsAmong(ctx context.Context, paths []string) (roots []string, err error) {
+	versions, isRoot := make([]uint64, len(paths)), make([]bool, len(paths))
+	for i, path := range paths {
+		value, _, err := k.noRoots.Get(path)
+		if err != nil {
+			return nil, err
+		}
+		versions[i] = value[0]
+	}
+	store.Each(len(paths), k.dest.MetadataParallelism(), func(i int) {
+		_, name := job.Split(paths[i])
+		item, err := k.tree.Look(paths[i])
+		if err != nil || ctx.Err() != nil || item.Version() == versions[i] || item.Offline() && !fileset.NamedLikeRoot(name) {
+			return
+		}
+		if file, err := k.tree.Open(paths[i]); err == nil {
+			versions[i], isRoot[i] = item.Version(), fileset.IsRoot(name, file)
+			file.Close()
+		}
+	})
+	for i, path := range paths {
+		if isRoot[i] {
+			roots = append(roots, path)
+		} else if err := k.noRoots.Put(path, spill.Value{versions[i]}); err != nil {
+			return nil, err
+		}
+	}
+	return roots, nil
+}
+
+// readStanding notes what these roots name, and the roots among that. With again,
+// it reads those once more that have been replaced since.
+func (k *keeper) readStanding(ctx context.Context, paths []string, again bool) error {
+	links := standingLinks{tree: k.tree}
 	for i := 0; i < len(paths); i++ {
-		if r := k.rootAt[paths[i]]; r != nil && (r.standing || r.done) {
+		if r := k.rootAt[paths[i]]; r != nil && (r.done || r.readVersion != 0 && !again) {
 			continue
 		}
-		if _, err := k.tree.Look(paths[i]); err != nil {
+		item, err := k.tree.Look(paths[i])
+		if err != nil {
 			continue
 		}
 		r := k.rootFor(paths[i])
-		r.standing = true
-		var tableErr error
+		if r.readVersion == item.Version() {
+			continue
+		}
+		r.standing, r.readVersion = true, item.Version()
+		if !again && !r.fresh {
+			r.firstVersion = r.readVersion
+		}
+		tableErr := k.listedFiles.noteRoot(r.path)
 		// Of a root that is damaged, what could be read counts.
 		top, _ := k.walker(k.tree).Walk(ctx, r.path, func(m fileset.Member) error {
 			if m.Height > 0 {
 				paths = append(paths, m.Path)
 			}
 			if m.State.Exists() && !m.Again {
-				tableErr = k.guard(m.Path, r)
+				for _, path := range links.resolve(m.Path) {
+					tableErr = cmp.Or(tableErr, k.guard(path, r))
+				}
 			}
 			return tableErr
 		})
@@ -146,12 +220,43 @@ func (k *keeper) readStanding(ctx context.Context, paths []string) error {
 	return ctx.Err()
 }
 
+// standingLinks follows the symlinks that the destination has now.
+type standingLinks struct {
+	tree SetTree
+	// plainDir was the last directory found to be no symlink, and neither are those above it.
+	plainDir string
+}
+
+// resolve returns the symlinks on the way to a file, and last the path that has its contents.
+func (l *standingLinks) resolve(path string) []string {
+	hops, _ := resolveSymlinks(path, func(prefix string) (string, error) {
+		if strings.HasPrefix(l.plainDir, prefix+"/") {
+			return "", nil
+		}
+		item, err := l.tree.Look(prefix)
+		switch {
+		case err != nil: // the path is taken as it is spelled
+			return "", nil
+		case item.Kind == job.Dir:
+			l.plainDir = prefix + "/"
+		}
+		return item.Target, nil
+	})
+	return hops
+}
+
+// guard notes that a root names a path, once, and joins it to the others that wait for that file.
 func (k *keeper) guard(path string, r *root) error {
+	_, known, err := k.guarded.Add(strconv.Itoa(r.index)+"/"+path, spill.Value{})
+	if known || err != nil {
+		return err
+	}
 	standing, _, err := k.ledger.lookUp(path)
 	if err == nil && standing == isParked {
 		var holder *root
-		if holder, err = k.holderOf(path); holder != nil {
-			r.changes++
+		holder, err = k.holderOf(path)
+		r.changes++
+		if holder != nil {
 			r.leader().group = holder.leader()
 		}
 	}

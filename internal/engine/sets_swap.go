@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -30,72 +31,82 @@ func (p *planner) releaseAll(ctx context.Context, between func(context.Context) 
 	if k == nil {
 		return between(ctx)
 	}
+	defer k.locks.dropTickets()
+	k.rerunFollows = p.Spec.WillRerun && p.ledger.failureCount() == 0
 	if err := (&future{planner: p, atEnd: true}).release(ctx, between); err != nil {
 		return err
 	}
 	if err := k.tellOfNewer(ctx); err != nil {
 		return err
 	}
-	return k.eachParked(ctx, k.giveUp)
+	return k.giveUpAll(ctx)
 }
 
-// giveUp drops a parked file. It has failed, unless it is a member of a root that --update spares.
-func (k *keeper) giveUp(parked store.Parked, e *job.Entry) error {
-	holder, errHolder := k.holderOf(e.Path)
-	guards, err := k.guardsOf(e.Path)
-	if err := cmp.Or(errHolder, err); err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(guards, func(r *root) bool { return r.newer }) {
-		e.Waiting = holder != nil && cmp.Or(holder.cause, holder.leader().outlookCause) == errUnsettled.Error()
-		if e.Waiting {
-			k.storage.Drop(parked)
-		} else {
-			k.leaveParked(parked, e)
-		}
-		return k.unpark(e, heldBack(holder, holder != nil && holder.path == e.Path))
-	}
-	k.storage.Drop(parked)
-	k.settle(unparked(e), skipped, "")
-	return cmp.Or(k.ledger.note(e.Path, isSpared, 0), k.links.mark(e, unusable))
-}
-
-func unparked(e *job.Entry) *inFile {
-	return &inFile{entry: *e, counted: true, arrived: e.Size, heldBack: true}
-}
-
-func heldBack(holder *root, isRoot bool) error {
-	e := &job.Error{Cause: "the old version is kept, so that its set stays whole", Remedy: "see to that and run the same command again"}
-	if isRoot {
-		e.Cause = "the root is held back, so that it never stands without its members"
-	}
-	if holder != nil {
-		e.Cause += ": " + cmp.Or(holder.cause, holder.leader().outlookCause)
-	}
-	return e
-}
-
-// release swaps the groups that are ready: old roots go, the outermost first;
-// members are renamed; and new roots appear, the innermost first. Each step is
-// durable before the next, and once a root is away no interruption stops them.
+// release swaps the groups that are ready, if their files are still the versions that the job saw, at both ends.
 func (f *future) release(ctx context.Context, between func(context.Context) error) error {
 	k := f.sets
-	active := slices.DeleteFunc(slices.Clone(k.roots), func(r *root) bool { return r.done || !r.fresh && r.changes == 0 && !r.doomed })
-	if len(active) == 0 {
-		return between(ctx)
-	}
 	f.busy()
 	defer f.idle()
+	active, err := f.lookAtActive(ctx)
+	if err != nil {
+		return err
+	}
+	var paths []string
+	var replaces bool
 	for _, r := range active {
+		if r.goes() || r.doomed {
+			paths, replaces = append(paths, r.path), replaces || r.changes > 0
+		}
+	}
+	if f.atEnd && len(k.adrift) > 0 {
+		paths, replaces = slices.AppendSeq(paths, maps.Values(k.adrift)), true
+	}
+	if len(paths) == 0 {
+		return between(ctx)
+	}
+	held, err := k.lock(ctx, paths, replaces)
+	if err != nil {
+		return err
+	}
+	defer held.release()
+	// Another job may have put up further roots before this one had the locks.
+	if active, err = f.lookAtActive(ctx); err != nil {
+		return err
+	}
+	if err := f.checkSource(ctx, goingOf(active)); err != nil {
+		return err
+	}
+	weigh(active)
+	if err := cmp.Or(k.lookAtRoots(active), k.checkDestUnder(held, goingOf(active))); err != nil {
+		return err
+	}
+	weigh(active)
+	return f.swap(ctx, held, active, between)
+}
+
+// lookAtActive returns the roots that have something to do, each with its outlook.
+func (f *future) lookAtActive(ctx context.Context) ([]*root, error) {
+	active := slices.DeleteFunc(slices.Clone(f.sets.roots), func(r *root) bool { return r.done || !r.fresh && r.changes == 0 && !r.doomed })
+	for _, r := range active {
+		r.tooFresh = false
 		if err := f.look(ctx, r); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	weigh(active)
-	if slices.ContainsFunc(active, func(r *root) bool { return r.goes() || r.doomed }) {
-		if err := k.flushNoted(); err != nil {
-			return err
-		}
+	return active, nil
+}
+
+func goingOf(roots []*root) []*root {
+	return slices.DeleteFunc(slices.Clone(roots), func(r *root) bool { return !r.goes() })
+}
+
+// swap takes old roots away, the outermost first; renames members; and lets new roots appear, the
+// innermost first. Each step is durable before the next, and once a root is away no interruption stops them.
+func (f *future) swap(ctx context.Context, held *heldLocks, active []*root, between func(context.Context) error) error {
+	k := f.sets
+	if err := k.flushNoted(); err != nil {
+		return err
 	}
 	if err := f.withdraw(active); err != nil {
 		return err
@@ -103,15 +114,19 @@ func (f *future) release(ctx context.Context, between func(context.Context) erro
 	if slices.ContainsFunc(active, func(r *root) bool { return r.withdrawn.Name != "" && !r.doomed }) {
 		ctx = context.WithoutCancel(ctx)
 	}
-	if slices.ContainsFunc(active, func(r *root) bool { return r.goes() && r.changes > 0 }) {
-		if err := k.placeMembers(); err != nil {
+	going := goingOf(active)
+	changing := slices.DeleteFunc(slices.Clone(going), func(r *root) bool { return r.changes == 0 || r.doomed })
+	if slices.ContainsFunc(going, func(r *root) bool { return r.changes > 0 }) || f.atEnd && len(k.adrift) > 0 {
+		if err := k.placeMembers(f.atEnd); err != nil {
 			return err
 		}
 	}
 	if err := between(ctx); err != nil {
 		return err
 	}
-	going := slices.DeleteFunc(slices.Clone(active), func(r *root) bool { return !r.goes() })
+	if err := k.checkPlaced(held, changing); err != nil {
+		return err
+	}
 	return byLevel(going, func(r *root) int { return r.height }, func(level []*root) error { return f.raise(context.WithoutCancel(ctx), level) })
 }
 
@@ -151,7 +166,7 @@ func (f *future) withdraw(active []*root) error {
 	err := byLevel(leaving, func(r *root) int { return -r.oldHeight }, func(level []*root) error {
 		for _, r := range level {
 			dir, _ := job.Split(r.path)
-			if withdrawn, err := k.storage.Withdraw(r.path); err == nil {
+			if withdrawn, err := k.takeAway(r); err == nil {
 				r.withdrawn = withdrawn
 				if err := k.noteUnflushed(dir); err != nil {
 					return err
@@ -159,7 +174,7 @@ func (f *future) withdraw(active []*root) error {
 			} else if store.Fatal(err) {
 				return err
 			} else {
-				r.own, r.cause = broken, job.AsError(err).Error()
+				r.own, r.cause = broken, job.AsError(err)
 			}
 		}
 		return k.flushNoted()
@@ -179,6 +194,16 @@ func (f *future) withdraw(active []*root) error {
 	return nil
 }
 
+// takeAway withdraws a standing root. One that will not come back is backed up first, if the job keeps old versions.
+func (k *keeper) takeAway(r *root) (store.Parked, error) {
+	if r.fresh || r.doomed {
+		if err := k.backUp(r.path); err != nil {
+			return store.Parked{}, err
+		}
+	}
+	return k.storage.Withdraw(r.path)
+}
+
 // keptForItsSet reports whether a standing root that cannot be replaced names a path.
 func (k *keeper) keptForItsSet(path string) (bool, error) {
 	if k == nil {
@@ -188,8 +213,8 @@ func (k *keeper) keptForItsSet(path string) (bool, error) {
 	return slices.ContainsFunc(guards, func(r *root) bool { return !r.doomed && !r.goes() }), err
 }
 
-// placeMembers is not interrupted, since their roots are away.
-func (k *keeper) placeMembers() error {
+// placeMembers is not interrupted, since their roots are away. At the job's end it takes the files too that no root has claimed.
+func (k *keeper) placeMembers(atEnd bool) error {
 	var batch []store.Parked
 	var entries []*job.Entry
 	flush := func() error {
@@ -199,7 +224,7 @@ func (k *keeper) placeMembers() error {
 	}
 	err := k.eachParked(context.Background(), func(p store.Parked, e *job.Entry) error {
 		holder, err := k.holderOf(p.Path)
-		if holder != nil && holder.path != p.Path && holder.goes() {
+		if holder == nil && atEnd || holder != nil && holder.path != p.Path && holder.goes() {
 			batch, entries = append(batch, p), append(entries, e)
 		}
 		if err != nil || len(batch) < maxBatch {
@@ -240,13 +265,18 @@ func (f *future) raise(ctx context.Context, level []*root) error {
 		if err := f.look(ctx, r); err != nil {
 			return err
 		}
+		for _, need := range r.needs {
+			if need.own == broken && r.own == ready {
+				r.own, r.cause = broken, need.cause
+			}
+		}
 		standing, offset, err := f.ledger.lookUp(r.path)
 		if err != nil {
 			return err
 		}
 		switch {
 		case r.own != ready && standing != isParked && r.withdrawn.Name != "":
-			f.record(&job.Entry{Path: r.path}, failed, job.AsError(heldBack(r, true)).Detail())
+			k.recordHeld(r)
 		case r.own != ready:
 			continue // the job's end fails what is parked
 		case standing == isParked:

@@ -114,6 +114,7 @@ func (s *Settled) mark(identity string, marks, version uint64) error {
 
 func (s *Settled) survey(ctx context.Context, export *store.Export, spec *job.Spec) error {
 	trees := export.Trees(false)
+	trees.SpareOffline(store.OfflineRules{}) // the receiver holds such a root back until its members have come
 	defer trees.Close()
 	l, err := newLayout(trees, spec, s.Origins())
 	if err != nil {

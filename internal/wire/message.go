@@ -48,6 +48,9 @@ type Message struct {
 	// Search and Found need FeatureSearch.
 	Search *job.Search `cbor:"20,keyasint,omitempty"`
 	Found  *job.Found  `cbor:"21,keyasint,omitempty"`
+	// Recheck and Rechecked need FeatureRecheck.
+	Recheck   *Recheck   `cbor:"22,keyasint,omitempty"`
+	Rechecked *Rechecked `cbor:"23,keyasint,omitempty"`
 	// Watched has the state in which a Watch found the source.
 	Watched *Watch `cbor:"40,keyasint,omitempty"`
 
@@ -94,6 +97,9 @@ type Request struct {
 	Measure *Measure `cbor:"3,keyasint,omitempty"`
 	// OnSets, unless 0, is carried out on the spec's sets instead of a job.
 	OnSets job.SetOperation `cbor:"4,keyasint,omitempty"`
+	// Mark has a marker kept in the spec's destination, and Search looks for markers in its source. Both need FeatureSearch.
+	Mark   bool        `cbor:"20,keyasint,omitempty"`
+	Search *job.Search `cbor:"21,keyasint,omitempty"`
 	// With Grant or Peer, the job's other end is a server, which dials this one or is dialled by it.
 	Grant bool  `cbor:"50,keyasint,omitempty"`
 	Peer  *Peer `cbor:"51,keyasint,omitempty"`

@@ -1,0 +1,137 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/session"
+	"haul/internal/spill"
+	"haul/internal/store"
+	"haul/internal/wire"
+)
+
+// glancer is a source for which Stat is slow, and which can describe many files at once in part.
+type glancer interface {
+	// Glance returns each file's kind, size and time, or nil where it cannot tell.
+	Glance(paths []string) []*store.Item
+}
+
+// recheckResponder tells a receiver whether files are still the versions that were
+// listed. It looks only at what was listed, so a receiver learns nothing of other files.
+type recheckResponder struct {
+	session *session.Session
+	source  Source
+	// workers is how many files are looked up at once.
+	workers int
+	asked   chan *wire.Recheck
+
+	mu sync.Mutex
+	// listed maps a path to the id of its latest attempt, and to that attempt's version.
+	listed spill.Table
+}
+
+func newRecheckResponder(j Job, source Source) *recheckResponder {
+	r := &recheckResponder{session: j.Session, source: source, workers: source.Parallelism(), asked: make(chan *wire.Recheck, wire.MaxRechecks)}
+	if j.Bridge != nil {
+		r.workers = max(r.workers, j.Bridge.carrier.Parallelism())
+	}
+	return r
+}
+
+func (r *recheckResponder) close() { r.listed.Close() }
+
+// note must be called with each part of the list before it is sent. Its entries are numbered from firstID.
+func (r *recheckResponder) note(firstID uint64, items []*store.Item) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, item := range items {
+		if item.Kind != job.File && item.Kind != job.Symlink {
+			continue
+		}
+		if err := r.listed.Put(item.Path, spill.Value{firstID + uint64(i), item.Version()}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hear is called by the goroutine that reads the control connection, and does not block.
+func (r *recheckResponder) hear(question *wire.Recheck) error {
+	if len(question.Files) > wire.MaxRecheckFiles {
+		return job.Violation("it asked about %d files at once", len(question.Files))
+	}
+	select {
+	case r.asked <- question:
+		return nil
+	default:
+		return job.Violation("it asked about more files before it had the answers")
+	}
+}
+
+func (r *recheckResponder) run(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case question := <-r.asked:
+			answer, err := r.answer(ctx, question.Files)
+			if err != nil {
+				return err
+			}
+			if err := r.session.Send(&wire.Message{Rechecked: answer}); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (r *recheckResponder) answer(ctx context.Context, files []wire.Attempt) (*wire.Rechecked, error) {
+	answer := &wire.Rechecked{ChangeTimes: make([]int64, len(files))}
+	var indexes []int
+	var paths []string
+	var versions []uint64
+	for i, file := range files {
+		r.mu.Lock()
+		latest, found, err := r.listed.Get(file.Path)
+		r.mu.Unlock()
+		if err != nil {
+			return nil, err
+		}
+		if found && latest[0] == file.ID {
+			indexes, paths, versions = append(indexes, i), append(paths, file.Path), append(versions, latest[1])
+		} else {
+			answer.Changed = append(answer.Changed, i)
+		}
+	}
+	items := make([]*store.Item, len(paths))
+	if source, able := r.source.(glancer); able {
+		items = source.Glance(paths)
+	}
+	isSame := func(i int) bool {
+		return items[i] != nil && items[i].Kind != job.Unreadable && items[i].Version() == versions[i]
+	}
+	store.Each(len(paths), r.workers, func(i int) {
+		if ctx.Err() == nil && !isSame(i) {
+			items[i] = r.source.Stat(paths[i])
+		}
+	})
+	for i, index := range indexes {
+		if isSame(i) {
+			answer.ChangeTimes[index] = lastChange(items[i]).UnixNano()
+		} else {
+			answer.Changed = append(answer.Changed, index)
+		}
+	}
+	answer.Now = time.Now().UnixNano()
+	return answer, ctx.Err()
+}
+
+// lastChange falls back on the modification time for storage that has no change time.
+func lastChange(item *store.Item) time.Time {
+	if item.ChangeTime == (job.Time{}) {
+		return item.ModTime.Std()
+	}
+	return item.ChangeTime.Std()
+}

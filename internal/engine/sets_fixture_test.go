@@ -1,0 +1,175 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/lab/check"
+	"haul/internal/store"
+)
+
+const setMembers = 6
+
+// writeVersion writes a file that begins with its version. All versions have one size, and differ in their times.
+func writeVersion(t *testing.T, path string, version int) {
+	t.Helper()
+	writeTimed(t, path, fmt.Sprintf("v%d %s", version, filepath.Base(path)), version)
+}
+
+func writeTimed(t *testing.T, path, text string, version int) {
+	t.Helper()
+	check.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	check.Must(t, os.WriteFile(path, []byte(text), 0o644))
+	check.Must(t, os.Chtimes(path, time.Time{}, time.Unix(1_600_000_000+int64(version)*60, 123_456_789)))
+}
+
+func memberName(i int) string { return fmt.Sprintf("m%d.vtu", i) }
+
+// writeRoot names each member behind a prefix.
+func writeRoot(t *testing.T, path, prefix string, version int) {
+	t.Helper()
+	var names strings.Builder
+	for i := range setMembers {
+		fmt.Fprintf(&names, `<DataSet file="%s%s"/>`, prefix, memberName(i))
+	}
+	writeTimed(t, path, fmt.Sprintf(`<VTKFile type="Collection"><Collection>%s</Collection></VTKFile><!-- v%d -->`, &names, version), version)
+}
+
+func writeMembers(t *testing.T, dir string, version int) {
+	t.Helper()
+	for i := range setMembers {
+		writeVersion(t, filepath.Join(dir, memberName(i)), version)
+	}
+}
+
+// writeSet writes its root last.
+func writeSet(t *testing.T, dir string, version int) {
+	t.Helper()
+	writeMembers(t, dir, version)
+	writeRoot(t, filepath.Join(dir, "r.pvd"), "", version)
+}
+
+// versionsOf returns the versions that the members in a directory have, such as "v1 v2".
+func versionsOf(t *testing.T, dir string) string {
+	t.Helper()
+	var versions []string
+	for i := range setMembers {
+		text, err := os.ReadFile(filepath.Join(dir, memberName(i)))
+		if errors.Is(err, fs.ErrNotExist) {
+			text = []byte("none")
+		} else {
+			check.Must(t, err)
+		}
+		versions = append(versions, strings.Fields(string(text))[0])
+	}
+	slices.Sort(versions)
+	return strings.Join(slices.Compact(versions), " ")
+}
+
+// wantSet checks that a directory has one version of the set whole, or with version 0 no root.
+func wantSet(t *testing.T, dir string, version int) {
+	t.Helper()
+	root, err := os.ReadFile(filepath.Join(dir, "r.pvd"))
+	want := fmt.Sprint("v", version)
+	if version == 0 && err == nil {
+		t.Errorf("a root stands over %s", versionsOf(t, dir))
+	} else if got := versionsOf(t, dir); version > 0 && (got != want || !strings.Contains(string(root), want)) {
+		t.Errorf("want %s, and the members are %s under the root %q (%v)", want, got, root, err)
+	}
+}
+
+func wantNothingHidden(t *testing.T, dir string) {
+	t.Helper()
+	hidden, err := filepath.Glob(filepath.Join(dir, ".haul-*"))
+	if len(hidden) > 0 || err != nil {
+		t.Errorf("left behind: %q (%v)", hidden, err)
+	}
+}
+
+// hookedDest calls functions, which may be nil, at the steps of publishing.
+type hookedDest struct {
+	*store.Dest
+	// parked is called after a file has been flushed, placing before and placed after it gets its name.
+	parked, placing, placed func(path string)
+	// listingLocks is called before a directory is searched for other jobs.
+	listingLocks func()
+}
+
+func callFor(hook func(string), batch []store.Parked) {
+	for i := 0; i < len(batch) && hook != nil; i++ {
+		hook(batch[i].Path)
+	}
+}
+
+func (d hookedDest) Park(batch []store.Staged) ([]store.Parked, []error) {
+	parked, errs := d.Dest.Park(batch)
+	callFor(d.parked, parked)
+	return parked, errs
+}
+
+// Place takes the files one by one, so that the hooks see each state.
+func (d hookedDest) Place(batch []store.Parked) (errs []error) {
+	for i := range batch {
+		callFor(d.placing, batch[i:i+1])
+		errs = append(errs, d.Dest.Place(batch[i:i+1])...)
+		callFor(d.placed, batch[i:i+1])
+	}
+	return errs
+}
+
+func (d hookedDest) Publish(batch []store.Staged) []error {
+	parked, errs := d.Park(batch)
+	if slices.ContainsFunc(errs, func(err error) bool { return err != nil }) {
+		return errs
+	}
+	return d.Place(parked)
+}
+
+func (d hookedDest) Locks(dir string) ([]store.LockName, error) {
+	if d.listingLocks != nil {
+		d.listingLocks()
+	}
+	return d.Dest.Locks(dir)
+}
+
+// setJob is a sync without flushes, through hooks.
+func setJob(from, to string, hooks hookedDest) mirror {
+	return mirror{from: from, to: to, options: func(spec *job.Spec) { spec.NoFsync = true }, dest: func(d *store.Dest) Destination {
+		hooks.Dest = d
+		return hooks
+	}}
+}
+
+func (m mirror) mustSucceed(t *testing.T) job.Summary {
+	t.Helper()
+	summary, err := m.run(t)
+	if err != nil || summary.Failed+summary.Waiting > 0 {
+		t.Errorf("the job ended with %v, after %+v", err, summary)
+	}
+	return summary
+}
+
+func (m mirror) mustFail(t *testing.T) {
+	t.Helper()
+	if summary, err := m.run(t); err != nil || summary.Failed == 0 {
+		t.Errorf("want failed files, and the job ended with %v, after %+v", err, summary)
+	}
+}
+
+// afterAll returns a hook that acts once, when it has been called for so many files.
+func afterAll(files int, act func()) func(string) {
+	return func(string) {
+		files--
+		if files == 0 {
+			act()
+		}
+	}
+}

@@ -1,0 +1,275 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"haul/internal/store"
+)
+
+// lockStorage is what a destination needs for jobs to take turns in it. The methods are those of store.Dest.
+type lockStorage interface {
+	NewLockName(dir string, kind store.LockKind) (store.LockName, error)
+	MakeLock(dir string, name store.LockName) (existed bool, err error)
+	RemoveLock(dir string, name store.LockName)
+	Locks(dir string) ([]store.LockName, error)
+}
+
+const (
+	// lockBeat is how often a job that holds locks shows that it is alive.
+	lockBeat = 2 * time.Second
+	// A lock is broken once it has shown no life for lockPatience, or for stoppedPatience
+	// if its process is known to exist. That of a process which is known to be dead is broken at once.
+	lockPatience    = 10 * time.Second
+	stoppedPatience = time.Minute
+	// The pause after a failed attempt is random, and doubles from firstLockPause to longestLockPause.
+	firstLockPause, longestLockPause = 10 * time.Millisecond, time.Second
+	// maxTickets bounds those that a job keeps in directories which it does not hold.
+	maxTickets = 1024
+)
+
+// dirLocks keeps jobs from changing the sets of one directory at the same time. It needs
+// no more of storage than making, listing and removing names, and compares no clocks.
+//
+// A job makes a lock name of its own and then lists the directory. If it sees another job's,
+// it withdraws its own and tries again later. If not, it has the lock, and removes the others'
+// tickets. So a job whose ticket is still there knows that nobody has had the lock since it
+// had, and need not list. A directory that takes no names or cannot be listed goes unlocked.
+//
+// One goroutine at a time may use it.
+type dirLocks struct {
+	storage     lockStorage
+	parallelism int
+	// tickets are this job's, by directory. contended has the directories where another job has shown itself.
+	tickets   map[string]store.LockName
+	contended map[string]bool
+}
+
+// dirLock is one attempt at a directory.
+type dirLock struct {
+	dir string
+	// name is empty while the directory has none of this attempt's. beat is the latest sign of life.
+	name, beat, ticket store.LockName
+	// disturbed says that another job may have changed the directory's sets since this one last had the lock.
+	disturbed, contended bool
+	// rivals are the lock names of other jobs that may be alive.
+	rivals []store.LockName
+}
+
+// heldLocks are those of one call of acquire. They must be released.
+type heldLocks struct {
+	owner *dirLocks
+	locks []*dirLock
+	since time.Time
+	stop  context.CancelFunc
+	beats sync.WaitGroup
+}
+
+func newDirLocks(storage lockStorage, parallelism int) *dirLocks {
+	return &dirLocks{storage: storage, parallelism: parallelism, tickets: make(map[string]store.LockName), contended: make(map[string]bool)}
+}
+
+// acquire waits until it has the locks of all the directories. It holds none while it waits, so jobs cannot deadlock.
+func (l *dirLocks) acquire(ctx context.Context, dirs []string) (*heldLocks, error) {
+	held := &heldLocks{owner: l}
+	for _, dir := range dirs {
+		held.locks = append(held.locks, &dirLock{dir: dir, ticket: l.tickets[dir]})
+	}
+	var silent silentLocks
+	for pause := firstLockPause; ; pause = min(2*pause, longestLockPause) {
+		started := time.Now()
+		held.each(l.try)
+		for _, lock := range held.locks {
+			l.record(lock)
+		}
+		if !slices.ContainsFunc(held.locks, func(lock *dirLock) bool { return len(lock.rivals) > 0 }) {
+			held.since = started
+			held.startBeats(ctx)
+			return held, nil
+		}
+		held.each(l.withdraw)
+		silent = silent.breakDead(l.storage, held.locks)
+		if err := sleep(ctx, rand.N(pause+2*time.Since(started))); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (l *dirLocks) record(lock *dirLock) {
+	if lock.contended {
+		l.contended[lock.dir] = true
+	}
+	if lock.ticket == "" {
+		delete(l.tickets, lock.dir)
+	} else {
+		l.tickets[lock.dir] = lock.ticket
+	}
+}
+
+// try makes one attempt at a directory, and leaves in rivals who stands in the way.
+func (l *dirLocks) try(lock *dirLock) {
+	lock.rivals = nil
+	lock.name = l.make(lock.dir, store.LockHeld)
+	if lock.name == "" {
+		return
+	}
+	if lock.ticket == "" {
+		lock.ticket = l.make(lock.dir, store.LockTicket)
+	} else if existed, err := l.storage.MakeLock(lock.dir, lock.ticket); existed {
+		return
+	} else if err == nil {
+		lock.contended = true
+	}
+	lock.disturbed = true
+	tickets := l.findOthers(lock)
+	if len(lock.rivals) == 0 && len(tickets) > 0 {
+		for _, ticket := range tickets {
+			l.storage.RemoveLock(lock.dir, ticket)
+		}
+		l.findOthers(lock) // one of those may have been used since the first listing
+	}
+	if len(lock.rivals) > 0 && lock.ticket != "" {
+		l.storage.RemoveLock(lock.dir, lock.ticket)
+		lock.ticket = ""
+	}
+}
+
+// make returns an empty name if the directory takes none.
+func (l *dirLocks) make(dir string, kind store.LockKind) store.LockName {
+	name, err := l.storage.NewLockName(dir, kind)
+	if err == nil {
+		_, err = l.storage.MakeLock(dir, name)
+	}
+	if err != nil {
+		return ""
+	}
+	return name
+}
+
+// findOthers sets a lock's rivals, and returns the tickets of other jobs that may be alive.
+func (l *dirLocks) findOthers(lock *dirLock) (tickets []store.LockName) {
+	names, _ := l.storage.Locks(lock.dir) // a drop box cannot be listed
+	for _, name := range names {
+		switch {
+		case name == lock.name || name == lock.ticket:
+		case name.Dead():
+			l.storage.RemoveLock(lock.dir, name)
+		case name.Is(store.LockTicket):
+			tickets, lock.contended = append(tickets, name), true
+		default:
+			lock.rivals, lock.contended = append(lock.rivals, name), true
+		}
+	}
+	return tickets
+}
+
+func (l *dirLocks) withdraw(lock *dirLock) {
+	for _, name := range []store.LockName{lock.name, lock.beat} {
+		if name != "" {
+			l.storage.RemoveLock(lock.dir, name)
+		}
+	}
+	lock.name, lock.beat = "", ""
+}
+
+// dropTickets removes all that this job has left in the directories.
+func (l *dirLocks) dropTickets() {
+	dirs := slices.Collect(maps.Keys(l.tickets))
+	store.Each(len(dirs), l.parallelism, func(i int) { l.storage.RemoveLock(dirs[i], l.tickets[dirs[i]]) })
+	clear(l.tickets)
+}
+
+func (h *heldLocks) each(do func(*dirLock)) {
+	store.Each(len(h.locks), h.owner.parallelism, func(i int) { do(h.locks[i]) })
+}
+
+// startBeats keeps a further name in each directory, and changes that at intervals until release.
+// An interruption does not end that, since it does not end a swap either.
+func (h *heldLocks) startBeats(ctx context.Context) {
+	ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
+	h.beats.Go(func() {
+		for sleep(ctx, lockBeat) == nil {
+			h.each(func(lock *dirLock) {
+				earlier := lock.beat
+				lock.beat = h.owner.make(lock.dir, store.LockHeld)
+				if earlier != "" {
+					h.owner.storage.RemoveLock(lock.dir, earlier)
+				}
+			})
+		}
+	})
+}
+
+// disturbed returns the directories in which another job may have had the lock since this one had.
+func (h *heldLocks) disturbed() (dirs []string) {
+	for _, lock := range h.locks {
+		if lock.disturbed {
+			dirs = append(dirs, lock.dir)
+		}
+	}
+	return dirs
+}
+
+// broken reports whether another job has taken this one for dead, and has removed one of its locks.
+func (h *heldLocks) broken() bool {
+	if time.Since(h.since) < lockPatience/2 {
+		return false
+	}
+	var lost atomic.Bool
+	h.each(func(lock *dirLock) {
+		if lock.name == "" {
+			return
+		}
+		if existed, err := h.owner.storage.MakeLock(lock.dir, lock.name); !existed && err == nil {
+			lost.Store(true)
+		}
+	})
+	return lost.Load()
+}
+
+func (h *heldLocks) release() {
+	h.stop()
+	h.beats.Wait()
+	h.each(h.owner.withdraw)
+	if len(h.owner.tickets) > maxTickets {
+		h.owner.dropTickets()
+	}
+}
+
+// silentLocks says since when each process has had just the same lock names in a directory.
+type silentLocks map[silentLock]time.Time
+
+type silentLock struct{ dir, names string }
+
+// breakDead removes the rivals that have been silent for too long, and returns what to remember of the others.
+func (before silentLocks) breakDead(storage lockStorage, locks []*dirLock) silentLocks {
+	now := make(silentLocks)
+	for _, lock := range locks {
+		byOwner := make(map[string][]store.LockName)
+		for _, name := range slices.Sorted(slices.Values(lock.rivals)) {
+			byOwner[name.Owner()] = append(byOwner[name.Owner()], name)
+		}
+		for _, names := range byOwner {
+			key := silentLock{lock.dir, fmt.Sprint(names)}
+			now[key] = cmp.Or(before[key], time.Now())
+			patience := lockPatience
+			if names[0].Local() {
+				patience = stoppedPatience
+			}
+			if time.Since(now[key]) < patience {
+				continue
+			}
+			for _, name := range names {
+				storage.RemoveLock(lock.dir, name)
+			}
+		}
+	}
+	return now
+}

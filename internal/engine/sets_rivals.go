@@ -1,0 +1,179 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"haul/internal/job"
+	"haul/internal/spill"
+)
+
+// This file has what the keeper does about other jobs that write the same sets.
+//
+// A job swaps a set, or replaces a file where there may be a root, only while it has the lock
+// of each directory with a root at or above that file. What it has read of the standing roots
+// may be out of date by then, so it reads them again if another job has had such a lock since.
+
+// dirsToLock returns the directories whose roots may name some files.
+func (k *keeper) dirsToLock(paths []string) ([]string, error) {
+	all, seen := make(map[string]bool), make(map[string]bool)
+	for _, path := range paths {
+		dir, _ := job.Split(path)
+		if seen[dir] {
+			continue
+		}
+		seen[dir] = true
+		above, err := k.listedFiles.rootDirsAbove(path)
+		if err != nil {
+			return nil, err
+		}
+		for _, dir := range above {
+			all[dir] = true
+		}
+	}
+	for dir := range all {
+		standing, _, err := k.ledger.lookUp(dir)
+		if err != nil {
+			return nil, err
+		}
+		if standing == isDoomed { // a lock would keep it from being removed
+			delete(all, dir)
+		}
+	}
+	return slices.Sorted(maps.Keys(all)), nil
+}
+
+// lock waits for the locks that some files need, which the caller must release. With resurvey it
+// also brings what is known of the standing roots up to date, and else leaves that to a later call.
+func (k *keeper) lock(ctx context.Context, paths []string, resurvey bool) (*heldLocks, error) {
+	dirs, err := k.dirsToLock(paths)
+	if err != nil {
+		return nil, err
+	}
+	held, err := k.locks.acquire(ctx, dirs)
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range held.disturbed() {
+		if err == nil {
+			err = k.outdated.Put(dir, spill.Value{1})
+		}
+	}
+	if err == nil && resurvey {
+		err = k.surveyAgain(ctx, dirs)
+	}
+	if err != nil {
+		held.release()
+		return nil, err
+	}
+	return held, nil
+}
+
+// nearRoots returns those of some files that lie at or below a directory which may have a root.
+func (k *keeper) nearRoots(files []*inFile) (near []*inFile, err error) {
+	var lastDir string
+	var above []string
+	for _, f := range files {
+		if dir, _ := job.Split(f.entry.Path); dir != lastDir {
+			lastDir = dir
+			above, err = k.listedFiles.rootDirsAbove(f.entry.Path)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if len(above) > 0 {
+			near = append(near, f)
+		}
+	}
+	return near, nil
+}
+
+func pathsOf(files []*inFile) []string {
+	paths := make([]string, len(files))
+	for i, f := range files {
+		paths[i] = f.entry.Path
+	}
+	return paths
+}
+
+// noteTaken finds the new files whose names another job has taken since they were compared.
+// Such a file replaces that job's, which a root may name by now.
+func (k *keeper) noteTaken(files []*inFile) error {
+	if k == nil {
+		return nil
+	}
+	fresh := slices.DeleteFunc(slices.Clone(files), func(f *inFile) bool { return f.replaces || f.entry.Part != nil })
+	if len(fresh) == 0 {
+		return nil
+	}
+	items, err := k.statNow(pathsOf(fresh))
+	for i, have := range items {
+		if have != nil && have.Kind != job.Dir {
+			fresh[i].replaces, fresh[i].taken = true, true
+		}
+	}
+	return err
+}
+
+// hasRival reports whether a file would replace what another job may be making a set of.
+// If both jobs replaced each other's files as they came, neither would ever have a whole set.
+func (k *keeper) hasRival(f *inFile) (bool, error) {
+	if f.taken || len(k.locks.contended) == 0 {
+		return f.taken, nil
+	}
+	dirs, err := k.listedFiles.rootDirsAbove(f.entry.Path)
+	return slices.ContainsFunc(dirs, func(dir string) bool { return k.locks.contended[dir] }), err
+}
+
+// lookAtRoots notes which of some roots stand now, and whether another job has written them since this one first looked.
+func (k *keeper) lookAtRoots(roots []*root) error {
+	paths := make([]string, len(roots))
+	for i, r := range roots {
+		paths[i] = r.path
+	}
+	items, err := k.statNow(paths)
+	for i, have := range items {
+		r := roots[i]
+		r.standing = have != nil && have.Kind != job.Dir
+		r.overtaken = r.overtaken || r.standing && have.Version() != r.firstVersion
+	}
+	return err
+}
+
+// checkDestUnder is checkDest for a job that holds locks, unless it has stood still so long that another has broken them.
+func (k *keeper) checkDestUnder(held *heldLocks, roots []*root) error {
+	if len(roots) > 0 && held.broken() {
+		for _, r := range roots {
+			r.holdBack(r.path, "may have been written by another job while this one stood still")
+		}
+	}
+	return k.checkDest(roots)
+}
+
+// checkPlaced looks at sets once more after their members have been renamed. If one is not whole
+// and another job has put up its root meanwhile, that stands over this job's members, and is removed.
+func (k *keeper) checkPlaced(held *heldLocks, roots []*root) error {
+	// What this job has just renamed is its own, whoever wrote the root before.
+	for _, r := range roots {
+		r.overtaken = false
+	}
+	if err := k.checkDestUnder(held, roots); err != nil {
+		return err
+	}
+	for _, r := range roots {
+		if r.own != broken || r.foreign {
+			continue
+		}
+		if r.withdrawn.Name == "" && r.standing {
+			continue // a single rename has turned the old set into the new
+		}
+		if _, err := k.statNow([]string{r.path}); err != nil {
+			return err
+		}
+		if withdrawn, err := k.storage.Withdraw(r.path); err == nil {
+			k.storage.Drop(withdrawn)
+		}
+	}
+	return nil
+}

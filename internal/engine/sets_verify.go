@@ -1,0 +1,298 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/store"
+	"haul/internal/wire"
+)
+
+// setChanged says how a set has ceased to be what the job saw. A rerun may well succeed.
+type setChanged string
+
+func (c setChanged) Error() string { return string(c) }
+
+// holdBack keeps a root that was ready from appearing.
+func (r *root) holdBack(path, how string) {
+	if r.own != broken {
+		r.own, r.cause = broken, setChanged(job.Printable(path)+" "+how)
+	}
+}
+
+const (
+	changedAtSource = "has changed at the source during the job"
+	changedHere     = "has been replaced or removed at the destination, perhaps by another job"
+)
+
+// eachListed visits those of a root and its members that the job brings or keeps, the root first.
+func (k *keeper) eachListed(r *root, visit func(path string, file listedFile) error) error {
+	visitListed := func(path string) error {
+		file, found, err := k.listedFiles.get(path)
+		if !found || err != nil {
+			return err
+		}
+		standing, _, err := k.ledger.lookUp(path)
+		if standing == isSpared || err != nil {
+			return err
+		}
+		return visit(path, file)
+	}
+	if err := visitListed(r.path); err != nil {
+		return err
+	}
+	for offset := r.firstMember; offset < r.endOfMembers; {
+		path, next, err := k.members.At(offset)
+		if err != nil {
+			return err
+		}
+		if err := visitListed(string(path)); err != nil {
+			return err
+		}
+		offset = next
+	}
+	return nil
+}
+
+// quietTime is how long a set that may be in the middle of being written must stay as it is.
+const quietTime = time.Second
+
+// lastChanges is when a root, and the newest of its members, were last changed at the source.
+type lastChanges struct{ root, member sourceState }
+
+// wait is how much longer the set must stay as it is. All that the job saw of it may have been
+// there at one moment, and yet its writer may have been halfway. A root that has followed its
+// members at once shows that the writer has finished.
+func (c lastChanges) wait() time.Duration {
+	lead, newest := c.root.lastChange.Sub(c.member.lastChange), c.member
+	if c.member.lastChange.IsZero() || lead >= 0 && lead < quietTime {
+		return 0
+	}
+	if lead > 0 {
+		newest = c.root
+	}
+	if newest.age.Abs() >= quietTime { // a time in the future comes from another clock
+		return 0
+	}
+	return quietTime - max(newest.age, 0)
+}
+
+// checkSource holds back the roots whose files are not all, at the source, the versions that the job saw.
+// So a set that passes was there as a whole. One that may be half written waits: for the next release
+// in the middle of a job, and for quietTime at its end.
+func (f *future) checkSource(ctx context.Context, roots []*root) error {
+	if !f.senderFeatures.Has(wire.FeatureRecheck) {
+		return f.checkWithoutSender(roots)
+	}
+	waits, err := f.askSender(ctx, roots)
+	if err != nil || f.Spec.Settle > 0 { // the sender has waited as long as the user wants
+		return err
+	}
+	var fresh []*root
+	for i, r := range roots {
+		if waits[i] > 0 && r.own == ready {
+			r.tooFresh, fresh = !f.atEnd, append(fresh, r)
+		}
+	}
+	if len(fresh) == 0 || !f.atEnd {
+		return nil
+	}
+	if err := sleep(ctx, slices.Max(waits)); err != nil {
+		return err
+	}
+	_, err = f.askSender(ctx, fresh)
+	return err
+}
+
+// askSender returns how much longer each set must stay as it is.
+func (f *future) askSender(ctx context.Context, roots []*root) ([]time.Duration, error) {
+	changes := make([]lastChanges, len(roots))
+	for i, r := range roots {
+		err := f.sets.eachListed(r, func(path string, file listedFile) error {
+			return f.rechecker.ask(ctx, wire.Attempt{ID: file.id, Path: path}, func(state sourceState) {
+				switch {
+				case state.changed:
+					r.holdBack(path, changedAtSource)
+				case path == r.path:
+					changes[i].root = state
+				case state.lastChange.After(changes[i].member.lastChange):
+					changes[i].member = state
+				}
+			})
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	// The flush that must precede a root is made while the last answer is on its way.
+	if err := cmp.Or(f.rechecker.send(ctx), f.sets.flushNoted(), f.rechecker.wait(ctx)); err != nil {
+		return nil, err
+	}
+	waits := make([]time.Duration, len(roots))
+	for i, r := range roots {
+		if r.own == ready {
+			waits[i] = changes[i].wait()
+		}
+	}
+	return waits, nil
+}
+
+// checkWithoutSender goes by the only sign that a sender gives which cannot be asked: a file that it had to list again.
+func (f *future) checkWithoutSender(roots []*root) error {
+	for _, r := range roots {
+		err := f.sets.eachListed(r, func(path string, file listedFile) error {
+			if file.retried {
+				r.holdBack(path, changedAtSource)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if len(roots) > 0 && !f.sets.toldOfSender {
+		f.sets.toldOfSender = true
+		f.notice("", "the haul at the source is too old to say whether a set's files have changed since they were read; upgrade it if sets are copied while they are written")
+	}
+	return nil
+}
+
+// refresher is a destination whose Stat answers from what it has listed before.
+type refresher interface {
+	// Refresh looks at files again.
+	Refresh(paths []string) error
+}
+
+// statNow describes what is at each path now, whoever has put it there. An item is nil where nothing can be seen.
+func (k *keeper) statNow(paths []string) ([]*store.Item, error) {
+	if dest, able := k.dest.(refresher); able {
+		if err := dest.Refresh(paths); err != nil {
+			return nil, err
+		}
+	}
+	items, errs := make([]*store.Item, len(paths)), make([]error, len(paths))
+	store.Each(len(paths), k.dest.MetadataParallelism(), func(i int) {
+		item, err := k.dest.Stat(paths[i])
+		if store.Fatal(err) {
+			errs[i] = err
+		}
+		items[i] = item
+	})
+	return items, cmp.Or(errs...)
+}
+
+// hasTime reports whether a file at the destination has a time, as nearly as its storage keeps times.
+func (k *keeper) hasTime(have *store.Item, want job.Time) bool {
+	return have.ModTime == want || have.ModTime.Std().Sub(want.Std()).Abs() < k.dest.TimeResolution(have)
+}
+
+// timeTells reports whether all storage can keep a time. Some takes only the years from 1980 to 2037.
+func timeTells(t job.Time) bool {
+	year := t.Std().UTC().Year()
+	return year > 1980 && year < 2038
+}
+
+// sizeAndTimeTell reports whether two versions of a file are sure to differ in their size or time at the destination.
+func (k *keeper) sizeAndTimeTell(have *store.Item) bool {
+	return k.keepsTimes && !k.Spec.Checksum && have.ModTime.Nsec != 0
+}
+
+// expectation is a file that a root needs at the destination, and where.
+type expectation struct {
+	root        *root
+	path, where string
+	file        listedFile
+}
+
+// destCheck compares files at the destination with the job's versions, a batch at a time.
+type destCheck struct {
+	*keeper
+	batch []expectation
+	// otherTime has a file of each root that differs only in its time.
+	otherTime map[*root]string
+}
+
+// checkDest holds back the roots for which a file that the job has parked, placed or skipped is no longer there.
+func (k *keeper) checkDest(roots []*root) error {
+	c := &destCheck{keeper: k, otherTime: make(map[*root]string)}
+	for _, r := range roots {
+		if err := k.eachListed(r, func(path string, file listedFile) error { return c.expect(r, path, file) }); err != nil {
+			return err
+		}
+	}
+	if err := c.compare(); err != nil || !k.keepsTimes {
+		return err
+	}
+	for r, path := range c.otherTime {
+		r.holdBack(path, changedHere)
+	}
+	return nil
+}
+
+func (c *destCheck) expect(r *root, path string, file listedFile) error {
+	standing, offset, err := c.ledger.lookUp(path)
+	if err != nil {
+		return err
+	}
+	next := expectation{root: r, path: path, where: path, file: file}
+	switch inner := c.rootAt[path]; {
+	case standing == isParked:
+		parked, _, _, err := c.parkedAt(offset)
+		if err != nil {
+			return err
+		}
+		next.where = parked.Where()
+	case standing != isSettled || inner != nil && inner.withdrawn.Name != "":
+		return nil // the swap itself gives it its name
+	}
+	c.batch = append(c.batch, next)
+	if len(c.batch) < maxBatch {
+		return nil
+	}
+	return c.compare()
+}
+
+func (c *destCheck) compare() error {
+	paths := make([]string, len(c.batch))
+	for i, e := range c.batch {
+		paths[i] = e.where
+	}
+	items, err := c.statNow(paths)
+	if err != nil {
+		return err
+	}
+	for i, e := range c.batch {
+		have, isParked := items[i], e.where != e.path
+		switch {
+		case have == nil || have.Kind != e.file.kind || have.Size != e.file.size || have.Target != e.file.target:
+			e.root.holdBack(e.path, changedHere)
+		case have.Kind != job.File:
+		case c.hasTime(have, e.file.modTime):
+			c.keepsTimes = true
+		case !isParked && timeTells(e.file.modTime):
+			c.otherTime[e.root] = cmp.Or(c.otherTime[e.root], e.path)
+		}
+		if have != nil && !isParked && e.root.overtaken && !c.sizeAndTimeTell(have) {
+			e.root.holdBack(e.root.path, "has been written by another job meanwhile, which may have replaced members too")
+		}
+	}
+	c.batch = c.batch[:0]
+	return nil
+}
+
+// sampleTime finds out, from the first file that the job has published, whether the destination keeps times.
+func (k *keeper) sampleTime(published []*inFile) error {
+	if k.sampledTime || len(published) == 0 {
+		return nil
+	}
+	k.sampledTime = true
+	e := &published[0].entry
+	items, err := k.statNow([]string{e.Path})
+	if err == nil && items[0] != nil && k.hasTime(items[0], e.ModTime) {
+		k.keepsTimes = true
+	}
+	return err
+}

@@ -1,0 +1,30 @@
+package wire
+
+// MaxRechecks is the most Recheck messages that may await their answers, and
+// MaxRecheckFiles the most files in one.
+const (
+	MaxRechecks     = 16
+	MaxRecheckFiles = 1024
+)
+
+// Recheck asks a sender whether files are still the versions that it listed.
+// Each gets a Rechecked, in order.
+type Recheck struct {
+	Files []Attempt `cbor:"1,keyasint,omitempty"`
+}
+
+// Attempt is one entry of the file list, by its number and its path.
+type Attempt struct {
+	_    struct{} `cbor:",toarray"`
+	ID   uint64
+	Path string
+}
+
+// Rechecked answers a Recheck. Its times are the sender's, in nanoseconds since 1970.
+type Rechecked struct {
+	// Changed has the indexes of the files that are another version now, or gone.
+	Changed []int `cbor:"1,keyasint,omitempty"`
+	// ChangeTimes says when each of the files was last changed.
+	ChangeTimes []int64 `cbor:"2,keyasint,omitempty"`
+	Now         int64   `cbor:"3,keyasint,omitempty"`
+}
