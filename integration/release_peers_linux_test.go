@@ -114,6 +114,34 @@ func TestTheReleaseCopiesBetweenServers(t *testing.T) {
 	}
 }
 
+// A released destination cannot keep the versions that it replaces, and would ignore being asked to.
+func TestAReleasedDestinationIsRefusedWhatItWouldIgnore(t *testing.T) {
+	t.Parallel()
+	old := released(t)
+	for name, connect := range map[string]func(t *testing.T, source, dest string) *link{
+		"push": func(t *testing.T, source, dest string) *link { return push.connectMixed(t, direct, old, source, dest) },
+		"between servers": func(t *testing.T, source, dest string) *link {
+			return pairOf(t, serve(t, direct, source, peerFlags...), serve(t, old, dest), direct)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			source, dest := tempDir(t), tempDir(t)
+			write(t, source+"/log", []byte("second part"))
+			write(t, dest+"/log", []byte("first"))
+			l := connect(t, source, dest)
+			sourceBefore, destBefore := snapshot(t, source, true), snapshot(t, dest, true)
+			for _, flag := range []string{"--remove-source-files", "--backup-dir=kept"} {
+				l.sync(flag).want(2, "upgrade")
+				wantSnapshot(t, snapshot(t, source, true), sourceBefore)
+				wantSnapshot(t, snapshot(t, dest, true), destBefore)
+			}
+			l.sync("--remove-source-files", "--overwrite").want(0)
+			wantDrained(t, source, dest+"/log", "second part")
+		})
+	}
+}
+
 func TestTheReleaseDrainsWithToday(t *testing.T) {
 	t.Parallel()
 	old := released(t)
