@@ -75,15 +75,18 @@ func hasRootKey(head []byte) bool {
 	anyOf := func(test func(text, key []byte) bool, keys ...string) bool {
 		return slices.ContainsFunc(keys, func(key string) bool { return test(text, []byte(key)) })
 	}
+	has := func(keys ...string) bool { return anyOf(bytes.Contains, keys...) }
+	// Many programs have a setting called file_pattern or dsets, so those count only beside a second key.
 	switch {
 	case len(text) == 0:
 		return false
 	case text[0] == '{':
-		return anyOf(bytes.Contains, `"file_pattern"`, `"blueprint_index"`, `"dsets"`, `"file-series-version"`)
+		return has(`"blueprint_index"`, `"file-series-version"`) ||
+			has(`"file_pattern"`) && has(`"number_of_files"`) || has(`"dsets"`) && has(`"domains"`, `"mesh"`)
 	case text[0] == '<':
-		return anyOf(bytes.Contains, "<VTKFile", "<Xdmf", "<!DOCTYPE Xdmf", "<!DOCTYPE VTKFile")
+		return has("<VTKFile", "<Xdmf", "<!DOCTYPE Xdmf", "<!DOCTYPE VTKFile")
 	}
-	return anyOf(bytes.HasPrefix, yamlKeys...)
+	return anyOf(bytes.HasPrefix, yamlKeys...) && (has("blueprint_index:") || has("file_pattern:") && has("number_of_files:"))
 }
 
 var yamlKeys = []string{"blueprint_index:", "file_pattern:", "number_of_files:"}
@@ -223,8 +226,7 @@ func readOther(root *format.Root, head []byte, how reading) (info format.Info, e
 	}
 	named := how == asRoot
 	err = ErrNotRoot
-	// The top element of an XML root may lie behind comments or declarations of any length.
-	if named || Suspect(root.Name, head) || how == asMember && bytes.HasPrefix(opening(nil, head), []byte("<")) {
+	if named || Suspect(root.Name, head) || how == asMember && mayBeginLate(head) {
 		for _, try := range readersOf(root.Name, head, named) {
 			if info, err = try(root); !errors.Is(err, ErrNotRoot) {
 				return info, err
@@ -235,6 +237,12 @@ func readOther(root *format.Root, head []byte, how reading) (info format.Info, e
 		err = format.Bad("it is truncated before its format can be told")
 	}
 	return format.Info{}, err
+}
+
+// mayBeginLate reports whether a text may be a root whose first key or element follows comments or declarations.
+func mayBeginLate(head []byte) bool {
+	text := opening(nil, head)
+	return bytes.HasPrefix(text, []byte("<")) || bytes.Contains(text, []byte("\nblueprint_index:")) || bytes.Contains(text, []byte("\nnumber_of_files:"))
 }
 
 const hdf5Signature = "\x89HDF\r\n\x1a\n"

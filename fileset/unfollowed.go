@@ -46,7 +46,7 @@ func marksDataSet(marker string, file File) bool {
 
 // unfollowed is the error for a file of a kind that has no reader.
 func unfollowed(kind unread.Kind) error {
-	return format.Unsupported("it is %s, and haul does not read that format", kind.What)
+	return format.Unsupported("it is %s, which is not supported", kind.What)
 }
 
 // explainUnclaimed is for a member in which no reader has found a root. If its name is a root's, what

@@ -17,11 +17,17 @@ import (
 	"haul/internal/store"
 )
 
-// The cause and the remedy for a file whose members cannot be told.
-const (
-	notSupported   = "it is not supported, so the files that belong with it cannot be told: "
-	wholeDirectory = "treat its whole directory as ordinary files, as `haul cp -r` does"
-)
+// wholeDirectory is the remedy for a file whose members cannot be told.
+const wholeDirectory = "treat its whole directory as ordinary files, as `haul cp -r` does"
+
+// notSupported words a fileset.ErrUnsupported, and always uses those two words.
+func notSupported(err error) string {
+	cause := "haul cannot tell which files belong with it: " + err.Error()
+	if !strings.Contains(cause, "not supported") {
+		cause += " (not supported)"
+	}
+	return cause
+}
 
 // unsupportedRoot is a job.ErrDiffers that is also a fileset.ErrUnsupported.
 type unsupportedRoot struct{ worded *job.Error }
@@ -47,7 +53,7 @@ func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (filese
 	case errors.Is(err, fileset.ErrNotRoot), errors.Is(err, fileset.ErrNotFile):
 		err = &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: err.Error(), Remedy: "name a set's root, or treat it as an ordinary file"}
 	case errors.Is(err, fileset.ErrUnsupported):
-		err = unsupportedRoot{&job.Error{Code: job.ErrDiffers, Path: s.String(), Cause: notSupported + err.Error(), Remedy: wholeDirectory}}
+		err = unsupportedRoot{&job.Error{Code: job.ErrDiffers, Path: s.String(), Cause: notSupported(err), Remedy: wholeDirectory}}
 	case errors.Is(err, fileset.ErrBadRoot):
 		err = &job.Error{Code: job.ErrDiffers, Path: s.String(), Cause: "the root cannot be read: " + err.Error(),
 			Remedy: "wait for its writer to finish, or restore it"}
@@ -72,7 +78,7 @@ func causeOf(m fileset.Member) string {
 	case m.State == fileset.Damaged:
 		return "it cannot be read: " + m.Err.Error()
 	case m.State == fileset.Unsupported:
-		return notSupported + m.Err.Error()
+		return notSupported(m.Err)
 	}
 	return m.Err.Error()
 }

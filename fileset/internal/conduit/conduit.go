@@ -28,6 +28,10 @@ func Read(root *format.Root) (format.Info, error) {
 	return list(root, top, encoding)
 }
 
+func isNamedAsRoot(root *format.Root) bool {
+	return strings.HasSuffix(strings.ToLower(root.Name), "root")
+}
+
 // lister emits the members of one root.
 type lister struct {
 	root     *format.Root
@@ -79,6 +83,9 @@ func (l *lister) members() error {
 // numbered follows the older scheme.
 func (l *lister) numbered() error {
 	stored, count := l.top.at(keyFilePattern).text(), l.top.at(keyFileCount)
+	if count == nil && l.top.at(keyIndex) == nil && !isNamedAsRoot(l.root) {
+		return format.ErrOther
+	}
 	if stored == "" {
 		return format.Bad("it has no %s", keyFilePattern)
 	}

@@ -159,7 +159,6 @@ func TestRefusals(t *testing.T) {
 		"needs more":           placed(`"stride":1,"number_of_elements":2147483648`),
 		"impossible":           placed(`"stride":9223372036854775807,"number_of_elements":3`),
 		"truncated":            placed(`"stride":1,"number_of_elements":9`),
-		"no plain":             "blueprint_index:\n  a: &a {}\n  b: *a\n",
 		"merged":               "blueprint_index:\n  a:\n    <<: {}\n",
 		"bytes of YAML":        "blueprint_index:\n" + strings.Repeat("  a: b\n", 400_000),
 	})

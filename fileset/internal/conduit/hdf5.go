@@ -12,10 +12,7 @@ import (
 
 // ReadHDF5 reads a root in HDF5.
 func ReadHDF5(root *format.Root, file *hdf5.File) (format.Info, error) {
-	_, found, err := file.Root().Lookup(keyFilePattern)
-	if !found && err == nil {
-		_, found, err = file.Root().Lookup(keyIndex)
-	}
+	found, err := isMarked(root, file.Root())
 	if err != nil {
 		return format.Info{}, err
 	}
@@ -28,6 +25,21 @@ func ReadHDF5(root *format.Root, file *hdf5.File) (format.Info, error) {
 		return format.Info{}, err
 	}
 	return list(root, top, "hdf5")
+}
+
+// isMarked reports whether a file has the keys of a root. Other programs store a file_pattern too.
+func isMarked(root *format.Root, top hdf5.Object) (bool, error) {
+	_, found, err := top.Lookup(keyIndex)
+	if found || err != nil {
+		return found, err
+	}
+	if !isNamedAsRoot(root) {
+		if _, found, err := top.Lookup(keyFileCount); !found {
+			return false, err
+		}
+	}
+	_, found, err = top.Lookup(keyFilePattern)
+	return found, err
 }
 
 type hdf5Decoder struct{ budget }

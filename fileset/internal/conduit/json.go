@@ -5,8 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"io"
-	"strconv"
-	"strings"
 
 	"haul/fileset/internal/format"
 	"haul/fileset/internal/text"
@@ -144,10 +142,10 @@ func (d *jsonDecoder) scalar(n *node) error {
 	return d.addNumbers(n, number)
 }
 
-// parseWhole accepts "3.0" too, which is how a count that was set as a float is written.
+// parseWhole accepts "3.0" and "3e0" too, which is how a count that was set as a float is written.
 func parseWhole(n *node, word string) (int64, error) {
-	number, err := strconv.ParseInt(strings.TrimSuffix(word, ".0"), 10, 64)
-	if err != nil {
+	number, isWhole := text.ParseWhole(word)
+	if !isWhole {
 		return 0, format.Unsupported("its %.60s has %.40q in place of a whole number", n.name, word)
 	}
 	return number, nil

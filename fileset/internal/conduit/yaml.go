@@ -7,6 +7,7 @@ import (
 	"io"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -42,15 +43,25 @@ func decodeYAML(file format.File) (*node, error) {
 	if !d.marked {
 		return nil, text.Disown(err)
 	}
+	var mapping *yaml.Node
+	if err == nil {
+		mapping, err = parseYAML(d.kept)
+	}
+	// The sections may not stand alone: an alias may refer to another, or a value go on at the margin.
+	if errors.Is(err, format.ErrBad) && file.Size() <= maxYAML {
+		whole, readErr := io.ReadAll(io.NewSectionReader(file, 0, file.Size()))
+		if readErr != nil {
+			return nil, readErr
+		}
+		if parsed, parseErr := parseYAML(whole); parseErr == nil {
+			mapping, err = parsed, nil
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
-	var document yaml.Node
-	if err := yaml.Unmarshal(d.kept, &document); err != nil || len(document.Content) != 1 {
-		return nil, format.Bad("its YAML is truncated or corrupt")
-	}
 	top := &node{}
-	if err := d.group(top, document.Content[0], wanted); err != nil {
+	if err := d.group(top, mapping, wanted); err != nil {
 		return nil, err
 	}
 	// YAML has no end mark, but the writers put the protocol after the index.
@@ -58,6 +69,26 @@ func decodeYAML(file format.File) (*node, error) {
 		return nil, format.Bad("it has no protocol/name, and may be truncated")
 	}
 	return top, nil
+}
+
+func parseYAML(source []byte) (*yaml.Node, error) {
+	var document yaml.Node
+	err := yaml.Unmarshal(source, &document)
+	switch {
+	case err != nil && strings.Contains(err.Error(), "unknown anchor"):
+		return nil, format.Unsupported("its YAML has an alias whose anchor is not in its index, which is not supported")
+	case err != nil || len(document.Content) != 1:
+		return nil, format.Bad("its YAML is truncated or corrupt")
+	}
+	return document.Content[0], nil
+}
+
+// resolved is what an alias stands for. The wanted shape and the budget bound how often that is visited.
+func resolved(source *yaml.Node) *yaml.Node {
+	if source.Kind == yaml.AliasNode {
+		return source.Alias
+	}
+	return source
 }
 
 func (d *yamlDecoder) sift(lines *text.Lines) error {
@@ -134,7 +165,10 @@ func (d *yamlDecoder) group(parent *node, source *yaml.Node, of shape) error {
 		return format.Unsupported("its %.60s is no plain mapping", parent.name)
 	}
 	for i := 0; i+1 < len(source.Content); i += 2 {
-		key, value := source.Content[i], source.Content[i+1]
+		if err := d.spend(numberCost); err != nil {
+			return err
+		}
+		key, value := resolved(source.Content[i]), resolved(source.Content[i+1])
 		if key.Kind != yaml.ScalarNode || key.Tag == "!!merge" {
 			return format.Unsupported("its YAML has a merged or composite key, which is not supported")
 		}
@@ -169,9 +203,11 @@ func (d *yamlDecoder) leaf(n *node, source *yaml.Node) error {
 		items = source.Content
 	}
 	for _, item := range items {
+		item = resolved(item)
 		var err error
 		switch {
 		case item.Tag == "!!null":
+			err = d.spend(numberCost)
 		case item.Kind != yaml.ScalarNode:
 			err = format.Unsupported("its %.60s is no plain value", n.name)
 		case item.Tag == "!!str" && len(item.Value) > format.MaxName:

@@ -73,6 +73,8 @@ func (f *File) setDriver(name, info []byte) error {
 	case "NCSAmult":
 		f.driver = Driver{Parts: decodeParts(&c)}
 		f.partial = true
+	case "Subfilin":
+		return format.Unsupported("it is the stub of a file that HDF5's subfiling has spread over others, which is not supported")
 	default:
 		return format.Unsupported("it was written by the HDF5 driver %q, which is not supported", name)
 	}

@@ -162,7 +162,7 @@ func (f *File) readSuperblock() error {
 func validWidth(n int) bool { return n == 2 || n == 4 || n == 8 || n == 16 }
 
 func (f *File) readExtension(address uint64) error {
-	var unreadable error
+	var image extent
 	err := Object{f, address}.messages(func(m message) error {
 		c := f.cursor(m.data)
 		switch m.kind {
@@ -176,12 +176,14 @@ func (f *File) readExtension(address uint64) error {
 				return f.setDriver(name, info)
 			}
 		case msgCacheImage:
-			// The image stands in for structures that were never written at their addresses.
-			unreadable = format.Unsupported("its metadata is in an HDF5 cache image, which is not supported; h5clear --image removes it")
+			c.skip(1)
+			image = extent{c.address(), c.length()}
 		}
 		return c.check("superblock extension")
 	})
-	f.unreadable = unreadable
+	if err == nil && image.size > 0 {
+		f.image, f.unreadable = f.readCacheImage(image)
+	}
 	if errors.Is(err, errElsewhere) {
 		return nil // The driver is known, and the rest is in another piece.
 	}

@@ -17,7 +17,7 @@ const maxSoftLinks = 16
 // LinkKind is what a link leads to.
 type LinkKind uint8
 
-// The kinds of link, by their stored numbers.
+// The kinds of link, by their stored numbers. Those above External are an application's own.
 const (
 	Hard     LinkKind = 0
 	Soft     LinkKind = 1
@@ -33,6 +33,9 @@ type Link struct {
 	// Target is the path in a soft link, or the name of the file in an external link.
 	Target []byte
 }
+
+// Unsupported is the error for a link of an application's own kind, which may lead to any file.
+func (l Link) Unsupported() error { return unsupported("user-defined link type", int(l.Kind)) }
 
 // Links calls each for the links of a group, in no particular order, and returns its error.
 // An object that is no group has none.
@@ -78,7 +81,7 @@ func (o Object) lookup(path string, softLeft *int) (Object, bool, error) {
 			if o, found, err = o.lookup(string(link.Target), softLeft); !found {
 				return Object{}, false, err
 			}
-		case External:
+		default:
 			return Object{}, false, format.Unsupported("its %q is a link into another file, which is not supported there", link.Name)
 		}
 	}
@@ -143,7 +146,7 @@ func (f *File) decodeLink(data []byte, each func(Link) error) error {
 		link.Target = c.text()
 		c.text() // the object in that file
 	default:
-		return unsupported("link type", int(link.Kind))
+		c.require(link.Kind > External)
 	}
 	if c.short {
 		return corrupt("link")

@@ -49,6 +49,7 @@ type source struct {
 	base uint64
 	// partial says that other files hold what lies past this one's end.
 	partial bool
+	image   cacheImage
 	// pages are never reused, so that slices of them stay valid.
 	pages    map[uint64][]byte
 	workLeft uint64
@@ -95,6 +96,14 @@ func (s *source) reserve(n uint64) error {
 
 // read returns n bytes from an address.
 func (s *source) read(address, n uint64) ([]byte, error) {
+	stored, err := s.readStored(address, n)
+	if err != nil || s.image == nil {
+		return stored, err
+	}
+	return s.image.overlay(address, stored), nil
+}
+
+func (s *source) readStored(address, n uint64) ([]byte, error) {
 	if room := s.size - s.base; address > room || n > room-address {
 		if s.partial {
 			return nil, errElsewhere

@@ -30,6 +30,8 @@ type step struct {
 type walk struct {
 	file    *File
 	visitor Visitor
+	// unfollowed is for a link that only its application can follow. The walk goes on past it.
+	unfollowed error
 	// steps is a stack, so that no depth of groups is too great.
 	steps []step
 	text  []byte
@@ -57,7 +59,7 @@ func (f *File) Walk(visitor Visitor) error {
 			err = w.visit(s.address)
 		}
 	}
-	return err
+	return cmp.Or(err, w.unfollowed)
 }
 
 // isNew reports whether an object is seen for the first time.
@@ -128,6 +130,10 @@ func (w *walk) visit(address uint64) error {
 
 func (w *walk) push(link Link) error {
 	if link.Kind == Soft {
+		return nil
+	}
+	if link.Kind > External {
+		w.unfollowed = link.Unsupported()
 		return nil
 	}
 	if link.Kind == External && len(link.Target) == 0 {

@@ -5,6 +5,7 @@
 package samrai
 
 import (
+	"errors"
 	"fmt"
 
 	"haul/fileset/internal/format"
@@ -30,6 +31,9 @@ func ReadHDF5(root *format.Root, file *hdf5.File) (format.Info, error) {
 
 func countClusters(top hdf5.Object) (int64, error) {
 	dataset, found, err := top.Lookup(countPath)
+	if errors.Is(err, format.ErrUnsupported) { // the path leads into another file, or in a circle, as no summary's does
+		return 0, format.ErrOther
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -48,6 +48,9 @@ func (d *hdf5Driver) walk(group hdf5.Object, dir string, depth int) error {
 		if link.Kind == hdf5.External {
 			return d.master.addLink(link.Target)
 		}
+		if link.Kind > hdf5.External {
+			return link.Unsupported()
+		}
 		if link.Kind != hdf5.Hard || d.visited[link.Object.Address()] || string(link.Name) == ".." {
 			return nil
 		}

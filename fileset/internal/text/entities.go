@@ -14,16 +14,17 @@ const (
 )
 
 var (
-	declaration = regexp.MustCompile(`<!ENTITY\s+([^\s%]+)\s+("[^"]*"|'[^']*')`)
-	reference   = regexp.MustCompile(`&[^&;\s]+;`)
-	predefined  = map[string]bool{"lt": true, "gt": true, "amp": true, "apos": true, "quot": true}
+	declaration      = regexp.MustCompile(`<!ENTITY\s+([^\s%]+)\s+("[^"]*"|'[^']*')`)
+	attributeDefault = regexp.MustCompile(`<!ATTLIST[^>]*["']`)
+	reference        = regexp.MustCompile(`&[^&;\s]+;`)
+	predefined       = map[string]bool{"lt": true, "gt": true, "amp": true, "apos": true, "quot": true}
 )
 
 // entities returns the internal entities of a DOCTYPE, expanded, and the length of the longest.
 // It leaves out those that are external or hold markup, so that to use one is an error.
 func entities(doctype []byte) (map[string]string, int64, error) {
-	if strings.Contains(string(doctype), "<!ATTLIST") {
-		return nil, 0, format.Unsupported("its DOCTYPE declares attributes, which is not supported")
+	if attributeDefault.Match(doctype) {
+		return nil, 0, format.Unsupported("its DOCTYPE declares attributes with defaults, which is not supported")
 	}
 	found := declaration.FindAllStringSubmatch(string(doctype), maxEntities+1)
 	if len(found) > maxEntities {

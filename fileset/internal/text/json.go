@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"math"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -45,6 +46,9 @@ func (j *JSON) take(allowed string) (byte, error) {
 	c, err := j.Peek()
 	if err != nil {
 		return 0, err
+	}
+	if c == '/' {
+		return 0, format.Unsupported("its JSON has a comment, which is not supported")
 	}
 	if strings.IndexByte(allowed, c) < 0 {
 		return 0, format.Bad("its JSON has %q in place of one of %s", c, allowed)
@@ -173,11 +177,24 @@ func (j *JSON) Int() (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	n, err := strconv.ParseInt(word, 10, 64)
-	if err != nil {
+	n, isWhole := ParseWhole(word)
+	if !isWhole {
 		return 0, format.Unsupported("it has %.40q in place of a whole number", word)
 	}
 	return n, nil
+}
+
+// ParseWhole reads a whole number, which may be written as a float.
+func ParseWhole(word string) (n int64, isWhole bool) {
+	const exactUpTo = 1 << 53
+	if n, err := strconv.ParseInt(word, 10, 64); err == nil {
+		return n, true
+	}
+	x, err := strconv.ParseFloat(word, 64)
+	if err != nil || x != math.Trunc(x) || math.Abs(x) > exactUpTo {
+		return 0, false
+	}
+	return int64(x), true
 }
 
 // Long returns the bytes of a string of any length, which must have no escapes.

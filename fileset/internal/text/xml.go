@@ -6,8 +6,10 @@ import (
 	"encoding/xml"
 	"errors"
 	"io"
+	"regexp"
 	"strings"
 
+	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/ianaindex"
 
 	"haul/fileset/internal/format"
@@ -30,10 +32,25 @@ type XML struct {
 
 // NewXML starts before a file's top element.
 func NewXML(file format.File) *XML {
-	x := &XML{meter: meter{source: open(file)}}
+	x := &XML{meter: meter{source: asVersion1(open(file))}}
 	x.decoder = xml.NewDecoder(&x.meter)
 	x.decoder.CharsetReader = x.recode
 	return x
+}
+
+var laterVersion = regexp.MustCompile(`^(\s*<\?xml\s+version\s*=\s*["'])1\.[0-9]+`)
+
+// asVersion1 has a declaration say 1.0, the only version that the decoder takes. A reader of 1.0 is to read any 1.x so.
+func asVersion1(source *bufio.Reader) *bufio.Reader {
+	const declarationStart = 64
+	start, _ := source.Peek(min(declarationStart, source.Size())) // the decoder meets any error again
+	match := laterVersion.FindSubmatch(start)
+	if match == nil || bytes.HasSuffix(match[0], []byte("1.0")) {
+		return source
+	}
+	replacement := string(match[1]) + "1.0"
+	_, _ = source.Discard(len(match[0])) // these bytes are buffered
+	return bufio.NewReader(io.MultiReader(strings.NewReader(replacement), source))
 }
 
 // recode obeys the encoding in the XML declaration.
@@ -44,6 +61,9 @@ func (x *XML) recode(charset string, _ io.Reader) (io.Reader, error) {
 	}
 	encoding, err := ianaindex.IANA.Encoding(charset)
 	if err != nil || encoding == nil {
+		encoding, err = htmlindex.Get(charset) // which knows the names in common use, such as cp1252
+	}
+	if err != nil {
 		return nil, errors.New("it is not supported")
 	}
 	x.meter.source, x.recoded = bufio.NewReader(encoding.NewDecoder().Reader(x.meter.source)), true
@@ -132,13 +152,19 @@ func (x *XML) next(limit int64) (xml.Token, error) {
 	case x.meter.err != nil:
 		return nil, truncated(x.meter.err)
 	}
+	// An entity may be declared in another file or hold markup, and a text may be in an encoding that it does not declare.
+	syntax, isSyntax := errors.AsType[*xml.SyntaxError](err)
+	if !isSyntax || strings.HasPrefix(syntax.Msg, "invalid character entity") && strings.HasSuffix(syntax.Msg, ";") || syntax.Msg == "invalid UTF-8" {
+		return nil, format.Unsupported("its XML has an entity, encoding or version that is not supported: %.200s", err.Error())
+	}
 	return nil, format.Bad("its XML cannot be read: %.200s", err.Error())
 }
 
-// Attribute returns the value of an element's attribute, or "".
+// Attribute returns the value of an element's attribute, or "". It ignores the case of the
+// name, since to pass over a file that some reader would open is the worse mistake.
 func Attribute(element xml.StartElement, name string) string {
 	for _, attribute := range element.Attr {
-		if attribute.Name.Local == name {
+		if strings.EqualFold(attribute.Name.Local, name) {
 			return attribute.Value
 		}
 	}

@@ -23,10 +23,11 @@ func Read(root *format.Root) (format.Info, error) {
 			}
 			return format.CheckCount(names, "files")
 		}
-		count, found := strings.CutPrefix(line, "!NBLOCKS")
+		count, found := strings.CutPrefix(strings.ToUpper(line), "!NBLOCKS")
 		if !found {
 			return nil
 		}
+		count, _, _ = strings.Cut(count, "#")
 		n, err := strconv.ParseInt(strings.TrimSpace(count), 10, 64)
 		if err != nil || n < 1 || blocks != 0 && n != blocks {
 			return format.Unsupported("its line %.60q gives no number of blocks, or a second one", line)

@@ -16,7 +16,7 @@ import (
 const maxSources = 64 << 20
 
 func isItem(start xml.StartElement) bool {
-	return start.Name.Local == "DataItem" || start.Name.Local == "DataStructure"
+	return strings.EqualFold(start.Name.Local, "DataItem") || strings.EqualFold(start.Name.Local, "DataStructure")
 }
 
 // item reads a DataItem. A nested one is an operand of another, such as a hyperslab.

@@ -43,7 +43,7 @@ func Read(root *format.Root) (format.Info, error) {
 	if errors.Is(err, format.ErrBad) {
 		return info, blame(root, err)
 	}
-	if top.Name.Local != "Xdmf" {
+	if !strings.EqualFold(top.Name.Local, "Xdmf") {
 		return info, text.Disown(err)
 	}
 	doc.reader = &reader{dir: root.Dir, emit: text.Emitter(root, &info), unfinished: map[string]bool{root.Name: true}}
