@@ -97,6 +97,10 @@ func (b *budget) addNumbers(leaf *node, values ...int64) error {
 	if err := b.spend(numberCost * int64(len(values))); err != nil {
 		return err
 	}
+	if leaf.numbers == nil { // which saves a copy of a long array
+		leaf.numbers = values
+		return nil
+	}
 	leaf.numbers = append(leaf.numbers, values...)
 	return nil
 }
