@@ -287,5 +287,5 @@ func readersOf(name string, head []byte, named bool) []reader {
 	case bytes.HasPrefix(text, []byte("{")):
 		return append([]reader{conduit.Read, mfem.Read, vtk.Read}, binary...)
 	}
-	return []reader{conduit.Read, conduit.ReadBinary}
+	return append([]reader{conduit.Read}, binary...)
 }

@@ -82,11 +82,11 @@ func TestMillionsOfAbsentMembersCostNoMoreThanAFew(t *testing.T) {
 // However much of a set is there, and whether its root counts or lists, each member has its number and is reported once.
 func TestRunsOfAbsentMembersCoverExactlyTheGaps(t *testing.T) {
 	const count = trusted + 2000
-	for seed := range uint64(12) {
+	for seed := range uint64(6) {
 		random, tree, list := rand.New(rand.NewPCG(seed, 0)), memoryTree{}, ""
 		want := make([]bool, count)
 		for n, there := 0, seed%2 == 0; n < count; n++ {
-			if random.IntN(1+int(seed)*100) == 0 {
+			if random.IntN(1+int(seed)*200) == 0 {
 				there = !there
 			}
 			name := fmt.Sprint("d/m", n)

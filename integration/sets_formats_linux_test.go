@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -81,7 +82,10 @@ func TestASetThatCannotBeFollowedIsNeverCalledComplete(t *testing.T) {
 	}
 	wantContents(t, tempDir(t), dest)
 	for _, root := range roots {
-		l.run("cp", "--set", "--allow-incomplete", l.from+root, l.to).want(0, "may be incomplete")
+		notices := l.run("cp", "--set", "--allow-incomplete", l.from+root, l.to).want(0).ofType("notice")
+		if !slices.ContainsFunc(notices, func(notice line) bool { return strings.Contains(notice.Message, "may be incomplete") }) {
+			t.Errorf("%s is taken with the notices %+v", root, notices)
+		}
 		l.run("cp", "--set", "--allow-incomplete", "--remove-source-files", l.from+root, l.to)
 	}
 	wantSnapshot(t, snapshot(t, source, false), before)
@@ -112,7 +116,7 @@ func TestAPlainJobTakesAllOfASetThatCannotBeFollowed(t *testing.T) {
 	left := run(t, direct, "sync", "--remove-source-files", "--settle", "1ms", source, drained).want(0)
 	wantContents(t, original, drained)
 	if files := run(t, direct, "sync", source, tempDir(t)).want(0).Files; files > 0 {
-		t.Errorf("%d files stay at the source: %s", files, left.stderr)
+		t.Errorf("%d files stay at the source: %+v", files, left.ofType("notice"))
 	}
 }
 
