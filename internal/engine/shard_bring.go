@@ -208,6 +208,13 @@ func (s *shard) holdsBack(f *inFile) bool {
 
 // publish is the receiver's publishBatch in a first pass.
 func (s *shard) publish(batch []*inFile) (fatal error) {
+	// A member that another job has brought meanwhile counts as replaced, and so is held.
+	if err := s.sets.noteTaken(batch); err != nil {
+		for _, f := range batch {
+			f.leave()
+		}
+		return err
+	}
 	var free, held []*inFile
 	for _, f := range batch {
 		switch {
