@@ -28,7 +28,7 @@ func foreignTree(t *testing.T, top string, large int) int64 {
 
 func TestFTPClientMirrorsATree(t *testing.T) {
 	t.Parallel()
-	eachForeignRoute(t, "globus vsftpd-tls haul-tls", func(t *testing.T, f *foreign, r route) {
+	eachForeignRoute(t, "globus vsftpd-tls haul-tls pure-ftpd-tls proftpd-tls", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		files := foreignTree(t, source, 4<<20+1)
 		must(t, os.Chmod(filepath.Join(source, "plain"), 0o640))
@@ -133,7 +133,7 @@ func TestFTPClientSeesARewriteWithinASecond(t *testing.T) {
 
 func TestFTPClientCopiesAndLists(t *testing.T) {
 	t.Parallel()
-	eachForeignRoute(t, "globus vsftpd", func(t *testing.T, f *foreign, r route) {
+	eachForeignRoute(t, "globus vsftpd pure-ftpd proftpd", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		for _, name := range []string{"one", "two.tmp", "dir/three", "dir/sub/four", "other/five"} {
 			write(t, filepath.Join(source, name), []byte(name))
@@ -184,7 +184,7 @@ func TestFTPClientCopiesAndLists(t *testing.T) {
 
 func TestFTPClientFailsWhatFTPCannotCarryAlone(t *testing.T) {
 	t.Parallel()
-	eachForeignRoute(t, "globus vsftpd haul", func(t *testing.T, f *foreign, r route) {
+	eachForeignRoute(t, "globus vsftpd haul pure-ftpd proftpd", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		write(t, filepath.Join(dest, "victim"), []byte("precious"))
 		write(t, filepath.Join(source, "good"), []byte("good"))
@@ -217,7 +217,7 @@ func TestFTPClientFailsWhatFTPCannotCarryAlone(t *testing.T) {
 
 func TestFTPClientAndSymlinks(t *testing.T) {
 	t.Parallel()
-	eachForeignRoute(t, "globus vsftpd", func(t *testing.T, f *foreign, r route) {
+	eachForeignRoute(t, "globus vsftpd pure-ftpd proftpd", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		write(t, filepath.Join(source, "dir/file"), []byte("data"))
 		for link, target := range map[string]string{"to -> file": "dir/file", "to dir": "dir", "dir/loop": ".."} {
@@ -246,7 +246,7 @@ func TestFTPClientAndSymlinks(t *testing.T) {
 
 func TestFTPClientDeletesNothingForADirectoryThatItCannotRead(t *testing.T) {
 	t.Parallel()
-	eachForeign(t, "globus vsftpd haul", func(t *testing.T, f *foreign) {
+	eachForeign(t, "globus vsftpd haul pure-ftpd proftpd", func(t *testing.T, f *foreign) {
 		for _, name := range []string{"closed/a", "unlistable/b", "shut/c", "secret", "open"} {
 			write(t, filepath.Join(f.far, name), []byte(name))
 		}

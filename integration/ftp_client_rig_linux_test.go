@@ -105,10 +105,16 @@ func foreignVsftpdTLS(t *testing.T) *foreign {
 	return f
 }
 
-// useTLS returns vsftpd's settings for a new certificate, which the client then trusts.
-func (f *foreign) useTLS() []string {
+// trustNewCertificate makes the client use TLS, and returns the certificate for the server.
+func (f *foreign) trustNewCertificate() *lab.Certificate {
 	own := lab.NewCertificate(f.t, tempDir(f.t), "server", nil)
 	f.scheme, f.flags = "ftps", append(f.flags, "--ca-file", own.CertFile)
+	return own
+}
+
+// useTLS returns vsftpd's settings for a new certificate, which the client then trusts.
+func (f *foreign) useTLS() []string {
+	own := f.trustNewCertificate()
 	return []string{"ssl_enable=YES", "allow_anon_ssl=YES", "force_anon_logins_ssl=YES", "force_anon_data_ssl=YES",
 		"require_ssl_reuse=YES", "strict_ssl_read_eof=YES", "rsa_cert_file=" + own.CertFile, "rsa_private_key_file=" + own.KeyFile}
 }
@@ -121,27 +127,20 @@ func vsftpdSessions(t *testing.T, home string, settings ...string) func(net.Conn
 		"listen=NO", "run_as_launching_user=YES", "seccomp_sandbox=NO", "anonymous_enable=YES", "anon_root=" + home, "anon_umask=022",
 		"write_enable=YES", "anon_upload_enable=YES", "anon_mkdir_write_enable=YES", "anon_other_write_enable=YES", "anon_world_readable_only=NO",
 	}, settings...), "\n")+"\n"))
-	attributes := syscall.SysProcAttr{Setpgid: true}
+	var account *syscall.Credential
 	if os.Geteuid() == 0 {
 		must(t, os.Chown(file, lab.Nobody, lab.Nobody))
-		attributes.Credential = &syscall.Credential{Uid: lab.Nobody, Gid: lab.Nobody}
+		account = &syscall.Credential{Uid: lab.Nobody, Gid: lab.Nobody}
 	}
-	return func(conn net.Conn) {
-		socket, err := conn.(*net.TCPConn).File()
-		if err != nil {
-			return
-		}
-		defer socket.Close()
-		cmd := exec.CommandContext(t.Context(), program, file)
-		cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = socket, socket, socket, &attributes
-		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-		socket.Fd() // it expects a socket that blocks
-		_ = cmd.Run()
-	}
+	return inetd(t, account, program, file)
 }
 
 var foreignServers = map[string]func(*testing.T) *foreign{
 	"globus": foreignGlobus, "vsftpd": foreignVsftpd, "vsftpd-tls": foreignVsftpdTLS, "haul": foreignHaul, "haul-tls": foreignHaulTLS,
+	"pure-ftpd":     func(t *testing.T) *foreign { return startPureFTPd(newForeign(t), false) },
+	"pure-ftpd-tls": func(t *testing.T) *foreign { return startPureFTPd(newForeign(t), true) },
+	"proftpd":       func(t *testing.T) *foreign { return startProFTPD(newForeign(t), false) },
+	"proftpd-tls":   func(t *testing.T) *foreign { return startProFTPD(newForeign(t), true) },
 }
 
 // eachForeign runs a test against each of the named servers, in parallel.

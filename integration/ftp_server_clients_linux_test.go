@@ -47,13 +47,13 @@ func writeFTPSample(t *testing.T, dir string) {
 }
 
 // eachFTP runs a test over FTP and FTPS, in parallel.
-func eachFTP(t *testing.T, program string, test func(t *testing.T, s *ftpSite)) {
+func eachFTP(t *testing.T, program string, test func(t *testing.T, s *ftpSite), flags ...string) {
 	lab.NeedProgram(t, program)
 	t.Parallel()
 	for name, secure := range map[string]bool{"ftp": false, "ftps": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, serveFTP(t, tempDir(t), secure))
+			test(t, serveFTP(t, tempDir(t), secure, flags...))
 		})
 	}
 }
@@ -261,6 +261,17 @@ func TestFTPServerWithFtplib(t *testing.T) {
 	})
 }
 
+func TestFTPServerWithAnFtplibThatDoesNotResume(t *testing.T) {
+	lab.NeedProgram(t, "python3")
+	t.Parallel()
+	strict := serveFTP(t, tempDir(t), true)
+	strict.wantText(strict.ftplib("upload_unresumed"), "425 ", "--allow-unresumed-ftps")
+	wantContents(t, tempDir(t), strict.dir)
+	lenient := serveFTP(t, tempDir(t), true, "--allow-unresumed-ftps")
+	lenient.wantText(lenient.ftplib("upload_unresumed"), "226 ")
+	lenient.wantFile(lenient.there("big"), ftpSample)
+}
+
 func TestFTPServerWithRclone(t *testing.T) {
 	eachFTP(t, "rclone", func(t *testing.T, s *ftpSite) {
 		host, port, _ := net.SplitHostPort(s.address)
@@ -279,5 +290,5 @@ func TestFTPServerWithRclone(t *testing.T) {
 		if got := rclone("cat", "--offset=1000", "--count=50", ":ftp:tree/big"); got != string(ftpSample[1000:1050]) {
 			t.Fatalf("the range is %q", got)
 		}
-	})
+	}, "--allow-unresumed-ftps") // Its logins share one session cache, and so resume each other's sessions.
 }

@@ -4,8 +4,20 @@ import ftplib
 import os
 import sys
 
+
+class ResumingFTP(ftplib.FTP_TLS):
+    """FTP_TLS itself does not resume the TLS session on data connections."""
+
+    def ntransfercmd(self, cmd, rest=None):
+        data, size = ftplib.FTP.ntransfercmd(self, cmd, rest)
+        return self.context.wrap_socket(data, server_hostname=self.host, session=self.sock.session), size
+
+
 host, port, password, secure, step = sys.argv[1:]
-ftp = ftplib.FTP_TLS() if secure == "true" else ftplib.FTP()
+if secure != "true":
+    ftp = ftplib.FTP()
+else:
+    ftp = ftplib.FTP_TLS() if step == "upload_unresumed" else ResumingFTP()
 ftp.connect(host, int(port))
 ftp.login("haul", password)
 if secure == "true":
@@ -56,6 +68,14 @@ def abort():
         print(ftp.getresp())
 
 
-steps = [mirror, listing, resume_download, resume_upload, abort]
+def upload_unresumed():
+    with open("tree/big", "rb") as file:
+        try:
+            print(ftp.storbinary("STOR big", file))
+        except ftplib.Error as refusal:
+            print(refusal)
+
+
+steps = [mirror, listing, resume_download, resume_upload, abort, upload_unresumed]
 {s.__name__: s for s in steps}[step]()
 ftp.quit()

@@ -106,11 +106,21 @@ func (s *session) greet() error {
 func (s *session) startTLS() error {
 	// A cache of its own has this session's ticket, which is what vsftpd demands of a data connection.
 	s.dataTLS = s.TLS.Clone()
-	s.dataTLS.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+	s.dataTLS.ClientSessionCache = keptTicket{tls.NewLRUClientSessionCache(1)}
 	secured := tls.Client(s.socket, s.dataTLS)
 	s.control, s.replies = secured, bufio.NewReaderSize(secured, maxLine)
 	s.allow(connectLimit)
 	return secured.Handshake()
+}
+
+// keptTicket holds on to a ticket when a handshake fails, as one does that a refused transfer cuts short.
+// Without the ticket, every later data connection of the session would be turned away.
+type keptTicket struct{ tls.ClientSessionCache }
+
+func (k keptTicket) Put(key string, ticket *tls.ClientSessionState) {
+	if ticket != nil {
+		k.ClientSessionCache.Put(key, ticket)
+	}
 }
 
 func (s *session) identify() error {
@@ -145,7 +155,8 @@ func (s *session) protect() error {
 }
 
 func (s *session) explore() error {
-	replies, err := s.exchange("FEAT", "PWD", "EPSV", "CWD . ", "NOOPé")
+	// The odd bytes stand in arguments, since Pure-FTPd does not answer a verb that holds one.
+	replies, err := s.exchange("FEAT", "PWD", "EPSV", "CWD . ", "CWD .é")
 	if err != nil {
 		return err
 	}
