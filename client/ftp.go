@@ -136,6 +136,7 @@ func (t *transfer) runFTP(ctx context.Context) (summary Summary, err error) {
 		if source, err = server.OpenSource(t.spec, t.selection); err != nil {
 			return summary, err
 		}
+		defer source.Close()
 		dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
 		defer dest.Close()
 		summary, err = t.runBothEnds(ctx, source, dest, engine.NewBridge(source.Carrier(dest)))
@@ -160,5 +161,6 @@ func (t *transfer) listFTP(ctx context.Context, visit func(*Entry) error) error 
 	if err != nil {
 		return err
 	}
+	defer source.Close()
 	return source.Scan(func(item *store.Item) error { return visit(&item.Entry) })
 }

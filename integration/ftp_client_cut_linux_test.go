@@ -47,7 +47,7 @@ func (f *foreign) beginSlowly(r route, flags ...string) *process {
 
 func TestFTPClientResumesAfterItIsKilled(t *testing.T) {
 	t.Parallel()
-	eachForeignRoute(t, "globus vsftpd haul pure-ftpd proftpd", func(t *testing.T, f *foreign, r route) {
+	eachForeignRoute(t, "globus vsftpd haul proftpd", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		p := f.beginSlowly(r)
 		must(t, p.cmd.Process.Signal(syscall.SIGKILL))

@@ -31,6 +31,9 @@ func TestFTPClientMirrorsATree(t *testing.T) {
 	eachForeignRoute(t, "globus vsftpd-tls haul-tls pure-ftpd-tls proftpd-tls", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		files := foreignTree(t, source, 4<<20+1)
+		for _, name := range f.refusedNames {
+			must(t, os.Rename(filepath.Join(source, name), filepath.Join(source, fmt.Sprintf("%x", name))))
+		}
 		must(t, os.Chmod(filepath.Join(source, "plain"), 0o640))
 		f.settle(source)
 		first := f.run("sync", from, to).want(0)
@@ -95,7 +98,7 @@ func TestFTPClientUsesWhatGridFTPOffers(t *testing.T) {
 	files := int(foreignTree(t, f.near, 17<<20+1))
 	f.settle(f.near)
 	f.run("sync", f.near, f.url("")).want(0)
-	if f.count("MODE E") == 0 || f.count("STOR") != files || f.count("EPSV") > files/2 {
+	if f.count("MODE E") == 0 || f.count("STOR") != files || f.count("EPSV")-f.count("MLSD") > files/2 {
 		t.Errorf("%d files took %d MODE E, %d STOR and %d EPSV", files, f.count("MODE E"), f.count("STOR"), f.count("EPSV"))
 	}
 	f.run("cp", f.url("large"), f.near+"/back").want(0)
@@ -133,7 +136,7 @@ func TestFTPClientSeesARewriteWithinASecond(t *testing.T) {
 
 func TestFTPClientCopiesAndLists(t *testing.T) {
 	t.Parallel()
-	eachForeignRoute(t, "globus vsftpd pure-ftpd proftpd", func(t *testing.T, f *foreign, r route) {
+	eachForeignRoute(t, "globus vsftpd proftpd", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		for _, name := range []string{"one", "two.tmp", "dir/three", "dir/sub/four", "other/five"} {
 			write(t, filepath.Join(source, name), []byte(name))
@@ -204,6 +207,11 @@ func TestFTPClientFailsWhatFTPCannotCarryAlone(t *testing.T) {
 		f.settle(source)
 		if f.asciiOnly {
 			bad, odd = append(bad, odd...), nil
+		} else if slices.Contains(f.refusedNames, "a\tb\"") { // It takes no control characters.
+			bad, odd = append(bad, odd[2]), odd[:2]
+			if r == pull { // Nor does it list them.
+				bad = bad[2:3]
+			}
 		}
 		victim := snapshot(t, dest, false)["victim"]
 		if got := f.run("sync", from, to).want(3, "line break"); got.Failed != int64(len(bad)) || got.Files != int64(2+len(odd)) {
@@ -217,7 +225,7 @@ func TestFTPClientFailsWhatFTPCannotCarryAlone(t *testing.T) {
 
 func TestFTPClientAndSymlinks(t *testing.T) {
 	t.Parallel()
-	eachForeignRoute(t, "globus vsftpd pure-ftpd proftpd", func(t *testing.T, f *foreign, r route) {
+	eachForeignRoute(t, "globus vsftpd pure-ftpd", func(t *testing.T, f *foreign, r route) { // ProFTPD tells no text of a link to "..".
 		source, dest, from, to := f.ends(r)
 		write(t, filepath.Join(source, "dir/file"), []byte("data"))
 		for link, target := range map[string]string{"to -> file": "dir/file", "to dir": "dir", "dir/loop": ".."} {

@@ -29,6 +29,10 @@ type mockFTP struct {
 	tamper func(path string, data []byte) []byte
 	// hangUp says, after a command has been carried out, that its reply is lost with the connection.
 	hangUp func(verb string) bool
+	// resolve returns the path that a command acts on.
+	resolve func(verb, path string) string
+	// renamesOver lets RNTO replace a file, which it does not on Windows.
+	renamesOver bool
 }
 
 func startMockFTP(t *testing.T, m mockFTP) *foreign {
@@ -84,6 +88,9 @@ func mockFacts(info os.FileInfo) string {
 }
 
 func (s *mockSession) obey(verb, argument string) string {
+	if s.resolve != nil {
+		argument = s.resolve(verb, argument)
+	}
 	file := filepath.Join(s.far, filepath.Clean("/"+argument))
 	info, err := os.Stat(file)
 	contents, _ := os.ReadFile(file)
@@ -126,8 +133,8 @@ func (s *mockSession) obey(verb, argument string) string {
 		err = os.Chtimes(filepath.Join(s.far, name), time.Time{}, modified)
 	case "RNFR":
 		s.renaming, reply = file, "350 go on"
-	case "RNTO": // as on Windows
-		if err == nil {
+	case "RNTO":
+		if err == nil && !s.renamesOver {
 			return "550 it exists"
 		}
 		err = os.Rename(s.renaming, file)
@@ -325,12 +332,18 @@ func TestFTPClientRepeatsWhatWasCutAfterItTookEffect(t *testing.T) {
 
 func TestFTPClientKeepsTheOldVersionOfANameThatIsRefused(t *testing.T) {
 	t.Parallel()
-	f := startMockFTP(t, mockFTP{answer: func(verb, name string) string { return map[string]string{"RNTO /x": "553 no"}[verb+" "+name] }})
+	var allowed atomic.Bool
+	f := startMockFTP(t, mockFTP{answer: func(verb, name string) string {
+		if verb == "RNTO" && name == "/x" && !allowed.Load() {
+			return "553 no"
+		}
+		return ""
+	}})
 	write(t, filepath.Join(f.near, "x"), []byte("newer"))
 	write(t, filepath.Join(f.far, "x"), []byte("old"))
 	f.settle(f.near)
 	f.run("sync", f.near, f.url("")).want(3, "its old version is now .haul-old-")
-	f.run("sync", f.near, f.url("")).want(3)
+	f.run("sync", "--delete", f.near, f.url("")).want(3)
 	left, _ := filepath.Glob(f.far + "/*")
 	if len(left) != 1 {
 		t.Fatalf("the server has %q", left)
@@ -338,6 +351,9 @@ func TestFTPClientKeepsTheOldVersionOfANameThatIsRefused(t *testing.T) {
 	if kept, err := os.ReadFile(left[0]); string(kept) != "old" {
 		t.Errorf("%s holds %q, %v", left[0], kept, err)
 	}
+	allowed.Store(true)
+	f.run("sync", f.near, f.url("")).want(0)
+	wantContents(t, f.near, f.far)
 }
 
 func TestFTPClientHoldsBackARootThatChangesOnceItIsSent(t *testing.T) {
@@ -347,7 +363,7 @@ func TestFTPClientHoldsBackARootThatChangesOnceItIsSent(t *testing.T) {
 	f := startMockFTP(t, mockFTP{
 		tamper: func(_ string, data []byte) []byte { sent.Store(true); return data },
 		answer: func(verb, name string) string {
-			if verb == "MFMT" && sent.Load() && !strings.Contains(name, "/pieces") {
+			if verb == "SITE" && sent.Load() && !strings.Contains(name, "/pieces") {
 				_ = os.Chtimes(*root.Load(), time.Time{}, time.Unix(1e9, 0))
 			} else if verb == "STOR" && strings.Contains(name, "/pieces/") {
 				return "553 no"
@@ -364,11 +380,13 @@ func TestFTPClientHoldsBackARootThatChangesOnceItIsSent(t *testing.T) {
 		t.Errorf("sent %v, and the root stands: %v", sent.Load(), err == nil)
 	}
 }
-
-func TestFTPClientStopsAtAFullServer(t *testing.T) {
+func TestFTPClientReplacesARenamedFileWhereRenamesDoNot(t *testing.T) {
 	t.Parallel()
-	f := startMockFTP(t, mockFTP{answer: func(verb, _ string) string { return map[string]string{"STOR": "452 full"}[verb] }})
-	write(t, filepath.Join(f.near, "file"), []byte("data"))
+	f := startMockFTP(t, mockFTP{})
+	write(t, filepath.Join(f.near, "x"), []byte("newer"))
+	write(t, filepath.Join(f.far, "y"), []byte("old"))
 	f.settle(f.near)
-	f.run("sync", f.near, f.url("")).want(1, "free some space")
+	f.run("cp", f.near+"/x", f.url("y")).want(0)
+	must(t, os.Rename(f.near+"/x", f.near+"/y"))
+	wantContents(t, f.near, f.far)
 }

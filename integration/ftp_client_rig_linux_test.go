@@ -32,6 +32,8 @@ type foreign struct {
 	flags       []string
 	hasChecksum bool
 	asciiOnly   bool
+	// refusedNames are those of foreignTree that the server cannot store.
+	refusedNames []string
 	*ftpRelay
 }
 

@@ -40,6 +40,7 @@ func startPureFTPd(f *foreign, secure bool, flags ...string) *foreign {
 	write(t, own+"/users", fmt.Appendf(nil, "ann:%s:%d:%[2]d::%s/./::::::::::::\n", foreignPasswordHash, lab.Nobody, f.far))
 	must(t, exec.Command(filepath.Join(root, "usr/bin/pure-pw"), "mkdb", own+"/users.pdb", "-f", own+"/users").Run())
 	flags = append(flags, "--login=puredb:"+own+"/users.pdb", "--noanonymous", "--dontresolve", "--syslogfacility=none")
+	f.refusedNames = []string{"trailing ", "a\tb\""}
 	if secure {
 		certificate := f.trustNewCertificate()
 		flags = append(flags, "--tls=3", "--certfile="+certificate.CertFile+","+certificate.KeyFile)
@@ -58,9 +59,11 @@ func startProFTPD(f *foreign, secure bool, settings ...string) *foreign {
 	settings = append([]string{
 		"ServerType inetd", "DefaultServer on", "DefaultAddress 127.0.0.1", "UseReverseDNS off", "UseIPv6 off", "User nobody", "Group nogroup",
 		"AuthUserFile " + own + "/users", "AuthOrder mod_auth_file.c", "RequireValidShell off", "DefaultRoot ~", "AllowOverwrite on",
+		"AllowStoreRestart on",
 		"ScoreboardFile off", "DelayEngine off", "ControlsEngine off", "WtmpLog off", "TransferLog none", "SystemLog " + own + "/log",
 		"ModulePath " + filepath.Join(root, "usr/lib/proftpd"),
 	}, settings...)
+	f.refusedNames = []string{"d [1]*"}
 	if secure {
 		certificate := f.trustNewCertificate()
 		settings = append(settings, "LoadModule mod_tls.c", "TLSEngine on", "TLSRequired on", "TLSProtocol TLSv1.2 TLSv1.3",

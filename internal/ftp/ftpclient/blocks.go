@@ -9,7 +9,6 @@ import (
 
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/ranges"
-	"haul/internal/store"
 )
 
 const (
@@ -24,8 +23,6 @@ func (u *upload) sendBlocks(ctx context.Context, s *session, kept ranges.Set) (e
 	if !s.inBlocks {
 		if r, err := s.command("MODE E"); r.code >= 500 {
 			s.server.noBlocks.Store(true)
-			// What it holds may have gaps, and the name says so.
-			u.begun, u.name = false, store.NewForeignName(u.dest.stagedAs(u.entry))
 			return &cut{cause: r.Error(), harmless: true}
 		} else if err != nil {
 			return err

@@ -19,6 +19,8 @@ type catalog struct {
 	current, latest spill.Table
 	// complete has the directories whose every name is here.
 	complete spill.Table
+	// lookalikes has every name that has been here, or has been foreseen.
+	lookalikes lookalikes
 	// err is the first failure of the tables, after which nothing that they say counts.
 	err error
 }
@@ -28,6 +30,7 @@ func (c *catalog) close() {
 	c.current.Close()
 	c.latest.Close()
 	c.complete.Close()
+	c.lookalikes.close()
 }
 
 func (c *catalog) note(err error) { c.err = cmp.Or(c.err, err) }
@@ -39,7 +42,22 @@ func (c *catalog) put(dir string, n *node) {
 	c.note(err)
 	offset, err := c.records.Append(append(binary.BigEndian.AppendUint64(nil, before[0]), n.marshal()...))
 	place := spill.Value{uint64(offset) + 1}
-	c.note(cmp.Or(err, c.latest.Put(dir, place), c.current.Put(job.Join(dir, n.name()), place)))
+	c.note(cmp.Or(err, c.latest.Put(dir, place), c.current.Put(job.Join(dir, n.name()), place), c.lookalikes.add(dir, n.name())))
+}
+
+// foresee notes a name that is yet to be given.
+func (c *catalog) foresee(dir, name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.note(c.lookalikes.add(dir, name))
+}
+
+func (c *catalog) resemblance(dir, name string) (resemblance, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	like, err := c.lookalikes.of(dir, name)
+	c.note(err)
+	return like, c.err
 }
 
 func (c *catalog) remove(dir, name string) {

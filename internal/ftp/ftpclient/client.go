@@ -65,6 +65,7 @@ type Client struct {
 	carrying            atomic.Int32
 	hadData, unverified atomic.Bool
 	noticed             sync.Map
+	shadows             shadows
 
 	mu   sync.Mutex
 	idle []*session
@@ -109,6 +110,7 @@ func tokens(n int) chan struct{} {
 // Close ends the sessions. None may be in use.
 func (c *Client) Close() {
 	c.end()
+	c.shadows.listed.close()
 	for _, s := range c.idle {
 		_ = s.send("QUIT") // it is only polite
 		s.close()

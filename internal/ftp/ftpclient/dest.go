@@ -38,22 +38,33 @@ type Dest struct {
 	troubles, flaws sync.Map
 	leftovers       leftovers
 	stamps          stamps
+	trials          trials
+	room            room
+	changed         changedDirs
+	heartbeat       *heartbeat
+	// silent maps the heartbeat of another host's job to a function that reports whether it has stopped.
+	silent sync.Map
 
 	// hints are directories that the source has, which scouts list before the planner needs them.
-	hints   chan string
+	hints chan string
+	// closing ends the scouts and the heartbeat, which are the helpers.
 	closing chan struct{}
-	scouts  sync.WaitGroup
+	helpers sync.WaitGroup
 }
 
 // NewDest returns the destination of a job from a source on this host. It is untouched until Begin.
 func (c *Client) NewDest(spec *job.Spec, source engine.Source) *Dest {
-	return &Dest{Client: c, spec: spec, source: source, hints: make(chan string, maxHints), closing: make(chan struct{})}
+	d := &Dest{Client: c, spec: spec, source: source, hints: make(chan string, maxHints), closing: make(chan struct{})}
+	d.heartbeat = newHeartbeat(d)
+	return d
 }
 
 // Close releases the destination, after its job has ended.
 func (d *Dest) Close() {
 	close(d.closing)
-	d.scouts.Wait()
+	d.helpers.Wait()
+	d.heartbeat.close()
+	d.changed.close()
 	d.catalog.close()
 }
 
@@ -115,12 +126,16 @@ func (d *Dest) Begin(origins []job.Origin, _ func(path, text string)) (err error
 	if d.topExists = entry.ok(); err == nil && !d.topExists {
 		err = d.makeTop(entry)
 	}
+	if err == nil && d.topExists {
+		err = d.checkOperand(d.top)
+	}
 	if err != nil {
 		return d.explain(d.top, "reach the destination", err)
 	}
 	for range d.Sessions {
-		d.scouts.Go(d.scout)
+		d.helpers.Go(d.scout)
 	}
+	d.helpers.Go(func() { d.heartbeat.run(d.closing) })
 	return nil
 }
 
@@ -163,7 +178,8 @@ func (d *Dest) makeTop(entry reply) error {
 
 // split returns the directory of a job's path, and the name that it has there.
 func (d *Dest) split(at string) (dir, name string) {
-	if dir, name = job.Split(at); d.renamed != "" && name != "." && !store.ForeignName(name).Valid() {
+	dir, name = job.Split(at)
+	if d.renamed != "" && name != "." && name != asideName(d.renamed) && !store.ForeignName(name).Valid() {
 		name = d.renamed
 	}
 	return dir, name
@@ -208,12 +224,18 @@ func (d *Dest) read(dir string) error {
 		d.flaws.Store(dir, flaw)
 	}
 	err = l.batches(func(batch []*node) error {
+		if err := d.markShadowed(d.locate(dir), l, batch); err != nil {
+			return err
+		}
 		if dir != "." || d.wholeTop {
 			if err := d.refine(d.locate(dir), batch); err != nil {
 				return err
 			}
 		}
 		for _, n := range batch {
+			if n.Followed && d.spec.Writes() { // Nothing is written or deleted through it.
+				n.Kind, n.Size = job.Symlink, 0
+			}
 			if d.catalog.put(dir, n); d.spec.Writes() && n.Kind != job.Symlink && store.ForeignName(n.Name).Valid() {
 				d.leftovers.note(dir, n)
 			}
@@ -239,10 +261,15 @@ func (d *Dest) find(at string) (*node, error) {
 		return nil, listErr
 	}
 	n, err := d.catalog.get(dir, name)
+	if flaw, _ := d.flaws.Load(dir); flaw == errTruncated && !strings.HasPrefix(name, ownPrefix) {
+		listErr = errTruncated
+	}
 	switch {
+	case n != nil && n.Shadowed:
+		return nil, errShadowed
 	case n != nil && (n.Rough || n.Size < 0):
 		err = cmp.Or(err, d.refine(d.locate(dir), []*node{n}))
-	case n == nil && err == nil && listErr != nil: // a drop box cannot be listed
+	case n == nil && err == nil && listErr != nil: // A drop box cannot be listed, nor all of a very large directory.
 		if n, err = d.look(d.locate(at)); n != nil {
 			d.catalog.put(dir, n)
 		} else if absent(err) {
@@ -273,13 +300,13 @@ func (d *Dest) Open(have *store.Item) (store.Reader, error) {
 // Sweep finds what dead jobs left in a directory.
 func (d *Dest) Sweep(dir string) { _, _ = d.load(dir) } // a drop box cannot be listed
 
-// Names calls each for the names in a directory, but those of staged files, until it fails.
+// Names calls each for the names in a directory, but those of staged files and of old versions set aside, until it fails.
 func (d *Dest) Names(dir string, each func(name string) error) (readErr, eachErr error) {
 	if _, err := d.load(dir); err != nil {
 		return err, nil
 	}
 	readErr, eachErr = d.catalog.each(dir, func(n *node) error {
-		if store.ForeignName(n.Name).Valid() {
+		if store.ForeignName(n.Name).Valid() || strings.HasPrefix(n.name(), asidePrefix) {
 			return nil
 		}
 		return each(n.name())
@@ -294,8 +321,8 @@ func (d *Dest) Names(dir string, each func(name string) error) (readErr, eachErr
 func (d *Dest) MakeDir(e *job.Entry, have *store.Item) (made bool, err error) {
 	file := d.locate(e.Path)
 	if have != nil && have.Kind == job.Dir {
-		return false, d.unlock(e.Path, have)
-	} else if err := d.checkWritable(e.Path); err != nil {
+		return false, d.reuseDir(e.Path, have)
+	} else if err := d.admit(e.Path, job.Dir); err != nil {
 		return false, err
 	}
 	if have != nil {
@@ -314,28 +341,40 @@ func (d *Dest) MakeDir(e *job.Entry, have *store.Item) (made bool, err error) {
 		d.catalog.markComplete(e.Path)
 	}
 	dir, name := d.split(e.Path)
-	d.catalog.put(dir, &node{Name: []byte(name), Kind: job.Dir, Mode: -1})
+	d.catalog.put(dir, &node{Name: []byte(name), Kind: job.Dir, Mode: -1, Origin: []byte(e.Path)})
+	d.changed.note(e.Path)
 	return made, nil
+}
+
+// reuseDir readies a directory that the server has already.
+func (d *Dest) reuseDir(at string, have *store.Item) error {
+	if at == "." {
+		return d.unlock(at, have)
+	}
+	if err := d.checkExisting(at, job.Dir); err != nil {
+		return err
+	}
+	dir, name := d.split(at)
+	n, err := d.catalog.get(dir, name)
+	if n == nil || err != nil {
+		return err
+	}
+	n.Origin = []byte(at)
+	d.catalog.put(dir, n)
+	return d.unlock(at, have)
 }
 
 var errStagingName = errors.New("haul keeps this name for its own unfinished files at the destination; rename it")
 
-func (d *Dest) checkWritable(at string) error {
-	if _, name := job.Split(at); store.ForeignName(name).Valid() {
-		return errStagingName
-	}
-	return d.checkName(d.locate(at))
-}
-
 // Remove removes a file, or a directory that is empty. What is gone already has been removed.
 func (d *Dest) Remove(at string, kind job.Kind) error {
 	file, command := d.locate(at), "DELE "
-	if err := d.checkName(file); err != nil {
+	if err := d.checkExisting(at, kind); err != nil {
 		return err
 	}
 	if kind == job.Dir {
 		command = "RMD "
-		d.dropLeftovers(at, func(l leftover) bool { return l.removable })
+		d.dropLeftovers(at, func(l leftover) bool { return l.old })
 	}
 	replies, err := d.ask(d.life, command+file)
 	if err == nil && !replies[0].ok() {

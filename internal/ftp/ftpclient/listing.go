@@ -41,7 +41,13 @@ type node struct {
 	Shut bool
 	// Twice marks a name that the listing has had before.
 	Twice bool
-	// Origin is the path at the job's source that a destination's file is known to equal.
+	// Followed marks a symlink that the server shows as what it leads to.
+	Followed bool
+	// Unstamped marks a staged file that has yet to be given Time.
+	Unstamped bool
+	// Shadowed marks a name that the server takes for another in its directory.
+	Shadowed bool
+	// Origin is the path at the job's source that a destination's file is known to equal, or its directory stands for.
 	Origin []byte
 }
 
@@ -60,7 +66,8 @@ func unmarshalNode(record []byte) (*node, error) {
 func timeOf(t time.Time) job.Time { return job.Time{Sec: t.Unix(), Nsec: int64(t.Nanosecond())} }
 
 func nodeOf(f ftpwire.Facts, rough bool) *node {
-	n := &node{Name: []byte(f.Name), Kind: job.Special, Mode: f.Mode, Target: []byte(f.Target), Unique: []byte(f.Unique), Rough: rough || f.Modify.IsZero()}
+	n := &node{Name: []byte(f.Name), Kind: job.Special, Mode: f.Mode, Target: []byte(f.Target), Unique: []byte(f.Unique), Followed: f.Followed}
+	n.Rough = rough || f.Modify.IsZero()
 	// A file of unknown age must never pass for one that has been copied.
 	if n.Time = timeOf(f.Modify); f.Modify.IsZero() {
 		n.Time = timeOf(time.Now())
@@ -70,7 +77,7 @@ func nodeOf(f ftpwire.Facts, rough bool) *node {
 		n.Kind, n.Resolved = job.Symlink, f.Type != ftpwire.TypeSymlink
 	case f.Type == ftpwire.TypeFile:
 		n.Kind, n.Size = job.File, f.Size
-	case f.Type == ftpwire.TypeDir || f.Type == ftpwire.TypeCurrent:
+	case f.Type == ftpwire.TypeDir || f.Type == ftpwire.TypeCurrent || f.Type == ftpwire.TypeParent: // as Pure-FTPd calls its top
 		n.Kind, n.Shut = job.Dir, f.Perm != "" && !strings.ContainsAny(f.Perm, "eE")
 	}
 	return n
@@ -90,7 +97,11 @@ func (n *node) item(at string) *store.Item {
 // listing is one directory's, read whole so that its session is free again. It must be closed.
 type listing struct {
 	nodes spill.Log
-	seen  spill.Table
+	// seen maps a name to its size.
+	seen       spill.Table
+	lookalikes lookalikes
+	// bareLinks says that it has symlinks without their texts.
+	bareLinks bool
 	// self is nil unless the listing has a line for the directory.
 	self *node
 	// flaw is the first line that cannot be trusted. It may have hidden a name.
@@ -102,7 +113,19 @@ type listing struct {
 func (l *listing) close() {
 	l.nodes.Close()
 	l.seen.Close()
-	l.self, l.flaw, l.dotless = nil, nil, false
+	l.lookalikes.close()
+	l.self, l.flaw, l.dotless, l.bareLinks = nil, nil, false, false
+}
+
+// sizeOf returns ftpwire.Unknown for a name that is listed, but not as a file with a size.
+func (l *listing) sizeOf(name string) (size int64, listed bool) {
+	value, listed, _ := l.seen.Get(name) // A name that cannot be found is never relied on.
+	return int64(value[0]), listed
+}
+
+func (l *listing) has(name string) bool {
+	_, listed := l.sizeOf(name)
+	return listed
 }
 
 // splitLines takes a bare LF for a part of a name if the lines end in CRLF, as they should.
@@ -157,9 +180,15 @@ func (l *listing) add(f ftpwire.Facts, rough bool) (err error) {
 	case f.Type == "":
 		l.flaw = cmp.Or(l.flaw, fmt.Errorf("%.100q has no type", f.Name))
 	default:
-		if _, n.Twice, err = l.seen.Add(f.Name, spill.Value{}); err == nil {
+		size := int64(ftpwire.Unknown)
+		if n.Kind == job.File {
+			size = n.Size
+		}
+		if _, n.Twice, err = l.seen.Add(f.Name, spill.Value{uint64(size)}); err == nil {
 			_, err = l.nodes.Append(n.marshal())
 		}
+		l.bareLinks = l.bareLinks || n.Kind == job.Symlink && f.Target == ""
+		err = cmp.Or(err, l.lookalikes.add("", f.Name))
 	}
 	return err
 }
@@ -167,10 +196,16 @@ func (l *listing) add(f ftpwire.Facts, rough bool) (err error) {
 var errDotless = &job.Error{Code: job.ErrFailed, Cause: "the server refuses LIST -a and may hide the names that begin with a dot, so nothing is deleted here",
 	Remedy: "put --exclude '.*' ahead of any --include, to leave such names alone"}
 
+var errTruncated = &job.Error{Code: job.ErrFailed, Cause: "the server lists only a part of this directory",
+	Remedy: "have its limit raised (LimitRecursion in Pure-FTPd), or name the files with --files-from"}
+
 // flawError is nil for a listing that is whole.
 func (l *listing) flawError() error {
 	if l.flaw == nil {
 		return nil
+	}
+	if errors.Is(l.flaw, errTruncated) {
+		return errTruncated
 	}
 	return &job.Error{Code: job.ErrFailed, Cause: "the server's listing of this directory cannot all be used: " + l.flaw.Error(),
 		Remedy: "have the name put right on the server"}
@@ -200,15 +235,26 @@ func (l *listing) batches(visit func([]*node) error) error {
 
 // list reads a directory. Without MLSD, a pattern may narrow what is listed.
 func (c *Client) list(dir, pattern string) (*listing, error) {
+	return c.listAs(c.server.has("MLST"), dir, pattern)
+}
+
+// listAs reads a directory with MLSD, or else with LIST.
+func (c *Client) listAs(machine bool, dir, pattern string) (*listing, error) {
 	l := new(listing)
 	err := c.checkName(dir)
 	if err == nil {
 		err = c.do(c.job, func(s *session) error {
 			l.close()
-			if c.server.has("MLST") {
-				return s.stream(c.job, nil, "MLSD "+dir, func(data *channel) error { return l.read(data, true) })
+			var err error
+			if machine {
+				err = s.stream(c.job, nil, "MLSD "+dir, func(data *channel) error { return l.read(data, true) })
+			} else {
+				err = s.listPlainly(l, dir, pattern)
 			}
-			return s.listPlainly(l, dir, pattern)
+			if err == nil && s.lastReply.truncates() {
+				l.flaw = errTruncated
+			}
+			return err
 		})
 	}
 	if err != nil {
@@ -236,6 +282,25 @@ func (s *session) listPlainly(l *listing, dir, pattern string) error {
 	}
 	l.dotless = !flags
 	return err
+}
+
+// linkTexts returns the texts of a directory's symlinks, which Pure-FTPd and ProFTPD give only in LIST. It may lack any.
+func (c *Client) linkTexts(dir string) map[string][]byte {
+	texts := make(map[string][]byte)
+	l, err := c.listAs(false, dir, "")
+	if err != nil {
+		return texts
+	}
+	defer l.close()
+	_ = l.batches(func(batch []*node) error {
+		for _, n := range batch {
+			if n.Kind == job.Symlink {
+				texts[n.name()] = n.Target
+			}
+		}
+		return nil
+	})
+	return texts
 }
 
 // refine asks for the sizes and the exact times that a listing lacks, in one flight.

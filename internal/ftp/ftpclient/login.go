@@ -203,7 +203,7 @@ func usefulFacts(offered string) string {
 	var lacking bool
 	for fact := range strings.SplitSeq(offered, ";") {
 		name, given := strings.CutSuffix(fact, "*")
-		if slices.Contains([]string{"type", "size", "modify", "perm", "unique", "unix.mode", "unix.slink"}, strings.ToLower(name)) {
+		if slices.Contains([]string{"type", "size", "modify", "perm", "unique", "unix.mode", "unix.slink", "x.followed"}, strings.ToLower(name)) {
 			chosen, lacking = chosen+name+";", lacking || !given
 		}
 	}

@@ -36,16 +36,31 @@ func (c *Client) look(file string) (*node, error) {
 }
 
 func (c *Client) lookAtFacts(file string) (*node, error) {
-	replies, err := c.ask(c.job, "MLST "+file)
+	replies, err := c.ask(c.job, append([]string{"MLST " + file}, versionCommands(file)...)...)
 	if err != nil {
 		return nil, err
+	} else if !replies[0].ok() {
+		return nil, replies[0]
 	}
-	r := replies[0]
-	if !r.ok() || len(r.lines) < 3 {
-		return nil, r.err()
+	facts, err := factsIn(replies[0])
+	if err != nil || facts.Name == "" {
+		return nil, err
 	}
-	facts, err := ftpwire.ParseFacts(strings.TrimPrefix(r.lines[1], " "))
-	return nodeOf(facts, false), err
+	n := nodeOf(facts, false)
+	if n.Kind != job.Symlink && path.Base(facts.Name) != path.Base(file) {
+		c.shadows.loose.Store(true)
+	}
+	if n.Kind != job.File {
+		return n, nil
+	}
+	// ProFTPD gives a symlink's own size, time and mode with the type of what it leads to.
+	listedSize := n.Size
+	n.takeSize(replies[1])
+	n.takeTime(replies[2])
+	if n.Size != listedSize && n.Mode == 0o777 {
+		n.Mode = ftpwire.Unknown
+	}
+	return n, nil
 }
 
 // lookInList returns nil for a name that its directory's listing does not show, or if there is none to be had.

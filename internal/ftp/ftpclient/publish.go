@@ -1,9 +1,10 @@
 package ftpclient
 
 import (
-	"cmp"
-	"crypto/rand"
 	"errors"
+	"fmt"
+
+	"github.com/zeebo/xxh3"
 
 	"haul/internal/job"
 	"haul/internal/store"
@@ -32,6 +33,7 @@ func (d *Dest) Place(batch []store.Parked) []error {
 		p := batch[i]
 		if errs[i] = d.explain(d.locate(p.Path), "rename it into place", d.replace(p)); store.Fatal(errs[i]) {
 			store.ForeignName(p.Name).Forsake()
+			d.heartbeat.release(p.Where())
 		} else if errs[i] != nil {
 			d.Drop(p)
 		}
@@ -41,6 +43,9 @@ func (d *Dest) Place(batch []store.Parked) []error {
 
 // replace renames over whatever has the name, be it an empty directory.
 func (d *Dest) replace(p store.Parked) error {
+	if err := d.admit(p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
+		return err
+	}
 	old, err := d.catalog.get(d.split(p.Path))
 	if err != nil {
 		return err
@@ -52,38 +57,64 @@ func (d *Dest) replace(p store.Parked) error {
 		old = nil
 	}
 	err = d.rename(p.Where(), p.Path)
-	if _, refused := errors.AsType[targetError](err); !refused || old == nil {
-		return err
+	if _, refused := errors.AsType[targetError](err); refused && old != nil {
+		err = d.replaceInSteps(p)
 	}
-	// Servers on Windows do not rename over a file, so the old version steps aside.
-	aside, asideErr := d.Withdraw(p.Path)
-	if asideErr != nil {
-		return err
+	if err == nil {
+		d.changed.note(p.Path)
+		d.dropAside(p.Path)
 	}
-	if err = d.rename(p.Where(), p.Path); err != nil {
-		return cmp.Or(d.putBack(aside), err)
-	}
-	d.Drop(aside)
-	return nil
+	return err
 }
 
-// putBack gives a file that may not have its name again one that is never swept away.
-func (d *Dest) putBack(aside store.Parked) error {
-	err := d.rename(aside.Where(), aside.Path)
-	if _, refused := errors.AsType[targetError](err); !refused {
+// asidePrefix begins the name of an old version that has stepped aside. It is removed only once another version has its name.
+const asidePrefix = ownPrefix + "old-"
+
+func asideName(name string) string { return fmt.Sprintf("%s%016x", asidePrefix, xxh3.HashString(name)) }
+
+func (d *Dest) asideOf(at string) store.Parked {
+	_, name := d.split(at)
+	return store.Parked{Path: at, Name: asideName(name)}
+}
+
+// dropAside is called when a path is known to hold a file.
+func (d *Dest) dropAside(at string) {
+	aside := d.asideOf(at)
+	if n, _ := d.catalog.get(d.split(aside.Where())); n != nil {
+		d.Drop(aside)
+	}
+}
+
+// replaceInSteps is for servers on Windows, which do not rename over a file. The old version steps
+// aside in the same flight in which the new one takes its name, so that no crash here can come between.
+func (d *Dest) replaceInSteps(p store.Parked) error {
+	d.dropAside(p.Path)
+	aside := d.asideOf(p.Path)
+	err := d.rename(p.Where(), p.Path, "RNFR "+d.locate(p.Path), "RNTO "+d.locate(aside.Where()))
+	if err == nil {
+		d.Drop(aside)
+		return nil
+	}
+	backErr := d.rename(aside.Where(), p.Path)
+	if _, refused := errors.AsType[targetError](backErr); !refused {
 		return err
 	}
-	if kept := (store.Parked{Path: aside.Path, Name: ".haul-old-" + rand.Text()}); d.rename(aside.Where(), kept.Where()) == nil {
-		aside = kept
-	}
+	d.catalog.remove(d.split(p.Path))
 	return &job.Error{Code: job.ErrFailed, Cause: "the server lets nothing have this name (" + err.Error() + "), and its old version is now " + aside.Name + " beside it",
-		Remedy: "rename that on the server before the next run"}
+		Remedy: "have that put right on the server; the old version stays until a new one has the name"}
 }
 
 // Withdraw takes a file from under its final name. If the job dies, the next one sweeps it away.
 func (d *Dest) Withdraw(at string) (store.Parked, error) {
 	p := store.Parked{Path: at, Name: string(store.NewForeignName(&job.Entry{Path: at}))}
-	return p, d.explain(d.locate(at), "withdraw it", d.rename(at, p.Where()))
+	err := d.checkExisting(at, job.File)
+	if err == nil {
+		err = d.rename(at, p.Where())
+	}
+	if err == nil {
+		d.heartbeat.hold(p.Where())
+	}
+	return p, d.explain(d.locate(at), "withdraw it", err)
 }
 
 // targetError is a rename that was refused for its new name.
@@ -91,25 +122,35 @@ type targetError struct{ reply }
 
 func (e targetError) Unwrap() error { return e.reply }
 
-// rename takes job's paths in one directory.
-func (d *Dest) rename(from, to string) error {
+// rename takes job's paths in one directory, and commands to send ahead in the same flight. An upload gets its time on the way.
+func (d *Dest) rename(from, to string, ahead ...string) error {
 	dir, oldName := d.split(from)
 	n, err := d.catalog.get(dir, oldName)
 	if err != nil {
 		return err
 	}
+	unstamped := n != nil && n.Unstamped
+	if unstamped {
+		ahead = append(ahead, d.timeCommand(d.locate(from), n.Time))
+	}
 	tries := 0
 	err = d.do(d.life, func(s *session) error {
 		tries++
-		replies, err := s.exchange("RNFR "+d.locate(from), "RNTO "+d.locate(to))
-		switch {
-		case err != nil:
+		replies, err := s.exchange(append(ahead, "RNFR "+d.locate(from), "RNTO "+d.locate(to))...)
+		if err != nil {
 			return err
-		case !replies[0].ok():
-			return replies[0]
-		case !replies[1].ok():
+		}
+		source, target := replies[len(ahead)], replies[len(ahead)+1]
+		if !source.ok() {
+			return source
+		} else if !target.ok() {
 			s.spoilt = true // a later RNTO might still apply to this file
-			return targetError{replies[1]}
+			return targetError{target}
+		}
+		if unstamped {
+			stamp := replies[len(ahead)-1]
+			n.Rough = !stamp.ok()
+			d.noteTime(stamp)
 		}
 		return nil
 	})
@@ -121,9 +162,10 @@ func (d *Dest) rename(from, to string) error {
 	}
 	if d.catalog.remove(dir, oldName); n != nil {
 		_, newName := d.split(to)
-		n.Name = []byte(newName)
+		n.Name, n.Unstamped = []byte(newName), false
 		d.catalog.put(dir, n)
 	}
+	d.heartbeat.release(from)
 	return nil
 }
 
@@ -131,5 +173,8 @@ func (d *Dest) rename(from, to string) error {
 func (d *Dest) hasArrived(n *node, from, to string) bool {
 	_, err := d.lookThrough(d.locate(from))
 	now, _ := d.lookThrough(d.locate(to))
-	return absent(err) && now != nil && now.Size == n.Size && (n.Rough || now.Rough || now.Time.Sec == n.Time.Sec)
+	if !absent(err) || now == nil || now.Size != n.Size {
+		return false
+	}
+	return n.Rough || now.Rough || d.stamps.noTimes.Load() || now.Time.Sec == n.Time.Sec
 }

@@ -98,7 +98,24 @@ func (r reply) denied() bool {
 }
 
 func (r reply) full() bool {
-	return r.code == 452 || r.code == 552 || r.says("no space left on device", "quota exceeded")
+	return r.code == 452 || r.code == 552 || r.says("no space left on device", "quota exceeded", "disk full - please upload later")
+}
+
+// truncates reports whether the end of a listing says, as Pure-FTPd's does, that names were left out.
+func (r reply) truncates() bool {
+	return slices.ContainsFunc(r.lines, func(line string) bool { return strings.Contains(line, "Output truncated") })
+}
+
+// writeError is a server's failure to write what it was receiving. That is how vsftpd, Pure-FTPd and ProFTPD report a full disk.
+type writeError struct{ reply }
+
+func (e writeError) Unwrap() error { return e.reply }
+
+// lacksRoom reports whether an upload has failed, or may have, because the server's disk or quota is full.
+func lacksRoom(err error) bool {
+	_, unwritten := errors.AsType[writeError](err)
+	r, refused := errors.AsType[reply](err)
+	return unwritten || refused && r.full()
 }
 
 // dataLost is a transfer that the network has ended.
@@ -139,9 +156,9 @@ func (c *Client) explain(file, doing string, err error) error {
 	e := &job.Error{Code: job.ErrFailed, Path: c.URL + file, Cause: fmt.Sprintf("cannot %s: %v", doing, err), Remedy: "run the same command again"}
 	switch r, refused := errors.AsType[reply](err); {
 	case !refused:
-	case r.full():
+	case lacksRoom(err):
 		e.Remedy = "free some space on the server or have the quota raised, and run the same command again"
-		return store.Halt(e)
+		return store.LacksRoom(e)
 	case r.denied():
 		e.Code, e.Remedy = job.ErrRefused, "check what the login may do there"
 	default:

@@ -25,6 +25,8 @@ type scanner struct {
 	*Source
 	emit  func(*store.Item) error
 	queue spill.Log
+	// dirsOnly lets it pass over the files that listings show.
+	dirsOnly bool
 }
 
 // visit is a directory that waits to be listed.
@@ -39,21 +41,28 @@ type visit struct {
 
 // Scan calls emit for each entry, a directory before what it holds. Nothing that
 // a listing says becomes more than one plain name below the directory listed.
-func (s *Source) Scan(emit func(*store.Item) error) (err error) {
+func (s *Source) Scan(emit func(*store.Item) error) error {
 	scan := &scanner{Source: s, emit: func(item *store.Item) error {
-		if err := s.Err(); err != nil {
+		if err := cmp.Or(s.Err(), s.trail.record(s, item)); err != nil {
 			return err
 		}
+		defer s.trail.resume()
 		return emit(item)
 	}}
-	defer scan.queue.Close()
+	err := scan.run()
+	s.trail.end(err == nil)
+	return err
+}
+
+func (s *scanner) run() (err error) {
+	defer s.queue.Close()
 	if s.selection != nil {
-		err = scan.selected()
+		err = s.selected()
 	} else {
-		err = scan.tops()
+		err = s.tops()
 	}
-	for next := int64(0); err == nil && next < scan.queue.End(); {
-		next, err = scan.listSome(next)
+	for next := int64(0); err == nil && next < s.queue.End(); {
+		next, err = s.listSome(next)
 	}
 	return err
 }
@@ -152,14 +161,21 @@ func (s *scanner) children(v *visit) (*listing, error) {
 	if chosen.self, chosen.flaw, chosen.dotless = all.self, all.flaw, all.dotless; v.Node.Shut && all.nodes.End() == 0 {
 		return chosen, errShut
 	}
+	var linkTexts map[string][]byte
+	if all.bareLinks && s.server.has("MLST") && !s.dirsOnly {
+		linkTexts = s.linkTexts(dir)
+	}
 	return chosen, all.batches(func(batch []*node) (err error) {
 		batch = slices.DeleteFunc(batch, func(n *node) bool {
 			mayBeDir := n.Kind == job.Symlink && s.spec.Follow
 			child := job.Join(at, n.name())
-			return store.ForeignName(n.Name).Valid() || s.filter.Excludes(child, n.Kind == job.Dir) && (!mayBeDir || s.filter.Excludes(child, true))
+			return s.dirsOnly && n.Kind == job.File || store.ForeignName(n.Name).Valid() || s.filter.Excludes(child, n.Kind == job.Dir) && (!mayBeDir || s.filter.Excludes(child, true))
 		})
-		err = s.refine(dir, batch)
+		err = cmp.Or(s.markShadowed(dir, all, batch), s.refine(dir, batch))
 		for i := 0; i < len(batch) && err == nil; i++ {
+			if batch[i].Kind == job.Symlink && len(batch[i].Target) == 0 {
+				batch[i].Target = linkTexts[batch[i].name()]
+			}
 			_, err = chosen.nodes.Append(batch[i].marshal())
 		}
 		return err
@@ -204,7 +220,7 @@ func (s *scanner) child(parent *visit, n *node) (err error) {
 		return s.emit(unreadable(string(parent.Path), errTooDeep))
 	case n.Twice:
 		return s.emit(unreadable(at, errTwice))
-	case n.Kind == job.Symlink && s.spec.Follow && s.checkName(file) == nil:
+	case n.Kind == job.Symlink && s.spec.Follow && !n.Shadowed && s.checkName(file) == nil:
 		if n, err = s.follow(file, n); err != nil {
 			return s.emit(unreadable(at, s.explain(file, "follow the symlink", err)))
 		} else if s.filter.Excludes(at, n.Kind == job.Dir) {

@@ -32,6 +32,8 @@ type session struct {
 	// owed counts the commands that lack their last reply. spoilt says that the server's state is unknown.
 	owed   int
 	spoilt bool
+	// lastReply is the latest that has been read.
+	lastReply reply
 	// unproven says that it has been idle, and not answered since.
 	unproven bool
 	// inBlocks says that it is in MODE E, where channels stay open from one file to the next.
@@ -97,7 +99,8 @@ func (s *session) next() (reply, error) {
 		s.spoilt = true
 		return r, lost(err)
 	}
-	if s.unproven = false; !r.preliminary() {
+	s.lastReply, s.unproven = r, false
+	if !r.preliminary() {
 		s.owed--
 	}
 	return r, nil

@@ -75,7 +75,7 @@ func (t setTree) List(dir string, each func(name string, isDir bool) error) erro
 
 // openOrigin returns nil unless the source still has this version of a file.
 func (d *Dest) openOrigin(at string, size int64, modified job.Time) fileset.File {
-	if item := d.source.Stat(at); item.Kind == job.File && item.Size == size && item.ModTime.Sec == modified.Sec {
+	if item := d.source.Stat(at); item.Kind == job.File && item.Size == size && item.ModTime.Sec == modified.Sec && !item.Offline() {
 		if reader, err := d.source.Open(item); err == nil {
 			return contents{reader, size}
 		}

@@ -22,6 +22,7 @@ type Source struct {
 	operands []operand
 	byName   map[string]*operand
 	origins  []job.Origin
+	trail    trail
 }
 
 // operand is followed if it is a symlink, as "latest" so often is.
@@ -30,7 +31,7 @@ type operand struct {
 	node       *node
 }
 
-// OpenSource checks a job's operands. A selection, which may be nil, stays the caller's to close.
+// OpenSource checks a job's operands. A selection, which may be nil, stays the caller's to close, as does the source.
 func (c *Client) OpenSource(spec *job.Spec, selection *filter.Selection) (*Source, error) {
 	rules, err := filter.Compile(spec.Rules)
 	if err != nil {
@@ -52,6 +53,9 @@ func (c *Client) OpenSource(spec *job.Spec, selection *filter.Selection) (*Sourc
 	return s, nil
 }
 
+// Close releases the source, after its job has ended.
+func (s *Source) Close() { s.trail.close() }
+
 func (s *Source) inspect(i int) (err error) {
 	op := &s.operands[i]
 	op.file = s.absolute(s.spec.Operands[i].Path)
@@ -64,6 +68,9 @@ func (s *Source) inspect(i int) (err error) {
 	} else if err != nil {
 		return s.explain(op.file, "look it up", err)
 	}
+	if err := s.checkOperand(op.file); err != nil {
+		return s.explain(op.file, "look it up", err)
+	}
 	isDir := op.node.Kind == job.Dir
 	op.name = s.spec.TopName(i, isDir)
 	return store.CheckKind(s.spec, s.URL+op.file, isDir, s.selection != nil)
@@ -71,6 +78,9 @@ func (s *Source) inspect(i int) (err error) {
 
 func (s *Source) lookUp(file string, follow bool) (*node, error) {
 	n, err := s.look(file)
+	if err == nil {
+		err = s.checkPath(file)
+	}
 	if err == nil && n.Kind == job.Symlink && follow {
 		return s.follow(file, n)
 	}
@@ -135,6 +145,8 @@ func (s *Source) describe(at string, n *node) *store.Item {
 	switch err := s.checkName(file); {
 	case err != nil && !listing:
 		return unreadable(at, err)
+	case n.Shadowed && !listing:
+		return unreadable(at, errShadowed)
 	case n.Size == ftpwire.Unknown:
 		return unreadable(at, errNoSize)
 	case n.Kind != job.Symlink:

@@ -2,8 +2,6 @@ package ftpclient
 
 import (
 	"errors"
-	"slices"
-	"sync"
 
 	"haul/fileset"
 	"haul/internal/job"
@@ -11,12 +9,8 @@ import (
 	"haul/internal/store"
 )
 
-const (
-	// resumable is the least that is worth leaving on the server for a rerun.
-	resumable = 1 << 20
-	// maxLeftovers bounds those that a job keeps in mind.
-	maxLeftovers = 100_000
-)
+// resumable is the least of an unfinished file that is worth leaving on the server for a rerun.
+const resumable = 1 << 20
 
 // staged is a file under its temporary name on the server. One goroutine at a time has it.
 type staged struct {
@@ -25,18 +19,38 @@ type staged struct {
 	name  store.ForeignName
 	// begun says that the server may have some of it, and whole that it has been checked.
 	begun, whole bool
+	// fromElsewhere says that a job on another host began it.
+	fromElsewhere bool
 }
 
 var errSymlink = &job.Error{Code: job.ErrFailed, Cause: "FTP cannot make a symlink", Remedy: "copy what it points to with -L, or exclude it"}
 
-// Stage begins a new version of e, without a word to the server yet.
+// Stage begins a new version of e. The server hears of it only if its name has to be tried.
 func (d *Dest) Stage(e *job.Entry) (store.Staged, error) {
-	if e.Kind != job.File {
-		return nil, errSymlink
-	} else if err := d.checkWritable(e.Path); err != nil {
+	f, err := d.newStaged(e)
+	if err != nil {
 		return nil, err
 	}
-	return &staged{dest: d, entry: e, name: store.NewForeignName(d.stagedAs(e))}, nil
+	return f, nil
+}
+
+func (d *Dest) newStaged(e *job.Entry) (*staged, error) {
+	if e.Kind != job.File {
+		return nil, errSymlink
+	}
+	if err := d.admit(e.Path, job.File); err != nil {
+		return nil, err
+	}
+	f := &staged{dest: d, entry: e, name: store.NewForeignName(d.stagedAs(e))}
+	d.heartbeat.hold(f.parked().Where())
+	return f, nil
+}
+
+// restart discards what has been sent, and takes a new name, which no earlier transfer can still have open.
+func (f *staged) restart() {
+	f.Discard()
+	f.name, f.fromElsewhere = store.NewForeignName(f.dest.stagedAs(f.entry)), false
+	f.dest.heartbeat.hold(f.parked().Where())
 }
 
 // stagedAs keeps what was sent in blocks, and may have gaps, from passing for the first part of a stream.
@@ -82,12 +96,16 @@ func (f *staged) Discard() {
 	if f.begun {
 		f.begun = false
 		f.dest.Drop(f.parked())
+	} else if !f.whole { // Or else Park has handed it on.
+		f.dest.heartbeat.release(f.parked().Where())
 	}
 }
 
 func (f *staged) Leave() {
-	if f.begun {
+	if f.begun && (f.whole || f.entry.Size >= resumable) {
 		f.dest.Leave(f.parked(), f.entry.Size)
+	} else {
+		f.Discard()
 	}
 }
 
@@ -97,111 +115,15 @@ func (d *Dest) Drop(p store.Parked) {
 		store.ForeignName(p.Name).Forsake()
 	}
 	d.catalog.remove(d.split(p.Where()))
+	d.heartbeat.release(p.Where())
 }
 
-// Leave is Drop, unless the file is large enough for a rerun to take it up.
+// Leave keeps a staged file for a rerun to take up, unless it is empty.
 func (d *Dest) Leave(p store.Parked, size int64) {
-	if size < resumable {
+	if size == 0 {
 		d.Drop(p)
-	} else {
-		store.ForeignName(p.Name).Forsake()
+		return
 	}
-}
-
-// leftovers are the staged files of dead jobs, by directory.
-type leftovers struct {
-	mu    sync.Mutex
-	count int
-	byDir map[string][]leftover
-}
-
-type leftover struct {
-	name store.ForeignName
-	// removable is false for one from another host that may only be resting.
-	removable bool
-	isDir     bool
-}
-
-func (l *leftovers) note(dir string, n *node) {
-	name := store.ForeignName(n.Name)
-	adoptable, removable := name.Abandoned(n.Time)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.byDir == nil {
-		l.byDir = make(map[string][]leftover)
-	}
-	if adoptable && l.count < maxLeftovers {
-		l.count, l.byDir[dir] = l.count+1, append(l.byDir[dir], leftover{name, removable, n.Kind == job.Dir})
-	}
-}
-
-func (l *leftovers) take(dir string, chosen func(leftover) bool) (taken []leftover) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.byDir[dir]) > 0 {
-		l.byDir[dir] = slices.DeleteFunc(l.byDir[dir], func(one leftover) bool {
-			if !chosen(one) {
-				return false
-			}
-			taken = append(taken, one)
-			return true
-		})
-	}
-	return taken
-}
-
-func (d *Dest) dropLeftovers(dir string, chosen func(leftover) bool) {
-	for _, l := range d.leftovers.take(dir, chosen) {
-		at := job.Join(dir, string(l.name))
-		if !l.isDir {
-			d.Drop(store.Parked{Path: at, Name: string(l.name)})
-			continue
-		}
-		// It was for trying names, and is as good as empty. The next job tries again.
-		_, _ = d.Names(at, func(name string) error { return d.Remove(job.Join(at, name), job.Dir) })
-		_ = d.Remove(at, job.Dir)
-	}
-}
-
-// Forget removes what dead jobs have staged for an entry.
-func (d *Dest) Forget(e *job.Entry) {
-	dir, _ := job.Split(e.Path)
-	d.dropLeftovers(dir, func(l leftover) bool {
-		file, _ := l.name.IsFor(d.stagedAs(e))
-		return file
-	})
-}
-
-// Resume adopts what a dead job has staged of this version of a file. The carrier finds out how much that is.
-func (d *Dest) Resume(e *job.Entry) (store.Staged, ranges.Set) {
-	dir, _ := job.Split(e.Path)
-	defer d.Forget(e)
-	found := false
-	for _, l := range d.leftovers.take(dir, func(l leftover) bool {
-		_, version := l.name.IsFor(d.stagedAs(e))
-		version, found = version && !found, found || version
-		return version
-	}) {
-		// Of two jobs that try at once, the rename chooses one.
-		f := &staged{dest: d, entry: e, name: store.NewForeignName(d.stagedAs(e)), begun: true}
-		if d.rename(job.Join(dir, string(l.name)), f.parked().Where()) == nil {
-			return f, nil
-		}
-	}
-	return nil, nil
-}
-
-// DropLeftovers removes those that no file has claimed, in the directories that the job covers whole.
-func (d *Dest) DropLeftovers(covers func(dir string) bool) {
-	var dirs []string
-	d.leftovers.mu.Lock()
-	for dir := range d.leftovers.byDir {
-		dirs = append(dirs, dir)
-	}
-	d.leftovers.mu.Unlock()
-	for _, dir := range dirs {
-		if covers(dir) {
-			d.dropLeftovers(dir, func(l leftover) bool { return l.removable })
-		}
-	}
+	store.ForeignName(p.Name).Forsake()
+	d.heartbeat.release(p.Where())
 }

@@ -12,7 +12,7 @@ import (
 
 // stamps is what a Dest knows of setting modes and times, which many servers do not allow.
 type stamps struct {
-	noModes atomic.Bool
+	noModes, noTimes atomic.Bool
 
 	mu sync.Mutex
 	// pending are the commands for finished directories, which wait to fill a flight.
@@ -34,6 +34,7 @@ func (d *Dest) timeCommand(file string, t job.Time) string {
 
 func (d *Dest) noteTime(r reply) {
 	if !r.ok() {
+		d.stamps.noTimes.Store(true)
 		d.noticeOnce("set times", "files do not get their times ("+r.Error()+"), so a rerun sends them again unless it has --update or --checksum")
 	}
 }
@@ -54,6 +55,7 @@ func (d *Dest) Adjust(e *job.Entry, _ *store.Item, _ bool) error {
 	}
 	n.Origin = []byte(e.Path)
 	d.catalog.put(dir, n)
+	d.dropAside(e.Path)
 	file := d.locate(e.Path)
 	set := func(command string, note func(reply)) error {
 		replies, err := d.ask(d.job, command)

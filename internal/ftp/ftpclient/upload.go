@@ -42,7 +42,7 @@ func (u uploader) Carry(ctx context.Context, load *engine.Load) error {
 		return err
 	}
 	defer local.Close()
-	return (&upload{staged: load.Staged.(*staged), load: load, local: local, step: load.BlockSize}).run(ctx)
+	return (&upload{staged: load.Staged.(*staged), load: load, local: local, step: load.BlockSize}).runWithRoom(ctx)
 }
 
 // upload fills one staged file. One that is empty has neither load nor local.
@@ -59,32 +59,36 @@ type upload struct {
 	unsent ranges.Set
 }
 
-// run sends the file, checks it, and sets its time and mode.
+// run sends the file, checks it, and sets its mode. Its time is set with its name, since other jobs take an old one for a sign that it is abandoned.
 func (u *upload) run(ctx context.Context) error {
-	d, e, file := u.dest, u.entry, u.file()
-	for range 2 {
+	d, e := u.dest, u.entry
+	for attempt := range 2 {
 		var f findings
 		err := d.persist(ctx, func() (bool, error) { return u.resume(ctx) })
+		file := u.file()
 		if err == nil {
-			f, err = d.audit(ctx, file, u.local, e.Size, "SIZE "+file, d.timeCommand(file, e.ModTime), modeCommand(file, e.Mode))
+			f, err = d.audit(ctx, file, u.local, e.Size, "SIZE "+file, modeCommand(file, e.Mode))
 		}
 		if err == nil && f.replies[0].code == 550 && d.server.has("SIZE") {
+			if attempt == 0 { // Another job has taken it for a dead one's.
+				u.restart()
+				continue
+			}
 			err = f.replies[0]
 		}
 		if err != nil {
 			return d.explain(d.locate(e.Path), "write it", err)
 		}
-		n := &node{Name: []byte(u.name), Size: e.Size, Mode: ftpwire.Unknown, Time: e.ModTime, Rough: !f.replies[1].ok(), Origin: []byte(e.Path)}
+		n := &node{Name: []byte(u.name), Size: e.Size, Mode: ftpwire.Unknown, Time: e.ModTime, Unstamped: true, Origin: []byte(e.Path)}
 		if n.takeSize(f.replies[0]); n.Size == e.Size && len(f.wrong) == 0 {
 			d.noteUnchecked(f)
-			d.noteTime(f.replies[1])
-			d.noteMode(f.replies[2])
+			d.noteMode(f.replies[1])
 			dir, _ := job.Split(e.Path)
 			d.catalog.put(dir, n)
 			u.whole = true
 			return nil
 		}
-		u.Discard()
+		u.restart()
 	}
 	return d.explain(d.locate(e.Path), "copy it", errMismatch)
 }
@@ -110,8 +114,15 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 			return u.sendStream(ctx, s, kept.Len())
 		})
 	})
-	if r, refused := errors.AsType[reply](err); refused && len(kept) > 0 && !r.full() { // many servers allow no restart of an upload
-		u.Discard()
+	_, refused := errors.AsType[reply](err)
+	lost, wasCut := errors.AsType[*cut](err)
+	switch {
+	case inBlocks && !d.server.takesBlocks(): // What it holds may have gaps, and the name says so.
+		u.restart()
+	case len(kept) == 0 || ctx.Err() != nil:
+	case refused && !lacksRoom(err), // Many servers allow no restart of an upload.
+		wasCut && !lost.unreachable && u.fromElsewhere && !advanced: // The dead job's session may still have it locked.
+		u.restart()
 		return advanced, &cut{cause: err.Error(), harmless: true}
 	}
 	return advanced, err
@@ -180,5 +191,13 @@ func (u *upload) sendStream(ctx context.Context, s *session, from int64) error {
 	if from > 0 {
 		prelude = []string{fmt.Sprintf("REST %d", from)}
 	}
-	return s.stream(ctx, prelude, "STOR "+u.file(), func(data *channel) error { return u.pump(ctx, data, false) })
+	var accepted bool
+	err := s.stream(ctx, prelude, "STOR "+u.file(), func(data *channel) error {
+		accepted = true
+		return u.pump(ctx, data, false)
+	})
+	if r, refused := errors.AsType[reply](err); refused && accepted && r.code == 451 {
+		return writeError{r}
+	}
+	return err
 }

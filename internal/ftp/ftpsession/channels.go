@@ -221,5 +221,5 @@ func (c *conversation) isClient(host netip.Addr) bool {
 }
 
 func (c *conversation) allowed(ctx context.Context, host netip.Addr) bool {
-	return c.isClient(host) || c.Peers.Allow(ctx, host)
+	return c.isClient(host) || c.AllowPeer(ctx, host)
 }

@@ -64,7 +64,10 @@ func (c *conversation) describe(where string, need access.Rights) (item *store.I
 	}
 	err = c.at(where, need, func(p place) (err error) {
 		rights = p.mount.Rights
-		item, err = p.Describe(p.inside)
+		item = p.DescribeMarker(p.inside)
+		if item == nil {
+			item, err = p.Describe(p.inside)
+		}
 		return err
 	})
 	return item, rights, err

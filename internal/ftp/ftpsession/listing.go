@@ -26,6 +26,7 @@ func (c *conversation) factsLine(line []byte, name string, item *store.Item, rig
 	f := ftpwire.Facts{
 		Name: name, Type: ftpwire.TypeFile, Size: item.Size, Mode: int32(item.Mode),
 		Modify: item.ModTime.Std(), Unique: item.Unique(), Target: oneLine(item.Target),
+		Followed: item.Kind != job.Symlink && item.Target != "",
 	}
 	perms := [...]string{"r", "aw", "df"}
 	switch item.Kind {

@@ -51,10 +51,14 @@ type Facts struct {
 	Perm, Unique string
 	// Target is a symlink's text. Globus gives it along with the type of what the link leads to.
 	Target string
+	// Followed marks a symlink that the other facts show as what it leads to. The fact is haul's own.
+	Followed bool
 }
 
 // FactNames are the facts that Append can give.
-func FactNames() []string { return []string{"type", "size", "modify", "perm", "unique", "UNIX.mode"} }
+func FactNames() []string {
+	return []string{"type", "size", "modify", "perm", "unique", "UNIX.mode", "X.followed"}
+}
 
 // Append adds the line, without its end, with those of the chosen facts that are known.
 func (f *Facts) Append(line []byte, chosen []string) []byte {
@@ -75,6 +79,7 @@ func (f *Facts) Append(line []byte, chosen []string) []byte {
 	add("perm", f.Perm != "", f.Perm)
 	add("unique", f.Unique != "", f.Unique)
 	add("UNIX.mode", f.Mode != Unknown, fmt.Sprintf("%04o", f.Mode))
+	add("X.followed", f.Followed, "yes")
 	return append(append(line, ' '), f.Name...)
 }
 
@@ -115,6 +120,8 @@ func (f *Facts) set(key, value string) (err error) {
 		f.Unique = value
 	case "unix.slink":
 		f.Target = value
+	case "x.followed":
+		f.Followed = true
 	case "unix.mode":
 		if mode, err := strconv.ParseUint(value, 8, 32); err == nil { // no standard gives its form
 			f.Mode = int32(mode & 0o7777)

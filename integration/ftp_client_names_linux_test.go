@@ -1,0 +1,180 @@
+package integration
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// confusion is a way in which a server takes one name, asked, for another, the neighbour.
+type confusion struct {
+	asked, neighbour string
+	change           func(name string) string
+}
+
+func replacing(pattern, with string) func(string) string {
+	odd := regexp.MustCompile(pattern)
+	return func(name string) string { return odd.ReplaceAllString(name, with) }
+}
+
+var confusions = map[string]confusion{
+	"trailing space": {"data ", "data_", replacing(` $`, "_")},
+	"trailing dot":   {"data.", "data", replacing(`([^.])\.+$`, "$1")},
+	"not ASCII":      {"dataé", "data", replacing(`[^ -~]`, "")},
+	"odd character":  {"a?b", "a_b", replacing(`[?:]`, "_")},
+	"case":           {"Data", "data", strings.ToLower},
+	"length":         {strings.Repeat("n", 70) + "1", strings.Repeat("n", 70), replacing(`^(.{70}).*`, "$1")},
+}
+
+// start returns a server with this confusion in the given commands, or else in all.
+func (c confusion) start(t *testing.T, verbs ...string) *foreign {
+	return startMockFTP(t, mockFTP{renamesOver: true, resolve: func(verb, path string) string {
+		if len(verbs) > 0 && !slices.Contains(verbs, verb) {
+			return path
+		}
+		names := strings.Split(path, "/")
+		for i, name := range names {
+			names[i] = c.change(name)
+		}
+		return strings.Join(names, "/")
+	}})
+}
+
+func eachConfusion(t *testing.T, test func(t *testing.T, c confusion)) {
+	t.Parallel()
+	for name, c := range confusions {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, c)
+		})
+	}
+}
+
+func TestFTPClientReplacesNoNeighbour(t *testing.T) {
+	eachConfusion(t, func(t *testing.T, c confusion) {
+		for _, verbs := range [][]string{nil, {"MKD", "STOR", "RNTO"}} {
+			f := c.start(t, verbs...)
+			for _, name := range []string{"files/%s", "dirs/%s/inside"} {
+				write(t, filepath.Join(f.near, strings.Replace(name, "%s", c.asked, 1)), []byte("new"))
+				write(t, filepath.Join(f.far, strings.Replace(name, "%s", c.neighbour, 1)), []byte("precious"))
+			}
+			write(t, filepath.Join(f.near, "alone", c.asked), []byte("new"))
+			write(t, filepath.Join(f.near, "good"), []byte("good"))
+			f.settle(f.near)
+			before := snapshot(t, f.far, false)
+			for _, job := range [][]string{
+				{"sync", f.near, f.url(""), "--exclude", "alone"},
+				{"cp", f.near + "/good", f.url("files/" + c.asked)},
+				{"sync", "--delete", f.near + "/alone", f.url("dirs/" + c.asked)},
+				{"sync", f.near + "/alone", f.url("empty")},
+			} {
+				if got := f.run(job...); got.code == 0 {
+					t.Errorf("with %q confused, %q succeeded", verbs, job)
+				}
+			}
+			after := snapshot(t, f.far, false)
+			for name, was := range before {
+				if after[name] != was {
+					t.Errorf("with %q confused, %q has become %q", verbs, name, after[name])
+				}
+			}
+			if left, _ := filepath.Glob(f.far + "/*/.haul-*"); after["good"] == "" || len(left) > 0 {
+				t.Errorf("with %q confused, the server has %q", verbs, after)
+			}
+		}
+	})
+}
+
+// The server has both names, which were made by other means, with equal sizes and times.
+func TestFTPClientReadsAndDeletesNoNeighbour(t *testing.T) {
+	eachConfusion(t, func(t *testing.T, c confusion) {
+		f := c.start(t)
+		for _, name := range []string{c.asked, c.neighbour} {
+			write(t, filepath.Join(f.far, "files", name), []byte(map[bool]string{true: "own", false: "not"}[name == c.asked]))
+			write(t, filepath.Join(f.far, "dirs", name, "inside"), []byte(name))
+		}
+		f.settle(f.far)
+		f.run("sync", f.url(""), f.near).want(3, "rename")
+		if one := f.run("cp", f.url("files/"+c.asked), f.near+"/one"); one.code == 0 {
+			t.Error("the name passed as an operand")
+		}
+		got, want := snapshot(t, f.near, false), snapshot(t, f.far, false)
+		for name := range got {
+			if got[name] != want[name] {
+				t.Errorf("%q arrived as %q, want %q", name, got[name], want[name])
+			}
+		}
+		if got["files/"+c.neighbour] == "" || got["dirs/"+c.neighbour+"/inside"] == "" {
+			t.Errorf("the neighbours did not arrive: %q", got)
+		}
+		f.run("sync", "--delete", f.near, f.url(""))
+		wantSnapshot(t, snapshot(t, f.far, false), want)
+	})
+}
+
+func TestFTPClientKeepsLookalikesApartWhereTheServerDoes(t *testing.T) {
+	t.Parallel()
+	eachForeignRoute(t, "vsftpd proftpd", func(t *testing.T, f *foreign, r route) {
+		source, dest, from, to := f.ends(r)
+		for kind, c := range confusions {
+			write(t, filepath.Join(source, kind, c.asked), []byte("own"))
+			write(t, filepath.Join(source, kind, c.neighbour), []byte("not"))
+		}
+		f.settle(source)
+		f.run("sync", from, to).want(0)
+		wantContents(t, source, dest)
+		for kind, c := range confusions {
+			must(t, os.Remove(filepath.Join(source, kind, c.asked)))
+		}
+		f.run("sync", "--delete", from, to).want(0)
+		wantContents(t, source, dest)
+	})
+}
+
+func TestFTPClientAndTheNamesThatPureFTPdChanges(t *testing.T) {
+	t.Parallel()
+	f := startPureFTPd(newForeign(t), false)
+	for asked, neighbour := range map[string]string{"a ": "a_", "b\tc": "b_c", "d /f": "d_/f"} {
+		write(t, filepath.Join(f.near, asked), []byte("new"))
+		write(t, filepath.Join(f.far, neighbour), []byte("precious"))
+	}
+	f.settle(f.near)
+	f.settle(f.far)
+	before := snapshot(t, f.far, false)
+	f.run("sync", f.near, f.url("")).want(3, `would store this name as "a_"`, `"b_c"`, `"d_"`)
+	wantSnapshot(t, snapshot(t, f.far, false), before)
+}
+
+func TestFTPClientTrustsNoListingThatIsCutShort(t *testing.T) {
+	t.Parallel()
+	f := startPureFTPd(newForeign(t), false, "--limitrecursion=6:5")
+	for _, name := range strings.Fields("a b c d e f g h") {
+		write(t, filepath.Join(f.near, name), []byte(name))
+	}
+	f.settle(f.near)
+	f.run("sync", f.near, f.url("")).want(0)
+	if again := f.run("sync", f.near, f.url("")).want(0); again.Files != 0 {
+		t.Errorf("a rerun: %+v", again.line)
+	}
+	f.run("sync", "--delete", f.url(""), f.near).want(3, "lists only a part")
+	wantContents(t, f.far, f.near)
+}
+
+func TestFTPClientDeletesNothingThroughALinkThatHaulServes(t *testing.T) {
+	t.Parallel()
+	f := foreignHaul(t)
+	write(t, f.far+"/archive/precious", []byte("precious"))
+	write(t, f.near+"/kept/new", []byte("new"))
+	must(t, os.Mkdir(f.far+"/copy", 0o755))
+	must(t, os.Symlink("../archive", f.far+"/copy/extra"))
+	must(t, os.Symlink("../archive", f.far+"/copy/kept"))
+	f.settle(f.near)
+	f.settle(f.far)
+	before := snapshot(t, f.far+"/archive", false)
+	f.run("sync", "--delete", f.near, f.url("copy")).want(0)
+	wantContents(t, f.near, f.far+"/copy")
+	wantSnapshot(t, snapshot(t, f.far+"/archive", false), before)
+}

@@ -1,0 +1,236 @@
+package ftpclient
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/sync/singleflight"
+
+	"haul/internal/job"
+	"haul/internal/store"
+)
+
+// verdict is what trying a name on the server has shown.
+type verdict int
+
+const (
+	untried verdict = iota
+	// inconclusive is for a server that refuses the name, or the trial.
+	inconclusive
+	keptAsItIs
+)
+
+// trials remembers the traits of the names that have been tried, so that a job needs only a few. It is safe for concurrent use.
+type trials struct {
+	running singleflight.Group
+
+	mu       sync.Mutex
+	verdicts map[string]verdict
+	// longest is the length of the longest name that has had each verdict, for files and for directories.
+	longest map[lengthKey]int
+}
+
+type lengthKey struct {
+	kind    job.Kind
+	verdict verdict
+}
+
+// traitsOf lists what a server might change in a name: each character, by whether it stands first, last or inside.
+// Lower case, upper case and digits of ASCII count as three characters.
+func traitsOf(name string, kind job.Kind) (traits []string) {
+	var previous string
+	for at := 0; at < len(name); {
+		r, width := utf8.DecodeRuneInString(name[at:])
+		character := name[at : at+width]
+		trait := fmt.Sprint(kind, at == 0, at+width == len(name), " ", character)
+		switch {
+		case isAlphanumeric(r):
+			trait = fmt.Sprint(kind, unicode.IsUpper(r), unicode.IsLower(r))
+		case unicode.IsMark(r): // Normalising may join it to the one before.
+			trait += previous
+		}
+		traits, previous, at = append(traits, trait), character, at+width
+	}
+	return traits
+}
+
+// recall returns the weakest verdict on a name's traits, and a trait that has it.
+func (t *trials) recall(name string, kind job.Kind) (weakest verdict, trait string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	weakest, trait = keptAsItIs, fmt.Sprint(kind, "length")
+	for weakest > untried && len(name) > t.longest[lengthKey{kind, weakest}] {
+		weakest--
+	}
+	for _, one := range traitsOf(name, kind) {
+		if t.verdicts[one] < weakest {
+			weakest, trait = t.verdicts[one], one
+		}
+	}
+	return weakest, trait
+}
+
+func (t *trials) remember(name string, kind job.Kind, v verdict) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.verdicts == nil {
+		t.verdicts, t.longest = make(map[string]verdict), make(map[lengthKey]int)
+	}
+	t.longest[lengthKey{kind, v}] = max(t.longest[lengthKey{kind, v}], len(name))
+	for _, trait := range traitsOf(name, kind) {
+		t.verdicts[trait] = max(t.verdicts[trait], v)
+	}
+}
+
+// admit refuses a name under which nothing may be written, because the server would use another.
+func (d *Dest) admit(at string, kind job.Kind) error {
+	dir, name := d.split(at)
+	if store.ForeignName(name).Valid() {
+		return errStagingName
+	}
+	if err := d.checkName(d.locate(at)); err != nil {
+		return err
+	}
+	d.catalog.foresee(dir, name)
+	like, err := d.catalog.resemblance(dir, name)
+	if err != nil || isPlain(name) && !like.any() {
+		return err
+	}
+	n, err := d.catalog.get(dir, name)
+	if err == nil && n == nil && like.byCase {
+		err = d.checkUnlisted(at)
+	}
+	if err != nil {
+		return err
+	}
+	return d.checkByTrial(dir, name, kind, like.twin(name))
+}
+
+// checkUnlisted refuses a name that the server finds but does not list. One that keeps letter case and ignores it passes any trial.
+func (d *Dest) checkUnlisted(at string) error {
+	file := d.locate(at)
+	seen, err := d.sight(d.life, file)
+	if err != nil || !seen[file].exists {
+		return err
+	}
+	l, err := d.list(path.Dir(file), "") // Another job may have made it.
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	if !l.has(path.Base(file)) {
+		return errShadowed
+	}
+	return nil
+}
+
+// checkExisting refuses a listed name by which a command might reach a neighbour.
+func (d *Dest) checkExisting(at string, kind job.Kind) error {
+	dir, name := d.split(at)
+	if err := d.checkName(d.locate(at)); err != nil || at == "." || strings.HasPrefix(name, ownPrefix) {
+		return err
+	}
+	n, err := d.catalog.get(dir, name)
+	if n != nil && n.Shadowed {
+		return errShadowed
+	} else if err != nil {
+		return err
+	}
+	like, err := d.catalog.resemblance(dir, name)
+	if err != nil || !like.twin(name) {
+		return err
+	}
+	return d.checkByTrial(dir, name, kind, true)
+}
+
+var errUntried = &job.Error{
+	Code:   job.ErrFailed,
+	Cause:  "the server might take this name for a similar one in its directory, and refuses to let that be tried",
+	Remedy: "rename one of them, or have the login allowed to make and list directories there",
+}
+
+// checkByTrial tries a name, unless others have answered for it. Only one with a twin needs proof: for the rest, CheckTop suffices.
+func (d *Dest) checkByTrial(dir, name string, kind job.Kind, hasTwin bool) error {
+	if kind != job.Dir {
+		kind = job.File
+	}
+	for {
+		known, trait := d.trials.recall(name, kind)
+		if known == keptAsItIs || known == inconclusive && !hasTwin {
+			return nil
+		}
+		var own bool
+		var v verdict
+		_, err, _ := d.trials.running.Do(trait, func() (_ any, err error) {
+			own = true
+			v, err = d.try(dir, name, kind)
+			d.trials.remember(name, kind, v)
+			return nil, err
+		})
+		if own && err == nil && v != keptAsItIs && hasTwin {
+			return errUntried
+		} else if own {
+			return err
+		}
+	}
+}
+
+// try gives a name in an empty directory, by the command that will give it in earnest, and looks what is there then.
+// It is an error if that is another name.
+func (d *Dest) try(dir, name string, kind job.Kind) (verdict, error) {
+	scratch := path.Join(d.locate(dir), string(store.NewForeignName(&job.Entry{})))
+	seed := "0"
+	if name == seed {
+		seed = "1"
+	}
+	commands := []string{"MKD " + scratch, "MKD " + scratch + "/" + name}
+	if kind != job.Dir {
+		commands = []string{"MKD " + scratch, "MKD " + scratch + "/" + seed, "RNFR " + scratch + "/" + seed, "RNTO " + scratch + "/" + name}
+	}
+	if _, err := d.ask(d.life, commands...); err != nil {
+		return untried, d.explain(d.locate(dir), "try a name", err)
+	}
+	found, err := d.namesIn(scratch)
+	var cleanUp []string
+	for _, made := range found {
+		if d.checkName(made) == nil {
+			cleanUp = append(cleanUp, "RMD "+scratch+"/"+made)
+		}
+	}
+	if len(found) == 0 { // The server may hide it.
+		cleanUp = []string{"RMD " + scratch + "/" + name, "RMD " + scratch + "/" + seed}
+	}
+	_, _ = d.ask(d.life, append(cleanUp, "RMD "+scratch)...) // What stays is swept by the next job.
+	found = slices.DeleteFunc(found, func(made string) bool { return made == seed })
+	switch {
+	case store.Fatal(err):
+		return untried, err
+	case len(found) == 0:
+		return inconclusive, nil
+	case found[0] == name:
+		return keptAsItIs, nil
+	}
+	return untried, &job.Error{Code: job.ErrFailed, Cause: "the server would store this name as " + strconv.Quote(found[0]), Remedy: "rename it, or exclude it"}
+}
+
+// namesIn lists a small directory.
+func (c *Client) namesIn(dir string) (names []string, err error) {
+	l, err := c.list(dir, "")
+	if err != nil {
+		return nil, err
+	}
+	defer l.close()
+	err = l.batches(func(batch []*node) error {
+		for _, n := range batch {
+			names = append(names, n.name())
+		}
+		return nil
+	})
+	return names, err
+}
