@@ -41,7 +41,7 @@ const (
 )
 
 // CheckSets reads each root where it lies, and reports it and its members. It
-// returns ErrDiffers if a root cannot be read or a member is at fault.
+// returns ErrDiffers if a root cannot be read or a member is at fault, as is one whose own members cannot be told.
 func CheckSets(ctx context.Context, roots []Location, o Options, each func(SetEvent) error) error {
 	incomplete := 0
 	err := operateOnSets(ctx, job.InspectSets, roots, Location{}, o, func(e SetEvent) error {

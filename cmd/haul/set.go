@@ -15,8 +15,8 @@ func newSetCommand() *cobra.Command {
 		Use:   "set COMMAND",
 		Short: "List, check, move or remove a many-file set as one object",
 		Long: `A set is a root file and the members that it names: Axom Sidre, Conduit Blueprint,
-MFEM, Silo, HDF5 links, virtual datasets, raw storage and families, VTK, VisIt,
-XDMF or AMReX. A root is recognised by its content, and read where it lies.
+MFEM, Silo, SAMRAI, HDF5 links, virtual datasets, raw storage and families, VTK,
+VisIt, XDMF or AMReX. A root is recognised by its content, and read where it lies.
 
 To copy a set, use 'haul cp --set'.`,
 		Example: `  # Is the last dump all there?
@@ -85,9 +85,10 @@ func newSetCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check ROOT...",
 		Short: "Check that sets are complete",
-		Long: `Name each member that is missing, empty or truncated, and then exit 7. A length can be
-checked only where a file or its root records it; the other members are listed as
-checked only for presence. No contents are compared: 'haul sum --set' does that.`,
+		Long: `Name each member that is missing, empty or truncated, or that names further files in a
+format which haul does not support, and then exit 7. A length can be checked only where
+a file or its root records it; the other members are listed as checked only for presence.
+No contents are compared: 'haul sum --set' does that.`,
 		Example: `  # Wait for a simulation to finish a dump:
   until haul set check -q dump_0900.root; do sleep 10; done`,
 	}
