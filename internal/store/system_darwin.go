@@ -72,9 +72,6 @@ func allocate(int, int64) error            { return unix.ENOTSUP }
 func punchHole(int, ranges.Range) error    { return unix.ENOTSUP }
 func copyRange(int, int, int64, int) error { return unix.ENOTSUP }
 
-// hasWriter cannot tell here.
-func hasWriter(int) bool { return false }
-
 // writerState cannot tell here.
 func writerState(int) (open, known bool) { return false, false }
 

@@ -157,8 +157,3 @@ func copyRange(from, to int, offset int64, length int) error {
 	}
 	return err
 }
-
-// hasWriter asks for a lease, which only a file's owner or root may. Network storage refuses one for other reasons too.
-func hasWriter(fd int) bool {
-	return classify(fd) != sharedStorage && isAny(tryLease(fd), unix.EAGAIN)
-}
