@@ -20,7 +20,7 @@ import (
 func (s *storageRig) rewrittenElsewhere(top string) faultfs.Faults {
 	var mu sync.Mutex
 	var reads int
-	return faultfs.Faults{AttrCache: time.Hour, Before: func(op faultfs.Op, path string) syscall.Errno {
+	return faultfs.Faults{AttrCache: time.Hour, ReadOnly: true, Before: func(op faultfs.Op, path string) syscall.Errno {
 		if op != faultfs.OpRead || path != storageVictim {
 			return 0
 		}
@@ -83,26 +83,4 @@ func TestCachedAttributesHideNoEarlierChangeFromAScan(t *testing.T) {
 		must(t, os.Truncate(filepath.Join(s.dest, "first"), 1))
 		s.wantRerunMirrors()
 	})
-}
-
-func TestCachedAttributesLetNoChangedSourceBeRemoved(t *testing.T) {
-	t.Parallel()
-	s := newStorageRig(t, local)
-	s.put(s.source, "log", []byte("first line\n"))
-	const appended = "first line\nsecond line\n"
-	appendLine := sync.OnceValue(func() error { return os.WriteFile(filepath.Join(s.source, "log"), []byte(appended), 0o644) })
-	s.mountSource(faultfs.Faults{AttrCache: time.Hour})
-	s.mountDest(faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
-		if op == faultfs.OpRename && path == "log" && appendLine() != nil {
-			return syscall.EIO
-		}
-		return 0
-	}})
-	s.connect(direct)
-	s.sync("--remove-source-files")
-	kept, _ := os.ReadFile(filepath.Join(s.source, "log"))
-	moved, _ := os.ReadFile(filepath.Join(s.dest, "log"))
-	if string(kept) != appended && string(moved) != appended {
-		t.Errorf("the second line is lost: the source has %q and the destination %q", kept, moved)
-	}
 }

@@ -76,6 +76,8 @@ type Faults struct {
 	// AttrCache lets the kernel cache attributes for so long, as it does for NFS. A change
 	// in the backing directory is then one that another host has made.
 	AttrCache time.Duration
+	// ReadOnly mounts it so. Otherwise each read makes the kernel forget the access time, and so refresh all attributes.
+	ReadOnly bool
 	// Offline picks the files that are on tape. They show no blocks, and fail each read through
 	// a descriptor that was opened non-blocking. With ShowHoles they claim to be one hole.
 	Offline func(path string) bool
@@ -113,7 +115,7 @@ func Mount(tb testing.TB, backing string, faults Faults) (mountpoint string) {
 	root := &node{vol: &volume{Faults: faults, backing: backing}}
 	// The library opens a file on the new mount, so no other test may fork meanwhile.
 	syscall.ForkLock.RLock()
-	server, err := fs.Mount(mountpoint, root, options(top.Ino, faults.AttrCache))
+	server, err := fs.Mount(mountpoint, root, options(top.Ino, faults))
 	closeDevicesOnExec()
 	syscall.ForkLock.RUnlock()
 	if err != nil {
@@ -145,11 +147,15 @@ func closeDevicesOnExec() {
 	}
 }
 
-func options(rootInode uint64, attrCache time.Duration) *fs.Options {
+func options(rootInode uint64, faults Faults) *fs.Options {
+	flags := []string{"default_permissions"}
+	if faults.ReadOnly {
+		flags = append(flags, "ro")
+	}
 	var uncached time.Duration
 	return &fs.Options{
-		EntryTimeout:    &attrCache,
-		AttrTimeout:     &attrCache,
+		EntryTimeout:    &faults.AttrCache,
+		AttrTimeout:     &faults.AttrCache,
 		NegativeTimeout: &uncached,
 		NullPermissions: true,
 		RootStableAttr:  &fs.StableAttr{Ino: rootInode},
@@ -159,7 +165,7 @@ func options(rootInode uint64, attrCache time.Duration) *fs.Options {
 			Name:               "faultfs",
 			DirectMountStrict:  true,
 			AllowOther:         true,
-			Options:            []string{"default_permissions"},
+			Options:            flags,
 			MaxWrite:           1 << 20,
 			DisableReadDirPlus: true,
 		},
