@@ -103,7 +103,7 @@ func (dir *directory) hides(name string, item *Item) bool {
 	if dir.secrets == nil || name == "." {
 		return false
 	}
-	if item != nil && item.Kind == job.File && item.Names > 1 {
+	if hasSeveralNames(item) {
 		dir.secrets.survey(item) // It may have become a secret's other name a moment ago.
 	}
 	return dir.secrets.judge(dir, name, item) == hidden

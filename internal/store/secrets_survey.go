@@ -239,20 +239,22 @@ func (s *secretSurvey) judge(dir *directory, name string, item *Item) secrecy {
 		}
 	}
 	for i := range s.found {
-		if f := &s.found[i]; f.secrecy > verdict && f.spelledLike(name) && f.isAlias(dir, item) {
+		if f := &s.found[i]; f.secrecy > verdict && (f.spelledLike(name) || hasSeveralNames(f.item) && hasSeveralNames(item)) && f.isAlias(dir, item) {
 			verdict = f.secrecy
 		}
 	}
 	if item == nil {
 		return verdict
 	}
-	if item.Kind == job.File && (slices.Contains(s.files, secretFileOf(item)) || item.Names > 1 && s.matching()[item.id]) {
+	if item.Kind == job.File && slices.Contains(s.files, secretFileOf(item)) || hasSeveralNames(item) && s.matching()[item.id] {
 		return hidden
 	}
 	return max(verdict, s.byID[item.id])
 }
 
-// isAlias reports whether a name that is spelled like this one stands for it, where inode numbers do not tell.
+func hasSeveralNames(item *Item) bool { return item != nil && item.Kind == job.File && item.Names > 1 }
+
+// isAlias reports whether a name that may be another for this one is so, where inode numbers do not tell.
 func (f *foundName) isAlias(dir *directory, item *Item) bool {
 	if f.item == nil || item == nil {
 		// If both are missing, there is no telling whether the directory folds case.
