@@ -93,6 +93,11 @@ func Replicate(ctx context.Context, planFile string, o ReplicateOptions) ([]Copy
 		return nil, err
 	}
 	defer r.state.Close()
+	if !o.DryRun && !o.Verify {
+		if err := checkOverlaps(ctx, sources); err != nil {
+			return nil, err
+		}
+	}
 	var all sync.WaitGroup
 	for _, source := range sources {
 		all.Go(func() { source.run(ctx) })

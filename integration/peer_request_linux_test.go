@@ -58,7 +58,7 @@ func TestNoRequestChangesAReadOnlyServer(t *testing.T) {
 		{job.Verify, "new", false, false, "", ""},
 		{job.Verify, ".", true, false, job.ErrFailed, "inconsistent"},
 		{job.List, ".", false, false, job.ErrFailed, "no destination"},
-		{job.List + 1, ".", false, false, job.ErrFailed, "inconsistent"},
+		{job.List + 1, ".", false, false, job.ErrUsage, "does not know"},
 	} {
 		t.Logf("%+v", c)
 		request := syncRequest(c.dest)

@@ -61,7 +61,7 @@ func (p *planner) finish(ctx context.Context) (refusal *job.Error, err error) {
 }
 
 // finishNames deletes, and then gives the names that had to wait. The further
-// names of a file that is parked still go into later.
+// names of a file that is parked or withdrawn go into later.
 func (p *planner) finishNames(ctx context.Context, x *extras, later *spill.Log) error {
 	if err := backwards(ctx, &x.doomed, asEntry(x.remove)); err != nil {
 		return err
@@ -76,7 +76,7 @@ func (p *planner) finishNames(ctx context.Context, x *extras, later *spill.Log) 
 	var lastDir string
 	err := forwards(ctx, &p.followers, asEntry(func(e *job.Entry) error {
 		standing, _, err := p.ledger.lookUp(e.LinkTo)
-		if err == nil && standing == isParked {
+		if err == nil && (standing == isParked || p.sets.isWithdrawn(e.LinkTo)) {
 			_, err = later.Append(wire.MarshalEntry(e))
 		} else if err == nil {
 			err = p.follow(ctx, e)

@@ -88,6 +88,10 @@ func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.
 		return summary, site.measure(ctx, j, request)
 	case request.OnSets != 0:
 		return summary, site.operateOnSets(ctx, s, request)
+	case request.Mark:
+		return summary, site.mark(s, spec)
+	case request.Search != nil:
+		return summary, site.search(ctx, s, request)
 	case request.Drain && !request.Push:
 		return site.drain(ctx, s, spec)
 	case request.Watch != nil && !request.Push:
@@ -222,6 +226,8 @@ func describe(request *wire.Request) access.Activity {
 		a.Action = "remove sources"
 	case request.Watch != nil && !request.Push:
 		a.Action = "watch"
+	case request.Mark, request.Search != nil:
+		a.Action, a.Receiving = "check overlap", false
 	case spec.Confirm:
 		a.Action = "confirm"
 	case spec.Clean:

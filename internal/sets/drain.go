@@ -206,6 +206,10 @@ func (d *drain) check(ctx context.Context, name string) (root fileset.Member, go
 		}
 		return visit(m)
 	})
+	if errors.Is(walkErr, fileset.ErrUnsupported) && d.spec.Sets == nil { // It goes once it is proven, like a set with such a member.
+		unknownIn[path.Dir(name)] = true
+		root.Format, walkErr = cmp.Or(root.Format, fileset.Unsupported.String()), nil
+	}
 	if err := cmp.Or(tableErr, context.Cause(ctx)); err != nil || walkErr == nil && root.Format == "" {
 		return root, walkErr == nil, err
 	}
@@ -217,6 +221,9 @@ func (d *drain) check(ctx context.Context, name string) (root fileset.Member, go
 	if why == cannotGo {
 		d.tell(job.SetFailed, name, "the set stays whole at the source, as "+job.Printable(blamed)+" "+why+"; see to its permissions", 0)
 	} else if proven && walkErr == nil {
+		if len(unknownIn) > 0 {
+			why += ", and so do the files beside a member that is not supported"
+		}
 		d.tell(job.SetNotice, name, "the set stays whole at the source, as "+job.Printable(blamed)+" "+why, 0)
 	}
 	err = cmp.Or(err, members.each(func(member, _ string) error { return d.mark(&d.kept, member) }))
@@ -281,6 +288,9 @@ func (d *drain) remove(name string) (gone bool, err error) {
 	place := d.placeOf(name)
 	item, lookErr := d.tree.Look(name)
 	if _, kept, err := d.kept.Get(place); kept || err != nil || lookErr != nil {
+		return false, err
+	}
+	if _, removed, err := d.removed.Get(place); removed || err != nil { // A dry run still finds it there.
 		return false, err
 	}
 	version, err := d.provenVersion(place, item)

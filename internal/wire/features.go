@@ -21,7 +21,7 @@ const (
 	FeatureOpenWriters Feature = "open-writers"
 	// FeatureDryRemoval is a source that answers a drain request that is a dry run.
 	FeatureDryRemoval Feature = "dry-removal"
-	// FeatureSearch is a sender that answers a Search.
+	// FeatureSearch is a sender that answers a Search, and a server that takes a request's Mark and Search.
 	FeatureSearch Feature = "search"
 	// FeatureRecheck is a sender that says whether files are still the versions that it listed.
 	FeatureRecheck Feature = "recheck"
@@ -72,6 +72,9 @@ func (r *Request) Requirements() []Requirement {
 	if r.Drain && r.Spec.DryRun {
 		all = append(all, Requirement{FeatureDryRemoval, "say what --remove-source-files would remove", "try the copy without that option"})
 	}
+	if r.Mark || r.Search != nil {
+		all = append(all, Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"})
+	}
 	return all
 }
 
@@ -91,8 +94,12 @@ func checkRequest(frame []byte, r *Request) error {
 	if unknownField || unknownMeasure || r.OnSets > job.MoveSets || r.Spec.Mode > job.List || r.Spec.Delta > job.NeverDelta {
 		return errUnknownRequest
 	}
-	if r.Push && (r.Drain || r.Watch != nil) {
+	if r.Push && (r.Drain || r.Watch != nil || r.Search != nil) {
 		return job.Violation("it asked a destination for what only a source does")
+	}
+	plainSync := r.Spec.Mode == job.Sync && !r.Spec.Selected && r.OnSets == 0 && r.Measure == nil && !r.Drain && r.Watch == nil
+	if r.Mark && (!r.Push || !plainSync) || r.Search != nil && (!plainSync || len(r.Search.Markers) > job.MaxMarkers) {
+		return job.Violation("its request about markers is inconsistent")
 	}
 	return nil
 }
