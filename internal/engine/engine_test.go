@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
@@ -47,7 +48,8 @@ type mirror struct {
 	source   func(*store.Source) Source
 	// options adjusts the job.
 	options func(*job.Spec)
-	onEvent func(job.Event)
+	// rtt is what both ends take the round trip to be.
+	rtt time.Duration
 }
 
 // run returns the sender's summary.
@@ -75,7 +77,7 @@ func (m mirror) run(t *testing.T) (job.Summary, error) {
 	defer pool.Close()
 
 	left, right := net.Pipe()
-	sending, receiving := session.New(left, 0), session.New(right, 0)
+	sending, receiving := session.New(left, m.rtt), session.New(right, m.rtt)
 	for id := range uint32(2) {
 		near, far := transport.Pipe()
 		if id == 0 && m.lane != nil {
@@ -94,7 +96,7 @@ func (m mirror) run(t *testing.T) (job.Summary, error) {
 	})
 	ends.Go(func() error {
 		return receiving.Run(t.Context(), func(ctx context.Context) error {
-			Receive(ctx, Job{Spec: spec, Session: receiving, Pool: pool, Bridge: m.bridge, OnEvent: m.onEvent}, dest, nil)
+			Receive(ctx, Job{Spec: spec, Session: receiving, Pool: pool, Bridge: m.bridge}, dest, nil)
 			return nil
 		})
 	})

@@ -157,6 +157,9 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 
 // startData starts the stages that need the destination to be open.
 func (r *receiver) startData(ctx context.Context) {
+	if r.senderFeatures.Has(wire.FeatureRecheck) {
+		_ = r.Session.Send(&wire.Message{Recheck: new(wire.Recheck)}) // only a frame that is too long fails here
+	}
 	writers := r.dest.Parallelism()
 	r.all.start(1, func() error { return r.acknowledge(ctx, writers) })
 	r.all.start(1, func() error { return r.sendAnswers(ctx) })
@@ -169,6 +172,7 @@ func (r *receiver) startData(ctx context.Context) {
 	r.all.start(writers, func() error { return r.applyPatches(ctx) })
 	r.all.start(1, func() error { return r.checkpoint(ctx) })
 	r.all.start(1, func() error { return r.publish(ctx) })
+	r.all.start(1, func() error { return r.sets.askAhead(ctx) })
 	r.Bridge.start(ctx, r)
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"haul/internal/job"
@@ -21,13 +22,16 @@ type sourceState struct {
 }
 
 // rechecker asks the sender whether files are still the versions that were listed. It
-// keeps several questions in flight. But for hear, its methods are the planner's.
+// keeps several questions in flight.
 type rechecker struct {
 	session *session.Session
 	// answers hands them from the control goroutine to the planner. done says that no more will come.
 	answers chan *wire.Rechecked
 	done    <-chan struct{}
 
+	// mu is held by the caller from its first ask to the end of wait. It guards the rest.
+	mu    sync.Mutex
+	ahead answersAhead
 	// gathered has not been sent yet, and its paths take gatheredBytes.
 	gathered      question
 	gatheredBytes int
@@ -56,6 +60,10 @@ func (c *rechecker) hear(answer *wire.Rechecked) error {
 
 // ask has take called with a file's state, at the latest when wait returns.
 func (c *rechecker) ask(ctx context.Context, file wire.Attempt, take func(sourceState)) error {
+	if state, known := c.ahead.of(file); known {
+		take(state)
+		return nil
+	}
 	c.gathered.files = append(c.gathered.files, file)
 	c.gathered.takes = append(c.gathered.takes, take)
 	c.gatheredBytes += len(file.Path)

@@ -3,8 +3,10 @@ package engine
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/spill"
@@ -26,10 +28,14 @@ type recheckResponder struct {
 	// workers is how many files are looked up at once.
 	workers int
 	asked   chan *wire.Recheck
+	// receiverAsks says that the receiver rechecks its sets. The features of the login may be a relay's.
+	receiverAsks atomic.Bool
 
 	mu sync.Mutex
 	// listed maps a path to the id of its latest attempt, and to that attempt's version.
 	listed spill.Table
+	// rootDirs holds the directories with a file that may be a root.
+	rootDirs spill.Table
 }
 
 func newRecheckResponder(j Job, source Source) *recheckResponder {
@@ -40,7 +46,10 @@ func newRecheckResponder(j Job, source Source) *recheckResponder {
 	return r
 }
 
-func (r *recheckResponder) close() { r.listed.Close() }
+func (r *recheckResponder) close() {
+	r.listed.Close()
+	r.rootDirs.Close()
+}
 
 // note must be called with each part of the list before it is sent. Its entries are numbered from firstID.
 func (r *recheckResponder) note(firstID uint64, items []*store.Item) error {
@@ -53,12 +62,33 @@ func (r *recheckResponder) note(firstID uint64, items []*store.Item) error {
 		if err := r.listed.Put(item.Path, spill.Value{firstID + uint64(i), item.Version()}); err != nil {
 			return err
 		}
+		if dir, name := job.Split(item.Path); item.Root || fileset.NamedLikeRoot(name) {
+			if err := r.rootDirs.Put(dir, spill.Value{}); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
 
+// mayTearSet reports whether a newer version of a file could end up under a root beside older members.
+// That is so near a root, if the receiver never asks. Such a receiver does hold back the set of a file that fails.
+func (r *recheckResponder) mayTearSet(path string) (nearRoot bool) {
+	if r.receiverAsks.Load() {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	err := r.rootDirs.Above(path, func(string, spill.Value) { nearRoot = true })
+	return nearRoot || err != nil
+}
+
 // hear is called by the goroutine that reads the control connection, and does not block.
 func (r *recheckResponder) hear(question *wire.Recheck) error {
+	if len(question.Files) == 0 {
+		r.receiverAsks.Store(true)
+		return nil
+	}
 	if len(question.Files) > wire.MaxRecheckFiles {
 		return job.Violation("it asked about %d files at once", len(question.Files))
 	}

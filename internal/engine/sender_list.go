@@ -196,6 +196,9 @@ func (s *sender) relist(ctx context.Context) error {
 		if changed := errors.Is(cause, store.ErrChanged); changed && old.attempt == len(retryPauses) {
 			item = failedItem(old, fmt.Sprintf("the file changed at the source each of the %d times that it was read; "+
 				"run the same command again once nothing is writing to it", old.attempt+1))
+		} else if changed && s.Spec.Settle == 0 && s.rechecks.mayTearSet(old.item.Path) {
+			item = failedItem(old, "the file changed at the source during the job, and the haul at the destination is too old to keep "+
+				"two versions of a set apart; run the same command again, or upgrade haul there")
 		} else if changed {
 			if err := sleep(ctx, time.Until(batch[0].at.Add(retryPauses[old.attempt]))); err != nil {
 				return err

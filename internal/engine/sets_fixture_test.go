@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -166,9 +167,9 @@ func (m mirror) mustFail(t *testing.T) {
 
 // afterAll returns a hook that acts once, when it has been called for so many files.
 func afterAll(files int, act func()) func(string) {
+	var calls atomic.Int64
 	return func(string) {
-		files--
-		if files == 0 {
+		if calls.Add(1) == int64(files) {
 			act()
 		}
 	}

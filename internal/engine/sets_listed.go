@@ -9,6 +9,7 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
+	"haul/internal/wire"
 )
 
 // listedFiles remembers which version of each file and symlink the job brings or keeps,
@@ -22,6 +23,9 @@ type listedFiles struct {
 	// rootDirs counts each directory's roots and files that are named like one, up to farRootsPerDir.
 	rootDirs    spill.Table
 	anySymlinks bool
+	// first has the first attempts, one more than maxAskedAhead at most. anyRoots says that rootDirs is not empty.
+	first    []wire.Attempt
+	anyRoots bool
 	// samples are some of those files, which takeSamples has yet to hand out. sampleRoom is how many more may follow.
 	samples    []string
 	sampleRoom int
@@ -74,6 +78,9 @@ func (l *listedFiles) add(f *inFile) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.anySymlinks = l.anySymlinks || e.Kind == job.Symlink
+	if len(l.first) <= maxAskedAhead {
+		l.first = append(l.first, wire.Attempt{ID: f.id, Path: e.Path})
+	}
 	offset, err := l.versions.Append(append(record, e.Target...))
 	return cmp.Or(err, l.index.Put(e.Path, spill.Value{f.id, uint64(offset)}))
 }
@@ -101,6 +108,7 @@ func (l *listedFiles) noteRoot(path string) error {
 	dir, _ := job.Split(path)
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.anyRoots = true
 	count, _, err := l.rootDirs.Get(dir)
 	if err != nil || count[0] == farRootsPerDir {
 		return err
@@ -110,6 +118,17 @@ func (l *listedFiles) noteRoot(path string) error {
 		l.sampleRoom--
 	}
 	return l.rootDirs.Put(dir, spill.Value{count[0] + 1})
+}
+
+// allIfFew returns all attempts so far, or none if they are many or no root is likely among them. The caller must not change them.
+func (l *listedFiles) allIfFew() (all []wire.Attempt, few bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	few = len(l.first) <= maxAskedAhead
+	if few && l.anyRoots {
+		all = l.first
+	}
+	return all, few
 }
 
 func (l *listedFiles) takeSamples() []string {

@@ -88,7 +88,7 @@ func (f *future) checkSource(ctx context.Context, roots []*root) error {
 		return f.checkWithoutSender(roots)
 	}
 	waits, err := f.askSender(ctx, roots)
-	if err != nil || f.Spec.Settle > 0 { // the sender has waited as long as the user wants
+	if err != nil {
 		return err
 	}
 	var fresh []*root
@@ -109,6 +109,11 @@ func (f *future) checkSource(ctx context.Context, roots []*root) error {
 
 // askSender returns how much longer each set must stay as it is.
 func (f *future) askSender(ctx context.Context, roots []*root) ([]time.Duration, error) {
+	f.rechecker.mu.Lock()
+	defer f.rechecker.mu.Unlock()
+	if all, _ := f.sets.listedFiles.allIfFew(); len(all) != len(f.rechecker.ahead.states) { // a file was listed again after that question
+		f.rechecker.ahead = answersAhead{}
+	}
 	changes := make([]lastChanges, len(roots))
 	for i, r := range roots {
 		err := f.sets.eachListed(r, func(path string, file listedFile) error {
@@ -135,6 +140,9 @@ func (f *future) askSender(ctx context.Context, roots []*root) ([]time.Duration,
 	for i, r := range roots {
 		if r.own == ready {
 			waits[i] = changes[i].wait()
+		}
+		if waits[i] > 0 { // the next look must be a new one
+			f.rechecker.ahead = answersAhead{}
 		}
 	}
 	return waits, nil

@@ -63,10 +63,10 @@ func TestAChangedSetWaitsIfAnotherRunFollows(t *testing.T) {
 	}
 }
 
-// hookedSource calls functions, which may be nil, after a file is scanned, and before it is opened.
+// hookedSource calls functions, which may be nil, after a file is scanned or looked up, and before it is opened.
 type hookedSource struct {
 	*store.Source
-	scanned, opening func(path string)
+	scanned, lookedUp, opening func(path string)
 }
 
 func (s hookedSource) Scan(emit func(*store.Item) error) error {
@@ -76,6 +76,14 @@ func (s hookedSource) Scan(emit func(*store.Item) error) error {
 		}
 		return emit(item)
 	})
+}
+
+func (s hookedSource) Stat(path string) *store.Item {
+	item := s.Source.Stat(path)
+	if s.lookedUp != nil {
+		s.lookedUp(path)
+	}
+	return item
 }
 
 func (s hookedSource) Open(item *store.Item) (store.Reader, error) {
@@ -175,4 +183,44 @@ func TestAFileThatNoRootNamesHoldsNoSetBack(t *testing.T) {
 	writeSet(t, to, 1)
 	setJob(from, to, hookedDest{parked: afterAll(setMembers+2, func() { writeVersion(t, from+"/run.log", 2) })}).mustSucceed(t)
 	wantSet(t, to, 2)
+}
+
+func TestADistantSourceIsAskedBeforeTheLastDataArrives(t *testing.T) {
+	for name, rewritten := range map[string]bool{"the set stays": false, "it is rewritten after that": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			from, to := t.TempDir(), t.TempDir()
+			writeSet(t, from+"/run", 2)
+			writeSet(t, to+"/run", 1)
+			writeVersion(t, from+"/holes", 1)
+			check.Must(t, os.Truncate(from+"/holes", leastJobAhead))
+			asked := make(chan struct{})
+			lastRead := afterAll(setMembers+1, func() {
+				select {
+				case <-asked:
+				case <-time.After(time.Minute):
+					t.Error("the source was not asked")
+				}
+				if rewritten {
+					writeSet(t, from+"/run", 3)
+				}
+			})
+			m := setJob(from, to, hookedDest{}).readingThrough(hookedSource{
+				lookedUp: afterAll(setMembers+2, func() { close(asked) }),
+				opening: func(path string) {
+					if path != "holes" {
+						lastRead(path)
+					}
+				},
+			})
+			m.rtt = 2 * farAway
+			if rewritten {
+				m.mustFail(t)
+				wantSet(t, to+"/run", 1)
+			} else {
+				m.mustSucceed(t)
+				wantSet(t, to+"/run", 2)
+			}
+		})
+	}
 }

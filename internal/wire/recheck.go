@@ -8,7 +8,8 @@ const (
 )
 
 // Recheck asks a sender whether files are still the versions that it listed.
-// Each gets a Rechecked, in order.
+// Each gets a Rechecked, in order. One without files gets none: it precedes
+// the first Answer, and says that the receiver will ask before a root appears.
 type Recheck struct {
 	Files []Attempt `cbor:"1,keyasint,omitempty"`
 }
