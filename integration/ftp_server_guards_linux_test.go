@@ -234,3 +234,21 @@ func TestFTPServerServesAFileWhoseReplacementWasCut(t *testing.T) {
 		s.wantFile(path, ftpSample)
 	}
 }
+
+func TestAJobLeavesTheGuardOfACutReplacement(t *testing.T) {
+	t.Parallel()
+	s, source := serveFTP(t, tempDir(t), false), tempDir(t)
+	write(t, s.there("f"), []byte("old"))
+	c := s.loggedIn()
+	c.passive()
+	c.do("STOR f", 150)
+	c.do("ABOR", 426)
+	c.want(226)
+	write(t, source+"/other", nil)
+	run(t, direct, "sync", source, s.dir).want(0)
+	c.do("SIZE f", 551)
+
+	write(t, source+"/f", []byte("from the job"))
+	run(t, direct, "sync", source, s.dir).want(0)
+	wantContents(t, source, s.dir)
+}

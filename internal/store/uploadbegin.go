@@ -177,3 +177,11 @@ func (u *Upload) openInPlace() (err error) {
 	}
 	return err
 }
+
+// OldSize is the size of the file that had the name when the upload began, or 0.
+func (u *Upload) OldSize() int64 {
+	if u.old == nil {
+		return 0
+	}
+	return u.old.Size
+}

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"io"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/fxamacker/cbor/v2"
 	"github.com/zeebo/xxh3"
@@ -149,5 +151,46 @@ func (u *Upload) ownsNote() bool {
 func (u *Upload) removeNote() {
 	if u.ownsNote() {
 		_ = unlinkAt(u.dir.fd, noteName(u.dir.id, u.name), 0) // or else it is stale
+	}
+}
+
+// guardsUpload reports whether a job must leave a leftover, because an FTP client may yet come back for it.
+func (d *Dest) guardsUpload(l leftover) (guards bool) {
+	_ = d.dirs.with(l.dir, func(dir *directory) error { // Without its directory it guards nothing.
+		guards = guardsOldVersion(dir, l.name)
+		return nil
+	})
+	return guards
+}
+
+// guardsOldVersion reports whether a staging name is the note of a stream that has begun to replace a file
+// which is still there. Without the note, that stream's client would resume on the old version and mix the two.
+func guardsOldVersion(dir *directory, staged string) bool {
+	if !strings.HasSuffix(staged, journalSuffix) {
+		return false
+	}
+	if _, err := lookAt(dir.fd, strings.TrimSuffix(staged, journalSuffix)+dataSuffix); err == nil {
+		return false // It is that file's journal.
+	}
+	listing, err := openListing(dir.fd)
+	if err != nil {
+		return false
+	}
+	defer listing.Close()
+	for {
+		names, _ := readNames(listing) // A failure ends the search.
+		if len(names) == 0 {
+			return false
+		}
+		i := slices.IndexFunc(names, func(name string) bool { return noteName(dir.id, name) == staged })
+		if i < 0 {
+			continue
+		}
+		old, err := lookAt(dir.fd, names[i])
+		if err != nil {
+			return false
+		}
+		note := pendingNote(dir, names[i], old)
+		return note != nil && note.Stream
 	}
 }

@@ -153,8 +153,8 @@ func (d *Dest) DropLeftovers(covers func(dir string) bool) {
 			continue
 		}
 		d.dropLeftovers(dir, func(l leftover) bool { return l.old })
-		if files := d.leftovers.take(dir, func(l leftover) bool { return !l.isDir }); len(files) > 0 {
-			left, where = left+len(files), dir
+		if rest := d.leftovers.take(dir, func(leftover) bool { return true }); len(rest) > 0 {
+			left, where = left+len(rest), dir
 		}
 	}
 	if left > 0 {

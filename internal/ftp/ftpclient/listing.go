@@ -43,8 +43,8 @@ type node struct {
 	Twice bool
 	// Followed marks a symlink that the server shows as what it leads to.
 	Followed bool
-	// Unstamped marks a staged file that has yet to be given Time.
-	Unstamped bool
+	// Stamp, unless nil, is the time that a staged file is to get with its name.
+	Stamp *job.Time
 	// Shadowed marks a name that the server takes for another in its directory.
 	Shadowed bool
 	// Origin is the path at the job's source that a destination's file is known to equal, or its directory stands for.

@@ -129,8 +129,9 @@ func (d *Dest) rename(from, to string, ahead ...string) error {
 	if err != nil {
 		return err
 	}
-	unstamped := n != nil && n.Unstamped
+	unstamped := n != nil && n.Stamp != nil
 	if unstamped {
+		n.Time = *n.Stamp
 		ahead = append(ahead, d.timeCommand(d.locate(from), n.Time))
 	}
 	tries := 0
@@ -162,7 +163,7 @@ func (d *Dest) rename(from, to string, ahead ...string) error {
 	}
 	if d.catalog.remove(dir, oldName); n != nil {
 		_, newName := d.split(to)
-		n.Name, n.Unstamped = []byte(newName), false
+		n.Name, n.Stamp = []byte(newName), nil
 		d.catalog.put(dir, n)
 	}
 	d.heartbeat.release(from)

@@ -79,7 +79,7 @@ func (u *upload) run(ctx context.Context) error {
 		if err != nil {
 			return d.explain(d.locate(e.Path), "write it", err)
 		}
-		n := &node{Name: []byte(u.name), Size: e.Size, Mode: ftpwire.Unknown, Time: e.ModTime, Unstamped: true, Origin: []byte(e.Path)}
+		n := &node{Name: []byte(u.name), Size: e.Size, Mode: ftpwire.Unknown, Time: e.ModTime, Stamp: new(e.ModTime), Origin: []byte(e.Path)}
 		if n.takeSize(f.replies[0]); n.Size == e.Size && len(f.wrong) == 0 {
 			d.noteUnchecked(f)
 			d.noteMode(f.replies[1])

@@ -1,6 +1,7 @@
 package ftpsession
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strconv"
@@ -131,8 +132,20 @@ func (c *conversation) mdtm(_ context.Context, arg string) *reply {
 }
 
 func (c *conversation) mkd(ctx context.Context, arg string) *reply {
-	err := c.audited(ctx, "mkdir", arg, access.Write, func(p place) error { return p.MakeDir(p.inside) })
-	return outcome(arg, err, &reply{257, quoted(c.absolute(arg)) + " has been made"})
+	// Clients make each directory of a path without looking, so one that exists is refused but is no failure to log.
+	var exists error
+	err := c.audited(ctx, "mkdir", arg, access.Write, func(p place) error {
+		err := p.MakeDir(p.inside)
+		if err == nil {
+			return nil
+		}
+		if item, lookErr := p.Describe(p.inside); lookErr == nil && item.Kind == job.Dir {
+			exists = err
+			return nil
+		}
+		return err
+	})
+	return outcome(arg, cmp.Or(err, exists), &reply{257, quoted(c.absolute(arg)) + " has been made"})
 }
 
 func (c *conversation) rmd(ctx context.Context, arg string) *reply {

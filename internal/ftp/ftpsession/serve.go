@@ -30,14 +30,16 @@ type timing struct {
 	// checkpoint is how often an upload is flushed and its markers are sent.
 	checkpoint time.Duration
 	// doubt is how long the end of a stream waits for a sign that it was a cut.
-	doubt time.Duration
+	// graveDoubt replaces it if a longer file would be lost, and allows for a sign that has to be sent again.
+	doubt, graveDoubt time.Duration
 	// secondTry is how long a transfer awaits another connection, once one has failed at TLS. That may have been
 	// a stranger's. And lftp drops a connection that it no longer needs, and then waits for its transfer's reply.
 	secondTry time.Duration
 }
 
 var defaultTiming = timing{
-	idle: 15 * time.Minute, stall: 5 * time.Minute, checkpoint: 5 * time.Second, doubt: 30 * time.Millisecond, secondTry: 3 * time.Second,
+	idle: 15 * time.Minute, stall: 5 * time.Minute, checkpoint: 5 * time.Second,
+	doubt: 30 * time.Millisecond, graveDoubt: time.Second, secondTry: 3 * time.Second,
 }
 
 var (

@@ -71,7 +71,7 @@ func (c *conversation) upload(ctx context.Context, arg string, kind store.Upload
 		}
 		r := &receiver{conversation: c, file: file, base: base}
 		if err = c.flowing(ctx, &reply{150, "Ready for the data"}, r.receive); err == nil {
-			err = r.publish(ctx, spec.Size > 0)
+			err = r.publish(ctx, spec.Size > 0, kind == store.Replace && c.meter.moved.Load() < file.OldSize())
 		}
 		r.mark(file.Close(err))
 		return during(arg, err)
@@ -132,8 +132,12 @@ func (r *receiver) mark(kept ranges.Set) {
 
 // publish doubts a stream of unknown size. A client that dies or gives up ends it as
 // one that has finished does, but then also ends its control connection, or sends ABOR.
-func (r *receiver) publish(ctx context.Context, sized bool) error {
-	doubt := time.NewTimer(r.timing.doubt)
+func (r *receiver) publish(ctx context.Context, sized, shrinks bool) error {
+	limit := r.timing.doubt
+	if shrinks {
+		limit = r.timing.graveDoubt
+	}
+	doubt := time.NewTimer(limit)
 	defer doubt.Stop()
 	return r.file.Publish(func() error {
 		if r.blockMode || sized {

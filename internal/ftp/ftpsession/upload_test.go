@@ -2,6 +2,7 @@ package ftpsession
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"testing"
@@ -105,7 +106,7 @@ func TestFailedUploadSparesTheOldFile(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
-			s.template.timing.doubt = hangLimit
+			s.template.timing.doubt, s.template.timing.graveDoubt = hangLimit, hangLimit
 			s.write("f", old)
 			c := s.login()
 			fail(s, c)
@@ -219,4 +220,18 @@ func TestStalledTransfersEnd(t *testing.T) {
 		t.Fatalf("got %d %s", code, text)
 	}
 	s.wantFile("f", []byte("old"))
+}
+
+func TestAStreamThatWouldShortenAFileIsDoubtedLonger(t *testing.T) {
+	s := newSite(t)
+	s.template.timing.graveDoubt = hangLimit
+	s.write("f", []byte("old"))
+	c := s.login()
+	c.put([]byte("longer"), "STOR f")
+	conn := c.begin("STOR f")
+	send(t, conn, []byte("cut"))
+	check.Must(t, conn.CloseWrite())
+	_, _ = io.ReadAll(conn) // The server has seen the end once it has closed its side.
+	c.do("ABOR", 426)
+	s.wantFile("f", []byte("longer"))
 }
