@@ -213,7 +213,9 @@ func (d *door) relay(ctx context.Context, g *guest, stream *net.UnixConn) {
 	var beside sync.WaitGroup
 	defer beside.Wait()
 	defer stop()
+	passedOn := make(chan struct{})
 	beside.Go(func() {
+		defer close(passedOn)
 		_, _ = io.Copy(writerFunc(func(p []byte) (int, error) {
 			g.heard.Store(int64(time.Since(d.started)))
 			return stream.Write(p)
@@ -233,7 +235,15 @@ func (d *door) relay(ctx context.Context, g *guest, stream *net.UnixConn) {
 			}
 		}
 	})
-	_, _ = io.Copy(writerFunc(g.client.Write), stream)
+	if _, err := io.Copy(writerFunc(g.client.Write), stream); err != nil {
+		// The client has hung up, and the report that its job succeeded may be still unread.
+		_ = stream.CloseRead()
+		select {
+		case <-passedOn:
+		case <-time.After(lastWordsLimit):
+		case <-ctx.Done():
+		}
+	}
 	stream.Close()
 }
 

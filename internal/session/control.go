@@ -68,6 +68,8 @@ type Session struct {
 	// hangUpIsEnd says that the peer may go when it likes.
 	hangUpIsEnd atomic.Bool
 	resting     atomic.Bool
+	// concluded says that this end has sent a job's final report, from which the peer learns that it succeeded.
+	concluded atomic.Bool
 }
 
 // New begins a session on a stream whose peer is known. It owns the stream.
@@ -124,6 +126,9 @@ func (s *Session) SendUrgent(m *wire.Message) error {
 		return err
 	}
 	_, _ = s.stream.Write(s.frame.Bytes())
+	if m.Report != nil && m.Report.Final {
+		s.concluded.Store(true)
+	}
 	return nil
 }
 
@@ -165,6 +170,9 @@ func (s *Session) receiveOne() (*wire.Message, error) {
 		}
 	}
 	m, err := s.reader.Read(wire.MaxFrame)
+	if s.client == nil && s.resting.Load() && (err != nil || m.Abort != nil) {
+		s.End(nil) // A client that only waits may stop when it likes.
+	}
 	switch {
 	case err != nil:
 		if s.hangUpIsEnd.Load() {
@@ -278,5 +286,8 @@ func (s *Session) hangUp(outcome error) {
 		_ = s.SendUrgent(&wire.Message{Abort: &failure})
 	}
 	s.lanes.close()
+	if s.concluded.Load() {
+		flush(s.stream, limit)
+	}
 	s.stream.Close()
 }

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -378,16 +377,3 @@ func readLine(r io.Reader, prefix string) (string, error) {
 	return strings.TrimSuffix(string(line), "\r"), nil
 }
 
-// controlStream reads through a buffer, and closes without a TLS alert, which could block.
-type controlStream struct {
-	net.Conn
-	in     *bufio.Reader
-	socket io.Closer
-}
-
-func newControlStream(secure *tls.Conn, socket io.Closer) *controlStream {
-	return &controlStream{Conn: secure, in: bufio.NewReader(secure), socket: socket}
-}
-
-func (c *controlStream) Read(p []byte) (int, error) { return c.in.Read(p) }
-func (c *controlStream) Close() error               { return c.socket.Close() }

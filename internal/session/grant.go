@@ -71,7 +71,7 @@ func (d *Delegation) admit(ctx context.Context, conn *tcp.Conn) {
 	d.meeting.delegation = nil
 	delete(r.sessions, d.Session)
 	_, _ = secure.Write([]byte{0}) // the socket has room, and a broken one fails its first read
-	d.control <- newControlStream(secure, conn)
+	d.control <- newPeerStream(secure, conn.TCPConn)
 }
 
 // DialGranted is Dial with a grant in place of a login. It takes the server's further addresses for no paths.
@@ -96,7 +96,7 @@ func DialGranted(ctx context.Context, o DialOptions, grant wire.Grant) (*Session
 		socket.Close()
 		return nil, unreachable(ctx, route.Remote, err)
 	}
-	d, s, err := newDialer(o, newControlStream(secure, socket), rtt)
+	d, s, err := newDialer(o, newPeerStream(secure, socket), rtt)
 	if err == nil {
 		d.hello.Session, d.onlyGiven, d.sameHost = grant.Session, true, tcp.SameHost(socket)
 		d.measureAgain(s, socket)

@@ -49,6 +49,7 @@ func (l *line) close() {
 	case <-l.sent:
 	case <-time.After(farewellLimit):
 	}
+	flush(l.conn, farewellLimit)
 	l.closing.Do(func() { close(l.closed) })
 	l.conn.Close()
 	l.pumps.Wait()

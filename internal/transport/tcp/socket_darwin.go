@@ -25,6 +25,12 @@ func roundTrip(fd int) time.Duration {
 func traffic(int) negotiate.Traffic { return negotiate.Traffic{} }
 func pace(int, int64)               {}
 
+// backlogOf cannot tell what has left from what has arrived.
+func backlogOf(fd int) backlog {
+	held, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)
+	return backlog{unsent: err == nil && held > 0}
+}
+
 // Window is unknown here.
 func Window() int64 { return 0 }
 

@@ -45,6 +45,14 @@ func traffic(fd int) negotiate.Traffic {
 	}
 }
 
+func backlogOf(fd int) backlog {
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil || info.State == unix.BPF_TCP_CLOSE {
+		return backlog{}
+	}
+	return backlog{unsent: info.Notsent_bytes > 0, unacknowledged: info.Unacked > 0, lossy: info.Total_retrans > 0}
+}
+
 func pace(fd int, limit int64) {
 	const unlimited = -1
 	if limit == 0 || limit > math.MaxInt32 {

@@ -1,0 +1,39 @@
+package session
+
+import (
+	"bufio"
+	"crypto/tls"
+	"net"
+	"time"
+
+	"haul/internal/transport/tcp"
+)
+
+// controlStream reads through a buffer, and closes without a TLS alert, which could block.
+type controlStream struct {
+	net.Conn
+	in     *bufio.Reader
+	socket *net.TCPConn
+	// betweenServers says that a lost last message would fail the job, and not only its record.
+	betweenServers bool
+}
+
+func newControlStream(secure *tls.Conn, socket *net.TCPConn) *controlStream {
+	return &controlStream{Conn: secure, in: bufio.NewReader(secure), socket: socket}
+}
+
+func newPeerStream(secure *tls.Conn, socket *net.TCPConn) *controlStream {
+	stream := newControlStream(secure, socket)
+	stream.betweenServers = true
+	return stream
+}
+
+func (c *controlStream) Read(p []byte) (int, error) { return c.in.Read(p) }
+func (c *controlStream) Close() error               { return c.socket.Close() }
+
+// flush keeps closing a stream from losing its last messages. Only a socket needs that.
+func flush(stream net.Conn, limit time.Duration) {
+	if c, ok := stream.(*controlStream); ok {
+		tcp.Flush(c.socket, c.betweenServers, limit)
+	}
+}
