@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/textproto"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -97,7 +96,7 @@ func TestTheProtocolIsNotOfferedOutsideTLS(t *testing.T) {
 	}
 }
 
-func TestANewStrangerDisplacesTheOldest(t *testing.T) {
+func TestOnlyAStrangerThatHasHadItsTimeMakesWay(t *testing.T) {
 	dial, _ := openDoor(t)
 	greeted := func() *net.TCPConn {
 		conn := dial()
@@ -105,12 +104,16 @@ func TestANewStrangerDisplacesTheOldest(t *testing.T) {
 		check.Must(t, err)
 		return conn
 	}
+	began := time.Now()
 	oldest, next := greeted(), greeted()
-	for range MaxStrangers - 1 {
+	for range StrangerLimit() - 1 {
 		greeted()
 	}
-	if _, err := oldest.Read(make([]byte, 1)); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Errorf("the oldest was kept: %v", err)
+	if waited := time.Since(began); waited < grace {
+		t.Errorf("the newest was let in after %v", waited)
+	}
+	if said, err := io.ReadAll(oldest); string(said) != wire.BusyReply {
+		t.Errorf("the oldest was told %q, %v", said, err)
 	}
 	ftp := textproto.NewConn(next)
 	check.Must(t, ftp.PrintfLine("NOOP"))

@@ -1,0 +1,94 @@
+package auth
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"haul/internal/lab/check"
+)
+
+type users = map[string]Holder
+
+// state is a state directory with one token, which is ann's.
+type state struct {
+	t      *testing.T
+	dir    string
+	ledger Ledger
+	token  *Issued
+}
+
+func newState(t *testing.T, token Issued) *state {
+	s := &state{t: t, dir: t.TempDir(), token: &token}
+	identity, err := LoadKey(filepath.Join(s.dir, "key"))
+	check.Must(t, err)
+	s.ledger, err = OpenLedger(s.dir)
+	check.Must(t, err)
+	t.Cleanup(func() { s.ledger.Dir.Close() })
+	token.User = "ann"
+	_, err = s.ledger.Issue(identity, s.token)
+	check.Must(t, err)
+	return s
+}
+
+// start is a node's start with those users. It reports whether the node admits the token.
+func (s *state) start(node string, all users) bool {
+	_, holders, err := NewRoll(s.dir, node).Update(all)
+	check.Must(s.t, err)
+	_, err = s.ledger.Read(s.token.Name)
+	ann, named := all["ann"]
+	return named && !errors.Is(err, fs.ErrNotExist) && holders[s.token.Name].Is(ann) && Holder{UID: s.token.UID}.Is(ann)
+}
+
+func TestATokenLastsAsLongAsItsUser(t *testing.T) {
+	type start struct {
+		node  string
+		users users
+	}
+	ann, newAnn, disabled, none := users{"ann": {UID: 1001}}, users{"ann": {UID: 1002}}, users{"ann": {}}, users{"bob": {UID: 1003}}
+	current, released := Issued{UID: 1001, Node: "a"}, Issued{}
+	for name, c := range map[string]struct {
+		token  Issued
+		starts []start
+		admits bool
+	}{
+		"she stays":                           {current, []start{{"a", ann}, {"a", ann}}, true},
+		"she stays through an upgrade":        {released, []start{{"a", ann}, {"a", ann}}, true},
+		"her account is missing for a time":   {released, []start{{"a", ann}, {"a", disabled}, {"a", ann}}, true},
+		"her account is mistyped for a time":  {released, []start{{"a", ann}, {"a", newAnn}, {"a", ann}}, true},
+		"another node never had her":          {current, []start{{"b", none}, {"b", none}, {"a", ann}}, true},
+		"another node is upgraded first":      {released, []start{{"b", none}, {"b", none}, {"a", ann}}, true},
+		"another node hears of her late":      {current, []start{{"b", none}, {"b", ann}}, true},
+		"she is removed":                      {released, []start{{"a", ann}, {"a", none}, {"a", ann}}, false},
+		"she is removed before any start":     {current, []start{{"a", none}, {"a", ann}}, false},
+		"she was removed before an upgrade":   {released, []start{{"a", none}, {"a", ann}, {"a", ann}}, false},
+		"only another node sees her removed":  {current, []start{{"a", ann}, {"b", ann}, {"b", none}, {"a", ann}}, false},
+		"she is replaced":                     {current, []start{{"a", newAnn}}, false},
+		"she is replaced after an upgrade":    {released, []start{{"a", ann}, {"a", newAnn}}, false},
+		"her account is deleted and made new": {released, []start{{"a", ann}, {"a", disabled}, {"a", newAnn}}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, admits := newState(t, c.token), false
+			for _, start := range c.starts {
+				admits = s.start(start.node, start.users)
+			}
+			if admits != c.admits {
+				t.Errorf("the token is admitted: %t", admits)
+			}
+		})
+	}
+}
+
+func TestARetiredTokenCanBeBroughtBack(t *testing.T) {
+	s := newState(t, Issued{Node: "a"})
+	s.start("a", users{})
+	s.start("a", users{"ann": {}})
+	name := s.token.Name + issuedSuffix
+	check.Must(t, os.Rename(filepath.Join(s.dir, RetiredDir, name), filepath.Join(s.ledger.Dir.Name(), name)))
+	if !s.start("a", users{"ann": {}}) {
+		t.Error("it is still refused")
+	}
+}
