@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"sync"
 	"time"
@@ -12,6 +13,8 @@ import (
 
 // outputGrace is how long in all a stream may wait for its reader after a signal.
 const outputGrace = time.Second
+
+var errStalled = errors.New("its reader has stalled")
 
 // outputStream is standard output or standard error. It remembers its first failure,
 // and after a signal it gives up on a reader that has stalled, so that the command
@@ -37,7 +40,7 @@ func (s *outputStream) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.abandoned {
-		return 0, context.Cause(s.signalled)
+		return 0, errStalled
 	}
 	n, err := s.writeOrAbandon(p)
 	if s.err == nil {
@@ -71,7 +74,7 @@ func (s *outputStream) writeOrAbandon(p []byte) (int, error) {
 		return o.n, o.err
 	case <-time.After(s.graceLeft):
 		s.abandoned = true
-		return 0, context.Cause(s.signalled)
+		return 0, errStalled
 	}
 }
 
