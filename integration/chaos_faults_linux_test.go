@@ -46,6 +46,8 @@ type chaosFault struct {
 	over chan struct{}
 }
 
+func noFault() *chaosFault { return &chaosFault{mishap: noMishap, op: "none"} }
+
 // newChaosFault places a fault within a run that has so much to move.
 func newChaosFault(e *treeEditor, r route, files, bytes int) *chaosFault {
 	mishaps := []mishap{powerLost, powerLost, powerLost, receiverKilled, receiverKilled, clientStopped, requestFailed, requestFailed, diskFilled}

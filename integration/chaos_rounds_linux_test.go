@@ -18,6 +18,9 @@ var (
 	chaosSeed   = flag.Uint64("chaos-seed", 1, "the seed of the first round of faults")
 )
 
+// chaosSlack is what a job may send beyond the files that differ.
+const chaosSlack = 1 << 20
+
 // A seed fixes a round's trees, flags and faults. It does not fix the order in
 // which haul works, so a failure may need several tries to come again.
 func TestChaos(t *testing.T) {
@@ -37,19 +40,12 @@ func TestChaos(t *testing.T) {
 					t.Logf("to repeat this round: make chaos SEED=%d ROUNDS=1", seed)
 				}
 			})
-			c := newChaosRound(t, seed)
-			for faults := 1 + c.IntN(3); faults > 0; faults-- {
-				files, bytes := c.workLeft(c.seen)
-				f := newChaosFault(c.treeEditor, c.route, files, bytes)
-				done := c.run(f)
-				if planned.Add(1); f.struck.Load() {
+			for _, f := range newChaosRound(t, seed).play() {
+				planned.Add(1)
+				if f.struck.Load() {
 					struck.Add(1)
 				}
-				if done {
-					return
-				}
 			}
-			c.run(&chaosFault{mishap: noMishap, op: "none"})
 		})
 	}
 }
@@ -62,10 +58,12 @@ type chaosRound struct {
 	// seen is the destination as the last run left it.
 	seen map[string]string
 
-	disk      *faultfs.Disk
-	destView  string
-	showHoles bool
-	fault     atomic.Pointer[chaosFault]
+	disk *faultfs.Disk
+	// The job sees its two ends at these paths.
+	sourceView, destView string
+	showHoles            bool
+	fault                atomic.Pointer[chaosFault]
+	pause                atomic.Pointer[chaosPause]
 
 	link *link
 	// server is nil while there is none. Each has the address and token of the first.
@@ -74,7 +72,10 @@ type chaosRound struct {
 }
 
 func newChaosRound(t *testing.T, seed uint64) *chaosRound {
-	c := &chaosRound{chaosTrees: newChaosTrees(t, rand.New(rand.NewPCG(seed, 0))), route: []route{push, pull, local}[seed%3]}
+	// Any twelve seeds in a row have each kind on each route.
+	kind := []chaosKind{chaosAlone, chaosRewritten, chaosContested, chaosDrained}[seed%4]
+	t.Log(kind)
+	c := &chaosRound{chaosTrees: newChaosTrees(t, rand.New(rand.NewPCG(seed, 0)), kind), route: []route{push, pull, local}[seed%3]}
 	c.seen, c.showHoles = c.old, c.IntN(2) == 0
 	choices := []string{"--delta", "--compress", "--clear"}
 	if c.route == local {
@@ -89,16 +90,51 @@ func newChaosRound(t *testing.T, seed uint64) *chaosRound {
 	}
 	// On an address of its own, no other test takes the port of a server that is down.
 	c.listen = fmt.Sprintf("127.%d.%d.%d:0", 1+os.Getpid()%250, seed/250%250, 1+seed%250)
-	c.fault.Store(&chaosFault{mishap: noMishap, op: "none"})
+	c.fault.Store(noFault())
+	c.pause.Store(noPause())
+	c.sourceView = c.source
+	if kind == chaosRewritten {
+		c.mountSource()
+	}
 	c.mount()
 	return c
+}
+
+// play runs the job with faults, and last without. It returns the faults.
+func (c *chaosRound) play() (faults []*chaosFault) {
+	runs := 1 + c.IntN(2)
+	if c.kind == chaosAlone {
+		runs = 1 + c.IntN(3)
+	} else if c.kind == chaosDrained && c.IntN(3) == 0 {
+		c.run(noFault(), noPause())
+		c.writeBetweenRuns()
+	}
+	for range runs {
+		files, bytes := c.workLeft(c.seen)
+		f := noFault()
+		if c.kind == chaosAlone || c.IntN(3) > 0 {
+			f = newChaosFault(c.treeEditor, c.route, files, bytes)
+			faults = append(faults, f)
+		}
+		done := c.run(f, c.placePause(files))
+		if c.kind == chaosDrained {
+			c.writeBetweenRuns()
+		} else if done {
+			return faults
+		}
+	}
+	c.run(noFault(), noPause())
+	return faults
 }
 
 func (c *chaosRound) mount() {
 	c.disk = faultfs.NewDisk(c.t, c.dest)
 	c.destView = faultfs.Mount(c.t, c.dest, faultfs.Faults{
 		Disk: c.disk, ShowHoles: c.showHoles,
-		Before:     func(op faultfs.Op, _ string) syscall.Errno { return c.fault.Load().beforeRequest(op) },
+		Before: func(op faultfs.Op, _ string) syscall.Errno {
+			c.pause.Load().beforeRequest(op)
+			return c.fault.Load().beforeRequest(op)
+		},
 		ShortWrite: func(_ string, length int) int { return c.fault.Load().shortWrite(length) },
 	})
 }
@@ -106,12 +142,12 @@ func (c *chaosRound) mount() {
 // connect starts a server if one is needed, and names the two ends.
 func (c *chaosRound) connect() (from, to string) {
 	if c.route == local {
-		c.link = local.connect(c.t, direct, c.source, c.destView)
+		c.link = local.connect(c.t, direct, c.sourceView, c.destView)
 	} else if c.link == nil {
-		l := c.route.connect(c.t, direct, c.source, c.destView, "--allow-clear", "--listen", c.listen)
+		l := c.route.connect(c.t, direct, c.sourceView, c.destView, "--allow-clear", "--listen", c.listen)
 		c.server, c.link = l.server, l.relayed(c.t, func(from *flow, chunk []byte) bool { return c.fault.Load().meddle(from, chunk) })
 	} else if first := c.link.server; c.server == nil {
-		dir := map[route]string{push: c.destView, pull: c.source}[c.route]
+		dir := map[route]string{push: c.destView, pull: c.sourceView}[c.route]
 		c.server = serve(c.t, direct, dir, "--allow-clear", "--listen", first.address, "--token-file", first.tokenFile)
 	}
 	if c.route == pull {
@@ -120,13 +156,19 @@ func (c *chaosRound) connect() (from, to string) {
 	return c.link.from, c.link.to
 }
 
+func setCopy(from, to string) []string {
+	return []string{"cp", "--set", from + chaosSetDir + "/flow.pvd", from + chaosSetDir + "/dump.root", to + chaosSetDir + "/"}
+}
+
 func (c *chaosRound) command(retryFor string) []string {
 	from, to := c.connect()
 	args := []string{"sync", from, to}
 	if c.onlySets {
-		args = []string{"cp", "--set", from + chaosSetDir + "/flow.pvd", from + chaosSetDir + "/dump.root", to + chaosSetDir + "/"}
+		args = setCopy(from, to)
 	} else if c.deletes {
 		args = append(args, "--delete")
+	} else if c.kind == chaosDrained {
+		args = append(args, "--remove-source-files")
 	}
 	return slices.Concat(args, c.flags, []string{"--json", "--retry-for=" + retryFor})
 }
@@ -139,16 +181,10 @@ func (c *chaosRound) killServer() {
 	}
 }
 
-// run runs the job once, checks what it leaves, and reports whether it succeeded.
-func (c *chaosRound) run(f *chaosFault) (done bool) {
+// launch starts the job, and arms its fault. It returns a channel that is closed once the fault's signals are sent.
+func (c *chaosRound) launch(f *chaosFault, args []string) (client *process, signalled chan struct{}) {
 	killsClient, killsServer := f.kills(c.route)
-	retryFor := pickAtRandom(c.treeEditor, "0", "0", "100ms", "1m", "1m")
-	args := c.command(retryFor)
-
-	var client *process
 	server, started, signalled := c.server, make(chan struct{}), make(chan struct{})
-	f.over = make(chan struct{})
-	defer close(f.over)
 	f.signal = func() {
 		defer close(signalled)
 		<-started
@@ -162,40 +198,110 @@ func (c *chaosRound) run(f *chaosFault) (done bool) {
 		}
 	}
 	c.fault.Store(f)
+	defer close(started)
 	client = start(c.t, c.link.launch(args...))
-	close(started)
+	return client, signalled
+}
+
+// supervise meddles at the pause, and returns when the client has ended or serverDown is closed.
+func (c *chaosRound) supervise(client *process, pause *chaosPause, serverDown chan struct{}) (rival *process, meddled bool) {
+	func() {
+		defer close(pause.resume)
+		select {
+		case <-pause.reached:
+			c.t.Log("meddling at", pause)
+			rival, meddled = c.meddle(), true
+		case <-serverDown:
+		case <-client.exited:
+		}
+	}()
 	select {
-	case <-signalled:
+	case <-serverDown:
 	case <-client.exited:
 	}
-	c.t.Log(c.route, args, f)
+	return rival, meddled
+}
 
-	restarted := killsServer && !killsClient && retryFor == "1m" && f.struck.Load()
+// run runs the job once, checks what it leaves, and reports whether all is done.
+func (c *chaosRound) run(f *chaosFault, pause *chaosPause) (done bool) {
+	killsClient, killsServer := f.kills(c.route)
+	retryFor := pickAtRandom(c.treeEditor, "0", "0", "100ms", "1m", "1m")
+	args, atStart := c.command(retryFor), c.fresh
+	_, missing := c.workLeft(c.seen)
+
+	f.over = make(chan struct{})
+	defer close(f.over)
+	c.pause.Store(pause)
+	client, signalled := c.launch(f, args)
+	var serverDown chan struct{}
+	if killsServer && !killsClient && retryFor == "1m" {
+		serverDown = signalled
+	}
+	rival, meddled := c.supervise(client, pause, serverDown)
+	c.t.Log(c.route, args, f)
+	c.awaitRival(rival, f)
+	if meddled && c.kind == chaosRewritten {
+		c.fresh = snapshot(c.t, c.source, false)
+	}
+
+	restarted := serverDown != nil && f.struck.Load()
 	if restarted { // under a client that waits for it
 		c.recover(f, c.route == push)
 		c.connect()
 	}
 	r := client.wait()
-	// The server may meet the fault as it ends the job before, and so interrupt a client that has not begun.
-	if status := client.cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signal() == syscall.SIGINT && len(r.lines) == 0 {
-		r.code = 130
-	}
 	// From here on the fault either has struck or never will.
 	if f.passed.Add(1<<40)-1<<40 >= f.n && f.n > 0 && (killsClient || killsServer) {
 		<-signalled
 	}
-	c.fault.Store(&chaosFault{mishap: noMishap, op: "none"})
-	if c.t.Logf("exit code %d\n%s", r.code, r.stderr); !slices.Contains(f.exitCodes(c.route), r.code) {
-		c.t.Fatalf("the exit code should be one of %v", f.exitCodes(c.route))
-	}
-	if r.code == 0 {
+	c.fault.Store(noFault())
+	c.wantExitCode(r, client, f, meddled)
+
+	done = r.code == 0 && !meddled
+	switch {
+	case done:
 		c.wantDurable(r)
-	} else if restarted {
+	case restarted:
 		c.disk.Hold(func() { c.seen = c.wantSound() })
-	} else {
+	default:
 		c.recover(f, c.route != push || killsServer && f.struck.Load())
 	}
-	return r.code == 0
+	if r.code == 0 && meddled && c.kind == chaosRewritten {
+		c.wantAllNames(c.seen, atStart)
+	}
+	// Roots, and files whose times alone differ, may be sent again.
+	if done && !f.struck.Load() && r.BytesSent > int64(missing)+chaosSlack {
+		c.t.Fatalf("the job sent %d bytes, though only %d were missing", r.BytesSent, missing)
+	}
+	c.wantSourceUnharmed()
+	return done
+}
+
+func (c *chaosRound) wantExitCode(r *result, client *process, f *chaosFault, meddled bool) {
+	// The server may meet the fault as it ends the job before, and so interrupt a client that has not begun.
+	if status := client.cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signal() == syscall.SIGINT && len(r.lines) == 0 {
+		r.code = 130
+	}
+	codes := f.exitCodes(c.route)
+	if meddled {
+		codes = append(codes, 3)
+	}
+	c.t.Logf("exit code %d\n%s", r.code, r.stderr)
+	if !slices.Contains(codes, r.code) {
+		c.t.Fatalf("the exit code should be one of %v", codes)
+	}
+}
+
+// wantSourceUnharmed checks that the source is as the test left it, or that a drain has lost nothing.
+func (c *chaosRound) wantSourceUnharmed() {
+	if c.kind != chaosDrained {
+		wantSnapshot(c.t, snapshot(c.t, c.source, false), c.fresh)
+		return
+	}
+	if c.route == pull { // the server may still be removing files
+		c.killServer()
+	}
+	c.disk.Hold(c.wantNothingLost)
 }
 
 // recover checks the destination after a fault and, if no receiver is left, does more harm.
@@ -217,7 +323,9 @@ func (c *chaosRound) recover(f *chaosFault, receiverGone bool) {
 	case 0:
 		c.disk.Hold(func() { c.damageStaged(c.seen) })
 	case 1:
-		c.changeUnfinished(c.seen)
+		if c.kind != chaosDrained { // there the test would destroy the only copy
+			c.changeUnfinished(c.seen)
+		}
 	}
 }
 
@@ -234,4 +342,8 @@ func (c *chaosRound) wantDurable(r *result) {
 	c.t.Log("the job is done, and the unflushed writes are lost")
 	c.disk.LosePower(nil)
 	c.wantDone()
+	if c.kind == chaosDrained { // the round may go on
+		c.seen = c.wantSound()
+		c.mount()
+	}
 }

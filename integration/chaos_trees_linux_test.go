@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -14,30 +16,48 @@ import (
 // chaosTrees is a round's source and destination, and what may be seen in the latter.
 type chaosTrees struct {
 	*treeEditor
-	t            *testing.T
-	source, dest string
+	t    *testing.T
+	kind chaosKind
+	// rivalSource is that of a second job, or empty.
+	source, rivalSource, dest string
 	// onlySets copies with --set, and deletes mirrors with --delete.
 	onlySets, deletes bool
 	// old is the destination before the round, and fresh the source.
 	old, fresh map[string]string
-	// outputs are the versions of the sets, if there are any. The first is the source's.
-	outputs []*output
-	large   []string
+	// allowed has each version that a name has had in any tree.
+	allowed map[string][]string
+	// precious are the versions that a drain must not lose.
+	precious []fileVersion
+	// outputs are all versions of the sets, if there are any. Those in a source have the same pieces and sameRoots.
+	outputs   []*output
+	pieces    int
+	sameRoots bool
+	large     []string
 }
 
 const chaosSetDir = "sim"
 
-func newChaosTrees(t *testing.T, random *rand.Rand) *chaosTrees {
-	c := &chaosTrees{treeEditor: &treeEditor{Rand: random}, t: t, source: t.TempDir(), dest: t.TempDir(), onlySets: random.IntN(8) == 0}
-	c.deletes = !c.onlySets && c.IntN(2) == 0
-	if c.onlySets || c.IntN(2) == 0 {
+func newChaosTrees(t *testing.T, random *rand.Rand, kind chaosKind) *chaosTrees {
+	c := &chaosTrees{treeEditor: &treeEditor{Rand: random}, t: t, kind: kind, source: t.TempDir(), dest: t.TempDir(), allowed: make(map[string][]string)}
+	if kind != chaosDrained {
+		c.onlySets = c.IntN(8) == 0
+		c.deletes = !c.onlySets && c.IntN(2) == 0
+	}
+	if c.onlySets || kind == chaosContested || kind == chaosRewritten || c.IntN(2) == 0 {
 		c.addSets()
 	}
 	if !c.onlySets {
 		c.addSmallFiles()
-		for _, name := range []string{"large", "data/large", "data/other"}[:1+c.IntN(3)] {
+		names := []string{"large", "data/large", "data/other"}
+		if kind != chaosAlone { // such rounds have more runs, and should take no longer
+			names = names[:2]
+		}
+		for _, name := range names[:1+c.IntN(len(names))] {
 			c.addLargeFile(name)
 		}
+	}
+	if kind == chaosDrained {
+		c.writeAgain()
 	}
 	c.fresh = snapshot(t, c.source, false)
 	for name, was := range snapshot(t, c.dest, false) {
@@ -47,19 +67,55 @@ func newChaosTrees(t *testing.T, random *rand.Rand) *chaosTrees {
 		}
 	}
 	c.old = snapshot(t, c.dest, false)
+	c.allowAll(c.old)
+	c.allowAll(c.fresh)
+	if kind == chaosContested || kind == chaosDrained && c.IntN(3) == 0 {
+		c.addRival()
+	}
+	if kind == chaosDrained {
+		c.precious = c.readVersions(c.source, c.rivalSource, c.dest)
+	}
 	return c
+}
+
+// describeFile is what a snapshot says of a regular file.
+func describeFile(data []byte) string {
+	return fmt.Sprintf("%s %d bytes %.8x", os.FileMode(0), len(data), sha256.Sum256(data))
+}
+
+func (c *chaosTrees) allow(name, description string) {
+	if !slices.Contains(c.allowed[name], description) {
+		c.allowed[name] = append(c.allowed[name], description)
+	}
+}
+
+func (c *chaosTrees) allowAll(tree map[string]string) {
+	for name, description := range tree {
+		c.allow(name, description)
+	}
+}
+
+// nextOutput returns a version of the sets that has not been seen yet.
+func (c *chaosTrees) nextOutput() *output {
+	o := newOutput(2+len(c.outputs), c.pieces, c.sameRoots)
+	c.outputs = append(c.outputs, o)
+	for name, text := range o.contents {
+		c.allow(filepath.Join(chaosSetDir, name), describeFile([]byte(text)))
+	}
+	return o
 }
 
 func chaosIsDir(description string) bool { return strings.HasPrefix(description, "d") }
 
 func (c *chaosTrees) addSets() {
-	sameRoots, pieces := c.IntN(3) == 0, 0
+	c.pieces, c.sameRoots = 1+c.IntN(3), c.IntN(3) == 0
 	for i, top := range []string{c.source, c.dest}[:pickAtRandom(c.treeEditor, 1, 2, 2, 2)] {
 		// Roots of one length get one time, so they must not differ.
-		if drawn := 1 + c.IntN(3); i == 0 || !sameRoots {
-			pieces = drawn
+		pieces := c.pieces
+		if top == c.dest && !c.sameRoots {
+			pieces = 1 + c.IntN(3)
 		}
-		o := newOutput(2-i, pieces, sameRoots)
+		o := newOutput(2-i, pieces, c.sameRoots)
 		if c.onlySets || c.IntN(4) == 0 {
 			o.contents["mesh.vtu"] += string(randomBytes(0, 3<<19))
 		}
@@ -180,10 +236,12 @@ func (c *chaosTrees) changeUnfinished(seen map[string]string) {
 		}
 	}
 	c.fresh = snapshot(c.t, c.source, false)
+	c.allowAll(c.fresh)
 }
 
 func (c *chaosTrees) isStaged(name string) bool {
-	return c.old[name] == "" && c.fresh[name] == "" && strings.Contains("/"+name, "/.haul-")
+	return c.allowed[name] == nil && strings.Contains("/"+name, "/.haul-") &&
+		(!isBackup(name) || !strings.Contains(name, "/.haul-a.part")) // that is a user's file in the random trees
 }
 
 func (c *chaosTrees) isRoot(name string) bool {
@@ -195,10 +253,10 @@ func (c *chaosTrees) wantSound() map[string]string {
 	c.t.Helper()
 	seen, members := snapshot(c.t, c.dest, false), make(map[string]string)
 	for name, is := range seen {
-		if c.isStaged(name) {
+		if c.isStaged(name) || c.kind == chaosDrained && isBackup(name) {
 			continue
-		} else if is != c.old[name] && is != c.fresh[name] {
-			c.t.Fatalf("%q is [%s], neither the old [%s] nor the new [%s]", name, is, c.old[name], c.fresh[name])
+		} else if !slices.Contains(c.allowed[name], is) {
+			c.t.Fatalf("%q is [%s], which is none of its versions %q", name, is, c.allowed[name])
 		}
 		if member, inSet := strings.CutPrefix(name, chaosSetDir+"/"); inSet && !chaosIsDir(is) {
 			text, err := os.ReadFile(filepath.Join(c.dest, name))
@@ -223,6 +281,10 @@ func (c *chaosTrees) wantSound() map[string]string {
 // wantDone checks that all has arrived, and that nothing else has come or gone.
 func (c *chaosTrees) wantDone() {
 	c.t.Helper()
+	if c.kind == chaosDrained {
+		c.wantDrained()
+		return
+	}
 	if c.deletes {
 		wantMirror(c.t, c.source, c.dest)
 		return
@@ -234,6 +296,16 @@ func (c *chaosTrees) wantDone() {
 		from, to := mirrorDir{c.t, c.source}.stat(name), mirrorDir{c.t, c.dest}.stat(name)
 		if (from.Mode != to.Mode || from.Mtim != to.Mtim) && (!c.onlySets || !chaosIsDir(is)) {
 			c.t.Fatalf("%q has mode %o and time %v, want %o and %v", name, to.Mode, to.Mtim, from.Mode, from.Mtim)
+		}
+	}
+}
+
+// wantAllNames checks a job that has succeeded although the source changed under it.
+func (c *chaosTrees) wantAllNames(seen, atStart map[string]string) {
+	c.t.Helper()
+	for name, was := range atStart {
+		if seen[name] != was && (seen[name] == "" || seen[name] == c.old[name]) {
+			c.t.Fatalf("%q is [%s], which is older than the job", name, seen[name])
 		}
 	}
 }
