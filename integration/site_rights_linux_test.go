@@ -66,7 +66,7 @@ func TestASessionEndsWhenItLosesWhatItUses(t *testing.T) {
 		"an export":                      {"pull", []string{exportData, ""}, "lost a right"},
 		"an export's directory":          {"push", []string{`path = "data"`, `path = "other"`}, "lost a right"},
 		"the right to write":             {"push", []string{`write = ["ann"]`, `read = ["ann"]`}, "lost a right"},
-		"a watched export":               {"watch", []string{`write = ["ann"]`, `write = ["bob"]`}, "lost a right"},
+		"a watched export":               {"watch", []string{`write = ["ann"]`, `write = ["bob"]`}, "ask the server's operator"},
 		"unencrypted data":               {"clear", []string{"allow_clear = true\n", ""}, "unencrypted"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -121,14 +121,14 @@ func TestASessionOutlastsTheLossOfWhatItDoesNotUse(t *testing.T) {
 	ann := s.token("--user", "ann")
 	pull := ann.begin("sync", "--retry-for=0", s.url("data"), dest)
 	reader, writer := ftpLogin(t, ann), ftpLogin(t, ann)
-	wantReply(t, reader, "CWD /data", 250)
+	wantReply(t, reader, "SIZE /data/endless", 213)
 	wantReply(t, writer, "MKD /more/made", 257)
 	awaitJobs(t, s.options(), 1)
 
 	settings = edited(t, settings, exportMore, "", `write = ["*"]`, `read = ["*"]`)
 	s.reload(settings)
 	eventually(t, "the session that wrote has ended", func() bool { _, err := writer.ReadLine(); return err != nil })
-	wantReply(t, reader, "CWD /data", 250)
+	wantReply(t, reader, "SIZE /data/endless", 213)
 	s.reload(edited(t, settings, slowUsers, ""))
 	pull.wait().want(0)
 	wantReply(t, reader, "MKD /data/made", 550)

@@ -27,6 +27,7 @@ of other users, and those that another host has touched within a day.`,
 			shown, started := f.output(cmd), time.Now()
 			shown.Clean, shown.Verbose = true, !f.quiet
 			reporter := ui.New(shown)
+			o.OnEvent = ui.Notices(shown)
 			var summary client.Summary
 			err = client.Clean(cmd.Context(), locations[0], o, func(e client.Entry) error {
 				event := client.Event{Type: client.Deleted, Path: e.Path, Kind: e.Kind, Size: e.Size}

@@ -45,6 +45,7 @@ func list(cmd *cobra.Command, args []string, f *clientFlags, long bool) error {
 	if long || f.json {
 		o.Preserve.Owner, o.Preserve.Group = true, true
 	}
+	o.OnEvent = ui.Notices(f.output(cmd))
 	listing := ui.NewListing(f.output(cmd), long)
 	err = client.List(cmd.Context(), locations[0], o, listing.Add)
 	return reported(listing.Finish(transportTo(locations[0]), rootCause(cmd.Context(), err)))

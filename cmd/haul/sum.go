@@ -45,6 +45,7 @@ it, or to --base. With --set, names in a plotfile begin with its directory. Run
 				return checkSums(cmd, loc, check, algorithm, &f, o)
 			}
 			algorithm = cmp.Or(algorithm, sums.SHA256)
+			o.OnEvent = ui.Notices(f.output(cmd))
 			listing := ui.NewSumListing(f.output(cmd), algorithm)
 			err = client.Sum(ctx, loc, algorithm, o, listing.Add)
 			return reported(listing.Finish(transportTo(loc), rootCause(ctx, err)))
