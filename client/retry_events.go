@@ -11,8 +11,9 @@ import (
 // toldEvents remembers the events that a further attempt at a job would repeat.
 // It lets everything pass unless it is open, and is safe for concurrent use.
 type toldEvents struct {
-	mu     sync.Mutex
-	isOpen bool
+	mu sync.Mutex
+	// users counts the calls of open that have not been closed.
+	users int
 	// writes says that the job copies and deletes each entry only once, so those events need no remembering.
 	writes  bool
 	attempt uint64
@@ -23,14 +24,17 @@ type toldEvents struct {
 func (t *toldEvents) open(writes bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.isOpen, t.writes = true, writes
+	t.users++
+	t.writes = writes
 }
 
 func (t *toldEvents) close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.isOpen = false
-	t.first.Close()
+	t.users--
+	if t.users == 0 {
+		t.first.Close()
+	}
 }
 
 func (t *toldEvents) nextAttempt() {
@@ -39,11 +43,18 @@ func (t *toldEvents) nextAttempt() {
 	t.attempt++
 }
 
+// attempts returns how many have followed the first.
+func (t *toldEvents) attempts() uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.attempt
+}
+
 // repeats notes an event, and reports whether an earlier attempt has told it already.
 func (t *toldEvents) repeats(e Event) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.isOpen || !t.mayRecur(e) {
+	if t.users == 0 || !t.mayRecur(e) {
 		return false
 	}
 	key := strconv.Itoa(int(e.Type)) + "\x00" + e.Path + "\x00" + e.Detail

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"haul/internal/job"
@@ -63,12 +64,13 @@ func (r *receiver) settle(f *inFile, result outcome, detail string) {
 
 // fail ends an attempt, and returns err if that must end the job too.
 func (r *receiver) fail(f *inFile, err error) error {
-	if store.Fatal(err) || store.NoRoom(err) {
+	endsJob := store.Fatal(err) || errors.Is(err, context.Canceled)
+	if endsJob || store.NoRoom(err) {
 		f.leave()
 	} else {
 		f.drop()
 	}
-	if store.Fatal(err) {
+	if endsJob {
 		return err
 	}
 	if err := r.links.mark(&f.entry, unusable); err != nil {
@@ -103,7 +105,7 @@ func (r *receiver) record(e *job.Entry, result outcome, detail string) {
 	tell := true
 	if result == failed {
 		_ = r.ledger.noteFailure(e) // the ledger's next user is told
-	} else {
+	} else if result != handedOn || e.Kind != job.File { // a further attempt may yet want what is staged
 		r.dest.Forget(e)
 	}
 	r.mu.Lock()

@@ -31,6 +31,10 @@ func (d *Dest) sweep(dir *directory, name string, owner stagingOwner, note bool)
 	switch {
 	case owner.ofShards():
 		d.sweepForShards(dir, found, item, note)
+	case d.guardsUpload(found): // It goes at the job's end if the job has replaced its file.
+		if note {
+			d.leftovers.add(found)
+		}
 	case note && (isLease || holdsData): // their owner's lease may be yet to be listed
 		d.leftovers.add(found)
 	case d.fateOf(name, owner, item) == ended:
@@ -121,6 +125,9 @@ func (d *Dest) Spare(e *job.Entry) {
 }
 
 func (d *Dest) dropLeftover(l leftover, item *Item) {
+	if d.guardsUpload(l) {
+		return
+	}
 	d.changed.Store(true)
 	switch {
 	case item.Kind == job.Dir:
