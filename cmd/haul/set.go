@@ -55,6 +55,7 @@ func (s *setCommand) complete(cmd *cobra.Command) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		o.OnEvent = ui.Notices(s.output(cmd))
 		report := ui.NewSetReport(s.output(cmd), s.view)
 		return reported(report.Finish(rootCause(cmd.Context(), s.do(cmd.Context(), locations, o, report.Event))))
 	}
