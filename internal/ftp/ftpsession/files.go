@@ -85,7 +85,8 @@ func (c *conversation) cdup(ctx context.Context, _ string) *reply { return c.cwd
 func (c *conversation) cwd(_ context.Context, arg string) *reply {
 	where := c.absolute(arg)
 	// A mount's top may be made only by the first upload.
-	if _, inside, err := c.View.Find(where[1:], access.Write); err != nil || inside != "" {
+	mount, inside, err := c.View.Find(where[1:], 0)
+	if err != nil || inside != "" || mount.Rights&access.Write == 0 {
 		if item, _, err := c.describe(where, 0); err != nil {
 			return failure(550, where, err)
 		} else if item.Kind != job.Dir {
