@@ -90,6 +90,8 @@ type root struct {
 	// standing has an old version in place, of oldHeight. Changes counts its members that are to be replaced or deleted.
 	standing           bool
 	oldHeight, changes int
+	// additions counts the members that the standing version lacks, and that are parked.
+	additions int
 	// readVersion is the standing version whose members are guarded, and firstVersion the one that the job
 	// set out to keep or replace, if any. Overtaken says that another job has put a further one in its place.
 	readVersion, firstVersion uint64
@@ -216,17 +218,33 @@ func (f *inFile) sniff(head []byte) {
 	}
 }
 
-// noteChange joins the standing roots that name a file, and the root that it is, if any.
-func (k *keeper) noteChange(path string, with *root) error {
+// noteChange joins the standing roots that name a file which is replaced, and the root that it is, if any.
+func (k *keeper) noteChange(path string, with *root) error { return k.join(path, with, true) }
+
+// join is noteChange for a file that may also be new.
+func (k *keeper) join(path string, with *root, replaces bool) error {
 	guards, err := k.guardsOf(path)
 	for _, guard := range guards {
-		if guard.changes++; with != nil {
+		guard.count(replaces)
+		if with != nil {
 			guard.leader().group = with.leader()
 		}
 		with = guard
 	}
 	return err
 }
+
+// count notes a member that waits for the root's group.
+func (r *root) count(replaces bool) {
+	if replaces {
+		r.changes++
+	} else {
+		r.additions++
+	}
+}
+
+// hasWaiting reports whether any of a root's members is to be added, replaced or deleted.
+func (r *root) hasWaiting() bool { return r.changes+r.additions > 0 }
 
 // guardsOf returns the standing roots that name a path.
 func (k *keeper) guardsOf(path string) (guards []*root, err error) {

@@ -73,7 +73,7 @@ func (l *leftovers) judge(r *root) error {
 func (f *future) lookAtForeign(ctx context.Context, r *root) error {
 	var own, left leftovers
 	err := f.noteLeftover(&own, fileset.Member{Path: r.path, Piece: fileset.Always})
-	if err != nil || own.lacking.count == 0 {
+	if err != nil || own.lacking.count == 0 || r.changes == 0 {
 		return err
 	}
 	_, err = f.sets.walker(f).Walk(ctx, r.path, func(m fileset.Member) error {

@@ -316,7 +316,7 @@ func (f *future) noteNeed(r *root, member string) error {
 	}
 	holder, err := f.sets.holderOf(member)
 	if holder == nil && err == nil { // it has waited for this root
-		return f.sets.guard(member, r)
+		return f.sets.guard(member, r, true)
 	}
 	if holder != nil && holder.leader() != r.leader() && !slices.Contains(r.needs[max(len(r.needs)-1, 0):], holder) {
 		r.needs = append(r.needs, holder)

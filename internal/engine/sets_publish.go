@@ -82,15 +82,20 @@ func (k *keeper) mustWait(ctx context.Context, f *inFile) (bool, error) {
 	isRoot := f.isRoot || f.entry.Root
 	if !f.replaces && k.Spec.Update {
 		return isRoot, k.added.Put(f.entry.Path, spill.Value{})
-	} else if !f.replaces {
-		return isRoot, nil
 	}
-	if err := k.survey(ctx, f.entry.Path); err != nil {
-		return false, err
+	// A new file may fill a gap under a standing root. That makes a mixture only if it has changed
+	// since the scan, or if other members are replaced, for which the roots have been read.
+	if f.replaces || f.retried {
+		if err := k.survey(ctx, f.entry.Path); err != nil {
+			return false, err
+		}
 	}
 	guards, err := k.guardsOf(f.entry.Path)
-	if r := k.rootAt[f.entry.Path]; isRoot || len(guards) > 0 || err != nil || r != nil && !r.done {
-		return true, err
+	if isRoot || len(guards) > 0 || err != nil || !f.replaces {
+		return isRoot || len(guards) > 0, err
+	}
+	if r := k.rootAt[f.entry.Path]; r != nil && !r.done {
+		return true, nil
 	}
 	return k.hasRival(f)
 }
@@ -153,6 +158,8 @@ func (k *keeper) park(ctx context.Context, f *inFile, p store.Parked) error {
 	}
 	if err == nil && f.replaces {
 		err = k.noteReplacing(p.Path, r)
+	} else if err == nil {
+		err = k.join(p.Path, r, false)
 	}
 	if err != nil {
 		return err

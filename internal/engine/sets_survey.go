@@ -206,9 +206,10 @@ func (k *keeper) readStanding(ctx context.Context, paths []string, again bool) e
 			if m.Height > 0 {
 				paths = append(paths, m.Path)
 			}
-			if m.State.Exists() && !m.Again {
+			// --update brings the members that a newer root lacks, so they must not wait for it.
+			if !m.Again && (m.State.Exists() || m.State == fileset.Missing && !k.Spec.Update) {
 				for _, path := range links.resolve(m.Path) {
-					tableErr = cmp.Or(tableErr, k.guard(path, r))
+					tableErr = cmp.Or(tableErr, k.guard(path, r, m.State.Exists()))
 				}
 			}
 			return tableErr
@@ -246,7 +247,8 @@ func (l *standingLinks) resolve(path string) []string {
 }
 
 // guard notes that a root names a path, once, and joins it to the others that wait for that file.
-func (k *keeper) guard(path string, r *root) error {
+// Exists says that the destination has a version of it.
+func (k *keeper) guard(path string, r *root, exists bool) error {
 	_, known, err := k.guarded.Add(strconv.Itoa(r.index)+"/"+path, spill.Value{})
 	if known || err != nil {
 		return err
@@ -255,7 +257,7 @@ func (k *keeper) guard(path string, r *root) error {
 	if err == nil && standing == isParked {
 		var holder *root
 		holder, err = k.holderOf(path)
-		r.changes++
+		r.count(exists)
 		if holder != nil {
 			r.leader().group = holder.leader()
 		}

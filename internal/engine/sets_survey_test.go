@@ -88,3 +88,27 @@ func TestARootThatOnlyTheDestinationHasIsNotLeftOverAMixture(t *testing.T) {
 		})
 	}
 }
+
+func TestNewMembersDoNotFillTheGapsOfAnOlderSet(t *testing.T) {
+	lackHalf := func(t *testing.T, dir string) {
+		writeSet(t, dir, 1)
+		for i := setMembers / 2; i < setMembers; i++ {
+			check.Must(t, os.Remove(filepath.Join(dir, memberName(i))))
+		}
+	}
+	t.Run("the set is replaced", func(t *testing.T) {
+		r := newRivalry(t)
+		lackHalf(t, r.to)
+		setJob(r.first, r.to, hookedDest{placed: r.noMixture(t)}).mustSucceed(t)
+		wantSet(t, r.to, 2)
+	})
+	t.Run("it is being completed, and is rewritten", func(t *testing.T) {
+		from, to := t.TempDir(), t.TempDir()
+		writeSet(t, from, 1)
+		lackHalf(t, to)
+		setJob(from, to, hookedDest{}).readingThrough(hookedSource{opening: afterAll(1, func() { writeSet(t, from, 2) })}).mustFail(t)
+		if got := versionsOf(t, to); got != "none v1" {
+			t.Errorf("the members are %s", got)
+		}
+	})
+}

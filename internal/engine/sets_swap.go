@@ -86,7 +86,7 @@ func (f *future) release(ctx context.Context, between func(context.Context) erro
 
 // lookAtActive returns the roots that have something to do, each with its outlook.
 func (f *future) lookAtActive(ctx context.Context) ([]*root, error) {
-	active := slices.DeleteFunc(slices.Clone(f.sets.roots), func(r *root) bool { return r.done || !r.fresh && r.changes == 0 && !r.doomed })
+	active := slices.DeleteFunc(slices.Clone(f.sets.roots), func(r *root) bool { return r.done || !r.fresh && !r.hasWaiting() && !r.doomed })
 	for _, r := range active {
 		r.tooFresh = false
 		if err := f.look(ctx, r); err != nil {
@@ -116,7 +116,7 @@ func (f *future) swap(ctx context.Context, held *heldLocks, active []*root, betw
 	}
 	going := goingOf(active)
 	changing := slices.DeleteFunc(slices.Clone(going), func(r *root) bool { return r.changes == 0 || r.doomed })
-	if slices.ContainsFunc(going, func(r *root) bool { return r.changes > 0 }) || f.atEnd && len(k.adrift) > 0 {
+	if slices.ContainsFunc(going, (*root).hasWaiting) || f.atEnd && len(k.adrift) > 0 {
 		if err := k.placeMembers(f.atEnd); err != nil {
 			return err
 		}
@@ -148,7 +148,7 @@ func byLevel(roots []*root, rank func(*root) int, visit func(level []*root) erro
 
 // mustLeave is false where one rename turns the old set into the new.
 func (r *root) mustLeave() bool {
-	return r.standing && !r.foreign && (r.doomed || r.changes > 1 || r.changes == 1 && r.fresh)
+	return r.standing && !r.foreign && (r.doomed || r.changes > 1 || r.changes == 1 && (r.fresh || r.additions > 0))
 }
 
 func (f *future) withdraw(active []*root) error {
