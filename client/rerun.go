@@ -31,6 +31,7 @@ func (t *transfer) runUntilSetsHold(ctx context.Context) (total Summary, err err
 			return total, err
 		}
 		t.emit(Event{Type: Notice, Detail: "a set has changed during the job and is held back, so the job runs again"})
+		t.options.resuming = true // The job has started, so a server that is lost now is waited for.
 		// The random part keeps two jobs that write one set from meeting in the same way again.
 		select {
 		case <-ctx.Done():
