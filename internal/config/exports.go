@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"haul/internal/access"
 	"haul/internal/auth"
@@ -109,9 +110,21 @@ func (site *Site) mount(export, user string, rights access.Rights) {
 	}
 }
 
+// isDir is false for a file system that hangs, which must not hold up a reload that takes rights away.
+// No call can interrupt such a look, so its goroutine ends only when the kernel lets it.
 func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
+	const patience = 2 * time.Second
+	answer := make(chan bool, 1)
+	go func() {
+		info, err := os.Stat(path)
+		answer <- err == nil && info.IsDir()
+	}()
+	select {
+	case is := <-answer:
+		return is
+	case <-time.After(patience):
+		return false
+	}
 }
 
 func expand(path, user, home string) string {

@@ -1,6 +1,7 @@
 package door
 
 import (
+	"context"
 	"time"
 
 	"haul/internal/job"
@@ -12,6 +13,8 @@ const (
 	returnsPerSecond = 150
 	// A client waits between once and twice as long as it is told.
 	leastRetry, longestRetry = time.Second, 8 * time.Second
+	// ftpTurns is how often an FTP client waits out the queue. It would not come back by itself, and gives a reply about a minute.
+	ftpTurns = 10
 )
 
 func busy(cause string) *job.Error {
@@ -30,6 +33,16 @@ func (d *door) spaceOut(err error) error {
 	}
 	answer.RetryAfter = min(max(turn.Delay(), answer.RetryAfter), longestRetry)
 	return &answer
+}
+
+// acquire waits in the queue for a worker. The caller calls release when the session is over.
+func (d *door) acquire(ctx context.Context, g *guest) (l *link, release func(), err error) {
+	for turn := 1; ; turn++ {
+		l, release, err = d.pool.Acquire(ctx, g.site.pools[g.user])
+		if err == nil || g.protocol == "haul" || turn == ftpTurns || d.draining.Load() {
+			return l, release, err
+		}
+	}
 }
 
 // mostSessions is how many the door has descriptors for. Each takes two, a quarter of all

@@ -107,7 +107,7 @@ func (d *door) serve(ctx context.Context, g *guest, open *worker.Open, opened fu
 	if !g.client.Admitted() {
 		return busy("too many clients are logging in")
 	}
-	l, release, err := d.pool.Acquire(ctx, g.site.pools[g.user])
+	l, release, err := d.acquire(ctx, g)
 	if err != nil {
 		return busy("no worker has room")
 	}

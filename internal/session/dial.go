@@ -153,7 +153,9 @@ func (o *DialOptions) dial(ctx context.Context) (*Session, error) {
 		err = conn.explain(d.login(handshakeCtx, s, socket, secure))
 	}
 	if err == nil && o.Keeper != nil {
+		disarm := context.AfterFunc(ctx, func() { socket.Close() }) // The login may wait in the server's queue.
 		err = o.Keeper.adopt(s)
+		disarm()
 	}
 	if err != nil {
 		for _, t := range d.tcp {

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// keepLimit is the age from which a login gets no further session, so that changes to its user's rights reach it.
+	// keepLimit is the age from which a login gets no further session, so that its client proves its identity again.
 	keepLimit = time.Hour
 	// windDown, beyond some round trips, is how long a server may take to finish with a session.
 	windDown = 5 * time.Second
