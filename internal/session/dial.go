@@ -378,4 +378,3 @@ func readLine(r io.Reader, prefix string) (string, error) {
 	}
 	return strings.TrimSuffix(string(line), "\r"), nil
 }
-
