@@ -144,6 +144,21 @@ func TestAJobReportsTheHiddenFilesThatItLeaves(t *testing.T) {
 	h.wantRerunToSend(1, resumeSize/2)
 }
 
+func TestAJobReportsWhatItsCutRunLeftInADirectoryThatTheSourceHasLost(t *testing.T) {
+	t.Parallel()
+	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
+		t.Run(signal.String(), func(t *testing.T) {
+			t.Parallel()
+			h := startHalfDone(t, local)
+			h.end(signal, h.job)
+			must(t, os.RemoveAll(filepath.Join(h.source, storageVictimDir)))
+			wantNoticeOf(h.sync().want(0), storageVictimDir+"/.haul-")
+			h.run("clean", h.to).want(0)
+			h.wantNothingStaged()
+		})
+	}
+}
+
 const smallMembers, smallMemberSize = 40, 3000
 
 // putSmallSet writes a root and its members, the last of which is called "z.vtu".

@@ -216,7 +216,10 @@ func TestALeftoverGoesWhateverBecomesOfItsName(t *testing.T) {
 			h := startHalfDone(t, local)
 			h.end(syscall.SIGKILL, h.job)
 			rerun(h).want(0)
-			h.wantNothingStaged()
+			// The dead job's lease may lie above this one's destination.
+			if staged := h.staged(); len(staged) > 0 {
+				t.Errorf("left behind: %q", staged)
+			}
 		})
 	}
 }

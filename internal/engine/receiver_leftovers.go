@@ -6,6 +6,7 @@ import "haul/internal/job"
 type leftoverStorage interface {
 	Spare(*job.Entry)
 	LetGo()
+	SearchLeftovers(stop <-chan struct{}, covers func(dir string) bool)
 	TellOfLeftovers()
 }
 
@@ -24,11 +25,17 @@ func (r *receiver) letGo() {
 }
 
 // tellOfLeftovers reports the hidden files that stay after a job that has succeeded. One that has failed is to be run again anyway.
-func (r *receiver) tellOfLeftovers() {
-	r.mu.Lock()
-	failures := r.summary.Failed
-	r.mu.Unlock()
-	if storage, able := r.dest.(leftoverStorage); able && failures == 0 {
-		storage.TellOfLeftovers()
+func (p *planner) tellOfLeftovers() {
+	p.mu.Lock()
+	failures := p.summary.Failed
+	p.mu.Unlock()
+	storage, able := p.dest.(leftoverStorage)
+	if !able || failures > 0 {
+		return
 	}
+	storage.SearchLeftovers(p.done, func(dir string) bool {
+		state, err := p.names.state(dir)
+		return err == nil && state&(isDirectory|isPartial) == isDirectory
+	})
+	storage.TellOfLeftovers()
 }

@@ -59,6 +59,8 @@ type ownLease struct {
 	lock   lifeLock
 	// stopRenewing returns once the goroutine that renews the lease has ended. It is nil without a lease.
 	stopRenewing func()
+	// followsCutRun says that the job has met the lease of an earlier one, which did not finish, for the same names.
+	followsCutRun bool
 }
 
 // takeLease comes before anything is staged. A job that cannot have one goes on without, and its death is never proved.
@@ -115,7 +117,26 @@ func (d *Dest) LetGo() {
 	}
 	l.stopRenewing()
 	l.stopRenewing = nil
+	leavesFiles := d.leavesFilesBelow()
 	l.lock.release(func(name string) error {
-		return d.dirs.with(".", func(top *directory) error { return removeUnnoticed(top.fd, name) })
+		return d.dirs.with(".", func(top *directory) error {
+			return unnoticed(top.fd, func() error {
+				if leavesFiles && renameAt(top.fd, name, disowned(top.id, name)) == nil {
+					return nil
+				}
+				return unlinkAt(top.fd, name, 0)
+			})
+		})
 	})
+}
+
+// leavesFilesBelow reports whether files below the top wait for a rerun. The lease then
+// stays, without an owner, so that the rerun looks for them even if the source has changed.
+func (d *Dest) leavesFilesBelow() (found bool) {
+	d.leftovers.each(func(l leftover) {
+		if !found && l.state == spared && l.dir != "." {
+			_, found = d.inspect(l)
+		}
+	})
+	return found
 }

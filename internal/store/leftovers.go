@@ -163,8 +163,12 @@ func (d *Dest) DropLeftovers(covers func(dir string) bool) {
 	})
 	for _, l := range leases {
 		lease, _ := parseLease(l.name)
-		elsewhere := !covers(l.dir) && lease.target != uint16(d.target())
-		if l.fate >= silent && (l.owner.local() || !hasFiles[l.owner] && !elsewhere) {
+		if l.fate < silent {
+			continue
+		}
+		sameNames := lease.target == uint16(d.target()) || covers(l.dir)
+		d.lease.followsCutRun = d.lease.followsCutRun || sameNames
+		if l.owner.local() || isLetGo(l.name, l.owner) || sameNames && !hasFiles[l.owner] {
 			d.dropLeftover(l.leftover, l.item)
 		}
 	}

@@ -29,68 +29,82 @@ func scopeOf(fd int) lockScope {
 	return lockScope(xxh3.HashString(kernelID()+strconv.FormatUint(id.device, 10))) | 1<<31
 }
 
-// lifeLock is an empty file that a process keeps locked. The system unlocks it when the
-// process dies, but not when that is only stopped or slow. So it proves death to
-// those who cannot see the process, as a heartbeat never could.
+// lifeLock is a file that a process keeps locked. The system unlocks it when the process
+// dies, but not when that is only stopped or slow. So it proves death to those who cannot
+// see the process, as a heartbeat never could. Its name says who can see the lock. It is
+// empty, and so proves nothing, whenever its live owner does not hold the lock.
 type lifeLock struct {
 	name string
 	fd   int // -1 without a lock
 }
 
-// holdLifeLock creates the file. Its name says who can see the lock, and says so only once the lock is held.
+// holdLifeLock creates the file, also where it cannot be locked.
 func holdLifeLock(dir int, nameFor func(lockScope) string) (lifeLock, error) {
-	lock := lifeLock{name: nameFor(noScope), fd: -1}
-	fd, err := openAt(dir, lock.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	name := nameFor(scopeOf(dir))
+	fd, err := openAt(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
 	if err != nil {
 		return lifeLock{fd: -1}, err
 	}
-	locked := nameFor(scopeOf(fd))
-	if lockWhole(fd) != nil || renameAt(dir, lock.name, locked) != nil {
+	// Setting the size takes no block, and reaches a server at once.
+	if lockWhole(fd) != nil || unix.Ftruncate(fd, 1) != nil {
 		closeQuietly(fd)
-		return lock, nil
+		return lifeLock{name: name, fd: -1}, nil
 	}
-	return lifeLock{name: locked, fd: fd}, nil
+	return lifeLock{name: name, fd: fd}, nil
 }
 
-// release removes the file before it unlocks it, so that nobody takes a live process for a dead one.
+// unlock keeps the file. If that cannot be emptied, the lock has to last as long as the process.
+func (l *lifeLock) unlock() {
+	if l.name != "" && l.fd >= 0 && unix.Ftruncate(l.fd, 0) == nil {
+		closeQuietly(l.fd)
+		l.fd = -1
+	}
+}
+
+// release unlocks the file and has it removed. On NFS an open file would stay under another name.
 func (l *lifeLock) release(remove func(name string) error) {
 	if l.name == "" {
 		return
 	}
+	l.unlock()
 	err := remove(l.name)
 	if l.fd >= 0 && (err == nil || isAny(err, unix.ENOENT, unix.ESTALE)) {
-		closeQuietly(l.fd) // otherwise the lock has to last as long as the process
-	}
-	*l = lifeLock{fd: -1}
-}
-
-// unlock keeps the file, under a name that promises no lock.
-func (l *lifeLock) unlock(dir int, unlocked string) {
-	if l.name != "" && l.fd >= 0 && renameAt(dir, l.name, unlocked) == nil {
 		closeQuietly(l.fd)
-		*l = lifeLock{name: unlocked, fd: -1}
 	}
+	noteForsaken(l.name, err)
+	*l = lifeLock{fd: -1}
 }
 
 // testLifeLock returns running, ended or unknown for the process that made a file with that scope.
 func testLifeLock(dir int, name string, scope lockScope) fate {
-	if scope == noScope {
+	if scope == noScope || !promisesLock(dir, name) {
 		return unknown
 	}
 	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return unknown
 	}
-	defer closeQuietly(fd)
 	held, err := isLocked(fd)
-	if err != nil {
+	closeQuietly(fd)
+	switch {
+	case err != nil:
 		return unknown
-	} else if held {
+	case held:
 		return running
-	}
-	// A file that has lost its name meanwhile was released in good order.
-	if _, err := lookAt(dir, name); err != nil || scopeOf(fd) != scope {
+	case scopeOf(dir) == scope && promisesLock(dir, name): // it may have been released meanwhile
+		return ended
+	default:
 		return unknown
 	}
-	return ended
+}
+
+// promisesLock opens the file, which gets past the caches of NFS.
+func promisesLock(dir int, name string) bool {
+	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return false
+	}
+	defer closeQuietly(fd)
+	item, err := statOpen(fd)
+	return err == nil && item.Size > 0
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"crypto/rand"
 	"fmt"
 	"os"
 	"slices"
@@ -118,8 +117,7 @@ func (s *Shards) enter(top *directory) (err error) {
 	if s.fd, err = ensureSubdir(s.shelf, s.name); err != nil {
 		return err
 	}
-	random := rand.Text()
-	s.alive, err = holdLifeLock(s.fd, func(scope lockScope) string { return presenceName(s.spec.Index, random, scope) })
+	s.alive, err = holdLifeLock(s.fd, func(scope lockScope) string { return presenceName(s.spec.Index, scope) })
 	if err != nil {
 		return err
 	}
@@ -193,7 +191,7 @@ const clearAttempts = 20
 // Clear removes the job's records, and those of abandoned attempts at the same operands.
 func (s *Shards) Clear() error {
 	// On NFS an open file keeps its directory from being removed. The presence must still go with the records, and not before.
-	s.alive.unlock(s.fd, presenceName(s.spec.Index, rand.Text(), noScope))
+	s.alive.unlock()
 	err := removeJob(s.shelf, s.name)
 	_ = s.dest.dirs.with(".", s.dest.sweepEarlierAttempts) // other jobs may be on the shelf
 	return s.fail(err)

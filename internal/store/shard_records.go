@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -229,12 +230,12 @@ func (s *Shards) End(claim int, outcome Outcome) error {
 func (s *Shards) Beat() { _ = s.write(pulseName, unix.O_CREAT, []byte(rand.Text()), false) }
 
 // Linger shows other hosts that this shard still runs.
-func (s *Shards) Linger() { _ = s.write(s.presence, 0, []byte{'\n'}, false) }
+func (s *Shards) Linger() { _ = setModTime(s.fd, s.presence, job.Time{Sec: time.Now().Unix()}) }
 
 // presenceName names a lifeLock, whose scope comes last.
-func presenceName(shard int, random string, scope lockScope) string {
+func presenceName(shard int, scope lockScope) string {
 	owner := thisProcess()
-	return fmt.Sprintf("%s%d-%x-%s.%x", presencePrefix, shard, owner[:], random, scope)
+	return fmt.Sprintf("%s%d-%x-%s.%x", presencePrefix, shard, owner[:], rand.Text(), scope)
 }
 
 // presenceFate tells whether the shard that made a presence runs.

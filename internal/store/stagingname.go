@@ -105,7 +105,7 @@ func disowned(dir fileID, staged string) string {
 	clear(fields[ownerStart+4 : ownerEnd])
 	_, _ = rand.Read(fields[ownerEnd:checkStart])
 	binary.BigEndian.PutUint32(fields[checkStart:], stagingCheck(dir, fields))
-	return stagingPrefix + hex.EncodeToString(fields) + dataSuffix
+	return stagingPrefix + hex.EncodeToString(fields) + staged[len(staged)-len(dataSuffix):]
 }
 
 func stagingCheck(dir fileID, fields []byte) uint32 {
