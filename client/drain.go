@@ -64,7 +64,9 @@ type removal struct {
 	// source makes the requests to the source, and tells the user.
 	source  *transfer
 	sources []Location
-	summary Summary
+	// operandGone says of each source's path whether it has been removed.
+	operandGone map[string]bool
+	summary     Summary
 }
 
 // removeCopied leaves failures of single files to the summary. In a dry run it says what it would remove.
@@ -77,7 +79,7 @@ func removeCopied(ctx context.Context, mode job.Mode, sources []Location, replic
 	if o.DryRun {
 		err = r.foretell(ctx, replicas)
 	} else {
-		err = r.confirmAndRemove(ctx, replicas)
+		err = r.removeThroughCuts(ctx, replicas)
 	}
 	return r.summary, err
 }
@@ -113,8 +115,10 @@ func (r *removal) confirmAndRemove(ctx context.Context, replicas []Replica) erro
 				proofs.add(i, e.Path, e.Version)
 			case e.Type == Copied && e.Kind != Dir && o.Settle == 0: // else it may have only just settled
 				t.emit(Event{Type: Notice, Path: e.Path, Detail: "it stays at the source, as " + replica.Dest.String() + " lacks this version of it"})
-			case e.Type == Failed && !o.failed.has(e.Path):
+			case e.Type == Failed && !o.failed.has(e.Path) && !t.told.repeats(e):
 				r.summary.Failed++
+				t.emit(e)
+			case e.Type == Notice && e.Path == "": // such as that the job waits for its server
 				t.emit(e)
 			}
 		}
@@ -196,6 +200,7 @@ func (r *removal) hear(e job.SetEvent) error {
 	t := r.source
 	switch e.Type {
 	case job.SetRemoved:
+		r.noteRemoved(e.Path)
 		r.summary.Removed++
 		if t.spec.Itemize {
 			t.emit(Event{Type: Removed, Path: e.Path, Size: e.Size})

@@ -103,11 +103,15 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	fs.StringArrayVar(&o.Via, "via", nil, "also reach the server at `HOST[:PORT]`, and stripe over all paths (repeatable)")
 	fs.StringArrayVar(&o.Bind, "bind", nil, "send from this host's address `ADDR` (repeatable)")
 	f.addRelay(fs)
-	fs.DurationVar(&o.RetryFor, "retry-for", client.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
+	f.addRetry(fs)
 	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
 	f.shards.add(fs)
 	f.addVolume(fs)
 	f.addCommon(fs)
+}
+
+func (f *clientFlags) addRetry(fs *pflag.FlagSet) {
+	fs.DurationVar(&f.opts.RetryFor, "retry-for", client.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
 }
 
 func (f *clientFlags) addSettle(fs *pflag.FlagSet) {

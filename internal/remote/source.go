@@ -23,7 +23,7 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selec
 	var source Source
 	var files *store.Source
 	var search *store.MarkerSearch
-	if spec.RemovesSources && spec.Writes() || spec.Clean && !spec.DryRun {
+	if spec.RemovesSources && (spec.Writes() || spec.Confirm) || spec.Clean && !spec.DryRun {
 		if err := export.RestoreRemoved(ctx, spec); err != nil {
 			return nil, err
 		}
