@@ -178,7 +178,8 @@ func (o *Options) backup() *job.Backup {
 	case o.relayBackup != nil:
 		return o.relayBackup
 	case o.Draining && !o.Overwrite:
-		dated := "haul-backup/" + time.Now().UTC().Format("2006-01-02T15-04-05Z")
+		// The milliseconds give each pass a directory of its own, so that the old versions of a set stay together.
+		dated := "haul-backup/" + time.Now().UTC().Format("2006-01-02T15-04-05.000Z")
 		return &job.Backup{Dir: cmp.Or(o.BackupDir, dated), UnlessExtended: true}
 	case o.BackupDir != "":
 		return &job.Backup{Dir: o.BackupDir}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/spill"
-	"haul/internal/store"
 	"haul/internal/wire"
 )
 
@@ -209,7 +207,7 @@ func (g *overlapGuard) search(dirs []string, search job.Search) error {
 	if err := g.ended(); err != nil {
 		return err
 	}
-	var marked []string
+	var marked markers
 	for _, dir := range dirs {
 		marker, err := g.storage.Mark(dir)
 		if err != nil {
@@ -219,11 +217,18 @@ func (g *overlapGuard) search(dirs []string, search job.Search) error {
 		if g.tops[dir] {
 			marker.Mirror = dir
 		}
-		marked = append(marked, dir)
+		marked.dirs = append(marked.dirs, dir)
 		search.Markers = append(search.Markers, marker)
 		if err := g.cleared.Put(dir, spill.Value{}); err != nil {
 			return err
 		}
+	}
+	if storage, able := g.storage.(backupStorage); able && !g.walked {
+		marked.backups = storage.MarkBackups()
+	}
+	if marked.backups != nil {
+		defer marked.backups.Remove()
+		search.Markers = append(search.Markers, job.Marker{Name: marked.backups.Name})
 	}
 	if err := g.session.Send(&wire.Message{Search: &search}); err != nil {
 		return err
@@ -238,54 +243,6 @@ func (g *overlapGuard) search(dirs []string, search job.Search) error {
 			}
 		}
 	}
-}
-
-var errMalformedFound = job.Violation("its answer about markers is malformed")
-
-func isName(name string) bool {
-	dir, _ := job.Split(name)
-	return job.ValidPath(name) && name != "." && dir == "."
-}
-
-// note takes in a part of an answer about the markers in some directories.
-func (g *overlapGuard) note(found *job.Found, marked []string) error {
-	for _, names := range found.Samples {
-		if len(names) == 0 || len(names) > job.MaxSampleSize || slices.ContainsFunc(names, func(name string) bool { return !isName(name) }) {
-			return errMalformedFound
-		}
-		if !g.walked && len(g.samples) < job.MaxSamples {
-			g.samples = append(g.samples, names)
-		}
-	}
-	for _, reply := range found.Replies {
-		if reply.Marker < 0 || reply.Marker >= len(marked) || !store.IsMarker(reply.Name) {
-			return errMalformedFound
-		}
-		if g.storage.Holds(marked[reply.Marker], []string{reply.Name}) {
-			found.Shared = append(found.Shared, job.Shared{Marker: reply.Marker, Path: "."})
-		}
-	}
-	for _, shared := range found.Shared {
-		if shared.Marker < 0 || shared.Marker >= len(marked) || !job.ValidPath(shared.Path) {
-			return errMalformedFound
-		}
-		if err := g.noteShared(job.Join(marked[shared.Marker], shared.Path), shared); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (g *overlapGuard) noteShared(path string, shared job.Shared) error {
-	top, _, _ := strings.Cut(path, "/")
-	switch {
-	case shared.Via == job.ViaCopiedLink:
-		return g.linked.Put(path, spill.Value{})
-	case path == ".", shared.Via == job.ViaOperand && (shared.Path == "." || g.tops["."] || g.tops[top]):
-		return store.Overlapping(g.spec.Dest, "")
-	}
-	g.anyShared = true
-	return g.shared.Put(path, spill.Value{})
 }
 
 var (

@@ -101,6 +101,11 @@ func (p *planner) follow(ctx context.Context, e *job.Entry) error {
 		if err := p.shard.mayChange(); err != nil {
 			return err
 		}
+		if have != nil {
+			if err := p.checkApart(e.Path, false); err != nil {
+				return p.failEntry(e, err)
+			}
+		}
 		err = p.dest.Link(e)
 		if errors.Is(err, store.ErrNoHardLinks) && first != nil {
 			byContent := p.Spec.Checksum || p.shard != nil && p.shard.Checksum // no first pass has seen this name

@@ -11,6 +11,7 @@ import (
 type backupStorage interface {
 	BackUp(path string) error
 	HoldsBackups(have *store.Item) bool
+	MarkBackups() *store.BackupMarker
 }
 
 // movableStorage is a destination that another program can rename while the job writes to it.

@@ -23,7 +23,7 @@ func (d *Dest) MakeDir(e *job.Entry, have *Item) (made bool, err error) {
 	err = d.at(e.Path, func(dir *directory, name string) error {
 		if have != nil && have.Kind == job.Dir {
 			unlock(dir.fd, name, have)
-			return d.entered.add(e.Path, have.id)
+			return d.enter(e.Path, have.id)
 		}
 		if err := cmp.Or(refuseStagingName(dir, name), dir.checkChange(name)); err != nil {
 			return err
@@ -40,11 +40,17 @@ func (d *Dest) MakeDir(e *job.Entry, have *Item) (made bool, err error) {
 		made = err == nil
 		now, _ := lookAt(dir.fd, name)
 		if now != nil && now.Kind == job.Dir && (made || isAny(err, unix.EEXIST)) {
-			return d.entered.add(e.Path, now.id)
+			return d.enter(e.Path, now.id)
 		}
 		return err
 	})
 	return made, d.fail(e.Path, "make the directory", err)
+}
+
+// enter notes a directory that the job is about to fill.
+func (d *Dest) enter(path string, id fileID) error {
+	d.backups.noteEntered(path, id)
+	return d.entered.add(path, id)
 }
 
 // unlock opens a read-only directory to its owner until its mode is set again.
