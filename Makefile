@@ -87,7 +87,7 @@ races: check-needs
 
 # It mounts file systems, so it needs root. CI=1 makes it fail without, not skip.
 chaos:
-	CI=1 go test -count=1 -timeout 0 -run '^TestChaos$$' ./integration -chaos-rounds $(ROUNDS) -chaos-seed $(SEED)
+	CI=1 go test -count=1 -timeout 0 -parallel 4 -run '^TestChaos$$' ./integration -chaos-rounds $(ROUNDS) -chaos-seed $(SEED)
 
 bench: build
 	@scripts/need iproute2

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -22,9 +24,13 @@ const (
 	chaosDrained   chaosKind = "the source is drained, and written again"
 )
 
-// opOpenMember is the opening of a set's member at the source. Members are small, and
-// would all have been read before the first request reaches the destination.
-const opOpenMember faultfs.Op = "open of a member"
+// These are the requests that concern a set's members alone, which are few among all.
+const (
+	opOpenMember  faultfs.Op = "open of a member at the source"
+	opPlaceMember faultfs.Op = "rename of a member at the destination"
+)
+
+func isMember(path string) bool { return filepath.Ext(path) == ".vtu" || filepath.Ext(path) == ".json" }
 
 // chaosPause holds one request to storage, so that the test can act in the middle of a job.
 type chaosPause struct {
@@ -32,12 +38,15 @@ type chaosPause struct {
 	op     faultfs.Op
 	n      int64
 	passed atomic.Int64
-	// reached is closed when that request has come, and resume lets it go on.
-	reached, resume chan struct{}
+	// reached is closed when that request has come, and resumed by resume, which lets it go on.
+	reached, resumed chan struct{}
+	resume           func()
 }
 
 func newChaosPause(op faultfs.Op, n int) *chaosPause {
-	return &chaosPause{op: op, n: int64(n), reached: make(chan struct{}), resume: make(chan struct{})}
+	p := &chaosPause{op: op, n: int64(n), reached: make(chan struct{}), resumed: make(chan struct{})}
+	p.resume = sync.OnceFunc(func() { close(p.resumed) })
+	return p
 }
 
 // noPause is never reached.
@@ -48,7 +57,7 @@ func (p *chaosPause) String() string { return fmt.Sprintf("%s %d", p.op, p.n) }
 func (p *chaosPause) beforeRequest(op faultfs.Op) {
 	if op == p.op && p.passed.Add(1) == p.n {
 		close(p.reached)
-		<-p.resume
+		<-p.resumed
 	}
 }
 
@@ -60,18 +69,22 @@ func (c *chaosRound) placePause(files int) *chaosPause {
 		return noPause()
 	case chaosRewritten:
 		ops = []faultfs.Op{opOpenMember, opOpenMember, opOpenMember, faultfs.OpWrite, faultfs.OpFsync, faultfs.OpRename}
-	case chaosContested: // directories are flushed between the steps of a set's swap
-		ops = []faultfs.Op{faultfs.OpFsyncDir, faultfs.OpFsyncDir, faultfs.OpFsyncDir, faultfs.OpRename, faultfs.OpRename, faultfs.OpWrite}
+	case chaosContested:
+		ops = []faultfs.Op{opPlaceMember, opPlaceMember, faultfs.OpFsyncDir, faultfs.OpRename, faultfs.OpWrite}
 	case chaosDrained: // reads come between a file's copy and its removal
 		ops = []faultfs.Op{faultfs.OpRead, faultfs.OpRead, faultfs.OpFsyncDir, faultfs.OpRename, faultfs.OpWrite}
 	}
-	return newChaosPause(pickAtRandom(c.treeEditor, ops...), 1+c.IntN(max(files, 1)))
+	op := pickAtRandom(c.treeEditor, ops...)
+	if op == opPlaceMember {
+		files = min(files, 3*c.pieces+1)
+	}
+	return newChaosPause(op, 1+c.IntN(max(files, 1)))
 }
 
 // mountSource lets the pause hold the sender.
 func (c *chaosRound) mountSource() {
 	c.sourceView = faultfs.Mount(c.t, c.source, faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
-		if ext := filepath.Ext(path); op == faultfs.OpOpen && (ext == ".vtu" || ext == ".json") {
+		if op == faultfs.OpOpen && isMember(path) {
 			c.pause.Load().beforeRequest(opOpenMember)
 		}
 		return 0
@@ -80,7 +93,7 @@ func (c *chaosRound) mountSource() {
 
 // meddle does what the round's kind says, while one of the job's requests is held.
 // It returns the second job, if it has started one.
-func (c *chaosRound) meddle() (rival *process) {
+func (c *chaosRound) meddle(client *process, pause *chaosPause) (rival *process) {
 	switch c.kind {
 	case chaosRewritten:
 		// No name changes at the destination meanwhile. Otherwise the job could
@@ -92,13 +105,40 @@ func (c *chaosRound) meddle() (rival *process) {
 	if c.rivalSource == "" {
 		return nil
 	}
-	rival = c.startRival()
-	// The pause may keep the rival waiting, so it only gets a head start.
+	sharesServer := c.route == push && c.IntN(2) == 0
+	if !sharesServer {
+		// A request that is held locks its directory, so the receiver is stopped instead.
+		receivers := c.receivers(client)
+		signalAll(receivers, syscall.SIGSTOP)
+		defer signalAll(receivers, syscall.SIGCONT)
+		pause.resume()
+	}
+	rival = c.startRival(sharesServer)
+	// The rival may have to wait for the first job, so it only gets a head start.
 	select {
 	case <-rival.exited:
 	case <-time.After(pickAtRandom(c.treeEditor, 0, 50*time.Millisecond, time.Second, time.Second)):
 	}
 	return rival
+}
+
+// receivers returns the ids of the processes that write the first job's files.
+func (c *chaosRound) receivers(client *process) (pids []int) {
+	if c.route != push {
+		return []int{client.cmd.Process.Pid}
+	}
+	for _, worker := range childrenOf(c.server.cmd.Process.Pid) {
+		pid, err := strconv.Atoi(worker)
+		must(c.t, err)
+		pids = append(pids, pid)
+	}
+	return pids
+}
+
+func signalAll(pids []int, signal syscall.Signal) {
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, signal) // the fault may have ended it
+	}
 }
 
 // rewriteSource changes the large files and replaces the sets, each under its old names.
@@ -169,10 +209,10 @@ func (c *chaosTrees) addRival() {
 	c.allowAll(snapshot(c.t, c.rivalSource, false))
 }
 
-// startRival goes through the same server as a push does, but past the faults of its connections.
-func (c *chaosRound) startRival() *process {
+// startRival copies locally, or else through the first job's server but past the faults of its connections.
+func (c *chaosRound) startRival(sharesServer bool) *process {
 	launch, from, to := launcher(direct), c.rivalSource+"/", c.destView+"/"
-	if c.route == push && c.IntN(3) > 0 {
+	if sharesServer {
 		launch, to = c.link.launch, c.link.server.url("")
 	}
 	args := []string{"sync", from, to}

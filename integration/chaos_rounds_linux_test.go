@@ -131,8 +131,11 @@ func (c *chaosRound) mount() {
 	c.disk = faultfs.NewDisk(c.t, c.dest)
 	c.destView = faultfs.Mount(c.t, c.dest, faultfs.Faults{
 		Disk: c.disk, ShowHoles: c.showHoles,
-		Before: func(op faultfs.Op, _ string) syscall.Errno {
+		Before: func(op faultfs.Op, path string) syscall.Errno {
 			c.pause.Load().beforeRequest(op)
+			if op == faultfs.OpRename && isMember(path) {
+				c.pause.Load().beforeRequest(opPlaceMember)
+			}
 			return c.fault.Load().beforeRequest(op)
 		},
 		ShortWrite: func(_ string, length int) int { return c.fault.Load().shortWrite(length) },
@@ -206,11 +209,11 @@ func (c *chaosRound) launch(f *chaosFault, args []string) (client *process, sign
 // supervise meddles at the pause, and returns when the client has ended or serverDown is closed.
 func (c *chaosRound) supervise(client *process, pause *chaosPause, serverDown chan struct{}) (rival *process, meddled bool) {
 	func() {
-		defer close(pause.resume)
+		defer pause.resume()
 		select {
 		case <-pause.reached:
 			c.t.Log("meddling at", pause)
-			rival, meddled = c.meddle(), true
+			rival, meddled = c.meddle(client, pause), true
 		case <-serverDown:
 		case <-client.exited:
 		}
