@@ -25,7 +25,7 @@ func (d *Dest) sweep(dir *directory, name string, owner stagingOwner, note bool)
 	if err != nil || d.goesWithItsFile(dir, name) {
 		return
 	}
-	found := leftover{dir: dir.path, name: name}
+	found := leftover{dir.path, name, unclaimed}
 	isLease := d.owners.noteLease(dir, name, owner)
 	holdsData := strings.HasSuffix(name, dataSuffix) && item.Size > 0
 	switch {

@@ -57,7 +57,7 @@ func (d *Dest) bestLeftover(e *job.Entry) (best inspected, found bool) {
 		now, there := d.inspect(l)
 		switch {
 		case !there || d.heldByLiveShards(now):
-		case e.Kind == job.File && strings.HasSuffix(l.name, dataSuffix) && sameVersion(l.name, d.stagedAs(e)) && isRemovable(l.name, now.item):
+		case d.mayHoldDataOf(e, now):
 			usable = append(usable, now)
 		case now.fate == ended:
 			d.dropLeftover(l, now.item)
@@ -78,6 +78,15 @@ func (d *Dest) bestLeftover(e *job.Entry) (best inspected, found bool) {
 		}
 	}
 	return best, len(usable) > 0
+}
+
+// mayHoldDataOf is true for another user's file only if root may have finished it and given it to that user.
+func (d *Dest) mayHoldDataOf(e *job.Entry, l inspected) bool {
+	if e.Kind != job.File || !strings.HasSuffix(l.name, dataSuffix) || !sameVersion(l.name, d.stagedAs(e)) {
+		return false
+	}
+	givenAway := d.spec.Preserve.Owner && l.item.Size == e.Size
+	return isRemovable(l.name, l.item) && (l.item.mine() || givenAway)
 }
 
 // rangesIn returns those of a leftover that are worth checking. One that cannot be read has none.
