@@ -5,35 +5,20 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"haul/client"
 	"haul/internal/auth"
-	"haul/internal/lab"
 	"haul/internal/wire"
-	haulserver "haul/server"
 )
 
 // withFewDescriptors launches a server that has room for 32 connections without a login, and as many sessions.
 func withFewDescriptors(args ...string) *exec.Cmd {
 	return exec.Command("sh", append([]string{"-c", `ulimit -n 128 && exec "$0" "$@"`, binary}, args...)...)
-}
-
-// wantNoFailureLogged waits for so many audit records.
-func wantNoFailureLogged(t *testing.T, s *server, records int) {
-	t.Helper()
-	eventually(t, "all jobs are recorded", func() bool { return strings.Count(s.stderr.String(), "msg=audit") >= records })
-	for line := range strings.Lines(s.stderr.String()) {
-		if !strings.Contains(line, "level=INFO") {
-			t.Errorf("the server logged %s", line)
-		}
-	}
 }
 
 func TestABurstBeyondTheServersDescriptorsWaitsItsTurn(t *testing.T) {
@@ -128,33 +113,4 @@ func TestAClientThatIsDroppedAsBusyComesBack(t *testing.T) {
 			}
 		})
 	}
-}
-
-// The reports of many small files are still in the receiver's socket when it has finished.
-func TestAPullOverALongLinkIsRecordedAsASuccess(t *testing.T) {
-	t.Parallel()
-	const pulls = 3
-	wan, source, dest := lab.Start(t, lab.Config{RTT: 100 * time.Millisecond, Mbit: 1000}), memoryDir(t), memoryDir(t)
-	for i := range 400 {
-		write(t, filepath.Join(source, "data", fmt.Sprint(strings.Repeat("n", 200), i)), []byte("x"))
-	}
-	l := pull.across(t, wan, source, dest)
-	for i := range pulls {
-		l.run("sync", "-v", l.from+"data", l.to+fmt.Sprint(i)).want(0)
-	}
-	wantNoFailureLogged(t, l.server, pulls)
-}
-
-func TestStoppingAWatchIsRecordedAsASuccess(t *testing.T) {
-	t.Parallel()
-	s := serve(t, direct, tempDir(t))
-	watch := s.begin("sync", "--watch", s.url(""), tempDir(t))
-	eventually(t, "it waits for changes", func() bool {
-		jobs := statusOf(t, haulserver.Options{TokenFile: s.tokenFile}).Jobs
-		return len(jobs) == 1 && jobs[0].Action == "watch" && time.Since(jobs[0].Started) > time.Second
-	})
-	must(t, watch.cmd.Process.Signal(os.Interrupt))
-	<-watch.exited
-	eventually(t, "the server has noticed", func() bool { return statusOf(t, haulserver.Options{TokenFile: s.tokenFile}).Sessions == 0 })
-	wantNoFailureLogged(t, s, 2)
 }

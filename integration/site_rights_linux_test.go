@@ -122,6 +122,7 @@ func TestASessionOutlastsTheLossOfWhatItDoesNotUse(t *testing.T) {
 	pull := ann.begin("sync", "--retry-for=0", s.url("data"), dest)
 	reader, writer := ftpLogin(t, ann), ftpLogin(t, ann)
 	wantReply(t, reader, "SIZE /data/endless", 213)
+	wantReply(t, reader, "CWD /data", 250)
 	wantReply(t, writer, "MKD /more/made", 257)
 	awaitJobs(t, s.options(), 1)
 

@@ -89,6 +89,11 @@ func (l *link) end(e *worker.Ended) {
 	moved := a.bytes
 	d.mu.Unlock()
 	close(a.done)
+	if e.Unpaired && e.Error != nil {
+		d.log.Info("did not meet the other server; the client may try the other way", "client", a.guest.client.RemoteAddr().String(),
+			"user", a.guest.user, "path", job.Printable(a.Path), "cause", job.Printable(e.Error.Cause))
+		return
+	}
 
 	g, level, result := a.guest, slog.LevelInfo, "ok"
 	record := []slog.Attr{slog.String("user", g.user), slog.String("login", g.by)}

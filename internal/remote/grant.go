@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"haul/internal/engine"
@@ -48,6 +49,8 @@ func Lend(ctx context.Context, s *session.Session, request wire.Request, selecti
 	return err
 }
 
+var errGrantUnused = &job.Error{Code: job.ErrConnection, Cause: "the client left before the other server had dialled"}
+
 // grant waits for the peer of a request, and carries the request out with it. The job
 // lasts no longer than the client's session, unless the client has said that it is done.
 func (site *Site) grant(ctx context.Context, client *session.Session, request *wire.Request, selection *filter.Selection) (summary job.Summary, err error) {
@@ -62,6 +65,9 @@ func (site *Site) grant(ctx context.Context, client *session.Session, request *w
 	defer beside(func() {
 		for {
 			if m, err := client.Receive(); err != nil {
+				if _, told := errors.AsType[*session.PeerError](err); !told && site.peer.Load() == nil {
+					err = errGrantUnused
+				}
 				client.End(err)
 				return
 			} else if m.Report != nil && m.Report.Final && site.peer.Load() != nil {

@@ -35,11 +35,15 @@ type Site struct {
 	export *store.Export
 	// peer is the session with that server, once there is one.
 	peer atomic.Pointer[session.Session]
+	// pairing says that the request was allowed, and came to dial that server or to wait for it.
+	pairing bool
 }
 
 // Serve answers a session's request, and runs the session to its end.
 func (site *Site) Serve(ctx context.Context, s *session.Session) error {
 	var summary job.Summary
+	// told is a failure that the client got as its answer, after which the session ended well.
+	var told error
 	end := func(job.Summary, error) {}
 	s.Outward = site.outward
 	err := s.Run(ctx, func(ctx context.Context) (err error) {
@@ -61,12 +65,19 @@ func (site *Site) Serve(ctx context.Context, s *session.Session) error {
 		}
 		end = site.Begin(ctx, activity)
 		summary, err = site.answer(ctx, s, request)
+		if request.Measure == nil {
+			told = err
+		}
 		return err
 	})
 	if site.export != nil {
 		site.export.Close()
 	}
-	end(summary, err)
+	outcome := cmp.Or(err, told)
+	if outcome != nil && site.pairing && site.peer.Load() == nil {
+		outcome = &access.UnpairedError{Cause: outcome}
+	}
+	end(summary, outcome)
 	return err
 }
 
@@ -105,6 +116,7 @@ func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.
 			return summary, err
 		}
 	}
+	site.pairing = withServer
 	switch {
 	case request.Grant:
 		return site.grant(ctx, s, request, selection)

@@ -99,6 +99,8 @@ type Ended struct {
 	ID      uint64
 	Summary job.Summary
 	Error   *job.Error
+	// Unpaired says that Error is only why two servers did not meet.
+	Unpaired bool
 }
 
 // Outcomes are the bytes with which the door says what the clear stream cannot.

@@ -199,6 +199,7 @@ func (w *worker) begin(ctx context.Context, o *Open, what access.Activity) (end 
 		ended := &Ended{ID: id, Summary: summary}
 		if err != nil {
 			ended.Error = job.AsError(err)
+			_, ended.Unpaired = errors.AsType[*access.UnpairedError](err)
 		}
 		w.report(Report{Ended: ended})
 	}
