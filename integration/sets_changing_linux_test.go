@@ -206,7 +206,7 @@ func wantOneOfTwo(t *testing.T, dest string, startJob func(source string) *proce
 	first, second := startJob(sources[0]), startJob(sources[1])
 	a, b := first.wait(), second.wait()
 	got := seriesIn(t, dest)
-	if !(got == "v2" && a.code == 0 || got == "v3" && b.code == 0) {
+	if winner := map[string]*result{"v2": a, "v3": b}[got]; winner == nil || winner.code != 0 {
 		t.Fatalf("the set is %q after the exit codes %d and %d:\n%s%s", got, a.code, b.code, a.stderr, b.stderr)
 	}
 	if locks, _ := filepath.Glob(dest + "/.haul-*"); len(locks) > 0 && a.code+b.code == 0 {
