@@ -20,7 +20,8 @@ func (d *Dest) sweepForShards(dir *directory, found leftover, item *Item, note b
 	case d.spec.Shard.Brings():
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if isSplitName(found.name) && len(s.splitFiles) < maxSplitFiles {
+		// An empty one is just being made by another shard, and has yet to get its size.
+		if isSplitName(found.name) && item.Size > 0 && len(s.splitFiles) < maxSplitFiles {
 			s.splitFiles[job.Join(dir.path, withoutSerial(found.name))] = found.name
 		}
 	case isShelf && s == nil && dir.path == "." && d.sweepEarlierAttempts(dir) == nil:
