@@ -47,22 +47,3 @@ func (r *receiver) isWhole(root string) bool {
 	})
 	return err == nil || errors.Is(err, fileset.ErrUnsupported)
 }
-
-// beginsAnew reports whether a root that is alone at the source is the first file of a set which is being
-// written again. The members at the destination are then not its own.
-func beginsAnew(e *job.Entry, have *store.Item) bool {
-	return e.Lacks == job.AllMembers && have != nil && have.ModTime != e.ModTime && (have.ModTime.Nsec != 0 || have.ModTime.Sec != e.ModTime.Sec)
-}
-
-// judgeDrained lets members that have been drained complete a set, unless others of it would be replaced.
-func (f *future) judgeDrained(r *root, faults, lacking *gaps) error {
-	cause := faults.words("it waits, as it is quiet but not complete: ")
-	if cause == "" && r.changes > 0 {
-		cause = lacking.words("it waits, as some members are new and others only at the destination: ")
-	}
-	if *lacking = (gaps{}); cause == "" {
-		return nil
-	}
-	f.notice(r.path, cause)
-	return errUnsettled
-}

@@ -83,6 +83,8 @@ func (f *future) lookAtForeign(ctx context.Context, r *root) error {
 		return f.noteMember(r, &left, m)
 	})
 	switch {
+	case err == nil && left.lacking.count == 0 && f.Spec.Draining && f.Spec.AwaitsSets():
+		return f.awaitNewRoot(ctx, r)
 	case err != nil || left.lacking.count == 0:
 		return err
 	case f.Spec.Draining:

@@ -23,9 +23,10 @@ const (
 // that. The state changes when a name comes or goes, and when a file settles or stops being settled.
 // It takes names and times alone, as shared storage gives no events.
 func Poll(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection, w wire.Watch) (state uint64, err error) {
+	quietFor := spec.Settle + export.ClockLag(spec)
 	for began := time.Now(); ; {
 		looked := time.Now()
-		if state, err = stateOf(ctx, export, spec, selection); err != nil || state != w.Known || w.Limit > 0 && time.Since(began) >= w.Limit {
+		if state, err = stateOf(ctx, export, spec, selection, quietFor); err != nil || state != w.Known || w.Limit > 0 && time.Since(began) >= w.Limit {
 			return state, err
 		}
 		select {
@@ -36,13 +37,13 @@ func Poll(ctx context.Context, export *store.Export, spec *job.Spec, selection *
 	}
 }
 
-func stateOf(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection) (state uint64, err error) {
+func stateOf(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection, quietFor time.Duration) (state uint64, err error) {
 	source, err := openFiles(export, spec, selection)
 	if err != nil {
 		return 0, err
 	}
 	defer source.Close()
-	since := time.Now().Add(-spec.Settle)
+	since := time.Now().Add(-quietFor)
 	err = source.Scan(func(item *store.Item) error {
 		version := uint64(item.Kind)
 		if item.Kind == job.Dir {

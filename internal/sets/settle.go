@@ -45,7 +45,7 @@ const (
 
 // Settle takes over a source. Its scan first reads all the roots.
 func Settle(ctx context.Context, export *store.Export, spec *job.Spec, source *store.Source) *Settled {
-	s := &Settled{Source: source, since: time.Now().Add(-spec.Settle), stuck: make(map[string]string), asItIs: spec.AsItIs}
+	s := &Settled{Source: source, since: settledBy(export, spec), stuck: make(map[string]string), asItIs: spec.AsItIs}
 	s.draining = spec.Draining && slices.ContainsFunc(source.Origins(), func(o job.Origin) bool { return o.Dir })
 	s.scan = func(emit func(*store.Item) error) error {
 		if err := s.survey(ctx, export, spec); err != nil {
@@ -54,6 +54,12 @@ func Settle(ctx context.Context, export *store.Export, spec *job.Spec, source *s
 		return source.Scan(func(item *store.Item) error { return emit(s.judge(item)) })
 	}
 	return s
+}
+
+// settledBy is the latest change time that a file may have to count as settled now.
+func settledBy(export *store.Export, spec *job.Spec) time.Time {
+	now := time.Now()
+	return now.Add(-spec.Settle - export.ClockLag(spec))
 }
 
 // Close releases the source.

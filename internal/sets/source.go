@@ -47,7 +47,7 @@ const refusedRoot, refusedMember, waitingRoot = "r", "m", "w"
 
 // OpenSource reads and checks all the spec's sets. The caller must close it.
 func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec) (_ *Source, err error) {
-	s := &Source{spec: spec, trees: export.Trees(spec.Follow), origin: job.Origin{Dir: true}, since: time.Now().Add(-spec.Settle)}
+	s := &Source{spec: spec, trees: export.Trees(spec.Follow), origin: job.Origin{Dir: true}, since: settledBy(export, spec)}
 	defer func() {
 		if err != nil {
 			s.Close()

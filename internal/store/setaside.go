@@ -126,16 +126,8 @@ func restoreHeld(dir *directory, holder string) {
 // RestoreRemoved gives their names back to the files of a job's source that an interrupted
 // removal had set aside. It leaves it to the job itself to report what is wrong with an operand.
 func (e *Export) RestoreRemoved(ctx context.Context, spec *job.Spec) error {
-	var operands []string
-	if spec.Sets != nil {
-		operands = spec.Sets.Roots
-	} else {
-		for _, op := range spec.Operands {
-			operands = append(operands, orDot(op.Path))
-		}
-	}
 	restored := make(map[string]bool)
-	for _, operand := range operands {
+	for _, operand := range sourcePaths(spec) {
 		if e.checkOperand(operand) != nil {
 			continue
 		}
@@ -155,6 +147,17 @@ func (e *Export) RestoreRemoved(ctx context.Context, spec *job.Spec) error {
 		}
 	}
 	return nil
+}
+
+// sourcePaths returns a job's operands, or the roots of its sets.
+func sourcePaths(spec *job.Spec) (paths []string) {
+	if spec.Sets != nil {
+		return spec.Sets.Roots
+	}
+	for _, op := range spec.Operands {
+		paths = append(paths, orDot(op.Path))
+	}
+	return paths
 }
 
 func (e *Export) restoreIn(ctx context.Context, operand string, recursive bool) error {

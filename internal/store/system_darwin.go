@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	searchOnly = unix.O_RDONLY | unix.O_DIRECTORY
-	errNoAttr  = unix.ENOATTR
-	keepTime   = -2 // UTIME_OMIT
+	searchOnly  = unix.O_RDONLY | unix.O_DIRECTORY
+	errNoAttr   = unix.ENOATTR
+	keepTime    = -2 // UTIME_OMIT
+	currentTime = -1 // UTIME_NOW
 )
 
 // macOS has no call that flushes one volume and reports errors.

@@ -19,9 +19,10 @@ import (
 
 const (
 	// searchOnly opens a directory without needing to list it.
-	searchOnly = unix.O_PATH | unix.O_DIRECTORY
-	errNoAttr  = unix.ENODATA
-	keepTime   = unix.UTIME_OMIT
+	searchOnly  = unix.O_PATH | unix.O_DIRECTORY
+	errNoAttr   = unix.ENODATA
+	keepTime    = unix.UTIME_OMIT
+	currentTime = unix.UTIME_NOW
 )
 
 // canFlushVolume reports whether syncfs returns write errors, as it has since Linux 5.8.

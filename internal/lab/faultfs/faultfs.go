@@ -73,6 +73,8 @@ type Faults struct {
 	FoldCase bool
 	// TimeGranularity truncates the times that are set and that are reported.
 	TimeGranularity time.Duration
+	// ClockLag makes change times earlier by so much, as a file server does whose clock is behind.
+	ClockLag time.Duration
 	// AttrCache lets the kernel cache attributes for so long, as it does for NFS. A change
 	// in the backing directory is then one that another host has made.
 	AttrCache time.Duration

@@ -68,6 +68,7 @@ func (v *volume) relative(at string) string {
 
 // report turns a backing file's status into the mount's.
 func (v *volume) report(at string, st syscall.Stat_t, out *fuse.Attr) {
+	st.Ctim = syscall.NsecToTimespec(st.Ctim.Nano() - v.ClockLag.Nanoseconds())
 	for _, ts := range []*syscall.Timespec{&st.Atim, &st.Mtim, &st.Ctim} {
 		*ts = syscall.Timespec(v.timespec(time.Unix(ts.Unix()), true))
 	}
