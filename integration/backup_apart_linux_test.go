@@ -80,6 +80,6 @@ func TestAHardLinkNeverReplacesAFileOfTheSource(t *testing.T) {
 	writeTree(t, tree, files)
 	must(t, os.Mkdir(tree+"/in/in", 0o755))
 	must(t, os.Link(tree+"/in/a", tree+"/in/in/z"))
-	run(t, direct, "sync", bindMount(t, tree+"/in"), tree).want(2, "one lies inside the other")
+	run(t, direct, "sync", fuseView(t, tree+"/in"), tree).want(2, "one lies inside the other")
 	wantTree(t, tree, files)
 }

@@ -90,8 +90,8 @@ func TestAJobNeverDamagesASourceThatItReachesByAnotherRoute(t *testing.T) {
 					if c.isSource {
 						source, dest = dest, source
 					}
-					if c.isSource && c.of != "." {
-						delete(files, "f") // It is no part of the source, and the job was asked to replace it.
+					if c.isSource && c.of != "." && viewName != "bind" {
+						delete(files, "f") // It is no part of the source, and may be replaced before the job comes to the overlap.
 					}
 					r.connect(t, direct, source, dest).sync(c.flags...).want(2, "one lies inside the other")
 					wantTree(t, tree, files)

@@ -16,6 +16,7 @@ type locator struct {
 	// top is the absolute path of the export.
 	top     string
 	markers []job.Marker
+	mounts  func() mountTable
 
 	mu sync.Mutex
 	// physical maps a directory to its path without symlinks, or to "" if it has none.
@@ -28,7 +29,7 @@ type locator struct {
 const maxLocated = 4096
 
 func newLocator(export *Export, markers []job.Marker) *locator {
-	l := &locator{markers: markers, physical: make(map[string]string), marked: make(map[string]int)}
+	l := &locator{markers: markers, mounts: sync.OnceValue(readMounts), physical: make(map[string]string), marked: make(map[string]int)}
 	if n := len(export.paths); n > 0 {
 		l.top = export.paths[n-1]
 	} else {
@@ -44,10 +45,31 @@ func (l *locator) locate(operand string, via job.Via, follow bool) []job.Shared 
 		return nil
 	}
 	shared := l.below(path, via)
+	if via == job.ViaOperand {
+		shared = append(shared, l.behindMount(path)...)
+	}
 	if follow {
 		shared = append(shared, l.locateTargets(operand, via)...)
 	}
 	return shared
+}
+
+// behindMount returns the names that an operand has below marked directories which its bind mount hides.
+// Without it, such an overlap would show only once the job came to the operand's place in the destination.
+func (l *locator) behindMount(path string) (shared []job.Shared) {
+	for _, wider := range l.mounts().widerPaths(path) {
+		found := l.below(wider, job.ViaOperand)
+		if len(found) > 0 && isSameFile(path, wider) {
+			shared = append(shared, found...)
+		}
+	}
+	return shared
+}
+
+func isSameFile(a, b string) bool {
+	first, errA := lookAt(unix.AT_FDCWD, a)
+	second, errB := lookAt(unix.AT_FDCWD, b)
+	return errA == nil && errB == nil && first.id == second.id
 }
 
 // locateTargets returns the names that each step of a chain of symlinks has below marked directories.
