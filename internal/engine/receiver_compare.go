@@ -172,6 +172,9 @@ func (r *receiver) judge(e *job.Entry, have *store.Item) (verdict, error) {
 		if unit == store.TimesNotKept {
 			return unlessOffline(unsure, have), nil
 		}
+		if have.ModTime.Std().Sub(timeOfDoubt(e.ModTime).Std()).Abs() < unit {
+			return unlessOffline(unsure, have), nil
+		}
 		if have.ModTime.Std().Sub(e.ModTime.Std()).Abs() >= unit {
 			return different, nil
 		}

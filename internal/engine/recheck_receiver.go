@@ -15,7 +15,8 @@ const maxRecheckBytes = 128 << 10
 
 // sourceState is what the sender has said of one file.
 type sourceState struct {
-	changed bool
+	// change is nil if the file is still the version that was listed.
+	change *wire.Change
 	// lastChange is by the sender's clock, and age is how long before the answer that was.
 	lastChange time.Time
 	age        time.Duration
@@ -113,17 +114,17 @@ func (c *rechecker) takeAnswer(ctx context.Context) error {
 	if len(answer.ChangeTimes) != len(asked.files) {
 		return errMalformedRechecked
 	}
-	changed := make([]bool, len(asked.files))
-	for _, index := range answer.Changed {
-		if index < 0 || index >= len(changed) {
+	changes := make([]*wire.Change, len(asked.files))
+	for _, change := range answer.Changed {
+		if change.Index < 0 || change.Index >= len(changes) {
 			return errMalformedRechecked
 		}
-		changed[index] = true
+		changes[change.Index] = &change
 	}
 	now := time.Unix(0, answer.Now)
 	for i, take := range asked.takes {
 		lastChange := time.Unix(0, answer.ChangeTimes[i])
-		take(sourceState{changed: changed[i], lastChange: lastChange, age: now.Sub(lastChange)})
+		take(sourceState{change: changes[i], lastChange: lastChange, age: now.Sub(lastChange)})
 	}
 	return nil
 }

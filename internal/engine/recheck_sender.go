@@ -132,7 +132,7 @@ func (r *recheckResponder) answer(ctx context.Context, files []wire.Attempt) (*w
 		if found && latest[0] == file.ID {
 			indexes, paths, versions = append(indexes, i), append(paths, file.Path), append(versions, latest[1])
 		} else {
-			answer.Changed = append(answer.Changed, i)
+			answer.Changed = append(answer.Changed, wire.Change{Index: i})
 		}
 	}
 	items := make([]*store.Item, len(paths))
@@ -148,10 +148,13 @@ func (r *recheckResponder) answer(ctx context.Context, files []wire.Attempt) (*w
 		}
 	})
 	for i, index := range indexes {
-		if isSame(i) {
-			answer.ChangeTimes[index] = lastChange(items[i]).UnixNano()
-		} else {
-			answer.Changed = append(answer.Changed, index)
+		switch item := items[i]; {
+		case isSame(i):
+			answer.ChangeTimes[index] = lastChange(item).UnixNano()
+		case item != nil && item.Kind == job.File:
+			answer.Changed = append(answer.Changed, wire.Change{Index: index, Size: item.Size, ModTime: item.ModTime})
+		default:
+			answer.Changed = append(answer.Changed, wire.Change{Index: index})
 		}
 	}
 	answer.Now = time.Now().UnixNano()

@@ -115,12 +115,16 @@ func (f *future) askSender(ctx context.Context, roots []*root) ([]time.Duration,
 		f.rechecker.ahead = answersAhead{}
 	}
 	changes := make([]lastChanges, len(roots))
+	inDoubt := make(map[*root]bool)
 	for i, r := range roots {
 		err := f.sets.eachListed(r, func(path string, file listedFile) error {
 			return f.rechecker.ask(ctx, wire.Attempt{ID: file.id, Path: path}, func(state sourceState) {
 				switch {
-				case state.changed:
+				case state.change != nil:
 					r.holdBack(path, changedAtSource)
+					if f.sets.looksUnchanged(path, file, state.change) {
+						inDoubt[r] = true
+					}
 				case path == r.path:
 					changes[i].root = state
 				case state.lastChange.After(changes[i].member.lastChange):
@@ -135,6 +139,11 @@ func (f *future) askSender(ctx context.Context, roots []*root) ([]time.Duration,
 	// The flush that must precede a root is made while the last answer is on its way.
 	if err := cmp.Or(f.rechecker.send(ctx), f.sets.flushNoted(), f.rechecker.wait(ctx)); err != nil {
 		return nil, err
+	}
+	for r := range inDoubt {
+		if err := f.sets.markInDoubt(r); err != nil {
+			return nil, err
+		}
 	}
 	waits := make([]time.Duration, len(roots))
 	for i, r := range roots {

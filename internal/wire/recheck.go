@@ -1,5 +1,7 @@
 package wire
 
+import "haul/internal/job"
+
 // MaxRechecks is the most Recheck messages that may await their answers, and
 // MaxRecheckFiles the most files in one.
 const (
@@ -23,9 +25,17 @@ type Attempt struct {
 
 // Rechecked answers a Recheck. Its times are the sender's, in nanoseconds since 1970.
 type Rechecked struct {
-	// Changed has the indexes of the files that are another version now, or gone.
-	Changed []int `cbor:"1,keyasint,omitempty"`
+	// Changed has the files that are another version now, or gone.
+	Changed []Change `cbor:"1,keyasint,omitempty"`
 	// ChangeTimes says when each of the files was last changed.
 	ChangeTimes []int64 `cbor:"2,keyasint,omitempty"`
 	Now         int64   `cbor:"3,keyasint,omitempty"`
+}
+
+// Change is a file of a Recheck, by its index, with the size and time that it has now. Both are zero if it is gone.
+type Change struct {
+	_       struct{} `cbor:",toarray"`
+	Index   int
+	Size    int64
+	ModTime job.Time
 }
