@@ -63,7 +63,7 @@ func (m *mockFTP) serve(control net.Conn) {
 		}
 		if reply == "" {
 			reply = s.obey(verb, argument)
-		} else if verb == "LIST" || verb == "STOR" {
+		} else if verb == "LIST" || verb == "MLSD" || verb == "STOR" {
 			if data, err := s.accept(); err == nil { // or the next transfer would take it for its own
 				data.Close()
 			}

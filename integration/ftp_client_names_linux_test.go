@@ -31,7 +31,12 @@ var confusions = map[string]confusion{
 
 // start returns a server with this confusion in the given commands, or else in all.
 func (c confusion) start(t *testing.T, verbs ...string) *foreign {
-	return startMockFTP(t, mockFTP{renamesOver: true, resolve: func(verb, path string) string {
+	return startMockFTP(t, mockFTP{renamesOver: true, resolve: c.resolver(verbs)})
+}
+
+// resolver returns a mockFTP's resolve for start.
+func (c confusion) resolver(verbs []string) func(verb, path string) string {
+	return func(verb, path string) string {
 		if len(verbs) > 0 && !slices.Contains(verbs, verb) {
 			return path
 		}
@@ -40,7 +45,7 @@ func (c confusion) start(t *testing.T, verbs ...string) *foreign {
 			names[i] = c.change(name)
 		}
 		return strings.Join(names, "/")
-	}})
+	}
 }
 
 func eachConfusion(t *testing.T, test func(t *testing.T, c confusion)) {

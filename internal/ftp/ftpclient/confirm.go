@@ -76,7 +76,7 @@ func (d *Dest) gone(file string) error {
 	return &job.Error{
 		Code: job.ErrFailed, Path: d.URL + file,
 		Cause:  "at the job's end the server does not have this as it was sent: it was moved or changed meanwhile, or the server stored it under another name",
-		Remedy: "look at it on the server, and run the same command again",
+		Remedy: "look at it on the server, and unless that moves uploads away on purpose, run the same command again",
 	}
 }
 
@@ -89,6 +89,9 @@ func (d *Dest) confirm(dir string) error {
 		return nil
 	}
 	defer l.close()
+	if l.nodes.End() == 0 && d.toldNoSize.Load() { // Some drop boxes are listed as empty, and tell nothing of their files.
+		return nil
+	}
 	var unlisted []string
 	findUnlisted := func() error {
 		seen, err := d.sight(d.job, unlisted...)

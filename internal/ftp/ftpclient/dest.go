@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -44,6 +45,8 @@ type Dest struct {
 	heartbeat       *heartbeat
 	// silent maps the heartbeat of another host's job to a function that reports whether it has stopped.
 	silent sync.Map
+	// toldNoSize says that the server has not answered SIZE for a file that it has just taken.
+	toldNoSize atomic.Bool
 
 	// hints are directories that the source has, which scouts list before the planner needs them.
 	hints chan string
@@ -398,6 +401,7 @@ func (d *Dest) SameName(dir, a, b string) (bool, error) {
 	probe := path.Join(d.locate(dir), string(store.NewForeignName(&job.Entry{})))
 	replies, err := d.ask(d.life, "MKD "+probe, "MKD "+probe+"/"+a, "CWD "+probe+"/"+b, "CWD "+d.top, "RMD "+probe+"/"+a, "RMD "+probe)
 	if err == nil {
+		d.reportIfLeft(probe, replies[5])
 		err = replies[1].err()
 	}
 	return err == nil && replies[2].ok(), d.explain(d.locate(dir), "find out how names are compared", err)

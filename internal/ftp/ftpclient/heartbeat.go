@@ -25,7 +25,7 @@ type heartbeat struct {
 	dest *Dest
 	name string
 
-	// beating is held while commands are under way, and guards each pulse's present.
+	// beating is held while commands are under way, and guards each pulse's present and stuck.
 	beating sync.Mutex
 
 	mu sync.Mutex
@@ -43,6 +43,8 @@ type pulse struct {
 	begun bool
 	// present says that the last beat made the directory.
 	present bool
+	// stuck says that the server has refused to remove it.
+	stuck bool
 }
 
 func newHeartbeat(d *Dest) *heartbeat {
@@ -92,9 +94,9 @@ func (h *heartbeat) count(at string) *pulse {
 func (h *heartbeat) remove(p *pulse) {
 	h.beating.Lock()
 	defer h.beating.Unlock()
-	if p.present {
-		_, _ = h.dest.ask(h.dest.life, "RMD "+p.file) // What stays is swept by the next job.
-		p.present = false
+	if p.present || p.stuck {
+		_ = h.dest.removeOwn("RMD", p.file) // What stays is swept by the next job.
+		p.present, p.stuck = false, false
 	}
 }
 
@@ -141,11 +143,15 @@ func (h *heartbeat) beat() {
 			}
 		}
 		// A beat does not wait for a server that is lost. After a failure, the directory may be there.
-		err := h.dest.once(h.dest.job, func(s *session) error {
-			_, err := s.exchange(commands...)
+		var replies []reply
+		err := h.dest.once(h.dest.job, func(s *session) (err error) {
+			replies, err = s.exchange(commands...)
 			return err
 		})
-		for _, p := range flight {
+		for i, p := range flight {
+			if err == nil && p.present {
+				p.stuck = !replies[i].ok()
+			}
 			p.present = !p.present || err != nil
 		}
 	}

@@ -161,3 +161,24 @@ func (d *Dest) DropLeftovers(covers func(dir string) bool) {
 		d.Notice(fmt.Sprintf("unfinished files of a job on another host are left alone (%d, as in %s); a job removes them after an idle day", left, d.URL+d.locate(where)))
 	}
 }
+
+// removeOwn removes something that haul has made on the server, by DELE or RMD, after
+// the commands ahead. It fails only if the server cannot be asked.
+func (d *Dest) removeOwn(verb, file string, ahead ...string) error {
+	replies, err := d.ask(d.life, append(ahead, verb+" "+file)...)
+	if err == nil {
+		d.reportIfLeft(file, replies[len(ahead)])
+	}
+	return err
+}
+
+// reportIfLeft takes the reply to a removal, and tells the user once if the login may not remove what haul makes.
+func (d *Dest) reportIfLeft(file string, removal reply) {
+	if removal.ok() {
+		return
+	}
+	seen, _ := d.sight(d.life, file) // If the server is lost, the job says so.
+	if seen[file].exists {
+		d.noticeOnce("left", fmt.Sprintf("haul cannot remove its temporary files, such as %s (%v); have the %s* names removed on the server", d.URL+file, removal, ownPrefix))
+	}
+}

@@ -35,7 +35,7 @@ func (d *Dest) Mark(dir string) (job.Marker, error) {
 
 // Unmark removes a marker, or leaves that to a later job.
 func (d *Dest) Unmark(dir, name string) {
-	_, _ = d.ask(d.life, "CWD "+d.top, "RMD "+path.Join(d.locate(dir), name))
+	_ = d.removeOwn("RMD", path.Join(d.locate(dir), name), "CWD "+d.top)
 }
 
 // Holds reports whether a directory has all of these names.

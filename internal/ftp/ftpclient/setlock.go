@@ -35,7 +35,7 @@ func (d *Dest) RemoveLock(dir string, name store.LockName) {
 	if d.checkName(file) != nil {
 		return
 	}
-	if _, err := d.ask(d.life, "RMD "+file); err != nil {
+	if err := d.removeOwn("RMD", file); err != nil {
 		store.ForeignName(name).Forsake()
 	}
 }

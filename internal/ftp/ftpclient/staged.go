@@ -111,7 +111,7 @@ func (f *staged) Leave() {
 
 // Drop removes a staged file. What cannot be removed now is swept by the next job.
 func (d *Dest) Drop(p store.Parked) {
-	if _, err := d.ask(d.life, "DELE "+d.locate(p.Where())); err != nil {
+	if err := d.removeOwn("DELE", d.locate(p.Where())); err != nil {
 		store.ForeignName(p.Name).Forsake()
 	}
 	d.catalog.remove(d.split(p.Where()))

@@ -3,10 +3,9 @@ package ftpclient
 import (
 	"fmt"
 	"path"
-	"slices"
-	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode"
 	"unicode/utf8"
 
@@ -29,6 +28,8 @@ const (
 // trials remembers the traits of the names that have been tried, so that a job needs only a few. It is safe for concurrent use.
 type trials struct {
 	running singleflight.Group
+	// ignoresCase says that a trial which could not be listed was found under another letter case or Unicode form.
+	ignoresCase atomic.Bool
 
 	mu       sync.Mutex
 	verdicts map[string]verdict
@@ -109,7 +110,11 @@ func (d *Dest) admit(at string, kind job.Kind) error {
 	if err != nil {
 		return err
 	}
-	return d.checkByTrial(dir, name, kind, like.twin(name))
+	err = d.checkByTrial(dir, name, kind, like.twin(name))
+	if err == nil && like.byCase && d.trials.ignoresCase.Load() {
+		return errShadowed
+	}
+	return err
 }
 
 // checkUnlisted refuses a name that the server finds but does not list. One that keeps letter case and ignores it passes any trial.
@@ -179,58 +184,4 @@ func (d *Dest) checkByTrial(dir, name string, kind job.Kind, hasTwin bool) error
 			return err
 		}
 	}
-}
-
-// try gives a name in an empty directory, by the command that will give it in earnest, and looks what is there then.
-// It is an error if that is another name.
-func (d *Dest) try(dir, name string, kind job.Kind) (verdict, error) {
-	scratch := path.Join(d.locate(dir), string(store.NewForeignName(&job.Entry{})))
-	seed := "0"
-	if name == seed {
-		seed = "1"
-	}
-	commands := []string{"MKD " + scratch, "MKD " + scratch + "/" + name}
-	if kind != job.Dir {
-		commands = []string{"MKD " + scratch, "MKD " + scratch + "/" + seed, "RNFR " + scratch + "/" + seed, "RNTO " + scratch + "/" + name}
-	}
-	if _, err := d.ask(d.life, commands...); err != nil {
-		return untried, d.explain(d.locate(dir), "try a name", err)
-	}
-	found, err := d.namesIn(scratch)
-	var cleanUp []string
-	for _, made := range found {
-		if d.checkName(made) == nil {
-			cleanUp = append(cleanUp, "RMD "+scratch+"/"+made)
-		}
-	}
-	if len(found) == 0 { // The server may hide it.
-		cleanUp = []string{"RMD " + scratch + "/" + name, "RMD " + scratch + "/" + seed}
-	}
-	_, _ = d.ask(d.life, append(cleanUp, "RMD "+scratch)...) // What stays is swept by the next job.
-	found = slices.DeleteFunc(found, func(made string) bool { return made == seed })
-	switch {
-	case store.Fatal(err):
-		return untried, err
-	case len(found) == 0:
-		return inconclusive, nil
-	case found[0] == name:
-		return keptAsItIs, nil
-	}
-	return untried, &job.Error{Code: job.ErrFailed, Cause: "the server would store this name as " + strconv.Quote(found[0]), Remedy: "rename it, or exclude it"}
-}
-
-// namesIn lists a small directory.
-func (c *Client) namesIn(dir string) (names []string, err error) {
-	l, err := c.list(dir, "")
-	if err != nil {
-		return nil, err
-	}
-	defer l.close()
-	err = l.batches(func(batch []*node) error {
-		for _, n := range batch {
-			names = append(names, n.name())
-		}
-		return nil
-	})
-	return names, err
 }

@@ -70,7 +70,7 @@ func (u *upload) run(ctx context.Context) error {
 			f, err = d.audit(ctx, file, u.local, e.Size, "SIZE "+file, modeCommand(file, e.Mode))
 		}
 		if err == nil && f.replies[0].code == 550 && d.server.has("SIZE") {
-			if attempt == 0 { // Another job has taken it for a dead one's.
+			if attempt == 0 && absent(f.replies[0]) { // Another job has taken it for a dead one's.
 				u.restart()
 				continue
 			}
@@ -81,6 +81,9 @@ func (u *upload) run(ctx context.Context) error {
 		}
 		n := &node{Name: []byte(u.name), Size: e.Size, Mode: ftpwire.Unknown, Time: e.ModTime, Stamp: new(e.ModTime), Origin: []byte(e.Path)}
 		if n.takeSize(f.replies[0]); n.Size == e.Size && len(f.wrong) == 0 {
+			if !f.replies[0].ok() {
+				d.toldNoSize.Store(true)
+			}
 			d.noteUnchecked(f)
 			d.noteMode(f.replies[1])
 			dir, _ := job.Split(e.Path)
