@@ -2,6 +2,7 @@ package conduit
 
 import (
 	"cmp"
+	"hash/maphash"
 	"math"
 	"path"
 	"regexp"
@@ -13,8 +14,12 @@ import (
 	"haul/fileset/internal/text"
 )
 
-// maxFields bounds the work for one name.
-const maxFields = 16
+const (
+	// maxFields bounds the work for one name.
+	maxFields = 16
+	// maxRemembered bounds the memory for finding the rows that repeat a name.
+	maxRemembered = 1 << 18
+)
 
 // template is the file's part of a partition_pattern, bound to the columns of its map.
 type template struct {
@@ -59,10 +64,7 @@ func (l *lister) partitioned(stored string, columns *node) error {
 }
 
 func (l *lister) emitRows(names template, count int) error {
-	rows := make([]int32, count)
-	for i := range rows {
-		rows[i] = int32(i)
-	}
+	rows := names.distinctRows(count)
 	pieces := names.pieces()
 	if pieces != nil {
 		slices.SortFunc(rows, func(a, b int32) int { return cmp.Or(cmp.Compare(pieces[a], pieces[b]), cmp.Compare(a, b)) })
@@ -136,10 +138,49 @@ func (t template) expand(name []byte, row int32) []byte {
 	return append(name, t.end...)
 }
 
-// same reports whether two rows have the same numbers, and so the same name.
+// distinctRows leaves out the rows that repeat an earlier name, as millions of domains
+// may share a few files. Repeats remain only among more than maxRemembered names.
+func (t template) distinctRows(count int) []int32 {
+	rows := make([]int32, 0, count)
+	seed := maphash.MakeSeed()
+	first := make(map[uint64]int32)
+	for row := range int32(count) {
+		if row > 0 && t.same(row-1, row) {
+			continue
+		}
+		if len(first) < maxRemembered {
+			hash := t.hash(seed, row)
+			earlier, seen := first[hash]
+			if seen && t.same(earlier, row) {
+				continue
+			}
+			first[hash] = row
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// hash is equal for rows that are the same.
+func (t template) hash(seed maphash.Seed, row int32) (hash uint64) {
+	for _, f := range t.fields {
+		hash *= 31
+		if len(f.column.texts) > 0 {
+			hash += maphash.String(seed, f.column.texts[row])
+		} else {
+			hash += maphash.Comparable(seed, f.column.numbers[row])
+		}
+	}
+	return hash
+}
+
+// same reports whether two rows have the same values, and so the same name.
 func (t template) same(a, b int32) bool {
 	return !slices.ContainsFunc(t.fields, func(f field) bool {
-		return len(f.column.texts) > 0 || f.column.numbers[a] != f.column.numbers[b]
+		if len(f.column.texts) > 0 {
+			return f.column.texts[a] != f.column.texts[b]
+		}
+		return f.column.numbers[a] != f.column.numbers[b]
 	})
 }
 
