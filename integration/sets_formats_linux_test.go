@@ -40,7 +40,7 @@ func TestASAMRAIDumpBringsItsClusters(t *testing.T) {
 func TestSoundHDF5RootsWithUnusualStructuresAreRead(t *testing.T) {
 	t.Parallel()
 	source := unusualSets(t, "sound")
-	for _, root := range []string{"image.h5", "image-in-user-block.h5", "setting.h5", "blueprint.h5"} {
+	for _, root := range []string{"image.h5", "image-in-user-block.h5", "setting.h5", "index.h5", "group.h5", "blueprint.h5"} {
 		members := run(t, direct, "set", "check", filepath.Join(source, root)).want(0).ofType("member")
 		if len(members) != 1 || filepath.Base(members[0].Path) != "member.h5" {
 			t.Errorf("%s has the members %+v", root, members)

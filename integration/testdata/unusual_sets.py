@@ -62,6 +62,10 @@ def sound():
         file["file_pattern"] = "*.dat"
         file["BASIC_INFO"] = h5py.SoftLink("/BASIC_INFO")
         file.create_group("Header").attrs["NumFilesPerSnapshot"] = "several"
+    with linking("index.h5") as file:
+        file["blueprint_index/mesh/state/number_of_domains"] = 1
+    with linking("group.h5") as file:
+        file["file_pattern/suffix"], file["number_of_files"] = "dat", 3
     with linking("blueprint.h5") as file:
         file["file_pattern"], file["number_of_files"] = "blueprint.h5", 1
 

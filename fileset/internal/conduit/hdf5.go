@@ -24,7 +24,19 @@ func ReadHDF5(root *format.Root, file *hdf5.File) (format.Info, error) {
 	if err := d.group(top, file.Root(), wanted); err != nil {
 		return format.Info{}, err
 	}
+	if !isNamedAsRoot(root) && !hasPattern(top) { // Such as a mesh that was saved with its index. It names no file.
+		return format.Info{}, format.ErrOther
+	}
 	return list(root, top, "hdf5")
+}
+
+// hasPattern reports whether a file has a pattern for its members' names, in either scheme.
+func hasPattern(top *node) bool {
+	if stored := top.at(keyFilePattern); stored != nil && len(stored.texts) > 0 {
+		return true
+	}
+	index := top.at(keyIndex)
+	return index != nil && slices.ContainsFunc(index.children, func(mesh *node) bool { return mesh.at("state", "partition_pattern") != nil })
 }
 
 // isMarked reports whether a file has the keys of a root. Other programs store a file_pattern too.
