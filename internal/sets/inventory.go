@@ -3,15 +3,12 @@ package sets
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"path"
 	"slices"
 
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
 )
 
 // inventory is the files of the sets that are to be moved or removed. A file is
@@ -22,6 +19,8 @@ type inventory struct {
 	// roots has the inner ones too, and members the rest, noted with their set's index.
 	roots   []file
 	members paths
+	// namedRoots has the places of the roots that the user has named.
+	namedRoots map[string]bool
 	// own holds the places of all those, and kept the places that must stay, with an index into keepers.
 	own, kept spill.Table
 	keepers   []string
@@ -44,6 +43,7 @@ func (v *inventory) close() {
 
 // gather reads all the sets. Choose may pass over or refuse each member, and then the root.
 func (v *inventory) gather(ctx context.Context, choose func(s set, m fileset.Member) (take bool, err error)) error {
+	v.namedRoots = make(map[string]bool)
 	for i, s := range v.sets {
 		take := func(m fileset.Member) error {
 			if m.State == fileset.Unsupported {
@@ -66,6 +66,11 @@ func (v *inventory) gather(ctx context.Context, choose func(s set, m fileset.Mem
 		if err != nil {
 			return err
 		}
+		place, err := s.tree.Place(s.root)
+		if err != nil {
+			return s.tree.Explain(s.root, "look it up", err)
+		}
+		v.namedRoots[place] = true
 	}
 	slices.SortStableFunc(v.roots, func(a, b file) int { return cmp.Compare(a.height, b.height) })
 	return v.findShared(ctx)
@@ -106,141 +111,6 @@ func (v *inventory) eachInOrder(visit func(file) error) error {
 	return err
 }
 
-// findShared keeps what the other roots beside the sets' own name, and those beside a plotfile's directory.
-func (v *inventory) findShared(ctx context.Context) error {
-	read := make(map[string]bool)
-	for _, s := range v.sets {
-		whole, dirs := s.tree.In(""), []string{path.Dir(s.String())}
-		if above, err := whole.Locate(path.Join(dirs[0], "..")); err == nil && path.Base(s.root) == plotfileRoot {
-			dirs = append(dirs, above)
-		}
-		for _, dir := range dirs {
-			if read[dir] {
-				continue
-			}
-			read[dir] = true
-			if err := v.keepForAllIn(ctx, whole, dir); err != nil {
-				return err
-			}
-		}
-	}
-	for _, s := range v.sets {
-		if keeper, err := v.keeperOf(s, s.root); err != nil {
-			return err
-		} else if keeper != "" {
-			return &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: "nothing was changed, as it is itself a member of " + job.Printable(keeper), Remedy: "name that root too, or instead"}
-		}
-	}
-	return nil
-}
-
-func (v *inventory) keepForAllIn(ctx context.Context, whole store.Tree, dir string) error {
-	err := whole.List(dir, func(name string, isDir bool) error {
-		if isDir {
-			return nil
-		}
-		return v.keepFor(ctx, set{tree: whole, root: path.Join(dir, name)})
-	})
-	if _, worded := errors.AsType[*job.Error](err); err == nil || worded {
-		return err
-	}
-	return cmp.Or[error](context.Cause(ctx), whole.Explain(dir, "look for other roots", err))
-}
-
-func (v *inventory) keepFor(ctx context.Context, other set) error {
-	if own, err := v.leadsToOwn(other); own || err != nil {
-		return err
-	}
-	var visitErr error
-	root, err := other.walkIfRoot(ctx, func(m fileset.Member) error {
-		if hidesNames(m) {
-			visitErr = mayShare(m.Path, causeOf(m))
-		} else if !m.Incidental {
-			visitErr = v.keep(other.tree, m.Path)
-		}
-		return visitErr
-	})
-	if root.Format != "" || err != nil {
-		v.keepers = append(v.keepers, other.root)
-	}
-	switch {
-	case err == nil || visitErr != nil || ctx.Err() != nil:
-		return err
-	case errors.Is(err, job.ErrDiffers), fileset.NamedLikeRoot(path.Base(other.root)):
-		return mayShare(other.root, job.AsError(err).Cause)
-	}
-	return v.notice(other.root, "it is not known whether this file shares members: "+job.AsError(err).Cause)
-}
-
-// hidesNames reports whether a member may be a root whose own members cannot be told.
-func hidesNames(m fileset.Member) bool {
-	unread := m.State == fileset.Empty || m.State == fileset.Truncated || m.State == fileset.Unreadable
-	return m.State == fileset.Damaged || m.State == fileset.Unsupported || unread && !m.Incidental && fileset.NamedLikeRoot(path.Base(m.Path))
-}
-
-func mayShare(path, cause string) error {
-	return &job.Error{Code: job.ErrDiffers, Path: path, Cause: "nothing was changed, as this file may name the same members, and " + cause,
-		Remedy: "wait for its writer to finish, restore it, or move it away"}
-}
-
 func (v *inventory) notice(path, text string) error {
 	return v.emit(job.SetEvent{Type: job.SetNotice, Path: path, Detail: text})
-}
-
-// leadsToOwn reports whether a file is one of the sets', or a symlink to one and so no root of its own.
-func (v *inventory) leadsToOwn(other set) (bool, error) {
-	places, err := placesOf(other.tree, other.root)
-	for i := 0; i < len(places) && err == nil; i++ {
-		var own bool
-		if _, own, err = v.own.Get(places[i]); own && i > 0 {
-			return true, v.notice(other.root, "this symlink stays, and what it leads to goes")
-		} else if own {
-			return true, nil
-		}
-	}
-	return false, err
-}
-
-// keep has a file stay for the next of the keepers.
-func (v *inventory) keep(tree store.Tree, member string) error {
-	places, err := placesOf(tree, member)
-	for i := 0; i < len(places) && err == nil; i++ {
-		_, _, err = v.kept.Add(places[i], spill.Value{uint64(len(v.keepers))})
-	}
-	return err
-}
-
-// placesOf returns a name's place, and each that its symlinks lead through. What is not there has none.
-func placesOf(tree store.Tree, name string) (places []string, err error) {
-	const maxSymlinks = 40
-	for range maxSymlinks {
-		item, err := tree.Look(name)
-		if err != nil {
-			break
-		}
-		place, err := tree.Place(name)
-		if places = append(places, place); err != nil || item.Kind != job.Symlink {
-			return places, err
-		}
-		if name = path.Dir(name) + "/" + item.Target; path.IsAbs(item.Target) {
-			name = item.Target
-		}
-		if name, err = tree.Locate(name); err != nil {
-			break
-		}
-	}
-	return places, nil
-}
-
-// keeperOf returns the root for which a file must stay, if any.
-func (v *inventory) keeperOf(s set, inside string) (string, error) {
-	place, err := s.tree.Place(inside)
-	if err != nil {
-		return "", s.tree.Explain(inside, "look it up", err)
-	}
-	value, kept, err := v.kept.Get(place)
-	if !kept || int(value[0]) >= len(v.keepers) {
-		return "", err
-	}
-	return v.keepers[value[0]], err
 }

@@ -215,6 +215,11 @@ func newFileReader(fd int, version *Item, end string) *fileReader {
 
 // List leaves out staged files and secrets.
 func (t Tree) List(inside string, each func(name string, isDir bool) error) error {
+	return t.ListSome(inside, func(string) bool { return true }, each)
+}
+
+// ListSome is List for the wanted names. The others cost no lookup.
+func (t Tree) ListSome(inside string, wanted func(name string) bool, each func(name string, isDir bool) error) error {
 	var listing *os.File
 	var id fileID
 	err := t.in(inside, func(dir *directory) (err error) {
@@ -232,7 +237,7 @@ func (t Tree) List(inside string, each func(name string, isDir bool) error) erro
 			return err
 		}
 		for _, name := range names {
-			if _, staged := parseStagingName(id, name); staged {
+			if _, staged := parseStagingName(id, name); staged || !wanted(name) {
 				continue
 			}
 			if item, err := t.Look(path.Join(inside, name)); err == nil && item.Kind != job.Special {
