@@ -23,6 +23,7 @@ contents:
   - { src: dist/work/haul/completions/_haul, dst: /usr/share/zsh/site-functions/_haul, packager: rpm }
   - { dst: /usr/share/doc/haul, type: dir }
   - { src: dist/work/haul/README.md, dst: /usr/share/doc/haul/README.md }
+  - { src: dist/work/haul/CHANGELOG.md, dst: /usr/share/doc/haul/CHANGELOG.md }
   - { src: dist/work/haul/docs, dst: /usr/share/doc/haul/docs, type: tree }
   - { src: dist/work/haul/packaging, dst: /usr/share/doc/haul/packaging, type: tree }
   - { src: dist/work/haul/LICENSE, dst: /usr/share/doc/haul/LICENSE }
