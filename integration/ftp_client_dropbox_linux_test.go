@@ -46,7 +46,7 @@ func TestFTPClientUploadsLookalikesToADropBox(t *testing.T) {
 
 func TestFTPClientReplacesNoNeighbourInADropBox(t *testing.T) {
 	eachConfusion(t, func(t *testing.T, c confusion) {
-		if isPlainName := !strings.ContainsAny(c.asked, " .é?"); isPlainName {
+		if isPlainName := !strings.ContainsAny(c.asked, " .é?%;"); isPlainName {
 			return // Only a listing shows that such a name has a lookalike.
 		}
 		for box, refused := range dropBoxes {

@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"cmp"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -20,11 +22,18 @@ func replacing(pattern, with string) func(string) string {
 	return func(name string) string { return odd.ReplaceAllString(name, with) }
 }
 
+func unescaped(name string) string {
+	decoded, _ := url.PathUnescape(name) // It is empty for a name that is not well formed.
+	return cmp.Or(decoded, name)
+}
+
 var confusions = map[string]confusion{
 	"trailing space": {"data ", "data_", replacing(` $`, "_")},
 	"trailing dot":   {"data.", "data", replacing(`([^.])\.+$`, "$1")},
 	"not ASCII":      {"dataé", "data", replacing(`[^ -~]`, "")},
 	"odd character":  {"a?b", "a_b", replacing(`[?:]`, "_")},
+	"escape":         {"a%20b", "a b", unescaped},
+	"semicolon":      {"data;1", "data", replacing(`;.*`, "")},
 	"case":           {"Data", "data", strings.ToLower},
 	"length":         {strings.Repeat("n", 70) + "1", strings.Repeat("n", 70), replacing(`^(.{70}).*`, "$1")},
 }
@@ -118,6 +127,18 @@ func TestFTPClientReadsAndDeletesNoNeighbour(t *testing.T) {
 		f.run("sync", "--delete", f.near, f.url(""))
 		wantSnapshot(t, snapshot(t, f.far, false), want)
 	})
+}
+
+func TestFTPClientTakesNoBackslashForASlash(t *testing.T) {
+	t.Parallel()
+	f := confusion{change: replacing(`\\`, "/")}.start(t)
+	write(t, f.near+`/dir\file`, []byte("new"))
+	write(t, f.far+"/dir/file", []byte("old"))
+	f.settle(f.near)
+	before := snapshot(t, f.far, false)
+	f.run("sync", f.near, f.url("")).want(3, "backslash")
+	f.run("cp", f.url(`dir\file`), f.near+"/copy").want(2, "backslash")
+	wantSnapshot(t, snapshot(t, f.far, false), before)
 }
 
 func TestFTPClientKeepsLookalikesApartWhereTheServerDoes(t *testing.T) {

@@ -25,6 +25,8 @@ type features struct {
 	// trims says that it drops white space at the end of a command. asciiOnly says that it drops
 	// other bytes than plain ones anywhere, as Globus does, and so would take one name for another.
 	trims, asciiOnly bool
+	// backslashSeparates says that it takes a backslash for a slash, as servers on Windows do.
+	backslashSeparates bool
 	// hidesParts says that what has arrived of a STOR in MODE E does not show under its name, as with haul's server.
 	hidesParts bool
 	// sum is nil unless it has checksums that haul takes.
@@ -156,12 +158,13 @@ func (s *session) protect() error {
 
 func (s *session) explore() error {
 	// The odd bytes stand in arguments, since Pure-FTPd does not answer a verb that holds one.
-	replies, err := s.exchange("FEAT", "PWD", "EPSV", "CWD . ", "CWD .é")
+	replies, err := s.exchange("FEAT", "PWD", "EPSV", "CWD . ", "CWD .é", `CWD .\.`)
 	if err != nil {
 		return err
 	}
 	f := &s.server
 	f.offered, f.passive, f.trims, f.asciiOnly = make(map[string]string), "EPSV", replies[3].ok(), replies[4].ok()
+	f.backslashSeparates = replies[5].ok()
 	if lines := replies[0].lines; replies[0].ok() {
 		for _, line := range lines[1:] {
 			name, arguments, _ := strings.Cut(strings.TrimSpace(line), " ")

@@ -2,6 +2,8 @@ package ftpclient
 
 import (
 	"cmp"
+	"fmt"
+	"net/url"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -142,6 +144,18 @@ func oddVariants(name string) (variants []string) {
 		if first == last {
 			break
 		}
+	}
+	return variants
+}
+
+// syntaxVariants is oddVariants for a server that reads a name as part of a URL: it decodes %20, or ends
+// the name at a semicolon. There are none unless the name that would result is listed too.
+func syntaxVariants(name string, listed func(name string) bool) (variants []string) {
+	if decoded, err := url.PathUnescape(name); err == nil && decoded != name && listed(decoded) {
+		variants = append(variants, fmt.Sprintf("%%%02X%s", decoded[0], url.PathEscape(decoded[1:])))
+	}
+	if before, _, found := strings.Cut(name, ";"); found && listed(before) {
+		variants = append(variants, name+";")
 	}
 	return variants
 }

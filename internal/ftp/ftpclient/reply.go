@@ -177,6 +177,8 @@ func (c *Client) checkName(file string) error {
 		cause = "this server takes only plain ASCII in a path"
 	case c.server.trims && strings.TrimRight(file, " \t") != file:
 		cause = "this server drops the white space at the end of a name"
+	case c.server.backslashSeparates && strings.Contains(file, `\`):
+		cause = "this server takes a backslash in a name for a slash"
 	default:
 		return nil
 	}

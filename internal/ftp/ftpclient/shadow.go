@@ -138,11 +138,12 @@ func (c *Client) suspectIn(l *listing, n *node) (*suspect, error) {
 	if like.byLetters {
 		s.variants = append(s.variants, oddVariants(name)...)
 	}
+	s.variants = append(s.variants, syntaxVariants(name, l.has)...)
 	s.variants = slices.DeleteFunc(s.variants, l.has)
 	if like.byStart && int64(len(name)) > c.shadows.uncut.Load() && !l.has(name+"~") {
 		s.longer, s.shorter = name+"~", name[:len(name)-1]
 	}
-	if s.longer == "" && !like.twin(name) {
+	if s.longer == "" && len(s.variants) == 0 && !like.twin(name) {
 		return nil, nil
 	}
 	return s, nil
@@ -216,7 +217,12 @@ func (c *Client) checkListed(dir, name string) error {
 		return err
 	}
 	like, err := listed.resemblance(dir, name)
-	if n != nil && n.Shadowed || n == nil && like.any() {
+	isListed := func(other string) bool {
+		found, _ := listed.get(dir, other) // The lookups above have reported a failed table.
+		return found != nil
+	}
+	hasLookalike := like.any() || len(syntaxVariants(name, isListed)) > 0
+	if n != nil && n.Shadowed || n == nil && hasLookalike {
 		refusal := *errShadowed
 		refusal.Path, refusal.Remedy = c.URL+path.Join(dir, name), "write it as `haul ls` shows it, or rename one of them"
 		return &refusal

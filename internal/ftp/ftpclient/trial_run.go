@@ -3,6 +3,7 @@ package ftpclient
 import (
 	"cmp"
 	"crypto/rand"
+	"net/url"
 	"path"
 	"slices"
 	"strconv"
@@ -113,18 +114,7 @@ func judgeTrial(name string, found []string) (verdict, error) {
 // commonly make of a name, and for the name itself, each behind prefix.
 // It returns the first that exists, as a listing of one name, or else none.
 func (d *Dest) guessName(prefix, name string) ([]string, error) {
-	stripped := strings.Join(strings.FieldsFunc(name, isOdd), "")
-	underscored := strings.Map(func(r rune) rune {
-		if isOdd(r) {
-			return '_'
-		}
-		return r
-	}, name)
-	_, lastWidth := utf8.DecodeLastRuneInString(name)
-	changed := append([]string{underscored, stripped, strings.TrimRight(name, ". "), strings.TrimSpace(name), name[:len(name)-lastWidth]}, oddVariants(name)...)
-	respelled := append([]string{strings.ToLower(name), norm.NFC.String(name), norm.NFD.String(name)}, caseVariants(name)...)
-	unusable := func(guess string) bool { return guess == name || strings.Trim(guess, ".") == "" }
-	changed, respelled = slices.DeleteFunc(changed, unusable), slices.DeleteFunc(respelled, unusable)
+	changed, respelled := likelySpellings(name)
 	guesses := slices.Concat(changed, []string{name}, respelled)
 
 	// A server that finds even this name says nothing by finding another.
@@ -143,6 +133,30 @@ func (d *Dest) guessName(prefix, name string) ([]string, error) {
 		d.trials.ignoresCase.Store(true)
 	}
 	return guesses[first : first+1], nil
+}
+
+// likelySpellings returns other names that lead to a file of this name on some servers.
+// The respelled ones differ only in letter case or in Unicode's form.
+func likelySpellings(name string) (changed, respelled []string) {
+	stripped := strings.Join(strings.FieldsFunc(name, isOdd), "")
+	underscored := strings.Map(func(r rune) rune {
+		if isOdd(r) {
+			return '_'
+		}
+		return r
+	}, name)
+	_, lastWidth := utf8.DecodeLastRuneInString(name)
+	decoded, _ := url.PathUnescape(name) // It is empty for a name that is not well formed.
+	beforeSemicolon, _, _ := strings.Cut(name, ";")
+	changed = append([]string{
+		decoded, beforeSemicolon, underscored, stripped,
+		strings.TrimRight(name, ". "), strings.TrimSpace(name), name[:len(name)-lastWidth],
+	}, oddVariants(name)...)
+	respelled = append([]string{strings.ToLower(name), norm.NFC.String(name), norm.NFD.String(name)}, caseVariants(name)...)
+	unusable := func(guess string) bool {
+		return guess == name || strings.Trim(guess, ".") == "" || strings.Contains(guess, "/")
+	}
+	return slices.DeleteFunc(changed, unusable), slices.DeleteFunc(respelled, unusable)
 }
 
 // namesIn lists a small directory.
