@@ -42,7 +42,7 @@ var unfollowedFiles = map[string]string{
 	"index.xml":       "<?xml version=\"1.0\"?>\n<Uintah_DataArchive></Uintah_DataArchive>",
 	"a.foam":          "",
 	"mesh.e.4.0":      "CDF\x01",
-	"out.16.03":       "CDF\x02",
+	"out.16.03":       "CDF\x02\x00\x00\x00\x07num_dim",
 	"snap_010.0":      gadgetHeader(binary.LittleEndian, 8),
 	"snap_020.3":      "\x00\x00\x00\x08HEAD\x00\x00\x01\x08\x00\x00\x00\x08" + gadgetHeader(binary.BigEndian, 8),
 	"wing.q":          "\x04\x00\x00\x00",
@@ -99,7 +99,7 @@ func TestADirectoryIsKnownByItsMarker(t *testing.T) {
 
 func TestFilesThatStandAloneAreLeaves(t *testing.T) {
 	for name, contents := range map[string]string{
-		"mesh.e": "CDF\x01", "mesh.e.1.0": "CDF\x01", "rain.2024.01": "CDF\x01", "log.12.03": "text", "water.xyz": "3\n\nO 0 0 0\n",
+		"mesh.e": "CDF\x01", "mesh.e.1.0": "CDF\x01", "rain.2024.01": "CDF\x01", "rain.2024.0131": "CDF\x01", "log.12.03": "text", "water.xyz": "3\n\nO 0 0 0\n",
 		"snap_010.0": gadgetHeader(binary.LittleEndian, 1), "a0.f00001": "#std 4  8  8  1  64  64  0.1E+01  100  0  1 XUP",
 		"a.vtp":       `<VTKFile type="PolyData"><AppendedData encoding="raw">_` + "\x00\xff<",
 		"config.json": `{"file_pattern": {"glob": "*.dat"}}`, "config.yaml": "file_pattern: '*.dat'\n", "sets.json": `{"dsets": ["train"]}`,

@@ -60,7 +60,7 @@ func unfollowedSets(t testing.TB, dir string) []string {
 	} {
 		write(t, filepath.Join(dir, name), []byte(text))
 	}
-	return []string{"ensight.visit", "flow/a.case", "zarr.pvd", "a.zarr", "gadget.visit", "own-link.h5"}
+	return []string{"ensight.visit", "flow/a.case", "zarr.pvd", "a.zarr", "gadget.visit", "own-link.h5", "out.16.03"}
 }
 
 func TestASetThatCannotBeFollowedIsNeverCalledComplete(t *testing.T) {

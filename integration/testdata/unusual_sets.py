@@ -80,6 +80,8 @@ def unfollowed():
     assert library.H5Lregister(ctypes.byref(LinkClass(1, 70, traverse=ctypes.cast(traverse, ctypes.c_void_p)))) >= 0
     with linking("own-link.h5") as file:
         assert library.H5Lcreate_ud(hid(file.id.id), b"a", 70, b"abc", ctypes.c_size_t(3), hid(0), hid(0)) >= 0
+    with h5py.File("out.16.03", "w") as file:
+        file["num_dim"] = [0, 0, 0]
     for piece in range(2):
         with h5py.File(f"snap.{piece}.hdf5", "w") as file:
             file.create_group("Header").attrs["NumFilesPerSnapshot"] = 2

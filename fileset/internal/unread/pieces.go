@@ -40,11 +40,21 @@ func exodusPieces(file File) Pieces {
 	}
 	count, _ := strconv.ParseInt(match[2], 10, 64) // the pattern admits only digits
 	rank, _ := strconv.ParseInt(match[3], 10, 64)
-	isNetCDF := file.HDF5 != nil || bytes.HasPrefix(file.Head, []byte("CDF"))
-	if rank < count && (exodusSuffix.MatchString(match[1]) || isNetCDF && len(match[2]) == len(match[3])) {
+	if rank < count && (exodusSuffix.MatchString(match[1]) || len(match[2]) == len(match[3]) && holdsExodus(file)) {
 		return Pieces{before: match[1], width: len(match[3]), Count: count}
 	}
 	return Pieces{}
+}
+
+// holdsExodus looks for a dimension that every Exodus mesh has. Names such as
+// data.0100.0003 are common among other files, for a step and a rank or for a date.
+func holdsExodus(file File) bool {
+	const dimension = "num_dim"
+	if file.HDF5 == nil {
+		return bytes.HasPrefix(file.Head, []byte("CDF")) && bytes.Contains(file.Head, []byte(dimension))
+	}
+	_, found, err := file.HDF5.Root().Lookup(dimension) // NetCDF-4 keeps each dimension as a dataset.
+	return found || err != nil
 }
 
 // oneOf returns the kind of a file that counts the files of its data set. If its name does not fit, the others cannot be told.
