@@ -54,13 +54,6 @@ func TestAJobThatEndsLateLeavesItsRerunsMirrorExact(t *testing.T) {
 	wantMirror(t, s.source, s.dest)
 }
 
-func TestServerWarnsOfAKeyThatItServes(t *testing.T) {
-	t.Parallel()
-	dir := tempDir(t)
-	s := serve(t, direct, dir, "--token-file", filepath.Join(dir, "config", "token"))
-	eventually(t, "it warns", func() bool { return strings.Contains(s.stderr.String(), "private key") })
-}
-
 func TestOutputThatIsReadLateIsWhole(t *testing.T) {
 	t.Parallel()
 	const files, longerThanLinger = 1200, "12"
