@@ -135,7 +135,7 @@ func newKeeper(r *receiver, tops map[string]bool) *keeper {
 		receiver: r, storage: storage, tree: treeOf(r.dest), tops: tops, rules: r.filter,
 		rootAt:  make(map[string]*root),
 		sighted: r.Spec.Sets != nil,
-		locks:   newDirLocks(storage, r.dest.MetadataParallelism()),
+		locks:   newDirLocks(storage, r.dest.MetadataParallelism(), r.notice),
 		adrift:  make(map[string]string),
 	}
 	k.listedFiles.sampleRoom = maxFarRoots

@@ -29,6 +29,8 @@ const (
 	// if its process is known to exist. That of a process which is known to be dead is broken at once.
 	lockPatience    = 10 * time.Second
 	stoppedPatience = time.Minute
+	// quietWait is how long a job waits for a lock before it tells the user.
+	quietWait = 3 * time.Second
 	// The pause after a failed attempt is random, and doubles from firstLockPause to longestLockPause.
 	firstLockPause, longestLockPause = 10 * time.Millisecond, time.Second
 	// maxTickets bounds those that a job keeps in directories which it does not hold.
@@ -47,6 +49,7 @@ const (
 type dirLocks struct {
 	storage     lockStorage
 	parallelism int
+	notice      func(path, text string)
 	// tickets are this job's, by directory. contended has the directories where another job has shown itself.
 	tickets   map[string]store.LockName
 	contended map[string]bool
@@ -72,8 +75,8 @@ type heldLocks struct {
 	beats sync.WaitGroup
 }
 
-func newDirLocks(storage lockStorage, parallelism int) *dirLocks {
-	return &dirLocks{storage: storage, parallelism: parallelism, tickets: make(map[string]store.LockName), contended: make(map[string]bool)}
+func newDirLocks(storage lockStorage, parallelism int, notice func(path, text string)) *dirLocks {
+	return &dirLocks{storage: storage, parallelism: parallelism, notice: notice, tickets: make(map[string]store.LockName), contended: make(map[string]bool)}
 }
 
 // acquire waits until it has the locks of all the directories. It holds none while it waits, so jobs cannot deadlock.
@@ -83,18 +86,24 @@ func (l *dirLocks) acquire(ctx context.Context, dirs []string) (*heldLocks, erro
 		held.locks = append(held.locks, &dirLock{dir: dir, ticket: l.tickets[dir]})
 	}
 	var silent silentLocks
+	began, told := time.Now(), false
 	for pause := firstLockPause; ; pause = min(2*pause, longestLockPause) {
 		started := time.Now()
 		held.each(l.try)
 		for _, lock := range held.locks {
 			l.record(lock)
 		}
-		if !slices.ContainsFunc(held.locks, func(lock *dirLock) bool { return len(lock.rivals) > 0 }) {
+		taken := slices.IndexFunc(held.locks, func(lock *dirLock) bool { return len(lock.rivals) > 0 })
+		if taken < 0 {
 			held.since = started
 			held.startBeats(ctx)
 			return held, nil
 		}
 		held.each(l.withdraw)
+		if !told && time.Since(began) > quietWait {
+			told = true
+			l.notice(held.locks[taken].dir, "waiting for another job that is replacing a set here; one that has stopped is waited for a minute at most")
+		}
 		silent = silent.breakDead(l.storage, held.locks)
 		if err := sleep(ctx, rand.N(pause+2*time.Since(started))); err != nil {
 			return nil, err

@@ -141,7 +141,7 @@ func locksIn(t *testing.T, dir string) *dirLocks {
 	dest := store.Local().NewDest(&job.Spec{Mode: job.Sync, Operands: []job.Operand{{Name: "."}}, Dest: dir}, false)
 	t.Cleanup(dest.Close)
 	check.Must(t, dest.Begin([]job.Origin{{Dir: true}}, func(string, string) {}))
-	return newDirLocks(dest, 1)
+	return newDirLocks(dest, 1, func(string, string) {})
 }
 
 func TestALockIsKeptForAsLongAsItsJobLives(t *testing.T) {
@@ -152,8 +152,13 @@ func TestALockIsKeptForAsLongAsItsJobLives(t *testing.T) {
 		defer held.release()
 		ctx, cancel := context.WithTimeout(t.Context(), 2*stoppedPatience)
 		defer cancel()
-		if _, err := locksIn(t, dir).acquire(ctx, []string{"."}); !errors.Is(err, context.DeadlineExceeded) || held.broken() {
+		second, notices := locksIn(t, dir), 0
+		second.notice = func(string, string) { notices++ }
+		if _, err := second.acquire(ctx, []string{"."}); !errors.Is(err, context.DeadlineExceeded) || held.broken() {
 			t.Errorf("a second job ended its wait with %v", err)
+		}
+		if notices != 1 {
+			t.Errorf("it said %d times that it waits", notices)
 		}
 	})
 }
