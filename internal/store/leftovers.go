@@ -253,16 +253,9 @@ func (s *scanner) findLeases(dir *directory) {
 		return
 	}
 	s.leasesFoundIn = dir.id
-	listing, err := openListing(dir.fd)
-	if err != nil {
-		return
-	}
-	defer listing.Close()
-	for names, _ := readNames(listing); len(names) > 0; names, _ = readNames(listing) {
-		for _, name := range names {
-			if owner, staged := parseStagingName(dir.id, name); staged {
-				s.owners.noteLease(dir, name, owner)
-			}
+	_ = eachName(dir.fd, func(name string) { // without its lease a job is not taken for dead
+		if owner, staged := parseStagingName(dir.id, name); staged {
+			s.owners.noteLease(dir, name, owner)
 		}
-	}
+	})
 }

@@ -92,22 +92,11 @@ func (d *Dest) RemoveLock(dir string, name LockName) {
 // Locks returns all the lock names that a directory has now.
 func (d *Dest) Locks(dir string) (locks []LockName, err error) {
 	err = d.dirs.with(dir, func(dir *directory) error {
-		listing, err := openListing(dir.fd)
-		if err != nil {
-			return err
-		}
-		defer listing.Close()
-		for {
-			names, err := readNames(listing)
-			if len(names) == 0 || err != nil {
-				return err
+		return eachName(dir.fd, func(name string) {
+			if IsLockName(name) {
+				locks = append(locks, LockName(name))
 			}
-			for _, name := range names {
-				if IsLockName(name) {
-					locks = append(locks, LockName(name))
-				}
-			}
-		}
+		})
 	})
 	return locks, err
 }

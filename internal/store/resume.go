@@ -253,6 +253,7 @@ func (f *stagedFile) Leave() {
 		f.Discard()
 		return
 	}
+	defer f.dest.room.small.forget(f)
 	_ = f.Checkpoint() // a rerun checks what is there
 	_ = f.endJournal(false)
 	if f.giveOver() && !f.dest.room.strand(f) {

@@ -34,6 +34,7 @@ type room struct {
 	awaitRelief atomic.Pointer[func() bool]
 	// reserving is held for reading by a reservation, which takes all that is free for a moment if it fails.
 	reserving sync.RWMutex
+	small     smallWrites
 
 	// giving is held while files are judged or cut. It guards credit, and comes before any file's locks.
 	giving sync.Mutex
@@ -199,6 +200,11 @@ func (r *room) persevere(f *stagedFile, err error, step func() error) error {
 	err = step()
 	for isFull(err) && f != nil && r.relieved() {
 		err = step()
+	}
+	if f == nil {
+		err = r.small.retry(0, err, step)
+	} else if f.entry.Size < resumable {
+		err = r.small.retry(f.entry.Size, err, step)
 	}
 	for gifts := range maxGiftsPerWrite {
 		if !isFull(err) || !r.makeFor(f, err) {

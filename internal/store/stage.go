@@ -151,6 +151,7 @@ func (f *stagedFile) writing(write func() error) error {
 	if room.isShort() {
 		room.provide(f.needs(), min(f.entry.Size, writeRoom))
 	}
+	room.small.count(f, 1)
 	refusal, err := f.writeOnce(write)
 	if refusal != nil {
 		refusal = room.persevere(f, refusal, func() error {
@@ -161,6 +162,9 @@ func (f *stagedFile) writing(write func() error) error {
 			refusal, err = f.writeOnce(write)
 			return refusal
 		})
+	}
+	if !isFull(refusal) {
+		room.small.count(f, -1)
 	}
 	err = cmp.Or(refusal, err)
 	if err == nil {
@@ -321,6 +325,7 @@ func (f *stagedFile) Discard() {
 	f.dest.room.remove(f)
 	_ = f.endJournal(true)
 	f.dest.Drop(Parked{f.entry.Path, f.name})
+	f.dest.room.small.forget(f)
 }
 
 // giveOver allows no further writes, and reports whether this call was the first.

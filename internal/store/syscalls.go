@@ -128,3 +128,21 @@ func Each(n, workers int, do func(i int)) {
 	_ = work()
 	_ = group.Wait()
 }
+
+// eachName visits all the names in a directory, staging names too.
+func eachName(dir int, visit func(name string)) error {
+	listing, err := openListing(dir)
+	if err != nil {
+		return err
+	}
+	defer listing.Close()
+	for {
+		names, err := readNames(listing)
+		if len(names) == 0 || err != nil {
+			return err
+		}
+		for _, name := range names {
+			visit(name)
+		}
+	}
+}
