@@ -89,7 +89,6 @@ func TestAClientThatIsDroppedAsBusyComesBack(t *testing.T) {
 		"after the switch":    func(conn net.Conn) { fmt.Fprint(shake(conn), "211 End\r\n200 Switching\r\n") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			var dropped atomic.Bool
 			address := listenLoopback(t, func(near net.Conn) {
 				if !dropped.Swap(true) {

@@ -249,6 +249,8 @@ func (s *scanner) leftover(dir *directory, name string, owner stagingOwner) *Ite
 
 // findLeases lists a directory once more, since a lease may come after the files that it speaks for.
 func (s *scanner) findLeases(dir *directory) {
+	s.findingLeases.Lock()
+	defer s.findingLeases.Unlock()
 	if s.leasesFoundIn == dir.id {
 		return
 	}

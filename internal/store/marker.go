@@ -30,6 +30,9 @@ func Overlapping(dest, source string) error {
 // Mark makes a marker in a directory. It is a directory itself, since some mounts pass a new file on only after a delay.
 func (d *Dest) Mark(path string) (marker job.Marker, err error) {
 	err = d.dirs.with(path, func(dir *directory) error {
+		if d.spec.Confirm {
+			removeDeadMarkers(dir)
+		}
 		marker.Name = stagingName(dir.id, &job.Entry{}, linkSuffix)
 		for _, name := range sampleOf(dir, func(string) bool { return true }) {
 			marker.Sample = append(marker.Sample, xxh3.HashStringSeed(name, d.spec.ID))
@@ -38,6 +41,18 @@ func (d *Dest) Mark(path string) (marker job.Marker, err error) {
 	})
 	d.changed.Store(true)
 	return marker, err
+}
+
+// removeDeadMarkers is for the pass that confirms copies. It sweeps nothing else, and no
+// later pass would remove the marker of an attempt whose server has died.
+func removeDeadMarkers(dir *directory) {
+	markerHash := nameHashIn(stagingName(dir.id, &job.Entry{}, linkSuffix))
+	_ = eachName(dir.fd, func(name string) { // What stays is swept by the next job.
+		owner, staged := parseStagingName(dir.id, name)
+		if staged && IsMarker(name) && nameHashIn(name) == markerHash && owner.dead() {
+			_ = removeMarker(dir.fd, name)
+		}
+	})
 }
 
 // Unmark removes what Mark has made.

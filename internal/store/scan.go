@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -25,6 +26,8 @@ type scanner struct {
 	// owners are those of the staged files that a cleaning meets. Their leases were last looked for in leasesFoundIn.
 	owners        owners
 	leasesFoundIn fileID
+	// findingLeases guards leasesFoundIn, as a directory's names are looked at side by side.
+	findingLeases sync.Mutex
 }
 
 // Scan calls emit for each entry, a directory before what it holds, and gives
