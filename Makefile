@@ -46,7 +46,7 @@ test:
 
 check:
 	@$(MAKE) --no-print-directory -j 2 check-needs check-code
-	CGO_ENABLED=1 GOFLAGS='$(RACE_FLAGS)' go test -race -count=1 -timeout 15m -parallel 4 $(HOST_TESTS)
+	CGO_ENABLED=1 GOFLAGS='$(RACE_FLAGS)' go test -race -count=1 -timeout 25m -parallel 4 $(HOST_TESTS)
 	GOFLAGS='$(RACE_FLAGS)' scripts/races -count=3 -run '^TestShardsSplitOneFile$$'
 	CGO_ENABLED=0 go test -count=1 -run '^TestABurstOfClients' haul/integration
 	@$(MAKE) --no-print-directory check-rdma

@@ -10,9 +10,9 @@ import (
 
 const (
 	// returnsPerSecond bounds the processor time that goes to the handshakes of clients that are only turned away again.
-	returnsPerSecond = 150
-	// A client waits between once and twice as long as it is told.
-	leastRetry, longestRetry = time.Second, 8 * time.Second
+	returnsPerSecond = 40
+	// A client waits a little longer than it is told.
+	leastRetry, longestRetry = time.Second, 16 * time.Second
 	// ftpTurns is how often an FTP client waits out the queue. It would not come back by itself, and gives a reply about a minute.
 	ftpTurns = 10
 )

@@ -10,7 +10,8 @@ import (
 	"haul/internal/wire"
 )
 
-const progressEvery = 100 * time.Millisecond
+// Progress is reported every progressEvery while it changes, and else every unchangedProgressEvery.
+const progressEvery, unchangedProgressEvery = 100 * time.Millisecond, time.Second
 
 // tally is the job's account. The receiver's mu guards it.
 type tally struct {
@@ -171,6 +172,9 @@ func (r *receiver) report(ctx context.Context) error {
 	defer close(r.reported)
 	ticker := time.NewTicker(progressEvery)
 	defer ticker.Stop()
+	// told is what the sender has last heard, and when.
+	var told tally
+	var toldAt time.Time
 	for last := false; !last || len(r.events) > 0; {
 		var events []job.Event
 		withProgress := true
@@ -189,6 +193,12 @@ func (r *receiver) report(ctx context.Context) error {
 		r.mu.Lock()
 		summary, progress := r.summary, r.progress
 		r.mu.Unlock()
+		// Each message wakes the sender's process, which counts when a host runs hundreds.
+		sameCounts := summary.Skipped == told.summary.Skipped && summary.Deleted == told.summary.Deleted
+		if len(events) == 0 && !last && progress == told.progress && sameCounts && time.Since(toldAt) < unchangedProgressEvery {
+			continue
+		}
+		told, toldAt = tally{summary: summary, progress: progress}, time.Now()
 		if event := (job.Event{Type: job.Progressed, Progress: &progress}); withProgress && r.OnEvent != nil {
 			r.OnEvent(event)
 		} else if withProgress {

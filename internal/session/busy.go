@@ -12,7 +12,7 @@ import (
 
 // WhileBusy repeats a request for as long as the server turns it away with a time to come back, within limit.
 func WhileBusy(ctx context.Context, limit time.Duration, notice func(string), request func() error) error {
-	const leastPause, remindEvery = 250 * time.Millisecond, time.Minute
+	const leastPause, mostJitter, remindEvery = 250 * time.Millisecond, 4 * time.Second, time.Minute
 	var told time.Time
 	for deadline := time.Now().Add(limit); ; {
 		err := request()
@@ -29,7 +29,7 @@ func WhileBusy(ctx context.Context, limit time.Duration, notice func(string), re
 		select { // at random, so that those who were turned away together do not return together
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(pause + rand.N(pause)):
+		case <-time.After(pause + rand.N(min(pause, mostJitter))):
 		}
 	}
 }

@@ -112,10 +112,17 @@ func Dial(ctx context.Context, o DialOptions) (*Session, error) {
 	if kept := o.Keeper.take(ctx, &o); kept != nil {
 		return o.Keeper.resume(ctx, o, kept)
 	}
+	toldToWait := o.Crowded
 	for try := 1; ; try++ {
+		began := time.Now()
 		s, err := o.dial(ctx)
 		if err == nil {
 			return s, nil
+		}
+		// A server with a full queue holds a connection for a while, and then drops it.
+		o.Crowded = o.Crowded || !timedOut(err) && time.Since(began) >= crowdedDelay
+		if toldToWait && unanswered(err) {
+			err = busy("it has not answered the login")
 		}
 		if try == crowdedTries || !o.Crowded || !unanswered(err) || ctx.Err() != nil {
 			return nil, unreachable(ctx, o.Routes[0].Remote, err)
@@ -176,12 +183,13 @@ func (d *dialer) awaitAnswer(s *Session, conn *loginConn, stream *controlStream)
 	if err == nil {
 		_, err = stream.in.Peek(1) // The last read has set the deadline.
 	}
+	slow := time.Since(s.meter.started) >= crowdedDelay+3*s.rtt
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return silent(s.patience)
-	case d.Crowded && conn.tail.ended:
+	case (d.Crowded || slow) && conn.tail.ended:
 		return busy("it has dropped the login")
 	}
 	return conn.explain(lost(err))

@@ -51,7 +51,7 @@ func (c *loginConn) explain(err error) error {
 }
 
 func busy(cause string) *job.Error {
-	return &job.Error{Code: job.ErrConnection, Cause: "the server is busy: " + cause, Remedy: "retry later", RetryAfter: 2 * time.Second}
+	return &job.Error{Code: job.ErrConnection, Cause: "the server is busy: " + cause, Remedy: "retry later", RetryAfter: 4 * time.Second}
 }
 
 // tailReader keeps the last bytes that it has read: enough for the reply, and for a TLS alert behind it.

@@ -10,6 +10,8 @@ const (
 	briskSpan, briskBytes = 250 * time.Millisecond, 1 << 20
 	// Otherwise it ticks every quietTick, and every queuedTick while its login waits for an answer.
 	quietTick, queuedTick = 250 * time.Millisecond, time.Second
+	// One that is still quiet after idleSpan ticks half as often.
+	idleSpan = 1500 * time.Millisecond
 )
 
 // Ticker times a session's periodic work. It slows down while the session has little to do. With hundreds of
@@ -37,7 +39,11 @@ func (t *Ticker) Wait(ctx context.Context) bool {
 		next, welcomed = now.Add(queuedTick), d.welcomed
 	case t.usual < quietTick:
 		// All quiet sessions of a process wake together.
-		next = now.Truncate(quietTick).Add(quietTick)
+		tick := quietTick
+		if now.Sub(s.meter.started) > idleSpan {
+			tick *= 2
+		}
+		next = now.Truncate(tick).Add(tick)
 	}
 	t.timer.Reset(next.Sub(now))
 	select {
