@@ -183,7 +183,7 @@ func read(root *format.Root, how reading) (found finding, err error) {
 		found.Info, err = readHDF5(root, file)
 	case !errors.Is(err, ErrNotRoot):
 		return found, err
-	case len(head) > 0 && strings.HasPrefix(hdf5Signature, string(head)):
+	case cutInSignature(root.Name, head):
 		found.length = int64(len(hdf5Signature))
 		return found, format.Bad("it is truncated within HDF5's signature")
 	default:
@@ -208,6 +208,14 @@ func read(root *format.Root, how reading) (found finding, err error) {
 		return found, explainUnclaimed(root.Name)
 	}
 	return found, err
+}
+
+// cutInSignature reports whether a whole file is only the beginning of HDF5's signature.
+// Any small file may hold its first few bytes by chance, so those count only under a name like a root's.
+func cutInSignature(name string, contents []byte) bool {
+	const telling = len("\x89HDF")
+	isPrefix := len(contents) > 0 && strings.HasPrefix(hdf5Signature, string(contents))
+	return isPrefix && (len(contents) >= telling || NamedLikeRoot(name))
 }
 
 // openHDF5 does not take the header of a tar archive for the user block of the HDF5 file behind it.

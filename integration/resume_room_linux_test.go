@@ -173,3 +173,18 @@ func TestAFullDiskSparesWhatWouldBeDeleted(t *testing.T) {
 	_, err := os.Stat(filepath.Join(s.dest, "old name"))
 	must(t, err)
 }
+
+// A disk can be too full to rename a file, which is how a job says that it has let go of one.
+func TestWhatALiveServerCouldNotRenameIsTakenUpByAnotherProcess(t *testing.T) {
+	t.Parallel()
+	source, dest := tempDir(t), tempDir(t)
+	write(t, source+"/file", randomBytes(1, 2<<20))
+	var freed atomic.Bool
+	mount := faultfs.Mount(t, dest, storageFailing(faultfs.OpRename, syscall.ENOSPC, func(string) bool { return !freed.Load() }))
+	push.connect(t, direct, source, mount).sync().want(3, "no space left")
+	freed.Store(true)
+	if rerun := run(t, direct, "sync", source, mount).want(0); rerun.BytesSent > 0 {
+		t.Errorf("the rerun sent %d bytes", rerun.BytesSent)
+	}
+	wantMirror(t, source, dest)
+}

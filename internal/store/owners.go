@@ -142,7 +142,7 @@ func (o *owners) fateOf(at reacher, name string, owner stagingOwner, item *Item)
 }
 
 func (o *owners) fateOfOwner(at reacher, name string, owner stagingOwner, item *Item) fate {
-	if isLetGo(name, owner) {
+	if isLetGo(name, owner) || item.ModTime == letGoTime(name) {
 		return ended
 	}
 	leased, hasLease := o.byLease(at, owner)

@@ -312,7 +312,11 @@ func (d *Dest) leave(p Parked) {
 		d.leftovers.add(leftover{dir.path, p.Name, spared})
 		return unnoticed(dir.fd, func() error {
 			noteForsaken(journalName(p.Name), renameAt(dir.fd, journalName(p.Name), journalName(ownerless)))
-			return renameAt(dir.fd, p.Name, ownerless)
+			err := renameAt(dir.fd, p.Name, ownerless)
+			if err != nil {
+				_ = setModTime(dir.fd, p.Name, letGoTime(p.Name)) // If this fails too, the file is free once this process ends.
+			}
+			return err
 		})
 	})
 	noteForsaken(p.Name, err)

@@ -144,6 +144,13 @@ func isLetGo(name string, owner stagingOwner) bool {
 	return givenUp || binary.BigEndian.Uint32(owner[4:]) == 0
 }
 
+// letGoTime is the time that a staged file gets when its job gives it up and cannot rename it, as
+// on a full disk. Setting a time takes no room. It is made from the name, so no source has it by chance.
+func letGoTime(name string) job.Time {
+	hash := xxh3.HashString(name)
+	return job.Time{Sec: int64(hash>>34) * 2}
+}
+
 // mayRemove is true for root too, which may have given the file to its final owner already.
 func mayRemove(item *Item) bool { return item.mine() || os.Geteuid() == 0 }
 
