@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"sync"
@@ -25,6 +26,8 @@ const (
 	MaxStrangers = 2048
 
 	acceptPause = 50 * time.Millisecond
+	// longestQueued, with the lobby's grace on top, stays below the 10 s that a client waits for a first answer.
+	longestQueued = 4 * time.Second
 )
 
 // Client is a control connection. Closing it unblocks its users, and leaves the socket to the door.
@@ -93,7 +96,7 @@ func (l listener) Accept() (net.Conn, error) { return l.accept() }
 // accept rides out errors such as a lack of descriptors, on which goftp would spin.
 func (d *Door) accept(ctx context.Context) (net.Conn, error) {
 	for warned := false; ; warned = true {
-		socket, err := d.Listener.AcceptTCP()
+		socket, err := d.acceptFresh()
 		if err == nil {
 			d.lobby.makeRoom(ctx)
 			tcp.Tune(socket)
@@ -110,6 +113,19 @@ func (d *Door) accept(ctx context.Context) (net.Conn, error) {
 		}
 		d.lobby.displaceOverdue(0)
 		time.Sleep(acceptPause)
+	}
+}
+
+// acceptFresh passes over the connections that have waited long in the kernel's queue while the lobby
+// is full, and tells each to come back. Those behind them would otherwise take the silence for a dead server.
+func (d *Door) acceptFresh() (*net.TCPConn, error) {
+	for {
+		socket, err := d.Listener.AcceptTCP()
+		if err != nil || !d.lobby.isFull() || tcp.QueuedFor(socket) < longestQueued {
+			return socket, err
+		}
+		_, _ = io.WriteString(socket, wire.BusyReply) // A new socket has room for it, so this does not block.
+		socket.Close()
 	}
 }
 

@@ -82,6 +82,12 @@ func (l *lobby) displaceOverdue(atLeast int) (wait time.Duration) {
 	return 0
 }
 
+func (l *lobby) isFull() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.strangers.Len() >= l.limit
+}
+
 func (l *lobby) enter(c *conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -64,6 +64,12 @@ func LeastRoundTrip(conn *net.TCPConn) (rtt time.Duration) {
 	return rtt
 }
 
+// QueuedFor is about how long a connection that has just been accepted has waited for that, or 0 if that is unknown.
+func QueuedFor(conn *net.TCPConn) (waited time.Duration) {
+	control(conn, func(fd int) { waited = sinceLastData(fd) })
+	return waited
+}
+
 // Tune prepares a connected socket for a long link, as far as the host allows.
 // It must run after the connection is made, when a route's own choice of
 // congestion control has been applied.

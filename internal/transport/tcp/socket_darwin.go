@@ -39,3 +39,5 @@ func Sysctl(string) int64 { return 0 }
 
 // SysctlWords is unknown here.
 func SysctlWords(string) []string { return nil }
+
+func sinceLastData(int) time.Duration { return 0 }

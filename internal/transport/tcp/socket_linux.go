@@ -79,3 +79,12 @@ func SysctlWords(name string) []string {
 	text, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
 	return strings.Fields(string(text))
 }
+
+// sinceLastData counts from the connection's beginning if no data has come.
+func sinceLastData(fd int) time.Duration {
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return 0
+	}
+	return time.Duration(info.Last_data_recv) * time.Millisecond
+}
