@@ -43,8 +43,8 @@ func (d *Dest) Mark(path string) (marker job.Marker, err error) {
 	return marker, err
 }
 
-// removeDeadMarkers is for the pass that confirms copies. It sweeps nothing else, and no
-// later pass would remove the marker of an attempt whose server has died.
+// removeDeadMarkers is for a source, and for the pass that confirms copies. Nothing
+// sweeps there, so the marker of an attempt whose server has died would stay.
 func removeDeadMarkers(dir *directory) {
 	markerHash := nameHashIn(stagingName(dir.id, &job.Entry{}, linkSuffix))
 	_ = eachName(dir.fd, func(name string) { // What stays is swept by the next job.

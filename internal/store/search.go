@@ -297,6 +297,7 @@ func (l *resemblance) add(entries []fs.DirEntry) error {
 func (r *searchRun) reply(dir *directory, marker int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	removeDeadMarkers(dir)
 	name := stagingName(dir.id, &job.Entry{}, linkSuffix)
 	if len(r.found.Replies) < job.MaxMarkers && makeMarker(dir.fd, name) == nil {
 		r.replies = append(r.replies, Parked{Path: dir.path, Name: name})
