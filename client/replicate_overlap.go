@@ -1,7 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -18,7 +20,9 @@ type planPlace struct {
 	options Options
 	source  *planSource
 	isCopy  bool
-	// marker is empty for a source, and for a copy that is missing or cannot be reached.
+	// mustExist says that a job has just made this copy, and that another's deletions may have taken it.
+	mustExist bool
+	// marker is empty for a source that is only read, and for a place that is missing or cannot be reached.
 	marker job.Marker
 }
 
@@ -29,9 +33,9 @@ func (p *planPlace) String() string {
 	return "the source " + p.source.Name
 }
 
-// checkOverlaps refuses a plan in which one source's copy overlaps another source, or a copy of that. The
-// plan's text does not show this where a host has two names, or a directory two routes. Each
-// job finds an overlap with its own source by itself, and reports a location that cannot be reached.
+// checkOverlaps refuses a plan in which one source's copy overlaps another source, or a copy of that, and a drain
+// of sources that overlap. The plan's text does not show this where a host has two names, or a directory two routes.
+// Each job finds an overlap with its own source by itself, and reports a location that cannot be reached.
 func checkOverlaps(ctx context.Context, sources []*planSource) error {
 	if len(sources) < 2 {
 		return nil
@@ -41,34 +45,68 @@ func checkOverlaps(ctx context.Context, sources []*planSource) error {
 		places = append(places, &planPlace{at: source.at, options: source.options(), source: source})
 		for _, t := range source.trees {
 			for _, c := range t.copies {
-				places = append(places, &planPlace{at: c.at, options: t.optionsFor(c), source: source, isCopy: true})
+				places = append(places, t.placeOf(c))
 			}
 		}
 	}
-	places = slices.DeleteFunc(places, func(p *planPlace) bool { return p.at.isFTP() })
-	defer markAll(ctx, places)()
-	overlaps := make([]error, len(places))
-	var searches sync.WaitGroup
-	for i, place := range places {
-		if !place.isCopy || place.marker.Name != "" {
-			searches.Go(func() { overlaps[i] = place.search(ctx, places) })
+	return findOverlap(ctx, places, func(a, b *planPlace) bool { return a.source != b.source })
+}
+
+// checkCopies refuses to count two copies of the source that overlap. It follows a pass, because a copy takes
+// no marker before it exists. It asks only the copies that have been reached, and only if one is yet to be checked.
+// The caller holds removing.
+func (s *planSource) checkCopies(ctx context.Context, reached []*planCopy) error {
+	unchecked := slices.ContainsFunc(reached, func(c *planCopy) bool { return !slices.Contains(s.apart, c) })
+	if s.DryRun || s.Verify || len(reached) < 2 || !unchecked {
+		return nil
+	}
+	places := make([]*planPlace, len(reached))
+	for _, t := range s.trees {
+		for i, c := range reached {
+			if slices.Contains(t.copies, c) {
+				places[i] = t.placeOf(c)
+				places[i].mustExist = s.Delete
+			}
 		}
 	}
-	searches.Wait()
-	for _, overlap := range overlaps {
-		if overlap != nil {
-			return overlap
+	if err := findOverlap(ctx, places, func(a, b *planPlace) bool { return a != b }); err != nil {
+		return err
+	}
+	s.apart = nil
+	for i, place := range places {
+		if place.marker.Name != "" || place.at.isFTP() {
+			s.apart = append(s.apart, reached[i])
 		}
 	}
 	return nil
 }
 
-// markAll makes a marker in each copy, and returns the function that removes them.
+func (t *tree) placeOf(c *planCopy) *planPlace {
+	return &planPlace{at: c.at, options: t.optionsFor(c), source: t.planSource, isCopy: true}
+}
+
+// findOverlap returns the refusal for the first two places that overlap and must not.
+func findOverlap(ctx context.Context, places []*planPlace, mustBeApart func(a, b *planPlace) bool) error {
+	places = slices.DeleteFunc(slices.Clone(places), func(p *planPlace) bool { return p.at.isFTP() })
+	defer markAll(ctx, places)()
+	overlaps := make([]error, len(places))
+	var searches sync.WaitGroup
+	for i, place := range places {
+		if !place.isCopy || place.mustExist || place.marker.Name != "" {
+			others := slices.DeleteFunc(slices.Clone(places), func(other *planPlace) bool { return other.marker.Name == "" || !mustBeApart(place, other) })
+			searches.Go(func() { overlaps[i] = place.search(ctx, others) })
+		}
+	}
+	searches.Wait()
+	return cmp.Or(overlaps...)
+}
+
+// markAll makes a marker in each copy and in each source that is drained, and returns the function that removes them.
 func markAll(ctx context.Context, places []*planPlace) (unmark func()) {
 	searched := make(chan struct{})
 	var marking, holding sync.WaitGroup
 	for _, place := range places {
-		if !place.isCopy {
+		if !place.isCopy && !place.source.RemoveSourceFiles {
 			continue
 		}
 		marking.Add(1)
@@ -107,9 +145,9 @@ func (p *planPlace) mark(ctx context.Context, use func(job.Marker) error) {
 	_ = t.ask(ctx, func(s *session.Session) error { return remote.Mark(ctx, s, t.spec, use) })
 }
 
-// search returns the refusal if the place lies in another source's copy, or is a source that holds one.
-func (p *planPlace) search(ctx context.Context, places []*planPlace) (refusal error) {
-	others := slices.DeleteFunc(slices.Clone(places), func(other *planPlace) bool { return other.marker.Name == "" || other.source == p.source })
+// search returns the refusal if the place lies in one of the others, or is a source that holds one.
+func (p *planPlace) search(ctx context.Context, others []*planPlace) (refusal error) {
+	const remedy = "give each source and each copy a directory of its own, outside all others"
 	t := p.request()
 	for some := range slices.Chunk(others, job.MaxMarkers) {
 		search := &job.Search{Walk: !p.isCopy}
@@ -119,15 +157,19 @@ func (p *planPlace) search(ctx context.Context, places []*planPlace) (refusal er
 		hear := func(found *job.Found) error {
 			for _, shared := range found.Shared {
 				if shared.Marker >= 0 && shared.Marker < len(some) {
-					refusal = usage(fmt.Sprintf("%v overlaps %v", some[shared.Marker], p), "give each copy a directory of its own, outside all sources")
+					refusal = usage(fmt.Sprintf("%v overlaps %v", some[shared.Marker], p), remedy)
 				}
 			}
 			return nil
 		}
+		var err error
 		if p.at.Host == "" {
-			_ = remote.SearchHere(ctx, store.Local(), t.spec, search, hear)
+			err = remote.SearchHere(ctx, store.Local(), t.spec, search, hear)
 		} else {
-			_ = t.ask(ctx, func(s *session.Session) error { return remote.Search(ctx, s, t.spec, search, hear) })
+			err = t.ask(ctx, func(s *session.Session) error { return remote.Search(ctx, s, t.spec, search, hear) })
+		}
+		if p.mustExist && errors.Is(err, job.ErrNoSource) {
+			return usage(fmt.Sprintf("%v has been deleted since it was made, as happens if it overlaps another", p), remedy)
 		}
 	}
 	return refusal

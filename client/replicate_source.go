@@ -20,9 +20,11 @@ type planSource struct {
 	at    Location
 	trees []*tree
 
-	// removing has its sites take turns at that. Removal is how it failed in a run that does not watch.
+	// removing has its sites take turns at finishPass. Removal is how that failed in a run that does not watch.
 	removing sync.Mutex
 	removal  error
+	// apart, under removing, are the copies that have been found not to overlap each other.
+	apart []*planCopy
 	// failed, under mu, is what has failed at any copy since the last removal.
 	failed pathSet
 }
@@ -47,7 +49,7 @@ func (s *planSource) run(ctx context.Context) {
 		})
 	}
 	if all.Wait(); !s.Watch {
-		s.removal = s.drain(ctx)
+		s.removal = s.finishPass(ctx)
 	}
 }
 
@@ -57,7 +59,7 @@ func (t *tree) follow(ctx context.Context) {
 	_, err := p.follow(ctx, func(ctx context.Context) (Summary, error) {
 		t.pass(ctx)
 		var left Summary
-		if t.drain(ctx) != nil {
+		if t.finishPass(ctx) != nil {
 			left.Failed++
 		}
 		for _, c := range t.copies {
@@ -137,18 +139,29 @@ func (s *planSource) noteFailed(path string) {
 	s.failed.add(path)
 }
 
-// drain removes what all of the source's copies hold. It asks none while one is known to be down.
-func (s *planSource) drain(ctx context.Context) error {
+// finishPass checks that the copies are apart, and then drains the source if that is wanted and no copy is known to be down.
+func (s *planSource) finishPass(ctx context.Context) error {
 	s.removing.Lock()
 	defer s.removing.Unlock()
 	s.mu.Lock()
-	lacking := slices.ContainsFunc(s.copies(), func(c *planCopy) bool {
+	reached := slices.DeleteFunc(s.copies(), func(c *planCopy) bool {
 		return c.State != CopyCurrent && c.State != CopyPartial && (c.State != CopyBehind || !s.DryRun)
 	})
 	s.mu.Unlock()
-	if !s.RemoveSourceFiles || lacking || ctx.Err() != nil {
+	if err := s.checkCopies(ctx, reached); err != nil {
+		if s.Watch {
+			s.tell(s.at, Event{Type: Notice, Detail: job.AsError(err).Error()})
+		}
+		return err
+	}
+	if !s.RemoveSourceFiles || len(reached) < len(s.copies()) || ctx.Err() != nil {
 		return nil
 	}
+	return s.drain(ctx)
+}
+
+// drain removes what all of the source's copies hold. The caller holds removing.
+func (s *planSource) drain(ctx context.Context) error {
 	var f feed
 	err := retryLosses(ctx, s.options(), func() (err error) {
 		f, err = s.findFeed(ctx)

@@ -245,3 +245,53 @@ destinations = [%q]
 		})
 	}
 }
+
+func TestAPlanDoesNotCountOneCopyAsTwo(t *testing.T) {
+	t.Parallel()
+	// The server shows the tree, so both destinations lie in it. Neither exists before the run.
+	for name, c := range map[string]struct {
+		served string
+		code   int
+	}{
+		"they are one directory": {"mirror", 2},
+		"one holds the other":    {"mirror/run/inner", 2},
+		"they are apart":         {"apart", 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tree, files := tempDir(t), map[string]string{"run/f": "data"}
+			writeTree(t, tree, files)
+			s := serve(t, direct, tree)
+			write(t, tree+"/plan.toml", fmt.Appendf(nil, `
+sources.run.path = "run"
+sites.near.destinations = ["mirror"]
+sites.far.destinations = [%q]
+`, s.url(c.served)))
+			r := run(t, s.client(direct), "replicate", "--remove-source-files", tree+"/plan.toml").want(c.code)
+			if c.code != 0 {
+				r.want(2, "overlaps the copy of run")
+				wantTree(t, tree, files)
+				return
+			}
+			if _, err := os.Stat(tree + "/run/f"); err == nil {
+				t.Error("the source was not drained")
+			}
+		})
+	}
+}
+
+func TestAPlanDoesNotDrainOneDirectoryAsTwoSources(t *testing.T) {
+	t.Parallel()
+	for _, served := range []string{"run", "run/sub"} {
+		tree, files := tempDir(t), map[string]string{"run/sub/f": "data"}
+		writeTree(t, tree, files)
+		s := serve(t, direct, tree)
+		write(t, tree+"/plan.toml", fmt.Appendf(nil, `
+sources.a.path = "run"
+sources.b.path = %q
+sites.near.destinations = ["mirror"]
+`, s.url(served)))
+		run(t, s.client(direct), "replicate", "--remove-source-files", tree+"/plan.toml").want(2, "overlaps the source")
+		wantTree(t, tree, files)
+	}
+}
