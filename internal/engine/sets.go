@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"math"
 	"strings"
 	"sync"
 
@@ -138,7 +139,7 @@ func newKeeper(r *receiver, tops map[string]bool) *keeper {
 		locks:   newDirLocks(storage, r.dest.MetadataParallelism(), r.notice),
 		adrift:  make(map[string]string),
 	}
-	k.listedFiles.sampleRoom = maxFarRoots
+	k.listedFiles.sampleRoom = math.MaxInt
 	if _, remote := r.dest.(refresher); remote {
 		k.listedFiles.sampleRoom = maxRemoteFarRoots
 	}

@@ -20,14 +20,16 @@ type listedFiles struct {
 	// index maps a path to its attempt's id, and to the offset of its version in versions.
 	index    spill.Table
 	versions spill.Log
-	// rootDirs counts each directory's roots and files that are named like one, up to farRootsPerDir.
-	rootDirs    spill.Table
-	anySymlinks bool
+	// rootDirs has the directories with a root or a file that is named like one. It counts
+	// the samples of each, and series those of each series of names in a directory.
+	rootDirs, series spill.Table
+	anySymlinks      bool
 	// first has the first attempts, one more than maxAskedAhead at most. anyRoots says that rootDirs is not empty.
 	first    []wire.Attempt
 	anyRoots bool
-	// samples are some of those files, which takeSamples has yet to hand out. sampleRoom is how many more may follow.
-	samples    []string
+	// samples are some of those files. Those before the offset nextSample have been handed out. sampleRoom is how many more may follow.
+	samples    spill.Log
+	nextSample int64
 	sampleRoom int
 }
 
@@ -49,6 +51,8 @@ func (l *listedFiles) close() {
 	l.index.Close()
 	l.versions.Close()
 	l.rootDirs.Close()
+	l.series.Close()
+	l.samples.Close()
 }
 
 // noteListed is called for each attempt at a file or symlink, before it is compared.
@@ -105,19 +109,22 @@ func (l *listedFiles) get(path string) (file listedFile, found bool, err error) 
 
 // noteRoot records that a path is a root, or may be one.
 func (l *listedFiles) noteRoot(path string) error {
-	dir, _ := job.Split(path)
+	dir, name := job.Split(path)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.anyRoots = true
-	count, _, err := l.rootDirs.Get(dir)
-	if err != nil || count[0] == farRootsPerDir {
+	inDir, _, err := l.rootDirs.Add(dir, spill.Value{})
+	if err != nil || inDir[0] == samplesPerDir || l.sampleRoom == 0 {
 		return err
 	}
-	if l.sampleRoom > 0 {
-		l.samples = append(l.samples, path)
-		l.sampleRoom--
+	series := dir + "/" + seriesOf(name)
+	inSeries, _, err := l.series.Get(series)
+	if err != nil || inSeries[0] == farRootsPerSeries {
+		return err
 	}
-	return l.rootDirs.Put(dir, spill.Value{count[0] + 1})
+	l.sampleRoom--
+	_, err = l.samples.Append([]byte(path))
+	return cmp.Or(err, l.series.Put(series, spill.Value{inSeries[0] + 1}), l.rootDirs.Put(dir, spill.Value{inDir[0] + 1}))
 }
 
 // allIfFew returns all attempts so far, or none if they are many or no root is likely among them. The caller must not change them.
@@ -131,12 +138,18 @@ func (l *listedFiles) allIfFew() (all []wire.Attempt, few bool) {
 	return all, few
 }
 
-func (l *listedFiles) takeSamples() []string {
+// takeSamples returns up to limit of the samples that it has not returned before.
+func (l *listedFiles) takeSamples(limit int) (samples []string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	samples := l.samples
-	l.samples = nil
-	return samples
+	for len(samples) < limit && l.nextSample < l.samples.End() {
+		record, next, err := l.samples.At(l.nextSample)
+		if err != nil {
+			return nil, err
+		}
+		samples, l.nextSample = append(samples, string(record)), next
+	}
+	return samples, nil
 }
 
 // rootDirsAbove returns the directories that hold a path, directly or not, and may hold a root too.

@@ -29,16 +29,21 @@ const (
 	samplesPerSeries = 2
 )
 
-func (s *nameSampler) takes(name string) bool {
-	if s.room == 0 {
-		return false
-	}
-	series := strings.Map(func(r rune) rune {
+// seriesOf is the same for names that differ only in their numbers.
+func seriesOf(name string) string {
+	return strings.Map(func(r rune) rune {
 		if unicode.IsDigit(r) {
 			return -1
 		}
 		return r
 	}, name)
+}
+
+func (s *nameSampler) takes(name string) bool {
+	if s.room == 0 {
+		return false
+	}
+	series := seriesOf(name)
 	if s.taken[series] == samplesPerSeries {
 		return false
 	}
@@ -55,19 +60,30 @@ func (k *keeper) newNameSampler() *nameSampler {
 	return &nameSampler{room: samplesPerDir, taken: make(map[string]int)}
 }
 
-// A job notes the first few root-like names of each directory, up to a limit for the whole job.
+// A job notes the first few root-like names of each series, up to samplesPerDir in each directory.
 const (
-	farRootsPerDir = 4
-	maxFarRoots    = 1024
-	// maxRemoteFarRoots is the limit for an FTP server.
+	farRootsPerSeries = 4
+	// maxRemoteFarRoots is the limit for a whole job to an FTP server.
 	maxRemoteFarRoots = 16
 )
 
 // surveyFarRoots reads the roots of the listed directories in which one reaches files
 // elsewhere, through ".." or a symlink. They may have no changed file beside or below them.
 func (k *keeper) surveyFarRoots(ctx context.Context) error {
+	for {
+		samples, err := k.listedFiles.takeSamples(surveyBatch)
+		if len(samples) == 0 || err != nil {
+			return err
+		}
+		if err := k.surveySamples(ctx, samples); err != nil {
+			return err
+		}
+	}
+}
+
+func (k *keeper) surveySamples(ctx context.Context, samples []string) error {
 	var paths []string
-	for _, path := range k.listedFiles.takeSamples() {
+	for _, path := range samples {
 		dir, _ := job.Split(path)
 		_, surveyed, err := k.surveyed.Get(dir)
 		if err != nil {

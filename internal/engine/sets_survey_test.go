@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,9 +16,14 @@ func TestAnUnchangedRootIsAwayWhileItsMembersAreReplaced(t *testing.T) {
 		root, prefix string
 		// links maps each symlink to its text.
 		links map[string]string
+		// others is how many further files are named like roots, by the pattern otherNames.
+		others     int
+		otherNames string
 	}{
 		"its name has no known suffix":           {root: "data/index.xml"},
 		"it lies in another directory":           {root: "views/r.pvd", prefix: "../data/"},
+		"many files lie beside it":               {root: "views/r.pvd", prefix: "../data/", others: 200, otherNames: "views/a%d.h5"},
+		"many directories come before its own":   {root: "views/deep/r.pvd", prefix: "../../data/", others: 1100, otherNames: "a%d/f.h5"},
 		"it names them through a symlink":        {root: "r.pvd", prefix: "latest/", links: map[string]string{"latest": "data"}},
 		"the symlink leads out of its directory": {root: "views/r.pvd", prefix: "in/", links: map[string]string{"views/in": "../data"}},
 	} {
@@ -27,6 +33,9 @@ func TestAnUnchangedRootIsAwayWhileItsMembersAreReplaced(t *testing.T) {
 			for version, top := range map[int]string{1: to, 2: from} {
 				writeMembers(t, top+"/data", version)
 				writeRoot(t, filepath.Join(top, c.root), c.prefix, 1)
+				for i := range c.others {
+					writeTimed(t, filepath.Join(top, fmt.Sprintf(c.otherNames, i)), "", 1)
+				}
 				for link, target := range c.links {
 					check.Must(t, os.Symlink(target, filepath.Join(top, link)))
 				}

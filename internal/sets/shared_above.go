@@ -11,9 +11,6 @@ import (
 	"haul/internal/store"
 )
 
-// maxRootsAbove is how many files are read in each directory above a set.
-const maxRootsAbove = 64
-
 // findSharedAbove keeps the members that roots in the directories above the sets name, as a virtual
 // dataset over several runs does. Read has the directories that have been searched, and gains these.
 //
@@ -27,10 +24,8 @@ func (v *inventory) findSharedAbove(ctx context.Context, read map[string]bool) e
 				continue
 			}
 			read[dir] = true
-			for _, root := range rootsByName(whole, dir) {
-				if err := v.keepNamedBy(ctx, set{tree: whole, root: root}); err != nil {
-					return err
-				}
+			if err := v.keepNamedByAllIn(ctx, whole, dir); err != nil {
+				return err
 			}
 		}
 	}
@@ -54,18 +49,15 @@ func dirsAbove(whole store.Tree, dir string) (dirs []string) {
 	}
 }
 
-// rootsByName returns the first files of a directory that are named as roots are.
-func rootsByName(whole store.Tree, dir string) (roots []string) {
-	_ = whole.ListSome(dir, fileset.NamedLikeRoot, func(name string, isDir bool) error {
+// keepNamedByAllIn reads each file of a directory that is named as roots are.
+func (v *inventory) keepNamedByAllIn(ctx context.Context, whole store.Tree, dir string) (err error) {
+	_ = whole.ListSome(dir, fileset.NamedLikeRoot, func(name string, isDir bool) error { // A directory above need not be readable.
 		if !isDir {
-			roots = append(roots, path.Join(dir, name))
+			err = v.keepNamedBy(ctx, set{tree: whole, root: path.Join(dir, name)})
 		}
-		if len(roots) == maxRootsAbove {
-			return fs.SkipAll
-		}
-		return nil
+		return err
 	})
-	return roots
+	return err
 }
 
 // keepNamedBy keeps the members that another root names. A root that the user has named goes all the
@@ -94,7 +86,9 @@ func (v *inventory) keepNamedBy(ctx context.Context, other set) error {
 			return err
 		}
 	}
-	v.keepers = append(v.keepers, other.root)
+	if len(shared) > 0 {
+		v.keepers = append(v.keepers, other.root)
+	}
 	if lostRoot != "" {
 		return v.notice(other.root, "it names "+job.Printable(lostRoot)+", and is incomplete without that")
 	}
