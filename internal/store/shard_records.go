@@ -25,6 +25,10 @@ const (
 
 	presencePrefix, recordPrefix, claimPrefix, outcomePrefix = "here-", "done-", "claim-", "end-"
 	pulseName                                                = "pulse"
+
+	// A full disk still takes an empty file. So a name of one of these formats stands in for a record, with
+	// its Shard, Added and Durable, or for the outcome of a claim that has failed.
+	bareRecordFormat, bareFailureFormat = "full-%d-%d-%t", "failed-%d"
 )
 
 // ShardRecord says that a shard has been through its share, and that what it wrote is flushed.
@@ -105,8 +109,14 @@ func (s *Shards) post(name string, contents []byte) error {
 	if err == nil {
 		err = renameAt(s.fd, draft, name)
 	}
+	if err != nil {
+		_ = unlinkAt(s.fd, draft, 0) // Otherwise it goes with the job's directory.
+	}
 	return s.fail(err)
 }
+
+// postBare makes an empty file, whose name says all.
+func (s *Shards) postBare(name string) error { return s.fail(s.write(name, unix.O_CREAT, nil, false)) }
 
 // fail takes a directory that has been cleared away for no error, as the next Roll tells of that.
 func (s *Shards) fail(err error) error {
@@ -120,7 +130,11 @@ func (s *Shards) fail(err error) error {
 func (s *Shards) Record(r ShardRecord) error {
 	r.recordHeader = s.header(s.spec.Index)
 	contents, _ := json.Marshal(r) // it has nothing that could fail
-	if err := s.post(recordPrefix+strconv.Itoa(s.spec.Index), contents); err != nil || s.dest.spec.NoFsync {
+	err := s.post(recordPrefix+strconv.Itoa(s.spec.Index), contents)
+	if isFull(err) {
+		err = s.postBare(fmt.Sprintf(bareRecordFormat, s.spec.Index, r.Added, r.Durable))
+	}
+	if err != nil || s.dest.spec.NoFsync {
 		return err
 	}
 	for _, fd := range []int{s.fd, s.shelf} {
@@ -143,6 +157,15 @@ func decodeRecord(contents []byte, want recordHeader) *ShardRecord {
 		}
 	}
 	return r
+}
+
+// noteBareRecord takes in a name if it is a bare record. That vouches for no file and no piece, so the last pass checks them all.
+func (s *Shards) noteBareRecord(name string) {
+	r := &ShardRecord{Open: 1}
+	_, err := fmt.Sscanf(name, bareRecordFormat, &r.Shard, &r.Added, &r.Durable)
+	if err == nil && r.Added >= 0 && r.Shard >= 0 && r.Shard < len(s.records) && s.records[r.Shard] == nil {
+		s.records[r.Shard] = r
+	}
 }
 
 // Records has each shard's as of the last Roll, or nil.
@@ -170,6 +193,8 @@ func (s *Shards) Roll() (Roll, error) {
 			roll.Claim = max(roll.Claim, claim)
 		} else if shard, ok := numberAfter(recordPrefix, name); ok && shard < len(s.records) && s.records[shard] == nil {
 			s.records[shard] = decodeRecord(s.read(name), s.header(shard))
+		} else {
+			s.noteBareRecord(name)
 		}
 	}
 	for shard, record := range s.records {
@@ -185,6 +210,8 @@ func (s *Shards) Roll() (Roll, error) {
 		roll.Orphaned = holder == strconv.Itoa(s.spec.Index) || takenUp && shard == s.spec.Index || died
 		if outcome := new(Outcome); json.Unmarshal(s.read(outcomePrefix+strconv.Itoa(roll.Claim)), outcome) == nil {
 			roll.Outcome = outcome
+		} else if slices.Contains(names, fmt.Sprintf(bareFailureFormat, roll.Claim)) {
+			roll.Outcome = &Outcome{Code: job.ErrPartial, Cause: "the destination is full; free some space there and run the job again"}
 		}
 	}
 	return roll, nil
@@ -196,15 +223,28 @@ func (s *Shards) holderOf(claim int) string { return string(s.read(claimPrefix +
 // process, since this one may end with the first pass, as it does behind ssh.
 func (s *Shards) Claim(number int) (won bool, err error) {
 	s.Beat()
-	if err = s.write(claimPrefix+strconv.Itoa(number), unix.O_CREAT|unix.O_EXCL, []byte(strconv.Itoa(s.spec.Index)), false); isAny(err, unix.EEXIST) {
+	name := claimPrefix + strconv.Itoa(number)
+	err = s.write(name, unix.O_CREAT|unix.O_EXCL, nil, false)
+	if isAny(err, unix.EEXIST) {
 		return false, nil
+	}
+	if err == nil {
+		err = unlessFull(s.write(name, 0, []byte(strconv.Itoa(s.spec.Index)), false))
 	}
 	return err == nil, s.fail(err)
 }
 
 // TakeUp puts a claim in the name of the last pass's process, so that its death shows.
 func (s *Shards) TakeUp(claim int) error {
-	return s.post(claimPrefix+strconv.Itoa(claim), []byte(s.presence))
+	return unlessFull(s.post(claimPrefix+strconv.Itoa(claim), []byte(s.presence)))
+}
+
+// unlessFull lets a claim do without its holder's name. The others then judge that shard's life by the pulse alone.
+func unlessFull(err error) error {
+	if isFull(err) {
+		return nil
+	}
+	return err
 }
 
 // Inherit lets a last pass that has all records clear up after the finishers before it, on whatever host.
@@ -223,7 +263,14 @@ func (s *Shards) Inherit() {
 // End tells the other shards how a claim has ended.
 func (s *Shards) End(claim int, outcome Outcome) error {
 	contents, _ := json.Marshal(outcome) // it has nothing that could fail
-	return s.post(outcomePrefix+strconv.Itoa(claim), contents)
+	err := s.post(outcomePrefix+strconv.Itoa(claim), contents)
+	switch {
+	case isFull(err) && outcome.Published: // The others find the records cleared away, and look at the destination themselves.
+		return nil
+	case isFull(err) && outcome.Code != "":
+		return s.postBare(fmt.Sprintf(bareFailureFormat, claim))
+	}
+	return err
 }
 
 // Beat shows that a shard is at work. If it fails, the others only give up sooner.
