@@ -22,6 +22,8 @@ type neighbours struct {
 	targetDir string
 	// onlyHDF5 says that the root's members are opened by the HDF5 library, but for those that are raw data.
 	onlyHDF5 bool
+	// listsDataSets says that each of the root's members may be a whole data set, with a root of its own.
+	listsDataSets bool
 }
 
 // targetDirOf returns the directory of a symlink's target, or "" if that is the link's own or cannot be told.
@@ -145,7 +147,11 @@ func (n neighbours) look(ref format.Ref, batch *examiner) (s sighting) {
 	s.Detour, s.Size = detour, file.Size()
 	var found finding
 	isBlank := s.Size == 0 && !unread.MayBeEmpty(path.Base(s.Path))
-	if !isBlank && !ref.Opaque {
+	switch {
+	case isBlank || ref.Opaque:
+	case n.spares(s.Member, file):
+		err = ErrOffline
+	default:
 		found, err = batch.examine(s.Path, file)
 	}
 	if errors.Is(err, ErrOffline) {

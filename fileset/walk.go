@@ -34,6 +34,9 @@ type Walker struct {
 	// Reach, unless nil, looks beyond the Tree for a path that is ErrOutside there. It returns
 	// nil if that exists, and fs.ErrNotExist if not. It must be safe for concurrent use.
 	Reach func(path string) error
+	// Spare, unless nil, picks the members that are left unread if their File has a method Offline() bool that
+	// says so. It is not asked about one that is likely to be a root. It must be safe for concurrent use.
+	Spare func(Member) bool
 }
 
 // Walk calls visit once for each member of a set, for an inner root after its
@@ -142,6 +145,7 @@ func (s *search) follow(ctx context.Context, root *Member, list refList) error {
 	defer func() { s.trail = s.trail[:len(s.trail)-1] }()
 	dir := neighbours{ctx: ctx, Walker: s.Walker, dir: path.Dir(root.Path)}
 	dir.onlyHDF5 = strings.HasPrefix(root.Format, "hdf5") || root.Format == "samrai"
+	dir.listsDataSets = strings.HasPrefix(root.Format, "visit")
 	if root.Format == "xdmf" {
 		dir.targetDir = dir.targetDirOf(root.Path)
 	}

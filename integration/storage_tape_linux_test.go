@@ -184,3 +184,46 @@ func TestARefusedAllocationFailsNoFileThatFits(t *testing.T) {
 	s.connect(direct)
 	s.wantRerunMirrors()
 }
+
+func TestASetsMembersOnTapeAreRecalledOnlyIfTheyAreMovedOrAreRoots(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	s.put(s.source, "all.visit", []byte("flow.pvd\nfirst.vtu\nsecond.vtu\n"))
+	writeCollection(t, s.source+"/flow.pvd", "mesh.vtu")
+	members := []string{"first.vtu", "flow.pvd", "mesh.vtu", "second.vtu"}
+	for _, name := range []string{"first.vtu", "mesh.vtu", "second.vtu"} {
+		s.put(s.source, name, storageNew())
+	}
+	var tape tapeArchive
+	s.mountSource(tape.faults())
+	s.connect(direct)
+
+	tape.release(members...)
+	s.run("cp", "--set", s.from+"all.visit", s.to, "--exclude", "second.vtu").want(0)
+	tape.wantRecalled(t, "first.vtu", "flow.pvd", "mesh.vtu")
+
+	tape.release(members...)
+	s.run("cp", "--set", s.from+"all.visit", s.to).want(0)
+	tape.wantRecalled(t, "flow.pvd", "second.vtu")
+	wantContents(t, s.source, s.dest)
+}
+
+func TestAMemberOnTapeThatProvesToBeARootHoldsItsSetBack(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	writeCollection(t, s.source+"/flow.pvd", "inner.xml")
+	writeCollection(t, s.source+"/inner.xml", "mesh.vtu")
+	s.put(s.source, "mesh.vtu", storageNew())
+	var tape tapeArchive
+	tape.release("inner.xml")
+	s.mountSource(tape.faults())
+	s.connect(direct)
+	s.run("cp", "--set", s.from+"flow.pvd", s.to).want(3)
+	if _, err := os.Lstat(filepath.Join(s.dest, "flow.pvd")); !os.IsNotExist(err) {
+		t.Errorf("looking for the root gave %v", err)
+	}
+
+	tape.release()
+	s.run("cp", "--set", s.from+"flow.pvd", s.to).want(0)
+	wantContents(t, s.source, s.dest)
+}

@@ -15,15 +15,20 @@ import (
 // witnessed is the source of a job that confirms. Each name of a file stands alone, and tells its version.
 type witnessed struct{ Source }
 
-func witness(item *store.Item) *store.Item {
+func (s witnessed) witness(item *store.Item) *store.Item {
 	item.Witness, item.Linked = item.NewWitness(), false
+	// Such a writer may change the file after its copy is confirmed, and be gone before the removal looks for it.
+	source, tells := s.Source.(interface{ HasHiddenWriter(*store.Item) bool })
+	if tells && source.HasHiddenWriter(item) {
+		item.Witness.Version = sets.VersionInUse
+	}
 	return item
 }
 
-func (s witnessed) Stat(path string) *store.Item { return witness(s.Source.Stat(path)) }
+func (s witnessed) Stat(path string) *store.Item { return s.witness(s.Source.Stat(path)) }
 
 func (s witnessed) Scan(emit func(*store.Item) error) error {
-	return s.Source.Scan(func(item *store.Item) error { return emit(witness(item)) })
+	return s.Source.Scan(func(item *store.Item) error { return emit(s.witness(item)) })
 }
 
 // RemoveSources is sets.Drain. A dry run has no proofs, as nothing has been copied: it is given

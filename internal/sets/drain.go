@@ -104,6 +104,9 @@ func (d *drain) tell(kind job.SetEventType, name, detail string, size int64) {
 	_ = d.emit(job.SetEvent{Type: kind, Path: name, Detail: detail, Size: size})
 }
 
+// VersionInUse takes the place of a file's version in a proof if a writer could change the file without a trace.
+const VersionInUse = 1
+
 // admit makes a name a candidate if it still has the version that was proven.
 func (d *drain) admit(name string, version uint64) error {
 	items := namesOf(d.tree, name)
@@ -116,6 +119,9 @@ func (d *drain) admit(name string, version uint64) error {
 	}
 	switch place := d.placeOf(name); {
 	case place == "" || items[len(items)-1].Kind == job.Dir: // a writer, or a root, may need the way through a symlink
+		return nil
+	case version == VersionInUse:
+		d.tell(job.SetNotice, name, "it stays at the source, as "+store.ErrInUse.Error(), 0)
 		return nil
 	case copied.Version() != version:
 		d.tell(job.SetNotice, name, "it stays at the source, as it has changed since it was copied", 0)

@@ -17,8 +17,10 @@ const plotfileRoot = "Header"
 
 // set is a root in the tree that confines its members.
 type set struct {
-	tree store.Tree
-	root string
+	// spare is as for a fileset.Walker.
+	spare func(fileset.Member) bool
+	tree  store.Tree
+	root  string
 	// isDirectory says that the tree's top is a plotfile, and so part of the set.
 	isDirectory bool
 	// copying says that the command has the flags of a copy, which remedies may then name.

@@ -115,8 +115,17 @@ func (s *Source) Stat(path string) *store.Item {
 // Open opens the version of a file that Stat found.
 func (s *Source) Open(item *store.Item) (store.Reader, error) {
 	tree, _, err := s.lookUp(item.Path)
+	if err == nil {
+		err = s.checkUnread(tree, item.Path)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return tree.Read(item)
+}
+
+// HasHiddenWriter is as for a store.Source.
+func (s *Source) HasHiddenWriter(item *store.Item) bool {
+	tree, _, err := s.lookUp(item.Path)
+	return err == nil && tree.HasHiddenWriter(item)
 }

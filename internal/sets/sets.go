@@ -39,7 +39,7 @@ func (u unsupportedRoot) Unwrap() []error { return []error{u.worded, fileset.Err
 // One that is not supported is that too, and also fileset.ErrUnsupported.
 func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (fileset.Member, error) {
 	var visitErr error
-	walker := fileset.Walker{Tree: s.tree, Parallelism: s.tree.Parallelism(), Reach: func(member string) error {
+	walker := fileset.Walker{Tree: s.tree, Parallelism: s.tree.Parallelism(), Spare: s.spare, Reach: func(member string) error {
 		_, err := s.reach(member)
 		return err
 	}}

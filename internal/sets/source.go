@@ -40,6 +40,10 @@ type Source struct {
 	// taken maps a path to its base's index and whether it is a root, and to the
 	// version of a root or the size of a member when it was checked.
 	taken spill.Table
+	// unread has the members that the job takes and that were left on tape.
+	unread spill.Table
+	// toldOfUnread says that the user has had the notice about such members.
+	toldOfUnread bool
 }
 
 // The kinds of refusal, which lead a note.
@@ -66,7 +70,7 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec) (_ *S
 			return nil, err
 		}
 		one = one.withDirectory()
-		one.copying = spec.Mode == job.Copy
+		one.copying, one.spare = spec.Mode == job.Copy, s.spares
 		if _, known := baseAt[one.tree.Top]; !known {
 			baseAt[one.tree.Top], s.bases = len(s.bases), append(s.bases, one.tree)
 			s.markDir(one.tree, ".")
@@ -85,6 +89,7 @@ func (s *Source) Close() {
 		list.close()
 	}
 	s.taken.Close()
+	s.unread.Close()
 }
 
 func (s *Source) notice(path, text string) {
@@ -201,6 +206,9 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 		return nil
 	}
 	wanted := s.wanted(m)
+	if err := s.noteUnread(m, wanted > 0); err != nil {
+		return err
+	}
 	if !m.Again {
 		c.chosen, c.passed = c.chosen+wanted, c.passed+1+m.More-wanted
 	}

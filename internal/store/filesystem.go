@@ -8,6 +8,7 @@ type fileSystem struct {
 	reportsHoles bool
 	// showsWriters says that all who write to it run on this host, where a lease shows them.
 	showsWriters bool
+	maps         mapTracking
 	// cachesListings says that a lookup may be answered from an old listing, and so miss a name that another route has made.
 	cachesListings bool
 	// inventsInodes says that a file's inode number may change while nothing has it open.

@@ -22,6 +22,8 @@ type Item struct {
 	id       fileID
 	uid, gid uint32
 	offline  bool
+	// snapshot is set by the first reader that finds a hidden writer. Use snapshotOf.
+	snapshot *snapshot
 }
 
 type fileID struct{ device, inode uint64 }

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"errors"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,14 +32,22 @@ type fileReader struct {
 	end    string
 	cold   *coldFile
 
-	exposed sync.Once
+	// isSource says that hidden writers are looked for, in the way that maps calls for.
+	isSource bool
+	maps     mapTracking
+
+	// exposed sets writer and snapshot. The snapshot is nil if the file's times can be trusted.
+	exposed  sync.Once
+	writer   hiddenWriter
+	snapshot *snapshot
+
 	current sharedStat
 }
 
 // Open opens the version of a file that a scan found.
 func (s *Source) Open(item *Item) (Reader, error) {
 	awaitTick(item.ChangeTime)
-	r := &fileReader{version: item, end: "source"}
+	r := &fileReader{version: item, end: "source", isSource: true}
 	err := s.at(item.Path, func(dir *directory, name string) (err error) {
 		if err := checkStillRegular(dir.fd, name, s.spec.Follow); err != nil {
 			return err
@@ -53,6 +60,7 @@ func (s *Source) Open(item *Item) (Reader, error) {
 	} else if err != nil {
 		return nil, sourceError(item.Path, "read", err)
 	}
+	r.maps = s.maps.of(r.fd, item)
 	if s.class != memoryStorage {
 		r.cold = watchCache(r.fd, item.Size)
 	}
@@ -87,9 +95,9 @@ func (r *fileReader) ReadAt(p []byte, offset int64) error {
 func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (Item, error)) error {
 	r.exposeWrites()
 	r.cold.reading(offset)
-	err := readFull(r.fd, p, offset)
+	err := r.fill(p, offset)
 	now, statErr := stat(r.fd)
-	if errors.Is(err, io.ErrUnexpectedEOF) || isAny(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.unchanged(&now)) {
+	if isChange(err) || isAny(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.unchanged(&now)) {
 		return ErrChanged
 	}
 	if err = errors.Join(err, statErr); err != nil {
@@ -98,10 +106,17 @@ func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (Item, error
 	return nil
 }
 
-// exposeWrites sees to it, ahead of the first read, that whatever a writer does next moves the change time.
+// exposeWrites sees to it, ahead of the first read, that whatever a writer does next moves the change time,
+// or else is found by a snapshot.
 func (r *fileReader) exposeWrites() {
 	r.exposed.Do(func() {
-		if !r.staged && r.version.MayBeUnflushed() {
+		if r.isSource {
+			r.writer = findHiddenWriter(r.fd, r.version, r.maps)
+			r.snapshot = snapshotOf(r.version, r.writer != noHiddenWriter)
+		}
+		// On untracked storage, the lease has just shown whether there is a write call to wait for.
+		isQuiet := r.maps == mapsUntracked && r.writer == noHiddenWriter
+		if !r.staged && !isQuiet && r.version.MayBeUnflushed() {
 			exposeHiddenWrites(r.fd, r.version.Size)
 		}
 	})

@@ -162,7 +162,9 @@ func (e *Export) Download(path string) (d *Download, err error) {
 		fd, item, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
 		if err == nil {
 			awaitTick(item.ChangeTime)
-			d = &Download{newFileReader(fd, &item, "server"), item.Size, parallelismForFile(fd)}
+			reader := newFileReader(fd, &item, "server")
+			reader.isSource, reader.maps = true, fileSystemOf(fd).maps
+			d = &Download{reader, item.Size, parallelismForFile(fd)}
 		}
 		return err
 	})

@@ -24,6 +24,7 @@ type Source struct {
 	class    storageClass
 	dirs     dirCache
 	accounts accounts
+	maps     mapTrackings
 	// passable holds the paths of symlinks that a selected path leads through.
 	passable sync.Map
 }

@@ -22,15 +22,15 @@ func fileSystemOf(fd int) fileSystem {
 	}
 	switch fs.Type {
 	case unix.TMPFS_MAGIC:
-		return fileSystem{class: memoryStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true}
+		return fileSystem{class: memoryStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
 	case unix.RAMFS_MAGIC:
-		return fileSystem{class: memoryStorage, alwaysOnline: true, showsWriters: true}
+		return fileSystem{class: memoryStorage, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
 		return fileSystem{class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true}
 	case zfsMagic, unix.BCACHEFS_SUPER_MAGIC:
 		return fileSystem{compresses: true, alwaysOnline: true, showsWriters: true}
 	case unix.OVERLAYFS_SUPER_MAGIC:
-		return fileSystem{alwaysOnline: true, showsWriters: true, inventsInodes: true}
+		return fileSystem{alwaysOnline: true, showsWriters: true, inventsInodes: true, maps: mapsBelow}
 	case unix.SQUASHFS_MAGIC, unix.EROFS_SUPER_MAGIC_V1:
 		return fileSystem{alwaysOnline: true}
 	case unix.MSDOS_SUPER_MAGIC, unix.EXFAT_SUPER_MAGIC:

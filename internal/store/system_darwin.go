@@ -76,6 +76,14 @@ func copyRange(int, int, int64, int) error { return unix.ENOTSUP }
 // writerState cannot tell here.
 func writerState(int) (open, known bool) { return false, false }
 
+// findHiddenWriter cannot see writers here, and so suspects each file that has changed of late.
+func findHiddenWriter(_ int, file *Item, _ mapTracking) hiddenWriter {
+	if file.MayBeUnflushed() {
+		return possibleHiddenWriter
+	}
+	return noHiddenWriter
+}
+
 // exposeHiddenWrites has no means here.
 func exposeHiddenWrites(int, int64) {}
 

@@ -23,6 +23,7 @@ type Trees struct {
 	// dirs are keyed by a tree's top, a NUL and a path in it.
 	dirs     dirCache
 	accounts accounts
+	maps     mapTrackings
 	// follow lets symlinks lead out of a tree, though not out of the export.
 	follow bool
 	offlineGuard
@@ -201,7 +202,9 @@ func (t Tree) Read(item *Item) (Reader, error) {
 	} else if err != nil {
 		return nil, sourceError(item.Path, "read", err)
 	}
-	return newFileReader(fd, item, "source"), nil
+	r := newFileReader(fd, item, "source")
+	r.isSource, r.maps = true, t.maps.of(fd, item)
+	return r, nil
 }
 
 // newFileReader takes over fd, and leaves the page cache as it finds it.
@@ -293,3 +296,6 @@ func (f *openFile) ReadAt(p []byte, offset int64) (int, error) {
 	}
 	return n, nil
 }
+
+// Offline is as for an Item.
+func (f *openFile) Offline() bool { return f.item.Offline() }

@@ -22,6 +22,24 @@ func exposeHiddenWrites(fd int, size int64) {
 	_ = uninterrupted(func() error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
 }
 
+// findHiddenWriter looks for a writer whose stores exposeHiddenWrites cannot bring out. The file's
+// age proves nothing on untracked storage, where a map may be written to for days without a trace.
+func findHiddenWriter(fd int, file *Item, maps mapTracking) hiddenWriter {
+	if maps == mapsTracked {
+		return noHiddenWriter
+	}
+	err := tryLease(fd)
+	switch {
+	case isAny(err, unix.EAGAIN):
+		return seenHiddenWriter
+	case maps == mapsUntracked && err != nil:
+		return possibleHiddenWriter
+	case maps == mapsBelow && file.MayBeUnflushed(): // The disk below moves the time of a busy map whenever it has written that back.
+		return possibleHiddenWriter
+	}
+	return noHiddenWriter
+}
+
 // writerState reports whether a process has a file open for writing, and whether that can be known.
 // Network storage refuses a lease for other reasons too, and does not show the writers on other hosts.
 func writerState(fd int) (open, known bool) {

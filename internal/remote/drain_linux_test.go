@@ -1,0 +1,33 @@
+package remote
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"haul/internal/job"
+	"haul/internal/lab/check"
+	"haul/internal/sets"
+	"haul/internal/store"
+)
+
+func TestAFileWhoseWriterLeavesNoTraceIsNotProvenByItsVersion(t *testing.T) {
+	dir, err := os.MkdirTemp("/dev/shm", "haul-test") //nolint:usetesting // It must be on tmpfs.
+	if err != nil {
+		t.Skip("there is no tmpfs:", err)
+	}
+	defer os.RemoveAll(dir)
+	writer, err := os.Create(filepath.Join(dir, "file"))
+	check.Must(t, err)
+	spec := &job.Spec{Confirm: true, Recursive: true, Operands: []job.Operand{{Path: dir, Name: "."}}}
+	source, err := OpenSource(t.Context(), store.Local(), spec, nil)
+	check.Must(t, err)
+	defer source.Close()
+	if got := source.Stat("file").Witness.Version; got != sets.VersionInUse {
+		t.Errorf("with a writer, the witness has the version %d", got)
+	}
+	check.Must(t, writer.Close())
+	if item := source.Stat("file"); item.Witness.Version != item.Version() {
+		t.Errorf("without a writer, the witness has the version %d", item.Witness.Version)
+	}
+}

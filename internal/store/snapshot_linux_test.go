@@ -1,0 +1,100 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/lab/check"
+	"haul/internal/ranges"
+)
+
+// fileInMemory returns the path of a file on tmpfs, and the source that has it as "file". Its second chunk is a hole.
+func fileInMemory(t *testing.T) (string, *Source) {
+	dir, err := os.MkdirTemp("/dev/shm", "haul-test") //nolint:usetesting // It must be on tmpfs.
+	if err != nil {
+		t.Skip("there is no tmpfs:", err)
+	}
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	file, err := os.Create(filepath.Join(dir, "file"))
+	check.Must(t, err)
+	defer file.Close()
+	for _, offset := range []int64{0, 2 * snapshotChunk, 3*snapshotChunk - pageSize} {
+		_, err = file.WriteAt(bytes.Repeat([]byte{1, 2, 3, 4}, snapshotChunk/4), offset)
+		check.Must(t, err)
+	}
+	return file.Name(), sourceIn(t, dir)
+}
+
+// mapQuietly maps a file, and reads each page so that no later store faults.
+func mapQuietly(t *testing.T, path string) (mapped []byte, unmap func()) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	check.Must(t, err)
+	defer file.Close()
+	info, err := file.Stat()
+	check.Must(t, err)
+	mapped, err = unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
+	check.Must(t, err)
+	unmap = func() { _ = unix.Munmap(mapped) } // A second call does nothing.
+	t.Cleanup(unmap)
+	return mapped, unmap
+}
+
+// readOnce reads through a reader of its own, as a sender may for each block.
+func readOnce(t *testing.T, source *Source, item *Item, p []byte, offset int64) error {
+	reader, err := source.Open(item)
+	check.Must(t, err)
+	defer reader.Close()
+	return reader.ReadAt(p, offset)
+}
+
+func TestAStoreThatLeavesNoTraceInTheTimesIsAChange(t *testing.T) {
+	for _, offset := range []int64{1, snapshotChunk + 1, 3 * snapshotChunk} {
+		path, source := fileInMemory(t)
+		mapped, unmap := mapQuietly(t, path)
+		item := source.Stat("file")
+		check.Must(t, readOnce(t, source, item, make([]byte, 1), 0))
+		mapped[offset] = 9
+		unmap()
+		if err := readOnce(t, source, item, make([]byte, 1), offset); !errors.Is(err, ErrChanged) {
+			t.Errorf("the read after a store at %d gave %v", offset, err)
+		}
+	}
+}
+
+func TestAMappedFileAtRestIsReadRightly(t *testing.T) {
+	path, source := fileInMemory(t)
+	mapped, _ := mapQuietly(t, path)
+	item := source.Stat("file")
+	for _, part := range []ranges.Range{{End: item.Size}, {Start: 3, End: 10}, {Start: snapshotChunk - 5, End: 2*snapshotChunk + 7}, {Start: item.Size - 1, End: item.Size}} {
+		got := make([]byte, part.Len())
+		check.Must(t, readOnce(t, source, item, got, part.Start))
+		if !bytes.Equal(got, mapped[part.Start:part.End]) {
+			t.Errorf("it read other bytes in %v", part)
+		}
+	}
+	item.Part = &ranges.Range{End: snapshotChunk}
+	if err := readOnce(t, source, item, make([]byte, 1), 0); !errors.Is(err, ErrChanged) {
+		t.Errorf("a shard's read of its part gave %v", err)
+	}
+}
+
+func TestAFileIsReadOnceUntilAWriterMapsIt(t *testing.T) {
+	path, source := fileInMemory(t)
+	item := source.Stat("file")
+	reader, err := source.Open(item)
+	check.Must(t, err)
+	defer reader.Close()
+	check.Must(t, reader.ReadAt(make([]byte, 1), 0))
+	if item.snapshot != nil {
+		t.Error("a file without a writer got a snapshot")
+	}
+	mapQuietly(t, path)
+	if err := reader.ReadAt(make([]byte, 1), item.Size-1); !errors.Is(err, ErrChanged) {
+		t.Errorf("the last read gave %v", err)
+	}
+}
