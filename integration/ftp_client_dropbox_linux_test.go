@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // dropBoxes are the commands that a server refuses in an upload directory.
@@ -46,9 +47,6 @@ func TestFTPClientUploadsLookalikesToADropBox(t *testing.T) {
 
 func TestFTPClientReplacesNoNeighbourInADropBox(t *testing.T) {
 	eachConfusion(t, func(t *testing.T, c confusion) {
-		if isPlainName := !strings.ContainsAny(c.asked, " .é?%;"); isPlainName {
-			return // Only a listing shows that such a name has a lookalike.
-		}
 		for box, refused := range dropBoxes {
 			for _, confused := range [][]string{nil, {"MKD", "STOR", "RNTO"}} {
 				f := startMockFTP(t, mockFTP{renamesOver: true, answer: refusing(refused...), resolve: c.resolver(confused)})
@@ -77,6 +75,57 @@ func TestFTPClientKeepsCasesApartInADropBoxThatIgnoresCase(t *testing.T) {
 		_, err := os.Stat(filepath.Join(f.far, name))
 		must(t, err)
 	}
+}
+
+// The server has no MLST, so it never tells how a name is spelt.
+func TestFTPClientReplacesNothingOfUnknownSpelling(t *testing.T) {
+	t.Parallel()
+	for box, listing := range map[string]string{"no listing": "550 Permission denied", "empty listing": ""} {
+		t.Run(box, func(t *testing.T) {
+			t.Parallel()
+			f := startMockFTP(t, mockFTP{
+				renamesOver: true,
+				resolve:     confusions["case"].resolver(nil),
+				listing:     func(string) string { return "" },
+				answer: func(verb, _ string) string {
+					return map[string]string{"FEAT": "211-features\r\n SIZE\r\n MFMT\r\n211 end", "LIST": listing}[verb]
+				},
+			})
+			write(t, f.far+"/data", []byte("precious"))
+			for _, name := range []string{"Data", "Fresh"} {
+				write(t, filepath.Join(f.near, name), []byte("new"))
+			}
+			f.settle(f.near)
+			before := snapshot(t, f.far, false)
+			got := f.run("sync", f.near, f.url("")).want(3, "does not show its spelling")
+			if after := snapshot(t, f.far, false); got.Failed != 1 || after["data"] != before["data"] || after["fresh"] == "" {
+				t.Errorf("%d failed, and the server has %q", got.Failed, after)
+			}
+		})
+	}
+}
+
+// Each of the two names finds the one file there, which has the size and the time of both.
+func TestFTPClientTakesNoFileInADropBoxForTwo(t *testing.T) {
+	t.Parallel()
+	f := startMockFTP(t, mockFTP{resolve: confusions["case"].resolver(nil), answer: func(verb, _ string) string {
+		return map[string]string{"FEAT": "211-features\r\n SIZE\r\n MFMT\r\n211 end", "LIST": "550 Permission denied"}[verb]
+	}})
+	for file, text := range map[string]string{f.near + "/Data": "one", f.near + "/data": "two", f.far + "/data": "one"} {
+		write(t, file, []byte(text))
+		must(t, os.Chtimes(file, time.Time{}, time.Unix(1e9, 0)))
+	}
+	f.run("sync", f.near, f.url("")).want(3, "two sources map to one name")
+}
+
+func TestFTPClientReplacesAFileInADropBoxThatTellsItsSpelling(t *testing.T) {
+	t.Parallel()
+	f := startMockFTP(t, mockFTP{renamesOver: true, answer: refusing("MLSD"), resolve: confusions["case"].resolver(nil)})
+	write(t, f.near+"/data", []byte("newer"))
+	write(t, f.far+"/data", []byte("old"))
+	f.settle(f.near)
+	f.run("sync", f.near, f.url("")).want(0)
+	wantContents(t, f.near, f.far)
 }
 
 func TestFTPClientReportsWhatItMayNotRemove(t *testing.T) {

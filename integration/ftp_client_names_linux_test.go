@@ -8,7 +8,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // confusion is a way in which a server takes one name, asked, for another, the neighbour.
@@ -29,6 +31,8 @@ func unescaped(name string) string {
 
 var confusions = map[string]confusion{
 	"trailing space": {"data ", "data_", replacing(` $`, "_")},
+	"trailing blank": {"data ", "data_", replacing(`\s$`, "_")},
+	"trimming":       {"data ", "data", strings.TrimSpace},
 	"trailing dot":   {"data.", "data", replacing(`([^.])\.+$`, "$1")},
 	"not ASCII":      {"dataé", "data", replacing(`[^ -~]`, "")},
 	"odd character":  {"a?b", "a_b", replacing(`[?:]`, "_")},
@@ -129,6 +133,82 @@ func TestFTPClientReadsAndDeletesNoNeighbour(t *testing.T) {
 	})
 }
 
+// Only the commands that open a file are confused, so no size, time or checksum gives the neighbour away.
+func TestFTPClientDownloadsNoNeighbourWhereLookupsAreExact(t *testing.T) {
+	eachConfusion(t, func(t *testing.T, c confusion) {
+		if c.change("data ") == "data_" && c.change("data\t") != "data_" {
+			t.Skip("with no third spelling to ask for, this server answers as a sound one with two equal files does")
+		}
+		f := c.start(t, "RETR", "HASH")
+		for name, text := range map[string]string{c.asked: "own", c.neighbour: "not"} {
+			write(t, filepath.Join(f.far, "files", name), []byte(text))
+			write(t, filepath.Join(f.far, "dirs", name, "inside"), []byte(text))
+		}
+		write(t, f.far+"/files/good", []byte("good"))
+		f.settle(f.far)
+		list := filepath.Join(tempDir(t), "list")
+		write(t, list, []byte("files/"+c.asked+"\n"))
+		for _, job := range [][]string{
+			{"sync", f.url(""), f.near},
+			{"sync", "--files-from", list, f.url(""), f.near},
+			{"cp", f.url("files/" + c.asked), f.near + "/one"},
+			{"cp", f.url("dirs/" + c.asked + "/inside"), f.near + "/one"},
+		} {
+			f.run(job...).want(3, "may send a neighbour")
+		}
+		got, want := snapshot(t, f.near, false), snapshot(t, f.far, false)
+		for name := range got {
+			if got[name] != want[name] {
+				t.Errorf("%q arrived as %q, want %q", name, got[name], want[name])
+			}
+		}
+		if got["files/good"] == "" {
+			t.Errorf("the sound file did not arrive: %q", got)
+		}
+	})
+}
+
+func TestFTPClientResumesNothingThatCameFromANeighbour(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	confused := confusions["trimming"].resolver([]string{"RETR"})
+	f := startMockFTP(t, mockFTP{answer: refusing("HASH"), resolve: func(verb, path string) string {
+		if mended.Load() {
+			return path
+		}
+		return confused(verb, path)
+	}})
+	write(t, f.far+"/data ", randomBytes(1, 3<<20))
+	write(t, f.far+"/data", randomBytes(2, 3<<20))
+	f.settle(f.far)
+	f.run("sync", f.url(""), f.near).want(3, "may send a neighbour")
+	if left, _ := filepath.Glob(f.near + "/.haul-*"); len(left) > 0 {
+		t.Errorf("it keeps %q for a rerun", left)
+	}
+	mended.Store(true)
+	f.run("sync", f.url(""), f.near).want(0)
+	wantContents(t, f.far, f.near)
+}
+
+func TestFTPClientSeesARewriteWithinAListingsMinute(t *testing.T) {
+	t.Parallel()
+	minute := time.Now().UTC().Add(-time.Hour).Format("Jan 2 15:04")
+	f := startMockFTP(t, mockFTP{
+		listing: func(string) string {
+			return "-rw-r--r-- 1 u g 3 " + minute + " fresh\r\n-rw-r--r-- 1 u g 3 Jan 1 2020 old\r\n"
+		},
+		answer: func(verb, _ string) string { return map[string]string{"FEAT": "211 none", "MDTM": "502 unknown"}[verb] },
+	})
+	write(t, f.far+"/old", []byte("old"))
+	for round, text := range []string{"one", "two"} {
+		write(t, f.far+"/fresh", []byte(text))
+		if got := f.run("sync", f.url(""), f.near).want(0); int(got.Skipped) != round {
+			t.Errorf("round %d: %+v", round, got.line)
+		}
+		wantContents(t, f.far, f.near)
+	}
+}
+
 func TestFTPClientTakesNoBackslashForASlash(t *testing.T) {
 	t.Parallel()
 	f := confusion{change: replacing(`\\`, "/")}.start(t)
@@ -143,7 +223,7 @@ func TestFTPClientTakesNoBackslashForASlash(t *testing.T) {
 
 func TestFTPClientKeepsLookalikesApartWhereTheServerDoes(t *testing.T) {
 	t.Parallel()
-	eachForeignRoute(t, "vsftpd proftpd", func(t *testing.T, f *foreign, r route) {
+	eachForeignRoute(t, "vsftpd proftpd proftpd-tls haul-tls", func(t *testing.T, f *foreign, r route) {
 		source, dest, from, to := f.ends(r)
 		for kind, c := range confusions {
 			write(t, filepath.Join(source, kind, c.asked), []byte("own"))

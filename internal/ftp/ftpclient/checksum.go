@@ -202,5 +202,8 @@ func (c *Client) same(ctx context.Context, file string, remote *store.Item, loca
 	if errors.Is(err, errUnequal) {
 		return false, nil
 	}
+	if err == nil && remote.Size > 0 {
+		err = c.checkRead(ctx, file)
+	}
 	return err == nil, c.explain(file, "compare it", err)
 }

@@ -111,6 +111,7 @@ func tokens(n int) chan struct{} {
 func (c *Client) Close() {
 	c.end()
 	c.shadows.listed.close()
+	c.shadows.doubts.close()
 	for _, s := range c.idle {
 		_ = s.send("QUIT") // it is only polite
 		s.close()

@@ -28,8 +28,8 @@ type Dest struct {
 	source engine.Source
 
 	// top is the directory on the server. renamed, if set, is the name that the job's one file takes there.
-	top, renamed string
-	topExists    bool
+	top, renamed       string
+	topExists, madeTop bool
 	// wholeTop says that most of the top's files will be looked at.
 	wholeTop bool
 
@@ -37,12 +37,14 @@ type Dest struct {
 	listing singleflight.Group
 	// troubles has the directories that could not be listed, and flaws those whose listing may lack names.
 	troubles, flaws sync.Map
-	leftovers       leftovers
-	stamps          stamps
-	trials          trials
-	room            room
-	changed         changedDirs
-	heartbeat       *heartbeat
+	// blank has the directories that were listed as empty, as some drop boxes are whatever they hold.
+	blank     sync.Map
+	leftovers leftovers
+	stamps    stamps
+	trials    trials
+	room      room
+	changed   changedDirs
+	heartbeat *heartbeat
 	// silent maps the heartbeat of another host's job to a function that reports whether it has stopped.
 	silent sync.Map
 	// toldNoSize says that the server has not answered SIZE for a file that it has just taken.
@@ -172,6 +174,7 @@ func (d *Dest) makeTop(entry reply) error {
 		return err
 	}
 	if d.topExists = replies[len(replies)-1].ok(); d.topExists {
+		d.madeTop = replies[len(replies)-2].ok()
 		return nil
 	}
 	refusal := replies[slices.IndexFunc(replies, func(r reply) bool { return !r.ok() })]
@@ -226,6 +229,9 @@ func (d *Dest) read(dir string) error {
 	if flaw := l.flawError(); flaw != nil {
 		d.flaws.Store(dir, flaw)
 	}
+	if l.nodes.End() == 0 && !d.madeTop {
+		d.blank.Store(dir, true)
+	}
 	err = l.batches(func(batch []*node) error {
 		if err := d.markShadowed(d.locate(dir), l, batch); err != nil {
 			return err
@@ -269,7 +275,6 @@ func (d *Dest) find(at string) (*node, error) {
 	}
 	switch {
 	case n != nil && n.Shadowed:
-		return nil, errShadowed
 	case n != nil && (n.Rough || n.Size < 0):
 		err = cmp.Or(err, d.refine(d.locate(dir), []*node{n}))
 	case n == nil && err == nil && listErr != nil: // A drop box cannot be listed, nor all of a very large directory.
@@ -279,7 +284,18 @@ func (d *Dest) find(at string) (*node, error) {
 			err = nil
 		}
 	}
+	if n != nil && n.Shadowed {
+		return nil, errShadowed
+	}
 	return n, d.explain(d.locate(at), "look it up", err)
+}
+
+// mayHide reports whether a directory may hold names that no listing has shown.
+func (d *Dest) mayHide(dir string) bool {
+	_, unlisted := d.troubles.Load(dir)
+	_, blank := d.blank.Load(dir)
+	flaw, _ := d.flaws.Load(dir)
+	return unlisted || blank || flaw == errTruncated
 }
 
 // Stat describes what is at a path, or returns nil if nothing is.
@@ -325,7 +341,7 @@ func (d *Dest) MakeDir(e *job.Entry, have *store.Item) (made bool, err error) {
 	file := d.locate(e.Path)
 	if have != nil && have.Kind == job.Dir {
 		return false, d.reuseDir(e.Path, have)
-	} else if err := d.admit(e.Path, job.Dir); err != nil {
+	} else if err := d.admitNow(e.Path, job.Dir); err != nil {
 		return false, err
 	}
 	if have != nil {
@@ -395,7 +411,8 @@ func (d *Dest) Remove(at string, kind job.Kind) error {
 func (d *Dest) SameName(dir, a, b string) (bool, error) {
 	first, errA := d.find(job.Join(dir, a))
 	second, errB := d.find(job.Join(dir, b))
-	if err := cmp.Or(errA, errB); err != nil || first != nil && second != nil || !d.spec.Writes() || d.checkName(a) != nil || d.checkName(b) != nil {
+	bothListed := first != nil && second != nil && !d.mayHide(dir)
+	if err := cmp.Or(errA, errB); err != nil || bothListed || !d.spec.Writes() || d.checkName(a) != nil || d.checkName(b) != nil {
 		return false, err
 	}
 	probe := path.Join(d.locate(dir), string(store.NewForeignName(&job.Entry{})))

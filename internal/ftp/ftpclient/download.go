@@ -1,6 +1,7 @@
 package ftpclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -152,7 +153,11 @@ func (d downloader) Carry(ctx context.Context, load *engine.Load) error {
 	lacking := kept.Complement(size)
 	for range 2 {
 		var f findings
-		if err = d.fetchAll(ctx, file, load, lacking); err == nil {
+		err = d.fetchAll(ctx, file, load, lacking)
+		if err == nil || errors.Is(err, store.ErrChanged) { // A neighbour of another size looks like a change.
+			err = cmp.Or(d.checkRead(ctx, file), err)
+		}
+		if err == nil {
 			f, err = d.audit(ctx, file, staged, size, versionCommands(file)...)
 		}
 		if err != nil {

@@ -47,6 +47,8 @@ type node struct {
 	Stamp *job.Time
 	// Shadowed marks a name that the server takes for another in its directory.
 	Shadowed bool
+	// Variants are spellings that are not listed, and so must not be found. Only the nodes in doubts have them.
+	Variants [][]byte
 	// Origin is the path at the job's source that a destination's file is known to equal, or its directory stands for.
 	Origin []byte
 }
@@ -325,7 +327,7 @@ func (c *Client) refine(dir string, batch []*node) error {
 		if strings.HasPrefix(commands[i], "SIZE") {
 			asked[i].takeSize(r)
 		} else if asked[i].takeTime(r); r.code == 500 || r.code == 502 {
-			c.noticeOnce("times", "the server tells no exact times, so a change that keeps a file's size may go unseen; --checksum finds it")
+			c.noticeOnce("times", "the server tells no exact times, so a rerun sends again the files that were less than a day old")
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -16,7 +17,7 @@ import (
 
 // Many servers take one name for another: they drop or replace odd characters, ignore case, or cut
 // long names short, and report success. No command tells which. So haul finds the names that could
-// be confused (here), and tests the server on those (shadow.go for reading, trial.go for writing).
+// be confused (here), and tests the server on those (shadow.go and doubts.go for reading, trial.go for writing).
 
 // shortestLimit is the least length at which a server is thought to cut names.
 const shortestLimit = 8
@@ -124,10 +125,29 @@ func caseVariants(name string) (variants []string) {
 	return variants
 }
 
+// cuts returns the beginnings of a name that have at least so many bytes.
+func cuts(name string, least int) (beginnings []string) {
+	for at := range name {
+		if at >= least {
+			beginnings = append(beginnings, name[:at])
+		}
+	}
+	return beginnings
+}
+
+// plainVariants returns the neighbours that a server which folds case or cuts names may take this name for.
+func plainVariants(name string) []string {
+	variants := slices.Concat([]string{strings.ToLower(name), strings.ToUpper(name)}, caseVariants(name), cuts(name, shortestLimit))
+	return slices.DeleteFunc(variants, func(variant string) bool { return variant == name })
+}
+
 // oddVariants returns names that lead where this one does on a server that drops or replaces its odd characters.
 func oddVariants(name string) (variants []string) {
 	if strings.HasSuffix(name, ".") {
 		variants = append(variants, name+".")
+	}
+	if before, found := strings.CutSuffix(name, " "); found {
+		variants = append(variants, before+"\t")
 	}
 	first, last := strings.IndexFunc(name, isOdd), strings.LastIndexFunc(name, isOdd)
 	if first < 0 {

@@ -49,6 +49,7 @@ func (c *Client) lookAtFacts(file string) (*node, error) {
 	n := nodeOf(facts, false)
 	if n.Kind != job.Symlink && path.Base(facts.Name) != path.Base(file) {
 		c.shadows.loose.Store(true)
+		n.Shadowed = strings.EqualFold(path.Base(facts.Name), path.Base(file))
 	}
 	if n.Kind != job.File {
 		return n, nil

@@ -1,6 +1,7 @@
 package ftpclient
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -43,7 +44,7 @@ func (d *Dest) Place(batch []store.Parked) []error {
 
 // replace renames over whatever has the name, be it an empty directory.
 func (d *Dest) replace(p store.Parked) error {
-	if err := d.admit(p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
+	if err := d.admitNow(p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
 		return err
 	}
 	old, err := d.catalog.get(d.split(p.Path))
@@ -107,7 +108,7 @@ func (d *Dest) replaceInSteps(p store.Parked) error {
 // Withdraw takes a file from under its final name. If the job dies, the next one sweeps it away.
 func (d *Dest) Withdraw(at string) (store.Parked, error) {
 	p := store.Parked{Path: at, Name: string(store.NewForeignName(&job.Entry{Path: at}))}
-	err := d.checkExisting(at, job.File)
+	err := cmp.Or(d.checkExisting(at, job.File), d.checkHidden(at))
 	if err == nil {
 		err = d.rename(at, p.Where())
 	}

@@ -27,6 +27,7 @@ type shadows struct {
 	// listed has the directories that checkPath has read, by their paths on the server.
 	listed  catalog
 	listing singleflight.Group
+	doubts  doubts
 }
 
 // sighting is what a server says of a path.
@@ -81,7 +82,7 @@ func (c *Client) markShadowed(dir string, l *listing, batch []*node) error {
 	nonsense := path.Join(dir, rand.Text())
 	files := []string{nonsense}
 	for _, n := range batch {
-		s, err := c.suspectIn(l, n)
+		s, err := c.suspectIn(dir, l, n)
 		if err != nil {
 			return err
 		} else if s == nil {
@@ -124,8 +125,8 @@ func separatorAfter(dir string) string {
 	return "/"
 }
 
-// suspectIn returns nil for a name that needs no test.
-func (c *Client) suspectIn(l *listing, n *node) (*suspect, error) {
+// suspectIn returns nil for a name that needs no test now. It notes those that checkRead is to test.
+func (c *Client) suspectIn(dir string, l *listing, n *node) (*suspect, error) {
 	name := n.name()
 	like, err := l.lookalikes.of("", name)
 	if err != nil || strings.HasPrefix(name, ownPrefix) {
@@ -140,6 +141,16 @@ func (c *Client) suspectIn(l *listing, n *node) (*suspect, error) {
 	}
 	s.variants = append(s.variants, syntaxVariants(name, l.has)...)
 	s.variants = slices.DeleteFunc(s.variants, l.has)
+	doubted := &node{Name: n.Name, Kind: n.Kind}
+	for _, variant := range s.variants {
+		doubted.Variants = append(doubted.Variants, []byte(variant))
+	}
+	if like.byStart {
+		doubted.Variants = append(doubted.Variants, []byte(name+overhang))
+	}
+	if len(doubted.Variants) > 0 {
+		c.shadows.doubts.names.put(dir, doubted)
+	}
 	if like.byStart && int64(len(name)) > c.shadows.uncut.Load() && !l.has(name+"~") {
 		s.longer, s.shorter = name+"~", name[:len(name)-1]
 	}
@@ -149,13 +160,22 @@ func (c *Client) suspectIn(l *listing, n *node) (*suspect, error) {
 	return s, nil
 }
 
-// checkOperand is checkPath for a path that the user has given. It first tests whether the server ignores case or cuts names there.
+// checkOperand is checkNamed for each name in a path that the user has given.
 func (c *Client) checkOperand(file string) error {
-	var variants []string
+	var steps []string
 	for at := file; at != "/"; at = path.Dir(at) {
+		steps = append(steps, at)
+	}
+	return c.checkNamed(file, steps...)
+}
+
+// checkNamed is checkPath behind a test of whether the server finds another case or length of the last name of any step.
+func (c *Client) checkNamed(file string, steps ...string) error {
+	var variants []string
+	for _, at := range steps {
 		name := path.Base(at)
-		if others := caseVariants(name); len(others) > 0 {
-			variants = append(variants, path.Join(path.Dir(at), others[0]))
+		for _, other := range plainVariants(name) {
+			variants = append(variants, path.Join(path.Dir(at), other))
 		}
 		if len(name) >= shortestLimit {
 			variants = append(variants, at+"~")

@@ -5,6 +5,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"haul/internal/filter"
 	"haul/internal/ftp/ftpwire"
@@ -23,6 +24,7 @@ type Source struct {
 	byName   map[string]*operand
 	origins  []job.Origin
 	trail    trail
+	opened   time.Time
 }
 
 // operand is followed if it is a symlink, as "latest" so often is.
@@ -37,7 +39,7 @@ func (c *Client) OpenSource(spec *job.Spec, selection *filter.Selection) (*Sourc
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{Client: c, spec: spec, filter: rules, selection: selection,
+	s := &Source{Client: c, spec: spec, filter: rules, selection: selection, opened: time.Now(),
 		operands: make([]operand, len(spec.Operands)), byName: make(map[string]*operand)}
 	errs := make([]error, len(s.operands))
 	store.Each(len(errs), c.Sessions, func(i int) { errs[i] = s.inspect(i) })
@@ -68,7 +70,7 @@ func (s *Source) inspect(i int) (err error) {
 	} else if err != nil {
 		return s.explain(op.file, "look it up", err)
 	}
-	if err := s.checkOperand(op.file); err != nil {
+	if err := s.checkOperand(path.Dir(op.file)); err != nil {
 		return s.explain(op.file, "look it up", err)
 	}
 	isDir := op.node.Kind == job.Dir
@@ -79,7 +81,7 @@ func (s *Source) inspect(i int) (err error) {
 func (s *Source) lookUp(file string, follow bool) (*node, error) {
 	n, err := s.look(file)
 	if err == nil {
-		err = s.checkPath(file)
+		err = s.checkNamed(file, file)
 	}
 	if err == nil && n.Kind == job.Symlink && follow {
 		return s.follow(file, n)
@@ -139,9 +141,15 @@ var (
 	errNoTarget = errors.New("it is a symlink whose text the server does not tell; -L copies what it points to")
 )
 
+// roughSpan is how long after its rough time a file could change and keep that time. It allows for the server's time zone.
+const roughSpan = 24 * time.Hour
+
 // describe is Unreadable for what could not be fetched, though a listing shows that as it is.
 func (s *Source) describe(at string, n *node) *store.Item {
 	item, file, listing := n.item(at), s.locate(at), s.spec.Mode == job.List
+	if n.Kind == job.File && n.Rough && !listing && s.opened.Sub(n.Time.Std()) < roughSpan {
+		item.ModTime = timeOf(s.opened) // No later job takes this copy for up to date.
+	}
 	switch err := s.checkName(file); {
 	case err != nil && !listing:
 		return unreadable(at, err)

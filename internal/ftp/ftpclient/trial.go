@@ -1,8 +1,10 @@
 package ftpclient
 
 import (
+	"crypto/rand"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -115,6 +117,60 @@ func (d *Dest) admit(at string, kind job.Kind) error {
 		return errShadowed
 	}
 	return err
+}
+
+// admitNow is admit for the moment at which the name is given. It also asks for the neighbours that no listing has shown.
+func (d *Dest) admitNow(at string, kind job.Kind) error {
+	if err := d.checkHidden(at); err != nil {
+		return err
+	}
+	return d.admit(at, kind)
+}
+
+var errSpellingHidden = &job.Error{
+	Code:   job.ErrFailed,
+	Cause:  "the server ignores letter case and has something under this path, but does not show its spelling, so that may be another file",
+	Remedy: "upload it under another name, or have the old one removed or the login allowed to list the directory",
+}
+
+// checkHidden refuses to replace what may have another spelling, be it that of a directory above it.
+func (d *Dest) checkHidden(at string) error {
+	old, err := d.catalog.get(d.split(at))
+	if err == nil {
+		err = d.findHidden(at)
+	}
+	for dir, _ := job.Split(at); dir != "." && old != nil && err == nil; dir, _ = job.Split(dir) {
+		err = d.findHidden(dir)
+	}
+	return err
+}
+
+// findHidden stands in for a listing, and tells the catalog of a name's lookalikes. It fails if the
+// server finds the name in every letter case and does not say that this one is right.
+func (d *Dest) findHidden(at string) error {
+	dir, name := d.split(at)
+	if !d.mayHide(dir) {
+		return nil
+	}
+	in := func(name string) string { return path.Join(d.locate(dir), name) }
+	// A server that finds even this name says nothing by finding another.
+	nonsense := in(rand.Text())
+	files, variants := []string{nonsense, in(name)}, plainVariants(name)
+	for _, variant := range variants {
+		files = append(files, in(variant))
+	}
+	seen, err := d.sight(d.life, files...)
+	if err != nil || seen[nonsense].exists {
+		return err
+	}
+	harmless := func(variant string) bool { return !seen[in(variant)].exists || seen[in(variant)].name == name }
+	if cases := caseVariants(name); seen[in(name)].exists && len(cases) > 0 && !slices.ContainsFunc(cases, harmless) {
+		return errSpellingHidden
+	}
+	for _, variant := range slices.DeleteFunc(variants, harmless) {
+		d.catalog.foresee(dir, variant)
+	}
+	return nil
 }
 
 // checkUnlisted refuses a name that the server finds but does not list. One that keeps letter case and ignores it passes any trial.

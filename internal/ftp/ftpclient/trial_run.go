@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 
@@ -145,14 +144,13 @@ func likelySpellings(name string) (changed, respelled []string) {
 		}
 		return r
 	}, name)
-	_, lastWidth := utf8.DecodeLastRuneInString(name)
 	decoded, _ := url.PathUnescape(name) // It is empty for a name that is not well formed.
 	beforeSemicolon, _, _ := strings.Cut(name, ";")
-	changed = append([]string{
+	changed = slices.Concat([]string{
 		decoded, beforeSemicolon, underscored, stripped,
-		strings.TrimRight(name, ". "), strings.TrimSpace(name), name[:len(name)-lastWidth],
-	}, oddVariants(name)...)
-	respelled = append([]string{strings.ToLower(name), norm.NFC.String(name), norm.NFD.String(name)}, caseVariants(name)...)
+		strings.TrimRight(name, ". "), strings.TrimSpace(name),
+	}, cuts(name, 1), oddVariants(name))
+	respelled = append([]string{strings.ToLower(name), strings.ToUpper(name), norm.NFC.String(name), norm.NFD.String(name)}, caseVariants(name)...)
 	unusable := func(guess string) bool {
 		return guess == name || strings.Trim(guess, ".") == "" || strings.Contains(guess, "/")
 	}
