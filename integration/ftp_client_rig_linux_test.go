@@ -126,7 +126,7 @@ func vsftpdSessions(t *testing.T, home string, settings ...string) func(net.Conn
 	program := filepath.Join(lab.NeedFTPServer(t, "vsftpd"), "usr/sbin/vsftpd")
 	file := filepath.Join(tempDir(t), "vsftpd.conf")
 	write(t, file, []byte(strings.Join(append([]string{
-		"listen=NO", "run_as_launching_user=YES", "seccomp_sandbox=NO", "anonymous_enable=YES", "anon_root=" + home, "anon_umask=022",
+		"listen=NO", "run_as_launching_user=YES", "ftp_username=nobody", "seccomp_sandbox=NO", "anonymous_enable=YES", "anon_root=" + home, "anon_umask=022",
 		"write_enable=YES", "anon_upload_enable=YES", "anon_mkdir_write_enable=YES", "anon_other_write_enable=YES", "anon_world_readable_only=NO",
 	}, settings...), "\n")+"\n"))
 	var account *syscall.Credential
