@@ -1,9 +1,11 @@
 package ftpclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path"
 	"regexp"
 	"strings"
@@ -119,17 +121,20 @@ func (c *Client) checkVariant(ctx context.Context, misspelt string, v variation)
 	return err
 }
 
-// sends reports whether the server accepts RETR for a path. It reads none of the file.
-func (c *Client) sends(ctx context.Context, file string) (accepted bool, err error) {
+// sends reports whether RETR yields a byte for a path. Some servers begin a transfer before they look for its file.
+func (c *Client) sends(ctx context.Context, file string) (sent bool, err error) {
 	err = c.do(ctx, func(s *session) error {
-		s.spoilt = s.dataTLS != nil // A refusal abandons a handshake, which costs the session its ticket.
-		return s.stream(ctx, nil, "RETR "+file, func(*channel) error {
-			accepted = true
-			return errEnough
+		return s.stream(ctx, nil, "RETR "+file, func(data *channel) error {
+			_, err := io.CopyN(io.Discard, data, 1)
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			sent = err == nil
+			return cmp.Or(err, errEnough)
 		})
 	})
-	if _, refused := errors.AsType[reply](err); refused || accepted {
-		return accepted, nil
+	if _, refused := errors.AsType[reply](err); refused || sent {
+		return sent, nil
 	}
 	return false, err
 }
