@@ -230,7 +230,7 @@ func (s *scanner) leftover(dir *directory, name string, owner stagingOwner) *Ite
 	item.Path, item.Leftover = path, job.InUse
 	if owner.ofShards() && item.mine() {
 		err = s.shardLeftover(dir, name, item)
-	} else if s.owners.fateOf(s.at, name, owner, item) == ended {
+	} else if s.owners.fateOf(s.at, name, owner, item) == ended && !guardsOldVersion(dir, name) {
 		item.Leftover = job.Abandoned
 		if !s.spec.DryRun && item.Kind == job.Dir {
 			removeProbeDir(dir.fd, name)

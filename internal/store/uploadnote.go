@@ -31,7 +31,7 @@ type uploadNote struct {
 func noteName(dir fileID, name string) string {
 	hash := xxh3.HashString128Seed(name, uint64(os.Geteuid())).Bytes()
 	fields := make([]byte, stagingBytes)
-	copy(fields[:ownerStart+4], hash[:]) // the process is 0: anyone may clean it away
+	copy(fields[:ownerStart+4], hash[:]) // the process is 0: anyone may clean it away once it guards nothing
 	copy(fields[ownerEnd:checkStart], hash[ownerStart+4:])
 	binary.BigEndian.PutUint32(fields[checkStart:], stagingCheck(dir, fields))
 	return stagingPrefix + hex.EncodeToString(fields) + journalSuffix

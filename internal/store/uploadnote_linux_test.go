@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"haul/internal/job"
 	"haul/internal/lab"
 	"haul/internal/lab/check"
 	"haul/internal/lab/faultfs"
@@ -81,6 +82,28 @@ func TestARefusedRestartStillGuardsItsFile(t *testing.T) {
 	_, err := export.Upload("f", UploadSpec{Kind: Restart, Stream: true, Have: ranges.Whole(5)})
 	if guarded := export.BeingReplaced("f", old); !errors.Is(err, ErrCannotResume) || !guarded {
 		t.Errorf("got %v, and guarded is %v", err, guarded)
+	}
+}
+
+func TestCleaningKeepsANoteWhileItGuardsItsFile(t *testing.T) {
+	dir := t.TempDir()
+	export, old := exportWithFile(t, dir)
+	clean := func() (left []string) {
+		source, err := export.OpenSource(&job.Spec{Mode: job.List, Clean: true, Recursive: true, Operands: []job.Operand{{Path: "."}}}, nil)
+		check.Must(t, err)
+		defer source.Close()
+		check.Must(t, source.Scan(func(*Item) error { return nil }))
+		left, err = filepath.Glob(filepath.Join(dir, stagingPrefix+"*"))
+		check.Must(t, err)
+		return left
+	}
+	cutReplacement(t, export)
+	if left := clean(); len(left) != 1 || !export.BeingReplaced("f", old) {
+		t.Errorf("want the note alone, and %q are left", left)
+	}
+	check.Must(t, os.Remove(filepath.Join(dir, "f")))
+	if left := clean(); len(left) > 0 {
+		t.Errorf("without the file, %q are left", left)
 	}
 }
 
