@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -113,6 +114,9 @@ func (r *receiver) examine(c *candidate) error {
 			r.unasked += e.Size
 			r.mu.Unlock()
 		}
+		return err
+	}
+	if err := r.sets.noteDoubt(e, have); err != nil {
 		return err
 	}
 	c.reply = replyHash
@@ -239,6 +243,9 @@ func (r *receiver) renew(f *inFile, have *store.Item) (reply, error) {
 	if err := r.checkRoom(f); err != nil {
 		return replySkip, r.fail(f, err)
 	}
+	if err := r.sets.noteWanted(e); err != nil {
+		return replySkip, err
+	}
 	r.awaitCoarseTick(e)
 	found := r.findReuse(f, have)
 	r.mu.Lock()
@@ -336,7 +343,7 @@ func (r *receiver) compared(f *inFile, c *comparison) (err error) {
 	late := answer{file: f.id, size: f.entry.Size}
 	switch {
 	case c.ownErr == nil && *c.own == *c.peer:
-		err = r.keep(f, c.have, c.restamp)
+		err = cmp.Or(r.sets.noteEqual(f.entry.Path, c.have), r.keep(f, c.have, c.restamp))
 	case c.ownErr != nil && r.Spec.Mode == job.Verify && !errors.Is(c.ownErr, store.ErrChanged):
 		err = r.fail(f, c.ownErr)
 	default:

@@ -190,6 +190,9 @@ func (r *receiver) seal(f *inFile) error {
 		staged.Contents(func(whole fileset.Contents) { f.isRoot = fileset.IsRoot(name, whole) })
 	}
 	if err == nil {
+		err = r.sets.noteWritten(&f.entry, staged)
+	}
+	if err == nil {
 		err = staged.Seal()
 	}
 	if err != nil {

@@ -20,6 +20,8 @@ type sourceState struct {
 	// lastChange is by the sender's clock, and age is how long before the answer that was.
 	lastChange time.Time
 	age        time.Duration
+	// sum is the hash of the contents, if that was asked for and the sender could give it.
+	sum []byte
 }
 
 // rechecker asks the sender whether files are still the versions that were listed. It
@@ -43,6 +45,8 @@ type rechecker struct {
 type question struct {
 	files []wire.Attempt
 	takes []func(sourceState)
+	// sums asks for the hashes of all the files.
+	sums bool
 }
 
 func newRechecker(s *session.Session, done <-chan struct{}) *rechecker {
@@ -65,6 +69,16 @@ func (c *rechecker) ask(ctx context.Context, file wire.Attempt, take func(source
 		take(state)
 		return nil
 	}
+	return c.gather(ctx, file, take)
+}
+
+// askSum is ask for a state that has the file's hash.
+func (c *rechecker) askSum(ctx context.Context, file wire.Attempt, take func(sourceState)) error {
+	c.gathered.sums = true
+	return c.gather(ctx, file, take)
+}
+
+func (c *rechecker) gather(ctx context.Context, file wire.Attempt, take func(sourceState)) error {
 	c.gathered.files = append(c.gathered.files, file)
 	c.gathered.takes = append(c.gathered.takes, take)
 	c.gatheredBytes += len(file.Path)
@@ -86,7 +100,7 @@ func (c *rechecker) send(ctx context.Context) error {
 	}
 	next := c.gathered
 	c.gathered, c.gatheredBytes, c.inFlight = question{}, 0, append(c.inFlight, next)
-	return c.session.Send(&wire.Message{Recheck: &wire.Recheck{Files: next.files}})
+	return c.session.Send(&wire.Message{Recheck: &wire.Recheck{Files: next.files, Sums: next.sums}})
 }
 
 // wait returns once all questions have been answered.
@@ -124,7 +138,11 @@ func (c *rechecker) takeAnswer(ctx context.Context) error {
 	now := time.Unix(0, answer.Now)
 	for i, take := range asked.takes {
 		lastChange := time.Unix(0, answer.ChangeTimes[i])
-		take(sourceState{change: changes[i], lastChange: lastChange, age: now.Sub(lastChange)})
+		state := sourceState{change: changes[i], lastChange: lastChange, age: now.Sub(lastChange)}
+		if i < len(answer.Sums) {
+			state.sum = answer.Sums[i]
+		}
+		take(state)
 	}
 	return nil
 }

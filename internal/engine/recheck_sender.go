@@ -106,7 +106,7 @@ func (r *recheckResponder) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case question := <-r.asked:
-			answer, err := r.answer(ctx, question.Files)
+			answer, err := r.answer(ctx, question)
 			if err != nil {
 				return err
 			}
@@ -117,7 +117,8 @@ func (r *recheckResponder) run(ctx context.Context) error {
 	}
 }
 
-func (r *recheckResponder) answer(ctx context.Context, files []wire.Attempt) (*wire.Rechecked, error) {
+func (r *recheckResponder) answer(ctx context.Context, question *wire.Recheck) (*wire.Rechecked, error) {
+	files := question.Files
 	answer := &wire.Rechecked{ChangeTimes: make([]int64, len(files))}
 	var indexes []int
 	var paths []string
@@ -136,7 +137,7 @@ func (r *recheckResponder) answer(ctx context.Context, files []wire.Attempt) (*w
 		}
 	}
 	items := make([]*store.Item, len(paths))
-	if source, able := r.source.(glancer); able {
+	if source, able := r.source.(glancer); able && !question.Sums {
 		items = source.Glance(paths)
 	}
 	isSame := func(i int) bool {
@@ -147,6 +148,14 @@ func (r *recheckResponder) answer(ctx context.Context, files []wire.Attempt) (*w
 			items[i] = r.source.Stat(paths[i])
 		}
 	})
+	if question.Sums {
+		answer.Sums = make([][]byte, len(files))
+		store.Each(len(paths), r.workers, func(i int) {
+			if isSame(i) {
+				answer.Sums[indexes[i]] = sumIfOnline(ctx, r.source.Open, items[i])
+			}
+		})
+	}
 	for i, index := range indexes {
 		switch item := items[i]; {
 		case isSame(i):

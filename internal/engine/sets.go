@@ -7,6 +7,7 @@ import (
 	"math"
 	"strings"
 	"sync"
+	"time"
 
 	"haul/fileset"
 	"haul/internal/filter"
@@ -45,6 +46,9 @@ type keeper struct {
 	lookedAhead bool
 	unflushed   unflushedDirs
 	listedFiles listedFiles
+	copies      knownCopies
+	// began is a moment before the first file was compared.
+	began time.Time
 
 	// publishing guards the rest, and keeps the publisher and the planner from flushing at once.
 	publishing sync.Mutex
@@ -135,6 +139,7 @@ func newKeeper(r *receiver, tops map[string]bool) *keeper {
 	k := &keeper{
 		receiver: r, storage: storage, tree: treeOf(r.dest), tops: tops, rules: r.filter,
 		rootAt:  make(map[string]*root),
+		began:   time.Now(),
 		sighted: r.Spec.Sets != nil,
 		locks:   newDirLocks(storage, r.dest.MetadataParallelism(), r.notice),
 		adrift:  make(map[string]string),
@@ -173,6 +178,7 @@ func (k *keeper) close() {
 	k.added.Close()
 	k.unflushed.paths.Close()
 	k.listedFiles.close()
+	k.copies.close()
 }
 
 // leaveParked keeps a finished file of any size for a rerun. One without data is as quickly made again.

@@ -102,6 +102,8 @@ type hookedDest struct {
 	parked, placing, placed func(path string)
 	// listingLocks is called before a directory is searched for other jobs.
 	listingLocks func()
+	// unlistable hides all locks, as a drop box does.
+	unlistable bool
 }
 
 func callFor(hook func(string), batch []store.Parked) {
@@ -137,6 +139,9 @@ func (d hookedDest) Publish(batch []store.Staged) []error {
 func (d hookedDest) Locks(dir string) ([]store.LockName, error) {
 	if d.listingLocks != nil {
 		d.listingLocks()
+	}
+	if d.unlistable {
+		return nil, fs.ErrPermission
 	}
 	return d.Dest.Locks(dir)
 }

@@ -53,6 +53,8 @@ type dirLocks struct {
 	// tickets are this job's, by directory. contended has the directories where another job has shown itself.
 	tickets   map[string]store.LockName
 	contended map[string]bool
+	// ineffective has the directories that have gone unlocked.
+	ineffective map[string]bool
 }
 
 // dirLock is one attempt at a directory.
@@ -62,6 +64,8 @@ type dirLock struct {
 	name, beat, ticket store.LockName
 	// disturbed says that another job may have changed the directory's sets since this one last had the lock.
 	disturbed, contended bool
+	// hidden says that a listing did not show this attempt's name, and so would not show another job's.
+	hidden bool
 	// rivals are the lock names of other jobs that may be alive.
 	rivals []store.LockName
 }
@@ -76,7 +80,10 @@ type heldLocks struct {
 }
 
 func newDirLocks(storage lockStorage, parallelism int, notice func(path, text string)) *dirLocks {
-	return &dirLocks{storage: storage, parallelism: parallelism, notice: notice, tickets: make(map[string]store.LockName), contended: make(map[string]bool)}
+	return &dirLocks{
+		storage: storage, parallelism: parallelism, notice: notice,
+		tickets: make(map[string]store.LockName), contended: make(map[string]bool), ineffective: make(map[string]bool),
+	}
 }
 
 // acquire waits until it has the locks of all the directories. It holds none while it waits, so jobs cannot deadlock.
@@ -114,6 +121,9 @@ func (l *dirLocks) acquire(ctx context.Context, dirs []string) (*heldLocks, erro
 func (l *dirLocks) record(lock *dirLock) {
 	if lock.contended {
 		l.contended[lock.dir] = true
+	}
+	if lock.name == "" || lock.hidden {
+		l.ineffective[lock.dir] = true
 	}
 	if lock.ticket == "" {
 		delete(l.tickets, lock.dir)
@@ -165,6 +175,7 @@ func (l *dirLocks) make(dir string, kind store.LockKind) store.LockName {
 // findOthers sets a lock's rivals, and returns the tickets of other jobs that may be alive.
 func (l *dirLocks) findOthers(lock *dirLock) (tickets []store.LockName) {
 	names, _ := l.storage.Locks(lock.dir) // a drop box cannot be listed
+	lock.hidden = !slices.Contains(names, lock.name)
 	for _, name := range names {
 		switch {
 		case name == lock.name || name == lock.ticket:

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -111,6 +112,7 @@ func (k *keeper) noteTaken(files []*inFile) error {
 	for i, have := range items {
 		if have != nil && have.Kind != job.Dir {
 			fresh[i].replaces, fresh[i].taken = true, true
+			err = cmp.Or(err, k.copies.noteRival(fresh[i].entry.Path))
 		}
 	}
 	return err
@@ -141,24 +143,33 @@ func (k *keeper) lookAtRoots(roots []*root) error {
 	return err
 }
 
-// checkDestUnder is checkDest for a job that holds locks, unless it has stood still so long that another has broken them.
-func (k *keeper) checkDestUnder(held *heldLocks, roots []*root) error {
+// checkDest looks at sets before anything is renamed for them.
+func (k *keeper) checkDest(ctx context.Context, held *heldLocks, roots []*root) error {
+	c := k.newDestCheck()
+	for _, r := range roots {
+		contested, err := k.isContested(r)
+		if err != nil {
+			return err
+		}
+		c.contested[r] = contested
+	}
+	return c.runUnder(ctx, held, roots)
+}
+
+// runUnder is run for a job that holds locks, unless it has stood still so long that another has broken them.
+func (c *destCheck) runUnder(ctx context.Context, held *heldLocks, roots []*root) error {
 	if len(roots) > 0 && held.broken() {
 		for _, r := range roots {
 			r.holdBack(r.path, "may have been written by another job while this one stood still")
 		}
 	}
-	return k.checkDest(roots)
+	return c.run(ctx, roots)
 }
 
 // checkPlaced looks at sets once more after their members have been renamed. If one is not whole
 // and another job has put up its root meanwhile, that stands over this job's members, and is removed.
-func (k *keeper) checkPlaced(held *heldLocks, roots []*root) error {
-	// What this job has just renamed is its own, whoever wrote the root before.
-	for _, r := range roots {
-		r.overtaken = false
-	}
-	if err := k.checkDestUnder(held, roots); err != nil {
+func (k *keeper) checkPlaced(ctx context.Context, held *heldLocks, roots []*root) error {
+	if err := k.newDestCheck().runUnder(ctx, held, roots); err != nil {
 		return err
 	}
 	for _, r := range roots {
@@ -176,4 +187,51 @@ func (k *keeper) checkPlaced(held *heldLocks, roots []*root) error {
 		}
 	}
 	return nil
+}
+
+// unlockedRoots returns those of some roots that are about to appear in a directory whose lock keeps no other job out.
+func (k *keeper) unlockedRoots(roots []*root) []*root {
+	return slices.DeleteFunc(slices.Clone(roots), func(r *root) bool {
+		dir, _ := job.Split(r.path)
+		return !k.locks.ineffective[dir] || r.doomed || !r.fresh && r.withdrawn.Name == ""
+	})
+}
+
+// checkRaised looks at sets whose roots have appeared without a lock. Another job's whole swap may have come
+// between this one's last look and its root, which is then removed again. A root that has been
+// replaced since is left to the job that did so, which makes the same check.
+func (k *keeper) checkRaised(ctx context.Context, roots []*root) error {
+	roots = slices.DeleteFunc(roots, func(r *root) bool { return r.own != ready })
+	c := k.newDestCheck()
+	c.mayBeGone = true
+	if err := c.run(ctx, roots); err != nil {
+		return err
+	}
+	for _, r := range roots {
+		if r.own != broken {
+			continue
+		}
+		k.recordHeld(r)
+		replaced, err := k.isReplaced(r)
+		if err != nil {
+			return err
+		}
+		if replaced {
+			continue
+		}
+		if withdrawn, err := k.storage.Withdraw(r.path); err == nil {
+			k.storage.Drop(withdrawn)
+		}
+	}
+	return nil
+}
+
+// isReplaced reports whether the file under a root's name is known not to be the one that this job has put there.
+func (k *keeper) isReplaced(r *root) (bool, error) {
+	items, err := k.statNow([]string{r.path})
+	if err != nil || items[0] == nil {
+		return true, err
+	}
+	known, same, err := k.copies.recognise(r.path, items[0])
+	return known && !same, err
 }

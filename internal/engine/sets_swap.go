@@ -77,7 +77,7 @@ func (f *future) release(ctx context.Context, between func(context.Context) erro
 		return err
 	}
 	weigh(active)
-	if err := cmp.Or(k.lookAtRoots(active), k.checkDestUnder(held, goingOf(active))); err != nil {
+	if err := cmp.Or(k.lookAtRoots(active), k.checkDest(ctx, held, goingOf(active))); err != nil {
 		return err
 	}
 	weigh(active)
@@ -124,10 +124,15 @@ func (f *future) swap(ctx context.Context, held *heldLocks, active []*root, betw
 	if err := between(ctx); err != nil {
 		return err
 	}
-	if err := k.checkPlaced(held, changing); err != nil {
+	if err := k.checkPlaced(ctx, held, changing); err != nil {
 		return err
 	}
-	return byLevel(going, func(r *root) int { return r.height }, func(level []*root) error { return f.raise(context.WithoutCancel(ctx), level) })
+	ctx = context.WithoutCancel(ctx)
+	unlocked := k.unlockedRoots(going)
+	if err := byLevel(going, func(r *root) int { return r.height }, func(level []*root) error { return f.raise(ctx, level) }); err != nil {
+		return err
+	}
+	return k.checkRaised(ctx, unlocked)
 }
 
 // byLevel visits roots in rising order of a rank, those of one rank together.

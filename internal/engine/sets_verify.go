@@ -212,11 +212,6 @@ func timeTells(t job.Time) bool {
 	return year > 1980 && year < 2038
 }
 
-// sizeAndTimeTell reports whether two versions of a file are sure to differ in their size or time at the destination.
-func (k *keeper) sizeAndTimeTell(have *store.Item) bool {
-	return k.keepsTimes && !k.Spec.Checksum && have.ModTime.Nsec != 0
-}
-
 // expectation is a file that a root needs at the destination, and where.
 type expectation struct {
 	root        *root
@@ -230,26 +225,47 @@ type destCheck struct {
 	batch []expectation
 	// otherTime has a file of each root that differs only in its time.
 	otherTime map[*root]string
+	// contested are the roots of which every file in place must be known or compared by content.
+	contested map[*root]bool
+	// suspects await that comparison, and inDoubt are the roots that have failed it.
+	suspects []suspect
+	inDoubt  map[*root]bool
+	// mayBeGone accepts a missing file, since a set that has its root may be taken away by its reader.
+	mayBeGone bool
 }
 
-// checkDest holds back the roots for which a file that the job has parked, placed or skipped is no longer there.
-func (k *keeper) checkDest(roots []*root) error {
-	c := &destCheck{keeper: k, otherTime: make(map[*root]string)}
+func (k *keeper) newDestCheck() *destCheck {
+	return &destCheck{keeper: k, otherTime: make(map[*root]string), contested: make(map[*root]bool), inDoubt: make(map[*root]bool)}
+}
+
+// run holds back the roots for which a file that the job has parked, placed or skipped is no longer there.
+func (c *destCheck) run(ctx context.Context, roots []*root) error {
 	for _, r := range roots {
-		if err := k.eachListed(r, func(path string, file listedFile) error { return c.expect(r, path, file) }); err != nil {
+		if err := c.eachListed(r, func(path string, file listedFile) error { return c.expect(ctx, r, path, file) }); err != nil {
 			return err
 		}
 	}
-	if err := c.compare(); err != nil || !k.keepsTimes {
+	if err := c.compare(ctx); err != nil {
 		return err
 	}
 	for r, path := range c.otherTime {
-		r.holdBack(path, changedHere)
+		if c.keepsTimes {
+			r.holdBack(path, changedHere)
+		}
+	}
+	for _, r := range roots {
+		// The next run may find no sign of the other job any more.
+		if !c.inDoubt[r] && (r.own != broken || !c.contested[r]) {
+			continue
+		}
+		if err := c.markInDoubt(r); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (c *destCheck) expect(r *root, path string, file listedFile) error {
+func (c *destCheck) expect(ctx context.Context, r *root, path string, file listedFile) error {
 	standing, offset, err := c.ledger.lookUp(path)
 	if err != nil {
 		return err
@@ -269,10 +285,10 @@ func (c *destCheck) expect(r *root, path string, file listedFile) error {
 	if len(c.batch) < maxBatch {
 		return nil
 	}
-	return c.compare()
+	return c.compare(ctx)
 }
 
-func (c *destCheck) compare() error {
+func (c *destCheck) compare(ctx context.Context) error {
 	paths := make([]string, len(c.batch))
 	for i, e := range c.batch {
 		paths[i] = e.where
@@ -284,20 +300,29 @@ func (c *destCheck) compare() error {
 	for i, e := range c.batch {
 		have, isParked := items[i], e.where != e.path
 		switch {
+		case have == nil && c.mayBeGone:
+			continue
 		case have == nil || have.Kind != e.file.kind || have.Size != e.file.size || have.Target != e.file.target:
 			e.root.holdBack(e.path, changedHere)
+			continue
 		case have.Kind != job.File:
 		case c.hasTime(have, e.file.modTime):
 			c.keepsTimes = true
 		case !isParked && timeTells(e.file.modTime):
 			c.otherTime[e.root] = cmp.Or(c.otherTime[e.root], e.path)
+			if c.keepsTimes {
+				continue
+			}
 		}
-		if have != nil && !isParked && e.root.overtaken && !c.sizeAndTimeTell(have) {
-			e.root.holdBack(e.root.path, "has been written by another job meanwhile, which may have replaced members too")
+		if isParked || have.Kind != job.File || have.Size == 0 {
+			continue
+		}
+		if err := c.screen(e, have); err != nil {
+			return err
 		}
 	}
 	c.batch = c.batch[:0]
-	return nil
+	return c.compareSuspects(ctx)
 }
 
 // sampleTime finds out, from the first file that the job has published, whether the destination keeps times.

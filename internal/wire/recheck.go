@@ -14,6 +14,8 @@ const (
 // the first Answer, and says that the receiver will ask before a root appears.
 type Recheck struct {
 	Files []Attempt `cbor:"1,keyasint,omitempty"`
+	// Sums asks for the hashes of their contents too.
+	Sums bool `cbor:"2,keyasint,omitempty"`
 }
 
 // Attempt is one entry of the file list, by its number and its path.
@@ -30,6 +32,8 @@ type Rechecked struct {
 	// ChangeTimes says when each of the files was last changed.
 	ChangeTimes []int64 `cbor:"2,keyasint,omitempty"`
 	Now         int64   `cbor:"3,keyasint,omitempty"`
+	// Sums has the hash of each file, if that was asked for. It is empty for one that has changed, is offline or cannot be read.
+	Sums [][]byte `cbor:"4,keyasint,omitempty"`
 }
 
 // Change is a file of a Recheck, by its index, with the size and time that it has now. Both are zero if it is gone.
