@@ -148,7 +148,7 @@ type suspect struct {
 // screen adds a file to the suspects, unless it is known or there is no reason for doubt.
 func (c *destCheck) screen(e expectation, have *store.Item) error {
 	known, same, err := c.copies.recognise(e.path, have)
-	if same || err != nil {
+	if same || !known && c.lookingAgain || err != nil {
 		return err
 	}
 	if needsProof := known || c.contested[e.root]; needsProof || c.isRecent(have) {
@@ -164,6 +164,7 @@ func (c *destCheck) compareSuspects(ctx context.Context) error {
 	if len(suspects) == 0 {
 		return nil
 	}
+	c.hashed = true
 	own, sources, err := c.sumsOf(ctx, suspects)
 	for i := 0; i < len(suspects) && err == nil; i++ {
 		s := suspects[i]

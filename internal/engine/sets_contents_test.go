@@ -147,6 +147,17 @@ func TestAMarkOfDoubtOnOneMemberHasAllCompared(t *testing.T) {
 	r.wantMended(t)
 }
 
+func TestMembersAreLookedAtAgainAfterAComparison(t *testing.T) {
+	r := newLookalikes(t)
+	r.bring(t, r.first, "m0.vtu")
+	setJob(r.first, r.to, hookedDest{}).readingThrough(hookedSource{opening: func(path string) {
+		if path == "m0.vtu" {
+			r.bring(t, r.second, "m1.vtu")
+		}
+	}}).mustFail(t)
+	wantSet(t, r.to, 0)
+}
+
 func TestAJobAloneReadsNoMemberTwiceAndNoneThatItSkips(t *testing.T) {
 	r := newLookalikes(t)
 	r.bring(t, r.first, "m0.vtu")

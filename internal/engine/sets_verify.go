@@ -230,6 +230,8 @@ type destCheck struct {
 	// suspects await that comparison, and inDoubt are the roots that have failed it.
 	suspects []suspect
 	inDoubt  map[*root]bool
+	// hashed says that some suspects have been compared, and lookingAgain that all of them have.
+	hashed, lookingAgain bool
 	// mayBeGone accepts a missing file, since a set that has its root may be taken away by its reader.
 	mayBeGone bool
 }
@@ -240,12 +242,12 @@ func (k *keeper) newDestCheck() *destCheck {
 
 // run holds back the roots for which a file that the job has parked, placed or skipped is no longer there.
 func (c *destCheck) run(ctx context.Context, roots []*root) error {
-	for _, r := range roots {
-		if err := c.eachListed(r, func(path string, file listedFile) error { return c.expect(ctx, r, path, file) }); err != nil {
-			return err
-		}
+	err := c.lookAtAll(ctx, roots)
+	if err == nil && c.hashed { // That takes time, in which files may have changed.
+		c.lookingAgain = true
+		err = c.lookAtAll(ctx, roots)
 	}
-	if err := c.compare(ctx); err != nil {
+	if err != nil {
 		return err
 	}
 	for r, path := range c.otherTime {
@@ -263,6 +265,15 @@ func (c *destCheck) run(ctx context.Context, roots []*root) error {
 		}
 	}
 	return nil
+}
+
+func (c *destCheck) lookAtAll(ctx context.Context, roots []*root) error {
+	for _, r := range roots {
+		if err := c.eachListed(r, func(path string, file listedFile) error { return c.expect(ctx, r, path, file) }); err != nil {
+			return err
+		}
+	}
+	return c.compare(ctx)
 }
 
 func (c *destCheck) expect(ctx context.Context, r *root, path string, file listedFile) error {
