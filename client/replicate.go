@@ -59,7 +59,8 @@ const (
 // replication is one run of a plan.
 type replication struct {
 	ReplicateOptions
-	state *replicate.State
+	state   *replicate.State
+	sources []*planSource
 	// base has the logins that all jobs share.
 	base Options
 
@@ -89,6 +90,7 @@ func Replicate(ctx context.Context, planFile string, o ReplicateOptions) ([]Copy
 	if err != nil {
 		return nil, err
 	}
+	r.sources = sources
 	if r.state, err = replicate.OpenState(planFile, plan.State, !o.DryRun && !o.Verify); err != nil {
 		return nil, err
 	}

@@ -19,15 +19,20 @@ type planPlace struct {
 	at      Location
 	options Options
 	source  *planSource
-	isCopy  bool
+	// copy is nil for the source itself.
+	copy *planCopy
 	// mustExist says that a job has just made this copy, and that another's deletions may have taken it.
 	mustExist bool
 	// marker is empty for a source that is only read, and for a place that is missing or cannot be reached.
 	marker job.Marker
+	// searchFailed says that the place could not be asked for the others' markers.
+	searchFailed bool
+	// unreachable says that its host did not answer.
+	unreachable bool
 }
 
 func (p *planPlace) String() string {
-	if p.isCopy {
+	if p.copy != nil {
 		return fmt.Sprintf("the copy of %s at %s", p.source.Name, p.at)
 	}
 	return "the source " + p.source.Name
@@ -40,7 +45,44 @@ func checkOverlaps(ctx context.Context, sources []*planSource) error {
 	if len(sources) < 2 {
 		return nil
 	}
-	var places []*planPlace
+	places := placesOf(sources)
+	err := findOverlap(ctx, places, func(a, b *planPlace) bool { return a.source != b.source })
+	for _, place := range places {
+		if place.copy != nil {
+			place.copy.mayHoldSource.Store(place.mayHoldSource(places))
+		}
+	}
+	return err
+}
+
+// mayHoldSource reports whether a host that did not answer has left it open that this copy overlaps another source.
+func (p *planPlace) mayHoldSource(places []*planPlace) bool {
+	missed := func(other *planPlace) bool { return other.copy == nil && other.source != p.source && other.unreachable }
+	return p.unreachable || p.marker.Name != "" && slices.ContainsFunc(places, missed)
+}
+
+// recheck repeats the check of one copy against the other sources, if a host has missed it.
+func (t *tree) recheck(ctx context.Context, c *planCopy) error {
+	if !c.mayHoldSource.Load() {
+		return nil
+	}
+	own := t.placeOf(c)
+	places := slices.DeleteFunc(placesOf(t.sources), func(p *planPlace) bool { return p.copy != nil || p.source == t.planSource })
+	places = append(places, own)
+	if err := findOverlap(ctx, places, func(a, b *planPlace) bool { return (a == own) != (b == own) }); err != nil {
+		return err
+	}
+	c.mayHoldSource.Store(own.mayHoldSource(places))
+	return nil
+}
+
+var errDeletionsWait = &Error{
+	Code:   ErrPartial,
+	Cause:  "nothing was deleted: a host did not answer when the copy was checked for overlap with the plan's other sources",
+	Remedy: "run the plan again when all sources can be reached",
+}
+
+func placesOf(sources []*planSource) (places []*planPlace) {
 	for _, source := range sources {
 		places = append(places, &planPlace{at: source.at, options: source.options(), source: source})
 		for _, t := range source.trees {
@@ -49,7 +91,7 @@ func checkOverlaps(ctx context.Context, sources []*planSource) error {
 			}
 		}
 	}
-	return findOverlap(ctx, places, func(a, b *planPlace) bool { return a.source != b.source })
+	return places
 }
 
 // checkCopies refuses to count two copies of the source that overlap. It follows a pass, because a copy takes
@@ -74,15 +116,37 @@ func (s *planSource) checkCopies(ctx context.Context, reached []*planCopy) error
 	}
 	s.apart = nil
 	for i, place := range places {
-		if place.marker.Name != "" || place.at.isFTP() {
+		if place.marker.Name != "" && !place.searchFailed || place.at.isFTP() {
 			s.apart = append(s.apart, reached[i])
 		}
 	}
 	return nil
 }
 
+// checkDrain refuses to drain a source until its copies are known to be apart. It also repeats the check among
+// all sources once, because copies that were missing or down when the run began took no marker then.
+// It follows checkCopies, and the caller holds removing.
+func (s *planSource) checkDrain(ctx context.Context) error {
+	if s.DryRun {
+		return nil
+	}
+	copies := s.copies()
+	for _, c := range copies {
+		if len(copies) > 1 && !slices.Contains(s.apart, c) {
+			return usage(fmt.Sprintf("nothing is removed from the source %s, as its copy at %s could not be checked for overlap with the others", s.Name, c.at),
+				"see that haul there is up to date and may make a directory in the copy, and run the plan again")
+		}
+	}
+	if s.apartFromOthers {
+		return nil
+	}
+	err := checkOverlaps(ctx, s.sources)
+	s.apartFromOthers = err == nil
+	return err
+}
+
 func (t *tree) placeOf(c *planCopy) *planPlace {
-	return &planPlace{at: c.at, options: t.optionsFor(c), source: t.planSource, isCopy: true}
+	return &planPlace{at: c.at, options: t.optionsFor(c), source: t.planSource, copy: c}
 }
 
 // findOverlap returns the refusal for the first two places that overlap and must not.
@@ -92,7 +156,7 @@ func findOverlap(ctx context.Context, places []*planPlace, mustBeApart func(a, b
 	overlaps := make([]error, len(places))
 	var searches sync.WaitGroup
 	for i, place := range places {
-		if !place.isCopy || place.mustExist || place.marker.Name != "" {
+		if place.copy == nil || place.mustExist || place.marker.Name != "" {
 			others := slices.DeleteFunc(slices.Clone(places), func(other *planPlace) bool { return other.marker.Name == "" || !mustBeApart(place, other) })
 			searches.Go(func() { overlaps[i] = place.search(ctx, others) })
 		}
@@ -106,7 +170,7 @@ func markAll(ctx context.Context, places []*planPlace) (unmark func()) {
 	searched := make(chan struct{})
 	var marking, holding sync.WaitGroup
 	for _, place := range places {
-		if !place.isCopy && !place.source.RemoveSourceFiles {
+		if place.copy == nil && !place.source.RemoveSourceFiles {
 			continue
 		}
 		marking.Add(1)
@@ -142,7 +206,8 @@ func (p *planPlace) mark(ctx context.Context, use func(job.Marker) error) {
 		_ = remote.MarkHere(store.Local(), t.spec, use)
 		return
 	}
-	_ = t.ask(ctx, func(s *session.Session) error { return remote.Mark(ctx, s, t.spec, use) })
+	err := t.ask(ctx, func(s *session.Session) error { return remote.Mark(ctx, s, t.spec, use) })
+	p.unreachable = errors.Is(err, ErrConnection)
 }
 
 // search returns the refusal if the place lies in one of the others, or is a source that holds one.
@@ -150,7 +215,7 @@ func (p *planPlace) search(ctx context.Context, others []*planPlace) (refusal er
 	const remedy = "give each source and each copy a directory of its own, outside all others"
 	t := p.request()
 	for some := range slices.Chunk(others, job.MaxMarkers) {
-		search := &job.Search{Walk: !p.isCopy}
+		search := &job.Search{Walk: p.copy == nil}
 		for _, other := range some {
 			search.Markers = append(search.Markers, other.marker)
 		}
@@ -168,6 +233,8 @@ func (p *planPlace) search(ctx context.Context, others []*planPlace) (refusal er
 		} else {
 			err = t.ask(ctx, func(s *session.Session) error { return remote.Search(ctx, s, t.spec, search, hear) })
 		}
+		p.searchFailed = p.searchFailed || err != nil
+		p.unreachable = p.unreachable || errors.Is(err, ErrConnection)
 		if p.mustExist && errors.Is(err, job.ErrNoSource) {
 			return usage(fmt.Sprintf("%v has been deleted since it was made, as happens if it overlaps another", p), remedy)
 		}

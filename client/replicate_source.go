@@ -25,6 +25,8 @@ type planSource struct {
 	removal  error
 	// apart, under removing, are the copies that have been found not to overlap each other.
 	apart []*planCopy
+	// apartFromOthers, under removing, says that checkDrain has found no overlap among the plan's sources and their copies.
+	apartFromOthers bool
 	// failed, under mu, is what has failed at any copy since the last removal.
 	failed pathSet
 }
@@ -148,13 +150,18 @@ func (s *planSource) finishPass(ctx context.Context) error {
 		return c.State != CopyCurrent && c.State != CopyPartial && (c.State != CopyBehind || !s.DryRun)
 	})
 	s.mu.Unlock()
-	if err := s.checkCopies(ctx, reached); err != nil {
+	err := s.checkCopies(ctx, reached)
+	drains := s.RemoveSourceFiles && len(reached) == len(s.copies()) && ctx.Err() == nil
+	if err == nil && drains {
+		err = s.checkDrain(ctx)
+	}
+	if err != nil {
 		if s.Watch {
 			s.tell(s.at, Event{Type: Notice, Detail: job.AsError(err).Error()})
 		}
 		return err
 	}
-	if !s.RemoveSourceFiles || len(reached) < len(s.copies()) || ctx.Err() != nil {
+	if !drains {
 		return nil
 	}
 	return s.drain(ctx)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"haul/internal/config"
@@ -25,6 +26,8 @@ type planSite struct {
 type planCopy struct {
 	CopyReport
 	at Location
+	// mayHoldSource says that a host has missed the check for overlaps with other sources. Deletions wait for that check.
+	mayHoldSource atomic.Bool
 }
 
 // tree brings one source to the destinations of one site. Data crosses to the head, and each
@@ -174,6 +177,15 @@ func (t *tree) cross(ctx context.Context, f feed, b *branch, o Options) (total S
 		t.site.crossing.Lock()
 		defer t.site.crossing.Unlock()
 	}
+	if o.Delete {
+		if err := t.recheck(ctx, b.planCopy); err != nil {
+			return total, err
+		}
+	}
+	deletionsWait := o.Delete && b.mayHoldSource.Load()
+	if deletionsWait {
+		o.Delete, o.MaxDelete = false, nil
+	}
 	o.Itemize, o.OnEvent = true, func(e Event) { t.hear(b, e) }
 	dest, o := f.aim(t.at, b.at, o)
 	errNewRate := &Error{Code: ErrConnection, Cause: "the job starts again, at another bandwidth"}
@@ -194,6 +206,9 @@ func (t *tree) cross(ctx context.Context, f feed, b *branch, o Options) (total S
 		b.Files, b.Bytes, b.BytesSent, b.Deleted = b.Files+total.Files, b.Bytes+total.Bytes, b.BytesSent+total.BytesSent, b.Deleted+total.Deleted
 		b.Failed, b.Waiting, b.Unverified, b.Unflushed = total.Failed, total.Waiting, !total.Verified, !total.Durable
 	})
+	if err == nil && deletionsWait {
+		return total, errDeletionsWait
+	}
 	return total, err
 }
 

@@ -295,3 +295,33 @@ sites.near.destinations = ["mirror"]
 		wantTree(t, tree, files)
 	}
 }
+
+func TestAPlanDoesNotDrainToCopiesThatItCannotCheck(t *testing.T) {
+	t.Parallel()
+	tree, files := tempDir(t), map[string]string{"run/f": "data"}
+	writeTree(t, tree, files)
+	s := serve(t, released(t), tree)
+	write(t, tree+"/plan.toml", fmt.Appendf(nil, `
+sources.run.path = "run"
+sites.near.destinations = ["mirror"]
+sites.far.destinations = [%q]
+`, s.url("mirror")))
+	run(t, s.client(direct), "replicate", "--remove-source-files", "--overwrite", tree+"/plan.toml").want(2, "could not be checked")
+	wantTree(t, tree, files)
+}
+
+func TestAPlanDeletesNothingWhileAnotherSourceIsDown(t *testing.T) {
+	t.Parallel()
+	tree := tempDir(t)
+	writeTree(t, tree, map[string]string{"one/f": "new", "mirror/one/precious/only": "only copy"})
+	s := serve(t, direct, tree)
+	write(t, tree+"/plan.toml", fmt.Appendf(nil, `
+sources.one = { path = "one", delete = true, sites = ["near"] }
+sources.other = { path = %q, sites = ["beside"] }
+sites.near.destinations = ["mirror"]
+sites.beside.destinations = ["beside"]
+`, s.url("mirror/one/precious")))
+	s.stop()
+	run(t, s.client(direct), "replicate", tree+"/plan.toml").want(3, "nothing was deleted")
+	wantTree(t, tree, map[string]string{"mirror/one/f": "new", "mirror/one/precious/only": "only copy"})
+}
