@@ -77,6 +77,9 @@ type Job struct {
 	Throttle func(ctx context.Context, bytes int) error
 	// Bridge is nil unless one end is a foreign server.
 	Bridge *Bridge
+	// WriteOnly is for a receiver whose sender may not read the destination. It takes a file whole
+	// where it would compare contents, since the outcome would confirm a guess about them.
+	WriteOnly bool
 }
 
 const (

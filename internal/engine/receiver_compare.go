@@ -102,6 +102,9 @@ func (r *receiver) examine(c *candidate) error {
 		return err
 	}
 	verdict, err := r.judge(e, have)
+	if r.WriteOnly && verdict != same {
+		verdict = different
+	}
 	switch {
 	case err != nil:
 		return err

@@ -70,7 +70,7 @@ func (r *receiver) findReuse(f *inFile, have *store.Item) *reuse {
 }
 
 func (r *receiver) findDelta(e *job.Entry, have *store.Item) *reuse {
-	if have == nil || have.Kind != job.File || !r.deltaMayPay(min(have.Size, e.Size)) {
+	if r.WriteOnly || have == nil || have.Kind != job.File || !r.deltaMayPay(min(have.Size, e.Size)) {
 		return nil
 	}
 	// Comparing with an old version on tape would recall what is about to be replaced.

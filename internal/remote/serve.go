@@ -142,6 +142,8 @@ func needs(request *wire.Request) (paths []*string, rights access.Rights) {
 		rights = access.Read
 	case spec.Mode == job.Verify:
 		return []*string{&spec.Dest}, access.Read
+	case spec.Confirm: // Like a verification, it tells whether a file has the contents that the client offers.
+		return []*string{&spec.Dest}, access.Read | access.Write
 	case spec.Delete || spec.Shard != nil && spec.Shard.Deletes:
 		return []*string{&spec.Dest}, access.Write | access.Delete
 	default:
@@ -196,6 +198,10 @@ func (site *Site) enterOptions(request *wire.Request, mount *access.Mount) error
 	}
 	// A login that may not delete gets its copy, and is refused at the removal.
 	spec.RemovesSources = spec.RemovesSources && site.mayDeleteIn(mount)
+	// Whether an old version is kept must not reveal its contents to a login that may not read it.
+	if spec.Backup != nil && !mayRead(mount) {
+		spec.Backup.UnlessExtended = false
+	}
 	if spec.Backup == nil || !request.Push || !path.IsAbs(spec.Backup.Dir) {
 		return nil
 	}
@@ -209,6 +215,8 @@ func (site *Site) enterOptions(request *wire.Request, mount *access.Mount) error
 	spec.Backup.Dir = "/" + inside
 	return nil
 }
+
+func mayRead(mount *access.Mount) bool { return mount.Rights&access.Read != 0 }
 
 func (site *Site) mayDeleteIn(mount *access.Mount) bool {
 	_, _, err := site.View.Find(mount.Name, access.Delete)
@@ -262,6 +270,7 @@ func (site *Site) carry(ctx context.Context, j engine.Job, receiving bool, selec
 	if receiving {
 		dest := site.export.NewDest(j.Spec, site.mount.Load().Privileged)
 		defer dest.Close()
+		j.WriteOnly = !mayRead(site.mount.Load())
 		return engine.Receive(ctx, j, dest, selection), nil
 	}
 	source, err := OpenSource(ctx, site.export, j.Spec, selection)
