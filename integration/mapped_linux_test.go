@@ -19,7 +19,7 @@ func (s *storageRig) mapSource(size int) (mapped []byte, unmap func()) {
 	if err != nil {
 		s.t.Skip("there is no tmpfs:", err)
 	}
-	s.t.Cleanup(func() { os.RemoveAll(dir) })
+	s.t.Cleanup(func() { must(s.t, os.RemoveAll(dir)) })
 	s.source, s.sourceView = dir, dir
 	s.put(dir, "state", bytes.Repeat([]byte{1}, size))
 	file, err := os.OpenFile(filepath.Join(dir, "state"), os.O_RDWR, 0)

@@ -16,7 +16,7 @@ func TestAFileWhoseWriterLeavesNoTraceIsNotProvenByItsVersion(t *testing.T) {
 	if err != nil {
 		t.Skip("there is no tmpfs:", err)
 	}
-	defer os.RemoveAll(dir)
+	t.Cleanup(func() { check.Must(t, os.RemoveAll(dir)) })
 	writer, err := os.Create(filepath.Join(dir, "file"))
 	check.Must(t, err)
 	spec := &job.Spec{Confirm: true, Recursive: true, Operands: []job.Operand{{Path: dir, Name: "."}}}

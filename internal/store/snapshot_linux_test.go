@@ -19,7 +19,7 @@ func fileInMemory(t *testing.T) (string, *Source) {
 	if err != nil {
 		t.Skip("there is no tmpfs:", err)
 	}
-	t.Cleanup(func() { os.RemoveAll(dir) })
+	t.Cleanup(func() { check.Must(t, os.RemoveAll(dir)) })
 	file, err := os.Create(filepath.Join(dir, "file"))
 	check.Must(t, err)
 	defer file.Close()
@@ -96,5 +96,27 @@ func TestAFileIsReadOnceUntilAWriterMapsIt(t *testing.T) {
 	mapQuietly(t, path)
 	if err := reader.ReadAt(make([]byte, 1), item.Size-1); !errors.Is(err, ErrChanged) {
 		t.Errorf("the last read gave %v", err)
+	}
+}
+
+func TestAStoreThroughAMapInAnOverlayIsAChange(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"lower", "upper", "work", "merged"} {
+		check.Must(t, os.Mkdir(filepath.Join(dir, name), 0o700))
+	}
+	merged := filepath.Join(dir, "merged")
+	if err := unix.Mount("overlay", merged, "overlay", 0, "lowerdir="+dir+"/lower,upperdir="+dir+"/upper,workdir="+dir+"/work"); err != nil {
+		t.Skip("no overlay can be mounted:", err)
+	}
+	t.Cleanup(func() { check.Must(t, unix.Unmount(merged, unix.MNT_DETACH)) })
+	check.Must(t, os.WriteFile(merged+"/file", bytes.Repeat([]byte{1}, pageSize), 0o600))
+	mapped, _ := mapQuietly(t, merged+"/file")
+	mapped[1] = 2 // The page is now dirty, and further stores do not fault.
+	source := sourceIn(t, merged)
+	item := source.Stat("file")
+	check.Must(t, readOnce(t, source, item, make([]byte, 1), 0))
+	mapped[1] = 3
+	if err := readOnce(t, source, item, make([]byte, 1), 1); !errors.Is(err, ErrChanged) {
+		t.Errorf("the read after a store gave %v", err)
 	}
 }
