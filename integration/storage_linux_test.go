@@ -2,7 +2,8 @@ package integration
 
 import (
 	"bytes"
-	"maps"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -135,10 +136,18 @@ func (s *storageRig) staged() []string {
 	return slices.DeleteFunc(s.hidden(), func(name string) bool { return strings.HasSuffix(name, ".link") })
 }
 
-// hidden returns all of haul's own names at the destination.
-func (s *storageRig) hidden() []string {
-	names := slices.Sorted(maps.Keys(snapshot(s.t, s.dest, false)))
-	return slices.DeleteFunc(names, func(name string) bool { return !storageIsStaged(name) })
+// hidden returns all of haul's own names at the destination. A job may be removing some meanwhile.
+func (s *storageRig) hidden() (names []string) {
+	must(s.t, filepath.WalkDir(s.dest, func(path string, _ fs.DirEntry, err error) error {
+		if errors.Is(err, fs.ErrNotExist) && storageIsStaged(path) {
+			return nil
+		}
+		if err == nil && storageIsStaged(path) {
+			names = append(names, strings.TrimPrefix(path, s.dest+"/"))
+		}
+		return err
+	}))
+	return names
 }
 
 func (s *storageRig) wantNothingStaged() {
