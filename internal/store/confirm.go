@@ -21,6 +21,11 @@ var (
 		Cause:  "it stays at the source, as the destination has that very file and no copy of it",
 		Remedy: "choose a destination on other storage, or one without hard links to the source",
 	}
+	errBeingReplaced = &job.Error{
+		Code:   job.ErrFailed,
+		Cause:  "it stays at the source, as another job is about to replace its copy",
+		Remedy: "run the same command again once that job has ended",
+	}
 	errCannotFlush = &job.Error{Code: job.ErrFailed, Cause: "it stays at the source, as the destination's storage cannot flush it", Remedy: "remove it yourself once you trust the copy"}
 )
 
@@ -31,6 +36,9 @@ func (d *Dest) Confirm(e *job.Entry, have *Item) error {
 		return job.Violation("it did not say which version of %q it has", e.Path)
 	} else if e.Witness.Inode == have.NewWitness().Inode {
 		return errNoCopy
+	}
+	if d.isAboutToBeReplaced(e) {
+		return errBeingReplaced
 	}
 	err := d.at(e.Path, func(dir *directory, name string) error {
 		if have.Kind == job.File {

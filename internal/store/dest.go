@@ -44,7 +44,9 @@ type Dest struct {
 	written    atomic.Int64
 	noticed    sync.Map
 	confirmed  sync.Map
-	flushErr   error
+	// stagedIn maps a directory to a function that returns what stagedNames has found there.
+	stagedIn sync.Map
+	flushErr error
 
 	mu      sync.Mutex
 	volumes map[uint64]*volume

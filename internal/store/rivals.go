@@ -2,6 +2,8 @@ package store
 
 import (
 	"slices"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -34,4 +36,36 @@ func (f *stagedFile) Identity() string {
 		return ""
 	}
 	return item.Identity()
+}
+
+// isAboutToBeReplaced reports whether a job that may be running has staged a file for an entry's name.
+//
+// Such a job looks at the name, backs up what it finds, and renames its file. If it is held up before the rename,
+// it replaces a version that came meanwhile without a backup. So that version must not count as a copy yet.
+// A job that stages its file after this call finds the version, and one listing of each directory is enough.
+func (d *Dest) isAboutToBeReplaced(e *job.Entry) bool {
+	d.stagedNames(".") // The leases lie there.
+	dir, _ := job.Split(e.Path)
+	nameHash := nameHashIn(stagingName(fileID{}, d.stagedAs(e), dataSuffix))
+	return slices.ContainsFunc(d.stagedNames(dir)[nameHash], func(name string) bool {
+		now, there := d.inspect(leftover{dir: dir, name: name})
+		return there && (now.fate == running || now.fate == unknown && time.Since(now.item.ChangeTime.Std()) < adoptionPatience)
+	})
+}
+
+// stagedNames returns the staging names that a directory had at the first call, by the hash of their final names.
+func (d *Dest) stagedNames(path string) map[string][]string {
+	list, _ := d.stagedIn.LoadOrStore(path, sync.OnceValue(func() map[string][]string {
+		byHash := make(map[string][]string)
+		_ = d.dirs.with(path, func(dir *directory) error { // A drop box cannot be listed.
+			return eachName(dir.fd, func(name string) {
+				owner, staged := parseStagingName(dir.id, name)
+				if staged && !d.owners.noteLease(dir, name, owner) {
+					byHash[nameHashIn(name)] = append(byHash[nameHashIn(name)], name)
+				}
+			})
+		})
+		return byHash
+	}))
+	return list.(func() map[string][]string)()
 }
