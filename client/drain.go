@@ -13,7 +13,7 @@ import (
 	"haul/internal/session"
 	"haul/internal/sets"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 // Replica is a destination of Sync, with the options of that job.
@@ -189,7 +189,7 @@ func (r *removal) addSpared(ctx context.Context, replica Replica, spared *sets.P
 func (r *removal) remove(ctx context.Context, proofs sets.Proofs) error {
 	t := r.source
 	if t.far.Host == "" {
-		return blame(ctx, t.far, remote.RemoveSources(ctx, store.Local(), t.spec, t.selection, proofs, r.hear))
+		return blame(ctx, t.far, remote.RemoveSources(ctx, posix.Local(), t.spec, t.selection, proofs, r.hear))
 	}
 	return blame(ctx, t.far, t.askPersistently(ctx, func(s *session.Session) error {
 		return remote.Drain(ctx, s, t.spec, t.selection, proofs, t.told.once(r.hear))

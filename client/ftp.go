@@ -9,10 +9,11 @@ import (
 
 	"haul/internal/auth"
 	"haul/internal/engine"
-	"haul/internal/ftp/ftpclient"
 	"haul/internal/job"
 	"haul/internal/remote"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/ftp"
+	"haul/internal/storage/posix"
 )
 
 // implicitTLSPort is where an ftps:// server speaks TLS from the first byte.
@@ -92,9 +93,9 @@ func (t *transfer) ftpTLS(host string) (*tls.Config, error) {
 	return config, err
 }
 
-func (t *transfer) dialFTP(ctx context.Context) (*ftpclient.Client, error) {
+func (t *transfer) dialFTP(ctx context.Context) (*ftp.Client, error) {
 	host, port, _ := net.SplitHostPort(t.far.Host) // dialling reports a malformed one
-	o := ftpclient.Options{
+	o := ftp.Options{
 		Address: t.far.Host, URL: strings.TrimSuffix(t.far.at("").String(), "/"),
 		Implicit: t.far.Scheme == FTPS && port == implicitTLSPort,
 		Sessions: t.options.Lanes, RetryFor: t.options.retryFor(),
@@ -110,14 +111,14 @@ func (t *transfer) dialFTP(ctx context.Context) (*ftpclient.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ftpclient.Dial(ctx, o)
+	return ftp.Dial(ctx, o)
 }
 
 // runFTP runs both ends of a job here, with the server as the source or the destination.
 func (t *transfer) runFTP(ctx context.Context) (summary Summary, err error) {
-	var local remote.Source
+	var local storage.Source
 	if t.push {
-		if local, err = remote.OpenSource(ctx, store.Local(), t.spec, t.selection); err != nil {
+		if local, err = remote.OpenSource(ctx, posix.Local(), t.spec, t.selection); err != nil {
 			return summary, err
 		}
 		defer local.Close()
@@ -132,12 +133,12 @@ func (t *transfer) runFTP(ctx context.Context) (summary Summary, err error) {
 		defer dest.Close()
 		summary, err = t.runBothEnds(ctx, dest.Source(), dest, engine.NewBridge(dest.Carrier()))
 	} else {
-		var source *ftpclient.Source
+		var source *ftp.Source
 		if source, err = server.OpenSource(t.spec, t.selection); err != nil {
 			return summary, err
 		}
 		defer source.Close()
-		dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
+		dest := posix.Local().NewDest(t.spec, t.options.AllowPrivileged)
 		defer dest.Close()
 		summary, err = t.runBothEnds(ctx, source, dest, engine.NewBridge(source.Carrier(dest)))
 	}
@@ -162,5 +163,5 @@ func (t *transfer) listFTP(ctx context.Context, visit func(*Entry) error) error 
 		return err
 	}
 	defer source.Close()
-	return source.Scan(func(item *store.Item) error { return visit(&item.Entry) })
+	return source.Scan(ctx, func(item *storage.Info) error { return visit(&item.Entry) })
 }

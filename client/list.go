@@ -7,7 +7,8 @@ import (
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // List calls each for what the directory at loc holds, unsorted and with paths
@@ -53,10 +54,10 @@ func list(ctx context.Context, loc Location, spec *job.Spec, o *Options, selecti
 }
 
 func listLocally(ctx context.Context, spec *job.Spec, selection *filter.Selection, visit func(*Entry) error) error {
-	source, err := remote.OpenSource(ctx, store.Local(), spec, selection)
+	source, err := remote.OpenSource(ctx, posix.Local(), spec, selection)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	return source.Scan(func(item *store.Item) error { return visit(&item.Entry) })
+	return source.Scan(ctx, func(item *storage.Info) error { return visit(&item.Entry) })
 }

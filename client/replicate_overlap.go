@@ -11,7 +11,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 // planPlace is a source of a plan, or one of its copies.
@@ -203,7 +203,7 @@ func (p *planPlace) request() *transfer {
 func (p *planPlace) mark(ctx context.Context, use func(job.Marker) error) {
 	t := p.request()
 	if p.at.Host == "" {
-		_ = remote.MarkHere(store.Local(), t.spec, use)
+		_ = remote.MarkHere(posix.Local(), t.spec, use)
 		return
 	}
 	err := t.ask(ctx, func(s *session.Session) error { return remote.Mark(ctx, s, t.spec, use) })
@@ -229,7 +229,7 @@ func (p *planPlace) search(ctx context.Context, others []*planPlace) (refusal er
 		}
 		var err error
 		if p.at.Host == "" {
-			err = remote.SearchHere(ctx, store.Local(), t.spec, search, hear)
+			err = remote.SearchHere(ctx, posix.Local(), t.spec, search, hear)
 		} else {
 			err = t.ask(ctx, func(s *session.Session) error { return remote.Search(ctx, s, t.spec, search, hear) })
 		}

@@ -16,7 +16,7 @@ import (
 	"haul/internal/remote"
 	"haul/internal/session"
 	"haul/internal/sets"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 // What operations on sets report.
@@ -80,7 +80,7 @@ func operateOnSets(ctx context.Context, op job.SetOperation, roots []Location, d
 	}
 	t := &transfer{spec: spec, options: &o, far: roots[0]}
 	if t.far.Host == "" {
-		return blame(ctx, t.far, sets.Run(ctx, store.Local(), op, spec, each))
+		return blame(ctx, t.far, sets.Run(ctx, posix.Local(), op, spec, each))
 	}
 	return blame(ctx, t.far, t.ask(ctx, func(s *session.Session) error { return remote.OperateOnSets(ctx, s, op, spec, each) }))
 }

@@ -16,7 +16,8 @@ import (
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 	"haul/pipeline"
 	"haul/zerocopy"
 )
@@ -95,9 +96,9 @@ func (t *transfer) attempt(ctx context.Context) (summary Summary, _ *session.Ses
 	if j.Pool, err = sharedPool(); err != nil {
 		return summary, nil, err
 	}
-	var source remote.Source
+	var source storage.Source
 	if t.push {
-		if source, err = remote.OpenSource(ctx, store.Local(), t.spec, t.selection); err != nil {
+		if source, err = remote.OpenSource(ctx, posix.Local(), t.spec, t.selection); err != nil {
 			return summary, nil, err
 		}
 		defer source.Close()
@@ -108,7 +109,7 @@ func (t *transfer) attempt(ctx context.Context) (summary Summary, _ *session.Ses
 	if t.push {
 		summary, err = remote.Push(ctx, j, source)
 	} else {
-		dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
+		dest := posix.Local().NewDest(t.spec, t.options.AllowPrivileged)
 		defer dest.Close()
 		summary, err = remote.Pull(ctx, j, dest, t.selection)
 	}
@@ -168,18 +169,18 @@ func (t *transfer) dial(ctx context.Context) (_ *session.Session, err error) {
 }
 
 func (t *transfer) copyLocally(ctx context.Context) (summary Summary, err error) {
-	source, err := remote.OpenSource(ctx, store.Local(), t.spec, t.selection)
+	source, err := remote.OpenSource(ctx, posix.Local(), t.spec, t.selection)
 	if err != nil {
 		return summary, err
 	}
 	defer source.Close()
-	dest := store.Local().NewDest(t.spec, t.options.AllowPrivileged)
+	dest := posix.Local().NewDest(t.spec, t.options.AllowPrivileged)
 	defer dest.Close()
 	return t.runBothEnds(ctx, source, dest, nil)
 }
 
 // runBothEnds has a failure at either reach the receiver. The bridge may be nil.
-func (t *transfer) runBothEnds(ctx context.Context, source engine.Source, dest engine.Destination, bridge *engine.Bridge) (summary Summary, err error) {
+func (t *transfer) runBothEnds(ctx context.Context, source storage.Source, dest storage.WriteFS, bridge *engine.Bridge) (summary Summary, err error) {
 	j := &engine.Job{Spec: t.spec, OnEvent: t.emit, Bridge: bridge}
 	if j.Pool, err = pipeline.NewClientPool(); err != nil {
 		return summary, err
@@ -189,9 +190,9 @@ func (t *transfer) runBothEnds(ctx context.Context, source engine.Source, dest e
 	sending.Session, j.Session = session.Pair()
 	var sender errgroup.Group
 	sender.Go(func() error {
-		return sending.Session.Run(ctx, func(ctx context.Context) error { engine.Send(ctx, sending, source); return nil })
+		return sending.Session.Run(ctx, func(ctx context.Context) error { remote.Send(ctx, sending, source); return nil })
 	})
-	err = j.Session.Run(ctx, func(ctx context.Context) error { summary = engine.Receive(ctx, *j, dest, nil); return nil })
+	err = j.Session.Run(ctx, func(ctx context.Context) error { summary = remote.Receive(ctx, *j, dest, nil); return nil })
 	if _ = sender.Wait(); began(summary, err) {
 		summary.Transport, summary.LimitedBy = "local", j.Session.LimitedBy(false)
 	}

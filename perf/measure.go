@@ -8,7 +8,7 @@ import (
 
 	"haul/client"
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 	"haul/internal/wire"
 	"haul/negotiate"
 )
@@ -46,7 +46,7 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 	}
 	o.Duration = cmp.Or(o.Duration, DefaultDuration)
 	if loc.Host == "" {
-		speed, err := store.Local().MeasureStorage(ctx, loc.Path, o.Duration)
+		speed, err := posix.Local().MeasureStorage(ctx, loc.Path, o.Duration)
 		if err == nil {
 			_, err = o.stored(ctx, Client, loc.Path, speed, nil)
 		}
@@ -74,20 +74,20 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 }
 
 func (p *peer) measureStorage(ctx context.Context, loc client.Location) (near, far Storage, err error) {
-	speed, err := store.Local().MeasureStorage(ctx, p.Dir, p.Duration)
+	speed, err := posix.Local().MeasureStorage(ctx, p.Dir, p.Duration)
 	if near, err = p.stored(ctx, Client, cmp.Or(p.Dir, "."), speed, err); err != nil {
 		return near, far, err
 	}
 	answer, _, err := p.ask(ctx, wire.Measure{Kind: wire.MeasureStorage, Duration: p.Duration}, loc.Path)
 	if err == nil {
-		speed = store.Speed{Write: answer.Write, Read: answer.Read}
+		speed = posix.Speed{Write: answer.Write, Read: answer.Read}
 	}
 	far, err = p.stored(ctx, Server, loc.String(), speed, err)
 	return near, far, err
 }
 
 // stored reports a result. Storage that takes no scratch file does not stop the rest.
-func (o *Options) stored(ctx context.Context, end, dir string, speed store.Speed, err error) (Storage, error) {
+func (o *Options) stored(ctx context.Context, end, dir string, speed posix.Speed, err error) (Storage, error) {
 	result := Storage{End: end, Dir: dir}
 	switch {
 	case err == nil:

@@ -11,7 +11,7 @@ import (
 	"haul/internal/auth"
 	"haul/internal/config"
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 const (
@@ -82,7 +82,7 @@ func (o *Options) stateDir() (string, error) {
 
 // settings checks the options for one directory. It leaves the identity out, and changes nothing.
 func (o *Options) settings() (*config.Settings, error) {
-	export, err := store.OpenExport(o.Dir)
+	export, err := posix.OpenExport(o.Dir)
 	if err != nil {
 		return nil, &job.Error{Code: job.ErrUsage, Path: o.Dir, Cause: "cannot serve it: " + err.Error(), Remedy: "name a directory that exists"}
 	}

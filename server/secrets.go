@@ -6,7 +6,7 @@ import (
 
 	"haul/internal/auth"
 	"haul/internal/config"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 // patternEscaper makes a name match only itself in a pattern.
@@ -14,7 +14,7 @@ var patternEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `
 
 // secrets lists the server's own files: all that would let a client who read or wrote
 // one log in as another, pose as the server, or see or alter its records.
-func (o *Options) secrets(settings *config.Settings) []store.Secret {
+func (o *Options) secrets(settings *config.Settings) []posix.Secret {
 	state := config.Absolute(settings.StateDir)
 	ledger := filepath.Join(state, "tokens")
 	// What lies in the state directory is named too, since that may be a symlink, or have other names.
@@ -36,12 +36,12 @@ func (o *Options) secrets(settings *config.Settings) []store.Secret {
 		// logrotate adds a number or a date, and the server writes to that name until it reloads.
 		patterns = append(patterns, dir+patternEscaper.Replace(name)+`[.\-][0-9]*`)
 	}
-	var secrets []store.Secret
+	var secrets []posix.Secret
 	for _, file := range files {
-		secrets = append(secrets, store.Secret{Path: file})
+		secrets = append(secrets, posix.Secret{Path: file})
 	}
 	for _, pattern := range patterns {
-		secrets = append(secrets, store.Secret{Path: pattern, Pattern: true})
+		secrets = append(secrets, posix.Secret{Path: pattern, Pattern: true})
 	}
 	return secrets
 }
@@ -49,8 +49,8 @@ func (o *Options) secrets(settings *config.Settings) []store.Secret {
 func certificateFile(stateDir string) string { return filepath.Join(stateDir, "certificate.pem") }
 
 // secretsAfter also keeps hidden what the old site, which may be nil, has hidden.
-func (o *Options) secretsAfter(old *config.Site, settings *config.Settings) store.SecretList {
-	var known store.SecretList
+func (o *Options) secretsAfter(old *config.Site, settings *config.Settings) posix.SecretList {
+	var known posix.SecretList
 	if old != nil {
 		known = old.Secrets
 	}

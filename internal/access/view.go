@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 // Rights is a set of what may be done in a mount.
@@ -63,7 +63,7 @@ type Mount struct {
 	// Unconfined stands for no directory, but for all that the account itself can reach.
 	Unconfined bool
 	// Secrets are the server's own files, which do not exist in the mount. The process that opens it sets them.
-	Secrets *store.Secrets `cbor:"-"`
+	Secrets *posix.Secrets `cbor:"-"`
 	// Lease, unless nil, has the last word on Rights, as it follows the server's settings.
 	Lease *Lease `cbor:"-"`
 }
@@ -143,7 +143,7 @@ func (v View) Narrow(dir string, rights Rights) (narrowed View) {
 }
 
 // Hiding returns the view without a server's secrets.
-func (v View) Hiding(secrets *store.Secrets) View {
+func (v View) Hiding(secrets *posix.Secrets) View {
 	v = slices.Clone(v)
 	for i := range v {
 		v[i].Secrets = secrets
@@ -152,13 +152,13 @@ func (v View) Hiding(secrets *store.Secrets) View {
 }
 
 // Open returns the mount's tree, which the caller closes. With create, a missing Within is made.
-func (m *Mount) Open(create bool) (*store.Export, error) {
+func (m *Mount) Open(create bool) (*posix.Export, error) {
 	if m.Unconfined {
-		return store.Local(), nil
+		return posix.Local(), nil
 	}
-	export, err := store.OpenWithin(m.Dir, m.Within, create, m.Secrets)
+	export, err := posix.OpenWithin(m.Dir, m.Within, create, m.Secrets)
 	if err != nil {
-		return nil, store.ExplainExport(m.Name, err)
+		return nil, posix.ExplainExport(m.Name, err)
 	}
 	return export, nil
 }

@@ -16,7 +16,7 @@ import (
 	"haul/internal/auth"
 	"haul/internal/job"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 	"haul/internal/transport"
 	"haul/pipeline"
 	"haul/prefork"
@@ -42,7 +42,7 @@ type Settings struct {
 	// TLSFiles are the files that Chain, Key and ClientCAs came from.
 	TLSFiles []string
 	// Secrets are the server's own files, which do not exist for its clients.
-	Secrets store.SecretList
+	Secrets posix.SecretList
 	// FromFile says that the users are a site's, and so follow the system's accounts.
 	FromFile bool
 	// Users may log in. Disabled has the others that the file names, for whom no worker is ever started.

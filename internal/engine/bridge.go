@@ -5,10 +5,9 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"haul/fileset"
-	"haul/internal/job"
+	"haul/internal/async"
 	"haul/internal/ranges"
-	"haul/internal/store"
+	"haul/internal/storage"
 )
 
 // Carrier moves and compares the files of a job with a server that runs no haul.
@@ -16,10 +15,10 @@ import (
 type Carrier interface {
 	// Parallelism is how many files it takes at once.
 	Parallelism() int
-	// Carry fills a staged file. It returns store.ErrChanged if the source is no longer what was listed.
+	// Carry fills a staged file. It returns storage.ErrChanged if the source is no longer what was listed.
 	Carry(context.Context, *Load) error
 	// Same compares a source's file with the destination's, which has its size.
-	Same(ctx context.Context, item, have *store.Item) (bool, error)
+	Same(ctx context.Context, item, have *storage.Info) (bool, error)
 }
 
 // Bridge joins a sender and a receiver in one process. They list, compare,
@@ -27,24 +26,24 @@ type Carrier interface {
 type Bridge struct {
 	carrier Carrier
 	sender  atomic.Pointer[sender]
-	waiting *mailbox[*inFile]
+	waiting *async.Queue[crossing]
 }
 
 // NewBridge returns what both ends of one job must be given.
-func NewBridge(c Carrier) *Bridge { return &Bridge{carrier: c, waiting: newMailbox[*inFile]()} }
+func NewBridge(c Carrier) *Bridge { return &Bridge{carrier: c, waiting: async.NewQueue[crossing]()} }
 
 // Load is one file for a carrier. Its methods are safe for concurrent use.
 type Load struct {
-	Item   *store.Item
-	Staged store.Staged
+	Item   *storage.Info
+	Staged storage.Writer
 	// Resumed says that a job which was cut has left Staged.
 	Resumed bool
 	// BlockSize is the most that may move between two calls of Moved.
 	BlockSize int
 
-	file     *inFile
-	sender   *sender
-	receiver *receiver
+	file   *File
+	sender *sender
+	table  *fileTable
 }
 
 // Moved counts bytes that have crossed the network, and waits as the job's cap requires.
@@ -57,13 +56,11 @@ func (l *Load) Moved(ctx context.Context, bytes int) {
 func (l *Load) Found(kept ranges.Set) { l.count(kept.Len(), 0) }
 
 func (l *Load) count(done, sent int64) {
-	r, f := l.receiver, l.file
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	done = min(done, f.entry.Size-f.arrived) // some may cross twice
-	f.arrived += done
-	r.progress.Bytes += done
-	r.summary.BytesSent += sent
+	l.table.mu.Lock()
+	defer l.table.mu.Unlock()
+	done = min(done, l.file.Entry.Size-l.file.arrived) // Some bytes may cross twice.
+	l.file.arrived += done
+	l.table.results.countBytes(done, sent)
 }
 
 func (b *Bridge) attach(s *sender) {
@@ -72,88 +69,65 @@ func (b *Bridge) attach(s *sender) {
 	}
 }
 
-// takes queues a file that is in the receiver's table, if there is a bridge.
-func (b *Bridge) takes(f *inFile) bool {
-	if b != nil {
-		b.waiting.add(f)
-	}
-	return b != nil
+// crossing is a file in the receiver's table that is to be carried, or else compared.
+type crossing struct {
+	file       *File
+	comparison *comparison
 }
 
-func (b *Bridge) start(ctx context.Context, r *receiver) {
+func (b *Bridge) start(ctx context.Context, r *receiver, compare *comparer) {
 	if b == nil {
 		return
 	}
 	r.all.start(b.carrier.Parallelism(), func() error {
-		return b.waiting.serve(ctx, 1, func(batch []*inFile) error { return b.cross(ctx, r, batch[0]) })
+		return b.waiting.ServeEach(ctx, func(c crossing) error { return b.cross(ctx, r, compare, c) })
 	})
 }
 
 // cross leaves a file in the table if the job ends, so that what has arrived of it is kept.
-func (b *Bridge) cross(ctx context.Context, r *receiver, f *inFile) (err error) {
-	s := b.sender.Load()
+func (b *Bridge) cross(ctx context.Context, r *receiver, compare *comparer, next crossing) (err error) {
+	f, s := next.file, b.sender.Load()
 	s.mu.Lock()
-	out := s.files[f.id]
+	out := s.files[f.ID]
 	s.mu.Unlock()
-	c, same := f.comparison, false
-	if c != nil {
-		same, err = b.carrier.Same(ctx, out.item, c.have)
+	same := false
+	if next.comparison != nil {
+		same, err = b.carrier.Same(ctx, out.item, f.Old)
 	} else {
-		err = b.carry(ctx, &Load{Item: out.item, BlockSize: s.blockLimit, file: f, sender: s, receiver: r})
+		err = b.carry(ctx, compare.env, &Load{Item: out.item, BlockSize: s.blockLimit, file: f, sender: s, table: r.table})
 	}
 	switch {
 	case ctx.Err() != nil:
 		return nil
-	case store.Fatal(err):
+	case storage.IsFatal(err):
 		return err
-	case errors.Is(err, store.ErrChanged):
+	case errors.Is(err, storage.ErrChanged):
 		s.giveUp(out, err)
 		return nil
-	case err != nil && (c == nil || r.Spec.Mode == job.Verify):
-		return r.abort(f, err)
+	case err != nil && next.comparison == nil:
+		return r.writer.abort(ctx, f, err)
 	}
-	if !r.take(f) {
-		return nil // a checkpoint has failed it
+	if !r.table.take(f) {
+		return nil // A checkpoint has failed it.
 	}
-	late := answer{file: f.id}
-	switch {
-	case c == nil:
-		f.suspect = r.sets != nil
-		err = r.seal(f)
-	case same && err == nil:
-		err = r.keep(f, c.have, c.restamp)
-	default:
-		late.reply, err = r.renew(f, c.have)
+	if next.comparison != nil {
+		next.comparison.readErr = err
+		return compare.hashed(ctx, next.comparison, same && err == nil)
 	}
-	r.answers.add(late)
-	return err
+	f.Pieced = true
+	defer r.answers.Add(answer{file: f.ID, reply: replySkip})
+	return r.writer.seal(ctx, f)
 }
 
-func (b *Bridge) carry(ctx context.Context, l *Load) (err error) {
-	f, dest := l.file, l.receiver.dest
-	if staged, _ := dest.Resume(&f.entry); staged != nil {
-		f.mu.Lock()
-		f.staged, l.Resumed = staged, true
-		f.mu.Unlock()
+func (b *Bridge) carry(ctx context.Context, env *Receiving, l *Load) (err error) {
+	if env.Resumer != nil {
+		resumed, _ := env.Resumer.Resume(ctx, &l.file.Entry)
+		l.file.setWriter(resumed)
+		l.Resumed = resumed != nil
 	}
-	if l.Staged, err = f.stage(dest); err != nil {
+	l.Staged, err = l.file.create(ctx, env.Dest)
+	if err != nil {
 		return err
 	}
 	return b.carrier.Carry(ctx, l)
-}
-
-// SetTree is a destination as the readers of its sets see it.
-type SetTree interface {
-	fileset.Tree
-	// Look describes a name without following it.
-	Look(path string) (*store.Item, error)
-	Close()
-}
-
-// treeOf takes a destination that is a setStorage: a server's, or else this host's.
-func treeOf(dest Destination) SetTree {
-	if foreign, ok := dest.(interface{ SetTree() SetTree }); ok {
-		return foreign.SetTree()
-	}
-	return dest.(interface{ Tree() store.Tree }).Tree()
 }

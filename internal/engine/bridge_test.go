@@ -1,42 +1,45 @@
-package engine
+package engine_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 
+	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/lab/check"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // brittleDest stages files whose checkpoints fail.
-type brittleDest struct{ *store.Dest }
+type brittleDest struct{ *posix.Dest }
 
-func (d brittleDest) Stage(e *job.Entry) (store.Staged, error) {
-	staged, err := d.Dest.Stage(e)
+func (d brittleDest) Create(ctx context.Context, e *job.Entry) (storage.Writer, error) {
+	staged, err := d.Dest.Create(ctx, e)
 	return brittleFile{staged, make(chan struct{})}, err
 }
 
 type brittleFile struct {
-	store.Staged
+	storage.Writer
 	discarded chan struct{}
 }
 
-func (brittleFile) Checkpoint() error { return errStorage }
+func (brittleFile) Checkpoint() error { return errors.New("the disk has failed") }
 
 func (f brittleFile) Discard() {
-	f.Staged.Discard()
+	f.Writer.Discard()
 	close(f.discarded)
 }
 
 // lateCarrier finishes a brittleFile once the receiver has given it up.
-type lateCarrier struct{ Carrier }
+type lateCarrier struct{ engine.Carrier }
 
 func (lateCarrier) Parallelism() int { return 1 }
 
-func (lateCarrier) Carry(ctx context.Context, l *Load) error {
+func (lateCarrier) Carry(ctx context.Context, l *engine.Load) error {
 	l.Moved(ctx, int(l.Item.Size))
 	if f, ok := l.Staged.(brittleFile); ok {
 		<-f.discarded
@@ -48,7 +51,7 @@ func TestAFileThatFailsWhileItIsCarriedFailsOnce(t *testing.T) {
 	from, to := t.TempDir(), t.TempDir()
 	check.Must(t, os.WriteFile(filepath.Join(from, "field"), []byte("values"), 0o644))
 
-	summary, err := mirror{from: from, to: to, bridge: NewBridge(lateCarrier{}), dest: func(d *store.Dest) Destination { return brittleDest{d} }}.run(t)
+	summary, err := mirror{from: from, to: to, bridge: engine.NewBridge(lateCarrier{}), dest: func(d *posix.Dest) storage.WriteFS { return brittleDest{d} }}.run(t)
 	check.Must(t, err)
 	left, err := os.ReadDir(to)
 	check.Must(t, err)

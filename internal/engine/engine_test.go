@@ -1,23 +1,21 @@
-package engine
+package engine_test
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
-	"golang.org/x/sync/errgroup"
 
+	"haul/internal/engine"
+	"haul/internal/engine/enginetest"
 	"haul/internal/job"
 	"haul/internal/lab/check"
-	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 	"haul/internal/transport"
 	"haul/pipeline"
 )
@@ -37,71 +35,6 @@ func (l *faultyLane) Send(slot *pipeline.Slot) error {
 	}
 	l.struck = true
 	return l.fault(l.Lane, slot)
-}
-
-// mirror is a sync between two directories, over two lanes. Its other fields are faults, and may be nil.
-type mirror struct {
-	from, to string
-	lane     *faultyLane
-	dest     func(*store.Dest) Destination
-	bridge   *Bridge
-	source   func(*store.Source) Source
-	// options adjusts the job.
-	options func(*job.Spec)
-	// rtt is what both ends take the round trip to be.
-	rtt time.Duration
-}
-
-// run returns the sender's summary.
-func (m mirror) run(t *testing.T) (job.Summary, error) {
-	spec := &job.Spec{ID: 1, Mode: job.Sync, Recursive: true, Operands: []job.Operand{{Path: m.from, Name: "."}}, Dest: m.to}
-	spec.NoFsync = m.dest == nil
-	if m.options != nil {
-		m.options(spec)
-	}
-	files, err := store.Local().OpenSource(spec, nil)
-	check.Must(t, err)
-	defer files.Close()
-	var source Source = files
-	if m.source != nil {
-		source = m.source(files)
-	}
-	local := store.Local().NewDest(spec, false)
-	defer local.Close()
-	var dest Destination = local
-	if m.dest != nil {
-		dest = m.dest(local)
-	}
-	pool, err := pipeline.NewPool(32 << 20)
-	check.Must(t, err)
-	defer pool.Close()
-
-	left, right := net.Pipe()
-	sending, receiving := session.New(left, m.rtt), session.New(right, m.rtt)
-	for id := range uint32(2) {
-		near, far := transport.Pipe()
-		if id == 0 && m.lane != nil {
-			m.lane.Lane, near = near, m.lane
-		}
-		sending.Attach("tcp", "", id+1, near)
-		receiving.Attach("tcp", "", id+1, far)
-	}
-	var summary job.Summary
-	var ends errgroup.Group
-	ends.Go(func() error {
-		return sending.Run(t.Context(), func(ctx context.Context) error {
-			summary = Send(ctx, Job{Spec: spec, Session: sending, Pool: pool, Bridge: m.bridge}, source)
-			return nil
-		})
-	})
-	ends.Go(func() error {
-		return receiving.Run(t.Context(), func(ctx context.Context) error {
-			Receive(ctx, Job{Spec: spec, Session: receiving, Pool: pool, Bridge: m.bridge}, dest, nil)
-			return nil
-		})
-	})
-	err = ends.Wait()
-	return summary, err
 }
 
 func TestNoFaultOfOneLaneCostsAByte(t *testing.T) {
@@ -134,4 +67,35 @@ func TestNoFaultOfOneLaneCostsAByte(t *testing.T) {
 			}
 		})
 	}
+}
+
+// mirror is a sync between two directories. Its other fields are faults, and may be nil.
+type mirror struct {
+	from, to string
+	dest     func(*posix.Dest) storage.WriteFS
+	lane     *faultyLane
+	bridge   *engine.Bridge
+}
+
+// run returns the sender's summary.
+func (m mirror) run(t *testing.T) (job.Summary, error) {
+	spec := &job.Spec{ID: 1, Mode: job.Sync, Recursive: true, Operands: []job.Operand{{Path: m.from, Name: "."}}, Dest: m.to}
+	spec.NoFsync = m.dest == nil
+	source, err := posix.Local().OpenSource(spec, nil)
+	check.Must(t, err)
+	defer source.Close()
+	dest := posix.Local().NewDest(spec, false)
+	defer dest.Close()
+	j := enginetest.Job{Spec: spec, Source: source, Dest: engine.Destination{FS: dest, Publisher: engine.NewPlain}}
+	if m.dest != nil {
+		j.Dest.FS = m.dest(dest)
+	}
+	j.Bridge = m.bridge
+	if m.lane != nil {
+		j.FirstLane = func(lane transport.Lane) transport.Lane {
+			m.lane.Lane = lane
+			return m.lane
+		}
+	}
+	return j.Run(t)
 }

@@ -2,113 +2,60 @@ package engine
 
 import (
 	"context"
-	"maps"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/filter"
 	"haul/internal/job"
-	"haul/internal/ranges"
+	"haul/internal/overlap"
+	"haul/internal/recheck"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage"
 	"haul/internal/wire"
 	"haul/pipeline"
 )
 
-type receiver struct {
-	Job
-	dest   Destination
-	filter *filter.Filter
-	ring   *pipeline.Ring
-	all    stages
-
-	lists     *mailbox[*wire.Message]
-	toHash    *mailbox[*inFile]
-	answers   *mailbox[answer]
-	patches   *mailbox[patch]
-	toPublish *mailbox[*inFile]
-	// events wait here for a sender that faces the user.
-	events chan job.Event
-	// The planner closes concluding, and the reporter answers by closing reported.
-	concluding, reported chan struct{}
-	// allRetired wakes the planner, and ackDue the acknowledger.
-	allRetired, ackDue signal
-
-	// senderFeatures is set from the sender's Begin, before any entry is compared.
-	senderFeatures wire.Features
-	overlap        *overlapGuard
-	rechecker      *rechecker
-
-	links  hardLinks
-	ledger ledger
-	room   shortage // counts the files that did not fit
-	// sets is nil until the job has begun, and in one that cannot hold a set.
-	sets      *keeper
-	shard     *shard // nil in a job without
-	onStorage atomic.Int32
-	throttled atomic.Int32
-	finished  atomic.Bool
-	done      <-chan struct{}
-	// inBatch is held by the publisher for a whole batch, and by the planner while it ends the job.
-	inBatch sync.Mutex
-
-	mu sync.Mutex
-	// files are those that are being compared or received. Whoever takes a
-	// file out of the table decides what becomes of it.
-	files map[uint64]*inFile
-	// Each listed entry is retired once, when it needs no more memory.
-	listed, retired, listCredit int64
-	sawFinal                    bool
-	// awaited is the wanted bytes that have not arrived, and unasked those of
-	// them that the planner has yet to ask for.
-	awaited, unasked int64
-	// writing counts the blocks that writers hold. At lastWrite one was begun or ended.
-	writing   int
-	lastWrite time.Time
-	// heldBack are sealed files that wait for a deletion to make room.
-	heldBack []*inFile
-	reusing
-	acks
-	tally
+// Destination is where a receiver puts a job's files, and how.
+type Destination struct {
+	FS        storage.WriteFS
+	Publisher NewPublisher
+	// Selection, unless nil, is what a sender that is not trusted was asked for.
+	Selection *filter.Selection
 }
 
-// inFile is one attempt at receiving an entry that is no directory.
-type inFile struct {
-	id    uint64
-	entry job.Entry
-	cost  int64
-	// blocked says that a directory has this name until the deletions are done.
-	blocked bool
-	// heldBack says that it waits for them, outside the list window.
-	heldBack bool
-	// replaces says that the destination has another version, and retried that this is a further attempt.
-	replaces, retried bool
-	// taken says that the version which it replaces has appeared during the job.
-	taken bool
-	// The writer of the first piece sets isRoot, or suspect if it takes the whole file to tell.
-	isRoot, suspect bool
+// receiver connects the parts of a job's receiving end, and starts their goroutines.
+// Each part owns its state and its lock.
+type receiver struct {
+	job  *Job
+	dest Destination
+	ring *pipeline.Ring
+	all  stages
 
-	// The receiver's mu guards these.
-	comparison *comparison
-	missing    ranges.Set
-	unwritten  int64
-	holeBytes  int64
-	// reuse is nil for a file that is sent whole.
-	reuse *reuse
-	// counted says that the entry is in the progress totals, and arrived with how many bytes.
-	counted bool
-	arrived int64
+	// lists brings the sender's Begin, and then the parts of its list, to the planner.
+	lists   *async.Queue[*wire.Message]
+	answers *async.Queue[answer]
+	waits   storageWaits
+	room    shortage
+	links   hardLinks
+	ledger  Ledger
 
-	mu      sync.Mutex
-	staged  store.Staged
-	dropped bool
+	window   *listWindow
+	reporter *reporter
+	results  *Results
+	table    *fileTable
+	acks     *acknowledger
+	overlap  *overlap.Guard
+	recheck  *recheck.Asker
+	hasher   *hasher
+	writer   *writeStage
+	reuser   *reuser
+	sealed   *publishStage
+	// planner is nil until the sender has begun.
+	planner *planner
 }
 
 // Receive runs a job's receiving end, and leaves the outcome with the session.
-// A selection, if not nil, is what a sender that is not trusted was asked for.
-func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Selection) job.Summary {
+func Receive(ctx context.Context, j Job, dest Destination) job.Summary {
 	rules, err := filter.Compile(j.Spec.Rules)
 	if err != nil {
 		j.Session.End(err)
@@ -119,235 +66,251 @@ func Receive(ctx context.Context, j Job, dest Destination, selection *filter.Sel
 		return job.Summary{}
 	}
 	defer ring.Close()
-	r := &receiver{
-		Job: j, dest: dest, filter: rules, ring: ring,
-		all:        stages{session: j.Session},
-		lists:      newMailbox[*wire.Message](),
-		toHash:     newMailbox[*inFile](),
-		answers:    newMailbox[answer](),
-		patches:    newMailbox[patch](),
-		toPublish:  newMailbox[*inFile](),
-		events:     make(chan job.Event, wire.MaxListEntries),
-		concluding: make(chan struct{}),
-		reported:   make(chan struct{}),
-		allRetired: newSignal(),
-		ackDue:     newSignal(),
-		done:       ctx.Done(),
-		overlap:    newOverlapGuard(j),
-		rechecker:  newRechecker(j.Session, ctx.Done()),
-		files:      make(map[uint64]*inFile),
-		listCredit: wire.InitialListCredit,
-	}
-	r.progress.Scanning = true
-	defer r.overlap.close()
-	defer r.links.close()
-	defer r.ledger.close()
-	plan := &planner{receiver: r, selection: selection}
-	defer plan.close()
+
+	r := newReceiver(ctx, &j, dest, ring)
 	j.Session.Watch(r.state)
-
 	r.all.start(1, r.listen)
-	r.all.start(1, func() error { return plan.run(ctx) })
-	r.all.start(1, func() error { return r.report(ctx) })
+	r.all.start(1, func() error { return r.plan(ctx, rules) })
+	r.all.start(1, func() error { return r.reporter.run(ctx, r.results) })
 	r.all.wait()
-	plan.abandon(ctx)
-	r.shard.close()
-	return r.summary
+	r.close(ctx)
+	summary, _ := r.results.Snapshot()
+	return summary
 }
 
-// startData starts the stages that need the destination to be open.
-func (r *receiver) startData(ctx context.Context) {
-	if r.senderFeatures.Has(wire.FeatureRecheck) {
-		_ = r.Session.Send(&wire.Message{Recheck: new(wire.Recheck)}) // only a frame that is too long fails here
+func newReceiver(ctx context.Context, j *Job, dest Destination, ring *pipeline.Ring) *receiver {
+	r := &receiver{
+		job: j, dest: dest, ring: ring,
+		all:      stages{session: j.Session},
+		lists:    async.NewQueue[*wire.Message](),
+		answers:  async.NewQueue[answer](),
+		ledger:   Ledger{underWay: make(map[string]int)},
+		reporter: newReporter(ctx, j),
+		overlap:  overlap.NewGuard(ctx, j.Spec, j.Session, j.Session.RTT() < nearby),
+		recheck:  recheck.NewAsker(ctx, j.Session),
 	}
-	writers := r.dest.Parallelism()
-	r.all.start(1, func() error { return r.acknowledge(ctx, writers) })
-	r.all.start(1, func() error { return r.sendAnswers(ctx) })
-	r.all.start(writers, func() error { return r.hash(ctx) })
-	r.all.start(1, func() error {
-		r.Session.UseLanes(ctx, session.Stage{Ring: r.ring, Workers: writers}, r.collect)
-		return nil
-	})
-	r.all.start(writers, func() error { return r.ring.Drain(r.newWriter(ctx)) })
-	r.all.start(writers, func() error { return r.applyPatches(ctx) })
-	r.all.start(1, func() error { return r.checkpoint(ctx) })
-	r.all.start(1, func() error { return r.publish(ctx) })
-	r.all.start(1, func() error { return r.sets.askAhead(ctx) })
-	r.Bridge.start(ctx, r)
+	r.window = &listWindow{size: j.listWindow, emptied: async.NewSignal(), creditDue: async.NewSignal(), credit: wire.InitialListCredit}
+	r.results = &Results{spec: j.Spec, emit: r.reporter.emit, window: r.window, ledger: &r.ledger, links: &r.links, room: &r.room}
+	r.results.progress.Scanning = true
+	r.table = &fileTable{results: r.results, files: make(map[uint64]*File)}
+	r.acks = &acknowledger{session: j.Session, window: r.window, notice: r.results.Notice, due: r.window.creditDue}
+	r.hasher = &hasher{dest: dest.FS, table: r.table, waits: &r.waits, queue: async.NewQueue[*comparison](), pending: make(map[uint64]*comparison)}
+	r.sealed = &publishStage{session: j.Session, results: r.results, overlap: r.overlap, room: &r.room, waits: &r.waits, queue: async.NewQueue[*File]()}
+	r.writer = &writeStage{job: j, dest: dest.FS, table: r.table, results: r.results, acks: r.acks, answers: r.answers, sealed: r.sealed, waits: &r.waits}
+	r.reuser = &reuser{job: j, dest: dest.FS, table: r.table, writer: r.writer, answers: r.answers, waits: &r.waits, patches: async.NewQueue[patch](), asked: make(map[wire.Check]bool)}
+	return r
 }
-
-// abandonLimit is how long a job that was cut may read roots.
-const abandonLimit = 2 * time.Second
-
-// abandon runs after all stages. It publishes what a cut job has complete, so
-// that a rerun can skip it, and leaves what is worth resuming, whatever ended the job.
-// No root appears any more, since the sender can no longer be asked about its members.
-func (p *planner) abandon(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonLimit)
-	defer cancel()
-	for batch := p.toPublish.poll(maxBatch); len(batch) > 0; batch = p.toPublish.poll(maxBatch) {
-		_ = p.publishSealed(ctx, batch)
-	}
-	p.sets.close()
-	for _, f := range slices.AppendSeq(p.heldBack, maps.Values(p.files)) {
-		f.leave()
-	}
-}
-
-// leave is drop, but keeps what a rerun can take up.
-func (f *inFile) leave() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.staged != nil {
-		f.staged.Leave()
-	}
-	f.staged, f.dropped = nil, true
-}
-
-// hungWrite is how long all writers must be stuck for storage to be the limit, whatever else is awaited.
-const hungWrite = time.Second
-
-// state says what the receiver is waiting for.
-func (r *receiver) state() wire.State {
-	if r.throttled.Load() > 0 {
-		return wire.StateThrottled
-	}
-	if level := r.ring.Level(); level.Queued > 0 || level.Blocked {
-		return wire.StateStorage
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch {
-	case r.writing > 0 && time.Since(r.lastWrite) > hungWrite:
-		return wire.StateStorage
-	case r.checking > 0 && r.onStorage.Load() > 0:
-		return wire.StateStorage
-	case r.awaited > r.unasked:
-		return wire.StateNetwork
-	case r.onStorage.Load() > 0:
-		return wire.StateStorage
-	}
-	return wire.StateIdle
-}
-
-// busy counts the caller as waiting for storage until it calls idle.
-func (r *receiver) busy() { r.onStorage.Add(1) }
-func (r *receiver) idle() { r.onStorage.Add(-1) }
 
 // listen reads the control connection until the job ends.
 func (r *receiver) listen() error {
-	for begun := false; ; {
-		m, err := r.Session.Receive()
+	begun := false
+	for {
+		m, err := r.job.Session.Receive()
 		switch {
-		case err != nil && r.finished.Load():
+		case err != nil && r.reporter.concluded.Load():
 			return nil
 		case err != nil:
-			return err
 		case m.Begin != nil && !begun:
 			begun = true
-			r.lists.add(&wire.Message{Begin: m.Begin})
+			r.lists.Add(&wire.Message{Begin: m.Begin})
 		case m.Begin != nil || (m.List != nil && !begun):
-			return job.Violation("its messages are out of order")
+			err = job.Violation("its messages are out of order")
 		case m.List != nil:
-			if err := r.charge(m.List); err != nil {
-				return err
+			err = r.window.charge(m.List)
+			if err == nil {
+				r.lists.Add(&wire.Message{List: m.List})
 			}
-			r.lists.add(&wire.Message{List: m.List})
 		case m.Found != nil:
-			r.overlap.hear(m.Found, r.done)
+			r.overlap.Receive(m.Found)
 		case m.Rechecked != nil:
-			if err := r.rechecker.hear(m.Rechecked); err != nil {
-				return err
-			}
+			err = r.recheck.Receive(m.Rechecked)
 		case m.Sums != nil:
-			r.peerSums(m.Sums)
-		case m.Chunks != nil || m.Holes != nil:
-			if err := r.hearPatch(patch{m.Chunks, m.Holes}); err != nil {
-				return err
-			}
+			r.hasher.receive(m.Sums)
+		case m.Chunks != nil:
+			err = r.reuser.receiveChunks(m.Chunks)
+		case m.Holes != nil:
+			err = r.reuser.receiveHoles(m.Holes)
+		}
+		if err != nil {
+			return err
 		}
 	}
 }
 
-// charge holds the sender to its list credit. A last part may overshoot, and
-// replacements need none.
-func (r *receiver) charge(list *wire.List) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for i := range list.Entries {
-		r.listed += wire.Cost(&list.Entries[i].Entry)
+// plan is the planner's goroutine. It opens the destination, takes the list, and ends the job.
+func (r *receiver) plan(ctx context.Context, rules *filter.Filter) error {
+	if r.lists.Ready.Wait(ctx) != nil {
+		return nil
 	}
-	if r.listed > r.listCredit+maxListWindow+wire.MaxFrame || (len(list.Entries) == 0 && (!list.Final || r.sawFinal)) {
-		return job.Violation("it listed beyond its credit")
+	if err := r.begin(ctx, r.lists.Take(1)[0].Begin, rules); err != nil {
+		return err
 	}
-	r.sawFinal = r.sawFinal || list.Final
+	end, err := r.planner.run(ctx, r.lists)
+	if err != nil {
+		return err
+	}
+	r.room.reportUnnamed(r.results)
+	spec := r.job.Spec
+	durable := r.dest.FS.Caps().Durable && !end.NotDurable
+	r.results.Amend(func(s *job.Summary) {
+		s.Verified = !spec.DryRun && (spec.Mode != job.Verify || s.Differing+s.Failed == 0)
+		s.Durable = durable
+	})
+	summary, _ := r.results.Snapshot()
+	return r.reporter.conclude(summary, end.Refusal)
+}
+
+// begin opens the destination, and makes the parts that depend on it.
+func (r *receiver) begin(ctx context.Context, begin *wire.Begin, rules *filter.Filter) error {
+	r.waits.begin()
+	defer r.waits.end()
+	spec, fs := r.job.Spec, r.dest.FS
+	tops, err := checkOrigins(spec, begin.Origins, rules, r.results)
+	if err != nil {
+		return err
+	}
+	if err := fs.Begin(ctx, begin.Origins, r.results.Notice); err != nil {
+		return err
+	}
+	env := &Receiving{
+		Spec: spec, Session: r.job.Session, Origins: begin.Origins, Rules: rules, Dest: fs, Optional: fs.Optional(),
+		Ledger: &r.ledger, Results: r.results, table: r.table, sealed: r.sealed, waits: &r.waits,
+	}
+	env.Listing = &Listing{Tops: tops, window: r.window, names: names{dest: env.Optional}}
+	if begin.Features.Has(wire.FeatureRecheck) {
+		env.Source = r.recheck
+	}
+	r.overlap.Begin(env.Optional, begin.Features, tops)
+	publisher, err := r.dest.Publisher(ctx, env)
+	if err != nil {
+		return err
+	}
+	r.results.publisher, r.results.resumer = publisher, env.Resumer
+	r.sealed.publisher, r.writer.publisher = publisher, publisher
+
+	if spec.Sets != nil {
+		rules = nil // The sender applies the rules, to members alone.
+	}
+	act := r.newConsumer(env, publisher)
+	compare := &comparer{
+		env: env, job: r.job, rules: rules, publisher: publisher, consumer: act,
+		links: &r.links, hasher: r.hasher, answers: r.answers,
+	}
+	r.planner = &planner{
+		env: env, rules: rules, selection: r.dest.Selection, publisher: publisher, consumer: act,
+		comparer: compare, links: &r.links, room: &r.room, overlap: r.overlap,
+	}
+	r.startDataStages(ctx, env, compare)
+	if !tops["."] && spec.Writes() && env.Resumer != nil {
+		env.Resumer.FindLeftovers(ctx, ".")
+	}
 	return nil
 }
 
-// retire frees an entry's share of the list window. The caller holds mu.
-func (r *receiver) retire(f *inFile) {
-	r.ledger.end(f.entry.Path)
-	r.retired += f.cost
-	if r.retired == r.listed {
-		r.allRetired.raise()
+// newConsumer chooses what the job does about the differences that it finds.
+func (r *receiver) newConsumer(env *Receiving, publisher Publisher) consumer {
+	switch spec := r.job.Spec; {
+	case spec.Mode == job.Verify:
+		return verifier{dryRun{env, &r.links}}
+	case spec.Confirm:
+		return confirmer{dryRun{env, &r.links}, r.overlap}
+	case !spec.Writes():
+		return dryRun{env, &r.links}
 	}
-	r.ackDue.raise()
-}
-
-// take removes a file from the table, and reports whether it was still there.
-func (r *receiver) take(f *inFile) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.takeLocked(f)
-}
-
-func (r *receiver) takeLocked(f *inFile) bool {
-	if r.files[f.id] != f {
-		return false
+	return &copier{
+		env: env, publisher: publisher, links: &r.links, room: &r.room, overlap: r.overlap,
+		writer: r.writer, reuser: r.reuser, bridge: r.job.Bridge,
 	}
-	delete(r.files, f.id)
-	r.awaited -= f.missing.Len()
-	return true
 }
 
-// stage returns the file's staged version, which it creates at first use. It
-// returns nil if the attempt has been dropped.
-func (f *inFile) stage(dest Destination) (_ store.Staged, err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.staged == nil && !f.dropped {
-		f.staged, err = dest.Stage(&f.entry)
+// startDataStages starts the goroutines that need the destination to be open.
+func (r *receiver) startDataStages(ctx context.Context, env *Receiving, compare *comparer) {
+	s, workers := r.job.Session, env.Dest.Caps().IO
+	if env.Source != nil {
+		env.Source.Announce()
 	}
-	return f.staged, err
-}
-
-func (f *inFile) stagedSoFar() store.Staged {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.staged
-}
-
-func (f *inFile) drop() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.staged != nil {
-		f.staged.Discard()
+	if env.Space != nil {
+		env.Space.WhenFull(func() bool { return r.room.awaitReplacements(ctx) })
 	}
-	f.staged, f.dropped = nil, true
+	r.all.start(1, func() error { return r.acks.run(ctx, func() int { return r.job.marks().High + workers }) })
+	r.all.start(1, func() error { return sendAnswers(ctx, s, r.answers) })
+	r.all.start(workers, func() error { return r.hasher.run(ctx, compare.hashed) })
+	r.all.start(1, func() error {
+		s.UseLanes(ctx, session.Stage{Ring: r.ring, Workers: workers}, func(lane session.Lane) {
+			r.acks.laneEnded(lane.ID, lane.Receive(laneInbox{r.ring, lane.ID}))
+		})
+		return nil
+	})
+	r.all.start(workers, func() error { return r.ring.Drain(r.writer.newWorker(ctx)) })
+	r.all.start(workers, func() error { return r.reuser.run(ctx) })
+	r.all.start(1, func() error { return r.maintain(ctx, env.Space) })
+	r.all.start(1, func() error { return r.sealed.run(ctx) })
+	r.job.Bridge.start(ctx, r, compare)
 }
 
-// collect is the network stage for one lane.
-func (r *receiver) collect(lane session.Lane) {
-	r.laneEnded(lane.ID, lane.Receive(inbox{r.ring, lane.ID}))
-}
-
-// inbox tags each arrival with its lane.
-type inbox struct {
+// laneInbox tags each block that arrives with its lane.
+type laneInbox struct {
 	*pipeline.Ring
 	lane uint32
 }
 
-func (i inbox) Put(slot *pipeline.Slot) {
+func (i laneInbox) Put(slot *pipeline.Slot) {
 	slot.Tag = uint64(i.lane)
 	i.Ring.Put(slot)
+}
+
+// maintain does what the files under way need once a second. The space may be nil.
+func (r *receiver) maintain(ctx context.Context, space storage.Space) error {
+	for async.Sleep(ctx, time.Second) == nil {
+		if space != nil && r.room.isFull() && r.job.Bridge == nil {
+			if err := r.writer.abortWithoutRoom(ctx, space); err != nil {
+				return err
+			}
+		}
+		r.reuser.askForMore()
+		if err := r.writer.checkpoint(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// closeLimit is how long the Publisher of a job that was cut may read files.
+const closeLimit = 2 * time.Second
+
+// close runs after all stages. It publishes the files that a cut job has complete, so
+// that a rerun can skip them, and leaves those that are worth resuming.
+func (r *receiver) close(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeLimit)
+	defer cancel()
+	if r.planner != nil {
+		r.sealed.close(ctx)
+		for _, f := range r.table.matching(func(*File) bool { return true }) {
+			f.KeepForResume()
+		}
+		r.planner.publisher.Close(ctx)
+		r.planner.close()
+	}
+	r.ledger.close()
+	r.links.close()
+	r.overlap.Close()
+}
+
+// state says what the receiver is waiting for.
+func (r *receiver) state() wire.State {
+	level := r.ring.Level()
+	awaited, unasked := r.table.outstanding()
+	switch {
+	case r.writer.throttled.Load() > 0:
+		return wire.StateThrottled
+	case level.Queued > 0 || level.Blocked || r.writer.isStuck():
+		return wire.StateStorage
+	case r.waits.any() && r.reuser.isChecking():
+		return wire.StateStorage
+	case awaited > unasked:
+		return wire.StateNetwork
+	case r.waits.any():
+		return wire.StateStorage
+	}
+	return wire.StateIdle
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"testing"
 
+	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/lab/check"
 	"haul/internal/ranges"
@@ -13,7 +14,7 @@ import (
 func TestACheckOfAnAttemptThatIsOverIsAnswered(t *testing.T) {
 	s, asked := newSender(Job{Spec: new(job.Spec)}, nil, nil), wire.Check{File: 7, Range: ranges.Range{End: wire.MaxCheck}}
 	check.Must(t, s.answered(&wire.Answer{Check: []wire.Check{asked}}))
-	queued := s.parts.poll(1)
+	queued := s.parts.Take(1)
 	if len(queued) == 0 {
 		t.Fatal("no answer is on its way")
 	}
@@ -24,21 +25,23 @@ func TestACheckOfAnAttemptThatIsOverIsAnswered(t *testing.T) {
 
 func TestChecksDoNotRunAwayFromTheData(t *testing.T) {
 	const size = 1 << 40
-	f := &inFile{id: 1, entry: job.Entry{Size: size}, missing: ranges.Whole(size), reuse: &reuse{unasked: ranges.Whole(size)}}
-	r := &receiver{Job: Job{Spec: new(job.Spec)}, answers: newMailbox[answer](), files: map[uint64]*inFile{1: f}}
-	r.beginReuse(f)
+	f := &File{ID: 1, Entry: job.Entry{Size: size}, reuse: &reuse{unasked: ranges.Whole(size)}}
+	table := &fileTable{results: new(Results), files: make(map[uint64]*File)}
+	r := &reuser{job: &Job{Spec: new(job.Spec)}, table: table, answers: async.NewQueue[answer](), asked: make(map[wire.Check]bool)}
+	r.begin(f, ranges.Range{End: size})
 	// Every other chunk matches, and none of the rest arrives.
-	for asked := r.answers.poll(1); len(asked) > 0; asked = r.answers.poll(1) {
+	for asked := r.answers.Take(1); len(asked) > 0; asked = r.answers.Take(1) {
 		within := asked[0].ranges[0]
 		for at := within.Start; at < within.End; at += 2 * wire.ChunkSize {
-			_, err := r.claimRange(f, ranges.Range{Start: at, End: at + wire.ChunkSize})
+			_, err := table.claim(f.ID, ranges.Range{Start: at, End: at + wire.ChunkSize})
 			check.Must(t, err)
 		}
 		r.checking -= within.Len()
-		r.askForHashes()
+		r.askForMore()
 	}
 	f.missing = f.missing[len(f.missing)-1:]
-	if r.askForHashes(); len(r.answers.poll(1)) == 0 {
+	r.askForMore()
+	if len(r.answers.Take(1)) == 0 {
 		t.Error("the checks do not go on once the data has arrived")
 	}
 }

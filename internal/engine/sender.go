@@ -10,28 +10,31 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"haul/internal/async"
 	"haul/internal/job"
+	"haul/internal/overlap"
 	"haul/internal/ranges"
+	"haul/internal/recheck"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage"
 	"haul/internal/wire"
 	"haul/pipeline"
 )
 
 type sender struct {
 	Job
-	source  Source
+	source  storage.Source
 	ring    *pipeline.Ring
 	limiter *rate.Limiter // nil without a cap
 	summary job.Summary   // the control goroutine's
 
-	scanned  chan *store.Item
-	retries  *mailbox[retry]
-	toHash   *mailbox[*outFile]
-	sums     *mailbox[wire.Sum]
-	parts    *mailbox[part]
-	searches *searchResponder
-	rechecks *recheckResponder
+	scanned  chan *storage.Info
+	retries  *async.Queue[retry]
+	toHash   *async.Queue[*outFile]
+	sums     *async.Queue[wire.Sum]
+	parts    *async.Queue[part]
+	searches *overlap.Responder
+	rechecks *recheck.Responder
 	// compressor is nil unless the job compresses.
 	compressor *compressor
 
@@ -62,7 +65,7 @@ type sender struct {
 // outFile is one attempt at sending a file.
 type outFile struct {
 	id      uint64
-	item    *store.Item
+	item    *storage.Info
 	attempt int
 	// void is set once no more of this attempt is to be sent.
 	void atomic.Bool
@@ -75,21 +78,19 @@ type outFile struct {
 	// users keep reader open: the cutter's queue and each unread piece.
 	users  atomic.Int32
 	mu     sync.Mutex
-	reader store.Reader
+	reader storage.Reader
 }
 
 // Send runs a job's sending end. It returns what the receiver last reported,
 // and leaves the outcome with the session.
-func Send(ctx context.Context, j Job, source Source) job.Summary {
+func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 	ring, err := j.Pool.NewRing(ctx, j.marks())
 	if err != nil {
 		return job.Summary{}
 	}
 	defer ring.Close()
-	searches, rechecks := newSearchResponder(j.Session, source), newRecheckResponder(j, source)
-	defer rechecks.close()
-	source, release := forShard(ctx, j, source)
-	defer release()
+	searches, rechecks := overlap.NewResponder(j.Session, source), recheck.NewResponder(j.Session, source)
+	defer rechecks.Close()
 	s := newSender(j, source, ring)
 	s.searches, s.rechecks = searches, rechecks
 	defer context.AfterFunc(ctx, s.stop)()
@@ -98,17 +99,17 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 
 	all := stages{session: j.Session}
 	all.start(1, s.listen)
-	all.start(1, func() error { return searches.run(ctx) })
-	all.start(1, func() error { return rechecks.run(ctx) })
+	all.start(1, func() error { return searches.Run(ctx) })
+	all.start(1, func() error { return rechecks.Run(ctx) })
 	all.start(1, func() error { return s.scan(ctx) })
 	all.start(1, func() error { return s.list(ctx) })
 	all.start(1, func() error { return s.relist(ctx) })
-	all.start(source.Parallelism(), func() error { return s.hash(ctx) })
+	all.start(source.Caps().IO, func() error { return s.hash(ctx) })
 	all.start(1, func() error { return s.sendSums(ctx) })
-	all.start(source.Parallelism(), func() error { return s.workOnParts(ctx) })
-	all.start(source.Parallelism(), func() error { return ring.Fill(s.newReader(ctx)) })
+	all.start(source.Caps().IO, func() error { return s.workOnParts(ctx) })
+	all.start(source.Caps().IO, func() error { return ring.Fill(s.newReader(ctx)) })
 	all.start(1, func() error {
-		stage := session.Stage{Ring: ring, Sending: true, Workers: source.Parallelism()}
+		stage := session.Stage{Ring: ring, Sending: true, Workers: source.Caps().IO}
 		j.Session.UseLanes(ctx, stage, func(lane session.Lane) { s.feed(ctx, lane) })
 		return nil
 	})
@@ -121,14 +122,14 @@ func Send(ctx context.Context, j Job, source Source) job.Summary {
 	return s.summary
 }
 
-func newSender(j Job, source Source, ring *pipeline.Ring) *sender {
+func newSender(j Job, source storage.Source, ring *pipeline.Ring) *sender {
 	s := &sender{
 		Job: j, source: source, ring: ring,
-		scanned:    make(chan *store.Item, wire.MaxListEntries),
-		retries:    newMailbox[retry](),
-		toHash:     newMailbox[*outFile](),
-		sums:       newMailbox[wire.Sum](),
-		parts:      newMailbox[part](),
+		scanned:    make(chan *storage.Info, wire.MaxListEntries),
+		retries:    async.NewQueue[retry](),
+		toHash:     async.NewQueue[*outFile](),
+		sums:       async.NewQueue[wire.Sum](),
+		parts:      async.NewQueue[part](),
 		files:      make(map[uint64]*outFile),
 		listCredit: wire.InitialListCredit,
 	}
@@ -188,11 +189,11 @@ func (s *sender) listen() error {
 				return err
 			}
 		case m.Search != nil:
-			if err := s.searches.hear(m.Search); err != nil {
+			if err := s.searches.Receive(m.Search); err != nil {
 				return err
 			}
 		case m.Recheck != nil:
-			if err := s.rechecks.hear(m.Recheck); err != nil {
+			if err := s.rechecks.Receive(m.Recheck); err != nil {
 				return err
 			}
 		case m.Ack != nil:
@@ -210,7 +211,7 @@ func (s *sender) answered(a *wire.Answer) error {
 	for _, id := range a.Hash {
 		if f := s.files[id]; f != nil && !f.hashed {
 			f.hashed = true
-			s.toHash.add(f)
+			s.toHash.Add(f)
 		}
 	}
 	for i, want := range slices.Concat(a.Want, a.Part) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/session"
 	"haul/internal/wire"
 )
@@ -71,7 +72,7 @@ func (s *sender) throttle(ctx context.Context, bytes int) bool {
 	}
 	s.throttled.Add(1)
 	defer s.throttled.Add(-1)
-	return sleep(ctx, delay) == nil
+	return async.Sleep(ctx, delay) == nil
 }
 
 // depart waits for a credit and notes which lane takes a block.

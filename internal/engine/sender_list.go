@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage"
 	"haul/internal/wire"
 	"haul/pipeline"
 )
@@ -29,7 +30,7 @@ func (s *sender) scan(ctx context.Context) error {
 	var byIdentity spill.Table
 	defer firstNames.Close()
 	defer byIdentity.Close()
-	noteLink := func(item *store.Item) error {
+	noteLink := func(item *storage.Info) error {
 		own := spill.Value{uint64(firstNames.End()), uint64(item.ChangeTime.Std().UnixNano())}
 		earlier, found, err := byIdentity.Add(item.Identity(), own)
 		if err != nil {
@@ -38,7 +39,7 @@ func (s *sender) scan(ctx context.Context) error {
 		if found {
 			first, _, err := firstNames.At(int64(earlier[0]))
 			// During a long scan, the inode number may have passed to another file.
-			if err != nil || earlier[1] == own[1] || s.source.Stat(string(first)).Identity() == item.Identity() {
+			if err != nil || earlier[1] == own[1] || s.source.Stat(ctx, string(first)).Identity() == item.Identity() {
 				item.LinkTo = string(first)
 				return err
 			}
@@ -55,8 +56,8 @@ func (s *sender) scan(ctx context.Context) error {
 
 // ScanInto sends a scan to a channel, and closes that only if the scan is
 // complete. Each item with several names passes through onLinked first.
-func ScanInto(ctx context.Context, source Source, scanned chan<- *store.Item, onLinked func(*store.Item) error) error {
-	err := source.Scan(func(item *store.Item) error {
+func ScanInto(ctx context.Context, source storage.Source, scanned chan<- *storage.Info, onLinked func(*storage.Info) error) error {
+	err := source.Scan(ctx, func(item *storage.Info) error {
 		if item.Linked && onLinked != nil {
 			if err := onLinked(item); err != nil {
 				return err
@@ -80,7 +81,7 @@ func (s *sender) list(ctx context.Context) error {
 	if err := s.Session.Send(&wire.Message{Begin: &wire.Begin{Origins: s.source.Origins(), Features: wire.OwnFeatures()}}); err != nil {
 		return err
 	}
-	var items []*store.Item
+	var items []*storage.Info
 	for final := false; !final; {
 		if err := s.awaitListRoom(); err != nil {
 			return err
@@ -95,10 +96,10 @@ func (s *sender) list(ctx context.Context) error {
 	return nil
 }
 
-func itemCost(item *store.Item) int64 { return wire.Cost(&item.Entry) }
+func itemCost(item *storage.Info) int64 { return wire.Cost(&item.Entry) }
 
 // GatherItems appends one List's worth of a scan, and reports whether that was its end.
-func GatherItems(ctx context.Context, scanned <-chan *store.Item, items []*store.Item) (_ []*store.Item, final bool) {
+func GatherItems(ctx context.Context, scanned <-chan *storage.Info, items []*storage.Info) (_ []*storage.Info, final bool) {
 	return gather(ctx, scanned, items, itemCost)
 }
 
@@ -139,12 +140,12 @@ func (s *sender) awaitListRoom() error {
 
 // announce numbers entries and sends them. With replaces, the one entry is a
 // further attempt at that file.
-func (s *sender) announce(items []*store.Item, replaces *outFile, final bool) error {
+func (s *sender) announce(items []*storage.Info, replaces *outFile, final bool) error {
 	list := &wire.List{Entries: make([]wire.Listed, len(items)), Final: final}
 	s.listing.Lock()
 	defer s.listing.Unlock()
 	if s.Spec.Writes() {
-		if err := s.rechecks.note(s.lastID+1, items); err != nil { // only the holder of listing changes lastID
+		if err := s.rechecks.Listed(s.lastID+1, items); err != nil { // only the holder of listing changes lastID
 			return err
 		}
 	}
@@ -157,7 +158,7 @@ func (s *sender) announce(items []*store.Item, replaces *outFile, final bool) er
 		if replaces != nil {
 			list.Entries[i].Replaces, attempt = replaces.id, replaces.attempt+1
 		}
-		if hasData(&item.Entry) {
+		if item.Entry.HasData() {
 			s.files[s.lastID] = &outFile{id: s.lastID, item: item, attempt: attempt}
 			s.held += itemCost(item)
 		}
@@ -165,9 +166,6 @@ func (s *sender) announce(items []*store.Item, replaces *outFile, final bool) er
 	s.mu.Unlock()
 	return s.Session.Send(&wire.Message{List: list})
 }
-
-// hasData reports whether an entry gets an answer.
-func hasData(e *job.Entry) bool { return e.Kind == job.File && e.Size > 0 }
 
 // retry is an attempt that has failed.
 type retry struct {
@@ -184,46 +182,46 @@ func (s *sender) giveUp(f *outFile, cause error) {
 	s.mu.Lock()
 	s.forget(f)
 	s.mu.Unlock()
-	s.retries.add(retry{f, cause, time.Now()})
+	s.retries.Add(retry{f, cause, time.Now()})
 }
 
 // relist replaces each failed attempt with a new one, or with its failure.
 // It needs no list credit, as the receiver retires the old entry for the new.
 func (s *sender) relist(ctx context.Context) error {
-	return s.retries.serve(ctx, 1, func(batch []retry) error {
+	return s.retries.Serve(ctx, 1, func(batch []retry) error {
 		old, cause := batch[0].file, batch[0].cause
 		item := failedItem(old, job.AsError(cause).Detail())
-		if changed := errors.Is(cause, store.ErrChanged); changed && old.attempt == len(retryPauses) {
+		if changed := errors.Is(cause, storage.ErrChanged); changed && old.attempt == len(retryPauses) {
 			item = failedItem(old, fmt.Sprintf("the file changed at the source each of the %d times that it was read; "+
 				"run the same command again once nothing is writing to it", old.attempt+1))
-		} else if changed && s.Spec.Settle == 0 && s.rechecks.mayTearSet(old.item.Path) {
+		} else if changed && s.Spec.Settle == 0 && s.rechecks.MayMixSet(old.item.Path) {
 			item = failedItem(old, "the file changed at the source during the job, and the haul at the destination is too old to keep "+
 				"two versions of a set apart; run the same command again, or upgrade haul there")
 		} else if changed {
-			if err := sleep(ctx, time.Until(batch[0].at.Add(retryPauses[old.attempt]))); err != nil {
+			if err := async.Sleep(ctx, time.Until(batch[0].at.Add(retryPauses[old.attempt]))); err != nil {
 				return err
 			}
-			if item = s.source.Stat(old.item.Path); item.Kind != job.File && item.Kind != job.Unreadable {
+			if item = s.source.Stat(ctx, old.item.Path); item.Kind != job.File && item.Kind != job.Unreadable {
 				item = failedItem(old, "the file became a "+item.Kind.String()+" at the source while it was read; run the same command again")
 			}
 			item.Linked = item.Linked && item.Identity() == old.item.Identity()
 		}
-		return s.announce([]*store.Item{item}, old, false)
+		return s.announce([]*storage.Info{item}, old, false)
 	})
 }
 
-func failedItem(f *outFile, cause string) *store.Item {
-	return &store.Item{Entry: job.Entry{Path: f.item.Path, Kind: job.Unreadable, Cause: cause}}
+func failedItem(f *outFile, cause string) *storage.Info {
+	return &storage.Info{Entry: job.Entry{Path: f.item.Path, Kind: job.Unreadable, Cause: cause}}
 }
 
 // hash sums the files that the receiver wants to compare.
 func (s *sender) hash(ctx context.Context) error {
-	return s.toHash.serve(ctx, 1, func(batch []*outFile) error {
+	return s.toHash.Serve(ctx, 1, func(batch []*outFile) error {
 		f := batch[0]
 		s.onStorage.Add(1)
 		defer s.onStorage.Add(-1)
-		if sum, err := sumOf(ctx, s.source.Open, f.item); err == nil {
-			s.sums.add(wire.Sum{File: f.id, Hash: sum})
+		if sum, err := storage.SumFile(ctx, s.source, f.item); err == nil {
+			s.sums.Add(wire.Sum{File: f.id, Hash: sum})
 		} else {
 			s.giveUp(f, err)
 		}
@@ -231,17 +229,8 @@ func (s *sender) hash(ctx context.Context) error {
 	})
 }
 
-func sumOf(ctx context.Context, open func(*store.Item) (store.Reader, error), item *store.Item) ([32]byte, error) {
-	reader, err := open(item)
-	if err != nil {
-		return [32]byte{}, err
-	}
-	defer reader.Close()
-	return store.Sum(ctx, reader, item.Size)
-}
-
 func (s *sender) sendSums(ctx context.Context) error {
-	return s.sums.serve(ctx, wire.MaxListEntries, func(sums []wire.Sum) error {
+	return s.sums.Serve(ctx, wire.MaxListEntries, func(sums []wire.Sum) error {
 		return s.Session.Send(&wire.Message{Sums: sums})
 	})
 }

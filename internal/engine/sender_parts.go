@@ -5,7 +5,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/ranges"
-	"haul/internal/store"
+	"haul/internal/storage"
 	"haul/internal/wire"
 )
 
@@ -27,7 +27,7 @@ func (s *sender) want(w wire.Want, more bool) error {
 		return job.Violation("it asked for data that %q does not offer", f.item.Path)
 	}
 	if f.answered = !more; f.item.Sparse {
-		s.parts.add(part{file: f, ranges: w.Ranges})
+		s.parts.Add(part{file: f, ranges: w.Ranges})
 	} else {
 		s.enqueue(f, w.Ranges)
 	}
@@ -38,19 +38,19 @@ func (s *sender) want(w wire.Want, more bool) error {
 func (s *sender) check(c wire.Check) error {
 	f := s.files[c.File]
 	if f == nil { // its attempt is over, but the receiver's window needs the answer
-		f = &outFile{id: c.File, item: &store.Item{Entry: job.Entry{Size: c.Range.End}}}
+		f = &outFile{id: c.File, item: &storage.Info{Entry: job.Entry{Size: c.Range.End}}}
 		f.void.Store(true)
 	}
 	within := ranges.Set{c.Range}
 	if s.checking += max(c.Range.Len(), wire.ChunkSize); !within.Within(f.item.Size) || c.Range.Len() > wire.MaxCheck || s.checking > 2*checkWindow {
 		return job.Violation("it asked for hashes that %q does not offer", f.item.Path)
 	}
-	s.parts.add(part{file: f, ranges: within, hash: true})
+	s.parts.Add(part{file: f, ranges: within, hash: true})
 	return nil
 }
 
 func (s *sender) workOnParts(ctx context.Context) error {
-	return s.parts.serve(ctx, 1, func(batch []part) error {
+	return s.parts.Serve(ctx, 1, func(batch []part) error {
 		p := batch[0]
 		s.onStorage.Add(1)
 		defer s.onStorage.Add(-1)
@@ -68,9 +68,9 @@ func (s *sender) workOnParts(ctx context.Context) error {
 func (s *sender) hashChunks(ctx context.Context, p part) *wire.Message {
 	answer := &wire.Chunks{File: p.file.id, Range: p.ranges[0]}
 	if !p.file.void.Load() {
-		reader, err := p.file.open(s.source)
+		reader, err := p.file.open(ctx, s.source)
 		if err == nil {
-			err = store.Stream(ctx, reader, answer.Range, func(chunk []byte, _ int64) error {
+			err = storage.Stream(ctx, reader, answer.Range, func(chunk []byte, _ int64) error {
 				answer.Hashes = wire.AppendChunkHash(answer.Hashes, chunk)
 				return nil
 			})
@@ -86,10 +86,10 @@ func (s *sender) hashChunks(ctx context.Context, p part) *wire.Message {
 	return &wire.Message{Chunks: answer}
 }
 
-func (s *sender) findHoles(_ context.Context, p part) *wire.Message {
+func (s *sender) findHoles(ctx context.Context, p part) *wire.Message {
 	holes := &wire.Want{File: p.file.id}
 	var data ranges.Set
-	reader, err := p.file.open(s.source)
+	reader, err := p.file.open(ctx, s.source)
 	for i := 0; i < len(p.ranges) && err == nil; i++ {
 		found := p.ranges[i : i+1]
 		if len(holes.Ranges) < maxGaps/4 {

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"haul/internal/ranges"
-	"haul/internal/store"
+	"haul/internal/storage"
 	"haul/internal/wire"
 	"haul/pipeline"
 )
@@ -148,8 +148,8 @@ func (s *sender) newReader(ctx context.Context) func(*pipeline.Slot) error {
 		description.Seq, description.Pieces = b.seq, description.Pieces[:0]
 		size := 0
 		for _, p := range b.pieces {
-			if data := slot.Body()[size : size+p.length]; ctx.Err() == nil && s.read(p, data) {
-				piece := wire.Piece{File: p.file.id, Offset: p.offset, Length: p.length, Zero: p.length >= pageSize && store.IsZero(data)}
+			if data := slot.Body()[size : size+p.length]; ctx.Err() == nil && s.read(ctx, p, data) {
+				piece := wire.Piece{File: p.file.id, Offset: p.offset, Length: p.length, Zero: p.length >= pageSize && storage.IsZero(data)}
 				description.Pieces, size = append(description.Pieces, piece), size+piece.Carried()
 			}
 			p.file.release()
@@ -171,13 +171,13 @@ func (s *sender) newReader(ctx context.Context) func(*pipeline.Slot) error {
 }
 
 // read reports whether it filled into. If not, the attempt at that file is over.
-func (s *sender) read(p piece, into []byte) bool {
+func (s *sender) read(ctx context.Context, p piece, into []byte) bool {
 	if p.file.void.Load() {
 		return false
 	}
-	reader, err := p.file.open(s.source)
+	reader, err := p.file.open(ctx, s.source)
 	if err == nil {
-		err = reader.ReadAt(into, p.offset)
+		_, err = reader.ReadAt(into, p.offset)
 	}
 	if err != nil {
 		s.giveUp(p.file, err)
@@ -185,11 +185,11 @@ func (s *sender) read(p piece, into []byte) bool {
 	return err == nil
 }
 
-func (f *outFile) open(source Source) (_ store.Reader, err error) {
+func (f *outFile) open(ctx context.Context, source storage.Source) (_ storage.Reader, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.reader == nil {
-		f.reader, err = source.Open(f.item)
+		f.reader, err = source.Open(ctx, f.item)
 	}
 	return f.reader, err
 }

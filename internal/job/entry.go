@@ -50,6 +50,9 @@ type Time struct {
 // Std returns t as a standard time.
 func (t Time) Std() time.Time { return time.Unix(t.Sec, t.Nsec) }
 
+// Distance returns how far apart two times are.
+func (t Time) Distance(other Time) time.Duration { return t.Std().Sub(other.Std()).Abs() }
+
 // Principal is a user or a group. Name is empty where only the number counts.
 type Principal struct {
 	ID   uint32 `cbor:"1,keyasint,omitempty"`
@@ -187,3 +190,6 @@ func Join(dir, name string) string {
 	}
 	return dir + "/" + name
 }
+
+// HasData reports whether an entry is a file that is not empty. The receiver answers only those.
+func (e *Entry) HasData() bool { return e.Kind == File && e.Size > 0 }

@@ -8,32 +8,35 @@ import (
 	"haul/internal/session"
 	"haul/internal/sets"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 	"haul/internal/wire"
 )
 
 // witnessed is the source of a job that confirms. Each name of a file stands alone, and tells its version.
-type witnessed struct{ Source }
+type witnessed struct{ storage.Source }
 
-func (s witnessed) witness(item *store.Item) *store.Item {
+func (s witnessed) witness(item *storage.Info) *storage.Info {
 	item.Witness, item.Linked = item.NewWitness(), false
 	// Such a writer may change the file after its copy is confirmed, and be gone before the removal looks for it.
-	source, tells := s.Source.(interface{ HasHiddenWriter(*store.Item) bool })
+	source, tells := s.Source.(interface{ HasHiddenWriter(*storage.Info) bool })
 	if tells && source.HasHiddenWriter(item) {
 		item.Witness.Version = sets.VersionInUse
 	}
 	return item
 }
 
-func (s witnessed) Stat(path string) *store.Item { return s.witness(s.Source.Stat(path)) }
+func (s witnessed) Stat(ctx context.Context, path string) *storage.Info {
+	return s.witness(s.Source.Stat(ctx, path))
+}
 
-func (s witnessed) Scan(emit func(*store.Item) error) error {
-	return s.Source.Scan(func(item *store.Item) error { return emit(s.witness(item)) })
+func (s witnessed) Scan(ctx context.Context, emit func(*storage.Info) error) error {
+	return s.Source.Scan(ctx, func(item *storage.Info) error { return emit(s.witness(item)) })
 }
 
 // RemoveSources is sets.Drain. A dry run has no proofs, as nothing has been copied: it is given
 // the paths that would not be, and takes every other file that the job lists for proven.
-func RemoveSources(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection, proofs sets.Proofs, each func(job.SetEvent) error) error {
+func RemoveSources(ctx context.Context, export *posix.Export, spec *job.Spec, selection *filter.Selection, proofs sets.Proofs, each func(job.SetEvent) error) error {
 	if !spec.DryRun {
 		return sets.Drain(ctx, export, spec, proofs, each)
 	}
@@ -48,7 +51,7 @@ func RemoveSources(ctx context.Context, export *store.Export, spec *job.Spec, se
 	}
 	defer source.Close()
 	listed := func(visit func(path string, version uint64) error) error {
-		return source.Scan(func(item *store.Item) error {
+		return source.Scan(ctx, func(item *storage.Info) error {
 			_, stays, err := staying.Get(item.Path)
 			if err != nil || stays || item.Kind != job.File && item.Kind != job.Symlink {
 				return err

@@ -8,7 +8,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/lab/check"
 	"haul/internal/sets"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 func TestAFileWhoseWriterLeavesNoTraceIsNotProvenByItsVersion(t *testing.T) {
@@ -20,14 +20,14 @@ func TestAFileWhoseWriterLeavesNoTraceIsNotProvenByItsVersion(t *testing.T) {
 	writer, err := os.Create(filepath.Join(dir, "file"))
 	check.Must(t, err)
 	spec := &job.Spec{Confirm: true, Recursive: true, Operands: []job.Operand{{Path: dir, Name: "."}}}
-	source, err := OpenSource(t.Context(), store.Local(), spec, nil)
+	source, err := OpenSource(t.Context(), posix.Local(), spec, nil)
 	check.Must(t, err)
 	defer source.Close()
-	if got := source.Stat("file").Witness.Version; got != sets.VersionInUse {
+	if got := source.Stat(t.Context(), "file").Witness.Version; got != sets.VersionInUse {
 		t.Errorf("with a writer, the witness has the version %d", got)
 	}
 	check.Must(t, writer.Close())
-	if item := source.Stat("file"); item.Witness.Version != item.Version() {
+	if item := source.Stat(t.Context(), "file"); item.Witness.Version != item.Version() {
 		t.Errorf("without a writer, the witness has the version %d", item.Witness.Version)
 	}
 }

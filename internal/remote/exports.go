@@ -7,11 +7,12 @@ import (
 
 	"haul/internal/access"
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // scanExports lists a directory that exists only to lead to mounts.
-func (site *Site) scanExports(ctx context.Context, spec *job.Spec, emit func(*store.Item) error) error {
+func (site *Site) scanExports(ctx context.Context, spec *job.Spec, emit func(*storage.Info) error) error {
 	top := path.Clean("/" + spec.Operands[0].Path)[1:]
 	var descend func(below string) error
 	descend = func(below string) error {
@@ -19,7 +20,7 @@ func (site *Site) scanExports(ctx context.Context, spec *job.Spec, emit func(*st
 		if !above {
 			return site.scanMount(ctx, *spec, path.Join(top, below), below, emit)
 		}
-		err := emit(&store.Item{Entry: job.Entry{Path: below, Kind: job.Dir, Mode: 0o555, ModTime: job.Time{Sec: time.Now().Unix()}}})
+		err := emit(&storage.Info{Entry: job.Entry{Path: below, Kind: job.Dir, Mode: 0o555, ModTime: job.Time{Sec: time.Now().Unix()}}})
 		for i := 0; i < len(names) && err == nil && (spec.Recursive || below == "."); i++ {
 			err = descend(job.Join(below, names[i]))
 		}
@@ -29,30 +30,30 @@ func (site *Site) scanExports(ctx context.Context, spec *job.Spec, emit func(*st
 }
 
 // scanMount lists a mount under a name. One that the login cannot read is only named.
-func (site *Site) scanMount(ctx context.Context, spec job.Spec, clientPath, name string, emit func(*store.Item) error) error {
+func (site *Site) scanMount(ctx context.Context, spec job.Spec, clientPath, name string, emit func(*storage.Info) error) error {
 	spec.Operands = []job.Operand{{Name: "."}}
 	mount, _, err := site.View.Find(clientPath, access.Read)
-	var export *store.Export
+	var export *posix.Export
 	if err == nil {
 		export, err = mount.Open(false)
 	}
-	var source Source
+	var source storage.Source
 	if err == nil {
 		defer export.Close()
 		source, err = OpenSource(ctx, export, &spec, nil)
 	}
 	if err != nil && spec.Recursive {
-		return emit(&store.Item{Entry: job.Entry{Path: name, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}})
+		return emit(&storage.Info{Entry: job.Entry{Path: name, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}})
 	} else if err != nil {
-		return emit(&store.Item{Entry: job.Entry{Path: name, Kind: job.Dir}})
+		return emit(&storage.Info{Entry: job.Entry{Path: name, Kind: job.Dir}})
 	}
 	defer source.Close()
 	if !spec.Recursive {
-		top := *source.Stat(".")
+		top := *source.Stat(ctx, ".")
 		top.Path = name
 		return emit(&top)
 	}
-	return source.Scan(func(item *store.Item) error {
+	return source.Scan(ctx, func(item *storage.Info) error {
 		renamed := *item
 		renamed.Path = job.Join(name, item.Path)
 		return emit(&renamed)

@@ -8,28 +8,29 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
+	"haul/internal/storage"
 	"haul/internal/wire"
 )
 
 // Push has the server receive a job from source. It runs the session to its end.
-func Push(ctx context.Context, j engine.Job, source engine.Source) (summary job.Summary, err error) {
+func Push(ctx context.Context, j engine.Job, source storage.Source) (summary job.Summary, err error) {
 	err = j.Session.Run(ctx, func(ctx context.Context) error {
 		if err := j.Session.SendFirst(&wire.Message{Request: &wire.Request{Spec: *j.Spec, Push: true}}); err != nil {
 			return err
 		}
-		summary = engine.Send(ctx, j, source)
+		summary = Send(ctx, j, source)
 		return nil
 	})
 	return summary, err
 }
 
 // Pull has the server send a job to dest. It runs the session to its end.
-func Pull(ctx context.Context, j engine.Job, dest engine.Destination, selection *filter.Selection) (summary job.Summary, err error) {
+func Pull(ctx context.Context, j engine.Job, dest storage.WriteFS, selection *filter.Selection) (summary job.Summary, err error) {
 	err = j.Session.Run(ctx, func(ctx context.Context) error {
 		if err := ask(j.Session, &wire.Request{Spec: *j.Spec}, selection); err != nil {
 			return err
 		}
-		summary = engine.Receive(ctx, j, dest, selection)
+		summary = Receive(ctx, j, dest, selection)
 		return nil
 	})
 	return summary, err

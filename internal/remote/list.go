@@ -7,7 +7,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage"
 	"haul/internal/wire"
 )
 
@@ -38,15 +38,15 @@ func List(ctx context.Context, s *session.Session, spec *job.Spec, selection *fi
 }
 
 // serveList streams the scan as fast as the client reads it.
-func serveList(ctx context.Context, s *session.Session, source engine.Source) error {
-	scanned := make(chan *store.Item, wire.MaxListEntries)
+func serveList(ctx context.Context, s *session.Session, source storage.Source) error {
+	scanned := make(chan *storage.Info, wire.MaxListEntries)
 	defer beside(func() {
 		if err := engine.ScanInto(ctx, source, scanned, nil); err != nil {
 			s.End(err)
 		}
 	})()
 	return answer(s, func() (*wire.Message, error) {
-		var items []*store.Item
+		var items []*storage.Info
 		for {
 			list := new(wire.List)
 			if items, list.Final = engine.GatherItems(ctx, scanned, items[:0]); ctx.Err() != nil {

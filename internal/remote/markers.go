@@ -5,7 +5,8 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 	"haul/internal/wire"
 )
 
@@ -14,19 +15,19 @@ import (
 
 // MarkHere keeps a marker in a spec's destination while use runs. It does not call use
 // for a destination that does not exist yet, or takes no marker.
-func MarkHere(export *store.Export, spec *job.Spec, use func(job.Marker) error) error {
+func MarkHere(export *posix.Export, spec *job.Spec, use func(job.Marker) error) error {
 	existing := *spec
 	existing.DryRun, existing.Backup = true, nil
 	dest := export.NewDest(&existing, false)
 	defer dest.Close()
-	if err := dest.Begin([]job.Origin{{Dir: true}}, func(string, string) {}); err != nil {
+	if err := dest.Begin(context.TODO(), []job.Origin{{Dir: true}}, func(string, string) {}); err != nil {
 		return err
 	}
-	marker, err := dest.Mark(".")
+	marker, err := dest.Mark(context.TODO(), ".")
 	if err != nil {
 		return nil
 	}
-	defer dest.Unmark(".", marker.Name)
+	defer dest.Unmark(context.TODO(), ".", marker.Name)
 	return use(job.Marker{Name: marker.Name})
 }
 
@@ -47,7 +48,7 @@ func Mark(ctx context.Context, s *session.Session, spec *job.Spec, use func(job.
 			if err != nil || m.Report != nil && m.Report.Final {
 				return err
 			}
-			if m.Search != nil && len(m.Search.Markers) == 1 && store.IsMarker(m.Search.Markers[0].Name) && waitForUse == nil {
+			if m.Search != nil && len(m.Search.Markers) == 1 && storage.IsMarker(m.Search.Markers[0].Name) && waitForUse == nil {
 				waitForUse = beside(func() {
 					_ = use(job.Marker{Name: m.Search.Markers[0].Name}) // The marker goes in any case.
 					_ = s.Send(&wire.Message{Found: &job.Found{Final: true}})
@@ -76,7 +77,7 @@ func (site *Site) mark(s *session.Session, spec *job.Spec) error {
 }
 
 // SearchHere calls emit with what a spec's source sees of some markers.
-func SearchHere(ctx context.Context, export *store.Export, spec *job.Spec, search *job.Search, emit func(*job.Found) error) error {
+func SearchHere(ctx context.Context, export *posix.Export, spec *job.Spec, search *job.Search, emit func(*job.Found) error) error {
 	files, err := export.OpenSource(spec, nil)
 	if err != nil {
 		return err

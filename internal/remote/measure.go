@@ -37,7 +37,7 @@ func stream(ctx context.Context, j engine.Job, sending bool) {
 	if sending {
 		engine.Send(ctx, j, newNoise())
 	} else {
-		engine.Receive(ctx, j, sink{}, nil)
+		engine.Receive(ctx, j, engine.Destination{FS: sink{}, Publisher: engine.NewPlain})
 	}
 }
 

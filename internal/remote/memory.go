@@ -1,21 +1,20 @@
 package remote
 
 import (
+	"context"
 	"crypto/rand"
-	"time"
 
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/ranges"
-	"haul/internal/store"
+	"haul/internal/storage"
 	"haul/pipeline"
 )
 
-const (
-	memoryName = "memory"
-	// memoryWorkers is as for a file system in memory.
-	memoryWorkers = 2
-)
+const memoryName = "memory"
+
+// memoryCaps are those of a file system in memory.
+var memoryCaps = storage.Caps{IO: 2, Metadata: 1}
 
 // noise is a source of one random file that outlasts any measurement.
 type noise []byte
@@ -26,58 +25,67 @@ func newNoise() noise {
 	return n
 }
 
-func (noise) Origins() []job.Origin                     { return []job.Origin{{}} }
-func (n noise) Scan(emit func(*store.Item) error) error { return emit(n.Stat(memoryName)) }
-func (n noise) Open(*store.Item) (store.Reader, error)  { return n, nil }
-func (noise) Parallelism() int                          { return memoryWorkers }
-func (noise) Close()                                    {}
+func (noise) Caps() storage.Caps               { return memoryCaps }
+func (noise) Optional() storage.SourceOptional { return storage.SourceOptional{} }
+func (noise) Origins() []job.Origin            { return []job.Origin{{}} }
+func (noise) Close()                           {}
 
-func (noise) Stat(path string) *store.Item {
-	return &store.Item{Entry: job.Entry{Path: path, Size: 1 << 55}}
+func (n noise) Scan(ctx context.Context, emit func(*storage.Info) error) error {
+	return emit(n.Stat(ctx, memoryName))
 }
 
-func (noise) DataIn(r ranges.Range) (ranges.Set, error) { return ranges.Set{r}, nil }
-
-func (n noise) ReadAt(p []byte, _ int64) error {
-	copy(p, n)
-	return nil
+func (noise) Stat(_ context.Context, path string) *storage.Info {
+	return &storage.Info{Entry: job.Entry{Path: path, Size: 1 << 55}}
 }
+
+func (n noise) Open(context.Context, *storage.Info) (storage.Reader, error) {
+	return noiseReader(n), nil
+}
+
+type noiseReader []byte
+
+func (n noiseReader) ReadAt(p []byte, _ int64) (int, error)   { return copy(p, n), nil }
+func (noiseReader) DataIn(r ranges.Range) (ranges.Set, error) { return ranges.Set{r}, nil }
+func (noiseReader) Close() error                              { return nil }
 
 // sink is a destination that stays empty, whatever it is given.
 type sink struct{}
 
-func (sink) Begin([]job.Origin, func(path, text string)) error { return nil }
-func (sink) Parallelism() int                                  { return memoryWorkers }
-func (sink) MetadataParallelism() int                          { return 1 }
-func (sink) Stat(string) (*store.Item, error)                  { return nil, nil }
-func (sink) Open(*store.Item) (store.Reader, error)            { return nil, store.ErrChanged }
-func (sink) Names(string, func(string) error) (_, _ error)     { return nil, nil }
-func (sink) SameName(_, a, b string) (bool, error)             { return a == b, nil }
-func (sink) TimeResolution(*store.Item) time.Duration          { return time.Nanosecond }
-func (sink) MakeDir(*job.Entry, *store.Item) (bool, error)     { return true, nil }
-func (sink) Stage(*job.Entry) (store.Staged, error)            { return drain{}, nil }
-func (sink) Resume(*job.Entry) (store.Staged, ranges.Set)      { return nil, nil }
-func (sink) Sweep(string)                                      {}
-func (sink) Forget(*job.Entry)                                 {}
-func (sink) DropLeftovers(func(string) bool)                   {}
-func (sink) Publish(batch []store.Staged) []error              { return make([]error, len(batch)) }
-func (sink) Adjust(*job.Entry, *store.Item, bool) error        { return nil }
-func (sink) Link(*job.Entry) error                             { return nil }
-func (sink) Remove(string, job.Kind) error                     { return nil }
-func (sink) FinishDir(*job.Entry) error                        { return nil }
-func (sink) FlushDir(string) error                             { return nil }
-func (sink) Flush() error                                      { return nil }
-func (sink) Durable() bool                                     { return false }
+func (sink) Caps() storage.Caps                                                 { return memoryCaps }
+func (sink) Optional() storage.Optional                                         { return storage.Optional{} }
+func (sink) Begin(context.Context, []job.Origin, func(path, text string)) error { return nil }
+func (sink) Stat(context.Context, string) (*storage.Info, error)                { return nil, nil }
+func (sink) List(context.Context, string, func(string) error) error             { return nil }
+func (sink) Open(context.Context, *storage.Info) (storage.Reader, error) {
+	return nil, storage.ErrChanged
+}
+func (sink) Mkdir(context.Context, *job.Entry, *storage.Info) (bool, error) { return true, nil }
+func (sink) FinishDir(context.Context, *job.Entry) error                    { return nil }
+func (sink) SetMeta(context.Context, *job.Entry, *storage.Info, bool) error { return nil }
+func (sink) Remove(context.Context, string, job.Kind) error                 { return nil }
+func (sink) Create(context.Context, *job.Entry) (storage.Writer, error)     { return sinkFile{}, nil }
+func (sink) Discard(context.Context, storage.Staged)                        {}
+func (sink) SyncDir(context.Context, string) error                          { return nil }
+func (sink) Sync(context.Context) error                                     { return nil }
+func (sink) Close()                                                         {}
 
-// drain is a sink's file.
-type drain struct{}
+func (sink) Stage(_ context.Context, files []storage.Writer) ([]storage.Staged, []error) {
+	return make([]storage.Staged, len(files)), make([]error, len(files))
+}
 
-func (drain) WriteAt([]byte, int64) error                { return nil }
-func (drain) Zero(ranges.Range) error                    { return nil }
-func (drain) CopyFrom(store.Reader, []byte, int64) error { return nil }
-func (drain) Open() (store.Reader, error)                { return nil, store.ErrChanged }
-func (drain) Checkpoint() error                          { return nil }
-func (drain) Contents(func(fileset.Contents))            {}
-func (drain) Seal() error                                { return nil }
-func (drain) Discard()                                   {}
-func (drain) Leave()                                     {}
+func (sink) Commit(_ context.Context, files []storage.Staged) []error {
+	return make([]error, len(files))
+}
+
+type sinkFile struct{}
+
+func (sinkFile) WriteAt(p []byte, _ int64) (int, error)       { return len(p), nil }
+func (sinkFile) Zero(ranges.Range) error                      { return nil }
+func (sinkFile) CopyFrom(storage.Reader, []byte, int64) error { return nil }
+func (sinkFile) Open() (storage.Reader, error)                { return nil, storage.ErrChanged }
+func (sinkFile) Checkpoint() error                            { return nil }
+func (sinkFile) Contents(func(fileset.Contents))              {}
+func (sinkFile) ID() storage.FileID                           { return storage.FileID{} }
+func (sinkFile) Seal() error                                  { return nil }
+func (sinkFile) Discard()                                     {}
+func (sinkFile) KeepForResume()                               {}

@@ -13,7 +13,8 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 	"haul/internal/wire"
 	"haul/pipeline"
 	"haul/zerocopy"
@@ -32,7 +33,7 @@ type Site struct {
 
 	// These are where the request's paths lie, once they are known.
 	mount  atomic.Pointer[access.Mount]
-	export *store.Export
+	export *posix.Export
 	// peer is the session with that server, once there is one.
 	peer atomic.Pointer[session.Session]
 	// pairing says that the request was allowed, and came to dial that server or to wait for it.
@@ -88,7 +89,7 @@ func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.
 		return summary, job.Violation("a listing has no destination")
 	}
 	if _, above := site.View.Above(spec.Operands[0].Path); above && describe(request).Action == "list" && spec.Sets == nil && !spec.Selected {
-		return summary, serveList(ctx, s, rescanned{scan: func(emit func(*store.Item) error) error { return site.scanExports(ctx, spec, emit) }})
+		return summary, serveList(ctx, s, rescanned{scan: func(emit func(*storage.Info) error) error { return site.scanExports(ctx, spec, emit) }})
 	}
 	if err := site.enter(request); err != nil {
 		return summary, err
@@ -271,7 +272,7 @@ func (site *Site) carry(ctx context.Context, j engine.Job, receiving bool, selec
 		dest := site.export.NewDest(j.Spec, site.mount.Load().Privileged)
 		defer dest.Close()
 		j.WriteOnly = !mayRead(site.mount.Load())
-		return engine.Receive(ctx, j, dest, selection), nil
+		return Receive(ctx, j, dest, selection), nil
 	}
 	source, err := OpenSource(ctx, site.export, j.Spec, selection)
 	if err != nil {
@@ -281,5 +282,5 @@ func (site *Site) carry(ctx context.Context, j engine.Job, receiving bool, selec
 	if j.Spec.Mode == job.List {
 		return job.Summary{}, serveList(ctx, j.Session, source)
 	}
-	return engine.Send(ctx, j, source), nil
+	return Send(ctx, j, source), nil
 }

@@ -3,26 +3,20 @@ package remote
 import (
 	"context"
 
-	"haul/internal/engine"
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/sets"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 	"haul/internal/sums"
 )
 
-// Source is a request's source, at whichever end it lies.
-type Source interface {
-	engine.Source
-	Close()
-}
-
 // OpenSource checks a spec's operands or sets. The selection may be nil, and
 // ctx must last as long as the source does.
-func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection) (_ Source, err error) {
-	var source Source
-	var files *store.Source
-	var search *store.MarkerSearch
+func OpenSource(ctx context.Context, export *posix.Export, spec *job.Spec, selection *filter.Selection) (_ storage.Source, err error) {
+	var source storage.Source
+	var files *posix.Source
+	var search *posix.MarkerSearch
 	if spec.RemovesSources && (spec.Writes() || spec.Confirm) || spec.Clean && !spec.DryRun {
 		if err := export.RestoreRemoved(ctx, spec); err != nil {
 			return nil, err
@@ -50,8 +44,8 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selec
 		}
 		return searchable{source, search}, nil
 	case spec.Clean:
-		return rescanned{source, func(emit func(*store.Item) error) error {
-			return source.Scan(func(item *store.Item) error {
+		return rescanned{source, func(emit func(*storage.Info) error) error {
+			return source.Scan(ctx, func(item *storage.Info) error {
 				if item.Leftover == 0 && item.Kind != job.Unreadable {
 					return context.Cause(ctx)
 				}
@@ -59,15 +53,15 @@ func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec, selec
 			})
 		}}, nil
 	case spec.Algorithm != "":
-		return rescanned{source, func(emit func(*store.Item) error) error { return sums.Scan(ctx, spec.Algorithm, source, emit) }}, nil
+		return rescanned{source, func(emit func(*storage.Info) error) error { return sums.Scan(ctx, spec.Algorithm, source, emit) }}, nil
 	case spec.GroupSets && files != nil:
-		return rescanned{source, func(emit func(*store.Item) error) error { return sets.Group(ctx, export, spec, files, emit) }}, nil
+		return rescanned{source, func(emit func(*storage.Info) error) error { return sets.Group(ctx, export, spec, files, emit) }}, nil
 	}
 	return source, nil
 }
 
 // openFiles opens the source of a job that is not of sets.
-func openFiles(export *store.Export, spec *job.Spec, selection *filter.Selection) (*store.Source, error) {
+func openFiles(export *posix.Export, spec *job.Spec, selection *filter.Selection) (*posix.Source, error) {
 	files, err := export.OpenSource(spec, selection)
 	if err != nil || !spec.MustSeeWriters {
 		return files, err
@@ -79,21 +73,29 @@ func openFiles(export *store.Export, spec *job.Spec, selection *filter.Selection
 	return files, nil
 }
 
-// searchable makes a source an engine.Searcher.
+// searchable gives a source a Searcher.
 type searchable struct {
-	Source
-	*store.MarkerSearch
+	storage.Source
+	search *posix.MarkerSearch
+}
+
+func (s searchable) Optional() storage.SourceOptional {
+	optional := s.Source.Optional()
+	optional.Searcher = s.search
+	return optional
 }
 
 func (s searchable) Close() {
-	s.MarkerSearch.Close()
+	s.search.Close()
 	s.Source.Close()
 }
 
 // rescanned is a source with another scan.
 type rescanned struct {
-	Source
-	scan func(emit func(*store.Item) error) error
+	storage.Source
+	scan func(emit func(*storage.Info) error) error
 }
 
-func (r rescanned) Scan(emit func(*store.Item) error) error { return r.scan(emit) }
+func (r rescanned) Scan(ctx context.Context, emit func(*storage.Info) error) error {
+	return r.scan(emit)
+}

@@ -9,7 +9,8 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 	"haul/internal/wire"
 )
 
@@ -22,7 +23,7 @@ const (
 // Poll looks at a plain source until its state is another than the known one, or the limit is over, and returns
 // that. The state changes when a name comes or goes, and when a file settles or stops being settled.
 // It takes names and times alone, as shared storage gives no events.
-func Poll(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection, w wire.Watch) (state uint64, err error) {
+func Poll(ctx context.Context, export *posix.Export, spec *job.Spec, selection *filter.Selection, w wire.Watch) (state uint64, err error) {
 	quietFor := spec.Settle + export.ClockLag(spec)
 	for began := time.Now(); ; {
 		looked := time.Now()
@@ -37,14 +38,14 @@ func Poll(ctx context.Context, export *store.Export, spec *job.Spec, selection *
 	}
 }
 
-func stateOf(ctx context.Context, export *store.Export, spec *job.Spec, selection *filter.Selection, quietFor time.Duration) (state uint64, err error) {
+func stateOf(ctx context.Context, export *posix.Export, spec *job.Spec, selection *filter.Selection, quietFor time.Duration) (state uint64, err error) {
 	source, err := openFiles(export, spec, selection)
 	if err != nil {
 		return 0, err
 	}
 	defer source.Close()
 	since := time.Now().Add(-quietFor)
-	err = source.Scan(func(item *store.Item) error {
+	err = source.Scan(ctx, func(item *storage.Info) error {
 		version := uint64(item.Kind)
 		if item.Kind == job.Dir {
 			version |= uint64(item.Mode) << 8

@@ -5,18 +5,20 @@ import (
 	"path"
 	"strings"
 
+	"haul/internal/async"
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // layout finds the entries of a plain source in all that the export reaches, where roots can be read.
 type layout struct {
-	tree store.Tree
+	tree posix.Tree
 	// tops maps an operand's name in the job to its path in the tree.
 	tops map[string]string
 }
 
-func newLayout(trees *store.Trees, spec *job.Spec, origins []job.Origin) (layout, error) {
+func newLayout(trees *posix.Trees, spec *job.Spec, origins []job.Origin) (layout, error) {
 	l := layout{trees.In(""), make(map[string]string)}
 	for i, operand := range spec.Operands {
 		top, err := resolve(trees, operand.Path)
@@ -39,11 +41,11 @@ func (l layout) inTree(entry string) string {
 }
 
 // census visits a source's files and symlinks, and says which may be roots. It opens them side by side.
-func (l layout) census(ctx context.Context, source *store.Source, visit func(item *store.Item, suspect bool) error) error {
-	var batch []*store.Item
+func (l layout) census(ctx context.Context, source *posix.Source, visit func(item *storage.Info, suspect bool) error) error {
+	var batch []*storage.Info
 	flush := func() error {
 		suspects := make([]bool, len(batch))
-		store.Each(len(batch), source.Parallelism(), func(i int) {
+		async.Each(len(batch), source.Caps().IO, func(i int) {
 			suspects[i] = batch[i].Kind == job.File && set{tree: l.tree, root: l.inTree(batch[i].Path)}.mayBeRoot(batch[i])
 		})
 		for i, item := range batch {
@@ -54,7 +56,7 @@ func (l layout) census(ctx context.Context, source *store.Source, visit func(ite
 		batch = batch[:0]
 		return context.Cause(ctx)
 	}
-	err := source.Scan(func(item *store.Item) error {
+	err := source.Scan(ctx, func(item *storage.Info) error {
 		if item.Kind != job.Dir && item.Kind != job.Special {
 			batch = append(batch, item)
 		}

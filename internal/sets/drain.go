@@ -12,13 +12,14 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // drain is one removal of what a job has copied. Its tables are keyed by places.
 type drain struct {
 	spec *job.Spec
-	tree store.Tree
+	tree posix.Tree
 	emit func(job.SetEvent) error
 
 	// candidates are the names that may go, and proven has the version of each.
@@ -39,12 +40,12 @@ type drain struct {
 // a whole, its root first, and a member stays while a root that stays names it. Directories stay.
 // It reports each file as SetRemoved or SetFailed, and why a set stays as SetNotice.
 // A dry run reports the same, and removes nothing.
-func Drain(ctx context.Context, export *store.Export, spec *job.Spec, proofs Proofs, emit func(job.SetEvent) error) error {
+func Drain(ctx context.Context, export *posix.Export, spec *job.Spec, proofs Proofs, emit func(job.SetEvent) error) error {
 	trees := export.Trees(false)
 	defer trees.Close()
 	d := &drain{spec: spec, tree: trees.In(""), emit: emit}
 	defer d.close()
-	trees.SpareOffline(store.OfflineRules{Moved: d.isProven, Unread: d.tellOffline})
+	trees.SpareOffline(posix.OfflineRules{Moved: d.isProven, Unread: d.tellOffline})
 	survey := d.surveyTrees
 	if spec.Sets != nil {
 		survey = d.surveySets
@@ -121,7 +122,7 @@ func (d *drain) admit(name string, version uint64) error {
 	case place == "" || items[len(items)-1].Kind == job.Dir: // a writer, or a root, may need the way through a symlink
 		return nil
 	case version == VersionInUse:
-		d.tell(job.SetNotice, name, "it stays at the source, as "+store.ErrInUse.Error(), 0)
+		d.tell(job.SetNotice, name, "it stays at the source, as "+posix.ErrInUse.Error(), 0)
 		return nil
 	case copied.Version() != version:
 		d.tell(job.SetNotice, name, "it stays at the source, as it has changed since it was copied", 0)
@@ -132,7 +133,7 @@ func (d *drain) admit(name string, version uint64) error {
 }
 
 // provenVersion is the one that a name must have to go, or 0 if it may not.
-func (d *drain) provenVersion(place string, now *store.Item) (uint64, error) {
+func (d *drain) provenVersion(place string, now *storage.Info) (uint64, error) {
 	version, proven, err := d.proven.Get(place)
 	if !proven || err != nil {
 		return 0, err
@@ -150,7 +151,7 @@ func (d *drain) obstacle(m fileset.Member) (string, error) {
 	if _, removed, err := d.removed.Get(place); removed || err != nil || m.State == fileset.Absent {
 		return "", err
 	}
-	item, err := d.tree.Look(m.Path)
+	item, err := d.tree.Lstat(m.Path)
 	if m.State == fileset.Missing && err != nil && d.spec.Draining { // its root is proven only where its set is whole
 		return "", nil
 	} else if m.State == fileset.Unsupported && d.spec.Sets != nil { // A plain job has copied all the files of the tree.
@@ -177,7 +178,7 @@ func (d *drain) obstacle(m fileset.Member) (string, error) {
 		return "may belong to another root", nil
 	}
 	switch err := d.tree.CheckWriters(m.Path, d.spec.MustSeeWriters); {
-	case errors.Is(err, store.ErrInUse):
+	case errors.Is(err, posix.ErrInUse):
 		return "is open for writing", nil
 	case err != nil:
 		return "may be open for writing, which cannot be seen; give a --settle that is longer than the writer's pauses", nil
@@ -282,7 +283,7 @@ func (d *drain) removeRoot(ctx context.Context, name string) error {
 }
 
 // dispose is the tree's Dispose. A dry run only finds out whether that would be allowed.
-func (d *drain) dispose(name string, version uint64) (left *store.Item, err error) {
+func (d *drain) dispose(name string, version uint64) (left *storage.Info, err error) {
 	if d.spec.DryRun {
 		return nil, cmp.Or(d.tree.CheckWriters(name, d.spec.MustSeeWriters), d.tree.CheckUnlink(name))
 	}
@@ -292,7 +293,7 @@ func (d *drain) dispose(name string, version uint64) (left *store.Item, err erro
 // remove takes a candidate away, unless it is kept or has changed.
 func (d *drain) remove(name string) (gone bool, err error) {
 	place := d.placeOf(name)
-	item, lookErr := d.tree.Look(name)
+	item, lookErr := d.tree.Lstat(name)
 	if _, kept, err := d.kept.Get(place); kept || err != nil || lookErr != nil {
 		return false, err
 	}
@@ -307,10 +308,10 @@ func (d *drain) remove(name string) (gone bool, err error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return false, nil
-	case errors.Is(err, store.ErrChanged):
+	case errors.Is(err, storage.ErrChanged):
 		d.tell(job.SetNotice, name, "it stays at the source, as it has changed since it was copied", 0)
 		return false, nil
-	case errors.Is(err, store.ErrInUse), errors.Is(err, store.ErrWritersUnseen):
+	case errors.Is(err, posix.ErrInUse), errors.Is(err, posix.ErrWritersUnseen):
 		d.tell(job.SetNotice, name, "it stays at the source, as "+err.Error(), 0)
 		return false, nil
 	case err != nil:

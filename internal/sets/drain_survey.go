@@ -12,14 +12,15 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // doubt is a file that may be a root, and so name anything in its directory and below.
 type doubt struct{ name, cause string }
 
 // surveyTrees reads every root in a plain job's operands, also those that the job leaves out, and the roots beside them.
-func (d *drain) surveyTrees(ctx context.Context, export *store.Export, proofs Proofs) error {
+func (d *drain) surveyTrees(ctx context.Context, export *posix.Export, proofs Proofs) error {
 	rules, err := filter.Compile(d.spec.Rules)
 	if err != nil {
 		return err
@@ -37,7 +38,7 @@ func (d *drain) surveyTrees(ctx context.Context, export *store.Export, proofs Pr
 	if err := d.admitAll(ctx, proofs, l.inTree); err != nil {
 		return err
 	}
-	err = l.census(ctx, source, func(item *store.Item, suspect bool) error {
+	err = l.census(ctx, source, func(item *storage.Info, suspect bool) error {
 		if !suspect {
 			return nil
 		}
@@ -56,7 +57,7 @@ func (d *drain) surveyTrees(ctx context.Context, export *store.Export, proofs Pr
 }
 
 // surveySets reads the roots of a job of sets, and those beside them.
-func (d *drain) surveySets(ctx context.Context, export *store.Export, proofs Proofs) error {
+func (d *drain) surveySets(ctx context.Context, export *posix.Export, proofs Proofs) error {
 	source, err := OpenSource(ctx, export, d.spec)
 	if err != nil {
 		return err

@@ -13,7 +13,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/lab/check"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 // randomSets returns files, and for each what it names at any depth. Roots share members, and lie in each other.
@@ -46,11 +46,11 @@ func TestADrainTakesExactlyWhatIsProvenUnchangedAndNeededByNoRoot(t *testing.T) 
 		for _, name := range sorted {
 			put(name)
 		}
-		trees := store.Local().Trees(false)
+		trees := posix.Local().Trees(false)
 		var proofs ProofList
 		stays := make(map[string]bool)
 		for _, name := range sorted {
-			item, err := trees.In(dir).Look(name)
+			item, err := trees.In(dir).Lstat(name)
 			check.Must(t, err)
 			fate := random.IntN(12)
 			if stays[name] = fate < 2; fate != 0 {
@@ -73,7 +73,7 @@ func TestADrainTakesExactlyWhatIsProvenUnchangedAndNeededByNoRoot(t *testing.T) 
 
 		left := slices.Clone(sorted)
 		spec := &job.Spec{Mode: job.Sync, Operands: []job.Operand{{Path: dir, Name: "."}}}
-		check.Must(t, Drain(t.Context(), store.Local(), spec, proofs.Each, func(e job.SetEvent) error {
+		check.Must(t, Drain(t.Context(), posix.Local(), spec, proofs.Each, func(e job.SetEvent) error {
 			if name := strings.TrimPrefix(e.Path, dir+"/"); e.Type == job.SetRemoved {
 				left = slices.DeleteFunc(left, func(other string) bool { return other == name })
 				if slices.ContainsFunc(left, func(root string) bool { return slices.Contains(names[root], name) }) {

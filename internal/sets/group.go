@@ -8,15 +8,16 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // Group scans a listing's source twice, and emits each set as its root alone.
 // It leaves out members, and the directories that hold nothing else.
-func Group(ctx context.Context, export *store.Export, spec *job.Spec, source *store.Source, emit func(*store.Item) error) error {
+func Group(ctx context.Context, export *posix.Export, spec *job.Spec, source *posix.Source, emit func(*storage.Info) error) error {
 	trees := export.Trees(false)
 	defer trees.Close()
-	trees.SpareOffline(store.OfflineRules{}) // a listing recalls nothing
+	trees.SpareOffline(posix.OfflineRules{}) // a listing recalls nothing
 	g := &grouping{tree: trees.In(""), infos: make(map[string]*job.SetInfo)}
 	defer g.members.Close()
 	defer g.holders.Close()
@@ -24,13 +25,13 @@ func Group(ctx context.Context, export *store.Export, spec *job.Spec, source *st
 	if err != nil {
 		return err
 	}
-	inTree := func(item *store.Item) string {
+	inTree := func(item *storage.Info) string {
 		if !source.Origins()[0].Dir {
 			return top
 		}
 		return path.Join(top, item.Path)
 	}
-	err = source.Scan(func(item *store.Item) error {
+	err = source.Scan(ctx, func(item *storage.Info) error {
 		if item.Kind != job.File && item.Kind != job.Symlink {
 			return ctx.Err()
 		}
@@ -39,7 +40,7 @@ func Group(ctx context.Context, export *store.Export, spec *job.Spec, source *st
 	if err != nil {
 		return err
 	}
-	return source.Scan(func(item *store.Item) error {
+	return source.Scan(ctx, func(item *storage.Info) error {
 		if item.Kind == job.Unreadable || item.Path == "." {
 			return emit(item)
 		}
@@ -52,7 +53,7 @@ func Group(ctx context.Context, export *store.Export, spec *job.Spec, source *st
 }
 
 type grouping struct {
-	tree  store.Tree
+	tree  posix.Tree
 	infos map[string]*job.SetInfo
 	// holders are the directories above members.
 	members, holders spill.Table

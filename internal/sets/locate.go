@@ -9,7 +9,7 @@ import (
 
 	"haul/fileset"
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 // plotfileRoot is the root of an AMReX plotfile, which is known by its directory's name.
@@ -19,7 +19,7 @@ const plotfileRoot = "Header"
 type set struct {
 	// spare is as for a fileset.Walker.
 	spare func(fileset.Member) bool
-	tree  store.Tree
+	tree  posix.Tree
 	root  string
 	// isDirectory says that the tree's top is a plotfile, and so part of the set.
 	isDirectory bool
@@ -28,7 +28,7 @@ type set struct {
 }
 
 // resolve cleans an operand, and takes ".." as the kernel does.
-func resolve(trees *store.Trees, operand string) (string, error) {
+func resolve(trees *posix.Trees, operand string) (string, error) {
 	if err := trees.CheckOperand(operand); err != nil {
 		return "", err
 	}
@@ -41,7 +41,7 @@ func resolve(trees *store.Trees, operand string) (string, error) {
 }
 
 // locate confines a root to base, or else to its own directory. A set that is a directory, such as a plotfile, may be named by that.
-func locate(trees *store.Trees, base, operand string) (set, error) {
+func locate(trees *posix.Trees, base, operand string) (set, error) {
 	top, errBase := resolve(trees, base)
 	operand, err := resolve(trees, operand)
 	if err := cmp.Or(err, errBase); err != nil {

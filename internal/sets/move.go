@@ -11,7 +11,8 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // mover makes the whole set at its new place, the root last, before it removes
@@ -19,15 +20,15 @@ import (
 type mover struct {
 	inventory
 	// to is the directory that the base's contents go into, and rename the one root's new name, if any.
-	to     store.Tree
+	to     posix.Tree
 	rename string
-	dest   *store.Dest
+	dest   *posix.Dest
 	// targets holds the paths that are to be made, and arrived their places.
 	targets, arrived spill.Table
 	unflushed        map[string]bool
 }
 
-func move(ctx context.Context, export *store.Export, all []set, spec *job.Spec, emit func(job.SetEvent) error) error {
+func move(ctx context.Context, export *posix.Export, all []set, spec *job.Spec, emit func(job.SetEvent) error) error {
 	for i, s := range all {
 		all[i] = s.withDirectory()
 	}
@@ -52,7 +53,7 @@ func move(ctx context.Context, export *store.Export, all []set, spec *job.Spec, 
 	if !spec.DryRun {
 		m.dest = export.NewDest(&job.Spec{Dest: m.to.Top + "/", Operands: []job.Operand{{Name: "."}}}, false)
 		defer m.dest.Close()
-		if err := m.dest.Begin([]job.Origin{{Dir: true}}, func(string, string) {}); err != nil {
+		if err := m.dest.Begin(ctx, []job.Origin{{Dir: true}}, func(string, string) {}); err != nil {
 			return err
 		}
 		if err := cmp.Or(m.eachInOrder(func(f file) error { return m.bring(ctx, f) }), m.flush()); err != nil {
@@ -122,7 +123,7 @@ func (m *mover) checkTarget(f file) error {
 	if _, twice, err := m.targets.Add(target, spill.Value{}); twice || err != nil {
 		return cmp.Or(err, refuse(s, "two files would have the name "+job.Printable(m.to.Operand(target)), "give --base a directory above both"))
 	}
-	have, err := m.to.Look(target)
+	have, err := m.to.Lstat(target)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -142,7 +143,7 @@ func (m *mover) checkTarget(f file) error {
 	return nil
 }
 
-func sameContents(from store.Tree, inside string, to store.Tree, have *store.Item, target string) (bool, error) {
+func sameContents(from posix.Tree, inside string, to posix.Tree, have *storage.Info, target string) (bool, error) {
 	own, err := from.Stat(inside, job.Preserve{})
 	if err != nil || have.Kind != job.File || own.Size != have.Size || own.ModTime != have.ModTime {
 		return false, err
@@ -156,13 +157,13 @@ func sameContents(from store.Tree, inside string, to store.Tree, have *store.Ite
 	return a == b, cmp.Or(errA, errB)
 }
 
-func sumOf(tree store.Tree, item *store.Item) ([32]byte, error) {
+func sumOf(tree posix.Tree, item *storage.Info) ([32]byte, error) {
 	reader, err := tree.Read(item)
 	if err != nil {
 		return [32]byte{}, err
 	}
 	defer reader.Close()
-	return store.Sum(context.Background(), reader, item.Size)
+	return storage.Sum(context.Background(), reader, item.Size)
 }
 
 func (m *mover) bring(ctx context.Context, f file) error {
@@ -176,9 +177,9 @@ func (m *mover) bring(ctx context.Context, f file) error {
 			return err
 		}
 	}
-	have, err := m.dest.Stat(target)
+	have, err := m.dest.Stat(ctx, target)
 	if have == nil && err == nil {
-		if err = m.dest.Adopt(tree, f.path, target); errors.Is(err, store.ErrNoHardLinks) {
+		if err = m.dest.Adopt(tree, f.path, target); errors.Is(err, storage.ErrNoHardLinks) {
 			err = m.copy(ctx, tree, f.path, target)
 		}
 	}
@@ -190,7 +191,7 @@ func (m *mover) bring(ctx context.Context, f file) error {
 	return cmp.Or(err, m.arrived.Put(place, spill.Value{}))
 }
 
-func (m *mover) copy(ctx context.Context, tree store.Tree, inside, target string) error {
+func (m *mover) copy(ctx context.Context, tree posix.Tree, inside, target string) error {
 	item, err := tree.Stat(inside, job.Preserve{Group: true, NumericIDs: true, Xattrs: true, ACLs: true})
 	if err != nil {
 		return tree.Explain(inside, "read", err)
@@ -202,17 +203,17 @@ func (m *mover) copy(ctx context.Context, tree store.Tree, inside, target string
 	defer reader.Close()
 	entry := item.Entry
 	entry.Path = target
-	staged, err := m.dest.Stage(&entry)
+	staged, err := m.dest.Create(ctx, &entry)
 	if err == nil {
-		err = store.Fill(ctx, staged, reader, entry.Size)
+		err = storage.Fill(ctx, staged, reader, entry.Size)
 	}
 	if err != nil {
 		return err
 	}
-	return m.dest.Publish([]store.Staged{staged})[0]
+	return storage.Publish(context.TODO(), m.dest, []storage.Writer{staged})[0]
 }
 
-func (m *mover) makeDir(from store.Tree, dir string) error {
+func (m *mover) makeDir(from posix.Tree, dir string) error {
 	if _, known := m.unflushed[dir]; known || dir == "." {
 		return nil
 	}
@@ -220,7 +221,7 @@ func (m *mover) makeDir(from store.Tree, dir string) error {
 	if err := m.makeDir(from, parent); err != nil {
 		return err
 	}
-	if have, err := m.dest.Stat(dir); have != nil || err != nil { // what is no directory fails the first file in it
+	if have, err := m.dest.Stat(context.TODO(), dir); have != nil || err != nil { // what is no directory fails the first file in it
 		return err
 	}
 	like, err := from.Stat(dir, job.Preserve{})
@@ -228,19 +229,19 @@ func (m *mover) makeDir(from store.Tree, dir string) error {
 		return from.Explain(dir, "look it up", err)
 	}
 	m.unflushed[parent], m.unflushed[dir] = true, true
-	_, err = m.dest.MakeDir(&like.Entry, nil)
+	_, err = m.dest.Mkdir(context.TODO(), &like.Entry, nil)
 	return err
 }
 
 func (m *mover) flush() error {
 	for dir, changed := range m.unflushed {
 		if m.unflushed[dir] = false; changed {
-			if err := m.dest.FlushDir(dir); err != nil {
+			if err := m.dest.SyncDir(context.TODO(), dir); err != nil {
 				return err
 			}
 		}
 	}
-	return m.dest.Flush()
+	return m.dest.Sync(context.TODO())
 }
 
 // isTarget spares an old name that is one of the new.

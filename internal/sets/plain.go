@@ -7,7 +7,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"haul/fileset"
-	"haul/internal/store"
+	"haul/internal/storage"
 )
 
 // maxPlain bounds what a process remembers, at about 20 MB.
@@ -20,7 +20,7 @@ var plain struct {
 }
 
 // mayBeRoot is false for a file that has been read, and names no other.
-func (s set) mayBeRoot(item *store.Item) bool {
+func (s set) mayBeRoot(item *storage.Info) bool {
 	name := path.Base(s.root)
 	key := xxh3.HashStringSeed(name, item.Version())
 	plain.Lock()

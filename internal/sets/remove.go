@@ -114,7 +114,7 @@ func (v *inventory) clear(ctx context.Context, dryRun bool, stays func(file) (bo
 		if stay, err := stays(f); stay || err != nil {
 			return err
 		}
-		item, err := s.tree.Look(f.path)
+		item, err := s.tree.Lstat(f.path)
 		if err == nil && !dryRun {
 			err = s.tree.Unlink(f.path, false)
 		}

@@ -2,23 +2,23 @@ package sets
 
 import (
 	"cmp"
+	"context"
 	"strings"
 
 	"haul/fileset"
+	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // Origins has the one origin of the directory that all sets make up.
 func (s *Source) Origins() []job.Origin { return []job.Origin{s.origin} }
 
-// Parallelism is how many reads the storage likes to have in flight.
-func (s *Source) Parallelism() int { return s.bases[0].Parallelism() }
-
 // Scan lists every root before any other file, so that the receiver knows in
 // time which of its own to look at.
-func (s *Source) Scan(emit func(*store.Item) error) error {
+func (s *Source) Scan(ctx context.Context, emit func(*storage.Info) error) error {
 	if err := emit(s.statDir(".")); err != nil {
 		return err
 	}
@@ -30,24 +30,25 @@ func (s *Source) Scan(emit func(*store.Item) error) error {
 		item.Root, item.Incomplete = strings.HasPrefix(note, refusedRoot), true
 		return emit(item)
 	})
+	stat := func(path string) *storage.Info { return s.Stat(ctx, path) }
 	if err == nil {
 		err = s.describe(&s.dirs, s.statDir, emit)
 	}
 	if err == nil {
-		err = s.describe(&s.roots, s.Stat, emit)
+		err = s.describe(&s.roots, stat, emit)
 	}
 	if err == nil {
-		err = s.describe(&s.members, s.Stat, emit)
+		err = s.describe(&s.members, stat, emit)
 	}
 	return err
 }
 
-func (s *Source) describe(list *paths, stat func(path string) *store.Item, emit func(*store.Item) error) error {
+func (s *Source) describe(list *paths, stat func(path string) *storage.Info, emit func(*storage.Info) error) error {
 	var batch []string
-	workers := s.Parallelism()
+	workers := s.Caps().IO
 	flush := func() error {
-		items := make([]*store.Item, len(batch))
-		store.Each(len(batch), workers, func(i int) { items[i] = stat(batch[i]) })
+		items := make([]*storage.Info, len(batch))
+		async.Each(len(batch), workers, func(i int) { items[i] = stat(batch[i]) })
 		batch = batch[:0]
 		for _, item := range items {
 			if err := emit(item); err != nil {
@@ -68,11 +69,11 @@ func (s *Source) describe(list *paths, stat func(path string) *store.Item, emit 
 	return flush()
 }
 
-func unreadable(path, cause string) *store.Item {
-	return &store.Item{Entry: job.Entry{Path: path, Kind: job.Unreadable, Cause: cause}}
+func unreadable(path, cause string) *storage.Info {
+	return &storage.Info{Entry: job.Entry{Path: path, Kind: job.Unreadable, Cause: cause}}
 }
 
-func (s *Source) lookUp(key string) (tree store.Tree, value spill.Value, err error) {
+func (s *Source) lookUp(key string) (tree posix.Tree, value spill.Value, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	value, _, err = s.taken.Get(key)
@@ -80,20 +81,20 @@ func (s *Source) lookUp(key string) (tree store.Tree, value spill.Value, err err
 }
 
 // statDir makes up a directory that is gone, so that each file in it fails by its own name.
-func (s *Source) statDir(path string) *store.Item {
+func (s *Source) statDir(path string) *storage.Info {
 	tree, _, lookErr := s.lookUp(path + "/")
 	item, err := tree.Stat(path, s.spec.Preserve)
 	if cmp.Or(lookErr, err) != nil || item.Kind != job.Dir {
-		item = &store.Item{Entry: job.Entry{Path: path, Kind: job.Dir, Mode: 0o755}}
+		item = &storage.Info{Entry: job.Entry{Path: path, Kind: job.Dir, Mode: 0o755}}
 	}
 	item.Partial = true
 	return item
 }
 
 // Stat describes a file as it is now, as Unreadable if what was checked no longer holds.
-func (s *Source) Stat(path string) *store.Item {
+func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 	tree, value, err := s.lookUp(path)
-	var item *store.Item
+	var item *storage.Info
 	if err == nil {
 		item, err = tree.Stat(path, s.spec.Preserve)
 	}
@@ -113,7 +114,7 @@ func (s *Source) Stat(path string) *store.Item {
 }
 
 // Open opens the version of a file that Stat found.
-func (s *Source) Open(item *store.Item) (store.Reader, error) {
+func (s *Source) Open(ctx context.Context, item *storage.Info) (storage.Reader, error) {
 	tree, _, err := s.lookUp(item.Path)
 	if err == nil {
 		err = s.checkUnread(tree, item.Path)
@@ -124,8 +125,14 @@ func (s *Source) Open(item *store.Item) (store.Reader, error) {
 	return tree.Read(item)
 }
 
-// HasHiddenWriter is as for a store.Source.
-func (s *Source) HasHiddenWriter(item *store.Item) bool {
+// HasHiddenWriter is as for a posix.Source.
+func (s *Source) HasHiddenWriter(item *storage.Info) bool {
 	tree, _, err := s.lookUp(item.Path)
 	return err == nil && tree.HasHiddenWriter(item)
 }
+
+// Caps follows the storage of the first set.
+func (s *Source) Caps() storage.Caps { return storage.Caps{IO: s.bases[0].Parallelism(), Metadata: 1} }
+
+// Optional is empty.
+func (s *Source) Optional() storage.SourceOptional { return storage.SourceOptional{} }

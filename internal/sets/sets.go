@@ -14,7 +14,7 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 // wholeDirectory is the remedy for a file whose members cannot be told.
@@ -157,7 +157,7 @@ func eachRecord(log *spill.Log, visit func(record []byte) error) error {
 func (p *paths) close() { p.log.Close() }
 
 // Run carries out an operation on a spec's sets.
-func Run(ctx context.Context, export *store.Export, op job.SetOperation, spec *job.Spec, emit func(job.SetEvent) error) error {
+func Run(ctx context.Context, export *posix.Export, op job.SetOperation, spec *job.Spec, emit func(job.SetEvent) error) error {
 	if spec.Sets == nil {
 		return job.Violation("its request names no sets")
 	}

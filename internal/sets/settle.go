@@ -11,14 +11,15 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // Settled is a plain source in which what is not ready is Waiting: a file that has
 // changed within the spec's Settle, and a set that has such a file or lacks one.
 type Settled struct {
-	*store.Source
-	scan func(emit func(*store.Item) error) error
+	*posix.Source
+	scan func(emit func(*storage.Info) error) error
 	// since is the last moment at which what is quiet may have changed.
 	since time.Time
 	// stuck has the causes of roots whose writer seems to have left them unfinished.
@@ -44,20 +45,20 @@ const (
 )
 
 // Settle takes over a source. Its scan first reads all the roots.
-func Settle(ctx context.Context, export *store.Export, spec *job.Spec, source *store.Source) *Settled {
+func Settle(ctx context.Context, export *posix.Export, spec *job.Spec, source *posix.Source) *Settled {
 	s := &Settled{Source: source, since: settledBy(export, spec), stuck: make(map[string]string), asItIs: spec.AsItIs}
 	s.draining = spec.Draining && slices.ContainsFunc(source.Origins(), func(o job.Origin) bool { return o.Dir })
-	s.scan = func(emit func(*store.Item) error) error {
+	s.scan = func(emit func(*storage.Info) error) error {
 		if err := s.survey(ctx, export, spec); err != nil {
 			return err
 		}
-		return source.Scan(func(item *store.Item) error { return emit(s.judge(item)) })
+		return source.Scan(ctx, func(item *storage.Info) error { return emit(s.judge(item)) })
 	}
 	return s
 }
 
 // settledBy is the latest change time that a file may have to count as settled now.
-func settledBy(export *store.Export, spec *job.Spec) time.Time {
+func settledBy(export *posix.Export, spec *job.Spec) time.Time {
 	now := time.Now()
 	return now.Add(-spec.Settle - export.ClockLag(spec))
 }
@@ -69,22 +70,22 @@ func (s *Settled) Close() {
 }
 
 // Scan is that of the source.
-func (s *Settled) Scan(emit func(*store.Item) error) error { return s.scan(emit) }
+func (s *Settled) Scan(_ context.Context, emit func(*storage.Info) error) error { return s.scan(emit) }
 
 // Stat has a file wait that has changed since the scan.
-func (s *Settled) Stat(path string) *store.Item {
-	item := s.Source.Stat(path)
+func (s *Settled) Stat(ctx context.Context, path string) *storage.Info {
+	item := s.Source.Stat(ctx, path)
 	if item.Kind == job.Unreadable && s.Gone(path) {
 		return waiting(path, "")
 	}
 	return s.judge(item)
 }
 
-func waiting(path, cause string) *store.Item {
-	return &store.Item{Entry: job.Entry{Path: path, Kind: job.Unreadable, Waiting: true, Cause: cause}}
+func waiting(path, cause string) *storage.Info {
+	return &storage.Info{Entry: job.Entry{Path: path, Kind: job.Unreadable, Waiting: true, Cause: cause}}
 }
 
-func (s *Settled) judge(item *store.Item) *store.Item {
+func (s *Settled) judge(item *storage.Info) *storage.Info {
 	if item.Kind != job.File && item.Kind != job.Symlink {
 		return item
 	}
@@ -118,15 +119,15 @@ func (s *Settled) mark(identity string, marks, version uint64) error {
 	return s.files.Put(identity, spill.Value{value[0] | marks, value[1]})
 }
 
-func (s *Settled) survey(ctx context.Context, export *store.Export, spec *job.Spec) error {
+func (s *Settled) survey(ctx context.Context, export *posix.Export, spec *job.Spec) error {
 	trees := export.Trees(false)
-	trees.SpareOffline(store.OfflineRules{}) // the receiver holds such a root back until its members have come
+	trees.SpareOffline(posix.OfflineRules{}) // the receiver holds such a root back until its members have come
 	defer trees.Close()
 	l, err := newLayout(trees, spec, s.Origins())
 	if err != nil {
 		return err
 	}
-	return l.census(ctx, s.Source, func(item *store.Item, suspect bool) error {
+	return l.census(ctx, s.Source, func(item *storage.Info, suspect bool) error {
 		if err := s.mark(item.Identity(), surveyed, item.Version()); err != nil || !suspect {
 			return err
 		}
@@ -135,7 +136,7 @@ func (s *Settled) survey(ctx context.Context, export *store.Export, spec *job.Sp
 }
 
 // weigh marks the files of a set. A member that a ready set shares with another goes.
-func (s *Settled) weigh(ctx context.Context, one set, root *store.Item) error {
+func (s *Settled) weigh(ctx context.Context, one set, root *storage.Info) error {
 	var members spill.Log
 	defer members.Close()
 	var fault string
@@ -188,8 +189,8 @@ func unfinished(m fileset.Member) bool {
 }
 
 // namesOf describes a member, and what it leads to if it is a symlink.
-func namesOf(tree store.Tree, member string) (items []*store.Item) {
-	item, err := tree.Look(member)
+func namesOf(tree posix.Tree, member string) (items []*storage.Info) {
+	item, err := tree.Lstat(member)
 	if err == nil && item.Kind == job.Symlink {
 		items = append(items, item)
 		item, err = tree.Stat(member, job.Preserve{})
@@ -202,7 +203,7 @@ func namesOf(tree store.Tree, member string) (items []*store.Item) {
 
 func (s *Source) noteRestless(c *choice, name string) {
 	if s.spec.Settle > 0 && !c.restless {
-		c.restless = slices.ContainsFunc(namesOf(c.tree, name), func(item *store.Item) bool { return !item.QuietSince(s.since) })
+		c.restless = slices.ContainsFunc(namesOf(c.tree, name), func(item *storage.Info) bool { return !item.QuietSince(s.since) })
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/lab/check"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 func TestEachOfManyRootsAboveKeepsItsMember(t *testing.T) {
@@ -25,7 +25,7 @@ func TestEachOfManyRootsAboveKeepsItsMember(t *testing.T) {
 	put("run/all.visit", list)
 
 	spec := &job.Spec{Sets: &job.Sets{Roots: []string{dir + "/run/all.visit"}}}
-	check.Must(t, Run(t.Context(), store.Local(), job.RemoveSets, spec, func(job.SetEvent) error { return nil }))
+	check.Must(t, Run(t.Context(), posix.Local(), job.RemoveSets, spec, func(job.SetEvent) error { return nil }))
 	left, err := os.ReadDir(dir + "/run")
 	check.Must(t, err)
 	if len(left) != roots {

@@ -12,7 +12,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 )
 
 const (
@@ -26,8 +26,8 @@ const (
 type Source struct {
 	spec   *job.Spec
 	rules  *filter.Filter
-	trees  *store.Trees
-	bases  []store.Tree
+	trees  *posix.Trees
+	bases  []posix.Tree
 	origin job.Origin
 	// since is the last moment at which a set that is to settle may have changed.
 	since time.Time
@@ -50,7 +50,7 @@ type Source struct {
 const refusedRoot, refusedMember, waitingRoot = "r", "m", "w"
 
 // OpenSource reads and checks all the spec's sets. The caller must close it.
-func OpenSource(ctx context.Context, export *store.Export, spec *job.Spec) (_ *Source, err error) {
+func OpenSource(ctx context.Context, export *posix.Export, spec *job.Spec) (_ *Source, err error) {
 	s := &Source{spec: spec, trees: export.Trees(spec.Follow), origin: job.Origin{Dir: true}, since: settledBy(export, spec)}
 	defer func() {
 		if err != nil {
@@ -102,7 +102,7 @@ func (s *Source) notice(path, text string) {
 }
 
 // markDir keeps a job on this host from writing into the set itself.
-func (s *Source) markDir(tree store.Tree, dir string) {
+func (s *Source) markDir(tree posix.Tree, dir string) {
 	if len(s.origin.Self) < maxMarks {
 		if item, err := tree.Stat(dir, job.Preserve{}); err == nil {
 			s.origin.Self = append(s.origin.Self, tree.Mark(s.spec.ID, item))
@@ -289,7 +289,7 @@ func (s *Source) take(path string, value spill.Value) error {
 	return s.members.add(path, "")
 }
 
-func checkSame(first, second store.Tree, path string) error {
+func checkSame(first, second posix.Tree, path string) error {
 	if first == second {
 		return nil
 	}

@@ -1,7 +1,9 @@
 package spill
 
 import (
+	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -175,4 +177,31 @@ func (l *Log) moveWindow(start, end int64, dir direction) error {
 
 func noRecord(offset int64) error {
 	return fmt.Errorf("spill: no record at offset %d", offset)
+}
+
+// Each visits the records in order, also those that visit appends.
+func (l *Log) Each(ctx context.Context, visit func(record []byte) error) error {
+	return visitRecords(ctx, 0, l.At, visit)
+}
+
+// EachBackward visits the records from the last to the first.
+func (l *Log) EachBackward(ctx context.Context, visit func(record []byte) error) error {
+	return visitRecords(ctx, l.End(), l.Before, visit)
+}
+
+func visitRecords(ctx context.Context, offset int64, step func(int64) ([]byte, int64, error), visit func([]byte) error) error {
+	for ctx.Err() == nil {
+		record, next, err := step(offset)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = visit(record)
+		}
+		if err != nil {
+			return err
+		}
+		offset = next
+	}
+	return ctx.Err()
 }

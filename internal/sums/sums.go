@@ -14,10 +14,9 @@ import (
 	"github.com/zeebo/blake3"
 	"golang.org/x/sync/errgroup"
 
-	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/ranges"
-	"haul/internal/store"
+	"haul/internal/storage"
 )
 
 // The algorithms.
@@ -44,20 +43,20 @@ func New(algorithm string) (func() hash.Hash, error) {
 }
 
 // Scan is a source's scan in which each file has its Digest, in no order.
-func Scan(ctx context.Context, algorithm string, source engine.Source, emit func(*store.Item) error) error {
+func Scan(ctx context.Context, algorithm string, source storage.Source, emit func(*storage.Info) error) error {
 	newHash, err := New(algorithm)
 	if err != nil {
 		return err
 	}
 	hashing, ctx := errgroup.WithContext(ctx)
-	hashing.SetLimit(source.Parallelism())
+	hashing.SetLimit(source.Caps().IO)
 	var emitting sync.Mutex
-	emitOne := func(item *store.Item) error {
+	emitOne := func(item *storage.Info) error {
 		emitting.Lock()
 		defer emitting.Unlock()
 		return emit(item)
 	}
-	err = source.Scan(func(item *store.Item) error {
+	err = source.Scan(ctx, func(item *storage.Info) error {
 		if item.Kind != job.File {
 			return emitOne(item)
 		}
@@ -75,20 +74,20 @@ func Scan(ctx context.Context, algorithm string, source engine.Source, emit func
 	return err
 }
 
-func withDigest(ctx context.Context, source engine.Source, item *store.Item, h hash.Hash) *store.Item {
-	reader, err := source.Open(item)
+func withDigest(ctx context.Context, source storage.Source, item *storage.Info, h hash.Hash) *storage.Info {
+	reader, err := source.Open(ctx, item)
 	if err == nil {
-		err = store.Stream(ctx, reader, ranges.Range{End: item.Size}, func(part []byte, _ int64) error {
+		err = storage.Stream(ctx, reader, ranges.Range{End: item.Size}, func(part []byte, _ int64) error {
 			_, err := h.Write(part)
 			return err
 		})
 		reader.Close()
 	}
-	if errors.Is(err, store.ErrChanged) {
+	if errors.Is(err, storage.ErrChanged) {
 		err = &job.Error{Cause: err.Error(), Remedy: "run the same command again once nothing is writing to it"}
 	}
 	if err != nil {
-		return &store.Item{Entry: job.Entry{Path: item.Path, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}}
+		return &storage.Info{Entry: job.Entry{Path: item.Path, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}}
 	}
 	item.Digest = h.Sum(nil)
 	return item

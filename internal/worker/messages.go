@@ -7,7 +7,7 @@ import (
 	"haul/internal/access"
 	"haul/internal/config"
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 	"haul/internal/wire"
 	"haul/zerocopy"
 )
@@ -43,7 +43,7 @@ type Open struct {
 	// Listen is the address that the server is bound to, and not valid for all.
 	Listen  netip.Addr
 	View    access.View
-	Secrets store.SecretList
+	Secrets posix.SecretList
 	Network config.Network
 	Buckets int
 	// Hello has no secret but the session's. It is nil for FTP, whose state the rest is.
@@ -62,7 +62,7 @@ type Renew struct {
 	Session uint64
 	View    access.View
 	Peers   access.Peers
-	Secrets store.SecretList
+	Secrets posix.SecretList
 }
 
 // End ends a session, and tells its client why.

@@ -14,7 +14,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/session"
-	"haul/internal/store"
+	"haul/internal/storage/posix"
 	"haul/pipeline"
 	"haul/prefork"
 	"haul/zerocopy"
@@ -41,7 +41,7 @@ type worker struct {
 	registry session.Registry
 	quic     quicPorts
 	lanes    laneBudget
-	secrets  store.Secrets
+	secrets  posix.Secrets
 	draining chan struct{}
 	// tasks are all its goroutines.
 	tasks sync.WaitGroup

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"haul/internal/store"
+	"haul/internal/async"
 	"haul/internal/transport/tcp"
 )
 
@@ -122,7 +122,7 @@ func (c *conversation) dialEarly(ctx context.Context) {
 	c.data.early = &earlyDial{sockets, cancel}
 	go func() {
 		defer close(sockets)
-		store.Each(cap(sockets), cap(sockets), func(int) {
+		async.Each(cap(sockets), cap(sockets), func(int) {
 			if socket, err := c.dialSocket(ctx, target); err == nil { // or else the transfer tries, and reports
 				sockets <- socket
 			}

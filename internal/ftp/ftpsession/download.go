@@ -20,7 +20,8 @@ import (
 	"haul/internal/access"
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/ranges"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 	"haul/pipeline"
 )
 
@@ -38,7 +39,7 @@ func parsePart(arg string) (offset, length int64, name string, err error) {
 }
 
 // partOf cuts a part short at the file's end, but refuses one that begins beyond it.
-func partOf(file *store.Download, offset, length int64) (ranges.Range, error) {
+func partOf(file *posix.Download, offset, length int64) (ranges.Range, error) {
 	if offset > file.Size {
 		return ranges.Range{}, replyf(554, "The file has only %d bytes; fetch it from the start", file.Size)
 	}
@@ -91,7 +92,7 @@ func during(name string, err error) error {
 	return failure(451, name, err)
 }
 
-func (c *conversation) sendFile(ctx context.Context, fail func(error), file *store.Download, base int64, wanted ranges.Set) error {
+func (c *conversation) sendFile(ctx context.Context, fail func(error), file *posix.Download, base int64, wanted ranges.Set) error {
 	links, err := c.connect(ctx)
 	if err != nil {
 		return err
@@ -111,7 +112,8 @@ func (c *conversation) sendFile(ctx context.Context, fail func(error), file *sto
 		if s.Len, s.Tag = int(block.Len()), uint64(block.Start); s.Len == 0 {
 			return errDrained
 		}
-		return file.ReadAt(s.Body()[:s.Len], base+block.Start)
+		_, err := file.ReadAt(s.Body()[:s.Len], base+block.Start)
+		return err
 	}
 	err = c.pump(ctx, fail, func(ring *pipeline.Ring) error {
 		var reading errgroup.Group
@@ -192,7 +194,7 @@ func (c *conversation) cksm(ctx context.Context, arg string) *reply {
 		if err != nil {
 			return err
 		}
-		return store.Stream(ctx, file, part, func(data []byte, _ int64) error {
+		return storage.Stream(ctx, file, part, func(data []byte, _ int64) error {
 			_, err := sum.Write(data)
 			return err
 		})

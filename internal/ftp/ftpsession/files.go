@@ -10,12 +10,13 @@ import (
 	"haul/internal/access"
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // place is a path inside a mount that is open.
 type place struct {
-	*store.Export
+	*posix.Export
 	mount  *access.Mount
 	inside string
 }
@@ -57,9 +58,9 @@ func (c *conversation) audited(ctx context.Context, action, arg string, need acc
 }
 
 // leadsToMounts stands for a directory that is only in the view.
-var leadsToMounts = store.Item{Entry: job.Entry{Kind: job.Dir, Mode: 0o555}}
+var leadsToMounts = storage.Info{Entry: job.Entry{Kind: job.Dir, Mode: 0o555}}
 
-func (c *conversation) describe(where string, need access.Rights) (item *store.Item, rights access.Rights, err error) {
+func (c *conversation) describe(where string, need access.Rights) (item *storage.Info, rights access.Rights, err error) {
 	if _, above := c.View.Above(where); above {
 		return &leadsToMounts, access.Read, nil
 	}

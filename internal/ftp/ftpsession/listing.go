@@ -14,18 +14,19 @@ import (
 	"haul/internal/access"
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 const listingBuffer = 64 << 10
 
 // lineFormat appends an entry's line, without its end.
-type lineFormat func(line []byte, name string, item *store.Item, rights access.Rights) []byte
+type lineFormat func(line []byte, name string, item *storage.Info, rights access.Rights) []byte
 
-func (c *conversation) factsLine(line []byte, name string, item *store.Item, rights access.Rights) []byte {
+func (c *conversation) factsLine(line []byte, name string, item *storage.Info, rights access.Rights) []byte {
 	f := ftpwire.Facts{
 		Name: name, Type: ftpwire.TypeFile, Size: item.Size, Mode: int32(item.Mode),
-		Modify: item.ModTime.Std(), Unique: item.Unique(), Target: oneLine(item.Target),
+		Modify: item.ModTime.Std(), Unique: posix.Unique(item), Target: oneLine(item.Target),
 		Followed: item.Kind != job.Symlink && item.Target != "",
 	}
 	perms := [...]string{"r", "aw", "df"}
@@ -47,7 +48,7 @@ func (c *conversation) factsLine(line []byte, name string, item *store.Item, rig
 }
 
 // longLine is that of ls -l, in UTC.
-func longLine(line []byte, name string, item *store.Item, _ access.Rights) []byte {
+func longLine(line []byte, name string, item *storage.Info, _ access.Rights) []byte {
 	const halfYear = 182 * 24 * time.Hour
 	kind, layout := '-', "Jan _2  2006"
 	switch item.Kind {
@@ -92,7 +93,7 @@ func (c *conversation) list(ctx context.Context, arg string) *reply {
 func (c *conversation) nlst(ctx context.Context, arg string) *reply {
 	return c.listMatches(ctx, lsOptions.ReplaceAllString(arg, ""), func(dir string) lineFormat {
 		dir = oneLine(dir)
-		return func(line []byte, name string, _ *store.Item, _ access.Rights) []byte {
+		return func(line []byte, name string, _ *storage.Info, _ access.Rights) []byte {
 			return append(line, path.Join(dir, name)...)
 		}
 	})
@@ -116,7 +117,7 @@ func (c *conversation) listMatches(ctx context.Context, arg string, formatIn fun
 
 var listed = &reply{226, "Listing complete"}
 
-type emitter func(name string, item *store.Item, rights access.Rights) error
+type emitter func(name string, item *storage.Info, rights access.Rights) error
 
 func (c *conversation) listDir(ctx context.Context, where, pattern string, format lineFormat) *reply {
 	unwanted := func(name string) bool {
@@ -144,7 +145,7 @@ func (c *conversation) listDir(ctx context.Context, where, pattern string, forma
 		}
 		defer listing.Close()
 		return during(where, c.sendListing(ctx, format, func(emit emitter) error {
-			return listing.Each(func(item *store.Item) error {
+			return listing.Each(func(item *storage.Info) error {
 				if unwanted(item.Path) {
 					return context.Cause(ctx)
 				}
@@ -165,7 +166,7 @@ func (c *conversation) sendListing(ctx context.Context, format lineFormat, entri
 			return err
 		}
 		out := bufio.NewWriterSize(listingWriter{c, links[0]}, listingBuffer)
-		err = entries(func(name string, item *store.Item, rights access.Rights) error {
+		err = entries(func(name string, item *storage.Info, rights access.Rights) error {
 			_, err := out.Write(append(format(out.AvailableBuffer(), oneLine(name), item, rights), "\r\n"...))
 			return err
 		})

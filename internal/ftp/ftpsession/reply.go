@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"haul/internal/job"
-	"haul/internal/store"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
 )
 
 // reply is a code and its text, in which a line feed parts lines. As an error it is a failure that has its code.
@@ -67,11 +68,11 @@ func failure(code int, path string, err error) *reply {
 		return own
 	}
 	switch {
-	case store.Fatal(err):
+	case storage.IsFatal(err):
 		code = 552
-	case errors.Is(err, store.ErrCannotResume):
+	case errors.Is(err, posix.ErrCannotResume):
 		code = 554
-	case errors.Is(err, store.ErrBusy):
+	case errors.Is(err, posix.ErrBusy):
 		code = 450
 	}
 	return replyf(code, "%s: %s", path, job.AsError(err).Detail())

@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"haul/internal/async"
+	"haul/internal/job"
+	"haul/internal/session"
+	"haul/internal/transport"
+	"haul/internal/wire"
+)
+
+const (
+	// maxDamaged blocks in a row mean that sending again will not help.
+	maxDamaged = 200
+	// maxUnsentAcks bounds the memory that a sender can claim by ignoring its credit.
+	maxUnsentAcks = 1 << 16
+)
+
+// acknowledger tells the sender which blocks have been written and which lanes have ended, and gives it credit for more.
+type acknowledger struct {
+	session *session.Session
+	window  *listWindow
+	notice  func(path, text string)
+	due     async.Signal
+
+	mu sync.Mutex
+	// blocks and lostLanes have not been sent yet.
+	blocks    []uint64
+	lostLanes []uint32
+	// written counts all blocks, and damaged those since the last good one.
+	written    int64
+	damaged    int
+	toldDamage bool
+}
+
+func (a *acknowledger) blockWritten(seq uint64) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.blocks = append(a.blocks, seq)
+	a.written++
+	a.damaged = 0
+	a.due.Raise()
+	if len(a.blocks) > maxUnsentAcks {
+		return job.Violation("it sent beyond its credit")
+	}
+	return nil
+}
+
+// laneEnded has the sender repeat the blocks of a lane that have not been acknowledged.
+func (a *acknowledger) laneEnded(lane uint32, cause error) {
+	damage := errors.Is(cause, wire.ErrChecksum) || errors.Is(cause, transport.ErrDamaged)
+	a.mu.Lock()
+	a.lostLanes = append(a.lostLanes, lane)
+	first := damage && !a.toldDamage
+	if damage {
+		a.damaged++
+		a.toldDamage = true
+	}
+	hopeless := a.damaged > maxDamaged
+	a.mu.Unlock()
+
+	a.due.Raise()
+	if first {
+		a.notice("", "a block arrived damaged and is sent again; if this recurs, check the network and both hosts' memory")
+	}
+	if hopeless {
+		a.session.End(&job.Error{
+			Code:    job.ErrConnection,
+			Cause:   "every block arrives damaged, and none of them was written",
+			Remedy:  "check the network and both hosts' memory, and run the same command again",
+			Lasting: true,
+		})
+	}
+}
+
+// run sends what has gathered, and pauses for a moment after each message. Apart from
+// its lanes, the receiver can hold as many blocks as buffered returns.
+func (a *acknowledger) run(ctx context.Context, buffered func() int) error {
+	var credit session.Window
+	ack := new(wire.Ack)
+	message := &wire.Message{Ack: ack}
+	for {
+		a.mu.Lock()
+		ack.Blocks, a.blocks = a.blocks, ack.Blocks[:0]
+		ack.LostLanes, a.lostLanes = a.lostLanes, nil
+		written := a.written
+		a.mu.Unlock()
+
+		held := 2*a.session.Lanes() + buffered()
+		ack.Credit = credit.Credit(written, held, a.session.EndToEndRTT(), time.Now())
+		ack.ListCredit = a.window.grant()
+		if err := a.session.SendUrgent(message); err != nil {
+			return err
+		}
+		time.Sleep(session.AckDelay)
+		if err := a.due.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"context"
+	"sync"
+
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+)
+
+// File is one attempt at receiving an entry. A file that changes at the source gets a further attempt.
+//
+// One goroutine at a time owns it, except while it is in the fileTable.
+type File struct {
+	// ID numbers the attempts of a job, alike at both ends.
+	ID    uint64
+	Entry job.Entry
+	// Old is what the destination had under the name when the file was compared, or nil.
+	Old *storage.Info
+	// Retried says that an earlier attempt has failed.
+	Retried bool
+	// Hashed says that its contents have been compared with those of Old.
+	Hashed bool
+	// Replaces says that publishing it replaces another version.
+	Replaces bool
+	// Pieced says that some of its bytes have not come in blocks, so Publisher.Head may not have seen it.
+	Pieced bool
+	// Flags belong to the Publisher.
+	Flags uint8
+
+	// cost is its share of the list window. A detached file has given that back.
+	cost     int64
+	detached bool
+	// blocked says that a directory has its name until the deletions are done.
+	blocked bool
+	// reuse is nil for a file that is sent whole.
+	reuse *reuse
+	// counted says that it is in the totals of the job's progress, with so many expected bytes.
+	counted  bool
+	expected int64
+
+	// The table's lock guards these while the file is in the table.
+	missing                       ranges.Set
+	arrived, unwritten, holeBytes int64
+
+	// mu guards the rest.
+	mu     sync.Mutex
+	writer storage.Writer
+	// ended says that no writer may be created any more.
+	ended bool
+}
+
+// Writer returns the new version, or nil if none has been created.
+func (f *File) Writer() storage.Writer {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.writer
+}
+
+// Writers returns the new version of each file.
+func Writers(files []*File) []storage.Writer {
+	writers := make([]storage.Writer, len(files))
+	for i, f := range files {
+		writers[i] = f.Writer()
+	}
+	return writers
+}
+
+func (f *File) setWriter(w storage.Writer) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.writer = w
+}
+
+// create returns the new version, which it creates at first use. It returns nil once the attempt has ended.
+func (f *File) create(ctx context.Context, dest storage.WriteFS) (_ storage.Writer, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.writer == nil && !f.ended {
+		f.writer, err = dest.Create(ctx, &f.Entry)
+	}
+	return f.writer, err
+}
+
+func (f *File) discard() { f.endWriter(storage.Writer.Discard) }
+
+// KeepForResume ends the writing, and leaves what a rerun can use.
+func (f *File) KeepForResume() { f.endWriter(storage.Writer.KeepForResume) }
+
+func (f *File) endWriter(end func(storage.Writer)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.writer != nil {
+		end(f.writer)
+	}
+	f.writer, f.ended = nil, true
+}
+
+func (f *File) oldIsDir() bool { return f.Old != nil && f.Old.Kind == job.Dir }

@@ -1,0 +1,298 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"haul/internal/async"
+	"haul/internal/filter"
+	"haul/internal/job"
+	"haul/internal/overlap"
+	"haul/internal/spill"
+	"haul/internal/wire"
+)
+
+// advanceEvery is the least time between two calls of Publisher.Advance.
+const advanceEvery = time.Second
+
+// planner takes the list in order. It checks each entry against what was asked for, has the directories
+// made and the files compared, and answers the sender. One goroutine runs it.
+type planner struct {
+	env       *Receiving
+	rules     *filter.Filter
+	selection *filter.Selection
+	publisher Publisher
+	consumer  consumer
+	comparer  *comparer
+	links     *hardLinks
+	room      *shortage
+	overlap   *overlap.Guard
+
+	lastID uint64
+	// hasContents says that the source holds more than a new file system does.
+	hasContents bool
+	// inTheWay has the paths of the directories that must go for a file to take their name.
+	inTheWay spill.Log
+}
+
+func (p *planner) close() {
+	p.env.Listing.close()
+	p.inTheWay.Close()
+}
+
+// run takes the list, waits until every entry has been dealt with, and then has the job ended.
+func (p *planner) run(ctx context.Context, lists *async.Queue[*wire.Message]) (*Ending, error) {
+	listing := p.env.Listing
+	advance := time.NewTimer(advanceEvery)
+	defer advance.Stop()
+	for !listing.complete || listing.window.inHand() > 0 {
+		var err error
+		select {
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-listing.window.emptied:
+		case started := <-advance.C:
+			err = p.checkTop(ctx, false)
+			if err == nil {
+				err = p.publisher.Advance(ctx)
+			}
+			advance.Reset(max(advanceEvery, 10*time.Since(started)))
+		case <-lists.Ready:
+			for _, m := range lists.Take(1) {
+				err = p.plan(ctx, m.List)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p.finish(ctx)
+}
+
+func (p *planner) finish(ctx context.Context) (*Ending, error) {
+	// The publish stage may have retired the last file in the middle of a batch.
+	p.env.sealed.inBatch.Lock()
+	defer p.env.sealed.inBatch.Unlock()
+	if err := cmp.Or(p.overlap.Wait(), p.checkTop(ctx, false)); err != nil {
+		return nil, err
+	}
+	end := p.newEnding()
+	defer end.close()
+	if p.env.Spec.Ahead {
+		return end, nil
+	}
+	if err := p.publisher.Finish(ctx, end); err != nil {
+		return nil, err
+	}
+	return end, p.checkTop(ctx, true)
+}
+
+func (p *planner) newEnding() *Ending {
+	return &Ending{
+		env: p.env, room: p.room,
+		deleter: deleter{
+			env: p.env, rules: p.rules, consumer: p.consumer, overlap: p.overlap,
+			inTheWay: &p.inTheWay, sourceIsEmpty: !p.hasContents,
+		},
+		linker:          linker{env: p.env, consumer: p.consumer, links: p.links},
+		Existing:        p.comparer.existing.Load(),
+		CompareContents: p.env.Spec.Checksum,
+	}
+}
+
+func (p *planner) checkTop(ctx context.Context, final bool) error {
+	if p.env.TopChecker == nil {
+		return nil
+	}
+	return p.env.TopChecker.CheckTop(ctx, final)
+}
+
+// listPart is the planner's work on one part of the list.
+type listPart struct {
+	// dirs are about to be made, all at once, and dirPaths has their paths. The entries behind them wait for that.
+	dirs     []pendingDir
+	dirPaths map[string]bool
+	behind   []*File
+	// files and followers are to be compared. Followers are the further names of hard-linked files.
+	files, followers []candidate
+	answer           wire.Answer
+}
+
+// pendingDir is a directory whose name has been claimed.
+type pendingDir struct {
+	candidate
+	claim nameClaim
+	empty bool
+}
+
+func (p *planner) plan(ctx context.Context, list *wire.List) error {
+	p.env.waits.begin()
+	defer p.env.waits.end()
+	part := &listPart{dirPaths: make(map[string]bool)}
+	for i := range list.Entries {
+		if err := cmp.Or(ctx.Err(), p.take(ctx, part, &list.Entries[i])); err != nil {
+			return err
+		}
+	}
+	if err := p.makeDirs(ctx, part); err != nil {
+		return err
+	}
+	// What becomes of a further name depends on the first one, which may be in this same part.
+	if err := p.compare(ctx, part.files, &part.answer); err != nil {
+		return err
+	}
+	if err := p.compare(ctx, part.followers, &part.answer); err != nil {
+		return err
+	}
+	if list.Final {
+		p.env.Listing.complete = true
+		p.env.Results.endScan()
+	}
+
+	var outdated []string
+	for i := range part.files {
+		if part.files[i].outdated {
+			outdated = append(outdated, part.files[i].Entry.Path)
+		}
+	}
+	if err := p.publisher.Compared(ctx, outdated); err != nil {
+		return err
+	}
+	if len(part.answer.Skip)+len(part.answer.Want)+len(part.answer.Hash) == 0 {
+		return nil
+	}
+	p.env.table.setUnasked(0)
+	return p.env.Session.Send(&wire.Message{Answer: &part.answer})
+}
+
+// take admits an entry, or puts it off. Directories are gathered until one comes that lies in another
+// of them, so that many can be made at once. Meanwhile all other entries wait, in their order.
+func (p *planner) take(ctx context.Context, part *listPart, listed *wire.Listed) error {
+	p.lastID++
+	f := &File{ID: p.lastID, Entry: listed.Entry, cost: wire.Cost(&listed.Entry)}
+	p.env.Ledger.begin(f.Entry.Path)
+	parent, _ := job.Split(f.Entry.Path)
+	isDir := f.Entry.Kind == job.Dir
+	if listed.Replaces != 0 || isDir && part.dirPaths[parent] {
+		if err := p.makeDirs(ctx, part); err != nil {
+			return err
+		}
+	}
+	switch {
+	case listed.Replaces != 0:
+		return p.admitRetry(ctx, part, f, listed.Replaces)
+	case !isDir && len(part.dirs) > 0:
+		part.behind = append(part.behind, f)
+		return nil
+	}
+	return p.admit(ctx, part, f)
+}
+
+var errExcludedFileInTheWay = &job.Error{
+	Code:   job.ErrFailed,
+	Cause:  "an excluded file has this directory's name at the destination",
+	Remedy: "move it away, or do not exclude it",
+}
+
+// makeDirs makes the directories that have been gathered, and then admits the entries that waited for them.
+func (p *planner) makeDirs(ctx context.Context, part *listPart) error {
+	async.Each(len(part.dirs), p.env.Dest.Caps().Metadata, func(i int) {
+		dir := &part.dirs[i]
+		dir.empty, dir.err = p.makeDir(ctx, &dir.candidate)
+	})
+	for i := range part.dirs {
+		if err := p.recordDir(ctx, &part.dirs[i]); err != nil {
+			return err
+		}
+	}
+	part.dirs = part.dirs[:0]
+	clear(part.dirPaths)
+	for _, f := range part.behind {
+		if err := p.admit(ctx, part, f); err != nil {
+			return err
+		}
+	}
+	part.behind = part.behind[:0]
+	return nil
+}
+
+func (p *planner) makeDir(ctx context.Context, dir *candidate) (empty bool, err error) {
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
+	if !dir.absent {
+		dir.Old, err = p.env.Dest.Stat(ctx, dir.Entry.Path)
+	}
+	if err != nil {
+		return false, err
+	}
+	if dir.Old != nil && !dir.oldIsDir() && p.rules.Excludes(dir.Entry.Path, false) {
+		return false, errExcludedFileInTheWay
+	}
+	return p.consumer.directory(ctx, dir.File)
+}
+
+func (p *planner) recordDir(ctx context.Context, dir *pendingDir) error {
+	if dir.err != nil {
+		return p.env.Results.Fail(ctx, dir.File, dir.err) // Its name stays marked as failed.
+	}
+	if !dir.oldIsDir() {
+		p.consumer.newDirectory(ctx, dir.File)
+	}
+	p.env.Results.End(ctx, dir.File, Deferred, "")
+	if err := p.publisher.Entered(&dir.Entry, dir.Old); err != nil {
+		return err
+	}
+	if _, err := p.env.Listing.dirs.add(&dir.Entry); err != nil {
+		return err
+	}
+	name := isDirectory
+	if dir.Entry.Partial {
+		name |= isPartial
+	}
+	if dir.empty {
+		name |= isNew
+	}
+	return p.env.Listing.names.set(dir.claim, name)
+}
+
+// compare has candidates compared at once, and adds the replies to an answer.
+func (p *planner) compare(ctx context.Context, candidates []candidate, all *wire.Answer) error {
+	async.Each(len(candidates), p.env.Dest.Caps().Metadata, func(i int) {
+		c := &candidates[i]
+		c.err = ctx.Err()
+		if c.err == nil {
+			c.err = p.comparer.compare(ctx, c)
+		}
+	})
+	for i := range candidates {
+		if err := p.recordCompared(ctx, &candidates[i], all); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *planner) recordCompared(ctx context.Context, c *candidate, all *wire.Answer) error {
+	if c.err != nil {
+		return c.err
+	}
+	if c.Entry.HasData() {
+		answer{file: c.ID, reply: c.reply, size: c.Entry.Size}.addTo(all)
+	}
+	if c.blocked && !c.Retried {
+		if _, err := p.inTheWay.Append([]byte(c.Entry.Path)); err != nil {
+			return err
+		}
+	}
+	if !c.follows {
+		return nil
+	}
+	offset, err := p.env.Listing.followers.add(&c.Entry)
+	if err == nil {
+		err = p.env.Ledger.Set(c.Entry.Path, StateLate, offset)
+	}
+	p.env.Results.End(ctx, c.File, Deferred, "")
+	return err
+}

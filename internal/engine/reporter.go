@@ -1,0 +1,116 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/session"
+	"haul/internal/wire"
+)
+
+// Progress is reported every progressEvery while it changes, and else every unchangedProgressEvery.
+const progressEvery, unchangedProgressEvery = 100 * time.Millisecond, time.Second
+
+// reporter brings the receiver's events and totals to the user and to the sender.
+type reporter struct {
+	session *session.Session
+	// onEvent is nil if the user is at the sender's end. Events then wait in queued.
+	onEvent func(job.Event)
+	queued  chan job.Event
+	jobDone <-chan struct{}
+	// conclude closes stopping, and run answers by closing stopped.
+	stopping, stopped chan struct{}
+	// concluded says that the final report is on its way, after which the sender may hang up.
+	concluded atomic.Bool
+}
+
+func newReporter(ctx context.Context, j *Job) *reporter {
+	return &reporter{
+		session: j.Session, onEvent: j.OnEvent, jobDone: ctx.Done(),
+		queued:   make(chan job.Event, wire.MaxListEntries),
+		stopping: make(chan struct{}),
+		stopped:  make(chan struct{}),
+	}
+}
+
+func (r *reporter) emit(event job.Event) {
+	if r.onEvent != nil {
+		r.onEvent(event)
+		return
+	}
+	select {
+	case r.queued <- event:
+	case <-r.jobDone:
+	}
+}
+
+func eventCost(e job.Event) int64 { return int64(64 + len(e.Path) + len(e.Detail)) }
+
+// shownTotals is the part of the totals that a user watches during the job.
+type shownTotals struct {
+	progress         job.Progress
+	skipped, deleted int64
+}
+
+// run sends events as they come and progress at intervals, until the job concludes.
+func (r *reporter) run(ctx context.Context, results *Results) error {
+	defer close(r.stopped)
+	ticker := time.NewTicker(progressEvery)
+	defer ticker.Stop()
+	var sent shownTotals
+	var sentAt time.Time
+	for last := false; !last || len(r.queued) > 0; {
+		var events []job.Event
+		withProgress := true
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-r.stopping:
+			last = true
+		case <-ticker.C:
+		case first := <-r.queued:
+			events = append(events, first)
+			withProgress = false
+		}
+		if len(r.queued) > 0 {
+			events, _ = gather(ctx, r.queued, events, eventCost)
+		}
+		summary, progress := results.Snapshot()
+		shown := shownTotals{progress, summary.Skipped, summary.Deleted}
+		// Each message wakes the sender's process, which counts when a host runs hundreds.
+		if len(events) == 0 && !last && shown == sent && time.Since(sentAt) < unchangedProgressEvery {
+			continue
+		}
+		sent, sentAt = shown, time.Now()
+		progressed := job.Event{Type: job.Progressed, Progress: &progress}
+		if withProgress && r.onEvent != nil {
+			r.onEvent(progressed)
+		} else if withProgress {
+			events = append(events, progressed)
+		}
+		if err := r.session.Send(&wire.Message{Report: &wire.Report{Events: events, Summary: summary}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// conclude ends the job, after all its events. The refusal is nil if all of the job was carried out.
+func (r *reporter) conclude(summary job.Summary, refusal *job.Error) error {
+	close(r.stopping)
+	<-r.stopped
+	r.concluded.Store(true)
+	if err := r.session.SendPulse(); err != nil {
+		return err
+	}
+	if err := r.session.Send(&wire.Message{Report: &wire.Report{Summary: summary, Final: true, Error: refusal}}); err != nil {
+		return err
+	}
+	if refusal != nil {
+		return refusal
+	}
+	r.session.End(nil)
+	return nil
+}

@@ -1,0 +1,174 @@
+package engine
+
+import (
+	"sync"
+
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/wire"
+)
+
+// maxGaps bounds the ranges that a file may lack, and so the memory that a sender can claim by misbehaving.
+const maxGaps = 1 << 16
+
+// fileTable holds the files that wait for the sender: for their data, or for their hash. Several stages may
+// reach a file while it is here. The one that takes it out owns it, and decides what becomes of it.
+type fileTable struct {
+	results *Results
+
+	// mu may be held while that of results is taken.
+	mu    sync.Mutex
+	files map[uint64]*File
+	// awaited is the wanted bytes that have not arrived. The planner has yet to ask for unasked of them.
+	awaited, unasked int64
+}
+
+// add puts in a file that lacks some ranges, or none.
+func (t *fileTable) add(f *File, missing ranges.Set) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f.missing, f.unwritten = missing, missing.Len()
+	t.files[f.ID] = f
+	t.awaited += f.unwritten
+}
+
+// get returns nil if the table has no file with that id.
+func (t *fileTable) get(id uint64) *File {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.files[id]
+}
+
+// take removes a file, and reports whether it was still there.
+func (t *fileTable) take(f *File) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.remove(f)
+}
+
+// remove is take for a caller that holds mu.
+func (t *fileTable) remove(f *File) bool {
+	if t.files[f.ID] != f {
+		return false
+	}
+	delete(t.files, f.ID)
+	t.awaited -= f.missing.Len()
+	return true
+}
+
+// matching returns the files that match accepts, and leaves them in the table. It calls match under the lock.
+func (t *fileTable) matching(match func(*File) bool) (files []*File) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, f := range t.files {
+		if match(f) {
+			files = append(files, f)
+		}
+	}
+	return files
+}
+
+// gaps returns how many ranges a file lacks, and whether it is in the table.
+func (t *fileTable) gaps(f *File) (count int, present bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.files[f.ID] != f {
+		return 0, false
+	}
+	return len(f.missing), true
+}
+
+func (t *fileTable) outstanding() (awaited, unasked int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.awaited, t.unasked
+}
+
+func (t *fileTable) setUnasked(bytes int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unasked = bytes
+}
+
+func (t *fileTable) addUnasked(bytes int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unasked += bytes
+}
+
+// rangeClaim is a goroutine's duty to write a range of a file. Fresh counts the bytes that nobody has claimed
+// before, and is 0 for a range that is repeated or belongs to an attempt that has ended.
+type rangeClaim struct {
+	file  *File
+	fresh int64
+}
+
+// claimBlock appends a claim for each piece of a block. So the whole block counts as arrived before any of it
+// is written, and slow storage does not look like a wait for the network. Compression has shrunk the block by a factor.
+func (t *fileTable) claimBlock(claims []rangeClaim, pieces []wire.Piece, shrunk float64) ([]rangeClaim, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var arrived, sent int64
+	for _, p := range pieces {
+		f := t.files[p.File]
+		if f != nil && p.Offset > f.Entry.Size-int64(p.Length) {
+			return nil, job.Violation("it sent data that does not fit %q", f.Entry.Path)
+		}
+		c, err := t.claimLocked(f, ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
+		if err != nil {
+			return nil, err
+		}
+		claims = append(claims, c)
+		arrived += c.fresh
+		if !p.Zero {
+			sent += int64(float64(c.fresh) * shrunk)
+		}
+	}
+	t.results.countBytes(arrived, sent)
+	return claims, nil
+}
+
+// claim claims a range whose data has not crossed the network.
+func (t *fileTable) claim(id uint64, within ranges.Range) (rangeClaim, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c, err := t.claimLocked(t.files[id], within)
+	t.results.countBytes(c.fresh, 0)
+	return c, err
+}
+
+func (t *fileTable) claimLocked(f *File, within ranges.Range) (rangeClaim, error) {
+	if f == nil {
+		return rangeClaim{}, nil
+	}
+	if len(f.missing) > maxGaps {
+		return rangeClaim{}, job.Violation("it sent %q in too many scraps", f.Entry.Path)
+	}
+	fresh := f.missing.Remove(within)
+	t.awaited -= fresh
+	f.arrived += fresh
+	return rangeClaim{f, fresh}, nil
+}
+
+// written ends a claim. If that completes the file, it takes the file out for the caller, and reports true.
+func (t *fileTable) written(c rangeClaim) (complete bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c.file.unwritten -= c.fresh
+	return c.file.unwritten == 0 && t.remove(c.file)
+}
+
+// checkHoles refuses holes that do not fit their file, and reports whether that file still needs them.
+func (t *fileTable) checkHoles(holes *wire.Want) (needed bool, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.files[holes.File]
+	if f == nil || len(holes.Ranges) == 0 {
+		return false, nil
+	}
+	f.holeBytes += holes.Ranges.Len()
+	if !holes.Ranges.Within(f.Entry.Size) || f.holeBytes > f.Entry.Size {
+		return false, job.Violation("it sent holes that do not fit %q", f.Entry.Path)
+	}
+	return true, nil
+}

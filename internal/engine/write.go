@@ -1,0 +1,194 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"haul/internal/async"
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+	"haul/internal/wire"
+	"haul/pipeline"
+)
+
+// writeStage writes ranges into the files of the table, and seals each file that is complete.
+type writeStage struct {
+	job     *Job
+	dest    storage.WriteFS
+	table   *fileTable
+	results *Results
+	acks    *acknowledger
+	answers *async.Queue[answer]
+	sealed  *publishStage
+	waits   *storageWaits
+	// publisher is set before the first write.
+	publisher Publisher
+
+	// throttled counts the workers that wait for their share of the bandwidth, and writing those that hold a block.
+	throttled, writing atomic.Int32
+	// lastBlock is when a worker last began or ended a block.
+	lastBlock atomic.Int64
+}
+
+// processStart is the zero of lastBlock, so that it follows the monotonic clock.
+var processStart = time.Now()
+
+// isStuck reports whether writes have hung for so long that storage is the limit, whatever else is awaited.
+func (w *writeStage) isStuck() bool {
+	return w.writing.Load() > 0 && time.Since(processStart)-time.Duration(w.lastBlock.Load()) > time.Second
+}
+
+func (w *writeStage) countWriting(change int32) {
+	w.lastBlock.Store(int64(time.Since(processStart)))
+	w.writing.Add(change)
+}
+
+// newWorker returns the function with which one goroutine empties slots.
+func (w *writeStage) newWorker(ctx context.Context) func(*pipeline.Slot) error {
+	var block wire.Block
+	var claims []rangeClaim
+	var scratch []byte
+	return func(slot *pipeline.Slot) (err error) {
+		if err := w.job.awaitShare(ctx, slot.Len, &w.throttled); err != nil {
+			return err
+		}
+		w.waits.begin()
+		defer w.waits.end()
+		data := slot.Body()[:slot.Len]
+		if w.job.Spec.Compress {
+			data, err = expand(data, &scratch)
+		}
+		if err == nil {
+			err = block.Open(data)
+		}
+		if errors.Is(err, wire.ErrChecksum) {
+			// Nothing in the block can be trusted, not even its number. Ending
+			// its lane makes the sender repeat all that it had on there.
+			w.job.Session.CloseLane(uint32(slot.Tag))
+			w.acks.laneEnded(uint32(slot.Tag), err)
+			return nil
+		}
+		if err != nil || block.Job != w.job.Spec.ID {
+			return err
+		}
+
+		w.countWriting(1)
+		defer w.countWriting(-1)
+		shrunk := min(float64(slot.Len)/float64(len(data)), 1)
+		claims, err = w.table.claimBlock(claims[:0], block.Pieces, shrunk)
+		if err != nil {
+			return err
+		}
+		for i, p := range block.Pieces {
+			if err := errors.Join(ctx.Err(), w.writePiece(ctx, claims[i], p, data[:p.Carried()])); err != nil {
+				return err
+			}
+			data = data[p.Carried():]
+		}
+		return w.acks.blockWritten(block.Seq)
+	}
+}
+
+func (w *writeStage) writePiece(ctx context.Context, c rangeClaim, p wire.Piece, data []byte) error {
+	if c.fresh > 0 && p.Offset == 0 && !p.Zero {
+		w.publisher.Head(c.file, data)
+	}
+	return w.write(ctx, c, func(to storage.Writer) error {
+		if p.Zero {
+			return to.Zero(ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
+		}
+		_, err := to.WriteAt(data, p.Offset)
+		return err
+	})
+}
+
+// fill counts a range as arrived although its data has not crossed, and has put write it.
+func (w *writeStage) fill(ctx context.Context, id uint64, within ranges.Range, put func(storage.Writer) error) error {
+	c, err := w.table.claim(id, within)
+	if err != nil {
+		return err
+	}
+	return w.write(ctx, c, put)
+}
+
+// write calls put for a claim that has fresh bytes, and seals the file if that completes it.
+func (w *writeStage) write(ctx context.Context, c rangeClaim, put func(storage.Writer) error) error {
+	if c.fresh == 0 {
+		return nil
+	}
+	f := c.file
+	to, err := f.create(ctx, w.dest)
+	if to != nil {
+		err = put(to)
+	}
+	if err != nil {
+		return w.abort(ctx, f, err)
+	}
+	if !w.table.written(c) {
+		return nil
+	}
+	if f.reuse != nil { // It was asked for in parts, so the sender waits to hear that no more will be.
+		w.answers.Add(answer{file: f.ID, reply: replySkip})
+	}
+	f.Pieced = f.reuse != nil || f.Entry.Sparse
+	return w.seal(ctx, f)
+}
+
+// abort fails a file that is in the table, and stops its data. It does nothing if err is nil.
+func (w *writeStage) abort(ctx context.Context, f *File, err error) error {
+	if err == nil || !w.table.take(f) {
+		return nil
+	}
+	w.answers.Add(answer{file: f.ID, reply: replySkip})
+	return w.results.Fail(ctx, f, err)
+}
+
+// seal hands a complete file, which the caller owns, to the publish stage.
+func (w *writeStage) seal(ctx context.Context, f *File) error {
+	to, err := f.create(ctx, w.dest)
+	if err == nil {
+		err = w.publisher.Written(ctx, f)
+	}
+	if err == nil {
+		err = to.Seal()
+	}
+	if err != nil {
+		return w.results.Fail(ctx, f, err)
+	}
+	return w.sealed.add(f)
+}
+
+// checkpoint makes what has arrived of unfinished files outlast a crash.
+func (w *writeStage) checkpoint(ctx context.Context) error {
+	for _, f := range w.table.matching(func(f *File) bool { return f.arrived > 0 }) {
+		to := f.Writer()
+		if to == nil || ctx.Err() != nil {
+			continue
+		}
+		if err := w.abort(ctx, f, to.Checkpoint()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// abortWithoutRoom fails the files that have been asked for and cannot fit, before they are sent.
+func (w *writeStage) abortWithoutRoom(ctx context.Context, space storage.Space) error {
+	var entries []job.Entry
+	unsent := w.table.matching(func(f *File) bool {
+		isUnsent := f.arrived == 0 && len(f.missing) > 0 && f.reuse == nil
+		if isUnsent { // The entry is copied, since another stage may take the file at any time.
+			entries = append(entries, f.Entry)
+		}
+		return isUnsent
+	})
+	for i, f := range unsent {
+		if err := w.abort(ctx, f, w.results.room.check(ctx, space, &entries[i])); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,46 @@
+package swap
+
+import (
+	"haul/fileset"
+	"haul/internal/engine"
+	"haul/internal/job"
+)
+
+// These are the bits of engine.File.Flags.
+const (
+	flagRoot = 1 << iota
+	// flagSuspect says that it takes the whole file to tell whether it is a root.
+	flagSuspect
+	// flagTaken says that the version which the file replaces has appeared during the job.
+	flagTaken
+)
+
+// InspectHead looks for a root in the piece that begins a file.
+func InspectHead(f *engine.File, head []byte) {
+	_, name := job.Split(f.Entry.Path)
+	switch {
+	case !fileset.Suspect(name, head):
+	case int64(len(head)) < f.Entry.Size:
+		f.Flags |= flagSuspect
+	case fileset.IsRoot(name, fileset.Bytes(head)):
+		f.Flags |= flagRoot
+	}
+}
+
+// InspectWhole reads a complete file, if InspectHead has not settled whether it is a root.
+func InspectWhole(f *engine.File) {
+	if f.Flags&flagRoot != 0 || f.Flags&flagSuspect == 0 && !f.Pieced {
+		return
+	}
+	_, name := job.Split(f.Entry.Path)
+	isRoot := true // A file that cannot be read now is held back like a root, and read later.
+	f.Writer().Contents(func(whole fileset.Contents) { isRoot = fileset.IsRoot(name, whole) })
+	if isRoot {
+		f.Flags |= flagRoot
+	}
+}
+
+// IsRoot reports whether the sender has named a file as a root, or an inspection has found it to be one.
+func IsRoot(f *engine.File) bool { return f.Flags&flagRoot != 0 || f.Entry.Root }
+
+func isTaken(f *engine.File) bool { return f.Flags&flagTaken != 0 }

@@ -1,0 +1,291 @@
+package swap
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"haul/internal/async"
+	"haul/internal/storage"
+)
+
+const (
+	// lockBeat is how often a job that holds locks shows that it is alive.
+	lockBeat = 2 * time.Second
+	// A lock is broken once it has shown no life for lockPatience, or for stoppedPatience
+	// if its process is known to exist. That of a process which is known to be dead is broken at once.
+	lockPatience    = 10 * time.Second
+	stoppedPatience = time.Minute
+	// quietWait is how long a job waits for a lock before it tells the user.
+	quietWait = 3 * time.Second
+	// The pause after a failed attempt is random, and doubles from firstLockPause to longestLockPause.
+	firstLockPause, longestLockPause = 10 * time.Millisecond, time.Second
+	// maxTickets bounds those that a job keeps in directories which it does not hold.
+	maxTickets = 1024
+)
+
+// dirLocks keeps jobs from changing the sets of one directory at the same time. It needs
+// no more of storage than making, listing and removing names, and compares no clocks.
+//
+// A job makes a lock name of its own and then lists the directory. If it sees another job's,
+// it withdraws its own and tries again later. If not, it has the lock, and removes the others'
+// tickets. So a job whose ticket is still there knows that nobody has had the lock since it
+// had, and need not list. A directory that takes no names or cannot be listed goes unlocked.
+//
+// One goroutine at a time may use it.
+type dirLocks struct {
+	storage     storage.Locker
+	parallelism int
+	notice      func(path, text string)
+	// tickets are this job's, by directory. contended has the directories where another job has shown itself.
+	tickets   map[string]string
+	contended map[string]bool
+	// ineffective has the directories that have gone unlocked.
+	ineffective map[string]bool
+}
+
+// dirLock is one attempt at a directory.
+type dirLock struct {
+	dir string
+	// name is empty while the directory has none of this attempt's. beat is the latest sign of life.
+	name, beat, ticket string
+	// disturbed says that another job may have changed the directory's sets since this one last had the lock.
+	disturbed, contended bool
+	// hidden says that a listing did not show this attempt's name, and so would not show another job's.
+	hidden bool
+	// rivals are the lock names of other jobs that may be alive.
+	rivals []storage.Lock
+}
+
+// heldLocks are those of one call of acquire. They must be released.
+type heldLocks struct {
+	owner *dirLocks
+	locks []*dirLock
+	since time.Time
+	stop  context.CancelFunc
+	beats sync.WaitGroup
+}
+
+func newDirLocks(locker storage.Locker, parallelism int, notice func(path, text string)) *dirLocks {
+	return &dirLocks{
+		storage: locker, parallelism: parallelism, notice: notice,
+		tickets: make(map[string]string), contended: make(map[string]bool), ineffective: make(map[string]bool),
+	}
+}
+
+// acquire waits until it has the locks of all the directories. It holds none while it waits, so jobs cannot deadlock.
+func (l *dirLocks) acquire(ctx context.Context, dirs []string) (*heldLocks, error) {
+	held := &heldLocks{owner: l}
+	for _, dir := range dirs {
+		held.locks = append(held.locks, &dirLock{dir: dir, ticket: l.tickets[dir]})
+	}
+	var silent silentLocks
+	began, told := time.Now(), false
+	for pause := firstLockPause; ; pause = min(2*pause, longestLockPause) {
+		started := time.Now()
+		held.each(func(lock *dirLock) { l.try(ctx, lock) })
+		for _, lock := range held.locks {
+			l.record(lock)
+		}
+		taken := slices.IndexFunc(held.locks, func(lock *dirLock) bool { return len(lock.rivals) > 0 })
+		if taken < 0 {
+			held.since = started
+			held.startBeats(ctx)
+			return held, nil
+		}
+		held.each(func(lock *dirLock) { l.withdraw(ctx, lock) })
+		if !told && time.Since(began) > quietWait {
+			told = true
+			l.notice(held.locks[taken].dir, "waiting for another job that is replacing a set here; one that has stopped is waited for a minute at most")
+		}
+		silent = silent.breakDead(ctx, l.storage, held.locks)
+		if err := async.Sleep(ctx, rand.N(pause+2*time.Since(started))); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (l *dirLocks) record(lock *dirLock) {
+	if lock.contended {
+		l.contended[lock.dir] = true
+	}
+	if lock.name == "" || lock.hidden {
+		l.ineffective[lock.dir] = true
+	}
+	if lock.ticket == "" {
+		delete(l.tickets, lock.dir)
+	} else {
+		l.tickets[lock.dir] = lock.ticket
+	}
+}
+
+// try makes one attempt at a directory, and leaves in rivals who stands in the way.
+func (l *dirLocks) try(ctx context.Context, lock *dirLock) {
+	lock.rivals = nil
+	lock.name = l.make(ctx, lock.dir, storage.LockHeld)
+	if lock.name == "" {
+		return
+	}
+	if lock.ticket == "" {
+		lock.ticket = l.make(ctx, lock.dir, storage.LockTicket)
+	} else if existed, err := l.storage.MakeLock(ctx, lock.dir, lock.ticket); existed {
+		return
+	} else if err == nil {
+		lock.contended = true
+	}
+	lock.disturbed = true
+	tickets := l.findOthers(ctx, lock)
+	if len(lock.rivals) == 0 && len(tickets) > 0 {
+		for _, ticket := range tickets {
+			l.storage.RemoveLock(ctx, lock.dir, ticket)
+		}
+		l.findOthers(ctx, lock) // one of those may have been used since the first listing
+	}
+	if len(lock.rivals) > 0 && lock.ticket != "" {
+		l.storage.RemoveLock(ctx, lock.dir, lock.ticket)
+		lock.ticket = ""
+	}
+}
+
+// make returns an empty name if the directory takes none.
+func (l *dirLocks) make(ctx context.Context, dir string, kind storage.LockKind) string {
+	name, err := l.storage.NewLockName(ctx, dir, kind)
+	if err == nil {
+		_, err = l.storage.MakeLock(ctx, dir, name)
+	}
+	if err != nil {
+		return ""
+	}
+	return name
+}
+
+// findOthers sets a lock's rivals, and returns the tickets of other jobs that may be alive.
+func (l *dirLocks) findOthers(ctx context.Context, lock *dirLock) (tickets []string) {
+	found, _ := l.storage.Locks(ctx, lock.dir) // a drop box cannot be listed
+	lock.hidden = !slices.ContainsFunc(found, func(other storage.Lock) bool { return other.Name == lock.name })
+	for _, other := range found {
+		switch {
+		case other.Name == lock.name || other.Name == lock.ticket:
+		case other.Dead:
+			l.storage.RemoveLock(ctx, lock.dir, other.Name)
+		case other.Kind == storage.LockTicket:
+			tickets, lock.contended = append(tickets, other.Name), true
+		default:
+			lock.rivals, lock.contended = append(lock.rivals, other), true
+		}
+	}
+	return tickets
+}
+
+func (l *dirLocks) withdraw(ctx context.Context, lock *dirLock) {
+	for _, name := range []string{lock.name, lock.beat} {
+		if name != "" {
+			l.storage.RemoveLock(ctx, lock.dir, name)
+		}
+	}
+	lock.name, lock.beat = "", ""
+}
+
+// dropTickets removes all that this job has left in the directories.
+func (l *dirLocks) dropTickets(ctx context.Context) {
+	dirs := slices.Collect(maps.Keys(l.tickets))
+	async.Each(len(dirs), l.parallelism, func(i int) { l.storage.RemoveLock(ctx, dirs[i], l.tickets[dirs[i]]) })
+	clear(l.tickets)
+}
+
+func (h *heldLocks) each(do func(*dirLock)) {
+	async.Each(len(h.locks), h.owner.parallelism, func(i int) { do(h.locks[i]) })
+}
+
+// startBeats keeps a further name in each directory, and changes that at intervals until release.
+// An interruption does not end that, since it does not end a swap either.
+func (h *heldLocks) startBeats(ctx context.Context) {
+	ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
+	h.beats.Go(func() {
+		for async.Sleep(ctx, lockBeat) == nil {
+			h.each(func(lock *dirLock) {
+				earlier := lock.beat
+				lock.beat = h.owner.make(ctx, lock.dir, storage.LockHeld)
+				if earlier != "" {
+					h.owner.storage.RemoveLock(ctx, lock.dir, earlier)
+				}
+			})
+		}
+	})
+}
+
+// disturbed returns the directories in which another job may have had the lock since this one had.
+func (h *heldLocks) disturbed() (dirs []string) {
+	for _, lock := range h.locks {
+		if lock.disturbed {
+			dirs = append(dirs, lock.dir)
+		}
+	}
+	return dirs
+}
+
+// broken reports whether another job has taken this one for dead, and has removed one of its locks.
+func (h *heldLocks) broken(ctx context.Context) bool {
+	if time.Since(h.since) < lockPatience/2 {
+		return false
+	}
+	var lost atomic.Bool
+	h.each(func(lock *dirLock) {
+		if lock.name == "" {
+			return
+		}
+		if existed, err := h.owner.storage.MakeLock(ctx, lock.dir, lock.name); !existed && err == nil {
+			lost.Store(true)
+		}
+	})
+	return lost.Load()
+}
+
+func (h *heldLocks) release(ctx context.Context) {
+	h.stop()
+	h.beats.Wait()
+	h.each(func(lock *dirLock) { h.owner.withdraw(ctx, lock) })
+	if len(h.owner.tickets) > maxTickets {
+		h.owner.dropTickets(ctx)
+	}
+}
+
+// silentLocks says since when each process has had just the same lock names in a directory.
+type silentLocks map[silentLock]time.Time
+
+type silentLock struct{ dir, names string }
+
+// breakDead removes the rivals that have been silent for too long, and returns what to remember of the others.
+func (before silentLocks) breakDead(ctx context.Context, locker storage.Locker, locks []*dirLock) silentLocks {
+	now := make(silentLocks)
+	for _, lock := range locks {
+		byOwner := make(map[string][]string)
+		isLocal := make(map[string]bool)
+		for _, other := range lock.rivals {
+			byOwner[other.Owner] = append(byOwner[other.Owner], other.Name)
+			isLocal[other.Owner] = other.Local
+		}
+		for owner, names := range byOwner {
+			slices.Sort(names)
+			key := silentLock{lock.dir, fmt.Sprint(names)}
+			now[key] = cmp.Or(before[key], time.Now())
+			patience := lockPatience
+			if isLocal[owner] {
+				patience = stoppedPatience
+			}
+			if time.Since(now[key]) < patience {
+				continue
+			}
+			for _, name := range names {
+				locker.RemoveLock(ctx, lock.dir, name)
+			}
+		}
+	}
+	return now
+}

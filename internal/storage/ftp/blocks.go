@@ -1,0 +1,96 @@
+package ftp
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"haul/internal/ftp/ftpwire"
+	"haul/internal/ranges"
+)
+
+const (
+	// A job's MODE E transfers share a connection for each channelEvery of round trip.
+	fewestChannels, mostChannels = 2, 32
+	channelEvery                 = 6 * time.Millisecond
+)
+
+// sendBlocks stores a file in MODE E. The connections stay open for the session's
+// next file, whose data then follows its command at once.
+func (u *upload) sendBlocks(ctx context.Context, s *session, kept ranges.Set) (err error) {
+	if !s.inBlocks {
+		if r, err := s.command("MODE E"); r.code >= 500 {
+			s.server.noBlocks.Store(true)
+			return &cut{cause: r.Error(), harmless: true}
+		} else if err != nil {
+			return err
+		}
+		s.inBlocks = true
+	}
+	// Blocks that were not read would pass for the next file's.
+	defer func() { s.spoilt = s.spoilt || err != nil }()
+	var prelude []string
+	if len(kept) > 0 {
+		prelude = []string{"REST " + ftpwire.FormatRanges(kept)}
+	}
+	wanted := s.shares(u.unsent.Len(), min(max(int(s.rtt/channelEvery), fewestChannels), mostChannels))
+	fresh := len(s.channels) < wanted
+	verb := "STOR "
+	if s.server.hidesParts { // a rerun must find them
+		verb = "ESTO A 0 "
+	}
+	port, err := s.request(fresh, prelude, verb+u.file())
+	if err != nil {
+		return err
+	} else if fresh {
+		s.channels = make([]*channel, wanted)
+	}
+	// Replies are read meanwhile: markers come all along, and a refusal at any time.
+	s.allow(0)
+	sent := make(chan error, 1)
+	go func() {
+		err := u.fillChannels(ctx, s, port)
+		if s.allow(patience); err != nil {
+			s.allow(briefly)
+		}
+		sent <- err
+	}()
+	r, err := s.final()
+	if err != nil || !r.ok() {
+		s.close()
+	}
+	dataErr := <-sent
+	if _, wasCut := errors.AsType[*cut](dataErr); err != nil && (dataErr == nil || wasCut) {
+		return err
+	}
+	return s.outcome(r, dataErr)
+}
+
+// fillChannels does not wait for the server's 150, which Globus sends only once a connection has come.
+func (u *upload) fillChannels(ctx context.Context, s *session, port uint16) error {
+	group, failed := errgroup.WithContext(ctx)
+	for i := range s.channels {
+		group.Go(func() (err error) {
+			if s.channels[i] == nil {
+				if s.channels[i], err = s.connect(failed, port); err == nil {
+					err = s.channels[i].handshake(failed)
+				}
+			}
+			if err != nil {
+				return err
+			}
+			defer context.AfterFunc(failed, s.closeData)()
+			if err := u.pump(failed, s.channels[i], true); err != nil {
+				return err
+			}
+			return ftpwire.WriteEnd(s.channels[i], i, len(s.channels), false)
+		})
+	}
+	err := group.Wait()
+	if err != nil {
+		s.closeData()
+	}
+	return err
+}

@@ -1,0 +1,350 @@
+// Package ftp makes an FTP, FTPS or GridFTP server the source or the destination of a job.
+//
+// Source and Dest are what the engine lists, compares and publishes; a carrier of
+// each moves the data. All of them work through one Client, which owns the sessions.
+package ftp
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"path"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+const (
+	// Unless the user says, there is a session for each sessionEvery of round trip.
+	fewestSessions, mostSessions = 4, 16
+	sessionEvery                 = 4 * time.Millisecond
+	// growEvery is how often one more session is tried on a server that has refused some.
+	growEvery = 30 * time.Second
+
+	firstPause, longestPause = 250 * time.Millisecond, 8 * time.Second
+	// maxFruitless is how often a request may be cut without getting anywhere, on a server that takes logins.
+	maxFruitless = 4
+	remindEvery  = time.Minute
+	// cleanUpLimit is how long an interrupted job may take to publish and to remove its files.
+	cleanUpLimit = 3 * time.Second
+)
+
+// Options say how to reach a server.
+type Options struct {
+	// Address is host:port, and URL the server's top as messages name it, without a final slash.
+	Address, URL   string
+	User, Password string
+	// TLS is nil for plain FTP. With Implicit it begins before the greeting.
+	TLS      *tls.Config
+	Implicit bool
+	// Sessions is the most logins at once. Zero goes by the round trip.
+	Sessions int
+	// RetryFor is how long a request waits for a server that is lost.
+	RetryFor time.Duration
+	// Notice must be safe for concurrent use.
+	Notice func(text string)
+}
+
+// Client is a pool of sessions with one server. It is safe for concurrent use.
+type Client struct {
+	Options
+	// job ends what the job asks for. life ends a little later, and is for putting things in order.
+	job, life context.Context
+	end       func()
+	server    features
+	// turns has a token for each session that may be used, and bulk one for each that may move or hash data.
+	// The difference keeps listings and renames from waiting behind long transfers.
+	turns, bulk chan struct{}
+
+	carrying            atomic.Int32
+	hadData, unverified atomic.Bool
+	noticed             sync.Map
+	shadows             shadows
+
+	mu   sync.Mutex
+	idle []*session
+	// open counts the sessions, those that are logging in too, and peak the most that were logged in.
+	open, loggedIn, peak int
+	// withheld are the tokens of sessions that the server would not have, last at refusedAt.
+	withheld  int
+	refusedAt time.Time
+	// down says that no login at all succeeds, and denials how often the password was refused meanwhile.
+	down     bool
+	denials  int
+	reminded time.Time
+	failure  error
+}
+
+// Dial logs in once. The client serves one job, whose context is ctx, and must be closed.
+func Dial(ctx context.Context, o Options) (*Client, error) {
+	c := &Client{Options: o, job: ctx}
+	first, err := c.logIn(ctx, true)
+	if err != nil {
+		return nil, c.loginError(err)
+	}
+	if c.Sessions == 0 {
+		c.Sessions = min(max(int(first.rtt/sessionEvery), fewestSessions), mostSessions)
+	}
+	c.turns, c.bulk = tokens(c.Sessions), tokens(max(c.Sessions-1, 1))
+	c.idle, c.open, c.loggedIn, c.peak = []*session{first}, 1, 1, 1
+	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpLimit, cancel) })
+	c.life, c.end = life, func() { stop(); cancel() }
+	return c, nil
+}
+
+func tokens(n int) chan struct{} {
+	all := make(chan struct{}, n)
+	for range n {
+		all <- struct{}{}
+	}
+	return all
+}
+
+// Close ends the sessions. None may be in use.
+func (c *Client) Close() {
+	c.end()
+	c.shadows.listed.close()
+	c.shadows.doubts.close()
+	for _, s := range c.idle {
+		_ = s.send("QUIT") // it is only polite
+		s.close()
+	}
+}
+
+// Err is why the server was given up, if it was.
+func (c *Client) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.failure
+}
+
+// Peak is the most sessions that were logged in at once.
+func (c *Client) Peak() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.peak
+}
+
+// Verified reports whether the server's checksums have vouched for all that was moved.
+func (c *Client) Verified() bool { return c.server.sum != nil && !c.unverified.Load() }
+
+func (c *Client) noticeOnce(topic, text string) {
+	if _, told := c.noticed.LoadOrStore(topic, true); !told {
+		c.Notice(text)
+	}
+}
+
+// absolute is the server's path for a location's: from its top, or after ~ from the login's directory.
+func (c *Client) absolute(operand string) string {
+	if rest, ok := strings.CutPrefix(operand+"/", "~/"); ok {
+		return path.Join("/", c.server.home, rest)
+	}
+	return path.Join("/", operand)
+}
+
+// giveUp makes every later request fail too.
+func (c *Client) giveUp(cause *job.Error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure == nil {
+		c.failure = storage.Fatal(cause)
+	}
+	return c.failure
+}
+
+// lease returns a session for the caller alone. A server that refuses one more is not asked for it again soon.
+func (c *Client) lease(ctx context.Context) (*session, error) {
+	for {
+		select {
+		case <-c.turns:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		if s := c.takeIdle(); s != nil {
+			return s, nil
+		}
+		s, err := c.logIn(ctx, false)
+		if again := c.noteLogin(err); err == nil {
+			return s, nil
+		} else if !again {
+			c.turns <- struct{}{}
+			return nil, c.whyDown(err)
+		}
+	}
+}
+
+// takeIdle counts a new session if there is none.
+func (c *Client) takeIdle() *session {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.idle) == 0 {
+		c.open++
+		return nil
+	}
+	s := c.idle[len(c.idle)-1]
+	c.idle, s.unproven = c.idle[:len(c.idle)-1], true
+	return s
+}
+
+// noteLogin reports whether it has withheld the caller's token, because other sessions will do.
+func (c *Client) noteLogin(err error) (withheld bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil {
+		for c.loggedIn++; c.down && c.withheld > 0; c.withheld-- {
+			c.turns <- struct{}{}
+		}
+		c.peak, c.down, c.denials = max(c.peak, c.loggedIn), false, 0
+		return false
+	}
+	if c.open--; c.open == 0 || c.withheld == c.Sessions-1 {
+		c.down = true
+		return false
+	}
+	c.withheld, c.refusedAt = c.withheld+1, time.Now()
+	return true
+}
+
+// whyDown allows for a server that words a limit on sessions as it does a wrong password.
+func (c *Client) whyDown(err error) error {
+	failure := c.loginError(err)
+	c.mu.Lock()
+	if failure.Code != job.ErrConnection {
+		c.denials++
+	}
+	hopeless := c.denials > maxFruitless
+	c.mu.Unlock()
+	if hopeless {
+		return c.giveUp(failure)
+	}
+	return &cut{cause: failure.Cause, unreachable: true}
+}
+
+func (c *Client) release(s *session, sound bool) {
+	if !sound {
+		s.close()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if sound {
+		c.idle = append(c.idle, s)
+	} else {
+		c.open, c.loggedIn = c.open-1, c.loggedIn-1
+	}
+	if c.turns <- (struct{}{}); c.withheld > 0 && time.Since(c.refusedAt) > growEvery {
+		c.withheld, c.refusedAt = c.withheld-1, time.Now()
+		c.turns <- struct{}{}
+	}
+}
+
+// once lends a session to use, which must not ask for another.
+func (c *Client) once(ctx context.Context, use func(*session) error) error {
+	s, err := c.lease(ctx)
+	if err != nil {
+		return err
+	}
+	stop := context.AfterFunc(ctx, s.close)
+	err = use(s)
+	if lost, ok := errors.AsType[*cut](err); ok && s.unproven {
+		lost.harmless = true // the server has ended an idle session
+	}
+	c.release(s, stop() && !s.spoilt && s.owed == 0)
+	return err
+}
+
+// do is once, again and again while that is cut. use must bear repeating.
+func (c *Client) do(ctx context.Context, use func(*session) error) error {
+	return c.persist(ctx, func() (bool, error) { return false, c.once(ctx, use) })
+}
+
+// ask sends commands in one flight, and returns their replies.
+func (c *Client) ask(ctx context.Context, commands ...string) (replies []reply, err error) {
+	if len(commands) == 0 {
+		return nil, nil
+	}
+	err = c.do(ctx, func(s *session) (err error) {
+		replies, err = s.exchange(commands...)
+		return err
+	})
+	return replies, err
+}
+
+// inBulk runs work, which may take long, when it is its turn.
+func (c *Client) inBulk(ctx context.Context, work func() error) error {
+	select {
+	case <-c.bulk:
+		defer func() { c.bulk <- struct{}{} }()
+		return work()
+	case <-ctx.Done():
+		return errInterrupted
+	}
+}
+
+var errInterrupted = storage.Fatal(&job.Error{Code: job.ErrConnection, Cause: "the job was interrupted"})
+
+// persist calls try until it is not cut. What keeps being cut while the server takes logins fails alone.
+func (c *Client) persist(ctx context.Context, try func() (advanced bool, err error)) error {
+	var lostAt time.Time
+	var fruitless, harmless int
+	for pause := firstPause; c.Err() == nil; {
+		advanced, err := try()
+		lost, wasCut := errors.AsType[*cut](err)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return errInterrupted
+		case !wasCut:
+			return err
+		case lost.harmless && harmless <= c.Sessions:
+			harmless++
+			continue
+		case advanced:
+			pause, fruitless, harmless = firstPause, 0, 0
+		}
+		if lostAt.IsZero() || !lost.unreachable {
+			lostAt = time.Now()
+		}
+		left := c.RetryFor - time.Since(lostAt)
+		if left <= 0 {
+			return c.giveUp(c.lostFor(lost))
+		} else if lost.unreachable {
+			c.remind(lost, left)
+		} else if fruitless++; fruitless == maxFruitless {
+			return fmt.Errorf("%s, each of %d times", lost.cause, fruitless)
+		}
+		select {
+		case <-ctx.Done():
+			return errInterrupted
+		case <-c.job.Done():
+			return errInterrupted
+		case <-time.After(min(pause/2+rand.N(pause/2), left)):
+			pause = min(2*pause, longestPause)
+		}
+	}
+	return c.Err()
+}
+
+func (c *Client) lostFor(lost *cut) *job.Error {
+	e := &job.Error{Code: job.ErrConnection, Path: c.URL + "/", Cause: lost.cause, Remedy: "run the same command again to carry on"}
+	if c.RetryFor > 0 {
+		e.Cause += fmt.Sprintf(", and %v of retrying did not help", c.RetryFor)
+	}
+	return e
+}
+
+func (c *Client) remind(lost *cut, left time.Duration) {
+	c.mu.Lock()
+	due := time.Since(c.reminded) > remindEvery
+	if due {
+		c.reminded = time.Now()
+	}
+	if c.mu.Unlock(); due {
+		c.Notice(fmt.Sprintf("%s; waiting to reconnect, for up to %v", lost.cause, left.Round(time.Second)))
+	}
+}

@@ -1,0 +1,134 @@
+package ftp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path"
+	"sync"
+
+	"haul/internal/async"
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
+)
+
+// changedDirs are the directories in or below which a job has given a name. It is safe for concurrent use.
+type changedDirs struct {
+	mu    sync.Mutex
+	known spill.Table
+	list  spill.Log
+	// err is the first failure of the tables.
+	err error
+}
+
+func (c *changedDirs) close() {
+	c.known.Close()
+	c.list.Close()
+}
+
+// note takes the path that has been given.
+func (c *changedDirs) note(at string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for dir, _ := job.Split(at); dir != "." && c.err == nil; dir, _ = job.Split(dir) {
+		_, known, err := c.known.Add(dir, spill.Value{})
+		if known {
+			return
+		}
+		_, appendErr := c.list.Append([]byte(dir))
+		c.err = cmp.Or(err, appendErr)
+	}
+}
+
+// CheckTop fails at the job's end unless the server shows what the job has put there, under the right names. So it
+// notices a destination that was renamed meanwhile, and a name that the server has changed in a way that no trial showed.
+func (d *Dest) CheckTop(ctx context.Context, final bool) error {
+	if !final || !d.spec.Writes() {
+		return nil
+	}
+	entry, err := d.enter(d.top)
+	if err != nil {
+		return d.explain(d.top, "reach the destination", err)
+	} else if !entry.ok() {
+		return d.gone(d.top)
+	}
+	c := &d.changed
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for next, dirs := int64(0), []string{"."}; c.err == nil && (len(dirs) > 0 || next < c.list.End()); dirs = nil {
+		for len(dirs) < flightSize && next < c.list.End() {
+			var record []byte
+			record, next, err = c.list.At(next)
+			if err != nil {
+				return err
+			}
+			dirs = append(dirs, string(record))
+		}
+		errs := make([]error, len(dirs))
+		async.Each(len(dirs), d.Sessions, func(i int) { errs[i] = d.confirm(dirs[i]) })
+		if err := cmp.Or(errs...); err != nil {
+			return err
+		}
+	}
+	return c.err
+}
+
+func (d *Dest) gone(file string) error {
+	return &job.Error{
+		Code: job.ErrFailed, Path: d.URL + file,
+		Cause:  "at the job's end the server does not have this as it was sent: it was moved or changed meanwhile, or the server stored it under another name",
+		Remedy: "look at it on the server, and unless that moves uploads away on purpose, run the same command again",
+	}
+}
+
+// confirm lists a directory anew. One that cannot be listed passes: its parent shows whether it is there.
+func (d *Dest) confirm(dir string) error {
+	l, err := d.list(d.locate(dir), "")
+	if storage.IsFatal(err) {
+		return err
+	} else if err != nil {
+		return nil
+	}
+	defer l.close()
+	if l.nodes.End() == 0 && d.toldNoSize.Load() { // Some drop boxes are listed as empty, and tell nothing of their files.
+		return nil
+	}
+	var unlisted []string
+	findUnlisted := func() error {
+		seen, err := d.sight(d.job, unlisted...)
+		for _, file := range unlisted {
+			if err == nil && !seen[file].exists {
+				return d.gone(file)
+			}
+		}
+		unlisted = nil
+		return d.explain(d.locate(dir), "list the directory", err)
+	}
+	ownErr, err := d.catalog.each(dir, func(n *node) error {
+		if len(n.Origin) == 0 || posix.ForeignName(n.Name).Valid() {
+			return nil
+		}
+		file := path.Join(d.locate(dir), n.name())
+		if size, listed := l.sizeOf(n.name()); listed {
+			if n.Kind == job.File && size >= 0 && size != n.Size {
+				return d.gone(file)
+			}
+			return nil
+		}
+		// Servers hide some names, and cut long listings short. Asking for such a name proves it only if no lookalike could answer.
+		like, err := l.lookalikes.of("", n.name())
+		if err == nil && l.flaw == nil && like.any() {
+			return d.gone(file)
+		}
+		if unlisted = append(unlisted, file); len(unlisted) == flightSize {
+			return errors.Join(err, findUnlisted())
+		}
+		return err
+	})
+	if err := cmp.Or(ownErr, err); err != nil {
+		return err
+	}
+	return findUnlisted()
+}

@@ -1,0 +1,198 @@
+package ftp
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"haul/internal/ftp/ftpwire"
+	"haul/internal/job"
+	"haul/internal/transport/tcp"
+)
+
+// channel is a data connection, whose failures are cuts.
+type channel struct {
+	conn   net.Conn
+	socket *net.TCPConn
+}
+
+func (c *channel) Read(p []byte) (int, error) {
+	_ = c.conn.SetDeadline(time.Now().Add(patience)) // the read reports a closed socket
+	n, err := c.conn.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = lost(err)
+	}
+	return n, err
+}
+
+func (c *channel) Write(p []byte) (int, error) {
+	_ = c.conn.SetDeadline(time.Now().Add(patience)) // the write reports a closed socket
+	n, err := c.conn.Write(p)
+	if err != nil {
+		err = lost(err)
+	}
+	return n, err
+}
+
+// handshake is needed even where no byte follows.
+func (c *channel) handshake(ctx context.Context) error {
+	if secured, ok := c.conn.(*tls.Conn); ok {
+		_ = secured.SetDeadline(time.Now().Add(patience))
+		if err := secured.HandshakeContext(ctx); err != nil {
+			return lost(err)
+		}
+	}
+	return nil
+}
+
+// closeWrite ends an upload, and vsftpd waits for it after a download too. Closing
+// the socket with unread bytes in it would reset it, and lose what is unsent.
+func (c *channel) closeWrite() {
+	// The server's reply tells whether all has arrived.
+	if secured, ok := c.conn.(*tls.Conn); ok {
+		_ = secured.CloseWrite()
+	}
+	_ = c.socket.CloseWrite()
+}
+
+// passivePort reads only the port of a reply. Its address may be a private one, or a third host's.
+func (s *session) passivePort(r reply) (uint16, error) {
+	if !r.ok() {
+		return 0, &cut{cause: "no data connection is to be had: " + r.Error()}
+	} else if s.server.passive == "EPSV" {
+		return ftpwire.FindExtendedPort(r.last())
+	}
+	address, err := ftpwire.FindHostPort(r.last())
+	return address.Port(), err
+}
+
+// connect reaches the host that the control connection does.
+func (s *session) connect(ctx context.Context, port uint16) (*channel, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectLimit)
+	defer cancel()
+	host := s.socket.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	socket, _, err := tcp.Dial(ctx, netip.AddrPortFrom(host, port).String())
+	if err != nil {
+		return nil, &cut{cause: fmt.Sprintf("cannot connect to the server's data port %d: %s", port, reason(err)), unreachable: true}
+	}
+	s.hadData.Store(true)
+	s.closing.Lock()
+	defer s.closing.Unlock()
+	if s.sockets = append(s.sockets, socket); s.closed {
+		socket.Close()
+	}
+	if s.dataTLS != nil {
+		return &channel{tls.Client(socket, s.dataTLS), socket}, nil
+	}
+	return &channel{socket, socket}, nil
+}
+
+// preludeError is the refusal of a command that was to prepare a transfer.
+type preludeError struct{ reply }
+
+func (e preludeError) Unwrap() error { return e.reply }
+
+// request sends a transfer's command in one flight with those that prepare it, and reads their replies.
+// With listen it has the server open a new port, which it returns.
+func (s *session) request(listen bool, prelude []string, command string) (port uint16, err error) {
+	if listen {
+		s.closeData()
+		s.channels, prelude = nil, slices.Concat([]string{s.server.passive}, prelude)
+	}
+	if err := s.send(append(prelude, command)...); err != nil {
+		return 0, err
+	}
+	replies, err := s.gather(len(prelude), patience)
+	if err == nil && listen {
+		port, err = s.passivePort(replies[0])
+	}
+	if i := slices.IndexFunc(replies, func(r reply) bool { return !r.ok() }); err == nil && i >= 0 {
+		err = preludeError{replies[i]}
+	}
+	return port, err
+}
+
+// errEnough ends a transfer before the server does.
+var errEnough = errors.New("the rest is not needed")
+
+// stream runs one transfer in stream mode, and lends its connection to use.
+func (s *session) stream(ctx context.Context, prelude []string, command string, use func(*channel) error) error {
+	if s.inBlocks {
+		if _, err := s.command("MODE S"); err != nil {
+			s.spoilt = true
+			return err
+		}
+		s.inBlocks = false
+	}
+	port, err := s.request(true, prelude, command)
+	if err != nil {
+		return err
+	}
+	defer s.closeData()
+	data, err := s.connect(ctx, port)
+	if err != nil {
+		return s.conclude(err)
+	}
+	// Some servers answer before the handshake, and some only after it.
+	shaken := make(chan error, 1)
+	go func() { shaken <- data.handshake(ctx) }()
+	s.allow(patience)
+	first, err := s.next()
+	if err != nil || first.code >= 300 {
+		s.closeData()
+		return cmp.Or(err, s.outcome(first, nil), <-shaken)
+	}
+	if err = <-shaken; err == nil {
+		err = use(data)
+	}
+	if err == nil {
+		data.closeWrite()
+	}
+	if !first.preliminary() {
+		return err
+	}
+	return s.conclude(err)
+}
+
+// conclude reads a transfer's last reply, after its data has moved or failed to.
+func (s *session) conclude(dataErr error) error {
+	if s.allow(patience); dataErr != nil {
+		s.closeData()
+		s.allow(briefly)
+	}
+	r, err := s.final()
+	if err != nil {
+		return s.checkReach(cmp.Or(dataErr, err))
+	}
+	return s.outcome(r, dataErr)
+}
+
+// outcome tells a server that has ended a transfer for a reason from a network that has.
+func (s *session) outcome(r reply, dataErr error) error {
+	_, wasCut := errors.AsType[*cut](dataErr)
+	switch {
+	case dataErr != nil && (!wasCut || r.ok() || r.dataLost()):
+		return s.checkReach(dataErr)
+	case r.dataLost():
+		return &cut{cause: "the transfer was cut: " + r.Error()}
+	case r.code/100 == 2 && !r.says("(but failed to open directory)"): // as vsftpd ends such a listing
+		return nil
+	}
+	return r
+}
+
+// checkReach does not wait for data ports that have never been open.
+func (s *session) checkReach(err error) error {
+	if lost, ok := errors.AsType[*cut](err); ok && lost.unreachable && !s.hadData.Load() {
+		return s.giveUp(&job.Error{Code: job.ErrConnection, Path: s.URL + "/", Cause: lost.cause,
+			Remedy: "have the server's passive ports opened in the firewalls on the way"})
+	}
+	return err
+}

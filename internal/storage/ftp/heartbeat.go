@@ -1,0 +1,185 @@
+package ftp
+
+import (
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/storage/posix"
+)
+
+// FTP has no locks, and a job on another host has no process that could be looked at. So a job shows
+// that it is alive: beside its staged files it makes and removes an empty directory, in turn.
+const (
+	beatEvery = time.Second
+	// silenceLimit is how long a job may show no sign of life before another takes up its files.
+	silenceLimit = 5 * time.Second
+	listenEvery  = 300 * time.Millisecond
+)
+
+// heartbeat beats in the directories where a job has had staged files for a while. It is safe for concurrent use.
+type heartbeat struct {
+	dest *Dest
+	name string
+
+	// beating is held while commands are under way, and guards each pulse's present and stuck.
+	beating sync.Mutex
+
+	mu sync.Mutex
+	// held maps a staged file's path to 1 until it is released.
+	held   spill.Table
+	pulses map[string]*pulse
+}
+
+// pulse is the heartbeat in one directory.
+type pulse struct {
+	file  string
+	since time.Time
+	// files counts the staged files there. begun says that a beat has been sent, or is about to be.
+	files int
+	begun bool
+	// present says that the last beat made the directory.
+	present bool
+	// stuck says that the server has refused to remove it.
+	stuck bool
+}
+
+func newHeartbeat(d *Dest) *heartbeat {
+	return &heartbeat{dest: d, name: string(posix.NewForeignMarker().Heartbeat()), pulses: make(map[string]*pulse)}
+}
+
+// hold notes that the job has a staged file.
+func (h *heartbeat) hold(at string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	// If the table fails, the directory beats until the job ends.
+	_ = h.held.Put(at, spill.Value{1})
+	dir, _ := job.Split(at)
+	if h.pulses[dir] == nil {
+		h.pulses[dir] = &pulse{file: path.Join(h.dest.locate(dir), h.name), since: time.Now()}
+	}
+	h.pulses[dir].files++
+}
+
+// release undoes hold, if that has been called. After a directory's last file, nothing of the heartbeat is left there.
+func (h *heartbeat) release(at string) {
+	if p := h.count(at); p != nil {
+		h.remove(p)
+	}
+}
+
+// count returns a pulse that has beaten, and has now lost its last file.
+func (h *heartbeat) count(at string) *pulse {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if state, _, _ := h.held.Get(at); state[0] == 0 {
+		return nil
+	}
+	_ = h.held.Put(at, spill.Value{}) // After a failure the table holds nothing.
+	dir, _ := job.Split(at)
+	p := h.pulses[dir]
+	if p.files--; p.files > 0 {
+		return nil
+	}
+	delete(h.pulses, dir)
+	if !p.begun {
+		return nil
+	}
+	return p
+}
+
+func (h *heartbeat) remove(p *pulse) {
+	h.beating.Lock()
+	defer h.beating.Unlock()
+	if p.present || p.stuck {
+		_ = h.dest.removeOwn("RMD", p.file) // What stays is swept by the next job.
+		p.present, p.stuck = false, false
+	}
+}
+
+// run beats until stop is closed.
+func (h *heartbeat) run(stop <-chan struct{}) {
+	for {
+		select {
+		case <-stop:
+			return
+		case <-time.After(beatEvery):
+			h.beat()
+		}
+	}
+}
+
+// close is called after run has returned.
+func (h *heartbeat) close() {
+	for _, p := range h.pulses {
+		h.remove(p)
+	}
+	h.held.Close()
+}
+
+func (h *heartbeat) due() (due []*pulse) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, p := range h.pulses {
+		if time.Since(p.since) >= beatEvery {
+			p.begun, due = true, append(due, p)
+		}
+	}
+	return due
+}
+
+func (h *heartbeat) beat() {
+	h.beating.Lock()
+	defer h.beating.Unlock()
+	for flight := range slices.Chunk(h.due(), flightSize) {
+		commands := make([]string, len(flight))
+		for i, p := range flight {
+			commands[i] = "MKD " + p.file
+			if p.present {
+				commands[i] = "RMD " + p.file
+			}
+		}
+		// A beat does not wait for a server that is lost. After a failure, the directory may be there.
+		var replies []reply
+		err := h.dest.once(h.dest.job, func(s *session) (err error) {
+			replies, err = s.exchange(commands...)
+			return err
+		})
+		for i, p := range flight {
+			if err == nil && p.present {
+				p.stuck = !replies[i].ok()
+			}
+			p.present = !p.present || err != nil
+		}
+	}
+}
+
+// ownerIsSilent reports whether a job on another host shows no sign of life. It listens once for each job.
+func (d *Dest) ownerIsSilent(dir string, name posix.ForeignName) bool {
+	listen := sync.OnceValue(func() bool { return d.listen(d.locate(dir), name) })
+	first, _ := d.silent.LoadOrStore(name.Heartbeat(), listen)
+	return first.(func() bool)()
+}
+
+// listen watches the staged file too, since a job that has one session, or is of an earlier release, does not beat while it sends.
+func (d *Dest) listen(dir string, name posix.ForeignName) (silent bool) {
+	commands := append(versionCommands(path.Join(dir, string(name))), "CWD "+path.Join(dir, string(name.Heartbeat())))
+	same := func(a, b reply) bool { return a.ok() == b.ok() && (!a.ok() || a.last() == b.last()) }
+	first, err := d.ask(d.job, commands...)
+	for start := time.Now(); err == nil && time.Since(start) < silenceLimit; {
+		select {
+		case <-d.job.Done():
+			return false
+		case <-time.After(listenEvery):
+		}
+		var now []reply
+		now, err = d.ask(d.job, commands...)
+		if !slices.EqualFunc(first, now, same) {
+			return false
+		}
+	}
+	return err == nil
+}

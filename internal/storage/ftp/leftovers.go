@@ -1,0 +1,198 @@
+package ftp
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
+)
+
+// maxLeftovers bounds those that a job keeps in mind.
+const maxLeftovers = 100_000
+
+// leftovers are the staged files of other jobs that are dead or may be, by directory. It is safe for concurrent use.
+type leftovers struct {
+	mu    sync.Mutex
+	count int
+	byDir map[string][]leftover
+}
+
+type leftover struct {
+	name  posix.ForeignName
+	isDir bool
+	// idle and old say that it has lain untouched for minutes, and for a day. Both hold for one whose process has died here.
+	idle, old bool
+}
+
+func (l *leftovers) note(dir string, n *node) {
+	name := posix.ForeignName(n.Name)
+	idle, old := name.Abandoned(n.Time)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byDir == nil {
+		l.byDir = make(map[string][]leftover)
+	}
+	if (idle || name.Elsewhere()) && l.count < maxLeftovers {
+		l.count++
+		l.byDir[dir] = append(l.byDir[dir], leftover{name: name, isDir: n.Kind == job.Dir, idle: idle, old: old})
+	}
+}
+
+// take removes the chosen ones from a directory's, and returns them.
+func (l *leftovers) take(dir string, chosen func(leftover) bool) (taken []leftover) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.byDir[dir]) > 0 {
+		l.byDir[dir] = slices.DeleteFunc(l.byDir[dir], func(one leftover) bool {
+			if !chosen(one) {
+				return false
+			}
+			taken = append(taken, one)
+			return true
+		})
+	}
+	return taken
+}
+
+func (l *leftovers) dirs() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Keys(l.byDir))
+}
+
+// takeDead is take for those whose jobs are dead. A live job's are forgotten.
+func (d *Dest) takeDead(dir string, chosen func(leftover) bool) []leftover {
+	return slices.DeleteFunc(d.leftovers.take(dir, chosen), func(l leftover) bool {
+		return l.name.Elsewhere() && !d.ownerIsSilent(dir, l.name)
+	})
+}
+
+// dropLeftovers removes the chosen ones whose jobs are dead, and those jobs' heartbeats.
+func (d *Dest) dropLeftovers(dir string, chosen func(leftover) bool) {
+	for _, l := range d.takeDead(dir, chosen) {
+		d.dropLeftover(dir, l)
+		d.dropHeartbeat(dir, l.name)
+	}
+}
+
+func (d *Dest) dropHeartbeat(dir string, of posix.ForeignName) {
+	heartbeat := of.Heartbeat()
+	for _, l := range d.leftovers.take(dir, func(l leftover) bool { return l.name == heartbeat }) {
+		d.dropLeftover(dir, l)
+	}
+}
+
+func (d *Dest) dropLeftover(dir string, l leftover) {
+	at := job.Join(dir, string(l.name))
+	if !l.isDir {
+		d.discard(storage.Staged{Path: at, Name: string(l.name)})
+		return
+	}
+	// It holds no data, and at most a name that was tried. The next job tries again.
+	_ = d.List(context.TODO(), at, func(name string) error { return d.Remove(context.TODO(), job.Join(at, name), job.Dir) })
+	_ = d.Remove(context.TODO(), at, job.Dir)
+}
+
+// DropLeftoversOf removes what dead jobs have staged for an entry.
+func (d *Dest) DropLeftoversOf(ctx context.Context, e *job.Entry) {
+	dir, _ := job.Split(e.Path)
+	d.dropLeftovers(dir, func(l leftover) bool {
+		file, version := l.name.IsFor(d.stagedAs(e))
+		return !l.isDir && (version || file && l.idle)
+	})
+}
+
+// Resume adopts what a dead job has staged of this version of a file. The carrier finds out how much that is.
+//
+// A job that was only silent may go on writing to the file, but it writes the same version's bytes.
+func (d *Dest) Resume(ctx context.Context, e *job.Entry) (storage.Writer, ranges.Set) {
+	dir, _ := job.Split(e.Path)
+	defer d.DropLeftoversOf(ctx, e)
+	dead := d.takeDead(dir, func(l leftover) bool {
+		_, version := l.name.IsFor(d.stagedAs(e))
+		return version && !l.isDir
+	})
+	var adopted storage.Writer
+	for _, l := range dead {
+		d.dropHeartbeat(dir, l.name)
+		if adopted != nil {
+			d.dropLeftover(dir, l)
+		} else {
+			adopted = d.adopt(e, l)
+		}
+	}
+	return adopted, nil
+}
+
+// adopt returns nil if it fails. Of two jobs that try at once, the rename chooses one.
+func (d *Dest) adopt(e *job.Entry, l leftover) storage.Writer {
+	f, err := d.newStaged(e)
+	if err != nil {
+		return nil
+	}
+	dir, _ := job.Split(e.Path)
+	if d.rename(job.Join(dir, string(l.name)), f.parked().HiddenPath()) != nil {
+		f.Discard()
+		return nil
+	}
+	f.begun, f.fromElsewhere = true, l.name.Elsewhere()
+	return f
+}
+
+// DropLeftovers removes those that no file has claimed, in the directories that the job covers whole.
+// It tells of those that it leaves because their jobs may only be resting.
+func (d *Dest) DropLeftovers(ctx context.Context, covers func(dir string) bool) {
+	var left int
+	var where string
+	for _, dir := range d.leftovers.dirs() {
+		if !covers(dir) {
+			continue
+		}
+		d.dropLeftovers(dir, func(l leftover) bool { return l.old })
+		if rest := d.leftovers.take(dir, func(leftover) bool { return true }); len(rest) > 0 {
+			left, where = left+len(rest), dir
+		}
+	}
+	if left > 0 {
+		d.Notice(fmt.Sprintf("unfinished files of a job on another host are left alone (%d, as in %s); a job removes them after an idle day", left, d.URL+d.locate(where)))
+	}
+}
+
+// removeOwn removes something that haul has made on the server, by DELE or RMD, after
+// the commands ahead. It fails only if the server cannot be asked.
+func (d *Dest) removeOwn(verb, file string, ahead ...string) error {
+	replies, err := d.ask(d.life, append(ahead, verb+" "+file)...)
+	if err == nil {
+		d.reportIfLeft(file, replies[len(ahead)])
+	}
+	return err
+}
+
+// reportIfLeft takes the reply to a removal, and tells the user once if the login may not remove what haul makes.
+func (d *Dest) reportIfLeft(file string, removal reply) {
+	if removal.ok() {
+		return
+	}
+	seen, _ := d.sight(d.life, file) // If the server is lost, the job says so.
+	if seen[file].exists {
+		d.noticeOnce("left", fmt.Sprintf("haul cannot remove its temporary files, such as %s (%v); have the %s* names removed on the server", d.URL+file, removal, ownPrefix))
+	}
+}
+
+// KeepLeftoversOf has nothing to do.
+func (d *Dest) KeepLeftoversOf(*job.Entry) {}
+
+// EndStaging has nothing to do, since the heartbeat lasts until Close.
+func (d *Dest) EndStaging(context.Context) {}
+
+// ReportLeftovers has nothing to do, since DropLeftovers gives the notice.
+func (d *Dest) ReportLeftovers(context.Context, func(dir string) bool) {}
+
+// StagedByLiveJob is false, since it would take a wait for the other job's heartbeat to tell.
+func (d *Dest) StagedByLiveJob(context.Context, *job.Entry) bool { return false }

@@ -1,0 +1,124 @@
+package ftp
+
+import (
+	"errors"
+	"path"
+	"strings"
+
+	"haul/internal/ftp/ftpwire"
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// absent reports whether a look failed because nothing is there. FTP has one code for that and for most denials.
+func absent(err error) bool {
+	r, refused := errors.AsType[reply](err)
+	return refused && (r.code == 550 || r.code == 450 || r.says("no such file or directory")) && !r.denied()
+}
+
+// look describes one name, without following it where the server lets that be seen. A refusal is returned as it is.
+func (c *Client) look(file string) (*node, error) {
+	if err := c.checkName(file); err != nil {
+		return nil, err
+	}
+	look := c.lookInList
+	if c.server.has("MLST") {
+		look = c.lookAtFacts
+	}
+	n, err := look(file)
+	if n == nil && err == nil {
+		return c.lookThrough(file)
+	} else if err != nil {
+		return nil, err
+	}
+	n.Name = []byte(path.Base(file))
+	return n, c.refine(path.Dir(file), []*node{n})
+}
+
+func (c *Client) lookAtFacts(file string) (*node, error) {
+	replies, err := c.ask(c.job, append([]string{"MLST " + file}, versionCommands(file)...)...)
+	if err != nil {
+		return nil, err
+	} else if !replies[0].ok() {
+		return nil, replies[0]
+	}
+	facts, err := factsIn(replies[0])
+	if err != nil || facts.Name == "" {
+		return nil, err
+	}
+	n := nodeOf(facts, false)
+	if n.Kind != job.Symlink && path.Base(facts.Name) != path.Base(file) {
+		c.shadows.loose.Store(true)
+		n.Shadowed = strings.EqualFold(path.Base(facts.Name), path.Base(file))
+	}
+	if n.Kind != job.File {
+		return n, nil
+	}
+	// ProFTPD gives a symlink's own size, time and mode with the type of what it leads to.
+	listedSize := n.Size
+	n.takeSize(replies[1])
+	n.takeTime(replies[2])
+	if n.Size != listedSize && n.Mode == 0o777 {
+		n.Mode = ftpwire.Unknown
+	}
+	return n, nil
+}
+
+// lookInList returns nil for a name that its directory's listing does not show, or if there is none to be had.
+func (c *Client) lookInList(file string) (found *node, err error) {
+	dir, name := path.Dir(file), path.Base(file)
+	// As a pattern it finds the name, and spares the rest of a large directory. For a directory it finds what that holds.
+	if replies, err := c.ask(c.job, "CWD "+file); err != nil || replies[0].ok() || strings.ContainsAny(name, "*?[{") {
+		return nil, err
+	}
+	l, err := c.list(dir, "./"+name)
+	if storage.IsFatal(err) {
+		return nil, err
+	} else if err != nil {
+		return nil, nil
+	}
+	defer l.close()
+	err = l.batches(func(batch []*node) error {
+		for _, n := range batch {
+			if n.name() == name {
+				found = n
+			}
+		}
+		return nil
+	})
+	return found, err
+}
+
+// lookThrough describes what a path leads to, but for its mode.
+func (c *Client) lookThrough(file string) (*node, error) {
+	replies, err := c.ask(c.job, append(versionCommands(file), "CWD "+file)...)
+	if err != nil {
+		return nil, err
+	}
+	facts := ftpwire.Facts{Name: path.Base(file), Type: ftpwire.TypeFile, Size: ftpwire.Unknown, Mode: ftpwire.Unknown}
+	if replies[2].ok() {
+		facts.Type = ftpwire.TypeDir
+	}
+	n := nodeOf(facts, true)
+	if n.takeTime(replies[1]); n.Kind == job.Dir {
+		return n, nil
+	}
+	if n.takeSize(replies[0]); n.Size != ftpwire.Unknown {
+		return n, nil
+	} else if replies[0].code == 550 {
+		return nil, replies[0]
+	}
+	return nil, replies[2]
+}
+
+// follow describes what a symlink leads to.
+func (c *Client) follow(file string, link *node) (*node, error) {
+	n, err := c.lookThrough(file)
+	if err != nil {
+		return nil, err
+	}
+	if n.Target, n.Resolved = link.Target, link.Resolved; link.Resolved { // its facts were the target's
+		n.Mode, n.Unique = link.Mode, link.Unique
+	}
+	return n, nil
+}

@@ -1,0 +1,179 @@
+package ftp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/zeebo/xxh3"
+
+	"haul/internal/async"
+	"haul/internal/job"
+	"haul/internal/storage"
+	"haul/internal/storage/posix"
+)
+
+// Stage is Publish up to the rename, which leaves nothing to do.
+func (d *Dest) Stage(ctx context.Context, batch []storage.Writer) ([]storage.Staged, []error) {
+	parked := make([]storage.Staged, len(batch))
+	for i, f := range batch {
+		parked[i] = f.(*staged).parked()
+		f.(*staged).begun = false // it is the caller's now
+	}
+	return parked, make([]error, len(batch))
+}
+
+// Commit is the rest of Publish.
+func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
+	errs := make([]error, len(batch))
+	async.Each(len(batch), d.Sessions, func(i int) {
+		p := batch[i]
+		if errs[i] = d.explain(d.locate(p.Path), "rename it into place", d.replace(p)); storage.IsFatal(errs[i]) {
+			posix.ForeignName(p.Name).Forsake()
+			d.heartbeat.release(p.HiddenPath())
+		} else if errs[i] != nil {
+			d.discard(p)
+		}
+	})
+	return errs
+}
+
+// replace renames over whatever has the name, be it an empty directory.
+func (d *Dest) replace(p storage.Staged) error {
+	if err := d.admitNow(p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
+		return err
+	}
+	old, err := d.catalog.get(d.split(p.Path))
+	if err != nil {
+		return err
+	}
+	if old != nil && old.Kind == job.Dir {
+		if err := d.Remove(context.TODO(), p.Path, job.Dir); err != nil {
+			return err
+		}
+		old = nil
+	}
+	err = d.rename(p.HiddenPath(), p.Path)
+	if _, refused := errors.AsType[targetError](err); refused && old != nil {
+		err = d.replaceInSteps(p)
+	}
+	if err == nil {
+		d.changed.note(p.Path)
+		d.dropAside(p.Path)
+	}
+	return err
+}
+
+// asidePrefix begins the name of an old version that has stepped aside. It is removed only once another version has its name.
+const asidePrefix = ownPrefix + "old-"
+
+func asideName(name string) string { return fmt.Sprintf("%s%016x", asidePrefix, xxh3.HashString(name)) }
+
+func (d *Dest) asideOf(at string) storage.Staged {
+	_, name := d.split(at)
+	return storage.Staged{Path: at, Name: asideName(name)}
+}
+
+// dropAside is called when a path is known to hold a file.
+func (d *Dest) dropAside(at string) {
+	aside := d.asideOf(at)
+	if n, _ := d.catalog.get(d.split(aside.HiddenPath())); n != nil {
+		d.discard(aside)
+	}
+}
+
+// replaceInSteps is for servers on Windows, which do not rename over a file. The old version steps
+// aside in the same flight in which the new one takes its name, so that no crash here can come between.
+func (d *Dest) replaceInSteps(p storage.Staged) error {
+	d.dropAside(p.Path)
+	aside := d.asideOf(p.Path)
+	err := d.rename(p.HiddenPath(), p.Path, "RNFR "+d.locate(p.Path), "RNTO "+d.locate(aside.HiddenPath()))
+	if err == nil {
+		d.discard(aside)
+		return nil
+	}
+	backErr := d.rename(aside.HiddenPath(), p.Path)
+	if _, refused := errors.AsType[targetError](backErr); !refused {
+		return err
+	}
+	d.catalog.remove(d.split(p.Path))
+	return &job.Error{Code: job.ErrFailed, Cause: "the server lets nothing have this name (" + err.Error() + "), and its old version is now " + aside.Name + " beside it",
+		Remedy: "have that put right on the server; the old version stays until a new one has the name"}
+}
+
+// Withdraw takes a file from under its final name. If the job dies, the next one sweeps it away.
+func (d *Dest) Withdraw(ctx context.Context, at string) (storage.Staged, error) {
+	p := storage.Staged{Path: at, Name: string(posix.NewForeignName(&job.Entry{Path: at}))}
+	err := cmp.Or(d.checkExisting(at, job.File), d.checkHidden(at))
+	if err == nil {
+		err = d.rename(at, p.HiddenPath())
+	}
+	if err == nil {
+		d.heartbeat.hold(p.HiddenPath())
+	}
+	return p, d.explain(d.locate(at), "withdraw it", err)
+}
+
+// targetError is a rename that was refused for its new name.
+type targetError struct{ reply }
+
+func (e targetError) Unwrap() error { return e.reply }
+
+// rename takes job's paths in one directory, and commands to send ahead in the same flight. An upload gets its time on the way.
+func (d *Dest) rename(from, to string, ahead ...string) error {
+	dir, oldName := d.split(from)
+	n, err := d.catalog.get(dir, oldName)
+	if err != nil {
+		return err
+	}
+	unstamped := n != nil && n.Stamp != nil
+	if unstamped {
+		n.Time = *n.Stamp
+		ahead = append(ahead, d.timeCommand(d.locate(from), n.Time))
+	}
+	tries := 0
+	err = d.do(d.life, func(s *session) error {
+		tries++
+		replies, err := s.exchange(append(ahead, "RNFR "+d.locate(from), "RNTO "+d.locate(to))...)
+		if err != nil {
+			return err
+		}
+		source, target := replies[len(ahead)], replies[len(ahead)+1]
+		if !source.ok() {
+			return source
+		} else if !target.ok() {
+			s.spoilt = true // a later RNTO might still apply to this file
+			return targetError{target}
+		}
+		if unstamped {
+			stamp := replies[len(ahead)-1]
+			n.Rough = !stamp.ok()
+			d.noteTime(stamp)
+		}
+		return nil
+	})
+	if _, refused := errors.AsType[reply](err); refused && tries > 1 && n != nil && d.hasArrived(n, from, to) {
+		err = nil
+	}
+	if err != nil {
+		return err
+	}
+	if d.catalog.remove(dir, oldName); n != nil {
+		_, newName := d.split(to)
+		n.Name, n.Stamp = []byte(newName), nil
+		d.catalog.put(dir, n)
+	}
+	d.heartbeat.release(from)
+	return nil
+}
+
+// hasArrived reports whether a rename whose reply was lost has been carried out.
+func (d *Dest) hasArrived(n *node, from, to string) bool {
+	_, err := d.lookThrough(d.locate(from))
+	now, _ := d.lookThrough(d.locate(to))
+	if !absent(err) || now == nil || now.Size != n.Size {
+		return false
+	}
+	return n.Rough || now.Rough || d.stamps.noTimes.Load() || now.Time.Sec == n.Time.Sec
+}

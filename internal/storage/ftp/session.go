@@ -1,0 +1,142 @@
+package ftp
+
+import (
+	"bufio"
+	"crypto/tls"
+	"errors"
+	"net"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// patience is how long a server may be silent when it owes a reply or data.
+	patience = time.Minute
+	// briefly is how long it may take to say why a transfer has failed.
+	briefly      = 5 * time.Second
+	connectLimit = 20 * time.Second
+)
+
+// session is one login. But for close and its data connections, it belongs to the goroutine that has leased it.
+type session struct {
+	*Client
+	socket   *net.TCPConn
+	control  net.Conn
+	replies  *bufio.Reader
+	rtt      time.Duration
+	greeting string
+	// dataTLS resumes the control connection's TLS session. It is nil for plain FTP.
+	dataTLS *tls.Config
+
+	// owed counts the commands that lack their last reply. spoilt says that the server's state is unknown.
+	owed   int
+	spoilt bool
+	// lastReply is the latest that has been read.
+	lastReply reply
+	// unproven says that it has been idle, and not answered since.
+	unproven bool
+	// inBlocks says that it is in MODE E, where channels stay open from one file to the next.
+	inBlocks bool
+	channels []*channel
+
+	closing sync.Mutex
+	sockets []*net.TCPConn
+	closed  bool
+}
+
+func (s *session) close() {
+	s.closing.Lock()
+	s.closed = true
+	s.closing.Unlock()
+	s.socket.Close()
+	s.closeData()
+}
+
+func (s *session) closeData() {
+	s.closing.Lock()
+	defer s.closing.Unlock()
+	for _, socket := range s.sockets {
+		socket.Close()
+	}
+	s.sockets = nil
+}
+
+var errLineBreak = errors.New("a name holds a line break, which FTP cannot carry")
+
+// send is the one place where a command is written, so no text can become a command of its own.
+func (s *session) send(commands ...string) error {
+	var flight []byte
+	for _, command := range commands {
+		if strings.ContainsAny(command, "\r\n\x00") {
+			return errLineBreak
+		}
+		flight = append(append(flight, command...), "\r\n"...)
+	}
+	s.owed += len(commands)
+	_ = s.control.SetWriteDeadline(time.Now().Add(patience)) // the write reports a closed socket
+	if _, err := s.control.Write(flight); err != nil {
+		return lost(err)
+	}
+	return nil
+}
+
+// allow sets how long the next replies may take. Zero is for ever.
+func (s *session) allow(limit time.Duration) {
+	var deadline time.Time
+	if limit > 0 {
+		deadline = time.Now().Add(limit)
+	}
+	_ = s.control.SetReadDeadline(deadline) // the read reports a closed socket
+}
+
+func (s *session) next() (reply, error) {
+	r, err := readReply(s.replies)
+	if err == nil && r.code == 421 {
+		err = r
+	}
+	if err != nil {
+		s.spoilt = true
+		return r, lost(err)
+	}
+	s.lastReply, s.unproven = r, false
+	if !r.preliminary() {
+		s.owed--
+	}
+	return r, nil
+}
+
+// final skips markers and other preliminary replies.
+func (s *session) final() (reply, error) {
+	for {
+		if r, err := s.next(); err != nil || !r.preliminary() {
+			return r, err
+		}
+	}
+}
+
+// exchange sends commands that move no data in one flight, and so takes one round trip.
+func (s *session) exchange(commands ...string) ([]reply, error) {
+	if err := s.send(commands...); err != nil {
+		return nil, err
+	}
+	return s.gather(len(commands), patience)
+}
+
+func (s *session) gather(n int, limit time.Duration) (replies []reply, err error) {
+	replies = make([]reply, n)
+	for i := 0; i < n && err == nil; i++ {
+		s.allow(limit)
+		replies[i], err = s.final()
+	}
+	return replies, err
+}
+
+// command returns a refusal as its error too.
+func (s *session) command(line string) (reply, error) {
+	replies, err := s.exchange(line)
+	if err != nil {
+		return reply{}, err
+	}
+	return replies[0], replies[0].err()
+}

@@ -1,0 +1,120 @@
+package ftp
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"haul/internal/ftp/ftpwire"
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// stamps is what a Dest knows of setting modes and times, which many servers do not allow.
+type stamps struct {
+	noModes, noTimes atomic.Bool
+
+	mu sync.Mutex
+	// pending are the commands for finished directories, which wait to fill a flight.
+	pending []string
+}
+
+func modeCommand(file string, mode uint32) string {
+	return fmt.Sprintf("SITE CHMOD %04o %s", mode&0o777, file)
+}
+
+// timeCommand falls back on vsftpd's way. Another server takes that for a question about a file that it lacks.
+func (d *Dest) timeCommand(file string, t job.Time) string {
+	verb := "MDTM"
+	if d.server.has("MFMT") {
+		verb = "MFMT"
+	}
+	return fmt.Sprintf("%s %s %s", verb, ftpwire.FormatTime(t.Std()), file)
+}
+
+func (d *Dest) noteTime(r reply) {
+	if !r.ok() {
+		d.stamps.noTimes.Store(true)
+		d.noticeOnce("set times", "files do not get their times ("+r.Error()+"), so a rerun sends them again unless it has --update or --checksum")
+	}
+}
+
+func (d *Dest) noteMode(r reply) {
+	if !r.ok() {
+		d.stamps.noModes.Store(true)
+		d.noticeOnce("set modes", "files get the server's default mode instead of their own: "+r.Error())
+	}
+}
+
+// SetMeta gives a file whose contents are right its mode and time, as far as the server allows.
+func (d *Dest) SetMeta(ctx context.Context, e *job.Entry, _ *storage.Info, _ bool) error {
+	dir, name := d.split(e.Path)
+	n, err := d.catalog.get(dir, name)
+	if n == nil || n.Kind != job.File || err != nil {
+		return err
+	}
+	n.Origin = []byte(e.Path)
+	d.catalog.put(dir, n)
+	d.dropAside(e.Path)
+	file := d.locate(e.Path)
+	set := func(command string, note func(reply)) error {
+		replies, err := d.ask(d.job, command)
+		if err == nil {
+			note(replies[0])
+		}
+		return d.explain(file, "set its metadata", err)
+	}
+	if n.Time.Sec != e.ModTime.Sec {
+		err = set(d.timeCommand(file, e.ModTime), d.noteTime)
+	}
+	if err == nil && n.Mode != ftpwire.Unknown && uint32(n.Mode)&0o777 != e.Mode&0o777 && !d.stamps.noModes.Load() {
+		err = set(modeCommand(file, e.Mode), d.noteMode)
+	}
+	return err
+}
+
+// unlock opens a read-only directory to its owner until its mode is set again.
+// If that fails, so does each change inside it, with the cause.
+func (d *Dest) unlock(dir string, have *storage.Info) error {
+	const ownerRWX = 0o700
+	if have.Mode&ownerRWX == ownerRWX || d.checkName(d.locate(dir)) != nil {
+		return nil
+	}
+	_, err := d.ask(d.job, modeCommand(d.locate(dir), have.Mode|ownerRWX))
+	d.troubles.Delete(dir)
+	return d.explain(d.locate(dir), "set its mode", err)
+}
+
+// FinishDir gives a directory its mode and time by the next Flush, as far as the server allows.
+// The top keeps its mode, which cannot be seen, and so could not be opened again.
+func (d *Dest) FinishDir(ctx context.Context, e *job.Entry) error {
+	file, s := d.locate(e.Path), &d.stamps
+	if d.checkName(file) != nil {
+		return nil
+	}
+	s.mu.Lock()
+	if d.server.has("MFMT") {
+		s.pending = append(s.pending, d.timeCommand(file, e.ModTime))
+	}
+	if e.Path != "." && !s.noModes.Load() {
+		s.pending = append(s.pending, modeCommand(file, e.Mode))
+	}
+	full := len(s.pending) >= flightSize
+	if s.mu.Unlock(); !full {
+		return nil
+	}
+	return d.Sync(ctx)
+}
+
+// SyncDir has nothing to do, as FTP cannot flush.
+func (d *Dest) SyncDir(context.Context, string) error { return nil }
+
+// Sync sends what FinishDir has left.
+func (d *Dest) Sync(ctx context.Context) error {
+	d.stamps.mu.Lock()
+	defer d.stamps.mu.Unlock()
+	_, err := d.ask(d.life, d.stamps.pending...)
+	d.stamps.pending = nil
+	return d.explain(d.top, "set the directories' metadata", err)
+}

@@ -1,0 +1,96 @@
+package ftp
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/storage"
+)
+
+// trail is what a job's scan has come upon. It is safe for concurrent use, and must be closed.
+type trail struct {
+	mu   sync.Mutex
+	dirs spill.Log
+	// tops has a few names from each operand that is a directory.
+	tops map[string][]string
+	// waitingSince is when the scan handed on an entry that has yet to be taken, or zero.
+	waitingSince time.Time
+	// ended says that the scan has returned, and whole that dirs has all of its directories.
+	ended, whole bool
+}
+
+// record is called before an entry is handed on, and resume afterwards.
+func (t *trail) record(s *Source, item *storage.Info) (err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.waitingSince = time.Now()
+	if dir, name := job.Split(item.Path); name != "." && s.byName[dir] != nil {
+		if t.tops == nil {
+			t.tops = make(map[string][]string)
+		}
+		if names, known := t.tops[dir]; len(names) < job.MaxSampleSize && item.Kind != job.Unreadable && (known || len(t.tops) < job.MaxSamples) {
+			t.tops[dir] = append(names, name)
+		}
+	}
+	if item.Kind == job.Dir {
+		_, err = t.dirs.Append([]byte(s.locate(item.Path)))
+	}
+	return err
+}
+
+func (t *trail) resume() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.waitingSince = time.Time{}
+}
+
+func (t *trail) end(whole bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ended, t.whole = true, whole
+}
+
+// awaitEnd reports whether the scan has ended well. It does not wait for one that is held up.
+func (t *trail) awaitEnd(ctx context.Context) bool {
+	const pollEvery, heldUp = 5 * time.Millisecond, 200 * time.Millisecond
+	for ; ctx.Err() == nil; time.Sleep(pollEvery) {
+		t.mu.Lock()
+		ended, whole, since := t.ended, t.whole, t.waitingSince
+		t.mu.Unlock()
+		if ended || !since.IsZero() && time.Since(since) > heldUp {
+			return whole
+		}
+	}
+	return false
+}
+
+func (t *trail) each(visit func(dir string) error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for at := int64(0); at < t.dirs.End(); {
+		record, next, err := t.dirs.At(at)
+		if err == nil {
+			err = visit(string(record))
+		}
+		if err != nil {
+			return err
+		}
+		at = next
+	}
+	return nil
+}
+
+func (t *trail) samples() (samples [][]string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, names := range t.tops {
+		samples = append(samples, slices.Clone(names))
+	}
+	return samples
+}
+
+func (t *trail) close() { t.dirs.Close() }

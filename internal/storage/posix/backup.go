@@ -1,0 +1,249 @@
+package posix
+
+import (
+	"bytes"
+	"context"
+	"path"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// backups keeps the versions that a job replaces or deletes, each under its own
+// path below a backup directory. Its methods are safe for concurrent use, and those
+// of a nil backups keep nothing.
+//
+// A version gets its name in the backup directory, durably, before it loses the one at the
+// destination. An earlier backup of the same name is never overwritten: it gets a suffix.
+type backups struct {
+	*job.Backup
+	// owner is the destination whose files are kept.
+	owner *Dest
+	// tree has the nearest directory that existed when the job began for its top, and follows no symlink.
+	tree *Dest
+	// prefix leads from there to the backup directory, which is made when it is first needed.
+	prefix string
+	// inside says that tree and owner have the same top.
+	inside bool
+	// lineage has the marks of tree's top and of the directories above it.
+	lineage []uint64
+	// copying keeps calls of tree.Publish apart, and flushing those of owner.Flush.
+	copying, flushing sync.Mutex
+
+	// sharing guards shared, and is read-locked while a backup is given its name.
+	sharing sync.RWMutex
+	// shared says that the job also copies a directory of the source into the backup directory.
+	// The plain names there are then the source's, and each backup gets a suffix.
+	shared bool
+}
+
+// BackUp keeps the file at a path, which is about to lose its name in some other way than by Place or Remove.
+func (d *Dest) BackUp(ctx context.Context, path string) error {
+	if d.backups == nil {
+		return nil
+	}
+	err := d.at(path, func(dir *directory, name string) error {
+		_, err := d.backups.keep(dir, name, "")
+		return err
+	})
+	if err != nil {
+		return d.fail(path, "keep the old version", err)
+	}
+	return d.Sync(ctx)
+}
+
+// flushBackups is Flush, for several goroutines that are placing one batch.
+func (d *Dest) flushBackups() error {
+	d.backups.flushing.Lock()
+	defer d.backups.flushing.Unlock()
+	return d.Sync(context.TODO())
+}
+
+// keep gives what has a name a second name in the backup directory, or else a copy. That is durable after
+// the owner's next Flush. Staged, unless empty, is the new version beside it. It returns what it found, or nil.
+func (b *backups) keep(dir *directory, name, staged string) (*storage.Info, error) {
+	old, err := dir.look(name)
+	if isAny(err, unix.ENOENT) {
+		return nil, nil
+	}
+	if err != nil || old.Kind == job.Dir {
+		return old, err
+	}
+	if b.UnlessExtended && staged != "" && extends(dir.fd, staged, name, old) {
+		return old, nil
+	}
+	return old, b.store(dir, name, old, func(into *directory, keptAs string) error {
+		return uninterrupted(func() error { return unix.Linkat(dir.fd, name, into.fd, keptAs, 0) })
+	})
+}
+
+// replace renames a staged file into place. Old is what keep has found there, or nil, and its backup has
+// been flushed. If the name has any other version by now, such as another job's, that is kept first.
+func (b *backups) replace(dir *directory, staged, name string, old *storage.Info) error {
+	if b == nil {
+		return replace(dir.fd, staged, name)
+	}
+	const attempts = 5
+	for range attempts {
+		now, err := dir.look(name)
+		if isAny(err, unix.ENOENT) || err == nil && (now.Kind == job.Dir || old != nil && sameContents(old, now)) {
+			return replace(dir.fd, staged, name)
+		}
+		if err != nil {
+			return err
+		}
+		if old, err = b.keep(dir, name, staged); err != nil {
+			return err
+		}
+		if err := b.owner.flushBackups(); err != nil {
+			return err
+		}
+	}
+	return &job.Error{Code: job.ErrFailed, Cause: "the old version keeps changing at the destination, and so cannot be kept", Remedy: "run the same command again once nothing writes to it"}
+}
+
+// remove takes a name that is no directory away, into the backup directory if there is one.
+func (b *backups) remove(dir *directory, name string) error {
+	if b == nil {
+		return unlinkAt(dir.fd, name, 0)
+	}
+	old, err := dir.look(name)
+	if err != nil {
+		return err
+	}
+	if old.Kind == job.Dir {
+		return unix.EISDIR
+	}
+	moved := false
+	err = b.store(dir, name, old, func(into *directory, keptAs string) error {
+		if _, err := lookAt(into.fd, keptAs); err == nil {
+			return unix.EEXIST
+		}
+		err := uninterrupted(func() error { return unix.Renameat(dir.fd, name, into.fd, keptAs) })
+		moved = err == nil
+		return err
+	})
+	if err != nil || moved {
+		return err
+	}
+	return unlinkAt(dir.fd, name, 0)
+}
+
+// store calls put with the backup's directory and name, again after making way if that fails with EEXIST,
+// and copies the file where put cannot work.
+func (b *backups) store(dir *directory, name string, old *storage.Info, put func(into *directory, keptAs string) error) error {
+	b.sharing.RLock()
+	defer b.sharing.RUnlock()
+	keptAs := name
+	if b.shared {
+		keptAs = withTimeSuffix(name)
+	}
+	if err := b.makeDirs(dir.path); err != nil {
+		return err
+	}
+	err := b.tree.dirs.with(job.Join(b.prefix, dir.path), func(into *directory) error {
+		if err := into.checkChange(keptAs); err != nil {
+			return err
+		}
+		err := put(into, keptAs)
+		if isAny(err, unix.EEXIST) {
+			if err := renameEarlier(into.fd, keptAs); err != nil {
+				return err
+			}
+			err = put(into, keptAs)
+		}
+		if refused(err) || isAny(err, unix.EXDEV, unix.EMLINK) {
+			return b.copy(dir, name, old, into, keptAs)
+		}
+		if err != nil {
+			return err
+		}
+		return b.owner.flushSoon(into, ".")
+	})
+	if err == nil && b.UnlessExtended {
+		backup := job.Printable(path.Join(b.Dir, dir.path, keptAs))
+		b.owner.notice(job.Join(dir.path, name), "the destination had another version, which is kept as "+backup)
+	}
+	return err
+}
+
+// withTimeSuffix returns a name like this one that no other file has.
+func withTimeSuffix(name string) string {
+	const longestName = 255
+	suffix := ".~" + time.Now().UTC().Format("2006-01-02T15-04-05.000000000Z") + "~"
+	return name[:min(len(name), longestName-len(suffix))] + suffix
+}
+
+// renameEarlier makes way for a backup by giving an earlier one a suffix.
+func renameEarlier(dir int, name string) error {
+	err := renameAt(dir, name, withTimeSuffix(name))
+	if isAny(err, unix.ENOENT) {
+		return nil
+	}
+	return err
+}
+
+// copy is for a backup directory on another file system, and for storage without hard links.
+func (b *backups) copy(dir *directory, name string, old *storage.Info, into *directory, keptAs string) error {
+	if old.Kind == job.Special {
+		return nil // It holds no data.
+	}
+	b.copying.Lock()
+	defer b.copying.Unlock()
+	open := func() (int, error) { return openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0) }
+	item := *old
+	item.Path = job.Join(into.path, keptAs)
+	if err := b.tree.accounts.addExtra(&item, b.tree.spec.Preserve, open); err != nil {
+		return err
+	}
+	var reader storage.Reader
+	if item.Kind == job.File {
+		fd, err := open()
+		if err != nil {
+			return err
+		}
+		reader = &fileReader{fd: fd, version: old, end: "destination"}
+		defer reader.Close()
+	}
+	staged, err := b.tree.Create(context.TODO(), &item.Entry)
+	if err != nil {
+		return err
+	}
+	if err := storage.Fill(context.Background(), staged, reader, item.Size); err != nil {
+		return err
+	}
+	if err := renameEarlier(into.fd, keptAs); err != nil {
+		staged.Discard()
+		return err
+	}
+	return storage.Publish(context.TODO(), b.tree, []storage.Writer{staged})[0]
+}
+
+// extends reports whether a staged file begins with all of an old one. In doubt it does not.
+func extends(dir int, staged, name string, old *storage.Info) bool {
+	next, err := lookAt(dir, staged)
+	if err != nil || old.Kind != job.File || next.Kind != job.File || next.Size < old.Size || old.Offline {
+		return false
+	}
+	var fds [2]int
+	for i, file := range []string{name, staged} {
+		if fds[i], err = openAt(dir, file, forReading|unix.O_NOFOLLOW, 0); err != nil {
+			return false
+		}
+		defer closeQuietly(fds[i])
+	}
+	was, is := streamBuffers.Get().(*[streamBufferSize]byte), streamBuffers.Get().(*[streamBufferSize]byte)
+	defer streamBuffers.Put(was)
+	defer streamBuffers.Put(is)
+	for offset := int64(0); offset < old.Size; offset += streamBufferSize {
+		n := min(streamBufferSize, old.Size-offset)
+		if readFull(fds[0], was[:n], offset) != nil || readFull(fds[1], is[:n], offset) != nil || !bytes.Equal(was[:n], is[:n]) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,208 @@
+package posix
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// This file finds the backup directory, keeps it apart from the rest of the job, and makes the directories in it.
+
+// openBackups finds the backup directory of a destination whose own directory is the operand top.
+func openBackups(d *Dest, top string, origins []job.Origin) (_ *backups, err error) {
+	b := &backups{Backup: d.spec.Backup, owner: d, prefix: path.Clean(d.spec.Backup.Dir)}
+	b.tree = d.export.NewDest(&job.Spec{Dest: b.Dir, NoFsync: d.spec.NoFsync, Preserve: d.spec.Preserve}, d.privileged)
+	b.tree.notice = d.notice
+	// Below the destination no symlink is followed, as the sender may have put it there.
+	b.inside = job.ValidPath(b.prefix)
+	if b.inside {
+		b.tree.top, err = openAt(d.top, ".", searchOnly, 0)
+	} else {
+		err = b.openOutside(top)
+	}
+	if err == nil {
+		b.lineage = lineage(d.spec.ID, b.tree.top)
+		err = b.checkApart(origins)
+	}
+	if err != nil {
+		b.close()
+		return nil, destError(b.Dir, "use the backup directory", err)
+	}
+	return b, nil
+}
+
+func (b *backups) openOutside(top string) error {
+	export := b.owner.export
+	operand := b.Dir
+	switch {
+	case export.confined && path.IsAbs(b.Dir):
+		operand = orDot(strings.TrimLeft(b.Dir, "/"))
+	case export.confined:
+		operand = path.Join(top, b.Dir)
+	case !path.IsAbs(b.Dir):
+		operand = top + "/" + b.Dir
+	}
+	if err := export.checkOperand(operand); err != nil {
+		return err
+	}
+	missing, err := b.tree.openNearest(operand)
+	b.prefix = orDot(path.Join(missing...))
+	if err != nil {
+		return err
+	}
+	if !job.ValidPath(b.prefix) {
+		return unix.ENOENT
+	}
+	treeID, treeErr := identify(b.tree.top)
+	ownerID, ownerErr := identify(b.owner.top)
+	b.inside = treeID == ownerID
+	return cmp.Or(treeErr, ownerErr)
+}
+
+// checkApart refuses a backup directory that is the destination, or lies in the source. It goes by
+// inode numbers. Other routes to the source are found with the marker of MarkBackups.
+func (b *backups) checkApart(origins []job.Origin) error {
+	if b.inside && b.prefix == "." {
+		return storage.BadBackupDir(b.Dir, "the backup directory is the destination itself")
+	}
+	for _, origin := range origins {
+		if len(origin.Lineage) > 0 && slices.Contains(b.lineage, origin.Lineage[0]) {
+			return storage.BackupsInSource(b.Dir)
+		}
+	}
+	return nil
+}
+
+// MarkBackups makes a marker for a backup directory that the destination's own markers say nothing about.
+// It returns nil if there is no such directory, or it takes no marker.
+func (d *Dest) MarkBackups(ctx context.Context) *storage.BackupMarker {
+	b := d.backups
+	if b == nil || b.inside {
+		return nil
+	}
+	marker, err := b.tree.Mark(ctx, ".")
+	if err != nil {
+		return nil
+	}
+	return &storage.BackupMarker{Name: marker.Name, Above: b.prefix != ".", Remove: func() { b.tree.Unmark(ctx, ".", marker.Name) }}
+}
+
+// noteEntered is told of each directory that the job is about to fill.
+func (b *backups) noteEntered(path string, id storage.FileID) {
+	if b == nil || len(b.lineage) == 0 {
+		return
+	}
+	if b.inside && path == b.prefix || !b.inside && mark(b.owner.spec.ID, id, "") == b.lineage[0] {
+		b.sharing.Lock()
+		defer b.sharing.Unlock()
+		b.shared = true
+	}
+}
+
+func (b *backups) close() {
+	if b != nil {
+		b.tree.Close()
+	}
+}
+
+// HoldsBackups reports whether a directory of the destination is the backup directory, or leads to it.
+func (d *Dest) HoldsBackups(have *storage.Info) bool {
+	b := d.backups
+	if b == nil || have.Kind != job.Dir {
+		return false
+	}
+	if b.inside {
+		return strings.HasPrefix(b.prefix+"/", have.Path+"/")
+	}
+	return slices.Contains(b.lineage, mark(d.spec.ID, have.ID, ""))
+}
+
+// makeDirs makes the backup of a directory of the destination, and those above it.
+func (b *backups) makeDirs(dir string) error {
+	backup := job.Join(b.prefix, dir)
+	if b.exists(backup) {
+		return nil
+	}
+	var err error
+	if parent, _ := job.Split(dir); dir != "." {
+		err = b.makeDirs(parent)
+	} else {
+		err = b.makeWay(path.Dir(b.prefix))
+	}
+	if err != nil {
+		return err
+	}
+	return b.owner.dirs.with(dir, func(original *directory) error {
+		like, err := statOpen(original.fd)
+		if err != nil {
+			return err
+		}
+		return b.makeDir(backup, &like, dir != "." && !b.shared)
+	})
+}
+
+// makeWay makes the directories that lead to the backup directory.
+func (b *backups) makeWay(dir string) error {
+	if b.exists(dir) {
+		return nil
+	}
+	if err := b.makeWay(path.Dir(dir)); err != nil {
+		return err
+	}
+	return b.makeDir(dir, nil, false)
+}
+
+func (b *backups) exists(dir string) bool {
+	return dir == "." || b.tree.dirs.with(dir, func(*directory) error { return nil }) == nil
+}
+
+var errNoBackupDir = &job.Error{
+	Code:   job.ErrFailed,
+	Cause:  "the old version cannot be kept, as a file or symlink has the name of the backup directory, or of a directory in it",
+	Remedy: "move that away, or give another --backup-dir; an absolute one may lead through symlinks",
+}
+
+// makeDir makes one directory, which admits nobody whom like does not. With
+// displace, a backup of a file that had the directory's name makes way.
+func (b *backups) makeDir(dir string, like *storage.Info, displace bool) error {
+	return b.tree.at(dir, func(parent *directory, name string) error {
+		if err := parent.checkChange(name); err != nil {
+			return err
+		}
+		have, err := lookAt(parent.fd, name)
+		if err == nil && have.Kind != job.Dir && !displace {
+			return errNoBackupDir
+		}
+		if err == nil && have.Kind != job.Dir {
+			if err := renameEarlier(parent.fd, name); err != nil {
+				return err
+			}
+		}
+		mode := uint32(0o777)
+		if like != nil {
+			mode = ownerRWX
+		}
+		err = makeDir(parent.fd, name, mode)
+		if err == nil && like != nil {
+			shareLike(parent.fd, name, like)
+		}
+		if err != nil && !isAny(err, unix.EEXIST) {
+			return err
+		}
+		return b.owner.flushSoon(parent, ".")
+	})
+}
+
+// shareLike opens a private directory to those whom another admits. If it cannot have that group, it stays private.
+func shareLike(dir int, name string, like *storage.Info) {
+	if unix.Fchownat(dir, name, keepID, int(like.GID), unix.AT_SYMLINK_NOFOLLOW) == nil {
+		_ = chmodAt(dir, name, like.Mode|ownerRWX)
+	}
+}

@@ -1,0 +1,60 @@
+package posix
+
+import "sync/atomic"
+
+// A transfer node's page cache belongs to its other work. So a job leaves cached what it found
+// cached, and what it writes up to cacheShare. The rest is dropped once the job is past it.
+const (
+	cacheShare = 128 << 20
+	// A cold file is read ahead, and dropped behind, in steps of readStep.
+	readStep   = 4 << 20
+	stepsAhead = 4
+	// Readers work side by side, and a lost block is read again.
+	stepsBehind = 4
+)
+
+// coldFile steers the cache for a large file that was not in it. A nil one does nothing.
+type coldFile struct {
+	fd int
+	// step is one more than the furthest that has been read in.
+	step atomic.Int64
+}
+
+func watchCache(fd int, size int64) *coldFile {
+	if size < largeFile || !isCold(fd, size/2) {
+		return nil
+	}
+	return &coldFile{fd: fd}
+}
+
+// reading is called ahead of a read. The kernel's own read-ahead loses track of several readers.
+func (c *coldFile) reading(offset int64) {
+	if c == nil {
+		return
+	}
+	step, known := offset/readStep+1, c.step.Load()
+	if step <= known || !c.step.CompareAndSwap(known, step) {
+		return
+	}
+	from := step + stepsAhead - 1
+	if known == 0 || step > known+1 {
+		from = step - 1
+	}
+	readAhead(c.fd, from*readStep, (step+stepsAhead-from)*readStep)
+	if passed := step - stepsBehind; passed > 0 {
+		dropCachedBelow(c.fd, passed*readStep)
+	}
+}
+
+func (c *coldFile) close() {
+	if c != nil {
+		dropCached(c.fd)
+	}
+}
+
+// spareCache drops those of a staged file's pages that have reached storage, once the job has had its share.
+func (f *stagedFile) spareCache() {
+	if f.volume.class != memoryStorage && f.entry.Size >= largeFile && f.dest.written.Load() > cacheShare {
+		dropCached(f.fd)
+	}
+}

@@ -1,0 +1,86 @@
+package posix
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// isFull reports whether an error, worded or not, comes from a full disk or quota.
+func isFull(err error) bool {
+	worded, _ := errors.AsType[storage.NoRoomError](err)
+	return worded.Full || isAny(err, unix.ENOSPC, unix.EDQUOT)
+}
+
+// explain words an error that was met while doing something at one end.
+func explain(end, path, doing string, err error) *job.Error {
+	if known, ok := errors.AsType[*job.Error](err); ok {
+		return known
+	}
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		err = errno
+	}
+	e := &job.Error{Code: job.ErrFailed, Path: path, Cause: fmt.Sprintf("cannot %s at the %s: %v", doing, end, err)}
+	switch {
+	case errors.Is(err, errEscapes):
+		e.Code, e.Remedy = job.ErrRefused, "a server follows only symlinks that stay inside it"
+	case isAny(err, unix.EACCES, unix.EPERM):
+		e.Code, e.Remedy = job.ErrRefused, "check its permissions and its directory's, for the user that haul runs as there"
+	case isAny(err, unix.ENOSPC):
+		e.Remedy = "free some space there and run the same command again"
+	case isAny(err, unix.EDQUOT):
+		e.Remedy = "free some space or have the quota raised, and run the same command again"
+	case isAny(err, unix.EROFS):
+		e.Code, e.Remedy = job.ErrRefused, "choose a writable place"
+	case isAny(err, unix.EFBIG):
+		e.Remedy = "raise the file size limit there (ulimit -f), or use a file system that takes larger files"
+	case isAny(err, unix.ENAMETOOLONG, unix.EILSEQ):
+		e.Remedy = "rename it to something that both file systems take"
+	case isAny(err, unix.EMFILE, unix.ENFILE):
+		e.Remedy = "raise the limit on open files there (ulimit -n)"
+	case isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP):
+		e.Remedy = "check the path, and that nothing else is moving it"
+	default:
+		e.Remedy = "check that storage and run the same command again"
+	}
+	return e
+}
+
+func sourceError(path, doing string, err error) *job.Error {
+	return explain("source", path, doing, err)
+}
+
+func destError(path, doing string, err error) error {
+	e := explain("destination", path, doing, err)
+	switch {
+	case isAny(err, unix.EROFS):
+		return storage.Fatal(e)
+	case isFull(err) || storage.IsNoRoom(err) || isAny(err, unix.EFBIG):
+		return storage.NoRoomError{Cause: e, Full: isFull(err)}
+	default:
+		return e
+	}
+}
+
+// endsJob makes a lack of room Fatal, for a step that many files depend on.
+func endsJob(err error) error {
+	if full, ok := errors.AsType[storage.NoRoomError](err); ok {
+		return storage.Fatal(full.Cause)
+	}
+	return err
+}
+
+func isAny(err error, errnos ...unix.Errno) bool {
+	errno, ok := errors.AsType[unix.Errno](err)
+	return ok && slices.Contains(errnos, errno)
+}
+
+// refused reports whether storage, or the user's rights, do not allow a kind of operation.
+func refused(err error) bool {
+	return isAny(err, unix.EPERM, unix.EACCES, unix.ENOTSUP, unix.EOPNOTSUPP, unix.ENOSYS, unix.EINVAL)
+}

@@ -1,0 +1,278 @@
+// Package posix is a confined file tree: it scans and reads a source, and stages
+// and publishes at a destination.
+//
+// Everything below an operand is reached one name at a time from an open
+// directory. No path is too long for that, and no symlink is followed unasked.
+package posix
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// maxSymlinks is how many links one path may pass, as in Linux.
+const maxSymlinks = 40
+
+var errEscapes = errors.New("it leads out of the served directory")
+
+// Export is the directory in which operands are resolved.
+type Export struct {
+	fd int
+	// The rest is set if operands are confined to it.
+	confined bool
+	id       storage.FileID
+	paths    []string // its absolute names, for symlinks that are written so
+	secrets  *Secrets
+}
+
+// Local is the whole file system, seen from the working directory.
+func Local() *Export { return &Export{fd: unix.AT_FDCWD} }
+
+// OpenExport confines operands, and the symlinks that they pass, to dir.
+func OpenExport(dir string) (*Export, error) {
+	fd, err := openAt(unix.AT_FDCWD, dir, searchOnly, 0)
+	if err != nil {
+		return nil, err
+	}
+	e := &Export{fd: fd, confined: true}
+	if e.id, err = identify(fd); err != nil {
+		e.Close()
+		return nil, err
+	}
+	e.paths = Local().namesOf(dir)
+	return e, nil
+}
+
+// OpenWithin is OpenExport for a directory inside dir, unless that is empty. With create, a missing one is made.
+// The secrets, which may be nil, do not exist in the export.
+func OpenWithin(dir, within string, create bool, secrets *Secrets) (*Export, error) {
+	outer, err := OpenExport(dir)
+	if err != nil {
+		return nil, err
+	}
+	secrets.expire()
+	outer.secrets = secrets
+	if within == "" {
+		return outer, nil
+	}
+	defer outer.Close()
+	fd, err := outer.open(outer.fd, within, searchOnly)
+	if create && isAny(err, unix.ENOENT) {
+		maker := outer.NewDest(&job.Spec{Dest: within + "/"}, false)
+		defer maker.Close()
+		if err = maker.Begin(context.TODO(), nil, func(string, string) {}); err == nil {
+			err = maker.Sync(context.TODO())
+		}
+		if err == nil {
+			fd, err = outer.open(outer.fd, within, searchOnly)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	id, err := identify(fd)
+	if err != nil {
+		closeQuietly(fd)
+		return nil, err
+	}
+	return outer.below(fd, id, within), nil
+}
+
+// ExplainExport words a failure to open the export that clients know by a name.
+func ExplainExport(name string, err error) *job.Error {
+	e := *explain("server", name, "open the export", err)
+	if e.Path = name; isAny(err, unix.ENOENT) {
+		e.Code = job.ErrNoSource
+	}
+	return &e
+}
+
+// namesOf returns the absolute names of a directory that is an operand.
+func (e *Export) namesOf(dir string) (paths []string) {
+	for _, top := range e.paths {
+		paths = append(paths, filepath.Join(top, dir))
+	}
+	if strings.HasPrefix(dir+"/", "../") && !e.confined {
+		if physical, err := unix.Getwd(); err == nil { // $PWD may pass a symlink, and then has other parents
+			dir = filepath.Join(physical, dir)
+		}
+	}
+	if absolute, err := filepath.Abs(dir); err == nil && !e.confined {
+		paths = append(paths, absolute)
+		if physical, err := filepath.EvalSymlinks(absolute); err == nil {
+			paths = append(paths, physical)
+		}
+	}
+	return paths
+}
+
+// Close releases an export that OpenExport returned.
+func (e *Export) Close() error { return unix.Close(e.fd) }
+
+// below returns an export that is confined to one of this one's directories. It does not own fd.
+func (e *Export) below(fd int, id storage.FileID, operand string) *Export {
+	return &Export{fd: fd, confined: true, id: id, paths: e.namesOf(operand), secrets: e.secrets}
+}
+
+// directory describes a directory of the export that is open. It does not own fd.
+func (e *Export) directory(fd int, id storage.FileID, path string) *directory {
+	dir := &directory{fd: fd, id: id, path: path}
+	if e != nil {
+		dir.secrets = e.secrets
+	}
+	return dir
+}
+
+// checkOperand refuses what no honest client of a server sends.
+func (e *Export) checkOperand(path string) error {
+	if strings.IndexByte(path, 0) >= 0 || len(path) > job.MaxPath {
+		return &job.Error{Code: job.ErrUsage, Cause: "a path holds a NUL byte or is over 64 KiB long", Remedy: "correct the operand"}
+	}
+	if e.confined && (strings.HasPrefix(path, "/") || slices.Contains(strings.Split(path, "/"), "..")) {
+		return &job.Error{
+			Code:   job.ErrRefused,
+			Path:   path,
+			Cause:  `a path on a server may not be absolute or contain ".."`,
+			Remedy: "name it from the top of the served directory",
+		}
+	}
+	return nil
+}
+
+// open opens path from the directory at, following symlinks.
+func (e *Export) open(at int, path string, flags int) (fd int, err error) {
+	if !e.confined {
+		return openAt(at, path, flags, 0)
+	}
+	err = e.resolve(at, path, func(dir *directory, name string) (err error) {
+		fd, err = openAt(dir.fd, name, flags|unix.O_NOFOLLOW, 0)
+		return err
+	})
+	return fd, err
+}
+
+// stat is to open what stat(2) is to open(2).
+func (e *Export) stat(at int, path string) (item *storage.Info, err error) {
+	if !e.confined {
+		return statAt(at, path, 0)
+	}
+	err = e.resolve(at, path, func(dir *directory, name string) (err error) {
+		item, err = statAt(dir.fd, name, unix.AT_SYMLINK_NOFOLLOW)
+		return err
+	})
+	return item, err
+}
+
+// resolve follows path by hand, inside the export, and calls use with the last
+// name, which is no symlink, and its directory. Unlike os.Root it needs no
+// permission to list the directories on the way. A path that passes a secret does not exist.
+func (e *Export) resolve(at int, path string, use func(dir *directory, name string) error) error {
+	dir, err := e.enter(at, ".")
+	if err != nil {
+		return err
+	}
+	defer func() { closeQuietly(dir.fd) }()
+	move := func(from int, name string) error {
+		next, err := e.enter(from, name)
+		if err == nil {
+			closeQuietly(dir.fd)
+			dir = next
+		}
+		return err
+	}
+	for names, links := strings.Split(path, "/"), 0; len(names) > 0; {
+		name := names[0]
+		names = names[1:]
+		if name == "" || name == "." {
+			continue
+		}
+		target, err := e.step(dir, name)
+		switch {
+		case err != nil:
+			return err
+		case target == "" && len(names) == 0 && name != "..":
+			return use(dir, name)
+		case target == "":
+			if err := move(dir.fd, name); err != nil {
+				return err
+			}
+			continue
+		case links == maxSymlinks:
+			return unix.ELOOP
+		case strings.HasPrefix(target, "/"):
+			if target, err = e.relative(target); err != nil {
+				return err
+			}
+			if err := move(e.fd, "."); err != nil {
+				return err
+			}
+		}
+		links++
+		names = append(strings.Split(target, "/"), names...)
+	}
+	return use(dir, ".")
+}
+
+// step checks that a path may pass a name, and returns its target if it is a symlink.
+func (e *Export) step(dir *directory, name string) (target string, err error) {
+	if name == ".." {
+		if dir.id == e.id {
+			return "", errEscapes
+		}
+		return "", nil
+	}
+	item, err := lookAt(dir.fd, name)
+	switch {
+	case err != nil && !isAny(err, unix.ENOENT):
+		return "", err
+	case dir.hides(name, item):
+		return "", unix.ENOENT
+	case item == nil: // The caller may be about to create it.
+		return "", nil
+	}
+	return item.Target, nil
+}
+
+// enter opens a directory, which the caller closes. A symlink is an error.
+func (e *Export) enter(from int, name string) (*directory, error) {
+	fd, err := openAt(from, name, searchOnly|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	id, err := identify(fd)
+	if err != nil {
+		closeQuietly(fd)
+		return nil, err
+	}
+	return e.directory(fd, id, ""), nil
+}
+
+func (e *Export) relative(absolute string) (string, error) {
+	for _, top := range e.paths {
+		if rest, ok := strings.CutPrefix(absolute+"/", strings.TrimSuffix(top, "/")+"/"); ok {
+			return strings.TrimSuffix(rest, "/"), nil
+		}
+	}
+	return "", errEscapes
+}
+
+// splitOperand returns an operand's directory and last name, without resolving either.
+func splitOperand(path string) (dir, name string) {
+	dir, name = filepath.Split(strings.TrimRight(path, "/"))
+	return orDot(dir), orDot(name)
+}
+
+func orDot(path string) string {
+	if path == "" {
+		return "."
+	}
+	return path
+}

@@ -1,0 +1,40 @@
+package posix
+
+// fileSystem is what is known about a type of file system. The zero value suits one that is unknown.
+type fileSystem struct {
+	class storageClass
+	// reportsHoles says that SEEK_DATA never skips data. GPFS, ZFS and macOS have all
+	// done so in some versions, and NFS, overlays and FUSE pass on what lies below them.
+	reportsHoles bool
+	// showsWriters says that all who write to it run on this host, where a lease shows them.
+	showsWriters bool
+	maps         mapTracking
+	// cachesListings says that a lookup may be answered from an old listing, and so miss a name that another route has made.
+	cachesListings bool
+	// inventsInodes says that a file's inode number may change while nothing has it open.
+	inventsInodes bool
+	// compresses says that a file may fit into less free space than its size.
+	compresses bool
+	// alwaysOnline says that a file without blocks is sparse or compressed, and never on tape.
+	alwaysOnline bool
+	// inlineSize is the largest file that may be kept in its inode, and so have no blocks.
+	inlineSize int64
+	// onlineInOneBlock says that a file of any size may show one block while it is online,
+	// as a newly written one does on an NFS server with ZFS.
+	onlineInOneBlock bool
+}
+
+func classify(fd int) storageClass { return fileSystemOf(fd).class }
+
+// looksOffline reports whether a regular file's size and blocks show that it is on tape.
+// GPFS, DMF and HPSS leave such a file no blocks. Lustre reports one, so that tar does
+// not take the file for a hole.
+func (fs fileSystem) looksOffline(size, blocks int64) bool {
+	if fs.alwaysOnline || size <= fs.inlineSize {
+		return false
+	}
+	return blocks == 0 || blocks == 1 && size > blockSize && !fs.onlineInOneBlock
+}
+
+// blockSize is the unit in which stat counts blocks.
+const blockSize = 512

@@ -1,0 +1,110 @@
+package posix
+
+import (
+	"strconv"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+)
+
+// lockScope stands for all the processes that see each other's locks on a file.
+type lockScope uint32
+
+const (
+	// noScope is for storage that has no locks.
+	noScope lockScope = iota
+	// storageScope is for locks that the storage itself keeps, so that every host sees them.
+	storageScope
+)
+
+// scopeOf is storageScope, or else stands for this kernel's mount of the file system.
+func scopeOf(fd int) lockScope {
+	id, err := identify(fd)
+	if err != nil {
+		return noScope
+	}
+	if locksReachStorage(fd, id.Device) {
+		return storageScope
+	}
+	return lockScope(xxh3.HashString(kernelID()+strconv.FormatUint(id.Device, 10))) | 1<<31
+}
+
+// lifeLock is a file that a process keeps locked. The system unlocks it when the process
+// dies, but not when that is only stopped or slow. So it proves death to those who cannot
+// see the process, as a heartbeat never could. Its name says who can see the lock. It is
+// empty, and so proves nothing, whenever its live owner does not hold the lock.
+type lifeLock struct {
+	name string
+	fd   int // -1 without a lock
+}
+
+// holdLifeLock creates the file, also where it cannot be locked.
+func holdLifeLock(dir int, nameFor func(lockScope) string) (lifeLock, error) {
+	name := nameFor(scopeOf(dir))
+	fd, err := openAt(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	if err != nil {
+		return lifeLock{fd: -1}, err
+	}
+	// Setting the size takes no block, and reaches a server at once.
+	if lockWhole(fd) != nil || unix.Ftruncate(fd, 1) != nil {
+		closeQuietly(fd)
+		return lifeLock{name: name, fd: -1}, nil
+	}
+	return lifeLock{name: name, fd: fd}, nil
+}
+
+// unlock keeps the file. If that cannot be emptied, the lock has to last as long as the process.
+func (l *lifeLock) unlock() {
+	if l.name != "" && l.fd >= 0 && unix.Ftruncate(l.fd, 0) == nil {
+		closeQuietly(l.fd)
+		l.fd = -1
+	}
+}
+
+// release unlocks the file and has it removed. On NFS an open file would stay under another name.
+func (l *lifeLock) release(remove func(name string) error) {
+	if l.name == "" {
+		return
+	}
+	l.unlock()
+	err := remove(l.name)
+	if l.fd >= 0 && (err == nil || isAny(err, unix.ENOENT, unix.ESTALE)) {
+		closeQuietly(l.fd)
+	}
+	noteForsaken(l.name, err)
+	*l = lifeLock{fd: -1}
+}
+
+// testLifeLock returns running, ended or unknown for the process that made a file with that scope.
+func testLifeLock(dir int, name string, scope lockScope) fate {
+	if scope == noScope || !promisesLock(dir, name) {
+		return unknown
+	}
+	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return unknown
+	}
+	held, err := isLocked(fd)
+	closeQuietly(fd)
+	switch {
+	case err != nil:
+		return unknown
+	case held:
+		return running
+	case scopeOf(dir) == scope && promisesLock(dir, name): // it may have been released meanwhile
+		return ended
+	default:
+		return unknown
+	}
+}
+
+// promisesLock opens the file, which gets past the caches of NFS.
+func promisesLock(dir int, name string) bool {
+	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return false
+	}
+	defer closeQuietly(fd)
+	item, err := statOpen(fd)
+	return err == nil && item.Size > 0
+}

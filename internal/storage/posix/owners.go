@@ -1,0 +1,171 @@
+package posix
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// fate is what is known of the job that owns a staged file. Only the file of one that has ended
+// may be written to. Any other may be read, since nothing that is kept is trusted.
+type fate int
+
+const (
+	unknown fate = iota
+	running
+	// silent has shown no sign of life for adoptionPatience, on storage whose locks prove nothing.
+	silent
+	ended
+)
+
+// These are how long a file that was staged on another host, whose owner cannot be asked, must lie
+// untouched before any job removes it, and before a job that has replaced it does.
+const (
+	foreignPatience  = 24 * time.Hour
+	adoptionPatience = 5 * time.Minute
+)
+
+const (
+	// maxLeaseHolders bounds the processes whose leases a job keeps in mind.
+	maxLeaseHolders = 4 * job.MaxShards
+	// leaseCheckLasts is how long a look at a lease serves for all its owner's files.
+	leaseCheckLasts = time.Second
+)
+
+// owners judges the owners of staged files by the leases that it has been shown. It is safe for concurrent use.
+type owners struct {
+	mu      sync.Mutex
+	holders map[stagingOwner]*leaseHolder
+}
+
+// leaseHolder is a process that has leases, and what they last showed.
+type leaseHolder struct {
+	leases  []string
+	fate    fate
+	found   bool
+	checked time.Time
+}
+
+// noteLease takes in a staging name, and reports whether it is a lease's.
+func (o *owners) noteLease(dir *directory, name string, owner stagingOwner) bool {
+	if _, isLease := parseLease(name); !isLease {
+		return false
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.holders == nil {
+		o.holders = make(map[stagingOwner]*leaseHolder)
+	}
+	if o.holders[owner] == nil && len(o.holders) < maxLeaseHolders {
+		o.holders[owner] = new(leaseHolder)
+	}
+	path := job.Join(dir.path, name)
+	if holder := o.holders[owner]; holder != nil && !slices.Contains(holder.leases, path) {
+		holder.leases, holder.checked = append(holder.leases, path), time.Time{}
+	}
+	return true
+}
+
+// lookAgain makes the next judgement of each owner a fresh one.
+func (o *owners) lookAgain() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, holder := range o.holders {
+		holder.checked = time.Time{}
+	}
+}
+
+// reacher calls use with the directory that holds a path.
+type reacher func(path string, use func(dir *directory, name string) error) error
+
+// byLease reports whether an owner has a lease, and what that shows.
+func (o *owners) byLease(at reacher, owner stagingOwner) (_ fate, found bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	holder := o.holders[owner]
+	if holder == nil {
+		return unknown, false
+	}
+	if holder.fate != ended && time.Since(holder.checked) > leaseCheckLasts {
+		holder.check(at)
+	}
+	return holder.fate, holder.found
+}
+
+// check goes by the liveliest of a process's leases.
+func (h *leaseHolder) check(at reacher) {
+	var fates []fate
+	for _, path := range h.leases {
+		_, name := job.Split(path)
+		_ = at(path, func(dir *directory, _ string) error { // a lease that has gone says nothing
+			item, err := lookAt(dir.fd, name)
+			if err == nil && mayRemove(item) {
+				lease, _ := parseLease(name)
+				fates = append(fates, orByIdleness(testLifeLock(dir.fd, name, lease.scope), item))
+			}
+			return err
+		})
+	}
+	h.checked, h.found, h.fate = time.Now(), len(fates) > 0, unknown
+	if slices.Contains(fates, running) {
+		h.fate = running
+	} else if h.found {
+		h.fate = slices.Min(fates)
+	}
+}
+
+// orByIdleness judges by a file's change time where a lock has shown nothing.
+func orByIdleness(byLock fate, item *storage.Info) fate {
+	idle := time.Since(item.ChangeTime.Std())
+	switch {
+	case byLock != unknown:
+		return byLock
+	case idle > foreignPatience:
+		return ended
+	case idle > adoptionPatience:
+		return silent
+	default:
+		return unknown
+	}
+}
+
+// fateOf is unknown for a file that this user may not remove, unless its job is seen to run.
+func (o *owners) fateOf(at reacher, name string, owner stagingOwner, item *storage.Info) fate {
+	result := o.fateOfOwner(at, name, owner, item)
+	if result != running && !isRemovable(name, item) {
+		return unknown
+	}
+	return result
+}
+
+func (o *owners) fateOfOwner(at reacher, name string, owner stagingOwner, item *storage.Info) fate {
+	if isLetGo(name, owner) || item.ModTime == letGoTime(name) {
+		return ended
+	}
+	leased, hasLease := o.byLease(at, owner)
+	switch {
+	case leased == running: // even if another host has this one's name
+		return running
+	case owner.local() && owner.dead():
+		return ended
+	case owner.local():
+		return running
+	case hasLease:
+		return leased
+	}
+	// A live job leaves a finished file alone for as long as its set takes.
+	result := orByIdleness(unknown, item)
+	if result == silent && !isUnfinished(name, item) {
+		return unknown
+	}
+	return result
+}
+
+// isUnfinished reports whether the last thing that happened to a staged file was a write.
+func isUnfinished(name string, item *storage.Info) bool {
+	return strings.HasSuffix(name, dataSuffix) && item.ModTime == item.ChangeTime
+}

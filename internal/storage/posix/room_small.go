@@ -1,0 +1,93 @@
+package posix
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// smallWritePatience bounds the wait for larger files, which smallWritePoll paces.
+	smallWritePatience, smallWritePoll = 2 * time.Second, time.Millisecond
+	// maxSmallRetries bounds the attempts of one step while larger files keep filling the disk.
+	maxSmallRetries = 16
+)
+
+// smallWrites keeps a file that is too small to be resumed from starving still smaller ones. If it
+// does not fit, it fills the disk from its failed write until it is discarded, and they wait for that.
+// The zero value is ready, and it is safe for concurrent use.
+type smallWrites struct {
+	mu sync.Mutex
+	// unsettled counts each file's writes that are under way or have found no room.
+	unsettled map[*stagedFile]int
+	// discards counts the files that have given their room back.
+	discards int
+	// hopeless says that a wait has run out, so that no further one slows the job.
+	hopeless bool
+}
+
+// isSmall leaves out a file of one page, which takes no room if it does not fit.
+func (f *stagedFile) isSmall() bool { return f.entry.Size > pageSize && f.entry.Size < resumable }
+
+// count takes 1 before a write, and -1 after one that has not been refused for lack of room.
+func (w *smallWrites) count(f *stagedFile, change int) {
+	if !f.isSmall() {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.unsettled == nil {
+		w.unsettled = make(map[*stagedFile]int)
+	}
+	w.unsettled[f] += change
+	if w.unsettled[f] <= 0 {
+		delete(w.unsettled, f)
+	}
+}
+
+// forget takes a file that has been removed, or left for a rerun.
+func (w *smallWrites) forget(f *stagedFile) {
+	if !f.isSmall() {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.unsettled, f)
+	w.discards++
+}
+
+// retry repeats a step for a file of some size, which has found no room, whenever larger files may have given theirs back.
+func (w *smallWrites) retry(size int64, err error, step func() error) error {
+	seen := -1
+	for tries := 0; isFull(err) && tries < maxSmallRetries; tries++ {
+		discards := w.awaitLarger(size)
+		if discards == seen {
+			break
+		}
+		seen = discards
+		err = step()
+	}
+	return err
+}
+
+// awaitLarger returns the count of discards once no larger file is unsettled. Since a file waits only for larger ones, none wait for each other.
+func (w *smallWrites) awaitLarger(size int64) (discards int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for began := time.Now(); !w.hopeless && w.hasLarger(size); {
+		w.hopeless = time.Since(began) > smallWritePatience
+		w.mu.Unlock()
+		time.Sleep(smallWritePoll)
+		w.mu.Lock()
+	}
+	return w.discards
+}
+
+// hasLarger is called with mu held.
+func (w *smallWrites) hasLarger(size int64) bool {
+	for f := range w.unsettled {
+		if f.entry.Size > size {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,307 @@
+package posix
+
+import (
+	"context"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// MarkerSearch looks in a job's source for the markers that its destination has made.
+// Calls of Search must not overlap. It must be closed before its source.
+type MarkerSearch struct {
+	export *Export
+	spec   *job.Spec
+	// One of these is set: the source of a plain job, or each file of a job of sets, as an operand.
+	source   *Source
+	eachFile func(visit func(operand string) error) error
+
+	// mu guards the rest during a walk.
+	mu sync.Mutex
+	// entrances are the first few directories at which the source enters a file system: operands and mounts.
+	entrances []string
+	// replies are the markers that have been made in the source.
+	replies []storage.Staged
+}
+
+// NewMarkerSearch searches the source of a plain job.
+func (s *Source) NewMarkerSearch() *MarkerSearch {
+	return &MarkerSearch{export: s.export, spec: s.spec, source: s}
+}
+
+// NewMarkerSearch searches around the files of a job of sets.
+func (e *Export) NewMarkerSearch(spec *job.Spec, eachFile func(visit func(operand string) error) error) *MarkerSearch {
+	return &MarkerSearch{export: e, spec: spec, eachFile: eachFile}
+}
+
+// Close removes the markers that searches have made in the source.
+func (m *MarkerSearch) Close() {
+	for _, reply := range m.replies {
+		_ = m.source.dirs.with(reply.Path, func(dir *directory) error { return removeMarker(dir.fd, reply.Name) }) // `haul clean` removes what stays.
+	}
+}
+
+// Search calls emit with what it finds, a part at a time.
+func (m *MarkerSearch) Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error {
+	if slices.ContainsFunc(search.Markers, func(marker job.Marker) bool { return !storage.IsMarker(marker.Name) }) {
+		return job.Violation("it asked for a name that is no marker's")
+	}
+	r := &searchRun{MarkerSearch: m, Search: search, locator: newLocator(m.export, search.Markers), emit: emit}
+	var err error
+	switch {
+	case len(search.Markers) == 0:
+	case m.source == nil:
+		err = r.searchFiles(ctx)
+	default:
+		err = r.searchSource(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return emit(&r.found)
+}
+
+// searchRun is one search. The MarkerSearch's mu guards found.
+type searchRun struct {
+	*MarkerSearch
+	*job.Search
+	locator *locator
+	emit    func(*job.Found) error
+	found   job.Found
+	// foundSize is about the bytes that found takes in a message.
+	foundSize int
+}
+
+// add notes names of the destination that belong to the source.
+func (r *searchRun) add(shared ...job.Shared) error {
+	const partSize = 256 << 10
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, one := range shared {
+		r.found.Shared = append(r.found.Shared, one)
+		r.foundSize += len(one.Path) + 16
+	}
+	if r.foundSize < partSize {
+		return nil
+	}
+	part := &job.Found{Shared: r.found.Shared}
+	r.found.Shared, r.foundSize = nil, 0
+	return r.emit(part)
+}
+
+func (r *searchRun) searchFiles(ctx context.Context) error {
+	return r.eachFile(func(operand string) error {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return r.add(r.locator.locate(operand, job.ViaRead, true)...)
+	})
+}
+
+func (r *searchRun) searchSource(ctx context.Context) error {
+	s := r.source
+	for i := range s.operands {
+		op := &s.operands[i]
+		if err := r.add(r.locator.locate(op.path, job.ViaOperand, op.isDir || s.spec.Follow)...); err != nil {
+			return err
+		}
+		if err := r.searchLink(op.path, !op.isDir); err != nil {
+			return err
+		}
+	}
+	if !r.Walk {
+		return r.searchEntrances()
+	}
+	if s.selection != nil {
+		if err := s.selection.Each(r.searchSelected); err != nil {
+			return err
+		}
+	}
+	r.entrances = nil
+	walk := &dirWalk{source: s, visit: r.searchDir}
+	defer walk.close()
+	if err := walk.addOperands(); err != nil {
+		return err
+	}
+	return walk.run(ctx)
+}
+
+// operandOf is the path under which the export knows an entry.
+func (s *Source) operandOf(path string) string {
+	if op := s.byName["."]; op != nil {
+		return op.path + "/" + path
+	}
+	top, rest := cutFirst(path)
+	return s.byName[top].path + rest
+}
+
+func (r *searchRun) searchSelected(path string) error {
+	operand := r.source.operandOf(path)
+	if err := r.add(r.locator.locate(operand, job.ViaRead, r.spec.Follow)...); err != nil {
+		return err
+	}
+	return r.searchLink(operand, true)
+}
+
+// searchLink looks where an operand leads, if it is a symlink that is copied as one.
+func (r *searchRun) searchLink(operand string, mayBeCopied bool) error {
+	if !r.Links || !mayBeCopied || r.spec.Follow {
+		return nil
+	}
+	return r.add(r.locator.locateTargets(operand, job.ViaCopiedLink)...)
+}
+
+func (r *searchRun) searchEntrances() error {
+	for _, path := range r.entrances {
+		dir, err := r.source.dirs.get(path)
+		if err != nil {
+			continue
+		}
+		err = r.lookUpMarkers(dir)
+		if err == nil && fileSystemOf(dir.fd).cachesListings {
+			err = eachEntry(dir.fd, r.newResemblance(dir).add)
+		}
+		r.source.dirs.put(dir)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lookUpMarkers asks for each by name, which a network file system does not answer from a listing that it has kept.
+func (r *searchRun) lookUpMarkers(dir *directory) error {
+	for i, marker := range r.Markers {
+		if _, err := lookAt(dir.fd, marker.Name); err == nil {
+			return r.add(job.Shared{Marker: i, Path: "."})
+		}
+	}
+	return nil
+}
+
+// searchDir is a dirWalk's visit.
+func (r *searchRun) searchDir(dir *directory) (func([]fs.DirEntry) error, error) {
+	if r.source.byName[dir.path] != nil || r.isMount(dir) {
+		r.addEntrance(dir)
+	}
+	var likeness *resemblance
+	if fileSystemOf(dir.fd).cachesListings {
+		likeness = r.newResemblance(dir)
+	}
+	return func(entries []fs.DirEntry) error {
+		for _, entry := range entries {
+			if entry.Type() == fs.ModeSymlink {
+				if err := r.searchListedLink(job.Join(dir.path, entry.Name())); err != nil {
+					return err
+				}
+			}
+		}
+		return likeness.add(entries)
+	}, r.lookUpMarkers(dir)
+}
+
+// searchListedLink leaves a link that is only copied alone unless it is asked to, as it may lead to a mount that hangs.
+func (r *searchRun) searchListedLink(path string) error {
+	if !r.spec.Follow && !r.Links || r.source.filter.Excludes(path, false) {
+		return nil
+	}
+	via := job.ViaCopiedLink
+	if r.spec.Follow {
+		via = job.ViaRead
+	}
+	return r.add(r.locator.locateTargets(r.source.operandOf(path), via)...)
+}
+
+func (r *searchRun) isMount(dir *directory) bool {
+	if isMountRoot(dir.fd) {
+		return true
+	}
+	top, _ := cutFirst(dir.path)
+	op := r.source.byName[top]
+	if op == nil {
+		op = r.source.byName["."]
+	}
+	if op.id.Device == dir.id.Device {
+		return false
+	}
+	above, err := lookAt(dir.fd, "..")
+	return err == nil && above.ID.Device != dir.id.Device
+}
+
+func (r *searchRun) addEntrance(dir *directory) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.entrances) == job.MaxSamples {
+		return
+	}
+	r.entrances = append(r.entrances, dir.path)
+	rules := r.source.filter
+	sample := sampleOf(dir, func(name string) bool {
+		path := job.Join(dir.path, name)
+		return !rules.Excludes(path, true) && !rules.Excludes(path, false)
+	})
+	if len(sample) > 0 {
+		r.found.Samples = append(r.found.Samples, sample)
+	}
+}
+
+// resemblance finds out whether a directory of the source has the names that a marked one has.
+// If its storage answers from an old listing, a marker of the source's own then tells whether it is that one.
+type resemblance struct {
+	run *searchRun
+	dir *directory
+	// lacking has, for each marker that is still in question, how many of its sample's names have not been seen.
+	lacking map[int]int
+}
+
+func (r *searchRun) newResemblance(dir *directory) *resemblance {
+	// A server's client may have a marker made only where it may also remove files.
+	if r.export.confined && !r.spec.RemovesSources {
+		return nil
+	}
+	likeness := &resemblance{run: r, dir: dir, lacking: make(map[int]int)}
+	for i, marker := range r.Markers {
+		// A directory resembles its copy. If they are one, only a removal of the source can do harm.
+		if len(marker.Sample) > 0 && (marker.Mirror != dir.path || r.spec.Confirm) {
+			likeness.lacking[i] = len(marker.Sample)
+		}
+	}
+	return likeness
+}
+
+func (l *resemblance) add(entries []fs.DirEntry) error {
+	if l == nil || len(l.lacking) == 0 {
+		return nil
+	}
+	for _, entry := range entries {
+		hash := xxh3.HashStringSeed(entry.Name(), l.run.spec.ID)
+		for i := range l.lacking {
+			if !slices.Contains(l.run.Markers[i].Sample, hash) {
+				continue
+			}
+			l.lacking[i]--
+			if l.lacking[i] == 0 {
+				delete(l.lacking, i)
+				l.run.reply(l.dir, i)
+			}
+		}
+	}
+	return nil
+}
+
+// reply makes a marker in the source, if that can be written.
+func (r *searchRun) reply(dir *directory, marker int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	removeDeadMarkers(dir)
+	name := stagingName(dir.id, &job.Entry{}, linkSuffix)
+	if len(r.found.Replies) < job.MaxMarkers && makeMarker(dir.fd, name) == nil {
+		r.replies = append(r.replies, storage.Staged{Path: dir.path, Name: name})
+		r.found.Replies = append(r.found.Replies, job.Reply{Marker: marker, Name: name})
+	}
+}

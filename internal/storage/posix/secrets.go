@@ -1,0 +1,148 @@
+package posix
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/storage"
+)
+
+// surveyLifetime is how long a running job relies on one look at where the secrets lie.
+const surveyLifetime = time.Second
+
+// secrecy is how a name relates to a server's secrets.
+type secrecy uint8
+
+const (
+	ordinary secrecy = iota
+	// leadsToSecret is a directory or symlink in a secret's path. Clients may use it, but not
+	// remove, rename or replace it: that would move the secret, or put another file in its place.
+	leadsToSecret
+	// hidden is a secret under any of its names. It does not exist for clients.
+	hidden
+)
+
+// Secrets hides a server's own files in the exports that are opened with it. A secret is
+// recognised by its directory and name, which holds before it exists and after it is replaced,
+// and by its inode, which holds for hard links, bind mounts and other spellings.
+//
+// The zero value and nil hide nothing. It is safe for concurrent use.
+type Secrets struct {
+	mu    sync.Mutex
+	known SecretList
+	// latest is nil when a new survey is due.
+	latest *secretSurvey
+}
+
+// Add hides what a list names too. Nothing is ever uncovered: a key that is no longer in use is still a key.
+func (s *Secrets) Add(list SecretList) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.known = s.known.merge(list)
+	s.latest = nil
+}
+
+// expire makes the next lookup survey the secrets again.
+func (s *Secrets) expire() {
+	if s == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.latest = nil
+}
+
+// survey returns where the secrets lie. If changed is not nil, the survey is later than that file's last change.
+func (s *Secrets) survey(changed *storage.Info) *secretSurvey {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.latest == nil || time.Since(s.latest.began) > surveyLifetime || changed != nil && s.latest.predates(changed) {
+		s.latest = surveySecrets(s.known)
+	}
+	return s.latest
+}
+
+// judge classifies a name in a directory. Item is what has the name, or nil if nothing does.
+func (s *Secrets) judge(dir *directory, name string, item *storage.Info) secrecy {
+	if s == nil {
+		return ordinary
+	}
+	verdict := s.survey(nil).judge(dir, name, item)
+	if verdict != ordinary && item != nil {
+		// The inode may have been a secret's, and passed to another file since the survey.
+		verdict = s.survey(item).judge(dir, name, item)
+	}
+	return verdict
+}
+
+// judgeName is judge for a name that has not been looked up. It makes a system call only for
+// a name that is spelled like a secret's, and so does not recognise a hard link.
+func (s *Secrets) judgeName(dir *directory, name string) secrecy {
+	if s == nil {
+		return ordinary
+	}
+	var item *storage.Info
+	if slices.ContainsFunc(s.survey(nil).found, func(f foundName) bool { return f.spelledLike(name) }) {
+		item, _ = lookAt(dir.fd, name) // The caller meets any error itself.
+	}
+	return s.judge(dir, name, item)
+}
+
+// hides reports whether a name is a secret's. Item is what has the name, or nil if nothing does.
+func (dir *directory) hides(name string, item *storage.Info) bool {
+	if dir.secrets == nil || name == "." {
+		return false
+	}
+	if hasSeveralNames(item) {
+		dir.secrets.survey(item) // It may have become a secret's other name a moment ago.
+	}
+	return dir.secrets.judge(dir, name, item) == hidden
+}
+
+// look is lookAt for a name that a client may see. For a secret it fails as for a missing file.
+func (dir *directory) look(name string) (*storage.Info, error) {
+	item, err := lookAt(dir.fd, name)
+	if err == nil && dir.hides(name, item) {
+		return nil, unix.ENOENT
+	}
+	return item, err
+}
+
+// lookToWrite is lookAt for a name that a job may write. For a secret it fails with ErrReserved.
+func (dir *directory) lookToWrite(name string) (*storage.Info, error) {
+	item, err := lookAt(dir.fd, name)
+	if err != nil || name == "." {
+		return item, err
+	}
+	verdict := dir.secrets.judge(dir, name, item)
+	if verdict == hidden {
+		return nil, storage.ErrReserved
+	}
+	item.LeadsToSecret = verdict == leadsToSecret
+	return item, nil
+}
+
+// checkUse fails with ErrReserved if a name is a secret's, whether or not that exists.
+func (dir *directory) checkUse(name string) error {
+	if dir.secrets.judgeName(dir, name) == hidden {
+		return storage.ErrReserved
+	}
+	return nil
+}
+
+// checkChange fails with ErrReserved if a name may not be created, replaced, renamed or removed.
+func (dir *directory) checkChange(name string) error {
+	if dir.secrets.judgeName(dir, name) != ordinary {
+		return storage.ErrReserved
+	}
+	return nil
+}
+
+// hidesDir reports whether an open directory is a secret, however it was reached. The top of an
+// export never is: its operator has chosen to serve it, and the secrets in it are hidden one by one.
+func (e *Export) hidesDir(item *storage.Info) bool {
+	return e != nil && item.ID != e.id && e.secrets.judge(&directory{fd: -1}, "", item) == hidden
+}

@@ -1,0 +1,184 @@
+package posix
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+)
+
+// A source that is being removed is first renamed to .haul-removing-1-HEX-NAME, where 1 is the version
+// of this format and NAME is its own. HEX is 8 random digits, and then 8 of a hash of those and NAME.
+// If that would be too long, NAME is left out and names a directory, in which the file keeps its name.
+//
+// This is no staging name, so what a crash leaves is never swept away: RestoreRemoved renames it back.
+const (
+	asidePrefix = ".haul-removing-1-"
+	asideDigits = 16
+)
+
+func asideName(random, name string) string {
+	return fmt.Sprintf("%s%s%08x-%s", asidePrefix, random, uint32(xxh3.HashString(random+name)), name)
+}
+
+func newAsideName(name string) string {
+	var random [asideDigits / 4]byte
+	_, _ = rand.Read(random[:])
+	return asideName(fmt.Sprintf("%x", random), name)
+}
+
+// parseAsideName returns the name that a file had, which is empty for a directory that holds one.
+func parseAsideName(aside string) (name string, ok bool) {
+	rest, ok := strings.CutPrefix(aside, asidePrefix)
+	if !ok || len(rest) <= asideDigits {
+		return "", false
+	}
+	name = rest[asideDigits+1:]
+	return name, aside == asideName(rest[:asideDigits/2], name)
+}
+
+// moveAside returns the path, relative to dir, under which a file now lies.
+func moveAside(dir int, name string) (aside string, err error) {
+	aside = newAsideName(name)
+	if err = renameAt(dir, name, aside); !isAny(err, unix.ENAMETOOLONG) {
+		return aside, err
+	}
+	holder := newAsideName("")
+	if err := makeDir(dir, holder, ownerRWX); err != nil {
+		return "", err
+	}
+	aside = holder + "/" + name
+	if err = renameAt(dir, name, aside); err != nil {
+		removeHolder(dir, aside)
+	}
+	return aside, err
+}
+
+// removeHolder removes the directory that a file was set aside in, if there is one and it is empty.
+func removeHolder(dir int, aside string) {
+	if holder, _, held := strings.Cut(aside, "/"); held {
+		_ = unlinkAt(dir, holder, unix.AT_REMOVEDIR)
+	}
+}
+
+// putBack undoes moveAside. If a writer has used the name again, the file gets that name with a suffix.
+func putBack(dir int, aside, name string) error {
+	err := renameUnlessTaken(dir, aside, name)
+	if isAny(err, unix.EEXIST) {
+		err = renameAt(dir, aside, withTimeSuffix(name))
+	}
+	removeHolder(dir, aside)
+	return err
+}
+
+func renameUnlessTaken(dir int, from, to string) error {
+	err := uninterrupted(func() error { return unix.Linkat(dir, from, dir, to, 0) })
+	if err == nil {
+		return unlinkAt(dir, from, 0)
+	}
+	taken, lookErr := lookAt(dir, to)
+	if isAny(lookErr, unix.ENOENT) { // The storage has no hard links.
+		return renameAt(dir, from, to)
+	}
+	// A crash may have come between the two steps above.
+	if own, err := lookAt(dir, from); err == nil && lookErr == nil && own.ID == taken.ID {
+		return unlinkAt(dir, from, 0)
+	}
+	return unix.EEXIST
+}
+
+// restoreEntries puts back those of a directory's entries that have been set aside. One
+// that cannot be is copied as the ordinary file that it then is.
+func restoreEntries(dir *directory, entries []fs.DirEntry) {
+	for _, entry := range entries {
+		name, isAside := parseAsideName(entry.Name())
+		if isAside && name != "" && !entry.IsDir() && dir.checkChange(name) == nil {
+			_ = putBack(dir.fd, entry.Name(), name)
+		} else if isAside && name == "" && entry.IsDir() {
+			restoreHeld(dir, entry.Name())
+		}
+	}
+}
+
+func restoreHeld(dir *directory, holder string) {
+	fd, err := openAt(dir.fd, holder, searchOnly|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return
+	}
+	defer closeQuietly(fd)
+	_ = eachEntry(fd, func(entries []fs.DirEntry) error {
+		for _, entry := range entries {
+			if dir.checkChange(entry.Name()) == nil {
+				_ = putBack(dir.fd, holder+"/"+entry.Name(), entry.Name())
+			}
+		}
+		return nil
+	})
+	removeHolder(dir.fd, holder+"/")
+}
+
+// RestoreRemoved gives their names back to the files of a job's source that an interrupted
+// removal had set aside. It leaves it to the job itself to report what is wrong with an operand.
+func (e *Export) RestoreRemoved(ctx context.Context, spec *job.Spec) error {
+	restored := make(map[string]bool)
+	for _, operand := range sourcePaths(spec) {
+		if e.checkOperand(operand) != nil {
+			continue
+		}
+		item, err := e.stat(e.fd, operand)
+		dir, recursive := operand, true
+		if err != nil || item.Kind != job.Dir {
+			// A root goes before its members, so only a set without one can have a member set aside.
+			dir, _ = splitOperand(operand)
+			recursive = spec.Sets != nil && err != nil
+		}
+		if deep, done := restored[dir]; done && (deep || !recursive) {
+			continue
+		}
+		restored[dir] = recursive
+		if err := e.restoreIn(ctx, dir, recursive); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sourcePaths returns a job's operands, or the roots of its sets.
+func sourcePaths(spec *job.Spec) (paths []string) {
+	if spec.Sets != nil {
+		return spec.Sets.Roots
+	}
+	for _, op := range spec.Operands {
+		paths = append(paths, orDot(op.Path))
+	}
+	return paths
+}
+
+func (e *Export) restoreIn(ctx context.Context, operand string, recursive bool) error {
+	spec := &job.Spec{Mode: job.Sync, Operands: []job.Operand{{Path: operand, Name: "."}}, Recursive: true}
+	if !recursive {
+		spec.Rules = []job.Rule{{Pattern: "*/"}}
+	}
+	source, err := e.OpenSource(spec, nil)
+	if err != nil {
+		return nil
+	}
+	defer source.Close()
+	walk := &dirWalk{source: source, visit: func(dir *directory) (func([]fs.DirEntry) error, error) {
+		return func(entries []fs.DirEntry) error {
+			restoreEntries(dir, entries)
+			return nil
+		}, nil
+	}}
+	defer walk.close()
+	if err := walk.addOperands(); err != nil {
+		return err
+	}
+	return walk.run(ctx)
+}

@@ -1,0 +1,341 @@
+package posix
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// These act on one path each, for protocols that have no jobs. They follow the
+// symlinks that stay in the export, and cannot name a staged file or a secret.
+
+// singleError words a failure. One that says the storage is full is Fatal.
+func singleError(path, doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	e := explain("server", path, doing, err)
+	switch {
+	case isAny(err, unix.ENOENT):
+		e.Code, e.Remedy = job.ErrNoSource, "check the path"
+	case isAny(err, unix.EEXIST, unix.ENOTEMPTY, unix.EISDIR, unix.EINVAL, unix.EXDEV), errors.Is(err, errNotRegular):
+		e.Remedy = "check the path"
+	case isAny(err, unix.ENOSPC, unix.EDQUOT, unix.EFBIG):
+		return storage.Fatal(e)
+	}
+	return e
+}
+
+// following calls use with the name that a path leads to, and its directory.
+func (e *Export) following(path string, use func(dir *directory, name string) error) error {
+	if err := e.checkOperand(path); err != nil {
+		return err
+	}
+	return e.resolve(e.fd, path, func(dir *directory, name string) error {
+		if err := refuseStagingName(dir, name); err != nil {
+			return err
+		}
+		return use(dir, name)
+	})
+}
+
+// naming is following for a path's own last name, be it a symlink.
+func (e *Export) naming(path string, use func(dir *directory, name string) error) error {
+	if err := e.checkOperand(path); err != nil {
+		return err
+	}
+	parent, name := splitOperand(path)
+	if name == "." {
+		return &job.Error{Code: job.ErrRefused, Path: path, Cause: "the top of an export exists and stays where it is", Remedy: "name something in it"}
+	}
+	return e.following(parent+"/.", func(dir *directory, _ string) error {
+		if err := refuseStagingName(dir, name); err != nil {
+			return err
+		}
+		item, _ := lookAt(dir.fd, name) // use meets any error itself
+		if dir.hides(name, item) {
+			return unix.ENOENT
+		}
+		return use(dir, name)
+	})
+}
+
+// changing is naming for a name that is to be removed, renamed or replaced.
+func (e *Export) changing(path string, use func(dir *directory, name string) error) error {
+	return e.naming(path, func(dir *directory, name string) error {
+		if err := dir.checkChange(name); err != nil {
+			return err
+		}
+		return use(dir, name)
+	})
+}
+
+// flushData tolerates storage that has no flush.
+func flushData(fd int) error {
+	if err := flushFile(fd); !isAny(err, unix.EINVAL, unix.ENOTSUP, unix.ENOSYS) {
+		return err
+	}
+	return nil
+}
+
+// flushEntry makes a change to a name durable. If the directory may not be read it
+// flushes what the name leads to, which commits the change on a journalling file system.
+func flushEntry(dir int, name string) error {
+	fd, err := openAt(dir, ".", forReading, 0)
+	if isAny(err, unix.EACCES) {
+		if item, lookErr := lookAt(dir, name); lookErr == nil && (item.Kind == job.File || item.Kind == job.Dir) {
+			fd, err = openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
+		}
+	}
+	if err == nil {
+		err = flushFile(fd)
+		closeQuietly(fd)
+	}
+	if refused(err) {
+		return nil
+	}
+	return err
+}
+
+// Unique is the identity of a file as text.
+func Unique(i *storage.Info) string { return fmt.Sprintf("%x-%x", i.ID.Device, i.ID.Inode) }
+
+// Describe returns what a path leads to.
+func (e *Export) Describe(path string) (item *storage.Info, err error) {
+	err = e.following(path, func(dir *directory, name string) (err error) {
+		item, err = lookAt(dir.fd, name)
+		return err
+	})
+	return item, singleError(path, "look it up", err)
+}
+
+// Exists fails unless something has the name, be it a symlink that leads nowhere.
+func (e *Export) Exists(path string) error {
+	return singleError(path, "look it up", e.naming(path, func(dir *directory, name string) error {
+		_, err := lookAt(dir.fd, name)
+		return err
+	}))
+}
+
+// Download is one version of a regular file, open for reading.
+type Download struct {
+	storage.Reader
+	Size int64
+	// Parallelism is how many reads its storage likes to have in flight.
+	Parallelism int
+}
+
+// parallelismForFile is for one file, to which a local file system makes one request at a time.
+func parallelismForFile(fd int) int {
+	if class := classify(fd); class == sharedStorage {
+		return class.parallelism()
+	}
+	return 1
+}
+
+var errNotRegular = errors.New("it is a directory, device, socket or pipe")
+
+// openRegularAt looks first, as opening a device may have effects.
+func openRegularAt(dir int, name string, flags int) (fd int, item storage.Info, err error) {
+	if seen, err := lookAt(dir, name); err == nil && seen.Kind != job.File {
+		return -1, item, errNotRegular
+	}
+	if fd, err = openAt(dir, name, flags|forReading|unix.O_NOFOLLOW, 0o666); err != nil {
+		return -1, item, err
+	}
+	if item, err = statOpen(fd); err != nil || item.Kind != job.File {
+		closeQuietly(fd)
+		return -1, item, cmp.Or(err, errNotRegular)
+	}
+	return fd, item, nil
+}
+
+// Download opens a file, which the caller closes.
+func (e *Export) Download(path string) (d *Download, err error) {
+	err = e.following(path, func(dir *directory, name string) error {
+		fd, item, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
+		if err == nil {
+			awaitTick(item.ChangeTime)
+			reader := newFileReader(fd, &item, "server")
+			reader.isSource, reader.maps = true, fileSystemOf(fd).maps
+			d = &Download{reader, item.Size, parallelismForFile(fd)}
+		}
+		return err
+	})
+	return d, singleError(path, "read", err)
+}
+
+// Listing is a directory that is open for reading, for as long as its export is.
+type Listing struct {
+	export *Export
+	path   string
+	names  *os.File
+}
+
+// List opens a directory, which the caller closes.
+func (e *Export) List(path string) (l *Listing, err error) {
+	err = e.following(orDot(path)+"/.", func(dir *directory, _ string) error {
+		names, err := openListing(dir.fd)
+		l = &Listing{e, path, names}
+		return err
+	})
+	return l, singleError(path, "read the directory", err)
+}
+
+// Close releases the directory.
+func (l *Listing) Close() { l.names.Close() }
+
+// Each tells of every name but staged files, secrets, devices, sockets and pipes, with the name as its Path.
+// A symlink shows as what it leads to, unless that is missing, outside the export or above the link.
+func (l *Listing) Each(each func(*storage.Info) error) error {
+	dir := int(l.names.Fd())
+	id, err := identify(dir)
+	for err == nil {
+		var names []string
+		if names, err = readNames(l.names); len(names) == 0 {
+			break
+		}
+		for _, name := range names {
+			if _, staged := parseStagingName(id, name); staged {
+				continue
+			}
+			if item, err := l.describe(l.export.directory(dir, id, l.path), name); err != nil && !isAny(err, unix.ENOENT) {
+				return singleError(l.path, "read the directory", err)
+			} else if err == nil && item.Kind != job.Special {
+				item.Path = name
+				if err := each(item); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return singleError(l.path, "read the directory", err)
+}
+
+func (l *Listing) describe(dir *directory, name string) (*storage.Info, error) {
+	item, err := dir.look(name)
+	if err != nil || item.Kind != job.Symlink {
+		return item, err
+	}
+	target, err := l.export.stat(dir.fd, name)
+	if err == nil && (target.Kind != job.Dir || !slices.Contains(lineage(0, dir.fd), mark(0, target.ID, ""))) {
+		target.Target = item.Target // The listing says that it is a link, so that a client does not delete through it.
+		return target, nil
+	}
+	return item, nil
+}
+
+// MakeDir makes one directory, durably.
+func (e *Export) MakeDir(path string) error {
+	return singleError(path, "make the directory", e.naming(path, func(dir *directory, name string) error {
+		if err := makeDir(dir.fd, name, 0o777); err != nil {
+			return err
+		}
+		return flushEntry(dir.fd, name)
+	}))
+}
+
+// RemoveFile removes a name that is no directory, and what a cut upload to it has left.
+func (e *Export) RemoveFile(path string) error {
+	return singleError(path, "delete it", e.changing(path, func(dir *directory, name string) error {
+		err := unlinkAt(dir.fd, name, 0)
+		if err == nil || isAny(err, unix.ENOENT) {
+			forgetUpload(dir, name)
+		}
+		if err != nil {
+			return err
+		}
+		return flushEntry(dir.fd, name)
+	}))
+}
+
+// RemoveDir removes a directory that is empty but for abandoned staged files.
+func (e *Export) RemoveDir(path string) error {
+	return singleError(path, "remove the directory", e.changing(path, func(dir *directory, name string) error {
+		err := unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
+		if isAny(err, unix.ENOTEMPTY, unix.EEXIST) {
+			sweepIfOnlyStaged(dir.fd, name)
+			err = unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
+		}
+		if err != nil {
+			return err
+		}
+		return flushEntry(dir.fd, name)
+	}))
+}
+
+// sweepIfOnlyStaged has no errors of its own: the directory then stays.
+func sweepIfOnlyStaged(parent int, name string) {
+	dir, err := openAt(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return
+	}
+	listing := os.NewFile(uintptr(dir), name)
+	defer listing.Close()
+	id, _ := identify(dir)
+	names, _ := readNames(listing)
+	for _, name := range names {
+		if !isAbandoned(&directory{fd: dir, id: id}, name) {
+			return
+		}
+	}
+	for _, name := range names {
+		_ = unlinkAt(dir, name, 0)
+	}
+}
+
+func isAbandoned(dir *directory, name string) bool {
+	owner, staged := parseStagingName(dir.id, name)
+	if !staged {
+		return false
+	}
+	item, err := lookAt(dir.fd, name)
+	return err == nil && abandoned(name, owner, item, foreignPatience)
+}
+
+// Rename moves a name, durably, over a file that has the new one.
+func (e *Export) Rename(from, to string) error {
+	return singleError(from, "rename it", e.changing(from, func(fromDir *directory, fromName string) error {
+		return e.changing(to, func(toDir *directory, toName string) error {
+			if err := uninterrupted(func() error { return unix.Renameat(fromDir.fd, fromName, toDir.fd, toName) }); err != nil {
+				return err
+			}
+			forgetUpload(fromDir, fromName)
+			forgetUpload(toDir, toName)
+			if err := flushEntry(toDir.fd, toName); err != nil || fromDir.id == toDir.id {
+				return err
+			}
+			return flushEntry(fromDir.fd, fromName)
+		})
+	}))
+}
+
+// Chmod returns the mode that it has set. A file gets setuid and setgid bits only if
+// privileged, and a directory keeps its setgid bit, on which project quotas depend.
+func (e *Export) Chmod(path string, mode uint32, privileged bool) (set uint32, err error) {
+	err = e.following(path, func(dir *directory, name string) error {
+		have, err := lookAt(dir.fd, name)
+		if err != nil {
+			return err
+		}
+		if have.Kind == job.Dir {
+			mode |= have.Mode & unix.S_ISGID
+		} else if !privileged {
+			mode &^= setIDBits
+		}
+		return chmodAt(dir.fd, name, mode)
+	})
+	return mode, singleError(path, "set its mode", err)
+}
+
+// SetModTime sets the time of what a path leads to.
+func (e *Export) SetModTime(path string, t job.Time) error {
+	return singleError(path, "set its time", e.following(path, func(dir *directory, name string) error { return setModTime(dir.fd, name, t) }))
+}

@@ -1,0 +1,184 @@
+package posix
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+)
+
+// hiddenWriter says whether a process may change a file without moving its times.
+type hiddenWriter int
+
+const (
+	noHiddenWriter hiddenWriter = iota
+	possibleHiddenWriter
+	seenHiddenWriter
+)
+
+// mapTracking says how a store through a memory map can be made to show in a file's times.
+type mapTracking int
+
+const (
+	// mapsTracked storage shows the first store to a page that has been written back.
+	mapsTracked mapTracking = iota
+	// mapsUntracked storage may show no store at all, but a lease shows each writer.
+	mapsUntracked
+	// mapsBelow storage passes a map on to another file system. A lease misses the
+	// writer of such a map once that has closed its descriptor.
+	mapsBelow
+)
+
+// mapTrackings remembers each device's mapTracking, so that a file costs no question to
+// its storage. The zero value is ready, and it is safe for concurrent use.
+type mapTrackings struct{ byDevice sync.Map }
+
+func (m *mapTrackings) of(fd int, file *storage.Info) mapTracking {
+	known, ok := m.byDevice.Load(file.ID.Device)
+	if !ok {
+		known = fileSystemOf(fd).maps
+		m.byDevice.Store(file.ID.Device, known)
+	}
+	tracking, _ := known.(mapTracking)
+	return tracking
+}
+
+// seesHiddenWriter opens a file only if it may lie on storage that hides writers.
+func (m *mapTrackings) seesHiddenWriter(file *storage.Info, open func(*storage.Info) (storage.Reader, error)) bool {
+	known, _ := m.byDevice.Load(file.ID.Device)
+	if known == mapsTracked || file.Kind != job.File || file.Offline {
+		return false
+	}
+	reader, err := open(file)
+	if err != nil { // The job's own read fails too.
+		return false
+	}
+	defer reader.Close()
+	r, isFile := reader.(*fileReader)
+	return isFile && findHiddenWriter(r.fd, file, r.maps) == seenHiddenWriter
+}
+
+// HasHiddenWriter reports whether a process is seen to have a file open, and could change it without changing its Version.
+func (s *Source) HasHiddenWriter(file *storage.Info) bool {
+	return s.maps.seesHiddenWriter(file, func(file *storage.Info) (storage.Reader, error) { return s.Open(context.TODO(), file) })
+}
+
+// HasHiddenWriter is as for a Source.
+func (t Tree) HasHiddenWriter(file *storage.Info) bool { return t.maps.seesHiddenWriter(file, t.Read) }
+
+// snapshot stands in for the times of a file that has a hidden writer. It holds the hashes from
+// one pass over the whole file, with which every later read must agree. A chunk that is the
+// same before and after the end of that pass is as it was at that moment, so all are of one version.
+type snapshot struct {
+	taking sync.Once
+	// hashes has those of the chunks that are not all zeros, by their offset.
+	hashes map[int64]uint64
+	err    error
+}
+
+const snapshotChunk = streamBufferSize
+
+// attachingSnapshots guards the snapshot field of every Item.
+var attachingSnapshots sync.Mutex
+
+// snapshotOf returns the snapshot that all readers of an item share. It is nil until one of them has needed it.
+func snapshotOf(item *storage.Info, needed bool) *snapshot {
+	attachingSnapshots.Lock()
+	defer attachingSnapshots.Unlock()
+	if needed && item.Attachment == nil {
+		item.Attachment = new(snapshot)
+	}
+	shared, _ := item.Attachment.(*snapshot)
+	return shared
+}
+
+func (*snapshot) AttachesToInfo() {}
+
+// take makes the pass over the file, unless another reader has made it.
+func (s *snapshot) take(fd int, size int64) error {
+	s.taking.Do(func() {
+		s.hashes = make(map[int64]uint64)
+		for _, extent := range dataIn(fd, ranges.Range{End: size}, 2*snapshotChunk) {
+			s.err = eachChunk(fd, extent, size, func(chunk []byte, start int64) error {
+				if !storage.IsZero(chunk) {
+					s.hashes[start] = xxh3.Hash(chunk)
+				}
+				return nil
+			})
+			if s.err != nil {
+				return
+			}
+		}
+	})
+	return s.err
+}
+
+// read fills p, or fails with ErrChanged if that part of the file is not as it was in the snapshot.
+func (s *snapshot) read(fd int, size int64, p []byte, offset int64) error {
+	wanted := ranges.Range{Start: offset, End: offset + int64(len(p))}
+	if wanted.End > size {
+		return io.ErrUnexpectedEOF
+	}
+	err := s.take(fd, size)
+	if err != nil || len(p) == 0 {
+		return err
+	}
+	return eachChunk(fd, wanted, size, func(chunk []byte, start int64) error {
+		hash, hadData := s.hashes[start]
+		if hadData && xxh3.Hash(chunk) != hash || !hadData && !storage.IsZero(chunk) {
+			return storage.ErrChanged
+		}
+		from := max(start, offset)
+		copy(p[from-offset:], chunk[from-start:])
+		return nil
+	})
+}
+
+// eachChunk lends the whole chunks that a range touches to use.
+func eachChunk(fd int, within ranges.Range, size int64, use func(chunk []byte, start int64) error) error {
+	buf := streamBuffers.Get().(*[streamBufferSize]byte)
+	defer streamBuffers.Put(buf)
+	for start := within.Start - within.Start%snapshotChunk; start < within.End; start += snapshotChunk {
+		chunk := buf[:min(snapshotChunk, size-start)]
+		if err := readFull(fd, chunk, start); err != nil {
+			return err
+		}
+		if err := use(chunk, start); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fill reads from the file, through its snapshot if it has one.
+func (r *fileReader) fill(p []byte, offset int64) error {
+	// Shards cannot compare their snapshots. So they leave such a file to the one that finishes the job, which sends it whole.
+	if r.writer == seenHiddenWriter && r.version.Part != nil {
+		return storage.ErrChanged
+	}
+	if r.snapshot != nil {
+		return r.snapshot.read(r.fd, r.version.Size, p, offset)
+	}
+	err := readFull(r.fd, p, offset)
+	// A writer may have come since the first read. The file's last block looks for one, unless it is the first too.
+	isLast := offset > 0 && offset+int64(len(p)) == r.version.Size
+	if err != nil || !r.isSource || !isLast {
+		return err
+	}
+	late := findHiddenWriter(r.fd, r.version, r.maps)
+	if late == seenHiddenWriter {
+		return storage.ErrChanged
+	}
+	return nil
+}
+
+// isChange reports whether a read's error shows that the file is not the version that was listed.
+func isChange(err error) bool {
+	return errors.Is(err, storage.ErrChanged) || errors.Is(err, io.ErrUnexpectedEOF)
+}

@@ -1,0 +1,93 @@
+package posix
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"haul/internal/job"
+	"haul/internal/lab/check"
+	"haul/internal/lab/faultfs"
+	"haul/internal/storage"
+)
+
+func beginDest(t *testing.T, dir string) *Dest {
+	d := Local().NewDest(&job.Spec{Mode: job.Sync, Operands: []job.Operand{{Path: "source", Name: "."}}, Dest: dir}, false)
+	t.Cleanup(d.Close)
+	check.Must(t, d.Begin(t.Context(), []job.Origin{{Dir: true}}, func(_, _ string) {}))
+	return d
+}
+
+// failingOnce mounts a directory in which the first request of a kind for a staged file fails.
+func failingOnce(t *testing.T, failing faultfs.Op) string {
+	var struck atomic.Bool
+	return faultfs.Mount(t, t.TempDir(), faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
+		if op == failing && filepath.Ext(path) == dataSuffix && !struck.Swap(true) {
+			return syscall.EIO
+		}
+		return 0
+	}})
+}
+
+func stageWritten(t *testing.T, d *Dest, e *job.Entry) storage.Writer {
+	staged, err := d.Create(t.Context(), e)
+	check.Must(t, err)
+	_, err = staged.WriteAt(bytes.Repeat([]byte{1}, resumable), 0)
+	check.Must(t, err)
+	return staged
+}
+
+func TestAFileWhoseCheckpointFailedCannotBeSealed(t *testing.T) {
+	staged := stageWritten(t, beginDest(t, failingOnce(t, faultfs.OpFsync)), &job.Entry{Path: "file", Size: journalled})
+	defer staged.Discard()
+	if staged.Checkpoint() == nil || staged.Seal() == nil {
+		t.Error("a failed flush was forgotten")
+	}
+}
+
+func TestWhatAProcessCouldNotLetGoOfIsResumed(t *testing.T) {
+	dir, e := failingOnce(t, faultfs.OpRename), &job.Entry{Path: "file", Size: 2 * resumable}
+	stageWritten(t, beginDest(t, dir), e).KeepForResume()
+	rerun := beginDest(t, dir)
+	rerun.FindLeftovers(t.Context(), ".")
+	staged, kept := rerun.Resume(t.Context(), e)
+	if staged == nil || kept.Len() != resumable {
+		t.Fatalf("%v was kept", kept)
+	}
+	staged.Discard()
+}
+
+func TestReadingADirectorySparesALeftoverThatMayBeAdopted(t *testing.T) {
+	dir, e := t.TempDir(), &job.Entry{Path: "file", Size: journalled}
+	stageWritten(t, beginDest(t, dir), e).KeepForResume()
+	rerun := beginDest(t, dir)
+	rerun.FindLeftovers(t.Context(), ".")
+	_ = rerun.List(t.Context(), ".", func(string) error { return nil })
+	staged, _ := rerun.Resume(t.Context(), e)
+	if staged == nil || Journalled(staged).Len() != resumable {
+		t.Fatal("the staged file or its journal was removed")
+	}
+	staged.Discard()
+}
+
+func TestAChunkOfAnOldVersionIsCopiedAsItWasRead(t *testing.T) {
+	dir := t.TempDir()
+	check.Must(t, os.WriteFile(filepath.Join(dir, "file"), []byte("since changed"), 0o644))
+	d, read := beginDest(t, dir), []byte("as it was, ok")
+	have, err := d.Stat(t.Context(), "file")
+	check.Must(t, err)
+	old, err := d.Open(t.Context(), have)
+	check.Must(t, err)
+	defer old.Close()
+	staged, err := d.Create(t.Context(), &have.Entry)
+	check.Must(t, err)
+	check.Must(t, staged.CopyFrom(old, read, 0))
+	check.Must(t, staged.Seal())
+	check.Must(t, storage.Publish(t.Context(), d, []storage.Writer{staged})[0])
+	if got, err := os.ReadFile(filepath.Join(dir, "file")); !bytes.Equal(got, read) {
+		t.Errorf("got %q: %v", got, err)
+	}
+}

@@ -1,0 +1,136 @@
+package posix
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The types that x/sys has no name for.
+const (
+	gpfsMagic = 0x47504653
+	zfsMagic  = 0x2fc12fc1
+)
+
+func fileSystemOf(fd int) fileSystem {
+	var fs unix.Statfs_t
+	err := uninterrupted(func() error { return unix.Fstatfs(fd, &fs) })
+	if err != nil {
+		return fileSystem{}
+	}
+	switch fs.Type {
+	case unix.TMPFS_MAGIC:
+		return fileSystem{class: memoryStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
+	case unix.RAMFS_MAGIC:
+		return fileSystem{class: memoryStorage, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
+		return fileSystem{class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true}
+	case zfsMagic, unix.BCACHEFS_SUPER_MAGIC:
+		return fileSystem{compresses: true, alwaysOnline: true, showsWriters: true}
+	case unix.OVERLAYFS_SUPER_MAGIC:
+		return fileSystem{alwaysOnline: true, showsWriters: true, inventsInodes: true, maps: mapsBelow}
+	case unix.SQUASHFS_MAGIC, unix.EROFS_SUPER_MAGIC_V1:
+		return fileSystem{alwaysOnline: true}
+	case unix.MSDOS_SUPER_MAGIC, unix.EXFAT_SUPER_MAGIC:
+		return fileSystem{alwaysOnline: true, inventsInodes: true}
+	case unix.FUSE_SUPER_MAGIC:
+		return fileSystem{cachesListings: true, inventsInodes: true}
+	case unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC:
+		return fileSystem{inventsInodes: true}
+	case gpfsMagic, unix.NFS_SUPER_MAGIC:
+		return fileSystem{inlineSize: pageSize, onlineInOneBlock: true}
+	}
+	return fileSystem{}
+}
+
+// isMountRoot reports whether a directory is the top of a mount. It is false before Linux 5.8.
+func isMountRoot(fd int) bool {
+	var x unix.Statx_t
+	err := uninterrupted(func() error { return unix.Statx(fd, "", unix.AT_EMPTY_PATH, 0, &x) })
+	return err == nil && x.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
+// lacksStatx is set where the kernel is older than 4.11, or a container forbids the call.
+var lacksStatx atomic.Bool
+
+// freshStat is fstatat, or fstat for an empty name, but has a network file system
+// ask its server. On a local one it costs the same.
+func freshStat(dir int, name string, flags int, st *unix.Stat_t) error {
+	if name == "" {
+		flags |= unix.AT_EMPTY_PATH
+	}
+	if lacksStatx.Load() {
+		return unix.Fstatat(dir, name, st, flags)
+	}
+	var x unix.Statx_t
+	err := unix.Statx(dir, name, flags|unix.AT_STATX_FORCE_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_BASIC_STATS&^unix.STATX_ATIME, &x)
+	if isAny(err, unix.ENOSYS, unix.EPERM) {
+		err = unix.Fstatat(dir, name, st, flags)
+		lacksStatx.Store(err == nil)
+		return err
+	}
+	st.Dev, st.Ino = unix.Mkdev(x.Dev_major, x.Dev_minor), x.Ino
+	st.Mode, st.Uid, st.Gid = uint32(x.Mode), x.Uid, x.Gid
+	st.Size, st.Blocks = int64(x.Size), int64(x.Blocks)
+	st.Mtim = unix.Timespec{Sec: x.Mtime.Sec, Nsec: int64(x.Mtime.Nsec)}
+	st.Ctim = unix.Timespec{Sec: x.Ctime.Sec, Nsec: int64(x.Ctime.Nsec)}
+	setCount(&st.Nlink, x.Nlink)
+	return err
+}
+
+// setCount hides the size of a field, which differs between processors.
+func setCount[T uint32 | uint64](field *T, n uint32) { *field = T(n) }
+
+// isOffline judges the regular file that freshStat has just described.
+// It makes no system call for a file that has blocks.
+func isOffline(dir int, name string, flags int, st *unix.Stat_t) bool {
+	unknown := fileSystem{}
+	if !unknown.looksOffline(st.Size, st.Blocks) {
+		return false
+	}
+	fs := deviceTypes.get(st.Dev, func() fileSystem {
+		if name == "" {
+			return fileSystemOf(dir)
+		}
+		openFlags := unix.O_PATH
+		if flags&unix.AT_SYMLINK_NOFOLLOW != 0 {
+			openFlags |= unix.O_NOFOLLOW
+		}
+		fd, err := openAt(dir, name, openFlags, 0)
+		if err != nil { // it has just been removed
+			return fileSystemOf(dir)
+		}
+		defer closeQuietly(fd)
+		return fileSystemOf(fd)
+	})
+	return fs.looksOffline(st.Size, st.Blocks)
+}
+
+// deviceTypes spares a scan of an archive one statfs, which may go to a server, for each file.
+var deviceTypes deviceCache
+
+// deviceCache forgets everything each second, because a new mount may take over a device number.
+type deviceCache struct {
+	mu      sync.Mutex
+	expires time.Time
+	types   map[uint64]fileSystem
+}
+
+func (c *deviceCache) get(device uint64, ask func() fileSystem) fileSystem {
+	c.mu.Lock()
+	if time.Now().After(c.expires) {
+		c.types, c.expires = make(map[uint64]fileSystem), time.Now().Add(time.Second)
+	}
+	fs, known := c.types[device]
+	c.mu.Unlock()
+	if known {
+		return fs
+	}
+	fs = ask() // without the lock, so that one hung server holds up no other
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.types[device] = fs
+	return fs
+}

@@ -1,0 +1,129 @@
+package posix
+
+import (
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// forReading cannot hang on a pipe that has taken a file's place. A regular file that
+// cannot be read at once, because it is on tape, is waited for all the same: see transfer.
+const forReading = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
+
+// uninterrupted repeats a call that a signal cut short, as network file systems allow.
+func uninterrupted(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+func openAt(dir int, name string, flags int, mode uint32) (fd int, err error) {
+	err = uninterrupted(func() (err error) {
+		fd, err = unix.Openat(dir, name, flags|unix.O_CLOEXEC, mode)
+		return err
+	})
+	if errors.Is(err, unix.EWOULDBLOCK) && flags&unix.O_NONBLOCK != 0 {
+		return openPatiently(dir, name, flags, mode)
+	}
+	return fd, err
+}
+
+// closeQuietly is for descriptors through which no data was written.
+func closeQuietly(fd int) { _ = unix.Close(fd) }
+
+func unlinkAt(dir int, name string, flags int) error {
+	return uninterrupted(func() error { return unix.Unlinkat(dir, name, flags) })
+}
+
+func renameAt(dir int, from, to string) error {
+	return uninterrupted(func() error { return unix.Renameat(dir, from, dir, to) })
+}
+
+func readLink(dir int, name string) (string, error) {
+	buf := make([]byte, unix.PathMax+1)
+	var n int
+	err := uninterrupted(func() (err error) {
+		n, err = unix.Readlinkat(dir, name, buf)
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	return string(buf[:n]), nil
+}
+
+// readFull returns io.ErrUnexpectedEOF if the file ends first.
+func readFull(fd int, p []byte, offset int64) error {
+	return transfer(unix.Pread, fd, p, offset, io.ErrUnexpectedEOF)
+}
+
+func writeFull(fd int, p []byte, offset int64) error {
+	return transfer(unix.Pwrite, fd, p, offset, io.ErrShortWrite)
+}
+
+// transfer moves all of p. If a tape system refuses to wait for a recall because the
+// descriptor is non-blocking, transfer makes the descriptor blocking and tries again.
+func transfer(move func(int, []byte, int64) (int, error), fd int, p []byte, offset int64, stuck error) error {
+	remedies := waysToBlock[:]
+	for len(p) > 0 {
+		n, err := move(fd, p, offset)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.EAGAIN) && len(remedies) > 0 && isRegular(fd):
+			remedies[0](fd)
+			remedies = remedies[1:]
+		case err != nil:
+			return err
+		case n == 0:
+			return stuck
+		default:
+			p, offset = p[n:], offset+int64(n)
+		}
+	}
+	return nil
+}
+
+// namesPerRead bounds the memory that a huge directory takes.
+const namesPerRead = 1024
+
+// openListing opens a directory for readNames.
+func openListing(dir int) (*os.File, error) {
+	fd, err := openAt(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "."), nil
+}
+
+// readNames returns a directory's next names, sorted, or none at its end.
+func readNames(listing *os.File) ([]string, error) {
+	names, err := listing.Readdirnames(namesPerRead)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// eachName visits all the names in a directory, staging names too.
+func eachName(dir int, visit func(name string)) error {
+	listing, err := openListing(dir)
+	if err != nil {
+		return err
+	}
+	defer listing.Close()
+	for {
+		names, err := readNames(listing)
+		if len(names) == 0 || err != nil {
+			return err
+		}
+		for _, name := range names {
+			visit(name)
+		}
+	}
+}

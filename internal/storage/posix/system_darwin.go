@@ -1,0 +1,92 @@
+package posix
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/ranges"
+)
+
+const (
+	searchOnly  = unix.O_RDONLY | unix.O_DIRECTORY
+	errNoAttr   = unix.ENOATTR
+	keepTime    = -2 // UTIME_OMIT
+	currentTime = -1 // UTIME_NOW
+)
+
+// macOS has no call that flushes one volume and reports errors.
+func canFlushVolume() bool  { return false }
+func flushVolume(int) error { return unix.ENOTSUP }
+
+// flushFile empties the drive's cache too, which a plain fsync does not on macOS.
+func flushFile(fd int) error {
+	return uninterrupted(func() error {
+		_, err := unix.FcntlInt(uintptr(fd), unix.F_FULLFSYNC, 0)
+		if refused(err) {
+			return unix.Fsync(fd)
+		}
+		return err
+	})
+}
+
+func startWriteback(int) {}
+
+func chmodAt(dir int, name string, mode uint32) error {
+	return uninterrupted(func() error { return unix.Fchmodat(dir, name, mode, unix.AT_SYMLINK_NOFOLLOW) })
+}
+
+// kernelID and processSpace are read once, as a Mac's name changes with its network.
+var (
+	kernelID = sync.OnceValue(func() string {
+		id, _ := unix.Sysctl("kern.bootsessionuuid")
+		return cmp.Or(id, hostname())
+	})
+	processSpace = sync.OnceValue(hostname)
+)
+
+func processBirth(pid int) string {
+	process, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprint(process.Proc.P_starttime)
+}
+
+// attrClass treats all of macOS's attributes as the user's own, but for those
+// that the system guards.
+func attrClass(name string) attrKind {
+	if strings.HasPrefix(name, "com.apple.system.") || strings.HasPrefix(name, "system.") {
+		return systemAttr
+	}
+	return plainAttr
+}
+
+// dropCached cannot drop what is cached here.
+func dropCached(int) {}
+
+// These have other ways here, and their callers do without.
+func allocate(int, int64) error            { return unix.ENOTSUP }
+func punchHole(int, ranges.Range) error    { return unix.ENOTSUP }
+func copyRange(int, int, int64, int) error { return unix.ENOTSUP }
+
+// writerState cannot tell here.
+func writerState(int) (open, known bool) { return false, false }
+
+// findHiddenWriter cannot see writers here, and so suspects each file that has changed of late.
+func findHiddenWriter(_ int, file *storage.Info, _ mapTracking) hiddenWriter {
+	if file.MayBeUnflushed() {
+		return possibleHiddenWriter
+	}
+	return noHiddenWriter
+}
+
+// exposeHiddenWrites has no means here.
+func exposeHiddenWrites(int, int64) {}
+
+func dropCachedBelow(int, int64)  {}
+func readAhead(int, int64, int64) {}
+func isCold(int, int64) bool      { return false }

@@ -1,0 +1,160 @@
+package posix
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/ranges"
+)
+
+const (
+	// searchOnly opens a directory without needing to list it.
+	searchOnly  = unix.O_PATH | unix.O_DIRECTORY
+	errNoAttr   = unix.ENODATA
+	keepTime    = unix.UTIME_OMIT
+	currentTime = unix.UTIME_NOW
+)
+
+// canFlushVolume reports whether syncfs returns write errors, as it has since Linux 5.8.
+var canFlushVolume = sync.OnceValue(func() bool {
+	var name unix.Utsname
+	var major, minor int
+	if unix.Uname(&name) != nil {
+		return false
+	}
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
+	return major > 5 || (major == 5 && minor >= 8)
+})
+
+func flushVolume(fd int) error { return uninterrupted(func() error { return unix.Syncfs(fd) }) }
+
+func flushFile(fd int) error { return uninterrupted(func() error { return unix.Fsync(fd) }) }
+
+// startWriteback is a hint. Its errors come again with the flush.
+func startWriteback(fd int) { _ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) }
+
+// chmodAt changes the mode of a name that may not be readable, never following it.
+func chmodAt(dir int, name string, mode uint32) error {
+	fd, err := openAt(dir, name, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer closeQuietly(fd)
+	return uninterrupted(func() error { return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode) })
+}
+
+// kernelID is the same wherever device and inode numbers mean the same.
+var kernelID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return cmp.Or(string(id), hostname())
+})
+
+// processSpace is the same wherever process ids mean the same, also after a reboot.
+var processSpace = sync.OnceValue(func() string {
+	namespace, _ := os.Readlink("/proc/self/ns/pid")
+	return hostname() + namespace
+})
+
+// processBirth tells apart the processes that have had one id. It is empty for one that cannot be looked at.
+func processBirth(pid int) string {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	const state, startTime = 0, 19 // counted from after the command's name
+	if len(fields) <= startTime {
+		return ""
+	} else if fields[state] == "Z" {
+		return "ended"
+	}
+	return fields[startTime]
+}
+
+// internalAttrs are patterns for what file systems keep about a file's layout, identity and
+// state on tape. Setting or removing one restripes the file, or confuses it with another.
+var internalAttrs = regexp.MustCompile(`^trusted\.(` + strings.Join([]string{
+	`(lov|lmv|dmv|lma|link|hsm|som|fid|version|dataver|projid|pin|lfsck_\w+)(\..*)?`, // Lustre
+	`(glusterfs|afr|ec|bit-rot|pgfid|gfid2path)\..*|gfid`,                            // GlusterFS
+	`SGI_(ACL|DMI)_.*`, // XFS's form of an ACL, and DMF's state
+}, "|") + `)$`)
+
+// attrClass sorts an extended attribute by its namespace.
+func attrClass(name string) attrKind {
+	if internalAttrs.MatchString(name) {
+		return systemAttr
+	}
+	switch namespace, _, _ := strings.Cut(name, "."); namespace {
+	case "user":
+		return plainAttr
+	case "trusted", "security":
+		return privilegedAttr
+	}
+	return systemAttr
+}
+
+// dropCached makes the next reads of a flushed file go to storage.
+func dropCached(fd int) { dropCachedBelow(fd, 0) }
+
+func dropCachedBelow(fd int, end int64) { _ = unix.Fadvise(fd, 0, end, unix.FADV_DONTNEED) }
+
+// readAhead asks in pieces, as the kernel cuts each request to the device's own limit.
+func readAhead(fd int, offset, length int64) {
+	const piece = 1 << 20
+	for end := offset + length; offset < end; offset += piece {
+		_ = unix.Fadvise(fd, offset, piece, unix.FADV_WILLNEED)
+	}
+}
+
+// isCold reports whether the page at an offset is known not to be cached.
+func isCold(fd int, offset int64) bool {
+	// A read that may not wait tells any reader, but few network file systems offer one.
+	// It sets the disk going, and a fast one answers in time. The thread's count of reads shows that.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	before := blocksRead()
+	if _, err := unix.Preadv2(fd, [][]byte{{0}}, offset, unix.RWF_NOWAIT); err == nil || isAny(err, unix.EAGAIN) {
+		return err != nil || blocksRead() > before
+	}
+	// mincore tells only a file's owner, and who may write it. To others every page is cached.
+	size := os.Getpagesize()
+	page, err := unix.Mmap(fd, offset&^int64(size-1), size, unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Munmap(page) }()
+	var resident byte
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&page[0])), uintptr(size), uintptr(unsafe.Pointer(&resident)))
+	return errno == 0 && resident&1 == 0
+}
+
+func blocksRead() int64 {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage) // it fails only on a wrong argument
+	return usage.Inblock
+}
+
+func allocate(fd int, size int64) error {
+	return uninterrupted(func() error { return unix.Fallocate(fd, 0, 0, size) })
+}
+
+func punchHole(fd int, r ranges.Range) error {
+	return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, r.Start, r.Len())
+}
+
+// copyRange copies to the same offset in another file, within storage.
+func copyRange(from, to int, offset int64, length int) error {
+	fromAt, toAt := offset, offset
+	n, err := unix.CopyFileRange(from, &fromAt, to, &toAt, length, 0)
+	if err == nil && n < length {
+		return io.ErrShortWrite
+	}
+	return err
+}

@@ -1,0 +1,194 @@
+package posix
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+)
+
+// maxFragments bounds the gaps that an upload may have at one time.
+const maxFragments = 1 << 16
+
+// ErrIncomplete is an upload that has ended without all of its bytes.
+var ErrIncomplete = errors.New("the upload is incomplete")
+
+// Upload is a file that a foreign client writes, staged or in place. It ends in Close, after Publish or without.
+// WriteAt is safe for concurrent use, also with one call of Checkpoint.
+type Upload struct {
+	// Offset is where a stream goes on.
+	Offset int64
+	// Parallelism is how many writes the storage likes to have in flight.
+	Parallelism int
+
+	path       string
+	spec       UploadSpec
+	dir        *directory
+	name       string
+	old        *storage.Info // nil if nothing had the name
+	staged     string        // empty for an upload in place, and once it has ended
+	fd, noteFD int
+
+	mu      sync.Mutex
+	have    ranges.Set
+	written int64
+	// spoiled is a failure to flush, which the kernel reports only once.
+	spoiled error
+}
+
+func (u *Upload) end() int64 {
+	if len(u.have) == 0 {
+		return 0
+	}
+	return u.have[len(u.have)-1].End
+}
+
+// WriteAt stores a part, in any order.
+func (u *Upload) WriteAt(p []byte, offset int64) error {
+	if err := writeFull(u.fd, p, offset); err != nil {
+		return singleError(u.path, "write", err)
+	}
+	size := int64(len(p))
+	u.mu.Lock()
+	u.have.Add(ranges.Range{Start: offset, End: offset + size})
+	u.written += size
+	fragments, due := len(u.have), u.written/writebackEvery != (u.written-size)/writebackEvery
+	u.mu.Unlock()
+	if fragments > maxFragments {
+		return fmt.Errorf("%w: its blocks leave more than %d gaps; send them in order", ErrIncomplete, maxFragments)
+	} else if due {
+		startWriteback(u.fd)
+	}
+	return nil
+}
+
+func (u *Upload) flush() error {
+	if u.spoiled == nil {
+		u.spoiled = singleError(u.path, "flush", flushData(u.fd))
+	}
+	return u.spoiled
+}
+
+// Checkpoint flushes, and returns what a later session can then count on.
+func (u *Upload) Checkpoint() (kept ranges.Set, err error) {
+	u.mu.Lock()
+	kept = slices.Clone(u.have)
+	u.mu.Unlock()
+	if err := u.flush(); err != nil || u.staged == "" || !u.writeNote(kept) {
+		return nil, err
+	}
+	return kept, nil
+}
+
+// Publish checks that no byte is missing, and makes the file durable under its name.
+// Confirm has the last word before a file is replaced.
+func (u *Upload) Publish(confirm func() error) error {
+	size := max(u.end(), u.spec.Size)
+	if gaps := u.have.Complement(size); len(gaps) > 0 {
+		return fmt.Errorf("%w: %d of %d bytes are missing, from byte %d on; send it again", ErrIncomplete, gaps.Len(), size, gaps[0].Start)
+	}
+	replaces := u.staged != "" && u.old != nil
+	if replaces { // as far as the storage and the user's groups allow
+		if inGroup(int(u.old.GID)) {
+			_ = unix.Fchown(u.fd, keepID, int(u.old.GID))
+		}
+		_ = unix.Fchmod(u.fd, u.old.Mode&0o777)
+	}
+	if err := u.flush(); err != nil {
+		return err
+	}
+	if replaces {
+		if err := confirm(); err != nil {
+			_ = unix.Fchmod(u.fd, 0o600) // a restart must be able to write
+			return err
+		}
+	}
+	if u.staged != "" && !u.holdsOnlyItsOwn() {
+		u.spoiled = fmt.Errorf("%w: another session has written to it; send it again", ErrIncomplete)
+		return u.spoiled
+	}
+	err := u.closeData()
+	if err == nil && u.staged != "" {
+		if err = renameAt(u.dir.fd, u.staged, u.name); err == nil {
+			u.staged = ""
+			u.removeNote()
+		}
+	}
+	if err == nil {
+		err = flushEntry(u.dir.fd, u.name)
+	}
+	u.spoiled = singleError(u.path, "put it in place", err)
+	return u.spoiled
+}
+
+// holdsOnlyItsOwn is false if a failed write, or the session that this one took over from, has gone further.
+func (u *Upload) holdsOnlyItsOwn() bool {
+	file, err := statOpen(u.fd)
+	return err == nil && file.Kind == job.File && file.Size == u.end()
+}
+
+// closeData reports errors, as network file systems write back and check quotas here.
+func (u *Upload) closeData() error {
+	if u.fd < 0 {
+		return nil
+	}
+	fd := u.fd
+	u.fd = -1
+	if u.spec.Kind == Append {
+		_ = unix.Flock(fd, unix.LOCK_UN) // a child between fork and exec would keep it
+	}
+	return unix.Close(fd)
+}
+
+// Close leaves an upload that was not published where its client will look for it, unless
+// failure says that the storage is full. It returns what a restart can count on.
+func (u *Upload) Close(failure error) (kept ranges.Set) {
+	defer u.release()
+	if u.staged == "" {
+		return nil
+	}
+	if u.spoiled != nil || len(u.have) == 0 || storage.IsFatal(failure) {
+		u.discard()
+		return nil
+	}
+	if u.spec.Stream && u.old == nil {
+		// Unlike a rename, a link cannot replace what another upload has put there meanwhile.
+		if u.flush() == nil && u.holdsOnlyItsOwn() && len(u.have.Complement(u.end())) == 0 {
+			_ = unix.Linkat(u.dir.fd, u.staged, u.dir.fd, u.name, 0) // or else the client begins again
+		}
+		u.discard()
+		return nil
+	}
+	// The file is let go, so that it can be cleaned away while this process lives.
+	if ownerless := disowned(u.dir.id, u.staged); renameAt(u.dir.fd, u.staged, ownerless) == nil {
+		u.staged = ownerless
+		kept, _ = u.Checkpoint() // then nothing is kept
+	}
+	if kept == nil {
+		u.discard()
+	}
+	return kept
+}
+
+// discard leaves the note of a stream that was to replace a file, which keeps its client from resuming on that.
+func (u *Upload) discard() {
+	_ = unlinkAt(u.dir.fd, u.staged, 0) // what stays is for `haul clean`
+	if !u.spec.Stream || u.old == nil {
+		u.removeNote()
+	}
+}
+
+func (u *Upload) release() {
+	_ = u.closeData()
+	for _, fd := range []int{u.noteFD, u.dir.fd} {
+		if fd >= 0 {
+			closeQuietly(fd)
+		}
+	}
+}

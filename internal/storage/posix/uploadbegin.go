@@ -1,0 +1,188 @@
+package posix
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+)
+
+// UploadKind says what an upload does to the file that is there.
+type UploadKind uint8
+
+// The kinds. Where an upload to the name is unfinished, all but Replace carry that on or are refused.
+const (
+	// Replace stages a new version.
+	Replace UploadKind = iota
+	// Restart sends what Have lacks. A stream may carry on the file itself.
+	Restart
+	// Append writes behind the file's end.
+	Append
+	// Patch writes into the file from the end of Have on, and makes it if it is missing.
+	Patch
+)
+
+// UploadSpec is what a foreign client has asked for.
+type UploadSpec struct {
+	Kind UploadKind
+	Have ranges.Set
+	// Size is the least that the file must have in the end.
+	Size int64
+	// Stream says that the data comes in order, from a client that resumes at the size of the file.
+	Stream bool
+	// Client is who alone may carry on what a cut leaves staged.
+	Client     string
+	Privileged bool
+}
+
+// The refusals that a client can do something about.
+var (
+	ErrCannotResume = errors.New("the upload cannot be resumed")
+	ErrBusy         = errors.New("another upload is appending to the file; try again when that has ended")
+)
+
+func cannotResume(format string, args ...any) error {
+	return fmt.Errorf("%w: %s; send the whole file", ErrCannotResume, fmt.Sprintf(format, args...))
+}
+
+// Upload begins to write a file, and changes nothing that a client can see unless it writes in place.
+func (e *Export) Upload(path string, spec UploadSpec) (*Upload, error) {
+	u := &Upload{path: path, spec: spec, dir: &directory{fd: -1}, fd: -1, noteFD: -1}
+	err := e.following(path, func(dir *directory, name string) (err error) {
+		u.name, u.dir.id = name, dir.id
+		if u.dir.fd, err = openAt(dir.fd, ".", searchOnly, 0); err != nil {
+			return err
+		}
+		if u.old, err = lookAt(dir.fd, name); err != nil && !isAny(err, unix.ENOENT) {
+			return err
+		} else if u.old != nil && u.old.Kind != job.File {
+			return errNotRegular
+		}
+		return u.begin()
+	})
+	if err == nil {
+		u.Parallelism = parallelismForFile(u.fd)
+		return u, nil
+	}
+	u.release()
+	if errors.Is(err, ErrCannotResume) || errors.Is(err, ErrBusy) {
+		return nil, err
+	}
+	return nil, singleError(path, "write", err)
+}
+
+func (u *Upload) begin() error {
+	if u.spec.Kind == Replace {
+		return u.stage()
+	}
+	if n := len(u.spec.Have); n > 0 {
+		u.Offset = u.spec.Have[n-1].End
+	}
+	switch note := pendingNote(u.dir, u.name, u.old); {
+	case note != nil && u.spec.Kind == Patch && note.Size == 0:
+		return cannotResume("an unfinished upload of this file gave no size, so a part cannot complete it")
+	case note != nil && u.spec.Kind != Append:
+		return u.adopt(note)
+	case note != nil && note.Stream && u.old != nil:
+		return cannotResume("the file is the version from before an unfinished upload, and appending would mix the two")
+	case u.spec.Kind != Restart:
+	case !u.spec.Stream:
+		return cannotResume("nothing is left of the earlier attempt")
+	case u.old == nil || u.old.Size < u.Offset:
+		return cannotResume("the server does not have the first %d bytes", u.Offset)
+	}
+	return u.openInPlace()
+}
+
+func (u *Upload) newStagingName() string {
+	return stagingName(u.dir.id, &job.Entry{Path: u.name}, dataSuffix)
+}
+
+func (u *Upload) stage() (err error) {
+	mode := uint32(0o666) // less the umask, or as a default ACL says
+	if u.old != nil {
+		mode = 0o600
+	}
+	u.staged = u.newStagingName()
+	if u.fd, err = openAt(u.dir.fd, u.staged, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode); err != nil {
+		return err
+	}
+	if err = u.takeNoteOver(); err != nil {
+		u.discard()
+	}
+	return err
+}
+
+// adopt takes the data over, also from a session that has yet to notice its cut: that one can then publish nothing.
+func (u *Upload) adopt(note *uploadNote) (err error) {
+	lacking := slices.Clone(u.spec.Have)
+	for _, r := range note.Flushed {
+		lacking.Remove(r)
+	}
+	if len(lacking) > 0 {
+		return cannotResume("an unfinished upload of this file has not stored byte %d", lacking[0].Start)
+	}
+	_, staged := parseStagingName(u.dir.id, note.Staged)
+	if data, err := lookAt(u.dir.fd, note.Staged); !staged || err != nil || !isMine(data) || data.Links != 1 || note.Client != u.spec.Client {
+		return cannotResume("an unfinished upload of this file came from another address, or has been cleaned away")
+	}
+	u.staged, u.have = u.newStagingName(), slices.Clone(u.spec.Have)
+	if u.spec.Kind == Patch { // each of the gaps comes in an upload of its own
+		u.have, u.spec.Size = note.Flushed, note.Size
+	}
+	if err := renameAt(u.dir.fd, note.Staged, u.staged); err != nil {
+		return err
+	}
+	var data storage.Info
+	if err = u.takeNoteOver(); err == nil {
+		u.fd, data, err = openRegularAt(u.dir.fd, u.staged, unix.O_WRONLY)
+	}
+	if err == nil && data.Size < u.end() {
+		err = cannotResume("what the earlier attempt stored is damaged")
+	} else if err == nil {
+		err = uninterrupted(func() error { return unix.Ftruncate(u.fd, u.end()) })
+	}
+	if err != nil {
+		u.discard()
+		return err
+	}
+	u.writeNote(u.have)
+	return nil
+}
+
+func (u *Upload) openInPlace() (err error) {
+	flags := unix.O_WRONLY
+	if u.old == nil {
+		flags |= unix.O_CREAT
+	}
+	if u.fd, _, err = openRegularAt(u.dir.fd, u.name, flags); err != nil {
+		return err
+	}
+	// Two appends would overwrite each other. Storage that has no locks goes without.
+	if u.spec.Kind == Append && isAny(unix.Flock(u.fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		return ErrBusy
+	}
+	file, err := statOpen(u.fd)
+	if u.spec.Kind == Append {
+		u.Offset = file.Size
+	}
+	u.have = ranges.Whole(u.Offset)
+	if err == nil && file.Mode&setIDBits != 0 && !u.spec.Privileged && os.Geteuid() == 0 { // the kernel leaves them when root writes
+		err = unix.Fchmod(u.fd, file.Mode&^setIDBits)
+	}
+	return err
+}
+
+// OldSize is the size of the file that had the name when the upload began, or 0.
+func (u *Upload) OldSize() int64 {
+	if u.old == nil {
+		return 0
+	}
+	return u.old.Size
+}

@@ -1,0 +1,197 @@
+package posix
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/fxamacker/cbor/v2"
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+)
+
+// uploadNote tells other sessions, in any process, of an unfinished upload. It lies
+// beside the final name, under a staging name that follows from that name and the account.
+type uploadNote struct {
+	// Staged is the name of the file with the data.
+	Staged, Client string
+	// Replaces is the file that had the final name. With another there, the note is stale.
+	Replaces uint64
+	Stream   bool
+	Size     int64
+	Flushed  ranges.Set
+}
+
+func noteName(dir storage.FileID, name string) string {
+	hash := xxh3.HashString128Seed(name, uint64(os.Geteuid())).Bytes()
+	fields := make([]byte, stagingBytes)
+	copy(fields[:ownerStart+4], hash[:]) // the process is 0: anyone may clean it away once it guards nothing
+	copy(fields[ownerEnd:checkStart], hash[ownerStart+4:])
+	binary.BigEndian.PutUint32(fields[checkStart:], stagingCheck(dir, fields))
+	return stagingPrefix + hex.EncodeToString(fields) + journalSuffix
+}
+
+// contentsOf outlasts a change of mode or time, and is the same on every host. It is 0 for no file.
+func contentsOf(file *storage.Info) uint64 {
+	if file == nil {
+		return 0
+	}
+	return xxh3.HashSeed(binary.BigEndian.AppendUint64(nil, uint64(file.Size)), file.ID.Inode)
+}
+
+func (n *uploadNote) encode() []byte {
+	b, _ := cbor.Marshal(n) // it has no type that can fail
+	return binary.BigEndian.AppendUint64(b, xxh3.Hash(b))
+}
+
+// readNote returns nil if this user has no note for the name, and an empty one if it is damaged or cannot be read.
+func readNote(dir *directory, name string) *uploadNote {
+	fd, _, err := openRegularAt(dir.fd, noteName(dir.id, name), unix.O_RDONLY)
+	if isAny(err, unix.ENOENT) {
+		return nil
+	} else if err != nil {
+		return &uploadNote{}
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer file.Close()
+	b, _ := io.ReadAll(io.LimitReader(file, maxJournal)) // what is cut short fails its check
+	var n uploadNote
+	if end := len(b) - 8; end < 0 || binary.BigEndian.Uint64(b[end:]) != xxh3.Hash(b[:end]) || cbor.Unmarshal(b[:end], &n) != nil {
+		return &uploadNote{}
+	}
+	return &n
+}
+
+// pendingNote is readNote without a stale one. A damaged one counts, as a stream of which nothing is kept.
+func pendingNote(dir *directory, name string, old *storage.Info) *uploadNote {
+	n := readNote(dir, name)
+	if n != nil && n.Staged == "" {
+		return &uploadNote{Stream: true}
+	} else if n == nil || n.Replaces != contentsOf(old) {
+		return nil
+	}
+	return n
+}
+
+// forgetUpload removes a name's note, and its data unless a session still writes that.
+func forgetUpload(dir *directory, name string) {
+	if n := readNote(dir, name); n != nil {
+		_ = unlinkAt(dir.fd, noteName(dir.id, name), 0) // what stays is for `haul clean`
+		n.dropData(dir)
+	}
+}
+
+func (n *uploadNote) dropData(dir *directory) {
+	if n != nil && isAbandoned(dir, n.Staged) {
+		_ = unlinkAt(dir.fd, n.Staged, 0) // what stays is for `haul clean`
+	}
+}
+
+// BeingReplaced reports whether a stream has begun to replace a file, and not finished.
+// Its client would take that file's size for the place to resume at.
+func (e *Export) BeingReplaced(path string, file *storage.Info) (pending bool) {
+	_ = e.following(path, func(dir *directory, name string) error { // the file's next use reports that
+		n := pendingNote(dir, name, file)
+		pending = n != nil && n.Stream
+		return nil
+	})
+	return pending
+}
+
+// takeNoteOver ends the claim of an earlier upload. A stream's note takes the place of
+// that one's in one step, since without a note its client would resume on the old version.
+func (u *Upload) takeNoteOver() (err error) {
+	if !u.spec.Stream || u.old == nil {
+		forgetUpload(u.dir, u.name)
+		return nil
+	}
+	earlier, fresh := readNote(u.dir, u.name), stagingName(u.dir.id, &job.Entry{Path: u.name}, journalSuffix)
+	if err = u.createNote(fresh); err != nil {
+		return err
+	}
+	if err = renameAt(u.dir.fd, fresh, noteName(u.dir.id, u.name)); err != nil {
+		_ = unlinkAt(u.dir.fd, fresh, 0) // what stays is for `haul clean`
+		return err
+	}
+	earlier.dropData(u.dir)
+	u.writeNote(nil) // even an empty one does
+	return nil
+}
+
+func (u *Upload) createNote(name string) (err error) {
+	u.noteFD, err = openAt(u.dir.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	return err
+}
+
+// writeNote reports whether the note is there. It writes through a descriptor that it keeps,
+// so that an upload which another has superseded never overwrites that one's note.
+func (u *Upload) writeNote(flushed ranges.Set) bool {
+	if u.noteFD < 0 && u.createNote(noteName(u.dir.id, u.name)) != nil {
+		return false
+	}
+	b := (&uploadNote{u.staged, u.spec.Client, contentsOf(u.old), u.spec.Stream, u.spec.Size, flushed}).encode()
+	return writeFull(u.noteFD, b, 0) == nil && unix.Ftruncate(u.noteFD, int64(len(b))) == nil && u.ownsNote()
+}
+
+func (u *Upload) ownsNote() bool {
+	if u.noteFD < 0 {
+		return false
+	}
+	own, err := identify(u.noteFD)
+	there, lookErr := lookAt(u.dir.fd, noteName(u.dir.id, u.name))
+	return err == nil && lookErr == nil && there.ID == own
+}
+
+func (u *Upload) removeNote() {
+	if u.ownsNote() {
+		_ = unlinkAt(u.dir.fd, noteName(u.dir.id, u.name), 0) // or else it is stale
+	}
+}
+
+// guardsUpload reports whether a job must leave a leftover, because an FTP client may yet come back for it.
+func (d *Dest) guardsUpload(l leftover) (guards bool) {
+	_ = d.dirs.with(l.dir, func(dir *directory) error { // Without its directory it guards nothing.
+		guards = guardsOldVersion(dir, l.name)
+		return nil
+	})
+	return guards
+}
+
+// guardsOldVersion reports whether a staging name is the note of a stream that has begun to replace a file
+// which is still there. Without the note, that stream's client would resume on the old version and mix the two.
+func guardsOldVersion(dir *directory, staged string) bool {
+	if !strings.HasSuffix(staged, journalSuffix) {
+		return false
+	}
+	if _, err := lookAt(dir.fd, strings.TrimSuffix(staged, journalSuffix)+dataSuffix); err == nil {
+		return false // It is that file's journal.
+	}
+	listing, err := openListing(dir.fd)
+	if err != nil {
+		return false
+	}
+	defer listing.Close()
+	for {
+		names, _ := readNames(listing) // A failure ends the search.
+		if len(names) == 0 {
+			return false
+		}
+		i := slices.IndexFunc(names, func(name string) bool { return noteName(dir.id, name) == staged })
+		if i < 0 {
+			continue
+		}
+		old, err := lookAt(dir.fd, names[i])
+		if err != nil {
+			return false
+		}
+		note := pendingNote(dir, names[i], old)
+		return note != nil && note.Stream
+	}
+}

@@ -1,0 +1,153 @@
+package posix
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"sync"
+
+	"haul/internal/async"
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/storage"
+)
+
+// dirWalk visits the directories of a source. Unlike a scan it reads only names and
+// their types, and so costs a small part of one. It passes over what cannot be read.
+type dirWalk struct {
+	source *Source
+	// visit is called for each directory, from several goroutines. It returns
+	// the function that is given that directory's entries, a part at a time.
+	visit func(dir *directory) (each func(entries []fs.DirEntry) error, err error)
+
+	mu    sync.Mutex
+	queue spill.Log
+	// seen has the directories that have been visited, if symlinks are followed.
+	seen spill.Table
+}
+
+func (w *dirWalk) close() {
+	w.queue.Close()
+	w.seen.Close()
+}
+
+// add has run visit a directory and all below it.
+func (w *dirWalk) add(path string) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_, err := w.queue.Append([]byte(path))
+	return err
+}
+
+// addOperands adds the directories that a scan of the source would read.
+func (w *dirWalk) addOperands() error {
+	s := w.source
+	if s.selection != nil {
+		return s.selection.Each(func(path string) error {
+			if !s.spec.Recursive || s.Stat(context.TODO(), path).Kind != job.Dir {
+				return nil
+			}
+			return w.add(path)
+		})
+	}
+	for i := range s.operands {
+		if op := &s.operands[i]; op.isDir && s.byName[op.name] == op {
+			if err := w.add(op.name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *dirWalk) run(ctx context.Context) error {
+	const batchSize = 256
+	for next := int64(0); next < w.queue.End(); {
+		var batch []string
+		for len(batch) < batchSize && next < w.queue.End() {
+			record, after, err := w.queue.At(next)
+			if err != nil {
+				return err
+			}
+			batch, next = append(batch, string(record)), after
+		}
+		errs := make([]error, len(batch))
+		async.Each(len(batch), w.source.class.metadataParallelism(), func(i int) { errs[i] = w.read(ctx, batch[i]) })
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if err := errors.Join(errs...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *dirWalk) read(ctx context.Context, path string) error {
+	dir, err := w.source.dirs.get(path)
+	if err != nil {
+		return nil
+	}
+	defer w.source.dirs.put(dir)
+	if again, err := w.revisits(dir); again || err != nil {
+		return err
+	}
+	each, err := w.visit(dir)
+	if err != nil {
+		return err
+	}
+	return eachEntry(dir.fd, func(entries []fs.DirEntry) error {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err := w.addChildren(dir, entries); err != nil {
+			return err
+		}
+		return each(entries)
+	})
+}
+
+func (w *dirWalk) revisits(dir *directory) (bool, error) {
+	if !w.source.spec.Follow {
+		return false, nil
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_, again, err := w.seen.Add(string(dir.id.Append(nil)), spill.Value{})
+	return again, err
+}
+
+func (w *dirWalk) addChildren(dir *directory, entries []fs.DirEntry) error {
+	s := w.source
+	for _, entry := range entries {
+		mayBeDir := entry.IsDir() || s.spec.Follow && entry.Type() == fs.ModeSymlink
+		if !mayBeDir || storage.IsMarker(entry.Name()) {
+			continue
+		}
+		if path := job.Join(dir.path, entry.Name()); len(path) <= job.MaxPath && !s.filter.Excludes(path, true) {
+			if err := w.add(path); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// eachEntry calls each with a directory's entries, a part at a time, as far as they can be read.
+func eachEntry(dir int, each func([]fs.DirEntry) error) error {
+	listing, err := openListing(dir)
+	if err != nil {
+		return nil
+	}
+	defer listing.Close()
+	for {
+		entries, readErr := listing.ReadDir(namesPerRead)
+		if errors.Is(readErr, io.EOF) {
+			return nil
+		}
+		if err := each(entries); err != nil || readErr != nil {
+			return err
+		}
+	}
+}

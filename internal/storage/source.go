@@ -1,0 +1,44 @@
+package storage
+
+import (
+	"context"
+
+	"haul/internal/job"
+)
+
+// Source is the tree that a job's operands make up, under the names that they will have
+// at the destination. Its methods are safe for concurrent use.
+type Source interface {
+	Caps() Caps
+	// Optional returns the further abilities of the source.
+	Optional() SourceOptional
+	// Origins says what each operand is.
+	Origins() []job.Origin
+	// Scan calls emit for each entry, a directory before what it holds, and gives the Infos
+	// away. What cannot be read is an Unreadable entry, which may repeat the path of another.
+	Scan(ctx context.Context, emit func(*Info) error) error
+	// Stat describes the entry at a path as it is now. A failure gives an Unreadable entry.
+	Stat(ctx context.Context, path string) *Info
+	Opener
+	// Close releases the source, after all its Readers.
+	Close()
+}
+
+// SourceOptional holds the abilities that a Source may lack. A field is nil if it lacks that one.
+type SourceOptional struct {
+	Searcher    Searcher
+	BatchStater BatchStater
+}
+
+// Searcher looks in a source for the markers of a destination. See Marker.
+type Searcher interface {
+	// Search calls emit with each part of the answer but the final one. Calls do not overlap.
+	// Markers that the source makes itself stay until it is closed.
+	Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error
+}
+
+// BatchStater is for a source whose Stat is slow, and describes many files at once.
+type BatchStater interface {
+	// StatAll returns the kind, size and time of each file, or nil for one that it cannot describe.
+	StatAll(ctx context.Context, paths []string) []*Info
+}
