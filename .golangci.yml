@@ -43,12 +43,14 @@ linters:
       #
       #   cmd, internal/ui
       #   client, server, perf
+      #   internal/run, internal/replicate
       #   internal/remote, internal/sshlaunch, internal/ftp, internal/door, internal/worker, internal/config
-      #   internal/engine, internal/sets, internal/sums, internal/access
-      #   internal/session, internal/store, internal/host
+      #   internal/sets, internal/shard, internal/settle, internal/sums, internal/access
+      #   internal/engine, internal/overlap, internal/recheck
+      #   internal/session, internal/storage, internal/host
       #   internal/transport, internal/wire
       #   pipeline, zerocopy, negotiate, fileset, prefork
-      #   internal/job, internal/ranges, internal/spill, internal/filter, internal/auth
+      #   internal/job, internal/ranges, internal/spill, internal/filter, internal/auth, internal/async, internal/retry
       #
       # Each rule lists what its layer may import, so a new package has to be
       # given a place here before it can be used. Tests may import anything.
@@ -60,11 +62,13 @@ linters:
             - "${config-path}/internal/ui/**"
             - "!$test"
           allow:
-            [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/replicate, haul/internal/sshlaunch, haul/internal/door, haul/internal/worker, haul/internal/config,
-             haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
-             haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth]
+            [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/run, haul/internal/replicate,
+             haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door, haul/internal/worker,
+             haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums,
+             haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session,
+             haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
+             haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill,
+             haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -75,13 +79,31 @@ linters:
             - "${config-path}/server/**"
             - "${config-path}/perf/**"
             - "!$test"
-          # The rules "client", "server" and "lab" narrow this.
           allow:
-            [haul/client, haul/server, haul/perf, haul/internal/remote, haul/internal/replicate, haul/internal/sshlaunch, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/ftp,
-             haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
-             haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth, haul/internal/lab]
+            [haul/client, haul/server, haul/perf, haul/internal/run, haul/internal/replicate, haul/internal/remote,
+             haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door, haul/internal/worker, haul/internal/config,
+             haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums, haul/internal/access,
+             haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage,
+             haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
+             haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
+             haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/lab]
+          deny:
+            - pkg: haul/
+              desc: imports run one way; see the layers in .golangci.yml
+        jobs:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/run/**"
+            - "${config-path}/internal/replicate/**"
+            - "!$test"
+          allow:
+            [haul/internal/run, haul/internal/replicate, haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp,
+             haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/sets, haul/internal/shard,
+             haul/internal/settle, haul/internal/sums, haul/internal/access, haul/internal/engine, haul/internal/overlap,
+             haul/internal/recheck, haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport,
+             haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job,
+             haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async,
+             haul/internal/retry]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -89,18 +111,37 @@ linters:
           list-mode: lax
           files:
             - "${config-path}/internal/remote/**"
-            - "${config-path}/internal/replicate/**"
             - "${config-path}/internal/sshlaunch/**"
+            - "${config-path}/internal/ftp/**"
             - "${config-path}/internal/door/**"
             - "${config-path}/internal/worker/**"
             - "${config-path}/internal/config/**"
-            - "${config-path}/internal/ftp/**"
             - "!$test"
           allow:
-            [haul/internal/remote, haul/internal/replicate, haul/internal/sshlaunch, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/ftp, haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session,
-             haul/internal/store, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy,
-             haul/negotiate, haul/fileset, haul/internal/job, haul/internal/ranges, haul/internal/spill,
-             haul/internal/filter, haul/internal/auth]
+            [haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door, haul/internal/worker,
+             haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums,
+             haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session,
+             haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
+             haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill,
+             haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry]
+          deny:
+            - pkg: haul/
+              desc: imports run one way; see the layers in .golangci.yml
+        publishers:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/sets/**"
+            - "${config-path}/internal/shard/**"
+            - "${config-path}/internal/settle/**"
+            - "${config-path}/internal/sums/**"
+            - "${config-path}/internal/access/**"
+            - "!$test"
+          allow:
+            [haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums, haul/internal/access,
+             haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage,
+             haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
+             haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
+             haul/internal/auth, haul/internal/async, haul/internal/retry]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -108,15 +149,14 @@ linters:
           list-mode: lax
           files:
             - "${config-path}/internal/engine/**"
-            - "${config-path}/internal/sets/**"
-            - "${config-path}/internal/sums/**"
-            - "${config-path}/internal/access/**"
+            - "${config-path}/internal/overlap/**"
+            - "${config-path}/internal/recheck/**"
             - "!$test"
           allow:
-            [haul/internal/engine, haul/internal/sets, haul/internal/sums, haul/internal/access, haul/internal/session, haul/internal/store, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
-             haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth]
+            [haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage,
+             haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
+             haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
+             haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/lab]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -124,13 +164,14 @@ linters:
           list-mode: lax
           files:
             - "${config-path}/internal/session/**"
-            - "${config-path}/internal/store/**"
+            - "${config-path}/internal/storage/**"
             - "${config-path}/internal/host/**"
             - "!$test"
           allow:
-            [haul/internal/session, haul/internal/store, haul/internal/host, haul/internal/transport,
-             haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset, haul/internal/job,
-             haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth]
+            [haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire,
+             haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges,
+             haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry,
+             haul/internal/lab]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -141,9 +182,9 @@ linters:
             - "${config-path}/internal/wire/**"
             - "!$test"
           allow:
-            [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset,
-             haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth]
+            [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
+             haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
+             haul/internal/async, haul/internal/retry]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -151,14 +192,14 @@ linters:
           list-mode: lax
           files:
             - "${config-path}/pipeline/**"
-            - "${config-path}/prefork/**"
             - "${config-path}/zerocopy/**"
             - "${config-path}/negotiate/**"
             - "${config-path}/fileset/**"
+            - "${config-path}/prefork/**"
             - "!$test"
           allow:
-            [haul/pipeline, haul/prefork, haul/zerocopy, haul/negotiate, haul/fileset, haul/internal/job, haul/internal/ranges,
-             haul/internal/spill, haul/internal/filter, haul/internal/auth]
+            [haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges,
+             haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -170,13 +211,41 @@ linters:
             - "${config-path}/internal/spill/**"
             - "${config-path}/internal/filter/**"
             - "${config-path}/internal/auth/**"
+            - "${config-path}/internal/async/**"
+            - "${config-path}/internal/retry/**"
             - "!$test"
           allow:
-            [haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth]
+            [haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
+             haul/internal/async, haul/internal/retry]
           deny:
             - pkg: haul/
-              desc: leaves import only each other
+              desc: imports run one way; see the layers in .golangci.yml
+        any-storage:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/engine/**"
+            - "${config-path}/internal/overlap/**"
+            - "${config-path}/internal/recheck/**"
+            - "${config-path}/internal/sets/**"
+            - "${config-path}/internal/shard/**"
+            - "${config-path}/internal/settle/**"
+            - "${config-path}/internal/run/**"
+            - "!$test"
+          deny:
+            - pkg: haul/internal/storage/posix
+              desc: this package works on any storage, through the interfaces of internal/storage
+            - pkg: haul/internal/storage/ftp
+              desc: this package works on any storage, through the interfaces of internal/storage
+            - pkg: golang.org/x/sys/unix
+              desc: this package works on any storage, through the interfaces of internal/storage
+        engine-alone:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/engine/**"
+            - "!$test"
+          deny:
+            - pkg: haul/fileset
+              desc: the engine knows no sets; a Publisher does
         client:
           list-mode: lax
           files:
@@ -206,6 +275,8 @@ linters:
           files:
             - "!${config-path}/internal/lab/**"
             - "!${config-path}/perf/bench/**"
+            - "!${config-path}/internal/engine/enginetest/**"
+            - "!${config-path}/internal/storage/storagetest/**"
             - "!$test"
           deny:
             - pkg: haul/internal/lab
