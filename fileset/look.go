@@ -138,7 +138,8 @@ func (n neighbours) look(ref format.Ref, batch *examiner) (s sighting) {
 	}
 	if err != nil {
 		// What is not needed is not looked for beyond the tree either.
-		if s.State, s.Err = stateOf(err), err; ref.Need == format.Nothing && s.State != Unreadable || ref.Incidental && n.dangles(s.Path, err) {
+		s.State, s.Err = stateOf(err), err
+		if ref.Need == format.Nothing && s.State != Unreadable || ref.Incidental && n.dangles(s.Path, err) {
 			s.State, s.Err = Absent, nil
 		}
 		return s
@@ -221,7 +222,8 @@ func (e *examiner) examine(at string, file File) (finding, error) {
 		e.begun[at] = sync.OnceValues(func() (finding, error) { return examine(path.Base(at), file, asMember) })
 	}
 	once := e.begun[at]
-	if e.mu.Unlock(); err != nil || before[0]&examined != 0 {
+	e.mu.Unlock()
+	if err != nil || before[0]&examined != 0 {
 		return finding{}, err
 	}
 	return once()

@@ -236,7 +236,8 @@ func readOther(root *format.Root, head []byte, how reading) (info format.Info, e
 	err = ErrNotRoot
 	if named || Suspect(root.Name, head) || how == asMember && mayBeginLate(head) {
 		for _, try := range readersOf(root.Name, head, named) {
-			if info, err = try(root); !errors.Is(err, ErrNotRoot) {
+			info, err = try(root)
+			if !errors.Is(err, ErrNotRoot) {
 				return info, err
 			}
 		}

@@ -28,7 +28,8 @@ func listed(t *testing.T, tree formattest.Tree, root string) string {
 	}
 	list := top.Format + "\n"
 	for _, m := range members {
-		if list += m.Path + "\n"; m.State.Fault() {
+		list += m.Path + "\n"
+		if m.State.Fault() {
 			t.Errorf("%s: %+v", root, m)
 		}
 	}

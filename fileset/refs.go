@@ -80,7 +80,8 @@ func (s *refStore) add(list *refList, ref format.Ref) error {
 		}
 		return s.demands.Put(list.key+ref.Name, pack(&first))
 	}
-	if list.count++; auto {
+	list.count++
+	if auto {
 		list.numbered += 1 + ref.More
 	}
 	record := binary.AppendVarint(binary.AppendVarint(nil, int64(ref.More)), int64(ref.LastPiece))
@@ -98,7 +99,8 @@ func (s *refStore) has(list *refList, name string) (bool, error) {
 func (s *refStore) next(list *refList, limit int) (refs []format.Ref, err error) {
 	for ; list.count > 0 && len(refs) < limit; list.count-- {
 		var record []byte
-		if record, list.next, err = s.names.At(list.next); err != nil {
+		record, list.next, err = s.names.At(list.next)
+		if err != nil {
 			return nil, err
 		}
 		more, moreSize := binary.Varint(record)

@@ -123,7 +123,8 @@ func (s *search) readRoot(ctx context.Context, m *Member, how reading) (refList,
 		return errors.Join(context.Cause(ctx), format.CheckCount(int64(list.count), "files"))
 	}
 	m.Version = versionOf(file)
-	if m.Size = file.Size(); m.Size == 0 && !unread.MayBeEmpty(root.Name) {
+	m.Size = file.Size()
+	if m.Size == 0 && !unread.MayBeEmpty(root.Name) {
 		return list, format.Bad("it is empty")
 	}
 	found, err := read(root, how)
@@ -138,7 +139,8 @@ func (s *search) readRoot(ctx context.Context, m *Member, how reading) (refList,
 
 // follow takes the members that a root names.
 func (s *search) follow(ctx context.Context, root *Member, list refList) error {
-	if s.namings += list.count; s.namings > maxNamings {
+	s.namings += list.count
+	if s.namings > maxNamings {
 		return format.Unsupported("its roots hold over %d names in all", maxNamings)
 	}
 	s.trail = append(s.trail, root)
@@ -245,7 +247,8 @@ func (s *search) closeCycle(m *Member) error {
 		if root.Path != target {
 			continue
 		}
-		if root.NameMatters, root.Absolute = true, root.Absolute || m.Absolute; lists {
+		root.NameMatters, root.Absolute = true, root.Absolute || m.Absolute
+		if lists {
 			return format.Bad("its roots form a cycle: %q names %q, which leads to it", s.trail[len(s.trail)-1].Path, target)
 		}
 		return nil

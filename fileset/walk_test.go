@@ -22,7 +22,8 @@ type memoryFile struct{ Bytes }
 func (memoryFile) Close() error { return nil }
 
 func (memoryTree) Locate(name string) (string, error) {
-	if name = path.Clean(name); !fs.ValidPath(name) {
+	name = path.Clean(name)
+	if !fs.ValidPath(name) {
 		return "", ErrOutside
 	}
 	return name, nil

@@ -72,7 +72,8 @@ func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis,
 	}
 	near := host.Inspect(&p.rdma, s.LocalAddr())
 	d.RoundTrip = s.RTT()
-	if d.Probes, err = p.probeEach(ctx); err != nil {
+	d.Probes, err = p.probeEach(ctx)
+	if err != nil {
 		return d, err
 	}
 	chosen, err := p.chosen(ctx)
@@ -96,7 +97,8 @@ func (p *peer) probeEach(ctx context.Context) ([]Link, error) {
 	probe := func(which ...int) {
 		group.Go(func() (err error) {
 			for _, i := range which {
-				if probes[i], err = p.try(ctx, Link{Transport: names[i], Lanes: 1, Push: true}, 0); err != nil {
+				probes[i], err = p.try(ctx, Link{Transport: names[i], Lanes: 1, Push: true}, 0)
+				if err != nil {
 					break
 				}
 			}

@@ -108,7 +108,8 @@ func lockedMemory(h *wire.Host) Finding {
 	case len(h.Ports) == 0:
 		f.Found = size(h.LockedMemory) + ", which only RDMA would need"
 	case h.LockedMemory < enoughLocked:
-		if f.Found = size(h.LockedMemory) + ", which bounds RDMA's blocks in flight"; h.LockedMemory < leastLocked {
+		f.Found = size(h.LockedMemory) + ", which bounds RDMA's blocks in flight"
+		if h.LockedMemory < leastLocked {
 			f.Found = size(h.LockedMemory) + ", which is too little for RDMA"
 		}
 		f.Advice = "put `* - memlock unlimited` in /etc/security/limits.conf, or LimitMEMLOCK=infinity in the systemd unit"

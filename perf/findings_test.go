@@ -120,7 +120,8 @@ func TestVerdictIsTheSlowestStage(t *testing.T) {
 		if got.Faster != nil && c.want.Faster != nil && *got.Faster == *c.want.Faster {
 			got.Faster = c.want.Faster
 		}
-		if c.want.Transport = "rdma"; got != c.want {
+		c.want.Transport = "rdma"
+		if got != c.want {
 			t.Errorf("the verdict is %+v, want %+v", got, c.want)
 		}
 	}

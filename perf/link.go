@@ -106,7 +106,8 @@ func (l *Link) watch(ctx context.Context, s *session.Session, duration time.Dura
 	l.BytesPerSecond = float64(receiver.Received-first.Received) / (receiver.Elapsed - first.Elapsed).Seconds()
 	l.ClientCPU = coresUsed(firstClient, client) / (l.BytesPerSecond / 1e9)
 	l.ServerCPU = coresUsed(firstServer, server) / (l.BytesPerSecond / 1e9)
-	if l.LimitedBy = s.LimitedBy(l.Push); l.LimitedBy == job.LimitSource || l.LimitedBy == job.LimitDestination {
+	l.LimitedBy = s.LimitedBy(l.Push)
+	if l.LimitedBy == job.LimitSource || l.LimitedBy == job.LimitDestination {
 		l.LimitedBy = job.LimitCPU // the storage at both ends is memory
 	}
 	return nil

@@ -75,7 +75,8 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 
 func (p *peer) measureStorage(ctx context.Context, loc client.Location) (near, far Storage, err error) {
 	speed, err := posix.Local().MeasureStorage(ctx, p.Dir, p.Duration)
-	if near, err = p.stored(ctx, Client, cmp.Or(p.Dir, "."), speed, err); err != nil {
+	near, err = p.stored(ctx, Client, cmp.Or(p.Dir, "."), speed, err)
+	if err != nil {
 		return near, far, err
 	}
 	answer, _, err := p.ask(ctx, wire.Measure{Kind: wire.MeasureStorage, Duration: p.Duration}, loc.Path)
@@ -116,7 +117,8 @@ func (p *peer) measureLinks(ctx context.Context, chosen string) (links []Link, e
 		if err != nil {
 			return nil, err
 		}
-		if links = append(links, got); p.OnLink != nil {
+		links = append(links, got)
+		if p.OnLink != nil {
 			p.OnLink(got)
 		}
 	}

@@ -80,11 +80,13 @@ func newPeer(loc client.Location, o Options) (p *peer, err error) {
 	}
 	p = &peer{Options: o, top: loc}
 	if loc.Scheme != client.SSH {
-		if p.login, err = auth.LoadLogin(o.Credentials, loc.User); err != nil {
+		p.login, err = auth.LoadLogin(o.Credentials, loc.User)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if p.pool, err = pipeline.NewClientPool(); err != nil {
+	p.pool, err = pipeline.NewClientPool()
+	if err != nil {
 		return nil, err
 	}
 	return p, nil

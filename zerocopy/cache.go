@@ -193,7 +193,8 @@ func (h *Host) Warm(bodies [][]byte, named string) {
 		}
 		h.mu.Lock()
 		d, _, err := h.use(port)
-		if h.mu.Unlock(); err == nil { // a session reports what is wrong
+		h.mu.Unlock()
+		if err == nil { // a session reports what is wrong
 			link := &Link{host: h, device: d}
 			link.Prepare(bodies)
 			link.Close()

@@ -91,24 +91,29 @@ func (h *Host) Open(local netip.Addr, named string) (*Link, error) {
 }
 
 func (h *Host) use(port Port) (d *device, state verbs.Port, err error) {
-	if d = h.devices[port.Device]; d != nil {
+	d = h.devices[port.Device]
+	if d != nil {
 		// One that was removed and added again has the same name.
-		if state, err = d.Port(port.Number); err != nil || d.life.Err() != nil {
+		state, err = d.Port(port.Number)
+		if err != nil || d.life.Err() != nil {
 			d.fail(err)
 			h.dropIfFailed(d)
 			d = nil
 		}
 	}
 	if d == nil {
-		if d, err = h.open(port.Device); err != nil {
+		d, err = h.open(port.Device)
+		if err != nil {
 			return nil, state, err
 		}
-		if state, err = d.Port(port.Number); err != nil {
+		state, err = d.Port(port.Number)
+		if err != nil {
 			return nil, state, err
 		}
 	}
 	if d.links == 0 {
-		if d.events, err = d.Events(); err != nil {
+		d.events, err = d.Events()
+		if err != nil {
 			return nil, state, err
 		}
 		d.watcher.Go(d.watch)
@@ -182,7 +187,8 @@ func (l *Link) Close() {
 	h, d := l.host, l.device
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if d.links--; d.links == 0 {
+	d.links--
+	if d.links == 0 {
 		d.events.Close()
 		d.watcher.Wait()
 		h.dropIfFailed(d)

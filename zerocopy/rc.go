@@ -81,11 +81,13 @@ func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 			q.release.run()
 		}
 	}()
-	if q.Depth, err = l.host.cache.reserve(leastDepth, max(o.Depth, leastDepth)); err != nil {
+	q.Depth, err = l.host.cache.reserve(leastDepth, max(o.Depth, leastDepth))
+	if err != nil {
 		return nil, err
 	}
 	q.release.add(func() { l.host.cache.unreserve(q.Depth) })
-	if q.Width, err = l.device.Parts(l.Port.Number, pipeline.BodySize); err != nil {
+	q.Width, err = l.device.Parts(l.Port.Number, pipeline.BodySize)
+	if err != nil {
 		return nil, err
 	}
 	q.Width = max(min(q.Width, o.Width, q.Depth), 1)
@@ -94,7 +96,8 @@ func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 		q.free = append(q.free, uint64(id))
 	}
 	q.release.add(q.releaseSlots)
-	if q.cq, err = l.device.NewCQ(q.Depth); err != nil {
+	q.cq, err = l.device.NewCQ(q.Depth)
+	if err != nil {
 		return nil, err
 	}
 	q.release.add(q.cq.Close)
@@ -121,7 +124,8 @@ func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 
 func (q *RC) addSRQ() (err error) {
 	d := q.link.device
-	if q.srq, err = d.NewSRQ(q.Depth, q.Width); err != nil {
+	q.srq, err = d.NewSRQ(q.Depth, q.Width)
+	if err != nil {
 		return err
 	}
 	q.release.add(q.srq.Close)

@@ -68,20 +68,25 @@ func (l *Link) NewUD(key uint32, mtu, depth int) (_ *UD, err error) {
 		return nil, err
 	}
 	q.release.add(func() { l.host.cache.unreserve(units) })
-	if q.outbox, err = q.addBuffers(1, size); err != nil {
+	q.outbox, err = q.addBuffers(1, size)
+	if err != nil {
 		return nil, err
 	}
-	if q.inbox, err = q.addBuffers(units-forSending, size); err != nil {
+	q.inbox, err = q.addBuffers(units-forSending, size)
+	if err != nil {
 		return nil, err
 	}
 	q.outbox, q.Depth = q.outbox[:min(len(q.outbox), verbs.MaxBatch)], len(q.inbox)
-	if q.sendCQ, err = q.addCQ(verbs.MaxBatch); err != nil {
+	q.sendCQ, err = q.addCQ(verbs.MaxBatch)
+	if err != nil {
 		return nil, err
 	}
-	if q.recvCQ, err = q.addCQ(q.Depth); err != nil {
+	q.recvCQ, err = q.addCQ(q.Depth)
+	if err != nil {
 		return nil, err
 	}
-	if q.qp, err = l.device.NewUD(l.Port.Number, key, q.sendCQ, q.recvCQ, q.Depth); err != nil {
+	q.qp, err = l.device.NewUD(l.Port.Number, key, q.sendCQ, q.recvCQ, q.Depth)
+	if err != nil {
 		return nil, err
 	}
 	q.release.add(q.qp.Close)
@@ -128,7 +133,8 @@ func (q *UD) addCQ(entries int) (*verbs.CQ, error) {
 
 func (q *UD) repost(id uint64) error {
 	buffer := q.inbox[id]
-	if q.receives.Add(id, buffer.memory.Buffer(buffer.bytes)); q.receives.Full() {
+	q.receives.Add(id, buffer.memory.Buffer(buffer.bytes))
+	if q.receives.Full() {
 		return q.qp.Post(&q.receives)
 	}
 	return nil
@@ -160,7 +166,8 @@ func (q *UD) Send(slot *pipeline.Slot, datagrams []Datagram) error {
 	return q.use(func() (err error) {
 		var payloads *registration
 		if slot != nil {
-			if payloads, err = q.link.host.cache.pin(q.link.device, slot.Body()); err != nil {
+			payloads, err = q.link.host.cache.pin(q.link.device, slot.Body())
+			if err != nil {
 				return err
 			}
 			defer q.link.host.cache.unpin(payloads)

@@ -77,7 +77,8 @@ func LoadIdentity(tokenFile string) (id *Identity, created bool, err error) {
 	}
 	text, err := readSmall(tokenFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		if created, err = createToken(tokenFile); err != nil {
+		created, err = createToken(tokenFile)
+		if err != nil {
 			return nil, false, err
 		}
 		text, err = readSmall(tokenFile)
@@ -139,7 +140,8 @@ func createToken(tokenFile string) (created bool, err error) {
 	}
 	token := Token{Fingerprint: id.Fingerprint()}
 	_, _ = rand.Read(token.Secret[:]) // It never fails.
-	if created, err = createOnce(tokenFile, []byte(token.Encode()+"\n")); err != nil {
+	created, err = createOnce(tokenFile, []byte(token.Encode()+"\n"))
+	if err != nil {
 		return false, fileError(tokenFile, "cannot create the token file", err, elsewhere)
 	}
 	return created, nil

@@ -55,7 +55,8 @@ func TestIdentityIsCreatedReusedAndRotated(t *testing.T) {
 
 	writeFile(t, file, "# another site\n"+sample(1).Encode()+"\n"+token.Encode())
 	other := sample(1)
-	if id, _ = load(t, file, false); !id.Owner.Admits(ShownSecret(token.Secret[:])) || id.Owner.Admits(ShownSecret(other.Secret[:])) {
+	id, _ = load(t, file, false)
+	if !id.Owner.Admits(ShownSecret(token.Secret[:])) || id.Owner.Admits(ShownSecret(other.Secret[:])) {
 		t.Error("the wrong line was chosen")
 	}
 
@@ -74,7 +75,8 @@ func TestServersThatStartAtOnceAgree(t *testing.T) {
 	for i := range ids {
 		wg.Go(func() {
 			id, created, err := LoadIdentity(dir + "/token")
-			if ids[i] = id; err != nil {
+			ids[i] = id
+			if err != nil {
 				t.Error(err)
 			}
 			if created {

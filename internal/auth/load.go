@@ -107,7 +107,8 @@ func parseTokenFile(file string, raw []byte) ([]Token, error) {
 	var tokens []Token
 	for i, line := range strings.Split(string(decodeText(raw)), "\n") {
 		line, _, _ = strings.Cut(line, "#")
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		t, err := parseToken(line, file, fmt.Sprintf("the token on line %d", i+1))

@@ -43,7 +43,8 @@ type Login struct {
 // LoadLogin reads the credentials for a user, who may be empty.
 func LoadLogin(c Credentials, user string) (l *Login, err error) {
 	l = &Login{User: user}
-	if l.roots, err = LoadRoots(c.CAFile); err != nil {
+	l.roots, err = LoadRoots(c.CAFile)
+	if err != nil {
 		return nil, err
 	}
 	switch {
@@ -150,7 +151,8 @@ func LoadCertificate(certFile, keyFile string) (certificate tls.Certificate, err
 	if err != nil {
 		return certificate, fileError(keyFile, "cannot read the key", err, remedy)
 	}
-	if certificate, err = tls.X509KeyPair(chain, key); err != nil {
+	certificate, err = tls.X509KeyPair(chain, key)
+	if err != nil {
 		return certificate, fileError(certFile, "cannot use the certificate", err, remedy)
 	}
 	return certificate, nil

@@ -118,7 +118,8 @@ func selfSigned(key ed25519.PrivateKey, names ...string) (tls.Certificate, error
 		NotAfter:     time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC),
 		KeyUsage:     x509.KeyUsageDigitalSignature,
 	}
-	if template.DNSNames = names; len(names) > 0 {
+	template.DNSNames = names
+	if len(names) > 0 {
 		template.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)

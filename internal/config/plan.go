@@ -132,7 +132,8 @@ func inOrder[T any](d *document, table string, tables map[string]T) []string {
 
 func (d planReader) location(k key, text string) string {
 	at, err := d.locate(text)
-	if d.check(k, err); at.Server == "" {
+	d.check(k, err)
+	if at.Server == "" {
 		return d.path(k, at.Path)
 	}
 	return at.Spelled

@@ -21,7 +21,8 @@ func (s Schedule) At(now time.Time) (rate int64, until time.Time) {
 	at := func(t time.Time) int64 { return s[t.Hour()*60+t.Minute()] }
 	// By the clock on the wall, which may skip or repeat an hour.
 	for next := now.Truncate(time.Minute); next.Sub(now) < 25*time.Hour; {
-		if next = next.Add(time.Minute); at(next) != at(now) {
+		next = next.Add(time.Minute)
+		if at(next) != at(now) {
 			return at(now), next
 		}
 	}

@@ -159,9 +159,12 @@ func ParseMetrics(text string) (string, error) {
 
 // SetQUICPorts takes A-B, A or none.
 func (n *Network) SetQUICPorts(text string) (err error) {
-	if n.NoQUIC = strings.EqualFold(strings.TrimSpace(text), "none"); n.NoQUIC {
+	n.NoQUIC = strings.EqualFold(strings.TrimSpace(text), "none")
+	if n.NoQUIC {
 		return nil
-	} else if n.QUICPorts, err = transport.ParsePorts(text); err != nil || n.QUICPorts.Count > maxQUICPorts {
+	}
+	n.QUICPorts, err = transport.ParsePorts(text)
+	if err != nil || n.QUICPorts.Count > maxQUICPorts {
 		return wrong(fmt.Sprintf("%q is no range of up to %d ports", text, maxQUICPorts), "write one such as 4285-4292, or none")
 	}
 	return nil
@@ -169,7 +172,8 @@ func (n *Network) SetQUICPorts(text string) (err error) {
 
 // SetPassivePorts takes A-B.
 func (n *Network) SetPassivePorts(text string) (err error) {
-	if n.PassivePorts, err = transport.ParsePorts(text); err != nil || n.PassivePorts.First < 1024 {
+	n.PassivePorts, err = transport.ParsePorts(text)
+	if err != nil || n.PassivePorts.First < 1024 {
 		return wrong(fmt.Sprintf("%q is no range of ports above 1023", text), "write one such as 50000-51000")
 	}
 	return nil
@@ -177,7 +181,8 @@ func (n *Network) SetPassivePorts(text string) (err error) {
 
 // SetPublicAddress takes an IPv4 address, as only those are named in FTP's replies.
 func (n *Network) SetPublicAddress(text string) (err error) {
-	if n.PublicAddress, err = netip.ParseAddr(strings.TrimSpace(text)); err != nil || !n.PublicAddress.Is4() {
+	n.PublicAddress, err = netip.ParseAddr(strings.TrimSpace(text))
+	if err != nil || !n.PublicAddress.Is4() {
 		return wrong(fmt.Sprintf("%q is no IPv4 address", text), "give the one that clients reach, such as 192.0.2.7")
 	}
 	return nil
@@ -207,7 +212,9 @@ func (n *Network) AddPeer(text string) error {
 func (n *Network) AddAdvertised(text string) error {
 	if _, err := session.WithPort(text, "1"); err != nil {
 		return wrong(err.Error(), "give HOST or HOST:PORT")
-	} else if n.Advertise = append(n.Advertise, text); len(n.Advertise) >= session.MaxRoutes {
+	}
+	n.Advertise = append(n.Advertise, text)
+	if len(n.Advertise) >= session.MaxRoutes {
 		return wrong("is given too often", fmt.Sprintf("give at most %d addresses", session.MaxRoutes-1))
 	}
 	return nil

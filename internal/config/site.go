@@ -113,7 +113,8 @@ func LoadSite(file string, root bool) (*Site, error) {
 
 // ParseLogFormat reports whether it is json rather than text.
 func ParseLogFormat(text string) (json bool, err error) {
-	if json = strings.EqualFold(text, "json"); !json && !strings.EqualFold(text, "text") {
+	json = strings.EqualFold(text, "json")
+	if !json && !strings.EqualFold(text, "text") {
 		err = wrong(fmt.Sprintf("%q is no format", text), "give text or json")
 	}
 	return json, err
@@ -166,7 +167,8 @@ func (f *siteFile) readTLS(d *document, s *Settings) {
 	if err == nil {
 		der, err = x509.MarshalPKCS8PrivateKey(certificate.PrivateKey)
 	}
-	if d.check(key{"tls", "certificate"}, err); err != nil {
+	d.check(key{"tls", "certificate"}, err)
+	if err != nil {
 		return
 	}
 	s.Key = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
@@ -185,7 +187,8 @@ func (f *siteFile) readWorkers(d *document, s *Settings) {
 	w.Idle = parsed(d, k.at("idle"), t.Idle, w.Idle, ParseDuration)
 	w.KeepWarm = parsed(d, k.at("keep_warm"), t.KeepWarm, w.KeepWarm, ParseDuration)
 	w.Warm, w.Reserved = t.Warm, min(w.Max/2, max(len(f.Users)-1, 0))
-	if s.Workers = w; s.WorkerMemory() < pipeline.MinPoolBytes {
+	s.Workers = w
+	if s.WorkerMemory() < pipeline.MinPoolBytes {
 		d.refuse(k.at("max"), fmt.Sprintf("it leaves each worker %s of limits.memory", humanize.IBytes(uint64(s.WorkerMemory()))), "allow 5MiB for each at least, and 128MiB for long links")
 	}
 	if len(w.Warm) > w.Max {

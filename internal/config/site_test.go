@@ -92,7 +92,8 @@ func TestAWrongSettingIsRefusedWithItsLine(t *testing.T) {
 		{`drain = "2d"`, `tls.certificate = "~/pem"`, "line 1: tls.certificate: ~ is not expanded"},
 	} {
 		_, err := loadText(t, t.TempDir(), strings.Replace(goodSite, c[0], c[1], 1))
-		if check.Error(t, err, job.ErrUsage, c[2]); strings.Contains(err.Error(), "sesame") {
+		check.Error(t, err, job.ErrUsage, c[2])
+		if strings.Contains(err.Error(), "sesame") {
 			t.Errorf("it shows the password: %v", err)
 		}
 	}
@@ -108,7 +109,8 @@ func FuzzDecode(f *testing.F) {
 	f.Add("[[users.a]]\nx = [{y = 1}]")
 	f.Fuzz(func(t *testing.T, text string) {
 		var d document
-		if decode(&d, []byte(text), new(siteFile)); d.err != nil && !errors.Is(d.err, job.ErrUsage) {
+		decode(&d, []byte(text), new(siteFile))
+		if d.err != nil && !errors.Is(d.err, job.ErrUsage) {
 			t.Fatal(d.err)
 		}
 		for _, at := range d.places {

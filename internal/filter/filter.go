@@ -142,7 +142,8 @@ func (r *rule) matches(path string, isDir bool) bool {
 	}
 	if r.elements > 0 {
 		var ok bool
-		if path, ok = lastElements(path, r.elements); !ok {
+		path, ok = lastElements(path, r.elements)
+		if !ok {
 			return false
 		}
 	}

@@ -54,7 +54,8 @@ func compileGlob(pattern string, floats bool) (*glob, error) {
 			}
 		}
 		pattern = rest
-		if g.terms++; g.terms%64 == 0 {
+		g.terms++
+		if g.terms%64 == 0 {
 			g.words = append(g.words, stateWord{})
 		}
 	}
@@ -141,7 +142,8 @@ func cutClass(pattern string) (set byteSet, rest string, err error) {
 		if pattern == "" {
 			return set, "", errOpenClass
 		}
-		if pattern, err = set.addMember(pattern); err != nil {
+		pattern, err = set.addMember(pattern)
+		if err != nil {
 			return set, "", err
 		}
 	}

@@ -9,13 +9,13 @@ import (
 	"haul/internal/spill"
 )
 
-// Standing is how a path relates to a Selection.
-type Standing uint8
+// Match is how a path relates to a Selection.
+type Match uint8
 
 // The standings.
 const (
 	// Unlisted is any other path, even one below a listed directory.
-	Unlisted Standing = iota
+	Unlisted Match = iota
 	// Listed is a path that the list names.
 	Listed
 	// Ancestor is a directory that is not listed but leads to a listed path.
@@ -42,7 +42,7 @@ func (s *Selection) Add(path string) error {
 		}
 	}
 	was, found, err := s.standings.Add(path, spill.Value{uint64(Listed)})
-	if err != nil || Standing(was[0]) == Listed {
+	if err != nil || Match(was[0]) == Listed {
 		return err
 	}
 	if found {
@@ -89,14 +89,14 @@ func (s *Selection) Each(fn func(path string) error) error {
 }
 
 // Lookup returns the standing of path.
-func (s *Selection) Lookup(path string) (Standing, error) {
+func (s *Selection) Lookup(path string) (Match, error) {
 	s.reading.Lock()
 	defer s.reading.Unlock()
 	v, found, err := s.standings.Get(path)
 	if err == nil && !found && path == "." {
 		return Ancestor, nil
 	}
-	return Standing(v[0]), err
+	return Match(v[0]), err
 }
 
 // Close frees the list's memory and temporary files.

@@ -26,10 +26,12 @@ func TestMissingProgramSkipsExceptInCI(t *testing.T) {
 	for ci, want := range map[string]string{"": "skip: ", "true": "fail: "} {
 		t.Setenv("CI", ci)
 		v := &verdict{TB: t}
-		if NeedProgram(v, os.Args[0]); v.said != "" {
+		NeedProgram(v, os.Args[0])
+		if v.said != "" {
 			t.Errorf("CI=%q, program present: %s", ci, v.said)
 		}
-		if NeedProgram(v, absent); !strings.HasPrefix(v.said, want) || !strings.Contains(v.said, absent) {
+		NeedProgram(v, absent)
+		if !strings.HasPrefix(v.said, want) || !strings.Contains(v.said, absent) {
 			t.Errorf("CI=%q: got %q, want %q and the program's name", ci, v.said, want)
 		}
 	}

@@ -55,7 +55,8 @@ func (q *queue) pop(now time.Duration) frame {
 		return nil
 	}
 	end := recordHeader + int64(binary.NativeEndian.Uint32(record[8:]))
-	if q.head += end; q.empty() {
+	q.head += end
+	if q.empty() {
 		q.head, q.tail = 0, 0 // stay in memory that is already warm
 	}
 	return record[recordHeader:end]

@@ -35,7 +35,8 @@ func newSite(prefix netip.Prefix, hosts Hosts) (*Site, error) {
 	}
 	s := &Site{addr: prefix.Addr(), ns: ns, tun: -1}
 	err = ns.do(func() (err error) {
-		if s.tun, err = openTUN(device); err != nil {
+		s.tun, err = openTUN(device)
+		if err != nil {
 			return err
 		}
 		return configure(device, prefix, hosts)

@@ -77,7 +77,8 @@ func StartSSHD(tb testing.TB, o SSHDOptions) *SSHD {
 	sessions.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			socket, err := conn.(*net.TCPConn).File()
-			if conn.Close(); err != nil {
+			conn.Close()
+			if err != nil {
 				tb.Errorf("handing a connection to sshd: %v", err)
 				continue
 			}
@@ -85,7 +86,8 @@ func StartSSHD(tb testing.TB, o SSHDOptions) *SSHD {
 			cmd.Stdin, cmd.Stdout, cmd.SysProcAttr = socket, socket, &syscall.SysProcAttr{Setpgid: true}
 			cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 			err = cmd.Start()
-			if socket.Close(); err == nil {
+			socket.Close()
+			if err == nil {
 				sessions.Go(func() { _ = cmd.Wait() })
 			} else if tb.Context().Err() == nil {
 				tb.Errorf("starting sshd: %v", err)

@@ -135,7 +135,8 @@ func (w *WAN) AddLink(tb testing.TB, cfg Config) *WAN {
 	for i, s := range []*Site{second.A, second.B} {
 		s.addr = netip.AddrFrom4([4]byte{198, 51, 100, byte(i + 1)})
 		check.Must(tb, s.ns.do(func() (err error) {
-			if s.tun, err = openTUN(name); err != nil {
+			s.tun, err = openTUN(name)
+			if err != nil {
 				return err
 			}
 			tb.Cleanup(func() { _ = unix.Close(s.tun) })

@@ -57,7 +57,8 @@ func (f *bucketFile) absorb(buckets []byte, depth uint) error {
 				slots, runDepth = rest[:slotSize], f.depth
 			}
 			fitted, err := f.merge(slots, runDepth)
-			if rest = rest[fitted:]; err == nil && fitted < len(slots) {
+			rest = rest[fitted:]
+			if err == nil && fitted < len(slots) {
 				err = f.double()
 			}
 			if err != nil {

@@ -60,7 +60,8 @@ func (l *Log) Append(record []byte) (offset int64, err error) {
 
 func (l *Log) flush() (err error) {
 	if l.file == nil {
-		if l.file, err = newTempFile(); err != nil {
+		l.file, err = newTempFile()
+		if err != nil {
 			return err
 		}
 	}

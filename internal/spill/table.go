@@ -41,7 +41,8 @@ func (t *Table) Put(key string, v Value) error {
 func (t *Table) Add(key string, v Value) (existing Value, found bool, err error) {
 	t.begin(key)
 	d := t.digest(key)
-	if existing, found, err = t.get(d); found || err != nil {
+	existing, found, err = t.get(d)
+	if found || err != nil {
 		return existing, found, err
 	}
 	return Value{}, false, t.put(d, v)
@@ -50,7 +51,8 @@ func (t *Table) Add(key string, v Value) (existing Value, found bool, err error)
 // Close frees the table's memory and its file, and leaves it empty.
 func (t *Table) Close() error {
 	older := t.older
-	if *t = (Table{}); older == nil {
+	*t = (Table{})
+	if older == nil {
 		return nil
 	}
 	return older.file.close()
@@ -100,7 +102,8 @@ func (t *Table) makeRoom() (err error) {
 		return nil
 	}
 	if t.older == nil {
-		if t.older, err = newBucketFile(t.depth); err != nil {
+		t.older, err = newBucketFile(t.depth)
+		if err != nil {
 			return err
 		}
 	}

@@ -40,7 +40,8 @@ func exercise(t *rapid.T, table *Table, prefix string) {
 		got, found, err := table.Get(key)
 		switch rapid.SampledFrom([]string{"get", "add", "put"}).Draw(t, "call") {
 		case "add":
-			if got, found, err = table.Add(key, v); !had {
+			got, found, err = table.Add(key, v)
+			if !had {
 				model[key] = v
 			}
 		case "put":

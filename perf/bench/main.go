@@ -151,7 +151,8 @@ func run(ctx context.Context, opts options, stdout, stderr io.Writer) (err error
 			}
 		}
 	}
-	if out.scaling(); opts.chart != "" {
+	out.scaling()
+	if opts.chart != "" {
 		if err := os.WriteFile(opts.chart, chart(out.finished), 0o644); err != nil {
 			return err
 		}

@@ -78,7 +78,8 @@ func dropMissing(rows []row, out *report) []row {
 	}
 	var kept []row
 	for _, r := range rows {
-		if r.movers = slices.DeleteFunc(slices.Clone(r.movers), missing); len(r.movers) > 0 {
+		r.movers = slices.DeleteFunc(slices.Clone(r.movers), missing)
+		if len(r.movers) > 0 {
 			kept = append(kept, r)
 		}
 	}

@@ -101,10 +101,12 @@ func parseRow(spec rowSpec) (r row, err error) {
 	if len(parts) < 2 {
 		return r, fmt.Errorf("a row is LINK/WORKLOAD, such as %s, and flags come before rows", standardRows[0].name)
 	}
-	if r.link, err = parseLink(parts[0]); err != nil {
+	r.link, err = parseLink(parts[0])
+	if err != nil {
 		return r, err
 	}
-	if r.workload, err = lab.ParseWorkload(parts[1]); err != nil {
+	r.workload, err = lab.ParseWorkload(parts[1])
+	if err != nil {
 		return r, err
 	}
 	for _, variant := range parts[2:] {
@@ -154,7 +156,8 @@ func parseLink(name string) (l link, err error) {
 		return l, unknown
 	}
 	for i, field := range fields {
-		if n[i], err = strconv.ParseFloat(field, 64); err != nil {
+		n[i], err = strconv.ParseFloat(field, 64)
+		if err != nil {
 			return l, unknown
 		}
 	}

@@ -63,11 +63,13 @@ func (t *track) transfer(ctx context.Context, wan *lab.WAN, h heat, m mover) (s 
 	h.server = netip.AddrPortFrom(host, m.port)
 	// Peers stay root: they choose no congestion control, and sshd lets no one in as nobody.
 	server := meterSpec{AsNobody: h.user && m.isHaul()}
-	if server.Hosts, err = writeHosts(h.scratch, wan); err != nil {
+	server.Hosts, err = writeHosts(h.scratch, wan)
+	if err != nil {
 		return s, err
 	}
 	client := server
-	if server.Argv, client.Argv, err = m.commands(h, m.flags); err != nil {
+	server.Argv, client.Argv, err = m.commands(h, m.flags)
+	if err != nil {
 		return s, err
 	}
 	if h.disk {
@@ -98,7 +100,8 @@ func (t *track) transfer(ctx context.Context, wan *lab.WAN, h heat, m mover) (s 
 		}
 		running, cancel := context.WithTimeoutCause(ctx, t.limit, errOverCap)
 		defer cancel()
-		if s.client, err = runMetered(running, clientSite, client); running.Err() != nil {
+		s.client, err = runMetered(running, clientSite, client)
+		if running.Err() != nil {
 			return context.Cause(running)
 		} else if err == nil && s.client.ExitCode != 0 {
 			return s.client.failure()

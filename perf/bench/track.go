@@ -46,7 +46,8 @@ func newTrack(opts options, rows []row, stderr io.Writer) (_ *track, err error) 
 			err = errors.Join(err, t.close())
 		}
 	}()
-	if t.memory, err = makeOpenDir(opts.memoryDir); err != nil {
+	t.memory, err = makeOpenDir(opts.memoryDir)
+	if err != nil {
 		return nil, fmt.Errorf("-memory: %w", err)
 	}
 	if slices.ContainsFunc(rows, func(r row) bool { return r.disk }) {
@@ -58,7 +59,8 @@ func newTrack(opts options, rows []row, stderr io.Writer) (_ *track, err error) 
 		}
 	}
 	if slices.ContainsFunc(rows, func(r row) bool { return slices.ContainsFunc(r.movers, mover.isHaul) }) {
-		if t.programs, err = makeOpenDir(os.TempDir()); err == nil {
+		t.programs, err = makeOpenDir(os.TempDir())
+		if err == nil {
 			t.haul, err = copyProgram(opts.haul, t.programs)
 		}
 		if err != nil {
@@ -129,14 +131,16 @@ func (t *track) race(ctx context.Context, r row) ([]result, error) {
 		r.link.Seed = uint64(run)
 		for i, m := range r.movers {
 			res := &results[i]
-			if res.mover = m; res.err != nil {
+			res.mover = m
+			if res.err != nil {
 				continue
 			}
 			s, err := t.runOnce(ctx, r, m, src)
 			if ctx.Err() != nil {
 				return nil, context.Cause(ctx)
 			}
-			if res.err = err; err != nil {
+			res.err = err
+			if err != nil {
 				t.log.Printf("%s %s, run %d: %v", r.name, m.name, run+1, err)
 				continue
 			}

@@ -72,7 +72,8 @@ func (l *lister) binaryMember(ref format.Ref) error {
 		if err != nil {
 			return err
 		}
-		if ref.Length = length; length == 0 {
+		ref.Length = length
+		if length == 0 {
 			ref.Need = format.Presence
 		}
 		return nil

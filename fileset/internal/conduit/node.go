@@ -76,7 +76,8 @@ const (
 )
 
 func (b *budget) spend(bytes int64) error {
-	if b.spent += bytes; b.spent > format.MaxValue {
+	b.spent += bytes
+	if b.spent > format.MaxValue {
 		return format.Unsupported("its index needs more than %d bytes", format.MaxValue)
 	}
 	return nil

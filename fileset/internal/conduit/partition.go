@@ -129,7 +129,8 @@ func parseTemplate(stored string, columns *node) (template, error) {
 
 func (t template) expand(name []byte, row int32) []byte {
 	for _, f := range t.fields {
-		if name = append(name, f.before...); len(f.column.texts) > 0 {
+		name = append(name, f.before...)
+		if len(f.column.texts) > 0 {
 			name = append(name, f.column.texts[row]...)
 		} else {
 			name = f.number.Append(name, f.column.numbers[row])

@@ -216,7 +216,8 @@ func (d *yamlDecoder) leaf(n *node, source *yaml.Node) error {
 			err = d.addText(n, item.Value)
 		default:
 			var number int64
-			if number, err = parseWhole(n, item.Value); err == nil {
+			number, err = parseWhole(n, item.Value)
+			if err == nil {
 				err = d.addNumbers(n, number)
 			}
 		}

@@ -97,7 +97,8 @@ func (r *reader) weigh(name string) (int, error) {
 		return noFile, err
 	}
 	defer file.Close()
-	switch _, err = hdf5.Open(file); {
+	_, err = hdf5.Open(file)
+	switch {
 	case file.Size() == 0:
 		return emptyFile, nil
 	case errors.Is(err, format.ErrOther):

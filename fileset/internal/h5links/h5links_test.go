@@ -70,7 +70,8 @@ var errEnough = errors.New("enough")
 
 func (s *set) read(data []byte) (info format.Info, refs []format.Ref, err error) {
 	root := &format.Root{File: h5test.NewFile(data), Name: s.Root, Dir: s, Emit: func(ref format.Ref) error {
-		if refs = append(refs, ref); len(refs) > 1000 {
+		refs = append(refs, ref)
+		if len(refs) > 1000 {
 			return errEnough
 		}
 		return nil
@@ -129,7 +130,8 @@ func TestALostPieceIsStillNamed(t *testing.T) {
 		for i, ref := range s.Refs[:len(s.Refs)-2] {
 			whole := s.files[ref.Name]
 			for _, damaged := range []*fstest.MapFile{nil, {}} {
-				if s.files[ref.Name] = damaged; damaged == nil {
+				s.files[ref.Name] = damaged
+				if damaged == nil {
 					delete(s.files, ref.Name)
 				}
 				if _, refs, err := s.read(s.data()); err != nil || !reflect.DeepEqual(refs[i], ref) {

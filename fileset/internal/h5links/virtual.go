@@ -60,7 +60,8 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 	if !seen {
 		var gap int64
 		for _, stored := range append([]string{source.Pattern}, r.elsewhere(source.Pattern)...) {
-			if gap, err = r.nextGap(stored, gap); err != nil {
+			gap, err = r.nextGap(stored, gap)
+			if err != nil {
 				return err
 			}
 		}
@@ -118,7 +119,8 @@ func (r *reader) list(dir string) ([]string, error) {
 	}
 	err := r.root.Dir.List(name, func(entry string, _ bool) error {
 		names = append(names, entry)
-		if size += len(entry) + overhead; size > format.MaxValue {
+		size += len(entry) + overhead
+		if size > format.MaxValue {
 			return format.Unsupported("the names in its directory %q take more than %d bytes", name, format.MaxValue)
 		}
 		return r.count(entry)
@@ -127,7 +129,8 @@ func (r *reader) list(dir string) ([]string, error) {
 		return nil, err
 	}
 	slices.Sort(names)
-	if r.listedBytes += size; r.listings == nil || r.listedBytes > format.MaxValue {
+	r.listedBytes += size
+	if r.listings == nil || r.listedBytes > format.MaxValue {
 		r.listings, r.listedBytes = map[string][]string{}, size
 	}
 	r.listings[dir] = names

@@ -19,7 +19,8 @@ func (a *arrayBlocks) get(address, size uint64, magic string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.held += size; a.read == nil || a.held > maxHeld {
+	a.held += size
+	if a.read == nil || a.held > maxHeld {
 		a.read, a.held = map[extent][]byte{}, size
 	}
 	a.read[key] = c.data
@@ -112,7 +113,8 @@ func (f *File) extensibleArray(address uint64) (func(number uint64) ([]byte, err
 	a.perPage, a.prefix = 1<<pageBits, uint64(1+f.offsetSize+(countBits+7)/8)
 	entries, dataBlocks := int(a.inIndex*a.entrySize), 2*(int(firstPointers)-1)*f.offsetSize
 	size := 6 + f.offsetSize + entries + dataBlocks + (a.levels-a.directLevels)*f.offsetSize
-	if c, err = f.block(index, uint64(size), "EAIB\x00", arrayName); err != nil {
+	c, err = f.block(index, uint64(size), "EAIB\x00", arrayName)
+	if err != nil {
 		return nil, err
 	}
 	c.skip(1 + f.offsetSize)

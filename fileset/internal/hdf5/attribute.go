@@ -9,7 +9,8 @@ import (
 func (o Object) Attribute(name string) (value Value, found bool, err error) {
 	f := o.file
 	try := func(m message) (err error) {
-		if value, found, err = f.decodeAttribute(m, name); found {
+		value, found, err = f.decodeAttribute(m, name)
+		if found {
 			return errFound
 		}
 		return err

@@ -119,7 +119,8 @@ func (t *btree2) records(compare func(record []byte) int, each func(record []byt
 	var seen uint64
 	if t.root.address != undefined {
 		err := t.visit(t.root, compare, func(record []byte) error {
-			if seen++; seen > t.total {
+			seen++
+			if seen > t.total {
 				return corrupt("B-tree")
 			}
 			return each(record)

@@ -54,7 +54,8 @@ func (d *dataset) readChunks(l *layout) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.out, err = d.filled(); err != nil {
+	r.out, err = d.filled()
+	if err != nil {
 		return nil, err
 	}
 	switch l.index {
@@ -131,7 +132,8 @@ func (r *chunks) fromArray() error {
 			continue
 		}
 		var b []byte
-		if b, err = entry(number); b != nil {
+		b, err = entry(number)
+		if b != nil {
 			err = r.placeEntry(b)
 		}
 		if err == nil {
@@ -144,7 +146,8 @@ func (r *chunks) fromArray() error {
 // advance moves to the next chunk, and reports whether there is one.
 func (r *chunks) advance() bool {
 	for i := len(r.position) - 1; i >= 0; i-- {
-		if r.position[i]++; r.position[i]*r.shape[i] < r.space.sizes[i] {
+		r.position[i]++
+		if r.position[i]*r.shape[i] < r.space.sizes[i] {
 			return true
 		}
 		r.position[i] = 0

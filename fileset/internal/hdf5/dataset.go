@@ -46,7 +46,8 @@ func (o Object) dataset() (dataset, error) {
 	if d.layout.data == nil {
 		return d, format.Unsupported("it holds another HDF5 object where a dataset belongs")
 	}
-	if d.element, err = o.file.decodeDatatype(element); err != nil {
+	d.element, err = o.file.decodeDatatype(element)
+	if err != nil {
 		return d, err
 	}
 	d.space, err = o.file.decodeDataspace(space)
@@ -181,7 +182,8 @@ func (f *File) decodeLayout(data []byte) (layout, error) {
 	default:
 		l.flags = c.u8()
 		l.chunk = c.numbers(c.u8(), c.u8())
-		switch l.index = c.u8(); l.index {
+		l.index = c.u8()
+		switch l.index {
 		case indexSingle:
 			if l.flags&singleIsFiltered != 0 {
 				l.single.size, l.single.skipped = c.length(), c.u32()

@@ -37,7 +37,8 @@ func (d *dataset) rawSlots(each func(Slot) error) error {
 			return err
 		}
 		slot := Slot{File: string(name)}
-		if left -= used; used > 0 {
+		left -= used
+		if used > 0 {
 			slot.End = int64(offset + used)
 		}
 		if err := each(slot); err != nil {
@@ -97,7 +98,8 @@ func (d *dataset) virtualSources(each func(Source) error) error {
 		case flags&sameFile != 0:
 		case flags&sharedFile != 0:
 			earlier := c.length()
-			if c.require(earlier < i); !c.short {
+			c.require(earlier < i)
+			if !c.short {
 				file = files[earlier]
 			}
 		default:

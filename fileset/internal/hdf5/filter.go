@@ -104,7 +104,8 @@ func (f *File) inflate(data []byte, most uint64) ([]byte, error) {
 	for n := 0; err == nil && n < len(out); {
 		var got int
 		got, err = f.inflater.Read(out[n:])
-		if n += got; errors.Is(err, io.EOF) {
+		n += got
+		if errors.Is(err, io.EOF) {
 			return out[:n], nil
 		}
 	}

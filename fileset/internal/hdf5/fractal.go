@@ -64,7 +64,8 @@ func (f *File) fractalHeap(address uint64) (*fractalHeap, error) {
 	h.directRows = log2(largestDirect) - log2(h.firstSize) + 2
 	if filtersSize > 0 {
 		h.root.size, h.root.skipped = c.length(), c.u32()
-		if h.filters, err = f.decodeFilters(c.rest()); err != nil {
+		h.filters, err = f.decodeFilters(c.rest())
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -113,14 +114,16 @@ func (h *fractalHeap) managed(offset, size uint64) ([]byte, error) {
 			return nil, corrupt(fractalName)
 		}
 		var err error
-		if at, err = h.child(at.address, rows, row, offset/blockSize); err != nil {
+		at, err = h.child(at.address, rows, row, offset/blockSize)
+		if err != nil {
 			return nil, err
 		}
 		offset %= blockSize
 		if row < h.directRows {
 			break
 		}
-		if rows = row - log2(h.width); rows <= 0 || rows > row {
+		rows = row - log2(h.width)
+		if rows <= 0 || rows > row {
 			return nil, corrupt(fractalName)
 		}
 	}
@@ -155,7 +158,8 @@ func (h *fractalHeap) child(address uint64, rows, row int, column uint64) (store
 			return stored{}, err
 		}
 		var err error
-		if block, err = f.read(address, key.size); err != nil {
+		block, err = f.read(address, key.size)
+		if err != nil {
 			return stored{}, err
 		}
 		h.keep(key, block)

@@ -43,7 +43,8 @@ func (o Object) Links(each func(Link) error) error {
 	count := int64(0)
 	return o.messages(func(m message) error {
 		return o.file.linksIn(m, "", func(link Link) error {
-			if count++; count > format.MaxMembers {
+			count++
+			if count > format.MaxMembers {
 				return format.CheckCount(count, "links in a group")
 			}
 			return each(link)
@@ -64,7 +65,8 @@ func (o Object) lookup(path string, softLeft *int) (Object, bool, error) {
 	}
 	for path != "" {
 		var name string
-		if name, path, _ = strings.Cut(path, "/"); name == "" || name == "." {
+		name, path, _ = strings.Cut(path, "/")
+		if name == "" || name == "." {
 			continue
 		}
 		link, found, err := o.link(name)
@@ -75,10 +77,12 @@ func (o Object) lookup(path string, softLeft *int) (Object, bool, error) {
 		case Hard:
 			o = link.Object
 		case Soft:
-			if *softLeft--; *softLeft < 0 {
+			*softLeft--
+			if *softLeft < 0 {
 				return Object{}, false, format.Unsupported("its HDF5 soft links form a cycle, or a chain of more than %d", maxSoftLinks)
 			}
-			if o, found, err = o.lookup(string(link.Target), softLeft); !found {
+			o, found, err = o.lookup(string(link.Target), softLeft)
+			if !found {
 				return Object{}, false, err
 			}
 		default:
@@ -261,13 +265,15 @@ func (f *File) symbolNode(address uint64, heap localHeap, each func(Link) error)
 	for ; len(entries) > 0; entries = entries[entrySize:] {
 		c := f.cursor(entries)
 		var link Link
-		if link.Name, err = heap.text(c.length()); err != nil {
+		link.Name, err = heap.text(c.length())
+		if err != nil {
 			return err
 		}
 		if object := c.address(); c.u32() == cachedSoftLink {
 			c.skip(4)
 			link.Kind = Soft
-			if link.Target, err = heap.text(c.u32()); err != nil {
+			link.Target, err = heap.text(c.u32())
+			if err != nil {
 				return err
 			}
 		} else {

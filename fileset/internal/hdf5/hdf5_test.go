@@ -114,7 +114,8 @@ func (s sample) check(t *testing.T, f *File) {
 			}
 			return nil
 		})
-		if slices.Sort(got); err != nil || !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		slices.Sort(got)
+		if err != nil || !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Errorf("%s: %d links, %v; want %d", path, len(got), err, len(want))
 		}
 		for _, absent := range []string{"link 5", "!", "~", "link 0/below"} {

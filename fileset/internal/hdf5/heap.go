@@ -50,7 +50,8 @@ func (f *File) globalObject(id *cursor) ([]byte, error) {
 	objects, ok := f.collections[address]
 	if !ok {
 		var err error
-		if objects, err = f.readCollection(address); err != nil {
+		objects, err = f.readCollection(address)
+		if err != nil {
 			return nil, err
 		}
 		if f.collections == nil {
@@ -76,7 +77,8 @@ func (f *File) readCollection(address uint64) (collection, error) {
 		return nil, corrupt("global heap")
 	}
 	c := f.cursor(b[8:])
-	if b, err = f.read(address, c.length()); err != nil {
+	b, err = f.read(address, c.length())
+	if err != nil {
 		return nil, err
 	}
 	f.hold(uint64(len(b)) + pageSize)

@@ -136,11 +136,13 @@ func (o Object) messages(each func(message) error) error {
 		if next == len(pending) {
 			return nil
 		}
-		if chunk, err = f.laterChunk(pending[next], old); err != nil {
+		chunk, err = f.laterChunk(pending[next], old)
+		if err != nil {
 			return err
 		}
 		// Chunks do not overlap, so those of one header fit in the file.
-		if total += pending[next].size; total > f.size {
+		total += pending[next].size
+		if total > f.size {
 			return errTangled
 		}
 	}
@@ -177,12 +179,14 @@ func (o Object) firstChunk() (chunk []byte, headSize int, err error) {
 	width := 1 << (flags & headerSizeWidth)
 	prefix := sizeAt + width
 	if prefix > len(b) {
-		if b, err = f.read(o.address, uint64(prefix)); err != nil {
+		b, err = f.read(o.address, uint64(prefix))
+		if err != nil {
 			return nil, 0, err
 		}
 	}
 	c := f.cursor(b[sizeAt:])
-	if c, err = f.block(o.address, uint64(prefix)+min(c.uint(width), maxWork), "OHDR", "object header"); err != nil {
+	c, err = f.block(o.address, uint64(prefix)+min(c.uint(width), maxWork), "OHDR", "object header")
+	if err != nil {
 		return nil, 0, err
 	}
 	headSize = 4

@@ -88,7 +88,8 @@ func (s *source) reserve(n uint64) error {
 	if n > format.MaxValue {
 		return tooLarge(n)
 	}
-	if s.made += n; s.made > maxMade+s.madeForSize {
+	s.made += n
+	if s.made > maxMade+s.madeForSize {
 		return errTooMuch
 	}
 	return nil
@@ -130,7 +131,8 @@ func (s *source) readStored(address, n uint64) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if page, err = s.load(at-within, min(pageSize, s.size-(at-within))); err != nil {
+		page, err = s.load(at-within, min(pageSize, s.size-(at-within)))
+		if err != nil {
 			return nil, err
 		}
 		if s.pages == nil || len(s.pages) >= maxHeld/pageSize {
@@ -183,7 +185,8 @@ func (f *File) block(address, n uint64, magic, what string) (cursor, error) {
 
 // hold accounts for n more bytes of cached heaps, and drops them all when they are too many.
 func (f *File) hold(n uint64) {
-	if f.held += n; f.held > maxHeld {
+	f.held += n
+	if f.held > maxHeld {
 		f.heaps, f.collections, f.held = nil, nil, n
 	}
 }

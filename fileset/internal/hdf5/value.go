@@ -109,7 +109,8 @@ func (v Value) Ints() ([]int64, error) {
 	size := int(v.element.size)
 	for i := range numbers {
 		var err error
-		if numbers[i], err = v.number(v.data[i*size : (i+1)*size]); err != nil {
+		numbers[i], err = v.number(v.data[i*size : (i+1)*size])
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -139,7 +140,8 @@ func (v Value) number(b []byte) (int64, error) {
 		if t.flags&signed != 0 {
 			return int64(raw) >> (64 - precision), nil
 		}
-		if raw >>= 64 - precision; raw > math.MaxInt64 {
+		raw >>= 64 - precision
+		if raw > math.MaxInt64 {
 			return 0, format.Unsupported("it holds the number %d, which is too large", raw)
 		}
 		return int64(raw), nil

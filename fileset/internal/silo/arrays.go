@@ -55,7 +55,8 @@ func (a *arrays) Strings(name string) ([]string, error) {
 }
 
 func (a *arrays) grow(size int64) error {
-	if a.size += size; a.size > format.MaxValue {
+	a.size += size
+	if a.size > format.MaxValue {
 		return format.Unsupported("the arrays of a namescheme take more than %d bytes", format.MaxValue)
 	}
 	return nil

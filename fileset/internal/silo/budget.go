@@ -24,7 +24,8 @@ func newBudget(fileSize int64) *budget {
 }
 
 func (b *budget) spend(steps int) error {
-	if b.left -= int64(steps); b.left < 0 {
+	b.left -= int64(steps)
+	if b.left < 0 {
 		return format.Unsupported("its objects together name too many blocks for a file of its size")
 	}
 	return nil

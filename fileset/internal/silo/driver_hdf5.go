@@ -81,7 +81,8 @@ func (d *hdf5Driver) collect(link hdf5.Link, dir string) error {
 		return nil
 	}
 	o := multiblock{kind: k, path: path.Join(dir, string(link.Name))}
-	if value, found, err = link.Object.Attribute("silo"); err != nil {
+	value, found, err = link.Object.Attribute("silo")
+	if err != nil {
 		return err
 	}
 	if !found {

@@ -68,11 +68,13 @@ func (d pdbDriver) collect(m *master, symbol pdb.Symbol) error {
 		blockScheme: components["block_ns"],
 		emptyList:   components["empty_list"],
 	}
-	if o.count, err = number(o, components[kinds[k].count]); err != nil {
+	o.count, err = number(o, components[kinds[k].count])
+	if err != nil {
 		return err
 	}
 	if o.emptyList != "" {
-		if o.emptyCount, err = number(o, components["empty_cnt"]); err != nil {
+		o.emptyCount, err = number(o, components["empty_cnt"])
+		if err != nil {
 			return err
 		}
 	}

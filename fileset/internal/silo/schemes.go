@@ -131,12 +131,14 @@ func (b *blockNamer) emit(block int64) (err error) {
 		if err := b.master.work.spend(namescheme.ParseCost * len(b.text)); err != nil {
 			return err
 		}
-		if b.scheme, err = namescheme.Parse(b.text, newArrays(b.master, b.object)); err != nil {
+		b.scheme, err = namescheme.Parse(b.text, newArrays(b.master, b.object))
+		if err != nil {
 			return err
 		}
 	}
 	var steps int
-	if b.name, steps, err = b.scheme.AppendName(b.name[:0], block); err != nil {
+	b.name, steps, err = b.scheme.AppendName(b.name[:0], block)
+	if err != nil {
 		return err
 	}
 	if err := b.master.work.spend(blockCost + steps + len(b.name)); err != nil {

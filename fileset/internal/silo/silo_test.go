@@ -153,7 +153,8 @@ func checkOutcome(t *testing.T, data []byte) {
 		if ref.Name == "" || len(ref.Name) > format.MaxName {
 			t.Errorf("a name of %d bytes", len(ref.Name))
 		}
-		if left--; left == 0 {
+		left--
+		if left == 0 {
 			return errEnough
 		}
 		return nil
@@ -196,7 +197,8 @@ type failingFile struct {
 var errCaller = errors.New("the caller's own error")
 
 func (f failingFile) ReadAt(p []byte, offset int64) (int, error) {
-	if *f.left--; *f.left < 0 {
+	*f.left--
+	if *f.left < 0 {
 		return 0, errCaller
 	}
 	return f.File.ReadAt(p, offset)

@@ -69,7 +69,8 @@ func (t entityTable) expand(name string, depth int) error {
 		}
 		value.WriteString(rest[:at[0]])
 		inner := rest[at[0]+1 : at[1]-1]
-		if rest = rest[at[1]:]; inner[0] == '#' || predefined[inner] {
+		rest = rest[at[1]:]
+		if inner[0] == '#' || predefined[inner] {
 			char := html.UnescapeString("&" + inner + ";")
 			// A character reference is replaced before the entity is parsed, and so can make markup.
 			usable = predefined[inner] || char != "<" && char != "&"

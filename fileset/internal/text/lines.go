@@ -47,7 +47,8 @@ func (l *Lines) read(limit int) error {
 		l.line = append(l.line, part...)
 		switch {
 		case errors.Is(err, bufio.ErrBufferFull):
-			if l.Clipped = len(l.line) > limit; l.Clipped {
+			l.Clipped = len(l.line) > limit
+			if l.Clipped {
 				return nil
 			}
 		case errors.Is(err, io.EOF) && len(l.line) > 0:

@@ -84,7 +84,8 @@ func (x *XML) Top() (xml.StartElement, error) {
 		case xml.StartElement:
 			return token, nil
 		case xml.Directive:
-			if x.decoder.Entity, x.meter.entityCost, err = entities(token); err != nil {
+			x.decoder.Entity, x.meter.entityCost, err = entities(token)
+			if err != nil {
 				return xml.StartElement{}, err
 			}
 		case xml.CharData:
@@ -116,7 +117,8 @@ func (x *XML) expectMarkup() error {
 // Content reads to the end of the element last begun. It calls child for each element
 // directly within, which must read that element's Content, and chars, unless nil, for the text.
 func (x *XML) Content(child func(xml.StartElement) error, chars func([]byte) error) error {
-	if x.depth++; x.depth > format.MaxDepth {
+	x.depth++
+	if x.depth > format.MaxDepth {
 		return ErrDeep
 	}
 	for {
@@ -186,7 +188,8 @@ func (m *meter) ReadByte() (byte, error) {
 	if m.last == '<' && c != '!' {
 		m.limit = min(m.limit, m.count+maxTag)
 	}
-	if m.last = c; c == '&' {
+	m.last = c
+	if c == '&' {
 		m.count += m.entityCost
 		m.expansion += m.entityCost
 	}

@@ -18,7 +18,8 @@ func Read(root *format.Root) (format.Info, error) {
 	// !NBLOCKS may come anywhere, so a first pass looks for it.
 	err := eachLine(root, func(line string) error {
 		if isName(line) {
-			if names++; names == 1 && strings.IndexByte(line, 0) >= 0 {
+			names++
+			if names == 1 && strings.IndexByte(line, 0) >= 0 {
 				return format.ErrOther
 			}
 			return format.CheckCount(names, "files")

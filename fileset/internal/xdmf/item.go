@@ -36,7 +36,8 @@ func (d *document) item(start xml.StartElement, nested bool) error {
 		if !namesFiles {
 			return nil
 		}
-		if d.held += len(chars); d.held > maxSources {
+		d.held += len(chars)
+		if d.held > maxSources {
 			return format.Unsupported("the text of one of its DataItems is too long to be names")
 		}
 		content = append(content, chars...)

@@ -118,7 +118,8 @@ func list(dir string) (listing, error) {
 	names := make(listing, len(entries))
 	for _, entry := range entries {
 		var info fs.FileInfo
-		if info, err = entry.Info(); err != nil {
+		info, err = entry.Info()
+		if err != nil {
 			break
 		}
 		names[entry.Name()] = info.Sys().(*syscall.Stat_t).Ino

@@ -106,7 +106,8 @@ func Mount(tb testing.TB, backing string, faults Faults) (mountpoint string) {
 		tb.Fatalf("faultfs: backing directory: %v", err)
 	}
 	// Not tb.TempDir, which other users cannot enter.
-	if mountpoint, err = os.MkdirTemp("", "faultfs-"); err != nil {
+	mountpoint, err = os.MkdirTemp("", "faultfs-")
+	if err != nil {
 		tb.Fatalf("faultfs: %v", err)
 	}
 	tb.Cleanup(func() {

@@ -58,7 +58,8 @@ func (r *restart) choose(n int) int {
 func (r *restart) survey(at string) (inode uint64) {
 	st := new(syscall.Stat_t)
 	r.check(syscall.Lstat(at, st))
-	if r.stats[st.Ino] = st; kind(st) == syscall.S_IFDIR {
+	r.stats[st.Ino] = st
+	if kind(st) == syscall.S_IFDIR {
 		names, err := list(at)
 		r.check(err)
 		r.listings[st.Ino] = names

@@ -44,7 +44,8 @@ type command struct {
 func (a *agent) Start(script string, pid *int) (err error) {
 	c := &command{Cmd: exec.Command("sh", "-ec", script)}
 	for _, file := range []**os.File{&c.stdout, &c.stderr} {
-		if *file, err = os.CreateTemp("/run", ""); err != nil {
+		*file, err = os.CreateTemp("/run", "")
+		if err != nil {
 			return err
 		}
 	}

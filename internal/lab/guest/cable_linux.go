@@ -43,7 +43,8 @@ func (c *cable) carry(from io.Reader, to io.Writer) {
 		if passes := c.filter.Load(); passes == nil || (*passes)(record[prefix:]) {
 			_, _ = out.Write(record) // Flush reports it
 		}
-		if _, _ = in.Discard(len(record)); in.Buffered() == 0 && out.Flush() != nil {
+		_, _ = in.Discard(len(record))
+		if in.Buffered() == 0 && out.Flush() != nil {
 			return
 		}
 	}

@@ -44,7 +44,8 @@ type Pair struct {
 // guests end at Close, or with this process.
 func Boot(programs ...Program) (_ *Pair, err error) {
 	p := new(Pair)
-	if p.dir, err = os.MkdirTemp("", "haul-guests-"); err != nil {
+	p.dir, err = os.MkdirTemp("", "haul-guests-")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -60,7 +61,8 @@ func Boot(programs ...Program) (_ *Pair, err error) {
 	var controls, plugs [2]*os.File
 	for i := range guests {
 		guests[i] = &Guest{Address: fmt.Sprintf("192.0.2.%d", i+1), console: filepath.Join(p.dir, fmt.Sprint("console", i))}
-		if controls[i], plugs[i], err = p.launch(guests[i], i+1, image); err != nil {
+		controls[i], plugs[i], err = p.launch(guests[i], i+1, image)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -111,7 +113,8 @@ func (p *Pair) launch(g *Guest, number int, image string) (control, plug *os.Fil
 		runtime.LockOSThread() // the signal comes when the thread that started the child ends
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // it is killed
 		}
 	})

@@ -42,11 +42,14 @@ type CQ struct {
 func (d *Device) NewCQ(entries int) (_ *CQ, err error) {
 	q := &CQ{device: d}
 	q.attempt = q.try
-	if q.channel, err = createCompChannel.object(d.context); err != nil {
+	q.channel, err = createCompChannel.object(d.context)
+	if err != nil {
 		return nil, err
 	}
-	if q.cq, err = createCQ.object(d.context, uintptr(entries), 0, q.channel, 0); err == nil {
-		if q.file, q.raw, err = pollable(view[cChannel](q.channel).fd); err == nil {
+	q.cq, err = createCQ.object(d.context, uintptr(entries), 0, q.channel, 0)
+	if err == nil {
+		q.file, q.raw, err = pollable(view[cChannel](q.channel).fd)
+		if err == nil {
 			return q, nil
 		}
 		destroyCQ.release(q.cq)
@@ -79,7 +82,10 @@ func (q *CQ) try(uintptr) bool {
 		result, errno := getCQEvent.withErrno(q.channel, uintptr(unsafe.Pointer(&q.notified[0])), uintptr(unsafe.Pointer(&q.notified[1])))
 		if int32(result) == 0 {
 			call(ackCQEvents.address, q.cq, 1)
-		} else if q.armed = false; errno != unix.EAGAIN {
+			continue
+		}
+		q.armed = false
+		if errno != unix.EAGAIN {
 			q.failure = fmt.Errorf("the device is gone: %w", errno)
 			return true
 		}
@@ -90,7 +96,8 @@ func (q *CQ) try(uintptr) bool {
 
 func (q *CQ) poll() (done bool) {
 	n := int32(call(q.device.pollCQ.address, q.cq, uintptr(len(q.batch)), uintptr(unsafe.Pointer(&q.batch))))
-	if q.polled = int(max(n, 0)); n < 0 {
+	q.polled = int(max(n, 0))
+	if n < 0 {
 		q.failure = errors.New("ibv_poll_cq failed")
 	}
 	return n != 0

@@ -25,7 +25,8 @@ type Receives struct {
 func (r *Receives) Add(id uint64, parts ...Buffer) {
 	i := r.count
 	r.requests[i] = cRecvWR{id: id, buffers: &r.buffers[i][0], count: int32(copy(r.buffers[i][:], parts))}
-	if r.count++; i > 0 {
+	r.count++
+	if i > 0 {
 		r.requests[i-1].next = &r.requests[i]
 	}
 }
@@ -53,7 +54,8 @@ type Sends struct {
 func (s *Sends) Add(id uint64, parts ...Buffer) {
 	i := s.count
 	s.requests[i] = cSendWR{id: id, buffers: &s.buffers[i][0], count: int32(copy(s.buffers[i][:], parts)), opcode: opSend}
-	if s.count++; i > 0 {
+	s.count++
+	if i > 0 {
 		s.requests[i-1].next = &s.requests[i]
 	}
 }

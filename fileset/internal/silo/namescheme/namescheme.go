@@ -55,7 +55,8 @@ func Parse(text string, arrays Arrays) (*Scheme, error) {
 		}
 		f := field{before: before}
 		var problem string
-		if f.conv, rest, problem = parseConversion(spec); problem != "" {
+		f.conv, rest, problem = parseConversion(spec)
+		if problem != "" {
 			return nil, unsupported(text, problem)
 		}
 		if len(s.fields) == len(sources) {
@@ -63,7 +64,8 @@ func Parse(text string, arrays Arrays) (*Scheme, error) {
 		}
 		p := parser{scheme: text, rest: sources[len(s.fields)], arrays: arrays}
 		var err error
-		if f.value, err = p.whole(f.conv.verb == 's'); err != nil {
+		f.value, err = p.whole(f.conv.verb == 's')
+		if err != nil {
 			return nil, err
 		}
 		s.fields = append(s.fields, f)
@@ -117,7 +119,8 @@ func (s *Scheme) AppendName(name []byte, n int64) (_ []byte, steps int, err erro
 			break
 		}
 	}
-	if name = append(name, s.tail...); len(name) > format.MaxName {
+	name = append(name, s.tail...)
+	if len(name) > format.MaxName {
 		return nil, 0, format.Unsupported("a namescheme gives a name of more than %d bytes", format.MaxName)
 	}
 	return name, steps, nil

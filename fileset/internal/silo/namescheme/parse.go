@@ -19,7 +19,8 @@ func (p *parser) fail(why string) error { return unsupported(p.scheme, why) }
 
 // peek returns the next character that is not blank, or 0 at the end.
 func (p *parser) peek() byte {
-	if p.rest = strings.TrimLeft(p.rest, " \t\r\n"); p.rest == "" {
+	p.rest = strings.TrimLeft(p.rest, " \t\r\n")
+	if p.rest == "" {
 		return 0
 	}
 	return p.rest[0]
@@ -40,7 +41,8 @@ func (p *parser) whole(wantText bool) (*expr, error) {
 
 // chain parses operands and the operators between them.
 func (p *parser) chain() (*expr, error) {
-	if p.depth++; p.depth > format.MaxDepth {
+	p.depth++
+	if p.depth > format.MaxDepth {
 		return nil, p.fail("it nests more than " + strconv.Itoa(format.MaxDepth) + " deep")
 	}
 	defer func() { p.depth-- }()

@@ -128,7 +128,8 @@ func (c *cursor) pointer() (count int64, data *cursor, err error) {
 		return count, c, nil
 	}
 	data = &cursor{file: c.file, address: address}
-	if _, _, follows, err = data.tag(); err == nil && !follows {
+	_, _, follows, err = data.tag()
+	if err == nil && !follows {
 		err = corrupt("object")
 	}
 	return count, data, err
@@ -157,7 +158,8 @@ func (c *cursor) texts() ([]string, error) {
 	}
 	texts := make([]string, count)
 	for i := range texts {
-		if texts[i], err = data.text(); err != nil {
+		texts[i], err = data.text()
+		if err != nil {
 			return nil, err
 		}
 	}

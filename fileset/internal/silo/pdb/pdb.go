@@ -114,7 +114,8 @@ func (f *File) parseChart(chart string) error {
 	}
 	for line := range strings.Lines(chart) {
 		if entry := (fields{rest: line}); entry.text() == "Group" && strings.Contains(line, "pdb_names") {
-			if f.groupSize = entry.number(); f.groupSize <= 0 || f.groupSize > maxHeader {
+			f.groupSize = entry.number()
+			if f.groupSize <= 0 || f.groupSize > maxHeader {
 				return corrupt("chart of types")
 			}
 		}

@@ -1,8 +1,8 @@
-// Package dawdle stands in for sync in the build that scripts/races makes.
+// Package jittersync stands in for sync in the build that scripts/races makes.
 //
 // The race detector sees only the orders that happen, and a goroutine is rarely
 // overtaken right after it unlocks. Here it often is.
-package dawdle
+package jittersync
 
 import (
 	"math/rand/v2"
