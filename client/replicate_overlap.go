@@ -203,7 +203,7 @@ func (p *planPlace) request() *transfer {
 func (p *planPlace) mark(ctx context.Context, use func(job.Marker) error) {
 	t := p.request()
 	if p.at.Host == "" {
-		_ = remote.MarkHere(posix.Local(), t.spec, use)
+		_ = remote.MarkHere(ctx, posix.Local(), t.spec, use)
 		return
 	}
 	err := t.ask(ctx, func(s *session.Session) error { return remote.Mark(ctx, s, t.spec, use) })

@@ -8,6 +8,7 @@ import (
 
 	"haul/client"
 	"haul/internal/job"
+	"haul/internal/storage"
 	"haul/internal/storage/posix"
 	"haul/internal/wire"
 	"haul/negotiate"
@@ -81,14 +82,14 @@ func (p *peer) measureStorage(ctx context.Context, loc client.Location) (near, f
 	}
 	answer, _, err := p.ask(ctx, wire.Measure{Kind: wire.MeasureStorage, Duration: p.Duration}, loc.Path)
 	if err == nil {
-		speed = posix.Speed{Write: answer.Write, Read: answer.Read}
+		speed = storage.Speed{Write: answer.Write, Read: answer.Read}
 	}
 	far, err = p.stored(ctx, Server, loc.String(), speed, err)
 	return near, far, err
 }
 
 // stored reports a result. Storage that takes no scratch file does not stop the rest.
-func (o *Options) stored(ctx context.Context, end, dir string, speed posix.Speed, err error) (Storage, error) {
+func (o *Options) stored(ctx context.Context, end, dir string, speed storage.Speed, err error) (Storage, error) {
 	result := Storage{End: end, Dir: dir}
 	switch {
 	case err == nil:

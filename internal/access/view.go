@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"haul/internal/job"
+	"haul/internal/storage"
 	"haul/internal/storage/posix"
 )
 
@@ -151,12 +152,12 @@ func (v View) Hiding(secrets *posix.Secrets) View {
 	return v
 }
 
-// Open returns the mount's tree, which the caller closes. With create, a missing Within is made.
-func (m *Mount) Open(create bool) (*posix.Export, error) {
+// Open returns the mount's storage, which the caller closes. With create, a missing Within is made.
+func (m *Mount) Open(ctx context.Context, create bool) (storage.Backend, error) {
 	if m.Unconfined {
 		return posix.Local(), nil
 	}
-	export, err := posix.OpenWithin(m.Dir, m.Within, create, m.Secrets)
+	export, err := posix.OpenWithin(ctx, m.Dir, m.Within, create, m.Secrets)
 	if err != nil {
 		return nil, posix.ExplainExport(m.Name, err)
 	}

@@ -81,7 +81,7 @@ type mirror struct {
 func (m mirror) run(t *testing.T) (job.Summary, error) {
 	spec := &job.Spec{ID: 1, Mode: job.Sync, Recursive: true, Operands: []job.Operand{{Path: m.from, Name: "."}}, Dest: m.to}
 	spec.NoFsync = m.dest == nil
-	source, err := posix.Local().OpenSource(spec, nil)
+	source, err := posix.Local().OpenSource(t.Context(), spec, nil)
 	check.Must(t, err)
 	defer source.Close()
 	dest := posix.Local().NewDest(spec, false)

@@ -9,7 +9,6 @@ import (
 	"haul/internal/sets"
 	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 	"haul/internal/wire"
 )
 
@@ -19,8 +18,7 @@ type witnessed struct{ storage.Source }
 func (s witnessed) witness(item *storage.Info) *storage.Info {
 	item.Witness, item.Linked = item.NewWitness(), false
 	// Such a writer may change the file after its copy is confirmed, and be gone before the removal looks for it.
-	source, tells := s.Source.(interface{ HasHiddenWriter(*storage.Info) bool })
-	if tells && source.HasHiddenWriter(item) {
+	if writers := s.Optional().Writers; writers != nil && writers.HasHiddenWriter(item) {
 		item.Witness.Version = sets.VersionInUse
 	}
 	return item
@@ -36,7 +34,7 @@ func (s witnessed) Scan(ctx context.Context, emit func(*storage.Info) error) err
 
 // RemoveSources is sets.Drain. A dry run has no proofs, as nothing has been copied: it is given
 // the paths that would not be, and takes every other file that the job lists for proven.
-func RemoveSources(ctx context.Context, export *posix.Export, spec *job.Spec, selection *filter.Selection, proofs sets.Proofs, each func(job.SetEvent) error) error {
+func RemoveSources(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, proofs sets.Proofs, each func(job.SetEvent) error) error {
 	if !spec.DryRun {
 		return sets.Drain(ctx, export, spec, proofs, each)
 	}

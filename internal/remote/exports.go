@@ -8,7 +8,6 @@ import (
 	"haul/internal/access"
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // scanExports lists a directory that exists only to lead to mounts.
@@ -33,9 +32,9 @@ func (site *Site) scanExports(ctx context.Context, spec *job.Spec, emit func(*st
 func (site *Site) scanMount(ctx context.Context, spec job.Spec, clientPath, name string, emit func(*storage.Info) error) error {
 	spec.Operands = []job.Operand{{Name: "."}}
 	mount, _, err := site.View.Find(clientPath, access.Read)
-	var export *posix.Export
+	var export storage.Backend
 	if err == nil {
-		export, err = mount.Open(false)
+		export, err = mount.Open(ctx, false)
 	}
 	var source storage.Source
 	if err == nil {

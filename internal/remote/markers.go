@@ -6,7 +6,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 	"haul/internal/wire"
 )
 
@@ -15,19 +14,26 @@ import (
 
 // MarkHere keeps a marker in a spec's destination while use runs. It does not call use
 // for a destination that does not exist yet, or takes no marker.
-func MarkHere(export *posix.Export, spec *job.Spec, use func(job.Marker) error) error {
+func MarkHere(ctx context.Context, export storage.Backend, spec *job.Spec, use func(job.Marker) error) error {
 	existing := *spec
 	existing.DryRun, existing.Backup = true, nil
-	dest := export.NewDest(&existing, false)
-	defer dest.Close()
-	if err := dest.Begin(context.TODO(), []job.Origin{{Dir: true}}, func(string, string) {}); err != nil {
+	dest, err := export.OpenDest(ctx, &existing, false)
+	if err != nil {
 		return err
 	}
-	marker, err := dest.Mark(context.TODO(), ".")
+	defer dest.Close()
+	if err := dest.Begin(ctx, []job.Origin{{Dir: true}}, func(string, string) {}); err != nil {
+		return err
+	}
+	markers := dest.Optional().Marker
+	if markers == nil {
+		return nil
+	}
+	marker, err := markers.Mark(ctx, ".")
 	if err != nil {
 		return nil
 	}
-	defer dest.Unmark(context.TODO(), ".", marker.Name)
+	defer markers.Unmark(ctx, ".", marker.Name)
 	return use(job.Marker{Name: marker.Name})
 }
 
@@ -58,8 +64,8 @@ func Mark(ctx context.Context, s *session.Session, spec *job.Spec, use func(job.
 	})
 }
 
-func (site *Site) mark(s *session.Session, spec *job.Spec) error {
-	err := MarkHere(site.export, spec, func(marker job.Marker) error {
+func (site *Site) mark(ctx context.Context, s *session.Session, spec *job.Spec) error {
+	err := MarkHere(ctx, site.export, spec, func(marker job.Marker) error {
 		if err := s.Send(&wire.Message{Search: &job.Search{Markers: []job.Marker{marker}}}); err != nil {
 			return err
 		}
@@ -77,14 +83,18 @@ func (site *Site) mark(s *session.Session, spec *job.Spec) error {
 }
 
 // SearchHere calls emit with what a spec's source sees of some markers.
-func SearchHere(ctx context.Context, export *posix.Export, spec *job.Spec, search *job.Search, emit func(*job.Found) error) error {
-	files, err := export.OpenSource(spec, nil)
+func SearchHere(ctx context.Context, export storage.Backend, spec *job.Spec, search *job.Search, emit func(*job.Found) error) error {
+	searched := *spec
+	searched.MustSeeWriters = false // A search removes nothing.
+	files, err := export.OpenSource(ctx, &searched, nil)
 	if err != nil {
 		return err
 	}
 	defer files.Close()
-	searcher := files.NewMarkerSearch()
-	defer searcher.Close()
+	searcher := files.Optional().Searcher
+	if searcher == nil {
+		return nil
+	}
 	return searcher.Search(ctx, search, emit)
 }
 

@@ -8,6 +8,7 @@ import (
 	"haul/internal/host"
 	"haul/internal/job"
 	"haul/internal/session"
+	"haul/internal/storage"
 	"haul/internal/wire"
 )
 
@@ -72,8 +73,12 @@ func (site *Site) measure(ctx context.Context, j engine.Job, request *wire.Reque
 			return &wire.Message{Measured: &wire.Measured{Host: host.Inspect(site.RDMA, s.LocalAddr())}}, nil
 		})
 	case wire.MeasureStorage:
+		measurer := site.export.Optional().Measurer
+		if measurer == nil {
+			return storage.Unsupported("measuring")
+		}
 		return answer(s, func() (*wire.Message, error) {
-			speed, err := site.export.MeasureStorage(ctx, j.Spec.Dest, min(m.Duration, maxStorageTime))
+			speed, err := measurer.MeasureStorage(ctx, j.Spec.Dest, min(m.Duration, maxStorageTime))
 			return &wire.Message{Measured: &wire.Measured{Write: speed.Write, Read: speed.Read}}, err
 		})
 	}

@@ -14,7 +14,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 	"haul/internal/wire"
 	"haul/pipeline"
 	"haul/zerocopy"
@@ -33,7 +32,7 @@ type Site struct {
 
 	// These are where the request's paths lie, once they are known.
 	mount  atomic.Pointer[access.Mount]
-	export *posix.Export
+	export storage.Backend
 	// peer is the session with that server, once there is one.
 	peer atomic.Pointer[session.Session]
 	// pairing says that the request was allowed, and came to dial that server or to wait for it.
@@ -91,7 +90,7 @@ func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.
 	if _, above := site.View.Above(spec.Operands[0].Path); above && describe(request).Action == "list" && spec.Sets == nil && !spec.Selected {
 		return summary, serveList(ctx, s, rescanned{scan: func(emit func(*storage.Info) error) error { return site.scanExports(ctx, spec, emit) }})
 	}
-	if err := site.enter(request); err != nil {
+	if err := site.enter(ctx, request); err != nil {
 		return summary, err
 	}
 	j := engine.Job{Spec: spec, Session: s, Pool: site.Pool, Throttle: site.Throttle}
@@ -101,7 +100,7 @@ func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.
 	case request.OnSets != 0:
 		return summary, site.operateOnSets(ctx, s, request)
 	case request.Mark:
-		return summary, site.mark(s, spec)
+		return summary, site.mark(ctx, s, spec)
 	case request.Search != nil:
 		return summary, site.search(ctx, s, request)
 	case request.Drain && !request.Push:
@@ -165,7 +164,7 @@ func needs(request *wire.Request) (paths []*string, rights access.Rights) {
 }
 
 // enter opens the mount that a request concerns, and makes its paths relative to that.
-func (site *Site) enter(request *wire.Request) (err error) {
+func (site *Site) enter(ctx context.Context, request *wire.Request) (err error) {
 	var mount *access.Mount
 	paths, rights := needs(request)
 	for _, p := range paths {
@@ -183,7 +182,7 @@ func (site *Site) enter(request *wire.Request) (err error) {
 		return err
 	}
 	if site.mount.Store(mount); mount != nil {
-		site.export, err = mount.Open(rights&access.Write != 0 && !request.Spec.DryRun)
+		site.export, err = mount.Open(ctx, rights&access.Write != 0 && !request.Spec.DryRun)
 	}
 	if failure, ok := errors.AsType[*job.Error](err); ok {
 		failure.Path = "."
@@ -269,7 +268,10 @@ func describe(request *wire.Request) access.Activity {
 // carry runs this server's end of a job.
 func (site *Site) carry(ctx context.Context, j engine.Job, receiving bool, selection *filter.Selection) (job.Summary, error) {
 	if receiving {
-		dest := site.export.NewDest(j.Spec, site.mount.Load().Privileged)
+		dest, err := site.export.OpenDest(ctx, j.Spec, site.mount.Load().Privileged)
+		if err != nil {
+			return job.Summary{}, err
+		}
 		defer dest.Close()
 		j.WriteOnly = !mayRead(site.mount.Load())
 		return Receive(ctx, j, dest, selection), nil

@@ -7,42 +7,39 @@ import (
 	"haul/internal/job"
 	"haul/internal/sets"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 	"haul/internal/sums"
 )
 
 // OpenSource checks a spec's operands or sets. The selection may be nil, and
 // ctx must last as long as the source does.
-func OpenSource(ctx context.Context, export *posix.Export, spec *job.Spec, selection *filter.Selection) (_ storage.Source, err error) {
-	var source storage.Source
-	var files *posix.Source
-	var search *posix.MarkerSearch
-	if spec.RemovesSources && (spec.Writes() || spec.Confirm) || spec.Clean && !spec.DryRun {
-		if err := export.RestoreRemoved(ctx, spec); err != nil {
+func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection) (_ storage.Source, err error) {
+	trees, errNoTrees := storage.TreesOf(export)
+	if errNoTrees != nil && (spec.RemovesSources || spec.Settle > 0) {
+		return nil, errNoTrees
+	}
+	if trees != nil && (spec.RemovesSources && (spec.Writes() || spec.Confirm) || spec.Clean && !spec.DryRun) {
+		if err := trees.RestoreRemoved(ctx, spec); err != nil {
 			return nil, err
 		}
 	}
+	var source storage.Source
 	if spec.Sets != nil {
-		members, err := sets.OpenSource(ctx, export, spec)
-		if err != nil {
-			return nil, err
-		}
-		source, search = members, export.NewMarkerSearch(spec, members.EachFile)
+		source, err = sets.OpenSource(ctx, export, spec)
 	} else {
-		if files, err = openFiles(export, spec, selection); err != nil {
-			return nil, err
-		}
-		source, search = files, files.NewMarkerSearch()
+		source, err = export.OpenSource(ctx, spec, selection)
+	}
+	if err != nil {
+		return nil, err
 	}
 	switch {
 	case spec.Mode != job.List:
-		if spec.Settle > 0 && files != nil {
-			source = sets.Settle(ctx, export, spec, files)
+		if spec.Settle > 0 && spec.Sets == nil {
+			source = sets.Settle(ctx, trees, spec, source)
 		}
 		if spec.Confirm {
 			source = witnessed{source}
 		}
-		return searchable{source, search}, nil
+		return source, nil
 	case spec.Clean:
 		return rescanned{source, func(emit func(*storage.Info) error) error {
 			return source.Scan(ctx, func(item *storage.Info) error {
@@ -54,40 +51,10 @@ func OpenSource(ctx context.Context, export *posix.Export, spec *job.Spec, selec
 		}}, nil
 	case spec.Algorithm != "":
 		return rescanned{source, func(emit func(*storage.Info) error) error { return sums.Scan(ctx, spec.Algorithm, source, emit) }}, nil
-	case spec.GroupSets && files != nil:
-		return rescanned{source, func(emit func(*storage.Info) error) error { return sets.Group(ctx, export, spec, files, emit) }}, nil
+	case spec.GroupSets && spec.Sets == nil:
+		return rescanned{source, func(emit func(*storage.Info) error) error { return sets.Group(ctx, export, spec, source, emit) }}, nil
 	}
 	return source, nil
-}
-
-// openFiles opens the source of a job that is not of sets.
-func openFiles(export *posix.Export, spec *job.Spec, selection *filter.Selection) (*posix.Source, error) {
-	files, err := export.OpenSource(spec, selection)
-	if err != nil || !spec.MustSeeWriters {
-		return files, err
-	}
-	if err := files.CheckWritersSeen(); err != nil {
-		files.Close()
-		return nil, err
-	}
-	return files, nil
-}
-
-// searchable gives a source a Searcher.
-type searchable struct {
-	storage.Source
-	search *posix.MarkerSearch
-}
-
-func (s searchable) Optional() storage.SourceOptional {
-	optional := s.Source.Optional()
-	optional.Searcher = s.search
-	return optional
-}
-
-func (s searchable) Close() {
-	s.search.Close()
-	s.Source.Close()
 }
 
 // rescanned is a source with another scan.

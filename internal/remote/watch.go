@@ -10,7 +10,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 	"haul/internal/wire"
 )
 
@@ -23,8 +22,11 @@ const (
 // Poll looks at a plain source until its state is another than the known one, or the limit is over, and returns
 // that. The state changes when a name comes or goes, and when a file settles or stops being settled.
 // It takes names and times alone, as shared storage gives no events.
-func Poll(ctx context.Context, export *posix.Export, spec *job.Spec, selection *filter.Selection, w wire.Watch) (state uint64, err error) {
-	quietFor := spec.Settle + export.ClockLag(spec)
+func Poll(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, w wire.Watch) (state uint64, err error) {
+	quietFor := spec.Settle
+	if trees := export.Optional().Trees; trees != nil {
+		quietFor += trees.ClockLag(ctx, spec)
+	}
 	for began := time.Now(); ; {
 		looked := time.Now()
 		if state, err = stateOf(ctx, export, spec, selection, quietFor); err != nil || state != w.Known || w.Limit > 0 && time.Since(began) >= w.Limit {
@@ -38,8 +40,8 @@ func Poll(ctx context.Context, export *posix.Export, spec *job.Spec, selection *
 	}
 }
 
-func stateOf(ctx context.Context, export *posix.Export, spec *job.Spec, selection *filter.Selection, quietFor time.Duration) (state uint64, err error) {
-	source, err := openFiles(export, spec, selection)
+func stateOf(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, quietFor time.Duration) (state uint64, err error) {
+	source, err := export.OpenSource(ctx, spec, selection)
 	if err != nil {
 		return 0, err
 	}

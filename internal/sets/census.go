@@ -8,17 +8,16 @@ import (
 	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // layout finds the entries of a plain source in all that the export reaches, where roots can be read.
 type layout struct {
-	tree posix.Tree
+	tree storage.SetTree
 	// tops maps an operand's name in the job to its path in the tree.
 	tops map[string]string
 }
 
-func newLayout(trees *posix.Trees, spec *job.Spec, origins []job.Origin) (layout, error) {
+func newLayout(trees storage.SetTree, spec *job.Spec, origins []job.Origin) (layout, error) {
 	l := layout{trees.In(""), make(map[string]string)}
 	for i, operand := range spec.Operands {
 		top, err := resolve(trees, operand.Path)
@@ -41,7 +40,7 @@ func (l layout) inTree(entry string) string {
 }
 
 // census visits a source's files and symlinks, and says which may be roots. It opens them side by side.
-func (l layout) census(ctx context.Context, source *posix.Source, visit func(item *storage.Info, suspect bool) error) error {
+func (l layout) census(ctx context.Context, source storage.Source, visit func(item *storage.Info, suspect bool) error) error {
 	var batch []*storage.Info
 	flush := func() error {
 		suspects := make([]bool, len(batch))

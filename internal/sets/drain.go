@@ -13,13 +13,12 @@ import (
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // drain is one removal of what a job has copied. Its tables are keyed by places.
 type drain struct {
 	spec *job.Spec
-	tree posix.Tree
+	tree storage.SetTree
 	emit func(job.SetEvent) error
 
 	// candidates are the names that may go, and proven has the version of each.
@@ -40,12 +39,15 @@ type drain struct {
 // a whole, its root first, and a member stays while a root that stays names it. Directories stay.
 // It reports each file as SetRemoved or SetFailed, and why a set stays as SetNotice.
 // A dry run reports the same, and removes nothing.
-func Drain(ctx context.Context, export *posix.Export, spec *job.Spec, proofs Proofs, emit func(job.SetEvent) error) error {
-	trees := export.Trees(false)
-	defer trees.Close()
-	d := &drain{spec: spec, tree: trees.In(""), emit: emit}
+func Drain(ctx context.Context, export storage.Backend, spec *job.Spec, proofs Proofs, emit func(job.SetEvent) error) error {
+	access, err := storage.TreesOf(export)
+	if err != nil {
+		return err
+	}
+	d := &drain{spec: spec, emit: emit}
 	defer d.close()
-	trees.SpareOffline(posix.OfflineRules{Moved: d.isProven, Unread: d.tellOffline})
+	d.tree = access.OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{Moved: d.isProven, Unread: d.tellOffline}})
+	defer d.tree.Close()
 	survey := d.surveyTrees
 	if spec.Sets != nil {
 		survey = d.surveySets
@@ -67,7 +69,7 @@ func Drain(ctx context.Context, export *posix.Export, spec *job.Spec, proofs Pro
 		}
 	}
 	// Without its root a set cannot be named again, so an interruption stops only the others.
-	err := d.candidates.each(func(name, _ string) error {
+	err = d.candidates.each(func(name, _ string) error {
 		_, isMember, err := d.named.Get(d.placeOf(name))
 		if err != nil || !isMember && ctx.Err() != nil || d.inDoubt(name) {
 			return err
@@ -122,7 +124,7 @@ func (d *drain) admit(name string, version uint64) error {
 	case place == "" || items[len(items)-1].Kind == job.Dir: // a writer, or a root, may need the way through a symlink
 		return nil
 	case version == VersionInUse:
-		d.tell(job.SetNotice, name, "it stays at the source, as "+posix.ErrInUse.Error(), 0)
+		d.tell(job.SetNotice, name, "it stays at the source, as "+storage.ErrInUse.Error(), 0)
 		return nil
 	case copied.Version() != version:
 		d.tell(job.SetNotice, name, "it stays at the source, as it has changed since it was copied", 0)
@@ -178,7 +180,7 @@ func (d *drain) obstacle(m fileset.Member) (string, error) {
 		return "may belong to another root", nil
 	}
 	switch err := d.tree.CheckWriters(m.Path, d.spec.MustSeeWriters); {
-	case errors.Is(err, posix.ErrInUse):
+	case errors.Is(err, storage.ErrInUse):
 		return "is open for writing", nil
 	case err != nil:
 		return "may be open for writing, which cannot be seen; give a --settle that is longer than the writer's pauses", nil
@@ -276,7 +278,7 @@ func (d *drain) removeRoot(ctx context.Context, name string) error {
 	if d.spec.DryRun {
 		return nil
 	}
-	if err := d.tree.FlushDir(path.Dir(name)); err != nil {
+	if err := d.tree.SyncDir(path.Dir(name)); err != nil {
 		return d.tree.Explain(name, "remove it", err)
 	}
 	return nil
@@ -287,7 +289,7 @@ func (d *drain) dispose(name string, version uint64) (left *storage.Info, err er
 	if d.spec.DryRun {
 		return nil, cmp.Or(d.tree.CheckWriters(name, d.spec.MustSeeWriters), d.tree.CheckUnlink(name))
 	}
-	return d.tree.Dispose(name, version, d.spec.MustSeeWriters)
+	return d.tree.RemoveVersion(name, version, d.spec.MustSeeWriters)
 }
 
 // remove takes a candidate away, unless it is kept or has changed.
@@ -311,7 +313,7 @@ func (d *drain) remove(name string) (gone bool, err error) {
 	case errors.Is(err, storage.ErrChanged):
 		d.tell(job.SetNotice, name, "it stays at the source, as it has changed since it was copied", 0)
 		return false, nil
-	case errors.Is(err, posix.ErrInUse), errors.Is(err, posix.ErrWritersUnseen):
+	case errors.Is(err, storage.ErrInUse), errors.Is(err, storage.ErrWritersUnseen):
 		d.tell(job.SetNotice, name, "it stays at the source, as "+err.Error(), 0)
 		return false, nil
 	case err != nil:

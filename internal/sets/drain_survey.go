@@ -13,25 +13,24 @@ import (
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // doubt is a file that may be a root, and so name anything in its directory and below.
 type doubt struct{ name, cause string }
 
 // surveyTrees reads every root in a plain job's operands, also those that the job leaves out, and the roots beside them.
-func (d *drain) surveyTrees(ctx context.Context, export *posix.Export, proofs Proofs) error {
+func (d *drain) surveyTrees(ctx context.Context, export storage.Backend, proofs Proofs) error {
 	rules, err := filter.Compile(d.spec.Rules)
 	if err != nil {
 		return err
 	}
 	all := &job.Spec{Mode: d.spec.Mode, Operands: d.spec.Operands, Recursive: true}
-	source, err := export.OpenSource(all, nil)
+	source, err := export.OpenSource(ctx, all, nil)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	l, err := newLayout(d.tree.Trees, all, source.Origins())
+	l, err := newLayout(d.tree, all, source.Origins())
 	if err != nil {
 		return err
 	}
@@ -57,7 +56,7 @@ func (d *drain) surveyTrees(ctx context.Context, export *posix.Export, proofs Pr
 }
 
 // surveySets reads the roots of a job of sets, and those beside them.
-func (d *drain) surveySets(ctx context.Context, export *posix.Export, proofs Proofs) error {
+func (d *drain) surveySets(ctx context.Context, export storage.Backend, proofs Proofs) error {
 	source, err := OpenSource(ctx, export, d.spec)
 	if err != nil {
 		return err
@@ -71,7 +70,7 @@ func (d *drain) surveySets(ctx context.Context, export *posix.Export, proofs Pro
 	})
 	beside := make(map[string]bool)
 	for _, base := range source.bases {
-		beside[cmp.Or(base.Top, ".")] = true
+		beside[cmp.Or(base.Top(), ".")] = true
 	}
 	return cmp.Or(err, lookErr, source.roots.each(func(root, _ string) error {
 		tree, _, err := source.lookUp(root)

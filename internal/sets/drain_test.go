@@ -13,6 +13,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/lab/check"
+	"haul/internal/storage"
 	"haul/internal/storage/posix"
 )
 
@@ -46,7 +47,7 @@ func TestADrainTakesExactlyWhatIsProvenUnchangedAndNeededByNoRoot(t *testing.T) 
 		for _, name := range sorted {
 			put(name)
 		}
-		trees := posix.Local().Trees(false)
+		trees := posix.Local().OpenTree(t.Context(), storage.TreeOptions{})
 		var proofs ProofList
 		stays := make(map[string]bool)
 		for _, name := range sorted {

@@ -9,15 +9,17 @@ import (
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // Group scans a listing's source twice, and emits each set as its root alone.
 // It leaves out members, and the directories that hold nothing else.
-func Group(ctx context.Context, export *posix.Export, spec *job.Spec, source *posix.Source, emit func(*storage.Info) error) error {
-	trees := export.Trees(false)
+func Group(ctx context.Context, export storage.Backend, spec *job.Spec, source storage.Source, emit func(*storage.Info) error) error {
+	access, err := storage.TreesOf(export)
+	if err != nil {
+		return err
+	}
+	trees := access.OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{}}) // a listing recalls nothing
 	defer trees.Close()
-	trees.SpareOffline(posix.OfflineRules{}) // a listing recalls nothing
 	g := &grouping{tree: trees.In(""), infos: make(map[string]*job.SetInfo)}
 	defer g.members.Close()
 	defer g.holders.Close()
@@ -53,7 +55,7 @@ func Group(ctx context.Context, export *posix.Export, spec *job.Spec, source *po
 }
 
 type grouping struct {
-	tree  posix.Tree
+	tree  storage.SetTree
 	infos map[string]*job.SetInfo
 	// holders are the directories above members.
 	members, holders spill.Table

@@ -9,7 +9,7 @@ import (
 
 	"haul/fileset"
 	"haul/internal/job"
-	"haul/internal/storage/posix"
+	"haul/internal/storage"
 )
 
 // plotfileRoot is the root of an AMReX plotfile, which is known by its directory's name.
@@ -19,7 +19,7 @@ const plotfileRoot = "Header"
 type set struct {
 	// spare is as for a fileset.Walker.
 	spare func(fileset.Member) bool
-	tree  posix.Tree
+	tree  storage.SetTree
 	root  string
 	// isDirectory says that the tree's top is a plotfile, and so part of the set.
 	isDirectory bool
@@ -28,7 +28,7 @@ type set struct {
 }
 
 // resolve cleans an operand, and takes ".." as the kernel does.
-func resolve(trees *posix.Trees, operand string) (string, error) {
+func resolve(trees storage.SetTree, operand string) (string, error) {
 	if err := trees.CheckOperand(operand); err != nil {
 		return "", err
 	}
@@ -41,7 +41,7 @@ func resolve(trees *posix.Trees, operand string) (string, error) {
 }
 
 // locate confines a root to base, or else to its own directory. A set that is a directory, such as a plotfile, may be named by that.
-func locate(trees *posix.Trees, base, operand string) (set, error) {
+func locate(trees storage.SetTree, base, operand string) (set, error) {
 	top, errBase := resolve(trees, base)
 	operand, err := resolve(trees, operand)
 	if err := cmp.Or(err, errBase); err != nil {
@@ -78,7 +78,7 @@ func (s set) withDirectory() set {
 	if !s.isDirectory {
 		return s
 	}
-	top, err := s.tree.In("").Locate(path.Join(s.tree.Top, ".."))
+	top, err := s.tree.In("").Locate(path.Join(s.tree.Top(), ".."))
 	if err != nil {
 		return s
 	}
@@ -96,8 +96,8 @@ func (s set) unconfined() set { return set{tree: s.tree.In(""), root: s.String()
 
 // reach looks in the whole export for a member that is Outside, and names it as an operand.
 func (s set) reach(member string) (operand string, err error) {
-	if operand = member; !path.IsAbs(member) && s.tree.Top != "" {
-		operand = s.tree.Top + "/" + member
+	if operand = member; !path.IsAbs(member) && s.tree.Top() != "" {
+		operand = s.tree.Top() + "/" + member
 	}
 	whole := s.tree.In("")
 	clean, err := whole.Locate(operand)
@@ -115,7 +115,7 @@ func (s set) refuseOutside(member string) *job.Error {
 	operand, err := s.reach(member)
 	what := "its member " + job.Printable(operand)
 	e := s.outside(what, errors.Is(err, fileset.ErrOutside))
-	switch top := job.Printable(s.tree.Top); {
+	switch top := job.Printable(s.tree.Top()); {
 	case e.Code == job.ErrRefused:
 	case errors.Is(err, fs.ErrNotExist):
 		e.Code, e.Cause = job.ErrDiffers, what+" is missing, and would lie outside "+top
@@ -138,10 +138,10 @@ func (s set) refuseHidden(ctx context.Context) *job.Error {
 }
 
 func (s set) outside(what string, beyondExport bool) *job.Error {
-	if beyondExport || s.tree.Top == "" {
+	if beyondExport || s.tree.Top() == "" {
 		return &job.Error{Code: job.ErrRefused, Path: s.String(), Cause: what + " " + leavesExport, Remedy: "have a directory served that holds the whole set"}
 	}
-	return &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: what + " lies outside " + job.Printable(s.tree.Top), Remedy: "give --base a directory that holds the whole set"}
+	return &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: what + " lies outside " + job.Printable(s.tree.Top()), Remedy: "give --base a directory that holds the whole set"}
 }
 
 // refuseDetour is for a name that would lead elsewhere in a copy, where symlinks have become directories.

@@ -12,7 +12,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // mover makes the whole set at its new place, the root last, before it removes
@@ -20,15 +19,15 @@ import (
 type mover struct {
 	inventory
 	// to is the directory that the base's contents go into, and rename the one root's new name, if any.
-	to     posix.Tree
+	to     storage.SetTree
 	rename string
-	dest   *posix.Dest
+	dest   storage.WriteFS
 	// targets holds the paths that are to be made, and arrived their places.
 	targets, arrived spill.Table
 	unflushed        map[string]bool
 }
 
-func move(ctx context.Context, export *posix.Export, all []set, spec *job.Spec, emit func(job.SetEvent) error) error {
+func move(ctx context.Context, export storage.Backend, all []set, spec *job.Spec, emit func(job.SetEvent) error) error {
 	for i, s := range all {
 		all[i] = s.withDirectory()
 	}
@@ -51,7 +50,11 @@ func move(ctx context.Context, export *posix.Export, all []set, spec *job.Spec, 
 		return err
 	}
 	if !spec.DryRun {
-		m.dest = export.NewDest(&job.Spec{Dest: m.to.Top + "/", Operands: []job.Operand{{Name: "."}}}, false)
+		dest, err := export.OpenDest(ctx, &job.Spec{Dest: m.to.Top() + "/", Operands: []job.Operand{{Name: "."}}}, false)
+		if err != nil {
+			return err
+		}
+		m.dest = dest
 		defer m.dest.Close()
 		if err := m.dest.Begin(ctx, []job.Origin{{Dir: true}}, func(string, string) {}); err != nil {
 			return err
@@ -69,12 +72,12 @@ func move(ctx context.Context, export *posix.Export, all []set, spec *job.Spec, 
 // aim takes a destination that is no directory for a new name if it has the root's extension.
 func (m *mover) aim(dest string) error {
 	first := m.sets[0]
-	top, err := resolve(first.tree.Trees, dest)
+	top, err := resolve(first.tree, dest)
 	if err != nil {
 		return err
 	}
 	m.to = first.tree.In(top)
-	have, err := first.tree.In("").Stat(m.to.Top, job.Preserve{})
+	have, err := first.tree.In("").Stat(m.to.Top(), job.Preserve{})
 	if err == nil && have.Kind == job.Dir || len(m.sets) > 1 || strings.HasSuffix(dest, "/") {
 		return nil
 	}
@@ -82,7 +85,7 @@ func (m *mover) aim(dest string) error {
 		if strings.Contains(first.root, "/") {
 			return refuse(first, "a plotfile, or a set under --base, cannot be renamed", "give a directory as the destination")
 		}
-		m.to, m.rename = first.tree.In(path.Dir(m.to.Top)), path.Base(m.to.Top)
+		m.to, m.rename = first.tree.In(path.Dir(m.to.Top())), path.Base(m.to.Top())
 	}
 	return nil
 }
@@ -143,7 +146,7 @@ func (m *mover) checkTarget(f file) error {
 	return nil
 }
 
-func sameContents(from posix.Tree, inside string, to posix.Tree, have *storage.Info, target string) (bool, error) {
+func sameContents(from storage.SetTree, inside string, to storage.SetTree, have *storage.Info, target string) (bool, error) {
 	own, err := from.Stat(inside, job.Preserve{})
 	if err != nil || have.Kind != job.File || own.Size != have.Size || own.ModTime != have.ModTime {
 		return false, err
@@ -157,7 +160,7 @@ func sameContents(from posix.Tree, inside string, to posix.Tree, have *storage.I
 	return a == b, cmp.Or(errA, errB)
 }
 
-func sumOf(tree posix.Tree, item *storage.Info) ([32]byte, error) {
+func sumOf(tree storage.SetTree, item *storage.Info) ([32]byte, error) {
 	reader, err := tree.Read(item)
 	if err != nil {
 		return [32]byte{}, err
@@ -179,7 +182,7 @@ func (m *mover) bring(ctx context.Context, f file) error {
 	}
 	have, err := m.dest.Stat(ctx, target)
 	if have == nil && err == nil {
-		if err = m.dest.Adopt(tree, f.path, target); errors.Is(err, storage.ErrNoHardLinks) {
+		if err = tree.LinkInto(m.dest, f.path, target); errors.Is(err, storage.ErrNoHardLinks) {
 			err = m.copy(ctx, tree, f.path, target)
 		}
 	}
@@ -191,7 +194,7 @@ func (m *mover) bring(ctx context.Context, f file) error {
 	return cmp.Or(err, m.arrived.Put(place, spill.Value{}))
 }
 
-func (m *mover) copy(ctx context.Context, tree posix.Tree, inside, target string) error {
+func (m *mover) copy(ctx context.Context, tree storage.SetTree, inside, target string) error {
 	item, err := tree.Stat(inside, job.Preserve{Group: true, NumericIDs: true, Xattrs: true, ACLs: true})
 	if err != nil {
 		return tree.Explain(inside, "read", err)
@@ -213,7 +216,7 @@ func (m *mover) copy(ctx context.Context, tree posix.Tree, inside, target string
 	return storage.Publish(context.TODO(), m.dest, []storage.Writer{staged})[0]
 }
 
-func (m *mover) makeDir(from posix.Tree, dir string) error {
+func (m *mover) makeDir(from storage.SetTree, dir string) error {
 	if _, known := m.unflushed[dir]; known || dir == "." {
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/storage/posix"
+	"haul/internal/storage"
 )
 
 // spares leaves a member on tape, unless the job is sure to read it anyway.
@@ -32,7 +32,7 @@ func (s *Source) noteUnread(m fileset.Member, taken bool) error {
 
 // checkUnread looks into a member that was left on tape, now that the job recalls it after all.
 // If it proves to be a root or damaged, it fails, and so holds its set back.
-func (s *Source) checkUnread(tree posix.Tree, member string) error {
+func (s *Source) checkUnread(tree storage.SetTree, member string) error {
 	s.mu.Lock()
 	_, unread, err := s.unread.Get(member)
 	s.mu.Unlock()

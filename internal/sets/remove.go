@@ -45,7 +45,7 @@ func (v *inventory) removable(s set, m fileset.Member) (bool, error) {
 		if errors.Is(err, fileset.ErrOutside) {
 			return false, v.notice(operand, "it stays, as it "+leavesExport)
 		}
-		return false, v.notice(operand, "it stays, as it lies or leads outside "+job.Printable(s.tree.Top)+"; --base can cover it")
+		return false, v.notice(operand, "it stays, as it lies or leads outside "+job.Printable(s.tree.Top())+"; --base can cover it")
 	case m.Incidental && m.State.Exists():
 		return false, v.notice(s.tree.Operand(m.Path), "it stays, as it only lies in the set's directory and no header names it")
 	}
@@ -129,7 +129,7 @@ func (v *inventory) clear(ctx context.Context, dryRun bool, stays func(file) (bo
 		}
 		dir, _ := job.Split(f.path)
 		if !dryRun && f.height > 0 {
-			if err := s.tree.FlushDir(dir); err != nil {
+			if err := s.tree.SyncDir(dir); err != nil {
 				return s.tree.Explain(f.path, "remove it", err)
 			}
 		}
@@ -153,7 +153,7 @@ func (v *inventory) clear(ctx context.Context, dryRun bool, stays func(file) (bo
 	}
 	for _, s := range v.sets {
 		if s.isDirectory && !dryRun {
-			_ = s.tree.In(path.Dir(s.tree.Top)).Unlink(path.Base(s.tree.Top), true)
+			_ = s.tree.In(path.Dir(s.tree.Top())).Unlink(path.Base(s.tree.Top()), true)
 		}
 	}
 	for _, keeper := range slices.Sorted(maps.Keys(spared)) {

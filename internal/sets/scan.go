@@ -10,7 +10,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // Origins has the one origin of the directory that all sets make up.
@@ -73,7 +72,7 @@ func unreadable(path, cause string) *storage.Info {
 	return &storage.Info{Entry: job.Entry{Path: path, Kind: job.Unreadable, Cause: cause}}
 }
 
-func (s *Source) lookUp(key string) (tree posix.Tree, value spill.Value, err error) {
+func (s *Source) lookUp(key string) (tree storage.SetTree, value spill.Value, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	value, _, err = s.taken.Get(key)
@@ -125,7 +124,7 @@ func (s *Source) Open(ctx context.Context, item *storage.Info) (storage.Reader, 
 	return tree.Read(item)
 }
 
-// HasHiddenWriter is as for a posix.Source.
+// HasHiddenWriter implements storage.WriterDetector.
 func (s *Source) HasHiddenWriter(item *storage.Info) bool {
 	tree, _, err := s.lookUp(item.Path)
 	return err == nil && tree.HasHiddenWriter(item)
@@ -134,5 +133,7 @@ func (s *Source) HasHiddenWriter(item *storage.Info) bool {
 // Caps follows the storage of the first set.
 func (s *Source) Caps() storage.Caps { return storage.Caps{IO: s.bases[0].Parallelism(), Metadata: 1} }
 
-// Optional is empty.
-func (s *Source) Optional() storage.SourceOptional { return storage.SourceOptional{} }
+// Optional implements storage.Source.
+func (s *Source) Optional() storage.SourceOptional {
+	return storage.SourceOptional{Searcher: s.searcher, Writers: s}
+}

@@ -14,7 +14,7 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/storage/posix"
+	"haul/internal/storage"
 )
 
 // wholeDirectory is the remedy for a file whose members cannot be told.
@@ -157,11 +157,15 @@ func eachRecord(log *spill.Log, visit func(record []byte) error) error {
 func (p *paths) close() { p.log.Close() }
 
 // Run carries out an operation on a spec's sets.
-func Run(ctx context.Context, export *posix.Export, op job.SetOperation, spec *job.Spec, emit func(job.SetEvent) error) error {
+func Run(ctx context.Context, export storage.Backend, op job.SetOperation, spec *job.Spec, emit func(job.SetEvent) error) error {
 	if spec.Sets == nil {
 		return job.Violation("its request names no sets")
 	}
-	trees := export.Trees(false)
+	access, err := storage.TreesOf(export)
+	if err != nil {
+		return err
+	}
+	trees := access.OpenTree(ctx, storage.TreeOptions{})
 	defer trees.Close()
 	var all []set
 	for _, operand := range spec.Sets.Roots {

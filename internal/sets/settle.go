@@ -12,13 +12,12 @@ import (
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // Settled is a plain source in which what is not ready is Waiting: a file that has
 // changed within the spec's Settle, and a set that has such a file or lacks one.
 type Settled struct {
-	*posix.Source
+	storage.Source
 	scan func(emit func(*storage.Info) error) error
 	// since is the last moment at which what is quiet may have changed.
 	since time.Time
@@ -45,11 +44,11 @@ const (
 )
 
 // Settle takes over a source. Its scan first reads all the roots.
-func Settle(ctx context.Context, export *posix.Export, spec *job.Spec, source *posix.Source) *Settled {
-	s := &Settled{Source: source, since: settledBy(export, spec), stuck: make(map[string]string), asItIs: spec.AsItIs}
+func Settle(ctx context.Context, access storage.Trees, spec *job.Spec, source storage.Source) *Settled {
+	s := &Settled{Source: source, since: settledBy(ctx, access, spec), stuck: make(map[string]string), asItIs: spec.AsItIs}
 	s.draining = spec.Draining && slices.ContainsFunc(source.Origins(), func(o job.Origin) bool { return o.Dir })
 	s.scan = func(emit func(*storage.Info) error) error {
-		if err := s.survey(ctx, export, spec); err != nil {
+		if err := s.survey(ctx, access, spec); err != nil {
 			return err
 		}
 		return source.Scan(ctx, func(item *storage.Info) error { return emit(s.judge(item)) })
@@ -58,9 +57,9 @@ func Settle(ctx context.Context, export *posix.Export, spec *job.Spec, source *p
 }
 
 // settledBy is the latest change time that a file may have to count as settled now.
-func settledBy(export *posix.Export, spec *job.Spec) time.Time {
+func settledBy(ctx context.Context, access storage.Trees, spec *job.Spec) time.Time {
 	now := time.Now()
-	return now.Add(-spec.Settle - export.ClockLag(spec))
+	return now.Add(-spec.Settle - access.ClockLag(ctx, spec))
 }
 
 // Close releases the source.
@@ -75,7 +74,7 @@ func (s *Settled) Scan(_ context.Context, emit func(*storage.Info) error) error 
 // Stat has a file wait that has changed since the scan.
 func (s *Settled) Stat(ctx context.Context, path string) *storage.Info {
 	item := s.Source.Stat(ctx, path)
-	if item.Kind == job.Unreadable && s.Gone(path) {
+	if item.Missing {
 		return waiting(path, "")
 	}
 	return s.judge(item)
@@ -119,9 +118,8 @@ func (s *Settled) mark(identity string, marks, version uint64) error {
 	return s.files.Put(identity, spill.Value{value[0] | marks, value[1]})
 }
 
-func (s *Settled) survey(ctx context.Context, export *posix.Export, spec *job.Spec) error {
-	trees := export.Trees(false)
-	trees.SpareOffline(posix.OfflineRules{}) // the receiver holds such a root back until its members have come
+func (s *Settled) survey(ctx context.Context, access storage.Trees, spec *job.Spec) error {
+	trees := access.OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{}}) // the receiver holds such a root back until its members have come
 	defer trees.Close()
 	l, err := newLayout(trees, spec, s.Origins())
 	if err != nil {
@@ -189,7 +187,7 @@ func unfinished(m fileset.Member) bool {
 }
 
 // namesOf describes a member, and what it leads to if it is a symlink.
-func namesOf(tree posix.Tree, member string) (items []*storage.Info) {
+func namesOf(tree storage.SetTree, member string) (items []*storage.Info) {
 	item, err := tree.Lstat(member)
 	if err == nil && item.Kind == job.Symlink {
 		items = append(items, item)

@@ -9,7 +9,7 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/storage/posix"
+	"haul/internal/storage"
 )
 
 // findShared keeps what the other roots beside the sets' own name, and those beside a plotfile's directory.
@@ -41,7 +41,7 @@ func (v *inventory) findShared(ctx context.Context) error {
 	return v.findSharedAbove(ctx, read)
 }
 
-func (v *inventory) keepForAllIn(ctx context.Context, whole posix.Tree, dir string) error {
+func (v *inventory) keepForAllIn(ctx context.Context, whole storage.SetTree, dir string) error {
 	err := whole.List(dir, func(name string, isDir bool) error {
 		if isDir {
 			return nil
@@ -109,7 +109,7 @@ func (v *inventory) leadsToOwn(other set) (bool, error) {
 }
 
 // keep has a file stay for the next of the keepers.
-func (v *inventory) keep(tree posix.Tree, member string) error {
+func (v *inventory) keep(tree storage.SetTree, member string) error {
 	places, err := placesOf(tree, member)
 	for i := 0; i < len(places) && err == nil; i++ {
 		_, _, err = v.kept.Add(places[i], spill.Value{uint64(len(v.keepers))})
@@ -118,7 +118,7 @@ func (v *inventory) keep(tree posix.Tree, member string) error {
 }
 
 // placesOf returns a name's place, and each that its symlinks lead through. What is not there has none.
-func placesOf(tree posix.Tree, name string) (places []string, err error) {
+func placesOf(tree storage.SetTree, name string) (places []string, err error) {
 	const maxSymlinks = 40
 	for range maxSymlinks {
 		item, err := tree.Lstat(name)

@@ -8,7 +8,7 @@ import (
 
 	"haul/fileset"
 	"haul/internal/job"
-	"haul/internal/storage/posix"
+	"haul/internal/storage"
 )
 
 // findSharedAbove keeps the members that roots in the directories above the sets name, as a virtual
@@ -33,7 +33,7 @@ func (v *inventory) findSharedAbove(ctx context.Context, read map[string]bool) e
 }
 
 // dirsAbove returns them from the nearest, as far as the tree reaches.
-func dirsAbove(whole posix.Tree, dir string) (dirs []string) {
+func dirsAbove(whole storage.SetTree, dir string) (dirs []string) {
 	var last string
 	for {
 		above, err := whole.Locate(dir + "/..")
@@ -50,7 +50,7 @@ func dirsAbove(whole posix.Tree, dir string) (dirs []string) {
 }
 
 // keepNamedByAllIn reads each file of a directory that is named as roots are.
-func (v *inventory) keepNamedByAllIn(ctx context.Context, whole posix.Tree, dir string) (err error) {
+func (v *inventory) keepNamedByAllIn(ctx context.Context, whole storage.SetTree, dir string) (err error) {
 	_ = whole.ListSome(dir, fileset.NamedLikeRoot, func(name string, isDir bool) error { // A directory above need not be readable.
 		if !isDir {
 			err = v.keepNamedBy(ctx, set{tree: whole, root: path.Join(dir, name)})
@@ -96,7 +96,7 @@ func (v *inventory) keepNamedBy(ctx context.Context, other set) error {
 }
 
 // keepWhole keeps a file, and its members if it is a root.
-func (v *inventory) keepWhole(ctx context.Context, tree posix.Tree, name string) error {
+func (v *inventory) keepWhole(ctx context.Context, tree storage.SetTree, name string) error {
 	_, err := set{tree: tree, root: name}.walkIfRoot(ctx, func(m fileset.Member) error { return v.keep(tree, m.Path) })
 	if err != nil {
 		return err
@@ -106,7 +106,7 @@ func (v *inventory) keepWhole(ctx context.Context, tree posix.Tree, name string)
 
 // rootAlone is a tree in which only one root and its sidecars can be opened. A walk of it gives the root's own names.
 type rootAlone struct {
-	posix.Tree
+	storage.SetTree
 	root string
 }
 
@@ -114,5 +114,5 @@ func (t rootAlone) Open(name string) (fileset.File, error) {
 	if !strings.HasPrefix(name, t.root) {
 		return nil, fs.ErrNotExist
 	}
-	return t.Tree.Open(name)
+	return t.SetTree.Open(name)
 }

@@ -12,7 +12,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/storage/posix"
+	"haul/internal/storage"
 )
 
 const (
@@ -24,11 +24,12 @@ const (
 
 // Source is the files of some sets, under their paths relative to their base.
 type Source struct {
-	spec   *job.Spec
-	rules  *filter.Filter
-	trees  *posix.Trees
-	bases  []posix.Tree
-	origin job.Origin
+	spec     *job.Spec
+	rules    *filter.Filter
+	trees    storage.SetTree
+	bases    []storage.SetTree
+	origin   job.Origin
+	searcher storage.Searcher
 	// since is the last moment at which a set that is to settle may have changed.
 	since time.Time
 
@@ -50,8 +51,14 @@ type Source struct {
 const refusedRoot, refusedMember, waitingRoot = "r", "m", "w"
 
 // OpenSource reads and checks all the spec's sets. The caller must close it.
-func OpenSource(ctx context.Context, export *posix.Export, spec *job.Spec) (_ *Source, err error) {
-	s := &Source{spec: spec, trees: export.Trees(spec.Follow), origin: job.Origin{Dir: true}, since: settledBy(export, spec)}
+func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec) (_ *Source, err error) {
+	access, err := storage.TreesOf(export)
+	if err != nil {
+		return nil, err
+	}
+	s := &Source{spec: spec, origin: job.Origin{Dir: true}, since: settledBy(ctx, access, spec)}
+	s.trees = access.OpenTree(ctx, storage.TreeOptions{Follow: spec.Follow})
+	s.searcher = access.NewSearcher(spec, s.EachFile)
 	defer func() {
 		if err != nil {
 			s.Close()
@@ -71,11 +78,11 @@ func OpenSource(ctx context.Context, export *posix.Export, spec *job.Spec) (_ *S
 		}
 		one = one.withDirectory()
 		one.copying, one.spare = spec.Mode == job.Copy, s.spares
-		if _, known := baseAt[one.tree.Top]; !known {
-			baseAt[one.tree.Top], s.bases = len(s.bases), append(s.bases, one.tree)
+		if _, known := baseAt[one.tree.Top()]; !known {
+			baseAt[one.tree.Top()], s.bases = len(s.bases), append(s.bases, one.tree)
 			s.markDir(one.tree, ".")
 		}
-		if err := s.add(ctx, &choice{set: one, base: baseAt[one.tree.Top]}); err != nil {
+		if err := s.add(ctx, &choice{set: one, base: baseAt[one.tree.Top()]}); err != nil {
 			return nil, err
 		}
 	}
@@ -102,10 +109,10 @@ func (s *Source) notice(path, text string) {
 }
 
 // markDir keeps a job on this host from writing into the set itself.
-func (s *Source) markDir(tree posix.Tree, dir string) {
+func (s *Source) markDir(tree storage.SetTree, dir string) {
 	if len(s.origin.Self) < maxMarks {
 		if item, err := tree.Stat(dir, job.Preserve{}); err == nil {
-			s.origin.Self = append(s.origin.Self, tree.Mark(s.spec.ID, item))
+			s.origin.Self = append(s.origin.Self, tree.OriginMark(s.spec.ID, item))
 		}
 	}
 }
@@ -289,7 +296,7 @@ func (s *Source) take(path string, value spill.Value) error {
 	return s.members.add(path, "")
 }
 
-func checkSame(first, second posix.Tree, path string) error {
+func checkSame(first, second storage.SetTree, path string) error {
 	if first == second {
 		return nil
 	}

@@ -27,6 +27,8 @@ type Info struct {
 	// it when the user has asked for that. On network storage a file that is one hole looks the
 	// same, so nothing may rely on an offline file's having data, or on its having been synced.
 	Offline bool
+	// Missing marks an Unreadable entry of a source at whose path there is nothing.
+	Missing bool
 	// LeadsToSecret marks a directory or symlink through which a server reaches one of its own files. It must not be removed.
 	LeadsToSecret bool
 	// Attachment is what the back end keeps for all the readers of this Info. It may be nil.

@@ -17,7 +17,7 @@ type Source interface {
 	// Scan calls emit for each entry, a directory before what it holds, and gives the Infos
 	// away. What cannot be read is an Unreadable entry, which may repeat the path of another.
 	Scan(ctx context.Context, emit func(*Info) error) error
-	// Stat describes the entry at a path as it is now. A failure gives an Unreadable entry.
+	// Stat describes the entry at a path as it is now. A failure gives an Unreadable entry, which is Missing if nothing is there.
 	Stat(ctx context.Context, path string) *Info
 	Opener
 	// Close releases the source, after all its Readers.
@@ -28,6 +28,7 @@ type Source interface {
 type SourceOptional struct {
 	Searcher    Searcher
 	BatchStater BatchStater
+	Writers     WriterDetector
 }
 
 // Searcher looks in a source for the markers of a destination. See Marker.
@@ -35,6 +36,12 @@ type Searcher interface {
 	// Search calls emit with each part of the answer but the final one. Calls do not overlap.
 	// Markers that the source makes itself stay until it is closed.
 	Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error
+}
+
+// WriterDetector is for storage on which a process can change a file without moving its times, as through a memory mapping.
+type WriterDetector interface {
+	// HasHiddenWriter reports whether such a process is known to have a file open.
+	HasHiddenWriter(file *Info) bool
 }
 
 // BatchStater is for a source whose Stat is slow, and describes many files at once.

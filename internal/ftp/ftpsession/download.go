@@ -21,7 +21,6 @@ import (
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/ranges"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 	"haul/pipeline"
 )
 
@@ -39,7 +38,7 @@ func parsePart(arg string) (offset, length int64, name string, err error) {
 }
 
 // partOf cuts a part short at the file's end, but refuses one that begins beyond it.
-func partOf(file *posix.Download, offset, length int64) (ranges.Range, error) {
+func partOf(file *storage.Download, offset, length int64) (ranges.Range, error) {
 	if offset > file.Size {
 		return ranges.Range{}, replyf(554, "The file has only %d bytes; fetch it from the start", file.Size)
 	}
@@ -62,7 +61,7 @@ func (c *conversation) eret(ctx context.Context, arg string) *reply {
 // download sends a part of a file, in which blocks and restarts count from 0.
 func (c *conversation) download(ctx context.Context, arg string, offset, length int64) *reply {
 	return c.moveFile(ctx, "download", arg, access.Read, func(p place) error {
-		file, err := p.Download(p.inside)
+		file, err := p.Download(ctx, p.inside)
 		if err != nil {
 			return err
 		}
@@ -92,7 +91,7 @@ func during(name string, err error) error {
 	return failure(451, name, err)
 }
 
-func (c *conversation) sendFile(ctx context.Context, fail func(error), file *posix.Download, base int64, wanted ranges.Set) error {
+func (c *conversation) sendFile(ctx context.Context, fail func(error), file *storage.Download, base int64, wanted ranges.Set) error {
 	links, err := c.connect(ctx)
 	if err != nil {
 		return err
@@ -185,7 +184,7 @@ func (c *conversation) cksm(ctx context.Context, arg string) *reply {
 	}
 	sum := newHash()
 	err = c.audited(ctx, "sum", name, access.Read, func(p place) error {
-		file, err := p.Download(p.inside)
+		file, err := p.Download(ctx, p.inside)
 		if err != nil {
 			return err
 		}

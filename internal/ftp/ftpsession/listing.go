@@ -15,7 +15,6 @@ import (
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 const listingBuffer = 64 << 10
@@ -26,7 +25,7 @@ type lineFormat func(line []byte, name string, item *storage.Info, rights access
 func (c *conversation) factsLine(line []byte, name string, item *storage.Info, rights access.Rights) []byte {
 	f := ftpwire.Facts{
 		Name: name, Type: ftpwire.TypeFile, Size: item.Size, Mode: int32(item.Mode),
-		Modify: item.ModTime.Std(), Unique: posix.Unique(item), Target: oneLine(item.Target),
+		Modify: item.ModTime.Std(), Unique: fmt.Sprintf("%x-%x", item.ID.Device, item.ID.Inode), Target: oneLine(item.Target),
 		Followed: item.Kind != job.Symlink && item.Target != "",
 	}
 	perms := [...]string{"r", "aw", "df"}
@@ -64,9 +63,9 @@ func longLine(line []byte, name string, item *storage.Info, _ access.Rights) []b
 	return fmt.Appendf(line, "%c%s 1 haul haul %12d %s %s", kind, fs.FileMode(item.Mode).Perm().String()[1:], item.Size, modified.Format(layout), name)
 }
 
-func (c *conversation) mlst(_ context.Context, arg string) *reply {
+func (c *conversation) mlst(ctx context.Context, arg string) *reply {
 	where := c.absolute(arg)
-	item, rights, err := c.describe(where, access.Read)
+	item, rights, err := c.describe(ctx, where, access.Read)
 	if err != nil {
 		return failure(550, where, err)
 	} else if item.Kind == job.Special {
@@ -77,7 +76,7 @@ func (c *conversation) mlst(_ context.Context, arg string) *reply {
 
 func (c *conversation) mlsd(ctx context.Context, arg string) *reply {
 	where := c.absolute(arg)
-	if item, _, err := c.describe(where, access.Read); err == nil && item.Kind != job.Dir {
+	if item, _, err := c.describe(ctx, where, access.Read); err == nil && item.Kind != job.Dir {
 		return replyf(501, "%s: it is not a directory; use MLST", where)
 	}
 	return c.listDir(ctx, where, "", c.factsLine)
@@ -103,7 +102,7 @@ func (c *conversation) nlst(ctx context.Context, arg string) *reply {
 func (c *conversation) listMatches(ctx context.Context, arg string, formatIn func(dir string) lineFormat) *reply {
 	where := c.absolute(arg)
 	dir, last := path.Split(arg)
-	switch item, rights, err := c.describe(where, access.Read); {
+	switch item, rights, err := c.describe(ctx, where, access.Read); {
 	case err == nil && item.Kind == job.Dir:
 		return c.listDir(ctx, where, "", formatIn(arg))
 	case err == nil:
@@ -127,7 +126,7 @@ func (c *conversation) listDir(ctx context.Context, where, pattern string, forma
 	if names, above := c.View.Above(where); above {
 		return outcome(where, c.sendListing(ctx, format, func(emit emitter) error {
 			for _, name := range slices.DeleteFunc(names, unwanted) {
-				item, rights, err := c.describe(path.Join(where, name), 0)
+				item, rights, err := c.describe(ctx, path.Join(where, name), 0)
 				if err != nil { // entering it gives the cause
 					item = &leadsToMounts
 				}
@@ -138,8 +137,8 @@ func (c *conversation) listDir(ctx context.Context, where, pattern string, forma
 			return nil
 		}), listed)
 	}
-	return outcome(where, c.at(where, access.Read, func(p place) error {
-		listing, err := p.List(p.inside)
+	return outcome(where, c.at(ctx, where, access.Read, func(p place) error {
+		listing, err := p.List(ctx, p.inside)
 		if err != nil {
 			return err
 		}

@@ -9,7 +9,6 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // reply is a code and its text, in which a line feed parts lines. As an error it is a failure that has its code.
@@ -70,9 +69,9 @@ func failure(code int, path string, err error) *reply {
 	switch {
 	case storage.IsFatal(err):
 		code = 552
-	case errors.Is(err, posix.ErrCannotResume):
+	case errors.Is(err, storage.ErrCannotResume):
 		code = 554
-	case errors.Is(err, posix.ErrBusy):
+	case errors.Is(err, storage.ErrBusy):
 		code = 450
 	}
 	return replyf(code, "%s: %s", path, job.AsError(err).Detail())

@@ -61,7 +61,7 @@ func (c *conversation) moveFile(ctx context.Context, action, arg string, need ac
 		}
 		return c.meter.moved.Load()
 	}})
-	err := c.at(where, need, func(p place) error {
+	err := c.at(ctx, where, need, func(p place) error {
 		if c.ascii && (c.blockMode || len(c.restart) > 0) {
 			return &reply{504, "MODE E and restarts need TYPE I"}
 		} else if !c.blockMode && len(c.restart) > 0 && (len(c.restart) > 1 || c.restart[0].Start > 0) {

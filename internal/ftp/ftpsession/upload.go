@@ -13,7 +13,7 @@ import (
 	"haul/internal/access"
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/ranges"
-	"haul/internal/storage/posix"
+	"haul/internal/storage"
 	"haul/pipeline"
 )
 
@@ -22,9 +22,9 @@ const maxMarked = 128
 
 func (c *conversation) stor(ctx context.Context, arg string) *reply {
 	if len(c.restart) > 0 {
-		return c.upload(ctx, arg, posix.Restart, 0)
+		return c.upload(ctx, arg, storage.UploadRestart, 0)
 	}
-	return c.upload(ctx, arg, posix.Replace, 0)
+	return c.upload(ctx, arg, storage.UploadReplace, 0)
 }
 
 func (c *conversation) appe(ctx context.Context, arg string) *reply {
@@ -33,7 +33,7 @@ func (c *conversation) appe(ctx context.Context, arg string) *reply {
 	} else if len(c.restart) > 0 {
 		return c.stor(ctx, arg)
 	}
-	return c.upload(ctx, arg, posix.Append, 0)
+	return c.upload(ctx, arg, storage.UploadAppend, 0)
 }
 
 func (c *conversation) esto(ctx context.Context, arg string) *reply {
@@ -43,35 +43,35 @@ func (c *conversation) esto(ctx context.Context, arg string) *reply {
 	if module != "A" || err != nil {
 		return &reply{501, "Use ESTO A offset path"}
 	}
-	return c.upload(ctx, name, posix.Patch, offset)
+	return c.upload(ctx, name, storage.UploadPatch, offset)
 }
 
 // upload receives a file, whose blocks, restarts and markers count from base.
-func (c *conversation) upload(ctx context.Context, arg string, kind posix.UploadKind, base int64) *reply {
+func (c *conversation) upload(ctx context.Context, arg string, kind storage.UploadKind, base int64) *reply {
 	told := c.told
 	c.told = toldSize{}
 	return c.moveFile(ctx, "upload", arg, access.Write, func(p place) error {
-		spec := posix.UploadSpec{Kind: kind, Have: ranges.Whole(base), Stream: !c.blockMode, Client: c.client.String(), Privileged: p.mount.Privileged}
+		spec := storage.UploadSpec{Kind: kind, Have: ranges.Whole(base), Stream: !c.blockMode, Client: c.client.String(), Privileged: p.mount.Privileged}
 		if !c.restart.Within(math.MaxInt64 - base) {
 			return errTooLarge
 		}
 		for _, r := range c.restart {
 			spec.Have.Add(ranges.Range{Start: base + r.Start, End: base + r.End})
 		}
-		if !c.ascii && kind != posix.Patch {
+		if !c.ascii && kind != storage.UploadPatch {
 			spec.Size = c.allocated
 		}
-		file, err := p.Upload(p.inside, spec)
+		file, err := p.Upload(ctx, p.inside, spec)
 		if err != nil {
 			return err
 		}
-		if kind == posix.Append && told.path == c.absolute(arg) && told.size != file.Offset {
+		if kind == storage.UploadAppend && told.path == c.absolute(arg) && told.size != file.Offset() {
 			file.Close(nil)
-			return replyf(450, "%s: it has %d bytes now, not the %d that SIZE gave; ask again", arg, file.Offset, told.size)
+			return replyf(450, "%s: it has %d bytes now, not the %d that SIZE gave; ask again", arg, file.Offset(), told.size)
 		}
 		r := &receiver{conversation: c, file: file, base: base}
 		if err = c.flowing(ctx, &reply{150, "Ready for the data"}, r.receive); err == nil {
-			err = r.publish(ctx, spec.Size > 0, kind == posix.Replace && c.meter.moved.Load() < file.OldSize())
+			err = r.publish(ctx, spec.Size > 0, kind == storage.UploadReplace && c.meter.moved.Load() < file.OldSize())
 		}
 		r.mark(file.Close(err))
 		return during(arg, err)
@@ -83,7 +83,7 @@ var errTooLarge = &reply{552, "The offset lies beyond the largest file"}
 // receiver is one upload.
 type receiver struct {
 	*conversation
-	file *posix.Upload
+	file storage.Upload
 	base int64
 }
 
@@ -109,7 +109,7 @@ func (r *receiver) receive(ctx context.Context, fail func(error)) error {
 	})
 	write := func(_ int, s *pipeline.Slot) error { return r.file.WriteAt(s.Body()[:s.Len], int64(s.Tag)) }
 	if r.blockMode {
-		return r.pump(ctx, fail, func(ring *pipeline.Ring) error { return r.receiveBlocks(ctx, fail, ring) }, r.file.Parallelism, write)
+		return r.pump(ctx, fail, func(ring *pipeline.Ring) error { return r.receiveBlocks(ctx, fail, ring) }, r.file.Parallelism(), write)
 	}
 	links, err := r.connect(ctx)
 	if err != nil {
@@ -171,7 +171,7 @@ func (r *receiver) receiveStream(ctx context.Context, from *link, ring *pipeline
 	if r.ascii {
 		in = textReader{bufio.NewReader(in)}
 	}
-	for at := r.file.Offset; ; {
+	for at := r.file.Offset(); ; {
 		err := r.queue(ctx, ring, func(p []byte) (n int, offset int64, err error) {
 			// io.ReadFull would not tell the end of the stream from TLS that was cut short.
 			for got := 0; n < len(p) && err == nil; n += got {

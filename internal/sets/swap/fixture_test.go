@@ -190,7 +190,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type mirror struct {
 	from, to string
 	dest     func(*posix.Dest) storage.WriteFS
-	source   func(*posix.Source) storage.Source
+	source   func(storage.Source) storage.Source
 	// options adjusts the job.
 	options func(*job.Spec)
 	// rtt is what both ends take the round trip to be.
@@ -204,7 +204,7 @@ func (m mirror) run(t *testing.T) (job.Summary, error) {
 	if m.options != nil {
 		m.options(spec)
 	}
-	source, err := posix.Local().OpenSource(spec, nil)
+	source, err := posix.Local().OpenSource(t.Context(), spec, nil)
 	check.Must(t, err)
 	defer source.Close()
 	dest := posix.Local().NewDest(spec, false)

@@ -41,7 +41,7 @@ func TestNoRootFollowsAFailedFlushOfItsMembersDirectory(t *testing.T) {
 	check.Must(t, os.WriteFile(filepath.Join(from, "slow"), make([]byte, pipeline.Payload), 0o644))
 
 	m := mirror{from: from, to: to, dest: func(d *posix.Dest) storage.WriteFS { return &forgetfulDest{Dest: d} }}
-	m.source = func(s *posix.Source) storage.Source { return stallingSource{s} }
+	m.source = func(s storage.Source) storage.Source { return stallingSource{s} }
 	_, err := m.run(t)
 	if err == nil || !strings.Contains(err.Error(), errStorage.Error()) {
 		t.Errorf("the job ended with %v", err)
@@ -104,7 +104,7 @@ func (d *linkLosingDest) Optional() storage.Optional {
 }
 
 // stallingSource never opens the file "slow", which keeps the job from reaching its end.
-type stallingSource struct{ *posix.Source }
+type stallingSource struct{ storage.Source }
 
 func (s stallingSource) Open(ctx context.Context, file *storage.Info) (storage.Reader, error) {
 	if file.Path == "slow" {

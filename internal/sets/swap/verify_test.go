@@ -10,7 +10,6 @@ import (
 	"haul/internal/lab/check"
 	"haul/internal/recheck"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // sourceChanges are made once all files have been read. A set's first member is equal in its versions 1 and 2, and so is skipped.
@@ -68,7 +67,7 @@ func TestAChangedSetWaitsIfAnotherRunFollows(t *testing.T) {
 
 // hookedSource calls functions, which may be nil, after a file is scanned or looked up, and before it is opened.
 type hookedSource struct {
-	*posix.Source
+	storage.Source
 	scanned, lookedUp, opening func(path string)
 }
 
@@ -100,7 +99,7 @@ func (s hookedSource) Open(ctx context.Context, item *storage.Info) (storage.Rea
 func (hookedSource) Caps() storage.Caps { return storage.Caps{IO: 1, Metadata: 1} }
 
 func (m mirror) readingThrough(hooks hookedSource) mirror {
-	m.source = func(s *posix.Source) storage.Source {
+	m.source = func(s storage.Source) storage.Source {
 		hooks.Source = s
 		return hooks
 	}

@@ -26,14 +26,14 @@ func TestSetsAndDownloadsLeaveAColdFileOutOfTheCache(t *testing.T) {
 	export, err := OpenExport(dir)
 	check.Must(t, err)
 	defer export.Close()
-	trees := export.Trees(false)
+	trees := export.OpenTree(t.Context(), storage.TreeOptions{})
 	defer trees.Close()
 	member, err := trees.In("").Stat("file", job.Preserve{})
 	check.Must(t, err)
 
 	for name, open := range map[string]func() (storage.Reader, error){
 		"a set's member": func() (storage.Reader, error) { return trees.In("").Read(member) },
-		"a download":     func() (storage.Reader, error) { return export.Download("file") },
+		"a download":     func() (storage.Reader, error) { return export.Download(t.Context(), "file") },
 	} {
 		const rounds = 10
 		var cached int

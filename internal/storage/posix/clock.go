@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"context"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +15,7 @@ import (
 //
 // The only way to read that clock is to change something. So the lag is measured only for a job that
 // removes its sources, and is zero for any other, for a local disk, and where it cannot be measured.
-func (e *Export) ClockLag(spec *job.Spec) (lag time.Duration) {
+func (e *Export) ClockLag(_ context.Context, spec *job.Spec) (lag time.Duration) {
 	if spec.Settle == 0 || !spec.RemovesSources || !spec.Writes() && !spec.Confirm {
 		return 0
 	}

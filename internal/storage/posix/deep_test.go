@@ -11,6 +11,7 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/lab/check"
+	"haul/internal/storage"
 )
 
 const deepName = "one-level"
@@ -62,7 +63,7 @@ func TestTheWorkForAFileDoesNotGrowWithItsDepth(t *testing.T) {
 		"a server's tree": func(top string) use {
 			export, err := OpenExport(top)
 			check.Must(t, err)
-			trees := export.Trees(false)
+			trees := export.OpenTree(t.Context(), storage.TreeOptions{})
 			t.Cleanup(func() { trees.Close(); export.Close() })
 			return func(path string) error { _, err := trees.In("").Lstat(path); return err }
 		},
@@ -100,14 +101,14 @@ func TestSymlinksFarUpADeepPath(t *testing.T) {
 		}
 	}
 	for follow, want := range map[bool]job.Kind{true: job.File, false: job.Unreadable} {
-		source, err := Local().OpenSource(&job.Spec{Mode: job.Sync, Follow: follow, Operands: []job.Operand{{Path: top}}}, nil)
+		source, err := Local().newSource(&job.Spec{Mode: job.Sync, Follow: follow, Operands: []job.Operand{{Path: top}}}, nil)
 		check.Must(t, err)
 		if got := source.Stat(t.Context(), through("inside")).Kind; got != want {
 			t.Errorf("a source that follows links (%v) finds a %v", follow, got)
 		}
 		source.Close()
 	}
-	trees := Local().Trees(false)
+	trees := Local().OpenTree(t.Context(), storage.TreeOptions{})
 	defer trees.Close()
 	for name, want := range map[string]error{deepName: nil, "inside": nil, "outside": fileset.ErrOutside} {
 		if _, err := trees.In(top).Stat(through(name), job.Preserve{Xattrs: true}); !errors.Is(err, want) {

@@ -9,35 +9,29 @@ import (
 	"haul/internal/storage"
 )
 
-// ErrInUse is a file that a process may yet write to.
-var ErrInUse = errors.New("a process has it open for writing")
-
-// ErrWritersUnseen is a file of which that cannot be told.
-var ErrWritersUnseen = errors.New("it cannot be seen whether a process has it open for writing; give a --settle that is longer than the writer's pauses")
-
 // checkWriters fails if a file is open for writing, or with mustSee if it may be.
 func checkWriters(fd int, mustSee bool) error {
 	open, known := writerState(fd)
 	switch {
 	case open:
-		return ErrInUse
+		return storage.ErrInUse
 	case mustSee && !known:
-		return ErrWritersUnseen
+		return storage.ErrWritersUnseen
 	}
 	return nil
 }
 
-// CheckWritersSeen refuses a source on storage that other hosts may write to.
-func (s *Source) CheckWritersSeen() error {
+// checkWritersSeen refuses a source on storage that other hosts may write to.
+func (s *Source) checkWritersSeen() error {
 	for i := range s.operands {
 		op := &s.operands[i]
 		err := s.at(op.name, func(dir *directory, _ string) error {
 			if fileSystemOf(dir.fd).showsWriters {
 				return nil
 			}
-			return ErrWritersUnseen
+			return storage.ErrWritersUnseen
 		})
-		if errors.Is(err, ErrWritersUnseen) {
+		if errors.Is(err, storage.ErrWritersUnseen) {
 			return &job.Error{
 				Code:   job.ErrUsage,
 				Path:   op.path,
@@ -49,8 +43,8 @@ func (s *Source) CheckWritersSeen() error {
 	return nil
 }
 
-// CheckWriters fails with ErrInUse if a process of this host is known to have a file open for
-// writing. With mustSee, it fails with ErrWritersUnseen if that cannot be known.
+// CheckWriters fails with storage.ErrInUse if a process of this host is known to have a file open for
+// writing. With mustSee, it fails with storage.ErrWritersUnseen if that cannot be known.
 func (t Tree) CheckWriters(inside string, mustSee bool) (verdict error) {
 	dirPath, name := job.Split(inside)
 	_ = t.in(dirPath, func(dir *directory) error {
@@ -66,12 +60,12 @@ func (t Tree) CheckWriters(inside string, mustSee bool) (verdict error) {
 	return verdict
 }
 
-// Dispose removes a name if it has that version of a file, and else fails with ErrChanged or as
+// RemoveVersion removes a name if it has that version of a file, and else fails with ErrChanged or as
 // CheckWriters does. It returns what the file is like under its other names, if it has any.
 //
 // No call checks and removes at once. So it takes the name away first, after which
 // no writer can replace or open the file, and checks again.
-func (t Tree) Dispose(inside string, version uint64, mustSeeWriters bool) (left *storage.Info, err error) {
+func (t Tree) RemoveVersion(inside string, version uint64, mustSeeWriters bool) (left *storage.Info, err error) {
 	dirPath, name := job.Split(inside)
 	err = t.in(dirPath, func(dir *directory) error {
 		if err := dir.checkChange(name); err != nil {
@@ -141,4 +135,61 @@ func removeAside(dir int, name string, before *storage.Info, check func() error)
 		}
 	}
 	return err
+}
+
+// Place identifies a name by its directory, however that is reached.
+func (t Tree) Place(inside string) (place string, err error) {
+	dir, name := job.Split(inside)
+	err = t.in(dir, func(dir *directory) error {
+		place = string(dir.id.Append(nil)) + name
+		return nil
+	})
+	return place, treeError(err)
+}
+
+// Unlink removes a name, a symlink and not its target, or with isDir an empty directory.
+func (t Tree) Unlink(inside string, isDir bool) error {
+	flags := 0
+	if isDir {
+		flags = unix.AT_REMOVEDIR
+	}
+	dir, name := job.Split(inside)
+	return treeError(t.in(dir, func(dir *directory) error {
+		if err := dir.checkChange(name); err != nil {
+			return err
+		}
+		return unlinkAt(dir.fd, name, flags)
+	}))
+}
+
+// CheckUnlink returns an error if a name's directory is known not to let it be removed.
+func (t Tree) CheckUnlink(inside string) error {
+	dir, _ := job.Split(inside)
+	err := t.in(dir, func(dir *directory) error { return unix.Faccessat(dir.fd, ".", unix.W_OK, unix.AT_EACCESS) })
+	if isAny(err, unix.EACCES, unix.EROFS) {
+		return err
+	}
+	return nil
+}
+
+// SyncDir makes the changes to a directory's names durable, where storage has a way to.
+func (t Tree) SyncDir(inside string) error {
+	fd, err := t.openSlowly(inside, forReading)
+	if err == nil {
+		err = flushFile(fd)
+		closeQuietly(fd)
+	}
+	if refused(err) {
+		return nil
+	}
+	return err
+}
+
+// LinkInto implements storage.TreeReader.
+func (t Tree) LinkInto(dest storage.WriteFS, inside, destPath string) error {
+	d, ok := dest.(*Dest)
+	if !ok {
+		return storage.ErrNoHardLinks
+	}
+	return d.linkFrom(t, inside, destPath)
 }

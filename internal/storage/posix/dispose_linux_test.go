@@ -13,8 +13,8 @@ import (
 	"haul/internal/storage"
 )
 
-func disposeTree(t *testing.T) (tree Tree, path string) {
-	dir, trees := t.TempDir(), Local().Trees(false)
+func disposeTree(t *testing.T) (tree storage.SetTree, path string) {
+	dir, trees := t.TempDir(), Local().OpenTree(t.Context(), storage.TreeOptions{})
 	t.Cleanup(trees.Close)
 	return trees.In(dir), filepath.Join(dir, "file")
 }
@@ -28,11 +28,11 @@ func TestAFileThatIsOpenForWritingIsNotDisposedOf(t *testing.T) {
 	}
 	item, err := tree.Lstat("file")
 	check.Must(t, err)
-	if _, err := tree.Dispose("file", item.Version(), false); !errors.Is(err, ErrInUse) || tree.CheckWriters("file", false) == nil {
+	if _, err := tree.RemoveVersion("file", item.Version(), false); !errors.Is(err, storage.ErrInUse) || tree.CheckWriters("file", false) == nil {
 		t.Fatalf("while it is open: %v", err)
 	}
 	check.Must(t, file.Close())
-	_, err = tree.Dispose("file", item.Version(), false)
+	_, err = tree.RemoveVersion("file", item.Version(), false)
 	check.Must(t, err)
 	if left, _ := os.ReadDir(filepath.Dir(path)); len(left) > 0 {
 		t.Errorf("it left %v", left)
@@ -54,7 +54,7 @@ func TestDisposingNeverTakesAFileThatReplacedTheVersion(t *testing.T) {
 			}
 			check.Must(t, os.Rename(path+".new", path))
 		})
-		_, err = tree.Dispose("file", item.Version(), false)
+		_, err = tree.RemoveVersion("file", item.Version(), false)
 		writer.Wait()
 		if got, _ := os.ReadFile(path); string(got) != text || err != nil && !errors.Is(err, storage.ErrChanged) && !errors.Is(err, fs.ErrNotExist) {
 			t.Fatalf("round %d: the file holds %q after %v", round, got, err)

@@ -53,7 +53,7 @@ func OpenExport(dir string) (*Export, error) {
 
 // OpenWithin is OpenExport for a directory inside dir, unless that is empty. With create, a missing one is made.
 // The secrets, which may be nil, do not exist in the export.
-func OpenWithin(dir, within string, create bool, secrets *Secrets) (*Export, error) {
+func OpenWithin(ctx context.Context, dir, within string, create bool, secrets *Secrets) (*Export, error) {
 	outer, err := OpenExport(dir)
 	if err != nil {
 		return nil, err
@@ -68,8 +68,8 @@ func OpenWithin(dir, within string, create bool, secrets *Secrets) (*Export, err
 	if create && isAny(err, unix.ENOENT) {
 		maker := outer.NewDest(&job.Spec{Dest: within + "/"}, false)
 		defer maker.Close()
-		if err = maker.Begin(context.TODO(), nil, func(string, string) {}); err == nil {
-			err = maker.Sync(context.TODO())
+		if err = maker.Begin(ctx, nil, func(string, string) {}); err == nil {
+			err = maker.Sync(ctx)
 		}
 		if err == nil {
 			fd, err = outer.open(outer.fd, within, searchOnly)
@@ -115,7 +115,17 @@ func (e *Export) namesOf(dir string) (paths []string) {
 }
 
 // Close releases an export that OpenExport returned.
-func (e *Export) Close() error { return unix.Close(e.fd) }
+func (e *Export) Close() { closeQuietly(e.fd) }
+
+// OpenDest implements storage.Backend.
+func (e *Export) OpenDest(_ context.Context, spec *job.Spec, privileged bool) (storage.WriteFS, error) {
+	return e.NewDest(spec, privileged), nil
+}
+
+// Optional implements storage.Backend.
+func (e *Export) Optional() storage.BackendOptional {
+	return storage.BackendOptional{Trees: e, Files: e, Measurer: e}
+}
 
 // below returns an export that is confined to one of this one's directories. It does not own fd.
 func (e *Export) below(fd int, id storage.FileID, operand string) *Export {

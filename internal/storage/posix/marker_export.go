@@ -1,13 +1,15 @@
 package posix
 
 import (
+	"context"
+
 	"haul/internal/job"
 	"haul/internal/storage"
 )
 
 // DescribeMarker describes the marker at a path, or returns nil if there is none. Describe hides markers
 // like all staged files, but an FTP client has no other way to learn that its destination lies in the export.
-func (e *Export) DescribeMarker(path string) (marker *storage.Info) {
+func (e *Export) DescribeMarker(_ context.Context, path string) (marker *storage.Info) {
 	parent, name := splitOperand(path)
 	if !storage.IsMarker(name) || e.checkOperand(path) != nil {
 		return nil

@@ -9,29 +9,18 @@ import (
 	"haul/internal/storage"
 )
 
-// OfflineRules say what trees do about offline files. The functions may be nil, and are never called concurrently.
-type OfflineRules struct {
-	// Moved picks the files that may be read after all, because the job has moved them.
-	Moved func(inside string) bool
-	// Unread is told of the first file that was not read.
-	Unread func(inside string)
-}
-
 // offlineGuard keeps trees from recalling files. The zero value lets them.
 type offlineGuard struct {
-	enabled bool
+	// rules is nil if offline files are read like others.
+	rules *storage.OfflineRules
 
-	mu    sync.Mutex
-	rules OfflineRules
-	told  bool
+	mu   sync.Mutex
+	told bool
 }
-
-// SpareOffline makes each read of an offline file fail with fileset.ErrOffline. Call it before the first Open.
-func (g *offlineGuard) SpareOffline(rules OfflineRules) { g.enabled, g.rules = true, rules }
 
 // spares reports whether a file must be left unread.
 func (g *offlineGuard) spares(inside string, item *storage.Info) bool {
-	if !g.enabled || !item.Offline || looksStaged(path.Base(inside)) {
+	if g.rules == nil || !item.Offline || looksStaged(path.Base(inside)) {
 		return false
 	}
 	g.mu.Lock()
@@ -68,8 +57,8 @@ func (f offlineFile) ReadAt([]byte, int64) (int, error) {
 }
 
 // offlineRules tell the user that the order of a set's files cannot be kept where its root is on tape.
-func (d *Dest) offlineRules() OfflineRules {
-	return OfflineRules{Unread: func(inside string) {
+func (d *Dest) offlineRules() *storage.OfflineRules {
+	return &storage.OfflineRules{Unread: func(inside string) {
 		d.noticeOnce("offline", inside, "offline files at the destination, such as this one, are not recalled to see whether they are roots of sets, "+
 			"so one that is may stand over members of two versions until it is replaced; to prevent that, recall the roots first")
 	}}

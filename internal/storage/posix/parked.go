@@ -40,15 +40,13 @@ func (f *stagedFile) Contents(use func(fileset.Contents)) {
 // Tree reads the destination, after Begin. The caller must close it before the destination.
 func (d *Dest) Tree(ctx context.Context) storage.Tree {
 	id, _ := identify(d.top)
-	trees := d.export.below(d.top, id, orDot(d.spec.Dest)).Trees(false)
-	trees.SpareOffline(d.offlineRules())
-	return trees.In("")
+	return d.export.below(d.top, id, orDot(d.spec.Dest)).OpenTree(ctx, storage.TreeOptions{Offline: d.offlineRules()})
 }
 
-// Adopt gives a file of a tree on the same storage the name that it has there
+// linkFrom gives a file of a tree on the same storage the name that it has there
 // in the destination too, or the one given. It replaces nothing, and returns
 // ErrNoHardLinks where the file has to be copied instead.
-func (d *Dest) Adopt(from Tree, inside, path string) error {
+func (d *Dest) linkFrom(from Tree, inside, path string) error {
 	d.changed.Store(true)
 	fromDir, fromName := job.Split(inside)
 	err := from.in(fromDir, func(source *directory) error {
@@ -63,54 +61,6 @@ func (d *Dest) Adopt(from Tree, inside, path string) error {
 		return storage.ErrNoHardLinks
 	}
 	return d.fail(path, "link it", err)
-}
-
-// Place identifies a name by its directory, however that is reached.
-func (t Tree) Place(inside string) (place string, err error) {
-	dir, name := job.Split(inside)
-	err = t.in(dir, func(dir *directory) error {
-		place = string(dir.id.Append(nil)) + name
-		return nil
-	})
-	return place, treeError(err)
-}
-
-// Unlink removes a name, a symlink and not its target, or with isDir an empty directory.
-func (t Tree) Unlink(inside string, isDir bool) error {
-	flags := 0
-	if isDir {
-		flags = unix.AT_REMOVEDIR
-	}
-	dir, name := job.Split(inside)
-	return treeError(t.in(dir, func(dir *directory) error {
-		if err := dir.checkChange(name); err != nil {
-			return err
-		}
-		return unlinkAt(dir.fd, name, flags)
-	}))
-}
-
-// CheckUnlink returns an error if a name's directory is known not to let it be removed.
-func (t Tree) CheckUnlink(inside string) error {
-	dir, _ := job.Split(inside)
-	err := t.in(dir, func(dir *directory) error { return unix.Faccessat(dir.fd, ".", unix.W_OK, unix.AT_EACCESS) })
-	if isAny(err, unix.EACCES, unix.EROFS) {
-		return err
-	}
-	return nil
-}
-
-// FlushDir makes the changes to a directory's names durable, where storage has a way to.
-func (t Tree) FlushDir(inside string) error {
-	fd, err := t.openSlowly(inside, forReading)
-	if err == nil {
-		err = flushFile(fd)
-		closeQuietly(fd)
-	}
-	if refused(err) {
-		return nil
-	}
-	return err
 }
 
 // Discard removes a staged file, or else leaves that to the next job.

@@ -19,7 +19,7 @@ import (
 )
 
 func sourceIn(t *testing.T, dir string) *Source {
-	source, err := Local().OpenSource(&job.Spec{Recursive: true, Operands: []job.Operand{{Path: dir, Name: "."}}}, nil)
+	source, err := Local().newSource(&job.Spec{Recursive: true, Operands: []job.Operand{{Path: dir, Name: "."}}}, nil)
 	check.Must(t, err)
 	t.Cleanup(source.Close)
 	return source

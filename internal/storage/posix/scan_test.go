@@ -16,7 +16,7 @@ func TestAMissingListedNameSaysWhatMayBeWrong(t *testing.T) {
 	for list, want := range map[string]string{"a\n": "relative to SRC", "a \n": "white space", "a\rb\r": "carriage return"} {
 		selection, err := filter.ReadSelection(strings.NewReader(list), false)
 		check.Must(t, err)
-		source, err := Local().OpenSource(&job.Spec{Operands: []job.Operand{{Path: t.TempDir(), Name: "."}}}, selection)
+		source, err := Local().newSource(&job.Spec{Operands: []job.Operand{{Path: t.TempDir(), Name: "."}}}, selection)
 		check.Must(t, err)
 		var causes string
 		check.Must(t, source.Scan(t.Context(), func(item *storage.Info) error { causes += item.Cause; return nil }))
@@ -33,7 +33,7 @@ func TestAListedDirectoryThatFailedAtFirstIsNotPassedOver(t *testing.T) {
 	selection, err := filter.ReadSelection(strings.NewReader("a/x\na\n"), false)
 	check.Must(t, err)
 	defer selection.Close()
-	source, err := Local().OpenSource(&job.Spec{Recursive: true, Operands: []job.Operand{{Path: top, Name: "."}}}, selection)
+	source, err := Local().newSource(&job.Spec{Recursive: true, Operands: []job.Operand{{Path: top, Name: "."}}}, selection)
 	check.Must(t, err)
 	defer source.Close()
 	kinds := make(map[string]job.Kind)

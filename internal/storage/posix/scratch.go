@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"haul/internal/job"
+	"haul/internal/storage"
 )
 
 const (
@@ -22,32 +23,29 @@ const (
 	maxScratch     = 4 << 30
 )
 
-// Speed is in bytes a second.
-type Speed struct{ Write, Read int64 }
-
 // MeasureStorage writes and flushes a scratch file in a directory for about so
 // long, and reads it back past the cache. The file has no name meanwhile, and
 // takes at most 4 GiB and a quarter of the free space.
-func (e *Export) MeasureStorage(ctx context.Context, path string, limit time.Duration) (Speed, error) {
+func (e *Export) MeasureStorage(ctx context.Context, path string, limit time.Duration) (storage.Speed, error) {
 	path = orDot(path)
 	if err := e.checkOperand(path); err != nil {
-		return Speed{}, err
+		return storage.Speed{}, err
 	}
 	dir, err := e.open(e.fd, path, searchOnly)
 	if isAny(err, unix.ENOENT, unix.ENOTDIR) {
-		return Speed{}, &job.Error{Code: job.ErrUsage, Path: path, Cause: "there is no such directory", Remedy: "name one on the storage that is to be measured"}
+		return storage.Speed{}, &job.Error{Code: job.ErrUsage, Path: path, Cause: "there is no such directory", Remedy: "name one on the storage that is to be measured"}
 	} else if err != nil {
-		return Speed{}, destError(path, "write", err)
+		return storage.Speed{}, destError(path, "write", err)
 	}
 	defer closeQuietly(dir)
 	fd, err := openScratch(dir)
 	if err != nil {
-		return Speed{}, destError(path, "write", err)
+		return storage.Speed{}, destError(path, "write", err)
 	}
 	defer closeQuietly(fd)
 	speed, err := timeScratch(ctx, fd, classify(dir), limit)
 	if err != nil {
-		return Speed{}, cmp.Or(context.Cause(ctx), destError(path, "write", err))
+		return storage.Speed{}, cmp.Or(context.Cause(ctx), destError(path, "write", err))
 	}
 	return speed, nil
 }
@@ -70,7 +68,7 @@ func openScratch(dir int) (int, error) {
 	return fd, nil
 }
 
-func timeScratch(ctx context.Context, fd int, class storageClass, limit time.Duration) (speed Speed, err error) {
+func timeScratch(ctx context.Context, fd int, class storageClass, limit time.Duration) (speed storage.Speed, err error) {
 	var volume unix.Statfs_t
 	if err := unix.Fstatfs(fd, &volume); err != nil {
 		return speed, err

@@ -13,7 +13,7 @@ import (
 )
 
 // MarkerSearch looks in a job's source for the markers that its destination has made.
-// Calls of Search must not overlap. It must be closed before its source.
+// Calls of Search must not overlap.
 type MarkerSearch struct {
 	export *Export
 	spec   *job.Spec
@@ -29,18 +29,13 @@ type MarkerSearch struct {
 	replies []storage.Staged
 }
 
-// NewMarkerSearch searches the source of a plain job.
-func (s *Source) NewMarkerSearch() *MarkerSearch {
-	return &MarkerSearch{export: s.export, spec: s.spec, source: s}
-}
-
-// NewMarkerSearch searches around the files of a job of sets.
-func (e *Export) NewMarkerSearch(spec *job.Spec, eachFile func(visit func(operand string) error) error) *MarkerSearch {
+// NewSearcher searches around the files of a job of sets.
+func (e *Export) NewSearcher(spec *job.Spec, eachFile func(visit func(operand string) error) error) storage.Searcher {
 	return &MarkerSearch{export: e, spec: spec, eachFile: eachFile}
 }
 
-// Close removes the markers that searches have made in the source.
-func (m *MarkerSearch) Close() {
+// removeReplies removes the markers that searches have made in the source.
+func (m *MarkerSearch) removeReplies() {
 	for _, reply := range m.replies {
 		_ = m.source.dirs.with(reply.Path, func(dir *directory) error { return removeMarker(dir.fd, reply.Name) }) // `haul clean` removes what stays.
 	}

@@ -165,7 +165,7 @@ func (e *Export) restoreIn(ctx context.Context, operand string, recursive bool) 
 	if !recursive {
 		spec.Rules = []job.Rule{{Pattern: "*/"}}
 	}
-	source, err := e.OpenSource(spec, nil)
+	source, err := e.newSource(spec, nil)
 	if err != nil {
 		return nil
 	}

@@ -2,8 +2,8 @@ package posix
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 
@@ -104,11 +104,8 @@ func flushEntry(dir int, name string) error {
 	return err
 }
 
-// Unique is the identity of a file as text.
-func Unique(i *storage.Info) string { return fmt.Sprintf("%x-%x", i.ID.Device, i.ID.Inode) }
-
 // Describe returns what a path leads to.
-func (e *Export) Describe(path string) (item *storage.Info, err error) {
+func (e *Export) Describe(_ context.Context, path string) (item *storage.Info, err error) {
 	err = e.following(path, func(dir *directory, name string) (err error) {
 		item, err = lookAt(dir.fd, name)
 		return err
@@ -117,19 +114,11 @@ func (e *Export) Describe(path string) (item *storage.Info, err error) {
 }
 
 // Exists fails unless something has the name, be it a symlink that leads nowhere.
-func (e *Export) Exists(path string) error {
+func (e *Export) Exists(_ context.Context, path string) error {
 	return singleError(path, "look it up", e.naming(path, func(dir *directory, name string) error {
 		_, err := lookAt(dir.fd, name)
 		return err
 	}))
-}
-
-// Download is one version of a regular file, open for reading.
-type Download struct {
-	storage.Reader
-	Size int64
-	// Parallelism is how many reads its storage likes to have in flight.
-	Parallelism int
 }
 
 // parallelismForFile is for one file, to which a local file system makes one request at a time.
@@ -158,14 +147,14 @@ func openRegularAt(dir int, name string, flags int) (fd int, item storage.Info, 
 }
 
 // Download opens a file, which the caller closes.
-func (e *Export) Download(path string) (d *Download, err error) {
+func (e *Export) Download(_ context.Context, path string) (d *storage.Download, err error) {
 	err = e.following(path, func(dir *directory, name string) error {
 		fd, item, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
 		if err == nil {
 			awaitTick(item.ChangeTime)
 			reader := newFileReader(fd, &item, "server")
 			reader.isSource, reader.maps = true, fileSystemOf(fd).maps
-			d = &Download{reader, item.Size, parallelismForFile(fd)}
+			d = &storage.Download{Reader: reader, Size: item.Size, Parallelism: parallelismForFile(fd)}
 		}
 		return err
 	})
@@ -180,7 +169,7 @@ type Listing struct {
 }
 
 // List opens a directory, which the caller closes.
-func (e *Export) List(path string) (l *Listing, err error) {
+func (e *Export) List(_ context.Context, path string) (l storage.Listing, err error) {
 	err = e.following(orDot(path)+"/.", func(dir *directory, _ string) error {
 		names, err := openListing(dir.fd)
 		l = &Listing{e, path, names}
@@ -233,7 +222,7 @@ func (l *Listing) describe(dir *directory, name string) (*storage.Info, error) {
 }
 
 // MakeDir makes one directory, durably.
-func (e *Export) MakeDir(path string) error {
+func (e *Export) MakeDir(_ context.Context, path string) error {
 	return singleError(path, "make the directory", e.naming(path, func(dir *directory, name string) error {
 		if err := makeDir(dir.fd, name, 0o777); err != nil {
 			return err
@@ -243,7 +232,7 @@ func (e *Export) MakeDir(path string) error {
 }
 
 // RemoveFile removes a name that is no directory, and what a cut upload to it has left.
-func (e *Export) RemoveFile(path string) error {
+func (e *Export) RemoveFile(_ context.Context, path string) error {
 	return singleError(path, "delete it", e.changing(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, 0)
 		if err == nil || isAny(err, unix.ENOENT) {
@@ -257,7 +246,7 @@ func (e *Export) RemoveFile(path string) error {
 }
 
 // RemoveDir removes a directory that is empty but for abandoned staged files.
-func (e *Export) RemoveDir(path string) error {
+func (e *Export) RemoveDir(_ context.Context, path string) error {
 	return singleError(path, "remove the directory", e.changing(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
 		if isAny(err, unix.ENOTEMPTY, unix.EEXIST) {
@@ -301,7 +290,7 @@ func isAbandoned(dir *directory, name string) bool {
 }
 
 // Rename moves a name, durably, over a file that has the new one.
-func (e *Export) Rename(from, to string) error {
+func (e *Export) Rename(_ context.Context, from, to string) error {
 	return singleError(from, "rename it", e.changing(from, func(fromDir *directory, fromName string) error {
 		return e.changing(to, func(toDir *directory, toName string) error {
 			if err := uninterrupted(func() error { return unix.Renameat(fromDir.fd, fromName, toDir.fd, toName) }); err != nil {
@@ -319,7 +308,7 @@ func (e *Export) Rename(from, to string) error {
 
 // Chmod returns the mode that it has set. A file gets setuid and setgid bits only if
 // privileged, and a directory keeps its setgid bit, on which project quotas depend.
-func (e *Export) Chmod(path string, mode uint32, privileged bool) (set uint32, err error) {
+func (e *Export) Chmod(_ context.Context, path string, mode uint32, privileged bool) (set uint32, err error) {
 	err = e.following(path, func(dir *directory, name string) error {
 		have, err := lookAt(dir.fd, name)
 		if err != nil {
@@ -336,6 +325,6 @@ func (e *Export) Chmod(path string, mode uint32, privileged bool) (set uint32, e
 }
 
 // SetModTime sets the time of what a path leads to.
-func (e *Export) SetModTime(path string, t job.Time) error {
+func (e *Export) SetModTime(_ context.Context, path string, t job.Time) error {
 	return singleError(path, "set its time", e.following(path, func(dir *directory, name string) error { return setModTime(dir.fd, name, t) }))
 }

@@ -27,6 +27,7 @@ type Source struct {
 	dirs     dirCache
 	accounts accounts
 	maps     mapTrackings
+	search   *MarkerSearch
 	// passable holds the paths of symlinks that a selected path leads through.
 	passable sync.Map
 }
@@ -42,9 +43,22 @@ type operand struct {
 // outside starts the cache key of an operand's own directory, which no entry's path can.
 const outside = "\x00"
 
-// OpenSource checks a job's operands. A selection, which may be nil, chooses
-// paths inside the one operand and stays the caller's to close.
-func (e *Export) OpenSource(spec *job.Spec, selection *filter.Selection) (*Source, error) {
+// OpenSource implements storage.Backend.
+func (e *Export) OpenSource(_ context.Context, spec *job.Spec, selection *filter.Selection) (storage.Source, error) {
+	s, err := e.newSource(spec, selection)
+	if err != nil {
+		return nil, err
+	}
+	if spec.MustSeeWriters {
+		if err := s.checkWritersSeen(); err != nil {
+			s.Close()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (e *Export) newSource(spec *job.Spec, selection *filter.Selection) (*Source, error) {
 	rules, err := filter.Compile(spec.Rules)
 	if err != nil {
 		return nil, err
@@ -55,6 +69,7 @@ func (e *Export) OpenSource(spec *job.Spec, selection *filter.Selection) (*Sourc
 		origins:  make([]job.Origin, len(spec.Operands)),
 		byName:   make(map[string]*operand),
 	}
+	s.search = &MarkerSearch{export: e, source: s}
 	s.dirs.export, s.dirs.open = e, s.openDir
 	s.accounts.listing = spec.Mode == job.List
 	for i := range spec.Operands {
@@ -67,6 +82,7 @@ func (e *Export) OpenSource(spec *job.Spec, selection *filter.Selection) (*Sourc
 		s.Close()
 		return nil, err
 	}
+	s.search.spec = s.spec
 	return s, nil
 }
 
@@ -167,7 +183,10 @@ func mayRead(dir int, name string) error {
 }
 
 // Close releases the source. Its readers must be closed first.
-func (s *Source) Close() { s.dirs.close() }
+func (s *Source) Close() {
+	s.search.removeReplies()
+	s.dirs.close()
+}
 
 // Origins says what each operand is.
 func (s *Source) Origins() []job.Origin { return s.origins }
@@ -175,8 +194,10 @@ func (s *Source) Origins() []job.Origin { return s.origins }
 // Caps follows the kind of file system that the operands lie on.
 func (s *Source) Caps() storage.Caps { return s.class.caps() }
 
-// Optional is empty. NewMarkerSearch returns a Searcher.
-func (s *Source) Optional() storage.SourceOptional { return storage.SourceOptional{} }
+// Optional implements storage.Source.
+func (s *Source) Optional() storage.SourceOptional {
+	return storage.SourceOptional{Searcher: s.search, Writers: s}
+}
 
 func (s *Source) openDir(path string) (fd int, err error) {
 	if operandPath, ok := strings.CutPrefix(path, outside); ok {
@@ -224,22 +245,16 @@ func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 		}
 		return err
 	})
-	if s.selection != nil && isAny(err, unix.ENOENT) {
+	missing := isAny(err, unix.ENOENT)
+	if s.selection != nil && missing {
 		err = missingFromList(path, s.spec.Algorithm != "")
 	}
 	if err != nil {
-		return unreadable(path, "read", err)
+		item = unreadable(path, "read", err)
+		item.Missing = missing
 	}
 	item.Path = path
 	return item
-}
-
-// Gone reports whether there is nothing at an entry's path.
-func (s *Source) Gone(path string) bool {
-	return isAny(s.at(path, func(dir *directory, name string) error {
-		_, err := dir.look(name)
-		return err
-	}), unix.ENOENT)
 }
 
 // missingFromList points out what is hard to see in a list, and may be meant.

@@ -2,6 +2,7 @@ package posix
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -33,13 +34,14 @@ type Trees struct {
 // Tree is a fileset.Tree: one directory, in which the symlinks that stay inside are followed.
 type Tree struct {
 	*Trees
-	// Top is the directory as an operand, or empty for all that the export reaches.
-	Top string
+	// top is the directory as an operand, or empty for all that the export reaches.
+	top string
 }
 
-// Trees must be closed. With follow, a symlink may lead anywhere in the export.
-func (e *Export) Trees(follow bool) *Trees {
-	t := &Trees{export: e, follow: follow}
+// OpenTree implements storage.Trees.
+func (e *Export) OpenTree(_ context.Context, options storage.TreeOptions) storage.SetTree {
+	t := &Trees{export: e, follow: options.Follow}
+	t.rules = options.Offline
 	t.dirs.export = e
 	t.dirs.open = func(key string) (fd int, err error) {
 		top, inside, _ := strings.Cut(key, "\x00")
@@ -48,14 +50,17 @@ func (e *Export) Trees(follow bool) *Trees {
 		}
 		return Tree{t, top}.openSlowly(inside, searchOnly)
 	}
-	return t
+	return t.In("")
 }
 
 // Close releases the directories. Their files may stay open.
 func (t *Trees) Close() { t.dirs.close() }
 
 // In returns the tree below top, which need not exist.
-func (t *Trees) In(top string) Tree { return Tree{t, top} }
+func (t *Trees) In(top string) storage.SetTree { return Tree{t, top} }
+
+// Top implements storage.TreePaths.
+func (t Tree) Top() string { return t.top }
 
 // CheckOperand refuses a path that no client may name.
 func (t *Trees) CheckOperand(path string) error { return t.export.checkOperand(path) }
@@ -65,15 +70,15 @@ func (t Tree) Operand(inside string) string {
 	if path.IsAbs(inside) {
 		return inside
 	}
-	return path.Join(t.Top, inside)
+	return path.Join(t.top, inside)
 }
 
 // Within returns the path in the tree of a clean operand, if it lies there.
 func (t Tree) Within(operand string) (inside string, ok bool) {
-	if inside, err := filepath.Rel(t.Top, operand); err == nil && job.ValidPath(inside) {
+	if inside, err := filepath.Rel(t.top, operand); err == nil && job.ValidPath(inside) {
 		return inside, true
 	}
-	top := Export{paths: t.export.namesOf(t.Top)}
+	top := Export{paths: t.export.namesOf(t.top)}
 	for _, dir := range t.export.namesOf(path.Dir(operand)) {
 		if inside, err := top.relative(path.Join(dir, path.Base(operand))); err == nil && inside != "" {
 			return inside, true
@@ -84,13 +89,13 @@ func (t Tree) Within(operand string) (inside string, ok bool) {
 
 // confinement is an export of the tree alone, given its open top.
 func (t Tree) confinement(top *directory) *Export {
-	if t.Top == "" {
+	if t.top == "" {
 		return t.export
 	}
-	return t.export.below(top.fd, top.id, t.Top)
+	return t.export.below(top.fd, top.id, t.top)
 }
 
-func (t Tree) key(dir string) string { return t.Top + "\x00" + dir }
+func (t Tree) key(dir string) string { return t.top + "\x00" + dir }
 
 func (t Tree) in(dir string, use func(*directory) error) error { return t.dirs.with(t.key(dir), use) }
 
@@ -263,8 +268,8 @@ func (t Tree) Parallelism() int {
 	return class.parallelism()
 }
 
-// Mark lets a receiver on this host see that its destination is this directory.
-func (t Tree) Mark(jobID uint64, dir *storage.Info) uint64 { return mark(jobID, dir.ID, "") }
+// OriginMark lets a receiver on this host see that its destination is this directory.
+func (t Tree) OriginMark(jobID uint64, dir *storage.Info) uint64 { return mark(jobID, dir.ID, "") }
 
 // Explain words a failure to use a path in the tree.
 func (t Tree) Explain(inside, doing string, err error) *job.Error {

@@ -16,7 +16,7 @@ import (
 // tree never comes back, once it is copied.
 func (t Tree) Locate(name string) (inside string, err error) {
 	names := strings.Split(name, "/")
-	if t.Top != "" && path.IsAbs(name) && slices.Contains(names, "..") { // it may pass outside
+	if t.top != "" && path.IsAbs(name) && slices.Contains(names, "..") { // it may pass outside
 		operand, err := t.In("").Locate(name)
 		if err != nil {
 			return "", err
@@ -45,7 +45,7 @@ func (t Tree) Locate(name string) (inside string, err error) {
 	return inside, err
 }
 
-func (t Tree) bounded() bool { return t.Top != "" || t.export.confined }
+func (t Tree) bounded() bool { return t.top != "" || t.export.confined }
 
 // startOf splits a path that is read in dir into where it starts, and the names from there.
 func (t Tree) startOf(dir, name string) (start string, names []string, err error) {

@@ -22,13 +22,11 @@ var ErrIncomplete = errors.New("the upload is incomplete")
 // Upload is a file that a foreign client writes, staged or in place. It ends in Close, after Publish or without.
 // WriteAt is safe for concurrent use, also with one call of Checkpoint.
 type Upload struct {
-	// Offset is where a stream goes on.
-	Offset int64
-	// Parallelism is how many writes the storage likes to have in flight.
-	Parallelism int
+	offset      int64
+	parallelism int
 
 	path       string
-	spec       UploadSpec
+	spec       storage.UploadSpec
 	dir        *directory
 	name       string
 	old        *storage.Info // nil if nothing had the name
@@ -41,6 +39,9 @@ type Upload struct {
 	// spoiled is a failure to flush, which the kernel reports only once.
 	spoiled error
 }
+
+func (u *Upload) Offset() int64    { return u.offset }
+func (u *Upload) Parallelism() int { return u.parallelism }
 
 func (u *Upload) end() int64 {
 	if len(u.have) == 0 {
@@ -140,7 +141,7 @@ func (u *Upload) closeData() error {
 	}
 	fd := u.fd
 	u.fd = -1
-	if u.spec.Kind == Append {
+	if u.spec.Kind == storage.UploadAppend {
 		_ = unix.Flock(fd, unix.LOCK_UN) // a child between fork and exec would keep it
 	}
 	return unix.Close(fd)

@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,46 +14,12 @@ import (
 	"haul/internal/storage"
 )
 
-// UploadKind says what an upload does to the file that is there.
-type UploadKind uint8
-
-// The kinds. Where an upload to the name is unfinished, all but Replace carry that on or are refused.
-const (
-	// Replace stages a new version.
-	Replace UploadKind = iota
-	// Restart sends what Have lacks. A stream may carry on the file itself.
-	Restart
-	// Append writes behind the file's end.
-	Append
-	// Patch writes into the file from the end of Have on, and makes it if it is missing.
-	Patch
-)
-
-// UploadSpec is what a foreign client has asked for.
-type UploadSpec struct {
-	Kind UploadKind
-	Have ranges.Set
-	// Size is the least that the file must have in the end.
-	Size int64
-	// Stream says that the data comes in order, from a client that resumes at the size of the file.
-	Stream bool
-	// Client is who alone may carry on what a cut leaves staged.
-	Client     string
-	Privileged bool
-}
-
-// The refusals that a client can do something about.
-var (
-	ErrCannotResume = errors.New("the upload cannot be resumed")
-	ErrBusy         = errors.New("another upload is appending to the file; try again when that has ended")
-)
-
 func cannotResume(format string, args ...any) error {
-	return fmt.Errorf("%w: %s; send the whole file", ErrCannotResume, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s; send the whole file", storage.ErrCannotResume, fmt.Sprintf(format, args...))
 }
 
 // Upload begins to write a file, and changes nothing that a client can see unless it writes in place.
-func (e *Export) Upload(path string, spec UploadSpec) (*Upload, error) {
+func (e *Export) Upload(_ context.Context, path string, spec storage.UploadSpec) (storage.Upload, error) {
 	u := &Upload{path: path, spec: spec, dir: &directory{fd: -1}, fd: -1, noteFD: -1}
 	err := e.following(path, func(dir *directory, name string) (err error) {
 		u.name, u.dir.id = name, dir.id
@@ -67,35 +34,35 @@ func (e *Export) Upload(path string, spec UploadSpec) (*Upload, error) {
 		return u.begin()
 	})
 	if err == nil {
-		u.Parallelism = parallelismForFile(u.fd)
+		u.parallelism = parallelismForFile(u.fd)
 		return u, nil
 	}
 	u.release()
-	if errors.Is(err, ErrCannotResume) || errors.Is(err, ErrBusy) {
+	if errors.Is(err, storage.ErrCannotResume) || errors.Is(err, storage.ErrBusy) {
 		return nil, err
 	}
 	return nil, singleError(path, "write", err)
 }
 
 func (u *Upload) begin() error {
-	if u.spec.Kind == Replace {
+	if u.spec.Kind == storage.UploadReplace {
 		return u.stage()
 	}
 	if n := len(u.spec.Have); n > 0 {
-		u.Offset = u.spec.Have[n-1].End
+		u.offset = u.spec.Have[n-1].End
 	}
 	switch note := pendingNote(u.dir, u.name, u.old); {
-	case note != nil && u.spec.Kind == Patch && note.Size == 0:
+	case note != nil && u.spec.Kind == storage.UploadPatch && note.Size == 0:
 		return cannotResume("an unfinished upload of this file gave no size, so a part cannot complete it")
-	case note != nil && u.spec.Kind != Append:
+	case note != nil && u.spec.Kind != storage.UploadAppend:
 		return u.adopt(note)
 	case note != nil && note.Stream && u.old != nil:
 		return cannotResume("the file is the version from before an unfinished upload, and appending would mix the two")
-	case u.spec.Kind != Restart:
+	case u.spec.Kind != storage.UploadRestart:
 	case !u.spec.Stream:
 		return cannotResume("nothing is left of the earlier attempt")
-	case u.old == nil || u.old.Size < u.Offset:
-		return cannotResume("the server does not have the first %d bytes", u.Offset)
+	case u.old == nil || u.old.Size < u.offset:
+		return cannotResume("the server does not have the first %d bytes", u.offset)
 	}
 	return u.openInPlace()
 }
@@ -133,7 +100,7 @@ func (u *Upload) adopt(note *uploadNote) (err error) {
 		return cannotResume("an unfinished upload of this file came from another address, or has been cleaned away")
 	}
 	u.staged, u.have = u.newStagingName(), slices.Clone(u.spec.Have)
-	if u.spec.Kind == Patch { // each of the gaps comes in an upload of its own
+	if u.spec.Kind == storage.UploadPatch { // each of the gaps comes in an upload of its own
 		u.have, u.spec.Size = note.Flushed, note.Size
 	}
 	if err := renameAt(u.dir.fd, note.Staged, u.staged); err != nil {
@@ -165,14 +132,14 @@ func (u *Upload) openInPlace() (err error) {
 		return err
 	}
 	// Two appends would overwrite each other. Storage that has no locks goes without.
-	if u.spec.Kind == Append && isAny(unix.Flock(u.fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		return ErrBusy
+	if u.spec.Kind == storage.UploadAppend && isAny(unix.Flock(u.fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		return storage.ErrBusy
 	}
 	file, err := statOpen(u.fd)
-	if u.spec.Kind == Append {
-		u.Offset = file.Size
+	if u.spec.Kind == storage.UploadAppend {
+		u.offset = file.Size
 	}
-	u.have = ranges.Whole(u.Offset)
+	u.have = ranges.Whole(u.offset)
 	if err == nil && file.Mode&setIDBits != 0 && !u.spec.Privileged && os.Geteuid() == 0 { // the kernel leaves them when root writes
 		err = unix.Fchmod(u.fd, file.Mode&^setIDBits)
 	}

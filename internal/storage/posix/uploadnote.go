@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/hex"
 	"io"
@@ -96,7 +97,7 @@ func (n *uploadNote) dropData(dir *directory) {
 
 // BeingReplaced reports whether a stream has begun to replace a file, and not finished.
 // Its client would take that file's size for the place to resume at.
-func (e *Export) BeingReplaced(path string, file *storage.Info) (pending bool) {
+func (e *Export) BeingReplaced(_ context.Context, path string, file *storage.Info) (pending bool) {
 	_ = e.following(path, func(dir *directory, name string) error { // the file's next use reports that
 		n := pendingNote(dir, name, file)
 		pending = n != nil && n.Stream

@@ -22,14 +22,14 @@ func exportWithFile(t *testing.T, dir string) (*Export, *storage.Info) {
 	check.Must(t, os.WriteFile(filepath.Join(dir, "f"), []byte("old"), 0o644))
 	export, err := OpenExport(dir)
 	check.Must(t, err)
-	t.Cleanup(func() { check.Must(t, export.Close()) })
+	t.Cleanup(func() { export.Close() })
 	old, err := lookAt(export.fd, "f")
 	check.Must(t, err)
 	return export, old
 }
 
 func cutReplacement(t *testing.T, export *Export) {
-	upload, err := export.Upload("f", UploadSpec{Kind: Replace, Stream: true})
+	upload, err := export.Upload(t.Context(), "f", storage.UploadSpec{Kind: storage.UploadReplace, Stream: true})
 	check.Must(t, err)
 	check.Must(t, upload.WriteAt([]byte("newer"), 0))
 	upload.Close(nil)
@@ -48,11 +48,11 @@ func TestAStreamThatCannotBeNotedDoesNotBeginToReplace(t *testing.T) {
 		cutReplacement(t, export)
 		before, _ := filepath.Glob(dir + "/*")
 		full.Store(true)
-		upload, err := export.Upload("f", UploadSpec{Kind: Replace, Stream: true})
+		upload, err := export.Upload(t.Context(), "f", storage.UploadSpec{Kind: storage.UploadReplace, Stream: true})
 		if err == nil {
 			upload.Close(nil)
 		}
-		if after, _ := filepath.Glob(dir + "/*"); err == nil || !slices.Equal(before, after) || !export.BeingReplaced("f", old) {
+		if after, _ := filepath.Glob(dir + "/*"); err == nil || !slices.Equal(before, after) || !export.BeingReplaced(t.Context(), "f", old) {
 			t.Errorf("%s: got %v, and the directory went from %v to %v", failing, err, before, after)
 		}
 	}
@@ -65,7 +65,7 @@ func TestANoteThatCannotBeReadStillGuardsItsFile(t *testing.T) {
 		}
 		return 0
 	}}))
-	if cutReplacement(t, export); !export.BeingReplaced("f", old) {
+	if cutReplacement(t, export); !export.BeingReplaced(t.Context(), "f", old) {
 		t.Error("a client may resume on the old version")
 	}
 }
@@ -80,8 +80,8 @@ func TestARefusedRestartStillGuardsItsFile(t *testing.T) {
 	}
 	check.Must(t, os.Truncate(staged[0], 1))
 
-	_, err := export.Upload("f", UploadSpec{Kind: Restart, Stream: true, Have: ranges.Whole(5)})
-	if guarded := export.BeingReplaced("f", old); !errors.Is(err, ErrCannotResume) || !guarded {
+	_, err := export.Upload(t.Context(), "f", storage.UploadSpec{Kind: storage.UploadRestart, Stream: true, Have: ranges.Whole(5)})
+	if guarded := export.BeingReplaced(t.Context(), "f", old); !errors.Is(err, storage.ErrCannotResume) || !guarded {
 		t.Errorf("got %v, and guarded is %v", err, guarded)
 	}
 }
@@ -90,7 +90,7 @@ func TestCleaningKeepsANoteWhileItGuardsItsFile(t *testing.T) {
 	dir := t.TempDir()
 	export, old := exportWithFile(t, dir)
 	clean := func() (left []string) {
-		source, err := export.OpenSource(&job.Spec{Mode: job.List, Clean: true, Recursive: true, Operands: []job.Operand{{Path: "."}}}, nil)
+		source, err := export.newSource(&job.Spec{Mode: job.List, Clean: true, Recursive: true, Operands: []job.Operand{{Path: "."}}}, nil)
 		check.Must(t, err)
 		defer source.Close()
 		check.Must(t, source.Scan(t.Context(), func(*storage.Info) error { return nil }))
@@ -99,7 +99,7 @@ func TestCleaningKeepsANoteWhileItGuardsItsFile(t *testing.T) {
 		return left
 	}
 	cutReplacement(t, export)
-	if left := clean(); len(left) != 1 || !export.BeingReplaced("f", old) {
+	if left := clean(); len(left) != 1 || !export.BeingReplaced(t.Context(), "f", old) {
 		t.Errorf("want the note alone, and %q are left", left)
 	}
 	check.Must(t, os.Remove(filepath.Join(dir, "f")))
@@ -118,10 +118,10 @@ func TestEachAccountHasItsOwnNote(t *testing.T) {
 
 	check.Must(t, syscall.Seteuid(lab.Nobody))
 	defer func() { check.Must(t, syscall.Seteuid(0)) }()
-	if export.BeingReplaced("f", old) {
+	if export.BeingReplaced(t.Context(), "f", old) {
 		t.Error("another account's upload hides the file's size")
 	}
-	if cutReplacement(t, export); !export.BeingReplaced("f", old) {
+	if cutReplacement(t, export); !export.BeingReplaced(t.Context(), "f", old) {
 		t.Error("the second account may resume on the old version")
 	}
 }
