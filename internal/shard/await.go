@@ -12,15 +12,14 @@ import (
 	"haul/internal/async"
 	"haul/internal/engine"
 	"haul/internal/job"
-	"haul/internal/storage"
 )
 
 const (
 	firstPoll, slowestPoll = 20 * time.Millisecond, 500 * time.Millisecond
-	// lonely is the silence after which a shard with nothing to bring looks whether the job is over.
-	lonely = 2 * time.Second
-	// lease is the silence after which a finisher that cannot be seen counts as dead.
-	lease = 30 * time.Second
+	// checkAfter is the silence after which a shard with nothing to copy checks whether the job is over.
+	checkAfter = 2 * time.Second
+	// finisherTimeout is the silence after which a finisher that cannot be seen counts as dead.
+	finisherTimeout = 30 * time.Second
 )
 
 // waiter is a shard that has ended its first pass. It times silence on its own clock, so the clocks of the hosts need not agree.
@@ -30,44 +29,45 @@ type waiter struct {
 	// pastClaim began before this shard's work ended. Its outcome does not count, as
 	// this shard may since have changed a directory which that claim had finished.
 	pastClaim int
-	// pulse was first seen when heard says.
-	pulse string
-	heard time.Time
-	// tried says that some shard has found the job unfinished, and told that the user knows of the wait.
-	tried, told bool
+	// heartbeat is the last one read, and heartbeatSeen is when it was read first.
+	heartbeat     string
+	heartbeatSeen time.Time
+	// tried says that some shard has found the job unfinished, and notified that the user knows of the wait.
+	tried, notified bool
 }
 
 // wait ends with the job published, with this shard's turn to finish it, or with a refusal that says why neither came.
 func (w *waiter) wait(ctx context.Context) error {
-	roll, err := w.others.Roll()
-	w.heard = time.Now()
+	now, err := w.records.snapshot(ctx)
+	w.heartbeatSeen = time.Now()
 	for pause := firstPoll; err == nil; pause = min(pause*5/4, slowestPoll) {
 		var turn *job.Turn
-		turn, w.end.Refusal, err = w.consider(ctx, roll)
+		turn, w.end.Refusal, err = w.decide(ctx, now)
 		if turn != nil || w.end.Refusal != nil || err != nil {
 			w.env.Results.Amend(func(s *job.Summary) { s.Turn = turn })
 			return err
 		}
-		claim := roll.Claim
+		claim := now.claim
 		err = async.Sleep(ctx, pause)
 		if err == nil {
-			roll, err = w.others.Roll()
+			now, err = w.records.snapshot(ctx)
 		}
-		if roll.Claim != claim { // The end may be near, and it waits until all shards have seen it.
+		if now.claim != claim { // The outcome may come soon, and the finisher waits until all shards have read it.
 			pause = firstPoll
 		}
 	}
 	return err
 }
 
-// consider returns nothing while the wait goes on.
-func (w *waiter) consider(ctx context.Context, roll storage.Roll) (_ *job.Turn, refusal *job.Error, err error) {
-	if roll.Pulse != w.pulse {
-		w.pulse, w.heard = roll.Pulse, time.Now()
+// decide returns how the wait ends, or nothing while it goes on.
+func (w *waiter) decide(ctx context.Context, now snapshot) (_ *job.Turn, refusal *job.Error, err error) {
+	if now.heartbeat != w.heartbeat {
+		w.heartbeat, w.heartbeatSeen = now.heartbeat, time.Now()
 	}
-	silence, turn := time.Since(w.heard), &job.Turn{Manifest: w.manifest}
-	switch outcome := roll.Outcome; {
-	case outcome == nil || roll.Claim == w.pastClaim:
+	silence, turn := time.Since(w.heartbeatSeen), &job.Turn{Manifest: w.records.manifest}
+	outcome := now.outcome
+	switch {
+	case outcome == nil || now.claim == w.pastClaim:
 	case outcome.Published:
 		w.end.NotDurable = !outcome.Durable
 		turn.Published = w.awaitCleanup(ctx)
@@ -78,37 +78,38 @@ func (w *waiter) consider(ctx context.Context, roll storage.Roll) (_ *job.Turn, 
 		w.tried = true
 	}
 	switch {
-	case roll.Gone: // only the destination itself can tell why
+	case now.removed: // A last pass finds out from the destination whether the job is published.
 		return turn, nil, nil
-	case roll.Claim > 0 && roll.Outcome == nil && !roll.Orphaned && silence < lease:
+	case now.claim > 0 && now.outcome == nil && !now.orphaned && silence < finisherTimeout:
 		return nil, nil, nil
-	case len(roll.Missing) == 0:
+	case len(now.missing) == 0:
 		turn.Compared = true
-		for _, record := range w.others.Records() {
-			turn.Compared = turn.Compared && record.Open == 0
+		for _, report := range w.records.reports {
+			turn.Compared = turn.Compared && report.Open == 0
 		}
-	case !w.tried && silence >= min(lonely, w.spec.Wait):
+	case !w.tried && silence >= min(checkAfter, w.spec.Wait): // The missing shards may have finished the job and left.
 	case silence >= w.spec.Wait:
-		return nil, w.missing(roll.Missing), nil
+		return nil, w.missingError(ctx, now.missing), nil
 	default:
-		if silence >= lonely && !w.told {
-			w.told = true
-			w.env.Results.Notice("", w.withDissent(fmt.Sprintf("waiting for %s, for up to %v", nameShards(roll.Missing), w.spec.Wait)))
+		if silence >= checkAfter && !w.notified {
+			w.notified = true
+			w.env.Results.Notice("", w.withMismatch(ctx, fmt.Sprintf("waiting for %s, for up to %v", formatShards(now.missing), w.spec.Wait)))
 		}
 		return nil, nil, nil
 	}
-	turn.Claim = roll.Claim + 1
-	if won, err := w.others.Claim(turn.Claim); !won {
+	turn.Claim = now.claim + 1
+	won, err := w.records.claim(ctx, turn.Claim)
+	if !won {
 		return nil, nil, err
 	}
 	return turn, nil, nil
 }
 
-// awaitCleanup reports whether the finisher has lived to clear the records away.
+// awaitCleanup reports whether the finisher has lived long enough to remove the records.
 func (w *waiter) awaitCleanup(ctx context.Context) bool {
 	w.stopHeartbeat()
-	w.others.Leave()
-	for deadline := time.Now().Add(3 * outcomeShownFor); !w.others.Cleared(); {
+	w.group.Leave()
+	for deadline := time.Now().Add(3 * outcomeShownFor); !w.records.areRemoved(ctx); {
 		if time.Now().After(deadline) || async.Sleep(ctx, firstPoll) != nil {
 			return false
 		}
@@ -116,27 +117,27 @@ func (w *waiter) awaitCleanup(ctx context.Context) bool {
 	return true
 }
 
-func (w *waiter) withDissent(text string) string {
-	if dissent := w.others.Dissent(); dissent != "" {
-		return text + " (" + dissent + ")"
+func (w *waiter) withMismatch(ctx context.Context, text string) string {
+	if mismatch := w.records.mismatch(ctx); mismatch != "" {
+		return text + " (" + mismatch + ")"
 	}
 	return text
 }
 
-func (w *waiter) missing(shards []int) *job.Error {
+func (w *waiter) missingError(ctx context.Context, shards []int) *job.Error {
 	e := &job.Error{
 		Code:   job.ErrPartial,
-		Cause:  w.withDissent(fmt.Sprintf("the job is not published: %s of %d %s missing", nameShards(shards), w.spec.Count, english.PluralWord(len(shards), "is", "are"))),
+		Cause:  w.withMismatch(ctx, fmt.Sprintf("the job is not published: %s of %d %s missing", formatShards(shards), w.spec.Count, english.PluralWord(len(shards), "is", "are"))),
 		Remedy: fmt.Sprintf("run what is missing again, as in --shard %d/%d --job %s", shards[0], w.spec.Count, w.spec.Job),
 	}
-	if w.others.Dissent() != "" {
+	if w.records.mismatch(ctx) != "" {
 		e.Remedy = "run all shards again, alike and on a source that is at rest"
 	}
 	return e
 }
 
-// nameShards writes long runs as ranges.
-func nameShards(shards []int) string {
+// formatShards lists shards by number, and writes long runs as ranges.
+func formatShards(shards []int) string {
 	const longRun = 4
 	var names []string
 	for rest := shards; len(rest) > 0; {

@@ -14,32 +14,32 @@ import (
 	"haul/internal/storage"
 )
 
-// maxParts is one at each end of a shard's part of each line.
+// maxParts is the most split files that a shard can have: one at each end of its share of the large files, and of the small ones.
 const maxParts = 4
 
-// firstPass is the Publisher with which a shard brings its own share.
+// firstPass is the Publisher with which a shard copies its own share.
 type firstPass struct {
 	engine.Plain
 	*member
-	// recorded says that this shard has been through its share before.
-	recorded bool
+	// reported says that this shard has been through its share before.
+	reported bool
 	// hasSets says that files must be inspected for roots.
 	hasSets bool
 
 	mu     sync.Mutex
-	record storage.ShardRecord
-	parts  map[*engine.File]storage.Piece
+	report report
+	parts  map[*engine.File]piece
 	// changed says that the pass has found something to write.
 	changed bool
 }
 
-func newFirstPass(m *member, roll storage.Roll) *firstPass {
+func newFirstPass(m *member, now snapshot) *firstPass {
 	swap.ReportOrigin(m.env)
 	return &firstPass{
 		Plain: engine.Plain{Receiving: m.env}, member: m,
-		recorded: !slices.Contains(roll.Missing, m.spec.Index),
+		reported: !slices.Contains(now.missing, m.spec.Index),
 		hasSets:  swap.Applies(m.env),
-		parts:    make(map[*engine.File]storage.Piece),
+		parts:    make(map[*engine.File]piece),
 	}
 }
 
@@ -47,53 +47,54 @@ func newFirstPass(m *member, roll storage.Roll) *firstPass {
 func (p *firstPass) leaveOpen() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.record.Open++
+	p.report.Open++
 }
 
-// Listed declines all files if the shard's record stands, and any file that is no longer the manifest's.
+// Listed declines all files if the shard has reported already, and any file that has changed since the manifest was made.
 func (p *firstPass) Listed(_ context.Context, f *engine.File, _ bool) (decline bool, err error) {
 	if f.Retried {
 		p.leaveOpen()
 	}
-	return p.recorded || f.Retried, nil
+	return p.reported || f.Retried, nil
 }
 
-func (p *firstPass) Prepare(_ context.Context, f *engine.File) (engine.Start, error) {
+func (p *firstPass) Prepare(ctx context.Context, f *engine.File) (engine.Start, error) {
 	p.mu.Lock()
 	p.changed = true
 	p.mu.Unlock()
 	if f.Hashed { // If the new version got lost, the size and time of the old one would not tell the last pass.
 		p.leaveOpen()
 	}
-	switch e := &f.Entry; {
+	e := &f.Entry
+	switch {
 	case e.Part != nil:
-		return p.preparePart(f)
+		return p.preparePart(ctx, f)
 	case !e.HasData() && p.holdsBack(f):
 		return engine.Start{Action: engine.Defer}, nil
-	case e.HasData() && p.others.Holds(e):
+	case e.HasData() && p.group.Holds(ctx, e):
 		return engine.Start{Action: engine.Skip}, nil
 	}
 	return engine.Start{}, nil
 }
 
 // preparePart opens the file that the shards write together.
-func (p *firstPass) preparePart(f *engine.File) (engine.Start, error) {
+func (p *firstPass) preparePart(ctx context.Context, f *engine.File) (engine.Start, error) {
 	e := &f.Entry
 	if !e.HasData() || !(ranges.Set{*e.Part}).Within(e.Size) {
 		return engine.Start{}, storage.Fatal(job.AsError(job.Violation("it listed a part that does not fit %q", e.Path)))
 	}
-	writer, piece, kept, err := p.others.StagePart(e)
+	part, err := p.group.OpenPart(ctx, e)
 	if err != nil {
 		return engine.Start{}, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.parts[f] = piece
+	p.parts[f] = piece{File: p.group.Key(e), Staged: part.Name, Start: e.Part.Start, End: e.Part.End}
 	if len(p.parts) > maxParts {
-		writer.Discard()
+		part.Writer.Discard()
 		return engine.Start{}, storage.Fatal(job.AsError(job.Violation("it split too many files")))
 	}
-	return engine.Start{Action: engine.ReceivePart, Writer: writer, Kept: kept}, nil
+	return engine.Start{Action: engine.ReceivePart, Writer: part.Writer, Kept: part.Kept}, nil
 }
 
 func (p *firstPass) Head(f *engine.File, data []byte) {
@@ -116,7 +117,7 @@ func (p *firstPass) holdsBack(f *engine.File) bool {
 }
 
 func (p *firstPass) Publish(ctx context.Context, batch []*engine.File) error {
-	if p.hasSets { // A member that another job has brought meanwhile counts as replaced, and so is held.
+	if p.hasSets { // A member that another job has written meanwhile counts as replaced, and so is held.
 		if _, err := swap.FindTaken(ctx, p.Receiving, batch); err != nil {
 			for _, f := range batch {
 				f.KeepForResume()
@@ -136,7 +137,7 @@ func (p *firstPass) Publish(ctx context.Context, batch []*engine.File) error {
 		}
 	}
 	p.mu.Lock()
-	p.record.Added += int64(len(free))
+	p.report.Added += int64(len(free))
 	p.mu.Unlock()
 	return cmp.Or(p.Plain.Publish(ctx, free), p.hold(ctx, held))
 }
@@ -149,7 +150,7 @@ func (p *firstPass) hold(ctx context.Context, files []*engine.File) (fatal error
 	staged, errs := p.Dest.Stage(ctx, engine.Writers(files))
 	async.Each(len(files), p.Dest.Caps().Metadata, func(i int) {
 		if errs[i] == nil {
-			errs[i] = p.others.Hold(staged[i], &files[i].Entry)
+			errs[i] = p.group.Hold(ctx, staged[i], &files[i].Entry)
 		}
 	})
 	for i, f := range files {
@@ -166,7 +167,7 @@ func (p *firstPass) hold(ctx context.Context, files []*engine.File) (fatal error
 func (p *firstPass) handOver(f *engine.File) {
 	p.mu.Lock()
 	if piece, isPart := p.parts[f]; isPart {
-		p.record.Pieces = append(p.record.Pieces, piece)
+		p.report.Pieces = append(p.report.Pieces, piece)
 	}
 	p.mu.Unlock()
 	p.Results.HandOver(f, countsAsFile(&f.Entry))
@@ -191,30 +192,30 @@ func (p *firstPass) Ended(e *job.Entry, outcome engine.Outcome, detail string) (
 	return true
 }
 
-// Finish records the shard's success, and waits until the job is published or it is this shard's turn to finish it.
+// Finish reports the shard's success, and waits until the job is published or it is this shard's turn to finish it.
 func (p *firstPass) Finish(ctx context.Context, end *engine.Ending) error {
-	before, err := p.others.Roll()
+	before, err := p.records.snapshot(ctx)
 	if err != nil {
 		return err
 	}
 	p.mu.Lock()
-	record, changed := p.record, p.changed
+	report, changed := p.report, p.changed
 	p.mu.Unlock()
-	if !p.recorded {
+	if !p.reported {
 		if err := end.SyncOnly(ctx); err != nil {
 			return err
 		}
-		record.Durable = p.Dest.Caps().Durable
-		if err := p.others.Record(record); err != nil {
+		report.Durable = p.Dest.Caps().Durable
+		if err := p.records.writeReport(ctx, report); err != nil {
 			return err
 		}
 	}
 	p.waiting.Store(true)
-	w := waiter{member: p.member, end: end, pastClaim: before.Claim, tried: p.spec.Tried || changed}
+	w := waiter{member: p.member, end: end, pastClaim: before.claim, tried: p.spec.Tried || changed}
 	return w.wait(ctx)
 }
 
 func (p *firstPass) Close(context.Context) {
 	p.stopHeartbeat()
-	p.others.Close()
+	p.group.Close()
 }

@@ -11,6 +11,7 @@ import (
 	"haul/internal/async"
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/ranges"
 	"haul/internal/sets/swap"
 	"haul/internal/storage"
 )
@@ -22,10 +23,10 @@ const outcomeShownFor = 3 * time.Second
 type lastPass struct {
 	engine.Publisher
 	*member
-	// readOnly is for a pass that lacks the records of some shards. It only finds out whether the job is published already.
+	// readOnly is for a pass that lacks the reports of some shards. It only finds out whether the job is published already.
 	readOnly bool
-	// pieces are those of all records, by file. added counts the files that the first passes have published.
-	pieces map[string][]storage.Piece
+	// pieces are those of all reports, by file. added counts the files that the first passes have published.
+	pieces map[string][]piece
 	added  int64
 	// takenFiles and takenBytes are what this pass publishes, and a first pass has counted.
 	takenFiles, takenBytes atomic.Int64
@@ -33,24 +34,24 @@ type lastPass struct {
 	ended bool
 }
 
-func newLastPass(ctx context.Context, m *member, roll storage.Roll) (engine.Publisher, error) {
+func newLastPass(ctx context.Context, m *member, now snapshot) (engine.Publisher, error) {
 	if claim := m.spec.Turn.Claim; claim > 0 {
-		if roll.Claim > claim { // This pass has come so late that the turn has gone to another shard.
+		if now.claim > claim { // This pass has come so late that the turn has gone to another shard.
 			return nil, errUnfinished
 		}
-		if err := m.others.TakeUp(claim); err != nil {
+		if err := m.records.signClaim(ctx, claim); err != nil {
 			return nil, err
 		}
 	}
-	p := &lastPass{member: m, readOnly: len(roll.Missing) > 0, pieces: make(map[string][]storage.Piece)}
+	p := &lastPass{member: m, readOnly: len(now.missing) > 0, pieces: make(map[string][]piece)}
 	if !p.readOnly {
-		for _, record := range m.others.Records() {
-			p.added += record.Added
-			for _, piece := range record.Pieces {
+		for _, report := range m.records.reports {
+			p.added += report.Added
+			for _, piece := range report.Pieces {
 				p.pieces[piece.File] = append(p.pieces[piece.File], piece)
 			}
 		}
-		m.others.Inherit()
+		m.records.inheritClaims(ctx)
 	}
 	var err error
 	p.Publisher, err = swap.NewPublisher(ctx, m.env)
@@ -64,7 +65,7 @@ func (p *lastPass) Prepare(ctx context.Context, f *engine.File) (engine.Start, e
 	}
 	var whole storage.Writer
 	if f.Entry.HasData() {
-		whole = p.others.Take(&f.Entry, p.pieces)
+		whole = p.group.Take(ctx, &f.Entry, p.completeSplitFile(&f.Entry))
 	}
 	if whole == nil {
 		return p.Publisher.Prepare(ctx, f)
@@ -74,27 +75,46 @@ func (p *lastPass) Prepare(ctx context.Context, f *engine.File) (engine.Start, e
 	return engine.Start{Action: engine.Adopt, Writer: whole}, nil
 }
 
+// completeSplitFile returns the name of the shared file for an entry, if the shards' pieces of that one file make up the whole.
+func (p *lastPass) completeSplitFile(e *job.Entry) (name string) {
+	if len(p.pieces) == 0 {
+		return ""
+	}
+	lacking := ranges.Whole(e.Size)
+	for i, piece := range p.pieces[p.group.Key(e)] {
+		if i > 0 && piece.Staged != name {
+			return ""
+		}
+		name = piece.Staged
+		lacking.Remove(ranges.Range{Start: piece.Start, End: piece.End})
+	}
+	if len(lacking) > 0 {
+		return ""
+	}
+	return name
+}
+
 // Finish ends the job as usual, and then tells the other shards.
 func (p *lastPass) Finish(ctx context.Context, end *engine.Ending) error {
-	p.others.Spend()
+	p.group.AbandonRest()
 	if err := p.plan(ctx, end); err != nil {
 		return err
 	}
 	if err := p.Publisher.Finish(ctx, end); err != nil {
 		return err
 	}
-	outcome := p.outcome(end.Refusal)
-	end.NotDurable = !outcome.Durable
+	result := p.outcome(end.Refusal)
+	end.NotDurable = !result.Durable
 	p.ended = true
 	if claim := p.spec.Turn.Claim; claim > 0 {
-		if err := p.others.End(claim, outcome); err != nil {
+		if err := p.records.writeOutcome(ctx, claim, result); err != nil {
 			return err
 		}
 	}
-	if !outcome.Published {
+	if !result.Published {
 		return nil // The records stay, so that any one shard can try again.
 	}
-	return p.clear(ctx, end)
+	return p.removeRecords(ctx, end)
 }
 
 // plan lets nothing be deleted unless every shard has succeeded, with every file.
@@ -116,10 +136,10 @@ func (p *lastPass) plan(ctx context.Context, end *engine.Ending) error {
 	return nil
 }
 
-func (p *lastPass) outcome(refusal *job.Error) storage.Outcome {
-	outcome := storage.Outcome{Durable: p.env.Dest.Caps().Durable}
-	for _, record := range p.others.Records() {
-		outcome.Durable = outcome.Durable && (record == nil || record.Durable)
+func (p *lastPass) outcome(refusal *job.Error) outcome {
+	result := outcome{Durable: p.env.Dest.Caps().Durable}
+	for _, report := range p.records.reports {
+		result.Durable = result.Durable && (report == nil || report.Durable)
 	}
 	p.env.Results.Amend(func(s *job.Summary) {
 		s.Files = max(s.Files-p.takenFiles.Load(), 0)
@@ -128,41 +148,41 @@ func (p *lastPass) outcome(refusal *job.Error) storage.Outcome {
 	summary, _ := p.env.Results.Snapshot()
 	switch {
 	case refusal != nil:
-		outcome.Code, outcome.Cause = refusal.Code, refusal.Detail()
+		result.Code, result.Cause = refusal.Code, refusal.Detail()
 	case summary.Incomplete:
-		outcome.Code, outcome.Cause = job.ErrDiffers, fmt.Sprintf("a set is incomplete, and was left out; shard %d names it", p.spec.Index)
+		result.Code, result.Cause = job.ErrDiffers, fmt.Sprintf("a set is incomplete, and was left out; shard %d names it", p.spec.Index)
 	case summary.Failed > 0:
-		outcome.Code = job.ErrPartial
-		outcome.Cause = fmt.Sprintf("%s failed and the rest is done; see to the causes that shard %d gives, and run the job again",
+		result.Code = job.ErrPartial
+		result.Cause = fmt.Sprintf("%s failed and the rest is done; see to the causes that shard %d gives, and run the job again",
 			english.Plural(int(summary.Failed), "entry", "entries"), p.spec.Index)
 	default:
-		outcome.Published = true
+		result.Published = true
 	}
-	return outcome
+	return result
 }
 
-// clear removes the records once the others have read the outcome.
-func (p *lastPass) clear(ctx context.Context, end *engine.Ending) error {
+// removeRecords removes the records once the others have read the outcome.
+func (p *lastPass) removeRecords(ctx context.Context, end *engine.Ending) error {
 	deadline := time.Now().Add(outcomeShownFor)
 	for p.spec.Turn.Claim > 0 && time.Now().Before(deadline) {
-		roll, err := p.others.Roll()
-		if err != nil || roll.Present == 0 || async.Sleep(ctx, firstPoll) != nil {
+		now, err := p.records.snapshot(ctx)
+		if err != nil || now.running == 0 || async.Sleep(ctx, firstPoll) != nil {
 			break
 		}
 	}
 	p.stopHeartbeat()
-	if err := p.others.Clear(); err != nil {
+	if err := p.group.Remove(ctx); err != nil {
 		return err
 	}
 	return end.FinishTop(ctx)
 }
 
-// Close gives back a turn that was not seen through.
+// Close gives back a turn that did not reach its end.
 func (p *lastPass) Close(ctx context.Context) {
 	p.Publisher.Close(ctx)
 	p.stopHeartbeat()
 	if claim := p.spec.Turn.Claim; claim > 0 && !p.ended {
-		_ = p.others.End(claim, storage.Outcome{}) // If this fails, the others wait for the heartbeat to stop.
+		_ = p.records.writeOutcome(ctx, claim, outcome{}) // If this fails, the others wait for the heartbeat to stop.
 	}
-	p.others.Close()
+	p.group.Close()
 }

@@ -56,7 +56,7 @@ func TestSharesHoldEachByteOnceAndAreBalanced(t *testing.T) {
 
 func TestMissingShardsAreNamed(t *testing.T) {
 	for want, shards := range map[string][]int{"shard 2": {2}, "shards 0, 1, 2": {0, 1, 2}, "shards 0, 2-5, 7": {0, 2, 3, 4, 5, 7}} {
-		if got := nameShards(shards); got != want {
+		if got := formatShards(shards); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

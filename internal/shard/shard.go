@@ -3,7 +3,9 @@
 // Each shard makes a first pass over its own share of the files. That pass publishes only new files
 // that are no roots, and leaves the rest under hidden names. One shard then makes the last pass: an
 // ordinary job that takes those files instead of asking for their data. So sets, links and deletions
-// follow their usual rules, and whatever a shard has not brought is merely sent then.
+// follow their usual rules, and whatever a shard has not copied is simply sent then.
+//
+// The shards never talk to each other. They meet in a storage.Group, through the records of records.go.
 package shard
 
 import (
@@ -22,29 +24,30 @@ var errUnfinished = &job.Error{Code: job.ErrUnfinished, Cause: "the job needs it
 
 // NewPublisher is the engine.NewPublisher of a job that has shards.
 func NewPublisher(ctx context.Context, r *engine.Receiving) (engine.Publisher, error) {
-	spec, manifest := r.Spec.Shard, r.Origins[0].Manifest
+	spec, manifest, role := r.Spec.Shard, r.Origins[0].Manifest, storage.Contributor
 	if !spec.Brings() {
-		manifest = &spec.Turn.Manifest
+		manifest, role = &spec.Turn.Manifest, storage.Finisher
 	}
 	if r.Sharder == nil || manifest == nil {
 		return nil, job.ErrNoShards
 	}
-	others, err := r.Sharder.JoinShards(ctx, *manifest)
+	group, err := r.Sharder.Join(ctx, groupName(spec, *manifest), spec.Index, role)
 	if err != nil {
 		return nil, err
 	}
-	m := &member{env: r, spec: spec, others: others, manifest: *manifest}
+	m := &member{env: r, spec: spec, group: group}
+	m.records = &records{group: group, spec: spec, manifest: *manifest, reports: make([]*report, spec.Count)}
 	var publisher engine.Publisher
-	roll, err := others.Roll()
+	now, err := m.records.snapshot(ctx)
 	switch {
 	case err != nil:
 	case spec.Brings():
-		publisher = newFirstPass(m, roll)
+		publisher = newFirstPass(m, now)
 	default:
-		publisher, err = newLastPass(ctx, m, roll)
+		publisher, err = newLastPass(ctx, m, now)
 	}
 	if err != nil {
-		others.Close()
+		group.Close()
 		return nil, err
 	}
 	m.startHeartbeat(ctx)
@@ -53,30 +56,31 @@ func NewPublisher(ctx context.Context, r *engine.Receiving) (engine.Publisher, e
 
 // member is this process among the shards of a job, during either pass.
 type member struct {
-	env      *engine.Receiving
-	spec     *job.Shard
-	others   storage.Shards
-	manifest job.Manifest
+	env     *engine.Receiving
+	spec    *job.Shard
+	group   storage.Group
+	records *records
 
-	// waiting says that the shard has done its work. The heartbeat reads it, until stopHeartbeat.
+	// waiting says that the shard has done its work. The heartbeat's goroutine reads it.
+	// stopHeartbeat returns once that goroutine has ended, and may be called again.
 	waiting       atomic.Bool
 	stopHeartbeat func()
 }
 
-// startHeartbeat lets the others know that this shard runs, and whether it works.
+// startHeartbeat lets the others know that this shard runs, and whether it is at work.
 func (m *member) startHeartbeat(ctx context.Context) {
-	const beatEvery, lingerEvery = 500 * time.Millisecond, time.Minute
+	const beatEvery, keepAliveEvery = 500 * time.Millisecond, time.Minute
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
-		lingered := time.Now()
+		keptAlive := time.Now()
 		for ctx.Err() == nil {
 			if !m.waiting.Load() {
-				m.others.Beat()
+				m.records.beat(ctx)
 			}
-			if time.Since(lingered) > lingerEvery {
-				m.others.Linger()
-				lingered = time.Now()
+			if time.Since(keptAlive) > keepAliveEvery {
+				m.group.KeepAlive(ctx)
+				keptAlive = time.Now()
 			}
 			_ = async.Sleep(ctx, beatEvery) // The loop ends with ctx.
 		}

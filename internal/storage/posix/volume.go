@@ -115,8 +115,8 @@ func (d *Dest) flushSoon(dir *directory, name string) error {
 		d.noticeOnce("flush", dir.path, "what cannot be read at the destination cannot be flushed there either, so a crash could undo the last changes")
 	case refused(err):
 		// This storage has no flush for directories: it changes them synchronously.
-	case err != nil && d.spec.Shard.Brings():
-		// The last pass would find the name in place, and its own flush would not be told.
+	case err != nil && d.shards.isContributor():
+		// The finisher would find the name in place, and its own flush would not be told.
 		return storage.Fatal(explain("destination", d.spec.Dest, "flush", err))
 	default:
 		return err

@@ -1,0 +1,263 @@
+package posix
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// Shards is this package's storage.Group. Each user has one hidden directory in the destination's top, the
+// groups directory, and each group has a directory in that. docs/shards.md describes the names.
+type Shards struct {
+	dest *Dest
+	role storage.Role
+	// groupsFD is the groups directory, and fd is this group's, which has the name dirName there.
+	groupsFD, fd int
+	dirName      string
+	// self is this member's name. lock is held on that file until the member leaves.
+	self string
+	lock lifeLock
+	// predecessors are the processes on other hosts whose work this member carries on. One may be a server that runs
+	// other members too. So only the leftovers of this member's own files are touched, unless inherits is set.
+	predecessors map[stagingOwner]bool
+	inherits     bool
+	// abandoned is set by AbandonRest.
+	abandoned atomic.Bool
+
+	mu sync.Mutex
+	// splitFiles are those that lay in the destination already, by their path without the random part.
+	splitFiles map[string]string
+}
+
+const (
+	memberPrefix = "here-"
+	// removeAttempts bounds the races between members that join and one that removes their directory.
+	removeAttempts = 20
+)
+
+// groupsDirName is the name of this user's groups directory in a directory.
+func groupsDirName(dir storage.FileID) string {
+	return groupOwnedName(dir, &job.Entry{}, groupsDirKind, 0, uint32(os.Geteuid()))
+}
+
+// target is the same for jobs that write to the same names in the top.
+func (d *Dest) target() uint64 {
+	target := xxh3.New()
+	for _, operand := range d.spec.Operands {
+		_, _ = target.WriteString(d.localName(operand.Name) + "\x00")
+	}
+	if d.spec.Sets != nil {
+		_, _ = target.WriteString(strings.Join(d.spec.Sets.Roots, "\x00"))
+	}
+	return target.Sum64()
+}
+
+// groupPrefix begins the directory name of each group with this job's target.
+func (d *Dest) groupPrefix() string { return fmt.Sprintf("%016x-", d.target()) }
+
+// Join implements storage.Grouper.
+func (d *Dest) Join(_ context.Context, name string, number int, role storage.Role) (storage.Group, error) {
+	g := &Shards{
+		dest: d, role: role, groupsFD: -1, fd: -1, dirName: d.groupPrefix() + name,
+		predecessors: make(map[stagingOwner]bool),
+		splitFiles:   make(map[string]string),
+	}
+	d.changed.Store(true)
+	var err error
+	for range removeAttempts { // Another job may be removing the groups directory.
+		err = d.change(".", func(top *directory, _ string) error { return g.enter(top, number) })
+		if !isRemoved(err) {
+			break
+		}
+	}
+	if err != nil {
+		g.Close()
+		return nil, d.fail(".", "keep the shards' records", err)
+	}
+	d.shards = g
+	return g, nil
+}
+
+func isRemoved(err error) bool { return isAny(err, unix.ENOENT, unix.ESTALE) }
+
+func openSubdir(dir int, name string) (int, error) {
+	return openAt(dir, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+}
+
+func ensureSubdir(dir int, name string) (int, error) {
+	if err := makeDir(dir, name, ownerRWX); err != nil && !isAny(err, unix.EEXIST) {
+		return -1, err
+	}
+	return openSubdir(dir, name)
+}
+
+func namesIn(dir int) ([]string, error) {
+	listing, err := openListing(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer listing.Close()
+	return listing.Readdirnames(0)
+}
+
+// enter makes one attempt to open both directories, and to add this member's name.
+func (g *Shards) enter(top *directory, number int) (err error) {
+	g.Close()
+	g.groupsFD, err = ensureSubdir(top.fd, groupsDirName(top.id))
+	if err != nil {
+		return err
+	}
+	g.fd, err = ensureSubdir(g.groupsFD, g.dirName)
+	if err != nil {
+		return err
+	}
+	g.lock, err = holdLifeLock(g.fd, func(scope lockScope) string { return memberName(number, scope) })
+	if err != nil {
+		return err
+	}
+	g.self = g.lock.name
+	// Storage may map this user to another, so the file just made tells who that is.
+	own, err := lookAt(g.fd, g.self)
+	if err != nil {
+		return err
+	}
+	groupsDir, err := statOpen(g.groupsFD)
+	if err != nil {
+		return err
+	}
+	if groupsDir.UID != own.UID {
+		return &job.Error{Code: job.ErrRefused, Path: groupsDirName(top.id), Cause: "the directory for the shards' records is another user's", Remedy: "have it removed"}
+	}
+	names, err := namesIn(g.fd)
+	for _, name := range names {
+		if other, ok := g.Member(name); ok && other.Number == number {
+			g.addPredecessor(name)
+		}
+	}
+	return err
+}
+
+// memberName names a lifeLock, whose scope comes last.
+func memberName(number int, scope lockScope) string {
+	owner := thisProcess()
+	return fmt.Sprintf("%s%d-%x-%s.%x", memberPrefix, number, owner[:], rand.Text(), scope)
+}
+
+func parseMemberName(name string) (number int, owner stagingOwner, ok bool) {
+	var process []byte
+	_, err := fmt.Sscanf(name, memberPrefix+"%d-%x-", &number, &process)
+	if err != nil || len(process) != len(owner) {
+		return 0, owner, false
+	}
+	return number, stagingOwner(process), true
+}
+
+// memberFate tells whether the process of a member runs.
+func memberFate(dir int, name string) fate {
+	_, owner, _ := parseMemberName(name)
+	switch {
+	case owner.dead():
+		return ended
+	case owner.local():
+		return running
+	}
+	item, err := lookAt(dir, name)
+	if err != nil {
+		return silent
+	}
+	_, digits, _ := strings.Cut(name, ".")
+	scope, _ := strconv.ParseUint(digits, 16, 32) // A name without a scope gives noScope.
+	return orByIdleness(testLifeLock(dir, name, lockScope(scope)), item)
+}
+
+func (g *Shards) Self() string { return g.self }
+
+func (g *Shards) Member(name string) (storage.Member, bool) {
+	number, owner, ok := parseMemberName(name)
+	return storage.Member{Number: number, Dead: ok && owner.dead()}, ok
+}
+
+func (g *Shards) HasDied(_ context.Context, name string) bool { return memberFate(g.fd, name) == ended }
+
+func (g *Shards) KeepAlive(context.Context) {
+	_ = setModTime(g.fd, g.self, job.Time{Sec: time.Now().Unix()}) // If this fails, the lock still shows that the member runs.
+}
+
+func (g *Shards) Inherit(names []string) {
+	for _, name := range names {
+		g.addPredecessor(name)
+	}
+	g.inherits = true
+}
+
+func (g *Shards) addPredecessor(member string) {
+	if _, owner, ok := parseMemberName(member); ok && !owner.local() {
+		g.predecessors[owner] = true
+	}
+}
+
+func (g *Shards) Leave() {
+	g.lock.release(func(name string) error { return unlinkAt(g.fd, name, 0) })
+}
+
+func (g *Shards) Close() {
+	if g.fd >= 0 {
+		g.Leave()
+		closeQuietly(g.fd)
+	}
+	if g.groupsFD >= 0 {
+		closeQuietly(g.groupsFD)
+	}
+	g.groupsFD, g.fd = -1, -1
+}
+
+func (g *Shards) Groups(context.Context) []string {
+	names, _ := namesIn(g.groupsFD) // A directory that has been removed holds none.
+	prefix := g.dest.groupPrefix()
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, prefix) })
+	for i, name := range names {
+		names[i] = name[len(prefix):]
+	}
+	return names
+}
+
+func (g *Shards) Remove(context.Context) error {
+	// On NFS an open file keeps its directory from being removed. This member's name must still go with the records, and not before.
+	g.lock.unlock()
+	err := removeGroupDir(g.groupsFD, g.dirName)
+	_ = g.dest.dirs.with(".", g.dest.removeEarlierGroups) // This fails if other jobs have groups there.
+	return g.fail(err)
+}
+
+func removeGroupDir(groupsFD int, name string) error {
+	fd, err := openSubdir(groupsFD, name)
+	if err != nil {
+		return err
+	}
+	defer closeQuietly(fd)
+	for attempt := range removeAttempts {
+		time.Sleep(time.Duration(attempt) * time.Millisecond)
+		names, _ := namesIn(fd)
+		for _, name := range names {
+			_ = unlinkAt(fd, name, 0) // A name that stays makes the next call fail.
+		}
+		err = unlinkAt(groupsFD, name, unix.AT_REMOVEDIR)
+		if !isAny(err, unix.ENOTEMPTY, unix.EEXIST) {
+			break
+		}
+	}
+	return err
+}
