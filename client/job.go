@@ -126,30 +126,30 @@ func newSpec(mode job.Mode, sources []Location, dest Location, o *Options) (*job
 	var id [8]byte
 	_, _ = rand.Read(id[:])
 	spec := &job.Spec{
-		ID:             binary.BigEndian.Uint64(id[:]),
-		Mode:           mode,
-		Dest:           dest.Path,
-		Recursive:      o.Recursive || mode == job.Sync || mode == job.Verify,
-		Follow:         o.Follow,
-		Rules:          o.Rules,
-		Preserve:       o.Preserve,
-		Delete:         o.Delete,
-		MaxDelete:      o.MaxDelete,
-		DryRun:         o.DryRun,
-		Checksum:       o.Checksum,
-		Update:         o.Update,
-		NoFsync:        o.NoFsync,
-		Itemize:        o.Itemize || o.DryRun,
-		BytesPerSecond: o.BytesPerSecond,
-		Selected:       o.FilesFrom != nil,
-		Delta:          o.Delta,
-		Ahead:          o.ahead,
-		AsItIs:         o.asItIs,
-		Compress:       o.Compress && sources[0].Host+dest.Host != "",
+		ID:              binary.BigEndian.Uint64(id[:]),
+		Mode:            mode,
+		Dest:            dest.Path,
+		Recursive:       o.Recursive || mode == job.Sync || mode == job.Verify,
+		Follow:          o.Follow,
+		Rules:           o.Rules,
+		Preserve:        o.Preserve,
+		Delete:          o.Delete,
+		MaxDelete:       o.MaxDelete,
+		DryRun:          o.DryRun,
+		Checksum:        o.Checksum,
+		Update:          o.Update,
+		NoFsync:         o.NoFsync,
+		Itemize:         o.Itemize || o.DryRun,
+		BytesPerSecond:  o.BytesPerSecond,
+		Selected:        o.FilesFrom != nil,
+		Delta:           o.Delta,
+		Ahead:           o.ahead,
+		AllowIncomplete: o.asItIs,
+		Compress:        o.Compress && sources[0].Host+dest.Host != "",
 	}
 	if mode <= job.Sync {
 		spec.Settle, spec.Confirm, spec.DryRun = o.Settle, o.confirming, o.DryRun || o.confirming
-		spec.Draining = o.Draining && spec.AwaitsSets() && !o.Sets
+		spec.AllowMovedMembers = o.Draining && spec.AwaitsSets() && !o.Sets
 		spec.Checksum = o.Checksum || o.Draining // what only looks the same could never be removed
 		spec.RemovesSources, spec.MustSeeWriters = o.Draining, o.mustSeeWriters
 		if !o.confirming {

@@ -59,8 +59,8 @@ func (t *transfer) inPasses(attempt attemptFunc) attemptFunc {
 	pass := func(ctx context.Context, shard job.Shard) (Summary, *session.Session, error) {
 		spec := *whole
 		// A first pass lists only a share, which a server that knows nothing of shards would take for all.
-		spec.Shard, spec.Delete = &shard, spec.Delete && !shard.Brings()
-		spec.Checksum = spec.Checksum && (shard.Brings() || !shard.Turn.Compared)
+		spec.Shard, spec.Delete = &shard, spec.Delete && !shard.IsFirstPass()
+		spec.Checksum = spec.Checksum && (shard.IsFirstPass() || !shard.Turn.Compared)
 		t.spec = &spec
 		return attempt(ctx)
 	}

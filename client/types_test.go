@@ -19,7 +19,7 @@ func TestACallerCanNameTheTypeOfEachField(t *testing.T) {
 	} {
 		named = append(named, reflect.TypeOf(value))
 	}
-	protocols := []string{"Entry.Part", "Entry.Lacks", "Entry.Witness", "Summary.Turn"}
+	protocols := []string{"Entry.Part", "Entry.MissingMembers", "Entry.Witness", "Summary.Turn"}
 	for _, outer := range named {
 		if outer.Kind() != reflect.Struct {
 			continue

@@ -114,38 +114,39 @@ type Entry struct {
 	Sparse bool `cbor:"16,keyasint,omitempty"`
 	// Leftover is set for the staged files that a cleaning finds.
 	Leftover Leftover `cbor:"17,keyasint,omitempty"`
-	// In a job with shards, Stamp changes with every change to a file, and Part is
+	// In a job with shards, ChangeStamp changes with every change to a file, and Part is
 	// the shard's range of one that is split.
-	Stamp uint64        `cbor:"30,keyasint,omitempty"`
-	Part  *ranges.Range `cbor:"31,keyasint,omitempty"`
+	ChangeStamp uint64        `cbor:"30,keyasint,omitempty"`
+	Part        *ranges.Range `cbor:"31,keyasint,omitempty"`
 	// Waiting says that an entry is Unreadable because it has not settled, which is no failure. A Cause is then a notice.
 	Waiting bool `cbor:"40,keyasint,omitempty"`
-	// Lacks marks a root whose members may have been drained. It counts only if the destination has them.
-	Lacks Lack `cbor:"42,keyasint,omitempty"`
-	// Witness is there in a job that confirms.
+	// MissingMembers marks a root whose members may have been moved to the destination by an earlier job.
+	// The root counts as copied only if they are there.
+	MissingMembers Missing `cbor:"42,keyasint,omitempty"`
+	// Witness is set in a job with Spec.Confirm.
 	Witness *Witness `cbor:"41,keyasint,omitempty"`
 }
 
-// Lack is how many of its members a root is without. Its numbers are part of the wire protocol.
-type Lack uint8
+// Missing is how many of a root's members the source lacks. Its numbers are part of the wire protocol.
+type Missing uint8
 
 // The degrees.
 const (
-	SomeMembers Lack = iota + 1
+	SomeMembers Missing = iota + 1
 	AllMembers
 )
 
-// Witness tells one version of a source's file.
+// Witness identifies one version of a source's file.
 type Witness struct {
 	_ struct{} `cbor:",toarray"`
 	// Version means something only at the source. Inode is the same on each host that sees this very file.
 	Version, Inode uint64
 }
 
-// Leftover is the standing of a staged file. Its numbers are part of the wire protocol.
+// Leftover is the state of a staged file. Its numbers are part of the wire protocol.
 type Leftover uint8
 
-// The standings.
+// The states.
 const (
 	Abandoned Leftover = iota + 1
 	InUse

@@ -15,13 +15,13 @@ const (
 // ErrUnfinished ends a last pass that found work which is not its own to do.
 const ErrUnfinished Code = "unfinished"
 
-// Shard is one pass of one of the processes that share a job. In the first it
-// brings its share and waits for the others. In the last it finishes the job.
+// Shard is one pass of one of the processes that share a job. In the first pass the process
+// copies its share and waits for the others. In the last pass one of them finishes the job.
 type Shard struct {
 	Job   string `cbor:"1,keyasint"`
 	Index int    `cbor:"2,keyasint,omitempty"`
 	Count int    `cbor:"3,keyasint"`
-	// Options stands for those on which the shards must agree.
+	// Options is a hash of the options on which the shards must agree.
 	Options uint64 `cbor:"4,keyasint,omitempty"`
 	// Wait is how long a shard may be missing while none is at work.
 	Wait time.Duration `cbor:"5,keyasint,omitempty"`
@@ -29,7 +29,7 @@ type Shard struct {
 	Tried bool `cbor:"6,keyasint,omitempty"`
 	// Turn makes this the last pass.
 	Turn *Turn `cbor:"7,keyasint,omitempty"`
-	// Deletes says that the last pass will, so that a first one needs the right to.
+	// Deletes says that the last pass will delete files. A first pass then needs that right too.
 	Deletes bool `cbor:"8,keyasint,omitempty"`
 	// Checksum says that the job compares contents, even if its last pass is spared most of that.
 	Checksum bool `cbor:"9,keyasint,omitempty"`
@@ -48,8 +48,8 @@ type Turn struct {
 	Compared bool `cbor:"4,keyasint,omitempty"`
 }
 
-// Brings reports whether this is a shard's first pass.
-func (s *Shard) Brings() bool { return s != nil && s.Turn == nil }
+// IsFirstPass reports whether this is a shard's first pass.
+func (s *Shard) IsFirstPass() bool { return s != nil && s.Turn == nil }
 
 // Check refuses a shard that cannot be one.
 func (s *Shard) Check() error {

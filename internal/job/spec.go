@@ -84,16 +84,19 @@ type Spec struct {
 	Compress bool  `cbor:"23,keyasint,omitempty"`
 	// Shard, if not nil, makes this one pass of a job that several processes share.
 	Shard *Shard `cbor:"30,keyasint,omitempty"`
-	// Ahead has the receiver leave staged all that a set waits for, and finish nothing: a later job does that.
+	// Ahead has the receiver leave the files of unfinished sets staged, and skip the end of the job.
+	// A later job, which has the whole sets, takes those files up.
 	Ahead bool `cbor:"50,keyasint,omitempty"`
-	// AsItIs has Settle hold back only what has changed: a set that is quiet and incomplete fares as without it.
-	AsItIs bool `cbor:"51,keyasint,omitempty"`
+	// AllowIncomplete has Settle hold back only what has changed recently. A set that is quiet
+	// but incomplete is then treated as it would be without Settle.
+	AllowIncomplete bool `cbor:"51,keyasint,omitempty"`
 	// Settle, unless 0, is how long a file or a whole set must have been quiet for the source to offer it.
 	Settle time.Duration `cbor:"40,keyasint,omitempty"`
 	// Confirm makes a dry run hash each file at both ends, flush those that are equal, and report them as Confirmed.
 	Confirm bool `cbor:"41,keyasint,omitempty"`
-	// Draining, with Settle, says that what the source lacks of a set may have gone because the destination has it.
-	Draining bool `cbor:"42,keyasint,omitempty"`
+	// AllowMovedMembers, with Settle, says that members which a set lacks at the source
+	// may have been moved to the destination by an earlier job.
+	AllowMovedMembers bool `cbor:"42,keyasint,omitempty"`
 	// RemovesSources says that the job is followed by the removal of its sources. The source first
 	// gives their names back to the files that an interrupted removal had set aside.
 	RemovesSources bool `cbor:"43,keyasint,omitempty"`
@@ -129,8 +132,8 @@ const (
 // Writes reports whether the job may change the destination.
 func (s *Spec) Writes() bool { return s.Mode <= Sync && !s.DryRun }
 
-// AwaitsSets reports whether a set that is incomplete waits.
-func (s *Spec) AwaitsSets() bool { return s.Settle > 0 && !s.AsItIs }
+// AwaitsSets reports whether an incomplete set is left for a later job.
+func (s *Spec) AwaitsSets() bool { return s.Settle > 0 && !s.AllowIncomplete }
 
 // Origin is what the sender found an operand to be. Its marks let a receiver on
 // the same host see that source and destination overlap, and mean nothing

@@ -154,7 +154,7 @@ func (d *drain) obstacle(m fileset.Member) (string, error) {
 		return "", err
 	}
 	item, err := d.tree.Lstat(m.Path)
-	if m.State == fileset.Missing && err != nil && d.spec.Draining { // its root is proven only where its set is whole
+	if m.State == fileset.Missing && err != nil && d.spec.AllowMovedMembers { // its root is proven only where its set is whole
 		return "", nil
 	} else if m.State == fileset.Unsupported && d.spec.Sets != nil { // A plain job has copied all the files of the tree.
 		return "is of a kind whose further files haul cannot tell", nil

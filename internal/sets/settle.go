@@ -45,8 +45,8 @@ const (
 
 // Settle takes over a source. Its scan first reads all the roots.
 func Settle(ctx context.Context, access storage.Trees, spec *job.Spec, source storage.Source) *Settled {
-	s := &Settled{Source: source, since: settledBy(ctx, access, spec), stuck: make(map[string]string), asItIs: spec.AsItIs}
-	s.draining = spec.Draining && slices.ContainsFunc(source.Origins(), func(o job.Origin) bool { return o.Dir })
+	s := &Settled{Source: source, since: settledBy(ctx, access, spec), stuck: make(map[string]string), asItIs: spec.AllowIncomplete}
+	s.draining = spec.AllowMovedMembers && slices.ContainsFunc(source.Origins(), func(o job.Origin) bool { return o.Dir })
 	s.scan = func(emit func(*storage.Info) error) error {
 		if err := s.survey(ctx, access, spec); err != nil {
 			return err
@@ -98,9 +98,9 @@ func (s *Settled) judge(item *storage.Info) *storage.Info {
 		marks&unreadyRoot != 0, marks&(inUnreadySet|inReadySet) == inUnreadySet:
 		return waiting(item.Path, s.stuck[item.Path])
 	case marks&lacksAll != 0:
-		item.Lacks, item.Linked = job.AllMembers, false
+		item.MissingMembers, item.Linked = job.AllMembers, false
 	case marks&lacksSome != 0:
-		item.Lacks, item.Linked = job.SomeMembers, false
+		item.MissingMembers, item.Linked = job.SomeMembers, false
 	}
 	return item
 }

@@ -25,7 +25,7 @@ var errUnfinished = &job.Error{Code: job.ErrUnfinished, Cause: "the job needs it
 // NewPublisher is the engine.NewPublisher of a job that has shards.
 func NewPublisher(ctx context.Context, r *engine.Receiving) (engine.Publisher, error) {
 	spec, manifest, role := r.Spec.Shard, r.Origins[0].Manifest, storage.Contributor
-	if !spec.Brings() {
+	if !spec.IsFirstPass() {
 		manifest, role = &spec.Turn.Manifest, storage.Finisher
 	}
 	if r.Sharder == nil || manifest == nil {
@@ -41,7 +41,7 @@ func NewPublisher(ctx context.Context, r *engine.Receiving) (engine.Publisher, e
 	now, err := m.records.snapshot(ctx)
 	switch {
 	case err != nil:
-	case spec.Brings():
+	case spec.IsFirstPass():
 		publisher = newFirstPass(m, now)
 	default:
 		publisher, err = newLastPass(ctx, m, now)

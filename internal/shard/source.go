@@ -76,7 +76,7 @@ func (s *shardSource) survey() error {
 		}
 		return cmp.Or(err, s.ctx.Err())
 	})
-	if err != nil || !s.shard.Brings() {
+	if err != nil || !s.shard.IsFirstPass() {
 		return err
 	}
 	err = s.each(func(item *storage.Info, follows bool) error {
@@ -131,7 +131,7 @@ func (s *shardSource) each(visit func(item *storage.Info, follows bool) error) e
 
 func (s *shardSource) Origins() []job.Origin {
 	origins := slices.Clone(s.Source.Origins())
-	if s.shard.Brings() && s.scanned() == nil {
+	if s.shard.IsFirstPass() && s.scanned() == nil {
 		hash := blake3.Sum256(fmt.Append(nil, s.sum, s.shard.Options))
 		origins[0].Manifest = new(job.Manifest(hash[:]))
 	}
@@ -145,7 +145,7 @@ func (s *shardSource) Scan(ctx context.Context, emit func(*storage.Info) error) 
 	followers := false
 	err := s.each(func(item *storage.Info, follows bool) error {
 		listed := !follows
-		if followers = followers || follows; s.shard.Brings() && listed && item.Kind != job.Dir {
+		if followers = followers || follows; s.shard.IsFirstPass() && listed && item.Kind != job.Dir {
 			if listed = isShared(&item.Entry); listed {
 				item.Part, listed = s.partition.share(&item.Entry)
 			}
@@ -153,11 +153,11 @@ func (s *shardSource) Scan(ctx context.Context, emit func(*storage.Info) error) 
 		if !listed {
 			return nil
 		} else if item.Kind == job.File {
-			item.Stamp = uint64(item.ChangeTime.Std().UnixNano())
+			item.ChangeStamp = uint64(item.ChangeTime.Std().UnixNano())
 		}
 		return emit(item)
 	})
-	if err != nil || !followers || s.shard.Brings() {
+	if err != nil || !followers || s.shard.IsFirstPass() {
 		return err
 	}
 	return s.each(func(item *storage.Info, follows bool) error {

@@ -28,7 +28,7 @@ func (checker) Found(_ context.Context, f *engine.File) error {
 
 // Kept lets a root that lacks members at the source be confirmed only if the destination has them all.
 func (c checker) Kept(ctx context.Context, f *engine.File) error {
-	if !c.Spec.Confirm || f.Entry.Lacks == 0 || c.Swapper == nil {
+	if !c.Spec.Confirm || f.Entry.MissingMembers == 0 || c.Swapper == nil {
 		return nil
 	}
 	tree := c.Swapper.Tree(ctx)
@@ -50,7 +50,7 @@ func (c checker) Kept(ctx context.Context, f *engine.File) error {
 // beginsAnew reports whether a root that is alone at the source is the first file of a set which is being
 // written again. The members at the destination are then not its own.
 func beginsAnew(e *job.Entry, have *storage.Info) bool {
-	return e.Lacks == job.AllMembers && have != nil && have.ModTime != e.ModTime && (have.ModTime.Nsec != 0 || have.ModTime.Sec != e.ModTime.Sec)
+	return e.MissingMembers == job.AllMembers && have != nil && have.ModTime != e.ModTime && (have.ModTime.Nsec != 0 || have.ModTime.Sec != e.ModTime.Sec)
 }
 
 // judgeDrained lets members that have been drained complete a set. If others of the set

@@ -84,11 +84,11 @@ func (f *future) lookAtForeign(ctx context.Context, r *root) error {
 		return f.noteMember(ctx, r, &left, m)
 	})
 	switch {
-	case err == nil && left.lacking.count == 0 && f.Spec.Draining && f.Spec.AwaitsSets():
+	case err == nil && left.lacking.count == 0 && f.Spec.AllowMovedMembers && f.Spec.AwaitsSets():
 		return f.awaitNewRoot(ctx, r)
 	case err != nil || left.lacking.count == 0:
 		return err
-	case f.Spec.Draining:
+	case f.Spec.AllowMovedMembers:
 		return f.judgeDrained(ctx, r, &gaps{}, &left.lacking)
 	}
 	return mixture(left.lacking.words(job.Printable(r.path)+", which only the destination has, would stand over new files and old ones that the source lacks: ") +

@@ -260,7 +260,7 @@ func (f *future) lookAtMembers(ctx context.Context, r *root) error {
 		unsupported.add(r.path)
 		err = nil
 	}
-	if err == nil && f.Spec.Draining {
+	if err == nil && f.Spec.AllowMovedMembers {
 		err = f.judgeDrained(ctx, r, &faults, &left.lacking)
 	}
 	if err == nil {

@@ -59,7 +59,7 @@ func withoutSerial(name string) string { return name[:len(stagingPrefix)+2*owner
 // versionOf includes whether files are synced, so that a job which syncs trusts no file that was not.
 func (g *Shards) versionOf(e *job.Entry) xxh3.Uint128 {
 	_, name := job.Split(g.dest.stagedAs(e).Path)
-	return xxh3.HashString128(fmt.Sprint(e.Size, e.ModTime, e.Stamp, g.dest.spec.NoFsync, "/", name))
+	return xxh3.HashString128(fmt.Sprint(e.Size, e.ModTime, e.ChangeStamp, g.dest.spec.NoFsync, "/", name))
 }
 
 func (g *Shards) heldName(dir *directory, e *job.Entry) string {
