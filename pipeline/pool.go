@@ -1,11 +1,3 @@
-// Package pipeline overlaps storage and network through rings of preallocated slots.
-//
-// A job has a ring at each end, and each stage is a set of goroutines:
-//
-//	readers → [ring] → lanes ═══ lanes → [ring] → writers
-//
-// A slot has one owner at a time: the producer that took it, the ring while it
-// is queued, then the consumer, who releases it.
 package pipeline
 
 import (
@@ -19,14 +11,15 @@ import (
 )
 
 const (
-	page = 4096
+	// PageSize is the alignment of a slot's body.
+	PageSize = 4096
 	// Payload is the most file data that a slot holds.
 	Payload = 256 << 10
 	// BodySize is the payload and the room behind it for describing it.
-	BodySize = Payload + page
+	BodySize = Payload + PageSize
 	// A page of headroom lets a transport frame the body in place, and keeps
 	// the payload page-aligned.
-	slotSize = page + BodySize
+	slotSize = PageSize + BodySize
 
 	// reservedSlots are a ring's own, so that no job can starve another.
 	reservedSlots = 4
@@ -46,10 +39,10 @@ type Slot struct {
 }
 
 // Body returns all BodySize bytes of the slot.
-func (s *Slot) Body() []byte { return s.memory[page:] }
+func (s *Slot) Body() []byte { return s.memory[PageSize:] }
 
 // Framed returns the used part of Body behind header bytes of headroom.
-func (s *Slot) Framed(header int) []byte { return s.memory[page-header : page+s.Len] }
+func (s *Slot) Framed(header int) []byte { return s.memory[PageSize-header : PageSize+s.Len] }
 
 // Release gives the slot back. Its owner calls it once.
 func (s *Slot) Release() { s.ring.release(s) }
@@ -88,12 +81,12 @@ func NewPool(bytes int64) (*Pool, error) {
 		admission: semaphore.NewWeighted(int64(maxRings)),
 		lendable:  count - maxRings*reservedSlots,
 	}
-	p.stack()
+	p.resetFree()
 	return p, nil
 }
 
-// NewClientPool has room for what a far link holds in flight. That is address space,
-// of which only the slots in use become resident, so only `ulimit -v` makes it smaller.
+// NewClientPool returns a pool with room for what a long link holds in flight. It reserves address
+// space, of which only the slots in use become resident. So only `ulimit -v` makes it smaller.
 func NewClientPool() (*Pool, error) {
 	var space unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_AS, &space); err != nil {
@@ -102,10 +95,10 @@ func NewClientPool() (*Pool, error) {
 	return NewPool(int64(min(1<<30, space.Cur/8)))
 }
 
-// bodies returns those of the n slots that are taken first.
+// bodies returns the bodies of the n slots that are taken first.
 func (p *Pool) bodies(n int) (bodies [][]byte) {
 	for slot := range slices.Chunk(p.region[:n*slotSize], slotSize) {
-		bodies = append(bodies, slot[page:])
+		bodies = append(bodies, slot[PageSize:])
 	}
 	return bodies
 }
@@ -113,7 +106,7 @@ func (p *Pool) bodies(n int) (bodies [][]byte) {
 // Warm makes the n slots that are taken first resident, and returns their bodies. No ring may be open.
 func (p *Pool) Warm(n int) [][]byte {
 	n = min(n, len(p.free))
-	for i := 0; i < n*slotSize; i += page {
+	for i := 0; i < n*slotSize; i += PageSize {
 		p.region[i] = 0
 	}
 	return p.bodies(n)
@@ -125,13 +118,13 @@ func (p *Pool) Trim(n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.rings) == 0 && n < len(p.free) {
-		p.stack()
-		_ = unix.Madvise(p.region[(n*slotSize+unix.Getpagesize()-1)&^(unix.Getpagesize()-1):], unix.MADV_DONTNEED) // they stay resident, then
+		p.resetFree()
+		_ = unix.Madvise(p.region[(n*slotSize+unix.Getpagesize()-1)&^(unix.Getpagesize()-1):], unix.MADV_DONTNEED) // If this fails, they merely stay resident.
 	}
 }
 
-// stack puts all slots on the free list, the lowest on top.
-func (p *Pool) stack() {
+// resetFree puts all slots on the free list, the lowest on top.
+func (p *Pool) resetFree() {
 	p.free = p.free[:0]
 	for i := len(p.region)/slotSize - 1; i >= 0; i-- {
 		p.free = append(p.free, &Slot{memory: p.region[i*slotSize : (i+1)*slotSize : (i+1)*slotSize]})
@@ -161,7 +154,7 @@ func (p *Pool) Share(total int64) int64 {
 	return total / int64(max(len(p.rings), 1))
 }
 
-// take returns a slot for a ring that holds so many, or nil if it has its share.
+// take returns a slot for a ring that already holds so many, or nil if that ring has its share.
 func (p *Pool) take(held int) *Slot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -191,7 +184,7 @@ func (p *Pool) give(s *Slot, held int) (refused []*Ring) {
 	return refused
 }
 
-// retire enlarges the shares of the other rings.
+// retire forgets a closed ring, which enlarges the shares of the others.
 func (p *Pool) retire(r *Ring) {
 	p.mu.Lock()
 	others := slices.DeleteFunc(slices.Clone(p.rings), func(other *Ring) bool { return other == r })

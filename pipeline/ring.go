@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"io"
 	"sync"
 )
 
@@ -10,7 +11,7 @@ import (
 var ErrStopped = errors.New("the pipeline has stopped")
 
 // Marks are a ring's water marks, in queued slots. Producers go to sleep when
-// the queue reaches High and wake when it has drained to Low, so that storage
+// the queue reaches High and wake when it has shrunk to Low, so that storage
 // sees long runs of requests instead of one for each slot that comes free.
 type Marks struct{ Low, High int }
 
@@ -29,21 +30,22 @@ type Ring struct {
 	marks  Marks
 	detach func() bool
 
-	mu       sync.Mutex
-	canTake  sync.Cond
-	canDrain sync.Cond
-	queue    []*Slot
-	head     int
-	queued   int
-	held     int // slots out of the pool: being filled, queued or being drained
-	waiting  int // producers
-	asleep   bool
-	stopped  bool
+	mu         sync.Mutex
+	canTake    sync.Cond
+	canConsume sync.Cond
+	queue      []*Slot
+	head       int
+	queued     int
+	held       int // slots out of the pool: being filled, queued or being consumed
+	waiting    int // producers
+	asleep     bool
+	ended      bool // EndInput has been called
+	stopped    bool
 }
 
 func newRing(ctx context.Context, pool *Pool, marks Marks) *Ring {
 	r := &Ring{pool: pool, marks: marks, queue: make([]*Slot, reservedSlots+pool.lendable)}
-	r.canTake.L, r.canDrain.L = &r.mu, &r.mu
+	r.canTake.L, r.canConsume.L = &r.mu, &r.mu
 	r.detach = context.AfterFunc(ctx, r.stop)
 	return r
 }
@@ -54,7 +56,8 @@ func (r *Ring) Take() (*Slot, error) {
 	defer r.mu.Unlock()
 	for !r.stopped {
 		if !r.asleep {
-			if s := r.pool.take(r.held); s != nil {
+			s := r.pool.take(r.held)
+			if s != nil {
 				r.held++
 				s.ring, s.Len = r, 0
 				if r.waiting > 0 {
@@ -79,18 +82,22 @@ func (r *Ring) Put(s *Slot) {
 	if r.queued >= r.marks.High {
 		r.asleep = true
 	}
-	r.canDrain.Signal()
+	r.canConsume.Signal()
 }
 
 // Next returns the oldest full slot, which the caller must Release.
+// After EndInput it returns io.EOF once the ring is empty.
 func (r *Ring) Next() (*Slot, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.queued == 0 && !r.stopped {
-		r.canDrain.Wait()
+	for r.queued == 0 && !r.stopped && !r.ended {
+		r.canConsume.Wait()
 	}
 	if r.stopped {
 		return nil, ErrStopped
+	}
+	if r.queued == 0 {
+		return nil, io.EOF
 	}
 	s := r.pop()
 	if r.asleep && r.queued <= r.marks.Low {
@@ -100,46 +107,19 @@ func (r *Ring) Next() (*Slot, error) {
 	return s, nil
 }
 
+// EndInput says that the producers have ended. The consumers then end when they have emptied the ring.
+func (r *Ring) EndInput() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended = true
+	r.canConsume.Broadcast()
+}
+
 func (r *Ring) pop() *Slot {
 	s := r.queue[r.head]
 	r.head = (r.head + 1) % len(r.queue)
 	r.queued--
 	return s
-}
-
-// Fill is one goroutine of a producing stage. It queues each slot that fill
-// leaves with a length, until the ring stops or fill fails.
-func (r *Ring) Fill(fill func(*Slot) error) error {
-	for {
-		s, err := r.Take()
-		if err != nil {
-			return err
-		}
-		if err = fill(s); err == nil && s.Len > 0 {
-			r.Put(s)
-			continue
-		}
-		s.Release()
-		if err != nil {
-			return err
-		}
-	}
-}
-
-// Drain is one goroutine of a consuming stage. It lends each full slot to
-// drain, until the ring stops or drain fails.
-func (r *Ring) Drain(drain func(*Slot) error) error {
-	for {
-		s, err := r.Next()
-		if err != nil {
-			return err
-		}
-		err = drain(s)
-		s.Release()
-		if err != nil {
-			return err
-		}
-	}
 }
 
 // Level tells which of the two stages waits for the other.
@@ -166,7 +146,8 @@ func (r *Ring) giveBack(s *Slot) (refused []*Ring) {
 	return refused
 }
 
-// wake has producers ask the pool again. A ring whose slots are all taken ahead releases none that would.
+// wake makes the producers of these rings ask the pool again. They cannot wait for a release
+// in their own ring, since a transport may hold all of that ring's slots for blocks that are yet to come.
 func wake(rings []*Ring) {
 	for _, r := range rings {
 		r.mu.Lock()
@@ -182,7 +163,7 @@ func (r *Ring) stop() {
 	defer r.mu.Unlock()
 	r.stopped = true
 	r.canTake.Broadcast()
-	r.canDrain.Broadcast()
+	r.canConsume.Broadcast()
 }
 
 // Close returns the ring to its pool. Both stages must have ended.

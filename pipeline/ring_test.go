@@ -38,7 +38,7 @@ func TestReadersSleepAtTheHighMarkAndWakeAtTheLowOne(t *testing.T) {
 		var filled atomic.Int64
 		var stage errgroup.Group
 		stage.Go(func() error {
-			return ring.Fill(func(s *Slot) error {
+			return produce(ring, func(s *Slot) error {
 				s.Len, s.Tag = 1, uint64(filled.Add(1))
 				return nil
 			})
@@ -81,9 +81,9 @@ func TestStagesOverlap(t *testing.T) {
 		started, drained := time.Now(), 0
 		var took time.Duration
 		var stages errgroup.Group
-		stages.Go(func() error { return ring.Fill(func(s *Slot) error { time.Sleep(each); s.Len = 1; return nil }) })
+		stages.Go(func() error { return produce(ring, func(s *Slot) error { time.Sleep(each); s.Len = 1; return nil }) })
 		stages.Go(func() error {
-			return ring.Drain(func(*Slot) error {
+			return consume(ring, func(*Slot) error {
 				time.Sleep(each)
 				if drained++; drained == blocks {
 					took = time.Since(started)
@@ -105,7 +105,7 @@ func TestRingsShareOneBudget(t *testing.T) {
 		pool := testPool(t, 16) // two rings, and eight slots to lend
 		var stages errgroup.Group
 		greedy := func(ring *Ring) {
-			stages.Go(func() error { return ring.Fill(func(s *Slot) error { s.Len = 1; return nil }) })
+			stages.Go(func() error { return produce(ring, func(s *Slot) error { s.Len = 1; return nil }) })
 			synctest.Wait()
 		}
 		wantQueued := func(ring *Ring, want int) {
@@ -157,7 +157,7 @@ func TestARingGetsWhatAnotherGivesUp(t *testing.T) {
 		}
 		second := testRing(ctx, t, pool, marks)
 		var stage errgroup.Group
-		stage.Go(func() error { return second.Fill(func(s *Slot) error { s.Len = 1; return nil }) })
+		stage.Go(func() error { return produce(second, func(s *Slot) error { s.Len = 1; return nil }) })
 		wantQueued := func(want int) {
 			t.Helper()
 			synctest.Wait()
@@ -184,7 +184,7 @@ func TestSlotsAreAlignedAndCostNoAllocation(t *testing.T) {
 	defer ring.Close()
 	allocations := testing.AllocsPerRun(100, func() {
 		s, _ := ring.Take()
-		if address := uintptr(unsafe.Pointer(&s.Body()[0])); address%page != 0 || len(s.Body()) != BodySize {
+		if address := uintptr(unsafe.Pointer(&s.Body()[0])); address%PageSize != 0 || len(s.Body()) != BodySize {
 			t.Fatalf("a body of %d bytes at %#x", len(s.Body()), address)
 		}
 		ring.Put(s)
@@ -194,4 +194,21 @@ func TestSlotsAreAlignedAndCostNoAllocation(t *testing.T) {
 	if allocations != 0 {
 		t.Errorf("%v allocations a slot", allocations)
 	}
+}
+
+// fillFunc is a Reader, and a Stream, that always has a next block.
+type fillFunc func(*Slot) error
+
+func (fillFunc) Next() error          { return nil }
+func (f fillFunc) Fill(s *Slot) error { return f(s) }
+
+// produce runs a read stage of one worker, and consume a write stage.
+func produce(ring *Ring, fill fillFunc) error {
+	stage := ReadStage{Ring: ring, Fail: func(error) {}}
+	return stage.Run(1, func() Reader { return fill })
+}
+
+func consume(ring *Ring, write Writer) error {
+	stage := WriteStage{Ring: ring, Fail: func(error) {}}
+	return stage.Run(context.Background(), 1, func() Writer { return write })
 }

@@ -36,9 +36,9 @@ func BenchmarkStages(b *testing.B) {
 			ctx, stop := context.WithCancel(b.Context())
 			ring := testRing(ctx, b, testPool(b, 256), marks)
 			var reader sync.WaitGroup
-			reader.Go(func() { _ = ring.Fill(func(s *Slot) error { read(); s.Len = 1; return nil }) })
+			reader.Go(func() { _ = produce(ring, func(s *Slot) error { read(); s.Len = 1; return nil }) })
 			sent := 0
-			_ = ring.Drain(func(*Slot) error {
+			_ = consume(ring, func(*Slot) error {
 				time.Sleep(perBlock)
 				if sent++; sent == blocks {
 					return ErrStopped

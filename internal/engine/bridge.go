@@ -49,7 +49,7 @@ type Load struct {
 // Moved counts bytes that have crossed the network, and waits as the job's cap requires.
 func (l *Load) Moved(ctx context.Context, bytes int) {
 	l.count(int64(bytes), int64(bytes))
-	l.sender.throttle(ctx, bytes)
+	_ = l.sender.sends.Throttle.Wait(ctx, bytes) // The carrier notices for itself that ctx has ended.
 }
 
 // Found counts what need not cross.
@@ -87,14 +87,12 @@ func (b *Bridge) start(ctx context.Context, r *receiver, compare *comparer) {
 // cross leaves a file in the table if the job ends, so that what has arrived of it is kept.
 func (b *Bridge) cross(ctx context.Context, r *receiver, compare *comparer, next crossing) (err error) {
 	f, s := next.file, b.sender.Load()
-	s.mu.Lock()
-	out := s.files[f.ID]
-	s.mu.Unlock()
+	out := s.offers.find(f.ID)
 	same := false
 	if next.comparison != nil {
 		same, err = b.carrier.Same(ctx, out.item, f.Old)
 	} else {
-		err = b.carry(ctx, compare.env, &Load{Item: out.item, BlockSize: s.blockLimit, file: f, sender: s, table: r.table})
+		err = b.carry(ctx, compare.env, &Load{Item: out.item, BlockSize: s.cutter.maxBlock, file: f, sender: s, table: r.table})
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -102,7 +100,7 @@ func (b *Bridge) cross(ctx context.Context, r *receiver, compare *comparer, next
 	case storage.IsFatal(err):
 		return err
 	case errors.Is(err, storage.ErrChanged):
-		s.giveUp(out, err)
+		s.offers.abandon(out, err)
 		return nil
 	case err != nil && next.comparison == nil:
 		return r.writer.abort(ctx, f, err)

@@ -5,6 +5,7 @@
 //	         retry ← read → ring → lanes ══ lanes → ring → write → publish → finish
 //	                  ←──── credits and acknowledgements ────┘
 //
+// Package pipeline has the stages from read to write, and this one tells them what to read and where to write.
 // Every stage runs in goroutines of its own. At each end one goroutine reads the control
 // connection. It leaves all work on storage to the others, so that no stage can hold up
 // the messages of another.
@@ -14,7 +15,6 @@ package engine
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -55,16 +55,6 @@ func (j *Job) listWindow() int64 {
 	return min(max(j.Pool.Share(listBudget), wire.InitialListCredit/4), maxListWindow)
 }
 
-// awaitShare waits for Throttle. Meanwhile the caller is counted in waiting.
-func (j *Job) awaitShare(ctx context.Context, bytes int, waiting *atomic.Int32) error {
-	if j.Throttle == nil {
-		return nil
-	}
-	waiting.Add(1)
-	defer waiting.Add(-1)
-	return j.Throttle(ctx, bytes)
-}
-
 // nearby is the round trip below which the processors limit a job, and not the link.
 const nearby = 2 * time.Millisecond
 
@@ -97,10 +87,3 @@ func (s *stages) start(goroutines int, stage func() error) {
 
 // wait leaves the outcome to the session, which knows what went wrong first.
 func (s *stages) wait() { _ = s.group.Wait() }
-
-// storageWaits counts the goroutines that wait for storage, so that a job can say what limits it.
-type storageWaits struct{ count atomic.Int32 }
-
-func (w *storageWaits) begin()    { w.count.Add(1) }
-func (w *storageWaits) end()      { w.count.Add(-1) }
-func (w *storageWaits) any() bool { return w.count.Load() > 0 }

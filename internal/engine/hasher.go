@@ -7,6 +7,7 @@ import (
 	"haul/internal/async"
 	"haul/internal/storage"
 	"haul/internal/wire"
+	"haul/pipeline"
 )
 
 // comparison is the two hashes of one file, which both ends compute at once.
@@ -24,7 +25,7 @@ type comparison struct {
 type hasher struct {
 	dest  storage.FS
 	table *fileTable
-	waits *storageWaits
+	waits *pipeline.Gauge
 	// queue gets a comparison when it is new, and again if the sender's hash comes last.
 	queue *async.Queue[*comparison]
 
@@ -68,8 +69,8 @@ func (h *hasher) receive(sums []wire.Sum) {
 // run is one worker. When a comparison has both hashes, it takes the file out of the table and gives it to done.
 func (h *hasher) run(ctx context.Context, done func(ctx context.Context, c *comparison, equal bool) error) error {
 	return h.queue.ServeEach(ctx, func(c *comparison) error {
-		h.waits.begin()
-		defer h.waits.end()
+		h.waits.Begin()
+		defer h.waits.End()
 		if !h.hashOwn(ctx, c) || ctx.Err() != nil || !h.table.take(c.file) {
 			return nil
 		}

@@ -127,8 +127,8 @@ type pendingDir struct {
 }
 
 func (p *planner) plan(ctx context.Context, list *wire.List) error {
-	p.env.waits.begin()
-	defer p.env.waits.end()
+	p.env.waits.Begin()
+	defer p.env.waits.End()
 	part := &listPart{dirPaths: make(map[string]bool)}
 	for i := range list.Entries {
 		if err := cmp.Or(ctx.Err(), p.take(ctx, part, &list.Entries[i])); err != nil {

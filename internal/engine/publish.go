@@ -9,6 +9,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/overlap"
 	"haul/internal/session"
+	"haul/pipeline"
 )
 
 // MaxBatch is the most files that share a sync of the storage.
@@ -20,7 +21,7 @@ type publishStage struct {
 	results *Results
 	overlap *overlap.Guard
 	room    *shortage
-	waits   *storageWaits
+	waits   *pipeline.Gauge
 	queue   *async.Queue[*File]
 	// publisher is set before the first file.
 	publisher Publisher
@@ -68,8 +69,8 @@ func (p *publishStage) run(ctx context.Context) error {
 }
 
 func (p *publishStage) publish(ctx context.Context, batch []*File) error {
-	p.waits.begin()
-	defer p.waits.end()
+	p.waits.Begin()
+	defer p.waits.End()
 	return p.publisher.Publish(ctx, p.withoutOwnSource(ctx, batch))
 }
 

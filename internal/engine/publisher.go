@@ -10,6 +10,7 @@ import (
 	"haul/internal/recheck"
 	"haul/internal/session"
 	"haul/internal/storage"
+	"haul/pipeline"
 )
 
 // Publisher decides when complete files get their final names. Plain gives them at once.
@@ -103,7 +104,7 @@ type Receiving struct {
 
 	table  *fileTable
 	sealed *publishStage
-	waits  *storageWaits
+	waits  *pipeline.Gauge
 }
 
 // Requeue has a file that Publish has put off come to it again.
@@ -117,8 +118,8 @@ func (r *Receiving) Awaited() int64 {
 
 // OnStorage counts the caller as waiting for storage until it calls done.
 func (r *Receiving) OnStorage() (done func()) {
-	r.waits.begin()
-	return r.waits.end
+	r.waits.Begin()
+	return r.waits.End
 }
 
 // Plain is the Publisher that gives each file its name as soon as the file is complete.

@@ -29,12 +29,14 @@ type receiver struct {
 	job  *Job
 	dest Destination
 	ring *pipeline.Ring
-	all  stages
+	// writes runs the workers that hand the blocks in the ring to writer.
+	writes *pipeline.WriteStage
+	all    stages
 
 	// lists brings the sender's Begin, and then the parts of its list, to the planner.
 	lists   *async.Queue[*wire.Message]
 	answers *async.Queue[answer]
-	waits   storageWaits
+	waits   pipeline.Gauge
 	room    shortage
 	links   hardLinks
 	ledger  Ledger
@@ -82,6 +84,7 @@ func newReceiver(ctx context.Context, j *Job, dest Destination, ring *pipeline.R
 	r := &receiver{
 		job: j, dest: dest, ring: ring,
 		all:      stages{session: j.Session},
+		writes:   &pipeline.WriteStage{Ring: ring, Throttle: pipeline.Throttle{Shared: j.Throttle}, Fail: j.Session.End},
 		lists:    async.NewQueue[*wire.Message](),
 		answers:  async.NewQueue[answer](),
 		ledger:   Ledger{underWay: make(map[string]int)},
@@ -96,7 +99,7 @@ func newReceiver(ctx context.Context, j *Job, dest Destination, ring *pipeline.R
 	r.acks = &acknowledger{session: j.Session, window: r.window, notice: r.results.Notice, due: r.window.creditDue}
 	r.hasher = &hasher{dest: dest.FS, table: r.table, waits: &r.waits, queue: async.NewQueue[*comparison](), pending: make(map[uint64]*comparison)}
 	r.sealed = &publishStage{session: j.Session, results: r.results, overlap: r.overlap, room: &r.room, waits: &r.waits, queue: async.NewQueue[*File]()}
-	r.writer = &writeStage{job: j, dest: dest.FS, table: r.table, results: r.results, acks: r.acks, answers: r.answers, sealed: r.sealed, waits: &r.waits}
+	r.writer = &writeStage{job: j, dest: dest.FS, table: r.table, results: r.results, acks: r.acks, answers: r.answers, sealed: r.sealed}
 	r.reuser = &reuser{job: j, dest: dest.FS, table: r.table, writer: r.writer, answers: r.answers, waits: &r.waits, patches: async.NewQueue[patch](), asked: make(map[wire.Check]bool)}
 	return r
 }
@@ -162,8 +165,8 @@ func (r *receiver) plan(ctx context.Context, rules *filter.Filter) error {
 
 // begin opens the destination, and makes the parts that depend on it.
 func (r *receiver) begin(ctx context.Context, begin *wire.Begin, rules *filter.Filter) error {
-	r.waits.begin()
-	defer r.waits.end()
+	r.waits.Begin()
+	defer r.waits.End()
 	spec, fs := r.job.Spec, r.dest.FS
 	tops, err := checkOrigins(spec, begin.Origins, rules, r.results)
 	if err != nil {
@@ -237,26 +240,17 @@ func (r *receiver) startDataStages(ctx context.Context, env *Receiving, compare 
 	r.all.start(workers, func() error { return r.hasher.run(ctx, compare.hashed) })
 	r.all.start(1, func() error {
 		s.UseLanes(ctx, session.Stage{Ring: r.ring, Workers: workers}, func(lane session.Lane) {
-			r.acks.laneEnded(lane.ID, lane.Receive(laneInbox{r.ring, lane.ID}))
+			r.acks.laneEnded(lane.ID, lane.Receive(pipeline.Inbox{Ring: r.ring, Lane: lane.ID}))
 		})
 		return nil
 	})
-	r.all.start(workers, func() error { return r.ring.Drain(r.writer.newWorker(ctx)) })
+	r.all.start(1, func() error {
+		return r.writes.Run(ctx, workers, func() pipeline.Writer { return r.writer.newWorker(ctx) })
+	})
 	r.all.start(workers, func() error { return r.reuser.run(ctx) })
 	r.all.start(1, func() error { return r.maintain(ctx, env.Space) })
 	r.all.start(1, func() error { return r.sealed.run(ctx) })
 	r.job.Bridge.start(ctx, r, compare)
-}
-
-// laneInbox tags each block that arrives with its lane.
-type laneInbox struct {
-	*pipeline.Ring
-	lane uint32
-}
-
-func (i laneInbox) Put(slot *pipeline.Slot) {
-	slot.Tag = uint64(i.lane)
-	i.Ring.Put(slot)
 }
 
 // maintain does what the files under way need once a second. The space may be nil.
@@ -300,16 +294,17 @@ func (r *receiver) close(ctx context.Context) {
 func (r *receiver) state() wire.State {
 	level := r.ring.Level()
 	awaited, unasked := r.table.outstanding()
+	onStorage := r.waits.Any() || r.writes.Busy.Any()
 	switch {
-	case r.writer.throttled.Load() > 0:
+	case r.writes.Throttle.Waiting.Any():
 		return wire.StateThrottled
-	case level.Queued > 0 || level.Blocked || r.writer.isStuck():
+	case level.Queued > 0 || level.Blocked || r.writes.IsStuck():
 		return wire.StateStorage
-	case r.waits.any() && r.reuser.isChecking():
+	case onStorage && r.reuser.isChecking():
 		return wire.StateStorage
 	case awaited > unasked:
 		return wire.StateNetwork
-	case r.waits.any():
+	case onStorage:
 		return wire.StateStorage
 	}
 	return wire.StateIdle

@@ -12,6 +12,7 @@ import (
 	"haul/internal/ranges"
 	"haul/internal/storage"
 	"haul/internal/wire"
+	"haul/pipeline"
 )
 
 const (
@@ -54,7 +55,7 @@ type reuser struct {
 	table   *fileTable
 	writer  *writeStage
 	answers *async.Queue[answer]
-	waits   *storageWaits
+	waits   *pipeline.Gauge
 	patches *async.Queue[patch]
 
 	// mu may be held while that of the table is taken.
@@ -223,8 +224,8 @@ func (r *reuser) receiveHoles(holes *wire.Want) error {
 // run is one worker.
 func (r *reuser) run(ctx context.Context) error {
 	return r.patches.ServeEach(ctx, func(p patch) error {
-		r.waits.begin()
-		defer r.waits.end()
+		r.waits.Begin()
+		defer r.waits.End()
 		if p.chunks != nil {
 			return r.applyChunks(ctx, p.chunks)
 		}

@@ -12,14 +12,15 @@ import (
 
 // Otherwise each source file that changes would take a part of the receiver's window for good.
 func TestACheckOfAnAttemptThatIsOverIsAnswered(t *testing.T) {
-	s, asked := newSender(Job{Spec: new(job.Spec)}, nil, nil), wire.Check{File: 7, Range: ranges.Range{End: wire.MaxCheck}}
-	check.Must(t, s.answered(&wire.Answer{Check: []wire.Check{asked}}))
+	s := &inspector{offers: newOffers(nil), parts: async.NewQueue[inspection]()}
+	asked := wire.Check{File: 7, Range: ranges.Range{End: wire.MaxCheck}}
+	check.Must(t, s.receiveCheck(asked))
 	queued := s.parts.Take(1)
 	if len(queued) == 0 {
 		t.Fatal("no answer is on its way")
 	}
-	if got := s.hashChunks(t.Context(), queued[0]).Chunks; got.File != asked.File || got.Range != asked.Range || got.Hashes != nil || s.checking != 0 {
-		t.Errorf("the answer is %+v, with %d bytes left in the window", got, s.checking)
+	if got := s.hashChunks(t.Context(), queued[0].part); got.File != asked.File || got.Range != asked.Range || got.Hashes != nil || s.checking.Load() != 0 {
+		t.Errorf("the answer is %+v, with %d bytes left in the window", got, s.checking.Load())
 	}
 }
 

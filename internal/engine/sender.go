@@ -4,16 +4,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/overlap"
-	"haul/internal/ranges"
 	"haul/internal/recheck"
 	"haul/internal/session"
 	"haul/internal/storage"
@@ -21,64 +16,32 @@ import (
 	"haul/pipeline"
 )
 
+// sender connects the parts of a job's sending end, starts their goroutines, and hands them the
+// receiver's messages. Each part owns its state and its lock. A file passes through them in this order:
+//
+//   - lister scans the source and lists the file. It is then among the offers, until all of it has been cut.
+//   - inspector hashes it or finds its holes, if the receiver's answer calls for that.
+//   - cutter cuts the ranges that the receiver wants into blocks.
+//   - The pipeline reads each block through a blockReader, sends it, and keeps it in flights until it is acknowledged.
 type sender struct {
-	Job
-	source  storage.Source
-	ring    *pipeline.Ring
-	limiter *rate.Limiter // nil without a cap
-	summary job.Summary   // the control goroutine's
+	job    *Job
+	source storage.Source
+	ring   *pipeline.Ring
 
-	scanned  chan *storage.Info
-	retries  *async.Queue[retry]
-	toHash   *async.Queue[*outFile]
-	sums     *async.Queue[wire.Sum]
-	parts    *async.Queue[part]
-	searches *overlap.Responder
-	rechecks *recheck.Responder
-	// compressor is nil unless the job compresses.
-	compressor *compressor
+	offers    *offers
+	lister    *lister
+	inspector *inspector
+	cutter    *cutter
+	reads     *pipeline.ReadStage
+	sends     *pipeline.SendStage[session.Lane]
+	flights   *pipeline.Flights[piece]
+	searches  *overlap.Responder
+	rechecks  *recheck.Responder
 
-	// listing makes ids reach the wire in order.
-	listing sync.Mutex
-
-	scanning atomic.Bool
-	// telling says that the user is being told something, and may take long to listen.
-	telling   atomic.Bool
-	onStorage atomic.Int32
-	throttled atomic.Int32
-
-	mu      sync.Mutex
-	stopped bool
-	// files are those that await an answer or are being cut into blocks.
-	files      map[uint64]*outFile
-	lastID     uint64
-	held       int64 // the cost of files
-	listed     int64
-	listCredit int64
-	listRoom   sync.Cond
-	// checking is the bytes that wait to be hashed in chunks.
-	checking int64
-	cutter
-	flights
-}
-
-// outFile is one attempt at sending a file.
-type outFile struct {
-	id      uint64
-	item    *storage.Info
-	attempt int
-	// void is set once no more of this attempt is to be sent.
-	void atomic.Bool
-
-	// The sender's mu guards these. Answered says that nothing more will be wanted.
-	hashed, answered bool
-	wanted           int64
-	uncut            ranges.Set
-
-	// users keep reader open: the cutter's queue and each unread piece.
-	users  atomic.Int32
-	mu     sync.Mutex
-	reader storage.Reader
+	// summary belongs to the goroutine that reads the control connection.
+	summary job.Summary
+	// inOnEvent says that the goroutine is in the user's OnEvent, which may take long.
+	inOnEvent atomic.Bool
 }
 
 // Send runs a job's sending end. It returns what the receiver last reported,
@@ -89,172 +52,173 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 		return job.Summary{}
 	}
 	defer ring.Close()
-	searches, rechecks := overlap.NewResponder(j.Session, source), recheck.NewResponder(j.Session, source)
-	defer rechecks.Close()
-	s := newSender(j, source, ring)
-	s.searches, s.rechecks = searches, rechecks
+	s := newSender(&j, source, ring)
+	defer s.rechecks.Close()
+	defer s.cutter.close()
 	defer context.AfterFunc(ctx, s.stop)()
 	j.Session.Watch(s.state)
 	j.Bridge.attach(s)
 
+	workers := source.Caps().IO
 	all := stages{session: j.Session}
 	all.start(1, s.listen)
-	all.start(1, func() error { return searches.Run(ctx) })
-	all.start(1, func() error { return rechecks.Run(ctx) })
-	all.start(1, func() error { return s.scan(ctx) })
-	all.start(1, func() error { return s.list(ctx) })
-	all.start(1, func() error { return s.relist(ctx) })
-	all.start(source.Caps().IO, func() error { return s.hash(ctx) })
-	all.start(1, func() error { return s.sendSums(ctx) })
-	all.start(source.Caps().IO, func() error { return s.workOnParts(ctx) })
-	all.start(source.Caps().IO, func() error { return ring.Fill(s.newReader(ctx)) })
-	all.start(1, func() error {
-		stage := session.Stage{Ring: ring, Sending: true, Workers: source.Caps().IO}
-		j.Session.UseLanes(ctx, stage, func(lane session.Lane) { s.feed(ctx, lane) })
-		return nil
-	})
+	all.start(1, func() error { return s.searches.Run(ctx) })
+	all.start(1, func() error { return s.rechecks.Run(ctx) })
+	all.start(1, func() error { return s.lister.scan(ctx) })
+	all.start(1, func() error { return s.lister.list(ctx) })
+	all.start(1, func() error { return s.lister.relist(ctx) })
+	all.start(workers, func() error { return s.inspector.hashFiles(ctx) })
+	all.start(1, func() error { return s.inspector.sendSums(ctx) })
+	all.start(workers, func() error { return s.inspector.inspectParts(ctx) })
+	all.start(1, func() error { return s.reads.Run(workers, func() pipeline.Reader { return s.newReader(ctx) }) })
+	all.start(1, func() error { s.useLanes(ctx, workers); return nil })
 	all.start(1, func() error { j.Session.Pace(ctx); return nil })
-	all.start(1, func() error { return s.watchStragglers(ctx) })
+	all.start(1, func() error { return s.watchLanes(ctx) })
 	all.wait()
-	for _, f := range s.queue {
-		f.release()
-	}
 	return s.summary
 }
 
-func newSender(j Job, source storage.Source, ring *pipeline.Ring) *sender {
+func newSender(j *Job, source storage.Source, ring *pipeline.Ring) *sender {
 	s := &sender{
-		Job: j, source: source, ring: ring,
-		scanned:    make(chan *storage.Info, wire.MaxListEntries),
-		retries:    async.NewQueue[retry](),
-		toHash:     async.NewQueue[*outFile](),
-		sums:       async.NewQueue[wire.Sum](),
-		parts:      async.NewQueue[part](),
-		files:      make(map[uint64]*outFile),
-		listCredit: wire.InitialListCredit,
+		job: j, source: source, ring: ring,
+		offers:   newOffers(j.listWindow),
+		reads:    &pipeline.ReadStage{Ring: ring, Fail: j.Session.End},
+		sends:    &pipeline.SendStage[session.Lane]{Ring: ring, Turns: j.Session, Throttle: pipeline.Throttle{Shared: j.Throttle}},
+		searches: overlap.NewResponder(j.Session, source),
+		rechecks: recheck.NewResponder(j.Session, source),
 	}
-	s.listRoom.L, s.work.L, s.creditRoom.L = &s.mu, &s.mu, &s.mu
-	s.unacked = make(map[uint64]*block)
-	s.blockLimit = min(max(cmp.Or(j.BlockSize, pipeline.Payload), pageSize), pipeline.Payload)
-	if limit := j.Spec.BytesPerSecond; limit > 0 {
-		// Blocks of a twentieth of a second keep a low rate smooth.
-		s.blockLimit = int(min(max(limit/20/pageSize*pageSize, pageSize), int64(s.blockLimit)))
-		s.limiter = rate.NewLimiter(rate.Limit(limit), max(s.blockLimit, int(limit/50)))
+	maxBlock := min(max(cmp.Or(j.BlockSize, pipeline.Payload), pipeline.PageSize), pipeline.Payload)
+	if j.Spec.BytesPerSecond > 0 {
+		maxBlock = s.sends.Throttle.Limit(j.Spec.BytesPerSecond, maxBlock)
 	}
 	if j.Spec.Compress {
-		s.compressor = &compressor{ring: ring, started: time.Now()}
+		s.reads.Compressor = pipeline.NewCompressor(ring)
 	}
-	s.scanning.Store(true)
+	s.cutter = newCutter(maxBlock)
+	s.flights = pipeline.NewFlights(s.cutter.repeat)
+	s.sends.Credit = s.flights
+	s.lister = &lister{
+		job: j, source: source, offers: s.offers, rechecks: s.rechecks,
+		scanned: make(chan *storage.Info, wire.MaxListEntries),
+	}
+	s.inspector = &inspector{
+		session: j.Session, source: source, offers: s.offers, cutter: s.cutter,
+		files: async.NewQueue[*outFile](), sums: async.NewQueue[wire.Sum](), parts: async.NewQueue[inspection](),
+	}
 	return s
 }
 
+// stop wakes the goroutines that wait in a part, once the job has ended.
 func (s *sender) stop() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stopped = true
-	s.listRoom.Broadcast()
-	s.work.Broadcast()
-	s.creditRoom.Broadcast()
+	s.offers.stop()
+	s.cutter.stop()
+	s.flights.Stop()
 }
 
 // state says what the sender is waiting for.
 func (s *sender) state() wire.State {
 	switch {
-	case s.telling.Load():
+	case s.inOnEvent.Load():
 		return wire.StateIdle
-	case s.throttled.Load() > 0:
+	case s.sends.Throttle.Waiting.Any():
 		return wire.StateThrottled
 	case s.ring.Level().Queued > 0:
 		return wire.StateNetwork
-	case s.onStorage.Load() > 0 || (s.scanning.Load() && len(s.scanned) < cap(s.scanned)):
+	case s.isReading() || s.lister.isScanning():
 		return wire.StateStorage
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.unacked) > 0 {
+	case s.flights.Len() > 0:
 		return wire.StateNetwork
 	}
 	return wire.StateIdle
 }
 
+func (s *sender) isReading() bool { return s.reads.Busy.Any() || s.inspector.busy.Any() }
+
 // listen reads the control connection until the job ends.
 func (s *sender) listen() error {
 	for {
-		m, err := s.Session.Receive()
+		m, err := s.job.Session.Receive()
 		switch {
 		case err != nil:
-			return err
 		case m.Answer != nil:
-			if err := s.answered(m.Answer); err != nil {
-				return err
-			}
+			err = s.receiveAnswer(m.Answer)
 		case m.Search != nil:
-			if err := s.searches.Receive(m.Search); err != nil {
-				return err
-			}
+			err = s.searches.Receive(m.Search)
 		case m.Recheck != nil:
-			if err := s.rechecks.Receive(m.Recheck); err != nil {
-				return err
-			}
+			err = s.rechecks.Receive(m.Recheck)
 		case m.Ack != nil:
-			s.acknowledged(m.Ack)
+			s.receiveAck(m.Ack)
 		case m.Report != nil:
-			s.reported(m.Report)
+			s.receiveReport(m.Report)
+		}
+		if err != nil {
+			return err
 		}
 	}
 }
 
-func (s *sender) answered(a *wire.Answer) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// An id that is unknown here belongs to an attempt that was given up.
+// receiveAnswer starts the work that the receiver asks for. It passes over
+// an id that is not among the offers, since that attempt has been abandoned.
+func (s *sender) receiveAnswer(a *wire.Answer) error {
 	for _, id := range a.Hash {
-		if f := s.files[id]; f != nil && !f.hashed {
+		if f := s.offers.find(id); f != nil && !f.hashed {
 			f.hashed = true
-			s.toHash.Add(f)
+			s.inspector.files.Add(f)
 		}
 	}
+	// The cutter gets all ranges at once, so that small files share their blocks.
+	toCut := make([]part, 0, len(a.Want)+len(a.Part))
 	for i, want := range slices.Concat(a.Want, a.Part) {
-		if err := s.want(want, i >= len(a.Want)); err != nil {
-			return err
+		f := s.offers.find(want.File)
+		if f == nil {
+			continue
+		}
+		isLast := i < len(a.Want)
+		if !s.job.Spec.Writes() || !f.noteWanted(want.Ranges, isLast) {
+			return job.Violation("it asked for data that %q does not offer", f.item.Path)
+		}
+		if f.item.Sparse {
+			s.inspector.parts.Add(inspection{part: part{f, want.Ranges}})
+		} else {
+			toCut = append(toCut, part{f, want.Ranges})
 		}
 	}
 	for _, check := range a.Check {
-		if err := s.check(check); err != nil {
+		if err := s.inspector.receiveCheck(check); err != nil {
 			return err
 		}
 	}
 	for _, id := range a.Skip {
-		if f := s.files[id]; f != nil {
-			f.void.Store(true)
-			s.forget(f)
+		if f := s.offers.find(id); f != nil {
+			f.cancelled.Store(true)
+			s.offers.remove(f)
 		}
 	}
+	s.cutter.add(toCut...)
 	return nil
 }
 
-// forget takes a file out of the table. The caller holds mu.
-func (s *sender) forget(f *outFile) {
-	if s.files[f.id] == f {
-		delete(s.files, f.id)
-		s.held -= wire.Cost(&f.item.Entry)
-		s.listRoom.Signal()
-	}
+func (s *sender) receiveAck(ack *wire.Ack) {
+	s.flights.Acknowledge(ack.Blocks, ack.Credit)
+	s.dropLanes(ack.LostLanes)
+	s.offers.grant(ack.ListCredit)
 }
 
-func (s *sender) reported(r *wire.Report) {
+func (s *sender) receiveReport(r *wire.Report) {
 	s.summary = r.Summary
-	s.telling.Store(true)
-	defer s.telling.Store(false)
+	s.inOnEvent.Store(true)
+	defer s.inOnEvent.Store(false)
 	for _, event := range r.Events {
-		known := (event.Type < job.Tuned || event.Type == job.Confirmed && s.Spec.Confirm) && (event.Type != job.Progressed || event.Progress != nil)
-		if s.OnEvent != nil && known {
-			s.OnEvent(event)
+		// The receiver is not trusted, so only the events that are its to report reach the user.
+		allowed := event.Type < job.Tuned || event.Type == job.Confirmed && s.job.Spec.Confirm
+		complete := event.Type != job.Progressed || event.Progress != nil
+		if s.job.OnEvent != nil && allowed && complete {
+			s.job.OnEvent(event)
 		}
 	}
 	if r.Final && r.Error != nil {
-		s.Session.End(&session.PeerError{Err: r.Error})
+		s.job.Session.End(&session.PeerError{Err: r.Error})
 	} else if r.Final {
-		s.Session.End(nil)
+		s.job.Session.End(nil)
 	}
 }

@@ -4,14 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"haul/internal/async"
 	"haul/internal/job"
+	"haul/internal/recheck"
 	"haul/internal/spill"
 	"haul/internal/storage"
 	"haul/internal/wire"
-	"haul/pipeline"
 )
 
 const (
@@ -24,13 +26,33 @@ const (
 // retryPauses come before each further attempt at a file that keeps changing.
 var retryPauses = [...]time.Duration{0, 250 * time.Millisecond, time.Second}
 
-// scan feeds the lister, and points each further name of a file at the first.
-func (s *sender) scan(ctx context.Context) error {
+// lister scans the source, and sends the list to the receiver.
+type lister struct {
+	job      *Job
+	source   storage.Source
+	offers   *offers
+	rechecks *recheck.Responder
+
+	// scanned takes the scan's items to list, and is closed when the scan is complete.
+	scanned   chan *storage.Info
+	scanEnded atomic.Bool
+
+	// mu is held while entries are numbered and sent. The receiver numbers them too, in the order in which they arrive.
+	mu     sync.Mutex
+	lastID uint64
+}
+
+// isScanning reports whether the scan is running, and is not held back by the list window.
+func (l *lister) isScanning() bool { return !l.scanEnded.Load() && len(l.scanned) < cap(l.scanned) }
+
+// scan walks the source. It points each further hard link of a file at the file's first name.
+func (l *lister) scan(ctx context.Context) error {
 	var firstNames spill.Log
 	var byIdentity spill.Table
 	defer firstNames.Close()
 	defer byIdentity.Close()
 	noteLink := func(item *storage.Info) error {
+		// A value is where the name is in firstNames, and the file's change time.
 		own := spill.Value{uint64(firstNames.End()), uint64(item.ChangeTime.Std().UnixNano())}
 		earlier, found, err := byIdentity.Add(item.Identity(), own)
 		if err != nil {
@@ -39,7 +61,7 @@ func (s *sender) scan(ctx context.Context) error {
 		if found {
 			first, _, err := firstNames.At(int64(earlier[0]))
 			// During a long scan, the inode number may have passed to another file.
-			if err != nil || earlier[1] == own[1] || s.source.Stat(ctx, string(first)).Identity() == item.Identity() {
+			if err != nil || earlier[1] == own[1] || l.source.Stat(ctx, string(first)).Identity() == item.Identity() {
 				item.LinkTo = string(first)
 				return err
 			}
@@ -50,8 +72,8 @@ func (s *sender) scan(ctx context.Context) error {
 		_, err = firstNames.Append([]byte(item.Path))
 		return err
 	}
-	defer s.scanning.Store(false)
-	return ScanInto(ctx, s.source, s.scanned, noteLink)
+	defer l.scanEnded.Store(true)
+	return ScanInto(ctx, l.source, l.scanned, noteLink)
 }
 
 // ScanInto sends a scan to a channel, and closes that only if the scan is
@@ -77,19 +99,21 @@ func ScanInto(ctx context.Context, source storage.Source, scanned chan<- *storag
 }
 
 // list streams the scan to the receiver, as far ahead as its credit allows.
-func (s *sender) list(ctx context.Context) error {
-	if err := s.Session.Send(&wire.Message{Begin: &wire.Begin{Origins: s.source.Origins(), Features: wire.OwnFeatures()}}); err != nil {
+func (l *lister) list(ctx context.Context) error {
+	begin := &wire.Begin{Origins: l.source.Origins(), Features: wire.OwnFeatures()}
+	if err := l.job.Session.Send(&wire.Message{Begin: begin}); err != nil {
 		return err
 	}
 	var items []*storage.Info
 	for final := false; !final; {
-		if err := s.awaitListRoom(); err != nil {
+		if err := l.offers.awaitRoom(); err != nil {
 			return err
 		}
-		if items, final = GatherItems(ctx, s.scanned, items[:0]); ctx.Err() != nil {
+		items, final = GatherItems(ctx, l.scanned, items[:0])
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err := s.announce(items, nil, final); err != nil {
+		if err := l.send(items, nil, final); err != nil {
 			return err
 		}
 	}
@@ -126,111 +150,65 @@ func gather[T any](ctx context.Context, from <-chan T, batch []T, cost func(T) i
 	return batch, false
 }
 
-func (s *sender) awaitListRoom() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for !s.stopped && (s.listed >= s.listCredit || s.held >= s.listWindow()) {
-		s.listRoom.Wait()
-	}
-	if s.stopped {
-		return pipeline.ErrStopped
-	}
-	return nil
-}
-
-// announce numbers entries and sends them. With replaces, the one entry is a
-// further attempt at that file.
-func (s *sender) announce(items []*storage.Info, replaces *outFile, final bool) error {
+// send numbers entries and sends them. Unless replaced is nil, there is one entry, which takes that attempt's place.
+func (l *lister) send(items []*storage.Info, replaced *outFile, final bool) error {
 	list := &wire.List{Entries: make([]wire.Listed, len(items)), Final: final}
-	s.listing.Lock()
-	defer s.listing.Unlock()
-	if s.Spec.Writes() {
-		if err := s.rechecks.Listed(s.lastID+1, items); err != nil { // only the holder of listing changes lastID
+	for i, item := range items {
+		list.Entries[i].Entry = item.Entry
+	}
+	attempt := 0
+	if replaced != nil {
+		list.Entries[0].Replaces, attempt = replaced.id, replaced.attempt+1
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	firstID := l.lastID + 1
+	if l.job.Spec.Writes() {
+		if err := l.rechecks.Listed(firstID, items); err != nil {
 			return err
 		}
 	}
-	s.mu.Lock()
-	for i, item := range items {
-		s.lastID++
-		s.listed += itemCost(item)
-		list.Entries[i].Entry = item.Entry
-		attempt := 0
-		if replaces != nil {
-			list.Entries[i].Replaces, attempt = replaces.id, replaces.attempt+1
+	l.lastID += uint64(len(items))
+	l.offers.add(firstID, items, attempt)
+	return l.job.Session.Send(&wire.Message{List: list})
+}
+
+// relist replaces each abandoned attempt with a new one, or with its failure.
+// It needs no list credit, since the receiver retires the old entry for the new.
+func (l *lister) relist(ctx context.Context) error {
+	return l.offers.abandoned.ServeEach(ctx, func(failed failedAttempt) error {
+		item, err := l.replacement(ctx, failed)
+		if err != nil {
+			return err
 		}
-		if item.Entry.HasData() {
-			s.files[s.lastID] = &outFile{id: s.lastID, item: item, attempt: attempt}
-			s.held += itemCost(item)
-		}
+		return l.send([]*storage.Info{item}, failed.file, false)
+	})
+}
+
+// replacement returns the file as it is now, if it has changed and may be tried again. Otherwise it returns a failed entry.
+func (l *lister) replacement(ctx context.Context, failed failedAttempt) (*storage.Info, error) {
+	old := failed.file
+	unreadable := func(cause string) (*storage.Info, error) {
+		return &storage.Info{Entry: job.Entry{Path: old.item.Path, Kind: job.Unreadable, Cause: cause}}, nil
 	}
-	s.mu.Unlock()
-	return s.Session.Send(&wire.Message{List: list})
-}
-
-// retry is an attempt that has failed.
-type retry struct {
-	file  *outFile
-	cause error
-	at    time.Time
-}
-
-// giveUp voids an attempt and queues its replacement.
-func (s *sender) giveUp(f *outFile, cause error) {
-	if f.void.Swap(true) {
-		return
+	switch {
+	case !errors.Is(failed.cause, storage.ErrChanged):
+		return unreadable(job.AsError(failed.cause).Detail())
+	case old.attempt == len(retryPauses):
+		return unreadable(fmt.Sprintf("the file changed at the source each of the %d times that it was read; "+
+			"run the same command again once nothing is writing to it", old.attempt+1))
+	case l.job.Spec.Settle == 0 && l.rechecks.MayMixSet(old.item.Path):
+		return unreadable("the file changed at the source during the job, and the haul at the destination is too old to keep " +
+			"two versions of a set apart; run the same command again, or upgrade haul there")
 	}
-	s.mu.Lock()
-	s.forget(f)
-	s.mu.Unlock()
-	s.retries.Add(retry{f, cause, time.Now()})
-}
-
-// relist replaces each failed attempt with a new one, or with its failure.
-// It needs no list credit, as the receiver retires the old entry for the new.
-func (s *sender) relist(ctx context.Context) error {
-	return s.retries.Serve(ctx, 1, func(batch []retry) error {
-		old, cause := batch[0].file, batch[0].cause
-		item := failedItem(old, job.AsError(cause).Detail())
-		if changed := errors.Is(cause, storage.ErrChanged); changed && old.attempt == len(retryPauses) {
-			item = failedItem(old, fmt.Sprintf("the file changed at the source each of the %d times that it was read; "+
-				"run the same command again once nothing is writing to it", old.attempt+1))
-		} else if changed && s.Spec.Settle == 0 && s.rechecks.MayMixSet(old.item.Path) {
-			item = failedItem(old, "the file changed at the source during the job, and the haul at the destination is too old to keep "+
-				"two versions of a set apart; run the same command again, or upgrade haul there")
-		} else if changed {
-			if err := async.Sleep(ctx, time.Until(batch[0].at.Add(retryPauses[old.attempt]))); err != nil {
-				return err
-			}
-			if item = s.source.Stat(ctx, old.item.Path); item.Kind != job.File && item.Kind != job.Unreadable {
-				item = failedItem(old, "the file became a "+item.Kind.String()+" at the source while it was read; run the same command again")
-			}
-			item.Linked = item.Linked && item.Identity() == old.item.Identity()
-		}
-		return s.announce([]*storage.Info{item}, old, false)
-	})
-}
-
-func failedItem(f *outFile, cause string) *storage.Info {
-	return &storage.Info{Entry: job.Entry{Path: f.item.Path, Kind: job.Unreadable, Cause: cause}}
-}
-
-// hash sums the files that the receiver wants to compare.
-func (s *sender) hash(ctx context.Context) error {
-	return s.toHash.Serve(ctx, 1, func(batch []*outFile) error {
-		f := batch[0]
-		s.onStorage.Add(1)
-		defer s.onStorage.Add(-1)
-		if sum, err := storage.SumFile(ctx, s.source, f.item); err == nil {
-			s.sums.Add(wire.Sum{File: f.id, Hash: sum})
-		} else {
-			s.giveUp(f, err)
-		}
-		return nil
-	})
-}
-
-func (s *sender) sendSums(ctx context.Context) error {
-	return s.sums.Serve(ctx, wire.MaxListEntries, func(sums []wire.Sum) error {
-		return s.Session.Send(&wire.Message{Sums: sums})
-	})
+	if err := async.Sleep(ctx, time.Until(failed.at.Add(retryPauses[old.attempt]))); err != nil {
+		return nil, err
+	}
+	item := l.source.Stat(ctx, old.item.Path)
+	if item.Kind != job.File && item.Kind != job.Unreadable {
+		return unreadable("the file became a " + item.Kind.String() + " at the source while it was read; run the same command again")
+	}
+	item.Linked = item.Linked && item.Identity() == old.item.Identity()
+	return item, nil
 }

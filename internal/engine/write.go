@@ -3,8 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"sync/atomic"
-	"time"
 
 	"haul/internal/async"
 	"haul/internal/job"
@@ -23,60 +21,34 @@ type writeStage struct {
 	acks    *acknowledger
 	answers *async.Queue[answer]
 	sealed  *publishStage
-	waits   *storageWaits
 	// publisher is set before the first write.
 	publisher Publisher
-
-	// throttled counts the workers that wait for their share of the bandwidth, and writing those that hold a block.
-	throttled, writing atomic.Int32
-	// lastBlock is when a worker last began or ended a block.
-	lastBlock atomic.Int64
-}
-
-// processStart is the zero of lastBlock, so that it follows the monotonic clock.
-var processStart = time.Now()
-
-// isStuck reports whether writes have hung for so long that storage is the limit, whatever else is awaited.
-func (w *writeStage) isStuck() bool {
-	return w.writing.Load() > 0 && time.Since(processStart)-time.Duration(w.lastBlock.Load()) > time.Second
-}
-
-func (w *writeStage) countWriting(change int32) {
-	w.lastBlock.Store(int64(time.Since(processStart)))
-	w.writing.Add(change)
 }
 
 // newWorker returns the function with which one goroutine empties slots.
-func (w *writeStage) newWorker(ctx context.Context) func(*pipeline.Slot) error {
+func (w *writeStage) newWorker(ctx context.Context) pipeline.Writer {
 	var block wire.Block
 	var claims []rangeClaim
 	var scratch []byte
 	return func(slot *pipeline.Slot) (err error) {
-		if err := w.job.awaitShare(ctx, slot.Len, &w.throttled); err != nil {
-			return err
-		}
-		w.waits.begin()
-		defer w.waits.end()
 		data := slot.Body()[:slot.Len]
 		if w.job.Spec.Compress {
-			data, err = expand(data, &scratch)
+			data, err = pipeline.Expand(data, &scratch)
 		}
 		if err == nil {
 			err = block.Open(data)
 		}
-		if errors.Is(err, wire.ErrChecksum) {
+		if errors.Is(err, wire.ErrChecksum) || errors.Is(err, pipeline.ErrCorrupt) {
 			// Nothing in the block can be trusted, not even its number. Ending
 			// its lane makes the sender repeat all that it had on there.
 			w.job.Session.CloseLane(uint32(slot.Tag))
-			w.acks.laneEnded(uint32(slot.Tag), err)
+			w.acks.laneEnded(uint32(slot.Tag), wire.ErrChecksum)
 			return nil
 		}
 		if err != nil || block.Job != w.job.Spec.ID {
 			return err
 		}
 
-		w.countWriting(1)
-		defer w.countWriting(-1)
 		shrunk := min(float64(slot.Len)/float64(len(data)), 1)
 		claims, err = w.table.claimBlock(claims[:0], block.Pieces, shrunk)
 		if err != nil {

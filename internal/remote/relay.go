@@ -3,6 +3,7 @@ package remote
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -32,7 +33,7 @@ type Relay struct {
 
 var relayMarks = pipeline.Marks{Low: 32, High: 64}
 
-// Run takes both sessions to their ends. It returns the job's failure as that of the session which had it first.
+// Run runs both sessions until they end. If the job fails, atSource says whether the sender's session failed first.
 func (r *Relay) Run(ctx context.Context, spec *job.Spec, selection *filter.Selection) (_ job.Summary, atSource bool, err error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -40,16 +41,18 @@ func (r *Relay) Run(ctx context.Context, spec *job.Spec, selection *filter.Selec
 	var first sync.Once
 	run := func(s *session.Session, work func(context.Context) error) func() {
 		return func() {
-			if failure := s.Run(ctx, work); failure != nil {
+			failure := s.Run(ctx, work)
+			if failure != nil {
 				first.Do(func() { atSource, err = s == r.From, failure })
 				stop(job.AsError(failure))
 			}
 		}
 	}
 	// Either session's end stops the ring, so that no lane waits for a slot.
-	flowing, dry := context.WithCancel(ctx)
-	defer dry()
-	if r.ring, err = r.Pool.NewRing(flowing, relayMarks); err != nil {
+	ringCtx, stopRing := context.WithCancel(ctx)
+	defer stopRing()
+	r.ring, err = r.Pool.NewRing(ringCtx, relayMarks)
+	if err != nil {
 		stop(err)
 	} else {
 		defer r.ring.Close()
@@ -58,14 +61,15 @@ func (r *Relay) Run(ctx context.Context, spec *job.Spec, selection *filter.Selec
 	r.To.ParkRetired()
 	var both sync.WaitGroup
 	both.Go(run(r.From, func(ctx context.Context) error {
-		context.AfterFunc(ctx, dry)
-		<-requested // the receiver hears of the job before it hears the sender
+		context.AfterFunc(ctx, stopRing)
+		<-requested // The receiver must get the request before the sender's first message.
 		return r.serveSender(ctx, spec, selection)
 	}))
 	both.Go(run(r.To, func(ctx context.Context) error {
-		context.AfterFunc(ctx, dry)
+		context.AfterFunc(ctx, stopRing)
 		err := ask(r.To, &wire.Request{Spec: *spec, Push: true}, nil)
-		if close(requested); cmp.Or(err, context.Cause(ctx)) != nil {
+		close(requested)
+		if cmp.Or(err, context.Cause(ctx)) != nil {
 			return err
 		}
 		return r.serveReceiver(ctx)
@@ -78,8 +82,9 @@ func (r *Relay) Run(ctx context.Context, spec *job.Spec, selection *filter.Selec
 func (r *Relay) LimitedBy() job.Limit {
 	if limit := r.From.LimitedBy(false); limit != job.LimitNetwork && limit != job.LimitDestination {
 		return limit
-	} else if limit := r.To.LimitedBy(true); limit == job.LimitDestination {
-		return limit
+	}
+	if r.To.LimitedBy(true) == job.LimitDestination {
+		return job.LimitDestination
 	}
 	return job.LimitNetwork
 }
@@ -89,13 +94,13 @@ func (r *Relay) serveSender(ctx context.Context, spec *job.Spec, selection *filt
 		return err
 	}
 	r.From.Watch(func() wire.State {
-		if r.ring.Level().Blocked { // its lanes are silent for a reason
+		if r.ring.Level().Blocked { // This tells the sender that its lanes have not stalled.
 			return wire.StateStorage
 		}
 		return r.To.PeerState()
 	})
 	var stages errgroup.Group
-	stages.Go(func() error { r.From.UseLanes(ctx, session.Stage{Ring: r.ring, Workers: 1}, r.collect); return nil })
+	stages.Go(func() error { r.From.UseLanes(ctx, session.Stage{Ring: r.ring, Workers: 1}, r.receiveLane); return nil })
 	for {
 		m, err := r.From.Receive()
 		if err == nil {
@@ -108,19 +113,20 @@ func (r *Relay) serveSender(ctx context.Context, spec *job.Spec, selection *filt
 	}
 }
 
-func (r *Relay) collect(lane session.Lane) {
+// receiveLane is the goroutine of one of the sender's lanes.
+func (r *Relay) receiveLane(lane session.Lane) {
 	r.mu.Lock()
 	r.inbound[lane.ID] = true
 	r.mu.Unlock()
-	_ = lane.Receive(r.ring) // the sender repeats what it had on there
+	_ = lane.Receive(pipeline.Inbox{Ring: r.ring, Lane: lane.ID}) // However it ends, the sender repeats its blocks.
 	r.mu.Lock()
 	delete(r.inbound, lane.ID)
 	r.mu.Unlock()
 	_ = r.From.SendUrgent(&wire.Message{Ack: &wire.Ack{LostLanes: []uint32{lane.ID}}})
 }
 
-// recall has the sender repeat all that is unacknowledged, since nobody knows which blocks an outbound lane has lost.
-func (r *Relay) recall() {
+// repeatAll has the sender repeat all that is unacknowledged, since nobody knows which blocks an outbound lane has lost.
+func (r *Relay) repeatAll() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for id := range r.inbound {
@@ -128,42 +134,35 @@ func (r *Relay) recall() {
 	}
 }
 
-func (r *Relay) feed(lane session.Lane) {
-	for r.To.AwaitTurn(lane) {
-		slot, err := r.ring.Next()
-		if err != nil {
-			return
-		} else if !r.To.HasTurn(lane) {
-			r.ring.Put(slot)
-		} else if lane.Send(slot) != nil {
-			break
-		}
-	}
-	r.recall()
-}
-
 func (r *Relay) serveReceiver(ctx context.Context) error {
 	r.To.Watch(func() wire.State {
 		if r.ring.Level().Queued > 0 {
 			return wire.StateNetwork
-		} else if state := r.From.PeerState(); state != wire.StateNetwork {
+		}
+		if state := r.From.PeerState(); state != wire.StateNetwork {
 			return state
 		}
-		return wire.StateStorage // the other link is the limit, and more lanes on this one would not help
+		return wire.StateStorage // The other link is the limit, and more lanes on this one would not help.
 	})
 	var stages errgroup.Group
 	stages.Go(func() error {
-		r.To.UseLanes(ctx, session.Stage{Ring: r.ring, Sending: true, Workers: 1}, r.feed)
+		send := pipeline.SendStage[session.Lane]{Ring: r.ring, Turns: r.To}
+		r.To.UseLanes(ctx, session.Stage{Ring: r.ring, Sending: true, Workers: 1}, func(lane session.Lane) {
+			if err := send.Send(ctx, lane, lane.ID); !errors.Is(err, pipeline.ErrStopped) {
+				r.repeatAll()
+			}
+		})
 		return nil
 	})
 	stages.Go(func() error { r.To.Pace(ctx); return nil })
-	r.To.End(r.hearReceiver())
+	r.To.End(r.forwardReplies())
 	return stages.Wait()
 }
 
-func (r *Relay) hearReceiver() error {
+// forwardReplies passes the receiver's messages on to the sender, until the job ends.
+func (r *Relay) forwardReplies() error {
 	var window session.Window
-	var drained int64
+	var written int64
 	for {
 		m, err := r.To.Receive()
 		switch {
@@ -172,11 +171,11 @@ func (r *Relay) hearReceiver() error {
 		case m.Ack != nil:
 			for _, id := range m.Ack.LostLanes {
 				r.To.CloseLane(id)
-				r.recall()
+				r.repeatAll()
 			}
 			// The receiver has sized its window for one of the two links.
-			drained += int64(len(m.Ack.Blocks))
-			credit := window.Credit(drained, 2*relayMarks.High, r.From.EndToEndRTT()+r.To.EndToEndRTT(), time.Now())
+			written += int64(len(m.Ack.Blocks))
+			credit := window.Credit(written, 2*relayMarks.High, r.From.EndToEndRTT()+r.To.EndToEndRTT(), time.Now())
 			m.Ack.LostLanes, m.Ack.Credit = nil, max(m.Ack.Credit, credit)
 		case m.Report != nil:
 			passOn(m.Report.Events, r.OnEvent)
@@ -188,9 +187,11 @@ func (r *Relay) hearReceiver() error {
 		}
 		if err := r.From.SendUrgent(m); err != nil {
 			return err
-		} else if final && m.Report.Error != nil {
+		}
+		if final && m.Report.Error != nil {
 			return &session.PeerError{Err: m.Report.Error}
-		} else if final {
+		}
+		if final {
 			return nil
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/sha512"
-	"errors"
 	"hash"
 	"hash/adler32"
+	"io"
 	"math"
 	"slices"
 	"strings"
@@ -96,57 +96,83 @@ func (c *conversation) sendFile(ctx context.Context, fail func(error), file *sto
 	if err != nil {
 		return err
 	}
-	var taking sync.Mutex
-	nextBlock := func() (block ranges.Range) {
-		taking.Lock()
-		defer taking.Unlock()
-		if len(wanted) > 0 {
-			block = ranges.Range{Start: wanted[0].Start, End: wanted[0].Start + min(wanted[0].Len(), pipeline.Payload)}
-			wanted.Remove(block)
-		}
-		return block
+	unread := &unreadRanges{ranges: wanted}
+	read := func(ring *pipeline.Ring) error {
+		stage := pipeline.ReadStage{Ring: ring, Fail: fail}
+		workers := min(file.Parallelism, len(links)) // Thus a single connection gets its blocks in order.
+		return stage.Run(workers, func() pipeline.Reader { return &fileReader{file: file, base: base, unread: unread} })
 	}
-	read := func(s *pipeline.Slot) error {
-		block := nextBlock()
-		if s.Len, s.Tag = int(block.Len()), uint64(block.Start); s.Len == 0 {
-			return errDrained
-		}
-		_, err := file.ReadAt(s.Body()[:s.Len], base+block.Start)
-		return err
-	}
-	err = c.pump(ctx, fail, func(ring *pipeline.Ring) error {
-		var reading errgroup.Group
-		for range min(file.Parallelism, len(links)) { // so one link gets its blocks in order
-			reading.Go(func() error {
-				if err := ring.Fill(read); !errors.Is(err, errDrained) {
-					return err
+	send := func(ring *pipeline.Ring, stop func(error)) error {
+		stage := pipeline.SendStage[dataLane]{Ring: ring, Throttle: pipeline.Throttle{Shared: c.Throttle}}
+		var lanes errgroup.Group
+		for i, to := range links {
+			lanes.Go(func() error {
+				err := stage.Send(ctx, dataLane{c, to}, uint32(i+1))
+				if err != nil {
+					stop(err)
 				}
-				return nil
+				return err
 			})
 		}
-		return reading.Wait()
-	}, len(links), func(i int, s *pipeline.Slot) error { return c.sendSlot(ctx, links[i], s) })
-	if err != nil {
+		return lanes.Wait()
+	}
+	if err := c.runStages(ctx, fail, read, send); err != nil {
 		return err
 	}
 	return c.endSending(links)
 }
 
-func (c *conversation) sendSlot(ctx context.Context, to *link, s *pipeline.Slot) error {
-	if err := c.throttle(ctx, s.Len); err != nil {
-		return err
+// unreadRanges is what the readers of a download have yet to take.
+type unreadRanges struct {
+	mu     sync.Mutex
+	ranges ranges.Set
+}
+
+// fileReader is one worker of a download's read stage.
+type fileReader struct {
+	file   *storage.Download
+	base   int64
+	unread *unreadRanges
+	block  ranges.Range
+}
+
+func (r *fileReader) Next() error {
+	r.unread.mu.Lock()
+	defer r.unread.mu.Unlock()
+	if len(r.unread.ranges) == 0 {
+		return io.EOF
 	}
+	first := r.unread.ranges[0]
+	r.block = ranges.Range{Start: first.Start, End: first.Start + min(first.Len(), pipeline.Payload)}
+	r.unread.ranges.Remove(r.block)
+	return nil
+}
+
+func (r *fileReader) Fill(s *pipeline.Slot) error {
+	s.Len, s.Tag = int(r.block.Len()), uint64(r.block.Start)
+	_, err := r.file.ReadAt(s.Body()[:s.Len], r.base+r.block.Start)
+	return err
+}
+
+// dataLane sends a download's blocks on one data connection.
+type dataLane struct {
+	*conversation
+	to *link
+}
+
+func (l dataLane) Send(s *pipeline.Slot) error {
+	defer s.Release()
 	data := s.Body()[:s.Len]
-	if c.blockMode {
+	if l.blockMode {
 		data = s.Framed(ftpwire.HeaderLen)
 		ftpwire.Header{Count: int64(s.Len), Offset: int64(s.Tag)}.Put(data)
-	} else if c.ascii {
+	} else if l.ascii {
 		data = bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))
 	}
-	if _, err := to.Write(data); err != nil {
+	if _, err := l.to.Write(data); err != nil {
 		return lost(err)
 	}
-	c.meter.moved.Add(int64(s.Len))
+	l.meter.moved.Add(int64(s.Len))
 	return nil
 }
 

@@ -126,50 +126,31 @@ func (c *conversation) stalled() *reply {
 	return replyf(425, "No data connection came within %v; check that firewalls let the server's passive ports through", c.timing.stall)
 }
 
-func (c *conversation) throttle(ctx context.Context, bytes int) error {
-	if c.Throttle == nil || bytes == 0 {
-		return nil
-	}
-	return c.Throttle(ctx, bytes)
-}
-
-// pump overlaps two stages through a ring. Each slot's Tag is its offset in the file. What produce
-// has queued is consumed even if it fails, since a client can resume from what has been stored.
-func (c *conversation) pump(ctx context.Context, fail func(error), produce func(*pipeline.Ring) error, consumers int, consume func(consumer int, s *pipeline.Slot) error) error {
-	running, stop := context.WithCancel(context.WithoutCancel(ctx))
-	defer stop()
-	admitted := context.AfterFunc(ctx, stop)
-	ring, err := c.Pool.NewRing(running, marks)
-	if admitted(); err != nil {
+// runStages runs a producing and a consuming stage of the pipeline, joined by a ring. Each slot's Tag is its offset
+// in the file. What has been queued is consumed even if the transfer fails, since a client can resume from what
+// has been stored. Only a failure of the consumers, which they report through stop, ends that early.
+func (c *conversation) runStages(ctx context.Context, fail func(error), produce func(*pipeline.Ring) error, consume func(ring *pipeline.Ring, stop func(error)) error) error {
+	ringCtx, stopRing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopRing()
+	detach := context.AfterFunc(ctx, stopRing) // The wait for a ring does end with ctx.
+	ring, err := c.Pool.NewRing(ringCtx, marks)
+	detach()
+	if err != nil {
 		return err
 	}
 	defer ring.Close()
-	var consuming errgroup.Group
-	for i := range consumers {
-		consuming.Go(func() error {
-			err := ring.Drain(func(s *pipeline.Slot) error {
-				if s.Len == 0 {
-					return errDrained
-				}
-				return consume(i, s)
-			})
-			if errors.Is(err, errDrained) {
-				return nil
-			}
+
+	var consumers errgroup.Group
+	consumers.Go(func() error {
+		return consume(ring, func(err error) {
 			fail(err)
-			stop()
-			return err
+			stopRing()
 		})
-	}
-	if err = produce(ring); err != nil {
+	})
+	err = produce(ring)
+	if err != nil {
 		fail(err)
 	}
-	for range consumers { // an empty slot ends one
-		if s, err := ring.Take(); err == nil {
-			ring.Put(s)
-		}
-	}
-	return cmp.Or(consuming.Wait(), err)
+	ring.EndInput()
+	return cmp.Or(consumers.Wait(), err)
 }
-
-var errDrained = errors.New("the ring is drained")

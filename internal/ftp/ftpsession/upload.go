@@ -2,7 +2,6 @@ package ftpsession
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -107,16 +106,28 @@ func (r *receiver) receive(ctx context.Context, fail func(error)) error {
 			r.mark(kept)
 		}
 	})
-	write := func(_ int, s *pipeline.Slot) error { return r.file.WriteAt(s.Body()[:s.Len], int64(s.Tag)) }
 	if r.blockMode {
-		return r.pump(ctx, fail, func(ring *pipeline.Ring) error { return r.receiveBlocks(ctx, fail, ring) }, r.file.Parallelism(), write)
+		return r.runUpload(ctx, fail, r.file.Parallelism(), func(stage *pipeline.ReceiveStage) error { return r.receiveBlocks(ctx, fail, stage) })
 	}
 	links, err := r.connect(ctx)
 	if err != nil {
 		return err
 	}
 	// One writer keeps the file's size from running ahead of its data.
-	return r.pump(ctx, fail, func(ring *pipeline.Ring) error { return r.receiveStream(ctx, links[0], ring) }, 1, write)
+	return r.runUpload(ctx, fail, 1, func(stage *pipeline.ReceiveStage) error { return r.receiveStream(ctx, links[0], stage) })
+}
+
+// runUpload joins a receive stage to a write stage of so many workers.
+func (r *receiver) runUpload(ctx context.Context, fail func(error), workers int, receive func(*pipeline.ReceiveStage) error) error {
+	store := func(s *pipeline.Slot) error { return r.file.WriteAt(s.Body()[:s.Len], int64(s.Tag)) }
+	produce := func(ring *pipeline.Ring) error {
+		return receive(&pipeline.ReceiveStage{Ring: ring, Throttle: pipeline.Throttle{Shared: r.Throttle}})
+	}
+	consume := func(ring *pipeline.Ring, stop func(error)) error {
+		stage := pipeline.WriteStage{Ring: ring, Fail: stop}
+		return stage.Run(ctx, workers, func() pipeline.Writer { return store })
+	}
+	return r.runStages(ctx, fail, produce, consume)
 }
 
 // mark tells a MODE E client how much has come, and what it need not send again.
@@ -151,44 +162,46 @@ func (r *receiver) publish(ctx context.Context, sized, shrinks bool) error {
 	})
 }
 
-// queue fills a slot, and queues what it has got even if that ends in an error.
-func (r *receiver) queue(ctx context.Context, ring *pipeline.Ring, fill func([]byte) (n int, offset int64, err error)) error {
-	s, err := ring.Take()
-	if err != nil {
-		return err
-	}
-	n, offset, err := fill(s.Body()[:pipeline.Payload])
-	if s.Len, s.Tag = n, uint64(offset); n > 0 {
-		ring.Put(s)
-	} else {
-		s.Release()
-	}
-	return cmp.Or(r.throttle(ctx, n), err)
-}
-
-func (r *receiver) receiveStream(ctx context.Context, from *link, ring *pipeline.Ring) error {
+func (r *receiver) receiveStream(ctx context.Context, from *link, stage *pipeline.ReceiveStage) error {
 	var in io.Reader = counted{from, &r.meter}
 	if r.ascii {
 		in = textReader{bufio.NewReader(in)}
 	}
-	for at := r.file.Offset(); ; {
-		err := r.queue(ctx, ring, func(p []byte) (n int, offset int64, err error) {
-			// io.ReadFull would not tell the end of the stream from TLS that was cut short.
-			for got := 0; n < len(p) && err == nil; n += got {
-				got, err = in.Read(p[n:])
-			}
-			if offset, at = at, at+int64(n); !errors.Is(err, io.EOF) {
-				err = lost(err)
-			}
-			return n, offset, err
-		})
-		if errors.Is(err, io.EOF) {
-			_ = from.CloseWrite() // some clients wait for TLS to end, and others have gone
-			return nil
-		} else if err != nil {
-			return err
-		}
+	if err := stage.Receive(ctx, &plainStream{in: in, offset: r.file.Offset()}); err != nil {
+		return err
 	}
+	_ = from.CloseWrite() // Some clients wait for TLS to end, and others have gone.
+	return nil
+}
+
+// plainStream cuts the one connection of MODE S into blocks.
+type plainStream struct {
+	in     io.Reader
+	offset int64
+	ended  bool
+}
+
+func (p *plainStream) Next() error {
+	if p.ended {
+		return io.EOF
+	}
+	return nil
+}
+
+// Fill does not use io.ReadFull, which would not tell the end of the stream from TLS that was cut short.
+func (p *plainStream) Fill(s *pipeline.Slot) (err error) {
+	for s.Len < pipeline.Payload && err == nil {
+		var n int
+		n, err = p.in.Read(s.Body()[s.Len:pipeline.Payload])
+		s.Len += n
+	}
+	s.Tag = uint64(p.offset)
+	p.offset += int64(s.Len)
+	if errors.Is(err, io.EOF) {
+		p.ended = true
+		return nil
+	}
+	return lost(err)
 }
 
 // textReader turns CR LF into LF.
@@ -210,7 +223,7 @@ func (t textReader) Read(p []byte) (n int, err error) {
 }
 
 // receiveBlocks reads the links that are left from the last file, and those that come, until all have ended this one.
-func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), ring *pipeline.Ring) error {
+func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), stage *pipeline.ReceiveStage) error {
 	arriving, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
@@ -221,7 +234,7 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), ring *pi
 	)
 	read := func(l *link) {
 		blocks := &ftpwire.BlockReader{From: l}
-		err := r.readBlocks(ctx, blocks, ring)
+		err := stage.Receive(ctx, blockStream{blocks, r.base, &r.meter})
 		mu.Lock()
 		defer mu.Unlock()
 		switch {
@@ -262,26 +275,29 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), ring *pi
 	return context.Cause(ctx)
 }
 
-func (r *receiver) readBlocks(ctx context.Context, blocks *ftpwire.BlockReader, ring *pipeline.Ring) error {
-	for {
-		// A link takes no slot before it has data.
-		switch offset, count, err := blocks.Next(); {
-		case errors.Is(err, io.EOF):
-			return nil
-		case errors.Is(err, ftpwire.ErrIdleClosed):
-			return err
-		case err != nil:
-			return lost(err)
-		case offset+count > math.MaxInt64-r.base:
-			return errTooLarge
-		}
-		err := r.queue(ctx, ring, func(p []byte) (int, int64, error) {
-			n, offset, err := blocks.Read(p)
-			r.meter.moved.Add(int64(n))
-			return n, r.base + offset, lost(err)
-		})
-		if err != nil {
-			return err
-		}
+// blockStream is one connection of MODE E, whose offsets count from base.
+type blockStream struct {
+	blocks *ftpwire.BlockReader
+	base   int64
+	meter  *meter
+}
+
+func (b blockStream) Next() error {
+	offset, count, err := b.blocks.Next()
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, ftpwire.ErrIdleClosed):
+		return err
+	case err != nil:
+		return lost(err)
+	case offset+count > math.MaxInt64-b.base:
+		return errTooLarge
 	}
+	return nil
+}
+
+func (b blockStream) Fill(s *pipeline.Slot) error {
+	n, offset, err := b.blocks.Read(s.Body()[:pipeline.Payload])
+	s.Len, s.Tag = n, uint64(b.base+offset)
+	b.meter.moved.Add(int64(n))
+	return lost(err)
 }

@@ -1,0 +1,167 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"haul/internal/async"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+	"haul/internal/wire"
+	"haul/pipeline"
+)
+
+// offers is the table of the files that have been listed, and that await an answer or are being cut
+// into blocks. It is also the sender's side of the list window, which bounds the memory at both ends.
+type offers struct {
+	// window returns how much the files in the table may cost, by wire.Cost.
+	window func() int64
+	// abandoned holds the attempts that the lister is to replace.
+	abandoned *async.Queue[failedAttempt]
+
+	mu      sync.Mutex
+	stopped bool
+	files   map[uint64]*outFile
+	// held is the cost of files. listed is that of all entries so far, which the receiver's credit limits.
+	held, listed, credit int64
+	hasRoom              sync.Cond
+}
+
+type failedAttempt struct {
+	file  *outFile
+	cause error
+	at    time.Time
+}
+
+func newOffers(window func() int64) *offers {
+	o := &offers{window: window, abandoned: async.NewQueue[failedAttempt](), files: make(map[uint64]*outFile), credit: wire.InitialListCredit}
+	o.hasRoom.L = &o.mu
+	return o
+}
+
+// awaitRoom waits until both ends have room for more entries.
+func (o *offers) awaitRoom() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for !o.stopped && (o.listed >= o.credit || o.held >= o.window()) {
+		o.hasRoom.Wait()
+	}
+	if o.stopped {
+		return pipeline.ErrStopped
+	}
+	return nil
+}
+
+// add notes entries that are about to be listed, whose ids count up from firstID.
+func (o *offers) add(firstID uint64, items []*storage.Info, attempt int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for i, item := range items {
+		id, cost := firstID+uint64(i), itemCost(item)
+		o.listed += cost
+		if item.Entry.HasData() {
+			o.files[id] = &outFile{id: id, item: item, attempt: attempt}
+			o.held += cost
+		}
+	}
+}
+
+// find returns nil for a file that is no longer in the table.
+func (o *offers) find(id uint64) *outFile {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.files[id]
+}
+
+// remove takes files out of the table, unless they have left it already.
+func (o *offers) remove(files ...*outFile) {
+	if len(files) == 0 {
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, f := range files {
+		if o.files[f.id] == f {
+			delete(o.files, f.id)
+			o.held -= itemCost(f.item)
+		}
+	}
+	o.hasRoom.Signal()
+}
+
+// abandon cancels an attempt that has failed, and has the lister replace it.
+func (o *offers) abandon(f *outFile, cause error) {
+	if f.cancelled.CompareAndSwap(false, true) {
+		o.remove(f)
+		o.abandoned.Add(failedAttempt{f, cause, time.Now()})
+	}
+}
+
+// grant takes the receiver's list credit, which never shrinks.
+func (o *offers) grant(credit int64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.credit = max(o.credit, credit)
+	o.hasRoom.Signal()
+}
+
+func (o *offers) stop() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stopped = true
+	o.hasRoom.Broadcast()
+}
+
+// outFile is one attempt at sending a file.
+type outFile struct {
+	id      uint64
+	item    *storage.Info
+	attempt int
+	// cancelled is set once no more of this attempt is to be sent, and answered once the receiver will want no more.
+	cancelled, answered atomic.Bool
+
+	// hashed and wanted say what the receiver has asked for. They belong to the goroutine that reads its messages.
+	hashed bool
+	wanted int64
+	// uncut are the wanted ranges that are in no block yet. The cutter's mutex guards them.
+	uncut ranges.Set
+
+	// users keep reader open: the cutter's queue, each unread piece, and each inspection.
+	users  atomic.Int32
+	mu     sync.Mutex
+	reader storage.Reader
+}
+
+// noteWanted counts ranges that the receiver wants, and reports whether it may ask for them.
+func (f *outFile) noteWanted(wanted ranges.Set, isLast bool) bool {
+	f.wanted += wanted.Len()
+	wasAnswered := f.answered.Swap(isLast)
+	return !wasAnswered && len(wanted) > 0 && wanted.Within(f.item.Size) && f.wanted <= f.item.Size
+}
+
+// retain keeps the file open, once it has been opened, until the matching release.
+func (f *outFile) retain() { f.users.Add(1) }
+
+// open returns the one Reader that the file's users share. The caller has retained the file.
+func (f *outFile) open(ctx context.Context, source storage.Source) (_ storage.Reader, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.reader == nil {
+		f.reader, err = source.Open(ctx, f.item)
+	}
+	return f.reader, err
+}
+
+func (f *outFile) release() {
+	if f.users.Add(-1) > 0 {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.reader != nil && f.users.Load() == 0 {
+		f.reader.Close()
+		f.reader = nil
+	}
+}

@@ -1,0 +1,61 @@
+package pipeline
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+)
+
+// Writer stores the block in a slot, and must not keep the slot. Only one worker calls it.
+type Writer func(*Slot) error
+
+// WriteStage is the last stage. It empties a ring into storage.
+type WriteStage struct {
+	Ring *Ring
+	// Throttle slows the workers down. The ring then fills, which holds the sender back.
+	Throttle Throttle
+	// Fail is called with a worker's error as soon as that worker ends. It should make the others end too.
+	Fail func(error)
+	// Busy counts the workers that are storing a block.
+	Busy Gauge
+
+	// lastProgress is when a worker last began or finished a block, counted from processStart.
+	lastProgress atomic.Int64
+}
+
+// processStart lets a time be kept in an integer and still follow the monotonic clock.
+var processStart = time.Now()
+
+// Run starts so many workers, each with a Writer of its own. It returns their first error once all have
+// ended. That is nil if the ring's input has ended, and all that was queued has been stored.
+func (w *WriteStage) Run(ctx context.Context, workers int, newWriter func() Writer) error {
+	return runWorkers(workers, w.Fail, func() error { return w.work(ctx, newWriter()) })
+}
+
+func (w *WriteStage) work(ctx context.Context, write Writer) error {
+	for {
+		slot, err := w.Ring.Next()
+		if err != nil {
+			return unlessEOF(err)
+		}
+		err = w.Throttle.Wait(ctx, slot.Len)
+		if err == nil {
+			w.noteProgress()
+			w.Busy.Begin()
+			err = write(slot)
+			w.noteProgress()
+			w.Busy.End()
+		}
+		slot.Release()
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (w *WriteStage) noteProgress() { w.lastProgress.Store(int64(time.Since(processStart))) }
+
+// IsStuck reports whether writes are under way, and none has begun or finished for a second.
+func (w *WriteStage) IsStuck() bool {
+	return w.Busy.Any() && time.Since(processStart)-time.Duration(w.lastProgress.Load()) > time.Second
+}
