@@ -11,7 +11,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
-	"haul/internal/sets"
+	"haul/internal/settle"
 	"haul/internal/spill"
 	"haul/internal/storage/posix"
 )
@@ -136,7 +136,7 @@ func (r *removal) confirmAndRemove(ctx context.Context, replicas []Replica) erro
 // foretell takes every file for copied, but those that the dry run has failed and those that --update would spare.
 func (r *removal) foretell(ctx context.Context, replicas []Replica) (err error) {
 	t, o := r.source, r.source.options
-	var staying sets.ProofList
+	var staying settle.ProofList
 	defer staying.Close()
 	for path := range o.failed {
 		if err := staying.Add(path, 0); err != nil {
@@ -158,7 +158,7 @@ func (r *removal) foretell(ctx context.Context, replicas []Replica) (err error) 
 }
 
 // addSpared adds the files that a dry run would copy only without --update.
-func (r *removal) addSpared(ctx context.Context, replica Replica, spared *sets.ProofList) error {
+func (r *removal) addSpared(ctx context.Context, replica Replica, spared *settle.ProofList) error {
 	if !replica.Options.Update {
 		return nil
 	}
@@ -186,7 +186,7 @@ func (r *removal) addSpared(ctx context.Context, replica Replica, spared *sets.P
 }
 
 // remove makes the request that remote.RemoveSources describes.
-func (r *removal) remove(ctx context.Context, proofs sets.Proofs) error {
+func (r *removal) remove(ctx context.Context, proofs settle.Proofs) error {
 	t := r.source
 	if t.far.Host == "" {
 		return blame(ctx, t.far, remote.RemoveSources(ctx, posix.Local(), t.spec, t.selection, proofs, r.hear))
@@ -225,7 +225,7 @@ func isTally(err error) bool { return errors.Is(err, ErrPartial) || errors.Is(er
 
 // proofs counts the destinations that have confirmed each file, in their order and all for one version.
 type proofs struct {
-	first  sets.ProofList
+	first  settle.ProofList
 	counts spill.Table
 	// last is the highest count.
 	last int
@@ -248,7 +248,7 @@ func (p *proofs) add(destination int, path string, version uint64) {
 	p.err = cmp.Or(p.err, err)
 }
 
-func (p *proofs) heldBy(destinations int) sets.Proofs {
+func (p *proofs) heldBy(destinations int) settle.Proofs {
 	return func(visit func(string, uint64) error) error {
 		return p.first.Each(func(path string, version uint64) error {
 			if value, _, err := p.counts.Get(path); err != nil || value[1] != uint64(destinations) {

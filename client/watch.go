@@ -13,6 +13,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
+	"haul/internal/settle"
 	"haul/internal/storage/posix"
 	"haul/internal/wire"
 )
@@ -206,7 +207,7 @@ func (p *passes) awaitChange(ctx context.Context, w wire.Watch) (state uint64, e
 		defer t.selection.Close()
 	}
 	if t.far.Host == "" {
-		state, err = remote.Poll(ctx, posix.Local(), t.spec, t.selection, w)
+		state, err = settle.Poll(ctx, posix.Local(), t.spec, t.selection, w.Known, w.Limit)
 	} else {
 		err = t.ask(ctx, func(s *session.Session) (err error) {
 			state, err = remote.Watch(ctx, s, t.spec, t.selection, w)

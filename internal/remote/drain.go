@@ -6,37 +6,17 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
-	"haul/internal/sets"
+	"haul/internal/settle"
 	"haul/internal/spill"
 	"haul/internal/storage"
 	"haul/internal/wire"
 )
 
-// witnessed is the source of a job that confirms. Each name of a file stands alone, and tells its version.
-type witnessed struct{ storage.Source }
-
-func (s witnessed) witness(item *storage.Info) *storage.Info {
-	item.Witness, item.Linked = item.NewWitness(), false
-	// Such a writer may change the file after its copy is confirmed, and be gone before the removal looks for it.
-	if writers := s.Optional().Writers; writers != nil && writers.HasHiddenWriter(item) {
-		item.Witness.Version = sets.VersionInUse
-	}
-	return item
-}
-
-func (s witnessed) Stat(ctx context.Context, path string) *storage.Info {
-	return s.witness(s.Source.Stat(ctx, path))
-}
-
-func (s witnessed) Scan(ctx context.Context, emit func(*storage.Info) error) error {
-	return s.Source.Scan(ctx, func(item *storage.Info) error { return emit(s.witness(item)) })
-}
-
-// RemoveSources is sets.Drain. A dry run has no proofs, as nothing has been copied: it is given
+// RemoveSources is settle.RemoveSources. A dry run has no proofs, as nothing has been copied: it is given
 // the paths that would not be, and takes every other file that the job lists for proven.
-func RemoveSources(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, proofs sets.Proofs, each func(job.SetEvent) error) error {
+func RemoveSources(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, proofs settle.Proofs, each func(job.SetEvent) error) error {
 	if !spec.DryRun {
-		return sets.Drain(ctx, export, spec, proofs, each)
+		return settle.RemoveSources(ctx, export, spec, proofs, each)
 	}
 	var staying spill.Table
 	defer staying.Close()
@@ -57,11 +37,11 @@ func RemoveSources(ctx context.Context, export storage.Backend, spec *job.Spec, 
 			return visit(item.Path, item.Version())
 		})
 	}
-	return sets.Drain(ctx, export, spec, listed, each)
+	return settle.RemoveSources(ctx, export, spec, listed, each)
 }
 
 // Drain is RemoveSources on a server. The selection is nil but in a dry run with a list of files. It runs the session to its end.
-func Drain(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, proofs sets.Proofs, each func(job.SetEvent) error) error {
+func Drain(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, proofs settle.Proofs, each func(job.SetEvent) error) error {
 	return s.Run(ctx, func(context.Context) (err error) {
 		if err := ask(s, &wire.Request{Spec: *spec, Drain: true}, selection); err != nil {
 			return err
@@ -76,7 +56,7 @@ func Drain(ctx context.Context, s *session.Session, spec *job.Spec, selection *f
 	})
 }
 
-func sendProofs(s *session.Session, proofs sets.Proofs) error {
+func sendProofs(s *session.Session, proofs settle.Proofs) error {
 	names, size := new(wire.Names), 0
 	err := proofs(func(path string, version uint64) error {
 		names.Paths, names.Versions = append(names.Paths, path), append(names.Versions, version)
@@ -103,7 +83,7 @@ func (site *Site) drain(ctx context.Context, s *session.Session, spec *job.Spec)
 			return summary, err
 		}
 	}
-	var proofs sets.ProofList
+	var proofs settle.ProofList
 	defer proofs.Close()
 	for final := false; !final; {
 		m, err := s.Receive()

@@ -6,6 +6,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/sets"
+	"haul/internal/settle"
 	"haul/internal/storage"
 	"haul/internal/sums"
 )
@@ -34,10 +35,10 @@ func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec, sel
 	switch {
 	case spec.Mode != job.List:
 		if spec.Settle > 0 && spec.Sets == nil {
-			source = sets.Settle(ctx, trees, spec, source)
+			source = settle.NewSource(ctx, trees, spec, source)
 		}
 		if spec.Confirm {
-			source = witnessed{source}
+			source = settle.WithVersions(source)
 		}
 		return source, nil
 	case spec.Clean:

@@ -14,16 +14,16 @@ import (
 // Group scans a listing's source twice, and emits each set as its root alone.
 // It leaves out members, and the directories that hold nothing else.
 func Group(ctx context.Context, export storage.Backend, spec *job.Spec, source storage.Source, emit func(*storage.Info) error) error {
-	access, err := storage.TreesOf(export)
+	backend, err := storage.TreesOf(export)
 	if err != nil {
 		return err
 	}
-	trees := access.OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{}}) // a listing recalls nothing
+	trees := backend.OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{}}) // A listing recalls nothing from tape.
 	defer trees.Close()
 	g := &grouping{tree: trees.In(""), infos: make(map[string]*job.SetInfo)}
 	defer g.members.Close()
-	defer g.holders.Close()
-	top, err := resolve(trees, spec.Operands[0].Path)
+	defer g.memberDirs.Close()
+	top, err := Resolve(trees, spec.Operands[0].Path)
 	if err != nil {
 		return err
 	}
@@ -57,8 +57,8 @@ func Group(ctx context.Context, export storage.Backend, spec *job.Spec, source s
 type grouping struct {
 	tree  storage.SetTree
 	infos map[string]*job.SetInfo
-	// holders are the directories above members.
-	members, holders spill.Table
+	// memberDirs are the directories above members.
+	members, memberDirs spill.Table
 }
 
 func (g *grouping) read(ctx context.Context, file string) error {
@@ -66,21 +66,21 @@ func (g *grouping) read(ctx context.Context, file string) error {
 		return err
 	}
 	var info job.SetInfo
-	var found paths
+	var found pathList
 	defer found.close()
-	root, err := set{tree: g.tree, root: file}.walkIfRoot(ctx, func(m fileset.Member) error {
-		count(&info, m)
+	root, err := Set{Tree: g.tree, Root: file}.WalkIfRoot(ctx, func(m fileset.Member) error {
+		countMember(&info, m)
 		return found.add(m.Path, "")
 	})
 	if err != nil || root.Format == "" {
-		return context.Cause(ctx) // what cannot be read as a root is listed as a file
+		return context.Cause(ctx) // What cannot be read as a root is listed as a file.
 	}
 	info.Format, info.Bytes = root.Format, info.Bytes+root.Size
 	g.infos[file] = &info
 	return found.each(func(member, _ string) error {
 		delete(g.infos, member)
 		for dir := path.Dir(member); dir != path.Dir(dir); dir = path.Dir(dir) {
-			if _, known, err := g.holders.Add(dir, spill.Value{}); err != nil {
+			if _, known, err := g.memberDirs.Add(dir, spill.Value{}); err != nil {
 				return err
 			} else if known {
 				break
@@ -95,15 +95,16 @@ var errShown = errors.New("the directory holds more than members")
 func (g *grouping) hides(name string, isDir bool) (bool, error) {
 	table := &g.members
 	if isDir {
-		table = &g.holders
+		table = &g.memberDirs
 	}
 	if _, found, err := table.Get(name); !found || !isDir || err != nil {
 		return found, err
 	}
-	return nil == g.tree.List(name, func(child string, isDir bool) error {
-		if hidden, _ := g.hides(path.Join(name, child), isDir); !hidden { // in doubt it is shown
+	err := g.tree.List(name, func(child string, isDir bool) error {
+		if hidden, _ := g.hides(path.Join(name, child), isDir); !hidden { // After an error the directory is shown.
 			return errShown
 		}
 		return nil
-	}), nil
+	})
+	return err == nil, nil
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // inspectAll goes on past a root that is corrupt. Without a base, members may lie anywhere in the export.
-func inspectAll(ctx context.Context, all []set, confined bool, emit func(job.SetEvent) error) error {
+func inspectAll(ctx context.Context, all []Set, confined bool, emit func(job.SetEvent) error) error {
 	for _, s := range all {
 		if !confined {
 			s = s.unconfined()
@@ -32,20 +32,22 @@ func inspectAll(ctx context.Context, all []set, confined bool, emit func(job.Set
 	return nil
 }
 
-func (s set) inspect(ctx context.Context, emit func(job.SetEvent) error) (end job.SetEvent, err error) {
+func (s Set) inspect(ctx context.Context, emit func(job.SetEvent) error) (end job.SetEvent, err error) {
 	var info job.SetInfo
-	var absolute absolutes
-	root, err := s.walk(ctx, func(m fileset.Member) error {
+	var absolute absoluteNames
+	root, err := s.Walk(ctx, func(m fileset.Member) error {
 		if m.State == fileset.Outside {
 			return s.refuseOutside(m.Path)
 		}
-		if absolute.add(m); m.Again && !m.State.Fault() {
+		absolute.add(m)
+		if m.Again && !m.State.Fault() {
 			return nil
 		}
-		count(&info, m)
+		countMember(&info, m)
 		return emit(s.eventOf(job.SetMember, m))
 	})
-	if absolute.add(root); err == nil && absolute.count > 0 {
+	absolute.add(root)
+	if err == nil && absolute.count > 0 {
 		err = emit(job.SetEvent{Type: job.SetNotice, Path: s.String(), Detail: absolute.warning(s)})
 	}
 	info.Format, info.Bytes = root.Format, info.Bytes+root.Size
@@ -54,30 +56,31 @@ func (s set) inspect(ctx context.Context, emit func(job.SetEvent) error) (end jo
 	return end, err
 }
 
-func (s set) eventOf(t job.SetEventType, m fileset.Member) job.SetEvent {
-	e := job.SetEvent{Type: t, Path: s.tree.Operand(m.Path), Size: m.Size, State: m.State.String(), Fault: m.State.Fault(), Piece: m.Piece, Again: m.Again}
+func (s Set) eventOf(t job.SetEventType, m fileset.Member) job.SetEvent {
+	e := job.SetEvent{Type: t, Path: s.Tree.Operand(m.Path), Size: m.Size, State: m.State.String(), Fault: m.State.Fault(), Piece: m.Piece, Again: m.Again}
 	if e.Fault {
-		e.Detail = causeOf(m)
+		e.Detail = FaultCause(m)
 	}
 	return e
 }
 
-// walkIfRoot reads a file that may be any, and returns no Format unless it is a root with members.
-// One that is too damaged to tell is job.ErrDiffers.
-func (s set) walkIfRoot(ctx context.Context, visit func(fileset.Member) error) (root fileset.Member, err error) {
-	file, err := s.tree.Open(s.root)
+// WalkIfRoot is Walk for a file that need not be a root. It returns no Format unless the file is a root with members.
+// A file that is too damaged to tell gives job.ErrDiffers.
+func (s Set) WalkIfRoot(ctx context.Context, visit func(fileset.Member) error) (root fileset.Member, err error) {
+	file, err := s.Tree.Open(s.Root)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fileset.ErrOutside) || errors.Is(err, fileset.ErrNotFile) {
 		return root, nil
 	} else if err != nil {
-		return root, s.tree.Explain(s.root, "read", err)
+		return root, s.Tree.Explain(s.Root, "read", err)
 	}
-	_, name := job.Split(s.root)
+	_, name := job.Split(s.Root)
 	isRoot, err := fileset.Inspect(name, file)
 	file.Close()
 	if !isRoot && err == nil || errors.Is(err, fileset.ErrOffline) {
 		return root, nil
 	}
-	if root, err = s.walk(ctx, visit); errors.Is(err, job.ErrUsage) || err == nil && root.Height == 0 {
+	root, err = s.Walk(ctx, visit)
+	if errors.Is(err, job.ErrUsage) || err == nil && root.Height == 0 {
 		return fileset.Member{}, nil
 	}
 	return root, err

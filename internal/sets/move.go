@@ -22,31 +22,32 @@ type mover struct {
 	to     storage.SetTree
 	rename string
 	dest   storage.WriteFS
-	// targets holds the paths that are to be made, and arrived their places.
+	// targets holds the paths that are to be made, and arrived the places of those that exist.
 	targets, arrived spill.Table
-	unflushed        map[string]bool
+	// unsynced has the directories that are known to exist, and is true for those that have changed since the last sync.
+	unsynced map[string]bool
 }
 
-func move(ctx context.Context, export storage.Backend, all []set, spec *job.Spec, emit func(job.SetEvent) error) error {
+func move(ctx context.Context, export storage.Backend, all []Set, spec *job.Spec, emit func(job.SetEvent) error) error {
 	for i, s := range all {
 		all[i] = s.withDirectory()
 	}
-	m := &mover{inventory: inventory{sets: all, emit: emit}, unflushed: make(map[string]bool)}
+	m := &mover{inventory: inventory{sets: all, emit: emit}, unsynced: make(map[string]bool)}
 	defer m.close()
 	defer m.targets.Close()
 	defer m.arrived.Close()
-	if err := m.aim(spec.Dest); err != nil {
+	if err := m.setDestination(spec.Dest); err != nil {
 		return err
 	}
-	if err := m.gather(ctx, func(s set, member fileset.Member) (bool, error) { return true, m.check(s, member) }); err != nil {
+	if err := m.collect(ctx, func(s Set, member fileset.Member) (bool, error) { return true, m.check(s, member) }); err != nil {
 		return err
 	}
-	if stuck, err := m.findStuck(ctx); err != nil {
+	if unremovable, err := m.findUnremovable(ctx); err != nil {
 		return err
-	} else if len(stuck) > 0 {
+	} else if len(unremovable) > 0 {
 		return &job.Error{Code: job.ErrRefused, Cause: "nothing was moved, as files cannot be removed from where they are", Remedy: "see to the causes, or use `haul cp --set`"}
 	}
-	if err := m.eachInOrder(m.checkTarget); err != nil {
+	if err := m.eachInOrder(func(f setFile) error { return m.checkTarget(ctx, f) }); err != nil {
 		return err
 	}
 	if !spec.DryRun {
@@ -59,42 +60,43 @@ func move(ctx context.Context, export storage.Backend, all []set, spec *job.Spec
 		if err := m.dest.Begin(ctx, []job.Origin{{Dir: true}}, func(string, string) {}); err != nil {
 			return err
 		}
-		if err := cmp.Or(m.eachInOrder(func(f file) error { return m.bring(ctx, f) }), m.flush()); err != nil {
+		if err := cmp.Or(m.eachInOrder(func(f setFile) error { return m.linkOrCopy(ctx, f) }), m.syncDirs(ctx)); err != nil {
 			return err
 		}
 	}
-	return m.clear(ctx, spec.DryRun, m.isTarget, func(f file, size int64) error {
-		_ = emit(job.SetEvent{Type: job.SetMoved, Path: all[f.set].tree.Operand(f.path), Detail: m.to.Operand(m.target(f)), Size: size}) // as in remove
+	return m.removeAll(ctx, spec.DryRun, m.isTarget, func(f setFile, size int64) error {
+		_ = emit(job.SetEvent{Type: job.SetMoved, Path: all[f.set].Tree.Operand(f.path), Detail: m.to.Operand(m.target(f)), Size: size}) // A failure to report must not stop the move halfway.
 		return nil
 	})
 }
 
-// aim takes a destination that is no directory for a new name if it has the root's extension.
-func (m *mover) aim(dest string) error {
+// setDestination finds out where the sets go. A destination that is no directory
+// is the new name of the one root, if it exists or has the root's extension.
+func (m *mover) setDestination(dest string) error {
 	first := m.sets[0]
-	top, err := resolve(first.tree, dest)
+	top, err := Resolve(first.Tree, dest)
 	if err != nil {
 		return err
 	}
-	m.to = first.tree.In(top)
-	have, err := first.tree.In("").Stat(m.to.Top(), job.Preserve{})
-	if err == nil && have.Kind == job.Dir || len(m.sets) > 1 || strings.HasSuffix(dest, "/") {
+	m.to = first.Tree.In(top)
+	existing, err := first.Tree.In("").Stat(m.to.Top(), job.Preserve{})
+	if err == nil && existing.Kind == job.Dir || len(m.sets) > 1 || strings.HasSuffix(dest, "/") {
 		return nil
 	}
-	if extension := path.Ext(first.root); err == nil || extension != "" && extension == path.Ext(dest) {
-		if strings.Contains(first.root, "/") {
+	if extension := path.Ext(first.Root); err == nil || extension != "" && extension == path.Ext(dest) {
+		if strings.Contains(first.Root, "/") {
 			return refuse(first, "a plotfile, or a set under --base, cannot be renamed", "give a directory as the destination")
 		}
-		m.to, m.rename = first.tree.In(path.Dir(m.to.Top())), path.Base(m.to.Top())
+		m.to, m.rename = first.Tree.In(path.Dir(m.to.Top())), path.Base(m.to.Top())
 	}
 	return nil
 }
 
-func refuse(s set, cause, remedy string) error {
+func refuse(s Set, cause, remedy string) error {
 	return &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: "nothing was moved: " + cause, Remedy: remedy}
 }
 
-func (m *mover) check(s set, member fileset.Member) error {
+func (m *mover) check(s Set, member fileset.Member) error {
 	if member.State == fileset.Outside {
 		if refusal := s.refuseOutside(member.Path); refusal.Code == job.ErrRefused || !member.Absolute {
 			return refusal
@@ -102,86 +104,90 @@ func (m *mover) check(s set, member fileset.Member) error {
 	}
 	switch {
 	case member.Absolute && member.State != fileset.Absent:
-		return refuse(s, "it stores the absolute name of "+job.Printable(s.tree.Operand(member.Path))+", which a move would break", "write it again with relative names")
+		return refuse(s, "it stores the absolute name of "+job.Printable(s.Tree.Operand(member.Path))+", which a move would break", "write it again with relative names")
 	case member.Detour:
 		return s.refuseDetour(member.Path)
 	case member.State.Fault():
-		return &job.Error{Code: job.ErrDiffers, Path: s.tree.Operand(member.Path), Cause: "nothing was moved: it is a member, and " + causeOf(member), Remedy: "wait for the set's writer to finish"}
-	case member.Path == s.root && member.NameMatters && m.rename != "" && m.rename != s.root:
+		return &job.Error{Code: job.ErrDiffers, Path: s.Tree.Operand(member.Path), Cause: "nothing was moved: it is a member, and " + FaultCause(member), Remedy: "wait for the set's writer to finish"}
+	case member.Path == s.Root && member.NameMatters && m.rename != "" && m.rename != s.Root:
 		return refuse(s, "the set depends on the root's name, so a rename would break it", "keep the name, and give a directory as the destination")
 	}
 	return nil
 }
 
-func (m *mover) target(f file) string {
-	if m.rename != "" && f.path == m.sets[0].root {
+func (m *mover) target(f setFile) string {
+	if m.rename != "" && f.path == m.sets[0].Root {
 		return m.rename
 	}
 	return f.path
 }
 
-// checkTarget lets a name be taken only by the file itself, as an earlier try may have left it.
-func (m *mover) checkTarget(f file) error {
+// checkTarget refuses a new name that is in use, unless by a copy of the file itself, which an interrupted move may have left.
+func (m *mover) checkTarget(ctx context.Context, f setFile) error {
 	s, target := m.sets[f.set], m.target(f)
 	if _, twice, err := m.targets.Add(target, spill.Value{}); twice || err != nil {
 		return cmp.Or(err, refuse(s, "two files would have the name "+job.Printable(m.to.Operand(target)), "give --base a directory above both"))
 	}
-	have, err := m.to.Lstat(target)
+	existing, err := m.to.Lstat(target)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return m.to.Explain(target, "look it up", err)
 	}
-	from, errFrom := s.tree.Place(f.path)
+	from, errFrom := s.Tree.Place(f.path)
 	to, errTo := m.to.Place(target)
 	if cmp.Or(errFrom, errTo) == nil && from == to {
-		if f.path == s.root {
+		if f.path == s.Root {
 			return refuse(s, "it is there already", "name another directory")
 		}
 		return m.arrived.Put(to, spill.Value{})
 	}
-	if same, err := sameContents(s.tree, f.path, m.to, have, target); err != nil || !same {
+	same, err := sameContents(ctx, s.Tree, f.path, m.to, existing, target)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if err != nil || !same {
 		return refuse(s, job.Printable(m.to.Operand(target))+" exists already", "move that away, or use `haul cp --set` to replace a set")
 	}
 	return nil
 }
 
-func sameContents(from storage.SetTree, inside string, to storage.SetTree, have *storage.Info, target string) (bool, error) {
+func sameContents(ctx context.Context, from storage.SetTree, inside string, to storage.SetTree, existing *storage.Info, target string) (bool, error) {
 	own, err := from.Stat(inside, job.Preserve{})
-	if err != nil || have.Kind != job.File || own.Size != have.Size || own.ModTime != have.ModTime {
+	if err != nil || existing.Kind != job.File || own.Size != existing.Size || own.ModTime != existing.ModTime {
 		return false, err
 	}
-	if own.Identity() == have.Identity() {
+	if own.Identity() == existing.Identity() {
 		return true, nil
 	}
-	have.Path = target
-	a, errA := sumOf(from, own)
-	b, errB := sumOf(to, have)
+	existing.Path = target
+	a, errA := sumOf(ctx, from, own)
+	b, errB := sumOf(ctx, to, existing)
 	return a == b, cmp.Or(errA, errB)
 }
 
-func sumOf(tree storage.SetTree, item *storage.Info) ([32]byte, error) {
+func sumOf(ctx context.Context, tree storage.SetTree, item *storage.Info) ([32]byte, error) {
 	reader, err := tree.Read(item)
 	if err != nil {
 		return [32]byte{}, err
 	}
 	defer reader.Close()
-	return storage.Sum(context.Background(), reader, item.Size)
+	return storage.Sum(ctx, reader, item.Size)
 }
 
-func (m *mover) bring(ctx context.Context, f file) error {
-	tree, target := m.sets[f.set].tree, m.target(f)
+func (m *mover) linkOrCopy(ctx context.Context, f setFile) error {
+	tree, target := m.sets[f.set].Tree, m.target(f)
 	dir, _ := job.Split(target)
-	if err := cmp.Or(context.Cause(ctx), m.makeDir(tree, dir)); err != nil {
+	if err := cmp.Or(context.Cause(ctx), m.makeDir(ctx, tree, dir)); err != nil {
 		return err
 	}
 	if f.height > 0 {
-		if err := m.flush(); err != nil {
+		if err := m.syncDirs(ctx); err != nil {
 			return err
 		}
 	}
-	have, err := m.dest.Stat(ctx, target)
-	if have == nil && err == nil {
+	existing, err := m.dest.Stat(ctx, target)
+	if existing == nil && err == nil {
 		if err = tree.LinkInto(m.dest, f.path, target); errors.Is(err, storage.ErrNoHardLinks) {
 			err = m.copy(ctx, tree, f.path, target)
 		}
@@ -189,7 +195,7 @@ func (m *mover) bring(ctx context.Context, f file) error {
 	if err != nil {
 		return err
 	}
-	m.unflushed[dir] = true
+	m.unsynced[dir] = true
 	place, err := m.to.Place(target)
 	return cmp.Or(err, m.arrived.Put(place, spill.Value{}))
 }
@@ -213,43 +219,44 @@ func (m *mover) copy(ctx context.Context, tree storage.SetTree, inside, target s
 	if err != nil {
 		return err
 	}
-	return storage.Publish(context.TODO(), m.dest, []storage.Writer{staged})[0]
+	return storage.Publish(ctx, m.dest, []storage.Writer{staged})[0]
 }
 
-func (m *mover) makeDir(from storage.SetTree, dir string) error {
-	if _, known := m.unflushed[dir]; known || dir == "." {
+func (m *mover) makeDir(ctx context.Context, from storage.SetTree, dir string) error {
+	if _, known := m.unsynced[dir]; known || dir == "." {
 		return nil
 	}
 	parent, _ := job.Split(dir)
-	if err := m.makeDir(from, parent); err != nil {
+	if err := m.makeDir(ctx, from, parent); err != nil {
 		return err
 	}
-	if have, err := m.dest.Stat(context.TODO(), dir); have != nil || err != nil { // what is no directory fails the first file in it
+	if existing, err := m.dest.Stat(ctx, dir); existing != nil || err != nil { // If that is no directory, the first file in it fails.
 		return err
 	}
 	like, err := from.Stat(dir, job.Preserve{})
 	if err != nil {
 		return from.Explain(dir, "look it up", err)
 	}
-	m.unflushed[parent], m.unflushed[dir] = true, true
-	_, err = m.dest.Mkdir(context.TODO(), &like.Entry, nil)
+	m.unsynced[parent], m.unsynced[dir] = true, true
+	_, err = m.dest.Mkdir(ctx, &like.Entry, nil)
 	return err
 }
 
-func (m *mover) flush() error {
-	for dir, changed := range m.unflushed {
-		if m.unflushed[dir] = false; changed {
-			if err := m.dest.SyncDir(context.TODO(), dir); err != nil {
+func (m *mover) syncDirs(ctx context.Context) error {
+	for dir, changed := range m.unsynced {
+		m.unsynced[dir] = false
+		if changed {
+			if err := m.dest.SyncDir(ctx, dir); err != nil {
 				return err
 			}
 		}
 	}
-	return m.dest.Sync(context.TODO())
+	return m.dest.Sync(ctx)
 }
 
-// isTarget spares an old name that is one of the new.
-func (m *mover) isTarget(f file) (bool, error) {
-	place, err := m.sets[f.set].tree.Place(f.path)
+// isTarget reports whether an old name is one of the new names too, and so must stay.
+func (m *mover) isTarget(f setFile) (bool, error) {
+	place, err := m.sets[f.set].Tree.Place(f.path)
 	if err != nil {
 		return false, err
 	}

@@ -9,19 +9,19 @@ import (
 	"haul/internal/storage"
 )
 
-// spares leaves a member on tape, unless the job is sure to read it anyway.
-func (s *Source) spares(m fileset.Member) bool {
+// leavesOffline reports whether a member on tape is left unread. It is, unless the job is sure to read it anyway.
+func (s *Source) leavesOffline(m fileset.Member) bool {
 	readsAll := s.spec.Mode == job.Verify || s.spec.Checksum || s.spec.RemovesSources
 	return !readsAll || s.wanted(m) == 0
 }
 
-// noteUnread keeps in mind a member that was left on tape, and tells of the first that could be a root.
+// noteUnread remembers a member that was left on tape, and gives a notice for the first that could be a root.
 func (s *Source) noteUnread(m fileset.Member, taken bool) error {
 	if !m.Offline {
 		return nil
 	}
-	if !s.toldOfUnread && fileset.NamedLikeRoot(path.Base(m.Path)) {
-		s.toldOfUnread = true
+	if !s.unreadNotified && fileset.NamedLikeRoot(path.Base(m.Path)) {
+		s.unreadNotified = true
 		s.notice(m.Path, "offline members that the job does not move, as this one may be, are not recalled to see whether they name further files; to follow those, recall them first")
 	}
 	if !taken {

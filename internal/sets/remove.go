@@ -16,148 +16,149 @@ import (
 	"haul/internal/job"
 )
 
-func remove(ctx context.Context, all []set, dryRun bool, emit func(job.SetEvent) error) error {
+func remove(ctx context.Context, all []Set, dryRun bool, emit func(job.SetEvent) error) error {
 	v := &inventory{sets: all, emit: emit}
 	defer v.close()
-	if err := v.gather(ctx, v.removable); err != nil {
+	if err := v.collect(ctx, v.removable); err != nil {
 		return err
 	}
-	stuck, err := v.findStuck(ctx)
-	for i := 0; i < len(stuck) && err == nil; i++ {
-		s := all[stuck[i]]
+	unremovable, err := v.findUnremovable(ctx)
+	for i := 0; i < len(unremovable) && err == nil; i++ {
+		s := all[unremovable[i]]
 		v.fail(s.String(), "the set is left whole, as not all of it can be removed")
-		err = v.hold(ctx, s)
+		err = v.keepSet(ctx, s)
 	}
 	if err != nil {
 		return err
 	}
-	return v.clear(ctx, dryRun, func(file) (bool, error) { return false, nil }, func(f file, size int64) error {
-		_ = emit(job.SetEvent{Type: job.SetRemoved, Path: all[f.set].tree.Operand(f.path), Size: size}) // its failure must not strand members
+	return v.removeAll(ctx, dryRun, func(setFile) (bool, error) { return false, nil }, func(f setFile, size int64) error {
+		_ = emit(job.SetEvent{Type: job.SetRemoved, Path: all[f.set].Tree.Operand(f.path), Size: size}) // A failure to report must not leave members without their root.
 		return nil
 	})
 }
 
-// removable names the members that are not the set's to remove.
-func (v *inventory) removable(s set, m fileset.Member) (bool, error) {
+// removable reports whether a member is the set's to remove, and gives a notice if not.
+func (v *inventory) removable(s Set, m fileset.Member) (bool, error) {
 	switch {
 	case m.State == fileset.Outside:
-		operand, err := s.reach(m.Path)
+		operand, err := s.findOutside(m.Path)
 		if errors.Is(err, fileset.ErrOutside) {
 			return false, v.notice(operand, "it stays, as it "+leavesExport)
 		}
-		return false, v.notice(operand, "it stays, as it lies or leads outside "+job.Printable(s.tree.Top())+"; --base can cover it")
+		return false, v.notice(operand, "it stays, as it lies or leads outside "+job.Printable(s.Tree.Top())+"; --base can cover it")
 	case m.Incidental && m.State.Exists():
-		return false, v.notice(s.tree.Operand(m.Path), "it stays, as it only lies in the set's directory and no header names it")
+		return false, v.notice(s.Tree.Operand(m.Path), "it stays, as it only lies in the set's directory and no header names it")
 	}
 	return true, nil
 }
 
-// findStuck names each file that is to go and whose directory forbids that, and returns the indices of their sets.
-func (v *inventory) findStuck(ctx context.Context) ([]int, error) {
-	stuck := make(map[int]bool)
-	var checked file
+// findUnremovable reports each file whose directory forbids its removal, and returns the indices of their sets.
+func (v *inventory) findUnremovable(ctx context.Context) ([]int, error) {
+	unremovable := make(map[int]bool)
+	var checked setFile
 	var verdict error
-	err := v.eachInOrder(func(f file) error {
+	err := v.eachInOrder(func(f setFile) error {
 		s := v.sets[f.set]
-		if dir := (file{set: f.set, path: path.Dir(f.path)}); dir != checked {
-			checked, verdict = dir, s.tree.CheckUnlink(f.path)
+		if dir := (setFile{set: f.set, path: path.Dir(f.path)}); dir != checked {
+			checked, verdict = dir, s.Tree.CheckUnlink(f.path)
 		}
 		if verdict == nil {
 			return context.Cause(ctx)
 		}
-		keeper, err := v.keeperOf(s, f.path)
-		if keeper == "" && err == nil {
-			stuck[f.set] = true
+		keptFor, err := v.keepingRoot(s, f.path)
+		if keptFor == "" && err == nil {
+			unremovable[f.set] = true
 			v.failToRemove(f, verdict)
 		}
 		return err
 	})
-	return slices.Sorted(maps.Keys(stuck)), err
+	return slices.Sorted(maps.Keys(unremovable)), err
 }
 
-func (v *inventory) failToRemove(f file, err error) {
-	tree := v.sets[f.set].tree
+func (v *inventory) failToRemove(f setFile, err error) {
+	tree := v.sets[f.set].Tree
 	v.fail(tree.Operand(f.path), tree.Explain(f.path, "remove it", err).Detail())
 }
 
 func (v *inventory) fail(path, cause string) {
 	v.failures++
-	_ = v.emit(job.SetEvent{Type: job.SetFailed, Path: path, Detail: cause}) // its failure must not strand members
+	_ = v.emit(job.SetEvent{Type: job.SetFailed, Path: path, Detail: cause}) // A failure to report must not leave members without their root.
 }
 
-// hold has a root stay with all its members.
-func (v *inventory) hold(ctx context.Context, s set) error {
-	_, err := s.walk(ctx, func(m fileset.Member) error { return v.keep(s.tree, m.Path) })
-	err = cmp.Or(err, v.keep(s.tree, s.root))
-	if v.held == nil {
-		v.held = make(map[string]bool)
+// keepSet keeps a root and all its members from being removed.
+func (v *inventory) keepSet(ctx context.Context, s Set) error {
+	_, err := s.Walk(ctx, func(m fileset.Member) error { return v.keep(s.Tree, m.Path) })
+	err = cmp.Or(err, v.keep(s.Tree, s.Root))
+	if v.keptSets == nil {
+		v.keptSets = make(map[string]bool)
 	}
-	v.keepers, v.held[s.String()] = append(v.keepers, s.String()), true
+	v.keepingRoots, v.keptSets[s.String()] = append(v.keepingRoots, s.String()), true
 	return err
 }
 
-// clear removes the roots, the outermost first and durably, then the members,
-// and then the directories that this has emptied. It tells done of each file,
+// removeAll removes the roots, the outermost first and durably, then the members,
+// and then the directories that this has emptied. It calls done for each file,
 // and goes on past one that cannot be removed.
-func (v *inventory) clear(ctx context.Context, dryRun bool, stays func(file) (bool, error), done func(f file, size int64) error) error {
-	emptied := make(map[file]bool)
+func (v *inventory) removeAll(ctx context.Context, dryRun bool, stays func(setFile) (bool, error), done func(f setFile, size int64) error) error {
+	emptied := make(map[setFile]bool)
 	spared := make(map[string]int)
-	clearOne := func(f file) error {
+	removeOne := func(f setFile) error {
 		s := v.sets[f.set]
-		keeper, err := v.keeperOf(s, f.path)
-		if keeper != "" && !v.held[keeper] {
-			spared[keeper]++
+		keptFor, err := v.keepingRoot(s, f.path)
+		if keptFor != "" && !v.keptSets[keptFor] {
+			spared[keptFor]++
 		}
-		if keeper != "" || err != nil {
+		if keptFor != "" || err != nil {
 			return err
 		}
 		if stay, err := stays(f); stay || err != nil {
 			return err
 		}
-		item, err := s.tree.Lstat(f.path)
+		item, err := s.Tree.Lstat(f.path)
 		if err == nil && !dryRun {
-			err = s.tree.Unlink(f.path, false)
+			err = s.Tree.Unlink(f.path, false)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		} else if err != nil {
-			if v.failToRemove(f, err); f.height == 0 {
+			v.failToRemove(f, err)
+			if f.height == 0 {
 				return nil
 			}
-			s.root = f.path
-			return v.hold(context.WithoutCancel(ctx), s)
+			s.Root = f.path
+			return v.keepSet(context.WithoutCancel(ctx), s)
 		}
 		dir, _ := job.Split(f.path)
 		if !dryRun && f.height > 0 {
-			if err := s.tree.SyncDir(dir); err != nil {
-				return s.tree.Explain(f.path, "remove it", err)
+			if err := s.Tree.SyncDir(dir); err != nil {
+				return s.Tree.Explain(f.path, "remove it", err)
 			}
 		}
-		for ; dir != "." && !dryRun && !emptied[file{set: f.set, path: dir}]; dir, _ = job.Split(dir) {
-			emptied[file{set: f.set, path: dir}] = true
+		for ; dir != "." && !dryRun && !emptied[setFile{set: f.set, path: dir}]; dir, _ = job.Split(dir) {
+			emptied[setFile{set: f.set, path: dir}] = true
 		}
 		return done(f, item.Size)
 	}
 	for _, root := range slices.Backward(v.roots) {
-		if err := clearOne(root); err != nil {
+		if err := removeOne(root); err != nil {
 			return err
 		}
 	}
 	// Without its root a set cannot be named again, so an interruption does not stop this.
-	if err := v.eachMember(clearOne); err != nil {
+	if err := v.eachMember(removeOne); err != nil {
 		return err
 	}
 	// A directory stays if it holds anything.
-	for _, dir := range slices.SortedFunc(maps.Keys(emptied), func(a, b file) int { return len(b.path) - len(a.path) }) {
-		_ = v.sets[dir.set].tree.Unlink(dir.path, true)
+	for _, dir := range slices.SortedFunc(maps.Keys(emptied), func(a, b setFile) int { return len(b.path) - len(a.path) }) {
+		_ = v.sets[dir.set].Tree.Unlink(dir.path, true)
 	}
 	for _, s := range v.sets {
 		if s.isDirectory && !dryRun {
-			_ = s.tree.In(path.Dir(s.tree.Top())).Unlink(path.Base(s.tree.Top()), true)
+			_ = s.Tree.In(path.Dir(s.Tree.Top())).Unlink(path.Base(s.Tree.Top()), true)
 		}
 	}
-	for _, keeper := range slices.Sorted(maps.Keys(spared)) {
-		if err := v.notice(keeper, fmt.Sprintf("%s, as this root names %s too", english.Plural(spared[keeper], "file stays", "files stay"), english.PluralWord(spared[keeper], "it", "them"))); err != nil {
+	for _, keptFor := range slices.Sorted(maps.Keys(spared)) {
+		if err := v.notice(keptFor, fmt.Sprintf("%s, as this root names %s too", english.Plural(spared[keptFor], "file stays", "files stay"), english.PluralWord(spared[keptFor], "it", "them"))); err != nil {
 			return err
 		}
 	}

@@ -16,14 +16,14 @@ import (
 func (s *Source) Origins() []job.Origin { return []job.Origin{s.origin} }
 
 // Scan lists every root before any other file, so that the receiver knows in
-// time which of its own to look at.
+// time which roots to read at the destination.
 func (s *Source) Scan(ctx context.Context, emit func(*storage.Info) error) error {
 	if err := emit(s.statDir(".")); err != nil {
 		return err
 	}
 	err := s.refused.each(func(path, note string) error {
 		if cause, waits := strings.CutPrefix(note, waitingRoot); waits {
-			return emit(waiting(path, cause))
+			return emit(Waiting(path, cause))
 		}
 		item := unreadable(path, note[1:])
 		item.Root, item.Incomplete = strings.HasPrefix(note, refusedRoot), true
@@ -31,21 +31,21 @@ func (s *Source) Scan(ctx context.Context, emit func(*storage.Info) error) error
 	})
 	stat := func(path string) *storage.Info { return s.Stat(ctx, path) }
 	if err == nil {
-		err = s.describe(&s.dirs, s.statDir, emit)
+		err = s.emitAll(&s.dirs, s.statDir, emit)
 	}
 	if err == nil {
-		err = s.describe(&s.roots, stat, emit)
+		err = s.emitAll(&s.roots, stat, emit)
 	}
 	if err == nil {
-		err = s.describe(&s.members, stat, emit)
+		err = s.emitAll(&s.members, stat, emit)
 	}
 	return err
 }
 
-func (s *Source) describe(list *paths, stat func(path string) *storage.Info, emit func(*storage.Info) error) error {
+func (s *Source) emitAll(list *pathList, stat func(path string) *storage.Info, emit func(*storage.Info) error) error {
 	var batch []string
 	workers := s.Caps().IO
-	flush := func() error {
+	emitBatch := func() error {
 		items := make([]*storage.Info, len(batch))
 		async.Each(len(batch), workers, func(i int) { items[i] = stat(batch[i]) })
 		batch = batch[:0]
@@ -57,15 +57,16 @@ func (s *Source) describe(list *paths, stat func(path string) *storage.Info, emi
 		return nil
 	}
 	err := list.each(func(path, _ string) error {
-		if batch = append(batch, path); len(batch) < statBatch {
+		batch = append(batch, path)
+		if len(batch) < statBatch {
 			return nil
 		}
-		return flush()
+		return emitBatch()
 	})
 	if err != nil {
 		return err
 	}
-	return flush()
+	return emitBatch()
 }
 
 func unreadable(path, cause string) *storage.Info {
@@ -75,7 +76,7 @@ func unreadable(path, cause string) *storage.Info {
 func (s *Source) lookUp(key string) (tree storage.SetTree, value spill.Value, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	value, _, err = s.taken.Get(key)
+	value, _, err = s.included.Get(key)
 	return s.bases[value[0]>>1], value, err
 }
 
@@ -103,8 +104,8 @@ func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 		item = unreadable(path, tree.Explain(path, "read", err).Detail())
 	case item.Kind != job.File:
 		item = unreadable(path, fileset.ErrNotFile.Error()+"; restore it")
-	case s.spec.Settle > 0 && !item.QuietSince(s.since):
-		item = waiting(path, "")
+	case s.spec.Settle > 0 && !item.QuietSince(s.settledBy):
+		item = Waiting(path, "")
 	case isRoot && item.Version() != value[1], !isRoot && uint64(item.Size) < value[1]:
 		item = unreadable(path, "it has changed since its set was checked; run the same command again")
 	}

@@ -1,5 +1,8 @@
 // Package sets treats many-file sets as one object, at the end where they lie:
 // as a job's source, and to list, check, move and remove them.
+//
+// A set is a root, such as a .pvd file, and the members that the root names. A member may be a root itself.
+// Package fileset reads the formats. Package swap replaces sets at a job's destination.
 package sets
 
 import (
@@ -7,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"sync"
 
@@ -20,7 +22,7 @@ import (
 // wholeDirectory is the remedy for a file whose members cannot be told.
 const wholeDirectory = "treat its whole directory as ordinary files, as `haul cp -r` does"
 
-// notSupported words a fileset.ErrUnsupported, and always uses those two words.
+// notSupported formats a fileset.ErrUnsupported. The text always includes "not supported".
 func notSupported(err error) string {
 	cause := "haul cannot tell which files belong with it: " + err.Error()
 	if !strings.Contains(cause, "not supported") {
@@ -30,26 +32,26 @@ func notSupported(err error) string {
 }
 
 // unsupportedRoot is a job.ErrDiffers that is also a fileset.ErrUnsupported.
-type unsupportedRoot struct{ worded *job.Error }
+type unsupportedRoot struct{ cause *job.Error }
 
-func (u unsupportedRoot) Error() string   { return u.worded.Error() }
-func (u unsupportedRoot) Unwrap() []error { return []error{u.worded, fileset.ErrUnsupported} }
+func (u unsupportedRoot) Error() string   { return u.cause.Error() }
+func (u unsupportedRoot) Unwrap() []error { return []error{u.cause, fileset.ErrUnsupported} }
 
-// walk words the failures that are the root's own. One that is corrupt is job.ErrDiffers.
-// One that is not supported is that too, and also fileset.ErrUnsupported.
-func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (fileset.Member, error) {
+// Walk visits the members of a set, and returns its root. It explains the root's own failures for a user.
+// A root that is corrupt gives job.ErrDiffers. One that is not supported gives that too, and also fileset.ErrUnsupported.
+func (s Set) Walk(ctx context.Context, visit func(fileset.Member) error) (fileset.Member, error) {
 	var visitErr error
-	walker := fileset.Walker{Tree: s.tree, Parallelism: s.tree.Parallelism(), Spare: s.spare, Reach: func(member string) error {
-		_, err := s.reach(member)
+	walker := fileset.Walker{Tree: s.Tree, Parallelism: s.Tree.Parallelism(), Spare: s.skipOffline, Reach: func(member string) error {
+		_, err := s.findOutside(member)
 		return err
 	}}
-	root, err := walker.Walk(ctx, s.root, func(m fileset.Member) error {
+	root, err := walker.Walk(ctx, s.Root, func(m fileset.Member) error {
 		visitErr = visit(m)
 		return visitErr
 	})
-	_, worded := errors.AsType[*job.Error](err)
+	_, explained := errors.AsType[*job.Error](err)
 	switch {
-	case err == nil || visitErr != nil || worded || ctx.Err() != nil:
+	case err == nil || visitErr != nil || explained || ctx.Err() != nil:
 	case errors.Is(err, fileset.ErrNotRoot), errors.Is(err, fileset.ErrNotFile):
 		err = &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: err.Error(), Remedy: "name a set's root, or treat it as an ordinary file"}
 	case errors.Is(err, fileset.ErrUnsupported):
@@ -60,17 +62,17 @@ func (s set) walk(ctx context.Context, visit func(fileset.Member) error) (filese
 	case errors.Is(err, fileset.ErrOutside):
 		err = s.refuseHidden(ctx)
 	default:
-		err = s.tree.Explain(s.root, "read the root", err)
+		err = s.Tree.Explain(s.Root, "read the root", err)
 	}
 	return root, err
 }
 
-// causeOf words a member's fault.
-func causeOf(m fileset.Member) string {
+// FaultCause says what is wrong with a member.
+func FaultCause(m fileset.Member) string {
 	if m.More > 0 {
 		more := m.More
 		m.More = 0
-		return fmt.Sprintf("%s, and the next %d members are missing too", causeOf(m), more)
+		return fmt.Sprintf("%s, and the next %d members are missing too", FaultCause(m), more)
 	}
 	switch {
 	case m.State == fileset.Missing && !errors.Is(m.Err, fileset.ErrNotFile):
@@ -83,8 +85,8 @@ func causeOf(m fileset.Member) string {
 	return m.Err.Error()
 }
 
-// count adds a member to its set's totals.
-func count(info *job.SetInfo, m fileset.Member) {
+// countMember adds a member to its set's totals.
+func countMember(info *job.SetInfo, m fileset.Member) {
 	if m.State.Fault() {
 		info.Faults += int64(1 + m.More)
 	}
@@ -95,44 +97,45 @@ func count(info *job.SetInfo, m fileset.Member) {
 		return
 	}
 	info.Members += int64(1 + m.More)
-	if info.Bytes += m.Size; m.State == fileset.Present {
+	info.Bytes += m.Size
+	if m.State == fileset.Present {
 		info.Unmeasured++
 	}
 }
 
-// absolutes notes the members that a root names by an absolute path.
-type absolutes struct {
+// absoluteNames notes the members that a root names by an absolute path.
+type absoluteNames struct {
 	first string
 	count int
 }
 
-func (a *absolutes) add(m fileset.Member) {
+func (a *absoluteNames) add(m fileset.Member) {
 	if m.Absolute && m.State != fileset.Absent {
 		a.first, a.count = cmp.Or(a.first, m.Path), a.count+1
 	}
 }
 
-func (a *absolutes) warning(s set) string {
+func (a *absoluteNames) warning(s Set) string {
 	return fmt.Sprintf("it stores absolute names (%d, such as that of %s), which in a copy will break or point at the original",
-		a.count, job.Printable(s.tree.Operand(a.first)))
+		a.count, job.Printable(s.Tree.Operand(a.first)))
 }
 
-// paths is a list of any length, each with a note.
-type paths struct {
-	// reading lets several goroutines call each, once nothing more is added.
+// pathList is a list of paths of any length, each with a note.
+type pathList struct {
+	// reading lets several goroutines call each at once. Nothing may be added by then.
 	reading sync.Mutex
 	log     spill.Log
 }
 
-func (p *paths) add(path, note string) error {
+func (p *pathList) add(path, note string) error {
 	_, err := p.log.Append([]byte(path + "\x00" + note))
 	return err
 }
 
-func (p *paths) each(visit func(path, note string) error) error {
+func (p *pathList) each(visit func(path, note string) error) error {
 	p.reading.Lock()
 	defer p.reading.Unlock()
-	return eachRecord(&p.log, func(record []byte) error {
+	return p.log.Each(context.Background(), func(record []byte) error {
 		path, note, _ := strings.Cut(string(record), "\x00")
 		p.reading.Unlock()
 		defer p.reading.Lock()
@@ -140,34 +143,20 @@ func (p *paths) each(visit func(path, note string) error) error {
 	})
 }
 
-func eachRecord(log *spill.Log, visit func(record []byte) error) error {
-	for offset := int64(0); ; {
-		record, next, err := log.At(offset)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if offset, err = next, visit(record); err != nil {
-			return err
-		}
-	}
-}
-
-func (p *paths) close() { p.log.Close() }
+func (p *pathList) close() { p.log.Close() }
 
 // Run carries out an operation on a spec's sets.
 func Run(ctx context.Context, export storage.Backend, op job.SetOperation, spec *job.Spec, emit func(job.SetEvent) error) error {
 	if spec.Sets == nil {
 		return job.Violation("its request names no sets")
 	}
-	access, err := storage.TreesOf(export)
+	backend, err := storage.TreesOf(export)
 	if err != nil {
 		return err
 	}
-	trees := access.OpenTree(ctx, storage.TreeOptions{})
+	trees := backend.OpenTree(ctx, storage.TreeOptions{})
 	defer trees.Close()
-	var all []set
+	var all []Set
 	for _, operand := range spec.Sets.Roots {
 		s, err := locate(trees, spec.Sets.Base, operand)
 		if err != nil {

@@ -12,13 +12,13 @@ import (
 	"haul/internal/storage"
 )
 
-// findShared keeps what the other roots beside the sets' own name, and those beside a plotfile's directory.
-// It refuses a set whose root is such a member. Then it turns to the directories above.
+// findShared keeps the members that other roots name too. It reads the roots beside the sets' own, those beside a
+// plotfile's directory, and then those further above. It refuses a set whose root is a member of a root beside it.
 func (v *inventory) findShared(ctx context.Context) error {
 	read := make(map[string]bool)
 	for _, s := range v.sets {
-		whole, dirs := s.tree.In(""), []string{path.Dir(s.String())}
-		if above, err := whole.Locate(path.Join(dirs[0], "..")); err == nil && path.Base(s.root) == plotfileRoot {
+		whole, dirs := s.Tree.In(""), []string{path.Dir(s.String())}
+		if above, err := whole.Locate(path.Join(dirs[0], "..")); err == nil && path.Base(s.Root) == plotfileRoot {
 			dirs = append(dirs, above)
 		}
 		for _, dir := range dirs {
@@ -32,10 +32,10 @@ func (v *inventory) findShared(ctx context.Context) error {
 		}
 	}
 	for _, s := range v.sets {
-		if keeper, err := v.keeperOf(s, s.root); err != nil {
+		if keptFor, err := v.keepingRoot(s, s.Root); err != nil {
 			return err
-		} else if keeper != "" {
-			return &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: "nothing was changed, as it is itself a member of " + job.Printable(keeper), Remedy: "name that root too, or instead"}
+		} else if keptFor != "" {
+			return &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: "nothing was changed, as it is itself a member of " + job.Printable(keptFor), Remedy: "name that root too, or instead"}
 		}
 	}
 	return v.findSharedAbove(ctx, read)
@@ -46,39 +46,39 @@ func (v *inventory) keepForAllIn(ctx context.Context, whole storage.SetTree, dir
 		if isDir {
 			return nil
 		}
-		return v.keepFor(ctx, set{tree: whole, root: path.Join(dir, name)})
+		return v.keepFor(ctx, Set{Tree: whole, Root: path.Join(dir, name)})
 	})
-	if _, worded := errors.AsType[*job.Error](err); err == nil || worded {
+	if _, explained := errors.AsType[*job.Error](err); err == nil || explained {
 		return err
 	}
 	return cmp.Or[error](context.Cause(ctx), whole.Explain(dir, "look for other roots", err))
 }
 
-func (v *inventory) keepFor(ctx context.Context, other set) error {
+func (v *inventory) keepFor(ctx context.Context, other Set) error {
 	if own, err := v.leadsToOwn(other); own || err != nil {
 		return err
 	}
 	var visitErr error
-	root, err := other.walkIfRoot(ctx, func(m fileset.Member) error {
+	root, err := other.WalkIfRoot(ctx, func(m fileset.Member) error {
 		if m.State == fileset.Unsupported {
-			visitErr = &job.Error{Code: job.ErrDiffers, Path: m.Path, Cause: mayShareCause + causeOf(m), Remedy: "move " + job.Printable(other.root) + " away meanwhile"}
+			visitErr = &job.Error{Code: job.ErrDiffers, Path: m.Path, Cause: mayShareCause + FaultCause(m), Remedy: "move " + job.Printable(other.Root) + " away meanwhile"}
 		} else if hidesNames(m) {
-			visitErr = mayShare(m.Path, causeOf(m))
+			visitErr = mayShare(m.Path, FaultCause(m))
 		} else if !m.Incidental {
-			visitErr = v.keep(other.tree, m.Path)
+			visitErr = v.keep(other.Tree, m.Path)
 		}
 		return visitErr
 	})
 	if root.Format != "" || err != nil {
-		v.keepers = append(v.keepers, other.root)
+		v.keepingRoots = append(v.keepingRoots, other.Root)
 	}
 	switch {
 	case err == nil || visitErr != nil || ctx.Err() != nil:
 		return err
-	case errors.Is(err, job.ErrDiffers), fileset.NamedLikeRoot(path.Base(other.root)):
-		return mayShare(other.root, job.AsError(err).Cause)
+	case errors.Is(err, job.ErrDiffers), fileset.NamedLikeRoot(path.Base(other.Root)):
+		return mayShare(other.Root, job.AsError(err).Cause)
 	}
-	return v.notice(other.root, "it is not known whether this file shares members: "+job.AsError(err).Cause)
+	return v.notice(other.Root, "it is not known whether this file shares members: "+job.AsError(err).Cause)
 }
 
 // hidesNames reports whether a member may be a root whose own members cannot be told.
@@ -95,12 +95,13 @@ func mayShare(path, cause string) error {
 }
 
 // leadsToOwn reports whether a file is one of the sets', or a symlink to one and so no root of its own.
-func (v *inventory) leadsToOwn(other set) (bool, error) {
-	places, err := placesOf(other.tree, other.root)
+func (v *inventory) leadsToOwn(other Set) (bool, error) {
+	places, err := PlacesOf(other.Tree, other.Root)
 	for i := 0; i < len(places) && err == nil; i++ {
 		var own bool
-		if _, own, err = v.own.Get(places[i]); own && i > 0 {
-			return true, v.notice(other.root, "this symlink stays, and what it leads to goes")
+		_, own, err = v.own.Get(places[i])
+		if own && i > 0 {
+			return true, v.notice(other.Root, "this symlink stays, and what it leads to goes")
 		} else if own {
 			return true, nil
 		}
@@ -108,46 +109,24 @@ func (v *inventory) leadsToOwn(other set) (bool, error) {
 	return false, err
 }
 
-// keep has a file stay for the next of the keepers.
+// keep keeps a file from being removed, for the root that the caller appends to keepingRoots next.
 func (v *inventory) keep(tree storage.SetTree, member string) error {
-	places, err := placesOf(tree, member)
+	places, err := PlacesOf(tree, member)
 	for i := 0; i < len(places) && err == nil; i++ {
-		_, _, err = v.kept.Add(places[i], spill.Value{uint64(len(v.keepers))})
+		_, _, err = v.kept.Add(places[i], spill.Value{uint64(len(v.keepingRoots))})
 	}
 	return err
 }
 
-// placesOf returns a name's place, and each that its symlinks lead through. What is not there has none.
-func placesOf(tree storage.SetTree, name string) (places []string, err error) {
-	const maxSymlinks = 40
-	for range maxSymlinks {
-		item, err := tree.Lstat(name)
-		if err != nil {
-			break
-		}
-		place, err := tree.Place(name)
-		if places = append(places, place); err != nil || item.Kind != job.Symlink {
-			return places, err
-		}
-		if name = path.Dir(name) + "/" + item.Target; path.IsAbs(item.Target) {
-			name = item.Target
-		}
-		if name, err = tree.Locate(name); err != nil {
-			break
-		}
-	}
-	return places, nil
-}
-
-// keeperOf returns the root for which a file must stay, if any.
-func (v *inventory) keeperOf(s set, inside string) (string, error) {
-	place, err := s.tree.Place(inside)
+// keepingRoot returns the root for which a file must stay, if any.
+func (v *inventory) keepingRoot(s Set, inside string) (string, error) {
+	place, err := s.Tree.Place(inside)
 	if err != nil {
-		return "", s.tree.Explain(inside, "look it up", err)
+		return "", s.Tree.Explain(inside, "look it up", err)
 	}
 	value, kept, err := v.kept.Get(place)
-	if !kept || int(value[0]) >= len(v.keepers) {
+	if !kept || int(value[0]) >= len(v.keepingRoots) {
 		return "", err
 	}
-	return v.keepers[value[0]], err
+	return v.keepingRoots[value[0]], err
 }

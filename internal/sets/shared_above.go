@@ -18,7 +18,7 @@ import (
 // are read, their own members are not opened, and what cannot be read is passed over.
 func (v *inventory) findSharedAbove(ctx context.Context, read map[string]bool) error {
 	for _, s := range v.sets {
-		whole := s.tree.In("")
+		whole := s.Tree.In("")
 		for _, dir := range dirsAbove(whole, path.Dir(s.String())) {
 			if read[dir] {
 				continue
@@ -32,7 +32,7 @@ func (v *inventory) findSharedAbove(ctx context.Context, read map[string]bool) e
 	return nil
 }
 
-// dirsAbove returns them from the nearest, as far as the tree reaches.
+// dirsAbove returns the directories above one, from the nearest, as far as the tree reaches.
 func dirsAbove(whole storage.SetTree, dir string) (dirs []string) {
 	var last string
 	for {
@@ -53,7 +53,7 @@ func dirsAbove(whole storage.SetTree, dir string) (dirs []string) {
 func (v *inventory) keepNamedByAllIn(ctx context.Context, whole storage.SetTree, dir string) (err error) {
 	_ = whole.ListSome(dir, fileset.NamedLikeRoot, func(name string, isDir bool) error { // A directory above need not be readable.
 		if !isDir {
-			err = v.keepNamedBy(ctx, set{tree: whole, root: path.Join(dir, name)})
+			err = v.keepNamedBy(ctx, Set{Tree: whole, Root: path.Join(dir, name)})
 		}
 		return err
 	})
@@ -62,15 +62,15 @@ func (v *inventory) keepNamedByAllIn(ctx context.Context, whole storage.SetTree,
 
 // keepNamedBy keeps the members that another root names. A root that the user has named goes all the
 // same, with a notice, since old steps are commonly removed from under the list of a series.
-func (v *inventory) keepNamedBy(ctx context.Context, other set) error {
+func (v *inventory) keepNamedBy(ctx context.Context, other Set) error {
 	if own, err := v.leadsToOwn(other); own || err != nil {
 		return err
 	}
 	var shared []string
 	var lostRoot string
-	walker := fileset.Walker{Tree: rootAlone{other.tree, other.root}}
-	_, _ = walker.Walk(ctx, other.root, func(m fileset.Member) error {
-		place, err := other.tree.Place(m.Path)
+	walker := fileset.Walker{Tree: rootAlone{other.Tree, other.Root}}
+	_, _ = walker.Walk(ctx, other.Root, func(m fileset.Member) error {
+		place, err := other.Tree.Place(m.Path)
 		if err != nil || m.Incidental {
 			return nil // Its directory does not exist, or it is not named.
 		}
@@ -82,22 +82,22 @@ func (v *inventory) keepNamedBy(ctx context.Context, other set) error {
 		return nil
 	})
 	for _, member := range shared {
-		if err := v.keepWhole(ctx, other.tree, member); err != nil {
+		if err := v.keepWhole(ctx, other.Tree, member); err != nil {
 			return err
 		}
 	}
 	if len(shared) > 0 {
-		v.keepers = append(v.keepers, other.root)
+		v.keepingRoots = append(v.keepingRoots, other.Root)
 	}
 	if lostRoot != "" {
-		return v.notice(other.root, "it names "+job.Printable(lostRoot)+", and is incomplete without that")
+		return v.notice(other.Root, "it names "+job.Printable(lostRoot)+", and is incomplete without that")
 	}
 	return context.Cause(ctx)
 }
 
 // keepWhole keeps a file, and its members if it is a root.
 func (v *inventory) keepWhole(ctx context.Context, tree storage.SetTree, name string) error {
-	_, err := set{tree: tree, root: name}.walkIfRoot(ctx, func(m fileset.Member) error { return v.keep(tree, m.Path) })
+	_, err := Set{Tree: tree, Root: name}.WalkIfRoot(ctx, func(m fileset.Member) error { return v.keep(tree, m.Path) })
 	if err != nil {
 		return err
 	}

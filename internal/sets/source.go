@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// maxNamed is how many faults of one set are named. maxNotices and maxMarks keep a job's first message small.
+	// maxNamed is how many faults of one set are reported singly. maxNotices and maxMarks keep a job's first message small.
 	maxNamed, maxNotices, maxMarks = 10_000, 200, 1000
 	// statBatch is how many members are described side by side.
 	statBatch = 256
@@ -30,41 +30,42 @@ type Source struct {
 	bases    []storage.SetTree
 	origin   job.Origin
 	searcher storage.Searcher
-	// since is the last moment at which a set that is to settle may have changed.
-	since time.Time
+	// settledBy is the latest change time that a file may have under --settle.
+	settledBy time.Time
 
-	dirs, roots, members paths
+	dirs, roots, members pathList
 	// refused has what cannot be sent, with its kind and cause.
-	refused paths
+	refused pathList
 
 	mu sync.Mutex
-	// taken maps a path to its base's index and whether it is a root, and to the
-	// version of a root or the size of a member when it was checked.
-	taken spill.Table
+	// included maps a path to two numbers. The first is its base's index times two, plus one for a root.
+	// The second is the version of a root, or the size of a member, when the set was checked.
+	included spill.Table
 	// unread has the members that the job takes and that were left on tape.
 	unread spill.Table
-	// toldOfUnread says that the user has had the notice about such members.
-	toldOfUnread bool
+	// unreadNotified says that the user has had the notice about such members.
+	unreadNotified bool
 }
 
-// The kinds of refusal, which lead a note.
+// The kinds of refusal. A note in refused begins with one, which its cause follows.
 const refusedRoot, refusedMember, waitingRoot = "r", "m", "w"
 
 // OpenSource reads and checks all the spec's sets. The caller must close it.
 func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec) (_ *Source, err error) {
-	access, err := storage.TreesOf(export)
+	backend, err := storage.TreesOf(export)
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{spec: spec, origin: job.Origin{Dir: true}, since: settledBy(ctx, access, spec)}
-	s.trees = access.OpenTree(ctx, storage.TreeOptions{Follow: spec.Follow})
-	s.searcher = access.NewSearcher(spec, s.EachFile)
+	s := &Source{spec: spec, origin: job.Origin{Dir: true}, settledBy: SettledBy(ctx, backend, spec)}
+	s.trees = backend.OpenTree(ctx, storage.TreeOptions{Follow: spec.Follow})
+	s.searcher = backend.NewSearcher(spec, s.eachFile)
 	defer func() {
 		if err != nil {
 			s.Close()
 		}
 	}()
-	if s.rules, err = filter.Compile(spec.Rules); err != nil {
+	s.rules, err = filter.Compile(spec.Rules)
+	if err != nil {
 		return nil, err
 	}
 	if len(spec.Sets.Roots) == 0 {
@@ -77,12 +78,12 @@ func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec) (_ 
 			return nil, err
 		}
 		one = one.withDirectory()
-		one.copying, one.spare = spec.Mode == job.Copy, s.spares
-		if _, known := baseAt[one.tree.Top()]; !known {
-			baseAt[one.tree.Top()], s.bases = len(s.bases), append(s.bases, one.tree)
-			s.markDir(one.tree, ".")
+		one.copying, one.skipOffline = spec.Mode == job.Copy, s.leavesOffline
+		if _, known := baseAt[one.Tree.Top()]; !known {
+			baseAt[one.Tree.Top()], s.bases = len(s.bases), append(s.bases, one.Tree)
+			s.markDir(one.Tree, ".")
 		}
-		if err := s.add(ctx, &choice{set: one, base: baseAt[one.tree.Top()]}); err != nil {
+		if err := s.add(ctx, &setPlan{Set: one, base: baseAt[one.Tree.Top()]}); err != nil {
 			return nil, err
 		}
 	}
@@ -92,10 +93,10 @@ func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec) (_ 
 // Close releases the source. Its readers must be closed first.
 func (s *Source) Close() {
 	s.trees.Close()
-	for _, list := range []*paths{&s.dirs, &s.roots, &s.members, &s.refused} {
+	for _, list := range []*pathList{&s.dirs, &s.roots, &s.members, &s.refused} {
 		list.close()
 	}
-	s.taken.Close()
+	s.included.Close()
 	s.unread.Close()
 }
 
@@ -117,70 +118,78 @@ func (s *Source) markDir(tree storage.SetTree, dir string) {
 	}
 }
 
-// choice is what one set would bring.
-type choice struct {
-	set
+// setPlan is what a job would copy of one set.
+type setPlan struct {
+	Set
 	base int
-	// files are noted with their value in taken, and faults with their cause.
-	files, faults          paths
-	faulty, chosen, passed int
-	// named counts the faults, of which one may stand for many members.
-	named int
+	// files are noted with their value in Source.included, and faults with their cause. chosen counts the
+	// members that the job takes, faulty those of them with a fault, and leftOut the members that it does not take.
+	files, faults           pathList
+	faulty, chosen, leftOut int
+	// faultCount counts the faults. One fault may stand for many members.
+	faultCount int
 	// unsupported counts those of the faulty that no writer will mend.
-	unsupported int
-	absolute    absolutes
-	restless    bool
+	unsupported     int
+	absolute        absoluteNames
+	changedRecently bool
 }
 
-// shortfall says why a set is not complete.
-func (c *choice) shortfall(consequence string) string {
+// incompleteCause says why a set is not complete.
+func (c *setPlan) incompleteCause(consequence string) string {
 	if c.faulty == c.unsupported {
 		return fmt.Sprintf("the set may be incomplete, %s: %d of its %d members are not supported", consequence, c.unsupported, c.chosen)
 	}
 	return fmt.Sprintf("the set is incomplete, %s: %d of its %d members are at fault", consequence, c.faulty, c.chosen)
 }
 
-func (c *choice) remedy() string {
+func (c *setPlan) remedy() string {
 	if c.faulty == c.unsupported {
 		return wholeDirectory + c.orFlag("give --allow-incomplete")
 	}
 	return "wait for its writer to finish" + c.orFlag("give --allow-incomplete")
 }
 
-func (s *Source) add(ctx context.Context, c *choice) error {
+func (s *Source) add(ctx context.Context, c *setPlan) error {
 	defer c.files.close()
 	defer c.faults.close()
-	root, err := c.walk(ctx, func(m fileset.Member) error { return s.consider(c, m) })
-	s.noteRestless(c, c.root)
+	root, err := c.Walk(ctx, func(m fileset.Member) error { return s.planMember(c, m) })
+	s.noteRecentChange(c, c.Root)
 	// A root that is not supported has still told the members that it could.
 	var unsupported *job.Error
 	if errors.Is(err, fileset.ErrUnsupported) {
 		unsupported, err = job.AsError(err), nil
 	}
 	switch {
-	case (s.spec.AwaitsSets() || c.restless) && errors.Is(err, job.ErrDiffers):
+	case (s.spec.AwaitsSets() || c.changedRecently) && errors.Is(err, job.ErrDiffers):
 		return s.postpone(c, job.AsError(err).Cause)
 	case errors.Is(err, job.ErrDiffers):
-		return s.refused.add(c.root, refusedRoot+job.AsError(err).Detail())
+		return s.refused.add(c.Root, refusedRoot+job.AsError(err).Detail())
 	case err != nil:
 		return err
-	case c.chosen == 0 && c.passed > 0 && len(s.spec.Sets.Pieces) > 0:
+	case c.chosen == 0 && c.leftOut > 0 && len(s.spec.Sets.Pieces) > 0:
 		return &job.Error{Code: job.ErrUsage, Path: c.String(), Cause: "--members takes none of its members", Remedy: "`haul set ls -l` shows their numbers"}
-	case c.restless, s.spec.AwaitsSets() && c.faulty > c.unsupported && !s.spec.Sets.AllowIncomplete:
+	case c.changedRecently, s.spec.AwaitsSets() && c.faulty > c.unsupported && !s.spec.Sets.AllowIncomplete:
 		return s.postpone(c, fmt.Sprintf("%d of its %d members are at fault", c.faulty, c.chosen))
-	case unsupported != nil && s.spec.RemovesSources: // the files that cannot be told would lose their root
-		return s.refused.add(c.root, refusedRoot+unsupported.Detail())
+	case unsupported != nil && s.spec.RemovesSources: // Members that haul cannot find would lose their root.
+		return s.refused.add(c.Root, refusedRoot+unsupported.Detail())
 	case unsupported != nil && !s.spec.Sets.AllowIncomplete:
-		return s.refused.add(c.root, refusedRoot+unsupported.Detail()+c.orFlag("give --allow-incomplete"))
+		return s.refused.add(c.Root, refusedRoot+unsupported.Detail()+c.orFlag("give --allow-incomplete"))
 	case unsupported != nil:
-		s.notice(c.root, "the set may be incomplete, and is taken as it is: "+unsupported.Cause)
+		s.notice(c.Root, "the set may be incomplete, and is taken as it is: "+unsupported.Cause)
 		s.origin.Partial = true
 	case c.faulty > 0 && !s.spec.Sets.AllowIncomplete:
 		err := c.faults.each(func(path, cause string) error { return s.refused.add(path, refusedMember+cause) })
-		return cmp.Or(err, s.refused.add(c.root, refusedRoot+c.shortfall("so none of it is taken")+"; "+c.remedy()))
+		return cmp.Or(err, s.refused.add(c.Root, refusedRoot+c.incompleteCause("so none of it is taken")+"; "+c.remedy()))
 	}
 	s.warn(c, root)
-	if err := cmp.Or(s.note(c, root, true), c.faults.each(func(path, cause string) error { s.notice(path, cause); return nil })); err != nil {
+	if err := s.planFile(c, root, true); err != nil {
+		return err
+	}
+	err = c.faults.each(func(path, cause string) error {
+		s.notice(path, cause)
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	return c.files.each(func(path, note string) error {
@@ -188,27 +197,28 @@ func (s *Source) add(ctx context.Context, c *choice) error {
 		if _, err := fmt.Sscan(note, &value[0], &value[1]); err != nil {
 			return err
 		}
-		return s.take(path, value)
+		return s.include(path, value)
 	})
 }
 
-func (s *Source) warn(c *choice, root fileset.Member) {
+func (s *Source) warn(c *setPlan, root fileset.Member) {
 	if root.Format == fileset.Ordinary {
-		s.notice(c.root, "it is from CERN's ROOT, and is taken as an ordinary file")
+		s.notice(c.Root, "it is from CERN's ROOT, and is taken as an ordinary file")
 	}
-	if c.absolute.add(root); c.absolute.count > 0 {
-		s.notice(c.root, c.absolute.warning(c.set))
+	c.absolute.add(root)
+	if c.absolute.count > 0 {
+		s.notice(c.Root, c.absolute.warning(c.Set))
 	}
 	if c.faulty > 0 {
-		s.notice(c.root, c.shortfall("and is taken as it is"))
+		s.notice(c.Root, c.incompleteCause("and is taken as it is"))
 	}
-	if c.passed > 0 {
-		s.notice(c.root, fmt.Sprintf("the copy is partial: it has %d of the set's %d members", c.chosen, c.chosen+c.passed))
+	if c.leftOut > 0 {
+		s.notice(c.Root, fmt.Sprintf("the copy is partial: it has %d of the set's %d members", c.chosen, c.chosen+c.leftOut))
 	}
-	s.origin.Partial = s.origin.Partial || c.faulty+c.passed > 0
+	s.origin.Partial = s.origin.Partial || c.faulty+c.leftOut > 0
 }
 
-func (s *Source) consider(c *choice, m fileset.Member) error {
+func (s *Source) planMember(c *setPlan, m fileset.Member) error {
 	if m.State == fileset.Absent {
 		return nil
 	}
@@ -217,7 +227,7 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 		return err
 	}
 	if !m.Again {
-		c.chosen, c.passed = c.chosen+wanted, c.passed+1+m.More-wanted
+		c.chosen, c.leftOut = c.chosen+wanted, c.leftOut+1+m.More-wanted
 	}
 	if wanted == 0 {
 		return nil
@@ -226,35 +236,35 @@ func (s *Source) consider(c *choice, m fileset.Member) error {
 		return c.refuseDetour(m.Path)
 	}
 	c.absolute.add(m)
-	s.noteRestless(c, m.Path)
+	s.noteRecentChange(c, m.Path)
 	path := m.Path
 	if m.State == fileset.Outside {
 		refusal := c.refuseOutside(m.Path)
 		if !s.spec.Sets.AllowIncomplete {
 			return refusal
 		}
-		path, m.Err = c.root, errors.New(refusal.Cause)
+		path, m.Err = c.Root, errors.New(refusal.Cause)
 	}
-	// One that cannot be opened fails when it is read, and holds its root back then.
+	// A member that cannot be opened fails when it is read, and holds its root back then.
 	if m.State.Fault() && m.State != fileset.Unreadable {
-		c.faulty, c.named = c.faulty+wanted, c.named+1
+		c.faulty, c.faultCount = c.faulty+wanted, c.faultCount+1
 		if m.State == fileset.Unsupported {
 			c.unsupported++
 		}
-		if c.named <= maxNamed {
-			if err := c.faults.add(path, "a member of "+job.Printable(c.root)+", and "+causeOf(m)); err != nil {
+		if c.faultCount <= maxNamed {
+			if err := c.faults.add(path, "a member of "+job.Printable(c.Root)+", and "+FaultCause(m)); err != nil {
 				return err
 			}
 		}
 	}
-	// What proves to be a root only now may have been passed over.
+	// A member that comes again is planned again only if it has now proved to be a root.
 	if m.Again && m.Height == 0 || !m.State.Exists() && m.State != fileset.Unreadable {
 		return nil
 	}
-	return s.note(c, m, m.Height > 0)
+	return s.planFile(c, m, m.Height > 0)
 }
 
-// wanted counts the members that the job takes, of those for which m stands.
+// wanted counts the members that the job takes. One fileset.Member may stand for a run of missing members.
 func (s *Source) wanted(m fileset.Member) int {
 	if job.ValidPath(m.Path) && s.rules.ExcludesMember(m.Path) {
 		return 0
@@ -268,7 +278,7 @@ func (s *Source) wanted(m fileset.Member) int {
 	return (s.spec.Sets.Taken(m.Piece, last)*(1+m.More) + numbers - 1) / numbers
 }
 
-func (s *Source) note(c *choice, m fileset.Member, isRoot bool) error {
+func (s *Source) planFile(c *setPlan, m fileset.Member, isRoot bool) error {
 	value := spill.Value{uint64(c.base) << 1, uint64(m.Size)}
 	if isRoot {
 		value = spill.Value{value[0] | 1, m.Version}
@@ -276,10 +286,10 @@ func (s *Source) note(c *choice, m fileset.Member, isRoot bool) error {
 	return c.files.add(m.Path, fmt.Sprint(value[0], value[1]))
 }
 
-// take lists a file, once, behind its directories.
-func (s *Source) take(path string, value spill.Value) error {
+// include lists a file once, after its directories.
+func (s *Source) include(path string, value spill.Value) error {
 	tree := s.bases[value[0]>>1]
-	earlier, known, err := s.taken.Add(path, value)
+	earlier, known, err := s.included.Add(path, value)
 	switch {
 	case err != nil:
 		return err
@@ -287,7 +297,7 @@ func (s *Source) take(path string, value spill.Value) error {
 		return checkSame(s.bases[earlier[0]>>1], tree, path)
 	}
 	dir, _ := job.Split(path)
-	if err := s.takeDir(dir, value[0]&^1); err != nil {
+	if err := s.includeDir(dir, value[0]&^1); err != nil {
 		return err
 	}
 	if value[0]&1 != 0 {
@@ -312,14 +322,14 @@ func checkSame(first, second storage.SetTree, path string) error {
 	}
 }
 
-func (s *Source) takeDir(dir string, base uint64) error {
+func (s *Source) includeDir(dir string, base uint64) error {
 	if dir == "." {
 		return nil
 	}
-	if _, known, err := s.taken.Add(dir+"/", spill.Value{base}); known || err != nil {
+	if _, known, err := s.included.Add(dir+"/", spill.Value{base}); known || err != nil {
 		return err
 	}
 	parent, _ := job.Split(dir)
 	s.markDir(s.bases[base>>1], dir)
-	return cmp.Or(s.takeDir(parent, base), s.dirs.add(dir, ""))
+	return cmp.Or(s.includeDir(parent, base), s.dirs.add(dir, ""))
 }

@@ -75,10 +75,12 @@ func (p *partition) add(e *job.Entry) error {
 func (p *partition) cut(ctx context.Context, index, count int) (err error) {
 	grain := uint64(1) << (bits.Len64(max((p.small.total+p.large.total)/uint64(count)/grainsPerShare, minGrain)) - 1)
 	for _, l := range []*line{&p.small, &p.large} {
-		if l.from, err = l.boundary(ctx, index, count, grain); err != nil {
+		l.from, err = l.boundary(ctx, index, count, grain)
+		if err != nil {
 			return err
 		}
-		if l.to, err = l.boundary(ctx, index+1, count, grain); err != nil {
+		l.to, err = l.boundary(ctx, index+1, count, grain)
+		if err != nil {
 			return err
 		}
 	}
@@ -137,7 +139,8 @@ func (p *partition) share(e *job.Entry) (part *ranges.Range, own bool) {
 	if l.to.compare(to) < 0 {
 		to = l.to
 	}
-	if own = from.compare(to) < 0; own && to.offset-from.offset < weight {
+	own = from.compare(to) < 0
+	if own && to.offset-from.offset < weight {
 		part = &ranges.Range{Start: from.offset, End: to.offset}
 	}
 	return part, own

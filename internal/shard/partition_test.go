@@ -23,7 +23,8 @@ func TestSharesHoldEachByteOnceAndAreBalanced(t *testing.T) {
 		entries, lacking := make([]job.Entry, len(sizes)), make([]ranges.Set, len(sizes))
 		for i, size := range sizes {
 			entries[i], lacking[i] = job.Entry{Path: fmt.Sprint("file", i), Size: size}, ranges.Whole(max(size, 1))
-			if total += size; p.add(&entries[i]) != nil {
+			total += size
+			if p.add(&entries[i]) != nil {
 				t.Fatal("a file could not be added")
 			}
 		}
@@ -39,7 +40,8 @@ func TestSharesHoldEachByteOnceAndAreBalanced(t *testing.T) {
 				} else if part == nil {
 					part = &ranges.Range{End: max(e.Size, 1)}
 				}
-				if share += part.Len(); part.Start%minGrain != 0 || lacking[i].Remove(*part) != part.Len() {
+				share += part.Len()
+				if part.Start%minGrain != 0 || lacking[i].Remove(*part) != part.Len() {
 					t.Fatalf("shard %d has %v of %+v", index, part, e)
 				}
 			}

@@ -80,7 +80,8 @@ func (s *shardSource) survey() error {
 		return err
 	}
 	err = s.each(func(item *storage.Info, follows bool) error {
-		if s.count(&item.Entry, follows); follows || !isShared(&item.Entry) {
+		s.count(&item.Entry, follows)
+		if follows || !isShared(&item.Entry) {
 			return nil
 		}
 		return s.partition.add(&item.Entry)
@@ -145,8 +146,10 @@ func (s *shardSource) Scan(ctx context.Context, emit func(*storage.Info) error) 
 	followers := false
 	err := s.each(func(item *storage.Info, follows bool) error {
 		listed := !follows
-		if followers = followers || follows; s.shard.IsFirstPass() && listed && item.Kind != job.Dir {
-			if listed = isShared(&item.Entry); listed {
+		followers = followers || follows
+		if s.shard.IsFirstPass() && listed && item.Kind != job.Dir {
+			listed = isShared(&item.Entry)
+			if listed {
 				item.Part, listed = s.partition.share(&item.Entry)
 			}
 		}

@@ -1,4 +1,4 @@
-package remote
+package settle
 
 import (
 	"os"
@@ -7,7 +7,6 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/lab/check"
-	"haul/internal/sets"
 	"haul/internal/storage/posix"
 )
 
@@ -20,10 +19,11 @@ func TestAFileWhoseWriterLeavesNoTraceIsNotProvenByItsVersion(t *testing.T) {
 	writer, err := os.Create(filepath.Join(dir, "file"))
 	check.Must(t, err)
 	spec := &job.Spec{Confirm: true, Recursive: true, Operands: []job.Operand{{Path: dir, Name: "."}}}
-	source, err := OpenSource(t.Context(), posix.Local(), spec, nil)
+	source, err := posix.Local().OpenSource(t.Context(), spec, nil)
 	check.Must(t, err)
+	source = WithVersions(source)
 	defer source.Close()
-	if got := source.Stat(t.Context(), "file").Witness.Version; got != sets.VersionInUse {
+	if got := source.Stat(t.Context(), "file").Witness.Version; got != versionInUse {
 		t.Errorf("with a writer, the witness has the version %d", got)
 	}
 	check.Must(t, writer.Close())

@@ -1,4 +1,4 @@
-package sets
+package settle
 
 import (
 	"fmt"
@@ -35,7 +35,7 @@ func randomSets(random *rand.Rand) (texts map[string]string, names map[string][]
 	return texts, names
 }
 
-func TestADrainTakesExactlyWhatIsProvenUnchangedAndNeededByNoRoot(t *testing.T) {
+func TestARemovalTakesExactlyWhatIsProvenUnchangedAndNeededByNoRoot(t *testing.T) {
 	for seed := range uint64(30) {
 		random, dir := rand.New(rand.NewPCG(seed, 0)), t.TempDir()
 		texts, names := randomSets(random)
@@ -54,7 +54,8 @@ func TestADrainTakesExactlyWhatIsProvenUnchangedAndNeededByNoRoot(t *testing.T) 
 			item, err := trees.In(dir).Lstat(name)
 			check.Must(t, err)
 			fate := random.IntN(12)
-			if stays[name] = fate < 2; fate != 0 {
+			stays[name] = fate < 2
+			if fate != 0 {
 				check.Must(t, proofs.Add(name, item.Version()))
 			}
 			if fate == 1 { // rewritten with its old size and time
@@ -74,7 +75,7 @@ func TestADrainTakesExactlyWhatIsProvenUnchangedAndNeededByNoRoot(t *testing.T) 
 
 		left := slices.Clone(sorted)
 		spec := &job.Spec{Mode: job.Sync, Operands: []job.Operand{{Path: dir, Name: "."}}}
-		check.Must(t, Drain(t.Context(), posix.Local(), spec, proofs.Each, func(e job.SetEvent) error {
+		check.Must(t, RemoveSources(t.Context(), posix.Local(), spec, proofs.Each, func(e job.SetEvent) error {
 			if name := strings.TrimPrefix(e.Path, dir+"/"); e.Type == job.SetRemoved {
 				left = slices.DeleteFunc(left, func(other string) bool { return other == name })
 				if slices.ContainsFunc(left, func(root string) bool { return slices.Contains(names[root], name) }) {

@@ -1,4 +1,4 @@
-package sets
+package settle
 
 import (
 	"context"
@@ -7,10 +7,14 @@ import (
 
 	"haul/internal/async"
 	"haul/internal/job"
+	"haul/internal/sets"
 	"haul/internal/storage"
 )
 
-// layout finds the entries of a plain source in all that the export reaches, where roots can be read.
+// inspectBatch is how many files are opened in parallel.
+const inspectBatch = 256
+
+// layout maps the paths of a source to paths in the tree of the whole back end, in which roots can be read.
 type layout struct {
 	tree storage.SetTree
 	// tops maps an operand's name in the job to its path in the tree.
@@ -20,7 +24,7 @@ type layout struct {
 func newLayout(trees storage.SetTree, spec *job.Spec, origins []job.Origin) (layout, error) {
 	l := layout{trees.In(""), make(map[string]string)}
 	for i, operand := range spec.Operands {
-		top, err := resolve(trees, operand.Path)
+		top, err := sets.Resolve(trees, operand.Path)
 		if err != nil {
 			return l, err
 		}
@@ -39,16 +43,16 @@ func (l layout) inTree(entry string) string {
 	return path.Join(l.tops[name], rest)
 }
 
-// census visits a source's files and symlinks, and says which may be roots. It opens them side by side.
-func (l layout) census(ctx context.Context, source storage.Source, visit func(item *storage.Info, suspect bool) error) error {
+// scanFiles visits a source's files and symlinks, and says which may be roots. It opens them in parallel.
+func (l layout) scanFiles(ctx context.Context, source storage.Source, visit func(item *storage.Info, maybeRoot bool) error) error {
 	var batch []*storage.Info
-	flush := func() error {
-		suspects := make([]bool, len(batch))
+	visitBatch := func() error {
+		maybeRoots := make([]bool, len(batch))
 		async.Each(len(batch), source.Caps().IO, func(i int) {
-			suspects[i] = batch[i].Kind == job.File && set{tree: l.tree, root: l.inTree(batch[i].Path)}.mayBeRoot(batch[i])
+			maybeRoots[i] = batch[i].Kind == job.File && mayBeRoot(l.tree, l.inTree(batch[i].Path), batch[i])
 		})
 		for i, item := range batch {
-			if err := visit(item, suspects[i]); err != nil {
+			if err := visit(item, maybeRoots[i]); err != nil {
 				return err
 			}
 		}
@@ -59,13 +63,13 @@ func (l layout) census(ctx context.Context, source storage.Source, visit func(it
 		if item.Kind != job.Dir && item.Kind != job.Special {
 			batch = append(batch, item)
 		}
-		if len(batch) < statBatch {
+		if len(batch) < inspectBatch {
 			return context.Cause(ctx)
 		}
-		return flush()
+		return visitBatch()
 	})
 	if err != nil {
 		return err
 	}
-	return flush()
+	return visitBatch()
 }

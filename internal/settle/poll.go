@@ -1,0 +1,59 @@
+package settle
+
+import (
+	"context"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"haul/internal/async"
+	"haul/internal/filter"
+	"haul/internal/job"
+	"haul/internal/storage"
+)
+
+// The pause between two scans is at least minPause, and at least pausePerScan times as long as the last scan took.
+const (
+	minPause     = time.Second
+	pausePerScan = 10
+)
+
+// Poll scans a source until its state differs from the known one or, unless the limit is 0, until that is
+// over. It returns the last state. The state is a hash that changes when a name comes or goes, and when a
+// file settles or changes again. Poll reads only names and times, since shared storage sends no events.
+func Poll(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, known uint64, limit time.Duration) (state uint64, err error) {
+	quietFor := spec.Settle
+	if trees := export.Optional().Trees; trees != nil {
+		quietFor += trees.ClockLag(ctx, spec)
+	}
+	for began := time.Now(); ; {
+		scanBegan := time.Now()
+		state, err = stateOf(ctx, export, spec, selection, quietFor)
+		if err != nil || state != known || limit > 0 && time.Since(began) >= limit {
+			return state, err
+		}
+		if async.Sleep(ctx, max(minPause, pausePerScan*time.Since(scanBegan))) != nil {
+			return state, context.Cause(ctx)
+		}
+	}
+}
+
+func stateOf(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, quietFor time.Duration) (state uint64, err error) {
+	source, err := export.OpenSource(ctx, spec, selection)
+	if err != nil {
+		return 0, err
+	}
+	defer source.Close()
+	since := time.Now().Add(-quietFor)
+	err = source.Scan(ctx, func(item *storage.Info) error {
+		version := uint64(item.Kind)
+		if item.Kind == job.Dir {
+			version |= uint64(item.Mode) << 8
+		} else if item.QuietSince(since) && item.Final() && item.Kind != job.Special {
+			version = item.Version()
+		}
+		state += xxh3.HashStringSeed(item.Path, version) // A sum does not depend on the order of the scan.
+		return context.Cause(ctx)
+	})
+	return state, err
+}

@@ -1,0 +1,163 @@
+package settle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"haul/fileset"
+	"haul/internal/filter"
+	"haul/internal/job"
+	"haul/internal/sets"
+	"haul/internal/spill"
+	"haul/internal/storage"
+)
+
+// unreadableRoot is a file that cannot be read and may be a root. It could name anything in its directory and below.
+type unreadableRoot struct{ name, cause string }
+
+// findRootsInTrees reads every root in a plain job's operands, also those that the job leaves out, and the roots beside them.
+func (r *remover) findRootsInTrees(ctx context.Context, export storage.Backend, proofs Proofs) error {
+	rules, err := filter.Compile(r.spec.Rules)
+	if err != nil {
+		return err
+	}
+	all := &job.Spec{Mode: r.spec.Mode, Operands: r.spec.Operands, Recursive: true}
+	source, err := export.OpenSource(ctx, all, nil)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	l, err := newLayout(r.tree, all, source.Origins())
+	if err != nil {
+		return err
+	}
+	if err := r.addCandidates(ctx, proofs, l.inTree); err != nil {
+		return err
+	}
+	err = l.scanFiles(ctx, source, func(item *storage.Info, maybeRoot bool) error {
+		if !maybeRoot {
+			return nil
+		}
+		return r.tryRoot(ctx, l.inTree(item.Path), !rules.ExcludesMember(item.Path))
+	})
+	beside := make(map[string]bool)
+	for i, origin := range source.Origins() {
+		top := l.tops[all.TopName(i, origin.Dir)]
+		if !origin.Dir {
+			beside[path.Dir(top)] = true
+		} else if above, err := r.tree.Locate(top + "/.."); err == nil && !beside[above] {
+			beside[above] = false
+		}
+	}
+	return cmp.Or(err, r.findRootsIn(ctx, beside))
+}
+
+// findRootsOfSets reads the roots of a job of sets, and those beside them.
+func (r *remover) findRootsOfSets(ctx context.Context, export storage.Backend, proofs Proofs) error {
+	source, err := sets.OpenSource(ctx, export, r.spec)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	var lookErr error
+	err = r.addCandidates(ctx, proofs, func(entry string) string {
+		operand, err := source.Operand(entry)
+		lookErr = cmp.Or(lookErr, err)
+		return operand
+	})
+	dirs, dirsErr := source.Dirs()
+	return cmp.Or(err, lookErr, dirsErr, r.findRootsIn(ctx, dirs))
+}
+
+// addCandidates takes in the proofs. It then tries each candidate as a root, so that no root is removed as a plain file.
+func (r *remover) addCandidates(ctx context.Context, proofs Proofs, inTree func(entry string) string) error {
+	err := proofs(func(entry string, version uint64) error {
+		if !job.ValidPath(entry) {
+			return job.Violation("it vouches for %q, which is no name in the job", entry)
+		}
+		return cmp.Or(context.Cause(ctx), r.addCandidate(inTree(entry), version))
+	})
+	if err != nil {
+		return err
+	}
+	return eachName(ctx, &r.candidates, func(name string) error { return r.tryFile(ctx, name, true) })
+}
+
+// findRootsIn reads the roots in directories. Of one that holds none of the job's files,
+// which the map marks as false, it opens only what is named like a root.
+func (r *remover) findRootsIn(ctx context.Context, dirs map[string]bool) error {
+	for dir, own := range dirs {
+		var tryErr error
+		err := r.tree.List(dir, func(name string, isDir bool) error {
+			if !isDir && (own || fileset.NamedLikeRoot(name)) {
+				tryErr = r.tryFile(ctx, path.Join(dir, name), own)
+			}
+			return tryErr
+		})
+		if tryErr != nil {
+			return tryErr
+		} else if err != nil && own {
+			return r.tree.Explain(dir, "look for other roots", err)
+		}
+	}
+	return nil
+}
+
+// tryFile is tryRoot for a name that need not be a file. A symlink is a root only to a job of sets, which copies it as one.
+func (r *remover) tryFile(ctx context.Context, name string, protects bool) error {
+	items := sets.StatChain(r.tree, name)
+	if len(items) == 2 && r.spec.Sets != nil {
+		if _, proven, err := r.proven.Get(r.placeOf(name)); !proven || err != nil {
+			return err
+		}
+		items = items[1:]
+	}
+	if len(items) == 0 || items[0].Kind != job.File || !mayBeRoot(r.tree, name, items[0]) {
+		return context.Cause(ctx)
+	}
+	return r.tryRoot(ctx, name, protects)
+}
+
+// tryRoot reads a root once, and notes whether its set may be removed.
+// With protects, a root that cannot be read will protect its directory.
+func (r *remover) tryRoot(ctx context.Context, name string, protects bool) error {
+	if _, known, err := r.tried.Add(r.placeOf(name), spill.Value{}); known || err != nil {
+		return err
+	}
+	root, removable, err := r.checkSet(ctx, name)
+	if unread, is := errors.AsType[unreadRootError](err); is {
+		if protects && (!errors.Is(unread.error, job.ErrRefused) || fileset.NamedLikeRoot(path.Base(name))) {
+			r.unreadable = append(r.unreadable, unreadableRoot{name, job.AsError(unread.error).Cause})
+		}
+		return nil
+	}
+	if removable && root.Format != "" {
+		r.removableRoots = append(r.removableRoots, removableRoot{path: name, height: root.Height})
+	}
+	return err
+}
+
+// protectBelowUnreadable protects the directories of the unreadable roots. It passes over
+// those that are members of a set, since they keep that set from being removed anyway.
+func (r *remover) protectBelowUnreadable() error {
+	for _, one := range r.unreadable {
+		if _, isMember, err := r.members.Get(r.placeOf(one.name)); err != nil {
+			return err
+		} else if !isMember && !r.isProtected(one.name) {
+			r.protectedDirs = append(r.protectedDirs, path.Dir(one.name))
+			r.report(job.SetNotice, one.name, "nothing in its directory or below is removed, as it may name any of that, and "+one.cause+
+				"; wait for its writer to finish, move it away, or exclude it", 0)
+		}
+	}
+	return nil
+}
+
+func (r *remover) isProtected(name string) bool {
+	return slices.ContainsFunc(r.protectedDirs, func(dir string) bool {
+		return dir == "." || strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/")
+	})
+}
