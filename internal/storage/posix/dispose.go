@@ -23,9 +23,8 @@ func checkWriters(fd int, mustSee bool) error {
 
 // checkWritersSeen refuses a source on storage that other hosts may write to.
 func (s *Source) checkWritersSeen() error {
-	for i := range s.operands {
-		op := &s.operands[i]
-		err := s.at(op.name, func(dir *directory, _ string) error {
+	for _, op := range s.walk.Operands {
+		err := s.at(op.Name, func(dir *directory, _ string) error {
 			if fileSystemOf(dir.fd).showsWriters {
 				return nil
 			}
@@ -34,7 +33,7 @@ func (s *Source) checkWritersSeen() error {
 		if errors.Is(err, storage.ErrWritersUnseen) {
 			return &job.Error{
 				Code:   job.ErrUsage,
-				Path:   op.path,
+				Path:   op.Path,
 				Cause:  "this file system does not show which files are open for writing, so --watch --remove-source-files could remove one whose writer has only paused",
 				Remedy: "give a --settle that is longer than the writer's longest pause",
 			}

@@ -1,7 +1,6 @@
 package posix
 
 import (
-	"context"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -73,14 +72,18 @@ func (e *Export) passesDescriptor(dir int, link *storage.Info, links int) bool {
 	return err == nil && next.Kind == job.Symlink && links > 0 && e.passesDescriptor(fd, next, links-1)
 }
 
-// statNamed is Stat for a path that the user has named.
-func (s *Source) statNamed(path string) *storage.Info {
-	if op := s.byName[path]; op != nil && op.refusal != nil {
-		return unreadable(path, "read", op.refusal)
+// CheckKind refuses a file where a job needs a directory, and the reverse.
+func CheckKind(spec *job.Spec, operand string, isDir, selected bool) error {
+	usage := &job.Error{Code: job.ErrUsage, Path: operand}
+	switch {
+	case !isDir && spec.Mode == job.Sync:
+		usage.Cause, usage.Remedy = "the source of a sync must be a directory", "use `haul cp` for one file"
+	case !isDir && selected:
+		usage.Cause, usage.Remedy = "the source is not a directory", "give the directory that --files-from is relative to"
+	case isDir && spec.Mode == job.Copy && !spec.Recursive && !selected:
+		usage.Cause, usage.Remedy = "the source is a directory", "add -r to copy it"
+	default:
+		return nil
 	}
-	item := s.Stat(context.TODO(), path)
-	if item.Kind == job.Special && s.readsFiles() {
-		return unreadable(path, "read", storage.ErrNamedSpecial)
-	}
-	return item
+	return usage
 }

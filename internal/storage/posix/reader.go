@@ -1,7 +1,6 @@
 package posix
 
 import (
-	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -33,27 +32,40 @@ type fileReader struct {
 	current sharedStat
 }
 
-// Open opens the version of a file that a scan found.
-func (s *Source) Open(ctx context.Context, item *storage.Info) (storage.Reader, error) {
-	awaitTick(item.ChangeTime)
-	r := &fileReader{version: item, end: "source", isSource: true}
-	err := s.at(item.Path, func(dir *directory, name string) (err error) {
-		if err := checkStillRegular(dir.fd, name, s.spec.Follow); err != nil {
-			return err
-		}
-		r.fd, err = s.openFile(dir, name)
-		return err
-	})
-	if errors.Is(err, storage.ErrChanged) || isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) {
-		return nil, storage.ErrChanged
-	} else if err != nil {
-		return nil, sourceError(item.Path, "read", err)
+// newFileReader takes over fd, which is open on storage of that class. The reader leaves the page cache as it
+// has found it. Its errors name the end, which is "source", "destination" or "server".
+func newFileReader(fd int, version *storage.Info, class storageClass, end string) *fileReader {
+	r := &fileReader{fd: fd, version: version, end: end}
+	if class != memoryStorage {
+		r.cold = watchCache(fd, version.Size)
 	}
-	r.maps = s.maps.of(r.fd, item)
-	if s.class != memoryStorage {
-		r.cold = watchCache(r.fd, item.Size)
+	return r
+}
+
+// sourceReaders makes the readers of all files that other programs may be writing: those of jobs, of sets and
+// of downloads. The zero value is ready, and it is safe for concurrent use.
+type sourceReaders struct {
+	// fileSystems maps a device to its fileSystem, so that a file costs no question to its storage.
+	fileSystems sync.Map
+}
+
+// open takes over fd, and returns a reader that fails unless the file stays at that version.
+func (s *sourceReaders) open(fd int, version *storage.Info, end string) *fileReader {
+	awaitTick(version.ChangeTime)
+	fs, known := s.fileSystemAt(version.ID.Device)
+	if !known {
+		fs = fileSystemOf(fd)
+		s.fileSystems.Store(version.ID.Device, fs)
 	}
-	return r, nil
+	r := newFileReader(fd, version, fs.class, end)
+	r.isSource, r.maps = true, fs.maps
+	return r
+}
+
+func (s *sourceReaders) fileSystemAt(device uint64) (fs fileSystem, known bool) {
+	value, _ := s.fileSystems.Load(device)
+	fs, known = value.(fileSystem)
+	return fs, known
 }
 
 // awaitTick waits until the file system's clock has moved on from a file's last

@@ -100,27 +100,26 @@ func (r *searchRun) searchFiles(ctx context.Context) error {
 
 func (r *searchRun) searchSource(ctx context.Context) error {
 	s := r.source
-	for i := range s.operands {
-		op := &s.operands[i]
-		if err := r.add(r.locator.locate(op.path, job.ViaOperand, op.isDir || s.spec.Follow)...); err != nil {
+	for _, op := range s.walk.Operands {
+		if err := r.add(r.locator.locate(op.Path, job.ViaOperand, op.IsDir || s.spec.Follow)...); err != nil {
 			return err
 		}
-		if err := r.searchLink(op.path, !op.isDir); err != nil {
+		if err := r.searchLink(op.Path, !op.IsDir); err != nil {
 			return err
 		}
 	}
 	if !r.Walk {
 		return r.searchEntrances()
 	}
-	if s.selection != nil {
-		if err := s.selection.Each(r.searchSelected); err != nil {
+	if s.walk.Selection != nil {
+		if err := s.walk.Selection.Each(r.searchSelected); err != nil {
 			return err
 		}
 	}
 	r.entrances = nil
 	walk := &dirWalk{source: s, visit: r.searchDir}
 	defer walk.close()
-	if err := walk.addOperands(); err != nil {
+	if err := walk.addOperands(ctx); err != nil {
 		return err
 	}
 	return walk.run(ctx)
@@ -128,11 +127,11 @@ func (r *searchRun) searchSource(ctx context.Context) error {
 
 // operandOf is the path under which the export knows an entry.
 func (s *Source) operandOf(path string) string {
-	if op := s.byName["."]; op != nil {
-		return op.path + "/" + path
+	op, below := s.walk.OperandOf(path)
+	if below == "" {
+		return op.Path
 	}
-	top, rest := cutFirst(path)
-	return s.byName[top].path + rest
+	return op.Path + "/" + below
 }
 
 func (r *searchRun) searchSelected(path string) error {
@@ -181,7 +180,7 @@ func (r *searchRun) lookUpMarkers(dir *directory) error {
 
 // searchDir is a dirWalk's visit.
 func (r *searchRun) searchDir(dir *directory) (func([]fs.DirEntry) error, error) {
-	if r.source.byName[dir.path] != nil || r.isMount(dir) {
+	if r.source.walk.Named(dir.path) != nil || r.isMount(dir) {
 		r.addEntrance(dir)
 	}
 	var likeness *resemblance
@@ -202,7 +201,7 @@ func (r *searchRun) searchDir(dir *directory) (func([]fs.DirEntry) error, error)
 
 // searchListedLink leaves a link that is only copied alone unless it is asked to, as it may lead to a mount that hangs.
 func (r *searchRun) searchListedLink(path string) error {
-	if !r.spec.Follow && !r.Links || r.source.filter.Excludes(path, false) {
+	if !r.spec.Follow && !r.Links || r.source.walk.Filter.Excludes(path, false) {
 		return nil
 	}
 	via := job.ViaCopiedLink
@@ -216,12 +215,8 @@ func (r *searchRun) isMount(dir *directory) bool {
 	if isMountRoot(dir.fd) {
 		return true
 	}
-	top, _ := cutFirst(dir.path)
-	op := r.source.byName[top]
-	if op == nil {
-		op = r.source.byName["."]
-	}
-	if op.id.Device == dir.id.Device {
+	op, _ := r.source.walk.OperandOf(dir.path)
+	if op.ID.Device == dir.id.Device {
 		return false
 	}
 	above, err := lookAt(dir.fd, "..")
@@ -235,7 +230,7 @@ func (r *searchRun) addEntrance(dir *directory) {
 		return
 	}
 	r.entrances = append(r.entrances, dir.path)
-	rules := r.source.filter
+	rules := r.source.walk.Filter
 	sample := sampleOf(dir, func(name string) bool {
 		path := job.Join(dir.path, name)
 		return !rules.Excludes(path, true) && !rules.Excludes(path, false)

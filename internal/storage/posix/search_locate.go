@@ -147,11 +147,3 @@ func (l *locator) markerIn(dir string) int {
 	}
 	return l.marked[dir]
 }
-
-// cutFirst splits a path before its first slash.
-func cutFirst(path string) (first, rest string) {
-	if i := strings.IndexByte(path, '/'); i >= 0 {
-		return path[:i], path[i:]
-	}
-	return path, ""
-}

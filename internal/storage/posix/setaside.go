@@ -177,7 +177,7 @@ func (e *Export) restoreIn(ctx context.Context, operand string, recursive bool) 
 		}, nil
 	}}
 	defer walk.close()
-	if err := walk.addOperands(); err != nil {
+	if err := walk.addOperands(ctx); err != nil {
 		return err
 	}
 	return walk.run(ctx)

@@ -151,9 +151,7 @@ func (e *Export) Download(_ context.Context, path string) (d *storage.Download, 
 	err = e.following(path, func(dir *directory, name string) error {
 		fd, item, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
 		if err == nil {
-			awaitTick(item.ChangeTime)
-			reader := newFileReader(fd, &item, "server")
-			reader.isSource, reader.maps = true, fileSystemOf(fd).maps
+			reader := new(sourceReaders).open(fd, &item, "server")
 			d = &storage.Download{Reader: reader, Size: item.Size, Parallelism: parallelismForFile(fd)}
 		}
 		return err
@@ -181,35 +179,35 @@ func (e *Export) List(_ context.Context, path string) (l storage.Listing, err er
 // Close releases the directory.
 func (l *Listing) Close() { l.names.Close() }
 
-// Each tells of every name but staged files, secrets, devices, sockets and pipes, with the name as its Path.
-// A symlink shows as what it leads to, unless that is missing, outside the export or above the link.
-func (l *Listing) Each(each func(*storage.Info) error) error {
-	dir := int(l.names.Fd())
-	id, err := identify(dir)
-	for err == nil {
-		var names []string
-		if names, err = readNames(l.names); len(names) == 0 {
-			break
+// Each implements storage.Listing.
+func (l *Listing) Each(visit func(*storage.Info) error) error {
+	fd := int(l.names.Fd())
+	id, err := identify(fd)
+	if err != nil {
+		return singleError(l.path, "read the directory", err)
+	}
+	dir := l.export.directory(fd, id, l.path)
+	for name, err := range namesOf(l.names) {
+		if err != nil {
+			return singleError(l.path, "read the directory", err)
 		}
-		for _, name := range names {
-			if _, staged := parseStagingName(id, name); staged {
-				continue
-			}
-			if item, err := l.describe(l.export.directory(dir, id, l.path), name); err != nil && !isAny(err, unix.ENOENT) {
-				return singleError(l.path, "read the directory", err)
-			} else if err == nil && item.Kind != job.Special {
-				item.Path = name
-				if err := each(item); err != nil {
-					return err
-				}
-			}
+		item, err := l.describe(dir, name)
+		if isAny(err, unix.ENOENT) || err == nil && item.Kind == job.Special {
+			continue
+		}
+		if err != nil {
+			return singleError(l.path, "read the directory", err)
+		}
+		item.Path = name
+		if err := visit(item); err != nil {
+			return err
 		}
 	}
-	return singleError(l.path, "read the directory", err)
+	return nil
 }
 
 func (l *Listing) describe(dir *directory, name string) (*storage.Info, error) {
-	item, err := dir.look(name)
+	item, err := lookAtUnstaged(dir, name)
 	if err != nil || item.Kind != job.Symlink {
 		return item, err
 	}
@@ -260,23 +258,22 @@ func (e *Export) RemoveDir(_ context.Context, path string) error {
 	}))
 }
 
-// sweepIfOnlyStaged has no errors of its own: the directory then stays.
+// sweepIfOnlyStaged empties a directory that holds only abandoned staged files, as far as the first
+// batch of its names shows. It has no errors of its own, since the directory then simply stays.
 func sweepIfOnlyStaged(parent int, name string) {
-	dir, err := openAt(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	fd, err := openAt(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return
 	}
-	listing := os.NewFile(uintptr(dir), name)
+	listing := os.NewFile(uintptr(fd), name)
 	defer listing.Close()
-	id, _ := identify(dir)
-	names, _ := readNames(listing)
-	for _, name := range names {
-		if !isAbandoned(&directory{fd: dir, id: id}, name) {
-			return
-		}
+	id, _ := identify(fd)
+	names, _ := listing.Readdirnames(namesPerRead)
+	if slices.ContainsFunc(names, func(name string) bool { return !isAbandoned(&directory{fd: fd, id: id}, name) }) {
+		return
 	}
 	for _, name := range names {
-		_ = unlinkAt(dir, name, 0)
+		_ = unlinkAt(fd, name, 0)
 	}
 }
 

@@ -1,7 +1,6 @@
 package posix
 
 import (
-	"context"
 	"errors"
 	"io"
 	"sync"
@@ -35,24 +34,12 @@ const (
 	mapsBelow
 )
 
-// mapTrackings remembers each device's mapTracking, so that a file costs no question to
-// its storage. The zero value is ready, and it is safe for concurrent use.
-type mapTrackings struct{ byDevice sync.Map }
-
-func (m *mapTrackings) of(fd int, file *storage.Info) mapTracking {
-	known, ok := m.byDevice.Load(file.ID.Device)
-	if !ok {
-		known = fileSystemOf(fd).maps
-		m.byDevice.Store(file.ID.Device, known)
-	}
-	tracking, _ := known.(mapTracking)
-	return tracking
-}
-
 // seesHiddenWriter opens a file only if it may lie on storage that hides writers.
-func (m *mapTrackings) seesHiddenWriter(file *storage.Info, open func(*storage.Info) (storage.Reader, error)) bool {
-	known, _ := m.byDevice.Load(file.ID.Device)
-	if known == mapsTracked || file.Kind != job.File || file.Offline {
+func (s *sourceReaders) seesHiddenWriter(file *storage.Info, open func(*storage.Info) (storage.Reader, error)) bool {
+	if fs, known := s.fileSystemAt(file.ID.Device); known && fs.maps == mapsTracked {
+		return false
+	}
+	if file.Kind != job.File || file.Offline {
 		return false
 	}
 	reader, err := open(file)
@@ -64,13 +51,15 @@ func (m *mapTrackings) seesHiddenWriter(file *storage.Info, open func(*storage.I
 	return isFile && findHiddenWriter(r.fd, file, r.maps) == seenHiddenWriter
 }
 
-// HasHiddenWriter reports whether a process is seen to have a file open, and could change it without changing its Version.
+// HasHiddenWriter implements storage.WriterDetector.
 func (s *Source) HasHiddenWriter(file *storage.Info) bool {
-	return s.maps.seesHiddenWriter(file, func(file *storage.Info) (storage.Reader, error) { return s.Open(context.TODO(), file) })
+	return s.readers.seesHiddenWriter(file, s.read)
 }
 
-// HasHiddenWriter is as for a Source.
-func (t Tree) HasHiddenWriter(file *storage.Info) bool { return t.maps.seesHiddenWriter(file, t.Read) }
+// HasHiddenWriter implements storage.WriterDetector.
+func (t Tree) HasHiddenWriter(file *storage.Info) bool {
+	return t.readers.seesHiddenWriter(file, t.Read)
+}
 
 // snapshot stands in for the times of a file that has a hidden writer. It holds the hashes from
 // one pass over the whole file, with which every later read must agree. A chunk that is the

@@ -15,29 +15,20 @@ import (
 
 // Source is the tree that a job's operands make up, under their names at the destination.
 type Source struct {
-	export    *Export
-	spec      *job.Spec
-	filter    *filter.Filter
-	selection *filter.Selection
+	export *Export
+	spec   *job.Spec
+	walk   *storage.Walk
 
-	operands []operand
-	byName   map[string]*operand
+	// refusals has the operands that have nothing which can be copied, and the reason for each.
+	refusals map[*storage.Operand]*job.Error
 	origins  []job.Origin
 	class    storageClass
 	dirs     dirCache
 	accounts accounts
-	maps     mapTrackings
+	readers  sourceReaders
 	search   *MarkerSearch
 	// passable holds the paths of symlinks that a selected path leads through.
 	passable sync.Map
-}
-
-type operand struct {
-	path, name string
-	isDir      bool
-	id         storage.FileID
-	// refusal, unless nil, says why it has nothing that can be copied.
-	refusal *job.Error
 }
 
 // outside starts the cache key of an operand's own directory, which no entry's path can.
@@ -59,102 +50,80 @@ func (e *Export) OpenSource(_ context.Context, spec *job.Spec, selection *filter
 }
 
 func (e *Export) newSource(spec *job.Spec, selection *filter.Selection) (*Source, error) {
-	rules, err := filter.Compile(spec.Rules)
+	walk, err := storage.NewWalk(spec, selection)
 	if err != nil {
 		return nil, err
 	}
 	s := &Source{
-		export: e, spec: spec, filter: rules, selection: selection,
-		operands: make([]operand, len(spec.Operands)),
+		export: e, spec: spec, walk: walk,
+		refusals: make(map[*storage.Operand]*job.Error),
 		origins:  make([]job.Origin, len(spec.Operands)),
-		byName:   make(map[string]*operand),
 	}
-	s.search = &MarkerSearch{export: e, source: s}
 	s.dirs.export, s.dirs.open = e, s.openDir
 	s.accounts.listing = spec.Mode == job.List
-	for i := range spec.Operands {
-		if err := s.addOperand(i); err != nil {
-			s.Close()
-			return nil, err
-		}
+	for i := 0; i < len(spec.Operands) && err == nil; i++ {
+		err = s.addOperand(orDot(spec.Operands[i].Path), &s.origins[i])
 	}
-	if _, err := rules.CheckOperands(spec, s.origins); err != nil {
-		s.Close()
+	if err == nil {
+		_, err = walk.Filter.CheckOperands(spec, s.origins)
+	}
+	if err != nil {
+		s.dirs.close()
 		return nil, err
 	}
-	s.search.spec = s.spec
+	s.search = &MarkerSearch{export: e, spec: s.spec, source: s}
 	return s, nil
 }
 
-func (s *Source) addOperand(i int) error {
-	op := &s.operands[i]
-	op.path = orDot(s.spec.Operands[i].Path)
-	if err := s.export.checkOperand(op.path); err != nil {
+func (s *Source) addOperand(path string, origin *job.Origin) error {
+	if err := s.export.checkOperand(path); err != nil {
 		return err
 	}
-	if err := s.inspect(op, &s.origins[i]); err != nil {
+	op := &storage.Operand{Path: path}
+	if err := s.inspect(op, origin); err != nil {
 		if isAny(err, unix.ENOENT, unix.ENOTDIR) {
-			return &job.Error{Code: job.ErrNoSource, Path: op.path, Cause: "the source does not exist: " + err.Error(), Remedy: "check the path"}
+			return &job.Error{Code: job.ErrNoSource, Path: path, Cause: "the source does not exist: " + err.Error(), Remedy: "check the path"}
 		}
-		return sourceError(op.path, "read", err)
+		return sourceError(path, "read", err)
 	}
-	if op.name = s.spec.TopName(i, op.isDir); s.byName[op.name] == nil {
-		s.byName[op.name] = op
-	}
-	if err := CheckKind(s.spec, op.path, op.isDir, s.selection != nil); err != nil {
+	if err := s.walk.AddOperand(op); err != nil {
 		return err
 	}
-	if op.refusal != nil && len(s.operands) == 1 {
-		refusal := *op.refusal
-		refusal.Path = op.path
+	if s.refusals[op] != nil && len(s.spec.Operands) == 1 {
+		refusal := *s.refusals[op]
+		refusal.Path = path
 		return &refusal
 	}
 	return nil
 }
 
-// CheckKind refuses a file where a job needs a directory, and the reverse.
-func CheckKind(spec *job.Spec, operand string, isDir, selected bool) error {
-	usage := &job.Error{Code: job.ErrUsage, Path: operand}
-	switch {
-	case !isDir && spec.Mode == job.Sync:
-		usage.Cause, usage.Remedy = "the source of a sync must be a directory", "use `haul cp` for one file"
-	case !isDir && selected:
-		usage.Cause, usage.Remedy = "the source is not a directory", "give the directory that --files-from is relative to"
-	case isDir && spec.Mode == job.Copy && !spec.Recursive && !selected:
-		usage.Cause, usage.Remedy = "the source is a directory", "add -r to copy it"
-	default:
-		return nil
-	}
-	return usage
-}
-
 // inspect finds what an operand is. A lone operand must be readable too; one of
 // several fails alone, later.
-func (s *Source) inspect(op *operand, origin *job.Origin) error {
-	target, err := s.export.stat(s.export.fd, op.path)
-	if s.spec.Algorithm != "" && s.selection == nil && (target == nil || target.Kind != job.Dir) {
+func (s *Source) inspect(op *storage.Operand, origin *job.Origin) error {
+	target, err := s.export.stat(s.export.fd, op.Path)
+	if s.spec.Algorithm != "" && s.walk.Selection == nil && (target == nil || target.Kind != job.Dir) {
 		// A symlink has no checksum, so one that is named stands for its file, as with sha256sum.
 		following := *s.spec
 		following.Follow = true
 		s.spec = &following
 	}
-	if errors.Is(err, errEscapes) || (err != nil && (s.spec.Follow || strings.HasSuffix(op.path, "/"))) {
+	if errors.Is(err, errEscapes) || (err != nil && (s.spec.Follow || strings.HasSuffix(op.Path, "/"))) {
 		return err
 	}
-	alone := len(s.operands) == 1
-	parent, name := splitOperand(op.path)
+	alone := len(s.spec.Operands) == 1
+	parent, name := splitOperand(op.Path)
 	ownErr := s.dirs.with(outside+parent, func(dir *directory) error {
 		item, err := lookAtUnstaged(dir, name)
 		if err != nil {
 			return err
 		}
-		op.id, s.class = item.ID, classify(dir.fd)
+		op.ID, s.class = item.ID, classify(dir.fd)
 		origin.Self = []uint64{mark(s.spec.ID, dir.id, name)}
 		if item.Kind == job.Symlink && target != nil {
 			origin.Self = append(origin.Self, mark(s.spec.ID, target.ID, ""))
 		}
 		if target == nil || target.Kind != job.Dir {
-			op.refusal = s.checkReadable(dir, item, target)
+			s.refusals[op] = s.checkReadable(dir, item, target)
 		}
 		if alone && item.Kind == job.File && s.spec.Mode != job.List && !item.Offline {
 			return mayRead(dir.fd, name)
@@ -164,10 +133,10 @@ func (s *Source) inspect(op *operand, origin *job.Origin) error {
 	if target == nil || target.Kind != job.Dir {
 		return ownErr
 	}
-	op.isDir, op.id, origin.Dir = true, target.ID, true
-	return s.dirs.with(outside+op.path, func(dir *directory) error {
+	op.IsDir, op.ID, origin.Dir = true, target.ID, true
+	return s.dirs.with(outside+op.Path, func(dir *directory) error {
 		s.class, origin.Lineage = classify(dir.fd), lineage(s.spec.ID, dir.fd)
-		if alone && s.selection == nil {
+		if alone && s.walk.Selection == nil {
 			return mayRead(dir.fd, ".")
 		}
 		return nil
@@ -203,8 +172,8 @@ func (s *Source) openDir(path string) (fd int, err error) {
 	if operandPath, ok := strings.CutPrefix(path, outside); ok {
 		return s.export.open(s.export.fd, operandPath, searchOnly)
 	}
-	if op := s.byName[path]; op != nil {
-		return s.export.open(s.export.fd, op.path, searchOnly)
+	if op := s.walk.Named(path); op != nil {
+		return s.export.open(s.export.fd, op.Path, searchOnly)
 	}
 	parent, name := job.Split(path)
 	if _, passable := s.passable.Load(path); !passable && !s.spec.Follow {
@@ -220,10 +189,10 @@ func (s *Source) openDir(path string) (fd int, err error) {
 // at calls use with an entry's name and the directory that holds it.
 func (s *Source) at(path string, use func(dir *directory, name string) error) error {
 	parent, name := job.Split(path)
-	if op := s.byName[path]; op != nil && op.isDir {
+	if op := s.walk.Named(path); op != nil && op.IsDir {
 		parent, name = path, "."
 	} else if op != nil {
-		parent, name = splitOperand(op.path)
+		parent, name = splitOperand(op.Path)
 		parent = outside + parent
 	}
 	return s.dirs.with(parent, func(dir *directory) error { return use(dir, name) })
@@ -236,6 +205,29 @@ func (s *Source) openFile(dir *directory, name string) (int, error) {
 	return openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
 }
 
+// Open implements storage.Opener.
+func (s *Source) Open(_ context.Context, file *storage.Info) (storage.Reader, error) {
+	return s.read(file)
+}
+
+func (s *Source) read(file *storage.Info) (storage.Reader, error) {
+	var fd int
+	err := s.at(file.Path, func(dir *directory, name string) (err error) {
+		if err := checkStillRegular(dir.fd, name, s.spec.Follow); err != nil {
+			return err
+		}
+		fd, err = s.openFile(dir, name)
+		return err
+	})
+	if errors.Is(err, storage.ErrChanged) || isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) {
+		return nil, storage.ErrChanged
+	}
+	if err != nil {
+		return nil, sourceError(file.Path, "read", err)
+	}
+	return s.readers.open(fd, file, "source"), nil
+}
+
 // Stat describes the entry at path as it is now, as Unreadable if need be.
 func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 	var item *storage.Info
@@ -246,8 +238,8 @@ func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 		return err
 	})
 	missing := isAny(err, unix.ENOENT)
-	if s.selection != nil && missing {
-		err = missingFromList(path, s.spec.Algorithm != "")
+	if s.walk.Selection != nil && missing {
+		err = s.walk.MissingFromList(path)
 	}
 	if err != nil {
 		item = unreadable(path, "read", err)
@@ -255,20 +247,6 @@ func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 	}
 	item.Path = path
 	return item
-}
-
-// missingFromList points out what is hard to see in a list, and may be meant.
-func missingFromList(path string, ofSums bool) error {
-	e := &job.Error{Cause: "--files-from lists it, but the source has no such file or directory", Remedy: "check the list, whose paths are relative to SRC"}
-	if ofSums {
-		e.Cause, e.Remedy = "it is missing", ""
-	}
-	if strings.Contains(path, "\r") {
-		e.Remedy = "the name holds a carriage return, so check that the list's lines end in LF or CRLF"
-	} else if strings.TrimSpace(path) != path {
-		e.Remedy = "the name begins or ends with white space, which counts as part of it"
-	}
-	return e
 }
 
 var errDangling = &job.Error{Code: job.ErrFailed, Cause: "the symlink at the source leads nowhere", Remedy: "repair it, or copy it as a link by leaving out -L"}
@@ -297,5 +275,5 @@ func (s *Source) look(dir *directory, name string) (*storage.Info, error) {
 }
 
 func unreadable(path, doing string, err error) *storage.Info {
-	return &storage.Info{Entry: job.Entry{Path: path, Kind: job.Unreadable, Cause: sourceError(path, doing, err).Detail()}}
+	return storage.Unreadable(path, sourceError(path, doing, err))
 }

@@ -88,18 +88,6 @@ func transfer(move func(int, []byte, int64) (int, error), fd int, p []byte, offs
 	return nil
 }
 
-// namesPerRead bounds the memory that a huge directory takes.
-const namesPerRead = 1024
-
-// openListing opens a directory for readNames.
-func openListing(dir int) (*os.File, error) {
-	fd, err := openAt(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), "."), nil
-}
-
 // readNames returns a directory's next names, sorted, or none at its end.
 func readNames(listing *os.File) ([]string, error) {
 	names, err := listing.Readdirnames(namesPerRead)
@@ -108,22 +96,4 @@ func readNames(listing *os.File) ([]string, error) {
 	}
 	slices.Sort(names)
 	return names, err
-}
-
-// eachName visits all the names in a directory, staging names too.
-func eachName(dir int, visit func(name string)) error {
-	listing, err := openListing(dir)
-	if err != nil {
-		return err
-	}
-	defer listing.Close()
-	for {
-		names, err := readNames(listing)
-		if len(names) == 0 || err != nil {
-			return err
-		}
-		for _, name := range names {
-			visit(name)
-		}
-	}
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"strings"
@@ -25,7 +24,7 @@ type Trees struct {
 	// dirs are keyed by a tree's top, a NUL and a path in it.
 	dirs     dirCache
 	accounts accounts
-	maps     mapTrackings
+	readers  sourceReaders
 	// follow lets symlinks lead out of a tree, though not out of the export.
 	follow bool
 	offlineGuard
@@ -201,25 +200,13 @@ func (t Tree) Open(inside string) (fileset.File, error) {
 
 // Read opens the version of a file that Stat found.
 func (t Tree) Read(item *storage.Info) (storage.Reader, error) {
-	awaitTick(item.ChangeTime)
 	fd, _, err := t.openRegular(item.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, storage.ErrChanged
 	} else if err != nil {
 		return nil, sourceError(item.Path, "read", err)
 	}
-	r := newFileReader(fd, item, "source")
-	r.isSource, r.maps = true, t.maps.of(fd, item)
-	return r, nil
-}
-
-// newFileReader takes over fd, and leaves the page cache as it finds it.
-func newFileReader(fd int, version *storage.Info, end string) *fileReader {
-	r := &fileReader{fd: fd, version: version, end: end}
-	if version.Size >= largeFile && classify(fd) != memoryStorage {
-		r.cold = watchCache(fd, version.Size)
-	}
-	return r
+	return t.readers.open(fd, item, "source"), nil
 }
 
 // List leaves out staged files and secrets.
@@ -227,38 +214,37 @@ func (t Tree) List(inside string, each func(name string, isDir bool) error) erro
 	return t.ListSome(inside, func(string) bool { return true }, each)
 }
 
-// ListSome is List for the wanted names. The others cost no lookup.
+// ListSome implements storage.TreeReader.
 func (t Tree) ListSome(inside string, wanted func(name string) bool, each func(name string, isDir bool) error) error {
-	var listing *os.File
-	var id storage.FileID
-	err := t.in(inside, func(dir *directory) (err error) {
-		listing, err = openListing(dir.fd)
-		id = dir.id
-		return err
-	})
+	dir, err := t.dirs.get(t.key(inside))
+	if err != nil {
+		return treeError(err)
+	}
+	listing, err := openListing(dir.fd)
+	t.dirs.put(dir)
 	if err != nil {
 		return treeError(err)
 	}
 	defer listing.Close()
-	for {
-		names, err := readNames(listing)
-		if len(names) == 0 || err != nil {
+	for name, err := range namesOf(listing) {
+		if err != nil {
 			return err
 		}
-		for _, name := range names {
-			if _, staged := parseStagingName(id, name); staged || !wanted(name) {
-				continue
-			}
-			if item, err := t.Lstat(path.Join(inside, name)); err == nil && item.Kind != job.Special {
-				err = each(name, item.Kind == job.Dir)
-				if err != nil {
-					return err
-				}
-			} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
+		if _, staged := parseStagingName(dir.id, name); staged || !wanted(name) {
+			continue
+		}
+		item, err := t.Lstat(path.Join(inside, name))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err == nil && item.Kind != job.Special {
+			err = each(name, item.Kind == job.Dir)
+		}
+		if err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 // Parallelism is how many reads the tree's storage likes to have in flight.

@@ -3,7 +3,6 @@ package posix
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"sync"
 
@@ -41,19 +40,19 @@ func (w *dirWalk) add(path string) error {
 }
 
 // addOperands adds the directories that a scan of the source would read.
-func (w *dirWalk) addOperands() error {
+func (w *dirWalk) addOperands(ctx context.Context) error {
 	s := w.source
-	if s.selection != nil {
-		return s.selection.Each(func(path string) error {
-			if !s.spec.Recursive || s.Stat(context.TODO(), path).Kind != job.Dir {
+	if s.walk.Selection != nil {
+		return s.walk.Selection.Each(func(path string) error {
+			if !s.spec.Recursive || s.Stat(ctx, path).Kind != job.Dir {
 				return nil
 			}
 			return w.add(path)
 		})
 	}
-	for i := range s.operands {
-		if op := &s.operands[i]; op.isDir && s.byName[op.name] == op {
-			if err := w.add(op.name); err != nil {
+	for _, op := range s.walk.Operands {
+		if op.IsDir && s.walk.Named(op.Name) == op {
+			if err := w.add(op.Name); err != nil {
 				return err
 			}
 		}
@@ -125,29 +124,11 @@ func (w *dirWalk) addChildren(dir *directory, entries []fs.DirEntry) error {
 		if !mayBeDir || storage.IsMarker(entry.Name()) {
 			continue
 		}
-		if path := job.Join(dir.path, entry.Name()); len(path) <= job.MaxPath && !s.filter.Excludes(path, true) {
+		if path := job.Join(dir.path, entry.Name()); len(path) <= job.MaxPath && !s.walk.Filter.Excludes(path, true) {
 			if err := w.add(path); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-// eachEntry calls each with a directory's entries, a part at a time, as far as they can be read.
-func eachEntry(dir int, each func([]fs.DirEntry) error) error {
-	listing, err := openListing(dir)
-	if err != nil {
-		return nil
-	}
-	defer listing.Close()
-	for {
-		entries, readErr := listing.ReadDir(namesPerRead)
-		if errors.Is(readErr, io.EOF) {
-			return nil
-		}
-		if err := each(entries); err != nil || readErr != nil {
-			return err
-		}
-	}
 }
