@@ -85,7 +85,8 @@ func TestStagesOverlap(t *testing.T) {
 		stages.Go(func() error {
 			return consume(ring, func(*Slot) error {
 				time.Sleep(each)
-				if drained++; drained == blocks {
+				drained++
+				if drained == blocks {
 					took = time.Since(started)
 					cancel()
 				}

@@ -19,7 +19,8 @@ func BenchmarkStages(b *testing.B) {
 			if time.Since(idleSince) > perBlock/4 {
 				cost += seek
 			}
-			if reads++; reads%stallEvery == 0 {
+			reads++
+			if reads%stallEvery == 0 {
 				cost += stall
 			}
 			time.Sleep(cost)
@@ -40,7 +41,8 @@ func BenchmarkStages(b *testing.B) {
 			sent := 0
 			_ = consume(ring, func(*Slot) error {
 				time.Sleep(perBlock)
-				if sent++; sent == blocks {
+				sent++
+				if sent == blocks {
 					return ErrStopped
 				}
 				return nil

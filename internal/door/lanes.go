@@ -81,7 +81,7 @@ func (d *door) awaitLogin(ctx context.Context, m *meeting) *link {
 	defer drop()
 	d.mu.Lock()
 	place := d.early.PushBack(drop)
-	if d.early.Len() > ftpd.StrangerLimit()/2 {
+	if d.early.Len() > ftpd.PendingLimit()/2 {
 		d.early.Remove(d.early.Front()).(context.CancelFunc)()
 	}
 	d.mu.Unlock()

@@ -21,17 +21,18 @@ import (
 
 const (
 	maxLine = 4 << 10
-	// lingerLimit is how long a silent client has to read a session's last message,
-	// and shutdownLinger the same when the server stops.
+	// lingerLimit is how long a silent client has to read a session's last message. shutdownLinger replaces it when the server
+	// stops.
 	lingerLimit    = 10 * time.Second
 	shutdownLinger = time.Second
-	// busyLinger lets the reply to a displaced stranger leave. Closing over unread bytes discards what is unsent.
+	// busyLinger gives the reply to an evicted connection time to leave. Closing a socket with unread bytes discards what is
+	// unsent.
 	busyLinger = 20 * time.Millisecond
 )
 
 var (
 	errLineTooLong = errors.New("the command line is too long")
-	errDisplaced   = errors.New("the connection has made way for another")
+	errEvicted     = errors.New("the connection has made way for another")
 )
 
 // conn is a connection as goftp sees it. Only goftp's goroutine for it calls
@@ -52,24 +53,25 @@ type conn struct {
 	closed    bool
 
 	serverCtx context.Context
-	// loginCtx ends, and closes the socket, when a stranger's time is up.
+	// loginCtx ends when the time for a login is up, or the connection is evicted. That closes the socket, unless keepOpen has
+	// been called.
 	loginCtx context.Context
 	expire   context.CancelCauseFunc
 	timeUp   *time.Timer
-	spare    func() bool
+	keepOpen func() bool
 }
 
 func newConn(ctx context.Context, d *Door, socket *net.TCPConn) *conn {
 	c := &conn{Conn: socket, door: d, socket: socket, in: bufio.NewReaderSize(socket, maxLine), serverCtx: ctx}
 	c.loginCtx, c.expire = context.WithCancelCause(ctx)
 	c.timeUp = time.AfterFunc(LoginLimit, func() { c.expire(nil) })
-	c.spare = context.AfterFunc(c.loginCtx, c.drop)
+	c.keepOpen = context.AfterFunc(c.loginCtx, c.drop)
 	return c
 }
 
-// drop runs in a goroutine of its own. It tells a stranger that was displaced to come back.
+// drop closes the socket, in a goroutine of its own. It first tells an evicted client to come back.
 func (c *conn) drop() {
-	if errors.Is(context.Cause(c.loginCtx), errDisplaced) && c.socket.SetWriteDeadline(time.Now().Add(floodGrace)) == nil {
+	if errors.Is(context.Cause(c.loginCtx), errEvicted) && c.socket.SetWriteDeadline(time.Now().Add(floodGrace)) == nil {
 		_, _ = io.WriteString(c.socket, wire.BusyReply)
 		_ = c.socket.CloseWrite()
 		time.Sleep(busyLinger)
@@ -86,7 +88,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	if len(c.line) == 0 {
 		line, err := c.in.ReadSlice('\n')
 		if errors.Is(err, bufio.ErrBufferFull) {
-			return 0, errLineTooLong // goftp takes ErrBufferFull to mean "go on"
+			return 0, errLineTooLong // goftp would take ErrBufferFull as a sign to read on.
 		}
 		if err != nil {
 			return 0, err
@@ -108,7 +110,8 @@ func (c *conn) raw() *tcp.Conn {
 }
 
 func (c *conn) startTLS(mechanism string) {
-	if mechanism = strings.ToUpper(mechanism); mechanism == "GSSAPI" {
+	mechanism = strings.ToUpper(mechanism)
+	if mechanism == "GSSAPI" {
 		c.reply("504 GSI login is not supported; use ftp:// or ftps:// with a password")
 		return
 	} else if c.secure != nil || !slices.Contains([]string{"TLS", "TLS-C", "SSL"}, mechanism) {
@@ -118,7 +121,7 @@ func (c *conn) startTLS(mechanism string) {
 	c.reply("234 Go ahead with TLS")
 	secure, dataTLS, err := c.serverTLS()
 	if err != nil {
-		if !errors.Is(context.Cause(c.loginCtx), errDisplaced) { // Such a client comes back.
+		if !errors.Is(context.Cause(c.loginCtx), errEvicted) { // Such a client comes back.
 			c.door.Logger.Info("TLS handshake failed", "client", c.socket.RemoteAddr(), "cause", err)
 		}
 		c.leftFTP = true
@@ -146,8 +149,8 @@ func (c *conn) becomeControl(string) {
 
 func (c *conn) client() *Client {
 	client := &Client{Conn: &controlStream{Conn: c.Conn, in: c.in}, Admitted: func() bool {
-		c.door.lobby.leave(c)
-		return c.spare()
+		c.door.pending.leave(c)
+		return c.keepOpen()
 	}}
 	if c.secure != nil {
 		client.TLS, client.DataTLS = new(c.secure.ConnectionState()), c.dataTLS
@@ -159,13 +162,13 @@ func (c *conn) client() *Client {
 // would reset the connection, and could take the last of ours with it.
 func (c *conn) linger() {
 	if c.secure != nil && c.user != "" && c.SetDeadline(time.Now().Add(shutdownLinger)) == nil {
-		_ = c.secure.CloseWrite() // FTP clients complain without it
+		_ = c.secure.CloseWrite() // FTP clients complain if TLS does not end properly.
 	}
 	_ = c.socket.CloseWrite()
 	defer context.AfterFunc(c.serverCtx, func() { time.AfterFunc(shutdownLinger, func() { c.socket.Close() }) })()
 	// A client whose user reads slowly goes on sending heartbeats.
-	for heard := make([]byte, maxLine); c.socket.SetReadDeadline(time.Now().Add(lingerLimit)) == nil; {
-		if _, err := c.socket.Read(heard); err != nil {
+	for discarded := make([]byte, maxLine); c.socket.SetReadDeadline(time.Now().Add(lingerLimit)) == nil; {
+		if _, err := c.socket.Read(discarded); err != nil {
 			return
 		}
 	}
@@ -177,20 +180,20 @@ func (c *conn) becomeLane(session string) {
 		c.reply("501 A lane names its session, outside TLS")
 		return
 	}
-	c.spare()
+	c.keepOpen()
 	c.leftFTP, c.isLane = true, true
 	c.door.Handler.Lane(c.loginCtx, wire.SessionID(id), c.raw())
 }
 
-// Close is goftp's only sign that it has finished with a connection. It may come twice.
+// Close is the only sign that goftp has finished with a connection. goftp may call it twice.
 func (c *conn) Close() error {
 	if c.closed {
 		return nil
 	}
-	c.spare()
+	c.keepOpen()
 	c.expire(nil)
 	c.timeUp.Stop()
-	c.door.lobby.leave(c)
+	c.door.pending.leave(c)
 	c.closed, c.leftFTP = true, true
 	defer c.door.conns.Done()
 	if c.isLane {

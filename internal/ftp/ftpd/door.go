@@ -1,5 +1,5 @@
-// Package ftpd is the server's front door: an FTP control loop up to the login, from
-// which haul's clients switch to their own protocol.
+// Package ftpd accepts a server's connections, and speaks FTP on them up to the login. haul's own clients switch to their
+// protocol from there.
 package ftpd
 
 import (
@@ -22,11 +22,12 @@ const (
 	LoginLimit = 15 * time.Second
 	// typingLimit replaces it once a user is named, since a person may be asked for the password.
 	typingLimit = 2 * time.Minute
-	// MaxStrangers is how many such connections there may be, given enough descriptors.
-	MaxStrangers = 2048
+	// MaxPending is how many connections may be without a login at once, given enough descriptors.
+	MaxPending = 2048
 
 	acceptPause = 50 * time.Millisecond
-	// longestQueued, with the lobby's grace on top, stays below the 10 s that a client waits for a first answer.
+	// longestQueued is how long a connection may wait in the kernel's queue. Together with grace, it stays below the 10 s that
+	// a client waits for a first answer.
 	longestQueued = 4 * time.Second
 )
 
@@ -71,12 +72,12 @@ type Door struct {
 	// conns counts connections, whose goroutines goftp starts.
 	conns sync.WaitGroup
 
-	lobby *lobby
+	pending *pendingConns
 }
 
 // Serve returns when ctx has ended and every connection is closed or handed over.
 func (d *Door) Serve(ctx context.Context) error {
-	d.lobby = newLobby(StrangerLimit())
+	d.pending = newPendingConns(PendingLimit())
 	defer context.AfterFunc(ctx, func() { d.Listener.Close() })()
 	err := serveFTP(listener{Listener: d.Listener, accept: func() (net.Conn, error) { return d.accept(ctx) }})
 	d.conns.Wait()
@@ -93,16 +94,16 @@ type listener struct {
 
 func (l listener) Accept() (net.Conn, error) { return l.accept() }
 
-// accept rides out errors such as a lack of descriptors, on which goftp would spin.
+// accept waits and tries again after an error such as a lack of descriptors, on which goftp would spin.
 func (d *Door) accept(ctx context.Context) (net.Conn, error) {
 	for warned := false; ; warned = true {
 		socket, err := d.acceptFresh()
 		if err == nil {
-			d.lobby.makeRoom(ctx)
+			d.pending.makeRoom(ctx)
 			tcp.Tune(socket)
 			d.conns.Add(1)
 			c := newConn(ctx, d, socket)
-			d.lobby.enter(c)
+			d.pending.add(c)
 			return c, nil
 		}
 		if errors.Is(err, net.ErrClosed) {
@@ -111,17 +112,17 @@ func (d *Door) accept(ctx context.Context) (net.Conn, error) {
 		if !warned {
 			d.Logger.Warn("cannot accept connections", "cause", err)
 		}
-		d.lobby.displaceOverdue(0)
+		d.pending.evictOldest(0)
 		time.Sleep(acceptPause)
 	}
 }
 
-// acceptFresh passes over the connections that have waited long in the kernel's queue while the lobby
-// is full, and tells each to come back. Those behind them would otherwise take the silence for a dead server.
+// acceptFresh accepts the next connection. While the pending ones are at their limit, it tells those that have waited long
+// in the kernel's queue to come back. The clients behind them would otherwise take the silence for a dead server.
 func (d *Door) acceptFresh() (*net.TCPConn, error) {
 	for {
 		socket, err := d.Listener.AcceptTCP()
-		if err != nil || !d.lobby.isFull() || tcp.QueuedFor(socket) < longestQueued {
+		if err != nil || !d.pending.isFull() || tcp.QueuedFor(socket) < longestQueued {
 			return socket, err
 		}
 		_, _ = io.WriteString(socket, wire.BusyReply) // A new socket has room for it, so this does not block.
@@ -129,5 +130,5 @@ func (d *Door) acceptFresh() (*net.TCPConn, error) {
 	}
 }
 
-// StrangerLimit is how many connections may be without a login. It leaves most descriptors to the clients that have one.
-func StrangerLimit() int { return max(min(prefork.DescriptorLimit()/4, MaxStrangers), 2) }
+// PendingLimit is how many connections may be without a login. It leaves most descriptors to the clients that have one.
+func PendingLimit() int { return max(min(prefork.DescriptorLimit()/4, MaxPending), 2) }

@@ -106,7 +106,7 @@ func TestOnlyAStrangerThatHasHadItsTimeMakesWay(t *testing.T) {
 	}
 	began := time.Now()
 	oldest, next := greeted(), greeted()
-	for range StrangerLimit() - 1 {
+	for range PendingLimit() - 1 {
 		greeted()
 	}
 	if waited := time.Since(began); waited < grace {

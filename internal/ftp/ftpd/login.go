@@ -26,7 +26,7 @@ func (c *conn) logIn(password string) {
 		return
 	}
 	err := c.door.Handler.FTP(c.serverCtx, c.client(), Login{c.user, password, c.protected}, func() {
-		tcp.KeepUrgentInline(c.socket) // clients send ABOR so
+		tcp.KeepUrgentInline(c.socket) // Clients send ABOR as urgent data.
 		c.reply("230 Logged in")
 	})
 	if errors.Is(err, job.ErrRefused) {
@@ -48,7 +48,8 @@ func (c *conn) setBufferSize(string) {
 }
 
 func (c *conn) setProtection(level string) {
-	switch level = strings.ToUpper(level); {
+	level = strings.ToUpper(level)
+	switch {
 	case c.secure == nil:
 		c.reply("503 Use AUTH TLS first")
 	case level != "P" && level != "C":

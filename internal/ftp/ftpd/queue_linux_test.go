@@ -21,8 +21,8 @@ func TestAConnectionThatHasWaitedLongForAFullLobbyIsToldToComeBack(t *testing.T)
 		t.Cleanup(func() { conn.Close() })
 		return conn
 	}
-	door := &Door{Listener: listener, lobby: newLobby(1)}
-	door.lobby.enter(new(conn))
+	door := &Door{Listener: listener, pending: newPendingConns(1)}
+	door.pending.add(new(conn))
 
 	early := dial()
 	time.Sleep(longestQueued + 100*time.Millisecond)

@@ -16,93 +16,94 @@ import (
 
 const dialLimit = 30 * time.Second
 
-// checkChannels refuses a transfer that could get no connection.
-func (c *conversation) checkChannels(sending bool) error {
-	switch d := &c.data; {
-	case c.mustProtect() && !c.protect:
+// checkReady refuses a transfer that could get no connection.
+func (d *dataConns) checkReady(sending bool) error {
+	switch {
+	case d.mustProtect() && !d.protect:
 		return &reply{521, clearRefused}
 	case d.passive == nil && d.targets == nil:
 		return &reply{425, "Use EPSV, PASV or PORT first"}
-	case c.blockMode && sending != (d.targets != nil):
+	case d.blockMode && sending != (d.targets != nil):
 		return &reply{425, "In MODE E the sender connects: use PORT to download and PASV to upload, or else MODE S"}
-	case !c.blockMode && len(d.targets) > 1:
+	case !d.blockMode && len(d.targets) > 1:
 		return &reply{425, "Stripes need MODE E"}
 	}
 	return nil
 }
 
-// secure takes a socket over.
-func (c *conversation) secure(ctx context.Context, socket *net.TCPConn) (SecureConn, error) {
-	if !c.protect {
+// secure takes a socket over, and runs TLS on it if the client has asked for that.
+func (d *dataConns) secure(ctx context.Context, socket *net.TCPConn) (SecureConn, error) {
+	if !d.protect {
 		return socket, nil
 	}
-	return c.Secure(ctx, socket)
+	return d.session.Secure(ctx, socket)
 }
 
-// connect returns the links that a sender, or a stream, is to use.
-func (c *conversation) connect(ctx context.Context) ([]*link, error) {
+// connect returns the links for any transfer but an upload in MODE E, whose links come while it runs.
+func (d *dataConns) connect(ctx context.Context) ([]*link, error) {
 	var err error
-	switch d := &c.data; {
-	case d.greeter != nil:
-		err = d.greeter.wait(ctx)
+	switch {
+	case d.earlyAccept != nil:
+		err = d.earlyAccept.wait(ctx)
 	case len(d.open()) > 0:
 	case d.passive != nil:
-		err = c.acceptOne(ctx, nil)
+		err = d.acceptOne(ctx, nil)
 	default:
-		err = c.dial(ctx)
+		err = d.dial(ctx)
 	}
-	links := c.data.open()
+	links := d.open()
 	if err == nil && len(links) == 0 {
-		err = cmp.Or(context.Cause(ctx), error(errDeparted)) // the session's end may reach the greeter first
+		err = cmp.Or(context.Cause(ctx), error(errClientLeft)) // The end of the session may have cancelled the early accept before it cancels ctx.
 	}
 	return links, err
 }
 
-// linksPerStripe is fewer than the client has asked for, if that is too many.
-func (c *conversation) linksPerStripe() int {
-	if !c.blockMode {
+// linksPerStripe is how many connections the client has asked for, up to the limit.
+func (d *dataConns) linksPerStripe() int {
+	if !d.blockMode {
 		return 1
 	}
-	return min(c.parallelism, maxLinks/len(c.data.targets))
+	return min(d.parallelism, maxLinks/len(d.targets))
 }
 
-func (c *conversation) dial(ctx context.Context) error {
-	each, early := c.linksPerStripe(), c.data.early
+func (d *dataConns) dial(ctx context.Context) error {
+	each, early := d.linksPerStripe(), d.earlyDial
 	if early != nil {
 		defer context.AfterFunc(ctx, early.cancel)()
-		if c.blockMode {
-			each = max(each, cap(early.sockets)) // the receiver expects an end on each
+		if d.blockMode {
+			each = max(each, cap(early.sockets)) // The receiver expects an end marker on each connection.
 		}
 	}
 	var dialling errgroup.Group
-	for i := range each * len(c.data.targets) {
+	for i := range each * len(d.targets) {
 		dialling.Go(func() (err error) {
 			var socket *net.TCPConn
 			if early != nil {
 				socket = <-early.sockets
 			}
 			if socket == nil {
-				if socket, err = c.dialSocket(ctx, c.data.targets[i/each]); err != nil {
+				socket, err = d.dialSocket(ctx, d.targets[i/each])
+				if err != nil {
 					return replyf(425, "Cannot open a data connection (%v); behind NAT or a firewall, use passive mode and MODE S", err)
 				}
 			}
-			conn, err := c.secure(ctx, socket)
+			conn, err := d.secure(ctx, socket)
 			if errors.Is(err, ErrUnresumed) {
 				return errUnresumed
 			} else if err != nil {
 				return replyf(425, "TLS failed on a data connection: %v", err)
 			}
-			c.data.add(conn, i/each)
+			d.add(conn, i/each)
 			return nil
 		})
 	}
 	return dialling.Wait()
 }
 
-func (c *conversation) dialSocket(ctx context.Context, target netip.AddrPort) (*net.TCPConn, error) {
+func (d *dataConns) dialSocket(ctx context.Context, target netip.AddrPort) (*net.TCPConn, error) {
 	var from netip.Addr
-	if c.isClient(target.Addr()) { // which expects the address that it has reached
-		target, from = netip.AddrPortFrom(c.client, target.Port()), c.local
+	if d.isClient(target.Addr()) { // The client expects the connection from the address that it has dialled.
+		target, from = netip.AddrPortFrom(d.client, target.Port()), d.local
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialLimit)
 	defer cancel()
@@ -110,20 +111,21 @@ func (c *conversation) dialSocket(ctx context.Context, target netip.AddrPort) (*
 	return socket, err
 }
 
-// earlyDial saves a round trip. In MODE E a download must follow PORT, and its connections are made while it is asked for.
+// earlyDial makes the connections of a download in MODE E before the download is asked for, which saves a round trip. In
+// that mode only a download can follow PORT.
 type earlyDial struct {
-	sockets chan *net.TCPConn // closed once all attempts have ended
+	sockets chan *net.TCPConn // It is closed once all attempts have ended.
 	cancel  context.CancelFunc
 }
 
-func (c *conversation) dialEarly(ctx context.Context) {
+func (d *dataConns) dialEarly(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
-	target, sockets := c.data.targets[0], make(chan *net.TCPConn, c.linksPerStripe())
-	c.data.early = &earlyDial{sockets, cancel}
+	target, sockets := d.targets[0], make(chan *net.TCPConn, d.linksPerStripe())
+	d.earlyDial = &earlyDial{sockets, cancel}
 	go func() {
 		defer close(sockets)
 		async.Each(cap(sockets), cap(sockets), func(int) {
-			if socket, err := c.dialSocket(ctx, target); err == nil { // or else the transfer tries, and reports
+			if socket, err := d.dialSocket(ctx, target); err == nil { // After a failure the transfer dials again, and reports the error.
 				sockets <- socket
 			}
 		})
@@ -133,7 +135,7 @@ func (c *conversation) dialEarly(ctx context.Context) {
 func (e *earlyDial) close() {
 	e.cancel()
 	for unused := range e.sockets {
-		_ = unused.SetLinger(0) // if it is accepted later, its end must not pass for an empty file
+		_ = unused.SetLinger(0) // A reset keeps a client that accepts it later from seeing an empty file.
 		unused.Close()
 	}
 }

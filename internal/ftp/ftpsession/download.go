@@ -30,7 +30,8 @@ const toTheEnd = math.MaxInt64
 func parsePart(arg string) (offset, length int64, name string, err error) {
 	first, rest := keyword(arg)
 	second, name := keyword(rest)
-	if offset, err = ftpwire.ParseCount(first); err != nil || second == "-1" {
+	offset, err = ftpwire.ParseCount(first)
+	if err != nil || second == "-1" {
 		return offset, toTheEnd, name, err
 	}
 	length, err = ftpwire.ParseCount(second)
@@ -45,22 +46,22 @@ func partOf(file *storage.Download, offset, length int64) (ranges.Range, error) 
 	return ranges.Range{Start: offset, End: offset + min(length, file.Size-offset)}, nil
 }
 
-func (c *conversation) retr(ctx context.Context, arg string) *reply {
-	return c.download(ctx, arg, 0, toTheEnd)
+func (t *transfers) retr(ctx context.Context, arg string) *reply {
+	return t.download(ctx, arg, 0, toTheEnd)
 }
 
-func (c *conversation) eret(ctx context.Context, arg string) *reply {
+func (t *transfers) eret(ctx context.Context, arg string) *reply {
 	module, rest := keyword(arg)
 	offset, length, name, err := parsePart(rest)
 	if module != "P" || err != nil {
 		return &reply{501, "Use ERET P offset length path"}
 	}
-	return c.download(ctx, name, offset, length)
+	return t.download(ctx, name, offset, length)
 }
 
-// download sends a part of a file, in which blocks and restarts count from 0.
-func (c *conversation) download(ctx context.Context, arg string, offset, length int64) *reply {
-	return c.moveFile(ctx, "download", arg, access.Read, func(p place) error {
+// download sends a part of a file. The offsets of its blocks and restarts count from the part's start.
+func (t *transfers) download(ctx context.Context, arg string, offset, length int64) *reply {
+	return t.runFile(ctx, "download", arg, access.Read, func(p location) error {
 		file, err := p.Download(ctx, p.inside)
 		if err != nil {
 			return err
@@ -69,30 +70,30 @@ func (c *conversation) download(ctx context.Context, arg string, offset, length 
 		part, err := partOf(file, offset, length)
 		if err != nil {
 			return err
-		} else if !c.restart.Within(part.Len()) {
+		} else if !t.restart.Within(part.Len()) {
 			return replyf(554, "There are only %d bytes to restart in; fetch them from the start", part.Len())
 		}
-		wanted := c.restart.Complement(part.Len())
+		wanted := t.restart.Complement(part.Len())
 		opening := replyf(150, "Sending (%d bytes)", wanted.Len())
-		if c.ascii { // clients stop at that count
+		if t.ascii { // The count would be wrong for text, and clients stop reading at it.
 			opening.text = "Sending text"
 		}
-		return during(arg, c.flowing(ctx, opening, func(ctx context.Context, fail func(error)) error {
-			return c.sendFile(ctx, fail, file, part.Start, wanted)
+		return transientFailure(arg, t.run(ctx, opening, func(ctx context.Context, fail func(error)) error {
+			return t.sendFile(ctx, fail, file, part.Start, wanted)
 		}))
 	})
 }
 
-// during gives a failure in mid-transfer the code that lets a client try again.
-func during(name string, err error) error {
+// transientFailure gives an error in the middle of a transfer the code that lets a client try again. It passes nil on.
+func transientFailure(name string, err error) error {
 	if err == nil {
 		return nil
 	}
 	return failure(451, name, err)
 }
 
-func (c *conversation) sendFile(ctx context.Context, fail func(error), file *storage.Download, base int64, wanted ranges.Set) error {
-	links, err := c.connect(ctx)
+func (t *transfers) sendFile(ctx context.Context, fail func(error), file *storage.Download, base int64, wanted ranges.Set) error {
+	links, err := t.data.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -103,11 +104,11 @@ func (c *conversation) sendFile(ctx context.Context, fail func(error), file *sto
 		return stage.Run(workers, func() pipeline.Reader { return &fileReader{file: file, base: base, unread: unread} })
 	}
 	send := func(ring *pipeline.Ring, stop func(error)) error {
-		stage := pipeline.SendStage[dataLane]{Ring: ring, Throttle: pipeline.Throttle{Shared: c.Throttle}}
+		stage := pipeline.SendStage[dataLane]{Ring: ring, Throttle: pipeline.Throttle{Shared: t.session.Throttle}}
 		var lanes errgroup.Group
 		for i, to := range links {
 			lanes.Go(func() error {
-				err := stage.Send(ctx, dataLane{c, to}, uint32(i+1))
+				err := stage.Send(ctx, dataLane{t, to}, uint32(i+1))
 				if err != nil {
 					stop(err)
 				}
@@ -116,10 +117,10 @@ func (c *conversation) sendFile(ctx context.Context, fail func(error), file *sto
 		}
 		return lanes.Wait()
 	}
-	if err := c.runStages(ctx, fail, read, send); err != nil {
+	if err := t.runStages(ctx, fail, read, send); err != nil {
 		return err
 	}
-	return c.endSending(links)
+	return t.endSending(links)
 }
 
 // unreadRanges is what the readers of a download have yet to take.
@@ -156,39 +157,39 @@ func (r *fileReader) Fill(s *pipeline.Slot) error {
 
 // dataLane sends a download's blocks on one data connection.
 type dataLane struct {
-	*conversation
-	to *link
+	transfers *transfers
+	to        *link
 }
 
 func (l dataLane) Send(s *pipeline.Slot) error {
 	defer s.Release()
 	data := s.Body()[:s.Len]
-	if l.blockMode {
+	if l.transfers.data.blockMode {
 		data = s.Framed(ftpwire.HeaderLen)
 		ftpwire.Header{Count: int64(s.Len), Offset: int64(s.Tag)}.Put(data)
-	} else if l.ascii {
+	} else if l.transfers.ascii {
 		data = bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))
 	}
 	if _, err := l.to.Write(data); err != nil {
-		return lost(err)
+		return connFailed(err)
 	}
-	l.meter.moved.Add(int64(s.Len))
+	l.transfers.moved.Add(int64(s.Len))
 	return nil
 }
 
-// endSending tells each stripe how many of the links are its own.
-func (c *conversation) endSending(links []*link) error {
-	if !c.blockMode {
-		return lost(links[0].CloseWrite())
+// endSending ends the data on each link. In MODE E it tells each stripe how many of the links are its own.
+func (t *transfers) endSending(links []*link) error {
+	if !t.data.blockMode {
+		return connFailed(links[0].CloseWrite())
 	}
-	byStripe := make([][]*link, len(c.data.targets))
+	byStripe := make([][]*link, len(t.data.targets))
 	for _, l := range links {
 		byStripe[l.stripe] = append(byStripe[l.stripe], l)
 	}
 	for _, l := range links {
 		own := byStripe[l.stripe]
 		if err := ftpwire.WriteEnd(l, slices.Index(own, l), len(own), false); err != nil {
-			return lost(err)
+			return connFailed(err)
 		}
 	}
 	return nil
@@ -199,7 +200,7 @@ var checksums = map[string]func() hash.Hash{
 	"MD5":     md5.New, "SHA1": sha1.New, "SHA256": sha256.New, "SHA512": sha512.New,
 }
 
-func (c *conversation) cksm(ctx context.Context, arg string) *reply {
+func (t *transfers) cksm(ctx context.Context, arg string) *reply {
 	algorithm, rest := keyword(arg)
 	newHash := checksums[strings.ReplaceAll(algorithm, "-", "")]
 	offset, length, name, err := parsePart(rest)
@@ -209,7 +210,7 @@ func (c *conversation) cksm(ctx context.Context, arg string) *reply {
 		return &reply{504, "Use ADLER32, MD5, SHA1, SHA256 or SHA512"}
 	}
 	sum := newHash()
-	err = c.audited(ctx, "sum", name, access.Read, func(p place) error {
+	err = t.files.audited(ctx, "sum", name, access.Read, func(p location) error {
 		file, err := p.Download(ctx, p.inside)
 		if err != nil {
 			return err

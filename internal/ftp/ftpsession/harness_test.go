@@ -55,7 +55,7 @@ func newSite(t testing.TB) *site {
 	t.Cleanup(func() { pool.Close() })
 	s := &site{t: t, dir: t.TempDir()}
 	s.template = Session{Pool: pool, timing: defaultTiming}
-	s.template.timing.doubt, s.template.timing.graveDoubt = 0, 0
+	s.template.timing.abortWait, s.template.timing.longAbortWait = 0, 0
 	s.template.View = access.View{{Dir: s.dir, Rights: access.AllRights}}
 	s.template.Begin = func(_ context.Context, a access.Activity) func(job.Summary, error) {
 		s.mu.Lock()

@@ -19,10 +19,18 @@ import (
 
 const listingBuffer = 64 << 10
 
-// lineFormat appends an entry's line, without its end.
+// listings answers the commands that describe directories and their entries.
+type listings struct {
+	files     *files
+	transfers *transfers
+	// facts are those that the client wants from MLST and MLSD.
+	facts []string
+}
+
+// lineFormat appends an entry's line, without the line ending.
 type lineFormat func(line []byte, name string, item *storage.Info, rights access.Rights) []byte
 
-func (c *conversation) factsLine(line []byte, name string, item *storage.Info, rights access.Rights) []byte {
+func (l *listings) factsLine(line []byte, name string, item *storage.Info, rights access.Rights) []byte {
 	f := ftpwire.Facts{
 		Name: name, Type: ftpwire.TypeFile, Size: item.Size, Mode: int32(item.Mode),
 		Modify: item.ModTime.Std(), Unique: fmt.Sprintf("%x-%x", item.ID.Device, item.ID.Inode), Target: oneLine(item.Target),
@@ -40,13 +48,13 @@ func (c *conversation) factsLine(line []byte, name string, item *storage.Info, r
 			f.Perm += perms[i]
 		}
 	}
-	if item == &leadsToMounts {
+	if item == &virtualDir {
 		f.Unique, f.Modify = "", time.Time{}
 	}
-	return f.Append(line, c.facts)
+	return f.Append(line, l.facts)
 }
 
-// longLine is that of ls -l, in UTC.
+// longLine formats an entry as ls -l does, in UTC.
 func longLine(line []byte, name string, item *storage.Info, _ access.Rights) []byte {
 	const halfYear = 182 * 24 * time.Hour
 	kind, layout := '-', "Jan _2  2006"
@@ -63,34 +71,35 @@ func longLine(line []byte, name string, item *storage.Info, _ access.Rights) []b
 	return fmt.Appendf(line, "%c%s 1 haul haul %12d %s %s", kind, fs.FileMode(item.Mode).Perm().String()[1:], item.Size, modified.Format(layout), name)
 }
 
-func (c *conversation) mlst(ctx context.Context, arg string) *reply {
-	where := c.absolute(arg)
-	item, rights, err := c.describe(ctx, where, access.Read)
+func (l *listings) mlst(ctx context.Context, arg string) *reply {
+	where := l.files.absolute(arg)
+	item, rights, err := l.files.describe(ctx, where, access.Read)
 	if err != nil {
 		return failure(550, where, err)
 	} else if item.Kind == job.Special {
 		return replyf(550, "%s: it is a device, socket or pipe", where)
 	}
-	return multiline(250, "The facts are", string(c.factsLine(nil, where, item, rights)), "End")
+	return multiline(250, "The facts are", string(l.factsLine(nil, where, item, rights)), "End")
 }
 
-func (c *conversation) mlsd(ctx context.Context, arg string) *reply {
-	where := c.absolute(arg)
-	if item, _, err := c.describe(ctx, where, access.Read); err == nil && item.Kind != job.Dir {
+func (l *listings) mlsd(ctx context.Context, arg string) *reply {
+	where := l.files.absolute(arg)
+	if item, _, err := l.files.describe(ctx, where, access.Read); err == nil && item.Kind != job.Dir {
 		return replyf(501, "%s: it is not a directory; use MLST", where)
 	}
-	return c.listDir(ctx, where, "", c.factsLine)
+	return l.listDir(ctx, where, "", l.factsLine)
 }
 
-// lsOptions are what clients put before a path. They change nothing, and ./-a names a file.
+// lsOptions are the options of ls that clients put before a path. They are ignored. A file of such a name is reached as
+// ./-a.
 var lsOptions = regexp.MustCompile(`^(-[1aAFlL]+( +|$))+`)
 
-func (c *conversation) list(ctx context.Context, arg string) *reply {
-	return c.listMatches(ctx, lsOptions.ReplaceAllString(arg, ""), func(string) lineFormat { return longLine })
+func (l *listings) list(ctx context.Context, arg string) *reply {
+	return l.listMatches(ctx, lsOptions.ReplaceAllString(arg, ""), func(string) lineFormat { return longLine })
 }
 
-func (c *conversation) nlst(ctx context.Context, arg string) *reply {
-	return c.listMatches(ctx, lsOptions.ReplaceAllString(arg, ""), func(dir string) lineFormat {
+func (l *listings) nlst(ctx context.Context, arg string) *reply {
+	return l.listMatches(ctx, lsOptions.ReplaceAllString(arg, ""), func(dir string) lineFormat {
 		dir = oneLine(dir)
 		return func(line []byte, name string, _ *storage.Info, _ access.Rights) []byte {
 			return append(line, path.Join(dir, name)...)
@@ -99,16 +108,16 @@ func (c *conversation) nlst(ctx context.Context, arg string) *reply {
 }
 
 // listMatches lists a directory, a file, or else the names that a pattern in the last element matches.
-func (c *conversation) listMatches(ctx context.Context, arg string, formatIn func(dir string) lineFormat) *reply {
-	where := c.absolute(arg)
+func (l *listings) listMatches(ctx context.Context, arg string, formatIn func(dir string) lineFormat) *reply {
+	where := l.files.absolute(arg)
 	dir, last := path.Split(arg)
-	switch item, rights, err := c.describe(ctx, where, access.Read); {
+	switch item, rights, err := l.files.describe(ctx, where, access.Read); {
 	case err == nil && item.Kind == job.Dir:
-		return c.listDir(ctx, where, "", formatIn(arg))
+		return l.listDir(ctx, where, "", formatIn(arg))
 	case err == nil:
-		return outcome(where, c.sendListing(ctx, formatIn(dir), func(emit emitter) error { return emit(path.Base(where), item, rights) }), listed)
+		return outcome(where, l.sendListing(ctx, formatIn(dir), func(emit emitter) error { return emit(path.Base(where), item, rights) }), listed)
 	case strings.ContainsAny(last, "*?"):
-		return c.listDir(ctx, c.absolute(dir), last, formatIn(dir))
+		return l.listDir(ctx, l.files.absolute(dir), last, formatIn(dir))
 	default:
 		return failure(550, where, err)
 	}
@@ -118,17 +127,17 @@ var listed = &reply{226, "Listing complete"}
 
 type emitter func(name string, item *storage.Info, rights access.Rights) error
 
-func (c *conversation) listDir(ctx context.Context, where, pattern string, format lineFormat) *reply {
+func (l *listings) listDir(ctx context.Context, where, pattern string, format lineFormat) *reply {
 	unwanted := func(name string) bool {
-		matches, _ := path.Match(pattern, name) // a malformed one matches nothing
+		matches, _ := path.Match(pattern, name) // A malformed pattern matches nothing.
 		return pattern != "" && !matches
 	}
-	if names, above := c.View.Above(where); above {
-		return outcome(where, c.sendListing(ctx, format, func(emit emitter) error {
+	if names, above := l.files.login.View.Above(where); above {
+		return outcome(where, l.sendListing(ctx, format, func(emit emitter) error {
 			for _, name := range slices.DeleteFunc(names, unwanted) {
-				item, rights, err := c.describe(ctx, path.Join(where, name), 0)
-				if err != nil { // entering it gives the cause
-					item = &leadsToMounts
+				item, rights, err := l.files.describe(ctx, path.Join(where, name), 0)
+				if err != nil { // The client learns the cause if it enters the directory.
+					item = &virtualDir
 				}
 				if err := emit(name, item, rights); err != nil {
 					return err
@@ -137,13 +146,13 @@ func (c *conversation) listDir(ctx context.Context, where, pattern string, forma
 			return nil
 		}), listed)
 	}
-	return outcome(where, c.at(ctx, where, access.Read, func(p place) error {
+	return outcome(where, l.files.at(ctx, where, access.Read, func(p location) error {
 		listing, err := p.List(ctx, p.inside)
 		if err != nil {
 			return err
 		}
 		defer listing.Close()
-		return during(where, c.sendListing(ctx, format, func(emit emitter) error {
+		return transientFailure(where, l.sendListing(ctx, format, func(emit emitter) error {
 			return listing.Each(func(item *storage.Info) error {
 				if unwanted(item.Path) {
 					return context.Cause(ctx)
@@ -154,17 +163,17 @@ func (c *conversation) listDir(ctx context.Context, where, pattern string, forma
 	}), listed)
 }
 
-// sendListing streams its lines over one link, whatever the type.
-func (c *conversation) sendListing(ctx context.Context, format lineFormat, entries func(emitter) error) error {
-	if err := c.checkChannels(true); err != nil {
+// sendListing streams its lines over one link, in any mode and type.
+func (l *listings) sendListing(ctx context.Context, format lineFormat, entries func(emitter) error) error {
+	if err := l.transfers.data.checkReady(true); err != nil {
 		return err
 	}
-	return c.flowing(ctx, &reply{150, "Sending the listing"}, func(ctx context.Context, _ func(error)) error {
-		links, err := c.connect(ctx)
+	return l.transfers.run(ctx, &reply{150, "Sending the listing"}, func(ctx context.Context, _ func(error)) error {
+		links, err := l.transfers.data.connect(ctx)
 		if err != nil {
 			return err
 		}
-		out := bufio.NewWriterSize(listingWriter{c, links[0]}, listingBuffer)
+		out := bufio.NewWriterSize(listingWriter{l.transfers, links[0]}, listingBuffer)
 		err = entries(func(name string, item *storage.Info, rights access.Rights) error {
 			_, err := out.Write(append(format(out.AvailableBuffer(), oneLine(name), item, rights), "\r\n"...))
 			return err
@@ -175,25 +184,25 @@ func (c *conversation) sendListing(ctx context.Context, format lineFormat, entri
 		if err != nil {
 			return err
 		}
-		return c.endSending(links)
+		return l.transfers.endSending(links)
 	})
 }
 
-// listingWriter takes the meter's count for its offset.
+// listingWriter writes a listing to a data connection. In MODE E, a block's offset is the count of the bytes before it.
 type listingWriter struct {
-	*conversation
-	to *link
+	transfers *transfers
+	to        *link
 }
 
 func (w listingWriter) Write(p []byte) (int, error) {
 	data := p
-	if w.blockMode {
+	if w.transfers.data.blockMode {
 		data = append(make([]byte, ftpwire.HeaderLen, ftpwire.HeaderLen+len(p)), p...)
-		ftpwire.Header{Count: int64(len(p)), Offset: w.meter.moved.Load()}.Put(data)
+		ftpwire.Header{Count: int64(len(p)), Offset: w.transfers.moved.Load()}.Put(data)
 	}
 	if _, err := w.to.Write(data); err != nil {
-		return 0, lost(err)
+		return 0, connFailed(err)
 	}
-	w.meter.moved.Add(int64(len(p)))
+	w.transfers.moved.Add(int64(len(p)))
 	return len(p), nil
 }

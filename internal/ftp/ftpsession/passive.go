@@ -23,99 +23,100 @@ var errUnresumed = &reply{425, "The data connection did not resume the TLS sessi
 
 var errNoSecondTry = &reply{425, "TLS failed on the data connection, and no other came"}
 
-// greeter takes a protected stream's connection while its transfer is still being asked for.
-// That saves a round trip, and curl reads no reply until its handshake is answered or a timer ends.
-type greeter struct {
+// earlyAccept accepts the TLS connection of a transfer in MODE S before the transfer is asked for. That saves a round
+// trip. Also, curl reads no reply until its handshake is answered or a timer ends.
+type earlyAccept struct {
 	group  errgroup.Group
 	cancel context.CancelFunc
 	// asked is closed once the transfer has been asked for.
 	asked chan struct{}
 }
 
-func (c *conversation) greetEarly(ctx context.Context) {
+func (d *dataConns) acceptEarly(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
-	g := &greeter{cancel: cancel, asked: make(chan struct{})}
-	g.group.Go(func() error { return c.acceptOne(ctx, g.asked) })
-	c.data.greeter = g
+	e := &earlyAccept{cancel: cancel, asked: make(chan struct{})}
+	e.group.Go(func() error { return d.acceptOne(ctx, e.asked) })
+	d.earlyAccept = e
 }
 
 // wait returns when the transfer has its connection, or will get none. It is called once.
-func (g *greeter) wait(ctx context.Context) error {
-	defer context.AfterFunc(ctx, g.cancel)()
-	close(g.asked)
-	return g.group.Wait()
+func (e *earlyAccept) wait(ctx context.Context) error {
+	defer context.AfterFunc(ctx, e.cancel)()
+	close(e.asked)
+	return e.group.Wait()
 }
 
-func (g *greeter) close() {
-	g.cancel()
-	_ = g.group.Wait() // No transfer needs its outcome.
+func (e *earlyAccept) close() {
+	e.cancel()
+	_ = e.group.Wait() // No transfer needs its outcome.
 }
 
-// acceptOne takes a stream's connection.
-func (c *conversation) acceptOne(ctx context.Context, asked <-chan struct{}) error {
+// acceptOne accepts the one connection of a transfer in MODE S.
+func (d *dataConns) acceptOne(ctx context.Context, asked <-chan struct{}) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var taken atomic.Bool
-	return c.accept(ctx, asked, func(conn SecureConn) {
+	return d.accept(ctx, asked, func(conn SecureConn) {
 		if taken.Swap(true) {
 			conn.Close()
 		} else {
-			c.data.add(conn, 0)
+			d.add(conn, 0)
 		}
 		stop()
 	})
 }
 
-// accept hands over the connections to the passive port, each in a goroutine of its own, until ctx
-// ends and they have returned. One from another host is closed, and so is one that has failed at TLS.
-// It gives up if only such failures come, but not before asked is closed, unless that is nil.
-func (c *conversation) accept(ctx context.Context, asked <-chan struct{}, use func(SecureConn)) error {
-	listener := c.data.passive
-	_ = listener.SetDeadline(time.Time{}) // if it is closed, Accept says so
+// accept calls use for each connection to the passive port, in a goroutine of its own. It returns when ctx has ended and
+// those calls have returned. It closes a connection that comes from another host or fails at TLS. If all connections fail
+// at TLS, it gives up, but not before asked is closed. Asked may be nil.
+func (d *dataConns) accept(ctx context.Context, asked <-chan struct{}, use func(SecureConn)) error {
+	listener := d.passive
+	_ = listener.SetDeadline(time.Time{}) // If the listener is closed, Accept fails.
 	ctx, cancel := context.WithCancel(ctx)
 	var group sync.WaitGroup
 	defer group.Wait()
 	defer cancel()
 	pending := &handshakes{failed: make(chan struct{})}
-	hopeless := make(chan error, 1)
+	failed := make(chan error, 1)
 	group.Go(func() {
-		hopeless <- c.awaitHopeless(ctx, asked, pending)
+		failed <- d.awaitFailure(ctx, asked, pending)
 		_ = listener.SetDeadline(time.Now())
 	})
 	for {
 		socket, err := listener.AcceptTCP()
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return <-hopeless
+			return <-failed
 		} else if err != nil {
 			return replyf(425, "Cannot accept a data connection: %v", err)
 		}
 		host := hostOf(socket.RemoteAddr())
-		if !c.allowed(ctx, host) {
-			c.meter.turnAway(host.String() + " was turned away, as it is neither the client nor a --peer")
+		if !d.allowed(ctx, host) {
+			d.noteRefusal(host.String() + " was turned away, as it is neither the client nor a --peer")
 			socket.Close()
 			continue
 		}
 		tcp.Tune(socket)
-		shaking, done := pending.begin(ctx)
+		handshakeCtx, done := pending.begin(ctx)
 		group.Go(func() {
-			conn, err := c.secure(shaking, socket)
+			conn, err := d.secure(handshakeCtx, socket)
 			done()
 			if err == nil {
 				use(conn)
 				return
 			}
-			c.meter.turnAway("TLS failed on a data connection: " + err.Error())
+			d.noteRefusal("TLS failed on a data connection: " + err.Error())
 			if errors.Is(err, ErrUnresumed) {
 				pending.fail(errUnresumed)
-			} else if c.isClient(host) {
+			} else if d.isClient(host) {
 				pending.fail(errNoSecondTry)
 			}
 		})
 	}
 }
 
-// awaitHopeless returns why a transfer will get no connection, or nil when ctx ends.
-func (c *conversation) awaitHopeless(ctx context.Context, asked <-chan struct{}, pending *handshakes) error {
+// awaitFailure waits until it is clear that a transfer will get no connection, and returns why. It returns nil when ctx
+// ends.
+func (d *dataConns) awaitFailure(ctx context.Context, asked <-chan struct{}, pending *handshakes) error {
 	for _, event := range []<-chan struct{}{asked, pending.failed} {
 		if event == nil {
 			continue
@@ -128,17 +129,17 @@ func (c *conversation) awaitHopeless(ctx context.Context, asked <-chan struct{},
 	}
 	for {
 		select {
-		case <-time.After(c.timing.secondTry):
+		case <-time.After(d.session.timing.secondTry):
 		case <-ctx.Done():
 			return nil
 		}
-		if failure := pending.outcome(); failure != nil && len(c.data.open()) == 0 {
+		if failure := pending.outcome(); failure != nil && len(d.open()) == 0 {
 			return failure
 		}
 	}
 }
 
-// handshakes tracks TLS on a passive port. It is safe for concurrent use.
+// handshakes tracks the TLS handshakes on a passive port. It is safe for concurrent use.
 type handshakes struct {
 	// failed is closed at the first failure.
 	failed chan struct{}
@@ -186,17 +187,4 @@ func (h *handshakes) outcome() *reply {
 		return nil
 	}
 	return h.failure
-}
-
-// countUnresumed takes a transfer's last reply, and returns the one to send.
-func (c *conversation) countUnresumed(answer *reply) *reply {
-	if answer != errUnresumed {
-		c.unresumed = 0
-		return answer
-	}
-	c.unresumed++
-	if c.unresumed == maxUnresumed {
-		return &reply{421, answer.text}
-	}
-	return answer
 }

@@ -3,15 +3,14 @@ package ftpsession
 import (
 	"errors"
 	"fmt"
-	"io"
 	"strings"
-	"time"
 
 	"haul/internal/job"
 	"haul/internal/storage"
 )
 
-// reply is a code and its text, in which a line feed parts lines. As an error it is a failure that has its code.
+// reply is a code and its text, whose lines are separated by line feeds. As an error, it is a failure that has chosen its
+// own code.
 type reply struct {
 	code int
 	text string
@@ -19,7 +18,7 @@ type reply struct {
 
 func (r *reply) Error() string { return r.text }
 
-// replyf makes one line, whatever its arguments hold.
+// replyf makes a reply of one line, whatever its arguments hold.
 func replyf(code int, format string, args ...any) *reply {
 	text := []byte(fmt.Sprintf(format, args...))
 	for i, b := range text {
@@ -30,7 +29,7 @@ func replyf(code int, format string, args ...any) *reply {
 	return &reply{code, string(text)}
 }
 
-// oneLine keeps a name from ending a line, and otherwise as it is, so that a client can give it back.
+// oneLine replaces the characters that would end a line. It keeps all others, so that a client can send a name back.
 var oneLine = strings.NewReplacer("\r", "?", "\n", "?").Replace
 
 func multiline(code int, lines ...string) *reply {
@@ -51,17 +50,7 @@ func (r *reply) String() string {
 	return fmt.Sprintf("%d-%s\r\n%s", r.code, strings.Join(lines[:last], "\r\n "), end)
 }
 
-// send is safe for concurrent use. A reply that cannot be sent ends the session.
-func (c *conversation) send(r *reply) {
-	c.replying.Lock()
-	defer c.replying.Unlock()
-	_ = c.Control.SetWriteDeadline(time.Now().Add(c.timing.stall)) // if it is closed, the write says so
-	if _, err := io.WriteString(c.Control, r.String()); err != nil {
-		c.hangUp(errQuit)
-	}
-}
-
-// failure words an error about a path, under the given code unless it has one of its own.
+// failure turns an error about a path into a reply. It uses the given code unless the error calls for another.
 func failure(code int, path string, err error) *reply {
 	if own, ok := errors.AsType[*reply](err); ok {
 		return own

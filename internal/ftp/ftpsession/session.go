@@ -21,8 +21,8 @@ type Settings struct {
 	AllowClear bool
 }
 
-// SecureConn is a data connection inside TLS. Read returns io.EOF only after the peer's
-// close_notify, and CloseWrite returns once all that was written, and ours, has left.
+// SecureConn is a data connection inside TLS. Read returns io.EOF only after the peer's close_notify. CloseWrite returns
+// once all that was written has left, followed by our close_notify.
 type SecureConn interface {
 	net.Conn
 	CloseWrite() error
@@ -31,11 +31,12 @@ type SecureConn interface {
 // ErrUnresumed refuses a data connection that has not resumed its control connection's TLS session.
 var ErrUnresumed = errors.New("it did not resume the control connection's TLS session")
 
-// Session is one client, from the reply to its password on.
+// Session is one client that has logged in. It begins after the reply to the password.
 type Session struct {
 	Settings
 	access.Login
-	// Control is in the clear here. Its addresses are those of the client's TCP connection.
+	// Control carries plain text, since the front door has taken off any TLS. Its addresses are those of the client's TCP
+	// connection.
 	Control net.Conn
 	// Secure takes a data connection over and runs the server's half of TLS on it. It may return ErrUnresumed.
 	// It is nil if the client logged in without TLS.
@@ -46,5 +47,5 @@ type Session struct {
 	// Draining is closed when the server wants to stop: the session ends as soon as no transfer runs.
 	Draining <-chan struct{}
 
-	timing timing // zero for the defaults
+	timing timing // It is zero for the defaults.
 }

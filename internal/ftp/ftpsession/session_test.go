@@ -133,7 +133,8 @@ func TestProtectionHoldsInBothModes(t *testing.T) {
 	// This stand-in takes a connection that begins with "!".
 	s.template.Secure = func(_ context.Context, socket *net.TCPConn) (SecureConn, error) {
 		var hello [1]byte
-		if _, _ = socket.Read(hello[:]); hello[0] != '!' {
+		_, _ = socket.Read(hello[:])
+		if hello[0] != '!' {
 			socket.Close()
 			return nil, errors.New("no handshake")
 		}
@@ -169,7 +170,7 @@ func TestProtectionHoldsInBothModes(t *testing.T) {
 }
 
 func TestGreeterThatEndsFirstFailsTheTransfer(t *testing.T) {
-	c := &conversation{data: channels{greeter: &greeter{cancel: func() {}, asked: make(chan struct{})}}}
+	c := &dataConns{earlyAccept: &earlyAccept{cancel: func() {}, asked: make(chan struct{})}}
 	if links, err := c.connect(t.Context()); err == nil {
 		t.Fatalf("connected with %d links", len(links))
 	}
@@ -201,7 +202,7 @@ func TestAuditAndThrottle(t *testing.T) {
 
 // FuzzCommands sends a command between two others. None may hang, or reach beyond the mount.
 func FuzzCommands(f *testing.F) {
-	for verb := range commands {
+	for verb := range new(conversation).commandTable() {
 		for _, arg := range []string{"", "../outside", "link/outside", "P 0 -1 d/f", "0-5,9"} {
 			f.Add(verb + " " + arg)
 		}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"haul/internal/access"
@@ -16,64 +17,64 @@ import (
 	"haul/pipeline"
 )
 
-// maxMarked ranges fit a line when the client gives them back.
+// maxMarked is the most ranges in a restart marker, so that they fit one line when the client gives them back.
 const maxMarked = 128
 
-func (c *conversation) stor(ctx context.Context, arg string) *reply {
-	if len(c.restart) > 0 {
-		return c.upload(ctx, arg, storage.UploadRestart, 0)
+func (t *transfers) stor(ctx context.Context, arg string) *reply {
+	if len(t.restart) > 0 {
+		return t.upload(ctx, arg, storage.UploadRestart, 0)
 	}
-	return c.upload(ctx, arg, storage.UploadReplace, 0)
+	return t.upload(ctx, arg, storage.UploadReplace, 0)
 }
 
-func (c *conversation) appe(ctx context.Context, arg string) *reply {
-	if c.blockMode {
+func (t *transfers) appe(ctx context.Context, arg string) *reply {
+	if t.data.blockMode {
 		return &reply{504, "APPE needs MODE S; in MODE E use ESTO"}
-	} else if len(c.restart) > 0 {
-		return c.stor(ctx, arg)
+	} else if len(t.restart) > 0 {
+		return t.stor(ctx, arg)
 	}
-	return c.upload(ctx, arg, storage.UploadAppend, 0)
+	return t.upload(ctx, arg, storage.UploadAppend, 0)
 }
 
-func (c *conversation) esto(ctx context.Context, arg string) *reply {
+func (t *transfers) esto(ctx context.Context, arg string) *reply {
 	module, rest := keyword(arg)
 	digits, name := keyword(rest)
 	offset, err := ftpwire.ParseCount(digits)
 	if module != "A" || err != nil {
 		return &reply{501, "Use ESTO A offset path"}
 	}
-	return c.upload(ctx, name, storage.UploadPatch, offset)
+	return t.upload(ctx, name, storage.UploadPatch, offset)
 }
 
-// upload receives a file, whose blocks, restarts and markers count from base.
-func (c *conversation) upload(ctx context.Context, arg string, kind storage.UploadKind, base int64) *reply {
-	told := c.told
-	c.told = toldSize{}
-	return c.moveFile(ctx, "upload", arg, access.Write, func(p place) error {
-		spec := storage.UploadSpec{Kind: kind, Have: ranges.Whole(base), Stream: !c.blockMode, Client: c.client.String(), Privileged: p.mount.Privileged}
-		if !c.restart.Within(math.MaxInt64 - base) {
+// upload receives a file. The offsets of its blocks, restarts and markers count from base.
+func (t *transfers) upload(ctx context.Context, arg string, kind storage.UploadKind, base int64) *reply {
+	lastSize := t.files.lastSize
+	t.files.lastSize = sizeReply{}
+	return t.runFile(ctx, "upload", arg, access.Write, func(p location) error {
+		spec := storage.UploadSpec{Kind: kind, Have: ranges.Whole(base), Stream: !t.data.blockMode, Client: t.data.client.String(), Privileged: p.mount.Privileged}
+		if !t.restart.Within(math.MaxInt64 - base) {
 			return errTooLarge
 		}
-		for _, r := range c.restart {
+		for _, r := range t.restart {
 			spec.Have.Add(ranges.Range{Start: base + r.Start, End: base + r.End})
 		}
-		if !c.ascii && kind != storage.UploadPatch {
-			spec.Size = c.allocated
+		if !t.ascii && kind != storage.UploadPatch {
+			spec.Size = t.allocated
 		}
 		file, err := p.Upload(ctx, p.inside, spec)
 		if err != nil {
 			return err
 		}
-		if kind == storage.UploadAppend && told.path == c.absolute(arg) && told.size != file.Offset() {
+		if kind == storage.UploadAppend && lastSize.path == t.files.absolute(arg) && lastSize.size != file.Offset() {
 			file.Close(nil)
-			return replyf(450, "%s: it has %d bytes now, not the %d that SIZE gave; ask again", arg, file.Offset(), told.size)
+			return replyf(450, "%s: it has %d bytes now, not the %d that SIZE gave; ask again", arg, file.Offset(), lastSize.size)
 		}
-		r := &receiver{conversation: c, file: file, base: base}
-		if err = c.flowing(ctx, &reply{150, "Ready for the data"}, r.receive); err == nil {
-			err = r.publish(ctx, spec.Size > 0, kind == storage.UploadReplace && c.meter.moved.Load() < file.OldSize())
+		r := &receiver{transfers: t, data: t.data, file: file, base: base}
+		if err = t.run(ctx, &reply{150, "Ready for the data"}, r.receive); err == nil {
+			err = r.publish(ctx, spec.Size > 0, kind == storage.UploadReplace && t.moved.Load() < file.OldSize())
 		}
-		r.mark(file.Close(err))
-		return during(arg, err)
+		r.sendMarkers(file.Close(err))
+		return transientFailure(arg, err)
 	})
 }
 
@@ -81,9 +82,10 @@ var errTooLarge = &reply{552, "The offset lies beyond the largest file"}
 
 // receiver is one upload.
 type receiver struct {
-	*conversation
-	file storage.Upload
-	base int64
+	transfers *transfers
+	data      *dataConns
+	file      storage.Upload
+	base      int64
 }
 
 func (r *receiver) receive(ctx context.Context, fail func(error)) error {
@@ -96,20 +98,20 @@ func (r *receiver) receive(ctx context.Context, fail func(error)) error {
 			select {
 			case <-checkpointing.Done():
 				return
-			case <-time.After(r.timing.checkpoint):
+			case <-time.After(r.transfers.session.timing.checkpoint):
 			}
 			kept, err := r.file.Checkpoint()
 			if err != nil {
 				fail(err)
 				return
 			}
-			r.mark(kept)
+			r.sendMarkers(kept)
 		}
 	})
-	if r.blockMode {
+	if r.data.blockMode {
 		return r.runUpload(ctx, fail, r.file.Parallelism(), func(stage *pipeline.ReceiveStage) error { return r.receiveBlocks(ctx, fail, stage) })
 	}
-	links, err := r.connect(ctx)
+	links, err := r.data.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -121,41 +123,41 @@ func (r *receiver) receive(ctx context.Context, fail func(error)) error {
 func (r *receiver) runUpload(ctx context.Context, fail func(error), workers int, receive func(*pipeline.ReceiveStage) error) error {
 	store := func(s *pipeline.Slot) error { return r.file.WriteAt(s.Body()[:s.Len], int64(s.Tag)) }
 	produce := func(ring *pipeline.Ring) error {
-		return receive(&pipeline.ReceiveStage{Ring: ring, Throttle: pipeline.Throttle{Shared: r.Throttle}})
+		return receive(&pipeline.ReceiveStage{Ring: ring, Throttle: pipeline.Throttle{Shared: r.transfers.session.Throttle}})
 	}
 	consume := func(ring *pipeline.Ring, stop func(error)) error {
 		stage := pipeline.WriteStage{Ring: ring, Fail: stop}
 		return stage.Run(ctx, workers, func() pipeline.Writer { return store })
 	}
-	return r.runStages(ctx, fail, produce, consume)
+	return r.transfers.runStages(ctx, fail, produce, consume)
 }
 
-// mark tells a MODE E client how much has come, and what it need not send again.
-func (r *receiver) mark(kept ranges.Set) {
-	if !r.blockMode {
+// sendMarkers tells a client in MODE E how much has arrived, and what it need not send again.
+func (r *receiver) sendMarkers(kept ranges.Set) {
+	if !r.data.blockMode {
 		return
 	}
-	r.send(multiline(ftpwire.PerfMarkerCode, ftpwire.PerfMarker(time.Now(), r.meter.moved.Load())...))
+	r.transfers.control.send(multiline(ftpwire.PerfMarkerCode, ftpwire.PerfMarker(time.Now(), r.transfers.moved.Load())...))
 	if len(kept) > 0 && r.base == 0 {
-		r.send(&reply{ftpwire.RangeMarkerCode, ftpwire.RangeMarker(kept[:min(len(kept), maxMarked)])})
+		r.transfers.control.send(&reply{ftpwire.RangeMarkerCode, ftpwire.RangeMarker(kept[:min(len(kept), maxMarked)])})
 	}
 }
 
-// publish doubts a stream of unknown size. A client that dies or gives up ends it as
-// one that has finished does, but then also ends its control connection, or sends ABOR.
+// publish gives the file its name. For a stream of unknown size it first waits a moment. A client that dies or gives up
+// ends such a stream just as one that has finished does, but then also closes its control connection, or sends ABOR.
 func (r *receiver) publish(ctx context.Context, sized, shrinks bool) error {
-	limit := r.timing.doubt
+	limit := r.transfers.session.timing.abortWait
 	if shrinks {
-		limit = r.timing.graveDoubt
+		limit = r.transfers.session.timing.longAbortWait
 	}
-	doubt := time.NewTimer(limit)
-	defer doubt.Stop()
+	wait := time.NewTimer(limit)
+	defer wait.Stop()
 	return r.file.Publish(func() error {
-		if r.blockMode || sized {
+		if r.data.blockMode || sized {
 			return nil
 		}
 		select {
-		case <-doubt.C:
+		case <-wait.C:
 		case <-ctx.Done():
 		}
 		return context.Cause(ctx)
@@ -163,8 +165,8 @@ func (r *receiver) publish(ctx context.Context, sized, shrinks bool) error {
 }
 
 func (r *receiver) receiveStream(ctx context.Context, from *link, stage *pipeline.ReceiveStage) error {
-	var in io.Reader = counted{from, &r.meter}
-	if r.ascii {
+	var in io.Reader = counted{from, &r.transfers.moved}
+	if r.transfers.ascii {
 		in = textReader{bufio.NewReader(in)}
 	}
 	if err := stage.Receive(ctx, &plainStream{in: in, offset: r.file.Offset()}); err != nil {
@@ -201,7 +203,7 @@ func (p *plainStream) Fill(s *pipeline.Slot) (err error) {
 		p.ended = true
 		return nil
 	}
-	return lost(err)
+	return connFailed(err)
 }
 
 // textReader turns CR LF into LF.
@@ -209,12 +211,14 @@ type textReader struct{ *bufio.Reader }
 
 func (t textReader) Read(p []byte) (n int, err error) {
 	for ; n < len(p) && err == nil; n++ {
-		if p[n], err = t.ReadByte(); err != nil {
+		p[n], err = t.ReadByte()
+		if err != nil {
 			break
 		}
 		if p[n] == '\r' {
 			var next []byte
-			if next, err = t.Peek(1); err == nil && next[0] == '\n' {
+			next, err = t.Peek(1)
+			if err == nil && next[0] == '\n' {
 				p[n], err = t.ReadByte()
 			}
 		}
@@ -222,7 +226,8 @@ func (t textReader) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// receiveBlocks reads the links that are left from the last file, and those that come, until all have ended this one.
+// receiveBlocks reads the links that are left from the last file, and any new ones, until all have marked the end of this
+// file.
 func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), stage *pipeline.ReceiveStage) error {
 	arriving, stop := context.WithCancel(ctx)
 	defer stop()
@@ -234,7 +239,7 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), stage *p
 	)
 	read := func(l *link) {
 		blocks := &ftpwire.BlockReader{From: l}
-		err := stage.Receive(ctx, blockStream{blocks, r.base, &r.meter})
+		err := stage.Receive(ctx, blockStream{blocks, r.base, &r.transfers.moved})
 		mu.Lock()
 		defer mu.Unlock()
 		switch {
@@ -246,8 +251,9 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), stage *p
 			fail(&reply{426, "More data connections ended the file than the sender has counted"})
 		default:
 			reusable[l] = !blocks.Closing
-			if complete, err = tally.Add(blocks); err != nil {
-				fail(lost(err))
+			complete, err = tally.Add(blocks)
+			if err != nil {
+				fail(connFailed(err))
 			} else if complete {
 				stop()
 				r.data.keepOnly(func(l *link) bool { return reusable[l] })
@@ -258,7 +264,7 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), stage *p
 	for _, l := range r.data.open() {
 		reading.Go(func() { read(l) })
 	}
-	err := r.accept(arriving, nil, func(conn SecureConn) {
+	err := r.data.accept(arriving, nil, func(conn SecureConn) {
 		mu.Lock()
 		l, late := r.data.add(conn, 0), complete
 		mu.Unlock()
@@ -279,7 +285,7 @@ func (r *receiver) receiveBlocks(ctx context.Context, fail func(error), stage *p
 type blockStream struct {
 	blocks *ftpwire.BlockReader
 	base   int64
-	meter  *meter
+	moved  *atomic.Int64
 }
 
 func (b blockStream) Next() error {
@@ -288,7 +294,7 @@ func (b blockStream) Next() error {
 	case errors.Is(err, io.EOF), errors.Is(err, ftpwire.ErrIdleClosed):
 		return err
 	case err != nil:
-		return lost(err)
+		return connFailed(err)
 	case offset+count > math.MaxInt64-b.base:
 		return errTooLarge
 	}
@@ -298,6 +304,6 @@ func (b blockStream) Next() error {
 func (b blockStream) Fill(s *pipeline.Slot) error {
 	n, offset, err := b.blocks.Read(s.Body()[:pipeline.Payload])
 	s.Len, s.Tag = n, uint64(b.base+offset)
-	b.meter.moved.Add(int64(n))
-	return lost(err)
+	b.moved.Add(int64(n))
+	return connFailed(err)
 }

@@ -106,7 +106,7 @@ func TestFailedUploadSparesTheOldFile(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
-			s.template.timing.doubt, s.template.timing.graveDoubt = hangLimit, hangLimit
+			s.template.timing.abortWait, s.template.timing.longAbortWait = hangLimit, hangLimit
 			s.write("f", old)
 			c := s.login()
 			fail(s, c)
@@ -224,7 +224,7 @@ func TestStalledTransfersEnd(t *testing.T) {
 
 func TestAStreamThatWouldShortenAFileIsDoubtedLonger(t *testing.T) {
 	s := newSite(t)
-	s.template.timing.graveDoubt = hangLimit
+	s.template.timing.longAbortWait = hangLimit
 	s.write("f", []byte("old"))
 	c := s.login()
 	c.put([]byte("longer"), "STOR f")

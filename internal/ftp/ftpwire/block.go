@@ -146,7 +146,8 @@ func (t *Tally) Add(r *BlockReader) (complete bool, err error) {
 		return false, errors.New("two connections told the count of data connections; several sending stripes are not supported")
 	}
 	t.seen++
-	if t.expect += r.Expect; t.expect != 0 && t.seen > t.expect {
+	t.expect += r.Expect
+	if t.expect != 0 && t.seen > t.expect {
 		return false, fmt.Errorf("%d data connections ended the file, but the sender counted %d", t.seen, t.expect)
 	}
 	return t.seen == t.expect, nil

@@ -46,7 +46,7 @@ type Facts struct {
 	// Size and Mode, the twelve Unix permission bits, may be Unknown.
 	Size int64
 	Mode int32
-	// The rest is zero if it is not given.
+	// The following are zero if the line does not give them.
 	Modify       time.Time
 	Perm, Unique string
 	// Target is a symlink's text. Globus gives it along with the type of what the link leads to.
@@ -69,7 +69,8 @@ func (f *Facts) Append(line []byte, chosen []string) []byte {
 	}
 	kind := f.Type
 	if kind == TypeSymlink {
-		if kind = "OS.unix=slink:"; !strings.ContainsAny(f.Target, "; ") { // which would end the fact
+		kind = "OS.unix=slink:"
+		if !strings.ContainsAny(f.Target, "; ") { // Those characters would end the fact.
 			kind += f.Target
 		}
 	}
@@ -91,7 +92,8 @@ func ParseFacts(line string) (Facts, error) {
 	if !ok || strings.HasPrefix(line, " ") {
 		facts, name, _ = strings.Cut(line, " ")
 	}
-	if f.Name = name; name == "" {
+	f.Name = name
+	if name == "" {
 		return f, fmt.Errorf("the line %.80q of a listing has no name", line)
 	}
 	for fact := range strings.SplitSeq(facts, ";") {
@@ -107,7 +109,8 @@ func (f *Facts) set(key, value string) (err error) {
 	switch key {
 	case "type":
 		kind, target, _ := strings.Cut(value, ":")
-		if f.Type = strings.ToLower(kind); f.Type == TypeSymlink || f.Type == "os.unix=symlink" {
+		f.Type = strings.ToLower(kind)
+		if f.Type == TypeSymlink || f.Type == "os.unix=symlink" {
 			f.Type, f.Target = TypeSymlink, cmp.Or(f.Target, target)
 		}
 	case "size":
@@ -123,7 +126,7 @@ func (f *Facts) set(key, value string) (err error) {
 	case "x.followed":
 		f.Followed = true
 	case "unix.mode":
-		if mode, err := strconv.ParseUint(value, 8, 32); err == nil { // no standard gives its form
+		if mode, err := strconv.ParseUint(value, 8, 32); err == nil { // No standard defines its form, so any other is ignored.
 			f.Mode = int32(mode & 0o7777)
 		}
 	}
