@@ -49,13 +49,14 @@ func TestAKeptLoginThatHasJustDiedIsMadeAgain(t *testing.T) {
 	remote, o := serve(t, t.TempDir())
 	var armed atomic.Bool
 	remote.Host, o.DryRun = cuttingProxy(t, remote.Host, &armed), true // which opens no lanes
-	defer o.KeepLogins()()
+	c := client.New()
+	defer c.Close()
 	source := ones(t, 1)
-	_, err := client.Sync(t.Context(), source, remote, o)
+	_, err := c.Sync(t.Context(), source, remote, o)
 	check.Must(t, err)
 
 	armed.Store(true)
-	if summary, err := client.Sync(t.Context(), source, remote, o); err != nil || summary.Files != 1 || armed.Load() {
+	if summary, err := c.Sync(t.Context(), source, remote, o); err != nil || summary.Files != 1 || armed.Load() {
 		t.Errorf("%+v, %v, and armed is %v", summary, err, armed.Load())
 	}
 }

@@ -1,29 +1,29 @@
-// Package client copies, mirrors, lists and verifies file trees, on this host
-// or on a haul server. Start with ParseLocation and Sync.
 package client
 
 import (
 	"io"
 	"time"
 
+	"haul/internal/auth"
 	"haul/internal/job"
+	"haul/internal/run"
+	"haul/internal/sshlaunch"
 )
 
-// MaxLanes is the most connections that carry one job's data.
-const MaxLanes = 128
+const (
+	// MaxLanes is the most connections that carry one job's data.
+	MaxLanes = run.MaxLanes
+	// DefaultRetryFor is how long a job that has started waits for its server to come back.
+	DefaultRetryFor = run.DefaultRetryFor
+	// DefaultSettle is the Settle of a watch that names none.
+	DefaultSettle = run.DefaultSettle
+)
 
 // Options adjust a job. The zero value copies encrypted, verified and flushed,
 // and tunes itself.
 type Options struct {
 	Credentials
 	SSH SSHOptions
-	// sshLogins is set by shareLogin.
-	sshLogins *sshLogins
-	// These are for the jobs of a plan. Ahead and asItIs are job.Spec's, and originCredentials are for the first of two servers.
-	ahead, asItIs     bool
-	originCredentials *Credentials
-	// relayBackup is the Backup of the job from the source, for the one that brings its files from another copy.
-	relayBackup *job.Backup
 
 	// Recursive lets Copy take directories, and List descend into them.
 	Recursive bool
@@ -115,12 +115,42 @@ type Options struct {
 	OnEvent func(Event)
 	// Itemize asks for Copied, Deleted and Removed events, which a dry run always has.
 	Itemize bool
+}
 
-	// These are for the requests of one watch or removal. Resuming says that the job has
-	// started already, confirming is job.Spec's Confirm, and failed has been reported.
-	logins               *logins
-	resuming, confirming bool
-	failed               pathSet
-	// mustSeeWriters is job.Spec's.
-	mustSeeWriters bool
+// Credentials say what a client logs in with: TokenFiles or Tokens; Password, PasswordFile or the
+// function AskPassword; or CertFile and KeyFile. CAFile takes the place of the system's roots.
+type Credentials = auth.Credentials
+
+// SSHOptions say how haul is started through ssh: Shell, RemoteHaul, Ports and Stderr. The zero value runs `ssh HOST haul`.
+type SSHOptions = sshlaunch.Options
+
+// Rule is one include or exclude pattern, in rsync's syntax.
+type Rule struct {
+	Include bool
+	Pattern string
+}
+
+// Preserve chooses the optional metadata that a job carries. NumericIDs matches users and groups by number instead of by name.
+type Preserve struct {
+	Owner, Group, NumericIDs, Xattrs, ACLs bool
+}
+
+// Delta says when only the changed parts of a file are sent.
+type Delta uint8
+
+// The choices of Delta.
+const (
+	AutoDelta   = Delta(job.AutoDelta) // It goes by the link, the storage and a sample of the file.
+	AlwaysDelta = Delta(job.AlwaysDelta)
+	NeverDelta  = Delta(job.NeverDelta)
+)
+
+// Shard makes a Copy or a Sync one of Count that share the work. They must have the same
+// source, options and Job, and destinations that are one directory. Each succeeds
+// only once the whole job is published. If a shard is missing, and none has been
+// at work for Options.RetryFor, the others return ErrPartial, and it can be run alone.
+type Shard struct {
+	// Index counts from 0.
+	Index, Count int
+	Job          string
 }

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"haul/client"
 	"haul/internal/job"
+	"haul/internal/run"
 )
 
 // banner is what a server prints when it is ready. It never holds the secret.
@@ -50,7 +50,7 @@ func (b banner) location(path string) string {
 	if addr, err := netip.ParseAddrPort(host); err == nil && addr.Addr().IsUnspecified() {
 		host = net.JoinHostPort(cmp.Or(b.hostname, "localhost"), strconv.Itoa(int(addr.Port())))
 	}
-	return shellQuote(client.Location{Host: host, Path: path}.String())
+	return shellQuote(run.Location{Host: host, Path: path}.String())
 }
 
 var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_./:@+,-]+$`)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"haul/client"
+	"haul/internal/job"
 	"haul/internal/ui"
 )
 
@@ -20,22 +20,21 @@ of other users, and those that another host has touched within a day.`,
 		Example: `  haul clean --dry-run haul://far.example.org/runs`,
 		Args:    operands(1, 1, "one operand, LOC"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			o, locations, err := f.parse(cmd, args)
-			if err != nil {
+			if err := f.parse(cmd, args); err != nil {
 				return err
 			}
 			shown, started := f.output(cmd), time.Now()
 			shown.Clean, shown.Verbose = true, !f.quiet
 			reporter := ui.New(shown)
-			o.OnEvent = ui.Notices(shown)
-			var summary client.Summary
-			err = client.Clean(cmd.Context(), locations[0], o, func(e client.Entry) error {
-				event := client.Event{Type: client.Deleted, Path: e.Path, Kind: e.Kind, Size: e.Size}
+			f.caller.OnEvent = ui.Notices(shown)
+			var summary job.Summary
+			err := runner.Clean(cmd.Context(), f.job, f.caller, func(e job.Entry) error {
+				event := job.Event{Type: job.Deleted, Path: e.Path, Kind: e.Kind, Size: e.Size}
 				switch {
-				case e.Kind == client.Unreadable:
-					summary.Failed, event.Type, event.Detail = summary.Failed+1, client.Failed, e.Cause
-				case e.Leftover == client.InUse:
-					summary.Skipped, event.Type, event.Detail = summary.Skipped+1, client.Notice, "it stays, as its job may be running"
+				case e.Kind == job.Unreadable:
+					summary.Failed, event.Type, event.Detail = summary.Failed+1, job.Failed, e.Cause
+				case e.Leftover == job.InUse:
+					summary.Skipped, event.Type, event.Detail = summary.Skipped+1, job.Notice, "it stays, as its job may be running"
 				default:
 					summary.Deleted, summary.Bytes = summary.Deleted+1, summary.Bytes+e.Size
 				}
@@ -43,9 +42,9 @@ of other users, and those that another host has touched within a day.`,
 				return nil
 			})
 			if err == nil || summary.Failed+summary.Skipped+summary.Deleted > 0 {
-				summary.Transport, summary.Elapsed = transportTo(locations[0]), time.Since(started)
+				summary.Transport, summary.Elapsed = transportTo(f.job.Sources[0]), time.Since(started)
 			}
-			return reported(reporter.Finish(summary, rootCause(cmd.Context(), err)))
+			return reported(reporter.Finish(summary, explain(cmd.Context(), err)))
 		},
 	}
 	f.addDryRun(cmd.Flags())

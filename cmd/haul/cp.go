@@ -1,12 +1,11 @@
 package main
 
 import (
-	"context"
 	"math"
 
 	"github.com/spf13/cobra"
 
-	"haul/client"
+	"haul/internal/job"
 )
 
 func newCopyCommand() *cobra.Command {
@@ -36,16 +35,14 @@ members, and appears after them. An incomplete set is refused, with exit status 
   haul cp -r --bwlimit 400Mbit/s --exclude '*.log' run42 haul://far.example.org/`,
 		Args: operands(2, math.MaxInt, "at least two operands, SRC... and DST"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if f.opts.Delete || cmd.Flags().Changed("max-delete") {
+			if f.job.Delete || cmd.Flags().Changed("max-delete") {
 				return usageError("cp never deletes", "use 'haul sync --delete'")
 			}
-			return runJob(cmd, args, &f, func(ctx context.Context, l []client.Location, o client.Options) (client.Summary, error) {
-				return client.Copy(ctx, l[:len(l)-1], l[len(l)-1], o)
-			})
+			return runJob(cmd, args, &f, job.Copy)
 		},
 	}
 	flags := cmd.Flags()
-	flags.BoolVarP(&f.opts.Recursive, "recursive", "r", false, "copy directories and all that they hold")
+	flags.BoolVarP(&f.job.Recursive, "recursive", "r", false, "copy directories and all that they hold")
 	f.addSets(flags)
 	f.addTransfer(flags)
 	// These are parsed only so that the refusal can point to sync.

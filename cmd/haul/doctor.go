@@ -30,10 +30,10 @@ seconds to find its bandwidth-delay product. Advice does not change the exit sta
 				return err
 			}
 			diagnosis, err := perf.Diagnose(cmd.Context(), loc, o)
-			return reported(out.FinishDoctor(diagnosis, rootCause(cmd.Context(), err)))
+			return reported(out.FinishDoctor(diagnosis, explain(cmd.Context(), err)))
 		},
 	}
-	addRDMADevice(cmd.Flags(), &f.opts.RDMADevice)
+	addRDMADevice(cmd.Flags(), &f.job.RDMADevice)
 	f.addMeasurement(cmd.Flags())
 	return cmd
 }

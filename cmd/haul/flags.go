@@ -10,14 +10,16 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"haul/client"
 	"haul/internal/config"
+	"haul/internal/job"
+	"haul/internal/run"
 )
 
 // clientFlags are the flags of the client commands. Each command adds the groups
 // that it takes, and the rest stay zero.
 type clientFlags struct {
-	opts                 client.Options
+	job                  run.Job
+	caller               run.Caller
 	json, quiet, verbose bool
 	delta, wholeFile     bool
 	filesFrom            string
@@ -30,11 +32,11 @@ type clientFlags struct {
 // addCommon adds what every client command takes.
 func (f *clientFlags) addCommon(fs *pflag.FlagSet) {
 	fs.SortFlags = false
-	fs.StringArrayVar(&f.opts.TokenFiles, "token-file", nil, "read a server's token from `FILE` (repeatable; also $HAUL_TOKEN)")
-	fs.StringVar(&f.opts.PasswordFile, "password-file", "", "read the password of a location's user from `FILE` (also $HAUL_PASSWORD)")
-	fs.StringVar(&f.opts.CertFile, "cert", "", "log in with the client certificate in `FILE`")
-	fs.StringVar(&f.opts.KeyFile, "key", "", "read that certificate's key from `FILE` (default: the same file)")
-	fs.StringVar(&f.opts.CAFile, "ca-file", "", "without a token, trust the certificates in `FILE` instead of the system's")
+	fs.StringArrayVar(&f.caller.TokenFiles, "token-file", nil, "read a server's token from `FILE` (repeatable; also $HAUL_TOKEN)")
+	fs.StringVar(&f.caller.PasswordFile, "password-file", "", "read the password of a location's user from `FILE` (also $HAUL_PASSWORD)")
+	fs.StringVar(&f.caller.CertFile, "cert", "", "log in with the client certificate in `FILE`")
+	fs.StringVar(&f.caller.KeyFile, "key", "", "read that certificate's key from `FILE` (default: the same file)")
+	fs.StringVar(&f.caller.CAFile, "ca-file", "", "without a token, trust the certificates in `FILE` instead of the system's")
 	f.addSSH(fs)
 	fs.BoolVar(&f.json, "json", false, "write one JSON object a line, the summary last")
 }
@@ -48,25 +50,25 @@ func (f *clientFlags) addVolume(fs *pflag.FlagSet) {
 func (f *clientFlags) addSelection(fs *pflag.FlagSet) {
 	f.addFilters(fs)
 	fs.StringVar(&f.filesFrom, "files-from", "", "take only the paths in `FILE`, relative to SRC (- is standard input)")
-	fs.BoolVarP(&f.opts.From0, "from0", "0", false, "paths in --files-from end with NUL, not newline")
+	fs.BoolVarP(&f.job.From0, "from0", "0", false, "paths in --files-from end with NUL, not newline")
 }
 
 func (f *clientFlags) addFilters(fs *pflag.FlagSet) {
-	fs.Var(ruleFlag{&f.opts.Rules, false}, "exclude", "leave out what matches `GLOB` (repeatable; the first match wins)")
-	fs.Var(ruleFlag{&f.opts.Rules, true}, "include", "keep what matches `GLOB`, despite a later --exclude")
-	fs.BoolVarP(&f.opts.Follow, "copy-links", "L", false, "follow symlinks in the source")
+	fs.Var(ruleFlag{&f.job.Rules, false}, "exclude", "leave out what matches `GLOB` (repeatable; the first match wins)")
+	fs.Var(ruleFlag{&f.job.Rules, true}, "include", "keep what matches `GLOB`, despite a later --exclude")
+	fs.BoolVarP(&f.job.Follow, "copy-links", "L", false, "follow symlinks in the source")
 }
 
 func (f *clientFlags) addBase(fs *pflag.FlagSet) {
-	fs.StringVar(&f.opts.Base, "base", "", "the `DIR` at the roots' end that holds whole sets, and that their layout is relative to")
+	fs.StringVar(&f.job.Base, "base", "", "the `DIR` at the roots' end that holds whole sets, and that their layout is relative to")
 }
 
 // addSets adds the flags with which a copy takes sets.
 func (f *clientFlags) addSets(fs *pflag.FlagSet) {
-	fs.BoolVar(&f.opts.Sets, "set", false, "each SRC is the root of a many-file set: copy it and exactly its members")
+	fs.BoolVar(&f.job.Sets, "set", false, "each SRC is the root of a many-file set: copy it and exactly its members")
 	f.addBase(fs)
-	fs.StringVar(&f.opts.Members, "members", "", "take only the members with these `NUMBERS`, such as 0-15,40")
-	fs.BoolVar(&f.opts.AllowIncomplete, "allow-incomplete", false, "take what there is of a set that lacks members")
+	fs.StringVar(&f.job.Members, "members", "", "take only the members with these `NUMBERS`, such as 0-15,40")
+	fs.BoolVar(&f.job.AllowIncomplete, "allow-incomplete", false, "take what there is of a set that lacks members")
 }
 
 // addSetChange adds the flags of the commands that move or remove sets.
@@ -78,12 +80,12 @@ func (f *clientFlags) addSetChange(fs *pflag.FlagSet) {
 }
 
 func (f *clientFlags) addDryRun(fs *pflag.FlagSet) {
-	fs.BoolVarP(&f.opts.DryRun, "dry-run", "n", false, "list what would change, and change nothing")
+	fs.BoolVarP(&f.job.DryRun, "dry-run", "n", false, "list what would change, and change nothing")
 }
 
 // addTransfer adds the flags of commands that move data.
 func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
-	o := &f.opts
+	o := &f.job
 	f.addDryRun(fs)
 	fs.BoolVarP(&o.Checksum, "checksum", "c", false, "compare files of equal size by content, not by time")
 	fs.BoolVarP(&o.Update, "update", "u", false, "keep files that are newer at the destination")
@@ -111,31 +113,31 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 }
 
 func (f *clientFlags) addRetry(fs *pflag.FlagSet) {
-	fs.DurationVar(&f.opts.RetryFor, "retry-for", client.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
+	fs.DurationVar(&f.job.RetryFor, "retry-for", run.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
 }
 
 func (f *clientFlags) addSettle(fs *pflag.FlagSet) {
-	fs.DurationVar(&f.opts.Settle, "settle", 0, "take only files, and complete sets, that have not changed for `DURATION`")
-	fs.BoolVar(&f.opts.RemoveSourceFiles, "remove-source-files", false, "remove each file, and each set as a whole, once its copy is verified and durable")
-	fs.StringVar(&f.opts.BackupDir, "backup-dir", "", "move what is replaced or deleted into `DIR`, relative to DST (with --remove-source-files: haul-backup/DATE)")
-	fs.BoolVar(&f.opts.Overwrite, "overwrite", false, "with --remove-source-files, keep only the latest version of a file that is made again")
+	fs.DurationVar(&f.job.Settle, "settle", 0, "take only files, and complete sets, that have not changed for `DURATION`")
+	fs.BoolVar(&f.job.RemoveSourceFiles, "remove-source-files", false, "remove each file, and each set as a whole, once its copy is verified and durable")
+	fs.StringVar(&f.job.BackupDir, "backup-dir", "", "move what is replaced or deleted into `DIR`, relative to DST (with --remove-source-files: haul-backup/DATE)")
+	fs.BoolVar(&f.job.Overwrite, "overwrite", false, "with --remove-source-files, keep only the latest version of a file that is made again")
 }
 
 func (f *clientFlags) addWatch(fs *pflag.FlagSet) {
-	fs.BoolVar(&f.opts.Watch, "watch", false, "keep running, and send what has settled (--settle is then "+client.DefaultSettle.String()+" by default)")
+	fs.BoolVar(&f.job.Watch, "watch", false, "keep running, and send what has settled (--settle is then "+run.DefaultSettle.String()+" by default)")
 }
 
 func (f *clientFlags) addRelay(fs *pflag.FlagSet) {
-	fs.BoolVar(&f.opts.Relay, "relay", false, "between two servers, send the data through this host")
+	fs.BoolVar(&f.job.Relay, "relay", false, "between two servers, send the data through this host")
 }
 
 // addLink adds the flags that say how data crosses.
 func (f *clientFlags) addLink(fs *pflag.FlagSet) {
-	o := &f.opts
+	o := &f.job
 	fs.BoolVar(&o.Clear, "clear", false, "send file data unencrypted (the server needs --allow-clear)")
 	fs.StringVar(&f.transport, "transport", "auto", "carry data over `NAME`: auto, rdma, rdma-ud, tcp, quic or, for host:path, ssh")
 	addRDMADevice(fs, &o.RDMADevice)
-	fs.IntVar(&o.Lanes, "lanes", 0, fmt.Sprintf("use `N` connections or queue pairs, at most %d (default: tuned to the link)", client.MaxLanes))
+	fs.IntVar(&o.Lanes, "lanes", 0, fmt.Sprintf("use `N` connections or queue pairs, at most %d (default: tuned to the link)", run.MaxLanes))
 }
 
 func addRDMADevice(fs *pflag.FlagSet, device *string) {
@@ -143,25 +145,24 @@ func addRDMADevice(fs *pflag.FlagSet, device *string) {
 }
 
 func (f *clientFlags) addDeletion(fs *pflag.FlagSet) {
-	fs.BoolVar(&f.opts.Delete, "delete", false, "remove from DST what SRC lacks, sparing excluded files")
+	fs.BoolVar(&f.job.Delete, "delete", false, "remove from DST what SRC lacks, sparing excluded files")
 	fs.Int64Var(&f.maxDelete, "max-delete", 0, "let --delete remove up to `N` files, and refuse more")
 }
 
-// options checks the parsed flags and returns what they ask for, but for the
-// contents of --files-from.
-func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
-	o := f.opts
+// finish checks the parsed flags, and completes the job and the caller from them and from the environment.
+func (f *clientFlags) finish(fs *pflag.FlagSet) (err error) {
+	o, c := &f.job, &f.caller
 	if err := f.check(fs); err != nil {
-		return o, err
+		return err
 	}
-	var err error
-	if o.Shard, err = f.shards.parse(fs, os.Getenv); err != nil {
-		return o, err
+	o.Shard, err = f.shards.parse(fs, os.Getenv)
+	if err != nil {
+		return err
 	}
 	if fs.Changed("bwlimit") {
 		rate, err := config.ParseRate(f.bwlimit)
 		if err != nil {
-			return o, config.InFlag("--bwlimit", err)
+			return config.InFlag("--bwlimit", err)
 		}
 		o.BytesPerSecond = rate
 	}
@@ -175,49 +176,50 @@ func (f *clientFlags) options(fs *pflag.FlagSet) (client.Options, error) {
 		o.RetryFor = -1
 	}
 	if fs.Changed("settle") && o.Settle == 0 {
-		o.Settle = time.Nanosecond // sets must still be complete
+		o.Settle = time.Nanosecond // Zero would turn settling off, and sets must still be complete.
 	}
 	if f.delta {
-		o.Delta = client.AlwaysDelta
+		o.Delta = job.AlwaysDelta
 	} else if f.wholeFile {
-		o.Delta = client.NeverDelta
+		o.Delta = job.NeverDelta
 	}
-	o.Itemize, o.Password = f.verbose, os.Getenv("HAUL_PASSWORD")
-	o.SSH.Shell, o.SSH.Stderr = cmp.Or(o.SSH.Shell, os.Getenv("HAUL_RSH")), os.Stderr
+	o.Itemize, o.Selected = f.verbose, f.filesFrom != ""
+	c.Password = os.Getenv("HAUL_PASSWORD")
+	c.SSH.Shell, c.SSH.Stderr = cmp.Or(c.SSH.Shell, os.Getenv("HAUL_RSH")), os.Stderr
 	if onTerminal() {
-		o.AskPassword = func(user string) (string, error) { return askPassword("Password for " + user + ": ") }
+		c.AskPassword = func(user string) (string, error) { return askPassword("Password for " + user + ": ") }
 	}
 	for line := range strings.Lines(os.Getenv("HAUL_TOKEN")) {
 		if token := strings.TrimSpace(line); token != "" {
-			o.Tokens = append(o.Tokens, token)
+			c.Tokens = append(c.Tokens, token)
 		}
 	}
-	return o, nil
+	return nil
 }
 
 func (f *clientFlags) check(fs *pflag.FlagSet) error {
 	switch {
 	case f.quiet && f.verbose:
 		return usageError("--quiet and --verbose conflict", "give only one of them")
-	case f.opts.KeyFile != "" && f.opts.CertFile == "":
+	case f.caller.KeyFile != "" && f.caller.CertFile == "":
 		return usageError("--key does nothing without --cert", "add --cert FILE, or leave it out")
 	case f.delta && f.wholeFile:
 		return usageError("--delta and --whole-file conflict", "give only one of them")
-	case f.opts.RetryFor < 0:
+	case f.job.RetryFor < 0:
 		return usageError("--retry-for is negative", "give a time such as 30m, or 0")
-	case fs.Changed("max-delete") && !f.opts.Delete:
+	case fs.Changed("max-delete") && !f.job.Delete:
 		return usageError("--max-delete does nothing without --delete", "add --delete, or leave it out")
 	case f.maxDelete < 0:
 		return usageError("--max-delete is negative", "give the most files that may be removed")
 	case fs.Changed("files-from") && f.filesFrom == "":
 		return usageError("--files-from is empty", "name a file, or - for standard input")
-	case fs.Changed("members") && f.opts.Members == "", fs.Changed("base") && f.opts.Base == "":
+	case fs.Changed("members") && f.job.Members == "", fs.Changed("base") && f.job.Base == "":
 		return usageError("--members or --base is empty", "give it a value, or leave it out")
-	case fs.Changed("backup-dir") && f.opts.BackupDir == "":
+	case fs.Changed("backup-dir") && f.job.BackupDir == "":
 		return usageError("--backup-dir is empty", "name a directory, or leave it out")
-	case f.opts.Overwrite && !f.opts.RemoveSourceFiles:
+	case f.job.Overwrite && !f.job.RemoveSourceFiles:
 		return usageError("--overwrite does nothing without --remove-source-files", "leave it out: any other job replaces a file that differs")
-	case f.opts.From0 && f.filesFrom == "":
+	case f.job.From0 && f.filesFrom == "":
 		return usageError("--from0 does nothing without --files-from", "add --files-from FILE, or leave it out")
 	}
 	return nil
@@ -225,7 +227,7 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 
 // ruleFlag is --include or --exclude. Both append to one list, to keep their order.
 type ruleFlag struct {
-	rules   *[]client.Rule
+	rules   *[]job.Rule
 	include bool
 }
 
@@ -233,7 +235,7 @@ func (r ruleFlag) Set(pattern string) error {
 	if pattern == "" {
 		return errors.New("the pattern is empty")
 	}
-	*r.rules = append(*r.rules, client.Rule{Include: r.include, Pattern: pattern})
+	*r.rules = append(*r.rules, job.Rule{Include: r.include, Pattern: pattern})
 	return nil
 }
 

@@ -8,7 +8,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"haul/client"
+	"haul/internal/auth"
+	"haul/internal/job"
+	"haul/internal/run"
+	"haul/internal/sshlaunch"
 )
 
 func TestFlagsBecomeOptions(t *testing.T) {
@@ -23,15 +26,20 @@ func TestFlagsBecomeOptions(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := f.options(fs)
-	want := client.Options{
-		SSH:         client.SSHOptions{Stderr: os.Stderr},
-		Credentials: client.Credentials{TokenFiles: []string{"x,y", "z"}, Tokens: []string{"one", "two"}},
-		Rules:       []client.Rule{{Pattern: "{a,b}"}, {Include: true, Pattern: "*.h5"}, {Pattern: "*"}},
-		Preserve:    client.Preserve{Owner: true, Group: true, NumericIDs: true, Xattrs: true, ACLs: true},
-		Follow:      true, From0: true, AllowPrivileged: true, Delete: true, MaxDelete: new(int64),
+	err = f.finish(fs)
+	wantCaller := run.Caller{
+		SSH:         sshlaunch.Options{Stderr: os.Stderr},
+		Credentials: auth.Credentials{TokenFiles: []string{"x,y", "z"}, Tokens: []string{"one", "two"}},
+	}
+	if !reflect.DeepEqual(f.caller, wantCaller) {
+		t.Errorf("got %+v\nwant %+v", f.caller, wantCaller)
+	}
+	got, want := f.job, run.Job{
+		Rules:    []job.Rule{{Pattern: "{a,b}"}, {Include: true, Pattern: "*.h5"}, {Pattern: "*"}},
+		Preserve: job.Preserve{Owner: true, Group: true, NumericIDs: true, Xattrs: true, ACLs: true},
+		Follow:   true, Selected: true, From0: true, AllowPrivileged: true, Delete: true, MaxDelete: new(int64),
 		DryRun: true, Checksum: true, Update: true, NoFsync: true, Clear: true, Itemize: true,
-		Transport: "tcp", RDMADevice: "rxe0", Lanes: 8, RetryFor: client.DefaultRetryFor, BytesPerSecond: 1e6,
+		Transport: "tcp", RDMADevice: "rxe0", Lanes: 8, RetryFor: run.DefaultRetryFor, BytesPerSecond: 1e6,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)

@@ -11,67 +11,65 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"haul/client"
+	"haul/internal/backends"
+	"haul/internal/job"
+	"haul/internal/run"
 	"haul/internal/ui"
 )
 
-// jobFunc runs a job whose last location is the destination.
-type jobFunc func(ctx context.Context, locations []client.Location, o client.Options) (client.Summary, error)
+// runner runs all the requests of the client commands.
+var runner = &run.Runner{Backends: backends.All()}
 
 // runJob is what cp, sync and verify share: it reads the operands and flags,
 // runs the job and shows its events and outcome.
-func runJob(cmd *cobra.Command, args []string, f *clientFlags, do jobFunc) error {
-	o, locations, err := f.parse(cmd, args)
-	if err != nil {
+func runJob(cmd *cobra.Command, args []string, f *clientFlags, mode job.Mode) error {
+	if err := f.parse(cmd, args); err != nil {
 		return err
 	}
-	switch f.filesFrom {
-	case "":
-	case "-":
-		o.FilesFrom = cmd.InOrStdin()
-	default:
-		list, err := openList(f.filesFrom, "--files-from")
+	f.job.Mode = mode
+	f.takeDest()
+	if f.job.Selected {
+		list, closeList, err := openList(cmd, f.filesFrom, "--files-from")
 		if err != nil {
 			return err
 		}
-		defer list.Close()
-		o.FilesFrom = list
+		defer closeList()
+		f.caller.List = list
 	}
-
-	if o.FilesFrom != nil {
-		o.FilesFrom = interruptible(cmd.Context(), o.FilesFrom)
-	}
-
 	reporter := ui.New(f.output(cmd))
-	o.OnEvent = reporter.Event
-	summary, err := do(cmd.Context(), locations, o)
-	return reported(reporter.Finish(summary, rootCause(cmd.Context(), err)))
+	f.caller.OnEvent = reporter.Event
+	summary, err := runner.Run(cmd.Context(), f.job, f.caller)
+	return reported(reporter.Finish(summary, explain(cmd.Context(), err)))
 }
 
-// parse checks the flags, and reads operands that are all locations.
-func (f *clientFlags) parse(cmd *cobra.Command, args []string) (o client.Options, locations []client.Location, err error) {
-	o, err = f.options(cmd.Flags())
-	locations = make([]client.Location, len(args))
+// parse finishes the flags, and makes the operands, which are all locations, the job's sources.
+func (f *clientFlags) parse(cmd *cobra.Command, args []string) error {
+	err := f.finish(cmd.Flags())
+	f.job.Sources = make([]run.Location, len(args))
 	for i := 0; i < len(args) && err == nil; i++ {
-		locations[i], err = client.ParseLocation(args[i])
+		f.job.Sources[i], err = run.ParseLocation(args[i])
 	}
-	return o, locations, err
+	return flagNames.Apply(err)
+}
+
+// takeDest makes the last operand the job's destination.
+func (f *clientFlags) takeDest() {
+	last := len(f.job.Sources) - 1
+	f.job.Sources, f.job.Dest = f.job.Sources[:last], f.job.Sources[last]
 }
 
 func (f *clientFlags) output(cmd *cobra.Command) ui.Options {
 	return ui.Options{
 		Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(),
 		JSON: f.json, Quiet: f.quiet, Verbose: f.verbose,
-		DryRun: f.opts.DryRun, Verify: cmd.Name() == "verify",
+		DryRun: f.job.DryRun, Verify: cmd.Name() == "verify",
 	}
 }
 
 // transportTo is what carries a request that moves no file data.
-func transportTo(loc client.Location) string {
-	if loc.Host == "" {
-		return "local"
-	} else if loc.Scheme == client.SSH {
-		return client.SSH
+func transportTo(loc run.Location) string {
+	if loc.IsLocal() {
+		return run.Local
 	}
 	return cmp.Or(loc.Scheme, "tcp")
 }
@@ -88,12 +86,15 @@ func interruptible(ctx context.Context, slow io.Reader) io.Reader {
 	return r
 }
 
-// openList opens the file of a flag, which may be a pipe.
-func openList(name, flag string) (*os.File, error) {
+// openList opens the file that a flag names, which may be a pipe, or standard input for "-".
+func openList(cmd *cobra.Command, name, flag string) (_ io.Reader, closeList func(), err error) {
+	if name == "-" {
+		return interruptible(cmd.Context(), cmd.InOrStdin()), func() {}, nil
+	}
 	list, err := os.Open(name)
 	if err == nil {
 		if info, statErr := list.Stat(); statErr != nil || !info.IsDir() {
-			return list, nil
+			return interruptible(cmd.Context(), list), func() { list.Close() }, nil
 		}
 		list.Close()
 		err = syscall.EISDIR
@@ -101,8 +102,8 @@ func openList(name, flag string) (*os.File, error) {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	return nil, &client.Error{
-		Code: client.ErrUsage, Path: name, Cause: err.Error(),
+	return nil, nil, &job.Error{
+		Code: job.ErrUsage, Path: name, Cause: err.Error(),
 		Remedy: "give " + flag + " a readable list, or - for standard input",
 	}
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"haul/client"
 	"haul/internal/ui"
 )
 
@@ -30,23 +29,22 @@ A name that is not plain text is quoted; --json gives every name exactly.`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVarP(&long, "long", "l", false, "show mode, owner, group, size and time")
-	flags.BoolVarP(&f.opts.Recursive, "recursive", "r", false, "list everything below LOC")
-	flags.BoolVar(&f.opts.Sets, "sets", false, "show each many-file set as one line, without its members")
-	flags.BoolVar(&f.opts.Preserve.NumericIDs, "numeric-ids", false, "show users and groups by number")
+	flags.BoolVarP(&f.job.Recursive, "recursive", "r", false, "list everything below LOC")
+	flags.BoolVar(&f.job.Sets, "sets", false, "show each many-file set as one line, without its members")
+	flags.BoolVar(&f.job.Preserve.NumericIDs, "numeric-ids", false, "show users and groups by number")
 	f.addCommon(flags)
 	return cmd
 }
 
 func list(cmd *cobra.Command, args []string, f *clientFlags, long bool) error {
-	o, locations, err := f.parse(cmd, args)
-	if err != nil {
+	if err := f.parse(cmd, args); err != nil {
 		return err
 	}
 	if long || f.json {
-		o.Preserve.Owner, o.Preserve.Group = true, true
+		f.job.Preserve.Owner, f.job.Preserve.Group = true, true
 	}
-	o.OnEvent = ui.Notices(f.output(cmd))
+	f.caller.OnEvent = ui.Notices(f.output(cmd))
 	listing := ui.NewListing(f.output(cmd), long)
-	err = client.List(cmd.Context(), locations[0], o, listing.Add)
-	return reported(listing.Finish(transportTo(locations[0]), rootCause(cmd.Context(), err)))
+	err := runner.List(cmd.Context(), f.job, f.caller, listing.Add)
+	return reported(listing.Finish(transportTo(f.job.Sources[0]), explain(cmd.Context(), err)))
 }

@@ -14,10 +14,10 @@ import (
 	"haul/server"
 )
 
-func main() { os.Exit(run()) }
+func main() { os.Exit(runMain()) }
 
-// run is the whole program but for the exit.
-func run() int {
+// runMain is the whole program but for the exit.
+func runMain() int {
 	server.RunChild()
 	ctx, stop := watchSignals()
 	defer stop()

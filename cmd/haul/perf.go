@@ -42,7 +42,7 @@ directory, only its storage is measured.`,
 			}
 			o.OnLink, o.OnStorage = out.Link, out.Storage
 			verdicts, err := perf.Measure(cmd.Context(), loc, o)
-			return reported(out.FinishPerf(verdicts, rootCause(cmd.Context(), err)))
+			return reported(out.FinishPerf(verdicts, explain(cmd.Context(), err)))
 		},
 	}
 	flags := cmd.Flags()
@@ -55,18 +55,19 @@ directory, only its storage is measured.`,
 }
 
 func (f *clientFlags) addMeasurement(fs *pflag.FlagSet) {
-	fs.DurationVar(&f.opts.RetryFor, "retry-for", perf.DefaultRetryFor, "wait for a busy server for `DURATION` (0 is never)")
+	fs.DurationVar(&f.job.RetryFor, "retry-for", perf.DefaultRetryFor, "wait for a busy server for `DURATION` (0 is never)")
 	f.addCommon(fs)
 }
 
 // prepareMeasurement is what perf and doctor share: it adds the client's flags
 // to o, and reads the operand if there is one.
 func (f *clientFlags) prepareMeasurement(cmd *cobra.Command, args []string, o *perf.Options) (loc client.Location, out *ui.Measurements, err error) {
-	link, locations, err := f.parse(cmd, args)
-	if len(locations) > 0 {
-		loc = locations[0]
+	err = f.parse(cmd, args)
+	link := &f.job
+	if len(link.Sources) > 0 {
+		loc = client.Location(link.Sources[0])
 	}
-	o.Credentials, o.SSH, o.Clear = link.Credentials, link.SSH, link.Clear
+	o.Credentials, o.SSH, o.Clear = f.caller.Credentials, f.caller.SSH, link.Clear
 	o.Transport, o.RDMADevice, o.Lanes = link.Transport, link.RDMADevice, link.Lanes
 	out = ui.NewMeasurements(f.output(cmd))
 	o.RetryFor, o.OnNotice = link.RetryFor, out.Notice

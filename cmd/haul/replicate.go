@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"haul/client"
+	"haul/internal/replicate"
 	"haul/internal/ui"
 )
 
@@ -40,18 +40,18 @@ docs/replication.md has every key.`,
   haul replicate --verify plan.toml`,
 		Args: operands(1, 1, "one operand, PLAN"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			o, err := f.options(cmd.Flags())
-			if err != nil {
+			if err := f.finish(cmd.Flags()); err != nil {
 				return err
 			}
-			out := f.output(cmd)
+			o, out := &f.job, f.output(cmd)
 			out.Verify = verify
 			reporter := ui.NewPlanReporter(out, o.Watch)
-			reports, err := client.Replicate(cmd.Context(), args[0], client.ReplicateOptions{
-				Credentials: o.Credentials, SSH: o.SSH, DryRun: o.DryRun, Verify: verify, Watch: o.Watch, RemoveSourceFiles: o.RemoveSourceFiles,
-				BackupDir: o.BackupDir, Overwrite: o.Overwrite, Settle: o.Settle, RetryFor: o.RetryFor, Itemize: o.Itemize, OnEvent: reporter.Event, OnCopy: reporter.Copy,
+			reports, err := replicate.Run(cmd.Context(), args[0], replicate.Options{
+				Backends: runner.Backends, Names: flagNames, Credentials: f.caller.Credentials, SSH: f.caller.SSH,
+				DryRun: o.DryRun, Verify: verify, Watch: o.Watch, RemoveSourceFiles: o.RemoveSourceFiles, BackupDir: o.BackupDir, Overwrite: o.Overwrite,
+				Settle: o.Settle, RetryFor: o.RetryFor, Itemize: o.Itemize, OnEvent: reporter.Event, OnCopy: reporter.Copy,
 			})
-			return reported(reporter.Finish(reports, rootCause(cmd.Context(), err)))
+			return reported(reporter.Finish(reports, explain(cmd.Context(), err)))
 		},
 	}
 	fs := cmd.Flags()
@@ -59,7 +59,7 @@ docs/replication.md has every key.`,
 	fs.BoolVar(&verify, "verify", false, "compare every copy with its source by content, and change nothing")
 	f.addWatch(fs)
 	f.addSettle(fs)
-	fs.DurationVar(&f.opts.RetryFor, "retry-for", 0, "once a job has started, try to reconnect for `DURATION` (default: the plan's, or 1m)")
+	fs.DurationVar(&f.job.RetryFor, "retry-for", 0, "once a job has started, try to reconnect for `DURATION` (default: the plan's, or 1m)")
 	f.addVolume(fs)
 	f.addCommon(fs)
 	return cmd

@@ -130,10 +130,10 @@ func TestExitCodes(t *testing.T) {
 func TestSignalOutranksTheFailureThatItCauses(t *testing.T) {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	cancel(signalError(syscall.SIGTERM))
-	if got := exitCode(rootCause(ctx, job.ErrConnection)); got != 143 {
+	if got := exitCode(explain(ctx, job.ErrConnection)); got != 143 {
 		t.Errorf("a job that the signal cut exits %d, want 143", got)
 	}
-	if err := rootCause(ctx, nil); err != nil {
+	if err := explain(ctx, nil); err != nil {
 		t.Errorf("a job that finished regardless fails with %v", err)
 	}
 }

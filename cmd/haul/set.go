@@ -1,12 +1,11 @@
 package main
 
 import (
-	"context"
 	"math"
 
 	"github.com/spf13/cobra"
 
-	"haul/client"
+	"haul/internal/job"
 	"haul/internal/ui"
 )
 
@@ -30,13 +29,11 @@ To copy a set, use 'haul cp --set'.`,
 	return cmd
 }
 
-type setFunc func(ctx context.Context, locations []client.Location, o client.Options, each func(client.SetEvent) error) error
-
 // setCommand is one of the commands on sets, with its flags.
 type setCommand struct {
 	clientFlags
 	view ui.SetView
-	do   setFunc
+	op   job.SetOperation
 }
 
 // complete gives cmd what they all share, after any flags of its own.
@@ -51,19 +48,22 @@ func (s *setCommand) complete(cmd *cobra.Command) *cobra.Command {
 		s.addCommon(cmd.Flags())
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		o, locations, err := s.parse(cmd, args)
-		if err != nil {
+		if err := s.parse(cmd, args); err != nil {
 			return err
 		}
-		o.OnEvent = ui.Notices(s.output(cmd))
+		if s.op == job.MoveSets {
+			s.takeDest()
+		}
+		s.caller.OnEvent = ui.Notices(s.output(cmd))
 		report := ui.NewSetReport(s.output(cmd), s.view)
-		return reported(report.Finish(rootCause(cmd.Context(), s.do(cmd.Context(), locations, o, report.Event))))
+		err := runner.OperateOnSets(cmd.Context(), s.job, s.caller, s.op, report.Event)
+		return reported(report.Finish(explain(cmd.Context(), err)))
 	}
 	return cmd
 }
 
 func newSetListCommand() *cobra.Command {
-	s := &setCommand{view: ui.SetNames, do: client.CheckSets}
+	s := &setCommand{view: ui.SetNames, op: job.InspectSets}
 	cmd := &cobra.Command{
 		Use:   "ls [-l] ROOT...",
 		Short: "List a root and its members",
@@ -82,7 +82,7 @@ A member that should be there and is not is listed too, with a warning.`,
 }
 
 func newSetCheckCommand() *cobra.Command {
-	s := &setCommand{view: ui.SetFaults, do: client.CheckSets}
+	s := &setCommand{view: ui.SetFaults, op: job.InspectSets}
 	cmd := &cobra.Command{
 		Use:   "check ROOT...",
 		Short: "Check that sets are complete",
@@ -98,10 +98,7 @@ No contents are compared: 'haul sum --set' does that.`,
 }
 
 func newSetMoveCommand() *cobra.Command {
-	move := func(ctx context.Context, l []client.Location, o client.Options, each func(client.SetEvent) error) error {
-		return client.MoveSets(ctx, l[:len(l)-1], l[len(l)-1], o, each)
-	}
-	return (&setCommand{view: ui.SetChanges, do: move}).complete(&cobra.Command{
+	return (&setCommand{view: ui.SetChanges, op: job.MoveSets}).complete(&cobra.Command{
 		Use:   "mv ROOT... DST",
 		Short: "Move sets to another directory on their host",
 		Long: `Move whole sets into the directory DST, which is made if it is missing. Nothing is
@@ -113,7 +110,7 @@ A DST with ROOT's extension renames the root, unless the set depends on its name
 }
 
 func newSetRemoveCommand() *cobra.Command {
-	return (&setCommand{view: ui.SetChanges, do: client.RemoveSets}).complete(&cobra.Command{
+	return (&setCommand{view: ui.SetChanges, op: job.RemoveSets}).complete(&cobra.Command{
 		Use:   "rm ROOT...",
 		Short: "Remove sets",
 		Long: `Remove each root, then its members, then the directories that this empties. Members

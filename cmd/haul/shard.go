@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"haul/client"
+	"haul/internal/run"
 )
 
 type shardFlags struct{ shard, job string }
@@ -18,7 +18,7 @@ func (f *shardFlags) add(fs *pflag.FlagSet) {
 }
 
 // parse returns nil without --shard.
-func (f *shardFlags) parse(fs *pflag.FlagSet, getenv func(string) string) (shard *client.Shard, err error) {
+func (f *shardFlags) parse(fs *pflag.FlagSet, getenv func(string) string) (shard *run.Shard, err error) {
 	switch value := strings.TrimSpace(f.shard); {
 	case !fs.Changed("shard") && fs.Changed("job"):
 		return nil, usageError("--job does nothing without --shard", "add --shard I/N, or leave it out")
@@ -40,18 +40,18 @@ func (f *shardFlags) parse(fs *pflag.FlagSet, getenv func(string) string) (shard
 	return shard, nil
 }
 
-func shardFrom(index, count string) *client.Shard {
+func shardFrom(index, count string) *run.Shard {
 	i, errIndex := strconv.ParseUint(strings.TrimSpace(index), 10, 31)
 	n, errCount := strconv.ParseUint(strings.TrimSpace(count), 10, 31)
 	if errIndex != nil || errCount != nil {
 		return nil
 	}
-	return &client.Shard{Index: int(i), Count: int(n)}
+	return &run.Shard{Index: int(i), Count: int(n)}
 }
 
 // launchedShard asks the innermost launcher. An mpirun in an allocation passes on Slurm's
 // variables, which then count its daemons.
-func launchedShard(getenv func(string) string) (*client.Shard, error) {
+func launchedShard(getenv func(string) string) (*run.Shard, error) {
 	// first returns the first of some variables that is set, and its name.
 	first := func(names ...string) (value, name string) {
 		for _, name := range names {

@@ -76,11 +76,3 @@ func outputBlocks() bool {
 	ready, err := unix.Poll(streams, 0)
 	return err == nil && ready < len(streams)
 }
-
-// rootCause prefers the signal that ended ctx to a failure that may follow from it.
-func rootCause(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"haul/client"
 	"haul/internal/sums"
 	"haul/internal/ui"
 )
@@ -35,26 +34,25 @@ it, or to --base. With --set, names in a plotfile begin with its directory. Run
   haul sum --set --algo md5 dump_0900.root`,
 		Args: operands(1, 1, "one operand, LOC"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			o, locations, err := f.parse(cmd, args)
-			if err != nil {
+			if err := f.parse(cmd, args); err != nil {
 				return err
 			}
-			loc, ctx := locations[0], cmd.Context()
+			loc, ctx := f.job.Sources[0], cmd.Context()
 			algorithm = strings.ReplaceAll(strings.ToLower(algorithm), "-", "")
 			if cmd.Flags().Changed("check") {
-				return checkSums(cmd, loc, check, algorithm, &f, o)
+				return checkSums(cmd, check, algorithm, &f)
 			}
 			algorithm = cmp.Or(algorithm, sums.SHA256)
-			o.OnEvent = ui.Notices(f.output(cmd))
+			f.caller.OnEvent = ui.Notices(f.output(cmd))
 			listing := ui.NewSumListing(f.output(cmd), algorithm)
-			err = client.Sum(ctx, loc, algorithm, o, listing.Add)
-			return reported(listing.Finish(transportTo(loc), rootCause(ctx, err)))
+			err := runner.Sum(ctx, f.job, f.caller, algorithm, listing.Add)
+			return reported(listing.Finish(transportTo(loc), explain(ctx, err)))
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&algorithm, "algo", "", "hash with `NAME`: sha256, md5, adler32 or blake3 (default: sha256, or what the list has)")
 	flags.StringVarP(&check, "check", "c", "", "check the list in `FILE` (- is standard input)")
-	flags.BoolVar(&f.opts.Sets, "set", false, "LOC is a root: take it and its members")
+	flags.BoolVar(&f.job.Sets, "set", false, "LOC is a root: take it and its members")
 	f.addBase(flags)
 	f.addFilters(flags)
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "with --check, print only differences")
@@ -62,26 +60,22 @@ it, or to --base. With --set, names in a plotfile begin with its directory. Run
 	return cmd
 }
 
-func checkSums(cmd *cobra.Command, loc client.Location, listName, algorithm string, f *clientFlags, o client.Options) error {
-	if len(o.Rules) > 0 {
+func checkSums(cmd *cobra.Command, listName, algorithm string, f *clientFlags) error {
+	if len(f.job.Rules) > 0 {
 		return usageError("--check takes what its list names, so filters do not apply", "leave out --include and --exclude")
 	}
-	list := cmd.InOrStdin()
-	if listName != "-" {
-		file, err := openList(listName, "--check")
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		list = file
+	list, closeList, err := openList(cmd, listName, "--check")
+	if err != nil {
+		return err
 	}
+	defer closeList()
 	shown, started := f.output(cmd), time.Now()
 	shown.Verify = true
 	reporter := ui.New(shown)
-	o.OnEvent = reporter.Event
-	summary, err := client.CheckSums(cmd.Context(), loc, interruptible(cmd.Context(), list), algorithm, o)
+	f.caller.OnEvent = reporter.Event
+	summary, err := runner.CheckSums(cmd.Context(), f.job, f.caller, list, algorithm)
 	if err == nil || summary.Files+summary.Differing > 0 {
-		summary.Transport, summary.Elapsed = transportTo(loc), time.Since(started)
+		summary.Transport, summary.Elapsed = transportTo(f.job.Sources[0]), time.Since(started)
 	}
-	return reported(reporter.Finish(summary, rootCause(cmd.Context(), err)))
+	return reported(reporter.Finish(summary, explain(cmd.Context(), err)))
 }

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
-	"haul/client"
+	"haul/internal/job"
 )
 
 func newSyncCommand() *cobra.Command {
@@ -37,9 +35,7 @@ more than 100 files, unless --max-delete allows it.`,
     haul sync --files-from - --from0 results haul://far.example.org/results`,
 		Args: operands(2, 2, "two operands, SRC and DST"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return runJob(cmd, args, &f, func(ctx context.Context, l []client.Location, o client.Options) (client.Summary, error) {
-				return client.Sync(ctx, l[0], l[1], o)
-			})
+			return runJob(cmd, args, &f, job.Sync)
 		},
 	}
 	f.addWatch(cmd.Flags())

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
-	"haul/client"
+	"haul/internal/job"
 )
 
 func newVerifyCommand() *cobra.Command {
@@ -23,9 +21,7 @@ moves and nothing changes. Differences are listed, and make the exit status 7.`,
   haul verify --json --exclude '*.log' results haul://far.example.org/results`,
 		Args: operands(2, 2, "two operands, SRC and DST"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return runJob(cmd, args, &f, func(ctx context.Context, l []client.Location, o client.Options) (client.Summary, error) {
-				return client.Verify(ctx, l[0], l[1], o)
-			})
+			return runJob(cmd, args, &f, job.Verify)
 		},
 	}
 	f.addSelection(cmd.Flags())

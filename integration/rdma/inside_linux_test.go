@@ -13,6 +13,7 @@ import (
 	"haul/client"
 	"haul/internal/lab/check"
 	"haul/internal/lab/guest"
+	"haul/internal/run"
 	"haul/server"
 )
 
@@ -70,7 +71,7 @@ func TestASecondJobRegistersNothing(t *testing.T) {
 		awaitNoQueues(t)
 		status, err := srv.Status(ctx)
 		check.Must(t, err)
-		near, far := client.Registrations(), status.Workers[0]
+		near, far := run.Registrations(), status.Workers[0]
 		return [2]int64{near.Hits, far.RegistrationHits}, [2]int64{near.Misses, far.RegistrationMisses}
 	}
 	for _, transport := range transports {

@@ -8,9 +8,9 @@ import (
 	"sync"
 )
 
-// Paths is a list on disk that one job adds to while others read it. The zero value is
-// ready. It only saves traffic, so one that cannot be written stays short.
-type Paths struct {
+// pathList is a list on disk that one job adds to while others read it. The zero value is
+// ready. The list only saves traffic, so a failure to write it is ignored.
+type pathList struct {
 	mu   sync.Mutex
 	file *os.File
 	out  *bufio.Writer
@@ -21,7 +21,7 @@ type Paths struct {
 }
 
 // Add appends a path, ended by a NUL.
-func (p *Paths) Add(path string) {
+func (p *pathList) Add(path string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.file == nil {
@@ -32,20 +32,20 @@ func (p *Paths) Add(path string) {
 		_ = os.Remove(file.Name())
 		p.file, p.out = file, bufio.NewWriter(file)
 	}
-	n, _ := p.out.WriteString(path + "\x00") // Flush fails too
+	n, _ := p.out.WriteString(path + "\x00") // After a failure Flush fails too, so nothing is read.
 	p.size += int64(n)
 	p.wake()
 }
 
 // End says that no more will be added.
-func (p *Paths) End() {
+func (p *pathList) End() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ended = true
 	p.wake()
 }
 
-func (p *Paths) wake() {
+func (p *pathList) wake() {
 	if p.grown != nil {
 		close(p.grown)
 		p.grown = nil
@@ -53,7 +53,7 @@ func (p *Paths) wake() {
 }
 
 // From returns what the list holds beyond an offset.
-func (p *Paths) From(offset int64) *io.SectionReader {
+func (p *pathList) From(offset int64) *io.SectionReader {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.file == nil || p.out.Flush() != nil {
@@ -63,7 +63,7 @@ func (p *Paths) From(offset int64) *io.SectionReader {
 }
 
 // Await reports whether the list has grown beyond an offset, and has not ended.
-func (p *Paths) Await(ctx context.Context, offset int64) bool {
+func (p *pathList) Await(ctx context.Context, offset int64) bool {
 	for ctx.Err() == nil {
 		p.mu.Lock()
 		if p.grown == nil {
@@ -82,7 +82,7 @@ func (p *Paths) Await(ctx context.Context, offset int64) bool {
 }
 
 // Close frees the list. Its readers must be done.
-func (p *Paths) Close() {
+func (p *pathList) Close() {
 	if p.file != nil {
 		p.file.Close()
 	}

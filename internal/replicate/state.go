@@ -1,5 +1,3 @@
-// Package replicate has what a run of a plan keeps on this host: its lock, its
-// record of each copy, and its lists of paths.
 package replicate
 
 import (
@@ -19,8 +17,8 @@ import (
 
 const stateVersion = 1
 
-// State remembers when each copy was last current. It is safe for concurrent use.
-type State struct {
+// state remembers when each copy was last current. It is safe for concurrent use.
+type state struct {
 	file string
 	lock *os.File
 
@@ -34,13 +32,13 @@ type stateRecord struct {
 	Current map[string]time.Time `json:"current"`
 }
 
-// OpenState reads a plan's state from file, or from beside the plan if that is empty. With exclusive,
-// it keeps other runs out until Close, and may be written. A state that is damaged only loses the lags.
-func OpenState(plan, file string, exclusive bool) (_ *State, err error) {
-	if plan, err = filepath.EvalSymlinks(plan); err != nil { // so that two names of a plan share a lock
+// openState reads a plan's state from file, or from beside the plan if that is empty. With exclusive,
+// it keeps other runs out until close, and may be written. A damaged file is treated as empty, because it only says how far each copy is behind.
+func openState(plan, file string, exclusive bool) (_ *state, err error) {
+	if plan, err = filepath.EvalSymlinks(plan); err != nil { // Two names of a plan must share a lock.
 		return nil, err
 	}
-	s := &State{file: cmp.Or(file, plan+".state")}
+	s := &state{file: cmp.Or(file, plan+".state")}
 	if exclusive {
 		if s.lock, err = os.OpenFile(s.file+".lock", os.O_RDWR|os.O_CREATE, 0o666); err == nil {
 			err = unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
@@ -61,22 +59,22 @@ func OpenState(plan, file string, exclusive bool) (_ *State, err error) {
 	return s, nil
 }
 
-func (s *State) failure(what string, err error) error {
+func (s *state) failure(what string, err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
 	return &job.Error{Code: job.ErrUsage, Path: s.file, Cause: what + ": " + err.Error(), Remedy: "set state in the plan to a file in a local directory that you may write"}
 }
 
-// CurrentAt is when the source held nothing that a copy lacks, or zero if that is not known.
-func (s *State) CurrentAt(location string) time.Time {
+// currentAt is when the source held nothing that a copy lacks, or zero if that is not known.
+func (s *state) currentAt(location string) time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.record.Current[location]
 }
 
-// Note records a time for CurrentAt.
-func (s *State) Note(location string, current time.Time) error {
+// setCurrentAt records a time, and rewrites the file.
+func (s *state) setCurrentAt(location string, current time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.record.Current[location] = current
@@ -93,8 +91,8 @@ func (s *State) Note(location string, current time.Time) error {
 	return nil
 }
 
-// Close lets the next run in.
-func (s *State) Close() {
+// close lets the next run in.
+func (s *state) close() {
 	if s.lock != nil {
 		s.lock.Close()
 	}

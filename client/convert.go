@@ -1,0 +1,90 @@
+package client
+
+import (
+	"errors"
+
+	"haul/internal/job"
+	"haul/internal/run"
+)
+
+func (o *Options) job(mode job.Mode, dest Location, sources ...Location) run.Job {
+	return run.Job{
+		Mode: mode, Sources: convertAll(sources, func(l Location) run.Location { return run.Location(l) }), Dest: run.Location(dest),
+		Recursive: o.Recursive, Follow: o.Follow, Rules: convertAll(o.Rules, func(r Rule) job.Rule { return job.Rule(r) }),
+		Selected: o.FilesFrom != nil, From0: o.From0, Preserve: job.Preserve(o.Preserve), AllowPrivileged: o.AllowPrivileged,
+		Sets: o.Sets, Base: o.Base, Members: o.Members, AllowIncomplete: o.AllowIncomplete,
+		Delete: o.Delete, MaxDelete: o.MaxDelete, DryRun: o.DryRun, Checksum: o.Checksum, Update: o.Update, NoFsync: o.NoFsync, Itemize: o.Itemize,
+		Settle: o.Settle, Watch: o.Watch, RemoveSourceFiles: o.RemoveSourceFiles, Draining: o.Draining, BackupDir: o.BackupDir, Overwrite: o.Overwrite,
+		Relay: o.Relay, Clear: o.Clear, Compress: o.Compress, Transport: o.Transport, RDMADevice: o.RDMADevice, Via: o.Via, Bind: o.Bind,
+		RetryFor: o.RetryFor, Delta: job.Delta(o.Delta), Lanes: o.Lanes, BytesPerSecond: o.BytesPerSecond, Shard: (*run.Shard)(o.Shard),
+	}
+}
+
+func (o *Options) caller() run.Caller {
+	return run.Caller{Credentials: o.Credentials, SSH: o.SSH, List: o.FilesFrom, OnEvent: eventsTo(o.OnEvent)}
+}
+
+func convertAll[From, To any](from []From, convert func(From) To) (to []To) {
+	for _, value := range from {
+		to = append(to, convert(value))
+	}
+	return to
+}
+
+func result(s job.Summary, err error) (Summary, error) { return newSummary(s), newError(err) }
+
+// newError leaves as it is an error that is not haul's, such as a context's cause.
+func newError(err error) error {
+	if e, ok := errors.AsType[*job.Error](err); ok {
+		return &Error{Code: e.Code, Path: e.Path, Cause: e.Cause, Remedy: e.Remedy, RetryAfter: e.RetryAfter}
+	}
+	return err
+}
+
+func newSummary(s job.Summary) Summary {
+	return Summary{
+		Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted, Differing: s.Differing, Waiting: s.Waiting, Removed: s.Removed,
+		Bytes: s.Bytes, BytesSent: s.BytesSent, Verified: s.Verified, Durable: s.Durable, Partial: s.Partial, Incomplete: s.Incomplete,
+		Elapsed: s.Elapsed, LimitedBy: Limit(s.LimitedBy), Transport: s.Transport, Lanes: s.Lanes,
+		Paths: convertAll(s.Paths, func(p job.PathShare) PathShare { return PathShare(p) }),
+	}
+}
+
+func eventsTo(onEvent func(Event)) func(job.Event) {
+	if onEvent == nil {
+		return nil
+	}
+	return func(e job.Event) {
+		event := Event{Type: EventType(e.Type), Path: e.Path, Kind: Kind(e.Kind), Size: e.Size, Detail: e.Detail, Linked: e.Linked, Progress: (*Progress)(e.Progress)}
+		if e.Summary != nil {
+			event.Summary = new(newSummary(*e.Summary))
+		}
+		onEvent(event)
+	}
+}
+
+func entriesTo(each func(Entry) error) func(job.Entry) error {
+	aclEntry := func(e job.ACLEntry) ACLEntry { return ACLEntry{Tag: e.Tag, Perm: e.Perm, Who: Principal(e.Who)} }
+	return func(e job.Entry) error {
+		entry := Entry{
+			Path: e.Path, Kind: Kind(e.Kind), Size: e.Size, Mode: e.Mode, ModTime: Time{Sec: e.ModTime.Sec, Nsec: e.ModTime.Nsec},
+			Target: e.Target, Cause: e.Cause, Digest: e.Digest, Set: (*SetInfo)(e.Set), Leftover: Leftover(e.Leftover),
+		}
+		if x := e.Extra; x != nil {
+			entry.Extra = &Extra{
+				Owner: (*Principal)(x.Owner), Group: (*Principal)(x.Group), Attrs: convertAll(x.Attrs, func(a job.Attr) Attr { return Attr(a) }),
+				ACL: convertAll(x.ACL, aclEntry), DefaultACL: convertAll(x.DefaultACL, aclEntry),
+			}
+		}
+		return each(entry)
+	}
+}
+
+func setEventsTo(each func(SetEvent) error) func(job.SetEvent) error {
+	return func(e job.SetEvent) error {
+		return each(SetEvent{
+			Type: SetEventType(e.Type), Path: e.Path, Detail: e.Detail, Size: e.Size,
+			State: e.State, Fault: e.Fault, Piece: e.Piece, Again: e.Again, Set: (*SetInfo)(e.Set),
+		})
+	}
+}

@@ -1,0 +1,158 @@
+package backends
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"strings"
+
+	"haul/internal/auth"
+	"haul/internal/engine"
+	"haul/internal/filter"
+	"haul/internal/job"
+	"haul/internal/run"
+	"haul/internal/storage"
+	"haul/internal/storage/ftp"
+	"haul/internal/storage/posix"
+)
+
+// implicitTLSPort is where an ftps:// server speaks TLS from the first byte.
+const implicitTLSPort = "990"
+
+// checkFTP refuses what would need haul at the other end.
+func checkFTP(end run.End) error {
+	o, spec := end.Job, end.Spec
+	const leaveOut = "leave it out, or run `haul serve` at the other end"
+	for _, c := range []struct {
+		asked        bool
+		what, remedy string
+	}{
+		{spec.Clean || spec.Algorithm != "", "this command", "use a haul:// location; `haul sync` removes leftovers and `haul verify` compares over FTP too"},
+		{spec.GroupSets || spec.Sets != nil && !end.IsDest, "reading sets on the server", "copy their directory with {Recursive}, which keeps roots behind their members too"},
+		{spec.Mode != job.List && (o.Preserve.Owner || o.Preserve.Group), "{Preserve.Owner} or {Preserve.Group}", leaveOut},
+		{o.Preserve.Xattrs || o.Preserve.ACLs, "{Preserve.Xattrs} or {Preserve.ACLs}", leaveOut},
+		{o.Delta == job.AlwaysDelta, "{AlwaysDelta}", leaveOut},
+		{o.Compress, "{Compress}", leaveOut},
+		{cmp.Or(o.Transport, "tcp") != "tcp" || o.RDMADevice != "", "a transport other than TCP", leaveOut},
+		{len(o.Via)+len(o.Bind) > 0, "{Via} or {Bind}", leaveOut},
+	} {
+		if c.asked {
+			return run.Usage(c.what+" does not work with an FTP server", c.remedy)
+		}
+	}
+	switch {
+	case o.Clear && end.At.Scheme == run.FTPS:
+		return run.Usage("{Clear} and ftps:// conflict", "leave it out, or use ftp://, which sends the password in the clear too")
+	case end.Credentials.CAFile+end.Credentials.CertFile != "" && end.At.Scheme == run.FTP:
+		return run.Usage("a certificate is given, and ftp:// uses no TLS", "use ftps://")
+	}
+	return nil
+}
+
+// ftpLogin returns the user and the password. An anonymous login never gets the
+// Credentials' Password, which may be meant for another server.
+func ftpLogin(end run.End, host string) (user, password string, err error) {
+	o := end.Credentials
+	user = end.At.User
+	if user == "" || o.PasswordFile+o.Password == "" {
+		var login string
+		login, password, err = auth.Netrc(host, user)
+		user = cmp.Or(user, login)
+	}
+	switch {
+	case err != nil:
+	case user == "" && o.PasswordFile != "":
+		err = run.Usage("there is a password, but no user", "write the location as "+end.At.Scheme+"://USER@host/path")
+	case o.PasswordFile != "":
+		password, err = auth.ReadPassword(o.PasswordFile)
+	case user == "" || user == auth.Anonymous || user == "ftp":
+		user, password = cmp.Or(user, auth.Anonymous), cmp.Or(password, "haul@")
+	case o.Password != "" && password == "":
+		password = o.Password
+	case password != "" || o.CertFile != "":
+	case o.AskPassword != nil:
+		password, err = o.AskPassword(user)
+	default:
+		err = &run.SettingError{Code: job.ErrRefused, Cause: "there is no password for {0}", Remedy: "give {PasswordFile}, {Password} or an entry in .netrc", Args: []string{user}}
+	}
+	return user, password, err
+}
+
+func ftpTLS(end run.End, host string) (*tls.Config, error) {
+	o := end.Credentials
+	roots, err := auth.LoadRoots(o.CAFile)
+	config := &tls.Config{
+		MinVersion: tls.VersionTLS12, ServerName: host,
+		InsecureSkipVerify: true, // VerifyConnection verifies instead, and does so for resumed sessions too.
+		VerifyConnection:   func(state tls.ConnectionState) error { return auth.VerifyServer(state, host, roots) },
+	}
+	if err == nil && o.CertFile != "" {
+		config.Certificates = make([]tls.Certificate, 1)
+		config.Certificates[0], err = auth.LoadCertificate(o.CertFile, cmp.Or(o.KeyFile, o.CertFile))
+	}
+	return config, err
+}
+
+// ftpStorage is an FTP server for the time of one job.
+type ftpStorage struct {
+	client *ftp.Client
+	end    run.End
+	source *ftp.Source
+}
+
+func connectFTP(ctx context.Context, end run.End) (run.Storage, error) {
+	host, port, _ := net.SplitHostPort(end.At.Host) // Dialling reports a malformed address.
+	o := ftp.Options{
+		Address: end.At.Host, URL: strings.TrimSuffix(end.At.At("").String(), "/"),
+		Implicit: end.At.Scheme == run.FTPS && port == implicitTLSPort,
+		Sessions: end.Job.Lanes, RetryFor: end.RetryFor, Notice: end.Notice,
+	}
+	err := checkFTP(end)
+	if err == nil && end.At.Scheme == run.FTPS {
+		o.TLS, err = ftpTLS(end, host)
+	}
+	if err == nil {
+		o.User, o.Password, err = ftpLogin(end, host)
+	}
+	if err != nil {
+		return nil, err
+	}
+	client, err := ftp.Dial(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	return &ftpStorage{client: client, end: end}, nil
+}
+
+func (s *ftpStorage) OpenSource(_ context.Context, spec *job.Spec, selection *filter.Selection) (_ storage.Source, err error) {
+	s.source, err = s.client.OpenSource(spec, selection)
+	if err != nil {
+		return nil, err
+	}
+	return s.source, nil
+}
+
+func (s *ftpStorage) OpenDest(_ context.Context, spec *job.Spec, _ bool) (storage.WriteFS, error) {
+	return s.client.NewDest(spec, s.end.Source()), nil
+}
+
+// Bridge returns the source for the engine to read, and what carries the files.
+func (s *ftpStorage) Bridge(source storage.Source, dest storage.WriteFS) (storage.Source, *engine.Bridge) {
+	if dest, ok := dest.(*ftp.Dest); ok {
+		return dest.Source(), engine.NewBridge(dest.Carrier())
+	}
+	return source, engine.NewBridge(s.source.Carrier(dest.(*posix.Dest)))
+}
+
+func (s *ftpStorage) Optional() storage.BackendOptional { return storage.BackendOptional{} }
+func (s *ftpStorage) Err() error                        { return s.client.Err() }
+func (s *ftpStorage) Close()                            { s.client.Close() }
+
+func (s *ftpStorage) Amend(summary *job.Summary) {
+	summary.Transport, summary.Lanes = s.end.At.Scheme, s.client.Peak()
+	summary.Verified = summary.Verified && (s.end.Spec.Mode == job.Verify || s.client.Verified())
+	if summary.LimitedBy != job.LimitBandwidth { // The other waits are not told apart.
+		summary.LimitedBy = ""
+	}
+}
