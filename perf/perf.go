@@ -13,6 +13,7 @@ import (
 	"haul/internal/auth"
 	"haul/internal/job"
 	"haul/internal/remote"
+	"haul/internal/retry"
 	"haul/internal/session"
 	"haul/internal/sshlaunch"
 	"haul/internal/wire"
@@ -126,7 +127,7 @@ func (p *peer) inSession(ctx context.Context, transport string, lanes int, run f
 			p.waited.Do(func() { p.OnNotice(text) })
 		}
 	}
-	return session.WhileBusy(ctx, cmp.Or(p.RetryFor, DefaultRetryFor), notice, func() error {
+	return retry.WhileBusy(ctx, cmp.Or(p.RetryFor, DefaultRetryFor), notice, func() error {
 		s, err := p.dial(ctx, transport, lanes)
 		if err != nil {
 			return err
