@@ -8,13 +8,15 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"haul/internal/async"
 )
 
 // burst is how far a bucket's users may catch up after a pause.
 const burst = 50 * time.Millisecond
 
-// Bucket is a limit on bandwidth that processes share, by mapping its file.
-// Whoever has data takes what is free, so an idle job wastes none of it.
+// Bucket is a token bucket that limits the bandwidth of several processes together. They share it by
+// mapping its file into memory. A process takes from it only when it has data, so an idle job wastes nothing.
 type Bucket struct {
 	File   *os.File
 	memory []byte
@@ -28,22 +30,23 @@ type bucketState struct {
 	spent atomic.Int64
 }
 
-// NewBucket makes one without a limit.
+// NewBucket returns a bucket that has no limit until SetRate is called.
 func NewBucket() (*Bucket, error) {
 	file, err := os.CreateTemp("", "haul-rate-")
 	if err != nil {
 		return nil, err
 	}
 	_ = os.Remove(file.Name())
-	_ = file.Truncate(int64(unsafe.Sizeof(bucketState{}))) // OpenBucket checks that
+	_ = file.Truncate(int64(unsafe.Sizeof(bucketState{}))) // OpenBucket fails if the file is too short.
 	return OpenBucket(file)
 }
 
-// OpenBucket owns the file of another process's bucket.
+// OpenBucket maps the file of another process's bucket. It takes over the file, also if it fails.
 func OpenBucket(file *os.File) (b *Bucket, err error) {
 	b = &Bucket{File: file}
 	size := int(unsafe.Sizeof(bucketState{}))
-	if _, err = file.ReadAt(make([]byte, size), 0); err == nil {
+	_, err = file.ReadAt(make([]byte, size), 0)
+	if err == nil {
 		b.memory, err = unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err != nil {
@@ -54,7 +57,7 @@ func OpenBucket(file *os.File) (b *Bucket, err error) {
 	return b, nil
 }
 
-// Close releases this process's hold on it.
+// Close unmaps the bucket. Other processes can still use it.
 func (b *Bucket) Close() {
 	_ = unix.Munmap(b.memory) // fails only on wrong arguments
 	b.File.Close()
@@ -63,7 +66,7 @@ func (b *Bucket) Close() {
 // SetRate changes the limit for all who share it. Zero lifts it.
 func (b *Bucket) SetRate(bytesPerSecond int64) { b.state.rate.Store(bytesPerSecond) }
 
-// Wait returns when so many bytes may move.
+// Wait blocks until the limit allows that many bytes to be transferred.
 func (b *Bucket) Wait(ctx context.Context, bytes int) error {
 	rate := b.state.rate.Load()
 	if rate == 0 {
@@ -77,15 +80,14 @@ func (b *Bucket) Wait(ctx context.Context, bytes int) error {
 		due := max(spent, now-int64(burst)) + cost
 		if !b.state.spent.CompareAndSwap(spent, due) {
 			continue
-		} else if due <= now {
+		}
+		if due <= now {
 			return nil
 		}
-		select {
-		case <-time.After(time.Duration(due - now)):
-			return nil
-		case <-ctx.Done():
+		err := async.Sleep(ctx, time.Duration(due-now))
+		if err != nil {
 			b.state.spent.Add(-cost)
-			return ctx.Err()
 		}
+		return err
 	}
 }

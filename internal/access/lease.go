@@ -11,24 +11,25 @@ import (
 )
 
 // Lease holds a session's rights while the server's settings change. It notes which of them
-// the session uses, so that only the loss of one of those need end it. It is safe for concurrent use.
+// the session uses, so that a change ends the session only if it takes one of those away.
+// It is safe for concurrent use.
 type Lease struct {
 	mu    sync.Mutex
 	view  View
 	peers Peers
-	// used and reached are what the session has been allowed so far.
-	used    map[place]Rights
+	// used has the rights that the session has used so far, and reached the peers that it has been allowed.
+	used    map[mountKey]Rights
 	reached map[netip.Addr]bool
 }
 
-// place identifies a mount across versions of the settings.
-type place struct{ name, dir, within string }
+// mountKey identifies a mount across versions of the settings.
+type mountKey struct{ name, dir, within string }
 
-func (m *Mount) place() place { return place{m.Name, m.Dir, m.Within} }
+func (m *Mount) mountKey() mountKey { return mountKey{m.Name, m.Dir, m.Within} }
 
-func (v View) rightsAt(p place) Rights {
+func (v View) rightsAt(p mountKey) Rights {
 	for i := range v {
-		if v[i].place() == p {
+		if v[i].mountKey() == p {
 			return v[i].Rights
 		}
 	}
@@ -37,7 +38,7 @@ func (v View) rightsAt(p place) Rights {
 
 // NewLease returns a lease on what a login may reach now.
 func NewLease(view View, peers Peers) *Lease {
-	return &Lease{view: view, peers: peers, used: make(map[place]Rights), reached: make(map[netip.Addr]bool)}
+	return &Lease{view: view, peers: peers, used: make(map[mountKey]Rights), reached: make(map[netip.Addr]bool)}
 }
 
 // Grant returns login with the present rights, for a session that begins.
@@ -51,7 +52,7 @@ func (l *Lease) Grant(login Login) Login {
 	return login
 }
 
-// Release forgets what a session that has ended used. A kept login may begin another.
+// Release forgets what a session has used, once that has ended. The same connection may then begin another.
 func (l *Lease) Release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -85,10 +86,10 @@ func (l *Lease) use(m *Mount, clientPath string, need Rights) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if left := l.view.rightsAt(m.place()); left == 0 || need&^left != 0 {
+	if left := l.view.rightsAt(m.mountKey()); left == 0 || need&^left != 0 {
 		return &job.Error{Code: job.ErrRefused, Path: clientPath, Cause: "this login has lost that right there", Remedy: "log in again, or ask the server's operator"}
 	}
-	l.used[m.place()] |= need
+	l.used[m.mountKey()] |= need
 	return nil
 }
 
@@ -105,14 +106,14 @@ func (login *Login) AllowPeer(ctx context.Context, address netip.Addr) bool {
 		if !peers.Allow(ctx, address) { // It may look names up, so it runs outside the lock.
 			return false
 		}
-		if l.reach(address, peers) {
+		if l.notePeer(address, peers) {
 			return true
 		}
 	}
 }
 
-// reach notes an address that a list of peers has allowed, unless the list has been replaced meanwhile.
-func (l *Lease) reach(address netip.Addr, allowedBy Peers) bool {
+// notePeer notes an address that a list of peers has allowed, unless the list has been replaced meanwhile.
+func (l *Lease) notePeer(address netip.Addr, allowedBy Peers) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !slices.Equal(allowedBy, l.peers) {

@@ -15,7 +15,7 @@ type Peers []string
 
 var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]*$`)
 
-// CheckPeer refuses text that can be no peer.
+// CheckPeer refuses text that is not a host name, an address or a network.
 func CheckPeer(text string) error {
 	if _, ok := network(text); !ok && !hostName.MatchString(text) {
 		return fmt.Errorf("%q is no host name, address or network", text)

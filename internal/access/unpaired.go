@@ -1,7 +1,7 @@
 package access
 
-// UnpairedError ends an activity between two servers that never met, and so moved nothing. It is no failure of a job:
-// a client first asks one server to dial the other, and if that may not or cannot, tries the other way.
+// UnpairedError ends a transfer between two servers that never connected, and so moved nothing. It does not mean that
+// the job has failed: a client asks one server to dial the other, and if that fails, it tries the opposite direction.
 type UnpairedError struct{ Cause error }
 
 func (e *UnpairedError) Error() string { return e.Cause.Error() }

@@ -52,7 +52,7 @@ func (r Rights) String() string {
 	return strings.Join(names, ",")
 }
 
-// Mount is a directory at its place in what a client sees.
+// Mount makes a directory of the server visible to a client under some path.
 type Mount struct {
 	// Name is the path that clients give for it, and empty for the top.
 	Name string
@@ -61,18 +61,18 @@ type Mount struct {
 	Rights      Rights
 	// Privileged lets clients set owners, setuid and setgid bits, and privileged attributes.
 	Privileged bool
-	// Unconfined stands for no directory, but for all that the account itself can reach.
+	// Unconfined makes the mount all that the server's account can reach, in place of Dir.
 	Unconfined bool
 	// Secrets are the server's own files, which do not exist in the mount. The process that opens it sets them.
 	Secrets *posix.Secrets `cbor:"-"`
-	// Lease, unless nil, has the last word on Rights, as it follows the server's settings.
+	// Lease, unless nil, can take away Rights, since it follows changes to the server's settings.
 	Lease *Lease `cbor:"-"`
 }
 
 // View is all that a login sees. No mount lies in another.
 type View []Mount
 
-// Find returns the mount that a client's path lies in, if that has the rights, and the path inside it.
+// Find returns the mount that a client's path lies in, and the path inside it. It fails unless the mount has the needed rights.
 func (v View) Find(clientPath string, need Rights) (m *Mount, inside string, err error) {
 	for i := range v {
 		if inside, ok := below(clientPath, v[i].Name); ok {
@@ -92,7 +92,8 @@ func (v View) Find(clientPath string, need Rights) (m *Mount, inside string, err
 
 // below returns what follows the elements of dir in a path.
 func below(clientPath, dir string) (rest string, ok bool) {
-	if rest = clientPath; dir == "" {
+	rest = clientPath
+	if dir == "" {
 		return rest, true
 	}
 	for want := range strings.SplitSeq(dir, "/") {
@@ -108,9 +109,11 @@ func below(clientPath, dir string) (rest string, ok bool) {
 }
 
 func (m *Mount) allow(clientPath string, need Rights) error {
-	if lacking := need &^ m.Rights; lacking == 0 {
+	lacking := need &^ m.Rights
+	if lacking == 0 {
 		return m.Lease.use(m, clientPath, need)
-	} else if m.Rights != Read {
+	}
+	if m.Rights != Read {
 		return &job.Error{Code: job.ErrRefused, Path: clientPath, Cause: fmt.Sprintf("this login may not %v there", lacking), Remedy: "ask the server's operator for that right"}
 	}
 	return &job.Error{Code: job.ErrRefused, Path: clientPath, Cause: "the server is read-only there, for this login", Remedy: "ask its operator for the right to write, or choose another place"}
@@ -143,7 +146,7 @@ func (v View) Narrow(dir string, rights Rights) (narrowed View) {
 	return narrowed
 }
 
-// Hiding returns the view without a server's secrets.
+// Hiding returns a copy of the view in whose mounts the server's own files do not exist.
 func (v View) Hiding(secrets *posix.Secrets) View {
 	v = slices.Clone(v)
 	for i := range v {
@@ -164,7 +167,7 @@ func (m *Mount) Open(ctx context.Context, create bool) (storage.Backend, error) 
 	return export, nil
 }
 
-// Outside is the path that clients give for one inside the mount.
+// Outside turns a path inside the mount into the path that clients give for it.
 func (m *Mount) Outside(inside string) string {
 	if m.Name == "" || path.IsAbs(inside) {
 		return inside
@@ -176,9 +179,9 @@ func (m *Mount) Outside(inside string) string {
 type Activity struct {
 	// Action is a word or two, such as "push" or "delete". Path is as the client gave it.
 	Action, Path string
-	// Receiving marks a job that stages files below Path, and so takes over from a silent one that does.
+	// Receiving marks a job that stages files below Path. It evicts an earlier such job whose client has gone silent.
 	Receiving bool
-	// Moved, unless nil, returns the bytes that have crossed so far. It must be safe for concurrent use.
+	// Moved, unless nil, returns the bytes that have been transferred so far. It must be safe for concurrent use.
 	Moved func() int64 `cbor:"-"`
 }
 

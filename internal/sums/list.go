@@ -25,7 +25,7 @@ var (
 	taggedLine = regexp.MustCompile(`(?s)^([[:alnum:]]+) ?\((.*)\) ?= ?([[:xdigit:]]+)$`)
 )
 
-// Line is one line of a list. A backslash leads it if the name had to be escaped.
+// Line formats one line of a list. It begins with a backslash if the name had to be escaped.
 func Line(digest []byte, name string) string {
 	if name == "-" { // sha256sum would read its standard input
 		name = "./-"
@@ -63,10 +63,12 @@ func Read(r io.Reader, algorithm string, each func(name string, digest []byte) e
 		if len(digest) != newHash().Size() || cmp.Or(tag, algorithm) != algorithm {
 			return refuse(fmt.Sprintf("line %d has no %s checksum", number, algorithm), "check --algo, and keep one algorithm to a list")
 		}
-		if name = path.Clean(name); !job.ValidPath(name) || name == "." {
+		name = path.Clean(name)
+		if !job.ValidPath(name) || name == "." {
 			return refuse(fmt.Sprintf("line %d names %s, which does not lie below LOC", number, job.Printable(name)), "list paths that are relative to LOC")
 		}
-		if listed, err = true, each(name, digest); err != nil {
+		listed = true
+		if err := each(name, digest); err != nil {
 			return "", err
 		}
 	}

@@ -27,7 +27,7 @@ const (
 	BLAKE3  = "blake3"
 )
 
-// New returns a maker of the named hash.
+// New returns the constructor of the named hash.
 func New(algorithm string) (func() hash.Hash, error) {
 	switch algorithm {
 	case SHA256:
@@ -42,7 +42,7 @@ func New(algorithm string) (func() hash.Hash, error) {
 	return nil, &job.Error{Code: job.ErrUsage, Cause: fmt.Sprintf("there is no algorithm %q", algorithm), Remedy: "use sha256, md5, adler32 or blake3"}
 }
 
-// Scan is a source's scan in which each file has its Digest, in no order.
+// Scan scans a source and gives each file its Digest. Files are hashed side by side, so the entries come in any order.
 func Scan(ctx context.Context, algorithm string, source storage.Source, emit func(*storage.Info) error) error {
 	newHash, err := New(algorithm)
 	if err != nil {
@@ -51,20 +51,21 @@ func Scan(ctx context.Context, algorithm string, source storage.Source, emit fun
 	hashing, ctx := errgroup.WithContext(ctx)
 	hashing.SetLimit(source.Caps().IO)
 	var emitting sync.Mutex
-	emitOne := func(item *storage.Info) error {
+	emitOne := func(info *storage.Info) error {
 		emitting.Lock()
 		defer emitting.Unlock()
-		return emit(item)
+		return emit(info)
 	}
-	err = source.Scan(ctx, func(item *storage.Info) error {
-		if item.Kind != job.File {
-			return emitOne(item)
+	err = source.Scan(ctx, func(info *storage.Info) error {
+		if info.Kind != job.File {
+			return emitOne(info)
 		}
 		hashing.Go(func() error {
-			if item = withDigest(ctx, source, item, newHash()); ctx.Err() != nil {
+			info = withDigest(ctx, source, info, newHash())
+			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			return emitOne(item)
+			return emitOne(info)
 		})
 		return context.Cause(ctx)
 	})
@@ -74,10 +75,10 @@ func Scan(ctx context.Context, algorithm string, source storage.Source, emit fun
 	return err
 }
 
-func withDigest(ctx context.Context, source storage.Source, item *storage.Info, h hash.Hash) *storage.Info {
-	reader, err := source.Open(ctx, item)
+func withDigest(ctx context.Context, source storage.Source, info *storage.Info, h hash.Hash) *storage.Info {
+	reader, err := source.Open(ctx, info)
 	if err == nil {
-		err = storage.Stream(ctx, reader, ranges.Range{End: item.Size}, func(part []byte, _ int64) error {
+		err = storage.Stream(ctx, reader, ranges.Range{End: info.Size}, func(part []byte, _ int64) error {
 			_, err := h.Write(part)
 			return err
 		})
@@ -87,8 +88,8 @@ func withDigest(ctx context.Context, source storage.Source, item *storage.Info, 
 		err = &job.Error{Cause: err.Error(), Remedy: "run the same command again once nothing is writing to it"}
 	}
 	if err != nil {
-		return &storage.Info{Entry: job.Entry{Path: item.Path, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}}
+		return storage.Unreadable(info.Path, err)
 	}
-	item.Digest = h.Sum(nil)
-	return item
+	info.Digest = h.Sum(nil)
+	return info
 }
