@@ -75,6 +75,9 @@ type Resumed interface {
 	OpenKept() (Reader, error)
 	// Keep takes in a part that has been read from there and found right.
 	Keep(kept Reader, p []byte, offset int64) error
+	// Synced is for a source that cannot check the data. It returns the ranges that the
+	// other job is known to have made durable, and the Writer forgets that it may hold more.
+	Synced(ctx context.Context) ranges.Set
 }
 
 // Linker makes hard links. Without it, each name of a file is sent as a file of its own.

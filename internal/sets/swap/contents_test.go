@@ -112,7 +112,7 @@ func TestSkippedMembersAreComparedWhereAnotherJobShowsItself(t *testing.T) {
 			return func() {}
 		},
 		"it stages a member": func(t *testing.T, r rivalry) func() {
-			staged, err := locksIn(t, r.to).storage.(*posix.Dest).Create(t.Context(), &job.Entry{Path: "m1.vtu", Kind: job.File, Size: 1})
+			staged, err := destIn(t, r.to).Create(t.Context(), &job.Entry{Path: "m1.vtu", Kind: job.File, Size: 1})
 			check.Must(t, err)
 			_, err = staged.WriteAt([]byte("v"), 0)
 			check.Must(t, err)

@@ -104,6 +104,8 @@ func wantNothingHidden(t *testing.T, dir string) {
 // hookedDest calls functions, which may be nil, at the steps of publishing.
 type hookedDest struct {
 	*posix.Dest
+	// Locker is the destination's own, and is set by Optional.
+	storage.Locker
 	// parked is called after a file has been flushed, placing before and placed after it gets its name.
 	parked, placing, placed func(path string)
 	// listingLocks is called before a directory is searched for other jobs.
@@ -141,7 +143,7 @@ func (d hookedDest) Locks(ctx context.Context, dir string) ([]storage.Lock, erro
 	if d.unlistable {
 		return nil, fs.ErrPermission
 	}
-	return d.Dest.Locks(ctx, dir)
+	return d.Locker.Locks(ctx, dir)
 }
 
 // setJob is a sync without flushes, through hooks.
@@ -180,6 +182,7 @@ func afterAll(files int, act func()) func(string) {
 
 func (d hookedDest) Optional() storage.Optional {
 	optional := d.Dest.Optional()
+	d.Locker = optional.Locker
 	optional.Locker = d
 	return optional
 }

@@ -138,11 +138,15 @@ func TestTwoJobsWithOneVersionBothSucceed(t *testing.T) {
 	wantNothingHidden(t, r.to)
 }
 
-func locksIn(t *testing.T, dir string) *dirLocks {
+func destIn(t *testing.T, dir string) *posix.Dest {
 	dest := posix.Local().NewDest(&job.Spec{Mode: job.Sync, Operands: []job.Operand{{Name: "."}}, Dest: dir}, false)
 	t.Cleanup(dest.Close)
 	check.Must(t, dest.Begin(t.Context(), []job.Origin{{Dir: true}}, func(string, string) {}))
-	return newDirLocks(dest, 1, func(string, string) {})
+	return dest
+}
+
+func locksIn(t *testing.T, dir string) *dirLocks {
+	return newDirLocks(destIn(t, dir).Optional().Locker, 1, func(string, string) {})
 }
 
 func TestALockIsKeptForAsLongAsItsJobLives(t *testing.T) {

@@ -154,12 +154,12 @@ func (a *accounts) decodeACL(value []byte, want job.Preserve) (acl []job.ACLEntr
 }
 
 // encodeACL leaves out the lines for those who have no id here.
-func (d *Dest) encodeACL(e *job.Entry, theirs []job.ACLEntry) ([]byte, error) {
+func (m *metadata) encodeACL(e *job.Entry, theirs []job.ACLEntry) ([]byte, error) {
 	var acl []job.ACLEntry
 	for _, line := range theirs {
 		id := aclNoID
 		if line.Tag == aclNamedUser || line.Tag == aclNamedGroup {
-			local, err := d.localID(e, line.Tag == aclNamedGroup, line.Who)
+			local, err := m.localID(e, line.Tag == aclNamedGroup, line.Who)
 			if err != nil {
 				return nil, err
 			} else if local == keepID {

@@ -2,6 +2,7 @@ package posix
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"path"
 	"sync"
@@ -9,30 +10,33 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/storage"
 )
 
-// backups keeps the versions that a job replaces or deletes, each under its own
-// path below a backup directory. Its methods are safe for concurrent use, and those
-// of a nil backups keep nothing.
+// backups is a storage.Backups. It keeps the versions that a job replaces or deletes, each under its own path
+// below a backup directory. It is safe for concurrent use, and keeps nothing unless open has been called.
 //
 // A version gets its name in the backup directory, durably, before it loses the one at the
 // destination. An earlier backup of the same name is never overwritten: it gets a suffix.
 type backups struct {
-	*job.Backup
-	// owner is the destination whose files are kept.
-	owner *Dest
-	// tree has the nearest directory that existed when the job began for its top, and follows no symlink.
-	tree *Dest
+	// tree and syncer are those of the destination whose files are kept.
+	tree   *destTree
+	syncer *syncer
+
+	spec *job.Backup
+	// dest takes the backups, and is nil in a job that keeps none. Its top
+	// is the directory nearest to the backup directory that existed when the job began.
+	dest *Dest
 	// prefix leads from there to the backup directory, which is made when it is first needed.
 	prefix string
-	// inside says that tree and owner have the same top.
+	// inside says that dest and tree have the same top.
 	inside bool
-	// lineage has the marks of tree's top and of the directories above it.
+	// lineage has the marks of dest's top and of the directories above it.
 	lineage []uint64
-	// copying keeps calls of tree.Publish apart, and flushing those of owner.Flush.
-	copying, flushing sync.Mutex
+	// copying keeps the commits to dest apart.
+	copying sync.Mutex
 
 	// sharing guards shared, and is read-locked while a backup is given its name.
 	sharing sync.RWMutex
@@ -41,30 +45,33 @@ type backups struct {
 	shared bool
 }
 
-// BackUp keeps the file at a path, which is about to lose its name in some other way than by Place or Remove.
-func (d *Dest) BackUp(ctx context.Context, path string) error {
-	if d.backups == nil {
-		return nil
-	}
-	err := d.at(path, func(dir *directory, name string) error {
-		_, err := d.backups.keep(dir, name, "")
-		return err
-	})
-	if err != nil {
-		return d.fail(path, "keep the old version", err)
-	}
-	return d.Sync(ctx)
+func (b *backups) BackUp(_ context.Context, path string) error {
+	_, errs := b.keepBatch([]storage.Staged{{Path: path}})
+	return errs[0]
 }
 
-// flushBackups is Flush, for several goroutines that are placing one batch.
-func (d *Dest) flushBackups() error {
-	d.backups.flushing.Lock()
-	defer d.backups.flushing.Unlock()
-	return d.Sync(context.TODO())
+// keepBatch backs up what a batch will replace, with one sync. It returns what it found under
+// each name, and an error for each file whose old version cannot be kept.
+func (b *backups) keepBatch(batch []storage.Staged) (old []*storage.Info, errs []error) {
+	old, errs = make([]*storage.Info, len(batch)), make([]error, len(batch))
+	if b.dest == nil {
+		return old, errs
+	}
+	async.Each(len(batch), b.tree.class.parallelism(), func(i int) {
+		errs[i] = b.tree.at(batch[i].Path, func(dir *directory, name string) (err error) {
+			old[i], err = b.keep(dir, name, batch[i].Name)
+			return err
+		})
+	})
+	syncErr := b.syncer.syncVolumes()
+	for i, file := range batch {
+		errs[i] = b.tree.fail(file.Path, "keep the old version", cmp.Or(errs[i], syncErr))
+	}
+	return old, errs
 }
 
 // keep gives what has a name a second name in the backup directory, or else a copy. That is durable after
-// the owner's next Flush. Staged, unless empty, is the new version beside it. It returns what it found, or nil.
+// the next syncVolumes. Staged, unless empty, is the new version beside it. It returns what it found, or nil.
 func (b *backups) keep(dir *directory, name, staged string) (*storage.Info, error) {
 	old, err := dir.look(name)
 	if isAny(err, unix.ENOENT) {
@@ -73,18 +80,18 @@ func (b *backups) keep(dir *directory, name, staged string) (*storage.Info, erro
 	if err != nil || old.Kind == job.Dir {
 		return old, err
 	}
-	if b.UnlessExtended && staged != "" && extends(dir.fd, staged, name, old) {
+	if b.spec.UnlessExtended && staged != "" && extends(dir.fd, staged, name, old) {
 		return old, nil
 	}
 	return old, b.store(dir, name, old, func(into *directory, keptAs string) error {
-		return uninterrupted(func() error { return unix.Linkat(dir.fd, name, into.fd, keptAs, 0) })
+		return linkAt(dir.fd, name, into.fd, keptAs)
 	})
 }
 
 // replace renames a staged file into place. Old is what keep has found there, or nil, and its backup has
-// been flushed. If the name has any other version by now, such as another job's, that is kept first.
+// been synced. If the name has any other version by now, such as another job's, that is kept first.
 func (b *backups) replace(dir *directory, staged, name string, old *storage.Info) error {
-	if b == nil {
+	if b.dest == nil {
 		return replace(dir.fd, staged, name)
 	}
 	const attempts = 5
@@ -96,10 +103,11 @@ func (b *backups) replace(dir *directory, staged, name string, old *storage.Info
 		if err != nil {
 			return err
 		}
-		if old, err = b.keep(dir, name, staged); err != nil {
+		old, err = b.keep(dir, name, staged)
+		if err != nil {
 			return err
 		}
-		if err := b.owner.flushBackups(); err != nil {
+		if err := b.syncer.syncVolumes(); err != nil {
 			return err
 		}
 	}
@@ -108,7 +116,7 @@ func (b *backups) replace(dir *directory, staged, name string, old *storage.Info
 
 // remove takes a name that is no directory away, into the backup directory if there is one.
 func (b *backups) remove(dir *directory, name string) error {
-	if b == nil {
+	if b.dest == nil {
 		return unlinkAt(dir.fd, name, 0)
 	}
 	old, err := dir.look(name)
@@ -145,7 +153,7 @@ func (b *backups) store(dir *directory, name string, old *storage.Info, put func
 	if err := b.makeDirs(dir.path); err != nil {
 		return err
 	}
-	err := b.tree.dirs.with(job.Join(b.prefix, dir.path), func(into *directory) error {
+	err := b.dest.tree.dirs.with(job.Join(b.prefix, dir.path), func(into *directory) error {
 		if err := into.checkChange(keptAs); err != nil {
 			return err
 		}
@@ -162,11 +170,11 @@ func (b *backups) store(dir *directory, name string, old *storage.Info, put func
 		if err != nil {
 			return err
 		}
-		return b.owner.flushSoon(into, ".")
+		return b.syncer.syncSoon(into, ".")
 	})
-	if err == nil && b.UnlessExtended {
-		backup := job.Printable(path.Join(b.Dir, dir.path, keptAs))
-		b.owner.notice(job.Join(dir.path, name), "the destination had another version, which is kept as "+backup)
+	if err == nil && b.spec.UnlessExtended {
+		backup := job.Printable(path.Join(b.spec.Dir, dir.path, keptAs))
+		b.tree.notice(job.Join(dir.path, name), "the destination had another version, which is kept as "+backup)
 	}
 	return err
 }
@@ -197,7 +205,7 @@ func (b *backups) copy(dir *directory, name string, old *storage.Info, into *dir
 	open := func() (int, error) { return openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0) }
 	item := *old
 	item.Path = job.Join(into.path, keptAs)
-	if err := b.tree.accounts.addExtra(&item, b.tree.spec.Preserve, open); err != nil {
+	if err := b.dest.metadata.accounts.addExtra(&item, b.dest.tree.spec.Preserve, open); err != nil {
 		return err
 	}
 	var reader storage.Reader
@@ -209,18 +217,20 @@ func (b *backups) copy(dir *directory, name string, old *storage.Info, into *dir
 		reader = &fileReader{fd: fd, version: old, end: "destination"}
 		defer reader.Close()
 	}
-	staged, err := b.tree.Create(context.TODO(), &item.Entry)
+	staged, err := b.dest.stager.create(&item.Entry)
 	if err != nil {
 		return err
 	}
-	if err := storage.Fill(context.Background(), staged, reader, item.Size); err != nil {
+	// The copy is a step in giving or removing a name, which is carried out even in a job that has been interrupted.
+	ctx := context.Background()
+	if err := storage.Fill(ctx, staged, reader, item.Size); err != nil {
 		return err
 	}
 	if err := renameEarlier(into.fd, keptAs); err != nil {
 		staged.Discard()
 		return err
 	}
-	return storage.Publish(context.TODO(), b.tree, []storage.Writer{staged})[0]
+	return storage.Publish(ctx, b.dest, []storage.Writer{staged})[0]
 }
 
 // extends reports whether a staged file begins with all of an old one. In doubt it does not.

@@ -15,44 +15,44 @@ import (
 
 // This file finds the backup directory, keeps it apart from the rest of the job, and makes the directories in it.
 
-// openBackups finds the backup directory of a destination whose own directory is the operand top.
-func openBackups(d *Dest, top string, origins []job.Origin) (_ *backups, err error) {
-	b := &backups{Backup: d.spec.Backup, owner: d, prefix: path.Clean(d.spec.Backup.Dir)}
-	b.tree = d.export.NewDest(&job.Spec{Dest: b.Dir, NoFsync: d.spec.NoFsync, Preserve: d.spec.Preserve}, d.privileged)
-	b.tree.notice = d.notice
+// open finds the backup directory, once the destination has its top.
+func (b *backups) open(origins []job.Origin, privileged bool) (err error) {
+	spec := b.tree.spec
+	b.spec, b.prefix = spec.Backup, path.Clean(spec.Backup.Dir)
+	b.dest = b.tree.export.NewDest(&job.Spec{Dest: b.spec.Dir, NoFsync: spec.NoFsync, Preserve: spec.Preserve}, privileged)
+	b.dest.tree.notice = b.tree.notice
 	// Below the destination no symlink is followed, as the sender may have put it there.
 	b.inside = job.ValidPath(b.prefix)
 	if b.inside {
-		b.tree.top, err = openAt(d.top, ".", searchOnly, 0)
+		b.dest.tree.top, err = openAt(b.tree.top, ".", searchOnly, 0)
 	} else {
-		err = b.openOutside(top)
+		err = b.openOutside(b.tree.topPath)
 	}
 	if err == nil {
-		b.lineage = lineage(d.spec.ID, b.tree.top)
+		b.lineage = lineage(spec.ID, b.dest.tree.top)
 		err = b.checkApart(origins)
 	}
 	if err != nil {
-		b.close()
-		return nil, destError(b.Dir, "use the backup directory", err)
+		return destError(b.spec.Dir, "use the backup directory", err)
 	}
-	return b, nil
+	return nil
 }
 
 func (b *backups) openOutside(top string) error {
-	export := b.owner.export
-	operand := b.Dir
+	export := b.tree.export
+	operand := b.spec.Dir
 	switch {
-	case export.confined && path.IsAbs(b.Dir):
-		operand = orDot(strings.TrimLeft(b.Dir, "/"))
+	case export.confined && path.IsAbs(b.spec.Dir):
+		operand = orDot(strings.TrimLeft(b.spec.Dir, "/"))
 	case export.confined:
-		operand = path.Join(top, b.Dir)
-	case !path.IsAbs(b.Dir):
-		operand = top + "/" + b.Dir
+		operand = path.Join(top, b.spec.Dir)
+	case !path.IsAbs(b.spec.Dir):
+		operand = top + "/" + b.spec.Dir
 	}
 	if err := export.checkOperand(operand); err != nil {
 		return err
 	}
-	missing, err := b.tree.openNearest(operand)
+	missing, err := b.dest.tree.openNearest(operand)
 	b.prefix = orDot(path.Join(missing...))
 	if err != nil {
 		return err
@@ -60,8 +60,8 @@ func (b *backups) openOutside(top string) error {
 	if !job.ValidPath(b.prefix) {
 		return unix.ENOENT
 	}
-	treeID, treeErr := identify(b.tree.top)
-	ownerID, ownerErr := identify(b.owner.top)
+	treeID, treeErr := identify(b.dest.tree.top)
+	ownerID, ownerErr := identify(b.tree.top)
 	b.inside = treeID == ownerID
 	return cmp.Or(treeErr, ownerErr)
 }
@@ -70,11 +70,11 @@ func (b *backups) openOutside(top string) error {
 // inode numbers. Other routes to the source are found with the marker of MarkBackups.
 func (b *backups) checkApart(origins []job.Origin) error {
 	if b.inside && b.prefix == "." {
-		return storage.BadBackupDir(b.Dir, "the backup directory is the destination itself")
+		return storage.BadBackupDir(b.spec.Dir, "the backup directory is the destination itself")
 	}
 	for _, origin := range origins {
 		if len(origin.Lineage) > 0 && slices.Contains(b.lineage, origin.Lineage[0]) {
-			return storage.BackupsInSource(b.Dir)
+			return storage.BackupsInSource(b.spec.Dir)
 		}
 	}
 	return nil
@@ -82,24 +82,23 @@ func (b *backups) checkApart(origins []job.Origin) error {
 
 // MarkBackups makes a marker for a backup directory that the destination's own markers say nothing about.
 // It returns nil if there is no such directory, or it takes no marker.
-func (d *Dest) MarkBackups(ctx context.Context) *storage.BackupMarker {
-	b := d.backups
-	if b == nil || b.inside {
+func (b *backups) MarkBackups(ctx context.Context) *storage.BackupMarker {
+	if b.dest == nil || b.inside {
 		return nil
 	}
-	marker, err := b.tree.Mark(ctx, ".")
+	marker, err := b.dest.optional.Marker.Mark(ctx, ".")
 	if err != nil {
 		return nil
 	}
-	return &storage.BackupMarker{Name: marker.Name, Above: b.prefix != ".", Remove: func() { b.tree.Unmark(ctx, ".", marker.Name) }}
+	return &storage.BackupMarker{Name: marker.Name, Above: b.prefix != ".", Remove: func() { b.dest.optional.Marker.Unmark(ctx, ".", marker.Name) }}
 }
 
 // noteEntered is told of each directory that the job is about to fill.
 func (b *backups) noteEntered(path string, id storage.FileID) {
-	if b == nil || len(b.lineage) == 0 {
+	if b.dest == nil || len(b.lineage) == 0 {
 		return
 	}
-	if b.inside && path == b.prefix || !b.inside && mark(b.owner.spec.ID, id, "") == b.lineage[0] {
+	if b.inside && path == b.prefix || !b.inside && mark(b.tree.spec.ID, id, "") == b.lineage[0] {
 		b.sharing.Lock()
 		defer b.sharing.Unlock()
 		b.shared = true
@@ -107,21 +106,20 @@ func (b *backups) noteEntered(path string, id storage.FileID) {
 }
 
 func (b *backups) close() {
-	if b != nil {
-		b.tree.Close()
+	if b.dest != nil {
+		b.dest.Close()
 	}
 }
 
 // HoldsBackups reports whether a directory of the destination is the backup directory, or leads to it.
-func (d *Dest) HoldsBackups(have *storage.Info) bool {
-	b := d.backups
-	if b == nil || have.Kind != job.Dir {
+func (b *backups) HoldsBackups(info *storage.Info) bool {
+	if b.dest == nil || info.Kind != job.Dir {
 		return false
 	}
 	if b.inside {
-		return strings.HasPrefix(b.prefix+"/", have.Path+"/")
+		return strings.HasPrefix(b.prefix+"/", info.Path+"/")
 	}
-	return slices.Contains(b.lineage, mark(d.spec.ID, have.ID, ""))
+	return slices.Contains(b.lineage, mark(b.tree.spec.ID, info.ID, ""))
 }
 
 // makeDirs makes the backup of a directory of the destination, and those above it.
@@ -139,7 +137,7 @@ func (b *backups) makeDirs(dir string) error {
 	if err != nil {
 		return err
 	}
-	return b.owner.dirs.with(dir, func(original *directory) error {
+	return b.tree.dirs.with(dir, func(original *directory) error {
 		like, err := statOpen(original.fd)
 		if err != nil {
 			return err
@@ -160,7 +158,7 @@ func (b *backups) makeWay(dir string) error {
 }
 
 func (b *backups) exists(dir string) bool {
-	return dir == "." || b.tree.dirs.with(dir, func(*directory) error { return nil }) == nil
+	return dir == "." || b.dest.tree.dirs.with(dir, func(*directory) error { return nil }) == nil
 }
 
 var errNoBackupDir = &job.Error{
@@ -172,15 +170,15 @@ var errNoBackupDir = &job.Error{
 // makeDir makes one directory, which admits nobody whom like does not. With
 // displace, a backup of a file that had the directory's name makes way.
 func (b *backups) makeDir(dir string, like *storage.Info, displace bool) error {
-	return b.tree.at(dir, func(parent *directory, name string) error {
+	return b.dest.tree.at(dir, func(parent *directory, name string) error {
 		if err := parent.checkChange(name); err != nil {
 			return err
 		}
-		have, err := lookAt(parent.fd, name)
-		if err == nil && have.Kind != job.Dir && !displace {
+		info, err := lookAt(parent.fd, name)
+		if err == nil && info.Kind != job.Dir && !displace {
 			return errNoBackupDir
 		}
-		if err == nil && have.Kind != job.Dir {
+		if err == nil && info.Kind != job.Dir {
 			if err := renameEarlier(parent.fd, name); err != nil {
 				return err
 			}
@@ -196,7 +194,7 @@ func (b *backups) makeDir(dir string, like *storage.Info, displace bool) error {
 		if err != nil && !isAny(err, unix.EEXIST) {
 			return err
 		}
-		return b.owner.flushSoon(parent, ".")
+		return b.syncer.syncSoon(parent, ".")
 	})
 }
 

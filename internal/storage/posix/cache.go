@@ -52,9 +52,3 @@ func (c *coldFile) close() {
 	}
 }
 
-// spareCache drops those of a staged file's pages that have reached storage, once the job has had its share.
-func (f *stagedFile) spareCache() {
-	if f.volume.class != memoryStorage && f.entry.Size >= largeFile && f.dest.written.Load() > cacheShare {
-		dropCached(f.fd)
-	}
-}

@@ -1,13 +1,16 @@
 package posix
 
 import (
-	"cmp"
 	"context"
+	"slices"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 var (
@@ -21,71 +24,125 @@ var (
 		Cause:  "it stays at the source, as another job is about to replace its copy",
 		Remedy: "run the same command again once that job has ended",
 	}
-	errCannotFlush = &job.Error{Code: job.ErrFailed, Cause: "it stays at the source, as the destination's storage cannot flush it", Remedy: "remove it yourself once you trust the copy"}
+	errCopyChanged = &job.Error{Code: job.ErrFailed, Cause: "it stays at the source, as its copy has just changed", Remedy: "run the same command again"}
+	errCannotSync  = &job.Error{Code: job.ErrFailed, Cause: "it stays at the source, as the destination's storage cannot flush it", Remedy: "remove it yourself once you trust the copy"}
 )
 
-// Confirm makes a file that was found equal to the source's durable, with the names
-// that lead to it. It fails if that has changed since, or is the source's own, as two hosts may share storage.
-func (d *Dest) Confirm(ctx context.Context, e *job.Entry, have *storage.Info) error {
-	if e.Witness == nil {
+// confirmer is a storage.Confirmer. It syncs everything singly, and tolerates no storage that cannot sync a file.
+type confirmer struct {
+	tree      *destTree
+	leftovers *leftovers
+
+	// syncedDirs maps the Version of each directory that has been synced to the outcome.
+	syncedDirs sync.Map
+	// syncedToTop has the Version of each directory that is durable together with all those above it.
+	syncedToTop sync.Map
+	// listings maps a directory to a function that returns what stagedNames has found there.
+	listings sync.Map
+}
+
+// Confirm fails for the source's own file, which it may meet because two hosts can share storage.
+func (c *confirmer) Confirm(_ context.Context, e *job.Entry, file *storage.Info) error {
+	switch {
+	case e.Witness == nil:
 		return job.Violation("it did not say which version of %q it has", e.Path)
-	} else if e.Witness.Inode == have.NewWitness().Inode {
+	case e.Witness.Inode == file.NewWitness().Inode:
 		return errNoCopy
-	}
-	if d.isAboutToBeReplaced(e) {
+	case c.isAboutToBeReplaced(e):
 		return errBeingReplaced
 	}
-	err := d.at(e.Path, func(dir *directory, name string) error {
-		if have.Kind == job.File {
-			if err := flushName(dir.fd, name); err != nil {
+	err := c.tree.at(e.Path, func(dir *directory, name string) error {
+		if file.Kind == job.File {
+			if err := syncName(dir.fd, name); err != nil {
 				return err
 			}
 		}
 		now, err := lookAt(dir.fd, name)
-		if err == nil && !have.SameVersion(now) {
-			return &job.Error{Code: job.ErrFailed, Cause: "it stays at the source, as its copy has just changed", Remedy: "run the same command again"}
+		if err == nil && !file.SameVersion(now) {
+			return errCopyChanged
 		}
 		return err
 	})
 	if err == nil {
-		err = d.confirmDirsAbove(e.Path)
+		err = c.syncDirsAbove(e.Path)
 	}
 	if refused(err) {
-		return errCannotFlush
+		return errCannotSync
 	}
-	return d.fail(e.Path, "flush it", err)
+	return c.tree.fail(e.Path, "flush it", err)
 }
 
-// confirmDir flushes each version of a directory once, as a second flush would not tell of the first one's failure.
-func (d *Dest) confirmDir(dir *directory) error {
-	item, err := statOpen(dir.fd)
-	if err != nil {
-		return err
-	} else if outcome, done := d.confirmed.Load(item.Version()); done {
-		err, _ = outcome.(error)
+// syncDirsAbove makes the names that lead to a path durable. It stops at a directory
+// for which that has been done, so a deep tree is not climbed once for each file.
+func (c *confirmer) syncDirsAbove(path string) error {
+	var passed []uint64
+	for done := false; !done && path != "."; {
+		path, _ = job.Split(path)
+		err := c.tree.dirs.with(path, func(dir *directory) error {
+			info, err := statOpen(dir.fd)
+			if err != nil {
+				return err
+			}
+			_, done = c.syncedToTop.Load(info.Version())
+			if done {
+				return nil
+			}
+			passed = append(passed, info.Version())
+			return c.syncDir(dir, &info)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	for _, version := range passed {
+		c.syncedToTop.Store(version, nil)
+	}
+	return nil
+}
+
+// syncDir syncs each version of a directory once, as a second sync would not report the first one's failure.
+func (c *confirmer) syncDir(dir *directory, info *storage.Info) error {
+	if outcome, done := c.syncedDirs.Load(info.Version()); done {
+		err, _ := outcome.(error)
 		return err
 	}
-	awaitTick(item.ChangeTime)
-	if err = flushName(dir.fd, "."); isAny(err, unix.EINVAL) { // NFS and the like have no need
+	awaitTick(info.ChangeTime)
+	err := syncName(dir.fd, ".")
+	if isAny(err, unix.EINVAL) { // NFS and the like change directories synchronously.
 		err = nil
 	}
-	d.confirmed.Store(item.Version(), err)
+	c.syncedDirs.Store(info.Version(), err)
 	return err
 }
 
-func flushName(dir int, name string) error {
-	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(flushOrForget(fd), unix.Close(fd))
+// isAboutToBeReplaced reports whether a job that may be running has staged a file for an entry's name.
+//
+// Such a job looks at the name, backs up what it finds, and renames its file. If it is held up before the rename,
+// it replaces a version that came meanwhile without a backup. So that version must not count as a copy yet.
+// A job that stages its file after this call finds the version, and one listing of each directory is enough.
+func (c *confirmer) isAboutToBeReplaced(e *job.Entry) bool {
+	c.stagedNames(".") // The leases lie there.
+	dir, _ := job.Split(e.Path)
+	names := c.stagedNames(dir)[staging.FileHashOf(c.tree.localEntry(e))]
+	return slices.ContainsFunc(names, func(name string) bool {
+		now, exists := c.leftovers.inspect(leftover{dir: dir, name: name})
+		return exists && (now.fate == running || now.fate == unknown && time.Since(now.info.ChangeTime.Std()) < staging.AdoptAfter)
+	})
 }
 
-// flushOrForget drops the pages that a failed flush leaves looking clean, so that a later hash reads storage.
-func flushOrForget(fd int) error {
-	err := flushFile(fd)
-	if err != nil {
-		dropCached(fd)
-	}
-	return err
+// stagedNames returns the staging names that a directory had at the first call, by the hash of their final names.
+func (c *confirmer) stagedNames(path string) map[string][]string {
+	list, _ := c.listings.LoadOrStore(path, sync.OnceValue(func() map[string][]string {
+		byHash := make(map[string][]string)
+		_ = c.tree.dirs.with(path, func(dir *directory) error { // A drop box cannot be listed.
+			return eachName(dir.fd, func(name string) {
+				if staging.IsName(dir.id, name) && !c.leftovers.owners.noteLease(dir, name) {
+					hash := staging.FileHash(name)
+					byHash[hash] = append(byHash[hash], name)
+				}
+			})
+		})
+		return byHash
+	}))
+	return list.(func() map[string][]string)()
 }

@@ -1,12 +1,10 @@
 package posix
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,311 +12,243 @@ import (
 	"haul/internal/storage"
 )
 
-// Dest is the tree that a job writes or compares. It follows no symlink below
-// its top. Its methods but Begin and Close are safe for concurrent use.
+// Dest is a storage.WriteFS for the tree that one job writes or compares. It follows no symlink below
+// its top. It holds no state but that of its parts, each of which uses only those that come before it.
 type Dest struct {
-	export *Export
-	spec   *job.Spec
-	// privileged allows owners, setuid and setgid files, and privileged attributes.
-	privileged bool
-	notice     func(path, text string)
-
-	top int // -1 while it does not exist, in a job that does not write
-	// renamed, if set, is the name that the job's one file takes.
-	renamed string
-	// topPath is the operand that top was reached by.
-	topPath   string
-	entered   enteredDirs
-	backups   *backups // nil in a job that keeps none
-	class     storageClass
-	dirs      dirCache
-	accounts  accounts
-	leftovers leftovers
-	owners    owners
-	lease     ownLease
-	room      room
-	refusal   refusal
-	shards    *Shards // nil in a job without
-
-	// changed says that this job, or a dead one just before it, may have left directories unflushed.
-	changed    atomic.Bool
-	notDurable atomic.Bool
-	written    atomic.Int64
-	noticed    sync.Map
-	confirmed  sync.Map
-	// stagedIn maps a directory to a function that returns what stagedNames has found there.
-	stagedIn sync.Map
-	flushErr error
-
-	mu      sync.Mutex
-	volumes map[uint64]*volume
+	tree      *destTree
+	syncer    *syncer
+	prober    *prober
+	metadata  *metadata
+	leftovers *leftovers
+	stager    *stager
+	backups   *backups
+	optional  storage.Optional
 }
 
 // NewDest returns a job's destination, which is untouched until Begin.
+// Only a privileged one sets owners, setuid and setgid bits on files, and privileged attributes.
 func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
-	d := &Dest{export: e, spec: spec, privileged: privileged, top: -1, volumes: make(map[uint64]*volume)}
-	d.dirs.export = e
-	d.dirs.open = func(path string) (int, error) {
-		if path != "." {
-			return d.dirs.openChild(job.Split(path))
-		} else if d.top < 0 {
-			return -1, unix.ENOENT
-		}
-		return openAt(d.top, ".", searchOnly, 0)
+	tree := newDestTree(e, spec)
+	d := &Dest{tree: tree}
+	d.syncer = &syncer{tree: tree, volumes: make(map[uint64]*volume)}
+	d.prober = &prober{tree: tree, resolutions: make(map[uint64]time.Duration)}
+	d.metadata = &metadata{tree: tree, syncer: d.syncer, prober: d.prober, preserve: &spec.Preserve, privileged: privileged}
+	d.leftovers = &leftovers{tree: tree}
+	d.stager = &stager{tree: tree, syncer: d.syncer, metadata: d.metadata, leftovers: d.leftovers}
+	d.backups = &backups{tree: tree, syncer: d.syncer}
+	d.optional = storage.Optional{
+		Resumer:    resumer{d.leftovers, d.stager},
+		Prober:     d.prober,
+		TimeSetter: d.metadata,
+		TopChecker: tree,
+		Space:      &spaceChecker{stager: d.stager},
+		Backups:    d.backups,
+		Marker:     markers{tree},
+		Locker:     locks{tree},
+		Confirmer:  &confirmer{tree: tree, leftovers: d.leftovers},
+		Linker:     d,
+		Swapper:    d,
+		Sharder:    d,
 	}
 	return d
 }
 
+// Begin finds or makes the top, now that it is known whether the operands are files or directories.
+func (d *Dest) Begin(_ context.Context, origins []job.Origin, notice func(path, text string)) error {
+	t := d.tree
+	t.notice = notice
+	if err := t.chooseTop(origins); err != nil {
+		return err
+	}
+	err := t.openTop(origins, d.syncer)
+	switch {
+	case isAny(err, unix.ENOTDIR):
+		return &job.Error{Code: job.ErrUsage, Path: t.topPath, Cause: "the destination, or a name above it, is not a directory", Remedy: "name a directory"}
+	case err != nil:
+		return destError(t.topPath, "write", err)
+	case t.spec.Backup != nil && t.top >= 0:
+		return d.backups.open(origins, d.metadata.privileged)
+	default:
+		return nil
+	}
+}
+
 // Close releases the destination. Nothing may be staged in it any more.
 func (d *Dest) Close() {
-	d.EndStaging(context.TODO())
-	d.leftovers.close()
+	d.stager.end()
+	d.leftovers.table.close()
 	d.backups.close()
-	d.entered.ids.Close()
-	d.dirs.close()
-	for _, v := range d.volumes {
-		if v.fd >= 0 {
-			closeQuietly(v.fd)
-		}
-	}
-	if d.top >= 0 {
-		closeQuietly(d.top)
-	}
+	d.syncer.close()
+	d.tree.close()
 }
 
 // Caps follows the kind of file system, once Begin has found that.
 func (d *Dest) Caps() storage.Caps {
-	caps := d.class.caps()
-	caps.Durable = d.spec.Writes() && !d.spec.NoFsync && !d.notDurable.Load()
+	caps := d.tree.class.caps()
+	caps.Durable = d.syncer.durable()
 	return caps
 }
 
 // Optional has all that a file system needs.
-func (d *Dest) Optional() storage.Optional {
-	return storage.Optional{
-		Resumer: d, Linker: d, Prober: d, TimeSetter: d, TopChecker: d, Space: d,
-		Backups: d, Marker: d, Confirmer: d, Swapper: d, Locker: d, Sharder: d,
-	}
-}
-
-// Begin finds or makes the destination directory, now that it is known what the
-// operands are. Notice is told, once for each kind, of what storage cannot keep.
-func (d *Dest) Begin(ctx context.Context, origins []job.Origin, notice func(path, text string)) error {
-	d.notice = notice
-	path := orDot(d.spec.Dest)
-	if err := d.export.checkOperand(path); err != nil {
-		return err
-	}
-	if _, last := splitOperand(path); len(origins) == 1 && !origins[0].Dir && !strings.HasSuffix(path, "/") && last != "." && last != ".." {
-		switch have, err := d.export.stat(d.export.fd, path); {
-		case errors.Is(err, errEscapes):
-			return destError(path, "write", err)
-		case err == nil && (have.Kind == job.Special || (have.Kind == job.File && d.namesDescriptor(path))):
-			return &job.Error{Code: job.ErrUsage, Path: path, Cause: "the destination is a device, socket, pipe or open descriptor", Remedy: "name a file or a directory"}
-		case err != nil || have.Kind != job.Dir:
-			path, d.renamed = splitOperand(path)
-		}
-	}
-	d.topPath = path
-	missing, err := d.openNearest(path)
-	if err == nil {
-		err = d.checkOverlap(origins, len(missing) == 0)
-	}
-	if err == nil {
-		d.class = classify(d.top)
-		err = d.flushTopName()
-	}
-	if err == nil {
-		err = d.makeTop(missing)
-	}
-	if err == nil && d.spec.Writes() {
-		err = d.checkWritable(origins)
-	}
-	if isAny(err, unix.ENOTDIR) {
-		return &job.Error{Code: job.ErrUsage, Path: path, Cause: "the destination, or a name above it, is not a directory", Remedy: "name a directory"}
-	} else if err != nil {
-		return destError(path, "write", err)
-	}
-	if d.spec.Backup != nil && d.top >= 0 {
-		d.backups, err = openBackups(d, path, origins)
-	}
-	return err
-}
-
-// namesDescriptor reports whether path is a link such as /dev/stdout, which a rename would destroy.
-func (d *Dest) namesDescriptor(path string) bool {
-	target, _ := readLink(d.export.fd, path)
-	return strings.HasPrefix(target, "/proc/") || strings.HasPrefix(target, "/dev/fd/")
-}
-
-// openNearest opens as much of path as exists, and returns the names that do not.
-func (d *Dest) openNearest(path string) (missing []string, err error) {
-	for {
-		fd, err := d.export.open(d.export.fd, path, searchOnly)
-		if err == nil {
-			d.top = fd
-			slices.Reverse(missing)
-			return missing, nil
-		}
-		if !isAny(err, unix.ENOENT) || path == "." {
-			return nil, err
-		}
-		var name string
-		path, name = splitOperand(path)
-		missing = append(missing, name)
-	}
-}
-
-// flushTopName is for a job that died between making the top and flushing its parent.
-func (d *Dest) flushTopName() error {
-	top, err := statOpen(d.top)
-	if err != nil || !d.spec.Writes() || d.spec.NoFsync || !top.MayBeUnsynced() || d.export.confined && top.ID == d.export.id {
-		return err
-	}
-	parent, err := openAt(d.top, "..", forReading, 0)
-	if err != nil {
-		return nil // making the top there would have earned a notice
-	}
-	defer closeQuietly(parent)
-	if id, err := identify(parent); err != nil || id.Device != top.ID.Device {
-		return err
-	}
-	if err := flushFile(parent); !refused(err) {
-		return err
-	}
-	return nil
-}
-
-func (d *Dest) makeTop(missing []string) error {
-	if len(missing) > 0 && !d.spec.Writes() {
-		closeQuietly(d.top)
-		d.top = -1
-		return nil
-	}
-	for _, name := range missing {
-		id, err := identify(d.top)
-		if err != nil {
-			return err
-		}
-		parent := d.export.directory(d.top, id, ".")
-		if err := parent.checkChange(name); err != nil {
-			return err
-		}
-		if err := makeDir(d.top, name, 0o777); err != nil && !isAny(err, unix.EEXIST) {
-			return err
-		}
-		d.changed.Store(true)
-		if err := d.flushSoon(parent, "."); err != nil {
-			return err
-		}
-		fd, err := openAt(d.top, name, searchOnly|unix.O_NOFOLLOW, 0)
-		if err != nil {
-			return err
-		}
-		closeQuietly(d.top)
-		d.top = fd
-	}
-	return nil
-}
-
-// checkOverlap refuses an operand that is, holds or lies in the place that it goes to.
-func (d *Dest) checkOverlap(origins []job.Origin, topExists bool) error {
-	topID, err := identify(d.top)
-	if err != nil {
-		return err
-	}
-	above := lineage(d.spec.ID, d.top)
-	for i, origin := range origins {
-		overlap := len(origin.Lineage) > 0 && slices.Contains(above, origin.Lineage[0])
-		if name := d.localName(d.spec.TopName(i, origin.Dir)); topExists && !overlap {
-			places := slices.Concat(origin.Lineage, origin.Self)
-			target, err := lookAt(d.top, name)
-			overlap = err == nil && (slices.Contains(places, mark(d.spec.ID, target.ID, "")) || slices.Contains(places, mark(d.spec.ID, topID, name)))
-		}
-		if overlap {
-			return storage.Overlapping(d.spec.Dest, orDot(d.spec.Operands[i].Path))
-		}
-	}
-	return nil
-}
-
-// checkWritable refuses the job at once if no operand can be put in its place.
-func (d *Dest) checkWritable(origins []job.Origin) error {
-	for i, origin := range origins {
-		if name := d.spec.TopName(i, origin.Dir); origin.Dir {
-			if have, err := lookAt(d.top, name); err == nil && have.Kind == job.Dir && (name != "." || isMine(have)) {
-				return nil
-			}
-		}
-	}
-	return uninterrupted(func() error { return unix.Faccessat(d.top, ".", unix.W_OK|unix.X_OK, 0) })
-}
-
-func (d *Dest) localName(name string) string {
-	if d.renamed != "" {
-		return d.renamed
-	}
-	return name
-}
-
-// at calls use with an entry's name and the directory that holds it.
-func (d *Dest) at(path string, use func(dir *directory, name string) error) error {
-	parent, name := job.Split(path)
-	return d.dirs.with(parent, func(dir *directory) error {
-		name := d.localName(name)
-		if err := dir.checkUse(name); err != nil {
-			return err
-		}
-		return use(dir, name)
-	})
-}
-
-// fail words an error about an entry, under the name that the user knows it by.
-func (d *Dest) fail(path, doing string, err error) error {
-	if err == nil || storage.IsFatal(err) {
-		return err
-	}
-	if d.renamed != "" {
-		path = "."
-	}
-	return destError(job.Join(orDot(strings.TrimSuffix(d.spec.Dest, "/")), path), doing, err)
-}
-
-func (d *Dest) noticeOnce(topic, path, text string) {
-	if _, told := d.noticed.LoadOrStore(topic, true); !told {
-		d.notice(path, text)
-	}
-}
+func (d *Dest) Optional() storage.Optional { return d.optional }
 
 // Stat describes what is at path, or returns nil if nothing is.
-func (d *Dest) Stat(ctx context.Context, path string) (have *storage.Info, err error) {
-	err = d.at(path, func(dir *directory, name string) (err error) {
-		have, err = dir.lookToWrite(name)
+func (d *Dest) Stat(_ context.Context, path string) (info *storage.Info, err error) {
+	t := d.tree
+	err = t.at(path, func(dir *directory, name string) (err error) {
+		info, err = dir.lookToWrite(name)
 		return err
 	})
-	if isAny(err, unix.ENOENT) || errors.Is(err, storage.ErrReserved) && d.spec.Mode == job.Verify {
+	if isAny(err, unix.ENOENT) || errors.Is(err, storage.ErrReserved) && t.spec.Mode == job.Verify {
 		return nil, nil
 	} else if err != nil {
-		return nil, d.fail(path, "look it up", err)
+		return nil, t.fail(path, "look it up", err)
 	}
-	if have.Path = path; have.MayBeUnsynced() {
-		d.changed.Store(true)
+	info.Path = path
+	if info.MayBeUnsynced() {
+		t.dirty.Store(true)
 	}
-	return have, nil
+	return info, nil
 }
 
 // Open opens the version of a file that Stat found.
-func (d *Dest) Open(ctx context.Context, have *storage.Info) (storage.Reader, error) {
-	r := &fileReader{version: have, end: "destination"}
-	err := d.at(have.Path, func(dir *directory, name string) (err error) {
-		r.fd, err = openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
+func (d *Dest) Open(_ context.Context, file *storage.Info) (storage.Reader, error) {
+	var fd int
+	err := d.tree.at(file.Path, func(dir *directory, name string) (err error) {
+		fd, err = openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
 		return err
 	})
 	if err != nil {
-		return nil, d.fail(have.Path, "read", err)
+		return nil, d.tree.fail(file.Path, "read", err)
 	}
-	if d.class != memoryStorage {
-		r.cold = watchCache(r.fd, have.Size)
+	return newFileReader(fd, file, d.tree.class, "destination"), nil
+}
+
+// List leaves out staged files. In a job that writes, it removes those that dead jobs have abandoned.
+func (d *Dest) List(_ context.Context, path string, each func(name string) error) error {
+	return d.tree.list(path, each, func(dir *directory, name string) { d.leftovers.sweep(dir, name, false) })
+}
+
+// Mkdir makes e a directory that the job can write to, and reports whether the directory is new.
+func (d *Dest) Mkdir(_ context.Context, e *job.Entry, old *storage.Info) (made bool, err error) {
+	t := d.tree
+	err = t.at(e.Path, func(dir *directory, name string) error {
+		if old != nil && old.Kind == job.Dir {
+			makeWritable(dir.fd, name, old)
+			return d.enter(e.Path, old.ID)
+		}
+		if err := cmp.Or(refuseStagingName(dir, name), dir.checkChange(name)); err != nil {
+			return err
+		}
+		t.dirty.Store(true)
+		if old != nil {
+			// Another job may have been quicker to remove the file, and to make the directory.
+			if err := d.backups.remove(dir, name); err != nil && !isAny(err, unix.ENOENT, unix.EISDIR, unix.EPERM) {
+				return err
+			}
+		}
+		create := func() error { return makeDir(dir.fd, name, e.Mode&0o777|ownerRWX) }
+		err := t.space.retryIfFull(nil, create(), create)
+		made = err == nil
+		now, _ := lookAt(dir.fd, name)
+		if now != nil && now.Kind == job.Dir && (made || isAny(err, unix.EEXIST)) {
+			return d.enter(e.Path, now.ID)
+		}
+		return err
+	})
+	return made, t.fail(e.Path, "make the directory", err)
+}
+
+// enter notes a directory that the job is about to fill.
+func (d *Dest) enter(path string, id storage.FileID) error {
+	d.backups.noteEntered(path, id)
+	return d.tree.entered.add(path, id)
+}
+
+// FinishDir gives a directory its metadata, once nothing more will change in it.
+func (d *Dest) FinishDir(_ context.Context, e *job.Entry) error {
+	// A directory has to be readable to be synced, so it is synced first if its final mode forbids that.
+	staysReadable := e.Mode&0o500 == 0o500
+	if !staysReadable {
+		if err := d.syncer.syncDir(e.Path); err != nil {
+			return err
+		}
 	}
-	return r, nil
+	err := d.tree.at(e.Path, func(dir *directory, name string) error {
+		old, err := lookAt(dir.fd, name)
+		if err != nil {
+			return err
+		}
+		if err := d.tree.checkEntered(e.Path, dir, old.ID); err != nil {
+			return err
+		}
+		want := *e
+		// Project quotas depend on the setgid bit that a directory inherits.
+		if old.Mode&unix.S_ISGID != 0 {
+			if parent, err := statOpen(dir.fd); err != nil || parent.Mode&unix.S_ISGID != 0 {
+				want.Mode |= unix.S_ISGID
+			}
+		}
+		return d.metadata.update(dir, name, &want, old)
+	})
+	if err != nil || !staysReadable {
+		return d.tree.fail(e.Path, "set its metadata", err)
+	}
+	return d.syncer.syncDir(e.Path)
+}
+
+// SetMeta gives the metadata of e to a file or symlink whose contents are right already.
+func (d *Dest) SetMeta(_ context.Context, e *job.Entry, old *storage.Info, touch bool) error {
+	err := d.tree.at(e.Path, func(dir *directory, name string) error {
+		if touch {
+			if err := d.metadata.setTime(dir, name, e); err != nil {
+				return err
+			}
+		}
+		return d.metadata.update(dir, name, e, old)
+	})
+	return d.tree.fail(e.Path, "set its metadata", err)
+}
+
+// Remove removes a directory that is empty, or a file. In a job that keeps backups, the file becomes one.
+func (d *Dest) Remove(_ context.Context, path string, kind job.Kind) error {
+	err := d.tree.change(path, func(dir *directory, name string) error {
+		if kind == job.Dir {
+			return unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
+		}
+		return d.backups.remove(dir, name)
+	})
+	if isAny(err, unix.ENOENT) {
+		return nil
+	}
+	return d.tree.fail(path, "delete it", err)
+}
+
+// Create begins a new version of e, which must not change meanwhile.
+func (d *Dest) Create(_ context.Context, e *job.Entry) (storage.Writer, error) {
+	f, err := d.stager.create(e)
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Discard removes a staged file, or else leaves that to the next job.
+func (d *Dest) Discard(_ context.Context, file storage.Staged) { d.tree.discard(file) }
+
+// SyncDir makes the names in a directory durable, at the latest when Sync next returns.
+func (d *Dest) SyncDir(_ context.Context, path string) error { return d.syncer.syncDir(path) }
+
+// Sync makes durable what has been left to a sync of its whole volume.
+func (d *Dest) Sync(context.Context) error { return d.syncer.syncVolumes() }
+
+// Tree reads the destination, after Begin. The caller must close it before the destination.
+func (d *Dest) Tree(ctx context.Context) storage.Tree {
+	t := d.tree
+	warn := func(inside string) {
+		t.noticeOnce("offline", inside, "offline files at the destination, such as this one, are not recalled to see whether they are roots of sets, "+
+			"so one that is may stand over members of two versions until it is replaced; to prevent that, recall the roots first")
+	}
+	id, _ := identify(t.top)
+	return t.export.below(t.top, id, orDot(t.spec.Dest)).OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{Unread: warn}})
 }

@@ -67,13 +67,6 @@ func destError(path, doing string, err error) error {
 	}
 }
 
-// endsJob makes a lack of room Fatal, for a step that many files depend on.
-func endsJob(err error) error {
-	if full, ok := errors.AsType[storage.NoRoomError](err); ok {
-		return storage.Fatal(full.Cause)
-	}
-	return err
-}
 
 func isAny(err error, errnos ...unix.Errno) bool {
 	errno, ok := errors.AsType[unix.Errno](err)

@@ -12,17 +12,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
-// Shards is this package's storage.Group. Each user has one hidden directory in the destination's top, the
+// group is this package's storage.Group. Each user has one hidden directory in the destination's top, the
 // groups directory, and each group has a directory in that. docs/shards.md describes the names.
-type Shards struct {
+type group struct {
 	dest *Dest
+	tree *destTree
 	role storage.Role
 	// groupsFD is the groups directory, and fd is this group's, which has the name dirName there.
 	groupsFD, fd int
@@ -32,7 +33,7 @@ type Shards struct {
 	lock lifeLock
 	// predecessors are the processes on other hosts whose work this member carries on. One may be a server that runs
 	// other members too. So only the leftovers of this member's own files are touched, unless inherits is set.
-	predecessors map[stagingOwner]bool
+	predecessors map[staging.Owner]bool
 	inherits     bool
 	// abandoned is set by AbandonRest.
 	abandoned atomic.Bool
@@ -50,52 +51,36 @@ const (
 
 // groupsDirName is the name of this user's groups directory in a directory.
 func groupsDirName(dir storage.FileID) string {
-	return groupOwnedName(dir, &job.Entry{}, groupsDirKind, 0, uint32(os.Geteuid()))
-}
-
-// target is the same for jobs that write to the same names in the top.
-func (d *Dest) target() uint64 {
-	target := xxh3.New()
-	for _, operand := range d.spec.Operands {
-		_, _ = target.WriteString(d.localName(operand.Name) + "\x00")
-	}
-	if d.spec.Sets != nil {
-		_, _ = target.WriteString(strings.Join(d.spec.Sets.Roots, "\x00"))
-	}
-	return target.Sum64()
+	return staging.GroupName(dir, &job.Entry{}, staging.GroupsDir, 0, uint32(os.Geteuid()))
 }
 
 // groupPrefix begins the directory name of each group with this job's target.
-func (d *Dest) groupPrefix() string { return fmt.Sprintf("%016x-", d.target()) }
+func groupPrefix(t *destTree) string { return fmt.Sprintf("%016x-", t.target()) }
 
 // Join implements storage.Grouper.
 func (d *Dest) Join(_ context.Context, name string, number int, role storage.Role) (storage.Group, error) {
-	g := &Shards{
-		dest: d, role: role, groupsFD: -1, fd: -1, dirName: d.groupPrefix() + name,
-		predecessors: make(map[stagingOwner]bool),
+	g := &group{
+		dest: d, tree: d.tree, role: role, groupsFD: -1, fd: -1, dirName: groupPrefix(d.tree) + name,
+		predecessors: make(map[staging.Owner]bool),
 		splitFiles:   make(map[string]string),
 	}
-	d.changed.Store(true)
 	var err error
 	for range removeAttempts { // Another job may be removing the groups directory.
-		err = d.change(".", func(top *directory, _ string) error { return g.enter(top, number) })
+		err = d.tree.change(".", func(top *directory, _ string) error { return g.enter(top, number) })
 		if !isRemoved(err) {
 			break
 		}
 	}
 	if err != nil {
 		g.Close()
-		return nil, d.fail(".", "keep the shards' records", err)
+		return nil, d.tree.fail(".", "keep the shards' records", err)
 	}
-	d.shards = g
+	d.leftovers.group = g
+	d.syncer.isContributor = g.isContributor()
 	return g, nil
 }
 
 func isRemoved(err error) bool { return isAny(err, unix.ENOENT, unix.ESTALE) }
-
-func openSubdir(dir int, name string) (int, error) {
-	return openAt(dir, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
-}
 
 func ensureSubdir(dir int, name string) (int, error) {
 	if err := makeDir(dir, name, ownerRWX); err != nil && !isAny(err, unix.EEXIST) {
@@ -104,17 +89,8 @@ func ensureSubdir(dir int, name string) (int, error) {
 	return openSubdir(dir, name)
 }
 
-func namesIn(dir int) ([]string, error) {
-	listing, err := openListing(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer listing.Close()
-	return listing.Readdirnames(0)
-}
-
 // enter makes one attempt to open both directories, and to add this member's name.
-func (g *Shards) enter(top *directory, number int) (err error) {
+func (g *group) enter(top *directory, number int) (err error) {
 	g.Close()
 	g.groupsFD, err = ensureSubdir(top.fd, groupsDirName(top.id))
 	if err != nil {
@@ -152,26 +128,26 @@ func (g *Shards) enter(top *directory, number int) (err error) {
 
 // memberName names a lifeLock, whose scope comes last.
 func memberName(number int, scope lockScope) string {
-	owner := thisProcess()
+	owner := staging.Self()
 	return fmt.Sprintf("%s%d-%x-%s.%x", memberPrefix, number, owner[:], rand.Text(), scope)
 }
 
-func parseMemberName(name string) (number int, owner stagingOwner, ok bool) {
+func parseMemberName(name string) (number int, owner staging.Owner, ok bool) {
 	var process []byte
 	_, err := fmt.Sscanf(name, memberPrefix+"%d-%x-", &number, &process)
 	if err != nil || len(process) != len(owner) {
 		return 0, owner, false
 	}
-	return number, stagingOwner(process), true
+	return number, staging.Owner(process), true
 }
 
 // memberFate tells whether the process of a member runs.
 func memberFate(dir int, name string) fate {
 	_, owner, _ := parseMemberName(name)
 	switch {
-	case owner.dead():
+	case owner.Dead():
 		return ended
-	case owner.local():
+	case owner.Local():
 		return running
 	}
 	item, err := lookAt(dir, name)
@@ -183,37 +159,37 @@ func memberFate(dir int, name string) fate {
 	return orByIdleness(testLifeLock(dir, name, lockScope(scope)), item)
 }
 
-func (g *Shards) Self() string { return g.self }
+func (g *group) Self() string { return g.self }
 
-func (g *Shards) Member(name string) (storage.Member, bool) {
+func (g *group) Member(name string) (storage.Member, bool) {
 	number, owner, ok := parseMemberName(name)
-	return storage.Member{Number: number, Dead: ok && owner.dead()}, ok
+	return storage.Member{Number: number, Dead: ok && owner.Dead()}, ok
 }
 
-func (g *Shards) HasDied(_ context.Context, name string) bool { return memberFate(g.fd, name) == ended }
+func (g *group) HasDied(_ context.Context, name string) bool { return memberFate(g.fd, name) == ended }
 
-func (g *Shards) KeepAlive(context.Context) {
+func (g *group) KeepAlive(context.Context) {
 	_ = setModTime(g.fd, g.self, job.Time{Sec: time.Now().Unix()}) // If this fails, the lock still shows that the member runs.
 }
 
-func (g *Shards) Inherit(names []string) {
+func (g *group) Inherit(names []string) {
 	for _, name := range names {
 		g.addPredecessor(name)
 	}
 	g.inherits = true
 }
 
-func (g *Shards) addPredecessor(member string) {
-	if _, owner, ok := parseMemberName(member); ok && !owner.local() {
+func (g *group) addPredecessor(member string) {
+	if _, owner, ok := parseMemberName(member); ok && !owner.Local() {
 		g.predecessors[owner] = true
 	}
 }
 
-func (g *Shards) Leave() {
+func (g *group) Leave() {
 	g.lock.release(func(name string) error { return unlinkAt(g.fd, name, 0) })
 }
 
-func (g *Shards) Close() {
+func (g *group) Close() {
 	if g.fd >= 0 {
 		g.Leave()
 		closeQuietly(g.fd)
@@ -224,9 +200,9 @@ func (g *Shards) Close() {
 	g.groupsFD, g.fd = -1, -1
 }
 
-func (g *Shards) Groups(context.Context) []string {
+func (g *group) Groups(context.Context) []string {
 	names, _ := namesIn(g.groupsFD) // A directory that has been removed holds none.
-	prefix := g.dest.groupPrefix()
+	prefix := groupPrefix(g.tree)
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, prefix) })
 	for i, name := range names {
 		names[i] = name[len(prefix):]
@@ -234,11 +210,13 @@ func (g *Shards) Groups(context.Context) []string {
 	return names
 }
 
-func (g *Shards) Remove(context.Context) error {
+func (g *group) Remove(context.Context) error {
 	// On NFS an open file keeps its directory from being removed. This member's name must still go with the records, and not before.
 	g.lock.unlock()
 	err := removeGroupDir(g.groupsFD, g.dirName)
-	_ = g.dest.dirs.with(".", g.dest.removeEarlierGroups) // This fails if other jobs have groups there.
+	_ = g.tree.dirs.with(".", func(top *directory) error { // This fails if other jobs have groups there.
+		return removeDeadGroups(top, groupPrefix(g.tree))
+	})
 	return g.fail(err)
 }
 

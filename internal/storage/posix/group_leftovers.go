@@ -9,105 +9,106 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // This file deals with the directories and files that groups have left behind.
 // The methods of the group in it take nil for a job that is in none.
 
-func (g *Shards) isContributor() bool { return g != nil && g.role == storage.Contributor }
+func (g *group) isContributor() bool { return g != nil && g.role == storage.Contributor }
 
 // succeeds reports whether this member carries on the work of a process.
-func (g *Shards) succeeds(owner stagingOwner) bool { return g != nil && g.predecessors[owner] }
+func (g *group) succeeds(owner staging.Owner) bool { return g != nil && g.predecessors[owner] }
 
 // inheritsFrom reports whether this member may remove all that a process has staged.
-func (g *Shards) inheritsFrom(owner stagingOwner) bool { return g.succeeds(owner) && g.inherits }
+func (g *group) inheritsFrom(owner staging.Owner) bool { return g.succeeds(owner) && g.inherits }
 
 // owns reports whether a leftover is the groups directory and holds no live group but this one, which will remove it.
-func (g *Shards) owns(l inspected) bool {
-	return g != nil && l.dir == "." && l.item.Kind == job.Dir && l.owner.ofShards() && !anyGroupIsLive(g.groupsFD, g.dirName)
+func (g *group) owns(l inspected) bool {
+	return g != nil && l.dir == "." && l.info.Kind == job.Dir && l.owner.IsGroup() && !anyGroupIsLive(g.groupsFD, g.dirName)
 }
 
 // noteSplitFile remembers a file that an earlier group was writing, so that OpenPart can carry on with it.
-func (g *Shards) noteSplitFile(dir, name string, size int64) {
+func (g *group) noteSplitFile(dir, name string, size int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	// An empty one is just being made by another member, and has yet to get its size.
-	if isSplitName(name) && size > 0 && len(g.splitFiles) < maxSplitFiles {
-		g.splitFiles[job.Join(dir, withoutSerial(name))] = name
+	if staging.IsSplitFile(name) && size > 0 && len(g.splitFiles) < maxSplitFiles {
+		g.splitFiles[job.Join(dir, staging.WithoutSerial(name))] = name
 	}
 }
 
-// sweepForShards is sweep for a name that belongs to a group.
-func (d *Dest) sweepForShards(dir *directory, found leftover, item *storage.Info, note bool) {
-	g := d.shards
-	if !isMine(item) {
+// sweepGroupName is sweep for a name that belongs to a group.
+func (ls *leftovers) sweepGroupName(dir *directory, found leftover, info *storage.Info, remember bool) {
+	g := ls.group
+	if !isMine(info) {
 		return
 	}
 	if g.isContributor() {
-		g.noteSplitFile(dir.path, found.name, item.Size)
+		g.noteSplitFile(dir.path, found.name, info.Size)
 		return
 	}
 	if g == nil && dir.path == "." && found.name == groupsDirName(dir.id) {
-		if err := d.removeEarlierGroups(dir); err == nil {
-			d.changed.Store(true)
+		if err := removeDeadGroups(dir, groupPrefix(ls.tree)); err == nil {
+			ls.tree.dirty.Store(true)
 			return
 		}
 	}
 	switch {
-	case note:
-		d.leftovers.add(found)
+	case remember:
+		ls.table.add(found)
 	case g == nil || g.abandoned.Load():
-		if now, there := d.inspect(found); there {
-			d.dropOfShards(now)
+		if now, exists := ls.inspect(found); exists {
+			ls.dropGroupLeftover(now)
 		}
 	}
 }
 
-// dropOfShards removes a groups directory or a group's file, unless a live group may need it. It reports whether it did.
-func (d *Dest) dropOfShards(l inspected) bool {
+// dropGroupLeftover removes a groups directory or a group's file, unless a live group may need it. It reports whether it did.
+func (ls *leftovers) dropGroupLeftover(l inspected) bool {
 	switch {
-	case l.item.Kind == job.Dir:
-		d.changed.Store(true)
-		return d.dirs.with(l.dir, func(dir *directory) error { return removeDeadGroups(dir, "") }) == nil
-	case l.item.Kind != job.File || d.heldByLiveShards(l):
+	case l.info.Kind == job.Dir:
+		ls.tree.dirty.Store(true)
+		return ls.tree.dirs.with(l.dir, func(dir *directory) error { return removeDeadGroups(dir, "") }) == nil
+	case l.info.Kind != job.File || ls.heldByLiveGroup(l):
 		return false
 	default:
-		d.dropLeftover(l.leftover, l.item)
+		ls.drop(l.leftover)
 		return true
 	}
 }
 
-// heldByLiveShards reports whether a leftover may belong to another group that has a live member.
-func (d *Dest) heldByLiveShards(l inspected) (live bool) {
-	if !l.owner.ofShards() {
+// heldByLiveGroup reports whether a leftover may belong to another group that has a live member.
+func (ls *leftovers) heldByLiveGroup(l inspected) (live bool) {
+	if !l.owner.IsGroup() {
 		return false
 	}
 	own := ""
-	if d.shards != nil {
-		own = d.shards.dirName
+	if ls.group != nil {
+		own = ls.group.dirName
 	}
-	_ = d.dirs.with(l.dir, func(dir *directory) error {
-		live = d.export.liveGroupAbove(dir.fd, own)
+	_ = ls.tree.dirs.with(l.dir, func(dir *directory) error {
+		live = ls.tree.export.liveGroupAbove(dir.fd, own)
 		return nil
 	})
 	return live
 }
 
-// shardLeftover is leftover for what this user's groups have left.
-func (s *scanner) shardLeftover(dir *directory, name string, item *storage.Info) (err error) {
+// groupLeftover is leftover for what this user's groups have left.
+func (s *scanner) groupLeftover(dir *directory, name string, info *storage.Info) (err error) {
 	isGroupsDir := name == groupsDirName(dir.id)
 	switch {
 	case isGroupsDir && liveGroupIn(dir.fd, dir.id, ""):
 		if !s.spec.DryRun {
 			_ = removeDeadGroups(dir, "") // This fails, since the live group keeps the directory.
 		}
-	case !isGroupsDir && (item.Kind != job.File || s.export.liveGroupAbove(dir.fd, "")):
+	case !isGroupsDir && (info.Kind != job.File || s.export.liveGroupAbove(dir.fd, "")):
 	case s.spec.DryRun:
-		item.Leftover = job.Abandoned
+		info.Leftover = job.Abandoned
 	case isGroupsDir:
-		item.Leftover, err = job.Abandoned, removeDeadGroups(dir, "")
+		info.Leftover, err = job.Abandoned, removeDeadGroups(dir, "")
 	default:
-		item.Leftover, err = job.Abandoned, removeUnnoticed(dir.fd, name)
+		info.Leftover, err = job.Abandoned, removeHidden(dir.fd, name)
 	}
 	return err
 }
@@ -158,11 +159,6 @@ func (e *Export) liveGroupAbove(dir int, except string) (found bool) {
 	return found
 }
 
-// removeEarlierGroups is removeDeadGroups for those that wrote the same names as this job.
-func (d *Dest) removeEarlierGroups(top *directory) error {
-	return removeDeadGroups(top, d.groupPrefix())
-}
-
 // removeDeadGroups removes the groups without a live member whose names have a prefix.
 // It then removes the groups directory, and fails if that is not empty.
 func removeDeadGroups(dir *directory, prefix string) error {
@@ -177,5 +173,5 @@ func removeDeadGroups(dir *directory, prefix string) error {
 			_ = removeGroupDir(groupsFD, name) // A failure shows below.
 		}
 	}
-	return unnoticed(dir.fd, func() error { return unlinkAt(dir.fd, groupsDirName(dir.id), unix.AT_REMOVEDIR) })
+	return preservingDir(dir.fd, func() error { return unlinkAt(dir.fd, groupsDirName(dir.id), unix.AT_REMOVEDIR) })
 }

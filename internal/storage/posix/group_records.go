@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"io"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,14 +13,14 @@ import (
 const maxRecordSize = 64 << 10
 
 // fail formats an error for the user. It is no error that the group has been removed.
-func (g *Shards) fail(err error) error {
+func (g *group) fail(err error) error {
 	if isRemoved(err) {
 		return nil
 	}
-	return g.dest.fail(".", "keep the shards' records", err)
+	return g.tree.fail(".", "keep the shards' records", err)
 }
 
-func (g *Shards) List(ctx context.Context) ([]string, error) {
+func (g *group) List(ctx context.Context) ([]string, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -31,34 +29,28 @@ func (g *Shards) List(ctx context.Context) ([]string, error) {
 }
 
 // Read opens the file each time, which gets past the caches of NFS.
-func (g *Shards) Read(_ context.Context, name string) []byte {
+func (g *group) Read(_ context.Context, name string) []byte {
 	fd, err := openAt(g.fd, name, forReading|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil
 	}
-	file := os.NewFile(uintptr(fd), name)
-	defer file.Close()
-	contents, _ := io.ReadAll(io.LimitReader(file, maxRecordSize))
-	return contents
+	return readRecord(fd, maxRecordSize)
 }
 
-func (g *Shards) write(name string, flags int, contents []byte, sync bool) error {
-	fd, err := openAt(g.fd, name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|flags, 0o600)
+func (g *group) write(name string, flags int, contents []byte, sync bool) error {
+	fd, err := openAt(g.fd, name, forWriting|flags, 0o600)
 	if err != nil {
 		return err
 	}
 	err = writeFull(fd, contents, 0)
 	if err == nil && sync {
-		err = flushFile(fd)
-		if cannotFlush(err) {
-			err = nil
-		}
+		_, err = syncData(fd)
 	}
 	return cmp.Or(err, unix.Close(fd))
 }
 
 // Create makes the name first, since a full disk still takes an empty file.
-func (g *Shards) Create(_ context.Context, name string, contents []byte) (made bool, err error) {
+func (g *group) Create(_ context.Context, name string, contents []byte) (made bool, err error) {
 	err = g.write(name, unix.O_CREAT|unix.O_EXCL, nil, false)
 	if isAny(err, unix.EEXIST) {
 		return false, nil
@@ -72,9 +64,9 @@ func (g *Shards) Create(_ context.Context, name string, contents []byte) (made b
 	return err == nil, g.fail(err)
 }
 
-func (g *Shards) Replace(_ context.Context, name string, contents []byte) error {
+func (g *group) Replace(_ context.Context, name string, contents []byte) error {
 	draft := "draft-" + rand.Text()
-	err := g.write(draft, unix.O_CREAT|unix.O_EXCL, contents, !g.dest.spec.NoFsync)
+	err := g.write(draft, unix.O_CREAT|unix.O_EXCL, contents, !g.tree.spec.NoFsync)
 	if err == nil {
 		err = renameAt(g.fd, draft, name)
 	}
@@ -84,12 +76,12 @@ func (g *Shards) Replace(_ context.Context, name string, contents []byte) error 
 	return g.fail(err)
 }
 
-func (g *Shards) Overwrite(_ context.Context, name string, contents []byte) error {
+func (g *group) Overwrite(_ context.Context, name string, contents []byte) error {
 	return g.fail(g.write(name, unix.O_CREAT, contents, false))
 }
 
-func (g *Shards) Sync(context.Context) error {
-	if g.dest.spec.NoFsync {
+func (g *group) Sync(context.Context) error {
+	if g.tree.spec.NoFsync {
 		return nil
 	}
 	for _, fd := range []int{g.fd, g.groupsFD} {

@@ -1,7 +1,6 @@
 package posix
 
 import (
-	"bytes"
 	"errors"
 	"io"
 
@@ -78,76 +77,4 @@ func (r *fileReader) DataIn(within ranges.Range) (ranges.Set, error) {
 	data := dataIn(r.fd, within, sentGap)
 	_, err := r.ReadAt(nil, 0)
 	return data, err
-}
-
-// Zero costs nothing in a new file, which Seal brings to its size.
-func (f *stagedFile) Zero(r ranges.Range) error {
-	if !f.resumed {
-		f.skipped.Store(true)
-		f.noteWritten(r)
-		return nil
-	}
-	return f.writing(func() error {
-		err := punchHole(f.fd, r)
-		if err != nil {
-			err = f.writeZeros(r)
-		}
-		if err == nil {
-			f.noteWritten(r)
-		}
-		return err
-	})
-}
-
-// writeZeros spares what is zero already, as that may be a hole that storage cannot tell of.
-func (f *stagedFile) writeZeros(r ranges.Range) error {
-	for _, stale := range dataIn(f.fd, r, sentGap) {
-		for at := stale.Start; at < stale.End; at += int64(len(zeros)) {
-			if p := zeros[:min(stale.End-at, int64(len(zeros)))]; !f.holds(p, at) {
-				if err := f.write(p, at); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	return nil
-}
-
-// writeSparsely leaves out the pages of zeros, so that a file's small holes stay holes too.
-func (f *stagedFile) writeSparsely(p []byte, offset int64) error {
-	for len(p) > 0 {
-		n := 0
-		for n < len(p) && !storage.IsZero(p[n:min(n+pageSize, len(p))]) {
-			n = min(n+pageSize, len(p))
-		}
-		if err := writeFull(f.fd, p[:n], offset); err != nil {
-			return err
-		}
-		n = min(n+pageSize, len(p))
-		p, offset = p[n:], offset+int64(n)
-	}
-	return nil
-}
-
-// CopyFrom shares the blocks where storage can. It reads them back, as the old
-// version may have been written to since p was read, in a way that its times do not show.
-func (f *stagedFile) CopyFrom(basis storage.Reader, p []byte, offset int64) error {
-	if storage.IsZero(p) {
-		return f.Zero(ranges.Range{Start: offset, End: offset + int64(len(p))})
-	}
-	old, isFile := basis.(*fileReader)
-	return f.writing(func() error {
-		if isFile && !f.entry.Sparse && copyRange(old.fd, f.fd, offset, len(p)) == nil && f.holds(p, offset) {
-			f.wrote(offset, len(p))
-			return nil
-		}
-		return f.write(p, offset)
-	})
-}
-
-func (f *stagedFile) holds(p []byte, offset int64) bool {
-	buf := streamBuffers.Get().(*[streamBufferSize]byte)
-	defer streamBuffers.Put(buf)
-	there := buf[:min(len(p), len(buf))]
-	return readFull(f.fd, there, offset) == nil && bytes.Equal(there, p)
 }

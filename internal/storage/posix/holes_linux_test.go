@@ -13,8 +13,8 @@ func TestZerosAreWrittenOnlyOverStaleData(t *testing.T) {
 	dir, e := t.TempDir(), &job.Entry{Path: "file", Size: 4 * resumable, Sparse: true}
 	stageWritten(t, beginDest(t, dir), e).KeepForResume()
 	rerun := beginDest(t, dir)
-	rerun.FindLeftovers(t.Context(), ".")
-	staged, _ := rerun.Resume(t.Context(), e)
+	rerun.Optional().Resumer.FindLeftovers(t.Context(), ".")
+	staged, _ := rerun.Optional().Resumer.Resume(t.Context(), e)
 	defer staged.Discard()
 	f, got := staged.(*stagedFile), make([]byte, e.Size)
 	check.Must(t, f.writing(func() error { return f.writeZeros(ranges.Range{End: e.Size}) }))

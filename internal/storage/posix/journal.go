@@ -6,12 +6,14 @@ import (
 	"encoding/binary"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"haul/internal/ranges"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // docs/resume.md gives the journal's format.
@@ -19,124 +21,126 @@ const (
 	journalMagic   = "haul-jnl"
 	journalVersion = 1
 	journalHeader  = len(journalMagic) + 4 + 8
-	// journalled is the least size for which a journal is worth its flushes.
+	// journalled is the least size for which a journal is worth its syncs.
 	journalled = 16 << 20
 	maxJournal = 4 << 20
 )
 
-func encodeJournal(size int64, flushed ranges.Set) []byte {
+func encodeJournal(size int64, synced ranges.Set) []byte {
 	b := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32([]byte(journalMagic), journalVersion), uint64(size))
-	for _, r := range flushed {
+	for _, r := range synced {
 		b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, uint64(r.Start)), uint64(r.End))
 	}
 	return binary.BigEndian.AppendUint64(b, xxh3.Hash(b))
 }
 
 // decodeJournal returns nothing of a journal that is damaged, or of another version or file.
-func decodeJournal(b []byte, size int64) (flushed ranges.Set) {
+func decodeJournal(b []byte, size int64) (synced ranges.Set) {
 	if len(b) < journalHeader+8 {
 		return nil
 	}
 	for rest := b[journalHeader : len(b)-8]; len(rest) >= 16; rest = rest[16:] {
-		flushed = append(flushed, ranges.Range{Start: int64(binary.BigEndian.Uint64(rest)), End: int64(binary.BigEndian.Uint64(rest[8:]))})
+		synced = append(synced, ranges.Range{Start: int64(binary.BigEndian.Uint64(rest)), End: int64(binary.BigEndian.Uint64(rest[8:]))})
 	}
-	if !flushed.Within(size) || !bytes.Equal(b, encodeJournal(size, flushed)) {
+	if !synced.Within(size) || !bytes.Equal(b, encodeJournal(size, synced)) {
 		return nil
 	}
-	return flushed
+	return synced
 }
 
-func journalName(staged string) string { return staged[:len(staged)-len(dataSuffix)] + journalSuffix }
+// readRecord returns the contents of a small file of haul's own, and closes it. The caller must detect contents that are cut short.
+func readRecord(fd int, limit int64) []byte {
+	file := os.NewFile(uintptr(fd), "record")
+	defer file.Close()
+	contents, _ := io.ReadAll(io.LimitReader(file, limit))
+	return contents
+}
 
 func readJournal(dir int, staged string, size int64) ranges.Set {
-	fd, err := openAt(dir, journalName(staged), forReading|unix.O_NOFOLLOW, 0)
+	fd, err := openAt(dir, staging.JournalName(staged), forReading|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil
 	}
-	file := os.NewFile(uintptr(fd), staged)
-	defer file.Close()
-	b, _ := io.ReadAll(io.LimitReader(file, maxJournal)) // what is cut short fails its check
-	return decodeJournal(b, size)
+	return decodeJournal(readRecord(fd, maxJournal), size)
 }
 
-// Checkpoint flushes through a descriptor of its own, so that writes go on meanwhile.
+// journalState is what a staged file knows of its journal. Its lock is held during a checkpoint.
+type journalState struct {
+	mu            sync.Mutex
+	exists, ended bool
+	// recorded is how many bytes the journal vouches for.
+	recorded int64
+	// err is a checkpoint's failure. It is kept, since storage may report a lost write to one sync only.
+	err error
+}
+
+// Checkpoint syncs through a descriptor of its own, so that writes go on meanwhile.
 func (f *stagedFile) Checkpoint() error {
-	f.journal.Lock()
-	defer f.journal.Unlock()
-	written := f.writtenRanges()
-	if f.checkpointErr != nil || f.journalOver || f.entry.Size < journalled || f.dest.spec.NoFsync || written.Len() == f.journalClaims {
-		return f.checkpointErr
+	j := &f.journal
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	written := f.progress.written(f.entry.Size)
+	if j.err != nil || j.ended || f.entry.Size < journalled || f.tree.spec.NoFsync || written.Len() == j.recorded {
+		return j.err
 	}
-	f.checkpointErr = f.dest.fail(f.entry.Path, "flush", f.dest.at(f.entry.Path, func(dir *directory, _ string) error {
-		fd, err := openAt(dir.fd, f.name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	err := f.inDir(func(dir *directory) error {
+		fd, err := openAt(dir.fd, f.name, forWriting, 0)
 		if err != nil {
-			return nil // the file is none the worse for it
+			return nil // The file is none the worse without a checkpoint.
 		}
-		flushErr, closeErr := flushFile(fd), unix.Close(fd)
-		if cannotFlush(flushErr) {
-			return closeErr
-		} else if err := cmp.Or(flushErr, closeErr); err != nil {
+		synced, err := syncData(fd)
+		if err := cmp.Or(err, unix.Close(fd)); err != nil || !synced {
 			return err
 		}
-		// A journal that is lost or torn only costs time, so it is not flushed and its errors do not count.
-		if fd, err := openAt(dir.fd, journalName(f.name), unix.O_WRONLY|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600); err == nil {
+		// A journal that is lost or torn only costs time, so it is not synced and its errors do not count.
+		if fd, err := openAt(dir.fd, staging.JournalName(f.name), forWriting|unix.O_CREAT, 0o600); err == nil {
 			journal := encodeJournal(f.entry.Size, written)
 			_ = writeFull(fd, journal, 0)
-			_ = unix.Ftruncate(fd, int64(len(journal))) // last, so that a kill does not find it empty
+			_ = unix.Ftruncate(fd, int64(len(journal))) // This comes last, so that a kill does not leave it empty.
 			closeQuietly(fd)
-			f.hasJournal, f.journalClaims = true, written.Len()
+			j.exists, j.recorded = true, written.Len()
 		}
 		return nil
-	}))
-	f.noteOverflow(f.checkpointErr)
-	return f.checkpointErr
+	})
+	j.err = f.tree.fail(f.entry.Path, "flush", err)
+	f.tree.space.noteIfFull(f, j.err)
+	return j.err
 }
 
-// dropFromJournal makes sure, on stable storage, that the journal claims nothing from an offset on.
+// dropFromJournal makes sure, on stable storage, that the journal vouches for nothing from an offset on.
 func (f *stagedFile) dropFromJournal(dir *directory, from int64) error {
-	f.journal.Lock()
-	defer f.journal.Unlock()
-	f.journalOver = true
-	if !f.hasJournal {
+	f.journal.mu.Lock()
+	defer f.journal.mu.Unlock()
+	f.journal.ended = true
+	if !f.journal.exists {
 		return nil
 	}
-	flushed := readJournal(dir.fd, f.name, f.entry.Size)
-	if flushed.Remove(ranges.Range{Start: from, End: f.entry.Size}) == 0 {
+	synced := readJournal(dir.fd, f.name, f.entry.Size)
+	dropped := synced.Remove(ranges.Range{Start: from, End: f.entry.Size})
+	if dropped == 0 {
 		return nil
 	}
-	fd, err := openAt(dir.fd, journalName(f.name), unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	fd, err := openAt(dir.fd, staging.JournalName(f.name), forWriting, 0)
 	if err != nil {
 		return err
 	}
 	defer closeQuietly(fd)
-	journal := encodeJournal(f.entry.Size, flushed)
-	if writeFull(fd, journal, 0) != nil {
+	journal := encodeJournal(f.entry.Size, synced)
+	if err := writeFull(fd, journal, 0); err != nil {
 		journal = nil
 	}
 	return cmp.Or(unix.Ftruncate(fd, int64(len(journal))), flushFile(fd))
 }
 
-func (f *stagedFile) writtenRanges() ranges.Set {
-	f.tracking.Lock()
-	defer f.tracking.Unlock()
-	return f.unwritten.Complement(f.entry.Size)
-}
-
-func (f *stagedFile) noteWritten(r ranges.Range) {
-	if f.entry.Size >= resumable {
-		f.tracking.Lock()
-		defer f.tracking.Unlock()
-		f.unwritten.Remove(r)
-	}
-}
-
 // endJournal waits for a checkpoint that is under way, allows no further one, and returns the error of any.
 func (f *stagedFile) endJournal(remove bool) error {
-	f.journal.Lock()
-	defer f.journal.Unlock()
-	if f.journalOver = true; f.hasJournal && remove {
-		f.hasJournal = false
-		f.dest.discard(storage.Staged{Path: f.entry.Path, Name: journalName(f.name)})
+	j := &f.journal
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.ended = true
+	if j.exists && remove {
+		j.exists = false
+		f.tree.discard(storage.Staged{Path: f.entry.Path, Name: staging.JournalName(f.name)})
 	}
-	return f.checkpointErr
+	return j.err
 }

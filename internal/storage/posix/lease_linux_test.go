@@ -6,6 +6,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 func TestLocksProveDeathOnlyWhereHostsShareThem(t *testing.T) {
@@ -27,7 +28,7 @@ func TestLocksProveDeathOnlyWhereHostsShareThem(t *testing.T) {
 }
 
 func TestAFileFromAHostWithoutALeaseIsJudgedByItsAge(t *testing.T) {
-	foreign := stagingOwner{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}
+	const foreign = ".haul-44d8843f6f820d070102030405060708090a0000000b06702c68.part"
 	for _, c := range []struct {
 		idle     time.Duration
 		finished bool
@@ -38,7 +39,7 @@ func TestAFileFromAHostWithoutALeaseIsJudgedByItsAge(t *testing.T) {
 		{time.Hour, true, unknown}, // it may wait for the rest of its set
 		{48 * time.Hour, true, ended},
 	} {
-		item, err := lookAt(beginDest(t, t.TempDir()).top, ".")
+		item, err := lookAt(beginDest(t, t.TempDir()).tree.top, ".")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -46,19 +47,19 @@ func TestAFileFromAHostWithoutALeaseIsJudgedByItsAge(t *testing.T) {
 		if !c.finished {
 			item.ModTime = item.ChangeTime
 		}
-		if got := new(owners).fateOf(nil, dataSuffix, foreign, item); got != c.want {
+		if got := new(owners).fateOf(nil, foreign, item); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}
 }
 
 func FuzzLease(f *testing.F) {
-	f.Add(leaseName(storage.FileID{}, leaseFields{1, storageScope}, 2))
+	f.Add(staging.NewLease(storage.FileID{}, staging.Lease{Target: 1, Scope: uint32(storageScope)}))
 	f.Add("36 20 0:51 / /mnt rw - nfs host:/x rw,local_lock=none\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		mountSharesLocks(text, "0:51")
-		if lease, ok := parseLease(text); ok {
-			if again, _ := parseLease(leaseName(storage.FileID{}, lease, 0)); again != lease {
+		if lease, ok := staging.ParseLease(text); ok {
+			if again, _ := staging.ParseLease(staging.NewLease(storage.FileID{}, lease)); again != lease {
 				t.Errorf("%v became %v", lease, again)
 			}
 		}

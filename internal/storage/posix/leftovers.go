@@ -3,263 +3,286 @@ package posix
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
-	"golang.org/x/sys/unix"
 
 	"haul/internal/job"
+	"haul/internal/spill"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
-// FindLeftovers finds what other jobs have staged in a directory, and removes what is of no use to anyone.
-func (d *Dest) FindLeftovers(ctx context.Context, path string) {
-	_, _ = d.names(path, true, func(string) error { return nil }) // a drop box cannot be listed
-}
-
-// sweep deals with a staging name that has been listed. With note it keeps the file in mind
-// for later, and otherwise it removes that of a dead job, unless that is kept in mind already.
-func (d *Dest) sweep(dir *directory, name string, owner stagingOwner, note bool) {
-	if !d.spec.Writes() || d.leftovers.has(dir.path, name) {
-		return
-	}
-	item, err := lookAt(dir.fd, name)
-	if err != nil || d.goesWithItsFile(dir, name) {
-		return
-	}
-	found := leftover{dir.path, name, unclaimed}
-	isLease := d.owners.noteLease(dir, name, owner)
-	holdsData := strings.HasSuffix(name, dataSuffix) && item.Size > 0
-	switch {
-	case owner.ofShards():
-		d.sweepForShards(dir, found, item, note)
-	case d.guardsUpload(found): // It goes at the job's end if the job has replaced its file.
-		if note {
-			d.leftovers.add(found)
-		}
-	case note && (isLease || holdsData): // their owner's lease may be yet to be listed
-		d.leftovers.add(found)
-	case d.fateOf(name, owner, item) == ended:
-		d.dropLeftover(found, item)
-	case note:
-		d.leftovers.add(found)
-	}
-}
-
-// goesWithItsFile is true for the journal of a staged file that is there, or is just being taken up.
-func (d *Dest) goesWithItsFile(dir *directory, name string) bool {
-	stem, isJournal := strings.CutSuffix(name, journalSuffix)
-	if !isJournal {
-		return false
-	}
-	_, err := lookAt(dir.fd, stem+dataSuffix)
-	return err == nil || d.leftovers.has(dir.path, stem+dataSuffix)
-}
-
-func (d *Dest) fateOf(name string, owner stagingOwner, item *storage.Info) fate {
-	if owner.ofShards() { // sweepForShards has spared those of a live job
-		return ended
-	}
-	result := d.owners.fateOf(d.at, name, owner, item)
-	if result == unknown && d.shards.succeeds(owner) && isRemovable(name, item) {
-		return silent
-	}
-	return result
+// leftovers finds the files that other jobs have staged, and removes those of dead
+// jobs that no rerun can use. It is safe for concurrent use, as far as storage.Resumer asks.
+type leftovers struct {
+	tree   *destTree
+	table  leftoverTable
+	owners owners
+	// group is nil in a job that has joined none.
+	group *group
+	// followsCutRun says that the job has met the lease of an earlier one for the same names, which did not finish.
+	followsCutRun bool
 }
 
 // inspected is a leftover as it is now.
 type inspected struct {
 	leftover
-	owner stagingOwner
-	item  *storage.Info
+	owner staging.Owner
+	info  *storage.Info
 	fate  fate
 }
 
-// inspect reports whether a leftover is still there.
-func (d *Dest) inspect(l leftover) (now inspected, there bool) {
-	now.leftover = l
-	err := d.dirs.with(l.dir, func(dir *directory) (err error) {
-		now.owner, _ = parseStagingName(dir.id, l.name)
-		now.item, err = lookAt(dir.fd, l.name)
+func (ls *leftovers) FindLeftovers(_ context.Context, path string) {
+	ignore := func(string) error { return nil }
+	_ = ls.tree.list(path, ignore, func(dir *directory, name string) { ls.sweep(dir, name, true) }) // A drop box cannot be listed.
+}
+
+// sweep deals with a staging name that has been listed, and that the table does not have. It removes
+// that of a dead job. With remember it adds the others to the table, and also those that hold data.
+func (ls *leftovers) sweep(dir *directory, name string, remember bool) {
+	if !ls.tree.spec.Writes() || ls.table.has(dir.path, name) {
+		return
+	}
+	info, err := lookAt(dir.fd, name)
+	if err != nil || ls.isJournalInUse(dir, name) {
+		return
+	}
+	found := leftover{dir.path, name, unclaimed}
+	isLease := ls.owners.noteLease(dir, name)
+	holdsData := staging.IsData(name) && info.Size > 0
+	switch {
+	case staging.OwnerOf(name).IsGroup():
+		ls.sweepGroupName(dir, found, info, remember)
+		return
+	case guardsOldVersion(dir, name): // It goes at the job's end if the job has replaced its file.
+	case remember && (isLease || holdsData): // Their owner's lease may be yet to be listed.
+	case ls.fateOf(name, info) == ended:
+		ls.drop(found)
+		return
+	}
+	if remember {
+		ls.table.add(found)
+	}
+}
+
+// isJournalInUse is true for the journal of a staged file that exists, or is just being adopted.
+func (ls *leftovers) isJournalInUse(dir *directory, name string) bool {
+	stem, isJournal := strings.CutSuffix(name, staging.JournalSuffix)
+	if !isJournal {
+		return false
+	}
+	_, err := lookAt(dir.fd, stem+staging.DataSuffix)
+	return err == nil || ls.table.has(dir.path, stem+staging.DataSuffix)
+}
+
+func (ls *leftovers) fateOf(name string, info *storage.Info) fate {
+	owner := staging.OwnerOf(name)
+	if owner.IsGroup() { // sweepGroupName has spared those of a live job.
+		return ended
+	}
+	result := ls.owners.fateOf(ls.tree.at, name, info)
+	if result == unknown && ls.group.succeeds(owner) && isRemovable(name, info) {
+		return silent
+	}
+	return result
+}
+
+func (ls *leftovers) inspect(l leftover) (now inspected, exists bool) {
+	now = inspected{leftover: l, owner: staging.OwnerOf(l.name)}
+	err := ls.tree.dirs.with(l.dir, func(dir *directory) (err error) {
+		now.info, err = lookAt(dir.fd, l.name)
 		return err
 	})
 	if err != nil {
 		return now, false
 	}
-	now.fate = d.fateOf(l.name, now.owner, now.item)
+	now.fate = ls.fateOf(l.name, now.info)
 	return now, true
 }
 
-// leftoversOf returns what other jobs have staged for an entry's name.
-func (d *Dest) leftoversOf(e *job.Entry) []leftover {
-	if d.leftovers.isEmpty() {
+// inspectAll visits those in the table that still exist. It looks at their owners' leases anew.
+func (ls *leftovers) inspectAll(visit func(inspected)) {
+	ls.owners.forgetChecks()
+	ls.table.each(func(l leftover) {
+		if now, exists := ls.inspect(l); exists {
+			visit(now)
+		}
+	})
+}
+
+// of returns what other jobs have staged for an entry's name.
+func (ls *leftovers) of(e *job.Entry) []leftover {
+	if ls.table.isEmpty() {
 		return nil
 	}
 	dir, _ := job.Split(e.Path)
-	return d.leftovers.of(dir, nameHashIn(stagingName(storage.FileID{}, d.stagedAs(e), dataSuffix)))
+	return ls.table.of(dir, staging.FileHashOf(ls.tree.localEntry(e)))
 }
 
-// stagedAs is an entry under the name that it takes at the destination.
-func (d *Dest) stagedAs(e *job.Entry) *job.Entry {
-	if d.renamed == "" {
-		return e
-	}
-	return &job.Entry{Path: d.renamed, Size: e.Size, ModTime: e.ModTime}
+func (ls *leftovers) StagedByLiveJob(_ context.Context, e *job.Entry) bool {
+	return slices.ContainsFunc(ls.of(e), func(l leftover) bool {
+		now, exists := ls.inspect(l)
+		return exists && now.fate == running
+	})
 }
 
-// DropLeftoversOf removes what dead jobs have staged for an entry, which is now in place.
-func (d *Dest) DropLeftoversOf(ctx context.Context, e *job.Entry) {
-	for _, l := range d.leftoversOf(e) {
-		now, there := d.inspect(l)
-		if there && now.fate >= silent && !d.heldByLiveShards(now) {
-			d.dropLeftover(l, now.item)
+func (ls *leftovers) DropLeftoversOf(_ context.Context, e *job.Entry) {
+	for _, l := range ls.of(e) {
+		now, exists := ls.inspect(l)
+		if exists && now.fate >= silent && !ls.heldByLiveGroup(now) {
+			ls.drop(l)
 		} else if l.state != spared {
-			d.leftovers.mark(l, superseded)
+			ls.table.mark(l, superseded)
 		}
 	}
 }
 
-// KeepLeftoversOf keeps what has been staged for an entry that has failed, so that a rerun can still take it up.
-func (d *Dest) KeepLeftoversOf(e *job.Entry) {
-	for _, l := range d.leftoversOf(e) {
-		d.leftovers.mark(l, spared)
+func (ls *leftovers) KeepLeftoversOf(e *job.Entry) {
+	for _, l := range ls.of(e) {
+		ls.table.mark(l, spared)
 	}
 }
 
-func (d *Dest) dropLeftover(l leftover, item *storage.Info) {
-	if d.guardsUpload(l) {
+// drop removes a leftover with its journal, unless an FTP client may yet come back for it.
+func (ls *leftovers) drop(l leftover) {
+	var guards bool
+	_ = ls.tree.dirs.with(l.dir, func(dir *directory) error { // Without its directory it guards nothing.
+		guards = guardsOldVersion(dir, l.name)
+		return nil
+	})
+	if guards {
 		return
 	}
-	d.changed.Store(true)
-	switch {
-	case item.Kind == job.Dir:
-		_ = d.dirs.with(l.dir, func(dir *directory) error {
-			removeProbeDir(dir.fd, l.name)
-			return nil
-		})
-	case strings.HasSuffix(l.name, dataSuffix):
-		d.discard(storage.Staged{l.path(), journalName(l.name)})
-		d.discard(storage.Staged{l.path(), l.name})
-	default:
-		d.discard(storage.Staged{l.path(), l.name})
+	ls.tree.dirty.Store(true)
+	if staging.IsData(l.name) {
+		ls.tree.discardIn(l.dir, staging.JournalName(l.name))
 	}
-	if d.leftovers.has(l.dir, l.name) {
-		d.leftovers.mark(l, gone)
+	ls.tree.discardIn(l.dir, l.name)
+	if ls.table.has(l.dir, l.name) {
+		ls.table.mark(l, gone)
 	}
 }
 
 // DropLeftovers removes the files of dead jobs that this one has replaced, and
 // those that no file has claimed in the directories that it covers whole.
-func (d *Dest) DropLeftovers(ctx context.Context, covers func(dir string) bool) {
-	d.owners.lookAgain()
+func (ls *leftovers) DropLeftovers(_ context.Context, covers func(dir string) bool) {
 	// A dead job's lease stays for as long as a rerun may need it as proof.
 	var leases []inspected
-	hasFiles := make(map[stagingOwner]bool)
-	d.leftovers.each(func(l leftover) {
-		now, there := d.inspect(l)
-		if _, isLease := parseLease(l.name); there && isLease {
-			leases = append(leases, now)
-		} else if there && !d.dropUnwanted(now, covers(l.dir)) && len(hasFiles) < maxLeaseHolders {
-			hasFiles[now.owner] = true
+	hasFiles := make(map[staging.Owner]bool)
+	ls.inspectAll(func(l inspected) {
+		if staging.IsLease(l.name) {
+			leases = append(leases, l)
+		} else if !ls.dropIfUnwanted(l, covers(l.dir)) && len(hasFiles) < maxLeaseHolders {
+			hasFiles[l.owner] = true
 		}
 	})
 	for _, l := range leases {
-		lease, _ := parseLease(l.name)
 		if l.fate < silent {
 			continue
 		}
-		sameNames := lease.target == uint16(d.target()) || covers(l.dir)
-		d.lease.followsCutRun = d.lease.followsCutRun || sameNames
-		if l.owner.local() || isLetGo(l.name, l.owner) || sameNames && !hasFiles[l.owner] {
-			d.dropLeftover(l.leftover, l.item)
+		lease, _ := staging.ParseLease(l.name)
+		sameNames := lease.Target == uint16(ls.tree.target()) || covers(l.dir)
+		ls.followsCutRun = ls.followsCutRun || sameNames
+		if l.owner.Local() || staging.IsReleased(l.name) || sameNames && !hasFiles[l.owner] {
+			ls.drop(l.leftover)
 		}
 	}
 }
 
-// dropUnwanted reports whether a leftover was one to remove.
-func (d *Dest) dropUnwanted(l inspected, covered bool) bool {
+// dropIfUnwanted reports whether a leftover was one to remove.
+func (ls *leftovers) dropIfUnwanted(l inspected, covered bool) bool {
 	switch {
 	case l.state == spared:
 		return false
-	case l.owner.ofShards():
-		return covered && d.dropOfShards(l)
-	case l.state == superseded && l.fate >= silent:
-	case l.fate == ended && (covered || !strings.HasSuffix(l.name, dataSuffix)):
-	case l.fate == silent && covered && d.shards.inheritsFrom(l.owner):
+	case l.owner.IsGroup():
+		return covered && ls.dropGroupLeftover(l)
+	case l.state == superseded && l.fate >= silent,
+		l.fate == ended && (covered || !staging.IsData(l.name)),
+		l.fate == silent && covered && ls.group.inheritsFrom(l.owner):
+		ls.drop(l.leftover)
+		return true
 	default:
 		return false
 	}
-	d.dropLeftover(l.leftover, l.item)
-	return true
 }
 
-// tellOfLeftovers gives notice of the staged files that the job has met and that stay,
-// unless their job is seen to run on this host. It comes after LetGo.
-func (d *Dest) tellOfLeftovers() {
+// sparesFilesBelowTop reports whether files in directories below the top wait for a rerun.
+func (ls *leftovers) sparesFilesBelowTop() (found bool) {
+	ls.table.each(func(l leftover) {
+		if !found && l.state == spared && l.dir != "." {
+			_, found = ls.inspect(l)
+		}
+	})
+	return found
+}
+
+// ReportLeftovers gives notice of the staged files that stay, unless their job is seen to run on this host.
+func (ls *leftovers) ReportLeftovers(ctx context.Context, covers func(dir string) bool) {
+	if ls.followsCutRun {
+		ls.searchExtraDirs(ctx, covers)
+	}
 	var count int
 	var first string
-	var doubtful bool
-	d.owners.lookAgain()
-	d.leftovers.each(func(l leftover) {
-		now, there := d.inspect(l)
-		if !there || now.fate == running && now.owner.local() || d.shards.owns(now) {
+	var mayRun bool
+	ls.inspectAll(func(l inspected) {
+		if l.fate == running && l.owner.Local() || ls.group.owns(l) {
 			return
 		}
 		if count == 0 {
 			first = l.path()
 		}
 		count++
-		doubtful = doubtful || now.fate != ended || d.heldByLiveShards(now)
+		mayRun = mayRun || l.fate != ended || ls.heldByLiveGroup(l)
 	})
 	if count == 0 {
 		return
 	}
 	whose, remedy := "of a job that has ended", "that job's rerun takes them up, and `haul clean` removes them"
-	if doubtful {
+	if mayRun {
 		whose, remedy = "of a job that may still run", "if it has ended, remove them, as `haul clean` does once it can be sure"
 	}
-	d.notice("", fmt.Sprintf("the destination holds %s %s, such as %s; %s", english.Plural(count, "hidden file", ""), whose, job.Printable(first), remedy))
+	ls.tree.notice("", fmt.Sprintf("the destination holds %s %s, such as %s; %s", english.Plural(count, "hidden file", ""), whose, job.Printable(first), remedy))
 }
 
-// leftover describes a staged file for `haul clean`, and removes it if its job is dead.
-func (s *scanner) leftover(dir *directory, name string, owner stagingOwner) *storage.Info {
-	path := job.Join(dir.path, name)
-	item, err := lookAt(dir.fd, name)
-	if err != nil {
-		return nil // its job has just published it
-	}
-	s.findLeases(dir)
-	item.Path, item.Leftover = path, job.InUse
-	if owner.ofShards() && isMine(item) {
-		err = s.shardLeftover(dir, name, item)
-	} else if s.owners.fateOf(s.at, name, owner, item) == ended && !guardsOldVersion(dir, name) {
-		item.Leftover = job.Abandoned
-		if !s.spec.DryRun && item.Kind == job.Dir {
-			removeProbeDir(dir.fd, name)
-		} else if !s.spec.DryRun {
-			err = removeUnnoticed(dir.fd, name)
+// searchExtraDirs looks for staged files in the directories that the source lacks, since an earlier run may
+// have written there before the source changed. Such trees may be large, so it is only for the rerun of a cut job.
+func (ls *leftovers) searchExtraDirs(ctx context.Context, covers func(dir string) bool) {
+	var queue spill.Log
+	defer queue.Close()
+	_, err := queue.Append([]byte("."))
+	for offset := int64(0); err == nil && offset < queue.End() && ctx.Err() == nil; {
+		var record []byte
+		record, offset, err = queue.At(offset)
+		if err != nil {
+			return
 		}
+		path := string(record)
+		if path != "." && !covers(path) {
+			ls.FindLeftovers(ctx, path)
+		}
+		// Beside the job's own names, the top may hold anything.
+		inJob := path != "." || covers(".")
+		ls.eachSubdir(path, func(subdir string) {
+			if err == nil && (inJob || covers(subdir)) {
+				_, err = queue.Append([]byte(subdir))
+			}
+		})
 	}
-	if err != nil && !isAny(err, unix.ENOENT) {
-		return unreadable(path, "remove it", err)
-	}
-	if _, isLease := parseLease(name); isLease {
-		return nil // it is no unfinished file
-	}
-	return item
 }
 
-// findLeases lists a directory once more, since a lease may come after the files that it speaks for.
-func (s *scanner) findLeases(dir *directory) {
-	s.findingLeases.Lock()
-	defer s.findingLeases.Unlock()
-	if s.leasesFoundIn == dir.id {
-		return
-	}
-	s.leasesFoundIn = dir.id
-	_ = eachName(dir.fd, func(name string) { // without its lease a job is not taken for dead
-		if owner, staged := parseStagingName(dir.id, name); staged {
-			s.owners.noteLease(dir, name, owner)
-		}
+// eachSubdir skips what cannot be read.
+func (ls *leftovers) eachSubdir(path string, visit func(subdir string)) {
+	_ = ls.tree.dirs.with(path, func(dir *directory) error {
+		return eachEntry(dir.fd, func(entries []fs.DirEntry) error {
+			for _, entry := range entries {
+				if entry.IsDir() && !strings.HasPrefix(entry.Name(), staging.Prefix) {
+					visit(job.Join(path, entry.Name()))
+				}
+			}
+			return nil
+		})
 	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/spill"
+	"haul/internal/storage/staging"
 )
 
 // leftoverState is what a job has done about a staged file that is not its own.
@@ -31,10 +32,10 @@ type leftover struct {
 
 func (l leftover) path() string { return job.Join(l.dir, l.name) }
 
-// leftovers are the staged files of other jobs, and those that this one has let go of. They are as many as
+// leftoverTable has the staged files of other jobs, and those that this one has let go of. They are as many as
 // a set's members, so they spill to disk. What cannot be noted or read back is left to the next job.
 // It is safe for concurrent use.
-type leftovers struct {
+type leftoverTable struct {
 	mu sync.Mutex
 	// records each have the place of the previous one for the same final name, a directory, a NUL and a name.
 	// A place is an offset plus one, so that 0 is none.
@@ -45,71 +46,71 @@ type leftovers struct {
 	states spill.Table
 }
 
-func (l *leftovers) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.records.Close()
-	l.latest.Close()
-	l.states.Close()
+func (t *leftoverTable) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.records.Close()
+	t.latest.Close()
+	t.states.Close()
 }
 
-func (l *leftovers) isEmpty() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.records.End() == 0
+func (t *leftoverTable) isEmpty() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.records.End() == 0
 }
 
 // has reports whether a name has been added, whatever has become of it.
-func (l *leftovers) has(dir, name string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	_, known, _ := l.states.Get(job.Join(dir, name))
+func (t *leftoverTable) has(dir, name string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, known, _ := t.states.Get(job.Join(dir, name))
 	return known
 }
 
 // add does nothing for one that is known already.
-func (l *leftovers) add(added leftover) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if _, known, _ := l.states.Get(added.path()); known {
+func (t *leftoverTable) add(added leftover) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if _, known, _ := t.states.Get(added.path()); known {
 		return
 	}
-	key := job.Join(added.dir, nameHashIn(added.name))
-	previous, _, _ := l.latest.Get(key)
+	key := job.Join(added.dir, staging.FileHash(added.name))
+	previous, _, _ := t.latest.Get(key)
 	record := append(binary.BigEndian.AppendUint64(nil, previous[0]), added.dir+"\x00"+added.name...)
-	offset, err := l.records.Append(record)
+	offset, err := t.records.Append(record)
 	if err == nil {
-		_ = l.latest.Put(key, spill.Value{uint64(offset) + 1})
-		_ = l.states.Put(added.path(), spill.Value{uint64(added.state)})
+		_ = t.latest.Put(key, spill.Value{uint64(offset) + 1})
+		_ = t.states.Put(added.path(), spill.Value{uint64(added.state)})
 	}
 }
 
-func (l *leftovers) mark(one leftover, state leftoverState) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	_ = l.states.Put(one.path(), spill.Value{uint64(state)})
+func (t *leftoverTable) mark(one leftover, state leftoverState) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_ = t.states.Put(one.path(), spill.Value{uint64(state)})
 }
 
 // read returns a record, the place of the previous one for its final name, and the next offset. The caller holds mu.
-func (l *leftovers) read(offset int64) (one leftover, previous uint64, next int64, err error) {
-	record, next, err := l.records.At(offset)
+func (t *leftoverTable) read(offset int64) (one leftover, previous uint64, next int64, err error) {
+	record, next, err := t.records.At(offset)
 	if err != nil {
 		return one, 0, 0, err
 	}
 	previous = binary.BigEndian.Uint64(record)
 	one.dir, one.name, _ = strings.Cut(string(record[8:]), "\x00")
-	state, _, err := l.states.Get(one.path())
+	state, _, err := t.states.Get(one.path())
 	one.state = leftoverState(state[0])
 	return one, previous, next, err
 }
 
 // of returns those that are still there for one final name.
-func (l *leftovers) of(dir, nameHash string) (found []leftover) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	latest, _, _ := l.latest.Get(job.Join(dir, nameHash))
+func (t *leftoverTable) of(dir, nameHash string) (found []leftover) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	latest, _, _ := t.latest.Get(job.Join(dir, nameHash))
 	for place := latest[0]; place > 0; {
-		one, previous, _, err := l.read(int64(place - 1))
+		one, previous, _, err := t.read(int64(place - 1))
 		if err != nil {
 			break
 		}
@@ -122,11 +123,11 @@ func (l *leftovers) of(dir, nameHash string) (found []leftover) {
 }
 
 // each visits those that are still there. Visit may use the other methods.
-func (l *leftovers) each(visit func(leftover)) {
+func (t *leftoverTable) each(visit func(leftover)) {
 	for offset := int64(0); ; {
-		l.mu.Lock()
-		one, _, next, err := l.read(offset)
-		l.mu.Unlock()
+		t.mu.Lock()
+		one, _, next, err := t.read(offset)
+		t.mu.Unlock()
 		if err != nil {
 			return
 		}

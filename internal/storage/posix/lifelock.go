@@ -5,6 +5,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
+
+	"haul/internal/storage/staging"
 )
 
 // lockScope stands for all the processes that see each other's locks on a file.
@@ -71,7 +73,7 @@ func (l *lifeLock) release(remove func(name string) error) {
 	if l.fd >= 0 && (err == nil || isAny(err, unix.ENOENT, unix.ESTALE)) {
 		closeQuietly(l.fd)
 	}
-	noteForsaken(l.name, err)
+	staging.NoteRemoval(l.name, err)
 	*l = lifeLock{fd: -1}
 }
 

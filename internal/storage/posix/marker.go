@@ -9,60 +9,50 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
-// Mark makes a marker in a directory. It is a directory itself, since some mounts pass a new file on only after a delay.
-func (d *Dest) Mark(ctx context.Context, path string) (marker job.Marker, err error) {
-	err = d.dirs.with(path, func(dir *directory) error {
-		if d.spec.Confirm {
+// Markers and locks are empty directories with staging names, so they are hidden, and swept away once
+// their job is dead. They are directories because some mounts pass a new file on only after a delay.
+
+// markers is a storage.Marker.
+type markers struct{ tree *destTree }
+
+func (m markers) Mark(_ context.Context, path string) (marker job.Marker, err error) {
+	spec := m.tree.spec
+	m.tree.dirty.Store(true)
+	err = m.tree.dirs.with(path, func(dir *directory) error {
+		if spec.Confirm {
 			removeDeadMarkers(dir)
 		}
-		marker.Name = stagingName(dir.id, &job.Entry{}, linkSuffix)
+		marker.Name = staging.NewMarker(dir.id)
 		for _, name := range sampleOf(dir, func(string) bool { return true }) {
-			marker.Sample = append(marker.Sample, xxh3.HashStringSeed(name, d.spec.ID))
+			marker.Sample = append(marker.Sample, xxh3.HashStringSeed(name, spec.ID))
 		}
 		return makeMarker(dir.fd, marker.Name)
 	})
-	d.changed.Store(true)
 	return marker, err
 }
 
-// removeDeadMarkers is for a source, and for the pass that confirms copies. Nothing
-// sweeps there, so the marker of an attempt whose server has died would stay.
-func removeDeadMarkers(dir *directory) {
-	markerHash := nameHashIn(stagingName(dir.id, &job.Entry{}, linkSuffix))
-	_ = eachName(dir.fd, func(name string) { // What stays is swept by the next job.
-		owner, staged := parseStagingName(dir.id, name)
-		if staged && storage.IsMarker(name) && nameHashIn(name) == markerHash && owner.dead() {
-			_ = removeMarker(dir.fd, name)
-		}
-	})
-}
+func (m markers) Unmark(_ context.Context, dir, name string) { m.tree.discardIn(dir, name) }
 
-// Unmark removes what Mark has made.
-func (d *Dest) Unmark(ctx context.Context, path, name string) {
-	noteForsaken(name, d.dirs.with(path, func(dir *directory) error { return removeMarker(dir.fd, name) }))
-}
-
-// HasNames reports whether a directory has all of some names.
-func (d *Dest) HasNames(ctx context.Context, path string, names []string) bool {
-	return d.dirs.with(path, func(dir *directory) error {
+func (m markers) HasNames(_ context.Context, path string, names []string) bool {
+	err := m.tree.dirs.with(path, func(dir *directory) error {
 		for _, name := range names {
 			if _, err := dir.look(name); err != nil {
 				return err
 			}
 		}
 		return nil
-	}) == nil
+	})
+	return err == nil
 }
 
-// LocalName is the name that an entry at the top takes in the destination's directory.
-func (d *Dest) LocalName(name string) string { return d.localName(name) }
+func (m markers) LocalName(name string) string { return m.tree.localName(name) }
 
-// makeMarker leaves the directory's time as it is.
 func makeMarker(dir int, name string) error {
-	return unnoticed(dir, func() error {
-		const anyoneMayEnter = 0o755 // An FTP server, which may run as another user, looks for it so.
+	return preservingDir(dir, func() error {
+		const anyoneMayEnter = 0o755 // An FTP server, which may run as another user, looks for a marker by entering it.
 		err := makeDir(dir, name, anyoneMayEnter)
 		if err == nil {
 			_ = chmodAt(dir, name, anyoneMayEnter) // The umask may have taken bits away.
@@ -74,13 +64,14 @@ func makeMarker(dir int, name string) error {
 	})
 }
 
-func removeMarker(dir int, name string) error {
-	return unnoticed(dir, func() error {
-		err := unlinkAt(dir, name, unix.AT_REMOVEDIR)
-		if isAny(err, unix.ENOTDIR) {
-			return unlinkAt(dir, name, 0)
+// removeDeadMarkers is for a source, and for the pass that confirms copies. Nothing
+// sweeps there, so the marker of an attempt whose server has died would stay.
+func removeDeadMarkers(dir *directory) {
+	markerHash := staging.FileHashOf(&job.Entry{})
+	_ = eachName(dir.fd, func(name string) { // What stays is swept by the next job.
+		if staging.IsName(dir.id, name) && staging.IsMarker(name) && staging.FileHash(name) == markerHash && staging.OwnerOf(name).Dead() {
+			_ = removeHidden(dir.fd, name)
 		}
-		return err
 	})
 }
 
@@ -93,9 +84,58 @@ func sampleOf(dir *directory, mayTell func(name string) bool) (sample []string) 
 	defer listing.Close()
 	names, _ := listing.Readdirnames(4 * job.MaxSampleSize) // What could be read is a sample too.
 	for _, name := range names {
-		if len(sample) < job.MaxSampleSize && !strings.HasPrefix(name, stagingPrefix) && dir.checkUse(name) == nil && mayTell(name) {
+		if len(sample) < job.MaxSampleSize && !strings.HasPrefix(name, staging.Prefix) && dir.checkUse(name) == nil && mayTell(name) {
 			sample = append(sample, name)
 		}
 	}
 	return sample
+}
+
+// DescribeMarker describes the marker at a path, or returns nil if there is none. Describe hides markers
+// like all staged files, but an FTP client has no other way to learn that its destination lies in the export.
+func (e *Export) DescribeMarker(_ context.Context, path string) (marker *storage.Info) {
+	parent, name := splitOperand(path)
+	if !staging.IsMarker(name) || e.checkOperand(path) != nil {
+		return nil
+	}
+	_ = e.following(parent+"/.", func(dir *directory, _ string) error { // Without the directory there is no marker.
+		info, err := dir.look(name)
+		if err == nil && (info.Kind == job.Dir || info.Kind == job.File && info.Size == 0) {
+			marker = info
+		}
+		return err
+	})
+	return marker
+}
+
+// locks is a storage.Locker.
+type locks struct{ tree *destTree }
+
+func (l locks) NewLockName(_ context.Context, path string, kind storage.LockKind) (name string, err error) {
+	err = l.tree.dirs.with(path, func(dir *directory) error {
+		name = staging.NewLock(dir.id, kind, staging.LinkSuffix)
+		return nil
+	})
+	return name, err
+}
+
+func (l locks) MakeLock(_ context.Context, path, name string) (existed bool, err error) {
+	err = l.tree.change(job.Join(path, name), func(dir *directory, name string) error { return makeDir(dir.fd, name, ownerRWX) })
+	if isAny(err, unix.EEXIST) {
+		return true, nil
+	}
+	return false, err
+}
+
+func (l locks) RemoveLock(_ context.Context, dir, name string) { l.tree.discardIn(dir, name) }
+
+func (l locks) Locks(_ context.Context, path string) (found []storage.Lock, err error) {
+	err = l.tree.dirs.with(path, func(dir *directory) error {
+		return eachName(dir.fd, func(name string) {
+			if lock, ok := staging.ParseLock(name); ok {
+				found = append(found, lock)
+			}
+		})
+	})
+	return found, err
 }

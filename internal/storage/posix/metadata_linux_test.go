@@ -17,7 +17,7 @@ func TestWithoutPOSIXACLsTheyAreDroppedWithOneNotice(t *testing.T) {
 	check.Must(t, d.Begin(t.Context(), []job.Origin{{Dir: true}}, func(_, text string) { notices = append(notices, text) }))
 	acl := []job.ACLEntry{{Tag: aclNamedUser, Perm: 4}}
 	for _, extra := range []*job.Extra{{ACL: acl}, {DefaultACL: acl}} {
-		if attrs, _ := d.wantedAttrs(&job.Entry{Path: "file", Extra: extra}); len(attrs) > 0 {
+		if attrs, _ := d.metadata.wantedAttrs(&job.Entry{Path: "file", Extra: extra}); len(attrs) > 0 {
 			t.Errorf("it would store %v", attrs)
 		}
 	}

@@ -21,17 +21,17 @@ var otherACLAttrs = []string{"system.nfs4_acl_xdr", "system.nfs4acl", "system.gp
 func isRichACL(name string) bool { return name == nfs4ACLAttr || slices.Contains(otherACLAttrs, name) }
 
 // nfs4ACLOf returns the NFSv4 ACL that an entry is to get, or nil. It gives a notice for what cannot be kept.
-func (d *Dest) nfs4ACLOf(e *job.Entry) (acl []byte) {
-	if e.Extra == nil || !d.spec.Preserve.ACLs {
+func (m *metadata) nfs4ACLOf(e *job.Entry) (acl []byte) {
+	if e.Extra == nil || !m.preserve.ACLs {
 		return nil
 	}
 	for _, attr := range e.Extra.Attrs {
 		switch {
 		case !isRichACL(attr.Name):
 		case attr.Name != nfs4ACLAttr || !hasACLs:
-			d.noticeOnce("other ACLs", e.Path, "NFSv4 or Windows ACLs that are stored as "+attr.Name+" are dropped; contents are not affected")
-		case namesNumbers(attr.Value) && !d.spec.Preserve.NumericIDs:
-			d.noticeOnce("numeric ACLs", e.Path, "NFSv4 ACLs that name users or groups by number are dropped; add --numeric-ids if both ends use the same numbers")
+			m.tree.noticeOnce("other ACLs", e.Path, "NFSv4 or Windows ACLs that are stored as "+attr.Name+" are dropped; contents are not affected")
+		case namesNumbers(attr.Value) && !m.preserve.NumericIDs:
+			m.tree.noticeOnce("numeric ACLs", e.Path, "NFSv4 ACLs that name users or groups by number are dropped; add --numeric-ids if both ends use the same numbers")
 		default:
 			acl = attr.Value
 		}
@@ -40,8 +40,8 @@ func (d *Dest) nfs4ACLOf(e *job.Entry) (acl []byte) {
 }
 
 // setNFS4ACL must come after the mode is set, because a change of mode rewrites or discards such an ACL.
-func (d *Dest) setNFS4ACL(fd int, e *job.Entry) (changed bool, err error) {
-	acl := d.nfs4ACLOf(e)
+func (m *metadata) setNFS4ACL(fd int, e *job.Entry) (changed bool, err error) {
+	acl := m.nfs4ACLOf(e)
 	if acl == nil {
 		return false, nil
 	}
@@ -50,7 +50,7 @@ func (d *Dest) setNFS4ACL(fd int, e *job.Entry) (changed bool, err error) {
 		return false, nil
 	}
 	err = uninterrupted(func() error { return unix.Fsetxattr(fd, nfs4ACLAttr, acl, 0) })
-	return err == nil, d.tolerate("NFSv4 ACLs", e, tooLargeAsRefusal(err))
+	return err == nil, m.tolerate("NFSv4 ACLs", e, tooLargeAsRefusal(err))
 }
 
 // namesNumbers reports whether an ACL has an entry for a bare number, which may be another user's at

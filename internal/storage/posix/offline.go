@@ -7,6 +7,7 @@ import (
 
 	"haul/fileset"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // offlineGuard keeps trees from recalling files. The zero value lets them.
@@ -30,7 +31,7 @@ func (g *offlineGuard) spares(inside string, item *storage.Info) bool {
 
 // looksStaged is true for the data that a job has just written, of which storage may not have counted the blocks yet.
 func looksStaged(name string) bool {
-	return strings.HasPrefix(name, ".haul-") && strings.HasSuffix(name, dataSuffix)
+	return strings.HasPrefix(name, staging.Prefix) && staging.IsData(name)
 }
 
 // standIn returns a file that has the size and version of one that is spared, and no contents.
@@ -54,12 +55,4 @@ func (f offlineFile) ReadAt([]byte, int64) (int, error) {
 		g.rules.Unread(f.item.Path)
 	}
 	return 0, fileset.ErrOffline
-}
-
-// offlineRules tell the user that the order of a set's files cannot be kept where its root is on tape.
-func (d *Dest) offlineRules() *storage.OfflineRules {
-	return &storage.OfflineRules{Unread: func(inside string) {
-		d.noticeOnce("offline", inside, "offline files at the destination, such as this one, are not recalled to see whether they are roots of sets, "+
-			"so one that is may stand over members of two versions until it is replaced; to prevent that, recall the roots first")
-	}}
 }

@@ -8,6 +8,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // fate is what is known of the job that owns a staged file. Only the file of one that has ended
@@ -17,16 +18,9 @@ type fate int
 const (
 	unknown fate = iota
 	running
-	// silent has shown no sign of life for adoptionPatience, on storage whose locks prove nothing.
+	// silent has shown no sign of life for staging.AdoptAfter, on storage whose locks prove nothing.
 	silent
 	ended
-)
-
-// These are how long a file that was staged on another host, whose owner cannot be asked, must lie
-// untouched before any job removes it, and before a job that has replaced it does.
-const (
-	foreignPatience  = 24 * time.Hour
-	adoptionPatience = 5 * time.Minute
 )
 
 const (
@@ -39,7 +33,7 @@ const (
 // owners judges the owners of staged files by the leases that it has been shown. It is safe for concurrent use.
 type owners struct {
 	mu      sync.Mutex
-	holders map[stagingOwner]*leaseHolder
+	holders map[staging.Owner]*leaseHolder
 }
 
 // leaseHolder is a process that has leases, and what they last showed.
@@ -51,14 +45,15 @@ type leaseHolder struct {
 }
 
 // noteLease takes in a staging name, and reports whether it is a lease's.
-func (o *owners) noteLease(dir *directory, name string, owner stagingOwner) bool {
-	if _, isLease := parseLease(name); !isLease {
+func (o *owners) noteLease(dir *directory, name string) bool {
+	if !staging.IsLease(name) {
 		return false
 	}
+	owner := staging.OwnerOf(name)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.holders == nil {
-		o.holders = make(map[stagingOwner]*leaseHolder)
+		o.holders = make(map[staging.Owner]*leaseHolder)
 	}
 	if o.holders[owner] == nil && len(o.holders) < maxLeaseHolders {
 		o.holders[owner] = new(leaseHolder)
@@ -70,8 +65,8 @@ func (o *owners) noteLease(dir *directory, name string, owner stagingOwner) bool
 	return true
 }
 
-// lookAgain makes the next judgement of each owner a fresh one.
-func (o *owners) lookAgain() {
+// forgetChecks makes the next judgement of each owner a fresh one.
+func (o *owners) forgetChecks() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, holder := range o.holders {
@@ -83,7 +78,7 @@ func (o *owners) lookAgain() {
 type reacher func(path string, use func(dir *directory, name string) error) error
 
 // byLease reports whether an owner has a lease, and what that shows.
-func (o *owners) byLease(at reacher, owner stagingOwner) (_ fate, found bool) {
+func (o *owners) byLease(at reacher, owner staging.Owner) (_ fate, found bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	holder := o.holders[owner]
@@ -104,8 +99,8 @@ func (h *leaseHolder) check(at reacher) {
 		_ = at(path, func(dir *directory, _ string) error { // a lease that has gone says nothing
 			item, err := lookAt(dir.fd, name)
 			if err == nil && mayRemove(item) {
-				lease, _ := parseLease(name)
-				fates = append(fates, orByIdleness(testLifeLock(dir.fd, name, lease.scope), item))
+				lease, _ := staging.ParseLease(name)
+				fates = append(fates, orByIdleness(testLifeLock(dir.fd, name, lockScope(lease.Scope)), item))
 			}
 			return err
 		})
@@ -124,9 +119,9 @@ func orByIdleness(byLock fate, item *storage.Info) fate {
 	switch {
 	case byLock != unknown:
 		return byLock
-	case idle > foreignPatience:
+	case idle > staging.RemoveAfter:
 		return ended
-	case idle > adoptionPatience:
+	case idle > staging.AdoptAfter:
 		return silent
 	default:
 		return unknown
@@ -134,25 +129,26 @@ func orByIdleness(byLock fate, item *storage.Info) fate {
 }
 
 // fateOf is unknown for a file that this user may not remove, unless its job is seen to run.
-func (o *owners) fateOf(at reacher, name string, owner stagingOwner, item *storage.Info) fate {
-	result := o.fateOfOwner(at, name, owner, item)
+func (o *owners) fateOf(at reacher, name string, item *storage.Info) fate {
+	result := o.fateOfOwner(at, name, item)
 	if result != running && !isRemovable(name, item) {
 		return unknown
 	}
 	return result
 }
 
-func (o *owners) fateOfOwner(at reacher, name string, owner stagingOwner, item *storage.Info) fate {
-	if isLetGo(name, owner) || item.ModTime == letGoTime(name) {
+func (o *owners) fateOfOwner(at reacher, name string, item *storage.Info) fate {
+	if staging.IsReleased(name) || item.ModTime == staging.ReleaseTime(name) {
 		return ended
 	}
+	owner := staging.OwnerOf(name)
 	leased, hasLease := o.byLease(at, owner)
 	switch {
 	case leased == running: // even if another host has this one's name
 		return running
-	case owner.local() && owner.dead():
+	case owner.Local() && owner.Dead():
 		return ended
-	case owner.local():
+	case owner.Local():
 		return running
 	case hasLease:
 		return leased
@@ -167,5 +163,5 @@ func (o *owners) fateOfOwner(at reacher, name string, owner stagingOwner, item *
 
 // isUnfinished reports whether the last thing that happened to a staged file was a write.
 func isUnfinished(name string, item *storage.Info) bool {
-	return strings.HasSuffix(name, dataSuffix) && item.ModTime == item.ChangeTime
+	return strings.HasSuffix(name, staging.DataSuffix) && item.ModTime == item.ChangeTime
 }

@@ -102,3 +102,9 @@ func eachEntry(dir int, visit func([]fs.DirEntry) error) error {
 	}
 	return nil
 }
+
+// namesIn returns all the names in a directory that is known to be small.
+func namesIn(dir int) (names []string, err error) {
+	err = eachName(dir, func(name string) { names = append(names, name) })
+	return names, err
+}

@@ -9,6 +9,7 @@ import (
 	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // scanner is the storage.Lister of one scan. It opens one directory at a time, and looks up the names in it side by side.
@@ -120,9 +121,10 @@ func (s *scanner) describeDir(dir *directory) *storage.Info {
 
 // child describes a name in a directory, or returns nil if it is not part of the job.
 func (s *scanner) child(dir *directory, name string) *storage.Info {
-	if owner, staged := parseStagingName(dir.id, name); staged && s.spec.Clean {
-		return s.leftover(dir, name, owner)
-	} else if staged {
+	if staging.IsName(dir.id, name) {
+		if s.spec.Clean {
+			return s.leftover(dir, name)
+		}
 		return nil
 	}
 	path := job.Join(dir.path, name)

@@ -13,6 +13,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 const (
@@ -55,7 +56,7 @@ func openScratch(dir int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	name := stagingName(before.ID, &job.Entry{Path: rand.Text()}, dataSuffix)
+	name := staging.NewName(before.ID, &job.Entry{Path: rand.Text()}, staging.DataSuffix)
 	fd, err := openAt(dir, name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, 0o600)
 	if err != nil {
 		return -1, err

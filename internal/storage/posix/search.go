@@ -10,6 +10,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // MarkerSearch looks in a job's source for the markers that its destination has made.
@@ -37,13 +38,13 @@ func (e *Export) NewSearcher(spec *job.Spec, eachFile func(visit func(operand st
 // removeReplies removes the markers that searches have made in the source.
 func (m *MarkerSearch) removeReplies() {
 	for _, reply := range m.replies {
-		_ = m.source.dirs.with(reply.Path, func(dir *directory) error { return removeMarker(dir.fd, reply.Name) }) // `haul clean` removes what stays.
+		_ = m.source.dirs.with(reply.Path, func(dir *directory) error { return removeHidden(dir.fd, reply.Name) }) // `haul clean` removes what stays.
 	}
 }
 
 // Search calls emit with what it finds, a part at a time.
 func (m *MarkerSearch) Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error {
-	if slices.ContainsFunc(search.Markers, func(marker job.Marker) bool { return !storage.IsMarker(marker.Name) }) {
+	if slices.ContainsFunc(search.Markers, func(marker job.Marker) bool { return !staging.IsMarker(marker.Name) }) {
 		return job.Violation("it asked for a name that is no marker's")
 	}
 	r := &searchRun{MarkerSearch: m, Search: search, locator: newLocator(m.export, search.Markers), emit: emit}
@@ -289,7 +290,7 @@ func (r *searchRun) reply(dir *directory, marker int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	removeDeadMarkers(dir)
-	name := stagingName(dir.id, &job.Entry{}, linkSuffix)
+	name := staging.NewMarker(dir.id)
 	if len(r.found.Replies) < job.MaxMarkers && makeMarker(dir.fd, name) == nil {
 		r.replies = append(r.replies, storage.Staged{Path: dir.path, Name: name})
 		r.found.Replies = append(r.found.Replies, job.Reply{Marker: marker, Name: name})

@@ -77,33 +77,6 @@ func (e *Export) changing(path string, use func(dir *directory, name string) err
 	})
 }
 
-// flushData tolerates storage that has no flush.
-func flushData(fd int) error {
-	if err := flushFile(fd); !isAny(err, unix.EINVAL, unix.ENOTSUP, unix.ENOSYS) {
-		return err
-	}
-	return nil
-}
-
-// flushEntry makes a change to a name durable. If the directory may not be read it
-// flushes what the name leads to, which commits the change on a journalling file system.
-func flushEntry(dir int, name string) error {
-	fd, err := openAt(dir, ".", forReading, 0)
-	if isAny(err, unix.EACCES) {
-		if item, lookErr := lookAt(dir, name); lookErr == nil && (item.Kind == job.File || item.Kind == job.Dir) {
-			fd, err = openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
-		}
-	}
-	if err == nil {
-		err = flushFile(fd)
-		closeQuietly(fd)
-	}
-	if refused(err) {
-		return nil
-	}
-	return err
-}
-
 // Describe returns what a path leads to.
 func (e *Export) Describe(_ context.Context, path string) (item *storage.Info, err error) {
 	err = e.following(path, func(dir *directory, name string) (err error) {
@@ -225,7 +198,7 @@ func (e *Export) MakeDir(_ context.Context, path string) error {
 		if err := makeDir(dir.fd, name, 0o777); err != nil {
 			return err
 		}
-		return flushEntry(dir.fd, name)
+		return syncEntry(dir.fd, name)
 	}))
 }
 
@@ -239,7 +212,7 @@ func (e *Export) RemoveFile(_ context.Context, path string) error {
 		if err != nil {
 			return err
 		}
-		return flushEntry(dir.fd, name)
+		return syncEntry(dir.fd, name)
 	}))
 }
 
@@ -254,7 +227,7 @@ func (e *Export) RemoveDir(_ context.Context, path string) error {
 		if err != nil {
 			return err
 		}
-		return flushEntry(dir.fd, name)
+		return syncEntry(dir.fd, name)
 	}))
 }
 
@@ -277,15 +250,6 @@ func sweepIfOnlyStaged(parent int, name string) {
 	}
 }
 
-func isAbandoned(dir *directory, name string) bool {
-	owner, staged := parseStagingName(dir.id, name)
-	if !staged {
-		return false
-	}
-	item, err := lookAt(dir.fd, name)
-	return err == nil && abandoned(name, owner, item, foreignPatience)
-}
-
 // Rename moves a name, durably, over a file that has the new one.
 func (e *Export) Rename(_ context.Context, from, to string) error {
 	return singleError(from, "rename it", e.changing(from, func(fromDir *directory, fromName string) error {
@@ -295,10 +259,10 @@ func (e *Export) Rename(_ context.Context, from, to string) error {
 			}
 			forgetUpload(fromDir, fromName)
 			forgetUpload(toDir, toName)
-			if err := flushEntry(toDir.fd, toName); err != nil || fromDir.id == toDir.id {
+			if err := syncEntry(toDir.fd, toName); err != nil || fromDir.id == toDir.id {
 				return err
 			}
-			return flushEntry(fromDir.fd, fromName)
+			return syncEntry(fromDir.fd, fromName)
 		})
 	}))
 }

@@ -147,7 +147,7 @@ func eachChunk(fd int, within ranges.Range, size int64, use func(chunk []byte, s
 
 // fill reads from the file, through its snapshot if it has one.
 func (r *fileReader) fill(p []byte, offset int64) error {
-	// Shards cannot compare their snapshots. So they leave such a file to the one that finishes the job, which sends it whole.
+	// group cannot compare their snapshots. So they leave such a file to the one that finishes the job, which sends it whole.
 	if r.writer == seenHiddenWriter && r.version.Part != nil {
 		return storage.ErrChanged
 	}

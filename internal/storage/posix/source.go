@@ -11,6 +11,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // Source is the tree that a job's operands make up, under their names at the destination.
@@ -253,7 +254,7 @@ var errDangling = &job.Error{Code: job.ErrFailed, Cause: "the symlink at the sou
 
 // lookAtUnstaged does not find a staged file or a secret, even for one who knows its name.
 func lookAtUnstaged(dir *directory, name string) (*storage.Info, error) {
-	if _, staged := parseStagingName(dir.id, name); staged {
+	if staging.IsName(dir.id, name) {
 		return nil, unix.ENOENT
 	}
 	return dir.look(name)

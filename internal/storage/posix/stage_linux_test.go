@@ -12,6 +12,7 @@ import (
 	"haul/internal/lab/check"
 	"haul/internal/lab/faultfs"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 func beginDest(t *testing.T, dir string) *Dest {
@@ -25,7 +26,7 @@ func beginDest(t *testing.T, dir string) *Dest {
 func failingOnce(t *testing.T, failing faultfs.Op) string {
 	var struck atomic.Bool
 	return faultfs.Mount(t, t.TempDir(), faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
-		if op == failing && filepath.Ext(path) == dataSuffix && !struck.Swap(true) {
+		if op == failing && filepath.Ext(path) == staging.DataSuffix && !struck.Swap(true) {
 			return syscall.EIO
 		}
 		return 0
@@ -52,8 +53,8 @@ func TestWhatAProcessCouldNotLetGoOfIsResumed(t *testing.T) {
 	dir, e := failingOnce(t, faultfs.OpRename), &job.Entry{Path: "file", Size: 2 * resumable}
 	stageWritten(t, beginDest(t, dir), e).KeepForResume()
 	rerun := beginDest(t, dir)
-	rerun.FindLeftovers(t.Context(), ".")
-	staged, kept := rerun.Resume(t.Context(), e)
+	rerun.Optional().Resumer.FindLeftovers(t.Context(), ".")
+	staged, kept := rerun.Optional().Resumer.Resume(t.Context(), e)
 	if staged == nil || kept.Len() != resumable {
 		t.Fatalf("%v was kept", kept)
 	}
@@ -64,10 +65,10 @@ func TestReadingADirectorySparesALeftoverThatMayBeAdopted(t *testing.T) {
 	dir, e := t.TempDir(), &job.Entry{Path: "file", Size: journalled}
 	stageWritten(t, beginDest(t, dir), e).KeepForResume()
 	rerun := beginDest(t, dir)
-	rerun.FindLeftovers(t.Context(), ".")
+	rerun.Optional().Resumer.FindLeftovers(t.Context(), ".")
 	_ = rerun.List(t.Context(), ".", func(string) error { return nil })
-	staged, _ := rerun.Resume(t.Context(), e)
-	if staged == nil || Journalled(staged).Len() != resumable {
+	staged, _ := rerun.Optional().Resumer.Resume(t.Context(), e)
+	if staged == nil || staged.(storage.Resumed).Synced(t.Context()).Len() != resumable {
 		t.Fatal("the staged file or its journal was removed")
 	}
 	staged.Discard()

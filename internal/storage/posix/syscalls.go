@@ -3,15 +3,18 @@ package posix
 import (
 	"errors"
 	"io"
-	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
 )
 
 // forReading cannot hang on a pipe that has taken a file's place. A regular file that
 // cannot be read at once, because it is on tape, is waited for all the same: see transfer.
 const forReading = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
+
+// forWriting opens a file of haul's own, which a symlink or a pipe may have replaced.
+const forWriting = unix.O_WRONLY | unix.O_NONBLOCK | unix.O_NOFOLLOW
 
 // uninterrupted repeats a call that a signal cut short, as network file systems allow.
 func uninterrupted(call func() error) error {
@@ -88,12 +91,31 @@ func transfer(move func(int, []byte, int64) (int, error), fd int, p []byte, offs
 	return nil
 }
 
-// readNames returns a directory's next names, sorted, or none at its end.
-func readNames(listing *os.File) ([]string, error) {
-	names, err := listing.Readdirnames(namesPerRead)
-	if errors.Is(err, io.EOF) {
-		err = nil
+func touch(dir int, name string) error {
+	fd, err := openAt(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	if err == nil {
+		closeQuietly(fd)
 	}
-	slices.Sort(names)
-	return names, err
+	return err
+}
+
+func makeDir(dir int, name string, mode uint32) error {
+	return uninterrupted(func() error { return unix.Mkdirat(dir, name, mode) })
+}
+
+func linkAt(fromDir int, from string, toDir int, to string) error {
+	return uninterrupted(func() error { return unix.Linkat(fromDir, from, toDir, to, 0) })
+}
+
+func truncate(fd int, size int64) error {
+	return uninterrupted(func() error { return unix.Ftruncate(fd, size) })
+}
+
+func setModTime(dir int, name string, t job.Time) error {
+	times := []unix.Timespec{{Nsec: keepTime}, {Sec: t.Sec, Nsec: t.Nsec}}
+	return uninterrupted(func() error { return unix.UtimesNanoAt(dir, name, times, unix.AT_SYMLINK_NOFOLLOW) })
+}
+
+func openSubdir(dir int, name string) (int, error) {
+	return openAt(dir, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 }

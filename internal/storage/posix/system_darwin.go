@@ -2,7 +2,6 @@ package posix
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 	"sync"
 
@@ -39,22 +38,11 @@ func chmodAt(dir int, name string, mode uint32) error {
 	return uninterrupted(func() error { return unix.Fchmodat(dir, name, mode, unix.AT_SYMLINK_NOFOLLOW) })
 }
 
-// kernelID and processSpace are read once, as a Mac's name changes with its network.
-var (
-	kernelID = sync.OnceValue(func() string {
-		id, _ := unix.Sysctl("kern.bootsessionuuid")
-		return cmp.Or(id, hostname())
-	})
-	processSpace = sync.OnceValue(hostname)
-)
-
-func processBirth(pid int) string {
-	process, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
-	if err != nil {
-		return ""
-	}
-	return fmt.Sprint(process.Proc.P_starttime)
-}
+// kernelID is read once, as a Mac's name changes with its network.
+var kernelID = sync.OnceValue(func() string {
+	id, _ := unix.Sysctl("kern.bootsessionuuid")
+	return cmp.Or(id, hostname())
+})
 
 // attrClass treats all of macOS's attributes as the user's own, but for those
 // that the system guards.

@@ -59,25 +59,6 @@ var kernelID = sync.OnceValue(func() string {
 	return cmp.Or(string(id), hostname())
 })
 
-// processSpace is the same wherever process ids mean the same, also after a reboot.
-var processSpace = sync.OnceValue(func() string {
-	namespace, _ := os.Readlink("/proc/self/ns/pid")
-	return hostname() + namespace
-})
-
-// processBirth tells apart the processes that have had one id. It is empty for one that cannot be looked at.
-func processBirth(pid int) string {
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	const state, startTime = 0, 19 // counted from after the command's name
-	if len(fields) <= startTime {
-		return ""
-	} else if fields[state] == "Z" {
-		return "ended"
-	}
-	return fields[startTime]
-}
-
 // internalAttrs are patterns for what file systems keep about a file's layout, identity and
 // state on tape. Setting or removing one restripes the file, or confuses it with another.
 var internalAttrs = regexp.MustCompile(`^trusted\.(` + strings.Join([]string{

@@ -16,6 +16,7 @@ import (
 	"haul/fileset"
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // Trees opens directories of an export for the sets in them. It is safe for concurrent use.
@@ -230,7 +231,7 @@ func (t Tree) ListSome(inside string, wanted func(name string) bool, each func(n
 		if err != nil {
 			return err
 		}
-		if _, staged := parseStagingName(dir.id, name); staged || !wanted(name) {
+		if staging.IsName(dir.id, name) || !wanted(name) {
 			continue
 		}
 		item, err := t.Lstat(path.Join(inside, name))

@@ -11,6 +11,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // maxFragments bounds the gaps that an upload may have at one time.
@@ -71,7 +72,8 @@ func (u *Upload) WriteAt(p []byte, offset int64) error {
 
 func (u *Upload) flush() error {
 	if u.spoiled == nil {
-		u.spoiled = singleError(u.path, "flush", flushData(u.fd))
+		_, err := syncData(u.fd)
+		u.spoiled = singleError(u.path, "flush", err)
 	}
 	return u.spoiled
 }
@@ -122,7 +124,7 @@ func (u *Upload) Publish(confirm func() error) error {
 		}
 	}
 	if err == nil {
-		err = flushEntry(u.dir.fd, u.name)
+		err = syncEntry(u.dir.fd, u.name)
 	}
 	u.spoiled = singleError(u.path, "put it in place", err)
 	return u.spoiled
@@ -167,7 +169,7 @@ func (u *Upload) Close(failure error) (kept ranges.Set) {
 		return nil
 	}
 	// The file is let go, so that it can be cleaned away while this process lives.
-	if ownerless := disowned(u.dir.id, u.staged); renameAt(u.dir.fd, u.staged, ownerless) == nil {
+	if ownerless := staging.WithoutOwner(u.dir.id, u.staged); renameAt(u.dir.fd, u.staged, ownerless) == nil {
 		u.staged = ownerless
 		kept, _ = u.Checkpoint() // then nothing is kept
 	}

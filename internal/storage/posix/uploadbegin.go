@@ -12,6 +12,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 func cannotResume(format string, args ...any) error {
@@ -67,17 +68,13 @@ func (u *Upload) begin() error {
 	return u.openInPlace()
 }
 
-func (u *Upload) newStagingName() string {
-	return stagingName(u.dir.id, &job.Entry{Path: u.name}, dataSuffix)
-}
-
 func (u *Upload) stage() (err error) {
 	mode := uint32(0o666) // less the umask, or as a default ACL says
 	if u.old != nil {
 		mode = 0o600
 	}
-	u.staged = u.newStagingName()
-	if u.fd, err = openAt(u.dir.fd, u.staged, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode); err != nil {
+	u.staged, u.fd, err = createStaged(u.dir, &job.Entry{Path: u.name}, unix.O_WRONLY, mode)
+	if err != nil {
 		return err
 	}
 	if err = u.takeNoteOver(); err != nil {
@@ -95,15 +92,15 @@ func (u *Upload) adopt(note *uploadNote) (err error) {
 	if len(lacking) > 0 {
 		return cannotResume("an unfinished upload of this file has not stored byte %d", lacking[0].Start)
 	}
-	_, staged := parseStagingName(u.dir.id, note.Staged)
-	if data, err := lookAt(u.dir.fd, note.Staged); !staged || err != nil || !isMine(data) || data.Links != 1 || note.Client != u.spec.Client {
+	if data, err := lookAt(u.dir.fd, note.Staged); err != nil || !staging.IsName(u.dir.id, note.Staged) || !isMine(data) || data.Links != 1 || note.Client != u.spec.Client {
 		return cannotResume("an unfinished upload of this file came from another address, or has been cleaned away")
 	}
-	u.staged, u.have = u.newStagingName(), slices.Clone(u.spec.Have)
+	u.have = slices.Clone(u.spec.Have)
 	if u.spec.Kind == storage.UploadPatch { // each of the gaps comes in an upload of its own
 		u.have, u.spec.Size = note.Flushed, note.Size
 	}
-	if err := renameAt(u.dir.fd, note.Staged, u.staged); err != nil {
+	u.staged, err = adoptStaged(u.dir, note.Staged, &job.Entry{Path: u.name})
+	if err != nil {
 		return err
 	}
 	var data storage.Info
@@ -113,7 +110,7 @@ func (u *Upload) adopt(note *uploadNote) (err error) {
 	if err == nil && data.Size < u.end() {
 		err = cannotResume("what the earlier attempt stored is damaged")
 	} else if err == nil {
-		err = uninterrupted(func() error { return unix.Ftruncate(u.fd, u.end()) })
+		err = truncate(u.fd, u.end())
 	}
 	if err != nil {
 		u.discard()

@@ -3,10 +3,6 @@ package posix
 import (
 	"context"
 	"encoding/binary"
-	"encoding/hex"
-	"io"
-	"os"
-	"slices"
 	"strings"
 
 	"github.com/fxamacker/cbor/v2"
@@ -16,6 +12,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // uploadNote tells other sessions, in any process, of an unfinished upload. It lies
@@ -28,15 +25,6 @@ type uploadNote struct {
 	Stream   bool
 	Size     int64
 	Flushed  ranges.Set
-}
-
-func noteName(dir storage.FileID, name string) string {
-	hash := xxh3.HashString128Seed(name, uint64(os.Geteuid())).Bytes()
-	fields := make([]byte, stagingBytes)
-	copy(fields[:ownerStart+4], hash[:]) // the process is 0: anyone may clean it away once it guards nothing
-	copy(fields[ownerEnd:checkStart], hash[ownerStart+4:])
-	binary.BigEndian.PutUint32(fields[checkStart:], stagingCheck(dir, fields))
-	return stagingPrefix + hex.EncodeToString(fields) + journalSuffix
 }
 
 // contentsOf outlasts a change of mode or time, and is the same on every host. It is 0 for no file.
@@ -54,15 +42,13 @@ func (n *uploadNote) encode() []byte {
 
 // readNote returns nil if this user has no note for the name, and an empty one if it is damaged or cannot be read.
 func readNote(dir *directory, name string) *uploadNote {
-	fd, _, err := openRegularAt(dir.fd, noteName(dir.id, name), unix.O_RDONLY)
+	fd, _, err := openRegularAt(dir.fd, staging.UploadNoteName(dir.id, name), unix.O_RDONLY)
 	if isAny(err, unix.ENOENT) {
 		return nil
 	} else if err != nil {
 		return &uploadNote{}
 	}
-	file := os.NewFile(uintptr(fd), name)
-	defer file.Close()
-	b, _ := io.ReadAll(io.LimitReader(file, maxJournal)) // what is cut short fails its check
+	b := readRecord(fd, maxJournal)
 	var n uploadNote
 	if end := len(b) - 8; end < 0 || binary.BigEndian.Uint64(b[end:]) != xxh3.Hash(b[:end]) || cbor.Unmarshal(b[:end], &n) != nil {
 		return &uploadNote{}
@@ -84,7 +70,7 @@ func pendingNote(dir *directory, name string, old *storage.Info) *uploadNote {
 // forgetUpload removes a name's note, and its data unless a session still writes that.
 func forgetUpload(dir *directory, name string) {
 	if n := readNote(dir, name); n != nil {
-		_ = unlinkAt(dir.fd, noteName(dir.id, name), 0) // what stays is for `haul clean`
+		_ = unlinkAt(dir.fd, staging.UploadNoteName(dir.id, name), 0) // what stays is for `haul clean`
 		n.dropData(dir)
 	}
 }
@@ -113,11 +99,11 @@ func (u *Upload) takeNoteOver() (err error) {
 		forgetUpload(u.dir, u.name)
 		return nil
 	}
-	earlier, fresh := readNote(u.dir, u.name), stagingName(u.dir.id, &job.Entry{Path: u.name}, journalSuffix)
+	earlier, fresh := readNote(u.dir, u.name), staging.NewName(u.dir.id, &job.Entry{Path: u.name}, staging.JournalSuffix)
 	if err = u.createNote(fresh); err != nil {
 		return err
 	}
-	if err = renameAt(u.dir.fd, fresh, noteName(u.dir.id, u.name)); err != nil {
+	if err = renameAt(u.dir.fd, fresh, staging.UploadNoteName(u.dir.id, u.name)); err != nil {
 		_ = unlinkAt(u.dir.fd, fresh, 0) // what stays is for `haul clean`
 		return err
 	}
@@ -134,7 +120,7 @@ func (u *Upload) createNote(name string) (err error) {
 // writeNote reports whether the note is there. It writes through a descriptor that it keeps,
 // so that an upload which another has superseded never overwrites that one's note.
 func (u *Upload) writeNote(flushed ranges.Set) bool {
-	if u.noteFD < 0 && u.createNote(noteName(u.dir.id, u.name)) != nil {
+	if u.noteFD < 0 && u.createNote(staging.UploadNoteName(u.dir.id, u.name)) != nil {
 		return false
 	}
 	b := (&uploadNote{u.staged, u.spec.Client, contentsOf(u.old), u.spec.Stream, u.spec.Size, flushed}).encode()
@@ -146,53 +132,35 @@ func (u *Upload) ownsNote() bool {
 		return false
 	}
 	own, err := identify(u.noteFD)
-	there, lookErr := lookAt(u.dir.fd, noteName(u.dir.id, u.name))
+	there, lookErr := lookAt(u.dir.fd, staging.UploadNoteName(u.dir.id, u.name))
 	return err == nil && lookErr == nil && there.ID == own
 }
 
 func (u *Upload) removeNote() {
 	if u.ownsNote() {
-		_ = unlinkAt(u.dir.fd, noteName(u.dir.id, u.name), 0) // or else it is stale
+		_ = unlinkAt(u.dir.fd, staging.UploadNoteName(u.dir.id, u.name), 0) // or else it is stale
 	}
-}
-
-// guardsUpload reports whether a job must leave a leftover, because an FTP client may yet come back for it.
-func (d *Dest) guardsUpload(l leftover) (guards bool) {
-	_ = d.dirs.with(l.dir, func(dir *directory) error { // Without its directory it guards nothing.
-		guards = guardsOldVersion(dir, l.name)
-		return nil
-	})
-	return guards
 }
 
 // guardsOldVersion reports whether a staging name is the note of a stream that has begun to replace a file
 // which is still there. Without the note, that stream's client would resume on the old version and mix the two.
 func guardsOldVersion(dir *directory, staged string) bool {
-	if !strings.HasSuffix(staged, journalSuffix) {
+	if !strings.HasSuffix(staged, staging.JournalSuffix) {
 		return false
 	}
-	if _, err := lookAt(dir.fd, strings.TrimSuffix(staged, journalSuffix)+dataSuffix); err == nil {
+	if _, err := lookAt(dir.fd, strings.TrimSuffix(staged, staging.JournalSuffix)+staging.DataSuffix); err == nil {
 		return false // It is that file's journal.
 	}
-	listing, err := openListing(dir.fd)
-	if err != nil {
-		return false
-	}
-	defer listing.Close()
-	for {
-		names, _ := readNames(listing) // A failure ends the search.
-		if len(names) == 0 {
-			return false
-		}
-		i := slices.IndexFunc(names, func(name string) bool { return noteName(dir.id, name) == staged })
-		if i < 0 {
+	for name := range dirNames(dir.fd) { // A failure ends the search.
+		if staging.UploadNoteName(dir.id, name) != staged {
 			continue
 		}
-		old, err := lookAt(dir.fd, names[i])
+		old, err := lookAt(dir.fd, name)
 		if err != nil {
 			return false
 		}
-		note := pendingNote(dir, names[i], old)
+		note := pendingNote(dir, name, old)
 		return note != nil && note.Stream
 	}
+	return false
 }

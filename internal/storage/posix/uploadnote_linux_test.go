@@ -15,6 +15,7 @@ import (
 	"haul/internal/lab/faultfs"
 	"haul/internal/ranges"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // exportWithFile exports a directory, in which it writes the old version of "f".
@@ -39,7 +40,7 @@ func TestAStreamThatCannotBeNotedDoesNotBeginToReplace(t *testing.T) {
 	for _, failing := range []faultfs.Op{faultfs.OpCreate, faultfs.OpRename} {
 		var full atomic.Bool
 		dir := faultfs.Mount(t, t.TempDir(), faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
-			if full.Load() && op == failing && filepath.Ext(path) == journalSuffix {
+			if full.Load() && op == failing && filepath.Ext(path) == staging.JournalSuffix {
 				return syscall.EDQUOT
 			}
 			return 0
@@ -60,7 +61,7 @@ func TestAStreamThatCannotBeNotedDoesNotBeginToReplace(t *testing.T) {
 
 func TestANoteThatCannotBeReadStillGuardsItsFile(t *testing.T) {
 	export, old := exportWithFile(t, faultfs.Mount(t, t.TempDir(), faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
-		if op == faultfs.OpOpen && filepath.Ext(path) == journalSuffix {
+		if op == faultfs.OpOpen && filepath.Ext(path) == staging.JournalSuffix {
 			return syscall.EIO
 		}
 		return 0
@@ -74,7 +75,7 @@ func TestARefusedRestartStillGuardsItsFile(t *testing.T) {
 	dir := t.TempDir()
 	export, old := exportWithFile(t, dir)
 	cutReplacement(t, export)
-	staged, _ := filepath.Glob(filepath.Join(dir, stagingPrefix+"*"+dataSuffix))
+	staged, _ := filepath.Glob(filepath.Join(dir, staging.Prefix+"*"+staging.DataSuffix))
 	if len(staged) != 1 {
 		t.Fatalf("staged: %v", staged)
 	}
@@ -94,7 +95,7 @@ func TestCleaningKeepsANoteWhileItGuardsItsFile(t *testing.T) {
 		check.Must(t, err)
 		defer source.Close()
 		check.Must(t, source.Scan(t.Context(), func(*storage.Info) error { return nil }))
-		left, err = filepath.Glob(filepath.Join(dir, stagingPrefix+"*"))
+		left, err = filepath.Glob(filepath.Join(dir, staging.Prefix+"*"))
 		check.Must(t, err)
 		return left
 	}

@@ -9,7 +9,7 @@ import (
 	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // dirWalk visits the directories of a source. Unlike a scan it reads only names and
@@ -121,7 +121,7 @@ func (w *dirWalk) addChildren(dir *directory, entries []fs.DirEntry) error {
 	s := w.source
 	for _, entry := range entries {
 		mayBeDir := entry.IsDir() || s.spec.Follow && entry.Type() == fs.ModeSymlink
-		if !mayBeDir || storage.IsMarker(entry.Name()) {
+		if !mayBeDir || staging.IsMarker(entry.Name()) {
 			continue
 		}
 		if path := job.Join(dir.path, entry.Name()); len(path) <= job.MaxPath && !s.walk.Filter.Excludes(path, true) {

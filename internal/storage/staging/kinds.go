@@ -112,40 +112,40 @@ func UploadNoteName(dir storage.FileID, final string) string {
 	return f.encode(dir, JournalSuffix)
 }
 
-// ShardKind is a kind of name that shards leave for each other. No process owns such a name. In place
-// of the owner it has shardMagic, the kind, and five bytes of a hash of the source's version.
-type ShardKind byte
+// GroupKind is a kind of name that the members of a storage.Group leave for each other. No process owns such a name. In place
+// of the owner it has groupMagic, the kind, and five bytes of a hash of the source's version.
+type GroupKind byte
 
 // No kind is 0, since the name could then read as released.
 const (
-	// WholeFile is a file that is complete and synced.
-	WholeFile ShardKind = 'h'
-	// SplitFile is a file that several shards write. It is complete once their records cover it.
-	SplitFile ShardKind = 's'
-	// JobsDir is the directory that holds the records of one user's jobs.
-	JobsDir ShardKind = 'j'
+	// HeldFile is a file that is complete and synced.
+	HeldFile GroupKind = 'h'
+	// SplitFile is a file that several members write. It is complete once their records cover it.
+	SplitFile GroupKind = 's'
+	// GroupsDir is the directory that holds the records of one user's groups.
+	GroupsDir GroupKind = 'j'
 )
 
-const shardMagic = "shrd"
+const groupMagic = "shrd"
 
-// ShardName returns the name that all shards of a job compute from the same arguments.
-func ShardName(dir storage.FileID, e *job.Entry, kind ShardKind, version uint64, serial uint32) string {
+// GroupName returns the name that all members of a group compute from the same arguments.
+func GroupName(dir storage.FileID, e *job.Entry, kind GroupKind, version uint64, serial uint32) string {
 	var owner Owner
 	binary.BigEndian.PutUint64(owner[2:], version)
-	copy(owner[:], shardMagic+string(kind))
-	if kind == JobsDir {
+	copy(owner[:], groupMagic+string(kind))
+	if kind == GroupsDir {
 		return nameFor(dir, e, owner, serial, LinkSuffix)
 	}
 	return nameFor(dir, e, owner, serial, DataSuffix)
 }
 
-// IsShards reports whether the owner is that of a ShardName.
-func (o Owner) IsShards() bool { return string(o[:len(shardMagic)]) == shardMagic }
+// IsGroup reports whether the owner is that of a GroupName.
+func (o Owner) IsGroup() bool { return string(o[:len(groupMagic)]) == groupMagic }
 
 // IsSplitFile reports whether a name has the shape of a SplitFile's. It takes any name, and ignores the checksum.
 func IsSplitFile(name string) bool {
 	f, ok := decode(name)
-	return ok && IsData(name) && f.owner().IsShards() && ShardKind(f[ownerAt+len(shardMagic)]) == SplitFile
+	return ok && IsData(name) && f.owner().IsGroup() && GroupKind(f[ownerAt+len(groupMagic)]) == SplitFile
 }
 
 // WithoutSerial returns the part of a name that is the same for all split files of one name and version.

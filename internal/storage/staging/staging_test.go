@@ -19,7 +19,7 @@ func TestTheFormatIsTheReleases(t *testing.T) {
 	owner := Owner{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}
 	for got, want := range map[string]string{
 		nameFor(dir, e, owner, 11, DataSuffix):               ".haul-44d8843f6f820d070102030405060708090a0000000b06702c68.part",
-		ShardName(dir, e, SplitFile, 0x1122334455667788, 11): ".haul-44d8843f6f820d07736872647344556677880000000b903c0b05.part",
+		GroupName(dir, e, SplitFile, 0x1122334455667788, 11): ".haul-44d8843f6f820d07736872647344556677880000000b903c0b05.part",
 		HeartbeatName(owner):                                 ".haul-cc892e77cc892e770102030405060708090a00000000e8ce8d05.link",
 	} {
 		if got != want {

@@ -17,20 +17,20 @@ const (
 // The zero value is ready, and it is safe for concurrent use.
 type smallWrites struct {
 	mu sync.Mutex
-	// unsettled counts each file's writes that are under way or have found no room.
+	// unsettled counts each file's writes that are under way or have found no space.
 	unsettled map[*stagedFile]int
-	// discards counts the files that have given their room back.
+	// discards counts the files that have given their space back.
 	discards int
 	// hopeless says that a wait has run out, so that no further one slows the job.
 	hopeless bool
 }
 
-// isSmall leaves out a file of one page, which takes no room if it does not fit.
-func (f *stagedFile) isSmall() bool { return f.entry.Size > pageSize && f.entry.Size < resumable }
+// isSmall leaves out a file of one page, which takes no space if it does not fit.
+func isSmall(f *stagedFile) bool { return f.entry.Size > pageSize && !f.isResumable() }
 
-// count takes 1 before a write, and -1 after one that has not been refused for lack of room.
+// count takes 1 before a write, and -1 after one that has not been refused for lack of space.
 func (w *smallWrites) count(f *stagedFile, change int) {
-	if !f.isSmall() {
+	if !isSmall(f) {
 		return
 	}
 	w.mu.Lock()
@@ -46,7 +46,7 @@ func (w *smallWrites) count(f *stagedFile, change int) {
 
 // forget takes a file that has been removed, or left for a rerun.
 func (w *smallWrites) forget(f *stagedFile) {
-	if !f.isSmall() {
+	if !isSmall(f) {
 		return
 	}
 	w.mu.Lock()
@@ -55,7 +55,7 @@ func (w *smallWrites) forget(f *stagedFile) {
 	w.discards++
 }
 
-// retry repeats a step for a file of some size, which has found no room, whenever larger files may have given theirs back.
+// retry repeats a step for a file of some size, which has found no space, whenever larger files may have given theirs back.
 func (w *smallWrites) retry(size int64, err error, step func() error) error {
 	seen := -1
 	for tries := 0; isFull(err) && tries < maxSmallRetries; tries++ {

@@ -1,0 +1,230 @@
+package posix
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/spill"
+	"haul/internal/storage"
+)
+
+// This file finds the top of a destination, and checks that it and the directories in it stay in place.
+
+// chooseTop sets topPath. If the destination is the new name of the job's one file, the top is its directory.
+func (t *destTree) chooseTop(origins []job.Origin) error {
+	path := orDot(t.spec.Dest)
+	t.topPath = path
+	if err := t.export.checkOperand(path); err != nil {
+		return err
+	}
+	parent, last := splitOperand(path)
+	if len(origins) != 1 || origins[0].Dir || strings.HasSuffix(path, "/") || last == "." || last == ".." {
+		return nil
+	}
+	old, err := t.export.stat(t.export.fd, path)
+	switch {
+	case errors.Is(err, errEscapes):
+		return destError(path, "write", err)
+	case err == nil && (old.Kind == job.Special || (old.Kind == job.File && linksToDescriptor(t.export.fd, path))):
+		return &job.Error{Code: job.ErrUsage, Path: path, Cause: "the destination is a device, socket, pipe or open descriptor", Remedy: "name a file or a directory"}
+	case err != nil || old.Kind != job.Dir:
+		t.topPath, t.renamed = parent, last
+	}
+	return nil
+}
+
+// linksToDescriptor reports whether path is a link such as /dev/stdout, which a rename would destroy.
+func linksToDescriptor(dir int, path string) bool {
+	target, _ := readLink(dir, path)
+	return strings.HasPrefix(target, "/proc/") || strings.HasPrefix(target, "/dev/fd/")
+}
+
+// openTop opens topPath. A job that writes makes what is missing of it.
+func (t *destTree) openTop(origins []job.Origin, syncer *syncer) error {
+	missing, err := t.openNearest(t.topPath)
+	if err != nil {
+		return err
+	}
+	if err := t.checkOverlap(origins, len(missing) == 0); err != nil {
+		return err
+	}
+	t.class = classify(t.top)
+	if !t.spec.Writes() {
+		if len(missing) > 0 {
+			closeQuietly(t.top)
+			t.top = -1
+		}
+		return nil
+	}
+	if err := syncer.syncTopName(); err != nil {
+		return err
+	}
+	for _, name := range missing {
+		if err := t.makeTop(name, syncer); err != nil {
+			return err
+		}
+	}
+	return t.checkWritable(origins)
+}
+
+// openNearest opens as much of path as exists as the top, and returns the names that do not exist.
+func (t *destTree) openNearest(path string) (missing []string, err error) {
+	for {
+		fd, err := t.export.open(t.export.fd, path, searchOnly)
+		if err == nil {
+			t.top = fd
+			slices.Reverse(missing)
+			return missing, nil
+		}
+		if !isAny(err, unix.ENOENT) || path == "." {
+			return nil, err
+		}
+		var name string
+		path, name = splitOperand(path)
+		missing = append(missing, name)
+	}
+}
+
+// makeTop makes a directory in the top, and moves the top down to it.
+func (t *destTree) makeTop(name string, syncer *syncer) error {
+	id, err := identify(t.top)
+	if err != nil {
+		return err
+	}
+	parent := t.export.directory(t.top, id, ".")
+	if err := parent.checkChange(name); err != nil {
+		return err
+	}
+	if err := makeDir(t.top, name, 0o777); err != nil && !isAny(err, unix.EEXIST) {
+		return err
+	}
+	t.dirty.Store(true)
+	if err := syncer.syncSoon(parent, "."); err != nil {
+		return err
+	}
+	fd, err := openAt(t.top, name, searchOnly|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	closeQuietly(t.top)
+	t.top = fd
+	return nil
+}
+
+// checkOverlap refuses an operand that is, holds or lies in the place that it goes to.
+func (t *destTree) checkOverlap(origins []job.Origin, topExists bool) error {
+	topID, err := identify(t.top)
+	if err != nil {
+		return err
+	}
+	above := lineage(t.spec.ID, t.top)
+	for i, origin := range origins {
+		overlap := len(origin.Lineage) > 0 && slices.Contains(above, origin.Lineage[0])
+		if topExists && !overlap {
+			name := t.localName(t.spec.TopName(i, origin.Dir))
+			places := slices.Concat(origin.Lineage, origin.Self)
+			target, err := lookAt(t.top, name)
+			overlap = err == nil && (slices.Contains(places, mark(t.spec.ID, target.ID, "")) || slices.Contains(places, mark(t.spec.ID, topID, name)))
+		}
+		if overlap {
+			return storage.Overlapping(t.spec.Dest, orDot(t.spec.Operands[i].Path))
+		}
+	}
+	return nil
+}
+
+// checkWritable refuses the job at once if no operand can be put in its place.
+func (t *destTree) checkWritable(origins []job.Origin) error {
+	for i, origin := range origins {
+		if !origin.Dir {
+			continue
+		}
+		name := t.spec.TopName(i, true)
+		if old, err := lookAt(t.top, name); err == nil && old.Kind == job.Dir && (name != "." || isMine(old)) {
+			return nil
+		}
+	}
+	return uninterrupted(func() error { return unix.Faccessat(t.top, ".", unix.W_OK|unix.X_OK, 0) })
+}
+
+// CheckTop fails if the destination's path no longer leads to the directory that the job writes.
+// A job holds its directories open, so it would not notice by itself that one is renamed, as by a
+// script that rotates backups. Its files would then not be under the names that were asked for.
+func (t *destTree) CheckTop(context.Context, bool) error {
+	if t.top < 0 || !t.spec.Writes() && !t.spec.Confirm {
+		return nil
+	}
+	held, err := identify(t.top)
+	if err != nil && !isAny(err, unix.ESTALE, unix.ENOENT) {
+		return nil // Storage that fails shows that in the job's own work.
+	}
+	now, err := t.export.stat(t.export.fd, t.topPath)
+	moved := isGone(err) || err == nil && now.ID != held
+	if !moved && t.export.confined && len(t.export.paths) > 0 {
+		now, err = statAt(unix.AT_FDCWD, t.export.paths[0], 0)
+		moved = isGone(err) || err == nil && now.ID != t.export.id
+	}
+	if !moved {
+		return nil
+	}
+	return &job.Error{
+		Code:   job.ErrFailed,
+		Path:   orDot(t.spec.Dest),
+		Cause:  "the destination was renamed, replaced or removed during the job, so the files are not there",
+		Remedy: "run the same command again, and keep other programs from moving it meanwhile",
+	}
+}
+
+func isGone(err error) bool {
+	return isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) || errors.Is(err, errEscapes)
+}
+
+// enteredDirs remembers which directory had each path when the job came to it.
+type enteredDirs struct {
+	mu  sync.Mutex
+	ids spill.Table
+}
+
+func (e *enteredDirs) add(path string, id storage.FileID) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.ids.Put(path, spill.Value{id.Device, id.Inode})
+}
+
+// differs reports whether a path had another directory when the job entered it.
+func (e *enteredDirs) differs(path string, id storage.FileID) (bool, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	was, known, err := e.ids.Get(path)
+	return known && was != spill.Value{id.Device, id.Inode}, err
+}
+
+var errDirReplaced = &job.Error{
+	Code:   job.ErrFailed,
+	Cause:  "the directory was renamed or replaced at the destination during the job, so its files may not be there",
+	Remedy: "run the same command again",
+}
+
+// checkEntered fails if the directory that has a path now, and lies in parent, is not the one that the job has filled.
+func (t *destTree) checkEntered(path string, parent *directory, id storage.FileID) error {
+	differs, err := t.entered.differs(path, id)
+	if err != nil || !differs {
+		return err
+	}
+	if !fileSystemOf(parent.fd).inventsInodes {
+		return errDirReplaced
+	}
+	// Such storage keeps the number of a directory only while that is open.
+	return t.dirs.with(path, func(held *directory) error {
+		if held.id != id {
+			return errDirReplaced
+		}
+		return nil
+	})
+}

@@ -1,0 +1,198 @@
+package posix
+
+import (
+	"cmp"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
+	"haul/internal/storage"
+	"haul/internal/storage/staging"
+)
+
+const ownerRWX = 0o700
+
+// destTree leads from a job's paths to the open directories of its destination, for all parts of a Dest.
+// Its plain fields are fixed once Begin has returned, and it is then safe for concurrent use.
+type destTree struct {
+	export *Export
+	spec   *job.Spec
+	notice func(path, text string)
+
+	// top is the directory that the job's paths begin in. It is -1 if that does not exist and the job does not write.
+	top int
+	// topPath is the path by which top was reached.
+	topPath string
+	// renamed, if set, is the name that the job's one file takes.
+	renamed string
+	class   storageClass
+
+	dirs    dirCache
+	entered enteredDirs
+	space   space
+	// dirty says that this job, or a dead one just before it, may have left directories unsynced.
+	dirty atomic.Bool
+	// noticed has the topics that the user has been told of.
+	noticed sync.Map
+}
+
+func newDestTree(export *Export, spec *job.Spec) *destTree {
+	t := &destTree{export: export, spec: spec, top: -1}
+	t.dirs.export = export
+	t.dirs.open = func(path string) (int, error) {
+		if path != "." {
+			return t.dirs.openChild(job.Split(path))
+		} else if t.top < 0 {
+			return -1, unix.ENOENT
+		}
+		return openAt(t.top, ".", searchOnly, 0)
+	}
+	return t
+}
+
+func (t *destTree) close() {
+	t.entered.ids.Close()
+	t.dirs.close()
+	if t.top >= 0 {
+		closeQuietly(t.top)
+	}
+}
+
+// localName is the name that an entry takes at the destination.
+func (t *destTree) localName(name string) string {
+	if t.renamed != "" {
+		return t.renamed
+	}
+	return name
+}
+
+// localEntry is an entry under its localName, with the fields that staging names are made from.
+func (t *destTree) localEntry(e *job.Entry) *job.Entry {
+	if t.renamed == "" {
+		return e
+	}
+	return &job.Entry{Path: t.renamed, Size: e.Size, ModTime: e.ModTime}
+}
+
+// target is the same for jobs that write to the same names in the top.
+func (t *destTree) target() uint64 {
+	target := xxh3.New()
+	for _, operand := range t.spec.Operands {
+		_, _ = target.WriteString(t.localName(operand.Name) + "\x00")
+	}
+	if t.spec.Sets != nil {
+		_, _ = target.WriteString(strings.Join(t.spec.Sets.Roots, "\x00"))
+	}
+	return target.Sum64()
+}
+
+// at calls use with an entry's name and the directory that holds it.
+func (t *destTree) at(path string, use func(dir *directory, name string) error) error {
+	parent, name := job.Split(path)
+	return t.dirs.with(parent, func(dir *directory) error {
+		name := t.localName(name)
+		if err := dir.checkUse(name); err != nil {
+			return err
+		}
+		return use(dir, name)
+	})
+}
+
+// change is at for a change to a directory. It calls do again if it can make space, or make the directory
+// writable. That may be read-only because the job has not entered it, or because another job has finished it.
+func (t *destTree) change(path string, do func(dir *directory, name string) error) error {
+	t.dirty.Store(true)
+	return t.at(path, func(dir *directory, name string) error {
+		if err := dir.checkChange(name); err != nil {
+			return err
+		}
+		err := do(dir, name)
+		if isAny(err, unix.EACCES) && (dir.path != "." || t.spec.Mode == job.Sync) {
+			t.makeWritable(dir.path)
+			err = do(dir, name)
+		}
+		return t.space.retryIfFull(nil, err, func() error { return do(dir, name) })
+	})
+}
+
+// makeWritable opens a read-only directory to its owner until its mode is set again.
+// If that fails, so does each change inside it, with the cause.
+func makeWritable(dir int, name string, info *storage.Info) {
+	if info.Mode&ownerRWX != ownerRWX && isMine(info) {
+		_ = chmodAt(dir, name, info.Mode|ownerRWX)
+	}
+}
+
+func (t *destTree) makeWritable(path string) {
+	_ = t.at(path, func(dir *directory, name string) error {
+		info, err := lookAt(dir.fd, name)
+		if err == nil {
+			makeWritable(dir.fd, name, info)
+		}
+		return err
+	})
+}
+
+// list calls hidden for the staging names in a directory, and each for
+// the other names. It returns the first error of each as it is.
+func (t *destTree) list(path string, each func(name string) error, hidden func(dir *directory, name string)) error {
+	var eachErr error
+	err := t.dirs.with(path, func(dir *directory) error {
+		listing, err := openListing(dir.fd)
+		if isAny(err, unix.EACCES) && t.spec.Delete && t.spec.Writes() {
+			t.makeWritable(path)
+			listing, err = openListing(dir.fd)
+		}
+		if err != nil {
+			return err
+		}
+		defer listing.Close()
+		for name, err := range namesOf(listing) {
+			if err != nil {
+				return err
+			}
+			if staging.IsName(dir.id, name) {
+				hidden(dir, name)
+				continue
+			}
+			eachErr = each(name)
+			if eachErr != nil {
+				break
+			}
+		}
+		return nil
+	})
+	return cmp.Or(t.fail(path, "read the directory", err), eachErr)
+}
+
+// discardIn removes a staging name from a directory, or else leaves that to the next job.
+func (t *destTree) discardIn(path, name string) {
+	err := t.dirs.with(path, func(dir *directory) error { return removeHidden(dir.fd, name) })
+	staging.NoteRemoval(name, err)
+}
+
+func (t *destTree) discard(file storage.Staged) {
+	dir, _ := job.Split(file.Path)
+	t.discardIn(dir, file.Name)
+}
+
+// fail explains an error about an entry, under the path that the user knows the entry by.
+func (t *destTree) fail(path, doing string, err error) error {
+	if err == nil || storage.IsFatal(err) {
+		return err
+	}
+	if t.renamed != "" {
+		path = "."
+	}
+	return destError(job.Join(orDot(strings.TrimSuffix(t.spec.Dest, "/")), path), doing, err)
+}
+
+func (t *destTree) noticeOnce(topic, path, text string) {
+	if _, told := t.noticed.LoadOrStore(topic, true); !told {
+		t.notice(path, text)
+	}
+}
