@@ -97,7 +97,7 @@ func isACL(name string) bool { return name == accessACLAttr || name == defaultAC
 // readAttrs returns the wanted attributes, and none where storage has no such thing.
 func readAttrs(fd int, wanted func(name string) bool) (attrs []job.Attr, err error) {
 	names, err := readSized(func(buf []byte) (int, error) { return unix.Flistxattr(fd, buf) })
-	if isAny(err, unix.ENOTSUP, unix.EOPNOTSUPP, unix.ENOSYS) {
+	if isErrno(err, unix.ENOTSUP, unix.EOPNOTSUPP, unix.ENOSYS) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
@@ -133,7 +133,7 @@ func readSized(read func([]byte) (int, error)) ([]byte, error) {
 				return buf[:size], nil
 			}
 		}
-		if !isAny(err, unix.ERANGE, unix.EINTR) {
+		if !isErrno(err, unix.ERANGE, unix.EINTR) {
 			return nil, err
 		}
 	}

@@ -74,7 +74,7 @@ func (b *backups) keepBatch(batch []storage.Staged) (old []*storage.Info, errs [
 // the next syncVolumes. Staged, unless empty, is the new version beside it. It returns what it found, or nil.
 func (b *backups) keep(dir *directory, name, staged string) (*storage.Info, error) {
 	old, err := dir.look(name)
-	if isAny(err, unix.ENOENT) {
+	if isErrno(err, unix.ENOENT) {
 		return nil, nil
 	}
 	if err != nil || old.Kind == job.Dir {
@@ -97,7 +97,7 @@ func (b *backups) replace(dir *directory, staged, name string, old *storage.Info
 	const attempts = 5
 	for range attempts {
 		now, err := dir.look(name)
-		if isAny(err, unix.ENOENT) || err == nil && (now.Kind == job.Dir || old != nil && sameContents(old, now)) {
+		if isErrno(err, unix.ENOENT) || err == nil && (now.Kind == job.Dir || old != nil && sameContents(old, now)) {
 			return replace(dir.fd, staged, name)
 		}
 		if err != nil {
@@ -131,7 +131,7 @@ func (b *backups) remove(dir *directory, name string) error {
 		if _, err := lookAt(into.fd, keptAs); err == nil {
 			return unix.EEXIST
 		}
-		err := uninterrupted(func() error { return unix.Renameat(dir.fd, name, into.fd, keptAs) })
+		err := ignoringEINTR(func() error { return unix.Renameat(dir.fd, name, into.fd, keptAs) })
 		moved = err == nil
 		return err
 	})
@@ -158,13 +158,13 @@ func (b *backups) store(dir *directory, name string, old *storage.Info, put func
 			return err
 		}
 		err := put(into, keptAs)
-		if isAny(err, unix.EEXIST) {
+		if isErrno(err, unix.EEXIST) {
 			if err := renameEarlier(into.fd, keptAs); err != nil {
 				return err
 			}
 			err = put(into, keptAs)
 		}
-		if refused(err) || isAny(err, unix.EXDEV, unix.EMLINK) {
+		if isRefusal(err) || isErrno(err, unix.EXDEV, unix.EMLINK) {
 			return b.copy(dir, name, old, into, keptAs)
 		}
 		if err != nil {
@@ -189,7 +189,7 @@ func withTimeSuffix(name string) string {
 // renameEarlier makes way for a backup by giving an earlier one a suffix.
 func renameEarlier(dir int, name string) error {
 	err := renameAt(dir, name, withTimeSuffix(name))
-	if isAny(err, unix.ENOENT) {
+	if isErrno(err, unix.ENOENT) {
 		return nil
 	}
 	return err

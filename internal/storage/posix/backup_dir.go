@@ -98,7 +98,7 @@ func (b *backups) noteEntered(path string, id storage.FileID) {
 	if b.dest == nil || len(b.lineage) == 0 {
 		return
 	}
-	if b.inside && path == b.prefix || !b.inside && mark(b.tree.spec.ID, id, "") == b.lineage[0] {
+	if b.inside && path == b.prefix || !b.inside && placeHash(b.tree.spec.ID, id, "") == b.lineage[0] {
 		b.sharing.Lock()
 		defer b.sharing.Unlock()
 		b.shared = true
@@ -119,7 +119,7 @@ func (b *backups) HoldsBackups(info *storage.Info) bool {
 	if b.inside {
 		return strings.HasPrefix(b.prefix+"/", info.Path+"/")
 	}
-	return slices.Contains(b.lineage, mark(b.tree.spec.ID, info.ID, ""))
+	return slices.Contains(b.lineage, placeHash(b.tree.spec.ID, info.ID, ""))
 }
 
 // makeDirs makes the backup of a directory of the destination, and those above it.
@@ -132,7 +132,7 @@ func (b *backups) makeDirs(dir string) error {
 	if parent, _ := job.Split(dir); dir != "." {
 		err = b.makeDirs(parent)
 	} else {
-		err = b.makeWay(path.Dir(b.prefix))
+		err = b.makeParents(path.Dir(b.prefix))
 	}
 	if err != nil {
 		return err
@@ -146,12 +146,12 @@ func (b *backups) makeDirs(dir string) error {
 	})
 }
 
-// makeWay makes the directories that lead to the backup directory.
-func (b *backups) makeWay(dir string) error {
+// makeParents makes the directories that lead to the backup directory.
+func (b *backups) makeParents(dir string) error {
 	if b.exists(dir) {
 		return nil
 	}
-	if err := b.makeWay(path.Dir(dir)); err != nil {
+	if err := b.makeParents(path.Dir(dir)); err != nil {
 		return err
 	}
 	return b.makeDir(dir, nil, false)
@@ -189,17 +189,17 @@ func (b *backups) makeDir(dir string, like *storage.Info, displace bool) error {
 		}
 		err = makeDir(parent.fd, name, mode)
 		if err == nil && like != nil {
-			shareLike(parent.fd, name, like)
+			copyAccess(parent.fd, name, like)
 		}
-		if err != nil && !isAny(err, unix.EEXIST) {
+		if err != nil && !isErrno(err, unix.EEXIST) {
 			return err
 		}
 		return b.syncer.syncSoon(parent, ".")
 	})
 }
 
-// shareLike opens a private directory to those whom another admits. If it cannot have that group, it stays private.
-func shareLike(dir int, name string, like *storage.Info) {
+// copyAccess opens a private directory to those whom another admits. If it cannot have that group, it stays private.
+func copyAccess(dir int, name string, like *storage.Info) {
 	if unix.Fchownat(dir, name, keepID, int(like.GID), unix.AT_SYMLINK_NOFOLLOW) == nil {
 		_ = chmodAt(dir, name, like.Mode|ownerRWX)
 	}

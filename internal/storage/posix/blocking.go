@@ -30,7 +30,7 @@ func checkStillRegular(dir int, name string, follow bool) error {
 		flags = 0
 	}
 	var st unix.Stat_t
-	err := uninterrupted(func() error { return unix.Fstatat(dir, name, &st, flags) })
+	err := ignoringEINTR(func() error { return unix.Fstatat(dir, name, &st, flags) })
 	if err == nil && st.Mode&unix.S_IFMT != unix.S_IFREG {
 		return storage.ErrChanged
 	}

@@ -38,7 +38,7 @@ func openPatiently(dir int, name string, flags int, mode uint32) (int, error) {
 		return -1, unix.EWOULDBLOCK
 	}
 	fd, err := reopen(held, flags)
-	if isAny(err, unix.ENOENT) { // /proc is not mounted
+	if isErrno(err, unix.ENOENT) { // /proc is not mounted
 		return openAt(dir, name, flags&^unix.O_NONBLOCK, mode)
 	}
 	return fd, err

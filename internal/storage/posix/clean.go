@@ -19,7 +19,7 @@ func (s *scanner) leftover(dir *directory, name string) *storage.Info {
 	info.Path, info.Leftover = path, job.InUse
 	if staging.OwnerOf(name).IsGroup() && isMine(info) {
 		err = s.groupLeftover(dir, name, info)
-	} else if s.owners.fateOf(s.at, name, info) == ended && !guardsOldVersion(dir, name) {
+	} else if s.owners.livenessOf(s.at, name, info) == dead && !guardsOldVersion(dir, name) {
 		info.Leftover = job.Abandoned
 		if !s.spec.DryRun {
 			err = removeHidden(dir.fd, name)
@@ -28,7 +28,7 @@ func (s *scanner) leftover(dir *directory, name string) *storage.Info {
 			err = nil // It may hold the records of another user's shards.
 		}
 	}
-	if err != nil && !isAny(err, unix.ENOENT) {
+	if err != nil && !isErrno(err, unix.ENOENT) {
 		return unreadable(path, "remove it", err)
 	}
 	if staging.IsLease(name) {

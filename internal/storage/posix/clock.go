@@ -77,10 +77,10 @@ func measureLag(dir int) time.Duration {
 func touchDir(dir int) error {
 	set := func(modTime int64) error {
 		times := []unix.Timespec{{Nsec: currentTime}, {Nsec: modTime}}
-		return uninterrupted(func() error { return unix.UtimesNanoAt(dir, ".", times, 0) })
+		return ignoringEINTR(func() error { return unix.UtimesNanoAt(dir, ".", times, 0) })
 	}
 	err := set(keepTime)
-	if isAny(err, unix.EPERM, unix.EACCES) {
+	if isErrno(err, unix.EPERM, unix.EACCES) {
 		return set(currentTime)
 	}
 	return err

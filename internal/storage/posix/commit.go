@@ -74,11 +74,11 @@ func (d *Dest) Commit(_ context.Context, batch []storage.Staged) []error {
 // replace renames a staged file over whatever has the name, which may be an empty directory.
 func replace(dir int, staged, name string) error {
 	err := renameAt(dir, staged, name)
-	if !isAny(err, unix.EISDIR) {
+	if !isErrno(err, unix.EISDIR) {
 		return err
 	}
 	err = unlinkAt(dir, name, unix.AT_REMOVEDIR)
-	if isAny(err, unix.ENOTEMPTY, unix.EEXIST) {
+	if isErrno(err, unix.ENOTEMPTY, unix.EEXIST) {
 		return storage.ErrDirInTheWay
 	} else if err != nil {
 		return err
@@ -143,5 +143,5 @@ func (d *Dest) linkFrom(from Tree, inside, path string) error {
 
 // cannotLink reports whether a hard link has failed where a copy may succeed.
 func cannotLink(err error) bool {
-	return (refused(err) && !isAny(err, unix.EACCES)) || isAny(err, unix.EXDEV, unix.EMLINK)
+	return (isRefusal(err) && !isErrno(err, unix.EACCES)) || isErrno(err, unix.EXDEV, unix.EMLINK)
 }

@@ -66,7 +66,7 @@ func (c *confirmer) Confirm(_ context.Context, e *job.Entry, file *storage.Info)
 	if err == nil {
 		err = c.syncDirsAbove(e.Path)
 	}
-	if refused(err) {
+	if isRefusal(err) {
 		return errCannotSync
 	}
 	return c.tree.fail(e.Path, "flush it", err)
@@ -108,7 +108,7 @@ func (c *confirmer) syncDir(dir *directory, info *storage.Info) error {
 	}
 	awaitTick(info.ChangeTime)
 	err := syncName(dir.fd, ".")
-	if isAny(err, unix.EINVAL) { // NFS and the like change directories synchronously.
+	if isErrno(err, unix.EINVAL) { // NFS and the like change directories synchronously.
 		err = nil
 	}
 	c.syncedDirs.Store(info.Version(), err)
@@ -126,7 +126,7 @@ func (c *confirmer) isAboutToBeReplaced(e *job.Entry) bool {
 	names := c.stagedNames(dir)[staging.FileHashOf(c.tree.localEntry(e))]
 	return slices.ContainsFunc(names, func(name string) bool {
 		now, exists := c.leftovers.inspect(leftover{dir: dir, name: name})
-		return exists && (now.fate == running || now.fate == unknown && time.Since(now.info.ChangeTime.Std()) < staging.AdoptAfter)
+		return exists && (now.liveness == alive || now.liveness == livenessUnknown && time.Since(now.info.ChangeTime.Std()) < staging.AdoptAfter)
 	})
 }
 

@@ -62,7 +62,7 @@ func (d *Dest) Begin(_ context.Context, origins []job.Origin, notice func(path, 
 	}
 	err := t.openTop(origins, d.syncer)
 	switch {
-	case isAny(err, unix.ENOTDIR):
+	case isErrno(err, unix.ENOTDIR):
 		return &job.Error{Code: job.ErrUsage, Path: t.topPath, Cause: "the destination, or a name above it, is not a directory", Remedy: "name a directory"}
 	case err != nil:
 		return destError(t.topPath, "write", err)
@@ -99,7 +99,7 @@ func (d *Dest) Stat(_ context.Context, path string) (info *storage.Info, err err
 		info, err = dir.lookToWrite(name)
 		return err
 	})
-	if isAny(err, unix.ENOENT) || errors.Is(err, storage.ErrReserved) && t.spec.Mode == job.Verify {
+	if isErrno(err, unix.ENOENT) || errors.Is(err, storage.ErrReserved) && t.spec.Mode == job.Verify {
 		return nil, nil
 	} else if err != nil {
 		return nil, t.fail(path, "look it up", err)
@@ -143,7 +143,7 @@ func (d *Dest) Mkdir(_ context.Context, e *job.Entry, old *storage.Info) (made b
 		t.dirty.Store(true)
 		if old != nil {
 			// Another job may have been quicker to remove the file, and to make the directory.
-			if err := d.backups.remove(dir, name); err != nil && !isAny(err, unix.ENOENT, unix.EISDIR, unix.EPERM) {
+			if err := d.backups.remove(dir, name); err != nil && !isErrno(err, unix.ENOENT, unix.EISDIR, unix.EPERM) {
 				return err
 			}
 		}
@@ -151,7 +151,7 @@ func (d *Dest) Mkdir(_ context.Context, e *job.Entry, old *storage.Info) (made b
 		err := t.space.retryIfFull(nil, create(), create)
 		made = err == nil
 		now, _ := lookAt(dir.fd, name)
-		if now != nil && now.Kind == job.Dir && (made || isAny(err, unix.EEXIST)) {
+		if now != nil && now.Kind == job.Dir && (made || isErrno(err, unix.EEXIST)) {
 			return d.enter(e.Path, now.ID)
 		}
 		return err
@@ -218,7 +218,7 @@ func (d *Dest) Remove(_ context.Context, path string, kind job.Kind) error {
 		}
 		return d.backups.remove(dir, name)
 	})
-	if isAny(err, unix.ENOENT) {
+	if isErrno(err, unix.ENOENT) {
 		return nil
 	}
 	return d.tree.fail(path, "delete it", err)

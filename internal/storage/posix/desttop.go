@@ -82,7 +82,7 @@ func (t *destTree) openNearest(path string) (missing []string, err error) {
 			slices.Reverse(missing)
 			return missing, nil
 		}
-		if !isAny(err, unix.ENOENT) || path == "." {
+		if !isErrno(err, unix.ENOENT) || path == "." {
 			return nil, err
 		}
 		var name string
@@ -101,7 +101,7 @@ func (t *destTree) makeTop(name string, syncer *syncer) error {
 	if err := parent.checkChange(name); err != nil {
 		return err
 	}
-	if err := makeDir(t.top, name, 0o777); err != nil && !isAny(err, unix.EEXIST) {
+	if err := makeDir(t.top, name, 0o777); err != nil && !isErrno(err, unix.EEXIST) {
 		return err
 	}
 	t.dirty.Store(true)
@@ -130,7 +130,7 @@ func (t *destTree) checkOverlap(origins []job.Origin, topExists bool) error {
 			name := t.localName(t.spec.TopName(i, origin.Dir))
 			places := slices.Concat(origin.Lineage, origin.Self)
 			target, err := lookAt(t.top, name)
-			overlap = err == nil && (slices.Contains(places, mark(t.spec.ID, target.ID, "")) || slices.Contains(places, mark(t.spec.ID, topID, name)))
+			overlap = err == nil && (slices.Contains(places, placeHash(t.spec.ID, target.ID, "")) || slices.Contains(places, placeHash(t.spec.ID, topID, name)))
 		}
 		if overlap {
 			return storage.Overlapping(t.spec.Dest, orDot(t.spec.Operands[i].Path))
@@ -150,7 +150,7 @@ func (t *destTree) checkWritable(origins []job.Origin) error {
 			return nil
 		}
 	}
-	return uninterrupted(func() error { return unix.Faccessat(t.top, ".", unix.W_OK|unix.X_OK, 0) })
+	return ignoringEINTR(func() error { return unix.Faccessat(t.top, ".", unix.W_OK|unix.X_OK, 0) })
 }
 
 // CheckTop fails if the destination's path no longer leads to the directory that the job writes.
@@ -161,7 +161,7 @@ func (t *destTree) CheckTop(context.Context, bool) error {
 		return nil
 	}
 	held, err := identify(t.top)
-	if err != nil && !isAny(err, unix.ESTALE, unix.ENOENT) {
+	if err != nil && !isErrno(err, unix.ESTALE, unix.ENOENT) {
 		return nil // Storage that fails shows that in the job's own work.
 	}
 	now, err := t.export.stat(t.export.fd, t.topPath)
@@ -182,7 +182,7 @@ func (t *destTree) CheckTop(context.Context, bool) error {
 }
 
 func isGone(err error) bool {
-	return isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) || errors.Is(err, errEscapes)
+	return isErrno(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) || errors.Is(err, errEscapes)
 }
 
 // enteredDirs remembers which directory had each path when the job came to it.

@@ -111,7 +111,7 @@ func (t *destTree) change(path string, do func(dir *directory, name string) erro
 			return err
 		}
 		err := do(dir, name)
-		if isAny(err, unix.EACCES) && (dir.path != "." || t.spec.Mode == job.Sync) {
+		if isErrno(err, unix.EACCES) && (dir.path != "." || t.spec.Mode == job.Sync) {
 			t.makeWritable(dir.path)
 			err = do(dir, name)
 		}
@@ -143,7 +143,7 @@ func (t *destTree) list(path string, each func(name string) error, hidden func(d
 	var eachErr error
 	err := t.dirs.with(path, func(dir *directory) error {
 		listing, err := openListing(dir.fd)
-		if isAny(err, unix.EACCES) && t.spec.Delete && t.spec.Writes() {
+		if isErrno(err, unix.EACCES) && t.spec.Delete && t.spec.Writes() {
 			t.makeWritable(path)
 			listing, err = openListing(dir.fd)
 		}

@@ -93,7 +93,7 @@ func (c *dirCache) stride(above *directory, goal string) (*directory, error) {
 		fd, err := openBelow(above.fd, goal[start:end])
 		if err == nil {
 			return c.adopt(fd, goal[:end])
-		} else if isAny(err, unix.ENOENT) {
+		} else if isErrno(err, unix.ENOENT) {
 			return nil, err
 		}
 	}

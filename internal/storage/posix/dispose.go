@@ -122,7 +122,7 @@ func removeAside(dir int, name string, before *storage.Info, check func() error)
 	if err == nil {
 		err = unlinkAt(dir, aside, 0)
 	}
-	if err == nil || isAny(err, unix.ENOENT) { // Another job has put it back, and it stays for now.
+	if err == nil || isErrno(err, unix.ENOENT) { // Another job has put it back, and it stays for now.
 		removeHolder(dir, aside)
 		return err
 	}
@@ -165,7 +165,7 @@ func (t Tree) Unlink(inside string, isDir bool) error {
 func (t Tree) CheckUnlink(inside string) error {
 	dir, _ := job.Split(inside)
 	err := t.in(dir, func(dir *directory) error { return unix.Faccessat(dir.fd, ".", unix.W_OK, unix.AT_EACCESS) })
-	if isAny(err, unix.EACCES, unix.EROFS) {
+	if isErrno(err, unix.EACCES, unix.EROFS) {
 		return err
 	}
 	return nil
@@ -175,10 +175,10 @@ func (t Tree) CheckUnlink(inside string) error {
 func (t Tree) SyncDir(inside string) error {
 	fd, err := t.openSlowly(inside, forReading)
 	if err == nil {
-		err = flushFile(fd)
+		err = fsync(fd)
 		closeQuietly(fd)
 	}
-	if refused(err) {
+	if isRefusal(err) {
 		return nil
 	}
 	return err

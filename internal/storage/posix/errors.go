@@ -14,7 +14,7 @@ import (
 // isFull reports whether an error, worded or not, comes from a full disk or quota.
 func isFull(err error) bool {
 	worded, _ := errors.AsType[storage.NoRoomError](err)
-	return worded.Full || isAny(err, unix.ENOSPC, unix.EDQUOT)
+	return worded.Full || isErrno(err, unix.ENOSPC, unix.EDQUOT)
 }
 
 // explain words an error that was met while doing something at one end.
@@ -29,21 +29,21 @@ func explain(end, path, doing string, err error) *job.Error {
 	switch {
 	case errors.Is(err, errEscapes):
 		e.Code, e.Remedy = job.ErrRefused, "a server follows only symlinks that stay inside it"
-	case isAny(err, unix.EACCES, unix.EPERM):
+	case isErrno(err, unix.EACCES, unix.EPERM):
 		e.Code, e.Remedy = job.ErrRefused, "check its permissions and its directory's, for the user that haul runs as there"
-	case isAny(err, unix.ENOSPC):
+	case isErrno(err, unix.ENOSPC):
 		e.Remedy = "free some space there and run the same command again"
-	case isAny(err, unix.EDQUOT):
+	case isErrno(err, unix.EDQUOT):
 		e.Remedy = "free some space or have the quota raised, and run the same command again"
-	case isAny(err, unix.EROFS):
+	case isErrno(err, unix.EROFS):
 		e.Code, e.Remedy = job.ErrRefused, "choose a writable place"
-	case isAny(err, unix.EFBIG):
+	case isErrno(err, unix.EFBIG):
 		e.Remedy = "raise the file size limit there (ulimit -f), or use a file system that takes larger files"
-	case isAny(err, unix.ENAMETOOLONG, unix.EILSEQ):
+	case isErrno(err, unix.ENAMETOOLONG, unix.EILSEQ):
 		e.Remedy = "rename it to something that both file systems take"
-	case isAny(err, unix.EMFILE, unix.ENFILE):
+	case isErrno(err, unix.EMFILE, unix.ENFILE):
 		e.Remedy = "raise the limit on open files there (ulimit -n)"
-	case isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP):
+	case isErrno(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP):
 		e.Remedy = "check the path, and that nothing else is moving it"
 	default:
 		e.Remedy = "check that storage and run the same command again"
@@ -58,22 +58,21 @@ func sourceError(path, doing string, err error) *job.Error {
 func destError(path, doing string, err error) error {
 	e := explain("destination", path, doing, err)
 	switch {
-	case isAny(err, unix.EROFS):
+	case isErrno(err, unix.EROFS):
 		return storage.Fatal(e)
-	case isFull(err) || storage.IsNoRoom(err) || isAny(err, unix.EFBIG):
+	case isFull(err) || storage.IsNoRoom(err) || isErrno(err, unix.EFBIG):
 		return storage.NoRoomError{Cause: e, Full: isFull(err)}
 	default:
 		return e
 	}
 }
 
-
-func isAny(err error, errnos ...unix.Errno) bool {
+func isErrno(err error, errnos ...unix.Errno) bool {
 	errno, ok := errors.AsType[unix.Errno](err)
 	return ok && slices.Contains(errnos, errno)
 }
 
-// refused reports whether storage, or the user's rights, do not allow a kind of operation.
-func refused(err error) bool {
-	return isAny(err, unix.EPERM, unix.EACCES, unix.ENOTSUP, unix.EOPNOTSUPP, unix.ENOSYS, unix.EINVAL)
+// isRefusal reports whether storage, or the user's rights, do not allow a kind of operation.
+func isRefusal(err error) bool {
+	return isErrno(err, unix.EPERM, unix.EACCES, unix.ENOTSUP, unix.EOPNOTSUPP, unix.ENOSYS, unix.EINVAL)
 }

@@ -65,7 +65,7 @@ func OpenWithin(ctx context.Context, dir, within string, create bool, secrets *S
 	}
 	defer outer.Close()
 	fd, err := outer.open(outer.fd, within, searchOnly)
-	if create && isAny(err, unix.ENOENT) {
+	if create && isErrno(err, unix.ENOENT) {
 		maker := outer.NewDest(&job.Spec{Dest: within + "/"}, false)
 		defer maker.Close()
 		if err = maker.Begin(ctx, nil, func(string, string) {}); err == nil {
@@ -89,7 +89,7 @@ func OpenWithin(ctx context.Context, dir, within string, create bool, secrets *S
 // ExplainExport words a failure to open the export that clients know by a name.
 func ExplainExport(name string, err error) *job.Error {
 	e := *explain("server", name, "open the export", err)
-	if e.Path = name; isAny(err, unix.ENOENT) {
+	if e.Path = name; isErrno(err, unix.ENOENT) {
 		e.Code = job.ErrNoSource
 	}
 	return &e
@@ -241,7 +241,7 @@ func (e *Export) step(dir *directory, name string) (target string, err error) {
 	}
 	item, err := lookAt(dir.fd, name)
 	switch {
-	case err != nil && !isAny(err, unix.ENOENT):
+	case err != nil && !isErrno(err, unix.ENOENT):
 		return "", err
 	case dir.hides(name, item):
 		return "", unix.ENOENT

@@ -30,7 +30,7 @@ type group struct {
 	dirName      string
 	// self is this member's name. lock is held on that file until the member leaves.
 	self string
-	lock lifeLock
+	lock livenessLock
 	// predecessors are the processes on other hosts whose work this member carries on. One may be a server that runs
 	// other members too. So only the leftovers of this member's own files are touched, unless inherits is set.
 	predecessors map[staging.Owner]bool
@@ -80,10 +80,10 @@ func (d *Dest) Join(_ context.Context, name string, number int, role storage.Rol
 	return g, nil
 }
 
-func isRemoved(err error) bool { return isAny(err, unix.ENOENT, unix.ESTALE) }
+func isRemoved(err error) bool { return isErrno(err, unix.ENOENT, unix.ESTALE) }
 
 func ensureSubdir(dir int, name string) (int, error) {
-	if err := makeDir(dir, name, ownerRWX); err != nil && !isAny(err, unix.EEXIST) {
+	if err := makeDir(dir, name, ownerRWX); err != nil && !isErrno(err, unix.EEXIST) {
 		return -1, err
 	}
 	return openSubdir(dir, name)
@@ -100,7 +100,7 @@ func (g *group) enter(top *directory, number int) (err error) {
 	if err != nil {
 		return err
 	}
-	g.lock, err = holdLifeLock(g.fd, func(scope lockScope) string { return memberName(number, scope) })
+	g.lock, err = holdLivenessLock(g.fd, func(scope lockScope) string { return memberName(number, scope) })
 	if err != nil {
 		return err
 	}
@@ -141,14 +141,14 @@ func parseMemberName(name string) (number int, owner staging.Owner, ok bool) {
 	return number, staging.Owner(process), true
 }
 
-// memberFate tells whether the process of a member runs.
-func memberFate(dir int, name string) fate {
+// memberLiveness tells whether the process of a member runs.
+func memberLiveness(dir int, name string) liveness {
 	_, owner, _ := parseMemberName(name)
 	switch {
 	case owner.Dead():
-		return ended
+		return dead
 	case owner.Local():
-		return running
+		return alive
 	}
 	item, err := lookAt(dir, name)
 	if err != nil {
@@ -156,7 +156,7 @@ func memberFate(dir int, name string) fate {
 	}
 	_, digits, _ := strings.Cut(name, ".")
 	scope, _ := strconv.ParseUint(digits, 16, 32) // A name without a scope gives noScope.
-	return orByIdleness(testLifeLock(dir, name, lockScope(scope)), item)
+	return orByIdleness(testLivenessLock(dir, name, lockScope(scope)), item)
 }
 
 func (g *group) Self() string { return g.self }
@@ -166,7 +166,9 @@ func (g *group) Member(name string) (storage.Member, bool) {
 	return storage.Member{Number: number, Dead: ok && owner.Dead()}, ok
 }
 
-func (g *group) HasDied(_ context.Context, name string) bool { return memberFate(g.fd, name) == ended }
+func (g *group) HasDied(_ context.Context, name string) bool {
+	return memberLiveness(g.fd, name) == dead
+}
 
 func (g *group) KeepAlive(context.Context) {
 	_ = setModTime(g.fd, g.self, job.Time{Sec: time.Now().Unix()}) // If this fails, the lock still shows that the member runs.
@@ -233,7 +235,7 @@ func removeGroupDir(groupsFD int, name string) error {
 			_ = unlinkAt(fd, name, 0) // A name that stays makes the next call fail.
 		}
 		err = unlinkAt(groupsFD, name, unix.AT_REMOVEDIR)
-		if !isAny(err, unix.ENOTEMPTY, unix.EEXIST) {
+		if !isErrno(err, unix.ENOTEMPTY, unix.EEXIST) {
 			break
 		}
 	}

@@ -73,7 +73,7 @@ func (g *group) Take(ctx context.Context, e *job.Entry, name string) storage.Wri
 		}
 		return chmodAt(dir.fd, f.name, 0o600)
 	})
-	if err != nil && !refused(err) {
+	if err != nil && !isRefusal(err) {
 		f.Discard()
 		return nil
 	}
@@ -120,7 +120,7 @@ func (g *group) OpenPart(_ context.Context, e *job.Entry) (storage.Part, error) 
 func (g *group) agreeOnFile(dir *directory, e *job.Entry, pointer string) (string, error) {
 	fresh := staging.GroupName(dir.id, g.tree.localEntry(e), staging.SplitFile, g.versionOf(e).Hi, rand.Uint32())
 	name, err := readLink(g.fd, pointer)
-	if isAny(err, unix.ENOENT) {
+	if isErrno(err, unix.ENOENT) {
 		g.mu.Lock()
 		name = cmp.Or(g.splitFiles[job.Join(dir.path, staging.WithoutSerial(fresh))], fresh)
 		g.mu.Unlock()
@@ -129,9 +129,9 @@ func (g *group) agreeOnFile(dir *directory, e *job.Entry, pointer string) (strin
 			err = createSized(dir, name, e.Size)
 		}
 		if err == nil {
-			err = uninterrupted(func() error { return unix.Symlinkat(name, g.fd, pointer) })
+			err = ignoringEINTR(func() error { return unix.Symlinkat(name, g.fd, pointer) })
 		}
-		if isAny(err, unix.EEXIST) {
+		if isErrno(err, unix.EEXIST) {
 			name, err = readLink(g.fd, pointer)
 		}
 		if err != nil || name != fresh {

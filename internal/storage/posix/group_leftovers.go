@@ -117,13 +117,13 @@ func (s *scanner) groupLeftover(dir *directory, name string, info *storage.Info)
 func groupIsLive(groupsFD int, name string) bool {
 	fd, err := openSubdir(groupsFD, name)
 	if err != nil {
-		return !isAny(err, unix.ENOENT)
+		return !isErrno(err, unix.ENOENT)
 	}
 	defer closeQuietly(fd)
 	names, err := namesIn(fd)
 	return err != nil || slices.ContainsFunc(names, func(name string) bool {
 		_, _, isMember := parseMemberName(name)
-		return isMember && memberFate(fd, name) < silent
+		return isMember && memberLiveness(fd, name) < silent
 	})
 }
 

@@ -52,7 +52,7 @@ func (g *group) write(name string, flags int, contents []byte, sync bool) error 
 // Create makes the name first, since a full disk still takes an empty file.
 func (g *group) Create(_ context.Context, name string, contents []byte) (made bool, err error) {
 	err = g.write(name, unix.O_CREAT|unix.O_EXCL, nil, false)
-	if isAny(err, unix.EEXIST) {
+	if isErrno(err, unix.EEXIST) {
 		return false, nil
 	}
 	if err == nil && len(contents) > 0 {
@@ -85,7 +85,7 @@ func (g *group) Sync(context.Context) error {
 		return nil
 	}
 	for _, fd := range []int{g.fd, g.groupsFD} {
-		if err := flushFile(fd); err != nil && !refused(err) {
+		if err := fsync(fd); err != nil && !isRefusal(err) {
 			return g.fail(err)
 		}
 	}

@@ -62,8 +62,8 @@ func isRemovable(name string, info *storage.Info) bool {
 func removeHidden(dir int, name string) error {
 	return preservingDir(dir, func() error {
 		err := unlinkAt(dir, name, 0)
-		if isAny(err, unix.EISDIR, unix.EPERM) { // macOS says the latter of a directory.
-			if dirErr := removeHiddenDir(dir, name); !isAny(dirErr, unix.ENOTDIR) {
+		if isErrno(err, unix.EISDIR, unix.EPERM) { // macOS says the latter of a directory.
+			if dirErr := removeHiddenDir(dir, name); !isErrno(dirErr, unix.ENOTDIR) {
 				return dirErr
 			}
 		}
@@ -74,7 +74,7 @@ func removeHidden(dir int, name string) error {
 // removeHiddenDir removes a directory that is empty, or holds the one file of probeNames.
 func removeHiddenDir(dir int, name string) error {
 	err := unlinkAt(dir, name, unix.AT_REMOVEDIR)
-	if !isAny(err, unix.ENOTEMPTY, unix.EEXIST) {
+	if !isErrno(err, unix.ENOTEMPTY, unix.EEXIST) {
 		return err
 	}
 	fd, err := openSubdir(dir, name)
@@ -96,7 +96,7 @@ func preservingDir(dir int, change func() error) error {
 		return err
 	}
 	err = change()
-	if isAny(err, unix.EACCES) && isMine(&before) {
+	if isErrno(err, unix.EACCES) && isMine(&before) {
 		makeWritable(dir, ".", &before)
 		err = errors.Join(change(), chmodAt(dir, ".", before.Mode))
 	}

@@ -48,7 +48,7 @@ func beginsWithZeros(fd int, within ranges.Range) bool {
 func reportedData(fd int, within ranges.Range, gap int64) (data ranges.Set) {
 	for at := within.Start; at < within.End; {
 		start, err := unix.Seek(fd, at, unix.SEEK_DATA)
-		if isAny(err, unix.ENXIO) || err == nil && start >= within.End {
+		if isErrno(err, unix.ENXIO) || err == nil && start >= within.End {
 			break
 		}
 		end, endErr := unix.Seek(fd, start, unix.SEEK_HOLE)

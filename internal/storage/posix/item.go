@@ -39,7 +39,7 @@ func itemOf(st *unix.Stat_t) storage.Info {
 // Cached ones would hide what another host has done to a file on shared storage.
 func describe(dir int, name string, flags int) (storage.Info, error) {
 	var st unix.Stat_t
-	err := uninterrupted(func() error { return freshStat(dir, name, flags, &st) })
+	err := ignoringEINTR(func() error { return freshStat(dir, name, flags, &st) })
 	item := itemOf(&st)
 	item.Offline = err == nil && item.Kind == job.File && isOffline(dir, name, flags, &st)
 	return item, err
@@ -70,7 +70,7 @@ func statOpen(fd int) (storage.Info, error) { return describe(fd, "", 0) }
 // statCached may answer from a cache, and so suits only what never changes: an open file's kind and identity.
 func statCached(fd int) (storage.Info, error) {
 	var st unix.Stat_t
-	err := uninterrupted(func() error { return unix.Fstat(fd, &st) })
+	err := ignoringEINTR(func() error { return unix.Fstat(fd, &st) })
 	return itemOf(&st), err
 }
 

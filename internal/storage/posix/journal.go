@@ -21,9 +21,9 @@ const (
 	journalMagic   = "haul-jnl"
 	journalVersion = 1
 	journalHeader  = len(journalMagic) + 4 + 8
-	// journalled is the least size for which a journal is worth its syncs.
-	journalled = 16 << 20
-	maxJournal = 4 << 20
+	// minJournalled is the least size for which a journal is worth its syncs.
+	minJournalled = 16 << 20
+	maxJournal    = 4 << 20
 )
 
 func encodeJournal(size int64, synced ranges.Set) []byte {
@@ -80,7 +80,7 @@ func (f *stagedFile) Checkpoint() error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	written := f.progress.written(f.entry.Size)
-	if j.err != nil || j.ended || f.entry.Size < journalled || f.tree.spec.NoFsync || written.Len() == j.recorded {
+	if j.err != nil || j.ended || f.entry.Size < minJournalled || f.tree.spec.NoFsync || written.Len() == j.recorded {
 		return j.err
 	}
 	err := f.inDir(func(dir *directory) error {
@@ -129,7 +129,7 @@ func (f *stagedFile) dropFromJournal(dir *directory, from int64) error {
 	if err := writeFull(fd, journal, 0); err != nil {
 		journal = nil
 	}
-	return cmp.Or(unix.Ftruncate(fd, int64(len(journal))), flushFile(fd))
+	return cmp.Or(unix.Ftruncate(fd, int64(len(journal))), fsync(fd))
 }
 
 // endJournal waits for a checkpoint that is under way, allows no further one, and returns the error of any.

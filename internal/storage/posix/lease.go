@@ -20,7 +20,7 @@ var errNoLease = errors.New("no lease could be made")
 // the job that owns a staged file runs. A job holds it from its first staged file until it has released them all.
 type lease struct {
 	taking sync.Once
-	lock   lifeLock
+	lock   livenessLock
 	// stopRenewing returns once the goroutine that renews the lease has ended. It is nil without a lease.
 	stopRenewing func()
 }
@@ -30,7 +30,7 @@ func (l *lease) take(t *destTree) {
 	l.taking.Do(func() {
 		_ = t.dirs.with(".", func(top *directory) error {
 			return preservingDir(top.fd, func() (err error) {
-				l.lock, err = holdLifeLock(top.fd, func(scope lockScope) string {
+				l.lock, err = holdLivenessLock(top.fd, func(scope lockScope) string {
 					return staging.NewLease(top.id, staging.Lease{Target: uint16(t.target()), Scope: uint32(scope)})
 				})
 				if err != nil {

@@ -32,12 +32,12 @@ func TestAFileFromAHostWithoutALeaseIsJudgedByItsAge(t *testing.T) {
 	for _, c := range []struct {
 		idle     time.Duration
 		finished bool
-		want     fate
+		want     liveness
 	}{
-		{time.Minute, false, unknown},
+		{time.Minute, false, livenessUnknown},
 		{time.Hour, false, silent},
-		{time.Hour, true, unknown}, // it may wait for the rest of its set
-		{48 * time.Hour, true, ended},
+		{time.Hour, true, livenessUnknown}, // it may wait for the rest of its set
+		{48 * time.Hour, true, dead},
 	} {
 		item, err := lookAt(beginDest(t, t.TempDir()).tree.top, ".")
 		if err != nil {
@@ -47,7 +47,7 @@ func TestAFileFromAHostWithoutALeaseIsJudgedByItsAge(t *testing.T) {
 		if !c.finished {
 			item.ModTime = item.ChangeTime
 		}
-		if got := new(owners).fateOf(nil, foreign, item); got != c.want {
+		if got := new(owners).livenessOf(nil, foreign, item); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}

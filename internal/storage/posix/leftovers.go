@@ -30,9 +30,9 @@ type leftovers struct {
 // inspected is a leftover as it is now.
 type inspected struct {
 	leftover
-	owner staging.Owner
-	info  *storage.Info
-	fate  fate
+	owner    staging.Owner
+	info     *storage.Info
+	liveness liveness
 }
 
 func (ls *leftovers) FindLeftovers(_ context.Context, path string) {
@@ -59,7 +59,7 @@ func (ls *leftovers) sweep(dir *directory, name string, remember bool) {
 		return
 	case guardsOldVersion(dir, name): // It goes at the job's end if the job has replaced its file.
 	case remember && (isLease || holdsData): // Their owner's lease may be yet to be listed.
-	case ls.fateOf(name, info) == ended:
+	case ls.livenessOf(name, info) == dead:
 		ls.drop(found)
 		return
 	}
@@ -78,13 +78,13 @@ func (ls *leftovers) isJournalInUse(dir *directory, name string) bool {
 	return err == nil || ls.table.has(dir.path, stem+staging.DataSuffix)
 }
 
-func (ls *leftovers) fateOf(name string, info *storage.Info) fate {
+func (ls *leftovers) livenessOf(name string, info *storage.Info) liveness {
 	owner := staging.OwnerOf(name)
 	if owner.IsGroup() { // sweepGroupName has spared those of a live job.
-		return ended
+		return dead
 	}
-	result := ls.owners.fateOf(ls.tree.at, name, info)
-	if result == unknown && ls.group.succeeds(owner) && isRemovable(name, info) {
+	result := ls.owners.livenessOf(ls.tree.at, name, info)
+	if result == livenessUnknown && ls.group.succeeds(owner) && isRemovable(name, info) {
 		return silent
 	}
 	return result
@@ -99,7 +99,7 @@ func (ls *leftovers) inspect(l leftover) (now inspected, exists bool) {
 	if err != nil {
 		return now, false
 	}
-	now.fate = ls.fateOf(l.name, now.info)
+	now.liveness = ls.livenessOf(l.name, now.info)
 	return now, true
 }
 
@@ -125,14 +125,14 @@ func (ls *leftovers) of(e *job.Entry) []leftover {
 func (ls *leftovers) StagedByLiveJob(_ context.Context, e *job.Entry) bool {
 	return slices.ContainsFunc(ls.of(e), func(l leftover) bool {
 		now, exists := ls.inspect(l)
-		return exists && now.fate == running
+		return exists && now.liveness == alive
 	})
 }
 
 func (ls *leftovers) DropLeftoversOf(_ context.Context, e *job.Entry) {
 	for _, l := range ls.of(e) {
 		now, exists := ls.inspect(l)
-		if exists && now.fate >= silent && !ls.heldByLiveGroup(now) {
+		if exists && now.liveness >= silent && !ls.heldByLiveGroup(now) {
 			ls.drop(l)
 		} else if l.state != spared {
 			ls.table.mark(l, superseded)
@@ -180,7 +180,7 @@ func (ls *leftovers) DropLeftovers(_ context.Context, covers func(dir string) bo
 		}
 	})
 	for _, l := range leases {
-		if l.fate < silent {
+		if l.liveness < silent {
 			continue
 		}
 		lease, _ := staging.ParseLease(l.name)
@@ -199,9 +199,9 @@ func (ls *leftovers) dropIfUnwanted(l inspected, covered bool) bool {
 		return false
 	case l.owner.IsGroup():
 		return covered && ls.dropGroupLeftover(l)
-	case l.state == superseded && l.fate >= silent,
-		l.fate == ended && (covered || !staging.IsData(l.name)),
-		l.fate == silent && covered && ls.group.inheritsFrom(l.owner):
+	case l.state == superseded && l.liveness >= silent,
+		l.liveness == dead && (covered || !staging.IsData(l.name)),
+		l.liveness == silent && covered && ls.group.inheritsFrom(l.owner):
 		ls.drop(l.leftover)
 		return true
 	default:
@@ -228,14 +228,14 @@ func (ls *leftovers) ReportLeftovers(ctx context.Context, covers func(dir string
 	var first string
 	var mayRun bool
 	ls.inspectAll(func(l inspected) {
-		if l.fate == running && l.owner.Local() || ls.group.owns(l) {
+		if l.liveness == alive && l.owner.Local() || ls.group.owns(l) {
 			return
 		}
 		if count == 0 {
 			first = l.path()
 		}
 		count++
-		mayRun = mayRun || l.fate != ended || ls.heldByLiveGroup(l)
+		mayRun = mayRun || l.liveness != dead || ls.heldByLiveGroup(l)
 	})
 	if count == 0 {
 		return

@@ -16,9 +16,9 @@ func hostname() string {
 	return name
 }
 
-// mark stands for a directory, or for a name in it. Two processes get the same
+// placeHash stands for a directory, or for a name in it. Two processes get the same
 // mark only for the same job, kernel and directory.
-func mark(jobID uint64, dir storage.FileID, name string) uint64 {
+func placeHash(jobID uint64, dir storage.FileID, name string) uint64 {
 	return xxh3.HashSeed(append(dir.Append([]byte(kernelID())), name...), jobID)
 }
 
@@ -29,7 +29,7 @@ func lineage(jobID uint64, dir int) (marks []uint64) {
 	for fd, err := openAt(dir, ".", searchOnly, 0); err == nil; {
 		current := fd
 		if id, idErr := identify(current); idErr == nil && id != below && len(marks) < maxLineage {
-			marks, below = append(marks, mark(jobID, id, "")), id
+			marks, below = append(marks, placeHash(jobID, id, "")), id
 			fd, err = openAt(current, "..", searchOnly, 0)
 		} else {
 			err = os.ErrNotExist

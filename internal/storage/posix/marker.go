@@ -57,7 +57,7 @@ func makeMarker(dir int, name string) error {
 		if err == nil {
 			_ = chmodAt(dir, name, anyoneMayEnter) // The umask may have taken bits away.
 		}
-		if isAny(err, unix.ENOSPC, unix.EDQUOT, unix.EMLINK) {
+		if isErrno(err, unix.ENOSPC, unix.EDQUOT, unix.EMLINK) {
 			return touch(dir, name) // An empty file takes no block.
 		}
 		return err
@@ -121,7 +121,7 @@ func (l locks) NewLockName(_ context.Context, path string, kind storage.LockKind
 
 func (l locks) MakeLock(_ context.Context, path, name string) (existed bool, err error) {
 	err = l.tree.change(job.Join(path, name), func(dir *directory, name string) error { return makeDir(dir.fd, name, ownerRWX) })
-	if isAny(err, unix.EEXIST) {
+	if isErrno(err, unix.EEXIST) {
 		return true, nil
 	}
 	return false, err

@@ -111,7 +111,7 @@ func (m *metadata) setOnStaged(dir *directory, name string, fd int, e *job.Entry
 				return err
 			}
 		}
-		if err := m.tolerate("permissions", e, uninterrupted(func() error { return unix.Fchmod(fd, m.mode(e)) })); err != nil {
+		if err := m.tolerate("permissions", e, ignoringEINTR(func() error { return unix.Fchmod(fd, m.mode(e)) })); err != nil {
 			return err
 		}
 		if _, err := m.setNFS4ACL(fd, e); err != nil {
@@ -123,7 +123,7 @@ func (m *metadata) setOnStaged(dir *directory, name string, fd int, e *job.Entry
 
 // tolerate turns storage's refusal of a kind of metadata into one notice.
 func (m *metadata) tolerate(what string, e *job.Entry, err error) error {
-	if !refused(err) {
+	if !isRefusal(err) {
 		return err
 	}
 	m.tree.noticeOnce(what, e.Path, fmt.Sprintf("the destination refuses to set %s (%v), here and perhaps elsewhere; contents are not affected", what, err))
@@ -185,7 +185,7 @@ func (m *metadata) setOwner(dir *directory, name string, e *job.Entry, old *stor
 	if uid == keepID && gid == keepID {
 		return false, nil
 	}
-	err = uninterrupted(func() error { return unix.Fchownat(dir.fd, name, uid, gid, unix.AT_SYMLINK_NOFOLLOW) })
+	err = ignoringEINTR(func() error { return unix.Fchownat(dir.fd, name, uid, gid, unix.AT_SYMLINK_NOFOLLOW) })
 	return err == nil, m.tolerate("owners", e, err)
 }
 
@@ -251,7 +251,7 @@ func (m *metadata) wantedAttrs(e *job.Entry) (want []job.Attr, err error) {
 
 // tooLargeAsRefusal is for storage that has little room for attributes, and says so as if it were full.
 func tooLargeAsRefusal(err error) error {
-	if isAny(err, unix.E2BIG, unix.ERANGE, unix.ENOSPC) {
+	if isErrno(err, unix.E2BIG, unix.ERANGE, unix.ENOSPC) {
 		return fmt.Errorf("too large: %w", unix.EINVAL)
 	}
 	return err
@@ -264,7 +264,7 @@ func (m *metadata) setAttrs(fd int, e *job.Entry) (changed bool, err error) {
 		return false, m.tolerate("extended attributes", e, err)
 	}
 	change := func(name string, call func() error) {
-		callErr := uninterrupted(call)
+		callErr := ignoringEINTR(call)
 		changed = changed || callErr == nil
 		what := "extended attributes"
 		if isACL(name) {

@@ -49,7 +49,7 @@ func (m *metadata) setNFS4ACL(fd int, e *job.Entry) (changed bool, err error) {
 	if err == nil && bytes.Equal(have, acl) {
 		return false, nil
 	}
-	err = uninterrupted(func() error { return unix.Fsetxattr(fd, nfs4ACLAttr, acl, 0) })
+	err = ignoringEINTR(func() error { return unix.Fsetxattr(fd, nfs4ACLAttr, acl, 0) })
 	return err == nil, m.tolerate("NFSv4 ACLs", e, tooLargeAsRefusal(err))
 }
 

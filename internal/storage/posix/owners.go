@@ -11,16 +11,16 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// fate is what is known of the job that owns a staged file. Only the file of one that has ended
+// liveness is what is known of the job that owns a staged file. Only the file of one that has ended
 // may be written to. Any other may be read, since nothing that is kept is trusted.
-type fate int
+type liveness int
 
 const (
-	unknown fate = iota
-	running
+	livenessUnknown liveness = iota
+	alive
 	// silent has shown no sign of life for staging.AdoptAfter, on storage whose locks prove nothing.
 	silent
-	ended
+	dead
 )
 
 const (
@@ -38,10 +38,10 @@ type owners struct {
 
 // leaseHolder is a process that has leases, and what they last showed.
 type leaseHolder struct {
-	leases  []string
-	fate    fate
-	found   bool
-	checked time.Time
+	leases   []string
+	liveness liveness
+	found    bool
+	checked  time.Time
 }
 
 // noteLease takes in a staging name, and reports whether it is a lease's.
@@ -74,89 +74,89 @@ func (o *owners) forgetChecks() {
 	}
 }
 
-// reacher calls use with the directory that holds a path.
-type reacher func(path string, use func(dir *directory, name string) error) error
+// pathOpener calls use with the directory that holds a path.
+type pathOpener func(path string, use func(dir *directory, name string) error) error
 
 // byLease reports whether an owner has a lease, and what that shows.
-func (o *owners) byLease(at reacher, owner staging.Owner) (_ fate, found bool) {
+func (o *owners) byLease(at pathOpener, owner staging.Owner) (_ liveness, found bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	holder := o.holders[owner]
 	if holder == nil {
-		return unknown, false
+		return livenessUnknown, false
 	}
-	if holder.fate != ended && time.Since(holder.checked) > leaseCheckLasts {
+	if holder.liveness != dead && time.Since(holder.checked) > leaseCheckLasts {
 		holder.check(at)
 	}
-	return holder.fate, holder.found
+	return holder.liveness, holder.found
 }
 
 // check goes by the liveliest of a process's leases.
-func (h *leaseHolder) check(at reacher) {
-	var fates []fate
+func (h *leaseHolder) check(at pathOpener) {
+	var fates []liveness
 	for _, path := range h.leases {
 		_, name := job.Split(path)
 		_ = at(path, func(dir *directory, _ string) error { // a lease that has gone says nothing
 			item, err := lookAt(dir.fd, name)
 			if err == nil && mayRemove(item) {
 				lease, _ := staging.ParseLease(name)
-				fates = append(fates, orByIdleness(testLifeLock(dir.fd, name, lockScope(lease.Scope)), item))
+				fates = append(fates, orByIdleness(testLivenessLock(dir.fd, name, lockScope(lease.Scope)), item))
 			}
 			return err
 		})
 	}
-	h.checked, h.found, h.fate = time.Now(), len(fates) > 0, unknown
-	if slices.Contains(fates, running) {
-		h.fate = running
+	h.checked, h.found, h.liveness = time.Now(), len(fates) > 0, livenessUnknown
+	if slices.Contains(fates, alive) {
+		h.liveness = alive
 	} else if h.found {
-		h.fate = slices.Min(fates)
+		h.liveness = slices.Min(fates)
 	}
 }
 
 // orByIdleness judges by a file's change time where a lock has shown nothing.
-func orByIdleness(byLock fate, item *storage.Info) fate {
+func orByIdleness(byLock liveness, item *storage.Info) liveness {
 	idle := time.Since(item.ChangeTime.Std())
 	switch {
-	case byLock != unknown:
+	case byLock != livenessUnknown:
 		return byLock
 	case idle > staging.RemoveAfter:
-		return ended
+		return dead
 	case idle > staging.AdoptAfter:
 		return silent
 	default:
-		return unknown
+		return livenessUnknown
 	}
 }
 
-// fateOf is unknown for a file that this user may not remove, unless its job is seen to run.
-func (o *owners) fateOf(at reacher, name string, item *storage.Info) fate {
-	result := o.fateOfOwner(at, name, item)
-	if result != running && !isRemovable(name, item) {
-		return unknown
+// livenessOf is unknown for a file that this user may not remove, unless its job is seen to run.
+func (o *owners) livenessOf(at pathOpener, name string, item *storage.Info) liveness {
+	result := o.livenessOfOwner(at, name, item)
+	if result != alive && !isRemovable(name, item) {
+		return livenessUnknown
 	}
 	return result
 }
 
-func (o *owners) fateOfOwner(at reacher, name string, item *storage.Info) fate {
+func (o *owners) livenessOfOwner(at pathOpener, name string, item *storage.Info) liveness {
 	if staging.IsReleased(name) || item.ModTime == staging.ReleaseTime(name) {
-		return ended
+		return dead
 	}
 	owner := staging.OwnerOf(name)
 	leased, hasLease := o.byLease(at, owner)
 	switch {
-	case leased == running: // even if another host has this one's name
-		return running
+	case leased == alive: // even if another host has this one's name
+		return alive
 	case owner.Local() && owner.Dead():
-		return ended
+		return dead
 	case owner.Local():
-		return running
+		return alive
 	case hasLease:
 		return leased
 	}
 	// A live job leaves a finished file alone for as long as its set takes.
-	result := orByIdleness(unknown, item)
+	result := orByIdleness(livenessUnknown, item)
 	if result == silent && !isUnfinished(name, item) {
-		return unknown
+		return livenessUnknown
 	}
 	return result
 }

@@ -35,7 +35,7 @@ func (p *prober) SameName(_ context.Context, dirPath, a, b string) (same bool, e
 		same, err = probeNames(dir, a, b)
 		return err
 	})
-	if isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP) && !writes { // A real run would have made the directory.
+	if isErrno(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP) && !writes { // A real run would have made the directory.
 		return false, nil
 	}
 	return same, p.tree.fail(job.Join(dirPath, b), "find out how names are compared", err)

@@ -95,7 +95,7 @@ func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (storage.Inf
 	r.cold.reading(offset)
 	err := r.fill(p, offset)
 	now, statErr := stat(r.fd)
-	if isChange(err) || isAny(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.SameVersion(&now)) {
+	if isChange(err) || isErrno(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.SameVersion(&now)) {
 		return 0, storage.ErrChanged
 	}
 	if err = errors.Join(err, statErr); err != nil {

@@ -32,7 +32,7 @@ func (r resumer) Resume(_ context.Context, e *job.Entry) (storage.Writer, ranges
 	if !found {
 		return nil, nil
 	}
-	if best.fate == ended && isAdoptable(best.info) {
+	if best.liveness == dead && isAdoptable(best.info) {
 		if f, kept := r.adopt(e, best.leftover); f != nil {
 			return f, kept
 		}
@@ -46,7 +46,7 @@ func (r resumer) Resume(_ context.Context, e *job.Entry) (storage.Writer, ranges
 		f.basis = best.name
 		return f, kept
 	}
-	if storage.IsNoRoom(err) && best.fate == silent && isAdoptable(best.info) {
+	if storage.IsNoRoom(err) && best.liveness == silent && isAdoptable(best.info) {
 		return r.adopt(e, best.leftover)
 	}
 	return nil, nil
@@ -61,7 +61,7 @@ func (r resumer) bestLeftover(e *job.Entry) (best inspected, found bool) {
 		case !exists || r.heldByLiveGroup(now):
 		case r.mayHoldDataOf(e, now):
 			usable = append(usable, now)
-		case now.fate == ended:
+		case now.liveness == dead:
 			r.drop(l)
 		}
 	}
@@ -71,12 +71,12 @@ func (r resumer) bestLeftover(e *job.Entry) (best inspected, found bool) {
 	most := int64(-1)
 	for _, l := range usable {
 		held := r.rangesIn(l.leftover, e.Size).Len()
-		if held > most || held == most && l.fate == ended {
+		if held > most || held == most && l.liveness == dead {
 			best, most = l, held
 		}
 	}
 	for _, l := range usable {
-		if l.name != best.name && l.fate == ended {
+		if l.name != best.name && l.liveness == dead {
 			r.drop(l.leftover)
 		}
 	}
@@ -112,7 +112,7 @@ func (r resumer) rangesIn(l leftover, size int64) (kept ranges.Set) {
 // keptRanges asks storage, which knows best what is there if it reports holes at all, and else the journal.
 // Either may be wrong, as the ranges are checked and the rest is sent.
 func keptRanges(dir *directory, name string, fd int, currentSize, size int64) ranges.Set {
-	if size < resumable {
+	if size < minResumable {
 		return ranges.Whole(min(currentSize, size))
 	}
 	kept := reportedData(fd, ranges.Range{End: min(currentSize, size)}, keptGap)
@@ -145,7 +145,7 @@ func (r resumer) adopt(e *job.Entry, l leftover) (storage.Writer, ranges.Set) {
 // openAdopted opens a file that has just been renamed, adopts its journal, and finds the ranges that are worth checking.
 func (f *stagedFile) openAdopted(dir *directory, formerName string) error {
 	size := f.entry.Size
-	if size >= journalled {
+	if size >= minJournalled {
 		former := staging.JournalName(formerName)
 		f.journal.exists = renameAt(dir.fd, former, staging.JournalName(f.name)) == nil
 		f.tree.discardIn(dir.path, former)
@@ -169,7 +169,7 @@ func (f *stagedFile) openAdopted(dir *directory, formerName string) error {
 	}
 	f.progress.unwritten = keptRanges(dir, f.name, f.fd, info.Size, size).Complement(size)
 	err = truncate(f.fd, size)
-	if info.Size < size && isAny(err, unix.ENOSPC, unix.EDQUOT, unix.EFBIG) {
+	if info.Size < size && isErrno(err, unix.ENOSPC, unix.EDQUOT, unix.EFBIG) {
 		f.needsExtending.Store(true) // Seal tries again.
 		return nil
 	}

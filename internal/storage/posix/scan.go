@@ -142,7 +142,7 @@ func (s *scanner) child(dir *directory, name string) *storage.Info {
 	if err == nil && (item.Kind != job.Dir || !s.spec.Recursive) {
 		err = s.accounts.addExtra(item, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
 	}
-	if isAny(err, unix.ENOENT) {
+	if isErrno(err, unix.ENOENT) {
 		return nil // removed since the directory was read, as it might have been just before
 	} else if err != nil {
 		return unreadable(path, "read", err)

@@ -33,7 +33,7 @@ func (e *Export) MeasureStorage(ctx context.Context, path string, limit time.Dur
 		return storage.Speed{}, err
 	}
 	dir, err := e.open(e.fd, path, searchOnly)
-	if isAny(err, unix.ENOENT, unix.ENOTDIR) {
+	if isErrno(err, unix.ENOENT, unix.ENOTDIR) {
 		return storage.Speed{}, &job.Error{Code: job.ErrUsage, Path: path, Cause: "there is no such directory", Remedy: "name one on the storage that is to be measured"}
 	} else if err != nil {
 		return storage.Speed{}, destError(path, "write", err)
@@ -92,7 +92,7 @@ func timeScratch(ctx context.Context, fd int, class storageClass, limit time.Dur
 			}
 			return writeFull(fd, p, offset)
 		})
-		if err = errors.Join(err, flushFile(fd)); err != nil {
+		if err = errors.Join(err, fsync(fd)); err != nil {
 			return speed, err
 		}
 		size = end

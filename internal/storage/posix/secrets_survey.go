@@ -162,7 +162,7 @@ func (s *secretSurvey) trace(secret Secret, seen map[string]*storage.Info) {
 			return
 		}
 		item, err := look(next)
-		if len(names) == 0 || isAny(err, unix.ENOENT) {
+		if len(names) == 0 || isErrno(err, unix.ENOENT) {
 			place.Secrecy = hidden
 		}
 		s.addPlace(place)
@@ -184,7 +184,7 @@ func (s *secretSurvey) trace(secret Secret, seen map[string]*storage.Info) {
 // lookCached describes a path without following it. Surveys are frequent, so it lets a network file system answer from its cache.
 func lookCached(path string) (*storage.Info, error) {
 	var st unix.Stat_t
-	err := uninterrupted(func() error { return unix.Lstat(path, &st) })
+	err := ignoringEINTR(func() error { return unix.Lstat(path, &st) })
 	if err != nil {
 		return nil, err
 	}

@@ -46,7 +46,7 @@ func parseAsideName(aside string) (name string, ok bool) {
 // moveAside returns the path, relative to dir, under which a file now lies.
 func moveAside(dir int, name string) (aside string, err error) {
 	aside = newAsideName(name)
-	if err = renameAt(dir, name, aside); !isAny(err, unix.ENAMETOOLONG) {
+	if err = renameAt(dir, name, aside); !isErrno(err, unix.ENAMETOOLONG) {
 		return aside, err
 	}
 	holder := newAsideName("")
@@ -70,7 +70,7 @@ func removeHolder(dir int, aside string) {
 // putBack undoes moveAside. If a writer has used the name again, the file gets that name with a suffix.
 func putBack(dir int, aside, name string) error {
 	err := renameUnlessTaken(dir, aside, name)
-	if isAny(err, unix.EEXIST) {
+	if isErrno(err, unix.EEXIST) {
 		err = renameAt(dir, aside, withTimeSuffix(name))
 	}
 	removeHolder(dir, aside)
@@ -78,12 +78,12 @@ func putBack(dir int, aside, name string) error {
 }
 
 func renameUnlessTaken(dir int, from, to string) error {
-	err := uninterrupted(func() error { return unix.Linkat(dir, from, dir, to, 0) })
+	err := ignoringEINTR(func() error { return unix.Linkat(dir, from, dir, to, 0) })
 	if err == nil {
 		return unlinkAt(dir, from, 0)
 	}
 	taken, lookErr := lookAt(dir, to)
-	if isAny(lookErr, unix.ENOENT) { // The storage has no hard links.
+	if isErrno(lookErr, unix.ENOENT) { // The storage has no hard links.
 		return renameAt(dir, from, to)
 	}
 	// A crash may have come between the two steps above.

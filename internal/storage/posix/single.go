@@ -23,11 +23,11 @@ func singleError(path, doing string, err error) error {
 	}
 	e := explain("server", path, doing, err)
 	switch {
-	case isAny(err, unix.ENOENT):
+	case isErrno(err, unix.ENOENT):
 		e.Code, e.Remedy = job.ErrNoSource, "check the path"
-	case isAny(err, unix.EEXIST, unix.ENOTEMPTY, unix.EISDIR, unix.EINVAL, unix.EXDEV), errors.Is(err, errNotRegular):
+	case isErrno(err, unix.EEXIST, unix.ENOTEMPTY, unix.EISDIR, unix.EINVAL, unix.EXDEV), errors.Is(err, errNotRegular):
 		e.Remedy = "check the path"
-	case isAny(err, unix.ENOSPC, unix.EDQUOT, unix.EFBIG):
+	case isErrno(err, unix.ENOSPC, unix.EDQUOT, unix.EFBIG):
 		return storage.Fatal(e)
 	}
 	return e
@@ -165,7 +165,7 @@ func (l *Listing) Each(visit func(*storage.Info) error) error {
 			return singleError(l.path, "read the directory", err)
 		}
 		item, err := l.describe(dir, name)
-		if isAny(err, unix.ENOENT) || err == nil && item.Kind == job.Special {
+		if isErrno(err, unix.ENOENT) || err == nil && item.Kind == job.Special {
 			continue
 		}
 		if err != nil {
@@ -185,7 +185,7 @@ func (l *Listing) describe(dir *directory, name string) (*storage.Info, error) {
 		return item, err
 	}
 	target, err := l.export.stat(dir.fd, name)
-	if err == nil && (target.Kind != job.Dir || !slices.Contains(lineage(0, dir.fd), mark(0, target.ID, ""))) {
+	if err == nil && (target.Kind != job.Dir || !slices.Contains(lineage(0, dir.fd), placeHash(0, target.ID, ""))) {
 		target.Target = item.Target // The listing says that it is a link, so that a client does not delete through it.
 		return target, nil
 	}
@@ -206,8 +206,8 @@ func (e *Export) MakeDir(_ context.Context, path string) error {
 func (e *Export) RemoveFile(_ context.Context, path string) error {
 	return singleError(path, "delete it", e.changing(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, 0)
-		if err == nil || isAny(err, unix.ENOENT) {
-			forgetUpload(dir, name)
+		if err == nil || isErrno(err, unix.ENOENT) {
+			removeUpload(dir, name)
 		}
 		if err != nil {
 			return err
@@ -220,7 +220,7 @@ func (e *Export) RemoveFile(_ context.Context, path string) error {
 func (e *Export) RemoveDir(_ context.Context, path string) error {
 	return singleError(path, "remove the directory", e.changing(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
-		if isAny(err, unix.ENOTEMPTY, unix.EEXIST) {
+		if isErrno(err, unix.ENOTEMPTY, unix.EEXIST) {
 			sweepIfOnlyStaged(dir.fd, name)
 			err = unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
 		}
@@ -254,11 +254,11 @@ func sweepIfOnlyStaged(parent int, name string) {
 func (e *Export) Rename(_ context.Context, from, to string) error {
 	return singleError(from, "rename it", e.changing(from, func(fromDir *directory, fromName string) error {
 		return e.changing(to, func(toDir *directory, toName string) error {
-			if err := uninterrupted(func() error { return unix.Renameat(fromDir.fd, fromName, toDir.fd, toName) }); err != nil {
+			if err := ignoringEINTR(func() error { return unix.Renameat(fromDir.fd, fromName, toDir.fd, toName) }); err != nil {
 				return err
 			}
-			forgetUpload(fromDir, fromName)
-			forgetUpload(toDir, toName)
+			removeUpload(fromDir, fromName)
+			removeUpload(toDir, toName)
 			if err := syncEntry(toDir.fd, toName); err != nil || fromDir.id == toDir.id {
 				return err
 			}

@@ -82,7 +82,7 @@ func (s *Source) addOperand(path string, origin *job.Origin) error {
 	}
 	op := &storage.Operand{Path: path}
 	if err := s.inspect(op, origin); err != nil {
-		if isAny(err, unix.ENOENT, unix.ENOTDIR) {
+		if isErrno(err, unix.ENOENT, unix.ENOTDIR) {
 			return &job.Error{Code: job.ErrNoSource, Path: path, Cause: "the source does not exist: " + err.Error(), Remedy: "check the path"}
 		}
 		return sourceError(path, "read", err)
@@ -119,9 +119,9 @@ func (s *Source) inspect(op *storage.Operand, origin *job.Origin) error {
 			return err
 		}
 		op.ID, s.class = item.ID, classify(dir.fd)
-		origin.Self = []uint64{mark(s.spec.ID, dir.id, name)}
+		origin.Self = []uint64{placeHash(s.spec.ID, dir.id, name)}
 		if item.Kind == job.Symlink && target != nil {
-			origin.Self = append(origin.Self, mark(s.spec.ID, target.ID, ""))
+			origin.Self = append(origin.Self, placeHash(s.spec.ID, target.ID, ""))
 		}
 		if target == nil || target.Kind != job.Dir {
 			s.refusals[op] = s.checkReadable(dir, item, target)
@@ -220,7 +220,7 @@ func (s *Source) read(file *storage.Info) (storage.Reader, error) {
 		fd, err = s.openFile(dir, name)
 		return err
 	})
-	if errors.Is(err, storage.ErrChanged) || isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) {
+	if errors.Is(err, storage.ErrChanged) || isErrno(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) {
 		return nil, storage.ErrChanged
 	}
 	if err != nil {
@@ -238,7 +238,7 @@ func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 		}
 		return err
 	})
-	missing := isAny(err, unix.ENOENT)
+	missing := isErrno(err, unix.ENOENT)
 	if s.walk.Selection != nil && missing {
 		err = s.walk.MissingFromList(path)
 	}
@@ -269,7 +269,7 @@ func (s *Source) look(dir *directory, name string) (*storage.Info, error) {
 		item.Linked = item.Kind == job.File && item.Links > 1
 		return item, nil
 	}
-	if item, err = s.export.stat(dir.fd, name); isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP) {
+	if item, err = s.export.stat(dir.fd, name); isErrno(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP) {
 		return nil, errDangling
 	}
 	return item, err

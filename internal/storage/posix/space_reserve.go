@@ -30,7 +30,7 @@ func (s *space) reserve(f *stagedFile) error {
 	}
 	// The file takes its chance if the job's other files may yet make space for it, by being trimmed or by replacing old versions.
 	attainable, _ := freeSpace(f.fd)
-	if isAny(err, unix.EDQUOT) || attainable >= size { // The free space is not what limits it.
+	if isErrno(err, unix.EDQUOT) || attainable >= size { // The free space is not what limits it.
 		attainable = 0
 	}
 	attainable += s.reclaimable()
@@ -60,12 +60,12 @@ func (s *space) allocate(fd int, v *volume, size int64) error {
 	s.reserving.RLock()
 	defer s.reserving.RUnlock()
 	err := allocate(fd, size)
-	if !isAny(err, unix.ENOSPC, unix.EDQUOT, unix.EFBIG) {
+	if !isErrno(err, unix.ENOSPC, unix.EDQUOT, unix.EFBIG) {
 		return nil
 	}
 	_ = unix.Ftruncate(fd, 0) // A failed allocation may have taken a part.
 	// ZFS, also behind a server, refuses unless 110% of the uncompressed size is free.
-	if isAny(err, unix.ENOSPC) && v.class != localStorage && !cannotFit() {
+	if isErrno(err, unix.ENOSPC) && v.class != localStorage && !cannotFit() {
 		return nil
 	}
 	return err

@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// smallWritePatience bounds the wait for larger files, which smallWritePoll paces.
-	smallWritePatience, smallWritePoll = 2 * time.Second, time.Millisecond
+	// smallWriteTimeout bounds the wait for larger files, which smallWritePoll paces.
+	smallWriteTimeout, smallWritePoll = 2 * time.Second, time.Millisecond
 	// maxSmallRetries bounds the attempts of one step while larger files keep filling the disk.
 	maxSmallRetries = 16
 )
@@ -17,12 +17,12 @@ const (
 // The zero value is ready, and it is safe for concurrent use.
 type smallWrites struct {
 	mu sync.Mutex
-	// unsettled counts each file's writes that are under way or have found no space.
-	unsettled map[*stagedFile]int
+	// pending counts each file's writes that are under way or have found no space.
+	pending map[*stagedFile]int
 	// discards counts the files that have given their space back.
 	discards int
-	// hopeless says that a wait has run out, so that no further one slows the job.
-	hopeless bool
+	// timedOut says that a wait has run out, so that no further one slows the job.
+	timedOut bool
 }
 
 // isSmall leaves out a file of one page, which takes no space if it does not fit.
@@ -35,12 +35,12 @@ func (w *smallWrites) count(f *stagedFile, change int) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.unsettled == nil {
-		w.unsettled = make(map[*stagedFile]int)
+	if w.pending == nil {
+		w.pending = make(map[*stagedFile]int)
 	}
-	w.unsettled[f] += change
-	if w.unsettled[f] <= 0 {
-		delete(w.unsettled, f)
+	w.pending[f] += change
+	if w.pending[f] <= 0 {
+		delete(w.pending, f)
 	}
 }
 
@@ -51,7 +51,7 @@ func (w *smallWrites) forget(f *stagedFile) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	delete(w.unsettled, f)
+	delete(w.pending, f)
 	w.discards++
 }
 
@@ -73,8 +73,8 @@ func (w *smallWrites) retry(size int64, err error, step func() error) error {
 func (w *smallWrites) awaitLarger(size int64) (discards int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for began := time.Now(); !w.hopeless && w.hasLarger(size); {
-		w.hopeless = time.Since(began) > smallWritePatience
+	for began := time.Now(); !w.timedOut && w.hasLarger(size); {
+		w.timedOut = time.Since(began) > smallWriteTimeout
 		w.mu.Unlock()
 		time.Sleep(smallWritePoll)
 		w.mu.Lock()
@@ -84,7 +84,7 @@ func (w *smallWrites) awaitLarger(size int64) (discards int) {
 
 // hasLarger is called with mu held.
 func (w *smallWrites) hasLarger(size int64) bool {
-	for f := range w.unsettled {
+	for f := range w.pending {
 		if f.entry.Size > size {
 			return true
 		}

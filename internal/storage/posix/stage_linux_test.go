@@ -36,13 +36,13 @@ func failingOnce(t *testing.T, failing faultfs.Op) string {
 func stageWritten(t *testing.T, d *Dest, e *job.Entry) storage.Writer {
 	staged, err := d.Create(t.Context(), e)
 	check.Must(t, err)
-	_, err = staged.WriteAt(bytes.Repeat([]byte{1}, resumable), 0)
+	_, err = staged.WriteAt(bytes.Repeat([]byte{1}, minResumable), 0)
 	check.Must(t, err)
 	return staged
 }
 
 func TestAFileWhoseCheckpointFailedCannotBeSealed(t *testing.T) {
-	staged := stageWritten(t, beginDest(t, failingOnce(t, faultfs.OpFsync)), &job.Entry{Path: "file", Size: journalled})
+	staged := stageWritten(t, beginDest(t, failingOnce(t, faultfs.OpFsync)), &job.Entry{Path: "file", Size: minJournalled})
 	defer staged.Discard()
 	if staged.Checkpoint() == nil || staged.Seal() == nil {
 		t.Error("a failed flush was forgotten")
@@ -50,25 +50,25 @@ func TestAFileWhoseCheckpointFailedCannotBeSealed(t *testing.T) {
 }
 
 func TestWhatAProcessCouldNotLetGoOfIsResumed(t *testing.T) {
-	dir, e := failingOnce(t, faultfs.OpRename), &job.Entry{Path: "file", Size: 2 * resumable}
+	dir, e := failingOnce(t, faultfs.OpRename), &job.Entry{Path: "file", Size: 2 * minResumable}
 	stageWritten(t, beginDest(t, dir), e).KeepForResume()
 	rerun := beginDest(t, dir)
 	rerun.Optional().Resumer.FindLeftovers(t.Context(), ".")
 	staged, kept := rerun.Optional().Resumer.Resume(t.Context(), e)
-	if staged == nil || kept.Len() != resumable {
+	if staged == nil || kept.Len() != minResumable {
 		t.Fatalf("%v was kept", kept)
 	}
 	staged.Discard()
 }
 
 func TestReadingADirectorySparesALeftoverThatMayBeAdopted(t *testing.T) {
-	dir, e := t.TempDir(), &job.Entry{Path: "file", Size: journalled}
+	dir, e := t.TempDir(), &job.Entry{Path: "file", Size: minJournalled}
 	stageWritten(t, beginDest(t, dir), e).KeepForResume()
 	rerun := beginDest(t, dir)
 	rerun.Optional().Resumer.FindLeftovers(t.Context(), ".")
 	_ = rerun.List(t.Context(), ".", func(string) error { return nil })
 	staged, _ := rerun.Optional().Resumer.Resume(t.Context(), e)
-	if staged == nil || staged.(storage.Resumed).Synced(t.Context()).Len() != resumable {
+	if staged == nil || staged.(storage.Resumed).Synced(t.Context()).Len() != minResumable {
 		t.Fatal("the staged file or its journal was removed")
 	}
 	staged.Discard()

@@ -18,8 +18,8 @@ import (
 const (
 	// largeFile is the least size that is worth a sync of its own.
 	largeFile = 1 << 20
-	// resumable is the least of an unfinished file that is worth checking instead of sending again.
-	resumable = 1 << 20
+	// minResumable is the least of an unfinished file that is worth checking instead of sending again.
+	minResumable = 1 << 20
 	// writebackEvery starts the disk on a large file as it arrives, so that the sync at its end has little left to do.
 	writebackEvery = 8 << 20
 )
@@ -94,7 +94,7 @@ func (p *progress) fail(err error) {
 	p.failure = cmp.Or(p.failure, err)
 }
 
-func (f *stagedFile) isResumable() bool { return f.entry.Size >= resumable }
+func (f *stagedFile) isResumable() bool { return f.entry.Size >= minResumable }
 
 func (f *stagedFile) staged() storage.Staged { return storage.Staged{Path: f.entry.Path, Name: f.name} }
 
@@ -280,7 +280,7 @@ func (f *stagedFile) isWorthKeeping() bool {
 	if !f.isResumable() {
 		return f.entry.Kind == job.File && (f.resumed || f.sealed.Load())
 	}
-	return f.resumed || f.progress.written(f.entry.Size).Len() >= resumable
+	return f.resumed || f.progress.written(f.entry.Size).Len() >= minResumable
 }
 
 // abandon ends a file that storage has refused. What it holds is kept if the fault is not the file's own.

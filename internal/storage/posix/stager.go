@@ -42,7 +42,7 @@ func (s *stager) create(e *job.Entry) (*stagedFile, error) {
 		f.volume = s.syncer.volumeOf(dir)
 		if e.Kind == job.Symlink {
 			f.name = staging.NewName(dir.id, e, staging.LinkSuffix)
-			return uninterrupted(func() error { return unix.Symlinkat(e.Target, dir.fd, f.name) })
+			return ignoringEINTR(func() error { return unix.Symlinkat(e.Target, dir.fd, f.name) })
 		}
 		f.name, f.fd, err = createStaged(dir, t.localEntry(e), unix.O_RDWR, 0o600)
 		return err

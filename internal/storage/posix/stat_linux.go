@@ -16,7 +16,7 @@ const (
 
 func fileSystemOf(fd int) fileSystem {
 	var fs unix.Statfs_t
-	err := uninterrupted(func() error { return unix.Fstatfs(fd, &fs) })
+	err := ignoringEINTR(func() error { return unix.Fstatfs(fd, &fs) })
 	if err != nil {
 		return fileSystem{}
 	}
@@ -48,7 +48,7 @@ func fileSystemOf(fd int) fileSystem {
 // isMountRoot reports whether a directory is the top of a mount. It is false before Linux 5.8.
 func isMountRoot(fd int) bool {
 	var x unix.Statx_t
-	err := uninterrupted(func() error { return unix.Statx(fd, "", unix.AT_EMPTY_PATH, 0, &x) })
+	err := ignoringEINTR(func() error { return unix.Statx(fd, "", unix.AT_EMPTY_PATH, 0, &x) })
 	return err == nil && x.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
@@ -66,7 +66,7 @@ func freshStat(dir int, name string, flags int, st *unix.Stat_t) error {
 	}
 	var x unix.Statx_t
 	err := unix.Statx(dir, name, flags|unix.AT_STATX_FORCE_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_BASIC_STATS&^unix.STATX_ATIME, &x)
-	if isAny(err, unix.ENOSYS, unix.EPERM) {
+	if isErrno(err, unix.ENOSYS, unix.EPERM) {
 		err = unix.Fstatat(dir, name, st, flags)
 		lacksStatx.Store(err == nil)
 		return err

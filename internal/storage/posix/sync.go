@@ -17,8 +17,8 @@ import (
 
 // syncData syncs an open file. Storage that cannot sync files is no error, and synced is then false.
 func syncData(fd int) (synced bool, err error) {
-	err = flushFile(fd)
-	if isAny(err, unix.EINVAL, unix.ENOTSUP, unix.ENOSYS) {
+	err = fsync(fd)
+	if isErrno(err, unix.EINVAL, unix.ENOTSUP, unix.ENOSYS) {
 		return false, nil
 	}
 	return err == nil, err
@@ -31,7 +31,7 @@ func syncName(dir int, name string) error {
 	if err != nil {
 		return err
 	}
-	err = flushFile(fd)
+	err = fsync(fd)
 	if err != nil {
 		dropCached(fd)
 	}
@@ -42,12 +42,12 @@ func syncName(dir int, name string) error {
 // be read it syncs what the name leads to, which commits the change on a journalling file system.
 func syncEntry(dir int, name string) error {
 	err := syncName(dir, ".")
-	if isAny(err, unix.EACCES) {
+	if isErrno(err, unix.EACCES) {
 		if info, lookErr := lookAt(dir, name); lookErr == nil && (info.Kind == job.File || info.Kind == job.Dir) {
 			err = syncName(dir, name)
 		}
 	}
-	if refused(err) {
+	if isRefusal(err) {
 		return nil
 	}
 	return err
@@ -115,7 +115,7 @@ func (s *syncer) volumeOf(dir *directory) *volume {
 	}
 	v = &volume{fileSystem: fileSystemOf(dir.fd), fd: -1}
 	v.needsSync = !s.tree.spec.NoFsync && v.class != memoryStorage
-	if v.class == localStorage && canFlushVolume() {
+	if v.class == localStorage && canSyncfs() {
 		if fd, err := openAt(dir.fd, ".", unix.O_RDONLY, 0); err == nil {
 			v.fd = fd
 		}
@@ -145,11 +145,11 @@ func (s *syncer) syncSoon(dir *directory, name string) error {
 	}
 	err := syncName(dir.fd, name)
 	switch {
-	case refused(err) && v.fd >= 0:
+	case isRefusal(err) && v.fd >= 0:
 		v.pending.Store(true)
-	case isAny(err, unix.EACCES):
+	case isErrno(err, unix.EACCES):
 		s.noteIncomplete(dir.path, "what cannot be read at the destination cannot be flushed there either, so a crash could undo the last changes")
-	case refused(err):
+	case isRefusal(err):
 		// This storage has no sync for directories, because it changes them synchronously.
 	case err != nil && s.isContributor:
 		// The group's finisher would find the name in place, and its own sync would not report the failure again.
@@ -205,7 +205,7 @@ func (s *syncer) syncVolumes() error {
 		if !v.pending.Swap(false) {
 			continue
 		}
-		if err := flushVolume(v.fd); err != nil {
+		if err := syncfs(v.fd); err != nil {
 			s.err = s.fatal(err)
 		}
 	}
@@ -226,7 +226,7 @@ func (s *syncer) syncTopName() error {
 	if parent, err := lookAt(t.top, ".."); err != nil || parent.ID.Device != top.ID.Device {
 		return nil // No job has made the top in a parent that is out of reach, or on another file system.
 	}
-	if err := syncName(t.top, ".."); !refused(err) {
+	if err := syncName(t.top, ".."); !isRefusal(err) {
 		return err
 	}
 	return nil

@@ -16,8 +16,8 @@ const forReading = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
 // forWriting opens a file of haul's own, which a symlink or a pipe may have replaced.
 const forWriting = unix.O_WRONLY | unix.O_NONBLOCK | unix.O_NOFOLLOW
 
-// uninterrupted repeats a call that a signal cut short, as network file systems allow.
-func uninterrupted(call func() error) error {
+// ignoringEINTR repeats a call that a signal cut short, as network file systems allow.
+func ignoringEINTR(call func() error) error {
 	for {
 		if err := call(); !errors.Is(err, unix.EINTR) {
 			return err
@@ -26,7 +26,7 @@ func uninterrupted(call func() error) error {
 }
 
 func openAt(dir int, name string, flags int, mode uint32) (fd int, err error) {
-	err = uninterrupted(func() (err error) {
+	err = ignoringEINTR(func() (err error) {
 		fd, err = unix.Openat(dir, name, flags|unix.O_CLOEXEC, mode)
 		return err
 	})
@@ -40,17 +40,17 @@ func openAt(dir int, name string, flags int, mode uint32) (fd int, err error) {
 func closeQuietly(fd int) { _ = unix.Close(fd) }
 
 func unlinkAt(dir int, name string, flags int) error {
-	return uninterrupted(func() error { return unix.Unlinkat(dir, name, flags) })
+	return ignoringEINTR(func() error { return unix.Unlinkat(dir, name, flags) })
 }
 
 func renameAt(dir int, from, to string) error {
-	return uninterrupted(func() error { return unix.Renameat(dir, from, dir, to) })
+	return ignoringEINTR(func() error { return unix.Renameat(dir, from, dir, to) })
 }
 
 func readLink(dir int, name string) (string, error) {
 	buf := make([]byte, unix.PathMax+1)
 	var n int
-	err := uninterrupted(func() (err error) {
+	err := ignoringEINTR(func() (err error) {
 		n, err = unix.Readlinkat(dir, name, buf)
 		return err
 	})
@@ -100,20 +100,20 @@ func touch(dir int, name string) error {
 }
 
 func makeDir(dir int, name string, mode uint32) error {
-	return uninterrupted(func() error { return unix.Mkdirat(dir, name, mode) })
+	return ignoringEINTR(func() error { return unix.Mkdirat(dir, name, mode) })
 }
 
 func linkAt(fromDir int, from string, toDir int, to string) error {
-	return uninterrupted(func() error { return unix.Linkat(fromDir, from, toDir, to, 0) })
+	return ignoringEINTR(func() error { return unix.Linkat(fromDir, from, toDir, to, 0) })
 }
 
 func truncate(fd int, size int64) error {
-	return uninterrupted(func() error { return unix.Ftruncate(fd, size) })
+	return ignoringEINTR(func() error { return unix.Ftruncate(fd, size) })
 }
 
 func setModTime(dir int, name string, t job.Time) error {
 	times := []unix.Timespec{{Nsec: keepTime}, {Sec: t.Sec, Nsec: t.Nsec}}
-	return uninterrupted(func() error { return unix.UtimesNanoAt(dir, name, times, unix.AT_SYMLINK_NOFOLLOW) })
+	return ignoringEINTR(func() error { return unix.UtimesNanoAt(dir, name, times, unix.AT_SYMLINK_NOFOLLOW) })
 }
 
 func openSubdir(dir int, name string) (int, error) {

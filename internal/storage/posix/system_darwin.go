@@ -18,14 +18,14 @@ const (
 )
 
 // macOS has no call that flushes one volume and reports errors.
-func canFlushVolume() bool  { return false }
-func flushVolume(int) error { return unix.ENOTSUP }
+func canSyncfs() bool  { return false }
+func syncfs(int) error { return unix.ENOTSUP }
 
-// flushFile empties the drive's cache too, which a plain fsync does not on macOS.
-func flushFile(fd int) error {
-	return uninterrupted(func() error {
+// fsync empties the drive's cache too, which a plain fsync does not on macOS.
+func fsync(fd int) error {
+	return ignoringEINTR(func() error {
 		_, err := unix.FcntlInt(uintptr(fd), unix.F_FULLFSYNC, 0)
-		if refused(err) {
+		if isRefusal(err) {
 			return unix.Fsync(fd)
 		}
 		return err
@@ -35,7 +35,7 @@ func flushFile(fd int) error {
 func startWriteback(int) {}
 
 func chmodAt(dir int, name string, mode uint32) error {
-	return uninterrupted(func() error { return unix.Fchmodat(dir, name, mode, unix.AT_SYMLINK_NOFOLLOW) })
+	return ignoringEINTR(func() error { return unix.Fchmodat(dir, name, mode, unix.AT_SYMLINK_NOFOLLOW) })
 }
 
 // kernelID is read once, as a Mac's name changes with its network.

@@ -25,8 +25,8 @@ const (
 	currentTime = unix.UTIME_NOW
 )
 
-// canFlushVolume reports whether syncfs returns write errors, as it has since Linux 5.8.
-var canFlushVolume = sync.OnceValue(func() bool {
+// canSyncfs reports whether syncfs returns write errors, as it has since Linux 5.8.
+var canSyncfs = sync.OnceValue(func() bool {
 	var name unix.Utsname
 	var major, minor int
 	if unix.Uname(&name) != nil {
@@ -36,9 +36,9 @@ var canFlushVolume = sync.OnceValue(func() bool {
 	return major > 5 || (major == 5 && minor >= 8)
 })
 
-func flushVolume(fd int) error { return uninterrupted(func() error { return unix.Syncfs(fd) }) }
+func syncfs(fd int) error { return ignoringEINTR(func() error { return unix.Syncfs(fd) }) }
 
-func flushFile(fd int) error { return uninterrupted(func() error { return unix.Fsync(fd) }) }
+func fsync(fd int) error { return ignoringEINTR(func() error { return unix.Fsync(fd) }) }
 
 // startWriteback is a hint. Its errors come again with the flush.
 func startWriteback(fd int) { _ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) }
@@ -50,7 +50,7 @@ func chmodAt(dir int, name string, mode uint32) error {
 		return err
 	}
 	defer closeQuietly(fd)
-	return uninterrupted(func() error { return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode) })
+	return ignoringEINTR(func() error { return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode) })
 }
 
 // kernelID is the same wherever device and inode numbers mean the same.
@@ -101,7 +101,7 @@ func isCold(fd int, offset int64) bool {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	before := blocksRead()
-	if _, err := unix.Preadv2(fd, [][]byte{{0}}, offset, unix.RWF_NOWAIT); err == nil || isAny(err, unix.EAGAIN) {
+	if _, err := unix.Preadv2(fd, [][]byte{{0}}, offset, unix.RWF_NOWAIT); err == nil || isErrno(err, unix.EAGAIN) {
 		return err != nil || blocksRead() > before
 	}
 	// mincore tells only a file's owner, and who may write it. To others every page is cached.
@@ -123,7 +123,7 @@ func blocksRead() int64 {
 }
 
 func allocate(fd int, size int64) error {
-	return uninterrupted(func() error { return unix.Fallocate(fd, 0, 0, size) })
+	return ignoringEINTR(func() error { return unix.Fallocate(fd, 0, 0, size) })
 }
 
 func punchHole(fd int, r ranges.Range) error {

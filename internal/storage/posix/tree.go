@@ -132,7 +132,7 @@ func treeError(err error) error {
 	switch {
 	case errors.Is(err, errEscapes):
 		return fileset.ErrOutside
-	case isAny(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ENAMETOOLONG):
+	case isErrno(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ENAMETOOLONG):
 		return fs.ErrNotExist
 	}
 	return err
@@ -181,7 +181,7 @@ func (t Tree) openRegular(inside string) (fd int, item *storage.Info, err error)
 		fd, err = openAt(dir.fd, path.Base(inside), forReading|unix.O_NOFOLLOW, 0)
 		return err
 	})
-	if isAny(err, unix.ELOOP) {
+	if isErrno(err, unix.ELOOP) {
 		fd, err = t.openSlowly(inside, forReading)
 	}
 	return fd, item, treeError(err)
@@ -256,7 +256,7 @@ func (t Tree) Parallelism() int {
 }
 
 // OriginMark lets a receiver on this host see that its destination is this directory.
-func (t Tree) OriginMark(jobID uint64, dir *storage.Info) uint64 { return mark(jobID, dir.ID, "") }
+func (t Tree) OriginMark(jobID uint64, dir *storage.Info) uint64 { return placeHash(jobID, dir.ID, "") }
 
 // Explain words a failure to use a path in the tree.
 func (t Tree) Explain(inside, doing string, err error) *job.Error {

@@ -35,20 +35,20 @@ type Upload struct {
 	fd, noteFD int
 
 	mu      sync.Mutex
-	have    ranges.Set
+	stored  ranges.Set
 	written int64
-	// spoiled is a failure to flush, which the kernel reports only once.
-	spoiled error
+	// failure is a failure to flush, which the kernel reports only once.
+	failure error
 }
 
 func (u *Upload) Offset() int64    { return u.offset }
 func (u *Upload) Parallelism() int { return u.parallelism }
 
 func (u *Upload) end() int64 {
-	if len(u.have) == 0 {
+	if len(u.stored) == 0 {
 		return 0
 	}
-	return u.have[len(u.have)-1].End
+	return u.stored[len(u.stored)-1].End
 }
 
 // WriteAt stores a part, in any order.
@@ -58,9 +58,9 @@ func (u *Upload) WriteAt(p []byte, offset int64) error {
 	}
 	size := int64(len(p))
 	u.mu.Lock()
-	u.have.Add(ranges.Range{Start: offset, End: offset + size})
+	u.stored.Add(ranges.Range{Start: offset, End: offset + size})
 	u.written += size
-	fragments, due := len(u.have), u.written/writebackEvery != (u.written-size)/writebackEvery
+	fragments, due := len(u.stored), u.written/writebackEvery != (u.written-size)/writebackEvery
 	u.mu.Unlock()
 	if fragments > maxFragments {
 		return fmt.Errorf("%w: its blocks leave more than %d gaps; send them in order", ErrIncomplete, maxFragments)
@@ -70,20 +70,20 @@ func (u *Upload) WriteAt(p []byte, offset int64) error {
 	return nil
 }
 
-func (u *Upload) flush() error {
-	if u.spoiled == nil {
+func (u *Upload) sync() error {
+	if u.failure == nil {
 		_, err := syncData(u.fd)
-		u.spoiled = singleError(u.path, "flush", err)
+		u.failure = singleError(u.path, "flush", err)
 	}
-	return u.spoiled
+	return u.failure
 }
 
 // Checkpoint flushes, and returns what a later session can then count on.
 func (u *Upload) Checkpoint() (kept ranges.Set, err error) {
 	u.mu.Lock()
-	kept = slices.Clone(u.have)
+	kept = slices.Clone(u.stored)
 	u.mu.Unlock()
-	if err := u.flush(); err != nil || u.staged == "" || !u.writeNote(kept) {
+	if err := u.sync(); err != nil || u.staged == "" || !u.writeNote(kept) {
 		return nil, err
 	}
 	return kept, nil
@@ -93,7 +93,7 @@ func (u *Upload) Checkpoint() (kept ranges.Set, err error) {
 // Confirm has the last word before a file is replaced.
 func (u *Upload) Publish(confirm func() error) error {
 	size := max(u.end(), u.spec.Size)
-	if gaps := u.have.Complement(size); len(gaps) > 0 {
+	if gaps := u.stored.Complement(size); len(gaps) > 0 {
 		return fmt.Errorf("%w: %d of %d bytes are missing, from byte %d on; send it again", ErrIncomplete, gaps.Len(), size, gaps[0].Start)
 	}
 	replaces := u.staged != "" && u.old != nil
@@ -103,7 +103,7 @@ func (u *Upload) Publish(confirm func() error) error {
 		}
 		_ = unix.Fchmod(u.fd, u.old.Mode&0o777)
 	}
-	if err := u.flush(); err != nil {
+	if err := u.sync(); err != nil {
 		return err
 	}
 	if replaces {
@@ -112,9 +112,9 @@ func (u *Upload) Publish(confirm func() error) error {
 			return err
 		}
 	}
-	if u.staged != "" && !u.holdsOnlyItsOwn() {
-		u.spoiled = fmt.Errorf("%w: another session has written to it; send it again", ErrIncomplete)
-		return u.spoiled
+	if u.staged != "" && !u.hasNoForeignData() {
+		u.failure = fmt.Errorf("%w: another session has written to it; send it again", ErrIncomplete)
+		return u.failure
 	}
 	err := u.closeData()
 	if err == nil && u.staged != "" {
@@ -126,12 +126,12 @@ func (u *Upload) Publish(confirm func() error) error {
 	if err == nil {
 		err = syncEntry(u.dir.fd, u.name)
 	}
-	u.spoiled = singleError(u.path, "put it in place", err)
-	return u.spoiled
+	u.failure = singleError(u.path, "put it in place", err)
+	return u.failure
 }
 
-// holdsOnlyItsOwn is false if a failed write, or the session that this one took over from, has gone further.
-func (u *Upload) holdsOnlyItsOwn() bool {
+// hasNoForeignData is false if a failed write, or the session that this one took over from, has gone further.
+func (u *Upload) hasNoForeignData() bool {
 	file, err := statOpen(u.fd)
 	return err == nil && file.Kind == job.File && file.Size == u.end()
 }
@@ -156,13 +156,13 @@ func (u *Upload) Close(failure error) (kept ranges.Set) {
 	if u.staged == "" {
 		return nil
 	}
-	if u.spoiled != nil || len(u.have) == 0 || storage.IsFatal(failure) {
+	if u.failure != nil || len(u.stored) == 0 || storage.IsFatal(failure) {
 		u.discard()
 		return nil
 	}
 	if u.spec.Stream && u.old == nil {
 		// Unlike a rename, a link cannot replace what another upload has put there meanwhile.
-		if u.flush() == nil && u.holdsOnlyItsOwn() && len(u.have.Complement(u.end())) == 0 {
+		if u.sync() == nil && u.hasNoForeignData() && len(u.stored.Complement(u.end())) == 0 {
 			_ = unix.Linkat(u.dir.fd, u.staged, u.dir.fd, u.name, 0) // or else the client begins again
 		}
 		u.discard()

@@ -16,14 +16,14 @@ import (
 // a file's owner or root may ask for one. For other users, large files alone are worth the time.
 func exposeHiddenWrites(fd int, size int64) {
 	err := tryLease(fd)
-	if err == nil || !isAny(err, unix.EAGAIN) && size < largeFile {
+	if err == nil || !isErrno(err, unix.EAGAIN) && size < largeFile {
 		return
 	}
 	if fileSystemOf(fd).showsWriters {
 		_, _ = unix.Seek(fd, 0, unix.SEEK_DATA) // unlike a read, it waits for the lock that a write call holds
 	}
 	// A failure to write back is the writer's to learn of, and does not keep the file from being read.
-	_ = uninterrupted(func() error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
+	_ = ignoringEINTR(func() error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
 }
 
 // findHiddenWriter looks for a writer whose stores exposeHiddenWrites cannot bring out. The file's
@@ -34,7 +34,7 @@ func findHiddenWriter(fd int, file *storage.Info, maps mapTracking) hiddenWriter
 	}
 	err := tryLease(fd)
 	switch {
-	case isAny(err, unix.EAGAIN):
+	case isErrno(err, unix.EAGAIN):
 		return seenHiddenWriter
 	case maps == mapsUntracked && err != nil:
 		return possibleHiddenWriter
@@ -51,7 +51,7 @@ func writerState(fd int) (open, known bool) {
 		return false, false
 	}
 	err := tryLease(fd)
-	open = isAny(err, unix.EAGAIN)
+	open = isErrno(err, unix.EAGAIN)
 	return open, open || err == nil
 }
 

@@ -19,7 +19,7 @@ func TestACopyIsNotConfirmedWhileAnotherJobIsAboutToReplaceIt(t *testing.T) {
 		return d.Optional().Confirmer.Confirm(t.Context(), &job.Entry{Path: name, Witness: new(job.Witness)}, have)
 	}
 	// The other job has looked at the name before the copy came, and has yet to rename its file.
-	staged := stageWritten(t, beginDest(t, dir), &job.Entry{Path: "file", Size: 2 * resumable})
+	staged := stageWritten(t, beginDest(t, dir), &job.Entry{Path: "file", Size: 2 * minResumable})
 	for _, name := range []string{"file", "neighbour"} {
 		check.Must(t, os.WriteFile(filepath.Join(dir, name), []byte("the only copy"), 0o644))
 	}

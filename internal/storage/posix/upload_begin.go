@@ -27,7 +27,7 @@ func (e *Export) Upload(_ context.Context, path string, spec storage.UploadSpec)
 		if u.dir.fd, err = openAt(dir.fd, ".", searchOnly, 0); err != nil {
 			return err
 		}
-		if u.old, err = lookAt(dir.fd, name); err != nil && !isAny(err, unix.ENOENT) {
+		if u.old, err = lookAt(dir.fd, name); err != nil && !isErrno(err, unix.ENOENT) {
 			return err
 		} else if u.old != nil && u.old.Kind != job.File {
 			return errNotRegular
@@ -86,7 +86,7 @@ func (u *Upload) stage() (err error) {
 // adopt takes the data over, also from a session that has yet to notice its cut: that one can then publish nothing.
 func (u *Upload) adopt(note *uploadNote) (err error) {
 	lacking := slices.Clone(u.spec.Have)
-	for _, r := range note.Flushed {
+	for _, r := range note.Synced {
 		lacking.Remove(r)
 	}
 	if len(lacking) > 0 {
@@ -95,9 +95,9 @@ func (u *Upload) adopt(note *uploadNote) (err error) {
 	if data, err := lookAt(u.dir.fd, note.Staged); err != nil || !staging.IsName(u.dir.id, note.Staged) || !isMine(data) || data.Links != 1 || note.Client != u.spec.Client {
 		return cannotResume("an unfinished upload of this file came from another address, or has been cleaned away")
 	}
-	u.have = slices.Clone(u.spec.Have)
+	u.stored = slices.Clone(u.spec.Have)
 	if u.spec.Kind == storage.UploadPatch { // each of the gaps comes in an upload of its own
-		u.have, u.spec.Size = note.Flushed, note.Size
+		u.stored, u.spec.Size = note.Synced, note.Size
 	}
 	u.staged, err = adoptStaged(u.dir, note.Staged, &job.Entry{Path: u.name})
 	if err != nil {
@@ -116,7 +116,7 @@ func (u *Upload) adopt(note *uploadNote) (err error) {
 		u.discard()
 		return err
 	}
-	u.writeNote(u.have)
+	u.writeNote(u.stored)
 	return nil
 }
 
@@ -129,14 +129,14 @@ func (u *Upload) openInPlace() (err error) {
 		return err
 	}
 	// Two appends would overwrite each other. Storage that has no locks goes without.
-	if u.spec.Kind == storage.UploadAppend && isAny(unix.Flock(u.fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+	if u.spec.Kind == storage.UploadAppend && isErrno(unix.Flock(u.fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
 		return storage.ErrBusy
 	}
 	file, err := statOpen(u.fd)
 	if u.spec.Kind == storage.UploadAppend {
 		u.offset = file.Size
 	}
-	u.have = ranges.Whole(u.offset)
+	u.stored = ranges.Whole(u.offset)
 	if err == nil && file.Mode&setIDBits != 0 && !u.spec.Privileged && os.Geteuid() == 0 { // the kernel leaves them when root writes
 		err = unix.Fchmod(u.fd, file.Mode&^setIDBits)
 	}

@@ -24,11 +24,11 @@ type uploadNote struct {
 	Replaces uint64
 	Stream   bool
 	Size     int64
-	Flushed  ranges.Set
+	Synced   ranges.Set
 }
 
-// contentsOf outlasts a change of mode or time, and is the same on every host. It is 0 for no file.
-func contentsOf(file *storage.Info) uint64 {
+// contentsID outlasts a change of mode or time, and is the same on every host. It is 0 for no file.
+func contentsID(file *storage.Info) uint64 {
 	if file == nil {
 		return 0
 	}
@@ -43,7 +43,7 @@ func (n *uploadNote) encode() []byte {
 // readNote returns nil if this user has no note for the name, and an empty one if it is damaged or cannot be read.
 func readNote(dir *directory, name string) *uploadNote {
 	fd, _, err := openRegularAt(dir.fd, staging.UploadNoteName(dir.id, name), unix.O_RDONLY)
-	if isAny(err, unix.ENOENT) {
+	if isErrno(err, unix.ENOENT) {
 		return nil
 	} else if err != nil {
 		return &uploadNote{}
@@ -61,14 +61,14 @@ func pendingNote(dir *directory, name string, old *storage.Info) *uploadNote {
 	n := readNote(dir, name)
 	if n != nil && n.Staged == "" {
 		return &uploadNote{Stream: true}
-	} else if n == nil || n.Replaces != contentsOf(old) {
+	} else if n == nil || n.Replaces != contentsID(old) {
 		return nil
 	}
 	return n
 }
 
-// forgetUpload removes a name's note, and its data unless a session still writes that.
-func forgetUpload(dir *directory, name string) {
+// removeUpload removes a name's note, and its data unless a session still writes that.
+func removeUpload(dir *directory, name string) {
 	if n := readNote(dir, name); n != nil {
 		_ = unlinkAt(dir.fd, staging.UploadNoteName(dir.id, name), 0) // what stays is for `haul clean`
 		n.dropData(dir)
@@ -96,7 +96,7 @@ func (e *Export) BeingReplaced(_ context.Context, path string, file *storage.Inf
 // that one's in one step, since without a note its client would resume on the old version.
 func (u *Upload) takeNoteOver() (err error) {
 	if !u.spec.Stream || u.old == nil {
-		forgetUpload(u.dir, u.name)
+		removeUpload(u.dir, u.name)
 		return nil
 	}
 	earlier, fresh := readNote(u.dir, u.name), staging.NewName(u.dir.id, &job.Entry{Path: u.name}, staging.JournalSuffix)
@@ -123,7 +123,7 @@ func (u *Upload) writeNote(flushed ranges.Set) bool {
 	if u.noteFD < 0 && u.createNote(staging.UploadNoteName(u.dir.id, u.name)) != nil {
 		return false
 	}
-	b := (&uploadNote{u.staged, u.spec.Client, contentsOf(u.old), u.spec.Stream, u.spec.Size, flushed}).encode()
+	b := (&uploadNote{u.staged, u.spec.Client, contentsID(u.old), u.spec.Stream, u.spec.Size, flushed}).encode()
 	return writeFull(u.noteFD, b, 0) == nil && unix.Ftruncate(u.noteFD, int64(len(b))) == nil && u.ownsNote()
 }
 

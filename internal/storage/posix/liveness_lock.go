@@ -31,32 +31,32 @@ func scopeOf(fd int) lockScope {
 	return lockScope(xxh3.HashString(kernelID()+strconv.FormatUint(id.Device, 10))) | 1<<31
 }
 
-// lifeLock is a file that a process keeps locked. The system unlocks it when the process
+// livenessLock is a file that a process keeps locked. The system unlocks it when the process
 // dies, but not when that is only stopped or slow. So it proves death to those who cannot
 // see the process, as a heartbeat never could. Its name says who can see the lock. It is
 // empty, and so proves nothing, whenever its live owner does not hold the lock.
-type lifeLock struct {
+type livenessLock struct {
 	name string
 	fd   int // -1 without a lock
 }
 
-// holdLifeLock creates the file, also where it cannot be locked.
-func holdLifeLock(dir int, nameFor func(lockScope) string) (lifeLock, error) {
+// holdLivenessLock creates the file, also where it cannot be locked.
+func holdLivenessLock(dir int, nameFor func(lockScope) string) (livenessLock, error) {
 	name := nameFor(scopeOf(dir))
 	fd, err := openAt(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
 	if err != nil {
-		return lifeLock{fd: -1}, err
+		return livenessLock{fd: -1}, err
 	}
 	// Setting the size takes no block, and reaches a server at once.
 	if lockWhole(fd) != nil || unix.Ftruncate(fd, 1) != nil {
 		closeQuietly(fd)
-		return lifeLock{name: name, fd: -1}, nil
+		return livenessLock{name: name, fd: -1}, nil
 	}
-	return lifeLock{name: name, fd: fd}, nil
+	return livenessLock{name: name, fd: fd}, nil
 }
 
 // unlock keeps the file. If that cannot be emptied, the lock has to last as long as the process.
-func (l *lifeLock) unlock() {
+func (l *livenessLock) unlock() {
 	if l.name != "" && l.fd >= 0 && unix.Ftruncate(l.fd, 0) == nil {
 		closeQuietly(l.fd)
 		l.fd = -1
@@ -64,44 +64,44 @@ func (l *lifeLock) unlock() {
 }
 
 // release unlocks the file and has it removed. On NFS an open file would stay under another name.
-func (l *lifeLock) release(remove func(name string) error) {
+func (l *livenessLock) release(remove func(name string) error) {
 	if l.name == "" {
 		return
 	}
 	l.unlock()
 	err := remove(l.name)
-	if l.fd >= 0 && (err == nil || isAny(err, unix.ENOENT, unix.ESTALE)) {
+	if l.fd >= 0 && (err == nil || isErrno(err, unix.ENOENT, unix.ESTALE)) {
 		closeQuietly(l.fd)
 	}
 	staging.NoteRemoval(l.name, err)
-	*l = lifeLock{fd: -1}
+	*l = livenessLock{fd: -1}
 }
 
-// testLifeLock returns running, ended or unknown for the process that made a file with that scope.
-func testLifeLock(dir int, name string, scope lockScope) fate {
-	if scope == noScope || !promisesLock(dir, name) {
-		return unknown
+// testLivenessLock returns running, ended or unknown for the process that made a file with that scope.
+func testLivenessLock(dir int, name string, scope lockScope) liveness {
+	if scope == noScope || !claimsLock(dir, name) {
+		return livenessUnknown
 	}
 	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
 	if err != nil {
-		return unknown
+		return livenessUnknown
 	}
 	held, err := isLocked(fd)
 	closeQuietly(fd)
 	switch {
 	case err != nil:
-		return unknown
+		return livenessUnknown
 	case held:
-		return running
-	case scopeOf(dir) == scope && promisesLock(dir, name): // it may have been released meanwhile
-		return ended
+		return alive
+	case scopeOf(dir) == scope && claimsLock(dir, name): // it may have been released meanwhile
+		return dead
 	default:
-		return unknown
+		return livenessUnknown
 	}
 }
 
-// promisesLock opens the file, which gets past the caches of NFS.
-func promisesLock(dir int, name string) bool {
+// claimsLock opens the file, which gets past the caches of NFS.
+func claimsLock(dir int, name string) bool {
 	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return false
