@@ -2,12 +2,11 @@ package negotiate
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 )
 
-// The transports, in the order of preference.
+// The names of the transports.
 const (
 	RDMA   = "rdma"
 	RDMAUD = "rdma-ud"
@@ -15,28 +14,43 @@ const (
 	QUIC   = "quic"
 )
 
-// SSH carries data only where none of those can, and is not ranked.
+// SSH carries data only where no other transport can, so it is not ranked.
 const SSH = "ssh"
-
-// Transports returns their names, in the order of preference.
-func Transports() []string { return []string{RDMA, RDMAUD, TCP, QUIC} }
 
 // IsRDMA reports whether a transport is RDMA or RDMAUD.
 func IsRDMA(transport string) bool { return transport == RDMA || transport == RDMAUD }
 
-// Offer is what one end can do.
-type Offer struct {
-	// NoRDMA and NoQUIC, if set, are why that transport is not on offer.
-	NoRDMA, NoQUIC string
-	InfiniBand     bool
-	// MTU and BitsPerSecond are those of the RDMA port.
+// MaxRTT limits the round trip that a peer may claim, since timeouts and windows grow with it.
+const MaxRTT = 5 * time.Second
+
+// RDMAPort describes one end's RDMA port.
+type RDMAPort struct {
+	// Unusable, if set, says why this end offers no RDMA.
+	Unusable      string
+	InfiniBand    bool
 	MTU           int
 	BitsPerSecond int64
-	// TCPWindow is the most bytes that one connection may have in flight, or 0 if unknown.
-	TCPWindow int64
 }
 
-// Probe is what became of datagrams that were sent over RDMA and back.
+// Path is what has been measured between two RDMA ports.
+type Path struct {
+	RTT time.Duration
+	// Probe is nil until the path has been probed. Until then it is assumed to work.
+	Probe *Probe
+}
+
+// Choice is the prediction for one transport.
+type Choice struct {
+	Transport string
+	// BytesPerSecond is only good enough for ranking.
+	BytesPerSecond float64
+	// LinkRate, unless 0, is the speed of the slower network port in bytes a second. It limits all transports.
+	LinkRate float64
+	// Unusable, if set, says why the transport cannot work.
+	Unusable string
+}
+
+// Probe is the result of sending datagrams over RDMA and back.
 type Probe struct {
 	// MTU is the largest that crossed, or 0 if none did.
 	MTU int
@@ -44,28 +58,12 @@ type Probe struct {
 	Loss float64
 }
 
-// Path is what has been measured between two ends.
-type Path struct {
-	RTT time.Duration
-	// RDMA is nil until it has been probed, and is assumed to work until then.
-	RDMA *Probe
-}
-
-// Choice is one transport's prospects.
-type Choice struct {
-	Transport string
-	// BytesPerSecond is a prediction, good only for ranking.
-	BytesPerSecond float64
-	// Unusable, if set, is why it cannot work.
-	Unusable string
-}
-
 const (
-	// enough, in bytes a second, is where processors and storage decide, not transports.
+	// enough is the rate, in bytes a second, above which all transports count as equal, because processors and storage limit the job.
 	enough = 10e9 / 8
 	// clearlyFaster is what a transport must gain to be put ahead of a preferred one.
 	clearlyFaster = 2
-	// Within nearPath, RDMA's window is no limit.
+	// Below a round trip of nearPath, RC's window is no limit.
 	nearPath = 10 * time.Millisecond
 
 	// rcWindow is the packets that a queue pair keeps in flight. It is
@@ -73,44 +71,58 @@ const (
 	rcWindow = 128
 	// udPackets a second are what one core is expected to handle.
 	udPackets = 200_000
-	// quic-go's congestion window is fixed, and its rate bound by the processor.
+	// quic-go's congestion window is fixed, and its rate is limited by the processor.
 	quicWindow = 10_000 * 1452
 	quicRate   = 2.5e9 / 8
 )
 
-// Rank returns all transports, the best first and those that cannot work last.
-func Rank(client, server Offer, path Path) []Choice {
-	rtt := max(path.RTT, time.Microsecond).Seconds()
-	probe := cmp.Or(path.RDMA, &Probe{MTU: min(client.MTU, server.MTU)})
-	noRDMA := rdmaObstacle(client, server, probe)
-	ceiling := enough
-	if noRDMA == "" {
-		ceiling = leastKnown(ceiling, float64(client.BitsPerSecond)/8, float64(server.BitsPerSecond)/8)
-	}
-	// Each loss costs a queue pair a round trip, as it goes back to the lost packet.
-	rc := maxPairs * rcWindow * float64(probe.MTU) / rtt / (1 + rcWindow*probe.Loss)
+func seconds(rtt time.Duration) float64 { return max(rtt, time.Microsecond).Seconds() }
+
+// PredictTCP takes the most bytes that one connection may have in flight at each end, or 0 where that is unknown.
+func PredictTCP(rtt time.Duration, clientWindow, serverWindow int64) Choice {
+	windows := MaxLanes / seconds(rtt)
+	return Choice{Transport: TCP, BytesPerSecond: leastKnown(enough, windows*float64(clientWindow), windows*float64(serverWindow))}
+}
+
+// PredictQUIC returns the prediction for QUIC.
+func PredictQUIC(rtt time.Duration) Choice {
+	return Choice{Transport: QUIC, BytesPerSecond: min(quicRate, MaxLanes/seconds(rtt)*quicWindow)}
+}
+
+// PredictRDMA returns the predictions for RC and for UD.
+func PredictRDMA(client, server RDMAPort, path Path) []Choice {
+	probe := cmp.Or(path.Probe, &Probe{MTU: min(client.MTU, server.MTU)})
+	// Each loss costs a queue pair a round trip, because it goes back to the lost packet.
+	rc := maxPairs * rcWindow * float64(probe.MTU) / seconds(path.RTT) / (1 + rcWindow*probe.Loss)
 	if path.RTT < nearPath {
-		rc = ceiling
+		rc = enough
 	}
-	lanes := MaxLanes / rtt
+	ud := udPackets * float64(probe.MTU) * (1 - probe.Loss)
+	link := leastKnown(enough, float64(client.BitsPerSecond)/8, float64(server.BitsPerSecond)/8)
+	unusable := rdmaObstacle(client, server, probe)
+	return []Choice{{RDMA, rc, link, unusable}, {RDMAUD, ud, link, unusable}}
+}
+
+// Rank takes choices in the order of preference, and returns them with the best first and the unusable ones last.
+// A transport moves ahead of a preferred one only if it should be twice as fast.
+func Rank(choices []Choice) []Choice {
+	ceiling := enough
 	var usable, unusable []Choice
-	for _, c := range []Choice{
-		{RDMA, rc, noRDMA},
-		{RDMAUD, udPackets * float64(probe.MTU) * (1 - probe.Loss), noRDMA},
-		{TCP, leastKnown(ceiling, lanes*float64(client.TCPWindow), lanes*float64(server.TCPWindow)), ""},
-		{QUIC, min(quicRate, lanes*quicWindow), cmp.Or(at("client", client.NoQUIC), at("server", server.NoQUIC))},
-	} {
+	for _, c := range choices {
 		if c.Unusable != "" {
 			unusable = append(unusable, Choice{Transport: c.Transport, Unusable: c.Unusable})
 			continue
 		}
-		c.BytesPerSecond = min(c.BytesPerSecond, ceiling)
+		ceiling = leastKnown(ceiling, c.LinkRate)
 		usable = append(usable, c)
+	}
+	for i := range usable {
+		usable[i].BytesPerSecond = min(usable[i].BytesPerSecond, ceiling)
 	}
 	return append(byPreference(usable), unusable...)
 }
 
-// byPreference takes, again and again, the first that no later one is clearly faster than.
+// byPreference repeatedly takes the first choice that no later one is clearly faster than.
 func byPreference(left []Choice) (ranked []Choice) {
 	for len(left) > 0 {
 		i := 0
@@ -132,17 +144,12 @@ func leastKnown(least float64, others ...float64) float64 {
 	return least
 }
 
-func at(end, obstacle string) string {
-	if obstacle == "" {
-		return ""
-	}
-	return fmt.Sprintf("at the %s, %s", end, obstacle)
-}
-
-func rdmaObstacle(client, server Offer, probe *Probe) string {
+func rdmaObstacle(client, server RDMAPort, probe *Probe) string {
 	switch {
-	case client.NoRDMA != "" || server.NoRDMA != "":
-		return cmp.Or(at("client", client.NoRDMA), at("server", server.NoRDMA))
+	case client.Unusable != "":
+		return "at the client, " + client.Unusable
+	case server.Unusable != "":
+		return "at the server, " + server.Unusable
 	case client.InfiniBand != server.InfiniBand:
 		return "one end is on InfiniBand and the other on RoCE; choose ports of one kind with --rdma-device"
 	case probe.MTU == 0 && client.InfiniBand:

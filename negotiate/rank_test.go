@@ -11,12 +11,12 @@ import (
 
 func TestRanking(t *testing.T) {
 	const ms = time.Millisecond
-	roce := Offer{MTU: 4096, BitsPerSecond: 100e9, TCPWindow: 3 << 20}
-	soft := Offer{MTU: 1024, BitsPerSecond: 2.5e9, TCPWindow: 3 << 20}
-	plain := Offer{NoRDMA: "there is no RDMA device", TCPWindow: 3 << 20}
-	capped := Offer{NoRDMA: plain.NoRDMA, TCPWindow: 32 << 10}
+	roce := offer{MTU: 4096, BitsPerSecond: 100e9, TCPWindow: 3 << 20}
+	soft := offer{MTU: 1024, BitsPerSecond: 2.5e9, TCPWindow: 3 << 20}
+	plain := offer{NoRDMA: "there is no RDMA device", TCPWindow: 3 << 20}
+	capped := offer{NoRDMA: plain.NoRDMA, TCPWindow: 32 << 10}
 	for name, c := range map[string]struct {
-		client, server Offer
+		client, server offer
 		path           Path
 		best, whyNot   string
 	}{
@@ -31,13 +31,13 @@ func TestRanking(t *testing.T) {
 		"blocked":              {roce, roce, Path{ms, &Probe{}}, TCP, "4791"},
 		"client without":       {plain, roce, Path{RTT: ms}, TCP, "at the client, there is no"},
 		"server without":       {roce, plain, Path{RTT: ms}, TCP, "at the server, there is no"},
-		"two fabrics":          {Offer{MTU: 4096, InfiniBand: true}, roce, Path{RTT: ms}, TCP, "InfiniBand"},
+		"two fabrics":          {offer{MTU: 4096, InfiniBand: true}, roce, Path{RTT: ms}, TCP, "InfiniBand"},
 		"stock buffers":        {plain, plain, Path{RTT: 300 * ms}, TCP, "no RDMA"},
 		"capped buffers":       {plain, capped, Path{RTT: 100 * ms}, QUIC, "no RDMA"},
 		"capped but near":      {plain, capped, Path{RTT: ms}, TCP, "no RDMA"},
-		"capped, with no QUIC": {Offer{NoRDMA: "none", NoQUIC: "none"}, capped, Path{RTT: 100 * ms}, TCP, "none"},
+		"capped, with no QUIC": {offer{NoRDMA: "none", NoQUIC: "none"}, capped, Path{RTT: 100 * ms}, TCP, "none"},
 	} {
-		ranked := Rank(c.client, c.server, c.path)
+		ranked := rankAll(c.client, c.server, c.path)
 		rdma := ranked[slices.IndexFunc(ranked, func(c Choice) bool { return c.Transport == RDMA })]
 		if ranked[0].Transport != c.best || !strings.Contains(rdma.Unusable, c.whyNot) || (c.whyNot == "") != (rdma.Unusable == "") {
 			t.Errorf("%s: want %s first, got %+v", name, c.best, ranked)
@@ -48,14 +48,14 @@ func TestRanking(t *testing.T) {
 func TestAnyOffersGiveAUsableFirstChoice(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		path := Path{time.Duration(rapid.Int64().Draw(t, "rtt")), rapid.Ptr(rapid.Make[Probe](), true).Draw(t, "probe")}
-		ranked := Rank(rapid.Make[Offer]().Draw(t, "client"), rapid.Make[Offer]().Draw(t, "server"), path)
+		ranked := rankAll(rapid.Make[offer]().Draw(t, "client"), rapid.Make[offer]().Draw(t, "server"), path)
 		var names []string
 		for i, c := range ranked {
 			if names = append(names, c.Transport); c.Unusable == "" && i > 0 && ranked[i-1].Unusable != "" {
 				t.Fatalf("%s is usable and comes too late: %+v", c.Transport, ranked)
 			}
 		}
-		if slices.Sort(names); ranked[0].Unusable != "" || !slices.Equal(names, slices.Sorted(slices.Values(Transports()))) {
+		if slices.Sort(names); ranked[0].Unusable != "" || !slices.Equal(names, slices.Sorted(slices.Values([]string{RDMA, RDMAUD, TCP, QUIC}))) {
 			t.Fatalf("%+v", ranked)
 		}
 	})
@@ -63,10 +63,10 @@ func TestAnyOffersGiveAUsableFirstChoice(t *testing.T) {
 
 func TestNoTransportComesBeforeOneThatIsClearlyFaster(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		offer := Offer{MTU: 256 << rapid.IntRange(0, 4).Draw(t, "mtu"), TCPWindow: 1 << rapid.IntRange(12, 27).Draw(t, "window")}
-		probe := Probe{offer.MTU, float64(rapid.IntRange(0, 50).Draw(t, "loss")) / 1000}
+		both := offer{MTU: 256 << rapid.IntRange(0, 4).Draw(t, "mtu"), TCPWindow: 1 << rapid.IntRange(12, 27).Draw(t, "window")}
+		probe := Probe{both.MTU, float64(rapid.IntRange(0, 50).Draw(t, "loss")) / 1000}
 		for rtt := time.Millisecond; rtt < time.Second; rtt += rtt / 4 {
-			ranked := Rank(offer, offer, Path{rtt, &probe})
+			ranked := rankAll(both, both, Path{rtt, &probe})
 			for i, c := range ranked {
 				if slices.ContainsFunc(ranked[i+1:], func(later Choice) bool { return later.BytesPerSecond >= clearlyFaster*c.BytesPerSecond }) {
 					t.Fatalf("at %v, %s comes too early: %+v", rtt, c.Transport, ranked)
@@ -74,4 +74,19 @@ func TestNoTransportComesBeforeOneThatIsClearlyFaster(t *testing.T) {
 			}
 		}
 	})
+}
+
+// offer is what one end can do.
+type offer struct {
+	NoRDMA, NoQUIC           string
+	InfiniBand               bool
+	MTU                      int
+	BitsPerSecond, TCPWindow int64
+}
+
+func rankAll(client, server offer, path Path) []Choice {
+	port := func(o offer) RDMAPort { return RDMAPort{o.NoRDMA, o.InfiniBand, o.MTU, o.BitsPerSecond} }
+	quic := PredictQUIC(path.RTT)
+	quic.Unusable = client.NoQUIC + server.NoQUIC
+	return Rank(append(PredictRDMA(port(client), port(server), path), PredictTCP(path.RTT, client.TCPWindow, server.TCPWindow), quic))
 }

@@ -46,15 +46,15 @@ func (p *peer) stream(ctx context.Context, want Link, duration time.Duration) (L
 		rate = probeRate
 	}
 	got := want
-	err := p.inSession(ctx, want.Transport, want.Lanes, func(s *session.Session) error {
-		j := engine.Job{Session: s, Pool: p.pool, BlockSize: want.BlockSize}
+	err := p.inSession(ctx, want.Transport, want.Lanes, func(s *session.Client) error {
+		j := engine.Job{Session: s.Session, Pool: p.pool, BlockSize: want.BlockSize}
 		return remote.Stream(ctx, j, want.Push, rate, func(ctx context.Context) error {
-			err := got.watch(ctx, s, duration)
+			err := got.watch(ctx, s.Session, duration)
 			// The first bytes take TCP while a better transport is still being tried.
 			for got.Transport = s.Chosen(); err == nil && got.Transport == ""; got.Transport = s.Chosen() {
 				err = pause(ctx)
 			}
-			_, got.Lanes = s.Carrier()
+			_, got.Lanes = s.MainTransport()
 			return err
 		})
 	})

@@ -10,6 +10,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/storage"
 	"haul/internal/storage/posix"
+	"haul/internal/transport/drivers"
 	"haul/internal/wire"
 	"haul/negotiate"
 )
@@ -130,7 +131,7 @@ func (o *Options) transports() []string {
 	if o.Transport != "" {
 		return []string{o.Transport}
 	}
-	return negotiate.Transports()
+	return drivers.Names()
 }
 
 func (o *Options) linksToMeasure(chosen string) (links []Link) {

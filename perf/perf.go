@@ -16,6 +16,7 @@ import (
 	"haul/internal/retry"
 	"haul/internal/session"
 	"haul/internal/sshlaunch"
+	"haul/internal/transport/drivers"
 	"haul/internal/wire"
 	"haul/pipeline"
 	"haul/zerocopy"
@@ -103,16 +104,16 @@ func (o *Options) check(loc client.Location) error {
 	if o.Duration < 0 || o.Duration > maxDuration {
 		return &job.Error{Code: job.ErrUsage, Cause: "--time is out of range", Remedy: "give up to 10m"}
 	} else if loc.Scheme == client.SSH && o.Transport == client.SSH {
-		return session.CheckLink("", o.Lanes)
+		return drivers.CheckLink("", o.Lanes)
 	}
-	return session.CheckLink(o.Transport, o.Lanes)
+	return drivers.CheckLink(o.Transport, o.Lanes)
 }
 
-func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.Session, error) {
+func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.Client, error) {
 	ignore := func(string) {}
 	link := session.DialOptions{
 		Routes: []session.Route{{Remote: p.top.Host}}, Login: p.login, Clear: p.Clear, Lanes: lanes, Transport: transport,
-		RDMA: session.RDMA{Host: &p.rdma, Device: p.RDMADevice}, Tuned: ignore, Notice: ignore,
+		Drivers: drivers.New(drivers.Config{RDMA: &p.rdma, RDMADevice: p.RDMADevice}), Tuned: ignore, Notice: ignore,
 	}
 	if p.top.Scheme == client.SSH {
 		return p.ssh.Dial(ctx, sshlaunch.Target{Options: p.SSH, User: p.top.User, Host: p.top.Host, Lanes: p.Transport != client.SSH}, link)
@@ -121,7 +122,7 @@ func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.
 }
 
 // inSession has run take a new session to its end, and again while the server is busy.
-func (p *peer) inSession(ctx context.Context, transport string, lanes int, run func(*session.Session) error) error {
+func (p *peer) inSession(ctx context.Context, transport string, lanes int, run func(*session.Client) error) error {
 	notice := func(text string) {
 		if p.OnNotice != nil {
 			p.waited.Do(func() { p.OnNotice(text) })
@@ -137,10 +138,10 @@ func (p *peer) inSession(ctx context.Context, transport string, lanes int, run f
 }
 
 // ask returns the server's answer, and the ended session that carried it.
-func (p *peer) ask(ctx context.Context, m wire.Measure, dir string) (answer *wire.Measured, ended *session.Session, err error) {
-	err = p.inSession(ctx, "", session.NoLanes, func(s *session.Session) (err error) {
+func (p *peer) ask(ctx context.Context, m wire.Measure, dir string) (answer *wire.Measured, ended *session.Client, err error) {
+	err = p.inSession(ctx, "", session.NoLanes, func(s *session.Client) (err error) {
 		ended = s
-		answer, err = remote.Ask(ctx, s, m, dir)
+		answer, err = remote.Ask(ctx, s.Session, m, dir)
 		return err
 	})
 	return answer, ended, err
@@ -155,6 +156,10 @@ func (p *peer) blame(err error) error {
 	named := *failure
 	loc := p.top
 	loc.Path = named.Path
+	if unusable, ok := errors.AsType[*session.TransportError](err); ok {
+		unusable.Server = loc.String()
+		return unusable
+	}
 	named.Path = loc.String()
 	return &named
 }

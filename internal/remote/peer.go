@@ -13,6 +13,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
+	"haul/internal/transport/drivers"
 	"haul/internal/wire"
 )
 
@@ -47,17 +48,17 @@ func (site *Site) serveWithPeer(ctx context.Context, client *session.Session, re
 	_ = answer(client, func() (*wire.Message, error) {
 		tell := func(e job.Event) { _ = client.Send(&wire.Message{Report: &wire.Report{Events: []job.Event{e}}}) }
 		outcome := new(wire.Outcome)
-		var s *session.Session
+		var s *session.Client
 		if s, failure = site.dial(ctx, request, client.Clear(), tell); failure == nil {
 			s.Outward = site.outward
-			site.peer.Store(s)
+			site.peer.Store(s.Session)
 			failure = s.Run(ctx, func(ctx context.Context) (err error) {
-				j := engine.Job{Spec: &request.Spec, Session: s, Pool: site.Pool, Throttle: site.Throttle, OnEvent: tell}
+				j := engine.Job{Spec: &request.Spec, Session: s.Session, Pool: site.Pool, Throttle: site.Throttle, OnEvent: tell}
 				summary, err = site.carry(ctx, j, request.Push, selection)
 				return err
 			})
 			outcome.Reached, outcome.Summary, outcome.LimitedBy, outcome.Paths = true, summary, s.LimitedBy(!request.Push), s.Shares()
-			outcome.Transport, outcome.Lanes = s.Carrier()
+			outcome.Transport, outcome.Lanes = s.MainTransport()
 		}
 		if _, outcome.AtPeer = errors.AsType[*session.PeerError](failure); outcome.AtPeer || !outcome.Reached && failure != nil {
 			outcome.Error = job.AsError(failure)
@@ -70,13 +71,13 @@ func (site *Site) serveWithPeer(ctx context.Context, client *session.Session, re
 }
 
 // dial tries each of the peer's addresses that this server may dial.
-func (site *Site) dial(ctx context.Context, request *wire.Request, clear bool, tell func(job.Event)) (s *session.Session, err error) {
+func (site *Site) dial(ctx context.Context, request *wire.Request, clear bool, tell func(job.Event)) (s *session.Client, err error) {
 	peer := request.Peer
-	if err := session.CheckLink(peer.Transport, peer.Lanes); err != nil {
+	if err := drivers.CheckLink(peer.Transport, peer.Lanes); err != nil {
 		return nil, err
 	}
 	o := session.DialOptions{
-		Clear: clear, Lanes: peer.Lanes, Transport: peer.Transport, RDMA: session.RDMA{Host: site.RDMA, Device: site.RDMADevice},
+		Clear: clear, Lanes: peer.Lanes, Transport: peer.Transport, Drivers: drivers.New(drivers.Config{RDMA: site.RDMA, RDMADevice: site.RDMADevice}),
 		Notice: func(text string) { tell(job.Event{Type: job.Notice, Detail: text}) },
 		Tuned:  func(text string) { tell(job.Event{Type: job.Tuned, Detail: text}) },
 	}

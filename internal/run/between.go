@@ -18,7 +18,7 @@ func (o *operation) betweenServers() attemptFunc {
 	}
 	// The end that could dial the other is asked first in the next attempt too.
 	dialer, listener := o.source, o.dest
-	return func(ctx context.Context) (job.Summary, *session.Session, error) {
+	return func(ctx context.Context) (job.Summary, *session.Client, error) {
 		obstacles := make(map[*endpoint]*job.Error)
 		for range 2 {
 			summary, s, obstacle, err := o.connectServers(ctx, dialer, listener)
@@ -44,7 +44,7 @@ func (o *operation) betweenServers() attemptFunc {
 }
 
 // dialBoth logs in at both ends at once. The caller must run or close both sessions.
-func (o *operation) dialBoth(ctx context.Context) (source, dest *session.Session, err error) {
+func (o *operation) dialBoth(ctx context.Context) (source, dest *session.Client, err error) {
 	var dialing sync.WaitGroup
 	var sourceErr, destErr error
 	dialing.Go(func() { source, sourceErr = o.source.dial(ctx) })
@@ -54,7 +54,7 @@ func (o *operation) dialBoth(ctx context.Context) (source, dest *session.Session
 	dest, destErr = o.dest.dial(ctx)
 	dialing.Wait()
 	err = cmp.Or(attribute(ctx, o.source.Location, sourceErr), attribute(ctx, o.dest.Location, destErr))
-	for _, s := range []*session.Session{source, dest} {
+	for _, s := range []*session.Client{source, dest} {
 		if err != nil && s != nil {
 			s.Close()
 		}
@@ -64,7 +64,7 @@ func (o *operation) dialBoth(ctx context.Context) (source, dest *session.Session
 
 // connectServers has the listener grant the job, and the dialer run it with that grant.
 // It returns an obstacle in place of an error if the dialer could not reach the listener.
-func (o *operation) connectServers(ctx context.Context, dialer, listener *endpoint) (summary job.Summary, _ *session.Session, obstacle *job.Error, err error) {
+func (o *operation) connectServers(ctx context.Context, dialer, listener *endpoint) (summary job.Summary, _ *session.Client, obstacle *job.Error, err error) {
 	toDialer, toListener, err := o.dialBoth(ctx)
 	if err != nil {
 		return summary, nil, nil, err
@@ -74,10 +74,10 @@ func (o *operation) connectServers(ctx context.Context, dialer, listener *endpoi
 	}
 	var outcome *wire.Outcome
 	granted := false
-	err = remote.Lend(ctx, toListener, wire.Request{Spec: *o.spec, Push: listener == o.dest}, o.selection, func(grant wire.Grant) (err error) {
+	err = remote.Lend(ctx, toListener.Session, wire.Request{Spec: *o.spec, Push: listener == o.dest}, o.selection, func(grant wire.Grant) (err error) {
 		granted = true
 		peer := &wire.Peer{Grant: grant, Addresses: toListener.Addresses(), Transport: o.Transport, Lanes: o.Lanes}
-		outcome, err = remote.Commission(ctx, toDialer, wire.Request{Spec: *o.spec, Push: dialer == o.dest, Peer: peer}, o.selection, o.emit)
+		outcome, err = remote.Commission(ctx, toDialer.Session, wire.Request{Spec: *o.spec, Push: dialer == o.dest, Peer: peer}, o.selection, o.emit)
 		if err == nil && outcome.Error != nil {
 			err = &session.PeerError{Err: outcome.Error}
 		}
@@ -101,22 +101,24 @@ func (o *operation) connectServers(ctx context.Context, dialer, listener *endpoi
 }
 
 // relay is an attempt that passes the data through this host.
-func (o *operation) relay(ctx context.Context) (summary job.Summary, _ *session.Session, err error) {
+func (o *operation) relay(ctx context.Context) (summary job.Summary, _ *session.Client, err error) {
 	r := remote.Relay{OnEvent: o.emit}
 	r.Pool, err = sharedPool()
-	if err == nil {
-		r.From, r.To, err = o.dialBoth(ctx)
-	}
 	if err != nil {
 		return summary, nil, err
 	}
+	from, to, err := o.dialBoth(ctx)
+	if err != nil {
+		return summary, nil, err
+	}
+	r.From, r.To = from.Session, to.Session
 	summary, atSource, err := r.Run(ctx, o.spec, o.selection)
 	if began(summary, err) {
-		summary.Transport, summary.Lanes = r.To.Carrier()
-		summary.Paths, summary.LimitedBy = append(r.From.Shares(), r.To.Shares()...), r.LimitedBy()
+		summary.Transport, summary.Lanes = to.MainTransport()
+		summary.Paths, summary.LimitedBy = append(from.Shares(), to.Shares()...), r.LimitedBy()
 	}
 	if atSource {
-		return summary, r.From, attribute(ctx, o.source.Location, err)
+		return summary, from, attribute(ctx, o.source.Location, err)
 	}
-	return summary, r.To, attribute(ctx, o.dest.Location, err)
+	return summary, to, attribute(ctx, o.dest.Location, err)
 }

@@ -8,7 +8,7 @@ import (
 
 	"haul/internal/filter"
 	"haul/internal/job"
-	"haul/internal/session"
+	"haul/internal/transport/drivers"
 )
 
 // Check refuses a job for Run whose settings cannot be right. It reaches no host.
@@ -71,13 +71,13 @@ func (j *Job) checkLink() error {
 	case j.servers() == 2 && len(j.Via)+len(j.Bind) > 0:
 		return Usage("{Via} and {Bind} are for a job with one server", "leave them out, and have the servers advertise their addresses")
 	case j.Transport != SSH:
-		return session.CheckLink(j.Transport, j.Lanes)
+		return drivers.CheckLink(j.Transport, j.Lanes)
 	case j.servers() == 2 && (!j.Relay || source.Scheme != j.Dest.Scheme):
 		return Usage("between two servers, {Transport} ssh needs {Relay} and two locations such as host:path", "leave it out")
 	case source.Scheme != SSH && j.Dest.Scheme != SSH:
 		return Usage("{Transport} ssh is for a location such as host:path", "leave it out")
 	}
-	return session.CheckLink("", j.Lanes)
+	return drivers.CheckLink("", j.Lanes)
 }
 
 func (j *Job) checkSettling() error {

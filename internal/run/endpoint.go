@@ -11,6 +11,7 @@ import (
 	"haul/internal/session"
 	"haul/internal/sshlaunch"
 	"haul/internal/storage"
+	"haul/internal/transport/drivers"
 	"haul/pipeline"
 	"haul/zerocopy"
 )
@@ -72,7 +73,7 @@ func (o *operation) soleServer() *endpoint {
 
 // askSource makes a request of the source. It calls direct with storage that this process opens itself. For a haul server
 // it calls viaServer, which must run the session to its end, and leaves the attempts to tries: whileBusy or reconnecting.
-func (o *operation) askSource(ctx context.Context, tries func(context.Context, attemptFunc) (job.Summary, *session.Session, error),
+func (o *operation) askSource(ctx context.Context, tries func(context.Context, attemptFunc) (job.Summary, *session.Client, error),
 	direct func(storage.Backend) error, viaServer func(*session.Session) error) error {
 	if !o.source.isServer() {
 		defer o.source.close()
@@ -82,12 +83,12 @@ func (o *operation) askSource(ctx context.Context, tries func(context.Context, a
 		}
 		return attribute(ctx, o.source.Location, err)
 	}
-	_, _, err := tries(ctx, func(ctx context.Context) (job.Summary, *session.Session, error) {
+	_, _, err := tries(ctx, func(ctx context.Context) (job.Summary, *session.Client, error) {
 		s, err := o.source.dial(ctx)
 		if err != nil {
 			return job.Summary{}, nil, err
 		}
-		return job.Summary{}, s, viaServer(s)
+		return job.Summary{}, s, viaServer(s.Session)
 	})
 	return attribute(ctx, o.source.Location, err)
 }
@@ -145,7 +146,7 @@ func (e *endpoint) close() {
 }
 
 // dial starts a session with a haul server. The caller must run it or close it.
-func (e *endpoint) dial(ctx context.Context) (_ *session.Session, err error) {
+func (e *endpoint) dial(ctx context.Context) (_ *session.Client, err error) {
 	o := e.op
 	if e.routes == nil && e.Scheme != SSH {
 		e.login, err = o.logins.load(e.Location, o.credentials(e == o.dest), &o.Job)
@@ -160,13 +161,13 @@ func (e *endpoint) dial(ctx context.Context) (_ *session.Session, err error) {
 		Routes:    e.routes,
 		Patience:  e.silenceLimit(),
 		Login:     e.login,
-		Keeper:    o.logins.connCache(),
+		Cache:     o.logins.connCache(),
 		Server:    e.Host,
 		Clear:     o.Clear,
 		Crowded:   e.queued,
 		Lanes:     o.Lanes,
 		Transport: o.Transport,
-		RDMA:      session.RDMA{Host: &rdmaHost, Device: o.RDMADevice},
+		Drivers:   drivers.New(drivers.Config{RDMA: &rdmaHost, RDMADevice: o.RDMADevice}),
 		Notice:    o.notice,
 		Tuned:     func(text string) { o.emit(job.Event{Type: job.Tuned, Detail: text}) },
 	}

@@ -17,7 +17,7 @@ type Logins struct {
 	keepOpen bool
 	// sshListens has every far end take lanes, because a later job may move data even if the first does not.
 	sshListens bool
-	conns      session.Keeper
+	conns      session.ConnCache
 
 	mu       sync.Mutex
 	loaded   map[string]*auth.Login
@@ -37,7 +37,7 @@ func (l *Logins) Close() {
 }
 
 // connCache returns nil if connections are not to be kept.
-func (l *Logins) connCache() *session.Keeper {
+func (l *Logins) connCache() *session.ConnCache {
 	if !l.keepOpen {
 		return nil
 	}

@@ -19,7 +19,7 @@ func (o *operation) reconnectLimit() time.Duration {
 }
 
 // whileBusy makes an attempt, and makes it again for as long as the server turns it away as busy, within RetryFor.
-func (o *operation) whileBusy(ctx context.Context, attempt attemptFunc) (summary job.Summary, s *session.Session, err error) {
+func (o *operation) whileBusy(ctx context.Context, attempt attemptFunc) (summary job.Summary, s *session.Client, err error) {
 	setQueued := func(queued bool) {
 		if server := o.soleServer(); server != nil {
 			server.queued = queued
@@ -43,7 +43,7 @@ func (o *operation) whileBusy(ctx context.Context, attempt attemptFunc) (summary
 
 // reconnecting is whileBusy, and also makes the attempt again each time that its connection is lost, as a user would.
 // What is finished is then skipped, what is staged is resumed, and no event is reported twice.
-func (o *operation) reconnecting(ctx context.Context, attempt attemptFunc) (total job.Summary, _ *session.Session, _ error) {
+func (o *operation) reconnecting(ctx context.Context, attempt attemptFunc) (total job.Summary, _ *session.Client, _ error) {
 	lost, server := outage{limit: o.reconnectLimit()}, o.soleServer()
 	if o.Continues {
 		lost.since = time.Now()
@@ -54,7 +54,7 @@ func (o *operation) reconnecting(ctx context.Context, attempt attemptFunc) (tota
 	}
 	for {
 		var started time.Time
-		summary, s, err := o.whileBusy(ctx, func(ctx context.Context) (job.Summary, *session.Session, error) {
+		summary, s, err := o.whileBusy(ctx, func(ctx context.Context) (job.Summary, *session.Client, error) {
 			started = time.Now()
 			return attempt(ctx)
 		})

@@ -49,7 +49,7 @@ func (o *operation) inShardPasses(attempt attemptFunc) attemptFunc {
 	if whole.Shard == nil {
 		return attempt
 	}
-	pass := func(ctx context.Context, shard job.Shard) (job.Summary, *session.Session, error) {
+	pass := func(ctx context.Context, shard job.Shard) (job.Summary, *session.Client, error) {
 		spec := *whole
 		// A first pass lists only a share, so it must not delete what its list lacks.
 		spec.Shard, spec.Delete = &shard, spec.Delete && !shard.IsFirstPass()
@@ -57,7 +57,7 @@ func (o *operation) inShardPasses(attempt attemptFunc) attemptFunc {
 		o.spec = &spec
 		return attempt(ctx)
 	}
-	return func(ctx context.Context) (total job.Summary, _ *session.Session, _ error) {
+	return func(ctx context.Context) (total job.Summary, _ *session.Client, _ error) {
 		for shard := *whole.Shard; ; shard.Turn, shard.Tried = nil, true {
 			first, s, err := pass(ctx, shard)
 			shard.Turn, first.Turn = first.Turn, nil

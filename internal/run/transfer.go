@@ -68,10 +68,10 @@ func (o *operation) runOnce(ctx context.Context) (summary job.Summary, err error
 }
 
 // attemptFunc tries an operation once. It returns its session, which has ended, if it had one.
-type attemptFunc func(context.Context) (job.Summary, *session.Session, error)
+type attemptFunc func(context.Context) (job.Summary, *session.Client, error)
 
 // attempt runs each end of a job that is no haul server in this process. At least one end is such.
-func (o *operation) attempt(ctx context.Context) (summary job.Summary, s *session.Session, err error) {
+func (o *operation) attempt(ctx context.Context) (summary job.Summary, s *session.Client, err error) {
 	var source storage.Source
 	var dest storage.WriteFS
 	if !o.source.isServer() {
@@ -122,7 +122,7 @@ func (o *operation) openDest(ctx context.Context) (storage.WriteFS, error) {
 }
 
 // runWithServer pushes from a source or pulls to a destination. The other of the two is nil.
-func (o *operation) runWithServer(ctx context.Context, source storage.Source, dest storage.WriteFS) (summary job.Summary, _ *session.Session, err error) {
+func (o *operation) runWithServer(ctx context.Context, source storage.Source, dest storage.WriteFS) (summary job.Summary, _ *session.Client, err error) {
 	pool, err := sharedPool()
 	if err != nil {
 		return summary, nil, err
@@ -131,7 +131,7 @@ func (o *operation) runWithServer(ctx context.Context, source storage.Source, de
 	if err != nil {
 		return summary, nil, err
 	}
-	j, pushing := engine.Job{Spec: o.spec, Session: s, Pool: pool, OnEvent: o.emit}, source != nil
+	j, pushing := engine.Job{Spec: o.spec, Session: s.Session, Pool: pool, OnEvent: o.emit}, source != nil
 	if pushing {
 		summary, err = remote.Push(ctx, j, source)
 	} else {
@@ -139,7 +139,7 @@ func (o *operation) runWithServer(ctx context.Context, source storage.Source, de
 	}
 	if began(summary, err) {
 		summary.LimitedBy, summary.Paths = s.LimitedBy(pushing), s.Shares()
-		summary.Transport, summary.Lanes = s.Carrier()
+		summary.Transport, summary.Lanes = s.MainTransport()
 	}
 	return summary, s, err
 }

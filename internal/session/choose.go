@@ -5,162 +5,198 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
-	"strings"
+	"time"
 
-	"haul/internal/job"
-	"haul/internal/wire"
+	"haul/internal/transport"
+	"haul/internal/transport/tcp"
 	"haul/negotiate"
+	"haul/pipeline"
 )
 
-// offerOf is an end's offer as the ranking takes it.
-func offerOf(names []string, o *wire.Offer) negotiate.Offer {
-	const notOffered = "it is not on offer"
-	offer := negotiate.Offer{TCPWindow: o.TCPWindow}
-	if r := o.RDMA; r != nil && validMTU(r.MTU) {
-		offer.InfiniBand, offer.MTU, offer.BitsPerSecond = r.InfiniBand, r.MTU, r.BitsPerSecond
-	} else {
-		offer.NoRDMA = cmp.Or(o.NoRDMA, notOffered)
-	}
-	if !slices.Contains(names, negotiate.QUIC) {
-		offer.NoQUIC = cmp.Or(o.NoQUIC, notOffered)
-	}
-	return offer
+// driverSession is a Session as drivers see it.
+type driverSession struct{ *Session }
+
+func (s driverSession) PeerAddr() netip.Addr        { return addrPort(s.stream.RemoteAddr()).Addr() }
+func (s driverSession) HoldTCP(limit time.Duration) { s.lanes.holdTCP(limit) }
+
+func (s driverSession) AttachLane(name string, id uint32, lane transport.Lane) {
+	s.Attach(name, mainPath, id, lane)
 }
 
-// hearWelcome runs before any message that follows the server's answer is read.
-func (d *dialer) hearWelcome(s *Session, w *wire.Welcome) error {
-	if w.Version < 1 || w.Version > wire.Version {
-		return job.Violation("it chose version %d, which was not offered", w.Version)
+func (s driverSession) AwaitRing(ctx context.Context) (ring *pipeline.Ring, sending bool, workers int, err error) {
+	select {
+	case <-s.stageSet:
+		return s.stage.Ring, s.stage.Sending, s.stage.Workers, nil
+	case <-ctx.Done():
+		return nil, false, 0, ctx.Err()
 	}
-	if d.welcome != nil || (slices.Contains(w.Transports, negotiate.QUIC) && len(w.Offer.QUICPorts) == 0) {
-		return job.Violation("its answer to the login is inconsistent")
+}
+
+func closeEndpoints(endpoints []transport.Endpoint) {
+	for _, e := range endpoints {
+		e.Close()
 	}
-	d.welcome = w
-	s.peerFeatures = w.Features
-	d.addAdvertised(w.Offer.Addresses)
-	if negotiate.IsRDMA(d.rank(negotiate.Path{RTT: s.rtt})[0].Transport) && s.rdma != nil && s.rdma.prober.Knocked() {
-		s.rdma.expect()
+}
+
+// candidate is a driver that the user's options allow.
+type candidate struct {
+	// names are those of its transports that are allowed.
+	names []string
+	// dialer is nil if the driver could make no offer.
+	dialer transport.Dialer
+	// unusable, unless nil, says why the client cannot use the driver.
+	unusable error
+	probed   bool
+}
+
+// choice is the prediction for one transport, with its driver.
+type choice struct {
+	negotiate.Choice
+	*candidate
+}
+
+// makeOffer puts the transports that this client would use into its login. It fails if the user has named one that it lacks.
+func (c *Client) makeOffer() error {
+	o := &c.options
+	c.forDrivers = transport.Client{
+		Session: driverSession{c.Session}, Hello: &c.hello, Bind: o.Routes[0].Local, LaneTLS: c.laneTLS,
+		Lanes: o.Lanes, Tuned: o.Tuned, NewLaneID: c.newLaneID, Maintain: c.maintainLanes,
 	}
-	close(d.welcomed)
+	c.hello.Offer.TCPWindow = tcp.Window()
+	if o.Lanes == NoLanes {
+		c.hello.Transports = []string{negotiate.TCP}
+		return nil
+	}
+	for _, driver := range o.Drivers {
+		names := slices.DeleteFunc(driver.Names(), func(name string) bool { return o.Transport != "" && name != o.Transport })
+		if len(names) == 0 {
+			continue
+		}
+		dialer, err := driver.Offer(&c.forDrivers)
+		if err == nil {
+			c.hello.Transports = append(c.hello.Transports, names...)
+			c.endpoints = append(c.endpoints, dialer)
+		} else if o.Transport != "" {
+			return &TransportError{Transport: o.Transport, Reason: "at the client, " + err.Error()}
+		}
+		c.candidates = append(c.candidates, &candidate{names: names, dialer: dialer, unusable: err})
+	}
 	return nil
 }
 
-// rank returns the transports that the user allows, the best first.
-func (d *dialer) rank(path negotiate.Path) []negotiate.Choice {
-	ranked := negotiate.Rank(offerOf(d.hello.Transports, &d.hello.Offer), offerOf(d.welcome.Transports, &d.welcome.Offer), path)
-	return slices.DeleteFunc(ranked, func(c negotiate.Choice) bool { return d.Transport != "" && c.Transport != d.Transport })
+// rank returns the transports that the user allows, with the best first and the unusable ones last.
+func (c *Client) rank() (ranked []choice) {
+	var predictions []negotiate.Choice
+	for _, candidate := range c.candidates {
+		if candidate.unusable == nil {
+			predictions = append(predictions, candidate.dialer.Predict()...)
+			continue
+		}
+		for _, name := range candidate.names {
+			predictions = append(predictions, negotiate.Choice{Transport: name, Unusable: "at the client, " + candidate.unusable.Error()})
+		}
+	}
+	for _, prediction := range negotiate.Rank(predictions) {
+		for _, candidate := range c.candidates {
+			if slices.Contains(candidate.names, prediction.Transport) {
+				ranked = append(ranked, choice{prediction, candidate})
+			}
+		}
+	}
+	return ranked
 }
 
-// choose puts the job on the best transport that works, beside TCP's lanes and
-// without keeping data from them. It fails only if the user named one.
-func (d *dialer) choose(ctx context.Context, s *Session) error {
-	defer s.rdma.close()
+// best returns the driver that ranks first, or nil if none is usable.
+func (c *Client) best() *candidate {
+	if ranked := c.rank(); len(ranked) > 0 && ranked[0].Unusable == "" {
+		return ranked[0].candidate
+	}
+	return nil
+}
+
+// chooseTransport moves the job to the best transport that works, and on to the next if that fails. TCP lanes carry
+// data until then, and take over at once from a transport that fails. It returns an error only if the user named the transport.
+func (c *Client) chooseTransport(ctx context.Context) error {
 	select {
-	case <-d.welcomed:
+	case <-c.welcomed:
 	case <-ctx.Done():
 		return nil
 	}
-	path := negotiate.Path{RTT: s.rtt}
-	if best := d.rank(path)[0]; negotiate.IsRDMA(best.Transport) && best.Unusable == "" {
-		var err error
-		if path, err = s.rdma.probe(ctx, d.welcome.Offer.RDMA); ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			d.hello.Offer.RDMA, d.hello.Offer.NoRDMA = nil, err.Error()
-		}
+	for best := c.best(); best != nil && !best.probed && ctx.Err() == nil; best = c.best() {
+		best.probed = true
+		best.unusable = best.dialer.Probe(ctx)
 	}
-	ranked := d.rank(path)
-	d.explain(ranked)
-	for _, choice := range ranked {
-		if !negotiate.IsRDMA(choice.Transport) {
-			s.rdma.decline(errors.New("another transport is used"))
-		}
-		d.trying.Store(&choice.Transport)
-		var err error
-		switch {
-		case choice.Unusable != "":
-			err = errors.New(choice.Unusable)
-		case choice.Transport == negotiate.TCP:
+	if ctx.Err() != nil {
+		return nil
+	}
+	ranked := c.rank()
+	c.explainRanking(ranked)
+	for _, next := range ranked {
+		err := c.try(ctx, next)
+		switch name := next.Transport; {
+		case err == nil || ctx.Err() != nil:
 			return nil
-		case choice.Transport == negotiate.QUIC:
-			err = d.useQUIC(ctx, s, d.welcome.Offer)
-		case s.rdma.closed:
-			continue // it has been declined, or has had its one channel
+		case errors.Is(err, transport.ErrDeclined):
+		case c.options.Transport != "":
+			return &TransportError{Transport: name, Reason: err.Error()}
+		case c.lanes.everOpened(name):
+			c.options.Notice(fallbackNotice(name, err))
 		default:
-			err = s.rdma.propose(ctx, d, choice.Transport, path)
-		}
-		if ctx.Err() != nil {
-			return nil
-		}
-		if d.Transport != "" {
-			return cannotUse(d.Transport, err)
-		}
-		if s.lanes.everOpen(choice.Transport) {
-			d.Notice(fellBack(choice.Transport, err))
-		} else {
-			d.Tuned(fmt.Sprintf("%s is not used: %v", choice.Transport, err))
+			c.options.Tuned(fmt.Sprintf("%s is not used: %v", name, err))
 		}
 	}
 	return nil
 }
 
-// Chosen is the transport that a client has settled on, or empty while that is open. TCP may carry data meanwhile.
-func (s *Session) Chosen() string {
-	switch name := s.client.trying.Load(); {
+// try declines the other drivers and dials one transport.
+func (c *Client) try(ctx context.Context, next choice) error {
+	for _, other := range c.candidates {
+		if other != next.candidate && other.dialer != nil {
+			other.dialer.Decline()
+		}
+	}
+	c.trying.Store(&next.Transport)
+	if next.Unusable != "" {
+		return errors.New(next.Unusable)
+	}
+	return next.dialer.Dial(ctx, next.Transport)
+}
+
+// Chosen returns the transport that the client has settled on, or "" while it is still trying. TCP may carry data meanwhile.
+func (c *Client) Chosen() string {
+	switch name := c.trying.Load(); {
 	case name == nil:
-	case *name == negotiate.TCP: // ssh may stand in for it
-		carrier, _ := s.Carrier()
-		if carrier == negotiate.SSH {
-			return carrier
+	case *name == negotiate.TCP:
+		if main, _ := c.MainTransport(); main == tunnelName { // The tunnel stands in for TCP lanes that do not open.
+			return main
 		}
 		return *name
-	case s.lanes.everOpen(*name):
+	case c.lanes.everOpened(*name):
 		return *name
 	}
 	return ""
 }
 
-func fellBack(name string, why error) string {
+func fallbackNotice(name string, why error) string {
 	return fmt.Sprintf("%s failed, and the job goes on over tcp: %v", name, why)
 }
 
-// explain says why the transports that are preferred to the first are passed over.
-func (d *dialer) explain(ranked []negotiate.Choice) {
-	fastest := slices.MaxFunc(ranked, func(a, b negotiate.Choice) int { return cmp.Compare(a.BytesPerSecond, b.BytesPerSecond) })
-	for _, name := range negotiate.Transports() {
-		i := slices.IndexFunc(ranked, func(c negotiate.Choice) bool { return c.Transport == name })
-		if i <= 0 {
-			return
+// explainRanking tells the user why the transports that are preferred to the best one were passed over.
+func (c *Client) explainRanking(ranked []choice) {
+	for _, candidate := range c.candidates {
+		for nth, name := range candidate.names {
+			i := slices.IndexFunc(ranked, func(c choice) bool { return c.Transport == name })
+			if i <= 0 {
+				return
+			}
+			if why := ranked[i].Unusable; why == "" {
+				fastest := slices.MaxFunc(ranked, func(a, b choice) int { return cmp.Compare(a.BytesPerSecond, b.BytesPerSecond) })
+				c.options.Tuned(fmt.Sprintf("%s is not used: %s should be clearly faster on this path", name, fastest.Transport))
+			} else if nth == 0 { // A driver's transports are all unusable for the same reason.
+				c.options.Tuned(fmt.Sprintf("%s is not used: %s", name, why))
+			}
 		}
-		if why := ranked[i].Unusable; why == "" {
-			d.Tuned(fmt.Sprintf("%s is not used: %s should be clearly faster on this path", name, fastest.Transport))
-		} else if name != negotiate.RDMAUD { // RC's reason is UD's too
-			d.Tuned(fmt.Sprintf("%s is not used: %s", name, why))
-		}
 	}
-}
-
-// cannotUse is the failure of a transport that the user named. Its cause may end in a remedy.
-func cannotUse(name string, err error) error {
-	cause, remedy, _ := strings.Cut(err.Error(), "; ")
-	if remedy != "" {
-		remedy += ", or "
-	}
-	return &job.Error{Code: job.ErrConnection, Cause: "cannot use " + name + ": " + cause, Remedy: remedy + AnyTransport, Lasting: true}
-}
-
-// AnyTransport ends the remedy for a named transport that cannot work.
-const AnyTransport = "leave out --transport"
-
-// Obstacle words the failure of a named transport for a user who did not name it.
-func Obstacle(err error) string {
-	e := *job.AsError(err)
-	if remedy, named := strings.CutSuffix(e.Remedy, AnyTransport); named {
-		e.Remedy = strings.TrimSuffix(remedy, ", or ")
-	}
-	if strings.HasPrefix(e.Cause, "cannot use ") {
-		_, e.Cause, _ = strings.Cut(e.Cause, ": ")
-	}
-	return e.Detail()
 }

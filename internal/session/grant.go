@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
-	"slices"
 
 	"haul/internal/auth"
 	"haul/internal/job"
@@ -14,8 +13,8 @@ import (
 	"haul/internal/wire"
 )
 
-// Delegation is a session's id, lent to whoever first proves a grant's secret. That peer's
-// control connection arrives as a lane does, and so reaches the same process without a login.
+// Delegation passes a session's id on to the first peer that proves a grant's secret. That peer's control
+// connection arrives like a lane of the session, so it reaches the same process without a login.
 type Delegation struct {
 	wire.Grant
 	// Control yields the peer's connection, whose first message is a Hello for Accept.
@@ -58,7 +57,7 @@ func (d *Delegation) Close() {
 	}
 }
 
-// admit owns conn. The id is free for the peer's Hello and lanes before the peer hears that it is admitted.
+// admit owns conn. It frees the id for the peer's Hello and lanes before it tells the peer that it is admitted.
 func (d *Delegation) admit(ctx context.Context, conn *tcp.Conn) {
 	secure, r := tls.Server(conn, d.tls), d.registry
 	err := secure.HandshakeContext(ctx)
@@ -70,12 +69,12 @@ func (d *Delegation) admit(ctx context.Context, conn *tcp.Conn) {
 	}
 	d.meeting.delegation = nil
 	delete(r.sessions, d.Session)
-	_, _ = secure.Write([]byte{0}) // the socket has room, and a broken one fails its first read
+	_, _ = secure.Write([]byte{0}) // This does not block. If the socket is broken, its first read fails.
 	d.control <- newPeerStream(secure, conn.TCPConn)
 }
 
-// DialGranted is Dial with a grant in place of a login. It takes the server's further addresses for no paths.
-func DialGranted(ctx context.Context, o DialOptions, grant wire.Grant) (*Session, error) {
+// DialGranted is Dial with a grant in place of a login. It ignores the further addresses that the server advertises.
+func DialGranted(ctx context.Context, o DialOptions, grant wire.Grant) (*Client, error) {
 	handshakeCtx, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
 	config, _, err := auth.LaneTLS(grant.Secret)
@@ -85,37 +84,30 @@ func DialGranted(ctx context.Context, o DialOptions, grant wire.Grant) (*Session
 	route := o.Routes[0]
 	socket, rtt, err := tcp.DialFrom(handshakeCtx, route.Local, route.Remote)
 	if err != nil {
-		return nil, unreachable(ctx, route.Remote, err)
+		return nil, dialError(ctx, route.Remote, err)
 	}
 	abandon := context.AfterFunc(handshakeCtx, func() { socket.Close() })
 	secure := tls.Client(nameSession(socket, grant.Session), config)
-	if _, err = io.ReadFull(secure, make([]byte, 1)); !abandon() {
+	_, err = io.ReadFull(secure, make([]byte, 1))
+	interrupted := !abandon()
+	if interrupted {
 		err = handshakeCtx.Err()
 	}
 	if err != nil {
 		socket.Close()
-		return nil, unreachable(ctx, route.Remote, err)
+		return nil, dialError(ctx, route.Remote, err)
 	}
-	d, s, err := newDialer(o, newPeerStream(secure, socket), rtt)
-	if err == nil {
-		d.hello.Session, d.onlyGiven, d.sameHost = grant.Session, true, tcp.SameHost(socket)
-		d.measureAgain(s, socket)
-		err = d.offer(s, s.LocalAddr())
-	}
+	c, err := newClient(o, newPeerStream(secure, socket), rtt)
 	if err != nil {
 		socket.Close()
 		return nil, err
 	}
-	_ = s.Send(&wire.Message{Hello: &d.hello}) // it is far below a frame's limit
-	d.openTCP(ctx, s)
-	d.describePath(s, socket)
-	return s, nil
-}
-
-// Addresses are where a peer may reach this session's server, the likeliest first. The server's answer must have come.
-func (s *Session) Addresses() (addresses []string) {
-	for _, route := range s.client.Routes {
-		addresses = append(addresses, route.Remote)
+	c.hello.Session, c.ignoreAdvertised, c.sameHost = grant.Session, true, tcp.SameHost(socket)
+	c.remeasureRTT(socket)
+	if err := c.sendHello(); err != nil {
+		return nil, err
 	}
-	return slices.Compact(addresses)
+	c.openTCP(ctx)
+	c.describePath(socket)
+	return c, nil
 }

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -9,16 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"haul/internal/job"
 	"haul/internal/transport"
 	"haul/negotiate"
 	"haul/pipeline"
 )
 
-// maxAttached leaves room for a second transport, and for lanes that have been
-// replaced and whose death this end has yet to notice.
+// maxAttached leaves room for a second transport, and for lanes that the client has
+// replaced before this end has noticed their failure.
 const maxAttached = 3 * negotiate.MaxLanes
 
 // Lane is a lane with the id that both ends know it by. Ids are never reused.
@@ -26,32 +22,40 @@ type Lane struct {
 	transport.Lane
 	ID uint32
 
-	carrier *carrier
+	group *laneGroup
 }
 
-// Send counts the block for its transport.
+// Send counts the block for its transport and path, and sends it.
 func (l Lane) Send(slot *pipeline.Slot) error {
-	l.carrier.sent.Add(int64(slot.Len))
+	l.group.sent.Add(int64(slot.Len))
 	return l.Lane.Send(slot)
 }
 
-// mainPath is the control connection's.
+// mainPath is the path of the control connection.
 const mainPath = ""
 
-// carrier is a session's account of one transport on one path.
-type carrier struct {
-	name, path string
-	sent       atomic.Int64
-	// The set's mu guards these. Departed is what lanes that are gone received.
-	open, most int
-	// wanted, unless 0, is how many the tuner last asked for.
-	wanted   int
-	departed int64
+// groupKey names the lanes of one transport on one path.
+type groupKey struct{ transport, path string }
+
+var mainTCP = groupKey{negotiate.TCP, mainPath}
+
+// laneGroup counts the lanes of one transport on one path, and their bytes.
+type laneGroup struct {
+	groupKey
+	sent atomic.Int64
+
+	// The mutex of the laneSet guards the rest.
+	open, mostOpen int
+	// wanted, unless 0, is how many lanes the tuner last asked for.
+	wanted int
+	// receivedByClosed is what the lanes that are gone had received.
+	receivedByClosed int64
 }
 
-// laneSet is a session's lanes. Those of TCP on the main path stand by while that
-// has others, or while others are expected, and so take over at once if those fail.
-// One through ssh stands by for any other.
+// laneSet holds a session's lanes.
+//
+// A lane that stands by is open but takes no blocks, so it can take over at once. TCP lanes on the main path
+// stand by while lanes of another transport are open or expected. A lane in the tunnel stands by for any other lane.
 type laneSet struct {
 	// fresh holds attached lanes until UseLanes takes them.
 	fresh chan Lane
@@ -59,19 +63,20 @@ type laneSet struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	open    map[uint32]Lane
-	// retiring lanes take no more blocks, and the sender closes each when it has none left.
-	retiring map[uint32]bool
-	// parks keeps those open instead, as ParkRetired says.
-	parks    bool
-	carriers []*carrier
-	// hold is running while other lanes are expected.
+	groups  []*laneGroup
+	// A retiring lane takes no more blocks. The sender closes it when its blocks have been acknowledged,
+	// unless keepRetired is set.
+	retiring    map[uint32]bool
+	keepRetired bool
+	// hold is not nil while lanes of another transport are expected.
 	hold   *time.Timer
 	closed bool
 
-	// news is as of newsAt. Excused says that the peer has waited for storage since.
-	news    map[uint32]laneNews
-	newsAt  time.Duration
-	excused bool
+	// progress is what the peer had reported of each lane at progressAt, on its own clock.
+	// peerWasBusy says that the peer has waited for its storage or its bandwidth limit since then.
+	progress    map[uint32]laneProgress
+	progressAt  time.Duration
+	peerWasBusy bool
 }
 
 func (l *laneSet) init() {
@@ -81,26 +86,29 @@ func (l *laneSet) init() {
 	l.changed.L = &l.mu
 }
 
-// carrierOf makes one that is new. The caller holds mu.
-func (l *laneSet) carrierOf(name, path string) *carrier {
-	i := slices.IndexFunc(l.carriers, func(c *carrier) bool { return c.name == name && c.path == path })
-	if i < 0 {
-		i, l.carriers = len(l.carriers), append(l.carriers, &carrier{name: name, path: path})
+// group returns the group with that key, and creates it if need be. The caller holds mu.
+func (l *laneSet) group(key groupKey) *laneGroup {
+	for _, g := range l.groups {
+		if g.groupKey == key {
+			return g
+		}
 	}
-	return l.carriers[i]
+	g := &laneGroup{groupKey: key}
+	l.groups = append(l.groups, g)
+	return g
 }
 
-// Attach adds a lane of the named transport that has proved the session's secret. The session owns it.
+// Attach hands a lane over to the session. The lane must have proved the session's secret.
 func (s *Session) Attach(name, path string, id uint32, lane transport.Lane) {
 	l := &s.lanes
 	l.mu.Lock()
 	_, taken := l.open[id]
 	refused := taken || l.closed || len(l.open) == maxAttached || len(l.fresh) == maxAttached
 	if !refused {
-		c := l.carrierOf(name, path)
-		l.open[id] = Lane{lane, id, c}
-		c.open++
-		c.most = max(c.most, c.open)
+		g := l.group(groupKey{name, path})
+		l.open[id] = Lane{lane, id, g}
+		g.open++
+		g.mostOpen = max(g.mostOpen, g.open)
 		l.fresh <- l.open[id]
 	}
 	l.mu.Unlock()
@@ -109,7 +117,7 @@ func (s *Session) Attach(name, path string, id uint32, lane transport.Lane) {
 	}
 }
 
-// Stage is the end of a job that uses the lanes.
+// Stage describes the end of a job that uses the lanes.
 type Stage struct {
 	Ring    *pipeline.Ring
 	Sending bool
@@ -117,23 +125,23 @@ type Stage struct {
 	Workers int
 }
 
-// UseLanes calls use in a goroutine for each lane, present or to come, and drops
-// the lane when use returns. It returns when the session has ended, and no lane
-// holds a slot any more. It is called once.
+// UseLanes calls use in a goroutine for each lane, including those that are attached later, and closes
+// the lane when use returns. It returns when the session has ended and no lane holds a slot any more.
+// It may be called only once.
 func (s *Session) UseLanes(ctx context.Context, stage Stage, use func(Lane)) {
-	s.staged <- stage
-	var group errgroup.Group
+	s.stage = stage
+	close(s.stageSet)
+	var users sync.WaitGroup
 	for {
 		select {
 		case lane := <-s.lanes.fresh:
-			group.Go(func() error {
+			users.Go(func() {
 				use(lane)
 				s.CloseLane(lane.ID)
-				lane.Close() // another goroutine may have only begun to
-				return nil
+				lane.Close() // Another goroutine may have begun to close the lane, and not yet finished.
 			})
 		case <-ctx.Done():
-			_ = group.Wait()
+			users.Wait()
 			return
 		}
 	}
@@ -147,8 +155,8 @@ func (s *Session) CloseLane(id uint32) {
 	if ok {
 		delete(l.open, id)
 		delete(l.retiring, id)
-		lane.carrier.open--
-		lane.carrier.departed += lane.Received()
+		lane.group.open--
+		lane.group.receivedByClosed += lane.Received()
 		l.changed.Broadcast()
 	}
 	l.mu.Unlock()
@@ -157,23 +165,23 @@ func (s *Session) CloseLane(id uint32) {
 	}
 }
 
-// AwaitTurn waits while a lane is to stand by, and reports whether it is still open.
+// AwaitTurn waits while a lane stands by or is retiring, and reports whether it is still open.
 func (s *Session) AwaitTurn(lane Lane) bool {
 	l := &s.lanes
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.alive(lane) && (l.standsBy(lane.carrier) || l.retiring[lane.ID]) {
+	for l.alive(lane) && (l.standsBy(lane.group) || l.retiring[lane.ID]) {
 		l.changed.Wait()
 	}
 	return l.alive(lane)
 }
 
-// HasTurn is AwaitTurn without the waiting.
+// HasTurn reports whether a lane may take a block now.
 func (s *Session) HasTurn(lane Lane) bool {
 	l := &s.lanes
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.alive(lane) && !l.standsBy(lane.carrier) && !l.retiring[lane.ID]
+	return l.alive(lane) && !l.standsBy(lane.group) && !l.retiring[lane.ID]
 }
 
 func (l *laneSet) alive(lane Lane) bool {
@@ -181,110 +189,80 @@ func (l *laneSet) alive(lane Lane) bool {
 	return open && !l.closed
 }
 
-func (l *laneSet) standsBy(c *carrier) bool {
-	if c.name != negotiate.SSH && (c.name != negotiate.TCP || c.path != mainPath) {
+// standsBy reports whether a group's lanes take no blocks for now. The caller holds mu.
+func (l *laneSet) standsBy(g *laneGroup) bool {
+	if g.groupKey != mainTCP && g.groupKey != tunnelGroup {
 		return false
 	}
-	return l.hold != nil || slices.ContainsFunc(l.carriers, func(other *carrier) bool {
-		return other.name != c.name && other.name != negotiate.SSH && other.open > 0
+	return l.hold != nil || slices.ContainsFunc(l.groups, func(other *laneGroup) bool {
+		return other.transport != g.transport && other.groupKey != tunnelGroup && other.open > 0
 	})
 }
 
-// holdBack makes TCP stand by for so long from now, and no longer. Zero ends a hold.
-func (l *laneSet) holdBack(limit time.Duration) {
+// holdTCP makes TCP stand by for at most limit from now. Zero ends a hold.
+func (l *laneSet) holdTCP(limit time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.hold != nil {
 		l.hold.Stop()
 	}
 	if l.hold = nil; limit > 0 && !l.closed {
-		l.hold = time.AfterFunc(limit, func() { l.holdBack(0) })
+		l.hold = time.AfterFunc(limit, func() { l.holdTCP(0) })
 	}
 	l.changed.Broadcast()
 }
 
-// Lanes returns how many are open and do not stand by for another transport.
+// Lanes returns how many lanes are open and do not stand by for another transport.
 func (s *Session) Lanes() int {
 	l := &s.lanes
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c := l.carrierOf(negotiate.TCP, mainPath); l.standsBy(c) && len(l.open) > c.open {
-		return len(l.open) - c.open
+	if g := l.group(mainTCP); l.standsBy(g) && len(l.open) > g.open {
+		return len(l.open) - g.open
 	}
 	return len(l.open) - len(l.retiring)
 }
 
-// count returns how many lanes of a transport are open on a path and not parked, and whether they stand by.
-func (l *laneSet) count(name, path string) (open int, standingBy bool) {
+// count returns how many of a group's lanes are open, and whether they stand by. Retired lanes that are kept open do not count.
+func (l *laneSet) count(key groupKey) (open int, standingBy bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	c := l.carrierOf(name, path)
-	open = c.open
+	g := l.group(key)
+	open = g.open
 	for id := range l.retiring {
-		if l.parks && l.open[id].carrier == c {
+		if l.keepRetired && l.open[id].group == g {
 			open--
 		}
 	}
-	return open, l.standsBy(c)
+	return open, l.standsBy(g)
 }
 
-func (l *laneSet) everOpen(name string) bool {
+func (l *laneSet) everOpened(name string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.carrierOf(name, mainPath).most > 0
+	return l.group(groupKey{name, mainPath}).mostOpen > 0
 }
 
-func (l *laneSet) carried(name, path string) int64 {
+func (l *laneSet) size() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	c := l.carrierOf(name, path)
-	return c.sent.Load() + l.receivedOn(c)
+	return len(l.open)
 }
 
-// Carrier names the transport that carried most, or else the best that was
-// ready, and the lanes that it came to use.
-func (s *Session) Carrier() (name string, lanes int) {
-	l := &s.lanes
+// carried returns the bytes that a group has sent or received.
+func (l *laneSet) carried(key groupKey) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	name, most := negotiate.TCP, int64(-1)
-	if s.client != nil {
-		name = cmp.Or(s.client.Transport, name)
-		if s.client.tunnel != nil && len(s.client.tcp) == 0 && name == negotiate.TCP {
-			name = negotiate.SSH
-		}
-	}
-	for _, candidate := range append(negotiate.Transports(), negotiate.SSH) {
-		carried, had := int64(0), 0
-		for _, c := range l.carriers {
-			if c.name == candidate {
-				carried, had = carried+c.sent.Load()+l.receivedOn(c), had+min(c.most, cmp.Or(c.wanted, c.most))
-			}
-		}
-		if carried > most && had > 0 {
-			name, lanes, most = candidate, had, carried
-		}
-	}
-	return name, lanes
+	return l.carriedBy(l.group(key))
 }
 
-// Shares is what each of a client's paths has carried.
-func (s *Session) Shares() (shares []job.PathShare) {
-	l := &s.lanes
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, c := range l.carriers {
-		if carried := c.sent.Load() + l.receivedOn(c); carried > 0 {
-			shares = append(shares, job.PathShare{Name: cmp.Or(c.path, s.client.Routes[0].String()), Transport: c.name, Bytes: carried})
-		}
-	}
-	return shares
-}
+// carriedBy is carried for a caller that holds mu.
+func (l *laneSet) carriedBy(g *laneGroup) int64 { return g.sent.Load() + l.receivedOn(g) }
 
-func (l *laneSet) receivedOn(c *carrier) int64 {
-	total := c.departed
+func (l *laneSet) receivedOn(g *laneGroup) int64 {
+	total := g.receivedByClosed
 	for _, lane := range l.open {
-		if lane.carrier == c {
+		if lane.group == g {
 			total += lane.Received()
 		}
 	}
@@ -294,8 +272,8 @@ func (l *laneSet) receivedOn(c *carrier) int64 {
 func (l *laneSet) received() (total int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, c := range l.carriers {
-		total += l.receivedOn(c)
+	for _, g := range l.groups {
+		total += l.receivedOn(g)
 	}
 	return total
 }
@@ -305,7 +283,7 @@ func (l *laneSet) close() {
 	l.closed = true
 	lanes := slices.Collect(maps.Values(l.open))
 	l.mu.Unlock()
-	l.holdBack(0)
+	l.holdTCP(0)
 	for _, lane := range lanes {
 		lane.Close()
 	}

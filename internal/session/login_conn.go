@@ -2,6 +2,8 @@ package session
 
 import (
 	"bytes"
+	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -12,16 +14,47 @@ import (
 	"haul/internal/wire"
 )
 
-// loginConn is a client's control socket, under TLS. It skips the replies that precede TLS,
-// and notices a server that drops it for being busy, at whatever step of the login that is.
+// loginConn is a client's control socket, as TLS reads it. It skips the FTP replies that precede TLS.
+// It also notices when a busy server drops the connection, which may happen at any step of the login.
 type loginConn struct {
 	*net.TCPConn
-	tail    tailReader
-	greeted bool
+	secure *tls.Conn
+	tail   tailReader
+	// greeted says that the replies have been skipped, and keyAccepted that the server has shown an acceptable key.
+	greeted, keyAccepted bool
 }
 
-func newLoginConn(socket *net.TCPConn) *loginConn {
-	return &loginConn{TCPConn: socket, tail: tailReader{from: socket}}
+// newLoginConn takes over config, which must check the server's key in VerifyConnection.
+func newLoginConn(socket *net.TCPConn, config *tls.Config) *loginConn {
+	c := &loginConn{TCPConn: socket, tail: tailReader{from: socket}}
+	verify := config.VerifyConnection
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		err := verify(state)
+		c.keyAccepted = err == nil
+		return err
+	}
+	c.secure = tls.Client(c, config)
+	return c
+}
+
+// handshake asks for TLS and starts it, without waiting for the reply in between.
+func (c *loginConn) handshake(ctx context.Context) error {
+	if _, err := io.WriteString(c.TCPConn, "AUTH TLS\r\n"); err != nil {
+		return err
+	}
+	err := c.secure.HandshakeContext(ctx)
+	// After showing its key, the server has only to prove that it holds it. crypto/tls has no error
+	// value for a proof that is wrong, so any failure at this step that is not the network's counts as that.
+	_, network := errors.AsType[net.Error](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	if err == nil || !c.keyAccepted || network || notTLS || c.tail.ended || ctx.Err() != nil {
+		return err
+	}
+	return &job.Error{
+		Code:   job.ErrRefused,
+		Cause:  "the server showed the right key but does not hold it, so the secret was not sent",
+		Remedy: "check the address, and what lies between you and the server",
+	}
 }
 
 func (c *loginConn) Read(p []byte) (int, error) {
@@ -34,8 +67,8 @@ func (c *loginConn) Read(p []byte) (int, error) {
 	return c.tail.Read(p)
 }
 
-// explain returns the error that a login has failed with, or that the server is busy if it has said so.
-// It reads what is left, so it must not run beside Read.
+// explain replaces the error of a failed login if the server has said that it is busy.
+// It reads what is left on the socket, so it must not run at the same time as Read.
 func (c *loginConn) explain(err error) error {
 	const mostLeft, arrived = 64 << 10, 50 * time.Millisecond
 	if err == nil {
@@ -45,16 +78,12 @@ func (c *loginConn) explain(err error) error {
 		_, _ = io.CopyN(io.Discard, &c.tail, mostLeft) // A write may have failed before the reply was read.
 	}
 	if bytes.Contains(c.tail.last, []byte(wire.BusyReply)) {
-		return busy("too many clients are logging in")
+		return busyError("too many clients are logging in")
 	}
 	return err
 }
 
-func busy(cause string) *job.Error {
-	return &job.Error{Code: job.ErrConnection, Cause: "the server is busy: " + cause, Remedy: "retry later", RetryAfter: 4 * time.Second}
-}
-
-// tailReader keeps the last bytes that it has read: enough for the reply, and for a TLS alert behind it.
+// tailReader keeps the last bytes that it has read: enough for wire.BusyReply, and for a TLS alert behind it.
 type tailReader struct {
 	from io.Reader
 	last []byte

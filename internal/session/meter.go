@@ -18,12 +18,12 @@ import (
 const (
 	sampleEvery = 10 * time.Millisecond
 	pulseEvery  = 100 * time.Millisecond
-	// restingPulse is well within the least patience.
+	// restingPulse must be well below the shortest time for which a peer waits.
 	restingPulse = 2 * time.Second
 )
 
-// meter adds up what this end's stages wait for, and keeps the peer's account
-// of the same.
+// meter adds up the time for which this end's stages wait, by its cause, and keeps the same totals from the peer's
+// heartbeats. The lane tuner and a summary's limited_by are computed from both.
 type meter struct {
 	probe atomic.Pointer[func() wire.State]
 
@@ -32,12 +32,13 @@ type meter struct {
 	startCPU time.Duration
 	own      wire.Pulse
 	peer     wire.Pulse
-	// heard is when the peer's last pulse came, and leastRTT the quickest echo of ours.
-	heard, leastRTT time.Duration
+	// lastHeartbeat is when the peer's latest heartbeat came. leastRTT is the quickest round trip that heartbeats have shown.
+	lastHeartbeat, leastRTT time.Duration
 	// moved is when the lanes last delivered, or last had nothing to deliver.
 	moved    time.Duration
 	received int64
-	// counted is when the lanes' counts were last sent, with countedBytes in all. PeakRate is the best between two.
+	// counted is when the lanes' counts were last sent, and countedBytes is what had been received by then.
+	// peakRate is the highest rate between two such times.
 	counted      time.Duration
 	countedBytes int64
 	peakRate     float64
@@ -47,23 +48,24 @@ func (m *meter) init() { m.started, m.startCPU = time.Now(), cpuPerCore() }
 
 func cpuPerCore() time.Duration {
 	var usage unix.Rusage
-	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage) // fails only on wrong arguments
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage) // This fails only for wrong arguments.
 	return time.Duration(usage.Utime.Nano()+usage.Stime.Nano()) / time.Duration(runtime.GOMAXPROCS(0))
 }
 
-// Watch sets the function that is asked, often, what this end is waiting for.
+// Watch sets the function that says what this end is waiting for. It is called often, from several goroutines.
 func (s *Session) Watch(probe func() wire.State) { s.meter.probe.Store(&probe) }
 
-func (m *meter) hear(p *wire.Pulse) {
+// recordPeer keeps the totals of a heartbeat, and measures the round trip by its echo.
+func (m *meter) recordPeer(p *wire.Pulse) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.peer, m.heard = *p, time.Since(m.started)
-	if rtt := m.heard - p.Echo; p.Echo > 0 && rtt > 0 && (m.leastRTT == 0 || rtt < m.leastRTT) {
+	m.peer, m.lastHeartbeat = *p, time.Since(m.started)
+	if rtt := m.lastHeartbeat - p.Echo; p.Echo > 0 && rtt > 0 && (m.leastRTT == 0 || rtt < m.leastRTT) {
 		m.leastRTT = rtt
 	}
 }
 
-// addSending charges a span to what held this end's lanes back in it.
+// addSending counts a span of time in which the pacer capped this end's lanes, or in which loss shrank their windows.
 func (m *meter) addSending(span time.Duration, capped, yielded bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -85,7 +87,7 @@ func (s *Session) PeerState() wire.State {
 // sample charges the time since the last sample to the present state.
 func (m *meter) sample() {
 	var state wire.State
-	// Outside the lock: a probe takes its job's, under which the job asks the meter.
+	// The probe runs without the meter's lock. It takes the job's lock, and the job calls the meter while it holds that.
 	if probe := m.probe.Load(); probe != nil {
 		state = (*probe)()
 	}
@@ -102,7 +104,7 @@ func (m *meter) sample() {
 	}
 }
 
-// Totals returns both ends' accounts, with this end's up to date.
+// Totals returns this end's present totals, and those of the peer's latest heartbeat.
 func (s *Session) Totals() (own, peer wire.Pulse) {
 	received := s.lanes.received()
 	m := &s.meter
@@ -110,8 +112,8 @@ func (s *Session) Totals() (own, peer wire.Pulse) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.own.CPU, m.own.Cores, m.own.Received = cpuPerCore()-m.startCPU, runtime.GOMAXPROCS(0), received
-	if m.heard > 0 {
-		m.own.Echo = m.peer.Elapsed + m.own.Elapsed - m.heard
+	if m.lastHeartbeat > 0 {
+		m.own.Echo = m.peer.Elapsed + m.own.Elapsed - m.lastHeartbeat
 	}
 	return m.own, m.peer
 }
@@ -120,10 +122,10 @@ func (s *Session) Totals() (own, peer wire.Pulse) {
 func (s *Session) EndToEndRTT() time.Duration {
 	s.meter.mu.Lock()
 	defer s.meter.mu.Unlock()
-	return max(s.rtt, min(s.meter.leastRTT, maxRTT))
+	return max(s.rtt, min(s.meter.leastRTT, negotiate.MaxRTT))
 }
 
-// SendPulse tells the peer this end's totals now.
+// SendPulse sends a heartbeat now.
 func (s *Session) SendPulse() error {
 	own, _ := s.Totals()
 	if own.HasLanes = s.meter.countsDue(&own); own.HasLanes {
@@ -144,15 +146,15 @@ func (m *meter) countsDue(own *wire.Pulse) bool {
 	return true
 }
 
-// Rest makes this end's heartbeats rare from now on, in a session that only waits.
+// Rest makes this end's heartbeats rare from now on. It is for a session that only waits.
 func (s *Session) Rest() { s.resting.Store(true) }
 
-// beat samples and sends heartbeats until ctx ends or the lanes stall.
-func (s *Session) beat(ctx context.Context) error {
+// sendHeartbeats samples this end's state and sends the totals, until ctx ends or the lanes stall.
+func (s *Session) sendHeartbeats(ctx context.Context) error {
 	ticker := s.NewTicker(sampleEvery)
 	var last time.Time
 	for ticker.Wait(ctx) {
-		// Early pulses come sooner, so that a short job has some.
+		// The first heartbeats come sooner, so that even a short job has some.
 		if time.Since(last) < min(pulseEvery, time.Since(s.meter.started)/4) {
 			s.meter.sample()
 			continue
@@ -164,7 +166,14 @@ func (s *Session) beat(ctx context.Context) error {
 			return err
 		}
 		if !s.inProcess && s.meter.stalled() {
-			return s.stallError()
+			stall := &job.Error{
+				Code:   job.ErrConnection,
+				Cause:  fmt.Sprintf("the connection was lost: no data got through for %v", silenceLimit),
+				Remedy: "check that the path allows several connections to the server's port",
+			}
+			s.role.explainStall(stall)
+			stall.Remedy += ", and run the same command again to carry on"
+			return stall
 		}
 	}
 	return nil
@@ -181,27 +190,8 @@ func (m *meter) stalled() bool {
 	return m.own.Elapsed-m.moved > silenceLimit
 }
 
-func (s *Session) stallError() error {
-	cause := fmt.Sprintf("the connection was lost: no data got through for %v", silenceLimit)
-	remedy := "check that the path allows several connections to the server's port"
-	if s.client != nil {
-		if s.client.Transport == negotiate.QUIC {
-			remedy = "check that the path lets UDP through to the server's QUIC ports"
-		}
-		if err := s.client.lastFailure.Load(); err != nil {
-			cause += " (opening a lane: " + reason(*err) + ")"
-		}
-	}
-	return &job.Error{
-		Code:   job.ErrConnection,
-		Cause:  cause,
-		Remedy: remedy + ", and run the same command again to carry on",
-	}
-}
-
-// tunerSample is the job's totals on the receiver's clock.
-func (s *Session) tunerSample() negotiate.Sample {
-	own, peer := s.Totals()
+// tunerSample combines the totals of both ends, on the receiver's clock.
+func tunerSample(own, peer wire.Pulse) negotiate.Sample {
 	receiver := own
 	if peer.Received > own.Received {
 		receiver = peer
@@ -229,15 +219,15 @@ func (s *Session) LimitedBy(sending bool) job.Limit {
 		destination: share(receiver.Storage, receiver),
 		throttled:   max(share(sender.Throttled, sender), share(receiver.Throttled, receiver)),
 		cpu:         max(share(sender.CPU, sender), share(receiver.CPU, receiver)),
-		networked:   s.client != nil,
+		networked:   s.dialed,
 	}
-	if s.client != nil && s.client.sameHost {
+	if s.sameHost {
 		waits.cpu = share(sender.CPU, sender) + share(receiver.CPU, receiver)
 	}
 	return waits.limit()
 }
 
-// shares are fractions of a job's time, and of the processors at its busier end.
+// shares has the fractions of a job's time that went to each cause of waiting, and the load on the processors of its busier end.
 type shares struct {
 	source, destination, throttled, cpu float64
 	networked                           bool

@@ -9,11 +9,11 @@ import (
 	"haul/negotiate"
 )
 
-// Pace keeps the TCP lanes that this end sends on from overrunning their paths, and
-// tells the tuner when loss shrinks any lane's window, until ctx ends.
+// Pace caps the lanes that this end sends on, so that they do not overrun their paths. It also records
+// for the tuner when loss shrinks a lane's window. It returns when ctx ends.
 func (s *Session) Pace(ctx context.Context) {
 	ticker := s.NewTicker(negotiate.PacePeriod(s.rtt))
-	pacers := make(map[*carrier]*negotiate.Pacer)
+	pacers := make(map[*laneGroup]*negotiate.Pacer)
 	var before map[uint32]negotiate.Traffic
 	for last := time.Now(); ticker.Wait(ctx); {
 		totals, now, retiring := make(map[uint32]negotiate.Traffic), time.Now(), s.Retiring()
@@ -22,7 +22,7 @@ func (s *Session) Pace(ctx context.Context) {
 			var period []negotiate.Traffic
 			for id, lane := range lanes {
 				totals[id] = lane.Traffic()
-				// A parked lane would leave its share of the path unused.
+				// An idle retired lane is left out, since its share of the path would go unused.
 				if traffic := totals[id].Since(before[id]); !retiring[id] || traffic.Sent > 0 {
 					period = append(period, traffic)
 					yielded = yielded || traffic.Yields && traffic.Resent > 0
@@ -42,16 +42,16 @@ func (s *Session) Pace(ctx context.Context) {
 	}
 }
 
-func (l *laneSet) watched() map[*carrier]map[uint32]transport.Watched {
+func (l *laneSet) watched() map[*laneGroup]map[uint32]transport.Watched {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	paths := make(map[*carrier]map[uint32]transport.Watched)
+	paths := make(map[*laneGroup]map[uint32]transport.Watched)
 	for id, lane := range l.open {
 		if watched, ok := lane.Lane.(transport.Watched); ok {
-			if paths[lane.carrier] == nil {
-				paths[lane.carrier] = make(map[uint32]transport.Watched)
+			if paths[lane.group] == nil {
+				paths[lane.group] = make(map[uint32]transport.Watched)
 			}
-			paths[lane.carrier][id] = watched
+			paths[lane.group][id] = watched
 		}
 	}
 	return paths

@@ -40,7 +40,7 @@ func TestParkedLanesGetNoShareOfThePath(t *testing.T) {
 		for id := range lanes {
 			s.Attach(negotiate.TCP, mainPath, uint32(id), &lanes[id])
 		}
-		s.shed(negotiate.TCP, mainPath, working)
+		s.lanes.resize(mainTCP, working)
 		for id := range lanes {
 			if !s.Retiring()[uint32(id)] {
 				lanes[id].since, lanes[id].rate = time.Now(), pathRate/working
@@ -65,9 +65,9 @@ func TestBothEndsTunersHearOfWindowsThatLossShrank(t *testing.T) {
 			defer cancel()
 			sender.Pace(ctx)
 			pulse, _ := sender.Totals()
-			receiver.meter.hear(&pulse)
+			receiver.meter.recordPeer(&pulse)
 			for _, s := range []*Session{sender, receiver} {
-				if yielded := s.tunerSample().Yielded; (yielded > 0) != (lane.lossy && lane.yields) {
+				if yielded := tunerSample(s.Totals()).Yielded; (yielded > 0) != (lane.lossy && lane.yields) {
 					t.Errorf("lossy %v, yields %v: the windows shrank for %v", lane.lossy, lane.yields, yielded)
 				}
 			}
@@ -86,7 +86,7 @@ func TestALaneThatCannotBeCappedStillTellsOfLoss(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		s.Pace(ctx)
-		if sample := s.tunerSample(); sample.Yielded == 0 || sample.Capped != 0 {
+		if sample := tunerSample(s.Totals()); sample.Yielded == 0 || sample.Capped != 0 {
 			t.Errorf("its window shrank for %v, and it was capped for %v", sample.Yielded, sample.Capped)
 		}
 	})

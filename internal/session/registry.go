@@ -21,9 +21,6 @@ import (
 	"haul/negotiate"
 )
 
-// maxRTT bounds what a client's claim can make of timeouts and windows.
-const maxRTT = 5 * time.Second
-
 // Registry holds a server's sessions, so that their lanes can find them. The
 // zero value is ready.
 type Registry struct {
@@ -31,30 +28,7 @@ type Registry struct {
 	sessions map[wire.SessionID]*rendezvous
 }
 
-// Offer is what a server has for one session, beside TCP.
-type Offer struct {
-	RDMA RDMA
-	// QUICPorts are on offer, or else NoQUIC says why none is.
-	QUICPorts []uint16
-	NoQUIC    string
-	// QUICRange, unless zero, is what they are taken from.
-	QUICRange transport.Ports
-	// Advertised are the server's further addresses.
-	Advertised []string
-}
-
-// WantsQUIC reports whether a client would take QUIC rather than TCP.
-func WantsQUIC(hello *wire.Hello) bool {
-	server := negotiate.Offer{NoRDMA: "it does not count here", TCPWindow: tcp.Window()}
-	for _, choice := range negotiate.Rank(offerOf(hello.Transports, &hello.Offer), server, negotiate.Path{RTT: hello.RTT}) {
-		if choice.Unusable == "" && slices.Contains(hello.Transports, choice.Transport) {
-			return choice.Transport == negotiate.QUIC
-		}
-	}
-	return false
-}
-
-// rendezvous is where lanes wait for their login.
+// rendezvous is the registry's entry for one session id. Lanes that arrive before their login wait there.
 type rendezvous struct {
 	users int
 	// delegation, unless nil, takes the connections that name the session.
@@ -65,6 +39,7 @@ type rendezvous struct {
 	laneTLS *tls.Config
 }
 
+// enter returns the entry for an id, and creates it if need be. The entry lasts until all its users have called leave.
 func (r *Registry) enter(id wire.SessionID) (_ *rendezvous, leave func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -94,8 +69,6 @@ func ReadHello(stream io.Reader) (*wire.Hello, error) {
 		return nil, err
 	case m.Hello == nil || m.Hello.Version < 1:
 		return nil, job.Violation("its first message is no login")
-	case !slices.ContainsFunc(m.Hello.Transports, func(name string) bool { return slices.Contains(negotiate.Transports(), name) }):
-		return nil, &job.Error{Code: job.ErrConnection, Cause: "the two ends share no transport", Remedy: "use --transport tcp"}
 	}
 	return m.Hello, nil
 }
@@ -108,16 +81,55 @@ func Refuse(stream net.Conn, why error) {
 	}
 }
 
-// Accept begins the session of a client that has been admitted. The caller
-// must call Run, and then forget.
-func (r *Registry) Accept(stream net.Conn, hello *wire.Hello, offer Offer) (s *Session, forget func(), err error) {
-	_, laneTLS, err := auth.LaneTLS(hello.SessionSecret)
+// Offer is what a server provides to one session.
+type Offer struct {
+	Drivers transport.Table
+	// Advertised are the server's further addresses.
+	Advertised []string
+}
+
+// Accept begins the session of a client that has been admitted, and answers its login.
+// The caller must call Run, and then unregister. After an error, the stream is still the caller's.
+func (r *Registry) Accept(stream net.Conn, hello *wire.Hello, offer Offer) (s *Session, unregister func(), err error) {
+	if !slices.ContainsFunc(offer.Drivers.Names(), func(name string) bool { return slices.Contains(hello.Transports, name) }) {
+		return nil, nil, &job.Error{Code: job.ErrConnection, Cause: "the two ends share no transport", Remedy: "use --transport tcp"}
+	}
+	s = New(stream, min(max(hello.RTT, 0), negotiate.MaxRTT))
+	s.clear, s.peerFeatures = hello.Clear, hello.Features
+	// Lanes may join while the drivers answer, which can take a while.
+	unregister, err = r.register(s, hello)
 	if err != nil {
 		return nil, nil, err
 	}
-	s = New(stream, min(max(hello.RTT, 0), maxRTT))
-	s.clear = hello.Clear
-	s.peerFeatures = hello.Features
+	welcome := &wire.Welcome{
+		Version: min(hello.Version, wire.Version), Features: wire.OwnFeatures(),
+		Offer: wire.Offer{TCPWindow: tcp.Window(), Addresses: offer.Advertised},
+	}
+	var acceptors serverRole
+	for _, driver := range offer.Drivers {
+		acceptor, err := driver.Answer(driverSession{s}, hello, welcome)
+		if err != nil {
+			unregister()
+			s.lanes.close()
+			closeEndpoints(s.endpoints)
+			return nil, nil, err
+		}
+		if acceptor != nil {
+			acceptors = append(acceptors, acceptor)
+			s.endpoints = append(s.endpoints, acceptor)
+		}
+	}
+	s.role = acceptors
+	_ = s.Send(&wire.Message{Welcome: welcome}) // Only a frame that is too long fails here.
+	return s, unregister, nil
+}
+
+// register lets lanes find a session.
+func (r *Registry) register(s *Session, hello *wire.Hello) (unregister func(), err error) {
+	_, laneTLS, err := auth.LaneTLS(hello.SessionSecret)
+	if err != nil {
+		return nil, err
+	}
 	meeting, leave := r.enter(hello.Session)
 	r.mu.Lock()
 	taken := meeting.session != nil
@@ -128,36 +140,47 @@ func (r *Registry) Accept(stream net.Conn, hello *wire.Hello, offer Offer) (s *S
 	r.mu.Unlock()
 	if taken {
 		leave()
-		return nil, nil, job.Violation("its session id is in use")
+		return nil, job.Violation("its session id is in use")
 	}
-	_ = s.Send(&wire.Message{Welcome: offer.welcome(s, hello)}) // it is far below a frame's limit
-	return s, func() {
+	return func() {
 		r.mu.Lock()
-		delete(r.sessions, hello.Session) // a kept login's next session has the same id
+		delete(r.sessions, hello.Session) // The next session on a kept connection has the same id.
 		r.mu.Unlock()
 		leave()
 	}, nil
 }
 
-func (o Offer) welcome(s *Session, hello *wire.Hello) *wire.Welcome {
-	w := &wire.Welcome{
-		Version: min(hello.Version, wire.Version), Transports: []string{negotiate.TCP}, Features: wire.OwnFeatures(),
-		Offer: wire.Offer{QUICPorts: o.QUICPorts, NoQUIC: o.NoQUIC, TCPWindow: tcp.Window(), Addresses: o.Advertised},
+// serverRole is the role of a session that did not dial. All that it does is to run the drivers' acceptors.
+type serverRole []transport.Acceptor
+
+func (serverRole) beforeRead() error                  { return nil }
+func (serverRole) handle(*wire.Message) (bool, error) { return false, nil }
+func (serverRole) explainStall(*job.Error)            {}
+
+func (acceptors serverRole) start(ctx context.Context, tasks *sync.WaitGroup) {
+	for _, acceptor := range acceptors {
+		tasks.Go(func() { acceptor.Accept(ctx) })
 	}
-	if o.QUICRange.Count > 1 {
-		w.Offer.QUICRange = o.QUICRange.String()
-	}
-	if len(o.QUICPorts) > 0 {
-		w.Transports = append(w.Transports, negotiate.QUIC)
-	}
-	if s.clientPort = hello.Offer.RDMA; s.clientPort != nil && s.offerRDMA(o.RDMA, s.LocalAddr(), hello, &w.Offer) {
-		w.Transports = append(w.Transports, negotiate.RDMA, negotiate.RDMAUD)
-		s.rdma.knock(s.clientPort)
-	}
-	return w
 }
 
-// named returns the login whose id is that text, or nil.
+// Lanes returns how many lanes one session has open, how many all sessions have, and how many sessions there are.
+func (r *Registry) Lanes(id wire.SessionID) (own, all, sessions int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for other, meeting := range r.sessions {
+		if meeting.session == nil {
+			continue
+		}
+		open := meeting.session.lanes.size()
+		all, sessions = all+open, sessions+1
+		if other == id {
+			own = open
+		}
+	}
+	return own, all, sessions
+}
+
+// named returns the session with that id, given in hexadecimal, or nil.
 func (r *Registry) named(session string) *rendezvous {
 	id, err := hex.DecodeString(session)
 	if err != nil || len(id) != len(wire.SessionID{}) {
@@ -171,7 +194,8 @@ func (r *Registry) named(session string) *rendezvous {
 	return nil
 }
 
-// RTT, Proof and Attach serve a quic.Listener.
+// RTT returns the longest round trip of the sessions from an address.
+// Together with Proof and Attach, it serves a driver that listens on ports of its own.
 func (r *Registry) RTT(client netip.Addr) (longest time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -180,10 +204,10 @@ func (r *Registry) RTT(client netip.Addr) (longest time.Duration) {
 			longest = max(longest, s.rtt)
 		}
 	}
-	return cmp.Or(longest, maxRTT) // NAT may give lanes another address
+	return cmp.Or(longest, negotiate.MaxRTT) // NAT may give lanes another address than the login.
 }
 
-// Proof returns the settings for a session's lanes, or nil.
+// Proof returns the TLS settings with which a lane proves a session's secret, or nil if there is no such session.
 func (r *Registry) Proof(session string) *tls.Config {
 	if meeting := r.named(session); meeting != nil {
 		return meeting.laneTLS
@@ -191,17 +215,17 @@ func (r *Registry) Proof(session string) *tls.Config {
 	return nil
 }
 
-// Attach gives a QUIC lane to its session, or closes it.
-func (r *Registry) Attach(session string, id uint32, lane transport.Lane) {
+// Attach hands a lane of the named transport to its session, or closes it if there is no such session.
+func (r *Registry) Attach(session, name string, id uint32, lane transport.Lane) {
 	if meeting := r.named(session); meeting != nil {
-		meeting.session.Attach(negotiate.QUIC, mainPath, id, lane)
+		meeting.session.Attach(name, mainPath, id, lane)
 	} else {
 		lane.Close()
 	}
 }
 
-// Join attaches a lane to the session that it names, and waits for that
-// session's login until ctx ends. It owns conn, and drops one that proves nothing.
+// Join attaches a TCP lane to a session. It waits for that session's login until ctx ends.
+// It owns conn, and closes it if the peer does not prove the session's secret.
 func (r *Registry) Join(ctx context.Context, id wire.SessionID, conn *tcp.Conn) {
 	meeting, leave := r.enter(id)
 	defer leave()

@@ -1,45 +1,43 @@
 package session
 
-import (
-	"maps"
+import "maps"
 
-	"haul/internal/wire"
-)
-
-// shed retires a carrier's lanes beyond the number that is wanted, at both ends.
-func (s *Session) shed(name, path string, want int) {
-	l := &s.lanes
+// resize retires the lanes of a group beyond the number that is wanted. It returns those of which the peer must be told.
+// If retired lanes are kept open, the peer is told nothing, and they go back to work when more lanes are wanted.
+func (l *laneSet) resize(key groupKey, want int) (retired []uint32) {
 	l.mu.Lock()
-	var surplus []uint32
-	c, kept := l.carrierOf(name, path), 0
+	defer l.mu.Unlock()
+	g, working := l.group(key), 0
+	g.wanted = want
 	for id, lane := range l.open {
-		if lane.carrier != c || l.retiring[id] {
-			continue
-		} else if kept++; kept > want {
-			surplus = append(surplus, id)
+		switch {
+		case lane.group != g || l.retiring[id]:
+		case working < want:
+			working++
+		default:
+			l.retiring[id] = true
+			retired = append(retired, id)
 		}
 	}
-	c.wanted = want
-	parks := l.parks
+	if !l.keepRetired {
+		return retired
+	}
 	for id := range l.retiring {
-		if parks && kept < want && l.open[id].carrier == c {
-			kept++
+		if working < want && l.open[id].group == g {
+			working++
 			delete(l.retiring, id)
 			l.changed.Broadcast()
 		}
 	}
-	l.mu.Unlock()
-	if l.retire(surplus); len(surplus) > 0 && !parks {
-		_ = s.SendUrgent(&wire.Message{Retire: surplus}) // it is far below a frame's limit
-	}
+	return nil
 }
 
-// ParkRetired is for a client that sends, and cannot tell when a lane has delivered all.
-// Its retired lanes stay open, do not count, and work again when more are wanted.
+// ParkRetired keeps retired lanes open. It is for a client that sends and cannot
+// tell when a lane has delivered all its blocks, such as a relay.
 func (s *Session) ParkRetired() {
 	s.lanes.mu.Lock()
 	defer s.lanes.mu.Unlock()
-	s.lanes.parks = true
+	s.lanes.keepRetired = true
 }
 
 func (l *laneSet) retire(ids []uint32) {

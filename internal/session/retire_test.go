@@ -19,8 +19,8 @@ func TestParkedLanesTakeOverFromThoseThatFail(t *testing.T) {
 		lanes = append(lanes, <-s.lanes.fresh)
 	}
 	for round := range 2 {
-		s.shed(negotiate.TCP, mainPath, 2)
-		counted, _ := s.lanes.count(negotiate.TCP, mainPath)
+		s.lanes.resize(mainTCP, 2)
+		counted, _ := s.lanes.count(mainTCP)
 		working := 0
 		for _, lane := range lanes {
 			if s.HasTurn(lane) {

@@ -28,8 +28,8 @@ func (r Route) String() string {
 	return r.Remote
 }
 
-// Routes pairs a server's addresses with those to send from: in order if there
-// are as many of each, and else each with each. The first route leads to address.
+// Routes pairs a server's addresses with the local addresses to send from. If there are equally many, it pairs
+// them in order, and otherwise it makes every pair. The first route leads to address.
 func Routes(address string, via, bind []string) (routes []Route, err error) {
 	_, port, _ := net.SplitHostPort(address)
 	remotes := []string{address}
@@ -79,7 +79,7 @@ func ownAddress(text string) (netip.Addr, error) {
 	return address.Unmap(), err
 }
 
-// WithPort returns HOST or HOST:PORT as the latter.
+// WithPort takes HOST or HOST:PORT, and returns HOST:PORT.
 func WithPort(text, defaultPort string) (string, error) {
 	host, port, err := net.SplitHostPort(text)
 	if err != nil {
@@ -91,12 +91,4 @@ func WithPort(text, defaultPort string) (string, error) {
 		return "", fmt.Errorf("%q is no address", text)
 	}
 	return net.JoinHostPort(host, port), nil
-}
-
-// Routes are those that the client has been given, and those that the server has added. The caller has ended Run.
-func (s *Session) Routes() []Route { return s.client.Routes }
-
-// Welcomed reports whether the server has accepted the client's login.
-func (s *Session) Welcomed() bool {
-	return s.client.isWelcomed()
 }

@@ -122,7 +122,7 @@ func TestEchoesRevealAPathBehindAProxy(t *testing.T) {
 			time.Sleep(time.Second)
 			pulse, _ := hop[0].Totals()
 			time.Sleep(oneWay)
-			hop[1].meter.hear(&pulse)
+			hop[1].meter.recordPeer(&pulse)
 		}
 		if got := near.EndToEndRTT(); got != 2*oneWay {
 			t.Errorf("the round trip is %v", got)

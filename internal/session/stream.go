@@ -14,7 +14,8 @@ type controlStream struct {
 	net.Conn
 	in     *bufio.Reader
 	socket *net.TCPConn
-	// betweenServers says that a lost last message would fail the job, and not only its record.
+	// betweenServers says that the other end is a server too. Losing the last message
+	// would then fail the job, whereas at a client it would only spoil the server's record of it.
 	betweenServers bool
 }
 
@@ -31,7 +32,7 @@ func newPeerStream(secure *tls.Conn, socket *net.TCPConn) *controlStream {
 func (c *controlStream) Read(p []byte) (int, error) { return c.in.Read(p) }
 func (c *controlStream) Close() error               { return c.socket.Close() }
 
-// flush keeps closing a stream from losing its last messages. Only a socket needs that.
+// flush waits for the last messages to leave, because closing a socket could discard them.
 func flush(stream net.Conn, limit time.Duration) {
 	if c, ok := stream.(*controlStream); ok {
 		tcp.Flush(c.socket, c.betweenServers, limit)

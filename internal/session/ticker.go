@@ -15,7 +15,7 @@ const (
 )
 
 // Ticker times a session's periodic work. It slows down while the session has little to do. With hundreds of
-// sessions on a host, their timers would otherwise take the processors that they need to get anywhere.
+// sessions on a host, their timers would otherwise use up the processors.
 type Ticker struct {
 	session *Session
 	usual   time.Duration
@@ -28,15 +28,15 @@ func (s *Session) NewTicker(usual time.Duration) *Ticker {
 	return &Ticker{session: s, usual: usual, timer: time.NewTimer(usual), last: time.Now()}
 }
 
-// Wait returns at the next tick, and reports whether ctx goes on.
+// Wait returns at the next tick, or returns false when ctx ends.
 func (t *Ticker) Wait(ctx context.Context) bool {
 	s, now := t.session, time.Now()
 	var welcomed <-chan struct{}
 	next := t.last.Add(t.usual)
-	switch d := s.client; {
-	case s.meter.moving(), s.inProcess, now.Sub(s.meter.started) < briskSpan && (d == nil || !d.Crowded):
-	case d != nil && !d.isWelcomed():
-		next, welcomed = now.Add(queuedTick), d.welcomed
+	switch {
+	case s.meter.moving(), s.inProcess, now.Sub(s.meter.started) < briskSpan && !s.crowded:
+	case !s.Welcomed():
+		next, welcomed = now.Add(queuedTick), s.welcomed
 	case t.usual < quietTick:
 		// All quiet sessions of a process wake together.
 		tick := quietTick

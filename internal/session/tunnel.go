@@ -19,23 +19,23 @@ import (
 )
 
 const (
-	// lanelessLimit, beyond some round trips, is how long a job goes without a lane before its data takes the tunnel.
+	// lanelessLimit, plus some round trips, is how long a job goes without a lane before its data takes the tunnel.
 	lanelessLimit = 3 * time.Second
-	// proofLimit is how long a lane has to prove its session's secret, and maxUnproved how many may be at it.
+	// proofLimit is how long a lane has to prove its session's secret, and maxUnproved is how many lanes may try at once.
 	proofLimit  = 15 * time.Second
 	maxUnproved = 4 * negotiate.MaxLanes
 
 	openPorts = "open a range of TCP ports in the firewalls on the way, and give it with --ports"
 )
 
-// Tunnel is a private channel to a peer that has been logged in to, such as ssh's.
+// Tunnel is a private channel to a peer that the user has already logged in to, such as an ssh connection.
 type Tunnel struct {
-	// Control has the addresses of the first route.
+	// Control is the control connection. It reports the addresses of the first route as its own.
 	Control net.Conn
 	RTT     time.Duration
 	// Blocked, unless nil, is why TCP does not connect on the first route.
 	Blocked error
-	// Socket returns a connection on that route that was made ahead, or nil.
+	// Socket returns a connection on that route that was made in advance, or nil.
 	Socket func(context.Context) *net.TCPConn
 	// Lane opens a stream that the peer gives to JoinThrough.
 	Lane func(session wire.SessionID, lane uint32) io.ReadWriteCloser
@@ -44,67 +44,63 @@ type Tunnel struct {
 	only bool
 }
 
-// DialThrough is Dial with the control connection in a tunnel, which it owns. That also carries
-// the data for as long as no other lane does, unless a transport other than negotiate.SSH is named.
-func DialThrough(ctx context.Context, o DialOptions, t Tunnel) (*Session, error) {
-	d, s, err := newDialer(o, t.Control, t.RTT)
-	d.tunnel, d.sameHost = &t, d.peer.Addr().IsLoopback() || d.peer.Addr() == s.LocalAddr()
-	direct := d.wantsTCP()
-	if t.only = o.Transport == negotiate.SSH; t.only {
-		d.Transport = negotiate.TCP // the peer is asked for nothing more
-	}
+// tunnelName is what users call the tunnel, as a transport and as a path.
+const tunnelName = negotiate.SSH
+
+var tunnelGroup = groupKey{tunnelName, tunnelName}
+
+// DialThrough is Dial with the control connection in a tunnel, which it takes over. The tunnel also
+// carries the data while no other lane does, unless the user has named another transport.
+func DialThrough(ctx context.Context, o DialOptions, t Tunnel) (*Client, error) {
+	c, err := newClient(o, t.Control, t.RTT)
+	direct := c.wantsTCP()
 	if direct && t.Blocked != nil && len(o.Routes) == 1 {
-		if direct = false; o.Transport != "" {
-			err = cannotUse(negotiate.TCP, fmt.Errorf("%w; %s", t.Blocked, openPorts))
+		direct = false
+		if o.Transport != "" {
+			err = &TransportError{Transport: negotiate.TCP, Reason: fmt.Sprintf("%v; %s", t.Blocked, openPorts)}
 		}
-	}
-	if err == nil {
-		err = d.offer(s, s.LocalAddr())
 	}
 	if err != nil {
 		t.Control.Close()
 		return nil, err
 	}
-	_ = s.Send(&wire.Message{Hello: &d.hello}) // it is far below a frame's limit
+	t.only = o.Transport == tunnelName
+	if t.only {
+		c.options.Transport = negotiate.TCP // The login must name a transport, and every server has this one.
+	}
+	c.tunnel, c.sameHost = &t, c.peer.Addr().IsLoopback() || c.peer.Addr() == c.LocalAddr()
+	if err := c.sendHello(); err != nil {
+		return nil, err
+	}
 	if direct {
-		d.openTCP(ctx, s)
+		c.openTCP(ctx)
 	}
-	o.Tuned(fmt.Sprintf("round trip %v, logged in through ssh", s.rtt.Round(10*time.Microsecond)))
-	return s, nil
+	o.Tuned(fmt.Sprintf("round trip %v, logged in through ssh", c.rtt.Round(10*time.Microsecond)))
+	return c, nil
 }
 
-// connect makes a lane's socket.
-func (d *dialer) connect(ctx context.Context, route Route, path string) (socket *net.TCPConn, err error) {
-	if d.tunnel != nil && path == mainPath {
-		socket = d.tunnel.Socket(ctx)
-	}
-	if socket == nil {
-		socket, _, err = tcp.DialFrom(ctx, route.Local, route.Remote)
-	}
-	return socket, err
-}
-
-// tendTunnel keeps a lane in the tunnel from when there has been no other for a while, until ctx ends.
-func (d *dialer) tendTunnel(ctx context.Context, s *Session) {
-	t := d.tunnel
-	if d.Transport != "" && !t.only {
+// maintainTunnel opens a lane in the tunnel whenever the session has had no lane for a while, until ctx ends.
+func (c *Client) maintainTunnel(ctx context.Context) {
+	t := c.tunnel
+	if c.options.Transport != "" && !t.only {
 		return
 	}
-	patience := lanelessLimit + 10*s.rtt
-	if len(d.tcp) == 0 {
+	patience := lanelessLimit + 10*c.rtt
+	if len(c.tcp) == 0 {
 		patience = 0
 	}
-	ticker := time.NewTicker(tendEvery)
+	ticker := time.NewTicker(maintainEvery)
 	defer ticker.Stop()
-	for had, told := time.Now(), t.only; ; {
-		if s.Lanes() > 0 {
-			had = time.Now()
-		} else if time.Since(had) >= patience {
-			id := d.lastID.Add(1)
-			s.Attach(negotiate.SSH, negotiate.SSH, id, transport.OverStream(t.Lane(d.hello.Session, id)))
-			if why := cmp.Or(t.Blocked, *cmp.Or(d.lastFailure.Load(), new(errors.New("none came through")))); !told {
-				d.Notice(fmt.Sprintf("no direct lane can be made (%s), so the data goes through ssh, which is slower; %s", reason(why), openPorts))
-				told = true
+	for lastHadLane, userKnows := time.Now(), t.only; ; {
+		if c.Lanes() > 0 {
+			lastHadLane = time.Now()
+		} else if time.Since(lastHadLane) >= patience {
+			id := c.newLaneID()
+			c.Attach(tunnelName, tunnelName, id, transport.OverStream(t.Lane(c.hello.Session, id)))
+			if !userKnows {
+				why := cmp.Or(t.Blocked, *cmp.Or(c.lastLaneFailure.Load(), new(errors.New("none came through"))))
+				c.options.Notice(fmt.Sprintf("no direct lane can be made (%s), so the data goes through ssh, which is slower; %s", Reason(why), openPorts))
+				userKnows = true
 			}
 		}
 		select {
@@ -121,7 +117,7 @@ func (r *Registry) JoinThrough(ctx context.Context, id wire.SessionID, lane uint
 	defer leave()
 	select {
 	case <-meeting.ready:
-		meeting.session.Attach(negotiate.SSH, negotiate.SSH, lane, transport.OverStream(stream))
+		meeting.session.Attach(tunnelName, tunnelName, lane, transport.OverStream(stream))
 	case <-ctx.Done():
 		stream.Close()
 	case <-time.After(proofLimit):
@@ -143,8 +139,8 @@ func (r *Registry) ServeLanes(ctx context.Context, listener *net.TCPListener) {
 				r.admit(ctx, socket)
 			}
 		})
-		if err != nil && ctx.Err() == nil { // descriptors may have run out
-			time.Sleep(tendEvery)
+		if err != nil && ctx.Err() == nil { // The process may have run out of descriptors.
+			time.Sleep(maintainEvery)
 		}
 	}
 }
@@ -154,15 +150,14 @@ func (r *Registry) admit(ctx context.Context, socket *net.TCPConn) {
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
 	tcp.Tune(socket)
-	_, _ = fmt.Fprintf(socket, "220 %s\r\n", wire.Greeting) // reading fails too
+	_, _ = fmt.Fprintf(socket, "220 %s\r\n", wire.Greeting) // If this fails, so does the next read.
 	line, _ := readLine(socket, wire.LaneCommand)
 	text, named := strings.CutPrefix(line, wire.LaneCommand+" ")
-	if id, err := hex.DecodeString(text); stop() && named && err == nil && len(id) == len(wire.SessionID{}) {
+	id, err := hex.DecodeString(text)
+	inTime := stop()
+	if inTime && named && err == nil && len(id) == len(wire.SessionID{}) {
 		r.Join(ctx, wire.SessionID(id), &tcp.Conn{TCPConn: socket})
 	} else {
 		socket.Close()
 	}
 }
-
-// Reason is a network error without the addresses, which the user knows.
-func Reason(err error) string { return reason(err) }

@@ -3,19 +3,19 @@ package session
 import (
 	"time"
 
+	"haul/internal/transport"
 	"haul/internal/wire"
-	"haul/negotiate"
 )
 
 const (
-	// laneCountsEvery is how often a heartbeat has each lane's count.
+	// laneCountsEvery is how often a heartbeat includes the bytes that each lane has received.
 	laneCountsEvery = time.Second
-	// laneSilence, beyond some round trips, is how long a lane that has data may deliver none.
+	// laneSilence, plus some round trips, is how long a lane that has data may deliver none.
 	laneSilence = 4 * time.Second
 )
 
-// laneNews is what the peer's heartbeats tell of a lane, on the peer's clock.
-type laneNews struct {
+// laneProgress is how many bytes the peer has received on a lane, and since when on the peer's clock.
+type laneProgress struct {
 	received int64
 	since    time.Duration
 }
@@ -31,37 +31,40 @@ func (l *laneSet) counts() (counts []wire.LaneCount) {
 	return counts
 }
 
-// hearLanes forgets the lanes that are gone. A receiver that waits for storage is silent for a reason of its own.
-func (l *laneSet) hearLanes(p *wire.Pulse) {
+// recordProgress takes the lanes' counts from a heartbeat, and forgets the lanes that are gone.
+// Time in which the receiver was slow for a reason of its own does not count against a lane.
+func (l *laneSet) recordProgress(p *wire.Pulse) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.excused = l.excused || p.State.Occupied(); !p.HasLanes {
+	if l.peerWasBusy = l.peerWasBusy || p.State.Occupied(); !p.HasLanes {
 		return
 	}
 	received := make(map[uint32]int64)
 	for _, count := range p.Lanes {
 		received[count.Lane] = count.Received
 	}
-	news := make(map[uint32]laneNews)
+	progress := make(map[uint32]laneProgress)
 	for id := range l.open {
-		if news[id] = l.news[id]; l.excused || news[id].since == 0 || news[id].received != received[id] {
-			news[id] = laneNews{received[id], p.Elapsed}
+		if progress[id] = l.progress[id]; l.peerWasBusy || progress[id].since == 0 || progress[id].received != received[id] {
+			progress[id] = laneProgress{received[id], p.Elapsed}
 		}
 	}
-	l.news, l.newsAt, l.excused = news, p.Elapsed, false
+	l.progress, l.progressAt, l.peerWasBusy = progress, p.Elapsed, false
 }
 
 // LaneSilence is how long a block must have been on a lane for Silent to mean that it is stuck.
 func (s *Session) LaneSilence() time.Duration { return laneSilence + 10*s.rtt }
 
-// Silent returns the lanes that have long delivered nothing while heartbeats
-// came. RDMA's are left to their channel.
+// Silent returns the lanes that have delivered nothing for LaneSilence while heartbeats
+// kept coming. It leaves out lanes that detect their own stalls.
 func (s *Session) Silent() (ids map[uint32]bool) {
 	l := &s.lanes
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for id, news := range l.news {
-		if lane, open := l.open[id]; open && !negotiate.IsRDMA(lane.carrier.name) && l.newsAt-news.since >= s.LaneSilence() {
+	for id, progress := range l.progress {
+		lane, open := l.open[id]
+		_, watchesItself := lane.Lane.(transport.StallDetector)
+		if open && !watchesItself && l.progressAt-progress.since >= s.LaneSilence() {
 			if ids == nil {
 				ids = make(map[uint32]bool)
 			}
@@ -75,7 +78,7 @@ func (s *Session) Silent() (ids map[uint32]bool) {
 func (s *Session) Silence() time.Duration {
 	s.meter.mu.Lock()
 	defer s.meter.mu.Unlock()
-	return time.Since(s.meter.started) - s.meter.heard
+	return time.Since(s.meter.started) - s.meter.lastHeartbeat
 }
 
 // ArrivalRate is the most bytes that have arrived in one second.

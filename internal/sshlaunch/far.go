@@ -18,6 +18,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
+	"haul/internal/transport/drivers"
 	"haul/internal/transport/quic"
 	"haul/internal/wire"
 	"haul/pipeline"
@@ -178,12 +179,11 @@ func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
 	return nil
 }
 
-func (f *farEnd) accept(control net.Conn, hello *wire.Hello) (_ *session.Session, forget func(), err error) {
-	offer := session.Offer{RDMA: session.RDMA{Host: &f.rdma}, QUICRange: f.ports}
-	if session.WantsQUIC(hello) {
-		if offer.QUICPorts, err = f.quicPorts(); err != nil {
-			offer.NoQUIC = err.Error()
-		}
+func (f *farEnd) accept(control net.Conn, hello *wire.Hello) (_ *session.Session, unregister func(), err error) {
+	open := func() ([]uint16, func(), error) {
+		ports, err := f.quicPorts()
+		return ports, func() {}, err // The ports stay open for the client's later sessions.
 	}
-	return f.registry.Accept(control, hello, offer)
+	table := drivers.New(drivers.Config{RDMA: &f.rdma, QUIC: quic.Server{Range: f.ports, Open: open}})
+	return f.registry.Accept(control, hello, session.Offer{Drivers: table})
 }

@@ -35,7 +35,7 @@ type Host struct {
 }
 
 // Dial is session.Dial through ssh. It takes no routes and no credentials.
-func (h *Host) Dial(ctx context.Context, t Target, o session.DialOptions) (*session.Session, error) {
+func (h *Host) Dial(ctx context.Context, t Target, o session.DialOptions) (*session.Client, error) {
 	l, err := h.current(ctx, &t, o.Lanes)
 	if err != nil {
 		return nil, err

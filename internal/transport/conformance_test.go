@@ -127,7 +127,7 @@ func noise(sizes ...int) (blocks [][]byte) {
 }
 
 func TestBlocksArriveWhole(t *testing.T) {
-	blocks := noise(1, 4096, 16<<10, 16<<10+1, transport.MaxBlock, 7, transport.MaxBlock)
+	blocks := noise(1, 4096, 16<<10, 16<<10+1, maxBlock, 7, maxBlock)
 	eachLane(t, func(t *testing.T, r *rig) {
 		r.receive()
 		r.send(blocks)
@@ -158,7 +158,7 @@ func TestAFullInboxLosesNothing(t *testing.T) {
 }
 
 func TestCloseEndsASendThatNobodyReads(t *testing.T) {
-	blocks := slices.Repeat(noise(transport.MaxBlock), 1000)
+	blocks := slices.Repeat(noise(maxBlock), 1000)
 	eachLane(t, func(t *testing.T, r *rig) {
 		r.send(blocks)
 		time.Sleep(50 * time.Millisecond) // Close must work whether or not Send is waiting yet
@@ -209,3 +209,6 @@ func TestAQUICLaneNeedsItsSessionsSecret(t *testing.T) {
 		}
 	}
 }
+
+// maxBlock leaves room in a slot for the tag and the counter of a seal.
+const maxBlock = pipeline.BodySize - 24

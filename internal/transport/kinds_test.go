@@ -95,9 +95,9 @@ type oneSession struct {
 	attached chan transport.Lane
 }
 
-func (oneSession) RTT(netip.Addr) time.Duration                     { return time.Millisecond }
-func (s oneSession) Proof(string) *tls.Config                       { return s.proof }
-func (s oneSession) Attach(_ string, _ uint32, lane transport.Lane) { s.attached <- lane }
+func (oneSession) RTT(netip.Addr) time.Duration                        { return time.Millisecond }
+func (s oneSession) Proof(string) *tls.Config                          { return s.proof }
+func (s oneSession) Attach(_, _ string, _ uint32, lane transport.Lane) { s.attached <- lane }
 
 // serveQUIC listens for the lanes of a session with that secret.
 func serveQUIC(t *testing.T, secret byte) (netip.AddrPort, <-chan transport.Lane) {

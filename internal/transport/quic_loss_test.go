@@ -44,7 +44,7 @@ func overLossyQUIC(t *testing.T) (client, server transport.Lane) {
 
 // Without this a tuner closes lanes whose share of the path the others would take minutes to win.
 func TestAQUICLaneTellsOfLoss(t *testing.T) {
-	blocks := noise(transport.MaxBlock, transport.MaxBlock)
+	blocks := noise(maxBlock, maxBlock)
 	total := int64(len(slices.Concat(blocks...)))
 	eachOf(t, bothWays(map[string]kind{"quic": overLossyQUIC}), func(t *testing.T, r *rig) {
 		r.receive()

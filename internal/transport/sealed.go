@@ -8,11 +8,8 @@ import (
 	"haul/pipeline"
 )
 
-const (
-	tagSize, counterSize = 16, 8
-	// MaxBlock leaves room in a slot for the seal.
-	MaxBlock = pipeline.BodySize - tagSize - counterSize
-)
+// A sealed block is followed by a 16-byte tag and a counter. A slot has room for both behind the largest block.
+const counterSize = 8
 
 // Sealed encrypts a lane's blocks in place with AES-128-GCM, as TLS does on other
 // lanes. A key must serve one direction of one lane. A block that fails the

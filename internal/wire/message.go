@@ -3,10 +3,12 @@
 package wire
 
 import (
+	"slices"
 	"time"
 
 	"haul/internal/job"
 	"haul/internal/ranges"
+	"haul/negotiate"
 )
 
 // Version is the newest protocol version. Each end speaks all older ones too.
@@ -87,6 +89,17 @@ type Welcome struct {
 	Transports []string `cbor:"2,keyasint"`
 	Offer      Offer    `cbor:"3,keyasint,omitempty"`
 	Features   Features `cbor:"4,keyasint,omitempty"`
+}
+
+// Check fails for an answer that a client cannot act on.
+func (w *Welcome) Check() error {
+	if w.Version < 1 || w.Version > Version {
+		return job.Violation("it chose version %d, which was not offered", w.Version)
+	}
+	if slices.Contains(w.Transports, negotiate.QUIC) && len(w.Offer.QUICPorts) == 0 {
+		return job.Violation("its answer to the login is inconsistent")
+	}
+	return nil
 }
 
 // Request starts a job, a listing or a measurement.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
 	"time"
 
 	"haul/internal/access"
@@ -12,8 +11,9 @@ import (
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
+	"haul/internal/transport/drivers"
+	"haul/internal/transport/quic"
 	"haul/internal/wire"
-	"haul/negotiate"
 	"haul/prefork"
 )
 
@@ -134,25 +134,15 @@ func (w *worker) serveHaul(ctx context.Context, o *Open, login access.Login, str
 	return nil
 }
 
-func (w *worker) accept(o *Open, stream net.Conn, hello *wire.Hello) (_ *session.Session, forget func(), err error) {
-	offer := session.Offer{RDMA: session.RDMA{Host: &w.rdma, Device: o.Network.RDMADevice}, Advertised: o.Network.Advertise}
-	release := func() {}
+func (w *worker) accept(o *Open, stream net.Conn, hello *wire.Hello) (_ *session.Session, unregister func(), err error) {
+	config := drivers.Config{RDMA: &w.rdma, RDMADevice: o.Network.RDMADevice, QUIC: quic.Server{
+		Range: o.Network.QUICPorts,
+		Open:  func() ([]uint16, func(), error) { return w.quic.borrow(o, &w.registry) },
+	}}
 	if o.Network.NoQUIC {
-		offer.NoQUIC = "QUIC is turned off; start the server with other --quic-ports"
-	} else if session.WantsQUIC(hello) {
-		ports, giveBack, err := w.quic.borrow(o, &w.registry)
-		if err == nil {
-			offer.QUICPorts, offer.QUICRange, release = ports, o.Network.QUICPorts, giveBack
-		} else if offer.NoQUIC = err.Error(); !slices.Contains(hello.Transports, negotiate.TCP) {
-			return nil, nil, err
-		}
+		config.QUIC.Disabled = "QUIC is turned off; start the server with other --quic-ports"
 	}
-	s, leave, err := w.registry.Accept(stream, hello, offer)
-	if err != nil {
-		release()
-		return nil, nil, err
-	}
-	return s, func() { leave(); release() }, nil
+	return w.registry.Accept(stream, hello, session.Offer{Drivers: drivers.New(config), Advertised: o.Network.Advertise})
 }
 
 func (w *worker) serveFTP(ctx context.Context, o *Open, login access.Login, stream net.Conn) {

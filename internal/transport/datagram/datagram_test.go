@@ -12,9 +12,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/lab/check"
 	"haul/internal/lab/slots"
-	"haul/internal/transport"
 	"haul/pipeline"
 )
 
@@ -39,7 +39,7 @@ type fakePort struct {
 	peer   *fakePort
 	closed chan struct{}
 	close  func()
-	news   transport.Signal
+	news   async.Signal
 
 	mu      sync.Mutex
 	random  *rand.Rand
@@ -51,7 +51,7 @@ type fakePort struct {
 
 func newLink(p path, seed uint64) (a, b *fakePort) {
 	end := func(side uint64) *fakePort {
-		port := &fakePort{path: p, closed: make(chan struct{}), news: transport.NewSignal(), random: rand.New(rand.NewPCG(seed, side))}
+		port := &fakePort{path: p, closed: make(chan struct{}), news: async.NewSignal(), random: rand.New(rand.NewPCG(seed, side))}
 		port.close = sync.OnceFunc(func() { close(port.closed) })
 		return port
 	}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/transport"
 	"haul/pipeline"
 )
@@ -23,7 +24,7 @@ type Receiver struct {
 	fail     context.CancelCauseFunc
 	received atomic.Int64
 	// emptied wakes the supplier of slots.
-	emptied transport.Signal
+	emptied async.Signal
 
 	mu sync.Mutex
 	// open holds a slot for each block below the limit that is not whole yet.
@@ -44,7 +45,7 @@ type inBlock struct {
 
 // NewReceiver owns the port. The caller must call Close.
 func NewReceiver(port Port, config Config) *Receiver {
-	r := &Receiver{config: config, port: port, emptied: transport.NewSignal(), open: make(map[uint64]*inBlock)}
+	r := &Receiver{config: config, port: port, emptied: async.NewSignal(), open: make(map[uint64]*inBlock)}
 	r.life, r.fail = context.WithCancelCause(context.Background())
 	return r
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/transport"
 	"haul/pipeline"
 )
@@ -34,7 +35,7 @@ type Sender struct {
 	fail    context.CancelCauseFunc
 	workers sync.WaitGroup
 	// wake is for the pump, and room for Send.
-	wake, room transport.Signal
+	wake, room async.Signal
 
 	mu sync.Mutex
 	// blocks are those that are not acknowledged whole, and unsent those of them
@@ -80,7 +81,7 @@ type flight struct {
 func NewSender(port Port, config Config) *Sender {
 	s := &Sender{
 		config: config, port: port, epoch: time.Now(), latestRTT: config.RTT, rate: rateControl{mtu: config.MTU},
-		wake: transport.NewSignal(), room: transport.NewSignal(),
+		wake: async.NewSignal(), room: async.NewSignal(),
 	}
 	s.life, s.fail = context.WithCancelCause(context.Background())
 	s.workers.Go(func() { s.fail(s.pump()) })

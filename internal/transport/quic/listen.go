@@ -14,6 +14,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"haul/internal/transport"
+	"haul/negotiate"
 )
 
 // Sessions is what a listener needs to know of a server's logins.
@@ -22,8 +23,8 @@ type Sessions interface {
 	RTT(client netip.Addr) time.Duration
 	// Proof returns the server's settings for a session's lanes, or nil if there is no such session.
 	Proof(session string) *tls.Config
-	// Attach owns a lane that has proved that session's secret.
-	Attach(session string, id uint32, lane transport.Lane)
+	// Attach takes over a lane of the named transport that has proved that session's secret.
+	Attach(session, name string, id uint32, lane transport.Lane)
 }
 
 // Listener is a server's UDP ports.
@@ -110,5 +111,5 @@ func admit(ctx context.Context, conn *quic.Conn, sessions Sessions) {
 		s.Close()
 		return
 	}
-	sessions.Attach(conn.ConnectionState().TLS.ServerName, id, s.lane())
+	sessions.Attach(conn.ConnectionState().TLS.ServerName, negotiate.QUIC, id, s.lane())
 }

@@ -22,8 +22,8 @@ import (
 
 const (
 	protocol = "haul-lane"
-	// HandshakeLimit is how long a lane may take to open, beyond a few round trips.
-	HandshakeLimit = 5 * time.Second
+	// handshakeLimit is how long a lane may take to open, beyond a few round trips.
+	handshakeLimit = 5 * time.Second
 	idleLimit      = 10 * time.Second
 	// headStart is that of a lane's own port over the others, beyond a few round trips.
 	headStart = 250 * time.Millisecond
@@ -35,7 +35,7 @@ func init() { _ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true") }
 func configFor(rtt time.Duration) *quic.Config {
 	window := uint64(negotiate.QUICWindow(rtt))
 	return &quic.Config{
-		HandshakeIdleTimeout: HandshakeLimit + 3*rtt, MaxIdleTimeout: idleLimit + 3*rtt, KeepAlivePeriod: idleLimit / 4,
+		HandshakeIdleTimeout: handshakeLimit + 3*rtt, MaxIdleTimeout: idleLimit + 3*rtt, KeepAlivePeriod: idleLimit / 4,
 		InitialStreamReceiveWindow: window, MaxStreamReceiveWindow: 2 * window,
 		InitialConnectionReceiveWindow: window, MaxConnectionReceiveWindow: 2 * window,
 		MaxIncomingStreams: 1, MaxIncomingUniStreams: -1,

@@ -23,55 +23,52 @@ const (
 	probeSize = tagSize + 2
 )
 
-// Prober finds out whether RDMA crosses a path, and with packets of what size.
-// The server knocks and then echoes, and the client measures.
-type Prober struct {
+// prober finds out whether RDMA crosses a path, and with packets of what size.
+// The server sends the first probe and then echoes. The client measures.
+type prober struct {
 	queue *zerocopy.UD
 	tag   []byte
 }
 
-// NewProber is ready to receive when it returns. The caller must Close it.
-func NewProber(link *zerocopy.Link, key [32]byte) (*Prober, error) {
+// newProber is ready to receive when it returns. The caller must Close it.
+func newProber(link *zerocopy.Link, key [32]byte) (*prober, error) {
 	queue, err := link.NewUD(binary.BigEndian.Uint32(key[:]), link.MTU, 2*fullProbes)
 	if err != nil {
 		return nil, err
 	}
-	return &Prober{queue: queue, tag: key[len(key)-tagSize:]}, nil
+	return &prober{queue: queue, tag: key[len(key)-tagSize:]}, nil
 }
 
-// Number is for the peer's prober.
-func (p *Prober) Number() uint32 { return p.queue.Number }
-
 // Close may be called beside the other methods, and ends them.
-func (p *Prober) Close() { p.queue.Close() }
+func (p *prober) Close() { p.queue.Close() }
 
-func (p *Prober) genuine(packet []byte) bool {
+func (p *prober) genuine(packet []byte) bool {
 	return len(packet) >= probeSize && bytes.HasPrefix(packet, p.tag)
 }
 
-func (p *Prober) probe(burst, place, size int) zerocopy.Datagram {
+func (p *prober) probe(burst, place, size int) zerocopy.Datagram {
 	packet := make([]byte, size)
 	copy(packet, p.tag)
 	packet[tagSize], packet[tagSize+1] = byte(burst), byte(place)
 	return zerocopy.Datagram{Header: packet}
 }
 
-// Knock sends the client a sign ahead of the server's answer to its login.
-func (p *Prober) Knock(client zerocopy.Address, number uint32) error {
+// SendFirst sends the client one probe ahead of the server's answer to its login.
+func (p *prober) SendFirst(client zerocopy.Address, number uint32) error {
 	if err := p.queue.Aim(client, number); err != nil {
 		return err
 	}
 	return p.queue.Send(nil, []zerocopy.Datagram{p.probe(maxBursts, 0, probeSize)})
 }
 
-// Knocked reports, without waiting, whether the server's knock has come.
-func (p *Prober) Knocked() (knocked bool) {
-	_ = p.queue.Poll(func(packet []byte) { knocked = knocked || p.genuine(packet) }) // Measure reports a failure
-	return knocked
+// FirstArrived reports, without waiting, whether the server's first probe has arrived.
+func (p *prober) FirstArrived() (arrived bool) {
+	_ = p.queue.Poll(func(packet []byte) { arrived = arrived || p.genuine(packet) }) // Measure reports a failure
+	return arrived
 }
 
-// Echo sends probes back until the prober fails or is closed. Knock comes first.
-func (p *Prober) Echo() {
+// Echo sends probes back until the prober fails or is closed. SendFirst comes first.
+func (p *prober) Echo() {
 	for err := error(nil); err == nil; {
 		var echoes []zerocopy.Datagram
 		err = p.queue.Receive(func(packet []byte) {
@@ -85,7 +82,7 @@ func (p *Prober) Echo() {
 
 // Measure sends bursts of up to mtu bytes, ever less often, until one has come
 // back or the limit is up. It also returns the round trip.
-func (p *Prober) Measure(server zerocopy.Address, number uint32, mtu int, rtt, limit time.Duration) (negotiate.Probe, time.Duration, error) {
+func (p *prober) Measure(server zerocopy.Address, number uint32, mtu int, rtt, limit time.Duration) (negotiate.Probe, time.Duration, error) {
 	deadline := time.Now().Add(limit)
 	if err := p.queue.Aim(server, number); err != nil {
 		return negotiate.Probe{}, 0, err

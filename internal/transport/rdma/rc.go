@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/transport"
 	"haul/negotiate"
 	"haul/pipeline"
@@ -47,7 +48,7 @@ func openRC(link *zerocopy.Link, config Config) (Channel, error) {
 	c.life, c.fail = context.WithCancelCause(context.Background())
 	c.close = sync.OnceFunc(c.teardown)
 	c.turn.L = &c.mu
-	c.drained, c.reposted = transport.NewSignal(), transport.NewSignal()
+	c.drained, c.reposted = async.NewSignal(), async.NewSignal()
 	for pair := range c.Lanes {
 		lane := &rcLane{rcChannel: c, pair: pair}
 		if c.Sending {

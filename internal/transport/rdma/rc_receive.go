@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/transport"
 	"haul/negotiate"
 	"haul/pipeline"
@@ -19,7 +20,7 @@ type receiveState struct {
 	held atomic.Int64
 	// runningDry is the count of held slots at which the queue is refilled without an event.
 	runningDry        atomic.Int64
-	drained, reposted transport.Signal
+	drained, reposted async.Signal
 }
 
 // Receive on the first lane also keeps the shared queue filled from its inbox.

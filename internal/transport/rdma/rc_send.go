@@ -181,3 +181,6 @@ func (c *rcChannel) watch() {
 	defer c.mu.Unlock()
 	c.turn.Broadcast()
 }
+
+// DetectsStalls is a marker: watch fails a channel on which nothing completes.
+func (gatedLane) DetectsStalls() {}

@@ -119,3 +119,6 @@ func (l udLane) Close() error {
 	l.channel.Close()
 	return nil
 }
+
+// DetectsStalls is a marker: a datagram sender fails when acknowledgements stop.
+func (udLane) DetectsStalls() {}

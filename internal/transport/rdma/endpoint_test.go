@@ -1,12 +1,14 @@
-package session
+package rdma
 
 import (
 	"bytes"
+	"errors"
 	"testing"
 
 	"haul/internal/lab/check"
 	"haul/internal/lab/slots"
 	"haul/internal/transport"
+	"haul/negotiate"
 	"haul/pipeline"
 )
 
@@ -36,8 +38,8 @@ type sealing struct {
 
 // ends returns what the sender and the receiver make of a block, in place in one slot.
 func (c sealing) ends(t *testing.T) (seal, open func([]byte) []byte) {
-	client := &rdmaEnd{session: &Session{client: new(dialer)}, secret: [32]byte{c.secret}}
-	server := &rdmaEnd{session: new(Session), secret: client.secret}
+	client := &endpoint{isClient: true, secret: [32]byte{c.secret}}
+	server := &endpoint{secret: client.secret}
 	from, to, l := client, server, newSlotLane(t)
 	if !c.push {
 		from, to = server, client
@@ -88,8 +90,18 @@ func TestNoTwoSealingsShareAKeyAndNonce(t *testing.T) {
 
 func TestSealingAllocatesNothing(t *testing.T) {
 	seal, open := sealing{}.ends(t)
-	block := make([]byte, transport.MaxBlock)
-	if n := testing.AllocsPerRun(10, func() { block = open(seal(block)) }); n > 0 || len(block) != transport.MaxBlock {
+	block := make([]byte, maxBlock)
+	if n := testing.AllocsPerRun(10, func() { block = open(seal(block)) }); n > 0 || len(block) != maxBlock {
 		t.Errorf("%v allocations for a block, of which %d bytes are left", n, len(block))
 	}
 }
+
+func TestADeclinedEndpointProposesNoChannel(t *testing.T) {
+	d := &dialer{endpoint: &endpoint{closed: true}}
+	if err := d.Dial(t.Context(), negotiate.RDMA); !errors.Is(err, transport.ErrDeclined) {
+		t.Errorf("Dial returned %v", err)
+	}
+}
+
+// maxBlock leaves room in a slot for the tag and the counter of a seal.
+const maxBlock = pipeline.BodySize - 24
