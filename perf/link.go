@@ -48,7 +48,7 @@ func (p *peer) stream(ctx context.Context, want Link, duration time.Duration) (L
 	got := want
 	err := p.inSession(ctx, want.Transport, want.Lanes, func(s *session.Client) error {
 		j := engine.Job{Session: s.Session, Pool: p.pool, BlockSize: want.BlockSize}
-		return remote.Stream(ctx, j, want.Push, rate, func(ctx context.Context) error {
+		return remote.MeasureLink(ctx, j, want.Push, rate, func(ctx context.Context) error {
 			err := got.watch(ctx, s.Session, duration)
 			// The first bytes take TCP while a better transport is still being tried.
 			for got.Transport = s.Chosen(); err == nil && got.Transport == ""; got.Transport = s.Chosen() {

@@ -141,7 +141,7 @@ func (p *peer) inSession(ctx context.Context, transport string, lanes int, run f
 func (p *peer) ask(ctx context.Context, m wire.Measure, dir string) (answer *wire.Measured, ended *session.Client, err error) {
 	err = p.inSession(ctx, "", session.NoLanes, func(s *session.Client) (err error) {
 		ended = s
-		answer, err = remote.Ask(ctx, s.Session, m, dir)
+		answer, err = remote.Measure(ctx, s.Session, m, dir)
 		return err
 	})
 	return answer, ended, err

@@ -12,9 +12,9 @@ import (
 	"haul/internal/wire"
 )
 
-// RemoveSources is settle.RemoveSources. A dry run has no proofs, as nothing has been copied: it is given
+// RemoveSourcesHere is settle.RemoveSources. A dry run has no proofs, as nothing has been copied: it is given
 // the paths that would not be, and takes every other file that the job lists for proven.
-func RemoveSources(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, proofs settle.Proofs, each func(job.SetEvent) error) error {
+func RemoveSourcesHere(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, proofs settle.Proofs, each func(job.SetEvent) error) error {
 	if !spec.DryRun {
 		return settle.RemoveSources(ctx, export, spec, proofs, each)
 	}
@@ -40,8 +40,8 @@ func RemoveSources(ctx context.Context, export storage.Backend, spec *job.Spec, 
 	return settle.RemoveSources(ctx, export, spec, listed, each)
 }
 
-// Drain is RemoveSources on a server. The selection is nil but in a dry run with a list of files. It runs the session to its end.
-func Drain(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, proofs settle.Proofs, each func(job.SetEvent) error) error {
+// RemoveSources is RemoveSources on a server. The selection is nil but in a dry run with a list of files. It runs the session to its end.
+func RemoveSources(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, proofs settle.Proofs, each func(job.SetEvent) error) error {
 	return s.Run(ctx, func(context.Context) (err error) {
 		if err := ask(s, &wire.Request{Spec: *spec, Drain: true}, selection); err != nil {
 			return err
@@ -102,7 +102,7 @@ func (site *Site) drain(ctx context.Context, s *session.Session, spec *job.Spec)
 		final = m.Names.Final
 	}
 	err = site.tellSetEvents(s, func(emit func(job.SetEvent) error) error {
-		return RemoveSources(ctx, site.export, spec, selection, proofs.Each, func(e job.SetEvent) error {
+		return RemoveSourcesHere(ctx, site.export, spec, selection, proofs.Each, func(e job.SetEvent) error {
 			if e.Type == job.SetRemoved && !spec.DryRun {
 				summary.Deleted++
 			}

@@ -19,9 +19,9 @@ type Host struct {
 	Accept func(net.Conn, *wire.Hello) (s *session.Session, forget func(), err error)
 }
 
-// Lend has a server grant its end of a job to a peer, and calls use with the grant. The
+// RequestGrant has a server grant its end of a job to a peer, and calls use with the grant. The
 // grant lasts until use returns. Lend runs the session to its end.
-func Lend(ctx context.Context, s *session.Session, request wire.Request, selection *filter.Selection, use func(wire.Grant) error) error {
+func RequestGrant(ctx context.Context, s *session.Session, request wire.Request, selection *filter.Selection, use func(wire.Grant) error) error {
 	var outcome error
 	granted := false
 	err := s.Run(ctx, func(context.Context) error {

@@ -19,9 +19,9 @@ func measurement(m wire.Measure) *wire.Request {
 	return &wire.Request{Spec: job.Spec{Operands: []job.Operand{{Name: memoryName}}}, Measure: &m}
 }
 
-// Stream runs a job from memory to memory while watch runs, and so takes the
+// MeasureLink runs a job from memory to memory while watch runs, and so takes the
 // session to its end. It sets the job's spec. A rate, unless 0, caps its bytes a second.
-func Stream(ctx context.Context, j engine.Job, push bool, rate int64, watch func(context.Context) error) error {
+func MeasureLink(ctx context.Context, j engine.Job, push bool, rate int64, watch func(context.Context) error) error {
 	request := measurement(wire.Measure{Kind: wire.MeasureLink, BlockSize: j.BlockSize})
 	request.Push, request.Spec.BytesPerSecond, j.Spec = push, rate, &request.Spec
 	return j.Session.Run(ctx, func(ctx context.Context) error {
@@ -42,9 +42,9 @@ func stream(ctx context.Context, j engine.Job, sending bool) {
 	}
 }
 
-// Ask has the server measure its storage in a directory, or describe its host.
+// Measure has the server measure its storage in a directory, or describe its host.
 // It runs the session to its end.
-func Ask(ctx context.Context, s *session.Session, m wire.Measure, dir string) (answer *wire.Measured, err error) {
+func Measure(ctx context.Context, s *session.Session, m wire.Measure, dir string) (answer *wire.Measured, err error) {
 	request := measurement(m)
 	request.Spec.Dest = dir
 	err = s.Run(ctx, func(context.Context) error {

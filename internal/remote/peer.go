@@ -17,8 +17,8 @@ import (
 	"haul/internal/wire"
 )
 
-// Commission has a server dial the request's peer and run the job with it. It runs the session to its end.
-func Commission(ctx context.Context, s *session.Session, request wire.Request, selection *filter.Selection, onEvent func(job.Event)) (outcome *wire.Outcome, err error) {
+// RunThirdParty has a server dial the request's peer and run the job with it. It runs the session to its end.
+func RunThirdParty(ctx context.Context, s *session.Session, request wire.Request, selection *filter.Selection, onEvent func(job.Event)) (outcome *wire.Outcome, err error) {
 	err = s.Run(ctx, func(context.Context) error {
 		err := ask(s, &request, selection)
 		for err == nil && outcome == nil {

@@ -180,7 +180,7 @@ func (s *testServer) removeSource(path string) error {
 	check.Must(s.t, err)
 	defer source.Close()
 	proofs := func(visit func(string, uint64) error) error { return visit("file", source.Stat(ctx, "file").Version()) }
-	return Drain(ctx, s.dial(), specFor(job.Sync, path, ""), nil, proofs, func(job.SetEvent) error { return nil })
+	return RemoveSources(ctx, s.dial(), specFor(job.Sync, path, ""), nil, proofs, func(job.SetEvent) error { return nil })
 }
 
 // findMarker has a marker kept in a directory, and asks whether the same directory, as a source, sees it.
@@ -202,9 +202,9 @@ func (s *testServer) findMarker(path string) (result string, err error) {
 // copyBetweenSessions has one session grant its end of a job, and the other dial that as its peer.
 func (s *testServer) copyBetweenSessions(source, dest string) error {
 	ctx, spec := s.t.Context(), *specFor(job.Sync, source, dest)
-	return Lend(ctx, s.dial(), wire.Request{Spec: spec}, nil, func(grant wire.Grant) error {
+	return RequestGrant(ctx, s.dial(), wire.Request{Spec: spec}, nil, func(grant wire.Grant) error {
 		peer := &wire.Peer{Grant: grant, Addresses: []string{s.lanes.String()}, Transport: "tcp"}
-		outcome, err := Commission(ctx, s.dial(), wire.Request{Spec: spec, Push: true, Peer: peer}, nil, func(job.Event) {})
+		outcome, err := RunThirdParty(ctx, s.dial(), wire.Request{Spec: spec, Push: true, Peer: peer}, nil, func(job.Event) {})
 		if err == nil && outcome.Error != nil {
 			return outcome.Error
 		}
@@ -213,7 +213,7 @@ func (s *testServer) copyBetweenSessions(source, dest string) error {
 }
 
 func (s *testServer) measure(kind wire.MeasureKind, dir string) (result string, err error) {
-	answer, err := Ask(s.t.Context(), s.dial(), wire.Measure{Kind: kind, Duration: time.Millisecond}, dir)
+	answer, err := Measure(s.t.Context(), s.dial(), wire.Measure{Kind: kind, Duration: time.Millisecond}, dir)
 	if err == nil && (answer.Write > 0 || answer.Host.Descriptors > 0) {
 		result = "measured"
 	}
@@ -222,7 +222,7 @@ func (s *testServer) measure(kind wire.MeasureKind, dir string) (result string, 
 
 func (s *testServer) measureLink(push bool) error {
 	client := s.dial()
-	return Stream(s.t.Context(), engine.Job{Session: client, Pool: s.pool}, push, 10<<20, func(ctx context.Context) error {
+	return MeasureLink(s.t.Context(), engine.Job{Session: client, Pool: s.pool}, push, 10<<20, func(ctx context.Context) error {
 		for own, peer := client.Totals(); own.Received+peer.Received < 1<<20 && ctx.Err() == nil; own, peer = client.Totals() {
 			time.Sleep(time.Millisecond)
 		}

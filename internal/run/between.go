@@ -74,10 +74,10 @@ func (o *operation) connectServers(ctx context.Context, dialer, listener *endpoi
 	}
 	var outcome *wire.Outcome
 	granted := false
-	err = remote.Lend(ctx, toListener.Session, wire.Request{Spec: *o.spec, Push: listener == o.dest}, o.selection, func(grant wire.Grant) (err error) {
+	err = remote.RequestGrant(ctx, toListener.Session, wire.Request{Spec: *o.spec, Push: listener == o.dest}, o.selection, func(grant wire.Grant) (err error) {
 		granted = true
 		peer := &wire.Peer{Grant: grant, Addresses: toListener.Addresses(), Transport: o.Transport, Lanes: o.Lanes}
-		outcome, err = remote.Commission(ctx, toDialer.Session, wire.Request{Spec: *o.spec, Push: dialer == o.dest, Peer: peer}, o.selection, o.emit)
+		outcome, err = remote.RunThirdParty(ctx, toDialer.Session, wire.Request{Spec: *o.spec, Push: dialer == o.dest, Peer: peer}, o.selection, o.emit)
 		if err == nil && outcome.Error != nil {
 			err = &session.PeerError{Err: outcome.Error}
 		}

@@ -202,9 +202,9 @@ func (r *removal) addSkippedByUpdate(ctx context.Context, replica task, skipped 
 func (r *removal) remove(ctx context.Context, selection *filter.Selection, proofs settle.Proofs) error {
 	r.Continues = r.Continues || r.source.isServer()
 	return r.askSource(ctx, r.reconnecting, func(backend storage.Backend) error {
-		return remote.RemoveSources(ctx, backend, r.spec, selection, proofs, r.onSetEvent)
+		return remote.RemoveSourcesHere(ctx, backend, r.spec, selection, proofs, r.onSetEvent)
 	}, func(s *session.Session) error {
-		return remote.Drain(ctx, s, r.spec, selection, proofs, r.repeats.filterSetEvents(r.onSetEvent))
+		return remote.RemoveSources(ctx, s, r.spec, selection, proofs, r.repeats.filterSetEvents(r.onSetEvent))
 	})
 }
 
