@@ -24,7 +24,8 @@ type uploadNote struct {
 	Replaces uint64
 	Stream   bool
 	Size     int64
-	Synced   ranges.Set
+	// Synced has the ranges that are durable. The keys of the stored note are those of the release.
+	Synced ranges.Set `cbor:"Flushed"`
 }
 
 // contentsID outlasts a change of mode or time, and is the same on every host. It is 0 for no file.
