@@ -82,7 +82,7 @@ var errDeletionsWait = &job.Error{
 
 func placesOf(sources []*planSource) (places []*planPlace) {
 	for _, source := range sources {
-		places = append(places, &planPlace{at: source.at, caller: source.caller(), source: source})
+		places = append(places, &planPlace{at: source.at, caller: source.sourceCaller(), source: source})
 		for _, t := range source.trees {
 			for _, c := range t.copies {
 				places = append(places, t.placeOf(c))
@@ -144,7 +144,7 @@ func (s *planSource) checkRemoval(ctx context.Context) error {
 }
 
 func (t *tree) placeOf(c *planCopy) *planPlace {
-	return &planPlace{at: c.at, caller: t.callerFor(c), source: t.planSource, copy: c}
+	return &planPlace{at: c.at, caller: t.siteCaller(), source: t.planSource, copy: c}
 }
 
 // findOverlap returns the refusal for the first two places that overlap and must not.

@@ -70,7 +70,8 @@ func (p *pathList) Await(ctx context.Context, offset int64) bool {
 			p.grown = make(chan struct{})
 		}
 		grown, ended, more := p.grown, p.ended, p.size > offset && p.out.Flush() == nil
-		if p.mu.Unlock(); ended || more {
+		p.mu.Unlock()
+		if ended || more {
 			return !ended
 		}
 		select {

@@ -16,7 +16,7 @@ func (t *tree) audit(ctx context.Context, f feed) {
 	var all sync.WaitGroup
 	for _, b := range t.branches(t.freshestFirst()) {
 		all.Go(func() {
-			j, caller, changes := f.apply(t.jobFor(b.planCopy)), t.callerFor(b.planCopy), int64(0)
+			j, caller, changes := f.apply(t.jobFor(b.planCopy)), t.transferCaller(), int64(0)
 			j.DryRun, j.Checksum = true, t.Verify
 			if t.Verify && j.Delete {
 				j.MaxDelete = new(int64(math.MaxInt64))

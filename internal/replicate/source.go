@@ -60,7 +60,7 @@ func (s *planSource) run(ctx context.Context) {
 
 // watch makes a pass whenever more has settled, and again after one that failed.
 func (t *tree) watch(ctx context.Context) {
-	err := t.runner.Watch(ctx, t.sourceJob(), t.caller(), func(ctx context.Context) (job.Summary, error) {
+	err := t.runner.Watch(ctx, t.sourceJob(), t.sourceCaller(), func(ctx context.Context) (job.Summary, error) {
 		t.pass(ctx)
 		var left job.Summary
 		if t.finishPass(ctx) != nil {
@@ -86,8 +86,8 @@ func (s *planSource) sourceJob() run.Job {
 	return run.Job{Mode: job.Sync, Sources: []run.Location{s.at}, Rules: s.Rules, Settle: s.Settle, RetryFor: s.RetryFor, MustSeeWriters: s.mustSeeWriters}
 }
 
-// caller logs in at the source.
-func (s *planSource) caller() run.Caller {
+// sourceCaller logs in at the source.
+func (s *planSource) sourceCaller() run.Caller {
 	return run.Caller{Credentials: s.credentials(s.Credentials), SSH: s.SSH}
 }
 
@@ -114,7 +114,7 @@ func (s *planSource) findFeed(ctx context.Context) (f feed, err error) {
 	}
 	j := s.sourceJob()
 	j.Recursive, j.Rules = true, slices.Concat(s.Roots, []job.Rule{{Include: true, Pattern: "*/"}, {Pattern: "*"}})
-	err = s.runner.List(ctx, j, s.caller(), func(e job.Entry) error {
+	err = s.runner.List(ctx, j, s.sourceCaller(), func(e job.Entry) error {
 		switch {
 		case rules.ExcludesMember(e.Path):
 		case e.Kind == job.Unreadable && !rules.Excludes(e.Path, true):
@@ -188,10 +188,10 @@ func (s *planSource) removeCopied(ctx context.Context) error {
 	var replicas []run.Replica
 	for _, t := range s.trees {
 		for _, c := range t.copies {
-			replicas = append(replicas, run.Replica{Job: f.apply(t.jobFor(c)), Caller: t.callerFor(c)})
+			replicas = append(replicas, run.Replica{Job: f.apply(t.jobFor(c)), Caller: t.transferCaller()})
 		}
 	}
-	j, caller := f.apply(s.sourceJob()), s.caller()
+	j, caller := f.apply(s.sourceJob()), s.sourceCaller()
 	j.Continues, j.DryRun, j.Itemize = true, s.DryRun, s.Itemize
 	caller.OnEvent = func(e job.Event) { s.emit(s.at, e) }
 	var failed run.PathSet

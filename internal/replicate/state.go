@@ -35,12 +35,14 @@ type stateRecord struct {
 // openState reads a plan's state from file, or from beside the plan if that is empty. With exclusive,
 // it keeps other runs out until close, and may be written. A damaged file is treated as empty, because it only says how far each copy is behind.
 func openState(plan, file string, exclusive bool) (_ *state, err error) {
-	if plan, err = filepath.EvalSymlinks(plan); err != nil { // Two names of a plan must share a lock.
+	plan, err = filepath.EvalSymlinks(plan)
+	if err != nil { // Two names of a plan must share a lock.
 		return nil, err
 	}
 	s := &state{file: cmp.Or(file, plan+".state")}
 	if exclusive {
-		if s.lock, err = os.OpenFile(s.file+".lock", os.O_RDWR|os.O_CREATE, 0o666); err == nil {
+		s.lock, err = os.OpenFile(s.file+".lock", os.O_RDWR|os.O_CREATE, 0o666)
+		if err == nil {
 			err = unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		}
 	}

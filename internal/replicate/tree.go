@@ -76,12 +76,15 @@ func (t *tree) jobFor(c *planCopy) run.Job {
 	return j
 }
 
-// callerFor logs in at the source and at a copy.
-func (t *tree) callerFor(c *planCopy) run.Caller {
-	caller := t.caller()
-	if !c.at.IsLocal() {
-		caller.Credentials, caller.SourceCredentials = t.credentials(t.site.Credentials), new(caller.Credentials)
-	}
+// siteCaller logs in at the site's destinations.
+func (t *tree) siteCaller() run.Caller {
+	return run.Caller{Credentials: t.credentials(t.site.Credentials), SSH: t.SSH}
+}
+
+// transferCaller logs in at the source and at the site's destinations, each with its own credentials.
+func (t *tree) transferCaller() run.Caller {
+	caller := t.siteCaller()
+	caller.SourceCredentials = new(t.sourceCaller().Credentials)
 	return caller
 }
 
@@ -196,7 +199,7 @@ func (t *tree) runFromSource(ctx context.Context, f feed, b *branch, j run.Job) 
 		j.Delete, j.MaxDelete = false, nil
 	}
 	j.Itemize = true
-	caller := t.callerFor(b.planCopy)
+	caller := t.transferCaller()
 	caller.OnEvent = func(e job.Event) { t.onEvent(b, e) }
 	errNewRate := &job.Error{Code: job.ErrConnection, Cause: "the job starts again, at another bandwidth"}
 	for again := true; again; again = errors.Is(err, errNewRate) {
@@ -268,7 +271,7 @@ func (t *tree) forward(ctx context.Context, f feed, b *branch) (forwarded bool, 
 	}
 	var lacking pathList
 	defer lacking.Close()
-	j, caller := f.apply(t.jobFor(b.planCopy)), t.callerFor(b.planCopy)
+	j, caller := f.apply(t.jobFor(b.planCopy)), t.transferCaller()
 	j.DryRun, j.Delete, j.MaxDelete = true, false, nil
 	caller.OnEvent = func(e job.Event) {
 		if e.Type == job.Copied && e.Kind != job.Dir {
@@ -330,7 +333,8 @@ func (t *tree) relay(ctx context.Context, from, to *branch, list io.Reader, stag
 		Mode: job.Sync, Sources: []run.Location{from.at}, Dest: to.at, Selected: true, From0: true,
 		StageOnly: stageOnly, RetryFor: -1, Itemize: true, Backup: fromSource.EffectiveBackup(),
 	}
-	caller := run.Caller{Credentials: t.credentials(t.site.Credentials), SSH: t.SSH, List: list}
+	caller := t.siteCaller()
+	caller.List = list
 	caller.OnEvent = func(e job.Event) {
 		if e.Type == job.Copied || e.Type == job.Notice && e.Path != "" && j.Backup != nil {
 			t.onEvent(to, e)
