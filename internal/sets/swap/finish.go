@@ -6,93 +6,102 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/storage"
 )
 
-// Finish makes the last swap. Deletions and hard links happen inside it, while the roots are away.
+// Finish makes the last swap. Deletions and hard links happen inside it, while the roots are withdrawn.
 // The sets that cannot be whole are left as they were, and their new files fail.
-func (k *publisher) Finish(ctx context.Context, end *engine.Ending) error {
+func (p *publisher) Finish(ctx context.Context, end *engine.Ending) error {
 	if err := end.Plan(ctx); err != nil {
 		return err
 	}
-	if err := k.noteEnding(ctx, end); err != nil {
+	if err := p.noteLinksAndDeletions(ctx, end); err != nil {
 		return err
 	}
-	if err := k.releaseAll(ctx, end); err != nil {
+	if err := p.lastSwap(ctx, end); err != nil {
 		return err
 	}
 	return end.Complete(ctx)
 }
 
-func (k *publisher) releaseAll(ctx context.Context, end *engine.Ending) error {
-	defer k.OnStorage()()
-	defer k.locks.dropTickets(ctx)
-	k.rerunFollows = k.Spec.WillRerun && k.Ledger.Failures() == 0
-	apply := func(ctx context.Context) error { return end.Apply(ctx, guard{k}) }
-	if err := (&future{publisher: k, atEnd: true}).release(ctx, apply); err != nil {
-		return err
-	}
-	if err := k.tellOfNewer(ctx); err != nil {
-		return err
-	}
-	return k.giveUpAll(ctx)
-}
-
-// noteEnding notes what the links and deletions will do to the members of the roots at the destination.
-func (k *publisher) noteEnding(ctx context.Context, end *engine.Ending) error {
-	defer k.OnStorage()()
+// noteLinksAndDeletions notes what the end of the job will do to the members of existing roots.
+func (p *publisher) noteLinksAndDeletions(ctx context.Context, end *engine.Ending) error {
+	defer p.OnStorage()()
 	if end.Deletes() || end.Links() {
-		if err := k.flushNoted(ctx); err != nil {
+		if err := p.unsynced.sync(ctx); err != nil {
 			return err
 		}
 	}
 	err := end.EachNewLink(ctx, func(e *job.Entry) error {
-		if _, err := k.tree.Lstat(e.Path); err != nil {
+		if _, err := p.tree.Lstat(e.Path); err != nil {
 			return nil // There is nothing to replace.
 		}
-		if err := k.survey(ctx, e.Path); err != nil {
+		if err := p.finder.findFor(ctx, e.Path); err != nil {
 			return err
 		}
-		holder, err := k.holderOf(e.LinkTo)
-		return cmp.Or(err, k.noteChange(e.Path, holder))
+		holder, err := p.roots.holderOf(e.LinkTo)
+		return cmp.Or(err, p.roots.noteWrite(e.Path, holder, true))
 	})
 	if err != nil {
 		return err
 	}
-	err = end.EachDeletion(ctx, func(e *job.Entry) error { return k.survey(ctx, e.Path) })
-	if err != nil || len(k.roots) == 0 {
+	err = end.EachDeletion(ctx, func(e *job.Entry) error { return p.finder.findFor(ctx, e.Path) })
+	if err != nil || len(p.roots.all) == 0 {
 		return err
 	}
 	return end.EachDeletion(ctx, func(e *job.Entry) error {
-		if r := k.rootAt[e.Path]; r != nil {
-			r.doomed = true
+		if r := p.roots.byPath[e.Path]; r != nil {
+			r.toDelete = true
 		}
-		guards, err := k.guardsOf(e.Path)
-		for _, guard := range guards {
-			guard.changes++
+		roots, err := p.roots.naming(e.Path)
+		for _, r := range roots {
+			r.changes++
 		}
-		return cmp.Or(err, k.Ledger.Set(e.Path, engine.StateToDelete, 0))
+		return cmp.Or(err, p.Ledger.Set(e.Path, engine.StateToDelete, 0))
 	})
 }
 
-// guard is the engine.Guard that keeps deletions and links from breaking a set.
-type guard struct{ k *publisher }
+func (p *publisher) lastSwap(ctx context.Context, end *engine.Ending) error {
+	defer p.OnStorage()()
+	defer p.locks.dirs.dropTickets(ctx)
+	// The client runs a job again for a set that has changed, unless something else has failed.
+	p.held.rerunFollows = p.Spec.WillRerun && p.Ledger.Failures() == 0
+	deleteAndLink := func(ctx context.Context) error { return end.Apply(ctx, endGuard{p.Dest, p.Ledger, p.roots}) }
+	if err := p.newSwapper(true).run(ctx, deleteAndLink); err != nil {
+		return err
+	}
+	if err := p.updates.report(ctx, p.Receiving, p.tree, p.roots.all); err != nil {
+		return err
+	}
+	return p.held.failAll(ctx)
+}
 
-func (g guard) Keeps(path string) (why, err error) {
-	kept, err := g.k.keptForItsSet(path)
+// endGuard is the engine.Guard that keeps deletions and links from breaking a set.
+type endGuard struct {
+	dest   storage.WriteFS
+	ledger *engine.Ledger
+	roots  *rootTable
+}
+
+func (g endGuard) Keeps(path string) (why, err error) {
+	kept, err := g.roots.mustKeep(path)
 	if kept {
-		why = heldBack(nil, false)
+		why = heldBackError(nil, false)
 	}
 	return why, err
 }
 
 // Deleting removes a root that is withdrawn, as its directory may be deleted next.
-func (g guard) Deleting(ctx context.Context, path string) { g.k.dropWithdrawn(ctx, path) }
+func (g endGuard) Deleting(ctx context.Context, path string) {
+	if r := g.roots.byPath[path]; r != nil {
+		r.discardWithdrawn(ctx, g.dest)
+	}
+}
 
-func (g guard) IsAway(path string) (bool, error) {
-	state, _, err := g.k.Ledger.Get(path)
-	r := g.k.rootAt[path]
-	return state == engine.StateHeld || r != nil && r.withdrawn.Name != "", err
+func (g endGuard) IsAway(path string) (bool, error) {
+	fileState, _, err := g.ledger.Get(path)
+	return fileState == engine.StateHeld || g.roots.isWithdrawn(path), err
 }
 
 // NeedsDurableLinks is true if a root may be about to appear, since a link may be its member.
-func (g guard) NeedsDurableLinks() bool { return len(g.k.roots) > 0 }
+func (g endGuard) NeedsDurableLinks() bool { return len(g.roots.all) > 0 }

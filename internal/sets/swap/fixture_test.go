@@ -106,8 +106,8 @@ type hookedDest struct {
 	*posix.Dest
 	// Locker is the destination's own, and is set by Optional.
 	storage.Locker
-	// parked is called after a file has been flushed, placing before and placed after it gets its name.
-	parked, placing, placed func(path string)
+	// staged is called after a file has been staged, committing before and committed after it gets its name.
+	staged, committing, committed func(path string)
 	// listingLocks is called before a directory is searched for other jobs.
 	listingLocks func()
 	// unlistable hides all locks, as a drop box does.
@@ -121,17 +121,17 @@ func callFor(hook func(string), batch []storage.Staged) {
 }
 
 func (d hookedDest) Stage(ctx context.Context, batch []storage.Writer) ([]storage.Staged, []error) {
-	parked, errs := d.Dest.Stage(ctx, batch)
-	callFor(d.parked, parked)
-	return parked, errs
+	staged, errs := d.Dest.Stage(ctx, batch)
+	callFor(d.staged, staged)
+	return staged, errs
 }
 
-// Place takes the files one by one, so that the hooks see each state.
+// Commit takes the files one by one, so that the hooks see each state.
 func (d hookedDest) Commit(ctx context.Context, batch []storage.Staged) (errs []error) {
 	for i := range batch {
-		callFor(d.placing, batch[i:i+1])
+		callFor(d.committing, batch[i:i+1])
 		errs = append(errs, d.Dest.Commit(ctx, batch[i:i+1])...)
-		callFor(d.placed, batch[i:i+1])
+		callFor(d.committed, batch[i:i+1])
 	}
 	return errs
 }

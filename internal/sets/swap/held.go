@@ -5,70 +5,201 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/spill"
 	"haul/internal/storage"
+	"haul/internal/wire"
 )
 
-// giveUpAll settles, at the job's end, what belongs to the sets that are held back.
-func (k *publisher) giveUpAll(ctx context.Context) error {
-	if err := k.eachParked(ctx, func(p storage.Staged, e *job.Entry) error { return k.giveUp(ctx, p, e) }); err != nil {
+// heldFile is a file that is staged, and waits for a swap to give it its final name.
+type heldFile struct {
+	storage.Staged
+	entry *job.Entry
+}
+
+// heldFiles has all files that have been held. A file is still held while the ledger
+// has StateHeld for its path. The detail of that state is the file's offset in log.
+type heldFiles struct {
+	env   *engine.Receiving
+	roots *rootTable
+
+	// log has the hidden name and the entry of each file, with a zero byte between them.
+	log spill.Log
+	// unclaimed has one held file of each directory in which some are held for no root, but because another job is at work there.
+	unclaimed map[string]string
+	// rerunFollows is set at the end of the job, if the client will run it again for the sets that have changed.
+	rerunFollows bool
+}
+
+// close leaves the files that are still held for a rerun.
+func (h *heldFiles) close(ctx context.Context) {
+	_ = h.each(ctx, func(f heldFile) error { // The next job finds what is missed here as a leftover.
+		h.keepForResume(ctx, f)
+		return nil
+	})
+	h.log.Close()
+}
+
+func (h *heldFiles) add(f heldFile) error {
+	offset, err := h.log.Append(slices.Concat([]byte(f.Name), []byte{0}, wire.MarshalEntry(f.entry)))
+	if err != nil {
 		return err
 	}
-	for _, r := range k.roots {
-		// A set whose root is not parked may have no file that would tell of it.
-		if _, changed := errors.AsType[setChanged](r.cause); changed && !r.fresh && !r.done && !r.foreign {
-			k.recordHeld(ctx, r)
+	return h.env.Ledger.Set(f.Path, engine.StateHeld, offset)
+}
+
+// noteIfUnclaimed takes a held file that replaces another. The last swap commits it if no root has claimed it by then.
+func (h *heldFiles) noteIfUnclaimed(path string) error {
+	holder, err := h.roots.holderOf(path)
+	if holder == nil {
+		dir, _ := job.Split(path)
+		h.unclaimed[dir] = path
+	}
+	return err
+}
+
+// at returns the file at an offset of the log, and the offset of the next one.
+func (h *heldFiles) at(offset int64) (_ heldFile, next int64, err error) {
+	record, next, err := h.log.At(offset)
+	if err != nil {
+		return heldFile{}, 0, err
+	}
+	name, entry, _ := strings.Cut(string(record), "\x00")
+	e, err := wire.UnmarshalEntry([]byte(entry))
+	if err != nil {
+		return heldFile{}, 0, err
+	}
+	return heldFile{storage.Staged{Path: e.Path, Name: name}, e}, next, nil
+}
+
+func (h *heldFiles) hiddenPathAt(offset int64) (string, error) {
+	f, _, err := h.at(offset)
+	return f.HiddenPath(), err
+}
+
+// each visits the files that are still held.
+func (h *heldFiles) each(ctx context.Context, visit func(heldFile) error) error {
+	for offset := int64(0); offset < h.log.End(); {
+		f, next, err := h.at(offset)
+		if err != nil {
+			return err
+		}
+		fileState, _, err := h.env.Ledger.Get(f.Path)
+		if err == nil && fileState == engine.StateHeld {
+			err = visit(f)
+		}
+		if err != nil || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
+		}
+		offset = next
+	}
+	return nil
+}
+
+// commit gives held files their final names, durably.
+func (h *heldFiles) commit(ctx context.Context, files []heldFile) (fatal error) {
+	staged := make([]storage.Staged, len(files))
+	for i, f := range files {
+		staged[i] = f.Staged
+	}
+	for i, err := range h.env.Dest.Commit(ctx, staged) {
+		fatal = cmp.Or(fatal, h.end(ctx, files[i], err))
+	}
+	return fatal
+}
+
+// end reports the outcome of a file that is no longer held. The failure is nil if the file is in place.
+func (h *heldFiles) end(ctx context.Context, f heldFile, failure error) error {
+	if err := h.env.Ledger.Set(f.Path, engine.StateInPlace, 0); err != nil {
+		return err
+	}
+	return h.env.Results.Committed(ctx, engine.Reattach(f.entry), failure)
+}
+
+// keepForResume keeps a complete file of any size for a rerun. One without data is discarded, since it is as quickly made again.
+func (h *heldFiles) keepForResume(ctx context.Context, f heldFile) {
+	if f.entry.HasData() && h.env.Resumer != nil {
+		h.env.Resumer.KeepForResume(ctx, f.Staged, f.entry.Size)
+	} else {
+		h.env.Dest.Discard(ctx, f.Staged)
+	}
+}
+
+// stageForResume is keepForResume for files that are sealed, but not yet staged.
+func (h *heldFiles) stageForResume(ctx context.Context, files []*engine.File) {
+	if len(files) == 0 {
+		return
+	}
+	staged, errs := h.env.Dest.Stage(ctx, engine.Writers(files))
+	for i, f := range files {
+		if errs[i] == nil {
+			h.keepForResume(ctx, heldFile{staged[i], &f.Entry})
+		}
+	}
+}
+
+// failAll ends the files that are still held after the last swap, and reports the sets that have failed.
+func (h *heldFiles) failAll(ctx context.Context) error {
+	if err := h.each(ctx, func(f heldFile) error { return h.fail(ctx, f) }); err != nil {
+		return err
+	}
+	for _, r := range h.roots.all {
+		// A set whose root is not held may have no held file whose failure would tell the user of it.
+		if _, changed := errors.AsType[changedError](r.cause); changed && !r.hasNew && !r.done && !r.destOnly {
+			h.reportFailedRoot(ctx, r)
 		}
 	}
 	return nil
 }
 
-// waits reports whether a set that is held back for a cause is left to a later job, which is no failure.
-// The client runs a job again for a set that has changed, unless something else has failed.
-func (k *publisher) waits(cause error) bool {
-	_, changed := errors.AsType[setChanged](cause)
-	return errors.Is(cause, errUnsettled) || changed && (k.Spec.Settle > 0 || k.rerunFollows)
-}
-
-// recordHeld tells of a root that is held back, and has no new version parked.
-func (k *publisher) recordHeld(ctx context.Context, r *root) {
-	k.Results.Record(ctx, &job.Entry{Path: r.path, Waiting: k.waits(r.heldFor())}, engine.Failed, job.AsError(heldBack(r, true)).Detail())
-}
-
-// giveUp settles a parked file. It has failed or waits, unless it is a member of a root that --update spares.
-func (k *publisher) giveUp(ctx context.Context, parked storage.Staged, e *job.Entry) error {
-	holder, errHolder := k.holderOf(e.Path)
-	guards, err := k.guardsOf(e.Path)
+// fail ends one held file. It has failed or is left to a later job, unless it is a member of a root that --update keeps.
+func (h *heldFiles) fail(ctx context.Context, f heldFile) error {
+	holder, errHolder := h.roots.holderOf(f.Path)
+	roots, err := h.roots.naming(f.Path)
 	if err := cmp.Or(errHolder, err); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(guards, func(r *root) bool { return r.newer }) {
-		k.Dest.Discard(ctx, parked)
-		return k.Results.Spare(ctx, engine.Reattach(e))
+	if slices.ContainsFunc(roots, func(r *root) bool { return r.newer }) {
+		h.env.Dest.Discard(ctx, f.Staged)
+		return h.env.Results.Spare(ctx, engine.Reattach(f.entry))
 	}
 	var cause error
 	if holder != nil {
-		cause = holder.heldFor()
+		cause = holder.failure()
 	}
-	e.Waiting = k.waits(cause)
-	// A job that succeeds leaves nothing behind, and a mixture is refused again by every rerun.
-	if _, mixed := errors.AsType[mixture](cause); mixed || e.Waiting && k.Spec.Settle > 0 {
-		k.Dest.Discard(ctx, parked)
+	f.entry.Waiting = h.leavesToLaterJob(cause)
+	// A job that succeeds must leave nothing behind, and every rerun would refuse mixed versions again.
+	if _, mixed := errors.AsType[mixedError](cause); mixed || f.entry.Waiting && h.env.Spec.Settle > 0 {
+		h.env.Dest.Discard(ctx, f.Staged)
 	} else {
-		k.leaveParked(ctx, parked, e)
+		h.keepForResume(ctx, f)
 	}
-	return k.unpark(ctx, e, heldBack(holder, holder != nil && holder.path == e.Path))
+	return h.end(ctx, f, heldBackError(cause, holder != nil && holder.path == f.Path))
 }
 
-func heldBack(holder *root, isRoot bool) error {
+// leavesToLaterJob reports whether a set that is held back for a cause counts as waiting, which is no failure.
+func (h *heldFiles) leavesToLaterJob(cause error) bool {
+	_, changed := errors.AsType[changedError](cause)
+	return errors.Is(cause, errUnsettled) || changed && (h.env.Spec.Settle > 0 || h.rerunFollows)
+}
+
+// reportFailedRoot reports a root that is held back, and of which no new version is held.
+func (h *heldFiles) reportFailedRoot(ctx context.Context, r *root) {
+	e := &job.Entry{Path: r.path, Waiting: h.leavesToLaterJob(r.failure())}
+	h.env.Results.Record(ctx, e, engine.Failed, heldBackError(r.failure(), true).Detail())
+}
+
+// heldBackError is the failure of a root or a member whose set is not swapped. The cause may be nil.
+func heldBackError(cause error, isRoot bool) *job.Error {
 	e := &job.Error{Cause: "the old version is kept, so that its set stays whole", Remedy: "see to that and run the same command again"}
 	if isRoot {
 		e.Cause = "the root is held back, so that it never stands without its members"
 	}
-	if holder != nil && holder.heldFor() != nil {
-		e.Cause += ": " + holder.heldFor().Error()
+	if cause != nil {
+		e.Cause += ": " + cause.Error()
 	}
 	return e
 }

@@ -9,11 +9,17 @@ import (
 // These are the bits of engine.File.Flags.
 const (
 	flagRoot = 1 << iota
-	// flagSuspect says that it takes the whole file to tell whether it is a root.
-	flagSuspect
+	// flagMaybeRoot says that it takes the whole file to tell whether it is a root.
+	flagMaybeRoot
 	// flagTaken says that the version which the file replaces has appeared during the job.
 	flagTaken
 )
+
+// mayBeRoot goes by what is known of an entry before its data.
+func mayBeRoot(e *job.Entry) bool {
+	_, name := job.Split(e.Path)
+	return e.Root || fileset.NamedLikeRoot(name)
+}
 
 // InspectHead looks for a root in the piece that begins a file.
 func InspectHead(f *engine.File, head []byte) {
@@ -21,15 +27,15 @@ func InspectHead(f *engine.File, head []byte) {
 	switch {
 	case !fileset.Suspect(name, head):
 	case int64(len(head)) < f.Entry.Size:
-		f.Flags |= flagSuspect
+		f.Flags |= flagMaybeRoot
 	case fileset.IsRoot(name, fileset.Bytes(head)):
 		f.Flags |= flagRoot
 	}
 }
 
-// InspectWhole reads a complete file, if InspectHead has not settled whether it is a root.
+// InspectWhole reads a complete file, if InspectHead has not been able to tell whether it is a root.
 func InspectWhole(f *engine.File) {
-	if f.Flags&flagRoot != 0 || f.Flags&flagSuspect == 0 && !f.Pieced {
+	if f.Flags&flagRoot != 0 || f.Flags&flagMaybeRoot == 0 && !f.Pieced {
 		return
 	}
 	_, name := job.Split(f.Entry.Path)

@@ -3,17 +3,18 @@ package swap
 import (
 	"cmp"
 	"encoding/binary"
+	"math"
 	"path"
 	"sync"
 
-	"haul/fileset"
 	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/spill"
+	"haul/internal/storage"
 	"haul/internal/wire"
 )
 
-// listedFiles remembers which version of each file and symlink the job brings or keeps,
+// listedFiles remembers which version of each file and symlink the job copies or finds equal,
 // so that a root's members can be checked long after they have left the list window.
 // It is safe for concurrent use.
 type listedFiles struct {
@@ -21,14 +22,15 @@ type listedFiles struct {
 	// index maps a path to its attempt's id, and to the offset of its version in versions.
 	index    spill.Table
 	versions spill.Log
-	// rootDirs has the directories with a root or a file that is named like one. It counts
-	// the samples of each, and series those of each series of names in a directory.
+	// rootDirs has the directories with a root or a file that is named like one. Its value counts
+	// the directory's samples. series counts the samples of each series of names in a directory.
 	rootDirs, series spill.Table
 	anySymlinks      bool
-	// first has the first attempts, one more than maxAskedAhead at most. anyRoots says that rootDirs is not empty.
+	// first has the first attempts, one more than maxFilesForEarly at most. anyRoots says that rootDirs is not empty.
 	first    []wire.Attempt
 	anyRoots bool
-	// samples are some of those files. Those before the offset nextSample have been handed out. sampleRoom is how many more may follow.
+	// samples are some of the files that may be roots, for rootFinder.searchFarRoots.
+	// Those before the offset nextSample have been handed out. sampleRoom is how many more may follow.
 	samples    spill.Log
 	nextSample int64
 	sampleRoom int
@@ -45,8 +47,15 @@ type listedFile struct {
 	target  string
 }
 
-// listedHeaderSize is that of a record's flag, kind, size and time. A symlink's text follows them.
+// listedHeaderSize is the size of a record's flag, kind, size and time. A symlink's text follows them.
 const listedHeaderSize = 2 + 3*8
+
+func newListedFiles(caps storage.Caps) *listedFiles {
+	if caps.SlowOpen {
+		return &listedFiles{sampleRoom: maxSlowFarRoots}
+	}
+	return &listedFiles{sampleRoom: math.MaxInt}
+}
 
 func (l *listedFiles) close() {
 	l.index.Close()
@@ -56,19 +65,14 @@ func (l *listedFiles) close() {
 	l.samples.Close()
 }
 
-// noteListed is called for each attempt at a file or symlink, before it is compared.
-func (k *publisher) noteListed(f *engine.File) error {
-	_, name := job.Split(f.Entry.Path)
-	if f.Entry.Root || fileset.NamedLikeRoot(name) {
-		if err := k.listedFiles.noteRoot(f.Entry.Path); err != nil {
+// add is called for each attempt at a file or symlink, before it is compared.
+func (l *listedFiles) add(f *engine.File) error {
+	e := &f.Entry
+	if mayBeRoot(e) {
+		if err := l.noteRoot(e.Path); err != nil {
 			return err
 		}
 	}
-	return k.listedFiles.add(f)
-}
-
-func (l *listedFiles) add(f *engine.File) error {
-	e := &f.Entry
 	var room [listedHeaderSize]byte
 	record := append(room[:0], 0, byte(e.Kind))
 	if f.Retried {
@@ -80,7 +84,7 @@ func (l *listedFiles) add(f *engine.File) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.anySymlinks = l.anySymlinks || e.Kind == job.Symlink
-	if len(l.first) <= maxAskedAhead {
+	if len(l.first) <= maxFilesForEarly {
 		l.first = append(l.first, wire.Attempt{ID: f.ID, Path: e.Path})
 	}
 	offset, err := l.versions.Append(append(record, e.Target...))
@@ -129,7 +133,7 @@ func (l *listedFiles) noteRoot(path string) error {
 func (l *listedFiles) allIfFew() (all []wire.Attempt, few bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	few = len(l.first) <= maxAskedAhead
+	few = len(l.first) <= maxFilesForEarly
 	if few && l.anyRoots {
 		all = l.first
 	}
@@ -156,6 +160,27 @@ func (l *listedFiles) rootDirsAbove(path string) (dirs []string, err error) {
 	defer l.mu.Unlock()
 	err = l.rootDirs.Above(path, func(dir string, _ spill.Value) { dirs = append(dirs, dir) })
 	return dirs, err
+}
+
+// splitNearRoots separates the files that lie at or below a directory which may have a root from the others.
+func (l *listedFiles) splitNearRoots(files []*engine.File) (near, others []*engine.File, err error) {
+	var lastDir string
+	var above []string
+	for _, f := range files {
+		if dir, _ := job.Split(f.Entry.Path); dir != lastDir {
+			lastDir = dir
+			above, err = l.rootDirsAbove(f.Entry.Path)
+		}
+		switch {
+		case err != nil:
+			return nil, nil, err
+		case len(above) > 0:
+			near = append(near, f)
+		default:
+			others = append(others, f)
+		}
+	}
+	return near, others, nil
 }
 
 // resolve follows a path through the symlinks that the job has listed. See resolveSymlinks.

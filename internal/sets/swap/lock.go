@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	// lockBeat is how often a job that holds locks shows that it is alive.
-	lockBeat = 2 * time.Second
-	// A lock is broken once it has shown no life for lockPatience, or for stoppedPatience
+	// heartbeatEvery is how often a job that holds locks shows that it is alive.
+	heartbeatEvery = 2 * time.Second
+	// A lock is broken once it has shown no life for lockTimeout, or for stoppedLockTimeout
 	// if its process is known to exist. That of a process which is known to be dead is broken at once.
-	lockPatience    = 10 * time.Second
-	stoppedPatience = time.Minute
-	// quietWait is how long a job waits for a lock before it tells the user.
-	quietWait = 3 * time.Second
+	lockTimeout        = 10 * time.Second
+	stoppedLockTimeout = time.Minute
+	// noticeAfter is how long a job waits for a lock before it tells the user.
+	noticeAfter = 3 * time.Second
 	// The pause after a failed attempt is random, and doubles from firstLockPause to longestLockPause.
 	firstLockPause, longestLockPause = 10 * time.Millisecond, time.Second
 	// maxTickets bounds those that a job keeps in directories which it does not hold.
@@ -34,9 +34,11 @@ const (
 // no more of storage than making, listing and removing names, and compares no clocks.
 //
 // A job makes a lock name of its own and then lists the directory. If it sees another job's,
-// it withdraws its own and tries again later. If not, it has the lock, and removes the others'
-// tickets. So a job whose ticket is still there knows that nobody has had the lock since it
-// had, and need not list. A directory that takes no names or cannot be listed goes unlocked.
+// it removes its own and tries again later. If not, it has the lock.
+//
+// It also leaves a second name there, its ticket, and removes the tickets of other jobs. So a job
+// whose ticket is still there knows that nobody has had the lock since it had, and need not list.
+// A directory that takes no names or cannot be listed goes unlocked.
 //
 // One goroutine at a time may use it.
 type dirLocks struct {
@@ -53,23 +55,23 @@ type dirLocks struct {
 // dirLock is one attempt at a directory.
 type dirLock struct {
 	dir string
-	// name is empty while the directory has none of this attempt's. beat is the latest sign of life.
-	name, beat, ticket string
-	// disturbed says that another job may have changed the directory's sets since this one last had the lock.
-	disturbed, contended bool
+	// name is empty while the directory has none of this attempt's. heartbeat is the latest sign of life.
+	name, heartbeat, ticket string
+	// stale says that another job may have changed the directory's sets since this one last had the lock.
+	stale, contended bool
 	// hidden says that a listing did not show this attempt's name, and so would not show another job's.
 	hidden bool
-	// rivals are the lock names of other jobs that may be alive.
-	rivals []storage.Lock
+	// others are the lock names of other jobs that may be alive.
+	others []storage.Lock
 }
 
 // heldLocks are those of one call of acquire. They must be released.
 type heldLocks struct {
-	owner *dirLocks
-	locks []*dirLock
-	since time.Time
-	stop  context.CancelFunc
-	beats sync.WaitGroup
+	owner      *dirLocks
+	locks      []*dirLock
+	since      time.Time
+	stop       context.CancelFunc
+	heartbeats sync.WaitGroup
 }
 
 func newDirLocks(locker storage.Locker, parallelism int, notice func(path, text string)) *dirLocks {
@@ -86,23 +88,26 @@ func (l *dirLocks) acquire(ctx context.Context, dirs []string) (*heldLocks, erro
 		held.locks = append(held.locks, &dirLock{dir: dir, ticket: l.tickets[dir]})
 	}
 	var silent silentLocks
-	began, told := time.Now(), false
+	began, notified := time.Now(), false
 	for pause := firstLockPause; ; pause = min(2*pause, longestLockPause) {
 		started := time.Now()
 		held.each(func(lock *dirLock) { l.try(ctx, lock) })
 		for _, lock := range held.locks {
 			l.record(lock)
 		}
-		taken := slices.IndexFunc(held.locks, func(lock *dirLock) bool { return len(lock.rivals) > 0 })
-		if taken < 0 {
+		blocked := slices.IndexFunc(held.locks, func(lock *dirLock) bool { return len(lock.others) > 0 })
+		if blocked < 0 && ctx.Err() == nil { // An interrupted listing may have missed another job.
 			held.since = started
-			held.startBeats(ctx)
+			held.startHeartbeat(ctx)
 			return held, nil
 		}
-		held.each(func(lock *dirLock) { l.withdraw(ctx, lock) })
-		if !told && time.Since(began) > quietWait {
-			told = true
-			l.notice(held.locks[taken].dir, "waiting for another job that is replacing a set here; one that has stopped is waited for a minute at most")
+		held.each(func(lock *dirLock) { l.unlock(ctx, lock) })
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if !notified && time.Since(began) > noticeAfter {
+			notified = true
+			l.notice(held.locks[blocked].dir, "waiting for another job that is replacing a set here; one that has stopped is waited for a minute at most")
 		}
 		silent = silent.breakDead(ctx, l.storage, held.locks)
 		if err := async.Sleep(ctx, rand.N(pause+2*time.Since(started))); err != nil {
@@ -125,36 +130,38 @@ func (l *dirLocks) record(lock *dirLock) {
 	}
 }
 
-// try makes one attempt at a directory, and leaves in rivals who stands in the way.
+// try makes one attempt at a directory, and leaves the names that stand in the way in lock.others.
 func (l *dirLocks) try(ctx context.Context, lock *dirLock) {
-	lock.rivals = nil
-	lock.name = l.make(ctx, lock.dir, storage.LockHeld)
+	lock.others = nil
+	lock.name = l.create(ctx, lock.dir, storage.LockHeld)
 	if lock.name == "" {
 		return
 	}
 	if lock.ticket == "" {
-		lock.ticket = l.make(ctx, lock.dir, storage.LockTicket)
-	} else if existed, err := l.storage.MakeLock(ctx, lock.dir, lock.ticket); existed {
-		return
-	} else if err == nil {
-		lock.contended = true
+		lock.ticket = l.create(ctx, lock.dir, storage.LockTicket)
+	} else {
+		existed, err := l.storage.MakeLock(ctx, lock.dir, lock.ticket)
+		if existed {
+			return
+		}
+		lock.contended = lock.contended || err == nil
 	}
-	lock.disturbed = true
+	lock.stale = true
 	tickets := l.findOthers(ctx, lock)
-	if len(lock.rivals) == 0 && len(tickets) > 0 {
+	if len(lock.others) == 0 && len(tickets) > 0 {
 		for _, ticket := range tickets {
 			l.storage.RemoveLock(ctx, lock.dir, ticket)
 		}
-		l.findOthers(ctx, lock) // one of those may have been used since the first listing
+		l.findOthers(ctx, lock) // One of those jobs may have taken the lock since the first listing.
 	}
-	if len(lock.rivals) > 0 && lock.ticket != "" {
+	if len(lock.others) > 0 && lock.ticket != "" {
 		l.storage.RemoveLock(ctx, lock.dir, lock.ticket)
 		lock.ticket = ""
 	}
 }
 
-// make returns an empty name if the directory takes none.
-func (l *dirLocks) make(ctx context.Context, dir string, kind storage.LockKind) string {
+// create makes a new lock name in a directory. It returns an empty name if the directory takes none.
+func (l *dirLocks) create(ctx context.Context, dir string, kind storage.LockKind) string {
 	name, err := l.storage.NewLockName(ctx, dir, kind)
 	if err == nil {
 		_, err = l.storage.MakeLock(ctx, dir, name)
@@ -165,9 +172,9 @@ func (l *dirLocks) make(ctx context.Context, dir string, kind storage.LockKind) 
 	return name
 }
 
-// findOthers sets a lock's rivals, and returns the tickets of other jobs that may be alive.
+// findOthers sets lock.others, and returns the tickets of other jobs that may be alive.
 func (l *dirLocks) findOthers(ctx context.Context, lock *dirLock) (tickets []string) {
-	found, _ := l.storage.Locks(ctx, lock.dir) // a drop box cannot be listed
+	found, _ := l.storage.Locks(ctx, lock.dir) // A directory that cannot be listed goes unlocked.
 	lock.hidden = !slices.ContainsFunc(found, func(other storage.Lock) bool { return other.Name == lock.name })
 	for _, other := range found {
 		switch {
@@ -177,19 +184,19 @@ func (l *dirLocks) findOthers(ctx context.Context, lock *dirLock) (tickets []str
 		case other.Kind == storage.LockTicket:
 			tickets, lock.contended = append(tickets, other.Name), true
 		default:
-			lock.rivals, lock.contended = append(lock.rivals, other), true
+			lock.others, lock.contended = append(lock.others, other), true
 		}
 	}
 	return tickets
 }
 
-func (l *dirLocks) withdraw(ctx context.Context, lock *dirLock) {
-	for _, name := range []string{lock.name, lock.beat} {
+func (l *dirLocks) unlock(ctx context.Context, lock *dirLock) {
+	for _, name := range []string{lock.name, lock.heartbeat} {
 		if name != "" {
 			l.storage.RemoveLock(ctx, lock.dir, name)
 		}
 	}
-	lock.name, lock.beat = "", ""
+	lock.name, lock.heartbeat = "", ""
 }
 
 // dropTickets removes all that this job has left in the directories.
@@ -203,15 +210,15 @@ func (h *heldLocks) each(do func(*dirLock)) {
 	async.Each(len(h.locks), h.owner.parallelism, func(i int) { do(h.locks[i]) })
 }
 
-// startBeats keeps a further name in each directory, and changes that at intervals until release.
+// startHeartbeat keeps a further name in each directory, and changes that at intervals until release.
 // An interruption does not end that, since it does not end a swap either.
-func (h *heldLocks) startBeats(ctx context.Context) {
+func (h *heldLocks) startHeartbeat(ctx context.Context) {
 	ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
-	h.beats.Go(func() {
-		for async.Sleep(ctx, lockBeat) == nil {
+	h.heartbeats.Go(func() {
+		for async.Sleep(ctx, heartbeatEvery) == nil {
 			h.each(func(lock *dirLock) {
-				earlier := lock.beat
-				lock.beat = h.owner.make(ctx, lock.dir, storage.LockHeld)
+				earlier := lock.heartbeat
+				lock.heartbeat = h.owner.create(ctx, lock.dir, storage.LockHeld)
 				if earlier != "" {
 					h.owner.storage.RemoveLock(ctx, lock.dir, earlier)
 				}
@@ -220,19 +227,19 @@ func (h *heldLocks) startBeats(ctx context.Context) {
 	})
 }
 
-// disturbed returns the directories in which another job may have had the lock since this one had.
-func (h *heldLocks) disturbed() (dirs []string) {
+// staleDirs returns the directories in which another job may have had the lock since this one had.
+func (h *heldLocks) staleDirs() (dirs []string) {
 	for _, lock := range h.locks {
-		if lock.disturbed {
+		if lock.stale {
 			dirs = append(dirs, lock.dir)
 		}
 	}
 	return dirs
 }
 
-// broken reports whether another job has taken this one for dead, and has removed one of its locks.
-func (h *heldLocks) broken(ctx context.Context) bool {
-	if time.Since(h.since) < lockPatience/2 {
+// lost reports whether another job has taken this one for dead, and has removed one of its locks.
+func (h *heldLocks) lost(ctx context.Context) bool {
+	if time.Since(h.since) < lockTimeout/2 {
 		return false
 	}
 	var lost atomic.Bool
@@ -240,7 +247,8 @@ func (h *heldLocks) broken(ctx context.Context) bool {
 		if lock.name == "" {
 			return
 		}
-		if existed, err := h.owner.storage.MakeLock(ctx, lock.dir, lock.name); !existed && err == nil {
+		existed, err := h.owner.storage.MakeLock(ctx, lock.dir, lock.name)
+		if !existed && err == nil {
 			lost.Store(true)
 		}
 	})
@@ -249,8 +257,8 @@ func (h *heldLocks) broken(ctx context.Context) bool {
 
 func (h *heldLocks) release(ctx context.Context) {
 	h.stop()
-	h.beats.Wait()
-	h.each(func(lock *dirLock) { h.owner.withdraw(ctx, lock) })
+	h.heartbeats.Wait()
+	h.each(func(lock *dirLock) { h.owner.unlock(ctx, lock) })
 	if len(h.owner.tickets) > maxTickets {
 		h.owner.dropTickets(ctx)
 	}
@@ -261,13 +269,13 @@ type silentLocks map[silentLock]time.Time
 
 type silentLock struct{ dir, names string }
 
-// breakDead removes the rivals that have been silent for too long, and returns what to remember of the others.
+// breakDead removes the locks of the jobs that have been silent for too long, and returns what to remember of the rest.
 func (before silentLocks) breakDead(ctx context.Context, locker storage.Locker, locks []*dirLock) silentLocks {
 	now := make(silentLocks)
 	for _, lock := range locks {
 		byOwner := make(map[string][]string)
 		isLocal := make(map[string]bool)
-		for _, other := range lock.rivals {
+		for _, other := range lock.others {
 			byOwner[other.Owner] = append(byOwner[other.Owner], other.Name)
 			isLocal[other.Owner] = other.Local
 		}
@@ -275,11 +283,11 @@ func (before silentLocks) breakDead(ctx context.Context, locker storage.Locker, 
 			slices.Sort(names)
 			key := silentLock{lock.dir, fmt.Sprint(names)}
 			now[key] = cmp.Or(before[key], time.Now())
-			patience := lockPatience
+			timeout := lockTimeout
 			if isLocal[owner] {
-				patience = stoppedPatience
+				timeout = stoppedLockTimeout
 			}
-			if time.Since(now[key]) < patience {
+			if time.Since(now[key]) < timeout {
 				continue
 			}
 			for _, name := range names {

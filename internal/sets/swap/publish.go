@@ -7,177 +7,190 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
-	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/wire"
 )
 
 // sortedBatch is a batch of sealed files, by what becomes of them.
 type sortedBatch struct {
-	// held wait for a root. The others replace a file, or have a new name.
-	held, replacing, fresh []*engine.File
+	// toHold wait for a swap. The others replace a file, or have a new name.
+	toHold, replacing, added []*engine.File
 }
 
-// Publish commits the files of a batch that need not wait for a root, and parks the others.
-func (k *publisher) Publish(ctx context.Context, batch []*engine.File) error {
-	k.publishing.Lock()
-	defer k.publishing.Unlock()
-	if !k.sighted {
-		replaces := func(f *engine.File) bool { return f.Replaces }
-		k.early = append(k.early, filtered(batch, replaces)...)
-		batch = slices.DeleteFunc(slices.Clone(batch), replaces)
+// Publish commits the files of a batch that need not wait for a swap, and holds the others.
+func (p *publisher) Publish(ctx context.Context, batch []*engine.File) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.mayReplace {
+		p.early = append(p.early, where(batch, func(f *engine.File) bool { return f.Replaces })...)
+		batch = where(batch, func(f *engine.File) bool { return !f.Replaces })
 	}
-	sorted, err := k.sort(ctx, batch)
-	var near []*engine.File
+	sorted, err := p.sort(ctx, batch)
+	var replacingNearRoots, addedNearRoots, addedElsewhere []*engine.File
 	if err == nil {
-		near, err = k.nearRoots(sorted.replacing)
+		replacingNearRoots, _, err = p.listed.splitNearRoots(sorted.replacing)
 	}
-	if err == nil && len(near) > 0 {
-		var held *heldLocks
-		held, err = k.lock(ctx, pathsOf(near), true)
+	if err == nil && len(replacingNearRoots) > 0 {
+		var locks *heldLocks
+		locks, err = p.locks.acquire(ctx, pathsOf(replacingNearRoots), true)
 		if err == nil {
-			defer held.release(ctx)
-			sorted, err = k.sort(ctx, batch) // a root may have appeared
+			defer locks.release(ctx)
+			sorted, err = p.sort(ctx, batch) // Another job may have put up a root before this one had the locks.
 		}
 	}
 	if err == nil && len(sorted.replacing) > 0 {
-		err = k.flushNoted(ctx)
+		err = p.unsynced.sync(ctx)
 	}
 	if err == nil {
-		near, err = k.nearRoots(sorted.fresh)
+		addedNearRoots, addedElsewhere, err = p.listed.splitNearRoots(sorted.added)
 	}
 	if err != nil {
-		k.leaveSealed(ctx, batch)
+		p.held.stageForResume(context.WithoutCancel(ctx), batch)
 		return err
 	}
-	isNear := make(map[*engine.File]bool, len(near))
-	for _, f := range near {
-		isNear[f] = true
+	return cmp.Or(
+		p.Plain.Publish(ctx, slices.Concat(sorted.replacing, addedElsewhere)),
+		p.holdOrCommit(ctx, sorted.toHold, addedNearRoots),
+		p.dest.sampleTime(ctx, slices.Concat(addedNearRoots, sorted.replacing)),
+	)
+}
+
+func pathsOf(files []*engine.File) []string {
+	paths := make([]string, len(files))
+	for i, f := range files {
+		paths[i] = f.Entry.Path
 	}
-	free := append(sorted.replacing, filtered(sorted.fresh, func(f *engine.File) bool { return !isNear[f] })...)
-	return cmp.Or(k.Plain.Publish(ctx, free), k.parkOrPlace(ctx, sorted.held, near), k.sampleTime(ctx, slices.Concat(near, sorted.replacing)))
+	return paths
 }
 
-func filtered(files []*engine.File, keep func(*engine.File) bool) []*engine.File {
-	return slices.DeleteFunc(slices.Clone(files), func(f *engine.File) bool { return !keep(f) })
-}
-
-func (k *publisher) sort(ctx context.Context, batch []*engine.File) (sorted sortedBatch, err error) {
+func (p *publisher) sort(ctx context.Context, batch []*engine.File) (sorted sortedBatch, err error) {
 	for _, f := range batch {
-		wait, err := k.mustWait(ctx, f)
+		hold, err := p.mustHold(ctx, f)
 		switch {
 		case err != nil:
 			return sorted, err
-		case wait:
-			sorted.held = append(sorted.held, f)
+		case hold:
+			sorted.toHold = append(sorted.toHold, f)
 		case f.Replaces:
 			sorted.replacing = append(sorted.replacing, f)
 		default:
-			sorted.fresh = append(sorted.fresh, f)
+			sorted.added = append(sorted.added, f)
 		}
 	}
 	return sorted, nil
 }
 
-func (k *publisher) mustWait(ctx context.Context, f *engine.File) (bool, error) {
-	isRoot := IsRoot(f)
-	if !f.Replaces && k.Spec.Update {
-		return isRoot, k.added.Put(f.Entry.Path, spill.Value{})
+// mustHold is true for a root, for a member of an existing root, and for a file that replaces a root.
+func (p *publisher) mustHold(ctx context.Context, f *engine.File) (bool, error) {
+	path := f.Entry.Path
+	if !f.Replaces && p.Spec.Update {
+		return IsRoot(f), p.updates.noteAdded(path)
 	}
-	// A new file may fill a gap under a standing root. That makes a mixture only if it has changed
-	// since the scan, or if other members are replaced, for which the roots have been read.
+	// A new file may fill a gap under an existing root. That mixes versions only if the file has changed
+	// since the scan, or if other members are replaced, in which case the roots have been read already.
 	if f.Replaces || f.Retried {
-		if err := k.survey(ctx, f.Entry.Path); err != nil {
+		if err := p.finder.findFor(ctx, path); err != nil {
 			return false, err
 		}
 	}
-	guards, err := k.guardsOf(f.Entry.Path)
-	if isRoot || len(guards) > 0 || err != nil || !f.Replaces {
-		return isRoot || len(guards) > 0, err
+	roots, err := p.roots.naming(path)
+	switch {
+	case err != nil:
+		return false, err
+	case IsRoot(f) || len(roots) > 0:
+		return true, nil
+	case !f.Replaces:
+		return false, nil
 	}
-	if r := k.rootAt[f.Entry.Path]; r != nil && !r.done {
+	if r := p.roots.byPath[path]; r != nil && !r.done || isTaken(f) {
 		return true, nil
 	}
-	return k.hasRival(f)
+	// Another job may be making a set here. If both replaced each other's files as they came, neither would ever have a whole set.
+	return p.locks.isContendedAbove(path)
 }
 
-// parkOrPlace parks the files that are held. It publishes the fresh ones, unless another job has taken
-// their names. It looks for that after their flush, so that little time passes before the rename.
-func (k *publisher) parkOrPlace(ctx context.Context, held, fresh []*engine.File) (fatal error) {
-	files := slices.Concat(held, fresh)
+// holdOrCommit holds some files. It commits the added ones, unless another job has taken their names.
+// It looks for that after they are staged, so that little time passes between the look and the commit.
+func (p *publisher) holdOrCommit(ctx context.Context, toHold, added []*engine.File) (fatal error) {
+	files := slices.Concat(toHold, added)
 	if len(files) == 0 {
 		return nil
 	}
-	parked, errs := k.Dest.Stage(ctx, engine.Writers(files))
-	fatal = k.noteTaken(ctx, files)
-	var placing []*engine.File
+	staged, errs := p.Dest.Stage(ctx, engine.Writers(files))
+	taken, fatal := FindTaken(ctx, p.Receiving, files)
+	for _, f := range taken {
+		fatal = cmp.Or(fatal, p.copies.noteContended(f.Entry.Path))
+	}
+	var toCommit []*engine.File
 	var names []storage.Staged
 	for i, f := range files {
 		switch {
 		case errs[i] != nil:
-			fatal = cmp.Or(fatal, k.Results.Fail(ctx, f, errs[i]))
-		case i < len(held) || isTaken(f):
-			fatal = cmp.Or(fatal, k.park(ctx, f, parked[i]))
+			fatal = cmp.Or(fatal, p.Results.Fail(ctx, f, errs[i]))
+		case i < len(toHold) || isTaken(f):
+			fatal = cmp.Or(fatal, p.hold(ctx, f, staged[i]))
 		default:
-			placing, names = append(placing, f), append(names, parked[i])
+			toCommit = append(toCommit, f)
+			names = append(names, staged[i])
 		}
 	}
-	for i, err := range k.Dest.Commit(ctx, names) {
-		fatal = cmp.Or(fatal, k.Results.Committed(ctx, placing[i], err))
+	for i, err := range p.Dest.Commit(ctx, names) {
+		fatal = cmp.Or(fatal, p.Results.Committed(ctx, toCommit[i], err))
 	}
 	return fatal
 }
 
-// park takes a file out of the list window, and into the publisher's own tables.
-func (k *publisher) park(ctx context.Context, f *engine.File, p storage.Staged) error {
-	isRoot := IsRoot(f)
+// FindTaken returns the new files of a batch whose names another job has taken since they were compared.
+// It marks them as replacing that job's files, which a root may name by now. Like a commit, it is not interrupted.
+func FindTaken(ctx context.Context, env *engine.Receiving, files []*engine.File) (taken []*engine.File, err error) {
+	added := where(files, func(f *engine.File) bool { return !f.Replaces && f.Entry.Part == nil })
+	if len(added) == 0 {
+		return nil, nil
+	}
+	items, err := statNow(context.WithoutCancel(ctx), env, pathsOf(added)...)
+	for i, existing := range items {
+		if existing != nil && existing.Kind != job.Dir {
+			added[i].Replaces = true
+			added[i].Flags |= flagTaken
+			taken = append(taken, added[i])
+		}
+	}
+	return taken, err
+}
+
+// hold takes a staged file out of the engine's list window, and adds it to the groups of the roots that it concerns.
+func (p *publisher) hold(ctx context.Context, f *engine.File, staged storage.Staged) error {
+	file, path := heldFile{staged, &f.Entry}, staged.Path
 	var err error
 	if isTaken(f) {
-		err = k.survey(ctx, p.Path)
-	} else if isRoot && f.Replaces { // the survey may have passed over it for its name
-		err = k.readStanding(ctx, []string{p.Path}, false)
+		err = p.finder.findFor(ctx, path)
+	} else if IsRoot(f) && f.Replaces { // The search may have missed the old version, if it is not named like a root.
+		err = p.finder.read(ctx, []string{path}, false)
 	}
 	if err == nil {
-		err = k.noteParked(p, &f.Entry)
+		err = p.held.add(file)
 	}
 	if err != nil {
-		k.leaveParked(ctx, p, &f.Entry)
+		p.held.keepForResume(ctx, file)
 		return err
 	}
-	r := k.rootAt[p.Path]
-	if isRoot || r != nil {
-		r = k.rootFor(p.Path)
-		r.fresh, r.rewritten = true, f.Retried
+	r := p.roots.byPath[path]
+	if IsRoot(f) || r != nil {
+		r = p.roots.add(path)
+		r.hasNew, r.rewritten = true, f.Retried
 		if isTaken(f) || !f.Replaces {
 			r.firstVersion = 0
 		}
-		err = k.listedFiles.noteRoot(p.Path)
+		err = p.listed.noteRoot(path)
 	}
 	if err == nil && f.Replaces {
-		err = k.noteReplacing(p.Path, r)
-	} else if err == nil {
-		err = k.join(p.Path, r, false)
+		err = p.held.noteIfUnclaimed(path)
+	}
+	if err == nil {
+		err = p.roots.noteWrite(path, r, f.Replaces)
 	}
 	if err != nil {
 		return err
 	}
-	k.Results.Detach(f)
+	p.Results.Detach(f)
 	return nil
-}
-
-func (k *publisher) noteParked(p storage.Staged, e *job.Entry) error {
-	offset, err := k.parked.Append(slices.Concat([]byte(p.Name), []byte{0}, wire.MarshalEntry(e)))
-	if err != nil {
-		return err
-	}
-	return k.Ledger.Set(p.Path, engine.StateHeld, offset)
-}
-
-// noteReplacing is noteChange for a parked file, which may have no root to wait for yet.
-func (k *publisher) noteReplacing(path string, r *root) error {
-	holder, err := k.holderOf(path)
-	if dir, _ := job.Split(path); holder == nil {
-		k.adrift[dir] = path
-	}
-	return cmp.Or(err, k.noteChange(path, r))
 }

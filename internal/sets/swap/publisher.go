@@ -3,263 +3,228 @@ package swap
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
-	"strings"
 	"sync"
-	"time"
 
 	"haul/fileset"
 	"haul/internal/engine"
 	"haul/internal/job"
-	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/wire"
 )
 
-// publisher sees that no root stands at the destination without its own members.
-//
-// It reads roots where they arrive, so it trusts no sender and costs nothing
-// until a file is written. It parks a new root, and each new version of a file
-// that a standing root names. The planner releases them, a group of sets at a time.
+// publisher receives the engine's calls, and passes them on to the parts that do the work.
 type publisher struct {
-	checker
+	movedSetChecker
 	// tree is the destination as readers see it now.
 	tree storage.Tree
-	// lookedAhead is the planner's own note that it has set sighted.
-	lookedAhead bool
-	unflushed   unflushedDirs
-	listedFiles listedFiles
-	copies      knownCopies
-	// began is a moment before the first file was compared.
-	began time.Time
 
-	// asking is held by the goroutine that asks the sender, and guards ahead. stopAhead ends the goroutine that asks ahead.
-	asking    sync.Mutex
-	ahead     answersAhead
-	stopAhead func()
+	// These parts are safe for concurrent use.
+	listed   *listedFiles
+	copies   *knownCopies
+	unsynced *unsyncedDirs
+	updates  *updateLog
+	source   *sourceCheck
 
-	// publishing guards the rest, and keeps the publisher and the planner from flushing at once.
-	publishing sync.Mutex
-	roots      []*root
-	rootAt     map[string]*root
-	// sighted says that the list is far enough ahead for files to be replaced. Until then they wait in early.
-	sighted bool
-	early   []*engine.File
-	// announced are the roots that the sender has named. The standing versions of the first announcedRead have been read.
-	announced     []string
-	announcedRead int
-	// surveyed holds the directories that were searched for standing roots, and outdated
-	// has a value of 1 for those that another job may have changed since.
-	surveyed, outdated spill.Table
-	// noRoots has the version of each file that was opened and found to be no root.
-	noRoots spill.Table
-	locks   *dirLocks
-	// members has the paths that each look at a root has found.
-	members spill.Log
-	// adrift has a parked file of each directory in which some wait only because another job is at work there.
-	adrift map[string]string
-	// keepsTimes says that a file at the destination was seen to have its source's time, and sampledTime that one was looked at for that.
-	keepsTimes, sampledTime bool
-	// rerunFollows is set at the job's end, if the client will run it again for the sets that have changed.
-	rerunFollows bool
-	// toldOfSender says that the user knows that the sender cannot recheck.
-	toldOfSender bool
-	// guards maps a path to the last of a chain in guardLinks: the standing roots that name it.
-	guards     spill.Table
-	guardLinks spill.Log
-	// guarded holds each pair of a root's index and a path in those chains.
-	guarded spill.Table
-	// parked has each parked file's staging name and entry.
-	parked spill.Log
-	// Under --update, added holds the files that replace none.
-	added spill.Table
-
-	// spared lists the files that --update leaves alone, and that may be roots. sparedMu guards it until the job ends.
-	sparedMu sync.Mutex
-	spared   spill.Log
+	// mu guards the rest. The engine's planner and its publish stage both take it, and so never sync at the same time.
+	// Finish and Close need not, since they run alone. It is taken before the lock of any part above.
+	mu     sync.Mutex
+	roots  *rootTable
+	held   *heldFiles
+	finder *rootFinder
+	locks  *rootLocks
+	dest   *destCheck
+	// mayReplace says that the list is far enough ahead for files to be replaced. Until then they wait in early.
+	// Only the planner sets it, and so the planner may read it without mu.
+	mayReplace bool
+	early      []*engine.File
 }
 
-// root is a name that has a root, or will have.
-type root struct {
-	path  string
-	index int
-	// standing has an old version in place, of oldHeight. Changes counts its members that are to be replaced or deleted.
-	standing           bool
-	oldHeight, changes int
-	// additions counts the members that the standing version lacks, and that are parked.
-	additions int
-	// readVersion is the standing version whose members are guarded, and firstVersion the one that the job
-	// set out to keep or replace, if any. Overtaken says that another job has put a further one in its place.
-	readVersion, firstVersion uint64
-	overtaken                 bool
-	// fresh has a new version parked, and doomed is to be deleted.
-	fresh, doomed bool
-	// rewritten says that the new version is later than the scan, and may name what that did not find.
-	rewritten bool
-	// group leads to the root that stands for all that share a parked file with this one.
-	group *root
-	// withdrawn has a name while the old version is out of sight.
-	withdrawn storage.Staged
-	done      bool
-	prospect
-	// tooFresh has it wait for the next release, as its writer may not have finished.
-	tooFresh bool
-	// outlook is a leader's, and takes in its whole group and what that needs.
-	outlook      readiness
-	outlookCause error
-}
-
-func (r *root) leader() *root {
-	for r.group != r {
-		r.group = r.group.group
-		r = r.group
+// Applies reports whether a job may write sets: it writes more than one file, to storage that can swap them.
+func Applies(r *engine.Receiving) bool {
+	several := len(r.Listing.Tops) > 1
+	for _, isDir := range r.Listing.Tops {
+		several = several || isDir
 	}
-	return r
+	return several && r.Spec.Writes() && r.Swapper != nil && r.Locker != nil
 }
 
-// Close leaves what was not released for a rerun to take up. No root appears any
-// more, since the sender can no longer be asked about its members.
-func (k *publisher) Close(ctx context.Context) {
-	k.stopAhead()
-	_ = k.eachParked(context.WithoutCancel(ctx), func(p storage.Staged, e *job.Entry) error { // the next job sweeps what is missed
-		k.leaveParked(ctx, p, e)
-		return nil
-	})
-	k.leaveSealed(ctx, k.early)
-	for _, r := range k.roots {
-		k.dropWithdrawn(ctx, r.path)
+// NewPublisher is an engine.NewPublisher for any job.
+func NewPublisher(ctx context.Context, env *engine.Receiving) (engine.Publisher, error) {
+	ReportOrigin(env)
+	plain := movedSetChecker{engine.Plain{Receiving: env}}
+	if !Applies(env) {
+		return plain, nil
 	}
-	k.locks.dropTickets(ctx)
-	k.tree.Close()
-	k.surveyed.Close()
-	k.outdated.Close()
-	k.noRoots.Close()
-	k.members.Close()
-	k.guards.Close()
-	k.guardLinks.Close()
-	k.guarded.Close()
-	k.parked.Close()
-	k.spared.Close()
-	k.added.Close()
-	k.unflushed.paths.Close()
-	k.listedFiles.close()
-	k.copies.close()
-}
-
-// leaveParked keeps a finished file of any size for a rerun. One without data is as quickly made again.
-func (k *publisher) leaveParked(ctx context.Context, p storage.Staged, e *job.Entry) {
-	if e.HasData() && k.Resumer != nil {
-		k.Resumer.KeepForResume(ctx, p, e.Size)
-	} else {
-		k.Dest.Discard(ctx, p)
+	p := &publisher{
+		movedSetChecker: plain,
+		tree:            env.Swapper.Tree(context.WithoutCancel(ctx)), // A swap reads it even after an interruption.
+		listed:          newListedFiles(env.Dest.Caps()),
+		copies:          new(knownCopies),
+		unsynced:        &unsyncedDirs{env: env},
+		updates:         new(updateLog),
+		mayReplace:      env.Spec.Sets != nil,
 	}
+	p.roots = &rootTable{ledger: env.Ledger, listed: p.listed, byPath: make(map[string]*root)}
+	p.held = &heldFiles{env: env, roots: p.roots, unclaimed: make(map[string]string)}
+	p.finder = &rootFinder{env: env, tree: p.tree, listed: p.listed, roots: p.roots}
+	p.locks = newRootLocks(env, p.listed, p.finder)
+	p.source = startSourceCheck(ctx, env, p.listed, p.roots, p.unsynced)
+	p.dest = newDestCheck(env, p.roots, p.held, p.copies, p.source)
+	if !env.Listing.Tops["."] {
+		if err := p.unsynced.add("."); err != nil {
+			p.Close(ctx)
+			return nil, err
+		}
+	}
+	return p, nil
 }
 
-// leaveSealed is leaveParked for files that are complete, but not yet flushed.
-func (k *publisher) leaveSealed(ctx context.Context, files []*engine.File) {
-	if len(files) == 0 {
+// ReportOrigin passes on what a sender of sets has said about them.
+func ReportOrigin(r *engine.Receiving) {
+	if r.Spec.Sets == nil {
 		return
 	}
-	parked, errs := k.Dest.Stage(ctx, engine.Writers(files))
-	for i, f := range files {
-		if errs[i] == nil {
-			k.leaveParked(ctx, parked[i], &f.Entry)
-		}
+	origin := &r.Origins[0]
+	r.Results.Amend(func(s *job.Summary) { s.Partial = origin.Partial })
+	for _, notice := range origin.Notices {
+		r.Results.Notice(notice.Path, notice.Detail)
 	}
 }
 
-func (k *publisher) rootFor(path string) *root {
-	r := k.rootAt[path]
-	if r == nil {
-		r = &root{path: path, index: len(k.roots)}
-		r.group, k.rootAt[path], k.roots = r, r, append(k.roots, r)
+func newWalker(env *engine.Receiving, tree fileset.Tree) fileset.Walker {
+	return fileset.Walker{Tree: tree, Parallelism: env.Dest.Caps().Metadata}
+}
+
+// Entered notes the directories whose names must be made durable before a root may depend on them.
+func (p *publisher) Entered(dir *job.Entry, old *storage.Info) error {
+	if old == nil || old.Kind != job.Dir {
+		parent, _ := job.Split(dir.Path)
+		return p.unsynced.add(parent)
 	}
-	return r
+	if old.MayBeUnsynced() {
+		return p.unsynced.add(dir.Path)
+	}
+	return nil
 }
 
-func (k *publisher) walker(tree fileset.Tree) fileset.Walker {
-	return fileset.Walker{Tree: tree, Parallelism: k.Dest.Caps().Metadata}
+// Listed remembers the version of each file, and the roots that a sender of sets names. That sender lists its roots first.
+func (p *publisher) Listed(_ context.Context, f *engine.File, accepted bool) (decline bool, err error) {
+	if f.Entry.Root && p.Spec.Sets != nil {
+		p.mu.Lock()
+		p.finder.announce(f.Entry.Path)
+		p.mu.Unlock()
+	}
+	if !accepted {
+		return false, nil
+	}
+	return false, p.listed.add(f)
 }
 
-// noteChange joins the standing roots that name a file which is replaced, and the root that it is, if any.
-func (k *publisher) noteChange(path string, with *root) error { return k.join(path, with, true) }
-
-// join is noteChange for a file that may also be new.
-func (k *publisher) join(path string, with *root, replaces bool) error {
-	guards, err := k.guardsOf(path)
-	for _, guard := range guards {
-		guard.count(replaces)
-		if with != nil {
-			guard.leader().group = with.leader()
-		}
-		with = guard
+// Found notes a file whose time an earlier job has set back. A further job may have restored the times
+// of other members since, for its own version of the set. So such a file counts as a sign of another job.
+func (p *publisher) Found(ctx context.Context, f *engine.File) error {
+	err := p.movedSetChecker.Found(ctx, f)
+	if isSetBack(f.Old, &f.Entry) {
+		err = cmp.Or(err, p.copies.noteContended(f.Entry.Path))
 	}
 	return err
 }
 
-// count notes a member that waits for the root's group.
-func (r *root) count(replaces bool) {
-	if replaces {
-		r.changes++
-	} else {
-		r.additions++
+// Kept remembers the identity of a file whose contents have been compared.
+func (p *publisher) Kept(_ context.Context, f *engine.File) error {
+	if !f.Hashed {
+		return nil
 	}
+	return p.copies.noteEqual(f.Entry.Path, f.Old)
 }
 
-// hasWaiting reports whether any of a root's members is to be added, replaced or deleted.
-func (r *root) hasWaiting() bool { return r.changes+r.additions > 0 }
+// Prepare notes a file that another job is writing too. The other shards of this job do not count.
+func (p *publisher) Prepare(ctx context.Context, f *engine.File) (engine.Start, error) {
+	if p.Spec.Shard == nil && p.Resumer != nil && f.Entry.HasData() && p.Resumer.StagedByLiveJob(ctx, &f.Entry) {
+		return engine.Start{}, p.copies.noteContended(f.Entry.Path)
+	}
+	return engine.Start{}, nil
+}
 
-// guardsOf returns the standing roots that name a path.
-func (k *publisher) guardsOf(path string) (guards []*root, err error) {
-	last, _, err := k.guards.Get(path)
-	for link := last[0]; link > 0 && err == nil; {
-		var record []byte
-		if record, _, err = k.guardLinks.At(int64(link - 1)); err == nil {
-			if r := k.roots[binary.BigEndian.Uint64(record)]; !r.done {
-				guards = append(guards, r)
-			}
-			link = binary.BigEndian.Uint64(record[8:])
+func (p *publisher) Head(f *engine.File, data []byte) { InspectHead(f, data) }
+
+// Written finds out whether a file is a root, and remembers its identity.
+func (p *publisher) Written(_ context.Context, f *engine.File) error {
+	InspectWhole(f)
+	if !f.Entry.HasData() {
+		return nil
+	}
+	id := f.Writer().ID()
+	if id == (storage.FileID{}) {
+		return nil
+	}
+	return p.copies.noteIdentity(f.Entry.Path, id)
+}
+
+// Ended remembers a file that --update leaves alone, if it may be a root.
+func (p *publisher) Ended(e *job.Entry, outcome engine.Outcome, _ string) bool {
+	if outcome == engine.Spared && mayBeRoot(e) {
+		if err := p.updates.noteKeptRoot(e.Path); err != nil {
+			p.Session.End(err)
 		}
 	}
-	return guards, err
+	return true
 }
 
-func (k *publisher) addGuard(path string, r *root) error {
-	last, _, err := k.guards.Get(path)
-	if err != nil {
-		return err
-	}
-	offset, err := k.guardLinks.Append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(r.index)), last[0]))
-	if err != nil {
-		return err
-	}
-	return k.guards.Put(path, spill.Value{uint64(offset) + 1})
-}
-
-func (k *publisher) parkedAt(offset int64) (p storage.Staged, e *job.Entry, next int64, err error) {
-	record, next, err := k.parked.At(offset)
-	if err != nil {
-		return p, nil, 0, err
-	}
-	name, entry, _ := strings.Cut(string(record), "\x00")
-	e, err = wire.UnmarshalEntry([]byte(entry))
-	return storage.Staged{Path: e.Path, Name: name}, e, next, err
-}
-
-// eachParked visits the files that are parked still.
-func (k *publisher) eachParked(ctx context.Context, visit func(storage.Staged, *job.Entry) error) error {
-	for offset := int64(0); offset < k.parked.End(); {
-		p, e, next, err := k.parkedAt(offset)
+// Compared reads the roots that may name outdated files, before their data is asked for.
+// That also finds a root beside the directory of its members, if both are listed at about the same time.
+func (p *publisher) Compared(ctx context.Context, outdated []string) error {
+	for _, path := range outdated {
+		p.mu.Lock()
+		err := p.finder.findFor(ctx, path)
+		p.mu.Unlock()
 		if err != nil {
 			return err
 		}
-		standing, _, err := k.Ledger.Get(p.Path)
-		if err == nil && standing == engine.StateHeld {
-			err = visit(p, e)
-		}
-		if offset = next; err != nil || ctx.Err() != nil {
-			return cmp.Or(err, ctx.Err())
-		}
 	}
+	p.allowReplacing()
 	return nil
+}
+
+// allowReplacing lets files be replaced once the list is far ahead of them. By then the roots in later directories have been read.
+func (p *publisher) allowReplacing() {
+	if p.mayReplace || !p.Listing.FarAhead() {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, f := range p.early {
+		p.Requeue(f)
+	}
+	p.mayReplace, p.early = true, nil
+}
+
+// Advance swaps the sets that are complete, in the middle of a job.
+func (p *publisher) Advance(ctx context.Context) error {
+	p.allowReplacing()
+	if p.Spec.Ahead {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.newSwapper(false).run(ctx, func(context.Context) error { return nil })
+}
+
+// Close leaves the files that are still held for a rerun to take up. No root appears
+// any more, since the sender can no longer be asked about its members.
+func (p *publisher) Close(ctx context.Context) {
+	ctx = context.WithoutCancel(ctx)
+	p.source.stop()
+	p.held.close(ctx)
+	p.held.stageForResume(ctx, p.early)
+	for _, r := range p.roots.all {
+		r.discardWithdrawn(ctx, p.Dest)
+	}
+	p.locks.dirs.dropTickets(ctx)
+	p.tree.Close()
+	p.roots.close()
+	p.finder.close()
+	p.updates.close()
+	p.unsynced.close()
+	p.listed.close()
+	p.copies.close()
 }

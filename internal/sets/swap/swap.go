@@ -11,99 +11,133 @@ import (
 	"haul/internal/storage"
 )
 
-// release swaps the groups that are ready, if their files are still the versions that the job saw, at both ends.
-func (f *future) release(ctx context.Context, between func(context.Context) error) error {
-	k := f.publisher
-	defer f.OnStorage()()
-	active, err := f.lookAtActive(ctx)
+// swapper is one swap of all the groups that are ready.
+type swapper struct {
+	env *engine.Receiving
+	// atEnd says that no file is under way, and that nothing more will be listed.
+	atEnd bool
+
+	roots     *rootTable
+	held      *heldFiles
+	locks     *rootLocks
+	unsynced  *unsyncedDirs
+	source    *sourceCheck
+	dest      *destCheck
+	evaluator *evaluator
+}
+
+func (p *publisher) newSwapper(atEnd bool) *swapper {
+	pending := &pendingTree{env: p.Receiving, atEnd: atEnd, current: p.tree, listed: p.listed, roots: p.roots, held: p.held}
+	return &swapper{
+		env: p.Receiving, atEnd: atEnd,
+		roots: p.roots, held: p.held, locks: p.locks, unsynced: p.unsynced, source: p.source, dest: p.dest,
+		evaluator: &evaluator{env: p.Receiving, atEnd: atEnd, pending: pending, listed: p.listed, roots: p.roots},
+	}
+}
+
+// run swaps the groups that are ready, if their files are still the versions that the job saw, at both ends.
+// It calls between once the members are in place and before the roots appear, even if there is nothing to swap.
+func (s *swapper) run(ctx context.Context, between func(context.Context) error) error {
+	defer s.env.OnStorage()()
+	active, err := s.evaluateActive(ctx)
 	if err != nil {
 		return err
 	}
-	var paths []string
-	var replaces bool
-	for _, r := range active {
-		if r.goes() || r.doomed {
-			paths, replaces = append(paths, r.path), replaces || r.changes > 0
-		}
-	}
-	if f.atEnd && len(k.adrift) > 0 {
-		paths, replaces = slices.AppendSeq(paths, maps.Values(k.adrift)), true
-	}
+	paths, replaces := s.pathsToLock(active)
 	if len(paths) == 0 {
 		return between(ctx)
 	}
-	held, err := k.lock(ctx, paths, replaces)
+	locks, err := s.locks.acquire(ctx, paths, replaces)
 	if err != nil {
 		return err
 	}
-	defer held.release(ctx)
+	defer locks.release(ctx)
 	// Another job may have put up further roots before this one had the locks.
-	if active, err = f.lookAtActive(ctx); err != nil {
+	active, err = s.evaluateActive(ctx)
+	if err != nil {
 		return err
 	}
-	if err := f.checkSource(ctx, goingOf(active)); err != nil {
+	if err := s.source.check(ctx, where(active, (*root).groupIsReady), s.atEnd); err != nil {
 		return err
 	}
-	weigh(active)
-	if err := cmp.Or(k.lookAtRoots(ctx, active), k.checkDest(ctx, held, goingOf(active))); err != nil {
+	propagate(active)
+	if err := s.dest.refreshRoots(ctx, active); err != nil {
 		return err
 	}
-	weigh(active)
-	return f.swap(ctx, held, active, between)
+	if err := s.dest.beforeSwap(ctx, locks, where(active, (*root).groupIsReady)); err != nil {
+		return err
+	}
+	propagate(active)
+	return s.swap(ctx, locks, active, between)
 }
 
-// lookAtActive returns the roots that have something to do, each with its outlook.
-func (f *future) lookAtActive(ctx context.Context) ([]*root, error) {
-	active := slices.DeleteFunc(slices.Clone(f.roots), func(r *root) bool { return r.done || !r.fresh && !r.hasWaiting() && !r.doomed })
-	for _, r := range active {
-		r.tooFresh = false
-		if err := f.look(ctx, r); err != nil {
-			return nil, err
-		}
-	}
-	weigh(active)
-	return active, nil
-}
-
-func goingOf(roots []*root) []*root {
-	return slices.DeleteFunc(slices.Clone(roots), func(r *root) bool { return !r.goes() })
-}
-
-// swap takes old roots away, the outermost first; renames members; and lets new roots appear, the
-// innermost first. Each step is durable before the next, and once a root is away no interruption stops them.
-func (f *future) swap(ctx context.Context, held *heldLocks, active []*root, between func(context.Context) error) error {
-	k := f.publisher
-	if err := k.flushNoted(ctx); err != nil {
+// swap withdraws the old roots, commits the members, and commits the new roots. Each
+// step is durable before the next. Once a root is withdrawn, no interruption stops them.
+func (s *swapper) swap(ctx context.Context, locks *heldLocks, active []*root, between func(context.Context) error) error {
+	uninterrupted := context.WithoutCancel(ctx)
+	if err := s.unsynced.sync(ctx); err != nil {
 		return err
 	}
-	if err := f.withdraw(ctx, active); err != nil {
+	if err := s.withdrawRoots(uninterrupted, active); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(active, func(r *root) bool { return r.withdrawn.Name != "" && !r.doomed }) {
-		ctx = context.WithoutCancel(ctx)
+	if slices.ContainsFunc(active, func(r *root) bool { return r.isWithdrawn() && !r.toDelete }) {
+		ctx = uninterrupted
 	}
-	going := goingOf(active)
-	changing := slices.DeleteFunc(slices.Clone(going), func(r *root) bool { return r.changes == 0 || r.doomed })
-	if slices.ContainsFunc(going, (*root).hasWaiting) || f.atEnd && len(k.adrift) > 0 {
-		if err := k.placeMembers(ctx, f.atEnd); err != nil {
+	swapping := where(active, (*root).groupIsReady)
+	if slices.ContainsFunc(swapping, (*root).membersChange) || s.takesUnclaimed() {
+		if err := s.commitMembers(uninterrupted); err != nil {
 			return err
 		}
 	}
 	if err := between(ctx); err != nil {
 		return err
 	}
-	if err := k.checkPlaced(ctx, held, changing); err != nil {
+	changed := where(swapping, func(r *root) bool { return r.changes > 0 && !r.toDelete })
+	if err := s.dest.afterMembers(ctx, locks, changed); err != nil {
 		return err
 	}
-	ctx = context.WithoutCancel(ctx)
-	unlocked := k.unlockedRoots(going)
-	if err := byLevel(going, func(r *root) int { return r.height }, func(level []*root) error { return f.raise(ctx, level) }); err != nil {
+	unlocked := where(swapping, func(r *root) bool {
+		return s.locks.dirs.ineffective[r.dir()] && !r.toDelete && (r.hasNew || r.isWithdrawn())
+	})
+	innermostFirst := func(r *root) int { return r.height }
+	if err := byLevel(swapping, innermostFirst, func(level []*root) error { return s.commitRoots(uninterrupted, level) }); err != nil {
 		return err
 	}
-	return k.checkRaised(ctx, unlocked)
+	return s.dest.afterUnlockedRoots(uninterrupted, unlocked)
 }
 
-// byLevel visits roots in rising order of a rank, those of one rank together.
+// evaluateActive returns the roots that have something to do, with their states and their groups' up to date.
+func (s *swapper) evaluateActive(ctx context.Context) ([]*root, error) {
+	active := where(s.roots.all, func(r *root) bool { return !r.done && (r.hasNew || r.membersChange() || r.toDelete) })
+	for _, r := range active {
+		r.tooRecent = false
+		if err := s.evaluator.evaluate(ctx, r); err != nil {
+			return nil, err
+		}
+	}
+	propagate(active)
+	return active, nil
+}
+
+// takesUnclaimed reports whether this swap commits held files that belong to no root.
+func (s *swapper) takesUnclaimed() bool { return s.atEnd && len(s.held.unclaimed) > 0 }
+
+// pathsToLock returns the files whose directories the swap must lock, and whether it replaces or deletes any member.
+func (s *swapper) pathsToLock(active []*root) (paths []string, replaces bool) {
+	for _, r := range active {
+		if r.groupIsReady() || r.toDelete {
+			paths = append(paths, r.path)
+			replaces = replaces || r.changes > 0
+		}
+	}
+	if s.takesUnclaimed() {
+		return slices.AppendSeq(paths, maps.Values(s.held.unclaimed)), true
+	}
+	return paths, replaces
+}
+
+// byLevel sorts roots by a rank and visits them in that order, in batches of one rank.
 func byLevel(roots []*root, rank func(*root) int, visit func(level []*root) error) error {
 	slices.SortStableFunc(roots, func(a, b *root) int { return cmp.Compare(rank(a), rank(b)) })
 	for len(roots) > 0 {
@@ -119,47 +153,41 @@ func byLevel(roots []*root, rank func(*root) int, visit func(level []*root) erro
 	return nil
 }
 
-// mustLeave is false where one rename turns the old set into the new.
-func (r *root) mustLeave() bool {
-	return r.standing && !r.foreign && (r.doomed || r.changes > 1 || r.changes == 1 && (r.fresh || r.additions > 0))
+// needsWithdrawal is false where a single commit turns the old set into the new one.
+// It is false for a root that only the destination has too, since a crash would then lose its only copy.
+func (r *root) needsWithdrawal() bool {
+	return r.exists && !r.destOnly && (r.toDelete || r.changes > 1 || r.changes == 1 && (r.hasNew || r.additions > 0))
 }
 
-func (f *future) withdraw(ctx context.Context, active []*root) error {
-	k := f.publisher
+// withdrawRoots gives hidden names to the old roots of the sets that are swapped or deleted, the outermost first.
+func (s *swapper) withdrawRoots(ctx context.Context, active []*root) error {
 	var leaving []*root
 	for _, r := range active {
-		kept, err := k.keptForItsSet(r.path)
+		kept, err := s.roots.mustKeep(r.path)
 		if err != nil {
 			return err
 		}
-		if r.mustLeave() && (r.doomed && !kept || !r.doomed && r.goes()) {
+		if r.needsWithdrawal() && (r.toDelete && !kept || !r.toDelete && r.groupIsReady()) {
 			leaving = append(leaving, r)
 		}
 	}
-	err := byLevel(leaving, func(r *root) int { return -r.oldHeight }, func(level []*root) error {
+	outermostFirst := func(r *root) int { return -r.oldHeight }
+	err := byLevel(leaving, outermostFirst, func(level []*root) error {
 		for _, r := range level {
-			dir, _ := job.Split(r.path)
-			if withdrawn, err := k.takeAway(ctx, r); err == nil {
-				r.withdrawn = withdrawn
-				if err := k.noteUnflushed(dir); err != nil {
-					return err
-				}
-			} else if storage.IsFatal(err) {
+			if err := s.withdraw(ctx, r); err != nil {
 				return err
-			} else {
-				r.own, r.cause = broken, job.AsError(err)
 			}
 		}
-		return k.flushNoted(ctx)
+		return s.unsynced.sync(ctx)
 	})
 	if err != nil {
 		return err
 	}
-	// A root that would not go keeps its group as it was.
-	weigh(active)
+	// If one root could not be withdrawn, its whole group stays as it was.
+	propagate(active)
 	for _, r := range slices.Backward(leaving) {
-		if r.withdrawn.Name != "" && !r.goes() && !r.doomed {
-			if err := k.putBack(ctx, []*root{r}); err != nil {
+		if r.isWithdrawn() && !r.groupIsReady() && !r.toDelete {
+			if err := s.restore(ctx, []*root{r}); err != nil {
 				return err
 			}
 		}
@@ -167,130 +195,113 @@ func (f *future) withdraw(ctx context.Context, active []*root) error {
 	return nil
 }
 
-// takeAway withdraws a standing root. One that will not come back is backed up first, if the job keeps old versions.
-func (k *publisher) takeAway(ctx context.Context, r *root) (storage.Staged, error) {
-	if (r.fresh || r.doomed) && k.Backups != nil {
-		if err := k.Backups.BackUp(ctx, r.path); err != nil {
-			return storage.Staged{}, err
-		}
+// withdraw withdraws one root, or else fails it. A root that will not be restored is backed up first, if the job keeps old versions.
+func (s *swapper) withdraw(ctx context.Context, r *root) (fatal error) {
+	var withdrawn storage.Staged
+	var err error
+	if (r.hasNew || r.toDelete) && s.env.Backups != nil {
+		err = s.env.Backups.BackUp(ctx, r.path)
 	}
-	return k.Swapper.Withdraw(ctx, r.path)
-}
-
-// keptForItsSet reports whether a standing root that cannot be replaced names a path.
-func (k *publisher) keptForItsSet(path string) (bool, error) {
-	guards, err := k.guardsOf(path)
-	return slices.ContainsFunc(guards, func(r *root) bool { return !r.doomed && !r.goes() }), err
-}
-
-// placeMembers is not interrupted, since their roots are away. At the job's end it takes the files too that no root has claimed.
-func (k *publisher) placeMembers(ctx context.Context, atEnd bool) error {
-	var batch []storage.Staged
-	var entries []*job.Entry
-	flush := func() error {
-		err := k.place(ctx, batch, entries)
-		batch, entries = batch[:0], entries[:0]
+	if err == nil {
+		withdrawn, err = s.env.Swapper.Withdraw(ctx, r.path)
+	}
+	switch {
+	case err == nil:
+		r.withdrawn = withdrawn
+		return s.unsynced.add(r.dir())
+	case storage.IsFatal(err):
 		return err
 	}
-	err := k.eachParked(context.Background(), func(p storage.Staged, e *job.Entry) error {
-		holder, err := k.holderOf(p.Path)
-		if holder == nil && atEnd || holder != nil && holder.path != p.Path && holder.goes() {
-			batch, entries = append(batch, p), append(entries, e)
-		}
-		if err != nil || len(batch) < engine.MaxBatch {
-			return err
-		}
-		return flush()
-	})
-	return cmp.Or(err, flush())
+	r.fail(job.AsError(err))
+	return nil
 }
 
-func (k *publisher) place(ctx context.Context, batch []storage.Staged, entries []*job.Entry) (fatal error) {
-	for i, err := range k.Dest.Commit(ctx, batch) {
-		fatal = cmp.Or(fatal, k.unpark(ctx, entries[i], err))
-	}
-	return fatal
-}
-
-// unpark settles a file that is now in place, or gone.
-func (k *publisher) unpark(ctx context.Context, e *job.Entry, failure error) error {
-	if err := k.Ledger.Set(e.Path, engine.StateInPlace, 0); err != nil {
-		return err
-	}
-	return k.Results.Committed(ctx, engine.Reattach(e), failure)
-}
-
-// raise publishes roots whose members are in place, unless one has failed meanwhile.
-func (f *future) raise(ctx context.Context, level []*root) error {
-	k := f.publisher
-	var batch []storage.Staged
-	var entries []*job.Entry
-	var unchanged []*root
-	for _, r := range level {
-		if err := f.look(ctx, r); err != nil {
-			return err
-		}
-		for _, need := range r.needs {
-			if need.own == broken && r.own == ready {
-				r.own, r.cause = broken, need.cause
-			}
-		}
-		standing, offset, err := f.Ledger.Get(r.path)
-		if err != nil {
-			return err
-		}
-		switch {
-		case r.own != ready && standing != engine.StateHeld && r.withdrawn.Name != "":
-			k.recordHeld(ctx, r)
-		case r.own != ready:
-			continue // the job's end fails what is parked
-		case standing == engine.StateHeld:
-			parked, e, _, err := k.parkedAt(offset)
-			if err != nil {
-				return err
-			}
-			batch, entries = append(batch, parked), append(entries, e)
-		case standing == engine.StateInPlace && r.withdrawn.Name != "":
-			unchanged = append(unchanged, r)
-		}
-		r.done = true
-		f.tell(r)
-	}
-	err := cmp.Or(k.place(ctx, batch, entries), k.putBack(ctx, unchanged))
-	for _, r := range level {
-		k.dropWithdrawn(ctx, r.path)
-	}
-	return err
-}
-
-// dropWithdrawn removes the old version of a root, if that is out of sight.
-func (k *publisher) dropWithdrawn(ctx context.Context, path string) {
-	if r := k.rootAt[path]; r != nil && r.withdrawn.Name != "" {
-		k.Dest.Discard(ctx, r.withdrawn)
-		r.withdrawn = storage.Staged{}
-	}
-}
-
-func (k *publisher) putBack(ctx context.Context, roots []*root) error {
+// restore gives withdrawn roots their names back.
+func (s *swapper) restore(ctx context.Context, roots []*root) (fatal error) {
 	batch := make([]storage.Staged, len(roots))
 	for i, r := range roots {
 		batch[i], r.withdrawn = r.withdrawn, storage.Staged{}
 	}
-	var fatal error
-	for i, err := range k.Dest.Commit(ctx, batch) {
-		fatal = cmp.Or(fatal, k.Results.FailEntry(ctx, &job.Entry{Path: roots[i].path}, err))
+	for i, err := range s.env.Dest.Commit(ctx, batch) {
+		fatal = cmp.Or(fatal, s.env.Results.FailEntry(ctx, &job.Entry{Path: roots[i].path}, err))
 	}
 	return fatal
 }
 
-func (f *future) tell(r *root) {
+// commitMembers commits the held files of the groups that are ready, except for their roots.
+// At the end of the job it also commits the files that no root has claimed.
+func (s *swapper) commitMembers(ctx context.Context) error {
+	var batch []heldFile
+	err := s.held.each(ctx, func(f heldFile) error {
+		holder, err := s.roots.holderOf(f.Path)
+		if err != nil {
+			return err
+		}
+		if holder == nil && s.atEnd || holder != nil && holder.path != f.Path && holder.groupIsReady() {
+			batch = append(batch, f)
+		}
+		if len(batch) == engine.MaxBatch {
+			err = s.held.commit(ctx, batch)
+			batch = batch[:0]
+		}
+		return err
+	})
+	return cmp.Or(err, s.held.commit(ctx, batch))
+}
+
+// commitRoots makes roots of one height appear, unless one of their members has failed during the swap.
+// A root that has no new version gets its old one back.
+func (s *swapper) commitRoots(ctx context.Context, level []*root) error {
+	var batch []heldFile
+	var unchanged []*root
+	for _, r := range level {
+		if err := s.evaluator.evaluate(ctx, r); err != nil {
+			return err
+		}
+		for _, need := range r.needs {
+			if need.state == failed && r.state == ready {
+				r.fail(need.cause)
+			}
+		}
+		fileState, offset, err := s.env.Ledger.Get(r.path)
+		if err != nil {
+			return err
+		}
+		switch {
+		case r.state != ready && fileState != engine.StateHeld && r.isWithdrawn():
+			s.held.reportFailedRoot(ctx, r)
+		case r.state != ready:
+			continue // If it is held, it fails at the end of the job.
+		case fileState == engine.StateHeld:
+			f, _, err := s.held.at(offset)
+			if err != nil {
+				return err
+			}
+			batch = append(batch, f)
+		case fileState == engine.StateInPlace && r.isWithdrawn():
+			unchanged = append(unchanged, r)
+		}
+		r.done = true
+		s.reportWarnings(r)
+	}
+	err := cmp.Or(s.held.commit(ctx, batch), s.restore(ctx, unchanged))
+	for _, r := range level {
+		r.discardWithdrawn(ctx, s.env.Dest)
+	}
+	return err
+}
+
+func (s *swapper) reportWarnings(r *root) {
+	results := s.env.Results
 	if r.partial {
-		f.markPartial()
+		results.Amend(markPartial)
 	}
 	for _, warning := range r.warnings {
-		f.Results.Notice(r.path, warning)
+		results.Notice(r.path, warning)
 	}
-	if r.foreign && r.changes > 0 && !r.doomed {
-		f.Results.Notice(r.path, "this root at the destination is no part of the job, and members of its set have been replaced or deleted")
+	if r.destOnly && r.changes > 0 && !r.toDelete {
+		results.Notice(r.path, "this root at the destination is no part of the job, and members of its set have been replaced or deleted")
 	}
 }
+
+func markPartial(s *job.Summary) { s.Partial = true }

@@ -22,7 +22,7 @@ func TestARerunReplacesMembersThatWereRewrittenWithTheirSizeAndTime(t *testing.T
 			t.Parallel()
 			from, to := t.TempDir(), t.TempDir()
 			writeSet(t, from, 2)
-			setJob(from, to, hookedDest{parked: afterAll(setMembers+1, func() { rewriteUnseen(t, from, 0, seen) })}).mustFail(t)
+			setJob(from, to, hookedDest{staged: afterAll(setMembers+1, func() { rewriteUnseen(t, from, 0, seen) })}).mustFail(t)
 			rewriteUnseen(t, from, seen, setMembers)
 			writeRoot(t, from+"/r.pvd", "", 3)
 			setJob(from, to, hookedDest{}).mustSucceed(t)
@@ -34,7 +34,7 @@ func TestARerunReplacesMembersThatWereRewrittenWithTheirSizeAndTime(t *testing.T
 func TestARerunSendsNoMemberAgainWhoseModeAloneHadChanged(t *testing.T) {
 	from, to := t.TempDir(), t.TempDir()
 	writeSet(t, from, 2)
-	setJob(from, to, hookedDest{parked: afterAll(setMembers+1, func() { check.Must(t, os.Chmod(from+"/m3.vtu", 0o600)) })}).mustFail(t)
+	setJob(from, to, hookedDest{staged: afterAll(setMembers+1, func() { check.Must(t, os.Chmod(from+"/m3.vtu", 0o600)) })}).mustFail(t)
 	if summary := setJob(from, to, hookedDest{}).mustSucceed(t); summary.Files != 1 {
 		t.Errorf("the rerun copied %d files, want only the root", summary.Files)
 	}

@@ -90,9 +90,9 @@ func (indebtedDest) Caps() storage.Caps         { return storage.Caps{Metadata: 
 func (indebtedDest) Sync(context.Context) error { return errStorage }
 
 // Members that a rerun skips are left to a flush of their volume, and need no directory's.
-func TestARootWaitsForItsVolumeEvenIfNoDirectoryIsUnflushed(t *testing.T) {
-	k := &publisher{checker: checker{engine.Plain{Receiving: &engine.Receiving{Spec: &job.Spec{}, Dest: indebtedDest{}}}}}
-	if err := k.flushNoted(t.Context()); !errors.Is(err, errStorage) {
+func TestARootWaitsForItsVolumeEvenIfNoDirectoryIsUnsynced(t *testing.T) {
+	dirs := &unsyncedDirs{env: &engine.Receiving{Dest: indebtedDest{}}}
+	if err := dirs.sync(t.Context()); !errors.Is(err, errStorage) {
 		t.Errorf("got %v, want the volume's failure", err)
 	}
 }

@@ -81,7 +81,7 @@ func TestAMemberThatWasWrittenMustStillBeThatFile(t *testing.T) {
 			r := newLookalikes(t)
 			before(t, r.to)
 			replace := afterAll(setMembers, func() { r.bring(t, r.second, "m0.vtu") })
-			agedJob(r.first, r.to, agedDest{hookedDest: hookedDest{placed: replace}}).mustFail(t)
+			agedJob(r.first, r.to, agedDest{hookedDest: hookedDest{committed: replace}}).mustFail(t)
 			wantSet(t, r.to, 0)
 			r.wantMended(t)
 		})
@@ -90,7 +90,7 @@ func TestAMemberThatWasWrittenMustStillBeThatFile(t *testing.T) {
 
 func TestAMemberThatIsReplacedByItsEqualHoldsNothingBack(t *testing.T) {
 	r := newLookalikes(t)
-	setJob(r.first, r.to, hookedDest{placed: afterAll(setMembers, func() { r.bring(t, r.first, "m0.vtu") })}).mustSucceed(t)
+	setJob(r.first, r.to, hookedDest{committed: afterAll(setMembers, func() { r.bring(t, r.first, "m0.vtu") })}).mustSucceed(t)
 	wantSet(t, r.to, 2)
 }
 
@@ -176,7 +176,7 @@ func TestARootDoesNotStayOverAnotherJobsSwapWhereLocksCannotBeSeen(t *testing.T)
 		t.Run(name, func(t *testing.T) {
 			r := versions(t)
 			writeSet(t, r.to, 1)
-			setJob(r.first, r.to, hookedDest{unlistable: true, placing: func(path string) {
+			setJob(r.first, r.to, hookedDest{unlistable: true, committing: func(path string) {
 				if path == "r.pvd" {
 					second := setJob(r.second, r.to, hookedDest{unlistable: true})
 					second.options = func(spec *job.Spec) { spec.NoFsync, spec.Checksum = true, true }
@@ -191,7 +191,7 @@ func TestARootDoesNotStayOverAnotherJobsSwapWhereLocksCannotBeSeen(t *testing.T)
 
 func TestADropBoxMayBeEmptiedAsSoonAsTheRootIsThere(t *testing.T) {
 	r := newRivalry(t)
-	setJob(r.first, r.to, hookedDest{unlistable: true, placed: func(path string) {
+	setJob(r.first, r.to, hookedDest{unlistable: true, committed: func(path string) {
 		if path == "r.pvd" {
 			check.Must(t, os.Remove(r.to+"/m0.vtu"))
 		}

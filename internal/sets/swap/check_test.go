@@ -29,7 +29,7 @@ func TestASetThatChangesAfterItWasReadIsHeldBack(t *testing.T) {
 			writeSet(t, from, 2)
 			writeSet(t, to, 1)
 			writeVersion(t, from+"/m0.vtu", 1)
-			setJob(from, to, hookedDest{parked: afterAll(setMembers, func() { change(t, from) })}).mustFail(t)
+			setJob(from, to, hookedDest{staged: afterAll(setMembers, func() { change(t, from) })}).mustFail(t)
 			wantSet(t, to, 1)
 		})
 	}
@@ -38,7 +38,7 @@ func TestASetThatChangesAfterItWasReadIsHeldBack(t *testing.T) {
 func TestANewSetThatChangesGetsNoRoot(t *testing.T) {
 	from, to := t.TempDir(), t.TempDir()
 	writeSet(t, from, 2)
-	setJob(from, to, hookedDest{parked: afterAll(setMembers+1, func() { writeVersion(t, from+"/m3.vtu", 3) })}).mustFail(t)
+	setJob(from, to, hookedDest{staged: afterAll(setMembers+1, func() { writeVersion(t, from+"/m3.vtu", 3) })}).mustFail(t)
 	wantSet(t, to, 0)
 }
 
@@ -51,7 +51,7 @@ func TestAChangedSetWaitsIfAnotherRunFollows(t *testing.T) {
 			from, to := t.TempDir(), t.TempDir()
 			writeSet(t, from, 2)
 			writeSet(t, to, 1)
-			m := setJob(from, to, hookedDest{parked: afterAll(setMembers+1, func() { writeSet(t, from, 3) })})
+			m := setJob(from, to, hookedDest{staged: afterAll(setMembers+1, func() { writeSet(t, from, 3) })})
 			m.options = option
 			summary, err := m.run(t)
 			if err != nil || summary.Failed > 0 || summary.Waiting != setMembers+1 {
@@ -170,7 +170,7 @@ func TestASetWithAFreshMemberGoesOnlyOnceThatHasBeenQuiet(t *testing.T) {
 	time.Sleep(20 * time.Millisecond) // for the file system's clock to tick
 	written := time.Now().Add(-20 * time.Millisecond)
 	writeVersion(t, from+"/m0.vtu", 2)
-	setJob(from, to, hookedDest{placing: func(path string) {
+	setJob(from, to, hookedDest{committing: func(path string) {
 		if quiet := time.Since(written); quiet < quietTime {
 			t.Errorf("%s was replaced %v after the source's last change", path, quiet)
 		}
@@ -183,7 +183,7 @@ func TestAFileThatNoRootNamesHoldsNoSetBack(t *testing.T) {
 	writeVersion(t, from+"/run.log", 1)
 	writeSet(t, from, 2)
 	writeSet(t, to, 1)
-	setJob(from, to, hookedDest{parked: afterAll(setMembers+2, func() { writeVersion(t, from+"/run.log", 2) })}).mustSucceed(t)
+	setJob(from, to, hookedDest{staged: afterAll(setMembers+2, func() { writeVersion(t, from+"/run.log", 2) })}).mustSucceed(t)
 	wantSet(t, to, 2)
 }
 
@@ -195,7 +195,7 @@ func TestADistantSourceIsAskedBeforeTheLastDataArrives(t *testing.T) {
 			writeSet(t, from+"/run", 2)
 			writeSet(t, to+"/run", 1)
 			writeVersion(t, from+"/holes", 1)
-			check.Must(t, os.Truncate(from+"/holes", leastJobAhead))
+			check.Must(t, os.Truncate(from+"/holes", minBytesForEarly))
 			asked := make(chan struct{})
 			lastRead := afterAll(setMembers+1, func() {
 				select {
@@ -215,7 +215,7 @@ func TestADistantSourceIsAskedBeforeTheLastDataArrives(t *testing.T) {
 					}
 				},
 			})
-			m.rtt = 2 * farAway
+			m.rtt = 2 * minRTTForEarly
 			if rewritten {
 				m.mustFail(t)
 				wantSet(t, to+"/run", 1)

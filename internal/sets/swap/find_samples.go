@@ -11,9 +11,10 @@ import (
 	"haul/fileset"
 	"haul/internal/async"
 	"haul/internal/job"
+	"haul/internal/storage"
 )
 
-// This file finds the standing roots that neither their names nor their places give away.
+// This file finds the existing roots that are not named like roots, or that lie far from their members.
 // To open every file of the destination would cost more than most jobs, so both searches take samples.
 
 // nameSampler chooses the files of a directory that are opened although they are not named like roots.
@@ -52,9 +53,9 @@ func (s *nameSampler) takes(name string) bool {
 	return true
 }
 
-// newNameSampler takes nothing from an FTP server, where each look into a file is a transfer.
-func (k *publisher) newNameSampler() *nameSampler {
-	if k.Dest.Caps().SlowOpen {
+// newNameSampler takes nothing where opening a file is slow, as on an FTP server.
+func newNameSampler(caps storage.Caps) *nameSampler {
+	if caps.SlowOpen {
 		return &nameSampler{}
 	}
 	return &nameSampler{room: samplesPerDir, taken: make(map[string]int)}
@@ -63,43 +64,43 @@ func (k *publisher) newNameSampler() *nameSampler {
 // A job notes the first few root-like names of each series, up to samplesPerDir in each directory.
 const (
 	farRootsPerSeries = 4
-	// maxRemoteFarRoots is the limit for a whole job to an FTP server.
-	maxRemoteFarRoots = 16
+	// maxSlowFarRoots is the limit for a whole job, where opening a file is slow.
+	maxSlowFarRoots = 16
 )
 
-// surveyFarRoots reads the roots of the listed directories in which one reaches files
+// searchFarRoots reads the roots of the listed directories in which one reaches files
 // elsewhere, through ".." or a symlink. They may have no changed file beside or below them.
-func (k *publisher) surveyFarRoots(ctx context.Context) error {
+func (f *rootFinder) searchFarRoots(ctx context.Context) error {
 	for {
-		samples, err := k.listedFiles.takeSamples(surveyBatch)
+		samples, err := f.listed.takeSamples(searchBatch)
 		if len(samples) == 0 || err != nil {
 			return err
 		}
-		if err := k.surveySamples(ctx, samples); err != nil {
+		if err := f.searchSamples(ctx, samples); err != nil {
 			return err
 		}
 	}
 }
 
-func (k *publisher) surveySamples(ctx context.Context, samples []string) error {
+func (f *rootFinder) searchSamples(ctx context.Context, samples []string) error {
 	var paths []string
 	for _, path := range samples {
 		dir, _ := job.Split(path)
-		_, surveyed, err := k.surveyed.Get(dir)
+		_, searched, err := f.searched.Get(dir)
 		if err != nil {
 			return err
 		}
-		if !surveyed {
+		if !searched {
 			paths = append(paths, path)
 		}
 	}
 	reaches := make([]bool, len(paths))
-	async.Each(len(paths), k.Dest.Caps().Metadata, func(i int) { reaches[i] = k.reachesOut(ctx, paths[i]) })
+	async.Each(len(paths), f.env.Dest.Caps().Metadata, func(i int) { reaches[i] = f.reachesOut(ctx, paths[i]) })
 	for i, path := range paths {
 		if !reaches[i] {
 			continue
 		}
-		if err := k.surveyAbove(ctx, path); err != nil {
+		if err := f.searchAbove(ctx, path); err != nil {
 			return err
 		}
 	}
@@ -108,14 +109,14 @@ func (k *publisher) surveySamples(ctx context.Context, samples []string) error {
 
 var errSeenEnough = errors.New("enough members have been seen")
 
-// reachesOut reports whether one of the first names in a standing root leads out of its directory. It opens no member.
-func (k *publisher) reachesOut(ctx context.Context, path string) bool {
+// reachesOut reports whether one of the first names in an existing root leads out of its directory. It opens no member.
+func (f *rootFinder) reachesOut(ctx context.Context, path string) bool {
 	const enough = 256
-	if item, err := k.tree.Lstat(path); err != nil || item.Offline {
+	if item, err := f.tree.Lstat(path); err != nil || item.Offline {
 		return false
 	}
-	probe, seen := &reachProbe{publisher: k, root: path}, 0
-	// What is no root, or a damaged one, reaches no further than could be read.
+	probe, seen := &reachProbe{finder: f, root: path}, 0
+	// The file may be no root, or a damaged one. Then only the names that can be read count.
 	_, _ = fileset.Walker{Tree: probe}.Walk(ctx, path, func(fileset.Member) error {
 		seen++
 		if seen == enough || probe.reached.Load() {
@@ -128,9 +129,9 @@ func (k *publisher) reachesOut(ctx context.Context, path string) bool {
 
 // reachProbe is a tree that has one root and nothing else, and notes where that looks for its members.
 type reachProbe struct {
-	publisher *publisher
-	root      string
-	reached   atomic.Bool
+	finder  *rootFinder
+	root    string
+	reached atomic.Bool
 }
 
 func (p *reachProbe) Locate(string) (string, error) {
@@ -140,9 +141,9 @@ func (p *reachProbe) Locate(string) (string, error) {
 
 func (p *reachProbe) Open(path string) (fileset.File, error) {
 	if path == p.root {
-		return p.publisher.tree.Open(path)
+		return p.finder.tree.Open(path)
 	}
-	if hops, _ := p.publisher.listedFiles.resolve(path); len(hops) > 1 {
+	if hops, _ := p.finder.listed.resolve(path); len(hops) > 1 {
 		p.reached.Store(true)
 	}
 	return nil, fs.ErrNotExist

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/lab/check"
 	"haul/internal/storage"
@@ -44,7 +45,7 @@ func TestASwapWaitsForAnotherJobsSwap(t *testing.T) {
 	startSecond := afterAll(setMembers/2, func() {
 		second.Go(func() {
 			defer close(ended)
-			m := setJob(r.second, r.to, hookedDest{placed: r.noMixture(t), listingLocks: func() {
+			m := setJob(r.second, r.to, hookedDest{committed: r.noMixture(t), listingLocks: func() {
 				select {
 				case knocks <- struct{}{}:
 				default:
@@ -59,7 +60,7 @@ func TestASwapWaitsForAnotherJobsSwap(t *testing.T) {
 			}
 		}
 	})
-	setJob(r.first, r.to, hookedDest{placing: startSecond, placed: r.noMixture(t)}).mustSucceed(t)
+	setJob(r.first, r.to, hookedDest{committing: startSecond, committed: r.noMixture(t)}).mustSucceed(t)
 	second.Wait()
 	wantSet(t, r.to, 3)
 	wantNothingHidden(t, r.to)
@@ -76,7 +77,7 @@ func TestAJobNeverReplacesMembersUnderARootThatHasAppeared(t *testing.T) {
 			before(t, r.to)
 			// The other job runs once this one has compared its files, and before it has any of them.
 			overtake := afterAll(1, func() { setJob(r.second, r.to, hookedDest{}).mustSucceed(t) })
-			setJob(r.first, r.to, hookedDest{placed: r.noMixture(t)}).readingThrough(hookedSource{opening: overtake}).mustSucceed(t)
+			setJob(r.first, r.to, hookedDest{committed: r.noMixture(t)}).readingThrough(hookedSource{opening: overtake}).mustSucceed(t)
 			wantSet(t, r.to, 2)
 			wantNothingHidden(t, r.to)
 		})
@@ -94,7 +95,7 @@ func TestAJobNoticesThatAMemberWhichItSkippedWasReplaced(t *testing.T) {
 				writeTimed(t, r.second+"/m0.vtu", "v3 m0.vtu", 2)
 				writeRoot(t, r.second+"/r.pvd", "", 3)
 			}
-			first := setJob(r.first, r.to, hookedDest{parked: afterAll(setMembers, func() {
+			first := setJob(r.first, r.to, hookedDest{staged: afterAll(setMembers, func() {
 				second := setJob(r.second, r.to, hookedDest{})
 				second.options = checksum
 				second.mustSucceed(t)
@@ -107,21 +108,21 @@ func TestAJobNoticesThatAMemberWhichItSkippedWasReplaced(t *testing.T) {
 }
 
 func TestARootIsHeldBackIfItsFilesAreTamperedWith(t *testing.T) {
-	t.Run("a member that was placed is replaced", func(t *testing.T) {
+	t.Run("a member that was committed is replaced", func(t *testing.T) {
 		r := newRivalry(t)
-		setJob(r.first, r.to, hookedDest{placed: afterAll(setMembers, func() { writeVersion(t, r.to+"/m0.vtu", 3) })}).mustFail(t)
+		setJob(r.first, r.to, hookedDest{committed: afterAll(setMembers, func() { writeVersion(t, r.to+"/m0.vtu", 3) })}).mustFail(t)
 		wantSet(t, r.to, 0)
 	})
 	t.Run("a member is replaced during the swap", func(t *testing.T) {
 		r := newRivalry(t)
 		writeSet(t, r.to, 1)
-		setJob(r.first, r.to, hookedDest{placed: afterAll(setMembers, func() { writeVersion(t, r.to+"/m0.vtu", 3) })}).mustFail(t)
+		setJob(r.first, r.to, hookedDest{committed: afterAll(setMembers, func() { writeVersion(t, r.to+"/m0.vtu", 3) })}).mustFail(t)
 		wantSet(t, r.to, 0)
 	})
 	t.Run("a file that waits is removed", func(t *testing.T) {
 		r := newRivalry(t)
 		writeSet(t, r.to, 1)
-		setJob(r.first, r.to, hookedDest{parked: afterAll(setMembers+1, func() {
+		setJob(r.first, r.to, hookedDest{staged: afterAll(setMembers+1, func() {
 			staged, _ := filepath.Glob(r.to + "/.haul-*.part")
 			check.Must(t, os.Remove(staged[0]))
 		})}).mustFail(t)
@@ -133,7 +134,7 @@ func TestTwoJobsWithOneVersionBothSucceed(t *testing.T) {
 	r := newRivalry(t)
 	writeSet(t, r.to, 1)
 	writeVersion(t, r.to+"/m0.vtu", 2)
-	setJob(r.first, r.to, hookedDest{parked: afterAll(setMembers, func() { setJob(r.first, r.to, hookedDest{}).mustSucceed(t) })}).mustSucceed(t)
+	setJob(r.first, r.to, hookedDest{staged: afterAll(setMembers, func() { setJob(r.first, r.to, hookedDest{}).mustSucceed(t) })}).mustSucceed(t)
 	wantSet(t, r.to, 2)
 	wantNothingHidden(t, r.to)
 }
@@ -155,11 +156,11 @@ func TestALockIsKeptForAsLongAsItsJobLives(t *testing.T) {
 		held, err := locksIn(t, dir).acquire(t.Context(), []string{"."})
 		check.Must(t, err)
 		defer held.release(t.Context())
-		ctx, cancel := context.WithTimeout(t.Context(), 2*stoppedPatience)
+		ctx, cancel := context.WithTimeout(t.Context(), 2*stoppedLockTimeout)
 		defer cancel()
 		second, notices := locksIn(t, dir), 0
 		second.notice = func(string, string) { notices++ }
-		if _, err := second.acquire(ctx, []string{"."}); !errors.Is(err, context.DeadlineExceeded) || held.broken(t.Context()) {
+		if _, err := second.acquire(ctx, []string{"."}); !errors.Is(err, context.DeadlineExceeded) || held.lost(t.Context()) {
 			t.Errorf("a second job ended its wait with %v", err)
 		}
 		if notices != 1 {
@@ -175,9 +176,9 @@ func TestASilentJobsLockIsBroken(t *testing.T) {
 		text  string
 		limit time.Duration
 	}{
-		"it was on another host": {22, "00000000", lockPatience + 5*time.Second},
+		"it was on another host": {22, "00000000", lockTimeout + 5*time.Second},
 		"its process has ended":  {30, "7fffffff", time.Second},
-		"its process is stopped": {0, "", stoppedPatience + 5*time.Second},
+		"its process is stopped": {0, "", stoppedLockTimeout + 5*time.Second},
 	} {
 		dir := t.TempDir()
 		synctest.Test(t, func(t *testing.T) {
@@ -196,4 +197,28 @@ func TestASilentJobsLockIsBroken(t *testing.T) {
 			wantNothingHidden(t, dir)
 		})
 	}
+}
+
+// An interrupted listing shows no other job, and an interrupted lookup no root. Neither may pass for an answer.
+func TestAnInterruptedJobTrustsNoListingAndNoLookup(t *testing.T) {
+	dir := t.TempDir()
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	locks := locksIn(t, dir)
+	if _, err := locks.acquire(ctx, []string{"."}); !errors.Is(err, context.Canceled) {
+		t.Errorf("taking the lock gave %v", err)
+	}
+	locks.dropTickets(ctx)
+	wantNothingHidden(t, dir)
+	if _, err := statNow(ctx, &engine.Receiving{Dest: interruptibleDest{}}, "r.pvd"); !errors.Is(err, context.Canceled) {
+		t.Errorf("looking for the root gave %v", err)
+	}
+}
+
+type interruptibleDest struct{ storage.WriteFS }
+
+func (interruptibleDest) Caps() storage.Caps { return storage.Caps{Metadata: 1} }
+
+func (interruptibleDest) Stat(ctx context.Context, _ string) (*storage.Info, error) {
+	return nil, ctx.Err()
 }

@@ -40,7 +40,7 @@ func TestAnUnchangedRootIsAwayWhileItsMembersAreReplaced(t *testing.T) {
 					check.Must(t, os.Symlink(target, filepath.Join(top, link)))
 				}
 			}
-			setJob(from, to, hookedDest{placed: func(path string) {
+			setJob(from, to, hookedDest{committed: func(path string) {
 				if _, err := os.Stat(filepath.Join(to, c.root)); err == nil && strings.Contains(versionsOf(t, to+"/data"), " ") {
 					t.Errorf("after %s, the root stands over two versions", path)
 				}
@@ -108,7 +108,7 @@ func TestNewMembersDoNotFillTheGapsOfAnOlderSet(t *testing.T) {
 	t.Run("the set is replaced", func(t *testing.T) {
 		r := newRivalry(t)
 		lackHalf(t, r.to)
-		setJob(r.first, r.to, hookedDest{placed: r.noMixture(t)}).mustSucceed(t)
+		setJob(r.first, r.to, hookedDest{committed: r.noMixture(t)}).mustSucceed(t)
 		wantSet(t, r.to, 2)
 	})
 	t.Run("it is being completed, and is rewritten", func(t *testing.T) {
