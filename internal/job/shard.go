@@ -68,6 +68,3 @@ func (s *Shard) Check() error {
 	}
 	return e
 }
-
-// ErrNoShards is a source or a destination that cannot take part in a job with shards.
-var ErrNoShards = &Error{Code: ErrUsage, Cause: "--shard needs a haul that knows of shards at both ends", Remedy: "use a local path or a newer haul server, or leave out --shard"}

@@ -9,7 +9,7 @@ import (
 	"haul/internal/storage"
 )
 
-// markers says where the markers of one search lie, in the order in which an answer counts them.
+// markers says where the markers of one search lie. An answer refers to a marker by its position here.
 type markers struct {
 	dirs []string
 	// backups comes after those in dirs. It is nil unless the backup directory needs a marker of its own.

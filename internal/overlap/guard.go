@@ -29,17 +29,17 @@ type Guard struct {
 	// found hands the sender's answers from the control goroutine to the one that asked.
 	found chan *job.Found
 
-	// ctx ends with the job, after which no answer comes. Nearby says that a round trip costs next to nothing.
+	// ctx ends with the job, after which no answer comes. nearby says that a round trip costs next to nothing.
 	ctx    context.Context
 	nearby bool
 
-	// Begin sets these. The marker stays nil if one of the ends cannot take part.
+	// Begin sets these. marker stays nil if one of the ends cannot take part.
 	marker  storage.Marker
 	backups storage.Backups
 	// tops are the operands' names, and whether each is a directory.
 	tops map[string]bool
 
-	// first runs the search that Start has begun.
+	// first runs the search that Start has begun. Close waits for it.
 	first errgroup.Group
 	once  sync.Once
 
@@ -47,10 +47,11 @@ type Guard struct {
 	mu sync.Mutex
 	// walked and walkedLinks say which searches of the whole source have been answered.
 	walked, walkedLinks bool
-	samples             [][]string
-	// cleared has the directories that were searched for, or that resemble no sample.
-	cleared spill.Table
-	// shared and linked have the paths that the source reads, and that its copied symlinks lead to.
+	// samples has a few names from each of some directories of the source.
+	samples [][]string
+	// checked has the directories that were searched for, or that resemble no sample.
+	checked spill.Table
+	// shared has the paths of the destination that the source reads. linked has those that the source's copied symlinks lead to.
 	shared, linked spill.Table
 	anyShared      bool
 	// failure is why a search has failed. Nothing may be replaced after that.
@@ -81,7 +82,7 @@ func (g *Guard) Receive(found *job.Found) {
 // Close is called after the job's context has ended.
 func (g *Guard) Close() {
 	_ = g.first.Wait()
-	g.cleared.Close()
+	g.checked.Close()
 	g.shared.Close()
 	g.linked.Close()
 }
@@ -98,7 +99,7 @@ func (g *Guard) Start() error {
 			defer close(answered)
 			return g.Prepare(nil, false)
 		})
-		// Where waiting costs next to nothing, a job that overlaps does not even add to its source.
+		// Where waiting costs next to nothing, the job waits, so that it does not even add new files to its own source.
 		if g.nearby {
 			select {
 			case <-answered:
@@ -142,16 +143,16 @@ func (g *Guard) Check(path string, links bool) error {
 
 func (g *Guard) searchFor(paths []string, links bool) error {
 	if !g.walked || links && !g.walkedLinks {
-		if err := g.search(g.places(), job.Search{Walk: true, Links: links}); err != nil {
+		if err := g.search(g.topDirs(), job.Search{Walk: true, Links: links}); err != nil {
 			return err
 		}
 		g.walked, g.walkedLinks = true, links
 	}
-	suspects, err := g.suspectsAbove(paths)
+	lookalikes, err := g.lookalikesAbove(paths)
 	if err != nil {
 		return err
 	}
-	for dirs := range slices.Chunk(suspects, job.MaxMarkers) {
+	for dirs := range slices.Chunk(lookalikes, job.MaxMarkers) {
 		if err := g.search(dirs, job.Search{}); err != nil {
 			return err
 		}
@@ -159,8 +160,8 @@ func (g *Guard) searchFor(paths []string, links bool) error {
 	return nil
 }
 
-// places are the destination's top, and the first few directories that operands go to.
-func (g *Guard) places() []string {
+// topDirs returns the destination's top, and the first few directories that operands go to.
+func (g *Guard) topDirs() []string {
 	const most = 8
 	dirs := []string{"."}
 	for name, isDir := range g.tops {
@@ -171,13 +172,13 @@ func (g *Guard) places() []string {
 	return dirs
 }
 
-// suspectsAbove returns the directories above some paths that resemble a directory of the
-// source, and have not been searched for. A mount may make the source show one of them.
-func (g *Guard) suspectsAbove(paths []string) (suspects []string, err error) {
+// lookalikesAbove returns the directories above some paths that resemble a directory of the
+// source, and have not been searched for. Through a mount, one of them may be that very directory.
+func (g *Guard) lookalikesAbove(paths []string) (lookalikes []string, err error) {
 	for _, dir := range paths {
 		for dir != "." {
 			dir, _ = job.Split(dir)
-			_, known, err := g.cleared.Add(dir, spill.Value{})
+			_, known, err := g.checked.Add(dir, spill.Value{})
 			if err != nil {
 				return nil, err
 			}
@@ -185,15 +186,15 @@ func (g *Guard) suspectsAbove(paths []string) (suspects []string, err error) {
 				break
 			}
 			if slices.ContainsFunc(g.samples, func(names []string) bool { return g.marker.HasNames(g.ctx, dir, names) }) {
-				suspects = append(suspects, dir)
+				lookalikes = append(lookalikes, dir)
 			}
 		}
 	}
-	return suspects, nil
+	return lookalikes, nil
 }
 
 // search marks directories, and notes what the sender says of them. A directory that takes
-// no marker is passed over: it is missing, or the job can replace nothing in it either.
+// no marker is skipped: it is missing, or the job can replace nothing in it either.
 func (g *Guard) search(dirs []string, search job.Search) error {
 	if err := g.ctx.Err(); err != nil {
 		return err
@@ -210,7 +211,7 @@ func (g *Guard) search(dirs []string, search job.Search) error {
 		}
 		marked.dirs = append(marked.dirs, dir)
 		search.Markers = append(search.Markers, marker)
-		if err := g.cleared.Put(dir, spill.Value{}); err != nil {
+		if err := g.checked.Put(dir, spill.Value{}); err != nil {
 			return err
 		}
 	}

@@ -17,7 +17,7 @@ type Responder struct {
 	asked    chan *job.Search
 }
 
-// NewResponder returns one for the sender of a job.
+// NewResponder returns the Responder for the sender of a job.
 func NewResponder(s *session.Session, source storage.Source) *Responder {
 	return &Responder{session: s, searcher: source.Optional().Searcher, asked: make(chan *job.Search, 1)}
 }

@@ -28,98 +28,98 @@ type State struct {
 // keeps several questions in flight. One goroutine at a time may use it, from its first Ask to the end of Wait.
 type Asker struct {
 	session *session.Session
-	// answers hands them from the control goroutine to the planner. done says that no more will come.
+	// answers hands the answers from the control goroutine to the one that asks. done is closed when no more will come.
 	answers chan *wire.Rechecked
 	done    <-chan struct{}
 
-	// gathered has not been sent yet, and its paths take gatheredBytes.
-	gathered      question
-	gatheredBytes int
-	inFlight      []question
+	// next is the question that has not been sent yet, and nextBytes is the length of its paths.
+	next      question
+	nextBytes int
+	inFlight  []question
 }
 
-// question has a function for each file, which takes the answer.
+// question is one message, with a callback for each file.
 type question struct {
-	files []wire.Attempt
-	takes []func(State)
+	files     []wire.Attempt
+	callbacks []func(State)
 	// sums asks for the hashes of all the files.
 	sums bool
 }
 
-// NewAsker returns one for a job that lasts as long as ctx.
+// NewAsker returns the Asker of a job that lasts as long as ctx.
 func NewAsker(ctx context.Context, s *session.Session) *Asker {
 	return &Asker{session: s, answers: make(chan *wire.Rechecked, wire.MaxRechecks), done: ctx.Done()}
 }
 
-// Announce tells the sender that this receiver asks.
-func (c *Asker) Announce() {
-	_ = c.session.Send(&wire.Message{Recheck: new(wire.Recheck)}) // Only a frame that is too long fails here.
+// Announce tells the sender that this receiver will check its sets.
+func (a *Asker) Announce() {
+	_ = a.session.Send(&wire.Message{Recheck: new(wire.Recheck)}) // Only a frame that is too long fails here.
 }
 
 // Receive is called by the goroutine that reads the control connection, and does not block.
-func (c *Asker) Receive(answer *wire.Rechecked) error {
+func (a *Asker) Receive(answer *wire.Rechecked) error {
 	select {
-	case c.answers <- answer:
+	case a.answers <- answer:
 		return nil
 	default:
 		return job.Violation("it answered what was not asked")
 	}
 }
 
-// Ask has take called with a file's state, at the latest when Wait returns.
-func (c *Asker) Ask(ctx context.Context, file wire.Attempt, take func(State)) error {
-	c.gathered.files = append(c.gathered.files, file)
-	c.gathered.takes = append(c.gathered.takes, take)
-	c.gatheredBytes += len(file.Path)
-	if len(c.gathered.files) < wire.MaxRecheckFiles && c.gatheredBytes < maxRecheckBytes {
+// Ask adds a file to the next question. onAnswer is called with its state, at the latest during Wait.
+func (a *Asker) Ask(ctx context.Context, file wire.Attempt, onAnswer func(State)) error {
+	a.next.files = append(a.next.files, file)
+	a.next.callbacks = append(a.next.callbacks, onAnswer)
+	a.nextBytes += len(file.Path)
+	if len(a.next.files) < wire.MaxRecheckFiles && a.nextBytes < maxRecheckBytes {
 		return nil
 	}
-	return c.Send(ctx)
+	return a.Send(ctx)
 }
 
 // AskSum is Ask for a state that has the file's hash.
-func (c *Asker) AskSum(ctx context.Context, file wire.Attempt, take func(State)) error {
-	c.gathered.sums = true
-	return c.Ask(ctx, file, take)
+func (a *Asker) AskSum(ctx context.Context, file wire.Attempt, onAnswer func(State)) error {
+	a.next.sums = true
+	return a.Ask(ctx, file, onAnswer)
 }
 
-// Send puts what has been gathered on its way.
-func (c *Asker) Send(ctx context.Context) error {
-	if len(c.gathered.files) == 0 {
+// Send sends the next question, unless that is empty.
+func (a *Asker) Send(ctx context.Context) error {
+	if len(a.next.files) == 0 {
 		return nil
 	}
-	if len(c.inFlight) == wire.MaxRechecks {
-		if err := c.takeAnswer(ctx); err != nil {
+	if len(a.inFlight) == wire.MaxRechecks {
+		if err := a.receiveAnswer(ctx); err != nil {
 			return err
 		}
 	}
-	next := c.gathered
-	c.gathered, c.gatheredBytes, c.inFlight = question{}, 0, append(c.inFlight, next)
-	return c.session.Send(&wire.Message{Recheck: &wire.Recheck{Files: next.files, Sums: next.sums}})
+	sent := a.next
+	a.next, a.nextBytes, a.inFlight = question{}, 0, append(a.inFlight, sent)
+	return a.session.Send(&wire.Message{Recheck: &wire.Recheck{Files: sent.files, Sums: sent.sums}})
 }
 
 // Wait returns once all questions have been answered.
-func (c *Asker) Wait(ctx context.Context) error {
-	err := c.Send(ctx)
-	for err == nil && len(c.inFlight) > 0 {
-		err = c.takeAnswer(ctx)
+func (a *Asker) Wait(ctx context.Context) error {
+	err := a.Send(ctx)
+	for err == nil && len(a.inFlight) > 0 {
+		err = a.receiveAnswer(ctx)
 	}
 	return err
 }
 
 var errMalformedRechecked = job.Violation("its answer about the versions of files is malformed")
 
-func (c *Asker) takeAnswer(ctx context.Context) error {
+func (a *Asker) receiveAnswer(ctx context.Context) error {
 	var answer *wire.Rechecked
 	select {
-	case answer = <-c.answers:
+	case answer = <-a.answers:
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-c.done:
+	case <-a.done:
 		return context.Canceled
 	}
-	asked := c.inFlight[0]
-	c.inFlight = c.inFlight[1:]
+	asked := a.inFlight[0]
+	a.inFlight = a.inFlight[1:]
 	if len(answer.ChangeTimes) != len(asked.files) {
 		return errMalformedRechecked
 	}
@@ -131,13 +131,13 @@ func (c *Asker) takeAnswer(ctx context.Context) error {
 		changes[change.Index] = &change
 	}
 	now := time.Unix(0, answer.Now)
-	for i, take := range asked.takes {
+	for i, onAnswer := range asked.callbacks {
 		lastChange := time.Unix(0, answer.ChangeTimes[i])
 		state := State{Change: changes[i], LastChange: lastChange, Age: now.Sub(lastChange)}
 		if i < len(answer.Sums) {
 			state.Sum = answer.Sums[i]
 		}
-		take(state)
+		onAnswer(state)
 	}
 	return nil
 }

@@ -23,7 +23,8 @@ type Responder struct {
 	// workers is how many files are looked up at once.
 	workers int
 	asked   chan *wire.Recheck
-	// receiverAsks says that the receiver rechecks its sets. The features of the login may be a relay's.
+	// receiverAsks says that the receiver has announced that it checks its sets.
+	// The features of the login do not tell, since they may be those of a relay.
 	receiverAsks atomic.Bool
 
 	mu sync.Mutex
@@ -33,7 +34,7 @@ type Responder struct {
 	rootDirs spill.Table
 }
 
-// NewResponder returns one for the sender of a job. It must be closed.
+// NewResponder returns the Responder for the sender of a job. It must be closed.
 func NewResponder(s *session.Session, source storage.Source) *Responder {
 	caps := source.Caps()
 	return &Responder{session: s, source: source, workers: max(caps.IO, caps.Metadata), asked: make(chan *wire.Recheck, wire.MaxRechecks)}
@@ -66,7 +67,8 @@ func (r *Responder) Listed(firstID uint64, items []*storage.Info) error {
 }
 
 // MayMixSet reports whether a newer version of a file could end up under a root beside older members.
-// That is so near a root, if the receiver never asks. Such a receiver does hold back the set of a file that fails.
+// That is true for a file near a root, if the receiver never asks. The sender then fails the file instead
+// of listing it again, since even such a receiver holds back the set of a file that fails.
 func (r *Responder) MayMixSet(path string) (nearRoot bool) {
 	if r.receiverAsks.Load() {
 		return false
@@ -152,7 +154,8 @@ func (r *Responder) answer(ctx context.Context, question *wire.Recheck) (*wire.R
 		})
 	}
 	for i, index := range indexes {
-		switch item := items[i]; {
+		item := items[i]
+		switch {
 		case isSame(i):
 			answer.ChangeTimes[index] = lastChange(item).UnixNano()
 		case item != nil && item.Kind == job.File:

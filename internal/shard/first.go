@@ -43,8 +43,8 @@ func newFirstPass(m *member, now snapshot) *firstPass {
 	}
 }
 
-// leaveOpen counts a file for which this shard cannot vouch, so that the last pass compares everything.
-func (p *firstPass) leaveOpen() {
+// countUnverified counts a file for which this shard cannot vouch, so that the last pass compares everything.
+func (p *firstPass) countUnverified() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.report.Open++
@@ -53,7 +53,7 @@ func (p *firstPass) leaveOpen() {
 // Listed declines all files if the shard has reported already, and any file that has changed since the manifest was made.
 func (p *firstPass) Listed(_ context.Context, f *engine.File, _ bool) (decline bool, err error) {
 	if f.Retried {
-		p.leaveOpen()
+		p.countUnverified()
 	}
 	return p.reported || f.Retried, nil
 }
@@ -63,13 +63,13 @@ func (p *firstPass) Prepare(ctx context.Context, f *engine.File) (engine.Start, 
 	p.changed = true
 	p.mu.Unlock()
 	if f.Hashed { // If the new version got lost, the size and time of the old one would not tell the last pass.
-		p.leaveOpen()
+		p.countUnverified()
 	}
 	e := &f.Entry
 	switch {
 	case e.Part != nil:
 		return p.preparePart(ctx, f)
-	case !e.HasData() && p.holdsBack(f):
+	case !e.HasData() && p.mustHold(f):
 		return engine.Start{Action: engine.Defer}, nil
 	case e.HasData() && p.group.Holds(ctx, e):
 		return engine.Start{Action: engine.Skip}, nil
@@ -110,9 +110,9 @@ func (p *firstPass) Written(_ context.Context, f *engine.File) error {
 	return nil
 }
 
-// holdsBack reports whether it is for the last pass to give a file its name. Under --update
+// mustHold reports whether it is for the last pass to give a file its name. Under --update
 // that pass has to see each new file, which may join the set of a root that it spares.
-func (p *firstPass) holdsBack(f *engine.File) bool {
+func (p *firstPass) mustHold(f *engine.File) bool {
 	return f.Replaces || swap.IsRoot(f) || f.Entry.Linked || p.Spec.Update
 }
 
@@ -130,7 +130,7 @@ func (p *firstPass) Publish(ctx context.Context, batch []*engine.File) error {
 		switch {
 		case f.Entry.Part != nil:
 			p.handOver(f)
-		case p.holdsBack(f):
+		case p.mustHold(f):
 			held = append(held, f)
 		default:
 			free = append(free, f)
@@ -180,7 +180,7 @@ func countsAsFile(e *job.Entry) bool { return e.Part == nil || e.Part.Start == 0
 func (p *firstPass) Ended(e *job.Entry, outcome engine.Outcome, detail string) (count bool) {
 	switch outcome {
 	case engine.Failed:
-		p.leaveOpen()
+		p.countUnverified()
 		harmless := p.spec.Deletes && detail == storage.ErrDirInTheWay.Detail() // The last pass deletes that directory.
 		if detail != "" && !harmless {
 			p.Results.Notice(e.Path, "left to the shard that finishes the job: "+detail)

@@ -17,8 +17,8 @@ import (
 const (
 	// Files from largeFile on are shared out apart from the others, so that each shard gets both kinds.
 	largeFile = 1 << 20
-	// A file is split at a multiple of the grain: a power of two that is about this
-	// part of a share, and at least the largest page, so that no two hosts write to one.
+	// A file is split at a multiple of the grain: a power of two that is about one
+	// grainsPerShare of a share, and at least the largest page, so that no two hosts write to one.
 	grainsPerShare, minGrain = 64, 64 << 10
 
 	digitBits = 16
@@ -36,13 +36,14 @@ type line struct {
 	from, to point
 }
 
-// point is a byte of the file with a key, or else lies before or after all of it.
+// point is a position on a line: an offset in the file with a key.
 type point struct {
 	key    uint64
 	offset int64
 }
 
-const wholly = math.MaxInt64
+// endOfFile is the offset that lies after all of any file.
+const endOfFile = math.MaxInt64
 
 func (p point) compare(q point) int {
 	return cmp.Or(cmp.Compare(p.key, q.key), cmp.Compare(p.offset, q.offset))
@@ -63,7 +64,7 @@ func (p *partition) close() {
 	p.large.files.Close()
 }
 
-// add gives an empty file some weight too.
+// add puts a file on its line. An empty file gets some weight too.
 func (p *partition) add(e *job.Entry) error {
 	l, weight := p.lineOf(e), uint64(max(e.Size, 1))
 	l.total += weight
@@ -93,7 +94,7 @@ func (l *line) boundary(ctx context.Context, index, count int, grain uint64) (po
 	if index == 0 {
 		return point{}, nil
 	} else if index == count || l.total == 0 {
-		return point{math.MaxUint64, wholly}, nil
+		return point{math.MaxUint64, endOfFile}, nil
 	}
 	high, low := bits.Mul64(l.total, uint64(index))
 	offset, _ := bits.Div64(high, low, uint64(count))
@@ -120,16 +121,16 @@ func (l *line) boundary(ctx context.Context, index, count int, grain uint64) (po
 		}
 	}
 	split := (offset + grain/2) / grain * grain
-	if found.files > 1 { // names that collide stay together
+	if found.files > 1 { // Names that collide stay together.
 		split = 0
 	}
 	if split >= found.weight || split == 0 && offset > found.weight/2 {
-		return point{found.key, wholly}, nil
+		return point{found.key, endOfFile}, nil
 	}
 	return point{found.key, int64(split)}, nil
 }
 
-// share reports whether the shard has any of a file, and which part unless all.
+// share reports whether the shard has any of a file, and returns the part unless it has the whole file.
 func (p *partition) share(e *job.Entry) (part *ranges.Range, own bool) {
 	l, key, weight := p.lineOf(e), keyOf(e.Path), max(e.Size, 1)
 	from, to := point{key, 0}, point{key, weight}

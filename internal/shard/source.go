@@ -19,8 +19,8 @@ import (
 )
 
 // shardSource scans to the end before it lists anything, since the manifest and
-// the shares depend on all of it. It lists a first pass the directories and the
-// shard's own files, and a last pass everything.
+// the shares depend on all of it. In a first pass it lists the directories and the
+// shard's own files. In a last pass it lists everything.
 type shardSource struct {
 	storage.Source
 	shard *job.Shard
@@ -29,10 +29,10 @@ type shardSource struct {
 	ctx     context.Context
 
 	items spill.Log
-	// leaders has, for each file with several names, the least of their hashes.
+	// firstNames has, for each file with several names, the least of their hashes.
 	// That name carries the data, whichever the scan meets first.
-	leaders   spill.Table
-	partition partition
+	firstNames spill.Table
+	partition  partition
 	// sum adds up a hash of each entry.
 	sum spill.Value
 }
@@ -42,7 +42,7 @@ type shardSource struct {
 func NewSource(ctx context.Context, shard *job.Shard, source storage.Source, fail func(error)) storage.Source {
 	s := &shardSource{Source: source, shard: shard, ctx: ctx}
 	s.scanned = sync.OnceValue(func() error {
-		err := s.survey()
+		err := s.scanAll()
 		if err != nil {
 			fail(err)
 		}
@@ -53,7 +53,7 @@ func NewSource(ctx context.Context, shard *job.Shard, source storage.Source, fai
 
 func (s *shardSource) Close() {
 	s.items.Close()
-	s.leaders.Close()
+	s.firstNames.Close()
 	s.partition.close()
 }
 
@@ -62,7 +62,7 @@ func hashOfName(path string) spill.Value {
 	return spill.Value{hash.Hi, hash.Lo}
 }
 
-func (s *shardSource) survey() error {
+func (s *shardSource) scanAll() error {
 	var record []byte
 	err := s.Source.Scan(s.ctx, func(item *storage.Info) error {
 		record = append(item.AppendFacts(record[:0]), wire.MarshalEntry(&item.Entry)...)
@@ -70,18 +70,18 @@ func (s *shardSource) survey() error {
 			return cmp.Or(err, s.ctx.Err())
 		}
 		own := hashOfName(item.Path)
-		least, found, err := s.leaders.Add(item.Identity(), own)
+		least, found, err := s.firstNames.Add(item.Identity(), own)
 		if found && slices.Compare(own[:], least[:]) < 0 {
-			err = s.leaders.Put(item.Identity(), own)
+			err = s.firstNames.Put(item.Identity(), own)
 		}
 		return cmp.Or(err, s.ctx.Err())
 	})
 	if err != nil || !s.shard.IsFirstPass() {
 		return err
 	}
-	err = s.each(func(item *storage.Info, follows bool) error {
-		s.count(&item.Entry, follows)
-		if follows || !isShared(&item.Entry) {
+	err = s.each(func(item *storage.Info, isLink bool) error {
+		s.addToManifest(&item.Entry, isLink)
+		if isLink || !isShared(&item.Entry) {
 			return nil
 		}
 		return s.partition.add(&item.Entry)
@@ -92,22 +92,22 @@ func (s *shardSource) survey() error {
 	return s.partition.cut(s.ctx, s.shard.Index, s.shard.Count)
 }
 
-// isShared reports whether an entry is some shard's to bring.
+// isShared reports whether an entry is some shard's to copy.
 func isShared(e *job.Entry) bool { return e.Kind == job.File || e.Kind == job.Symlink }
 
-// count adds to the manifest what the shares and the files' contents depend on, and nothing that differs between hosts.
-func (s *shardSource) count(e *job.Entry, follows bool) {
+// addToManifest hashes what the shares and the files' contents depend on, and nothing that differs between hosts.
+func (s *shardSource) addToManifest(e *job.Entry, isLink bool) {
 	facts := fmt.Appendf(nil, "%s\x00%d", e.Path, e.Kind)
 	if isShared(e) {
-		facts = fmt.Appendf(facts, " %d %d %d %t %s", e.Size, e.ModTime.Sec, e.ModTime.Nsec, follows, e.Target)
+		facts = fmt.Appendf(facts, " %d %d %d %t %s", e.Size, e.ModTime.Sec, e.ModTime.Nsec, isLink, e.Target)
 	}
 	hash := blake3.Sum256(facts)
 	low, carry := bits.Add64(s.sum[1], binary.BigEndian.Uint64(hash[8:]), 0)
 	s.sum = spill.Value{s.sum[0] + binary.BigEndian.Uint64(hash[:]) + carry, low}
 }
 
-// each replays the scan. An item follows if another of its names carries the data.
-func (s *shardSource) each(visit func(item *storage.Info, follows bool) error) error {
+// each replays the scan. isLink is true for a name of a file whose data another name carries.
+func (s *shardSource) each(visit func(item *storage.Info, isLink bool) error) error {
 	return s.items.Each(s.ctx, func(record []byte) error {
 		item := new(storage.Info)
 		entry, err := item.ReadFacts(record)
@@ -122,11 +122,11 @@ func (s *shardSource) each(visit func(item *storage.Info, follows bool) error) e
 		if !item.Linked {
 			return visit(item, false)
 		}
-		leader, _, err := s.leaders.Get(item.Identity())
+		first, _, err := s.firstNames.Get(item.Identity())
 		if err != nil {
 			return err
 		}
-		return visit(item, leader != hashOfName(item.Path))
+		return visit(item, first != hashOfName(item.Path))
 	})
 }
 
@@ -143,10 +143,10 @@ func (s *shardSource) Scan(ctx context.Context, emit func(*storage.Info) error) 
 	if err := s.scanned(); err != nil {
 		return err
 	}
-	followers := false
-	err := s.each(func(item *storage.Info, follows bool) error {
-		listed := !follows
-		followers = followers || follows
+	anyLinks := false
+	err := s.each(func(item *storage.Info, isLink bool) error {
+		listed := !isLink
+		anyLinks = anyLinks || isLink
 		if s.shard.IsFirstPass() && listed && item.Kind != job.Dir {
 			listed = isShared(&item.Entry)
 			if listed {
@@ -155,16 +155,17 @@ func (s *shardSource) Scan(ctx context.Context, emit func(*storage.Info) error) 
 		}
 		if !listed {
 			return nil
-		} else if item.Kind == job.File {
+		}
+		if item.Kind == job.File {
 			item.ChangeStamp = uint64(item.ChangeTime.Std().UnixNano())
 		}
 		return emit(item)
 	})
-	if err != nil || !followers || s.shard.IsFirstPass() {
+	if err != nil || !anyLinks || s.shard.IsFirstPass() {
 		return err
 	}
-	return s.each(func(item *storage.Info, follows bool) error {
-		if !follows {
+	return s.each(func(item *storage.Info, isLink bool) error {
+		if !isLink {
 			return nil
 		}
 		return emit(item)

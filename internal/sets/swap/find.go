@@ -31,6 +31,9 @@ type rootFinder struct {
 	searched, stale spill.Table
 	// nonRoots has the version of each file that was opened and found to be no root.
 	nonRoots spill.Table
+	// interrupted is set once a search has been cut short. Its directory counts as searched by then, and a job that
+	// was cut still publishes the files that it has complete. So every later findFor fails with this error.
+	interrupted error
 }
 
 func (f *rootFinder) close() {
@@ -44,6 +47,9 @@ func (f *rootFinder) announce(path string) { f.announced = append(f.announced, p
 // findFor reads the existing roots that may name a file which is about to be replaced or deleted. In a job of sets those are
 // the announced ones. In other jobs they are those in the file's directory and above, and those that reach out of other directories.
 func (f *rootFinder) findFor(ctx context.Context, path string) error {
+	if f.interrupted != nil {
+		return f.interrupted
+	}
 	if f.env.Spec.Sets != nil {
 		unread := f.announced[f.announcedRead:]
 		f.announcedRead = len(f.announced)
@@ -210,6 +216,7 @@ func (f *rootFinder) read(ctx context.Context, paths []string, again bool) error
 			return tableErr
 		}
 	}
+	f.interrupted = cmp.Or(f.interrupted, ctx.Err())
 	return ctx.Err()
 }
 

@@ -1,12 +1,15 @@
 package swap
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/lab/check"
 )
@@ -120,4 +123,21 @@ func TestNewMembersDoNotFillTheGapsOfAnOlderSet(t *testing.T) {
 			t.Errorf("the members are %s", got)
 		}
 	})
+}
+
+func (interruptibleDest) List(ctx context.Context, _ string, _ func(string) error) error {
+	return ctx.Err()
+}
+
+func TestNothingIsReplacedAfterASearchForRootsWasInterrupted(t *testing.T) {
+	env := &engine.Receiving{Spec: new(job.Spec), Listing: new(engine.Listing), Dest: interruptibleDest{}}
+	finder := &rootFinder{env: env, listed: new(listedFiles), roots: new(rootTable)}
+	defer finder.close()
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	for _, ctx := range []context.Context{ctx, t.Context()} {
+		if err := finder.findFor(ctx, memberName(0)); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v, though the directory has not been searched", err)
+		}
+	}
 }

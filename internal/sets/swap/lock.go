@@ -26,7 +26,7 @@ const (
 	noticeAfter = 3 * time.Second
 	// The pause after a failed attempt is random, and doubles from firstLockPause to longestLockPause.
 	firstLockPause, longestLockPause = 10 * time.Millisecond, time.Second
-	// maxTickets bounds those that a job keeps in directories which it does not hold.
+	// maxTickets bounds the tickets that a job keeps in directories which it does not hold.
 	maxTickets = 1024
 )
 
@@ -103,6 +103,7 @@ func (l *dirLocks) acquire(ctx context.Context, dirs []string) (*heldLocks, erro
 		}
 		held.each(func(lock *dirLock) { l.unlock(ctx, lock) })
 		if err := ctx.Err(); err != nil {
+			l.dropTickets(ctx) // A ticket would vouch for that listing to a later attempt.
 			return nil, err
 		}
 		if !notified && time.Since(began) > noticeAfter {

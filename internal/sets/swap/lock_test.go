@@ -208,7 +208,6 @@ func TestAnInterruptedJobTrustsNoListingAndNoLookup(t *testing.T) {
 	if _, err := locks.acquire(ctx, []string{"."}); !errors.Is(err, context.Canceled) {
 		t.Errorf("taking the lock gave %v", err)
 	}
-	locks.dropTickets(ctx)
 	wantNothingHidden(t, dir)
 	if _, err := statNow(ctx, &engine.Receiving{Dest: interruptibleDest{}}, "r.pvd"); !errors.Is(err, context.Canceled) {
 		t.Errorf("looking for the root gave %v", err)
