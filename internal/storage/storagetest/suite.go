@@ -48,7 +48,7 @@ func PathsOnDisk(t *testing.T, dir string) func() []string {
 
 // Run checks a back end against the comments of package storage. It checks each optional ability that the back end states.
 func Run(t *testing.T, newPlace func(*testing.T) Place) {
-	for _, c := range slices.Concat(destCases, writerCases, sourceCases, optionalCases) {
+	for _, c := range slices.Concat(destCases, writerCases, sourceCases, optionalCases, groupCases) {
 		t.Run(c.name, func(t *testing.T) {
 			f := &fixture{T: t, Place: newPlace(t)}
 			f.first = f.begin(nil)
@@ -83,7 +83,9 @@ type fixture struct {
 // dest is the destination of one job, with short forms of its calls that end the test on an error.
 type dest struct {
 	storage.WriteFS
-	f      *fixture
+	f *fixture
+	// group is nil unless the job has joined one.
+	group  storage.Group
 	closed bool
 	// notices counts those that the back end has given.
 	notices atomic.Int32
@@ -119,10 +121,14 @@ func (f *fixture) begin(adjust func(*job.Spec)) *dest {
 func (f *fixture) look() *dest { return f.begin(func(spec *job.Spec) { spec.DryRun = true }) }
 
 func (d *dest) end() {
-	if !d.closed {
-		d.closed = true
-		d.Close()
+	if d.closed {
+		return
 	}
+	d.closed = true
+	if d.group != nil {
+		d.group.Close()
+	}
+	d.Close()
 }
 
 func (f *fixture) closeAll() {

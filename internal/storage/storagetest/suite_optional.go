@@ -17,6 +17,7 @@ import (
 var optionalCases = []testCase{
 	{"Resumer carries on with a file that was cut", hasResumer, testResume},
 	{"Resumer takes up a staged file", hasResumer, testResumeStaged},
+	{"Resumer vouches for nothing that was not written", hasResumer, testSynced},
 	{"Resumer offers no other version", hasResumer, testResumeOtherVersion},
 	{"Resumer drops only the leftovers that it is told to", hasResumer, testDropLeftovers},
 	{"Resumer spares the files of a running job", hasResumer, testSpareRunningJob},
@@ -105,6 +106,16 @@ func testResumeStaged(f *fixture, d *dest) {
 	next, _ := f.rerun()
 	if reused := next.resume("file"); reused != len(resumable) {
 		f.Errorf("%d bytes were reused", reused)
+	}
+}
+
+func testSynced(f *fixture, d *dest) {
+	d.leaveHalf("file")
+	_, resumer := f.rerun()
+	w, _ := resumer.Resume(f.Context(), fileEntry("file", len(resumable)))
+	defer w.Discard()
+	if synced := w.(storage.Resumed).Synced(f.Context()); !synced.Within(int64(len(resumable) / 2)) {
+		f.Errorf("got %v", synced)
 	}
 }
 
