@@ -25,6 +25,8 @@ type Job struct {
 	Dest   engine.Destination
 	// RTT is what both ends take the round trip to be.
 	RTT time.Duration
+	// OnEvent, unless nil, is given the events at the sender's end.
+	OnEvent func(job.Event)
 	// FirstLane, unless nil, wraps the sender's end of one lane.
 	FirstLane func(transport.Lane) transport.Lane
 	Bridge    *engine.Bridge
@@ -38,6 +40,7 @@ func (j Job) Run(t *testing.T) (summary job.Summary, err error) {
 	left, right := net.Pipe()
 	sending := engine.Job{Spec: j.Spec, Session: session.New(left, j.RTT), Pool: pool, Bridge: j.Bridge}
 	receiving := sending
+	sending.OnEvent = j.OnEvent
 	receiving.Session = session.New(right, j.RTT)
 	for id := range uint32(2) {
 		near, far := transport.Pipe()
