@@ -83,7 +83,7 @@ func (c confirmer) same(ctx context.Context, f *File, _ bool) error {
 	if err != nil {
 		return results.Fail(ctx, f, err)
 	}
-	results.emit(job.Event{Type: job.Confirmed, Path: e.Path, Version: e.Witness.Version})
+	results.emit(job.Event{Type: job.Confirmed, Path: e.Path, Version: e.SourceVersion.Version})
 	results.End(ctx, f, Skipped, "")
 	return nil
 }

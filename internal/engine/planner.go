@@ -79,7 +79,7 @@ func (p *planner) finish(ctx context.Context) (*Ending, error) {
 	}
 	end := p.newEnding()
 	defer end.close()
-	if p.env.Spec.Ahead {
+	if p.env.Spec.StageOnly {
 		return end, nil
 	}
 	if err := p.publisher.Finish(ctx, end); err != nil {

@@ -123,8 +123,8 @@ type Entry struct {
 	// MissingMembers marks a root whose members may have been moved to the destination by an earlier job.
 	// The root counts as copied only if they are there.
 	MissingMembers Missing `cbor:"42,keyasint,omitempty"`
-	// Witness is set in a job with Spec.Confirm.
-	Witness *Witness `cbor:"41,keyasint,omitempty"`
+	// SourceVersion is set in a job with Spec.Confirm.
+	SourceVersion *SourceVersion `cbor:"41,keyasint,omitempty"`
 }
 
 // Missing is how many of a root's members the source lacks. Its numbers are part of the wire protocol.
@@ -136,8 +136,8 @@ const (
 	AllMembers
 )
 
-// Witness identifies one version of a source's file.
-type Witness struct {
+// SourceVersion identifies one version of a source's file.
+type SourceVersion struct {
 	_ struct{} `cbor:",toarray"`
 	// Version means something only at the source. Inode is the same on each host that sees this very file.
 	Version, Inode uint64

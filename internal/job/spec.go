@@ -84,9 +84,9 @@ type Spec struct {
 	Compress bool  `cbor:"23,keyasint,omitempty"`
 	// Shard, if not nil, makes this one pass of a job that several processes share.
 	Shard *Shard `cbor:"30,keyasint,omitempty"`
-	// Ahead has the receiver leave the files of unfinished sets staged, and skip the end of the job.
+	// StageOnly has the receiver leave the files of unfinished sets staged, and skip the end of the job.
 	// A later job, which has the whole sets, takes those files up.
-	Ahead bool `cbor:"50,keyasint,omitempty"`
+	StageOnly bool `cbor:"50,keyasint,omitempty"`
 	// AllowIncomplete has Settle hold back only what has changed recently. A set that is quiet
 	// but incomplete is then treated as it would be without Settle.
 	AllowIncomplete bool `cbor:"51,keyasint,omitempty"`
@@ -162,7 +162,7 @@ func (s *Spec) TopName(i int, isDir bool) string {
 // Check refuses a spec that no correct client sends.
 func (s *Spec) Check() error {
 	if s.Mode > List || len(s.Operands) == 0 || ((s.Mode != Copy || s.Selected) && len(s.Operands) > 1) ||
-		(s.Delete && (s.Mode != Sync || s.Ahead)) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
+		(s.Delete && (s.Mode != Sync || s.StageOnly)) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
 		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
 	}

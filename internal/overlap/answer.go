@@ -7,6 +7,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // markers says where the markers of one search lie. An answer refers to a marker by its position here.
@@ -34,7 +35,7 @@ func (g *Guard) note(found *job.Found, marked markers) error {
 		}
 	}
 	for _, reply := range found.Replies {
-		if reply.Marker < 0 || reply.Marker >= len(marked.dirs) || !storage.IsMarker(reply.Name) {
+		if reply.Marker < 0 || reply.Marker >= len(marked.dirs) || !staging.IsMarker(reply.Name) {
 			return errMalformedFound
 		}
 		if g.marker.HasNames(g.ctx, marked.dirs[reply.Marker], []string{reply.Name}) {

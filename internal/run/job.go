@@ -98,7 +98,7 @@ func (t task) newSpec() (*job.Spec, error) {
 		BytesPerSecond:  t.BytesPerSecond,
 		Selected:        t.Selected,
 		Delta:           t.Delta,
-		Ahead:           t.StageOnly,
+		StageOnly:       t.StageOnly,
 		AllowIncomplete: t.SettleOnlyChanges,
 		Compress:        t.Compress && t.servers() > 0,
 	}

@@ -30,7 +30,7 @@ func (t task) transfer(ctx context.Context) (total job.Summary, err error) {
 	o.dest = &endpoint{Location: t.Dest, op: o}
 	o.noData = t.servers() == 2 && !t.Relay
 	// With Settle the set waits for a later job anyway, and shards would have to agree on running again.
-	mayRerun := spec.Writes() && spec.Settle == 0 && spec.Shard == nil && !spec.Ahead
+	mayRerun := spec.Writes() && spec.Settle == 0 && spec.Shard == nil && !spec.StageOnly
 	started := time.Now()
 	for run := 0; ; run++ {
 		spec.WillRerun = mayRerun && run < len(rerunPauses)

@@ -38,10 +38,10 @@ func WithVersions(source storage.Source) storage.Source { return versionedSource
 type versionedSource struct{ storage.Source }
 
 func (s versionedSource) withVersion(item *storage.Info) *storage.Info {
-	item.Witness, item.Linked = item.NewWitness(), false
+	item.SourceVersion, item.Linked = item.NewSourceVersion(), false
 	// Such a writer may change the file after its copy is confirmed, and be gone before the removal looks for it.
 	if writers := s.Optional().Writers; writers != nil && writers.HasHiddenWriter(item) {
-		item.Witness.Version = versionInUse
+		item.SourceVersion.Version = versionInUse
 	}
 	return item
 }

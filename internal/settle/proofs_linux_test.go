@@ -23,11 +23,11 @@ func TestAFileWhoseWriterLeavesNoTraceIsNotProvenByItsVersion(t *testing.T) {
 	check.Must(t, err)
 	source = WithVersions(source)
 	defer source.Close()
-	if got := source.Stat(t.Context(), "file").Witness.Version; got != versionInUse {
-		t.Errorf("with a writer, the witness has the version %d", got)
+	if got := source.Stat(t.Context(), "file").SourceVersion.Version; got != versionInUse {
+		t.Errorf("with a writer, the entry has the version %d", got)
 	}
 	check.Must(t, writer.Close())
-	if item := source.Stat(t.Context(), "file"); item.Witness.Version != item.Version() {
-		t.Errorf("without a writer, the witness has the version %d", item.Witness.Version)
+	if item := source.Stat(t.Context(), "file"); item.SourceVersion.Version != item.Version() {
+		t.Errorf("without a writer, the entry has the version %d", item.SourceVersion.Version)
 	}
 }

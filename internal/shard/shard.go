@@ -28,13 +28,13 @@ func NewPublisher(ctx context.Context, r *engine.Receiving) (engine.Publisher, e
 	if !spec.IsFirstPass() {
 		manifest, role = &spec.Turn.Manifest, storage.Finisher
 	}
-	if r.Sharder == nil {
+	if r.Grouper == nil {
 		return nil, storage.Unsupported("--shard")
 	}
 	if manifest == nil {
 		return nil, job.Violation("it sent no manifest for a job in shards")
 	}
-	group, err := r.Sharder.Join(ctx, groupName(spec, *manifest), spec.Index, role)
+	group, err := r.Grouper.Join(ctx, groupName(spec, *manifest), spec.Index, role)
 	if err != nil {
 		return nil, err
 	}

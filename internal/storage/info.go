@@ -60,9 +60,9 @@ func (i *Info) SameVersion(other *Info) bool {
 	return i.ID == other.ID && i.Size == other.Size && i.ModTime == other.ModTime && i.ChangeTime == other.ChangeTime && i.Tag == other.Tag
 }
 
-// NewWitness describes this version of a file to a destination that is to confirm its copy.
-func (i *Info) NewWitness() *job.Witness {
-	return &job.Witness{Version: i.Version(), Inode: xxh3.HashString(fmt.Sprint(i.ID.Inode, i.ChangeTime))}
+// NewSourceVersion describes this version of a file to a destination that is to confirm its copy.
+func (i *Info) NewSourceVersion() *job.SourceVersion {
+	return &job.SourceVersion{Version: i.Version(), Inode: xxh3.HashString(fmt.Sprint(i.ID.Inode, i.ChangeTime))}
 }
 
 // QuietSince reports whether the last change to a file came no later than a moment.

@@ -25,7 +25,7 @@ type Optional struct {
 	Confirmer  Confirmer
 	Swapper    Swapper
 	Locker     Locker
-	Sharder    Grouper
+	Grouper    Grouper
 }
 
 // SameName asks the Prober, if there is one.

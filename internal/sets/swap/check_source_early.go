@@ -46,7 +46,7 @@ func (c *sourceCheck) ask(ctx context.Context, file wire.Attempt, take func(rech
 // all files while the last data is on its way, since which of them are members is not known before.
 // The list is complete by then, so files that pass have still been at the source all at one time.
 func (c *sourceCheck) askEarly(ctx context.Context) error {
-	if c.env.Spec.Ahead || c.env.Session.RTT() < minRTTForEarly || c.env.Source == nil {
+	if c.env.Spec.StageOnly || c.env.Session.RTT() < minRTTForEarly || c.env.Source == nil {
 		return nil
 	}
 	if !c.awaitLastData(ctx) {

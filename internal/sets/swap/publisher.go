@@ -201,7 +201,7 @@ func (p *publisher) allowReplacing() {
 // Advance swaps the sets that are complete, in the middle of a job.
 func (p *publisher) Advance(ctx context.Context) error {
 	p.allowReplacing()
-	if p.Spec.Ahead {
+	if p.Spec.StageOnly {
 		return nil
 	}
 	p.mu.Lock()

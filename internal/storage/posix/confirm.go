@@ -44,9 +44,9 @@ type confirmer struct {
 // Confirm fails for the source's own file, which it may meet because two hosts can share storage.
 func (c *confirmer) Confirm(_ context.Context, e *job.Entry, file *storage.Info) error {
 	switch {
-	case e.Witness == nil:
+	case e.SourceVersion == nil:
 		return job.Violation("it did not say which version of %q it has", e.Path)
-	case e.Witness.Inode == file.NewWitness().Inode:
+	case e.SourceVersion.Inode == file.NewSourceVersion().Inode:
 		return errNoCopy
 	case c.isAboutToBeReplaced(e):
 		return errBeingReplaced

@@ -16,7 +16,7 @@ func TestACopyIsNotConfirmedWhileAnotherJobIsAboutToReplaceIt(t *testing.T) {
 		d := beginDest(t, dir)
 		have, err := d.Stat(t.Context(), name)
 		check.Must(t, err)
-		return d.Optional().Confirmer.Confirm(t.Context(), &job.Entry{Path: name, Witness: new(job.Witness)}, have)
+		return d.Optional().Confirmer.Confirm(t.Context(), &job.Entry{Path: name, SourceVersion: new(job.SourceVersion)}, have)
 	}
 	// The other job has looked at the name before the copy came, and has yet to rename its file.
 	staged := stageWritten(t, beginDest(t, dir), &job.Entry{Path: "file", Size: 2 * minResumable})

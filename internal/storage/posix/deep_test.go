@@ -57,7 +57,7 @@ func TestTheWorkForAFileDoesNotGrowWithItsDepth(t *testing.T) {
 				if err != nil {
 					return err
 				}
-				return dest.Optional().Confirmer.Confirm(t.Context(), &job.Entry{Path: path, Witness: &job.Witness{}}, have)
+				return dest.Optional().Confirmer.Confirm(t.Context(), &job.Entry{Path: path, SourceVersion: &job.SourceVersion{}}, have)
 			}
 		},
 		"a server's tree": func(top string) use {

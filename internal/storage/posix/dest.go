@@ -48,7 +48,7 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 		Confirmer:  &confirmer{tree: tree, leftovers: d.leftovers},
 		Linker:     d,
 		Swapper:    d,
-		Sharder:    d,
+		Grouper:    d,
 	}
 	return d
 }

@@ -18,7 +18,7 @@ var groupCases = []testCase{
 	{"Grouper clears up after a group that has ended", hasGrouper, testDeadGroup},
 }
 
-func hasGrouper(o storage.Optional) bool { return o.Sharder != nil }
+func hasGrouper(o storage.Optional) bool { return o.Grouper != nil }
 
 // groupName has the shape that shards give to theirs.
 const groupName = "0123456789abcdef-0123456789abcdef"
@@ -27,7 +27,7 @@ const groupName = "0123456789abcdef-0123456789abcdef"
 func (f *fixture) join(number int, role storage.Role) (*dest, storage.Group) {
 	f.Helper()
 	d := f.begin(nil)
-	group, err := d.Optional().Sharder.Join(f.Context(), groupName, number, role)
+	group, err := d.Optional().Grouper.Join(f.Context(), groupName, number, role)
 	check.Must(f, err)
 	d.group = group
 	return d, group

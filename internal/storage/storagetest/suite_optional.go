@@ -288,7 +288,7 @@ func testConfirmer(f *fixture, d *dest) {
 	confirming := f.begin(func(spec *job.Spec) { spec.DryRun, spec.Confirm = true, true })
 	confirm := func(file *storage.Info) error {
 		e := fileEntry(file.Path, 4)
-		e.Witness = confirming.stat("source").NewWitness()
+		e.SourceVersion = confirming.stat("source").NewSourceVersion()
 		return confirming.Optional().Confirmer.Confirm(f.Context(), e, file)
 	}
 	copied := confirming.stat("copy")
