@@ -33,7 +33,7 @@ type backups struct {
 	prefix string
 	// inside says that dest and tree have the same top.
 	inside bool
-	// lineage has the marks of dest's top and of the directories above it.
+	// lineage has the placeHash of dest's top and of each directory above it.
 	lineage []uint64
 	// copying keeps the commits to dest apart.
 	copying sync.Mutex
@@ -70,8 +70,8 @@ func (b *backups) keepBatch(batch []storage.Staged) (old []*storage.Info, errs [
 	return old, errs
 }
 
-// keep gives what has a name a second name in the backup directory, or else a copy. That is durable after
-// the next syncVolumes. Staged, unless empty, is the new version beside it. It returns what it found, or nil.
+// keep links or copies the file that has a name into the backup directory. That is durable after the next
+// syncVolumes. Staged, unless empty, names the new version. It returns what has the name, or nil if nothing has.
 func (b *backups) keep(dir *directory, name, staged string) (*storage.Info, error) {
 	old, err := dir.look(name)
 	if isErrno(err, unix.ENOENT) {
@@ -114,7 +114,7 @@ func (b *backups) replace(dir *directory, staged, name string, old *storage.Info
 	return &job.Error{Code: job.ErrFailed, Cause: "the old version keeps changing at the destination, and so cannot be kept", Remedy: "run the same command again once nothing writes to it"}
 }
 
-// remove takes a name that is no directory away, into the backup directory if there is one.
+// remove removes a file or symlink. In a job that keeps backups, it moves that into the backup directory.
 func (b *backups) remove(dir *directory, name string) error {
 	if b.dest == nil {
 		return unlinkAt(dir.fd, name, 0)
@@ -141,8 +141,8 @@ func (b *backups) remove(dir *directory, name string) error {
 	return unlinkAt(dir.fd, name, 0)
 }
 
-// store calls put with the backup's directory and name, again after making way if that fails with EEXIST,
-// and copies the file where put cannot work.
+// store calls put with the backup's directory and name. If an earlier backup has the name, it renames
+// that and calls put again. If put cannot work there, as on another file system, it copies the file.
 func (b *backups) store(dir *directory, name string, old *storage.Info, put func(into *directory, keptAs string) error) error {
 	b.sharing.RLock()
 	defer b.sharing.RUnlock()
@@ -203,27 +203,27 @@ func (b *backups) copy(dir *directory, name string, old *storage.Info, into *dir
 	b.copying.Lock()
 	defer b.copying.Unlock()
 	open := func() (int, error) { return openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0) }
-	item := *old
-	item.Path = job.Join(into.path, keptAs)
-	if err := b.dest.metadata.accounts.addExtra(&item, b.dest.tree.spec.Preserve, open); err != nil {
+	info := *old
+	info.Path = job.Join(into.path, keptAs)
+	if err := b.dest.metadata.accounts.addExtra(&info, b.dest.tree.spec.Preserve, open); err != nil {
 		return err
 	}
 	var reader storage.Reader
-	if item.Kind == job.File {
+	if info.Kind == job.File {
 		fd, err := open()
 		if err != nil {
 			return err
 		}
-		reader = &fileReader{fd: fd, version: old, end: "destination"}
+		reader = newFileReader(fd, old, b.tree.class, "destination")
 		defer reader.Close()
 	}
-	staged, err := b.dest.stager.create(&item.Entry)
+	staged, err := b.dest.stager.create(&info.Entry)
 	if err != nil {
 		return err
 	}
 	// The copy is a step in giving or removing a name, which is carried out even in a job that has been interrupted.
 	ctx := context.Background()
-	if err := storage.Fill(ctx, staged, reader, item.Size); err != nil {
+	if err := storage.Fill(ctx, staged, reader, info.Size); err != nil {
 		return err
 	}
 	if err := renameEarlier(into.fd, keptAs); err != nil {
@@ -241,7 +241,8 @@ func extends(dir int, staged, name string, old *storage.Info) bool {
 	}
 	var fds [2]int
 	for i, file := range []string{name, staged} {
-		if fds[i], err = openAt(dir, file, forReading|unix.O_NOFOLLOW, 0); err != nil {
+		fds[i], err = openAt(dir, file, forReading|unix.O_NOFOLLOW, 0)
+		if err != nil {
 			return false
 		}
 		defer closeQuietly(fds[i])

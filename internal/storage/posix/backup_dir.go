@@ -167,8 +167,8 @@ var errNoBackupDir = &job.Error{
 	Remedy: "move that away, or give another --backup-dir; an absolute one may lead through symlinks",
 }
 
-// makeDir makes one directory, which admits nobody whom like does not. With
-// displace, a backup of a file that had the directory's name makes way.
+// makeDir makes one directory. Unless like is nil, it admits only those whom the directory like admits.
+// With displace, the backup of a file that has the directory's name is renamed.
 func (b *backups) makeDir(dir string, like *storage.Info, displace bool) error {
 	return b.dest.tree.at(dir, func(parent *directory, name string) error {
 		if err := parent.checkChange(name); err != nil {
@@ -198,7 +198,7 @@ func (b *backups) makeDir(dir string, like *storage.Info, displace bool) error {
 	})
 }
 
-// copyAccess opens a private directory to those whom another admits. If it cannot have that group, it stays private.
+// copyAccess gives a private directory the group and mode of another. If it cannot have that group, it stays private.
 func copyAccess(dir int, name string, like *storage.Info) {
 	if unix.Fchownat(dir, name, keepID, int(like.GID), unix.AT_SYMLINK_NOFOLLOW) == nil {
 		_ = chmodAt(dir, name, like.Mode|ownerRWX)

@@ -11,13 +11,13 @@ import (
 	"haul/internal/storage"
 )
 
-// isFull reports whether an error, worded or not, comes from a full disk or quota.
+// isFull reports whether an error, explained or not, comes from a full disk or quota.
 func isFull(err error) bool {
-	worded, _ := errors.AsType[storage.NoRoomError](err)
-	return worded.Full || isErrno(err, unix.ENOSPC, unix.EDQUOT)
+	explained, _ := errors.AsType[storage.NoRoomError](err)
+	return explained.Full || isErrno(err, unix.ENOSPC, unix.EDQUOT)
 }
 
-// explain words an error that was met while doing something at one end.
+// explain gives a cause and a remedy to an error that was met while doing something at one end.
 func explain(end, path, doing string, err error) *job.Error {
 	if known, ok := errors.AsType[*job.Error](err); ok {
 		return known
@@ -55,6 +55,7 @@ func sourceError(path, doing string, err error) *job.Error {
 	return explain("source", path, doing, err)
 }
 
+// destError also marks the errors that end the job, and those that say that a file does not fit.
 func destError(path, doing string, err error) error {
 	e := explain("destination", path, doing, err)
 	switch {

@@ -150,13 +150,13 @@ func memberLiveness(dir int, name string) liveness {
 	case owner.Local():
 		return alive
 	}
-	item, err := lookAt(dir, name)
+	info, err := lookAt(dir, name)
 	if err != nil {
 		return silent
 	}
 	_, digits, _ := strings.Cut(name, ".")
 	scope, _ := strconv.ParseUint(digits, 16, 32) // A name without a scope gives noScope.
-	return orByIdleness(testLivenessLock(dir, name, lockScope(scope)), item)
+	return orByIdleness(testLivenessLock(dir, name, lockScope(scope)), info)
 }
 
 func (g *group) Self() string { return g.self }

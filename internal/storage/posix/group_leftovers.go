@@ -1,7 +1,6 @@
 package posix
 
 import (
-	"os"
 	"slices"
 	"strings"
 
@@ -143,20 +142,16 @@ func liveGroupIn(dir int, id storage.FileID, except string) bool {
 }
 
 // liveGroupAbove is liveGroupIn for a directory and all those above it in the export.
-func (e *Export) liveGroupAbove(dir int, except string) (found bool) {
-	var below storage.FileID
-	for fd, err := openAt(dir, ".", searchOnly, 0); err == nil; {
-		current := fd
-		err = os.ErrNotExist
-		if id, idErr := identify(current); idErr == nil && id != below {
-			found, below = liveGroupIn(current, id, except), id
-			if !found && (!e.confined || id != e.id) {
-				fd, err = openAt(current, "..", searchOnly, 0)
-			}
+func (e *Export) liveGroupAbove(dir int, except string) bool {
+	for fd, id := range ancestors(dir) {
+		if liveGroupIn(fd, id, except) {
+			return true
 		}
-		closeQuietly(current)
+		if e.confined && id == e.id {
+			break
+		}
 	}
-	return found
+	return false
 }
 
 // removeDeadGroups removes the groups without a live member whose names have a prefix.

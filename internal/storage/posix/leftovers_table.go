@@ -24,7 +24,7 @@ const (
 	gone
 )
 
-// leftover is a staged file that a job keeps in mind.
+// leftover is a staged file that a job remembers.
 type leftover struct {
 	dir, name string
 	state     leftoverState
@@ -32,7 +32,7 @@ type leftover struct {
 
 func (l leftover) path() string { return job.Join(l.dir, l.name) }
 
-// leftoverTable has the staged files of other jobs, and those that this one has let go of. They are as many as
+// leftoverTable has the staged files of other jobs, and those that this one has released. They are as many as
 // a set's members, so they spill to disk. What cannot be noted or read back is left to the next job.
 // It is safe for concurrent use.
 type leftoverTable struct {

@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"iter"
 	"os"
 
 	"github.com/zeebo/xxh3"
@@ -17,24 +18,37 @@ func hostname() string {
 }
 
 // placeHash stands for a directory, or for a name in it. Two processes get the same
-// mark only for the same job, kernel and directory.
+// hash only for the same job, kernel and directory.
 func placeHash(jobID uint64, dir storage.FileID, name string) uint64 {
 	return xxh3.HashSeed(append(dir.Append([]byte(kernelID())), name...), jobID)
 }
 
-// lineage returns the marks of a directory and of those above it, as far as
-// they can be searched.
-func lineage(jobID uint64, dir int) (marks []uint64) {
-	var below storage.FileID
-	for fd, err := openAt(dir, ".", searchOnly, 0); err == nil; {
-		current := fd
-		if id, idErr := identify(current); idErr == nil && id != below && len(marks) < maxLineage {
-			marks, below = append(marks, placeHash(jobID, id, "")), id
-			fd, err = openAt(current, "..", searchOnly, 0)
-		} else {
-			err = os.ErrNotExist
+// lineage returns the placeHash of each of a directory's ancestors.
+func lineage(jobID uint64, dir int) (hashes []uint64) {
+	for _, id := range ancestors(dir) {
+		hashes = append(hashes, placeHash(jobID, id, ""))
+		if len(hashes) == maxLineage {
+			break
 		}
-		closeQuietly(current)
 	}
-	return marks
+	return hashes
+}
+
+// ancestors yields a directory and those above it, as far as they can be searched. Each descriptor lasts until the next is yielded.
+func ancestors(dir int) iter.Seq2[int, storage.FileID] {
+	return func(yield func(int, storage.FileID) bool) {
+		var below storage.FileID
+		fd, err := openAt(dir, ".", searchOnly, 0)
+		for err == nil {
+			id, idErr := identify(fd)
+			if idErr != nil || id == below || !yield(fd, id) {
+				closeQuietly(fd)
+				return
+			}
+			child := fd
+			below = id
+			fd, err = openAt(child, "..", searchOnly, 0)
+			closeQuietly(child)
+		}
+	}
 }

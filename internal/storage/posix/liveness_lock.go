@@ -19,7 +19,7 @@ const (
 	storageScope
 )
 
-// scopeOf is storageScope, or else stands for this kernel's mount of the file system.
+// scopeOf returns storageScope if all hosts see the locks on a file, and else a hash of this kernel's mount of its file system.
 func scopeOf(fd int) lockScope {
 	id, err := identify(fd)
 	if err != nil {
@@ -55,7 +55,7 @@ func holdLivenessLock(dir int, nameFor func(lockScope) string) (livenessLock, er
 	return livenessLock{name: name, fd: fd}, nil
 }
 
-// unlock keeps the file. If that cannot be emptied, the lock has to last as long as the process.
+// unlock empties and unlocks the file. If the file cannot be emptied, the lock has to last as long as the process.
 func (l *livenessLock) unlock() {
 	if l.name != "" && l.fd >= 0 && unix.Ftruncate(l.fd, 0) == nil {
 		closeQuietly(l.fd)
@@ -63,7 +63,7 @@ func (l *livenessLock) unlock() {
 	}
 }
 
-// release unlocks the file and has it removed. On NFS an open file would stay under another name.
+// release unlocks the file and then has it removed. It closes the file first, since on NFS an open file would stay under another name.
 func (l *livenessLock) release(remove func(name string) error) {
 	if l.name == "" {
 		return
@@ -77,7 +77,7 @@ func (l *livenessLock) release(remove func(name string) error) {
 	*l = livenessLock{fd: -1}
 }
 
-// testLivenessLock returns running, ended or unknown for the process that made a file with that scope.
+// testLivenessLock returns alive, dead or livenessUnknown for the process that made a file with that scope.
 func testLivenessLock(dir int, name string, scope lockScope) liveness {
 	if scope == noScope || !claimsLock(dir, name) {
 		return livenessUnknown
@@ -93,20 +93,21 @@ func testLivenessLock(dir int, name string, scope lockScope) liveness {
 		return livenessUnknown
 	case held:
 		return alive
-	case scopeOf(dir) == scope && claimsLock(dir, name): // it may have been released meanwhile
+	case scopeOf(dir) == scope && claimsLock(dir, name): // Its owner may have unlocked it meanwhile.
 		return dead
 	default:
 		return livenessUnknown
 	}
 }
 
-// claimsLock opens the file, which gets past the caches of NFS.
+// claimsLock reports whether the file's size says that its owner holds the lock.
+// It opens the file, which gets past the caches of NFS.
 func claimsLock(dir int, name string) bool {
 	fd, err := openAt(dir, name, forReading|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return false
 	}
 	defer closeQuietly(fd)
-	item, err := statOpen(fd)
-	return err == nil && item.Size > 0
+	info, err := statOpen(fd)
+	return err == nil && info.Size > 0
 }

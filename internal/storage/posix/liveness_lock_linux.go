@@ -26,7 +26,7 @@ func locksReachStorage(fd int, device uint64) bool {
 	if classify(fd) != sharedStorage {
 		return true
 	}
-	mounts, _ := os.ReadFile("/proc/self/mountinfo") // without it nothing is known
+	mounts, _ := os.ReadFile("/proc/self/mountinfo") // Without the table no lock counts as shared.
 	return mountSharesLocks(string(mounts), fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device)))
 }
 

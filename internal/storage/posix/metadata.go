@@ -62,7 +62,7 @@ func (m *metadata) update(dir *directory, name string, e *job.Entry, old *storag
 	if e.Kind == job.File && m.mode(e)&0o400 != 0 {
 		return m.syncer.syncSoon(dir, name)
 	}
-	return nil // it goes with its directory's flush
+	return nil // What cannot be opened is left to the sync of its directory.
 }
 
 func (m *metadata) timeIsRight(dir *directory, e *job.Entry, old *storage.Info) bool {
@@ -76,20 +76,22 @@ func (m *metadata) timeIsRight(dir *directory, e *job.Entry, old *storage.Info) 
 func (m *metadata) updateAccess(dir *directory, name string, e *job.Entry, old *storage.Info, newOwner bool) (changed bool, err error) {
 	mode, fd := old.Mode, -1
 	if m.preserve.Xattrs || m.preserve.ACLs {
+		// Reading and setting attributes takes the same permissions as the data does.
 		if mode&0o600 != 0o600 && isMine(old) && os.Geteuid() != 0 && chmodAt(dir.fd, name, mode|0o600) == nil {
-			mode |= 0o600 // attributes follow the permissions of the data
+			mode |= 0o600
 		}
 		fd, err = openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
 		if err == nil {
 			defer closeQuietly(fd)
 			changed, err = m.setAttrs(fd, e)
 		}
-		if err = m.tolerate("extended attributes", e, err); err != nil {
+		if err := m.tolerate("extended attributes", e, err); err != nil {
 			return changed, err
 		}
 	}
 	// A new owner clears the setuid bit, and a new ACL changes the group's bits.
-	if want := m.mode(e); mode != want || changed || newOwner {
+	want := m.mode(e)
+	if mode != want || changed || newOwner {
 		changed = changed || old.Mode != want
 		err = m.tolerate("permissions", e, chmodAt(dir.fd, name, want))
 	}
@@ -139,8 +141,9 @@ func (m *metadata) mode(e *job.Entry) uint32 {
 }
 
 func (m *metadata) setTime(dir *directory, name string, e *job.Entry) error {
-	if e.Kind == job.File { // a probe would disturb the time of a directory that is finished
-		switch unit := m.prober.resolutionIn(dir); {
+	if e.Kind == job.File { // For anything else, a probe might disturb the time of a directory that is finished.
+		unit := m.prober.resolutionIn(dir)
+		switch {
 		case unit == storage.TimesNotKept:
 			m.tree.noticeOnce("times", e.Path, "the destination does not keep times, so later runs compare contents instead")
 		case unit > time.Nanosecond && storage.TimeUnit(e.ModTime) < unit:
@@ -158,7 +161,7 @@ func (m *metadata) setOwner(dir *directory, name string, e *job.Entry, old *stor
 	uid, gid := keepID, keepID
 	if who := e.Extra.Owner; who != nil && m.preserve.Owner {
 		uid, err = m.localID(e, userAccount, *who)
-		if err != nil && m.privileged { // otherwise the owner is dropped in any case
+		if err != nil && m.privileged { // Without privilege the owner is dropped in any case.
 			return false, err
 		}
 		if old != nil && uid == int(old.UID) {
@@ -223,7 +226,7 @@ func (m *metadata) wantedAttrs(e *job.Entry) (want []job.Attr, err error) {
 		if m.manages(attr.Name) {
 			want = append(want, attr)
 		} else if isRichACL(attr.Name) {
-			continue // setNFS4ACL deals with it
+			continue // setNFS4ACL deals with it.
 		} else if attrClass(attr.Name) == privilegedAttr {
 			m.tree.noticeOnce("privileged attributes", e.Path, "trusted and security attributes are dropped"+privilegeRemedy)
 		} else {

@@ -2,7 +2,6 @@ package posix
 
 import (
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -11,8 +10,8 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// liveness is what is known of the job that owns a staged file. Only the file of one that has ended
-// may be written to. Any other may be read, since nothing that is kept is trusted.
+// liveness is what is known of the job that owns a staged file. Only a dead job's file may be written to.
+// Any file may be read, since nothing that is kept is trusted. From silent on, a job counts as probably dead.
 type liveness int
 
 const (
@@ -24,9 +23,9 @@ const (
 )
 
 const (
-	// maxLeaseHolders bounds the processes whose leases a job keeps in mind.
+	// maxLeaseHolders bounds the processes whose leases a job remembers.
 	maxLeaseHolders = 4 * job.MaxShards
-	// leaseCheckLasts is how long a look at a lease serves for all its owner's files.
+	// leaseCheckLasts is how long one check of a lease serves for all its owner's files.
 	leaseCheckLasts = time.Second
 )
 
@@ -44,7 +43,7 @@ type leaseHolder struct {
 	checked  time.Time
 }
 
-// noteLease takes in a staging name, and reports whether it is a lease's.
+// noteLease remembers a staging name if it is a lease's, and reports whether it is.
 func (o *owners) noteLease(dir *directory, name string) bool {
 	if !staging.IsLease(name) {
 		return false
@@ -91,31 +90,31 @@ func (o *owners) byLease(at pathOpener, owner staging.Owner) (_ liveness, found 
 	return holder.liveness, holder.found
 }
 
-// check goes by the liveliest of a process's leases.
+// check looks at all leases of the process, and goes by the one that shows the most life.
 func (h *leaseHolder) check(at pathOpener) {
-	var fates []liveness
+	var shown []liveness
 	for _, path := range h.leases {
 		_, name := job.Split(path)
-		_ = at(path, func(dir *directory, _ string) error { // a lease that has gone says nothing
-			item, err := lookAt(dir.fd, name)
-			if err == nil && mayRemove(item) {
+		_ = at(path, func(dir *directory, _ string) error { // A lease that has gone says nothing.
+			info, err := lookAt(dir.fd, name)
+			if err == nil && mayRemove(info) {
 				lease, _ := staging.ParseLease(name)
-				fates = append(fates, orByIdleness(testLivenessLock(dir.fd, name, lockScope(lease.Scope)), item))
+				shown = append(shown, orByIdleness(testLivenessLock(dir.fd, name, lockScope(lease.Scope)), info))
 			}
 			return err
 		})
 	}
-	h.checked, h.found, h.liveness = time.Now(), len(fates) > 0, livenessUnknown
-	if slices.Contains(fates, alive) {
+	h.checked, h.found, h.liveness = time.Now(), len(shown) > 0, livenessUnknown
+	if slices.Contains(shown, alive) {
 		h.liveness = alive
 	} else if h.found {
-		h.liveness = slices.Min(fates)
+		h.liveness = slices.Min(shown)
 	}
 }
 
 // orByIdleness judges by a file's change time where a lock has shown nothing.
-func orByIdleness(byLock liveness, item *storage.Info) liveness {
-	idle := time.Since(item.ChangeTime.Std())
+func orByIdleness(byLock liveness, info *storage.Info) liveness {
+	idle := time.Since(info.ChangeTime.Std())
 	switch {
 	case byLock != livenessUnknown:
 		return byLock
@@ -128,23 +127,24 @@ func orByIdleness(byLock liveness, item *storage.Info) liveness {
 	}
 }
 
-// livenessOf is unknown for a file that this user may not remove, unless its job is seen to run.
-func (o *owners) livenessOf(at pathOpener, name string, item *storage.Info) liveness {
-	result := o.livenessOfOwner(at, name, item)
-	if result != alive && !isRemovable(name, item) {
+// livenessOf judges the job that owns a staged file. Unless that job is seen to run,
+// nothing counts as known about a file that this user may not remove.
+func (o *owners) livenessOf(at pathOpener, name string, info *storage.Info) liveness {
+	result := o.livenessOfOwner(at, name, info)
+	if result != alive && !isRemovable(name, info) {
 		return livenessUnknown
 	}
 	return result
 }
 
-func (o *owners) livenessOfOwner(at pathOpener, name string, item *storage.Info) liveness {
-	if staging.IsReleased(name) || item.ModTime == staging.ReleaseTime(name) {
+func (o *owners) livenessOfOwner(at pathOpener, name string, info *storage.Info) liveness {
+	if staging.IsReleased(name) || info.ModTime == staging.ReleaseTime(name) {
 		return dead
 	}
 	owner := staging.OwnerOf(name)
 	leased, hasLease := o.byLease(at, owner)
 	switch {
-	case leased == alive: // even if another host has this one's name
+	case leased == alive: // This comes first, since another host may have the name of this one.
 		return alive
 	case owner.Local() && owner.Dead():
 		return dead
@@ -154,14 +154,14 @@ func (o *owners) livenessOfOwner(at pathOpener, name string, item *storage.Info)
 		return leased
 	}
 	// A live job leaves a finished file alone for as long as its set takes.
-	result := orByIdleness(livenessUnknown, item)
-	if result == silent && !isUnfinished(name, item) {
+	result := orByIdleness(livenessUnknown, info)
+	if result == silent && !isUnfinished(name, info) {
 		return livenessUnknown
 	}
 	return result
 }
 
 // isUnfinished reports whether the last thing that happened to a staged file was a write.
-func isUnfinished(name string, item *storage.Info) bool {
-	return strings.HasSuffix(name, staging.DataSuffix) && item.ModTime == item.ChangeTime
+func isUnfinished(name string, info *storage.Info) bool {
+	return staging.IsData(name) && info.ModTime == info.ChangeTime
 }

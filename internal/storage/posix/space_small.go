@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// smallWriteTimeout bounds the wait for larger files, which smallWritePoll paces.
+	// smallWriteTimeout bounds the wait for larger files, and smallWritePoll is how often they are checked.
 	smallWriteTimeout, smallWritePoll = 2 * time.Second, time.Millisecond
 	// maxSmallRetries bounds the attempts of one step while larger files keep filling the disk.
 	maxSmallRetries = 16
@@ -28,7 +28,7 @@ type smallWrites struct {
 // isSmall leaves out a file of one page, which takes no space if it does not fit.
 func isSmall(f *stagedFile) bool { return f.entry.Size > pageSize && !f.isResumable() }
 
-// count takes 1 before a write, and -1 after one that has not been refused for lack of space.
+// count is given 1 before each write, and -1 after each that has not failed for lack of space.
 func (w *smallWrites) count(f *stagedFile, change int) {
 	if !isSmall(f) {
 		return
@@ -69,7 +69,7 @@ func (w *smallWrites) retry(size int64, err error, step func() error) error {
 	return err
 }
 
-// awaitLarger returns the count of discards once no larger file is unsettled. Since a file waits only for larger ones, none wait for each other.
+// awaitLarger returns the count of discards once no larger file has a pending write. Since a file waits only for larger ones, none wait for each other.
 func (w *smallWrites) awaitLarger(size int64) (discards int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -20,9 +20,9 @@ const maxFragments = 1 << 16
 // ErrIncomplete is an upload that has ended without all of its bytes.
 var ErrIncomplete = errors.New("the upload is incomplete")
 
-// Upload is a file that a foreign client writes, staged or in place. It ends in Close, after Publish or without.
+// upload is a storage.Upload: a file that a foreign client writes, staged or in place. It ends in Close, with or without Publish.
 // WriteAt is safe for concurrent use, also with one call of Checkpoint.
-type Upload struct {
+type upload struct {
 	offset      int64
 	parallelism int
 
@@ -30,21 +30,21 @@ type Upload struct {
 	spec       storage.UploadSpec
 	dir        *directory
 	name       string
-	old        *storage.Info // nil if nothing had the name
-	staged     string        // empty for an upload in place, and once it has ended
+	old        *storage.Info // It is nil if nothing had the name.
+	staged     string        // It is empty for an upload in place, and once it is published.
 	fd, noteFD int
 
 	mu      sync.Mutex
 	stored  ranges.Set
 	written int64
-	// failure is a failure to flush, which the kernel reports only once.
+	// failure ends the upload. It is kept, since the kernel reports a failed sync only once.
 	failure error
 }
 
-func (u *Upload) Offset() int64    { return u.offset }
-func (u *Upload) Parallelism() int { return u.parallelism }
+func (u *upload) Offset() int64    { return u.offset }
+func (u *upload) Parallelism() int { return u.parallelism }
 
-func (u *Upload) end() int64 {
+func (u *upload) end() int64 {
 	if len(u.stored) == 0 {
 		return 0
 	}
@@ -52,7 +52,7 @@ func (u *Upload) end() int64 {
 }
 
 // WriteAt stores a part, in any order.
-func (u *Upload) WriteAt(p []byte, offset int64) error {
+func (u *upload) WriteAt(p []byte, offset int64) error {
 	if err := writeFull(u.fd, p, offset); err != nil {
 		return singleError(u.path, "write", err)
 	}
@@ -70,7 +70,7 @@ func (u *Upload) WriteAt(p []byte, offset int64) error {
 	return nil
 }
 
-func (u *Upload) sync() error {
+func (u *upload) sync() error {
 	if u.failure == nil {
 		_, err := syncData(u.fd)
 		u.failure = singleError(u.path, "flush", err)
@@ -78,8 +78,8 @@ func (u *Upload) sync() error {
 	return u.failure
 }
 
-// Checkpoint flushes, and returns what a later session can then count on.
-func (u *Upload) Checkpoint() (kept ranges.Set, err error) {
+// Checkpoint syncs, and returns what a later session can then count on.
+func (u *upload) Checkpoint() (kept ranges.Set, err error) {
 	u.mu.Lock()
 	kept = slices.Clone(u.stored)
 	u.mu.Unlock()
@@ -90,14 +90,14 @@ func (u *Upload) Checkpoint() (kept ranges.Set, err error) {
 }
 
 // Publish checks that no byte is missing, and makes the file durable under its name.
-// Confirm has the last word before a file is replaced.
-func (u *Upload) Publish(confirm func() error) error {
+// It calls confirm last before it replaces a file, and replaces nothing if that fails.
+func (u *upload) Publish(confirm func() error) error {
 	size := max(u.end(), u.spec.Size)
 	if gaps := u.stored.Complement(size); len(gaps) > 0 {
 		return fmt.Errorf("%w: %d of %d bytes are missing, from byte %d on; send it again", ErrIncomplete, gaps.Len(), size, gaps[0].Start)
 	}
 	replaces := u.staged != "" && u.old != nil
-	if replaces { // as far as the storage and the user's groups allow
+	if replaces { // The file keeps its group and mode, as far as the storage and the user's groups allow.
 		if inGroup(int(u.old.GID)) {
 			_ = unix.Fchown(u.fd, keepID, int(u.old.GID))
 		}
@@ -108,7 +108,7 @@ func (u *Upload) Publish(confirm func() error) error {
 	}
 	if replaces {
 		if err := confirm(); err != nil {
-			_ = unix.Fchmod(u.fd, 0o600) // a restart must be able to write
+			_ = unix.Fchmod(u.fd, 0o600) // A restart must be able to write.
 			return err
 		}
 	}
@@ -118,7 +118,8 @@ func (u *Upload) Publish(confirm func() error) error {
 	}
 	err := u.closeData()
 	if err == nil && u.staged != "" {
-		if err = renameAt(u.dir.fd, u.staged, u.name); err == nil {
+		err = renameAt(u.dir.fd, u.staged, u.name)
+		if err == nil {
 			u.staged = ""
 			u.removeNote()
 		}
@@ -130,29 +131,30 @@ func (u *Upload) Publish(confirm func() error) error {
 	return u.failure
 }
 
-// hasNoForeignData is false if a failed write, or the session that this one took over from, has gone further.
-func (u *Upload) hasNoForeignData() bool {
+// hasNoForeignData is false if the file is longer than what this upload has stored, because of a
+// failed write or of the session that this one took over from.
+func (u *upload) hasNoForeignData() bool {
 	file, err := statOpen(u.fd)
 	return err == nil && file.Kind == job.File && file.Size == u.end()
 }
 
 // closeData reports errors, as network file systems write back and check quotas here.
-func (u *Upload) closeData() error {
+func (u *upload) closeData() error {
 	if u.fd < 0 {
 		return nil
 	}
 	fd := u.fd
 	u.fd = -1
 	if u.spec.Kind == storage.UploadAppend {
-		_ = unix.Flock(fd, unix.LOCK_UN) // a child between fork and exec would keep it
+		_ = unix.Flock(fd, unix.LOCK_UN) // A child between fork and exec would keep the lock.
 	}
 	return unix.Close(fd)
 }
 
 // Close leaves an upload that was not published where its client will look for it, unless
 // failure says that the storage is full. It returns what a restart can count on.
-func (u *Upload) Close(failure error) (kept ranges.Set) {
-	defer u.release()
+func (u *upload) Close(failure error) (kept ranges.Set) {
+	defer u.closeAll()
 	if u.staged == "" {
 		return nil
 	}
@@ -163,15 +165,16 @@ func (u *Upload) Close(failure error) (kept ranges.Set) {
 	if u.spec.Stream && u.old == nil {
 		// Unlike a rename, a link cannot replace what another upload has put there meanwhile.
 		if u.sync() == nil && u.hasNoForeignData() && len(u.stored.Complement(u.end())) == 0 {
-			_ = unix.Linkat(u.dir.fd, u.staged, u.dir.fd, u.name, 0) // or else the client begins again
+			_ = linkAt(u.dir.fd, u.staged, u.dir.fd, u.name) // If this fails, the client begins again.
 		}
 		u.discard()
 		return nil
 	}
-	// The file is let go, so that it can be cleaned away while this process lives.
-	if ownerless := staging.WithoutOwner(u.dir.id, u.staged); renameAt(u.dir.fd, u.staged, ownerless) == nil {
-		u.staged = ownerless
-		kept, _ = u.Checkpoint() // then nothing is kept
+	// The file is released, so that it can be cleaned away while this process lives.
+	released := staging.WithoutOwner(u.dir.id, u.staged)
+	if err := renameAt(u.dir.fd, u.staged, released); err == nil {
+		u.staged = released
+		kept, _ = u.Checkpoint() // If this fails, nothing is kept.
 	}
 	if kept == nil {
 		u.discard()
@@ -179,15 +182,16 @@ func (u *Upload) Close(failure error) (kept ranges.Set) {
 	return kept
 }
 
-// discard leaves the note of a stream that was to replace a file, which keeps its client from resuming on that.
-func (u *Upload) discard() {
-	_ = unlinkAt(u.dir.fd, u.staged, 0) // what stays is for `haul clean`
+// discard removes the data. It leaves the note of a stream that was to replace a file,
+// because that note keeps the client from resuming on the old version.
+func (u *upload) discard() {
+	_ = unlinkAt(u.dir.fd, u.staged, 0) // What stays is for `haul clean`.
 	if !u.spec.Stream || u.old == nil {
 		u.removeNote()
 	}
 }
 
-func (u *Upload) release() {
+func (u *upload) closeAll() {
 	_ = u.closeData()
 	for _, fd := range []int{u.noteFD, u.dir.fd} {
 		if fd >= 0 {

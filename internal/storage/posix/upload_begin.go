@@ -21,13 +21,15 @@ func cannotResume(format string, args ...any) error {
 
 // Upload begins to write a file, and changes nothing that a client can see unless it writes in place.
 func (e *Export) Upload(_ context.Context, path string, spec storage.UploadSpec) (storage.Upload, error) {
-	u := &Upload{path: path, spec: spec, dir: &directory{fd: -1}, fd: -1, noteFD: -1}
+	u := &upload{path: path, spec: spec, dir: &directory{fd: -1}, fd: -1, noteFD: -1}
 	err := e.following(path, func(dir *directory, name string) (err error) {
 		u.name, u.dir.id = name, dir.id
-		if u.dir.fd, err = openAt(dir.fd, ".", searchOnly, 0); err != nil {
+		u.dir.fd, err = openAt(dir.fd, ".", searchOnly, 0)
+		if err != nil {
 			return err
 		}
-		if u.old, err = lookAt(dir.fd, name); err != nil && !isErrno(err, unix.ENOENT) {
+		u.old, err = lookAt(dir.fd, name)
+		if err != nil && !isErrno(err, unix.ENOENT) {
 			return err
 		} else if u.old != nil && u.old.Kind != job.File {
 			return errNotRegular
@@ -38,21 +40,22 @@ func (e *Export) Upload(_ context.Context, path string, spec storage.UploadSpec)
 		u.parallelism = parallelismForFile(u.fd)
 		return u, nil
 	}
-	u.release()
+	u.closeAll()
 	if errors.Is(err, storage.ErrCannotResume) || errors.Is(err, storage.ErrBusy) {
 		return nil, err
 	}
 	return nil, singleError(path, "write", err)
 }
 
-func (u *Upload) begin() error {
+func (u *upload) begin() error {
 	if u.spec.Kind == storage.UploadReplace {
 		return u.stage()
 	}
 	if n := len(u.spec.Have); n > 0 {
 		u.offset = u.spec.Have[n-1].End
 	}
-	switch note := pendingNote(u.dir, u.name, u.old); {
+	note := pendingNote(u.dir, u.name, u.old)
+	switch {
 	case note != nil && u.spec.Kind == storage.UploadPatch && note.Size == 0:
 		return cannotResume("an unfinished upload of this file gave no size, so a part cannot complete it")
 	case note != nil && u.spec.Kind != storage.UploadAppend:
@@ -68,8 +71,8 @@ func (u *Upload) begin() error {
 	return u.openInPlace()
 }
 
-func (u *Upload) stage() (err error) {
-	mode := uint32(0o666) // less the umask, or as a default ACL says
+func (u *upload) stage() (err error) {
+	mode := uint32(0o666) // The umask or a default ACL narrows this.
 	if u.old != nil {
 		mode = 0o600
 	}
@@ -77,14 +80,16 @@ func (u *Upload) stage() (err error) {
 	if err != nil {
 		return err
 	}
-	if err = u.takeNoteOver(); err != nil {
+	err = u.takeNoteOver()
+	if err != nil {
 		u.discard()
 	}
 	return err
 }
 
-// adopt takes the data over, also from a session that has yet to notice its cut: that one can then publish nothing.
-func (u *Upload) adopt(note *uploadNote) (err error) {
+// adopt carries on with an unfinished upload's data. Its session may not yet have
+// noticed that it was cut, and can publish nothing once the file has been renamed.
+func (u *upload) adopt(note *uploadNote) (err error) {
 	lacking := slices.Clone(u.spec.Have)
 	for _, r := range note.Synced {
 		lacking.Remove(r)
@@ -92,11 +97,11 @@ func (u *Upload) adopt(note *uploadNote) (err error) {
 	if len(lacking) > 0 {
 		return cannotResume("an unfinished upload of this file has not stored byte %d", lacking[0].Start)
 	}
-	if data, err := lookAt(u.dir.fd, note.Staged); err != nil || !staging.IsName(u.dir.id, note.Staged) || !isMine(data) || data.Links != 1 || note.Client != u.spec.Client {
+	if data, err := lookAt(u.dir.fd, note.Staged); err != nil || !staging.IsName(u.dir.id, note.Staged) || !isAdoptable(data) || note.Client != u.spec.Client {
 		return cannotResume("an unfinished upload of this file came from another address, or has been cleaned away")
 	}
 	u.stored = slices.Clone(u.spec.Have)
-	if u.spec.Kind == storage.UploadPatch { // each of the gaps comes in an upload of its own
+	if u.spec.Kind == storage.UploadPatch { // Each of the gaps comes in an upload of its own.
 		u.stored, u.spec.Size = note.Synced, note.Size
 	}
 	u.staged, err = adoptStaged(u.dir, note.Staged, &job.Entry{Path: u.name})
@@ -104,7 +109,8 @@ func (u *Upload) adopt(note *uploadNote) (err error) {
 		return err
 	}
 	var data storage.Info
-	if err = u.takeNoteOver(); err == nil {
+	err = u.takeNoteOver()
+	if err == nil {
 		u.fd, data, err = openRegularAt(u.dir.fd, u.staged, unix.O_WRONLY)
 	}
 	if err == nil && data.Size < u.end() {
@@ -120,12 +126,13 @@ func (u *Upload) adopt(note *uploadNote) (err error) {
 	return nil
 }
 
-func (u *Upload) openInPlace() (err error) {
+func (u *upload) openInPlace() (err error) {
 	flags := unix.O_WRONLY
 	if u.old == nil {
 		flags |= unix.O_CREAT
 	}
-	if u.fd, _, err = openRegularAt(u.dir.fd, u.name, flags); err != nil {
+	u.fd, _, err = openRegularAt(u.dir.fd, u.name, flags)
+	if err != nil {
 		return err
 	}
 	// Two appends would overwrite each other. Storage that has no locks goes without.
@@ -137,14 +144,14 @@ func (u *Upload) openInPlace() (err error) {
 		u.offset = file.Size
 	}
 	u.stored = ranges.Whole(u.offset)
-	if err == nil && file.Mode&setIDBits != 0 && !u.spec.Privileged && os.Geteuid() == 0 { // the kernel leaves them when root writes
+	if err == nil && file.Mode&setIDBits != 0 && !u.spec.Privileged && os.Geteuid() == 0 { // The kernel leaves these bits when root writes.
 		err = unix.Fchmod(u.fd, file.Mode&^setIDBits)
 	}
 	return err
 }
 
 // OldSize is the size of the file that had the name when the upload began, or 0.
-func (u *Upload) OldSize() int64 {
+func (u *upload) OldSize() int64 {
 	if u.old == nil {
 		return 0
 	}

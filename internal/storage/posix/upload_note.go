@@ -20,7 +20,7 @@ import (
 type uploadNote struct {
 	// Staged is the name of the file with the data.
 	Staged, Client string
-	// Replaces is the file that had the final name. With another there, the note is stale.
+	// Replaces is the contentsID of the file that had the final name. If another file has it now, the note is stale.
 	Replaces uint64
 	Stream   bool
 	Size     int64
@@ -28,7 +28,7 @@ type uploadNote struct {
 	Synced ranges.Set `cbor:"Flushed"`
 }
 
-// contentsID outlasts a change of mode or time, and is the same on every host. It is 0 for no file.
+// contentsID identifies a file in a way that outlasts a change of mode or time, and is the same on every host. It is 0 for nil.
 func contentsID(file *storage.Info) uint64 {
 	if file == nil {
 		return 0
@@ -37,7 +37,7 @@ func contentsID(file *storage.Info) uint64 {
 }
 
 func (n *uploadNote) encode() []byte {
-	b, _ := cbor.Marshal(n) // it has no type that can fail
+	b, _ := cbor.Marshal(n) // No type in a note can fail.
 	return binary.BigEndian.AppendUint64(b, xxh3.Hash(b))
 }
 
@@ -51,13 +51,14 @@ func readNote(dir *directory, name string) *uploadNote {
 	}
 	b := readRecord(fd, maxJournal)
 	var n uploadNote
-	if end := len(b) - 8; end < 0 || binary.BigEndian.Uint64(b[end:]) != xxh3.Hash(b[:end]) || cbor.Unmarshal(b[:end], &n) != nil {
+	end := len(b) - 8
+	if end < 0 || binary.BigEndian.Uint64(b[end:]) != xxh3.Hash(b[:end]) || cbor.Unmarshal(b[:end], &n) != nil {
 		return &uploadNote{}
 	}
 	return &n
 }
 
-// pendingNote is readNote without a stale one. A damaged one counts, as a stream of which nothing is kept.
+// pendingNote is readNote, but returns nil for a stale note. A damaged note counts as that of a stream of which nothing is kept.
 func pendingNote(dir *directory, name string, old *storage.Info) *uploadNote {
 	n := readNote(dir, name)
 	if n != nil && n.Staged == "" {
@@ -71,21 +72,21 @@ func pendingNote(dir *directory, name string, old *storage.Info) *uploadNote {
 // removeUpload removes a name's note, and its data unless a session still writes that.
 func removeUpload(dir *directory, name string) {
 	if n := readNote(dir, name); n != nil {
-		_ = unlinkAt(dir.fd, staging.UploadNoteName(dir.id, name), 0) // what stays is for `haul clean`
+		_ = unlinkAt(dir.fd, staging.UploadNoteName(dir.id, name), 0) // What stays is for `haul clean`.
 		n.dropData(dir)
 	}
 }
 
 func (n *uploadNote) dropData(dir *directory) {
 	if n != nil && isAbandoned(dir, n.Staged) {
-		_ = unlinkAt(dir.fd, n.Staged, 0) // what stays is for `haul clean`
+		_ = unlinkAt(dir.fd, n.Staged, 0) // What stays is for `haul clean`.
 	}
 }
 
 // BeingReplaced reports whether a stream has begun to replace a file, and not finished.
 // Its client would take that file's size for the place to resume at.
 func (e *Export) BeingReplaced(_ context.Context, path string, file *storage.Info) (pending bool) {
-	_ = e.following(path, func(dir *directory, name string) error { // the file's next use reports that
+	_ = e.following(path, func(dir *directory, name string) error { // The file's next use reports an error.
 		n := pendingNote(dir, name, file)
 		pending = n != nil && n.Stream
 		return nil
@@ -95,40 +96,40 @@ func (e *Export) BeingReplaced(_ context.Context, path string, file *storage.Inf
 
 // takeNoteOver ends the claim of an earlier upload. A stream's note takes the place of
 // that one's in one step, since without a note its client would resume on the old version.
-func (u *Upload) takeNoteOver() (err error) {
+func (u *upload) takeNoteOver() error {
 	if !u.spec.Stream || u.old == nil {
 		removeUpload(u.dir, u.name)
 		return nil
 	}
 	earlier, fresh := readNote(u.dir, u.name), staging.NewName(u.dir.id, &job.Entry{Path: u.name}, staging.JournalSuffix)
-	if err = u.createNote(fresh); err != nil {
+	if err := u.createNote(fresh); err != nil {
 		return err
 	}
-	if err = renameAt(u.dir.fd, fresh, staging.UploadNoteName(u.dir.id, u.name)); err != nil {
-		_ = unlinkAt(u.dir.fd, fresh, 0) // what stays is for `haul clean`
+	if err := renameAt(u.dir.fd, fresh, staging.UploadNoteName(u.dir.id, u.name)); err != nil {
+		_ = unlinkAt(u.dir.fd, fresh, 0) // What stays is for `haul clean`.
 		return err
 	}
 	earlier.dropData(u.dir)
-	u.writeNote(nil) // even an empty one does
+	u.writeNote(nil) // If this fails, the empty note still guards the old version.
 	return nil
 }
 
-func (u *Upload) createNote(name string) (err error) {
+func (u *upload) createNote(name string) (err error) {
 	u.noteFD, err = openAt(u.dir.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
 	return err
 }
 
 // writeNote reports whether the note is there. It writes through a descriptor that it keeps,
 // so that an upload which another has superseded never overwrites that one's note.
-func (u *Upload) writeNote(flushed ranges.Set) bool {
+func (u *upload) writeNote(synced ranges.Set) bool {
 	if u.noteFD < 0 && u.createNote(staging.UploadNoteName(u.dir.id, u.name)) != nil {
 		return false
 	}
-	b := (&uploadNote{u.staged, u.spec.Client, contentsID(u.old), u.spec.Stream, u.spec.Size, flushed}).encode()
+	b := (&uploadNote{u.staged, u.spec.Client, contentsID(u.old), u.spec.Stream, u.spec.Size, synced}).encode()
 	return writeFull(u.noteFD, b, 0) == nil && unix.Ftruncate(u.noteFD, int64(len(b))) == nil && u.ownsNote()
 }
 
-func (u *Upload) ownsNote() bool {
+func (u *upload) ownsNote() bool {
 	if u.noteFD < 0 {
 		return false
 	}
@@ -137,9 +138,9 @@ func (u *Upload) ownsNote() bool {
 	return err == nil && lookErr == nil && there.ID == own
 }
 
-func (u *Upload) removeNote() {
+func (u *upload) removeNote() {
 	if u.ownsNote() {
-		_ = unlinkAt(u.dir.fd, staging.UploadNoteName(u.dir.id, u.name), 0) // or else it is stale
+		_ = unlinkAt(u.dir.fd, staging.UploadNoteName(u.dir.id, u.name), 0) // If it stays, it is stale.
 	}
 }
 

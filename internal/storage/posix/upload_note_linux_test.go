@@ -2,12 +2,15 @@ package posix
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"github.com/fxamacker/cbor/v2"
 
 	"haul/internal/job"
 	"haul/internal/lab"
@@ -66,7 +69,8 @@ func TestANoteThatCannotBeReadStillGuardsItsFile(t *testing.T) {
 		}
 		return 0
 	}}))
-	if cutReplacement(t, export); !export.BeingReplaced(t.Context(), "f", old) {
+	cutReplacement(t, export)
+	if !export.BeingReplaced(t.Context(), "f", old) {
 		t.Error("a client may resume on the old version")
 	}
 }
@@ -122,7 +126,19 @@ func TestEachAccountHasItsOwnNote(t *testing.T) {
 	if export.BeingReplaced(t.Context(), "f", old) {
 		t.Error("another account's upload hides the file's size")
 	}
-	if cutReplacement(t, export); !export.BeingReplaced(t.Context(), "f", old) {
+	cutReplacement(t, export)
+	if !export.BeingReplaced(t.Context(), "f", old) {
 		t.Error("the second account may resume on the old version")
+	}
+}
+
+// A note is stored under its Go field names, which released servers read and write too.
+func TestANoteHasTheKeysOfTheRelease(t *testing.T) {
+	stored := new(uploadNote).encode()
+	var fields map[string]cbor.RawMessage
+	check.Must(t, cbor.Unmarshal(stored[:len(stored)-8], &fields))
+	want := []string{"Client", "Flushed", "Replaces", "Size", "Staged", "Stream"}
+	if got := slices.Sorted(maps.Keys(fields)); !slices.Equal(got, want) {
+		t.Errorf("the keys are %q", got)
 	}
 }
