@@ -61,6 +61,22 @@ func ExampleCopy_set() {
 	// Output: 3 files, the last step.visit <nil>
 }
 
+// A Client logs in once at each server, however many calls it makes.
+func ExampleClient() {
+	dir, remove := simulate()
+	defer remove()
+
+	c := client.New()
+	defer c.Close()
+	source, mirror := client.Location{Path: dir + "/output"}, client.Location{Path: dir + "/mirror"}
+	if _, err := c.Sync(context.Background(), source, mirror, client.Options{}); err != nil {
+		log.Fatal(err)
+	}
+	summary, err := c.Verify(context.Background(), source, mirror, client.Options{})
+	fmt.Println(summary.Files, "files are equal", err)
+	// Output: 4 files are equal <nil>
+}
+
 // Errors have a kind, and name their path, cause and remedy.
 func ExampleError() {
 	dir, remove := simulate()

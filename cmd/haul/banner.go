@@ -17,7 +17,7 @@ import (
 type banner struct {
 	dir          string
 	readOnly     bool
-	address      string // as the listener has it
+	address      string // It is as the listener reports it.
 	hostname     string
 	tokenFile    string
 	tokenCreated bool

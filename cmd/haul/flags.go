@@ -41,7 +41,7 @@ func (f *clientFlags) addCommon(fs *pflag.FlagSet) {
 	fs.BoolVar(&f.json, "json", false, "write one JSON object a line, the summary last")
 }
 
-func (f *clientFlags) addVolume(fs *pflag.FlagSet) {
+func (f *clientFlags) addVerbosity(fs *pflag.FlagSet) {
 	fs.BoolVarP(&f.quiet, "quiet", "q", false, "print only errors and differences")
 	fs.BoolVarP(&f.verbose, "verbose", "v", false, "also print each change and tuning decision")
 }
@@ -75,7 +75,7 @@ func (f *clientFlags) addSets(fs *pflag.FlagSet) {
 func (f *clientFlags) addSetChange(fs *pflag.FlagSet) {
 	f.addDryRun(fs)
 	f.addBase(fs)
-	f.addVolume(fs)
+	f.addVerbosity(fs)
 	f.addCommon(fs)
 }
 
@@ -108,7 +108,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	f.addRetry(fs)
 	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
 	f.shards.add(fs)
-	f.addVolume(fs)
+	f.addVerbosity(fs)
 	f.addCommon(fs)
 }
 

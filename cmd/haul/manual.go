@@ -68,7 +68,7 @@ func manualPage(cmd *cobra.Command) string {
 	add(".SH NAME\n%s \\- %s", pageName(cmd), cmd.Short)
 	add(".SH SYNOPSIS\n\\fB%s\\fR\n.SH DESCRIPTION", cmd.UseLine())
 	for paragraph := range strings.SplitSeq(cmp.Or(cmd.Long, cmd.Short+"."), "\n\n") {
-		if strings.Contains(paragraph, "  ") { // a table or a sample
+		if strings.Contains(paragraph, "  ") { // It is a table or a sample.
 			add(".PP\n.EX\n\\&%s\n.EE", paragraph)
 		} else {
 			add(".PP\n\\&%s", paragraph)
@@ -83,7 +83,7 @@ func manualPage(cmd *cobra.Command) string {
 	add(".SH OPTIONS")
 	cmd.InitDefaultHelpFlag()
 	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
-		// A set of one has the flag worded as in --help, default included.
+		// A FlagSet with this one flag words it as --help does, with its default.
 		var one pflag.FlagSet
 		one.AddFlag(flag)
 		if names, usage, shown := strings.Cut(strings.TrimSpace(one.FlagUsages()), "   "); shown {

@@ -68,7 +68,7 @@ func askPassword(prompt string) (string, error) {
 	fmt.Fprint(os.Stderr, prompt)
 	defer fmt.Fprintln(os.Stderr)
 	go func() {
-		password, _ := term.ReadPassword(terminal) // nothing was typed, then
+		password, _ := term.ReadPassword(terminal) // A failure counts as an empty password.
 		typed <- password
 	}()
 	select {

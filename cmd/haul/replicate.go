@@ -60,7 +60,7 @@ docs/replication.md has every key.`,
 	f.addWatch(fs)
 	f.addSettle(fs)
 	fs.DurationVar(&f.job.RetryFor, "retry-for", 0, "once a job has started, try to reconnect for `DURATION` (default: the plan's, or 1m)")
-	f.addVolume(fs)
+	f.addVerbosity(fs)
 	f.addCommon(fs)
 	return cmd
 }

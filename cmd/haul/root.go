@@ -49,7 +49,7 @@ Exit status:
 		},
 		SilenceErrors:              true,
 		SilenceUsage:               true,
-		DisableSuggestions:         true, // parseError words them on one line
+		DisableSuggestions:         true, // parseError puts them on one line.
 		SuggestionsMinimumDistance: 1,
 		CompletionOptions:          cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
@@ -117,15 +117,15 @@ func parseError(cmd *cobra.Command, args []string, err error) error {
 		}
 	}
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && (cmd.Name() == "cp" || cmd.Name() == "sync") {
-		if instead, known := rsyncHabits[unknown.GetSpecifiedName()]; known {
+		if instead, known := rsyncFlagRemedies[unknown.GetSpecifiedName()]; known {
 			remedy = instead + "; " + remedy
 		}
 	}
 	return usageError(err.Error(), remedy)
 }
 
-// rsyncHabits answers the flags that people bring from rsync. docs/migrating.md has them all.
-var rsyncHabits = map[string]string{
+// rsyncFlagRemedies has the remedies for the flags that people bring from rsync. docs/migrating.md has them all.
+var rsyncFlagRemedies = map[string]string{
 	"a":        keptAlways,
 	"archive":  keptAlways,
 	"r":        "leave it out, as sync always takes the whole tree",

@@ -55,12 +55,16 @@ limits. SIGHUP reloads it. SIGTERM lets running jobs finish first, and SIGINT do
 			} else if o.ReadOnly && o.AllowPrivileged {
 				return usageError("--allow-privileged does nothing with --read-only", "give only one of them")
 			}
-			if o.MemoryBytes, err = config.ParseMemory(memory); err != nil {
+			o.MemoryBytes, err = config.ParseMemory(memory)
+			if err != nil {
 				return config.InFlag("--memory", err)
-			} else if o.JSONLog, err = config.ParseLogFormat(logFormat); err != nil {
+			}
+			o.JSONLog, err = config.ParseLogFormat(logFormat)
+			if err != nil {
 				return config.InFlag("--log-format", err)
 			}
-			if o.Dir = args[0]; o.Drain == 0 {
+			o.Dir = args[0]
+			if o.Drain == 0 {
 				o.Drain = -1
 			}
 			return serve(cmd, o)
@@ -137,7 +141,8 @@ func serve(cmd *cobra.Command, o server.Options) error {
 	if err != nil {
 		return job.AsError(err)
 	}
-	if hostname, _ := os.Hostname(); o.Config == "" { // the banner copes without one
+	if o.Config == "" {
+		hostname, _ := os.Hostname() // Without one the banner says localhost.
 		fmt.Fprint(cmd.OutOrStdout(), banner{
 			dir: config.Absolute(o.Dir), readOnly: o.ReadOnly,
 			address: srv.Addr().String(), hostname: hostname,
@@ -146,7 +151,7 @@ func serve(cmd *cobra.Command, o server.Options) error {
 	} else {
 		fmt.Fprintf(cmd.OutOrStdout(), "Serving the exports of %s, listening on %s\n", job.Printable(config.Absolute(o.Config)), srv.Addr())
 	}
-	tellSystemd(daemon.SdNotifyReady)
+	notifySystemd(daemon.SdNotifyReady)
 
 	serving, stop := context.WithCancel(context.WithoutCancel(cmd.Context()))
 	var steering sync.WaitGroup
@@ -156,11 +161,12 @@ func serve(cmd *cobra.Command, o server.Options) error {
 		for stopping := cmd.Context().Done(); ; {
 			select {
 			case <-reloads:
-				tellSystemd(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
-				_ = srv.Reload() // it logs what is wrong
-				tellSystemd(daemon.SdNotifyReady)
+				notifySystemd(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
+				_ = srv.Reload() // Reload logs its own failure.
+				notifySystemd(daemon.SdNotifyReady)
 			case <-stopping:
-				if tellSystemd(daemon.SdNotifyStopping); errors.Is(context.Cause(cmd.Context()), signalError(syscall.SIGTERM)) {
+				notifySystemd(daemon.SdNotifyStopping)
+				if errors.Is(context.Cause(cmd.Context()), signalError(syscall.SIGTERM)) {
 					srv.Drain()
 				} else {
 					stop()
@@ -177,5 +183,5 @@ func serve(cmd *cobra.Command, o server.Options) error {
 	return nil
 }
 
-// tellSystemd does nothing outside a unit, and systemd reports a message that it misses.
-func tellSystemd(state string) { _, _ = daemon.SdNotify(false, state) }
+// notifySystemd does nothing outside a unit. It ignores a failure, since systemd itself reports a message that does not arrive.
+func notifySystemd(state string) { _, _ = daemon.SdNotify(false, state) }

@@ -25,12 +25,14 @@ func (f *shardFlags) parse(fs *pflag.FlagSet, getenv func(string) string) (shard
 	case !fs.Changed("shard"):
 		return nil, nil
 	case strings.EqualFold(value, "auto"):
-		if shard, err = launchedShard(getenv); err != nil {
+		shard, err = launchedShard(getenv)
+		if err != nil {
 			return nil, err
 		}
 	default:
 		index, count, _ := strings.Cut(value, "/")
-		if shard = shardFrom(index, count); shard == nil {
+		shard = shardFrom(index, count)
+		if shard == nil {
 			return nil, usageError(fmt.Sprintf("--shard is %q", f.shard), "give auto, or a number from 0 and the count of shards, such as 0/4")
 		}
 	}

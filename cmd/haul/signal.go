@@ -39,7 +39,7 @@ func watchSignals() (ctx context.Context, stop func()) {
 		}
 	})
 	return ctx, func() {
-		signal.Ignore(syscall.SIGINT, syscall.SIGTERM) // a late one must not hide the outcome
+		signal.Ignore(syscall.SIGINT, syscall.SIGTERM) // A late signal must not hide the outcome.
 		close(signals)
 		watcher.Wait()
 		cancel(nil)

@@ -30,7 +30,7 @@ func newStatusCommand() *cobra.Command {
 			return nil
 		},
 	}
-	whichServer(cmd, &o)
+	addServerFlags(cmd, &o)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "write one JSON object for each server")
 	return cmd
 }

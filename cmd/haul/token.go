@@ -31,8 +31,8 @@ started with. They take effect at once. "token ftp" is for clients, and needs on
 	return cmd
 }
 
-// whichServer adds the flags that name a server on this host.
-func whichServer(cmd *cobra.Command, o *server.Options) {
+// addServerFlags adds the flags that name a server on this host.
+func addServerFlags(cmd *cobra.Command, o *server.Options) {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVar(&o.Config, "config", "", "the server's settings are in `FILE`")
 	cmd.Flags().StringVar(&o.TokenFile, "token-file", "", "the server of one directory keeps its own token in `FILE` (default: in the user's configuration directory)")
@@ -72,7 +72,7 @@ func newTokenNewCommand() *cobra.Command {
 			return nil
 		},
 	}
-	whichServer(cmd, &o)
+	addServerFlags(cmd, &o)
 	cmd.Flags().StringVar(&token.User, "user", "", "it logs in as the site's user `NAME`")
 	cmd.Flags().StringVar(&token.Path, "path", "", "it reaches only the directory `PATH`, as in a location")
 	cmd.Flags().StringVar(&token.Rights, "rights", "read,write,delete", "it has no more than the rights in `LIST`")
@@ -99,7 +99,7 @@ func newTokenListCommand() *cobra.Command {
 			return asJobError(err)
 		},
 	}
-	whichServer(cmd, &o)
+	addServerFlags(cmd, &o)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "write one JSON object a line")
 	return cmd
 }
@@ -113,7 +113,7 @@ func newTokenRevokeCommand() *cobra.Command {
 		Args:    operands(1, 1, "one operand, ID"),
 		RunE:    func(_ *cobra.Command, args []string) error { return asJobError(server.RevokeToken(o, args[0])) },
 	}
-	whichServer(cmd, &o)
+	addServerFlags(cmd, &o)
 	return cmd
 }
 
@@ -145,7 +145,7 @@ token's limits, admits to FTP alone, and does not give the token away.`,
 	return cmd
 }
 
-// asJobError passes nil on.
+// asJobError is job.AsError, except that nil stays nil.
 func asJobError(err error) error {
 	if err == nil {
 		return nil

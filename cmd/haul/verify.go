@@ -27,7 +27,7 @@ moves and nothing changes. Differences are listed, and make the exit status 7.`,
 	f.addSelection(cmd.Flags())
 	f.addRelay(cmd.Flags())
 	f.addRetry(cmd.Flags())
-	f.addVolume(cmd.Flags())
+	f.addVerbosity(cmd.Flags())
 	f.addCommon(cmd.Flags())
 	return cmd
 }

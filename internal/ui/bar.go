@@ -27,13 +27,13 @@ func newBar(w io.Writer, first status) *bar {
 	fill := func(w io.Writer, stats decor.Statistics) error {
 		st := b.latest.Load()
 		if st.Scanning {
-			return nil // a share of an unknown total would mislead
+			return nil // A share of an unknown total would mislead.
 		}
 		stats.Total, stats.Current = barSteps, int64(st.share()*barSteps)
 		return style.Fill(w, stats)
 	}
 	text := decor.Any(func(decor.Statistics) string { return b.latest.Load().String() })
-	// Add fails only if the terminal already has; there is then no line.
+	// Add fails only if writing to the terminal has failed already. The line is then nil.
 	b.line, _ = b.screen.Add(0, mpb.BarFillerFunc(fill), mpb.PrependDecorators(text))
 	return b
 }

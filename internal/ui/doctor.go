@@ -43,7 +43,8 @@ func (m *Measurements) FinishDoctor(d perf.Diagnosis, err error) error {
 	for _, f := range d.Findings {
 		m.emit(findingObject{"finding", f.End, f.Topic, f.Found, f.Advice})
 		m.printf("%s"+row, headings[f.End], strings.ReplaceAll(f.Topic, "_", " "), job.Printable(f.Found))
-		if delete(headings, f.End); f.Advice != "" {
+		delete(headings, f.End)
+		if f.Advice != "" {
 			summary.Advised++
 			m.printf(row, "", "-> "+job.Printable(f.Advice))
 		}
@@ -58,12 +59,14 @@ func (m *Measurements) FinishDoctor(d perf.Diagnosis, err error) error {
 		if p.Unusable == "" {
 			cause = "works"
 		}
-		if m.printf(row, p.Transport, job.Printable(cause)); advised {
+		m.printf(row, p.Transport, job.Printable(cause))
+		if advised {
 			summary.Advised++
 			m.printf(row, "", "-> "+job.Printable(advice))
 		}
 	}
-	if summary.RoundTrip = d.RoundTrip.Seconds(); err != nil {
+	summary.RoundTrip = d.RoundTrip.Seconds()
+	if err != nil {
 		return m.finish(summary, err)
 	}
 	m.printf(row, "a short push", bothRates(d.Taken.BytesPerSecond)+" over "+d.Taken.Transport)

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"haul/internal/job"
+	"haul/internal/run"
 )
 
 // jsonInterval is the least time between progress objects.
@@ -63,8 +64,8 @@ func (r *jsonReporter) Event(e job.Event) {
 }
 
 func (r *jsonReporter) Finish(s job.Summary, err error) error {
-	// A count of the failures that were already listed is not one more.
-	if err != nil && (!isTally(err) || !r.itemized) {
+	// An error that only counts the failures already listed gets no object of its own.
+	if err != nil && (!run.RanToEnd(err) || !r.itemized) {
 		r.emit(newFailureObject(err))
 	}
 	r.emit(newSummaryObject(s, r.opts.DryRun))
@@ -89,7 +90,7 @@ func jsonLine(object any) []byte {
 	enc := json.NewEncoder(&raw)
 	enc.SetEscapeHTML(false)
 	if err := enc.Encode(object); err != nil {
-		panic(err) // the objects hold only strings, booleans and finite numbers
+		panic(err) // The objects hold only strings, booleans and finite numbers.
 	}
 	line := make([]byte, 0, raw.Len())
 	for _, c := range raw.String() {

@@ -21,7 +21,7 @@ const sortLimit = 200_000
 // Listing prints the entries of `haul ls`. It is used by one goroutine at a time.
 type Listing struct {
 	json, long bool
-	// algorithm is set for a list of checksums, and terminal if a terminal gets that.
+	// algorithm is set for a list of checksums. terminal says that such a list goes to a terminal.
 	algorithm string
 	terminal  bool
 	reporter  Reporter
@@ -52,12 +52,12 @@ func NewSumListing(o Options, algorithm string) *Listing {
 	return l
 }
 
-// Add takes one entry. It fails if there is no point in going on.
+// Add takes one entry. It returns an error once the output cannot be written.
 func (l *Listing) Add(e job.Entry) error {
 	switch e.Kind {
 	case job.Unreadable:
 		l.counts.Failed++
-		l.flush() // the reporter must not write into the middle of a line
+		l.flush() // The reporter must not write into the middle of a line.
 		l.reporter.Event(job.Event{Type: job.Failed, Path: e.Path, Detail: e.Cause})
 		return l.out.failure()
 	case job.Dir:
@@ -72,23 +72,27 @@ func (l *Listing) Add(e job.Entry) error {
 	}
 	if l.streaming {
 		l.print(e)
-	} else if l.held = append(l.held, e); len(l.held) == sortLimit {
-		l.release()
+	} else {
+		l.held = append(l.held, e)
+	}
+	if len(l.held) == sortLimit {
+		l.printHeld()
 	}
 	return l.out.failure()
 }
 
 // Finish prints what is left and the outcome, as Reporter's Finish does.
 func (l *Listing) Finish(transport string, err error) error {
-	l.release()
+	l.printHeld()
 	l.flush()
-	if l.json { // as text, a listing has no summary line
+	if l.json { // As text, a listing has no summary line.
 		l.counts.Transport, l.counts.Elapsed = transport, time.Since(l.started)
 	}
 	return l.reporter.Finish(l.counts, cmp.Or(l.out.failure(), err))
 }
 
-func (l *Listing) release() {
+// printHeld prints the held entries in order. Later ones are printed as they come.
+func (l *Listing) printHeld() {
 	slices.SortFunc(l.held, func(a, b job.Entry) int { return strings.Compare(a.Path, b.Path) })
 	for _, e := range l.held {
 		l.print(e)

@@ -35,9 +35,10 @@ func (m *Measurements) emit(object any) {
 	}
 }
 
-// Notice shows what is no result.
+// Notice shows a message that is no result, such as that the server is busy.
 func (m *Measurements) Notice(text string) {
-	if m.emit(messageObject{Type: "notice", Message: text}); !m.opts.JSON {
+	m.emit(messageObject{Type: "notice", Message: text})
+	if !m.opts.JSON {
 		fmt.Fprint(m.opts.Stderr, message("notice: ", "", text))
 	}
 }
@@ -143,7 +144,8 @@ func (m *Measurements) FinishPerf(verdicts []perf.Verdict, err error) error {
 		if v.Unmeasured {
 			m.printf(", unless the storage that was not measured is slower")
 		}
-		if m.printf(".\n"); v.Faster != nil {
+		m.printf(".\n")
+		if v.Faster != nil {
 			m.printf("  The link was faster with %s.\n", object.Advice)
 		}
 	}

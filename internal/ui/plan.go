@@ -25,13 +25,14 @@ func NewPlanReporter(o Options, watching bool) *PlanReporter {
 	return &PlanReporter{opts: o, events: New(o), watching: watching, started: time.Now(), last: make(map[string]job.CopyReport)}
 }
 
-// Event is a Reporter's.
+// Event shows an event of one of the plan's jobs.
 func (r *PlanReporter) Event(e job.Event) { r.events.Event(e) }
 
-// Copy hears of a pass that has ended.
+// Copy takes the report of a copy whose pass has ended.
 func (r *PlanReporter) Copy(c job.CopyReport) {
 	before := r.last[c.Location]
-	if r.last[c.Location] = c; !r.watching || before.State == c.State && before.Files == c.Files && before.Deleted == c.Deleted {
+	r.last[c.Location] = c
+	if !r.watching || before.State == c.State && before.Files == c.Files && before.Deleted == c.Deleted {
 		return
 	}
 	switch events := r.events.(type) {
@@ -39,14 +40,14 @@ func (r *PlanReporter) Copy(c job.CopyReport) {
 		events.emit(newCopyObject(c))
 	case *textReporter:
 		if c.Err != nil {
-			events.say(message("", c.Location, job.AsError(c.Err).Error()))
+			events.printStderr(message("", c.Location, job.AsError(c.Err).Error()))
 		} else if !r.opts.Quiet {
-			events.say(message("", c.Location, fmt.Sprintf("%s, after %s, %s", c.State, plural(c.Files-before.Files, "file"), size(c.Bytes-before.Bytes))))
+			events.printStderr(message("", c.Location, fmt.Sprintf("%s, after %s, %s", c.State, plural(c.Files-before.Files, "file"), size(c.Bytes-before.Bytes))))
 		}
 	}
 }
 
-// Finish is a Reporter's. Copies is empty for a plan that was refused.
+// Finish shows each copy's state, and returns like Reporter.Finish. There are no copies for a plan that was refused.
 func (r *PlanReporter) Finish(copies []job.CopyReport, err error) error {
 	writes := !r.opts.DryRun && !r.opts.Verify
 	total := job.Summary{Elapsed: time.Since(r.started), Verified: err == nil && !r.opts.DryRun, Durable: err == nil && writes}
@@ -61,20 +62,21 @@ func (r *PlanReporter) Finish(copies []job.CopyReport, err error) error {
 	if r.opts.Verify {
 		total.Differing, total.Files, total.Bytes, total.Deleted = total.Files+total.Deleted, 0, 0, 0
 	}
-	say := func(line string) { fmt.Fprint(r.opts.Stderr, line) }
+	printStderr := func(line string) { fmt.Fprint(r.opts.Stderr, line) }
 	switch events := r.events.(type) {
 	case *jsonReporter:
 		for _, c := range copies {
 			events.emit(newCopyObject(c))
 		}
 	case *textReporter:
-		if say = events.say; len(copies) > 0 && (!r.opts.Quiet || err != nil) {
+		printStderr = events.printStderr
+		if len(copies) > 0 && (!r.opts.Quiet || err != nil) {
 			events.result(planTable(copies, writes))
 		}
 	}
 	for _, c := range copies {
 		if c.Err != nil {
-			say(message("", c.Location, job.AsError(c.Err).Error()))
+			printStderr(message("", c.Location, job.AsError(c.Err).Error()))
 		}
 	}
 	return r.events.Finish(total, err)
@@ -104,7 +106,7 @@ func planTable(copies []job.CopyReport, writes bool) string {
 	for _, c := range slices.DeleteFunc(slices.Clone(copies), func(c job.CopyReport) bool { return c.Via != "" }) {
 		branch(c, "")
 	}
-	_ = table.Flush() // it writes to memory
+	_ = table.Flush() // It writes to memory, and cannot fail.
 	return text.String()
 }
 

@@ -46,7 +46,7 @@ func perSecond(n int64, d time.Duration) float64 {
 	return float64(n) / d.Seconds()
 }
 
-// status is a job's counts with its recent rates, a second.
+// status is a job's counts with its recent rates per second.
 type status struct {
 	job.Progress
 	byteRate, fileRate float64
@@ -79,15 +79,15 @@ func (s status) left() (d time.Duration, ok bool) {
 }
 
 func (s status) String() string {
-	more, outlook := "", "time left unknown"
+	more, eta := "", "time left unknown"
 	switch left, ok := s.left(); {
 	case s.Scanning:
-		more, outlook = "+", "scanning"
+		more, eta = "+", "scanning"
 	case ok:
-		outlook = left.String() + " left"
+		eta = left.String() + " left"
 	case s.Bytes >= s.BytesTotal:
-		outlook = "finishing"
+		eta = "finishing"
 	}
 	return fmt.Sprintf("%s of %s%s, %d of %d%s files, %s/s, %s",
-		size(s.Bytes), size(s.BytesTotal), more, s.Files, s.FilesTotal, more, scaled(s.byteRate, "B"), outlook)
+		size(s.Bytes), size(s.BytesTotal), more, s.Files, s.FilesTotal, more, scaled(s.byteRate, "B"), eta)
 }

@@ -35,7 +35,8 @@ func PrintTokens(w io.Writer, tokens []server.Token, asJSON bool) {
 	for _, t := range tokens {
 		expires := "never"
 		if !t.Expires.IsZero() {
-			if expires = t.Expires.Format(time.RFC3339); t.Expires.Before(time.Now()) {
+			expires = t.Expires.Format(time.RFC3339)
+			if t.Expires.Before(time.Now()) {
 				expires = "expired"
 			}
 		}

@@ -11,6 +11,7 @@ import (
 
 	"haul/fileset"
 	"haul/internal/job"
+	"haul/internal/run"
 )
 
 // SetView is what is shown of sets.
@@ -50,8 +51,8 @@ type SetReport struct {
 	faults    int
 	// did is the verb for what has been changed.
 	did string
-	// short says that a list may lack members.
-	short bool
+	// mayLackMembers says that some file could not be read, and so may name members that are not listed.
+	mayLackMembers bool
 }
 
 type heldMember struct {
@@ -113,13 +114,13 @@ func (r *SetReport) print(text string, object any) {
 	}
 }
 
-// say writes to standard error, behind what is buffered.
-func (r *SetReport) say(label, path, text string) {
+// printStderr writes to standard error. It flushes standard output first, to keep the two in order.
+func (r *SetReport) printStderr(label, path, text string) {
 	r.out.err = cmp.Or(r.out.err, r.buffer.Flush())
 	fmt.Fprint(r.opts.Stderr, message(label, path, text))
 }
 
-// Event fails if there is no point in going on.
+// Event shows one event. It returns an error once the output cannot be written.
 func (r *SetReport) Event(e job.SetEvent) error {
 	switch e.Type {
 	case job.SetBegun:
@@ -136,7 +137,7 @@ func (r *SetReport) Event(e job.SetEvent) error {
 		if r.opts.JSON && !r.opts.Quiet {
 			r.print("", messageObject{"notice", newJSONPath(e.Path), e.Detail})
 		} else if !r.opts.Quiet {
-			r.say("notice: ", e.Path, e.Detail)
+			r.printStderr("notice: ", e.Path, e.Detail)
 		}
 	}
 	return r.out.failure()
@@ -149,11 +150,12 @@ func (r *SetReport) member(e job.SetEvent) {
 	}
 	r.print("", object)
 	absent := e.State == fileset.Absent.String()
-	r.short = r.short || slices.Contains(statesThatHideMembers, e.State)
-	if r.faults++; !e.Fault {
-		r.faults--
-	} else if r.view == SetFaults || r.faults <= maxShownFaults {
-		r.say("", e.Path, e.Detail)
+	r.mayLackMembers = r.mayLackMembers || slices.Contains(statesThatHideMembers, e.State)
+	if e.Fault {
+		r.faults++
+		if r.view == SetFaults || r.faults <= maxShownFaults {
+			r.printStderr("", e.Path, e.Detail)
+		}
 	}
 	switch {
 	case r.opts.JSON || e.Again:
@@ -162,13 +164,14 @@ func (r *SetReport) member(e job.SetEvent) {
 	case r.streaming:
 		r.printMember(heldMember{e.Path, e.State, e.Size, e.Piece})
 	default:
-		if r.held = append(r.held, heldMember{e.Path, e.State, e.Size, e.Piece}); len(r.held) == memberSortLimit {
-			r.release(heldMember{path: r.root, state: "root", piece: -1})
+		r.held = append(r.held, heldMember{e.Path, e.State, e.Size, e.Piece})
+		if len(r.held) == memberSortLimit {
+			r.printHeld(heldMember{path: r.root, state: "root", piece: -1})
 		}
 	}
 }
 
-func (r *SetReport) release(root heldMember) {
+func (r *SetReport) printHeld(root heldMember) {
 	if !r.streaming && r.view != SetFaults {
 		r.printMember(root)
 	}
@@ -196,26 +199,28 @@ func (r *SetReport) printMember(m heldMember) {
 
 func (r *SetReport) failed(e job.SetEvent) {
 	r.print("", causeObject{Type: "error", jsonPath: newJSONPath(e.Path), Cause: e.Detail})
-	r.say("", e.Path, e.Detail)
+	r.printStderr("", e.Path, e.Detail)
 }
 
 func (r *SetReport) ended(e job.SetEvent) {
-	if r.summary.Sets++; e.Set == nil || e.Set.Faults > 0 {
+	r.summary.Sets++
+	if e.Set == nil || e.Set.Faults > 0 {
 		r.summary.Incomplete++
 	}
 	if e.Set == nil {
-		r.short = true
+		r.mayLackMembers = true
 		r.failed(e)
 		return
 	}
 	r.summary.Files, r.summary.Bytes = r.summary.Files+e.Set.Members+1, r.summary.Bytes+e.Set.Bytes
-	r.release(heldMember{e.Path, "root", e.Size, -1})
+	r.printHeld(heldMember{e.Path, "root", e.Size, -1})
 	var total string
 	if r.view == SetDetails || r.view == SetFaults && !r.opts.Quiet {
 		total = job.Printable(e.Path) + ": " + describeSet(e.Set) + "\n"
 	}
-	if r.print(total, setObject{"set", newJSONPath(e.Path), setInfoObject(*e.Set)}); r.view != SetFaults && r.faults > 0 {
-		r.say("", e.Path, fmt.Sprintf("the set %s incomplete; `haul set check` names the members at fault (%d)", isOrMayBe(e.Set), e.Set.Faults))
+	r.print(total, setObject{"set", newJSONPath(e.Path), setInfoObject(*e.Set)})
+	if r.view != SetFaults && r.faults > 0 {
+		r.printStderr("", e.Path, fmt.Sprintf("the set %s incomplete; `haul set check` names the members at fault (%d)", isOrMayBe(e.Set), e.Set.Faults))
 	}
 }
 
@@ -241,7 +246,10 @@ func describeSet(s *job.SetInfo) string {
 }
 
 func (r *SetReport) verb(t job.SetEventType) string {
-	return map[bool][2]string{false: {"removed", "moved"}, true: {"would remove", "would move"}}[r.opts.DryRun][t-job.SetRemoved]
+	if t == job.SetRemoved {
+		return r.opts.tense("removed", "would remove")
+	}
+	return r.opts.tense("moved", "would move")
 }
 
 func (r *SetReport) changed(e job.SetEvent) {
@@ -261,10 +269,10 @@ func (r *SetReport) changed(e job.SetEvent) {
 // Finish reports the outcome, and returns like Reporter.Finish. A listing does
 // not fail for members that are merely not there.
 func (r *SetReport) Finish(err error) error {
-	if r.view <= SetDetails && !r.short && errors.Is(err, job.ErrDiffers) {
+	if r.view <= SetDetails && !r.mayLackMembers && errors.Is(err, job.ErrDiffers) {
 		err = nil
 	}
-	if err != nil && !errors.Is(err, job.ErrPartial) && (!isTally(err) || r.summary.Incomplete == 0) {
+	if err != nil && !errors.Is(err, job.ErrPartial) && (!run.RanToEnd(err) || r.summary.Incomplete == 0) {
 		r.print("", newFailureObject(err))
 	}
 	r.print("", r.summary)

@@ -1,7 +1,6 @@
 package ui
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -9,20 +8,18 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"haul/internal/job"
+	"haul/internal/run"
 )
-
-// localTransport is the transport of a job that used no network.
-const localTransport = "local"
 
 // summaryLine describes a job that started, however it ended.
 func summaryLine(o Options, s job.Summary, err error) string {
 	var b strings.Builder
-	stopped := err != nil && !isTally(err)
+	stopped := !run.RanToEnd(err)
 	if stopped {
 		b.WriteString("stopped early: ")
 	}
 	if o.Clean {
-		return fmt.Sprintf("%s%s %s, %s", &b, map[bool]string{false: "deleted", true: "would delete"}[o.DryRun], plural(s.Deleted, "staged file"), size(s.Bytes))
+		return fmt.Sprintf("%s%s %s, %s", &b, o.tense("deleted", "would delete"), plural(s.Deleted, "staged file"), size(s.Bytes))
 	}
 	verb, deleted, removed := "copied", "deleted", "removed from the source"
 	switch {
@@ -54,7 +51,7 @@ func summaryLine(o Options, s job.Summary, err error) string {
 	if s.Partial {
 		b.WriteString("; partial")
 	}
-	if stopped { // only a job that ends says whether it was verified and flushed
+	if stopped { // Only a job that runs to its end says whether it was verified and flushed.
 		return b.String()
 	}
 	if writes && s.Files > 0 && !s.Verified {
@@ -70,13 +67,13 @@ func summaryLine(o Options, s job.Summary, err error) string {
 func performance(s job.Summary) string {
 	var b strings.Builder
 	moved := s.BytesSent
-	if s.Transport == localTransport {
+	if s.Transport == run.Local {
 		moved = max(moved, s.Bytes)
 	}
 	if rate := perSecond(moved, s.Elapsed); rate > 0 {
 		b.WriteString(" at " + bothRates(rate))
 	}
-	if s.Transport == localTransport {
+	if s.Transport == run.Local {
 		b.WriteString(", local")
 	} else {
 		fmt.Fprintf(&b, ", %s, %s", job.Printable(s.Transport), plural(int64(s.Lanes), "lane"))
@@ -92,11 +89,6 @@ func performance(s job.Summary) string {
 		b.WriteString(", limited by " + job.Printable(string(s.LimitedBy)))
 	}
 	return b.String()
-}
-
-// isTally reports whether err only counts up a job that ran to its end.
-func isTally(err error) bool {
-	return errors.Is(err, job.ErrPartial) || errors.Is(err, job.ErrDiffers)
 }
 
 func size(n int64) string { return scaled(float64(n), "B") }

@@ -43,21 +43,21 @@ func (r *textReporter) Event(e job.Event) {
 			r.progress(*e.Progress)
 		}
 	case job.Copied:
-		r.result(r.tense("copied ", "would copy ") + entryName(e) + "\n")
+		r.result(r.opts.tense("copied ", "would copy ") + entryName(e) + "\n")
 	case job.Deleted:
-		r.result(r.tense("deleted ", "would delete ") + entryName(e) + "\n")
+		r.result(r.opts.tense("deleted ", "would delete ") + entryName(e) + "\n")
 	case job.Removed:
-		r.result(r.tense("removed ", "would remove ") + entryName(e) + "\n")
+		r.result(r.opts.tense("removed ", "would remove ") + entryName(e) + "\n")
 	case job.Passed:
 		r.passed(*e.Summary)
 	case job.Differs:
 		r.result("differs " + entryName(e) + ": " + job.Printable(e.Detail) + "\n")
 	case job.Failed:
-		r.say(message("", e.Path, e.Detail))
+		r.printStderr(message("", e.Path, e.Detail))
 	case job.Notice:
-		r.say(message("notice: ", e.Path, e.Detail))
+		r.printStderr(message("notice: ", e.Path, e.Detail))
 	case job.Tuned:
-		r.say(message("tuning: ", e.Path, e.Detail))
+		r.printStderr(message("tuning: ", e.Path, e.Detail))
 	}
 }
 
@@ -84,7 +84,7 @@ func (r *textReporter) passed(s job.Summary) {
 
 func (r *textReporter) progress(p job.Progress) {
 	now := time.Now()
-	if r.logged.IsZero() { // a further pass has begun
+	if r.logged.IsZero() { // A further pass has begun.
 		r.logged = now
 	}
 	st := r.meter.observe(now, p)
@@ -100,8 +100,8 @@ func (r *textReporter) progress(p job.Progress) {
 	}
 }
 
-// say writes a line to standard error.
-func (r *textReporter) say(line string) {
+// printStderr writes a line to standard error.
+func (r *textReporter) printStderr(line string) {
 	if r.bar == nil || !r.bar.printAbove(line) {
 		fmt.Fprint(r.opts.Stderr, line)
 	}
@@ -112,13 +112,6 @@ func (r *textReporter) result(line string) {
 	if r.bar == nil || !r.shared || !r.bar.printAbove(line) {
 		r.out.write([]byte(line))
 	}
-}
-
-func (r *textReporter) tense(did, would string) string {
-	if r.opts.DryRun {
-		return would
-	}
-	return did
 }
 
 func entryName(e job.Event) string {

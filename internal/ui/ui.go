@@ -16,7 +16,7 @@ import (
 	"haul/internal/job"
 )
 
-// Options say where output goes and how much of it there is.
+// Options printStderr where output goes and how much of it there is.
 type Options struct {
 	Stdout, Stderr io.Writer
 	JSON           bool
@@ -24,7 +24,7 @@ type Options struct {
 	Quiet bool
 	// Verbose adds copied and deleted entries and tuning decisions.
 	Verbose bool
-	// DryRun, Verify and Clean say what the job's counts mean.
+	// DryRun, Verify and Clean printStderr what the job's counts mean.
 	DryRun, Verify, Clean bool
 }
 
@@ -40,7 +40,15 @@ func (o Options) shows(t job.EventType) bool {
 	case job.Tuned:
 		return o.Verbose
 	}
-	return false // from a newer peer
+	return false // The type is from a newer peer.
+}
+
+// tense chooses the words for what was done, or for what a dry run would do.
+func (o Options) tense(did, would string) string {
+	if o.DryRun {
+		return would
+	}
+	return did
 }
 
 // Reporter consumes one job's events. It is used by one goroutine at a time.
@@ -93,7 +101,8 @@ func conclude(stderr io.Writer, err, outputErr error) error {
 	if err != nil {
 		fmt.Fprintf(stderr, "haul: %v\n", job.AsError(err))
 	}
-	if outputErr != nil && (err == nil || err.Error() != outputErr.Error()) {
+	// A failure of the output may be what has ended the job, and is then printed only once.
+	if outputErr != nil && (err == nil || *job.AsError(err) != *job.AsError(outputErr)) {
 		fmt.Fprintf(stderr, "haul: %v\n", outputErr)
 	}
 	return cmp.Or(err, outputErr)
