@@ -96,7 +96,8 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 	}
 	// Lanes that have met loss send little, so the larger period shows what they want.
 	sent := p.sent
-	if p.sent = (sending{all.Sent, rates}); all.Sent > sent.bytes {
+	p.sent = (sending{all.Sent, rates})
+	if all.Sent > sent.bytes {
 		sent = p.sent
 	}
 	if p.queued >= standingPeriods {
@@ -135,7 +136,8 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 
 func (p *Pacer) rise(rates []float64) int64 {
 	p.limit *= 1 + p.step
-	if p.step = min(stepGrowth*p.step, 1); p.step == 1 || (len(rates) > 0 && p.limit > 2*slices.Max(rates)) {
+	p.step = min(stepGrowth*p.step, 1)
+	if p.step == 1 || (len(rates) > 0 && p.limit > 2*slices.Max(rates)) {
 		p.limit = 0
 	}
 	return int64(p.limit)

@@ -85,7 +85,8 @@ func TestRoomFollowsTheArrivals(t *testing.T) {
 		}
 		room, now := Room{Plan: plan, RTT: rtt}, time.Unix(0, 0)
 		idle := room.Messages(0, now)
-		if now = now.Add(time.Minute); room.Messages(1, now) != idle || idle < min(plan.Lanes, plan.Depth) || idle > max(plan.Depth/plan.Width, plan.Lanes+minDepth) {
+		now = now.Add(time.Minute)
+		if room.Messages(1, now) != idle || idle < min(plan.Lanes, plan.Depth) || idle > max(plan.Depth/plan.Width, plan.Lanes+minDepth) {
 			t.Fatalf("%+v starts with room for %d, and has %d after one message", plan, idle, room.Messages(1, now))
 		}
 		// The sender uses all its credit in a round trip and a half.

@@ -51,11 +51,13 @@ func TestAnyOffersGiveAUsableFirstChoice(t *testing.T) {
 		ranked := rankAll(rapid.Make[offer]().Draw(t, "client"), rapid.Make[offer]().Draw(t, "server"), path)
 		var names []string
 		for i, c := range ranked {
-			if names = append(names, c.Transport); c.Unusable == "" && i > 0 && ranked[i-1].Unusable != "" {
+			names = append(names, c.Transport)
+			if c.Unusable == "" && i > 0 && ranked[i-1].Unusable != "" {
 				t.Fatalf("%s is usable and comes too late: %+v", c.Transport, ranked)
 			}
 		}
-		if slices.Sort(names); ranked[0].Unusable != "" || !slices.Equal(names, slices.Sorted(slices.Values([]string{RDMA, RDMAUD, TCP, QUIC}))) {
+		slices.Sort(names)
+		if ranked[0].Unusable != "" || !slices.Equal(names, slices.Sorted(slices.Values([]string{RDMA, RDMAUD, TCP, QUIC}))) {
 			t.Fatalf("%+v", ranked)
 		}
 	})

@@ -22,7 +22,7 @@ func Send(ctx context.Context, j engine.Job, source storage.Source) job.Summary 
 }
 
 // Receive runs the receiving end of a job, with the Publisher that its sets and shards need.
-// The selection, unless nil, is what a sender that is not trusted was asked for.
+// The selection, unless nil, is the list of paths that the sender was asked for. The receiver holds the sender to it.
 func Receive(ctx context.Context, j engine.Job, dest storage.WriteFS, selection *filter.Selection) job.Summary {
 	to := engine.Destination{FS: dest, Publisher: swap.NewPublisher, Selection: selection}
 	if j.Spec.Shard != nil {

@@ -28,7 +28,7 @@ func (site *Site) scanExports(ctx context.Context, spec *job.Spec, emit func(*st
 	return descend(".")
 }
 
-// scanMount lists a mount under a name. One that the login cannot read is only named.
+// scanMount lists a mount as if it were a directory with that name. A mount that the login cannot read appears without contents.
 func (site *Site) scanMount(ctx context.Context, spec job.Spec, clientPath, name string, emit func(*storage.Info) error) error {
 	spec.Operands = []job.Operand{{Name: "."}}
 	mount, _, err := site.View.Find(clientPath, access.Read)

@@ -60,16 +60,16 @@ func TestEachRequestHasItsNameAndItsRights(t *testing.T) {
 	} {
 		r := &c.request
 		r.Spec.Operands, r.Spec.Dest = []job.Operand{{Path: "src"}}, "dst"
-		activity := describe(r)
+		kind := kindOf(r)
+		activity, need := kind.describe(r), kind.needs(r)
 		if activity.Receiving {
 			activity.Path += ", receiving"
 		}
 		var names []string
-		paths, rights := needs(r)
-		for _, p := range paths {
+		for _, p := range need.paths(&r.Spec) {
 			names = append(names, *p)
 		}
-		if got := fmt.Sprintf("%s %s: %v %v", activity.Action, activity.Path, rights, names); got != c.want {
+		if got := fmt.Sprintf("%s %s: %v %v", activity.Action, activity.Path, need.rights, names); got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
 	}

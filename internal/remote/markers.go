@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"sync"
 
 	"haul/internal/job"
 	"haul/internal/session"
@@ -9,8 +10,8 @@ import (
 	"haul/internal/wire"
 )
 
-// A plan finds out which of its locations overlap as a job does, but among all of them at
-// once: it has a marker made in each copy, and then asks each location which ones it sees.
+// A replication plan uses these requests to find out which of its locations overlap. It has
+// a marker made in each destination, and then asks each location which of the markers it can see.
 
 // MarkHere keeps a marker in a spec's destination while use runs. It does not call use
 // for a destination that does not exist yet, or takes no marker.
@@ -40,49 +41,40 @@ func MarkHere(ctx context.Context, export storage.Backend, spec *job.Spec, use f
 // Mark is MarkHere on a server. It runs the session to its end.
 func Mark(ctx context.Context, s *session.Session, spec *job.Spec, use func(job.Marker) error) error {
 	return s.Run(ctx, func(context.Context) error {
-		if err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec, Push: true, Mark: true}}); err != nil {
+		if err := sendRequest(s, &wire.Request{Spec: *spec, Push: true, Mark: true}, nil); err != nil {
 			return err
 		}
-		var waitForUse func()
-		defer func() {
-			if waitForUse != nil {
-				waitForUse()
-			}
-		}()
-		for {
-			m, err := s.Receive()
-			if err != nil || m.Report != nil && m.Report.Final {
-				return err
-			}
-			if m.Search != nil && len(m.Search.Markers) == 1 && storage.IsMarker(m.Search.Markers[0].Name) && waitForUse == nil {
-				waitForUse = beside(func() {
-					_ = use(job.Marker{Name: m.Search.Markers[0].Name}) // The marker goes in any case.
+		var using sync.WaitGroup
+		defer using.Wait()
+		marked := false
+		return receiveUntil(s, func(m *wire.Message) (bool, error) {
+			if !marked && m.Search != nil && len(m.Search.Markers) == 1 && storage.IsMarker(m.Search.Markers[0].Name) {
+				marked = true
+				using.Go(func() {
+					_ = use(job.Marker{Name: m.Search.Markers[0].Name}) // The server removes the marker whatever the result.
 					_ = s.Send(&wire.Message{Found: &job.Found{Final: true}})
 				})
 			}
-		}
+			return m.Report != nil && m.Report.Final, nil
+		})
 	})
 }
 
-func (site *Site) mark(ctx context.Context, s *session.Session, spec *job.Spec) error {
-	err := MarkHere(ctx, site.export, spec, func(marker job.Marker) error {
+func (site *Site) mark(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+	err := MarkHere(ctx, site.export, &r.Spec, func(marker job.Marker) error {
 		if err := s.Send(&wire.Message{Search: &job.Search{Markers: []job.Marker{marker}}}); err != nil {
 			return err
 		}
-		for {
-			m, err := s.Receive()
-			if err != nil || m.Found != nil {
-				return err
-			}
-		}
-	})
-	if err != nil {
+		_, err := await(s, func(m *wire.Message) *job.Found { return m.Found })
 		return err
+	})
+	if err == nil {
+		reply(s, func() (*wire.Message, error) { return &wire.Message{Report: &wire.Report{Final: true}}, nil })
 	}
-	return answer(s, func() (*wire.Message, error) { return &wire.Message{Report: &wire.Report{Final: true}}, nil })
+	return job.Summary{}, err
 }
 
-// SearchHere calls emit with what a spec's source sees of some markers.
+// SearchHere looks for markers in a spec's source, and calls emit with what it finds.
 func SearchHere(ctx context.Context, export storage.Backend, spec *job.Spec, search *job.Search, emit func(*job.Found) error) error {
 	searched := *spec
 	searched.MustSeeWriters = false // A search removes nothing.
@@ -101,27 +93,24 @@ func SearchHere(ctx context.Context, export storage.Backend, spec *job.Spec, sea
 // Search is SearchHere on a server. It runs the session to its end.
 func Search(ctx context.Context, s *session.Session, spec *job.Spec, search *job.Search, emit func(*job.Found) error) error {
 	return s.Run(ctx, func(context.Context) error {
-		err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec, Search: search}})
-		for err == nil {
-			var m *wire.Message
-			m, err = s.Receive()
-			if err != nil || m.Found == nil {
-				continue
-			}
-			if m.Found.Final {
-				return nil
-			}
-			err = emit(m.Found)
+		if err := sendRequest(s, &wire.Request{Spec: *spec, Search: search}, nil); err != nil {
+			return err
 		}
-		return err
+		return receiveUntil(s, func(m *wire.Message) (bool, error) {
+			if m.Found == nil || m.Found.Final {
+				return m.Found != nil, nil
+			}
+			return false, emit(m.Found)
+		})
 	})
 }
 
-func (site *Site) search(ctx context.Context, s *session.Session, request *wire.Request) error {
-	return answer(s, func() (*wire.Message, error) {
-		err := SearchHere(ctx, site.export, &request.Spec, request.Search, func(found *job.Found) error {
+func (site *Site) search(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+	reply(s, func() (*wire.Message, error) {
+		err := SearchHere(ctx, site.export, &r.Spec, r.Search, func(found *job.Found) error {
 			return s.Send(&wire.Message{Found: found})
 		})
 		return &wire.Message{Found: &job.Found{Final: true}}, err
 	})
+	return job.Summary{}, nil
 }

@@ -19,22 +19,22 @@ func measurement(m wire.Measure) *wire.Request {
 	return &wire.Request{Spec: job.Spec{Operands: []job.Operand{{Name: memoryName}}}, Measure: &m}
 }
 
-// MeasureLink runs a job from memory to memory while watch runs, and so takes the
-// session to its end. It sets the job's spec. A rate, unless 0, caps its bytes a second.
+// MeasureLink runs a job from memory to memory until watch returns. It ignores j.Spec.
+// A rate other than 0 limits the job to so many bytes a second. It runs the session to its end.
 func MeasureLink(ctx context.Context, j engine.Job, push bool, rate int64, watch func(context.Context) error) error {
 	request := measurement(wire.Measure{Kind: wire.MeasureLink, BlockSize: j.BlockSize})
 	request.Push, request.Spec.BytesPerSecond, j.Spec = push, rate, &request.Spec
 	return j.Session.Run(ctx, func(ctx context.Context) error {
-		if err := j.Session.SendFirst(&wire.Message{Request: request}); err != nil {
+		if err := sendRequest(j.Session, request, nil); err != nil {
 			return err
 		}
-		defer beside(func() { stream(ctx, j, push) })()
+		defer goWait(func() { runInMemory(ctx, j, push) })()
 		j.Session.End(watch(ctx))
 		return nil
 	})
 }
 
-func stream(ctx context.Context, j engine.Job, sending bool) {
+func runInMemory(ctx context.Context, j engine.Job, sending bool) {
 	if sending {
 		engine.Send(ctx, j, newNoise())
 	} else {
@@ -48,39 +48,36 @@ func Measure(ctx context.Context, s *session.Session, m wire.Measure, dir string
 	request := measurement(m)
 	request.Spec.Dest = dir
 	err = s.Run(ctx, func(context.Context) error {
-		err := s.SendFirst(&wire.Message{Request: request})
-		for err == nil && answer == nil {
-			var m *wire.Message
-			if m, err = s.Receive(); err == nil {
-				answer = m.Measured
-			}
+		if err := sendRequest(s, request, nil); err != nil {
+			return err
 		}
+		answer, err = await(s, func(m *wire.Message) *wire.Measured { return m.Measured })
 		return err
 	})
 	return answer, err
 }
 
-func (site *Site) measure(ctx context.Context, j engine.Job, request *wire.Request) error {
-	m, s := request.Measure, j.Session
-	switch m.Kind {
-	case wire.MeasureLink:
-		j.BlockSize = m.BlockSize
-		s.ExpectHangUp()
-		stream(ctx, j, !request.Push)
-		return nil
-	case wire.MeasureHost:
-		return answer(s, func() (*wire.Message, error) {
-			return &wire.Message{Measured: &wire.Measured{Host: host.Inspect(site.RDMA, s.LocalAddr())}}, nil
-		})
-	case wire.MeasureStorage:
-		measurer := site.export.Optional().Measurer
-		if measurer == nil {
-			return storage.Unsupported("measuring")
-		}
-		return answer(s, func() (*wire.Message, error) {
-			speed, err := measurer.MeasureStorage(ctx, j.Spec.Dest, min(m.Duration, maxStorageTime))
-			return &wire.Message{Measured: &wire.Measured{Write: speed.Write, Read: speed.Read}}, err
-		})
+func (site *Site) measureLink(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+	s.ExpectHangUp()
+	runInMemory(ctx, engine.Job{Spec: &r.Spec, Session: s, Pool: site.Pool, Throttle: site.Throttle, BlockSize: r.Measure.BlockSize}, !r.Push)
+	return job.Summary{}, nil
+}
+
+func (site *Site) describeHost(_ context.Context, s *session.Session, _ *wire.Request) (job.Summary, error) {
+	reply(s, func() (*wire.Message, error) {
+		return &wire.Message{Measured: &wire.Measured{Host: host.Inspect(site.RDMA, s.LocalAddr())}}, nil
+	})
+	return job.Summary{}, nil
+}
+
+func (site *Site) measureStorage(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+	measurer := site.export.Optional().Measurer
+	if measurer == nil {
+		return job.Summary{}, storage.Unsupported("measuring")
 	}
-	return &job.Error{Code: job.ErrFailed, Cause: "the server does not know this measurement", Remedy: "update haul there"}
+	reply(s, func() (*wire.Message, error) {
+		speed, err := measurer.MeasureStorage(ctx, r.Spec.Dest, min(r.Measure.Duration, maxStorageTime))
+		return &wire.Message{Measured: &wire.Measured{Write: speed.Write, Read: speed.Read}}, err
+	})
+	return job.Summary{}, nil
 }

@@ -16,7 +16,7 @@ const memoryName = "memory"
 // memoryCaps are those of a file system in memory.
 var memoryCaps = storage.Caps{IO: 2, Metadata: 1}
 
-// noise is a source of one random file that outlasts any measurement.
+// noise is a source with one file of random bytes, which is too long for any measurement to finish.
 type noise []byte
 
 func newNoise() noise {
@@ -48,7 +48,8 @@ func (n noiseReader) ReadAt(p []byte, _ int64) (int, error)   { return copy(p, n
 func (noiseReader) DataIn(r ranges.Range) (ranges.Set, error) { return ranges.Set{r}, nil }
 func (noiseReader) Close() error                              { return nil }
 
-// sink is a destination that stays empty, whatever it is given.
+// sink is a destination that discards what it is given. It implements every method,
+// because the sender of a measurement may be any client, and may list anything.
 type sink struct{}
 
 func (sink) Caps() storage.Caps                                                 { return memoryCaps }

@@ -67,7 +67,7 @@ func (r *Relay) Run(ctx context.Context, spec *job.Spec, selection *filter.Selec
 	}))
 	both.Go(run(r.To, func(ctx context.Context) error {
 		context.AfterFunc(ctx, stopRing)
-		err := ask(r.To, &wire.Request{Spec: *spec, Push: true}, nil)
+		err := sendRequest(r.To, &wire.Request{Spec: *spec, Push: true}, nil)
 		close(requested)
 		if cmp.Or(err, context.Cause(ctx)) != nil {
 			return err
@@ -90,7 +90,7 @@ func (r *Relay) LimitedBy() job.Limit {
 }
 
 func (r *Relay) serveSender(ctx context.Context, spec *job.Spec, selection *filter.Selection) error {
-	if err := cmp.Or(context.Cause(ctx), ask(r.From, &wire.Request{Spec: *spec}, selection)); err != nil {
+	if err := cmp.Or(context.Cause(ctx), sendRequest(r.From, &wire.Request{Spec: *spec}, selection)); err != nil {
 		return err
 	}
 	r.From.Watch(func() wire.State {
@@ -178,7 +178,7 @@ func (r *Relay) forwardReplies() error {
 			credit := window.Credit(written, 2*relayMarks.High, r.From.EndToEndRTT()+r.To.EndToEndRTT(), time.Now())
 			m.Ack.LostLanes, m.Ack.Credit = nil, max(m.Ack.Credit, credit)
 		case m.Report != nil:
-			passOn(m.Report.Events, r.OnEvent)
+			forwardEvents(m.Report.Events, r.OnEvent)
 			r.summary, m.Report.Events = m.Report.Summary, nil
 		}
 		final := m.Report != nil && m.Report.Final

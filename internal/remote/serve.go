@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 
 	"haul/internal/access"
-	"haul/internal/engine"
-	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage"
@@ -19,61 +17,58 @@ import (
 	"haul/zerocopy"
 )
 
-// Site is what a server offers to one session.
+// Site serves one session, with the rights of its login.
 type Site struct {
 	access.Login
 	Pool *pipeline.Pool
 	RDMA *zerocopy.Host
 	// Draining, unless nil, is closed when the server is to stop.
 	Draining <-chan struct{}
-	// Host and RDMADevice are for a job whose other end is a server.
+	// Host and RDMADevice are for a third-party job, which is one whose other end is a server too.
 	Host       Host
 	RDMADevice string
 
-	// These are where the request's paths lie, once they are known.
+	// mount and export are where the request's paths lie. openExport sets them.
 	mount  atomic.Pointer[access.Mount]
 	export storage.Backend
-	// peer is the session with that server, once there is one.
+	// peer is the session with the other server of a third-party job, once there is one.
 	peer atomic.Pointer[session.Session]
-	// pairing says that the request was allowed, and came to dial that server or to wait for it.
+	// pairing says that a third-party request was allowed, and that this server has begun to dial the other or to wait for it.
 	pairing bool
 }
 
 // Serve answers a session's request, and runs the session to its end.
 func (site *Site) Serve(ctx context.Context, s *session.Session) error {
 	var summary job.Summary
-	// told is a failure that the client got as its answer, after which the session ended well.
-	var told error
+	// replied is a failure that the client got as its reply, after which the session itself may end well.
+	var replied error
 	end := func(job.Summary, error) {}
 	s.Outward = site.outward
-	err := s.Run(ctx, func(ctx context.Context) (err error) {
-		var request *wire.Request
-		for request == nil {
-			m, err := s.Receive()
-			if err != nil {
-				return err
-			}
-			request = m.Request
+	err := s.Run(ctx, func(ctx context.Context) error {
+		request, err := await(s, func(m *wire.Message) *wire.Request { return m.Request })
+		if err != nil {
+			return err
 		}
 		if err := request.Spec.Check(); err != nil {
 			return err
 		}
-		activity := describe(request)
+		kind := kindOf(request)
+		activity := kind.describe(request)
 		activity.Moved = func() int64 {
 			own, peer := cmp.Or(site.peer.Load(), s).Totals()
 			return own.Received + peer.Received
 		}
 		end = site.Begin(ctx, activity)
-		summary, err = site.answer(ctx, s, request)
+		summary, err = site.dispatch(ctx, s, kind, request)
 		if request.Measure == nil {
-			told = err
+			replied = err
 		}
 		return err
 	})
 	if site.export != nil {
 		site.export.Close()
 	}
-	outcome := cmp.Or(err, told)
+	outcome := cmp.Or(err, replied)
 	if outcome != nil && site.pairing && site.peer.Load() == nil {
 		outcome = &access.UnpairedError{Cause: outcome}
 	}
@@ -81,121 +76,59 @@ func (site *Site) Serve(ctx context.Context, s *session.Session) error {
 	return err
 }
 
-func (site *Site) answer(ctx context.Context, s *session.Session, request *wire.Request) (summary job.Summary, err error) {
-	spec := &request.Spec
-	withServer := request.Grant || request.Peer != nil
-	if spec.Mode == job.List && (request.Push || withServer) {
-		return summary, job.Violation("a listing has no destination")
+// dispatch checks a request's rights, and passes it to the handler of its kind.
+func (site *Site) dispatch(ctx context.Context, s *session.Session, kind *kind, r *wire.Request) (job.Summary, error) {
+	spec := &r.Spec
+	if spec.Mode == job.List && (r.Push || isThirdParty(r)) {
+		return job.Summary{}, job.Violation("a listing has no destination")
 	}
-	if _, above := site.View.Above(spec.Operands[0].Path); above && describe(request).Action == "list" && spec.Sets == nil && !spec.Selected {
-		return summary, serveList(ctx, s, rescanned{scan: func(emit func(*storage.Info) error) error { return site.scanExports(ctx, spec, emit) }})
+	// A directory above the exports lies in none of them, so there are no rights to check. Each export checks its own.
+	_, aboveExports := site.View.Above(spec.Operands[0].Path)
+	if aboveExports && kind.name == "list" && !spec.DryRun && spec.Sets == nil && !spec.Selected {
+		exports := rescanned{scan: func(emit func(*storage.Info) error) error { return site.scanExports(ctx, spec, emit) }}
+		serveList(ctx, s, exports)
+		return job.Summary{}, nil
 	}
-	if err := site.enter(ctx, request); err != nil {
-		return summary, err
+	if err := site.openExport(ctx, r, kind.needs(r)); err != nil {
+		return job.Summary{}, err
 	}
-	j := engine.Job{Spec: spec, Session: s, Pool: site.Pool, Throttle: site.Throttle}
-	switch {
-	case request.Measure != nil:
-		return summary, site.measure(ctx, j, request)
-	case request.OnSets != 0:
-		return summary, site.operateOnSets(ctx, s, request)
-	case request.Mark:
-		return summary, site.mark(ctx, s, spec)
-	case request.Search != nil:
-		return summary, site.search(ctx, s, request)
-	case request.Drain && !request.Push:
-		return site.drain(ctx, s, spec)
-	case request.Watch != nil && !request.Push:
-		return summary, site.watch(ctx, s, request)
-	}
-	var selection *filter.Selection
-	if spec.Selected && (withServer || !request.Push) {
-		selection = new(filter.Selection)
-		defer selection.Close()
-		if err := receiveSelection(s, selection); err != nil {
-			return summary, err
-		}
-	}
-	site.pairing = withServer
-	switch {
-	case request.Grant:
-		return site.grant(ctx, s, request, selection)
-	case request.Peer != nil:
-		return site.serveWithPeer(ctx, s, request, selection)
-	}
-	return site.carry(ctx, j, request.Push, selection)
+	return kind.serve(site, ctx, s, r)
 }
 
-// needs returns the paths on this server that a request names, and the rights that it takes there.
-func needs(request *wire.Request) (paths []*string, rights access.Rights) {
-	spec := &request.Spec
-	switch {
-	case request.Measure != nil && request.Measure.Kind != wire.MeasureStorage:
-		return nil, 0
-	case request.Measure != nil:
-		return []*string{&spec.Dest}, access.Write
-	case request.OnSets == job.MoveSets:
-		paths, rights = []*string{&spec.Dest}, access.AllRights
-	case request.OnSets > job.InspectSets, request.Drain && !request.Push, request.OnSets == 0 && spec.Clean && !spec.DryRun && !request.Push:
-		rights = access.Read | access.Delete
-	case request.OnSets != 0 || !request.Push:
-		rights = access.Read
-	case spec.Mode == job.Verify:
-		return []*string{&spec.Dest}, access.Read
-	case spec.Confirm: // Like a verification, it tells whether a file has the contents that the client offers.
-		return []*string{&spec.Dest}, access.Read | access.Write
-	case spec.Delete || spec.Shard != nil && spec.Shard.Deletes:
-		return []*string{&spec.Dest}, access.Write | access.Delete
-	default:
-		return []*string{&spec.Dest}, access.Write
-	}
-	for i := range spec.Operands {
-		paths = append(paths, &spec.Operands[i].Path)
-	}
-	if spec.Sets != nil {
-		for i := range spec.Sets.Roots {
-			paths = append(paths, &spec.Sets.Roots[i])
-		}
-		if spec.Sets.Base != "" {
-			paths = append(paths, &spec.Sets.Base)
-		}
-	}
-	return paths, rights
-}
-
-// enter opens the mount that a request concerns, and makes its paths relative to that.
-func (site *Site) enter(ctx context.Context, request *wire.Request) (err error) {
+// openExport checks that all of a request's paths lie in one mount, and that the login has the rights there.
+// It opens the mount, and makes the paths relative to it.
+func (site *Site) openExport(ctx context.Context, request *wire.Request, need need) (err error) {
 	var mount *access.Mount
-	paths, rights := needs(request)
-	for _, p := range paths {
-		m, inside, err := site.View.Find(*p, rights)
+	for _, p := range need.paths(&request.Spec) {
+		m, inside, err := site.View.Find(*p, need.rights)
 		if err != nil {
 			return err
-		} else if mount != nil && m != mount {
+		}
+		if mount != nil && m != mount {
 			return &job.Error{Code: job.ErrUsage, Path: *p, Cause: "the paths lie in different exports", Remedy: "run one command for each"}
 		}
-		if mount = m; inside != *p {
+		mount = m
+		if inside != *p {
 			*p = cmp.Or(inside, ".")
 		}
 	}
-	if err := site.enterOptions(request, mount); err != nil {
+	if mount == nil {
+		return nil
+	}
+	if err := site.confineOptions(request, mount); err != nil {
 		return err
 	}
-	if site.mount.Store(mount); mount != nil {
-		site.export, err = mount.Open(ctx, rights&access.Write != 0 && !request.Spec.DryRun)
-	}
+	site.mount.Store(mount)
+	site.export, err = mount.Open(ctx, need.rights&access.Write != 0 && !request.Spec.DryRun)
 	if failure, ok := errors.AsType[*job.Error](err); ok {
 		failure.Path = "."
 	}
 	return err
 }
 
-// enterOptions holds the options of a request to the mount that its paths lie in.
-func (site *Site) enterOptions(request *wire.Request, mount *access.Mount) error {
+// confineOptions limits a request's options to the mount that its paths lie in, and to the login's rights there.
+func (site *Site) confineOptions(request *wire.Request, mount *access.Mount) error {
 	spec := &request.Spec
-	if mount == nil {
-		return nil
-	}
 	// A login that may not delete gets its copy, and is refused at the removal.
 	spec.RemovesSources = spec.RemovesSources && site.mayDeleteIn(mount)
 	// Whether an old version is kept must not reveal its contents to a login that may not read it.
@@ -223,66 +156,10 @@ func (site *Site) mayDeleteIn(mount *access.Mount) bool {
 	return err == nil
 }
 
-// outward gives a failure of this end the path that the client knows.
+// outward rewrites the path in a failure of this end to the one that the client knows.
 func (site *Site) outward(e job.Error) job.Error {
 	if mount := site.mount.Load(); mount != nil && e.Path != "" {
 		e.Path = mount.Outside(e.Path)
 	}
 	return e
-}
-
-func describe(request *wire.Request) access.Activity {
-	spec := &request.Spec
-	a := access.Activity{Action: "pull", Path: spec.Operands[0].Path}
-	if request.Push {
-		a = access.Activity{Action: "push", Path: spec.Dest, Receiving: spec.Writes() && request.Measure == nil}
-	}
-	switch {
-	case request.Measure != nil:
-		a.Action, a.Path = "measure", spec.Dest
-	case request.OnSets != 0:
-		a.Action = map[job.SetOperation]string{job.InspectSets: "set check", job.RemoveSets: "set rm", job.MoveSets: "set mv"}[request.OnSets]
-	case request.Drain && !request.Push:
-		a.Action = "remove sources"
-	case request.Watch != nil && !request.Push:
-		a.Action = "watch"
-	case request.Mark, request.Search != nil:
-		a.Action, a.Receiving = "check overlap", false
-	case spec.Confirm:
-		a.Action = "confirm"
-	case spec.Clean:
-		a.Action = "clean"
-	case spec.Algorithm != "":
-		a.Action = "sum"
-	case spec.Mode == job.List && !request.Push:
-		a.Action = "list"
-	case spec.Mode == job.Verify:
-		a.Action = "verify"
-	}
-	if a.Path = path.Clean("/" + a.Path); spec.DryRun && !spec.Confirm {
-		a.Action += " (dry run)"
-	}
-	return a
-}
-
-// carry runs this server's end of a job.
-func (site *Site) carry(ctx context.Context, j engine.Job, receiving bool, selection *filter.Selection) (job.Summary, error) {
-	if receiving {
-		dest, err := site.export.OpenDest(ctx, j.Spec, site.mount.Load().Privileged)
-		if err != nil {
-			return job.Summary{}, err
-		}
-		defer dest.Close()
-		j.WriteOnly = !mayRead(site.mount.Load())
-		return Receive(ctx, j, dest, selection), nil
-	}
-	source, err := OpenSource(ctx, site.export, j.Spec, selection)
-	if err != nil {
-		return job.Summary{}, err
-	}
-	defer source.Close()
-	if j.Spec.Mode == job.List {
-		return job.Summary{}, serveList(ctx, j.Session, source)
-	}
-	return Send(ctx, j, source), nil
 }

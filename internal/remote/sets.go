@@ -9,46 +9,42 @@ import (
 	"haul/internal/wire"
 )
 
-// OperateOnSets has the server carry out an operation. It runs the session to its end.
+// OperateOnSets has the server carry out an operation on sets. It runs the session to its end.
 func OperateOnSets(ctx context.Context, s *session.Session, op job.SetOperation, spec *job.Spec, each func(job.SetEvent) error) error {
 	return s.Run(ctx, func(context.Context) error {
-		if err := s.SendFirst(&wire.Message{Request: &wire.Request{Spec: *spec, OnSets: op}}); err != nil {
+		if err := sendRequest(s, &wire.Request{Spec: *spec, OnSets: op}, nil); err != nil {
 			return err
 		}
-		return hearSetEvents(s, each)
+		return receiveSetEvents(s, each)
 	})
 }
 
-func hearSetEvents(s *session.Session, each func(job.SetEvent) error) error {
-	for {
-		m, err := s.Receive()
-		if err != nil {
-			return err
-		}
+func receiveSetEvents(s *session.Session, each func(job.SetEvent) error) error {
+	return receiveUntil(s, func(m *wire.Message) (bool, error) {
 		if m.SetEvents == nil {
-			continue
+			return false, nil
 		}
 		for _, event := range m.SetEvents.Events {
 			if err := each(event); err != nil {
-				return err
+				return false, err
 			}
 		}
 		if failure := m.SetEvents.Error; failure != nil {
-			return &session.PeerError{Err: failure}
-		} else if m.SetEvents.Final {
-			return nil
+			return false, &session.PeerError{Err: failure}
 		}
-	}
-}
-
-func (site *Site) operateOnSets(ctx context.Context, s *session.Session, request *wire.Request) error {
-	return site.tellSetEvents(s, func(emit func(job.SetEvent) error) error {
-		return sets.Run(ctx, site.export, request.OnSets, &request.Spec, emit)
+		return m.SetEvents.Final, nil
 	})
 }
 
-func (site *Site) tellSetEvents(s *session.Session, run func(emit func(job.SetEvent) error) error) (failure error) {
-	_ = answer(s, func() (*wire.Message, error) {
+func (site *Site) operateOnSets(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+	return job.Summary{}, site.sendSetEvents(s, func(emit func(job.SetEvent) error) error {
+		return sets.Run(ctx, site.export, r.OnSets, &r.Spec, emit)
+	})
+}
+
+// sendSetEvents sends what run emits in batches. The last batch carries run's failure, which is also returned.
+func (site *Site) sendSetEvents(s *session.Session, run func(emit func(job.SetEvent) error) error) (failure error) {
+	reply(s, func() (*wire.Message, error) {
 		batch, size := new(wire.SetEvents), 0
 		failure = run(func(e job.SetEvent) error {
 			if e.Path != "" {
@@ -58,14 +54,16 @@ func (site *Site) tellSetEvents(s *session.Session, run func(emit func(job.SetEv
 				e.Detail = site.mount.Load().Outside(e.Detail)
 			}
 			batch.Events = append(batch.Events, e)
-			if size += len(e.Path) + len(e.Detail) + 64; size < namesPerMessage {
+			size += len(e.Path) + len(e.Detail) + 64
+			if size < batchBytes {
 				return nil
 			}
 			full := batch
 			batch, size = new(wire.SetEvents), 0
 			return s.Send(&wire.Message{SetEvents: full})
 		})
-		if batch.Final = true; failure != nil {
+		batch.Final = true
+		if failure != nil {
 			batch.Error = new(site.outward(*job.AsError(failure)))
 		}
 		return &wire.Message{SetEvents: batch}, nil

@@ -11,8 +11,8 @@ import (
 	"haul/internal/sums"
 )
 
-// OpenSource checks a spec's operands or sets. The selection may be nil, and
-// ctx must last as long as the source does.
+// OpenSource opens a spec's operands or sets, with the wrappers that its options call for.
+// The selection may be nil. ctx must last as long as the source does.
 func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection) (_ storage.Source, err error) {
 	trees, errNoTrees := storage.TreesOf(export)
 	if errNoTrees != nil && (spec.RemovesSources || spec.Settle > 0) {
@@ -58,7 +58,7 @@ func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec, sel
 	return source, nil
 }
 
-// rescanned is a source with another scan.
+// rescanned is a source whose Scan has been replaced.
 type rescanned struct {
 	storage.Source
 	scan func(emit func(*storage.Info) error) error

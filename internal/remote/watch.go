@@ -14,46 +14,38 @@ import (
 func Watch(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, w wire.Watch) (state uint64, err error) {
 	s.Rest()
 	err = s.Run(ctx, func(context.Context) error {
-		if err := ask(s, &wire.Request{Spec: *spec, Watch: &w}, selection); err != nil {
+		if err := sendRequest(s, &wire.Request{Spec: *spec, Watch: &w}, selection); err != nil {
 			return err
 		}
-		for {
-			m, err := s.Receive()
-			if err != nil {
-				return err
-			} else if m.Watched != nil {
-				state = m.Watched.Known
-				return nil
-			}
+		watched, err := await(s, func(m *wire.Message) *wire.Watch { return m.Watched })
+		if err == nil {
+			state = watched.Known
 		}
+		return err
 	})
 	return state, err
 }
 
-var errDraining = &job.Error{Code: job.ErrConnection, Cause: "the server is shutting down"}
+var errShuttingDown = &job.Error{Code: job.ErrConnection, Cause: "the server is shutting down"}
 
-func (site *Site) watch(ctx context.Context, s *session.Session, r *wire.Request) error {
+func (site *Site) watch(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
 	if r.Spec.Sets != nil || r.Spec.Clean {
-		return job.Violation("its request is inconsistent")
+		return job.Summary{}, job.Violation("its request is inconsistent")
 	}
-	var selection *filter.Selection
-	if r.Spec.Selected {
-		selection = new(filter.Selection)
-		defer selection.Close()
-		if err := receiveSelection(s, selection); err != nil {
-			return err
-		}
-	}
-	s.Rest()
-	defer beside(func() { // a watch has nothing to finish
-		select {
-		case <-site.Draining:
-			s.End(errDraining)
-		case <-ctx.Done():
-		}
-	})()
-	return answer(s, func() (*wire.Message, error) {
-		state, err := settle.Poll(ctx, site.export, &r.Spec, selection, r.Watch.Known, r.Watch.Limit)
-		return &wire.Message{Watched: &wire.Watch{Known: state}}, err
+	return withSelection(s, r.Spec.Selected, func(selection *filter.Selection) (job.Summary, error) {
+		s.Rest()
+		// A watch has no work to finish, so it does not hold up the server's shutdown.
+		defer goWait(func() {
+			select {
+			case <-site.Draining:
+				s.End(errShuttingDown)
+			case <-ctx.Done():
+			}
+		})()
+		reply(s, func() (*wire.Message, error) {
+			state, err := settle.Poll(ctx, site.export, &r.Spec, selection, r.Watch.Known, r.Watch.Limit)
+			return &wire.Message{Watched: &wire.Watch{Known: state}}, err
+		})
+		return job.Summary{}, nil
 	})
 }

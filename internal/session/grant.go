@@ -31,7 +31,8 @@ func (r *Registry) Delegate(s *Session) (_ *Delegation, err error) {
 	d := &Delegation{registry: r, control: make(chan net.Conn, 1)}
 	d.Control = d.control
 	_, _ = rand.Read(d.Secret[:])
-	if _, d.tls, err = auth.LaneTLS(d.Secret); err != nil {
+	_, d.tls, err = auth.LaneTLS(d.Secret)
+	if err != nil {
 		return nil, err
 	}
 	r.mu.Lock()

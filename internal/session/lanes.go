@@ -206,7 +206,8 @@ func (l *laneSet) holdTCP(limit time.Duration) {
 	if l.hold != nil {
 		l.hold.Stop()
 	}
-	if l.hold = nil; limit > 0 && !l.closed {
+	l.hold = nil
+	if limit > 0 && !l.closed {
 		l.hold = time.AfterFunc(limit, func() { l.holdTCP(0) })
 	}
 	l.changed.Broadcast()

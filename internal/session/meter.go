@@ -128,7 +128,8 @@ func (s *Session) EndToEndRTT() time.Duration {
 // SendPulse sends a heartbeat now.
 func (s *Session) SendPulse() error {
 	own, _ := s.Totals()
-	if own.HasLanes = s.meter.countsDue(&own); own.HasLanes {
+	own.HasLanes = s.meter.countsDue(&own)
+	if own.HasLanes {
 		own.Lanes = s.lanes.counts()
 	}
 	return s.SendUrgent(&wire.Message{Pulse: &own})
@@ -159,7 +160,8 @@ func (s *Session) sendHeartbeats(ctx context.Context) error {
 			s.meter.sample()
 			continue
 		}
-		if last = time.Now(); s.resting.Load() {
+		last = time.Now()
+		if s.resting.Load() {
 			ticker.usual = restingPulse
 		}
 		if err := s.SendPulse(); err != nil {

@@ -55,7 +55,8 @@ func (r *Registry) enter(id wire.SessionID) (_ *rendezvous, leave func()) {
 	return meeting, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if meeting.users--; meeting.users == 0 && r.sessions[id] == meeting {
+		meeting.users--
+		if meeting.users == 0 && r.sessions[id] == meeting {
 			delete(r.sessions, id)
 		}
 	}
@@ -237,7 +238,8 @@ func (r *Registry) Join(ctx context.Context, id wire.SessionID, conn *tcp.Conn) 
 	}
 	r.mu.Lock()
 	delegation := meeting.delegation
-	if r.mu.Unlock(); delegation != nil {
+	r.mu.Unlock()
+	if delegation != nil {
 		delegation.admit(ctx, conn)
 		return
 	}

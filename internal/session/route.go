@@ -42,7 +42,8 @@ func Routes(address string, via, bind []string) (routes []Route, err error) {
 	}
 	locals := make([]netip.Addr, max(len(bind), 1))
 	for i, text := range bind {
-		if locals[i], err = ownAddress(text); err != nil {
+		locals[i], err = ownAddress(text)
+		if err != nil {
 			return nil, &job.Error{Code: job.ErrUsage, Path: text, Cause: "--bind is no address of this host", Remedy: "give one that `ip address` shows"}
 		}
 	}

@@ -36,7 +36,8 @@ func (l *laneSet) counts() (counts []wire.LaneCount) {
 func (l *laneSet) recordProgress(p *wire.Pulse) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.peerWasBusy = l.peerWasBusy || p.State.Occupied(); !p.HasLanes {
+	l.peerWasBusy = l.peerWasBusy || p.State.Occupied()
+	if !p.HasLanes {
 		return
 	}
 	received := make(map[uint32]int64)
@@ -45,7 +46,8 @@ func (l *laneSet) recordProgress(p *wire.Pulse) {
 	}
 	progress := make(map[uint32]laneProgress)
 	for id := range l.open {
-		if progress[id] = l.progress[id]; l.peerWasBusy || progress[id].since == 0 || progress[id].received != received[id] {
+		progress[id] = l.progress[id]
+		if l.peerWasBusy || progress[id].since == 0 || progress[id].received != received[id] {
 			progress[id] = laneProgress{received[id], p.Elapsed}
 		}
 	}

@@ -34,7 +34,8 @@ func (p Ports) String() string { return fmt.Sprintf("%d-%d", p.First, p.First+p.
 func (p Ports) ListenTCP(address netip.Addr) (l *net.TCPListener, err error) {
 	count := max(p.Count, 1)
 	for i, start := 0, rand.IntN(count); i < count; i++ {
-		if l, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(p.First+(start+i)%count)))); err == nil {
+		l, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(p.First+(start+i)%count))))
+		if err == nil {
 			break
 		}
 	}

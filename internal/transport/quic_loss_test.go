@@ -29,7 +29,8 @@ func lossyRelay(t *testing.T, server netip.AddrPort) netip.AddrPort {
 			if from != server {
 				client, to = from, server
 			}
-			if seen[from]++; seen[from]%20 != 0 {
+			seen[from]++
+			if seen[from]%20 != 0 {
 				_, _ = socket.WriteToUDPAddrPort(packet[:n], to)
 			}
 		}

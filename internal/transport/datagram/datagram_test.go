@@ -102,7 +102,8 @@ func (p *fakePort) Receive(handle func([]byte)) error {
 		p.mu.Lock()
 		if len(p.pending) > 0 {
 			next := p.pending[0]
-			if wait = time.Until(next.at); wait <= 0 {
+			wait = time.Until(next.at)
+			if wait <= 0 {
 				p.pending = p.pending[1:]
 				p.mu.Unlock()
 				handle(next.packet)
@@ -371,7 +372,8 @@ func FuzzPackets(f *testing.F) {
 		s := &Sender{config: config}
 		s.launch(fragment{block: &outBlock{size: 1000, unacked: 1000}}, 0)
 		order.PutUint64(packet, checksum(0, packet[sumSize:], nil))
-		if s.hear(packet); s.inFlight < 0 || s.highest > 1 {
+		s.hear(packet)
+		if s.inFlight < 0 || s.highest > 1 {
 			t.Fatalf("%d bytes are in flight, and packet %d has arrived", s.inFlight, s.highest)
 		}
 	})

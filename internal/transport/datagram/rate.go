@@ -50,7 +50,8 @@ func (r *rateControl) observe(bytes int, sent, now time.Duration) {
 	if rate > r.bandwidth() || (!r.starved && rate > 0) {
 		r.round++
 		r.rates[r.round%len(r.rates)] = rate
-		if r.flat++; rate > r.best*growth {
+		r.flat++
+		if rate > r.best*growth {
 			r.best, r.flat = rate, 0
 		}
 		if !r.cruising && r.flat >= flatRounds {

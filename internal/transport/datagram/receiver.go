@@ -80,7 +80,8 @@ func (r *Receiver) assemble(inbox transport.Inbox) error {
 			inbox.Put(slot)
 			r.emptied.Raise()
 		}
-		if r.whole = r.whole[:0]; err != nil {
+		r.whole = r.whole[:0]
+		if err != nil {
 			return err
 		}
 	}

@@ -304,7 +304,8 @@ func (s *Sender) hear(packet []byte) {
 func (s *Sender) arrived(f fragment) {
 	bytes := s.bytesOf(f)
 	s.inFlight -= bytes
-	if f.block.unacked -= bytes; f.block.unacked == 0 {
+	f.block.unacked -= bytes
+	if f.block.unacked == 0 {
 		i := slices.Index(s.blocks, f.block)
 		s.blocks = slices.Delete(s.blocks, i, i+1)
 		f.block.slot.Release()

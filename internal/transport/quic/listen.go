@@ -91,7 +91,8 @@ func (l *Listener) Serve(ctx context.Context, sessions Sessions) {
 			listener, err := own.Listen(proofs, config)
 			for err == nil {
 				var conn *quic.Conn
-				if conn, err = listener.Accept(ctx); err == nil {
+				conn, err = listener.Accept(ctx)
+				if err == nil {
 					all.Go(func() { admit(ctx, conn, sessions) })
 				}
 			}
@@ -104,7 +105,8 @@ func admit(ctx context.Context, conn *quic.Conn, sessions Sessions) {
 	limit := time.AfterFunc(idleLimit, func() { s.Close() })
 	var id uint32
 	var err error
-	if s.ReadWriter, err = conn.AcceptStream(ctx); err == nil {
+	s.ReadWriter, err = conn.AcceptStream(ctx)
+	if err == nil {
 		err = binary.Read(s, binary.BigEndian, &id)
 	}
 	if !limit.Stop() || err != nil {

@@ -73,7 +73,8 @@ func Dial(ctx context.Context, local netip.Addr, ports []netip.AddrPort, session
 	if s == nil {
 		return nil, err
 	}
-	if s.ReadWriter, err = s.conn.OpenStreamSync(ctx); err == nil {
+	s.ReadWriter, err = s.conn.OpenStreamSync(ctx)
+	if err == nil {
 		err = binary.Write(s, binary.BigEndian, id)
 	}
 	if err != nil {
@@ -94,7 +95,8 @@ func connect(ctx context.Context, local netip.Addr, server netip.AddrPort, proof
 	}
 	own := &quic.Transport{Conn: socket}
 	s := &stream{release: func() { own.Close(); socket.Close() }}
-	if s.conn, err = own.Dial(ctx, net.UDPAddrFromAddrPort(server), proof, configFor(rtt)); err != nil {
+	s.conn, err = own.Dial(ctx, net.UDPAddrFromAddrPort(server), proof, configFor(rtt))
+	if err != nil {
 		s.release()
 		return nil, err
 	}

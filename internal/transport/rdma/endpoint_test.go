@@ -63,7 +63,8 @@ func TestAnAlteredBlockArrivesEmpty(t *testing.T) {
 	sealed := bytes.Clone(seal(plainBlock))
 	for i := range sealed {
 		flipped := bytes.Clone(sealed)
-		if flipped[i] ^= 1; len(open(flipped)) > 0 || len(open(sealed[:i])) > 0 {
+		flipped[i] ^= 1
+		if len(open(flipped)) > 0 || len(open(sealed[:i])) > 0 {
 			t.Errorf("a block that was changed or cut at byte %d was opened", i)
 		}
 	}

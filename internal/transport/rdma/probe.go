@@ -113,7 +113,8 @@ func (p *prober) Measure(server zerocopy.Address, number uint32, mtu int, rtt, l
 					return
 				}
 				of := int(packet[tagSize])
-				if echoes[of][len(packet)]++; took == 0 {
+				echoes[of][len(packet)]++
+				if took == 0 {
 					took = time.Since(sent[of])
 				}
 				if int(packet[tagSize+1]) == len(sizes)-1 || (burst > 0 && int(packet[tagSize+1]) >= len(sizes)-smallProbes) {

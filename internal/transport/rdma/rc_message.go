@@ -56,7 +56,8 @@ func split(slots []*pipeline.Slot) []*pipeline.Slot {
 	used := 1
 	for ; used < len(slots) && slots[used].Len > 0; used++ {
 		padded := slots[used-1]
-		if padded.Len = int(binary.BigEndian.Uint32(padded.Body()[lengthAt:])); !joinable(padded) {
+		padded.Len = int(binary.BigEndian.Uint32(padded.Body()[lengthAt:]))
+		if !joinable(padded) {
 			padded.Len = 0
 		}
 	}

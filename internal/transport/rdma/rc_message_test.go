@@ -33,14 +33,16 @@ func TestAMessageCarriesItsBlocksAndNothingElse(t *testing.T) {
 		for i, slot := range out[:rapid.IntRange(1, len(out)).Draw(t, "places")] {
 			copy(slot.Body(), bytes.Repeat([]byte{stale}, pipeline.BodySize))
 			blocks = append(blocks, noise[i:][:sizes.Draw(t, "size")])
-			if slot.Len = copy(slot.Body(), blocks[i]); !joinable(slot) {
+			slot.Len = copy(slot.Body(), blocks[i])
+			if !joinable(slot) {
 				break
 			}
 		}
 		join(out[:len(blocks)])
 		var message []byte
 		for _, slot := range out[:len(blocks)] {
-			if message = append(message, slot.Body()[:slot.Len]...); bytes.IndexByte(slot.Body()[:min(slot.Len, lengthAt)], stale) >= 0 {
+			message = append(message, slot.Body()[:slot.Len]...)
+			if bytes.IndexByte(slot.Body()[:min(slot.Len, lengthAt)], stale) >= 0 {
 				t.Fatal("what a slot held before is sent")
 			}
 		}

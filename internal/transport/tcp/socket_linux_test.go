@@ -18,7 +18,8 @@ func TestAllButBBRYieldToLoss(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer socket.Close()
-			if control(socket, func(fd int) { askFor(fd, name) }); Congestion(socket) != name {
+			control(socket, func(fd int) { askFor(fd, name) })
+			if Congestion(socket) != name {
 				t.Skipf("this account may not choose %s", name)
 			}
 			control(socket, func(fd int) {
