@@ -7,32 +7,31 @@ import "time"
 const MaxLanes = 128
 
 const (
-	// A distribution's default buffers hold about 3 MiB a connection. One lane
-	// for each rttPerLane then carries 4 Gb/s, and as each lane
-	// brings its own initial window, slow start ends that much sooner.
+	// A distribution's default buffers hold about 3 MiB a connection, so one lane for each rttPerLane of round trip
+	// carries 4 Gb/s, up to about 150 ms. Each lane has its own initial window, so slow start also ends sooner.
 	rttPerLane      = 6 * time.Millisecond
 	minInitialLanes = 2
-	// More would each be paced so slowly that the kernel sends their packets one by one.
+	// With more lanes than this, each would be paced so slowly that the kernel would send its packets one by one.
 	maxInitialLanes = 24
 
-	// helpful is the gain in goodput that counts as more than noise.
-	helpful = 1.10
-	// Lanes that have gained less than harmless go again, and are tried anew after restPeriods.
-	harmless    = 1.02
-	restPeriods = 120
-	// changed is the drift in goodput after which the link counts as another.
-	changed = 1.5
-	// networkBound is the share of a period spent waiting for the network
-	// below which more lanes cannot help.
+	// minGain is the factor by which goodput must rise to count as more than noise.
+	minGain = 1.10
+	// Added lanes that gain less than keepGain are closed again. After retryPeriods they are tried anew.
+	keepGain     = 1.02
+	retryPeriods = 120
+	// If goodput has changed by driftFactor since the tuner settled, the link has changed and tuning starts again.
+	driftFactor = 1.5
+	// More lanes cannot help a job that spends less than the share networkBound of its time waiting for the network.
 	networkBound = 0.75
 
-	// Lanes that each have less than narrowShare in flight only crowd their path, unless loss holds them
-	// there. Fewer are then tried, with roomyShare each, and kept if they carry keptShare of the goodput.
+	// Lanes that each have fewer than narrowShare bytes in flight only compete with each other, unless loss is the cause.
+	// The tuner then tries as many as gives each roomyShare, and stays with them if they carry keptShare of the goodput.
 	narrowShare, roomyShare = 48 << 10, 192 << 10
 	keptShare               = 0.85
 
-	// Windows count as shrunk for shrunkPeriods after they yield to loss, if the path has carried narrowShare for each lane.
-	// Doubling such lanes halves their share, so meanwhile only less than yieldedShare is narrow.
+	// On QUIC, and on TCP without BBR, loss shrinks the lanes' windows. They count as shrunk for shrunkPeriods after a loss,
+	// provided that the path has carried narrowShare for each lane. Doubling such lanes halves what each has in flight,
+	// so during that time a lane counts as narrow only below yieldedShare.
 	shrunkPeriods, yieldedShare = 8, narrowShare / 2
 )
 
@@ -56,28 +55,37 @@ type Sample struct {
 	Lanes int
 }
 
-// Tuner doubles a job's lanes for as long as that adds goodput, and sheds those that a slow path has no use for.
+// Tuner decides how many lanes a job has. It doubles them for as long as the job waits for the network and each doubling
+// adds goodput. On a slow path it tries a cut to fewer lanes. Each such change is a trial, which later periods judge.
+//
+// A trial cannot be judged while loss is shrinking the windows. In that state the tuner doubles the lanes whenever
+// goodput falls below its best, and keeps those on trial. A long job on a fast path with loss may so reach MaxLanes.
 type Tuner struct {
 	rtt, period time.Duration
 	lanes       int
 	last        Sample
 
-	previous float64 // the last period's goodput, or 0 if it tells nothing
-	before   float64 // goodput before the lanes on trial were added, or 0
-	settled  float64 // goodput when more lanes did not help, or 0
+	// previous is the last period's goodput, or 0 if that period cannot be compared with.
+	previous float64
+	// best is the highest goodput since the number of lanes last changed.
+	best float64
+	// settled is the goodput at which more lanes did not help, or 0.
+	settled float64
 
-	// lanesBefore is their number ahead of the last trial, and tried its time.
-	lanesBefore int
-	tried       time.Duration
+	// goodputBefore and lanesBefore are from before the doubling that is on trial. goodputBefore is 0 if none is.
+	goodputBefore float64
+	lanesBefore   int
+	// tried is the time of the latest trial.
+	tried time.Duration
 
-	// crowd is the number of lanes before fewer went on trial, and crowded their goodput. Needed says that fewer did worse.
-	crowd   int
-	crowded float64
-	needed  bool
+	// lanesBeforeCut and goodputBeforeCut are from before the cut that is on trial. lanesBeforeCut is 0 if none is.
+	lanesBeforeCut   int
+	goodputBeforeCut float64
+	// cutFailed says that fewer lanes did worse, so that no cut is tried again.
+	cutFailed bool
 
-	// best is the highest goodput since the lanes last changed, and regrown is when shrunk windows will no longer count.
-	best    float64
-	regrown time.Duration
+	// shrunkUntil is the time until which the windows count as shrunk by loss.
+	shrunkUntil time.Duration
 }
 
 // NewTuner returns a tuner that starts from InitialLanes.
@@ -95,48 +103,48 @@ func (t *Tuner) Observe(s Sample) int {
 	onNetwork := 1 - float64(s.Elsewhere-t.last.Elsewhere)/float64(span)
 	previous, full := t.previous, s.Capped > t.last.Capped
 	if s.Yielded > t.last.Yielded {
-		t.regrown = s.Elapsed + shrunkPeriods*t.period
+		t.shrunkUntil = s.Elapsed + shrunkPeriods*t.period
 	}
 	t.last, t.previous, t.best = s, goodput, max(t.best, goodput)
 	inFlight := goodput * t.rtt.Seconds()
 	fewer := max(int(inFlight/roomyShare)+1, minInitialLanes)
 	narrow, shrunk := float64(narrowShare), false
-	if s.Elapsed < t.regrown {
+	if s.Elapsed < t.shrunkUntil {
 		narrow, shrunk = yieldedShare, t.best*t.rtt.Seconds()/float64(t.lanes) >= narrowShare
 	}
 
 	switch {
 	case onNetwork < networkBound || goodput == 0:
 		t.previous, t.best = 0, 0
-	case t.crowd > 0 && s.Lanes > t.lanes: // the others are yet to finish their blocks
+	case t.lanesBeforeCut > 0 && s.Lanes > t.lanes: // The lanes that were cut have yet to finish their blocks.
 		t.previous = 0
-	case t.crowd > 0 && goodput >= t.crowded*keptShare:
-		t.crowd, t.before, t.settled, t.tried = 0, 0, goodput, s.Elapsed
-	case t.crowd > 0 && goodput <= previous*helpful:
-		t.change(t.crowd)
-		t.crowd, t.needed = 0, true
-	case t.crowd > 0:
-	case !t.needed && goodput <= previous*helpful && inFlight/float64(t.lanes) < narrow && fewer <= t.lanes/2:
-		t.crowd, t.crowded = t.lanes, goodput
+	case t.lanesBeforeCut > 0 && goodput >= t.goodputBeforeCut*keptShare:
+		t.lanesBeforeCut, t.goodputBefore, t.settled, t.tried = 0, 0, goodput, s.Elapsed
+	case t.lanesBeforeCut > 0 && goodput <= previous*minGain:
+		t.change(t.lanesBeforeCut)
+		t.lanesBeforeCut, t.cutFailed = 0, true
+	case t.lanesBeforeCut > 0:
+	case !t.cutFailed && goodput <= previous*minGain && inFlight/float64(t.lanes) < narrow && fewer <= t.lanes/2:
+		t.lanesBeforeCut, t.goodputBeforeCut = t.lanes, goodput
 		t.change(fewer)
 	case full:
-		t.before, t.settled = 0, goodput
-	case goodput > previous*helpful:
+		t.goodputBefore, t.settled = 0, goodput
+	case goodput > previous*minGain:
 		// Slow start is still at work, or there is nothing to compare with.
-	case shrunk && s.Lanes >= t.lanes && goodput*helpful < t.best*onNetwork:
+	case shrunk && s.Lanes >= t.lanes && goodput*minGain < t.best*onNetwork:
 		// The path has carried more, so the windows are the limit. A trial would be judged while they still shrink.
-		t.before, t.settled, t.tried = 0, goodput, s.Elapsed
+		t.goodputBefore, t.settled, t.tried = 0, goodput, s.Elapsed
 		t.change(2 * t.lanes)
-	case t.settled > 0 && goodput < t.settled*changed && goodput > t.settled/changed && s.Elapsed < t.tried+restPeriods*t.period:
-	case t.before > 0 && goodput < t.before*helpful:
-		// Shrunk windows would be slow to take up the share of lanes that go.
-		if goodput < t.before*harmless && !shrunk {
+	case t.settled > 0 && goodput < t.settled*driftFactor && goodput > t.settled/driftFactor && s.Elapsed < t.tried+retryPeriods*t.period:
+	case t.goodputBefore > 0 && goodput < t.goodputBefore*minGain:
+		// Shrunk windows would be slow to take over the share of lanes that are closed, so those stay.
+		if goodput < t.goodputBefore*keepGain && !shrunk {
 			t.change(t.lanesBefore)
 		}
-		t.before, t.settled = 0, goodput
+		t.goodputBefore, t.settled = 0, goodput
 	default:
 		t.lanesBefore, t.tried = t.lanes, s.Elapsed
-		t.before, t.settled = max(goodput, previous), 0
+		t.goodputBefore, t.settled = max(goodput, previous), 0
 		t.change(2 * t.lanes)
 	}
 	return t.lanes

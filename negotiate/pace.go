@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// Loss this far above the path's own sets a cap, and lowers one that is set.
+	// Loss that exceeds the path's own by lossToCap sets a cap. Once there is a cap, an excess of lossToCut lowers it.
 	lossToCap  = 0.10
 	lossToCut  = 0.02
 	maxOwnLoss = 0.5
@@ -14,10 +14,11 @@ const (
 	firstStep, stepGrowth = 0.004, 1.6
 	// A queue that has grown by queueShare of a period shows a full path before it loses anything.
 	queueShare = 1.0 / 32
-	// Delivery below dipShare of both its best and the cap is the lanes' own pause, and says nothing of the path.
+	// If delivery falls below dipShare of both its best rate and the cap, the lanes have paused. The cap then does not rise.
 	dipShare = 0.95
-	// Those two signs hold the cap for waryPeriods after a cut and no longer, as noise gives them too.
-	waryPeriods = 64
+	// A growing queue and a dip hold the cap down, because each overflow idles a long path for a third of a round trip.
+	// They do so only for holdPeriods after a cut, since noise produces both signs too.
+	holdPeriods = 64
 	// minTraffic, in bytes a period, is too little to tell loss from chance.
 	minTraffic = 256 << 10
 )
@@ -26,9 +27,9 @@ const (
 type Traffic struct {
 	// Sent includes Resent. Delivered is what the peer confirmed, in any order.
 	Sent, Resent, Delivered int64
-	// Queueing is how far its round trip is now above its least.
+	// Queueing is how far the lane's round trip is now above its minimum.
 	Queueing time.Duration
-	// Yields says that its congestion control takes any loss for congestion, as all but BBR do.
+	// Yields says that its congestion control treats any loss as congestion, as all but BBR do.
 	Yields bool
 }
 
@@ -45,21 +46,22 @@ func (t Traffic) Since(earlier Traffic) Traffic {
 // dropped and some lanes starve. So when loss is heavy, the pacer caps each lane
 // such that together they send what the path has been delivering. It then
 // raises the cap, ever faster, until a queue grows, loss returns or the cap is out of reach.
-// Lanes that yield to loss by themselves are capped only to drain a standing queue.
+// Lanes that yield to loss by themselves are capped only to shorten a standing queue.
 type Pacer struct {
 	limit float64 // bytes a second for each lane, or 0
 	step  float64
-	// floor is the limit that the last cut set, and wary the periods left in which a queue holds the cap.
-	floor float64
-	wary  int
-	// The last periods' rates of delivery, their loss and their queues. The least
-	// loss and the least queue are the path's own, which no cap would end.
+	// floor is the limit that the last cut set, and holding counts the periods that are left of holdPeriods.
+	floor   float64
+	holding int
+	// These are the rates of delivery, the loss and the queues of the last periods. The lowest
+	// loss and the shortest queue belong to the path itself, and no cap would remove them.
 	delivered, lost [8]float64
 	queues          [8]time.Duration
 	next            int
-	// sent is the last period's sending, whose fate this one's totals tell.
+	// sent is what the last period sent. This period's totals show what became of it.
 	sent sending
-	// recent has the rates of delivery however small, and beforeQueue their best mean while a queue has stood.
+	// recent has the last rates of delivery, including those of periods with little traffic.
+	// beforeQueue is their highest mean since a queue began to stand.
 	recent      [4]float64
 	turn        int
 	beforeQueue float64
@@ -101,7 +103,7 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 		sent = p.sent
 	}
 	if p.queued >= standingPeriods {
-		return p.drain(len(lanes))
+		return p.shortenQueue(len(lanes))
 	}
 	if all.Sent < minTraffic || all.Yields {
 		return p.rise(nil)
@@ -119,16 +121,16 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 	}
 	best := slices.Max(p.delivered[:])
 	level := waterLevel(sent.rates, best/(1-own))
-	p.wary = max(p.wary-1, 0)
+	p.holding = max(p.holding-1, 0)
 	switch {
 	case loss > 1.5*own+tolerated:
 		if p.limit == 0 || level < p.limit {
 			p.limit = level
 		}
-		p.step, p.floor, p.wary = firstStep, p.limit, waryPeriods
-	case p.wary > 0 && float64(queue-slices.Min(p.queues[:])) > queueShare*float64(period):
+		p.step, p.floor, p.holding = firstStep, p.limit, holdPeriods
+	case p.holding > 0 && float64(queue-slices.Min(p.queues[:])) > queueShare*float64(period):
 		p.step, p.limit = firstStep, min(p.limit, max(level, p.floor))
-	case p.wary == 0 || delivered >= dipShare*min(best, p.limit*float64(len(lanes))):
+	case p.holding == 0 || delivered >= dipShare*min(best, p.limit*float64(len(lanes))):
 		return p.rise(rates)
 	}
 	return int64(p.limit)

@@ -164,7 +164,7 @@ func TestPacerLeavesLossToLanesThatYield(t *testing.T) {
 		for range standingPeriods {
 			limit = pacer.Observe([]Traffic{{Sent: 20e6, Delivered: 20e6, Queueing: 2 * time.Second, Yields: yields}}, time.Second)
 		}
-		if limit != drainShare*20e6 {
+		if limit != queuedShare*20e6 {
 			t.Errorf("yields %v: a cap of %d behind a standing queue", yields, limit)
 		}
 	}

@@ -3,16 +3,16 @@ package negotiate
 import "time"
 
 const (
-	// standingQueue is the delay in routers' queues from which a sender holds back. Those
-	// of a well-built path never add so much, and the others' users all feel it.
+	// standingQueue is the delay in routers' queues at which a sender slows down. A well-built
+	// path never adds so much, and on any other path all of its users suffer from the delay.
 	standingQueue = 200 * time.Millisecond
-	// A delay that lasts fewer than standingPeriods is a busy host's, or a burst's.
+	// A delay that lasts fewer than standingPeriods comes from a busy host or from a burst.
 	standingPeriods = 3
-	// drainShare of the path's rate is sent until the queue is shorter.
-	drainShare = 0.8
+	// The sender keeps to queuedShare of the path's rate until the queue is shorter.
+	queuedShare = 0.8
 )
 
-// queueing is the shortest delay that any lane at work has met, which one lane's late answers do not raise.
+// queueing returns the shortest queueing delay among the lanes at work. Taking the minimum ignores a single lane with late answers.
 func queueing(lanes []Traffic) (least time.Duration) {
 	for _, lane := range lanes {
 		if lane.Delivered > 0 && (least == 0 || lane.Queueing < least) {
@@ -22,14 +22,14 @@ func queueing(lanes []Traffic) (least time.Duration) {
 	return least
 }
 
-// drain caps the lanes below what the path delivered when its queue began to stand. It goes no
-// lower while the queue stays, as that is then another's, to whom haul would yield everything.
-func (p *Pacer) drain(lanes int) int64 {
+// shortenQueue caps the lanes below what the path delivered when its queue began to stand. The cap goes no lower even
+// if the queue stays. Other traffic is then filling the queue, and haul would end up leaving the whole path to it.
+func (p *Pacer) shortenQueue(lanes int) int64 {
 	var mean float64
 	for _, rate := range p.recent {
 		mean += rate / float64(len(p.recent))
 	}
 	p.beforeQueue = max(p.beforeQueue, mean)
-	p.limit, p.step = drainShare*p.beforeQueue/float64(max(lanes, 1)), firstStep
+	p.limit, p.step = queuedShare*p.beforeQueue/float64(max(lanes, 1)), firstStep
 	return int64(p.limit)
 }

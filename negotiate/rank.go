@@ -59,8 +59,8 @@ type Probe struct {
 }
 
 const (
-	// enough is the rate, in bytes a second, above which all transports count as equal, because processors and storage limit the job.
-	enough = 10e9 / 8
+	// ampleRate is the rate, in bytes a second, above which all transports count as equal, because processors and storage limit the job.
+	ampleRate = 10e9 / 8
 	// clearlyFaster is what a transport must gain to be put ahead of a preferred one.
 	clearlyFaster = 2
 	// Below a round trip of nearPath, RC's window is no limit.
@@ -81,7 +81,7 @@ func seconds(rtt time.Duration) float64 { return max(rtt, time.Microsecond).Seco
 // PredictTCP takes the most bytes that one connection may have in flight at each end, or 0 where that is unknown.
 func PredictTCP(rtt time.Duration, clientWindow, serverWindow int64) Choice {
 	windows := MaxLanes / seconds(rtt)
-	return Choice{Transport: TCP, BytesPerSecond: leastKnown(enough, windows*float64(clientWindow), windows*float64(serverWindow))}
+	return Choice{Transport: TCP, BytesPerSecond: leastKnown(ampleRate, windows*float64(clientWindow), windows*float64(serverWindow))}
 }
 
 // PredictQUIC returns the prediction for QUIC.
@@ -95,10 +95,10 @@ func PredictRDMA(client, server RDMAPort, path Path) []Choice {
 	// Each loss costs a queue pair a round trip, because it goes back to the lost packet.
 	rc := maxPairs * rcWindow * float64(probe.MTU) / seconds(path.RTT) / (1 + rcWindow*probe.Loss)
 	if path.RTT < nearPath {
-		rc = enough
+		rc = ampleRate
 	}
 	ud := udPackets * float64(probe.MTU) * (1 - probe.Loss)
-	link := leastKnown(enough, float64(client.BitsPerSecond)/8, float64(server.BitsPerSecond)/8)
+	link := leastKnown(ampleRate, float64(client.BitsPerSecond)/8, float64(server.BitsPerSecond)/8)
 	unusable := rdmaObstacle(client, server, probe)
 	return []Choice{{RDMA, rc, link, unusable}, {RDMAUD, ud, link, unusable}}
 }
@@ -106,7 +106,7 @@ func PredictRDMA(client, server RDMAPort, path Path) []Choice {
 // Rank takes choices in the order of preference, and returns them with the best first and the unusable ones last.
 // A transport moves ahead of a preferred one only if it should be twice as fast.
 func Rank(choices []Choice) []Choice {
-	ceiling := enough
+	ceiling := ampleRate
 	var usable, unusable []Choice
 	for _, c := range choices {
 		if c.Unusable != "" {

@@ -42,14 +42,14 @@ func (s *Session) Pace(ctx context.Context) {
 	}
 }
 
-func (l *laneSet) watched() map[*laneGroup]map[uint32]transport.Watched {
+func (l *laneSet) watched() map[*laneGroup]map[uint32]transport.TrafficReporter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	paths := make(map[*laneGroup]map[uint32]transport.Watched)
+	paths := make(map[*laneGroup]map[uint32]transport.TrafficReporter)
 	for id, lane := range l.open {
-		if watched, ok := lane.Lane.(transport.Watched); ok {
+		if watched, ok := lane.Lane.(transport.TrafficReporter); ok {
 			if paths[lane.group] == nil {
-				paths[lane.group] = make(map[uint32]transport.Watched)
+				paths[lane.group] = make(map[uint32]transport.TrafficReporter)
 			}
 			paths[lane.group][id] = watched
 		}

@@ -81,7 +81,7 @@ func TestALaneThatCannotBeCappedStillTellsOfLoss(t *testing.T) {
 		s := New(nil, 0)
 		s.Attach(negotiate.QUIC, mainPath, 1, struct {
 			transport.Lane
-			transport.Watched
+			transport.TrafficReporter
 		}{lane, lane})
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()

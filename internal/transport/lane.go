@@ -1,4 +1,5 @@
-// Package transport defines the lane, which carries blocks one way between two rings.
+// Package transport defines the Lane, which carries blocks one way between two rings,
+// and the Driver, which provides a session with the lanes of one transport.
 package transport
 
 import (
@@ -12,15 +13,15 @@ type Inbox interface {
 	Take() (*pipeline.Slot, error)
 	// Put hands over a slot that holds one whole block.
 	Put(*pipeline.Slot)
-	// Share is the most slots that it has. A transport that takes them ahead of
-	// their data leaves half to the others.
+	// Share is the most slots that the inbox may have. A transport that takes slots before
+	// their data arrives must leave half of them to the other transports.
 	Share() int
 }
 
 // Lane is one connection to the peer. An end either sends on it or receives,
 // from one goroutine. It may lose or damage blocks: checks are end to end.
 type Lane interface {
-	// Send transmits a slot's body, of up to MaxBlock bytes. It owns the slot and
+	// Send transmits a slot's body. It owns the slot and
 	// releases it when the memory is free again, by Close at the latest. After an error the lane is dead.
 	Send(*pipeline.Slot) error
 	// Receive puts arrivals into the inbox until the lane or the inbox fails.
@@ -32,15 +33,15 @@ type Lane interface {
 	Close() error
 }
 
-// Watched is a lane whose own congestion control can be watched, beside Send.
-type Watched interface {
+// TrafficReporter is a lane that reports what its congestion control sees. Traffic may be called during Send.
+type TrafficReporter interface {
 	// Traffic returns running totals, which are zero where the host has none.
 	Traffic() negotiate.Traffic
 }
 
-// Pacable is a lane that can also be capped, beside Send.
+// Pacable is a lane whose rate can also be capped. Pace may be called during Send.
 type Pacable interface {
-	Watched
+	TrafficReporter
 	// Pace caps the rate of sending, in bytes a second. Zero lifts the cap.
 	Pace(limit int64)
 }

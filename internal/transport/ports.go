@@ -29,8 +29,8 @@ func ParsePorts(text string) (Ports, error) {
 
 func (p Ports) String() string { return fmt.Sprintf("%d-%d", p.First, p.First+p.Count-1) }
 
-// ListenTCP takes a port that is free, at random, on an address or, if that is not valid, on all.
-// The kernel knows which are, so processes can share a range.
+// ListenTCP listens on a free port of the range, chosen at random. An invalid address means all addresses.
+// Several processes can share a range, since the kernel knows which ports are taken.
 func (p Ports) ListenTCP(address netip.Addr) (l *net.TCPListener, err error) {
 	count := max(p.Count, 1)
 	for i, start := 0, rand.IntN(count); i < count; i++ {

@@ -51,7 +51,7 @@ func TestAQUICLaneTellsOfLoss(t *testing.T) {
 		r.receive()
 		r.send(blocks)
 		r.expect(blocks)
-		watched, ok := r.from.(transport.Watched)
+		watched, ok := r.from.(transport.TrafficReporter)
 		if !ok {
 			t.Fatal("the lane cannot be watched")
 		}

@@ -12,8 +12,8 @@ import (
 const counterSize = 8
 
 // Sealed encrypts a lane's blocks in place with AES-128-GCM, as TLS does on other
-// lanes. A key must serve one direction of one lane. A block that fails the
-// check arrives empty, which the check end to end takes for damage.
+// lanes. A key must serve one direction of one lane. A block that fails
+// authentication arrives empty, which the end-to-end checksum treats as damage.
 func Sealed(lane Lane, key [16]byte) Lane {
 	// These fail only for sizes that are wrong.
 	block, _ := aes.NewCipher(key[:])
@@ -24,7 +24,7 @@ func Sealed(lane Lane, key [16]byte) Lane {
 type sealedLane struct {
 	Lane
 	aead cipher.AEAD
-	// nonce ends in a count of the sealings, which follows each block.
+	// nonce ends in a count of the blocks that have been sealed. That count is sent behind each block.
 	nonce [12]byte
 }
 
@@ -39,7 +39,7 @@ func (l *sealedLane) Send(s *pipeline.Slot) error {
 
 func (l *sealedLane) Receive(inbox Inbox) error { return l.Lane.Receive(opener{inbox, l}) }
 
-// opener needs the lane to call Put from one goroutine at a time.
+// opener decrypts blocks on their way into an inbox. It needs the lane to call Put from one goroutine at a time.
 type opener struct {
 	Inbox
 	lane *sealedLane

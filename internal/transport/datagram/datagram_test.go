@@ -365,14 +365,14 @@ func FuzzPackets(f *testing.F) {
 		r := NewReceiver(nil, config)
 		r.open[0], r.state.limit = &inBlock{slot: slot}, 1
 		order.PutUint64(packet, checksum(0, packet[sumSize:headerSize], packet[headerSize:]))
-		r.hear(packet)
-		if len(r.whole) > 0 && !bytes.Equal(slot.Body()[:slot.Len], packet[headerSize:]) {
+		r.handlePacket(packet)
+		if len(r.complete) > 0 && !bytes.Equal(slot.Body()[:slot.Len], packet[headerSize:]) {
 			t.Fatalf("one packet of %d bytes made a block of %d", len(packet), slot.Len)
 		}
 		s := &Sender{config: config}
-		s.launch(fragment{block: &outBlock{size: 1000, unacked: 1000}}, 0)
+		s.recordSent(fragment{block: &outBlock{size: 1000, unacked: 1000}}, 0)
 		order.PutUint64(packet, checksum(0, packet[sumSize:], nil))
-		s.hear(packet)
+		s.handleAck(packet)
 		if s.inFlight < 0 || s.highest > 1 {
 			t.Fatalf("%d bytes are in flight, and packet %d has arrived", s.inFlight, s.highest)
 		}

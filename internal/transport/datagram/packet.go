@@ -1,10 +1,12 @@
 // Package datagram makes a lane of a port that may lose, repeat, reorder and
 // damage datagrams.
 //
-// The sender cuts each block into fragments and numbers every transmission
-// anew. The receiver answers with which of the latest numbers it has, and with
-// how many blocks it has room for. What later packets have overtaken by more
-// than a quarter of the round trip is sent again.
+// The sender cuts each block into fragments, which it sends straight from the slot. The receiver copies
+// them once, into a slot of its own. Every transmission gets a new number, even if it repeats a fragment.
+// The receiver answers with which of the latest numbers have arrived, and with how many blocks it has room
+// for. A packet is sent again if later ones have overtaken it by more than a quarter of the round trip.
+//
+// The package knows nothing of RDMA, so its tests run in virtual time.
 package datagram
 
 import (
@@ -24,7 +26,7 @@ type Port interface {
 	// Send returns when it has read the datagrams, whose payloads lie in slot.
 	// It is safe for concurrent use.
 	Send(slot *pipeline.Slot, datagrams []Datagram) error
-	// Receive waits for datagrams and lends each to handle, which does not call the port.
+	// Receive waits for datagrams and passes each to handle, which must neither keep it nor call the port.
 	Receive(handle func([]byte)) error
 	// Close ends Send and Receive. No slot is read after it. It may be called again.
 	Close()
@@ -43,32 +45,32 @@ type Config struct {
 	Seed uint64
 }
 
-// MinMTU is the least that RDMA has.
+// MinMTU is the smallest MTU that RDMA allows.
 const MinMTU = 256
 
 const (
 	kindData = iota + 1
-	// kindUrgent is data, or with no payload a poke, that is acknowledged at once.
+	// kindUrgent is data that is acknowledged at once. Without a payload it is a ping, which only asks for an acknowledgement.
 	kindUrgent
 	kindAck
 
 	sumSize    = 8
 	headerSize = sumSize + 1 + 8 + 8 + 8 + 4 + 2
-	// remembered is how many of the latest packets an acknowledgement tells of.
-	remembered = 1024
-	ackSize    = sumSize + 1 + 8 + 8 + 8 + remembered/8
+	// ackedRange is how many of the latest packets an acknowledgement covers.
+	ackedRange = 1024
+	ackSize    = sumSize + 1 + 8 + 8 + 8 + ackedRange/8
 
 	maxFragments = pipeline.BodySize/(MinMTU-headerSize) + 1
 )
 
-// header leads a packet from the sender.
+// header begins each packet from the sender.
 type header struct {
 	urgent bool
 	// number counts transmissions from 1, and sent is the sender's clock.
 	number uint64
 	sent   time.Duration
 	// The payload is that fragment of the block, which has size bytes in all.
-	// A poke's block is how many blocks the sender has been given.
+	// In a ping, block is how many blocks the sender has been given.
 	block    uint64
 	size     int
 	fragment int
@@ -80,15 +82,15 @@ type ack struct {
 	sent    time.Duration
 	// limit is how many blocks there has been room for.
 	limit uint64
-	// arrived has the bit n mod remembered for each of the latest packets n.
+	// arrived has the bit n mod ackedRange for each of the latest packets n.
 	arrived bitmap
 }
 
-type bitmap [remembered / 8]byte
+type bitmap [ackedRange / 8]byte
 
-func (b *bitmap) has(n uint64) bool { return b[n%remembered/8]&(1<<(n%8)) != 0 }
-func (b *bitmap) set(n uint64)      { b[n%remembered/8] |= 1 << (n % 8) }
-func (b *bitmap) unset(n uint64)    { b[n%remembered/8] &^= 1 << (n % 8) }
+func (b *bitmap) has(n uint64) bool { return b[n%ackedRange/8]&(1<<(n%8)) != 0 }
+func (b *bitmap) set(n uint64)      { b[n%ackedRange/8] |= 1 << (n % 8) }
+func (b *bitmap) unset(n uint64)    { b[n%ackedRange/8] &^= 1 << (n % 8) }
 
 var order = binary.BigEndian
 
@@ -134,7 +136,7 @@ func (a *ack) decode(packet []byte, seed uint64) bool {
 	return true
 }
 
-// span is where a fragment lies in a block of that size. It is empty beyond the end.
+// span returns where a fragment lies in a block of that size. For a fragment beyond the block's end, start equals end.
 func (c *Config) span(fragment, size int) (start, end int) {
 	start = min(fragment*(c.MTU-headerSize), size)
 	return start, min(start+c.MTU-headerSize, size)

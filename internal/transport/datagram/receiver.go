@@ -13,24 +13,24 @@ import (
 	"haul/pipeline"
 )
 
-// ackEvery packets are acknowledged even if the one that asked for it was lost.
+// The receiver acknowledges after ackEvery packets, even if the packet that asked for that was lost.
 const ackEvery = 2 * maxBatch
 
 // Receiver is the receiving end of a lane.
 type Receiver struct {
 	config   Config
 	port     Port
-	life     context.Context
+	ctx      context.Context
 	fail     context.CancelCauseFunc
 	received atomic.Int64
-	// emptied wakes the supplier of slots.
+	// emptied wakes takeSlots.
 	emptied async.Signal
 
 	mu sync.Mutex
 	// open holds a slot for each block below the limit that is not whole yet.
-	open  map[uint64]*inBlock
-	whole []*pipeline.Slot
-	state ack
+	open     map[uint64]*inBlock
+	complete []*pipeline.Slot
+	state    ack
 	// wanted is how many blocks the sender is known to have.
 	wanted  uint64
 	unacked int
@@ -46,50 +46,50 @@ type inBlock struct {
 // NewReceiver owns the port. The caller must call Close.
 func NewReceiver(port Port, config Config) *Receiver {
 	r := &Receiver{config: config, port: port, emptied: async.NewSignal(), open: make(map[uint64]*inBlock)}
-	r.life, r.fail = context.WithCancelCause(context.Background())
+	r.ctx, r.fail = context.WithCancelCause(context.Background())
 	return r
 }
 
-// Life ends, with the cause, when the lane has failed or is closed.
-func (r *Receiver) Life() context.Context { return r.life }
+// Context returns a context that ends, with the cause, when the lane has failed or is closed.
+func (r *Receiver) Context() context.Context { return r.ctx }
 
-// Receive reassembles blocks in slots that were taken ahead, so that a full
-// inbox never keeps it from answering.
+// Receive reassembles blocks in slots that another goroutine takes in advance, so that a full inbox never
+// keeps it from acknowledging. Those slots cover two round trips, which is about 165 MiB at 100 ms.
 func (r *Receiver) Receive(inbox transport.Inbox) error {
 	var supplier sync.WaitGroup
-	supplier.Go(func() { r.fail(r.supply(inbox)); r.port.Close() })
+	supplier.Go(func() { r.fail(r.takeSlots(inbox)); r.port.Close() })
 	r.fail(r.assemble(inbox))
 	r.mu.Lock()
-	for _, b := range r.open { // the supplier may be waiting for one of them
+	for _, b := range r.open { // takeSlots may be waiting for one of these slots.
 		b.slot.Release()
 	}
 	clear(r.open)
 	r.mu.Unlock()
 	supplier.Wait()
-	return context.Cause(r.life)
+	return context.Cause(r.ctx)
 }
 
 func (r *Receiver) assemble(inbox transport.Inbox) error {
 	var answer acknowledger
-	for handle := r.hear; ; {
+	for handle := r.handlePacket; ; {
 		err := r.port.Receive(handle)
 		if err == nil {
 			err = answer.send(r, false)
 		}
-		for _, slot := range r.whole { // only this goroutine touches it
+		for _, slot := range r.complete { // Only this goroutine uses the list.
 			inbox.Put(slot)
 			r.emptied.Raise()
 		}
-		r.whole = r.whole[:0]
+		r.complete = r.complete[:0]
 		if err != nil {
 			return err
 		}
 	}
 }
 
-func (r *Receiver) supply(inbox transport.Inbox) error {
+func (r *Receiver) takeSlots(inbox transport.Inbox) error {
 	var update acknowledger
-	var told time.Time
+	var lastUpdate time.Time
 	for {
 		r.mu.Lock()
 		open, wanted := len(r.open), r.wanted > r.state.limit
@@ -101,18 +101,18 @@ func (r *Receiver) supply(inbox transport.Inbox) error {
 			room = max(inbox.Share()/2, 1)
 		}
 		depth := min(r.config.Depth, room)
-		// With room in hand, the next acknowledgement tells of it soon enough.
-		if open > 0 && (open < minBatch || time.Since(told) > maxPoke) {
+		// While the sender has plenty of room, the next regular acknowledgement reports the new limit soon enough.
+		if open > 0 && (open < minBatch || time.Since(lastUpdate) > maxPingDelay) {
 			if err := update.send(r, true); err != nil {
 				return err
 			}
-			told = time.Now()
+			lastUpdate = time.Now()
 		}
 		if open >= depth {
 			select {
 			case <-r.emptied:
 				continue
-			case <-r.life.Done():
+			case <-r.ctx.Done():
 				return nil
 			}
 		}
@@ -121,7 +121,7 @@ func (r *Receiver) supply(inbox transport.Inbox) error {
 			return err
 		}
 		r.mu.Lock()
-		if r.life.Err() != nil {
+		if r.ctx.Err() != nil {
 			r.mu.Unlock()
 			slot.Release()
 			return nil
@@ -139,10 +139,10 @@ type acknowledger struct {
 	limit  uint64
 }
 
-// send acknowledges if that is due, or with news if the limit has risen.
-func (a *acknowledger) send(r *Receiver, news bool) error {
+// send sends an acknowledgement if one is due. With ifLimitRose, it also sends one if there is room for more blocks than it last reported.
+func (a *acknowledger) send(r *Receiver, ifLimitRose bool) error {
 	r.mu.Lock()
-	due := r.ackDue || (news && r.state.limit > a.limit)
+	due := r.ackDue || (ifLimitRose && r.state.limit > a.limit)
 	if due {
 		r.state.encode(&a.packet, r.config.Seed)
 		r.ackDue, r.unacked, a.limit = false, 0, r.state.limit
@@ -155,12 +155,12 @@ func (a *acknowledger) send(r *Receiver, news bool) error {
 	return r.port.Send(nil, a.batch[:])
 }
 
-func (r *Receiver) hear(packet []byte) {
+func (r *Receiver) handlePacket(packet []byte) {
 	var h header
 	payload, ok := h.decode(packet, r.config.Seed)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !ok || (len(payload) > 0 && !r.place(&h, payload)) {
+	if !ok || (len(payload) > 0 && !r.storeFragment(&h, payload)) {
 		return
 	}
 	if len(payload) == 0 && h.block > r.wanted {
@@ -169,20 +169,20 @@ func (r *Receiver) hear(packet []byte) {
 	}
 	s := &r.state
 	if h.number > s.highest {
-		for ahead := range min(h.number-s.highest, remembered) {
+		for ahead := range min(h.number-s.highest, ackedRange) {
 			s.arrived.unset(h.number - ahead)
 		}
 		s.highest, s.sent = h.number, h.sent
 	}
-	if s.highest-h.number < remembered {
+	if s.highest-h.number < ackedRange {
 		s.arrived.set(h.number)
 	}
 	r.unacked++
 	r.ackDue = r.ackDue || h.urgent || r.unacked >= ackEvery
 }
 
-// place copies a fragment into its block, and reports whether the block now has it.
-func (r *Receiver) place(h *header, payload []byte) bool {
+// storeFragment copies a fragment into its block, and reports whether the block now has it.
+func (r *Receiver) storeFragment(h *header, payload []byte) bool {
 	b := r.open[h.block]
 	if b == nil {
 		return h.block < r.state.limit
@@ -203,7 +203,7 @@ func (r *Receiver) place(h *header, payload []byte) bool {
 	r.received.Add(int64(len(payload)))
 	if b.missing == 0 {
 		delete(r.open, h.block)
-		r.whole = append(r.whole, b.slot)
+		r.complete = append(r.complete, b.slot)
 	}
 	return true
 }

@@ -17,12 +17,12 @@ import (
 const (
 	// A batch is the packets that leave together and ask for one acknowledgement.
 	minBatch, maxBatch = 16, 64
-	// paceSlack is how far behind its pace the sender may catch up, and
-	// maxCatchUp the same for time in which it only lacked the processor.
+	// A sender that has fallen behind its pace may make up for paceSlack in a burst.
+	// If it only lacked a processor, it may make up for as much as maxCatchUp.
 	paceSlack, maxCatchUp = 2 * time.Millisecond, 25 * time.Millisecond
 
-	minPoke, maxPoke = 5 * time.Millisecond, 500 * time.Millisecond
-	// silenceLimit, beyond a few round trips, is how long nothing may get through.
+	minPingDelay, maxPingDelay = 5 * time.Millisecond, 500 * time.Millisecond
+	// silenceLimit, plus a few round trips, is how long nothing may get through.
 	silenceLimit = 10 * time.Second
 )
 
@@ -31,39 +31,40 @@ type Sender struct {
 	config  Config
 	port    Port
 	epoch   time.Time
-	life    context.Context
+	ctx     context.Context
 	fail    context.CancelCauseFunc
 	workers sync.WaitGroup
-	// wake is for the pump, and room for Send.
+	// wake wakes sendLoop, and room wakes Send.
 	wake, room async.Signal
 
 	mu sync.Mutex
-	// blocks are those that are not acknowledged whole, and unsent those of them
-	// with fragments that were never sent.
+	// blocks have not been fully acknowledged. unsent are those of them that have
+	// fragments which were never sent.
 	blocks, unsent []*outBlock
 	nextBlock      uint64
 	limit          uint64
-	// flights are the packets up to lastPacket, from the oldest that is undecided.
-	flights    []flight
-	lastPacket uint64
-	inFlight   int
-	lost       []fragment
+	// outstanding are the packets up to lastPacket, from the oldest that has neither arrived nor been declared lost.
+	outstanding []sentPacket
+	lastPacket  uint64
+	inFlight    int
+	lost        []fragment
 
 	highest   uint64
 	latestRTT time.Duration
 	rate      rateControl
 	// These are times since epoch.
 	nextSend, lastSend, lastProgress time.Duration
-	pokes                            int
-	// rested says that the pump has since waited for data or for its window.
-	rested bool
+	pings                            int
+	// wasIdle says that sendLoop has, since its last batch, waited for data or for its window.
+	wasIdle bool
 }
 
 type outBlock struct {
-	number        uint64
-	slot          *pipeline.Slot
-	size          int
-	next, unacked int // a fragment; bytes
+	number uint64
+	slot   *pipeline.Slot
+	size   int
+	// next is the first fragment that was never sent, and unacked counts bytes.
+	next, unacked int
 }
 
 type fragment struct {
@@ -71,8 +72,8 @@ type fragment struct {
 	index int
 }
 
-// flight is a packet. Its fragment is zero for a poke, and once it has arrived.
-type flight struct {
+// sentPacket records one transmission. Its fragment is zero for a ping, and once it has arrived.
+type sentPacket struct {
 	fragment
 	sent time.Duration
 }
@@ -83,10 +84,10 @@ func NewSender(port Port, config Config) *Sender {
 		config: config, port: port, epoch: time.Now(), latestRTT: config.RTT, rate: rateControl{mtu: config.MTU},
 		wake: async.NewSignal(), room: async.NewSignal(),
 	}
-	s.life, s.fail = context.WithCancelCause(context.Background())
-	s.workers.Go(func() { s.fail(s.pump()) })
+	s.ctx, s.fail = context.WithCancelCause(context.Background())
+	s.workers.Go(func() { s.fail(s.sendLoop()) })
 	s.workers.Go(func() {
-		for handle := s.hear; s.life.Err() == nil; s.wake.Raise() {
+		for handle := s.handleAck; s.ctx.Err() == nil; s.wake.Raise() {
 			if err := port.Receive(handle); err != nil {
 				s.fail(err)
 			}
@@ -95,13 +96,13 @@ func NewSender(port Port, config Config) *Sender {
 	return s
 }
 
-// Life ends, with the cause, when the lane has failed or is closed.
-func (s *Sender) Life() context.Context { return s.life }
+// Context returns a context that ends, with the cause, when the lane has failed or is closed.
+func (s *Sender) Context() context.Context { return s.ctx }
 
 // Send returns once the lane could use another block.
 func (s *Sender) Send(slot *pipeline.Slot) error {
 	s.mu.Lock()
-	if s.life.Err() != nil {
+	if s.ctx.Err() != nil {
 		slot.Release()
 	} else {
 		if len(s.blocks) == 0 {
@@ -111,26 +112,26 @@ func (s *Sender) Send(slot *pipeline.Slot) error {
 		s.nextBlock, s.blocks, s.unsent = s.nextBlock+1, append(s.blocks, b), append(s.unsent, b)
 		s.wake.Raise()
 	}
-	for s.life.Err() == nil && (len(s.unsent) > 1 || len(s.blocks) >= s.config.Depth) {
+	for s.ctx.Err() == nil && (len(s.unsent) > 1 || len(s.blocks) >= s.config.Depth) {
 		s.mu.Unlock()
 		select {
 		case <-s.room:
-		case <-s.life.Done():
+		case <-s.ctx.Done():
 		}
 		s.mu.Lock()
 	}
 	s.mu.Unlock()
-	return context.Cause(s.life)
+	return context.Cause(s.ctx)
 }
 
-// pump sends what is due, and sleeps until more is.
-func (s *Sender) pump() error {
+// sendLoop sends what is due, and sleeps until more is.
+func (s *Sender) sendLoop() error {
 	var headers [maxBatch][headerSize]byte
 	var described [maxBatch]header
 	var batch [maxBatch]Datagram
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for s.life.Err() == nil {
+	for s.ctx.Err() == nil {
 		s.mu.Lock()
 		now := time.Since(s.epoch)
 		slot, packets, due := s.plan(now, described[:0])
@@ -144,7 +145,7 @@ func (s *Sender) pump() error {
 			select {
 			case <-timer.C:
 			case <-s.wake:
-			case <-s.life.Done():
+			case <-s.ctx.Done():
 			}
 			continue
 		}
@@ -163,49 +164,49 @@ func (s *Sender) pump() error {
 	return nil
 }
 
-// plan returns packets of one block to send now, or a poke, or else when to ask again.
+// plan returns the packets to send now, which are fragments of one block or a ping. If there are none, due says when to call it again.
 func (s *Sender) plan(now time.Duration, packets []header) (_ *pipeline.Slot, _ []header, due time.Duration) {
 	due = s.detectLoss(now)
 	block := s.peek().block
 	switch {
 	case block == nil:
-		s.rested, s.rate.starved = true, true
+		s.wasIdle, s.rate.appLimited = true, true
 	case s.inFlight >= s.rate.window():
-		s.rested = true
+		s.wasIdle = true
 	case now < s.nextSend:
-		s.rested, due = false, min(due, s.nextSend)
+		s.wasIdle, due = false, min(due, s.nextSend)
 	default:
-		s.forgoLostTime(now)
+		s.limitCatchUp(now)
 		pace, before := s.rate.pace(), s.inFlight
 		size := min(max(int(pace*paceSlack.Seconds())/s.config.MTU, minBatch), maxBatch)
 		for len(packets) < size && s.peek().block == block {
-			packets = append(packets, s.launch(s.pop(), now))
+			packets = append(packets, s.recordSent(s.pop(), now))
 		}
 		s.nextSend += time.Duration(float64(s.inFlight-before) / pace * float64(time.Second))
-		s.pokes = 0
+		s.pings = 0
 		return block.slot, packets, 0
 	}
 	if len(s.blocks) == 0 {
 		return nil, nil, due
 	}
-	// The answer to a poke shows what was lost before it, and makes up for a lost one.
-	poke := s.lastSend + min(max(s.latestRTT/4, minPoke)<<min(s.pokes, 10), maxPoke)
-	if now < poke {
-		return nil, nil, min(due, poke)
+	// The answer to a ping shows which earlier packets were lost, and replaces an acknowledgement that was lost.
+	ping := s.lastSend + min(max(s.latestRTT/4, minPingDelay)<<min(s.pings, 10), maxPingDelay)
+	if now < ping {
+		return nil, nil, min(due, ping)
 	}
-	s.pokes++
-	return nil, append(packets, s.launch(fragment{}, now)), 0
+	s.pings++
+	return nil, append(packets, s.recordSent(fragment{}, now)), 0
 }
 
-// forgoLostTime bounds the burst that follows a pause. If a busy processor's
-// pauses were charged to the path, each round would lower the next one's pace.
-func (s *Sender) forgoLostTime(now time.Duration) {
+// limitCatchUp bounds the burst that follows a pause. If pauses that come from
+// a busy processor counted against the path, each round would lower the next one's pace.
+func (s *Sender) limitCatchUp(now time.Duration) {
 	slack := paceSlack
-	if !s.rested {
+	if !s.wasIdle {
 		slack = min(max(s.rate.minRTT/4, paceSlack), maxCatchUp)
-		s.rate.starved = s.rate.starved || s.nextSend < now-slack
+		s.rate.appLimited = s.rate.appLimited || s.nextSend < now-slack
 	}
-	s.nextSend, s.rested = max(s.nextSend, now-slack), false
+	s.nextSend, s.wasIdle = max(s.nextSend, now-slack), false
 }
 
 // peek returns what is to be sent next, or the zero fragment.
@@ -233,8 +234,8 @@ func (s *Sender) pop() fragment {
 	return f
 }
 
-func (s *Sender) launch(f fragment, now time.Duration) header {
-	s.lastPacket, s.lastSend, s.flights = s.lastPacket+1, now, append(s.flights, flight{f, now})
+func (s *Sender) recordSent(f fragment, now time.Duration) header {
+	s.lastPacket, s.lastSend, s.outstanding = s.lastPacket+1, now, append(s.outstanding, sentPacket{f, now})
 	h := header{number: s.lastPacket, sent: now, block: s.nextBlock}
 	if f.block != nil {
 		h.block, h.size, h.fragment = f.block.number, f.block.size, f.index
@@ -248,17 +249,17 @@ func (s *Sender) bytesOf(f fragment) int {
 	return end - start
 }
 
-func (s *Sender) firstFlight() uint64 { return s.lastPacket + 1 - uint64(len(s.flights)) }
+func (s *Sender) firstOutstanding() uint64 { return s.lastPacket + 1 - uint64(len(s.outstanding)) }
 
-// detectLoss queues what is overdue, and returns when the next packet will be.
+// detectLoss queues overdue fragments for sending again. It returns the time at which the next one will be overdue.
 func (s *Sender) detectLoss(now time.Duration) (due time.Duration) {
 	patience := s.latestRTT + max(s.rate.minRTT/4, time.Millisecond)
-	for ; len(s.flights) > 0; s.flights = s.flights[1:] {
-		f := s.flights[0]
+	for ; len(s.outstanding) > 0; s.outstanding = s.outstanding[1:] {
+		f := s.outstanding[0]
 		if f.block == nil {
 			continue
 		}
-		if s.firstFlight() > s.highest {
+		if s.firstOutstanding() > s.highest {
 			break
 		}
 		if now < f.sent+patience {
@@ -270,7 +271,7 @@ func (s *Sender) detectLoss(now time.Duration) (due time.Duration) {
 	return now + time.Hour
 }
 
-func (s *Sender) hear(packet []byte) {
+func (s *Sender) handleAck(packet []byte) {
 	var a ack
 	if !a.decode(packet, s.config.Seed) {
 		return
@@ -282,9 +283,9 @@ func (s *Sender) hear(packet []byte) {
 	}
 	now, before := time.Since(s.epoch), s.inFlight
 	s.limit = max(s.limit, a.limit)
-	first := s.firstFlight()
-	for n := max(first, max(a.highest, remembered)-remembered+1); n <= a.highest; n++ {
-		if f := &s.flights[n-first]; f.block != nil && a.arrived.has(n) {
+	first := s.firstOutstanding()
+	for n := max(first, max(a.highest, ackedRange)-ackedRange+1); n <= a.highest; n++ {
+		if f := &s.outstanding[n-first]; f.block != nil && a.arrived.has(n) {
 			s.arrived(f.fragment)
 			f.block = nil
 		}

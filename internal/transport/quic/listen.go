@@ -19,7 +19,7 @@ import (
 
 // Sessions is what a listener needs to know of a server's logins.
 type Sessions interface {
-	// RTT is that of a client at this address. It sizes a lane's windows before its session is known.
+	// RTT returns the round trip to a client at this address. It sizes a lane's windows before its session is known.
 	RTT(client netip.Addr) time.Duration
 	// Proof returns the server's settings for a session's lanes, or nil if there is no such session.
 	Proof(session string) *tls.Config
@@ -32,8 +32,8 @@ type Listener struct {
 	sockets []*net.UDPConn
 }
 
-// Listen opens the lowest free ports of a range, up to so many. It fails if it gets none, with
-// EADDRINUSE if any may come free. An address that is not valid stands for all. The caller must call Serve or Close.
+// Listen opens the lowest free ports of a range, but no more than most. If it gets none it fails, with EADDRINUSE
+// if any of them may come free. An invalid address means all addresses. The caller must call Serve or Close.
 func Listen(address netip.Addr, ports transport.Ports, most int) (*Listener, error) {
 	l := new(Listener)
 	var failure error
@@ -50,7 +50,7 @@ func Listen(address netip.Addr, ports transport.Ports, most int) (*Listener, err
 	return l, nil
 }
 
-// Ports are those that are open.
+// Ports returns the ports that are open.
 func (l *Listener) Ports() (ports []uint16) {
 	for _, socket := range l.sockets {
 		ports = append(ports, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())

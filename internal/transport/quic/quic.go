@@ -22,14 +22,14 @@ import (
 
 const (
 	protocol = "haul-lane"
-	// handshakeLimit is how long a lane may take to open, beyond a few round trips.
+	// handshakeLimit is how long a lane may take to open, plus a few round trips.
 	handshakeLimit = 5 * time.Second
 	idleLimit      = 10 * time.Second
-	// headStart is that of a lane's own port over the others, beyond a few round trips.
+	// headStart, plus a few round trips, is how long a lane tries its own port before it also tries the others.
 	headStart = 250 * time.Millisecond
 )
 
-// quic-go would log to standard error. `haul doctor` tells of small buffers instead.
+// This keeps quic-go from warning of small buffers on standard error. `haul doctor` reports them instead.
 func init() { _ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true") }
 
 func configFor(rtt time.Duration) *quic.Config {
@@ -119,13 +119,13 @@ func (s *stream) Close() error {
 
 func (s *stream) lane() lane { return lane{transport.OverStream(s), s.conn} }
 
-// lane is transport.Watched. quic-go has no way to cap it.
+// lane is a transport.TrafficReporter. It is not Pacable, since quic-go has no way to cap its rate.
 type lane struct {
 	transport.Lane
 	conn *quic.Conn
 }
 
-// Traffic has only what tells of loss. Resent falls again when a loss proves spurious.
+// Traffic has only the fields that show loss. Resent falls again when a loss proves spurious.
 func (l lane) Traffic() negotiate.Traffic {
 	stats := l.conn.ConnectionStats()
 	return negotiate.Traffic{Sent: int64(stats.BytesSent), Resent: int64(stats.BytesLost), Yields: true}

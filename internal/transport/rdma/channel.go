@@ -1,6 +1,10 @@
 // Package rdma makes lanes of RDMA queue pairs, and probes the path for them.
 //
-// Both ends call Open, exchange their End, and call Connect.
+// Driver sets RDMA up for a session. For a Channel, both ends call Open, exchange their End, and call Connect.
+//
+// Blocks travel by send and receive, never by RDMA write, so the receiver chooses where data lands and exposes no
+// memory. The device reads the slot that a file was read into, and fills the slot that the file is written from.
+// Blocks are encrypted in place.
 package rdma
 
 import (
@@ -12,7 +16,7 @@ import (
 	"haul/zerocopy"
 )
 
-// Config is the same at both ends, but for Sending and the functions.
+// Config is the same at both ends, except for Sending and the functions.
 type Config struct {
 	// Transport is negotiate.RDMA or negotiate.RDMAUD.
 	Transport string
@@ -24,18 +28,19 @@ type Config struct {
 	Key [32]byte
 	// Seal wraps a pair's lane in its encryption, or returns it as it is.
 	Seal func(pair int, lane transport.Lane) transport.Lane
-	// OnPosted tells the sender, by way of its Grant, for how many messages buffers have been posted in all.
+	// OnPosted is called at the receiver with the total number of messages that it has posted buffers for.
+	// The total must be passed to the sender's Grant.
 	OnPosted func(total int64)
 }
 
 // End is what one end of a channel tells the other.
 type End struct {
 	Pairs []zerocopy.Pair
-	// Width is the most blocks in a message. Once connected, it is the lesser of both ends'.
+	// Width is the most blocks in a message. After Connect, it is the lesser of the two ends' widths.
 	Width int
 }
 
-// Channel is one end of a set of lanes that live and fail together. Closing any
+// Channel is one end of a set of lanes that fail together. Closing any
 // of them closes it.
 type Channel interface {
 	End() End
@@ -45,8 +50,8 @@ type Channel interface {
 	Grant(total int64)
 	// Registered is the most slots that the device uses at once.
 	Registered() int
-	// Life ends, with the cause, when the channel has failed or is closed.
-	Life() context.Context
+	// Context returns a context that ends, with the cause, when the channel has failed or is closed.
+	Context() context.Context
 	// Close may be called again.
 	Close()
 }

@@ -203,8 +203,8 @@ func (e *endpoint) awaitFailure(ctx context.Context, channel Channel) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case why = <-e.peerFailure:
-	case <-channel.Life().Done():
-		cause := context.Cause(channel.Life())
+	case <-channel.Context().Done():
+		cause := context.Cause(channel.Context())
 		if !errors.Is(cause, net.ErrClosed) {
 			return cause
 		}

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// A burst is so many datagrams of the full MTU, and two of each smaller one
-	// down to Ethernet's. The last two come back last.
+	// A burst has fullProbes datagrams of the full MTU, and then smallProbes of each smaller MTU
+	// down to Ethernet's. The burst counts as complete when its end has come back.
 	fullProbes, smallProbes = 16, 2
 	ethernetMTU             = 1024
 	maxBursts               = 8
@@ -39,7 +39,7 @@ func newProber(link *zerocopy.Link, key [32]byte) (*prober, error) {
 	return &prober{queue: queue, tag: key[len(key)-tagSize:]}, nil
 }
 
-// Close may be called beside the other methods, and ends them.
+// Close may be called while other methods run, and makes them return.
 func (p *prober) Close() { p.queue.Close() }
 
 func (p *prober) genuine(packet []byte) bool {
@@ -63,7 +63,7 @@ func (p *prober) SendFirst(client zerocopy.Address, number uint32) error {
 
 // FirstArrived reports, without waiting, whether the server's first probe has arrived.
 func (p *prober) FirstArrived() (arrived bool) {
-	_ = p.queue.Poll(func(packet []byte) { arrived = arrived || p.genuine(packet) }) // Measure reports a failure
+	_ = p.queue.Poll(func(packet []byte) { arrived = arrived || p.genuine(packet) }) // If this fails, Measure will report it.
 	return arrived
 }
 
@@ -80,7 +80,7 @@ func (p *prober) Echo() {
 	}
 }
 
-// Measure sends bursts of up to mtu bytes, ever less often, until one has come
+// Measure sends bursts of up to mtu bytes, with growing pauses, until one has come
 // back or the limit is up. It also returns the round trip.
 func (p *prober) Measure(server zerocopy.Address, number uint32, mtu int, rtt, limit time.Duration) (negotiate.Probe, time.Duration, error) {
 	deadline := time.Now().Add(limit)
@@ -123,7 +123,7 @@ func (p *prober) Measure(server zerocopy.Address, number uint32, mtu int, rtt, l
 			})
 		}
 		if done >= 0 {
-			return verdict(echoes[done], mtu), took, nil
+			return summarize(echoes[done], mtu), took, nil
 		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return negotiate.Probe{}, 0, err
 		}
@@ -131,13 +131,13 @@ func (p *prober) Measure(server zerocopy.Address, number uint32, mtu int, rtt, l
 	return negotiate.Probe{}, 0, nil
 }
 
-func verdict(echoes map[int]int, mtu int) (probe negotiate.Probe) {
+func summarize(echoes map[int]int, mtu int) (probe negotiate.Probe) {
 	for size := mtu; size > 0 && probe.MTU == 0; size /= 2 {
 		if echoes[size] > 0 {
 			probe.MTU = size
 		}
 	}
-	if probe.MTU == mtu { // fewer than these tell nothing of loss
+	if probe.MTU == mtu { // The smaller probes are too few to measure loss.
 		probe.Loss = max(1-float64(echoes[mtu])/fullProbes, 0) / 2
 	}
 	return probe

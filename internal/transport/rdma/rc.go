@@ -14,12 +14,13 @@ import (
 	"haul/zerocopy"
 )
 
-// rcChannel is reliable queue pairs with one shared receive queue.
+// rcChannel is a set of reliable queue pairs that share one receive queue. The sender is granted only
+// the buffers that the receiver has posted, so a slow disk never causes a receiver-not-ready error.
 type rcChannel struct {
 	Config
 	queues *zerocopy.RC
 	lanes  []*rcLane
-	life   context.Context
+	ctx    context.Context
 	fail   context.CancelCauseFunc
 	// workers never wait for a ring or for the peer, so Close can wait for them.
 	workers sync.WaitGroup
@@ -45,10 +46,10 @@ func openRC(link *zerocopy.Link, config Config) (Channel, error) {
 	}
 	c := &rcChannel{Config: config, queues: queues}
 	c.Width = min(queues.Width, c.WidthWithin(queues.Depth))
-	c.life, c.fail = context.WithCancelCause(context.Background())
+	c.ctx, c.fail = context.WithCancelCause(context.Background())
 	c.close = sync.OnceFunc(c.teardown)
 	c.turn.L = &c.mu
-	c.drained, c.reposted = async.NewSignal(), async.NewSignal()
+	c.ranLow, c.reposted = async.NewSignal(), async.NewSignal()
 	for pair := range c.Lanes {
 		lane := &rcLane{rcChannel: c, pair: pair}
 		if c.Sending {
@@ -58,16 +59,16 @@ func openRC(link *zerocopy.Link, config Config) (Channel, error) {
 		}
 		c.lanes = append(c.lanes, lane)
 	}
-	c.workers.Go(func() { c.fail(c.complete()) })
+	c.workers.Go(func() { c.fail(c.handleCompletions()) })
 	if c.Sending {
-		c.workers.Go(c.watch)
+		c.workers.Go(c.detectStall)
 	}
 	return c, nil
 }
 
-func (c *rcChannel) End() End              { return End{c.queues.Pairs, c.Width} }
-func (c *rcChannel) Life() context.Context { return c.life }
-func (c *rcChannel) Registered() int       { return min(c.Slots(), c.queues.Depth) }
+func (c *rcChannel) End() End                 { return End{c.queues.Pairs, c.Width} }
+func (c *rcChannel) Context() context.Context { return c.ctx }
+func (c *rcChannel) Registered() int          { return min(c.Slots(), c.queues.Depth) }
 
 func (c *rcChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.Lane, err error) {
 	if err := c.queues.Connect(peer, end.Pairs, c.MTU, c.Timeout); err != nil {
@@ -84,8 +85,8 @@ func (c *rcChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.L
 	return lanes, nil
 }
 
-// complete hands on the slots that the device has finished with.
-func (c *rcChannel) complete() error {
+// handleCompletions passes on the slots that the device has finished with.
+func (c *rcChannel) handleCompletions() error {
 	for {
 		completions, err := c.queues.Next()
 		for _, done := range completions {

@@ -7,8 +7,9 @@ import (
 	"haul/pipeline"
 )
 
-// The device fills one slot to its end before the next. So each block of a message
-// but the last is padded to a whole body, which ends in the block's length.
+// A message holds up to negotiate.MaxWidth blocks. The device gathers them from the sender's slots and
+// scatters them into the receiver's. It fills one slot to its end before it begins the next.
+// So each block of a message but the last is padded to a whole body, which ends in the block's length.
 const (
 	lengthSize = 4
 	lengthAt   = pipeline.BodySize - lengthSize
@@ -41,10 +42,10 @@ func joinable(slot *pipeline.Slot) bool {
 	return slot.Len <= lengthAt && slot.Len >= pipeline.BodySize-maxPadding
 }
 
-// join pads all blocks but the last, which must be joinable.
+// join pads all blocks but the last. They must be joinable.
 func join(blocks []*pipeline.Slot) {
 	for _, slot := range blocks[:len(blocks)-1] {
-		clear(slot.Body()[slot.Len:lengthAt]) // it may hold another job's data, and is not sealed
+		clear(slot.Body()[slot.Len:lengthAt]) // The padding is not encrypted, and may hold another job's data.
 		binary.BigEndian.PutUint32(slot.Body()[lengthAt:], uint32(slot.Len))
 		slot.Len = pipeline.BodySize
 	}

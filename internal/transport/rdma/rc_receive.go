@@ -14,35 +14,35 @@ import (
 
 type receiveState struct {
 	refilling atomic.Bool
-	// posts counts the messages that room was ever posted for, and arrived those that used it.
+	// posts counts the messages that buffers were ever posted for, and arrived counts those that have come.
 	posts, arrived atomic.Int64
 	// held counts the slots that have yet to reach the inbox.
 	held atomic.Int64
-	// runningDry is the count of held slots at which the queue is refilled without an event.
-	runningDry        atomic.Int64
-	drained, reposted async.Signal
+	// refillAt is the count of held slots at which the queue is refilled without an event.
+	refillAt         atomic.Int64
+	ranLow, reposted async.Signal
 }
 
-// Receive on the first lane also keeps the shared queue filled from its inbox.
+// Receive, on the first lane for which it is called, also keeps the shared queue filled from the inbox.
 func (l *rcLane) Receive(inbox transport.Inbox) error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	if !l.refilling.Swap(true) {
 		helpers.Go(func() { l.fail(l.refill(inbox)) })
-		helpers.Go(l.announce)
+		helpers.Go(l.sendCredits)
 	}
 	for {
 		select {
 		case slot, open := <-l.arrivals:
 			if !open {
-				return context.Cause(l.life)
+				return context.Cause(l.ctx)
 			}
 			inbox.Put(slot)
-			if l.held.Add(-1) <= l.runningDry.Load() {
-				l.drained.Raise()
+			if l.held.Add(-1) <= l.refillAt.Load() {
+				l.ranLow.Raise()
 			}
-		case <-l.life.Done():
-			return context.Cause(l.life)
+		case <-l.ctx.Done():
+			return context.Cause(l.ctx)
 		}
 	}
 }
@@ -62,15 +62,15 @@ func (l *rcLane) arrive(slots []*pipeline.Slot) {
 }
 
 // refill posts slots as the inbox has them, so that a slow disk withholds credit.
-// It sleeps until the limit event, which says that a quarter is used. Blocks that
-// are still arriving then free no slot, so it also wakes when half are gone.
+// It sleeps until the device's limit event, which comes when a quarter of the buffers are used. Blocks that are
+// still arriving at that moment have freed no slot yet, so it also wakes when half of the slots have reached the inbox.
 func (c *rcChannel) refill(inbox transport.Inbox) error {
 	room := negotiate.Room{Plan: c.Plan, RTT: c.RTT}
 	for {
 		fit := max(min(c.Registered(), inbox.Share()/2)/c.Width, 1)
 		messages := min(room.Messages(c.arrived.Load(), time.Now()), fit)
 		depth := int64(messages * c.Width)
-		c.runningDry.Store(depth / 2)
+		c.refillAt.Store(depth / 2)
 		before := c.posts.Load()
 		for c.held.Load()+int64(c.Width) <= depth {
 			if err := c.post(inbox); err != nil {
@@ -78,12 +78,12 @@ func (c *rcChannel) refill(inbox transport.Inbox) error {
 			}
 		}
 		if c.posts.Load() > before {
-			_ = c.queues.Arm(messages * 3 / 4) // some devices have no such event
+			_ = c.queues.Arm(messages * 3 / 4) // Some devices have no limit event.
 		}
 		select {
 		case <-c.queues.RunLow:
-		case <-c.drained:
-		case <-c.life.Done():
+		case <-c.ranLow:
+		case <-c.ctx.Done():
 			return nil
 		}
 	}
@@ -109,13 +109,13 @@ func (c *rcChannel) post(inbox transport.Inbox) error {
 	return nil
 }
 
-// announce grants the sender what has been posted, and never more.
-func (c *rcChannel) announce() {
+// sendCredits grants the sender what has been posted, and never more.
+func (c *rcChannel) sendCredits() {
 	for {
 		select {
 		case <-c.reposted:
 			c.OnPosted(c.posts.Load())
-		case <-c.life.Done():
+		case <-c.ctx.Done():
 			return
 		}
 	}

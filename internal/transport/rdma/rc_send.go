@@ -11,7 +11,7 @@ import (
 	"haul/pipeline"
 )
 
-// stallLimit, beyond the device's own timeouts, is how long nothing may complete.
+// stallLimit, plus the device's own timeouts, is how long nothing may complete.
 // A device that has lost its link may never say so.
 const stallLimit = 4 * time.Second
 
@@ -23,20 +23,20 @@ type sendState struct {
 	tickets, spent, granted int64
 	// inFlight counts the blocks that are posted, and the places in messages that have been begun.
 	inFlight int
-	// messages are those that are posted.
+	// messages counts the messages in flight.
 	messages     int
 	flight       negotiate.Flight
 	lastProgress time.Time
 }
 
-// sendLane is one queue pair's part. The channel's mu guards it.
+// sendLane is the sending state of one queue pair. The channel's mu guards it.
 type sendLane struct {
 	// posted holds the time of each message in flight, as they complete in order.
 	posted chan time.Time
-	// blocks are those in flight.
+	// blocks counts this pair's blocks in flight.
 	blocks int
-	// next has been begun if it has places. It waits for more blocks only while
-	// a message is in flight, whose completion posts it at the latest.
+	// next is the message that is being gathered, with room for so many blocks as places says. It waits for more
+	// blocks only while another message is in flight, and is posted when that completes at the latest.
 	next   message
 	places int
 	// sealing says that a block for next is on its way to Send.
@@ -60,12 +60,12 @@ type gatedLane struct {
 func (l gatedLane) Send(slot *pipeline.Slot) error {
 	if !l.pair.awaitTurn() {
 		slot.Release()
-		return context.Cause(l.pair.life)
+		return context.Cause(l.pair.ctx)
 	}
 	return l.Lane.Send(slot)
 }
 
-// awaitTurn finds a block a place in a message, unless the channel ends first.
+// awaitTurn reserves a place in a message for a block. It returns false if the channel ends first.
 func (l *rcLane) awaitTurn() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -73,14 +73,14 @@ func (l *rcLane) awaitTurn() bool {
 	return l.sealing
 }
 
-// begin spends a credit and places in the flight. The caller holds mu.
+// begin starts a message, once there is a credit for it and room among the blocks in flight. The caller holds mu.
 func (l *rcLane) begin() bool {
 	ticket := l.tickets
 	l.tickets++
-	for l.life.Err() == nil && (ticket != l.spent || l.spent >= l.granted || l.inFlight+l.width() > l.flight.Blocks()) {
+	for l.ctx.Err() == nil && (ticket != l.spent || l.spent >= l.granted || l.inFlight+l.width() > l.flight.Blocks()) {
 		l.turn.Wait()
 	}
-	if l.life.Err() != nil {
+	if l.ctx.Err() != nil {
 		return false
 	}
 	if l.inFlight == 0 {
@@ -102,20 +102,20 @@ func (l *rcLane) Send(slot *pipeline.Slot) error {
 	defer l.mu.Unlock()
 	l.next.add(slot)
 	l.sealing = false
-	// An idle pair waits only where credit is short, which a small message would waste.
+	// An idle pair waits for more blocks only if credits have run out, since a small message would waste one.
 	mayWait := l.blocks > 0 || l.messages > 0 && l.tickets >= l.granted
-	if l.next.count < l.places && joinable(slot) && mayWait && l.life.Err() == nil {
+	if l.next.count < l.places && joinable(slot) && mayWait && l.ctx.Err() == nil {
 		return nil
 	}
-	l.flush()
-	for l.life.Err() == nil && (l.blocks+l.width()-1)*l.Lanes >= l.flight.Blocks()+l.Lanes/2 {
+	l.postNext()
+	for l.ctx.Err() == nil && (l.blocks+l.width()-1)*l.Lanes >= l.flight.Blocks()+l.Lanes/2 {
 		l.turn.Wait()
 	}
-	return context.Cause(l.life)
+	return context.Cause(l.ctx)
 }
 
-// flush posts the next message. The caller holds mu, which is released meanwhile.
-func (l *rcLane) flush() {
+// postNext posts the next message. The caller holds mu, which is released meanwhile.
+func (l *rcLane) postNext() {
 	m := l.next
 	if m.count < l.places {
 		l.inFlight -= l.places - m.count
@@ -149,27 +149,27 @@ func (l *rcLane) sent(slots []*pipeline.Slot) {
 	l.turn.Broadcast()
 	for _, lane := range l.lanes {
 		if lane.blocks == 0 && lane.next.count > 0 && !lane.sealing {
-			lane.flush()
+			lane.postNext()
 		}
 	}
 }
 
-// discard frees what a channel that has ended never posted.
+// discard frees the blocks that were never posted, after the channel has ended.
 func (l *rcLane) discard() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.next.release()
 }
 
-// watch fails a channel that has stalled, and wakes the lanes of one that has ended.
-func (c *rcChannel) watch() {
+// detectStall fails a channel that has stalled, and wakes the lanes of one that has ended.
+func (c *rcChannel) detectStall() {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	limit := stallLimit + 8*c.Timeout
-	for c.life.Err() == nil {
+	for c.ctx.Err() == nil {
 		select {
 		case <-ticker.C:
-		case <-c.life.Done():
+		case <-c.ctx.Done():
 		}
 		c.mu.Lock()
 		if c.inFlight > 0 && time.Since(c.lastProgress) > limit {
@@ -182,5 +182,5 @@ func (c *rcChannel) watch() {
 	c.turn.Broadcast()
 }
 
-// DetectsStalls is a marker: watch fails a channel on which nothing completes.
+// DetectsStalls is a marker: detectStall fails a channel on which nothing completes.
 func (gatedLane) DetectsStalls() {}

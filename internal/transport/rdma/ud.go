@@ -16,25 +16,25 @@ import (
 // data at the receiver, and acknowledgements at the sender.
 const dataDatagrams, ackDatagrams = 2048, 192
 
-// udChannel is datagram queue pairs, each a lane with reliability of its own.
+// udChannel is a set of datagram queue pairs. Package datagram makes a reliable lane of each.
 type udChannel struct {
 	Config
 	queues []*zerocopy.UD
-	life   context.Context
+	ctx    context.Context
 	fail   context.CancelCauseFunc
 
 	mu    sync.Mutex
-	lanes []mortalLane
+	lanes []datagramLane
 }
 
-type mortalLane interface {
+type datagramLane interface {
 	transport.Lane
-	Life() context.Context
+	Context() context.Context
 }
 
 func openUD(link *zerocopy.Link, config Config) (Channel, error) {
 	c := &udChannel{Config: config}
-	c.life, c.fail = context.WithCancelCause(context.Background())
+	c.ctx, c.fail = context.WithCancelCause(context.Background())
 	depth := max(dataDatagrams/c.Lanes, ackDatagrams)
 	if c.Sending {
 		depth = ackDatagrams
@@ -68,13 +68,13 @@ func (c *udChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.L
 			return nil, err
 		}
 		config := datagram.Config{MTU: c.MTU, RTT: c.RTT, Depth: max(c.Depth/c.Lanes, 2), Others: c.Lanes - 1, Seed: binary.BigEndian.Uint64(c.Key[8:])}
-		var lane mortalLane
+		var lane datagramLane
 		if c.Sending {
 			lane = datagram.NewSender(queue, config)
 		} else {
 			lane = datagram.NewReceiver(queue, config)
 		}
-		context.AfterFunc(lane.Life(), func() { c.fail(context.Cause(lane.Life())) })
+		context.AfterFunc(lane.Context(), func() { c.fail(context.Cause(lane.Context())) })
 		c.lanes, lanes = append(c.lanes, lane), append(lanes, udLane{c.Seal(i, lane), c})
 	}
 	return lanes, nil
@@ -83,7 +83,7 @@ func (c *udChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.L
 // Grant does nothing, as acknowledgements carry a datagram lane's credit.
 func (c *udChannel) Grant(int64) {}
 
-func (c *udChannel) Life() context.Context { return c.life }
+func (c *udChannel) Context() context.Context { return c.ctx }
 
 // Registered is zero at the receiver, which reassembles by copying.
 func (c *udChannel) Registered() int {
@@ -97,7 +97,7 @@ func (c *udChannel) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, lane := range c.lanes {
-		if cause := context.Cause(lane.Life()); cause != nil {
+		if cause := context.Cause(lane.Context()); cause != nil {
 			c.fail(cause)
 		}
 	}

@@ -12,9 +12,10 @@ type backlog struct {
 	lossy bool
 }
 
-// Flush prepares for closing a connection whose peer still sends. Its next bytes will reset the
-// connection, which discards all that is yet to be sent, or sent again. So Flush waits, within limit,
-// until all has left. It takes the round trip to see that all has arrived only if asked to, or after a loss.
+// Flush prepares to close a connection whose peer is still sending. After the close, the peer's next bytes reset
+// the connection, which discards everything that has yet to be sent or retransmitted. So Flush waits, for at most limit,
+// until everything has left. Waiting until it has also arrived costs a round trip, so Flush does that only if
+// untilArrived is set or the connection has lost packets.
 func Flush(conn *net.TCPConn, untilArrived bool, limit time.Duration) {
 	const pollEvery = 2 * time.Millisecond
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(pollEvery) {

@@ -102,7 +102,7 @@ const (
 // Lanes borrow a write buffer only while they send.
 var writeBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, bulkBuffer) }}
 
-// recordConn lies under crypto/tls. During the handshake it never reads past
+// recordConn is the connection that crypto/tls uses. During the handshake it never reads past
 // the current record, as clear data may follow. Afterwards it buffers writes.
 type recordConn struct {
 	net.Conn

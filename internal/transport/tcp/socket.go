@@ -38,7 +38,7 @@ type Timing struct {
 	Delay time.Duration
 }
 
-// DialTimed is DialFrom that also tells the delay.
+// DialTimed is DialFrom, but it also returns the delay.
 func DialTimed(ctx context.Context, local netip.Addr, address string) (*net.TCPConn, Timing, error) {
 	var began atomic.Pointer[time.Time] // A name's addresses may be tried at once.
 	dialer := net.Dialer{Control: func(string, string, syscall.RawConn) error {
@@ -58,7 +58,7 @@ func DialTimed(ctx context.Context, local netip.Addr, address string) (*net.TCPC
 	return socket, Timing{RoundTrip: rtt, Delay: time.Since(*began.Load()) - rtt}, nil
 }
 
-// LeastRoundTrip is the quickest that a connection has seen so far, or 0.
+// LeastRoundTrip returns the shortest round trip that a connection has seen so far, or 0.
 func LeastRoundTrip(conn *net.TCPConn) (rtt time.Duration) {
 	control(conn, func(fd int) { rtt = roundTrip(fd) })
 	return rtt
@@ -70,16 +70,16 @@ func QueuedFor(conn *net.TCPConn) (waited time.Duration) {
 	return waited
 }
 
-// Tune prepares a connected socket for a long link, as far as the host allows.
+// Tune prepares a connected socket for a long link. It asks for BBR, and keeps the host's default where that is refused.
 // It must run after the connection is made, when a route's own choice of
 // congestion control has been applied.
 func Tune(conn *net.TCPConn) {
 	control(conn, func(fd int) {
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit)
 		if SameHost(conn) {
-			askFor(fd, "reno") // there is no path to measure, and BBR's pacing costs a tenth of the rate
+			setCongestion(fd, "reno") // There is no path to measure, and BBR's pacing would cost a tenth of the rate.
 		} else {
-			askFor(fd, BBR)
+			setCongestion(fd, BBR)
 		}
 	})
 }
@@ -97,7 +97,7 @@ func FarCongestion() string {
 		return ""
 	}
 	defer unix.Close(fd)
-	askFor(fd, BBR)
+	setCongestion(fd, BBR)
 	return congestion(fd)
 }
 
@@ -108,7 +108,7 @@ func SameHost(conn *net.TCPConn) bool {
 	return local != nil && remote != nil && (remote.IP.IsLoopback() || remote.IP.Equal(local.IP))
 }
 
-// control does nothing on a closed socket, whose next use reports that.
+// control calls use with a socket's descriptor. It does nothing if the socket is closed, since its next use reports that.
 func control(conn *net.TCPConn, use func(fd int)) {
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { use(int(fd)) })

@@ -9,7 +9,7 @@ import (
 )
 
 // macOS offers no choice of congestion control.
-func askFor(int, string) {}
+func setCongestion(int, string) {}
 
 func congestion(int) string { return "the system's default" }
 

@@ -12,8 +12,8 @@ import (
 	"haul/negotiate"
 )
 
-// askFor keeps the default where a congestion control is missing or reserved for root.
-func askFor(fd int, congestion string) {
+// setCongestion keeps the default where a congestion control is missing or reserved for root.
+func setCongestion(fd int, congestion string) {
 	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, congestion)
 }
 
@@ -32,7 +32,7 @@ func roundTrip(fd int) time.Duration {
 
 func traffic(fd int) negotiate.Traffic {
 	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-	if err != nil || info.Delivered == 0 { // kernels before 4.18 do not count deliveries
+	if err != nil || info.Delivered == 0 { // Kernels before 4.18 do not count deliveries.
 		return negotiate.Traffic{}
 	}
 	segment := int64(info.Snd_mss)

@@ -18,7 +18,7 @@ func TestAllButBBRYieldToLoss(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer socket.Close()
-			control(socket, func(fd int) { askFor(fd, name) })
+			control(socket, func(fd int) { setCongestion(fd, name) })
 			if Congestion(socket) != name {
 				t.Skipf("this account may not choose %s", name)
 			}
