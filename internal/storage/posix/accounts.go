@@ -29,7 +29,7 @@ func (k accountKind) String() string {
 // accounts maps users and groups between names and numbers, which differ between sites.
 // It asks the system once for each, also when that fails.
 type accounts struct {
-	// listing makes a failed lookup harmless, as the names are only shown.
+	// listing says that the names are only shown, so that a failed lookup is no error.
 	listing bool
 
 	mu    sync.Mutex
@@ -55,7 +55,7 @@ var (
 	errNumberTaken = errors.New("the number is another account's")
 )
 
-// named returns a local id with its name, if it has one and names count.
+// named returns a local id with its name, unless it has none or the job goes by numbers.
 func (a *accounts) named(kind accountKind, id uint32, preserve job.Preserve) (job.Principal, error) {
 	who := job.Principal{ID: id}
 	if preserve.NumericIDs {

@@ -46,26 +46,26 @@ var errTooManyAttrs = &job.Error{
 
 // addExtra reads the optional metadata that the job asks for. It calls open only
 // for a file or directory, and only if attributes are wanted.
-func (a *accounts) addExtra(item *storage.Info, want job.Preserve, open func() (int, error)) error {
+func (a *accounts) addExtra(info *storage.Info, want job.Preserve, open func() (int, error)) error {
 	if !want.Owner && !want.Group && !want.Xattrs && !want.ACLs {
 		return nil
 	}
-	item.Extra = new(job.Extra)
+	info.Extra = new(job.Extra)
 	if want.Owner {
-		owner, err := a.named(userAccount, item.UID, want)
+		owner, err := a.named(userAccount, info.UID, want)
 		if err != nil {
 			return err
 		}
-		item.Extra.Owner = &owner
+		info.Extra.Owner = &owner
 	}
 	if want.Group {
-		group, err := a.named(groupAccount, item.GID, want)
+		group, err := a.named(groupAccount, info.GID, want)
 		if err != nil {
 			return err
 		}
-		item.Extra.Group = &group
+		info.Extra.Group = &group
 	}
-	if item.Kind > job.Dir || (!want.Xattrs && !want.ACLs) {
+	if info.Kind > job.Dir || (!want.Xattrs && !want.ACLs) {
 		return nil
 	}
 	fd, err := open()
@@ -79,11 +79,11 @@ func (a *accounts) addExtra(item *storage.Info, want job.Preserve, open func() (
 	for _, attr := range attrs {
 		switch attr.Name {
 		case accessACLAttr:
-			item.Extra.ACL, err = a.decodeACL(attr.Value, want)
+			info.Extra.ACL, err = a.decodeACL(attr.Value, want)
 		case defaultACLAttr:
-			item.Extra.DefaultACL, err = a.decodeACL(attr.Value, want)
+			info.Extra.DefaultACL, err = a.decodeACL(attr.Value, want)
 		default:
-			item.Extra.Attrs = append(item.Extra.Attrs, attr)
+			info.Extra.Attrs = append(info.Extra.Attrs, attr)
 		}
 		if err != nil {
 			break
@@ -113,7 +113,8 @@ func readAttrs(fd int, wanted func(name string) bool) (attrs []job.Attr, err err
 		} else if err != nil {
 			return nil, err
 		}
-		if size += len(name) + len(value); size > maxAttrBytes {
+		size += len(name) + len(value)
+		if size > maxAttrBytes {
 			return nil, errTooManyAttrs
 		}
 		attrs = append(attrs, job.Attr{Name: name, Value: value})
@@ -129,7 +130,8 @@ func readSized(read func([]byte) (int, error)) ([]byte, error) {
 			return nil, nil
 		} else if err == nil {
 			buf := make([]byte, size)
-			if size, err = read(buf); err == nil {
+			size, err = read(buf)
+			if err == nil {
 				return buf[:size], nil
 			}
 		}

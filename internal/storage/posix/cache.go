@@ -9,17 +9,19 @@ const (
 	// A cold file is read ahead, and dropped behind, in steps of readStep.
 	readStep   = 4 << 20
 	stepsAhead = 4
-	// Readers work side by side, and a lost block is read again.
+	// Pages stay for stepsBehind steps, since readers work side by side and a lost block is read again.
 	stepsBehind = 4
 )
 
 // coldFile steers the cache for a large file that was not in it. A nil one does nothing.
 type coldFile struct {
 	fd int
-	// step is one more than the furthest that has been read in.
+	// step is one more than the number of the furthest step in which a read has begun.
 	step atomic.Int64
 }
 
+// watchCache returns nil for a file that is small or cached already. On a file system without
+// non-blocking reads the kernel does not tell a mere reader what is cached, and the file is left in the cache.
 func watchCache(fd int, size int64) *coldFile {
 	if size < largeFile || !isCold(fd, size/2) {
 		return nil
@@ -51,4 +53,3 @@ func (c *coldFile) close() {
 		dropCached(c.fd)
 	}
 }
-

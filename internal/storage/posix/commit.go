@@ -126,7 +126,7 @@ func (d *Dest) Link(_ context.Context, e *job.Entry) error {
 
 // linkFrom gives a path in the destination to a file of a tree on the same storage.
 // It replaces nothing, and returns ErrNoHardLinks where the file has to be copied instead.
-func (d *Dest) linkFrom(from Tree, inside, path string) error {
+func (d *Dest) linkFrom(from setTree, inside, path string) error {
 	d.tree.dirty.Store(true)
 	fromDir, fromName := job.Split(inside)
 	err := from.in(fromDir, func(source *directory) error {

@@ -9,7 +9,7 @@ import (
 	"haul/internal/storage"
 )
 
-// descriptorShare is what each of several users may take of the limit on open files.
+// descriptorShare is how many descriptors each cache or pool of a job may keep open, out of the limit on open files.
 var descriptorShare = sync.OnceValue(func() int {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // fails only on wrong arguments
@@ -65,15 +65,15 @@ func (c *dirCache) get(path string) (*directory, error) {
 
 // adopt caches a directory that has just been opened, and takes over fd. The caller must put it back.
 func (c *dirCache) adopt(fd int, path string) (*directory, error) {
-	item, err := statCached(fd)
-	if err == nil && c.export.hidesDir(&item) {
+	info, err := statCached(fd)
+	if err == nil && c.export.hidesDir(&info) {
 		err = unix.ENOENT
 	}
 	if err != nil {
 		closeQuietly(fd)
 		return nil, err
 	}
-	dir := c.share(path, c.export.directory(fd, item.ID, path))
+	dir := c.share(path, c.export.directory(fd, info.ID, path))
 	if dir.fd != fd {
 		closeQuietly(fd)
 	}

@@ -23,17 +23,18 @@ const maxSymlinks = 40
 
 var errEscapes = errors.New("it leads out of the served directory")
 
-// Export is the directory in which operands are resolved.
+// Export is the POSIX storage.Backend: the directory in which operands are resolved.
 type Export struct {
 	fd int
-	// The rest is set if operands are confined to it.
+	// confined says that operands may not leave the directory. The fields below are set only then.
 	confined bool
 	id       storage.FileID
-	paths    []string // its absolute names, for symlinks that are written so
-	secrets  *Secrets
+	// paths are the directory's absolute names, by which symlinks with absolute targets are resolved.
+	paths   []string
+	secrets *Secrets
 }
 
-// Local is the whole file system, seen from the working directory.
+// Local returns the whole file system. Relative operands begin in the working directory.
 func Local() *Export { return &Export{fd: unix.AT_FDCWD} }
 
 // OpenExport confines operands, and the symlinks that they pass, to dir.
@@ -43,16 +44,17 @@ func OpenExport(dir string) (*Export, error) {
 		return nil, err
 	}
 	e := &Export{fd: fd, confined: true}
-	if e.id, err = identify(fd); err != nil {
+	e.id, err = identify(fd)
+	if err != nil {
 		e.Close()
 		return nil, err
 	}
-	e.paths = Local().namesOf(dir)
+	e.paths = Local().absoluteNames(dir)
 	return e, nil
 }
 
-// OpenWithin is OpenExport for a directory inside dir, unless that is empty. With create, a missing one is made.
-// The secrets, which may be nil, do not exist in the export.
+// OpenWithin is OpenExport for the directory within, which lies inside dir, or for dir itself if within is empty.
+// With create, it makes a missing within. The secrets, which may be nil, do not exist in the export.
 func OpenWithin(ctx context.Context, dir, within string, create bool, secrets *Secrets) (*Export, error) {
 	outer, err := OpenExport(dir)
 	if err != nil {
@@ -86,22 +88,23 @@ func OpenWithin(ctx context.Context, dir, within string, create bool, secrets *S
 	return outer.below(fd, id, within), nil
 }
 
-// ExplainExport words a failure to open the export that clients know by a name.
+// ExplainExport describes a failure to open an export, under the name by which clients know it.
 func ExplainExport(name string, err error) *job.Error {
 	e := *explain("server", name, "open the export", err)
-	if e.Path = name; isErrno(err, unix.ENOENT) {
+	e.Path = name
+	if isErrno(err, unix.ENOENT) {
 		e.Code = job.ErrNoSource
 	}
 	return &e
 }
 
-// namesOf returns the absolute names of a directory that is an operand.
-func (e *Export) namesOf(dir string) (paths []string) {
+// absoluteNames returns the absolute names of a directory that is an operand.
+func (e *Export) absoluteNames(dir string) (paths []string) {
 	for _, top := range e.paths {
 		paths = append(paths, filepath.Join(top, dir))
 	}
 	if strings.HasPrefix(dir+"/", "../") && !e.confined {
-		if physical, err := unix.Getwd(); err == nil { // $PWD may pass a symlink, and then has other parents
+		if physical, err := unix.Getwd(); err == nil { // $PWD may pass a symlink, and then has other parents.
 			dir = filepath.Join(physical, dir)
 		}
 	}
@@ -129,7 +132,7 @@ func (e *Export) Optional() storage.BackendOptional {
 
 // below returns an export that is confined to one of this one's directories. It does not own fd.
 func (e *Export) below(fd int, id storage.FileID, operand string) *Export {
-	return &Export{fd: fd, confined: true, id: id, paths: e.namesOf(operand), secrets: e.secrets}
+	return &Export{fd: fd, confined: true, id: id, paths: e.absoluteNames(operand), secrets: e.secrets}
 }
 
 // directory describes a directory of the export that is open. It does not own fd.
@@ -141,7 +144,7 @@ func (e *Export) directory(fd int, id storage.FileID, path string) *directory {
 	return dir
 }
 
-// checkOperand refuses what no honest client of a server sends.
+// checkOperand refuses a malformed path, and on a server also one that could lead out of the export.
 func (e *Export) checkOperand(path string) error {
 	if strings.IndexByte(path, 0) >= 0 || len(path) > job.MaxPath {
 		return &job.Error{Code: job.ErrUsage, Cause: "a path holds a NUL byte or is over 64 KiB long", Remedy: "correct the operand"}
@@ -169,16 +172,16 @@ func (e *Export) open(at int, path string, flags int) (fd int, err error) {
 	return fd, err
 }
 
-// stat is to open what stat(2) is to open(2).
-func (e *Export) stat(at int, path string) (item *storage.Info, err error) {
+// stat describes what a path leads to, following symlinks as open does.
+func (e *Export) stat(at int, path string) (info *storage.Info, err error) {
 	if !e.confined {
 		return statAt(at, path, 0)
 	}
 	err = e.resolve(at, path, func(dir *directory, name string) (err error) {
-		item, err = statAt(dir.fd, name, unix.AT_SYMLINK_NOFOLLOW)
+		info, err = statAt(dir.fd, name, unix.AT_SYMLINK_NOFOLLOW)
 		return err
 	})
-	return item, err
+	return info, err
 }
 
 // resolve follows path by hand, inside the export, and calls use with the last
@@ -218,7 +221,8 @@ func (e *Export) resolve(at int, path string, use func(dir *directory, name stri
 		case links == maxSymlinks:
 			return unix.ELOOP
 		case strings.HasPrefix(target, "/"):
-			if target, err = e.relative(target); err != nil {
+			target, err = e.relative(target)
+			if err != nil {
 				return err
 			}
 			if err := move(e.fd, "."); err != nil {
@@ -239,16 +243,16 @@ func (e *Export) step(dir *directory, name string) (target string, err error) {
 		}
 		return "", nil
 	}
-	item, err := lookAt(dir.fd, name)
+	info, err := lookAt(dir.fd, name)
 	switch {
 	case err != nil && !isErrno(err, unix.ENOENT):
 		return "", err
-	case dir.hides(name, item):
+	case dir.hides(name, info):
 		return "", unix.ENOENT
-	case item == nil: // The caller may be about to create it.
+	case info == nil: // The caller may be about to create it.
 		return "", nil
 	}
-	return item.Target, nil
+	return info.Target, nil
 }
 
 // enter opens a directory, which the caller closes. A symlink is an error.
@@ -265,6 +269,7 @@ func (e *Export) enter(from int, name string) (*directory, error) {
 	return e.directory(fd, id, ""), nil
 }
 
+// relative turns an absolute path into one from the top of the export, or fails with errEscapes.
 func (e *Export) relative(absolute string) (string, error) {
 	for _, top := range e.paths {
 		if rest, ok := strings.CutPrefix(absolute+"/", strings.TrimSuffix(top, "/")+"/"); ok {

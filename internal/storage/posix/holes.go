@@ -12,16 +12,16 @@ import (
 
 const (
 	pageSize = 4096
-	// A hole is worth telling of from sentGap on, and worth leaving out of a check from keptGap.
+	// sentGap is the smallest hole that a sender reports, and keptGap the smallest that the check of resumed data skips.
 	sentGap, keptGap = 64 << 10, 256 << 10
-	// maxExtents bounds a list of them, by counting ever larger holes as data.
+	// maxExtents bounds a list of data ranges. To stay below it, ever larger holes are counted as data.
 	maxExtents = 4096
 )
 
 var zeros [64 << 10]byte
 
 // dataIn returns the parts of a range that may hold data, with the holes between them
-// that are smaller than gap. Where storage is not known to tell rightly, that is all of it.
+// that are smaller than gap. If the storage is not known to report holes correctly, it returns the whole range.
 func dataIn(fd int, within ranges.Range, gap int64) (data ranges.Set) {
 	if fileSystemOf(fd).reportsHoles {
 		data = reportedData(fd, within, gap)
@@ -44,7 +44,7 @@ func beginsWithZeros(fd int, within ranges.Range) bool {
 	return storage.IsZero(head) && len(reportedData(fd, within, sentGap)) == 0
 }
 
-// reportedData is dataIn on the word of any storage, and so only a hint.
+// reportedData is dataIn without the question whether the storage can be trusted, so its result is only a hint.
 func reportedData(fd int, within ranges.Range, gap int64) (data ranges.Set) {
 	for at := within.Start; at < within.End; {
 		start, err := unix.Seek(fd, at, unix.SEEK_DATA)
@@ -71,7 +71,7 @@ func coarsen(data ranges.Set, gap int64) ranges.Set {
 	return data
 }
 
-// DataIn fails like ReadAt, so that holes too are of one version.
+// DataIn checks the version as ReadAt does, so that the holes too are of that version.
 func (r *fileReader) DataIn(within ranges.Range) (ranges.Set, error) {
 	r.exposeWrites()
 	data := dataIn(r.fd, within, sentGap)

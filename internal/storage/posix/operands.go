@@ -16,11 +16,11 @@ var errNamedDescriptor = &job.Error{
 	Remedy: "save its contents to a file and name that, or leave it out",
 }
 
-// descriptorDir identifies the directory of this process's open descriptors. It is nil if there is none.
+// descriptorDir describes the directory of this process's open descriptors, or returns nil if there is none.
 var descriptorDir = sync.OnceValue(func() *storage.Info {
 	for _, path := range []string{"/proc/self/fd", "/dev/fd"} {
-		if item, err := statAt(unix.AT_FDCWD, path, 0); err == nil {
-			return item
+		if info, err := statAt(unix.AT_FDCWD, path, 0); err == nil {
+			return info
 		}
 	}
 	return nil

@@ -12,15 +12,18 @@ import (
 	"haul/internal/storage"
 )
 
+// fileReader is the storage.Reader of every file. After each read it checks that the file still has the version
+// that it was opened for, so all that it returns is of that one version.
 type fileReader struct {
 	fd      int
 	version *storage.Info
-	// staged is the job's own, and changes as it is read.
+	// staged marks a file that this job is writing. It may change while it is read, so its version is not checked.
 	staged bool
 	end    string
-	cold   *coldFile
+	// cold is nil unless the file is large and was not in the page cache.
+	cold *coldFile
 
-	// isSource says that hidden writers are looked for, in the way that maps calls for.
+	// isSource says that the reader looks for hidden writers. How it does so depends on maps.
 	isSource bool
 	maps     mapTracking
 
@@ -84,7 +87,7 @@ func (r *fileReader) ReadAt(p []byte, offset int64) (int, error) {
 	return r.read(p, offset, r.current.stat)
 }
 
-// ReadQuickly takes the version from the cache, where ReadAt asks the server.
+// ReadQuickly checks the version against the kernel's cached attributes, whereas ReadAt has a network file system ask its server.
 func (r *fileReader) ReadQuickly(p []byte, offset int64) (int, error) {
 	return r.read(p, offset, statCached)
 }
@@ -104,8 +107,8 @@ func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (storage.Inf
 	return len(p), nil
 }
 
-// exposeWrites sees to it, ahead of the first read, that whatever a writer does next moves the change time,
-// or else is found by a snapshot.
+// exposeWrites runs once, ahead of the first read. After it, whatever a writer does either moves the file's
+// change time or is caught by a snapshot.
 func (r *fileReader) exposeWrites() {
 	r.exposed.Do(func() {
 		if r.isSource {
@@ -120,12 +123,12 @@ func (r *fileReader) exposeWrites() {
 	})
 }
 
-// sharedStat lets the concurrent readers of one file share their questions to a server.
+// sharedStat lets the concurrent readers of one file share one stat call, which on network storage is a round trip.
 type sharedStat struct {
 	begun atomic.Uint64
 
 	mu   sync.Mutex
-	item storage.Info
+	info storage.Info
 	err  error
 }
 
@@ -135,9 +138,9 @@ func (s *sharedStat) stat(fd int) (storage.Info, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.begun.CompareAndSwap(before, before+1) {
-		s.item, s.err = statOpen(fd)
+		s.info, s.err = statOpen(fd)
 	}
-	return s.item, s.err
+	return s.info, s.err
 }
 
 func (r *fileReader) Close() error {

@@ -50,7 +50,7 @@ func (s *scanner) nodeOf(info *storage.Info) storage.Node {
 
 func (s *scanner) Enter(ctx context.Context, path string, listed bool) *storage.Info {
 	if !listed && s.Stat(ctx, path).Kind == job.Symlink {
-		s.passable.Store(path, true)
+		s.followedLinks.Store(path, true)
 	}
 	dir, err := s.dirs.get(path)
 	if err != nil {
@@ -108,15 +108,15 @@ func (d scannedDir) Read(visit func(storage.Node) error) error {
 }
 
 func (s *scanner) describeDir(dir *directory) *storage.Info {
-	item, err := statOpen(dir.fd)
+	info, err := statOpen(dir.fd)
 	if err == nil {
-		err = s.accounts.addExtra(&item, s.spec.Preserve, func() (int, error) { return openAt(dir.fd, ".", forReading, 0) })
+		err = s.accounts.addExtra(&info, s.spec.Preserve, func() (int, error) { return openAt(dir.fd, ".", forReading, 0) })
 	}
 	if err != nil {
 		return unreadable(dir.path, "read the directory", err)
 	}
-	item.Path = dir.path
-	return &item
+	info.Path = dir.path
+	return &info
 }
 
 // child describes a name in a directory, or returns nil if it is not part of the job.
@@ -128,10 +128,10 @@ func (s *scanner) child(dir *directory, name string) *storage.Info {
 		return nil
 	}
 	path := job.Join(dir.path, name)
-	item, err := s.look(dir, name)
+	info, err := s.look(dir, name)
 	kind := job.Unreadable
-	if item != nil {
-		kind = item.Kind
+	if info != nil {
+		kind = info.Kind
 	}
 	if s.walk.Excludes(path, kind) {
 		return nil
@@ -139,14 +139,14 @@ func (s *scanner) child(dir *directory, name string) *storage.Info {
 	if err == nil && len(path) > job.MaxPath {
 		path, err = dir.path, unix.ENAMETOOLONG
 	}
-	if err == nil && (item.Kind != job.Dir || !s.spec.Recursive) {
-		err = s.accounts.addExtra(item, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
+	if err == nil && (info.Kind != job.Dir || !s.spec.Recursive) {
+		err = s.accounts.addExtra(info, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
 	}
 	if isErrno(err, unix.ENOENT) {
-		return nil // removed since the directory was read, as it might have been just before
+		return nil // It has been removed since the directory was read.
 	} else if err != nil {
 		return unreadable(path, "read", err)
 	}
-	item.Path = path
-	return item
+	info.Path = path
+	return info
 }

@@ -17,14 +17,14 @@ import (
 )
 
 const (
-	// A scratch file is written in requests of a block's size, and flushed after
+	// A scratch file is written in requests of a block's size, and synced after
 	// each round. Rounds grow, so that slow storage is not kept long.
 	scratchRequest = 256 << 10
 	firstRound     = 4 << 20
 	maxScratch     = 4 << 30
 )
 
-// MeasureStorage writes and flushes a scratch file in a directory for about so
+// MeasureStorage writes and syncs a scratch file in a directory for about so
 // long, and reads it back past the cache. The file has no name meanwhile, and
 // takes at most 4 GiB and a quarter of the free space.
 func (e *Export) MeasureStorage(ctx context.Context, path string, limit time.Duration) (storage.Speed, error) {
@@ -65,7 +65,7 @@ func openScratch(dir int) (int, error) {
 		closeQuietly(fd)
 		return -1, err
 	}
-	_ = setModTime(dir, ".", before.ModTime) // only its owner may
+	_ = setModTime(dir, ".", before.ModTime) // Only the owner of the directory may do so.
 	return fd, nil
 }
 
@@ -78,7 +78,7 @@ func timeScratch(ctx context.Context, fd int, class storageClass, limit time.Dur
 	if room == 0 {
 		return speed, unix.ENOSPC
 	}
-	writers := 1 // a local file system takes one write to a file at a time
+	writers := 1 // A local file system takes one write to a file at a time.
 	if class == sharedStorage {
 		writers = class.parallelism()
 	}

@@ -13,41 +13,40 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// MarkerSearch looks in a job's source for the markers that its destination has made.
-// Calls of Search must not overlap.
-type MarkerSearch struct {
+// markerSearch is the storage.Searcher of a source. It looks for the markers that the job's destination has made.
+type markerSearch struct {
 	export *Export
 	spec   *job.Spec
-	// One of these is set: the source of a plain job, or each file of a job of sets, as an operand.
+	// A plain job has source. A job of sets has eachFile, which names each of its files as an operand.
 	source   *Source
 	eachFile func(visit func(operand string) error) error
 
 	// mu guards the rest during a walk.
 	mu sync.Mutex
-	// entrances are the first few directories at which the source enters a file system: operands and mounts.
-	entrances []string
+	// entryDirs are the first few directories at which the source enters a file system: operands and mounts.
+	entryDirs []string
 	// replies are the markers that have been made in the source.
 	replies []storage.Staged
 }
 
-// NewSearcher searches around the files of a job of sets.
+// NewSearcher implements storage.Trees.
 func (e *Export) NewSearcher(spec *job.Spec, eachFile func(visit func(operand string) error) error) storage.Searcher {
-	return &MarkerSearch{export: e, spec: spec, eachFile: eachFile}
+	return &markerSearch{export: e, spec: spec, eachFile: eachFile}
 }
 
 // removeReplies removes the markers that searches have made in the source.
-func (m *MarkerSearch) removeReplies() {
+func (m *markerSearch) removeReplies() {
 	for _, reply := range m.replies {
 		_ = m.source.dirs.with(reply.Path, func(dir *directory) error { return removeHidden(dir.fd, reply.Name) }) // `haul clean` removes what stays.
 	}
 }
 
 // Search calls emit with what it finds, a part at a time.
-func (m *MarkerSearch) Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error {
+func (m *markerSearch) Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error {
 	if slices.ContainsFunc(search.Markers, func(marker job.Marker) bool { return !staging.IsMarker(marker.Name) }) {
 		return job.Violation("it asked for a name that is no marker's")
 	}
-	r := &searchRun{MarkerSearch: m, Search: search, locator: newLocator(m.export, search.Markers), emit: emit}
+	r := &searchRun{markerSearch: m, Search: search, locator: newLocator(m.export, search.Markers), emit: emit}
 	var err error
 	switch {
 	case len(search.Markers) == 0:
@@ -62,9 +61,9 @@ func (m *MarkerSearch) Search(ctx context.Context, search *job.Search, emit func
 	return emit(&r.found)
 }
 
-// searchRun is one search. The MarkerSearch's mu guards found.
+// searchRun is one search. The markerSearch's mu guards found.
 type searchRun struct {
-	*MarkerSearch
+	*markerSearch
 	*job.Search
 	locator *locator
 	emit    func(*job.Found) error
@@ -110,14 +109,14 @@ func (r *searchRun) searchSource(ctx context.Context) error {
 		}
 	}
 	if !r.Walk {
-		return r.searchEntrances()
+		return r.searchEntryDirs()
 	}
 	if s.walk.Selection != nil {
 		if err := s.walk.Selection.Each(r.searchSelected); err != nil {
 			return err
 		}
 	}
-	r.entrances = nil
+	r.entryDirs = nil
 	walk := &dirWalk{source: s, visit: r.searchDir}
 	defer walk.close()
 	if err := walk.addOperands(ctx); err != nil {
@@ -151,15 +150,16 @@ func (r *searchRun) searchLink(operand string, mayBeCopied bool) error {
 	return r.add(r.locator.locateTargets(operand, job.ViaCopiedLink)...)
 }
 
-func (r *searchRun) searchEntrances() error {
-	for _, path := range r.entrances {
+// searchEntryDirs looks only where an earlier walk has found the source to enter a file system.
+func (r *searchRun) searchEntryDirs() error {
+	for _, path := range r.entryDirs {
 		dir, err := r.source.dirs.get(path)
 		if err != nil {
 			continue
 		}
 		err = r.lookUpMarkers(dir)
 		if err == nil && fileSystemOf(dir.fd).cachesListings {
-			err = eachEntry(dir.fd, r.newResemblance(dir).add)
+			err = eachEntry(dir.fd, r.newSampleMatcher(dir).add)
 		}
 		r.source.dirs.put(dir)
 		if err != nil {
@@ -169,7 +169,7 @@ func (r *searchRun) searchEntrances() error {
 	return nil
 }
 
-// lookUpMarkers asks for each by name, which a network file system does not answer from a listing that it has kept.
+// lookUpMarkers looks for each marker by its name, because a network file system may answer a listing from its cache.
 func (r *searchRun) lookUpMarkers(dir *directory) error {
 	for i, marker := range r.Markers {
 		if _, err := lookAt(dir.fd, marker.Name); err == nil {
@@ -179,14 +179,14 @@ func (r *searchRun) lookUpMarkers(dir *directory) error {
 	return nil
 }
 
-// searchDir is a dirWalk's visit.
+// searchDir is the visit function of a dirWalk.
 func (r *searchRun) searchDir(dir *directory) (func([]fs.DirEntry) error, error) {
 	if r.source.walk.Named(dir.path) != nil || r.isMount(dir) {
-		r.addEntrance(dir)
+		r.addEntryDir(dir)
 	}
-	var likeness *resemblance
+	var matcher *sampleMatcher
 	if fileSystemOf(dir.fd).cachesListings {
-		likeness = r.newResemblance(dir)
+		matcher = r.newSampleMatcher(dir)
 	}
 	return func(entries []fs.DirEntry) error {
 		for _, entry := range entries {
@@ -196,11 +196,11 @@ func (r *searchRun) searchDir(dir *directory) (func([]fs.DirEntry) error, error)
 				}
 			}
 		}
-		return likeness.add(entries)
+		return matcher.add(entries)
 	}, r.lookUpMarkers(dir)
 }
 
-// searchListedLink leaves a link that is only copied alone unless it is asked to, as it may lead to a mount that hangs.
+// searchListedLink follows a symlink that the job merely copies only if the search asks for that, since it may lead to a mount that hangs.
 func (r *searchRun) searchListedLink(path string) error {
 	if !r.spec.Follow && !r.Links || r.source.walk.Filter.Excludes(path, false) {
 		return nil
@@ -224,13 +224,13 @@ func (r *searchRun) isMount(dir *directory) bool {
 	return err == nil && above.ID.Device != dir.id.Device
 }
 
-func (r *searchRun) addEntrance(dir *directory) {
+func (r *searchRun) addEntryDir(dir *directory) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.entrances) == job.MaxSamples {
+	if len(r.entryDirs) == job.MaxSamples {
 		return
 	}
-	r.entrances = append(r.entrances, dir.path)
+	r.entryDirs = append(r.entryDirs, dir.path)
 	rules := r.source.walk.Filter
 	sample := sampleOf(dir, func(name string) bool {
 		path := job.Join(dir.path, name)
@@ -241,31 +241,32 @@ func (r *searchRun) addEntrance(dir *directory) {
 	}
 }
 
-// resemblance finds out whether a directory of the source has the names that a marked one has.
-// If its storage answers from an old listing, a marker of the source's own then tells whether it is that one.
-type resemblance struct {
+// sampleMatcher finds out whether a directory of the source has the same names as a marked one. That matters on storage
+// which answers from old listings, and so may not show a marker. The source then makes a marker of its own
+// there, and the destination looks for that.
+type sampleMatcher struct {
 	run *searchRun
 	dir *directory
 	// lacking has, for each marker that is still in question, how many of its sample's names have not been seen.
 	lacking map[int]int
 }
 
-func (r *searchRun) newResemblance(dir *directory) *resemblance {
+func (r *searchRun) newSampleMatcher(dir *directory) *sampleMatcher {
 	// A server's client may have a marker made only where it may also remove files.
 	if r.export.confined && !r.spec.RemovesSources {
 		return nil
 	}
-	likeness := &resemblance{run: r, dir: dir, lacking: make(map[int]int)}
+	matcher := &sampleMatcher{run: r, dir: dir, lacking: make(map[int]int)}
 	for i, marker := range r.Markers {
 		// A directory resembles its copy. If they are one, only a removal of the source can do harm.
 		if len(marker.Sample) > 0 && (marker.Mirror != dir.path || r.spec.Confirm) {
-			likeness.lacking[i] = len(marker.Sample)
+			matcher.lacking[i] = len(marker.Sample)
 		}
 	}
-	return likeness
+	return matcher
 }
 
-func (l *resemblance) add(entries []fs.DirEntry) error {
+func (l *sampleMatcher) add(entries []fs.DirEntry) error {
 	if l == nil || len(l.lacking) == 0 {
 		return nil
 	}

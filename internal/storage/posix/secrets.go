@@ -37,7 +37,7 @@ type Secrets struct {
 	latest *secretSurvey
 }
 
-// Add hides what a list names too. Nothing is ever uncovered: a key that is no longer in use is still a key.
+// Add hides what a list names, beside what is hidden already. A secret is never shown again, since a retired key is still a key.
 func (s *Secrets) Add(list SecretList) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -65,69 +65,69 @@ func (s *Secrets) survey(changed *storage.Info) *secretSurvey {
 	return s.latest
 }
 
-// judge classifies a name in a directory. Item is what has the name, or nil if nothing does.
-func (s *Secrets) judge(dir *directory, name string, item *storage.Info) secrecy {
+// secrecyOf classifies a name in a directory. Info is what has the name, or nil if nothing does.
+func (s *Secrets) secrecyOf(dir *directory, name string, info *storage.Info) secrecy {
 	if s == nil {
 		return ordinary
 	}
-	verdict := s.survey(nil).judge(dir, name, item)
-	if verdict != ordinary && item != nil {
+	verdict := s.survey(nil).secrecyOf(dir, name, info)
+	if verdict != ordinary && info != nil {
 		// The inode may have been a secret's, and passed to another file since the survey.
-		verdict = s.survey(item).judge(dir, name, item)
+		verdict = s.survey(info).secrecyOf(dir, name, info)
 	}
 	return verdict
 }
 
-// judgeName is judge for a name that has not been looked up. It makes a system call only for
+// secrecyOfName is secrecyOf for a name that has not been looked up. It makes a system call only for
 // a name that is spelled like a secret's, and so does not recognise a hard link.
-func (s *Secrets) judgeName(dir *directory, name string) secrecy {
+func (s *Secrets) secrecyOfName(dir *directory, name string) secrecy {
 	if s == nil {
 		return ordinary
 	}
-	var item *storage.Info
+	var info *storage.Info
 	if slices.ContainsFunc(s.survey(nil).found, func(f foundName) bool { return f.spelledLike(name) }) {
-		item, _ = lookAt(dir.fd, name) // The caller meets any error itself.
+		info, _ = lookAt(dir.fd, name) // The caller meets any error itself.
 	}
-	return s.judge(dir, name, item)
+	return s.secrecyOf(dir, name, info)
 }
 
-// hides reports whether a name is a secret's. Item is what has the name, or nil if nothing does.
-func (dir *directory) hides(name string, item *storage.Info) bool {
+// hides reports whether a name is a secret's. Info is what has the name, or nil if nothing does.
+func (dir *directory) hides(name string, info *storage.Info) bool {
 	if dir.secrets == nil || name == "." {
 		return false
 	}
-	if hasSeveralNames(item) {
-		dir.secrets.survey(item) // It may have become a secret's other name a moment ago.
+	if hasSeveralNames(info) {
+		dir.secrets.survey(info) // It may have become a secret's other name a moment ago.
 	}
-	return dir.secrets.judge(dir, name, item) == hidden
+	return dir.secrets.secrecyOf(dir, name, info) == hidden
 }
 
 // look is lookAt for a name that a client may see. For a secret it fails as for a missing file.
 func (dir *directory) look(name string) (*storage.Info, error) {
-	item, err := lookAt(dir.fd, name)
-	if err == nil && dir.hides(name, item) {
+	info, err := lookAt(dir.fd, name)
+	if err == nil && dir.hides(name, info) {
 		return nil, unix.ENOENT
 	}
-	return item, err
+	return info, err
 }
 
 // lookToWrite is lookAt for a name that a job may write. For a secret it fails with ErrReserved.
 func (dir *directory) lookToWrite(name string) (*storage.Info, error) {
-	item, err := lookAt(dir.fd, name)
+	info, err := lookAt(dir.fd, name)
 	if err != nil || name == "." {
-		return item, err
+		return info, err
 	}
-	verdict := dir.secrets.judge(dir, name, item)
+	verdict := dir.secrets.secrecyOf(dir, name, info)
 	if verdict == hidden {
 		return nil, storage.ErrReserved
 	}
-	item.LeadsToSecret = verdict == leadsToSecret
-	return item, nil
+	info.LeadsToSecret = verdict == leadsToSecret
+	return info, nil
 }
 
 // checkUse fails with ErrReserved if a name is a secret's, whether or not that exists.
 func (dir *directory) checkUse(name string) error {
-	if dir.secrets.judgeName(dir, name) == hidden {
+	if dir.secrets.secrecyOfName(dir, name) == hidden {
 		return storage.ErrReserved
 	}
 	return nil
@@ -135,7 +135,7 @@ func (dir *directory) checkUse(name string) error {
 
 // checkChange fails with ErrReserved if a name may not be created, replaced, renamed or removed.
 func (dir *directory) checkChange(name string) error {
-	if dir.secrets.judgeName(dir, name) != ordinary {
+	if dir.secrets.secrecyOfName(dir, name) != ordinary {
 		return storage.ErrReserved
 	}
 	return nil
@@ -143,6 +143,6 @@ func (dir *directory) checkChange(name string) error {
 
 // hidesDir reports whether an open directory is a secret, however it was reached. The top of an
 // export never is: its operator has chosen to serve it, and the secrets in it are hidden one by one.
-func (e *Export) hidesDir(item *storage.Info) bool {
-	return e != nil && item.ID != e.id && e.secrets.judge(&directory{fd: -1}, "", item) == hidden
+func (e *Export) hidesDir(info *storage.Info) bool {
+	return e != nil && info.ID != e.id && e.secrets.secrecyOf(&directory{fd: -1}, "", info) == hidden
 }

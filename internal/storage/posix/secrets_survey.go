@@ -56,8 +56,8 @@ type secretFile struct {
 	ModTime       job.Time
 }
 
-func secretFileOf(item *storage.Info) secretFile {
-	return secretFile{item.ID.Device, item.ID.Inode, item.Size, item.ModTime}
+func secretFileOf(info *storage.Info) secretFile {
+	return secretFile{info.ID.Device, info.ID.Inode, info.Size, info.ModTime}
 }
 
 // With returns the list with further secrets, and with what all their paths lead to now.
@@ -69,8 +69,8 @@ func (l SecretList) With(secrets ...Secret) SecretList {
 		now.Places = append(now.Places, places...)
 	}
 	for _, f := range survey.found {
-		if f.item != nil && f.item.Kind == job.File && f.secrecy == hidden {
-			now.Files = append(now.Files, secretFileOf(f.item))
+		if f.info != nil && f.info.Kind == job.File && f.secrecy == hidden {
+			now.Files = append(now.Files, secretFileOf(f.info))
 		}
 	}
 	return l.merge(now)
@@ -105,8 +105,8 @@ type foundName struct {
 	dir storage.FileID
 	// path has no symlink above name.
 	path, name string
-	// item is nil if nothing has the name.
-	item    *storage.Info
+	// info is nil if nothing has the name.
+	info    *storage.Info
 	secrecy secrecy
 }
 
@@ -135,7 +135,7 @@ func (s *secretSurvey) addPlace(place secretPlace) {
 // trace follows a secret's path as the kernel would, as far as it can, and notes each name
 // that it passes. Seen has the paths that have been looked up, since most secrets share them.
 func (s *secretSurvey) trace(secret Secret, seen map[string]*storage.Info) {
-	look := func(path string) (item *storage.Info, err error) {
+	look := func(path string) (info *storage.Info, err error) {
 		if seen[path] == nil {
 			seen[path], err = lookCached(path)
 		}
@@ -161,23 +161,23 @@ func (s *secretSurvey) trace(secret Secret, seen map[string]*storage.Info) {
 			s.patterns = append(s.patterns, next)
 			return
 		}
-		item, err := look(next)
+		info, err := look(next)
 		if len(names) == 0 || isErrno(err, unix.ENOENT) {
 			place.Secrecy = hidden
 		}
 		s.addPlace(place)
-		s.addFound(foundName{dir.ID, next, name, item, place.Secrecy})
+		s.addFound(foundName{dir.ID, next, name, info, place.Secrecy})
 		switch {
 		case err != nil:
 			return
-		case item.Kind != job.Symlink:
+		case info.Kind != job.Symlink:
 			dirPath = next
 			continue
-		case path.IsAbs(item.Target):
+		case path.IsAbs(info.Target):
 			dirPath = "/"
 		}
 		links++
-		names = append(splitNames(item.Target), names...)
+		names = append(splitNames(info.Target), names...)
 	}
 }
 
@@ -188,11 +188,11 @@ func lookCached(path string) (*storage.Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	item := itemOf(&st)
-	if item.Kind == job.Symlink {
-		item.Target, err = readLink(unix.AT_FDCWD, path)
+	info := infoOf(&st)
+	if info.Kind == job.Symlink {
+		info.Target, err = readLink(unix.AT_FDCWD, path)
 	}
-	return &item, err
+	return &info, err
 }
 
 func splitNames(path string) []string {
@@ -203,8 +203,8 @@ func (s *secretSurvey) addFound(f foundName) {
 	if !slices.Contains(s.found, f) {
 		s.found = append(s.found, f)
 	}
-	if f.item != nil {
-		s.byID[f.item.ID] = max(s.byID[f.item.ID], f.secrecy)
+	if f.info != nil {
+		s.byID[f.info.ID] = max(s.byID[f.info.ID], f.secrecy)
 	}
 }
 
@@ -217,8 +217,8 @@ func (s *secretSurvey) findMatching() map[storage.FileID]bool {
 			if matches, _ := path.Match(namePattern, entry.Name()); !matches {
 				continue
 			}
-			if item, err := lookCached(dir + entry.Name()); err == nil {
-				ids[item.ID] = true
+			if info, err := lookCached(dir + entry.Name()); err == nil {
+				ids[info.ID] = true
 			}
 		}
 	}
@@ -227,12 +227,12 @@ func (s *secretSurvey) findMatching() map[storage.FileID]bool {
 
 // predates reports whether a file may have changed since the survey began. A time
 // in the future comes from another host's clock, and would call for surveys without end.
-func (s *secretSurvey) predates(item *storage.Info) bool {
-	changed := item.ChangeTime.Std()
-	return s.began.Before(changed.Add(storage.ClockTick(item.ChangeTime))) && !changed.After(time.Now())
+func (s *secretSurvey) predates(info *storage.Info) bool {
+	changed := info.ChangeTime.Std()
+	return s.began.Before(changed.Add(storage.ClockTick(info.ChangeTime))) && !changed.After(time.Now())
 }
 
-func (s *secretSurvey) judge(dir *directory, name string, item *storage.Info) secrecy {
+func (s *secretSurvey) secrecyOf(dir *directory, name string, info *storage.Info) secrecy {
 	verdict := ordinary
 	for _, place := range s.places[dir.id] {
 		if place.matches(name) {
@@ -240,28 +240,28 @@ func (s *secretSurvey) judge(dir *directory, name string, item *storage.Info) se
 		}
 	}
 	for i := range s.found {
-		if f := &s.found[i]; f.secrecy > verdict && (f.spelledLike(name) || hasSeveralNames(f.item) && hasSeveralNames(item)) && f.isAlias(dir, item) {
+		if f := &s.found[i]; f.secrecy > verdict && (f.spelledLike(name) || hasSeveralNames(f.info) && hasSeveralNames(info)) && f.isAlias(dir, info) {
 			verdict = f.secrecy
 		}
 	}
-	if item == nil {
+	if info == nil {
 		return verdict
 	}
-	if item.Kind == job.File && slices.Contains(s.files, secretFileOf(item)) || hasSeveralNames(item) && s.matching()[item.ID] {
+	if info.Kind == job.File && slices.Contains(s.files, secretFileOf(info)) || hasSeveralNames(info) && s.matching()[info.ID] {
 		return hidden
 	}
-	return max(verdict, s.byID[item.ID])
+	return max(verdict, s.byID[info.ID])
 }
 
-func hasSeveralNames(item *storage.Info) bool {
-	return item != nil && item.Kind == job.File && item.Links > 1
+func hasSeveralNames(info *storage.Info) bool {
+	return info != nil && info.Kind == job.File && info.Links > 1
 }
 
 // isAlias reports whether a name that may be another for this one is so, where inode numbers do not tell.
-func (f *foundName) isAlias(dir *directory, item *storage.Info) bool {
-	if f.item == nil || item == nil {
+func (f *foundName) isAlias(dir *directory, info *storage.Info) bool {
+	if f.info == nil || info == nil {
 		// If both are missing, there is no telling whether the directory folds case.
-		return f.item == nil && item == nil && f.dir == dir.id
+		return f.info == nil && info == nil && f.dir == dir.id
 	}
 	if classify(dir.fd) != sharedStorage {
 		return false
@@ -269,7 +269,7 @@ func (f *foundName) isAlias(dir *directory, item *storage.Info) bool {
 	// A FUSE, overlay or network mount may show the secret under inode numbers of its own.
 	// No copy has its change time. A mount that has no change times gives the other time for it.
 	now, err := lookAt(unix.AT_FDCWD, f.path)
-	return err == nil && now.Kind == item.Kind && now.ModTime == item.ModTime &&
-		(now.Kind == job.Dir || now.Size == item.Size) &&
-		(now.ChangeTime == item.ChangeTime || item.ChangeTime == item.ModTime)
+	return err == nil && now.Kind == info.Kind && now.ModTime == info.ModTime &&
+		(now.Kind == job.Dir || now.Size == info.Size) &&
+		(now.ChangeTime == info.ChangeTime || info.ChangeTime == info.ModTime)
 }

@@ -93,8 +93,8 @@ func renameUnlessTaken(dir int, from, to string) error {
 	return unix.EEXIST
 }
 
-// restoreEntries puts back those of a directory's entries that have been set aside. One
-// that cannot be is copied as the ordinary file that it then is.
+// restoreEntries renames back those of a directory's entries that have been set aside. If that
+// fails for one, the job copies it as an ordinary file.
 func restoreEntries(dir *directory, entries []fs.DirEntry) {
 	for _, entry := range entries {
 		name, isAside := parseAsideName(entry.Name())
@@ -123,17 +123,16 @@ func restoreHeld(dir *directory, holder string) {
 	removeHolder(dir.fd, holder+"/")
 }
 
-// RestoreRemoved gives their names back to the files of a job's source that an interrupted
-// removal had set aside. It leaves it to the job itself to report what is wrong with an operand.
+// RestoreRemoved implements storage.Trees.
 func (e *Export) RestoreRemoved(ctx context.Context, spec *job.Spec) error {
 	restored := make(map[string]bool)
 	for _, operand := range sourcePaths(spec) {
 		if e.checkOperand(operand) != nil {
 			continue
 		}
-		item, err := e.stat(e.fd, operand)
+		info, err := e.stat(e.fd, operand)
 		dir, recursive := operand, true
-		if err != nil || item.Kind != job.Dir {
+		if err != nil || info.Kind != job.Dir {
 			// A root goes before its members, so only a set without one can have a member set aside.
 			dir, _ = splitOperand(operand)
 			recursive = spec.Sets != nil && err != nil

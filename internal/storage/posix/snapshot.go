@@ -57,13 +57,13 @@ func (s *Source) HasHiddenWriter(file *storage.Info) bool {
 }
 
 // HasHiddenWriter implements storage.WriterDetector.
-func (t Tree) HasHiddenWriter(file *storage.Info) bool {
+func (t setTree) HasHiddenWriter(file *storage.Info) bool {
 	return t.readers.seesHiddenWriter(file, t.Read)
 }
 
-// snapshot stands in for the times of a file that has a hidden writer. It holds the hashes from
-// one pass over the whole file, with which every later read must agree. A chunk that is the
-// same before and after the end of that pass is as it was at that moment, so all are of one version.
+// snapshot proves the version of a file by its contents, where a hidden writer makes its times useless. It holds
+// the hashes from one pass over the whole file, and every later read must agree with them. A chunk that is the same
+// before and after the end of that pass is as it was at that moment, so all chunks are of one version.
 type snapshot struct {
 	taking sync.Once
 	// hashes has those of the chunks that are not all zeros, by their offset.
@@ -73,17 +73,17 @@ type snapshot struct {
 
 const snapshotChunk = streamBufferSize
 
-// attachingSnapshots guards the snapshot field of every Item.
+// attachingSnapshots guards the Attachment of every Info.
 var attachingSnapshots sync.Mutex
 
-// snapshotOf returns the snapshot that all readers of an item share. It is nil until one of them has needed it.
-func snapshotOf(item *storage.Info, needed bool) *snapshot {
+// snapshotOf returns the snapshot that all readers of an Info share. It is nil until one of them has needed it.
+func snapshotOf(info *storage.Info, needed bool) *snapshot {
 	attachingSnapshots.Lock()
 	defer attachingSnapshots.Unlock()
-	if needed && item.Attachment == nil {
-		item.Attachment = new(snapshot)
+	if needed && info.Attachment == nil {
+		info.Attachment = new(snapshot)
 	}
-	shared, _ := item.Attachment.(*snapshot)
+	shared, _ := info.Attachment.(*snapshot)
 	return shared
 }
 

@@ -14,7 +14,7 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// Source is the tree that a job's operands make up, under their names at the destination.
+// Source is the storage.Source of a job that is not of sets.
 type Source struct {
 	export *Export
 	spec   *job.Spec
@@ -27,12 +27,13 @@ type Source struct {
 	dirs     dirCache
 	accounts accounts
 	readers  sourceReaders
-	search   *MarkerSearch
-	// passable holds the paths of symlinks that a selected path leads through.
-	passable sync.Map
+	search   *markerSearch
+	// followedLinks holds the paths of the symlinks that a path of the --files-from list leads through. These are followed.
+	followedLinks sync.Map
 }
 
-// outside starts the cache key of an operand's own directory, which no entry's path can.
+// outside begins the cache key of a directory that is named as an operand, and not by an entry's path.
+// No entry's path can begin so.
 const outside = "\x00"
 
 // OpenSource implements storage.Backend.
@@ -72,7 +73,7 @@ func (e *Export) newSource(spec *job.Spec, selection *filter.Selection) (*Source
 		s.dirs.close()
 		return nil, err
 	}
-	s.search = &MarkerSearch{export: e, spec: s.spec, source: s}
+	s.search = &markerSearch{export: e, spec: s.spec, source: s}
 	return s, nil
 }
 
@@ -98,8 +99,8 @@ func (s *Source) addOperand(path string, origin *job.Origin) error {
 	return nil
 }
 
-// inspect finds what an operand is. A lone operand must be readable too; one of
-// several fails alone, later.
+// inspect finds out what an operand is. If it is the only one it must be readable too, so that the job fails
+// at once. One of several operands fails by itself later, and the others are copied.
 func (s *Source) inspect(op *storage.Operand, origin *job.Origin) error {
 	target, err := s.export.stat(s.export.fd, op.Path)
 	if s.spec.Algorithm != "" && s.walk.Selection == nil && (target == nil || target.Kind != job.Dir) {
@@ -114,19 +115,19 @@ func (s *Source) inspect(op *storage.Operand, origin *job.Origin) error {
 	alone := len(s.spec.Operands) == 1
 	parent, name := splitOperand(op.Path)
 	ownErr := s.dirs.with(outside+parent, func(dir *directory) error {
-		item, err := lookAtUnstaged(dir, name)
+		info, err := lookAtUnstaged(dir, name)
 		if err != nil {
 			return err
 		}
-		op.ID, s.class = item.ID, classify(dir.fd)
+		op.ID, s.class = info.ID, classify(dir.fd)
 		origin.Self = []uint64{placeHash(s.spec.ID, dir.id, name)}
-		if item.Kind == job.Symlink && target != nil {
+		if info.Kind == job.Symlink && target != nil {
 			origin.Self = append(origin.Self, placeHash(s.spec.ID, target.ID, ""))
 		}
 		if target == nil || target.Kind != job.Dir {
-			s.refusals[op] = s.checkReadable(dir, item, target)
+			s.refusals[op] = s.checkReadable(dir, info, target)
 		}
-		if alone && item.Kind == job.File && s.spec.Mode != job.List && !item.Offline {
+		if alone && info.Kind == job.File && s.spec.Mode != job.List && !info.Offline {
 			return mayRead(dir.fd, name)
 		}
 		return nil
@@ -158,7 +159,7 @@ func (s *Source) Close() {
 	s.dirs.close()
 }
 
-// Origins says what each operand is.
+// Origins implements storage.Source.
 func (s *Source) Origins() []job.Origin { return s.origins }
 
 // Caps follows the kind of file system that the operands lie on.
@@ -169,6 +170,7 @@ func (s *Source) Optional() storage.SourceOptional {
 	return storage.SourceOptional{Searcher: s.search, Writers: s}
 }
 
+// openDir opens the directory with a key in the source's cache.
 func (s *Source) openDir(path string) (fd int, err error) {
 	if operandPath, ok := strings.CutPrefix(path, outside); ok {
 		return s.export.open(s.export.fd, operandPath, searchOnly)
@@ -177,7 +179,7 @@ func (s *Source) openDir(path string) (fd int, err error) {
 		return s.export.open(s.export.fd, op.Path, searchOnly)
 	}
 	parent, name := job.Split(path)
-	if _, passable := s.passable.Load(path); !passable && !s.spec.Follow {
+	if _, followed := s.followedLinks.Load(path); !followed && !s.spec.Follow {
 		return s.dirs.openChild(parent, name)
 	}
 	err = s.dirs.withAncestor(parent, func(dir *directory) (err error) {
@@ -229,12 +231,13 @@ func (s *Source) read(file *storage.Info) (storage.Reader, error) {
 	return s.readers.open(fd, file, "source"), nil
 }
 
-// Stat describes the entry at path as it is now, as Unreadable if need be.
+// Stat implements storage.Source.
 func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
-	var item *storage.Info
+	var info *storage.Info
 	err := s.at(path, func(dir *directory, name string) (err error) {
-		if item, err = s.look(dir, name); err == nil && item.Kind != job.Dir {
-			err = s.accounts.addExtra(item, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
+		info, err = s.look(dir, name)
+		if err == nil && info.Kind != job.Dir {
+			err = s.accounts.addExtra(info, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
 		}
 		return err
 	})
@@ -243,16 +246,16 @@ func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 		err = s.walk.MissingFromList(path)
 	}
 	if err != nil {
-		item = unreadable(path, "read", err)
-		item.Missing = missing
+		info = unreadable(path, "read", err)
+		info.Missing = missing
 	}
-	item.Path = path
-	return item
+	info.Path = path
+	return info
 }
 
 var errDangling = &job.Error{Code: job.ErrFailed, Cause: "the symlink at the source leads nowhere", Remedy: "repair it, or copy it as a link by leaving out -L"}
 
-// lookAtUnstaged does not find a staged file or a secret, even for one who knows its name.
+// lookAtUnstaged describes a name, but fails with ENOENT for a staged file or a secret.
 func lookAtUnstaged(dir *directory, name string) (*storage.Info, error) {
 	if staging.IsName(dir.id, name) {
 		return nil, unix.ENOENT
@@ -260,21 +263,24 @@ func lookAtUnstaged(dir *directory, name string) (*storage.Info, error) {
 	return dir.look(name)
 }
 
+// look describes a name, or what it leads to if the job follows symlinks.
 func (s *Source) look(dir *directory, name string) (*storage.Info, error) {
-	item, err := lookAtUnstaged(dir, name)
+	info, err := lookAtUnstaged(dir, name)
 	if err != nil {
 		return nil, err
 	}
-	if item.Kind != job.Symlink || !s.spec.Follow {
-		item.Linked = item.Kind == job.File && item.Links > 1
-		return item, nil
+	if info.Kind != job.Symlink || !s.spec.Follow {
+		info.Linked = info.Kind == job.File && info.Links > 1
+		return info, nil
 	}
-	if item, err = s.export.stat(dir.fd, name); isErrno(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP) {
+	info, err = s.export.stat(dir.fd, name)
+	if isErrno(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP) {
 		return nil, errDangling
 	}
-	return item, err
+	return info, err
 }
 
+// unreadable returns the entry for a path at which a system call has failed.
 func unreadable(path, doing string, err error) *storage.Info {
 	return storage.Unreadable(path, sourceError(path, doing, err))
 }

@@ -19,10 +19,10 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// Trees opens directories of an export for the sets in them. It is safe for concurrent use.
-type Trees struct {
+// treeCache is what the trees of one OpenTree share. It is safe for concurrent use.
+type treeCache struct {
 	export *Export
-	// dirs are keyed by a tree's top, a NUL and a path in it.
+	// The keys of dirs are a tree's top, a NUL and a path in that tree.
 	dirs     dirCache
 	accounts accounts
 	readers  sourceReaders
@@ -31,16 +31,16 @@ type Trees struct {
 	offlineGuard
 }
 
-// Tree is a fileset.Tree: one directory, in which the symlinks that stay inside are followed.
-type Tree struct {
-	*Trees
+// setTree is the storage.SetTree of one directory. It follows the symlinks that stay inside.
+type setTree struct {
+	*treeCache
 	// top is the directory as an operand, or empty for all that the export reaches.
 	top string
 }
 
 // OpenTree implements storage.Trees.
 func (e *Export) OpenTree(_ context.Context, options storage.TreeOptions) storage.SetTree {
-	t := &Trees{export: e, follow: options.Follow}
+	t := &treeCache{export: e, follow: options.Follow}
 	t.rules = options.Offline
 	t.dirs.export = e
 	t.dirs.open = func(key string) (fd int, err error) {
@@ -48,38 +48,38 @@ func (e *Export) OpenTree(_ context.Context, options storage.TreeOptions) storag
 		if inside == "." {
 			return e.open(e.fd, orDot(top), searchOnly)
 		}
-		return Tree{t, top}.openSlowly(inside, searchOnly)
+		return setTree{t, top}.openResolved(inside, searchOnly)
 	}
 	return t.In("")
 }
 
-// Close releases the directories. Their files may stay open.
-func (t *Trees) Close() { t.dirs.close() }
+// Close releases the directories of all the trees. Their files may stay open.
+func (t *treeCache) Close() { t.dirs.close() }
 
-// In returns the tree below top, which need not exist.
-func (t *Trees) In(top string) storage.SetTree { return Tree{t, top} }
+// In implements storage.SetTree.
+func (t *treeCache) In(top string) storage.SetTree { return setTree{t, top} }
 
 // Top implements storage.TreePaths.
-func (t Tree) Top() string { return t.top }
+func (t setTree) Top() string { return t.top }
 
-// CheckOperand refuses a path that no client may name.
-func (t *Trees) CheckOperand(path string) error { return t.export.checkOperand(path) }
+// CheckOperand implements storage.TreePaths.
+func (t *treeCache) CheckOperand(path string) error { return t.export.checkOperand(path) }
 
-// Operand is a path in the tree as the user would name it.
-func (t Tree) Operand(inside string) string {
+// Operand implements storage.TreePaths.
+func (t setTree) Operand(inside string) string {
 	if path.IsAbs(inside) {
 		return inside
 	}
 	return path.Join(t.top, inside)
 }
 
-// Within returns the path in the tree of a clean operand, if it lies there.
-func (t Tree) Within(operand string) (inside string, ok bool) {
+// Within implements storage.TreePaths.
+func (t setTree) Within(operand string) (inside string, ok bool) {
 	if inside, err := filepath.Rel(t.top, operand); err == nil && job.ValidPath(inside) {
 		return inside, true
 	}
-	top := Export{paths: t.export.namesOf(t.top)}
-	for _, dir := range t.export.namesOf(path.Dir(operand)) {
+	top := Export{paths: t.export.absoluteNames(t.top)}
+	for _, dir := range t.export.absoluteNames(path.Dir(operand)) {
 		if inside, err := top.relative(path.Join(dir, path.Base(operand))); err == nil && inside != "" {
 			return inside, true
 		}
@@ -87,24 +87,26 @@ func (t Tree) Within(operand string) (inside string, ok bool) {
 	return "", false
 }
 
-// confinement is an export of the tree alone, given its open top.
-func (t Tree) confinement(top *directory) *Export {
+// confinedExport returns an export that is confined to the tree, given its open top.
+func (t setTree) confinedExport(top *directory) *Export {
 	if t.top == "" {
 		return t.export
 	}
 	return t.export.below(top.fd, top.id, t.top)
 }
 
-func (t Tree) key(dir string) string { return t.top + "\x00" + dir }
+func (t setTree) key(dir string) string { return t.top + "\x00" + dir }
 
-func (t Tree) in(dir string, use func(*directory) error) error { return t.dirs.with(t.key(dir), use) }
+func (t setTree) in(dir string, use func(*directory) error) error {
+	return t.dirs.with(t.key(dir), use)
+}
 
-// resolving calls use with the export that a path's symlinks must stay in, an open directory, and the path from there.
-func (t Tree) resolving(inside string, use func(e *Export, dir int, rest string) error) error {
+// withResolver calls use with the export that a path's symlinks must stay in, an open directory, and the path from there.
+func (t setTree) withResolver(inside string, use func(e *Export, dir int, rest string) error) error {
 	return t.in(".", func(top *directory) error {
 		e := t.export
 		if !t.follow {
-			e = t.confinement(top)
+			e = t.confinedExport(top)
 		}
 		if farAncestor(inside) == "" && len(inside) < unix.PathMax {
 			return use(e, top.fd, inside)
@@ -118,9 +120,9 @@ func (t Tree) resolving(inside string, use func(e *Export, dir int, rest string)
 	})
 }
 
-// openSlowly opens what a path leads to.
-func (t Tree) openSlowly(inside string, flags int) (fd int, err error) {
-	err = t.resolving(inside, func(e *Export, dir int, rest string) (err error) {
+// openResolved opens what a path leads to. It resolves the whole path, and so is slower than an open in a cached directory.
+func (t setTree) openResolved(inside string, flags int) (fd int, err error) {
+	err = t.withResolver(inside, func(e *Export, dir int, rest string) (err error) {
 		fd, err = e.open(dir, rest, flags)
 		return err
 	})
@@ -138,41 +140,43 @@ func treeError(err error) error {
 	return err
 }
 
-// Stat describes what a path leads to, with the metadata that a job preserves.
-func (t Tree) Stat(inside string, preserve job.Preserve) (item *storage.Info, err error) {
-	if item, err = t.Lstat(inside); err == nil && item.Kind == job.Symlink {
-		err = t.resolving(inside, func(e *Export, dir int, rest string) (err error) {
-			item, err = e.stat(dir, rest)
+// Stat implements storage.TreeReader.
+func (t setTree) Stat(inside string, preserve job.Preserve) (info *storage.Info, err error) {
+	info, err = t.Lstat(inside)
+	if err == nil && info.Kind == job.Symlink {
+		err = t.withResolver(inside, func(e *Export, dir int, rest string) (err error) {
+			info, err = e.stat(dir, rest)
 			return err
 		})
 	} else if err == nil {
-		item.Linked = item.Kind == job.File && item.Links > 1
+		info.Linked = info.Kind == job.File && info.Links > 1
 	}
 	if err == nil {
-		item.Path = inside
-		err = t.accounts.addExtra(item, preserve, func() (int, error) { return t.openSlowly(inside, forReading) })
+		info.Path = inside
+		err = t.accounts.addExtra(info, preserve, func() (int, error) { return t.openResolved(inside, forReading) })
 	}
-	return item, treeError(err)
+	return info, treeError(err)
 }
 
 // Lstat describes a name without following it.
-func (t Tree) Lstat(inside string) (item *storage.Info, err error) {
+func (t setTree) Lstat(inside string) (info *storage.Info, err error) {
 	err = t.in(path.Dir(inside), func(dir *directory) (err error) {
-		item, err = dir.look(path.Base(inside))
+		info, err = dir.look(path.Base(inside))
 		return err
 	})
-	return item, treeError(err)
+	return info, treeError(err)
 }
 
-// openRegular looks first, as opening a device may have effects.
-func (t Tree) openRegular(inside string) (fd int, item *storage.Info, err error) {
-	if item, err = t.Stat(inside, job.Preserve{}); err != nil {
+// openRegular checks the kind before it opens a file, since opening a device may have effects.
+func (t setTree) openRegular(inside string) (fd int, info *storage.Info, err error) {
+	info, err = t.Stat(inside, job.Preserve{})
+	if err != nil {
 		return -1, nil, err
-	} else if item.Kind != job.File {
+	} else if info.Kind != job.File {
 		return -1, nil, fileset.ErrNotFile
 	}
-	if t.spares(inside, item) {
-		return -1, item, fileset.ErrOffline
+	if t.leavesUnread(inside, info) {
+		return -1, info, fileset.ErrOffline
 	}
 	err = t.in(path.Dir(inside), func(dir *directory) (err error) {
 		if dir.checkUse(path.Base(inside)) != nil { // The path may have led elsewhere a moment ago.
@@ -182,41 +186,41 @@ func (t Tree) openRegular(inside string) (fd int, item *storage.Info, err error)
 		return err
 	})
 	if isErrno(err, unix.ELOOP) {
-		fd, err = t.openSlowly(inside, forReading)
+		fd, err = t.openResolved(inside, forReading)
 	}
-	return fd, item, treeError(err)
+	return fd, info, treeError(err)
 }
 
 // Open opens a regular file.
-func (t Tree) Open(inside string) (fileset.File, error) {
-	fd, item, err := t.openRegular(inside)
+func (t setTree) Open(inside string) (fileset.File, error) {
+	fd, info, err := t.openRegular(inside)
 	if errors.Is(err, fileset.ErrOffline) {
-		return t.standIn(item), nil
+		return t.standIn(info), nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &openFile{fd, item}, nil
+	return &openFile{fd, info}, nil
 }
 
-// Read opens the version of a file that Stat found.
-func (t Tree) Read(item *storage.Info) (storage.Reader, error) {
-	fd, _, err := t.openRegular(item.Path)
+// Read implements storage.TreeReader.
+func (t setTree) Read(info *storage.Info) (storage.Reader, error) {
+	fd, _, err := t.openRegular(info.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, storage.ErrChanged
 	} else if err != nil {
-		return nil, sourceError(item.Path, "read", err)
+		return nil, sourceError(info.Path, "read", err)
 	}
-	return t.readers.open(fd, item, "source"), nil
+	return t.readers.open(fd, info, "source"), nil
 }
 
 // List leaves out staged files and secrets.
-func (t Tree) List(inside string, each func(name string, isDir bool) error) error {
+func (t setTree) List(inside string, each func(name string, isDir bool) error) error {
 	return t.ListSome(inside, func(string) bool { return true }, each)
 }
 
 // ListSome implements storage.TreeReader.
-func (t Tree) ListSome(inside string, wanted func(name string) bool, each func(name string, isDir bool) error) error {
+func (t setTree) ListSome(inside string, wanted func(name string) bool, each func(name string, isDir bool) error) error {
 	dir, err := t.dirs.get(t.key(inside))
 	if err != nil {
 		return treeError(err)
@@ -234,12 +238,12 @@ func (t Tree) ListSome(inside string, wanted func(name string) bool, each func(n
 		if staging.IsName(dir.id, name) || !wanted(name) {
 			continue
 		}
-		item, err := t.Lstat(path.Join(inside, name))
+		info, err := t.Lstat(path.Join(inside, name))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		if err == nil && item.Kind != job.Special {
-			err = each(name, item.Kind == job.Dir)
+		if err == nil && info.Kind != job.Special {
+			err = each(name, info.Kind == job.Dir)
 		}
 		if err != nil {
 			return err
@@ -248,18 +252,20 @@ func (t Tree) ListSome(inside string, wanted func(name string) bool, each func(n
 	return nil
 }
 
-// Parallelism is how many reads the tree's storage likes to have in flight.
-func (t Tree) Parallelism() int {
+// Parallelism implements storage.TreeReader.
+func (t setTree) Parallelism() int {
 	class := localStorage
-	_ = t.in(".", func(top *directory) error { class = classify(top.fd); return nil }) // its first use reports that
+	_ = t.in(".", func(top *directory) error { class = classify(top.fd); return nil }) // The first read reports any error.
 	return class.parallelism()
 }
 
-// OriginMark lets a receiver on this host see that its destination is this directory.
-func (t Tree) OriginMark(jobID uint64, dir *storage.Info) uint64 { return placeHash(jobID, dir.ID, "") }
+// OriginMark implements storage.TreePaths.
+func (t setTree) OriginMark(jobID uint64, dir *storage.Info) uint64 {
+	return placeHash(jobID, dir.ID, "")
+}
 
-// Explain words a failure to use a path in the tree.
-func (t Tree) Explain(inside, doing string, err error) *job.Error {
+// Explain implements storage.TreePaths.
+func (t setTree) Explain(inside, doing string, err error) *job.Error {
 	if errors.Is(err, fileset.ErrOutside) {
 		err = errEscapes
 	}
@@ -270,13 +276,14 @@ func (t Tree) Explain(inside, doing string, err error) *job.Error {
 	return e
 }
 
+// openFile is a fileset.File. Unlike a fileReader it does not check the version as it reads.
 type openFile struct {
 	fd   int
-	item *storage.Info
+	info *storage.Info
 }
 
-func (f *openFile) Size() int64     { return f.item.Size }
-func (f *openFile) Version() uint64 { return f.item.Version() }
+func (f *openFile) Size() int64     { return f.info.Size }
+func (f *openFile) Version() uint64 { return f.info.Version() }
 func (f *openFile) Close() error    { return unix.Close(f.fd) }
 
 func (f *openFile) ReadAt(p []byte, offset int64) (int, error) {
@@ -290,5 +297,5 @@ func (f *openFile) ReadAt(p []byte, offset int64) (int, error) {
 	return n, nil
 }
 
-// Offline is as for an Item.
-func (f *openFile) Offline() bool { return f.item.Offline }
+// Offline reports whether the contents seem to be on tape.
+func (f *openFile) Offline() bool { return f.info.Offline }

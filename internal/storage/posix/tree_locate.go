@@ -11,12 +11,12 @@ import (
 	"haul/internal/job"
 )
 
-// Locate returns a clean path for one that leads into the tree. It takes ".." as the
-// kernel does, and otherwise resolves no symlink. A relative path that leaves the
-// tree never comes back, once it is copied.
-func (t Tree) Locate(name string) (inside string, err error) {
+// Locate returns a clean path for one that leads into the tree. It takes ".." as the kernel does, and otherwise
+// resolves no symlink. A relative path that leaves the tree is outside even if it comes back in,
+// since in a copy of the tree it would not.
+func (t setTree) Locate(name string) (inside string, err error) {
 	names := strings.Split(name, "/")
-	if t.top != "" && path.IsAbs(name) && slices.Contains(names, "..") { // it may pass outside
+	if t.top != "" && path.IsAbs(name) && slices.Contains(names, "..") { // It may leave the tree and come back.
 		operand, err := t.In("").Locate(name)
 		if err != nil {
 			return "", err
@@ -32,12 +32,14 @@ func (t Tree) Locate(name string) (inside string, err error) {
 			target, err = t.targetOf(inside)
 		}
 		if target == "" {
-			if inside, names = path.Join(inside, names[0]), names[1:]; inside == ".." && t.bounded() {
+			inside, names = path.Join(inside, names[0]), names[1:]
+			if inside == ".." && t.bounded() {
 				return "", fileset.ErrOutside
 			}
 			continue
 		}
-		if links++; links > maxSymlinks {
+		links++
+		if links > maxSymlinks {
 			return "", fs.ErrNotExist
 		}
 		inside, names, err = t.startOf(path.Dir(inside), target+"/"+strings.Join(names, "/"))
@@ -45,10 +47,11 @@ func (t Tree) Locate(name string) (inside string, err error) {
 	return inside, err
 }
 
-func (t Tree) bounded() bool { return t.top != "" || t.export.confined }
+// bounded reports whether there is a top that paths may not leave.
+func (t setTree) bounded() bool { return t.top != "" || t.export.confined }
 
-// startOf splits a path that is read in dir into where it starts, and the names from there.
-func (t Tree) startOf(dir, name string) (start string, names []string, err error) {
+// startOf splits a path that is relative to dir, or absolute, into the directory where it starts and the names from there.
+func (t setTree) startOf(dir, name string) (start string, names []string, err error) {
 	names = slices.DeleteFunc(strings.Split(name, "/"), func(name string) bool { return name == "" || name == "." })
 	switch {
 	case !path.IsAbs(name):
@@ -57,17 +60,17 @@ func (t Tree) startOf(dir, name string) (start string, names []string, err error
 		return "/", names, nil
 	}
 	err = t.in(".", func(top *directory) (err error) {
-		name, err = t.confinement(top).relative("/" + strings.Join(names, "/"))
+		name, err = t.confinedExport(top).relative("/" + strings.Join(names, "/"))
 		return err
 	})
 	return ".", strings.Split(name, "/"), treeError(err)
 }
 
-// targetOf is empty for what is no symlink, or is not there.
-func (t Tree) targetOf(inside string) (string, error) {
-	item, err := t.Lstat(inside)
-	if err == nil && item.Kind == job.Symlink {
-		return item.Target, nil
+// targetOf returns a symlink's target. It is empty if the name is missing or is no symlink.
+func (t setTree) targetOf(inside string) (string, error) {
+	info, err := t.Lstat(inside)
+	if err == nil && info.Kind == job.Symlink {
+		return info.Target, nil
 	} else if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}

@@ -12,8 +12,8 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// dirWalk visits the directories of a source. Unlike a scan it reads only names and
-// their types, and so costs a small part of one. It passes over what cannot be read.
+// dirWalk visits the directories of a source. Unlike a scan it reads only names and their types,
+// without a stat call for each, and so is far cheaper. It skips what cannot be read.
 type dirWalk struct {
 	source *Source
 	// visit is called for each directory, from several goroutines. It returns
@@ -31,7 +31,7 @@ func (w *dirWalk) close() {
 	w.seen.Close()
 }
 
-// add has run visit a directory and all below it.
+// add queues a directory, so that run visits it and all below it.
 func (w *dirWalk) add(path string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()

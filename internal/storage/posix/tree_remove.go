@@ -9,7 +9,7 @@ import (
 	"haul/internal/storage"
 )
 
-// checkWriters fails if a file is open for writing, or with mustSee if it may be.
+// checkWriters fails if a file is open for writing. With mustSee, it also fails if that cannot be known.
 func checkWriters(fd int, mustSee bool) error {
 	open, known := writerState(fd)
 	switch {
@@ -42,12 +42,11 @@ func (s *Source) checkWritersSeen() error {
 	return nil
 }
 
-// CheckWriters fails with storage.ErrInUse if a process of this host is known to have a file open for
-// writing. With mustSee, it fails with storage.ErrWritersUnseen if that cannot be known.
-func (t Tree) CheckWriters(inside string, mustSee bool) (verdict error) {
+// CheckWriters implements storage.TreeRemover.
+func (t setTree) CheckWriters(inside string, mustSee bool) (verdict error) {
 	dirPath, name := job.Split(inside)
 	_ = t.in(dirPath, func(dir *directory) error {
-		if item, err := dir.look(name); err != nil || item.Kind != job.File {
+		if info, err := dir.look(name); err != nil || info.Kind != job.File {
 			return nil
 		}
 		if fd, err := openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0); err == nil {
@@ -59,12 +58,9 @@ func (t Tree) CheckWriters(inside string, mustSee bool) (verdict error) {
 	return verdict
 }
 
-// RemoveVersion removes a name if it has that version of a file, and else fails with ErrChanged or as
-// CheckWriters does. It returns what the file is like under its other names, if it has any.
-//
-// No call checks and removes at once. So it takes the name away first, after which
-// no writer can replace or open the file, and checks again.
-func (t Tree) RemoveVersion(inside string, version uint64, mustSeeWriters bool) (left *storage.Info, err error) {
+// RemoveVersion implements storage.TreeRemover. No system call checks and removes in one step. So it first
+// renames the file aside, after which no writer can replace or open it, and then checks again.
+func (t setTree) RemoveVersion(inside string, version uint64, mustSeeWriters bool) (left *storage.Info, err error) {
 	dirPath, name := job.Split(inside)
 	err = t.in(dirPath, func(dir *directory) error {
 		if err := dir.checkChange(name); err != nil {
@@ -84,8 +80,8 @@ func (t Tree) RemoveVersion(inside string, version uint64, mustSeeWriters bool) 
 			}
 			defer closeQuietly(fd)
 			defer func() {
-				if item, err := statOpen(fd); err == nil && before.Links > 1 && sameContents(before, &item) {
-					left = &item
+				if info, err := statOpen(fd); err == nil && before.Links > 1 && sameContents(before, &info) {
+					left = &info
 				}
 			}()
 			check = func() error { return checkWriters(fd, mustSeeWriters) }
@@ -101,11 +97,12 @@ func (t Tree) RemoveVersion(inside string, version uint64, mustSeeWriters bool) 
 	return left, treeError(err)
 }
 
-// sameContents is unchanged, but for the change time, which a rename moves.
+// sameContents compares two versions without their change times, which a rename moves.
 func sameContents(a, b *storage.Info) bool {
 	return a.ID == b.ID && a.Size == b.Size && a.ModTime == b.ModTime
 }
 
+// removeAside renames a file aside and removes it. It renames it back if it has changed or check fails.
 func removeAside(dir int, name string, before *storage.Info, check func() error) error {
 	aside, err := moveAside(dir, name)
 	if err != nil {
@@ -136,8 +133,8 @@ func removeAside(dir int, name string, before *storage.Info, check func() error)
 	return err
 }
 
-// Place identifies a name by its directory, however that is reached.
-func (t Tree) Place(inside string) (place string, err error) {
+// Place implements storage.TreePaths.
+func (t setTree) Place(inside string) (place string, err error) {
 	dir, name := job.Split(inside)
 	err = t.in(dir, func(dir *directory) error {
 		place = string(dir.id.Append(nil)) + name
@@ -146,8 +143,8 @@ func (t Tree) Place(inside string) (place string, err error) {
 	return place, treeError(err)
 }
 
-// Unlink removes a name, a symlink and not its target, or with isDir an empty directory.
-func (t Tree) Unlink(inside string, isDir bool) error {
+// Unlink implements storage.TreeRemover.
+func (t setTree) Unlink(inside string, isDir bool) error {
 	flags := 0
 	if isDir {
 		flags = unix.AT_REMOVEDIR
@@ -161,8 +158,8 @@ func (t Tree) Unlink(inside string, isDir bool) error {
 	}))
 }
 
-// CheckUnlink returns an error if a name's directory is known not to let it be removed.
-func (t Tree) CheckUnlink(inside string) error {
+// CheckUnlink implements storage.TreeRemover.
+func (t setTree) CheckUnlink(inside string) error {
 	dir, _ := job.Split(inside)
 	err := t.in(dir, func(dir *directory) error { return unix.Faccessat(dir.fd, ".", unix.W_OK, unix.AT_EACCESS) })
 	if isErrno(err, unix.EACCES, unix.EROFS) {
@@ -171,13 +168,9 @@ func (t Tree) CheckUnlink(inside string) error {
 	return nil
 }
 
-// SyncDir makes the changes to a directory's names durable, where storage has a way to.
-func (t Tree) SyncDir(inside string) error {
-	fd, err := t.openSlowly(inside, forReading)
-	if err == nil {
-		err = fsync(fd)
-		closeQuietly(fd)
-	}
+// SyncDir implements storage.TreeRemover.
+func (t setTree) SyncDir(inside string) error {
+	err := t.in(inside, func(dir *directory) error { return syncName(dir.fd, ".") })
 	if isRefusal(err) {
 		return nil
 	}
@@ -185,7 +178,7 @@ func (t Tree) SyncDir(inside string) error {
 }
 
 // LinkInto implements storage.TreeReader.
-func (t Tree) LinkInto(dest storage.WriteFS, inside, destPath string) error {
+func (t setTree) LinkInto(dest storage.WriteFS, inside, destPath string) error {
 	d, ok := dest.(*Dest)
 	if !ok {
 		return storage.ErrNoHardLinks

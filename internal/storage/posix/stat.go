@@ -10,8 +10,8 @@ import (
 // widen hides the sizes of stat's fields, which differ between platforms.
 func widen[T int32 | uint16 | uint32 | uint64](n T) uint64 { return uint64(n) }
 
-func itemOf(st *unix.Stat_t) storage.Info {
-	item := storage.Info{
+func infoOf(st *unix.Stat_t) storage.Info {
+	info := storage.Info{
 		Entry: job.Entry{
 			Kind:    job.Special,
 			Mode:    uint32(widen(st.Mode) & 0o7777),
@@ -25,44 +25,44 @@ func itemOf(st *unix.Stat_t) storage.Info {
 	}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		item.Kind, item.Size = job.File, st.Size
-		item.Sparse = st.Size >= 2*pageSize && st.Blocks*blockSize <= st.Size-pageSize
+		info.Kind, info.Size = job.File, st.Size
+		info.Sparse = st.Size >= 2*pageSize && st.Blocks*blockSize <= st.Size-pageSize
 	case unix.S_IFDIR:
-		item.Kind = job.Dir
+		info.Kind = job.Dir
 	case unix.S_IFLNK:
-		item.Kind = job.Symlink
+		info.Kind = job.Symlink
 	}
-	return item
+	return info
 }
 
-// describe returns the true attributes of a name, or of the descriptor itself if the name is empty.
-// Cached ones would hide what another host has done to a file on shared storage.
+// describe returns the current attributes of a name, or of the descriptor itself if the name is empty.
+// It bypasses the cache, which would hide what another host has done to a file on shared storage.
 func describe(dir int, name string, flags int) (storage.Info, error) {
 	var st unix.Stat_t
 	err := ignoringEINTR(func() error { return freshStat(dir, name, flags, &st) })
-	item := itemOf(&st)
-	item.Offline = err == nil && item.Kind == job.File && isOffline(dir, name, flags, &st)
-	return item, err
+	info := infoOf(&st)
+	info.Offline = err == nil && info.Kind == job.File && isOffline(dir, name, flags, &st)
+	return info, err
 }
 
 func statAt(dir int, name string, flags int) (*storage.Info, error) {
 	if name == "" {
 		return nil, unix.ENOENT
 	}
-	item, err := describe(dir, name, flags)
+	info, err := describe(dir, name, flags)
 	if err != nil {
 		return nil, err
 	}
-	return &item, nil
+	return &info, nil
 }
 
 // lookAt describes a name without following it.
 func lookAt(dir int, name string) (*storage.Info, error) {
-	item, err := statAt(dir, name, unix.AT_SYMLINK_NOFOLLOW)
-	if err == nil && item.Kind == job.Symlink {
-		item.Target, err = readLink(dir, name)
+	info, err := statAt(dir, name, unix.AT_SYMLINK_NOFOLLOW)
+	if err == nil && info.Kind == job.Symlink {
+		info.Target, err = readLink(dir, name)
 	}
-	return item, err
+	return info, err
 }
 
 func statOpen(fd int) (storage.Info, error) { return describe(fd, "", 0) }
@@ -71,10 +71,10 @@ func statOpen(fd int) (storage.Info, error) { return describe(fd, "", 0) }
 func statCached(fd int) (storage.Info, error) {
 	var st unix.Stat_t
 	err := ignoringEINTR(func() error { return unix.Fstat(fd, &st) })
-	return itemOf(&st), err
+	return infoOf(&st), err
 }
 
 func identify(fd int) (storage.FileID, error) {
-	item, err := statCached(fd)
-	return item.ID, err
+	info, err := statCached(fd)
+	return info.ID, err
 }

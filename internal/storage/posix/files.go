@@ -13,10 +13,9 @@ import (
 	"haul/internal/storage"
 )
 
-// These act on one path each, for protocols that have no jobs. They follow the
-// symlinks that stay in the export, and cannot name a staged file or a secret.
+// This file implements storage.Files, apart from uploads.
 
-// singleError words a failure. One that says the storage is full is Fatal.
+// singleError describes a failure. The result is Fatal if the storage is full.
 func singleError(path, doing string, err error) error {
 	if err == nil {
 		return nil
@@ -33,7 +32,7 @@ func singleError(path, doing string, err error) error {
 	return e
 }
 
-// following calls use with the name that a path leads to, and its directory.
+// following follows all the symlinks in a path, and calls use with the name that it leads to and the directory of that.
 func (e *Export) following(path string, use func(dir *directory, name string) error) error {
 	if err := e.checkOperand(path); err != nil {
 		return err
@@ -46,8 +45,8 @@ func (e *Export) following(path string, use func(dir *directory, name string) er
 	})
 }
 
-// naming is following for a path's own last name, be it a symlink.
-func (e *Export) naming(path string, use func(dir *directory, name string) error) error {
+// withName calls use with a path's last name, which it does not follow, and the directory that holds it.
+func (e *Export) withName(path string, use func(dir *directory, name string) error) error {
 	if err := e.checkOperand(path); err != nil {
 		return err
 	}
@@ -59,17 +58,17 @@ func (e *Export) naming(path string, use func(dir *directory, name string) error
 		if err := refuseStagingName(dir, name); err != nil {
 			return err
 		}
-		item, _ := lookAt(dir.fd, name) // use meets any error itself
-		if dir.hides(name, item) {
+		info, _ := lookAt(dir.fd, name) // The call of use meets any error itself.
+		if dir.hides(name, info) {
 			return unix.ENOENT
 		}
 		return use(dir, name)
 	})
 }
 
-// changing is naming for a name that is to be removed, renamed or replaced.
-func (e *Export) changing(path string, use func(dir *directory, name string) error) error {
-	return e.naming(path, func(dir *directory, name string) error {
+// withChangeableName is withName for a name that is to be removed, renamed or replaced. It refuses one that leads to a secret.
+func (e *Export) withChangeableName(path string, use func(dir *directory, name string) error) error {
+	return e.withName(path, func(dir *directory, name string) error {
 		if err := dir.checkChange(name); err != nil {
 			return err
 		}
@@ -77,24 +76,24 @@ func (e *Export) changing(path string, use func(dir *directory, name string) err
 	})
 }
 
-// Describe returns what a path leads to.
-func (e *Export) Describe(_ context.Context, path string) (item *storage.Info, err error) {
+// Describe implements storage.Files.
+func (e *Export) Describe(_ context.Context, path string) (info *storage.Info, err error) {
 	err = e.following(path, func(dir *directory, name string) (err error) {
-		item, err = lookAt(dir.fd, name)
+		info, err = lookAt(dir.fd, name)
 		return err
 	})
-	return item, singleError(path, "look it up", err)
+	return info, singleError(path, "look it up", err)
 }
 
-// Exists fails unless something has the name, be it a symlink that leads nowhere.
+// Exists implements storage.Files.
 func (e *Export) Exists(_ context.Context, path string) error {
-	return singleError(path, "look it up", e.naming(path, func(dir *directory, name string) error {
+	return singleError(path, "look it up", e.withName(path, func(dir *directory, name string) error {
 		_, err := lookAt(dir.fd, name)
 		return err
 	}))
 }
 
-// parallelismForFile is for one file, to which a local file system makes one request at a time.
+// parallelismForFile is how many requests for one file should be in flight. A local file system serves only one at a time.
 func parallelismForFile(fd int) int {
 	if class := classify(fd); class == sharedStorage {
 		return class.parallelism()
@@ -104,56 +103,58 @@ func parallelismForFile(fd int) int {
 
 var errNotRegular = errors.New("it is a directory, device, socket or pipe")
 
-// openRegularAt looks first, as opening a device may have effects.
-func openRegularAt(dir int, name string, flags int) (fd int, item storage.Info, err error) {
+// openRegularAt checks the kind before it opens a file, since opening a device may have effects.
+func openRegularAt(dir int, name string, flags int) (fd int, info storage.Info, err error) {
 	if seen, err := lookAt(dir, name); err == nil && seen.Kind != job.File {
-		return -1, item, errNotRegular
+		return -1, info, errNotRegular
 	}
-	if fd, err = openAt(dir, name, flags|forReading|unix.O_NOFOLLOW, 0o666); err != nil {
-		return -1, item, err
+	fd, err = openAt(dir, name, flags|forReading|unix.O_NOFOLLOW, 0o666)
+	if err != nil {
+		return -1, info, err
 	}
-	if item, err = statOpen(fd); err != nil || item.Kind != job.File {
+	info, err = statOpen(fd)
+	if err != nil || info.Kind != job.File {
 		closeQuietly(fd)
-		return -1, item, cmp.Or(err, errNotRegular)
+		return -1, info, cmp.Or(err, errNotRegular)
 	}
-	return fd, item, nil
+	return fd, info, nil
 }
 
-// Download opens a file, which the caller closes.
+// Download implements storage.Files.
 func (e *Export) Download(_ context.Context, path string) (d *storage.Download, err error) {
 	err = e.following(path, func(dir *directory, name string) error {
-		fd, item, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
+		fd, info, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
 		if err == nil {
-			reader := new(sourceReaders).open(fd, &item, "server")
-			d = &storage.Download{Reader: reader, Size: item.Size, Parallelism: parallelismForFile(fd)}
+			reader := new(sourceReaders).open(fd, &info, "server")
+			d = &storage.Download{Reader: reader, Size: info.Size, Parallelism: parallelismForFile(fd)}
 		}
 		return err
 	})
 	return d, singleError(path, "read", err)
 }
 
-// Listing is a directory that is open for reading, for as long as its export is.
-type Listing struct {
+// fileListing is a storage.Listing. It must be closed before its export.
+type fileListing struct {
 	export *Export
 	path   string
 	names  *os.File
 }
 
-// List opens a directory, which the caller closes.
+// List implements storage.Files.
 func (e *Export) List(_ context.Context, path string) (l storage.Listing, err error) {
 	err = e.following(orDot(path)+"/.", func(dir *directory, _ string) error {
 		names, err := openListing(dir.fd)
-		l = &Listing{e, path, names}
+		l = &fileListing{e, path, names}
 		return err
 	})
 	return l, singleError(path, "read the directory", err)
 }
 
 // Close releases the directory.
-func (l *Listing) Close() { l.names.Close() }
+func (l *fileListing) Close() { l.names.Close() }
 
 // Each implements storage.Listing.
-func (l *Listing) Each(visit func(*storage.Info) error) error {
+func (l *fileListing) Each(visit func(*storage.Info) error) error {
 	fd := int(l.names.Fd())
 	id, err := identify(fd)
 	if err != nil {
@@ -164,37 +165,38 @@ func (l *Listing) Each(visit func(*storage.Info) error) error {
 		if err != nil {
 			return singleError(l.path, "read the directory", err)
 		}
-		item, err := l.describe(dir, name)
-		if isErrno(err, unix.ENOENT) || err == nil && item.Kind == job.Special {
+		info, err := l.describe(dir, name)
+		if isErrno(err, unix.ENOENT) || err == nil && info.Kind == job.Special {
 			continue
 		}
 		if err != nil {
 			return singleError(l.path, "read the directory", err)
 		}
-		item.Path = name
-		if err := visit(item); err != nil {
+		info.Path = name
+		if err := visit(info); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *Listing) describe(dir *directory, name string) (*storage.Info, error) {
-	item, err := lookAtUnstaged(dir, name)
-	if err != nil || item.Kind != job.Symlink {
-		return item, err
+// describe follows a symlink, unless it leads nowhere, out of the export or to a directory above itself.
+func (l *fileListing) describe(dir *directory, name string) (*storage.Info, error) {
+	info, err := lookAtUnstaged(dir, name)
+	if err != nil || info.Kind != job.Symlink {
+		return info, err
 	}
 	target, err := l.export.stat(dir.fd, name)
 	if err == nil && (target.Kind != job.Dir || !slices.Contains(lineage(0, dir.fd), placeHash(0, target.ID, ""))) {
-		target.Target = item.Target // The listing says that it is a link, so that a client does not delete through it.
+		target.Target = info.Target // The listing says that it is a link, so that a client does not delete through it.
 		return target, nil
 	}
-	return item, nil
+	return info, nil
 }
 
-// MakeDir makes one directory, durably.
+// MakeDir implements storage.Files.
 func (e *Export) MakeDir(_ context.Context, path string) error {
-	return singleError(path, "make the directory", e.naming(path, func(dir *directory, name string) error {
+	return singleError(path, "make the directory", e.withName(path, func(dir *directory, name string) error {
 		if err := makeDir(dir.fd, name, 0o777); err != nil {
 			return err
 		}
@@ -202,9 +204,9 @@ func (e *Export) MakeDir(_ context.Context, path string) error {
 	}))
 }
 
-// RemoveFile removes a name that is no directory, and what a cut upload to it has left.
+// RemoveFile implements storage.Files.
 func (e *Export) RemoveFile(_ context.Context, path string) error {
-	return singleError(path, "delete it", e.changing(path, func(dir *directory, name string) error {
+	return singleError(path, "delete it", e.withChangeableName(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, 0)
 		if err == nil || isErrno(err, unix.ENOENT) {
 			removeUpload(dir, name)
@@ -216,9 +218,9 @@ func (e *Export) RemoveFile(_ context.Context, path string) error {
 	}))
 }
 
-// RemoveDir removes a directory that is empty but for abandoned staged files.
+// RemoveDir implements storage.Files.
 func (e *Export) RemoveDir(_ context.Context, path string) error {
-	return singleError(path, "remove the directory", e.changing(path, func(dir *directory, name string) error {
+	return singleError(path, "remove the directory", e.withChangeableName(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
 		if isErrno(err, unix.ENOTEMPTY, unix.EEXIST) {
 			sweepIfOnlyStaged(dir.fd, name)
@@ -250,10 +252,10 @@ func sweepIfOnlyStaged(parent int, name string) {
 	}
 }
 
-// Rename moves a name, durably, over a file that has the new one.
+// Rename implements storage.Files.
 func (e *Export) Rename(_ context.Context, from, to string) error {
-	return singleError(from, "rename it", e.changing(from, func(fromDir *directory, fromName string) error {
-		return e.changing(to, func(toDir *directory, toName string) error {
+	return singleError(from, "rename it", e.withChangeableName(from, func(fromDir *directory, fromName string) error {
+		return e.withChangeableName(to, func(toDir *directory, toName string) error {
 			if err := ignoringEINTR(func() error { return unix.Renameat(fromDir.fd, fromName, toDir.fd, toName) }); err != nil {
 				return err
 			}
@@ -267,8 +269,7 @@ func (e *Export) Rename(_ context.Context, from, to string) error {
 	}))
 }
 
-// Chmod returns the mode that it has set. A file gets setuid and setgid bits only if
-// privileged, and a directory keeps its setgid bit, on which project quotas depend.
+// Chmod implements storage.Files. A directory keeps its setgid bit, on which project quotas depend.
 func (e *Export) Chmod(_ context.Context, path string, mode uint32, privileged bool) (set uint32, err error) {
 	err = e.following(path, func(dir *directory, name string) error {
 		have, err := lookAt(dir.fd, name)
@@ -285,7 +286,7 @@ func (e *Export) Chmod(_ context.Context, path string, mode uint32, privileged b
 	return mode, singleError(path, "set its mode", err)
 }
 
-// SetModTime sets the time of what a path leads to.
+// SetModTime implements storage.Files.
 func (e *Export) SetModTime(_ context.Context, path string, t job.Time) error {
 	return singleError(path, "set its time", e.following(path, func(dir *directory, name string) error { return setModTime(dir.fd, name, t) }))
 }
