@@ -18,8 +18,8 @@ const (
 	windDown = 5 * time.Second
 )
 
-// ConnCache keeps a client's control connections open between sessions, which saves logging in again. The zero value is ready. It
-// is safe for concurrent use, and must be closed after its sessions.
+// ConnCache keeps a client's control connections open between sessions, which saves logging in again.
+// The zero value is ready. It is safe for concurrent use, and must be closed after its sessions.
 type ConnCache struct {
 	mu   sync.Mutex
 	idle map[cacheKey]*cachedConn

@@ -14,7 +14,8 @@ const (
 	idleSpan = 1500 * time.Millisecond
 )
 
-// Ticker times a session's periodic work. It slows down while the session has little to do. With hundreds of
+// Ticker times a session's periodic work, such as sampling what its stages wait for.
+// It slows down while the session has little to do. With hundreds of
 // sessions on a host, their timers would otherwise use up the processors.
 type Ticker struct {
 	session *Session

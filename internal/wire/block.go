@@ -24,19 +24,19 @@ const (
 // ErrChecksum is a block that did not arrive as it was sent.
 var ErrChecksum = errors.New("a block failed its checksum")
 
-// Piece is a run of one file's bytes. File is the id of one attempt at it.
+// Piece is a run of one file's bytes. File is the id of one attempt to send that file.
 type Piece struct {
 	File   uint64
 	Offset int64
 	Length int
-	// Zero says that they are all zeros, and not in the block.
+	// Zero says that the bytes are all zeros, and are left out of the block.
 	Zero bool
 }
 
-// zeroFlag is added to the length of such a piece.
+// zeroFlag is the bit in a piece's length that stands for Zero.
 const zeroFlag = 1 << 31
 
-// Carried is how many bytes of the block's data are the piece's.
+// Carried returns how many bytes the piece takes up in the block.
 func (p Piece) Carried() int {
 	if p.Zero {
 		return 0
@@ -47,7 +47,7 @@ func (p Piece) Carried() int {
 // Block describes the data at the start of a slot's body.
 type Block struct {
 	Job uint64
-	// Seq is new for each transmission, also of the same data.
+	// Seq is new for each transmission, even of the same data.
 	Seq    uint64
 	Pieces []Piece
 }
@@ -100,7 +100,8 @@ func (b *Block) Open(body []byte) error {
 			Length: int(binary.BigEndian.Uint32(table[16:]) &^ zeroFlag),
 			Zero:   binary.BigEndian.Uint32(table[16:])&zeroFlag != 0,
 		}
-		if data -= int64(p.Carried()); p.Offset < 0 || p.Length == 0 {
+		data -= int64(p.Carried())
+		if p.Offset < 0 || p.Length == 0 {
 			return job.Violation("a piece has offset %d and length %d", p.Offset, p.Length)
 		}
 		b.Pieces = append(b.Pieces, p)

@@ -64,7 +64,8 @@ func FuzzOpen(f *testing.F) {
 		}
 		size := footerSize
 		for _, p := range b.Pieces {
-			if size += pieceSize + p.Length; p.Offset < 0 || p.Length <= 0 {
+			size += pieceSize + p.Length
+			if p.Offset < 0 || p.Length <= 0 {
 				t.Fatalf("accepted %+v", p)
 			}
 		}

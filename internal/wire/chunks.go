@@ -21,7 +21,7 @@ type Check struct {
 	Range ranges.Range
 }
 
-// Chunks answers a Check. It has no hashes if that attempt at the file is over.
+// Chunks answers a Check. It has no hashes if the sender has given up that attempt at the file.
 type Chunks struct {
 	_      struct{} `cbor:",toarray"`
 	File   uint64

@@ -23,7 +23,7 @@ const (
 	lengthSize = 4
 )
 
-// Names are bytes, so every string travels as a CBOR byte string.
+// File names may hold any bytes, so every string travels as a CBOR byte string.
 var (
 	encoding = must(cbor.EncOptions{String: cbor.StringToByteString}.UserBufferEncMode())
 	decoding = decodingWith(cbor.ExtraDecErrorNone)
@@ -50,7 +50,7 @@ func must[T any](mode T, err error) T {
 	return mode
 }
 
-// AppendFrame appends a framed message to buf. It uses up a List's paths.
+// AppendFrame appends a framed message to buf. It shortens a List's paths in place, so the caller may not use them afterwards.
 func AppendFrame(buf *bytes.Buffer, m *Message) error {
 	if m.List != nil {
 		m.List.shorten()
@@ -72,7 +72,7 @@ func AppendFrame(buf *bytes.Buffer, m *Message) error {
 	return nil
 }
 
-// Reader reads framed messages, and nothing beyond them.
+// Reader reads framed messages. It never reads past the end of a frame.
 type Reader struct {
 	stream io.Reader
 	buf    []byte
@@ -117,7 +117,7 @@ func (r *Reader) Read(limit int) (*Message, error) {
 // EmptyFrame ends a session on a connection that is kept.
 const EmptyFrame = "\x00\x00\x00\x00"
 
-// ReadFrame returns the next frame as it is, with its length.
+// ReadFrame returns the next frame without decoding it, including its length prefix.
 func ReadFrame(stream io.Reader) ([]byte, error) {
 	var length [lengthSize]byte
 	if _, err := io.ReadFull(stream, length[:]); err != nil {
@@ -161,7 +161,8 @@ func (l *List) expand() error {
 		if err := checkEntry(&e.Entry); err != nil {
 			return err
 		}
-		if cost += Cost(&e.Entry); cost > MaxFrame {
+		cost += Cost(&e.Entry)
+		if cost > MaxFrame {
 			return job.Violation("a list costs more than %d", MaxFrame)
 		}
 	}
@@ -184,7 +185,7 @@ func checkEntry(e *job.Entry) error {
 	return nil
 }
 
-// MarshalEntry encodes an entry for keeping.
+// MarshalEntry encodes an entry, so that it can be stored.
 func MarshalEntry(e *job.Entry) []byte { return must(encoding.Marshal(e)) }
 
 // UnmarshalEntry decodes what MarshalEntry returned.

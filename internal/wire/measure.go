@@ -18,7 +18,7 @@ const (
 // Measure makes a request a measurement, which changes no file.
 type Measure struct {
 	Kind MeasureKind `cbor:"1,keyasint,omitempty"`
-	// BlockSize is the most data in a link's block. Zero is what a slot holds.
+	// BlockSize is the most data in a block of MeasureLink. Zero means as much as a slot holds.
 	BlockSize int `cbor:"2,keyasint,omitempty"`
 	// Duration is about how long storage is written.
 	Duration time.Duration `cbor:"3,keyasint,omitempty"`
@@ -45,13 +45,14 @@ type Host struct {
 	TCPSend    int64 `cbor:"6,keyasint,omitempty"`
 	UDPReceive int64 `cbor:"7,keyasint,omitempty"`
 	UDPSend    int64 `cbor:"8,keyasint,omitempty"`
-	// Congestion is the control that a far lane gets. Of those Available, all users may choose the Allowed.
+	// Congestion is the congestion control that a lane to another host gets. Available are all that
+	// the kernel has, and Allowed are those that any user may choose.
 	Congestion string   `cbor:"9,keyasint,omitempty"`
 	Available  []string `cbor:"10,keyasint,omitempty"`
 	Allowed    []string `cbor:"11,keyasint,omitempty"`
 	// Disabled names the kernel settings that a long path needs and that are off.
 	Disabled []string `cbor:"12,keyasint,omitempty"`
-	// Interfaces is only the one that leads to the peer, where there is a peer.
+	// Interfaces has only the interface that leads to the peer, if there is a peer.
 	Interfaces []HostInterface `cbor:"13,keyasint,omitempty"`
 }
 
@@ -76,7 +77,7 @@ type HostInterface struct {
 	Name          string `cbor:"1,keyasint"`
 	MTU           int    `cbor:"2,keyasint,omitempty"`
 	BitsPerSecond int64  `cbor:"3,keyasint,omitempty"`
-	// IPoIB lies on InfiniBand. RoCE has the address of an RDMA port on Ethernet.
+	// IPoIB says that the interface runs over InfiniBand. RoCE says that it has the address of an RDMA port on Ethernet.
 	IPoIB bool `cbor:"4,keyasint,omitempty"`
 	RoCE  bool `cbor:"5,keyasint,omitempty"`
 }

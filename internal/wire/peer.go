@@ -8,7 +8,7 @@ type Grant struct {
 	Secret  [32]byte  `cbor:"2,keyasint"`
 }
 
-// Peer is the other server of a job, which the one that is asked must dial.
+// Peer is the other server of a third-party job. The server that gets the request must dial it.
 type Peer struct {
 	Grant Grant `cbor:"1,keyasint"`
 	// Addresses are HOST:PORT, and are tried in order.
@@ -23,10 +23,10 @@ type Outcome struct {
 	Reached bool        `cbor:"1,keyasint,omitempty"`
 	Summary job.Summary `cbor:"2,keyasint"`
 	Error   *job.Error  `cbor:"3,keyasint,omitempty"`
-	// AtPeer says that the error's path is the peer's.
+	// AtPeer says that the error happened at the peer, so its path is one of the peer's.
 	AtPeer bool `cbor:"4,keyasint,omitempty"`
 
-	// These are the summary's, as the dialling server measured them.
+	// These complete the summary. The dialling server has measured them.
 	LimitedBy job.Limit       `cbor:"5,keyasint,omitempty"`
 	Transport string          `cbor:"6,keyasint,omitempty"`
 	Lanes     int             `cbor:"7,keyasint,omitempty"`

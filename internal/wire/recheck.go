@@ -10,8 +10,8 @@ const (
 )
 
 // Recheck asks a sender whether files are still the versions that it listed.
-// Each gets a Rechecked, in order. One without files gets none: it precedes
-// the first Answer, and says that the receiver will ask before a root appears.
+// Each Recheck is answered with a Rechecked, in order. The exception is a Recheck without files. That precedes
+// the first Answer, and only announces that the receiver will ask before it publishes a set's root.
 type Recheck struct {
 	Files []Attempt `cbor:"1,keyasint,omitempty"`
 	// Sums asks for the hashes of their contents too.
@@ -36,7 +36,7 @@ type Rechecked struct {
 	Sums [][]byte `cbor:"4,keyasint,omitempty"`
 }
 
-// Change is a file of a Recheck, by its index, with the size and time that it has now. Both are zero if it is gone.
+// Change names a file by its index in a Recheck, and gives its present size and time. Both are zero if it is gone.
 type Change struct {
 	_       struct{} `cbor:",toarray"`
 	Index   int

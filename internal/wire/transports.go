@@ -7,12 +7,12 @@ type Offer struct {
 	// RDMA is nil if there is none on offer. NoRDMA may then say why.
 	RDMA   *RDMAPort `cbor:"1,keyasint,omitempty"`
 	NoRDMA string    `cbor:"2,keyasint,omitempty"`
-	// QUICPorts are the server's, at the address that the client reached.
+	// QUICPorts are the server's ports at the address that the client reached. If there are none, NoQUIC may say why.
 	QUICPorts []uint16 `cbor:"3,keyasint,omitempty"`
 	NoQUIC    string   `cbor:"4,keyasint,omitempty"`
 	// TCPWindow is the most bytes that one connection may have in flight.
 	TCPWindow int64 `cbor:"5,keyasint,omitempty"`
-	// Addresses are the server's further ones, as HOST:PORT.
+	// Addresses are further addresses of the server, as HOST:PORT.
 	Addresses []string `cbor:"6,keyasint,omitempty"`
 	// QUICRange, as A-B, is what QUICPorts are taken from, and so what a firewall must let through.
 	QUICRange string `cbor:"7,keyasint,omitempty"`
@@ -31,7 +31,7 @@ type RDMAPort struct {
 
 // Channel is one step in the life of a session's RDMA channel.
 type Channel struct {
-	// Expected says that the server's knock has crossed, and that the probe is under way.
+	// Expected says that the server's first probe has arrived, and that the client is now probing.
 	Expected bool `cbor:"1,keyasint,omitempty"`
 
 	// These are the client's proposal, and the server's answer with its own queue pairs.
@@ -39,13 +39,13 @@ type Channel struct {
 	MTU       int           `cbor:"3,keyasint,omitempty"`
 	RTT       time.Duration `cbor:"4,keyasint,omitempty"`
 	Lanes     []QueuePair   `cbor:"5,keyasint,omitempty"`
-	// Width is the most blocks that this end takes in one message of RC. Zero is one.
+	// Width is the most blocks that this end takes in one message of RC. Zero means one.
 	Width int `cbor:"9,keyasint,omitempty"`
 
 	// Depth, in the answer, is how many blocks the server's locked memory has room for.
 	Depth int `cbor:"8,keyasint,omitempty"`
 
-	// Posted is for how many messages the receiver has put buffers on its shared queue in all.
+	// Posted is the total number of messages for which the receiver has posted buffers.
 	Posted int64 `cbor:"6,keyasint,omitempty"`
 	// Failure ends the channel, or says why there will be none.
 	Failure string `cbor:"7,keyasint,omitempty"`
