@@ -37,7 +37,7 @@ type Guard interface {
 	Keeps(path string) (why, err error)
 	// Deleting is told of a path that is about to be deleted.
 	Deleting(ctx context.Context, path string)
-	// IsAway reports whether a file is under a hidden name now. Links to it wait for Complete.
+	// IsAway reports whether a file is under a hidden name now. Links to it wait for RetryLinks or Complete.
 	IsAway(path string) (bool, error)
 	// NeedsDurableLinks reports whether links must be durable when Apply returns.
 	NeedsDurableLinks() bool
@@ -116,9 +116,24 @@ func (n *Ending) Apply(ctx context.Context, guard Guard) error {
 	if err := (Plain{n.env}).Publish(ctx, n.env.sealed.takeBlocked()); err != nil {
 		return err
 	}
+	return n.makeLinks(ctx, &n.env.Listing.followers)
+}
+
+// RetryLinks makes the links that Apply has put off, to the files that have got their names since.
+func (n *Ending) RetryLinks(ctx context.Context) error {
+	defer n.env.OnStorage()()
+	links := n.lateLinks
+	defer links.Close()
+	n.lateLinks = entryLog{}
+	return n.makeLinks(ctx, &links)
+}
+
+// makeLinks leaves in lateLinks those whose file is away.
+func (n *Ending) makeLinks(ctx context.Context, links *entryLog) error {
+	guard := n.linker.guard
 	// unsynced is the directory of the last link. The names of one directory are listed together.
 	var unsynced string
-	err := n.env.Listing.followers.each(ctx, func(e *job.Entry) error {
+	err := links.each(ctx, func(e *job.Entry) error {
 		away, err := guard.IsAway(e.LinkTo)
 		if err == nil && away {
 			_, err = n.lateLinks.add(e)

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"haul/internal/engine/enginetest"
@@ -26,7 +27,7 @@ func runReadOnly(t *testing.T, m enginetest.Mirror, options ...enginetest.Option
 	before := m.To.Files()
 	m.To.Before = func(op storagetest.Op) error {
 		// A back end makes the calls about leftovers harmless in a job that does not write.
-		if !slices.Contains([]string{"Stat", "Lstat", "List", "Open", "ReadAt", "DropLeftovers", "DropLeftoversOf"}, op.Name) {
+		if !op.OnlyReads() && !strings.HasPrefix(op.Name, "DropLeftovers") {
 			t.Errorf("the job has called %v", op)
 		}
 		return nil

@@ -121,6 +121,9 @@ func CutPower(t *testing.T, m Mirror, old storagetest.Files, seed uint64) *Power
 
 // Before is the storagetest.Memory.Before that CutPower sets. It fails no operation.
 func (p *PowerCuts) Before(op storagetest.Op) error {
+	if op.OnlyReads() { // The cuts ahead of the next change find the same storage.
+		return nil
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, cut := range []storagetest.PowerCut{

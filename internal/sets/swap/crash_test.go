@@ -78,3 +78,33 @@ func TestAPowerCutAfterAJobHasDiedBreaksNoPromise(t *testing.T) {
 		}
 	})
 }
+func TestAFaultInAnyOperationBreaksNoPromise(t *testing.T) {
+	eachSeed(t, *crashSeeds/2, func(t *testing.T, seed uint64) {
+		for n, struck := 1, true; struck; n++ {
+			m := randomOutputs(seed)
+			old, fail := m.To.Files(), storagetest.FailNth(n, errInjected)
+			var failed atomic.Pointer[storagetest.Op]
+			m.To.Before = func(op storagetest.Op) error {
+				err := fail(op)
+				if err != nil {
+					failed.Store(&op)
+				}
+				return err
+			}
+			result := m.Run(t, enginetest.Delete)
+			m.To.Before, struck = nil, failed.Load() != nil
+
+			// After a success, only the new version will do.
+			fresh := m.From.Files()
+			if result.Succeeded() {
+				old = fresh
+			}
+			for _, found := range []storagetest.Files{m.To.Files(), m.To.AfterPowerCut(storagetest.PowerCut{}).Files()} {
+				if broken := enginetest.BrokenPromise(found, old, fresh); broken != "" || result.Succeeded() && len(found.Visible()) != len(fresh) {
+					t.Fatalf("after %v has failed, %s:%v\n%+v", failed.Load(), broken, found, result)
+				}
+			}
+			m.MustMirror(t, enginetest.Delete)
+		}
+	})
+}

@@ -25,7 +25,7 @@ type status struct {
 
 	// rootTable.newMembers has the root's members between these offsets.
 	membersStart, membersEnd int64
-	// needs are the roots of other groups that must be swapped no later than this one.
+	// needs are its inner roots, and the roots of other groups that must be swapped no later than this one.
 	needs  []*root
 	height int
 	// destOnly says that the job does not list this root, and newer that --update keeps it.
@@ -213,7 +213,12 @@ func (e *evaluator) noteMember(ctx context.Context, r *root, old *oldMembers, m 
 }
 
 // noteIfHeld makes a root need the group for which one of its members is held. If there is none, the root claims the member.
+// A member that is a further name of a file counts as held if that file is.
 func (e *evaluator) noteIfHeld(r *root, member string) error {
+	member, err := e.pending.firstNameOf(member)
+	if err != nil {
+		return err
+	}
 	fileState, _, err := e.env.Ledger.Get(member)
 	if err != nil || fileState != engine.StateHeld {
 		return err
@@ -225,8 +230,10 @@ func (e *evaluator) noteIfHeld(r *root, member string) error {
 	if holder == nil {
 		return e.roots.addMember(r, member, true)
 	}
+	// An inner root is needed even within the group, since it can still fail alone after the swap has begun.
+	isInnerRoot := holder.path == member && holder != r
 	lastNeed := r.needs[max(len(r.needs)-1, 0):]
-	if holder.leader() != r.leader() && !slices.Contains(lastNeed, holder) {
+	if (isInnerRoot || holder.leader() != r.leader()) && !slices.Contains(lastNeed, holder) {
 		r.needs = append(r.needs, holder)
 	}
 	return nil

@@ -66,8 +66,7 @@ func (p *publisher) lastSwap(ctx context.Context, end *engine.Ending) error {
 	defer p.locks.dirs.dropTickets(ctx)
 	// The client runs a job again for a set that has changed, unless something else has failed.
 	p.held.rerunFollows = p.Spec.WillRerun && p.Ledger.Failures() == 0
-	deleteAndLink := func(ctx context.Context) error { return end.Apply(ctx, endGuard{p.Dest, p.Ledger, p.roots}) }
-	if err := p.newSwapper(true).run(ctx, deleteAndLink); err != nil {
+	if err := p.newSwapper(end).run(ctx); err != nil {
 		return err
 	}
 	if err := p.updates.report(ctx, p.Receiving, p.tree, p.roots.all); err != nil {

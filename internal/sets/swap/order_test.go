@@ -1,6 +1,7 @@
 package swap_test
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -142,4 +143,43 @@ func TestASetThatIsRewrittenDuringTheJobLeavesTheOldOneWhole(t *testing.T) {
 		}
 	}
 	m.MustMirror(t)
+}
+
+// The job sends such a member under its other name, and makes the link at its end.
+func TestARootWaitsForAMemberThatIsAFurtherNameOfAHeldFile(t *testing.T) {
+	version := func(v int) files {
+		text := fmt.Sprint("v", v)
+		return files{"a.pvd": enginetest.Root(v, "a.vtu", "bad.vtu"), "a.vtu": text, "bad.vtu": text, "b.pvd": enginetest.Root(v, "z/b.vtu"), "z/b.vtu": text}
+	}
+	old := version(1)
+	delete(old, "b.pvd")
+	delete(old, "z/b.vtu")
+	m := enginetest.NewMirror(swap.NewPublisher, version(2), old)
+	m.From.Link("a.vtu", "z/b.vtu")
+	cuts := enginetest.CutPower(t, m, old, 0)
+	m.To.Before = func(op storagetest.Op) error {
+		if op == (storagetest.Op{Name: "Create", Path: "bad.vtu"}) {
+			return errInjected
+		}
+		return cuts.Before(op)
+	}
+	if result := m.Run(t); !slices.Contains(result.Paths(job.Failed), "b.pvd") {
+		t.Errorf("%+v", result)
+	}
+	m.To.Before = cuts.Before
+	m.MustMirror(t)
+}
+
+func TestARootWaitsForAMemberThatIsAFurtherNameOfARoot(t *testing.T) {
+	version := func(v int) files {
+		inner, text := enginetest.Root(v, "a.vtu", "b.vtu"), fmt.Sprint("v", v)
+		return files{"all.pvd": enginetest.Root(v, "latest.pvd"), "first.pvd": inner, "latest.pvd": inner, "a.vtu": text, "b.vtu": text}
+	}
+	for name, old := range map[string]files{"new": nil, "replaced": version(1)} {
+		t.Run(name, func(t *testing.T) {
+			m, _ := watchedMirror(t, version(2), old)
+			m.From.Link("first.pvd", "latest.pvd")
+			m.MustMirror(t)
+		})
+	}
 }

@@ -109,6 +109,18 @@ func (t *pendingTree) currentPath(path string) (string, error) {
 	return path, nil
 }
 
+// firstNameOf returns the file that a path will be linked to at the end of the job, or else the path itself.
+func (t *pendingTree) firstNameOf(path string) (string, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	fileState, detail, err := t.env.Ledger.Get(path)
+	if fileState != engine.StateLate || err != nil {
+		return path, err
+	}
+	first, err := t.env.Listing.FirstName(detail)
+	return cmp.Or(first, path), err
+}
+
 // currentPathOfLate is currentPath for a file that gets its name at the end of the job, as the further name of a hard link does.
 func (t *pendingTree) currentPathOfLate(path string, detail int64) (string, error) {
 	first, err := t.env.Listing.FirstName(detail)

@@ -206,7 +206,7 @@ func (p *publisher) Advance(ctx context.Context) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.newSwapper(false).run(ctx, func(context.Context) error { return nil })
+	return p.newSwapper(nil).run(ctx)
 }
 
 // Close leaves the files that are still held for a rerun to take up. No root appears

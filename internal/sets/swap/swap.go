@@ -16,6 +16,8 @@ type swapper struct {
 	env *engine.Receiving
 	// atEnd says that no file is under way, and that nothing more will be listed.
 	atEnd bool
+	// end is nil unless atEnd.
+	end *engine.Ending
 
 	roots     *rootTable
 	held      *heldFiles
@@ -26,18 +28,20 @@ type swapper struct {
 	evaluator *evaluator
 }
 
-func (p *publisher) newSwapper(atEnd bool) *swapper {
+// newSwapper takes the job's Ending for the last swap, and nil for any other.
+func (p *publisher) newSwapper(end *engine.Ending) *swapper {
+	atEnd := end != nil
 	pending := &pendingTree{env: p.Receiving, atEnd: atEnd, current: p.tree, listed: p.listed, roots: p.roots, held: p.held}
 	return &swapper{
-		env: p.Receiving, atEnd: atEnd,
+		env: p.Receiving, atEnd: atEnd, end: end,
 		roots: p.roots, held: p.held, locks: p.locks, unsynced: p.unsynced, source: p.source, dest: p.dest,
 		evaluator: &evaluator{env: p.Receiving, atEnd: atEnd, pending: pending, listed: p.listed, roots: p.roots},
 	}
 }
 
 // run swaps the groups that are ready, if their files are still the versions that the job saw, at both ends.
-// It calls between once the members are in place and before the roots appear, even if there is nothing to swap.
-func (s *swapper) run(ctx context.Context, between func(context.Context) error) error {
+// The last swap deletes and links once the members are in place and before the roots appear, even if there is nothing to swap.
+func (s *swapper) run(ctx context.Context) error {
 	defer s.env.OnStorage()()
 	active, err := s.evaluateActive(ctx)
 	if err != nil {
@@ -45,7 +49,7 @@ func (s *swapper) run(ctx context.Context, between func(context.Context) error) 
 	}
 	paths, replaces := s.pathsToLock(active)
 	if len(paths) == 0 {
-		return between(ctx)
+		return s.deleteAndLink(ctx)
 	}
 	locks, err := s.locks.acquire(ctx, paths, replaces)
 	if err != nil {
@@ -68,12 +72,12 @@ func (s *swapper) run(ctx context.Context, between func(context.Context) error) 
 		return err
 	}
 	propagate(active)
-	return s.swap(ctx, locks, active, between)
+	return s.swap(ctx, locks, active)
 }
 
 // swap withdraws the old roots, commits the members, and commits the new roots. Each
 // step is durable before the next. Once a root is withdrawn, no interruption stops them.
-func (s *swapper) swap(ctx context.Context, locks *heldLocks, active []*root, between func(context.Context) error) error {
+func (s *swapper) swap(ctx context.Context, locks *heldLocks, active []*root) error {
 	uninterrupted := context.WithoutCancel(ctx)
 	if err := s.unsynced.sync(ctx); err != nil {
 		return err
@@ -90,7 +94,7 @@ func (s *swapper) swap(ctx context.Context, locks *heldLocks, active []*root, be
 			return err
 		}
 	}
-	if err := between(ctx); err != nil {
+	if err := s.deleteAndLink(ctx); err != nil {
 		return err
 	}
 	changed := where(swapping, func(r *root) bool { return r.changes > 0 && !r.toDelete })
@@ -105,6 +109,13 @@ func (s *swapper) swap(ctx context.Context, locks *heldLocks, active []*root, be
 		return err
 	}
 	return s.dest.afterUnlockedRoots(uninterrupted, unlocked)
+}
+
+func (s *swapper) deleteAndLink(ctx context.Context) error {
+	if !s.atEnd {
+		return nil
+	}
+	return s.end.Apply(ctx, endGuard{s.env.Dest, s.env.Ledger, s.roots})
 }
 
 // evaluateActive returns the roots that have something to do, with their states and their groups' up to date.
@@ -288,7 +299,10 @@ func (s *swapper) commitRoots(ctx context.Context, level []*root) error {
 	for _, r := range level {
 		r.discardWithdrawn(ctx, s.env.Dest)
 	}
-	return err
+	if err != nil || !s.atEnd {
+		return err
+	}
+	return s.end.RetryLinks(ctx) // A further name of one of these roots may be a member of a higher one.
 }
 
 func (s *swapper) reportWarnings(r *root) {

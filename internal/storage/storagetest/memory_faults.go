@@ -20,6 +20,11 @@ type Op struct {
 	Path string
 }
 
+// OnlyReads is true for the common operations that change nothing.
+func (op Op) OnlyReads() bool {
+	return slices.Contains([]string{"Stat", "Lstat", "List", "Open", "ReadAt", "Locks", "ListRecords", "ReadRecord"}, op.Name)
+}
+
 // FailNth returns a Memory.Before that fails one operation. It counts from 1.
 func FailNth(n int, err error) func(Op) error {
 	var count atomic.Int64
