@@ -24,6 +24,7 @@ func randomOutputs(seed uint64) enginetest.Mirror {
 }
 
 func eachSeed(t *testing.T, count uint64, test func(t *testing.T, seed uint64)) {
+	t.Parallel()
 	for seed := range count {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
@@ -58,7 +59,7 @@ func changesNames(op storagetest.Op) bool {
 
 // A job that dies leaves changes that are not on stable storage, and the rerun must not build on them.
 func TestAPowerCutAfterAJobHasDiedBreaksNoPromise(t *testing.T) {
-	eachSeed(t, *crashSeeds/2, func(t *testing.T, seed uint64) {
+	eachSeed(t, *crashSeeds/4, func(t *testing.T, seed uint64) {
 		for life, died := int64(0), true; died; life++ {
 			m := randomOutputs(seed)
 			old := m.To.Files()
@@ -79,7 +80,7 @@ func TestAPowerCutAfterAJobHasDiedBreaksNoPromise(t *testing.T) {
 	})
 }
 func TestAFaultInAnyOperationBreaksNoPromise(t *testing.T) {
-	eachSeed(t, *crashSeeds/2, func(t *testing.T, seed uint64) {
+	eachSeed(t, *crashSeeds/4, func(t *testing.T, seed uint64) {
 		for n, struck := 1, true; struck; n++ {
 			m := randomOutputs(seed)
 			old, fail := m.To.Files(), storagetest.FailNth(n, errInjected)

@@ -91,6 +91,7 @@ func TestAFailedMemberHoldsBackItsSetAlone(t *testing.T) {
 }
 
 func TestARootAppearsWhileTheJobGoesOn(t *testing.T) {
+	t.Parallel()
 	fresh := enginetest.Output(2, 3)
 	fresh["z/z/z/last"] = strings.Repeat("x", 1<<20) // It is too large to share a block with a member.
 	m := enginetest.NewMirror(swap.NewPublisher, fresh, enginetest.Output(1, 3))
