@@ -51,8 +51,8 @@ func shardFrom(index, count string) *run.Shard {
 	return &run.Shard{Index: int(i), Count: int(n)}
 }
 
-// launchedShard asks the innermost launcher. An mpirun in an allocation passes on Slurm's
-// variables, which then count its daemons.
+// launchedShard takes the rank from the innermost launcher. MPI's variables come before Slurm's, because
+// an mpirun inside an allocation passes Slurm's on, and they then count its daemons instead of its ranks.
 func launchedShard(getenv func(string) string) (*run.Shard, error) {
 	// first returns the first of some variables that is set, and its name.
 	first := func(names ...string) (value, name string) {
@@ -71,7 +71,7 @@ func launchedShard(getenv func(string) string) (*run.Shard, error) {
 	}
 	id("slurm-", "SLURM_JOB_ID", "SLURM_JOBID")
 	step, _ := first("SLURM_STEP_ID", "SLURM_STEPID")
-	// A batch script has no step, and an interactive shell one with a number beyond these.
+	// Only a real step has ranks. A batch script has no step, and an interactive shell has one whose number exceeds 31 bits.
 	_, notAStep := strconv.ParseUint(step, 10, 31)
 	switch {
 	case getenv("OMPI_COMM_WORLD_RANK") != "":

@@ -28,15 +28,16 @@ type state struct {
 
 type stateRecord struct {
 	Version int `json:"version"`
-	// Current is by the copy's location.
+	// Current has the time for each copy, under its location.
 	Current map[string]time.Time `json:"current"`
 }
 
 // openState reads a plan's state from file, or from beside the plan if that is empty. With exclusive,
-// it keeps other runs out until close, and may be written. A damaged file is treated as empty, because it only says how far each copy is behind.
+// it keeps other runs out until close, and may be written.
+// A damaged file is treated as empty, because it only says how far each copy is behind.
 func openState(plan, file string, exclusive bool) (_ *state, err error) {
-	plan, err = filepath.EvalSymlinks(plan)
-	if err != nil { // Two names of a plan must share a lock.
+	plan, err = filepath.EvalSymlinks(plan) // Two names of a plan must share a lock.
+	if err != nil {
 		return nil, err
 	}
 	s := &state{file: cmp.Or(file, plan+".state")}
@@ -54,7 +55,11 @@ func openState(plan, file string, exclusive bool) (_ *state, err error) {
 	} else if err != nil {
 		return nil, s.failure("cannot lock the plan's state", err)
 	}
-	if text, err := os.ReadFile(s.file); err != nil || json.Unmarshal(text, &s.record) != nil || s.record.Current == nil {
+	text, err := os.ReadFile(s.file)
+	if err == nil {
+		err = json.Unmarshal(text, &s.record)
+	}
+	if err != nil || s.record.Current == nil {
 		s.record.Current = make(map[string]time.Time)
 	}
 	s.record.Version = stateVersion

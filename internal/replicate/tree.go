@@ -38,7 +38,8 @@ type tree struct {
 	*planSource
 	site   *planSite
 	copies []*planCopy
-	// progressed says that this pass has made progress. A job between servers has no summary if its client loses them.
+	// progressed says that a job of this pass has moved data. It is taken from
+	// the events, because a job between servers has no summary if its client loses them.
 	progressed bool
 }
 
@@ -47,7 +48,7 @@ type branch struct {
 	*planCopy
 	// parent is nil for a branch that the source feeds.
 	parent *branch
-	// arrived lists the files that have arrived, and ends when no more will. The two fields below are set before it ends.
+	// arrived lists the files that the branch has got, and ends when no more will come. The two fields below are set before it ends.
 	arrived pathList
 	// fed says that the job which fed the branch ran to its end.
 	fed bool
@@ -157,7 +158,8 @@ func (t *tree) runTree(ctx context.Context, f feed, copies []*planCopy) (started
 	var others sync.WaitGroup
 	for _, b := range all[1:] {
 		others.Go(func() {
-			if err := t.runBranch(treeCtx, f, b, all[0], began); treeCtx.Err() == nil {
+			err := t.runBranch(treeCtx, f, b, all[0], began)
+			if treeCtx.Err() == nil {
 				t.conclude(ctx, b.planCopy, began, f.outcome(err))
 			}
 		})

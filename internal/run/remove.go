@@ -33,6 +33,10 @@ func (r *Runner) RemoveSynced(ctx context.Context, j Job, c Caller, replicas []R
 	}
 	t, release := r.newTask(j, c)
 	defer release()
+	if r.Logins == nil {
+		// The source's login is shared by all replicas, and the server of a later one may have to dial it.
+		t.logins.sshListens = true
+	}
 	tasks := make([]task, len(replicas))
 	for i, replica := range replicas {
 		replica.Sources, j.Dest = j.Sources, replica.Dest
