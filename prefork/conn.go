@@ -22,7 +22,7 @@ const (
 	sendLimit = 10 * time.Second
 )
 
-// Names are bytes, so strings travel as byte strings. Fixed options cannot be refused.
+// File names need not be UTF-8, so strings travel as byte strings. These fixed options cannot fail.
 var (
 	encoding, _ = cbor.EncOptions{String: cbor.StringToByteString}.EncMode()
 	decoding, _ = cbor.DecOptions{ByteStringToString: cbor.ByteStringToStringAllowed}.DecMode()
@@ -30,7 +30,7 @@ var (
 
 // Pair returns the two ends of a stream within this host. The far one is for handing over.
 func Pair() (near *net.UnixConn, far *os.File, err error) {
-	syscall.ForkLock.RLock() // so that no child inherits either
+	syscall.ForkLock.RLock() // No child may inherit either descriptor.
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	if err == nil {
 		unix.CloseOnExec(fds[0])
@@ -41,7 +41,8 @@ func Pair() (near *net.UnixConn, far *os.File, err error) {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
 	far = os.NewFile(uintptr(fds[1]), "socket")
-	if near, err = Socket[*net.UnixConn](os.NewFile(uintptr(fds[0]), "socket")); err != nil {
+	near, err = Socket[*net.UnixConn](os.NewFile(uintptr(fds[0]), "socket"))
+	if err != nil {
 		far.Close()
 		return nil, nil, err
 	}
@@ -101,7 +102,7 @@ func (c *Conn[Sent, Received]) Send(message *Sent, files ...syscall.Conn) error 
 		}
 		c.sending.Lock()
 		defer c.sending.Unlock()
-		_ = c.socket.SetWriteDeadline(time.Now().Add(sendLimit)) // fails only if the write will
+		_ = c.socket.SetWriteDeadline(time.Now().Add(sendLimit)) // If this fails, so does the write.
 		n, _, err := c.socket.WriteMsgUnix(frame, rights, nil)
 		if err == nil && n < len(frame) {
 			_, err = c.socket.Write(frame[n:])
@@ -113,7 +114,8 @@ func (c *Conn[Sent, Received]) Send(message *Sent, files ...syscall.Conn) error 
 	})
 }
 
-// withDescriptors keeps files open during use. File.Fd would make them blocking, for their other holders too.
+// withDescriptors calls use with the descriptors of files, which stay open meanwhile. File.Fd would make them blocking,
+// for their other holders too.
 func withDescriptors(files []syscall.Conn, fds []int, use func([]int) error) (err error) {
 	if len(files) == 0 {
 		return use(fds)
@@ -126,8 +128,8 @@ func withDescriptors(files []syscall.Conn, fds []int, use func([]int) error) (er
 	return errors.Join(closed, err)
 }
 
-// Receive is called by one goroutine, which owns the files. There may be fewer
-// than were sent, if this process has run out of descriptors.
+// Receive may be called by one goroutine at a time. The caller owns the files. There may be fewer than were sent, if this
+// process has run out of descriptors.
 func (c *Conn[Sent, Received]) Receive() (message *Received, files Files, err error) {
 	header, control := make([]byte, headerSize), make([]byte, unix.CmsgSpace(4*maxFiles))
 	n, controlLen, _, _, err := c.socket.ReadMsgUnix(header, control)
@@ -135,7 +137,8 @@ func (c *Conn[Sent, Received]) Receive() (message *Received, files Files, err er
 		return nil, nil, err
 	}
 	files = filesIn(control[:controlLen])
-	if message, err = c.readRest(header, n); err != nil {
+	message, err = c.readRest(header, n)
+	if err != nil {
 		files.Close()
 		return nil, nil, err
 	}
@@ -158,7 +161,7 @@ func (c *Conn[Sent, Received]) readRest(header []byte, have int) (*Received, err
 }
 
 func filesIn(control []byte) (files Files) {
-	messages, _ := unix.ParseSocketControlMessage(control) // the kernel wrote them
+	messages, _ := unix.ParseSocketControlMessage(control) // The kernel wrote these, so they are well formed.
 	for i := range messages {
 		fds, _ := unix.ParseUnixRights(&messages[i])
 		for _, fd := range fds {

@@ -42,7 +42,8 @@ func TestFilesStayWithTheirMessages(t *testing.T) {
 	})
 	for i, text := range texts {
 		got, files, err := to.Receive()
-		if check.Must(t, err); *got != text || len(files) != i%2 {
+		check.Must(t, err)
+		if *got != text || len(files) != i%2 {
 			t.Fatalf("message %d is %.10q with %d files", i, *got, len(files))
 		}
 		for _, f := range files {

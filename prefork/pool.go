@@ -11,9 +11,11 @@ import (
 )
 
 const (
-	// tendEvery also keeps the start of a spare from competing with the start of a session.
-	tendEvery = 250 * time.Millisecond
-	// A crash holds an account's next start back, for twice as long each time that it comes before stableAfter.
+	// maintainEvery is how often workers are started and retired. The delay keeps the start of a spare worker from competing
+	// with the start of a session.
+	maintainEvery = 250 * time.Millisecond
+	// A crash delays the account's next start. The delay doubles with each worker that crashes before it has run for
+	// stableAfter.
 	firstBackOff, longestBackOff = 100 * time.Millisecond, 30 * time.Second
 	stableAfter                  = 10 * time.Second
 )
@@ -83,12 +85,12 @@ func NewPool[W Worker](sizes Sizes, start func(account string) W) *Pool[W] {
 	return &Pool[W]{sizes: sizes, start: start, crashes: make(map[string]backOff)}
 }
 
-// Tend starts and retires workers until ctx ends. The pool then starts no more.
-func (p *Pool[W]) Tend(ctx context.Context) {
-	ticker := time.NewTicker(tendEvery)
+// Maintain starts and retires workers until ctx ends. The pool then starts no more.
+func (p *Pool[W]) Maintain(ctx context.Context) {
+	ticker := time.NewTicker(maintainEvery)
 	defer ticker.Stop()
 	for {
-		p.change(p.tend)
+		p.change(p.adjust)
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
@@ -126,11 +128,12 @@ func (p *Pool[W]) Acquire(ctx context.Context, account string) (worker W, releas
 	return m.worker, func() { p.change(func() { m.sessions, m.idled = m.sessions-1, time.Now() }) }, nil
 }
 
-// Lost takes out a worker that has ended, and reports whether that was unasked.
+// Lost removes a worker that has ended, and reports whether it did so without being asked to.
 func (p *Pool[W]) Lost(worker W) (crashed bool) {
 	p.change(func() {
 		i := slices.IndexFunc(p.workers, func(m *member[W]) bool { return m.worker == worker })
-		if crashed = i >= 0 && !p.closed; !crashed {
+		crashed = i >= 0 && !p.closed
+		if !crashed {
 			return
 		}
 		m, pause := p.workers[i], firstBackOff
@@ -150,13 +153,13 @@ func (p *Pool[W]) Waiting() int {
 	return len(p.queue)
 }
 
-// change places whoever it can after an edit, in the order of their coming.
+// change calls edit under the lock. It then gives a worker to each waiter that can have one, in their order of arrival.
 func (p *Pool[W]) change(edit func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	edit()
 	p.queue = slices.DeleteFunc(p.queue, func(w *waiter[W]) bool {
-		m := p.place(w.account)
+		m := p.assign(w.account)
 		if m != nil {
 			m.sessions++
 			w.placed <- m
@@ -177,19 +180,24 @@ func (p *Pool[W]) of(account string) []*member[W] {
 	return own
 }
 
-// place prefers a worker to itself, so that a crash hurts few.
-func (p *Pool[W]) place(account string) *member[W] {
+// assign returns the worker for a new session, or nil if there is none. It prefers an unshared one, so that a crash hurts
+// few sessions.
+func (p *Pool[W]) assign(account string) *member[W] {
 	own := p.of(account)
 	if len(own) > 0 && own[0].sessions == 0 {
 		return own[0]
-	} else if m := p.add(account, len(own)); m != nil {
-		return m
-	} else if len(own) > 0 && own[0].sessions < p.sizes.Sessions {
-		return own[0]
-	} else if len(own) == 0 && p.mayStart(account, 0) && p.evict() {
-		return p.add(account, 0)
 	}
-	return nil
+	started := p.add(account, len(own))
+	switch {
+	case started != nil:
+		return started
+	case len(own) > 0 && own[0].sessions < p.sizes.Sessions:
+		return own[0]
+	case len(own) > 0 || !p.mayStart(account, 0):
+		return nil
+	}
+	p.evict()
+	return p.add(account, 0)
 }
 
 func (p *Pool[W]) mayStart(account string, has int) bool {
@@ -199,7 +207,7 @@ func (p *Pool[W]) mayStart(account string, has int) bool {
 
 func (p *Pool[W]) allowed(account string) bool { return p.sizes.Only == nil || p.sizes.Only[account] }
 
-// add returns nil if an account that has so many workers may have no more now.
+// add starts a worker for an account that has so many. It returns nil if the account may have no more now.
 func (p *Pool[W]) add(account string, has int) *member[W] {
 	if !p.mayStart(account, has) || len(p.workers) >= p.sizes.Max-min(has, 1)*p.sizes.Reserved {
 		return nil
@@ -210,12 +218,11 @@ func (p *Pool[W]) add(account string, has int) *member[W] {
 }
 
 // evict retires the worker that has been idle for longest, if any is.
-func (p *Pool[W]) evict() bool {
+func (p *Pool[W]) evict() {
 	idle := slices.DeleteFunc(slices.Clone(p.workers), func(m *member[W]) bool { return m.sessions > 0 })
 	if len(idle) > 0 {
 		p.retire(slices.MinFunc(idle, func(a, b *member[W]) int { return a.idled.Compare(b.idled) }))
 	}
-	return len(idle) > 0
 }
 
 func (p *Pool[W]) retire(m *member[W]) {
@@ -223,7 +230,8 @@ func (p *Pool[W]) retire(m *member[W]) {
 	m.worker.Retire()
 }
 
-func (p *Pool[W]) tend() {
+// adjust starts the workers that each account lacks, and retires those that it no longer needs.
+func (p *Pool[W]) adjust() {
 	accounts := slices.Clone(p.sizes.Warm)
 	for _, m := range p.workers {
 		accounts = append(accounts, m.account)
@@ -242,7 +250,9 @@ func (p *Pool[W]) tend() {
 			has++
 		}
 		for _, m := range slices.Backward(idle) {
-			if unused := time.Since(m.idled); !p.allowed(account) || has > want && unused >= p.sizes.Idle && (has > 1 || unused >= p.sizes.KeepWarm) {
+			unused := time.Since(m.idled)
+			expired := unused >= p.sizes.Idle && (has > 1 || unused >= p.sizes.KeepWarm)
+			if !p.allowed(account) || has > want && expired {
 				p.retire(m)
 				has--
 			}

@@ -72,7 +72,7 @@ func (r *rig) acquire(account string) (*fake, func()) {
 func tended(t *testing.T, sizes Sizes, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, sizes)
-		go r.Tend(t.Context())
+		go r.Maintain(t.Context())
 		test(r)
 	})
 }
@@ -101,7 +101,8 @@ func TestTheQueueIsBoundedInLengthAndTime(t *testing.T) {
 		for i := range outcomes {
 			asking.Go(func() {
 				_, _, err := r.Acquire(r.t.Context(), "a")
-				if outcomes[i] = time.Since(began); errors.Is(err, errBusy) {
+				outcomes[i] = time.Since(began)
+				if errors.Is(err, errBusy) {
 					outcomes[i] = -1 - outcomes[i]
 				}
 			})
@@ -109,7 +110,8 @@ func TestTheQueueIsBoundedInLengthAndTime(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		release()
-		if asking.Wait(); !slices.Equal(outcomes, []time.Duration{time.Second, -1 - 3*time.Second, -1}) {
+		asking.Wait()
+		if !slices.Equal(outcomes, []time.Duration{time.Second, -1 - 3*time.Second, -1}) {
 			r.t.Errorf("the first should be placed after 1s, the second give up after 3s and the third at once: %v", outcomes)
 		}
 	})
@@ -134,7 +136,8 @@ func TestCrashesAreReplacedEverMoreSlowly(t *testing.T) {
 		for range 12 {
 			began := time.Now()
 			f, _ := r.acquire("a")
-			if waits = append(waits, time.Since(began)); !r.Lost(f) || r.Lost(f) {
+			waits = append(waits, time.Since(began))
+			if !r.Lost(f) || r.Lost(f) {
 				r.t.Fatal("a crash should be reported once")
 			}
 		}
@@ -156,7 +159,8 @@ func TestNoBoundIsEverPassed(t *testing.T) {
 			"acquire": func(rt *rapid.T) {
 				account := rapid.SampledFrom([]string{"a", "b", "c"}).Draw(rt, "account")
 				if f, release, err := r.Acquire(context.Background(), account); err == nil {
-					if load[f]++; f.account != account {
+					load[f]++
+					if f.account != account {
 						rt.Fatalf("%s got a worker of %s", account, f.account)
 					}
 					releases = append(releases, func() { load[f]--; release() })
@@ -169,7 +173,7 @@ func TestNoBoundIsEverPassed(t *testing.T) {
 					releases = slices.Delete(releases, i, i+1)
 				}
 			},
-			"tend": func(*rapid.T) { r.change(r.tend) },
+			"tend": func(*rapid.T) { r.change(r.adjust) },
 			"": func(rt *rapid.T) {
 				if alive := r.alive(0); len(alive) > sizes.Max || len(r.of("b")) > 1 {
 					rt.Fatalf("the workers are %q", alive)

@@ -25,7 +25,7 @@ type Account struct {
 // returns when that has ended. It is killed when ctx ends or this process dies. An account
 // that is not nil is set at exec, and needs root. Run closes the socket.
 func Run(ctx context.Context, role string, socket *os.File, account *Account, stderr io.Writer) error {
-	// The kernel kills the child when the thread that started it ends, so that must last as long.
+	// The kernel kills the child when the thread that started it ends, so the thread must last as long as the child.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	// A file is inherited. Any other writer costs a pipe and a goroutine for each child.
@@ -35,23 +35,24 @@ func Run(ctx context.Context, role string, socket *os.File, account *Account, st
 	cmd := exec.CommandContext(ctx, executable())
 	cmd.Args, cmd.Dir, cmd.Stderr, cmd.ExtraFiles = []string{os.Args[0], role}, "/", stderr, []*os.File{socket}
 	cmd.Env = append(environment(account), roleVariable+"="+role)
-	// In a group of its own it hears of Ctrl-C from its parent, in order.
+	// In a process group of its own, the child does not get Ctrl-C. Its parent stops it in good order.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	dieWithParent(cmd.SysProcAttr)
 	if account != nil {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: account.UID, Gid: account.GID, Groups: account.Groups}
 	}
 	err := cmd.Start()
-	if socket.Close(); err != nil {
+	socket.Close()
+	if err != nil {
 		return err
 	}
 	return cmd.Wait()
 }
 
-// environment is this process's, without what is meant for it alone.
+// environment returns this process's environment, without the variables that are meant for this process alone.
 func environment(account *Account) []string {
 	temp, err := os.Stat(os.TempDir())
-	privateTemp := account != nil && err == nil && temp.Mode()&0o022 == 0 // as pam_tmpdir gives root
+	privateTemp := account != nil && err == nil && temp.Mode()&0o022 == 0 // pam_tmpdir gives root such a directory.
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return strings.HasPrefix(name, "HAUL_") || name == "NOTIFY_SOCKET" || name == "TMPDIR" && privateTemp
@@ -60,10 +61,11 @@ func environment(account *Account) []string {
 
 // Child returns the role and socket of a process that Run started, and an empty role in any other.
 func Child() (role string, socket *net.UnixConn, err error) {
-	if role = os.Getenv(roleVariable); role == "" {
+	role = os.Getenv(roleVariable)
+	if role == "" {
 		return "", nil, nil
 	}
-	settleIn()
+	initChild()
 	socket, err = Socket[*net.UnixConn](os.NewFile(3, "socket"))
 	return role, socket, err
 }

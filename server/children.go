@@ -14,7 +14,7 @@ import (
 
 const (
 	doorRole, workerRole = "door", "worker"
-	// exitLimit is how long a worker may outlast the door.
+	// exitLimit is how long a worker may run on after the door has ended.
 	exitLimit = 2 * time.Second
 )
 
@@ -60,7 +60,7 @@ func (s *Server) startDoor(account *prefork.Account) error {
 			s.doorErr = inProcess(far, func(socket *net.UnixConn) error { return door.Run(socket, s.options.Log) })
 		}
 	})
-	s.children.Go(func() { s.obeyDoor(ctx) })
+	s.children.Go(func() { s.serveDoor(ctx) })
 	return nil
 }
 
@@ -72,8 +72,9 @@ func inProcess(far *os.File, run func(*net.UnixConn) error) error {
 	return run(socket)
 }
 
-// obeyDoor starts workers for the users of the settings, looks up their accounts, and does nothing else that a door may ask.
-func (s *Server) obeyDoor(ctx context.Context) {
+// serveDoor answers the door's requests. It starts workers for the users of the settings and looks up their accounts. It
+// does nothing else, since the door faces the network.
+func (s *Server) serveDoor(ctx context.Context) {
 	for {
 		request, files, err := s.door.Receive()
 		if err != nil {
@@ -86,7 +87,8 @@ func (s *Server) obeyDoor(ctx context.Context) {
 		}
 		user := s.site.Load().Users[request.Worker]
 		if user == nil || len(files) != 1 {
-			if files.Close(); request.Answer != nil && len(s.applied) == 0 {
+			files.Close()
+			if request.Answer != nil && len(s.applied) == 0 {
 				s.applied <- *request.Answer
 			}
 			continue

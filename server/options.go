@@ -80,7 +80,8 @@ func (o *Options) stateDir() (string, error) {
 	return file + ".d", err
 }
 
-// settings checks the options for one directory. It leaves the identity out, and changes nothing.
+// settings checks the options of a server of one directory, and turns them into settings that lack only the identity. It
+// writes nothing.
 func (o *Options) settings() (*config.Settings, error) {
 	export, err := posix.OpenExport(o.Dir)
 	if err != nil {

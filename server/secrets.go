@@ -48,7 +48,8 @@ func (o *Options) secrets(settings *config.Settings) []posix.Secret {
 
 func certificateFile(stateDir string) string { return filepath.Join(stateDir, "certificate.pem") }
 
-// secretsAfter also keeps hidden what the old site, which may be nil, has hidden.
+// secretsAfter returns the secrets of new settings, together with all that the old site has hidden. The old site may be
+// nil.
 func (o *Options) secretsAfter(old *config.Site, settings *config.Settings) posix.SecretList {
 	var known posix.SecretList
 	if old != nil {

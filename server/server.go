@@ -22,8 +22,8 @@ import (
 	"haul/prefork"
 )
 
-// Server is the parent of a front door, which faces the network, and of the workers
-// that this asks for. It opens what they may not, and reads nothing from the network.
+// Server is the parent of a front door, which faces the network, and of the workers that the door asks for. It opens the
+// files that they may not open, and reads nothing from the network.
 type Server struct {
 	options      Options
 	log          *slog.Logger
@@ -94,7 +94,8 @@ func Listen(o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.status, err = listenForStatus(settings.StateDir); err != nil {
+	s.status, err = listenForStatus(settings.StateDir)
+	if err != nil {
 		s.log.Warn("`haul status` will not find this server", "cause", err)
 	}
 	return s, nil
@@ -105,16 +106,22 @@ func (s *Server) load() (site *config.Site, err error) {
 	var identity *auth.Identity
 	if o.Config == "" {
 		site = new(config.Site)
-		if site.Settings, err = o.settings(); err == nil {
+		site.Settings, err = o.settings()
+		if err == nil {
 			o.TokenFile, err = o.tokenFile()
 		}
 		if err == nil {
 			identity, s.tokenCreated, err = auth.LoadIdentity(o.TokenFile)
 		}
-	} else if root := os.Geteuid() == 0; root && !forking {
-		err = errNeedsChildren
-	} else if site, err = config.LoadSite(o.Config, root); err == nil {
-		identity, err = auth.LoadKey(config.KeyFile(site.StateDir))
+	} else {
+		root := os.Geteuid() == 0
+		if root && !forking {
+			return nil, errNeedsChildren
+		}
+		site, err = config.LoadSite(o.Config, root)
+		if err == nil {
+			identity, err = auth.LoadKey(config.KeyFile(site.StateDir))
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -123,7 +130,7 @@ func (s *Server) load() (site *config.Site, err error) {
 	return site, nil
 }
 
-// handover has what the door gets with its settings.
+// handover holds the files that the door gets with its settings.
 type handover map[door.File]interface {
 	syscall.Conn
 	io.Closer
@@ -147,7 +154,8 @@ func (s *Server) open(settings *config.Settings, files handover) error {
 				Remedy: "choose another address or port with --listen or --metrics, or in the settings",
 			}
 		}
-		if files[purpose] = l.(*net.TCPListener); purpose == door.Listener {
+		files[purpose] = l.(*net.TCPListener)
+		if purpose == door.Listener {
 			s.address = l.Addr()
 		} else {
 			s.log.Info("serving metrics", "address", l.Addr().String())
@@ -162,7 +170,7 @@ func (s *Server) open(settings *config.Settings, files handover) error {
 	return nil
 }
 
-// apply returns once the door goes by the settings.
+// apply sends settings to the door, and returns once the door has applied them.
 func (s *Server) apply(site *config.Site, files handover) error {
 	settings := site.Settings
 	if settings.AuditFile != "" {
@@ -184,7 +192,7 @@ func (s *Server) apply(site *config.Site, files handover) error {
 		instruction.Files, handed = append(instruction.Files, purpose), append(handed, file)
 	}
 	old := s.site.Swap(site)
-	_ = s.door.Send(instruction, handed...) // the door has ended, then
+	_ = s.door.Send(instruction, handed...) // It fails only if the door has ended.
 	select {
 	case answer := <-s.applied:
 		if answer.Failure != "" {
@@ -197,7 +205,8 @@ func (s *Server) apply(site *config.Site, files handover) error {
 	}
 }
 
-// publishCertificate leaves the server's own where its operator can take it for clients without a token, if it can.
+// publishCertificate writes the server's own certificate where its operator can fetch it for clients without a token. The
+// server works without that, so a failure is ignored.
 func publishCertificate(settings *config.Settings) {
 	_ = os.WriteFile(certificateFile(settings.StateDir), settings.Identity.CertificatePEM(), 0o644)
 }
@@ -221,7 +230,7 @@ func (s *Server) Reload() error {
 	defer files.close()
 	fresh := &Server{options: s.options}
 	settings, err := fresh.load()
-	if err == nil && fixed(settings) != fixed(old) {
+	if err == nil && restartOnly(settings) != restartOnly(old) {
 		s.log.Warn("listen, metrics, account, state_dir and log.format change only at a restart")
 		settings.Listen, settings.Metrics, settings.Account, settings.JSONLog = old.Listen, old.Metrics, old.Account, old.JSONLog
 		if settings.StateDir != old.StateDir {
@@ -239,14 +248,15 @@ func (s *Server) Reload() error {
 	return err
 }
 
-func fixed(s *config.Site) string {
+// restartOnly sums up the settings that a reload cannot change.
+func restartOnly(s *config.Site) string {
 	return fmt.Sprintln(s.Listen, s.Metrics, s.Account, s.StateDir, s.JSONLog)
 }
 
 // Drain refuses new logins, and makes Serve return when the running jobs are done or the time for that is up.
 func (s *Server) Drain() {
 	s.log.Info("draining")
-	_ = s.door.Send(&door.Instruction{Drain: true}) // the door has ended, then
+	_ = s.door.Send(&door.Instruction{Drain: true}) // It fails only if the door has ended.
 }
 
 // Serve runs until it has drained, or ctx ends. It then tells clients so, publishes the
@@ -262,7 +272,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	case <-ctx.Done():
 	case <-s.doorEnded:
 	}
-	if s.stop(); s.doorErr != nil {
+	s.stop()
+	if s.doorErr != nil {
 		return s.doorFailure()
 	}
 	return nil

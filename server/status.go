@@ -45,7 +45,7 @@ func (s *Server) Status(ctx context.Context) (Status, error) {
 	return readStatus(ctx, near)
 }
 
-// askStatus has the door write to a socket, whose reader notices if it does not.
+// askStatus has the door write its status to a socket. If that fails, the socket's reader notices.
 func (s *Server) askStatus(to syscall.Conn) { _ = s.door.Send(&door.Instruction{Status: true}, to) }
 
 func readStatus(ctx context.Context, from net.Conn) (status Status, err error) {
@@ -87,7 +87,7 @@ func socketPrefix() string {
 	return fmt.Sprintf("%.40s-", host)
 }
 
-// within returns a short path to a name, as a socket's may have only about 100 bytes.
+// within returns a short path to a name in an open directory, since a socket's path may have only about 100 bytes.
 func within(dir *os.File, name string) string {
 	if runtime.GOOS == "linux" {
 		return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name)
@@ -95,9 +95,9 @@ func within(dir *os.File, name string) string {
 	return filepath.Join(dir.Name(), name)
 }
 
-// dialAll also removes the sockets of servers that were killed.
+// dialAll connects to the status sockets of this host's servers. It removes those of servers that were killed.
 func dialAll(dir *os.File) (conns []net.Conn) {
-	names, _ := dir.Readdirnames(0) // none is found, then
+	names, _ := dir.Readdirnames(0) // After an error, no server is found.
 	for _, name := range names {
 		if !strings.HasPrefix(name, socketPrefix()) || !strings.HasSuffix(name, socketSuffix) {
 			continue
@@ -133,13 +133,13 @@ func listenForStatus(stateDir string) (*statusSocket, error) {
 	return &statusSocket{dir, listener}, nil
 }
 
-// serve returns after close.
+// serve calls answer for each connection, until close is called.
 func (s *statusSocket) serve(answer func(syscall.Conn)) {
 	for {
 		asker, err := s.listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil { // such as a lack of descriptors
+		} else if err != nil { // The cause may pass, as a lack of descriptors does.
 			time.Sleep(time.Second)
 			continue
 		}

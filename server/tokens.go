@@ -15,7 +15,7 @@ import (
 	"haul/internal/job"
 )
 
-// Token describes one that a server gave out. The server does not keep its secret.
+// Token describes a token that a server gave out. The server does not keep its secret.
 type Token struct {
 	// ID and Created are set by NewToken.
 	ID      string    `json:"id"`
@@ -103,7 +103,7 @@ func (o *Options) withLedger(use func(auth.Ledger) error) error {
 	return use(ledger)
 }
 
-// ListTokens returns those that NewToken made and that are not revoked, the oldest first.
+// ListTokens returns the tokens that NewToken made and that are not revoked, the oldest first.
 func ListTokens(o Options) (tokens []Token, err error) {
 	err = o.withLedger(func(ledger auth.Ledger) error {
 		records, err := ledger.List()

@@ -14,10 +14,10 @@ import (
 // lookupLimit ends a lookup that the system's directory does not answer.
 const lookupLimit = 10 * time.Second
 
-// node tells this server from others that share its state directory.
+// node names this server among those that share its state directory.
 func (o *Options) node() string { return auth.Node(config.Absolute(o.Config)) }
 
-// reportProblems logs each entry that the site does without, but not those that were known.
+// reportProblems logs each entry that the site has disabled, unless it is among the known ones.
 func (s *Server) reportProblems(site *config.Site, known []config.Problem) {
 	for _, problem := range site.Problems {
 		same := func(p config.Problem) bool { return p.Err.Error() == problem.Err.Error() }
@@ -27,8 +27,9 @@ func (s *Server) reportProblems(site *config.Site, known []config.Problem) {
 	}
 }
 
-// bindTokens retires the tokens of users who have been removed, and completes the settings with whose the others are.
-// A user who is only disabled keeps their tokens, since their account may be missing for a moment.
+// bindTokens retires the tokens of users who have been removed. For the older tokens, whose records name no account, it
+// notes the holders in the settings. A user who is only disabled keeps their tokens, since their account may be missing
+// for a moment.
 func (s *Server) bindTokens(settings *config.Settings) {
 	if s.options.Config == "" {
 		return
@@ -67,7 +68,8 @@ func (s *Server) recheck(ctx context.Context, users []string) {
 	}
 }
 
-// answerRecheck takes nil for no change. It does nothing, and reports that, if a reload has replaced the old site.
+// answerRecheck sends the door the fresh site, which is nil if nothing has changed. If a reload has replaced the old site
+// meanwhile, it does nothing and returns false.
 func (s *Server) answerRecheck(old, fresh *config.Site) bool {
 	answer := &door.Instruction{Rechecked: true}
 	if fresh != nil {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"haul/internal/async"
 )
 
 const (
@@ -18,8 +20,8 @@ const (
 // accountChecks asks the door's parent, which alone may read the shadow file, whether accounts have changed.
 // One question is under way at a time, so a burst of logins shares a few lookups.
 type accountChecks struct {
-	// wake says that someone is wanted, and answered that the parent's answer has been applied.
-	wake, answered chan struct{}
+	// wake is raised when a user has been added to wanted, and answered when the parent's answer has been applied.
+	wake, answered async.Signal
 
 	mu     sync.Mutex
 	wanted map[string]bool
@@ -28,14 +30,7 @@ type accountChecks struct {
 }
 
 func newAccountChecks() *accountChecks {
-	return &accountChecks{wake: make(chan struct{}, 1), answered: make(chan struct{}, 1), wanted: make(map[string]bool), checked: make(chan struct{})}
-}
-
-func signal(to chan<- struct{}) {
-	select {
-	case to <- struct{}{}:
-	default:
-	}
+	return &accountChecks{wake: async.NewSignal(), answered: async.NewSignal(), wanted: make(map[string]bool), checked: make(chan struct{})}
 }
 
 // want adds a user to the next question.
@@ -43,7 +38,7 @@ func (a *accountChecks) want(user string) (checked <-chan struct{}) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.wanted[user] = true
-	signal(a.wake)
+	a.wake.Raise()
 	return a.checked
 }
 
@@ -73,17 +68,14 @@ func (d *door) followAccounts(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			for _, g := range d.guests() {
-				d.accounts.want(g.user)
+			for _, cc := range d.allClients() {
+				d.accounts.want(cc.user)
 			}
 		case <-d.accounts.wake:
 		}
 		users, checked := d.accounts.take()
 		if len(users) > 0 && d.parent.Send(&Request{Recheck: users}) == nil {
-			select {
-			case <-d.accounts.answered:
-			case <-ctx.Done():
-			}
+			_ = d.accounts.answered.Wait(ctx) // If ctx has ended, the next round returns.
 		}
 		close(checked)
 	}

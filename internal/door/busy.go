@@ -9,11 +9,12 @@ import (
 )
 
 const (
-	// returnsPerSecond bounds the processor time that goes to the handshakes of clients that are only turned away again.
-	returnsPerSecond = 40
-	// A client waits a little longer than it is told.
+	// retriesPerSecond bounds the processor time that goes to the handshakes of clients that are only turned away again.
+	retriesPerSecond = 40
+	// These bound the pause that a client is told. It waits a little longer than that.
 	leastRetry, longestRetry = time.Second, 16 * time.Second
-	// ftpTurns is how often an FTP client waits out the queue. It would not come back by itself, and gives a reply about a minute.
+	// ftpTurns is how many times an FTP client waits its time in the queue. It would not come back by itself, and waits about
+	// a minute for a reply.
 	ftpTurns = 10
 )
 
@@ -21,13 +22,14 @@ func busy(cause string) *job.Error {
 	return &job.Error{Code: job.ErrConnection, Cause: "the server is busy: " + cause, Remedy: "retry later", RetryAfter: leastRetry}
 }
 
-// spaceOut has a client that finds the server busy wait the longer, the more others wait. It passes other errors on.
+// spaceOut lengthens the pause in a "busy" error by the number of other clients that are waiting. It passes other errors
+// on.
 func (d *door) spaceOut(err error) error {
 	answer := *job.AsError(err)
 	if answer.RetryAfter == 0 {
 		return err
 	}
-	turn := d.returns.Reserve()
+	turn := d.retries.Reserve()
 	if turn.Delay() > longestRetry {
 		turn.Cancel()
 	}
@@ -36,15 +38,15 @@ func (d *door) spaceOut(err error) error {
 }
 
 // acquire waits in the queue for a worker. The caller calls release when the session is over.
-func (d *door) acquire(ctx context.Context, g *guest) (l *link, release func(), err error) {
+func (d *door) acquire(ctx context.Context, cc *clientConn) (w *workerConn, release func(), err error) {
 	for turn := 1; ; turn++ {
-		l, release, err = d.pool.Acquire(ctx, g.site.pools[g.user])
-		if err == nil || g.protocol == "haul" || turn == ftpTurns || d.draining.Load() {
-			return l, release, err
+		w, release, err = d.pool.Acquire(ctx, cc.site.pools[cc.user])
+		if err == nil || cc.protocol == "haul" || turn == ftpTurns || d.draining.Load() {
+			return w, release, err
 		}
 	}
 }
 
-// mostSessions is how many the door has descriptors for. Each takes two, a quarter of all
-// are for connections without a login, and another for the workers and FTPS's data.
-func mostSessions() int { return max(prefork.DescriptorLimit()/4, 1) }
+// maxSessions is how many sessions the door has descriptors for. Each takes two. A quarter of all descriptors are for
+// connections without a login, and another quarter for the workers and FTPS's data.
+func maxSessions() int { return max(prefork.DescriptorLimit()/4, 1) }

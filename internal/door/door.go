@@ -29,13 +29,13 @@ import (
 
 const (
 	// stopLimit is how long workers have to put their jobs away.
-	stopLimit  = 10 * time.Second
-	patrolEach = 250 * time.Millisecond
+	stopLimit      = 10 * time.Second
+	housekeepEvery = 250 * time.Millisecond
 )
 
 // Instruction is a message from the door's parent.
 type Instruction struct {
-	// Settings come first, and again at each reload. Files says what the files with them are.
+	// Settings come in the first message, and again at each reload. Files gives the purpose of each file that comes with them.
 	Settings *config.Settings
 	Files    []File
 	// Rechecked answers a Request to Recheck. It comes with Settings, and no files, only if accounts have changed.
@@ -49,7 +49,7 @@ type Instruction struct {
 // File is the purpose of a file that a door is handed.
 type File uint8
 
-// The purposes. The listeners and the ledger come once.
+// These are the purposes. The listeners and the ledger come only with the first settings.
 const (
 	Listener File = iota
 	MetricsListener
@@ -67,7 +67,7 @@ type Request struct {
 	Answer *Answer
 }
 
-// Answer says whether the door goes by new settings.
+// Answer says whether the door has applied new settings.
 type Answer struct {
 	// Failure, unless empty, is why it keeps the old ones.
 	Failure string
@@ -84,25 +84,25 @@ type door struct {
 	passwords *auth.Passwords
 	failures  failures
 	accounts  *accountChecks
-	// returns spaces out the clients that are told to come back.
-	returns  *rate.Limiter
-	pool     *prefork.Pool[*link]
+	// retries spaces out the clients that are told to come back.
+	retries  *rate.Limiter
+	pool     *prefork.Pool[*workerConn]
 	started  time.Time
 	draining atomic.Bool
-	// links are the goroutines that listen to workers, and tasks all others.
-	links, tasks sync.WaitGroup
+	// workerReaders are the goroutines that read from workers, and tasks are all others.
+	workerReaders, tasks sync.WaitGroup
 
-	mu       sync.Mutex
-	workers  map[*link]bool
-	sessions map[uint64]*guest
-	lastID   uint64
-	meetings map[wire.SessionID]*meeting
-	// early has a function that drops it for each lane that waits for its login, the oldest first.
-	early list.List
+	mu         sync.Mutex
+	workers    map[*workerConn]bool
+	sessions   map[uint64]*clientConn
+	lastID     uint64
+	rendezvous map[wire.SessionID]*rendezvous
+	// earlyLanes has a cancel function for each lane that waits for its login, the oldest first.
+	earlyLanes list.List
 	// buckets are by user, with the server's under the empty name.
 	buckets map[string]*access.Bucket
-	// used is when the last session ended, or zero if memory has been given back since.
-	used time.Time
+	// lastUsed is when the last session ended, or zero if memory has been given back since.
+	lastUsed time.Time
 }
 
 // NewLogger returns the log that a server's processes share.
@@ -113,12 +113,12 @@ func NewLogger(to io.Writer, json bool) *slog.Logger {
 	return slog.New(slog.NewTextHandler(to, nil))
 }
 
-// Run serves until its parent has it drain, or closes the socket. It owns that.
+// Run serves until it has drained, or its parent closes the socket. It owns the socket.
 func Run(socket *net.UnixConn, log io.Writer) error {
 	d := &door{
 		parent: prefork.NewConn[Request, Instruction](socket), passwords: auth.NewPasswords(), started: time.Now(),
-		accounts: newAccountChecks(), returns: rate.NewLimiter(returnsPerSecond, 1),
-		workers: make(map[*link]bool), sessions: make(map[uint64]*guest), meetings: make(map[wire.SessionID]*meeting), buckets: make(map[string]*access.Bucket),
+		accounts: newAccountChecks(), retries: rate.NewLimiter(retriesPerSecond, 1),
+		workers: make(map[*workerConn]bool), sessions: make(map[uint64]*clientConn), rendezvous: make(map[wire.SessionID]*rendezvous), buckets: make(map[string]*access.Bucket),
 	}
 	defer d.release()
 	first, files, err := d.parent.Receive()
@@ -134,15 +134,15 @@ func Run(socket *net.UnixConn, log io.Writer) error {
 	defer d.parent.Close()
 	defer stop()
 	running, finish := context.WithCancel(ctx)
-	d.tasks.Go(func() { d.obey(running); finish() })
-	d.tasks.Go(func() { d.patrol(running, finish) })
+	d.tasks.Go(func() { d.readParent(running); finish() })
+	d.tasks.Go(func() { d.housekeep(running, finish) })
 	if first.Settings.FromFile {
 		d.tasks.Go(func() { d.followAccounts(running) })
 	}
 	d.tasks.Go(func() { d.metrics.serve(ctx) })
 	d.tasks.Go(func() {
-		d.pool.Tend(running)
-		d.stopWorkers() // ahead of the connections, so that clients hear why
+		d.pool.Maintain(running)
+		d.stopWorkers() // This precedes the end of the connections, so that clients learn why.
 		stop()
 	})
 	front := &ftpd.Door{Listener: d.listener, TLS: d.frontTLS(), Handler: d, Logger: d.log, AllowClear: d.allowClear}
@@ -161,7 +161,7 @@ func (d *door) release() {
 	}
 }
 
-// apply owns the files.
+// apply takes over the settings and the files of an instruction, and answers the parent if it succeeds.
 func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 	if len(files) != len(in.Files) {
 		files.Close()
@@ -172,7 +172,8 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 		switch purpose {
 		case Listener:
 			var l net.Listener
-			if l, err = listenerOf(files[i]); err == nil {
+			l, err = listenerOf(files[i])
+			if err == nil {
 				d.listener = l.(*net.TCPListener)
 			}
 		case MetricsListener:
@@ -194,7 +195,7 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 	return d.parent.Send(&Request{Answer: &Answer{}})
 }
 
-// adopt puts settings in force for new logins. The patrol brings them to the sessions that run.
+// adopt puts settings in force for new logins. housekeep then applies them to the sessions that are running.
 func (d *door) adopt(settings *config.Settings) error {
 	s, err := newSite(settings, d.listener.Addr().(*net.TCPAddr), d.site.Load())
 	if err != nil {
@@ -215,8 +216,8 @@ func listenerOf(file *os.File) (net.Listener, error) {
 	return net.FileListener(file)
 }
 
-// obey returns when the parent has closed the socket, or the door has.
-func (d *door) obey(ctx context.Context) {
+// readParent carries out the parent's instructions, until either end closes the socket.
+func (d *door) readParent(ctx context.Context) {
 	for {
 		in, files, err := d.parent.Receive()
 		switch {
@@ -226,22 +227,23 @@ func (d *door) obey(ctx context.Context) {
 			if in.Settings != nil {
 				_ = d.adopt(in.Settings) // Only the users differ from settings that it has adopted.
 			}
-			signal(d.accounts.answered)
+			d.accounts.answered.Raise()
 		case in.Settings != nil:
 			if err := d.apply(in, files); err != nil {
-				_ = d.parent.Send(&Request{Answer: &Answer{Failure: err.Error()}}) // Receive notices a broken socket
+				_ = d.parent.Send(&Request{Answer: &Answer{Failure: err.Error()}}) // If the socket is broken, Receive fails next.
 			}
 		case in.Status && len(files) == 1:
-			d.tasks.Go(func() { d.tellStatus(ctx, files[0]) })
-		case in.Drain && !d.draining.Swap(true):
-			d.tellAll(&worker.Order{Drain: true})
+			d.tasks.Go(func() { d.sendStatus(ctx, files[0]) })
+		case in.Drain && !d.draining.Load():
+			d.draining.Store(true)
+			d.sendToAll(&worker.Order{Drain: true})
 		}
 	}
 }
 
-// patrol does what is due from time to time, and calls finish when a drain is over.
-func (d *door) patrol(ctx context.Context, finish func()) {
-	ticker := time.NewTicker(patrolEach)
+// housekeep reviews the sessions and frees memory at intervals. It calls finish when a drain is over.
+func (d *door) housekeep(ctx context.Context, finish func()) {
+	ticker := time.NewTicker(housekeepEvery)
 	defer ticker.Stop()
 	var drainEnds time.Time
 	for {
@@ -254,17 +256,19 @@ func (d *door) patrol(ctx context.Context, finish func()) {
 		d.failures.forget()
 		d.mu.Lock()
 		idle := len(d.sessions) == 0
-		trim := idle && !d.used.IsZero() && time.Since(d.used) >= d.site.Load().Workers.Idle
+		trim := idle && !d.lastUsed.IsZero() && time.Since(d.lastUsed) >= d.site.Load().Workers.Idle
 		if trim {
-			d.used = time.Time{}
+			d.lastUsed = time.Time{}
 		}
-		if d.mu.Unlock(); trim {
+		d.mu.Unlock()
+		if trim {
 			debug.FreeOSMemory()
 		}
 		if !d.draining.Load() {
 			continue
 		}
-		if drainEnds = cmp.Or(drainEnds, time.Now().Add(d.site.Load().Drain)); idle || !time.Now().Before(drainEnds) {
+		drainEnds = cmp.Or(drainEnds, time.Now().Add(d.site.Load().Drain))
+		if idle || !time.Now().Before(drainEnds) {
 			finish()
 		}
 	}

@@ -11,88 +11,91 @@ import (
 	"haul/internal/worker"
 )
 
-// meeting is where lanes wait for their login. The door's mu guards users and hosted.
-type meeting struct {
-	users  int
-	hosted bool
+// rendezvous is where a session's lanes wait for its login. The door's mu guards users and hasLogin.
+type rendezvous struct {
+	users    int
+	hasLogin bool
 	// worker is set before ready is closed, and nil if the login got none.
-	worker  *link
+	worker  *workerConn
 	ready   chan struct{}
 	opening sync.Once
 }
 
-func (m *meeting) open(l *link) {
-	m.opening.Do(func() {
-		m.worker = l
-		close(m.ready)
+func (r *rendezvous) open(w *workerConn) {
+	r.opening.Do(func() {
+		r.worker = w
+		close(r.ready)
 	})
 }
 
-func (d *door) meet(id wire.SessionID) (_ *meeting, leave func()) {
+// joinRendezvous returns the rendezvous of a session, which lasts until all who have joined it leave.
+func (d *door) joinRendezvous(id wire.SessionID) (_ *rendezvous, leave func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	m := d.meetings[id]
-	if m == nil {
-		m = &meeting{ready: make(chan struct{})}
-		d.meetings[id] = m
+	r := d.rendezvous[id]
+	if r == nil {
+		r = &rendezvous{ready: make(chan struct{})}
+		d.rendezvous[id] = r
 	}
-	m.users++
-	return m, func() {
+	r.users++
+	return r, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if m.users--; m.users == 0 {
-			delete(d.meetings, id)
+		r.users--
+		if r.users == 0 {
+			delete(d.rendezvous, id)
 		}
 	}
 }
 
-// host is meet for the login itself.
-func (d *door) host(id wire.SessionID) (_ *meeting, leave func(), err error) {
-	m, part := d.meet(id)
+// openRendezvous is joinRendezvous for the login itself. A session has only one.
+func (d *door) openRendezvous(id wire.SessionID) (_ *rendezvous, leave func(), err error) {
+	r, leaveOnly := d.joinRendezvous(id)
 	d.mu.Lock()
-	taken := m.hosted
-	m.hosted = true
-	if d.mu.Unlock(); taken {
-		part()
+	taken := r.hasLogin
+	r.hasLogin = true
+	d.mu.Unlock()
+	if taken {
+		leaveOnly()
 		return nil, nil, job.Violation("its session id is in use")
 	}
-	return m, func() { m.open(nil); part() }, nil
+	return r, func() { r.open(nil); leaveOnly() }, nil
 }
 
 // Lane hands a socket to its session's worker, where it has yet to prove the session's secret.
 func (d *door) Lane(ctx context.Context, id wire.SessionID, conn *tcp.Conn) {
 	defer conn.Close()
-	m, leave := d.meet(id)
+	r, leave := d.joinRendezvous(id)
 	defer leave()
-	if l := d.awaitLogin(ctx, m); l != nil {
-		_ = l.conn.Send(&worker.Order{Lane: &worker.Lane{Session: id, Unread: conn.Unread}}, conn.TCPConn) // the client opens another
+	if w := d.awaitLogin(ctx, r); w != nil {
+		_ = w.conn.Send(&worker.Order{Lane: &worker.Lane{Session: id, Unread: conn.Unread}}, conn.TCPConn) // If this fails, the client opens another lane.
 	}
 }
 
 // awaitLogin returns the worker of a lane's session, or nil. Clients open many lanes beside each login, and
 // open them again if they are dropped. So only some may wait, and the oldest makes way for a new one.
-func (d *door) awaitLogin(ctx context.Context, m *meeting) *link {
+func (d *door) awaitLogin(ctx context.Context, r *rendezvous) *workerConn {
 	select {
-	case <-m.ready:
-		return m.worker
+	case <-r.ready:
+		return r.worker
 	default:
 	}
 	ctx, drop := context.WithCancel(ctx)
 	defer drop()
 	d.mu.Lock()
-	place := d.early.PushBack(drop)
-	if d.early.Len() > ftpd.PendingLimit()/2 {
-		d.early.Remove(d.early.Front()).(context.CancelFunc)()
+	element := d.earlyLanes.PushBack(drop)
+	if d.earlyLanes.Len() > ftpd.PendingLimit()/2 {
+		d.earlyLanes.Remove(d.earlyLanes.Front()).(context.CancelFunc)()
 	}
 	d.mu.Unlock()
 	defer func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.early.Remove(place)
+		d.earlyLanes.Remove(element)
 	}()
 	select {
-	case <-m.ready:
-		return m.worker
+	case <-r.ready:
+		return r.worker
 	case <-ctx.Done():
 		return nil
 	}

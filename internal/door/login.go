@@ -22,8 +22,8 @@ import (
 	"haul/internal/job"
 )
 
-// claim is what a client shows to log in.
-type claim struct {
+// credentials are what a client shows to log in.
+type credentials struct {
 	user, password string
 	token          auth.Shown
 	// tls is nil in the clear.
@@ -38,11 +38,11 @@ const (
 	byNothing     = "none"
 )
 
-// identity is who a client has proved to be, and with what, so that later settings can judge it again.
+// identity is who a client has proved to be, and by what means. With it, later settings can judge the login again.
 type identity struct {
 	user, by string
 	since    time.Time
-	// issued and rights are the token's, unless that is the owner's own.
+	// issued and rights are those of its token. issued is nil without a token, and for the owner's own.
 	issued       *auth.Issued
 	rights       access.Rights
 	owner        auth.Verifier
@@ -60,16 +60,16 @@ var (
 	errTooManyTries  = refusal("too many logins from this address have failed", "wait a minute, and try again")
 )
 
-// anonymous reports whether an FTP client's name for its user means that.
+// anonymous reports whether a user name asks for anonymous access, as FTP clients spell that.
 func (s *site) anonymous(user string) bool {
 	return strings.EqualFold(user, auth.Anonymous) || user == "ftp" && s.User(user) == nil
 }
 
 func (d *door) allowClear() bool { return d.site.Load().AllowClearFTP }
 
-// logIn returns a guest for a client that may log in. It counts and logs a refusal,
-// but never logs a name that is no user's, which may be a password.
-func (d *door) logIn(ctx context.Context, client *ftpd.Client, c claim) (*guest, error) {
+// logIn checks a client's credentials. It counts and logs a refusal. It never logs an unknown user name, which may be a
+// password.
+func (d *door) logIn(ctx context.Context, client *ftpd.Client, c credentials) (*clientConn, error) {
 	s := d.site.Load()
 	who, err := d.authenticate(s, client.RemoteAddr(), c)
 	if err == nil {
@@ -79,7 +79,7 @@ func (d *door) logIn(ctx context.Context, client *ftpd.Client, c claim) (*guest,
 		s = d.site.Load()
 		view, why := s.viewOf(who)
 		if why == nil {
-			return &guest{identity: who, view: view, client: client, site: s, reviewed: s}, nil
+			return &clientConn{identity: who, view: view, client: client, site: s, reviewed: s}, nil
 		}
 		c.user, err = who.user, refusal(why.Cause, why.Remedy)
 	}
@@ -94,7 +94,7 @@ func (d *door) logIn(ctx context.Context, client *ftpd.Client, c claim) (*guest,
 }
 
 // authenticate is identify within the limit on failures from one address.
-func (d *door) authenticate(s *site, client net.Addr, c claim) (who *identity, err error) {
+func (d *door) authenticate(s *site, client net.Addr, c credentials) (who *identity, err error) {
 	tries := d.failures.of(client, s.LoginAttempts)
 	if tries.Tokens() >= 1 {
 		who, err = d.identify(s, c)
@@ -102,7 +102,7 @@ func (d *door) authenticate(s *site, client net.Addr, c claim) (who *identity, e
 	if outOfDescriptors(err) {
 		return nil, busy("it is out of descriptors")
 	}
-	// Asked again, since many guesses may have been made at once.
+	// The limit is checked again, since many guesses may have been made at once.
 	if tries.Tokens() < 1 || who == nil && (err == nil || !tries.Allow()) {
 		who, err = nil, errTooManyTries
 	}
@@ -113,7 +113,7 @@ func outOfDescriptors(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
-func (d *door) identify(s *site, c claim) (*identity, error) {
+func (d *door) identify(s *site, c credentials) (*identity, error) {
 	if s.Identity.Owner.Admits(c.token) {
 		return &identity{user: config.Owner, by: byToken, owner: s.Identity.Owner}, nil
 	}
@@ -132,15 +132,17 @@ func (d *door) identify(s *site, c claim) (*identity, error) {
 		chain = c.tls.PeerCertificates
 	}
 	now := time.Now()
-	if user := s.holderOf(chain, now); user != "" && (c.user == "" || c.user == user) {
+	user := s.holderOf(chain, now)
+	switch {
+	case user != "" && (c.user == "" || c.user == user):
 		return &identity{user: user, by: byCertificate, since: now, certificates: chain}, nil
-	} else if s.anonymous(c.user) && s.User(auth.Anonymous) != nil {
+	case s.anonymous(c.user) && s.User(auth.Anonymous) != nil:
 		return &identity{user: auth.Anonymous, by: byNothing}, nil
-	} else if s.anonymous(c.user) {
+	case s.anonymous(c.user):
 		return nil, refusal("this server has no anonymous access", "log in as a user")
-	} else if c.user == "" && len(chain) > 0 {
+	case c.user == "" && len(chain) > 0:
 		return nil, refusal("the certificate is no user's", "ask the server's operator to add it")
-	} else if c.user == "" {
+	case c.user == "":
 		return nil, errWrongToken
 	}
 	var hash string
@@ -153,7 +155,8 @@ func (d *door) identify(s *site, c claim) (*identity, error) {
 	return &identity{user: c.user, by: byPassword, passwordHash: hash}, nil
 }
 
-// bearerOf refuses a token that is given under the name of another user. FTP clients may always say haul.
+// bearerOf returns the identity of a token's holder. It refuses a token that is given under another user's name, but FTP
+// clients may always give the name haul.
 func (s *site) bearerOf(issued *auth.Issued, named string) (*identity, error) {
 	rights, err := access.ParseRights(issued.Rights)
 	switch {
@@ -194,7 +197,7 @@ func (f *failures) of(client net.Addr, perMinute int) *rate.Limiter {
 	return f.tries[network].Limiter
 }
 
-// forget drops the addresses whose allowance is whole again.
+// forget drops the addresses that have their whole allowance again.
 func (f *failures) forget() {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -15,7 +15,7 @@ import (
 type metrics struct {
 	door     *door
 	registry *prometheus.Registry
-	// listener is nil unless they are served.
+	// listener is nil unless the metrics are served.
 	listener            net.Listener
 	logins, jobs, bytes *prometheus.CounterVec
 	crashes             prometheus.Counter
@@ -44,12 +44,12 @@ func newMetrics(d *door) *metrics {
 	return m
 }
 
-// advance takes an activity's total so far. The caller holds the door's mu.
+// advance counts the bytes that an activity has moved since the last call. The caller holds the door's mu.
 func (m *metrics) advance(a *activity, bytes int64) {
 	if bytes <= a.bytes {
 		return
 	}
-	if counter, err := m.bytes.GetMetricWithLabelValues(a.guest.user, a.Action); err == nil {
+	if counter, err := m.bytes.GetMetricWithLabelValues(a.conn.user, a.Action); err == nil {
 		counter.Add(float64(bytes - a.bytes))
 	}
 	a.bytes = bytes
@@ -72,5 +72,5 @@ func (m *metrics) serve(ctx context.Context) {
 	const patience = 10 * time.Second
 	server := &http.Server{Handler: routes, ReadTimeout: patience, WriteTimeout: patience, IdleTimeout: 2 * time.Minute}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
-	_ = server.Serve(m.listener) // it ends only so
+	_ = server.Serve(m.listener) // It returns only because it has been closed.
 }

@@ -67,29 +67,30 @@ func (s *site) holderOf(chain []*x509.Certificate, at time.Time) (holder string)
 	return s.holders[subject.CommonName]
 }
 
-// review ends the sessions that have lost their logins, and tells the others' workers what new settings allow them.
-// Only the patrol calls it.
+// review ends the sessions that have lost their logins, and tells the other sessions' workers what new settings allow.
+// Only housekeep calls it.
 func (d *door) review() {
 	s := d.site.Load()
 	gone := make(map[string]bool)
-	for _, g := range d.guests() {
-		l := g.worker.Load()
-		if l == nil || g.ended.Load() {
+	for _, cc := range d.allClients() {
+		w := cc.worker.Load()
+		if w == nil || cc.ended.Load() {
 			continue
 		}
-		why := d.revocation(g.issued, gone)
-		if why == nil && g.reviewed != s {
-			g.reviewed = s
-			why = s.renew(g, l)
+		why := d.revocation(cc.issued, gone)
+		if why == nil && cc.reviewed != s {
+			cc.reviewed = s
+			why = s.renew(cc, w)
 		}
 		if why != nil {
-			d.log.Warn("ending a session", "client", g.client.RemoteAddr().String(), "user", g.user, "cause", why.Cause)
-			g.end(why)
+			d.log.Warn("ending a session", "client", cc.client.RemoteAddr().String(), "user", cc.user, "cause", why.Cause)
+			cc.end(why)
 		}
 	}
 }
 
-// revocation returns why a token, which may be nil, admits no more. Gone saves reading a record twice.
+// revocation returns an error if a token has been revoked or has expired. The token may be nil. The map remembers the
+// answers, so that no record is read twice.
 func (d *door) revocation(issued *auth.Issued, gone map[string]bool) *job.Error {
 	if issued == nil {
 		return nil
@@ -104,30 +105,32 @@ func (d *door) revocation(issued *auth.Issued, gone map[string]bool) *job.Error 
 	return nil
 }
 
-// renew passes a session's rights on to its worker, which knows which of them it uses. Or it returns why the session must end.
-func (s *site) renew(g *guest, l *link) *job.Error {
-	view, why := s.viewOf(g.identity)
+// renew sends a session's new rights to its worker, which knows which of them it uses. If the session must end in any
+// case, it returns why instead.
+func (s *site) renew(cc *clientConn, w *workerConn) *job.Error {
+	view, why := s.viewOf(cc.identity)
 	switch {
 	case why != nil:
 		return why
-	case !covers(s.Users[g.user].Account, g.site.Users[g.user].Account):
+	case !covers(s.Users[cc.user].Account, cc.site.Users[cc.user].Account):
 		return errNewAccount
-	case s.forbidsClear(g):
+	case s.forbidsClear(cc):
 		return errNotClear
 	}
-	l.tell(&worker.Order{Renew: &worker.Renew{Session: g.id, View: view, Peers: s.Peers, Secrets: s.Secrets}})
+	w.send(&worker.Order{Renew: &worker.Renew{Session: cc.id, View: view, Peers: s.Peers, Secrets: s.Secrets}})
 	return nil
 }
 
-// forbidsClear counts any FTP session as clear that began where it could choose that for its data.
-func (s *site) forbidsClear(g *guest) bool {
-	if g.protocol == "haul" {
-		return g.clear && !s.AllowClear
+// forbidsClear reports whether a session moves data in the clear although these settings forbid that. An FTP session
+// counts as doing so if it was free to when it began.
+func (s *site) forbidsClear(cc *clientConn) bool {
+	if cc.protocol == "haul" {
+		return cc.clear && !s.AllowClear
 	}
-	return (g.client.TLS == nil || g.site.AllowClearFTP) && !s.AllowClearFTP
+	return (cc.client.TLS == nil || cc.site.AllowClearFTP) && !s.AllowClearFTP
 }
 
-// covers reports whether an account is the one that a worker has, with no group less.
+// covers reports whether an account is the one that a worker was started with, and has lost none of its groups.
 func covers(now, had *prefork.Account) bool {
 	if now == nil || had == nil {
 		return now == had
@@ -136,9 +139,9 @@ func covers(now, had *prefork.Account) bool {
 	return now.UID == had.UID && now.GID == had.GID && !slices.ContainsFunc(had.Groups, lost)
 }
 
-// end tells a session's worker to end it, once it has one.
-func (g *guest) end(why *job.Error) {
-	if l := g.worker.Load(); l != nil && !g.ended.Swap(true) {
-		l.tell(&worker.Order{End: &worker.End{Session: g.id, Why: why}})
+// end tells a session's worker to end it. It does nothing while the session has no worker.
+func (cc *clientConn) end(why *job.Error) {
+	if w := cc.worker.Load(); w != nil && !cc.ended.Swap(true) {
+		w.send(&worker.Order{End: &worker.End{Session: cc.id, Why: why}})
 	}
 }

@@ -16,12 +16,12 @@ const (
 	handshakeLimit = 30 * time.Second
 	// dataLinger is how long a client has to read the end of its data. Closing over its unread bytes would reset the connection.
 	dataLinger = 30 * time.Second
-	// refusalLinger is the same for a connection that is turned away.
+	// refusalLinger replaces dataLinger for a connection that is turned away.
 	refusalLinger = 2 * time.Second
 )
 
 // secure runs TLS on an FTP data connection for a worker, which may not have the key. It owns the files.
-func (g *guest) secure(files prefork.Files) {
+func (cc *clientConn) secure(files prefork.Files) {
 	defer files.Close()
 	socket, errSocket := prefork.Socket[*net.TCPConn](files[0])
 	data, errData := prefork.Socket[*net.UnixConn](files[1])
@@ -32,11 +32,11 @@ func (g *guest) secure(files prefork.Files) {
 		}
 	}
 	if errors.Join(errSocket, errData, errOutcomes) == nil {
-		relayData(&watchedConn{Conn: socket}, data, outcomes, g.client.DataTLS, g.site.AllowUnresumedFTPS)
+		relayData(&watchedConn{Conn: socket}, data, outcomes, cc.client.DataTLS, cc.site.AllowUnresumedFTPS)
 	}
 }
 
-// watchedConn tells the end of a connection from the end of TLS, which crypto/tls does not.
+// watchedConn notes when the connection itself ends. crypto/tls reports that like an orderly end of TLS.
 type watchedConn struct {
 	net.Conn
 	ended bool
@@ -48,15 +48,16 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// relayData joins a TLS connection to the clear stream of a worker, and reports on outcomes how each direction has ended.
 func relayData(socket *watchedConn, data, outcomes *net.UnixConn, config *tls.Config, allowUnresumed bool) {
 	secure := tls.Server(socket, config)
-	tell := func(outcome byte) { _, _ = outcomes.Write([]byte{outcome}) }
+	report := func(outcome byte) { _, _ = outcomes.Write([]byte{outcome}) }
 	drop := func() { outcomes.Close(); data.Close(); socket.Close() }
 	sent := make(chan struct{})
-	var beside sync.WaitGroup
-	defer beside.Wait()
-	beside.Go(func() {
-		_, _ = outcomes.Read(make([]byte, 1)) // until the worker closes it
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	helpers.Go(func() {
+		_, _ = outcomes.Read(make([]byte, 1)) // This returns when the worker closes its end.
 		select {
 		case <-sent:
 			_ = socket.SetDeadline(time.Now().Add(dataLinger))
@@ -70,26 +71,26 @@ func relayData(socket *watchedConn, data, outcomes *net.UnixConn, config *tls.Co
 		return
 	}
 	if !secure.ConnectionState().DidResume && !allowUnresumed {
-		tell(worker.Unresumed)
+		report(worker.Unresumed)
 		turnAway(secure)
 		drop()
 		return
 	}
-	tell(worker.Shaken)
-	beside.Go(func() {
+	report(worker.HandshakeDone)
+	helpers.Go(func() {
 		_, err := io.Copy(writerFunc(secure.Write), data)
-		if err != nil || !stillThere(outcomes) || secure.CloseWrite() != nil {
+		if err != nil || !isWorkerListening(outcomes) || secure.CloseWrite() != nil {
 			drop()
 			return
 		}
 		_ = socket.Conn.(*net.TCPConn).CloseWrite()
 		close(sent)
-		tell(worker.WroteWhole)
+		report(worker.WroteWhole)
 	})
 	if _, err := io.Copy(writerFunc(data.Write), secure); err == nil && !socket.ended {
-		tell(worker.ReadWhole)
+		report(worker.ReadWhole)
 	} else {
-		tell(worker.ReadCut)
+		report(worker.ReadCut)
 	}
 	_ = data.CloseWrite()
 }
@@ -102,8 +103,8 @@ func turnAway(secure *tls.Conn) {
 	_, _ = io.Copy(io.Discard, secure)
 }
 
-// stillThere tells a worker that has ended its data from one that has given up or died.
-func stillThere(outcomes *net.UnixConn) bool {
-	_, err := outcomes.Write([]byte{worker.Asking})
+// isWorkerListening distinguishes a worker that has ended its data from one that has given up or died.
+func isWorkerListening(outcomes *net.UnixConn) bool {
+	_, err := outcomes.Write([]byte{worker.Probe})
 	return err == nil
 }

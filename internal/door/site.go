@@ -19,7 +19,7 @@ import (
 // site is one version of the settings, ready for use.
 type site struct {
 	*config.Settings
-	// listen is not valid for all addresses.
+	// listen is the address that the server is bound to. It is the zero value for all addresses.
 	listen netip.Addr
 	// pinned is for clients with a token, and control for all others.
 	pinned, control *tls.Config
@@ -30,10 +30,11 @@ type site struct {
 	version int
 }
 
-// newSite takes the settings that were in force, or nil.
+// newSite prepares settings for use. Old is the site that was in force, or nil.
 func newSite(settings *config.Settings, at *net.TCPAddr, old *site) (*site, error) {
 	s := &site{Settings: settings, pinned: settings.Identity.TLS()}
-	if s.Network = s.At(at.Port); !at.IP.IsUnspecified() {
+	s.Network = s.At(at.Port)
+	if !at.IP.IsUnspecified() {
 		s.listen = at.AddrPort().Addr().Unmap()
 	}
 	s.control = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: s.pinned.Certificates}
@@ -82,7 +83,8 @@ func (s *site) namePools(old *site) {
 	}
 }
 
-// frontTLS follows reloads. Tokens pin a key of the server's own, and so outlast the site's certificate.
+// frontTLS returns a configuration that follows reloads. Tokens pin a key of the server's own, so they stay valid when the
+// site's certificate changes.
 func (d *door) frontTLS() *tls.Config {
 	return &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if slices.Contains(hello.SupportedProtos, auth.PinnedProtocol) {
@@ -92,7 +94,7 @@ func (d *door) frontTLS() *tls.Config {
 	}}
 }
 
-// limitsOf takes the empty name for the server.
+// limitsOf returns a user's limits, or the server's for the empty name.
 func (s *site) limitsOf(user string) config.Limits {
 	if u := s.Users[user]; u != nil {
 		return u.Limits

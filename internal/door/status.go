@@ -17,7 +17,7 @@ type Status struct {
 	Listen   string    `json:"listen"`
 	Started  time.Time `json:"started"`
 	Draining bool      `json:"draining"`
-	// Sessions are logged in. Waiting of them have no worker yet.
+	// Sessions counts the clients that are logged in, and Waiting those of them that have no worker yet.
 	Sessions int            `json:"sessions"`
 	Waiting  int            `json:"waiting"`
 	Workers  []WorkerStatus `json:"workers"`
@@ -59,12 +59,12 @@ func (d *door) status() Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s.Sessions = len(d.sessions)
-	for l := range d.workers {
-		r := l.registrations
-		s.Workers = append(s.Workers, WorkerStatus{l.pid, l.user, l.started, len(l.guests), r.Bytes, r.Hits, r.Misses})
-		for _, a := range l.jobs {
-			g := a.guest
-			s.Jobs = append(s.Jobs, JobStatus{g.user, g.client.RemoteAddr().String(), g.protocol, a.Action, job.Printable(a.Path), a.began, a.bytes, l.pid})
+	for w := range d.workers {
+		r := w.registrations
+		s.Workers = append(s.Workers, WorkerStatus{w.pid, w.user, w.started, len(w.clients), r.Bytes, r.Hits, r.Misses})
+		for _, a := range w.jobs {
+			cc := a.conn
+			s.Jobs = append(s.Jobs, JobStatus{cc.user, cc.client.RemoteAddr().String(), cc.protocol, a.Action, job.Printable(a.Path), a.began, a.bytes, w.pid})
 		}
 	}
 	slices.SortFunc(s.Workers, func(a, b WorkerStatus) int { return a.Started.Compare(b.Started) })
@@ -72,11 +72,11 @@ func (d *door) status() Status {
 	return s
 }
 
-// tellStatus owns the file.
-func (d *door) tellStatus(ctx context.Context, file *os.File) {
+// sendStatus writes the status to a socket, which it owns.
+func (d *door) sendStatus(ctx context.Context, file *os.File) {
 	if asker, err := prefork.Socket[*net.UnixConn](file); err == nil {
 		defer asker.Close()
 		defer context.AfterFunc(ctx, func() { asker.Close() })()
-		_ = json.NewEncoder(asker).Encode(d.status()) // the asker notices
+		_ = json.NewEncoder(asker).Encode(d.status()) // If this fails, the reader notices.
 	}
 }

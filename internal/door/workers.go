@@ -11,8 +11,9 @@ import (
 	"haul/zerocopy"
 )
 
-// link is the door's end of a worker. What that says is believed of its own sessions only.
-type link struct {
+// workerConn is the door's end of its connection to a worker. The door believes a worker's reports only about that
+// worker's own sessions.
+type workerConn struct {
 	door *door
 	user string
 	// conn is nil if there was no descriptor for it.
@@ -21,7 +22,7 @@ type link struct {
 
 	// The door's mu guards these.
 	pid           int
-	guests        map[uint64]*guest
+	clients       map[uint64]*clientConn
 	jobs          map[uint64]*activity
 	registrations zerocopy.Registrations
 }
@@ -29,55 +30,55 @@ type link struct {
 var errWorkerLost = &job.Error{Code: job.ErrFailed, Cause: "its worker ended unexpectedly"}
 
 // startWorker is called by the pool, under its lock. Orders wait in the socket until the worker is up.
-func (d *door) startWorker(pool string) *link {
-	l := &link{door: d, user: userOfPool(pool), started: time.Now(), guests: make(map[uint64]*guest), jobs: make(map[uint64]*activity)}
+func (d *door) startWorker(pool string) *workerConn {
+	w := &workerConn{door: d, user: userOfPool(pool), started: time.Now(), clients: make(map[uint64]*clientConn), jobs: make(map[uint64]*activity)}
 	near, far, err := prefork.Pair()
 	if err != nil {
-		d.log.Error("cannot start a worker", "user", l.user, "cause", err)
-		d.links.Go(func() { d.pool.Lost(l) })
-		return l
+		d.log.Error("cannot start a worker", "user", w.user, "cause", err)
+		d.workerReaders.Go(func() { d.pool.Lost(w) })
+		return w
 	}
 	s := d.site.Load()
-	l.conn = prefork.NewConn[worker.Order, worker.Report](near)
-	l.tell(&worker.Order{Setup: &worker.Setup{Memory: s.WorkerMemory(), RDMADevice: s.RDMADevice, Idle: s.Workers.Idle}})
+	w.conn = prefork.NewConn[worker.Order, worker.Report](near)
+	w.send(&worker.Order{Setup: &worker.Setup{Memory: s.WorkerMemory(), RDMADevice: s.RDMADevice, Idle: s.Workers.Idle}})
 	d.mu.Lock()
-	d.workers[l] = true
+	d.workers[w] = true
 	d.mu.Unlock()
-	d.links.Go(func() {
-		_ = d.parent.Send(&Request{Worker: l.user}, far) // if none starts, the socket ends
+	d.workerReaders.Go(func() {
+		_ = d.parent.Send(&Request{Worker: w.user}, far) // If no worker starts, readReports sees the socket end.
 		far.Close()
-		l.listen()
-		l.mourn()
+		w.readReports()
+		w.onExit()
 	})
-	return l
+	return w
 }
 
-// tell leaves a broken socket for listen to notice.
-func (l *link) tell(order *worker.Order) {
-	if l.conn != nil {
-		_ = l.conn.Send(order)
+// send ignores a broken socket, which readReports notices.
+func (w *workerConn) send(order *worker.Order) {
+	if w.conn != nil {
+		_ = w.conn.Send(order)
 	}
 }
 
-// Retire is for the pool. An idle worker's socket has room.
-func (l *link) Retire() { l.tell(&worker.Order{Stop: true}) }
+// Retire is called by the pool. It does not block, since an idle worker's socket has room.
+func (w *workerConn) Retire() { w.send(&worker.Order{Stop: true}) }
 
-func (l *link) listen() {
-	d := l.door
+func (w *workerConn) readReports() {
+	d := w.door
 	for {
-		r, files, err := l.conn.Receive()
+		r, files, err := w.conn.Receive()
 		if err != nil {
 			return
 		}
 		d.mu.Lock()
-		l.pid, l.registrations = r.PID, r.Registrations
+		w.pid, w.registrations = r.PID, r.Registrations
 		for id, bytes := range r.Moved {
-			if a := l.jobs[id]; a != nil {
+			if a := w.jobs[id]; a != nil {
 				d.metrics.advance(a, bytes)
 			}
 		}
-		closed, securing := l.guests[r.Closed], l.guests[r.Secure]
-		delete(l.guests, r.Closed)
+		closed, securing := w.clients[r.Closed], w.clients[r.Secure]
+		delete(w.clients, r.Closed)
 		d.mu.Unlock()
 		switch {
 		case securing != nil && len(files) == 3:
@@ -86,59 +87,59 @@ func (l *link) listen() {
 		case closed != nil:
 			close(closed.closed)
 		case r.Began != nil:
-			l.begin(r.Began)
+			w.begin(r.Began)
 		case r.Ended != nil:
-			l.end(r.Ended)
+			w.end(r.Ended)
 		}
 		files.Close()
 	}
 }
 
-// mourn ends what a worker that is gone has left. Its clients find their connections closed, and resume.
-func (l *link) mourn() {
-	d := l.door
-	l.conn.Close()
-	crashed := d.pool.Lost(l)
+// onExit ends the jobs and sessions of a worker that is gone. Its clients find their connections closed, and resume.
+func (w *workerConn) onExit() {
+	d := w.door
+	w.conn.Close()
+	crashed := d.pool.Lost(w)
 	d.mu.Lock()
-	delete(d.workers, l)
-	pid, jobs, guests := l.pid, slices.Collect(maps.Keys(l.jobs)), slices.Collect(maps.Values(l.guests))
+	delete(d.workers, w)
+	pid, jobs, clients := w.pid, slices.Collect(maps.Keys(w.jobs)), slices.Collect(maps.Values(w.clients))
 	d.mu.Unlock()
 	if crashed {
 		d.metrics.crashes.Inc()
-		d.log.Error("a worker ended unexpectedly", "user", l.user, "pid", pid, "sessions", len(guests))
+		d.log.Error("a worker ended unexpectedly", "user", w.user, "pid", pid, "sessions", len(clients))
 	}
 	for _, id := range jobs {
-		l.end(&worker.Ended{ID: id, Error: errWorkerLost})
+		w.end(&worker.Ended{ID: id, Error: errWorkerLost})
 	}
-	for _, g := range guests {
-		close(g.closed)
+	for _, cc := range clients {
+		close(cc.closed)
 	}
 }
 
-func (d *door) allWorkers() []*link {
+func (d *door) allWorkers() []*workerConn {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slices.Collect(maps.Keys(d.workers))
 }
 
-func (d *door) tellAll(order *worker.Order) {
-	for _, l := range d.allWorkers() {
-		d.tasks.Go(func() { l.tell(order) })
+func (d *door) sendToAll(order *worker.Order) {
+	for _, w := range d.allWorkers() {
+		d.tasks.Go(func() { w.send(order) })
 	}
 }
 
-// stopWorkers returns when all have ended, or been cut off.
+// stopWorkers returns when all workers have ended, or have been cut off.
 func (d *door) stopWorkers() {
 	d.draining.Store(true)
-	d.tellAll(&worker.Order{Stop: true})
+	d.sendToAll(&worker.Order{Stop: true})
 	defer time.AfterFunc(stopLimit, func() {
-		for _, l := range d.allWorkers() {
-			l.conn.Close()
+		for _, w := range d.allWorkers() {
+			w.conn.Close()
 		}
 	}).Stop()
-	d.links.Wait()
-	// What they told their clients is still being relayed.
-	for deadline := time.Now().Add(time.Second); len(d.guests()) > 0 && time.Now().Before(deadline); {
+	d.workerReaders.Wait()
+	// Their last messages are still being relayed to their clients.
+	for deadline := time.Now().Add(time.Second); len(d.allClients()) > 0 && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"haul/internal/session"
 	"haul/internal/transport"
 	"haul/internal/wire"
+	"haul/pipeline"
 )
 
 const (
@@ -80,7 +81,7 @@ func (a *acknowledger) laneEnded(lane uint32, cause error) {
 // run sends what has gathered, and pauses for a moment after each message. Apart from
 // its lanes, the receiver can hold as many blocks as buffered returns.
 func (a *acknowledger) run(ctx context.Context, buffered func() int) error {
-	var credit session.Window
+	var credit pipeline.CreditWindow
 	ack := new(wire.Ack)
 	message := &wire.Message{Ack: ack}
 	for {
@@ -96,7 +97,7 @@ func (a *acknowledger) run(ctx context.Context, buffered func() int) error {
 		if err := a.session.SendUrgent(message); err != nil {
 			return err
 		}
-		time.Sleep(session.AckDelay)
+		time.Sleep(pipeline.AckDelay)
 		if err := a.due.Wait(ctx); err != nil {
 			return err
 		}

@@ -161,7 +161,7 @@ func (r *Relay) serveReceiver(ctx context.Context) error {
 
 // forwardReplies passes the receiver's messages on to the sender, until the job ends.
 func (r *Relay) forwardReplies() error {
-	var window session.Window
+	var window pipeline.CreditWindow
 	var written int64
 	for {
 		m, err := r.To.Receive()

@@ -84,20 +84,6 @@ func TestLimitIsTheLongestWait(t *testing.T) {
 	}
 }
 
-func TestWindowFollowsTheRateOfWriting(t *testing.T) {
-	const rtt = 100 * time.Millisecond
-	var w Window
-	now := time.Now()
-	first := w.Credit(0, 10, rtt, now)
-	const perRoundTrip = 5000 // 100 Gb/s
-	if fast := w.Credit(10*perRoundTrip, 10, rtt, now.Add(10*rtt)) - 10*perRoundTrip; fast < 3*perRoundTrip {
-		t.Errorf("a window of %d blocks cannot carry %d a round trip", fast, perRoundTrip)
-	}
-	if stalled := w.Credit(10*perRoundTrip, 10, rtt, now.Add(20*rtt)) - 10*perRoundTrip; stalled != first {
-		t.Errorf("with the writers stalled the window is %d, want %d", stalled, first)
-	}
-}
-
 func FuzzAwaitTLS(f *testing.F) {
 	f.Add("220 " + wire.Greeting + "\r\n234 Go\r\nrest")
 	f.Add("SSH-2.0-OpenSSH\r\n")

@@ -26,7 +26,7 @@ type channel struct {
 	work    sync.Cond
 	streams map[uint32]*stream
 	lastID  uint32
-	// urgent go ahead of the streams' data.
+	// urgent are frames that go ahead of the streams' data.
 	urgent []frame
 	// pong, unless nil, is the last ping, which has yet to be answered.
 	pong []byte
@@ -35,7 +35,7 @@ type channel struct {
 	failure   error
 	failed    chan struct{}
 
-	started, heard time.Time
+	started, lastReceived time.Time
 	// leastRTT is set before measured is closed.
 	leastRTT time.Duration
 	pongs    int
@@ -43,12 +43,12 @@ type channel struct {
 }
 
 func newChannel() *channel {
-	c := &channel{streams: make(map[uint32]*stream), started: time.Now(), heard: time.Now(), failed: make(chan struct{}), measured: make(chan struct{})}
+	c := &channel{streams: make(map[uint32]*stream), started: time.Now(), lastReceived: time.Now(), failed: make(chan struct{}), measured: make(chan struct{})}
 	c.work.L = &c.mu
 	return c
 }
 
-// open costs no round trip. The caller must close the stream.
+// open opens a stream, which costs no round trip. The caller must close it.
 func (c *channel) open(purpose []byte) *stream {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -57,13 +57,13 @@ func (c *channel) open(purpose []byte) *stream {
 	return c.newStream(c.lastID)
 }
 
-// send needs mu.
+// send queues an urgent frame. The caller holds mu.
 func (c *channel) send(f frame) {
 	c.urgent = append(c.urgent, f)
 	c.work.Signal()
 }
 
-// fail ends all streams, once they have been read to their end.
+// fail makes all streams return err, once what they have received has been read.
 func (c *channel) fail(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -91,12 +91,13 @@ func (c *channel) finish() {
 	c.work.Signal()
 }
 
-// write returns when the channel has failed or is finished. It leaves a broken pipe
-// for read to notice, as the peer's last words may still be on their way.
+// write sends frames until the channel has failed or is finished. It leaves a broken pipe for read to notice, since the
+// peer's last frames may still be on their way.
 func (c *channel) write(out io.Writer) {
 	var batch []byte
 	for {
-		if batch = c.gather(batch[:0]); len(batch) == 0 {
+		batch = c.gather(batch[:0])
+		if len(batch) == 0 {
 			return
 		}
 		for rest := batch; len(rest) > 0; {
@@ -131,12 +132,12 @@ func (c *channel) gather(batch []byte) []byte {
 	return batch
 }
 
-// read returns when the channel has failed.
+// read receives frames until the channel has failed.
 func (c *channel) read(in *frameReader) {
 	for {
 		f, err := in.next()
 		if err == nil {
-			err = c.hear(f)
+			err = c.receive(f)
 		}
 		if err != nil {
 			c.fail(err)
@@ -145,11 +146,11 @@ func (c *channel) read(in *frameReader) {
 	}
 }
 
-// hear ignores kinds that it does not know, and streams that have been closed.
-func (c *channel) hear(f frame) error {
+// receive handles one frame. It ignores kinds that it does not know, and streams that have been closed.
+func (c *channel) receive(f frame) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.heard = time.Now()
+	c.lastReceived = time.Now()
 	switch s := c.streams[f.stream]; {
 	case c.failure != nil:
 		return c.failure
@@ -157,7 +158,7 @@ func (c *channel) hear(f frame) error {
 		c.pong = append([]byte{}, f.payload...)
 		c.work.Signal()
 	case f.kind == pongFrame && len(f.payload) == 8:
-		c.hearPong(time.Since(c.started) - time.Duration(binary.BigEndian.Uint64(f.payload)))
+		c.receivePong(time.Since(c.started) - time.Duration(binary.BigEndian.Uint64(f.payload)))
 	case f.kind == openFrame:
 		if c.accept == nil || f.stream <= c.lastID || len(c.streams) == maxStreams {
 			return job.Violation("it opened a stream that it may not")
@@ -165,7 +166,7 @@ func (c *channel) hear(f frame) error {
 		c.lastID = f.stream
 		c.accept(c.newStream(f.stream), bytes.Clone(f.payload))
 	case s != nil:
-		return s.hear(f)
+		return s.receive(f)
 	}
 	return nil
 }
@@ -174,7 +175,7 @@ func (c *channel) hear(f frame) error {
 func (c *channel) ping() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.urgent) < maxStreams { // or else ssh takes nothing
+	if len(c.urgent) < maxStreams { // A longer queue means that ssh is taking nothing.
 		c.sendPing()
 	}
 }
@@ -183,11 +184,12 @@ func (c *channel) sendPing() {
 	c.send(frame{kind: pingFrame, payload: binary.BigEndian.AppendUint64(nil, uint64(time.Since(c.started)))})
 }
 
-func (c *channel) hearPong(rtt time.Duration) {
-	const quickPings = 4 // the first may have waited for the far end to start
+func (c *channel) receivePong(rtt time.Duration) {
+	const quickPings = 4 // The first ping may have waited for the far end to start.
 	rtt = max(rtt, time.Microsecond)
 	c.leastRTT = min(cmp.Or(c.leastRTT, rtt), rtt)
-	if c.pongs++; c.pongs == 1 {
+	c.pongs++
+	if c.pongs == 1 {
 		close(c.measured)
 	}
 	if c.pongs < quickPings {
@@ -201,9 +203,9 @@ func (c *channel) roundTrip() time.Duration {
 	return c.leastRTT
 }
 
-// heardWithin reports whether the channel works and the peer has lately said anything.
-func (c *channel) heardWithin(limit time.Duration) bool {
+// isAlive reports whether the channel works, and the peer has been silent for less than limit and some round trips.
+func (c *channel) isAlive(limit time.Duration) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.failure == nil && time.Since(c.heard) < limit+3*c.leastRTT
+	return c.failure == nil && time.Since(c.lastReceived) < limit+3*c.leastRTT
 }

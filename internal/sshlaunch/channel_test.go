@@ -61,7 +61,7 @@ func FuzzChannel(f *testing.F) {
 			if next.kind == dataFrame {
 				next.payload = make([]byte, min(16*int(script[2]), maxPayload))
 			}
-			if c.hear(next) != nil {
+			if c.receive(next) != nil {
 				return
 			}
 			c.gather(nil)

@@ -1,5 +1,5 @@
-// Package sshlaunch starts haul on another host with the system's ssh, and is
-// that far end. docs/ssh.md describes what the two say.
+// Package sshlaunch starts haul on another host with the system's ssh, and also implements that far end. docs/ssh.md
+// describes their protocol.
 package sshlaunch
 
 import (
@@ -20,7 +20,7 @@ import (
 // Command is the far end's hidden command. Clients of every version run it by this name.
 const Command = "ssh-end"
 
-// version is the newest of the channel's protocol. Each end speaks all older ones too.
+// version is the newest version of the channel's protocol. Each end speaks all older ones too.
 const version = 1
 
 // Options say how haul is started on another host.
@@ -39,7 +39,7 @@ type Options struct {
 // settings are what the far end's arguments tell it.
 type settings struct {
 	version int
-	// listen asks for a port for lanes, and everywhere that it be on all addresses.
+	// listen asks for a port for lanes, and everywhere for that port to be open on all addresses.
 	listen, everywhere bool
 	ports              transport.Ports
 	privileged         bool
@@ -59,7 +59,7 @@ func (s settings) words() []string {
 	return words
 }
 
-// parseSettings ignores the words of newer clients.
+// parseSettings ignores arguments that it does not know, which come from newer clients.
 func parseSettings(args []string) (s settings, err error) {
 	if len(args) > 0 {
 		s.version, _ = strconv.Atoi(args[0])
@@ -81,7 +81,7 @@ type greeting struct {
 	Version int `json:"version"`
 	// Address is its own end of ssh's connection, if it knows that.
 	Address netip.Addr `json:"address,omitzero"`
-	// Port takes TCP lanes, or else NoPort says why none does.
+	// Port accepts TCP lanes. If it is 0, NoPort says why.
 	Port   uint16 `json:"port,omitempty"`
 	NoPort string `json:"no_port,omitempty"`
 }
@@ -90,7 +90,8 @@ func usage(cause, remedy string) error {
 	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
 }
 
-// splitWords follows rsync: a backslash is ordinary, and a doubled quote inside its own kind stands for one.
+// splitWords splits a command as rsync does. A backslash is an ordinary character. Inside quotes, a doubled quote stands
+// for one.
 func splitWords(text string) (words []string, err error) {
 	var word []byte
 	var quote byte
@@ -140,7 +141,7 @@ func shellWord(path string) (string, error) {
 
 // commandLine starts the far end.
 type commandLine struct {
-	// shell ends before the host, and far is what runs there.
+	// shell is the command line up to the host, and far is the command that runs there.
 	shell []string
 	host  string
 	far   []string
@@ -152,7 +153,8 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 	}
 	s := settings{version: version, listen: t.Lanes, everywhere: t.Lanes && len(t.Via) > 0, privileged: t.Privileged}
 	if t.Ports != "" {
-		if s.ports, err = transport.ParsePorts(t.Ports); err != nil {
+		s.ports, err = transport.ParsePorts(t.Ports)
+		if err != nil {
 			return c, usage("--ports: "+err.Error(), "give one such as 50000-50100")
 		}
 	}
@@ -160,13 +162,14 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 	if err != nil {
 		return c, err
 	}
-	if c.shell, err = splitWords(cmp.Or(t.Shell, "ssh")); err != nil {
+	c.shell, err = splitWords(cmp.Or(t.Shell, "ssh"))
+	if err != nil {
 		return c, err
 	}
 	if t.User != "" {
 		c.shell = append(c.shell, "-l", t.User)
 	}
-	if c.isOpenSSH() { // as scp does, it leaves out what a configuration holds for interactive logins
+	if c.isOpenSSH() { // Like scp, this turns off what a configuration holds for interactive logins.
 		c.shell = append(c.shell, "-T", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none")
 	}
 	c.host, c.far = t.Host, append([]string{program}, s.words()...)

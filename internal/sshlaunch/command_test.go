@@ -110,10 +110,10 @@ func TestLanesDialWhatSSHDialled(t *testing.T) {
 		}
 	}
 	pool := []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")}
-	if got := beyond(pool[1], pool); got != nil {
+	if got := otherAddresses(pool[1], pool); got != nil {
 		t.Errorf("beside the host of a pool that answered, it tries %v", got)
 	}
-	if got := beyond(netip.MustParseAddr("10.0.0.1"), pool); !slices.Equal(got, pool) {
+	if got := otherAddresses(netip.MustParseAddr("10.0.0.1"), pool); !slices.Equal(got, pool) {
 		t.Errorf("behind NAT it tries %v", got)
 	}
 }

@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// orphanLimit is how long the far end outlives a client that has gone without a word.
+	// orphanLimit is how long the far end runs on after its client has fallen silent.
 	orphanLimit = 30 * time.Second
 	// maxQUICPorts spreads QUIC's lanes over sockets.
 	maxQUICPorts = 8
@@ -50,18 +50,20 @@ type farEnd struct {
 // been silent. The process must then exit, as it may still be reading in and writing out.
 func Serve(ctx context.Context, args []string, in io.Reader, out io.Writer) (err error) {
 	f := new(farEnd)
-	if f.settings, err = parseSettings(args); err != nil {
+	f.settings, err = parseSettings(args)
+	if err != nil {
 		return err
 	}
-	if home, err := os.UserHomeDir(); err == nil { // a start-up file may have gone elsewhere
-		_ = os.Chdir(home) // sshd has complained of one that is missing
+	if home, err := os.UserHomeDir(); err == nil { // A start-up file may have changed the directory.
+		_ = os.Chdir(home) // If it is missing, sshd has already said so.
 	}
 	if ends := strings.Fields(os.Getenv("SSH_CONNECTION")); len(ends) == 4 {
 		f.client, _ = netip.ParseAddr(ends[0])
 		f.local, _ = netip.ParseAddr(ends[2])
 		f.client, f.local = f.client.Unmap(), f.local.Unmap()
 	}
-	if f.pool, err = pipeline.NewClientPool(); err != nil {
+	f.pool, err = pipeline.NewClientPool()
+	if err != nil {
 		return err
 	}
 	defer f.pool.Close()
@@ -76,7 +78,7 @@ func Serve(ctx context.Context, args []string, in io.Reader, out io.Writer) (err
 	go func() { c.write(out); close(flushed) }()
 	go c.read(newFrameReader(in, io.Discard))
 
-	for ctx.Err() == nil && c.heardWithin(orphanLimit) {
+	for ctx.Err() == nil && c.isAlive(orphanLimit) {
 		select {
 		case <-ctx.Done():
 		case <-c.failed:
@@ -94,7 +96,7 @@ func Serve(ctx context.Context, args []string, in io.Reader, out io.Writer) (err
 	return nil
 }
 
-// address is where lanes are taken. One that is not valid stands for all.
+// address is where lanes are accepted. The zero value stands for all addresses.
 func (f *farEnd) address() netip.Addr {
 	if f.everywhere {
 		return netip.Addr{}
@@ -113,7 +115,7 @@ func (f *farEnd) greet(ctx context.Context) []byte {
 			f.tasks.Go(func() { f.registry.ServeLanes(ctx, listener) })
 		}
 	}
-	text, _ := json.Marshal(g) // it has no type that can fail
+	text, _ := json.Marshal(g) // No field has a type that can fail.
 	return text
 }
 
@@ -136,7 +138,7 @@ func (f *farEnd) noPort(protocol string, err error) error {
 	return fmt.Errorf("the far end got no port of %s: %s", protocol, session.Reason(err))
 }
 
-// serveStream closes one whose purpose it does not know.
+// serveStream runs a lane or a session on a stream. It closes a stream whose purpose it does not know.
 func (f *farEnd) serveStream(ctx context.Context, s *stream, purpose []byte) {
 	const idSize = len(wire.SessionID{})
 	switch len(purpose) {
@@ -152,11 +154,12 @@ func (f *farEnd) serveStream(ctx context.Context, s *stream, purpose []byte) {
 	s.Close()
 }
 
-// serveSession returns why it did not accept the session.
+// serveSession runs a session to its end. An error says why it did not accept the session.
 func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
 	waiting := context.AfterFunc(ctx, func() { control.Close() })
 	hello, err := session.ReadHello(control)
-	if waiting(); err != nil {
+	waiting()
+	if err != nil {
 		return err
 	}
 	s, forget, err := f.accept(control, hello)
@@ -165,17 +168,17 @@ func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
 	}
 	defer forget()
 	site := &remote.Site{Pool: f.pool, RDMA: &f.rdma, Host: remote.Host{Registry: &f.registry, Accept: f.accept}, Login: access.Login{
-		Peers: access.Peers{"0.0.0.0/0", "::/0"}, // the account may dial anything as it is
+		Peers: access.Peers{"0.0.0.0/0", "::/0"}, // The account could dial any host without haul too.
 		View:  access.View{{Unconfined: true, Rights: access.AllRights, Privileged: f.privileged}},
 		Begin: func(ctx context.Context, a access.Activity) func(job.Summary, error) {
 			leave := func() {}
 			if a.Receiving {
-				leave = takePlace(ctx, a.Path, s)
+				leave = lockDestination(ctx, a.Path, s)
 			}
 			return func(job.Summary, error) { leave() }
 		},
 	}}
-	_ = site.Serve(ctx, s) // the client has the outcome
+	_ = site.Serve(ctx, s) // The client has been told the outcome.
 	return nil
 }
 

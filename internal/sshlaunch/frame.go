@@ -23,7 +23,7 @@ const (
 
 type frameKind byte
 
-// The kinds. Their numbers are part of the protocol.
+// These are the kinds of frame. Their numbers are part of the protocol.
 const (
 	greetingFrame frameKind = iota
 	openFrame
@@ -56,24 +56,25 @@ var errGarbled = &job.Error{
 
 type frameReader struct {
 	in *bufio.Reader
-	// chatter gets what lies between frames.
-	chatter io.Writer
+	// noise gets the output that lies between frames.
+	noise io.Writer
 }
 
-func newFrameReader(in io.Reader, chatter io.Writer) *frameReader {
-	return &frameReader{bufio.NewReaderSize(in, 16*maxFrame), chatter}
+func newFrameReader(in io.Reader, noise io.Writer) *frameReader {
+	return &frameReader{bufio.NewReaderSize(in, 16*maxFrame), noise}
 }
 
 // next returns a frame whose payload lasts until the next call.
 func (r *frameReader) next() (frame, error) {
 	header, err := r.in.Peek(headerSize)
-	for ; !bytes.HasPrefix(header, []byte(marker)) && len(header) > 0; header, err = r.in.Peek(headerSize) {
-		noise := 1 + bytes.IndexByte(header[1:], marker[0])
-		if noise == 0 {
-			noise = len(header)
+	for !bytes.HasPrefix(header, []byte(marker)) && len(header) > 0 {
+		skip := 1 + bytes.IndexByte(header[1:], marker[0])
+		if skip == 0 {
+			skip = len(header)
 		}
-		_, _ = r.chatter.Write(header[:noise])
-		_, _ = r.in.Discard(noise)
+		_, _ = r.noise.Write(header[:skip])
+		_, _ = r.in.Discard(skip)
+		header, err = r.in.Peek(headerSize)
 	}
 	if err != nil {
 		return frame{}, err

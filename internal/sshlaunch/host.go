@@ -17,7 +17,7 @@ import (
 type Target struct {
 	Options
 	User, Host string
-	// Lanes has it listen, for sessions that move file data. Via and Bind are as in session.Routes.
+	// Lanes makes the far end listen, for sessions that move file data. Via and Bind are as in session.Routes.
 	Lanes     bool
 	Via, Bind []string
 	// Privileged lets it set owners, setuid and setgid bits and privileged attributes.
@@ -41,14 +41,14 @@ func (h *Host) Dial(ctx context.Context, t Target, o session.DialOptions) (*sess
 		return nil, err
 	}
 	control := l.open(nil)
-	o.Routes, control.local = l.way.routes, netip.AddrPortFrom(l.way.local, 0)
+	o.Routes, control.local = l.dataPath.routes, netip.AddrPortFrom(l.dataPath.local, 0)
 	control.remote, _ = netip.ParseAddrPort(o.Routes[0].Remote)
-	rtt := l.way.rtt
-	if viaSSH := l.roundTrip(); rtt == 0 || viaSSH > 0 && viaSSH < rtt { // a handshake may have waited for ARP, or been repeated
+	rtt := l.dataPath.rtt
+	if viaSSH := l.roundTrip(); rtt == 0 || viaSSH > 0 && viaSSH < rtt { // TCP's handshake may have waited for ARP, or been repeated.
 		rtt = viaSSH
 	}
 	return session.DialThrough(ctx, o, session.Tunnel{
-		Control: control, RTT: rtt, Blocked: l.way.blocked, Socket: l.way.spares.take,
+		Control: control, RTT: rtt, Blocked: l.dataPath.blocked, Socket: l.dataPath.spares.take,
 		Lane: func(session wire.SessionID, lane uint32) io.ReadWriteCloser {
 			return l.open(binary.BigEndian.AppendUint32(session[:], lane))
 		},
@@ -58,7 +58,7 @@ func (h *Host) Dial(ctx context.Context, t Target, o session.DialOptions) (*sess
 func (h *Host) current(ctx context.Context, t *Target, lanes int) (_ *login, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.login != nil && h.login.heardWithin(staleAfter) {
+	if h.login != nil && h.login.isAlive(staleAfter) {
 		return h.login, nil
 	} else if h.login != nil {
 		h.login.close()

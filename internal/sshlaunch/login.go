@@ -21,7 +21,7 @@ const (
 	staleAfter = 4 * time.Second
 	// flushLimit is how long ssh has to take the last frames, and exitLimit to end by itself.
 	flushLimit, exitLimit = 500 * time.Millisecond, 5 * time.Second
-	// stderrLimit ends the wait for the last words of an ssh whose children hold its pipe.
+	// stderrLimit ends the wait for the last output of an ssh whose children hold its pipe open.
 	stderrLimit = 200 * time.Millisecond
 )
 
@@ -29,7 +29,7 @@ const (
 type login struct {
 	*channel
 	greeting greeting
-	way      way
+	dataPath dataPath
 
 	stdin  io.Closer
 	stderr transcript
@@ -42,7 +42,7 @@ type login struct {
 	tasks sync.WaitGroup
 }
 
-// logIn takes as long as ssh does, which may be asking the user. The caller must call close.
+// logIn starts the far end. It takes as long as ssh does, which may be prompting the user. The caller must call close.
 func logIn(ctx context.Context, t *Target, sockets int) (_ *login, err error) {
 	line, err := newCommandLine(t)
 	if err != nil {
@@ -56,8 +56,8 @@ func logIn(ctx context.Context, t *Target, sockets int) (_ *login, err error) {
 	}
 	var own context.Context
 	own, l.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go func() { l.write(stdin); close(l.flushed) }() // close ends it, by way of stdin
-	reached := l.lookUp(own, t, line)
+	go func() { l.write(stdin); close(l.flushed) }() // close ends this goroutine by closing stdin.
+	dialled := l.lookUp(own, t, line)
 
 	var printed transcript
 	frames := newFrameReader(stdout, &printed)
@@ -74,10 +74,11 @@ func logIn(ctx context.Context, t *Target, sockets int) (_ *login, err error) {
 		l.close()
 		return nil, err
 	}
-	l.heard = time.Now()
-	go func() { l.read(frames); stdout.Close() }() // it ends with ssh
+	l.lastReceived = time.Now()
+	go func() { l.read(frames); stdout.Close() }() // This goroutine ends with ssh.
 	l.tasks.Go(func() { l.keepAlive(own) })
-	if l.way, err = l.findWay(ctx, own, t, reached, guessSockets(sockets, time.Since(began))); err != nil {
+	l.dataPath, err = l.findDataPath(ctx, own, t, dialled, guessSockets(sockets, time.Since(began)))
+	if err != nil {
 		l.close()
 		return nil, err
 	}
@@ -86,7 +87,7 @@ func logIn(ctx context.Context, t *Target, sockets int) (_ *login, err error) {
 
 // start leaves ssh in this process group, so that it can prompt on the terminal.
 func (l *login) start(line commandLine) (stdin io.Writer, stdout io.ReadCloser, err error) {
-	stdout, far, err := os.Pipe() // unlike StdoutPipe's, it can be read after ssh has ended
+	stdout, far, err := os.Pipe() // Unlike StdoutPipe's, this pipe can be read after ssh has ended.
 	if err != nil {
 		return nil, nil, err
 	}
@@ -95,7 +96,7 @@ func (l *login) start(line commandLine) (stdin io.Writer, stdout io.ReadCloser, 
 	ctx, l.kill = context.WithCancel(context.Background())
 	cmd := exec.CommandContext(ctx, line.shell[0], line.args()...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = far, &l.stderr, stderrLimit
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // it restores a prompt's terminal
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // SIGTERM lets ssh restore the terminal after a prompt.
 	in, err := cmd.StdinPipe()
 	if err == nil {
 		err = cmd.Start()
@@ -106,7 +107,7 @@ func (l *login) start(line commandLine) (stdin io.Writer, stdout io.ReadCloser, 
 		return nil, nil, err
 	}
 	l.stdin = in
-	go func() { // close sees to it that ssh ends
+	go func() { // close makes sure that ssh ends.
 		_ = cmd.Wait()
 		l.status = cmd.ProcessState.ExitCode()
 		close(l.exited)
@@ -145,13 +146,13 @@ func (l *login) keepAlive(ctx context.Context) {
 	}
 }
 
-// close ends the far end's input, and so the far end. An ssh that is in good health is
-// left to follow, which takes round trips: it may be the master of other logins.
+// close closes the far end's input, which ends it. A healthy ssh is left to exit by itself, which takes round trips, since
+// it may be the master connection of other logins.
 func (l *login) close() {
 	l.stop()
 	l.tasks.Wait()
 	l.finish()
-	healthy := l.heardWithin(staleAfter)
+	healthy := l.isAlive(staleAfter)
 	if healthy {
 		select {
 		case <-l.flushed:
@@ -159,7 +160,8 @@ func (l *login) close() {
 		}
 	}
 	l.stderr.end()
-	if l.stdin.Close(); healthy {
+	l.stdin.Close()
+	if healthy {
 		time.AfterFunc(exitLimit, l.kill)
 	} else {
 		l.kill()

@@ -15,8 +15,8 @@ import (
 	"haul/internal/job"
 )
 
-// transcript keeps the end of what a program says, and passes all of it on in a
-// form that cannot steer a terminal. It waits for no end of line, as a prompt has none.
+// transcript keeps the end of a program's output, and passes all of it on in a form that cannot steer a terminal. It does
+// not wait for the end of a line, since a prompt has none.
 type transcript struct {
 	mu      sync.Mutex
 	out     io.Writer
@@ -40,13 +40,14 @@ func (t *transcript) Write(p []byte) (int, error) {
 		rest = rest[size:]
 	}
 	t.partial, t.tail = rest, append(t.tail, safe...)
-	if t.tail = t.tail[max(len(t.tail)-kept, 0):]; t.out != nil {
+	t.tail = t.tail[max(len(t.tail)-kept, 0):]
+	if t.out != nil {
 		_, _ = t.out.Write(safe)
 	}
 	return len(p), nil
 }
 
-// end stops passing on, and returns the last that was said.
+// end stops passing output on, and returns the last of it.
 func (t *transcript) end() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -57,17 +58,17 @@ func (t *transcript) end() string {
 	return strings.TrimSpace(string(t.tail))
 }
 
-// ssh has one exit status for all its own failures, so only its words tell them apart.
+// ssh has one exit status for all its own failures, so only its messages tell them apart.
 var (
 	refusal = regexp.MustCompile(`(?m)^.*(Permission denied( \(|, please|\.$)|Host key verification failed|[Aa]uthentication fail|No more authentication methods|account has expired).*$`)
-	// unreachable is what may pass, so that it is worth another login.
+	// unreachable matches the failures that may pass, and so are worth another login.
 	unreachable = regexp.MustCompile(`connect to host|Could not resolve|Connection (closed|reset|timed out|refused)|_exchange_identification|Broken pipe|open failed`)
 	misuse      = regexp.MustCompile(`(?m)^.*(Bad configuration option|Bad port|bad configuration options|Can't open user config|unknown option|illegal option).*$`)
 	notFound    = regexp.MustCompile(`Command not found|Exec format error`)
 )
 
-// explainExit words the end of a login in which no haul answered. Said is
-// the program's standard error, and printed its standard output.
+// explainExit returns the error for a login in which no haul answered. Said is the program's standard error, and printed
+// its standard output.
 func (t *Target) explainExit(program string, status int, said, printed string) error {
 	const sshFailed, cannotRun, missing = 255, 126, 127
 	last := cmp.Or(said, printed, fmt.Sprintf("%s ended with status %d", program, status))

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// A stream's window is firstWindow and what its reader takes in windowTime. ssh
-	// has one queue for all streams, so that is the longest that a heartbeat waits.
+	// A stream's window is firstWindow plus what its reader has taken in windowTime. ssh has one queue for all streams, so
+	// windowTime is also the longest that a heartbeat waits.
 	firstWindow, maxWindow = 128 << 10, 16 << 20
 	windowTime             = time.Second
 	// maxUnsent is what Write holds for the stream's next turns.
@@ -33,15 +33,16 @@ type stream struct {
 	deadline           time.Time
 	closed, peerClosed bool
 
-	// These count bytes since the stream began. Credit is the peer's grant, and granted the last that it was told.
+	// These count bytes since the stream began. credit is how many the peer allows, and granted how many the peer has been
+	// allowed.
 	sent, credit            int64
 	received, read, granted int64
-	// The reader took lately in this windowTime, and before in the last.
+	// The current windowTime began at since. The reader has taken lately bytes in it, and took before in the previous one.
 	since          time.Time
 	lately, before int64
 }
 
-// newStream needs mu.
+// newStream adds a stream. The caller holds mu.
 func (c *channel) newStream(id uint32) *stream {
 	s := &stream{channel: c, id: id, credit: firstWindow, granted: firstWindow, since: time.Now()}
 	s.changed.L = &c.mu
@@ -49,10 +50,11 @@ func (c *channel) newStream(id uint32) *stream {
 	return s
 }
 
-func (s *stream) hear(f frame) error {
+func (s *stream) receive(f frame) error {
 	switch {
 	case f.kind == dataFrame:
-		if s.received += int64(len(f.payload)); s.received > s.granted {
+		s.received += int64(len(f.payload))
+		if s.received > s.granted {
 			return job.Violation("it sent more through ssh than it had credit for")
 		}
 		s.in.Write(f.payload)
@@ -74,7 +76,8 @@ func (s *stream) takeTurn(batch []byte) []byte {
 	}
 	if data := s.out.Next(int(min(s.credit-s.sent, int64(maxPayload)))); len(data) > 0 {
 		batch = frame{dataFrame, s.id, data}.appendTo(batch)
-		if s.sent += int64(len(data)); s.out.Len() < maxUnsent/2 {
+		s.sent += int64(len(data))
+		if s.out.Len() < maxUnsent/2 {
 			s.changed.Broadcast()
 		}
 	}
@@ -85,7 +88,7 @@ func (s *stream) takeTurn(batch []byte) []byte {
 	return batch
 }
 
-// creditDue is 0 until a new grant is worth a frame.
+// creditDue returns the credit to grant, or 0 while a new grant is not worth a frame.
 func (s *stream) creditDue() int64 {
 	credit := s.read + min(firstWindow+max(s.lately, s.before), maxWindow)
 	if credit-s.granted < firstWindow/4 {
@@ -100,13 +103,15 @@ func (s *stream) Read(p []byte) (int, error) {
 	for s.in.Len() == 0 || s.closed {
 		if err := s.ended(); err != nil {
 			return 0, err
-		} else if s.deadline.IsZero() {
+		}
+		switch {
+		case s.deadline.IsZero():
 			s.changed.Wait()
-		} else if left := time.Until(s.deadline); left > 0 {
-			timer := time.AfterFunc(left, s.wake)
+		case time.Until(s.deadline) > 0:
+			timer := time.AfterFunc(time.Until(s.deadline), s.wake)
 			s.changed.Wait()
 			timer.Stop()
-		} else {
+		default:
 			return 0, os.ErrDeadlineExceeded
 		}
 	}
@@ -114,7 +119,8 @@ func (s *stream) Read(p []byte) (int, error) {
 	if span := time.Since(s.since); span > windowTime {
 		s.since, s.before, s.lately = time.Now(), s.lately/int64(span/windowTime), 0
 	}
-	if s.read, s.lately = s.read+int64(n), s.lately+int64(n); s.creditDue() > 0 {
+	s.read, s.lately = s.read+int64(n), s.lately+int64(n)
+	if s.creditDue() > 0 {
 		s.channel.work.Signal()
 	}
 	return n, nil

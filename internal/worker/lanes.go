@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// proofLimit is how long a lane has to prove its session's secret, and maxUnproved how many may be at it.
+	// proofLimit is how long a lane has to prove its session's secret, and maxUnproved how many lanes may be doing so at once.
 	proofLimit  = 15 * time.Second
 	maxUnproved = 1024
-	// leastLanes are never denied to a session for the sake of the others.
+	// leastLanes is how many lanes a session may always have, whatever the others use.
 	leastLanes = 2
 	// descriptorsPerSession is a job's share of a worker's limit: for its lanes, its open directories and its files.
 	descriptorsPerSession = 64
@@ -35,8 +35,8 @@ type laneBudget struct {
 	total    int
 }
 
-// take reports whether a session may have a further lane: a quarter of the descriptors are for lanes, in equal shares.
-// If so, the caller calls proved once the registry has dealt with the lane.
+// take reports whether a session may have a further lane. A quarter of the descriptors are for lanes, in equal shares.
+// After true, the caller calls proved once the registry has dealt with the lane.
 func (b *laneBudget) take(id wire.SessionID, registry *session.Registry) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -64,7 +64,8 @@ func (b *laneBudget) proved(id wire.SessionID) {
 	}
 }
 
-// join drops a lane that it has no room for. The client opens another later. It owns the file.
+// join attaches a lane to its session, and owns the file. It drops a lane that it has no room for, and the client then
+// opens another.
 func (w *worker) join(ctx context.Context, lane *Lane, file *os.File) {
 	if !w.lanes.take(lane.Session, &w.registry) {
 		file.Close()

@@ -14,13 +14,13 @@ import (
 
 // Order is a message from the front door. One field is set. Both ends are one program, so the format is free to change.
 type Order struct {
-	// Setup is the first.
+	// Setup is the first order.
 	Setup *Setup
 	// Open comes with the control stream, and then the file of each bucket that limits the session.
 	Open *Open
 	// Lane comes with its socket.
 	Lane *Lane
-	// Proceed answers a Began that is Receiving.
+	// Proceed answers a Began that is Receiving, and has its id. It says that no silent job holds the destination any more.
 	Proceed uint64
 	Renew   *Renew
 	End     *End
@@ -40,13 +40,14 @@ type Setup struct {
 type Open struct {
 	Session       uint64
 	Local, Client netip.AddrPort
-	// Listen is the address that the server is bound to, and not valid for all.
+	// Listen is the address that the server is bound to. It is the zero value for all addresses.
 	Listen  netip.Addr
 	View    access.View
 	Secrets posix.SecretList
 	Network config.Network
 	Buckets int
-	// Hello has no secret but the session's. It is nil for FTP, whose state the rest is.
+	// Hello is a login of haul's protocol, without the client's credentials. It is nil for FTP. Secure then says that the
+	// control connection has TLS, and Protected that the client has sent PROT P.
 	Hello             *wire.Hello
 	Secure, Protected bool
 }
@@ -71,7 +72,7 @@ type End struct {
 	Why     *job.Error
 }
 
-// Report is a message to the front door. One of its pointers and counts is set.
+// Report is a message to the front door. At most one field of the first group is set.
 type Report struct {
 	Began *Began
 	Ended *Ended
@@ -79,11 +80,11 @@ type Report struct {
 	Moved map[uint64]int64
 	// Closed is a session that is over.
 	Closed uint64
-	// Secure is an FTP session that wants TLS on a data connection. It comes with that socket, with one
-	// for the clear data, and with one for Outcomes.
+	// Secure is an FTP session that wants TLS on a data connection. It comes with three sockets: that connection, one for the
+	// clear data, and one for the outcomes below.
 	Secure uint64
 
-	// Each has these.
+	// Every report has these.
 	PID           int
 	Registrations zerocopy.Registrations
 }
@@ -103,17 +104,18 @@ type Ended struct {
 	Unpaired bool
 }
 
-// Outcomes are the bytes with which the door says what the clear stream cannot.
+// The door sends these outcomes, of one byte each, to say what the clear stream cannot.
 const (
-	// Shaken says that the handshake is done.
-	Shaken byte = iota
+	// HandshakeDone says that data may flow.
+	HandshakeDone byte = iota
 	// Unresumed says instead that the peer has not resumed the control connection's session, and is turned away.
 	Unresumed
-	// ReadWhole or ReadCut says how the peer ended its data. It comes before the end of the clear data.
+	// ReadWhole says that the peer has ended TLS properly, and ReadCut that it has not. Either comes before the end of the
+	// clear data.
 	ReadWhole
 	ReadCut
-	// Asking says nothing, and can be written only while the worker listens.
-	Asking
+	// Probe means nothing. The door learns from writing it whether the worker still listens.
+	Probe
 	// WroteWhole says that all data has left, and been ended properly.
 	WroteWhole
 )

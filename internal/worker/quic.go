@@ -53,7 +53,8 @@ func (q *quicPorts) borrow(o *Open, sessions quic.Sessions) (ports []uint16, rel
 func (q *quicPorts) release() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.users--; q.users == 0 {
+	q.users--
+	if q.users == 0 {
 		q.stop()
 		q.serving.Wait()
 	}

@@ -15,13 +15,14 @@ import (
 type secured struct {
 	relayed
 	outcomes *net.UnixConn
-	listener sync.WaitGroup
-	// heard has a channel for each outcome, which is closed when that has come. So is silent when no more will.
-	heard  [WroteWhole + 1]chan struct{}
-	silent chan struct{}
+	reading  sync.WaitGroup
+	// received has a channel for each outcome, which is closed when that outcome has come. silent is closed when no more will
+	// come.
+	received [WroteWhole + 1]chan struct{}
+	silent   chan struct{}
 }
 
-// secure owns conn.
+// secure has the door run TLS on a data connection, and returns the clear side. It owns conn.
 func (w *worker) secure(ctx context.Context, session uint64, conn *net.TCPConn) (*secured, error) {
 	defer conn.Close()
 	data, farData, err := prefork.Pair()
@@ -35,14 +36,14 @@ func (w *worker) secure(ctx context.Context, session uint64, conn *net.TCPConn) 
 		return nil, err
 	}
 	s := &secured{relayed: relayed{data, conn.LocalAddr(), conn.RemoteAddr()}, outcomes: outcomes, silent: make(chan struct{})}
-	for i := range s.heard {
-		s.heard[i] = make(chan struct{})
+	for i := range s.received {
+		s.received[i] = make(chan struct{})
 	}
-	s.listener.Go(s.listen)
+	s.reading.Go(s.readOutcomes)
 	w.report(Report{Secure: session}, conn, farData, farOutcomes)
 	farOutcomes.Close()
 	defer context.AfterFunc(ctx, func() { outcomes.Close() })()
-	if !s.await(Shaken) {
+	if !s.await(HandshakeDone) {
 		s.Close()
 		if s.await(Unresumed) {
 			return nil, ftpsession.ErrUnresumed
@@ -52,28 +53,29 @@ func (w *worker) secure(ctx context.Context, session uint64, conn *net.TCPConn) 
 	return s, nil
 }
 
-func (s *secured) listen() {
+func (s *secured) readOutcomes() {
 	defer close(s.silent)
 	for outcome := make([]byte, 1); ; {
 		if _, err := s.outcomes.Read(outcome); err != nil {
 			return
 		}
-		close(s.heard[outcome[0]])
+		close(s.received[outcome[0]])
 	}
 }
 
+// await waits until it is clear whether an outcome comes, and reports whether it has.
 func (s *secured) await(outcome byte) bool {
 	var contrary chan struct{}
 	if outcome == ReadWhole {
-		contrary = s.heard[ReadCut]
+		contrary = s.received[ReadCut]
 	}
 	select {
-	case <-s.heard[outcome]:
+	case <-s.received[outcome]:
 	case <-contrary:
 	case <-s.silent:
 	}
 	select {
-	case <-s.heard[outcome]:
+	case <-s.received[outcome]:
 		return true
 	default:
 		return false
@@ -99,6 +101,6 @@ func (s *secured) CloseWrite() error {
 // Close makes the door drop the connection.
 func (s *secured) Close() error {
 	s.outcomes.Close()
-	s.listener.Wait()
+	s.reading.Wait()
 	return s.UnixConn.Close()
 }

@@ -42,7 +42,7 @@ func (w *worker) renew(ctx context.Context, r *Renew) {
 	})
 }
 
-// open runs a session beside the caller. It owns the files.
+// open runs a session in a goroutine of its own. It owns the files.
 func (w *worker) open(ctx context.Context, o *Open, files prefork.Files) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	w.secrets.Add(o.Secrets)
@@ -57,11 +57,11 @@ func (w *worker) open(ctx context.Context, o *Open, files prefork.Files) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		delete(w.sessions, o.Session)
-		w.used = time.Now()
+		w.lastUsed = time.Now()
 	})
 }
 
-// relayed is the door's stream under the addresses of the client's connection.
+// relayed is a stream from the door that reports the addresses of the client's connection.
 type relayed struct {
 	*net.UnixConn
 	local, remote net.Addr
@@ -70,7 +70,7 @@ type relayed struct {
 func (r relayed) LocalAddr() net.Addr  { return r.local }
 func (r relayed) RemoteAddr() net.Addr { return r.remote }
 
-// serve hangs up on a client whose session it has no descriptors for.
+// serve runs a session to its end. It hangs up on a client if descriptors have run out.
 func (w *worker) serve(ctx context.Context, o *Open, lease *access.Lease, files prefork.Files) {
 	defer files.Close()
 	if len(files) != 1+o.Buckets {
@@ -119,7 +119,7 @@ func throttle(buckets []*access.Bucket) func(context.Context, int) error {
 	}
 }
 
-// serveHaul returns why it did not accept the session.
+// serveHaul runs a session of haul's protocol. An error says why it did not accept the session.
 func (w *worker) serveHaul(ctx context.Context, o *Open, login access.Login, stream net.Conn) error {
 	host := remote.Host{Registry: &w.registry, Accept: func(stream net.Conn, hello *wire.Hello) (*session.Session, func(), error) {
 		return w.accept(o, stream, hello)
@@ -130,7 +130,7 @@ func (w *worker) serveHaul(ctx context.Context, o *Open, login access.Login, str
 	}
 	defer forget()
 	site := &remote.Site{Login: login, Pool: w.pool, RDMA: &w.rdma, Draining: w.draining, Host: host, RDMADevice: o.Network.RDMADevice}
-	_ = site.Serve(ctx, s) // its activity has the outcome
+	_ = site.Serve(ctx, s) // The outcome has been reported with the activity.
 	return nil
 }
 
@@ -159,7 +159,7 @@ func (w *worker) serveFTP(ctx context.Context, o *Open, login access.Login, stre
 			return secure, nil
 		}
 	}
-	_ = s.Serve(ctx) // its activities have the outcomes
+	_ = s.Serve(ctx) // The outcomes have been reported with the activities.
 }
 
 type activity struct {
@@ -176,7 +176,8 @@ func (w *worker) begin(ctx context.Context, o *Open, what access.Activity) (end 
 	w.mu.Unlock()
 	// An FTP client is silent while it sends, so nothing takes over from one.
 	what.Receiving = what.Receiving && o.Hello != nil
-	if w.report(Report{Began: &Began{o.Session, id, what}}); what.Receiving {
+	w.report(Report{Began: &Began{o.Session, id, what}})
+	if what.Receiving {
 		select {
 		case <-a.proceed:
 		case <-ctx.Done():

@@ -43,15 +43,15 @@ type worker struct {
 	lanes    laneBudget
 	secrets  posix.Secrets
 	draining chan struct{}
-	// tasks are all its goroutines.
+	// tasks are all of the worker's goroutines.
 	tasks sync.WaitGroup
 
 	mu         sync.Mutex
 	sessions   map[uint64]*running
 	activities map[uint64]*activity
 	lastID     uint64
-	// used is when the last session ended, or zero if memory has been given back since.
-	used time.Time
+	// lastUsed is when the last session ended, or zero if memory has been given back since.
+	lastUsed time.Time
 }
 
 // Run serves until the door says Stop, or is gone. It owns the socket.
@@ -66,7 +66,8 @@ func Run(socket *net.UnixConn) (err error) {
 		return errors.Join(errors.New("the worker was not set up"), err)
 	}
 	w.Setup = *first.Setup
-	if w.pool, err = pipeline.NewPool(w.Memory); err != nil {
+	w.pool, err = pipeline.NewPool(w.Memory)
+	if err != nil {
 		return err
 	}
 	defer w.pool.Close()
@@ -76,9 +77,11 @@ func Run(socket *net.UnixConn) (err error) {
 	ctx, stop := context.WithCancelCause(context.Background())
 	defer w.tasks.Wait()
 	defer stop(ErrShutdown)
-	w.tasks.Go(func() { w.tend(ctx) })
-	for drain := sync.OnceFunc(func() { close(w.draining) }); ; {
-		switch order, files, err := w.door.Receive(); {
+	w.tasks.Go(func() { w.housekeep(ctx) })
+	drain := sync.OnceFunc(func() { close(w.draining) })
+	for {
+		order, files, err := w.door.Receive()
+		switch {
 		case err != nil || order.Stop:
 			return nil
 		case order.Open != nil:
@@ -90,12 +93,13 @@ func Run(socket *net.UnixConn) (err error) {
 		case order.Drain:
 			drain()
 		default:
-			w.steer(order)
+			w.signalSession(order)
 		}
 	}
 }
 
-func (w *worker) steer(order *Order) {
+// signalSession carries out a Proceed or an End.
+func (w *worker) signalSession(order *Order) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if a := w.activities[order.Proceed]; a != nil {
@@ -105,14 +109,14 @@ func (w *worker) steer(order *Order) {
 	}
 }
 
-// report leaves a broken socket for Receive to notice.
+// report ignores a broken socket, which Receive notices.
 func (w *worker) report(r Report, files ...syscall.Conn) {
 	r.PID, r.Registrations = os.Getpid(), w.rdma.Registrations()
 	_ = w.door.Send(&r, files...)
 }
 
-// tend tells the door how far activities are, and gives memory back after a pause.
-func (w *worker) tend(ctx context.Context) {
+// housekeep tells the door how far the activities are, and gives memory back after a pause.
+func (w *worker) housekeep(ctx context.Context) {
 	w.report(Report{})
 	ticker := time.NewTicker(reportEvery)
 	defer ticker.Stop()
@@ -132,10 +136,11 @@ func (w *worker) tend(ctx context.Context) {
 func (w *worker) trim() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.sessions) > 0 || w.used.IsZero() || time.Since(w.used) < w.Idle {
+	if len(w.sessions) > 0 || w.lastUsed.IsZero() || time.Since(w.lastUsed) < w.Idle {
 		return
 	}
-	if w.used = (time.Time{}); w.rdma.Registrations().Bytes == 0 {
+	w.lastUsed = (time.Time{})
+	if w.rdma.Registrations().Bytes == 0 {
 		w.pool.Trim(warmSlots)
 	}
 	debug.FreeOSMemory()

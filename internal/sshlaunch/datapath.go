@@ -31,10 +31,11 @@ const (
 	maxResolved = 4
 )
 
-// way is how lanes reach the far end.
-type way struct {
+// dataPath is how lanes reach the far end.
+type dataPath struct {
 	routes []session.Route
-	// local is this host's address on the first route, and rtt that route's or else the channel's.
+	// local is this host's address on the first route. rtt is that route's round trip, or the channel's if TCP does not
+	// connect.
 	local netip.Addr
 	rtt   time.Duration
 	// blocked, unless nil, is why TCP does not connect. Otherwise spares has sockets, if lanes are wanted.
@@ -48,7 +49,7 @@ func guessSockets(lanes int, login time.Duration) int {
 	return min(cmp.Or(max(lanes, 0), negotiate.InitialLanes(login/loginRoundTrips)), most)
 }
 
-// lookUp finds, beside the login, the addresses that ssh itself dials. Behind a proxy it dials none of the host's.
+// lookUp finds the addresses that ssh itself dials, while the login runs. Behind a proxy, ssh dials none of the host's.
 func (l *login) lookUp(ctx context.Context, t *Target, line commandLine) <-chan []netip.Addr {
 	found := make(chan []netip.Addr, 1)
 	l.tasks.Go(func() {
@@ -66,7 +67,7 @@ func (l *login) lookUp(ctx context.Context, t *Target, line commandLine) <-chan 
 		if address, err := netip.ParseAddr(name); err == nil {
 			found <- []netip.Addr{address.Unmap()}
 		} else if name != "" {
-			addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", name) // the far end's own word remains
+			addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", name) // After an error, the address that the far end reports is still tried.
 			for i := range addresses {
 				addresses[i] = addresses[i].Unmap()
 			}
@@ -89,19 +90,19 @@ func dialledName(settings []byte) (name string) {
 	return name
 }
 
-// beyond returns the addresses to try beside the one that the far end knows itself by. If ssh
-// dialled that, it tells which of a name's hosts answered. If not, there may be NAT between.
-func beyond(own netip.Addr, dialled []netip.Addr) []netip.Addr {
+// otherAddresses returns the addresses to try besides own, which the far end has reported. If ssh dialled own, no other is
+// needed. If it did not, there may be NAT in between.
+func otherAddresses(own netip.Addr, dialled []netip.Addr) []netip.Addr {
 	if slices.Contains(dialled, own) {
 		return nil
 	}
 	return dialled[:min(len(dialled), maxResolved)]
 }
 
-// findWay takes one round trip, in which it measures that and connects the first lanes' sockets.
-// Those last until own ends.
-func (l *login) findWay(ctx, own context.Context, t *Target, reached <-chan []netip.Addr, sockets int) (w way, err error) {
-	port := cmp.Or(l.greeting.Port, 1) // routes need one
+// findDataPath measures the round trip and connects the first lanes' sockets, which together take one round trip. The
+// sockets last until own ends.
+func (l *login) findDataPath(ctx, own context.Context, t *Target, reached <-chan []netip.Addr, sockets int) (w dataPath, err error) {
+	port := cmp.Or(l.greeting.Port, 1) // A route needs a port, even if none is open.
 	w.routes = []session.Route{{Remote: netip.AddrPortFrom(netip.IPv4Unspecified(), port).String()}}
 	results, pending := make(chan connected, (maxResolved+1)*sockets), 0
 	try := func(addresses ...netip.Addr) {
@@ -112,15 +113,17 @@ func (l *login) findWay(ctx, own context.Context, t *Target, reached <-chan []ne
 			routes, unfit := session.Routes(netip.AddrPortFrom(address, port).String(), t.Via, t.Bind)
 			if unfit != nil {
 				w.blocked = unfit
-			} else if w.routes = routes; l.greeting.Port == 0 {
+			} else if l.greeting.Port == 0 {
 				w.routes = routes[:1]
 			} else {
+				w.routes = routes
 				l.connect(own, routes, sockets, results)
 				pending += sockets
 			}
 		}
 	}
-	if w.blocked = errors.New("the far host's address is not known"); t.Lanes {
+	w.blocked = errors.New("the far host's address is not known")
+	if t.Lanes {
 		try(l.greeting.Address)
 	}
 	measured, limit := l.measured, time.After(pongLimit)
@@ -128,10 +131,11 @@ func (l *login) findWay(ctx, own context.Context, t *Target, reached <-chan []ne
 		select {
 		case addresses := <-reached:
 			reached = nil
-			try(beyond(l.greeting.Address, addresses)...)
+			try(otherAddresses(l.greeting.Address, addresses)...)
 		case r := <-results:
-			if pending--; r.err == nil {
-				return r.way, nil
+			pending--
+			if r.err == nil {
+				return r.dataPath, nil
 			}
 			w.blocked = fmt.Errorf("%s: %s", r.routes[0].Remote, session.Reason(r.err))
 		case <-measured:
@@ -155,7 +159,7 @@ func (l *login) findWay(ctx, own context.Context, t *Target, reached <-chan []ne
 	return w, nil
 }
 
-// localFor asks the routing table, and sends nothing.
+// localFor returns the local address of a route. It asks the routing table, and sends nothing.
 func localFor(route session.Route) netip.Addr {
 	socket, err := net.Dial("udp", route.Remote)
 	if err != nil {
@@ -166,7 +170,7 @@ func localFor(route session.Route) netip.Addr {
 }
 
 type connected struct {
-	way
+	dataPath
 	err error
 }
 
@@ -177,7 +181,7 @@ type spares struct {
 	expired <-chan struct{}
 }
 
-// connect tells results of each socket on the first route, and closes those that no lane takes.
+// connect dials sockets on the first route, and reports each outcome to results. It closes the sockets that no lane takes.
 func (l *login) connect(ctx context.Context, routes []session.Route, sockets int, results chan<- connected) {
 	ctx, cancel := context.WithTimeout(ctx, spareLimit)
 	l.tasks.Go(func() { <-ctx.Done(); cancel() })
@@ -186,7 +190,7 @@ func (l *login) connect(ctx context.Context, routes []session.Route, sockets int
 	for range sockets {
 		l.tasks.Go(func() {
 			socket, rtt, err := tcp.DialFrom(ctx, routes[0].Local, routes[0].Remote)
-			result := connected{way{routes: routes, rtt: rtt, spares: s}, err}
+			result := connected{dataPath{routes: routes, rtt: rtt, spares: s}, err}
 			if err == nil {
 				result.local = socket.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 			}
@@ -202,7 +206,7 @@ func (l *login) connect(ctx context.Context, routes []session.Route, sockets int
 	}
 }
 
-// take returns nil if there is none.
+// take returns a spare socket, or nil if there is none.
 func (s *spares) take(ctx context.Context) *net.TCPConn {
 	if s == nil || s.left.Add(-1) < 0 {
 		return nil

@@ -1,9 +1,7 @@
-package session
+package pipeline
 
 import (
 	"time"
-
-	"haul/pipeline"
 )
 
 const (
@@ -16,26 +14,26 @@ const (
 	maxInFlight = 1 << 15
 )
 
-// Window decides how many blocks a sender may have outstanding. On stream lanes
-// the receive queue is the ring and the sockets' own buffers, so the window can
+// CreditWindow is how a receiver decides how many blocks its sender may have in flight.
+// On stream lanes the receive queue is the ring and the sockets' own buffers, so the window can
 // exceed the ring by what the path holds. It follows the rate at which the
-// writers drain, so that a slow disk does not leave the kernel holding the rest.
+// writers work, so that a slow disk does not leave the kernel holding the rest.
 // The zero value is ready.
-type Window struct {
+type CreditWindow struct {
 	rate    float64 // blocks a second
 	since   time.Time
-	drained int64
+	written int64
 }
 
 // Credit returns how many blocks the sender may have sent in all, given how
 // many have been written and how many the receiver's stages can hold.
-func (w *Window) Credit(drained int64, held int, rtt time.Duration, now time.Time) int64 {
+func (w *CreditWindow) Credit(written int64, held int, rtt time.Duration, now time.Time) int64 {
 	if span := now.Sub(w.since); span >= max(rtt, 10*time.Millisecond) {
-		w.rate = float64(drained-w.drained) / span.Seconds()
-		w.since, w.drained = now, drained
+		w.rate = float64(written-w.written) / span.Seconds()
+		w.since, w.written = now, written
 	}
-	inFlight := max(windowRoundTrips*w.rate*(rtt+AckDelay).Seconds(), assumedRate/pipeline.Payload*rtt.Seconds())
-	return drained + int64(held) + int64(min(inFlight, maxInFlight))
+	inFlight := max(windowRoundTrips*w.rate*(rtt+AckDelay).Seconds(), assumedRate/Payload*rtt.Seconds())
+	return written + int64(held) + int64(min(inFlight, maxInFlight))
 }
 
 // AckDelay is how long a receiver gathers acknowledgements into one message.

@@ -24,22 +24,22 @@ import (
 	"haul/prefork"
 )
 
-// guest is a client that has logged in.
-type guest struct {
+// clientConn is a client that has logged in.
+type clientConn struct {
 	*identity
 	id       uint64
 	protocol string
 	client   *ftpd.Client
-	// site and view are as of its login. Reviewed is the patrol's: the last site that it was checked against.
+	// site and view are as of its login. reviewed is the last site that it was checked against, and belongs to housekeep.
 	site, reviewed *site
 	view           access.View
 	// clear says that one of haul's clients moves its data unencrypted.
 	clear bool
 	rtt   time.Duration
-	// heard is when its last bytes came, as time since the door started.
-	heard  atomic.Int64
-	worker atomic.Pointer[link]
-	ended  atomic.Bool
+	// lastReceived is when its last bytes came, as time since the door started.
+	lastReceived atomic.Int64
+	worker       atomic.Pointer[workerConn]
+	ended        atomic.Bool
 	// closed is closed when its worker has finished with it, or is gone.
 	closed chan struct{}
 }
@@ -58,56 +58,57 @@ func (d *door) Control(ctx context.Context, c *ftpd.Client) {
 }
 
 func (d *door) admitHaul(ctx context.Context, c *ftpd.Client, hello *wire.Hello) error {
-	g, err := d.logIn(ctx, c, claim{hello.User, hello.Password, auth.ShownSecret(hello.TokenSecret), c.TLS})
+	cc, err := d.logIn(ctx, c, credentials{hello.User, hello.Password, auth.ShownSecret(hello.TokenSecret), c.TLS})
 	if err != nil {
 		return err
 	}
-	m, leave, err := d.host(hello.Session)
+	r, leave, err := d.openRendezvous(hello.Session)
 	if err != nil {
 		return err
 	}
 	defer leave()
-	if hello.Clear && !g.site.AllowClear {
+	if hello.Clear && !cc.site.AllowClear {
 		return &job.Error{Code: job.ErrRefused, Cause: "the server refuses to move data unencrypted", Remedy: "leave out --clear, or have the server started with --allow-clear"}
 	}
 	hello.TokenSecret, hello.Password = nil, ""
-	g.protocol, g.clear, g.rtt = "haul", hello.Clear, min(max(hello.RTT, 0), time.Second)
-	return d.serve(ctx, g, &worker.Open{Hello: hello}, func() { m.open(g.worker.Load()) })
+	cc.protocol, cc.clear, cc.rtt = "haul", hello.Clear, min(max(hello.RTT, 0), time.Second)
+	return d.serve(ctx, cc, &worker.Open{Hello: hello}, func() { r.open(cc.worker.Load()) })
 }
 
 // FTP admits any other client.
 func (d *door) FTP(ctx context.Context, c *ftpd.Client, login ftpd.Login, accept func()) error {
-	g, err := d.logIn(ctx, c, claim{login.User, login.Password, auth.ShownPassword(login.Password), c.TLS})
+	cc, err := d.logIn(ctx, c, credentials{login.User, login.Password, auth.ShownPassword(login.Password), c.TLS})
 	if err != nil {
 		return err
 	}
-	if c.TLS == nil && !g.site.AllowClearFTP { // A reload may have come since it named its user.
+	if c.TLS == nil && !cc.site.AllowClearFTP { // A reload may have come since it named its user.
 		return refusal("logins in the clear are not allowed", "use AUTH TLS")
 	}
-	g.protocol = "ftp"
+	cc.protocol = "ftp"
 	if c.TLS != nil {
-		g.protocol = "ftps"
+		cc.protocol = "ftps"
 	}
-	return d.serve(ctx, g, &worker.Open{Secure: c.TLS != nil, Protected: login.Protected}, accept)
+	return d.serve(ctx, cc, &worker.Open{Secure: c.TLS != nil, Protected: login.Protected}, accept)
 }
 
-// serve calls opened once a worker has the session, and then relays it to its end. It returns why it did not.
-func (d *door) serve(ctx context.Context, g *guest, open *worker.Open, opened func()) (err error) {
+// serve gives a session to a worker, calls opened, and relays the session to its end. An error says why the session got no
+// worker.
+func (d *door) serve(ctx context.Context, cc *clientConn, open *worker.Open, opened func()) (err error) {
 	defer func() {
 		if err != nil {
 			d.metrics.logins.WithLabelValues("busy").Inc()
-			d.log.Info("session turned away", "client", g.client.RemoteAddr().String(), "user", g.user, "cause", job.AsError(err).Cause)
+			d.log.Info("session turned away", "client", cc.client.RemoteAddr().String(), "user", cc.user, "cause", job.AsError(err).Cause)
 		}
 	}()
-	buckets, err := d.register(g)
+	buckets, err := d.register(cc)
 	if err != nil {
 		return err
 	}
-	defer d.unregister(g)
-	if !g.client.Admitted() {
+	defer d.unregister(cc)
+	if !cc.client.Admitted() {
 		return busy("too many clients are logging in")
 	}
-	l, release, err := d.acquire(ctx, g)
+	w, release, err := d.acquire(ctx, cc)
 	if err != nil {
 		return busy("no worker has room")
 	}
@@ -117,18 +118,19 @@ func (d *door) serve(ctx context.Context, g *guest, open *worker.Open, opened fu
 		return busy(err.Error())
 	}
 	defer stream.Close()
-	open.Session, open.View, open.Network, open.Listen = g.id, g.view, g.site.Network, g.site.listen
-	open.Secrets = g.site.Secrets
-	open.Local, open.Client, open.Buckets = addrPort(g.client.LocalAddr()), addrPort(g.client.RemoteAddr()), len(buckets)
-	taken := d.assign(g, l) && l.conn.Send(&worker.Order{Open: open}, append([]syscall.Conn{far}, buckets...)...) == nil
-	g.worker.Store(l) // only now, since an End that overtook the Open would be lost
-	if far.Close(); !taken {
+	open.Session, open.View, open.Network, open.Listen = cc.id, cc.view, cc.site.Network, cc.site.listen
+	open.Secrets = cc.site.Secrets
+	open.Local, open.Client, open.Buckets = addrPort(cc.client.LocalAddr()), addrPort(cc.client.RemoteAddr()), len(buckets)
+	taken := d.assign(cc, w) && w.conn.Send(&worker.Order{Open: open}, append([]syscall.Conn{far}, buckets...)...) == nil
+	cc.worker.Store(w) // This follows the Open, since an End that overtook it would be lost.
+	far.Close()
+	if !taken {
 		return busy("its worker has ended")
 	}
 	d.metrics.logins.WithLabelValues("accepted").Inc()
 	opened()
-	d.relay(ctx, g, stream)
-	<-g.closed
+	d.relay(ctx, cc, stream)
+	<-cc.closed
 	return nil
 }
 
@@ -138,28 +140,28 @@ func addrPort(address net.Addr) netip.AddrPort {
 }
 
 // register counts a session against the limits, and returns the files of the buckets that bound it.
-func (d *door) register(g *guest) (buckets []syscall.Conn, err error) {
+func (d *door) register(cc *clientConn) (buckets []syscall.Conn, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.draining.Load() {
 		return nil, worker.ErrShutdown
 	}
-	if len(d.sessions) >= mostSessions() {
+	if len(d.sessions) >= maxSessions() {
 		return nil, busy("it has descriptors for no more sessions")
 	}
 	own := 0
 	for _, other := range d.sessions {
-		if other.user == g.user {
+		if other.user == cc.user {
 			own++
 		}
 	}
-	if most := g.site.Sessions; most > 0 && len(d.sessions) >= most {
+	if most := cc.site.Sessions; most > 0 && len(d.sessions) >= most {
 		return nil, busy(fmt.Sprintf("it has its limit of %d sessions", most))
-	} else if most := g.site.limitsOf(g.user).Sessions; most > 0 && own >= most {
+	} else if most := cc.site.limitsOf(cc.user).Sessions; most > 0 && own >= most {
 		return nil, busy(fmt.Sprintf("this user has their limit of %d sessions", most))
 	}
-	for _, name := range []string{g.user, ""} {
-		rate := g.site.limitsOf(name).BytesPerSecond
+	for _, name := range []string{cc.user, ""} {
+		rate := cc.site.limitsOf(name).BytesPerSecond
 		if rate == 0 {
 			continue
 		}
@@ -174,81 +176,81 @@ func (d *door) register(g *guest) (buckets []syscall.Conn, err error) {
 		buckets = append(buckets, d.buckets[name].File)
 	}
 	d.lastID++
-	g.id, g.closed = d.lastID, make(chan struct{})
-	g.heard.Store(int64(time.Since(d.started)))
-	d.sessions[g.id] = g
+	cc.id, cc.closed = d.lastID, make(chan struct{})
+	cc.lastReceived.Store(int64(time.Since(d.started)))
+	d.sessions[cc.id] = cc
 	return buckets, nil
 }
 
-func (d *door) unregister(g *guest) {
+func (d *door) unregister(cc *clientConn) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	delete(d.sessions, g.id)
-	if l := g.worker.Load(); l != nil {
-		delete(l.guests, g.id)
+	delete(d.sessions, cc.id)
+	if w := cc.worker.Load(); w != nil {
+		delete(w.clients, cc.id)
 	}
-	d.used = time.Now()
+	d.lastUsed = time.Now()
 }
 
-// assign reports whether the worker is still there.
-func (d *door) assign(g *guest, l *link) bool {
+// assign notes that a worker has a session, and reports whether that worker is still there.
+func (d *door) assign(cc *clientConn, w *workerConn) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	l.guests[g.id] = g
-	return d.workers[l]
+	w.clients[cc.id] = cc
+	return d.workers[w]
 }
 
-func (d *door) guests() []*guest {
+func (d *door) allClients() []*clientConn {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slices.Collect(maps.Values(d.sessions))
 }
 
-// lastWordsLimit is how long a client may take to read what its worker has left for it.
-const lastWordsLimit = 20 * time.Second
+// finalReadLimit is how long a client may take to read the last that its worker has sent.
+const finalReadLimit = 20 * time.Second
 
 // relay joins a client and its worker, until the worker has closed the stream and the client has had all of it.
-func (d *door) relay(ctx context.Context, g *guest, stream *net.UnixConn) {
+func (d *door) relay(ctx context.Context, cc *clientConn, stream *net.UnixConn) {
 	ctx, stop := context.WithCancel(ctx)
-	var beside sync.WaitGroup
-	defer beside.Wait()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
 	defer stop()
 	passedOn := make(chan struct{})
-	beside.Go(func() {
+	helpers.Go(func() {
 		defer close(passedOn)
 		_, _ = io.Copy(writerFunc(func(p []byte) (int, error) {
-			g.heard.Store(int64(time.Since(d.started)))
+			cc.lastReceived.Store(int64(time.Since(d.started)))
 			return stream.Write(p)
-		}), g.client)
+		}), cc.client)
 		_ = stream.CloseWrite()
 	})
-	beside.Go(func() {
-		defer g.client.Close()
+	helpers.Go(func() {
+		defer cc.client.Close()
 		select {
-		case <-g.closed:
+		case <-cc.closed:
 		case <-ctx.Done():
 		}
-		for since := time.Now(); ctx.Err() == nil && min(d.silence(g), time.Since(since)) < lastWordsLimit; {
+		for since := time.Now(); ctx.Err() == nil && min(d.silence(cc), time.Since(since)) < finalReadLimit; {
 			select {
 			case <-time.After(time.Second):
 			case <-ctx.Done():
 			}
 		}
 	})
-	if _, err := io.Copy(writerFunc(g.client.Write), stream); err != nil {
+	if _, err := io.Copy(writerFunc(cc.client.Write), stream); err != nil {
 		// The client has hung up, and the report that its job succeeded may be still unread.
 		_ = stream.CloseRead()
 		select {
 		case <-passedOn:
-		case <-time.After(lastWordsLimit):
+		case <-time.After(finalReadLimit):
 		case <-ctx.Done():
 		}
 	}
 	stream.Close()
 }
 
-func (d *door) silence(g *guest) time.Duration {
-	return time.Since(d.started) - time.Duration(g.heard.Load())
+func (d *door) silence(cc *clientConn) time.Duration {
+	return time.Since(d.started) - time.Duration(cc.lastReceived.Load())
 }
 
 type writerFunc func([]byte) (int, error)
