@@ -3,10 +3,8 @@ package door
 import (
 	"bytes"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"net/textproto"
 	"os"
@@ -86,13 +84,16 @@ func TestASessionEndsWithItsLogin(t *testing.T) {
 			p.start()
 			record := &auth.Issued{User: "ann"}
 			ann, bob := p.tryLogin("ann", p.issue(record).FTPPassword(), 230, ""), p.login("bob")
-			ann.beginUpload("f")
+			file := filepath.Join(p.dir, "f")
+			check.Must(t, os.WriteFile(file, []byte("old"), 0o644))
+			fmt.Fprint(ann.beginUpload("f"), "12345")
 			withdraw(p, record)
 			p.reload()
 			ann.wantHangUp()
 			bob.do("MKD d", 257, "")
-			if _, err := os.Stat(filepath.Join(p.dir, "f")); !errors.Is(err, fs.ErrNotExist) {
-				t.Errorf("the upload has been published: %v", err)
+			eventually(t, "the session ends", func() bool { return p.status().Sessions == 1 })
+			if text, err := os.ReadFile(file); string(text) != "old" {
+				t.Errorf("the unfinished upload has replaced the file with %q: %v", text, err)
 			}
 		})
 	}

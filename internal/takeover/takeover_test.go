@@ -14,9 +14,9 @@ func TestOnlyASilentJobIsEvicted(t *testing.T) {
 		evicted            bool
 		waited             time.Duration
 	}{
-		"a live client":     {heartbeat: time.Second, waited: time.Second},
-		"a dead client":     {heartbeat: never, cleanup: time.Second, evicted: true, waited: maxSilence + time.Second},
-		"a late client":     {heartbeat: 2 * time.Second, cleanup: time.Second, evicted: true, waited: maxSilence + time.Second},
+		"a live client":      {heartbeat: time.Second, waited: time.Second},
+		"a dead client":      {heartbeat: never, cleanup: time.Second, evicted: true, waited: maxSilence + time.Second},
+		"a late client":      {heartbeat: 2 * time.Second, cleanup: time.Second, evicted: true, waited: maxSilence + time.Second},
 		"storage that hangs": {heartbeat: never, cleanup: never, evicted: true, waited: Limit},
 	} {
 		t.Run(name, func(t *testing.T) {
