@@ -44,21 +44,25 @@ func (r *ReadStage) work(reader Reader) error {
 
 		r.Busy.Begin()
 		err = reader.Fill(slot)
-		filled := err == nil && slot.Len > 0
-		if filled && r.Compressor != nil {
-			r.Compressor.compress(slot, &scratch)
-		}
-		r.Busy.End()
-
-		if filled {
-			r.Ring.Put(slot)
+		if err == nil && slot.Len > 0 {
+			r.Put(slot, &scratch)
 		} else {
 			slot.Release()
 		}
+		r.Busy.End()
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// Put compresses a full slot and queues it. Apart from the stage's workers, a source that
+// pushes its data calls it, with slots from Ring.Take. Scratch is the calling goroutine's own buffer.
+func (r *ReadStage) Put(slot *Slot, scratch *[]byte) {
+	if r.Compressor != nil {
+		r.Compressor.compress(slot, scratch)
+	}
+	r.Ring.Put(slot)
 }
 
 // unlessEOF returns nil for the orderly end of a stage's input.

@@ -105,7 +105,8 @@ func (p *planner) admitRetry(ctx context.Context, part *listPart, f *File, earli
 		return p.pass(ctx, part, f)
 	}
 	p.comparer.hasher.cancel(earlierID)
-	if e.Kind == job.Unreadable { // The source may be readable again for a rerun.
+	// The source may be readable again for a rerun. But what has been downloaded is unchecked, and may be the reason for the failure.
+	if downloaded := earlier.streamed && earlier.feed == nil; e.Kind == job.Unreadable && !downloaded {
 		earlier.KeepForResume()
 	} else {
 		earlier.discard()

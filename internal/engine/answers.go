@@ -21,6 +21,9 @@ const (
 	// replyHash asks for its hash, and replyCheck for the hashes of the chunks in one range.
 	replyHash
 	replyCheck
+	// replyStream asks for ranges of a file that is streamed, and replyDigest for the digest of one range.
+	replyStream
+	replyDigest
 	// replyLater says nothing, and leaves the file to the answers that follow.
 	replyLater
 )
@@ -31,6 +34,8 @@ type answer struct {
 	reply  reply
 	size   int64
 	ranges ranges.Set
+	// algorithm is that of a digest.
+	algorithm string
 }
 
 func (a answer) addTo(all *wire.Answer) {
@@ -45,6 +50,10 @@ func (a answer) addTo(all *wire.Answer) {
 		all.Hash = append(all.Hash, a.file)
 	case replyCheck:
 		all.Check = append(all.Check, wire.Check{File: a.file, Range: a.ranges[0]})
+	case replyStream:
+		all.Stream = append(all.Stream, wire.Want{File: a.file, Ranges: a.ranges})
+	case replyDigest:
+		all.Digest = append(all.Digest, wire.DigestRequest{File: a.file, Range: a.ranges[0], Algorithm: a.algorithm})
 	case replyLater:
 	}
 }

@@ -23,6 +23,8 @@ type comparer struct {
 	links     *hardLinks
 	hasher    *hasher
 	answers   *async.Queue[answer]
+	// streams is nil if both ends have random access.
+	streams *streams
 
 	// existing counts the listed files that the destination had already.
 	existing atomic.Int64
@@ -76,8 +78,8 @@ func (c *comparer) compare(ctx context.Context, cand *candidate) error {
 	results.expect(f, e.Size)
 	c.env.table.add(f, nil)
 	pending := &comparison{file: f, touch: verdict == racy}
-	if c.job.Bridge != nil {
-		c.job.Bridge.waiting.Add(crossing{f, pending})
+	if c.streams != nil && c.streams.streaming.Digest != "" {
+		c.streams.compare(pending, c.hasher, c.hashed)
 		cand.reply = replyLater
 	} else {
 		c.hasher.add(pending)
@@ -214,6 +216,8 @@ func (c *comparer) hashed(ctx context.Context, result *comparison, equal bool) (
 	next := answer{file: f.ID, reply: replySkip, size: f.Entry.Size}
 	unreadable := result.readErr != nil && !errors.Is(result.readErr, storage.ErrChanged)
 	switch {
+	case storage.IsFatal(result.readErr):
+		return result.readErr
 	case equal:
 		err = c.keep(ctx, f, result.touch)
 	case unreadable && c.env.Spec.Mode == job.Verify: // Any other job replaces a copy that it cannot read.

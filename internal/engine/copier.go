@@ -20,7 +20,8 @@ type copier struct {
 	overlap   *overlap.Guard
 	writer    *writeStage
 	reuser    *reuser
-	bridge    *Bridge
+	// streams is nil if both ends have random access.
+	streams *streams
 }
 
 func (c *copier) directory(ctx context.Context, f *File) (empty bool, err error) {
@@ -92,19 +93,17 @@ func (c *copier) receiveWhole(ctx context.Context, f *File) (reply, error) {
 		return replySkip, c.env.Results.Fail(ctx, f, err)
 	}
 	c.awaitCoarseTick(ctx, e)
-	if c.bridge == nil {
-		f.reuse = c.findReuse(ctx, f)
-	}
 	c.env.Results.expect(f, e.Size)
+	if c.streams != nil {
+		c.streams.receive(ctx, f)
+		return replyLater, nil
+	}
+	f.reuse = c.findReuse(ctx, f)
 	if f.reuse != nil {
 		c.reuser.begin(f, ranges.Range{End: e.Size})
 		return replyLater, nil
 	}
 	c.env.table.add(f, ranges.Whole(e.Size))
-	if c.bridge != nil {
-		c.bridge.waiting.Add(crossing{file: f})
-		return replyLater, nil
-	}
 	return replyWant, nil
 }
 

@@ -37,8 +37,6 @@ type Job struct {
 	BlockSize int
 	// Throttle, unless nil, waits until so many bytes may be sent or taken in.
 	Throttle func(ctx context.Context, bytes int) error
-	// Bridge is nil unless one end is a foreign server.
-	Bridge *Bridge
 	// WriteOnly is for a receiver whose sender may not read the destination. It takes a file whole
 	// where it would compare contents, since the outcome would confirm a guess about them.
 	WriteOnly bool

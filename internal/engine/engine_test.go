@@ -74,7 +74,6 @@ type mirror struct {
 	from, to string
 	dest     func(*posix.Dest) storage.WriteFS
 	lane     *faultyLane
-	bridge   *engine.Bridge
 }
 
 // run returns the sender's summary.
@@ -90,7 +89,6 @@ func (m mirror) run(t *testing.T) (job.Summary, error) {
 	if m.dest != nil {
 		j.Dest.FS = m.dest(dest)
 	}
-	j.Bridge = m.bridge
 	if m.lane != nil {
 		j.FirstLane = func(lane transport.Lane) transport.Lane {
 			m.lane.Lane = lane

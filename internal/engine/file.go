@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"haul/internal/job"
 	"haul/internal/ranges"
@@ -36,6 +37,12 @@ type File struct {
 	blocked bool
 	// reuse is nil for a file that is sent whole.
 	reuse *reuse
+	// streamed says that the receiver's streams look after it. It has a feed if it is uploaded.
+	streamed bool
+	feed     *feed
+	// mismatched says that a digest has proved it wrong once, and sawHead that Publisher.Head has seen it.
+	mismatched bool
+	sawHead    atomic.Bool
 	// counted says that it is in the totals of the job's progress, with so many expected bytes.
 	counted  bool
 	expected int64
@@ -44,11 +51,39 @@ type File struct {
 	missing                       ranges.Set
 	arrived, unwritten, holeBytes int64
 
+	// task is held while runTask runs. interrupted says that no task may run any more, and cancelTask ends the latest.
+	task        sync.Mutex
+	interrupted atomic.Bool
+	cancelTask  atomic.Pointer[context.CancelFunc]
+
 	// mu guards the rest.
 	mu     sync.Mutex
 	writer storage.Writer
 	// ended says that no writer may be created any more.
 	ended bool
+}
+
+// runTask lets work use a file that stays in the table. Whoever ends the file meanwhile interrupts work, and waits for it.
+// If that has happened, or the job has ended, the task has not finished and the caller must leave the file alone.
+func (f *File) runTask(ctx context.Context, work func(context.Context) error) (finished bool, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	f.task.Lock()
+	defer f.task.Unlock()
+	f.cancelTask.Store(&cancel)
+	if f.interrupted.Load() {
+		return false, nil
+	}
+	err = work(ctx)
+	return ctx.Err() == nil, err
+}
+
+// interrupt ends the file's task, and does not block.
+func (f *File) interrupt() {
+	f.interrupted.Store(true)
+	if cancel := f.cancelTask.Load(); cancel != nil {
+		(*cancel)()
+	}
 }
 
 // Writer returns the new version, or nil if none has been created.
@@ -89,6 +124,9 @@ func (f *File) discard() { f.endWriter(storage.Writer.Discard) }
 func (f *File) KeepForResume() { f.endWriter(storage.Writer.KeepForResume) }
 
 func (f *File) endWriter(end func(storage.Writer)) {
+	f.interrupt()
+	f.task.Lock()
+	defer f.task.Unlock()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.writer != nil {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"haul/internal/async"
@@ -52,6 +53,8 @@ type receiver struct {
 	writer   *writeStage
 	reuser   *reuser
 	sealed   *publishStage
+	// streams is set when the sender has begun, if one end streams.
+	streams atomic.Pointer[streams]
 	// planner is nil until the sender has begun.
 	planner *planner
 }
@@ -121,6 +124,7 @@ func (r *receiver) listen() error {
 		case m.List != nil:
 			err = r.window.charge(m.List)
 			if err == nil {
+				r.table.interruptReplaced(m.List)
 				r.lists.Add(&wire.Message{List: m.List})
 			}
 		case m.Found != nil:
@@ -131,6 +135,8 @@ func (r *receiver) listen() error {
 			r.hasher.receive(m.Sums)
 		case m.Chunks != nil:
 			err = r.reuser.receiveChunks(m.Chunks)
+		case m.Digest != nil && r.streams.Load() != nil:
+			r.streams.Load().receiveDigest(m.Digest)
 		case m.Holes != nil:
 			err = r.reuser.receiveHoles(m.Holes)
 		}
@@ -155,8 +161,12 @@ func (r *receiver) plan(ctx context.Context, rules *filter.Filter) error {
 	r.room.reportUnnamed(r.results)
 	spec := r.job.Spec
 	durable := r.dest.FS.Caps().Durable && !end.NotDurable
+	proved := r.streams.Load() == nil || r.streams.Load().proved()
 	r.results.Amend(func(s *job.Summary) {
-		s.Verified = !spec.DryRun && (spec.Mode != job.Verify || s.Differing+s.Failed == 0)
+		s.Verified = !spec.DryRun && proved
+		if spec.Mode == job.Verify {
+			s.Verified = !spec.DryRun && s.Differing+s.Failed == 0
+		}
 		s.Durable = durable
 	})
 	summary, _ := r.results.Snapshot()
@@ -172,6 +182,12 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin, rules *filter.F
 	if err != nil {
 		return err
 	}
+	if fs.Caps().Streaming.Streams > 0 && !begin.Features.Has(wire.FeatureStream) {
+		return wire.NeedStream.Unmet()
+	}
+	if fs.Caps().Streaming.Streams > 0 && begin.Streaming != nil {
+		return job.Violation("its source streams, and so does the destination")
+	}
 	if err := fs.Begin(ctx, begin.Origins, r.results.Notice); err != nil {
 		return err
 	}
@@ -183,6 +199,8 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin, rules *filter.F
 	if begin.Features.Has(wire.FeatureRecheck) {
 		env.Source = r.recheck
 	}
+	r.writer.streams = newStreams(env, begin.Streaming, r.writer)
+	r.streams.Store(r.writer.streams)
 	r.overlap.Begin(env.Optional, begin.Features, tops)
 	publisher, err := r.dest.Publisher(ctx, env)
 	if err != nil {
@@ -197,7 +215,7 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin, rules *filter.F
 	act := r.newConsumer(env, publisher)
 	compare := &comparer{
 		env: env, job: r.job, rules: rules, publisher: publisher, consumer: act,
-		links: &r.links, hasher: r.hasher, answers: r.answers,
+		links: &r.links, hasher: r.hasher, answers: r.answers, streams: r.streams.Load(),
 	}
 	r.planner = &planner{
 		env: env, rules: rules, selection: r.dest.Selection, publisher: publisher, consumer: act,
@@ -222,7 +240,7 @@ func (r *receiver) newConsumer(env *Receiving, publisher Publisher) consumer {
 	}
 	return &copier{
 		env: env, publisher: publisher, links: &r.links, room: &r.room, overlap: r.overlap,
-		writer: r.writer, reuser: r.reuser, bridge: r.job.Bridge,
+		writer: r.writer, reuser: r.reuser, streams: r.streams.Load(),
 	}
 }
 
@@ -250,13 +268,15 @@ func (r *receiver) startDataStages(ctx context.Context, env *Receiving, compare 
 	r.all.start(workers, func() error { return r.reuser.run(ctx) })
 	r.all.start(1, func() error { return r.maintain(ctx, env.Space) })
 	r.all.start(1, func() error { return r.sealed.run(ctx) })
-	r.job.Bridge.start(ctx, r, compare)
+	if streams := r.streams.Load(); streams != nil {
+		r.all.start(streams.workers(), func() error { return streams.run(ctx) })
+	}
 }
 
 // maintain does what the files under way need once a second. The space may be nil.
 func (r *receiver) maintain(ctx context.Context, space storage.Space) error {
 	for async.Sleep(ctx, time.Second) == nil {
-		if space != nil && r.room.isFull() && r.job.Bridge == nil {
+		if space != nil && r.room.isFull() {
 			if err := r.writer.abortWithoutRoom(ctx, space); err != nil {
 				return err
 			}

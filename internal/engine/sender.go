@@ -21,7 +21,7 @@ import (
 //
 //   - lister scans the source and lists the file. It is then among the offers, until all of it has been cut.
 //   - inspector hashes it or finds its holes, if the receiver's answer calls for that.
-//   - cutter cuts the ranges that the receiver wants into blocks.
+//   - cutter cuts the ranges that the receiver wants into blocks. For a source that streams, downloader reads them instead.
 //   - The pipeline reads each block through a blockReader, sends it, and keeps it in flights until it is acknowledged.
 type sender struct {
 	job    *Job
@@ -32,11 +32,13 @@ type sender struct {
 	lister    *lister
 	inspector *inspector
 	cutter    *cutter
-	reads     *pipeline.ReadStage
-	sends     *pipeline.SendStage[session.Lane]
-	flights   *pipeline.Flights[piece]
-	searches  *overlap.Responder
-	rechecks  *recheck.Responder
+	// downloader is nil unless the source streams.
+	downloader *downloader
+	reads      *pipeline.ReadStage
+	sends      *pipeline.SendStage[session.Lane]
+	flights    *pipeline.Flights[piece]
+	searches   *overlap.Responder
+	rechecks   *recheck.Responder
 
 	// summary belongs to the goroutine that reads the control connection.
 	summary job.Summary
@@ -54,10 +56,10 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 	defer ring.Close()
 	s := newSender(&j, source, ring)
 	defer s.rechecks.Close()
+	defer s.offers.close()
 	defer s.cutter.close()
 	defer context.AfterFunc(ctx, s.stop)()
 	j.Session.Watch(s.state)
-	j.Bridge.attach(s)
 
 	workers := source.Caps().IO
 	all := stages{session: j.Session}
@@ -71,6 +73,9 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 	all.start(1, func() error { return s.inspector.sendSums(ctx) })
 	all.start(workers, func() error { return s.inspector.inspectParts(ctx) })
 	all.start(1, func() error { return s.reads.Run(workers, func() pipeline.Reader { return s.newReader(ctx) }) })
+	if s.downloader != nil {
+		all.start(workers, func() error { return s.downloader.run(ctx) })
+	}
 	all.start(1, func() error { s.useLanes(ctx, workers); return nil })
 	all.start(1, func() error { j.Session.Pace(ctx); return nil })
 	all.start(1, func() error { return s.watchLanes(ctx) })
@@ -104,6 +109,9 @@ func newSender(j *Job, source storage.Source, ring *pipeline.Ring) *sender {
 	s.inspector = &inspector{
 		session: j.Session, source: source, offers: s.offers, cutter: s.cutter,
 		files: async.NewQueue[*outFile](), sums: async.NewQueue[wire.Sum](), parts: async.NewQueue[inspection](),
+	}
+	if source.Caps().Streaming.Streams > 0 {
+		s.downloader = &downloader{sender: s, parts: async.NewQueue[part]()}
 	}
 	return s
 }
@@ -166,8 +174,15 @@ func (s *sender) receiveAnswer(a *wire.Answer) error {
 			s.inspector.files.Add(f)
 		}
 	}
+	if s.downloader != nil && len(a.Want)+len(a.Part)+len(a.Check) > 0 { // Such a receiver would not check what it gets.
+		return wire.NeedStream.Unmet()
+	}
 	// The cutter gets all ranges at once, so that small files share their blocks.
-	toCut := make([]part, 0, len(a.Want)+len(a.Part))
+	toCut, err := s.receiveStreams(a.Stream)
+	if err != nil {
+		return err
+	}
+	toCut = slices.Grow(toCut, len(a.Want)+len(a.Part))
 	for i, want := range slices.Concat(a.Want, a.Part) {
 		f := s.offers.find(want.File)
 		if f == nil {
@@ -185,6 +200,11 @@ func (s *sender) receiveAnswer(a *wire.Answer) error {
 	}
 	for _, check := range a.Check {
 		if err := s.inspector.receiveCheck(check); err != nil {
+			return err
+		}
+	}
+	for _, request := range a.Digest {
+		if err := s.inspector.receiveDigestRequest(request); err != nil {
 			return err
 		}
 	}

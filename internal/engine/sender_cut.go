@@ -153,6 +153,20 @@ func (c *cutter) cut(b *block, room int) {
 	}
 }
 
+// newSeq numbers a block that the cutter has not cut.
+func (c *cutter) newSeq() uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lastSeq++
+	return c.lastSeq
+}
+
+func (c *cutter) uncutRanges(f *outFile) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(f.uncut)
+}
+
 func (c *cutter) isEmpty() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"haul/internal/async"
@@ -27,14 +28,17 @@ type inspector struct {
 	parts *async.Queue[inspection]
 	// checking is the bytes in parts that wait to be hashed.
 	checking atomic.Int64
+	// digests counts the requests for digests in parts.
+	digests atomic.Int64
 	// busy counts the goroutines that wait for storage.
 	busy pipeline.Gauge
 }
 
-// inspection is a part whose chunks are to be hashed, or else one that is to be sent without its holes.
+// inspection is a part whose chunks are to be hashed, or whose digest is wanted, or else one that is to be sent without its holes.
 type inspection struct {
 	part
-	hash bool
+	hash   bool
+	digest *wire.DigestRequest
 }
 
 func (n *inspector) hashFiles(ctx context.Context) error {
@@ -73,12 +77,51 @@ func (n *inspector) receiveCheck(c wire.Check) error {
 	return nil
 }
 
+// maxDigests bounds the requests that wait, and is more than a receiver's tasks can have out.
+const maxDigests = 4 * farTasks * maxStreams
+
+// receiveDigestRequest queues a range whose digest the receiver wants.
+func (n *inspector) receiveDigestRequest(request wire.DigestRequest) error {
+	f := n.offers.find(request.File)
+	if f == nil { // The receiver stops waiting when it gets the attempt's replacement.
+		return nil
+	}
+	waiting := n.digests.Add(1)
+	known := request.Algorithm == "" || slices.Contains(storage.DigestAlgorithms, request.Algorithm)
+	if !known || !(ranges.Set{request.Range}).Within(f.item.Size) || waiting > maxDigests {
+		return job.Violation("it asked for a digest that %q does not offer", f.item.Path)
+	}
+	n.parts.Add(inspection{part: part{file: f}, digest: &request})
+	return nil
+}
+
+// sendDigest sends nothing for an attempt that is over, or that fails.
+func (n *inspector) sendDigest(ctx context.Context, f *outFile, request wire.DigestRequest) error {
+	n.digests.Add(-1)
+	if f.cancelled.Load() {
+		return nil
+	}
+	answer := &wire.Digest{Request: request}
+	reader, err := f.open(ctx, n.source)
+	if err == nil {
+		answer.Sum, err = storage.Digest(ctx, reader, request.Algorithm, request.Range)
+	}
+	if err != nil {
+		n.offers.abandon(f, err)
+		return nil
+	}
+	return n.session.Send(&wire.Message{Digest: answer})
+}
+
 func (n *inspector) inspectParts(ctx context.Context) error {
 	return n.parts.ServeEach(ctx, func(next inspection) error {
 		n.busy.Begin()
 		defer n.busy.End()
 		next.file.retain()
 		defer next.file.release()
+		if next.digest != nil {
+			return n.sendDigest(ctx, next.file, *next.digest)
+		}
 		if next.hash {
 			return n.session.Send(&wire.Message{Chunks: n.hashChunks(ctx, next.part)})
 		}

@@ -101,6 +101,9 @@ func ScanInto(ctx context.Context, source storage.Source, scanned chan<- *storag
 // list streams the scan to the receiver, as far ahead as its credit allows.
 func (l *lister) list(ctx context.Context) error {
 	begin := &wire.Begin{Origins: l.source.Origins(), Features: wire.OwnFeatures()}
+	if streaming := l.source.Caps().Streaming; streaming.Streams > 0 {
+		begin.Streaming = &streaming
+	}
 	if err := l.job.Session.Send(&wire.Message{Begin: begin}); err != nil {
 		return err
 	}
@@ -193,6 +196,8 @@ func (l *lister) replacement(ctx context.Context, failed failedAttempt) (*storag
 		return &storage.Info{Entry: job.Entry{Path: old.item.Path, Kind: job.Unreadable, Cause: cause}}, nil
 	}
 	switch {
+	case storage.IsFatal(failed.cause):
+		return nil, failed.cause
 	case !errors.Is(failed.cause, storage.ErrChanged):
 		return unreadable(job.AsError(failed.cause).Detail())
 	case old.attempt == len(retryPauses):

@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +29,8 @@ type offers struct {
 	// held is the cost of files. listed is that of all entries so far, which the receiver's credit limits.
 	held, listed, credit int64
 	hasRoom              sync.Cond
+	// keptOpen counts the files that keepOpen has retained.
+	keptOpen int
 }
 
 type failedAttempt struct {
@@ -83,13 +87,33 @@ func (o *offers) remove(files ...*outFile) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, f := range files {
-		if o.files[f.id] == f {
-			delete(o.files, f.id)
-			o.held -= itemCost(f.item)
+		if o.files[f.id] != f {
+			continue
+		}
+		delete(o.files, f.id)
+		o.held -= itemCost(f.item)
+		if f.keptOpen {
+			o.keptOpen--
+			f.release()
 		}
 	}
 	o.hasRoom.Signal()
 }
+
+// keepOpen retains a file until it leaves the table, unless too many are retained so. A file
+// that is asked for a window at a time would otherwise be opened anew for each, and lose its read-ahead.
+func (o *offers) keepOpen(f *outFile) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.files[f.id] == f && !f.keptOpen && o.keptOpen < farTasks {
+		o.keptOpen++
+		f.keptOpen = true
+		f.retain()
+	}
+}
+
+// close closes the files that a cut job has kept open. All stages must have ended.
+func (o *offers) close() { o.remove(slices.Collect(maps.Values(o.files))...) }
 
 // abandon cancels an attempt that has failed, and has the lister replace it.
 func (o *offers) abandon(f *outFile, cause error) {
@@ -121,6 +145,10 @@ type outFile struct {
 	attempt int
 	// cancelled is set once no more of this attempt is to be sent, and answered once the receiver will want no more.
 	cancelled, answered atomic.Bool
+	// streamed says that the receiver has asked for it with Answer.Stream, so that its zeros must be sent.
+	streamed atomic.Bool
+	// keptOpen is guarded by the mutex of the offers.
+	keptOpen bool
 
 	// hashed and wanted say what the receiver has asked for. They belong to the goroutine that reads its messages.
 	hashed bool

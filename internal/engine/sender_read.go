@@ -43,7 +43,7 @@ func (r *blockReader) Fill(slot *pipeline.Slot) error {
 		isRead := r.read(p, data)
 		p.file.release()
 		if isRead {
-			isZero := p.length >= pipeline.PageSize && storage.IsZero(data)
+			isZero := p.length >= pipeline.PageSize && !p.file.streamed.Load() && storage.IsZero(data)
 			described := wire.Piece{File: p.file.id, Offset: p.offset, Length: p.length, Zero: isZero}
 			r.table.Pieces = append(r.table.Pieces, described)
 			size += described.Carried()

@@ -32,6 +32,46 @@ func (t *fileTable) add(f *File, missing ranges.Set) {
 	t.awaited += f.unwritten
 }
 
+// await adds to the ranges that a file lacks, if it is still in the table.
+func (t *fileTable) await(f *File, wanted ranges.Set) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.files[f.ID] != f {
+		return
+	}
+	before := f.missing.Len()
+	for _, r := range wanted {
+		f.missing.Add(r)
+	}
+	added := f.missing.Len() - before
+	f.unwritten += added
+	t.awaited += added
+}
+
+// setArrived corrects the job's progress for a file that is resumed, or that must be sent again.
+func (t *fileTable) setArrived(f *File, arrived int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.files[f.ID] == f {
+		t.results.countBytes(arrived-f.arrived, 0)
+		f.arrived = arrived
+	}
+}
+
+// interruptReplaced ends the tasks of the attempts that a part of the list replaces. That cannot wait for
+// the planner, which may itself be waiting for a connection to storage that such a task holds.
+func (t *fileTable) interruptReplaced(list *wire.List) {
+	for i := range list.Entries {
+		id := list.Entries[i].Replaces
+		if id == 0 {
+			continue
+		}
+		if f := t.get(id); f != nil {
+			f.interrupt()
+		}
+	}
+}
+
 // get returns nil if the table has no file with that id.
 func (t *fileTable) get(id uint64) *File {
 	t.mu.Lock()
@@ -111,7 +151,7 @@ func (t *fileTable) claimBlock(claims []rangeClaim, pieces []wire.Piece, shrunk 
 	var arrived, sent int64
 	for _, p := range pieces {
 		f := t.files[p.File]
-		if f != nil && p.Offset > f.Entry.Size-int64(p.Length) {
+		if f != nil && (p.Offset > f.Entry.Size-int64(p.Length) || p.Zero && f.streamed) {
 			return nil, job.Violation("it sent data that does not fit %q", f.Entry.Path)
 		}
 		c, err := t.claimLocked(f, ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
@@ -150,12 +190,13 @@ func (t *fileTable) claimLocked(f *File, within ranges.Range) (rangeClaim, error
 	return rangeClaim{f, fresh}, nil
 }
 
-// written ends a claim. If that completes the file, it takes the file out for the caller, and reports true.
+// written ends a claim. If that completes the file, it reports true, and takes the file out for the caller.
+// A streamed file stays, since it has yet to be checked.
 func (t *fileTable) written(c rangeClaim) (complete bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c.file.unwritten -= c.fresh
-	return c.file.unwritten == 0 && t.remove(c.file)
+	return c.file.unwritten == 0 && (c.file.streamed || t.remove(c.file))
 }
 
 // checkHoles refuses holes that do not fit their file, and reports whether that file still needs them.
@@ -167,7 +208,7 @@ func (t *fileTable) checkHoles(holes *wire.Want) (needed bool, err error) {
 		return false, nil
 	}
 	f.holeBytes += holes.Ranges.Len()
-	if !holes.Ranges.Within(f.Entry.Size) || f.holeBytes > f.Entry.Size {
+	if !holes.Ranges.Within(f.Entry.Size) || f.holeBytes > f.Entry.Size || f.streamed {
 		return false, job.Violation("it sent holes that do not fit %q", f.Entry.Path)
 	}
 	return true, nil

@@ -23,6 +23,8 @@ type writeStage struct {
 	sealed  *publishStage
 	// publisher is set before the first write.
 	publisher Publisher
+	// streams is set then too, if one end streams.
+	streams *streams
 }
 
 // newWorker returns the function with which one goroutine empties slots.
@@ -67,6 +69,11 @@ func (w *writeStage) newWorker(ctx context.Context) pipeline.Writer {
 func (w *writeStage) writePiece(ctx context.Context, c rangeClaim, p wire.Piece, data []byte) error {
 	if c.fresh > 0 && p.Offset == 0 && !p.Zero {
 		w.publisher.Head(c.file, data)
+		c.file.sawHead.Store(true)
+	}
+	if c.fresh > 0 && c.file.feed != nil {
+		c.file.feed.put(data, p.Offset)
+		return nil
 	}
 	return w.write(ctx, c, func(to storage.Writer) error {
 		if p.Zero {
@@ -100,6 +107,10 @@ func (w *writeStage) write(ctx context.Context, c rangeClaim, put func(storage.W
 		return w.abort(ctx, f, err)
 	}
 	if !w.table.written(c) {
+		return nil
+	}
+	if f.streamed {
+		w.streams.arrived(f)
 		return nil
 	}
 	if f.reuse != nil { // It was asked for in parts, so the sender waits to hear that no more will be.

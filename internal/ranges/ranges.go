@@ -114,3 +114,26 @@ func (s Set) Bridge(gap int64) Set {
 	}
 	return joined
 }
+
+// Clone returns a copy that can be changed without changing s.
+func (s Set) Clone() Set { return slices.Clone(s) }
+
+// Intersect returns the parts of s that lie in r.
+func (s Set) Intersect(r Range) (common Set) {
+	first := sort.Search(len(s), func(i int) bool { return s[i].End > r.Start })
+	for i := first; i < len(s) && s[i].Start < r.End && r.Len() > 0; i++ {
+		common = append(common, Range{Start: max(s[i].Start, r.Start), End: min(s[i].End, r.End)})
+	}
+	return common
+}
+
+// Split cuts the ranges into pieces of at most a size.
+func (s Set) Split(size int64) (pieces Set) {
+	for _, r := range s {
+		for ; r.Len() > size; r.Start += size {
+			pieces = append(pieces, Range{Start: r.Start, End: r.Start + size})
+		}
+		pieces = append(pieces, r)
+	}
+	return pieces
+}

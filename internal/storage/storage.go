@@ -39,6 +39,8 @@ type Caps struct {
 	Durable bool
 	// SlowOpen says that opening a file costs a transfer, so that callers should open few.
 	SlowOpen bool
+	// Streaming is set by a back end without random access. See Downloader and Uploader.
+	Streaming job.Streaming
 }
 
 // FS is a tree that can be read. Its methods are safe for concurrent use.

@@ -26,6 +26,9 @@ type QuickReader interface {
 func Stream(ctx context.Context, r Reader, within ranges.Range, use func(part []byte, offset int64) error) error {
 	buf := streamBuffers.Get().(*[StreamPart]byte)
 	defer streamBuffers.Put(buf)
+	if remote, ok := r.(Downloader); ok {
+		return download(ctx, remote, within, buf[:], use)
+	}
 	quick, _ := r.(QuickReader)
 	for offset := within.Start; offset < within.End; offset += StreamPart {
 		if ctx.Err() != nil {

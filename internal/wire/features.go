@@ -25,6 +25,8 @@ const (
 	FeatureSearch Feature = "search"
 	// FeatureRecheck is a sender that says whether files are still the versions that it listed.
 	FeatureRecheck Feature = "recheck"
+	// FeatureStream is a sender or a receiver that can work opposite storage that streams.
+	FeatureStream Feature = "stream"
 )
 
 // Features is what one end lists.
@@ -32,7 +34,7 @@ type Features []Feature
 
 // OwnFeatures returns what this haul lists.
 func OwnFeatures() Features {
-	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureSearch, FeatureRecheck}
+	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureSearch, FeatureRecheck, FeatureStream}
 }
 
 // Has reports whether a feature is listed.
@@ -46,6 +48,9 @@ type Requirement struct {
 	// Alternative is what a user who cannot upgrade the server may do.
 	Alternative string
 }
+
+// NeedStream is the requirement of a job between a haul server and storage that streams.
+var NeedStream = Requirement{FeatureStream, "work opposite an FTP server", "copy by way of a local directory"}
 
 // Unmet is the error for a server that has not listed the feature.
 func (r Requirement) Unmet() error {

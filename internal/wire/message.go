@@ -53,6 +53,8 @@ type Message struct {
 	// Recheck and Rechecked need FeatureRecheck.
 	Recheck   *Recheck   `cbor:"22,keyasint,omitempty"`
 	Rechecked *Rechecked `cbor:"23,keyasint,omitempty"`
+	// Digest needs FeatureStream.
+	Digest *Digest `cbor:"24,keyasint,omitempty"`
 	// Watched has the state in which a Watch found the source.
 	Watched *Watch `cbor:"40,keyasint,omitempty"`
 
@@ -147,6 +149,8 @@ type Begin struct {
 	Origins []job.Origin `cbor:"1,keyasint"`
 	// Features are the sender's own. Those of the login may be a relay's.
 	Features Features `cbor:"2,keyasint,omitempty"`
+	// Streaming is nil for a source with random access. It needs FeatureStream at the receiver.
+	Streaming *job.Streaming `cbor:"3,keyasint,omitempty"`
 }
 
 // List is a part of the file list. Entries are numbered from 1 in the order
@@ -201,6 +205,25 @@ type Answer struct {
 	// A file may instead be in Part and Check any number of times, and then ends up in Skip.
 	Part  []Want  `cbor:"4,keyasint,omitempty"`
 	Check []Check `cbor:"5,keyasint,omitempty"`
+	// Stream and Digest need FeatureStream. Stream is Part for a job in which one end streams:
+	// zeros are sent like any other bytes, and a range may be asked for again.
+	Stream []Want          `cbor:"6,keyasint,omitempty"`
+	Digest []DigestRequest `cbor:"7,keyasint,omitempty"`
+}
+
+// DigestRequest asks for the hash of a range, by the algorithm of the end that streams.
+type DigestRequest struct {
+	_         struct{} `cbor:",toarray"`
+	File      uint64
+	Range     ranges.Range
+	Algorithm string
+}
+
+// Digest answers a DigestRequest, and says that the file is still the version that was listed.
+type Digest struct {
+	Request DigestRequest `cbor:"1,keyasint"`
+	// Sum is nil if the source gives none.
+	Sum []byte `cbor:"2,keyasint,omitempty"`
 }
 
 // Want is what the receiver lacks of one file.

@@ -29,7 +29,6 @@ type Job struct {
 	OnEvent func(job.Event)
 	// FirstLane, unless nil, wraps the sender's end of one lane.
 	FirstLane func(transport.Lane) transport.Lane
-	Bridge    *engine.Bridge
 }
 
 // Run returns the summary that has reached the sender, and the error of either end.
@@ -38,7 +37,7 @@ func (j Job) Run(t *testing.T) (summary job.Summary, err error) {
 	check.Must(t, err)
 	defer pool.Close()
 	left, right := net.Pipe()
-	sending := engine.Job{Spec: j.Spec, Session: session.New(left, j.RTT), Pool: pool, Bridge: j.Bridge}
+	sending := engine.Job{Spec: j.Spec, Session: session.New(left, j.RTT), Pool: pool}
 	receiving := sending
 	sending.OnEvent = j.OnEvent
 	receiving.Session = session.New(right, j.RTT)

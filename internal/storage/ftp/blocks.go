@@ -15,7 +15,16 @@ const (
 	// A job's MODE E transfers share a connection for each channelEvery of round trip.
 	fewestChannels, mostChannels = 2, 32
 	channelEvery                 = 6 * time.Millisecond
+	// leastPerChannel is the least of a file that is worth a connection of its own.
+	leastPerChannel = 8 << 20
 )
+
+// channelCount is the upload's share of the job's connections.
+func (u *upload) channelCount(rtt time.Duration) int {
+	all := min(max(int(rtt/channelEvery), fewestChannels), mostChannels)
+	running := min(max(int(u.dest.uploads.Load()), 1), u.dest.Sessions)
+	return max(int(min(u.unsent/leastPerChannel, int64(all/running))), 1)
+}
 
 // sendBlocks stores a file in MODE E. The connections stay open for the session's
 // next file, whose data then follows its command at once.
@@ -35,7 +44,7 @@ func (u *upload) sendBlocks(ctx context.Context, s *session, kept ranges.Set) (e
 	if len(kept) > 0 {
 		prelude = []string{"REST " + ftpwire.FormatRanges(kept)}
 	}
-	wanted := s.shares(u.unsent.Len(), min(max(int(s.rtt/channelEvery), fewestChannels), mostChannels))
+	wanted := u.channelCount(s.rtt)
 	fresh := len(s.channels) < wanted
 	verb := "STOR "
 	if s.server.hidesParts { // a rerun must find them

@@ -1,7 +1,7 @@
 // Package ftp makes an FTP, FTPS or GridFTP server the source or the destination of a job.
 //
-// Source and Dest are what the engine lists, compares and publishes; a carrier of
-// each moves the data. All of them work through one Client, which owns the sessions.
+// A Client owns the sessions with one server. A Source is a storage.Source on that server, and a Dest is a
+// storage.WriteFS. Both stream: see storage.Downloader and storage.Uploader.
 package ftp
 
 import (
@@ -9,7 +9,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"path"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"time"
 
 	"haul/internal/job"
+	"haul/internal/retry"
 	"haul/internal/storage"
 )
 
@@ -27,10 +27,8 @@ const (
 	// growEvery is how often one more session is tried on a server that has refused some.
 	growEvery = 30 * time.Second
 
-	firstPause, longestPause = 250 * time.Millisecond, 8 * time.Second
 	// maxFruitless is how often a request may be cut without getting anywhere, on a server that takes logins.
 	maxFruitless = 4
-	remindEvery  = time.Minute
 	// cleanUpLimit is how long an interrupted job may take to publish and to remove its files.
 	cleanUpLimit = 3 * time.Second
 )
@@ -51,21 +49,27 @@ type Options struct {
 	Notice func(text string)
 }
 
-// Client is a pool of sessions with one server. It is safe for concurrent use.
+// Client is a storage.Backend, and a pool of sessions with one server. It is safe for concurrent use.
 type Client struct {
 	Options
-	// job ends what the job asks for. life ends a little later, and is for putting things in order.
-	job, life context.Context
-	end       func()
-	server    features
+	// interrupted is closed when the job's context ends.
+	interrupted <-chan struct{}
+	// life ends cleanUpLimit later. It is the context of the commands that give or remove a name,
+	// which storage.WriteFS has carried out even for a caller whose own context has ended.
+	life   context.Context
+	end    func()
+	server features
 	// turns has a token for each session that may be used, and bulk one for each that may move or hash data.
 	// The difference keeps listings and renames from waiting behind long transfers.
 	turns, bulk chan struct{}
 
-	carrying            atomic.Int32
-	hadData, unverified atomic.Bool
-	noticed             sync.Map
-	shadows             shadows
+	// hadData says that a data connection has been made.
+	hadData atomic.Bool
+	noticed sync.Map
+	shadows shadows
+
+	reminding sync.Mutex
+	reminder  retry.Reminder
 
 	mu   sync.Mutex
 	idle []*session
@@ -75,15 +79,14 @@ type Client struct {
 	withheld  int
 	refusedAt time.Time
 	// down says that no login at all succeeds, and denials how often the password was refused meanwhile.
-	down     bool
-	denials  int
-	reminded time.Time
-	failure  error
+	down    bool
+	denials int
+	failure error
 }
 
 // Dial logs in once. The client serves one job, whose context is ctx, and must be closed.
 func Dial(ctx context.Context, o Options) (*Client, error) {
-	c := &Client{Options: o, job: ctx}
+	c := &Client{Options: o, interrupted: ctx.Done()}
 	first, err := c.logIn(ctx, true)
 	if err != nil {
 		return nil, c.loginError(err)
@@ -118,6 +121,9 @@ func (c *Client) Close() {
 	}
 }
 
+// Optional implements storage.Backend.
+func (c *Client) Optional() storage.BackendOptional { return storage.BackendOptional{} }
+
 // Err is why the server was given up, if it was.
 func (c *Client) Err() error {
 	c.mu.Lock()
@@ -131,9 +137,6 @@ func (c *Client) Peak() int {
 	defer c.mu.Unlock()
 	return c.peak
 }
-
-// Verified reports whether the server's checksums have vouched for all that was moved.
-func (c *Client) Verified() bool { return c.server.sum != nil && !c.unverified.Load() }
 
 func (c *Client) noticeOnce(topic, text string) {
 	if _, told := c.noticed.LoadOrStore(topic, true); !told {
@@ -293,7 +296,8 @@ var errInterrupted = storage.Fatal(&job.Error{Code: job.ErrConnection, Cause: "t
 func (c *Client) persist(ctx context.Context, try func() (advanced bool, err error)) error {
 	var lostAt time.Time
 	var fruitless, harmless int
-	for pause := firstPause; c.Err() == nil; {
+	var backoff retry.Backoff
+	for c.Err() == nil {
 		advanced, err := try()
 		lost, wasCut := errors.AsType[*cut](err)
 		switch {
@@ -305,46 +309,46 @@ func (c *Client) persist(ctx context.Context, try func() (advanced bool, err err
 			harmless++
 			continue
 		case advanced:
-			pause, fruitless, harmless = firstPause, 0, 0
+			backoff.Reset()
+			fruitless, harmless = 0, 0
 		}
 		if lostAt.IsZero() || !lost.unreachable {
 			lostAt = time.Now()
 		}
 		left := c.RetryFor - time.Since(lostAt)
 		if left <= 0 {
-			return c.giveUp(c.lostFor(lost))
-		} else if lost.unreachable {
+			return c.giveUp(retry.GaveUp(c.URL+"/", lost.cause, c.RetryFor))
+		}
+		if lost.unreachable {
 			c.remind(lost, left)
-		} else if fruitless++; fruitless == maxFruitless {
+		} else {
+			fruitless++
+		}
+		if fruitless == maxFruitless {
 			return fmt.Errorf("%s, each of %d times", lost.cause, fruitless)
 		}
 		select {
 		case <-ctx.Done():
 			return errInterrupted
-		case <-c.job.Done():
+		case <-c.interrupted:
 			return errInterrupted
-		case <-time.After(min(pause/2+rand.N(pause/2), left)):
-			pause = min(2*pause, longestPause)
+		case <-time.After(min(backoff.Next(), left)):
 		}
 	}
 	return c.Err()
 }
 
-func (c *Client) lostFor(lost *cut) *job.Error {
-	e := &job.Error{Code: job.ErrConnection, Path: c.URL + "/", Cause: lost.cause, Remedy: "run the same command again to carry on"}
-	if c.RetryFor > 0 {
-		e.Cause += fmt.Sprintf(", and %v of retrying did not help", c.RetryFor)
-	}
-	return e
+func (c *Client) remind(lost *cut, left time.Duration) {
+	c.reminding.Lock()
+	defer c.reminding.Unlock()
+	c.reminder.Remind(c.Notice, retry.Reconnecting(lost.cause, left))
 }
 
-func (c *Client) remind(lost *cut, left time.Duration) {
-	c.mu.Lock()
-	due := time.Since(c.reminded) > remindEvery
-	if due {
-		c.reminded = time.Now()
+// caps are those of a Source and of a Dest. Nothing is durable, since FTP has no command that syncs.
+func (c *Client) caps() storage.Caps {
+	streaming := job.Streaming{Streams: cap(c.bulk), RangeReads: c.server.readsRanges()}
+	if sum := c.server.sum; sum != nil {
+		streaming.Digest, streaming.RangeDigests = sum.algorithm, sum.ranged
 	}
-	if c.mu.Unlock(); due {
-		c.Notice(fmt.Sprintf("%s; waiting to reconnect, for up to %v", lost.cause, left.Round(time.Second)))
-	}
+	return storage.Caps{IO: c.Sessions, Metadata: c.Sessions, SlowOpen: true, Streaming: streaming}
 }

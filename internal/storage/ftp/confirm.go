@@ -11,7 +11,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // changedDirs are the directories in or below which a job has given a name. It is safe for concurrent use.
@@ -48,7 +47,7 @@ func (d *Dest) CheckTop(ctx context.Context, final bool) error {
 	if !final || !d.spec.Writes() {
 		return nil
 	}
-	entry, err := d.enter(d.top)
+	entry, err := d.enter(ctx, d.top)
 	if err != nil {
 		return d.explain(d.top, "reach the destination", err)
 	} else if !entry.ok() {
@@ -67,7 +66,7 @@ func (d *Dest) CheckTop(ctx context.Context, final bool) error {
 			dirs = append(dirs, string(record))
 		}
 		errs := make([]error, len(dirs))
-		async.Each(len(dirs), d.Sessions, func(i int) { errs[i] = d.confirm(dirs[i]) })
+		async.Each(len(dirs), d.Sessions, func(i int) { errs[i] = d.confirm(ctx, dirs[i]) })
 		if err := cmp.Or(errs...); err != nil {
 			return err
 		}
@@ -84,8 +83,8 @@ func (d *Dest) gone(file string) error {
 }
 
 // confirm lists a directory anew. One that cannot be listed passes: its parent shows whether it is there.
-func (d *Dest) confirm(dir string) error {
-	l, err := d.list(d.locate(dir), "")
+func (d *Dest) confirm(ctx context.Context, dir string) error {
+	l, err := d.list(ctx, d.locate(dir), "")
 	if storage.IsFatal(err) {
 		return err
 	} else if err != nil {
@@ -97,7 +96,7 @@ func (d *Dest) confirm(dir string) error {
 	}
 	var unlisted []string
 	findUnlisted := func() error {
-		seen, err := d.sight(d.job, unlisted...)
+		seen, err := d.sight(ctx, unlisted...)
 		for _, file := range unlisted {
 			if err == nil && !seen[file].exists {
 				return d.gone(file)
@@ -107,7 +106,7 @@ func (d *Dest) confirm(dir string) error {
 		return d.explain(d.locate(dir), "list the directory", err)
 	}
 	ownErr, err := d.catalog.each(dir, func(n *node) error {
-		if len(n.Origin) == 0 || posix.ForeignName(n.Name).Valid() {
+		if len(n.Origin) == 0 || isStagingName(n.name()) {
 			return nil
 		}
 		file := path.Join(d.locate(dir), n.name())

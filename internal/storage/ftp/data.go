@@ -33,12 +33,19 @@ func (c *channel) Read(p []byte) (int, error) {
 }
 
 func (c *channel) Write(p []byte) (int, error) {
-	_ = c.conn.SetDeadline(time.Now().Add(patience)) // the write reports a closed socket
-	n, err := c.conn.Write(p)
-	if err != nil {
-		err = lost(err)
+	if err := c.write(p); err != nil {
+		return 0, err
 	}
-	return n, err
+	return len(p), nil
+}
+
+// write takes one system call for all the parts, unless the connection has TLS.
+func (c *channel) write(parts ...[]byte) error {
+	_ = c.conn.SetDeadline(time.Now().Add(patience)) // the write reports a closed socket
+	if _, err := (*net.Buffers)(&parts).WriteTo(c.conn); err != nil {
+		return lost(err)
+	}
+	return nil
 }
 
 // handshake is needed even where no byte follows.

@@ -15,18 +15,15 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
-// maxHints is about as many directories as a scan can be ahead of the planner.
-const maxHints = 1 << 15
-
-// Dest is a tree on a server that a job writes or compares. It is an engine.Destination.
+// Dest is a tree on a server that a job writes or compares. It is a storage.WriteFS.
 // Its methods but Begin and Close are safe for concurrent use.
 type Dest struct {
 	*Client
-	spec   *job.Spec
-	source storage.Source
+	spec *job.Spec
+	// originals may be nil.
+	originals storage.Originals
 
 	// top is the directory on the server. renamed, if set, is the name that the job's one file takes there.
 	top, renamed       string
@@ -51,65 +48,32 @@ type Dest struct {
 	// toldNoSize says that the server has not answered SIZE for a file that it has just taken.
 	toldNoSize atomic.Bool
 
-	// hints are directories that the source has, which scouts list before the planner needs them.
-	hints chan string
-	// closing ends the scouts and the heartbeat, which are the helpers.
-	closing chan struct{}
-	helpers sync.WaitGroup
+	// uploads counts the calls of Upload that run.
+	uploads atomic.Int32
 }
 
-// NewDest returns the destination of a job from a source on this host. It is untouched until Begin.
-func (c *Client) NewDest(spec *job.Spec, source storage.Source) *Dest {
-	d := &Dest{Client: c, spec: spec, source: source, hints: make(chan string, maxHints), closing: make(chan struct{})}
+// OpenDest implements storage.Backend. FTP has nothing that only a privileged job may do.
+func (c *Client) OpenDest(_ context.Context, spec *job.Spec, _ bool) (storage.WriteFS, error) {
+	d := &Dest{Client: c, spec: spec}
 	d.heartbeat = newHeartbeat(d)
-	return d
+	return d, nil
 }
+
+// UseOriginals implements storage.OriginalsUser. Without it, the roots of sets are read back from the server.
+func (d *Dest) UseOriginals(originals storage.Originals) { d.originals = originals }
 
 // Close releases the destination, after its job has ended.
 func (d *Dest) Close() {
-	close(d.closing)
-	d.helpers.Wait()
 	d.heartbeat.close()
 	d.changed.close()
 	d.catalog.close()
 }
 
-// Source is what the job's sender must be given. FTP has no hard links, so it shows each name as a file of its own.
-func (d *Dest) Source() storage.Source { return hinting{d.source, d.hints} }
-
-type hinting struct {
-	storage.Source
-	hints chan<- string
-}
-
-func (h hinting) Scan(ctx context.Context, emit func(*storage.Info) error) error {
-	return h.Source.Scan(ctx, func(item *storage.Info) error {
-		if item.Linked = false; item.Kind == job.Dir {
-			select {
-			case h.hints <- item.Path:
-			default:
-			}
-		}
-		return emit(item)
-	})
-}
-
-func (d *Dest) scout() {
-	for {
-		select {
-		case <-d.closing:
-			return
-		case dir := <-d.hints:
-			_, _ = d.load(dir) // the planner meets the same error
-		}
-	}
-}
-
 // TimeResolution is what MFMT and MDTM carry.
 func (d *Dest) TimeResolution(context.Context, *storage.Info) time.Duration { return time.Second }
 
-// Caps has one writer, which the carrier leaves idle. Nothing is durable, as FTP has no command that syncs.
-func (d *Dest) Caps() storage.Caps { return storage.Caps{IO: 1, Metadata: d.Sessions, SlowOpen: true} }
+// Caps says that the destination streams.
+func (d *Dest) Caps() storage.Caps { return d.caps() }
 
 // Optional has what a server can do without haul.
 func (d *Dest) Optional() storage.Optional {
@@ -122,38 +86,35 @@ func (d *Dest) Begin(ctx context.Context, origins []job.Origin, _ func(path, tex
 	if err := d.checkName(d.top); err != nil {
 		return err
 	}
-	entry, err := d.enter(d.top)
+	entry, err := d.enter(ctx, d.top)
 	last := d.spec.Dest[strings.LastIndexByte(d.spec.Dest, '/')+1:]
 	if err == nil && !entry.ok() && len(origins) == 1 && !origins[0].Dir && !slices.Contains([]string{"", ".", ".."}, last) {
 		d.top, d.renamed = path.Dir(d.top), path.Base(d.top)
-		entry, err = d.enter(d.top)
+		entry, err = d.enter(ctx, d.top)
 	}
 	if d.topExists = entry.ok(); err == nil && !d.topExists {
-		err = d.makeTop(entry)
+		err = d.makeTop(ctx, entry)
 	}
 	if err == nil && d.topExists {
-		err = d.checkOperand(d.top)
+		err = d.checkOperand(ctx, d.top)
 	}
 	if err != nil {
 		return d.explain(d.top, "reach the destination", err)
 	}
-	for range d.Sessions {
-		d.helpers.Go(d.scout)
-	}
-	d.helpers.Go(func() { d.heartbeat.run(d.closing) })
+	d.heartbeat.start(ctx)
 	return nil
 }
 
-func (d *Dest) enter(dir string) (reply, error) {
-	replies, err := d.ask(d.job, "CWD "+dir)
+func (d *Dest) enter(ctx context.Context, dir string) (reply, error) {
+	replies, err := d.ask(ctx, "CWD "+dir)
 	if err != nil {
 		return reply{}, err
 	}
 	return replies[0], nil
 }
 
-func (d *Dest) makeTop(entry reply) error {
-	if n, _ := d.lookThrough(d.top); n != nil && n.Kind == job.File {
+func (d *Dest) makeTop(ctx context.Context, entry reply) error {
+	if n, _ := d.lookThrough(ctx, d.top); n != nil && n.Kind == job.File {
 		return &job.Error{Code: job.ErrUsage, Path: d.URL + d.top, Cause: "the destination is not a directory", Remedy: "name a directory"}
 	} else if !d.spec.Writes() && absent(entry) {
 		return nil
@@ -162,14 +123,14 @@ func (d *Dest) makeTop(entry reply) error {
 	}
 	commands := []string{"MKD " + d.top, "CWD " + d.top}
 	for dir := path.Dir(d.top); dir != "/"; dir = path.Dir(dir) {
-		if entry, err := d.enter(dir); err != nil {
+		if entry, err := d.enter(ctx, dir); err != nil {
 			return err
 		} else if entry.ok() {
 			break
 		}
 		commands = slices.Insert(commands, 0, "MKD "+dir)
 	}
-	replies, err := d.ask(d.job, commands...)
+	replies, err := d.ask(ctx, commands...)
 	if err != nil {
 		return err
 	}
@@ -185,7 +146,7 @@ func (d *Dest) makeTop(entry reply) error {
 // split returns the directory of a job's path, and the name that it has there.
 func (d *Dest) split(at string) (dir, name string) {
 	dir, name = job.Split(at)
-	if d.renamed != "" && name != "." && name != asideName(d.renamed) && !posix.ForeignName(name).Valid() {
+	if d.renamed != "" && name != "." && name != asideName(d.renamed) && !isStagingName(name) {
 		name = d.renamed
 	}
 	return dir, name
@@ -197,19 +158,19 @@ func (d *Dest) locate(at string) string {
 }
 
 // load puts a directory into the catalog, once. It never lists through a symlink.
-func (d *Dest) load(dir string) (exists bool, err error) {
+func (d *Dest) load(ctx context.Context, dir string) (exists bool, err error) {
 	if d.catalog.isComplete(dir) {
 		return true, nil
 	}
-	if n, err := d.find(dir); err != nil || n == nil || n.Kind != job.Dir {
+	if n, err := d.find(ctx, dir); err != nil || n == nil || n.Kind != job.Dir {
 		return false, err
 	}
 	_, err, _ = d.listing.Do(dir, func() (any, error) {
 		if trouble, known := d.troubles.Load(dir); known {
 			return nil, trouble.(error)
 		}
-		err := d.read(dir)
-		if err != nil {
+		err := d.read(ctx, dir)
+		if err != nil && !errors.Is(err, errInterrupted) {
 			d.troubles.Store(dir, err)
 		}
 		return nil, err
@@ -217,11 +178,11 @@ func (d *Dest) load(dir string) (exists bool, err error) {
 	return true, err
 }
 
-func (d *Dest) read(dir string) error {
+func (d *Dest) read(ctx context.Context, dir string) error {
 	if d.catalog.isComplete(dir) {
 		return nil
 	}
-	l, err := d.list(d.locate(dir), "")
+	l, err := d.list(ctx, d.locate(dir), "")
 	if err != nil {
 		return err
 	}
@@ -233,11 +194,11 @@ func (d *Dest) read(dir string) error {
 		d.blank.Store(dir, true)
 	}
 	err = l.batches(func(batch []*node) error {
-		if err := d.markShadowed(d.locate(dir), l, batch); err != nil {
+		if err := d.markShadowed(ctx, d.locate(dir), l, batch); err != nil {
 			return err
 		}
 		if dir != "." || d.wholeTop {
-			if err := d.refine(d.locate(dir), batch); err != nil {
+			if err := d.refine(ctx, d.locate(dir), batch); err != nil {
 				return err
 			}
 		}
@@ -245,7 +206,7 @@ func (d *Dest) read(dir string) error {
 			if n.Followed && d.spec.Writes() { // Nothing is written or deleted through it.
 				n.Kind, n.Size = job.Symlink, 0
 			}
-			if d.catalog.put(dir, n); d.spec.Writes() && n.Kind != job.Symlink && posix.ForeignName(n.Name).Valid() {
+			if d.catalog.put(dir, n); d.spec.Writes() && n.Kind != job.Symlink && isStagingName(n.name()) {
 				d.leftovers.note(dir, n)
 			}
 		}
@@ -258,14 +219,14 @@ func (d *Dest) read(dir string) error {
 }
 
 // find returns nil if nothing has this path.
-func (d *Dest) find(at string) (*node, error) {
+func (d *Dest) find(ctx context.Context, at string) (*node, error) {
 	if at == "." && d.topExists {
 		return &node{Name: []byte("."), Kind: job.Dir, Mode: -1}, nil
 	} else if at == "." {
 		return nil, nil
 	}
 	dir, name := d.split(at)
-	exists, listErr := d.load(dir)
+	exists, listErr := d.load(ctx, dir)
 	if !exists || storage.IsFatal(listErr) {
 		return nil, listErr
 	}
@@ -276,9 +237,9 @@ func (d *Dest) find(at string) (*node, error) {
 	switch {
 	case n != nil && n.Shadowed:
 	case n != nil && (n.Rough || n.Size < 0):
-		err = cmp.Or(err, d.refine(d.locate(dir), []*node{n}))
+		err = cmp.Or(err, d.refine(ctx, d.locate(dir), []*node{n}))
 	case n == nil && err == nil && listErr != nil: // A drop box cannot be listed, nor all of a very large directory.
-		if n, err = d.look(d.locate(at)); n != nil {
+		if n, err = d.look(ctx, d.locate(at)); n != nil {
 			d.catalog.put(dir, n)
 		} else if absent(err) {
 			err = nil
@@ -300,9 +261,13 @@ func (d *Dest) mayHide(dir string) bool {
 
 // Stat describes what is at a path, or returns nil if nothing is.
 func (d *Dest) Stat(ctx context.Context, at string) (*storage.Info, error) {
-	n, err := d.find(at)
+	n, err := d.find(ctx, at)
 	if n == nil || err != nil {
 		return nil, err
+	}
+	if n.Kind == job.Dir && !d.spec.Writes() {
+		// The job looks up many directories at once, and then their files in turn. A job that writes has FindLeftovers read them.
+		_, _ = d.load(ctx, at) // The lookups of its files meet the same error.
 	}
 	item := n.item(at)
 	if n.Resolved {
@@ -311,21 +276,21 @@ func (d *Dest) Stat(ctx context.Context, at string) (*storage.Info, error) {
 	return item, nil
 }
 
-// Open reads a file in pieces, a transfer for each.
+// Open sends no command.
 func (d *Dest) Open(ctx context.Context, have *storage.Info) (storage.Reader, error) {
-	return &remoteFile{client: d.Client, file: d.locate(have.Path), size: have.Size}, nil
+	return d.newReader(ctx, d.locate(have.Path), have)
 }
 
 // FindLeftovers finds what dead jobs left in a directory.
-func (d *Dest) FindLeftovers(ctx context.Context, dir string) { _, _ = d.load(dir) } // a drop box cannot be listed
+func (d *Dest) FindLeftovers(ctx context.Context, dir string) { _, _ = d.load(ctx, dir) } // a drop box cannot be listed
 
 // List calls each for the names in a directory, but those of staged files and of old versions set aside, until it fails.
 func (d *Dest) List(ctx context.Context, dir string, each func(name string) error) error {
-	if _, err := d.load(dir); err != nil {
+	if _, err := d.load(ctx, dir); err != nil {
 		return err
 	}
 	readErr, eachErr := d.catalog.each(dir, func(n *node) error {
-		if posix.ForeignName(n.Name).Valid() || strings.HasPrefix(n.name(), asidePrefix) {
+		if isStagingName(n.name()) || strings.HasPrefix(n.name(), asidePrefix) {
 			return nil
 		}
 		return each(n.name())
@@ -340,8 +305,8 @@ func (d *Dest) List(ctx context.Context, dir string, each func(name string) erro
 func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, have *storage.Info) (made bool, err error) {
 	file := d.locate(e.Path)
 	if have != nil && have.Kind == job.Dir {
-		return false, d.reuseDir(e.Path, have)
-	} else if err := d.admitNow(e.Path, job.Dir); err != nil {
+		return false, d.reuseDir(ctx, e.Path, have)
+	} else if err := d.admitNow(ctx, e.Path, job.Dir); err != nil {
 		return false, err
 	}
 	if have != nil {
@@ -349,7 +314,7 @@ func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, have *storage.Info) (mad
 			return false, err
 		}
 	}
-	replies, err := d.ask(d.job, "MKD "+file, "CWD "+file)
+	replies, err := d.ask(ctx, "MKD "+file, "CWD "+file)
 	if err == nil && !replies[0].ok() && !replies[1].ok() {
 		err = replies[0]
 	}
@@ -366,11 +331,11 @@ func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, have *storage.Info) (mad
 }
 
 // reuseDir readies a directory that the server has already.
-func (d *Dest) reuseDir(at string, have *storage.Info) error {
+func (d *Dest) reuseDir(ctx context.Context, at string, have *storage.Info) error {
 	if at == "." {
-		return d.unlock(at, have)
+		return d.unlock(ctx, at, have)
 	}
-	if err := d.checkExisting(at, job.Dir); err != nil {
+	if err := d.checkExisting(ctx, at, job.Dir); err != nil {
 		return err
 	}
 	dir, name := d.split(at)
@@ -380,24 +345,25 @@ func (d *Dest) reuseDir(at string, have *storage.Info) error {
 	}
 	n.Origin = []byte(at)
 	d.catalog.put(dir, n)
-	return d.unlock(at, have)
+	return d.unlock(ctx, at, have)
 }
 
 var errStagingName = errors.New("haul keeps this name for its own unfinished files at the destination; rename it")
 
 // Remove removes a file, or a directory that is empty. What is gone already has been removed.
 func (d *Dest) Remove(ctx context.Context, at string, kind job.Kind) error {
+	ctx = d.life
 	file, command := d.locate(at), "DELE "
-	if err := d.checkExisting(at, kind); err != nil {
+	if err := d.checkExisting(ctx, at, kind); err != nil {
 		return err
 	}
 	if kind == job.Dir {
 		command = "RMD "
-		d.dropLeftovers(at, func(l leftover) bool { return l.old })
+		d.dropLeftovers(ctx, at, func(l leftover) bool { return l.old })
 	}
-	replies, err := d.ask(d.life, command+file)
+	replies, err := d.ask(ctx, command+file)
 	if err == nil && !replies[0].ok() {
-		if _, lookErr := d.look(file); !absent(replies[0]) || !absent(lookErr) {
+		if _, lookErr := d.look(ctx, file); !absent(replies[0]) || !absent(lookErr) {
 			err = replies[0]
 		}
 	}
@@ -409,13 +375,13 @@ func (d *Dest) Remove(ctx context.Context, at string, kind job.Kind) error {
 
 // SameName tries two names in an empty directory, unless the listing shows both.
 func (d *Dest) SameName(ctx context.Context, dir, a, b string) (bool, error) {
-	first, errA := d.find(job.Join(dir, a))
-	second, errB := d.find(job.Join(dir, b))
+	first, errA := d.find(ctx, job.Join(dir, a))
+	second, errB := d.find(ctx, job.Join(dir, b))
 	bothListed := first != nil && second != nil && !d.mayHide(dir)
 	if err := cmp.Or(errA, errB); err != nil || bothListed || !d.spec.Writes() || d.checkName(a) != nil || d.checkName(b) != nil {
 		return false, err
 	}
-	probe := path.Join(d.locate(dir), string(posix.NewForeignName(&job.Entry{})))
+	probe := path.Join(d.locate(dir), newStagingName(&job.Entry{}))
 	replies, err := d.ask(d.life, "MKD "+probe, "MKD "+probe+"/"+a, "CWD "+probe+"/"+b, "CWD "+d.top, "RMD "+probe+"/"+a, "RMD "+probe)
 	if err == nil {
 		d.reportIfLeft(probe, replies[5])

@@ -8,85 +8,96 @@ import (
 	"io"
 	"sync"
 
-	"haul/internal/engine"
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/ranges"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
-	"haul/pipeline"
 )
 
-const (
-	blockSize = pipeline.Payload
-	// leastShare is the least of a file that is worth a connection of its own.
-	leastShare = 8 << 20
-)
+// firstWindow is how much ReadAt fetches at a new place in a file. That doubles while the reads are in order.
+const firstWindow, widestWindow = 64 << 10, 8 << 20
 
-// buffer has room for a MODE E header.
-type buffer [ftpwire.HeaderLen + blockSize]byte
+// reader is a storage.Downloader for a file on the server.
+type reader struct {
+	client *Client
+	// ctx is that of Open, and is for ReadAt.
+	ctx  context.Context
+	file string
+	size int64
+	// version is nil for a reader that takes whatever the file holds.
+	version *storage.Info
 
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
-
-// shares is among how many connections, of so many for the whole job, a file's bytes are spread.
-func (c *Client) shares(bytes int64, connections int) int {
-	return max(int(min(bytes/leastShare, int64(connections/max(int(c.carrying.Load()), 1)))), 1)
+	// mu guards the window, which holds the part of the file that begins at start.
+	mu     sync.Mutex
+	start  int64
+	window []byte
 }
 
-// fetch hands a range of a file to use, in order and in parts of up to step bytes. After a cut it carries on where it was.
-func (c *Client) fetch(ctx context.Context, file string, size int64, left ranges.Range, step int, use func(part []byte, offset int64) error) error {
-	buf := buffers.Get().(*buffer)
-	defer buffers.Put(buf)
-	return c.persist(ctx, func() (bool, error) {
+func (c *Client) newReader(ctx context.Context, file string, version *storage.Info) (storage.Reader, error) {
+	if err := c.checkName(file); err != nil {
+		return nil, err
+	}
+	return &reader{client: c, ctx: ctx, file: file, size: version.Size, version: version}, nil
+}
+
+// takeFunc reads one part of a download, and returns its length.
+type takeFunc = func(data io.Reader, offset int64) (int, error)
+
+// Download carries on where it was after a cut.
+func (r *reader) Download(ctx context.Context, within ranges.Range, take takeFunc) error {
+	c := r.client
+	err := c.inBulk(ctx, func() error { return r.fetch(ctx, within, take) })
+	if errors.Is(err, storage.ErrChanged) { // A neighbour of another size looks like a change.
+		err = cmp.Or(c.checkRead(ctx, r.file), err)
+	}
+	return c.explain(r.file, "read it", err)
+}
+
+func (r *reader) fetch(ctx context.Context, left ranges.Range, take takeFunc) error {
+	return r.client.persist(ctx, func() (advanced bool, err error) {
 		before := left.Start
-		if left.Len() == 0 { // only the last reply was lost
+		if left.Len() == 0 { // Only the last reply was lost.
 			return false, nil
 		}
-		err := c.once(ctx, func(s *session) error {
-			return s.retrieve(ctx, file, size, left, buf[:step], func(part []byte) error {
-				left.Start += int64(len(part))
-				return use(part, left.Start-int64(len(part)))
-			})
-		})
+		err = r.client.once(ctx, func(s *session) error { return r.retrieve(ctx, s, &left, take) })
 		switch {
 		case err != nil || left.Len() == 0:
 		case left.Start == before:
 			err = storage.ErrChanged
-		default: // the server cannot know whether all has arrived
+		default: // The server cannot know whether all has arrived.
 			err = lost(io.EOF)
 		}
 		return left.Start > before, err
 	})
 }
 
-// retrieve is one transfer, which may end early without an error.
-func (s *session) retrieve(ctx context.Context, file string, size int64, r ranges.Range, buf []byte, use func([]byte) error) error {
+// retrieve is one transfer, which takes what it has read off a range. It may end early without an error.
+func (r *reader) retrieve(ctx context.Context, s *session, left *ranges.Range, take takeFunc) error {
 	var prelude []string
 	var skip int64
-	command, bounded := "RETR "+file, r.End == size
+	// A transfer that is bounded ends with the range. Any other has to be broken off.
+	command, bounded := "RETR "+r.file, left.End == r.size
 	switch {
-	case r.Len() == size:
+	case left.Len() == r.size:
 	case !s.server.readsRanges():
-		skip = r.Start
+		skip = left.Start
 	case s.server.has("ERET"):
-		command, bounded = fmt.Sprintf("ERET P %d %d %s", r.Start, r.Len(), file), true
-	case r.Start > 0:
-		prelude = []string{fmt.Sprintf("REST %d", r.Start)}
+		command, bounded = fmt.Sprintf("ERET P %d %d %s", left.Start, left.Len(), r.file), true
+	case left.Start > 0:
+		prelude = []string{fmt.Sprintf("REST %d", left.Start)}
 	}
 	err := s.stream(ctx, prelude, command, func(data *channel) error {
 		_, err := io.CopyN(io.Discard, data, skip)
-		for left, n := r.Len(), 0; left > 0 && err == nil; left -= int64(n) {
-			if n, err = io.ReadFull(data, buf[:min(left, int64(len(buf)))]); n > 0 {
-				if err := use(buf[:n]); err != nil {
-					return err
-				}
-			}
+		for left.Len() > 0 && err == nil {
+			var n int
+			n, err = take(data, left.Start)
+			left.Start += int64(n)
 		}
 		if err == nil && !bounded {
 			return errEnough
-		} else if err == nil {
-			if _, err = io.ReadFull(data, buf[:1]); err == nil {
-				return storage.ErrChanged
-			}
+		}
+		if err == nil {
+			_, err = io.CopyN(io.Discard, data, 1)
+			err = cmp.Or(err, storage.ErrChanged) // The file has grown if there is a further byte.
 		}
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return nil
@@ -102,6 +113,24 @@ func (s *session) retrieve(ctx context.Context, file string, size int64, r range
 	return err
 }
 
+// Digest asks for the checksum and the file's version in one flight. It also refuses a file that the server may confuse with a neighbour.
+func (r *reader) Digest(ctx context.Context, algorithm string, within ranges.Range) (digest []byte, err error) {
+	c := r.client
+	var replies []reply
+	if sum := c.server.sum; sum != nil && sum.algorithm == algorithm && (sum.ranged || within.Len() == r.size) {
+		digest, replies, err = c.digest(ctx, r.file, within, versionCommands(r.file)...)
+	} else {
+		replies, err = c.ask(ctx, versionCommands(r.file)...)
+	}
+	if err == nil {
+		err = c.checkRead(ctx, r.file)
+	}
+	if err == nil && c.changed(r.version, replies) {
+		err = storage.ErrChanged
+	}
+	return digest, c.explain(r.file, "read it", err)
+}
+
 // versionCommands ask for what changed compares.
 func versionCommands(file string) []string { return []string{"SIZE " + file, "MDTM " + file} }
 
@@ -114,115 +143,37 @@ func (c *Client) changed(item *storage.Info, replies []reply) bool {
 		replies[1].ok() && timeErr == nil && modified.Unix() != item.ModTime.Sec
 }
 
-// downloader carries a Source's files to this host.
-type downloader struct {
-	*Source
-	dest storage.FS
-}
-
-// Carrier returns the job's carrier to a destination on this host.
-func (s *Source) Carrier(dest *posix.Dest) engine.Carrier { return downloader{s, dest} }
-
-func (d downloader) Parallelism() int { return d.Sessions }
-
-func (d downloader) Same(ctx context.Context, item, have *storage.Info) (bool, error) {
-	local, err := d.dest.Open(ctx, have)
-	if err != nil {
-		return false, err
-	}
-	defer local.Close()
-	return d.same(ctx, d.locate(item.Path), item, local)
-}
-
-// Carry checks what has reached the staged file, so that covers what an earlier job left there too.
-func (d downloader) Carry(ctx context.Context, load *engine.Load) error {
-	d.carrying.Add(1)
-	defer d.carrying.Add(-1)
-	file, size := d.locate(load.Item.Path), load.Item.Size
-	var kept ranges.Set
-	if load.Resumed {
-		if kept = posix.Journalled(load.Staged); !d.server.readsRanges() {
-			kept = nil
-		}
-		load.Found(kept)
-	}
-	staged, err := load.Staged.Open()
-	if err != nil {
-		return err
-	}
-	defer staged.Close()
-	lacking := kept.Complement(size)
-	for range 2 {
-		var f findings
-		err = d.fetchAll(ctx, file, load, lacking)
-		if err == nil || errors.Is(err, storage.ErrChanged) { // A neighbour of another size looks like a change.
-			err = cmp.Or(d.checkRead(ctx, file), err)
-		}
-		if err == nil {
-			f, err = d.audit(ctx, file, staged, size, versionCommands(file)...)
-		}
-		if err != nil {
-			return d.explain(file, "read it", err)
-		} else if d.changed(load.Item, f.replies) {
-			return storage.ErrChanged
-		} else if lacking = f.wrong; len(lacking) == 0 {
-			d.noteUnchecked(f)
-			return nil
-		}
-	}
-	return d.explain(file, "copy it", errMismatch)
-}
-
-// fetchAll spreads a large file over the sessions that other files leave free. Each connects to the server, so NAT is no obstacle.
-func (d downloader) fetchAll(ctx context.Context, file string, load *engine.Load, lacking ranges.Set) error {
-	shares := int64(1)
-	if d.server.readsRanges() {
-		shares = int64(d.shares(lacking.Len(), cap(d.bulk)))
-	}
-	pieces := split(lacking, (lacking.Len()/shares/blockSize+1)*blockSize)
-	return d.eachPiece(ctx, pieces, cap(d.bulk), func(ctx context.Context, piece ranges.Range) error {
-		return d.fetch(ctx, file, load.Item.Size, piece, load.BlockSize, func(part []byte, offset int64) error {
-			defer load.Moved(ctx, len(part))
-			_, err := load.Staged.WriteAt(part, offset)
-			return err
-		})
-	})
-}
-
-// firstWindow is what a remoteFile reads of a place. It doubles while the reads are in order.
-const firstWindow, widestWindow = 64 << 10, 8 << 20
-
-// remoteFile reads here and there in a file on the server.
-type remoteFile struct {
-	client *Client
-	file   string
-	size   int64
-
-	mu     sync.Mutex
-	start  int64
-	window []byte
-}
-
-func (f *remoteFile) ReadAt(p []byte, offset int64) (int, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if end := f.start + int64(len(f.window)); offset < f.start || offset+int64(len(p)) > end {
+// ReadAt takes a transfer for each read that lies outside the window.
+func (r *reader) ReadAt(p []byte, offset int64) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	end := r.start + int64(len(r.window))
+	if offset < r.start || offset+int64(len(p)) > end {
 		width := firstWindow
-		if offset >= f.start && offset <= end {
-			width = min(max(2*len(f.window), firstWindow), widestWindow)
+		if offset >= r.start && offset <= end {
+			width = min(max(2*len(r.window), firstWindow), widestWindow)
 		}
-		f.start, f.window = offset, f.window[:0]
-		wanted := ranges.Range{Start: offset, End: min(offset+int64(max(width, len(p))), f.size)}
-		err := f.client.fetch(f.client.job, f.file, f.size, wanted, blockSize, func(part []byte, _ int64) error {
-			f.window = append(f.window, part...)
-			return nil
-		})
-		if err != nil {
-			return 0, f.client.explain(f.file, "read it", err)
+		if err := r.moveWindow(offset, min(int64(max(width, len(p))), r.size-offset)); err != nil {
+			return 0, r.client.explain(r.file, "read it", err)
 		}
 	}
-	return copy(p, f.window[offset-f.start:]), nil
+	return copy(p, r.window[offset-r.start:]), nil
 }
 
-func (*remoteFile) DataIn(r ranges.Range) (ranges.Set, error) { return ranges.Set{r}, nil }
-func (*remoteFile) Close() error                              { return nil }
+// moveWindow leaves the window as it is if it fails. The caller holds mu.
+func (r *reader) moveWindow(start, length int64) error {
+	window, within := make([]byte, length), ranges.Range{Start: start, End: start + length}
+	err := r.fetch(r.ctx, within, func(data io.Reader, offset int64) (int, error) {
+		return io.ReadFull(data, window[offset-start:])
+	})
+	if err == nil && r.version != nil {
+		_, err = r.Digest(r.ctx, "", within)
+	}
+	if err == nil {
+		r.start, r.window = start, window
+	}
+	return err
+}
+
+func (*reader) DataIn(r ranges.Range) (ranges.Set, error) { return ranges.Set{r}, nil }
+func (*reader) Close() error                              { return nil }

@@ -1,14 +1,16 @@
 package ftp
 
 import (
+	"context"
 	"path"
 	"slices"
 	"sync"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/storage/posix"
+	"haul/internal/storage/staging"
 )
 
 // FTP has no locks, and a job on another host has no process that could be looked at. So a job shows
@@ -24,6 +26,9 @@ const (
 type heartbeat struct {
 	dest *Dest
 	name string
+	// stop ends the goroutine that is running.
+	stop    context.CancelFunc
+	running sync.WaitGroup
 
 	// beating is held while commands are under way, and guards each pulse's present and stuck.
 	beating sync.Mutex
@@ -48,7 +53,7 @@ type pulse struct {
 }
 
 func newHeartbeat(d *Dest) *heartbeat {
-	return &heartbeat{dest: d, name: string(posix.NewForeignMarker().Heartbeat()), pulses: make(map[string]*pulse)}
+	return &heartbeat{dest: d, stop: func() {}, name: staging.HeartbeatName(staging.Self()), pulses: make(map[string]*pulse)}
 }
 
 // hold notes that the job has a staged file.
@@ -100,20 +105,19 @@ func (h *heartbeat) remove(p *pulse) {
 	}
 }
 
-// run beats until stop is closed.
-func (h *heartbeat) run(stop <-chan struct{}) {
-	for {
-		select {
-		case <-stop:
-			return
-		case <-time.After(beatEvery):
+// start beats until ctx ends or close is called.
+func (h *heartbeat) start(ctx context.Context) {
+	ctx, h.stop = context.WithCancel(ctx)
+	h.running.Go(func() {
+		for async.Sleep(ctx, beatEvery) == nil {
 			h.beat()
 		}
-	}
+	})
 }
 
-// close is called after run has returned.
 func (h *heartbeat) close() {
+	h.stop()
+	h.running.Wait()
 	for _, p := range h.pulses {
 		h.remove(p)
 	}
@@ -144,7 +148,7 @@ func (h *heartbeat) beat() {
 		}
 		// A beat does not wait for a server that is lost. After a failure, the directory may be there.
 		var replies []reply
-		err := h.dest.once(h.dest.job, func(s *session) (err error) {
+		err := h.dest.once(h.dest.life, func(s *session) (err error) {
 			replies, err = s.exchange(commands...)
 			return err
 		})
@@ -158,25 +162,23 @@ func (h *heartbeat) beat() {
 }
 
 // ownerIsSilent reports whether a job on another host shows no sign of life. It listens once for each job.
-func (d *Dest) ownerIsSilent(dir string, name posix.ForeignName) bool {
-	listen := sync.OnceValue(func() bool { return d.listen(d.locate(dir), name) })
-	first, _ := d.silent.LoadOrStore(name.Heartbeat(), listen)
+func (d *Dest) ownerIsSilent(ctx context.Context, dir string, name string) bool {
+	listen := sync.OnceValue(func() bool { return d.listen(ctx, d.locate(dir), name) })
+	first, _ := d.silent.LoadOrStore(heartbeatOf(name), listen)
 	return first.(func() bool)()
 }
 
 // listen watches the staged file too, since a job that has one session, or is of an earlier release, does not beat while it sends.
-func (d *Dest) listen(dir string, name posix.ForeignName) (silent bool) {
-	commands := append(versionCommands(path.Join(dir, string(name))), "CWD "+path.Join(dir, string(name.Heartbeat())))
+func (d *Dest) listen(ctx context.Context, dir string, name string) (silent bool) {
+	commands := append(versionCommands(path.Join(dir, name)), "CWD "+path.Join(dir, heartbeatOf(name)))
 	same := func(a, b reply) bool { return a.ok() == b.ok() && (!a.ok() || a.last() == b.last()) }
-	first, err := d.ask(d.job, commands...)
+	first, err := d.ask(ctx, commands...)
 	for start := time.Now(); err == nil && time.Since(start) < silenceLimit; {
-		select {
-		case <-d.job.Done():
+		if async.Sleep(ctx, listenEvery) != nil {
 			return false
-		case <-time.After(listenEvery):
 		}
 		var now []reply
-		now, err = d.ask(d.job, commands...)
+		now, err = d.ask(ctx, commands...)
 		if !slices.EqualFunc(first, now, same) {
 			return false
 		}

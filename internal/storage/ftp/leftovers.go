@@ -10,7 +10,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
+	"haul/internal/storage/staging"
 )
 
 // maxLeftovers bounds those that a job keeps in mind.
@@ -24,21 +24,21 @@ type leftovers struct {
 }
 
 type leftover struct {
-	name  posix.ForeignName
+	name  string
 	isDir bool
 	// idle and old say that it has lain untouched for minutes, and for a day. Both hold for one whose process has died here.
 	idle, old bool
 }
 
 func (l *leftovers) note(dir string, n *node) {
-	name := posix.ForeignName(n.Name)
-	idle, old := name.Abandoned(n.Time)
+	name := n.name()
+	idle, old := staging.IsAbandoned(name, n.Time, staging.AdoptAfter), staging.IsAbandoned(name, n.Time, staging.RemoveAfter)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.byDir == nil {
 		l.byDir = make(map[string][]leftover)
 	}
-	if (idle || name.Elsewhere()) && l.count < maxLeftovers {
+	if (idle || isFromElsewhere(name)) && l.count < maxLeftovers {
 		l.count++
 		l.byDir[dir] = append(l.byDir[dir], leftover{name: name, isDir: n.Kind == job.Dir, idle: idle, old: old})
 	}
@@ -67,81 +67,81 @@ func (l *leftovers) dirs() []string {
 }
 
 // takeDead is take for those whose jobs are dead. A live job's are forgotten.
-func (d *Dest) takeDead(dir string, chosen func(leftover) bool) []leftover {
+func (d *Dest) takeDead(ctx context.Context, dir string, chosen func(leftover) bool) []leftover {
 	return slices.DeleteFunc(d.leftovers.take(dir, chosen), func(l leftover) bool {
-		return l.name.Elsewhere() && !d.ownerIsSilent(dir, l.name)
+		return isFromElsewhere(l.name) && !d.ownerIsSilent(ctx, dir, l.name)
 	})
 }
 
 // dropLeftovers removes the chosen ones whose jobs are dead, and those jobs' heartbeats.
-func (d *Dest) dropLeftovers(dir string, chosen func(leftover) bool) {
-	for _, l := range d.takeDead(dir, chosen) {
-		d.dropLeftover(dir, l)
-		d.dropHeartbeat(dir, l.name)
+func (d *Dest) dropLeftovers(ctx context.Context, dir string, chosen func(leftover) bool) {
+	for _, l := range d.takeDead(ctx, dir, chosen) {
+		d.dropLeftover(ctx, dir, l)
+		d.dropHeartbeat(ctx, dir, l.name)
 	}
 }
 
-func (d *Dest) dropHeartbeat(dir string, of posix.ForeignName) {
-	heartbeat := of.Heartbeat()
+func (d *Dest) dropHeartbeat(ctx context.Context, dir string, of string) {
+	heartbeat := heartbeatOf(of)
 	for _, l := range d.leftovers.take(dir, func(l leftover) bool { return l.name == heartbeat }) {
-		d.dropLeftover(dir, l)
+		d.dropLeftover(ctx, dir, l)
 	}
 }
 
-func (d *Dest) dropLeftover(dir string, l leftover) {
-	at := job.Join(dir, string(l.name))
+func (d *Dest) dropLeftover(ctx context.Context, dir string, l leftover) {
+	at := job.Join(dir, l.name)
 	if !l.isDir {
-		d.discard(storage.Staged{Path: at, Name: string(l.name)})
+		d.discard(storage.Staged{Path: at, Name: l.name})
 		return
 	}
 	// It holds no data, and at most a name that was tried. The next job tries again.
-	_ = d.List(context.TODO(), at, func(name string) error { return d.Remove(context.TODO(), job.Join(at, name), job.Dir) })
-	_ = d.Remove(context.TODO(), at, job.Dir)
+	_ = d.List(ctx, at, func(name string) error { return d.Remove(ctx, job.Join(at, name), job.Dir) })
+	_ = d.Remove(ctx, at, job.Dir)
 }
 
 // DropLeftoversOf removes what dead jobs have staged for an entry.
 func (d *Dest) DropLeftoversOf(ctx context.Context, e *job.Entry) {
 	dir, _ := job.Split(e.Path)
-	d.dropLeftovers(dir, func(l leftover) bool {
-		file, version := l.name.IsFor(d.stagedAs(e))
-		return !l.isDir && (version || file && l.idle)
+	d.dropLeftovers(ctx, dir, func(l leftover) bool {
+		as := d.stagedAs(e)
+		sameFile := staging.FileHash(l.name) == staging.FileHashOf(as)
+		return !l.isDir && (staging.SameVersion(l.name, as) || sameFile && l.idle)
 	})
 }
 
-// Resume adopts what a dead job has staged of this version of a file. The carrier finds out how much that is.
+// Resume adopts what a dead job has staged of this version of a file. Upload finds out how much that is.
 //
 // A job that was only silent may go on writing to the file, but it writes the same version's bytes.
 func (d *Dest) Resume(ctx context.Context, e *job.Entry) (storage.Writer, ranges.Set) {
 	dir, _ := job.Split(e.Path)
 	defer d.DropLeftoversOf(ctx, e)
-	dead := d.takeDead(dir, func(l leftover) bool {
-		_, version := l.name.IsFor(d.stagedAs(e))
-		return version && !l.isDir
+	dead := d.takeDead(ctx, dir, func(l leftover) bool {
+		return !l.isDir && staging.SameVersion(l.name, d.stagedAs(e))
 	})
 	var adopted storage.Writer
 	for _, l := range dead {
-		d.dropHeartbeat(dir, l.name)
+		d.dropHeartbeat(ctx, dir, l.name)
 		if adopted != nil {
-			d.dropLeftover(dir, l)
+			d.dropLeftover(ctx, dir, l)
 		} else {
-			adopted = d.adopt(e, l)
+			adopted = d.adopt(ctx, e, l)
 		}
 	}
 	return adopted, nil
 }
 
 // adopt returns nil if it fails. Of two jobs that try at once, the rename chooses one.
-func (d *Dest) adopt(e *job.Entry, l leftover) storage.Writer {
-	f, err := d.newStaged(e)
+func (d *Dest) adopt(ctx context.Context, e *job.Entry, l leftover) storage.Writer {
+	f, err := d.newWriter(ctx, e)
 	if err != nil {
 		return nil
 	}
 	dir, _ := job.Split(e.Path)
-	if d.rename(job.Join(dir, string(l.name)), f.parked().HiddenPath()) != nil {
+	if d.rename(ctx, job.Join(dir, l.name), f.staged().HiddenPath()) != nil {
 		f.Discard()
 		return nil
 	}
-	f.begun, f.fromElsewhere = true, l.name.Elsewhere()
+	f.begun, f.fromElsewhere = true, isFromElsewhere(l.name)
 	return f
 }
 
@@ -154,7 +154,7 @@ func (d *Dest) DropLeftovers(ctx context.Context, covers func(dir string) bool) 
 		if !covers(dir) {
 			continue
 		}
-		d.dropLeftovers(dir, func(l leftover) bool { return l.old })
+		d.dropLeftovers(ctx, dir, func(l leftover) bool { return l.old })
 		if rest := d.leftovers.take(dir, func(leftover) bool { return true }); len(rest) > 0 {
 			left, where = left+len(rest), dir
 		}

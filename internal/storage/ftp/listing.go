@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -236,22 +237,22 @@ func (l *listing) batches(visit func([]*node) error) error {
 }
 
 // list reads a directory. Without MLSD, a pattern may narrow what is listed.
-func (c *Client) list(dir, pattern string) (*listing, error) {
-	return c.listAs(c.server.has("MLST"), dir, pattern)
+func (c *Client) list(ctx context.Context, dir, pattern string) (*listing, error) {
+	return c.listAs(ctx, c.server.has("MLST"), dir, pattern)
 }
 
 // listAs reads a directory with MLSD, or else with LIST.
-func (c *Client) listAs(machine bool, dir, pattern string) (*listing, error) {
+func (c *Client) listAs(ctx context.Context, machine bool, dir, pattern string) (*listing, error) {
 	l := new(listing)
 	err := c.checkName(dir)
 	if err == nil {
-		err = c.do(c.job, func(s *session) error {
+		err = c.do(ctx, func(s *session) error {
 			l.close()
 			var err error
 			if machine {
-				err = s.stream(c.job, nil, "MLSD "+dir, func(data *channel) error { return l.read(data, true) })
+				err = s.stream(ctx, nil, "MLSD "+dir, func(data *channel) error { return l.read(data, true) })
 			} else {
-				err = s.listPlainly(l, dir, pattern)
+				err = s.listPlainly(ctx, l, dir, pattern)
 			}
 			if err == nil && s.lastReply.truncates() {
 				l.flaw = errTruncated
@@ -267,17 +268,17 @@ func (c *Client) listAs(machine bool, dir, pattern string) (*listing, error) {
 }
 
 // listPlainly enters the directory, since LIST takes its argument for a pattern. It needs -a for names that begin with a dot.
-func (s *session) listPlainly(l *listing, dir, pattern string) error {
+func (s *session) listPlainly(ctx context.Context, l *listing, dir, pattern string) error {
 	command, flags := strings.TrimSuffix("LIST -a "+pattern, " "), !s.server.noListFlags.Load()
 	if !flags {
 		command = "LIST"
 	}
 	read := func(data *channel) error { return l.read(data, false) }
-	err := s.stream(s.job, []string{"CWD " + dir}, command, read)
+	err := s.stream(ctx, []string{"CWD " + dir}, command, read)
 	_, noEntry := errors.AsType[preludeError](err)
 	if refusal, refused := errors.AsType[reply](err); refused && !noEntry && flags && pattern == "" {
 		l.close()
-		if err, flags = s.stream(s.job, nil, "LIST", read), false; err == nil {
+		if err, flags = s.stream(ctx, nil, "LIST", read), false; err == nil {
 			s.server.noListFlags.Store(refusal.code >= 500) // any other may pass
 			s.noticeOnce("hidden", "the server refuses LIST -a, so it may hide the names that begin with a dot")
 		}
@@ -287,9 +288,9 @@ func (s *session) listPlainly(l *listing, dir, pattern string) error {
 }
 
 // linkTexts returns the texts of a directory's symlinks, which Pure-FTPd and ProFTPD give only in LIST. It may lack any.
-func (c *Client) linkTexts(dir string) map[string][]byte {
+func (c *Client) linkTexts(ctx context.Context, dir string) map[string][]byte {
 	texts := make(map[string][]byte)
-	l, err := c.listAs(false, dir, "")
+	l, err := c.listAs(ctx, false, dir, "")
 	if err != nil {
 		return texts
 	}
@@ -306,7 +307,7 @@ func (c *Client) linkTexts(dir string) map[string][]byte {
 }
 
 // refine asks for the sizes and the exact times that a listing lacks, in one flight.
-func (c *Client) refine(dir string, batch []*node) error {
+func (c *Client) refine(ctx context.Context, dir string, batch []*node) error {
 	var commands []string
 	var asked []*node
 	for _, n := range batch {
@@ -319,7 +320,7 @@ func (c *Client) refine(dir string, batch []*node) error {
 			}
 		}
 	}
-	replies, err := c.ask(c.job, commands...)
+	replies, err := c.ask(ctx, commands...)
 	if err != nil {
 		return c.explain(dir, "list the directory", err)
 	}

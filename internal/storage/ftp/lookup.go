@@ -1,6 +1,7 @@
 package ftp
 
 import (
+	"context"
 	"errors"
 	"path"
 	"strings"
@@ -17,7 +18,7 @@ func absent(err error) bool {
 }
 
 // look describes one name, without following it where the server lets that be seen. A refusal is returned as it is.
-func (c *Client) look(file string) (*node, error) {
+func (c *Client) look(ctx context.Context, file string) (*node, error) {
 	if err := c.checkName(file); err != nil {
 		return nil, err
 	}
@@ -25,18 +26,18 @@ func (c *Client) look(file string) (*node, error) {
 	if c.server.has("MLST") {
 		look = c.lookAtFacts
 	}
-	n, err := look(file)
+	n, err := look(ctx, file)
 	if n == nil && err == nil {
-		return c.lookThrough(file)
+		return c.lookThrough(ctx, file)
 	} else if err != nil {
 		return nil, err
 	}
 	n.Name = []byte(path.Base(file))
-	return n, c.refine(path.Dir(file), []*node{n})
+	return n, c.refine(ctx, path.Dir(file), []*node{n})
 }
 
-func (c *Client) lookAtFacts(file string) (*node, error) {
-	replies, err := c.ask(c.job, append([]string{"MLST " + file}, versionCommands(file)...)...)
+func (c *Client) lookAtFacts(ctx context.Context, file string) (*node, error) {
+	replies, err := c.ask(ctx, append([]string{"MLST " + file}, versionCommands(file)...)...)
 	if err != nil {
 		return nil, err
 	} else if !replies[0].ok() {
@@ -65,13 +66,13 @@ func (c *Client) lookAtFacts(file string) (*node, error) {
 }
 
 // lookInList returns nil for a name that its directory's listing does not show, or if there is none to be had.
-func (c *Client) lookInList(file string) (found *node, err error) {
+func (c *Client) lookInList(ctx context.Context, file string) (found *node, err error) {
 	dir, name := path.Dir(file), path.Base(file)
 	// As a pattern it finds the name, and spares the rest of a large directory. For a directory it finds what that holds.
-	if replies, err := c.ask(c.job, "CWD "+file); err != nil || replies[0].ok() || strings.ContainsAny(name, "*?[{") {
+	if replies, err := c.ask(ctx, "CWD "+file); err != nil || replies[0].ok() || strings.ContainsAny(name, "*?[{") {
 		return nil, err
 	}
-	l, err := c.list(dir, "./"+name)
+	l, err := c.list(ctx, dir, "./"+name)
 	if storage.IsFatal(err) {
 		return nil, err
 	} else if err != nil {
@@ -90,8 +91,8 @@ func (c *Client) lookInList(file string) (found *node, err error) {
 }
 
 // lookThrough describes what a path leads to, but for its mode.
-func (c *Client) lookThrough(file string) (*node, error) {
-	replies, err := c.ask(c.job, append(versionCommands(file), "CWD "+file)...)
+func (c *Client) lookThrough(ctx context.Context, file string) (*node, error) {
+	replies, err := c.ask(ctx, append(versionCommands(file), "CWD "+file)...)
 	if err != nil {
 		return nil, err
 	}
@@ -112,8 +113,8 @@ func (c *Client) lookThrough(file string) (*node, error) {
 }
 
 // follow describes what a symlink leads to.
-func (c *Client) follow(file string, link *node) (*node, error) {
-	n, err := c.lookThrough(file)
+func (c *Client) follow(ctx context.Context, file string, link *node) (*node, error) {
+	n, err := c.lookThrough(ctx, file)
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
+	"haul/internal/storage/staging"
 )
 
 // The server's directory may be the local one, or hold it, or lie in it. The engine finds out by markers.
@@ -19,9 +19,9 @@ func (d *Dest) Mark(ctx context.Context, dir string) (job.Marker, error) {
 	if err := d.checkName(d.locate(dir)); err != nil {
 		return job.Marker{}, err
 	}
-	name := string(posix.NewForeignMarker())
+	name := staging.NewMarker(noInode)
 	file := path.Join(d.locate(dir), name)
-	replies, err := d.ask(d.job, "MKD "+file, "CWD "+file)
+	replies, err := d.ask(ctx, "MKD "+file, "CWD "+file)
 	if err == nil && !replies[1].ok() { // The first is refused if a cut has made it a repetition.
 		err = replies[0].err()
 	}
@@ -36,11 +36,11 @@ func (d *Dest) Unmark(ctx context.Context, dir, name string) {
 // HasNames reports whether a directory has all of these names.
 func (d *Dest) HasNames(ctx context.Context, dir string, names []string) bool {
 	return !slices.ContainsFunc(names, func(name string) bool {
-		if storage.IsMarker(name) { // It is newer than the listing.
-			seen, _ := d.sight(d.job, path.Join(d.locate(dir), name))
+		if staging.IsMarker(name) { // It is newer than the listing.
+			seen, _ := d.sight(ctx, path.Join(d.locate(dir), name))
 			return len(seen) == 0
 		}
-		if exists, _ := d.load(dir); !exists {
+		if exists, _ := d.load(ctx, dir); !exists {
 			return true
 		}
 		n, _ := d.catalog.get(dir, name)
@@ -57,21 +57,20 @@ func (d *Dest) LocalName(name string) string {
 // Search looks for a local destination's markers on the server: in and above the operands and, for a walk, in every directory.
 func (s *Source) Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error {
 	finder := &finder{Source: s, markers: search.Markers}
-	for i := range s.operands {
-		op := &s.operands[i]
-		if op.node.Kind == job.Dir {
-			finder.add(op.file, ".")
+	for _, op := range s.walk.Operands {
+		if op.IsDir {
+			finder.add(op.Path, ".")
 		}
-		for above := op.file; above != "/"; {
+		for above := op.Path; above != "/"; {
 			above = path.Dir(above)
-			finder.add(above, strings.TrimPrefix(op.file[len(above):], "/"))
+			finder.add(above, strings.TrimPrefix(op.Path[len(above):], "/"))
 		}
 	}
 	if search.Walk {
 		if err := s.eachDir(ctx, func(dir string) error { return finder.lookIn(ctx, dir) }); err != nil {
 			return err
 		}
-		finder.found.Samples = s.trail.samples()
+		finder.found.Samples = s.scanned.samples()
 	}
 	if err := finder.flush(ctx); err != nil {
 		return err
@@ -94,7 +93,7 @@ func (f *finder) add(dir, below string) {
 		f.asked = make(map[string][]job.Shared)
 	}
 	for i, marker := range f.markers {
-		if storage.IsMarker(marker.Name) {
+		if staging.IsMarker(marker.Name) {
 			file := path.Join(dir, marker.Name)
 			f.asked[file] = append(f.asked[file], job.Shared{Marker: i, Path: below})
 		}
@@ -110,7 +109,7 @@ func (f *finder) lookIn(ctx context.Context, dir string) error {
 
 func (f *finder) flush(ctx context.Context) error {
 	// A server that finds even this name says nothing by finding a marker.
-	nonsense := path.Join(path.Dir(f.operands[0].file), string(posix.NewForeignMarker()))
+	nonsense := path.Join(path.Dir(f.walk.Operands[0].Path), staging.NewMarker(noInode))
 	files := []string{nonsense}
 	for file := range f.asked {
 		files = append(files, file)
@@ -122,20 +121,19 @@ func (f *finder) flush(ctx context.Context) error {
 		}
 	}
 	f.asked = nil
-	return f.explain(f.operands[0].file, "find out whether it overlaps the destination", err)
+	return f.explain(f.walk.Operands[0].Path, "find out whether it overlaps the destination", err)
 }
 
 // eachDir visits the paths on the server of the source's directories. The job's own scan tells
 // them, unless it is so long that it waits for the job, which in turn waits for this.
 func (s *Source) eachDir(ctx context.Context, visit func(dir string) error) error {
-	if s.trail.awaitEnd(ctx) {
-		return s.trail.each(visit)
+	if s.scanned.awaitEnd(ctx) {
+		return s.scanned.each(visit)
 	}
-	second := &scanner{Source: s, dirsOnly: true, emit: func(item *storage.Info) error {
+	return s.walk.Run(ctx, scanner{Source: s, dirsOnly: true}, func(item *storage.Info) error {
 		if err := errors.Join(ctx.Err(), s.Err()); err != nil || item.Kind != job.Dir {
 			return err
 		}
 		return visit(s.locate(item.Path))
-	}}
-	return second.run()
+	})
 }

@@ -11,26 +11,27 @@ import (
 	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
+	"haul/internal/storage/staging"
 )
 
 // Stage is Publish up to the rename, which leaves nothing to do.
 func (d *Dest) Stage(ctx context.Context, batch []storage.Writer) ([]storage.Staged, []error) {
 	parked := make([]storage.Staged, len(batch))
 	for i, f := range batch {
-		parked[i] = f.(*staged).parked()
-		f.(*staged).begun = false // it is the caller's now
+		parked[i] = f.(*writer).staged()
+		f.(*writer).begun = false // it is the caller's now
 	}
 	return parked, make([]error, len(batch))
 }
 
 // Commit is the rest of Publish.
 func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
+	ctx = d.life
 	errs := make([]error, len(batch))
 	async.Each(len(batch), d.Sessions, func(i int) {
 		p := batch[i]
-		if errs[i] = d.explain(d.locate(p.Path), "rename it into place", d.replace(p)); storage.IsFatal(errs[i]) {
-			posix.ForeignName(p.Name).Forsake()
+		if errs[i] = d.explain(d.locate(p.Path), "rename it into place", d.replace(ctx, p)); storage.IsFatal(errs[i]) {
+			staging.Release(p.Name)
 			d.heartbeat.release(p.HiddenPath())
 		} else if errs[i] != nil {
 			d.discard(p)
@@ -40,8 +41,8 @@ func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
 }
 
 // replace renames over whatever has the name, be it an empty directory.
-func (d *Dest) replace(p storage.Staged) error {
-	if err := d.admitNow(p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
+func (d *Dest) replace(ctx context.Context, p storage.Staged) error {
+	if err := d.admitNow(ctx, p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
 		return err
 	}
 	old, err := d.catalog.get(d.split(p.Path))
@@ -49,14 +50,14 @@ func (d *Dest) replace(p storage.Staged) error {
 		return err
 	}
 	if old != nil && old.Kind == job.Dir {
-		if err := d.Remove(context.TODO(), p.Path, job.Dir); err != nil {
+		if err := d.Remove(ctx, p.Path, job.Dir); err != nil {
 			return err
 		}
 		old = nil
 	}
-	err = d.rename(p.HiddenPath(), p.Path)
+	err = d.rename(ctx, p.HiddenPath(), p.Path)
 	if _, refused := errors.AsType[targetError](err); refused && old != nil {
-		err = d.replaceInSteps(p)
+		err = d.replaceInSteps(ctx, p)
 	}
 	if err == nil {
 		d.changed.note(p.Path)
@@ -85,15 +86,15 @@ func (d *Dest) dropAside(at string) {
 
 // replaceInSteps is for servers on Windows, which do not rename over a file. The old version steps
 // aside in the same flight in which the new one takes its name, so that no crash here can come between.
-func (d *Dest) replaceInSteps(p storage.Staged) error {
+func (d *Dest) replaceInSteps(ctx context.Context, p storage.Staged) error {
 	d.dropAside(p.Path)
 	aside := d.asideOf(p.Path)
-	err := d.rename(p.HiddenPath(), p.Path, "RNFR "+d.locate(p.Path), "RNTO "+d.locate(aside.HiddenPath()))
+	err := d.rename(ctx, p.HiddenPath(), p.Path, "RNFR "+d.locate(p.Path), "RNTO "+d.locate(aside.HiddenPath()))
 	if err == nil {
 		d.discard(aside)
 		return nil
 	}
-	backErr := d.rename(aside.HiddenPath(), p.Path)
+	backErr := d.rename(ctx, aside.HiddenPath(), p.Path)
 	if _, refused := errors.AsType[targetError](backErr); !refused {
 		return err
 	}
@@ -104,10 +105,11 @@ func (d *Dest) replaceInSteps(p storage.Staged) error {
 
 // Withdraw takes a file from under its final name. If the job dies, the next one sweeps it away.
 func (d *Dest) Withdraw(ctx context.Context, at string) (storage.Staged, error) {
-	p := storage.Staged{Path: at, Name: string(posix.NewForeignName(&job.Entry{Path: at}))}
-	err := cmp.Or(d.checkExisting(at, job.File), d.checkHidden(at))
+	ctx = d.life
+	p := storage.Staged{Path: at, Name: newStagingName(&job.Entry{Path: at})}
+	err := cmp.Or(d.checkExisting(ctx, at, job.File), d.checkHidden(at))
 	if err == nil {
-		err = d.rename(at, p.HiddenPath())
+		err = d.rename(ctx, at, p.HiddenPath())
 	}
 	if err == nil {
 		d.heartbeat.hold(p.HiddenPath())
@@ -121,7 +123,7 @@ type targetError struct{ reply }
 func (e targetError) Unwrap() error { return e.reply }
 
 // rename takes job's paths in one directory, and commands to send ahead in the same flight. An upload gets its time on the way.
-func (d *Dest) rename(from, to string, ahead ...string) error {
+func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) error {
 	dir, oldName := d.split(from)
 	n, err := d.catalog.get(dir, oldName)
 	if err != nil {
@@ -153,7 +155,7 @@ func (d *Dest) rename(from, to string, ahead ...string) error {
 		}
 		return nil
 	})
-	if _, refused := errors.AsType[reply](err); refused && tries > 1 && n != nil && d.hasArrived(n, from, to) {
+	if _, refused := errors.AsType[reply](err); refused && tries > 1 && n != nil && d.hasArrived(ctx, n, from, to) {
 		err = nil
 	}
 	if err != nil {
@@ -169,9 +171,9 @@ func (d *Dest) rename(from, to string, ahead ...string) error {
 }
 
 // hasArrived reports whether a rename whose reply was lost has been carried out.
-func (d *Dest) hasArrived(n *node, from, to string) bool {
-	_, err := d.lookThrough(d.locate(from))
-	now, _ := d.lookThrough(d.locate(to))
+func (d *Dest) hasArrived(ctx context.Context, n *node, from, to string) bool {
+	_, err := d.lookThrough(ctx, d.locate(from))
+	now, _ := d.lookThrough(ctx, d.locate(to))
 	if !absent(err) || now == nil || now.Size != n.Size {
 		return false
 	}

@@ -87,7 +87,7 @@ func (d *Dest) makeRoom(ctx context.Context, size int64, freedBefore int) bool {
 func (u *upload) runWithRoom(ctx context.Context) error {
 	d, size := u.dest, u.entry.Size
 	own := &claim{size: size, ended: make(chan struct{})}
-	if !u.load.Resumed && size >= resumable {
+	if !u.begun && size >= resumable {
 		d.room.enter(own)
 	}
 	defer d.room.leave(own)
@@ -108,7 +108,7 @@ func (u *upload) runWithRoom(ctx context.Context) error {
 		if have.takeSize(replies[0]); have.Size == 0 && replies[0].ok() {
 			u.Discard()
 		}
-		own.staged, own.kept = u.parked(), have.Size
+		own.staged, own.kept = u.staged(), have.Size
 		return err
 	}
 }

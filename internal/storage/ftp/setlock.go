@@ -10,12 +10,12 @@ import (
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
+	"haul/internal/storage/staging"
 )
 
 // NewLockName returns a name for a directory that no other job has.
 func (d *Dest) NewLockName(ctx context.Context, _ string, kind storage.LockKind) (string, error) {
-	return string(posix.NewForeignLockName(kind)), nil
+	return staging.NewLock(noInode, kind, staging.DataSuffix), nil
 }
 
 // MakeLock gives a directory a name, and reports whether it had that already.
@@ -39,14 +39,14 @@ func (d *Dest) RemoveLock(ctx context.Context, dir string, name string) {
 		return
 	}
 	if err := d.removeOwn("RMD", file); err != nil {
-		posix.ForeignName(name).Forsake()
+		staging.Release(name)
 	}
 }
 
 // Locks returns all the lock names that a directory has now. The roots that
 // another job has put there since it was first listed join the catalog.
 func (d *Dest) Locks(ctx context.Context, dir string) (locks []storage.Lock, err error) {
-	l, err := d.list(d.locate(dir), "")
+	l, err := d.list(ctx, d.locate(dir), "")
 	if err != nil {
 		return nil, err
 	}
@@ -54,8 +54,8 @@ func (d *Dest) Locks(ctx context.Context, dir string) (locks []storage.Lock, err
 	err = l.batches(func(batch []*node) error {
 		var unknown []string
 		for _, n := range batch {
-			if posix.IsLockName(n.name()) {
-				locks = append(locks, posix.LockName(n.name()).Describe())
+			if lock, ok := staging.ParseLock(n.name()); ok {
+				locks = append(locks, lock)
 			} else if known, _ := d.catalog.get(dir, n.name()); known == nil && fileset.NamedLikeRoot(n.name()) {
 				unknown = append(unknown, job.Join(dir, n.name()))
 			}
@@ -74,14 +74,14 @@ func (d *Dest) Refresh(ctx context.Context, paths []string) error {
 	replies, err := d.askVersions(files)
 	for i := 0; i < len(paths) && err == nil; i++ {
 		if replies[i] != nil {
-			err = d.refreshNode(paths[i], replies[i])
+			err = d.refreshNode(ctx, paths[i], replies[i])
 		}
 	}
 	return d.explain(d.top, "look its files up", err)
 }
 
 // refreshNode takes the replies to a file's versionCommands.
-func (d *Dest) refreshNode(at string, replies []reply) error {
+func (d *Dest) refreshNode(ctx context.Context, at string, replies []reply) error {
 	dir, name := d.split(at)
 	known, err := d.catalog.get(dir, name)
 	if err != nil || known != nil && known.Kind != job.File {
@@ -91,7 +91,7 @@ func (d *Dest) refreshNode(at string, replies []reply) error {
 	switch {
 	case now.Size == ftpwire.Unknown && known != nil && replies[0].code == 550:
 		// Some servers refuse SIZE for a file that they have.
-		if _, err := d.look(d.locate(at)); absent(err) && d.server.has("SIZE") {
+		if _, err := d.look(ctx, d.locate(at)); absent(err) && d.server.has("SIZE") {
 			d.catalog.remove(dir, name)
 		}
 	case now.Size == ftpwire.Unknown:

@@ -12,12 +12,14 @@ import (
 	"haul/internal/storage"
 )
 
-// setTree lets the engine keep roots behind their members. What is known to
-// equal the source is read there, so only old versions are read from the server.
-type setTree struct{ dest *Dest }
+// setTree is the storage.Tree of a Dest, by which a job keeps roots behind their members.
+type setTree struct {
+	dest *Dest
+	ctx  context.Context
+}
 
 // Tree reads the destination, after Begin.
-func (d *Dest) Tree(ctx context.Context) storage.Tree { return setTree{d} }
+func (d *Dest) Tree(ctx context.Context) storage.Tree { return setTree{d, ctx} }
 
 func (setTree) Close() {}
 
@@ -29,7 +31,7 @@ func (setTree) Locate(name string) (string, error) {
 }
 
 func (t setTree) find(at string) (*node, error) {
-	n, err := t.dest.find(at)
+	n, err := t.dest.find(t.ctx, at)
 	if n == nil {
 		return nil, cmp.Or(err, fs.ErrNotExist)
 	}
@@ -51,20 +53,14 @@ func (t setTree) Open(at string) (fileset.File, error) {
 	} else if n.Kind != job.File || n.Size < 0 {
 		return nil, fileset.ErrOutside
 	}
-	if len(n.Origin) > 0 {
-		if file := t.dest.openOrigin(string(n.Origin), n.Size, n.Time); file != nil {
-			return file, nil
-		}
-	}
-	reader, err := t.dest.Open(context.TODO(), n.item(at))
-	return contents{reader, n.Size}, err
+	return t.dest.contents(t.ctx, t.dest.locate(at), &job.Entry{Path: string(n.Origin), Size: n.Size, ModTime: n.Time}), nil
 }
 
 func (t setTree) List(dir string, each func(name string, isDir bool) error) error {
 	if _, err := t.find(dir); err != nil {
 		return err
 	}
-	return t.dest.List(context.TODO(), dir, func(name string) error {
+	return t.dest.List(t.ctx, dir, func(name string) error {
 		n, err := t.dest.catalog.get(dir, name)
 		if n == nil || n.Kind == job.Special {
 			return err
@@ -73,14 +69,14 @@ func (t setTree) List(dir string, each func(name string, isDir bool) error) erro
 	})
 }
 
-// openOrigin returns nil unless the source still has this version of a file.
-func (d *Dest) openOrigin(at string, size int64, modified job.Time) fileset.File {
-	if item := d.source.Stat(context.TODO(), at); item.Kind == job.File && item.Size == size && item.ModTime.Sec == modified.Sec && !item.Offline {
-		if reader, err := d.source.Open(context.TODO(), item); err == nil {
-			return contents{reader, size}
+// contents reads a file on the server that has the size of an entry. If that has a path, the file is known to be its copy.
+func (d *Dest) contents(ctx context.Context, file string, e *job.Entry) fileset.File {
+	if e.Path != "" && d.originals != nil {
+		if original := d.originals(ctx, e); original != nil {
+			return contents{original, e.Size}
 		}
 	}
-	return nil
+	return contents{&reader{client: d.Client, ctx: ctx, file: file, size: e.Size}, e.Size}
 }
 
 // contents is a fileset.File.

@@ -76,7 +76,7 @@ type suspect struct {
 }
 
 // markShadowed finds the nodes of a listing for whose names the server would give a neighbour. It changes nothing there.
-func (c *Client) markShadowed(dir string, l *listing, batch []*node) error {
+func (c *Client) markShadowed(ctx context.Context, dir string, l *listing, batch []*node) error {
 	var suspects []suspect
 	// A server that finds even this name says nothing by finding another.
 	nonsense := path.Join(dir, rand.Text())
@@ -98,7 +98,7 @@ func (c *Client) markShadowed(dir string, l *listing, batch []*node) error {
 	if len(suspects) == 0 {
 		return nil
 	}
-	seen, err := c.sight(c.job, files...)
+	seen, err := c.sight(ctx, files...)
 	if err != nil || seen[nonsense].exists {
 		return c.explain(dir, "list the directory", err)
 	}
@@ -161,16 +161,16 @@ func (c *Client) suspectIn(dir string, l *listing, n *node) (*suspect, error) {
 }
 
 // checkOperand is checkNamed for each name in a path that the user has given.
-func (c *Client) checkOperand(file string) error {
+func (c *Client) checkOperand(ctx context.Context, file string) error {
 	var steps []string
 	for at := file; at != "/"; at = path.Dir(at) {
 		steps = append(steps, at)
 	}
-	return c.checkNamed(file, steps...)
+	return c.checkNamed(ctx, file, steps...)
 }
 
 // checkNamed is checkPath behind a test of whether the server finds another case or length of the last name of any step.
-func (c *Client) checkNamed(file string, steps ...string) error {
+func (c *Client) checkNamed(ctx context.Context, file string, steps ...string) error {
 	var variants []string
 	for _, at := range steps {
 		name := path.Base(at)
@@ -181,24 +181,24 @@ func (c *Client) checkNamed(file string, steps ...string) error {
 			variants = append(variants, at+"~")
 		}
 	}
-	seen, err := c.sight(c.job, variants...)
+	seen, err := c.sight(ctx, variants...)
 	if err != nil {
 		return err
 	}
 	if len(seen) > 0 {
 		c.shadows.loose.Store(true)
 	}
-	return c.checkPath(file)
+	return c.checkPath(ctx, file)
 }
 
 // checkPath refuses a path that exists for the server only because it takes one of its names for another.
 // It is for paths that come from no listing, and reads the directories of the names that are in doubt.
-func (c *Client) checkPath(file string) error {
+func (c *Client) checkPath(ctx context.Context, file string) error {
 	for ; file != "/"; file = path.Dir(file) {
 		if isPlain(path.Base(file)) && !c.shadows.loose.Load() {
 			continue
 		}
-		if err := c.checkListed(path.Dir(file), path.Base(file)); err != nil {
+		if err := c.checkListed(ctx, path.Dir(file), path.Base(file)); err != nil {
 			return err
 		}
 	}
@@ -206,14 +206,14 @@ func (c *Client) checkPath(file string) error {
 }
 
 // checkListed lets a name pass that is not listed and resembles none that is, since servers hide some.
-func (c *Client) checkListed(dir, name string) error {
+func (c *Client) checkListed(ctx context.Context, dir, name string) error {
 	listed := &c.shadows.listed
 	_, err, _ := c.shadows.listing.Do(dir, func() (any, error) {
 		if listed.isComplete(dir) {
 			return nil, nil
 		}
 		defer listed.markComplete(dir)
-		l, err := c.list(dir, "")
+		l, err := c.list(ctx, dir, "")
 		if err != nil {
 			return nil, err
 		}
@@ -222,7 +222,7 @@ func (c *Client) checkListed(dir, name string) error {
 			return nil, nil
 		}
 		return nil, l.batches(func(batch []*node) error {
-			err := c.markShadowed(dir, l, batch)
+			err := c.markShadowed(ctx, dir, l, batch)
 			for _, n := range batch {
 				listed.put(dir, n)
 			}

@@ -13,81 +13,70 @@ import (
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
-// Source is the tree that a job's operands make up on a server. It is an storage.Source.
+// Source is a storage.Source: the tree that a job's operands make up on a server.
 type Source struct {
 	*Client
-	spec      *job.Spec
-	filter    *filter.Filter
-	selection *filter.Selection
+	spec *job.Spec
+	walk *storage.Walk
 
-	operands []operand
-	byName   map[string]*operand
-	origins  []job.Origin
-	trail    trail
-	opened   time.Time
+	// operandNodes describe the operands. One that is a symlink has been followed, as "latest" so often is.
+	operandNodes map[*storage.Operand]*node
+	origins      []job.Origin
+	scanned      trail
+	opened       time.Time
 }
 
-// operand is followed if it is a symlink, as "latest" so often is.
-type operand struct {
-	file, name string
-	node       *node
-}
-
-// OpenSource checks a job's operands. A selection, which may be nil, stays the caller's to close, as does the source.
-func (c *Client) OpenSource(spec *job.Spec, selection *filter.Selection) (*Source, error) {
-	rules, err := filter.Compile(spec.Rules)
+// OpenSource implements storage.Backend.
+func (c *Client) OpenSource(ctx context.Context, spec *job.Spec, selection *filter.Selection) (storage.Source, error) {
+	walk, err := storage.NewWalk(spec, selection)
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{Client: c, spec: spec, filter: rules, selection: selection, opened: time.Now(),
-		operands: make([]operand, len(spec.Operands)), byName: make(map[string]*operand)}
-	errs := make([]error, len(s.operands))
-	async.Each(len(errs), c.Sessions, func(i int) { errs[i] = s.inspect(i) })
-	for i, err := range errs {
-		if err != nil {
+	walk.URL, walk.Parallelism = c.URL, c.Sessions
+	s := &Source{Client: c, spec: spec, walk: walk, opened: time.Now(), operandNodes: make(map[*storage.Operand]*node)}
+	nodes, errs := make([]*node, len(spec.Operands)), make([]error, len(spec.Operands))
+	async.Each(len(nodes), c.Sessions, func(i int) { nodes[i], errs[i] = s.lookUpOperand(ctx, c.absolute(spec.Operands[i].Path)) })
+	for i, n := range nodes {
+		if errs[i] != nil {
+			return nil, errs[i]
+		}
+		op := &storage.Operand{Path: c.absolute(spec.Operands[i].Path), IsDir: n.Kind == job.Dir}
+		if err := walk.AddOperand(op); err != nil {
 			return nil, err
 		}
-		op := &s.operands[i]
-		if s.origins = append(s.origins, job.Origin{Dir: op.node.Kind == job.Dir}); s.byName[op.name] == nil {
-			s.byName[op.name] = op
-		}
+		s.operandNodes[op] = n
+		s.origins = append(s.origins, job.Origin{Dir: op.IsDir})
 	}
 	return s, nil
 }
 
-// Close releases the source, after its job has ended.
-func (s *Source) Close() { s.trail.close() }
-
-func (s *Source) inspect(i int) (err error) {
-	op := &s.operands[i]
-	op.file = s.absolute(s.spec.Operands[i].Path)
-	if op.node, err = s.lookUp(op.file, true); absent(err) {
+func (s *Source) lookUpOperand(ctx context.Context, file string) (*node, error) {
+	n, err := s.lookUp(ctx, file, true)
+	if absent(err) {
 		remedy := "check the path, which begins at the server's top, or with ~/ in the login's directory"
-		if strings.ContainsAny(op.file, "%*?") {
+		if strings.ContainsAny(file, "%*?") {
 			remedy = "the path is taken literally, so write a space for %20, and choose files with --include and --exclude instead of * and ?"
 		}
-		return &job.Error{Code: job.ErrNoSource, Path: s.URL + op.file, Cause: "the source does not exist, or the login may not see it: " + err.Error(), Remedy: remedy}
-	} else if err != nil {
-		return s.explain(op.file, "look it up", err)
+		return nil, &job.Error{Code: job.ErrNoSource, Path: s.URL + file, Cause: "the source does not exist, or the login may not see it: " + err.Error(), Remedy: remedy}
 	}
-	if err := s.checkOperand(path.Dir(op.file)); err != nil {
-		return s.explain(op.file, "look it up", err)
+	if err == nil {
+		err = s.checkOperand(ctx, path.Dir(file))
 	}
-	isDir := op.node.Kind == job.Dir
-	op.name = s.spec.TopName(i, isDir)
-	return posix.CheckKind(s.spec, s.URL+op.file, isDir, s.selection != nil)
+	return n, s.explain(file, "look it up", err)
 }
 
-func (s *Source) lookUp(file string, follow bool) (*node, error) {
-	n, err := s.look(file)
+// Close releases the source, after its job has ended.
+func (s *Source) Close() { s.scanned.close() }
+
+func (s *Source) lookUp(ctx context.Context, file string, follow bool) (*node, error) {
+	n, err := s.look(ctx, file)
 	if err == nil {
-		err = s.checkNamed(file, file)
+		err = s.checkNamed(ctx, file, file)
 	}
 	if err == nil && n.Kind == job.Symlink && follow {
-		return s.follow(file, n)
+		return s.follow(ctx, file, n)
 	}
 	return n, err
 }
@@ -95,46 +84,43 @@ func (s *Source) lookUp(file string, follow bool) (*node, error) {
 // Origins says what each operand is.
 func (s *Source) Origins() []job.Origin { return s.origins }
 
-// operandOf returns the operand that a job's path lies in, and the path below that.
-func (s *Source) operandOf(at string) (*operand, string) {
-	if op := s.byName["."]; op != nil {
-		return op, at
-	}
-	name, below, _ := strings.Cut(at, "/")
-	return s.byName[name], below
-}
-
 func (s *Source) locate(at string) string {
-	op, below := s.operandOf(at)
-	return path.Join(op.file, below)
+	op, below := s.walk.OperandOf(at)
+	return path.Join(op.Path, below)
 }
 
-// Open reads a file in pieces, a transfer for each. The carrier is what moves whole ones.
+// Open sends no command.
 func (s *Source) Open(ctx context.Context, item *storage.Info) (storage.Reader, error) {
-	return &remoteFile{client: s.Client, file: s.locate(item.Path), size: item.Size}, nil
+	return s.newReader(ctx, s.locate(item.Path), item)
 }
 
 // Stat describes the entry at a path as it is now, as Unreadable if need be.
 func (s *Source) Stat(ctx context.Context, at string) *storage.Info {
-	item, _ := s.stat(at)
-	return item
+	n, failure := s.lookUpEntry(ctx, at)
+	if failure != nil {
+		return failure
+	}
+	return s.describe(at, n)
 }
 
-func (s *Source) stat(at string) (*storage.Info, *node) {
+// lookUpEntry returns either the node at a job's path, or an Unreadable entry.
+func (s *Source) lookUpEntry(ctx context.Context, at string) (_ *node, failure *storage.Info) {
 	file := s.locate(at)
-	n, err := s.lookUp(file, s.spec.Follow || s.byName[at] != nil)
-	if absent(err) && s.selection != nil {
-		err = &job.Error{Cause: "--files-from lists it, but the source has no such file or directory", Remedy: "check the list, whose paths are relative to SRC"}
+	n, err := s.lookUp(ctx, file, s.follows(at))
+	if err == nil {
+		return n, nil
 	}
-	if err != nil {
-		return unreadable(at, s.explain(file, "look it up", err)), nil
+	missing := absent(err)
+	if missing && s.walk.Selection != nil {
+		err = s.walk.MissingFromList(at)
 	}
-	return s.describe(at, n), n
+	failure = storage.Unreadable(at, s.explain(file, "look it up", err))
+	failure.Missing = missing
+	return nil, failure
 }
 
-func unreadable(at string, err error) *storage.Info {
-	return &storage.Info{Entry: job.Entry{Path: at, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}}
-}
+// follows reports whether a symlink at a job's path stands for what it leads to.
+func (s *Source) follows(at string) bool { return s.spec.Follow || s.walk.Named(at) != nil }
 
 var (
 	errNoSize   = errors.New("the server does not tell its size; check what the login may do there")
@@ -152,18 +138,18 @@ func (s *Source) describe(at string, n *node) *storage.Info {
 	}
 	switch err := s.checkName(file); {
 	case err != nil && !listing:
-		return unreadable(at, err)
+		return storage.Unreadable(at, err)
 	case n.Shadowed && !listing:
-		return unreadable(at, errShadowed)
+		return storage.Unreadable(at, errShadowed)
 	case n.Size == ftpwire.Unknown:
-		return unreadable(at, errNoSize)
+		return storage.Unreadable(at, errNoSize)
 	case n.Kind != job.Symlink:
 		item.Target = ""
 	case !listing && (item.Target == "" || strings.Contains(item.Target, "\x00")):
-		return unreadable(at, errNoTarget)
+		return storage.Unreadable(at, errNoTarget)
 	case n.Resolved:
-		op, _ := s.operandOf(at)
-		item.Target = relativeWithin(op.file, file, item.Target)
+		op, _ := s.walk.OperandOf(at)
+		item.Target = relativeWithin(op.Path, file, item.Target)
 	}
 	return item
 }
@@ -178,10 +164,8 @@ func relativeWithin(top, link, target string) string {
 	return target
 }
 
-// Caps has one reader, which the carrier leaves idle.
-func (s *Source) Caps() storage.Caps {
-	return storage.Caps{IO: 1, Metadata: s.Sessions, SlowOpen: true}
-}
+// Caps says that the source streams.
+func (s *Source) Caps() storage.Caps { return s.caps() }
 
 // Optional has what a server can do without haul.
 func (s *Source) Optional() storage.SourceOptional {

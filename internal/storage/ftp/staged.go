@@ -8,17 +8,19 @@ import (
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
+	"haul/internal/storage/staging"
 )
 
 // resumable is the least of an unfinished file that is worth leaving on the server for a rerun.
 const resumable = 1 << 20
 
-// staged is a file under its temporary name on the server. One goroutine at a time has it.
-type staged struct {
-	dest  *Dest
+// writer is a storage.Uploader for a file under its staging name on the server. One goroutine at a time has it.
+type writer struct {
+	dest *Dest
+	// ctx is that of Create or Resume, and is for Seal and Contents.
+	ctx   context.Context
 	entry *job.Entry
-	name  posix.ForeignName
+	name  string
 	// begun says that the server may have some of it, and whole that it has been checked.
 	begun, whole bool
 	// fromElsewhere says that a job on another host began it.
@@ -29,30 +31,30 @@ var errSymlink = &job.Error{Code: job.ErrFailed, Cause: "FTP cannot make a symli
 
 // Create begins a new version of e. The server hears of it only if its name has to be tried.
 func (d *Dest) Create(ctx context.Context, e *job.Entry) (storage.Writer, error) {
-	f, err := d.newStaged(e)
+	w, err := d.newWriter(ctx, e)
 	if err != nil {
 		return nil, err
 	}
-	return f, nil
+	return w, nil
 }
 
-func (d *Dest) newStaged(e *job.Entry) (*staged, error) {
+func (d *Dest) newWriter(ctx context.Context, e *job.Entry) (*writer, error) {
 	if e.Kind != job.File {
 		return nil, errSymlink
 	}
-	if err := d.admit(e.Path, job.File); err != nil {
+	if err := d.admit(ctx, e.Path, job.File); err != nil {
 		return nil, err
 	}
-	f := &staged{dest: d, entry: e, name: posix.NewForeignName(d.stagedAs(e))}
-	d.heartbeat.hold(f.parked().HiddenPath())
-	return f, nil
+	w := &writer{dest: d, ctx: ctx, entry: e, name: newStagingName(d.stagedAs(e))}
+	d.heartbeat.hold(w.staged().HiddenPath())
+	return w, nil
 }
 
 // restart discards what has been sent, and takes a new name, which no earlier transfer can still have open.
-func (f *staged) restart() {
-	f.Discard()
-	f.name, f.fromElsewhere = posix.NewForeignName(f.dest.stagedAs(f.entry)), false
-	f.dest.heartbeat.hold(f.parked().HiddenPath())
+func (w *writer) restart() {
+	w.Discard()
+	w.name, w.fromElsewhere = newStagingName(w.dest.stagedAs(w.entry)), false
+	w.dest.heartbeat.hold(w.staged().HiddenPath())
 }
 
 // stagedAs keeps what was sent in blocks, and may have gaps, from passing for the first part of a stream.
@@ -65,59 +67,56 @@ func (d *Dest) stagedAs(e *job.Entry) *job.Entry {
 	return as
 }
 
-func (f *staged) parked() storage.Staged {
-	return storage.Staged{Path: f.entry.Path, Name: string(f.name)}
+func (w *writer) staged() storage.Staged {
+	return storage.Staged{Path: w.entry.Path, Name: w.name}
 }
-func (f *staged) file() string { return f.dest.locate(f.parked().HiddenPath()) }
+func (w *writer) file() string { return w.dest.locate(w.staged().HiddenPath()) }
 
-var errCarried = errors.New("a file on an FTP server is written only by its carrier")
+func (*writer) WriteAt([]byte, int64) (int, error)           { return 0, errors.ErrUnsupported }
+func (*writer) ID() storage.FileID                           { return storage.FileID{} }
+func (*writer) Zero(ranges.Range) error                      { return errors.ErrUnsupported }
+func (*writer) CopyFrom(storage.Reader, []byte, int64) error { return errors.ErrUnsupported }
+func (*writer) Open() (storage.Reader, error)                { return nil, errors.ErrUnsupported }
+func (*writer) Checkpoint() error                            { return nil }
 
-func (*staged) WriteAt([]byte, int64) (int, error)           { return 0, errCarried }
-func (*staged) ID() storage.FileID                           { return storage.FileID{} }
-func (*staged) Zero(ranges.Range) error                      { return errCarried }
-func (*staged) CopyFrom(storage.Reader, []byte, int64) error { return errCarried }
-func (*staged) Open() (storage.Reader, error)                { return nil, errCarried }
-func (*staged) Checkpoint() error                            { return nil }
-
-// Contents lends the source's file, which is what has been sent.
-func (f *staged) Contents(use func(fileset.Contents)) {
-	if file := f.dest.openOrigin(f.entry.Path, f.entry.Size, f.entry.ModTime); file != nil {
-		defer file.Close()
-		use(file)
-	}
+// Contents lends the original if there is one, since reading the file back takes a transfer.
+func (w *writer) Contents(use func(fileset.Contents)) {
+	file := w.dest.contents(w.ctx, w.file(), w.entry)
+	defer file.Close()
+	use(file)
 }
 
-// Seal sends an empty file, which the carrier is not given.
-func (f *staged) Seal() error {
-	if f.whole {
+// Seal sends an empty file, for which Upload is not called.
+func (w *writer) Seal() error {
+	if w.whole {
 		return nil
-	} else if f.entry.Size > 0 {
-		return errCarried
+	} else if w.entry.Size > 0 {
+		return errors.ErrUnsupported
 	}
-	return (&upload{staged: f, step: blockSize}).run(f.dest.job)
+	return (&upload{writer: w}).run(w.ctx)
 }
 
-func (f *staged) Discard() {
-	if f.begun {
-		f.begun = false
-		f.dest.discard(f.parked())
-	} else if !f.whole { // Or else Park has handed it on.
-		f.dest.heartbeat.release(f.parked().HiddenPath())
+func (w *writer) Discard() {
+	if w.begun {
+		w.begun = false
+		w.dest.discard(w.staged())
+	} else if !w.whole { // Or else Stage has handed it on.
+		w.dest.heartbeat.release(w.staged().HiddenPath())
 	}
 }
 
-func (f *staged) KeepForResume() {
-	if f.begun && (f.whole || f.entry.Size >= resumable) {
-		f.dest.KeepForResume(context.TODO(), f.parked(), f.entry.Size)
+func (w *writer) KeepForResume() {
+	if w.begun && (w.whole || w.entry.Size >= resumable) {
+		w.dest.KeepForResume(w.ctx, w.staged(), w.entry.Size)
 	} else {
-		f.Discard()
+		w.Discard()
 	}
 }
 
 // discard removes a staged file. What cannot be removed now is swept by the next job.
 func (d *Dest) discard(p storage.Staged) {
 	if err := d.removeOwn("DELE", d.locate(p.HiddenPath())); err != nil {
-		posix.ForeignName(p.Name).Forsake()
+		staging.Release(p.Name)
 	}
 	d.catalog.remove(d.split(p.HiddenPath()))
 	d.heartbeat.release(p.HiddenPath())
@@ -129,7 +128,7 @@ func (d *Dest) KeepForResume(ctx context.Context, p storage.Staged, size int64) 
 		d.discard(p)
 		return
 	}
-	posix.ForeignName(p.Name).Forsake()
+	staging.Release(p.Name)
 	d.heartbeat.release(p.HiddenPath())
 }
 

@@ -59,7 +59,7 @@ func (d *Dest) SetMeta(ctx context.Context, e *job.Entry, _ *storage.Info, _ boo
 	d.dropAside(e.Path)
 	file := d.locate(e.Path)
 	set := func(command string, note func(reply)) error {
-		replies, err := d.ask(d.job, command)
+		replies, err := d.ask(ctx, command)
 		if err == nil {
 			note(replies[0])
 		}
@@ -76,12 +76,12 @@ func (d *Dest) SetMeta(ctx context.Context, e *job.Entry, _ *storage.Info, _ boo
 
 // unlock opens a read-only directory to its owner until its mode is set again.
 // If that fails, so does each change inside it, with the cause.
-func (d *Dest) unlock(dir string, have *storage.Info) error {
+func (d *Dest) unlock(ctx context.Context, dir string, have *storage.Info) error {
 	const ownerRWX = 0o700
 	if have.Mode&ownerRWX == ownerRWX || d.checkName(d.locate(dir)) != nil {
 		return nil
 	}
-	_, err := d.ask(d.job, modeCommand(d.locate(dir), have.Mode|ownerRWX))
+	_, err := d.ask(ctx, modeCommand(d.locate(dir), have.Mode|ownerRWX))
 	d.troubles.Delete(dir)
 	return d.explain(d.locate(dir), "set its mode", err)
 }

@@ -28,7 +28,7 @@ func (t *trail) record(s *Source, item *storage.Info) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.waitingSince = time.Now()
-	if dir, name := job.Split(item.Path); name != "." && s.byName[dir] != nil {
+	if dir, name := job.Split(item.Path); name != "." && s.walk.Named(dir) != nil {
 		if t.tops == nil {
 			t.tops = make(map[string][]string)
 		}

@@ -1,6 +1,7 @@
 package ftp
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"path"
@@ -14,7 +15,6 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"haul/internal/job"
-	"haul/internal/storage/posix"
 )
 
 // verdict is what trying a name on the server has shown.
@@ -92,9 +92,9 @@ func (t *trials) remember(name string, kind job.Kind, v verdict) {
 }
 
 // admit refuses a name under which nothing may be written, because the server would use another.
-func (d *Dest) admit(at string, kind job.Kind) error {
+func (d *Dest) admit(ctx context.Context, at string, kind job.Kind) error {
 	dir, name := d.split(at)
-	if posix.ForeignName(name).Valid() {
+	if isStagingName(name) {
 		return errStagingName
 	}
 	if err := d.checkName(d.locate(at)); err != nil {
@@ -107,12 +107,12 @@ func (d *Dest) admit(at string, kind job.Kind) error {
 	}
 	n, err := d.catalog.get(dir, name)
 	if err == nil && n == nil && like.byCase {
-		err = d.checkUnlisted(at)
+		err = d.checkUnlisted(ctx, at)
 	}
 	if err != nil {
 		return err
 	}
-	err = d.checkByTrial(dir, name, kind, like.twin(name))
+	err = d.checkByTrial(ctx, dir, name, kind, like.twin(name))
 	if err == nil && like.byCase && d.trials.ignoresCase.Load() {
 		return errShadowed
 	}
@@ -120,11 +120,11 @@ func (d *Dest) admit(at string, kind job.Kind) error {
 }
 
 // admitNow is admit for the moment at which the name is given. It also asks for the neighbours that no listing has shown.
-func (d *Dest) admitNow(at string, kind job.Kind) error {
+func (d *Dest) admitNow(ctx context.Context, at string, kind job.Kind) error {
 	if err := d.checkHidden(at); err != nil {
 		return err
 	}
-	return d.admit(at, kind)
+	return d.admit(ctx, at, kind)
 }
 
 var errSpellingHidden = &job.Error{
@@ -174,13 +174,13 @@ func (d *Dest) findHidden(at string) error {
 }
 
 // checkUnlisted refuses a name that the server finds but does not list. One that keeps letter case and ignores it passes any trial.
-func (d *Dest) checkUnlisted(at string) error {
+func (d *Dest) checkUnlisted(ctx context.Context, at string) error {
 	file := d.locate(at)
 	seen, err := d.sight(d.life, file)
 	if err != nil || !seen[file].exists {
 		return err
 	}
-	l, err := d.list(path.Dir(file), "") // Another job may have made it.
+	l, err := d.list(ctx, path.Dir(file), "") // Another job may have made it.
 	if err != nil {
 		return err
 	}
@@ -192,7 +192,7 @@ func (d *Dest) checkUnlisted(at string) error {
 }
 
 // checkExisting refuses a listed name by which a command might reach a neighbour.
-func (d *Dest) checkExisting(at string, kind job.Kind) error {
+func (d *Dest) checkExisting(ctx context.Context, at string, kind job.Kind) error {
 	dir, name := d.split(at)
 	if err := d.checkName(d.locate(at)); err != nil || at == "." || strings.HasPrefix(name, ownPrefix) {
 		return err
@@ -207,7 +207,7 @@ func (d *Dest) checkExisting(at string, kind job.Kind) error {
 	if err != nil || !like.twin(name) {
 		return err
 	}
-	return d.checkByTrial(dir, name, kind, true)
+	return d.checkByTrial(ctx, dir, name, kind, true)
 }
 
 var errUntried = &job.Error{
@@ -217,7 +217,7 @@ var errUntried = &job.Error{
 }
 
 // checkByTrial tries a name, unless others have answered for it. Only one with a twin needs proof: for the rest, CheckTop suffices.
-func (d *Dest) checkByTrial(dir, name string, kind job.Kind, hasTwin bool) error {
+func (d *Dest) checkByTrial(ctx context.Context, dir, name string, kind job.Kind, hasTwin bool) error {
 	if kind != job.Dir {
 		kind = job.File
 	}
@@ -230,7 +230,7 @@ func (d *Dest) checkByTrial(dir, name string, kind job.Kind, hasTwin bool) error
 		var v verdict
 		_, err, _ := d.trials.running.Do(trait, func() (_ any, err error) {
 			own = true
-			v, err = d.try(dir, name, kind)
+			v, err = d.try(ctx, dir, name, kind)
 			d.trials.remember(name, kind, v)
 			return nil, err
 		})

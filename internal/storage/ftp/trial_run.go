@@ -2,6 +2,7 @@ package ftp
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"net/url"
 	"path"
@@ -14,13 +15,12 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/storage"
-	"haul/internal/storage/posix"
 )
 
 // try gives a name in an empty directory, by the command that will give it in earnest, and looks what is there then.
 // It is an error if that is another name.
-func (d *Dest) try(dir, name string, kind job.Kind) (verdict, error) {
-	scratch := path.Join(d.locate(dir), string(posix.NewForeignName(&job.Entry{})))
+func (d *Dest) try(ctx context.Context, dir, name string, kind job.Kind) (verdict, error) {
+	scratch := path.Join(d.locate(dir), newStagingName(&job.Entry{}))
 	inside := scratch + "/"
 	// A file gets its name by a rename, so the trial renames the seed.
 	seed := "0"
@@ -40,7 +40,7 @@ func (d *Dest) try(dir, name string, kind job.Kind) (verdict, error) {
 		return d.tryAsFile(scratch, name)
 	}
 
-	found, err := d.namesIn(scratch)
+	found, err := d.namesIn(ctx, scratch)
 	if len(found) == 0 && named && !storage.IsFatal(err) {
 		found, err = d.guessName(inside, name)
 	}
@@ -159,8 +159,8 @@ func likelySpellings(name string) (changed, respelled []string) {
 }
 
 // namesIn lists a small directory.
-func (c *Client) namesIn(dir string) (names []string, err error) {
-	l, err := c.list(dir, "")
+func (c *Client) namesIn(ctx context.Context, dir string) (names []string, err error) {
+	l, err := c.list(ctx, dir, "")
 	if err != nil {
 		return nil, err
 	}

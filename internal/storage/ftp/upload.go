@@ -4,88 +4,62 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"io"
 
-	"haul/internal/engine"
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/storage"
 )
 
-// uploader carries a local source's files to a Dest.
-type uploader struct{ *Dest }
-
-// Carrier returns the job's carrier.
-func (d *Dest) Carrier() engine.Carrier { return uploader{d} }
-
-func (u uploader) Parallelism() int { return u.Sessions }
-
-func (u uploader) Same(ctx context.Context, item, have *storage.Info) (bool, error) {
-	file := u.locate(have.Path)
-	if err := u.checkName(file); err != nil {
-		return false, err
-	}
-	local, err := u.source.Open(ctx, item)
-	if err != nil {
-		return false, err
-	}
-	defer local.Close()
-	return u.same(ctx, file, have, local)
-}
-
-func (u uploader) Carry(ctx context.Context, load *engine.Load) error {
-	u.carrying.Add(1)
-	defer u.carrying.Add(-1)
-	local, err := u.source.Open(ctx, load.Item)
-	if err != nil {
-		return err
-	}
-	defer local.Close()
-	return (&upload{staged: load.Staged.(*staged), load: load, local: local, step: load.BlockSize}).runWithRoom(ctx)
-}
-
-// upload fills one staged file. One that is empty has neither load nor local.
+// upload fills one staged file.
 type upload struct {
-	*staged
-	load  *engine.Load
-	local storage.Reader
-	step  int
+	*writer
+	// feed is nil for an empty file.
+	feed storage.Feed
+	// held is the most that the server has been found to have, and unsent how much the current transfer is to send.
+	held, unsent int64
+	// proved says that the server's checksums have vouched for the file.
+	proved bool
+}
 
-	// held is the most that the server has been found to have.
-	held int64
-
-	mu     sync.Mutex
-	unsent ranges.Set
+// Upload sends the file in MODE E if the server takes that, and otherwise as one stream.
+func (w *writer) Upload(ctx context.Context, from storage.Feed) (proved bool, err error) {
+	w.dest.uploads.Add(1)
+	defer w.dest.uploads.Add(-1)
+	u := &upload{writer: w, feed: from}
+	err = u.runWithRoom(ctx)
+	return u.proved, err
 }
 
 // run sends the file, checks it, and sets its mode. Its time is set with its name, since other jobs take an old one for a sign that it is abandoned.
 func (u *upload) run(ctx context.Context) error {
 	d, e := u.dest, u.entry
 	for attempt := range 2 {
-		var f findings
+		var found storage.Comparison
+		var replies []reply
 		err := d.persist(ctx, func() (bool, error) { return u.resume(ctx) })
 		file := u.file()
 		if err == nil {
-			f, err = d.audit(ctx, file, u.local, e.Size, "SIZE "+file, modeCommand(file, e.Mode))
+			found, replies, err = u.compare(ctx, e.Size, "SIZE "+file, modeCommand(file, e.Mode))
 		}
-		if err == nil && f.replies[0].code == 550 && d.server.has("SIZE") {
-			if attempt == 0 && absent(f.replies[0]) { // Another job has taken it for a dead one's.
+		if err == nil && replies[0].code == 550 && d.server.has("SIZE") {
+			if attempt == 0 && absent(replies[0]) { // Another job has taken it for a dead one's.
 				u.restart()
 				continue
 			}
-			err = f.replies[0]
+			err = replies[0]
 		}
 		if err != nil {
 			return d.explain(d.locate(e.Path), "write it", err)
 		}
 		n := &node{Name: []byte(u.name), Size: e.Size, Mode: ftpwire.Unknown, Time: e.ModTime, Stamp: new(e.ModTime), Origin: []byte(e.Path)}
-		if n.takeSize(f.replies[0]); n.Size == e.Size && len(f.wrong) == 0 {
-			if !f.replies[0].ok() {
+		if n.takeSize(replies[0]); n.Size == e.Size && len(found.Wrong) == 0 {
+			if !replies[0].ok() {
 				d.toldNoSize.Store(true)
 			}
-			d.noteUnchecked(f)
-			d.noteMode(f.replies[1])
+			u.proved = !found.Unproved
+			d.noteMode(replies[1])
 			dir, _ := job.Split(e.Path)
 			d.catalog.put(dir, n)
 			u.whole = true
@@ -93,7 +67,7 @@ func (u *upload) run(ctx context.Context) error {
 		}
 		u.restart()
 	}
-	return d.explain(d.locate(e.Path), "copy it", errMismatch)
+	return d.explain(d.locate(e.Path), "copy it", storage.ErrMismatch)
 }
 
 // resume sends what the server lacks. It has advanced if the attempt before has left more there.
@@ -103,10 +77,12 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if advanced = kept.Len() > u.held; advanced && u.held == 0 && u.load.Resumed {
-		u.load.Found(kept)
+	advanced = kept.Len() > u.held
+	u.held, u.unsent = max(u.held, kept.Len()), u.entry.Size-kept.Len()
+	if u.feed != nil {
+		u.feed.Want(kept.Complement(u.entry.Size))
 	}
-	if u.held, u.unsent = max(u.held, kept.Len()), kept.Complement(u.entry.Size); len(kept) > 0 && len(u.unsent) == 0 {
+	if len(kept) > 0 && u.unsent == 0 {
 		return advanced, nil
 	}
 	err = d.inBulk(ctx, func() error {
@@ -147,45 +123,53 @@ func (u *upload) kept(ctx context.Context, inBlocks bool) (ranges.Set, error) {
 	} else if !inBlocks {
 		return ranges.Whole(have.Size), nil
 	}
-	f, err := d.audit(ctx, u.file(), u.local, have.Size)
-	if err != nil || !f.checked {
+	found, _, err := u.compare(ctx, have.Size)
+	if err != nil || found.Unproved {
 		return nil, err
 	}
-	return f.wrong.Complement(have.Size), nil
+	return found.Wrong.Complement(have.Size), nil
 }
 
-// next reads the next part into buf, and returns an empty one at the end. It is safe for concurrent use.
-func (u *upload) next(buf []byte) (part []byte, offset int64, err error) {
-	u.mu.Lock()
-	if len(u.unsent) > 0 {
-		offset, part = u.unsent[0].Start, buf[:min(u.unsent[0].Len(), int64(u.step))]
-		u.unsent.Remove(ranges.Range{Start: offset, End: offset + int64(len(part))})
+// compare checks the first size bytes of the staged file against the source, each hashed where it lies.
+// Then it sends further commands, for a small file in the same flight, and returns their replies.
+func (u *upload) compare(ctx context.Context, size int64, then ...string) (found storage.Comparison, replies []reply, err error) {
+	d := u.dest
+	found.Unproved = d.server.sum == nil
+	if !found.Unproved && size > 0 {
+		found, err = storage.CompareDigests(ctx, d.Caps().Streaming, size, u.feed.Digest, func(ctx context.Context, piece ranges.Range) (digest []byte, err error) {
+			if piece.Len() == size {
+				digest, replies, err = d.digest(ctx, u.file(), piece, then...)
+			} else {
+				digest, _, err = d.digest(ctx, u.file(), piece)
+			}
+			return digest, err
+		})
 	}
-	if u.mu.Unlock(); len(part) == 0 {
-		return nil, 0, nil
+	if err == nil && len(replies) < len(then) {
+		replies, err = d.ask(ctx, then...)
 	}
-	_, err = u.local.ReadAt(part, offset)
-	return part, offset, err
+	return found, replies, err
 }
 
-// pump writes parts until none is left, each behind a header if it is a block.
+// pump writes parts until none is left, each behind a header if it is a block. Several may run at once.
 func (u *upload) pump(ctx context.Context, to *channel, asBlocks bool) error {
-	buf := buffers.Get().(*buffer)
-	defer buffers.Put(buf)
+	if u.feed == nil {
+		return nil
+	}
+	var header [ftpwire.HeaderLen]byte
+	write := func(part []byte, offset int64) error {
+		if !asBlocks {
+			return to.write(part)
+		}
+		ftpwire.Header{Count: int64(len(part)), Offset: offset}.Put(header[:])
+		return to.write(header[:], part)
+	}
 	for {
-		part, offset, err := u.next(buf[ftpwire.HeaderLen:])
-		if err != nil || len(part) == 0 {
+		if err := u.feed.Next(ctx, write); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
 			return err
 		}
-		out := part
-		if asBlocks {
-			ftpwire.Header{Count: int64(len(part)), Offset: offset}.Put(buf[:])
-			out = buf[:ftpwire.HeaderLen+len(part)]
-		}
-		if _, err := to.Write(out); err != nil {
-			return err
-		}
-		u.load.Moved(ctx, len(part))
 	}
 }
 

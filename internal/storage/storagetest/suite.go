@@ -30,6 +30,8 @@ type Place struct {
 	Paths func() []string
 	// NoSymlinks and NoModes say that the storage has no symlinks, or does not keep permissions.
 	NoSymlinks, NoModes bool
+	// NoLiveJobs says that Resumer.StagedByLiveJob never knows a job to run.
+	NoLiveJobs bool
 }
 
 // PathsOnDisk is Place.Paths for storage that lies in a local directory.
@@ -48,7 +50,12 @@ func PathsOnDisk(t *testing.T, dir string) func() []string {
 
 // Run checks a back end against the comments of package storage. It checks each optional ability that the back end states.
 func Run(t *testing.T, newPlace func(*testing.T) Place) {
-	for _, c := range slices.Concat(destCases, writerCases, sourceCases, optionalCases, groupCases) {
+	dataCases := randomAccessCases
+	probe := &fixture{T: t, Place: newPlace(t)}
+	if probe.begin(nil).Caps().Streaming.Streams > 0 {
+		dataCases = streamingCases
+	}
+	for _, c := range slices.Concat(destCases, writerCases, dataCases, sourceCases, optionalCases, groupCases) {
 		t.Run(c.name, func(t *testing.T) {
 			f := &fixture{T: t, Place: newPlace(t)}
 			f.first = f.begin(nil)
@@ -182,12 +189,17 @@ func (f *fixture) writeAt(w storage.Writer, data []byte, offset int) {
 	}
 }
 
+func (d *dest) fill(w storage.Writer, data []byte) (needed int) {
+	d.f.Helper()
+	needed, err := fill(d.f.Context(), d, w, data)
+	check.Must(d.f, err)
+	return needed
+}
+
 func (d *dest) sealed(e *job.Entry, data []byte) storage.Writer {
 	d.f.Helper()
 	w := d.create(e)
-	if len(data) > 0 {
-		d.f.writeAt(w, data, 0)
-	}
+	d.fill(w, data)
 	check.Must(d.f, w.Seal())
 	return w
 }

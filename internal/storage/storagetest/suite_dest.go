@@ -212,7 +212,7 @@ func fillNewDir(ctx context.Context, d storage.WriteFS, dir string) (storage.Wri
 	if err != nil {
 		return nil, err
 	}
-	_, err = w.WriteAt([]byte(dir), 0)
+	_, err = fill(ctx, d, w, []byte(dir))
 	return w, errors.Join(err, w.Seal())
 }
 

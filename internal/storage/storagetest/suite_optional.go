@@ -47,7 +47,11 @@ func everywhere(string) bool { return true }
 func (d *dest) leaveHalf(path string) {
 	d.f.Helper()
 	w := d.create(fileEntry(path, len(resumable)))
-	d.f.writeAt(w, resumable[:len(resumable)/2], 0)
+	if uploader, ok := w.(storage.Uploader); ok {
+		d.uploadHalf(uploader, resumable)
+	} else {
+		d.f.writeAt(w, resumable[:len(resumable)/2], 0)
+	}
 	check.Must(d.f, w.Checkpoint())
 	w.KeepForResume()
 }
@@ -69,6 +73,19 @@ func (d *dest) resume(path string) (reused int) {
 	if w == nil {
 		f.Fatalf("%s has no leftover", path)
 	}
+	if _, ok := w.(storage.Uploader); ok {
+		reused = len(resumable) - d.fill(w, resumable)
+	} else {
+		reused = f.completeChunks(w, kept)
+	}
+	d.publish(w)
+	resumer.DropLeftoversOf(f.Context(), e)
+	f.wantFile(path, string(resumable))
+	return reused
+}
+
+// completeChunks keeps the chunks of a leftover that are right, and writes the others.
+func (f *fixture) completeChunks(w storage.Writer, kept ranges.Set) (reused int) {
 	resumed := w.(storage.Resumed)
 	reader, err := resumed.OpenKept()
 	check.Must(f, err)
@@ -85,9 +102,6 @@ func (d *dest) resume(path string) (reused int) {
 		}
 	}
 	check.Must(f, reader.Close())
-	d.publish(w)
-	resumer.DropLeftoversOf(f.Context(), e)
-	f.wantFile(path, string(resumable))
 	return reused
 }
 
@@ -160,7 +174,7 @@ func testSpareRunningJob(f *fixture, d *dest) {
 	other := f.begin(nil)
 	resumer := other.Optional().Resumer
 	resumer.FindLeftovers(f.Context(), ".")
-	if !resumer.StagedByLiveJob(f.Context(), e) || resumer.StagedByLiveJob(f.Context(), fileEntry("other", 1)) {
+	if resumer.StagedByLiveJob(f.Context(), e) == f.NoLiveJobs || resumer.StagedByLiveJob(f.Context(), fileEntry("other", 1)) {
 		f.Error("StagedByLiveJob is wrong")
 	}
 	if w, _ := resumer.Resume(f.Context(), e); w != nil {

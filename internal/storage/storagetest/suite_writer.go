@@ -15,8 +15,31 @@ import (
 
 const part = storage.StreamPart
 
-// writerCases are the rules of Writer.
+// writerCases are the rules of every Writer.
 var writerCases = []testCase{
+	{name: "Seal sets the metadata", run: func(f *fixture, d *dest) {
+		e := &job.Entry{Path: "file", Size: 1, Mode: 0o451, ModTime: job.Time{Sec: later.Sec + 1, Nsec: 123_456_789}}
+		d.commit(d.stage(d.sealed(e, []byte("x"))))
+		f.wantMeta(e)
+	}},
+	{name: "ID is that of the committed file", run: func(f *fixture, d *dest) {
+		d.put("other", "x")
+		w := d.create(fileEntry("file", 1))
+		d.fill(w, []byte("x"))
+		id := w.ID()
+		d.publish(w)
+		if id != (storage.FileID{}) && (id != d.stat("file").ID || id == d.stat("other").ID) {
+			f.Errorf("the id was %v, and the file is %+v", id, d.stat("file"))
+		}
+	}},
+	{name: "KeepForResume keeps no file without data", run: func(f *fixture, d *dest) {
+		d.create(fileEntry("file", part)).KeepForResume()
+		f.look().wantNames(".")
+	}},
+}
+
+// randomAccessCases are the further rules of a Writer whose back end does not stream.
+var randomAccessCases = []testCase{
 	{name: "WriteAt takes the parts in any order", run: func(f *fixture, d *dest) {
 		data := Random(2, 5*part+3)
 		w := d.create(fileEntry("file", len(data)))
@@ -29,11 +52,6 @@ var writerCases = []testCase{
 		check.Must(f, errors.Join(errs...))
 		d.publish(w)
 		f.wantFile("file", string(data))
-	}},
-	{name: "Seal sets the metadata", run: func(f *fixture, d *dest) {
-		e := &job.Entry{Path: "file", Size: 1, Mode: 0o451, ModTime: job.Time{Sec: later.Sec + 1, Nsec: 123_456_789}}
-		d.commit(d.stage(d.sealed(e, []byte("x"))))
-		f.wantMeta(e)
 	}},
 	{name: "Zero writes zeros, also at the end", run: func(f *fixture, d *dest) {
 		middle := Random(3, part)
@@ -77,16 +95,6 @@ var writerCases = []testCase{
 			f.Errorf("Open reads other bytes: %v", err)
 		}
 	}},
-	{name: "ID is that of the committed file", run: func(f *fixture, d *dest) {
-		d.put("other", "x")
-		w := d.create(fileEntry("file", 1))
-		f.writeAt(w, []byte("x"), 0)
-		id := w.ID()
-		d.publish(w)
-		if id != (storage.FileID{}) && (id != d.stat("file").ID || id == d.stat("other").ID) {
-			f.Errorf("the id was %v, and the file is %+v", id, d.stat("file"))
-		}
-	}},
 	{name: "A write after Discard fails", run: func(f *fixture, d *dest) {
 		w := d.create(fileEntry("file", 2))
 		f.writeAt(w, []byte("x"), 0)
@@ -94,10 +102,6 @@ var writerCases = []testCase{
 		if _, err := w.WriteAt([]byte("y"), 1); err == nil {
 			f.Error("the write has succeeded")
 		}
-		f.look().wantNames(".")
-	}},
-	{name: "KeepForResume keeps no file without data", run: func(f *fixture, d *dest) {
-		d.create(fileEntry("file", part)).KeepForResume()
 		f.look().wantNames(".")
 	}},
 }

@@ -1,0 +1,294 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"haul/internal/async"
+	"haul/internal/job"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+	"haul/internal/wire"
+)
+
+const (
+	// maxStreams bounds the digests that are asked for at once, for one file.
+	maxStreams = 128
+	// farTasks is how many files are worked on at once if the sender is far away. Each waits for it for a round trip or two.
+	farTasks = 128
+)
+
+// streams is the receiver's part for a job in which one end is storage that streams: see job.Streaming.
+// A destination of that kind fetches each file from a feed. What comes from such a source is written as usual,
+// and then checked against the source's digests. Either kind is compared by its own digests, and so need not be read.
+//
+// A file stays in the table while a task works on it, so that the sender can replace it at any time.
+type streams struct {
+	env       *Receiving
+	streaming job.Streaming
+	// uploading says that it is the destination that streams.
+	uploading bool
+	writer    *writeStage
+	answers   *async.Queue[answer]
+	tasks     *async.Queue[func(context.Context) error]
+	budget    feedBudget
+	// hashing bounds the reads of the destination's files.
+	hashing *semaphore.Weighted
+	// unproved says that a file has been accepted on its size alone.
+	unproved atomic.Bool
+
+	mu sync.Mutex
+	// asked has the digests that the sender owes.
+	asked map[wire.DigestRequest]chan []byte
+}
+
+// newStreams returns nil if both ends have random access. Source is what the sender has said of its storage.
+func newStreams(env *Receiving, source *job.Streaming, writer *writeStage) *streams {
+	caps := env.Dest.Caps()
+	if caps.Streaming.Streams == 0 && source == nil {
+		return nil
+	}
+	s := &streams{
+		env: env, streaming: caps.Streaming, uploading: caps.Streaming.Streams > 0, writer: writer, answers: writer.answers,
+		tasks: async.NewQueue[func(context.Context) error](), hashing: semaphore.NewWeighted(int64(caps.IO)),
+		asked: make(map[wire.DigestRequest]chan []byte),
+	}
+	if !s.uploading {
+		s.streaming = *source
+	}
+	s.streaming.Streams = min(max(s.streaming.Streams, 1), maxStreams)
+	s.budget.set(env.Session.RTT(), env.Spec.BytesPerSecond)
+	return s
+}
+
+// workers is how many goroutines should call run.
+func (s *streams) workers() int {
+	if s.uploading && s.env.Session.RTT() < nearby {
+		return min(s.env.Dest.Caps().IO, farTasks)
+	}
+	return farTasks
+}
+
+func (s *streams) run(ctx context.Context) error {
+	return s.tasks.ServeEach(ctx, func(task func(context.Context) error) error {
+		defer s.env.OnStorage()()
+		return task(ctx)
+	})
+}
+
+// proved reports whether digests have vouched for all that was written.
+func (s *streams) proved() bool { return s.streaming.Digest != "" && !s.unproved.Load() }
+
+// receive puts a file that must be written into the table, and sees to the rest.
+func (s *streams) receive(ctx context.Context, f *File) {
+	f.streamed = true
+	if s.uploading {
+		f.feed = newFeed(&s.budget, func(wanted ranges.Set) { s.request(f, wanted) })
+		s.env.table.add(f, nil)
+		s.tasks.Add(func(ctx context.Context) error { return s.upload(ctx, f) })
+		return
+	}
+	lacking := ranges.Whole(f.Entry.Size)
+	if resumed, ok := s.resume(ctx, f).(storage.Resumed); ok {
+		// The source cannot hash chunks without reading them, so only what is known to be there counts.
+		lacking = resumed.Synced(ctx).Complement(f.Entry.Size)
+	}
+	s.env.table.add(f, nil)
+	s.download(f, lacking)
+}
+
+// resume gives a file the leftover of an earlier job as its Writer, and returns that, or else nil.
+func (s *streams) resume(ctx context.Context, f *File) storage.Writer {
+	if s.env.Resumer == nil {
+		return nil
+	}
+	resumed, _ := s.env.Resumer.Resume(ctx, &f.Entry)
+	f.setWriter(resumed)
+	return resumed
+}
+
+func (s *streams) request(f *File, wanted ranges.Set) {
+	s.env.table.await(f, wanted)
+	s.answers.Add(answer{file: f.ID, reply: replyStream, ranges: wanted})
+}
+
+// uploadFeed is the storage.Feed of one file.
+type uploadFeed struct {
+	streams *streams
+	file    *File
+}
+
+func (u uploadFeed) Want(wanted ranges.Set) {
+	u.streams.env.table.setArrived(u.file, u.file.Entry.Size-wanted.Len())
+	u.file.feed.want(wanted)
+}
+
+func (u uploadFeed) Next(ctx context.Context, use func(part []byte, offset int64) error) error {
+	return u.file.feed.next(ctx, use)
+}
+
+func (u uploadFeed) Digest(ctx context.Context, within ranges.Range) ([]byte, error) {
+	return u.streams.sourceDigest(u.file)(ctx, within)
+}
+
+func (s *streams) upload(ctx context.Context, f *File) error {
+	var proved bool
+	finished, err := f.runTask(ctx, func(task context.Context) error {
+		s.resume(ctx, f)
+		to, err := f.create(ctx, s.env.Dest)
+		if err != nil {
+			return err
+		}
+		defer f.feed.want(nil)
+		proved, err = to.(storage.Uploader).Upload(task, uploadFeed{s, f})
+		return err
+	})
+	if !finished {
+		return nil
+	}
+	return s.finish(ctx, f, proved, err)
+}
+
+// download asks for what a file lacks. The write stage calls arrived once that has been written.
+func (s *streams) download(f *File, lacking ranges.Set) {
+	s.env.table.setArrived(f, f.Entry.Size-lacking.Len())
+	if len(lacking) == 0 {
+		s.arrived(f)
+		return
+	}
+	s.request(f, lacking)
+}
+
+func (s *streams) arrived(f *File) {
+	s.tasks.Add(func(ctx context.Context) error { return s.check(ctx, f) })
+}
+
+// check compares a file that has been downloaded with the source. That covers what an earlier job has left in it too.
+func (s *streams) check(ctx context.Context, f *File) error {
+	var found storage.Comparison
+	finished, err := f.runTask(ctx, func(ctx context.Context) (err error) {
+		found, err = s.compareDigests(ctx, f, f.Writer().Open)
+		return err
+	})
+	switch {
+	case !finished:
+		return nil
+	case err != nil || len(found.Wrong) == 0:
+	case !f.mismatched:
+		f.mismatched = true
+		s.download(f, found.Wrong)
+		return nil
+	default:
+		err = &job.Error{Code: job.ErrFailed, Cause: fmt.Sprintf("cannot copy it: %v", storage.ErrMismatch), Remedy: "run the same command again"}
+	}
+	return s.finish(ctx, f, !found.Unproved, err)
+}
+
+// finish seals a file that is in the table, or fails it.
+func (s *streams) finish(ctx context.Context, f *File, proved bool, err error) error {
+	if err != nil {
+		return s.writer.abort(ctx, f, err)
+	}
+	if !s.env.table.take(f) {
+		return nil
+	}
+	if !proved {
+		s.noteUnproved()
+	}
+	s.answers.Add(answer{file: f.ID, reply: replySkip})
+	f.Pieced = f.mismatched || !f.sawHead.Load()
+	return s.writer.seal(ctx, f)
+}
+
+func (s *streams) noteUnproved() {
+	if s.unproved.Swap(true) {
+		return
+	}
+	lack := "has no checksums"
+	if s.streaming.Digest != "" {
+		lack = "does not give every checksum"
+	}
+	s.env.Results.Notice("", "the server "+lack+", so only sizes are checked; `haul verify` reads the files back and compares them")
+}
+
+// compare is hasher.add for a file that is in the table. If a digest is lacking, it leaves the file to the hasher after all.
+func (s *streams) compare(c *comparison, fallback *hasher, done func(ctx context.Context, c *comparison, equal bool) error) {
+	f := c.file
+	s.tasks.Add(func(ctx context.Context) error {
+		var found storage.Comparison
+		finished, err := f.runTask(ctx, func(task context.Context) (err error) {
+			found, err = s.compareDigests(task, f, func() (storage.Reader, error) { return s.env.Dest.Open(task, f.Old) })
+			return err
+		})
+		switch {
+		case !finished:
+			return nil
+		case err == nil && found.Unproved && len(found.Wrong) == 0:
+			fallback.add(c)
+			s.answers.Add(answer{file: f.ID, reply: replyHash})
+			return nil
+		case !s.env.table.take(f):
+			return nil
+		}
+		c.readErr = err
+		return done(ctx, c, err == nil && len(found.Wrong) == 0)
+	})
+}
+
+// compareDigests compares the source's file with one at the destination.
+func (s *streams) compareDigests(ctx context.Context, f *File, open func() (storage.Reader, error)) (storage.Comparison, error) {
+	own := func(ctx context.Context, within ranges.Range) ([]byte, error) {
+		if s.streaming.Digest == "" {
+			return nil, nil
+		}
+		if err := s.hashing.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer s.hashing.Release(1)
+		reader, err := open()
+		if err != nil {
+			return nil, err
+		}
+		defer reader.Close()
+		return storage.Digest(ctx, reader, s.streaming.Digest, within)
+	}
+	return storage.CompareDigests(ctx, s.streaming, f.Entry.Size, own, s.sourceDigest(f))
+}
+
+// sourceDigest asks the sender. If that gives the file up, it sends no answer but a replacement, which interrupts the file's task.
+func (s *streams) sourceDigest(f *File) storage.DigestFunc {
+	return func(ctx context.Context, within ranges.Range) ([]byte, error) {
+		request := wire.DigestRequest{File: f.ID, Range: within, Algorithm: s.streaming.Digest}
+		reply := make(chan []byte, 1)
+		s.mu.Lock()
+		s.asked[request] = reply
+		s.mu.Unlock()
+		defer s.forget(request)
+		s.answers.Add(answer{file: f.ID, reply: replyDigest, ranges: ranges.Set{within}, algorithm: request.Algorithm})
+		select {
+		case digest := <-reply:
+			return digest, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (s *streams) forget(request wire.DigestRequest) (reply chan []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	reply = s.asked[request]
+	delete(s.asked, request)
+	return reply
+}
+
+// receiveDigest does not block. It drops a digest that nobody waits for any more.
+func (s *streams) receiveDigest(d *wire.Digest) {
+	if reply := s.forget(d.Request); reply != nil {
+		reply <- d.Sum
+	}
+}
