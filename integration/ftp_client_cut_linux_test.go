@@ -217,7 +217,7 @@ func TestFTPClientRefusesFlagsThatNeedHaul(t *testing.T) {
 	f.run("sync", "--settle", "1s", f.url("x"), f.near).want(2, "--settle")
 	f.run("sync", "--remove-source-files", f.near, f.url("x")).want(2, "haul at both ends")
 	f.run("ls", "gsi"+f.url("x")).want(2, "GSI")
-	f.run("sync", f.url("x"), f.url("y")).want(2, "needs haul at both")
+	f.run("sync", f.url("x"), f.url("y")).want(2, "needs haul at one")
 	if logins, _ := f.tally(); logins > 0 {
 		t.Errorf("it connected %d times", logins)
 	}

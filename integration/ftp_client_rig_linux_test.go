@@ -27,6 +27,8 @@ import (
 type foreign struct {
 	t           *testing.T
 	near, far   string
+	// nearURL, if set, is the location at which a haul server offers near.
+	nearURL string
 	scheme      string
 	user, top   string // top is far as the server names it
 	flags       []string
@@ -54,10 +56,11 @@ func (f *foreign) run(args ...string) *result {
 
 // ends returns the directories and the operands of a route.
 func (f *foreign) ends(r route) (source, dest, from, to string) {
+	near := cmp.Or(f.nearURL, f.near+"/")
 	if r == push {
-		return f.near, f.far, f.near + "/", f.url("")
+		return f.near, f.far, near, f.url("")
 	}
-	return f.far, f.near, f.url(""), f.near + "/"
+	return f.far, f.near, f.url(""), near
 }
 
 // settle makes a tree old, and the server's own.

@@ -8,13 +8,9 @@ import (
 	"strings"
 
 	"haul/internal/auth"
-	"haul/internal/engine"
-	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/run"
-	"haul/internal/storage"
 	"haul/internal/storage/ftp"
-	"haul/internal/storage/posix"
 )
 
 // implicitTLSPort is where an ftps:// server speaks TLS from the first byte.
@@ -23,6 +19,8 @@ const implicitTLSPort = "990"
 // checkFTP refuses what would need haul at the other end.
 func checkFTP(end run.End) error {
 	o, spec := end.Job, end.Spec
+	// The settings for a link concern the one to a haul server, if the job has that.
+	onlyFTP := !end.FacesServer
 	const leaveOut = "leave it out, or run `haul serve` at the other end"
 	for _, c := range []struct {
 		asked        bool
@@ -33,18 +31,18 @@ func checkFTP(end run.End) error {
 		{spec.Mode != job.List && (o.Preserve.Owner || o.Preserve.Group), "{Preserve.Owner} or {Preserve.Group}", leaveOut},
 		{o.Preserve.Xattrs || o.Preserve.ACLs, "{Preserve.Xattrs} or {Preserve.ACLs}", leaveOut},
 		{o.Delta == job.AlwaysDelta, "{AlwaysDelta}", leaveOut},
-		{o.Compress, "{Compress}", leaveOut},
-		{cmp.Or(o.Transport, "tcp") != "tcp" || o.RDMADevice != "", "a transport other than TCP", leaveOut},
-		{len(o.Via)+len(o.Bind) > 0, "{Via} or {Bind}", leaveOut},
+		{onlyFTP && o.Compress, "{Compress}", leaveOut},
+		{onlyFTP && (cmp.Or(o.Transport, "tcp") != "tcp" || o.RDMADevice != ""), "a transport other than TCP", leaveOut},
+		{onlyFTP && len(o.Via)+len(o.Bind) > 0, "{Via} or {Bind}", leaveOut},
 	} {
 		if c.asked {
 			return run.Usage(c.what+" does not work with an FTP server", c.remedy)
 		}
 	}
 	switch {
-	case o.Clear && end.At.Scheme == run.FTPS:
+	case onlyFTP && o.Clear && end.At.Scheme == run.FTPS:
 		return run.Usage("{Clear} and ftps:// conflict", "leave it out, or use ftp://, which sends the password in the clear too")
-	case end.Credentials.CAFile+end.Credentials.CertFile != "" && end.At.Scheme == run.FTP:
+	case onlyFTP && end.Credentials.CAFile+end.Credentials.CertFile != "" && end.At.Scheme == run.FTP:
 		return run.Usage("a certificate is given, and ftp:// uses no TLS", "use ftps://")
 	}
 	return nil
@@ -96,9 +94,8 @@ func ftpTLS(end run.End, host string) (*tls.Config, error) {
 
 // ftpStorage is an FTP server for the time of one job.
 type ftpStorage struct {
-	client *ftp.Client
-	end    run.End
-	source *ftp.Source
+	*ftp.Client
+	end run.End
 }
 
 func connectFTP(ctx context.Context, end run.End) (run.Storage, error) {
@@ -122,37 +119,16 @@ func connectFTP(ctx context.Context, end run.End) (run.Storage, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &ftpStorage{client: client, end: end}, nil
+	return ftpStorage{client, end}, nil
 }
 
-func (s *ftpStorage) OpenSource(_ context.Context, spec *job.Spec, selection *filter.Selection) (_ storage.Source, err error) {
-	s.source, err = s.client.OpenSource(spec, selection)
-	if err != nil {
-		return nil, err
+// Amend names the FTP sessions as the job's transport, unless the data has also crossed a link to a haul server.
+func (s ftpStorage) Amend(summary *job.Summary) {
+	if s.end.FacesServer {
+		return
 	}
-	return s.source, nil
-}
-
-func (s *ftpStorage) OpenDest(_ context.Context, spec *job.Spec, _ bool) (storage.WriteFS, error) {
-	return s.client.NewDest(spec, s.end.Source()), nil
-}
-
-// Bridge returns the source for the engine to read, and what carries the files.
-func (s *ftpStorage) Bridge(source storage.Source, dest storage.WriteFS) (storage.Source, *engine.Bridge) {
-	if dest, ok := dest.(*ftp.Dest); ok {
-		return dest.Source(), engine.NewBridge(dest.Carrier())
-	}
-	return source, engine.NewBridge(s.source.Carrier(dest.(*posix.Dest)))
-}
-
-func (s *ftpStorage) Optional() storage.BackendOptional { return storage.BackendOptional{} }
-func (s *ftpStorage) Err() error                        { return s.client.Err() }
-func (s *ftpStorage) Close()                            { s.client.Close() }
-
-func (s *ftpStorage) Amend(summary *job.Summary) {
-	summary.Transport, summary.Lanes = s.end.At.Scheme, s.client.Peak()
-	summary.Verified = summary.Verified && (s.end.Spec.Mode == job.Verify || s.client.Verified())
-	if summary.LimitedBy != job.LimitBandwidth { // The other waits are not told apart.
+	summary.Transport, summary.Lanes = s.end.At.Scheme, s.Peak()
+	if summary.LimitedBy != job.LimitBandwidth { // A wait for the network cannot be told from one for the server's storage.
 		summary.LimitedBy = ""
 	}
 }

@@ -16,7 +16,8 @@ import (
 // Push has the server receive a job from source. It runs the session to its end.
 func Push(ctx context.Context, j engine.Job, source storage.Source) (summary job.Summary, err error) {
 	err = j.Session.Run(ctx, func(ctx context.Context) error {
-		if err := sendRequest(j.Session, &wire.Request{Spec: *j.Spec, Push: true}, nil); err != nil {
+		request := &wire.Request{Spec: *j.Spec, Push: true, Streams: source.Caps().Streaming.Streams > 0}
+		if err := sendRequest(j.Session, request, nil); err != nil {
 			return err
 		}
 		summary = Send(ctx, j, source)
@@ -28,7 +29,8 @@ func Push(ctx context.Context, j engine.Job, source storage.Source) (summary job
 // Pull has the server send a job to dest. It runs the session to its end.
 func Pull(ctx context.Context, j engine.Job, dest storage.WriteFS, selection *filter.Selection) (summary job.Summary, err error) {
 	err = j.Session.Run(ctx, func(ctx context.Context) error {
-		if err := sendRequest(j.Session, &wire.Request{Spec: *j.Spec}, selection); err != nil {
+		request := &wire.Request{Spec: *j.Spec, Streams: dest.Caps().Streaming.Streams > 0}
+		if err := sendRequest(j.Session, request, selection); err != nil {
 			return err
 		}
 		summary = Receive(ctx, j, dest, selection)

@@ -66,8 +66,8 @@ func (j *Job) checkLink() error {
 	switch {
 	case j.Relay && (source.IsLocal() || j.Dest.IsLocal()):
 		return Usage("{Relay} is for a job between two servers", "leave it out")
-	case !source.IsLocal() && !j.Dest.IsLocal() && j.servers() < 2:
-		return Usage("a job between two servers needs haul at both", "run haul at one of the two sites")
+	case source.IsForeign() && j.Dest.IsForeign():
+		return Usage("a job between two servers needs haul at one of them", "run haul at one of the two sites")
 	case j.servers() == 2 && len(j.Via)+len(j.Bind) > 0:
 		return Usage("{Via} and {Bind} are for a job with one server", "leave them out, and have the servers advertise their addresses")
 	case j.Transport != SSH:

@@ -34,8 +34,6 @@ type operation struct {
 	source, dest *endpoint
 	// noData says that no file data passes through this host, although the spec is of a job that writes.
 	noData bool
-	// openedSource is the source of the current attempt, or nil if that is on a haul server.
-	openedSource storage.Source
 
 	repeats repeatFilter
 	// emitting makes the calls of OnEvent take turns.
@@ -124,7 +122,6 @@ func (e *endpoint) open(ctx context.Context) (Storage, error) {
 	}
 	opened, err := connect(ctx, End{
 		At: e.Location, IsDest: e == o.dest, Job: &o.Job, Spec: o.spec, FacesServer: o.soleServer() != nil,
-		Source:      func() storage.Source { return o.openedSource },
 		Credentials: o.credentials(e == o.dest), RetryFor: o.retryLimit(), Notice: o.notice,
 	})
 	if err != nil {

@@ -11,7 +11,6 @@
 package run
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"time"
@@ -43,8 +42,6 @@ type End struct {
 	IsDest bool
 	Job    *Job
 	Spec   *job.Spec
-	// Source returns the source of the attempt that is under way, or nil if that is on a haul server.
-	Source func() storage.Source
 	// FacesServer says that the other end is a haul server, to which the job's settings for the link then apply.
 	FacesServer bool
 	Credentials auth.Credentials
@@ -124,9 +121,22 @@ func (r *Runner) Run(ctx context.Context, j Job, c Caller) (job.Summary, error) 
 	return t.transfer(ctx)
 }
 
+// credentials returns those for one end of the task.
+//
+// A password or a certificate that is meant for one server must not reach another's operator. So between an FTP server
+// and a haul server, they go to the FTP server if its location names a user, and otherwise to the haul server.
 func (t task) credentials(isDest bool) auth.Credentials {
-	if isDest {
-		return t.Credentials
+	if t.SourceCredentials != nil && !isDest {
+		return *t.SourceCredentials
 	}
-	return *cmp.Or(t.SourceCredentials, &t.Credentials)
+	own, other := t.Sources[0], t.Dest
+	if isDest {
+		own, other = other, own
+	}
+	c := t.Credentials
+	forOther := own.isServer() && other.IsForeign() && other.User != "" || own.IsForeign() && other.isServer() && own.User == ""
+	if forOther && t.SourceCredentials == nil {
+		c.Password, c.PasswordFile, c.CertFile, c.KeyFile = "", "", "", ""
+	}
+	return c
 }

@@ -79,7 +79,6 @@ func (o *operation) attempt(ctx context.Context) (summary job.Summary, s *sessio
 		if err != nil {
 			return summary, nil, storageError{err}
 		}
-		o.openedSource = source
 		defer source.Close()
 	}
 	if !o.dest.isServer() {
@@ -151,25 +150,20 @@ func (o *operation) runBothEnds(ctx context.Context, source storage.Source, dest
 		return summary, err
 	}
 	defer pool.Close()
-	var bridge *engine.Bridge
-	for _, end := range []Storage{o.source.storage, o.dest.storage} {
-		if bridged, ok := end.(interface {
-			Bridge(storage.Source, storage.WriteFS) (storage.Source, *engine.Bridge)
-		}); ok {
-			source, bridge = bridged.Bridge(source, dest)
-		}
+	if user, ok := dest.(storage.OriginalsUser); ok {
+		user.UseOriginals(storage.OriginalsIn(source))
 	}
 	sending, receiving := session.Pair()
 	var sender sync.WaitGroup
 	sender.Go(func() {
 		// A failure of the sender ends the receiver's session too, which reports it.
 		_ = sending.Run(ctx, func(ctx context.Context) error {
-			remote.Send(ctx, engine.Job{Spec: o.spec, Session: sending, Pool: pool, Bridge: bridge}, source)
+			remote.Send(ctx, engine.Job{Spec: o.spec, Session: sending, Pool: pool}, source)
 			return nil
 		})
 	})
 	err = receiving.Run(ctx, func(ctx context.Context) error {
-		summary = remote.Receive(ctx, engine.Job{Spec: o.spec, Session: receiving, Pool: pool, Bridge: bridge, OnEvent: o.emit}, dest, nil)
+		summary = remote.Receive(ctx, engine.Job{Spec: o.spec, Session: receiving, Pool: pool, OnEvent: o.emit}, dest, nil)
 		return nil
 	})
 	sender.Wait()

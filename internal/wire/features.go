@@ -80,6 +80,9 @@ func (r *Request) Requirements() []Requirement {
 	if r.Mark || r.Search != nil {
 		all = append(all, Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"})
 	}
+	if r.Streams {
+		all = append(all, NeedStream)
+	}
 	return all
 }
 

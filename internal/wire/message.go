@@ -121,6 +121,8 @@ type Request struct {
 	// Watch waits for the spec's source to change, and Drain removes from it the Names that follow.
 	Watch *Watch `cbor:"40,keyasint,omitempty"`
 	Drain bool   `cbor:"41,keyasint,omitempty"`
+	// Streams says that the client's own end streams. It only makes a requirement, and is not sent.
+	Streams bool `cbor:"-"`
 }
 
 // Watch is answered once the source's state is not the Known one, or after Limit unless that is 0.

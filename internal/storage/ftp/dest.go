@@ -21,7 +21,8 @@ import (
 // Its methods but Begin and Close are safe for concurrent use.
 type Dest struct {
 	*Client
-	spec *job.Spec
+	spec   *job.Spec
+	notice func(path, text string)
 	// originals may be nil.
 	originals storage.Originals
 
@@ -81,7 +82,8 @@ func (d *Dest) Optional() storage.Optional {
 }
 
 // Begin finds or makes the destination directory.
-func (d *Dest) Begin(ctx context.Context, origins []job.Origin, _ func(path, text string)) (err error) {
+func (d *Dest) Begin(ctx context.Context, origins []job.Origin, notice func(path, text string)) (err error) {
+	d.notice = notice
 	d.top, d.wholeTop = d.absolute(d.spec.Dest), d.spec.TopName(0, origins[0].Dir) == "." && !d.spec.Selected && d.spec.Sets == nil
 	if err := d.checkName(d.top); err != nil {
 		return err

@@ -145,22 +145,40 @@ func (d *Dest) adopt(ctx context.Context, e *job.Entry, l leftover) storage.Writ
 	return f
 }
 
+// KeepLeftoversOf forgets them, so that they are neither removed nor reported.
+func (d *Dest) KeepLeftoversOf(e *job.Entry) {
+	dir, _ := job.Split(e.Path)
+	d.leftovers.take(dir, func(l leftover) bool { return !l.isDir && staging.SameVersion(l.name, d.stagedAs(e)) })
+}
+
 // DropLeftovers removes those that no file has claimed, in the directories that the job covers whole.
 // It tells of those that it leaves because their jobs may only be resting.
 func (d *Dest) DropLeftovers(ctx context.Context, covers func(dir string) bool) {
-	var left int
-	var where string
 	for _, dir := range d.leftovers.dirs() {
-		if !covers(dir) {
-			continue
-		}
-		d.dropLeftovers(ctx, dir, func(l leftover) bool { return l.old })
-		if rest := d.leftovers.take(dir, func(leftover) bool { return true }); len(rest) > 0 {
-			left, where = left+len(rest), dir
+		if covers(dir) {
+			d.dropLeftovers(ctx, dir, func(l leftover) bool { return l.old })
 		}
 	}
-	if left > 0 {
-		d.Notice(fmt.Sprintf("unfinished files of a job on another host are left alone (%d, as in %s); a job removes them after an idle day", left, d.URL+d.locate(where)))
+	d.reportLeftovers(covers, "unfinished files of a job on another host are left alone (%d, as in %s); a job removes them after an idle day")
+}
+
+// ReportLeftovers tells of those in the directories that the job does not cover whole.
+func (d *Dest) ReportLeftovers(context.Context, func(dir string) bool) {
+	d.reportLeftovers(func(string) bool { return true },
+		"unfinished files of another job are left alone (%d, as in %s); run that job again to finish them, or sync their directory to remove them")
+}
+
+// reportLeftovers forgets those in the chosen directories, and gives one notice with their number and a directory.
+func (d *Dest) reportLeftovers(chosen func(dir string) bool, format string) {
+	var count int
+	var where string
+	for _, dir := range slices.DeleteFunc(d.leftovers.dirs(), func(dir string) bool { return !chosen(dir) }) {
+		if rest := d.leftovers.take(dir, func(leftover) bool { return true }); len(rest) > 0 {
+			count, where = count+len(rest), dir
+		}
+	}
+	if count > 0 {
+		d.notice("", fmt.Sprintf(format, count, d.URL+d.locate(where)))
 	}
 }
 
@@ -185,14 +203,8 @@ func (d *Dest) reportIfLeft(file string, removal reply) {
 	}
 }
 
-// KeepLeftoversOf has nothing to do.
-func (d *Dest) KeepLeftoversOf(*job.Entry) {}
-
 // EndStaging has nothing to do, since the heartbeat lasts until Close.
 func (d *Dest) EndStaging(context.Context) {}
-
-// ReportLeftovers has nothing to do, since DropLeftovers gives the notice.
-func (d *Dest) ReportLeftovers(context.Context, func(dir string) bool) {}
 
 // StagedByLiveJob is false, since it would take a wait for the other job's heartbeat to tell.
 func (d *Dest) StagedByLiveJob(context.Context, *job.Entry) bool { return false }

@@ -51,6 +51,10 @@ func (d *Dest) replace(ctx context.Context, p storage.Staged) error {
 	}
 	if old != nil && old.Kind == job.Dir {
 		if err := d.Remove(ctx, p.Path, job.Dir); err != nil {
+			holdsAnything := errors.Is(d.List(ctx, p.Path, func(string) error { return storage.ErrDirInTheWay }), storage.ErrDirInTheWay)
+			if holdsAnything && !storage.IsFatal(err) {
+				return storage.ErrDirInTheWay
+			}
 			return err
 		}
 		old = nil
