@@ -22,7 +22,7 @@ const (
 // channelCount is the upload's share of the job's connections.
 func (u *upload) channelCount(rtt time.Duration) int {
 	all := min(max(int(rtt/channelEvery), fewestChannels), mostChannels)
-	running := min(max(int(u.dest.uploads.Load()), 1), u.dest.Sessions)
+	running := min(max(int(u.dest.uploads.Load()), 1), u.dest.client.Sessions)
 	return max(int(min(u.unsent/leastPerChannel, int64(all/running))), 1)
 }
 
@@ -61,7 +61,8 @@ func (u *upload) sendBlocks(ctx context.Context, s *session, kept ranges.Set) (e
 	sent := make(chan error, 1)
 	go func() {
 		err := u.fillChannels(ctx, s, port)
-		if s.allow(patience); err != nil {
+		s.allow(patience)
+		if err != nil {
 			s.allow(briefly)
 		}
 		sent <- err
@@ -83,7 +84,8 @@ func (u *upload) fillChannels(ctx context.Context, s *session, port uint16) erro
 	for i := range s.channels {
 		group.Go(func() (err error) {
 			if s.channels[i] == nil {
-				if s.channels[i], err = s.connect(failed, port); err == nil {
+				s.channels[i], err = s.connect(failed, port)
+				if err == nil {
 					err = s.channels[i].handshake(failed)
 				}
 			}

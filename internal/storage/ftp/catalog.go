@@ -71,7 +71,8 @@ func (c *catalog) get(dir, name string) (n *node, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	place, _, err := c.current.Get(job.Join(dir, name))
-	if c.note(err); place[0] != 0 {
+	c.note(err)
+	if place[0] != 0 {
 		n, _ = c.at(place[0])
 	}
 	return n, c.err
@@ -100,7 +101,8 @@ func (c *catalog) each(dir string, visit func(*node) error) (ownErr, visitErr er
 			break
 		}
 		now, _, err := c.current.Get(job.Join(dir, n.name()))
-		if c.note(err); now[0] == place {
+		c.note(err)
+		if now[0] == place {
 			c.mu.Unlock()
 			visitErr = visit(n)
 			c.mu.Lock()

@@ -64,9 +64,9 @@ type Client struct {
 	turns, bulk chan struct{}
 
 	// hadData says that a data connection has been made.
-	hadData atomic.Bool
-	noticed sync.Map
-	shadows shadows
+	hadData    atomic.Bool
+	noticed    sync.Map
+	confusions confusions
 
 	reminding sync.Mutex
 	reminder  retry.Reminder
@@ -87,6 +87,7 @@ type Client struct {
 // Dial logs in once. The client serves one job, whose context is ctx, and must be closed.
 func Dial(ctx context.Context, o Options) (*Client, error) {
 	c := &Client{Options: o, interrupted: ctx.Done()}
+	c.confusions.client = c
 	first, err := c.logIn(ctx, true)
 	if err != nil {
 		return nil, c.loginError(err)
@@ -113,8 +114,8 @@ func tokens(n int) chan struct{} {
 // Close ends the sessions. None may be in use.
 func (c *Client) Close() {
 	c.end()
-	c.shadows.listed.close()
-	c.shadows.doubts.close()
+	c.confusions.listed.close()
+	c.confusions.doubts.close()
 	for _, s := range c.idle {
 		_ = s.send("QUIT") // it is only polite
 		s.close()
@@ -207,7 +208,8 @@ func (c *Client) noteLogin(err error) (withheld bool) {
 		c.peak, c.down, c.denials = max(c.peak, c.loggedIn), false, 0
 		return false
 	}
-	if c.open--; c.open == 0 || c.withheld == c.Sessions-1 {
+	c.open--
+	if c.open == 0 || c.withheld == c.Sessions-1 {
 		c.down = true
 		return false
 	}
@@ -241,7 +243,8 @@ func (c *Client) release(s *session, sound bool) {
 	} else {
 		c.open, c.loggedIn = c.open-1, c.loggedIn-1
 	}
-	if c.turns <- (struct{}{}); c.withheld > 0 && time.Since(c.refusedAt) > growEvery {
+	c.turns <- (struct{}{})
+	if c.withheld > 0 && time.Since(c.refusedAt) > growEvery {
 		c.withheld, c.refusedAt = c.withheld-1, time.Now()
 		c.turns <- struct{}{}
 	}

@@ -92,7 +92,8 @@ func (s *session) connect(ctx context.Context, port uint16) (*channel, error) {
 	s.hadData.Store(true)
 	s.closing.Lock()
 	defer s.closing.Unlock()
-	if s.sockets = append(s.sockets, socket); s.closed {
+	s.sockets = append(s.sockets, socket)
+	if s.closed {
 		socket.Close()
 	}
 	if s.dataTLS != nil {
@@ -170,7 +171,8 @@ func (s *session) stream(ctx context.Context, prelude []string, command string, 
 
 // conclude reads a transfer's last reply, after its data has moved or failed to.
 func (s *session) conclude(dataErr error) error {
-	if s.allow(patience); dataErr != nil {
+	s.allow(patience)
+	if dataErr != nil {
 		s.closeData()
 		s.allow(briefly)
 	}

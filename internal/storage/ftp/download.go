@@ -47,7 +47,7 @@ func (r *reader) Download(ctx context.Context, within ranges.Range, take takeFun
 	c := r.client
 	err := c.inBulk(ctx, func() error { return r.fetch(ctx, within, take) })
 	if errors.Is(err, storage.ErrChanged) { // A neighbour of another size looks like a change.
-		err = cmp.Or(c.checkRead(ctx, r.file), err)
+		err = cmp.Or(c.confusions.checkRead(ctx, r.file), err)
 	}
 	return c.explain(r.file, "read it", err)
 }
@@ -123,16 +123,13 @@ func (r *reader) Digest(ctx context.Context, algorithm string, within ranges.Ran
 		replies, err = c.ask(ctx, versionCommands(r.file)...)
 	}
 	if err == nil {
-		err = c.checkRead(ctx, r.file)
+		err = c.confusions.checkRead(ctx, r.file)
 	}
 	if err == nil && c.changed(r.version, replies) {
 		err = storage.ErrChanged
 	}
 	return digest, c.explain(r.file, "read it", err)
 }
-
-// versionCommands ask for what changed compares.
-func versionCommands(file string) []string { return []string{"SIZE " + file, "MDTM " + file} }
 
 // changed reports whether a file is known to be no longer what was listed.
 func (c *Client) changed(item *storage.Info, replies []reply) bool {

@@ -86,7 +86,8 @@ func (h *heartbeat) count(at string) *pulse {
 	_ = h.held.Put(at, spill.Value{}) // After a failure the table holds nothing.
 	dir, _ := job.Split(at)
 	p := h.pulses[dir]
-	if p.files--; p.files > 0 {
+	p.files--
+	if p.files > 0 {
 		return nil
 	}
 	delete(h.pulses, dir)
@@ -100,7 +101,7 @@ func (h *heartbeat) remove(p *pulse) {
 	h.beating.Lock()
 	defer h.beating.Unlock()
 	if p.present || p.stuck {
-		_ = h.dest.removeOwn("RMD", p.file) // What stays is swept by the next job.
+		_ = h.dest.client.removeOwn("RMD", p.file) // What stays is swept by the next job.
 		p.present, p.stuck = false, false
 	}
 }
@@ -148,7 +149,7 @@ func (h *heartbeat) beat() {
 		}
 		// A beat does not wait for a server that is lost. After a failure, the directory may be there.
 		var replies []reply
-		err := h.dest.once(h.dest.life, func(s *session) (err error) {
+		err := h.dest.client.once(h.dest.client.life, func(s *session) (err error) {
 			replies, err = s.exchange(commands...)
 			return err
 		})
@@ -159,29 +160,4 @@ func (h *heartbeat) beat() {
 			p.present = !p.present || err != nil
 		}
 	}
-}
-
-// ownerIsSilent reports whether a job on another host shows no sign of life. It listens once for each job.
-func (d *Dest) ownerIsSilent(ctx context.Context, dir string, name string) bool {
-	listen := sync.OnceValue(func() bool { return d.listen(ctx, d.locate(dir), name) })
-	first, _ := d.silent.LoadOrStore(heartbeatOf(name), listen)
-	return first.(func() bool)()
-}
-
-// listen watches the staged file too, since a job that has one session, or is of an earlier release, does not beat while it sends.
-func (d *Dest) listen(ctx context.Context, dir string, name string) (silent bool) {
-	commands := append(versionCommands(path.Join(dir, name)), "CWD "+path.Join(dir, heartbeatOf(name)))
-	same := func(a, b reply) bool { return a.ok() == b.ok() && (!a.ok() || a.last() == b.last()) }
-	first, err := d.ask(ctx, commands...)
-	for start := time.Now(); err == nil && time.Since(start) < silenceLimit; {
-		if async.Sleep(ctx, listenEvery) != nil {
-			return false
-		}
-		var now []reply
-		now, err = d.ask(ctx, commands...)
-		if !slices.EqualFunc(first, now, same) {
-			return false
-		}
-	}
-	return err == nil
 }

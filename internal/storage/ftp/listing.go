@@ -72,7 +72,8 @@ func nodeOf(f ftpwire.Facts, rough bool) *node {
 	n := &node{Name: []byte(f.Name), Kind: job.Special, Mode: f.Mode, Target: []byte(f.Target), Unique: []byte(f.Unique), Followed: f.Followed}
 	n.Rough = rough || f.Modify.IsZero()
 	// A file of unknown age must never pass for one that has been copied.
-	if n.Time = timeOf(f.Modify); f.Modify.IsZero() {
+	n.Time = timeOf(f.Modify)
+	if f.Modify.IsZero() {
 		n.Time = timeOf(time.Now())
 	}
 	switch {
@@ -187,7 +188,8 @@ func (l *listing) add(f ftpwire.Facts, rough bool) (err error) {
 		if n.Kind == job.File {
 			size = n.Size
 		}
-		if _, n.Twice, err = l.seen.Add(f.Name, spill.Value{uint64(size)}); err == nil {
+		_, n.Twice, err = l.seen.Add(f.Name, spill.Value{uint64(size)})
+		if err == nil {
 			_, err = l.nodes.Append(n.marshal())
 		}
 		l.bareLinks = l.bareLinks || n.Kind == job.Symlink && f.Target == ""
@@ -226,7 +228,8 @@ func (l *listing) batches(visit func([]*node) error) error {
 		if err != nil {
 			return err
 		}
-		if at, batch = next, append(batch, n); len(batch) == flightSize || at == l.nodes.End() {
+		at, batch = next, append(batch, n)
+		if len(batch) == flightSize || at == l.nodes.End() {
 			if err := visit(batch); err != nil {
 				return err
 			}
@@ -278,7 +281,8 @@ func (s *session) listPlainly(ctx context.Context, l *listing, dir, pattern stri
 	_, noEntry := errors.AsType[preludeError](err)
 	if refusal, refused := errors.AsType[reply](err); refused && !noEntry && flags && pattern == "" {
 		l.close()
-		if err, flags = s.stream(ctx, nil, "LIST", read), false; err == nil {
+		err, flags = s.stream(ctx, nil, "LIST", read), false
+		if err == nil {
 			s.server.noListFlags.Store(refusal.code >= 500) // any other may pass
 			s.noticeOnce("hidden", "the server refuses LIST -a, so it may hide the names that begin with a dot")
 		}

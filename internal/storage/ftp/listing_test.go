@@ -103,7 +103,8 @@ func TestALongListingIsWholeOrFails(t *testing.T) {
 			err := l.read(strings.NewReader(text.String()[:text.Len()-cut]), true)
 			var got int
 			_ = l.batches(func(batch []*node) error { got += len(batch); return nil })
-			if l.close(); (err == nil) != (cut == 0) || err == nil && got != count {
+			l.close()
+			if (err == nil) != (cut == 0) || err == nil && got != count {
 				t.Errorf("with %q and %d bytes cut it gave %d names, %v", end, cut, got, err)
 			}
 		}

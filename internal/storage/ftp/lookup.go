@@ -1,11 +1,14 @@
 package ftp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
+	"slices"
 	"strings"
 
+	"haul/internal/async"
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
 	"haul/internal/storage"
@@ -49,7 +52,7 @@ func (c *Client) lookAtFacts(ctx context.Context, file string) (*node, error) {
 	}
 	n := nodeOf(facts, false)
 	if n.Kind != job.Symlink && path.Base(facts.Name) != path.Base(file) {
-		c.shadows.loose.Store(true)
+		c.confusions.loose.Store(true)
 		n.Shadowed = strings.EqualFold(path.Base(facts.Name), path.Base(file))
 	}
 	if n.Kind != job.File {
@@ -101,10 +104,12 @@ func (c *Client) lookThrough(ctx context.Context, file string) (*node, error) {
 		facts.Type = ftpwire.TypeDir
 	}
 	n := nodeOf(facts, true)
-	if n.takeTime(replies[1]); n.Kind == job.Dir {
+	n.takeTime(replies[1])
+	if n.Kind == job.Dir {
 		return n, nil
 	}
-	if n.takeSize(replies[0]); n.Size != ftpwire.Unknown {
+	n.takeSize(replies[0])
+	if n.Size != ftpwire.Unknown {
 		return n, nil
 	} else if replies[0].code == 550 {
 		return nil, replies[0]
@@ -118,8 +123,44 @@ func (c *Client) follow(ctx context.Context, file string, link *node) (*node, er
 	if err != nil {
 		return nil, err
 	}
-	if n.Target, n.Resolved = link.Target, link.Resolved; link.Resolved { // its facts were the target's
+	n.Target, n.Resolved = link.Target, link.Resolved
+	if link.Resolved { // its facts were the target's
 		n.Mode, n.Unique = link.Mode, link.Unique
 	}
 	return n, nil
 }
+
+func nodeOfVersion(name string, replies []reply) *node {
+	n := &node{Name: []byte(name), Kind: job.File, Size: ftpwire.Unknown, Mode: ftpwire.Unknown, Rough: true}
+	n.takeSize(replies[0])
+	n.takeTime(replies[1])
+	return n
+}
+
+// askVersions sends the versionCommands of many files, a flight on each session.
+// A file whose name cannot be sent has no replies.
+func (c *Client) askVersions(files []string) ([][]reply, error) {
+	var sendable []int
+	for i, file := range files {
+		if c.checkName(file) == nil {
+			sendable = append(sendable, i)
+		}
+	}
+	flights := slices.Collect(slices.Chunk(sendable, flightSize/2))
+	replies, errs := make([][]reply, len(files)), make([]error, len(flights))
+	async.Each(len(flights), c.Sessions, func(f int) {
+		var commands []string
+		for _, i := range flights[f] {
+			commands = append(commands, versionCommands(files[i])...)
+		}
+		var all []reply
+		all, errs[f] = c.ask(c.life, commands...)
+		for n := 0; n < len(flights[f]) && errs[f] == nil; n++ {
+			replies[flights[f][n]] = all[2*n : 2*n+2]
+		}
+	})
+	return replies, cmp.Or(errs...)
+}
+
+// versionCommands ask for what changed compares.
+func versionCommands(file string) []string { return []string{"SIZE " + file, "MDTM " + file} }

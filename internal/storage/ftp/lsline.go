@@ -25,7 +25,8 @@ func parseListLine(line string, now time.Time) (f ftpwire.Facts, err error) {
 	if m := unixLine.FindStringSubmatch(line); m != nil {
 		f = ftpwire.Facts{Name: m[7], Mode: parseMode(m[2]), Modify: parseListTime(m[4]+" "+m[5], m[6], now)}
 		f.Type = cmp.Or(map[string]string{"-": ftpwire.TypeFile, "d": ftpwire.TypeDir, "l": ftpwire.TypeSymlink}[m[1]], "special")
-		if f.Size, err = ftpwire.ParseCount(m[3]); f.Type == ftpwire.TypeSymlink {
+		f.Size, err = ftpwire.ParseCount(m[3])
+		if f.Type == ftpwire.TypeSymlink {
 			f.Name, f.Target = splitLink(f.Name, f.Size)
 		}
 		return f, err

@@ -1,6 +1,8 @@
 package ftp
 
 import (
+	"fmt"
+
 	"haul/internal/job"
 	"haul/internal/storage"
 	"haul/internal/storage/staging"
@@ -18,3 +20,24 @@ func isFromElsewhere(name string) bool { return !staging.OwnerOf(name).Local() }
 
 // heartbeatOf returns the name by which the owner of a staging name shows that it is alive.
 func heartbeatOf(name string) string { return staging.HeartbeatName(staging.OwnerOf(name)) }
+
+// removeOwn removes something that haul has made on the server, by DELE or RMD, after
+// the commands ahead. It fails only if the server cannot be asked.
+func (c *Client) removeOwn(verb, file string, ahead ...string) error {
+	replies, err := c.ask(c.life, append(ahead, verb+" "+file)...)
+	if err == nil {
+		c.reportIfLeft(file, replies[len(ahead)])
+	}
+	return err
+}
+
+// reportIfLeft takes the reply to a removal, and tells the user once if the login may not remove what haul makes.
+func (c *Client) reportIfLeft(file string, removal reply) {
+	if removal.ok() {
+		return
+	}
+	seen, _ := c.sight(c.life, file) // If the server is lost, the job says so.
+	if seen[file].exists {
+		c.noticeOnce("left", fmt.Sprintf("haul cannot remove its temporary files, such as %s (%v); have the %s* names removed on the server", c.URL+file, removal, ownPrefix))
+	}
+}

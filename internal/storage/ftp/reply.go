@@ -43,7 +43,8 @@ func readReply(from *bufio.Reader) (r reply, err error) {
 		line := strings.TrimRight(string(raw), "\r\n")
 		if code == "" {
 			code = line[:min(len(line), 3)]
-			if r.code, _ = strconv.Atoi(code); r.code < 100 || len(line) > 3 && line[3] != ' ' && line[3] != '-' {
+			r.code, _ = strconv.Atoi(code)
+			if r.code < 100 || len(line) > 3 && line[3] != ' ' && line[3] != '-' {
 				break
 			}
 		}

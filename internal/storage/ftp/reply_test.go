@@ -91,7 +91,8 @@ func FuzzReply(f *testing.F) {
 		}
 		var n node
 		n.takeTime(r)
-		if n.takeSize(r); n.Size < 0 || !r.ok() && n.Size != 0 {
+		n.takeSize(r)
+		if n.Size < 0 || !r.ok() && n.Size != 0 {
 			t.Errorf("it gave the size %d", n.Size)
 		}
 		for _, feature := range []string{"CKSM", "HASH"} {

@@ -13,6 +13,8 @@ import (
 // rerun, unless a smaller file needs the room. What an earlier job has sent never makes way.
 // It is safe for concurrent use.
 type room struct {
+	dest *Dest
+
 	mu sync.Mutex
 	// claims are the uploads that run, and those that have failed for lack of room.
 	claims map[*claim]bool
@@ -61,8 +63,7 @@ func (r *room) survey(size int64) (larger []*claim, freed int) {
 
 // makeRoom waits for the larger uploads, and removes one that has failed and holds enough.
 // It reports whether any has been removed since so many had been.
-func (d *Dest) makeRoom(ctx context.Context, size int64, freedBefore int) bool {
-	r := &d.room
+func (r *room) makeRoom(ctx context.Context, size int64, freedBefore int) bool {
 	larger, _ := r.survey(size)
 	for _, c := range larger {
 		select {
@@ -75,7 +76,7 @@ func (d *Dest) makeRoom(ctx context.Context, size int64, freedBefore int) bool {
 	defer r.mu.Unlock()
 	for _, c := range larger {
 		if r.freed == freedBefore && r.claims[c] && c.kept >= size {
-			d.discard(c.staged)
+			r.dest.discard(c.staged)
 			delete(r.claims, c)
 			r.freed++
 		}
@@ -97,15 +98,16 @@ func (u *upload) runWithRoom(ctx context.Context) error {
 		if !storage.IsNoRoom(err) {
 			return err
 		}
-		if d.makeRoom(ctx, size, freed) {
+		if d.room.makeRoom(ctx, size, freed) {
 			continue
 		}
-		replies, sizeErr := d.ask(ctx, "SIZE "+u.file())
+		replies, sizeErr := d.client.ask(ctx, "SIZE "+u.file())
 		if sizeErr != nil {
 			return err
 		}
 		var have node
-		if have.takeSize(replies[0]); have.Size == 0 && replies[0].ok() {
+		have.takeSize(replies[0])
+		if have.Size == 0 && replies[0].ok() {
 			u.Discard()
 		}
 		own.staged, own.kept = u.staged(), have.Size

@@ -28,7 +28,7 @@ var (
 // a listing says becomes more than one plain name below the directory listed.
 func (s *Source) Scan(ctx context.Context, emit func(*storage.Info) error) error {
 	err := s.walk.Run(ctx, scanner{Source: s}, func(item *storage.Info) error {
-		if err := cmp.Or(s.Err(), s.scanned.record(s, item)); err != nil {
+		if err := cmp.Or(s.client.Err(), s.scanned.record(s, item)); err != nil {
 			return err
 		}
 		defer s.scanned.resume()
@@ -114,7 +114,7 @@ func (d *scannedDir) Close() { d.chosen.close() }
 
 func (d *scannedDir) fetch() error {
 	dir := d.locate(d.path)
-	all, err := d.list(d.ctx, dir, "")
+	all, err := d.client.list(d.ctx, dir, "")
 	if err != nil {
 		return err
 	}
@@ -124,12 +124,12 @@ func (d *scannedDir) fetch() error {
 		return errShut
 	}
 	var linkTexts map[string][]byte
-	if all.bareLinks && d.server.has("MLST") && !d.dirsOnly {
-		linkTexts = d.linkTexts(d.ctx, dir)
+	if all.bareLinks && d.client.server.has("MLST") && !d.dirsOnly {
+		linkTexts = d.client.linkTexts(d.ctx, dir)
 	}
 	return all.batches(func(batch []*node) error {
 		batch = slices.DeleteFunc(batch, d.leavesOut)
-		err := cmp.Or(d.markShadowed(d.ctx, dir, all, batch), d.refine(d.ctx, dir, batch))
+		err := cmp.Or(d.client.confusions.markShadowed(d.ctx, dir, all, batch), d.client.refine(d.ctx, dir, batch))
 		for i := 0; i < len(batch) && err == nil; i++ {
 			if batch[i].Kind == job.Symlink && len(batch[i].Target) == 0 {
 				batch[i].Target = linkTexts[batch[i].name()]
@@ -188,10 +188,10 @@ func (d *scannedDir) visitChild(n *node, visit func(storage.Node) error) (err er
 		return visit(failedNode(d.path, errTooDeep))
 	case n.Twice:
 		return visit(failedNode(at, errTwice))
-	case n.Kind == job.Symlink && d.spec.Follow && !n.Shadowed && d.checkName(file) == nil:
-		n, err = d.follow(d.ctx, file, n)
+	case n.Kind == job.Symlink && d.spec.Follow && !n.Shadowed && d.client.checkName(file) == nil:
+		n, err = d.client.follow(d.ctx, file, n)
 		if err != nil {
-			return visit(failedNode(at, d.explain(file, "follow the symlink", err)))
+			return visit(failedNode(at, d.client.explain(file, "follow the symlink", err)))
 		}
 		if d.walk.Excludes(at, n.Kind) {
 			return nil

@@ -17,9 +17,9 @@ import (
 
 // Source is a storage.Source: the tree that a job's operands make up on a server.
 type Source struct {
-	*Client
-	spec *job.Spec
-	walk *storage.Walk
+	client *Client
+	spec   *job.Spec
+	walk   *storage.Walk
 
 	// operandNodes describe the operands. One that is a symlink has been followed, as "latest" so often is.
 	operandNodes map[*storage.Operand]*node
@@ -35,7 +35,7 @@ func (c *Client) OpenSource(ctx context.Context, spec *job.Spec, selection *filt
 		return nil, err
 	}
 	walk.URL, walk.Parallelism = c.URL, c.Sessions
-	s := &Source{Client: c, spec: spec, walk: walk, opened: time.Now(), operandNodes: make(map[*storage.Operand]*node)}
+	s := &Source{client: c, spec: spec, walk: walk, opened: time.Now(), operandNodes: make(map[*storage.Operand]*node)}
 	nodes, errs := make([]*node, len(spec.Operands)), make([]error, len(spec.Operands))
 	async.Each(len(nodes), c.Sessions, func(i int) { nodes[i], errs[i] = s.lookUpOperand(ctx, c.absolute(spec.Operands[i].Path)) })
 	for i, n := range nodes {
@@ -59,24 +59,24 @@ func (s *Source) lookUpOperand(ctx context.Context, file string) (*node, error) 
 		if strings.ContainsAny(file, "%*?") {
 			remedy = "the path is taken literally, so write a space for %20, and choose files with --include and --exclude instead of * and ?"
 		}
-		return nil, &job.Error{Code: job.ErrNoSource, Path: s.URL + file, Cause: "the source does not exist, or the login may not see it: " + err.Error(), Remedy: remedy}
+		return nil, &job.Error{Code: job.ErrNoSource, Path: s.client.URL + file, Cause: "the source does not exist, or the login may not see it: " + err.Error(), Remedy: remedy}
 	}
 	if err == nil {
-		err = s.checkOperand(ctx, path.Dir(file))
+		err = s.client.confusions.checkOperand(ctx, path.Dir(file))
 	}
-	return n, s.explain(file, "look it up", err)
+	return n, s.client.explain(file, "look it up", err)
 }
 
 // Close releases the source, after its job has ended.
 func (s *Source) Close() { s.scanned.close() }
 
 func (s *Source) lookUp(ctx context.Context, file string, follow bool) (*node, error) {
-	n, err := s.look(ctx, file)
+	n, err := s.client.look(ctx, file)
 	if err == nil {
-		err = s.checkNamed(ctx, file, file)
+		err = s.client.confusions.checkNamed(ctx, file, file)
 	}
 	if err == nil && n.Kind == job.Symlink && follow {
-		return s.follow(ctx, file, n)
+		return s.client.follow(ctx, file, n)
 	}
 	return n, err
 }
@@ -91,7 +91,7 @@ func (s *Source) locate(at string) string {
 
 // Open sends no command.
 func (s *Source) Open(ctx context.Context, item *storage.Info) (storage.Reader, error) {
-	return s.newReader(ctx, s.locate(item.Path), item)
+	return s.client.newReader(ctx, s.locate(item.Path), item)
 }
 
 // Stat describes the entry at a path as it is now, as Unreadable if need be.
@@ -114,7 +114,7 @@ func (s *Source) lookUpEntry(ctx context.Context, at string) (_ *node, failure *
 	if missing && s.walk.Selection != nil {
 		err = s.walk.MissingFromList(at)
 	}
-	failure = storage.Unreadable(at, s.explain(file, "look it up", err))
+	failure = storage.Unreadable(at, s.client.explain(file, "look it up", err))
 	failure.Missing = missing
 	return nil, failure
 }
@@ -136,7 +136,7 @@ func (s *Source) describe(at string, n *node) *storage.Info {
 	if n.Kind == job.File && n.Rough && !listing && s.opened.Sub(n.Time.Std()) < roughSpan {
 		item.ModTime = timeOf(s.opened) // No later job takes this copy for up to date.
 	}
-	switch err := s.checkName(file); {
+	switch err := s.client.checkName(file); {
 	case err != nil && !listing:
 		return storage.Unreadable(at, err)
 	case n.Shadowed && !listing:
@@ -165,9 +165,28 @@ func relativeWithin(top, link, target string) string {
 }
 
 // Caps says that the source streams.
-func (s *Source) Caps() storage.Caps { return s.caps() }
+func (s *Source) Caps() storage.Caps { return s.client.caps() }
 
 // Optional has what a server can do without haul.
 func (s *Source) Optional() storage.SourceOptional {
 	return storage.SourceOptional{Searcher: s, BatchStater: s}
+}
+
+// StatAll returns each file's size and time, or nil where the server does not tell. Unlike Stat it takes no round trip for each.
+func (s *Source) StatAll(ctx context.Context, paths []string) []*storage.Info {
+	files := make([]string, len(paths))
+	for i, at := range paths {
+		files[i] = s.locate(at)
+	}
+	replies, _ := s.client.askVersions(files) // the caller turns to Stat, which reports the failure
+	items := make([]*storage.Info, len(paths))
+	for i, at := range paths {
+		if replies[i] == nil {
+			continue
+		}
+		if n := nodeOfVersion("", replies[i]); n.Size != ftpwire.Unknown && !n.Rough {
+			items[i] = n.item(at)
+		}
+	}
+	return items
 }

@@ -27,8 +27,12 @@ const (
 	keptAsItIs
 )
 
-// trials remembers the traits of the names that have been tried, so that a job needs only a few. It is safe for concurrent use.
+// trials finds out whether the server keeps a name as it is, before a job writes or removes it. It remembers the traits of the
+// names that have been tried, so that a job needs only a few trials. It is the Dest's storage.Prober, and is safe for concurrent use.
 type trials struct {
+	dest   *Dest
+	client *Client
+
 	running singleflight.Group
 	// ignoresCase says that a trial which could not be listed was found under another letter case or Unicode form.
 	ignoresCase atomic.Bool
@@ -92,39 +96,39 @@ func (t *trials) remember(name string, kind job.Kind, v verdict) {
 }
 
 // admit refuses a name under which nothing may be written, because the server would use another.
-func (d *Dest) admit(ctx context.Context, at string, kind job.Kind) error {
-	dir, name := d.split(at)
+func (t *trials) admit(ctx context.Context, at string, kind job.Kind) error {
+	dir, name := t.dest.split(at)
 	if isStagingName(name) {
 		return errStagingName
 	}
-	if err := d.checkName(d.locate(at)); err != nil {
+	if err := t.client.checkName(t.dest.locate(at)); err != nil {
 		return err
 	}
-	d.catalog.foresee(dir, name)
-	like, err := d.catalog.resemblance(dir, name)
+	t.dest.catalog.foresee(dir, name)
+	like, err := t.dest.catalog.resemblance(dir, name)
 	if err != nil || isPlain(name) && !like.any() {
 		return err
 	}
-	n, err := d.catalog.get(dir, name)
+	n, err := t.dest.catalog.get(dir, name)
 	if err == nil && n == nil && like.byCase {
-		err = d.checkUnlisted(ctx, at)
+		err = t.checkUnlisted(ctx, at)
 	}
 	if err != nil {
 		return err
 	}
-	err = d.checkByTrial(ctx, dir, name, kind, like.twin(name))
-	if err == nil && like.byCase && d.trials.ignoresCase.Load() {
+	err = t.checkByTrial(ctx, dir, name, kind, like.twin(name))
+	if err == nil && like.byCase && t.ignoresCase.Load() {
 		return errShadowed
 	}
 	return err
 }
 
 // admitNow is admit for the moment at which the name is given. It also asks for the neighbours that no listing has shown.
-func (d *Dest) admitNow(ctx context.Context, at string, kind job.Kind) error {
-	if err := d.checkHidden(at); err != nil {
+func (t *trials) admitNow(ctx context.Context, at string, kind job.Kind) error {
+	if err := t.checkHidden(at); err != nil {
 		return err
 	}
-	return d.admit(ctx, at, kind)
+	return t.admit(ctx, at, kind)
 }
 
 var errSpellingHidden = &job.Error{
@@ -134,32 +138,32 @@ var errSpellingHidden = &job.Error{
 }
 
 // checkHidden refuses to replace what may have another spelling, be it that of a directory above it.
-func (d *Dest) checkHidden(at string) error {
-	old, err := d.catalog.get(d.split(at))
+func (t *trials) checkHidden(at string) error {
+	old, err := t.dest.catalog.get(t.dest.split(at))
 	if err == nil {
-		err = d.findHidden(at)
+		err = t.findHidden(at)
 	}
 	for dir, _ := job.Split(at); dir != "." && old != nil && err == nil; dir, _ = job.Split(dir) {
-		err = d.findHidden(dir)
+		err = t.findHidden(dir)
 	}
 	return err
 }
 
 // findHidden stands in for a listing, and tells the catalog of a name's lookalikes. It fails if the
 // server finds the name in every letter case and does not say that this one is right.
-func (d *Dest) findHidden(at string) error {
-	dir, name := d.split(at)
-	if !d.mayHide(dir) {
+func (t *trials) findHidden(at string) error {
+	dir, name := t.dest.split(at)
+	if !t.dest.dirs.mayHide(dir) {
 		return nil
 	}
-	in := func(name string) string { return path.Join(d.locate(dir), name) }
+	in := func(name string) string { return path.Join(t.dest.locate(dir), name) }
 	// A server that finds even this name says nothing by finding another.
 	nonsense := in(rand.Text())
 	files, variants := []string{nonsense, in(name)}, plainVariants(name)
 	for _, variant := range variants {
 		files = append(files, in(variant))
 	}
-	seen, err := d.sight(d.life, files...)
+	seen, err := t.client.sight(t.client.life, files...)
 	if err != nil || seen[nonsense].exists {
 		return err
 	}
@@ -168,19 +172,19 @@ func (d *Dest) findHidden(at string) error {
 		return errSpellingHidden
 	}
 	for _, variant := range slices.DeleteFunc(variants, harmless) {
-		d.catalog.foresee(dir, variant)
+		t.dest.catalog.foresee(dir, variant)
 	}
 	return nil
 }
 
 // checkUnlisted refuses a name that the server finds but does not list. One that keeps letter case and ignores it passes any trial.
-func (d *Dest) checkUnlisted(ctx context.Context, at string) error {
-	file := d.locate(at)
-	seen, err := d.sight(d.life, file)
+func (t *trials) checkUnlisted(ctx context.Context, at string) error {
+	file := t.dest.locate(at)
+	seen, err := t.client.sight(t.client.life, file)
 	if err != nil || !seen[file].exists {
 		return err
 	}
-	l, err := d.list(ctx, path.Dir(file), "") // Another job may have made it.
+	l, err := t.client.list(ctx, path.Dir(file), "") // Another job may have made it.
 	if err != nil {
 		return err
 	}
@@ -192,22 +196,22 @@ func (d *Dest) checkUnlisted(ctx context.Context, at string) error {
 }
 
 // checkExisting refuses a listed name by which a command might reach a neighbour.
-func (d *Dest) checkExisting(ctx context.Context, at string, kind job.Kind) error {
-	dir, name := d.split(at)
-	if err := d.checkName(d.locate(at)); err != nil || at == "." || strings.HasPrefix(name, ownPrefix) {
+func (t *trials) checkExisting(ctx context.Context, at string, kind job.Kind) error {
+	dir, name := t.dest.split(at)
+	if err := t.client.checkName(t.dest.locate(at)); err != nil || at == "." || strings.HasPrefix(name, ownPrefix) {
 		return err
 	}
-	n, err := d.catalog.get(dir, name)
+	n, err := t.dest.catalog.get(dir, name)
 	if n != nil && n.Shadowed {
 		return errShadowed
 	} else if err != nil {
 		return err
 	}
-	like, err := d.catalog.resemblance(dir, name)
+	like, err := t.dest.catalog.resemblance(dir, name)
 	if err != nil || !like.twin(name) {
 		return err
 	}
-	return d.checkByTrial(ctx, dir, name, kind, true)
+	return t.checkByTrial(ctx, dir, name, kind, true)
 }
 
 var errUntried = &job.Error{
@@ -217,21 +221,21 @@ var errUntried = &job.Error{
 }
 
 // checkByTrial tries a name, unless others have answered for it. Only one with a twin needs proof: for the rest, CheckTop suffices.
-func (d *Dest) checkByTrial(ctx context.Context, dir, name string, kind job.Kind, hasTwin bool) error {
+func (t *trials) checkByTrial(ctx context.Context, dir, name string, kind job.Kind, hasTwin bool) error {
 	if kind != job.Dir {
 		kind = job.File
 	}
 	for {
-		known, trait := d.trials.recall(name, kind)
+		known, trait := t.recall(name, kind)
 		if known == keptAsItIs || known == inconclusive && !hasTwin {
 			return nil
 		}
 		var own bool
 		var v verdict
-		_, err, _ := d.trials.running.Do(trait, func() (_ any, err error) {
+		_, err, _ := t.running.Do(trait, func() (_ any, err error) {
 			own = true
-			v, err = d.try(ctx, dir, name, kind)
-			d.trials.remember(name, kind, v)
+			v, err = t.try(ctx, dir, name, kind)
+			t.remember(name, kind, v)
 			return nil, err
 		})
 		if own && err == nil && v != keptAsItIs && hasTwin {

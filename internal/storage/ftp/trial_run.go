@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"golang.org/x/text/unicode/norm"
@@ -19,8 +20,8 @@ import (
 
 // try gives a name in an empty directory, by the command that will give it in earnest, and looks what is there then.
 // It is an error if that is another name.
-func (d *Dest) try(ctx context.Context, dir, name string, kind job.Kind) (verdict, error) {
-	scratch := path.Join(d.locate(dir), newStagingName(&job.Entry{}))
+func (t *trials) try(ctx context.Context, dir, name string, kind job.Kind) (verdict, error) {
+	scratch := path.Join(t.dest.locate(dir), newStagingName(&job.Entry{}))
 	inside := scratch + "/"
 	// A file gets its name by a rename, so the trial renames the seed.
 	seed := "0"
@@ -31,18 +32,18 @@ func (d *Dest) try(ctx context.Context, dir, name string, kind job.Kind) (verdic
 	if kind != job.Dir {
 		commands = []string{"MKD " + scratch, "MKD " + inside + seed, "RNFR " + inside + seed, "RNTO " + inside + name}
 	}
-	replies, err := d.ask(d.life, commands...)
+	replies, err := t.client.ask(t.client.life, commands...)
 	if err != nil {
-		return untried, d.explain(d.locate(dir), "try a name", err)
+		return untried, t.client.explain(t.dest.locate(dir), "try a name", err)
 	}
 	named := replies[len(replies)-1].ok()
 	if !replies[0].ok() && !named && kind != job.Dir {
-		return d.tryAsFile(scratch, name)
+		return t.tryAsFile(scratch, name)
 	}
 
-	found, err := d.namesIn(ctx, scratch)
+	found, err := t.namesIn(ctx, scratch)
 	if len(found) == 0 && named && !storage.IsFatal(err) {
-		found, err = d.guessName(inside, name)
+		found, err = t.guessName(inside, name)
 	}
 	made := found
 	if len(found) == 0 { // The server may hide it.
@@ -50,11 +51,11 @@ func (d *Dest) try(ctx context.Context, dir, name string, kind job.Kind) (verdic
 	}
 	var cleanUp []string
 	for _, one := range made {
-		if d.checkName(one) == nil {
+		if t.client.checkName(one) == nil {
 			cleanUp = append(cleanUp, "RMD "+inside+one)
 		}
 	}
-	_ = d.removeOwn("RMD", scratch, cleanUp...) // What stays is swept by the next job.
+	_ = t.client.removeOwn("RMD", scratch, cleanUp...) // What stays is swept by the next job.
 	if storage.IsFatal(err) {
 		return untried, err
 	}
@@ -63,28 +64,28 @@ func (d *Dest) try(ctx context.Context, dir, name string, kind job.Kind) (verdic
 
 // tryAsFile is try for a login that may make no directory. An empty file at
 // scratch gets the name, behind a prefix that keeps it clear of any neighbour.
-func (d *Dest) tryAsFile(scratch, name string) (verdict, error) {
+func (t *trials) tryAsFile(scratch, name string) (verdict, error) {
 	if strings.TrimLeftFunc(name, unicode.IsSpace) != name { // The prefix would keep a server from trimming it.
 		return inconclusive, nil
 	}
-	err := d.do(d.life, func(s *session) error {
-		return s.stream(d.life, nil, "STOR "+scratch, func(*channel) error { return nil })
+	err := t.client.do(t.client.life, func(s *session) error {
+		return s.stream(t.client.life, nil, "STOR "+scratch, func(*channel) error { return nil })
 	})
 	if err != nil {
 		return inconclusive, fatalOnly(err)
 	}
 	prefix := path.Join(path.Dir(scratch), ownPrefix+strings.ToLower(rand.Text()[:8])+"-")
-	replies, err := d.ask(d.life, "RNFR "+scratch, "RNTO "+prefix+name)
+	replies, err := t.client.ask(t.client.life, "RNFR "+scratch, "RNTO "+prefix+name)
 	if err != nil || !replies[1].ok() {
-		_ = d.removeOwn("DELE", scratch) // What stays is swept by the next job.
+		_ = t.client.removeOwn("DELE", scratch) // What stays is swept by the next job.
 		return inconclusive, fatalOnly(err)
 	}
-	found, err := d.guessName(prefix, name)
+	found, err := t.guessName(prefix, name)
 	storedAs := name
 	if len(found) > 0 {
 		storedAs = found[0]
 	}
-	removeErr := d.removeOwn("DELE", prefix+storedAs)
+	removeErr := t.client.removeOwn("DELE", prefix+storedAs)
 	if err := fatalOnly(cmp.Or(err, removeErr)); err != nil {
 		return untried, err
 	}
@@ -113,7 +114,7 @@ func judgeTrial(name string, found []string) (verdict, error) {
 // guessName stands in for the listing that a drop box does not give. It asks for what servers
 // commonly make of a name, and for the name itself, each behind prefix.
 // It returns the first that exists, as a listing of one name, or else none.
-func (d *Dest) guessName(prefix, name string) ([]string, error) {
+func (t *trials) guessName(prefix, name string) ([]string, error) {
 	changed, respelled := likelySpellings(name)
 	guesses := slices.Concat(changed, []string{name}, respelled)
 
@@ -123,14 +124,14 @@ func (d *Dest) guessName(prefix, name string) ([]string, error) {
 	for _, guess := range guesses {
 		files = append(files, prefix+guess)
 	}
-	seen, err := d.sight(d.life, files...)
+	seen, err := t.client.sight(t.client.life, files...)
 	exists := func(guess string) bool { return seen[prefix+guess].exists }
 	first := slices.IndexFunc(guesses, exists)
 	if first < 0 || seen[nonsense].exists {
 		return nil, err
 	}
 	if slices.ContainsFunc(respelled, exists) {
-		d.trials.ignoresCase.Store(true)
+		t.ignoresCase.Store(true)
 	}
 	return guesses[first : first+1], nil
 }
@@ -159,8 +160,8 @@ func likelySpellings(name string) (changed, respelled []string) {
 }
 
 // namesIn lists a small directory.
-func (c *Client) namesIn(ctx context.Context, dir string) (names []string, err error) {
-	l, err := c.list(ctx, dir, "")
+func (t *trials) namesIn(ctx context.Context, dir string) (names []string, err error) {
+	l, err := t.client.list(ctx, dir, "")
 	if err != nil {
 		return nil, err
 	}
@@ -173,3 +174,23 @@ func (c *Client) namesIn(ctx context.Context, dir string) (names []string, err e
 	})
 	return names, err
 }
+
+// SameName tries two names in an empty directory, unless the listing shows both.
+func (t *trials) SameName(ctx context.Context, dir, a, b string) (bool, error) {
+	first, errA := t.dest.dirs.find(ctx, job.Join(dir, a))
+	second, errB := t.dest.dirs.find(ctx, job.Join(dir, b))
+	bothListed := first != nil && second != nil && !t.dest.dirs.mayHide(dir)
+	if err := cmp.Or(errA, errB); err != nil || bothListed || !t.dest.spec.Writes() || t.client.checkName(a) != nil || t.client.checkName(b) != nil {
+		return false, err
+	}
+	probe := path.Join(t.dest.locate(dir), newStagingName(&job.Entry{}))
+	replies, err := t.client.ask(t.client.life, "MKD "+probe, "MKD "+probe+"/"+a, "CWD "+probe+"/"+b, "CWD "+t.dest.top, "RMD "+probe+"/"+a, "RMD "+probe)
+	if err == nil {
+		t.client.reportIfLeft(probe, replies[5])
+		err = replies[1].err()
+	}
+	return err == nil && replies[2].ok(), t.client.explain(t.dest.locate(dir), "find out how names are compared", err)
+}
+
+// TimeResolution is what MFMT and MDTM carry.
+func (t *trials) TimeResolution(context.Context, *storage.Info) time.Duration { return time.Second }

@@ -38,12 +38,12 @@ func (u *upload) run(ctx context.Context) error {
 	for attempt := range 2 {
 		var found storage.Comparison
 		var replies []reply
-		err := d.persist(ctx, func() (bool, error) { return u.resume(ctx) })
+		err := d.client.persist(ctx, func() (bool, error) { return u.resume(ctx) })
 		file := u.file()
 		if err == nil {
 			found, replies, err = u.compare(ctx, e.Size, "SIZE "+file, modeCommand(file, e.Mode))
 		}
-		if err == nil && replies[0].code == 550 && d.server.has("SIZE") {
+		if err == nil && replies[0].code == 550 && d.client.server.has("SIZE") {
 			if attempt == 0 && absent(replies[0]) { // Another job has taken it for a dead one's.
 				u.restart()
 				continue
@@ -51,12 +51,13 @@ func (u *upload) run(ctx context.Context) error {
 			err = replies[0]
 		}
 		if err != nil {
-			return d.explain(d.locate(e.Path), "write it", err)
+			return d.client.explain(d.locate(e.Path), "write it", err)
 		}
 		n := &node{Name: []byte(u.name), Size: e.Size, Mode: ftpwire.Unknown, Time: e.ModTime, Stamp: new(e.ModTime), Origin: []byte(e.Path)}
-		if n.takeSize(replies[0]); n.Size == e.Size && len(found.Wrong) == 0 {
+		n.takeSize(replies[0])
+		if n.Size == e.Size && len(found.Wrong) == 0 {
 			if !replies[0].ok() {
-				d.toldNoSize.Store(true)
+				d.hidesSizes.Store(true)
 			}
 			u.proved = !found.Unproved
 			d.noteMode(replies[1])
@@ -67,12 +68,12 @@ func (u *upload) run(ctx context.Context) error {
 		}
 		u.restart()
 	}
-	return d.explain(d.locate(e.Path), "copy it", storage.ErrMismatch)
+	return d.client.explain(d.locate(e.Path), "copy it", storage.ErrMismatch)
 }
 
 // resume sends what the server lacks. It has advanced if the attempt before has left more there.
 func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
-	d, inBlocks := u.dest, u.dest.server.takesBlocks()
+	d, inBlocks := u.dest, u.dest.client.server.takesBlocks()
 	kept, err := u.kept(ctx, inBlocks)
 	if err != nil {
 		return false, err
@@ -85,9 +86,10 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 	if len(kept) > 0 && u.unsent == 0 {
 		return advanced, nil
 	}
-	err = d.inBulk(ctx, func() error {
-		return d.once(ctx, func(s *session) error {
-			if u.begun = true; inBlocks {
+	err = d.client.inBulk(ctx, func() error {
+		return d.client.once(ctx, func(s *session) error {
+			u.begun = true
+			if inBlocks {
 				return u.sendBlocks(ctx, s, kept)
 			}
 			return u.sendStream(ctx, s, kept.Len())
@@ -96,7 +98,7 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 	_, refused := errors.AsType[reply](err)
 	lost, wasCut := errors.AsType[*cut](err)
 	switch {
-	case inBlocks && !d.server.takesBlocks(): // What it holds may have gaps, and the name says so.
+	case inBlocks && !d.client.server.takesBlocks(): // What it holds may have gaps, and the name says so.
 		u.restart()
 	case len(kept) == 0 || ctx.Err() != nil:
 	case refused && !lacksRoom(err), // Many servers allow no restart of an upload.
@@ -110,15 +112,16 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 // kept finds what the server has of the file. Of a stream that is its first part; blocks have to be checked.
 func (u *upload) kept(ctx context.Context, inBlocks bool) (ranges.Set, error) {
 	d := u.dest
-	if !u.begun || u.entry.Size == 0 || !inBlocks && !d.server.restarts() {
+	if !u.begun || u.entry.Size == 0 || !inBlocks && !d.client.server.restarts() {
 		return nil, nil
 	}
-	replies, err := d.ask(ctx, "SIZE "+u.file())
+	replies, err := d.client.ask(ctx, "SIZE "+u.file())
 	if err != nil {
 		return nil, err
 	}
 	var have node
-	if have.takeSize(replies[0]); have.Size > u.entry.Size {
+	have.takeSize(replies[0])
+	if have.Size > u.entry.Size {
 		return nil, nil
 	} else if !inBlocks {
 		return ranges.Whole(have.Size), nil
@@ -134,19 +137,19 @@ func (u *upload) kept(ctx context.Context, inBlocks bool) (ranges.Set, error) {
 // Then it sends further commands, for a small file in the same flight, and returns their replies.
 func (u *upload) compare(ctx context.Context, size int64, then ...string) (found storage.Comparison, replies []reply, err error) {
 	d := u.dest
-	found.Unproved = d.server.sum == nil
+	found.Unproved = d.client.server.sum == nil
 	if !found.Unproved && size > 0 {
 		found, err = storage.CompareDigests(ctx, d.Caps().Streaming, size, u.feed.Digest, func(ctx context.Context, piece ranges.Range) (digest []byte, err error) {
 			if piece.Len() == size {
-				digest, replies, err = d.digest(ctx, u.file(), piece, then...)
+				digest, replies, err = d.client.digest(ctx, u.file(), piece, then...)
 			} else {
-				digest, _, err = d.digest(ctx, u.file(), piece)
+				digest, _, err = d.client.digest(ctx, u.file(), piece)
 			}
 			return digest, err
 		})
 	}
 	if err == nil && len(replies) < len(then) {
-		replies, err = d.ask(ctx, then...)
+		replies, err = d.client.ask(ctx, then...)
 	}
 	return found, replies, err
 }

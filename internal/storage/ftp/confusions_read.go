@@ -75,10 +75,10 @@ func variationOf(n *node, variant string) variation {
 
 // checkRead refuses a file that may have been read from a neighbour. It must follow the reading,
 // since a refused variant proves something only where the name itself was accepted.
-func (c *Client) checkRead(ctx context.Context, file string) error {
+func (x *confusions) checkRead(ctx context.Context, file string) error {
 	for at := file; at != "/"; at = path.Dir(at) {
 		dir := path.Dir(at)
-		n, err := c.shadows.doubts.names.get(dir, path.Base(at))
+		n, err := x.doubts.names.get(dir, path.Base(at))
 		if err != nil {
 			return err
 		} else if n == nil {
@@ -86,7 +86,7 @@ func (c *Client) checkRead(ctx context.Context, file string) error {
 		}
 		for _, variant := range n.Variants {
 			misspelt := dir + separatorAfter(dir) + string(variant) + strings.TrimPrefix(file, at)
-			if err := c.checkVariant(ctx, misspelt, variationOf(n, string(variant))); err != nil {
+			if err := x.checkVariant(ctx, misspelt, variationOf(n, string(variant))); err != nil {
 				return err
 			}
 		}
@@ -95,13 +95,13 @@ func (c *Client) checkRead(ctx context.Context, file string) error {
 }
 
 // checkVariant fails if RETR finds a path that a lookup does not. Where both find it, markShadowed has judged the name.
-func (c *Client) checkVariant(ctx context.Context, misspelt string, v variation) error {
-	d := &c.shadows.doubts
+func (x *confusions) checkVariant(ctx context.Context, misspelt string, v variation) error {
+	d := &x.doubts
 	var sent, tested bool
-	for !tested && !d.isCleared(v) && c.checkName(misspelt) == nil {
+	for !tested && !d.isCleared(v) && x.client.checkName(misspelt) == nil {
 		_, err, _ := d.testing.Do(v.key, func() (_ any, err error) {
 			tested = true
-			sent, err = c.sends(ctx, misspelt)
+			sent, err = x.sends(ctx, misspelt)
 			if err != nil || sent {
 				return nil, err
 			}
@@ -114,7 +114,7 @@ func (c *Client) checkVariant(ctx context.Context, misspelt string, v variation)
 	if !sent {
 		return nil
 	}
-	seen, err := c.sight(ctx, misspelt)
+	seen, err := x.client.sight(ctx, misspelt)
 	if err == nil && !seen[misspelt].exists {
 		return errReadLoosely
 	}
@@ -122,8 +122,8 @@ func (c *Client) checkVariant(ctx context.Context, misspelt string, v variation)
 }
 
 // sends reports whether RETR yields a byte for a path. Some servers begin a transfer before they look for its file.
-func (c *Client) sends(ctx context.Context, file string) (sent bool, err error) {
-	err = c.do(ctx, func(s *session) error {
+func (x *confusions) sends(ctx context.Context, file string) (sent bool, err error) {
+	err = x.client.do(ctx, func(s *session) error {
 		return s.stream(ctx, nil, "RETR "+file, func(data *channel) error {
 			_, err := io.CopyN(io.Discard, data, 1)
 			if errors.Is(err, io.EOF) {

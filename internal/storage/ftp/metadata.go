@@ -27,7 +27,7 @@ func modeCommand(file string, mode uint32) string {
 // timeCommand falls back on vsftpd's way. Another server takes that for a question about a file that it lacks.
 func (d *Dest) timeCommand(file string, t job.Time) string {
 	verb := "MDTM"
-	if d.server.has("MFMT") {
+	if d.client.server.has("MFMT") {
 		verb = "MFMT"
 	}
 	return fmt.Sprintf("%s %s %s", verb, ftpwire.FormatTime(t.Std()), file)
@@ -36,14 +36,14 @@ func (d *Dest) timeCommand(file string, t job.Time) string {
 func (d *Dest) noteTime(r reply) {
 	if !r.ok() {
 		d.stamps.noTimes.Store(true)
-		d.noticeOnce("set times", "files do not get their times ("+r.Error()+"), so a rerun sends them again unless it has --update or --checksum")
+		d.client.noticeOnce("set times", "files do not get their times ("+r.Error()+"), so a rerun sends them again unless it has --update or --checksum")
 	}
 }
 
 func (d *Dest) noteMode(r reply) {
 	if !r.ok() {
 		d.stamps.noModes.Store(true)
-		d.noticeOnce("set modes", "files get the server's default mode instead of their own: "+r.Error())
+		d.client.noticeOnce("set modes", "files get the server's default mode instead of their own: "+r.Error())
 	}
 }
 
@@ -59,11 +59,11 @@ func (d *Dest) SetMeta(ctx context.Context, e *job.Entry, _ *storage.Info, _ boo
 	d.dropAside(e.Path)
 	file := d.locate(e.Path)
 	set := func(command string, note func(reply)) error {
-		replies, err := d.ask(ctx, command)
+		replies, err := d.client.ask(ctx, command)
 		if err == nil {
 			note(replies[0])
 		}
-		return d.explain(file, "set its metadata", err)
+		return d.client.explain(file, "set its metadata", err)
 	}
 	if n.Time.Sec != e.ModTime.Sec {
 		err = set(d.timeCommand(file, e.ModTime), d.noteTime)
@@ -78,30 +78,31 @@ func (d *Dest) SetMeta(ctx context.Context, e *job.Entry, _ *storage.Info, _ boo
 // If that fails, so does each change inside it, with the cause.
 func (d *Dest) unlock(ctx context.Context, dir string, have *storage.Info) error {
 	const ownerRWX = 0o700
-	if have.Mode&ownerRWX == ownerRWX || d.checkName(d.locate(dir)) != nil {
+	if have.Mode&ownerRWX == ownerRWX || d.client.checkName(d.locate(dir)) != nil {
 		return nil
 	}
-	_, err := d.ask(ctx, modeCommand(d.locate(dir), have.Mode|ownerRWX))
-	d.troubles.Delete(dir)
-	return d.explain(d.locate(dir), "set its mode", err)
+	_, err := d.client.ask(ctx, modeCommand(d.locate(dir), have.Mode|ownerRWX))
+	d.dirs.unlisted.Delete(dir)
+	return d.client.explain(d.locate(dir), "set its mode", err)
 }
 
 // FinishDir gives a directory its mode and time by the next Flush, as far as the server allows.
 // The top keeps its mode, which cannot be seen, and so could not be opened again.
 func (d *Dest) FinishDir(ctx context.Context, e *job.Entry) error {
 	file, s := d.locate(e.Path), &d.stamps
-	if d.checkName(file) != nil {
+	if d.client.checkName(file) != nil {
 		return nil
 	}
 	s.mu.Lock()
-	if d.server.has("MFMT") {
+	if d.client.server.has("MFMT") {
 		s.pending = append(s.pending, d.timeCommand(file, e.ModTime))
 	}
 	if e.Path != "." && !s.noModes.Load() {
 		s.pending = append(s.pending, modeCommand(file, e.Mode))
 	}
 	full := len(s.pending) >= flightSize
-	if s.mu.Unlock(); !full {
+	s.mu.Unlock()
+	if !full {
 		return nil
 	}
 	return d.Sync(ctx)
@@ -114,7 +115,7 @@ func (d *Dest) SyncDir(context.Context, string) error { return nil }
 func (d *Dest) Sync(ctx context.Context) error {
 	d.stamps.mu.Lock()
 	defer d.stamps.mu.Unlock()
-	_, err := d.ask(d.life, d.stamps.pending...)
+	_, err := d.client.ask(d.client.life, d.stamps.pending...)
 	d.stamps.pending = nil
-	return d.explain(d.top, "set the directories' metadata", err)
+	return d.client.explain(d.top, "set the directories' metadata", err)
 }

@@ -4,55 +4,12 @@ import (
 	"context"
 	"errors"
 	"path"
-	"slices"
 	"strings"
 
 	"haul/internal/job"
 	"haul/internal/storage"
 	"haul/internal/storage/staging"
 )
-
-// The server's directory may be the local one, or hold it, or lie in it. The engine finds out by markers.
-
-// Mark makes a marker in a directory.
-func (d *Dest) Mark(ctx context.Context, dir string) (job.Marker, error) {
-	if err := d.checkName(d.locate(dir)); err != nil {
-		return job.Marker{}, err
-	}
-	name := staging.NewMarker(noInode)
-	file := path.Join(d.locate(dir), name)
-	replies, err := d.ask(ctx, "MKD "+file, "CWD "+file)
-	if err == nil && !replies[1].ok() { // The first is refused if a cut has made it a repetition.
-		err = replies[0].err()
-	}
-	return job.Marker{Name: name}, err
-}
-
-// Unmark removes a marker, or leaves that to a later job.
-func (d *Dest) Unmark(ctx context.Context, dir, name string) {
-	_ = d.removeOwn("RMD", path.Join(d.locate(dir), name), "CWD "+d.top)
-}
-
-// HasNames reports whether a directory has all of these names.
-func (d *Dest) HasNames(ctx context.Context, dir string, names []string) bool {
-	return !slices.ContainsFunc(names, func(name string) bool {
-		if staging.IsMarker(name) { // It is newer than the listing.
-			seen, _ := d.sight(ctx, path.Join(d.locate(dir), name))
-			return len(seen) == 0
-		}
-		if exists, _ := d.load(ctx, dir); !exists {
-			return true
-		}
-		n, _ := d.catalog.get(dir, name)
-		return n == nil
-	})
-}
-
-// LocalName is the name that an entry at the job's top takes on the server.
-func (d *Dest) LocalName(name string) string {
-	_, name = d.split(name)
-	return name
-}
 
 // Search looks for a local destination's markers on the server: in and above the operands and, for a walk, in every directory.
 func (s *Source) Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error {
@@ -101,7 +58,8 @@ func (f *finder) add(dir, below string) {
 }
 
 func (f *finder) lookIn(ctx context.Context, dir string) error {
-	if f.add(dir, "."); len(f.asked) < flightSize {
+	f.add(dir, ".")
+	if len(f.asked) < flightSize {
 		return nil
 	}
 	return f.flush(ctx)
@@ -114,14 +72,14 @@ func (f *finder) flush(ctx context.Context) error {
 	for file := range f.asked {
 		files = append(files, file)
 	}
-	seen, err := f.sight(ctx, files...)
+	seen, err := f.client.sight(ctx, files...)
 	if !seen[nonsense].exists {
 		for file := range seen {
 			f.found.Shared = append(f.found.Shared, f.asked[file]...)
 		}
 	}
 	f.asked = nil
-	return f.explain(f.walk.Operands[0].Path, "find out whether it overlaps the destination", err)
+	return f.client.explain(f.walk.Operands[0].Path, "find out whether it overlaps the destination", err)
 }
 
 // eachDir visits the paths on the server of the source's directories. The job's own scan tells
@@ -131,7 +89,7 @@ func (s *Source) eachDir(ctx context.Context, visit func(dir string) error) erro
 		return s.scanned.each(visit)
 	}
 	return s.walk.Run(ctx, scanner{Source: s, dirsOnly: true}, func(item *storage.Info) error {
-		if err := errors.Join(ctx.Err(), s.Err()); err != nil || item.Kind != job.Dir {
+		if err := errors.Join(ctx.Err(), s.client.Err()); err != nil || item.Kind != job.Dir {
 			return err
 		}
 		return visit(s.locate(item.Path))

@@ -26,11 +26,12 @@ func (d *Dest) Stage(ctx context.Context, batch []storage.Writer) ([]storage.Sta
 
 // Commit is the rest of Publish.
 func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
-	ctx = d.life
+	ctx = d.client.life
 	errs := make([]error, len(batch))
-	async.Each(len(batch), d.Sessions, func(i int) {
+	async.Each(len(batch), d.client.Sessions, func(i int) {
 		p := batch[i]
-		if errs[i] = d.explain(d.locate(p.Path), "rename it into place", d.replace(ctx, p)); storage.IsFatal(errs[i]) {
+		errs[i] = d.client.explain(d.locate(p.Path), "rename it into place", d.replace(ctx, p))
+		if storage.IsFatal(errs[i]) {
 			staging.Release(p.Name)
 			d.heartbeat.release(p.HiddenPath())
 		} else if errs[i] != nil {
@@ -42,7 +43,7 @@ func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
 
 // replace renames over whatever has the name, be it an empty directory.
 func (d *Dest) replace(ctx context.Context, p storage.Staged) error {
-	if err := d.admitNow(ctx, p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
+	if err := d.trials.admitNow(ctx, p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
 		return err
 	}
 	old, err := d.catalog.get(d.split(p.Path))
@@ -64,7 +65,7 @@ func (d *Dest) replace(ctx context.Context, p storage.Staged) error {
 		err = d.replaceInSteps(ctx, p)
 	}
 	if err == nil {
-		d.changed.note(p.Path)
+		d.topChecker.note(p.Path)
 		d.dropAside(p.Path)
 	}
 	return err
@@ -109,16 +110,16 @@ func (d *Dest) replaceInSteps(ctx context.Context, p storage.Staged) error {
 
 // Withdraw takes a file from under its final name. If the job dies, the next one sweeps it away.
 func (d *Dest) Withdraw(ctx context.Context, at string) (storage.Staged, error) {
-	ctx = d.life
+	ctx = d.client.life
 	p := storage.Staged{Path: at, Name: newStagingName(&job.Entry{Path: at})}
-	err := cmp.Or(d.checkExisting(ctx, at, job.File), d.checkHidden(at))
+	err := cmp.Or(d.trials.checkExisting(ctx, at, job.File), d.trials.checkHidden(at))
 	if err == nil {
 		err = d.rename(ctx, at, p.HiddenPath())
 	}
 	if err == nil {
 		d.heartbeat.hold(p.HiddenPath())
 	}
-	return p, d.explain(d.locate(at), "withdraw it", err)
+	return p, d.client.explain(d.locate(at), "withdraw it", err)
 }
 
 // targetError is a rename that was refused for its new name.
@@ -139,7 +140,7 @@ func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) err
 		ahead = append(ahead, d.timeCommand(d.locate(from), n.Time))
 	}
 	tries := 0
-	err = d.do(d.life, func(s *session) error {
+	err = d.client.do(d.client.life, func(s *session) error {
 		tries++
 		replies, err := s.exchange(append(ahead, "RNFR "+d.locate(from), "RNTO "+d.locate(to))...)
 		if err != nil {
@@ -165,7 +166,8 @@ func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) err
 	if err != nil {
 		return err
 	}
-	if d.catalog.remove(dir, oldName); n != nil {
+	d.catalog.remove(dir, oldName)
+	if n != nil {
 		_, newName := d.split(to)
 		n.Name, n.Stamp = []byte(newName), nil
 		d.catalog.put(dir, n)
@@ -176,8 +178,8 @@ func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) err
 
 // hasArrived reports whether a rename whose reply was lost has been carried out.
 func (d *Dest) hasArrived(ctx context.Context, n *node, from, to string) bool {
-	_, err := d.lookThrough(ctx, d.locate(from))
-	now, _ := d.lookThrough(ctx, d.locate(to))
+	_, err := d.client.lookThrough(ctx, d.locate(from))
+	now, _ := d.client.lookThrough(ctx, d.locate(to))
 	if !absent(err) || now == nil || now.Size != n.Size {
 		return false
 	}

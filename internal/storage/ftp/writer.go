@@ -42,7 +42,7 @@ func (d *Dest) newWriter(ctx context.Context, e *job.Entry) (*writer, error) {
 	if e.Kind != job.File {
 		return nil, errSymlink
 	}
-	if err := d.admit(ctx, e.Path, job.File); err != nil {
+	if err := d.trials.admit(ctx, e.Path, job.File); err != nil {
 		return nil, err
 	}
 	w := &writer{dest: d, ctx: ctx, entry: e, name: newStagingName(d.stagedAs(e))}
@@ -61,7 +61,7 @@ func (w *writer) restart() {
 func (d *Dest) stagedAs(e *job.Entry) *job.Entry {
 	_, name := d.split(e.Path)
 	as := &job.Entry{Path: name, Size: e.Size, ModTime: e.ModTime}
-	if d.server.takesBlocks() {
+	if d.client.server.takesBlocks() {
 		as.Size = ^as.Size
 	}
 	return as
@@ -107,7 +107,7 @@ func (w *writer) Discard() {
 
 func (w *writer) KeepForResume() {
 	if w.begun && (w.whole || w.entry.Size >= resumable) {
-		w.dest.KeepForResume(w.ctx, w.staged(), w.entry.Size)
+		w.dest.resumer.KeepForResume(w.ctx, w.staged(), w.entry.Size)
 	} else {
 		w.Discard()
 	}
@@ -115,20 +115,10 @@ func (w *writer) KeepForResume() {
 
 // discard removes a staged file. What cannot be removed now is swept by the next job.
 func (d *Dest) discard(p storage.Staged) {
-	if err := d.removeOwn("DELE", d.locate(p.HiddenPath())); err != nil {
+	if err := d.client.removeOwn("DELE", d.locate(p.HiddenPath())); err != nil {
 		staging.Release(p.Name)
 	}
 	d.catalog.remove(d.split(p.HiddenPath()))
-	d.heartbeat.release(p.HiddenPath())
-}
-
-// KeepForResume keeps a staged file for a rerun to take up, unless it is empty.
-func (d *Dest) KeepForResume(ctx context.Context, p storage.Staged, size int64) {
-	if size == 0 {
-		d.discard(p)
-		return
-	}
-	staging.Release(p.Name)
 	d.heartbeat.release(p.HiddenPath())
 }
 

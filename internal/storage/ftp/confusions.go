@@ -18,8 +18,11 @@ import (
 // errShadowed is for a name that would make a command read, replace or delete a neighbour.
 var errShadowed = &job.Error{Code: job.ErrFailed, Cause: "the server takes this name for another in its directory", Remedy: "rename one of them, or exclude it"}
 
-// shadows is what a Client has found out about the names that its server confuses. It is safe for concurrent use.
-type shadows struct {
+// confusions finds out which of the names that the server has it takes for one another, so that no neighbour is read in a file's place.
+// It is safe for concurrent use.
+type confusions struct {
+	client *Client
+
 	// uncut is the greatest length of a name that is known not to be cut short.
 	uncut atomic.Int64
 	// loose says that the server has accepted a name which it should not have.
@@ -76,13 +79,13 @@ type suspect struct {
 }
 
 // markShadowed finds the nodes of a listing for whose names the server would give a neighbour. It changes nothing there.
-func (c *Client) markShadowed(ctx context.Context, dir string, l *listing, batch []*node) error {
+func (x *confusions) markShadowed(ctx context.Context, dir string, l *listing, batch []*node) error {
 	var suspects []suspect
 	// A server that finds even this name says nothing by finding another.
 	nonsense := path.Join(dir, rand.Text())
 	files := []string{nonsense}
 	for _, n := range batch {
-		s, err := c.suspectIn(dir, l, n)
+		s, err := x.suspectIn(dir, l, n)
 		if err != nil {
 			return err
 		} else if s == nil {
@@ -98,9 +101,9 @@ func (c *Client) markShadowed(ctx context.Context, dir string, l *listing, batch
 	if len(suspects) == 0 {
 		return nil
 	}
-	seen, err := c.sight(ctx, files...)
+	seen, err := x.client.sight(ctx, files...)
 	if err != nil || seen[nonsense].exists {
-		return c.explain(dir, "list the directory", err)
+		return x.client.explain(dir, "list the directory", err)
 	}
 	of := func(name string) sighting { return seen[dir+separatorAfter(dir)+name] }
 	for _, s := range suspects {
@@ -111,7 +114,7 @@ func (c *Client) markShadowed(ctx context.Context, dir string, l *listing, batch
 		cut := s.longer != "" && leadsElsewhere(s.longer) && of(s.shorter).exists
 		s.Shadowed = renamed || cut || slices.ContainsFunc(s.variants, leadsElsewhere)
 		if s.longer != "" && of(name).exists && !of(s.longer).exists {
-			c.shadows.uncut.Store(max(c.shadows.uncut.Load(), int64(len(name))))
+			x.uncut.Store(max(x.uncut.Load(), int64(len(name))))
 		}
 	}
 	return nil
@@ -126,7 +129,7 @@ func separatorAfter(dir string) string {
 }
 
 // suspectIn returns nil for a name that needs no test now. It notes those that checkRead is to test.
-func (c *Client) suspectIn(dir string, l *listing, n *node) (*suspect, error) {
+func (x *confusions) suspectIn(dir string, l *listing, n *node) (*suspect, error) {
 	name := n.name()
 	like, err := l.lookalikes.of("", name)
 	if err != nil || strings.HasPrefix(name, ownPrefix) {
@@ -149,9 +152,9 @@ func (c *Client) suspectIn(dir string, l *listing, n *node) (*suspect, error) {
 		doubted.Variants = append(doubted.Variants, []byte(name+overhang))
 	}
 	if len(doubted.Variants) > 0 {
-		c.shadows.doubts.names.put(dir, doubted)
+		x.doubts.names.put(dir, doubted)
 	}
-	if like.byStart && int64(len(name)) > c.shadows.uncut.Load() && !l.has(name+"~") {
+	if like.byStart && int64(len(name)) > x.uncut.Load() && !l.has(name+"~") {
 		s.longer, s.shorter = name+"~", name[:len(name)-1]
 	}
 	if s.longer == "" && len(s.variants) == 0 && !like.twin(name) {
@@ -161,16 +164,16 @@ func (c *Client) suspectIn(dir string, l *listing, n *node) (*suspect, error) {
 }
 
 // checkOperand is checkNamed for each name in a path that the user has given.
-func (c *Client) checkOperand(ctx context.Context, file string) error {
+func (x *confusions) checkOperand(ctx context.Context, file string) error {
 	var steps []string
 	for at := file; at != "/"; at = path.Dir(at) {
 		steps = append(steps, at)
 	}
-	return c.checkNamed(ctx, file, steps...)
+	return x.checkNamed(ctx, file, steps...)
 }
 
 // checkNamed is checkPath behind a test of whether the server finds another case or length of the last name of any step.
-func (c *Client) checkNamed(ctx context.Context, file string, steps ...string) error {
+func (x *confusions) checkNamed(ctx context.Context, file string, steps ...string) error {
 	var variants []string
 	for _, at := range steps {
 		name := path.Base(at)
@@ -181,24 +184,24 @@ func (c *Client) checkNamed(ctx context.Context, file string, steps ...string) e
 			variants = append(variants, at+"~")
 		}
 	}
-	seen, err := c.sight(ctx, variants...)
+	seen, err := x.client.sight(ctx, variants...)
 	if err != nil {
 		return err
 	}
 	if len(seen) > 0 {
-		c.shadows.loose.Store(true)
+		x.loose.Store(true)
 	}
-	return c.checkPath(ctx, file)
+	return x.checkPath(ctx, file)
 }
 
 // checkPath refuses a path that exists for the server only because it takes one of its names for another.
 // It is for paths that come from no listing, and reads the directories of the names that are in doubt.
-func (c *Client) checkPath(ctx context.Context, file string) error {
+func (x *confusions) checkPath(ctx context.Context, file string) error {
 	for ; file != "/"; file = path.Dir(file) {
-		if isPlain(path.Base(file)) && !c.shadows.loose.Load() {
+		if isPlain(path.Base(file)) && !x.loose.Load() {
 			continue
 		}
-		if err := c.checkListed(ctx, path.Dir(file), path.Base(file)); err != nil {
+		if err := x.checkListed(ctx, path.Dir(file), path.Base(file)); err != nil {
 			return err
 		}
 	}
@@ -206,14 +209,14 @@ func (c *Client) checkPath(ctx context.Context, file string) error {
 }
 
 // checkListed lets a name pass that is not listed and resembles none that is, since servers hide some.
-func (c *Client) checkListed(ctx context.Context, dir, name string) error {
-	listed := &c.shadows.listed
-	_, err, _ := c.shadows.listing.Do(dir, func() (any, error) {
+func (x *confusions) checkListed(ctx context.Context, dir, name string) error {
+	listed := &x.listed
+	_, err, _ := x.listing.Do(dir, func() (any, error) {
 		if listed.isComplete(dir) {
 			return nil, nil
 		}
 		defer listed.markComplete(dir)
-		l, err := c.list(ctx, dir, "")
+		l, err := x.client.list(ctx, dir, "")
 		if err != nil {
 			return nil, err
 		}
@@ -222,7 +225,7 @@ func (c *Client) checkListed(ctx context.Context, dir, name string) error {
 			return nil, nil
 		}
 		return nil, l.batches(func(batch []*node) error {
-			err := c.markShadowed(ctx, dir, l, batch)
+			err := x.markShadowed(ctx, dir, l, batch)
 			for _, n := range batch {
 				listed.put(dir, n)
 			}
@@ -244,7 +247,7 @@ func (c *Client) checkListed(ctx context.Context, dir, name string) error {
 	hasLookalike := like.any() || len(syntaxVariants(name, isListed)) > 0
 	if n != nil && n.Shadowed || n == nil && hasLookalike {
 		refusal := *errShadowed
-		refusal.Path, refusal.Remedy = c.URL+path.Join(dir, name), "write it as `haul ls` shows it, or rename one of them"
+		refusal.Path, refusal.Remedy = x.client.URL+path.Join(dir, name), "write it as `haul ls` shows it, or rename one of them"
 		return &refusal
 	}
 	return err

@@ -24,14 +24,15 @@ func (d *Dest) Tree(ctx context.Context) storage.Tree { return setTree{d, ctx} }
 func (setTree) Close() {}
 
 func (setTree) Locate(name string) (string, error) {
-	if name = path.Clean(name); !job.ValidPath(name) {
+	name = path.Clean(name)
+	if !job.ValidPath(name) {
 		return "", fileset.ErrOutside
 	}
 	return name, nil
 }
 
 func (t setTree) find(at string) (*node, error) {
-	n, err := t.dest.find(t.ctx, at)
+	n, err := t.dest.dirs.find(t.ctx, at)
 	if n == nil {
 		return nil, cmp.Or(err, fs.ErrNotExist)
 	}
@@ -76,7 +77,7 @@ func (d *Dest) contents(ctx context.Context, file string, e *job.Entry) fileset.
 			return contents{original, e.Size}
 		}
 	}
-	return contents{&reader{client: d.Client, ctx: ctx, file: file, size: e.Size}, e.Size}
+	return contents{&reader{client: d.client, ctx: ctx, file: file, size: e.Size}, e.Size}
 }
 
 // contents is a fileset.File.

@@ -13,8 +13,12 @@ import (
 	"haul/internal/storage"
 )
 
-// changedDirs are the directories in or below which a job has given a name. It is safe for concurrent use.
-type changedDirs struct {
+// topChecker is the storage.TopChecker of a Dest. It is safe for concurrent use.
+type topChecker struct {
+	dest   *Dest
+	client *Client
+
+	// mu guards the rest. known and list have the directories in or below which the job has given a name.
 	mu    sync.Mutex
 	known spill.Table
 	list  spill.Log
@@ -22,13 +26,13 @@ type changedDirs struct {
 	err error
 }
 
-func (c *changedDirs) close() {
+func (c *topChecker) close() {
 	c.known.Close()
 	c.list.Close()
 }
 
 // note takes the path that has been given.
-func (c *changedDirs) note(at string) {
+func (c *topChecker) note(at string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for dir, _ := job.Split(at); dir != "." && c.err == nil; dir, _ = job.Split(dir) {
@@ -43,17 +47,16 @@ func (c *changedDirs) note(at string) {
 
 // CheckTop fails at the job's end unless the server shows what the job has put there, under the right names. So it
 // notices a destination that was renamed meanwhile, and a name that the server has changed in a way that no trial showed.
-func (d *Dest) CheckTop(ctx context.Context, final bool) error {
-	if !final || !d.spec.Writes() {
+func (c *topChecker) CheckTop(ctx context.Context, final bool) error {
+	if !final || !c.dest.spec.Writes() {
 		return nil
 	}
-	entry, err := d.enter(ctx, d.top)
+	entry, err := c.dest.enter(ctx, c.dest.top)
 	if err != nil {
-		return d.explain(d.top, "reach the destination", err)
+		return c.client.explain(c.dest.top, "reach the destination", err)
 	} else if !entry.ok() {
-		return d.gone(d.top)
+		return c.gone(c.dest.top)
 	}
-	c := &d.changed
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for next, dirs := int64(0), []string{"."}; c.err == nil && (len(dirs) > 0 || next < c.list.End()); dirs = nil {
@@ -66,7 +69,7 @@ func (d *Dest) CheckTop(ctx context.Context, final bool) error {
 			dirs = append(dirs, string(record))
 		}
 		errs := make([]error, len(dirs))
-		async.Each(len(dirs), d.Sessions, func(i int) { errs[i] = d.confirm(ctx, dirs[i]) })
+		async.Each(len(dirs), c.client.Sessions, func(i int) { errs[i] = c.confirm(ctx, dirs[i]) })
 		if err := cmp.Or(errs...); err != nil {
 			return err
 		}
@@ -74,54 +77,55 @@ func (d *Dest) CheckTop(ctx context.Context, final bool) error {
 	return c.err
 }
 
-func (d *Dest) gone(file string) error {
+func (c *topChecker) gone(file string) error {
 	return &job.Error{
-		Code: job.ErrFailed, Path: d.URL + file,
+		Code: job.ErrFailed, Path: c.client.URL + file,
 		Cause:  "at the job's end the server does not have this as it was sent: it was moved or changed meanwhile, or the server stored it under another name",
 		Remedy: "look at it on the server, and unless that moves uploads away on purpose, run the same command again",
 	}
 }
 
 // confirm lists a directory anew. One that cannot be listed passes: its parent shows whether it is there.
-func (d *Dest) confirm(ctx context.Context, dir string) error {
-	l, err := d.list(ctx, d.locate(dir), "")
+func (c *topChecker) confirm(ctx context.Context, dir string) error {
+	l, err := c.client.list(ctx, c.locate(dir), "")
 	if storage.IsFatal(err) {
 		return err
 	} else if err != nil {
 		return nil
 	}
 	defer l.close()
-	if l.nodes.End() == 0 && d.toldNoSize.Load() { // Some drop boxes are listed as empty, and tell nothing of their files.
+	if l.nodes.End() == 0 && c.dest.hidesSizes.Load() { // Some drop boxes are listed as empty, and tell nothing of their files.
 		return nil
 	}
 	var unlisted []string
 	findUnlisted := func() error {
-		seen, err := d.sight(ctx, unlisted...)
+		seen, err := c.client.sight(ctx, unlisted...)
 		for _, file := range unlisted {
 			if err == nil && !seen[file].exists {
-				return d.gone(file)
+				return c.gone(file)
 			}
 		}
 		unlisted = nil
-		return d.explain(d.locate(dir), "list the directory", err)
+		return c.client.explain(c.dest.locate(dir), "list the directory", err)
 	}
-	ownErr, err := d.catalog.each(dir, func(n *node) error {
+	ownErr, err := c.dest.catalog.each(dir, func(n *node) error {
 		if len(n.Origin) == 0 || isStagingName(n.name()) {
 			return nil
 		}
-		file := path.Join(d.locate(dir), n.name())
+		file := path.Join(c.dest.locate(dir), n.name())
 		if size, listed := l.sizeOf(n.name()); listed {
 			if n.Kind == job.File && size >= 0 && size != n.Size {
-				return d.gone(file)
+				return c.gone(file)
 			}
 			return nil
 		}
 		// Servers hide some names, and cut long listings short. Asking for such a name proves it only if no lookalike could answer.
 		like, err := l.lookalikes.of("", n.name())
 		if err == nil && l.flaw == nil && like.any() {
-			return d.gone(file)
+			return c.gone(file)
 		}
-		if unlisted = append(unlisted, file); len(unlisted) == flightSize {
+		unlisted = append(unlisted, file)
+		if len(unlisted) == flightSize {
 			return errors.Join(err, findUnlisted())
 		}
 		return err
