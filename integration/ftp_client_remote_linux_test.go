@@ -41,11 +41,12 @@ func TestFTPClientWorksOppositeAHaulServer(t *testing.T) {
 		must(t, err)
 		write(t, dest+"/holes", append(make([]byte, 3<<20-1), 1))
 		must(t, os.Chtimes(dest+"/holes", info.ModTime(), info.ModTime()))
-		downloads := f.count("RETR") + f.count("ERET")
+		retrieveLarge := "RETR " + f.top + "/large"
+		downloads := f.count(retrieveLarge)
 		if differs := f.run("verify", from, to).want(7); differs.Differing != 1 {
 			t.Errorf("a verification of one wrong byte: %+v", differs.line)
 		}
-		if read := f.count("RETR")+f.count("ERET") > downloads; read == f.hasChecksum {
+		if read := f.count(retrieveLarge) > downloads; read == f.hasChecksum {
 			t.Errorf("the server has checksums: %v, and files were read: %v", f.hasChecksum, read)
 		}
 	})

@@ -87,7 +87,7 @@ func (c *topChecker) gone(file string) error {
 
 // confirm lists a directory anew. One that cannot be listed passes: its parent shows whether it is there.
 func (c *topChecker) confirm(ctx context.Context, dir string) error {
-	l, err := c.client.list(ctx, c.locate(dir), "")
+	l, err := c.client.list(ctx, c.dest.locate(dir), "")
 	if storage.IsFatal(err) {
 		return err
 	} else if err != nil {
