@@ -51,7 +51,8 @@ type Resumer interface {
 	// It is called for each directory that existed before the job, ahead of its files.
 	FindLeftovers(ctx context.Context, dir string)
 	// Resume is Create for a file that has a leftover of the same size and time. It returns nil if
-	// there is none. The ranges may be right already, and the caller must check them. The Writer is a Resumed.
+	// there is none. The ranges may be right already, and the caller must check them. The Writer is a Resumed,
+	// unless it is an Uploader.
 	Resume(ctx context.Context, e *job.Entry) (Writer, ranges.Set)
 	// StagedByLiveJob reports whether a job that is known to run has a hidden file for an entry's name.
 	StagedByLiveJob(ctx context.Context, e *job.Entry) bool

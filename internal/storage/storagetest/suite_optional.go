@@ -124,6 +124,9 @@ func testResumeStaged(f *fixture, d *dest) {
 }
 
 func testSynced(f *fixture, d *dest) {
+	if d.Caps().Streaming.Streams > 0 { // An Uploader finds out by itself what it holds.
+		return
+	}
 	d.leaveHalf("file")
 	_, resumer := f.rerun()
 	w, _ := resumer.Resume(f.Context(), fileEntry("file", len(resumable)))
