@@ -19,8 +19,8 @@ const (
 	leastPerChannel = 8 << 20
 )
 
-// channelCount is the upload's share of the job's connections.
-func (u *upload) channelCount(rtt time.Duration) int {
+// connectionCount is the upload's share of the job's connections.
+func (u *upload) connectionCount(rtt time.Duration) int {
 	all := min(max(int(rtt/channelEvery), fewestChannels), mostChannels)
 	running := min(max(int(u.dest.uploads.Load()), 1), u.dest.client.Sessions)
 	return max(int(min(u.unsent/leastPerChannel, int64(all/running))), 1)
@@ -29,23 +29,23 @@ func (u *upload) channelCount(rtt time.Duration) int {
 // sendBlocks stores a file in MODE E. The connections stay open for the session's
 // next file, whose data then follows its command at once.
 func (u *upload) sendBlocks(ctx context.Context, s *session, kept ranges.Set) (err error) {
-	if !s.inBlocks {
+	if !s.inModeE {
 		if r, err := s.command("MODE E"); r.code >= 500 {
 			s.server.noBlocks.Store(true)
-			return &cut{cause: r.Error(), harmless: true}
+			return &transientError{cause: r.Error(), harmless: true}
 		} else if err != nil {
 			return err
 		}
-		s.inBlocks = true
+		s.inModeE = true
 	}
 	// Blocks that were not read would pass for the next file's.
-	defer func() { s.spoilt = s.spoilt || err != nil }()
+	defer func() { s.unusable = s.unusable || err != nil }()
 	var prelude []string
 	if len(kept) > 0 {
 		prelude = []string{"REST " + ftpwire.FormatRanges(kept)}
 	}
-	wanted := u.channelCount(s.rtt)
-	fresh := len(s.channels) < wanted
+	wanted := u.connectionCount(s.rtt)
+	fresh := len(s.blockConns) < wanted
 	verb := "STOR "
 	if s.server.hidesParts { // a rerun must find them
 		verb = "ESTO A 0 "
@@ -54,49 +54,49 @@ func (u *upload) sendBlocks(ctx context.Context, s *session, kept ranges.Set) (e
 	if err != nil {
 		return err
 	} else if fresh {
-		s.channels = make([]*channel, wanted)
+		s.blockConns = make([]*dataConn, wanted)
 	}
 	// Replies are read meanwhile: markers come all along, and a refusal at any time.
-	s.allow(0)
+	s.setReplyTimeout(0)
 	sent := make(chan error, 1)
 	go func() {
-		err := u.fillChannels(ctx, s, port)
-		s.allow(patience)
+		err := u.sendOnAll(ctx, s, port)
+		s.setReplyTimeout(idleTimeout)
 		if err != nil {
-			s.allow(briefly)
+			s.setReplyTimeout(errorReplyTimeout)
 		}
 		sent <- err
 	}()
-	r, err := s.final()
+	r, err := s.finalReply()
 	if err != nil || !r.ok() {
 		s.close()
 	}
 	dataErr := <-sent
-	if _, wasCut := errors.AsType[*cut](dataErr); err != nil && (dataErr == nil || wasCut) {
+	if _, wasCut := errors.AsType[*transientError](dataErr); err != nil && (dataErr == nil || wasCut) {
 		return err
 	}
 	return s.outcome(r, dataErr)
 }
 
-// fillChannels does not wait for the server's 150, which Globus sends only once a connection has come.
-func (u *upload) fillChannels(ctx context.Context, s *session, port uint16) error {
+// sendOnAll does not wait for the server's 150, which Globus sends only once a connection has come.
+func (u *upload) sendOnAll(ctx context.Context, s *session, port uint16) error {
 	group, failed := errgroup.WithContext(ctx)
-	for i := range s.channels {
+	for i := range s.blockConns {
 		group.Go(func() (err error) {
-			if s.channels[i] == nil {
-				s.channels[i], err = s.connect(failed, port)
+			if s.blockConns[i] == nil {
+				s.blockConns[i], err = s.connect(failed, port)
 				if err == nil {
-					err = s.channels[i].handshake(failed)
+					err = s.blockConns[i].handshake(failed)
 				}
 			}
 			if err != nil {
 				return err
 			}
 			defer context.AfterFunc(failed, s.closeData)()
-			if err := u.pump(failed, s.channels[i], true); err != nil {
+			if err := u.pump(failed, s.blockConns[i], true); err != nil {
 				return err
 			}
-			return ftpwire.WriteEnd(s.channels[i], i, len(s.channels), false)
+			return ftpwire.WriteEnd(s.blockConns[i], i, len(s.blockConns), false)
 		})
 	}
 	err := group.Wait()

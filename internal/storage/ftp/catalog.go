@@ -45,8 +45,8 @@ func (c *catalog) put(dir string, n *node) {
 	c.note(cmp.Or(err, c.latest.Put(dir, place), c.current.Put(job.Join(dir, n.name()), place), c.lookalikes.add(dir, n.name())))
 }
 
-// foresee notes a name that is yet to be given.
-func (c *catalog) foresee(dir, name string) {
+// addPlanned notes a name that is yet to be given.
+func (c *catalog) addPlanned(dir, name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.note(c.lookalikes.add(dir, name))

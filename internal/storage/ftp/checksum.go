@@ -62,12 +62,12 @@ func (sum *checksum) digestIn(r reply) []byte {
 // The digest is nil if the server refuses to give it.
 func (c *Client) digest(ctx context.Context, file string, within ranges.Range, then ...string) (digest []byte, replies []reply, err error) {
 	commands := append([]string{c.server.sum.command(file, within)}, then...)
-	err = c.inBulk(ctx, func() error {
-		return c.do(ctx, func(s *session) error {
+	err = c.withTransferToken(ctx, func() error {
+		return c.retryWithSession(ctx, func(s *session) error {
 			if err := s.send(commands...); err != nil {
 				return err
 			}
-			replies, err = s.gather(len(commands), patience+time.Duration(within.Len()/slowestHash)*time.Second)
+			replies, err = s.finalReplies(len(commands), idleTimeout+time.Duration(within.Len()/slowestHash)*time.Second)
 			return err
 		})
 	})

@@ -27,10 +27,10 @@ const (
 	// growEvery is how often one more session is tried on a server that has refused some.
 	growEvery = 30 * time.Second
 
-	// maxFruitless is how often a request may be cut without getting anywhere, on a server that takes logins.
-	maxFruitless = 4
-	// cleanUpLimit is how long an interrupted job may take to publish and to remove its files.
-	cleanUpLimit = 3 * time.Second
+	// maxAttempts is how often a request may be cut without getting anywhere, on a server that takes logins.
+	maxAttempts = 4
+	// cleanupTimeout is how long an interrupted job may take to publish and to remove its files.
+	cleanupTimeout = 3 * time.Second
 )
 
 // Options say how to reach a server.
@@ -54,14 +54,14 @@ type Client struct {
 	Options
 	// interrupted is closed when the job's context ends.
 	interrupted <-chan struct{}
-	// life ends cleanUpLimit later. It is the context of the commands that give or remove a name,
+	// cleanupCtx ends cleanUpLimit later. It is the context of the commands that give or remove a name,
 	// which storage.WriteFS has carried out even for a caller whose own context has ended.
-	life   context.Context
-	end    func()
-	server features
-	// turns has a token for each session that may be used, and bulk one for each that may move or hash data.
+	cleanupCtx    context.Context
+	cancelCleanup func()
+	server        features
+	// sessionTokens has a token for each session that may be used, and bulk one for each that may move or hash data.
 	// The difference keeps listings and renames from waiting behind long transfers.
-	turns, bulk chan struct{}
+	sessionTokens, transferTokens chan struct{}
 
 	// hadData says that a data connection has been made.
 	hadData    atomic.Bool
@@ -95,11 +95,11 @@ func Dial(ctx context.Context, o Options) (*Client, error) {
 	if c.Sessions == 0 {
 		c.Sessions = min(max(int(first.rtt/sessionEvery), fewestSessions), mostSessions)
 	}
-	c.turns, c.bulk = tokens(c.Sessions), tokens(max(c.Sessions-1, 1))
+	c.sessionTokens, c.transferTokens = tokens(c.Sessions), tokens(max(c.Sessions-1, 1))
 	c.idle, c.open, c.loggedIn, c.peak = []*session{first}, 1, 1, 1
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpLimit, cancel) })
-	c.life, c.end = life, func() { stop(); cancel() }
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(cleanupTimeout, cancel) })
+	c.cleanupCtx, c.cancelCleanup = life, func() { stop(); cancel() }
 	return c, nil
 }
 
@@ -113,9 +113,9 @@ func tokens(n int) chan struct{} {
 
 // Close ends the sessions. None may be in use.
 func (c *Client) Close() {
-	c.end()
+	c.cancelCleanup()
 	c.confusions.listed.close()
-	c.confusions.doubts.close()
+	c.confusions.readChecks.close()
 	for _, s := range c.idle {
 		_ = s.send("QUIT") // it is only polite
 		s.close()
@@ -163,11 +163,11 @@ func (c *Client) giveUp(cause *job.Error) error {
 	return c.failure
 }
 
-// lease returns a session for the caller alone. A server that refuses one more is not asked for it again soon.
-func (c *Client) lease(ctx context.Context) (*session, error) {
+// acquire returns a session for the caller alone. A server that refuses one more is not asked for it again soon.
+func (c *Client) acquire(ctx context.Context) (*session, error) {
 	for {
 		select {
-		case <-c.turns:
+		case <-c.sessionTokens:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -178,8 +178,8 @@ func (c *Client) lease(ctx context.Context) (*session, error) {
 		if again := c.noteLogin(err); err == nil {
 			return s, nil
 		} else if !again {
-			c.turns <- struct{}{}
-			return nil, c.whyDown(err)
+			c.sessionTokens <- struct{}{}
+			return nil, c.loginFailure(err)
 		}
 	}
 }
@@ -193,7 +193,7 @@ func (c *Client) takeIdle() *session {
 		return nil
 	}
 	s := c.idle[len(c.idle)-1]
-	c.idle, s.unproven = c.idle[:len(c.idle)-1], true
+	c.idle, s.wasIdle = c.idle[:len(c.idle)-1], true
 	return s
 }
 
@@ -203,7 +203,7 @@ func (c *Client) noteLogin(err error) (withheld bool) {
 	defer c.mu.Unlock()
 	if err == nil {
 		for c.loggedIn++; c.down && c.withheld > 0; c.withheld-- {
-			c.turns <- struct{}{}
+			c.sessionTokens <- struct{}{}
 		}
 		c.peak, c.down, c.denials = max(c.peak, c.loggedIn), false, 0
 		return false
@@ -217,19 +217,19 @@ func (c *Client) noteLogin(err error) (withheld bool) {
 	return true
 }
 
-// whyDown allows for a server that words a limit on sessions as it does a wrong password.
-func (c *Client) whyDown(err error) error {
+// loginFailure allows for a server that words a limit on sessions as it does a wrong password.
+func (c *Client) loginFailure(err error) error {
 	failure := c.loginError(err)
 	c.mu.Lock()
 	if failure.Code != job.ErrConnection {
 		c.denials++
 	}
-	hopeless := c.denials > maxFruitless
+	hopeless := c.denials > maxAttempts
 	c.mu.Unlock()
 	if hopeless {
 		return c.giveUp(failure)
 	}
-	return &cut{cause: failure.Cause, unreachable: true}
+	return &transientError{cause: failure.Cause, unreachable: true}
 }
 
 func (c *Client) release(s *session, sound bool) {
@@ -243,50 +243,50 @@ func (c *Client) release(s *session, sound bool) {
 	} else {
 		c.open, c.loggedIn = c.open-1, c.loggedIn-1
 	}
-	c.turns <- (struct{}{})
+	c.sessionTokens <- (struct{}{})
 	if c.withheld > 0 && time.Since(c.refusedAt) > growEvery {
 		c.withheld, c.refusedAt = c.withheld-1, time.Now()
-		c.turns <- struct{}{}
+		c.sessionTokens <- struct{}{}
 	}
 }
 
-// once lends a session to use, which must not ask for another.
-func (c *Client) once(ctx context.Context, use func(*session) error) error {
-	s, err := c.lease(ctx)
+// withSession lends a session to use, which must not ask for another.
+func (c *Client) withSession(ctx context.Context, use func(*session) error) error {
+	s, err := c.acquire(ctx)
 	if err != nil {
 		return err
 	}
 	stop := context.AfterFunc(ctx, s.close)
 	err = use(s)
-	if lost, ok := errors.AsType[*cut](err); ok && s.unproven {
+	if lost, ok := errors.AsType[*transientError](err); ok && s.wasIdle {
 		lost.harmless = true // the server has ended an idle session
 	}
-	c.release(s, stop() && !s.spoilt && s.owed == 0)
+	c.release(s, stop() && !s.unusable && s.pendingReplies == 0)
 	return err
 }
 
-// do is once, again and again while that is cut. use must bear repeating.
-func (c *Client) do(ctx context.Context, use func(*session) error) error {
-	return c.persist(ctx, func() (bool, error) { return false, c.once(ctx, use) })
+// retryWithSession is once, again and again while that is cut. use must bear repeating.
+func (c *Client) retryWithSession(ctx context.Context, use func(*session) error) error {
+	return c.retry(ctx, func() (bool, error) { return false, c.withSession(ctx, use) })
 }
 
-// ask sends commands in one flight, and returns their replies.
-func (c *Client) ask(ctx context.Context, commands ...string) (replies []reply, err error) {
+// exchange sends commands in one flight, and returns their replies.
+func (c *Client) exchange(ctx context.Context, commands ...string) (replies []reply, err error) {
 	if len(commands) == 0 {
 		return nil, nil
 	}
-	err = c.do(ctx, func(s *session) (err error) {
+	err = c.retryWithSession(ctx, func(s *session) (err error) {
 		replies, err = s.exchange(commands...)
 		return err
 	})
 	return replies, err
 }
 
-// inBulk runs work, which may take long, when it is its turn.
-func (c *Client) inBulk(ctx context.Context, work func() error) error {
+// withTransferToken runs work, which may take long, when it is its turn.
+func (c *Client) withTransferToken(ctx context.Context, work func() error) error {
 	select {
-	case <-c.bulk:
-		defer func() { c.bulk <- struct{}{} }()
+	case <-c.transferTokens:
+		defer func() { c.transferTokens <- struct{}{} }()
 		return work()
 	case <-ctx.Done():
 		return errInterrupted
@@ -295,14 +295,14 @@ func (c *Client) inBulk(ctx context.Context, work func() error) error {
 
 var errInterrupted = storage.Fatal(&job.Error{Code: job.ErrConnection, Cause: "the job was interrupted"})
 
-// persist calls try until it is not cut. What keeps being cut while the server takes logins fails alone.
-func (c *Client) persist(ctx context.Context, try func() (advanced bool, err error)) error {
+// retry calls try until it is not cut. What keeps being cut while the server takes logins fails alone.
+func (c *Client) retry(ctx context.Context, try func() (advanced bool, err error)) error {
 	var lostAt time.Time
 	var fruitless, harmless int
 	var backoff retry.Backoff
 	for c.Err() == nil {
 		advanced, err := try()
-		lost, wasCut := errors.AsType[*cut](err)
+		lost, wasCut := errors.AsType[*transientError](err)
 		switch {
 		case err != nil && ctx.Err() != nil:
 			return errInterrupted
@@ -327,7 +327,7 @@ func (c *Client) persist(ctx context.Context, try func() (advanced bool, err err
 		} else {
 			fruitless++
 		}
-		if fruitless == maxFruitless {
+		if fruitless == maxAttempts {
 			return fmt.Errorf("%s, each of %d times", lost.cause, fruitless)
 		}
 		select {
@@ -341,7 +341,7 @@ func (c *Client) persist(ctx context.Context, try func() (advanced bool, err err
 	return c.Err()
 }
 
-func (c *Client) remind(lost *cut, left time.Duration) {
+func (c *Client) remind(lost *transientError, left time.Duration) {
 	c.reminding.Lock()
 	defer c.reminding.Unlock()
 	c.reminder.Remind(c.Notice, retry.Reconnecting(lost.cause, left))
@@ -349,7 +349,7 @@ func (c *Client) remind(lost *cut, left time.Duration) {
 
 // caps are those of a Source and of a Dest. Nothing is durable, since FTP has no command that syncs.
 func (c *Client) caps() storage.Caps {
-	streaming := job.Streaming{Streams: cap(c.bulk), RangeReads: c.server.readsRanges()}
+	streaming := job.Streaming{Streams: cap(c.transferTokens), RangeReads: c.server.readsRanges()}
 	if sum := c.server.sum; sum != nil {
 		streaming.Digest, streaming.RangeDigests = sum.algorithm, sum.ranged
 	}

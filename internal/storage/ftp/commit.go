@@ -26,11 +26,11 @@ func (d *Dest) Stage(ctx context.Context, batch []storage.Writer) ([]storage.Sta
 
 // Commit is the rest of Publish.
 func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
-	ctx = d.client.life
+	ctx = d.client.cleanupCtx
 	errs := make([]error, len(batch))
 	async.Each(len(batch), d.client.Sessions, func(i int) {
 		p := batch[i]
-		errs[i] = d.client.explain(d.locate(p.Path), "rename it into place", d.replace(ctx, p))
+		errs[i] = d.client.userError(d.locate(p.Path), "rename it into place", d.replace(ctx, p))
 		if storage.IsFatal(errs[i]) {
 			staging.Release(p.Name)
 			d.heartbeat.release(p.HiddenPath())
@@ -43,7 +43,7 @@ func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
 
 // replace renames over whatever has the name, be it an empty directory.
 func (d *Dest) replace(ctx context.Context, p storage.Staged) error {
-	if err := d.trials.admitNow(ctx, p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
+	if err := d.trials.checkNewNameNow(ctx, p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
 		return err
 	}
 	old, err := d.catalog.get(d.split(p.Path))
@@ -110,7 +110,7 @@ func (d *Dest) replaceInSteps(ctx context.Context, p storage.Staged) error {
 
 // Withdraw takes a file from under its final name. If the job dies, the next one sweeps it away.
 func (d *Dest) Withdraw(ctx context.Context, at string) (storage.Staged, error) {
-	ctx = d.client.life
+	ctx = d.client.cleanupCtx
 	p := storage.Staged{Path: at, Name: newStagingName(&job.Entry{Path: at})}
 	err := cmp.Or(d.trials.checkExisting(ctx, at, job.File), d.trials.checkHidden(at))
 	if err == nil {
@@ -119,7 +119,7 @@ func (d *Dest) Withdraw(ctx context.Context, at string) (storage.Staged, error) 
 	if err == nil {
 		d.heartbeat.hold(p.HiddenPath())
 	}
-	return p, d.client.explain(d.locate(at), "withdraw it", err)
+	return p, d.client.userError(d.locate(at), "withdraw it", err)
 }
 
 // targetError is a rename that was refused for its new name.
@@ -134,13 +134,13 @@ func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) err
 	if err != nil {
 		return err
 	}
-	unstamped := n != nil && n.Stamp != nil
+	unstamped := n != nil && n.PendingTime != nil
 	if unstamped {
-		n.Time = *n.Stamp
+		n.Time = *n.PendingTime
 		ahead = append(ahead, d.timeCommand(d.locate(from), n.Time))
 	}
 	tries := 0
-	err = d.client.do(d.client.life, func(s *session) error {
+	err = d.client.retryWithSession(d.client.cleanupCtx, func(s *session) error {
 		tries++
 		replies, err := s.exchange(append(ahead, "RNFR "+d.locate(from), "RNTO "+d.locate(to))...)
 		if err != nil {
@@ -150,12 +150,12 @@ func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) err
 		if !source.ok() {
 			return source
 		} else if !target.ok() {
-			s.spoilt = true // a later RNTO might still apply to this file
+			s.unusable = true // a later RNTO might still apply to this file
 			return targetError{target}
 		}
 		if unstamped {
 			stamp := replies[len(ahead)-1]
-			n.Rough = !stamp.ok()
+			n.InexactTime = !stamp.ok()
 			d.noteTime(stamp)
 		}
 		return nil
@@ -169,7 +169,7 @@ func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) err
 	d.catalog.remove(dir, oldName)
 	if n != nil {
 		_, newName := d.split(to)
-		n.Name, n.Stamp = []byte(newName), nil
+		n.Name, n.PendingTime = []byte(newName), nil
 		d.catalog.put(dir, n)
 	}
 	d.heartbeat.release(from)
@@ -178,10 +178,10 @@ func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) err
 
 // hasArrived reports whether a rename whose reply was lost has been carried out.
 func (d *Dest) hasArrived(ctx context.Context, n *node, from, to string) bool {
-	_, err := d.client.lookThrough(ctx, d.locate(from))
-	now, _ := d.client.lookThrough(ctx, d.locate(to))
-	if !absent(err) || now == nil || now.Size != n.Size {
+	_, err := d.client.stat(ctx, d.locate(from))
+	now, _ := d.client.stat(ctx, d.locate(to))
+	if !isNotExist(err) || now == nil || now.Size != n.Size {
 		return false
 	}
-	return n.Rough || now.Rough || d.stamps.noTimes.Load() || now.Time.Sec == n.Time.Sec
+	return n.InexactTime || now.InexactTime || d.metadata.noTimes.Load() || now.Time.Sec == n.Time.Sec
 }

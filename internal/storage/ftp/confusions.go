@@ -28,41 +28,41 @@ type confusions struct {
 	// loose says that the server has accepted a name which it should not have.
 	loose atomic.Bool
 	// listed has the directories that checkPath has read, by their paths on the server.
-	listed  catalog
-	listing singleflight.Group
-	doubts  doubts
+	listed     catalog
+	listing    singleflight.Group
+	readChecks readChecks
 }
 
-// sighting is what a server says of a path.
-type sighting struct {
+// probeResult is what a server says of a path.
+type probeResult struct {
 	exists bool
 	// name is what MLST calls it, if anything.
 	name string
 }
 
-// sight looks for paths, a flight's worth at a time. A path that no command can carry does not exist.
-func (c *Client) sight(ctx context.Context, files ...string) (map[string]sighting, error) {
+// probe looks for paths, a flight's worth at a time. A path that no command can carry does not exist.
+func (c *Client) probe(ctx context.Context, files ...string) (map[string]probeResult, error) {
 	verbs := []string{"SIZE ", "CWD "}
 	if c.server.has("MLST") {
 		verbs = []string{"MLST "}
 	}
-	seen := make(map[string]sighting)
+	seen := make(map[string]probeResult)
 	files = slices.DeleteFunc(slices.Clone(files), func(file string) bool { return c.checkName(file) != nil })
-	for flight := range slices.Chunk(files, flightSize) {
+	for flight := range slices.Chunk(files, batchSize) {
 		var commands []string
 		for _, file := range flight {
 			for _, verb := range verbs {
 				commands = append(commands, verb+file)
 			}
 		}
-		replies, err := c.ask(ctx, commands...)
+		replies, err := c.exchange(ctx, commands...)
 		if err != nil {
 			return nil, err
 		}
 		for i, r := range replies {
 			if r.ok() {
 				facts, _ := factsIn(r) // Without them it has no name.
-				seen[flight[i/len(verbs)]] = sighting{exists: true, name: path.Base(facts.Name)}
+				seen[flight[i/len(verbs)]] = probeResult{exists: true, name: path.Base(facts.Name)}
 			}
 		}
 	}
@@ -101,11 +101,11 @@ func (x *confusions) markShadowed(ctx context.Context, dir string, l *listing, b
 	if len(suspects) == 0 {
 		return nil
 	}
-	seen, err := x.client.sight(ctx, files...)
+	seen, err := x.client.probe(ctx, files...)
 	if err != nil || seen[nonsense].exists {
-		return x.client.explain(dir, "list the directory", err)
+		return x.client.userError(dir, "list the directory", err)
 	}
-	of := func(name string) sighting { return seen[dir+separatorAfter(dir)+name] }
+	of := func(name string) probeResult { return seen[dir+separatorAfter(dir)+name] }
 	for _, s := range suspects {
 		name := s.name()
 		leadsElsewhere := func(variant string) bool { return of(variant).exists && of(variant).name != name }
@@ -152,7 +152,7 @@ func (x *confusions) suspectIn(dir string, l *listing, n *node) (*suspect, error
 		doubted.Variants = append(doubted.Variants, []byte(name+overhang))
 	}
 	if len(doubted.Variants) > 0 {
-		x.doubts.names.put(dir, doubted)
+		x.readChecks.names.put(dir, doubted)
 	}
 	if like.byStart && int64(len(name)) > x.uncut.Load() && !l.has(name+"~") {
 		s.longer, s.shorter = name+"~", name[:len(name)-1]
@@ -184,7 +184,7 @@ func (x *confusions) checkNamed(ctx context.Context, file string, steps ...strin
 			variants = append(variants, at+"~")
 		}
 	}
-	seen, err := x.client.sight(ctx, variants...)
+	seen, err := x.client.probe(ctx, variants...)
 	if err != nil {
 		return err
 	}

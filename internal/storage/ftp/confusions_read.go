@@ -23,9 +23,9 @@ var errReadLoosely = &job.Error{
 	Remedy: "have one of the similar names changed on the server, or exclude this one",
 }
 
-// doubts is for servers that change a name in RETR although they list it and look it up as it is.
+// readChecks is for servers that change a name in RETR although they list it and look it up as it is.
 // It is safe for concurrent use.
-type doubts struct {
+type readChecks struct {
 	// names has the listed names that resemble a neighbour, each with its Variants, by their paths on the server.
 	names   catalog
 	testing singleflight.Group
@@ -35,19 +35,19 @@ type doubts struct {
 	cleared spill.Table
 }
 
-func (d *doubts) close() {
+func (d *readChecks) close() {
 	d.names.close()
 	d.cleared.Close()
 }
 
-func (d *doubts) isCleared(v variation) bool {
+func (d *readChecks) isCleared(v variation) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	tested, found, _ := d.cleared.Get(v.key) // If the table has failed, the test is made again.
 	return found && tested[0] >= v.length
 }
 
-func (d *doubts) clear(v variation) error {
+func (d *readChecks) clear(v variation) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.cleared.Put(v.key, spill.Value{v.length})
@@ -78,7 +78,7 @@ func variationOf(n *node, variant string) variation {
 func (x *confusions) checkRead(ctx context.Context, file string) error {
 	for at := file; at != "/"; at = path.Dir(at) {
 		dir := path.Dir(at)
-		n, err := x.doubts.names.get(dir, path.Base(at))
+		n, err := x.readChecks.names.get(dir, path.Base(at))
 		if err != nil {
 			return err
 		} else if n == nil {
@@ -96,7 +96,7 @@ func (x *confusions) checkRead(ctx context.Context, file string) error {
 
 // checkVariant fails if RETR finds a path that a lookup does not. Where both find it, markShadowed has judged the name.
 func (x *confusions) checkVariant(ctx context.Context, misspelt string, v variation) error {
-	d := &x.doubts
+	d := &x.readChecks
 	var sent, tested bool
 	for !tested && !d.isCleared(v) && x.client.checkName(misspelt) == nil {
 		_, err, _ := d.testing.Do(v.key, func() (_ any, err error) {
@@ -114,7 +114,7 @@ func (x *confusions) checkVariant(ctx context.Context, misspelt string, v variat
 	if !sent {
 		return nil
 	}
-	seen, err := x.client.sight(ctx, misspelt)
+	seen, err := x.client.probe(ctx, misspelt)
 	if err == nil && !seen[misspelt].exists {
 		return errReadLoosely
 	}
@@ -123,14 +123,14 @@ func (x *confusions) checkVariant(ctx context.Context, misspelt string, v variat
 
 // sends reports whether RETR yields a byte for a path. Some servers begin a transfer before they look for its file.
 func (x *confusions) sends(ctx context.Context, file string) (sent bool, err error) {
-	err = x.client.do(ctx, func(s *session) error {
-		return s.stream(ctx, nil, "RETR "+file, func(data *channel) error {
+	err = x.client.retryWithSession(ctx, func(s *session) error {
+		return s.stream(ctx, nil, "RETR "+file, func(data *dataConn) error {
 			_, err := io.CopyN(io.Discard, data, 1)
 			if errors.Is(err, io.EOF) {
 				return nil
 			}
 			sent = err == nil
-			return cmp.Or(err, errEnough)
+			return cmp.Or(err, errStopTransfer)
 		})
 	})
 	if _, refused := errors.AsType[reply](err); refused || sent {

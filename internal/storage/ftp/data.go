@@ -17,22 +17,22 @@ import (
 	"haul/internal/transport/tcp"
 )
 
-// channel is a data connection, whose failures are cuts.
-type channel struct {
+// dataConn is a data connection, whose failures are cuts.
+type dataConn struct {
 	conn   net.Conn
 	socket *net.TCPConn
 }
 
-func (c *channel) Read(p []byte) (int, error) {
-	_ = c.conn.SetDeadline(time.Now().Add(patience)) // the read reports a closed socket
+func (c *dataConn) Read(p []byte) (int, error) {
+	_ = c.conn.SetDeadline(time.Now().Add(idleTimeout)) // the read reports a closed socket
 	n, err := c.conn.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = lost(err)
+		err = connectionLost(err)
 	}
 	return n, err
 }
 
-func (c *channel) Write(p []byte) (int, error) {
+func (c *dataConn) Write(p []byte) (int, error) {
 	if err := c.write(p); err != nil {
 		return 0, err
 	}
@@ -40,20 +40,20 @@ func (c *channel) Write(p []byte) (int, error) {
 }
 
 // write takes one system call for all the parts, unless the connection has TLS.
-func (c *channel) write(parts ...[]byte) error {
-	_ = c.conn.SetDeadline(time.Now().Add(patience)) // the write reports a closed socket
+func (c *dataConn) write(parts ...[]byte) error {
+	_ = c.conn.SetDeadline(time.Now().Add(idleTimeout)) // the write reports a closed socket
 	if _, err := (*net.Buffers)(&parts).WriteTo(c.conn); err != nil {
-		return lost(err)
+		return connectionLost(err)
 	}
 	return nil
 }
 
 // handshake is needed even where no byte follows.
-func (c *channel) handshake(ctx context.Context) error {
+func (c *dataConn) handshake(ctx context.Context) error {
 	if secured, ok := c.conn.(*tls.Conn); ok {
-		_ = secured.SetDeadline(time.Now().Add(patience))
+		_ = secured.SetDeadline(time.Now().Add(idleTimeout))
 		if err := secured.HandshakeContext(ctx); err != nil {
-			return lost(err)
+			return connectionLost(err)
 		}
 	}
 	return nil
@@ -61,7 +61,7 @@ func (c *channel) handshake(ctx context.Context) error {
 
 // closeWrite ends an upload, and vsftpd waits for it after a download too. Closing
 // the socket with unread bytes in it would reset it, and lose what is unsent.
-func (c *channel) closeWrite() {
+func (c *dataConn) closeWrite() {
 	// The server's reply tells whether all has arrived.
 	if secured, ok := c.conn.(*tls.Conn); ok {
 		_ = secured.CloseWrite()
@@ -72,7 +72,7 @@ func (c *channel) closeWrite() {
 // passivePort reads only the port of a reply. Its address may be a private one, or a third host's.
 func (s *session) passivePort(r reply) (uint16, error) {
 	if !r.ok() {
-		return 0, &cut{cause: "no data connection is to be had: " + r.Error()}
+		return 0, &transientError{cause: "no data connection is to be had: " + r.Error()}
 	} else if s.server.passive == "EPSV" {
 		return ftpwire.FindExtendedPort(r.last())
 	}
@@ -81,13 +81,13 @@ func (s *session) passivePort(r reply) (uint16, error) {
 }
 
 // connect reaches the host that the control connection does.
-func (s *session) connect(ctx context.Context, port uint16) (*channel, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectLimit)
+func (s *session) connect(ctx context.Context, port uint16) (*dataConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	host := s.socket.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 	socket, _, err := tcp.Dial(ctx, netip.AddrPortFrom(host, port).String())
 	if err != nil {
-		return nil, &cut{cause: fmt.Sprintf("cannot connect to the server's data port %d: %s", port, reason(err)), unreachable: true}
+		return nil, &transientError{cause: fmt.Sprintf("cannot connect to the server's data port %d: %s", port, networkCause(err)), unreachable: true}
 	}
 	s.hadData.Store(true)
 	s.closing.Lock()
@@ -97,9 +97,9 @@ func (s *session) connect(ctx context.Context, port uint16) (*channel, error) {
 		socket.Close()
 	}
 	if s.dataTLS != nil {
-		return &channel{tls.Client(socket, s.dataTLS), socket}, nil
+		return &dataConn{tls.Client(socket, s.dataTLS), socket}, nil
 	}
-	return &channel{socket, socket}, nil
+	return &dataConn{socket, socket}, nil
 }
 
 // preludeError is the refusal of a command that was to prepare a transfer.
@@ -112,12 +112,12 @@ func (e preludeError) Unwrap() error { return e.reply }
 func (s *session) request(listen bool, prelude []string, command string) (port uint16, err error) {
 	if listen {
 		s.closeData()
-		s.channels, prelude = nil, slices.Concat([]string{s.server.passive}, prelude)
+		s.blockConns, prelude = nil, slices.Concat([]string{s.server.passive}, prelude)
 	}
 	if err := s.send(append(prelude, command)...); err != nil {
 		return 0, err
 	}
-	replies, err := s.gather(len(prelude), patience)
+	replies, err := s.finalReplies(len(prelude), idleTimeout)
 	if err == nil && listen {
 		port, err = s.passivePort(replies[0])
 	}
@@ -127,17 +127,17 @@ func (s *session) request(listen bool, prelude []string, command string) (port u
 	return port, err
 }
 
-// errEnough ends a transfer before the server does.
-var errEnough = errors.New("the rest is not needed")
+// errStopTransfer ends a transfer before the server does.
+var errStopTransfer = errors.New("the rest is not needed")
 
 // stream runs one transfer in stream mode, and lends its connection to use.
-func (s *session) stream(ctx context.Context, prelude []string, command string, use func(*channel) error) error {
-	if s.inBlocks {
+func (s *session) stream(ctx context.Context, prelude []string, command string, use func(*dataConn) error) error {
+	if s.inModeE {
 		if _, err := s.command("MODE S"); err != nil {
-			s.spoilt = true
+			s.unusable = true
 			return err
 		}
-		s.inBlocks = false
+		s.inModeE = false
 	}
 	port, err := s.request(true, prelude, command)
 	if err != nil {
@@ -146,13 +146,13 @@ func (s *session) stream(ctx context.Context, prelude []string, command string, 
 	defer s.closeData()
 	data, err := s.connect(ctx, port)
 	if err != nil {
-		return s.conclude(err)
+		return s.finishTransfer(err)
 	}
 	// Some servers answer before the handshake, and some only after it.
 	shaken := make(chan error, 1)
 	go func() { shaken <- data.handshake(ctx) }()
-	s.allow(patience)
-	first, err := s.next()
+	s.setReplyTimeout(idleTimeout)
+	first, err := s.nextReply()
 	if err != nil || first.code >= 300 {
 		s.closeData()
 		return cmp.Or(err, s.outcome(first, nil), <-shaken)
@@ -166,17 +166,17 @@ func (s *session) stream(ctx context.Context, prelude []string, command string, 
 	if !first.preliminary() {
 		return err
 	}
-	return s.conclude(err)
+	return s.finishTransfer(err)
 }
 
-// conclude reads a transfer's last reply, after its data has moved or failed to.
-func (s *session) conclude(dataErr error) error {
-	s.allow(patience)
+// finishTransfer reads a transfer's last reply, after its data has moved or failed to.
+func (s *session) finishTransfer(dataErr error) error {
+	s.setReplyTimeout(idleTimeout)
 	if dataErr != nil {
 		s.closeData()
-		s.allow(briefly)
+		s.setReplyTimeout(errorReplyTimeout)
 	}
-	r, err := s.final()
+	r, err := s.finalReply()
 	if err != nil {
 		return s.checkReach(cmp.Or(dataErr, err))
 	}
@@ -185,13 +185,13 @@ func (s *session) conclude(dataErr error) error {
 
 // outcome tells a server that has ended a transfer for a reason from a network that has.
 func (s *session) outcome(r reply, dataErr error) error {
-	_, wasCut := errors.AsType[*cut](dataErr)
+	_, wasCut := errors.AsType[*transientError](dataErr)
 	switch {
 	case dataErr != nil && (!wasCut || r.ok() || r.dataLost()):
 		return s.checkReach(dataErr)
 	case r.dataLost():
-		return &cut{cause: "the transfer was cut: " + r.Error()}
-	case r.code/100 == 2 && !r.says("(but failed to open directory)"): // as vsftpd ends such a listing
+		return &transientError{cause: "the transfer was cut: " + r.Error()}
+	case r.code/100 == 2 && !r.endsWith("(but failed to open directory)"): // as vsftpd ends such a listing
 		return nil
 	}
 	return r
@@ -199,7 +199,7 @@ func (s *session) outcome(r reply, dataErr error) error {
 
 // checkReach does not wait for data ports that have never been open.
 func (s *session) checkReach(err error) error {
-	if lost, ok := errors.AsType[*cut](err); ok && lost.unreachable && !s.hadData.Load() {
+	if lost, ok := errors.AsType[*transientError](err); ok && lost.unreachable && !s.hadData.Load() {
 		return s.giveUp(&job.Error{Code: job.ErrConnection, Path: s.URL + "/", Cause: lost.cause,
 			Remedy: "have the server's passive ports opened in the firewalls on the way"})
 	}

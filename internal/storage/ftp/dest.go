@@ -34,7 +34,7 @@ type Dest struct {
 	room       *room
 	topChecker *topChecker
 	heartbeat  *heartbeat
-	stamps     stamps
+	metadata   metadata
 
 	// hidesSizes says that the server has not answered SIZE for a file that it has just taken.
 	hidesSizes atomic.Bool
@@ -96,14 +96,14 @@ func (d *Dest) Begin(ctx context.Context, origins []job.Origin, notice func(path
 		err = d.client.confusions.checkOperand(ctx, d.top)
 	}
 	if err != nil {
-		return d.client.explain(d.top, "reach the destination", err)
+		return d.client.userError(d.top, "reach the destination", err)
 	}
 	d.heartbeat.start(ctx)
 	return nil
 }
 
 func (d *Dest) enter(ctx context.Context, dir string) (reply, error) {
-	replies, err := d.client.ask(ctx, "CWD "+dir)
+	replies, err := d.client.exchange(ctx, "CWD "+dir)
 	if err != nil {
 		return reply{}, err
 	}
@@ -111,9 +111,9 @@ func (d *Dest) enter(ctx context.Context, dir string) (reply, error) {
 }
 
 func (d *Dest) makeTop(ctx context.Context, entry reply) error {
-	if n, _ := d.client.lookThrough(ctx, d.top); n != nil && n.Kind == job.File {
+	if n, _ := d.client.stat(ctx, d.top); n != nil && n.Kind == job.File {
 		return &job.Error{Code: job.ErrUsage, Path: d.client.URL + d.top, Cause: "the destination is not a directory", Remedy: "name a directory"}
-	} else if !d.spec.Writes() && absent(entry) {
+	} else if !d.spec.Writes() && isNotExist(entry) {
 		return nil
 	} else if !d.spec.Writes() {
 		return entry
@@ -127,7 +127,7 @@ func (d *Dest) makeTop(ctx context.Context, entry reply) error {
 		}
 		commands = slices.Insert(commands, 0, "MKD "+dir)
 	}
-	replies, err := d.client.ask(ctx, commands...)
+	replies, err := d.client.exchange(ctx, commands...)
 	if err != nil {
 		return err
 	}
@@ -165,7 +165,7 @@ func (d *Dest) Stat(ctx context.Context, at string) (*storage.Info, error) {
 		// The job looks up many directories at once, and then their files in turn. A job that writes has FindLeftovers read them.
 		_, _ = d.dirs.load(ctx, at) // The lookups of its files meet the same error.
 	}
-	item := n.item(at)
+	item := n.info(at)
 	if n.Resolved {
 		item.Target = relativeWithin(d.top, d.locate(at), item.Target)
 	}
@@ -199,7 +199,7 @@ func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, have *storage.Info) (mad
 	file := d.locate(e.Path)
 	if have != nil && have.Kind == job.Dir {
 		return false, d.reuseDir(ctx, e.Path, have)
-	} else if err := d.trials.admitNow(ctx, e.Path, job.Dir); err != nil {
+	} else if err := d.trials.checkNewNameNow(ctx, e.Path, job.Dir); err != nil {
 		return false, err
 	}
 	if have != nil {
@@ -207,12 +207,12 @@ func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, have *storage.Info) (mad
 			return false, err
 		}
 	}
-	replies, err := d.client.ask(ctx, "MKD "+file, "CWD "+file)
+	replies, err := d.client.exchange(ctx, "MKD "+file, "CWD "+file)
 	if err == nil && !replies[0].ok() && !replies[1].ok() {
 		err = replies[0]
 	}
 	if err != nil {
-		return false, d.client.explain(file, "make the directory", err)
+		return false, d.client.userError(file, "make the directory", err)
 	}
 	made = replies[0].ok()
 	if made {
@@ -227,7 +227,7 @@ func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, have *storage.Info) (mad
 // reuseDir readies a directory that the server has already.
 func (d *Dest) reuseDir(ctx context.Context, at string, have *storage.Info) error {
 	if at == "." {
-		return d.unlock(ctx, at, have)
+		return d.makeWritable(ctx, at, have)
 	}
 	if err := d.trials.checkExisting(ctx, at, job.Dir); err != nil {
 		return err
@@ -239,14 +239,14 @@ func (d *Dest) reuseDir(ctx context.Context, at string, have *storage.Info) erro
 	}
 	n.Origin = []byte(at)
 	d.catalog.put(dir, n)
-	return d.unlock(ctx, at, have)
+	return d.makeWritable(ctx, at, have)
 }
 
 var errStagingName = errors.New("haul keeps this name for its own unfinished files at the destination; rename it")
 
 // Remove removes a file, or a directory that is empty. What is gone already has been removed.
 func (d *Dest) Remove(ctx context.Context, at string, kind job.Kind) error {
-	ctx = d.client.life
+	ctx = d.client.cleanupCtx
 	file, command := d.locate(at), "DELE "
 	if err := d.trials.checkExisting(ctx, at, kind); err != nil {
 		return err
@@ -255,14 +255,14 @@ func (d *Dest) Remove(ctx context.Context, at string, kind job.Kind) error {
 		command = "RMD "
 		d.resumer.dropLeftovers(ctx, at, func(l leftover) bool { return l.old })
 	}
-	replies, err := d.client.ask(ctx, command+file)
+	replies, err := d.client.exchange(ctx, command+file)
 	if err == nil && !replies[0].ok() {
-		if _, lookErr := d.client.look(ctx, file); !absent(replies[0]) || !absent(lookErr) {
+		if _, lookErr := d.client.lstat(ctx, file); !isNotExist(replies[0]) || !isNotExist(lookErr) {
 			err = replies[0]
 		}
 	}
 	if err == nil {
 		d.catalog.remove(d.split(at))
 	}
-	return d.client.explain(file, "delete it", err)
+	return d.client.userError(file, "delete it", err)
 }

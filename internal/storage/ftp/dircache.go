@@ -68,7 +68,7 @@ func (c *dirCache) read(ctx context.Context, dir string) error {
 			return err
 		}
 		if dir != "." || c.dest.wholeTop {
-			if err := c.client.refine(ctx, c.dest.locate(dir), batch); err != nil {
+			if err := c.client.completeFacts(ctx, c.dest.locate(dir), batch); err != nil {
 				return err
 			}
 		}
@@ -107,20 +107,20 @@ func (c *dirCache) find(ctx context.Context, at string) (*node, error) {
 	}
 	switch {
 	case n != nil && n.Shadowed:
-	case n != nil && (n.Rough || n.Size < 0):
-		err = cmp.Or(err, c.client.refine(ctx, c.dest.locate(dir), []*node{n}))
+	case n != nil && (n.InexactTime || n.Size < 0):
+		err = cmp.Or(err, c.client.completeFacts(ctx, c.dest.locate(dir), []*node{n}))
 	case n == nil && err == nil && listErr != nil: // A drop box cannot be listed, nor all of a very large directory.
-		n, err = c.client.look(ctx, c.dest.locate(at))
+		n, err = c.client.lstat(ctx, c.dest.locate(at))
 		if n != nil {
 			c.dest.catalog.put(dir, n)
-		} else if absent(err) {
+		} else if isNotExist(err) {
 			err = nil
 		}
 	}
 	if n != nil && n.Shadowed {
 		return nil, errShadowed
 	}
-	return n, c.client.explain(c.dest.locate(at), "look it up", err)
+	return n, c.client.userError(c.dest.locate(at), "look it up", err)
 }
 
 // mayHide reports whether a directory may hold names that no listing has shown.
@@ -137,13 +137,13 @@ func (c *dirCache) Refresh(ctx context.Context, paths []string) error {
 	for i, at := range paths {
 		files[i] = c.dest.locate(at)
 	}
-	replies, err := c.client.askVersions(files)
+	replies, err := c.client.fetchVersions(files)
 	for i := 0; i < len(paths) && err == nil; i++ {
 		if replies[i] != nil {
 			err = c.refreshNode(ctx, paths[i], replies[i])
 		}
 	}
-	return c.client.explain(c.dest.top, "look its files up", err)
+	return c.client.userError(c.dest.top, "look its files up", err)
 }
 
 // refreshNode takes the replies to a file's versionCommands.
@@ -157,7 +157,7 @@ func (c *dirCache) refreshNode(ctx context.Context, at string, replies []reply) 
 	switch {
 	case now.Size == ftpwire.Unknown && known != nil && replies[0].code == 550:
 		// Some servers refuse SIZE for a file that they have.
-		if _, err := c.client.look(ctx, c.dest.locate(at)); absent(err) && c.client.server.has("SIZE") {
+		if _, err := c.client.lstat(ctx, c.dest.locate(at)); isNotExist(err) && c.client.server.has("SIZE") {
 			c.dest.catalog.remove(dir, name)
 		}
 	case now.Size == ftpwire.Unknown:
@@ -166,8 +166,8 @@ func (c *dirCache) refreshNode(ctx context.Context, at string, replies []reply) 
 	case known.Size != now.Size:
 		now.Mode = known.Mode
 		c.dest.catalog.put(dir, now)
-	case !now.Rough && (known.Rough || known.Time.Sec != now.Time.Sec):
-		known.Time, known.Rough = now.Time, false
+	case !now.InexactTime && (known.InexactTime || known.Time.Sec != now.Time.Sec):
+		known.Time, known.InexactTime = now.Time, false
 		c.dest.catalog.put(dir, known)
 	}
 	return nil

@@ -45,26 +45,26 @@ type takeFunc = func(data io.Reader, offset int64) (int, error)
 // Download carries on where it was after a cut.
 func (r *reader) Download(ctx context.Context, within ranges.Range, take takeFunc) error {
 	c := r.client
-	err := c.inBulk(ctx, func() error { return r.fetch(ctx, within, take) })
+	err := c.withTransferToken(ctx, func() error { return r.fetch(ctx, within, take) })
 	if errors.Is(err, storage.ErrChanged) { // A neighbour of another size looks like a change.
 		err = cmp.Or(c.confusions.checkRead(ctx, r.file), err)
 	}
-	return c.explain(r.file, "read it", err)
+	return c.userError(r.file, "read it", err)
 }
 
 func (r *reader) fetch(ctx context.Context, left ranges.Range, take takeFunc) error {
-	return r.client.persist(ctx, func() (advanced bool, err error) {
+	return r.client.retry(ctx, func() (advanced bool, err error) {
 		before := left.Start
 		if left.Len() == 0 { // Only the last reply was lost.
 			return false, nil
 		}
-		err = r.client.once(ctx, func(s *session) error { return r.retrieve(ctx, s, &left, take) })
+		err = r.client.withSession(ctx, func(s *session) error { return r.retrieve(ctx, s, &left, take) })
 		switch {
 		case err != nil || left.Len() == 0:
 		case left.Start == before:
 			err = storage.ErrChanged
 		default: // The server cannot know whether all has arrived.
-			err = lost(io.EOF)
+			err = connectionLost(io.EOF)
 		}
 		return left.Start > before, err
 	})
@@ -85,7 +85,7 @@ func (r *reader) retrieve(ctx context.Context, s *session, left *ranges.Range, t
 	case left.Start > 0:
 		prelude = []string{fmt.Sprintf("REST %d", left.Start)}
 	}
-	err := s.stream(ctx, prelude, command, func(data *channel) error {
+	err := s.stream(ctx, prelude, command, func(data *dataConn) error {
 		_, err := io.CopyN(io.Discard, data, skip)
 		for left.Len() > 0 && err == nil {
 			var n int
@@ -93,7 +93,7 @@ func (r *reader) retrieve(ctx context.Context, s *session, left *ranges.Range, t
 			left.Start += int64(n)
 		}
 		if err == nil && !bounded {
-			return errEnough
+			return errStopTransfer
 		}
 		if err == nil {
 			_, err = io.CopyN(io.Discard, data, 1)
@@ -106,8 +106,8 @@ func (r *reader) retrieve(ctx context.Context, s *session, left *ranges.Range, t
 	})
 	if _, refused := errors.AsType[preludeError](err); refused {
 		s.server.noRanges.Store(true)
-		return &cut{cause: err.Error(), harmless: true}
-	} else if errors.Is(err, errEnough) {
+		return &transientError{cause: err.Error(), harmless: true}
+	} else if errors.Is(err, errStopTransfer) {
 		return nil
 	}
 	return err
@@ -120,7 +120,7 @@ func (r *reader) Digest(ctx context.Context, algorithm string, within ranges.Ran
 	if sum := c.server.sum; sum != nil && sum.algorithm == algorithm && (sum.ranged || within.Len() == r.size) {
 		digest, replies, err = c.digest(ctx, r.file, within, versionCommands(r.file)...)
 	} else {
-		replies, err = c.ask(ctx, versionCommands(r.file)...)
+		replies, err = c.exchange(ctx, versionCommands(r.file)...)
 	}
 	if err == nil {
 		err = c.confusions.checkRead(ctx, r.file)
@@ -128,7 +128,7 @@ func (r *reader) Digest(ctx context.Context, algorithm string, within ranges.Ran
 	if err == nil && c.changed(r.version, replies) {
 		err = storage.ErrChanged
 	}
-	return digest, c.explain(r.file, "read it", err)
+	return digest, c.userError(r.file, "read it", err)
 }
 
 // changed reports whether a file is known to be no longer what was listed.
@@ -151,7 +151,7 @@ func (r *reader) ReadAt(p []byte, offset int64) (int, error) {
 			width = min(max(2*len(r.window), firstWindow), widestWindow)
 		}
 		if err := r.moveWindow(offset, min(int64(max(width, len(p))), r.size-offset)); err != nil {
-			return 0, r.client.explain(r.file, "read it", err)
+			return 0, r.client.userError(r.file, "read it", err)
 		}
 	}
 	return copy(p, r.window[offset-r.start:]), nil

@@ -36,11 +36,11 @@ type heartbeat struct {
 	mu sync.Mutex
 	// held maps a staged file's path to 1 until it is released.
 	held   spill.Table
-	pulses map[string]*pulse
+	pulses map[string]*dirHeartbeat
 }
 
-// pulse is the heartbeat in one directory.
-type pulse struct {
+// dirHeartbeat is the heartbeat in one directory.
+type dirHeartbeat struct {
 	file  string
 	since time.Time
 	// files counts the staged files there. begun says that a beat has been sent, or is about to be.
@@ -53,7 +53,7 @@ type pulse struct {
 }
 
 func newHeartbeat(d *Dest) *heartbeat {
-	return &heartbeat{dest: d, stop: func() {}, name: staging.HeartbeatName(staging.Self()), pulses: make(map[string]*pulse)}
+	return &heartbeat{dest: d, stop: func() {}, name: staging.HeartbeatName(staging.Self()), pulses: make(map[string]*dirHeartbeat)}
 }
 
 // hold notes that the job has a staged file.
@@ -64,7 +64,7 @@ func (h *heartbeat) hold(at string) {
 	_ = h.held.Put(at, spill.Value{1})
 	dir, _ := job.Split(at)
 	if h.pulses[dir] == nil {
-		h.pulses[dir] = &pulse{file: path.Join(h.dest.locate(dir), h.name), since: time.Now()}
+		h.pulses[dir] = &dirHeartbeat{file: path.Join(h.dest.locate(dir), h.name), since: time.Now()}
 	}
 	h.pulses[dir].files++
 }
@@ -77,7 +77,7 @@ func (h *heartbeat) release(at string) {
 }
 
 // count returns a pulse that has beaten, and has now lost its last file.
-func (h *heartbeat) count(at string) *pulse {
+func (h *heartbeat) count(at string) *dirHeartbeat {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if state, _, _ := h.held.Get(at); state[0] == 0 {
@@ -97,7 +97,7 @@ func (h *heartbeat) count(at string) *pulse {
 	return p
 }
 
-func (h *heartbeat) remove(p *pulse) {
+func (h *heartbeat) remove(p *dirHeartbeat) {
 	h.beating.Lock()
 	defer h.beating.Unlock()
 	if p.present || p.stuck {
@@ -125,7 +125,7 @@ func (h *heartbeat) close() {
 	h.held.Close()
 }
 
-func (h *heartbeat) due() (due []*pulse) {
+func (h *heartbeat) due() (due []*dirHeartbeat) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, p := range h.pulses {
@@ -139,7 +139,7 @@ func (h *heartbeat) due() (due []*pulse) {
 func (h *heartbeat) beat() {
 	h.beating.Lock()
 	defer h.beating.Unlock()
-	for flight := range slices.Chunk(h.due(), flightSize) {
+	for flight := range slices.Chunk(h.due(), batchSize) {
 		commands := make([]string, len(flight))
 		for i, p := range flight {
 			commands[i] = "MKD " + p.file
@@ -149,7 +149,7 @@ func (h *heartbeat) beat() {
 		}
 		// A beat does not wait for a server that is lost. After a failure, the directory may be there.
 		var replies []reply
-		err := h.dest.client.once(h.dest.client.life, func(s *session) (err error) {
+		err := h.dest.client.withSession(h.dest.client.cleanupCtx, func(s *session) (err error) {
 			replies, err = s.exchange(commands...)
 			return err
 		})

@@ -20,8 +20,8 @@ import (
 	"haul/internal/storage"
 )
 
-// flightSize is how many files are asked about in one round trip.
-const flightSize = 128
+// batchSize is how many files are asked about in one round trip.
+const batchSize = 128
 
 // node is a name on the server. Its texts are bytes, since they need not be UTF-8.
 type node struct {
@@ -32,20 +32,20 @@ type node struct {
 	Size int64
 	Mode int32
 	Time job.Time
-	// Rough says that the time is that of `ls -l`, or none at all.
-	Rough bool
+	// InexactTime says that the time is that of `ls -l`, or none at all.
+	InexactTime bool
 	// Target is a symlink's text or, if Resolved, the absolute path that it leads to.
 	Target   []byte
 	Resolved bool
 	Unique   []byte
-	// Shut marks a directory that cannot be entered. Globus lists that as empty.
-	Shut bool
+	// NoEntry marks a directory that cannot be entered. Globus lists that as empty.
+	NoEntry bool
 	// Twice marks a name that the listing has had before.
 	Twice bool
 	// Followed marks a symlink that the server shows as what it leads to.
 	Followed bool
-	// Stamp, unless nil, is the time that a staged file is to get with its name.
-	Stamp *job.Time
+	// PendingTime, unless nil, is the time that a staged file is to get with its name.
+	PendingTime *job.Time
 	// Shadowed marks a name that the server takes for another in its directory.
 	Shadowed bool
 	// Variants are spellings that are not listed, and so must not be found. Only the nodes in doubts have them.
@@ -70,7 +70,7 @@ func timeOf(t time.Time) job.Time { return job.Time{Sec: t.Unix(), Nsec: int64(t
 
 func nodeOf(f ftpwire.Facts, rough bool) *node {
 	n := &node{Name: []byte(f.Name), Kind: job.Special, Mode: f.Mode, Target: []byte(f.Target), Unique: []byte(f.Unique), Followed: f.Followed}
-	n.Rough = rough || f.Modify.IsZero()
+	n.InexactTime = rough || f.Modify.IsZero()
 	// A file of unknown age must never pass for one that has been copied.
 	n.Time = timeOf(f.Modify)
 	if f.Modify.IsZero() {
@@ -82,13 +82,13 @@ func nodeOf(f ftpwire.Facts, rough bool) *node {
 	case f.Type == ftpwire.TypeFile:
 		n.Kind, n.Size = job.File, f.Size
 	case f.Type == ftpwire.TypeDir || f.Type == ftpwire.TypeCurrent || f.Type == ftpwire.TypeParent: // as Pure-FTPd calls its top
-		n.Kind, n.Shut = job.Dir, f.Perm != "" && !strings.ContainsAny(f.Perm, "eE")
+		n.Kind, n.NoEntry = job.Dir, f.Perm != "" && !strings.ContainsAny(f.Perm, "eE")
 	}
 	return n
 }
 
-// item describes the node under a job's path.
-func (n *node) item(at string) *storage.Info {
+// info describes the node under a job's path.
+func (n *node) info(at string) *storage.Info {
 	e := job.Entry{Path: at, Kind: n.Kind, Size: n.Size, Mode: uint32(n.Mode), ModTime: n.Time, Target: string(n.Target)}
 	if n.Mode == ftpwire.Unknown && n.Kind == job.File {
 		e.Mode = 0o644
@@ -144,7 +144,7 @@ func splitLines() bufio.SplitFunc {
 		if line, _, found := bytes.Cut(data, end); end != nil && found {
 			return len(line) + len(end), line, nil
 		} else if atEOF && len(data) > 0 {
-			return 0, nil, lost(io.ErrUnexpectedEOF)
+			return 0, nil, connectionLost(io.ErrUnexpectedEOF)
 		}
 		return 0, nil, nil
 	}
@@ -229,7 +229,7 @@ func (l *listing) batches(visit func([]*node) error) error {
 			return err
 		}
 		at, batch = next, append(batch, n)
-		if len(batch) == flightSize || at == l.nodes.End() {
+		if len(batch) == batchSize || at == l.nodes.End() {
 			if err := visit(batch); err != nil {
 				return err
 			}
@@ -249,11 +249,11 @@ func (c *Client) listAs(ctx context.Context, machine bool, dir, pattern string) 
 	l := new(listing)
 	err := c.checkName(dir)
 	if err == nil {
-		err = c.do(ctx, func(s *session) error {
+		err = c.retryWithSession(ctx, func(s *session) error {
 			l.close()
 			var err error
 			if machine {
-				err = s.stream(ctx, nil, "MLSD "+dir, func(data *channel) error { return l.read(data, true) })
+				err = s.stream(ctx, nil, "MLSD "+dir, func(data *dataConn) error { return l.read(data, true) })
 			} else {
 				err = s.listPlainly(ctx, l, dir, pattern)
 			}
@@ -265,7 +265,7 @@ func (c *Client) listAs(ctx context.Context, machine bool, dir, pattern string) 
 	}
 	if err != nil {
 		l.close()
-		return nil, c.explain(dir, "list the directory", err)
+		return nil, c.userError(dir, "list the directory", err)
 	}
 	return l, nil
 }
@@ -276,7 +276,7 @@ func (s *session) listPlainly(ctx context.Context, l *listing, dir, pattern stri
 	if !flags {
 		command = "LIST"
 	}
-	read := func(data *channel) error { return l.read(data, false) }
+	read := func(data *dataConn) error { return l.read(data, false) }
 	err := s.stream(ctx, []string{"CWD " + dir}, command, read)
 	_, noEntry := errors.AsType[preludeError](err)
 	if refusal, refused := errors.AsType[reply](err); refused && !noEntry && flags && pattern == "" {
@@ -310,8 +310,8 @@ func (c *Client) linkTexts(ctx context.Context, dir string) map[string][]byte {
 	return texts
 }
 
-// refine asks for the sizes and the exact times that a listing lacks, in one flight.
-func (c *Client) refine(ctx context.Context, dir string, batch []*node) error {
+// completeFacts asks for the sizes and the exact times that a listing lacks, in one flight.
+func (c *Client) completeFacts(ctx context.Context, dir string, batch []*node) error {
 	var commands []string
 	var asked []*node
 	for _, n := range batch {
@@ -319,14 +319,14 @@ func (c *Client) refine(ctx context.Context, dir string, batch []*node) error {
 			if n.Size == ftpwire.Unknown {
 				commands, asked = append(commands, "SIZE "+file), append(asked, n)
 			}
-			if n.Rough {
+			if n.InexactTime {
 				commands, asked = append(commands, "MDTM "+file), append(asked, n)
 			}
 		}
 	}
-	replies, err := c.ask(ctx, commands...)
+	replies, err := c.exchange(ctx, commands...)
 	if err != nil {
-		return c.explain(dir, "list the directory", err)
+		return c.userError(dir, "list the directory", err)
 	}
 	for i, r := range replies {
 		if strings.HasPrefix(commands[i], "SIZE") {
@@ -346,6 +346,6 @@ func (n *node) takeSize(r reply) {
 
 func (n *node) takeTime(r reply) {
 	if t, err := ftpwire.ParseTime(r.last()); err == nil && r.ok() {
-		n.Time, n.Rough = timeOf(t), false
+		n.Time, n.InexactTime = timeOf(t), false
 	}
 }

@@ -27,7 +27,7 @@ func (k *locker) MakeLock(ctx context.Context, dir string, name string) (existed
 		return false, err
 	}
 	// Some servers let MKD succeed for a directory that exists.
-	replies, err := k.client.ask(k.client.life, "CWD "+file, "CWD "+k.dest.top, "MKD "+file)
+	replies, err := k.client.exchange(k.client.cleanupCtx, "CWD "+file, "CWD "+k.dest.top, "MKD "+file)
 	if err != nil || replies[0].ok() {
 		return err == nil, err
 	}

@@ -53,7 +53,7 @@ func (f *features) takesBlocks() bool {
 }
 
 func (c *Client) logIn(ctx context.Context, first bool) (*session, error) {
-	dialing, cancel := context.WithTimeout(ctx, connectLimit)
+	dialing, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	socket, rtt, err := tcp.Dial(dialing, c.Address)
 	if err != nil {
@@ -61,13 +61,13 @@ func (c *Client) logIn(ctx context.Context, first bool) (*session, error) {
 	}
 	s := &session{Client: c, socket: socket, control: socket, replies: bufio.NewReaderSize(socket, maxLine), rtt: rtt}
 	defer context.AfterFunc(ctx, s.close)()
-	for _, step := range []func() error{s.greet, s.identify, s.protect} {
+	for _, step := range []func() error{s.greet, s.authenticate, s.protect} {
 		if err == nil {
 			err = step()
 		}
 	}
 	if err == nil && first {
-		err = s.explore()
+		err = s.detectFeatures()
 	}
 	if err == nil {
 		err = s.prepare()
@@ -85,9 +85,9 @@ func (s *session) greet() error {
 			return err
 		}
 	}
-	s.owed++
-	s.allow(connectLimit)
-	if r, err := s.final(); err != nil {
+	s.pendingReplies++
+	s.setReplyTimeout(connectTimeout)
+	if r, err := s.finalReply(); err != nil {
 		return err
 	} else if s.greeting = r.last(); !r.ok() {
 		return r
@@ -111,7 +111,7 @@ func (s *session) startTLS() error {
 	s.dataTLS.ClientSessionCache = keptTicket{tls.NewLRUClientSessionCache(1)}
 	secured := tls.Client(s.socket, s.dataTLS)
 	s.control, s.replies = secured, bufio.NewReaderSize(secured, maxLine)
-	s.allow(connectLimit)
+	s.setReplyTimeout(connectTimeout)
 	return secured.Handshake()
 }
 
@@ -125,7 +125,7 @@ func (k keptTicket) Put(key string, ticket *tls.ClientSessionState) {
 	}
 }
 
-func (s *session) identify() error {
+func (s *session) authenticate() error {
 	r, err := s.command("USER " + s.User)
 	if r.code == 331 {
 		r, err = s.command("PASS " + s.Password)
@@ -156,7 +156,7 @@ func (s *session) protect() error {
 	return err
 }
 
-func (s *session) explore() error {
+func (s *session) detectFeatures() error {
 	// The odd bytes stand in arguments, since Pure-FTPd does not answer a verb that holds one.
 	replies, err := s.exchange("FEAT", "PWD", "EPSV", "CWD . ", "CWD .é", `CWD .\.`)
 	if err != nil {
@@ -217,7 +217,7 @@ func usefulFacts(offered string) string {
 }
 
 func (c *Client) loginError(err error) *job.Error {
-	e := job.Error{Code: job.ErrConnection, Cause: "cannot connect: " + strings.TrimPrefix(reason(err), "the connection was lost: "),
+	e := job.Error{Code: job.ErrConnection, Cause: "cannot connect: " + strings.TrimPrefix(networkCause(err), "the connection was lost: "),
 		Remedy: "check the host and the port, and that the server runs and has room for a session"}
 	if c.TLS != nil && len(c.TLS.Certificates) == 0 { // one that wants it may only hang up
 		e.Remedy += "; if it wants a client certificate, give --cert"

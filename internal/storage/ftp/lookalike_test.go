@@ -35,15 +35,15 @@ func TestLookalikes(t *testing.T) {
 
 func TestATrialAnswersOnlyForNamesLikeItsOwn(t *testing.T) {
 	var tried trials
-	tried.remember("run 12.dat", job.File, keptAsItIs)
+	tried.record("run 12.dat", job.File, keptAsItIs)
 	for name, want := range map[string]verdict{
 		"out 3.h5": keptAsItIs, "run ": untried, " run": untried, "Run 1": untried, "run:1": untried, "run 123.dat": untried,
 	} {
-		if got, _ := tried.recall(name, job.File); got != want {
+		if got, _ := tried.lookUp(name, job.File); got != want {
 			t.Errorf("%q: got %v, want %v", name, got, want)
 		}
 	}
-	if got, _ := tried.recall("run 1", job.Dir); got != untried {
+	if got, _ := tried.lookUp("run 1", job.Dir); got != untried {
 		t.Error("a file's trial answers for a directory")
 	}
 }

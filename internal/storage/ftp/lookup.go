@@ -14,33 +14,33 @@ import (
 	"haul/internal/storage"
 )
 
-// absent reports whether a look failed because nothing is there. FTP has one code for that and for most denials.
-func absent(err error) bool {
+// isNotExist reports whether a look failed because nothing is there. FTP has one code for that and for most denials.
+func isNotExist(err error) bool {
 	r, refused := errors.AsType[reply](err)
-	return refused && (r.code == 550 || r.code == 450 || r.says("no such file or directory")) && !r.denied()
+	return refused && (r.code == 550 || r.code == 450 || r.endsWith("no such file or directory")) && !r.denied()
 }
 
-// look describes one name, without following it where the server lets that be seen. A refusal is returned as it is.
-func (c *Client) look(ctx context.Context, file string) (*node, error) {
+// lstat describes one name, without following it where the server lets that be seen. A refusal is returned as it is.
+func (c *Client) lstat(ctx context.Context, file string) (*node, error) {
 	if err := c.checkName(file); err != nil {
 		return nil, err
 	}
-	look := c.lookInList
+	look := c.lstatByLIST
 	if c.server.has("MLST") {
-		look = c.lookAtFacts
+		look = c.lstatByMLST
 	}
 	n, err := look(ctx, file)
 	if n == nil && err == nil {
-		return c.lookThrough(ctx, file)
+		return c.stat(ctx, file)
 	} else if err != nil {
 		return nil, err
 	}
 	n.Name = []byte(path.Base(file))
-	return n, c.refine(ctx, path.Dir(file), []*node{n})
+	return n, c.completeFacts(ctx, path.Dir(file), []*node{n})
 }
 
-func (c *Client) lookAtFacts(ctx context.Context, file string) (*node, error) {
-	replies, err := c.ask(ctx, append([]string{"MLST " + file}, versionCommands(file)...)...)
+func (c *Client) lstatByMLST(ctx context.Context, file string) (*node, error) {
+	replies, err := c.exchange(ctx, append([]string{"MLST " + file}, versionCommands(file)...)...)
 	if err != nil {
 		return nil, err
 	} else if !replies[0].ok() {
@@ -68,11 +68,11 @@ func (c *Client) lookAtFacts(ctx context.Context, file string) (*node, error) {
 	return n, nil
 }
 
-// lookInList returns nil for a name that its directory's listing does not show, or if there is none to be had.
-func (c *Client) lookInList(ctx context.Context, file string) (found *node, err error) {
+// lstatByLIST returns nil for a name that its directory's listing does not show, or if there is none to be had.
+func (c *Client) lstatByLIST(ctx context.Context, file string) (found *node, err error) {
 	dir, name := path.Dir(file), path.Base(file)
 	// As a pattern it finds the name, and spares the rest of a large directory. For a directory it finds what that holds.
-	if replies, err := c.ask(ctx, "CWD "+file); err != nil || replies[0].ok() || strings.ContainsAny(name, "*?[{") {
+	if replies, err := c.exchange(ctx, "CWD "+file); err != nil || replies[0].ok() || strings.ContainsAny(name, "*?[{") {
 		return nil, err
 	}
 	l, err := c.list(ctx, dir, "./"+name)
@@ -93,9 +93,9 @@ func (c *Client) lookInList(ctx context.Context, file string) (found *node, err 
 	return found, err
 }
 
-// lookThrough describes what a path leads to, but for its mode.
-func (c *Client) lookThrough(ctx context.Context, file string) (*node, error) {
-	replies, err := c.ask(ctx, append(versionCommands(file), "CWD "+file)...)
+// stat describes what a path leads to, but for its mode.
+func (c *Client) stat(ctx context.Context, file string) (*node, error) {
+	replies, err := c.exchange(ctx, append(versionCommands(file), "CWD "+file)...)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (c *Client) lookThrough(ctx context.Context, file string) (*node, error) {
 
 // follow describes what a symlink leads to.
 func (c *Client) follow(ctx context.Context, file string, link *node) (*node, error) {
-	n, err := c.lookThrough(ctx, file)
+	n, err := c.stat(ctx, file)
 	if err != nil {
 		return nil, err
 	}
@@ -131,22 +131,22 @@ func (c *Client) follow(ctx context.Context, file string, link *node) (*node, er
 }
 
 func nodeOfVersion(name string, replies []reply) *node {
-	n := &node{Name: []byte(name), Kind: job.File, Size: ftpwire.Unknown, Mode: ftpwire.Unknown, Rough: true}
+	n := &node{Name: []byte(name), Kind: job.File, Size: ftpwire.Unknown, Mode: ftpwire.Unknown, InexactTime: true}
 	n.takeSize(replies[0])
 	n.takeTime(replies[1])
 	return n
 }
 
-// askVersions sends the versionCommands of many files, a flight on each session.
+// fetchVersions sends the versionCommands of many files, a flight on each session.
 // A file whose name cannot be sent has no replies.
-func (c *Client) askVersions(files []string) ([][]reply, error) {
+func (c *Client) fetchVersions(files []string) ([][]reply, error) {
 	var sendable []int
 	for i, file := range files {
 		if c.checkName(file) == nil {
 			sendable = append(sendable, i)
 		}
 	}
-	flights := slices.Collect(slices.Chunk(sendable, flightSize/2))
+	flights := slices.Collect(slices.Chunk(sendable, batchSize/2))
 	replies, errs := make([][]reply, len(files)), make([]error, len(flights))
 	async.Each(len(flights), c.Sessions, func(f int) {
 		var commands []string
@@ -154,7 +154,7 @@ func (c *Client) askVersions(files []string) ([][]reply, error) {
 			commands = append(commands, versionCommands(files[i])...)
 		}
 		var all []reply
-		all, errs[f] = c.ask(c.life, commands...)
+		all, errs[f] = c.exchange(c.cleanupCtx, commands...)
 		for n := 0; n < len(flights[f]) && errs[f] == nil; n++ {
 			replies[flights[f][n]] = all[2*n : 2*n+2]
 		}

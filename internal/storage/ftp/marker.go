@@ -22,7 +22,7 @@ func (m *marker) Mark(ctx context.Context, dir string) (job.Marker, error) {
 	}
 	name := staging.NewMarker(noInode)
 	file := path.Join(m.dest.locate(dir), name)
-	replies, err := m.client.ask(ctx, "MKD "+file, "CWD "+file)
+	replies, err := m.client.exchange(ctx, "MKD "+file, "CWD "+file)
 	if err == nil && !replies[1].ok() { // The first is refused if a cut has made it a repetition.
 		err = replies[0].err()
 	}
@@ -38,7 +38,7 @@ func (m *marker) Unmark(ctx context.Context, dir, name string) {
 func (m *marker) HasNames(ctx context.Context, dir string, names []string) bool {
 	return !slices.ContainsFunc(names, func(name string) bool {
 		if staging.IsMarker(name) { // It is newer than the listing.
-			seen, _ := m.client.sight(ctx, path.Join(m.dest.locate(dir), name))
+			seen, _ := m.client.probe(ctx, path.Join(m.dest.locate(dir), name))
 			return len(seen) == 0
 		}
 		if exists, _ := m.dest.dirs.load(ctx, dir); !exists {

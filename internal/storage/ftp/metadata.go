@@ -11,8 +11,8 @@ import (
 	"haul/internal/storage"
 )
 
-// stamps is what a Dest knows of setting modes and times, which many servers do not allow.
-type stamps struct {
+// metadata is what a Dest knows of setting modes and times, which many servers do not allow.
+type metadata struct {
 	noModes, noTimes atomic.Bool
 
 	mu sync.Mutex
@@ -35,14 +35,14 @@ func (d *Dest) timeCommand(file string, t job.Time) string {
 
 func (d *Dest) noteTime(r reply) {
 	if !r.ok() {
-		d.stamps.noTimes.Store(true)
+		d.metadata.noTimes.Store(true)
 		d.client.noticeOnce("set times", "files do not get their times ("+r.Error()+"), so a rerun sends them again unless it has --update or --checksum")
 	}
 }
 
 func (d *Dest) noteMode(r reply) {
 	if !r.ok() {
-		d.stamps.noModes.Store(true)
+		d.metadata.noModes.Store(true)
 		d.client.noticeOnce("set modes", "files get the server's default mode instead of their own: "+r.Error())
 	}
 }
@@ -59,37 +59,37 @@ func (d *Dest) SetMeta(ctx context.Context, e *job.Entry, _ *storage.Info, _ boo
 	d.dropAside(e.Path)
 	file := d.locate(e.Path)
 	set := func(command string, note func(reply)) error {
-		replies, err := d.client.ask(ctx, command)
+		replies, err := d.client.exchange(ctx, command)
 		if err == nil {
 			note(replies[0])
 		}
-		return d.client.explain(file, "set its metadata", err)
+		return d.client.userError(file, "set its metadata", err)
 	}
 	if n.Time.Sec != e.ModTime.Sec {
 		err = set(d.timeCommand(file, e.ModTime), d.noteTime)
 	}
-	if err == nil && n.Mode != ftpwire.Unknown && uint32(n.Mode)&0o777 != e.Mode&0o777 && !d.stamps.noModes.Load() {
+	if err == nil && n.Mode != ftpwire.Unknown && uint32(n.Mode)&0o777 != e.Mode&0o777 && !d.metadata.noModes.Load() {
 		err = set(modeCommand(file, e.Mode), d.noteMode)
 	}
 	return err
 }
 
-// unlock opens a read-only directory to its owner until its mode is set again.
+// makeWritable opens a read-only directory to its owner until its mode is set again.
 // If that fails, so does each change inside it, with the cause.
-func (d *Dest) unlock(ctx context.Context, dir string, have *storage.Info) error {
+func (d *Dest) makeWritable(ctx context.Context, dir string, have *storage.Info) error {
 	const ownerRWX = 0o700
 	if have.Mode&ownerRWX == ownerRWX || d.client.checkName(d.locate(dir)) != nil {
 		return nil
 	}
-	_, err := d.client.ask(ctx, modeCommand(d.locate(dir), have.Mode|ownerRWX))
+	_, err := d.client.exchange(ctx, modeCommand(d.locate(dir), have.Mode|ownerRWX))
 	d.dirs.unlisted.Delete(dir)
-	return d.client.explain(d.locate(dir), "set its mode", err)
+	return d.client.userError(d.locate(dir), "set its mode", err)
 }
 
 // FinishDir gives a directory its mode and time by the next Flush, as far as the server allows.
 // The top keeps its mode, which cannot be seen, and so could not be opened again.
 func (d *Dest) FinishDir(ctx context.Context, e *job.Entry) error {
-	file, s := d.locate(e.Path), &d.stamps
+	file, s := d.locate(e.Path), &d.metadata
 	if d.client.checkName(file) != nil {
 		return nil
 	}
@@ -100,7 +100,7 @@ func (d *Dest) FinishDir(ctx context.Context, e *job.Entry) error {
 	if e.Path != "." && !s.noModes.Load() {
 		s.pending = append(s.pending, modeCommand(file, e.Mode))
 	}
-	full := len(s.pending) >= flightSize
+	full := len(s.pending) >= batchSize
 	s.mu.Unlock()
 	if !full {
 		return nil
@@ -113,9 +113,9 @@ func (d *Dest) SyncDir(context.Context, string) error { return nil }
 
 // Sync sends what FinishDir has left.
 func (d *Dest) Sync(ctx context.Context) error {
-	d.stamps.mu.Lock()
-	defer d.stamps.mu.Unlock()
-	_, err := d.client.ask(d.client.life, d.stamps.pending...)
-	d.stamps.pending = nil
-	return d.client.explain(d.top, "set the directories' metadata", err)
+	d.metadata.mu.Lock()
+	defer d.metadata.mu.Unlock()
+	_, err := d.client.exchange(d.client.cleanupCtx, d.metadata.pending...)
+	d.metadata.pending = nil
+	return d.client.userError(d.top, "set the directories' metadata", err)
 }

@@ -24,7 +24,7 @@ func heartbeatOf(name string) string { return staging.HeartbeatName(staging.Owne
 // removeOwn removes something that haul has made on the server, by DELE or RMD, after
 // the commands ahead. It fails only if the server cannot be asked.
 func (c *Client) removeOwn(verb, file string, ahead ...string) error {
-	replies, err := c.ask(c.life, append(ahead, verb+" "+file)...)
+	replies, err := c.exchange(c.cleanupCtx, append(ahead, verb+" "+file)...)
 	if err == nil {
 		c.reportIfLeft(file, replies[len(ahead)])
 	}
@@ -36,7 +36,7 @@ func (c *Client) reportIfLeft(file string, removal reply) {
 	if removal.ok() {
 		return
 	}
-	seen, _ := c.sight(c.life, file) // If the server is lost, the job says so.
+	seen, _ := c.probe(c.cleanupCtx, file) // If the server is lost, the job says so.
 	if seen[file].exists {
 		c.noticeOnce("left", fmt.Sprintf("haul cannot remove its temporary files, such as %s (%v); have the %s* names removed on the server", c.URL+file, removal, ownPrefix))
 	}

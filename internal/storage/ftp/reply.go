@@ -85,9 +85,9 @@ func (r reply) Error() string {
 	return fmt.Sprintf("the server says %d %s", r.code, strings.TrimSuffix(text[:min(len(text), maxQuoted)], "."))
 }
 
-// says looks at the words, since Globus has one code for most causes. It takes them only at the
+// endsWith looks at the words, since Globus has one code for most causes. It takes them only at the
 // end of a line, where the system's message stands and a file's name seldom does.
-func (r reply) says(phrases ...string) bool {
+func (r reply) endsWith(phrases ...string) bool {
 	return slices.ContainsFunc(r.lines, func(line string) bool {
 		line = strings.TrimRight(strings.ToLower(line), ". ")
 		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.HasSuffix(line, phrase) })
@@ -95,11 +95,11 @@ func (r reply) says(phrases ...string) bool {
 }
 
 func (r reply) denied() bool {
-	return r.code == 530 || r.code == 532 || r.says("permission denied", "not allowed", "not permitted", "read-only file system")
+	return r.code == 530 || r.code == 532 || r.endsWith("permission denied", "not allowed", "not permitted", "read-only file system")
 }
 
 func (r reply) full() bool {
-	return r.code == 452 || r.code == 552 || r.says("no space left on device", "quota exceeded", "disk full - please upload later")
+	return r.code == 452 || r.code == 552 || r.endsWith("no space left on device", "quota exceeded", "disk full - please upload later")
 }
 
 // truncates reports whether the end of a listing says, as Pure-FTPd's does, that names were left out.
@@ -121,22 +121,24 @@ func lacksRoom(err error) bool {
 
 // dataLost is a transfer that the network has ended.
 func (r reply) dataLost() bool {
-	return r.code == 425 || r.code == 426 || r.says("reset by peer", "broken pipe", "end of file occurred", "timed out")
+	return r.code == 425 || r.code == 426 || r.endsWith("reset by peer", "broken pipe", "end of file occurred", "timed out")
 }
 
-// cut is a failure that trying again may mend.
-type cut struct {
+// transientError is a failure that trying again may mend.
+type transientError struct {
 	cause string
 	// unreachable says that no connection could be made. harmless says that nothing is wrong with the server.
 	unreachable, harmless bool
 }
 
-func (c *cut) Error() string { return c.cause }
+func (c *transientError) Error() string { return c.cause }
 
-func lost(err error) error { return &cut{cause: "the connection was lost: " + reason(err)} }
+func connectionLost(err error) error {
+	return &transientError{cause: "the connection was lost: " + networkCause(err)}
+}
 
-// reason is a network error without the addresses, which the user knows.
-func reason(err error) string {
+// networkCause is a network error without the addresses, which the user knows.
+func networkCause(err error) string {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return "the server closed it"
 	} else if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -149,8 +151,8 @@ func reason(err error) string {
 	return err.Error()
 }
 
-// explain words an error about a path on the server, unless that has been done.
-func (c *Client) explain(file, doing string, err error) error {
+// userError words an error about a path on the server, unless that has been done.
+func (c *Client) userError(file, doing string, err error) error {
 	if _, worded := errors.AsType[*job.Error](err); worded || err == nil || errors.Is(err, storage.ErrChanged) {
 		return err
 	}

@@ -56,7 +56,7 @@ func TestTheCauseOfARefusal(t *testing.T) {
 		"552 no\r\n":                                         {full: true},
 	} {
 		r, err := readReply(replyReader(text))
-		if err != nil || absent(r) != want.absent || r.denied() != want.denied || r.full() != want.full || strings.Contains(r.Error(), "Globus") {
+		if err != nil || isNotExist(r) != want.absent || r.denied() != want.denied || r.full() != want.full || strings.Contains(r.Error(), "Globus") {
 			t.Errorf("%q gave %q, %v, want %+v", text, r.Error(), err, want)
 		}
 	}

@@ -214,22 +214,22 @@ func (r *resumer) KeepForResume(ctx context.Context, p storage.Staged, size int6
 
 // ownerIsSilent reports whether a job on another host shows no sign of life. It listens once for each job.
 func (r *resumer) ownerIsSilent(ctx context.Context, dir string, name string) bool {
-	listen := sync.OnceValue(func() bool { return r.listen(ctx, r.dest.locate(dir), name) })
+	listen := sync.OnceValue(func() bool { return r.watchHeartbeat(ctx, r.dest.locate(dir), name) })
 	first, _ := r.silent.LoadOrStore(heartbeatOf(name), listen)
 	return first.(func() bool)()
 }
 
-// listen watches the staged file too, since a job that has one session, or is of an earlier release, does not beat while it sends.
-func (r *resumer) listen(ctx context.Context, dir string, name string) (silent bool) {
+// watchHeartbeat watches the staged file too, since a job that has one session, or is of an earlier release, does not beat while it sends.
+func (r *resumer) watchHeartbeat(ctx context.Context, dir string, name string) (silent bool) {
 	commands := append(versionCommands(path.Join(dir, name)), "CWD "+path.Join(dir, heartbeatOf(name)))
 	same := func(a, b reply) bool { return a.ok() == b.ok() && (!a.ok() || a.last() == b.last()) }
-	first, err := r.client.ask(ctx, commands...)
+	first, err := r.client.exchange(ctx, commands...)
 	for start := time.Now(); err == nil && time.Since(start) < silenceLimit; {
 		if async.Sleep(ctx, listenEvery) != nil {
 			return false
 		}
 		var now []reply
-		now, err = r.client.ask(ctx, commands...)
+		now, err = r.client.exchange(ctx, commands...)
 		if !slices.EqualFunc(first, now, same) {
 			return false
 		}

@@ -17,13 +17,13 @@ type room struct {
 
 	mu sync.Mutex
 	// claims are the uploads that run, and those that have failed for lack of room.
-	claims map[*claim]bool
+	claims map[*reservation]bool
 	// freed counts the files that have made way.
 	freed int
 }
 
-// claim is a new upload's share of the server's disk.
-type claim struct {
+// reservation is a new upload's share of the server's disk.
+type reservation struct {
 	size int64
 	// ended is closed once the rest is set. kept is how much is staged, if the upload lacked room.
 	ended  chan struct{}
@@ -31,16 +31,16 @@ type claim struct {
 	kept   int64
 }
 
-func (r *room) enter(c *claim) {
+func (r *room) enter(c *reservation) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.claims == nil {
-		r.claims = make(map[*claim]bool)
+		r.claims = make(map[*reservation]bool)
 	}
 	r.claims[c] = true
 }
 
-func (r *room) leave(c *claim) {
+func (r *room) leave(c *reservation) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if c.kept == 0 {
@@ -50,7 +50,7 @@ func (r *room) leave(c *claim) {
 }
 
 // survey returns the claims of the files that are larger than a size, and how many have made way so far.
-func (r *room) survey(size int64) (larger []*claim, freed int) {
+func (r *room) survey(size int64) (larger []*reservation, freed int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for c := range r.claims {
@@ -87,7 +87,7 @@ func (r *room) makeRoom(ctx context.Context, size int64, freedBefore int) bool {
 // runWithRoom is run, again whenever room has been made for a file that lacked it.
 func (u *upload) runWithRoom(ctx context.Context) error {
 	d, size := u.dest, u.entry.Size
-	own := &claim{size: size, ended: make(chan struct{})}
+	own := &reservation{size: size, ended: make(chan struct{})}
 	if !u.begun && size >= resumable {
 		d.room.enter(own)
 	}
@@ -101,7 +101,7 @@ func (u *upload) runWithRoom(ctx context.Context) error {
 		if d.room.makeRoom(ctx, size, freed) {
 			continue
 		}
-		replies, sizeErr := d.client.ask(ctx, "SIZE "+u.file())
+		replies, sizeErr := d.client.exchange(ctx, "SIZE "+u.file())
 		if sizeErr != nil {
 			return err
 		}

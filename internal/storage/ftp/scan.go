@@ -21,7 +21,7 @@ const maxDepth = 100
 var (
 	errTooDeep = fmt.Errorf("it lies more than %d directories deep, so the server's listing probably loops; exclude it", maxDepth)
 	errTwice   = errors.New("the server lists this name twice, and only the first counts; have that put right")
-	errShut    = errors.New("the login may not enter the directory; check its permissions")
+	errNoEntry = errors.New("the login may not enter the directory; check its permissions")
 )
 
 // Scan calls emit for each entry, a directory before what it holds. Nothing that
@@ -120,8 +120,8 @@ func (d *scannedDir) fetch() error {
 	}
 	defer all.close()
 	d.chosen.self, d.chosen.flaw, d.chosen.dotless = all.self, all.flaw, all.dotless
-	if d.state.Node.Shut && all.nodes.End() == 0 {
-		return errShut
+	if d.state.Node.NoEntry && all.nodes.End() == 0 {
+		return errNoEntry
 	}
 	var linkTexts map[string][]byte
 	if all.bareLinks && d.client.server.has("MLST") && !d.dirsOnly {
@@ -129,7 +129,7 @@ func (d *scannedDir) fetch() error {
 	}
 	return all.batches(func(batch []*node) error {
 		batch = slices.DeleteFunc(batch, d.leavesOut)
-		err := cmp.Or(d.client.confusions.markShadowed(d.ctx, dir, all, batch), d.client.refine(d.ctx, dir, batch))
+		err := cmp.Or(d.client.confusions.markShadowed(d.ctx, dir, all, batch), d.client.completeFacts(d.ctx, dir, batch))
 		for i := 0; i < len(batch) && err == nil; i++ {
 			if batch[i].Kind == job.Symlink && len(batch[i].Target) == 0 {
 				batch[i].Target = linkTexts[batch[i].name()]
@@ -191,7 +191,7 @@ func (d *scannedDir) visitChild(n *node, visit func(storage.Node) error) (err er
 	case n.Kind == job.Symlink && d.spec.Follow && !n.Shadowed && d.client.checkName(file) == nil:
 		n, err = d.client.follow(d.ctx, file, n)
 		if err != nil {
-			return visit(failedNode(at, d.client.explain(file, "follow the symlink", err)))
+			return visit(failedNode(at, d.client.userError(file, "follow the symlink", err)))
 		}
 		if d.walk.Excludes(at, n.Kind) {
 			return nil

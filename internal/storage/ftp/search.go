@@ -59,7 +59,7 @@ func (f *finder) add(dir, below string) {
 
 func (f *finder) lookIn(ctx context.Context, dir string) error {
 	f.add(dir, ".")
-	if len(f.asked) < flightSize {
+	if len(f.asked) < batchSize {
 		return nil
 	}
 	return f.flush(ctx)
@@ -72,14 +72,14 @@ func (f *finder) flush(ctx context.Context) error {
 	for file := range f.asked {
 		files = append(files, file)
 	}
-	seen, err := f.client.sight(ctx, files...)
+	seen, err := f.client.probe(ctx, files...)
 	if !seen[nonsense].exists {
 		for file := range seen {
 			f.found.Shared = append(f.found.Shared, f.asked[file]...)
 		}
 	}
 	f.asked = nil
-	return f.client.explain(f.walk.Operands[0].Path, "find out whether it overlaps the destination", err)
+	return f.client.userError(f.walk.Operands[0].Path, "find out whether it overlaps the destination", err)
 }
 
 // eachDir visits the paths on the server of the source's directories. The job's own scan tells

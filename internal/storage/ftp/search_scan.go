@@ -11,8 +11,8 @@ import (
 	"haul/internal/storage"
 )
 
-// trail is what a job's scan has come upon. It is safe for concurrent use, and must be closed.
-type trail struct {
+// scanRecord is what a job's scan has come upon. It is safe for concurrent use, and must be closed.
+type scanRecord struct {
 	mu   sync.Mutex
 	dirs spill.Log
 	// tops has a few names from each operand that is a directory.
@@ -24,7 +24,7 @@ type trail struct {
 }
 
 // record is called before an entry is handed on, and resume afterwards.
-func (t *trail) record(s *Source, item *storage.Info) (err error) {
+func (t *scanRecord) record(s *Source, item *storage.Info) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.waitingSince = time.Now()
@@ -42,20 +42,20 @@ func (t *trail) record(s *Source, item *storage.Info) (err error) {
 	return err
 }
 
-func (t *trail) resume() {
+func (t *scanRecord) resume() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.waitingSince = time.Time{}
 }
 
-func (t *trail) end(whole bool) {
+func (t *scanRecord) end(whole bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.ended, t.whole = true, whole
 }
 
 // awaitEnd reports whether the scan has ended well. It does not wait for one that is held up.
-func (t *trail) awaitEnd(ctx context.Context) bool {
+func (t *scanRecord) awaitEnd(ctx context.Context) bool {
 	const pollEvery, heldUp = 5 * time.Millisecond, 200 * time.Millisecond
 	for ; ctx.Err() == nil; time.Sleep(pollEvery) {
 		t.mu.Lock()
@@ -68,7 +68,7 @@ func (t *trail) awaitEnd(ctx context.Context) bool {
 	return false
 }
 
-func (t *trail) each(visit func(dir string) error) error {
+func (t *scanRecord) each(visit func(dir string) error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for at := int64(0); at < t.dirs.End(); {
@@ -84,7 +84,7 @@ func (t *trail) each(visit func(dir string) error) error {
 	return nil
 }
 
-func (t *trail) samples() (samples [][]string) {
+func (t *scanRecord) samples() (samples [][]string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, names := range t.tops {
@@ -93,4 +93,4 @@ func (t *trail) samples() (samples [][]string) {
 	return samples
 }
 
-func (t *trail) close() { t.dirs.Close() }
+func (t *scanRecord) close() { t.dirs.Close() }

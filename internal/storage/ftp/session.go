@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// patience is how long a server may be silent when it owes a reply or data.
-	patience = time.Minute
-	// briefly is how long it may take to say why a transfer has failed.
-	briefly      = 5 * time.Second
-	connectLimit = 20 * time.Second
+	// idleTimeout is how long a server may be silent when it owes a reply or data.
+	idleTimeout = time.Minute
+	// errorReplyTimeout is how long it may take to say why a transfer has failed.
+	errorReplyTimeout = 5 * time.Second
+	connectTimeout    = 20 * time.Second
 )
 
 // session is one login. But for close and its data connections, it belongs to the goroutine that has leased it.
@@ -29,16 +29,16 @@ type session struct {
 	// dataTLS resumes the control connection's TLS session. It is nil for plain FTP.
 	dataTLS *tls.Config
 
-	// owed counts the commands that lack their last reply. spoilt says that the server's state is unknown.
-	owed   int
-	spoilt bool
+	// pendingReplies counts the commands that lack their last reply. spoilt says that the server's state is unknown.
+	pendingReplies int
+	unusable       bool
 	// lastReply is the latest that has been read.
 	lastReply reply
-	// unproven says that it has been idle, and not answered since.
-	unproven bool
-	// inBlocks says that it is in MODE E, where channels stay open from one file to the next.
-	inBlocks bool
-	channels []*channel
+	// wasIdle says that it has been idle, and not answered since.
+	wasIdle bool
+	// inModeE says that it is in MODE E, where channels stay open from one file to the next.
+	inModeE    bool
+	blockConns []*dataConn
 
 	closing sync.Mutex
 	sockets []*net.TCPConn
@@ -73,16 +73,16 @@ func (s *session) send(commands ...string) error {
 		}
 		flight = append(append(flight, command...), "\r\n"...)
 	}
-	s.owed += len(commands)
-	_ = s.control.SetWriteDeadline(time.Now().Add(patience)) // the write reports a closed socket
+	s.pendingReplies += len(commands)
+	_ = s.control.SetWriteDeadline(time.Now().Add(idleTimeout)) // the write reports a closed socket
 	if _, err := s.control.Write(flight); err != nil {
-		return lost(err)
+		return connectionLost(err)
 	}
 	return nil
 }
 
-// allow sets how long the next replies may take. Zero is for ever.
-func (s *session) allow(limit time.Duration) {
+// setReplyTimeout sets how long the next replies may take. Zero is for ever.
+func (s *session) setReplyTimeout(limit time.Duration) {
 	var deadline time.Time
 	if limit > 0 {
 		deadline = time.Now().Add(limit)
@@ -90,26 +90,26 @@ func (s *session) allow(limit time.Duration) {
 	_ = s.control.SetReadDeadline(deadline) // the read reports a closed socket
 }
 
-func (s *session) next() (reply, error) {
+func (s *session) nextReply() (reply, error) {
 	r, err := readReply(s.replies)
 	if err == nil && r.code == 421 {
 		err = r
 	}
 	if err != nil {
-		s.spoilt = true
-		return r, lost(err)
+		s.unusable = true
+		return r, connectionLost(err)
 	}
-	s.lastReply, s.unproven = r, false
+	s.lastReply, s.wasIdle = r, false
 	if !r.preliminary() {
-		s.owed--
+		s.pendingReplies--
 	}
 	return r, nil
 }
 
-// final skips markers and other preliminary replies.
-func (s *session) final() (reply, error) {
+// finalReply skips markers and other preliminary replies.
+func (s *session) finalReply() (reply, error) {
 	for {
-		if r, err := s.next(); err != nil || !r.preliminary() {
+		if r, err := s.nextReply(); err != nil || !r.preliminary() {
 			return r, err
 		}
 	}
@@ -120,14 +120,14 @@ func (s *session) exchange(commands ...string) ([]reply, error) {
 	if err := s.send(commands...); err != nil {
 		return nil, err
 	}
-	return s.gather(len(commands), patience)
+	return s.finalReplies(len(commands), idleTimeout)
 }
 
-func (s *session) gather(n int, limit time.Duration) (replies []reply, err error) {
+func (s *session) finalReplies(n int, limit time.Duration) (replies []reply, err error) {
 	replies = make([]reply, n)
 	for i := 0; i < n && err == nil; i++ {
-		s.allow(limit)
-		replies[i], err = s.final()
+		s.setReplyTimeout(limit)
+		replies[i], err = s.finalReply()
 	}
 	return replies, err
 }

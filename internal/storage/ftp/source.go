@@ -24,7 +24,7 @@ type Source struct {
 	// operandNodes describe the operands. One that is a symlink has been followed, as "latest" so often is.
 	operandNodes map[*storage.Operand]*node
 	origins      []job.Origin
-	scanned      trail
+	scanned      scanRecord
 	opened       time.Time
 }
 
@@ -54,7 +54,7 @@ func (c *Client) OpenSource(ctx context.Context, spec *job.Spec, selection *filt
 
 func (s *Source) lookUpOperand(ctx context.Context, file string) (*node, error) {
 	n, err := s.lookUp(ctx, file, true)
-	if absent(err) {
+	if isNotExist(err) {
 		remedy := "check the path, which begins at the server's top, or with ~/ in the login's directory"
 		if strings.ContainsAny(file, "%*?") {
 			remedy = "the path is taken literally, so write a space for %20, and choose files with --include and --exclude instead of * and ?"
@@ -64,14 +64,14 @@ func (s *Source) lookUpOperand(ctx context.Context, file string) (*node, error) 
 	if err == nil {
 		err = s.client.confusions.checkOperand(ctx, path.Dir(file))
 	}
-	return n, s.client.explain(file, "look it up", err)
+	return n, s.client.userError(file, "look it up", err)
 }
 
 // Close releases the source, after its job has ended.
 func (s *Source) Close() { s.scanned.close() }
 
 func (s *Source) lookUp(ctx context.Context, file string, follow bool) (*node, error) {
-	n, err := s.client.look(ctx, file)
+	n, err := s.client.lstat(ctx, file)
 	if err == nil {
 		err = s.client.confusions.checkNamed(ctx, file, file)
 	}
@@ -110,11 +110,11 @@ func (s *Source) lookUpEntry(ctx context.Context, at string) (_ *node, failure *
 	if err == nil {
 		return n, nil
 	}
-	missing := absent(err)
+	missing := isNotExist(err)
 	if missing && s.walk.Selection != nil {
 		err = s.walk.MissingFromList(at)
 	}
-	failure = storage.Unreadable(at, s.client.explain(file, "look it up", err))
+	failure = storage.Unreadable(at, s.client.userError(file, "look it up", err))
 	failure.Missing = missing
 	return nil, failure
 }
@@ -132,8 +132,8 @@ const roughSpan = 24 * time.Hour
 
 // describe is Unreadable for what could not be fetched, though a listing shows that as it is.
 func (s *Source) describe(at string, n *node) *storage.Info {
-	item, file, listing := n.item(at), s.locate(at), s.spec.Mode == job.List
-	if n.Kind == job.File && n.Rough && !listing && s.opened.Sub(n.Time.Std()) < roughSpan {
+	item, file, listing := n.info(at), s.locate(at), s.spec.Mode == job.List
+	if n.Kind == job.File && n.InexactTime && !listing && s.opened.Sub(n.Time.Std()) < roughSpan {
 		item.ModTime = timeOf(s.opened) // No later job takes this copy for up to date.
 	}
 	switch err := s.client.checkName(file); {
@@ -178,14 +178,14 @@ func (s *Source) StatAll(ctx context.Context, paths []string) []*storage.Info {
 	for i, at := range paths {
 		files[i] = s.locate(at)
 	}
-	replies, _ := s.client.askVersions(files) // the caller turns to Stat, which reports the failure
+	replies, _ := s.client.fetchVersions(files) // the caller turns to Stat, which reports the failure
 	items := make([]*storage.Info, len(paths))
 	for i, at := range paths {
 		if replies[i] == nil {
 			continue
 		}
-		if n := nodeOfVersion("", replies[i]); n.Size != ftpwire.Unknown && !n.Rough {
-			items[i] = n.item(at)
+		if n := nodeOfVersion("", replies[i]); n.Size != ftpwire.Unknown && !n.InexactTime {
+			items[i] = n.info(at)
 		}
 	}
 	return items

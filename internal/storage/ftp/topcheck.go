@@ -53,14 +53,14 @@ func (c *topChecker) CheckTop(ctx context.Context, final bool) error {
 	}
 	entry, err := c.dest.enter(ctx, c.dest.top)
 	if err != nil {
-		return c.client.explain(c.dest.top, "reach the destination", err)
+		return c.client.userError(c.dest.top, "reach the destination", err)
 	} else if !entry.ok() {
 		return c.gone(c.dest.top)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for next, dirs := int64(0), []string{"."}; c.err == nil && (len(dirs) > 0 || next < c.list.End()); dirs = nil {
-		for len(dirs) < flightSize && next < c.list.End() {
+		for len(dirs) < batchSize && next < c.list.End() {
 			var record []byte
 			record, next, err = c.list.At(next)
 			if err != nil {
@@ -99,14 +99,14 @@ func (c *topChecker) confirm(ctx context.Context, dir string) error {
 	}
 	var unlisted []string
 	findUnlisted := func() error {
-		seen, err := c.client.sight(ctx, unlisted...)
+		seen, err := c.client.probe(ctx, unlisted...)
 		for _, file := range unlisted {
 			if err == nil && !seen[file].exists {
 				return c.gone(file)
 			}
 		}
 		unlisted = nil
-		return c.client.explain(c.dest.locate(dir), "list the directory", err)
+		return c.client.userError(c.dest.locate(dir), "list the directory", err)
 	}
 	ownErr, err := c.dest.catalog.each(dir, func(n *node) error {
 		if len(n.Origin) == 0 || isStagingName(n.name()) {
@@ -125,7 +125,7 @@ func (c *topChecker) confirm(ctx context.Context, dir string) error {
 			return c.gone(file)
 		}
 		unlisted = append(unlisted, file)
-		if len(unlisted) == flightSize {
+		if len(unlisted) == batchSize {
 			return errors.Join(err, findUnlisted())
 		}
 		return err

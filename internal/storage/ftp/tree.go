@@ -44,7 +44,7 @@ func (t setTree) Lstat(at string) (*storage.Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	return n.item(at), nil
+	return n.info(at), nil
 }
 
 func (t setTree) Open(at string) (fileset.File, error) {

@@ -67,8 +67,8 @@ func traitsOf(name string, kind job.Kind) (traits []string) {
 	return traits
 }
 
-// recall returns the weakest verdict on a name's traits, and a trait that has it.
-func (t *trials) recall(name string, kind job.Kind) (weakest verdict, trait string) {
+// lookUp returns the weakest verdict on a name's traits, and a trait that has it.
+func (t *trials) lookUp(name string, kind job.Kind) (weakest verdict, trait string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	weakest, trait = keptAsItIs, fmt.Sprint(kind, "length")
@@ -83,7 +83,7 @@ func (t *trials) recall(name string, kind job.Kind) (weakest verdict, trait stri
 	return weakest, trait
 }
 
-func (t *trials) remember(name string, kind job.Kind, v verdict) {
+func (t *trials) record(name string, kind job.Kind, v verdict) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.verdicts == nil {
@@ -95,8 +95,8 @@ func (t *trials) remember(name string, kind job.Kind, v verdict) {
 	}
 }
 
-// admit refuses a name under which nothing may be written, because the server would use another.
-func (t *trials) admit(ctx context.Context, at string, kind job.Kind) error {
+// checkNewName refuses a name under which nothing may be written, because the server would use another.
+func (t *trials) checkNewName(ctx context.Context, at string, kind job.Kind) error {
 	dir, name := t.dest.split(at)
 	if isStagingName(name) {
 		return errStagingName
@@ -104,7 +104,7 @@ func (t *trials) admit(ctx context.Context, at string, kind job.Kind) error {
 	if err := t.client.checkName(t.dest.locate(at)); err != nil {
 		return err
 	}
-	t.dest.catalog.foresee(dir, name)
+	t.dest.catalog.addPlanned(dir, name)
 	like, err := t.dest.catalog.resemblance(dir, name)
 	if err != nil || isPlain(name) && !like.any() {
 		return err
@@ -123,12 +123,12 @@ func (t *trials) admit(ctx context.Context, at string, kind job.Kind) error {
 	return err
 }
 
-// admitNow is admit for the moment at which the name is given. It also asks for the neighbours that no listing has shown.
-func (t *trials) admitNow(ctx context.Context, at string, kind job.Kind) error {
+// checkNewNameNow is admit for the moment at which the name is given. It also asks for the neighbours that no listing has shown.
+func (t *trials) checkNewNameNow(ctx context.Context, at string, kind job.Kind) error {
 	if err := t.checkHidden(at); err != nil {
 		return err
 	}
-	return t.admit(ctx, at, kind)
+	return t.checkNewName(ctx, at, kind)
 }
 
 var errSpellingHidden = &job.Error{
@@ -163,7 +163,7 @@ func (t *trials) findHidden(at string) error {
 	for _, variant := range variants {
 		files = append(files, in(variant))
 	}
-	seen, err := t.client.sight(t.client.life, files...)
+	seen, err := t.client.probe(t.client.cleanupCtx, files...)
 	if err != nil || seen[nonsense].exists {
 		return err
 	}
@@ -172,7 +172,7 @@ func (t *trials) findHidden(at string) error {
 		return errSpellingHidden
 	}
 	for _, variant := range slices.DeleteFunc(variants, harmless) {
-		t.dest.catalog.foresee(dir, variant)
+		t.dest.catalog.addPlanned(dir, variant)
 	}
 	return nil
 }
@@ -180,7 +180,7 @@ func (t *trials) findHidden(at string) error {
 // checkUnlisted refuses a name that the server finds but does not list. One that keeps letter case and ignores it passes any trial.
 func (t *trials) checkUnlisted(ctx context.Context, at string) error {
 	file := t.dest.locate(at)
-	seen, err := t.client.sight(t.client.life, file)
+	seen, err := t.client.probe(t.client.cleanupCtx, file)
 	if err != nil || !seen[file].exists {
 		return err
 	}
@@ -226,7 +226,7 @@ func (t *trials) checkByTrial(ctx context.Context, dir, name string, kind job.Ki
 		kind = job.File
 	}
 	for {
-		known, trait := t.recall(name, kind)
+		known, trait := t.lookUp(name, kind)
 		if known == keptAsItIs || known == inconclusive && !hasTwin {
 			return nil
 		}
@@ -235,7 +235,7 @@ func (t *trials) checkByTrial(ctx context.Context, dir, name string, kind job.Ki
 		_, err, _ := t.running.Do(trait, func() (_ any, err error) {
 			own = true
 			v, err = t.try(ctx, dir, name, kind)
-			t.remember(name, kind, v)
+			t.record(name, kind, v)
 			return nil, err
 		})
 		if own && err == nil && v != keptAsItIs && hasTwin {

@@ -32,9 +32,9 @@ func (t *trials) try(ctx context.Context, dir, name string, kind job.Kind) (verd
 	if kind != job.Dir {
 		commands = []string{"MKD " + scratch, "MKD " + inside + seed, "RNFR " + inside + seed, "RNTO " + inside + name}
 	}
-	replies, err := t.client.ask(t.client.life, commands...)
+	replies, err := t.client.exchange(t.client.cleanupCtx, commands...)
 	if err != nil {
-		return untried, t.client.explain(t.dest.locate(dir), "try a name", err)
+		return untried, t.client.userError(t.dest.locate(dir), "try a name", err)
 	}
 	named := replies[len(replies)-1].ok()
 	if !replies[0].ok() && !named && kind != job.Dir {
@@ -68,14 +68,14 @@ func (t *trials) tryAsFile(scratch, name string) (verdict, error) {
 	if strings.TrimLeftFunc(name, unicode.IsSpace) != name { // The prefix would keep a server from trimming it.
 		return inconclusive, nil
 	}
-	err := t.client.do(t.client.life, func(s *session) error {
-		return s.stream(t.client.life, nil, "STOR "+scratch, func(*channel) error { return nil })
+	err := t.client.retryWithSession(t.client.cleanupCtx, func(s *session) error {
+		return s.stream(t.client.cleanupCtx, nil, "STOR "+scratch, func(*dataConn) error { return nil })
 	})
 	if err != nil {
 		return inconclusive, fatalOnly(err)
 	}
 	prefix := path.Join(path.Dir(scratch), ownPrefix+strings.ToLower(rand.Text()[:8])+"-")
-	replies, err := t.client.ask(t.client.life, "RNFR "+scratch, "RNTO "+prefix+name)
+	replies, err := t.client.exchange(t.client.cleanupCtx, "RNFR "+scratch, "RNTO "+prefix+name)
 	if err != nil || !replies[1].ok() {
 		_ = t.client.removeOwn("DELE", scratch) // What stays is swept by the next job.
 		return inconclusive, fatalOnly(err)
@@ -124,7 +124,7 @@ func (t *trials) guessName(prefix, name string) ([]string, error) {
 	for _, guess := range guesses {
 		files = append(files, prefix+guess)
 	}
-	seen, err := t.client.sight(t.client.life, files...)
+	seen, err := t.client.probe(t.client.cleanupCtx, files...)
 	exists := func(guess string) bool { return seen[prefix+guess].exists }
 	first := slices.IndexFunc(guesses, exists)
 	if first < 0 || seen[nonsense].exists {
@@ -184,12 +184,12 @@ func (t *trials) SameName(ctx context.Context, dir, a, b string) (bool, error) {
 		return false, err
 	}
 	probe := path.Join(t.dest.locate(dir), newStagingName(&job.Entry{}))
-	replies, err := t.client.ask(t.client.life, "MKD "+probe, "MKD "+probe+"/"+a, "CWD "+probe+"/"+b, "CWD "+t.dest.top, "RMD "+probe+"/"+a, "RMD "+probe)
+	replies, err := t.client.exchange(t.client.cleanupCtx, "MKD "+probe, "MKD "+probe+"/"+a, "CWD "+probe+"/"+b, "CWD "+t.dest.top, "RMD "+probe+"/"+a, "RMD "+probe)
 	if err == nil {
 		t.client.reportIfLeft(probe, replies[5])
 		err = replies[1].err()
 	}
-	return err == nil && replies[2].ok(), t.client.explain(t.dest.locate(dir), "find out how names are compared", err)
+	return err == nil && replies[2].ok(), t.client.userError(t.dest.locate(dir), "find out how names are compared", err)
 }
 
 // TimeResolution is what MFMT and MDTM carry.

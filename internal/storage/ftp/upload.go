@@ -38,22 +38,22 @@ func (u *upload) run(ctx context.Context) error {
 	for attempt := range 2 {
 		var found storage.Comparison
 		var replies []reply
-		err := d.client.persist(ctx, func() (bool, error) { return u.resume(ctx) })
+		err := d.client.retry(ctx, func() (bool, error) { return u.resume(ctx) })
 		file := u.file()
 		if err == nil {
 			found, replies, err = u.compare(ctx, e.Size, "SIZE "+file, modeCommand(file, e.Mode))
 		}
 		if err == nil && replies[0].code == 550 && d.client.server.has("SIZE") {
-			if attempt == 0 && absent(replies[0]) { // Another job has taken it for a dead one's.
+			if attempt == 0 && isNotExist(replies[0]) { // Another job has taken it for a dead one's.
 				u.restart()
 				continue
 			}
 			err = replies[0]
 		}
 		if err != nil {
-			return d.client.explain(d.locate(e.Path), "write it", err)
+			return d.client.userError(d.locate(e.Path), "write it", err)
 		}
-		n := &node{Name: []byte(u.name), Size: e.Size, Mode: ftpwire.Unknown, Time: e.ModTime, Stamp: new(e.ModTime), Origin: []byte(e.Path)}
+		n := &node{Name: []byte(u.name), Size: e.Size, Mode: ftpwire.Unknown, Time: e.ModTime, PendingTime: new(e.ModTime), Origin: []byte(e.Path)}
 		n.takeSize(replies[0])
 		if n.Size == e.Size && len(found.Wrong) == 0 {
 			if !replies[0].ok() {
@@ -68,7 +68,7 @@ func (u *upload) run(ctx context.Context) error {
 		}
 		u.restart()
 	}
-	return d.client.explain(d.locate(e.Path), "copy it", storage.ErrMismatch)
+	return d.client.userError(d.locate(e.Path), "copy it", storage.ErrMismatch)
 }
 
 // resume sends what the server lacks. It has advanced if the attempt before has left more there.
@@ -86,8 +86,8 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 	if len(kept) > 0 && u.unsent == 0 {
 		return advanced, nil
 	}
-	err = d.client.inBulk(ctx, func() error {
-		return d.client.once(ctx, func(s *session) error {
+	err = d.client.withTransferToken(ctx, func() error {
+		return d.client.withSession(ctx, func(s *session) error {
 			u.begun = true
 			if inBlocks {
 				return u.sendBlocks(ctx, s, kept)
@@ -96,7 +96,7 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 		})
 	})
 	_, refused := errors.AsType[reply](err)
-	lost, wasCut := errors.AsType[*cut](err)
+	lost, wasCut := errors.AsType[*transientError](err)
 	switch {
 	case inBlocks && !d.client.server.takesBlocks(): // What it holds may have gaps, and the name says so.
 		u.restart()
@@ -104,7 +104,7 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 	case refused && !lacksRoom(err), // Many servers allow no restart of an upload.
 		wasCut && !lost.unreachable && u.fromElsewhere && !advanced: // The dead job's session may still have it locked.
 		u.restart()
-		return advanced, &cut{cause: err.Error(), harmless: true}
+		return advanced, &transientError{cause: err.Error(), harmless: true}
 	}
 	return advanced, err
 }
@@ -115,7 +115,7 @@ func (u *upload) kept(ctx context.Context, inBlocks bool) (ranges.Set, error) {
 	if !u.begun || u.entry.Size == 0 || !inBlocks && !d.client.server.restarts() {
 		return nil, nil
 	}
-	replies, err := d.client.ask(ctx, "SIZE "+u.file())
+	replies, err := d.client.exchange(ctx, "SIZE "+u.file())
 	if err != nil {
 		return nil, err
 	}
@@ -149,13 +149,13 @@ func (u *upload) compare(ctx context.Context, size int64, then ...string) (found
 		})
 	}
 	if err == nil && len(replies) < len(then) {
-		replies, err = d.client.ask(ctx, then...)
+		replies, err = d.client.exchange(ctx, then...)
 	}
 	return found, replies, err
 }
 
 // pump writes parts until none is left, each behind a header if it is a block. Several may run at once.
-func (u *upload) pump(ctx context.Context, to *channel, asBlocks bool) error {
+func (u *upload) pump(ctx context.Context, to *dataConn, asBlocks bool) error {
 	if u.feed == nil {
 		return nil
 	}
@@ -183,7 +183,7 @@ func (u *upload) sendStream(ctx context.Context, s *session, from int64) error {
 		prelude = []string{fmt.Sprintf("REST %d", from)}
 	}
 	var accepted bool
-	err := s.stream(ctx, prelude, "STOR "+u.file(), func(data *channel) error {
+	err := s.stream(ctx, prelude, "STOR "+u.file(), func(data *dataConn) error {
 		accepted = true
 		return u.pump(ctx, data, false)
 	})

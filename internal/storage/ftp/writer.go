@@ -42,7 +42,7 @@ func (d *Dest) newWriter(ctx context.Context, e *job.Entry) (*writer, error) {
 	if e.Kind != job.File {
 		return nil, errSymlink
 	}
-	if err := d.trials.admit(ctx, e.Path, job.File); err != nil {
+	if err := d.trials.checkNewName(ctx, e.Path, job.File); err != nil {
 		return nil, err
 	}
 	w := &writer{dest: d, ctx: ctx, entry: e, name: newStagingName(d.stagedAs(e))}
