@@ -38,7 +38,7 @@ func (u *upload) sendBlocks(ctx context.Context, s *session, kept ranges.Set) (e
 		}
 		s.inModeE = true
 	}
-	// Blocks that were not read would pass for the next file's.
+	// After a failure the session is closed, since the server would take unread blocks for the next file's.
 	defer func() { s.unusable = s.unusable || err != nil }()
 	var prelude []string
 	if len(kept) > 0 {
@@ -47,7 +47,7 @@ func (u *upload) sendBlocks(ctx context.Context, s *session, kept ranges.Set) (e
 	wanted := u.connectionCount(s.rtt)
 	fresh := len(s.blockConns) < wanted
 	verb := "STOR "
-	if s.server.hidesParts { // a rerun must find them
+	if s.server.hidesParts { // A rerun must find what has arrived.
 		verb = "ESTO A 0 "
 	}
 	port, err := s.request(fresh, prelude, verb+u.file())
@@ -72,13 +72,14 @@ func (u *upload) sendBlocks(ctx context.Context, s *session, kept ranges.Set) (e
 		s.close()
 	}
 	dataErr := <-sent
-	if _, wasCut := errors.AsType[*transientError](dataErr); err != nil && (dataErr == nil || wasCut) {
+	if _, isTransient := errors.AsType[*transientError](dataErr); err != nil && (dataErr == nil || isTransient) {
 		return err
 	}
 	return s.outcome(r, dataErr)
 }
 
-// sendOnAll does not wait for the server's 150, which Globus sends only once a connection has come.
+// sendOnAll sends the file's blocks over all the session's connections.
+// It does not wait for the server's 150, which Globus sends only once a connection has come.
 func (u *upload) sendOnAll(ctx context.Context, s *session, port uint16) error {
 	group, failed := errgroup.WithContext(ctx)
 	for i := range s.blockConns {

@@ -13,13 +13,14 @@ import (
 // takes no round trip. It is safe for concurrent use.
 type catalog struct {
 	mu sync.Mutex
-	// records has each version of a node, behind the place of the one before in its directory. Places count from 1.
+	// records has each version of each node. A record begins with the position of the previous record
+	// in its directory, so a directory's records form a chain. Positions count from 1.
 	records spill.Log
-	// current maps a path to its node's place, or to 0 once it is gone. latest maps a directory to its last record's.
+	// current maps a path to the position of its node, or to 0 once it is gone. latest maps a directory to the end of its chain.
 	current, latest spill.Table
 	// complete has the directories whose every name is here.
 	complete spill.Table
-	// lookalikes has every name that has been here, or has been foreseen.
+	// lookalikes has every name that has been in the catalog, or that addPlanned has been given.
 	lookalikes lookalikes
 	// err is the first failure of the tables, after which nothing that they say counts.
 	err error
@@ -78,7 +79,7 @@ func (c *catalog) get(dir, name string) (n *node, err error) {
 	return n, c.err
 }
 
-// at notes its failure in err. The caller holds mu.
+// at returns the node at a position, and the previous position in its chain. It notes a failure in err. The caller holds mu.
 func (c *catalog) at(place uint64) (n *node, before uint64) {
 	record, _, err := c.records.At(int64(place - 1))
 	if err == nil {

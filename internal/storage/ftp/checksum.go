@@ -58,7 +58,7 @@ func (sum *checksum) digestIn(r reply) []byte {
 	return nil
 }
 
-// digest has the server hash a range of a file, and sends further commands in the same flight.
+// digest has the server hash a range of a file, and sends further commands in the same batch.
 // The digest is nil if the server refuses to give it.
 func (c *Client) digest(ctx context.Context, file string, within ranges.Range, then ...string) (digest []byte, replies []reply, err error) {
 	commands := append([]string{c.server.sum.command(file, within)}, then...)

@@ -2,6 +2,8 @@
 //
 // A Client owns the sessions with one server. A Source is a storage.Source on that server, and a Dest is a
 // storage.WriteFS. Both stream: see storage.Downloader and storage.Uploader.
+//
+// A batch is a group of commands that are sent before any of their replies is read, and so take one round trip.
 package ftp
 
 import (
@@ -27,7 +29,7 @@ const (
 	// growEvery is how often one more session is tried on a server that has refused some.
 	growEvery = 30 * time.Second
 
-	// maxAttempts is how often a request may be cut without getting anywhere, on a server that takes logins.
+	// maxAttempts is how often a request may fail without progress, on a server that still accepts logins.
 	maxAttempts = 4
 	// cleanupTimeout is how long an interrupted job may take to publish and to remove its files.
 	cleanupTimeout = 3 * time.Second
@@ -54,13 +56,13 @@ type Client struct {
 	Options
 	// interrupted is closed when the job's context ends.
 	interrupted <-chan struct{}
-	// cleanupCtx ends cleanUpLimit later. It is the context of the commands that give or remove a name,
-	// which storage.WriteFS has carried out even for a caller whose own context has ended.
+	// cleanupCtx ends cleanupTimeout later. It is the context of the commands that give or remove a name,
+	// which storage.WriteFS requires to be carried out even if the caller's own context has ended.
 	cleanupCtx    context.Context
 	cancelCleanup func()
 	server        features
-	// sessionTokens has a token for each session that may be used, and bulk one for each that may move or hash data.
-	// The difference keeps listings and renames from waiting behind long transfers.
+	// sessionTokens has a token for each session that may be used. transferTokens has one fewer, for the sessions that
+	// may move or hash data. The spare session keeps listings and renames from waiting behind long transfers.
 	sessionTokens, transferTokens chan struct{}
 
 	// hadData says that a data connection has been made.
@@ -75,7 +77,7 @@ type Client struct {
 	idle []*session
 	// open counts the sessions, those that are logging in too, and peak the most that were logged in.
 	open, loggedIn, peak int
-	// withheld are the tokens of sessions that the server would not have, last at refusedAt.
+	// withheld counts the tokens that are out of use because the server has refused a further session, most recently at refusedAt.
 	withheld  int
 	refusedAt time.Time
 	// down says that no login at all succeeds, and denials how often the password was refused meanwhile.
@@ -117,7 +119,7 @@ func (c *Client) Close() {
 	c.confusions.listed.close()
 	c.confusions.readChecks.close()
 	for _, s := range c.idle {
-		_ = s.send("QUIT") // it is only polite
+		_ = s.send("QUIT") // The server copes without it.
 		s.close()
 	}
 }
@@ -145,7 +147,7 @@ func (c *Client) noticeOnce(topic, text string) {
 	}
 }
 
-// absolute is the server's path for a location's: from its top, or after ~ from the login's directory.
+// absolute returns the server's path for the path in a location, which begins at the server's top or, with ~, in the login's directory.
 func (c *Client) absolute(operand string) string {
 	if rest, ok := strings.CutPrefix(operand+"/", "~/"); ok {
 		return path.Join("/", c.server.home, rest)
@@ -175,16 +177,18 @@ func (c *Client) acquire(ctx context.Context) (*session, error) {
 			return s, nil
 		}
 		s, err := c.logIn(ctx, false)
-		if again := c.noteLogin(err); err == nil {
+		withheld := c.noteLogin(err)
+		if err == nil {
 			return s, nil
-		} else if !again {
+		}
+		if !withheld {
 			c.sessionTokens <- struct{}{}
 			return nil, c.loginFailure(err)
 		}
 	}
 }
 
-// takeIdle counts a new session if there is none.
+// takeIdle returns an idle session. If there is none it returns nil, and counts the session that the caller is about to open.
 func (c *Client) takeIdle() *session {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -197,12 +201,14 @@ func (c *Client) takeIdle() *session {
 	return s
 }
 
-// noteLogin reports whether it has withheld the caller's token, because other sessions will do.
+// noteLogin takes the outcome of a login. If that has failed while other sessions
+// are open, it withholds the caller's token and reports true: the caller should wait for one of those.
 func (c *Client) noteLogin(err error) (withheld bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err == nil {
-		for c.loggedIn++; c.down && c.withheld > 0; c.withheld-- {
+		c.loggedIn++
+		for ; c.down && c.withheld > 0; c.withheld-- {
 			c.sessionTokens <- struct{}{}
 		}
 		c.peak, c.down, c.denials = max(c.peak, c.loggedIn), false, 0
@@ -217,7 +223,8 @@ func (c *Client) noteLogin(err error) (withheld bool) {
 	return true
 }
 
-// loginFailure allows for a server that words a limit on sessions as it does a wrong password.
+// loginFailure returns the error for a server at which no login succeeds. A refused password counts as
+// final only after several tries, because some servers report their limit on sessions in the same words.
 func (c *Client) loginFailure(err error) error {
 	failure := c.loginError(err)
 	c.mu.Lock()
@@ -243,7 +250,7 @@ func (c *Client) release(s *session, sound bool) {
 	} else {
 		c.open, c.loggedIn = c.open-1, c.loggedIn-1
 	}
-	c.sessionTokens <- (struct{}{})
+	c.sessionTokens <- struct{}{}
 	if c.withheld > 0 && time.Since(c.refusedAt) > growEvery {
 		c.withheld, c.refusedAt = c.withheld-1, time.Now()
 		c.sessionTokens <- struct{}{}
@@ -259,18 +266,18 @@ func (c *Client) withSession(ctx context.Context, use func(*session) error) erro
 	stop := context.AfterFunc(ctx, s.close)
 	err = use(s)
 	if lost, ok := errors.AsType[*transientError](err); ok && s.wasIdle {
-		lost.harmless = true // the server has ended an idle session
+		lost.harmless = true // The server has ended an idle session.
 	}
 	c.release(s, stop() && !s.unusable && s.pendingReplies == 0)
 	return err
 }
 
-// retryWithSession is once, again and again while that is cut. use must bear repeating.
+// retryWithSession repeats withSession after each transient error, so use must be safe to repeat.
 func (c *Client) retryWithSession(ctx context.Context, use func(*session) error) error {
 	return c.retry(ctx, func() (bool, error) { return false, c.withSession(ctx, use) })
 }
 
-// exchange sends commands in one flight, and returns their replies.
+// exchange sends commands in one batch on any session, and returns their replies.
 func (c *Client) exchange(ctx context.Context, commands ...string) (replies []reply, err error) {
 	if len(commands) == 0 {
 		return nil, nil
@@ -282,7 +289,7 @@ func (c *Client) exchange(ctx context.Context, commands ...string) (replies []re
 	return replies, err
 }
 
-// withTransferToken runs work, which may take long, when it is its turn.
+// withTransferToken runs work, which may occupy a session for long, while it holds one of the transferTokens.
 func (c *Client) withTransferToken(ctx context.Context, work func() error) error {
 	select {
 	case <-c.transferTokens:
@@ -295,25 +302,26 @@ func (c *Client) withTransferToken(ctx context.Context, work func() error) error
 
 var errInterrupted = storage.Fatal(&job.Error{Code: job.ErrConnection, Cause: "the job was interrupted"})
 
-// retry calls try until it is not cut. What keeps being cut while the server takes logins fails alone.
+// retry calls try until it ends without a transientError. It waits up to RetryFor for a server that cannot be reached, and
+// then ends the job. A request that keeps failing without progress, although the server accepts logins, fails alone.
 func (c *Client) retry(ctx context.Context, try func() (advanced bool, err error)) error {
 	var lostAt time.Time
-	var fruitless, harmless int
+	var failures, harmless int
 	var backoff retry.Backoff
 	for c.Err() == nil {
 		advanced, err := try()
-		lost, wasCut := errors.AsType[*transientError](err)
+		lost, isTransient := errors.AsType[*transientError](err)
 		switch {
 		case err != nil && ctx.Err() != nil:
 			return errInterrupted
-		case !wasCut:
+		case !isTransient:
 			return err
 		case lost.harmless && harmless <= c.Sessions:
 			harmless++
 			continue
 		case advanced:
 			backoff.Reset()
-			fruitless, harmless = 0, 0
+			failures, harmless = 0, 0
 		}
 		if lostAt.IsZero() || !lost.unreachable {
 			lostAt = time.Now()
@@ -325,10 +333,10 @@ func (c *Client) retry(ctx context.Context, try func() (advanced bool, err error
 		if lost.unreachable {
 			c.remind(lost, left)
 		} else {
-			fruitless++
+			failures++
 		}
-		if fruitless == maxAttempts {
-			return fmt.Errorf("%s, each of %d times", lost.cause, fruitless)
+		if failures == maxAttempts {
+			return fmt.Errorf("%s, each of %d times", lost.cause, failures)
 		}
 		select {
 		case <-ctx.Done():

@@ -14,17 +14,17 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// Stage is Publish up to the rename, which leaves nothing to do.
+// Stage only takes the files over, since FTP has no command that makes them durable.
 func (d *Dest) Stage(ctx context.Context, batch []storage.Writer) ([]storage.Staged, []error) {
 	parked := make([]storage.Staged, len(batch))
 	for i, f := range batch {
 		parked[i] = f.(*writer).staged()
-		f.(*writer).begun = false // it is the caller's now
+		f.(*writer).begun = false // The caller owns the staged file now.
 	}
 	return parked, make([]error, len(batch))
 }
 
-// Commit is the rest of Publish.
+// Commit renames the files, one on each session at a time.
 func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
 	ctx = d.client.cleanupCtx
 	errs := make([]error, len(batch))
@@ -41,7 +41,7 @@ func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
 	return errs
 }
 
-// replace renames over whatever has the name, be it an empty directory.
+// replace gives a staged file its final name. An empty directory with that name is removed first.
 func (d *Dest) replace(ctx context.Context, p storage.Staged) error {
 	if err := d.trials.checkNewNameNow(ctx, p.Path, job.File); err != nil { // A lookalike may have come since it was staged.
 		return err
@@ -81,7 +81,7 @@ func (d *Dest) asideOf(at string) storage.Staged {
 	return storage.Staged{Path: at, Name: asideName(name)}
 }
 
-// dropAside is called when a path is known to hold a file.
+// dropAside removes an old version that an earlier job has set aside. The path must be known to hold a file.
 func (d *Dest) dropAside(at string) {
 	aside := d.asideOf(at)
 	if n, _ := d.catalog.get(d.split(aside.HiddenPath())); n != nil {
@@ -90,7 +90,7 @@ func (d *Dest) dropAside(at string) {
 }
 
 // replaceInSteps is for servers on Windows, which do not rename over a file. The old version steps
-// aside in the same flight in which the new one takes its name, so that no crash here can come between.
+// aside in the same batch in which the new one takes its name, so that no crash here can come between.
 func (d *Dest) replaceInSteps(ctx context.Context, p storage.Staged) error {
 	d.dropAside(p.Path)
 	aside := d.asideOf(p.Path)
@@ -127,7 +127,8 @@ type targetError struct{ reply }
 
 func (e targetError) Unwrap() error { return e.reply }
 
-// rename takes job's paths in one directory, and commands to send ahead in the same flight. An upload gets its time on the way.
+// rename takes two of the job's paths in one directory. It sends the commands ahead in the same batch,
+// and also the one that gives an uploaded file its modification time.
 func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) error {
 	dir, oldName := d.split(from)
 	n, err := d.catalog.get(dir, oldName)
@@ -150,7 +151,7 @@ func (d *Dest) rename(ctx context.Context, from, to string, ahead ...string) err
 		if !source.ok() {
 			return source
 		} else if !target.ok() {
-			s.unusable = true // a later RNTO might still apply to this file
+			s.unusable = true // A later RNTO might still apply to this file.
 			return targetError{target}
 		}
 		if unstamped {

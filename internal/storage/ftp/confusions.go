@@ -18,7 +18,7 @@ import (
 // errShadowed is for a name that would make a command read, replace or delete a neighbour.
 var errShadowed = &job.Error{Code: job.ErrFailed, Cause: "the server takes this name for another in its directory", Remedy: "rename one of them, or exclude it"}
 
-// confusions finds out which of the names that the server has it takes for one another, so that no neighbour is read in a file's place.
+// confusions finds the existing names that the server takes for one another, so that no neighbour is read in a file's place.
 // It is safe for concurrent use.
 type confusions struct {
 	client *Client
@@ -40,7 +40,7 @@ type probeResult struct {
 	name string
 }
 
-// probe looks for paths, a flight's worth at a time. A path that no command can carry does not exist.
+// probe asks whether paths exist, in batches. A path that no command can carry does not exist.
 func (c *Client) probe(ctx context.Context, files ...string) (map[string]probeResult, error) {
 	verbs := []string{"SIZE ", "CWD "}
 	if c.server.has("MLST") {
@@ -172,7 +172,8 @@ func (x *confusions) checkOperand(ctx context.Context, file string) error {
 	return x.checkNamed(ctx, file, steps...)
 }
 
-// checkNamed is checkPath behind a test of whether the server finds another case or length of the last name of any step.
+// checkNamed calls checkPath, after it has tested whether the server also finds the last name
+// of each step in another letter case, or with a further character. If so, every name counts as in doubt.
 func (x *confusions) checkNamed(ctx context.Context, file string, steps ...string) error {
 	var variants []string
 	for _, at := range steps {
@@ -208,7 +209,8 @@ func (x *confusions) checkPath(ctx context.Context, file string) error {
 	return nil
 }
 
-// checkListed lets a name pass that is not listed and resembles none that is, since servers hide some.
+// checkListed refuses a name that its directory's listing marks as shadowed, or that is unlisted and
+// resembles a listed one. Any other unlisted name passes, since servers hide some.
 func (x *confusions) checkListed(ctx context.Context, dir, name string) error {
 	listed := &x.listed
 	_, err, _ := x.listing.Do(dir, func() (any, error) {

@@ -17,14 +17,14 @@ import (
 	"haul/internal/transport/tcp"
 )
 
-// dataConn is a data connection, whose failures are cuts.
+// dataConn is a data connection. Its failures are transientErrors.
 type dataConn struct {
 	conn   net.Conn
 	socket *net.TCPConn
 }
 
 func (c *dataConn) Read(p []byte) (int, error) {
-	_ = c.conn.SetDeadline(time.Now().Add(idleTimeout)) // the read reports a closed socket
+	_ = c.conn.SetDeadline(time.Now().Add(idleTimeout)) // The read reports a closed socket.
 	n, err := c.conn.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = connectionLost(err)
@@ -41,14 +41,14 @@ func (c *dataConn) Write(p []byte) (int, error) {
 
 // write takes one system call for all the parts, unless the connection has TLS.
 func (c *dataConn) write(parts ...[]byte) error {
-	_ = c.conn.SetDeadline(time.Now().Add(idleTimeout)) // the write reports a closed socket
+	_ = c.conn.SetDeadline(time.Now().Add(idleTimeout)) // The write reports a closed socket.
 	if _, err := (*net.Buffers)(&parts).WriteTo(c.conn); err != nil {
 		return connectionLost(err)
 	}
 	return nil
 }
 
-// handshake is needed even where no byte follows.
+// handshake completes TLS, if the connection has that. Servers expect it even if no byte follows.
 func (c *dataConn) handshake(ctx context.Context) error {
 	if secured, ok := c.conn.(*tls.Conn); ok {
 		_ = secured.SetDeadline(time.Now().Add(idleTimeout))
@@ -80,7 +80,7 @@ func (s *session) passivePort(r reply) (uint16, error) {
 	return address.Port(), err
 }
 
-// connect reaches the host that the control connection does.
+// connect opens a data connection to the host at which the control connection ends.
 func (s *session) connect(ctx context.Context, port uint16) (*dataConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
@@ -107,7 +107,7 @@ type preludeError struct{ reply }
 
 func (e preludeError) Unwrap() error { return e.reply }
 
-// request sends a transfer's command in one flight with those that prepare it, and reads their replies.
+// request sends a transfer's command in one batch with those that prepare it, and reads their replies.
 // With listen it has the server open a new port, which it returns.
 func (s *session) request(listen bool, prelude []string, command string) (port uint16, err error) {
 	if listen {
@@ -183,21 +183,22 @@ func (s *session) finishTransfer(dataErr error) error {
 	return s.outcome(r, dataErr)
 }
 
-// outcome tells a server that has ended a transfer for a reason from a network that has.
+// outcome returns the error of a transfer, given its last reply and the error of its data connection.
+// It tells a refusal by the server from a failure of the network, which is worth retrying.
 func (s *session) outcome(r reply, dataErr error) error {
-	_, wasCut := errors.AsType[*transientError](dataErr)
+	_, isTransient := errors.AsType[*transientError](dataErr)
 	switch {
-	case dataErr != nil && (!wasCut || r.ok() || r.dataLost()):
+	case dataErr != nil && (!isTransient || r.ok() || r.dataLost()):
 		return s.checkReach(dataErr)
 	case r.dataLost():
 		return &transientError{cause: "the transfer was cut: " + r.Error()}
-	case r.code/100 == 2 && !r.endsWith("(but failed to open directory)"): // as vsftpd ends such a listing
+	case r.code/100 == 2 && !r.endsWith("(but failed to open directory)"): // That is how vsftpd ends a listing that has failed.
 		return nil
 	}
 	return r
 }
 
-// checkReach does not wait for data ports that have never been open.
+// checkReach ends the job if a data port cannot be reached and none ever has been, since waiting does not open a firewall.
 func (s *session) checkReach(err error) error {
 	if lost, ok := errors.AsType[*transientError](err); ok && lost.unreachable && !s.hadData.Load() {
 		return s.giveUp(&job.Error{Code: job.ErrConnection, Path: s.URL + "/", Cause: lost.cause,

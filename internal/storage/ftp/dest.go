@@ -78,7 +78,8 @@ func (d *Dest) Optional() storage.Optional {
 // Begin finds or makes the destination directory.
 func (d *Dest) Begin(ctx context.Context, origins []job.Origin, notice func(path, text string)) (err error) {
 	d.resumer.notice = notice
-	d.top, d.wholeTop = d.client.absolute(d.spec.Dest), d.spec.TopName(0, origins[0].Dir) == "." && !d.spec.Selected && d.spec.Sets == nil
+	d.top = d.client.absolute(d.spec.Dest)
+	d.wholeTop = d.spec.TopName(0, origins[0].Dir) == "." && !d.spec.Selected && d.spec.Sets == nil
 	if err := d.client.checkName(d.top); err != nil {
 		return err
 	}
@@ -173,11 +174,11 @@ func (d *Dest) Stat(ctx context.Context, at string) (*storage.Info, error) {
 }
 
 // Open sends no command.
-func (d *Dest) Open(ctx context.Context, have *storage.Info) (storage.Reader, error) {
-	return d.client.newReader(ctx, d.locate(have.Path), have)
+func (d *Dest) Open(ctx context.Context, old *storage.Info) (storage.Reader, error) {
+	return d.client.newReader(ctx, d.locate(old.Path), old)
 }
 
-// List calls each for the names in a directory, but those of staged files and of old versions set aside, until it fails.
+// List leaves out the names of staged files, and of old versions that have been set aside.
 func (d *Dest) List(ctx context.Context, dir string, each func(name string) error) error {
 	if _, err := d.dirs.load(ctx, dir); err != nil {
 		return err
@@ -194,16 +195,17 @@ func (d *Dest) List(ctx context.Context, dir string, each func(name string) erro
 	return cmp.Or(eachErr, readErr)
 }
 
-// Mkdir makes e a directory that the job can write to, in place of have, which may be nil.
-func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, have *storage.Info) (made bool, err error) {
+// Mkdir makes e a directory that the job can write to, in place of old, which may be nil.
+func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, old *storage.Info) (made bool, err error) {
 	file := d.locate(e.Path)
-	if have != nil && have.Kind == job.Dir {
-		return false, d.reuseDir(ctx, e.Path, have)
-	} else if err := d.trials.checkNewNameNow(ctx, e.Path, job.Dir); err != nil {
+	if old != nil && old.Kind == job.Dir {
+		return false, d.reuseDir(ctx, e.Path, old)
+	}
+	if err := d.trials.checkNewNameNow(ctx, e.Path, job.Dir); err != nil {
 		return false, err
 	}
-	if have != nil {
-		if err := d.Remove(ctx, e.Path, have.Kind); err != nil {
+	if old != nil {
+		if err := d.Remove(ctx, e.Path, old.Kind); err != nil {
 			return false, err
 		}
 	}
@@ -225,9 +227,9 @@ func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, have *storage.Info) (mad
 }
 
 // reuseDir readies a directory that the server has already.
-func (d *Dest) reuseDir(ctx context.Context, at string, have *storage.Info) error {
+func (d *Dest) reuseDir(ctx context.Context, at string, old *storage.Info) error {
 	if at == "." {
-		return d.makeWritable(ctx, at, have)
+		return d.makeWritable(ctx, at, old)
 	}
 	if err := d.trials.checkExisting(ctx, at, job.Dir); err != nil {
 		return err
@@ -239,7 +241,7 @@ func (d *Dest) reuseDir(ctx context.Context, at string, have *storage.Info) erro
 	}
 	n.Origin = []byte(at)
 	d.catalog.put(dir, n)
-	return d.makeWritable(ctx, at, have)
+	return d.makeWritable(ctx, at, old)
 }
 
 var errStagingName = errors.New("haul keeps this name for its own unfinished files at the destination; rename it")

@@ -113,7 +113,7 @@ func (r *reader) retrieve(ctx context.Context, s *session, left *ranges.Range, t
 	return err
 }
 
-// Digest asks for the checksum and the file's version in one flight. It also refuses a file that the server may confuse with a neighbour.
+// Digest asks for the checksum and the file's version in one batch. It also refuses a file that the server may confuse with a neighbour.
 func (r *reader) Digest(ctx context.Context, algorithm string, within ranges.Range) (digest []byte, err error) {
 	c := r.client
 	var replies []reply

@@ -30,7 +30,7 @@ type heartbeat struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	// beating is held while commands are under way, and guards each pulse's present and stuck.
+	// beating is held while commands are under way, and guards present and stuck in each dirHeartbeat.
 	beating sync.Mutex
 
 	mu sync.Mutex
@@ -76,7 +76,7 @@ func (h *heartbeat) release(at string) {
 	}
 }
 
-// count returns a pulse that has beaten, and has now lost its last file.
+// count takes a staged file off its directory's count. It returns that directory's heartbeat if this was the last file and a beat has been sent.
 func (h *heartbeat) count(at string) *dirHeartbeat {
 	h.mu.Lock()
 	defer h.mu.Unlock()

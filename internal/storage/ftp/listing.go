@@ -48,16 +48,16 @@ type node struct {
 	PendingTime *job.Time
 	// Shadowed marks a name that the server takes for another in its directory.
 	Shadowed bool
-	// Variants are spellings that are not listed, and so must not be found. Only the nodes in doubts have them.
+	// Variants are spellings that are not listed, and so must not be found. Only the nodes in readChecks have them.
 	Variants [][]byte
-	// Origin is the path at the job's source that a destination's file is known to equal, or its directory stands for.
+	// Origin is the path in the job's source of which this file or directory is known to be a copy. It is empty otherwise.
 	Origin []byte
 }
 
 func (n *node) name() string { return string(n.Name) }
 
 func (n *node) marshal() []byte {
-	record, _ := cbor.Marshal(n) // it holds nothing that can fail
+	record, _ := cbor.Marshal(n) // It holds nothing that can fail.
 	return record
 }
 
@@ -81,7 +81,7 @@ func nodeOf(f ftpwire.Facts, rough bool) *node {
 		n.Kind, n.Resolved = job.Symlink, f.Type != ftpwire.TypeSymlink
 	case f.Type == ftpwire.TypeFile:
 		n.Kind, n.Size = job.File, f.Size
-	case f.Type == ftpwire.TypeDir || f.Type == ftpwire.TypeCurrent || f.Type == ftpwire.TypeParent: // as Pure-FTPd calls its top
+	case f.Type == ftpwire.TypeDir || f.Type == ftpwire.TypeCurrent || f.Type == ftpwire.TypeParent: // Pure-FTPd calls its top a parent.
 		n.Kind, n.NoEntry = job.Dir, f.Perm != "" && !strings.ContainsAny(f.Perm, "eE")
 	}
 	return n
@@ -98,7 +98,7 @@ func (n *node) info(at string) *storage.Info {
 	return &storage.Info{Entry: e, Links: 1}
 }
 
-// listing is one directory's, read whole so that its session is free again. It must be closed.
+// listing holds the entries of one directory. It is read whole, so that its session is free again. It must be closed.
 type listing struct {
 	nodes spill.Log
 	// seen maps a name to its size.
@@ -216,7 +216,7 @@ func (l *listing) flawError() error {
 		Remedy: "have the name put right on the server"}
 }
 
-// batches visits the nodes, a flight's worth at a time.
+// batches visits the nodes, batchSize at a time.
 func (l *listing) batches(visit func([]*node) error) error {
 	var batch []*node
 	for at := int64(0); at < l.nodes.End(); {
@@ -283,7 +283,7 @@ func (s *session) listPlainly(ctx context.Context, l *listing, dir, pattern stri
 		l.close()
 		err, flags = s.stream(ctx, nil, "LIST", read), false
 		if err == nil {
-			s.server.noListFlags.Store(refusal.code >= 500) // any other may pass
+			s.server.noListFlags.Store(refusal.code >= 500) // Any other refusal may be temporary.
 			s.noticeOnce("hidden", "the server refuses LIST -a, so it may hide the names that begin with a dot")
 		}
 	}
@@ -310,7 +310,7 @@ func (c *Client) linkTexts(ctx context.Context, dir string) map[string][]byte {
 	return texts
 }
 
-// completeFacts asks for the sizes and the exact times that a listing lacks, in one flight.
+// completeFacts asks for the sizes and the exact times that a listing lacks, in one batch.
 func (c *Client) completeFacts(ctx context.Context, dir string, batch []*node) error {
 	var commands []string
 	var asked []*node
@@ -331,7 +331,10 @@ func (c *Client) completeFacts(ctx context.Context, dir string, batch []*node) e
 	for i, r := range replies {
 		if strings.HasPrefix(commands[i], "SIZE") {
 			asked[i].takeSize(r)
-		} else if asked[i].takeTime(r); r.code == 500 || r.code == 502 {
+			continue
+		}
+		asked[i].takeTime(r)
+		if r.code == 500 || r.code == 502 {
 			c.noticeOnce("times", "the server tells no exact times, so a rerun sends again the files that were less than a day old")
 		}
 	}

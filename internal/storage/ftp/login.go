@@ -47,7 +47,7 @@ func (f *features) restarts() bool {
 
 func (f *features) readsRanges() bool { return f.restarts() || f.has("ERET") && !f.noRanges.Load() }
 
-// takesBlocks needs checksums, as a file's size says nothing of gaps between its blocks.
+// takesBlocks reports whether uploads use MODE E. That needs checksums, since a file's size does not show gaps between its blocks.
 func (f *features) takesBlocks() bool {
 	return f.has("PARALLEL") && f.sum != nil && f.sum.ranged && !f.noBlocks.Load()
 }
@@ -87,11 +87,14 @@ func (s *session) greet() error {
 	}
 	s.pendingReplies++
 	s.setReplyTimeout(connectTimeout)
-	if r, err := s.finalReply(); err != nil {
+	greeting, err := s.finalReply()
+	if err != nil {
 		return err
-	} else if s.greeting = r.last(); !r.ok() {
-		return r
 	}
+	if !greeting.ok() {
+		return greeting
+	}
+	s.greeting = greeting.last()
 	if s.TLS == nil || s.Implicit {
 		return nil
 	}
@@ -157,7 +160,7 @@ func (s *session) protect() error {
 }
 
 func (s *session) detectFeatures() error {
-	// The odd bytes stand in arguments, since Pure-FTPd does not answer a verb that holds one.
+	// The CWD commands test which bytes the server drops. Those stand in arguments, since Pure-FTPd does not answer a verb that holds one.
 	replies, err := s.exchange("FEAT", "PWD", "EPSV", "CWD . ", "CWD .é", `CWD .\.`)
 	if err != nil {
 		return err
@@ -181,7 +184,8 @@ func (s *session) detectFeatures() error {
 	return nil
 }
 
-// prepare needs only binary mode. Lists are read in it too, as Globus doubles their line ends otherwise.
+// prepare sets a session's options, of which only binary mode must succeed.
+// Listings are read in that mode too, since Globus doubles their line ends otherwise.
 func (s *session) prepare() error {
 	commands := []string{"TYPE I"}
 	if s.server.has("UTF8") {
@@ -200,7 +204,7 @@ func (s *session) prepare() error {
 	return replies[0].err()
 }
 
-// usefulFacts is empty if the server gives all that haul reads unasked, which it marks with a star.
+// usefulFacts returns the MLST facts to ask for. It is empty if the server gives all that haul needs by default, which it marks with a star.
 func usefulFacts(offered string) string {
 	var chosen string
 	var lacking bool
@@ -219,7 +223,7 @@ func usefulFacts(offered string) string {
 func (c *Client) loginError(err error) *job.Error {
 	e := job.Error{Code: job.ErrConnection, Cause: "cannot connect: " + strings.TrimPrefix(networkCause(err), "the connection was lost: "),
 		Remedy: "check the host and the port, and that the server runs and has room for a session"}
-	if c.TLS != nil && len(c.TLS.Certificates) == 0 { // one that wants it may only hang up
+	if c.TLS != nil && len(c.TLS.Certificates) == 0 { // A server that wants one may simply hang up.
 		e.Remedy += "; if it wants a client certificate, give --cert"
 	}
 	if worded, ok := errors.AsType[*job.Error](err); ok {

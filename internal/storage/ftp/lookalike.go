@@ -17,7 +17,7 @@ import (
 
 // Many servers take one name for another: they drop or replace odd characters, ignore case, or cut
 // long names short, and report success. No command tells which. So haul finds the names that could
-// be confused (here), and tests the server on those (shadow.go and doubts.go for reading, trial.go for writing).
+// be confused (here), and tests the server on those (confusions.go and confusions_read.go for reading, trial.go for writing).
 
 // shortestLimit is the least length at which a server is thought to cut names.
 const shortestLimit = 8
@@ -34,7 +34,8 @@ type resemblance struct {
 
 func (r resemblance) any() bool { return r != resemblance{} }
 
-// twin leaves out the likenesses that sound names commonly have.
+// twin reports whether a name is so like another that the server must prove to keep them apart.
+// It ignores the likenesses that are common among ordinary names.
 func (r resemblance) twin(name string) bool { return r.byCase || r.byLetters && !isPlain(name) }
 
 // lookalikes indexes names by what they resemble. Its zero value is empty, and it must be closed.

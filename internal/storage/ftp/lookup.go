@@ -14,7 +14,7 @@ import (
 	"haul/internal/storage"
 )
 
-// isNotExist reports whether a look failed because nothing is there. FTP has one code for that and for most denials.
+// isNotExist reports whether a lookup has failed because nothing is there. FTP has one code for that and for most denials.
 func isNotExist(err error) bool {
 	r, refused := errors.AsType[reply](err)
 	return refused && (r.code == 550 || r.code == 450 || r.endsWith("no such file or directory")) && !r.denied()
@@ -71,7 +71,7 @@ func (c *Client) lstatByMLST(ctx context.Context, file string) (*node, error) {
 // lstatByLIST returns nil for a name that its directory's listing does not show, or if there is none to be had.
 func (c *Client) lstatByLIST(ctx context.Context, file string) (found *node, err error) {
 	dir, name := path.Dir(file), path.Base(file)
-	// As a pattern it finds the name, and spares the rest of a large directory. For a directory it finds what that holds.
+	// LIST with the name as its pattern spares the rest of a large directory. That does not work for a directory, whose contents it would list.
 	if replies, err := c.exchange(ctx, "CWD "+file); err != nil || replies[0].ok() || strings.ContainsAny(name, "*?[{") {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ func (c *Client) lstatByLIST(ctx context.Context, file string) (found *node, err
 	return found, err
 }
 
-// stat describes what a path leads to, but for its mode.
+// stat describes what a path leads to. The node has no mode.
 func (c *Client) stat(ctx context.Context, file string) (*node, error) {
 	replies, err := c.exchange(ctx, append(versionCommands(file), "CWD "+file)...)
 	if err != nil {
@@ -124,7 +124,7 @@ func (c *Client) follow(ctx context.Context, file string, link *node) (*node, er
 		return nil, err
 	}
 	n.Target, n.Resolved = link.Target, link.Resolved
-	if link.Resolved { // its facts were the target's
+	if link.Resolved { // The link was listed with its target's facts.
 		n.Mode, n.Unique = link.Mode, link.Unique
 	}
 	return n, nil
@@ -137,7 +137,7 @@ func nodeOfVersion(name string, replies []reply) *node {
 	return n
 }
 
-// fetchVersions sends the versionCommands of many files, a flight on each session.
+// fetchVersions sends the versionCommands of many files, a batch on each session.
 // A file whose name cannot be sent has no replies.
 func (c *Client) fetchVersions(files []string) ([][]reply, error) {
 	var sendable []int
@@ -162,5 +162,5 @@ func (c *Client) fetchVersions(files []string) ([][]reply, error) {
 	return replies, cmp.Or(errs...)
 }
 
-// versionCommands ask for what changed compares.
+// versionCommands ask for a file's size and time, which together stand for its version.
 func versionCommands(file string) []string { return []string{"SIZE " + file, "MDTM " + file} }

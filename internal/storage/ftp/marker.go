@@ -23,7 +23,7 @@ func (m *marker) Mark(ctx context.Context, dir string) (job.Marker, error) {
 	name := staging.NewMarker(noInode)
 	file := path.Join(m.dest.locate(dir), name)
 	replies, err := m.client.exchange(ctx, "MKD "+file, "CWD "+file)
-	if err == nil && !replies[1].ok() { // The first is refused if a cut has made it a repetition.
+	if err == nil && !replies[1].ok() { // MKD is refused if it was repeated after a lost connection.
 		err = replies[0].err()
 	}
 	return job.Marker{Name: name}, err

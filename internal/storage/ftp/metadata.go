@@ -16,7 +16,7 @@ type metadata struct {
 	noModes, noTimes atomic.Bool
 
 	mu sync.Mutex
-	// pending are the commands for finished directories, which wait to fill a flight.
+	// pending are the commands for finished directories, which wait to fill a batch.
 	pending []string
 }
 
@@ -24,7 +24,8 @@ func modeCommand(file string, mode uint32) string {
 	return fmt.Sprintf("SITE CHMOD %04o %s", mode&0o777, file)
 }
 
-// timeCommand falls back on vsftpd's way. Another server takes that for a question about a file that it lacks.
+// timeCommand returns the command that sets a file's time. Without MFMT it uses vsftpd's form of MDTM,
+// which other servers take for a question about a file that they lack.
 func (d *Dest) timeCommand(file string, t job.Time) string {
 	verb := "MDTM"
 	if d.client.server.has("MFMT") {
@@ -76,18 +77,18 @@ func (d *Dest) SetMeta(ctx context.Context, e *job.Entry, _ *storage.Info, _ boo
 
 // makeWritable opens a read-only directory to its owner until its mode is set again.
 // If that fails, so does each change inside it, with the cause.
-func (d *Dest) makeWritable(ctx context.Context, dir string, have *storage.Info) error {
+func (d *Dest) makeWritable(ctx context.Context, dir string, old *storage.Info) error {
 	const ownerRWX = 0o700
-	if have.Mode&ownerRWX == ownerRWX || d.client.checkName(d.locate(dir)) != nil {
+	if old.Mode&ownerRWX == ownerRWX || d.client.checkName(d.locate(dir)) != nil {
 		return nil
 	}
-	_, err := d.client.exchange(ctx, modeCommand(d.locate(dir), have.Mode|ownerRWX))
+	_, err := d.client.exchange(ctx, modeCommand(d.locate(dir), old.Mode|ownerRWX))
 	d.dirs.unlisted.Delete(dir)
 	return d.client.userError(d.locate(dir), "set its mode", err)
 }
 
-// FinishDir gives a directory its mode and time by the next Flush, as far as the server allows.
-// The top keeps its mode, which cannot be seen, and so could not be opened again.
+// FinishDir gives a directory its mode and time by the next Sync, as far as the server allows.
+// The top keeps its mode: a later job cannot see that mode, and so could not make the top writable again.
 func (d *Dest) FinishDir(ctx context.Context, e *job.Entry) error {
 	file, s := d.locate(e.Path), &d.metadata
 	if d.client.checkName(file) != nil {
@@ -108,7 +109,7 @@ func (d *Dest) FinishDir(ctx context.Context, e *job.Entry) error {
 	return d.Sync(ctx)
 }
 
-// SyncDir has nothing to do, as FTP cannot flush.
+// SyncDir has nothing to do, since FTP has no command that syncs.
 func (d *Dest) SyncDir(context.Context, string) error { return nil }
 
 // Sync sends what FinishDir has left.

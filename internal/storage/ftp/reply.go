@@ -62,7 +62,7 @@ func (r reply) preliminary() bool { return r.code < 200 }
 // ok includes the replies that ask for a further command.
 func (r reply) ok() bool { return r.code >= 200 && r.code < 400 }
 
-// last is where a value stands.
+// last returns the last line, which has the value in replies such as that to SIZE.
 func (r reply) last() string { return strings.TrimSpace(r.lines[len(r.lines)-1]) }
 
 // err is nil for a reply that is ok.
@@ -85,8 +85,8 @@ func (r reply) Error() string {
 	return fmt.Sprintf("the server says %d %s", r.code, strings.TrimSuffix(text[:min(len(text), maxQuoted)], "."))
 }
 
-// endsWith looks at the words, since Globus has one code for most causes. It takes them only at the
-// end of a line, where the system's message stands and a file's name seldom does.
+// endsWith reports whether a line ends in one of the phrases. Only the words tell the cause, since Globus has
+// one code for most. They count only at the end of a line, where the system's message stands and a file's name seldom does.
 func (r reply) endsWith(phrases ...string) bool {
 	return slices.ContainsFunc(r.lines, func(line string) bool {
 		line = strings.TrimRight(strings.ToLower(line), ". ")
@@ -119,7 +119,7 @@ func lacksRoom(err error) bool {
 	return unwritten || refused && r.full()
 }
 
-// dataLost is a transfer that the network has ended.
+// dataLost reports whether the reply says that the network has ended a transfer.
 func (r reply) dataLost() bool {
 	return r.code == 425 || r.code == 426 || r.endsWith("reset by peer", "broken pipe", "end of file occurred", "timed out")
 }
@@ -137,7 +137,7 @@ func connectionLost(err error) error {
 	return &transientError{cause: "the connection was lost: " + networkCause(err)}
 }
 
-// networkCause is a network error without the addresses, which the user knows.
+// networkCause returns the text of a network error without the addresses, which the user knows.
 func networkCause(err error) string {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return "the server closed it"
@@ -151,7 +151,7 @@ func networkCause(err error) string {
 	return err.Error()
 }
 
-// userError words an error about a path on the server, unless that has been done.
+// userError gives an error about a path on the server its cause and remedy, unless it has them already.
 func (c *Client) userError(file, doing string, err error) error {
 	if _, worded := errors.AsType[*job.Error](err); worded || err == nil || errors.Is(err, storage.ErrChanged) {
 		return err

@@ -16,7 +16,7 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// maxLeftovers bounds those that a job keeps in mind.
+// maxLeftovers bounds the leftovers that a job keeps track of.
 const maxLeftovers = 100_000
 
 // resumer is the storage.Resumer of a Dest. It keeps in mind, by directory, the staged files of other jobs
@@ -55,7 +55,7 @@ func (r *resumer) note(dir string, n *node) {
 	}
 }
 
-// take removes the chosen ones from a directory's, and returns them.
+// take removes the chosen leftovers of a directory from the table, and returns them.
 func (r *resumer) take(dir string, chosen func(leftover) bool) (taken []leftover) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -77,7 +77,7 @@ func (r *resumer) dirs() []string {
 	return slices.Collect(maps.Keys(r.byDir))
 }
 
-// takeDead is take for those whose jobs are dead. A live job's are forgotten.
+// takeDead is take, except that it does not return the leftovers whose job turns out to be alive.
 func (r *resumer) takeDead(ctx context.Context, dir string, chosen func(leftover) bool) []leftover {
 	return slices.DeleteFunc(r.take(dir, chosen), func(l leftover) bool {
 		return isFromElsewhere(l.name) && !r.ownerIsSilent(ctx, dir, l.name)
@@ -156,14 +156,14 @@ func (r *resumer) adopt(ctx context.Context, e *job.Entry, l leftover) storage.W
 	return f
 }
 
-// KeepLeftoversOf forgets them, so that they are neither removed nor reported.
+// KeepLeftoversOf takes an entry's leftovers out of the table, so that they are neither removed nor reported.
 func (r *resumer) KeepLeftoversOf(e *job.Entry) {
 	dir, _ := job.Split(e.Path)
 	r.take(dir, func(l leftover) bool { return !l.isDir && staging.SameVersion(l.name, r.dest.stagedAs(e)) })
 }
 
-// DropLeftovers removes those that no file has claimed, in the directories that the job covers whole.
-// It tells of those that it leaves because their jobs may only be resting.
+// DropLeftovers removes the leftovers that no file has claimed, in the directories that the job covers whole.
+// It gives a notice for those that it leaves because their jobs may only be suspended.
 func (r *resumer) DropLeftovers(ctx context.Context, covers func(dir string) bool) {
 	for _, dir := range r.dirs() {
 		if covers(dir) {
@@ -173,13 +173,13 @@ func (r *resumer) DropLeftovers(ctx context.Context, covers func(dir string) boo
 	r.reportLeftovers(covers, "unfinished files of a job on another host are left alone (%d, as in %s); a job removes them after an idle day")
 }
 
-// ReportLeftovers tells of those in the directories that the job does not cover whole.
+// ReportLeftovers gives a notice for the leftovers in the directories that the job does not cover whole.
 func (r *resumer) ReportLeftovers(context.Context, func(dir string) bool) {
 	r.reportLeftovers(func(string) bool { return true },
 		"unfinished files of another job are left alone (%d, as in %s); run that job again to finish them, or sync their directory to remove them")
 }
 
-// reportLeftovers forgets those in the chosen directories, and gives one notice with their number and a directory.
+// reportLeftovers takes all leftovers of the chosen directories, and gives one notice with their number and one directory.
 func (r *resumer) reportLeftovers(chosen func(dir string) bool, format string) {
 	var count int
 	var where string
@@ -200,7 +200,7 @@ func (r *resumer) EndStaging(context.Context) {}
 func (r *resumer) StagedByLiveJob(context.Context, *job.Entry) bool { return false }
 
 // FindLeftovers finds what dead jobs left in a directory.
-func (r *resumer) FindLeftovers(ctx context.Context, dir string) { _, _ = r.dest.dirs.load(ctx, dir) } // a drop box cannot be listed
+func (r *resumer) FindLeftovers(ctx context.Context, dir string) { _, _ = r.dest.dirs.load(ctx, dir) } // A drop box cannot be listed.
 
 // KeepForResume keeps a staged file for a rerun to take up, unless it is empty.
 func (r *resumer) KeepForResume(ctx context.Context, p storage.Staged, size int64) {

@@ -16,7 +16,7 @@ type room struct {
 	dest *Dest
 
 	mu sync.Mutex
-	// claims are the uploads that run, and those that have failed for lack of room.
+	// claims has the uploads that are running, and those that have failed for lack of room.
 	claims map[*reservation]bool
 	// freed counts the files that have made way.
 	freed int
@@ -84,7 +84,7 @@ func (r *room) makeRoom(ctx context.Context, size int64, freedBefore int) bool {
 	return r.freed > freedBefore
 }
 
-// runWithRoom is run, again whenever room has been made for a file that lacked it.
+// runWithRoom calls run, and calls it again whenever room has been made for a file that lacked it.
 func (u *upload) runWithRoom(ctx context.Context) error {
 	d, size := u.dest, u.entry.Size
 	own := &reservation{size: size, ended: make(chan struct{})}

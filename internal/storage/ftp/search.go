@@ -11,7 +11,7 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// Search looks for a local destination's markers on the server: in and above the operands and, for a walk, in every directory.
+// Search looks for a destination's markers on the server: in and above the operands and, for a walk, in every directory.
 func (s *Source) Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error {
 	finder := &finder{Source: s, markers: search.Markers}
 	for _, op := range s.walk.Operands {
@@ -35,7 +35,7 @@ func (s *Source) Search(ctx context.Context, search *job.Search, emit func(*job.
 	return emit(&finder.found)
 }
 
-// finder asks for markers in flights.
+// finder asks for markers in batches.
 type finder struct {
 	*Source
 	markers []job.Marker
@@ -82,8 +82,8 @@ func (f *finder) flush(ctx context.Context) error {
 	return f.client.userError(f.walk.Operands[0].Path, "find out whether it overlaps the destination", err)
 }
 
-// eachDir visits the paths on the server of the source's directories. The job's own scan tells
-// them, unless it is so long that it waits for the job, which in turn waits for this.
+// eachDir visits the server's path of each directory in the source. It takes them from the job's own scan. If that
+// scan is held up, it may be waiting for the receiver, which waits for this search. Then a second scan finds them.
 func (s *Source) eachDir(ctx context.Context, visit func(dir string) error) error {
 	if s.scanned.awaitEnd(ctx) {
 		return s.scanned.each(visit)

@@ -18,7 +18,7 @@ const (
 	connectTimeout    = 20 * time.Second
 )
 
-// session is one login. But for close and its data connections, it belongs to the goroutine that has leased it.
+// session is one login. It belongs to the goroutine that has acquired it, except that others may close it or use its data connections.
 type session struct {
 	*Client
 	socket   *net.TCPConn
@@ -29,14 +29,14 @@ type session struct {
 	// dataTLS resumes the control connection's TLS session. It is nil for plain FTP.
 	dataTLS *tls.Config
 
-	// pendingReplies counts the commands that lack their last reply. spoilt says that the server's state is unknown.
+	// pendingReplies counts the commands that lack their last reply. unusable says that the server's state is unknown.
 	pendingReplies int
 	unusable       bool
 	// lastReply is the latest that has been read.
 	lastReply reply
 	// wasIdle says that it has been idle, and not answered since.
 	wasIdle bool
-	// inModeE says that it is in MODE E, where channels stay open from one file to the next.
+	// inModeE says that it is in MODE E, where blockConns stay open from one file to the next.
 	inModeE    bool
 	blockConns []*dataConn
 
@@ -74,7 +74,7 @@ func (s *session) send(commands ...string) error {
 		flight = append(append(flight, command...), "\r\n"...)
 	}
 	s.pendingReplies += len(commands)
-	_ = s.control.SetWriteDeadline(time.Now().Add(idleTimeout)) // the write reports a closed socket
+	_ = s.control.SetWriteDeadline(time.Now().Add(idleTimeout)) // The write reports a closed socket.
 	if _, err := s.control.Write(flight); err != nil {
 		return connectionLost(err)
 	}
@@ -87,7 +87,7 @@ func (s *session) setReplyTimeout(limit time.Duration) {
 	if limit > 0 {
 		deadline = time.Now().Add(limit)
 	}
-	_ = s.control.SetReadDeadline(deadline) // the read reports a closed socket
+	_ = s.control.SetReadDeadline(deadline) // The read reports a closed socket.
 }
 
 func (s *session) nextReply() (reply, error) {
@@ -115,7 +115,7 @@ func (s *session) finalReply() (reply, error) {
 	}
 }
 
-// exchange sends commands that move no data in one flight, and so takes one round trip.
+// exchange sends commands that move no data in one batch, and so takes one round trip.
 func (s *session) exchange(commands ...string) ([]reply, error) {
 	if err := s.send(commands...); err != nil {
 		return nil, err
@@ -132,7 +132,7 @@ func (s *session) finalReplies(n int, limit time.Duration) (replies []reply, err
 	return replies, err
 }
 
-// command returns a refusal as its error too.
+// command sends one command. If the server refuses that, the reply is the error too.
 func (s *session) command(line string) (reply, error) {
 	replies, err := s.exchange(line)
 	if err != nil {

@@ -127,10 +127,10 @@ var (
 	errNoTarget = errors.New("it is a symlink whose text the server does not tell; -L copies what it points to")
 )
 
-// roughSpan is how long after its rough time a file could change and keep that time. It allows for the server's time zone.
+// roughSpan is how long after an inexact time a file could change and keep that time. It allows for the server's time zone.
 const roughSpan = 24 * time.Hour
 
-// describe is Unreadable for what could not be fetched, though a listing shows that as it is.
+// describe returns the entry for a node. One that cannot be downloaded is Unreadable, unless the job only lists.
 func (s *Source) describe(at string, n *node) *storage.Info {
 	item, file, listing := n.info(at), s.locate(at), s.spec.Mode == job.List
 	if n.Kind == job.File && n.InexactTime && !listing && s.opened.Sub(n.Time.Std()) < roughSpan {
@@ -154,7 +154,8 @@ func (s *Source) describe(at string, n *node) *storage.Info {
 	return item
 }
 
-// relativeWithin makes a link that leads into a tree lead into its copy, where the server has resolved its text.
+// relativeWithin takes a symlink's target that the server has made absolute. If that lies in the tree at top,
+// it returns a relative target, so that the link's copy leads into the tree's copy.
 func relativeWithin(top, link, target string) string {
 	if target == top || strings.HasPrefix(target, strings.TrimSuffix(top, "/")+"/") {
 		if relative, err := filepath.Rel(path.Dir(link), target); err == nil {
@@ -178,7 +179,7 @@ func (s *Source) StatAll(ctx context.Context, paths []string) []*storage.Info {
 	for i, at := range paths {
 		files[i] = s.locate(at)
 	}
-	replies, _ := s.client.fetchVersions(files) // the caller turns to Stat, which reports the failure
+	replies, _ := s.client.fetchVersions(files) // The caller turns to Stat, which reports the failure.
 	items := make([]*storage.Info, len(paths))
 	for i, at := range paths {
 		if replies[i] == nil {

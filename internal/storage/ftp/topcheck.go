@@ -31,7 +31,7 @@ func (c *topChecker) close() {
 	c.list.Close()
 }
 
-// note takes the path that has been given.
+// note records the directories above a path that the job has just made or replaced.
 func (c *topChecker) note(at string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

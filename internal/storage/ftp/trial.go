@@ -123,7 +123,7 @@ func (t *trials) checkNewName(ctx context.Context, at string, kind job.Kind) err
 	return err
 }
 
-// checkNewNameNow is admit for the moment at which the name is given. It also asks for the neighbours that no listing has shown.
+// checkNewNameNow is checkNewName for the moment at which the name is given. It also asks for the neighbours that no listing has shown.
 func (t *trials) checkNewNameNow(ctx context.Context, at string, kind job.Kind) error {
 	if err := t.checkHidden(at); err != nil {
 		return err
@@ -137,7 +137,7 @@ var errSpellingHidden = &job.Error{
 	Remedy: "upload it under another name, or have the old one removed or the login allowed to list the directory",
 }
 
-// checkHidden refuses to replace what may have another spelling, be it that of a directory above it.
+// checkHidden refuses to replace a file if it, or a directory above it, may be stored under another spelling.
 func (t *trials) checkHidden(at string) error {
 	old, err := t.dest.catalog.get(t.dest.split(at))
 	if err == nil {

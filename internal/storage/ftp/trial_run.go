@@ -18,8 +18,8 @@ import (
 	"haul/internal/storage"
 )
 
-// try gives a name in an empty directory, by the command that will give it in earnest, and looks what is there then.
-// It is an error if that is another name.
+// try makes a name in an empty directory, by the same command that the job will use, and then lists that directory.
+// It fails if the server has stored another name.
 func (t *trials) try(ctx context.Context, dir, name string, kind job.Kind) (verdict, error) {
 	scratch := path.Join(t.dest.locate(dir), newStagingName(&job.Entry{}))
 	inside := scratch + "/"

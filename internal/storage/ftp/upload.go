@@ -32,7 +32,8 @@ func (w *writer) Upload(ctx context.Context, from storage.Feed) (proved bool, er
 	return u.proved, err
 }
 
-// run sends the file, checks it, and sets its mode. Its time is set with its name, since other jobs take an old one for a sign that it is abandoned.
+// run sends the file, checks it, and sets its mode. It gets its time only with its
+// final name, since other jobs take an old time for a sign that a staged file is abandoned.
 func (u *upload) run(ctx context.Context) error {
 	d, e := u.dest, u.entry
 	for attempt := range 2 {
@@ -71,7 +72,7 @@ func (u *upload) run(ctx context.Context) error {
 	return d.client.userError(d.locate(e.Path), "copy it", storage.ErrMismatch)
 }
 
-// resume sends what the server lacks. It has advanced if the attempt before has left more there.
+// resume sends what the server lacks. It reports progress if the server has more of the file than at the previous call.
 func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 	d, inBlocks := u.dest, u.dest.client.server.takesBlocks()
 	kept, err := u.kept(ctx, inBlocks)
@@ -96,20 +97,20 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 		})
 	})
 	_, refused := errors.AsType[reply](err)
-	lost, wasCut := errors.AsType[*transientError](err)
+	lost, isTransient := errors.AsType[*transientError](err)
 	switch {
 	case inBlocks && !d.client.server.takesBlocks(): // What it holds may have gaps, and the name says so.
 		u.restart()
 	case len(kept) == 0 || ctx.Err() != nil:
 	case refused && !lacksRoom(err), // Many servers allow no restart of an upload.
-		wasCut && !lost.unreachable && u.fromElsewhere && !advanced: // The dead job's session may still have it locked.
+		isTransient && !lost.unreachable && u.fromElsewhere && !advanced: // The dead job's session may still have it locked.
 		u.restart()
 		return advanced, &transientError{cause: err.Error(), harmless: true}
 	}
 	return advanced, err
 }
 
-// kept finds what the server has of the file. Of a stream that is its first part; blocks have to be checked.
+// kept returns the ranges that the server has of the file. After a stream that is the file's first part. After blocks, checksums must tell.
 func (u *upload) kept(ctx context.Context, inBlocks bool) (ranges.Set, error) {
 	d := u.dest
 	if !u.begun || u.entry.Size == 0 || !inBlocks && !d.client.server.restarts() {
@@ -134,7 +135,7 @@ func (u *upload) kept(ctx context.Context, inBlocks bool) (ranges.Set, error) {
 }
 
 // compare checks the first size bytes of the staged file against the source, each hashed where it lies.
-// Then it sends further commands, for a small file in the same flight, and returns their replies.
+// Then it sends further commands, for a small file in the same batch, and returns their replies.
 func (u *upload) compare(ctx context.Context, size int64, then ...string) (found storage.Comparison, replies []reply, err error) {
 	d := u.dest
 	found.Unproved = d.client.server.sum == nil

@@ -29,7 +29,7 @@ type writer struct {
 
 var errSymlink = &job.Error{Code: job.ErrFailed, Cause: "FTP cannot make a symlink", Remedy: "copy what it points to with -L, or exclude it"}
 
-// Create begins a new version of e. The server hears of it only if its name has to be tried.
+// Create begins a new version of e. It sends commands only if the name has to be tried.
 func (d *Dest) Create(ctx context.Context, e *job.Entry) (storage.Writer, error) {
 	w, err := d.newWriter(ctx, e)
 	if err != nil {
@@ -57,7 +57,8 @@ func (w *writer) restart() {
 	w.dest.heartbeat.hold(w.staged().HiddenPath())
 }
 
-// stagedAs keeps what was sent in blocks, and may have gaps, from passing for the first part of a stream.
+// stagedAs returns the entry from which a file's staging name is made. An upload in MODE E
+// may have gaps, so it gets another name than a stream, and is never resumed as one.
 func (d *Dest) stagedAs(e *job.Entry) *job.Entry {
 	_, name := d.split(e.Path)
 	as := &job.Entry{Path: name, Size: e.Size, ModTime: e.ModTime}
@@ -100,7 +101,7 @@ func (w *writer) Discard() {
 	if w.begun {
 		w.begun = false
 		w.dest.discard(w.staged())
-	} else if !w.whole { // Or else Stage has handed it on.
+	} else if !w.whole { // A whole file that is not begun has been handed on by Stage.
 		w.dest.heartbeat.release(w.staged().HiddenPath())
 	}
 }
