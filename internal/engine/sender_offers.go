@@ -65,7 +65,7 @@ func (o *offers) add(firstID uint64, items []*storage.Info, attempt int) {
 	for i, item := range items {
 		id, cost := firstID+uint64(i), itemCost(item)
 		o.listed += cost
-		if item.Entry.HasData() {
+		if item.HasData() {
 			o.files[id] = &outFile{id: id, item: item, attempt: attempt}
 			o.held += cost
 		}
