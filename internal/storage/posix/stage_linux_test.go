@@ -15,13 +15,6 @@ import (
 	"haul/internal/storage/staging"
 )
 
-func beginDest(t *testing.T, dir string) *Dest {
-	d := Local().NewDest(&job.Spec{Mode: job.Sync, Operands: []job.Operand{{Path: "source", Name: "."}}, Dest: dir}, false)
-	t.Cleanup(d.Close)
-	check.Must(t, d.Begin(t.Context(), []job.Origin{{Dir: true}}, func(_, _ string) {}))
-	return d
-}
-
 // failingOnce mounts a directory in which the first request of a kind for a staged file fails.
 func failingOnce(t *testing.T, failing faultfs.Op) string {
 	var struck atomic.Bool

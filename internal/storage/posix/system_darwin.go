@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"haul/internal/ranges"
+	"haul/internal/storage"
 )
 
 const (
@@ -17,7 +18,7 @@ const (
 	currentTime = -1 // UTIME_NOW
 )
 
-// macOS has no call that flushes one volume and reports errors.
+// macOS has no call that syncs one volume and reports errors.
 func canSyncfs() bool  { return false }
 func syncfs(int) error { return unix.ENOTSUP }
 
@@ -66,7 +67,7 @@ func writerState(int) (open, known bool) { return false, false }
 
 // findHiddenWriter cannot see writers here, and so suspects each file that has changed of late.
 func findHiddenWriter(_ int, file *storage.Info, _ mapTracking) hiddenWriter {
-	if file.MayBeUnflushed() {
+	if file.MayBeUnsynced() {
 		return possibleHiddenWriter
 	}
 	return noHiddenWriter
