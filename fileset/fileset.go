@@ -30,15 +30,15 @@ type File interface {
 	io.Closer
 }
 
-// Tree is where a set lies. Its paths are clean and slash-separated, and its
-// methods are safe for concurrent use. They fail with fs.ErrNotExist for what is
-// not there, and with ErrOutside for what the tree does not let a root reach.
+// Tree is the storage that holds a set. Its paths are clean and slash-separated, and its methods are safe for
+// concurrent use. They fail with fs.ErrNotExist for a missing path, and with ErrOutside for a path that a root is not
+// allowed to refer to.
 type Tree interface {
 	// Locate returns the tree's own name for a path that is absolute or holds "..", and
 	// need not be clean. After a symlink, ".." is the parent of the symlink's target.
 	Locate(path string) (string, error)
 	Open(path string) (File, error)
-	// List calls each for what a directory holds. It takes no symlink for a directory.
+	// List calls each for the entries of a directory. A symlink never counts as a directory.
 	List(dir string, each func(name string, isDir bool) error) error
 }
 
@@ -48,12 +48,12 @@ var (
 	ErrNotRoot = format.ErrOther
 	// ErrBadRoot is truncated or corrupt, is past a limit, or holds a structure that is not supported.
 	ErrBadRoot = format.ErrBad
-	// ErrUnsupported is the ErrBadRoot of a file that may well be sound, but whose members
-	// cannot all be told. Waiting for its writer does not help.
+	// ErrUnsupported is an ErrBadRoot for a file that may be intact, but whose members cannot all be determined.
+	// Waiting for its writer does not help.
 	ErrUnsupported = format.ErrUnsupported
-	// ErrOutside is for a Tree to return.
+	// ErrOutside is what a Tree returns for a path outside it.
 	ErrOutside = errors.New("it lies outside the directory that the set is confined to")
-	// ErrNotFile is for a Tree to return too. It is an fs.ErrNotExist, as there is no file to be had.
+	// ErrNotFile is what a Tree returns for anything but a regular file. It wraps fs.ErrNotExist.
 	ErrNotFile error = notFile{}
 )
 
@@ -67,18 +67,18 @@ type State uint8
 
 // The states.
 const (
-	// Present is there, and only that could be checked.
+	// Present means that the member exists. No length is recorded to check it against.
 	Present State = iota
-	// Whole is as long as its root, or the file itself, records.
+	// Whole means that the member has the length that its root, or the file itself, records.
 	Whole
-	// Absent may rightly be so.
+	// Absent means that an optional member does not exist.
 	Absent
 	Missing
 	Empty
 	Truncated
-	// Damaged, Unsupported, Outside and Unreadable may hide further members.
+	// A member that is Damaged, Unsupported, Outside or Unreadable may name further members that were not found.
 	Damaged
-	// Unsupported is there and may well be sound, but it may name files that cannot be told.
+	// Unsupported means that the member exists and may be intact, but haul cannot read which files it names.
 	Unsupported
 	Outside
 	Unreadable
@@ -91,7 +91,7 @@ func (s State) String() string {
 // Fault reports whether the state makes a set incomplete.
 func (s State) Fault() bool { return s > Absent }
 
-// Exists reports whether there is a file to be had.
+// Exists reports whether the member is a file that can be opened.
 func (s State) Exists() bool { return s <= Whole || s >= Empty && s <= Unsupported }
 
 // Always is the Piece of a member that every subset needs.
@@ -99,7 +99,7 @@ const Always = -1
 
 // Member is one file of a set, or its root.
 type Member struct {
-	// Path is the tree's, or as the root leads to it if it is Outside.
+	// Path is the member's path in the Tree. If the member is Outside, it is the path as the root spells it.
 	Path  string
 	Size  int64
 	State State
@@ -107,27 +107,27 @@ type Member struct {
 	Err error
 	// Piece numbers the files, or the ranks, of the root that names it, from 0.
 	Piece int
-	// More counts the further members that are as absent as this one, and are not visited.
-	// Their pieces run up to LastPiece. It is 0 unless a root names thousands of files and most are absent.
+	// More counts further members that do not exist either, and that this one stands for. They are not visited, and
+	// their pieces run up to LastPiece. More is 0 unless a root names thousands of files and most do not exist.
 	More, LastPiece int
 	// Absolute says that a root stores its name as an absolute path.
 	Absolute bool
-	// Detour says that its name leads upwards from a symlink, and so to another
-	// file than it would among plain directories.
+	// Detour says that the member's name has ".." after a symlink, and so leads to a different file than the cleaned
+	// name would.
 	Detour bool
-	// Incidental says that it only lies in the set's directory, and no root names it.
+	// Incidental says that the file lies in the set's directory, but no root names it.
 	Incidental bool
 	// Offline says that it is on tape and was not read, so that it may name further members.
 	Offline bool
-	// Again marks a member that has been visited, of which a further name tells more:
-	// a fault, a detour, an absolute name, or that it is named or read after all.
+	// Again marks a repeated visit. It happens when another reference to the member adds something: a fault, a detour,
+	// an absolute name, or that the member is not incidental or opaque after all.
 	Again bool
 
 	// Format is set for a root, such as "silo-pdb".
 	Format string
-	// Version is that of a root as it was read, if its File has a method Version() uint64.
+	// Version identifies the version of a root that was read, if its File has a method Version() uint64.
 	Version uint64
-	// Height is 0 for a file that names no other, and else more than that of each that it names.
+	// Height is 0 for a file that names no other. A root's is greater than that of each file that it names.
 	Height int
 	// NameMatters says that the set breaks if this root is renamed.
 	NameMatters bool

@@ -55,23 +55,23 @@ func namedLikeText(name string) bool {
 	return name == "Header"
 }
 
-// Suspect is a quick look at a file's name and first bytes. If it is false, so is IsRoot.
+// Suspect is a cheap test of whether a file may be a root, by its name and first bytes. If it is false, so is IsRoot.
 func Suspect(name string, head []byte) bool {
-	return hdf5.Signed(head) || bytes.HasPrefix(head, []byte(pdbMagic)) || namedLikeText(name) || hasRootKey(head)
+	return hdf5.HasSignature(head) || bytes.HasPrefix(head, []byte(pdbMagic)) || namedLikeText(name) || hasRootKey(head)
 }
 
-// opening is a text from its first character that counts. It is decoded into room, if it fits.
-func opening(room, head []byte) []byte {
-	return bytes.TrimLeft(text.Append(room[:0], head[:min(len(head), headSize)]), " \t\r\n")
+// textStart decodes the first bytes of a text, and drops its leading white space. It uses buf if the result fits.
+func textStart(buf, head []byte) []byte {
+	return bytes.TrimLeft(text.Append(buf[:0], head[:min(len(head), headSize)]), " \t\r\n")
 }
 
-// rooms spare Suspect, which sees every file of a job, a buffer for each.
-var rooms = sync.Pool{New: func() any { return new([headSize]byte) }}
+// headBuffers saves Suspect an allocation for each file of a job.
+var headBuffers = sync.Pool{New: func() any { return new([headSize]byte) }}
 
 func hasRootKey(head []byte) bool {
-	room := rooms.Get().(*[headSize]byte)
-	defer rooms.Put(room)
-	text := opening(room[:], head)
+	buf := headBuffers.Get().(*[headSize]byte)
+	defer headBuffers.Put(buf)
+	text := textStart(buf[:], head)
 	anyOf := func(test func(text, key []byte) bool, keys ...string) bool {
 		return slices.ContainsFunc(keys, func(key string) bool { return test(text, []byte(key)) })
 	}
@@ -105,11 +105,11 @@ func (b Bytes) ReadAt(p []byte, offset int64) (int, error) {
 	return bytes.NewReader(b).ReadAt(p, offset)
 }
 
-// IsRoot reports whether a file names any other, or may by way of a neighbour.
-// One that only looks like a root does not.
+// IsRoot reports whether a file names any other file, or needs another file to be read. A file that only looks like a
+// root is none.
 func IsRoot(name string, contents Contents) bool {
 	found, _ := examine(name, contents, asAnyFile)
-	return found.refers
+	return found.isRoot
 }
 
 // Inspect is IsRoot, and fails with ErrBadRoot for a file that is too damaged to tell.
@@ -118,51 +118,52 @@ func Inspect(name string, contents Contents) (isRoot bool, err error) {
 		return false, format.Bad("it is empty")
 	}
 	found, err := examine(name, contents, asAnyFile)
-	return found.refers, err
+	return found.isRoot, err
 }
 
-// finding is what a file says of itself.
-type finding struct {
+// fileInfo is what reading a file has shown.
+type fileInfo struct {
 	format.Info
-	refers bool
+	isRoot bool
 	// length, unless 0, is the size that it records for itself.
 	length int64
 	// otherThanHDF5 says that it was read, and has no HDF5 signature.
 	otherThanHDF5 bool
-	// kind is set if it is one piece of a data set that has no root.
+	// kind is set if the file is one piece of a data set that has no root.
 	kind unread.Kind
 }
 
-// reading is the reason for which a file is read.
-type reading uint8
+// readMode is the reason for which a file is read. It decides how many formats are tried.
+type readMode uint8
 
 const (
-	// asAnyFile is for the files of a plain job, which are many, and are all copied whatever they are.
-	asAnyFile reading = iota
+	// asAnyFile is the cheapest mode. It is for the files of a plain job, which are many and are copied in any case.
+	asAnyFile readMode = iota
 	// asMember also recognises the formats that have no reader.
 	asMember
 	// asRoot also tries the formats that cannot be told from their first bytes.
 	asRoot
 )
 
-var errRefers = errors.New("the file names another")
+var errNamesFile = errors.New("the file names another")
 
-type tripwire struct{}
+// abortingDir is a format.Dir that stops a reader as soon as it asks for another file.
+type abortingDir struct{}
 
-func (tripwire) Open(string) (format.OpenFile, error)        { return nil, errRefers }
-func (tripwire) List(string, func(string, bool) error) error { return errRefers }
+func (abortingDir) Open(string) (format.OpenFile, error)        { return nil, errNamesFile }
+func (abortingDir) List(string, func(string, bool) error) error { return errNamesFile }
 
-// examine stops at the first sign of another file.
-func examine(name string, contents Contents, how reading) (finding, error) {
-	root := &format.Root{File: contents, Name: name, Dir: tripwire{}, Emit: func(ref format.Ref) error {
+// examine reads a file only until the file turns out to refer to another.
+func examine(name string, contents Contents, how readMode) (fileInfo, error) {
+	root := &format.Root{File: contents, Name: name, Dir: abortingDir{}, Emit: func(ref format.Ref) error {
 		if ref.Name == name {
 			return nil
 		}
-		return errRefers
+		return errNamesFile
 	}}
 	found, err := read(root, how)
-	found.refers = errors.Is(err, errRefers)
-	if found.refers || errors.Is(err, ErrNotRoot) {
+	found.isRoot = errors.Is(err, errNamesFile)
+	if found.isRoot || errors.Is(err, ErrNotRoot) {
 		err = nil
 	}
 	return found, err
@@ -171,7 +172,7 @@ func examine(name string, contents Contents, how reading) (finding, error) {
 type reader func(*format.Root) (format.Info, error)
 
 // read gives a file to the reader of its format.
-func read(root *format.Root, how reading) (found finding, err error) {
+func read(root *format.Root, how readMode) (found fileInfo, err error) {
 	head, err := headOf(root.File)
 	if err != nil {
 		return found, err
@@ -183,8 +184,8 @@ func read(root *format.Root, how reading) (found finding, err error) {
 		found.Info, err = readHDF5(root, file)
 	case !errors.Is(err, ErrNotRoot):
 		return found, err
-	case cutInSignature(root.Name, head):
-		found.length = int64(len(hdf5Signature))
+	case isTruncatedSignature(root.Name, head):
+		found.length = int64(len(hdf5.Signature))
 		return found, format.Bad("it is truncated within HDF5's signature")
 	default:
 		found.otherThanHDF5 = true
@@ -203,32 +204,32 @@ func read(root *format.Root, how reading) (found finding, err error) {
 		found.kind = kind
 		return found, nil
 	case kind.What != "":
-		return found, unfollowed(kind)
+		return found, unsupportedKind(kind)
 	case err != nil && how == asMember:
-		return found, explainUnclaimed(root.Name)
+		return found, unrecognisedError(root.Name)
 	}
 	return found, err
 }
 
-// cutInSignature reports whether a whole file is only the beginning of HDF5's signature.
-// Any small file may hold its first few bytes by chance, so those count only under a name like a root's.
-func cutInSignature(name string, contents []byte) bool {
-	const telling = len("\x89HDF")
-	isPrefix := len(contents) > 0 && strings.HasPrefix(hdf5Signature, string(contents))
-	return isPrefix && (len(contents) >= telling || NamedLikeRoot(name))
+// isTruncatedSignature reports whether a whole file is only the beginning of HDF5's signature. Any small file may hold
+// the first few of those bytes by chance, so they count only if the file is named like a root.
+func isTruncatedSignature(name string, contents []byte) bool {
+	const distinctive = len("\x89HDF")
+	isPrefix := len(contents) > 0 && strings.HasPrefix(hdf5.Signature, string(contents))
+	return isPrefix && (len(contents) >= distinctive || NamedLikeRoot(name))
 }
 
-// openHDF5 does not take the header of a tar archive for the user block of the HDF5 file behind it.
+// openHDF5 is hdf5.Open, but refuses a tar archive, whose header would pass for the user block of an HDF5 file in it.
 func openHDF5(root *format.Root, head []byte) (*hdf5.File, error) {
 	const tarMagicAt = 257
-	if bytes.HasPrefix(head[min(len(head), tarMagicAt):], []byte("ustar")) && !bytes.HasPrefix(head, []byte(hdf5Signature)) {
+	if bytes.HasPrefix(head[min(len(head), tarMagicAt):], []byte("ustar")) && !bytes.HasPrefix(head, []byte(hdf5.Signature)) {
 		return nil, ErrNotRoot
 	}
 	return hdf5.Open(root.File)
 }
 
 // readOther reads a file that is not in HDF5.
-func readOther(root *format.Root, head []byte, how reading) (info format.Info, err error) {
+func readOther(root *format.Root, head []byte, how readMode) (info format.Info, err error) {
 	if bytes.HasPrefix(head, []byte(cernMagic)) {
 		return format.Info{Format: Ordinary}, nil
 	}
@@ -242,7 +243,7 @@ func readOther(root *format.Root, head []byte, how reading) (info format.Info, e
 			}
 		}
 	}
-	if (named || NamedLikeRoot(root.Name)) && root.Size() <= headSize && breaksOff(head) {
+	if (named || NamedLikeRoot(root.Name)) && root.Size() <= headSize && isTruncatedRoot(head) {
 		err = format.Bad("it is truncated before its format can be told")
 	}
 	return format.Info{}, err
@@ -250,11 +251,9 @@ func readOther(root *format.Root, head []byte, how reading) (info format.Info, e
 
 // mayBeginLate reports whether a text may be a root whose first key or element follows comments or declarations.
 func mayBeginLate(head []byte) bool {
-	text := opening(nil, head)
+	text := textStart(nil, head)
 	return bytes.HasPrefix(text, []byte("<")) || bytes.Contains(text, []byte("\nblueprint_index:")) || bytes.Contains(text, []byte("\nnumber_of_files:"))
 }
-
-const hdf5Signature = "\x89HDF\r\n\x1a\n"
 
 func headOf(file format.File) ([]byte, error) {
 	if inMemory, ok := file.(Bytes); ok {
@@ -278,7 +277,7 @@ func readHDF5(root *format.Root, file *hdf5.File) (info format.Info, err error) 
 var builtOnHDF5 = []h5links.Reader{conduit.ReadHDF5, silo.ReadHDF5, samrai.ReadHDF5}
 
 func readersOf(name string, head []byte, named bool) []reader {
-	text := opening(nil, head)
+	text := textStart(nil, head)
 	// A root in conduit_bin may begin with any byte.
 	var binary []reader
 	if named || strings.EqualFold(path.Ext(name), ".root") {

@@ -9,17 +9,17 @@ import (
 	"haul/internal/spill"
 )
 
-// refStore keeps what roots name, each name once for a root, without memory that grows with them.
+// refStore holds the references of all roots of a walk, without repeats within a root. It spills to disk, so that
+// memory does not grow with their number.
 type refStore struct {
-	// names has a record for each reference: its More and LastPiece, and then its name
-	// and its other places, separated by NULs.
+	// names has a record for each reference: its More and LastPiece, and then its candidate names, separated by NULs.
 	names spill.Log
-	// demands maps a list and a name to the strictest that is asked of that file.
-	demands spill.Table
-	lists   int
+	// requirements maps a list and a name to the strictest requirements of all references to that file.
+	requirements spill.Table
+	lists        int
 }
 
-// refList is one root's part of the store. Only the newest can be added to.
+// refList is one root's part of the store. Only the newest list may be added to.
 type refList struct {
 	key   string
 	next  int64
@@ -30,7 +30,7 @@ type refList struct {
 
 func (s *refStore) close() {
 	s.names.Close()
-	s.demands.Close()
+	s.requirements.Close()
 }
 
 func (s *refStore) begin() refList {
@@ -67,7 +67,7 @@ func (s *refStore) add(list *refList, ref format.Ref) error {
 		ref.Piece, ref.LastPiece = list.numbered, list.numbered+ref.More
 	}
 	ref.Piece = max(ref.Piece, Always)
-	value, known, err := s.demands.Add(list.key+ref.Name, pack(&ref))
+	value, known, err := s.requirements.Add(list.key+ref.Name, pack(&ref))
 	if err != nil {
 		return err
 	}
@@ -78,20 +78,20 @@ func (s *refStore) add(list *refList, ref format.Ref) error {
 		if pack(&first) == value {
 			return nil
 		}
-		return s.demands.Put(list.key+ref.Name, pack(&first))
+		return s.requirements.Put(list.key+ref.Name, pack(&first))
 	}
 	list.count++
 	if auto {
 		list.numbered += 1 + ref.More
 	}
 	record := binary.AppendVarint(binary.AppendVarint(nil, int64(ref.More)), int64(ref.LastPiece))
-	_, err = s.names.Append(append(record, strings.Join(append([]string{ref.Name}, ref.Elsewhere...), "\x00")...))
+	_, err = s.names.Append(append(record, strings.Join(ref.Candidates(), "\x00")...))
 	return err
 }
 
 // has reports whether a name is in a list.
 func (s *refStore) has(list *refList, name string) (bool, error) {
-	_, known, err := s.demands.Get(list.key + name)
+	_, known, err := s.requirements.Get(list.key + name)
 	return known, err
 }
 
@@ -105,13 +105,13 @@ func (s *refStore) next(list *refList, limit int) (refs []format.Ref, err error)
 		}
 		more, moreSize := binary.Varint(record)
 		lastPiece, lastSize := binary.Varint(record[moreSize:])
-		places := strings.Split(string(record[moreSize+lastSize:]), "\x00")
-		value, _, err := s.demands.Get(list.key + places[0])
+		names := strings.Split(string(record[moreSize+lastSize:]), "\x00")
+		value, _, err := s.requirements.Get(list.key + names[0])
 		if err != nil {
 			return nil, err
 		}
 		ref := unpack(value)
-		ref.Name, ref.Elsewhere = places[0], places[1:]
+		ref.Name, ref.Fallbacks = names[0], names[1:]
 		ref.More, ref.LastPiece = int(more), max(int(lastPiece), ref.Piece)
 		refs = append(refs, ref)
 	}

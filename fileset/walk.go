@@ -20,13 +20,13 @@ const (
 	// maxNesting is how deep roots may lie in roots.
 	maxNesting = 32
 	// These bound the work for roots that share their members, and for long names.
-	maxNamings   = 4 * MaxMembers
-	maxNameBytes = 1 << 30
-	// batchSize is how many members are looked at side by side.
+	maxReferences = 4 * MaxMembers
+	maxNameBytes  = 1 << 30
+	// batchSize is how many members are probed in one parallel batch.
 	batchSize = 256
 )
 
-// Walker finds the members of sets. The zero value but for Tree is ready.
+// Walker finds the members of sets. Only Tree must be set.
 type Walker struct {
 	Tree Tree
 	// Parallelism is how many members are opened at once. Zero is one.
@@ -44,11 +44,11 @@ type Walker struct {
 // that cannot be read, a limit, the context or visit make Walk fail. If the root is
 // ErrUnsupported, the members that could be told have been visited.
 func (w Walker) Walk(ctx context.Context, root string, visit func(Member) error) (Member, error) {
-	s := &search{Walker: w, visit: visit}
+	s := &walkState{Walker: w, visit: visit}
 	defer s.seen.Close()
 	defer s.refs.close()
 	top := Member{Path: path.Clean(root), Piece: Always}
-	if err := s.seen.Put(top.Path, spill.Value{entered | examined}); err != nil {
+	if err := s.seen.Put(top.Path, spill.Value{onStack | examined}); err != nil {
 		return top, err
 	}
 	list, readErr := s.readRoot(ctx, &top, asRoot)
@@ -61,24 +61,25 @@ func (w Walker) Walk(ctx context.Context, root string, visit func(Member) error)
 	return top, cmp.Or(s.checkPieces(top.Path), readErr)
 }
 
-// search is one walk.
-type search struct {
+// walkState is one walk.
+type walkState struct {
 	Walker
 	visit func(Member) error
 	refs  refStore
-	// seen maps a path to its marks and height.
-	seen             spill.Table
-	members, namings int
-	// trail is the roots that are being followed, the outermost first.
-	trail []*Member
+	// seen maps a path to its flags and its height.
+	seen                spill.Table
+	members, references int
+	// stack holds the roots that are being followed, the outermost first.
+	stack []*Member
 	// pieces has the first member of each of the groups.
 	pieces []firstPiece
 	groups map[pieceGroup]bool
 }
 
-// The marks of a path. Each but the first is something that a further name may add.
+// The flags of a path in seen. The first marks a root that is on the stack. A later reference to the path may add any
+// of the others.
 const (
-	entered uint64 = 1 << iota
+	onStack uint64 = 1 << iota
 	faulty
 	examined
 	absolute
@@ -86,10 +87,10 @@ const (
 	named
 )
 
-func (s *sighting) marks() (marks uint64) {
-	set := func(mark uint64, holds bool) {
+func (s *probedMember) flags() (flags uint64) {
+	set := func(flag uint64, holds bool) {
 		if holds {
-			marks |= mark
+			flags |= flag
 		}
 	}
 	set(faulty, s.State.Fault())
@@ -97,25 +98,25 @@ func (s *sighting) marks() (marks uint64) {
 	set(absolute, s.Absolute && s.State != Absent)
 	set(detour, s.Detour)
 	set(named, !s.Incidental)
-	return marks
+	return flags
 }
 
 // readRoot fills in a root's details, and stores what it names.
-func (s *search) readRoot(ctx context.Context, m *Member, how reading) (refList, error) {
+func (s *walkState) readRoot(ctx context.Context, m *Member, how readMode) (refList, error) {
 	list := s.refs.begin()
 	file, err := s.Tree.Open(m.Path)
 	if err != nil {
 		return list, err
 	}
 	defer file.Close()
-	dir := neighbours{ctx: ctx, Walker: s.Walker, dir: path.Dir(m.Path)}
-	sifter := newSifter(dir, &s.refs, &list, file.Size())
-	root := &format.Root{File: file, Name: path.Base(m.Path), Dir: dir, Sparse: sifter.series}
+	dir := rootDir{ctx: ctx, Walker: s.Walker, dir: path.Dir(m.Path)}
+	collector := newRefCollector(dir, &s.refs, &list, file.Size())
+	root := &format.Root{File: file, Name: path.Base(m.Path), Dir: dir, Sparse: collector.series}
 	root.Emit = func(ref format.Ref) error {
 		if ref.Name == "" || len(ref.Name) > format.MaxName || strings.IndexByte(ref.Name, 0) >= 0 {
 			return format.Bad("it holds a name that is empty, has a NUL or is over %d bytes long", format.MaxName)
 		}
-		if err := sifter.add(ref); err != nil {
+		if err := collector.add(ref); err != nil {
 			return err
 		} else if s.refs.names.End() > maxNameBytes {
 			return format.Unsupported("its names take over %d bytes in all", maxNameBytes)
@@ -133,19 +134,19 @@ func (s *search) readRoot(ctx context.Context, m *Member, how reading) (refList,
 		m.State = Whole
 	}
 	s.notePiece(*m, found.kind)
-	err = cmp.Or(sifter.flush(), err)
+	err = cmp.Or(collector.flush(), err)
 	return list, err
 }
 
-// follow takes the members that a root names.
-func (s *search) follow(ctx context.Context, root *Member, list refList) error {
-	s.namings += list.count
-	if s.namings > maxNamings {
-		return format.Unsupported("its roots hold over %d names in all", maxNamings)
+// follow probes and visits the members that a root names.
+func (s *walkState) follow(ctx context.Context, root *Member, list refList) error {
+	s.references += list.count
+	if s.references > maxReferences {
+		return format.Unsupported("its roots hold over %d names in all", maxReferences)
 	}
-	s.trail = append(s.trail, root)
-	defer func() { s.trail = s.trail[:len(s.trail)-1] }()
-	dir := neighbours{ctx: ctx, Walker: s.Walker, dir: path.Dir(root.Path)}
+	s.stack = append(s.stack, root)
+	defer func() { s.stack = s.stack[:len(s.stack)-1] }()
+	dir := rootDir{ctx: ctx, Walker: s.Walker, dir: path.Dir(root.Path)}
 	dir.onlyHDF5 = strings.HasPrefix(root.Format, "hdf5") || root.Format == "samrai"
 	dir.listsDataSets = strings.HasPrefix(root.Format, "visit")
 	if root.Format == "xdmf" {
@@ -156,38 +157,38 @@ func (s *search) follow(ctx context.Context, root *Member, list refList) error {
 		if err != nil {
 			return err
 		}
-		found, batch := make([]sighting, len(refs)), &examiner{seen: &s.seen, begun: map[string]func() (finding, error){}}
-		var looking errgroup.Group
+		found, batch := make([]probedMember, len(refs)), &examiner{seen: &s.seen, begun: map[string]func() (fileInfo, error){}}
+		var probes errgroup.Group
 		workers := min(max(s.Parallelism, 1), len(refs))
 		for first := range workers {
-			looking.Go(func() error {
+			probes.Go(func() error {
 				for i := first; i < len(refs) && ctx.Err() == nil; i += workers {
-					found[i] = dir.look(refs[i], batch)
+					found[i] = dir.probe(refs[i], batch)
 				}
 				return context.Cause(ctx)
 			})
 		}
-		if err := looking.Wait(); err != nil {
+		if err := probes.Wait(); err != nil {
 			return err
 		}
 		for i := range found {
-			height, err := s.take(ctx, &found[i])
+			height, err := s.visitMember(ctx, &found[i])
 			if err != nil {
 				return err
 			}
 			root.Height = max(root.Height, height+1)
-			// Where else a relative name is looked for follows from the root's own.
-			root.NameMatters = root.NameMatters || found[i].guessed && !found[i].Absolute
+			// The fallbacks of a relative name are derived from the root's own name.
+			root.NameMatters = root.NameMatters || found[i].atFallback && !found[i].Absolute
 		}
 	}
 	return nil
 }
 
-// take visits a member, and again if this name adds to what is known. It
-// returns its height, or -1 if it is a root on the trail.
-func (s *search) take(ctx context.Context, found *sighting) (height int, err error) {
+// visitMember visits a member, unless it has been visited and this reference adds nothing. It returns the member's
+// height, or -1 if the member is a root on the stack.
+func (s *walkState) visitMember(ctx context.Context, found *probedMember) (height int, err error) {
 	m := &found.Member
-	before, known, err := s.seen.Add(m.Path, spill.Value{entered | examined})
+	before, known, err := s.seen.Add(m.Path, spill.Value{onStack | examined})
 	switch {
 	case err != nil:
 		return 0, err
@@ -196,14 +197,14 @@ func (s *search) take(ctx context.Context, found *sighting) (height int, err err
 	case !known:
 		before = spill.Value{}
 		s.members++
-	case before[0]&entered != 0:
-		return -1, s.closeCycle(m)
-	case before[0]&faulty != 0 || found.marks()&^before[0] == 0:
+	case before[0]&onStack != 0:
+		return -1, s.checkCycle(m)
+	case before[0]&faulty != 0 || found.flags()&^before[0] == 0:
 		return int(before[1]), nil
 	}
 	m.Again, m.Height = known, int(before[1])
-	if found.refers && before[0]&examined == 0 {
-		if err := cmp.Or(s.seen.Put(m.Path, spill.Value{entered | examined}), s.descend(ctx, m)); err != nil {
+	if found.isRoot && before[0]&examined == 0 {
+		if err := cmp.Or(s.seen.Put(m.Path, spill.Value{onStack | examined}), s.descend(ctx, m)); err != nil {
 			return 0, err
 		}
 	}
@@ -211,14 +212,14 @@ func (s *search) take(ctx context.Context, found *sighting) (height int, err err
 		m.Piece = Always
 	}
 	s.notePiece(*m, found.kind)
-	if err := s.seen.Put(m.Path, spill.Value{before[0] | found.marks(), uint64(m.Height)}); err != nil {
+	if err := s.seen.Put(m.Path, spill.Value{before[0] | found.flags(), uint64(m.Height)}); err != nil {
 		return 0, err
 	}
 	return m.Height, s.visit(*m)
 }
 
-func (s *search) descend(ctx context.Context, inner *Member) error {
-	if len(s.trail) == maxNesting {
+func (s *walkState) descend(ctx context.Context, inner *Member) error {
+	if len(s.stack) == maxNesting {
 		return format.Unsupported("its roots are nested over %d deep", maxNesting)
 	}
 	list, err := s.readRoot(ctx, inner, asMember)
@@ -237,19 +238,19 @@ func (s *search) descend(ctx context.Context, inner *Member) error {
 	return s.follow(ctx, inner, list)
 }
 
-// closeCycle refuses a list that leads back to itself, since no reader would get
-// to its end. Files that link to objects in each other are valid.
-func (s *search) closeCycle(m *Member) error {
+// checkCycle handles a reference to a root that is on the stack. It refuses a cycle of VTK or VisIt lists, since no
+// reader would get to its end. Files of other formats may link to objects in each other.
+func (s *walkState) checkCycle(m *Member) error {
 	target, lists := m.Path, true
-	for i := len(s.trail) - 1; ; i-- {
-		root := s.trail[i]
+	for i := len(s.stack) - 1; ; i-- {
+		root := s.stack[i]
 		lists = lists && (strings.HasPrefix(root.Format, "vtk") || strings.HasPrefix(root.Format, "visit"))
 		if root.Path != target {
 			continue
 		}
 		root.NameMatters, root.Absolute = true, root.Absolute || m.Absolute
 		if lists {
-			return format.Bad("its roots form a cycle: %q names %q, which leads to it", s.trail[len(s.trail)-1].Path, target)
+			return format.Bad("its roots form a cycle: %q names %q, which leads to it", s.stack[len(s.stack)-1].Path, target)
 		}
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"haul/fileset/internal/formattest"
+	"haul/fileset/internal/hdf5"
 )
 
 type memoryTree map[string]string
@@ -206,7 +207,7 @@ func TestARootThatIsCutIsNeverTakenForAnotherFile(t *testing.T) {
 		"a.pvd":       "<?xml version=\"1.0\" encoding=\"latin1\"?>\n<!-- a note -->\n<VTKFile type=\"Collection\"><Collection/></VTKFile>",
 		"a.xmf":       `<!DOCTYPE Xdmf SYSTEM "Xdmf.dtd" []><Xdmf Version="2.0"></Xdmf>`,
 		"a.silo":      pdbMagic + "\n",
-		"a.h5":        hdf5Signature + "\x00",
+		"a.h5":        hdf5.Signature + "\x00",
 		"Header":      "HyperCLaw-V1.1\n1\n",
 	} {
 		for length := range len(whole) {

@@ -32,10 +32,10 @@ type Finding struct {
 type Diagnosis struct {
 	Findings []Finding
 
-	// The rest needs a server. Probes has a push over each transport, without figures.
+	// The remaining fields are set only with a server. Probes says which transports work, and has no rates.
 	Probes    []Link
 	RoundTrip time.Duration
-	// Taken is a short push over the transport that a job would take.
+	// Taken is the result of a short push over the transport that a job would use.
 	Taken Link
 }
 
@@ -80,15 +80,15 @@ func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis,
 	if err == nil {
 		d.Taken, err = p.stream(ctx, Link{Transport: chosen, Lanes: o.Lanes, Push: true}, cmp.Or(o.Duration, doctorDuration))
 	}
-	// Settings that hold the rate down must not be judged by that rate alone.
+	// Judge the settings by the line rate too, since bad settings hold the measured rate down.
 	needs := path{rtt: d.RoundTrip, bytesPerSecond: max(d.Taken.BytesPerSecond, min(lineRate(&near), lineRate(&far.Host)))}
 	needs.bytesPerSecond = cmp.Or(needs.bytesPerSecond, typicalPath.bytesPerSecond)
 	d.Findings = append(examine(Client, &near, needs), examine(Server, &far.Host, needs)...)
 	return d, err
 }
 
-// probeEach tries the kinds of transport side by side, since one that is blocked
-// takes seconds to tell. RC and UD go in turn, as they share the locked memory.
+// probeEach probes the transports in parallel, since detecting a blocked one takes seconds. RC and UD are probed in
+// turn, as they share the locked memory.
 func (p *peer) probeEach(ctx context.Context) ([]Link, error) {
 	names := p.transports()
 	probes := make([]Link, len(names))

@@ -16,7 +16,7 @@ import (
 	"haul/negotiate"
 )
 
-// path is what a host's settings are held to.
+// path is the round trip and the rate that a host's settings must sustain.
 type path struct {
 	rtt            time.Duration
 	bytesPerSecond float64
@@ -41,7 +41,7 @@ func lineRate(h *wire.Host) float64 {
 	return float64(h.Interfaces[0].BitsPerSecond) / 8
 }
 
-// examine leaves out what the host does not tell.
+// examine returns the findings about one host. It leaves out the topics on which the host reported nothing.
 func examine(end string, h *wire.Host, p path) []Finding {
 	findings := slices.Concat(rdmaFindings(h), []Finding{
 		lockedMemory(h), descriptors(h), tcpBuffers(h, p), tcpOptions(h), udpBuffers(h), congestion(h),
@@ -52,8 +52,8 @@ func examine(end string, h *wire.Host, p path) []Finding {
 	return slices.DeleteFunc(findings, func(f Finding) bool { return f.Found == "" })
 }
 
-// explained splits an error that ends in its remedy.
-func explained(topic, lead, text string) Finding {
+// findingFromError makes a finding of an error's text, which has the form "cause; remedy".
+func findingFromError(topic, lead, text string) Finding {
 	cause, remedy, _ := strings.Cut(text, "; ")
 	return Finding{Topic: topic, Found: lead + cause, Advice: remedy}
 }
@@ -63,7 +63,7 @@ func rdmaFindings(h *wire.Host) (findings []Finding) {
 		return []Finding{{Topic: "rdma", Found: "there is no RDMA device"}}
 	}
 	if h.NoVerbs != "" {
-		findings = append(findings, explained("rdma", "", h.NoVerbs))
+		findings = append(findings, findingFromError("rdma", "", h.NoVerbs))
 	}
 	for _, port := range h.Ports {
 		kind := "RoCE"
@@ -77,7 +77,7 @@ func rdmaFindings(h *wire.Host) (findings []Finding) {
 		case h.NoVerbs:
 			findings = append(findings, Finding{Topic: "rdma", Found: found})
 		default:
-			findings = append(findings, explained("rdma", found+": ", port.Unusable))
+			findings = append(findings, findingFromError("rdma", found+": ", port.Unusable))
 		}
 		findings = append(findings, rdmaErrors(port))
 	}
@@ -98,7 +98,8 @@ func rdmaErrors(port wire.HostPort) Finding {
 	return Finding{Topic: "rdma_errors", Found: port.Name + " has counted " + cmp.Or(strings.Join(counts, ", "), "none")}
 }
 
-// enoughLocked holds the deepest channel's blocks twice over, as one takes half of what is free.
+// enoughLocked is twice the blocks of the deepest channel, since a channel reserves at most half of the free locked
+// memory.
 const enoughLocked, leastLocked = 640 << 20, 2 << 20
 
 func lockedMemory(h *wire.Host) Finding {
@@ -134,7 +135,8 @@ func descriptors(h *wire.Host) Finding {
 // maxTCPBuffer is the most that a window can use.
 const maxTCPBuffer = 1 << 30
 
-// tcpBuffers wants the lanes that open at once to fill the path. Half of a buffer is the kernel's bookkeeping.
+// tcpBuffers checks that the lanes which a job opens at its start can fill the path. The kernel uses half of each
+// buffer for bookkeeping.
 func tcpBuffers(h *wire.Host, p path) Finding {
 	least := min(h.TCPReceive, h.TCPSend)
 	if least <= 0 {
@@ -203,7 +205,7 @@ func congestion(h *wire.Host) Finding {
 
 const (
 	jumboMTU = 9000
-	// At fastLine, in bits a second, the cost of each packet begins to tell.
+	// From fastLine bits a second on, the cost of each packet matters.
 	fastLine = 10e9
 )
 

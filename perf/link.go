@@ -34,7 +34,7 @@ type Link struct {
 
 const (
 	pollEvery = 10 * time.Millisecond
-	// probeRate, in bytes a second, is that of a stream that need only cross.
+	// probeRate, in bytes a second, is the rate of a probe, which only checks that data arrives.
 	probeRate = 100_000
 )
 
@@ -68,6 +68,7 @@ func (p *peer) chosen(ctx context.Context) (string, error) {
 	return probe.Transport, err
 }
 
+// pause waits until the next poll. If the session ends first, it returns the cause.
 func pause(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
@@ -77,16 +78,16 @@ func pause(ctx context.Context) error {
 	}
 }
 
-// watch leaves out the start, in which lanes open and find their rate.
+// watch measures a running stream for duration. It skips the start, in which lanes open and find their rate.
 func (l *Link) watch(ctx context.Context, s *session.Session, duration time.Duration) error {
 	var client, server wire.Pulse
 	receiver := &client
 	if l.Push {
 		receiver = &server
 	}
-	// advance waits for so long on the server's clock, which heartbeats bring, and for more data than there was.
+	// advance waits until more data has arrived, and span has passed on the server's clock, which heartbeats report.
 	advance := func(span time.Duration) error {
-		for had, until := receiver.Received, server.Elapsed+span; receiver.Received <= had || server.Elapsed < until; client, server = s.Totals() {
+		for before, until := receiver.Received, server.Elapsed+span; receiver.Received <= before || server.Elapsed < until; client, server = s.Totals() {
 			if err := pause(ctx); err != nil {
 				return err
 			}
@@ -117,7 +118,7 @@ func coresUsed(first, last wire.Pulse) float64 {
 	return float64(last.Cores) * float64(last.CPU-first.CPU) / float64(max(last.Elapsed-first.Elapsed, 1))
 }
 
-// try is stream for which a transport that does not work is a result.
+// try is like stream, but reports a transport that does not work in Link.Unusable instead of failing.
 func (p *peer) try(ctx context.Context, want Link, duration time.Duration) (Link, error) {
 	got, err := p.stream(ctx, want, duration)
 	if err != nil && ctx.Err() == nil {

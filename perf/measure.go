@@ -50,7 +50,7 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 	if loc.Host == "" {
 		speed, err := posix.Local().MeasureStorage(ctx, loc.Path, o.Duration)
 		if err == nil {
-			_, err = o.stored(ctx, Client, loc.Path, speed, nil)
+			_, err = o.reportStorage(ctx, Client, loc.Path, speed, nil)
 		}
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 
 func (p *peer) measureStorage(ctx context.Context, loc client.Location) (near, far Storage, err error) {
 	speed, err := posix.Local().MeasureStorage(ctx, p.Dir, p.Duration)
-	near, err = p.stored(ctx, Client, cmp.Or(p.Dir, "."), speed, err)
+	near, err = p.reportStorage(ctx, Client, cmp.Or(p.Dir, "."), speed, err)
 	if err != nil {
 		return near, far, err
 	}
@@ -85,12 +85,13 @@ func (p *peer) measureStorage(ctx context.Context, loc client.Location) (near, f
 	if err == nil {
 		speed = storage.Speed{Write: answer.Write, Read: answer.Read}
 	}
-	far, err = p.stored(ctx, Server, loc.String(), speed, err)
+	far, err = p.reportStorage(ctx, Server, loc.String(), speed, err)
 	return near, far, err
 }
 
-// stored reports a result. Storage that takes no scratch file does not stop the rest.
-func (o *Options) stored(ctx context.Context, end, dir string, speed storage.Speed, err error) (Storage, error) {
+// reportStorage passes the result of a storage measurement to OnStorage, and returns it. Storage that refuses the
+// scratch file is reported as unusable, and is no error.
+func (o *Options) reportStorage(ctx context.Context, end, dir string, speed storage.Speed, err error) (Storage, error) {
 	result := Storage{End: end, Dir: dir}
 	switch {
 	case err == nil:
@@ -154,10 +155,10 @@ func (o *Options) linksToMeasure(chosen string) (links []Link) {
 	return links
 }
 
-// clearGain is more than two short measurements of one thing differ by.
+// clearGain is the least ratio of two rates that is more than the noise of short measurements.
 const clearGain = 1.2
 
-// judge takes the slowest stage, as a job overlaps them.
+// judge returns the verdict for one direction. A job overlaps its stages, so the slowest one sets the rate.
 func judge(push bool, transport string, links []Link, source, dest Storage) Verdict {
 	v := Verdict{Push: push, Transport: transport, Unmeasured: source.Unusable != "" || dest.Unusable != ""}
 	links = slices.DeleteFunc(slices.Clone(links), func(l Link) bool { return l.Push != push })

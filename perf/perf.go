@@ -22,7 +22,7 @@ import (
 	"haul/zerocopy"
 )
 
-// Options adjust a measurement. Those that client.Options has too mean the same.
+// Options adjust a measurement. The fields that client.Options also has mean the same here.
 type Options struct {
 	client.Credentials
 	SSH   client.SSHOptions
@@ -66,13 +66,13 @@ const (
 // peer is a server, and what this end needs to open sessions with it.
 type peer struct {
 	Options
-	top   client.Location
-	login *auth.Login
-	pool  *pipeline.Pool
-	rdma  zerocopy.Host
-	ssh   sshlaunch.Host
-	// waited keeps to one notice, as a server with room for one session is busy at each step.
-	waited sync.Once
+	location client.Location
+	login    *auth.Login
+	pool     *pipeline.Pool
+	rdma     zerocopy.Host
+	ssh      sshlaunch.Host
+	// busyNotice limits the notices to one, as a server with room for one session is busy at each step.
+	busyNotice sync.Once
 }
 
 // newPeer does not connect. The caller must call close.
@@ -80,7 +80,7 @@ func newPeer(loc client.Location, o Options) (p *peer, err error) {
 	if loc.Scheme != "" && loc.Scheme != client.SSH {
 		return nil, &job.Error{Code: job.ErrUsage, Path: loc.String(), Cause: "only a haul server can be measured", Remedy: "give a haul:// location or host:path"}
 	}
-	p = &peer{Options: o, top: loc}
+	p = &peer{Options: o, location: loc}
 	if loc.Scheme != client.SSH {
 		p.login, err = auth.LoadLogin(o.Credentials, loc.User)
 		if err != nil {
@@ -112,20 +112,20 @@ func (o *Options) check(loc client.Location) error {
 func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.Client, error) {
 	ignore := func(string) {}
 	link := session.DialOptions{
-		Routes: []session.Route{{Remote: p.top.Host}}, Login: p.login, Clear: p.Clear, Lanes: lanes, Transport: transport,
+		Routes: []session.Route{{Remote: p.location.Host}}, Login: p.login, Clear: p.Clear, Lanes: lanes, Transport: transport,
 		Drivers: drivers.New(drivers.Config{RDMA: &p.rdma, RDMADevice: p.RDMADevice}), Tuned: ignore, Notice: ignore,
 	}
-	if p.top.Scheme == client.SSH {
-		return p.ssh.Dial(ctx, sshlaunch.Target{Options: p.SSH, User: p.top.User, Host: p.top.Host, Lanes: p.Transport != client.SSH}, link)
+	if p.location.Scheme == client.SSH {
+		return p.ssh.Dial(ctx, sshlaunch.Target{Options: p.SSH, User: p.location.User, Host: p.location.Host, Lanes: p.Transport != client.SSH}, link)
 	}
 	return session.Dial(ctx, link)
 }
 
-// inSession has run take a new session to its end, and again while the server is busy.
+// inSession dials a session and calls run, which must end it. It retries while the server is busy.
 func (p *peer) inSession(ctx context.Context, transport string, lanes int, run func(*session.Client) error) error {
 	notice := func(text string) {
 		if p.OnNotice != nil {
-			p.waited.Do(func() { p.OnNotice(text) })
+			p.busyNotice.Do(func() { p.OnNotice(text) })
 		}
 	}
 	return retry.WhileBusy(ctx, cmp.Or(p.RetryFor, DefaultRetryFor), notice, func() error {
@@ -133,7 +133,7 @@ func (p *peer) inSession(ctx context.Context, transport string, lanes int, run f
 		if err != nil {
 			return err
 		}
-		return p.blame(run(s))
+		return p.withAddress(run(s))
 	})
 }
 
@@ -147,14 +147,14 @@ func (p *peer) ask(ctx context.Context, m wire.Measure, dir string) (answer *wir
 	return answer, ended, err
 }
 
-// blame puts the server's address before the path that its failure names.
-func (p *peer) blame(err error) error {
+// withAddress puts the server's address before the path in an error.
+func (p *peer) withAddress(err error) error {
 	failure, ok := errors.AsType[*job.Error](err)
 	if !ok {
 		return err
 	}
 	named := *failure
-	loc := p.top
+	loc := p.location
 	loc.Path = named.Path
 	if unusable, ok := errors.AsType[*session.TransportError](err); ok {
 		unusable.Server = loc.String()

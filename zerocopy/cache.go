@@ -17,7 +17,7 @@ const (
 	unit = pipeline.BodySize
 	// maxRegistered is the cache's cap where the system sets none.
 	maxRegistered = 1 << 30
-	// queueMemory is left of the limit for the devices' own queues.
+	// queueMemory is the part of the locked-memory limit that is set aside for the devices' own queues.
 	queueMemory = 1 << 20
 
 	memlockRemedy = "raise it with `ulimit -l unlimited`, memlock in /etc/security/limits.conf, or LimitMEMLOCK=infinity in a systemd unit"
@@ -72,7 +72,7 @@ func (c *cache) capacity() int {
 	return int(min(max(limit-queueMemory, 0), maxRegistered) / unit)
 }
 
-// reserve grants from least to want units, and leaves half of what is free to others.
+// reserve reserves between least and want units. Beyond least, it leaves half of the free units to other queues.
 func (c *cache) reserve(least, want int) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -188,7 +188,7 @@ func (l *Link) Prepare(bodies [][]byte) {
 // Warm opens the devices that could be used, or the named one, and registers bodies with each.
 func (h *Host) Warm(bodies [][]byte, named string) {
 	for _, port := range Ports() {
-		if port.State != "ACTIVE" || named != "" && !port.Is(named) || Library() != nil {
+		if !port.active() || named != "" && !port.Is(named) || Library() != nil {
 			continue
 		}
 		h.mu.Lock()
@@ -202,7 +202,8 @@ func (h *Host) Warm(bodies [][]byte, named string) {
 	}
 }
 
-// prepare holds the lock for one unit only, since queues are in use meanwhile.
+// prepare registers one unit, unless the cache is full. It holds the lock for that unit only, since queues are in use
+// meanwhile.
 func (c *cache) prepare(d *device, memory []byte) (fits bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -216,8 +217,8 @@ func (c *cache) prepare(d *device, memory []byte) (fits bool) {
 	return err == nil
 }
 
-// takeChunk returns a unit of memory that no pool owns, for giveChunk to take back.
-func (c *cache) takeChunk() ([]byte, error) {
+// getChunk returns a unit of memory that no pool owns. The caller hands it back with putChunk.
+func (c *cache) getChunk() ([]byte, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if n := len(c.chunks); n > 0 {
@@ -228,7 +229,7 @@ func (c *cache) takeChunk() ([]byte, error) {
 	return unix.Mmap(-1, 0, unit, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 }
 
-func (c *cache) giveChunk(chunk []byte) {
+func (c *cache) putChunk(chunk []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.chunks = append(c.chunks, chunk)

@@ -30,9 +30,9 @@ type Host struct {
 type device struct {
 	*verbs.Device
 	name string
-	// life ends, with the cause, when the device fails.
-	life context.Context
-	fail context.CancelCauseFunc
+	// alive is cancelled, with the cause, when the device fails.
+	alive context.Context
+	fail  context.CancelCauseFunc
 
 	// The host's mu guards these.
 	links   int
@@ -95,7 +95,7 @@ func (h *Host) use(port Port) (d *device, state verbs.Port, err error) {
 	if d != nil {
 		// One that was removed and added again has the same name.
 		state, err = d.Port(port.Number)
-		if err != nil || d.life.Err() != nil {
+		if err != nil || d.alive.Err() != nil {
 			d.fail(err)
 			h.dropIfFailed(d)
 			d = nil
@@ -128,7 +128,7 @@ func (h *Host) open(name string) (*device, error) {
 		return nil, err
 	}
 	d := &device{Device: opened, name: name}
-	d.life, d.fail = context.WithCancelCause(context.Background())
+	d.alive, d.fail = context.WithCancelCause(context.Background())
 	if h.devices == nil {
 		h.devices = make(map[string]*device)
 	}
@@ -139,13 +139,13 @@ func (h *Host) open(name string) (*device, error) {
 
 const removalCheck = time.Second
 
-// checkRemoval lets go of a device that is being removed, also between sessions.
-// Soft-RoCE raises no event for that, and waits until every process has closed it.
+// checkRemoval closes a device that is being removed, even between sessions. Soft-RoCE raises no event for a removal,
+// and blocks it until every process has closed the device.
 func (h *Host) checkRemoval(d *device) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
-	case d.life.Err() != nil:
+	case d.alive.Err() != nil:
 	case d.Removed():
 		d.fail(fmt.Errorf("the RDMA device %s was removed", d.name))
 		h.dropIfFailed(d)
@@ -169,7 +169,7 @@ func (d *device) watch() {
 }
 
 func (h *Host) dropIfFailed(d *device) {
-	if d.life.Err() == nil {
+	if d.alive.Err() == nil {
 		return
 	}
 	if h.devices[d.name] == d {
@@ -223,10 +223,11 @@ func (u *undo) run() {
 	*u = nil
 }
 
-// failure prefers the device's own reason to that of a call which it broke.
-func (l *Link) failure(err error) error {
-	if err != nil && l.device.life.Err() != nil {
-		return context.Cause(l.device.life)
+// explain returns the device's own failure in place of err, if the device has failed. Otherwise it adds a remedy to an
+// error about locked memory.
+func (l *Link) explain(err error) error {
+	if err != nil && l.device.alive.Err() != nil {
+		return context.Cause(l.device.alive)
 	}
 	return lockedMemoryRemedy(err)
 }

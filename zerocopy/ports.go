@@ -61,8 +61,8 @@ func (p Port) read(name string) string {
 	return string(bytes.TrimSpace(text)) // the attributes of an unused GID cannot be read
 }
 
-// findGID returns the first that suits, of those that haul can use: any on
-// InfiniBand, and RoCE v2 on Ethernet. A table has up to 1,024, so it stops early.
+// findGID returns the first usable GID that suits. All are usable on InfiniBand, and those of RoCE v2 on Ethernet. A
+// table has up to 1,024 entries, so it stops at the first match.
 func (p Port) findGID(suits func(netip.Addr) bool) (gid, bool) {
 	for index := 0; ; index++ {
 		address, err := netip.ParseAddr(p.read("gids/" + strconv.Itoa(index)))
@@ -77,7 +77,7 @@ func (p Port) findGID(suits func(netip.Addr) bool) (gid, bool) {
 
 func (p Port) String() string { return p.Device + ":" + strconv.Itoa(p.Number) }
 
-// Is reports whether name, DEVICE or DEVICE:PORT, takes in this port.
+// Is reports whether name, which is DEVICE or DEVICE:PORT, matches this port.
 func (p Port) Is(name string) bool { return name == p.Device || name == p.String() }
 
 // Has reports whether an IP address is one of the port's for RoCE v2.
@@ -102,7 +102,7 @@ func (p Port) Counters() map[string]uint64 {
 // Library loads libibverbs, and says why if it cannot.
 func Library() error {
 	err := verbs.Load()
-	if errors.Is(err, verbs.ErrLeftOut) {
+	if errors.Is(err, verbs.ErrNotBuilt) {
 		return errors.New("this build has no RDMA; use one for Linux without the nordma tag")
 	} else if err != nil {
 		return fmt.Errorf("libibverbs cannot be loaded (%w); install rdma-core", err)

@@ -19,9 +19,8 @@ const leastDepth = 2
 // Pair is one end of a reliable connection: its number, and the sequence number of its first packet.
 type Pair struct{ Number, PSN uint32 }
 
-// RC is reliable queue pairs that carry slots one way. At the receiving end they
-// share one receive queue. The device reads and writes the slots themselves, of
-// which a message has one or more.
+// RC is a group of reliable queue pairs that carry slots one way. At the receiving end they share one receive queue.
+// The device reads and writes the slots' memory directly. A message consists of one or more slots.
 //
 // One goroutine calls Next. The other methods are safe for concurrent use.
 type RC struct {
@@ -38,22 +37,22 @@ type RC struct {
 	link   *Link
 	cq     *verbs.CQ
 	pairOf map[uint32]int
-	// These are Next's.
-	ended      []Completion
-	endedSlots []*pipeline.Slot
+	// Only Next uses these.
+	completed      []Completion
+	completedSlots []*pipeline.Slot
 
 	mu       sync.Mutex
 	release  undo // nil once closed
 	srq      *verbs.SRQ
 	qps      []*verbs.QP
-	lent     []lentMessage // by work request id
+	posted   []postedMessage // by work request id
 	free     []uint64
 	pinned   int
 	sends    verbs.Sends
 	receives verbs.Receives
 }
 
-type lentMessage struct {
+type postedMessage struct {
 	count   int
 	slots   [verbs.MaxParts]*pipeline.Slot
 	memory  [verbs.MaxParts]*registration
@@ -77,7 +76,7 @@ type RCOptions struct {
 func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 	q := &RC{link: l, pairOf: make(map[uint32]int)}
 	defer func() {
-		if err = l.failure(err); err != nil {
+		if err = l.explain(err); err != nil {
 			q.release.run()
 		}
 	}()
@@ -91,8 +90,8 @@ func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 		return nil, err
 	}
 	q.Width = max(min(q.Width, o.Width, q.Depth), 1)
-	q.lent, q.endedSlots = make([]lentMessage, q.Depth), make([]*pipeline.Slot, 0, q.Depth)
-	for id := range q.lent {
+	q.posted, q.completedSlots = make([]postedMessage, q.Depth), make([]*pipeline.Slot, 0, q.Depth)
+	for id := range q.posted {
 		q.free = append(q.free, uint64(id))
 	}
 	q.release.add(q.releaseSlots)
@@ -101,7 +100,7 @@ func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 		return nil, err
 	}
 	q.release.add(q.cq.Close)
-	detach := context.AfterFunc(l.device.life, q.cq.Stop)
+	detach := context.AfterFunc(l.device.alive, q.cq.Stop)
 	q.release.add(func() { detach() })
 	sends := q.Depth
 	if o.Receiving {
@@ -136,19 +135,19 @@ func (q *RC) addSRQ() (err error) {
 	return nil
 }
 
-// use calls into the library unless the queues are closed.
-func (q *RC) use(do func() error) error {
+// ifOpen calls do with the lock held, unless the queues are closed.
+func (q *RC) ifOpen(do func() error) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.release == nil {
 		return net.ErrClosed
 	}
-	return q.link.failure(do())
+	return q.link.explain(do())
 }
 
 // Connect joins each pair to the peer's. Seven timeouts in a row break a connection.
 func (q *RC) Connect(peer Address, pairs []Pair, mtu int, timeout time.Duration) error {
-	return q.use(func() error {
+	return q.ifOpen(func() error {
 		if len(pairs) != len(q.qps) {
 			return fmt.Errorf("the peer has %d queue pairs instead of %d", len(pairs), len(q.qps))
 		}
@@ -167,7 +166,7 @@ func (q *RC) Connect(peer Address, pairs []Pair, mtu int, timeout time.Duration)
 
 // Shrink lowers Depth before any slot is posted, and leaves the locked memory to others.
 func (q *RC) Shrink(depth int) error {
-	return q.use(func() error {
+	return q.ifOpen(func() error {
 		surplus := max(q.Depth-depth, 0)
 		q.link.host.cache.unreserve(surplus)
 		q.Depth -= surplus
@@ -178,31 +177,32 @@ func (q *RC) Shrink(depth int) error {
 // Send posts the used parts of slots, none of which may be empty, as one message. The
 // peer must have posted room for it. Next hands the slots back, or else they are released.
 func (q *RC) Send(pair int, slots ...*pipeline.Slot) error {
-	return q.lend(slots, func(id uint64, parts []verbs.Buffer) error {
+	return q.submit(slots, func(id uint64, parts []verbs.Buffer) error {
 		q.sends.Add(id, parts...)
 		return q.qps[pair].Send(&q.sends)
 	})
 }
 
-// Post is Send for slots that one message is to fill.
+// Post posts slots for one incoming message to fill. Next hands them back, or else they are released.
 func (q *RC) Post(slots ...*pipeline.Slot) error {
 	for _, slot := range slots {
 		slot.Len = len(slot.Body())
 	}
-	return q.lend(slots, func(id uint64, parts []verbs.Buffer) error {
+	return q.submit(slots, func(id uint64, parts []verbs.Buffer) error {
 		q.receives.Add(id, parts...)
 		return q.srq.Post(&q.receives)
 	})
 }
 
-func (q *RC) lend(slots []*pipeline.Slot, post func(id uint64, parts []verbs.Buffer) error) error {
-	err := q.use(func() error {
+// submit pins the slots of one message and calls post. It releases the slots that the queue did not take.
+func (q *RC) submit(slots []*pipeline.Slot, post func(id uint64, parts []verbs.Buffer) error) error {
+	err := q.ifOpen(func() error {
 		if len(slots) == 0 || len(slots) > q.Width || q.pinned+len(slots) > q.Depth || len(q.free) == 0 {
 			return fmt.Errorf("a message of %d slots does not fit a queue of width %d, with %d of %d posted", len(slots), q.Width, q.pinned, q.Depth)
 		}
 		id := q.free[len(q.free)-1]
 		q.free = q.free[:len(q.free)-1]
-		m := &q.lent[id]
+		m := &q.posted[id]
 		for i, slot := range slots {
 			memory, err := q.link.host.cache.pin(q.link.device, slot.Body())
 			if err != nil {
@@ -213,41 +213,41 @@ func (q *RC) lend(slots []*pipeline.Slot, post func(id uint64, parts []verbs.Buf
 		}
 		return post(id, m.buffers[:m.count])
 	})
-	for _, notLent := range slots {
-		notLent.Release()
+	for _, rejected := range slots {
+		rejected.Release()
 	}
 	return err
 }
 
 // Arm asks for a signal on RunLow when there is room for fewer than limit messages.
-func (q *RC) Arm(limit int) error { return q.use(func() error { return q.srq.Arm(limit) }) }
+func (q *RC) Arm(limit int) error { return q.ifOpen(func() error { return q.srq.Arm(limit) }) }
 
 // Next waits for slots that the device has finished with. They are the caller's,
 // also if there is an error, after which the queues are broken. The slices are
 // valid until the next call.
 func (q *RC) Next() ([]Completion, error) {
-	q.ended, q.endedSlots = q.ended[:0], q.endedSlots[:0]
+	q.completed, q.completedSlots = q.completed[:0], q.completedSlots[:0]
 	completions, err := q.cq.Wait()
 	if err != nil {
-		return nil, q.link.failure(err)
+		return nil, q.link.explain(err)
 	}
-	err = q.use(func() error {
+	err = q.ifOpen(func() error {
 		for i := range completions {
 			c := &completions[i]
 			if err := c.Err(); err != nil {
 				return err
 			}
-			start := len(q.endedSlots)
-			q.endedSlots = q.reclaim(c.ID, q.endedSlots)
-			slots := q.endedSlots[start:]
+			start := len(q.completedSlots)
+			q.completedSlots = q.reclaim(c.ID, q.completedSlots)
+			slots := q.completedSlots[start:]
 			if q.srq != nil {
 				scatter(int(c.Length), slots)
 			}
-			q.ended = append(q.ended, Completion{q.pairOf[c.QP], slots})
+			q.completed = append(q.completed, Completion{q.pairOf[c.QP], slots})
 		}
 		return nil
 	})
-	return q.ended, cmp.Or(err, context.Cause(q.link.device.life))
+	return q.completed, cmp.Or(err, context.Cause(q.link.device.alive))
 }
 
 // scatter sets the lengths of the slots that a message has filled.
@@ -258,18 +258,18 @@ func scatter(bytes int, slots []*pipeline.Slot) {
 	}
 }
 
-// reclaim appends a message's slots.
+// reclaim unpins the slots of a posted message, frees its id, and appends the slots to slots.
 func (q *RC) reclaim(id uint64, slots []*pipeline.Slot) []*pipeline.Slot {
-	m := q.lent[id]
+	m := q.posted[id]
 	for _, memory := range m.memory[:m.count] {
 		q.link.host.cache.unpin(memory)
 	}
-	q.lent[id], q.free, q.pinned = lentMessage{}, append(q.free, id), q.pinned-m.count
+	q.posted[id], q.free, q.pinned = postedMessage{}, append(q.free, id), q.pinned-m.count
 	return append(slots, m.slots[:m.count]...)
 }
 
 func (q *RC) releaseSlots() {
-	for id := range q.lent {
+	for id := range q.posted {
 		for _, slot := range q.reclaim(uint64(id), nil) {
 			slot.Release()
 		}

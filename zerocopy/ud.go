@@ -34,8 +34,8 @@ type UD struct {
 	link           *Link
 	sendCQ, recvCQ *verbs.CQ
 
-	// alive is held for reading by whoever is in the library.
-	alive   sync.RWMutex
+	// inUse is held for reading during each call into the library, and for writing by Close.
+	inUse   sync.RWMutex
 	release undo // nil once closed
 	qp      *verbs.QP
 
@@ -57,7 +57,7 @@ type datagramBuffer struct {
 func (l *Link) NewUD(key uint32, mtu, depth int) (_ *UD, err error) {
 	q := &UD{link: l}
 	defer func() {
-		if err = l.failure(err); err != nil {
+		if err = l.explain(err); err != nil {
 			q.release.run()
 		}
 	}()
@@ -105,11 +105,11 @@ func (l *Link) NewUD(key uint32, mtu, depth int) (_ *UD, err error) {
 func (q *UD) addBuffers(chunks, size int) (buffers []datagramBuffer, err error) {
 	c := &q.link.host.cache
 	for range chunks {
-		chunk, err := c.takeChunk()
+		chunk, err := c.getChunk()
 		if err != nil {
 			return nil, err
 		}
-		q.release.add(func() { c.giveChunk(chunk) })
+		q.release.add(func() { c.putChunk(chunk) })
 		memory, err := c.pin(q.link.device, chunk)
 		if err != nil {
 			return nil, err
@@ -125,7 +125,7 @@ func (q *UD) addBuffers(chunks, size int) (buffers []datagramBuffer, err error) 
 func (q *UD) addCQ(entries int) (*verbs.CQ, error) {
 	cq, err := q.link.device.NewCQ(entries)
 	if err == nil {
-		detach := context.AfterFunc(q.link.device.life, cq.Stop)
+		detach := context.AfterFunc(q.link.device.alive, cq.Stop)
 		q.release.add(func() { detach(); cq.Close() })
 	}
 	return cq, err
@@ -140,14 +140,14 @@ func (q *UD) repost(id uint64) error {
 	return nil
 }
 
-// use calls into the library unless the queue is closed.
-func (q *UD) use(do func() error) error {
-	q.alive.RLock()
-	defer q.alive.RUnlock()
+// ifOpen calls do, unless the queue is closed. Close waits for it.
+func (q *UD) ifOpen(do func() error) error {
+	q.inUse.RLock()
+	defer q.inUse.RUnlock()
 	if q.release == nil {
 		return net.ErrClosed
 	}
-	return q.link.failure(do())
+	return q.link.explain(do())
 }
 
 // Aim sets the peer, once, before the first Send. It may wait for the peer's
@@ -155,7 +155,7 @@ func (q *UD) use(do func() error) error {
 func (q *UD) Aim(peer Address, number uint32) error {
 	q.sending.Lock()
 	defer q.sending.Unlock()
-	return q.use(func() error { return q.qp.Aim(q.link.route(peer), number) })
+	return q.ifOpen(func() error { return q.qp.Aim(q.link.route(peer), number) })
 }
 
 // Send returns when the device has read the datagrams. Their payloads lie in
@@ -163,7 +163,7 @@ func (q *UD) Aim(peer Address, number uint32) error {
 func (q *UD) Send(slot *pipeline.Slot, datagrams []Datagram) error {
 	q.sending.Lock()
 	defer q.sending.Unlock()
-	return q.use(func() (err error) {
+	return q.ifOpen(func() (err error) {
 		var payloads *registration
 		if slot != nil {
 			payloads, err = q.link.host.cache.pin(q.link.device, slot.Body())
@@ -201,7 +201,7 @@ func (q *UD) sendBatch(batch []Datagram, payloads *registration) error {
 	return completions[0].Err()
 }
 
-// Receive waits for datagrams and lends each to handle, which must not call the queue.
+// Receive waits for datagrams and passes each to handle, which must neither keep the bytes nor call the queue.
 func (q *UD) Receive(handle func([]byte)) error { return q.receive(q.recvCQ.Wait, handle) }
 
 // Poll is Receive without the waiting.
@@ -210,9 +210,9 @@ func (q *UD) Poll(handle func([]byte)) error { return q.receive(q.recvCQ.Poll, h
 func (q *UD) receive(next func() ([]verbs.Completion, error), handle func([]byte)) error {
 	completions, err := next()
 	if err != nil {
-		return q.link.failure(err)
+		return q.link.explain(err)
 	}
-	return q.use(func() error {
+	return q.ifOpen(func() error {
 		for i := range completions {
 			c := &completions[i]
 			if err := c.Err(); err != nil {
@@ -234,7 +234,7 @@ func (q *UD) SetDeadline(t time.Time) { q.recvCQ.SetDeadline(t) }
 func (q *UD) Close() {
 	q.sendCQ.Stop()
 	q.recvCQ.Stop()
-	q.alive.Lock()
-	defer q.alive.Unlock()
+	q.inUse.Lock()
+	defer q.inUse.Unlock()
 	q.release.run()
 }

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,7 +33,8 @@ func readSmall(file string) ([]byte, error) {
 	return data, err
 }
 
-// decodeText honours a byte-order mark. What cannot be decoded is left to fail where it is parsed.
+// decodeText decodes a text by its byte-order mark, if it has one. It returns undecodable bytes unchanged, for the
+// parser to refuse.
 func decodeText(raw []byte) []byte {
 	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw); err == nil {
 		return decoded
@@ -45,38 +47,39 @@ func readText(file string) ([]byte, error) {
 	return decodeText(raw), err
 }
 
-// createOnce gives file these contents, whole and durably, unless it exists. It
-// links where most would rename, because a link never replaces what another
-// process has just made.
+// createOnce creates file with these contents, atomically and durably, unless it exists. It links the file
+// into place, because unlike a rename a link never replaces what another process has just made.
 func createOnce(file string, data []byte) (created bool, err error) {
+	err = writeDurably(file, data, os.Link)
+	if errors.Is(err, fs.ErrExist) {
+		return false, syncDir(filepath.Dir(file))
+	}
+	return err == nil, err
+}
+
+// writeDurably writes and syncs a temporary file, and has commit, which is os.Link or os.Rename, give it the name file.
+func writeDurably(file string, data []byte, commit func(temp, file string) error) error {
 	dir := filepath.Dir(file)
 	if err := makeDir(dir); err != nil {
-		return false, err
+		return err
 	}
 	temp, err := os.CreateTemp(dir, ".haul-new-")
 	if err != nil {
-		return false, err
+		return err
 	}
-	err = fill(temp, data)
+	_, err = temp.Write(data)
 	if err == nil {
-		err = os.Link(temp.Name(), file)
+		err = temp.Sync()
 	}
-	_ = os.Remove(temp.Name())
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		return false, err
-	}
-	return err == nil, syncDir(dir)
-}
-
-func fill(f *os.File, data []byte) error {
-	_, err := f.Write(data)
+	err = cmp.Or(err, temp.Close())
 	if err == nil {
-		err = f.Sync()
+		err = commit(temp.Name(), file)
 	}
-	if closeErr := f.Close(); err == nil {
-		err = closeErr
+	_ = os.Remove(temp.Name()) // After a rename it is gone already.
+	if err != nil {
+		return err
 	}
-	return err
+	return syncDir(dir)
 }
 
 // makeDir is os.MkdirAll for private directories that must survive a crash.
@@ -94,7 +97,7 @@ func makeDir(dir string) error {
 	return syncDir(parent)
 }
 
-// syncDir does nothing where a directory cannot be opened or flushed at all.
+// syncDir syncs a directory. It succeeds where permissions or the file system rule that out.
 func syncDir(dir string) error {
 	f, err := os.Open(dir)
 	if err == nil {

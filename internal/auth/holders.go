@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	rosterVersion = 1
-	// RetiredDir, in a state directory, has the records of the tokens whose users were removed.
+	userStateVersion = 1
+	// RetiredDir, in a state directory, holds the records of the tokens whose users were removed.
 	RetiredDir = "retired-tokens"
 	// RosterDir, in a state directory, has what each node remembers of its users.
 	RosterDir = "users"
 )
 
-// Holder tells one user from a later one of the same name.
+// Holder identifies the user for whom a token was made. It distinguishes that user from a later one of the same name.
 type Holder struct {
 	// UID is that of the user's account, and 0 if they have none of their own, or it is unknown.
 	UID uint32 `json:"uid,omitempty"`
@@ -27,7 +27,7 @@ type Holder struct {
 	Gone bool `json:"gone,omitempty"`
 }
 
-// Is reports whether a token that was made for h is the present user's.
+// Is reports whether a token that was made for h belongs to the present user of that name.
 func (h Holder) Is(present Holder) bool {
 	return !h.Gone && (h.UID == 0 || present.UID == 0 || h.UID == present.UID)
 }
@@ -38,20 +38,20 @@ func Node(settingsFile string) string {
 	return digest(host + "\x00" + settingsFile)[:16]
 }
 
-// roster is what a node remembers of its users, so that it notices a removal that happened while it was stopped.
-// Each node has its own, because a user whom one node has never had may be another's.
-type roster struct {
+// userState is what a node stores about its users, so that it notices a removal that happened while it was stopped.
+// Each node has its own, because nodes that share a state directory may have different users.
+type userState struct {
 	Version int      `json:"version"`
 	Users   []string `json:"users"`
-	// Tokens has the holders that records do not state, by the records' names.
+	// Tokens maps a record's name to the token's holder, where the record itself does not state it.
 	Tokens map[string]Holder `json:"tokens,omitempty"`
 }
 
 // Roll keeps a site's tokens in step with its users. One goroutine uses it at a time.
 type Roll struct {
 	stateDir, node string
-	// known is the roster as of the last Update, and saved its text on disk.
-	known *roster
+	// known is the state as of the last Update, and saved is its text on disk.
+	known *userState
 	saved string
 }
 
@@ -60,9 +60,9 @@ func NewRoll(stateDir, node string) *Roll { return &Roll{stateDir: stateDir, nod
 
 func (r *Roll) file() string { return filepath.Join(r.stateDir, RosterDir, r.node+".json") }
 
-// Update takes the users that the settings name now. It retires, for all nodes, the tokens of those whom
-// this node has had and has no more. It returns those records, and the holders that the remaining ones
-// do not state. Both are good even with an error, which says what could not be read or stored.
+// Update takes the users that the settings name now. It retires, for all nodes, the tokens of the users whom this node
+// had and no longer has. It returns the retired records, and the holders of those remaining tokens whose records state
+// none. Both results are valid even with an error, which says what could not be read or stored.
 func (r *Roll) Update(users map[string]Holder) (retired []*Issued, holders map[string]Holder, err error) {
 	if r.known == nil {
 		r.known, err = r.load()
@@ -73,26 +73,26 @@ func (r *Roll) Update(users map[string]Holder) (retired []*Issued, holders map[s
 	}
 	defer ledger.Dir.Close()
 	records, errList := ledger.List()
-	next := &roster{Version: rosterVersion, Users: slices.Sorted(maps.Keys(users)), Tokens: make(map[string]Holder)}
+	next := &userState{Version: userStateVersion, Users: slices.Sorted(maps.Keys(users)), Tokens: make(map[string]Holder)}
 	if errList != nil { // What could not be read keeps its holder.
 		maps.Copy(next.Tokens, r.known.Tokens)
 	}
 	for _, record := range records {
-		holder, noted := r.known.Tokens[record.Name]
-		present, stays := users[record.User]
-		_, had := slices.BinarySearch(r.known.Users, record.User)
+		holder, hasHolder := r.known.Tokens[record.Name]
+		present, isUser := users[record.User]
+		_, wasUser := slices.BinarySearch(r.known.Users, record.User)
 		switch {
-		case !stays && (had || record.Node == r.node):
+		case !isUser && (wasUser || record.Node == r.node):
 			errRetire := r.retire(ledger, record)
 			if errRetire != nil {
 				next.Tokens[record.Name] = Holder{Gone: true}
 			}
 			retired, err = append(retired, record), errors.Join(err, errRetire)
-		case noted && holder != Holder{}:
+		case hasHolder && holder != Holder{}:
 			next.Tokens[record.Name] = holder
-		case stays && record.UID == 0 && present.UID != 0:
+		case isUser && record.UID == 0 && present.UID != 0:
 			next.Tokens[record.Name] = present
-		case !stays && record.Node == "":
+		case !isUser && record.Node == "":
 			// An earlier version made it. Its user may be another node's, so only this node refuses it.
 			next.Tokens[record.Name] = Holder{Gone: true}
 		}
@@ -101,7 +101,7 @@ func (r *Roll) Update(users map[string]Holder) (retired []*Issued, holders map[s
 	return retired, next.Tokens, errors.Join(err, errList, r.save())
 }
 
-// retire moves a record aside, from where an operator can bring it back.
+// retire moves a record into RetiredDir, from where an operator can restore it.
 func (r *Roll) retire(ledger Ledger, record *Issued) error {
 	dir, name := filepath.Join(r.stateDir, RetiredDir), record.Name+issuedSuffix
 	err := makeDir(dir)
@@ -117,21 +117,21 @@ func (r *Roll) retire(ledger Ledger, record *Issued) error {
 	return nil
 }
 
-// load returns an empty roster if there is none that it can read.
-func (r *Roll) load() (*roster, error) {
+// load reads the stored state. It returns an empty one if the file is missing or cannot be read.
+func (r *Roll) load() (*userState, error) {
 	text, err := os.ReadFile(r.file())
-	known := new(roster)
+	known := new(userState)
 	if errors.Is(err, fs.ErrNotExist) {
 		return known, nil
 	}
 	if err == nil {
 		err = json.Unmarshal(text, known)
 	}
-	if err == nil && known.Version != rosterVersion {
+	if err == nil && known.Version != userStateVersion {
 		err = fmt.Errorf("its version, %d, is unknown", known.Version)
 	}
 	if err != nil {
-		return new(roster), fileError(r.file(), "cannot read which users this server had", err, "check with `haul token ls` that no removed user has a token")
+		return new(userState), fileError(r.file(), "cannot read which users this server had", err, "check with `haul token ls` that no removed user has a token")
 	}
 	slices.Sort(known.Users)
 	r.saved = string(text)
@@ -143,31 +143,10 @@ func (r *Roll) save() error {
 	if err != nil || string(text) == r.saved {
 		return err
 	}
-	err = replaceFile(r.file(), text)
+	err = writeDurably(r.file(), text, os.Rename)
 	if err != nil {
 		return fileError(r.file(), "cannot note which users this server has", err, "give the server a writable state directory")
 	}
 	r.saved = string(text)
 	return nil
-}
-
-// replaceFile gives file these contents, whole and durably.
-func replaceFile(file string, data []byte) error {
-	dir := filepath.Dir(file)
-	if err := makeDir(dir); err != nil {
-		return err
-	}
-	temp, err := os.CreateTemp(dir, ".haul-new-")
-	if err != nil {
-		return err
-	}
-	err = fill(temp, data)
-	if err == nil {
-		err = os.Rename(temp.Name(), file)
-	}
-	if err != nil {
-		_ = os.Remove(temp.Name())
-		return err
-	}
-	return syncDir(dir)
 }

@@ -15,17 +15,17 @@ import (
 )
 
 const (
-	// keySuffix names the key's file after the token's. They are apart because
-	// clients hold the token, and must not be able to pose as the server.
+	// keySuffix is appended to the token file's name to give the key file's. The key is kept apart because clients
+	// hold the token, and must not be able to pose as the server.
 	keySuffix = ".key"
-	// elsewhere is the remedy when a token file cannot be used.
-	elsewhere = "name a writable place with --token-file, or state_dir in the settings"
+	// tokenFileRemedy is the remedy when a token file cannot be used.
+	tokenFileRemedy = "name a writable place with --token-file, or state_dir in the settings"
 )
 
 // Identity is a server's key, which its tokens pin.
 type Identity struct {
 	Key ed25519.PrivateKey
-	// Owner is the token that the server made for itself, if it has.
+	// Owner verifies the token that the server made for itself, if it made one.
 	Owner Verifier
 }
 
@@ -34,7 +34,7 @@ func LoadKey(keyFile string) (*Identity, error) {
 	key, err := readKey(keyFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err := createKey(keyFile); err != nil {
-			return nil, fileError(keyFile, "cannot create the server's key", err, elsewhere)
+			return nil, fileError(keyFile, "cannot create the server's key", err, tokenFileRemedy)
 		}
 		// Another server may have come first.
 		key, err = readKey(keyFile)
@@ -45,7 +45,7 @@ func LoadKey(keyFile string) (*Identity, error) {
 	return &Identity{Key: key}, nil
 }
 
-// Certificate wraps the key, for this host's name and its loopback addresses.
+// Certificate returns a self-signed certificate of the key, for this host's name and its loopback addresses.
 func (id *Identity) Certificate() tls.Certificate {
 	names := []string{"localhost"}
 	if name, _ := os.Hostname(); hostName.MatchString(name) {
@@ -84,7 +84,7 @@ func LoadIdentity(tokenFile string) (id *Identity, created bool, err error) {
 		text, err = readSmall(tokenFile)
 	}
 	if err != nil {
-		return nil, false, fileError(tokenFile, "cannot read the token file", err, elsewhere)
+		return nil, false, fileError(tokenFile, "cannot read the token file", err, tokenFileRemedy)
 	}
 	tokens, err := parseTokenFile(tokenFile, text)
 	if err != nil {
@@ -132,7 +132,7 @@ func matchKey(tokenFile string, tokens []Token) (*Identity, error) {
 	return id, nil
 }
 
-// createToken makes the key first, so that whoever sees a token finds its key.
+// createToken makes the key before the token, so that a process which finds the token also finds its key.
 func createToken(tokenFile string) (created bool, err error) {
 	id, err := LoadKey(tokenFile + keySuffix)
 	if err != nil {
@@ -142,7 +142,7 @@ func createToken(tokenFile string) (created bool, err error) {
 	_, _ = rand.Read(token.Secret[:]) // It never fails.
 	created, err = createOnce(tokenFile, []byte(token.Encode()+"\n"))
 	if err != nil {
-		return false, fileError(tokenFile, "cannot create the token file", err, elsewhere)
+		return false, fileError(tokenFile, "cannot create the token file", err, tokenFileRemedy)
 	}
 	return created, nil
 }

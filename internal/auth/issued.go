@@ -28,7 +28,8 @@ const (
 	idLength = 12
 )
 
-// FTPPassword admits to FTP alone, as the secret cannot be had from it.
+// FTPPassword returns the token's password for FTP. It is valid for FTP alone, since the secret cannot be derived from
+// it.
 func (t Token) FTPPassword() string {
 	key := SessionKey(t.Secret, "haul ftp password")
 	return hex.EncodeToString(key[:16])
@@ -39,14 +40,14 @@ func digest(text string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Verifier recognises a token's secret and its FTP password, and gives neither away.
+// Verifier holds the digests of a token's secret and of its FTP password. It can check both, and reveals neither.
 type Verifier struct {
 	Secret string `json:"secret_sha256"`
 	// Name is the digest of the FTP password.
 	Name string `json:"-" cbor:"name"`
 }
 
-// Verifier returns the token's.
+// Verifier returns the digests by which a server checks the token.
 func (t Token) Verifier() Verifier {
 	return Verifier{Secret: digest(string(t.Secret[:])), Name: digest(t.FTPPassword())}
 }
@@ -73,7 +74,7 @@ func (v Verifier) Admits(s Shown) bool {
 	return equal(v.Name, s.Name) && (s.Secret == "" || equal(v.Secret, s.Secret))
 }
 
-// Issued is a server's record of a token that it gave out. It is a file, named by its Verifier.
+// Issued is a server's record of a token that it gave out. It is stored in a file that is named after Verifier.Name.
 type Issued struct {
 	Version int `json:"version"`
 	Verifier
@@ -81,7 +82,7 @@ type Issued struct {
 	// UID, unless 0, is that of the user's account when the token was made, and Node the site's server that made it.
 	UID  uint32 `json:"uid,omitempty"`
 	Node string `json:"node,omitempty"`
-	// Path, unless empty, is all that it reaches. Rights is a list such as "read,write".
+	// Path, unless empty, is the only path that the token gives access to. Rights is a list such as "read,write".
 	Path    string    `json:"path,omitempty"`
 	Rights  string    `json:"rights"`
 	Created time.Time `json:"created"`
@@ -89,10 +90,10 @@ type Issued struct {
 	Note    string    `json:"note,omitempty"`
 }
 
-// ID is what people call the token by.
+// ID is the short name by which users list and revoke the token.
 func (i *Issued) ID() string { return i.Name[:idLength] }
 
-// Expired reports whether its time is up.
+// Expired reports whether the token has expired.
 func (i *Issued) Expired() bool { return !i.Expires.IsZero() && time.Now().After(i.Expires) }
 
 // Ledger is the open directory of a server's records. A process that is handed it can read them,
@@ -184,7 +185,7 @@ func (l Ledger) Revoke(id string) error {
 	names, err := l.names()
 	i := slices.IndexFunc(names, func(name string) bool { return len(id) >= idLength && strings.HasPrefix(name, strings.ToLower(id)) })
 	if err == nil && i < 0 {
-		// It is not repeated, as it may be a whole token.
+		// The id is left out of the message, as the user may have given a whole token.
 		return &job.Error{Code: job.ErrUsage, Cause: "no token has that id", Remedy: "`haul token ls` shows them"}
 	} else if err == nil {
 		err = os.Remove(filepath.Join(l.Dir.Name(), names[i]+issuedSuffix))

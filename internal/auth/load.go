@@ -90,8 +90,8 @@ func loadDefault() ([]Token, error) {
 	return tokens, err
 }
 
-// checkFileName catches a token that was given in place of its file's name,
-// which any other error would print.
+// checkFileName refuses a token that was given in place of a file's name. Any other error about that name would print
+// the secret.
 func checkFileName(file string) error {
 	if _, err := ParseToken(strings.TrimSpace(file)); err == nil {
 		return &job.Error{

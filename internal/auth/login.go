@@ -26,11 +26,11 @@ type Credentials struct {
 	AskPassword func(user string) (string, error)
 	// CertFile and KeyFile are a client certificate in PEM form. KeyFile may be empty if CertFile has both.
 	CertFile, KeyFile string
-	// CAFile takes the place of the system's roots. A login by token knows its server's key, and needs neither.
+	// CAFile replaces the system's root certificates. A login by token pins its server's key, and needs neither.
 	CAFile string
 }
 
-// Login is what is shown to one server, and how that is recognised.
+// Login holds the credentials for one server, and the means to verify that server.
 type Login struct {
 	User, Password string
 	// tokens, if there are any, pin the server's key.
@@ -77,7 +77,7 @@ func (l *Login) TLS(host string) *tls.Config {
 	}
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13, ServerName: host,
-		// Asked for by name, as a server names no authorities.
+		// A callback sends the certificate unconditionally, as the server names no acceptable authorities.
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			return &append(l.certificates, tls.Certificate{})[0], nil
 		},

@@ -24,7 +24,7 @@ func ReadPassword(file string) (string, error) {
 	return firstLine(file, text)
 }
 
-// PasswordIn is ReadPassword for a stream.
+// ReadPasswordFrom is ReadPassword for a stream.
 func PasswordIn(r io.Reader) (string, error) {
 	raw, err := io.ReadAll(io.LimitReader(r, maxFileSize))
 	if err != nil {
@@ -58,26 +58,26 @@ func IsPasswordHash(text string) bool {
 	return err == nil && len(text) == length
 }
 
-// Passwords checks them against their hashes. It remembers the right ones, since
-// a client may log in a hundred times at once, and leaves half of the processors to jobs.
+// Passwords checks passwords against their hashes. It caches the correct ones, since a client may log in a hundred
+// times at once. It uses at most half of the processors, to leave the rest to jobs.
 type Passwords struct {
-	key   string
-	turns chan struct{}
+	key     string
+	running chan struct{}
 	// known maps a hash to the keyed digest of its password.
 	known sync.Map
-	// decoy makes a user who has no password take as long as one who has.
-	decoy func() (string, error)
+	// dummyHash is checked for a user who has no password, so that the refusal takes as long as for any other.
+	dummyHash func() (string, error)
 }
 
 // NewPasswords returns a checker that is safe for concurrent use.
 func NewPasswords() *Passwords {
 	return &Passwords{
-		key: rand.Text(), turns: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1)),
-		decoy: sync.OnceValues(func() (string, error) { return HashPassword(rand.Text()) }),
+		key: rand.Text(), running: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1)),
+		dummyHash: sync.OnceValues(func() (string, error) { return HashPassword(rand.Text()) }),
 	}
 }
 
-// Match reports whether a password is that of a hash, which may be empty.
+// Match reports whether a password matches a hash. Nothing matches an empty hash.
 func (p *Passwords) Match(hash, password string) bool {
 	mac := hmac.New(sha256.New, []byte(p.key))
 	mac.Write([]byte(password))
@@ -85,13 +85,13 @@ func (p *Passwords) Match(hash, password string) bool {
 	if known, _ := p.known.Load(hash); known == digest {
 		return true
 	}
-	p.turns <- struct{}{}
-	defer func() { <-p.turns }()
+	p.running <- struct{}{}
+	defer func() { <-p.running }()
 	if known, _ := p.known.Load(hash); known == digest { // it was checked meanwhile
 		return true
 	}
 	if hash == "" {
-		hash, _ = p.decoy()
+		hash, _ = p.dummyHash()
 	}
 	if bcrypt.CompareHashAndPassword([]byte(hash), []byte(password)) != nil {
 		return false

@@ -51,7 +51,7 @@ func ParseToken(text string) (Token, error) {
 	return parseToken(text, "", "the token")
 }
 
-// parseToken's errors call the text subject, and say that it came from path.
+// parseToken is ParseToken. Its errors refer to the text as subject, and name path as its origin.
 func parseToken(text, path, subject string) (Token, error) {
 	var t Token
 	fault := "is cut short or damaged"

@@ -15,8 +15,8 @@ import (
 	"haul/prefork"
 )
 
-// directory is what the system knows of some accounts and groups.
-type directory struct {
+// accountDB holds what the system knows about some accounts and groups.
+type accountDB struct {
 	accounts map[string]systemAccount
 	groups   map[string]uint32
 }
@@ -24,36 +24,37 @@ type directory struct {
 type systemAccount struct {
 	prefork.Account
 	home string
-	// barred, unless empty, says why the account may not log in, as in "is locked".
-	barred string
+	// blocked, unless empty, says why the account may not log in, as in "is locked".
+	blocked string
 }
 
-// overflowUID is nobody's. Some systems ship that account expired, which is no decision about a user.
+// overflowUID is the user id of nobody. Some systems ship that account expired, which must not disable anyone.
 const overflowUID = 65534
 
-// lookUp also takes UID:GID for an account. It asks getent, since without
+// lookUp looks accounts and groups up by name. An account may also be given as UID:GID. It runs getent, since without
 // cgo os/user would miss the accounts that a site keeps in LDAP.
-func lookUp(ctx context.Context, accounts, groups []string, root bool) (*directory, error) {
-	system := &directory{groups: make(map[string]uint32)}
+func lookUp(ctx context.Context, accounts, groups []string, root bool) (*accountDB, error) {
+	system := &accountDB{groups: make(map[string]uint32)}
 	entries, err := getent(ctx, "group", groups)
 	if err != nil {
 		return nil, err
 	}
 	for _, entry := range entries {
-		if fields := strings.Split(entry, ":"); len(fields) >= 3 && len(numbers(fields[2:3])) == 1 {
-			system.groups[fields[0]] = numbers(fields[2:3])[0]
+		if fields := strings.Split(entry, ":"); len(fields) >= 3 && len(parseIDs(fields[2:3])) == 1 {
+			system.groups[fields[0]] = parseIDs(fields[2:3])[0]
 		}
 	}
 	system.accounts, err = lookUpAccounts(ctx, accounts, root)
 	return system, err
 }
 
-// lookUpAccounts leaves out the names that the system does not know. Only root can tell that an account is barred.
+// lookUpAccounts leaves out the names that the system does not know. Only root can find out that an account is
+// blocked.
 func lookUpAccounts(ctx context.Context, accounts []string, root bool) (map[string]systemAccount, error) {
 	found := make(map[string]systemAccount)
 	keys := slices.Clone(accounts)
 	for i, text := range accounts {
-		if ids := numbers(strings.Split(text, ":")); len(ids) == 2 {
+		if ids := parseIDs(strings.Split(text, ":")); len(ids) == 2 {
 			found[text] = systemAccount{Account: prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}}
 			keys[i] = fmt.Sprint(ids[0])
 		}
@@ -68,19 +69,19 @@ func lookUpAccounts(ctx context.Context, accounts []string, root bool) (map[stri
 	if err != nil {
 		return nil, err
 	}
-	barredByUID := make(map[uint32]string)
+	blockedByUID := make(map[uint32]string)
 	for _, name := range slices.Sorted(maps.Keys(named)) {
-		barredByUID[named[name].UID] = named[name].barred
+		blockedByUID[named[name].UID] = named[name].blocked
 	}
 	for _, text := range accounts {
 		account, known := found[text]
 		if known {
-			account.barred = barredByUID[account.UID]
+			account.blocked = blockedByUID[account.UID]
 		} else {
 			account, known = named[text]
 		}
 		if account.UID == overflowUID {
-			account.barred = ""
+			account.blocked = ""
 		}
 		if known {
 			found[text] = account
@@ -94,9 +95,9 @@ func readPasswd(ctx context.Context, keys []string) (map[string]systemAccount, e
 	entries, err := getent(ctx, "passwd", keys)
 	named := make(map[string]systemAccount)
 	for _, entry := range entries {
-		if fields := strings.Split(entry, ":"); len(fields) >= 6 && len(numbers(fields[2:4])) == 2 {
-			ids := numbers(fields[2:4])
-			named[fields[0]] = systemAccount{prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}, fields[5], barredBy(fields[:2], time.Now())}
+		if fields := strings.Split(entry, ":"); len(fields) >= 6 && len(parseIDs(fields[2:4])) == 2 {
+			ids := parseIDs(fields[2:4])
+			named[fields[0]] = systemAccount{prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}, fields[5], blockedReason(fields[:2], time.Now())}
 		}
 	}
 	return named, err
@@ -107,7 +108,7 @@ func addGroups(ctx context.Context, named map[string]systemAccount) error {
 	for _, entry := range entries {
 		name, ids, _ := strings.Cut(entry, " ")
 		if account, ok := named[name]; ok {
-			account.Groups = slices.Compact(slices.Sorted(slices.Values(append(numbers(strings.Fields(ids)), account.GID))))
+			account.Groups = slices.Compact(slices.Sorted(slices.Values(append(parseIDs(strings.Fields(ids)), account.GID))))
 			named[name] = account
 		}
 	}
@@ -118,20 +119,20 @@ func addShadow(ctx context.Context, named map[string]systemAccount) error {
 	entries, err := getent(ctx, "shadow", slices.Collect(maps.Keys(named)))
 	for _, entry := range entries {
 		fields := strings.Split(entry, ":")
-		if account, ok := named[fields[0]]; ok && account.barred == "" {
-			account.barred = barredBy(fields, time.Now())
+		if account, ok := named[fields[0]]; ok && account.blocked == "" {
+			account.blocked = blockedReason(fields, time.Now())
 			named[fields[0]] = account
 		}
 	}
 	return err
 }
 
-// barredBy says why the fields of a shadow(5) entry forbid a login, or returns "".
+// blockedReason says why the fields of a shadow(5) entry forbid a login, or returns "".
 //
 // sshd takes any password that begins with "!" for a lock. But useradd writes a bare "!" for an account
 // that never had a password, and sshd with PAM admits that by key. So only a locked hash counts.
-// The dates are read as pam_unix reads them. A password that only has to be changed bars nothing.
-func barredBy(fields []string, now time.Time) string {
+// The dates are read as pam_unix reads them. A password that only has to be changed blocks nothing.
+func blockedReason(fields []string, now time.Time) string {
 	const password, lastChange, maxAge, inactivity, expiry = 1, 2, 4, 6, 7
 	days := func(i int) int64 {
 		if i >= len(fields) {
@@ -158,8 +159,8 @@ func barredBy(fields []string, now time.Time) string {
 	return ""
 }
 
-// numbers returns nil unless all are ids.
-func numbers(texts []string) (ids []uint32) {
+// parseIDs parses user or group ids. It returns nil if any is invalid.
+func parseIDs(texts []string) (ids []uint32) {
 	for _, text := range texts {
 		id, err := strconv.ParseUint(text, 10, 32)
 		if err != nil || int32(id) == -1 { // to the kernel that means "unchanged"
@@ -181,7 +182,7 @@ func getent(ctx context.Context, database string, keys []string) (entries []stri
 	cmd.WaitDelay = time.Second
 	out, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != someMissing) {
-		return nil, wrong("cannot look up accounts: "+err.Error(), "check that the GNU C library's getent is installed, and that it answers")
+		return nil, usageError("cannot look up accounts: "+err.Error(), "check that the GNU C library's getent is installed, and that it answers")
 	}
 	for line := range strings.Lines(string(out)) {
 		entries = append(entries, strings.TrimSpace(line))
@@ -189,8 +190,9 @@ func getent(ctx context.Context, database string, keys []string) (entries []stri
 	return entries, nil
 }
 
-// runAs returns the account for a key. Without root there is only the server's own, which is nil.
-func (system *directory) runAs(d *document, k key, name string, root bool) *prefork.Account {
+// runAs returns the account that the key k names. Without root the server can use only its own account, and the result
+// is nil.
+func (system *accountDB) runAs(d *document, k key, name string, root bool) *prefork.Account {
 	account, known := system.accounts[name]
 	switch {
 	case !root && !d.has(k):

@@ -27,7 +27,7 @@ func TestWhichShadowEntriesBarALogin(t *testing.T) {
 		"ann:!:19000:0:99999:7::0:":            "has expired",
 		"ann:$6$salt$hash:19964:0:30:7:5::":    "has expired",
 	} {
-		if got, _, _ := strings.Cut(barredBy(strings.Split(entry, ":"), today), ","); got != want {
+		if got, _, _ := strings.Cut(blockedReason(strings.Split(entry, ":"), today), ","); got != want {
 			t.Errorf("%s: got %q, want %q", entry, got, want)
 		}
 	}
@@ -35,5 +35,5 @@ func TestWhichShadowEntriesBarALogin(t *testing.T) {
 
 func FuzzBarredBy(f *testing.F) {
 	f.Add("ann:!$6$salt$hash:19000:0:99999:7:1:2:")
-	f.Fuzz(func(_ *testing.T, entry string) { barredBy(strings.Split(entry, ":"), time.Now()) })
+	f.Fuzz(func(_ *testing.T, entry string) { blockedReason(strings.Split(entry, ":"), time.Now()) })
 }

@@ -31,24 +31,24 @@ type key []string
 func (k key) at(names ...string) key { return slices.Concat(k, names) }
 func (k key) String() string         { return strings.Join(k, ".") }
 
-// folded is the same for any letter case, as the decoder takes any.
+// folded returns a form of the key that ignores letter case, as the decoder does.
 func (k key) folded() string { return strings.ToLower(strings.Join(k, "\x00")) }
 
 // document is a TOML file that has been decoded, and the first thing found wrong with it.
 type document struct {
 	file string
-	// manual is where its keys are explained.
-	manual string
-	places map[string]place
-	err    error
+	// manual is the remedy that points to the documentation of the keys.
+	manual    string
+	positions map[string]keyPosition
+	err       error
 }
 
-type place struct {
+type keyPosition struct {
 	line    int
 	spelled string
 }
 
-// readDocument decodes a file into a struct, and refuses keys that this lacks.
+// readDocument decodes a file into a struct, and refuses keys that the struct lacks.
 func readDocument[T any](file, manual string, into *T) *document {
 	d := &document{file: file, manual: "see " + manual}
 	f, err := os.Open(file)
@@ -85,7 +85,8 @@ func decode[T any](d *document, text []byte, into *T) {
 	}
 }
 
-// explain words a value of the wrong type without Go's names.
+// explain rewrites the decoder's message about a value of the wrong type, so that it names no Go type. The decoder
+// reports the wanted type only in that message.
 func explain(e *toml.DecodeError) string {
 	cause := strings.TrimPrefix(e.Error(), "toml: ")
 	if !strings.HasPrefix(cause, "cannot decode") && !strings.HasPrefix(cause, "cannot store") {
@@ -101,9 +102,9 @@ func explain(e *toml.DecodeError) string {
 	return strings.TrimSpace(fmt.Sprintf("%s must be %s", key(e.Key()), want))
 }
 
-// index notes each key's line.
+// index records the line of each key.
 func (d *document) index(text []byte) {
-	d.places = make(map[string]place)
+	d.positions = make(map[string]keyPosition)
 	var parser unstable.Parser
 	var table key
 	tables := make(map[string]int) // the length of each array of them
@@ -147,23 +148,23 @@ func (d *document) index(text []byte) {
 }
 
 func (d *document) note(k key, line int) {
-	if first, seen := d.places[k.folded()]; !seen {
-		d.places[k.folded()] = place{line, k.String()}
+	if first, seen := d.positions[k.folded()]; !seen {
+		d.positions[k.folded()] = keyPosition{line, k.String()}
 	} else if first.spelled != k.String() {
 		d.refuseLine(line, fmt.Sprintf("%s differs from %s, on line %d, only in letter case", k, first.spelled, first.line), "spell them alike, or remove one")
 	}
 }
 
 // has reports whether the file sets a key.
-func (d *document) has(k key) bool { return d.places[k.folded()].line > 0 }
+func (d *document) has(k key) bool { return d.positions[k.folded()].line > 0 }
 
-// refuse blames a key or, if that is missing, its table.
+// refuse records an error at the line of a key or, if the file lacks the key, at that of its table.
 func (d *document) refuse(k key, cause, remedy string) {
 	found := k
 	for len(found) > 0 && !d.has(found) {
 		found = found[:len(found)-1]
 	}
-	d.refuseLine(d.places[found.folded()].line, k.String()+": "+cause, remedy)
+	d.refuseLine(d.positions[found.folded()].line, k.String()+": "+cause, remedy)
 }
 
 func (d *document) refuseLine(line int, cause, remedy string) {
@@ -175,7 +176,7 @@ func (d *document) refuseLine(line int, cause, remedy string) {
 	}
 }
 
-// check refuses a key for an error, if there is one.
+// check records err, unless it is nil, at the line of a key.
 func (d *document) check(k key, err error) {
 	if err == nil {
 		return
@@ -197,7 +198,7 @@ func parsed[T any](d *document, k key, text string, byDefault T, parse func(stri
 	return value
 }
 
-// count is parsed for a number.
+// count returns a key's number, which must be from least to most, or the default if the file lacks the key.
 func (d *document) count(k key, n, byDefault, least, most int) int {
 	if !d.has(k) {
 		return byDefault
@@ -220,7 +221,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	hourADay, errDays := time.ParseDuration(days + "h")
 	span, err := time.ParseDuration(rest)
 	if errDays != nil || err != nil || span < 0 || hourADay > century/24 || span > century-24*hourADay {
-		return 0, wrong(fmt.Sprintf("%q is no length of time", text), "write one such as 90s, 12h, 30d or 1d12h")
+		return 0, usageError(fmt.Sprintf("%q is no length of time", text), "write one such as 90s, 12h, 30d or 1d12h")
 	}
 	return 24*hourADay + span, nil
 }

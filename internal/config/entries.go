@@ -7,17 +7,17 @@ import (
 	"slices"
 )
 
-// Site is a site's settings with what they were made from, so that they can follow the system's accounts.
-// It does not change once it is made.
+// Site holds a site's settings together with the file and the accounts that they were made from, so that Recheck can
+// follow changes to the accounts. It is immutable.
 type Site struct {
 	*Settings
-	// Problems each concern one user, one export or one name in a list. The settings do without that entry.
+	// Problems each concern one user, one export or one name in a list. That entry is left out of the settings.
 	Problems []Problem
 
 	root     bool
 	document document
 	file     *siteFile
-	system   *directory
+	system   *accountDB
 }
 
 // Problem is why an entry is disabled.
@@ -74,14 +74,14 @@ func (site *Site) Recheck(ctx context.Context, users []string) (*Site, error) {
 	maps.Copy(accounts, found)
 	fresh := *site
 	fresh.Settings, fresh.Problems = new(*site.Settings), nil
-	fresh.system = &directory{accounts: accounts, groups: site.system.groups}
+	fresh.system = &accountDB{accounts: accounts, groups: site.system.groups}
 	fresh.readEntries()
 	return &fresh, nil
 }
 
-// tolerate runs check, and notes what it refuses as a problem of one entry instead of the whole file's.
-// It reports whether there was none.
-func (site *Site) tolerate(mistake bool, check func(d *document)) bool {
+// checkEntry runs check, and records its error as a Problem of one entry instead of failing the whole file. It reports
+// whether the entry passed.
+func (site *Site) checkEntry(mistake bool, check func(d *document)) bool {
 	d := site.document
 	d.err = nil
 	check(&d)
@@ -91,12 +91,12 @@ func (site *Site) tolerate(mistake bool, check func(d *document)) bool {
 	return d.err == nil
 }
 
-// mistake notes that the file is wrong about one entry.
-func (site *Site) mistake(k key, cause, remedy string) {
-	site.tolerate(true, func(d *document) { d.refuse(k, cause, remedy) })
+// addMistake records that the file is wrong about one entry.
+func (site *Site) addMistake(k key, cause, remedy string) {
+	site.checkEntry(true, func(d *document) { d.refuse(k, cause, remedy) })
 }
 
-// absence notes that the system lacks what one entry needs.
-func (site *Site) absence(k key, cause, remedy string) {
-	site.tolerate(false, func(d *document) { d.refuse(k, cause, remedy) })
+// addMissing records that the system lacks what one entry needs.
+func (site *Site) addMissing(k key, cause, remedy string) {
+	site.checkEntry(false, func(d *document) { d.refuse(k, cause, remedy) })
 }

@@ -30,7 +30,8 @@ func (f *siteFile) groupNames() (groups []string) {
 	return groups
 }
 
-// members returns the users whom a list names. A name that is nobody's grants nothing, and the others still count.
+// members returns the users whom a list names. An unknown name is a Problem and grants nothing, but the other names
+// still count.
 func (site *Site) members(k key, list []string) map[string]bool {
 	members := make(map[string]bool)
 	for _, who := range list {
@@ -46,27 +47,27 @@ func (site *Site) members(k key, list []string) map[string]bool {
 			}
 		}
 		if !known {
-			site.mistake(k, fmt.Sprintf("there is no user or group %q", who), `name a user who has a [users.NAME] table, a group as "@NAME", or "*"`)
+			site.addMistake(k, fmt.Sprintf("there is no user or group %q", who), `name a user who has a [users.NAME] table, a group as "@NAME", or "*"`)
 		}
 	}
 	return members
 }
 
-// readExport adds an export to its users' views. One whose directory is missing stays in them: each job
-// opens the directory anew, so it fails with that cause, and works again once the file system is back.
+// readExport adds an export to its users' views, even if its directory is missing. Each job opens the directory anew,
+// so jobs fail with that cause until the file system is back, and then work again.
 func (site *Site) readExport(name string) {
 	t, k := site.file.Exports[name], key{"exports", name}
 	readers, writers := site.members(k.at("read"), t.Read), site.members(k.at("write"), t.Write)
 	var dir string
-	sound := site.tolerate(true, func(d *document) {
+	valid := site.checkEntry(true, func(d *document) {
 		dir = d.path(k.at("path"), t.Path)
 		t.check(d, name, writers)
 	})
-	if !sound {
+	if !valid {
 		return
 	}
 	if personal := strings.Contains(t.Path, "{"); !personal && !isDir(dir) {
-		site.absence(k.at("path"), fmt.Sprintf("%q is no directory, so this export is disabled until it is one", dir), "make or mount it, or name another")
+		site.addMissing(k.at("path"), fmt.Sprintf("%q is no directory, so this export is disabled until it is one", dir), "make or mount it, or name another")
 	}
 	for _, user := range slices.Sorted(maps.Keys(site.Users)) {
 		if writers[user] {
@@ -98,22 +99,22 @@ func (site *Site) mount(export, user string, rights access.Rights) {
 	account := site.file.Users[user].account(user)
 	home := site.system.accounts[account].home
 	m := access.Mount{Name: export, Rights: rights}
-	sound := site.tolerate(true, func(d *document) {
+	valid := site.checkEntry(true, func(d *document) {
 		if home == "" && strings.Contains(path, "{home}") {
 			d.refuse(k, fmt.Sprintf("%s has no {home}, as none is known for the account %q", user, account),
 				"use {user}, or set users."+user+".account to the name of a system account")
 		}
 		m.Dir = d.path(k, expand(path, user, home))
 	})
-	if sound {
+	if valid {
 		site.Users[user].View = append(site.Users[user].View, m)
 	}
 }
 
-// isDir is false for a file system that hangs, which must not hold up a reload that takes rights away.
-// No call can interrupt such a look, so its goroutine ends only when the kernel lets it.
+// isDir reports whether path is a directory. It gives up on a file system that hangs, which must not delay a reload
+// that revokes rights. A stat cannot be interrupted, so the goroutine ends only when the kernel returns.
 func isDir(path string) bool {
-	const patience = 2 * time.Second
+	const timeout = 2 * time.Second
 	answer := make(chan bool, 1)
 	go func() {
 		info, err := os.Stat(path)
@@ -122,7 +123,7 @@ func isDir(path string) bool {
 	select {
 	case is := <-answer:
 		return is
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return false
 	}
 }

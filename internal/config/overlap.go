@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Locator reads a location.
+// Locator parses a location.
 type Locator func(text string) (Place, error)
 
 // Place is a location in its parts. A local one has only a Path.
@@ -34,8 +34,8 @@ func Below(location, inside string) string {
 	return strings.TrimSuffix(location, "/") + "/" + inside
 }
 
-// extent is what this host can tell of where a directory lies.
-type extent struct {
+// footprint is what this host can tell about where a directory lies. It serves to detect overlaps.
+type footprint struct {
 	server, homeOf string
 	// names are absolute and clean.
 	names []string
@@ -44,19 +44,20 @@ type extent struct {
 // anyHome stands for a home directory whose path only its host knows.
 const anyHome = "/~/~"
 
-// extentOf takes a location that has been checked.
-func (d planReader) extentOf(location string) extent {
+// footprintOf requires a location that has been checked.
+func (d planReader) footprintOf(location string) footprint {
 	at, _ := d.locate(location)
 	if at.Server == "" {
-		return extent{names: namesOf(at.Path)}
+		return footprint{names: physicalPaths(at.Path)}
 	} else if path.IsAbs(at.Path) {
-		return extent{server: at.Server, names: []string{path.Clean(at.Path)}}
+		return footprint{server: at.Server, names: []string{path.Clean(at.Path)}}
 	}
-	return extent{at.Server, at.User, []string{path.Join(anyHome, at.Path)}}
+	return footprint{at.Server, at.User, []string{path.Join(anyHome, at.Path)}}
 }
 
-// namesOf has a name for each symlink on the way too, since a copy that holds the link could delete that.
-func namesOf(dir string) (names []string) {
+// physicalPaths returns the directory's path with each leading part of it resolved in turn. The paths through symlinks
+// count too, since a copy that holds such a link could delete it.
+func physicalPaths(dir string) (names []string) {
 	for above := dir; ; above = filepath.Dir(above) {
 		if physical, err := filepath.EvalSymlinks(above); err == nil {
 			names = append(names, filepath.Join(physical, strings.TrimPrefix(dir, above)))
@@ -67,7 +68,7 @@ func namesOf(dir string) (names []string) {
 	}
 }
 
-func (e extent) overlaps(other extent) bool {
+func (e footprint) overlaps(other footprint) bool {
 	if e.server != other.server || e.homeOf != other.homeOf && e.homeOf != "" && other.homeOf != "" {
 		return false
 	}
@@ -81,7 +82,7 @@ func (e extent) overlaps(other extent) bool {
 func (p *Plan) SharedSources() (one, other *PlanSource) {
 	for i, one := range p.Sources {
 		for _, other := range p.Sources[:i] {
-			if one.extent.overlaps(other.extent) {
+			if one.footprint.overlaps(other.footprint) {
 				return other, one
 			}
 		}
@@ -93,31 +94,31 @@ func (p *Plan) SharedSources() (one, other *PlanSource) {
 func (d planReader) checkOverlaps(p *Plan) {
 	type copyOf struct {
 		source, location string
-		extent           extent
+		footprint        footprint
 	}
 	var copies []copyOf
 	for _, source := range p.Sources {
-		source.extent = d.extentOf(source.Location)
+		source.footprint = d.footprintOf(source.Location)
 	}
 	for _, source := range p.Sources {
 		for _, site := range source.Sites {
 			for _, destination := range site.Destinations {
 				at, k := Below(destination, source.Into), key{"sites", site.Name, "destinations"}
-				extent := d.extentOf(at)
+				footprint := d.footprintOf(at)
 				for _, other := range copies {
 					if other.source != source.Name {
 						k = key{"sources", source.Name, "into"}
 					}
-					if extent.overlaps(other.extent) {
+					if footprint.overlaps(other.footprint) {
 						d.refuse(k, fmt.Sprintf("the copy at %s overlaps that of %s at %s", at, other.source, other.location), "give each a directory of its own")
 					}
 				}
 				for _, other := range p.Sources {
-					if extent.overlaps(other.extent) {
+					if footprint.overlaps(other.footprint) {
 						d.refuse(key{"sites", site.Name, "destinations"}, fmt.Sprintf("the copy at %s overlaps the source %s", at, other.Name), "choose a destination outside it")
 					}
 				}
-				copies = append(copies, copyOf{source.Name, at, extent})
+				copies = append(copies, copyOf{source.Name, at, footprint})
 			}
 		}
 	}

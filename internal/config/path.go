@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// Absolute is filepath.Abs, but takes ".." as the kernel does: from where a symlink leads, also one in $PWD.
+// Absolute is like filepath.Abs, but resolves ".." as the kernel does: after a symlink, including one in $PWD, it
+// means the parent of the link's target.
 func Absolute(path string) string {
 	if !filepath.IsAbs(path) {
 		dir, err := os.Getwd()
@@ -24,7 +25,8 @@ func Absolute(path string) string {
 	return filepath.Clean(path)
 }
 
-// path makes a key's path absolute, from where the file's directory really is. An empty one stays so.
+// path makes a key's path absolute. A relative one starts at the physical directory of the file. An empty one stays
+// empty.
 func (d *document) path(k key, name string) string {
 	if name == "" {
 		return ""

@@ -38,12 +38,12 @@ type PlanSource struct {
 	Into  string
 	Sites []*PlanSite
 	Rules []job.Rule
-	// Roots, if there are any, choose the sets that are all that it sends.
+	// Roots, unless empty, match the roots of sets. The source then sends only those sets.
 	Roots     []job.Rule
 	Delete    bool
 	MaxDelete *int64
 
-	extent extent
+	footprint footprint
 }
 
 // PlanSite is a group of destinations that are near each other.
@@ -126,7 +126,7 @@ func LoadPlan(file string, locate Locator) (*Plan, error) {
 
 func inOrder[T any](d *document, table string, tables map[string]T) []string {
 	return slices.SortedFunc(maps.Keys(tables), func(a, b string) int {
-		return cmp.Or(d.places[key{table, a}.folded()].line-d.places[key{table, b}.folded()].line, cmp.Compare(a, b))
+		return cmp.Or(d.positions[key{table, a}.folded()].line-d.positions[key{table, b}.folded()].line, cmp.Compare(a, b))
 	})
 }
 

@@ -15,7 +15,7 @@ var ratePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+) ?(?:([kKmMgGtT])([i
 // Mistaking bits for bytes is an error of eight times, so it never guesses.
 func ParseRate(s string) (int64, error) {
 	refuse := func(why string) (int64, error) {
-		return 0, wrong(fmt.Sprintf("%q %s", s, why),
+		return 0, usageError(fmt.Sprintf("%q %s", s, why),
 			"write bytes as in 50MB/s or bits as in 400Mbit/s, or 0 for no cap")
 	}
 	m := ratePattern.FindStringSubmatch(s)

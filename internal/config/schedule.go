@@ -13,13 +13,13 @@ const minutesInDay = 24 * 60
 // Schedule has a rate in bytes a second, or 0 for no cap, for each minute of the local day. Nil has no cap at all.
 type Schedule []int64
 
-// At returns the rate at a time, and when another begins. That is zero if none does.
+// At returns the rate at a time, and when the rate next changes. That time is zero if it never does.
 func (s Schedule) At(now time.Time) (rate int64, until time.Time) {
 	if s == nil {
 		return 0, time.Time{}
 	}
 	at := func(t time.Time) int64 { return s[t.Hour()*60+t.Minute()] }
-	// By the clock on the wall, which may skip or repeat an hour.
+	// Step through local time, which may skip or repeat an hour.
 	for next := now.Truncate(time.Minute); next.Sub(now) < 25*time.Hour; {
 		next = next.Add(time.Minute)
 		if at(next) != at(now) {

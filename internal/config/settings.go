@@ -26,28 +26,29 @@ import (
 // Owner is the one user of a server that has no file of settings.
 const Owner = "haul"
 
-// Settings are all that a server goes by, checked and with files and accounts looked up.
+// Settings are a server's whole configuration, checked, and with its files read and its accounts looked up.
 type Settings struct {
 	Listen, Metrics string
 	StateDir        string
-	// Account is the front door's, if the server was started as root to serve many.
+	// Account is the one that the front door runs as, if the server was started as root to serve many users.
 	Account   *prefork.Account
 	JSONLog   bool
 	AuditFile string
 	Drain     time.Duration
 
 	Identity auth.Identity
-	// Chain and Key are the site's certificate, if it has one, and ClientCAs who may vouch for users. All are in PEM form.
+	// Chain and Key are the site's certificate, if it has one. ClientCAs are the authorities of users' certificates.
+	// All are in PEM form.
 	Chain, Key, ClientCAs []byte
 	// TLSFiles are the files that Chain, Key and ClientCAs came from.
 	TLSFiles []string
 	// Secrets are the server's own files, which do not exist for its clients.
 	Secrets posix.SecretList
-	// FromFile says that the users are a site's, and so follow the system's accounts.
+	// FromFile says that the users come from a file of settings, and so follow the system's accounts.
 	FromFile bool
 	// Users may log in. Disabled has the others that the file names, for whom no worker is ever started.
 	Users, Disabled map[string]*User
-	// OlderTokens says whose the tokens are whose records do not, by the records' names.
+	// OlderTokens maps a record's name to the token's holder, where the record itself does not state it.
 	OlderTokens map[string]auth.Holder
 
 	Network
@@ -72,7 +73,7 @@ type Network struct {
 	PublicAddress netip.Addr
 }
 
-// Limits are those of a server or a user. Zero is none.
+// Limits apply to a server or to a user. Zero means no limit.
 type Limits struct {
 	Sessions               int
 	Memory, BytesPerSecond int64
@@ -113,11 +114,11 @@ func DefaultWorkers(memory int64) prefork.Sizes {
 // DefaultLoginAttempts leaves room for mistyping, and none for guessing.
 const DefaultLoginAttempts = 10
 
-func wrong(cause, remedy string) error {
+func usageError(cause, remedy string) error {
 	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
 }
 
-// InFlag says which flag a wrong value was given to. It passes nil on.
+// InFlag puts the name of a flag before the cause of an error about its value. It returns nil for nil.
 func InFlag(flag string, err error) error {
 	if err == nil {
 		return nil
@@ -132,7 +133,7 @@ func ParseMemory(text string) (int64, error) {
 	n, err := humanize.ParseBytes(text)
 	// It would drop a comma, which may be a decimal one.
 	if err != nil || strings.Contains(text, ",") || n < pipeline.MinPoolBytes || n > math.MaxInt64 {
-		return 0, wrong(fmt.Sprintf("%q is not a usable size", text), "write one of at least 5MiB, such as 512MiB or 1.5GiB")
+		return 0, usageError(fmt.Sprintf("%q is not a usable size", text), "write one of at least 5MiB, such as 512MiB or 1.5GiB")
 	}
 	return int64(n), nil
 }
@@ -144,7 +145,7 @@ func ParseListen(text string) (string, error) {
 		address = net.JoinHostPort(strings.Trim(text, "[]"), "4285")
 	}
 	if _, err := net.ResolveTCPAddr("tcp", address); err != nil {
-		return "", wrong(fmt.Sprintf("%q is no place to listen: %v", text, err), "give it as HOST:PORT")
+		return "", usageError(fmt.Sprintf("%q is no place to listen: %v", text, err), "give it as HOST:PORT")
 	}
 	return address, nil
 }
@@ -152,7 +153,7 @@ func ParseListen(text string) (string, error) {
 // ParseMetrics is ParseListen for an address that must have its port.
 func ParseMetrics(text string) (string, error) {
 	if _, _, err := net.SplitHostPort(text); err != nil {
-		return "", wrong(fmt.Sprintf("%q has no port", text), "give it as HOST:PORT, such as 127.0.0.1:9285")
+		return "", usageError(fmt.Sprintf("%q has no port", text), "give it as HOST:PORT, such as 127.0.0.1:9285")
 	}
 	return ParseListen(text)
 }
@@ -165,7 +166,7 @@ func (n *Network) SetQUICPorts(text string) (err error) {
 	}
 	n.QUICPorts, err = transport.ParsePorts(text)
 	if err != nil || n.QUICPorts.Count > maxQUICPorts {
-		return wrong(fmt.Sprintf("%q is no range of up to %d ports", text, maxQUICPorts), "write one such as 4285-4292, or none")
+		return usageError(fmt.Sprintf("%q is no range of up to %d ports", text, maxQUICPorts), "write one such as 4285-4292, or none")
 	}
 	return nil
 }
@@ -174,16 +175,16 @@ func (n *Network) SetQUICPorts(text string) (err error) {
 func (n *Network) SetPassivePorts(text string) (err error) {
 	n.PassivePorts, err = transport.ParsePorts(text)
 	if err != nil || n.PassivePorts.First < 1024 {
-		return wrong(fmt.Sprintf("%q is no range of ports above 1023", text), "write one such as 50000-51000")
+		return usageError(fmt.Sprintf("%q is no range of ports above 1023", text), "write one such as 50000-51000")
 	}
 	return nil
 }
 
-// SetPublicAddress takes an IPv4 address, as only those are named in FTP's replies.
+// SetPublicAddress takes an IPv4 address, as FTP's replies name no other kind.
 func (n *Network) SetPublicAddress(text string) (err error) {
 	n.PublicAddress, err = netip.ParseAddr(strings.TrimSpace(text))
 	if err != nil || !n.PublicAddress.Is4() {
-		return wrong(fmt.Sprintf("%q is no IPv4 address", text), "give the one that clients reach, such as 192.0.2.7")
+		return usageError(fmt.Sprintf("%q is no IPv4 address", text), "give the one that clients reach, such as 192.0.2.7")
 	}
 	return nil
 }
@@ -196,13 +197,13 @@ func (n *Network) SetRDMADevice(name string) error {
 			return nil
 		}
 	}
-	return wrong(fmt.Sprintf("there is no RDMA device %q", name), "`haul doctor` lists them")
+	return usageError(fmt.Sprintf("there is no RDMA device %q", name), "`haul doctor` lists them")
 }
 
 // AddPeer takes a host's name or address, or a network.
 func (n *Network) AddPeer(text string) error {
 	if err := access.CheckPeer(text); err != nil {
-		return wrong(err.Error(), "write one such as dtn.example.org, 192.0.2.7 or 192.0.2.0/24")
+		return usageError(err.Error(), "write one such as dtn.example.org, 192.0.2.7 or 192.0.2.0/24")
 	}
 	n.Peers = append(n.Peers, text)
 	return nil
@@ -211,11 +212,11 @@ func (n *Network) AddPeer(text string) error {
 // AddAdvertised takes HOST or HOST:PORT.
 func (n *Network) AddAdvertised(text string) error {
 	if _, err := session.WithPort(text, "1"); err != nil {
-		return wrong(err.Error(), "give HOST or HOST:PORT")
+		return usageError(err.Error(), "give HOST or HOST:PORT")
 	}
 	n.Advertise = append(n.Advertise, text)
 	if len(n.Advertise) >= session.MaxRoutes {
-		return wrong("is given too often", fmt.Sprintf("give at most %d addresses", session.MaxRoutes-1))
+		return usageError("is given too often", fmt.Sprintf("give at most %d addresses", session.MaxRoutes-1))
 	}
 	return nil
 }

@@ -61,7 +61,7 @@ type limitsTable struct {
 const (
 	siteManual = "docs/site.md"
 	siteMemory = 4 << 30
-	// maxCount bounds the counts that nothing else does.
+	// maxCount bounds the counts that have no limit of their own.
 	maxCount = 1_000_000
 )
 
@@ -80,8 +80,9 @@ func (f *siteFile) stateDir(d *document) string {
 // KeyFile is where a state directory holds the server's key.
 func KeyFile(stateDir string) string { return filepath.Join(stateDir, "key") }
 
-// LoadSite reads and checks a site's settings, all but the Identity. It changes nothing. With root, users
-// and the front door get accounts of their own. It fails only for what concerns more than one user or export.
+// LoadSite reads and checks a site's settings, except for the Identity. It writes nothing. If root is set, the users
+// and the front door get accounts of their own. It fails only for an error that concerns more than one user or export.
+// The other errors become Problems.
 func LoadSite(file string, root bool) (*Site, error) {
 	var f siteFile
 	d := readDocument(file, siteManual, &f)
@@ -115,7 +116,7 @@ func LoadSite(file string, root bool) (*Site, error) {
 func ParseLogFormat(text string) (json bool, err error) {
 	json = strings.EqualFold(text, "json")
 	if !json && !strings.EqualFold(text, "text") {
-		err = wrong(fmt.Sprintf("%q is no format", text), "give text or json")
+		err = usageError(fmt.Sprintf("%q is no format", text), "give text or json")
 	}
 	return json, err
 }

@@ -113,7 +113,7 @@ func FuzzDecode(f *testing.F) {
 		if d.err != nil && !errors.Is(d.err, job.ErrUsage) {
 			t.Fatal(d.err)
 		}
-		for _, at := range d.places {
+		for _, at := range d.positions {
 			if at.line < 1 || at.line > 1+strings.Count(text, "\n") {
 				t.Fatalf("%q is on line %d", at.spelled, at.line)
 			}

@@ -63,52 +63,52 @@ func (site *Site) readEntries() {
 	f := site.file
 	site.Users, site.Disabled = make(map[string]*User), make(map[string]*User)
 	site.Workers.Most, site.Workers.Warm = make(map[string]int), nil
-	holders := make(map[string][]string)
+	sharers := make(map[string][]string)
 	names := slices.Sorted(maps.Keys(f.Users))
 	for _, name := range names {
 		subject := f.Users[name].Certificate
-		holders[subject] = append(holders[subject], name)
+		sharers[subject] = append(sharers[subject], name)
 	}
 	for _, name := range names {
-		site.readUser(name, holders[f.Users[name].Certificate])
+		site.readUser(name, sharers[f.Users[name].Certificate])
 	}
 	for _, name := range f.Workers.Warm {
 		if site.Users[name] != nil {
 			site.Workers.Warm = append(site.Workers.Warm, name)
 		} else if site.Disabled[name] == nil {
-			site.mistake(key{"workers", "warm"}, fmt.Sprintf("there is no user %q", name), "name those that have a [users.NAME] table")
+			site.addMistake(key{"workers", "warm"}, fmt.Sprintf("there is no user %q", name), "name those that have a [users.NAME] table")
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(f.Exports)) {
 		site.readExport(name)
 	}
 	if len(f.Exports) == 0 {
-		site.mistake(key{"exports"}, "there is none", "add an [exports.NAME] table")
+		site.addMistake(key{"exports"}, "there is none", "add an [exports.NAME] table")
 	}
 }
 
-// readUser is told all the users who have this one's certificate.
-func (site *Site) readUser(name string, holders []string) {
+// readUser adds one user. sharers are all the users who have the same certificate as this one.
+func (site *Site) readUser(name string, sharers []string) {
 	t, k := site.file.Users[name], key{"users", name}
 	u := &User{PasswordHash: t.Password, Certificate: t.Certificate}
 	account, known := site.system.accounts[t.account(name)]
-	departed := !known && plainName.MatchString(t.account(name)) && (site.root || t.Account != "")
-	sound := site.tolerate(true, func(d *document) {
-		site.checkLogin(d, name, holders)
+	accountGone := !known && plainName.MatchString(t.account(name)) && (site.root || t.Account != "")
+	valid := site.checkEntry(true, func(d *document) {
+		site.checkLogin(d, name, sharers)
 		site.readLimits(d, name, u)
-		if !departed {
+		if !accountGone {
 			u.Account = site.system.runAs(d, k.at("account"), t.account(name), site.root)
 		}
 	})
 	switch {
-	case !sound:
+	case !valid:
 		u.Disabled = "the server's settings for it are wrong"
-	case departed:
+	case accountGone:
 		u.Disabled = "its system account does not exist"
-		site.absence(k.at("account"), fmt.Sprintf("the system has no account %q, so this user is disabled", t.account(name)), "name one that it has, give UID:GID, or remove the user")
-	case site.root && account.barred != "":
-		u.Disabled = "its system account " + account.barred
-		site.absence(k.at("account"), fmt.Sprintf("the account %q %s, so this user is disabled", t.account(name), account.barred), "enable the account, or remove the user")
+		site.addMissing(k.at("account"), fmt.Sprintf("the system has no account %q, so this user is disabled", t.account(name)), "name one that it has, give UID:GID, or remove the user")
+	case site.root && account.blocked != "":
+		u.Disabled = "its system account " + account.blocked
+		site.addMissing(k.at("account"), fmt.Sprintf("the account %q %s, so this user is disabled", t.account(name), account.blocked), "enable the account, or remove the user")
 	default:
 		site.Users[name] = u
 		return
@@ -116,7 +116,7 @@ func (site *Site) readUser(name string, holders []string) {
 	site.Disabled[name] = u
 }
 
-func (site *Site) checkLogin(d *document, name string, holders []string) {
+func (site *Site) checkLogin(d *document, name string, sharers []string) {
 	switch t, k := site.file.Users[name], (key{"users", name}); {
 	case !plainName.MatchString(name):
 		d.refuse(k, "the name is unusable", "use up to 64 letters, digits and ._@-")
@@ -126,8 +126,8 @@ func (site *Site) checkLogin(d *document, name string, holders []string) {
 		d.refuse(k.at("password"), "it is not a hash", "put there what `haul passwd` prints")
 	case t.Certificate != "" && site.file.TLS.ClientCA == "":
 		d.refuse(k.at("certificate"), "no authority vouches for clients", "add tls.client_ca")
-	case t.Certificate != "" && len(holders) > 1:
-		d.refuse(k.at("certificate"), "it is that of "+strings.Join(holders, " and "), "give each user their own")
+	case t.Certificate != "" && len(sharers) > 1:
+		d.refuse(k.at("certificate"), "it is that of "+strings.Join(sharers, " and "), "give each user their own")
 	}
 }
 

@@ -76,8 +76,8 @@ func (f *Filter) Excludes(path string, isDir bool) bool {
 	return false
 }
 
-// ExcludesMember judges a file that is reached without a scan: by the first rule
-// that matches it, or else by the directories above it.
+// ExcludesMember is Excludes for a file that is not reached by a scan. The first rule that matches the file decides.
+// If none does, the file is excluded if any directory above it is.
 func (f *Filter) ExcludesMember(path string) bool {
 	for isDir := false; path != "."; isDir = true {
 		for i := range f.rules {
@@ -96,11 +96,10 @@ func (f *Filter) ExcludesMember(path string) bool {
 type rule struct {
 	include bool
 	dirOnly bool
-	// elements is how many of a path's last elements the pattern is held
-	// against. Zero means the whole path.
+	// elements is how many of a path's last elements the pattern is matched against. Zero means the whole path.
 	elements int
 	// slashBefore lets "**/x" match an x at the top, and slashAfter lets
-	// "x/***" match the directory x, by lending the path a slash.
+	// "x/***" match the directory x, by adding a slash to the path.
 	slashBefore, slashAfter bool
 	// suffix is plain text that every match ends with. It is the whole pattern
 	// if glob is nil.
@@ -126,7 +125,7 @@ func compileRule(source job.Rule) (rule, error) {
 		r.suffix = pattern
 		return r, nil
 	}
-	// The suffix stops short of a slash, which may be one that is lent.
+	// The suffix holds no slash, since a slash in the pattern may match one that slashBefore or slashAfter adds.
 	r.suffix = pattern[strings.LastIndexAny(pattern, `*?]\/`)+1:]
 	var err error
 	r.glob, err = compileGlob(pattern, anyDepth && !anchored)

@@ -19,8 +19,8 @@ type glob struct {
 	words []stateWord
 	// terms is also the number of the state that accepts.
 	terms int
-	// floats lets a match begin after any slash.
-	floats bool
+	// unanchored lets a match begin after any slash.
+	unanchored bool
 }
 
 // stateWord describes 64 states.
@@ -32,8 +32,8 @@ type stateWord struct {
 	star, doubleStar uint64
 }
 
-func compileGlob(pattern string, floats bool) (*glob, error) {
-	g := &glob{words: make([]stateWord, 1), floats: floats}
+func compileGlob(pattern string, unanchored bool) (*glob, error) {
+	g := &glob{words: make([]stateWord, 1), unanchored: unanchored}
 	for pattern != "" {
 		word, bit := &g.words[g.terms/64], uint64(1)<<(g.terms%64)
 		if rest := strings.TrimLeft(pattern, "*"); len(rest) < len(pattern) {
@@ -69,7 +69,7 @@ func (g *glob) matches(parts ...string) bool {
 	states[0] = 1
 	for _, text := range parts {
 		for i := range len(text) {
-			if !g.step(states, text[i]) && !g.floats {
+			if !g.step(states, text[i]) && !g.unanchored {
 				return false
 			}
 		}
@@ -80,7 +80,7 @@ func (g *glob) matches(parts ...string) bool {
 // step moves states past c, and reports whether any is left.
 func (g *glob) step(states []uint64, c byte) bool {
 	var carry, alive uint64
-	if c == '/' && g.floats {
+	if c == '/' && g.unanchored {
 		carry = 1
 	}
 	for i, now := range states {

@@ -73,8 +73,8 @@ func (l *listReader) readInto(s *Selection, r io.Reader) error {
 	}
 }
 
-// split is a bufio.SplitFunc. It judges an item before its end has come, since
-// a list with the wrong separator is all one item.
+// split is a bufio.SplitFunc. It checks an item before the item's end is read, since a list with the wrong separator
+// is one long item.
 func (l *listReader) split(data []byte, atEOF bool) (advance int, item []byte, err error) {
 	item, rest, ended := bytes.Cut(data, []byte{l.separator})
 	if l.separator == '\n' {

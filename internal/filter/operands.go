@@ -6,7 +6,7 @@ import (
 	"haul/internal/job"
 )
 
-// CheckOperands holds a job's rules against its operands, given what each of those is.
+// CheckOperands checks whether a job's rules exclude its operands. origins says which of those are directories.
 //
 // As with rsync, a rule may take some of the operands out: that is what `--exclude '*.tmp' *`
 // asks for. The user then gets a notice, which is nil otherwise. Rules that leave no operand

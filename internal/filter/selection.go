@@ -12,7 +12,7 @@ import (
 // Match is how a path relates to a Selection.
 type Match uint8
 
-// The standings.
+// The values of Match.
 const (
 	// Unlisted is any other path, even one below a listed directory.
 	Unlisted Match = iota
@@ -26,9 +26,9 @@ const (
 // Selection is the list that --files-from gives, of any length. The zero value
 // is an empty list. Once nothing more is added, it is safe for concurrent use.
 type Selection struct {
-	reading   sync.Mutex
-	order     spill.Log
-	standings spill.Table
+	mu      sync.Mutex
+	order   spill.Log
+	matches spill.Table
 }
 
 // Add lists a valid path, unless it is listed already.
@@ -41,12 +41,12 @@ func (s *Selection) Add(path string) error {
 			Remedy: `list paths below the source, without ".."`,
 		}
 	}
-	was, found, err := s.standings.Add(path, spill.Value{uint64(Listed)})
+	was, found, err := s.matches.Add(path, spill.Value{uint64(Listed)})
 	if err != nil || Match(was[0]) == Listed {
 		return err
 	}
 	if found {
-		err = s.standings.Put(path, spill.Value{uint64(Listed)})
+		err = s.matches.Put(path, spill.Value{uint64(Listed)})
 	} else {
 		err = s.markAncestors(path)
 	}
@@ -57,10 +57,11 @@ func (s *Selection) Add(path string) error {
 	return err
 }
 
-// markAncestors stops at the first that is known, whose own are marked already.
+// markAncestors marks the directories above a path. It stops at the first known one, whose ancestors are marked
+// already.
 func (s *Selection) markAncestors(path string) error {
 	for dir, _ := job.Split(path); dir != "."; dir, _ = job.Split(dir) {
-		if _, found, err := s.standings.Add(dir, spill.Value{uint64(Ancestor)}); err != nil || found {
+		if _, found, err := s.matches.Add(dir, spill.Value{uint64(Ancestor)}); err != nil || found {
 			return err
 		}
 	}
@@ -71,10 +72,10 @@ func (s *Selection) markAncestors(path string) error {
 // until it fails. fn may call Lookup.
 func (s *Selection) Each(fn func(path string) error) error {
 	for offset := int64(0); ; {
-		s.reading.Lock()
+		s.mu.Lock()
 		record, next, err := s.order.At(offset)
 		path := string(record)
-		s.reading.Unlock()
+		s.mu.Unlock()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -88,11 +89,11 @@ func (s *Selection) Each(fn func(path string) error) error {
 	}
 }
 
-// Lookup returns the standing of path.
+// Lookup returns how path relates to the list.
 func (s *Selection) Lookup(path string) (Match, error) {
-	s.reading.Lock()
-	defer s.reading.Unlock()
-	v, found, err := s.standings.Get(path)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	v, found, err := s.matches.Get(path)
 	if err == nil && !found && path == "." {
 		return Ancestor, nil
 	}
@@ -101,5 +102,5 @@ func (s *Selection) Lookup(path string) (Match, error) {
 
 // Close frees the list's memory and temporary files.
 func (s *Selection) Close() error {
-	return errors.Join(s.order.Close(), s.standings.Close())
+	return errors.Join(s.order.Close(), s.matches.Close())
 }

@@ -28,7 +28,7 @@ var errorCounters = []string{
 	"out_of_buffer", "rnr_nak_retry_err", "rcvd_rnr_err", "send_rnr_err",
 }
 
-// Inspect changes nothing. Local, if valid, is the address from which a peer is reached.
+// Inspect reads this host's settings, and changes none. local, if valid, is the address from which a peer is reached.
 func Inspect(rdma *zerocopy.Host, local netip.Addr) wire.Host {
 	ports := zerocopy.Ports()
 	h := wire.Host{

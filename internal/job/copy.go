@@ -9,9 +9,9 @@ type CopyState string
 const (
 	// CopyCurrent holds all that had settled at the source when its pass began.
 	CopyCurrent CopyState = "current"
-	// CopyBehind has something to be moved to it, or has not had its pass.
+	// CopyBehind lacks something, or has not had its pass yet.
 	CopyBehind CopyState = "behind"
-	// CopyDiffers is what a verification found.
+	// CopyDiffers was found by a verification to differ from the source.
 	CopyDiffers CopyState = "differs"
 	// CopyPartial has all but some files or sets, which failed.
 	CopyPartial CopyState = "partial"
@@ -25,18 +25,19 @@ const (
 type CopyReport struct {
 	// Source and Site are names in the plan, and Location is where the copy lies.
 	Source, Site, Location string
-	// Via is the copy that fed it, or in a dry run would. Empty is the source.
+	// Via is the copy that this one was made from, or in a dry run would be. Empty means the source.
 	Via   string
 	State CopyState
-	// Err is nil if it is current, or only behind.
+	// Err is nil if the copy is current, or only behind.
 	Err error
-	// CurrentAt is the last time as of which it is known to have lacked nothing, or zero.
+	// CurrentAt is the last time at which the copy is known to have been complete, or zero.
 	CurrentAt time.Time
 	// These add up over a run. BytesSent came from the source, and BytesRelayed from other
 	// copies. Removed counts files of the source, and is the same for all its copies.
 	Files, Bytes, BytesSent, BytesRelayed, Deleted, Removed int64
-	// These are the last pass's.
+	// These count the last pass only.
 	Failed, Waiting int64
-	// Unverified and Unflushed are for a foreign server, which may be unable to hash or to flush.
+	// Unverified and Unflushed say that the destination is a server other than haul, which could not hash the files or
+	// sync them to stable storage.
 	Unverified, Unflushed bool
 }

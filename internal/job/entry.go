@@ -104,21 +104,22 @@ type Entry struct {
 	Extra *Extra `cbor:"11,keyasint,omitempty"`
 	// Root marks the root of a set that was asked for, or one inside it.
 	Root bool `cbor:"12,keyasint,omitempty"`
-	// Incomplete says that an entry is Unreadable because its set is not whole.
+	// Incomplete says that an entry is Unreadable because its set lacks members.
 	Incomplete bool `cbor:"13,keyasint,omitempty"`
 	// Digest is the hash of a file's contents, where one was asked for.
 	Digest []byte `cbor:"14,keyasint,omitempty"`
-	// Set is there where a listing shows sets.
+	// Set summarises the set whose root this is, in a listing that shows sets.
 	Set *SetInfo `cbor:"15,keyasint,omitempty"`
 	// Sparse marks a file that takes less room than its size, and so may have holes.
 	Sparse bool `cbor:"16,keyasint,omitempty"`
-	// Leftover is set for the staged files that a cleaning finds.
+	// Leftover is the state of a staged file, in a listing with Spec.Clean.
 	Leftover Leftover `cbor:"17,keyasint,omitempty"`
 	// In a job with shards, ChangeStamp changes with every change to a file, and Part is
 	// the shard's range of one that is split.
 	ChangeStamp uint64        `cbor:"30,keyasint,omitempty"`
 	Part        *ranges.Range `cbor:"31,keyasint,omitempty"`
-	// Waiting says that an entry is Unreadable because it has not settled, which is no failure. A Cause is then a notice.
+	// Waiting says that an entry is Unreadable only because it has not settled yet, which is no failure. Its Cause, if
+	// any, is reported as a notice.
 	Waiting bool `cbor:"40,keyasint,omitempty"`
 	// MissingMembers marks a root whose members may have been moved to the destination by an earlier job.
 	// The root counts as copied only if they are there.
@@ -130,7 +131,7 @@ type Entry struct {
 // Missing is how many of a root's members the source lacks. Its numbers are part of the wire protocol.
 type Missing uint8
 
-// The degrees.
+// The values of Missing.
 const (
 	SomeMembers Missing = iota + 1
 	AllMembers
@@ -139,7 +140,7 @@ const (
 // SourceVersion identifies one version of a source's file.
 type SourceVersion struct {
 	_ struct{} `cbor:",toarray"`
-	// Version means something only at the source. Inode is the same on each host that sees this very file.
+	// Version can be compared only at the source. Inode is the same on every host that sees the same file.
 	Version, Inode uint64
 }
 
@@ -192,5 +193,6 @@ func Join(dir, name string) string {
 	return dir + "/" + name
 }
 
-// HasData reports whether an entry is a file that is not empty. The receiver answers only those.
+// HasData reports whether an entry is a file that is not empty. The receiver answers the sender only about such
+// entries.
 func (e *Entry) HasData() bool { return e.Kind == File && e.Size > 0 }

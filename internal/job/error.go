@@ -25,7 +25,7 @@ const (
 
 func (c Code) Error() string { return string(c) }
 
-// Error ends a job. Its texts may come from the peer and hold any bytes.
+// Error is a failure that ends a job. Its Path, Cause and Remedy may come from the peer, and may hold any bytes.
 type Error struct {
 	Code Code `cbor:"1,keyasint"`
 	// Path is the file, location or address concerned, if there is one.
@@ -33,9 +33,9 @@ type Error struct {
 	Cause string `cbor:"3,keyasint"`
 	// Remedy says what to do next.
 	Remedy string `cbor:"4,keyasint,omitempty"`
-	// Lasting marks a failure of the connection that connecting again would not mend.
+	// Lasting marks a connection failure that is permanent, so that the client does not retry.
 	Lasting bool `cbor:"5,keyasint,omitempty"`
-	// RetryAfter, unless 0, says that a busy server did nothing, and when to ask again.
+	// RetryAfter, unless 0, says that the server was busy and did nothing, and how long to wait before retrying.
 	RetryAfter time.Duration `cbor:"6,keyasint,omitempty"`
 }
 

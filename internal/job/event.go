@@ -20,17 +20,17 @@ const (
 	// Notice is something that the user should know and that fails nothing.
 	// Path may be empty.
 	Notice
-	// Tuned describes a decision about the link, for the curious.
+	// Tuned describes a tuning decision about the link. It is for information only.
 	Tuned
 )
 
 // The event types of watching and of removing sources.
 const (
-	// Confirmed names the Version of a file that is equal and durable at the destination.
+	// Confirmed says that one Version of a source file is equal and durable at the destination.
 	Confirmed EventType = 40 + iota
-	// Removed names a file that has gone from the source, by its path there.
+	// Removed names a file that was removed from the source, by its path there.
 	Removed
-	// Passed has the Summary of one pass of a watch.
+	// Passed ends one pass of a watch, and carries its Summary.
 	Passed
 )
 
@@ -46,7 +46,7 @@ type Event struct {
 	Progress *Progress `cbor:"6,keyasint,omitempty"`
 	Version  uint64    `cbor:"40,keyasint,omitempty"`
 	Summary  *Summary  `cbor:"-"`
-	// Linked says that what was Copied is a further name of a file, and took no data.
+	// Linked says that the Copied entry is a hard link to a file, and needed no data.
 	Linked bool `cbor:"50,keyasint,omitempty"`
 }
 
@@ -91,25 +91,25 @@ type Summary struct {
 	// that they are on stable storage.
 	Verified bool `cbor:"8,keyasint,omitempty"`
 	Durable  bool `cbor:"9,keyasint,omitempty"`
-	// Partial says that a root went without some of its members, as was asked
-	// for. Incomplete says that a set was refused for lack of some.
+	// Partial says that a root was copied without some of its members, as the user asked. Incomplete says that a set
+	// was refused because members are missing.
 	Partial    bool `cbor:"10,keyasint,omitempty"`
 	Incomplete bool `cbor:"11,keyasint,omitempty"`
-	// Turn ends a shard's first pass. It is nil in what a client's caller gets.
+	// Turn is the outcome of a shard's first pass. It is nil in the Summary that package client returns.
 	Turn *Turn `cbor:"30,keyasint,omitempty"`
-	// Waiting had not settled, and are left for a later job.
+	// Waiting counts the files that had not settled, and are left for a later job.
 	Waiting int64 `cbor:"40,keyasint,omitempty"`
 
-	// The rest is the client's own measure.
+	// The client fills in the remaining fields itself.
 	Elapsed   time.Duration `cbor:"-"`
 	LimitedBy Limit         `cbor:"-"`
 	// Transport is the one that carried most, or "local" when no network was involved.
 	Transport string `cbor:"-"`
-	// Removed have gone from the source.
+	// Removed counts the files that were removed from the source.
 	Removed int64 `cbor:"-"`
-	// Lanes is the number that the job came to use.
+	// Lanes is the number of lanes that the job used in the end.
 	Lanes int `cbor:"-"`
-	// Paths are those that carried anything.
+	// Paths are the network paths that carried any data.
 	Paths []PathShare `cbor:"-"`
 }
 

@@ -8,7 +8,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// Fold returns the same text for names that some storage takes for one, by ignoring letter case and Unicode normalisation.
+// Fold returns a name without its letter case and Unicode normalisation. Names with the same result may be one file on
+// some file systems.
 func Fold(name string) string {
 	for i := range len(name) {
 		if name[i] >= utf8.RuneSelf {

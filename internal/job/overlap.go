@@ -1,13 +1,13 @@
 package job
 
-// Search asks a sender whether it sees markers that the receiver has made at the
-// destination. If it does, the two ends share storage, by whatever route.
+// Search asks a sender whether it sees the markers that the receiver has made at the destination. If it does, the two
+// ends share storage, however each has mounted it.
 type Search struct {
 	Markers []Marker `cbor:"1,keyasint,omitempty"`
 	// Walk has the sender look in every directory of the source. Without it, the
 	// sender looks only in the operands, and in the mounts that a walk has found.
 	Walk bool `cbor:"2,keyasint,omitempty"`
-	// Links has a walk also look where the symlinks lead that are copied as links.
+	// Links makes a walk also search the targets of the symlinks that are copied as links.
 	Links bool `cbor:"3,keyasint,omitempty"`
 }
 
@@ -23,7 +23,7 @@ type Marker struct {
 	Name string `cbor:"1,keyasint"`
 	// Sample has the hashes of a few other names in the marker's directory.
 	Sample []uint64 `cbor:"2,keyasint,omitempty"`
-	// Mirror is the listed directory that the marker's directory is meant to be a copy of, if any.
+	// Mirror, if set, is the source directory that the marker's directory is meant to be a copy of.
 	Mirror string `cbor:"3,keyasint,omitempty"`
 }
 
@@ -40,16 +40,16 @@ type Found struct {
 
 // Shared is a name at the destination that belongs to the source, with all below it.
 type Shared struct {
-	// Marker counts the Search's from 0. Path is relative to that marker's directory.
+	// Marker is an index into Search.Markers. Path is relative to that marker's directory.
 	Marker int    `cbor:"1,keyasint,omitempty"`
 	Path   string `cbor:"2,keyasint"`
 	Via    Via    `cbor:"3,keyasint,omitempty"`
 }
 
-// Via is how the source comes to a Shared name. Its numbers are part of the wire protocol.
+// Via is how the source reaches a Shared name. Its numbers are part of the wire protocol.
 type Via uint8
 
-// The ways.
+// The values of Via.
 const (
 	// ViaOperand is an operand itself, or a directory in one.
 	ViaOperand Via = iota
@@ -59,7 +59,8 @@ const (
 	ViaCopiedLink
 )
 
-// Reply is a marker in a directory of the source that resembles the one with the Search's Marker.
+// Reply is a marker that the sender has made in a source directory, because that directory resembles the one that
+// holds Search.Markers[Marker].
 type Reply struct {
 	Marker int    `cbor:"1,keyasint,omitempty"`
 	Name   string `cbor:"2,keyasint"`

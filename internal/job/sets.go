@@ -13,12 +13,13 @@ type Sets struct {
 	AllowIncomplete bool       `cbor:"4,keyasint,omitempty"`
 }
 
-// Takes reports whether the subset has the member of this number. All have those without one.
+// Takes reports whether the subset includes the member with this piece number. A member with a negative number is in
+// every subset.
 func (s *Sets) Takes(piece int) bool {
 	return len(s.Pieces) == 0 || piece < 0 || s.Pieces.Overlaps(ranges.Range{Start: int64(piece), End: int64(piece) + 1})
 }
 
-// Taken counts the numbers from first to last that the subset has.
+// Taken counts the piece numbers from first to last, inclusive, that the subset includes.
 func (s *Sets) Taken(first, last int) int {
 	if len(s.Pieces) == 0 || first < 0 {
 		return last - first + 1
@@ -43,14 +44,14 @@ const (
 // SetInfo sums up a set.
 type SetInfo struct {
 	Format string `cbor:"1,keyasint,omitempty"`
-	// Members are those that are there or should be, and Bytes their size with the root's.
+	// Members counts those that exist or should exist. Bytes is their size, with the root's.
 	Members int64 `cbor:"2,keyasint,omitempty"`
 	Bytes   int64 `cbor:"3,keyasint,omitempty"`
 	// Faults counts the members that make it incomplete, and Unmeasured those
 	// that could be checked only for presence.
 	Faults     int64 `cbor:"4,keyasint,omitempty"`
 	Unmeasured int64 `cbor:"5,keyasint,omitempty"`
-	// Unsupported counts the Faults that may be sound files, whose own members cannot be told.
+	// Unsupported counts the Faults that may be intact files, but whose own members haul cannot determine.
 	Unsupported int64 `cbor:"6,keyasint,omitempty"`
 }
 
@@ -63,21 +64,21 @@ const (
 	SetBegun SetEventType = iota
 	// SetMember has a State, and for a fault its cause in Detail.
 	SetMember
-	// SetEnded names the root again. It has a Set, or else in Detail why the root cannot be read.
+	// SetEnded names the root again. It has a Set, or else Detail says why the root cannot be read.
 	SetEnded
-	// SetRemoved and SetMoved name a file, and the latter in Detail where it now is.
+	// SetRemoved and SetMoved name a file. The Detail of SetMoved is the file's new path.
 	SetRemoved
 	SetMoved
 	// SetNotice is something that the user should know and that fails nothing.
 	SetNotice
-	// SetFailed names a file that stays, and in Detail why.
+	// SetFailed names a file that could not be moved or removed. Detail says why.
 	SetFailed
 )
 
-// SetEvent is one step of an operation on sets. Its texts may come from the peer and hold any bytes.
+// SetEvent is one step of an operation on sets. Its strings may come from the peer, and may hold any bytes.
 type SetEvent struct {
 	Type SetEventType `cbor:"1,keyasint,omitempty"`
-	// Path is relative as the root's was given.
+	// Path starts from the same directory as the root's path that the user gave.
 	Path   string `cbor:"2,keyasint,omitempty"`
 	Detail string `cbor:"3,keyasint,omitempty"`
 	Size   int64  `cbor:"4,keyasint,omitempty"`

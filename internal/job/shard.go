@@ -12,7 +12,7 @@ const (
 	MaxJobID = 200
 )
 
-// ErrUnfinished ends a last pass that found work which is not its own to do.
+// ErrUnfinished ends a last pass that found work left which belongs to a first pass.
 const ErrUnfinished Code = "unfinished"
 
 // Shard is one pass of one of the processes that share a job. In the first pass the process
@@ -23,26 +23,26 @@ type Shard struct {
 	Count int    `cbor:"3,keyasint"`
 	// Options is a hash of the options on which the shards must agree.
 	Options uint64 `cbor:"4,keyasint,omitempty"`
-	// Wait is how long a shard may be missing while none is at work.
+	// Wait is how long to wait for a missing shard while no other shard is working.
 	Wait time.Duration `cbor:"5,keyasint,omitempty"`
 	// Tried says that a last pass has found the job unfinished.
 	Tried bool `cbor:"6,keyasint,omitempty"`
-	// Turn makes this the last pass.
+	// Turn, unless nil, makes this the last pass.
 	Turn *Turn `cbor:"7,keyasint,omitempty"`
 	// Deletes says that the last pass will delete files. A first pass then needs that right too.
 	Deletes bool `cbor:"8,keyasint,omitempty"`
-	// Checksum says that the job compares contents, even if its last pass is spared most of that.
+	// Checksum says that the job compares contents, even if its last pass can skip most comparisons.
 	Checksum bool `cbor:"9,keyasint,omitempty"`
 }
 
 // Manifest is the digest of all that a scan has found, in whatever order.
 type Manifest [16]byte
 
-// Turn is how a first pass ends: with the job published, or with the turn to finish it.
+// Turn is the outcome of a first pass. Either the job has been published, or this shard is the one to finish it.
 type Turn struct {
 	Published bool     `cbor:"1,keyasint,omitempty"`
 	Manifest  Manifest `cbor:"2,keyasint"`
-	// Claim is the number under which the others await the outcome, or 0.
+	// Claim is the number of this shard's claim to finish the job, under which the others await the outcome, or 0.
 	Claim int `cbor:"3,keyasint,omitempty"`
 	// Compared says that no file needs to be compared by content again.
 	Compared bool `cbor:"4,keyasint,omitempty"`
@@ -51,7 +51,7 @@ type Turn struct {
 // IsFirstPass reports whether this is a shard's first pass.
 func (s *Shard) IsFirstPass() bool { return s != nil && s.Turn == nil }
 
-// Check refuses a shard that cannot be one.
+// Check refuses an invalid count, index or job id.
 func (s *Shard) Check() error {
 	e := &Error{Code: ErrUsage}
 	switch {

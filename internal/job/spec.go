@@ -70,9 +70,10 @@ type Spec struct {
 	Itemize bool `cbor:"15,keyasint,omitempty"`
 	// BytesPerSecond caps the rate of file data. Zero is no cap.
 	BytesPerSecond int64 `cbor:"16,keyasint,omitempty"`
-	// Selected says that a list of paths chooses from the one operand.
+	// Selected says that only the paths of a list, as from --files-from, are taken from the one operand.
 	Selected bool `cbor:"17,keyasint,omitempty"`
-	// Sets, if not nil, is what the source consists of. The one operand then only has the name ".".
+	// Sets, if not nil, names the sets that make up the source. The one operand is then a placeholder with the name
+	// ".".
 	Sets *Sets `cbor:"18,keyasint,omitempty"`
 	// Algorithm, in a listing, asks for each file's Digest.
 	Algorithm string `cbor:"19,keyasint,omitempty"`
@@ -92,16 +93,17 @@ type Spec struct {
 	AllowIncomplete bool `cbor:"51,keyasint,omitempty"`
 	// Settle, unless 0, is how long a file or a whole set must have been quiet for the source to offer it.
 	Settle time.Duration `cbor:"40,keyasint,omitempty"`
-	// Confirm makes a dry run hash each file at both ends, flush those that are equal, and report them as Confirmed.
+	// Confirm makes a dry run hash each file at both ends, sync the equal ones to stable storage, and report them as
+	// Confirmed.
 	Confirm bool `cbor:"41,keyasint,omitempty"`
 	// AllowMovedMembers, with Settle, says that members which a set lacks at the source
 	// may have been moved to the destination by an earlier job.
 	AllowMovedMembers bool `cbor:"42,keyasint,omitempty"`
-	// RemovesSources says that the job is followed by the removal of its sources. The source first
-	// gives their names back to the files that an interrupted removal had set aside.
+	// RemovesSources says that the job is followed by the removal of its sources. The source first restores the names
+	// of the files that an interrupted removal had set aside.
 	RemovesSources bool `cbor:"43,keyasint,omitempty"`
-	// MustSeeWriters says that the user has not chosen Settle, so that a file may be
-	// removed only where it shows whether a process has it open for writing.
+	// MustSeeWriters says that the user has not chosen Settle. A file may then be removed only if the source can
+	// detect whether a process has it open for writing.
 	MustSeeWriters bool `cbor:"44,keyasint,omitempty"`
 	// WillRerun says that the client runs the job again if a set changes during it. The receiver then counts that set as waiting, not failed.
 	WillRerun bool `cbor:"60,keyasint,omitempty"`
@@ -114,8 +116,8 @@ type Backup struct {
 	// Dir is relative to the destination directory, or absolute. On a server, an
 	// absolute path begins at what is served.
 	Dir string `cbor:"1,keyasint"`
-	// UnlessExtended is for a job that removes its sources. A file is then not kept if
-	// its new version begins with it, and each one that is kept gets a notice.
+	// UnlessExtended is for a job that removes its sources. An old version is then not kept if the new version only
+	// appends to it, and each one that is kept gets a notice.
 	UnlessExtended bool `cbor:"2,keyasint,omitempty"`
 }
 
@@ -135,19 +137,18 @@ func (s *Spec) Writes() bool { return s.Mode <= Sync && !s.DryRun }
 // AwaitsSets reports whether an incomplete set is left for a later job.
 func (s *Spec) AwaitsSets() bool { return s.Settle > 0 && !s.AllowIncomplete }
 
-// Origin is what the sender found an operand to be. Its marks let a receiver on
-// the same host see that source and destination overlap, and mean nothing
-// outside their job.
+// Origin is what the sender found out about an operand. Its file identifiers let a receiver on the same host detect
+// that source and destination overlap. They are valid only within their job.
 type Origin struct {
 	Dir bool `cbor:"1,keyasint,omitempty"`
-	// Lineage marks a directory, and then each one above it.
+	// Lineage identifies a directory, and then each directory above it.
 	Lineage []uint64 `cbor:"2,keyasint,omitempty"`
-	// Self marks the operand's own name, and the file that it leads to as a symlink.
+	// Self identifies the operand's own name and, if that is a symlink, its target.
 	Self []uint64 `cbor:"3,keyasint,omitempty"`
-	// Notices and Partial are what a sender of sets has to say of them.
+	// Notices and Partial are what the sender reports about the job's sets.
 	Notices []Event `cbor:"4,keyasint,omitempty"`
 	Partial bool    `cbor:"5,keyasint,omitempty"`
-	// Manifest is the first origin's, in a shard's first pass.
+	// Manifest is set on the first origin, in a shard's first pass.
 	Manifest *Manifest `cbor:"30,keyasint,omitempty"`
 }
 

@@ -16,7 +16,7 @@ import (
 	"haul/internal/lab/check"
 )
 
-// Certificate is one for 127.0.0.1, in files of PEM that any user can read.
+// Certificate is a certificate for 127.0.0.1, in PEM files that any user can read.
 type Certificate struct {
 	CertFile, KeyFile string
 
@@ -24,7 +24,7 @@ type Certificate struct {
 	key    *ecdsa.PrivateKey
 }
 
-// NewCertificate writes one into a directory. Without an issuer it is an authority's own.
+// NewCertificate writes a certificate and its key into a directory. Without an issuer, it is a self-signed authority.
 func NewCertificate(tb testing.TB, dir, name string, issuer *Certificate) *Certificate {
 	tb.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

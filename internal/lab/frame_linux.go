@@ -82,10 +82,9 @@ func (f frame) onWire() (packets, bytes int) {
 	return packets, payload + packets*(headers-vnetLen)
 }
 
-// carve makes packets [first, end) of an offloaded frame a frame of their own,
-// without copying the payload: it writes headers, a copy of f's original ones,
-// over the bytes before it. So parts must be carved and used in order.
-func (f frame) carve(headers frame, first, end int) frame {
+// slice makes packets [first, end) of an offloaded frame a frame of their own, without copying the payload. It writes
+// headers, a copy of f's original ones, over the bytes before the part. So parts must be made and used in order.
+func (f frame) slice(headers frame, first, end int) frame {
 	segment := headers.field(vnetGSOSize)
 	from, to := first*segment, min(len(headers)+end*segment, len(f))
 	part := f[from:to]

@@ -93,14 +93,14 @@ func (l *line) deliver(now time.Duration, cut *atomic.Bool) {
 		if cut.Load() {
 			l.dropped.Add(int64(packets))
 		} else {
-			l.writeSurvivors(f, packets)
+			l.writeWithLoss(f, packets)
 		}
 	}
 }
 
-// writeSurvivors draws loss for each wire packet of f, and writes each unbroken
-// run of the others as one frame.
-func (l *line) writeSurvivors(f frame, packets int) {
+// writeWithLoss decides at random which wire packets of f are lost, and writes each unbroken run of the others as one
+// frame.
+func (l *line) writeWithLoss(f frame, packets int) {
 	var headers frame
 	if packets > 1 {
 		headers = l.headers[:copy(l.headers[:], f[:f.headerLen()])]
@@ -112,14 +112,14 @@ func (l *line) writeSurvivors(f frame, packets int) {
 		}
 		l.lost.Add(1)
 		if first < i {
-			l.write(f.carve(headers, first, i))
+			l.write(f.slice(headers, first, i))
 		}
 		first = i + 1
 	}
 	if first == 0 {
 		l.write(f)
 	} else if first < packets {
-		l.write(f.carve(headers, first, packets))
+		l.write(f.slice(headers, first, packets))
 	}
 }
 

@@ -43,7 +43,7 @@ func TestCarvedPartsStandAlone(t *testing.T) {
 		first, end int
 		last       bool
 	}{{0, 2, false}, {3, 4, false}, {5, 6, true}} {
-		part := f.carve(headers, c.first, c.end)
+		part := f.slice(headers, c.first, c.end)
 		ip, tcp, offset := part[vnetLen:][:20], part[vnetLen+20:], c.first*testSegment
 		if !bytes.Equal(tcp[20:], payload[offset:min(c.end*testSegment, len(payload))]) {
 			t.Errorf("%+v: wrong payload", c)

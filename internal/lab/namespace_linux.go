@@ -22,7 +22,7 @@ type namespace struct {
 
 func newNamespace() (*namespace, error) {
 	n := new(namespace)
-	err := excursion(func() (err error) {
+	err := restoringNamespace(func() (err error) {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("making a network namespace, which needs root: %w", err)
 		}
@@ -32,10 +32,10 @@ func newNamespace() (*namespace, error) {
 	return n, err
 }
 
-// excursion lets f move its thread to another network namespace, and then brings
-// the thread home. Letting the thread end would be simpler, but would send the
-// parent-death signal to any command that it happened to have started.
-func excursion(f func() error) error {
+// restoringNamespace calls f, which may move its thread to another network namespace, and then moves the thread back.
+// Letting the thread end would be simpler, but would send the parent-death signal to any command that the thread had
+// started.
+func restoringNamespace(f func() error) error {
 	runtime.LockOSThread()
 	home, err := os.Open(threadNamespace)
 	if err != nil {
@@ -57,7 +57,7 @@ func excursion(f func() error) error {
 }
 
 func (n *namespace) do(f func() error) error {
-	return excursion(func() error {
+	return restoringNamespace(func() error {
 		n.mu.RLock()
 		err := unix.Setns(int(n.file.Fd()), unix.CLONE_NEWNET)
 		n.mu.RUnlock()
@@ -79,10 +79,10 @@ func (n *namespace) path() string {
 func (n *namespace) close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return errors.Join(n.evict(), n.file.Close())
+	return errors.Join(n.killAll(), n.file.Close())
 }
 
-func (n *namespace) evict() error {
+func (n *namespace) killAll() error {
 	self, err := n.file.Stat()
 	if err != nil {
 		return err

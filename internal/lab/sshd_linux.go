@@ -42,10 +42,10 @@ func (s *SSHD) Shell(options ...string) string {
 	return strings.Join(append([]string{"ssh -F '" + s.Config + "'"}, options...), " ")
 }
 
-// Logins counts those that have succeeded.
+// Logins counts the logins that have succeeded.
 func (s *SSHD) Logins() int { return s.logged("Accepted publickey") }
 
-// Connections counts all, also those whose login failed.
+// Connections counts all connections, including those whose login failed.
 func (s *SSHD) Connections() int { return s.logged("Connection from") }
 
 func (s *SSHD) logged(text string) int {

@@ -125,8 +125,8 @@ func Start(tb testing.TB, cfg Config) *WAN {
 	return w
 }
 
-// AddLink joins the sites of a WAN by a second link until the test ends. Its own
-// sites are the same hosts under their addresses on that link.
+// AddLink joins the sites of a WAN by a second link until the test ends. The sites of the result are the same hosts,
+// with their addresses on the new link.
 func (w *WAN) AddLink(tb testing.TB, cfg Config) *WAN {
 	tb.Helper()
 	const name = "second"

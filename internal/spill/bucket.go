@@ -29,7 +29,8 @@ func (s slot) set(d digest, v Value) {
 	}
 }
 
-// find returns the slot where d is, or else would go, in the first of buckets. It is nil if that is full of others.
+// find returns the slot that holds d, or else the first free one, in the first of buckets. It returns nil if that
+// bucket is full of other keys.
 func find(buckets []byte, d digest) slot {
 	for i := 0; i < bucketSize; i += slotSize {
 		s := slot(buckets[i : i+slotSize])
@@ -49,7 +50,8 @@ func used(buckets []byte) []byte {
 	return buckets[:n]
 }
 
-// split deals each bucket of src, of which the whole has 1<<depth, into two zeroed buckets of dst.
+// split distributes each bucket of src over two zeroed buckets of dst. The table that src is part of has 1<<depth
+// buckets.
 func split(dst, src []byte, depth uint) {
 	for start := 0; start < len(src); start += bucketSize {
 		free := [2]int{2 * start, 2*start + bucketSize}

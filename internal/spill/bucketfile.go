@@ -3,7 +3,8 @@ package spill
 const (
 	// maxRun is the most of a file that is worked on at a time.
 	maxRun = 64 * bucketSize
-	// A filter of 1<<filterDepth words tells 99% of new keys from 2 million old ones, and then ever fewer.
+	// A Bloom filter of 1<<filterDepth words rejects 99% of new keys while it holds up to 2 million, and fewer beyond
+	// that.
 	filterDepth = 19
 )
 
@@ -12,7 +13,7 @@ type bucketFile struct {
 	// file holds 1<<depth buckets.
 	file  *tempFile
 	depth uint
-	// filter is a Bloom filter of its digests, with all bits of one in the same word.
+	// filter is a Bloom filter of the file's digests. All bits of one digest lie in the same word.
 	filter  []uint64
 	scratch []byte
 }
@@ -29,13 +30,13 @@ func newBucketFile(depth uint) (*bucketFile, error) {
 	return &bucketFile{file: file, depth: depth, filter: make([]uint64, 1<<filterDepth), scratch: make([]byte, maxRun)}, nil
 }
 
-// mark is a digest's word in a filter, and its bits there.
-func (d digest) mark() (word, bits uint64) {
+// filterBits returns the index of a digest's word in the Bloom filter, and the digest's bits in that word.
+func (d digest) filterBits() (word, bits uint64) {
 	return d.high >> (64 - filterDepth), 1<<(d.low&63) | 1<<(d.low>>6&63) | 1<<(d.low>>12&63) | 1<<(d.low>>18&63)
 }
 
 func (f *bucketFile) get(d digest) (Value, bool, error) {
-	if word, bits := d.mark(); f.filter[word]&bits != bits {
+	if word, bits := d.filterBits(); f.filter[word]&bits != bits {
 		return Value{}, false, nil
 	}
 	if err := f.file.read(f.scratch[:bucketSize], d.bucket(f.depth)); err != nil {
@@ -47,8 +48,8 @@ func (f *bucketFile) get(d digest) (Value, bool, error) {
 	return Value{}, false, nil
 }
 
-// absorb takes in 1<<depth buckets. They are in the file's own order, so that is one pass over it.
-func (f *bucketFile) absorb(buckets []byte, depth uint) error {
+// mergeBuckets adds the keys of 1<<depth buckets to the file. Both are in the same order, so this takes one pass.
+func (f *bucketFile) mergeBuckets(buckets []byte, depth uint) error {
 	for start := 0; start < len(buckets); start += bucketSize {
 		for rest := used(buckets[start:]); len(rest) > 0; {
 			// A bucket's keys lie in one run of the file. If that is long, they are too far apart to share a read.
@@ -56,7 +57,7 @@ func (f *bucketFile) absorb(buckets []byte, depth uint) error {
 			if bucketSize<<(f.depth-depth) > maxRun {
 				slots, runDepth = rest[:slotSize], f.depth
 			}
-			fitted, err := f.merge(slots, runDepth)
+			fitted, err := f.mergeRun(slots, runDepth)
 			rest = rest[fitted:]
 			if err == nil && fitted < len(slots) {
 				err = f.double()
@@ -69,20 +70,21 @@ func (f *bucketFile) absorb(buckets []byte, depth uint) error {
 	return nil
 }
 
-// merge stores slots whose digests share their top runDepth bits, and returns the length of those that fitted.
-func (f *bucketFile) merge(slots []byte, runDepth uint) (fitted int, err error) {
+// mergeRun stores slots whose digests share their top runDepth bits. It stops at the first whose bucket is full, and
+// returns how many bytes of slots it stored.
+func (f *bucketFile) mergeRun(slots []byte, runDepth uint) (fitted int, err error) {
 	run, offset := f.scratch[:bucketSize<<(f.depth-runDepth)], slot(slots).digest().bucket(runDepth)<<(f.depth-runDepth)
 	if err := f.file.read(run, offset); err != nil {
 		return 0, err
 	}
 	for ; fitted < len(slots); fitted += slotSize {
 		d := slot(slots[fitted:]).digest()
-		place := find(run[d.bucket(f.depth)-offset:], d)
-		if place == nil {
+		target := find(run[d.bucket(f.depth)-offset:], d)
+		if target == nil {
 			break
 		}
-		copy(place, slots[fitted:])
-		word, bits := d.mark()
+		copy(target, slots[fitted:])
+		word, bits := d.filterBits()
 		f.filter[word] |= bits
 	}
 	return fitted, f.file.write(run, offset)

@@ -15,7 +15,8 @@ type Value [2]uint64
 // costs at most one read, however many keys there are, and for a new key mostly none.
 type Table struct {
 	seeds [2]maphash.Seed
-	// recent holds 1<<depth buckets. Its values come before those of older, which is nil until it has been full.
+	// recent holds 1<<depth buckets in memory. Its values override those of older, which is nil until recent first
+	// fills.
 	recent []byte
 	depth  uint
 	older  *bucketFile
@@ -33,13 +34,13 @@ func (t *Table) Get(key string) (Value, bool, error) {
 
 // Put sets the value of key.
 func (t *Table) Put(key string, v Value) error {
-	t.begin(key)
+	t.prepare(key)
 	return t.put(t.digest(key), v)
 }
 
 // Add sets the value of key unless it has one, which it then returns.
 func (t *Table) Add(key string, v Value) (existing Value, found bool, err error) {
-	t.begin(key)
+	t.prepare(key)
 	d := t.digest(key)
 	existing, found, err = t.get(d)
 	if found || err != nil {
@@ -58,8 +59,8 @@ func (t *Table) Close() error {
 	return older.file.close()
 }
 
-// begin makes the table ready to take a key.
-func (t *Table) begin(key string) {
+// prepare makes the table ready to take a key.
+func (t *Table) prepare(key string) {
 	t.longest = max(t.longest, len(key))
 	if t.recent == nil {
 		t.seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
@@ -92,7 +93,7 @@ func (t *Table) put(d digest, v Value) error {
 	}
 }
 
-// makeRoom loses no key if it fails.
+// makeRoom doubles the buckets in memory or, at their limit, moves their keys to the file. No key is lost if it fails.
 func (t *Table) makeRoom() (err error) {
 	if 2*len(t.recent) <= tableMemory {
 		larger := make([]byte, 2*len(t.recent))
@@ -107,7 +108,7 @@ func (t *Table) makeRoom() (err error) {
 			return err
 		}
 	}
-	if err := t.older.absorb(t.recent, t.depth); err != nil {
+	if err := t.older.mergeBuckets(t.recent, t.depth); err != nil {
 		return err
 	}
 	clear(t.recent)

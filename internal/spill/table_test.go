@@ -101,7 +101,7 @@ func TestAFileAbsorbsBucketsOfAnyNumber(t *testing.T) {
 				model[d] = Value{key, round}
 				find(bucket, d).set(d, model[d])
 			}
-			check.Must(t, file.absorb(bucket, 0))
+			check.Must(t, file.mergeBuckets(bucket, 0))
 		}
 		for d, want := range model {
 			if got, found, err := file.get(d); got != want || !found || err != nil {

@@ -178,7 +178,7 @@ func TestChartScalesEachRowByItsFastest(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	drawn := string(chart([]finish{{r, "haul", figures{seconds: 10}}, {r, "rsync", figures{seconds: 20}}}))
+	drawn := string(chart([]rowResult{{r, "haul", figures{seconds: 10}}, {r, "rsync", figures{seconds: 20}}}))
 	for _, want := range []string{`width="380"`, `width="190"`, ">859 haul<", ">429 rsync<"} {
 		if !strings.Contains(drawn, want) {
 			t.Errorf("it lacks %s:\n%s", want, drawn)

@@ -9,7 +9,7 @@ import (
 )
 
 // chart draws a bar for each mover of each row. A row's fastest has the full width, since the links differ tenfold.
-func chart(finished []finish) []byte {
+func chart(finished []rowResult) []byte {
 	const width, left, longest, barHeight, gap, top = 760, 210, 380, 16, 10, 34
 	fastest := make(map[string]float64)
 	for _, f := range finished {

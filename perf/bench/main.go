@@ -1,8 +1,7 @@
 //go:build linux
 
-// Bench races haul against the peers that are installed, across emulated links.
-// It checks every byte that arrives, and prints each mover's time, rate, CPU
-// seconds and peak memory. It needs root. Run it with -help for the choices.
+// Bench compares haul with the peers that are installed, across emulated links. It checks every byte that arrives, and
+// prints each mover's time, rate, CPU seconds and peak memory. It needs root. Run it with -help for the choices.
 package main
 
 import (
@@ -67,7 +66,7 @@ func main() {
 	// Gigabytes of data are held in memory, so no ordinary signal may skip the clean-up.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	syscall.Umask(0o022) // servers that drop root must be able to read the workloads
-	favourLink()
+	raisePriority()
 	err = run(ctx, opts, os.Stdout, os.Stderr)
 	stop()
 	if err != nil {
@@ -76,9 +75,9 @@ func main() {
 	}
 }
 
-// favourLink raises the priority of this process, which carries the packets, so
-// that the link keeps time while the movers use every core. Meters lower it again.
-func favourLink() {
+// raisePriority raises the priority of this process, which carries the packets, so that the link keeps time while the
+// movers use every core. Meters lower it again.
+func raisePriority() {
 	const nice = -10
 	threads, _ := os.ReadDir("/proc/self/task") // later threads inherit from these
 	for _, thread := range threads {
@@ -130,7 +129,7 @@ func run(ctx context.Context, opts options, stdout, stderr io.Writer) (err error
 	if len(rows) == 0 {
 		return errors.New("none of the chosen movers is installed")
 	}
-	t, err := newTrack(opts, rows, stderr)
+	t, err := newRunner(opts, rows, stderr)
 	if err != nil {
 		return err
 	}
@@ -139,7 +138,7 @@ func run(ctx context.Context, opts options, stdout, stderr io.Writer) (err error
 	out.header(opts.runs, rows)
 	failed := 0
 	for _, r := range rows {
-		results, err := t.race(ctx, r)
+		results, err := t.runRow(ctx, r)
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.name, err)
 		}

@@ -73,7 +73,7 @@ func meter(spec meterSpec) (u usage, err error) {
 	signal.Notify(stop, syscall.SIGTERM, os.Interrupt)
 	// The program takes its mounts, priority and parent-death signal from this thread.
 	runtime.LockOSThread()
-	_ = unix.Setpriority(unix.PRIO_PROCESS, 0, 0) // refused only if favourLink was too
+	_ = unix.Setpriority(unix.PRIO_PROCESS, 0, 0) // refused only if raisePriority was too
 	if err := errors.Join(unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), replaceHosts(spec.Hosts)); err != nil {
 		return u, err
 	}
@@ -120,21 +120,21 @@ func meter(spec meterSpec) (u usage, err error) {
 // watch returns the most memory that it saw the meter's descendants hold
 // together. After a signal on stop, it ends them.
 func watch(stop <-chan os.Signal, allEnded <-chan struct{}) (peak int64) {
-	var family family
+	var tree processTree
 	ticker := time.NewTicker(samplePeriod)
 	defer ticker.Stop()
 	var killAt time.Time
 	for {
-		peak = max(peak, family.resident())
+		peak = max(peak, tree.resident())
 		select {
 		case <-allEnded:
 			return peak
 		case <-stop:
 			killAt = time.Now().Add(stopGrace)
-			family.signal(unix.SIGTERM)
+			tree.signal(unix.SIGTERM)
 		case now := <-ticker.C:
 			if !killAt.IsZero() && now.After(killAt) {
-				family.signal(unix.SIGKILL)
+				tree.signal(unix.SIGKILL)
 			}
 		}
 	}

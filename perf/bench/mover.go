@@ -16,7 +16,7 @@ import (
 	"haul/internal/lab"
 )
 
-// A mover is a contestant: a tool, with any client flags that were asked for.
+// A mover is a tool under test, with any client flags that were asked for.
 type mover struct {
 	name  string
 	flags []string
@@ -27,11 +27,11 @@ type mover struct {
 type tool struct {
 	peerPrograms []string // what must be installed; none for haul
 	port         uint16
-	commands     func(h heat, flags []string) (server, client []string, err error)
+	commands     func(h runConfig, flags []string) (server, client []string, err error)
 }
 
-// A heat is the setting of one run.
-type heat struct {
+// A runConfig describes one run of one mover.
+type runConfig struct {
 	row
 	haul     string // the binary
 	src, dst string
@@ -41,7 +41,7 @@ type heat struct {
 
 var tools = map[string]tool{
 	"haul": {nil, 4285, haulCommands},
-	"haul-clear": {nil, 4285, func(h heat, flags []string) ([]string, []string, error) {
+	"haul-clear": {nil, 4285, func(h runConfig, flags []string) ([]string, []string, error) {
 		return haulCommands(h, append([]string{"--clear"}, flags...))
 	}},
 	"gridftp":   {[]string{"globus-gridftp-server", "globus-url-copy"}, 2811, gridFTPCommands},
@@ -87,7 +87,7 @@ func dropMissing(rows []row, out *report) []row {
 }
 
 // served returns the directory at the server's end.
-func (h heat) served() string {
+func (h runConfig) served() string {
 	if h.pull {
 		return h.src
 	}
@@ -96,21 +96,21 @@ func (h heat) served() string {
 
 // operands returns the client's source and destination, given how it names the
 // served directory and what it puts before a local path.
-func (h heat) operands(remote, localPrefix string) []string {
+func (h runConfig) operands(remote, localPrefix string) []string {
 	if h.pull {
 		return []string{remote, localPrefix + h.dst + "/"}
 	}
 	return []string{localPrefix + h.src + "/", remote}
 }
 
-func haulCommands(h heat, flags []string) (server, client []string, err error) {
+func haulCommands(h runConfig, flags []string) (server, client []string, err error) {
 	token := filepath.Join(h.scratch, "token")
 	server = []string{h.haul, "serve", h.served(), "--listen", h.server.String(), "--token-file", token, "--allow-clear"}
 	client = slices.Concat([]string{h.haul, "sync", "--token-file", token}, flags, h.operands("haul://"+h.server.String()+"/", ""))
 	return server, client, nil
 }
 
-func gridFTPCommands(h heat, flags []string) (server, client []string, err error) {
+func gridFTPCommands(h runConfig, flags []string) (server, client []string, err error) {
 	const block = "4194304"
 	if len(flags) == 0 {
 		flags = gridFTPFlags(h.row)
@@ -158,7 +158,7 @@ func gridFTPFlags(r row) []string {
 	return []string{"-p", "1", "-pp", "-cc", strconv.Itoa(transfers)}
 }
 
-func rsyncCommands(h heat, flags []string) (server, client []string, err error) {
+func rsyncCommands(h runConfig, flags []string) (server, client []string, err error) {
 	config := filepath.Join(h.scratch, "rsyncd.conf")
 	settings := fmt.Sprintf("[data]\npath = %s\nuse chroot = no\nread only = no\nuid = 0\ngid = 0\n", h.served())
 	server = []string{
@@ -169,7 +169,7 @@ func rsyncCommands(h heat, flags []string) (server, client []string, err error) 
 	return server, client, os.WriteFile(config, []byte(settings), 0o600)
 }
 
-func rsyncSSHCommands(h heat, flags []string) (server, client []string, err error) {
+func rsyncSSHCommands(h runConfig, flags []string) (server, client []string, err error) {
 	sshd, err := exec.LookPath("sshd") // it insists on an absolute path
 	if err != nil {
 		return nil, nil, err

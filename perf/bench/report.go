@@ -21,11 +21,11 @@ type report struct {
 	w                    io.Writer
 	err                  error // of the first write that failed
 	rowWidth, moverWidth int
-	finished             []finish
+	finished             []rowResult
 }
 
-// A finish is kept for comparing rows.
-type finish struct {
+// A rowResult is one mover's figures in one row, kept for comparing rows.
+type rowResult struct {
 	row   row
 	mover string
 	figures
@@ -103,7 +103,7 @@ func (p *report) row(r row, results []result, limit time.Duration) {
 			f := res.figures()
 			text = fmt.Sprintf("%7.2f %7.0f %7.2f %11.0f %11.0f  %s", f.seconds, mbit/f.seconds, f.cpu, f.clientMiB, f.serverMiB,
 				ratios(results, res.mover, f.seconds, ""))
-			p.finished = append(p.finished, finish{r, res.mover.name, f})
+			p.finished = append(p.finished, rowResult{r, res.mover.name, f})
 		}
 		p.line(r.name, res.mover.name, text)
 	}

@@ -12,7 +12,7 @@ import (
 	"haul/internal/lab"
 )
 
-// A row is one race: the same job, given to each mover in turn.
+// A row is one benchmark: the same job, given to each mover in turn.
 type row struct {
 	name     string
 	link     link
@@ -32,10 +32,9 @@ type rowSpec struct{ name, movers string }
 
 const (
 	allMovers = "haul,gridftp,rsync,rsync-ssh"
-	// Over distance, ssh's own window holds rsync to the same crawl in every
-	// row, so it runs in few of them.
+	// Over distance, ssh's own window limits rsync to the same low rate in every row, so few rows run rsync-ssh.
 	fastMovers = "haul,gridftp,rsync"
-	// So does one connection's, with a distribution's buffers.
+	// With a distribution's buffers, TCP's window limits rsync's single connection in the same way.
 	stockMovers = "haul,gridftp"
 )
 

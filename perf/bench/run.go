@@ -31,8 +31,8 @@ type sample struct{ client, server usage }
 func (s sample) seconds() float64 { return s.client.Elapsed.Seconds() }
 
 // runOnce moves src with one mover, over a new link into a new directory.
-func (t *track) runOnce(ctx context.Context, r row, m mover, src string) (s sample, err error) {
-	h := heat{row: r, haul: t.haul, src: src, dst: filepath.Join(t.memory, "dst"), scratch: filepath.Join(t.memory, "scratch")}
+func (t *runner) runOnce(ctx context.Context, r row, m mover, src string) (s sample, err error) {
+	h := runConfig{row: r, haul: t.haul, src: src, dst: filepath.Join(t.memory, "dst"), scratch: filepath.Join(t.memory, "scratch")}
 	if r.disk {
 		h.dst = filepath.Join(t.disk, "dst")
 	}
@@ -55,7 +55,7 @@ func (t *track) runOnce(ctx context.Context, r row, m mover, src string) (s samp
 }
 
 // transfer runs the server at site B for as long as the client runs.
-func (t *track) transfer(ctx context.Context, wan *lab.WAN, h heat, m mover) (s sample, err error) {
+func (t *runner) transfer(ctx context.Context, wan *lab.WAN, h runConfig, m mover) (s sample, err error) {
 	clientSite, host := wan.A, wan.B.Addr()
 	if h.link.loopback {
 		clientSite, host = wan.B, netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -73,9 +73,9 @@ func (t *track) transfer(ctx context.Context, wan *lab.WAN, h heat, m mover) (s 
 		return s, err
 	}
 	if h.disk {
-		unix.Sync() // so that no one pays for flushing what came before
+		unix.Sync() // so that no mover pays for syncing earlier writes
 		if !m.isHaul() {
-			// haul flushes before it reports success, so a peer must too.
+			// haul syncs before it reports success, so a peer must too.
 			client.Argv = append([]string{"sh", "-c", `"$@" && sync`, "sh"}, client.Argv...)
 		}
 	}

@@ -30,9 +30,9 @@ func Read(root *format.Root) (format.Info, error) {
 	h := newHeader(root)
 	version := h.line()
 	prefixes := readLevels(h)
-	// An application may choose its version, and then only the rest tells.
+	// An application may write its own version string. Such a Header counts as a plotfile's only if the rest parses.
 	if h.err != nil && !strings.HasPrefix(version, "HyperCLaw-") {
-		return info, text.Disown(h.err)
+		return info, text.AsOtherFormat(h.err)
 	}
 	if h.err != nil {
 		return info, h.err
@@ -94,10 +94,10 @@ func (p *plotfile) rest() error {
 			continue
 		}
 		if match := particleFile.FindStringSubmatch(name); match != nil {
-			species[match[1]] = format.Data
+			species[match[1]] = format.NonEmpty
 		} else if dir := path.Dir(name); path.Base(name) == headerName {
 			if _, known := species[dir]; !known {
-				species[dir] = format.Presence
+				species[dir] = format.Existing
 			}
 		}
 	}
@@ -111,7 +111,7 @@ func (p *plotfile) rest() error {
 			continue
 		}
 		// The particle files of empty grids are AMReX's own.
-		ref := format.Ref{Name: name, Need: format.Presence, Piece: format.Always, Opaque: true, Incidental: !particleFile.MatchString(name)}
+		ref := format.Ref{Name: name, Need: format.Existing, Piece: format.Always, Opaque: true, Incidental: !particleFile.MatchString(name)}
 		if err := p.sink(ref); err != nil {
 			return err
 		}

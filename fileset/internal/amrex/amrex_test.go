@@ -72,7 +72,7 @@ func TestUnnamedFiles(t *testing.T) {
 	want := tree.Read(t, Read, headerName).Refs
 	for _, name := range []string{"app/Header", "app/deep/x", "job_info"} {
 		tree[name] = ""
-		want = append(want, format.Ref{Name: name, Need: format.Presence, Piece: format.Always, Opaque: true, Incidental: true})
+		want = append(want, format.Ref{Name: name, Need: format.Existing, Piece: format.Always, Opaque: true, Incidental: true})
 	}
 	tree[".haul-part"], tree["app/.haul-stage/x"] = "x", "x"
 	got := tree.Read(t, Read, headerName).Refs

@@ -47,7 +47,7 @@ func (h *header) skip(lines int64) {
 func (h *header) unexpected(found, wanted string) {
 	switch {
 	case h.err != nil:
-	case h.lines.Unended:
+	case h.lines.Unterminated:
 		h.err = text.ErrTruncated
 	default:
 		h.err = format.Bad("it has %.60q in place of %s", found, wanted)
@@ -78,7 +78,7 @@ func (h *header) fields(n int, what string) []string {
 
 // finish returns the first error. AMReX ends every header with a newline.
 func (h *header) finish() error {
-	if h.err == nil && h.lines.Unended {
+	if h.err == nil && h.lines.Unterminated {
 		return text.ErrTruncated
 	}
 	return h.err

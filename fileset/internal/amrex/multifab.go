@@ -67,7 +67,7 @@ func (p *plotfile) dataFile(name string, m *multiFab, last fab) error {
 	}
 	if m.version != withFabHeaders {
 		if last.values == 0 {
-			ref.Need = format.Presence
+			ref.Need = format.Existing
 		}
 		return p.emit(ref)
 	}

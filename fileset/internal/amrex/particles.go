@@ -15,9 +15,9 @@ import (
 // The sorted files are those of the whole plotfile.
 func (p *plotfile) particles(dir string, need format.Need, files []string) error {
 	var levels []map[int64]int64
-	ref := format.Ref{Name: dir + "/" + headerName, Need: need, Piece: format.Always, Opaque: true, Incidental: need != format.Data}
+	ref := format.Ref{Name: dir + "/" + headerName, Need: need, Piece: format.Always, Opaque: true, Incidental: need != format.NonEmpty}
 	err := text.ReadMember(p.dir, p.emit, ref, func(file format.File) (err error) {
-		levels, err = readParticles(file, need == format.Data)
+		levels, err = readParticles(file, need == format.NonEmpty)
 		return err
 	})
 	if err == nil && len(levels) > 0 && ref.Incidental { // a species without particles
@@ -54,7 +54,7 @@ func (p *plotfile) particles(dir string, need format.Need, files []string) error
 func readParticles(file format.File, hasData bool) ([]map[int64]int64, error) {
 	h := newHeader(file)
 	version := h.line()
-	if hasData && h.lines.Unended {
+	if hasData && h.lines.Unterminated {
 		return nil, text.ErrTruncated
 	}
 	if !strings.HasPrefix(version, "Version_Two_Dot_") {

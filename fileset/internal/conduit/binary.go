@@ -26,8 +26,8 @@ func ReadBinary(root *format.Root) (format.Info, error) {
 	defer file.Close()
 	d := jsonDecoder{JSON: text.NewJSON(file)}
 	top, err := d.top()
-	if !d.marked && !errors.Is(err, text.ErrTruncated) || err == nil && len(d.placed) == 0 {
-		return format.Info{}, text.Disown(err)
+	if !d.isRoot && !errors.Is(err, text.ErrTruncated) || err == nil && len(d.external) == 0 {
+		return format.Info{}, text.AsOtherFormat(err)
 	}
 	var length int64
 	if err == nil {
@@ -40,7 +40,7 @@ func ReadBinary(root *format.Root) (format.Info, error) {
 		return format.Info{}, text.ErrTruncated
 	}
 	data := io.NewSectionReader(root, 0, root.Size())
-	err = d.load(d.placed, data, func(n int64) error {
+	err = d.load(d.external, data, func(n int64) error {
 		_, err := data.Seek(n, io.SeekCurrent)
 		return err
 	})
@@ -63,8 +63,8 @@ func (l *lister) binaryMember(ref format.Ref) error {
 	}
 	ref.Opaque = true
 	sidecar := format.Ref{Name: ref.Name + sidecarSuffix, Piece: ref.Piece, Opaque: true, More: ref.More, LastPiece: ref.LastPiece}
-	for _, name := range ref.Elsewhere {
-		sidecar.Elsewhere = append(sidecar.Elsewhere, name+sidecarSuffix)
+	for _, name := range ref.Fallbacks {
+		sidecar.Fallbacks = append(sidecar.Fallbacks, name+sidecarSuffix)
 	}
 	err := text.ReadMember(l.root.Dir, l.emit, sidecar, func(file format.File) error {
 		l.measured[clean] = true
@@ -74,7 +74,7 @@ func (l *lister) binaryMember(ref format.Ref) error {
 		}
 		ref.Length = length
 		if length == 0 {
-			ref.Need = format.Presence
+			ref.Need = format.Existing
 		}
 		return nil
 	})

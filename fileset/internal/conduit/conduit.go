@@ -15,7 +15,7 @@ import (
 func Read(root *format.Root) (format.Info, error) {
 	first, err := text.NewJSON(root).Peek()
 	if err != nil {
-		return format.Info{}, text.Disown(err)
+		return format.Info{}, text.AsOtherFormat(err)
 	}
 	decode, encoding := decodeYAML, "yaml"
 	if first == '{' {
@@ -110,7 +110,7 @@ func (l *lister) numbered() error {
 func (l *lister) member(name string, piece int) error { return l.emitMember(l.refTo(name, piece)) }
 
 func (l *lister) refTo(name string, piece int) format.Ref {
-	return format.Ref{Name: name, Piece: piece, Elsewhere: l.undoubled(name)}
+	return format.Ref{Name: name, Piece: piece, Fallbacks: l.fallbacks(name)}
 }
 
 func (l *lister) emitMember(ref format.Ref) error {
@@ -125,12 +125,12 @@ func (l *lister) emitMember(ref format.Ref) error {
 	return l.emit(ref)
 }
 
-// undoubled returns where a member lies if its name repeats the directory that the writer was given.
-func (l *lister) undoubled(name string) []string {
+// fallbacks returns where a member may lie if its stored name repeats the directory that the writer was given.
+func (l *lister) fallbacks(name string) []string {
 	stem := strings.TrimSuffix(l.root.Name, path.Ext(l.root.Name))
 	dir, base := path.Split(name)
 	if dir != "" && (base == l.root.Name || l.isSidre && l.protocol != "sidre_hdf5" && strings.HasPrefix(base, stem+"_")) {
 		return []string{base}
 	}
-	return pattern.Beside(name, stem)
+	return pattern.WithoutWriterDir(name, stem)
 }

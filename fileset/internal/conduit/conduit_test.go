@@ -130,7 +130,7 @@ func TestDoubledDirectory(t *testing.T) {
 		older("a/d%d", "1"):     nil,
 	} {
 		got := formattest.Tree{"a.root": contents}.Read(t, Read, "a.root")
-		if len(got.Refs) != 1 || !slices.Equal(got.Refs[0].Elsewhere, want) {
+		if len(got.Refs) != 1 || !slices.Equal(got.Refs[0].Fallbacks, want) {
 			t.Errorf("%s: %+v", contents, got.Refs)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 // ReadHDF5 reads a root in HDF5.
 func ReadHDF5(root *format.Root, file *hdf5.File) (format.Info, error) {
-	found, err := isMarked(root, file.Root())
+	found, err := hasRootKeys(root, file.Root())
 	if err != nil {
 		return format.Info{}, err
 	}
@@ -39,8 +39,9 @@ func hasPattern(top *node) bool {
 	return index != nil && slices.ContainsFunc(index.children, func(mesh *node) bool { return mesh.at("state", "partition_pattern") != nil })
 }
 
-// isMarked reports whether a file has the keys of a root. Other programs store a file_pattern too.
-func isMarked(root *format.Root, top hdf5.Object) (bool, error) {
+// hasRootKeys reports whether a file has the keys of a root. A file_pattern alone is not enough, as other programs
+// store one too.
+func hasRootKeys(root *format.Root, top hdf5.Object) (bool, error) {
 	_, found, err := top.Lookup(keyIndex)
 	if found || err != nil {
 		return found, err

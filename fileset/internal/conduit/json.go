@@ -15,10 +15,10 @@ import (
 type jsonDecoder struct {
 	*text.JSON
 	budget
-	// marked says that the text has shown itself to be a root.
-	marked bool
-	// placed are the leaves whose values are elsewhere.
-	placed []placedLeaf
+	// isRoot says that the keys of a root have been seen.
+	isRoot bool
+	// external are the leaves whose values are stored outside the schema.
+	external []externalLeaf
 }
 
 // decodeJSON returns format.ErrOther after one pass over a text that is no root.
@@ -26,11 +26,11 @@ func decodeJSON(file format.File) (*node, error) {
 	d := jsonDecoder{JSON: text.NewJSON(file)}
 	top, err := d.top()
 	switch {
-	case !d.marked:
-		return nil, text.Disown(err)
+	case !d.isRoot:
+		return nil, text.AsOtherFormat(err)
 	case err != nil:
 		return nil, err
-	case len(d.placed) == 0:
+	case len(d.external) == 0:
 		return top, nil
 	case top.at("schema") == nil:
 		return nil, format.ErrOther // the sidecar of a root in conduit_bin
@@ -41,10 +41,10 @@ func decodeJSON(file format.File) (*node, error) {
 func (d *jsonDecoder) top() (*node, error) {
 	top := &node{}
 	err := d.Object(func(key string) error {
-		if first, _ := d.Peek(); key == "schema" && first == '{' && !d.marked {
+		if first, _ := d.Peek(); key == "schema" && first == '{' && !d.isRoot {
 			return d.schema(top)
 		}
-		d.marked = d.marked || marksRoot(key)
+		d.isRoot = d.isRoot || marksRoot(key)
 		return d.child(top, key, wanted)
 	})
 	if err != nil {
@@ -64,9 +64,9 @@ func (d *jsonDecoder) schema(top *node) error {
 		marked = marked || marksRoot(key)
 		return d.child(schema, key, wanted)
 	})
-	d.marked = marked && len(d.placed) > 0
-	if !d.marked {
-		d.placed = nil
+	d.isRoot = marked && len(d.external) > 0
+	if !d.isRoot {
+		d.external = nil
 	}
 	return err
 }
@@ -119,7 +119,7 @@ func (d *jsonDecoder) item(n *node) error {
 	if err != nil || hasValue || place.dtype == "" || place.dtype == "empty" {
 		return err
 	}
-	d.placed = append(d.placed, placedLeaf{n, place})
+	d.external = append(d.external, externalLeaf{n, place})
 	return d.spend(nodeCost / 4)
 }
 
@@ -131,7 +131,7 @@ func (d *jsonDecoder) scalar(n *node) error {
 		}
 		return d.addText(n, value)
 	}
-	word, err := d.Word()
+	word, err := d.Literal()
 	if err != nil || word == "null" {
 		return err
 	}
@@ -158,12 +158,12 @@ func (d *jsonDecoder) loadBase64(file format.File) error {
 	json := text.NewJSON(file)
 	err := json.Field("data", func() error {
 		return json.Field("base64", func() error {
-			encoded, err := json.Long()
+			encoded, err := json.StringReader()
 			if err != nil {
 				return err
 			}
 			data := base64.NewDecoder(base64.StdEncoding, encoded)
-			err = d.load(d.placed, data, func(n int64) error {
+			err = d.load(d.external, data, func(n int64) error {
 				_, err := io.CopyN(io.Discard, data, n)
 				return err
 			})

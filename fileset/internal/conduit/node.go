@@ -68,7 +68,7 @@ func (n *node) length() int { return len(n.texts) + len(n.numbers) }
 // budget bounds the memory of all the nodes of one root.
 type budget struct{ spent int64 }
 
-// What things take in memory. A node counts for more, which bounds the meshes and the work on each.
+// The costs in bytes of memory. That of a node is set high, to bound the number of meshes and the work on each.
 const (
 	nodeCost   = 1024
 	numberCost = 8

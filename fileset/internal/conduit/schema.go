@@ -85,14 +85,14 @@ func schemaLength(json *text.JSON, depth int) (int64, error) {
 	return max(longest, end), err
 }
 
-type placedLeaf struct {
+type externalLeaf struct {
 	node *node
 	layout
 }
 
 // load gives leaves their values, in one pass over the bytes that they describe.
-func (b *budget) load(leaves []placedLeaf, data io.Reader, skip func(int64) error) error {
-	slices.SortStableFunc(leaves, func(x, y placedLeaf) int { return cmp.Compare(x.offset, y.offset) })
+func (b *budget) load(leaves []externalLeaf, data io.Reader, skip func(int64) error) error {
+	slices.SortStableFunc(leaves, func(x, y externalLeaf) int { return cmp.Compare(x.offset, y.offset) })
 	var position int64
 	for _, leaf := range leaves {
 		end, err := leaf.end()
@@ -127,7 +127,7 @@ func (b *budget) load(leaves []placedLeaf, data io.Reader, skip func(int64) erro
 	return nil
 }
 
-func (b *budget) decode(leaf placedLeaf, raw []byte) error {
+func (b *budget) decode(leaf externalLeaf, raw []byte) error {
 	if leaf.dtype == "char8_str" {
 		value, _, _ := bytes.Cut(raw, []byte{0})
 		if len(value) > format.MaxName {

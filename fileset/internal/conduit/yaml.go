@@ -29,7 +29,7 @@ const (
 // yamlDecoder gives the YAML library only the wanted sections of a text, which may hold a whole mesh.
 type yamlDecoder struct {
 	budget
-	marked bool
+	isRoot bool
 	kept   []byte
 	arrays []*node
 }
@@ -39,9 +39,9 @@ var topKey = regexp.MustCompile(`^["']?([^\x00-\x1f"':<]+)["']? *:(\s|$)`)
 
 func decodeYAML(file format.File) (*node, error) {
 	var d yamlDecoder
-	err := d.sift(text.NewLines(file))
-	if !d.marked {
-		return nil, text.Disown(err)
+	err := d.keepWanted(text.NewLines(file))
+	if !d.isRoot {
+		return nil, text.AsOtherFormat(err)
 	}
 	var mapping *yaml.Node
 	if err == nil {
@@ -75,7 +75,7 @@ func parseYAML(source []byte) (*yaml.Node, error) {
 	var document yaml.Node
 	err := yaml.Unmarshal(source, &document)
 	switch {
-	case err != nil && strings.Contains(err.Error(), "unknown anchor"):
+	case err != nil && strings.Contains(err.Error(), "unknown anchor"): // the library has no type for this error
 		return nil, format.Unsupported("its YAML has an alias whose anchor is not in its index, which is not supported")
 	case err != nil || len(document.Content) != 1:
 		return nil, format.Bad("its YAML is truncated or corrupt")
@@ -83,7 +83,7 @@ func parseYAML(source []byte) (*yaml.Node, error) {
 	return document.Content[0], nil
 }
 
-// resolved is what an alias stands for. The wanted shape and the budget bound how often that is visited.
+// resolved follows an alias. The wanted shape and the budget bound how often its target is visited.
 func resolved(source *yaml.Node) *yaml.Node {
 	if source.Kind == yaml.AliasNode {
 		return source.Alias
@@ -91,7 +91,8 @@ func resolved(source *yaml.Node) *yaml.Node {
 	return source
 }
 
-func (d *yamlDecoder) sift(lines *text.Lines) error {
+// keepWanted collects the lines of the wanted top-level sections in d.kept.
+func (d *yamlDecoder) keepWanted(lines *text.Lines) error {
 	begun, keeping := false, false
 	for {
 		limit := longLine
@@ -121,7 +122,7 @@ func (d *yamlDecoder) sift(lines *text.Lines) error {
 			}
 			key := string(bytes.TrimSpace(match[1]))
 			_, keeping = wanted[key]
-			begun, d.marked = true, d.marked || marksRoot(key)
+			begun, d.isRoot = true, d.isRoot || marksRoot(key)
 		}
 		if !keeping {
 			continue

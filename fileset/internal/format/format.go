@@ -35,9 +35,8 @@ type OpenFile interface {
 	io.Closer
 }
 
-// Dir is a root's directory. Its methods take names as a root stores them, which
-// may be absolute or lead upwards. A reader may act on fs.ErrNotExist, and
-// returns every other error, wrapped or as it is.
+// Dir is a root's directory. Its methods take names as a root stores them, which may be absolute or hold "..". A
+// reader may handle fs.ErrNotExist, and must return every other error, wrapped or as it is.
 type Dir interface {
 	Open(name string) (OpenFile, error)
 	// List calls each for what a directory holds, in no order. It follows no symlink to a directory.
@@ -50,10 +49,10 @@ type Root struct {
 	// Name is the last element of its path.
 	Name string
 	Dir  Dir
-	// Emit takes each reference, in the order of their pieces. It may be given
-	// one twice, and the root's own Name. A reader returns its error.
+	// Emit receives the references, in the order of their pieces. It accepts repeats, and the root's own Name. A
+	// reader must return Emit's error.
 	Emit func(Ref) error
-	// Sparse, unless nil, serves Series.
+	// Sparse, unless nil, is the walker's faster implementation of Series.
 	Sparse func(Series) error
 }
 
@@ -63,12 +62,12 @@ type Series struct {
 	First, End int64
 	// Ref describes file n, whose Piece must be n. Its names must spell n in decimal digits.
 	Ref func(n int64) Ref
-	// Emit is the reader's own way to Root.Emit.
+	// Emit is the reader's wrapper of Root.Emit.
 	Emit func(Ref) error
 }
 
-// Series emits a series. Where most of it is absent, the walker has it take each
-// gap in one step, so that the cost follows the files that exist.
+// Series emits a series. If most of its files are absent, Sparse emits each gap as one reference, so that the cost
+// follows the files that exist.
 func (r *Root) Series(series Series) error {
 	if r.Sparse != nil {
 		return r.Sparse(series)
@@ -86,34 +85,36 @@ type Need uint8
 
 // The needs.
 const (
-	// Data must be there and not be empty.
-	Data Need = iota
-	// Presence must be there, and may be empty.
-	Presence
-	// Nothing may rightly be absent or empty.
-	Nothing
+	// NonEmpty means that the member must exist and hold data.
+	NonEmpty Need = iota
+	// Existing means that the member must exist, and may be empty.
+	Existing
+	// Optional means that the member may be absent or empty.
+	Optional
 )
 
 // Ref is a file that a root names, counts or implies.
 type Ref struct {
 	// Name is as stored: relative to the root's directory, or absolute.
 	Name string
-	// Elsewhere is where the format's own library looks if Name is not there, in order.
-	Elsewhere []string
+	// Fallbacks are the names that the format's own library tries, in order, if Name does not exist.
+	Fallbacks []string
 	Need      Need
-	// Length, unless 0, is the least size that the root records for it.
+	// Length, unless 0, is the least size that the root records for the file.
 	Length int64
-	// Piece is the number, from 0, by which a user asks for it: a file's or a
-	// rank's. It is Auto, or Always for what every subset needs.
+	// Piece is the file's or rank's number, from 0, by which a user asks for it. It may also be Auto or Always.
 	Piece int
-	// Opaque says that it is not to be read as a root or an HDF5 file, such as raw data.
+	// Opaque says that the file must not be read as a root or as HDF5, as for raw data.
 	Opaque bool
-	// Incidental says that it only lies in the set's directory, and may be anything.
+	// Incidental says that no root names the file. It lies in the set's directory, and may be anything.
 	Incidental bool
 	// More counts the absent files that follow this absent one, up to the one numbered
 	// LastPiece. The walker sets both, and a reader passes them on.
 	More, LastPiece int
 }
+
+// Candidates returns the names under which the file may be found, in the order in which to try them.
+func (r Ref) Candidates() []string { return append([]string{r.Name}, r.Fallbacks...) }
 
 // Values of Ref.Piece.
 const (
@@ -137,8 +138,8 @@ var (
 	ErrOther = errors.New("it is no root of a format that haul knows")
 	// ErrBad is a root that is truncated or corrupt, is past a limit, or holds a structure that is not supported.
 	ErrBad = errors.New("the root cannot be read")
-	// ErrUnsupported is the ErrBad of a file that may well be sound: it is past a limit,
-	// or holds what the reader cannot follow. Waiting for its writer does not help.
+	// ErrUnsupported is an ErrBad for a file that may be intact: it is past a limit, or holds a structure that the
+	// reader cannot follow. Waiting for its writer does not help.
 	ErrUnsupported = fmt.Errorf("%w by haul", ErrBad)
 )
 

@@ -132,7 +132,7 @@ func (r Result) String() string {
 func (tree Tree) Lacking(root string, result Result) (names []string) {
 	for _, ref := range result.Refs {
 		data, found := tree[path.Join(path.Dir(root), ref.Name)]
-		if ref.Need != format.Nothing && (!found || int64(len(data)) < ref.Length || data == "" && ref.Need == format.Data) {
+		if ref.Need != format.Optional && (!found || int64(len(data)) < ref.Length || data == "" && ref.Need == format.NonEmpty) {
 			names = append(names, ref.Name)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 // maxOpenPieces bounds the files that are open at once.
 const maxOpenPieces = 16
 
-// errLost is a piece that is missing or too short.
-var errLost = errors.New("a piece is lost")
+// errPieceMissing stands for a piece that is missing or too short.
+var errPieceMissing = errors.New("a piece is lost")
 
 // template is a family's name around the number of a piece.
 type template struct {
@@ -30,8 +30,8 @@ func (t template) name(piece int64) string {
 	return t.before + t.blank[:max(len(t.blank)+1-len(digits), 0)] + digits + t.after
 }
 
-// templates returns those that give a name for piece 0, the likeliest first: whole
-// numbers before parts of them, the last in the name first, and the widest first.
+// templates returns the templates that give the name first to piece 0, the likeliest first. A whole number in the name
+// is likelier than a part of one, a later number than an earlier, and a wider field than a narrower.
 func templates(first string) []template {
 	isDigit := func(at int) bool { return at >= 0 && at < len(first) && first[at]-'0' < 10 }
 	var whole, partial []template
@@ -52,7 +52,7 @@ func templates(first string) []template {
 	return append(whole, partial...)
 }
 
-// inferTemplate picks the template by which most of a few pieces are there.
+// inferTemplate picks the template whose names best fit the files that exist, judged by a few sample pieces.
 func (r *reader) inferTemplate(count int64) (template, error) {
 	candidates := templates(r.root.Name)
 	if len(candidates) == 0 {
@@ -66,11 +66,11 @@ func (r *reader) inferTemplate(count int64) (template, error) {
 	for _, t := range candidates {
 		score := 0
 		for _, piece := range probes {
-			weight, err := r.weigh(t.name(piece))
+			points, err := r.scorePiece(t.name(piece))
 			if err != nil {
 				return template{}, err
 			}
-			score += weight
+			score += points
 		}
 		if score > bestScore {
 			best, bestScore = t, score
@@ -82,11 +82,12 @@ func (r *reader) inferTemplate(count int64) (template, error) {
 	return best, nil
 }
 
-// How much a file speaks for the template that names it.
+// The scores that a file adds to the template that names it.
 const otherFamily, noFile, emptyFile, laterPiece = -2, 0, 1, 2
 
-// weigh tells a piece from the first of another family, as run1_0.h5 is beside run0_0.h5.
-func (r *reader) weigh(name string) (int, error) {
+// scorePiece scores the file of that name. A later piece has no superblock. A file with one begins another family, as
+// run1_0.h5 does beside run0_0.h5.
+func (r *reader) scorePiece(name string) (int, error) {
 	if there, err := r.exists(name); !there || err != nil {
 		return noFile, err
 	}
@@ -152,7 +153,7 @@ func (r *reader) readMulti(file *hdf5.File) error {
 		}
 		ref := format.Ref{Name: strings.Replace(part.Template, "%s", stem, 1), Length: part.Length, Piece: format.Always, Opaque: true}
 		if part.Length == 0 {
-			ref.Need = format.Presence
+			ref.Need = format.Existing
 		}
 		if err := r.emit(ref); err != nil {
 			return err
@@ -182,7 +183,7 @@ func (r *reader) walkJoined(first *hdf5.File, size int64, locate locator) error 
 	if err == nil {
 		err = r.readContents(whole)
 	}
-	if errors.Is(err, errLost) {
+	if errors.Is(err, errPieceMissing) {
 		return nil // It was emitted with its length, so the set is known to be incomplete.
 	}
 	return err
@@ -213,7 +214,7 @@ func (p *pieces) file(name string) (format.File, error) {
 	}
 	file, err := p.root.Dir.Open(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errLost
+		return nil, errPieceMissing
 	} else if err != nil {
 		return nil, err
 	}
@@ -239,7 +240,7 @@ func (p *pieces) read(to []byte, address uint64) error {
 			case name == p.root.Name:
 				return format.Bad("it is truncated: it has %d of %d bytes", file.Size(), length)
 			}
-			return errLost
+			return errPieceMissing
 		}
 		to, address = to[want:], address+uint64(want)
 	}

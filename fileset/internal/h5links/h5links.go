@@ -25,7 +25,8 @@ type reader struct {
 	others []Reader
 	root   *format.Root
 	info   format.Info
-	// linkPiece is the Piece of what HDF5 itself refers to. Another format has numbers of its own.
+	// linkPiece is the Piece of the files that HDF5's own links name. It is Always if a format on top of HDF5 numbers
+	// the pieces.
 	linkPiece int
 	// refs and nameBytes count what was emitted or looked at.
 	refs, nameBytes int64
@@ -55,7 +56,7 @@ func ReadHDF5(root *format.Root, file *hdf5.File, others ...Reader) (format.Info
 	if err != nil {
 		return format.Info{}, err
 	}
-	r.found("hdf5")
+	r.defaultFormat("hdf5")
 	return r.info, nil
 }
 
@@ -74,8 +75,8 @@ func (r *reader) readContents(whole *hdf5.File) error {
 	return whole.Walk(r)
 }
 
-// found names the format after the first kind of reference.
-func (r *reader) found(kind string) { r.info.Format = cmp.Or(r.info.Format, kind) }
+// defaultFormat sets the format unless it has been set, so that the first kind of reference names it.
+func (r *reader) defaultFormat(kind string) { r.info.Format = cmp.Or(r.info.Format, kind) }
 
 func (r *reader) count(name string) error {
 	r.refs++
@@ -103,9 +104,9 @@ func (r *reader) emit(ref format.Ref) error {
 	return r.root.Emit(ref)
 }
 
-// elsewhere is where the library looks for a link's or a mapping's file that is not at its name.
-// The root itself is left out, since taking it for its namesake would hide a lost member.
-func (r *reader) elsewhere(name string) []string {
+// fallbacks returns where the library looks for a linked or mapped file that is not at its stored name. It leaves out
+// the root itself, since mistaking the root for a member of the same name would hide that the member is missing.
+func (r *reader) fallbacks(name string) []string {
 	if path.IsAbs(name) && path.Base(name) != r.root.Name {
 		return []string{path.Base(name)}
 	}
@@ -114,16 +115,16 @@ func (r *reader) elsewhere(name string) []string {
 
 // ExternalLink is part of hdf5.Visitor.
 func (r *reader) ExternalLink(file string) error {
-	r.found("hdf5-extlink")
-	return r.emit(format.Ref{Name: file, Elsewhere: r.elsewhere(file), Piece: r.linkPiece})
+	r.defaultFormat("hdf5-extlink")
+	return r.emit(format.Ref{Name: file, Fallbacks: r.fallbacks(file), Piece: r.linkPiece})
 }
 
 // RawSlot is part of hdf5.Visitor.
 func (r *reader) RawSlot(slot hdf5.Slot) error {
-	r.found("hdf5-external-raw")
+	r.defaultFormat("hdf5-external-raw")
 	ref := format.Ref{Name: slot.File, Length: slot.End, Piece: r.linkPiece, Opaque: true}
 	if slot.End == 0 {
-		ref.Need = format.Nothing
+		ref.Need = format.Optional
 	}
 	return r.emit(ref)
 }

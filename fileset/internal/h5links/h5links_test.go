@@ -174,7 +174,7 @@ func TestALinkNeverFallsBackToItsOwnFile(t *testing.T) {
 	s := sets(t)["sets-1.10.8/links-earliest"]
 	data := s.data()
 	s.Root = path.Base(s.Refs[0].Name)
-	if _, refs, err := s.read(data); err != nil || refs[0].Elsewhere != nil || refs[1].Elsewhere == nil {
+	if _, refs, err := s.read(data); err != nil || refs[0].Fallbacks != nil || refs[1].Fallbacks == nil {
 		t.Errorf("%v, %v", refs, err)
 	}
 }

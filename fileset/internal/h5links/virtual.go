@@ -41,13 +41,13 @@ func (p blockPattern) name(block int64) string { return strings.Join(p, strconv.
 
 // VirtualSource is part of hdf5.Visitor.
 func (r *reader) VirtualSource(source hdf5.Source) error {
-	r.found("hdf5-vds")
+	r.defaultFormat("hdf5-vds")
 	pattern, err := parseBlockPattern(source.Pattern)
 	if err != nil {
 		return err
 	}
 	if len(pattern) == 1 {
-		return r.emit(format.Ref{Name: pattern[0], Elsewhere: r.elsewhere(pattern[0]), Piece: r.linkPiece})
+		return r.emit(format.Ref{Name: pattern[0], Fallbacks: r.fallbacks(pattern[0]), Piece: r.linkPiece})
 	}
 	if err := format.CheckCount(source.Blocks, "blocks in a virtual dataset"); err != nil {
 		return err
@@ -59,7 +59,7 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 	count := max(source.Blocks, done)
 	if !seen {
 		var gap int64
-		for _, stored := range append([]string{source.Pattern}, r.elsewhere(source.Pattern)...) {
+		for _, stored := range append([]string{source.Pattern}, r.fallbacks(source.Pattern)...) {
 			gap, err = r.nextGap(stored, gap)
 			if err != nil {
 				return err
@@ -71,13 +71,13 @@ func (r *reader) VirtualSource(source hdf5.Source) error {
 		r.blocks = map[string]int64{}
 	}
 	r.blocks[source.Pattern] = count
-	need := format.Data
+	need := format.NonEmpty
 	if count == 0 { // Nothing is written yet, and nothing says that it should be.
-		count, need = 1, format.Nothing
+		count, need = 1, format.Optional
 	}
 	return r.root.Series(format.Series{First: done, End: count, Emit: r.emit, Ref: func(block int64) format.Ref {
 		name := pattern.name(block)
-		return format.Ref{Name: name, Elsewhere: r.elsewhere(name), Need: need, Piece: int(block)}
+		return format.Ref{Name: name, Fallbacks: r.fallbacks(name), Need: need, Piece: int(block)}
 	}})
 }
 

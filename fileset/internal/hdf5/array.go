@@ -4,9 +4,9 @@ const arrayName = "index of chunks"
 
 // arrayBlocks reads the blocks of a fixed or extensible array, and verifies each once.
 type arrayBlocks struct {
-	file *File
-	read map[extent][]byte
-	held uint64
+	file        *File
+	read        map[extent][]byte
+	cachedBytes uint64
 }
 
 // get returns the bytes of a block after its signature, without its checksum.
@@ -19,9 +19,9 @@ func (a *arrayBlocks) get(address, size uint64, magic string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.held += size
-	if a.read == nil || a.held > maxHeld {
-		a.read, a.held = map[extent][]byte{}, size
+	a.cachedBytes += size
+	if a.read == nil || a.cachedBytes > maxCached {
+		a.read, a.cachedBytes = map[extent][]byte{}, size
 	}
 	a.read[key] = c.data
 	return c.data, nil
@@ -89,7 +89,7 @@ type extensibleArray struct {
 	entries, dataBlocks, superBlocks []byte
 }
 
-// extensibleArray is as fixedArray.
+// extensibleArray is like fixedArray, for an extensible array.
 func (f *File) extensibleArray(address uint64) (func(number uint64) ([]byte, error), error) {
 	c, err := f.block(address, uint64(12+6*f.lengthSize+f.offsetSize), "EAHD\x00", arrayName)
 	if err != nil {

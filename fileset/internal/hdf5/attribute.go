@@ -85,7 +85,7 @@ func (f *File) decodeAttribute(m message, name string) (Value, bool, error) {
 		}
 		return b
 	}
-	if string(untilNUL(field(nameSize))) != name || c.short {
+	if string(untilNUL(field(nameSize))) != name || c.failed {
 		return Value{}, false, c.check("attribute")
 	}
 	t, err := f.decodeDatatype(message{msgDatatype, flags&sharedType != 0, field(typeSize)})
@@ -96,6 +96,6 @@ func (f *File) decodeAttribute(m message, name string) (Value, bool, error) {
 	if err != nil {
 		return Value{}, false, err
 	}
-	value := newValue(f, t, c.sized(times(space.count, t.size)))
-	return value, !c.short, c.check("attribute")
+	value := newValue(f, t, c.sized(saturatingMul(space.count, t.size)))
+	return value, !c.failed, c.check("attribute")
 }

@@ -22,15 +22,15 @@ const (
 	singleIsFiltered = 0x02
 )
 
-// chunks puts a dataset together.
-type chunks struct {
+// chunkReader assembles a dataset from its chunks.
+type chunkReader struct {
 	*dataset
 	*layout
 	pipeline []filter
 	// shape and bytes are those of one chunk.
 	shape []uint64
 	bytes uint64
-	// position is that of the chunk at hand, counted in chunks.
+	// position is that of the current chunk, counted in chunks.
 	position []uint64
 	out      []byte
 }
@@ -40,9 +40,9 @@ func (d *dataset) readChunks(l *layout) ([]byte, error) {
 	if rank == 0 || len(l.chunk) != rank+1 || slices.Contains(l.chunk, 0) {
 		return nil, corrupt("layout")
 	}
-	r := chunks{dataset: d, layout: l, shape: l.chunk[:rank], bytes: d.element.size, position: make([]uint64, rank)}
+	r := chunkReader{dataset: d, layout: l, shape: l.chunk[:rank], bytes: d.element.size, position: make([]uint64, rank)}
 	for _, size := range r.shape {
-		r.bytes = times(r.bytes, size)
+		r.bytes = saturatingMul(r.bytes, size)
 	}
 	if r.bytes > format.MaxValue {
 		return nil, tooLarge(r.bytes)
@@ -62,11 +62,11 @@ func (d *dataset) readChunks(l *layout) ([]byte, error) {
 	case indexBtree1:
 		err = r.fromBtree1()
 	case indexSingle:
-		at := stored{l.address, r.bytes, l.single.skipped}
+		at := filteredExtent{l.address, r.bytes, l.single.skipped}
 		if l.flags&singleIsFiltered != 0 {
 			at.size = l.single.size
 		}
-		err = r.place(at)
+		err = r.copyChunk(at)
 	case indexBtree2:
 		err = r.fromBtree2()
 	default:
@@ -75,10 +75,10 @@ func (d *dataset) readChunks(l *layout) ([]byte, error) {
 	return r.out, err
 }
 
-func (r *chunks) fromBtree1() error {
+func (r *chunkReader) fromBtree1() error {
 	return r.file.btree1(r.address, nodeOfChunks, 8+8*len(r.chunk), anyLevel, nil, func(key []byte, address uint64) error {
 		c := r.file.cursor(key)
-		at := stored{address, c.u32(), c.u32()}
+		at := filteredExtent{address, c.u32(), c.u32()}
 		for i, size := range r.shape {
 			offset := c.uint(8)
 			if offset%size != 0 {
@@ -86,11 +86,11 @@ func (r *chunks) fromBtree1() error {
 			}
 			r.position[i] = offset / size
 		}
-		return r.place(at)
+		return r.copyChunk(at)
 	})
 }
 
-func (r *chunks) fromBtree2() error {
+func (r *chunkReader) fromBtree2() error {
 	tree, err := r.file.btree2(r.address)
 	if err != nil {
 		return err
@@ -104,13 +104,13 @@ func (r *chunks) fromBtree2() error {
 		for i := range r.position {
 			r.position[i] = c.uint(8)
 		}
-		return r.placeEntry(record[:entrySize])
+		return r.copyEntry(record[:entrySize])
 	})
 }
 
 // fromArray reads the chunks of the indexes that number them: in row-major order of
 // the largest shape that the dataset may have, with an unlimited dimension first.
-func (r *chunks) fromArray() error {
+func (r *chunkReader) fromArray() error {
 	var entry func(number uint64) ([]byte, error)
 	var err error
 	switch r.index {
@@ -128,13 +128,13 @@ func (r *chunks) fromArray() error {
 			}
 		}
 		if entry == nil {
-			err = r.place(stored{address: r.address + number*r.bytes, size: r.bytes})
+			err = r.copyChunk(filteredExtent{address: r.address + number*r.bytes, size: r.bytes})
 			continue
 		}
 		var b []byte
 		b, err = entry(number)
 		if b != nil {
-			err = r.placeEntry(b)
+			err = r.copyEntry(b)
 		}
 		if err == nil {
 			err = r.file.spend(workPerRead)
@@ -144,7 +144,7 @@ func (r *chunks) fromArray() error {
 }
 
 // advance moves to the next chunk, and reports whether there is one.
-func (r *chunks) advance() bool {
+func (r *chunkReader) advance() bool {
 	for i := len(r.position) - 1; i >= 0; i-- {
 		r.position[i]++
 		if r.position[i]*r.shape[i] < r.space.sizes[i] {
@@ -155,24 +155,25 @@ func (r *chunks) advance() bool {
 	return false
 }
 
-// placeEntry places the chunk of an entry: an address, and with filters a size and a mask.
-func (r *chunks) placeEntry(entry []byte) error {
+// copyEntry copies the chunk that an entry of the index describes. An entry is an address, followed by a size and a
+// filter mask if the dataset has filters.
+func (r *chunkReader) copyEntry(entry []byte) error {
 	c := r.file.cursor(entry)
-	at := stored{address: c.address(), size: r.bytes}
+	at := filteredExtent{address: c.address(), size: r.bytes}
 	if c.left() > 0 {
 		at.size, at.skipped = c.uint(c.left()-4), c.u32()
 	}
-	if c.short || at.address == undefined {
+	if c.failed || at.address == undefined {
 		return c.check("index of chunks")
 	}
-	return r.place(at)
+	return r.copyChunk(at)
 }
 
-// place copies the chunk at hand to where it belongs.
-func (r *chunks) place(at stored) error {
+// copyChunk copies the current chunk to its position in the output.
+func (r *chunkReader) copyChunk(at filteredExtent) error {
 	pipeline := r.pipeline
 	for i, size := range r.shape {
-		start := times(r.position[i], size)
+		start := saturatingMul(r.position[i], size)
 		if start >= r.space.sizes[i] {
 			return nil // The dataset has shrunk.
 		}
@@ -187,7 +188,7 @@ func (r *chunks) place(at stored) error {
 	return err
 }
 
-func (r *chunks) copyRows(to, from []byte, dimension int) {
+func (r *chunkReader) copyRows(to, from []byte, dimension int) {
 	size, whole := r.shape[dimension], r.space.sizes[dimension]
 	toStride, fromStride := uint64(len(to))/whole, uint64(len(from))/size
 	start := r.position[dimension] * size

@@ -10,13 +10,13 @@ import (
 // undefined is the address of nothing, and an unlimited length, at any stored width.
 const undefined = math.MaxUint64
 
-// cursor decodes little-endian fields. Past the end it gives zeros and sets short,
-// so that one check serves a whole structure.
+// cursor decodes little-endian fields. Past the end it returns zeros and sets failed, so that one check serves a whole
+// structure.
 type cursor struct {
-	file  *File
-	data  []byte
-	at    int
-	short bool
+	file   *File
+	data   []byte
+	at     int
+	failed bool
 }
 
 func (f *File) cursor(b []byte) cursor { return cursor{file: f, data: b} }
@@ -27,12 +27,12 @@ func (c *cursor) rest() []byte { return c.data[c.at:] }
 // require marks the structure as corrupt unless ok.
 func (c *cursor) require(ok bool) {
 	if !ok {
-		c.at, c.short = len(c.data), true
+		c.at, c.failed = len(c.data), true
 	}
 }
 
 func (c *cursor) check(what string) error {
-	if c.short {
+	if c.failed {
 		return corrupt(what)
 	}
 	return nil
@@ -40,7 +40,7 @@ func (c *cursor) check(what string) error {
 
 func (c *cursor) bytes(n int) []byte {
 	if n < 0 || n > len(c.data)-c.at {
-		c.at, c.short = len(c.data), true
+		c.at, c.failed = len(c.data), true
 		return nil
 	}
 	c.at += n
@@ -110,8 +110,8 @@ func log2(n uint64) int { return max(bits.Len64(n)-1, 0) }
 
 func powerOfTwo(n uint64) bool { return bits.OnesCount64(n) == 1 }
 
-// times multiplies, and gives undefined on overflow.
-func times(a, b uint64) uint64 {
+// saturatingMul multiplies, and gives undefined on overflow.
+func saturatingMul(a, b uint64) uint64 {
 	high, low := bits.Mul64(a, b)
 	if high != 0 {
 		return undefined

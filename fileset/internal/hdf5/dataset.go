@@ -10,7 +10,7 @@ const (
 	layoutVirtual
 )
 
-// dataset is the messages that describe one.
+// dataset holds the header messages that describe a dataset.
 type dataset struct {
 	file                            *File
 	element                         datatype
@@ -54,7 +54,7 @@ func (o Object) dataset() (dataset, error) {
 	return d, err
 }
 
-func (d *dataset) size() uint64 { return times(d.space.count, d.element.size) }
+func (d *dataset) size() uint64 { return saturatingMul(d.space.count, d.element.size) }
 
 // Read returns the whole of a dataset, of at most format.MaxValue bytes.
 func (o Object) Read() (Value, error) {
@@ -131,7 +131,7 @@ type layout struct {
 	index int
 	flags int
 	// single is the size and mask of the only chunk, if it is filtered.
-	single stored
+	single filteredExtent
 }
 
 // layoutClass returns the class of a layout message, and fails for one that is not known.

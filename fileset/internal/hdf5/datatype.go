@@ -32,7 +32,7 @@ func (c *cursor) datatype(depth int) datatype {
 	first := c.u8()
 	t := datatype{class: first & 0x0f, version: first >> 4, flags: c.uint(3), size: c.u32()}
 	c.require(t.version >= 1 && t.version <= 5 && t.size > 0 && depth < format.MaxDepth)
-	if c.short {
+	if c.failed {
 		return t
 	}
 	start := c.at
@@ -47,12 +47,12 @@ func (c *cursor) datatype(depth int) datatype {
 	case classOpaque:
 		c.skip(int(t.flags & 0xff))
 	case classCompound:
-		for i := t.members(); i > 0 && !c.short; i-- {
+		for i := t.members(); i > 0 && !c.failed; i-- {
 			c.member(t, depth)
 		}
 	case classEnum:
 		base := c.datatype(depth + 1)
-		for i := t.members(); i > 0 && !c.short; i-- {
+		for i := t.members(); i > 0 && !c.failed; i-- {
 			c.memberName(t)
 		}
 		c.sized(uint64(t.members()) * base.size)
@@ -95,12 +95,12 @@ func (c *cursor) member(of datatype, depth int) member {
 		c.skip(11)
 		for i := range 4 {
 			if size := c.u32(); i < rank {
-				m.count = times(m.count, size)
+				m.count = saturatingMul(m.count, size)
 			}
 		}
 	}
 	m.datatype = c.datatype(depth + 1)
-	c.require(m.offset <= of.size && times(m.count, m.size) <= of.size-m.offset)
+	c.require(m.offset <= of.size && saturatingMul(m.count, m.size) <= of.size-m.offset)
 	return m
 }
 
@@ -141,7 +141,7 @@ func (f *File) decodeDataspace(m message) (dataspace, error) {
 	}
 	for i := range s.sizes {
 		s.sizes[i] = c.length()
-		s.count = times(s.count, s.sizes[i])
+		s.count = saturatingMul(s.count, s.sizes[i])
 	}
 	s.limits = s.sizes
 	if flags&hasLimits != 0 {

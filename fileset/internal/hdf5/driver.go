@@ -90,7 +90,7 @@ func decodeParts(c *cursor) []Part {
 			keptIn = kind
 		}
 		c.require(keptIn <= memoryKinds)
-		if !c.short && !seen[keptIn] {
+		if !c.failed && !seen[keptIn] {
 			seen[keptIn] = true
 			parts = append(parts, Part{})
 		}

@@ -19,7 +19,7 @@ func (d *dataset) rawSlots(each func(Slot) error) error {
 	c.require(c.u8() == 1)
 	c.skip(5)
 	count, heapAddress := c.u16(), c.address()
-	if c.short {
+	if c.failed {
 		return corrupt(what)
 	}
 	heap, err := d.file.localHeap(heapAddress)
@@ -29,7 +29,7 @@ func (d *dataset) rawSlots(each func(Slot) error) error {
 	left := d.size()
 	for range count {
 		nameAt, offset, used := c.length(), c.length(), min(left, c.limit(d.file.lengthSize))
-		if c.short || used > math.MaxInt64 || offset > math.MaxInt64-used {
+		if c.failed || used > math.MaxInt64 || offset > math.MaxInt64-used {
 			return corrupt(what)
 		}
 		name, err := heap.text(nameAt)
@@ -99,7 +99,7 @@ func (d *dataset) virtualSources(each func(Source) error) error {
 		case flags&sharedFile != 0:
 			earlier := c.length()
 			c.require(earlier < i)
-			if !c.short {
+			if !c.failed {
 				file = files[earlier]
 			}
 		default:
@@ -112,7 +112,7 @@ func (d *dataset) virtualSources(each func(Source) error) error {
 		}
 		c.selection(nil)
 		blocks := c.selection(d.space.sizes)
-		if c.short {
+		if c.failed {
 			return corrupt(what)
 		}
 		if version == 1 {
@@ -127,7 +127,8 @@ func (d *dataset) virtualSources(each func(Source) error) error {
 	return c.check(what)
 }
 
-// selection skips one. If it repeats without limit, it returns how many of its blocks begin within sizes.
+// selection skips a dataspace selection. If that repeats without limit, it returns how many of its blocks begin within
+// sizes.
 func (c *cursor) selection(sizes []uint64) (blocks uint64) {
 	const none, points, hyperslab, all, isRegular = 0, 1, 2, 3, 0x01
 	kind, version := c.u32(), c.u32()
@@ -150,7 +151,7 @@ func (c *cursor) selection(sizes []uint64) (blocks uint64) {
 	}
 	rank := c.u32()
 	c.require(rank <= maxRank && flags&^isRegular == 0 && (width == 2 || width == 4 || width == 8))
-	if c.short {
+	if c.failed {
 		return 0
 	}
 	if flags&isRegular == 0 {
@@ -158,7 +159,7 @@ func (c *cursor) selection(sizes []uint64) (blocks uint64) {
 		if kind == hyperslab {
 			perItem *= 2
 		}
-		c.sized(times(c.uint(width), perItem))
+		c.sized(saturatingMul(c.uint(width), perItem))
 		return 0
 	}
 	for i := range int(rank) {

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	signature = "\x89HDF\r\n\x1a\n"
+	// Signature begins the superblock of every HDF5 file.
+	Signature = "\x89HDF\r\n\x1a\n"
 	// firstUserBlock is the smallest user block. The others are its doublings.
 	firstUserBlock = 512
 	// maxSuperblock covers every version, up to the root group's address.
@@ -39,26 +40,26 @@ type File struct {
 	// heaps are the fractal heaps, and collections the global heaps, that were read last.
 	heaps       map[uint64]*fractalHeap
 	collections map[uint64]collection
-	// held counts the bytes in those.
-	held uint64
-	// verified is the block whose checksum was found right last. Each lookup reads its group's again.
+	// cachedBytes counts the bytes in heaps and collections.
+	cachedBytes uint64
+	// verified is the last block whose checksum was right. It saves checking a group's block again for each lookup.
 	verified extent
 	// inflater is kept from one chunk to the next.
 	inflater io.ReadCloser
 }
 
-// Signed reports whether the first bytes of a file hold HDF5's signature, at a place where it may be.
-func Signed(head []byte) bool {
-	for at := 0; at+len(signature) <= len(head); at = max(2*at, firstUserBlock) {
-		if string(head[at:at+len(signature)]) == signature {
+// HasSignature reports whether the first bytes of a file hold the Signature, at an offset where it is allowed.
+func HasSignature(head []byte) bool {
+	for at := 0; at+len(Signature) <= len(head); at = max(2*at, firstUserBlock) {
+		if string(head[at:at+len(Signature)]) == Signature {
 			return true
 		}
 	}
 	return false
 }
 
-// Open reads the superblock, and succeeds even if the file is cut after it.
-// It returns format.ErrOther for a file without the signature.
+// Open reads the superblock, and succeeds even if the rest of the file is truncated. It returns format.ErrOther for a
+// file without the Signature.
 func Open(file format.File) (*File, error) {
 	f := &File{source: newSource(file), sharedTable: undefined}
 	if err := f.findSignature(); err != nil {
@@ -87,13 +88,13 @@ func (f *File) Length() int64 {
 }
 
 func (f *File) findSignature() error {
-	const n = uint64(len(signature))
+	const n = uint64(len(Signature))
 	for at := uint64(0); at+n <= f.size; at = max(2*at, firstUserBlock) {
 		b, err := f.peek(at, n)
 		if err != nil {
 			return err
 		}
-		if string(b) == signature {
+		if string(b) == Signature {
 			f.base = at
 			return nil
 		}
@@ -107,7 +108,7 @@ func (f *File) readSuperblock() error {
 		return err
 	}
 	c := f.cursor(b)
-	c.skip(len(signature))
+	c.skip(len(Signature))
 	version := c.u8()
 	if version > 3 {
 		return unsupported("superblock version", version)
@@ -116,7 +117,7 @@ func (f *File) readSuperblock() error {
 		c.skip(4)
 	}
 	f.offsetSize, f.lengthSize = c.u8(), c.u8()
-	if c.short {
+	if c.failed {
 		return errTruncated
 	}
 	if !validWidth(f.offsetSize) || !validWidth(f.lengthSize) {
@@ -134,7 +135,7 @@ func (f *File) readSuperblock() error {
 		driverBlock = undefined
 		c.skip(checksumSize)
 	}
-	if c.short {
+	if c.failed {
 		return errTruncated
 	}
 	if version >= 2 && !checksummed(b[:c.at]) {
@@ -172,7 +173,7 @@ func (f *File) readExtension(address uint64) error {
 		case msgDriver:
 			c.skip(1)
 			name := c.bytes(driverNameSize)
-			if info := c.bytes(c.u16()); !c.short {
+			if info := c.bytes(c.u16()); !c.failed {
 				return f.setDriver(name, info)
 			}
 		case msgCacheImage:
@@ -184,7 +185,7 @@ func (f *File) readExtension(address uint64) error {
 	if err == nil && image.size > 0 {
 		f.image, f.unreadable = f.readCacheImage(image)
 	}
-	if errors.Is(err, errElsewhere) {
+	if errors.Is(err, errInOtherFile) {
 		return nil // The driver is known, and the rest is in another piece.
 	}
 	return err

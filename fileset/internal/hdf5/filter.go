@@ -28,8 +28,8 @@ type filter struct {
 	parameter uint64
 }
 
-// stored is the place of bytes that went through filters.
-type stored struct {
+// filteredExtent locates bytes that went through filters.
+type filteredExtent struct {
 	address, size uint64
 	// skipped has a bit for each filter that was not applied.
 	skipped uint64
@@ -61,7 +61,7 @@ func (f *File) decodeFilters(data []byte) ([]filter, error) {
 }
 
 // unfiltered reads stored bytes and undoes their filters, which must give size bytes.
-func (f *File) unfiltered(at stored, filters []filter, size uint64) ([]byte, error) {
+func (f *File) unfiltered(at filteredExtent, filters []filter, size uint64) ([]byte, error) {
 	data, err := f.read(at.address, at.size)
 	for i := len(filters) - 1; i >= 0 && err == nil; i-- {
 		if at.skipped>>i&1 != 0 {

@@ -21,7 +21,7 @@ type fractalHeap struct {
 	directRows             int
 	filters                []filter
 	// root is a direct block if rootRows is 0.
-	root     stored
+	root     filteredExtent
 	rootRows int
 	// blocks are those that were verified already, by their addresses.
 	blocks map[extent][]byte
@@ -69,7 +69,7 @@ func (f *File) fractalHeap(address uint64) (*fractalHeap, error) {
 			return nil, err
 		}
 	}
-	f.hold(uint64(size))
+	f.addCached(uint64(size))
 	if f.heaps == nil {
 		f.heaps = map[uint64]*fractalHeap{}
 	}
@@ -84,7 +84,7 @@ func (h *fractalHeap) object(id []byte) ([]byte, error) {
 	c = h.file.cursor(c.bytes(h.idSize))
 	switch first := c.u8(); first >> 4 {
 	case managed:
-		if offset, size := c.uint(h.offsetSize), c.uint(h.lengthSize); !c.short {
+		if offset, size := c.uint(h.offsetSize), c.uint(h.lengthSize); !c.failed {
 			return h.managed(offset, size)
 		}
 	case huge:
@@ -141,7 +141,7 @@ func (h *fractalHeap) managed(offset, size uint64) ([]byte, error) {
 func (h *fractalHeap) blockPrefix() int { return 5 + h.file.offsetSize + h.offsetSize }
 
 // child returns one entry of an indirect block.
-func (h *fractalHeap) child(address uint64, rows, row int, column uint64) (stored, error) {
+func (h *fractalHeap) child(address uint64, rows, row int, column uint64) (filteredExtent, error) {
 	f := h.file
 	directSize, indirectSize := uint64(f.offsetSize), uint64(f.offsetSize)
 	if h.filters != nil {
@@ -155,24 +155,24 @@ func (h *fractalHeap) child(address uint64, rows, row int, column uint64) (store
 	block, ok := h.blocks[key]
 	if !ok {
 		if _, err := f.block(address, key.size, "FHIB\x00", fractalName); err != nil {
-			return stored{}, err
+			return filteredExtent{}, err
 		}
 		var err error
 		block, err = f.read(address, key.size)
 		if err != nil {
-			return stored{}, err
+			return filteredExtent{}, err
 		}
 		h.keep(key, block)
 	}
 	if row >= h.directRows || h.filters == nil {
 		c := f.cursor(block[startOf(row)+column*indirectSize:])
-		return stored{address: c.address()}, nil
+		return filteredExtent{address: c.address()}, nil
 	}
 	c := f.cursor(block[startOf(row)+column*directSize:])
-	return stored{c.address(), c.length(), c.u32()}, nil
+	return filteredExtent{c.address(), c.length(), c.u32()}, nil
 }
 
-func (h *fractalHeap) directBlock(at stored, size uint64) ([]byte, error) {
+func (h *fractalHeap) directBlock(at filteredExtent, size uint64) ([]byte, error) {
 	key := extent{at.address, size}
 	if block, ok := h.blocks[key]; ok {
 		return block, nil
@@ -201,7 +201,7 @@ func (h *fractalHeap) directBlock(at stored, size uint64) ([]byte, error) {
 }
 
 func (h *fractalHeap) keep(key extent, block []byte) {
-	h.file.hold(key.size)
+	h.file.addCached(key.size)
 	if h.file.heaps == nil { // The cache was dropped, and this heap lives on in its user.
 		clear(h.blocks)
 		h.file.heaps = map[uint64]*fractalHeap{}
@@ -240,12 +240,12 @@ func (h *fractalHeap) huge(id cursor) ([]byte, error) {
 		}
 	}
 	c := f.cursor(place)
-	at := stored{address: c.address(), size: c.length()}
+	at := filteredExtent{address: c.address(), size: c.length()}
 	size := at.size
 	if h.filters != nil {
 		at.skipped, size = c.u32(), c.length()
 	}
-	if c.short {
+	if c.failed {
 		return nil, corrupt(fractalName)
 	}
 	return f.unfiltered(at, h.filters, size)

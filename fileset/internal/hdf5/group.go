@@ -102,8 +102,9 @@ func (o Object) link(name string) (link Link, found bool, err error) {
 			return errFound
 		})
 	})
-	// The first piece of a family need not hold the root group. It is then a family and nothing else.
-	if found || err != nil && o.address == o.file.root && errors.Is(err, errElsewhere) {
+	// The first piece of a family need not hold the root group. Report the link as missing, so that the file is read
+	// as a family and as no other format.
+	if found || err != nil && o.address == o.file.root && errors.Is(err, errInOtherFile) {
 		err = nil
 	}
 	return link, found, err
@@ -152,7 +153,7 @@ func (f *File) decodeLink(data []byte, each func(Link) error) error {
 	default:
 		c.require(link.Kind > External)
 	}
-	if c.short {
+	if c.failed {
 		return corrupt("link")
 	}
 	return each(link)
@@ -216,7 +217,7 @@ func (f *File) denseStorage(info []byte, orderSize int) (heap *fractalHeap, name
 		c.skip(orderSize)
 	}
 	address, nameIndex := c.address(), c.address()
-	if c.short || address == undefined {
+	if c.failed || address == undefined {
 		return nil, 0, c.check("object header")
 	}
 	heap, err = f.fractalHeap(address)
@@ -227,7 +228,7 @@ func (f *File) denseStorage(info []byte, orderSize int) (heap *fractalHeap, name
 func (f *File) symbols(table []byte, name string, each func(Link) error) error {
 	c := f.cursor(table)
 	tree, heapAddress := c.address(), c.address()
-	if c.short {
+	if c.failed {
 		return corrupt("symbol table")
 	}
 	heap, err := f.localHeap(heapAddress)

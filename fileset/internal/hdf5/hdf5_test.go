@@ -143,8 +143,8 @@ func TestReadsWhatTheLibraryWrote(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				if !Signed(s.data) || f.Length() != int64(len(s.data)) {
-					t.Errorf("signed %v, length %d of %d", Signed(s.data), f.Length(), len(s.data))
+				if !HasSignature(s.data) || f.Length() != int64(len(s.data)) {
+					t.Errorf("signed %v, length %d of %d", HasSignature(s.data), f.Length(), len(s.data))
 				}
 				s.check(t, f)
 			}
@@ -180,8 +180,8 @@ func TestUserBlockAddedLater(t *testing.T) {
 }
 
 func TestOtherFiles(t *testing.T) {
-	for _, data := range []string{"", signature[:7], "root\x00\x00\xf4\x00", strings.Repeat(" ", 1536) + signature} {
-		if _, err := Open(strings.NewReader(data)); !errors.Is(err, format.ErrOther) || Signed([]byte(data)) {
+	for _, data := range []string{"", Signature[:7], "root\x00\x00\xf4\x00", strings.Repeat(" ", 1536) + Signature} {
+		if _, err := Open(strings.NewReader(data)); !errors.Is(err, format.ErrOther) || HasSignature([]byte(data)) {
 			t.Errorf("%.20q: %v", data, err)
 		}
 	}
@@ -190,7 +190,7 @@ func TestOtherFiles(t *testing.T) {
 func TestEveryTruncation(t *testing.T) {
 	for _, name := range []string{"hdf5-1.10.8/small-old", "hdf5-2.2.0/small-latest"} {
 		s := samples(t)[name]
-		for n := len(signature); n < len(s.data); n++ {
+		for n := len(Signature); n < len(s.data); n++ {
 			f, err := Open(bytes.NewReader(s.data[:n]))
 			if err != nil {
 				if n >= 96 || !errors.Is(err, errTruncated) {

@@ -44,7 +44,7 @@ type collection map[uint64][]byte
 // globalObject returns the object whose identifier is at the cursor.
 func (f *File) globalObject(id *cursor) ([]byte, error) {
 	address, number := id.address(), id.u32()
-	if id.short {
+	if id.failed {
 		return nil, corrupt("global heap")
 	}
 	objects, ok := f.collections[address]
@@ -81,7 +81,7 @@ func (f *File) readCollection(address uint64) (collection, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.hold(uint64(len(b)) + pageSize)
+	f.addCached(uint64(len(b)) + pageSize)
 	c = f.cursor(b)
 	c.skip(headSize)
 	objects := collection{}

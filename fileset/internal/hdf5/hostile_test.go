@@ -42,7 +42,7 @@ func (b *builder) object(messages ...string) uint64 {
 }
 
 func (b *builder) finish(root uint64) []byte {
-	copy(b.data, signature+"\x00\x00\x00\x00\x00\x08\x08\x00"+u64(0, 0, undefined, uint64(len(b.data)), undefined, 0, root))
+	copy(b.data, Signature+"\x00\x00\x00\x00\x00\x08\x08\x00"+u64(0, 0, undefined, uint64(len(b.data)), undefined, 0, root))
 	return b.data
 }
 
@@ -120,8 +120,8 @@ func TestValuesAreBoundedInAll(t *testing.T) {
 	if _, err := f.Root().Read(); err != nil {
 		t.Fatal(err)
 	}
-	f.made = maxMade + f.madeForSize - 999
-	if _, err := f.Root().Read(); !errors.Is(err, errTooMuch) {
+	f.decoded = maxDecoded + f.extraDecoded - 999
+	if _, err := f.Root().Read(); !errors.Is(err, errTooMuchData) {
 		t.Error(err)
 	}
 }
@@ -169,7 +169,7 @@ func readAll(t *testing.T, data []byte) {
 		return
 	}
 	// Small budgets keep each run short.
-	f.made, f.workLeft = maxMade-4<<20, 4<<20
+	f.decoded, f.workLeft = maxDecoded-4<<20, 4<<20
 	check(f.Walk(ignore{}))
 	use := func(v Value) {
 		_, err := v.Ints()

@@ -32,7 +32,7 @@ func (f *File) readCacheImage(at extent) (cacheImage, error) {
 	}
 	c.skip(f.lengthSize)
 	var image cacheImage
-	for left := c.u32(); left > 0 && !c.short; left-- {
+	for left := c.u32(); left > 0 && !c.failed; left-- {
 		c.skip(8) // the type, flags, ring, age and counts of children
 		parents := c.u16()
 		c.skip(4) // the place in the cache's order

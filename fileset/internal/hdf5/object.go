@@ -40,7 +40,7 @@ const (
 // errFound ends a search early.
 var errFound = errors.New("found")
 
-// Object is a group, a dataset or a committed datatype. It is only a place: each method reads what it needs.
+// Object is a group, a dataset or a committed datatype. It holds only an address: each method reads what it needs.
 type Object struct {
 	file    *File
 	address uint64
@@ -118,11 +118,11 @@ func (o Object) messages(each func(message) error) error {
 			case m.kind == msgContinuation:
 				c := f.cursor(m.data)
 				more := extent{c.address(), c.length()}
-				if c.short || more.size < 8 {
+				if c.failed || more.size < 8 {
 					return corrupt("object header")
 				}
 				if len(pending) == maxHeaderChunks {
-					return errTangled
+					return errTooComplex
 				}
 				pending = append(pending, more)
 			case m.kind > msgLastKnown:
@@ -143,7 +143,7 @@ func (o Object) messages(each func(message) error) error {
 		// Chunks do not overlap, so those of one header fit in the file.
 		total += pending[next].size
 		if total > f.size {
-			return errTangled
+			return errTooComplex
 		}
 	}
 }
@@ -226,7 +226,7 @@ func (f *File) body(m message) ([]byte, error) {
 		}
 		return nil
 	})
-	if err == nil && (c.short || data == nil) {
+	if err == nil && (c.failed || data == nil) {
 		err = corrupt("shared message")
 	}
 	return data, err

@@ -11,8 +11,8 @@ import (
 const (
 	// pageSize is how much is read at once. The library gathers metadata in blocks of 2 KiB.
 	pageSize = 16 << 10
-	// maxHeld bounds the cache of pages, and that of heaps.
-	maxHeld = 32 << 20
+	// maxCached bounds the cache of pages, and that of heaps.
+	maxCached = 32 << 20
 
 	// Structures that lead to each other in a cycle, or many times over, would take
 	// for ever. So the bytes that are looked at are bounded, by the file's size.
@@ -22,16 +22,17 @@ const (
 	// workPerRead is the least that one read counts for, and workPerPage what a miss in the cache adds.
 	workPerRead = 128
 	workPerPage = 1024
-	// maxMade bounds the bytes of all values together, which need not be in the file.
-	maxMade     = 8 * format.MaxValue
-	madePerByte = 64
+	// maxDecoded bounds the bytes of all values together. Compression and fill values can make those far more than the
+	// file holds.
+	maxDecoded     = 8 * format.MaxValue
+	decodedPerByte = 64
 )
 
 var (
-	errTruncated = format.Bad("it is truncated: an HDF5 structure lies past its end")
-	errElsewhere = format.Unsupported("it is one of several files of an HDF5 family or multi driver, and another holds what it needs")
-	errTangled   = format.Unsupported("its HDF5 structures form a cycle, or are too many to read")
-	errTooMuch   = format.Unsupported("its values take more than %d bytes and %d times its size", int64(maxMade), madePerByte)
+	errTruncated   = format.Bad("it is truncated: an HDF5 structure lies past its end")
+	errInOtherFile = format.Unsupported("it is one of several files of an HDF5 family or multi driver, and another holds what it needs")
+	errTooComplex  = format.Unsupported("its HDF5 structures form a cycle, or are too many to read")
+	errTooMuchData = format.Unsupported("its values take more than %d bytes and %d times its size", int64(maxDecoded), decodedPerByte)
 )
 
 // Memory is a format.File whose whole contents are at hand, and so are not copied.
@@ -53,9 +54,9 @@ type source struct {
 	// pages are never reused, so that slices of them stay valid.
 	pages    map[uint64][]byte
 	workLeft uint64
-	made     uint64
-	// madeForSize is what a larger file may make beyond maxMade.
-	madeForSize uint64
+	decoded  uint64
+	// extraDecoded is how many bytes this file may decode beyond maxDecoded, because of its size.
+	extraDecoded uint64
 }
 
 func newSource(file format.File) source {
@@ -65,7 +66,7 @@ func newSource(file format.File) source {
 			s.memory = b
 		}
 	}
-	s.workLeft, s.madeForSize = workFor(s.size), madePerByte*min(s.size, maxWork/madePerByte)
+	s.workLeft, s.extraDecoded = workFor(s.size), decodedPerByte*min(s.size, maxWork/decodedPerByte)
 	return s
 }
 
@@ -77,7 +78,7 @@ func workFor(size uint64) uint64 { return baseWork + min(size, maxWork/workPerBy
 
 func (s *source) spend(work uint64) error {
 	if work > s.workLeft {
-		return errTangled
+		return errTooComplex
 	}
 	s.workLeft -= work
 	return nil
@@ -88,9 +89,9 @@ func (s *source) reserve(n uint64) error {
 	if n > format.MaxValue {
 		return tooLarge(n)
 	}
-	s.made += n
-	if s.made > maxMade+s.madeForSize {
-		return errTooMuch
+	s.decoded += n
+	if s.decoded > maxDecoded+s.extraDecoded {
+		return errTooMuchData
 	}
 	return nil
 }
@@ -107,7 +108,7 @@ func (s *source) read(address, n uint64) ([]byte, error) {
 func (s *source) readStored(address, n uint64) ([]byte, error) {
 	if room := s.size - s.base; address > room || n > room-address {
 		if s.partial {
-			return nil, errElsewhere
+			return nil, errInOtherFile
 		}
 		return nil, errTruncated
 	}
@@ -135,7 +136,7 @@ func (s *source) readStored(address, n uint64) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if s.pages == nil || len(s.pages) >= maxHeld/pageSize {
+		if s.pages == nil || len(s.pages) >= maxCached/pageSize {
 			s.pages = map[uint64][]byte{}
 		}
 		s.pages[number] = page
@@ -143,7 +144,7 @@ func (s *source) readStored(address, n uint64) ([]byte, error) {
 	return page[within : within+n : within+n], nil
 }
 
-// peek is read for the search of the signature, which is not worth a page at each place.
+// peek is read without the page cache. The search for the signature needs only a few bytes at each offset.
 func (s *source) peek(at, n uint64) ([]byte, error) {
 	if s.memory != nil || at < pageSize {
 		return s.read(at, n)
@@ -183,11 +184,11 @@ func (f *File) block(address, n uint64, magic, what string) (cursor, error) {
 	return f.cursor(b[len(magic):n]), nil
 }
 
-// hold accounts for n more bytes of cached heaps, and drops them all when they are too many.
-func (f *File) hold(n uint64) {
-	f.held += n
-	if f.held > maxHeld {
-		f.heaps, f.collections, f.held = nil, nil, n
+// addCached accounts for n more bytes of cached heaps, and empties the cache when it is too large.
+func (f *File) addCached(n uint64) {
+	f.cachedBytes += n
+	if f.cachedBytes > maxCached {
+		f.heaps, f.collections, f.cachedBytes = nil, nil, n
 	}
 }
 

@@ -27,7 +27,7 @@ type Value struct {
 	data    []byte
 }
 
-// newValue takes arrays for their elements, and enumerations for their numbers.
+// newValue treats an array as its elements, and an enumeration as its numbers.
 func newValue(f *File, t datatype, data []byte) Value {
 	for t.class == classArray || t.class == classEnum {
 		c := f.cursor(t.properties)
@@ -168,7 +168,7 @@ func (v Value) Member(name string) (value Value, found bool, err error) {
 	}
 	c := v.file.cursor(v.element.properties)
 	for range v.element.members() {
-		if m := c.member(v.element, 0); string(m.name) == name && !c.short {
+		if m := c.member(v.element, 0); string(m.name) == name && !c.failed {
 			return newValue(v.file, m.datatype, v.data[m.offset:m.offset+m.count*m.size]), true, nil
 		}
 	}

@@ -15,8 +15,8 @@ type Visitor interface {
 	RawSlot(Slot) error
 }
 
-// few is how many objects a walk takes without further allocations.
-const few = 8
+// inlineObjects is how many objects a walk can visit without further allocations.
+const inlineObjects = 8
 
 // step is a link that is yet to be followed. Its name and then its file are in walk.text.
 type step struct {
@@ -30,7 +30,8 @@ type step struct {
 type walk struct {
 	file    *File
 	visitor Visitor
-	// unfollowed is for a link that only its application can follow. The walk goes on past it.
+	// unfollowed is the error for a user-defined link, which only its application can follow. The walk continues, and
+	// returns the error at its end.
 	unfollowed error
 	// steps is a stack, so that no depth of groups is too great.
 	steps []step
@@ -39,9 +40,9 @@ type walk struct {
 	seen      []uint64
 	seenLater map[uint64]struct{}
 
-	stepSpace [few]step
-	textSpace [16 * few]byte
-	seenSpace [few]uint64
+	stepSpace [inlineObjects]step
+	textSpace [16 * inlineObjects]byte
+	seenSpace [inlineObjects]uint64
 }
 
 // Walk visits every object once, depth first, and the links of each group in the natural
@@ -67,7 +68,7 @@ func (w *walk) isNew(address uint64) bool {
 	if slices.Contains(w.seen, address) {
 		return false
 	}
-	if len(w.seen) < few {
+	if len(w.seen) < inlineObjects {
 		w.seen = append(w.seen, address)
 		return true
 	}

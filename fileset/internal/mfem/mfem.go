@@ -24,7 +24,7 @@ type dataset struct {
 func Read(root *format.Root) (format.Info, error) {
 	info := format.Info{Format: "mfem"}
 	if found, err := text.Mentions(root, `"dsets"`); !found {
-		return info, text.Disown(err)
+		return info, text.AsOtherFormat(err)
 	}
 	emit, stem := text.Emitter(root, &info), strings.TrimSuffix(root.Name, path.Ext(root.Name))
 	json, recognised, sets := text.NewJSON(root), false, 0
@@ -41,7 +41,7 @@ func Read(root *format.Root) (format.Info, error) {
 	})
 	switch {
 	case !recognised:
-		return info, text.Disown(err)
+		return info, text.AsOtherFormat(err)
 	case err != nil:
 		return info, err
 	case sets == 0:
@@ -105,7 +105,7 @@ func (d *dataset) emit(root *format.Root, emit func(format.Ref) error, stem stri
 	for _, names := range paths {
 		refTo := func(rank int64) format.Ref {
 			name := names.Name(rank)
-			return format.Ref{Name: name, Elsewhere: pattern.Beside(name, stem), Piece: int(rank), Opaque: true}
+			return format.Ref{Name: name, Fallbacks: pattern.WithoutWriterDir(name, stem), Piece: int(rank), Opaque: true}
 		}
 		var err error
 		if names.Numbered {

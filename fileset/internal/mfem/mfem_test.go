@@ -28,7 +28,7 @@ func set(domains, mesh, fields string) string {
 
 func TestRanks(t *testing.T) {
 	got := formattest.Tree{"s.mfem_root": set("2", "out/s/pmesh.%02d", `"u":{"path":"u.%d"}`)}.Read(t, Read, "s.mfem_root")
-	if got.String() != "mfem\n0 out/s/pmesh.00\n1 out/s/pmesh.01\n0 u.0\n1 u.1\n" || !slices.Equal(got.Refs[0].Elsewhere, []string{"s/pmesh.00"}) {
+	if got.String() != "mfem\n0 out/s/pmesh.00\n1 out/s/pmesh.01\n0 u.0\n1 u.1\n" || !slices.Equal(got.Refs[0].Fallbacks, []string{"s/pmesh.00"}) {
 		t.Errorf("%+v", got.Refs)
 	}
 }

@@ -71,9 +71,9 @@ func (p Printf) Name(n int64) string {
 	return p.before + string(p.number.Append(room[:0], n)) + p.after
 }
 
-// Beside is for a writer that was asked for "out/run" and stored "out/run/x" in out/run.root,
-// so that the directory would be doubled. It returns "run/x" if the stem of the root's name is run.
-func Beside(name, stem string) []string {
+// WithoutWriterDir undoes a doubled directory. A writer that is asked for "out/run" stores the name "out/run/x" in
+// out/run.root. Given that name and the root's stem "run", it returns "run/x". Otherwise it returns nil.
+func WithoutWriterDir(name, stem string) []string {
 	dir := name[:max(strings.LastIndexByte(name, '/'), 0)]
 	if before, found := strings.CutSuffix(dir, stem); found && strings.HasSuffix(before, "/") {
 		return []string{name[len(before):]}

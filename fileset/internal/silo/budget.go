@@ -6,7 +6,7 @@ import "haul/fileset/internal/format"
 const (
 	// baseSteps lets a tiny master name format.MaxMembers files by a scheme.
 	baseSteps = 1 << 30
-	// stepsPerByte pays for compressed lists, which repeat themselves a great deal.
+	// stepsPerByte is added for each byte of the master. It allows for compressed lists, which expand greatly.
 	stepsPerByte = 64
 	maxSteps     = 32 << 30
 
@@ -31,7 +31,7 @@ func (b *budget) spend(steps int) error {
 	return nil
 }
 
-// meteredFile pays for what is read from it.
+// meteredFile charges each byte that is read to the budget.
 type meteredFile struct {
 	format.File
 	work *budget

@@ -36,7 +36,7 @@ func emitAll(rootName string, vars inline, work *budget, objects ...multiblock) 
 func TestOverlinkAndOwnName(t *testing.T) {
 	info, got, err := emitAll("OvlTop.silo", nil, newBudget(0), multiblock{count: 2, list: "run/d0.silo:/m;/abs:/m"})
 	want := []format.Ref{
-		{Name: "run/d0.silo", Elsewhere: []string{"../run/d0.silo"}, Piece: format.Auto},
+		{Name: "run/d0.silo", Fallbacks: []string{"../run/d0.silo"}, Piece: format.Auto},
 		{Name: "/abs", Piece: format.Auto},
 	}
 	if err != nil || info.NameMatters || !reflect.DeepEqual(got, want) {

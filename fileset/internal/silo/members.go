@@ -47,7 +47,7 @@ func (m *members) add(file []byte) error {
 
 	ref := format.Ref{Name: string(file), Piece: format.Auto}
 	if m.root.Name == overlinkRoot && !path.IsAbs(ref.Name) {
-		ref.Elsewhere = []string{"../" + ref.Name}
+		ref.Fallbacks = []string{"../" + ref.Name}
 	}
 	m.namesRoot = m.namesRoot || path.Clean(ref.Name) == m.root.Name
 	return m.root.Emit(ref)

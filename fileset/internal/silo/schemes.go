@@ -19,7 +19,8 @@ type schemeKey struct {
 	arrayDir   string
 }
 
-// progress lets the variables on a mesh, which repeat its scheme, cost next to nothing.
+// progress records which blocks of a scheme have been emitted. The variables on a mesh repeat its scheme, and so need
+// almost no work.
 type progress struct {
 	// Blocks below next are done, but for those that were empty in every object so far.
 	next    int64

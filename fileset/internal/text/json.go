@@ -149,8 +149,8 @@ func unescape(raw []byte) (string, error) {
 	return out.String(), nil
 }
 
-// Word reads a number, true, false or null.
-func (j *JSON) Word() (string, error) {
+// Literal reads a number, true, false or null.
+func (j *JSON) Literal() (string, error) {
 	if _, err := j.Peek(); err != nil {
 		return "", err
 	}
@@ -173,7 +173,7 @@ func (j *JSON) Word() (string, error) {
 
 // Int reads a whole number.
 func (j *JSON) Int() (int64, error) {
-	word, err := j.Word()
+	word, err := j.Literal()
 	if err != nil {
 		return 0, err
 	}
@@ -197,8 +197,8 @@ func ParseWhole(word string) (n int64, isWhole bool) {
 	return int64(x), true
 }
 
-// Long returns the bytes of a string of any length, which must have no escapes.
-func (j *JSON) Long() (io.Reader, error) {
+// StringReader returns a reader of the next string, which may have any length and must have no escapes.
+func (j *JSON) StringReader() (io.Reader, error) {
 	_, err := j.take(`"`)
 	return untilQuote{j.source}, err
 }
@@ -226,7 +226,7 @@ func (j *JSON) Skip() error {
 		return err
 	}
 	if first != '"' && first != '{' && first != '[' {
-		_, err := j.Word()
+		_, err := j.Literal()
 		return err
 	}
 	var state skipper

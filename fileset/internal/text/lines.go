@@ -13,10 +13,10 @@ import (
 type Lines struct {
 	source *bufio.Reader
 	line   []byte
-	// Clipped says that only the start of the last line was returned.
+	// Clipped says that the last line was too long, and only its start was returned.
 	Clipped bool
-	// Unended says that the text ended within the last line.
-	Unended bool
+	// Unterminated says that the last line had no newline.
+	Unterminated bool
 }
 
 // NewLines starts at a file's first line.
@@ -52,7 +52,7 @@ func (l *Lines) read(limit int) error {
 				return nil
 			}
 		case errors.Is(err, io.EOF) && len(l.line) > 0:
-			l.Unended = true
+			l.Unterminated = true
 			return nil
 		default:
 			return err

@@ -31,7 +31,7 @@ const (
 // decoder leaves a text's bytes unchanged, unless a byte-order mark says UTF-16.
 func decoder() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
 
-// Append appends the text of a file's first bytes.
+// Append decodes a file's first bytes, and appends the result to text.
 func Append(text, head []byte) []byte {
 	text, _, _ = transform.Append(decoder(), text, head) // it replaces what it cannot decode
 	return text
@@ -60,8 +60,9 @@ func Mentions(file format.File, word string) (bool, error) {
 	return bytes.Contains(tail, []byte(word)), err
 }
 
-// Disown turns a format.ErrBad into format.ErrOther, for a file that has shown no sign of the format.
-func Disown(err error) error {
+// AsOtherFormat is for a file that has shown no sign of the reader's format. It turns nil and format.ErrBad into
+// format.ErrOther, and returns any other error as it is.
+func AsOtherFormat(err error) error {
 	if err == nil || errors.Is(err, format.ErrBad) {
 		return format.ErrOther
 	}
@@ -81,8 +82,8 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Emitter returns root.Emit behind the limits on names and on their number. It sets
-// info.NameMatters if the root names itself.
+// Emitter wraps root.Emit with the limits on names and on their number. The result sets info.NameMatters if the root
+// names itself.
 func Emitter(root *format.Root, info *format.Info) func(format.Ref) error {
 	var count int64
 	return func(ref format.Ref) error {
@@ -100,9 +101,8 @@ func Emitter(root *format.Root, info *format.Info) func(format.Ref) error {
 	}
 }
 
-// ReadMember emits a member that says more about other members, and calls read if it is
-// there. One that breaks off is a fault of the set, not of the root, so it is emitted again
-// with a Length that it lacks.
+// ReadMember emits a member that describes other members, and calls read if it exists. A truncated member is a fault
+// of the set, not of the root. So it is emitted again, with a Length beyond its size, and the walker reports it.
 func ReadMember(dir format.Dir, emit func(format.Ref) error, ref format.Ref, read func(format.File) error) error {
 	if err := emit(ref); err != nil {
 		return err
@@ -125,9 +125,9 @@ func ReadMember(dir format.Dir, emit func(format.Ref) error, ref format.Ref, rea
 	return nil
 }
 
-// OpenMember opens the first of a member's places that exists. It returns nil if none does.
+// OpenMember opens the first of a member's candidate names that exists. It returns nil if none does.
 func OpenMember(dir format.Dir, ref format.Ref) (format.OpenFile, error) {
-	for _, name := range append([]string{ref.Name}, ref.Elsewhere...) {
+	for _, name := range ref.Candidates() {
 		file, err := dir.Open(name)
 		if err == nil {
 			return file, nil

@@ -25,22 +25,23 @@ const (
 // XML reads the elements of an XML text.
 type XML struct {
 	decoder *xml.Decoder
-	meter   meter
+	input   limitedReader
 	depth   int
 	recoded bool
 }
 
 // NewXML starts before a file's top element.
 func NewXML(file format.File) *XML {
-	x := &XML{meter: meter{source: asVersion1(open(file))}}
-	x.decoder = xml.NewDecoder(&x.meter)
+	x := &XML{input: limitedReader{source: asVersion1(open(file))}}
+	x.decoder = xml.NewDecoder(&x.input)
 	x.decoder.CharsetReader = x.recode
 	return x
 }
 
 var laterVersion = regexp.MustCompile(`^(\s*<\?xml\s+version\s*=\s*["'])1\.[0-9]+`)
 
-// asVersion1 has a declaration say 1.0, the only version that the decoder takes. A reader of 1.0 is to read any 1.x so.
+// asVersion1 rewrites a declaration of XML 1.x to 1.0, the only version that the decoder accepts. The standard tells a
+// reader of 1.0 to treat such documents in this way.
 func asVersion1(source *bufio.Reader) *bufio.Reader {
 	const declarationStart = 64
 	start, _ := source.Peek(min(declarationStart, source.Size())) // the decoder meets any error again
@@ -55,9 +56,9 @@ func asVersion1(source *bufio.Reader) *bufio.Reader {
 
 // recode obeys the encoding in the XML declaration.
 func (x *XML) recode(charset string, _ io.Reader) (io.Reader, error) {
-	// UTF-16 could be read this far only by its byte-order mark, which open has obeyed.
+	// A text in UTF-16 is readable this far only if it has a byte-order mark, and then open has decoded it already.
 	if x.recoded || strings.HasPrefix(strings.ToUpper(charset), "UTF") || strings.EqualFold(charset, "ASCII") {
-		return &x.meter, nil
+		return &x.input, nil
 	}
 	encoding, err := ianaindex.IANA.Encoding(charset)
 	if err != nil || encoding == nil {
@@ -66,13 +67,13 @@ func (x *XML) recode(charset string, _ io.Reader) (io.Reader, error) {
 	if err != nil {
 		return nil, errors.New("it is not supported")
 	}
-	x.meter.source, x.recoded = bufio.NewReader(encoding.NewDecoder().Reader(x.meter.source)), true
-	return &x.meter, nil
+	x.input.source, x.recoded = bufio.NewReader(encoding.NewDecoder().Reader(x.input.source)), true
+	return &x.input, nil
 }
 
 // Top reads up to the top element, and learns the entities that a DOCTYPE declares.
 func (x *XML) Top() (xml.StartElement, error) {
-	for x.meter.count < maxTag {
+	for x.input.count < maxTag {
 		if err := x.expectMarkup(); err != nil {
 			return xml.StartElement{}, err
 		}
@@ -84,7 +85,7 @@ func (x *XML) Top() (xml.StartElement, error) {
 		case xml.StartElement:
 			return token, nil
 		case xml.Directive:
-			x.decoder.Entity, x.meter.entityCost, err = entities(token)
+			x.decoder.Entity, x.input.entityCost, err = entities(token)
 			if err != nil {
 				return xml.StartElement{}, err
 			}
@@ -99,12 +100,12 @@ func (x *XML) Top() (xml.StartElement, error) {
 
 var errNotXML = format.Bad("it is not XML")
 
-// expectMarkup spares the decoder a file that plainly begins like something else.
+// expectMarkup refuses a file whose first byte cannot begin XML, before the decoder buffers any of it.
 func (x *XML) expectMarkup() error {
-	if x.meter.count > 0 {
+	if x.input.count > 0 {
 		return nil
 	}
-	first, err := x.meter.source.Peek(1)
+	first, err := x.input.source.Peek(1)
 	if err != nil {
 		return truncated(err)
 	}
@@ -146,15 +147,17 @@ func (x *XML) Skip() error {
 }
 
 func (x *XML) next(limit int64) (xml.Token, error) {
-	x.meter.limit = x.meter.count + limit
+	x.input.limit = x.input.count + limit
 	token, err := x.decoder.Token()
 	switch {
 	case err == nil:
 		return token, nil
-	case x.meter.err != nil:
-		return nil, truncated(x.meter.err)
+	case x.input.err != nil:
+		return nil, truncated(x.input.err)
 	}
-	// An entity may be declared in another file or hold markup, and a text may be in an encoding that it does not declare.
+	// The document may be valid although the decoder fails: an entity may be declared in another file or hold markup,
+	// and a text may be in an encoding that it does not declare. The decoder tells these cases apart only by its
+	// message.
 	syntax, isSyntax := errors.AsType[*xml.SyntaxError](err)
 	if !isSyntax || strings.HasPrefix(syntax.Msg, "invalid character entity") && strings.HasSuffix(syntax.Msg, ";") || syntax.Msg == "invalid UTF-8" {
 		return nil, format.Unsupported("its XML has an entity, encoding or version that is not supported: %.200s", err.Error())
@@ -173,8 +176,8 @@ func Attribute(element xml.StartElement, name string) string {
 	return ""
 }
 
-// meter feeds the decoder, which holds each token whole, and stops it at a limit.
-type meter struct {
+// limitedReader feeds the decoder, and fails at a limit, because the decoder holds each token whole in memory.
+type limitedReader struct {
 	source *bufio.Reader
 	// count includes expansion, in which every reference counts as the longest entity.
 	count, limit, expansion, entityCost int64
@@ -182,7 +185,7 @@ type meter struct {
 	err                                 error
 }
 
-func (m *meter) ReadByte() (byte, error) {
+func (m *limitedReader) ReadByte() (byte, error) {
 	c, err := m.source.ReadByte()
 	m.count++
 	if m.last == '<' && c != '!' {
@@ -204,4 +207,4 @@ func (m *meter) ReadByte() (byte, error) {
 }
 
 // Read is for xml.NewDecoder's signature. The decoder calls only ReadByte.
-func (m *meter) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }
+func (m *limitedReader) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }

@@ -57,8 +57,9 @@ func holdsExodus(file File) bool {
 	return found || err != nil
 }
 
-// oneOf returns the kind of a file that counts the files of its data set. If its name does not fit, the others cannot be told.
-func oneOf(count int64, name string, form *regexp.Regexp, what string) Kind {
+// pieceKind returns the kind of a file that records the count of files in its data set. If its name does not match
+// form, the names of the others are unknown, and the kind has no Pieces.
+func pieceKind(count int64, name string, form *regexp.Regexp, what string) Kind {
 	if count < 2 {
 		return Kind{}
 	}
@@ -71,7 +72,7 @@ func oneOf(count int64, name string, form *regexp.Regexp, what string) Kind {
 
 const gadgetPiece = "one piece of a Gadget, AREPO or SWIFT snapshot"
 
-// counters are the attributes in which a piece in HDF5 counts them all.
+// counters are the HDF5 attributes in which one piece records the number of all pieces.
 var counters = []struct {
 	group, attribute string
 	form             *regexp.Regexp
@@ -93,7 +94,7 @@ func recogniseHDF5(file File) (Kind, error) {
 			return Kind{}, err
 		}
 		if count > 1 {
-			return oneOf(count, file.Name, counter.form, counter.what), nil
+			return pieceKind(count, file.Name, counter.form, counter.what), nil
 		}
 	}
 	return Kind{}, nil
@@ -114,7 +115,7 @@ func attributeOf(file *hdf5.File, group, name string) (int64, error) {
 
 func recogniseBinary(file File) Kind {
 	if count := gadgetFiles(file.Head); count > 1 {
-		return oneOf(count, file.Name, gadgetName, gadgetPiece)
+		return pieceKind(count, file.Name, gadgetName, gadgetPiece)
 	}
 	if nekFiles(file.Head) > 1 {
 		return Kind{What: "one piece of a Nek5000 field"}

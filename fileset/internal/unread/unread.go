@@ -23,7 +23,7 @@ type Kind struct {
 	Pieces Pieces
 }
 
-// File is what Recognise goes by.
+// File is the input of Recognise.
 type File struct {
 	Name string
 	// Head is its first few thousand bytes.
@@ -54,7 +54,7 @@ var byName = map[string]string{
 	"Header": "the header of an AMReX checkpoint or of particles",
 }
 
-// byText has what the start of a text holds, whatever its name. Each mark is tried before its pattern, for speed.
+// byText recognises a text by its start, whatever its name. Each mark is searched for before its pattern, for speed.
 var byText = []struct {
 	mark    string
 	pattern *regexp.Regexp

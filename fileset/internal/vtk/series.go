@@ -15,11 +15,11 @@ var errIsSeries = errors.New("it is a series")
 func readSeries(root *format.Root) (format.Info, error) {
 	info := format.Info{Format: "vtk-series"}
 	if found, err := text.Mentions(root, `"`+seriesKey+`"`); !found {
-		return info, text.Disown(err)
+		return info, text.AsOtherFormat(err)
 	}
 	// Much JSON has "files", and nothing may be emitted before the key that ParaView requires is found.
 	if err := text.NewJSON(root).Field(seriesKey, func() error { return errIsSeries }); !errors.Is(err, errIsSeries) {
-		return info, text.Disown(err)
+		return info, text.AsOtherFormat(err)
 	}
 	json, emit, hasList := text.NewJSON(root), text.Emitter(root, &info), false
 	err := json.Field("files", func() error {

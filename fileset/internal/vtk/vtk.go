@@ -49,7 +49,7 @@ func Read(root *format.Root) (format.Info, error) {
 	typeName := text.Attribute(top, "type")
 	kind, isRoot := kinds[typeName]
 	if top.Name.Local != "VTKFile" || !isRoot {
-		return format.Info{}, text.Disown(err)
+		return format.Info{}, text.AsOtherFormat(err)
 	}
 	info := format.Info{Format: kind.format}
 	emit, hasList := text.Emitter(root, &info), false
@@ -85,7 +85,7 @@ func readNonXML(root *format.Root, cause error) (format.Info, error) {
 		return readSeries(root)
 	}
 	if found, err := text.Mentions(root, "<VTKFile"); !found {
-		return format.Info{}, text.Disown(err)
+		return format.Info{}, text.AsOtherFormat(err)
 	}
 	for typeName := range kinds {
 		if found, err := text.Mentions(root, `type="`+typeName+`"`); err != nil {

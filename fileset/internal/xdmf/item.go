@@ -36,14 +36,14 @@ func (d *document) item(start xml.StartElement, nested bool) error {
 		if !namesFiles {
 			return nil
 		}
-		d.held += len(chars)
-		if d.held > maxSources {
+		d.buffered += len(chars)
+		if d.buffered > maxSources {
 			return format.Unsupported("the text of one of its DataItems is too long to be names")
 		}
 		content = append(content, chars...)
 		return nil
 	})
-	d.held -= len(content)
+	d.buffered -= len(content)
 	sources := string(bytes.TrimSpace(content))
 	if err != nil || sources == "" {
 		return err
@@ -61,7 +61,7 @@ func (d *document) item(start xml.StartElement, nested bool) error {
 			return err
 		}
 		if form == "BINARY" && !nested && source == sources {
-			measure(start, &ref)
+			setLength(start, &ref)
 		}
 		if err := d.emit(ref); err != nil {
 			return err
@@ -104,8 +104,8 @@ func hasDrive(name string) bool {
 	return len(name) > 2 && 'a' <= name[0]|0x20 && name[0]|0x20 <= 'z' && name[1] == ':' && (name[2] == '/' || name[2] == '\\')
 }
 
-// measure gives a binary item the length that its attributes record, if they leave no doubt.
-func measure(start xml.StartElement, ref *format.Ref) {
+// setLength sets the length of a binary item's file from its attributes, if they determine it.
+func setLength(start xml.StartElement, ref *format.Ref) {
 	attribute := func(name string) string { return strings.ToUpper(strings.TrimSpace(text.Attribute(start, name))) }
 	precision := cmp.Or(attribute("Precision"), "4")
 	switch cmp.Or(attribute("NumberType"), attribute("DataType"), attribute("Type"), "FLOAT") {
@@ -131,7 +131,7 @@ func measure(start xml.StartElement, ref *format.Ref) {
 		size *= n
 	}
 	if size == 0 {
-		ref.Need = format.Presence
+		ref.Need = format.Existing
 		return
 	}
 	ref.Length = int64(seek + size)

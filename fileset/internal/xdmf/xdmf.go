@@ -20,10 +20,10 @@ const maxIncludeDepth = 32
 type reader struct {
 	dir  format.Dir
 	emit func(format.Ref) error
-	// unfinished has every document met so far, and is true of those still being read.
+	// unfinished has a key for every document found so far. The value is true while that document is being read.
 	unfinished map[string]bool
-	// held counts the text of the items being read.
-	held int
+	// buffered counts the bytes of text of the items that are being read.
+	buffered int
 }
 
 // document is the root or a file that it includes.
@@ -41,20 +41,21 @@ func Read(root *format.Root) (format.Info, error) {
 	doc := document{xml: text.NewXML(root), name: root.Name}
 	top, err := doc.xml.Top()
 	if errors.Is(err, format.ErrBad) {
-		return info, blame(root, err)
+		return info, damagedOrOther(root, err)
 	}
 	if !strings.EqualFold(top.Name.Local, "Xdmf") {
-		return info, text.Disown(err)
+		return info, text.AsOtherFormat(err)
 	}
 	doc.reader = &reader{dir: root.Dir, emit: text.Emitter(root, &info), unfinished: map[string]bool{root.Name: true}}
 	err = doc.element(top)
 	return info, err
 }
 
-// blame tells a document that is damaged before its content from a file of another kind.
-func blame(root *format.Root, cause error) error {
+// damagedOrOther is for a file whose top element cannot be read. It returns cause if the file looks like XDMF, and
+// otherwise format.ErrOther.
+func damagedOrOther(root *format.Root, cause error) error {
 	if first, err := text.NewJSON(root).Peek(); first != '<' {
-		return text.Disown(err)
+		return text.AsOtherFormat(err)
 	}
 	for _, mark := range []string{"<Xdmf", "<!DOCTYPE Xdmf"} {
 		if found, err := text.Mentions(root, mark); err != nil {
@@ -91,7 +92,7 @@ func (d *document) include(start xml.StartElement) error {
 			return d.xml.Skip()
 		}
 		followed = true
-		if found, err := d.follow(start, format.Nothing); err != nil {
+		if found, err := d.follow(start, format.Optional); err != nil {
 			return err
 		} else if found {
 			return d.xml.Skip()
@@ -99,7 +100,7 @@ func (d *document) include(start xml.StartElement) error {
 		return d.xml.Content(d.element, nil)
 	}, nil)
 	if err == nil && !followed {
-		_, err = d.follow(start, format.Data)
+		_, err = d.follow(start, format.NonEmpty)
 	}
 	return err
 }
@@ -116,7 +117,7 @@ func (d *document) follow(start xml.StartElement, need format.Need) (found bool,
 	}
 	isText := text.Attribute(start, "parse") == "text"
 	switch unfinished, met := d.unfinished[name]; {
-	case isText && need == format.Data:
+	case isText && need == format.NonEmpty:
 		return true, nil
 	case unfinished && !isText && text.Attribute(start, "xpointer") == "":
 		return false, format.Bad("its includes form a cycle through %s", name)

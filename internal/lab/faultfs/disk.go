@@ -13,49 +13,48 @@ import (
 	"testing"
 )
 
-// Disk remembers what a mount has not flushed, so that LosePower can take it back.
+// Disk remembers what a mount has not synced, so that LosePower can undo it.
 //
-// A file's data, size, mode and time are safe once that file has been flushed,
-// and a directory's names, mode and time once that directory has. A flush of a
-// file that a hook fails loses the data at once, as Linux may, so a second flush
-// does not bring it back. Owners, extended attributes, the times of symlinks and
-// renames between directories are safe at once.
+// A file's data, size, mode and time are durable once that file has been synced, and a directory's names, mode and
+// time once that directory has. If a hook fails the sync of a file, the data is lost at once, as it may be on Linux,
+// and a second sync does not bring it back. Owners, extended attributes, the times of symlinks and renames between
+// directories are durable at once.
 type Disk struct {
 	tb      testing.TB
 	backing string
-	// attic keeps what has lost its last name, under its inode number.
-	attic string
+	// trash is a directory that keeps each file that has lost its last name, under its inode number.
+	trash string
 
 	mu  sync.Mutex
 	off bool
-	// unflushed is keyed by inode number.
-	unflushed map[uint64]*past
+	// unsynced holds the last synced state of each file that has changed since, by inode number.
+	unsynced map[uint64]*snapshot
 }
 
-// past is a file or directory as it was last flushed.
-type past struct {
+// snapshot is a file or directory as it was last synced.
+type snapshot struct {
 	stat syscall.Stat_t
 	data []byte
-	// listings are a directory's names then, and before each later change.
+	// listings are a directory's names at that sync, and before each later change.
 	listings []listing
 }
 
 // listing gives the inode number of each name in a directory.
 type listing map[string]uint64
 
-// NewDisk takes all that is in backing for flushed. It serves one mount of it.
+// NewDisk treats all that is in backing as synced. A Disk serves one mount of that directory.
 func NewDisk(tb testing.TB, backing string) *Disk {
 	tb.Helper()
 	// Beside backing, so that it is on the same file system.
-	attic, err := os.MkdirTemp(filepath.Dir(backing), "attic-")
+	trash, err := os.MkdirTemp(filepath.Dir(backing), "trash-")
 	if err != nil {
 		tb.Fatalf("faultfs: %v", err)
 	}
-	d := &Disk{tb: tb, backing: backing, attic: attic, unflushed: make(map[uint64]*past)}
+	d := &Disk{tb: tb, backing: backing, trash: trash, unsynced: make(map[uint64]*snapshot)}
 	tb.Cleanup(func() {
 		d.Hold(func() {
 			d.off = true
-			d.check(os.RemoveAll(attic))
+			d.check(os.RemoveAll(trash))
 		})
 	})
 	return d
@@ -74,8 +73,8 @@ func (d *Disk) check(err error) {
 	}
 }
 
-// powered runs one request at a time, and none after a power loss.
-func (d *Disk) powered(request func() error) error {
+// whilePowered runs one request at a time. After a power loss it fails them with EIO.
+func (d *Disk) whilePowered(request func() error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.off {
@@ -84,32 +83,32 @@ func (d *Disk) powered(request func() error) error {
 	return request()
 }
 
-// opened is a path to an open file, whatever has become of its names.
-func opened(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+// fdPath returns a path to an open file, which works even if the file has no name left.
+func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-func (d *Disk) inAttic(inode uint64) string {
-	return filepath.Join(d.attic, strconv.FormatUint(inode, 10))
+func (d *Disk) inTrash(inode uint64) string {
+	return filepath.Join(d.trash, strconv.FormatUint(inode, 10))
 }
 
 func kind(st *syscall.Stat_t) uint32 { return st.Mode & syscall.S_IFMT }
 
-// remember notes the state of what is about to change, unless an earlier one is known.
-func (d *Disk) remember(at string) (*past, error) {
+// saveSnapshot records the state of a file that is about to change, unless an earlier state is recorded.
+func (d *Disk) saveSnapshot(at string) (*snapshot, error) {
 	stat := syscall.Lstat
-	if filepath.Dir(at) == filepath.Dir(opened(0)) {
+	if filepath.Dir(at) == filepath.Dir(fdPath(0)) {
 		stat = syscall.Stat
 	}
-	p := new(past)
+	p := new(snapshot)
 	err := stat(at, &p.stat)
 	if err != nil {
 		return nil, err
-	} else if known := d.unflushed[p.stat.Ino]; known != nil {
+	} else if known := d.unsynced[p.stat.Ino]; known != nil {
 		return known, nil
 	}
 	if kind(&p.stat) == syscall.S_IFREG {
 		p.data, err = os.ReadFile(at)
 	}
-	d.unflushed[p.stat.Ino] = p
+	d.unsynced[p.stat.Ino] = p
 	return p, err
 }
 
@@ -127,28 +126,28 @@ func list(dir string) (listing, error) {
 	return names, err
 }
 
-// change makes a call that changes a file's data or metadata. Like the methods
-// below, it only makes the call if there is no disk.
+// change runs a call that changes a file's data or metadata. Like the methods below, it accepts a nil Disk, and then
+// records nothing.
 func (d *Disk) change(at string, call func() error) error {
 	if d == nil {
 		return call()
 	}
-	return d.powered(func() error {
-		if _, err := d.remember(at); err != nil {
+	return d.whilePowered(func() error {
+		if _, err := d.saveSnapshot(at); err != nil {
 			return err
 		}
 		return call()
 	})
 }
 
-// name makes a call that adds, replaces or removes the name at. For a rename, from is the old one.
-func (d *Disk) name(at, from string, call func() error) error {
+// changeName runs a call that adds, replaces or removes the name at. For a rename, from is the old name.
+func (d *Disk) changeName(at, from string, call func() error) error {
 	if d == nil {
 		return call()
 	}
-	return d.powered(func() error {
+	return d.whilePowered(func() error {
 		dir := filepath.Dir(at)
-		p, err := d.remember(dir)
+		p, err := d.saveSnapshot(dir)
 		if err != nil {
 			return err
 		}
@@ -163,15 +162,15 @@ func (d *Disk) name(at, from string, call func() error) error {
 		var st syscall.Stat_t
 		last := syscall.Lstat(at, &st) == nil && kind(&st) != syscall.S_IFDIR && st.Nlink == 1
 		if last {
-			d.check(os.Link(at, d.inAttic(st.Ino)))
+			d.check(os.Link(at, d.inTrash(st.Ino)))
 		}
 		if err = call(); err != nil && last {
-			d.check(os.Remove(d.inAttic(st.Ino)))
+			d.check(os.Remove(d.inTrash(st.Ino)))
 		}
 		// Taking back only one half of this could lose the file, or put a directory in two places.
 		if err == nil && from != "" && filepath.Dir(from) != dir {
-			d.forget(dir)
-			d.forget(filepath.Dir(from))
+			d.markSynced(dir)
+			d.markSynced(filepath.Dir(from))
 		}
 		return err
 	})
@@ -186,34 +185,34 @@ func (d *Disk) rmdir(at string) error {
 	if names, err := list(at); err != nil || len(names) > 0 {
 		return syscall.ENOTEMPTY
 	}
-	return syscall.Rename(at, d.inAttic(st.Ino))
+	return syscall.Rename(at, d.inTrash(st.Ino))
 }
 
-func (d *Disk) forget(at string) {
+func (d *Disk) markSynced(at string) {
 	var st syscall.Stat_t
 	if syscall.Stat(at, &st) == nil {
-		delete(d.unflushed, st.Ino)
+		delete(d.unsynced, st.Ino)
 	}
 }
 
-// flush stands in for the real one, which would only cost time.
-func (d *Disk) flush(at string) error {
-	return d.powered(func() error {
-		d.forget(at)
+// sync marks a file as synced. It skips the real fsync, which would only cost time.
+func (d *Disk) sync(at string) error {
+	return d.whilePowered(func() error {
+		d.markSynced(at)
 		return nil
 	})
 }
 
-// failFlush loses what was written to an open file, and leaves its size and time.
-func (d *Disk) failFlush(fd int) {
+// failSync loses what was written to an open file, and leaves its size and time.
+func (d *Disk) failSync(fd int) {
 	if d == nil {
 		return
 	}
-	_ = d.powered(func() error {
+	_ = d.whilePowered(func() error {
 		var st syscall.Stat_t
-		if syscall.Fstat(fd, &st) == nil && d.unflushed[st.Ino] != nil {
-			d.check(d.unflushed[st.Ino].revertData(opened(fd), st.Size, func() bool { return true }))
-			d.check(setMetadata(opened(fd), &st))
+		if syscall.Fstat(fd, &st) == nil && d.unsynced[st.Ino] != nil {
+			d.check(d.unsynced[st.Ino].revertData(fdPath(fd), st.Size, func() bool { return true }))
+			d.check(setMetadata(fdPath(fd), &st))
 		}
 		return nil
 	})

@@ -78,7 +78,8 @@ type Faults struct {
 	// AttrCache lets the kernel cache attributes for so long, as it does for NFS. A change
 	// in the backing directory is then one that another host has made.
 	AttrCache time.Duration
-	// ReadOnly mounts it so. Otherwise each read makes the kernel forget the access time, and so refresh all attributes.
+	// ReadOnly mounts the directory read-only. Otherwise each read makes the kernel forget the access time, and so
+	// refresh all attributes.
 	ReadOnly bool
 	// Offline picks the files that are on tape. They show no blocks, and fail each read through
 	// a descriptor that was opened non-blocking. With ShowHoles they claim to be one hole.

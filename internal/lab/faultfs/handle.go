@@ -65,7 +65,7 @@ func (f *file) Write(_ context.Context, data []byte, offset int64) (uint32, sysc
 		data = data[:vol.ShortWrite(vol.relative(f.node.at()), len(data))]
 	}
 	var n int
-	err := f.node.vol.Disk.change(opened(f.fd), func() (err error) {
+	err := f.node.vol.Disk.change(fdPath(f.fd), func() (err error) {
 		n, err = syscall.Pwrite(f.fd, data, offset)
 		return err
 	})
@@ -76,7 +76,7 @@ func (f *file) Allocate(_ context.Context, offset, size uint64, mode uint32) sys
 	if f.node.vol.RefuseAllocate {
 		return syscall.ENOSPC
 	}
-	return fs.ToErrno(f.node.vol.Disk.change(opened(f.fd), func() error { return syscall.Fallocate(f.fd, mode, int64(offset), int64(size)) }))
+	return fs.ToErrno(f.node.vol.Disk.change(fdPath(f.fd), func() error { return syscall.Fallocate(f.fd, mode, int64(offset), int64(size)) }))
 }
 
 func (f *file) Lseek(_ context.Context, offset uint64, whence uint32) (uint64, syscall.Errno) {
@@ -93,10 +93,10 @@ func (f *file) Lseek(_ context.Context, offset uint64, whence uint32) (uint64, s
 func (f *file) Fsync(context.Context, uint32) syscall.Errno {
 	vol := f.node.vol
 	if errno := vol.before(OpFsync, f.node.at()); errno != 0 {
-		vol.Disk.failFlush(f.fd)
+		vol.Disk.failSync(f.fd)
 		return errno
 	} else if vol.Disk != nil {
-		return fs.ToErrno(vol.Disk.flush(opened(f.fd)))
+		return fs.ToErrno(vol.Disk.sync(fdPath(f.fd)))
 	}
 	return fs.ToErrno(syscall.Fsync(f.fd))
 }
@@ -153,7 +153,7 @@ func (d *dir) Fsyncdir(ctx context.Context, flags uint32) syscall.Errno {
 		return errno
 	}
 	if disk := d.node.vol.Disk; disk != nil {
-		return fs.ToErrno(disk.flush(d.node.at()))
+		return fs.ToErrno(disk.sync(d.node.at()))
 	}
 	return d.dirHandle.Fsyncdir(ctx, flags)
 }

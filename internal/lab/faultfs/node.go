@@ -59,7 +59,7 @@ func (n *node) do(op Op, at string, call func(at string) error) syscall.Errno {
 
 // doName is do for a call that changes a directory's names. For a rename, from is the old one.
 func (n *node) doName(op Op, at, from string, call func(at string) error) syscall.Errno {
-	return n.do(op, at, func(at string) error { return n.vol.Disk.name(at, from, func() error { return call(at) }) })
+	return n.do(op, at, func(at string) error { return n.vol.Disk.changeName(at, from, func() error { return call(at) }) })
 }
 
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
@@ -77,7 +77,7 @@ func (n *node) add(ctx context.Context, op Op, name string, mode uint32, out *fu
 		if err := call(at); err != nil {
 			return err
 		}
-		return handOver(ctx, at, mode)
+		return setCallerAsOwner(ctx, at, mode)
 	})
 	if errno != 0 {
 		return nil, errno
@@ -85,9 +85,9 @@ func (n *node) add(ctx context.Context, op Op, name string, mode uint32, out *fu
 	return n.Lookup(ctx, name, out)
 }
 
-// handOver makes a new file look as if the caller had made it, and not this
-// process with its own user and umask.
-func handOver(ctx context.Context, at string, mode uint32) error {
+// setCallerAsOwner makes a new file look as if the caller had made it, and not this process with its own user and
+// umask.
+func setCallerAsOwner(ctx context.Context, at string, mode uint32) error {
 	var parent, st syscall.Stat_t
 	if err := syscall.Stat(filepath.Dir(at), &parent); err != nil {
 		return err

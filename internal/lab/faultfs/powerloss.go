@@ -19,43 +19,43 @@ import (
 const lossUnit = 32 << 10
 
 // LosePower leaves in the backing directory what a restart might find. Each
-// directory keeps its unflushed changes of names up to some point, and each file
-// all, none or parts of its unflushed data. If random is nil, all that can be lost
+// directory keeps its unsynced changes of names up to some point, and each file
+// all, none or parts of its unsynced data. If random is nil, all that can be lost
 // is. The mount changes nothing afterwards: go on with a new disk and mount.
 func (d *Disk) LosePower(random *rand.Rand) {
 	d.Hold(func() {
 		d.off = true
-		r := &restart{Disk: d, random: random, listings: make(map[uint64]listing), stats: make(map[uint64]*syscall.Stat_t)}
-		top := r.survey(d.backing)
-		removed, err := list(d.attic)
+		r := &recovery{Disk: d, random: random, listings: make(map[uint64]listing), stats: make(map[uint64]*syscall.Stat_t)}
+		top := r.scan(d.backing)
+		removed, err := list(d.trash)
 		d.check(err)
 		for name := range removed {
-			r.survey(filepath.Join(d.attic, name))
+			r.scan(filepath.Join(d.trash, name))
 		}
-		r.dismantle(d.backing, top)
+		r.moveToTrash(d.backing, top)
 		r.rebuild(d.backing, top)
-		d.check(os.RemoveAll(d.attic))
+		d.check(os.RemoveAll(d.trash))
 	})
 }
 
-// restart moves the whole tree to the attic, and brings back what has survived.
-type restart struct {
+// recovery moves the whole tree to the trash, and restores what has survived the power loss.
+type recovery struct {
 	*Disk
 	random *rand.Rand
-	// These are as the power failed, by inode number.
+	// These hold the state at the moment of the power loss, by inode number.
 	listings map[uint64]listing
 	stats    map[uint64]*syscall.Stat_t
 }
 
 // choose returns a number below n, where 0 stands for the greatest loss.
-func (r *restart) choose(n int) int {
+func (r *recovery) choose(n int) int {
 	if r.random == nil {
 		return 0
 	}
 	return r.random.IntN(n)
 }
 
-func (r *restart) survey(at string) (inode uint64) {
+func (r *recovery) scan(at string) (inode uint64) {
 	st := new(syscall.Stat_t)
 	r.check(syscall.Lstat(at, st))
 	r.stats[st.Ino] = st
@@ -64,28 +64,28 @@ func (r *restart) survey(at string) (inode uint64) {
 		r.check(err)
 		r.listings[st.Ino] = names
 		for name := range names {
-			r.survey(filepath.Join(at, name))
+			r.scan(filepath.Join(at, name))
 		}
 	}
 	return st.Ino
 }
 
-func (r *restart) dismantle(dir string, inode uint64) {
+func (r *recovery) moveToTrash(dir string, inode uint64) {
 	for name, child := range r.listings[inode] {
 		at := filepath.Join(dir, name)
-		r.dismantle(at, child)
-		if _, err := os.Lstat(r.inAttic(child)); err == nil { // by another of its names
+		r.moveToTrash(at, child)
+		if _, err := os.Lstat(r.inTrash(child)); err == nil { // by another of its names
 			r.check(os.Remove(at))
 		} else {
-			r.check(os.Rename(at, r.inAttic(child)))
+			r.check(os.Rename(at, r.inTrash(child)))
 		}
 	}
 }
 
 // rebuild gives what is at a path its surviving contents and metadata.
-func (r *restart) rebuild(at string, inode uint64) {
-	st, p := r.stats[inode], r.unflushed[inode]
-	delete(r.unflushed, inode)
+func (r *recovery) rebuild(at string, inode uint64) {
+	st, p := r.stats[inode], r.unsynced[inode]
+	delete(r.unsynced, inode)
 	switch {
 	case kind(st) == syscall.S_IFDIR:
 		listings := []listing{r.listings[inode]}
@@ -94,7 +94,7 @@ func (r *restart) rebuild(at string, inode uint64) {
 		}
 		names := listings[r.choose(len(listings))]
 		for _, name := range slices.Sorted(maps.Keys(names)) {
-			r.bringBack(filepath.Join(at, name), names[name])
+			r.restore(filepath.Join(at, name), names[name])
 		}
 	case kind(st) == syscall.S_IFREG && p != nil:
 		size := []int64{p.stat.Size, st.Size, st.Size}[r.choose(3)]
@@ -109,7 +109,7 @@ func (r *restart) rebuild(at string, inode uint64) {
 	r.check(setMetadata(at, st))
 }
 
-func (r *restart) bringBack(at string, inode uint64) {
+func (r *recovery) restore(at string, inode uint64) {
 	st, move := r.stats[inode], os.Link
 	if st == nil { // a directory that another was renamed over
 		r.check(os.Mkdir(at, 0o755))
@@ -117,12 +117,12 @@ func (r *restart) bringBack(at string, inode uint64) {
 	} else if kind(st) == syscall.S_IFDIR {
 		move = os.Rename
 	}
-	r.check(move(r.inAttic(inode), at))
+	r.check(move(r.inTrash(inode), at))
 	r.rebuild(at, inode)
 }
 
-// revertData gives a file a size, and puts back the flushed data in each unit that is lost.
-func (p *past) revertData(at string, size int64, lost func() bool) error {
+// revertData gives a file a size, and puts back the synced data in each unit that is lost.
+func (p *snapshot) revertData(at string, size int64, lost func() bool) error {
 	f, err := os.OpenFile(at, os.O_WRONLY, 0)
 	if err != nil {
 		return err

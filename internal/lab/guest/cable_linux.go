@@ -23,12 +23,12 @@ func (f Frame) RoCE() bool {
 	return len(f) >= 38 && binary.BigEndian.Uint16(f[12:]) == ipv4 && f[23] == udp && binary.BigEndian.Uint16(f[36:]) == port
 }
 
-// Filter shows passes each frame until the next Filter or Reset, and drops those
-// that it refuses. Each direction calls it from a goroutine of its own.
+// Filter calls passes for each frame, until the next Filter or Reset, and drops the frames that it refuses. Each
+// direction calls it from a goroutine of its own.
 func (c *cable) Filter(passes func(Frame) bool) { c.filter.Store(&passes) }
 
-// carry runs until a guest is gone. The emulator puts its length ahead of each frame.
-func (c *cable) carry(from io.Reader, to io.Writer) {
+// forward copies frames one way until a guest ends. The emulator puts each frame's length before it.
+func (c *cable) forward(from io.Reader, to io.Writer) {
 	const prefix, room = 4, 256 << 10
 	in, out := bufio.NewReaderSize(from, room), bufio.NewWriterSize(to, room)
 	for {

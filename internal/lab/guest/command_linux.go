@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// These end what hangs. They are no measure of speed.
+	// These timeouts only end a guest that hangs. They do not test speed.
 	commandLimit = 4 * time.Minute
 	answerLimit  = time.Minute
 )

@@ -69,7 +69,7 @@ func buildImage(dir string, programs []Program) (archive string, err error) {
 			return "", err
 		}
 	}
-	for inGuest, onHost := range borrowed() {
+	for inGuest, onHost := range hostFiles() {
 		content, err := os.ReadFile(onHost)
 		if err == nil {
 			err = install(filepath.Join(root, inGuest), content)
@@ -88,8 +88,8 @@ func buildImage(dir string, programs []Program) (archive string, err error) {
 
 var neededLibrary = regexp.MustCompile(`(/\S+) \(0x`)
 
-// borrowed maps a guest's files to those of the host that they are copies of.
-func borrowed() map[string]string {
+// hostFiles maps the path of each file that a guest copies from the host to its path on the host.
+func hostFiles() map[string]string {
 	busybox, _ := exec.LookPath("busybox")
 	files := map[string]string{"/bin/busybox": busybox, driver: driver}
 	for _, tool := range tools {

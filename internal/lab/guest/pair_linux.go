@@ -66,8 +66,8 @@ func Boot(programs ...Program) (_ *Pair, err error) {
 			return nil, err
 		}
 	}
-	p.workers.Go(func() { p.carry(plugs[0], plugs[1]) })
-	p.workers.Go(func() { p.carry(plugs[1], plugs[0]) })
+	p.workers.Go(func() { p.forward(plugs[0], plugs[1]) })
+	p.workers.Go(func() { p.forward(plugs[1], plugs[0]) })
 	for i, g := range guests {
 		_ = controls[i].SetReadDeadline(time.Now().Add(bootLimit))
 		if _, err := controls[i].Read(make([]byte, 1)); err != nil {

@@ -17,7 +17,7 @@ func (c *Completion) Err() error {
 	if c.status == 0 {
 		return nil
 	}
-	return errors.New(text(call(wcStatusString.address, uintptr(c.status))))
+	return errors.New(goString(call(wcStatusString.address, uintptr(c.status))))
 }
 
 // CQ is a completion queue that waits in Go's poller.
@@ -33,7 +33,7 @@ type CQ struct {
 	batch    [64]Completion
 	polled   int
 	failure  error
-	patient  bool
+	blocking bool
 	armed    bool
 	notified [2]uintptr
 }
@@ -64,8 +64,8 @@ func (q *CQ) Wait() ([]Completion, error) { return q.next(true) }
 // Poll is Wait without the waiting.
 func (q *CQ) Poll() ([]Completion, error) { return q.next(false) }
 
-func (q *CQ) next(patient bool) ([]Completion, error) {
-	q.patient = patient
+func (q *CQ) next(blocking bool) ([]Completion, error) {
+	q.blocking = blocking
 	if err := q.raw.Read(q.attempt); err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (q *CQ) next(patient bool) ([]Completion, error) {
 // try arms the queue and polls it once more before it agrees to wait, since
 // what completed before the arming raises no event.
 func (q *CQ) try(uintptr) bool {
-	if q.poll() || !q.patient {
+	if q.poll() || !q.blocking {
 		return true
 	}
 	for q.armed {
@@ -103,10 +103,10 @@ func (q *CQ) poll() (done bool) {
 	return n != 0
 }
 
-// SetDeadline makes Wait and Poll fail after a time. It is safe beside them.
+// SetDeadline makes Wait and Poll fail after a time. It is safe to call while they run.
 func (q *CQ) SetDeadline(t time.Time) { _ = q.file.SetReadDeadline(t) }
 
-// Stop makes Wait and Poll fail for good. It is safe beside them, and returns
+// Stop makes Wait and Poll fail for good. It is safe to call while they run, and returns
 // once they have left the library.
 func (q *CQ) Stop() { q.stopping.Do(func() { q.file.Close() }) }
 

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrLeftOut is what Load returns in a build without the binding.
-var ErrLeftOut = errors.New("this build has no RDMA")
+// ErrNotBuilt is what Load returns in a build without the binding.
+var ErrNotBuilt = errors.New("this build has no RDMA")
 
 // Device is an open device with one protection domain. It is safe for concurrent use.
 type Device struct {
@@ -31,7 +31,7 @@ func Open(name string) (*Device, error) {
 	}
 	defer freeDeviceList.release(list)
 	for entry := list; *view[uintptr](entry) != 0; entry += unsafe.Sizeof(entry) {
-		if device := *view[uintptr](entry); text(call(getDeviceName.address, device)) == name {
+		if device := *view[uintptr](entry); goString(call(getDeviceName.address, device)) == name {
 			return open(device)
 		}
 	}
@@ -50,7 +50,7 @@ func open(device uintptr) (*Device, error) {
 	}
 	ops := view[cContext](context)
 	return &Device{
-		context: context, pd: pd, node: nodeOf(ops.commandFD),
+		context: context, pd: pd, node: sysfsPath(ops.commandFD),
 		postSend:    function{"ibv_post_send", ops.postSend},
 		postRecv:    function{"ibv_post_recv", ops.postRecv},
 		postSRQRecv: function{"ibv_post_srq_recv", ops.postSRQRecv},
@@ -59,8 +59,8 @@ func open(device uintptr) (*Device, error) {
 	}, nil
 }
 
-// nodeOf is empty for a device that sysfs does not show.
-func nodeOf(fd int32) string {
+// sysfsPath returns the path in sysfs of the device that fd is open on, or "" if sysfs does not show it.
+func sysfsPath(fd int32) string {
 	var file unix.Stat_t
 	_ = unix.Fstat(int(fd), &file) // the library holds it open
 	number := uint64(file.Rdev)    //nolint:unconvert // it is narrower on macOS
@@ -70,7 +70,7 @@ func nodeOf(fd int32) string {
 
 // Removed reports whether the kernel has withdrawn the device's file.
 func (d *Device) Removed() bool {
-	return d.node != "" && nodeOf(view[cContext](d.context).commandFD) != d.node
+	return d.node != "" && sysfsPath(view[cContext](d.context).commandFD) != d.node
 }
 
 // Close releases the device.
@@ -95,7 +95,7 @@ func (d *Device) Port(number int) (Port, error) {
 	return Port{Active: attr.state == portActive, MTU: 128 << attr.activeMTU, LID: attr.lid, maxMessage: int(attr.maxMessage)}, err
 }
 
-// Parts is the most buffers of a size that a reliable message on a port may have, up to MaxParts.
+// Parts returns how many buffers of the given size a reliable message on a port may have, up to MaxParts.
 func (d *Device) Parts(port, size int) (int, error) {
 	var device cDeviceAttr
 	if err := queryDevice.status(d.context, uintptr(unsafe.Pointer(&device))); err != nil {
@@ -184,5 +184,5 @@ func (e *Events) Serve(runLow func(SRQID)) error {
 	return failure
 }
 
-// Close may be called beside Serve, and ends it.
+// Close ends Serve, and may be called while that runs.
 func (e *Events) Close() { e.file.Close() }

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // function is an entry point of the library.
@@ -58,7 +60,8 @@ var (
 	destroyAH          = declare("ibv_destroy_ah")
 )
 
-// Calls counts those with arguments, for each of which purego allocates.
+// Calls counts the calls into the library that have arguments. purego allocates for each of them, which tests of
+// allocations subtract.
 var Calls atomic.Int64
 
 // Load loads the library once, and says why if it cannot.
@@ -99,13 +102,8 @@ func (f *function) status(args ...uintptr) error {
 // release ignores failure, which means that the device is gone with all that it held.
 func (f *function) release(object uintptr) { call(f.address, object) }
 
-// view looks at the library's own memory.
+// view returns a typed pointer to memory that the library owns.
 func view[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }
 
-func text(address uintptr) string {
-	var s []byte
-	for ; *view[byte](address) != 0; address++ {
-		s = append(s, *view[byte](address))
-	}
-	return string(s)
-}
+// goString copies a C string.
+func goString(address uintptr) string { return unix.BytePtrToString(view[byte](address)) }

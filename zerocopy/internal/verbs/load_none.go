@@ -2,6 +2,6 @@
 
 package verbs
 
-func resolve(string, []*function) error { return ErrLeftOut }
+func resolve(string, []*function) error { return ErrNotBuilt }
 
-func call(uintptr, ...uintptr) uintptr { panic(ErrLeftOut) }
+func call(uintptr, ...uintptr) uintptr { panic(ErrNotBuilt) }

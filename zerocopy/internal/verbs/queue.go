@@ -15,10 +15,10 @@ const (
 
 // Receives is a batch of buffers to post. The zero value is empty.
 type Receives struct {
-	count    int
-	requests [MaxBatch]cRecvWR
-	buffers  [MaxBatch][MaxParts]Buffer
-	refused  uintptr
+	count      int
+	requests   [MaxBatch]cRecvWR
+	buffers    [MaxBatch][MaxParts]Buffer
+	badRequest uintptr
 }
 
 // Add appends the room for a message, which fills one part after the other. Its completion will have that id.
@@ -39,15 +39,15 @@ func (r *Receives) post(f *function, queue uintptr) error {
 		return nil
 	}
 	r.count = 0
-	return f.status(queue, uintptr(unsafe.Pointer(&r.requests)), uintptr(unsafe.Pointer(&r.refused)))
+	return f.status(queue, uintptr(unsafe.Pointer(&r.requests)), uintptr(unsafe.Pointer(&r.badRequest)))
 }
 
 // Sends is a batch of messages. Only the last has a completion, unless one fails.
 type Sends struct {
-	count    int
-	requests [MaxBatch]cSendWR
-	buffers  [MaxBatch][MaxParts]Buffer
-	refused  uintptr
+	count      int
+	requests   [MaxBatch]cSendWR
+	buffers    [MaxBatch][MaxParts]Buffer
+	badRequest uintptr
 }
 
 // Add appends a message.
@@ -104,7 +104,7 @@ func (r Route) attr() cAHAttr {
 	return cAHAttr{gid: r.PeerGID, gidIndex: uint8(r.GIDIndex), hopLimit: 64, lid: r.PeerLID, isGlobal: 1, port: uint8(r.Port)}
 }
 
-// QP is a queue pair. Sending and receiving may run beside each other.
+// QP is a queue pair. Sending and receiving may run concurrently.
 type QP struct {
 	device *Device
 	qp     uintptr
@@ -209,7 +209,7 @@ func (q *QP) Send(batch *Sends) error {
 		requests[i].ah, requests[i].remoteQP, requests[i].remoteQKey = q.ah, q.peerQP, q.qkey
 	}
 	requests[len(requests)-1].flags, batch.count = sendSignaled, 0
-	return q.device.postSend.status(q.qp, uintptr(unsafe.Pointer(&requests[0])), uintptr(unsafe.Pointer(&batch.refused)))
+	return q.device.postSend.status(q.qp, uintptr(unsafe.Pointer(&requests[0])), uintptr(unsafe.Pointer(&batch.badRequest)))
 }
 
 // Post posts and empties a batch on a queue pair that has its own receive queue.

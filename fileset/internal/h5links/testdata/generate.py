@@ -8,12 +8,12 @@ import h5py, numpy as np
 from h5py import h5d, h5f, h5p, h5s, h5t
 
 lib = ctypes.CDLL(next(l.split()[-1] for l in open("/proc/self/maps") if "libhdf5" in l and "_hl" not in l))
-AUTO, ALWAYS, PRESENCE, NOTHING = -1, -2, 1, 2
+AUTO, ALWAYS, EXISTING, OPTIONAL = -1, -2, 1, 2
 
 
 def ref(name, piece=AUTO, **more):
     if name.startswith("/"):
-        more["Elsewhere"] = [os.path.basename(name)]
+        more["Fallbacks"] = [os.path.basename(name)]
     return dict(Name=name, Piece=piece, **more)
 
 
@@ -90,7 +90,7 @@ def blocks(libver):
         repeated(f, "w", 0, "one.h5", "x%b")
     counts = ("a{0}.h5", 12), ("b{0}", 3), ("gap{0}", 1), ("r{0}/p{0}", 2), ("/data/n{0}7", 2)
     refs = [ref(name.format(i), i) for name, count in counts for i in range(count)]
-    return want("hdf5-vds", refs + [ref("later/0", 0, Need=NOTHING), ref("one.h5")])
+    return want("hdf5-vds", refs + [ref("later/0", 0, Need=OPTIONAL), ref("one.h5")])
 
 
 def raw(libver):
@@ -99,7 +99,7 @@ def raw(libver):
         f.create_dataset("b", (3, 2), "f8", external=[("a.raw", 100, h5f.UNLIMITED)])[:] = 1
     assert os.path.getsize("a.raw") == 148 and os.path.getsize("b.raw") == 24
     return want("hdf5-external-raw", [ref("a.raw", Length=24, Opaque=True), ref("b.raw", Length=24, Opaque=True),
-                                      ref("unused.raw", Need=NOTHING, Opaque=True), ref("a.raw", Length=148, Opaque=True)])
+                                      ref("unused.raw", Need=OPTIONAL, Opaque=True), ref("a.raw", Length=148, Opaque=True)])
 
 
 def spread(f):
@@ -130,7 +130,7 @@ def multi(suffixes):
         with h5py.File(h5f.create(b"x", fapl=a)) as f:
             inner = spread(f)
         names = [f"x-{s}.h5" for s in suffixes]
-        refs = [ref(n, ALWAYS, Length=os.path.getsize(n), Need=0 if os.path.getsize(n) else PRESENCE, Opaque=True) for n in names]
+        refs = [ref(n, ALWAYS, Length=os.path.getsize(n), Need=0 if os.path.getsize(n) else EXISTING, Opaque=True) for n in names]
         return want("hdf5-multi", refs[1:] + inner, names[0], True)
     return write
 

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A family follows the descendants of this process through /proc.
-type family struct {
-	// strangers are not read again, which keeps a sample cheap on a busy machine.
-	strangers map[int]bool
+// A processTree follows the descendants of this process through /proc.
+type processTree struct {
+	// unrelated holds the other processes. They are not read again, which keeps a sample cheap on a busy machine.
+	unrelated map[int]bool
 }
 
 // A status is part of /proc/PID/status, with sizes in bytes.
@@ -24,14 +24,14 @@ type status struct {
 	mapped int64 // mostly code, which processes have in common
 }
 
-func (f *family) members() map[int]status {
+func (f *processTree) members() map[int]status {
 	entries, _ := os.ReadDir("/proc") // a partial listing is still a sample
-	strangers, candidates := map[int]bool{}, map[int]status{}
+	unrelated, candidates := map[int]bool{}, map[int]status{}
 	for _, e := range entries {
 		if pid, err := strconv.Atoi(e.Name()); err != nil {
 			continue
-		} else if f.strangers[pid] {
-			strangers[pid] = true
+		} else if f.unrelated[pid] {
+			unrelated[pid] = true
 		} else {
 			candidates[pid] = readStatus(pid)
 		}
@@ -45,17 +45,17 @@ func (f *family) members() map[int]status {
 		// Anything else lost a parent during the listing, and is looked at again.
 		if ancestor == self {
 			members[pid] = st
-		} else if ancestor <= 1 || strangers[ancestor] {
-			strangers[pid] = true
+		} else if ancestor <= 1 || unrelated[ancestor] {
+			unrelated[pid] = true
 		}
 	}
-	f.strangers = strangers
+	f.unrelated = unrelated
 	return members
 }
 
-// resident returns the memory that the family holds now, counting code once, or
-// the most that one member has held, if that is more.
-func (f *family) resident() int64 {
+// resident returns the memory that the descendants hold now, counting code once. If one of them has held more at its
+// peak, it returns that.
+func (f *processTree) resident() int64 {
 	var own, mapped, peak int64
 	for _, st := range f.members() {
 		own += st.own
@@ -64,7 +64,7 @@ func (f *family) resident() int64 {
 	return max(own+mapped, peak)
 }
 
-func (f *family) signal(sig unix.Signal) {
+func (f *processTree) signal(sig unix.Signal) {
 	for pid := range f.members() {
 		_ = unix.Kill(pid, sig) // it may have just ended
 	}

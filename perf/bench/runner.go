@@ -18,8 +18,8 @@ import (
 	"haul/internal/lab"
 )
 
-// A track owns the directories in which races are run.
-type track struct {
+// A runner runs rows, and owns the directories that they use.
+type runner struct {
 	options
 	log      *log.Logger
 	memory   string       // below options.memoryDir
@@ -35,12 +35,12 @@ type result struct {
 	err   error
 }
 
-// newTrack checks what the rows will need, so that a mistake shows at once.
-func newTrack(opts options, rows []row, stderr io.Writer) (_ *track, err error) {
+// newRunner checks what the rows will need, so that a mistake shows at once.
+func newRunner(opts options, rows []row, stderr io.Writer) (_ *runner, err error) {
 	if !opts.verbose {
 		stderr = io.Discard
 	}
-	t := &track{options: opts, log: log.New(stderr, "", 0)}
+	t := &runner{options: opts, log: log.New(stderr, "", 0)}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, t.close())
@@ -84,7 +84,7 @@ func makeOpenDir(parent string) (string, error) {
 }
 
 // copyProgram puts a program where an ordinary user can run it, and where a
-// rebuild during the race cannot change it.
+// rebuild during the benchmark cannot change it.
 func copyProgram(name, dir string) (string, error) {
 	path, err := exec.LookPath(name)
 	if err != nil {
@@ -109,13 +109,13 @@ func checkDisk(dir string) error {
 	return nil
 }
 
-func (t *track) close() error {
+func (t *runner) close() error {
 	return errors.Join(os.RemoveAll(t.memory), os.RemoveAll(t.disk), os.RemoveAll(t.programs))
 }
 
-// race runs a row. The movers take turns, so that a slow spell of the machine
-// falls on all of them. One that fails or passes the cap is not run again.
-func (t *track) race(ctx context.Context, r row) ([]result, error) {
+// runRow runs a row. The movers take turns, so that a slow spell of the machine affects all of them. One that fails or
+// passes the cap is not run again.
+func (t *runner) runRow(ctx context.Context, r row) ([]result, error) {
 	src := filepath.Join(t.memory, "src")
 	if t.written != r.workload {
 		if err := os.RemoveAll(src); err != nil {

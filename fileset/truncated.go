@@ -10,9 +10,10 @@ import (
 	"strings"
 )
 
-// breaksOff reports whether a whole file begins as a root may, and ends before any reader would know it for its own.
-func breaksOff(whole []byte) bool {
-	text := bytes.TrimSuffix(opening(nil, whole), []byte("\ufffd")) // half a character
+// isTruncatedRoot reports whether the whole of a file is a valid start of a root that ends too early for any reader to
+// recognise it.
+func isTruncatedRoot(whole []byte) bool {
+	text := bytes.TrimSuffix(textStart(nil, whole), []byte("\ufffd")) // half a character
 	switch {
 	case len(text) == 0:
 		return len(whole) > 0

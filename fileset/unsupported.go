@@ -34,7 +34,7 @@ func openRootIn(tree Tree, dir string) (string, File, error) {
 	return dir, nil, ErrNotFile
 }
 
-// marksDataSet is false for a file that only shares a marker's name, as many an index.xml does.
+// marksDataSet reports whether a file has the contents of a marker, and not only its name, as many an index.xml has.
 func marksDataSet(marker string, file File) bool {
 	head, err := headOf(file)
 	if err != nil {
@@ -44,14 +44,14 @@ func marksDataSet(marker string, file File) bool {
 	return kind.What != ""
 }
 
-// unfollowed is the error for a file of a kind that has no reader.
-func unfollowed(kind unread.Kind) error {
+// unsupportedKind is the error for a file of a format that is recognised but has no reader.
+func unsupportedKind(kind unread.Kind) error {
 	return format.Unsupported("it is %s, which is not supported", kind.What)
 }
 
-// explainUnclaimed is for a member in which no reader has found a root. If its name is a root's, what
-// it names is not known: it may be compressed, in a strange encoding, or a binary root without its sidecar.
-func explainUnclaimed(name string) error {
+// unrecognisedError is the error for a member that no reader has recognised. If the member is named like a root, it
+// may still be one: compressed, in an unknown encoding, or binary without its sidecar.
+func unrecognisedError(name string) error {
 	if extension := strings.ToLower(path.Ext(name)); slices.Contains([]string{".gz", ".bz2", ".xz", ".zst", ".zip"}, extension) {
 		name = name[:len(name)-len(extension)]
 	}
@@ -67,8 +67,8 @@ type pieceGroup struct {
 	kind unread.Kind
 }
 
-// notePiece remembers the first member of each such data set.
-func (s *search) notePiece(m Member, kind unread.Kind) {
+// notePiece remembers the first member that is found of each pieceGroup, for checkPieces.
+func (s *walkState) notePiece(m Member, kind unread.Kind) {
 	group := pieceGroup{path.Dir(m.Path), kind}
 	if kind.Pieces.Count == 0 || s.groups[group] {
 		return
@@ -86,14 +86,14 @@ type firstPiece struct {
 
 // checkPieces reports each data set of which the roots name some pieces, but not all.
 // It returns an ErrUnsupported if the top root is itself such a piece.
-func (s *search) checkPieces(top string) (topErr error) {
+func (s *walkState) checkPieces(top string) (topErr error) {
 	for _, first := range s.pieces {
 		all, err := s.hasSeenAll(first.group)
 		if err != nil {
 			return err
 		}
 		m := first.member
-		m.Again, m.State, m.Err = true, Unsupported, unfollowed(first.group.kind)
+		m.Again, m.State, m.Err = true, Unsupported, unsupportedKind(first.group.kind)
 		switch {
 		case all:
 		case m.Path == top:
@@ -107,7 +107,7 @@ func (s *search) checkPieces(top string) (topErr error) {
 	return topErr
 }
 
-func (s *search) hasSeenAll(group pieceGroup) (bool, error) {
+func (s *walkState) hasSeenAll(group pieceGroup) (bool, error) {
 	for n := range group.kind.Pieces.Count {
 		_, seen, err := s.seen.Get(path.Join(group.dir, group.kind.Pieces.Name(n)))
 		if !seen {

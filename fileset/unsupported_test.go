@@ -7,6 +7,8 @@ import (
 	"path"
 	"strings"
 	"testing"
+
+	"haul/fileset/internal/hdf5"
 )
 
 // treeWithDirectories tells a directory from what is not there, as a real tree does.
@@ -103,7 +105,7 @@ func TestFilesThatStandAloneAreLeaves(t *testing.T) {
 		"snap_010.0": gadgetHeader(binary.LittleEndian, 1), "a0.f00001": "#std 4  8  8  1  64  64  0.1E+01  100  0  1 XUP",
 		"a.vtp":       `<VTKFile type="PolyData"><AppendedData encoding="raw">_` + "\x00\xff<",
 		"config.json": `{"file_pattern": {"glob": "*.dat"}}`, "config.yaml": "file_pattern: '*.dat'\n", "sets.json": `{"dsets": ["train"]}`,
-		"a.tar": strings.Repeat("\x00", 257) + "ustar" + strings.Repeat("\x00", 250) + hdf5Signature,
+		"a.tar": strings.Repeat("\x00", 257) + "ustar" + strings.Repeat("\x00", 250) + hdf5.Signature,
 	} {
 		_, members, err := walkAll(t, memoryTree{name: contents, "l.visit": name}, "l.visit")
 		if err != nil || len(members) != 1 || members[0].State != Present {
@@ -161,7 +163,7 @@ func FuzzAMemberIsLookedAtWithinBounds(f *testing.F) {
 		tree := memoryTree{name: contents, "m7000": "data"}
 		tree["l.visit"] = name
 		_, members, _ := walkAll(t, tree, "l.visit")
-		if limit := 2*trusted + len(name) + len(contents); len(members) > limit {
+		if limit := 2*untestedNames + len(name) + len(contents); len(members) > limit {
 			t.Errorf("%d members", len(members))
 		}
 	})

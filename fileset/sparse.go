@@ -14,23 +14,23 @@ import (
 )
 
 const (
-	// trusted is how many names a root may give before any is tested.
-	trusted = 4096
-	// sampleEvery is how many further names each file that exists pays for.
+	// untestedNames is how many names a root may give before the first is checked for existence.
+	untestedNames = 4096
+	// sampleEvery is how many names pass unchecked after a sampled file was found to exist.
 	sampleEvery = 256
 	// sparseAfter is how many absent files in a row make a set sparse.
 	sparseAfter = 8
-	// maxSifted bounds the absent names that are computed one by one, beyond one for each byte of the root.
-	maxSifted = 100_000
+	// maxAbsentNames, plus the root's size in bytes, bounds the absent names that are looked up one by one.
+	maxAbsentNames = 100_000
 )
 
-// sifter keeps the cost of one root in proportion to the files that exist. A few
-// bytes can count millions of members, and each would be stored, opened and reported.
+// refCollector stores the references of one root, at a cost in proportion to the files that exist. A few bytes of a
+// root can count millions of members, and each would otherwise be stored, opened and reported.
 //
-// It passes names on, and tests a sample of them. Once the set proves sparse, it looks
-// names up in the listings of their directories, and passes on each run of absent ones as one.
-type sifter struct {
-	dir   neighbours
+// At first it stores every name, and checks that a sample of them exist. Once the set proves sparse, it looks names up
+// in the listings of their directories, and stores each run of absent files as one reference.
+type refCollector struct {
+	dir   rootDir
 	store *refStore
 	list  *refList
 	// untested is how many names pass before the next sample, and misses counts the absent samples in a row.
@@ -39,21 +39,21 @@ type sifter struct {
 	sampleErr error
 	// listings has the names in each directory, in lower case for the file systems that ignore it.
 	listings map[string]map[string]struct{}
-	// absent has the hashes of the names that were sifted out, of which there may be up to limit.
+	// absent has the hashes of the names that were found absent. There may be up to limit of them.
 	absent map[uint64]struct{}
 	limit  int64
-	// run has a name while absent files are being gathered.
+	// run is the current run of absent files. Its Name is empty if there is none.
 	run format.Ref
 }
 
-func newSifter(dir neighbours, store *refStore, list *refList, rootSize int64) *sifter {
-	return &sifter{dir: dir, store: store, list: list, untested: trusted, limit: maxSifted + rootSize}
+func newRefCollector(dir rootDir, store *refStore, list *refList, rootSize int64) *refCollector {
+	return &refCollector{dir: dir, store: store, list: list, untested: untestedNames, limit: maxAbsentNames + rootSize}
 }
 
-func (s *sifter) sparse() bool { return s.misses == sparseAfter }
+func (s *refCollector) sparse() bool { return s.misses == sparseAfter }
 
 // add takes the root's next reference. The caller must call flush after the last.
-func (s *sifter) add(ref format.Ref) error {
+func (s *refCollector) add(ref format.Ref) error {
 	if !s.sparse() {
 		s.sample(ref)
 		return s.store.add(s.list, ref)
@@ -84,19 +84,18 @@ func (s *sifter) add(ref format.Ref) error {
 	return s.extendRun(ref)
 }
 
-func (s *sifter) sample(ref format.Ref) {
+func (s *refCollector) sample(ref format.Ref) {
 	if s.untested > 0 {
 		s.untested--
 		return
 	}
-	var at string
-	_, file, err := s.dir.find(ref, &at)
+	_, _, file, err := s.dir.find(ref)
 	if err == nil {
 		file.Close()
 		s.untested, s.misses, s.sampleErr = sampleEvery, 0, nil
 		return
 	}
-	if !isNowhere(err) {
+	if !isNotInTree(err) {
 		s.sampleErr = cmp.Or(s.sampleErr, err)
 	}
 	s.misses++
@@ -105,11 +104,12 @@ func (s *sifter) sample(ref format.Ref) {
 	}
 }
 
-// isNowhere reports whether an error says that the tree has no such file for this root.
-func isNowhere(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrOutside) }
+// isNotInTree reports whether an error says that a file is missing or lies outside the Tree.
+func isNotInTree(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrOutside) }
 
-// extendRun joins absent files while their pieces leave no gap, so that a subset can tell whether it takes any.
-func (s *sifter) extendRun(ref format.Ref) error {
+// extendRun adds an absent file to the current run, or starts a new run. The pieces of a run are consecutive, so that
+// a subset can tell from the first and the last whether it needs any of them.
+func (s *refCollector) extendRun(ref format.Ref) error {
 	run := &s.run
 	follows := ref.Piece == run.Piece || run.Piece >= 0 && ref.Piece >= run.Piece && ref.Piece <= run.LastPiece+1
 	if run.Name != "" && follows && ref.Need == run.Need {
@@ -122,7 +122,7 @@ func (s *sifter) extendRun(ref format.Ref) error {
 }
 
 // flush stores the run that is being gathered.
-func (s *sifter) flush() error {
+func (s *refCollector) flush() error {
 	run := s.run
 	if run.Name == "" {
 		return nil
@@ -131,8 +131,8 @@ func (s *sifter) flush() error {
 	return s.store.add(s.list, run)
 }
 
-func (s *sifter) mayExist(ref format.Ref) (bool, error) {
-	for _, name := range append([]string{ref.Name}, ref.Elsewhere...) {
+func (s *refCollector) mayExist(ref format.Ref) (bool, error) {
+	for _, name := range ref.Candidates() {
 		dir, base := path.Split(name)
 		names, err := s.listing(dir)
 		if _, listed := names[strings.ToLower(base)]; listed || err != nil {
@@ -143,7 +143,7 @@ func (s *sifter) mayExist(ref format.Ref) (bool, error) {
 }
 
 // listing returns the names in a directory, which is empty or ends in a slash. One that is missing has none.
-func (s *sifter) listing(dir string) (map[string]struct{}, error) {
+func (s *refCollector) listing(dir string) (map[string]struct{}, error) {
 	if names, known := s.listings[dir]; known {
 		return names, nil
 	}
@@ -155,16 +155,17 @@ func (s *sifter) listing(dir string) (map[string]struct{}, error) {
 		names[strings.ToLower(name)] = struct{}{}
 		return nil
 	})
-	if err != nil && !isNowhere(err) {
+	if err != nil && !isNotInTree(err) {
 		return nil, cmp.Or(s.sampleErr, err)
 	}
 	s.listings[dir] = names
 	return names, nil
 }
 
-// series is format.Root's Sparse.
-func (s *sifter) series(series format.Series) error {
-	if series.End-series.First > trusted {
+// series implements format.Root.Sparse. It emits the files one by one until the set proves sparse. Then it emits those
+// that the directory lists, and one reference for each gap between them.
+func (s *refCollector) series(series format.Series) error {
+	if series.End-series.First > untestedNames {
 		s.untested = 0
 	}
 	for ; series.First < series.End && !s.sparse(); series.First++ {
@@ -199,15 +200,11 @@ func (s *sifter) series(series format.Series) error {
 }
 
 // listedNumbers returns, in order, the numbers in a series whose files may exist.
-func (s *sifter) listedNumbers(series format.Series) ([]int64, error) {
-	// The names for these two numbers begin to differ where any number in a series begins.
+func (s *refCollector) listedNumbers(series format.Series) ([]int64, error) {
+	// The names of these two numbers first differ where the number begins, which gives the prefix of all names.
 	const lowest, beyondAny = 0, 99_999_999
-	places := func(n int64) []string {
-		ref := series.Ref(n)
-		return append([]string{ref.Name}, ref.Elsewhere...)
-	}
 	var numbers []int64
-	low, high := places(lowest), places(beyondAny)
+	low, high := series.Ref(lowest).Candidates(), series.Ref(beyondAny).Candidates()
 	for i := range min(len(low), len(high)) {
 		dir, before := path.Split(commonPrefix(low[i], high[i]))
 		names, err := s.listing(dir)
@@ -217,7 +214,7 @@ func (s *sifter) listedNumbers(series format.Series) ([]int64, error) {
 		before = strings.ToLower(before)
 		for name := range names {
 			for _, n := range numbersAfter(name, before) {
-				if n >= series.First && n < series.End && leadsBy(places(n), dir+name) {
+				if n >= series.First && n < series.End && matchesEntry(series.Ref(n).Candidates(), dir+name) {
 					numbers = append(numbers, n)
 				}
 			}
@@ -252,11 +249,11 @@ func numbersAfter(name, prefix string) (numbers []int64) {
 	return slices.Compact(numbers)
 }
 
-// leadsBy reports whether an entry is one of the places, a directory on the way to one, or its sidecar.
-func leadsBy(places []string, entry string) bool {
+// matchesEntry reports whether a directory entry is one of the names, a directory above one, or the sidecar of one.
+func matchesEntry(names []string, entry string) bool {
 	entry = strings.ToLower(entry)
-	return slices.ContainsFunc(places, func(place string) bool {
-		place = strings.ToLower(place)
-		return strings.HasPrefix(place, entry+"/") || strings.HasPrefix(entry, place)
+	return slices.ContainsFunc(names, func(name string) bool {
+		name = strings.ToLower(name)
+		return strings.HasPrefix(name, entry+"/") || strings.HasPrefix(entry, name)
 	})
 }

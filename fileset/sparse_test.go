@@ -81,7 +81,7 @@ func TestMillionsOfAbsentMembersCostNoMoreThanAFew(t *testing.T) {
 
 // However much of a set is there, and whether its root counts or lists, each member has its number and is reported once.
 func TestRunsOfAbsentMembersCoverExactlyTheGaps(t *testing.T) {
-	const count = trusted + 2000
+	const count = untestedNames + 2000
 	for seed := range uint64(6) {
 		random, tree, list := rand.New(rand.NewPCG(seed, 0)), memoryTree{}, ""
 		want := make([]bool, count)
@@ -114,8 +114,8 @@ func TestRunsOfAbsentMembersCoverExactlyTheGaps(t *testing.T) {
 }
 
 func TestASetOfOrdinarySizeNamesEachMissingMember(t *testing.T) {
-	_, members, err := walkAll(t, memoryTree{"a.root": counting("m%d", "json", trusted)}, "a.root")
-	if err != nil || len(members) != trusted {
+	_, members, err := walkAll(t, memoryTree{"a.root": counting("m%d", "json", untestedNames)}, "a.root")
+	if err != nil || len(members) != untestedNames {
 		t.Errorf("%d members: %v", len(members), err)
 	}
 }
