@@ -43,14 +43,14 @@ linters:
       #
       #   cmd, internal/ui
       #   client, server, perf
-      #   internal/run, internal/replicate
+      #   internal/run, internal/replicate, internal/backends
       #   internal/remote, internal/sshlaunch, internal/ftp, internal/door, internal/worker, internal/config
       #   internal/sets, internal/shard, internal/settle, internal/sums, internal/access
       #   internal/engine, internal/overlap, internal/recheck
       #   internal/session, internal/storage, internal/host
       #   internal/transport, internal/wire
       #   pipeline, zerocopy, negotiate, fileset, prefork
-      #   internal/job, internal/ranges, internal/spill, internal/filter, internal/auth, internal/async, internal/retry
+      #   internal/job, internal/ranges, internal/spill, internal/filter, internal/auth, internal/async, internal/retry, internal/takeover
       #
       # Each rule lists what its layer may import, so a new package has to be
       # given a place here before it can be used. Tests may import anything.
@@ -63,12 +63,13 @@ linters:
             - "!$test"
           allow:
             [haul/internal/ui, haul/client, haul/server, haul/perf, haul/internal/run, haul/internal/replicate,
-             haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door, haul/internal/worker,
-             haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums,
-             haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session,
-             haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
-             haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill,
-             haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry]
+             haul/internal/backends, haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door,
+             haul/internal/worker, haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle,
+             haul/internal/sums, haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck,
+             haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire,
+             haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges,
+             haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry,
+             haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -80,13 +81,14 @@ linters:
             - "${config-path}/perf/**"
             - "!$test"
           allow:
-            [haul/client, haul/server, haul/perf, haul/internal/run, haul/internal/replicate, haul/internal/remote,
-             haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door, haul/internal/worker, haul/internal/config,
-             haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums, haul/internal/access,
-             haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage,
-             haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
-             haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/lab]
+            [haul/client, haul/server, haul/perf, haul/internal/run, haul/internal/replicate, haul/internal/backends,
+             haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door, haul/internal/worker,
+             haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums,
+             haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session,
+             haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
+             haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill,
+             haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover,
+             haul/internal/lab]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -95,15 +97,16 @@ linters:
           files:
             - "${config-path}/internal/run/**"
             - "${config-path}/internal/replicate/**"
+            - "${config-path}/internal/backends/**"
             - "!$test"
           allow:
-            [haul/internal/run, haul/internal/replicate, haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp,
-             haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/sets, haul/internal/shard,
-             haul/internal/settle, haul/internal/sums, haul/internal/access, haul/internal/engine, haul/internal/overlap,
-             haul/internal/recheck, haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport,
-             haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job,
-             haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async,
-             haul/internal/retry]
+            [haul/internal/run, haul/internal/replicate, haul/internal/backends, haul/internal/remote, haul/internal/sshlaunch,
+             haul/internal/ftp, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/sets,
+             haul/internal/shard, haul/internal/settle, haul/internal/sums, haul/internal/access, haul/internal/engine,
+             haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage, haul/internal/host,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
+             haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
+             haul/internal/async, haul/internal/retry, haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -123,7 +126,7 @@ linters:
              haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session,
              haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
              haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill,
-             haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry]
+             haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -141,7 +144,7 @@ linters:
              haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage,
              haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth, haul/internal/async, haul/internal/retry]
+             haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -156,7 +159,7 @@ linters:
             [haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage,
              haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/lab]
+             haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover, haul/internal/lab]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -171,7 +174,7 @@ linters:
             [haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire,
              haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges,
              haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry,
-             haul/internal/lab]
+             haul/internal/takeover, haul/internal/lab]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -184,7 +187,7 @@ linters:
           allow:
             [haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
-             haul/internal/async, haul/internal/retry]
+             haul/internal/async, haul/internal/retry, haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -199,7 +202,8 @@ linters:
             - "!$test"
           allow:
             [haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges,
-             haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry]
+             haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry,
+             haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -213,10 +217,11 @@ linters:
             - "${config-path}/internal/auth/**"
             - "${config-path}/internal/async/**"
             - "${config-path}/internal/retry/**"
+            - "${config-path}/internal/takeover/**"
             - "!$test"
           allow:
             [haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
-             haul/internal/async, haul/internal/retry]
+             haul/internal/async, haul/internal/retry, haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
