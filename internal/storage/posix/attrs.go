@@ -44,9 +44,9 @@ var errTooManyAttrs = &job.Error{
 	Remedy: "copy it without --xattrs",
 }
 
-// addExtra reads the optional metadata that the job asks for. It calls open only
+// addMetadata reads the optional metadata that the job asks for. It calls open only
 // for a file or directory, and only if attributes are wanted.
-func (a *accounts) addExtra(info *storage.Info, want job.Preserve, open func() (int, error)) error {
+func (a *accounts) addMetadata(info *storage.Info, want job.Preserve, open func() (int, error)) error {
 	if !want.Owner && !want.Group && !want.Xattrs && !want.ACLs {
 		return nil
 	}

@@ -205,7 +205,7 @@ func (b *backups) copy(dir *directory, name string, old *storage.Info, into *dir
 	open := func() (int, error) { return openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0) }
 	info := *old
 	info.Path = job.Join(into.path, keptAs)
-	if err := b.dest.metadata.accounts.addExtra(&info, b.dest.tree.spec.Preserve, open); err != nil {
+	if err := b.dest.metadata.accounts.addMetadata(&info, b.dest.tree.spec.Preserve, open); err != nil {
 		return err
 	}
 	var reader storage.Reader

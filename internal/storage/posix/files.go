@@ -32,8 +32,8 @@ func singleError(path, doing string, err error) error {
 	return e
 }
 
-// following follows all the symlinks in a path, and calls use with the name that it leads to and the directory of that.
-func (e *Export) following(path string, use func(dir *directory, name string) error) error {
+// withTarget follows all the symlinks in a path, and calls use with the name that it leads to and the directory of that.
+func (e *Export) withTarget(path string, use func(dir *directory, name string) error) error {
 	if err := e.checkOperand(path); err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (e *Export) withName(path string, use func(dir *directory, name string) err
 	if name == "." {
 		return &job.Error{Code: job.ErrRefused, Path: path, Cause: "the top of an export exists and stays where it is", Remedy: "name something in it"}
 	}
-	return e.following(parent+"/.", func(dir *directory, _ string) error {
+	return e.withTarget(parent+"/.", func(dir *directory, _ string) error {
 		if err := refuseStagingName(dir, name); err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (e *Export) withChangeableName(path string, use func(dir *directory, name s
 
 // Describe implements storage.Files.
 func (e *Export) Describe(_ context.Context, path string) (info *storage.Info, err error) {
-	err = e.following(path, func(dir *directory, name string) (err error) {
+	err = e.withTarget(path, func(dir *directory, name string) (err error) {
 		info, err = lookAt(dir.fd, name)
 		return err
 	})
@@ -122,7 +122,7 @@ func openRegularAt(dir int, name string, flags int) (fd int, info storage.Info, 
 
 // Download implements storage.Files.
 func (e *Export) Download(_ context.Context, path string) (d *storage.Download, err error) {
-	err = e.following(path, func(dir *directory, name string) error {
+	err = e.withTarget(path, func(dir *directory, name string) error {
 		fd, info, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
 		if err == nil {
 			reader := new(sourceReaders).open(fd, &info, "server")
@@ -142,7 +142,7 @@ type fileListing struct {
 
 // List implements storage.Files.
 func (e *Export) List(_ context.Context, path string) (l storage.Listing, err error) {
-	err = e.following(orDot(path)+"/.", func(dir *directory, _ string) error {
+	err = e.withTarget(orDot(path)+"/.", func(dir *directory, _ string) error {
 		names, err := openListing(dir.fd)
 		l = &fileListing{e, path, names}
 		return err
@@ -271,7 +271,7 @@ func (e *Export) Rename(_ context.Context, from, to string) error {
 
 // Chmod implements storage.Files. A directory keeps its setgid bit, on which project quotas depend.
 func (e *Export) Chmod(_ context.Context, path string, mode uint32, privileged bool) (set uint32, err error) {
-	err = e.following(path, func(dir *directory, name string) error {
+	err = e.withTarget(path, func(dir *directory, name string) error {
 		have, err := lookAt(dir.fd, name)
 		if err != nil {
 			return err
@@ -288,5 +288,5 @@ func (e *Export) Chmod(_ context.Context, path string, mode uint32, privileged b
 
 // SetModTime implements storage.Files.
 func (e *Export) SetModTime(_ context.Context, path string, t job.Time) error {
-	return singleError(path, "set its time", e.following(path, func(dir *directory, name string) error { return setModTime(dir.fd, name, t) }))
+	return singleError(path, "set its time", e.withTarget(path, func(dir *directory, name string) error { return setModTime(dir.fd, name, t) }))
 }

@@ -98,7 +98,7 @@ func (e *Export) DescribeMarker(_ context.Context, path string) (marker *storage
 	if !staging.IsMarker(name) || e.checkOperand(path) != nil {
 		return nil
 	}
-	_ = e.following(parent+"/.", func(dir *directory, _ string) error { // Without the directory there is no marker.
+	_ = e.withTarget(parent+"/.", func(dir *directory, _ string) error { // Without the directory there is no marker.
 		info, err := dir.look(name)
 		if err == nil && (info.Kind == job.Dir || info.Kind == job.File && info.Size == 0) {
 			marker = info

@@ -110,7 +110,7 @@ func (d scannedDir) Read(visit func(storage.Node) error) error {
 func (s *scanner) describeDir(dir *directory) *storage.Info {
 	info, err := statOpen(dir.fd)
 	if err == nil {
-		err = s.accounts.addExtra(&info, s.spec.Preserve, func() (int, error) { return openAt(dir.fd, ".", forReading, 0) })
+		err = s.accounts.addMetadata(&info, s.spec.Preserve, func() (int, error) { return openAt(dir.fd, ".", forReading, 0) })
 	}
 	if err != nil {
 		return unreadable(dir.path, "read the directory", err)
@@ -140,7 +140,7 @@ func (s *scanner) child(dir *directory, name string) *storage.Info {
 		path, err = dir.path, unix.ENAMETOOLONG
 	}
 	if err == nil && (info.Kind != job.Dir || !s.spec.Recursive) {
-		err = s.accounts.addExtra(info, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
+		err = s.accounts.addMetadata(info, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
 	}
 	if isErrno(err, unix.ENOENT) {
 		return nil // It has been removed since the directory was read.

@@ -126,7 +126,7 @@ func surveySecrets(known SecretList) *secretSurvey {
 }
 
 func (s *secretSurvey) addPlace(place secretPlace) {
-	dir := storage.FileID{place.Device, place.Inode}
+	dir := storage.FileID{Device: place.Device, Inode: place.Inode}
 	if !slices.Contains(s.places[dir], place) {
 		s.places[dir] = append(s.places[dir], place)
 	}

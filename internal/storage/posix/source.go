@@ -237,7 +237,7 @@ func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 	err := s.at(path, func(dir *directory, name string) (err error) {
 		info, err = s.look(dir, name)
 		if err == nil && info.Kind != job.Dir {
-			err = s.accounts.addExtra(info, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
+			err = s.accounts.addMetadata(info, s.spec.Preserve, func() (int, error) { return s.openFile(dir, name) })
 		}
 		return err
 	})

@@ -19,7 +19,7 @@ func infoOf(st *unix.Stat_t) storage.Info {
 		},
 		ChangeTime: job.Time{Sec: st.Ctim.Sec, Nsec: st.Ctim.Nsec},
 		Links:      widen(st.Nlink),
-		ID:         storage.FileID{widen(st.Dev), st.Ino},
+		ID:         storage.FileID{Device: widen(st.Dev), Inode: st.Ino},
 		UID:        st.Uid,
 		GID:        st.Gid,
 	}

@@ -153,7 +153,7 @@ func (t setTree) Stat(inside string, preserve job.Preserve) (info *storage.Info,
 	}
 	if err == nil {
 		info.Path = inside
-		err = t.accounts.addExtra(info, preserve, func() (int, error) { return t.openResolved(inside, forReading) })
+		err = t.accounts.addMetadata(info, preserve, func() (int, error) { return t.openResolved(inside, forReading) })
 	}
 	return info, treeError(err)
 }

@@ -22,7 +22,7 @@ func cannotResume(format string, args ...any) error {
 // Upload begins to write a file, and changes nothing that a client can see unless it writes in place.
 func (e *Export) Upload(_ context.Context, path string, spec storage.UploadSpec) (storage.Upload, error) {
 	u := &upload{path: path, spec: spec, dir: &directory{fd: -1}, fd: -1, noteFD: -1}
-	err := e.following(path, func(dir *directory, name string) (err error) {
+	err := e.withTarget(path, func(dir *directory, name string) (err error) {
 		u.name, u.dir.id = name, dir.id
 		u.dir.fd, err = openAt(dir.fd, ".", searchOnly, 0)
 		if err != nil {

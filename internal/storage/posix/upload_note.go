@@ -86,7 +86,7 @@ func (n *uploadNote) dropData(dir *directory) {
 // BeingReplaced reports whether a stream has begun to replace a file, and not finished.
 // Its client would take that file's size for the place to resume at.
 func (e *Export) BeingReplaced(_ context.Context, path string, file *storage.Info) (pending bool) {
-	_ = e.following(path, func(dir *directory, name string) error { // The file's next use reports an error.
+	_ = e.withTarget(path, func(dir *directory, name string) error { // The file's next use reports an error.
 		n := pendingNote(dir, name, file)
 		pending = n != nil && n.Stream
 		return nil
