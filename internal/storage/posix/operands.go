@@ -71,19 +71,3 @@ func (e *Export) passesDescriptor(dir int, link *storage.Info, links int) bool {
 	next, err := lookAt(fd, name)
 	return err == nil && next.Kind == job.Symlink && links > 0 && e.passesDescriptor(fd, next, links-1)
 }
-
-// CheckKind refuses a file where a job needs a directory, and the reverse.
-func CheckKind(spec *job.Spec, operand string, isDir, selected bool) error {
-	usage := &job.Error{Code: job.ErrUsage, Path: operand}
-	switch {
-	case !isDir && spec.Mode == job.Sync:
-		usage.Cause, usage.Remedy = "the source of a sync must be a directory", "use `haul cp` for one file"
-	case !isDir && selected:
-		usage.Cause, usage.Remedy = "the source is not a directory", "give the directory that --files-from is relative to"
-	case isDir && spec.Mode == job.Copy && !spec.Recursive && !selected:
-		usage.Cause, usage.Remedy = "the source is a directory", "add -r to copy it"
-	default:
-		return nil
-	}
-	return usage
-}
