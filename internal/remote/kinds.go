@@ -36,7 +36,7 @@ var kinds = []kind{
 	{"set check", operates(job.InspectSets), sourceNeeds, (*Site).operateOnSets},
 	{"set rm", operates(job.RemoveSets), needing(need{rights: access.Read | access.Delete, source: true}), (*Site).operateOnSets},
 	{"set mv", operates(job.MoveSets), needing(need{rights: access.AllRights, source: true, dest: true}), (*Site).operateOnSets},
-	{"remove sources", func(r *wire.Request) bool { return r.Drain && !r.Push }, sourceNeeds, (*Site).removeSources},
+	{"remove sources", func(r *wire.Request) bool { return r.RemoveSources && !r.Push }, sourceNeeds, (*Site).removeSources},
 	{"watch", func(r *wire.Request) bool { return r.Watch != nil && !r.Push }, sourceNeeds, (*Site).watch},
 	{"check overlap", func(r *wire.Request) bool { return r.Mark }, jobNeeds, (*Site).mark},
 	{"check overlap", func(r *wire.Request) bool { return r.Search != nil }, jobNeeds, (*Site).search},
@@ -69,7 +69,7 @@ func needing(n need) func(*wire.Request) need {
 
 // sourceNeeds is for a request that reads a source, and that may also ask to remove files from it.
 func sourceNeeds(r *wire.Request) need {
-	if r.Drain || r.OnSets == 0 && r.Spec.Clean && !r.Spec.DryRun {
+	if r.RemoveSources || r.OnSets == 0 && r.Spec.Clean && !r.Spec.DryRun {
 		return need{rights: access.Read | access.Delete, source: true}
 	}
 	return need{rights: access.Read, source: true}

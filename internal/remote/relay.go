@@ -58,7 +58,7 @@ func (r *Relay) Run(ctx context.Context, spec *job.Spec, selection *filter.Selec
 		defer r.ring.Close()
 	}
 	r.inbound = make(map[uint32]bool)
-	r.To.ParkRetired()
+	r.To.KeepRetiredOpen()
 	var both sync.WaitGroup
 	both.Go(run(r.From, func(ctx context.Context) error {
 		context.AfterFunc(ctx, stopRing)

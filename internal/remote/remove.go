@@ -43,7 +43,7 @@ func RemoveSourcesHere(ctx context.Context, export storage.Backend, spec *job.Sp
 // RemoveSources is RemoveSourcesHere on a server. Only a dry run with a list of files has a selection. It runs the session to its end.
 func RemoveSources(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, proofs settle.Proofs, each func(job.SetEvent) error) error {
 	return s.Run(ctx, func(context.Context) (err error) {
-		if err := sendRequest(s, &wire.Request{Spec: *spec, Drain: true}, selection); err != nil {
+		if err := sendRequest(s, &wire.Request{Spec: *spec, RemoveSources: true}, selection); err != nil {
 			return err
 		}
 		defer goWait(func() {

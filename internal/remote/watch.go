@@ -12,7 +12,7 @@ import (
 
 // Watch is settle.Poll on a server. It runs the session to its end, with only rare heartbeats.
 func Watch(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, w wire.Watch) (state uint64, err error) {
-	s.Rest()
+	s.SlowHeartbeats()
 	err = s.Run(ctx, func(context.Context) error {
 		if err := sendRequest(s, &wire.Request{Spec: *spec, Watch: &w}, selection); err != nil {
 			return err
@@ -33,7 +33,7 @@ func (site *Site) watch(ctx context.Context, s *session.Session, r *wire.Request
 		return job.Summary{}, job.Violation("its request is inconsistent")
 	}
 	return withSelection(s, r.Spec.Selected, func(selection *filter.Selection) (job.Summary, error) {
-		s.Rest()
+		s.SlowHeartbeats()
 		// A watch has no work to finish, so it does not hold up the server's shutdown.
 		defer goWait(func() {
 			select {

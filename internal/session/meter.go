@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	sampleEvery = 10 * time.Millisecond
-	pulseEvery  = 100 * time.Millisecond
-	// restingPulse must be well below the shortest time for which a peer waits.
-	restingPulse = 2 * time.Second
+	sampleEvery    = 10 * time.Millisecond
+	heartbeatEvery = 100 * time.Millisecond
+	// slowHeartbeatEvery must be well below the shortest time for which a peer waits.
+	slowHeartbeatEvery = 2 * time.Second
 )
 
 // meter adds up the time for which this end's stages wait, by its cause, and keeps the same totals from the peer's
@@ -147,8 +147,8 @@ func (m *meter) countsDue(own *wire.Pulse) bool {
 	return true
 }
 
-// Rest makes this end's heartbeats rare from now on. It is for a session that only waits.
-func (s *Session) Rest() { s.resting.Store(true) }
+// SlowHeartbeats makes this end's heartbeats rare from now on. It is for a session that only waits.
+func (s *Session) SlowHeartbeats() { s.onlyWaits.Store(true) }
 
 // sendHeartbeats samples this end's state and sends the totals, until ctx ends or the lanes stall.
 func (s *Session) sendHeartbeats(ctx context.Context) error {
@@ -156,13 +156,13 @@ func (s *Session) sendHeartbeats(ctx context.Context) error {
 	var last time.Time
 	for ticker.Wait(ctx) {
 		// The first heartbeats come sooner, so that even a short job has some.
-		if time.Since(last) < min(pulseEvery, time.Since(s.meter.started)/4) {
+		if time.Since(last) < min(heartbeatEvery, time.Since(s.meter.started)/4) {
 			s.meter.sample()
 			continue
 		}
 		last = time.Now()
-		if s.resting.Load() {
-			ticker.usual = restingPulse
+		if s.onlyWaits.Load() {
+			ticker.usual = slowHeartbeatEvery
 		}
 		if err := s.SendPulse(); err != nil {
 			return err

@@ -31,11 +31,11 @@ func (l *queuedLane) Received() int64 { return 0 }
 
 func (l *queuedLane) Pace(limit int64) { l.limit = limit }
 
-func TestParkedLanesGetNoShareOfThePath(t *testing.T) {
+func TestRetiredLanesGetNoShareOfThePath(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const pathRate, working = 1_000_000, 2
 		s := New(nil, 0)
-		s.ParkRetired()
+		s.KeepRetiredOpen()
 		var lanes [16]queuedLane
 		for id := range lanes {
 			s.Attach(negotiate.TCP, mainPath, uint32(id), &lanes[id])

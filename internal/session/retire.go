@@ -32,9 +32,9 @@ func (l *laneSet) resize(key groupKey, want int) (retired []uint32) {
 	return nil
 }
 
-// ParkRetired keeps retired lanes open. It is for a client that sends and cannot
+// KeepRetiredOpen keeps retired lanes open. It is for a client that sends and cannot
 // tell when a lane has delivered all its blocks, such as a relay.
-func (s *Session) ParkRetired() {
+func (s *Session) KeepRetiredOpen() {
 	s.lanes.mu.Lock()
 	defer s.lanes.mu.Unlock()
 	s.lanes.keepRetired = true

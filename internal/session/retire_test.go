@@ -8,10 +8,10 @@ import (
 	"haul/negotiate"
 )
 
-func TestParkedLanesTakeOverFromThoseThatFail(t *testing.T) {
+func TestRetiredLanesThatStayOpenTakeOverFromThoseThatFail(t *testing.T) {
 	control, _ := net.Pipe()
 	s := New(control, 0)
-	s.ParkRetired()
+	s.KeepRetiredOpen()
 	var lanes []Lane
 	for id := range uint32(4) {
 		near, _ := transport.Pipe()

@@ -68,7 +68,7 @@ type Session struct {
 	// inProcess says that the peer cannot be lost, however long the process is suspended.
 	inProcess bool
 
-	hangUpExpected, resting atomic.Bool
+	hangUpExpected, onlyWaits atomic.Bool
 	// sentFinalReport says that this end has sent the message from which the peer learns that the job succeeded.
 	sentFinalReport atomic.Bool
 }
@@ -217,7 +217,7 @@ func (s *Session) receiveOne() (*wire.Message, error) {
 		return nil, err
 	}
 	m, err := s.reader.Read(wire.MaxFrame)
-	if !s.dialed && s.resting.Load() && (err != nil || m.Abort != nil) {
+	if !s.dialed && s.onlyWaits.Load() && (err != nil || m.Abort != nil) {
 		s.End(nil) // A client that only waits may leave at any time.
 	}
 	switch {

@@ -19,7 +19,7 @@ const (
 	FeatureBackup Feature = "backup"
 	// FeatureOpenWriters is a source that honours a spec's MustSeeWriters.
 	FeatureOpenWriters Feature = "open-writers"
-	// FeatureDryRemoval is a source that answers a drain request that is a dry run.
+	// FeatureDryRemoval is a source that answers a dry run of a request to remove sources.
 	FeatureDryRemoval Feature = "dry-removal"
 	// FeatureSearch is a sender that answers a Search, and a server that takes a request's Mark and Search.
 	FeatureSearch Feature = "search"
@@ -40,7 +40,7 @@ func OwnFeatures() Features {
 // Has reports whether a feature is listed.
 func (f Features) Has(feature Feature) bool { return slices.Contains(f, feature) }
 
-// Requirement is a feature without which a server would do something else than it was asked to.
+// Requirement is a feature without which a server would do something other than what it was asked to.
 type Requirement struct {
 	Feature Feature
 	// Purpose completes the sentence "the server cannot ...".
@@ -74,7 +74,7 @@ func (r *Request) Requirements() []Requirement {
 	if r.Spec.MustSeeWriters && !r.Push {
 		all = append(all, Requirement{FeatureOpenWriters, "say whether it can see which files are open for writing", "give a --settle that is longer than the writer's pauses"})
 	}
-	if r.Drain && r.Spec.DryRun {
+	if r.RemoveSources && r.Spec.DryRun {
 		all = append(all, Requirement{FeatureDryRemoval, "say what --remove-source-files would remove", "try the copy without that option"})
 	}
 	if r.Mark || r.Search != nil {
@@ -93,7 +93,7 @@ var errUnknownRequest = &job.Error{
 	Remedy: "upgrade haul on the server",
 }
 
-// checkRequest refuses a frame with a request that this end does not know in every part.
+// checkRequest refuses a request with any field or value that this end does not know.
 // Other messages may have unknown fields, since those do not change what a job means.
 func checkRequest(frame []byte, r *Request) error {
 	err := strictDecoding.Unmarshal(frame, new(Message))
@@ -102,10 +102,10 @@ func checkRequest(frame []byte, r *Request) error {
 	if unknownField || unknownMeasure || r.OnSets > job.MoveSets || r.Spec.Mode > job.List || r.Spec.Delta > job.NeverDelta {
 		return errUnknownRequest
 	}
-	if r.Push && (r.Drain || r.Watch != nil || r.Search != nil) {
+	if r.Push && (r.RemoveSources || r.Watch != nil || r.Search != nil) {
 		return job.Violation("it asked a destination for what only a source does")
 	}
-	plainSync := r.Spec.Mode == job.Sync && !r.Spec.Selected && r.OnSets == 0 && r.Measure == nil && !r.Drain && r.Watch == nil
+	plainSync := r.Spec.Mode == job.Sync && !r.Spec.Selected && r.OnSets == 0 && r.Measure == nil && !r.RemoveSources && r.Watch == nil
 	if r.Mark && (!r.Push || !plainSync) || r.Search != nil && (!plainSync || len(r.Search.Markers) > job.MaxMarkers) {
 		return job.Violation("its request about markers is inconsistent")
 	}

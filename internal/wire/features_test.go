@@ -62,7 +62,7 @@ func TestEachEndMustKnowItsOwnPartOfARequest(t *testing.T) {
 	}{
 		{Request{Spec: spec, Push: true}, FeatureBackup},
 		{Request{Spec: spec}, FeatureOpenWriters},
-		{Request{Spec: job.Spec{DryRun: true}, Drain: true}, FeatureDryRemoval},
+		{Request{Spec: job.Spec{DryRun: true}, RemoveSources: true}, FeatureDryRemoval},
 	} {
 		if got := c.request.Requirements(); len(got) != 1 || got[0].Feature != c.want || !OwnFeatures().Has(c.want) {
 			t.Errorf("%+v requires %+v, want only %s", c.request, got, c.want)

@@ -70,7 +70,7 @@ type Hello struct {
 	Version     int       `cbor:"1,keyasint"`
 	TokenSecret []byte    `cbor:"2,keyasint"`
 	Session     SessionID `cbor:"3,keyasint"`
-	// SessionSecret is what lanes prove.
+	// SessionSecret is the secret that lanes must prove they know.
 	SessionSecret [32]byte      `cbor:"4,keyasint"`
 	Transports    []string      `cbor:"5,keyasint"`
 	RTT           time.Duration `cbor:"6,keyasint,omitempty"`
@@ -110,22 +110,23 @@ type Request struct {
 	// Push makes the server the destination. Otherwise it is the source.
 	Push    bool     `cbor:"2,keyasint,omitempty"`
 	Measure *Measure `cbor:"3,keyasint,omitempty"`
-	// OnSets, unless 0, is carried out on the spec's sets instead of a job.
+	// OnSets, unless 0, is an operation that is carried out on the spec's sets instead of a job.
 	OnSets job.SetOperation `cbor:"4,keyasint,omitempty"`
-	// Mark has a marker kept in the spec's destination, and Search looks for markers in its source. Both need FeatureSearch.
+	// Mark keeps a marker in the spec's destination. Search looks for markers in the spec's source. Both need FeatureSearch.
 	Mark   bool        `cbor:"20,keyasint,omitempty"`
 	Search *job.Search `cbor:"21,keyasint,omitempty"`
-	// With Grant or Peer, the job's other end is a server, which dials this one or is dialled by it.
+	// Grant and Peer are for a third-party job, whose other end is a server.
+	// With Grant that server dials this one, and with Peer this one dials it.
 	Grant bool  `cbor:"50,keyasint,omitempty"`
 	Peer  *Peer `cbor:"51,keyasint,omitempty"`
-	// Watch waits for the spec's source to change, and Drain removes from it the Names that follow.
-	Watch *Watch `cbor:"40,keyasint,omitempty"`
-	Drain bool   `cbor:"41,keyasint,omitempty"`
+	// Watch waits for the spec's source to change, and RemoveSources removes from it the Names that follow.
+	Watch         *Watch `cbor:"40,keyasint,omitempty"`
+	RemoveSources bool   `cbor:"41,keyasint,omitempty"`
 	// Streams says that the client's own end streams. It only makes a requirement, and is not sent.
 	Streams bool `cbor:"-"`
 }
 
-// Watch is answered once the source's state is not the Known one, or after Limit unless that is 0.
+// Watch is answered once the source's state differs from Known, or after Limit unless that is 0.
 type Watch struct {
 	Known uint64        `cbor:"1,keyasint,omitempty"`
 	Limit time.Duration `cbor:"2,keyasint,omitempty"`
@@ -138,18 +139,18 @@ type SetEvents struct {
 	Error  *job.Error     `cbor:"3,keyasint,omitempty"`
 }
 
-// Names is a part of a --files-from list, which follows a request that the server send Selected paths.
+// Names is a part of a --files-from list, which follows a request whose spec is Selected. It also lists the sources to remove.
 type Names struct {
 	Paths []string `cbor:"1,keyasint,omitempty"`
 	Final bool     `cbor:"2,keyasint,omitempty"`
-	// Versions, in a Drain, has that of each path which may go.
+	// Versions, after a request to remove sources, has for each path the version that may be removed.
 	Versions []uint64 `cbor:"40,keyasint,omitempty"`
 }
 
 // Begin is the sender's first message. It has an origin for each operand.
 type Begin struct {
 	Origins []job.Origin `cbor:"1,keyasint"`
-	// Features are the sender's own. Those of the login may be a relay's.
+	// Features are those of the sender itself. The features that were listed at the login may be a relay's.
 	Features Features `cbor:"2,keyasint,omitempty"`
 	// Streaming is nil for a source with random access. It needs FeatureStream at the receiver.
 	Streaming *job.Streaming `cbor:"3,keyasint,omitempty"`
@@ -166,16 +167,16 @@ type List struct {
 type Listed struct {
 	job.Entry
 	// Shared is how many leading bytes the path has in common with the previous
-	// one in the same List, and lacks on the wire. The codec looks after it.
+	// one in the same List. Those bytes are left out on the wire. Encoding sets it, and decoding clears it.
 	Shared int `cbor:"20,keyasint,omitempty"`
-	// Replaces is the id of an earlier attempt at this file, now void.
+	// Replaces is the id of an earlier attempt at this file, which this one cancels.
 	Replaces uint64 `cbor:"21,keyasint,omitempty"`
 }
 
 // InitialListCredit is the Cost that a sender may list before the first Ack.
 const InitialListCredit = 1 << 20
 
-// Cost is the list credit that an entry uses, about the memory that it takes.
+// Cost returns the list credit that an entry uses up, which is about the memory that it takes.
 func Cost(e *job.Entry) int64 {
 	const perEntry, perPart = 384, 64
 	n := perEntry + len(e.Path) + len(e.Target) + len(e.LinkTo) + len(e.Cause) + len(e.Digest)
@@ -246,8 +247,8 @@ type Sum struct {
 type Ack struct {
 	// Blocks were intact and have left the ring.
 	Blocks []uint64 `cbor:"1,keyasint,omitempty"`
-	// Credit is how many blocks, and ListCredit what Cost of entries, the
-	// sender may have sent since the job began.
+	// Credit is how many blocks the sender may have sent since the job began.
+	// ListCredit is the same for the file list, as the total Cost of its entries.
 	Credit     int64 `cbor:"2,keyasint,omitempty"`
 	ListCredit int64 `cbor:"3,keyasint,omitempty"`
 	// LostLanes will deliver nothing more.
@@ -269,7 +270,7 @@ type State uint8
 
 // The states.
 const (
-	// StateIdle has no data to move.
+	// StateIdle means that the end has no data to move.
 	StateIdle State = iota
 	StateNetwork
 	StateStorage
@@ -292,10 +293,10 @@ type Pulse struct {
 	Received int64 `cbor:"6,keyasint,omitempty"`
 	// Capped is the time for which this end held its lanes back from a full path.
 	Capped time.Duration `cbor:"7,keyasint,omitempty"`
-	// Echo is the peer's last Elapsed, plus the time since that arrived.
+	// Echo is the peer's last Elapsed, plus the time since that arrived. The peer measures the round trip by it.
 	Echo  time.Duration `cbor:"8,keyasint,omitempty"`
 	Cores int           `cbor:"9,keyasint,omitempty"`
-	// Lanes, in a pulse that HasLanes, has each lane that has delivered anything.
+	// If HasLanes is set, Lanes has a count for each lane that has delivered anything.
 	HasLanes bool        `cbor:"10,keyasint,omitempty"`
 	Lanes    []LaneCount `cbor:"11,keyasint,omitempty"`
 	// Yielded is the time in which loss shrank the windows of this end's lanes.
