@@ -286,7 +286,12 @@ const (
 
 // eachRoute runs a test for a push, a pull and a local copy, in parallel.
 func eachRoute(t *testing.T, test func(t *testing.T, r route)) {
-	for _, r := range []route{push, pull, local} {
+	onRoutes(t, []route{push, pull, local}, test)
+}
+
+// onRoutes is eachRoute for a slow test whose logic is also tested on the memory back end.
+func onRoutes(t *testing.T, routes []route, test func(t *testing.T, r route)) {
+	for _, r := range routes {
 		t.Run(string(r), func(t *testing.T) {
 			t.Parallel()
 			test(t, r)

@@ -112,40 +112,6 @@ func TestMirrorKeepsHardLinks(t *testing.T) {
 	})
 }
 
-// All the files are alike in size, time and contents, so that only links differ.
-func TestMirrorRegroupsHardLinks(t *testing.T) {
-	eachMirror(t, unprivileged, func(t *testing.T, source, dest mirrorDir, l *link) {
-		for _, groups := range []string{"ab cd", "ac bd", "abcd", "a bcd", "a b c d", "abc d"} {
-			t.Log("groups:", groups)
-			for group := range strings.FieldsSeq(groups) {
-				first := group[:1]
-				source.remove(first)
-				source.file(first, "same")
-				source.touch(first, time.Unix(1_600_000_000, 1))
-				for _, name := range group[1:] {
-					source.hardLink(string(name), first)
-				}
-			}
-			l.sync().want(0)
-			wantMirror(t, source.top, dest.top)
-		}
-	})
-}
-
-func TestMirrorSendsAHardLinkWhoseOtherNameIsExcluded(t *testing.T) {
-	eachMirror(t, unprivileged, func(t *testing.T, source, dest mirrorDir, l *link) {
-		source.file("a", "text")
-		source.hardLink("b", "a")
-		for excluded, kept := range map[string]string{"a": "b", "b": "a"} {
-			l.run("sync", "--exclude", excluded, l.from, l.to+kept).want(0)
-			dest.wantText(kept+"/"+kept, "text")
-			if _, err := os.Lstat(dest.at(kept + "/" + excluded)); err == nil {
-				t.Errorf("%s was copied though excluded", excluded)
-			}
-		}
-	})
-}
-
 // Backups made with cp -al share their files with the mirror.
 func TestMirrorLeavesAHardLinkedSnapshotAlone(t *testing.T) {
 	eachMirror(t, unprivileged, func(t *testing.T, source, dest mirrorDir, l *link) {

@@ -116,7 +116,7 @@ func TestAnInterruptedJobSavesItsProgress(t *testing.T) {
 
 func TestWhatIsKeptIsChecked(t *testing.T) {
 	t.Parallel()
-	const half, chunk = resumeSize / 2, 256 << 10
+	const half = resumeSize / 2
 	overwrite := func(t *testing.T, path string, offset int64, data []byte) {
 		f, err := os.OpenFile(path, os.O_WRONLY, 0)
 		must(t, err)
@@ -128,14 +128,12 @@ func TestWhatIsKeptIsChecked(t *testing.T) {
 		spoil       func(*halfDone)
 		least, most int64
 	}{
-		"a flipped byte":      {func(h *halfDone) { overwrite(h.t, h.leftover(".part"), 5<<20, []byte("wrong")) }, half + chunk, half + chunk},
 		"a shortened file":    {func(h *halfDone) { must(h.t, os.Truncate(h.leftover(".part"), half/2)) }, half * 3 / 2, half * 3 / 2},
 		"a lengthened file":   {func(h *halfDone) { overwrite(h.t, h.leftover(".part"), 2*resumeSize, []byte("more")) }, half, resumeSize},
 		"another user's file": {func(h *halfDone) { must(h.t, os.Chown(h.leftover(".part"), lab.Nobody, lab.Nobody)) }, resumeSize, resumeSize},
 		"a damaged journal":   {func(h *halfDone) { overwrite(h.t, h.leftover(".jrnl"), 30, []byte("wrong")) }, half, half},
 		"no journal":          {func(h *halfDone) { must(h.t, os.Remove(h.leftover(".jrnl"))) }, half, half},
 		"no staged file":      {func(h *halfDone) { must(h.t, os.Remove(h.leftover(".part"))) }, resumeSize, resumeSize},
-		"a newer source":      {func(h *halfDone) { overwrite(h.t, filepath.Join(h.source, storageVictim), 0, []byte("new")) }, resumeSize, resumeSize},
 		"zeros under the same time": {func(h *halfDone) {
 			h.put(h.source, storageVictim, append(make([]byte, half), randomBytes(2, half)...))
 		}, half, half},

@@ -71,7 +71,7 @@ func TestRunsOfZerosAreNotSent(t *testing.T) {
 // Each round edits a file at random, and may send only the chunks that it touched.
 func TestADeltaSendsOnlyWhatChanged(t *testing.T) {
 	t.Parallel()
-	eachRoute(t, func(t *testing.T, r route) {
+	onRoutes(t, []route{pull}, func(t *testing.T, r route) {
 		source, dest := tempDir(t), tempDir(t)
 		l := r.connect(t, direct, source, dest)
 		random, data := rand.New(rand.NewPCG(1, 2)), randomBytes(0, 4<<20)

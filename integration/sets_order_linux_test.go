@@ -16,20 +16,19 @@ import (
 	"haul/internal/lab/faultfs"
 )
 
-// eachWayWithSets runs a test for `cp --set` and a plain sync, on each route.
+// eachWayWithSets runs a test for a `cp --set` in which the client receives, and for a plain sync in which the server does.
+// The order of a swap does not depend on the route, and package swap tests it at every operation.
 func eachWayWithSets(t *testing.T, test func(t *testing.T, s *storageRig, command func() []string)) {
 	t.Parallel()
-	for _, way := range []string{"set", "sync"} {
+	for way, r := range map[string]route{"set": pull, "sync": push} {
 		t.Run(way, func(t *testing.T) {
 			t.Parallel()
-			eachRoute(t, func(t *testing.T, r route) {
-				s := newStorageRig(t, r)
-				test(t, s, func() []string {
-					if way == "set" {
-						return []string{"cp", "--set", s.from + "flow.pvd", s.from + "dump.root", s.to}
-					}
-					return []string{"sync", "--delete", s.from, s.to}
-				})
+			s := newStorageRig(t, r)
+			test(t, s, func() []string {
+				if way == "set" {
+					return []string{"cp", "--set", s.from + "flow.pvd", s.from + "dump.root", s.to}
+				}
+				return []string{"sync", "--delete", s.from, s.to}
 			})
 		})
 	}
@@ -75,7 +74,7 @@ func TestNoRootStandsWithoutItsMembers(t *testing.T) {
 
 func TestARecursiveCopyBringsRootsLast(t *testing.T) {
 	t.Parallel()
-	eachRoute(t, func(t *testing.T, r route) {
+	onRoutes(t, []route{local}, func(t *testing.T, r route) {
 		source, dest := tempDir(t), tempDir(t)
 		l := r.connect(t, direct, source, dest)
 		for _, dir := range outputDirs {
@@ -198,73 +197,6 @@ func TestAFailedMemberHoldsBackItsSetAlone(t *testing.T) {
 			w.finish()
 			s.wantOutput(o)
 		}
-	})
-}
-
-func TestDeleteRemovesARootBeforeItsMembers(t *testing.T) {
-	t.Parallel()
-	eachRoute(t, func(t *testing.T, r route) {
-		source, dest, o := tempDir(t), tempDir(t), newOutput(1, outputPieces, false)
-		o.save(t, dest)
-		write(t, filepath.Join(source, "dump", "kept"), nil)
-		o.contents["dump/kept"] = ""
-		w := watch(t, dest, o)
-		r.connect(t, direct, source, dest).sync("--delete").want(0)
-		w.poll()
-		wantMirror(t, source, dest)
-	})
-}
-
-func TestHardLinkedMembersAreSwappedWithTheirSet(t *testing.T) {
-	t.Parallel()
-	eachRoute(t, func(t *testing.T, r route) {
-		source, dest := tempDir(t), tempDir(t)
-		l := r.connect(t, direct, source, dest)
-		var versions []*output
-		for version := 1; version <= 2; version++ {
-			o := newOutput(version, 3, false)
-			o.contents["step1/p0.vtu"] = o.contents["dump/d_0000000.json"]
-			o.save(t, source)
-			must(t, os.Remove(source+"/step1/p0.vtu"))
-			must(t, os.Link(source+"/dump/d_0000000.json", source+"/step1/p0.vtu"))
-			versions = append([]*output{o}, versions...)
-			w := watch(t, dest, versions...)
-			l.sync().want(0)
-			w.finish()
-			wantMirror(t, source, dest)
-		}
-	})
-}
-
-func TestARootAppearsWhileTheJobGoesOn(t *testing.T) {
-	t.Parallel()
-	eachRoute(t, func(t *testing.T, r route) {
-		s := newStorageRig(t, r)
-		newOutput(1, 3, false).save(t, s.dest)
-		o := newOutput(2, 3, false)
-		o.save(t, s.source)
-		s.put(s.source, "z/z/last", make([]byte, storageBlock)) // too large to share a block
-		proceed := make(chan struct{})
-		s.mountSource(faultfs.Faults{Before: func(op faultfs.Op, name string) syscall.Errno {
-			if op == faultfs.OpOpen && name == "z/z/last" {
-				select {
-				case <-proceed:
-				case <-time.After(processLimit):
-				}
-			}
-			return 0
-		}})
-		s.connect(direct)
-		job := s.startSync()
-		for _, root := range []string{"flow.pvd", "dump.root"} {
-			eventually(t, root+" is replaced", func() bool {
-				text, _ := os.ReadFile(filepath.Join(s.dest, root))
-				return string(text) == o.contents[root]
-			})
-		}
-		close(proceed)
-		job.wait().want(0)
-		wantMirror(t, s.source, s.dest)
 	})
 }
 

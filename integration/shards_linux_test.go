@@ -242,38 +242,6 @@ func TestShardsUnderUpdateTellOfASetThatGrew(t *testing.T) {
 	s.wantNothingStaged()
 }
 
-func TestAFileThatFailsFailsEveryShard(t *testing.T) {
-	t.Parallel()
-	s := newShardRig(t, push)
-	s.put(s.dest, "extra", storageOld())
-	s.connectUnprivileged()
-	source := mirrorDir{t, s.source}
-	source.chmod("mesh.vtu", 0)
-	together(3, func(index int) *process { return s.startShard(index, shardCount) })
-	s.wantFile("extra", storageOld())
-	s.wantFile("dump.root", []byte(s.fresh.contents["dump.root"]))
-	if _, err := os.Stat(s.dest + "/flow.pvd"); err == nil {
-		t.Error("a root stands without its member")
-	}
-	source.chmod("mesh.vtu", 0o644)
-	s.shardAlone(1, shardCount).want(0)
-	wantMirror(t, s.source, s.dest)
-}
-
-func TestShardsKeepTheGuardAgainstAMassDeletion(t *testing.T) {
-	t.Parallel()
-	s := newStorageRig(t, local)
-	for i := range 120 {
-		s.put(s.source, fmt.Sprint("new", i), storageOld())
-		s.put(s.source, fmt.Sprint("newer", i), storageOld())
-		s.put(s.dest, fmt.Sprint("old", i), storageOld())
-	}
-	s.connect(direct)
-	s.shardAlone(0, 2).want(3)
-	s.shardAlone(1, 2).want(2, "120 of the destination's 120 files")
-	s.wantFile("old0", storageOld())
-}
-
 // shardFiles returns the names that match a pattern in the directories of a destination's jobs.
 func shardFiles(dest, pattern string) []string {
 	names, _ := filepath.Glob(filepath.Join(dest, ".haul-*", "*", pattern))

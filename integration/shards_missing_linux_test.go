@@ -53,7 +53,7 @@ func (p *process) awaitBytes(least int64) {
 
 func TestAKilledShardHoldsTheJobBackAndFinishesItAlone(t *testing.T) {
 	t.Parallel()
-	eachRoute(t, func(t *testing.T, r route) {
+	onRoutes(t, []route{push, local}, func(t *testing.T, r route) {
 		s := newAgedShardRig(t, r)
 		s.connect(direct)
 		victim := s.startShard(2, shardCount, "--bwlimit=20kB/s")

@@ -132,7 +132,7 @@ func TestStorageSourceErrorSparesTheRestOfItsBlock(t *testing.T) {
 }
 
 func TestStorageDestinationErrorFailsOneFile(t *testing.T) {
-	eachStorageRig(t, func(t *testing.T, s *storageRig) {
+	storageRigsOn(t, []route{push}, func(t *testing.T, s *storageRig) {
 		var failing atomic.Value
 		s.mountDest(faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
 			if op == failing.Load() && filepath.Dir(path) == storageVictimDir {
@@ -156,7 +156,7 @@ func TestStorageDestinationErrorFailsOneFile(t *testing.T) {
 
 // Two ends that both cannot read a file have not found it equal.
 func TestStorageVerifyDoesNotPassWhatItCannotRead(t *testing.T) {
-	eachStorageRig(t, func(_ *testing.T, s *storageRig) {
+	storageRigsOn(t, []route{push}, func(_ *testing.T, s *storageRig) {
 		var badSource, badDest atomic.Bool
 		s.mountSource(storageFailing(faultfs.OpRead, syscall.EIO, func(path string) bool { return badSource.Load() && storageAimed(path) }))
 		s.mountDest(storageFailing(faultfs.OpRead, syscall.EIO, func(path string) bool { return badDest.Load() && storageAimed(path) }))

@@ -50,8 +50,13 @@ func newStorageRig(t *testing.T, r route) *storageRig {
 // eachStorageRig runs a test on each route, with a new version of the victim and
 // some bystanders at the source, and the victim's old version at the destination.
 func eachStorageRig(t *testing.T, test func(t *testing.T, s *storageRig)) {
+	storageRigsOn(t, []route{push, pull, local}, test)
+}
+
+// storageRigsOn is to eachStorageRig what onRoutes is to eachRoute.
+func storageRigsOn(t *testing.T, routes []route, test func(t *testing.T, s *storageRig)) {
 	t.Parallel()
-	eachRoute(t, func(t *testing.T, r route) {
+	onRoutes(t, routes, func(t *testing.T, r route) {
 		s := newStorageRig(t, r)
 		s.put(s.source, storageVictim, storageNew())
 		s.put(s.dest, storageVictim, storageOld())
