@@ -12,17 +12,17 @@ var ErrOffline = errors.New("it is offline, and reading it would recall it from 
 // skipsOffline reports whether a member is on tape and should be left unread.
 func (n rootDir) skipsOffline(m Member, file File) bool {
 	stored, tells := file.(interface{ Offline() bool })
-	if n.Spare == nil || !tells || !stored.Offline() {
+	if n.SkipOffline == nil || !tells || !stored.Offline() {
 		return false
 	}
 	name := path.Base(m.Path)
 	likelyRoot := namedLikeText(name) || n.listsDataSets && NamedLikeRoot(name)
-	return !likelyRoot && n.Spare(m)
+	return !likelyRoot && n.SkipOffline(m)
 }
 
-// IsSoundLeaf checks a member that a walk left unread. It reports whether the member is intact and names no other
+// IsIntactLeaf checks a member that a walk left unread. It reports whether the member is intact and names no other
 // file, as the walk assumed.
-func IsSoundLeaf(name string, contents Contents) (bool, error) {
+func IsIntactLeaf(name string, contents Contents) (bool, error) {
 	found, err := examine(name, contents, asMember)
 	if errors.Is(err, ErrBadRoot) {
 		return false, nil

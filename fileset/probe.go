@@ -201,14 +201,14 @@ func (n rootDir) find(ref format.Ref) (found, at string, file File, err error) {
 // isMissing reports whether the error from opening a path shows that no usable file is there. A file that is known to
 // exist outside the Tree is not missing.
 func (n rootDir) isMissing(at string, err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrOutside) && (n.Reach == nil || n.Reach(at) != nil)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrOutside) && (n.StatOutside == nil || n.StatOutside(at) != nil)
 }
 
 // isDangling reports whether the error from opening a path shows that nothing at all is there, as for a dangling
 // symlink.
 func (n rootDir) isDangling(at string, err error) bool {
-	if errors.Is(err, ErrOutside) && n.Reach != nil {
-		err = n.Reach(at)
+	if errors.Is(err, ErrOutside) && n.StatOutside != nil {
+		err = n.StatOutside(at)
 	}
 	return errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrNotFile)
 }

@@ -55,8 +55,8 @@ func namedLikeText(name string) bool {
 	return name == "Header"
 }
 
-// Suspect is a cheap test of whether a file may be a root, by its name and first bytes. If it is false, so is IsRoot.
-func Suspect(name string, head []byte) bool {
+// MayBeRoot is a cheap test by a file's name and first bytes. If it is false, so is IsRoot.
+func MayBeRoot(name string, head []byte) bool {
 	return hdf5.HasSignature(head) || bytes.HasPrefix(head, []byte(pdbMagic)) || namedLikeText(name) || hasRootKey(head)
 }
 
@@ -65,7 +65,7 @@ func textStart(buf, head []byte) []byte {
 	return bytes.TrimLeft(text.Append(buf[:0], head[:min(len(head), headSize)]), " \t\r\n")
 }
 
-// headBuffers saves Suspect an allocation for each file of a job.
+// headBuffers saves MayBeRoot an allocation for each file of a job.
 var headBuffers = sync.Pool{New: func() any { return new([headSize]byte) }}
 
 func hasRootKey(head []byte) bool {
@@ -235,7 +235,7 @@ func readOther(root *format.Root, head []byte, how readMode) (info format.Info, 
 	}
 	named := how == asRoot
 	err = ErrNotRoot
-	if named || Suspect(root.Name, head) || how == asMember && mayBeginLate(head) {
+	if named || MayBeRoot(root.Name, head) || how == asMember && mayBeginLate(head) {
 		for _, try := range readersOf(root.Name, head, named) {
 			info, err = try(root)
 			if !errors.Is(err, ErrNotRoot) {

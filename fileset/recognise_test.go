@@ -33,7 +33,7 @@ func listed(t *testing.T, tree formattest.Tree, root string) string {
 			t.Errorf("%s: %+v", root, m)
 		}
 	}
-	if name, data := path.Base(root), Bytes(tree[root]); len(members) > 0 && (!Suspect(name, data) || !IsRoot(name, data)) {
+	if name, data := path.Base(root), Bytes(tree[root]); len(members) > 0 && (!MayBeRoot(name, data) || !IsRoot(name, data)) {
 		t.Errorf("%s would pass for a plain file", root)
 	}
 	return list

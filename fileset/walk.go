@@ -31,12 +31,13 @@ type Walker struct {
 	Tree Tree
 	// Parallelism is how many members are opened at once. Zero is one.
 	Parallelism int
-	// Reach, unless nil, looks beyond the Tree for a path that is ErrOutside there. It returns
-	// nil if that exists, and fs.ErrNotExist if not. It must be safe for concurrent use.
-	Reach func(path string) error
-	// Spare, unless nil, picks the members that are left unread if their File has a method Offline() bool that
-	// says so. It is not asked about one that is likely to be a root. It must be safe for concurrent use.
-	Spare func(Member) bool
+	// StatOutside, unless nil, is called for a path for which the Tree has returned ErrOutside. It returns nil if the
+	// path exists outside the Tree, and fs.ErrNotExist if not. It must be safe for concurrent use.
+	StatOutside func(path string) error
+	// SkipOffline, unless nil, decides whether a member that is on tape is left unread. A member is on tape if its
+	// File has a method Offline() bool that says so. A likely root is always read. SkipOffline must be safe for
+	// concurrent use.
+	SkipOffline func(Member) bool
 }
 
 // Walk calls visit once for each member of a set, for an inner root after its

@@ -234,7 +234,7 @@ func FuzzARootIsAlwaysASuspect(f *testing.F) {
 	f.Add("a.root", "\x01\x02")
 	f.Add("Header", "HyperCLaw-V1.1\n")
 	f.Fuzz(func(t *testing.T, name, text string) {
-		if IsRoot(name, Bytes(text)) && !Suspect(name, []byte(text)) {
+		if IsRoot(name, Bytes(text)) && !MayBeRoot(name, []byte(text)) {
 			t.Fatal("a root would not be looked at")
 		}
 	})

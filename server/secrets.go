@@ -16,12 +16,12 @@ var patternEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `
 // one log in as another, pose as the server, or see or alter its records.
 func (o *Options) secrets(settings *config.Settings) []posix.Secret {
 	state := config.Absolute(settings.StateDir)
-	ledger := filepath.Join(state, "tokens")
+	store := filepath.Join(state, "tokens")
 	// What lies in the state directory is named too, since that may be a symlink, or have other names.
 	files := []string{state, certificateFile(state)}
 	files = append(files, settings.TLSFiles...)
 	patterns := []string{filepath.Join(state, "*"+socketSuffix)}
-	for _, dir := range []string{ledger, filepath.Join(state, auth.RetiredDir), filepath.Join(state, auth.RosterDir)} {
+	for _, dir := range []string{store, filepath.Join(state, auth.RetiredDir), filepath.Join(state, auth.UsersDir)} {
 		files, patterns = append(files, dir), append(patterns, filepath.Join(dir, "*"))
 	}
 	if o.Config == "" {

@@ -38,9 +38,9 @@ type Server struct {
 	applied   chan door.Answer
 	doorEnded chan struct{}
 	doorErr   error
-	// reloading orders changes to site, and guards roll.
-	reloading sync.Mutex
-	roll      *auth.Roll
+	// reloading orders changes to site, and guards userTracker.
+	reloading   sync.Mutex
+	userTracker *auth.UserTracker
 	// children owns the door and the workers, and kill ends those that are processes.
 	children sync.WaitGroup
 	kill     context.CancelFunc
@@ -162,8 +162,8 @@ func (s *Server) open(settings *config.Settings, files handover) error {
 		}
 	}
 	// A server of one directory can do without, if its token lies where it cannot write.
-	if ledger, err := auth.OpenLedger(settings.StateDir); err == nil {
-		files[door.Ledger] = ledger.Dir
+	if store, err := auth.OpenTokenStore(settings.StateDir); err == nil {
+		files[door.TokenStore] = store.Dir
 	} else if s.options.Config != "" {
 		return err
 	}

@@ -53,8 +53,8 @@ func NewToken(o Options, t Token) (line string, _ Token, err error) {
 	if err != nil {
 		return "", t, err
 	}
-	err = o.withLedger(func(ledger auth.Ledger) error {
-		token, err := ledger.Issue(identity, record)
+	err = o.withTokenStore(func(store auth.TokenStore) error {
+		token, err := store.Issue(identity, record)
 		line, t = token.Encode(), tokenOf(record)
 		return err
 	})
@@ -90,23 +90,23 @@ func (o *Options) issuer(record *auth.Issued, rights access.Rights) (*auth.Ident
 	return auth.LoadKey(config.KeyFile(settings.StateDir))
 }
 
-func (o *Options) withLedger(use func(auth.Ledger) error) error {
+func (o *Options) withTokenStore(use func(auth.TokenStore) error) error {
 	stateDir, err := o.stateDir()
 	if err != nil {
 		return err
 	}
-	ledger, err := auth.OpenLedger(stateDir)
+	store, err := auth.OpenTokenStore(stateDir)
 	if err != nil {
 		return err
 	}
-	defer ledger.Dir.Close()
-	return use(ledger)
+	defer store.Dir.Close()
+	return use(store)
 }
 
 // ListTokens returns the tokens that NewToken made and that are not revoked, the oldest first.
 func ListTokens(o Options) (tokens []Token, err error) {
-	err = o.withLedger(func(ledger auth.Ledger) error {
-		records, err := ledger.List()
+	err = o.withTokenStore(func(store auth.TokenStore) error {
+		records, err := store.List()
 		for _, record := range records {
 			tokens = append(tokens, tokenOf(record))
 		}
@@ -117,5 +117,5 @@ func ListTokens(o Options) (tokens []Token, err error) {
 
 // RevokeToken makes a running server refuse the token at once, and end its sessions within a second.
 func RevokeToken(o Options, id string) error {
-	return o.withLedger(func(ledger auth.Ledger) error { return ledger.Revoke(id) })
+	return o.withTokenStore(func(store auth.TokenStore) error { return store.Revoke(id) })
 }

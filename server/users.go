@@ -34,8 +34,8 @@ func (s *Server) bindTokens(settings *config.Settings) {
 	if s.options.Config == "" {
 		return
 	}
-	if s.roll == nil {
-		s.roll = auth.NewRoll(settings.StateDir, s.options.node())
+	if s.userTracker == nil {
+		s.userTracker = auth.NewUserTracker(settings.StateDir, s.options.node())
 	}
 	users := make(map[string]auth.Holder)
 	for _, some := range []map[string]*config.User{settings.Users, settings.Disabled} {
@@ -43,7 +43,7 @@ func (s *Server) bindTokens(settings *config.Settings) {
 			users[name] = u.Holder()
 		}
 	}
-	retired, holders, err := s.roll.Update(users)
+	retired, holders, err := s.userTracker.Update(users)
 	settings.OlderTokens = holders
 	for _, record := range retired {
 		s.log.Warn("retired the token of a removed user", "user", record.User, "token_id", record.ID(), "kept_in", filepath.Join(settings.StateDir, auth.RetiredDir))

@@ -26,7 +26,7 @@ type Datagram = struct{ Header, Payload []byte }
 //
 // One goroutine calls Receive and Poll. The other methods are safe for concurrent use.
 type UD struct {
-	// Number is for the peer's Aim.
+	// Number is for the peer's SetPeer.
 	Number uint32
 	// Depth is how many datagrams can wait to be received.
 	Depth int
@@ -150,12 +150,12 @@ func (q *UD) ifOpen(do func() error) error {
 	return q.link.explain(do())
 }
 
-// Aim sets the peer, once, before the first Send. It may wait for the peer's
+// SetPeer sets the peer, once, before the first Send. It may wait for the peer's
 // address to be resolved.
-func (q *UD) Aim(peer Address, number uint32) error {
+func (q *UD) SetPeer(peer Address, number uint32) error {
 	q.sending.Lock()
 	defer q.sending.Unlock()
-	return q.ifOpen(func() error { return q.qp.Aim(q.link.route(peer), number) })
+	return q.ifOpen(func() error { return q.qp.SetPeer(q.link.route(peer), number) })
 }
 
 // Send returns when the device has read the datagrams. Their payloads lie in

@@ -40,7 +40,7 @@ hash that goes into a user's password key in the server's settings.`,
 
 func newPassword(cmd *cobra.Command) (string, error) {
 	if !onTerminal() {
-		return auth.PasswordIn(interruptible(cmd.Context(), cmd.InOrStdin()))
+		return auth.ReadPasswordFrom(interruptible(cmd.Context(), cmd.InOrStdin()))
 	}
 	password, err := askPassword("Password: ")
 	if err != nil {

@@ -15,8 +15,8 @@ const (
 	userStateVersion = 1
 	// RetiredDir, in a state directory, holds the records of the tokens whose users were removed.
 	RetiredDir = "retired-tokens"
-	// RosterDir, in a state directory, has what each node remembers of its users.
-	RosterDir = "users"
+	// UsersDir, in a state directory, holds each node's list of its users.
+	UsersDir = "users"
 )
 
 // Holder identifies the user for whom a token was made. It distinguishes that user from a later one of the same name.
@@ -47,43 +47,45 @@ type userState struct {
 	Tokens map[string]Holder `json:"tokens,omitempty"`
 }
 
-// Roll keeps a site's tokens in step with its users. One goroutine uses it at a time.
-type Roll struct {
+// UserTracker notices when users are removed from a site, and retires their tokens. It is not safe for concurrent use.
+type UserTracker struct {
 	stateDir, node string
 	// known is the state as of the last Update, and saved is its text on disk.
 	known *userState
 	saved string
 }
 
-// NewRoll returns the roll of a node.
-func NewRoll(stateDir, node string) *Roll { return &Roll{stateDir: stateDir, node: node} }
+// NewUserTracker returns the tracker of a node.
+func NewUserTracker(stateDir, node string) *UserTracker {
+	return &UserTracker{stateDir: stateDir, node: node}
+}
 
-func (r *Roll) file() string { return filepath.Join(r.stateDir, RosterDir, r.node+".json") }
+func (t *UserTracker) file() string { return filepath.Join(t.stateDir, UsersDir, t.node+".json") }
 
 // Update takes the users that the settings name now. It retires, for all nodes, the tokens of the users whom this node
 // had and no longer has. It returns the retired records, and the holders of those remaining tokens whose records state
 // none. Both results are valid even with an error, which says what could not be read or stored.
-func (r *Roll) Update(users map[string]Holder) (retired []*Issued, holders map[string]Holder, err error) {
-	if r.known == nil {
-		r.known, err = r.load()
+func (t *UserTracker) Update(users map[string]Holder) (retired []*Issued, holders map[string]Holder, err error) {
+	if t.known == nil {
+		t.known, err = t.load()
 	}
-	ledger, errOpen := OpenLedger(r.stateDir)
+	store, errOpen := OpenTokenStore(t.stateDir)
 	if errOpen != nil {
-		return nil, r.known.Tokens, errors.Join(err, errOpen)
+		return nil, t.known.Tokens, errors.Join(err, errOpen)
 	}
-	defer ledger.Dir.Close()
-	records, errList := ledger.List()
+	defer store.Dir.Close()
+	records, errList := store.List()
 	next := &userState{Version: userStateVersion, Users: slices.Sorted(maps.Keys(users)), Tokens: make(map[string]Holder)}
 	if errList != nil { // What could not be read keeps its holder.
-		maps.Copy(next.Tokens, r.known.Tokens)
+		maps.Copy(next.Tokens, t.known.Tokens)
 	}
 	for _, record := range records {
-		holder, hasHolder := r.known.Tokens[record.Name]
+		holder, hasHolder := t.known.Tokens[record.Name]
 		present, isUser := users[record.User]
-		_, wasUser := slices.BinarySearch(r.known.Users, record.User)
+		_, wasUser := slices.BinarySearch(t.known.Users, record.User)
 		switch {
-		case !isUser && (wasUser || record.Node == r.node):
-			errRetire := r.retire(ledger, record)
+		case !isUser && (wasUser || record.Node == t.node):
+			errRetire := t.retire(store, record)
 			if errRetire != nil {
 				next.Tokens[record.Name] = Holder{Gone: true}
 			}
@@ -97,19 +99,19 @@ func (r *Roll) Update(users map[string]Holder) (retired []*Issued, holders map[s
 			next.Tokens[record.Name] = Holder{Gone: true}
 		}
 	}
-	r.known = next
-	return retired, next.Tokens, errors.Join(err, errList, r.save())
+	t.known = next
+	return retired, next.Tokens, errors.Join(err, errList, t.save())
 }
 
 // retire moves a record into RetiredDir, from where an operator can restore it.
-func (r *Roll) retire(ledger Ledger, record *Issued) error {
-	dir, name := filepath.Join(r.stateDir, RetiredDir), record.Name+issuedSuffix
+func (t *UserTracker) retire(store TokenStore, record *Issued) error {
+	dir, name := filepath.Join(t.stateDir, RetiredDir), record.Name+issuedSuffix
 	err := makeDir(dir)
 	if err == nil {
-		err = os.Rename(filepath.Join(ledger.Dir.Name(), name), filepath.Join(dir, name))
+		err = os.Rename(filepath.Join(store.Dir.Name(), name), filepath.Join(dir, name))
 	}
 	if err == nil || errors.Is(err, fs.ErrNotExist) { // Another node may have been first.
-		err = syncDir(ledger.Dir.Name())
+		err = syncDir(store.Dir.Name())
 	}
 	if err != nil {
 		return fileError(dir, "cannot retire the token "+record.ID(), err, "revoke it with `haul token revoke`")
@@ -118,8 +120,8 @@ func (r *Roll) retire(ledger Ledger, record *Issued) error {
 }
 
 // load reads the stored state. It returns an empty one if the file is missing or cannot be read.
-func (r *Roll) load() (*userState, error) {
-	text, err := os.ReadFile(r.file())
+func (t *UserTracker) load() (*userState, error) {
+	text, err := os.ReadFile(t.file())
 	known := new(userState)
 	if errors.Is(err, fs.ErrNotExist) {
 		return known, nil
@@ -131,22 +133,22 @@ func (r *Roll) load() (*userState, error) {
 		err = fmt.Errorf("its version, %d, is unknown", known.Version)
 	}
 	if err != nil {
-		return new(userState), fileError(r.file(), "cannot read which users this server had", err, "check with `haul token ls` that no removed user has a token")
+		return new(userState), fileError(t.file(), "cannot read which users this server had", err, "check with `haul token ls` that no removed user has a token")
 	}
 	slices.Sort(known.Users)
-	r.saved = string(text)
+	t.saved = string(text)
 	return known, nil
 }
 
-func (r *Roll) save() error {
-	text, err := json.Marshal(r.known)
-	if err != nil || string(text) == r.saved {
+func (t *UserTracker) save() error {
+	text, err := json.Marshal(t.known)
+	if err != nil || string(text) == t.saved {
 		return err
 	}
-	err = writeDurably(r.file(), text, os.Rename)
+	err = writeDurably(t.file(), text, os.Rename)
 	if err != nil {
-		return fileError(r.file(), "cannot note which users this server has", err, "give the server a writable state directory")
+		return fileError(t.file(), "cannot note which users this server has", err, "give the server a writable state directory")
 	}
-	r.saved = string(text)
+	t.saved = string(text)
 	return nil
 }

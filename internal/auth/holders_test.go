@@ -14,30 +14,30 @@ type users = map[string]Holder
 
 // state is a state directory with one token, which is ann's.
 type state struct {
-	t      *testing.T
-	dir    string
-	ledger Ledger
-	token  *Issued
+	t     *testing.T
+	dir   string
+	store TokenStore
+	token *Issued
 }
 
 func newState(t *testing.T, token Issued) *state {
 	s := &state{t: t, dir: t.TempDir(), token: &token}
 	identity, err := LoadKey(filepath.Join(s.dir, "key"))
 	check.Must(t, err)
-	s.ledger, err = OpenLedger(s.dir)
+	s.store, err = OpenTokenStore(s.dir)
 	check.Must(t, err)
-	t.Cleanup(func() { s.ledger.Dir.Close() })
+	t.Cleanup(func() { s.store.Dir.Close() })
 	token.User = "ann"
-	_, err = s.ledger.Issue(identity, s.token)
+	_, err = s.store.Issue(identity, s.token)
 	check.Must(t, err)
 	return s
 }
 
 // start is a node's start with those users. It reports whether the node admits the token.
 func (s *state) start(node string, all users) bool {
-	_, holders, err := NewRoll(s.dir, node).Update(all)
+	_, holders, err := NewUserTracker(s.dir, node).Update(all)
 	check.Must(s.t, err)
-	_, err = s.ledger.Read(s.token.Name)
+	_, err = s.store.Read(s.token.Name)
 	ann, named := all["ann"]
 	return named && !errors.Is(err, fs.ErrNotExist) && holders[s.token.Name].Is(ann) && Holder{UID: s.token.UID}.Is(ann)
 }
@@ -87,7 +87,7 @@ func TestARetiredTokenCanBeBroughtBack(t *testing.T) {
 	s.start("a", users{})
 	s.start("a", users{"ann": {}})
 	name := s.token.Name + issuedSuffix
-	check.Must(t, os.Rename(filepath.Join(s.dir, RetiredDir, name), filepath.Join(s.ledger.Dir.Name(), name)))
+	check.Must(t, os.Rename(filepath.Join(s.dir, RetiredDir, name), filepath.Join(s.store.Dir.Name(), name)))
 	if !s.start("a", users{"ann": {}}) {
 		t.Error("it is still refused")
 	}

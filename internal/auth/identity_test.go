@@ -49,20 +49,20 @@ func TestIdentityIsCreatedReusedAndRotated(t *testing.T) {
 			t.Errorf("%s has mode %v", path, info.Mode())
 		}
 	}
-	if !id.Owner.Admits(ShownSecret(token.Secret[:])) || id.Owner.Admits(ShownSecret(token.Secret[:31])) || id.Owner.Admits(ShownSecret(nil)) || id.Owner.Admits(ShownSecret(token.Fingerprint[:])) {
+	if !id.Owner.Accepts(SecretProof(token.Secret[:])) || id.Owner.Accepts(SecretProof(token.Secret[:31])) || id.Owner.Accepts(SecretProof(nil)) || id.Owner.Accepts(SecretProof(token.Fingerprint[:])) {
 		t.Error("the identity does not admit exactly its secret")
 	}
 
 	writeFile(t, file, "# another site\n"+sample(1).Encode()+"\n"+token.Encode())
 	other := sample(1)
 	id, _ = load(t, file, false)
-	if !id.Owner.Admits(ShownSecret(token.Secret[:])) || id.Owner.Admits(ShownSecret(other.Secret[:])) {
+	if !id.Owner.Accepts(SecretProof(token.Secret[:])) || id.Owner.Accepts(SecretProof(other.Secret[:])) {
 		t.Error("the wrong line was chosen")
 	}
 
 	check.Must(t, os.Remove(file))
 	id, rotated := load(t, file, true)
-	if rotated.Fingerprint != token.Fingerprint || id.Owner.Admits(ShownSecret(token.Secret[:])) || !id.Owner.Admits(ShownSecret(rotated.Secret[:])) {
+	if rotated.Fingerprint != token.Fingerprint || id.Owner.Accepts(SecretProof(token.Secret[:])) || !id.Owner.Accepts(SecretProof(rotated.Secret[:])) {
 		t.Error("removing the token did not change the secret alone")
 	}
 }
@@ -87,7 +87,7 @@ func TestServersThatStartAtOnceAgree(t *testing.T) {
 	wg.Wait()
 	_, token := load(t, dir+"/token", false)
 	for i, id := range ids {
-		if id == nil || !id.Owner.Admits(ShownSecret(token.Secret[:])) || id.Fingerprint() != token.Fingerprint {
+		if id == nil || !id.Owner.Accepts(SecretProof(token.Secret[:])) || id.Fingerprint() != token.Fingerprint {
 			t.Errorf("server %d has another identity", i)
 		}
 	}

@@ -52,26 +52,26 @@ func (t Token) Verifier() Verifier {
 	return Verifier{Secret: digest(string(t.Secret[:])), Name: digest(t.FTPPassword())}
 }
 
-// Shown is what a client has shown of a token.
-type Shown struct{ Verifier }
+// Proof is what a client has presented of a token, reduced to its digests.
+type Proof struct{ Verifier }
 
-// ShownSecret is for haul's own clients.
-func ShownSecret(secret []byte) Shown {
+// SecretProof returns the proof of a haul client, which presents the token's secret.
+func SecretProof(secret []byte) Proof {
 	var t Token
 	if len(secret) != len(t.Secret) {
-		return Shown{}
+		return Proof{}
 	}
 	t.Secret = [32]byte(secret)
-	return Shown{t.Verifier()}
+	return Proof{t.Verifier()}
 }
 
-// ShownPassword is for FTP's.
-func ShownPassword(password string) Shown { return Shown{Verifier{Name: digest(password)}} }
+// PasswordProof returns the proof of an FTP client, which presents the token's FTP password.
+func PasswordProof(password string) Proof { return Proof{Verifier{Name: digest(password)}} }
 
-// Admits takes constant time.
-func (v Verifier) Admits(s Shown) bool {
+// Accepts reports, in constant time, whether a proof is of this token.
+func (v Verifier) Accepts(p Proof) bool {
 	equal := func(a, b string) bool { return a != "" && subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
-	return equal(v.Name, s.Name) && (s.Secret == "" || equal(v.Secret, s.Secret))
+	return equal(v.Name, p.Name) && (p.Secret == "" || equal(v.Secret, p.Secret))
 }
 
 // Issued is a server's record of a token that it gave out. It is stored in a file that is named after Verifier.Name.
@@ -96,12 +96,12 @@ func (i *Issued) ID() string { return i.Name[:idLength] }
 // Expired reports whether the token has expired.
 func (i *Issued) Expired() bool { return !i.Expires.IsZero() && time.Now().After(i.Expires) }
 
-// Ledger is the open directory of a server's records. A process that is handed it can read them,
-// though the directory above is closed to it, and sees a change at once.
-type Ledger struct{ Dir *os.File }
+// TokenStore is the open directory of a server's records. A process that is handed the descriptor can read the records
+// without access to the directory above, and sees each change at once.
+type TokenStore struct{ Dir *os.File }
 
-// OpenLedger makes the ledger in a server's state directory, if it is missing.
-func OpenLedger(stateDir string) (Ledger, error) {
+// OpenTokenStore opens the store in a server's state directory, and creates it if it is missing.
+func OpenTokenStore(stateDir string) (TokenStore, error) {
 	path := filepath.Join(stateDir, "tokens")
 	err := makeDir(path)
 	if info, _ := os.Stat(path); err == nil && info != nil && info.Mode().Perm() != 0o755 {
@@ -112,18 +112,18 @@ func OpenLedger(stateDir string) (Ledger, error) {
 		dir, err = os.Open(path)
 	}
 	if err != nil {
-		return Ledger{}, fileError(path, "cannot keep tokens there", err, "run this as the server's own user, and give it a writable directory")
+		return TokenStore{}, fileError(path, "cannot keep tokens there", err, "run this as the server's own user, and give it a writable directory")
 	}
-	return Ledger{dir}, nil
+	return TokenStore{dir}, nil
 }
 
 // Issue records a new token for the server with that identity, and completes the record.
-func (l Ledger) Issue(id *Identity, record *Issued) (Token, error) {
+func (s TokenStore) Issue(id *Identity, record *Issued) (Token, error) {
 	token := Token{Fingerprint: id.Fingerprint()}
 	_, _ = rand.Read(token.Secret[:]) // It never fails.
 	record.Version, record.Verifier, record.Created = issuedVersion, token.Verifier(), time.Now().UTC().Truncate(time.Second)
 	text, err := json.Marshal(record)
-	file := filepath.Join(l.Dir.Name(), record.Name+issuedSuffix)
+	file := filepath.Join(s.Dir.Name(), record.Name+issuedSuffix)
 	if err == nil {
 		_, err = createOnce(file, append(text, '\n'))
 	}
@@ -131,17 +131,17 @@ func (l Ledger) Issue(id *Identity, record *Issued) (Token, error) {
 		err = os.Chmod(file, 0o644)
 	}
 	if err != nil {
-		return Token{}, fileError(l.Dir.Name(), "cannot record the token", err, "check that directory")
+		return Token{}, fileError(s.Dir.Name(), "cannot record the token", err, "check that directory")
 	}
 	return token, nil
 }
 
 // Read returns the record of that name. One that was revoked is fs.ErrNotExist.
-func (l Ledger) Read(name string) (*Issued, error) {
-	if l.Dir == nil || len(name) != 2*sha256.Size {
+func (s TokenStore) Read(name string) (*Issued, error) {
+	if s.Dir == nil || len(name) != 2*sha256.Size {
 		return nil, fs.ErrNotExist
 	}
-	fd, err := unix.Openat(int(l.Dir.Fd()), name+issuedSuffix, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(int(s.Dir.Fd()), name+issuedSuffix, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -156,8 +156,8 @@ func (l Ledger) Read(name string) (*Issued, error) {
 	return record, nil
 }
 
-func (l Ledger) names() (names []string, err error) {
-	entries, err := os.ReadDir(l.Dir.Name())
+func (s TokenStore) names() (names []string, err error) {
+	entries, err := os.ReadDir(s.Dir.Name())
 	for _, entry := range entries {
 		if name, ok := strings.CutSuffix(entry.Name(), issuedSuffix); ok {
 			names = append(names, name)
@@ -167,13 +167,13 @@ func (l Ledger) names() (names []string, err error) {
 }
 
 // List returns the records, the oldest first, and the errors of those that cannot be read.
-func (l Ledger) List() (records []*Issued, failures error) {
-	names, failures := l.names()
+func (s TokenStore) List() (records []*Issued, failures error) {
+	names, failures := s.names()
 	for _, name := range names {
-		if record, err := l.Read(name); err == nil {
+		if record, err := s.Read(name); err == nil {
 			records = append(records, record)
 		} else if !errors.Is(err, fs.ErrNotExist) {
-			failures = errors.Join(failures, fileError(filepath.Join(l.Dir.Name(), name+issuedSuffix), "cannot read the record", err, "remove it"))
+			failures = errors.Join(failures, fileError(filepath.Join(s.Dir.Name(), name+issuedSuffix), "cannot read the record", err, "remove it"))
 		}
 	}
 	slices.SortFunc(records, func(a, b *Issued) int { return a.Created.Compare(b.Created) })
@@ -181,17 +181,17 @@ func (l Ledger) List() (records []*Issued, failures error) {
 }
 
 // Revoke removes the record with that id, durably.
-func (l Ledger) Revoke(id string) error {
-	names, err := l.names()
+func (s TokenStore) Revoke(id string) error {
+	names, err := s.names()
 	i := slices.IndexFunc(names, func(name string) bool { return len(id) >= idLength && strings.HasPrefix(name, strings.ToLower(id)) })
 	if err == nil && i < 0 {
 		// The id is left out of the message, as the user may have given a whole token.
 		return &job.Error{Code: job.ErrUsage, Cause: "no token has that id", Remedy: "`haul token ls` shows them"}
 	} else if err == nil {
-		err = os.Remove(filepath.Join(l.Dir.Name(), names[i]+issuedSuffix))
+		err = os.Remove(filepath.Join(s.Dir.Name(), names[i]+issuedSuffix))
 	}
 	if err != nil {
-		return fileError(l.Dir.Name(), "cannot revoke the token", err, "run this as the server's own user")
+		return fileError(s.Dir.Name(), "cannot revoke the token", err, "run this as the server's own user")
 	}
-	return syncDir(l.Dir.Name())
+	return syncDir(s.Dir.Name())
 }

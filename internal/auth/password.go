@@ -25,7 +25,7 @@ func ReadPassword(file string) (string, error) {
 }
 
 // ReadPasswordFrom is ReadPassword for a stream.
-func PasswordIn(r io.Reader) (string, error) {
+func ReadPasswordFrom(r io.Reader) (string, error) {
 	raw, err := io.ReadAll(io.LimitReader(r, maxFileSize))
 	if err != nil {
 		return "", err

@@ -14,8 +14,8 @@ type Locator func(text string) (Place, error)
 
 // Place is a location in its parts. A local one has only a Path.
 type Place struct {
-	// Spelled is the form in which it is shown.
-	Spelled string
+	// Display is the form in which the location is shown.
+	Display string
 	// Server is the same for all logins to one tree of files.
 	Server string
 	// Path is absolute on a server, or else relative to the home directory of User, who may be unknown.

@@ -136,7 +136,7 @@ func (d planReader) location(k key, text string) string {
 	if at.Server == "" {
 		return d.path(k, at.Path)
 	}
-	return at.Spelled
+	return at.Display
 }
 
 func (d planReader) site(name string, t siteTable) *PlanSite {

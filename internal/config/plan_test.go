@@ -38,7 +38,7 @@ func loadPlanText(t testing.TB, dir, text string) (*Plan, error) {
 			return Place{}, errors.New("a location is empty")
 		} else if rest, remote := strings.CutPrefix(text, "haul://"); remote {
 			host, path, _ := strings.Cut(rest, "/")
-			return Place{Spelled: text, Server: host + ":4285", Path: "/" + path}, nil
+			return Place{Display: text, Server: host + ":4285", Path: "/" + path}, nil
 		}
 		return Place{Path: text}, nil
 	})

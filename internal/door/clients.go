@@ -58,7 +58,7 @@ func (d *door) Control(ctx context.Context, c *ftpd.Client) {
 }
 
 func (d *door) admitHaul(ctx context.Context, c *ftpd.Client, hello *wire.Hello) error {
-	cc, err := d.logIn(ctx, c, credentials{hello.User, hello.Password, auth.ShownSecret(hello.TokenSecret), c.TLS})
+	cc, err := d.logIn(ctx, c, credentials{hello.User, hello.Password, auth.SecretProof(hello.TokenSecret), c.TLS})
 	if err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (d *door) admitHaul(ctx context.Context, c *ftpd.Client, hello *wire.Hello)
 
 // FTP admits any other client.
 func (d *door) FTP(ctx context.Context, c *ftpd.Client, login ftpd.Login, accept func()) error {
-	cc, err := d.logIn(ctx, c, credentials{login.User, login.Password, auth.ShownPassword(login.Password), c.TLS})
+	cc, err := d.logIn(ctx, c, credentials{login.User, login.Password, auth.PasswordProof(login.Password), c.TLS})
 	if err != nil {
 		return err
 	}

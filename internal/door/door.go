@@ -49,11 +49,11 @@ type Instruction struct {
 // File is the purpose of a file that a door is handed.
 type File uint8
 
-// These are the purposes. The listeners and the ledger come only with the first settings.
+// These are the purposes. The listeners and the token store come only with the first settings.
 const (
 	Listener File = iota
 	MetricsListener
-	Ledger
+	TokenStore
 	AuditLog
 )
 
@@ -74,16 +74,16 @@ type Answer struct {
 }
 
 type door struct {
-	parent    *prefork.Conn[Request, Instruction]
-	log       *slog.Logger
-	audit     atomic.Pointer[auditLog]
-	site      atomic.Pointer[site]
-	listener  *net.TCPListener
-	metrics   *metrics
-	ledger    auth.Ledger
-	passwords *auth.Passwords
-	failures  failures
-	accounts  *accountChecks
+	parent     *prefork.Conn[Request, Instruction]
+	log        *slog.Logger
+	audit      atomic.Pointer[auditLog]
+	site       atomic.Pointer[site]
+	listener   *net.TCPListener
+	metrics    *metrics
+	tokenStore auth.TokenStore
+	passwords  *auth.Passwords
+	failures   failures
+	accounts   *accountChecks
 	// retries spaces out the clients that are told to come back.
 	retries  *rate.Limiter
 	pool     *prefork.Pool[*workerConn]
@@ -154,7 +154,7 @@ func (d *door) release() {
 	if d.listener != nil {
 		d.listener.Close()
 	}
-	d.ledger.Dir.Close()
+	d.tokenStore.Dir.Close()
 	d.audit.Load().close()
 	for _, bucket := range d.buckets {
 		bucket.Close()
@@ -178,8 +178,8 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 			}
 		case MetricsListener:
 			d.metrics.listener, err = listenerOf(files[i])
-		case Ledger:
-			d.ledger.Dir = files[i]
+		case TokenStore:
+			d.tokenStore.Dir = files[i]
 		case AuditLog:
 			audit = &auditLog{files[i], NewLogger(files[i], true)}
 		}

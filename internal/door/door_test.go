@@ -74,7 +74,7 @@ func TestLimitsOnSessions(t *testing.T) {
 
 func TestASessionEndsWithItsLogin(t *testing.T) {
 	for name, withdraw := range map[string]func(*testParent, *auth.Issued){
-		"a revoked token": func(p *testParent, record *auth.Issued) { check.Must(p.t, p.ledger.Revoke(record.ID())) },
+		"a revoked token": func(p *testParent, record *auth.Issued) { check.Must(p.t, p.tokenStore.Revoke(record.ID())) },
 		"a removed user":  func(p *testParent, _ *auth.Issued) { delete(p.settings.Users, "ann") },
 		"another account": func(p *testParent, _ *auth.Issued) { p.settings.Users["ann"].Account = &prefork.Account{GID: 1} },
 		"a lost right":    func(p *testParent, _ *auth.Issued) { p.settings.Users["ann"].View[0].Rights = access.Read },

@@ -27,12 +27,12 @@ const hangLimit = 30 * time.Second
 
 // testParent does for a door what package server does. Its workers are goroutines.
 type testParent struct {
-	t        *testing.T
-	dir      string
-	address  string
-	settings config.Settings
-	ledger   auth.Ledger
-	log      syncBuffer
+	t          *testing.T
+	dir        string
+	address    string
+	settings   config.Settings
+	tokenStore auth.TokenStore
+	log        syncBuffer
 
 	door    *prefork.Conn[Instruction, Request]
 	answers chan Answer
@@ -53,9 +53,9 @@ func newParent(t *testing.T) *testParent {
 	state := t.TempDir()
 	identity, err := auth.LoadKey(filepath.Join(state, "key"))
 	check.Must(t, err)
-	p.ledger, err = auth.OpenLedger(state)
+	p.tokenStore, err = auth.OpenTokenStore(state)
 	check.Must(t, err)
-	t.Cleanup(func() { p.ledger.Dir.Close() })
+	t.Cleanup(func() { p.tokenStore.Dir.Close() })
 	p.settings = config.Settings{
 		Identity: *identity, LoginAttempts: 10, Drain: hangLimit, Users: make(map[string]*config.User),
 		Network: config.Network{AllowClearFTP: true, NoQUIC: true},
@@ -91,7 +91,7 @@ func (p *testParent) start() {
 		}
 	})
 	children.Go(func() { p.serveRequests(&children) })
-	check.Must(p.t, p.door.Send(&Instruction{Settings: &p.settings, Files: []File{Listener, Ledger}}, listener, p.ledger.Dir))
+	check.Must(p.t, p.door.Send(&Instruction{Settings: &p.settings, Files: []File{Listener, TokenStore}}, listener, p.tokenStore.Dir))
 	receive(p.t, p.answers)
 }
 
@@ -135,7 +135,7 @@ func (p *testParent) issue(record *auth.Issued) auth.Token {
 	if record.Rights == "" {
 		record.Rights = access.AllRights.String()
 	}
-	token, err := p.ledger.Issue(&p.settings.Identity, record)
+	token, err := p.tokenStore.Issue(&p.settings.Identity, record)
 	check.Must(p.t, err)
 	return token
 }

@@ -25,7 +25,7 @@ import (
 // credentials are what a client shows to log in.
 type credentials struct {
 	user, password string
-	token          auth.Shown
+	token          auth.Proof
 	// tls is nil in the clear.
 	tls *tls.ConnectionState
 }
@@ -114,10 +114,10 @@ func outOfDescriptors(err error) bool {
 }
 
 func (d *door) identify(s *site, c credentials) (*identity, error) {
-	if s.Identity.Owner.Admits(c.token) {
+	if s.Identity.Owner.Accepts(c.token) {
 		return &identity{user: config.Owner, by: byToken, owner: s.Identity.Owner}, nil
 	}
-	if issued, err := d.ledger.Read(c.token.Name); err == nil && issued.Admits(c.token) {
+	if issued, err := d.tokenStore.Read(c.token.Name); err == nil && issued.Accepts(c.token) {
 		return s.bearerOf(issued, c.user)
 	} else if outOfDescriptors(err) {
 		return nil, err

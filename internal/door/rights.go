@@ -96,7 +96,7 @@ func (d *door) revocation(issued *auth.Issued, gone map[string]bool) *job.Error 
 		return nil
 	}
 	if _, asked := gone[issued.Name]; !asked {
-		_, err := d.ledger.Read(issued.Name)
+		_, err := d.tokenStore.Read(issued.Name)
 		gone[issued.Name] = errors.Is(err, fs.ErrNotExist) || issued.Expired()
 	}
 	if gone[issued.Name] {

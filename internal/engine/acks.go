@@ -70,10 +70,10 @@ func (a *acknowledger) laneEnded(lane uint32, cause error) {
 	}
 	if hopeless {
 		a.session.End(&job.Error{
-			Code:    job.ErrConnection,
-			Cause:   "every block arrives damaged, and none of them was written",
-			Remedy:  "check the network and both hosts' memory, and run the same command again",
-			Lasting: true,
+			Code:      job.ErrConnection,
+			Cause:     "every block arrives damaged, and none of them was written",
+			Remedy:    "check the network and both hosts' memory, and run the same command again",
+			Permanent: true,
 		})
 	}
 }

@@ -33,8 +33,8 @@ type Error struct {
 	Cause string `cbor:"3,keyasint"`
 	// Remedy says what to do next.
 	Remedy string `cbor:"4,keyasint,omitempty"`
-	// Lasting marks a connection failure that is permanent, so that the client does not retry.
-	Lasting bool `cbor:"5,keyasint,omitempty"`
+	// Permanent marks a connection failure that retrying would not mend.
+	Permanent bool `cbor:"5,keyasint,omitempty"`
 	// RetryAfter, unless 0, says that the server was busy and did nothing, and how long to wait before retrying.
 	RetryAfter time.Duration `cbor:"6,keyasint,omitempty"`
 }

@@ -119,9 +119,9 @@ func locate(text string) (config.Place, error) {
 	// A port has one server, whatever the scheme. A host's name may end in a dot.
 	server := strings.Replace(strings.ToLower(strings.TrimSuffix(l.Host, ".")), ".:", ":", 1)
 	if l.Scheme == run.SSH {
-		return config.Place{Spelled: l.String(), Server: server, Path: l.Path, User: l.User}, nil
+		return config.Place{Display: l.String(), Server: server, Path: l.Path, User: l.User}, nil
 	}
-	return config.Place{Spelled: l.String(), Server: server, Path: "/" + l.Path}, nil
+	return config.Place{Display: l.String(), Server: server, Path: "/" + l.Path}, nil
 }
 
 // arrange builds the trees. It checks all their jobs, so that a plan which cannot be right is refused before any work.

@@ -87,7 +87,7 @@ func RanToEnd(err error) bool {
 // IsConnectionLoss reports whether connecting again may mend a failure.
 func IsConnectionLoss(err error) bool {
 	failure, ok := errors.AsType[*job.Error](err)
-	return ok && failure.Code == job.ErrConnection && !failure.Lasting
+	return ok && failure.Code == job.ErrConnection && !failure.Permanent
 }
 
 // storageError is a failure of a back end, which has done its own retrying. It does not unwrap,

@@ -120,7 +120,7 @@ func (e *TransportError) Error() string { return e.Unwrap().Error() }
 // Unwrap returns the failure as a *job.Error.
 func (e *TransportError) Unwrap() error {
 	parts := append(strings.SplitN(e.Reason, "; ", 2), AnyTransport)
-	return &job.Error{Code: job.ErrConnection, Path: e.Server, Cause: "cannot use " + e.Transport + ": " + parts[0], Remedy: strings.Join(parts[1:], ", or "), Lasting: true}
+	return &job.Error{Code: job.ErrConnection, Path: e.Server, Cause: "cannot use " + e.Transport + ": " + parts[0], Remedy: strings.Join(parts[1:], ", or "), Permanent: true}
 }
 
 // Obstacle words the failure of a named transport for a user who did not name it, and so cannot follow AnyTransport.

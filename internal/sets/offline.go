@@ -44,7 +44,7 @@ func (s *Source) checkUnread(tree storage.SetTree, member string) error {
 		return tree.Explain(member, "read", err)
 	}
 	defer file.Close()
-	sound, err := fileset.IsSoundLeaf(path.Base(member), file)
+	sound, err := fileset.IsIntactLeaf(path.Base(member), file)
 	if err != nil {
 		return tree.Explain(member, "read", err)
 	}

@@ -73,7 +73,7 @@ func (w *waiter) decide(ctx context.Context, now snapshot) (_ *job.Turn, refusal
 		turn.Published = w.awaitCleanup(ctx)
 		return turn, nil, ctx.Err()
 	case outcome.Code != "":
-		return nil, &job.Error{Code: outcome.Code, Cause: outcome.Cause, Lasting: true}, nil
+		return nil, &job.Error{Code: outcome.Code, Cause: outcome.Cause, Permanent: true}, nil
 	default:
 		w.tried = true
 	}

@@ -50,7 +50,7 @@ func (f frame) appendTo(out []byte) []byte {
 }
 
 var errGarbled = &job.Error{
-	Code: job.ErrConnection, Cause: "what came through ssh is garbled", Lasting: true,
+	Code: job.ErrConnection, Cause: "what came through ssh is garbled", Permanent: true,
 	Remedy: "keep ssh from opening a terminal, and the far shell's start-up files from filtering its output",
 }
 

@@ -81,7 +81,7 @@ func (t *Target) explainExit(program string, status int, said, printed string) e
 	case status == sshFailed && misuse.MatchString(said):
 		e.Code, e.Cause, e.Remedy = job.ErrUsage, "ssh cannot start: "+misuse.FindString(said), "correct -e or ssh's configuration"
 	case status == sshFailed || status < 0:
-		e.Code, e.Cause, e.Remedy, e.Lasting = job.ErrConnection, "cannot connect: "+last, try, !unreachable.MatchString(said)
+		e.Code, e.Cause, e.Remedy, e.Permanent = job.ErrConnection, "cannot connect: "+last, try, !unreachable.MatchString(said)
 		if strings.Contains(last, "Could not resolve") {
 			e.Remedy += ", or write a local name with a colon as ./name"
 		}

@@ -38,7 +38,7 @@ func (q *quicPorts) borrow(o *Open, sessions quic.Sessions) (ports []uint16, rel
 		} else if err != nil {
 			return nil, nil, &job.Error{
 				Code: job.ErrConnection, Cause: fmt.Sprintf("the server cannot open its QUIC ports, %v: %s", all, session.Reason(err)),
-				Remedy: "have it started with other --quic-ports, or " + session.AnyTransport, Lasting: true,
+				Remedy: "have it started with other --quic-ports, or " + session.AnyTransport, Permanent: true,
 			}
 		}
 		var ctx context.Context

@@ -25,7 +25,7 @@ func mayBeRoot(e *job.Entry) bool {
 func InspectHead(f *engine.File, head []byte) {
 	_, name := job.Split(f.Entry.Path)
 	switch {
-	case !fileset.Suspect(name, head):
+	case !fileset.MayBeRoot(name, head):
 	case int64(len(head)) < f.Entry.Size:
 		f.Flags |= flagMaybeRoot
 	case fileset.IsRoot(name, fileset.Bytes(head)):

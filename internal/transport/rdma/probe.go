@@ -55,7 +55,7 @@ func (p *prober) probe(burst, place, size int) zerocopy.Datagram {
 
 // SendFirst sends the client one probe ahead of the server's answer to its login.
 func (p *prober) SendFirst(client zerocopy.Address, number uint32) error {
-	if err := p.queue.Aim(client, number); err != nil {
+	if err := p.queue.SetPeer(client, number); err != nil {
 		return err
 	}
 	return p.queue.Send(nil, []zerocopy.Datagram{p.probe(maxBursts, 0, probeSize)})
@@ -84,7 +84,7 @@ func (p *prober) Echo() {
 // back or the limit is up. It also returns the round trip.
 func (p *prober) Measure(server zerocopy.Address, number uint32, mtu int, rtt, limit time.Duration) (negotiate.Probe, time.Duration, error) {
 	deadline := time.Now().Add(limit)
-	if err := p.queue.Aim(server, number); err != nil {
+	if err := p.queue.SetPeer(server, number); err != nil {
 		return negotiate.Probe{}, 0, err
 	}
 	var sizes []int

@@ -64,7 +64,7 @@ func (c *udChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.L
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, queue := range c.queues {
-		if err := queue.Aim(peer, end.Pairs[i].Number); err != nil {
+		if err := queue.SetPeer(peer, end.Pairs[i].Number); err != nil {
 			return nil, err
 		}
 		config := datagram.Config{MTU: c.MTU, RTT: c.RTT, Depth: max(c.Depth/c.Lanes, 2), Others: c.Lanes - 1, Seed: binary.BigEndian.Uint64(c.Key[8:])}

@@ -194,8 +194,8 @@ func (d *Device) NewUD(port int, qkey uint32, sendCQ, recvCQ *CQ, receives int) 
 	return q, nil
 }
 
-// Aim sets, once, the peer of a datagram queue pair, which has the same key.
-func (q *QP) Aim(route Route, peerQP uint32) (err error) {
+// SetPeer sets, once, the peer of a datagram queue pair, which has the same key.
+func (q *QP) SetPeer(route Route, peerQP uint32) (err error) {
 	attr := route.attr()
 	q.peerQP = peerQP
 	q.ah, err = createAH.object(q.device.pd, uintptr(unsafe.Pointer(&attr)))
