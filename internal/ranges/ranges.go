@@ -102,8 +102,8 @@ func (s Set) Complement(size int64) (rest Set) {
 	return rest
 }
 
-// Bridge joins the ranges that are less than gap apart, in place.
-func (s Set) Bridge(gap int64) Set {
+// Coalesce joins the ranges that are less than gap apart, in place.
+func (s Set) Coalesce(gap int64) Set {
 	joined := s[:0]
 	for _, r := range s {
 		if n := len(joined); n > 0 && r.Start-joined[n-1].End < gap {

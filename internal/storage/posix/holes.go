@@ -57,7 +57,7 @@ func reportedData(fd int, within ranges.Range, gap int64) (data ranges.Set) {
 		}
 		data, at = append(data, ranges.Range{Start: start, End: min(end, within.End)}), end
 		for ; len(data) > 2*maxExtents; gap *= 2 {
-			data = data.Bridge(gap)
+			data = data.Coalesce(gap)
 		}
 	}
 	return coarsen(data, gap)
@@ -65,7 +65,7 @@ func reportedData(fd int, within ranges.Range, gap int64) (data ranges.Set) {
 
 // coarsen bridges the gaps smaller than gap, and larger ones until maxExtents are left.
 func coarsen(data ranges.Set, gap int64) ranges.Set {
-	for data = data.Bridge(gap); len(data) > maxExtents; data = data.Bridge(gap) {
+	for data = data.Coalesce(gap); len(data) > maxExtents; data = data.Coalesce(gap) {
 		gap *= 2
 	}
 	return data
