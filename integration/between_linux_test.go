@@ -138,7 +138,8 @@ func TestARelayLosesNothingWithItsLanes(t *testing.T) {
 			}).from
 			l.from, l.to = strings.Replace(l.from, faulty.url(""), via, 1), strings.Replace(l.to, faulty.url(""), via, 1)
 			l.sync("--relay", "--retry-for=0").want(0)
-			if wantMirror(t, source, dest); cuts.Load() < 3 {
+			wantMirror(t, source, dest)
+			if cuts.Load() < 3 {
 				t.Errorf("only %d lanes were cut", cuts.Load())
 			}
 		})

@@ -64,7 +64,8 @@ func newChaosFault(e *treeEditor, r route, files, bytes int) *chaosFault {
 		ops = []faultfs.Op{""}
 	case requestFailed, diskFilled:
 	default:
-		if ops = append(ops, faultfs.OpRename, faultfs.OpFsyncDir, faultfs.OpUtimens); r != local {
+		ops = append(ops, faultfs.OpRename, faultfs.OpFsyncDir, faultfs.OpUtimens)
+		if r != local {
 			ops = append(ops, "", "")
 		}
 	}

@@ -115,7 +115,8 @@ func TestFTPClientDownloadsInRangesFromAPlainServer(t *testing.T) {
 	f := foreignVsftpd(t)
 	write(t, filepath.Join(f.far, "large"), randomBytes(1, 17<<20))
 	f.settle(f.far)
-	if f.run("sync", f.url(""), f.near).want(0); f.count("RETR") != 2 || f.count("REST") != 1 || f.count("PORT")+f.count("EPRT") > 0 {
+	f.run("sync", f.url(""), f.near).want(0)
+	if f.count("RETR") != 2 || f.count("REST") != 1 || f.count("PORT")+f.count("EPRT") > 0 {
 		t.Errorf("it took %d RETR and %d REST, or a PORT", f.count("RETR"), f.count("REST"))
 	}
 	wantContents(t, f.far, f.near)
@@ -164,7 +165,8 @@ func TestFTPClientCopiesAndLists(t *testing.T) {
 			}
 		}
 		want := []string{"chosen/dir/sub/four", "chosen/one", "chosen/other/five", "made/here/dir/three", "made/here/one", "new/renamed"}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			t.Errorf("the destination has %q, want %q", got, want)
 		}
 

@@ -49,7 +49,8 @@ func (m *mockFTP) serve(control net.Conn) {
 	}
 	defer decoy.Close()
 	s := &mockSession{mockFTP: m, control: control}
-	if s.data, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", decoy.Addr().(*net.TCPAddr).Port)); err != nil {
+	s.data, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", decoy.Addr().(*net.TCPAddr).Port))
+	if err != nil {
 		m.serve(control)
 		return
 	}
@@ -305,7 +306,8 @@ func TestFTPClientSaysWhenAChecksumIsRefused(t *testing.T) {
 		write(t, filepath.Join(source, "file"), []byte("data"))
 		f.settle(source)
 		p := start(t, f.launch("sync", from, to))
-		if <-p.exited; !p.cmd.ProcessState.Success() || !strings.Contains(p.stdout.String()+p.stderr.String(), "not verified") {
+		<-p.exited
+		if !p.cmd.ProcessState.Success() || !strings.Contains(p.stdout.String()+p.stderr.String(), "not verified") {
 			t.Errorf("it said: %s%s", p.stdout.String(), p.stderr.String())
 		}
 		wantContents(t, source, dest)
@@ -323,7 +325,8 @@ func TestFTPClientRepeatsWhatWasCutAfterItTookEffect(t *testing.T) {
 			write(t, filepath.Join(f.far, "extra/file"), []byte("data"))
 			f.settle(f.near)
 			f.run("sync", "--delete", f.near, f.url("")).want(0)
-			if wantContents(t, f.near, f.far); !done.Load() {
+			wantContents(t, f.near, f.far)
+			if !done.Load() {
 				t.Error("the command was never sent")
 			}
 		})

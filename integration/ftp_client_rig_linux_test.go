@@ -25,10 +25,10 @@ import (
 
 // foreign is an FTP server with a directory, a local one, and a relay of the control connections between them.
 type foreign struct {
-	t           *testing.T
-	near, far   string
+	t         *testing.T
+	near, far string
 	// nearURL, if set, is the location at which a haul server offers near.
-	nearURL string
+	nearURL     string
 	scheme      string
 	user, top   string // top is far as the server names it
 	flags       []string
@@ -208,7 +208,8 @@ func (r *ftpRelay) with(do func()) {
 
 func (r *ftpRelay) admit(cut func()) (ok bool) {
 	r.with(func() {
-		if ok = r.limit == 0 || r.open < r.limit; ok {
+		ok = r.limit == 0 || r.open < r.limit
+		if ok {
 			r.open, r.logins, r.cuts = r.open+1, r.logins+1, append(r.cuts, cut)
 		} else {
 			r.refused++

@@ -69,7 +69,8 @@ func (s *ftpSite) begin(cmd *exec.Cmd) *process {
 func (s *ftpSite) must(cmd *exec.Cmd) string {
 	s.t.Helper()
 	p := s.begin(cmd)
-	if <-p.exited; !cmd.ProcessState.Success() {
+	<-p.exited
+	if !cmd.ProcessState.Success() {
 		log := s.stderr.String()
 		s.t.Fatalf("%v: %v\n%s%s\nThe server said:\n%s", cmd.Args, cmd.ProcessState, p.stdout.String(), p.stderr.String(), log[max(len(log)-1000, 0):])
 	}
@@ -86,7 +87,8 @@ func (s *ftpSite) there(name string) string { return filepath.Join(s.dir, name) 
 func (s *ftpSite) wantFile(path string, want []byte) {
 	s.t.Helper()
 	got, err := os.ReadFile(path)
-	if must(s.t, err); sha256.Sum256(got) != sha256.Sum256(want) {
+	must(s.t, err)
+	if sha256.Sum256(got) != sha256.Sum256(want) {
 		s.t.Fatalf("%s has %d bytes, which are not the %d that it should have", path, len(got), len(want))
 	}
 }

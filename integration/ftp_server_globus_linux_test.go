@@ -93,7 +93,8 @@ func TestGridFTPServerNamesAFileThatFails(t *testing.T) {
 	for _, list := range []string{up, down} {
 		write(t, s.here("list"), []byte(list))
 		p := s.begin(exec.Command("globus-url-copy", "-f", "list"))
-		if <-p.exited; p.cmd.ProcessState.Success() {
+		<-p.exited
+		if p.cmd.ProcessState.Success() {
 			t.Fatalf("it succeeded with:\n%s", list)
 		}
 		s.wantText(p.stderr.String(), "550 /directory: ")
@@ -173,7 +174,8 @@ func startGridCutter(t *testing.T, first, afterCut string, allowed int64) *gridC
 			if passive, err := ftpwire.FindHostPort(line); err == nil && strings.HasPrefix(line, "227 ") {
 				line = "227 (" + ftpwire.FormatHostPort(c.relay(passive.String, c.relayData).AddrPort()) + ")"
 			}
-			if _, _ = io.WriteString(client, line+"\r\n"); strings.HasPrefix(line, "111 ") {
+			_, _ = io.WriteString(client, line+"\r\n")
+			if strings.HasPrefix(line, "111 ") {
 				mark()
 			}
 		}
@@ -190,7 +192,8 @@ func (c *gridCutter) relayData(sender, server net.Conn) {
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := sender.Read(buffer)
 		c.afterCut.Add(int64(n))
-		if _, _ = server.Write(buffer[:n]); err != nil {
+		_, _ = server.Write(buffer[:n])
+		if err != nil {
 			return
 		}
 	}

@@ -108,7 +108,8 @@ func TestFTPServerConnectsToNoThirdHost(t *testing.T) {
 			conn, err := l.Accept()
 			must(t, err)
 			got, err := io.ReadAll(conn)
-			if conn.Close(); string(got) != want {
+			conn.Close()
+			if string(got) != want {
 				t.Fatalf("after %s the port got %q, %v", line, got, err)
 			}
 		}

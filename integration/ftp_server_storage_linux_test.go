@@ -58,7 +58,8 @@ func TestFTPServerReportsStorageThatFails(t *testing.T) {
 				return 0
 			}}), false)
 			p := s.begin(s.curl("--verbose", "-T", "tree/big", s.ftpURL("f")))
-			if <-p.exited; p.cmd.ProcessState.Success() {
+			<-p.exited
+			if p.cmd.ProcessState.Success() {
 				t.Fatal("the upload succeeded")
 			}
 			s.wantText(p.stderr.String(), "< 150 ", c.reply)

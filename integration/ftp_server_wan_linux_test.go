@@ -63,7 +63,8 @@ func (r *gridRace) seconds(server string, way route, flags string) float64 {
 	args := slices.Concat(strings.Fields("-r -cd -fast -bs 4194304 "+flags), []string{from + "/source/", to + "/copy/"})
 	began := time.Now()
 	p := start(r.b, r.at(r.wan.A, "globus-url-copy", args...))
-	if <-p.exited; !p.cmd.ProcessState.Success() {
+	<-p.exited
+	if !p.cmd.ProcessState.Success() {
 		r.b.Fatalf("%v: %v\n%s", args, p.cmd.ProcessState, p.stderr.String())
 	}
 	took := time.Since(began)

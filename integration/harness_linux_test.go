@@ -197,7 +197,8 @@ func (p *process) wait() *result {
 		} else if err != nil {
 			p.t.Fatalf("%v printed bad JSON: %v\n%s", p.cmd.Args, err, p.stdout.String())
 		}
-		if r.lines = append(r.lines, l); l.Type == "summary" {
+		r.lines = append(r.lines, l)
+		if l.Type == "summary" {
 			r.line = l
 		}
 	}

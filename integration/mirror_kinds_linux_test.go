@@ -58,12 +58,14 @@ func TestMirrorChangesEveryKindIntoEveryOther(t *testing.T) {
 		}
 		var failed []string
 		for _, failure := range l.sync().want(3).ofType("error") {
-			if failed = append(failed, failure.Path); !strings.Contains(failure.Cause, "--delete") {
+			failed = append(failed, failure.Path)
+			if !strings.Contains(failure.Cause, "--delete") {
 				t.Errorf("no remedy: %+v", failure)
 			}
 		}
 		slices.Sort(blocked)
-		if slices.Sort(failed); !slices.Equal(failed, blocked) {
+		slices.Sort(failed)
+		if !slices.Equal(failed, blocked) {
 			t.Errorf("failed: %q, want %q", failed, blocked)
 		}
 		wantSnapshot(t, snapshot(t, dest.top, false), want)
@@ -108,7 +110,8 @@ func TestMirrorSkipsSpecialFilesWithoutOpeningThem(t *testing.T) {
 		}
 		// A watch on a file reports no names, so its events are all of one size.
 		for buf := make([]byte, unix.SizeofInotifyEvent); ; {
-			if _, err = unix.Read(watcher, buf); errors.Is(err, unix.EAGAIN) {
+			_, err = unix.Read(watcher, buf)
+			if errors.Is(err, unix.EAGAIN) {
 				break
 			}
 			must(t, err)

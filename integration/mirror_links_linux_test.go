@@ -59,7 +59,8 @@ func TestMirrorFollowsSymlinksOnRequest(t *testing.T) {
 		for _, failure := range l.sync("-L", "--delete").want(3).ofType("error") {
 			failed = append(failed, failure.Path)
 		}
-		if slices.Sort(failed); !slices.Equal(failed, []string{"dir/up", "self", "to-dir/up", "to-file"}) {
+		slices.Sort(failed)
+		if !slices.Equal(failed, []string{"dir/up", "self", "to-dir/up", "to-file"}) {
 			t.Errorf("failed: %q", failed)
 		}
 		dest.wantText("new", "new")

@@ -30,7 +30,8 @@ func TestABurstBeyondTheServersDescriptorsWaitsItsTurn(t *testing.T) {
 	s := serve(t, withFewDescriptors, served)
 	burst(t, s, clients, func(i int, far client.Location, o client.Options) (err error) {
 		theirs := client.Location{Host: far.Host, Path: "data/theirs"}
-		switch o.Lanes = 16; i % 3 {
+		o.Lanes = 16
+		switch i % 3 {
 		case 0:
 			_, err = client.Sync(t.Context(), client.Location{Path: filepath.Join(own, "ours")}, far, o)
 		case 1:
@@ -107,7 +108,8 @@ func TestAClientThatIsDroppedAsBusyComesBack(t *testing.T) {
 				_, _ = io.Copy(far, near)
 			})
 			p := start(t, s.client(direct)("ls", "--json", "haul://"+address+"/"))
-			if p.wait().want(0); !strings.Contains(p.stdout.String()+p.stderr.String(), "the server is busy") {
+			p.wait().want(0)
+			if !strings.Contains(p.stdout.String()+p.stderr.String(), "the server is busy") {
 				t.Errorf("it does not say that it waited: %s", p.stdout.String())
 			}
 		})

@@ -77,7 +77,8 @@ func TestPathThatDamagesEveryBlockEndsTheJob(t *testing.T) {
 		l := r.connect(t, direct, source, dest, "--allow-clear").relayed(t, func(f *flow, chunk []byte) bool {
 			// Only the file's data has such runs of zeros.
 			for i, zeros := 0, 0; f.lane && i < len(chunk); i++ {
-				if zeros++; chunk[i] != 0 {
+				zeros++
+				if chunk[i] != 0 {
 					zeros = 0
 				} else if zeros == 100 {
 					chunk[i-50] = 1

@@ -65,7 +65,8 @@ func TestAllCopiesOfAnIncompleteSetFareAlike(t *testing.T) {
 	r.begin().copies(7, "partial partial partial")
 	r.write("", "")
 	job := r.begin()
-	if job.copies(0, allCurrent); strings.Contains(job.stdout.String(), "it waits") {
+	job.copies(0, allCurrent)
+	if strings.Contains(job.stdout.String(), "it waits") {
 		t.Errorf("what has arrived is said to wait:\n%s", job.stdout.String())
 	}
 	r.wantMirrors(0, 1, 2)
@@ -82,7 +83,8 @@ func TestAPlanLooksForRootsWhereItMayAndCan(t *testing.T) {
 	must(t, os.Chmod(r.source+"/locked", 0))
 	r.write("sets = [\"*.pvd\"]\nexclude = [\"old/\"]", "")
 	job := r.begin()
-	if job.copies(3, "partial partial partial"); !strings.Contains(job.stdout.String(), "output/locked") {
+	job.copies(3, "partial partial partial")
+	if !strings.Contains(job.stdout.String(), "output/locked") {
 		t.Errorf("the directory is not named:\n%s", job.stdout.String())
 	}
 	if found, _ := filepath.Glob(r.copyAt(2) + "/*/*"); !slices.Equal(found, []string{r.copyAt(2) + "/new/flow.pvd", r.copyAt(2) + "/new/mesh.vtu"}) {

@@ -70,7 +70,8 @@ func (p *process) copies(code int, states string) (copies []copyLine) {
 	var got []string
 	for text := range strings.Lines(p.stdout.String()) {
 		var c copyLine
-		if must(p.t, json.Unmarshal([]byte(text), &c)); c.Type == "copy" {
+		must(p.t, json.Unmarshal([]byte(text), &c))
+		if c.Type == "copy" {
 			copies, got = append(copies, c), append(got, c.State)
 		}
 	}
@@ -108,7 +109,8 @@ func TestAPlanCrossesOnceAndKeepsSetsWhole(t *testing.T) {
 	}
 	copies := r.begin().copies(0, allCurrent)
 	for i, c := range copies {
-		if watchers[i].finish(); c.Via != planned[i].Via || (c.Sent > 0) != (i == 0) || (c.Relayed > 0) != (i > 0) || c.Lag == nil {
+		watchers[i].finish()
+		if c.Via != planned[i].Via || (c.Sent > 0) != (i == 0) || (c.Relayed > 0) != (i > 0) || c.Lag == nil {
 			t.Errorf("copy %d is %+v", i, c)
 		}
 	}
@@ -121,7 +123,8 @@ func TestAPlanCrossesOnceAndKeepsSetsWhole(t *testing.T) {
 	write(t, damaged, make([]byte, info.Size()))
 	must(t, os.Chtimes(damaged, info.ModTime(), info.ModTime()))
 	audit := r.begin("--verify")
-	if audit.copies(7, "current differs current"); len(audit.wait().ofType("differs")) != 1 {
+	audit.copies(7, "current differs current")
+	if len(audit.wait().ofType("differs")) != 1 {
 		t.Errorf("the audit says\n%s", audit.stdout.String())
 	}
 	r.write("delete = true", "")

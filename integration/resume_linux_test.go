@@ -36,7 +36,8 @@ func startHalfDone(t *testing.T, r route, flags ...string) *halfDone {
 	}})
 	h.connect(direct)
 	h.job = h.startSync(flags...)
-	if h.receiver = h.job; r == push {
+	h.receiver = h.job
+	if r == push {
 		h.receiver = h.server.process
 	}
 	h.gate.await(h.job)
@@ -69,7 +70,8 @@ func (h *halfDone) end(signal syscall.Signal, victims ...*process) {
 	h.gate.open()
 	<-h.job.exited
 	for _, p := range victims {
-		if <-p.exited; h.server != nil && p == h.server.process {
+		<-p.exited
+		if h.server != nil && p == h.server.process {
 			h.connect(direct)
 		}
 	}

@@ -111,7 +111,8 @@ func TestADrainOutlivesItsServerInEachPhase(t *testing.T) {
 			want := snapshot(t, s.source, false)
 			c.mount(s, gate)
 			got := s.restartAt(gate, func(l *link) []string { return []string{"sync", l.from, l.to, "--remove-source-files", "-v"} })
-			if got.want(0); got.Files != retriedFiles {
+			got.want(0)
+			if got.Files != retriedFiles {
 				t.Errorf("%d files count as copied", got.Files)
 			}
 			wantSnapshot(t, snapshot(t, s.dest, false), want)

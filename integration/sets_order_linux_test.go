@@ -66,7 +66,8 @@ func TestNoRootStandsWithoutItsMembers(t *testing.T) {
 		}
 		w := watch(t, s.dest, versions...)
 		s.run(command()...).want(0)
-		if w.finish(); w.changes > 0 {
+		w.finish()
+		if w.changes > 0 {
 			t.Errorf("a rerun changed %d names", w.changes)
 		}
 	})

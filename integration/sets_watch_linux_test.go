@@ -143,10 +143,12 @@ func (w *watcher) poll() {
 	for rest := buffer[:max(n, 0)]; len(rest) > 0; {
 		id, mask, end := byteorder.NativeEndian.Uint32(rest), byteorder.NativeEndian.Uint32(rest[4:]), unix.SizeofInotifyEvent+byteorder.NativeEndian.Uint32(rest[12:])
 		name := path.Join(w.dirs[id], strings.TrimRight(string(rest[unix.SizeofInotifyEvent:end]), "\x00"))
-		if rest = rest[end:]; storageIsStaged(name) || mask&(unix.IN_ISDIR|unix.IN_IGNORED) != 0 {
+		rest = rest[end:]
+		if storageIsStaged(name) || mask&(unix.IN_ISDIR|unix.IN_IGNORED) != 0 {
 			continue
 		}
-		if w.changes++; mask&(unix.IN_MOVED_TO|unix.IN_CREATE) != 0 {
+		w.changes++
+		if mask&(unix.IN_MOVED_TO|unix.IN_CREATE) != 0 {
 			w.seen[name] = w.versions[0].contents[name]
 		} else {
 			delete(w.seen, name)
@@ -160,7 +162,8 @@ func (w *watcher) poll() {
 // finish also checks that the watcher has missed nothing. No process may be at work.
 func (w *watcher) finish() {
 	w.t.Helper()
-	if w.poll(); !maps.Equal(w.seen, readOutput(w.t, w.top)) {
+	w.poll()
+	if !maps.Equal(w.seen, readOutput(w.t, w.top)) {
 		w.t.Fatalf("the destination is not what its %d changes made it", w.changes)
 	}
 }

@@ -89,11 +89,13 @@ func wantBalanced(t *testing.T, summaries []line) {
 	t.Helper()
 	var sent []int64
 	for _, s := range summaries {
-		if sent = append(sent, s.BytesSent); !s.Verified || !s.Durable {
+		sent = append(sent, s.BytesSent)
+		if !s.Verified || !s.Durable {
 			t.Errorf("a shard's summary is %+v", s)
 		}
 	}
-	if t.Log("bytes sent:", sent); len(sent) != shardCount || 10*slices.Max(sent) > 11*slices.Min(sent) {
+	t.Log("bytes sent:", sent)
+	if len(sent) != shardCount || 10*slices.Max(sent) > 11*slices.Min(sent) {
 		t.Errorf("the shards sent %v bytes", sent)
 	}
 }

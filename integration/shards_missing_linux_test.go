@@ -173,7 +173,8 @@ func TestAnotherShardTakesOverFromAFinisherThatIsKilled(t *testing.T) {
 		starting.Lock()
 		defer starting.Unlock()
 		if claims := shardFiles(s.dest, "claim-1"); op == faultfs.OpRename && len(claims) == 1 {
-			if renames++; renames == 20 {
+			renames++
+			if renames == 20 {
 				holder, _ := os.ReadFile(claims[0])
 				_ = shards[strings.TrimPrefix(string(holder), "here-")[0]-'0'].cmd.Process.Kill()
 			}

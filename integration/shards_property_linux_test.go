@@ -27,7 +27,8 @@ func (m *inProcessMirror) syncInShards(random *rand.Rand, cut bool) (total clien
 		o, late, life := m.options, time.Duration(random.Int64N(int64(moment))), time.Duration(random.Int64N(int64(3*moment)))
 		o.Shard = &client.Shard{Index: index, Count: count, Job: id}
 		shards.Go(func() {
-			if time.Sleep(late); cut && index == 0 {
+			time.Sleep(late)
+			if cut && index == 0 {
 				doomed, cancel := context.WithTimeout(ctx, life)
 				_, _ = client.Sync(doomed, m.from, m.to, o)
 				cancel()

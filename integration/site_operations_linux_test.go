@@ -119,7 +119,8 @@ func TestSIGTERMLetsJobsFinish(t *testing.T) {
 	must(t, job.cmd.Process.Signal(syscall.SIGCONT))
 	job.wait().want(0)
 	wantMirror(t, source, s.path("data/x"))
-	if <-s.exited; !s.cmd.ProcessState.Success() || alive(workers[0].PID) {
+	<-s.exited
+	if !s.cmd.ProcessState.Success() || alive(workers[0].PID) {
 		t.Errorf("it ended with %v, and its worker's being alive is %t", s.cmd.ProcessState, alive(workers[0].PID))
 	}
 	for _, want := range []string{"READY=1", "STOPPING=1"} {

@@ -55,7 +55,8 @@ func (s *site) reload(settings string) {
 func printed(t testing.TB, cmd *exec.Cmd) string {
 	t.Helper()
 	p := start(t, cmd)
-	if <-p.exited; !p.cmd.ProcessState.Success() {
+	<-p.exited
+	if !p.cmd.ProcessState.Success() {
 		t.Fatalf("%v: %s", cmd.Args, p.stderr.String())
 	}
 	return strings.TrimSpace(p.stdout.String())

@@ -283,7 +283,8 @@ func TestABadEntryIsDisabledAloneAndLoudly(t *testing.T) {
 	s := newSite(t, "data").start(t, direct, settings)
 	ann := s.token("--user", "ann")
 	check := start(t, direct("serve", "--config", s.config, "--check"))
-	if <-check.exited; !check.cmd.ProcessState.Success() || !strings.Contains(check.stdout.String(), "2 entries disabled") {
+	<-check.exited
+	if !check.cmd.ProcessState.Success() || !strings.Contains(check.stdout.String(), "2 entries disabled") {
 		t.Errorf("the check ended with %v: %s", check.cmd.ProcessState, check.stdout.String())
 	}
 	s.reload(settings + "[exports.typo]\npath = \"data\"\nread = [\"anne\", \"ann\"]\n")

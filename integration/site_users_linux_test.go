@@ -79,7 +79,8 @@ func TestAUserReachesNothingOfAnothers(t *testing.T) {
 	printed(t, exec.Command("curl", "-sS", "-u", "ann:"+password, "-T", filepath.Join(own, "secret.vtk"), "ftp://"+s.address+"/common/by-ftp"))
 	for name, uid := range map[string]uint32{"common/hers/secret.vtk": 61001, "common/by-ftp": 61001, "bobs/open/secret.vtk": 61002} {
 		info, err := os.Stat(s.path(name))
-		if must(t, err); info.Sys().(*syscall.Stat_t).Uid != uid || info.Sys().(*syscall.Stat_t).Gid != uid {
+		must(t, err)
+		if info.Sys().(*syscall.Stat_t).Uid != uid || info.Sys().(*syscall.Stat_t).Gid != uid {
 			t.Errorf("%s belongs to %+v", name, info.Sys())
 		}
 	}

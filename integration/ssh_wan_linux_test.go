@@ -30,7 +30,8 @@ func newSSHSites(t testing.TB, r route, config lab.Config, size int) *sshSites {
 	s.sshRig = newSSHRig(t, lab.SSHDOptions{Site: s.wan.B})
 	s.near = func(args ...string) *exec.Cmd { return s.wan.A.Command(t.Context(), binary, args...) }
 	write(t, filepath.Join(s.source, "file"), randomBytes(1, size))
-	if s.sync = []string{"sync", s.source, farHost + s.dest}; r == pull {
+	s.sync = []string{"sync", s.source, farHost + s.dest}
+	if r == pull {
 		s.sync = []string{"sync", farHost + s.source, s.dest}
 	}
 	return s

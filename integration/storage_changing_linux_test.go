@@ -62,7 +62,8 @@ func (s *storageRig) changeWhileRead(granularity time.Duration, change func(path
 		case faultfs.OpOpen:
 			reads = 0
 		case faultfs.OpRead:
-			if reads++; reads == 3 {
+			reads++
+			if reads == 3 {
 				if err := change(filepath.Join(s.source, path)); err != nil {
 					s.t.Errorf("changing the source: %v", err)
 				}

@@ -142,7 +142,8 @@ func TestStorageSlowEndLeavesMemoryFlat(t *testing.T) {
 func storageSettled(count *atomic.Int64, while time.Duration) int64 {
 	for {
 		before := count.Load()
-		if time.Sleep(while); count.Load() == before {
+		time.Sleep(while)
+		if count.Load() == before {
 			return before
 		}
 	}
@@ -197,7 +198,8 @@ func TestStorageReadersSleepBehindHeldWritesAndWakeForARun(t *testing.T) {
 			if asleep >= markGap-1 && run >= markGap {
 				break
 			}
-			if asleep++; run > 0 {
+			asleep++
+			if run > 0 {
 				asleep = 0
 			}
 		}

@@ -51,7 +51,8 @@ func (a *tapeArchive) wantRecalled(t *testing.T, want ...string) {
 	t.Helper()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if slices.Sort(a.recalled); !slices.Equal(a.recalled, want) {
+	slices.Sort(a.recalled)
+	if !slices.Equal(a.recalled, want) {
 		t.Errorf("it recalled %q, want %q", a.recalled, want)
 	}
 }

@@ -127,7 +127,8 @@ func TestAWatchLogsInOnceAndOutlivesItsServer(t *testing.T) {
 		var controlFlows, carried atomic.Int64
 		address.Store(&l.server.address)
 		job := l.relayedTo(t, func() string { return *address.Load() }, func(f *flow, chunk []byte) bool {
-			if carried.Add(int64(len(chunk))); !f.lane && f.offset == 0 && chunk != nil {
+			carried.Add(int64(len(chunk)))
+			if !f.lane && f.offset == 0 && chunk != nil {
 				controlFlows.Add(1)
 			}
 			return true
@@ -149,7 +150,8 @@ func TestAWatchLogsInOnceAndOutlivesItsServer(t *testing.T) {
 		eventually(t, "three seconds go by with under 600 bytes on the network", func() bool {
 			before := carried.Load()
 			for range 30 {
-				if time.Sleep(100 * time.Millisecond); carried.Load()-before >= 600 {
+				time.Sleep(100 * time.Millisecond)
+				if carried.Load()-before >= 600 {
 					return false
 				}
 			}

@@ -19,7 +19,8 @@ var guests struct {
 }
 
 func TestMain(m *testing.M) {
-	if m.Run(); guests.Pair != nil {
+	m.Run()
+	if guests.Pair != nil {
 		guests.Close()
 	}
 }

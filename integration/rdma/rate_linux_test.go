@@ -47,7 +47,8 @@ func BenchmarkLossyPath(b *testing.B) {
 				s.fill(push, 32, 0)
 				for _, transport := range []string{"rdma", "rdma-ud"} {
 					seconds := s.copy(push, "--transport "+transport).succeeds().over(transport).summary.Seconds
-					if b.ReportMetric(seconds, transport+"-s"); seconds > 120 {
+					b.ReportMetric(seconds, transport+"-s")
+					if seconds > 120 {
 						b.Errorf("%s took %.0f s for 32 MiB, and may take two minutes", transport, seconds)
 					}
 				}
