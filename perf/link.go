@@ -80,7 +80,7 @@ func pause(ctx context.Context) error {
 
 // watch measures a running stream for duration. It skips the start, in which lanes open and find their rate.
 func (l *Link) watch(ctx context.Context, s *session.Session, duration time.Duration) error {
-	var client, server wire.Pulse
+	var client, server wire.Heartbeat
 	receiver := &client
 	if l.Push {
 		receiver = &server
@@ -114,7 +114,7 @@ func (l *Link) watch(ctx context.Context, s *session.Session, duration time.Dura
 	return nil
 }
 
-func coresUsed(first, last wire.Pulse) float64 {
+func coresUsed(first, last wire.Heartbeat) float64 {
 	return float64(last.Cores) * float64(last.CPU-first.CPU) / float64(max(last.Elapsed-first.Elapsed, 1))
 }
 

@@ -102,7 +102,7 @@ func (r *reporter) conclude(summary job.Summary, refusal *job.Error) error {
 	close(r.stopping)
 	<-r.stopped
 	r.concluded.Store(true)
-	if err := r.session.SendPulse(); err != nil {
+	if err := r.session.SendHeartbeat(); err != nil {
 		return err
 	}
 	if err := r.session.Send(&wire.Message{Report: &wire.Report{Summary: summary, Final: true, Error: refusal}}); err != nil {

@@ -30,8 +30,8 @@ type meter struct {
 	mu       sync.Mutex
 	started  time.Time
 	startCPU time.Duration
-	own      wire.Pulse
-	peer     wire.Pulse
+	own      wire.Heartbeat
+	peer     wire.Heartbeat
 	// lastHeartbeat is when the peer's latest heartbeat came. leastRTT is the quickest round trip that heartbeats have shown.
 	lastHeartbeat, leastRTT time.Duration
 	// moved is when the lanes last delivered, or last had nothing to deliver.
@@ -56,7 +56,7 @@ func cpuPerCore() time.Duration {
 func (s *Session) Watch(probe func() wire.State) { s.meter.probe.Store(&probe) }
 
 // recordPeer keeps the totals of a heartbeat, and measures the round trip by its echo.
-func (m *meter) recordPeer(p *wire.Pulse) {
+func (m *meter) recordPeer(p *wire.Heartbeat) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.peer, m.lastHeartbeat = *p, time.Since(m.started)
@@ -105,7 +105,7 @@ func (m *meter) sample() {
 }
 
 // Totals returns this end's present totals, and those of the peer's latest heartbeat.
-func (s *Session) Totals() (own, peer wire.Pulse) {
+func (s *Session) Totals() (own, peer wire.Heartbeat) {
 	received := s.lanes.received()
 	m := &s.meter
 	m.sample()
@@ -125,17 +125,17 @@ func (s *Session) EndToEndRTT() time.Duration {
 	return max(s.rtt, min(s.meter.leastRTT, negotiate.MaxRTT))
 }
 
-// SendPulse sends a heartbeat now.
-func (s *Session) SendPulse() error {
+// SendHeartbeat sends a heartbeat now.
+func (s *Session) SendHeartbeat() error {
 	own, _ := s.Totals()
 	own.HasLanes = s.meter.countsDue(&own)
 	if own.HasLanes {
 		own.Lanes = s.lanes.counts()
 	}
-	return s.SendUrgent(&wire.Message{Pulse: &own})
+	return s.SendUrgent(&wire.Message{Heartbeat: &own})
 }
 
-func (m *meter) countsDue(own *wire.Pulse) bool {
+func (m *meter) countsDue(own *wire.Heartbeat) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	span := own.Elapsed - m.counted
@@ -164,7 +164,7 @@ func (s *Session) sendHeartbeats(ctx context.Context) error {
 		if s.onlyWaits.Load() {
 			ticker.usual = slowHeartbeatEvery
 		}
-		if err := s.SendPulse(); err != nil {
+		if err := s.SendHeartbeat(); err != nil {
 			return err
 		}
 		if !s.inProcess && s.meter.stalled() {
@@ -193,7 +193,7 @@ func (m *meter) stalled() bool {
 }
 
 // tunerSample combines the totals of both ends, on the receiver's clock.
-func tunerSample(own, peer wire.Pulse) negotiate.Sample {
+func tunerSample(own, peer wire.Heartbeat) negotiate.Sample {
 	receiver := own
 	if peer.Received > own.Received {
 		receiver = peer
@@ -213,7 +213,7 @@ func (s *Session) LimitedBy(sending bool) job.Limit {
 	if !sending {
 		sender, receiver = receiver, sender
 	}
-	share := func(part time.Duration, of wire.Pulse) float64 {
+	share := func(part time.Duration, of wire.Heartbeat) float64 {
 		return float64(part) / float64(max(of.Elapsed, 1))
 	}
 	waits := shares{

@@ -64,8 +64,8 @@ func TestBothEndsTunersHearOfWindowsThatLossShrank(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			sender.Pace(ctx)
-			pulse, _ := sender.Totals()
-			receiver.meter.recordPeer(&pulse)
+			heartbeat, _ := sender.Totals()
+			receiver.meter.recordPeer(&heartbeat)
 			for _, s := range []*Session{sender, receiver} {
 				if yielded := tunerSample(s.Totals()).Yielded; (yielded > 0) != (lane.lossy && lane.yields) {
 					t.Errorf("lossy %v, yields %v: the windows shrank for %v", lane.lossy, lane.yields, yielded)

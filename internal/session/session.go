@@ -228,9 +228,9 @@ func (s *Session) receiveOne() (*wire.Message, error) {
 		return nil, connectionLost(err)
 	case m.Abort != nil:
 		return nil, &PeerError{m.Abort}
-	case m.Pulse != nil:
-		s.meter.recordPeer(m.Pulse)
-		s.lanes.recordProgress(m.Pulse)
+	case m.Heartbeat != nil:
+		s.meter.recordPeer(m.Heartbeat)
+		s.lanes.recordProgress(m.Heartbeat)
 	case m.Stalled != nil:
 		for _, id := range m.Stalled {
 			s.CloseLane(id)

@@ -106,9 +106,9 @@ func TestEchoesRevealAPathBehindAProxy(t *testing.T) {
 		near, far := New(nil, time.Millisecond), New(nil, time.Millisecond)
 		for _, hop := range [][2]*Session{{near, far}, {far, near}} {
 			time.Sleep(time.Second)
-			pulse, _ := hop[0].Totals()
+			heartbeat, _ := hop[0].Totals()
 			time.Sleep(oneWay)
-			hop[1].meter.recordPeer(&pulse)
+			hop[1].meter.recordPeer(&heartbeat)
 		}
 		if got := near.EndToEndRTT(); got != 2*oneWay {
 			t.Errorf("the round trip is %v", got)

@@ -33,7 +33,7 @@ func (l *laneSet) counts() (counts []wire.LaneCount) {
 
 // recordProgress takes the lanes' counts from a heartbeat, and forgets the lanes that are gone.
 // Time in which the receiver was slow for a reason of its own does not count against a lane.
-func (l *laneSet) recordProgress(p *wire.Pulse) {
+func (l *laneSet) recordProgress(p *wire.Heartbeat) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.peerWasBusy = l.peerWasBusy || p.State.Occupied()

@@ -24,19 +24,19 @@ const (
 // Message is one frame on the control connection. One field is set, or none if
 // a newer peer sent a kind that this end does not know.
 type Message struct {
-	Hello   *Hello     `cbor:"1,keyasint,omitempty"`
-	Welcome *Welcome   `cbor:"2,keyasint,omitempty"`
-	Request *Request   `cbor:"3,keyasint,omitempty"`
-	Names   *Names     `cbor:"4,keyasint,omitempty"`
-	Begin   *Begin     `cbor:"5,keyasint,omitempty"`
-	List    *List      `cbor:"6,keyasint,omitempty"`
-	Answer  *Answer    `cbor:"7,keyasint,omitempty"`
-	Sums    []Sum      `cbor:"8,keyasint,omitempty"`
-	Ack     *Ack       `cbor:"9,keyasint,omitempty"`
-	Report  *Report    `cbor:"10,keyasint,omitempty"`
-	Abort   *job.Error `cbor:"11,keyasint,omitempty"`
-	Pulse   *Pulse     `cbor:"12,keyasint,omitempty"`
-	Channel *Channel   `cbor:"13,keyasint,omitempty"`
+	Hello     *Hello     `cbor:"1,keyasint,omitempty"`
+	Welcome   *Welcome   `cbor:"2,keyasint,omitempty"`
+	Request   *Request   `cbor:"3,keyasint,omitempty"`
+	Names     *Names     `cbor:"4,keyasint,omitempty"`
+	Begin     *Begin     `cbor:"5,keyasint,omitempty"`
+	List      *List      `cbor:"6,keyasint,omitempty"`
+	Answer    *Answer    `cbor:"7,keyasint,omitempty"`
+	Sums      []Sum      `cbor:"8,keyasint,omitempty"`
+	Ack       *Ack       `cbor:"9,keyasint,omitempty"`
+	Report    *Report    `cbor:"10,keyasint,omitempty"`
+	Abort     *job.Error `cbor:"11,keyasint,omitempty"`
+	Heartbeat *Heartbeat `cbor:"12,keyasint,omitempty"`
+	Channel   *Channel   `cbor:"13,keyasint,omitempty"`
 
 	Measured  *Measured  `cbor:"14,keyasint,omitempty"`
 	SetEvents *SetEvents `cbor:"15,keyasint,omitempty"`
@@ -280,8 +280,8 @@ const (
 // Occupied reports whether an end is slow for a reason of its own.
 func (s State) Occupied() bool { return s == StateStorage || s == StateThrottled }
 
-// Pulse is a heartbeat with an end's running totals.
-type Pulse struct {
+// Heartbeat shows that an end is alive, and has its running totals.
+type Heartbeat struct {
 	State   State         `cbor:"1,keyasint,omitempty"`
 	Elapsed time.Duration `cbor:"2,keyasint,omitempty"`
 	// Storage and Throttled are the time spent in those states.
