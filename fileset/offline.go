@@ -10,14 +10,14 @@ import (
 var ErrOffline = errors.New("it is offline, and reading it would recall it from tape")
 
 // skipsOffline reports whether a member is on tape and should be left unread.
-func (n rootDir) skipsOffline(m Member, file File) bool {
+func (d rootDir) skipsOffline(m Member, file File) bool {
 	stored, tells := file.(interface{ Offline() bool })
-	if n.SkipOffline == nil || !tells || !stored.Offline() {
+	if d.SkipOffline == nil || !tells || !stored.Offline() {
 		return false
 	}
 	name := path.Base(m.Path)
-	likelyRoot := namedLikeText(name) || n.listsDataSets && NamedLikeRoot(name)
-	return !likelyRoot && n.SkipOffline(m)
+	likelyRoot := namedLikeText(name) || d.listsDataSets && NamedLikeRoot(name)
+	return !likelyRoot && d.SkipOffline(m)
 }
 
 // IsIntactLeaf checks a member that a walk left unread. It reports whether the member is intact and names no other

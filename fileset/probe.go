@@ -27,9 +27,9 @@ type rootDir struct {
 }
 
 // targetDirOf returns the directory of a symlink's target, or "" if that is the link's own or cannot be told.
-func (n rootDir) targetDirOf(root string) string {
-	dir, err := n.Tree.Locate(root + "/..")
-	if err != nil || dir == n.dir {
+func (d rootDir) targetDirOf(root string) string {
+	dir, err := d.Tree.Locate(root + "/..")
+	if err != nil || dir == d.dir {
 		return ""
 	}
 	return dir
@@ -37,12 +37,12 @@ func (n rootDir) targetDirOf(root string) string {
 
 // checkShadowed fails if the root is a symlink, and a different file of the member's name lies beside the symlink's
 // target. The format's own readers would open that file instead of the member.
-func (n rootDir) checkShadowed(name string, member File) error {
-	if n.targetDir == "" {
+func (d rootDir) checkShadowed(name string, member File) error {
+	if d.targetDir == "" {
 		return nil
 	}
-	n.dir = n.targetDir
-	at, other, err := n.open(name)
+	d.dir = d.targetDir
+	at, other, err := d.open(name)
 	if err != nil {
 		return nil
 	}
@@ -63,14 +63,14 @@ func versionOf(file File) uint64 {
 
 // locate returns the path in the Tree for a name that the root holds. The Tree resolves absolute names and "..". If it
 // fails, the name is returned uncleaned, with the error.
-func (n rootDir) locate(name string) (string, error) {
-	if !path.IsAbs(name) && n.dir != "." {
-		name = n.dir + "/" + name
+func (d rootDir) locate(name string) (string, error) {
+	if !path.IsAbs(name) && d.dir != "." {
+		name = d.dir + "/" + name
 	}
-	if err := context.Cause(n.ctx); err != nil || !path.IsAbs(name) && !hasDotDot(name) {
+	if err := context.Cause(d.ctx); err != nil || !path.IsAbs(name) && !hasDotDot(name) {
 		return path.Clean(name), err
 	}
-	inside, err := n.Tree.Locate(name)
+	inside, err := d.Tree.Locate(name)
 	if err != nil {
 		return name, err
 	}
@@ -81,26 +81,26 @@ func hasDotDot(name string) bool {
 	return strings.Contains(name, "..") && strings.Contains("/"+name+"/", "/../")
 }
 
-func (n rootDir) open(name string) (string, File, error) {
-	full, err := n.locate(name)
+func (d rootDir) open(name string) (string, File, error) {
+	full, err := d.locate(name)
 	if err != nil {
 		return full, nil, err
 	}
-	file, err := n.Tree.Open(full)
+	file, err := d.Tree.Open(full)
 	return full, file, err
 }
 
-func (n rootDir) Open(name string) (format.OpenFile, error) {
-	_, file, err := n.open(name)
+func (d rootDir) Open(name string) (format.OpenFile, error) {
+	_, file, err := d.open(name)
 	return file, err
 }
 
-func (n rootDir) List(name string, each func(name string, isDir bool) error) error {
-	full, err := n.locate(name)
+func (d rootDir) List(name string, each func(name string, isDir bool) error) error {
+	full, err := d.locate(name)
 	if err != nil {
 		return err
 	}
-	return n.Tree.List(full, each)
+	return d.Tree.List(full, each)
 }
 
 // probedMember is what probe found out about a member, by way of one reference to it.
@@ -126,24 +126,24 @@ func (s *probedMember) mayBeLostRoot() bool {
 }
 
 // probe opens the member that a reference names, and determines its state.
-func (n rootDir) probe(ref format.Ref, batch *examiner) (s probedMember) {
+func (d rootDir) probe(ref format.Ref, batch *examiner) (s probedMember) {
 	s.Piece, s.Absolute, s.Incidental = ref.Piece, path.IsAbs(ref.Name), ref.Incidental
-	name, at, file, err := n.find(ref)
+	name, at, file, err := d.find(ref)
 	s.Path = at
 	s.opaque, s.atFallback = ref.Opaque, name != ref.Name
 	s.More, s.LastPiece = ref.More, ref.LastPiece
-	detour := hasDotDot(name) && !path.IsAbs(name) && s.Path != path.Join(n.dir, name)
+	detour := hasDotDot(name) && !path.IsAbs(name) && s.Path != path.Join(d.dir, name)
 	switch {
 	case err == nil && ref.More > 0: // it has appeared since the listing, but it stands for the others too
 		file.Close()
 		err = fs.ErrNotExist
-	case errors.Is(err, ErrNotFile) && !ref.Opaque && !n.onlyHDF5:
-		s.Path, file, err = openRootIn(n.Tree, s.Path)
+	case errors.Is(err, ErrNotFile) && !ref.Opaque && !d.onlyHDF5:
+		s.Path, file, err = openRootIn(d.Tree, s.Path)
 	}
 	if err != nil {
 		// An optional member counts as absent even if it lies outside the tree.
 		s.State, s.Err = stateOf(err), err
-		if ref.Need == format.Optional && s.State != Unreadable || ref.Incidental && n.isDangling(s.Path, err) {
+		if ref.Need == format.Optional && s.State != Unreadable || ref.Incidental && d.isDangling(s.Path, err) {
 			s.State, s.Err = Absent, nil
 		}
 		return s
@@ -154,7 +154,7 @@ func (n rootDir) probe(ref format.Ref, batch *examiner) (s probedMember) {
 	isBlank := s.Size == 0 && !unread.MayBeEmpty(path.Base(s.Path))
 	switch {
 	case isBlank || ref.Opaque:
-	case n.skipsOffline(s.Member, file):
+	case d.skipsOffline(s.Member, file):
 		err = ErrOffline
 	default:
 		found, err = batch.examine(s.Path, file)
@@ -162,11 +162,11 @@ func (n rootDir) probe(ref format.Ref, batch *examiner) (s probedMember) {
 	if errors.Is(err, ErrOffline) {
 		s.Offline, err = true, nil
 	}
-	if n.onlyHDF5 && found.otherThanHDF5 && err == nil {
+	if d.onlyHDF5 && found.otherThanHDF5 && err == nil {
 		err = format.Bad("it has no HDF5 signature, and may be cut within its user block")
 	}
 	if err == nil {
-		err = n.checkShadowed(name, file)
+		err = d.checkShadowed(name, file)
 	}
 	s.isRoot, s.kind = found.isRoot, found.kind
 	switch length := max(ref.Length, found.length); {
@@ -184,14 +184,14 @@ func (n rootDir) probe(ref format.Ref, batch *examiner) (s probedMember) {
 
 // find opens the first of a reference's candidate names that exists. It returns that name and its path in the Tree. If
 // none exists, it returns those of the stored name.
-func (n rootDir) find(ref format.Ref) (found, at string, file File, err error) {
+func (d rootDir) find(ref format.Ref) (found, at string, file File, err error) {
 	found = ref.Name
-	at, file, err = n.open(ref.Name)
+	at, file, err = d.open(ref.Name)
 	for _, name := range ref.Fallbacks {
-		if !n.isMissing(at, err) {
+		if !d.isMissing(at, err) {
 			break
 		}
-		if other, otherFile, otherErr := n.open(name); !n.isMissing(other, otherErr) {
+		if other, otherFile, otherErr := d.open(name); !d.isMissing(other, otherErr) {
 			found, at, file, err = name, other, otherFile, otherErr
 		}
 	}
@@ -200,15 +200,15 @@ func (n rootDir) find(ref format.Ref) (found, at string, file File, err error) {
 
 // isMissing reports whether the error from opening a path shows that no usable file is there. A file that is known to
 // exist outside the Tree is not missing.
-func (n rootDir) isMissing(at string, err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrOutside) && (n.StatOutside == nil || n.StatOutside(at) != nil)
+func (d rootDir) isMissing(at string, err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrOutside) && (d.StatOutside == nil || d.StatOutside(at) != nil)
 }
 
 // isDangling reports whether the error from opening a path shows that nothing at all is there, as for a dangling
 // symlink.
-func (n rootDir) isDangling(at string, err error) bool {
-	if errors.Is(err, ErrOutside) && n.StatOutside != nil {
-		err = n.StatOutside(at)
+func (d rootDir) isDangling(at string, err error) bool {
+	if errors.Is(err, ErrOutside) && d.StatOutside != nil {
+		err = d.StatOutside(at)
 	}
 	return errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrNotFile)
 }

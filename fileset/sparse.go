@@ -50,57 +50,57 @@ func newRefCollector(dir rootDir, store *refStore, list *refList, rootSize int64
 	return &refCollector{dir: dir, store: store, list: list, untested: untestedNames, limit: maxAbsentNames + rootSize}
 }
 
-func (s *refCollector) sparse() bool { return s.misses == sparseAfter }
+func (c *refCollector) sparse() bool { return c.misses == sparseAfter }
 
 // add takes the root's next reference. The caller must call flush after the last.
-func (s *refCollector) add(ref format.Ref) error {
-	if !s.sparse() {
-		s.sample(ref)
-		return s.store.add(s.list, ref)
+func (c *refCollector) add(ref format.Ref) error {
+	if !c.sparse() {
+		c.sample(ref)
+		return c.store.add(c.list, ref)
 	}
 	if ref.More > 0 {
-		return s.extendRun(ref)
+		return c.extendRun(ref)
 	}
-	exists, err := s.mayExist(ref)
+	exists, err := c.mayExist(ref)
 	if err != nil {
 		return err
 	}
-	known, err := s.store.has(s.list, ref.Name)
+	known, err := c.store.has(c.list, ref.Name)
 	if err != nil {
 		return err
 	}
 	if exists || known {
-		return cmp.Or(s.flush(), s.store.add(s.list, ref))
+		return cmp.Or(c.flush(), c.store.add(c.list, ref))
 	}
 	hash := xxh3.HashString(ref.Name)
-	if _, again := s.absent[hash]; again {
+	if _, again := c.absent[hash]; again {
 		return nil
 	}
-	if int64(len(s.absent)) == s.limit {
-		return format.Unsupported("over %d of the files that it names are missing, and haul does not look for the rest", s.limit)
+	if int64(len(c.absent)) == c.limit {
+		return format.Unsupported("over %d of the files that it names are missing, and haul does not look for the rest", c.limit)
 	}
-	s.absent[hash] = struct{}{}
+	c.absent[hash] = struct{}{}
 	ref.LastPiece = ref.Piece
-	return s.extendRun(ref)
+	return c.extendRun(ref)
 }
 
-func (s *refCollector) sample(ref format.Ref) {
-	if s.untested > 0 {
-		s.untested--
+func (c *refCollector) sample(ref format.Ref) {
+	if c.untested > 0 {
+		c.untested--
 		return
 	}
-	_, _, file, err := s.dir.find(ref)
+	_, _, file, err := c.dir.find(ref)
 	if err == nil {
 		file.Close()
-		s.untested, s.misses, s.sampleErr = sampleEvery, 0, nil
+		c.untested, c.misses, c.sampleErr = sampleEvery, 0, nil
 		return
 	}
 	if !isNotInTree(err) {
-		s.sampleErr = cmp.Or(s.sampleErr, err)
+		c.sampleErr = cmp.Or(c.sampleErr, err)
 	}
-	s.misses++
-	if s.sparse() {
-		s.listings, s.absent = map[string]map[string]struct{}{}, map[uint64]struct{}{}
+	c.misses++
+	if c.sparse() {
+		c.listings, c.absent = map[string]map[string]struct{}{}, map[uint64]struct{}{}
 	}
 }
 
@@ -109,32 +109,32 @@ func isNotInTree(err error) bool { return errors.Is(err, fs.ErrNotExist) || erro
 
 // extendRun adds an absent file to the current run, or starts a new run. The pieces of a run are consecutive, so that
 // a subset can tell from the first and the last whether it needs any of them.
-func (s *refCollector) extendRun(ref format.Ref) error {
-	run := &s.run
+func (c *refCollector) extendRun(ref format.Ref) error {
+	run := &c.run
 	follows := ref.Piece == run.Piece || run.Piece >= 0 && ref.Piece >= run.Piece && ref.Piece <= run.LastPiece+1
 	if run.Name != "" && follows && ref.Need == run.Need {
 		run.More, run.LastPiece = run.More+1+ref.More, max(run.LastPiece, ref.LastPiece)
 		return nil
 	}
-	err := s.flush()
-	s.run = ref
+	err := c.flush()
+	c.run = ref
 	return err
 }
 
 // flush stores the run that is being gathered.
-func (s *refCollector) flush() error {
-	run := s.run
+func (c *refCollector) flush() error {
+	run := c.run
 	if run.Name == "" {
 		return nil
 	}
-	s.run = format.Ref{}
-	return s.store.add(s.list, run)
+	c.run = format.Ref{}
+	return c.store.add(c.list, run)
 }
 
-func (s *refCollector) mayExist(ref format.Ref) (bool, error) {
+func (c *refCollector) mayExist(ref format.Ref) (bool, error) {
 	for _, name := range ref.Candidates() {
 		dir, base := path.Split(name)
-		names, err := s.listing(dir)
+		names, err := c.listing(dir)
 		if _, listed := names[strings.ToLower(base)]; listed || err != nil {
 			return listed, err
 		}
@@ -143,12 +143,12 @@ func (s *refCollector) mayExist(ref format.Ref) (bool, error) {
 }
 
 // listing returns the names in a directory, which is empty or ends in a slash. One that is missing has none.
-func (s *refCollector) listing(dir string) (map[string]struct{}, error) {
-	if names, known := s.listings[dir]; known {
+func (c *refCollector) listing(dir string) (map[string]struct{}, error) {
+	if names, known := c.listings[dir]; known {
 		return names, nil
 	}
 	var names map[string]struct{}
-	err := s.dir.List(dir+".", func(name string, _ bool) error {
+	err := c.dir.List(dir+".", func(name string, _ bool) error {
 		if names == nil {
 			names = map[string]struct{}{}
 		}
@@ -156,19 +156,19 @@ func (s *refCollector) listing(dir string) (map[string]struct{}, error) {
 		return nil
 	})
 	if err != nil && !isNotInTree(err) {
-		return nil, cmp.Or(s.sampleErr, err)
+		return nil, cmp.Or(c.sampleErr, err)
 	}
-	s.listings[dir] = names
+	c.listings[dir] = names
 	return names, nil
 }
 
 // series implements format.Root.Sparse. It emits the files one by one until the set proves sparse. Then it emits those
 // that the directory lists, and one reference for each gap between them.
-func (s *refCollector) series(series format.Series) error {
+func (c *refCollector) series(series format.Series) error {
 	if series.End-series.First > untestedNames {
-		s.untested = 0
+		c.untested = 0
 	}
-	for ; series.First < series.End && !s.sparse(); series.First++ {
+	for ; series.First < series.End && !c.sparse(); series.First++ {
 		if err := series.Emit(series.Ref(series.First)); err != nil {
 			return err
 		}
@@ -176,7 +176,7 @@ func (s *refCollector) series(series format.Series) error {
 	if series.First >= series.End {
 		return nil
 	}
-	numbers, err := s.listedNumbers(series)
+	numbers, err := c.listedNumbers(series)
 	if err != nil {
 		return err
 	}
@@ -200,14 +200,14 @@ func (s *refCollector) series(series format.Series) error {
 }
 
 // listedNumbers returns, in order, the numbers in a series whose files may exist.
-func (s *refCollector) listedNumbers(series format.Series) ([]int64, error) {
+func (c *refCollector) listedNumbers(series format.Series) ([]int64, error) {
 	// The names of these two numbers first differ where the number begins, which gives the prefix of all names.
 	const lowest, beyondAny = 0, 99_999_999
 	var numbers []int64
 	low, high := series.Ref(lowest).Candidates(), series.Ref(beyondAny).Candidates()
 	for i := range min(len(low), len(high)) {
 		dir, before := path.Split(commonPrefix(low[i], high[i]))
-		names, err := s.listing(dir)
+		names, err := c.listing(dir)
 		if err != nil {
 			return nil, err
 		}

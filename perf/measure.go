@@ -22,7 +22,7 @@ type Storage struct {
 	Dir string
 	// Unusable, if set, is why there is no result.
 	Unusable string
-	// Write includes flushing, and Read goes past the cache. Both are in bytes a second.
+	// Write includes the fsync, and Read bypasses the cache. Both are in bytes a second.
 	Write, Read float64
 }
 

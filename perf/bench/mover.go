@@ -27,7 +27,7 @@ type mover struct {
 type tool struct {
 	peerPrograms []string // what must be installed; none for haul
 	port         uint16
-	commands     func(h runConfig, flags []string) (server, client []string, err error)
+	commands     func(c runConfig, flags []string) (server, client []string, err error)
 }
 
 // A runConfig describes one run of one mover.
@@ -41,8 +41,8 @@ type runConfig struct {
 
 var tools = map[string]tool{
 	"haul": {nil, 4285, haulCommands},
-	"haul-clear": {nil, 4285, func(h runConfig, flags []string) ([]string, []string, error) {
-		return haulCommands(h, append([]string{"--clear"}, flags...))
+	"haul-clear": {nil, 4285, func(c runConfig, flags []string) ([]string, []string, error) {
+		return haulCommands(c, append([]string{"--clear"}, flags...))
 	}},
 	"gridftp":   {[]string{"globus-gridftp-server", "globus-url-copy"}, 2811, gridFTPCommands},
 	"rsync":     {[]string{"rsync"}, 8730, rsyncCommands},
@@ -87,41 +87,41 @@ func dropMissing(rows []row, out *report) []row {
 }
 
 // served returns the directory at the server's end.
-func (h runConfig) served() string {
-	if h.pull {
-		return h.src
+func (c runConfig) served() string {
+	if c.pull {
+		return c.src
 	}
-	return h.dst
+	return c.dst
 }
 
 // operands returns the client's source and destination, given how it names the
 // served directory and what it puts before a local path.
-func (h runConfig) operands(remote, localPrefix string) []string {
-	if h.pull {
-		return []string{remote, localPrefix + h.dst + "/"}
+func (c runConfig) operands(remote, localPrefix string) []string {
+	if c.pull {
+		return []string{remote, localPrefix + c.dst + "/"}
 	}
-	return []string{localPrefix + h.src + "/", remote}
+	return []string{localPrefix + c.src + "/", remote}
 }
 
-func haulCommands(h runConfig, flags []string) (server, client []string, err error) {
-	token := filepath.Join(h.scratch, "token")
-	server = []string{h.haul, "serve", h.served(), "--listen", h.server.String(), "--token-file", token, "--allow-clear"}
-	client = slices.Concat([]string{h.haul, "sync", "--token-file", token}, flags, h.operands("haul://"+h.server.String()+"/", ""))
+func haulCommands(c runConfig, flags []string) (server, client []string, err error) {
+	token := filepath.Join(c.scratch, "token")
+	server = []string{c.haul, "serve", c.served(), "--listen", c.server.String(), "--token-file", token, "--allow-clear"}
+	client = slices.Concat([]string{c.haul, "sync", "--token-file", token}, flags, c.operands("haul://"+c.server.String()+"/", ""))
 	return server, client, nil
 }
 
-func gridFTPCommands(h runConfig, flags []string) (server, client []string, err error) {
+func gridFTPCommands(c runConfig, flags []string) (server, client []string, err error) {
 	const block = "4194304"
 	if len(flags) == 0 {
-		flags = gridFTPFlags(h.row)
+		flags = gridFTPFlags(c.row)
 	}
-	host := h.server.Addr().String()
+	host := c.server.Addr().String()
 	server = []string{
 		"globus-gridftp-server", "-aa", "-anonymous-user", "nobody", "-blocksize", block,
-		"-control-interface", host, "-data-interface", host, "-p", strconv.Itoa(int(h.server.Port())),
+		"-control-interface", host, "-data-interface", host, "-p", strconv.Itoa(int(c.server.Port())),
 	}
 	client = slices.Concat([]string{"globus-url-copy", "-r", "-cd", "-fast", "-bs", block}, flags,
-		h.operands("ftp://"+h.server.String()+h.served()+"/", "file://"))
+		c.operands("ftp://"+c.server.String()+c.served()+"/", "file://"))
 	return server, client, nil
 }
 
@@ -158,18 +158,18 @@ func gridFTPFlags(r row) []string {
 	return []string{"-p", "1", "-pp", "-cc", strconv.Itoa(transfers)}
 }
 
-func rsyncCommands(h runConfig, flags []string) (server, client []string, err error) {
-	config := filepath.Join(h.scratch, "rsyncd.conf")
-	settings := fmt.Sprintf("[data]\npath = %s\nuse chroot = no\nread only = no\nuid = 0\ngid = 0\n", h.served())
+func rsyncCommands(c runConfig, flags []string) (server, client []string, err error) {
+	config := filepath.Join(c.scratch, "rsyncd.conf")
+	settings := fmt.Sprintf("[data]\npath = %s\nuse chroot = no\nread only = no\nuid = 0\ngid = 0\n", c.served())
 	server = []string{
 		"rsync", "--daemon", "--no-detach", "--config", config, "--log-file", "/dev/stderr",
-		"--address", h.server.Addr().String(), "--port", strconv.Itoa(int(h.server.Port())),
+		"--address", c.server.Addr().String(), "--port", strconv.Itoa(int(c.server.Port())),
 	}
-	client = slices.Concat([]string{"rsync", "-aW"}, flags, h.operands("rsync://"+h.server.String()+"/data/", ""))
+	client = slices.Concat([]string{"rsync", "-aW"}, flags, c.operands("rsync://"+c.server.String()+"/data/", ""))
 	return server, client, os.WriteFile(config, []byte(settings), 0o600)
 }
 
-func rsyncSSHCommands(h runConfig, flags []string) (server, client []string, err error) {
+func rsyncSSHCommands(c runConfig, flags []string) (server, client []string, err error) {
 	sshd, err := exec.LookPath("sshd") // it insists on an absolute path
 	if err != nil {
 		return nil, nil, err
@@ -178,17 +178,17 @@ func rsyncSSHCommands(h runConfig, flags []string) (server, client []string, err
 	if err := os.MkdirAll("/run/sshd", 0o755); err != nil {
 		return nil, nil, err
 	}
-	key := filepath.Join(h.scratch, "key") // both the host's and the user's
+	key := filepath.Join(c.scratch, "key") // both the host's and the user's
 	if out, err := exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key).CombinedOutput(); err != nil {
 		return nil, nil, fmt.Errorf("ssh-keygen: %w: %s", err, out)
 	}
 	server = []string{
-		sshd, "-D", "-e", "-f", os.DevNull, "-h", key, "-o", "ListenAddress=" + h.server.String(),
+		sshd, "-D", "-e", "-f", os.DevNull, "-h", key, "-o", "ListenAddress=" + c.server.String(),
 		"-o", "AuthorizedKeysFile=" + key + ".pub", "-o", "StrictModes=no", "-o", "PidFile=none",
 	}
 	// AES-GCM is ssh's fastest cipher on processors with AES instructions.
 	ssh := fmt.Sprintf("ssh -F %[1]s -i '%[2]s' -p %[3]d -c aes128-gcm@openssh.com"+
-		" -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=%[1]s", os.DevNull, key, h.server.Port())
-	client = slices.Concat([]string{"rsync", "-aW", "-e", ssh}, flags, h.operands(h.server.Addr().String()+":"+h.served()+"/", ""))
+		" -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=%[1]s", os.DevNull, key, c.server.Port())
+	client = slices.Concat([]string{"rsync", "-aW", "-e", ssh}, flags, c.operands(c.server.Addr().String()+":"+c.served()+"/", ""))
 	return server, client, nil
 }

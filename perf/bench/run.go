@@ -32,12 +32,12 @@ func (s sample) seconds() float64 { return s.client.Elapsed.Seconds() }
 
 // runOnce moves src with one mover, over a new link into a new directory.
 func (t *runner) runOnce(ctx context.Context, r row, m mover, src string) (s sample, err error) {
-	h := runConfig{row: r, haul: t.haul, src: src, dst: filepath.Join(t.memory, "dst"), scratch: filepath.Join(t.memory, "scratch")}
+	c := runConfig{row: r, haul: t.haul, src: src, dst: filepath.Join(t.memory, "dst"), scratch: filepath.Join(t.memory, "scratch")}
 	if r.disk {
-		h.dst = filepath.Join(t.disk, "dst")
+		c.dst = filepath.Join(t.disk, "dst")
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(h.dst), os.RemoveAll(h.scratch)) }()
-	for _, dir := range []string{h.dst, h.scratch} {
+	defer func() { err = errors.Join(err, os.RemoveAll(c.dst), os.RemoveAll(c.scratch)) }()
+	for _, dir := range []string{c.dst, c.scratch} {
 		// GridFTP's anonymous user and the /user rows must be able to write.
 		if err := errors.Join(os.Mkdir(dir, 0o755), os.Chown(dir, lab.Nobody, lab.Nobody)); err != nil {
 			return s, err
@@ -47,32 +47,32 @@ func (t *runner) runOnce(ctx context.Context, r row, m mover, src string) (s sam
 	if err != nil {
 		return s, err
 	}
-	s, err = t.transfer(ctx, wan, h, m)
+	s, err = t.transfer(ctx, wan, c, m)
 	if err = errors.Join(err, wan.Close()); err != nil {
 		return s, err
 	}
-	return s, compareTrees(ctx, src, h.dst)
+	return s, compareTrees(ctx, src, c.dst)
 }
 
 // transfer runs the server at site B for as long as the client runs.
-func (t *runner) transfer(ctx context.Context, wan *lab.WAN, h runConfig, m mover) (s sample, err error) {
+func (t *runner) transfer(ctx context.Context, wan *lab.WAN, c runConfig, m mover) (s sample, err error) {
 	clientSite, host := wan.A, wan.B.Addr()
-	if h.link.loopback {
+	if c.link.loopback {
 		clientSite, host = wan.B, netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	h.server = netip.AddrPortFrom(host, m.port)
+	c.server = netip.AddrPortFrom(host, m.port)
 	// Peers stay root: they choose no congestion control, and sshd lets no one in as nobody.
-	server := meterSpec{AsNobody: h.user && m.isHaul()}
-	server.Hosts, err = writeHosts(h.scratch, wan)
+	server := meterSpec{AsNobody: c.user && m.isHaul()}
+	server.Hosts, err = writeHosts(c.scratch, wan)
 	if err != nil {
 		return s, err
 	}
 	client := server
-	server.Argv, client.Argv, err = m.commands(h, m.flags)
+	server.Argv, client.Argv, err = m.commands(c, m.flags)
 	if err != nil {
 		return s, err
 	}
-	if h.disk {
+	if c.disk {
 		unix.Sync() // so that no mover pays for syncing earlier writes
 		if !m.isHaul() {
 			// haul syncs before it reports success, so a peer must too.
