@@ -186,8 +186,9 @@ func TestAFileThatFailsFailsEveryShard(t *testing.T) {
 		return nil
 	}
 	for _, result := range j.together() {
-		if result.Succeeded() {
-			t.Errorf("a shard has succeeded: %+v", result)
+		// The shard that finishes the job counts the failure, and tells the others.
+		if result.Failed == 0 && !errors.Is(result.Err, job.ErrPartial) {
+			t.Errorf("a shard has ended with %+v", result)
 		}
 	}
 	if found := j.To.Files(); found["extra"] != "x" || found["flow.pvd"] != old["flow.pvd"] || found["dump.pvd"] != j.From.Files()["dump.pvd"] {
