@@ -44,7 +44,7 @@ type Caps struct {
 }
 
 // FS is a tree that can be read. Its methods are safe for concurrent use.
-// None of them follows a symlink, and none shows haul's own hidden files.
+// None of them follows a symlink, and List shows none of haul's own hidden files.
 type FS interface {
 	// Caps may be called often, and must be cheap.
 	Caps() Caps
@@ -59,6 +59,7 @@ type FS interface {
 // Opener opens the files that it has described.
 type Opener interface {
 	// Open opens that version of a file. If the file has changed since, Open or a read fails with ErrChanged.
+	// If it has gone, a destination may give another error.
 	Open(ctx context.Context, file *Info) (Reader, error)
 }
 
@@ -77,7 +78,7 @@ type WriteFS interface {
 	// is new. Old is what Stat has found under that name, or nil. A file there is removed.
 	Mkdir(ctx context.Context, e *job.Entry, old *Info) (made bool, err error)
 	// FinishDir gives a directory the metadata of e, once nothing more will change in it.
-	// That is durable after the next Sync.
+	// That is durable after the next Sync, and so are the names in the directory.
 	FinishDir(ctx context.Context, e *job.Entry) error
 	// SetMeta gives the metadata of e to a file or symlink whose contents are right already.
 	// With touch it sets the time even if that is right, which renews Info.ChangeTime.
