@@ -22,7 +22,8 @@ func TestFTPClientWorksOppositeAHaulServer(t *testing.T) {
 	eachForeignRoute(t, "haul globus vsftpd", func(t *testing.T, f *foreign, r route) {
 		f.behind(direct)
 		source, dest, from, to := f.ends(r)
-		files := foreignTree(t, source, 17<<20) + 3
+		files := foreignTree(t, source, 17<<20) + 4
+		must(t, os.Link(source+"/plain", source+"/second name"))
 		writeCollection(t, source+"/flow.pvd", "pieces/mesh.vtu")
 		write(t, source+"/pieces/mesh.vtu", []byte("mesh"))
 		write(t, source+"/holes", nil)
@@ -101,7 +102,6 @@ func TestFTPClientRefusesAReleasedHaulAtTheOtherEnd(t *testing.T) {
 		}
 	})
 }
-
 
 // The upload has the only session, and waits for data that will never come.
 func TestFTPClientSendsAgainAFileThatChangesDuringItsUpload(t *testing.T) {

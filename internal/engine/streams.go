@@ -239,24 +239,39 @@ func (s *streams) compare(c *comparison, fallback *hasher, done func(ctx context
 	})
 }
 
-// compareDigests compares the source's file with one at the destination.
+// compareDigests compares the source's file with one at the destination. Even if that cannot be read, it waits for all the
+// sender's digests. Otherwise the sender could still replace the attempt while the caller has it out of the table.
 func (s *streams) compareDigests(ctx context.Context, f *File, open func() (storage.Reader, error)) (storage.Comparison, error) {
+	var readErr atomic.Pointer[error]
 	own := func(ctx context.Context, within ranges.Range) ([]byte, error) {
-		if s.streaming.Digest == "" {
+		if s.streaming.Digest == "" || readErr.Load() != nil {
 			return nil, nil
 		}
-		if err := s.hashing.Acquire(ctx, 1); err != nil {
-			return nil, err
+		digest, err := s.destDigest(ctx, open, within)
+		if err != nil && !storage.IsFatal(err) {
+			readErr.Store(&err)
+			return nil, nil
 		}
-		defer s.hashing.Release(1)
-		reader, err := open()
-		if err != nil {
-			return nil, err
-		}
-		defer reader.Close()
-		return storage.Digest(ctx, reader, s.streaming.Digest, within)
+		return digest, err
 	}
-	return storage.CompareDigests(ctx, s.streaming, f.Entry.Size, own, s.sourceDigest(f))
+	found, err := storage.CompareDigests(ctx, s.streaming, f.Entry.Size, own, s.sourceDigest(f))
+	if err == nil && readErr.Load() != nil {
+		err = *readErr.Load()
+	}
+	return found, err
+}
+
+func (s *streams) destDigest(ctx context.Context, open func() (storage.Reader, error), within ranges.Range) ([]byte, error) {
+	if err := s.hashing.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.hashing.Release(1)
+	reader, err := open()
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	return storage.Digest(ctx, reader, s.streaming.Digest, within)
 }
 
 // sourceDigest asks the sender. If that gives the file up, it sends no answer but a replacement, which interrupts the file's task.

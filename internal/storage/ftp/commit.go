@@ -25,8 +25,8 @@ func (d *Dest) Stage(ctx context.Context, batch []storage.Writer) ([]storage.Sta
 }
 
 // Commit renames the files, one on each session at a time.
-func (d *Dest) Commit(ctx context.Context, batch []storage.Staged) []error {
-	ctx = d.client.cleanupCtx
+func (d *Dest) Commit(_ context.Context, batch []storage.Staged) []error {
+	ctx := d.client.cleanupCtx
 	errs := make([]error, len(batch))
 	async.Each(len(batch), d.client.Sessions, func(i int) {
 		p := batch[i]
@@ -109,8 +109,8 @@ func (d *Dest) replaceInSteps(ctx context.Context, p storage.Staged) error {
 }
 
 // Withdraw takes a file from under its final name. If the job dies, the next one sweeps it away.
-func (d *Dest) Withdraw(ctx context.Context, at string) (storage.Staged, error) {
-	ctx = d.client.cleanupCtx
+func (d *Dest) Withdraw(_ context.Context, at string) (storage.Staged, error) {
+	ctx := d.client.cleanupCtx
 	p := storage.Staged{Path: at, Name: newStagingName(&job.Entry{Path: at})}
 	err := cmp.Or(d.trials.checkExisting(ctx, at, job.File), d.trials.checkHidden(at))
 	if err == nil {

@@ -247,8 +247,8 @@ func (d *Dest) reuseDir(ctx context.Context, at string, old *storage.Info) error
 var errStagingName = errors.New("haul keeps this name for its own unfinished files at the destination; rename it")
 
 // Remove removes a file, or a directory that is empty. What is gone already has been removed.
-func (d *Dest) Remove(ctx context.Context, at string, kind job.Kind) error {
-	ctx = d.client.cleanupCtx
+func (d *Dest) Remove(_ context.Context, at string, kind job.Kind) error {
+	ctx := d.client.cleanupCtx
 	file, command := d.locate(at), "DELE "
 	if err := d.trials.checkExisting(ctx, at, kind); err != nil {
 		return err
