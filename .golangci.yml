@@ -46,7 +46,7 @@ linters:
       #   internal/run, internal/replicate, internal/backends
       #   internal/remote, internal/sshlaunch, internal/ftp, internal/door, internal/worker, internal/config
       #   internal/sets, internal/shard, internal/settle, internal/sums, internal/access
-      #   internal/engine, internal/overlap, internal/recheck
+      #   internal/engine, internal/overlap, internal/recheck, internal/listing, internal/extras, internal/reorder
       #   internal/session, internal/storage, internal/host
       #   internal/transport, internal/wire
       #   pipeline, zerocopy, negotiate, fileset, prefork
@@ -66,10 +66,10 @@ linters:
              haul/internal/backends, haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door,
              haul/internal/worker, haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle,
              haul/internal/sums, haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck,
-             haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire,
-             haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges,
-             haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry,
-             haul/internal/takeover]
+             haul/internal/listing, haul/internal/extras, haul/internal/reorder, haul/internal/session, haul/internal/storage,
+             haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
+             haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
+             haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -84,11 +84,11 @@ linters:
             [haul/client, haul/server, haul/perf, haul/internal/run, haul/internal/replicate, haul/internal/backends,
              haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door, haul/internal/worker,
              haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums,
-             haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session,
-             haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
-             haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill,
-             haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover,
-             haul/internal/lab]
+             haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/listing,
+             haul/internal/extras, haul/internal/reorder, haul/internal/session, haul/internal/storage, haul/internal/host,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
+             haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
+             haul/internal/async, haul/internal/retry, haul/internal/takeover, haul/internal/lab]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -103,10 +103,11 @@ linters:
             [haul/internal/run, haul/internal/replicate, haul/internal/backends, haul/internal/remote, haul/internal/sshlaunch,
              haul/internal/ftp, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/sets,
              haul/internal/shard, haul/internal/settle, haul/internal/sums, haul/internal/access, haul/internal/engine,
-             haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage, haul/internal/host,
-             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
-             haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
-             haul/internal/async, haul/internal/retry, haul/internal/takeover]
+             haul/internal/overlap, haul/internal/recheck, haul/internal/listing, haul/internal/extras, haul/internal/reorder,
+             haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire,
+             haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges,
+             haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry,
+             haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -123,10 +124,11 @@ linters:
           allow:
             [haul/internal/remote, haul/internal/sshlaunch, haul/internal/ftp, haul/internal/door, haul/internal/worker,
              haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums,
-             haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session,
-             haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy,
-             haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill,
-             haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover]
+             haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/listing,
+             haul/internal/extras, haul/internal/reorder, haul/internal/session, haul/internal/storage, haul/internal/host,
+             haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
+             haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
+             haul/internal/async, haul/internal/retry, haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -141,10 +143,11 @@ linters:
             - "!$test"
           allow:
             [haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums, haul/internal/access,
-             haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage,
-             haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
-             haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover]
+             haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/listing, haul/internal/extras,
+             haul/internal/reorder, haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport,
+             haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job,
+             haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async,
+             haul/internal/retry, haul/internal/takeover]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -154,12 +157,16 @@ linters:
             - "${config-path}/internal/engine/**"
             - "${config-path}/internal/overlap/**"
             - "${config-path}/internal/recheck/**"
+            - "${config-path}/internal/listing/**"
+            - "${config-path}/internal/extras/**"
+            - "${config-path}/internal/reorder/**"
             - "!$test"
           allow:
-            [haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/session, haul/internal/storage,
-             haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
-             haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
-             haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover, haul/internal/lab]
+            [haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/listing, haul/internal/extras,
+             haul/internal/reorder, haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport,
+             haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job,
+             haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async,
+             haul/internal/retry, haul/internal/takeover, haul/internal/lab]
           deny:
             - pkg: haul/
               desc: imports run one way; see the layers in .golangci.yml
@@ -231,6 +238,9 @@ linters:
             - "${config-path}/internal/engine/**"
             - "${config-path}/internal/overlap/**"
             - "${config-path}/internal/recheck/**"
+            - "${config-path}/internal/listing/**"
+            - "${config-path}/internal/extras/**"
+            - "${config-path}/internal/reorder/**"
             - "${config-path}/internal/sets/**"
             - "${config-path}/internal/shard/**"
             - "${config-path}/internal/settle/**"

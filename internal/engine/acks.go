@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"haul/internal/async"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/session"
 	"haul/internal/transport"
 	"haul/internal/wire"
@@ -24,9 +24,8 @@ const (
 // acknowledger tells the sender which blocks have been written and which lanes have ended, and gives it credit for more.
 type acknowledger struct {
 	session *session.Session
-	window  *listWindow
+	window  *listing.Window
 	notice  func(path, text string)
-	due     async.Signal
 
 	mu sync.Mutex
 	// blocks and lostLanes have not been sent yet.
@@ -44,7 +43,7 @@ func (a *acknowledger) blockWritten(seq uint64) error {
 	a.blocks = append(a.blocks, seq)
 	a.written++
 	a.damaged = 0
-	a.due.Raise()
+	a.window.Due.Raise()
 	if len(a.blocks) > maxUnsentAcks {
 		return job.Violation("it sent beyond its credit")
 	}
@@ -64,7 +63,7 @@ func (a *acknowledger) laneEnded(lane uint32, cause error) {
 	hopeless := a.damaged > maxDamaged
 	a.mu.Unlock()
 
-	a.due.Raise()
+	a.window.Due.Raise()
 	if first {
 		a.notice("", "a block arrived damaged and is sent again; if this recurs, check the network and both hosts' memory")
 	}
@@ -93,12 +92,12 @@ func (a *acknowledger) run(ctx context.Context, buffered func() int) error {
 
 		held := 2*a.session.Lanes() + buffered()
 		ack.Credit = credit.Credit(written, held, a.session.EndToEndRTT(), time.Now())
-		ack.ListCredit = a.window.grant()
+		ack.ListCredit = a.window.Grant()
 		if err := a.session.SendUrgent(message); err != nil {
 			return err
 		}
 		time.Sleep(pipeline.AckDelay)
-		if err := a.due.Wait(ctx); err != nil {
+		if err := a.window.Due.Wait(ctx); err != nil {
 			return err
 		}
 	}

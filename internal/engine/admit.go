@@ -7,6 +7,7 @@ import (
 
 	"haul/internal/filter"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/storage"
 )
 
@@ -52,34 +53,34 @@ var errNoParent = errors.New("its directory failed at the destination; see to th
 
 // admit checks the first attempt at an entry, and puts it where it belongs in its part of the list.
 func (p *planner) admit(ctx context.Context, part *listPart, f *File) error {
-	e, listing, results := &f.Entry, p.env.Listing, p.env.Results
-	if listing.complete {
+	e, names, results := &f.Entry, p.env.Listing, p.env.Results
+	if names.Complete {
 		return job.Violation("it listed %q after the end of the list", e.Path)
 	}
-	p.hasContents = p.hasContents || (e.Path != "." && e.Path != "lost+found")
+	names.HasContents = names.HasContents || (e.Path != "." && e.Path != "lost+found")
 	if e.Kind == job.Unreadable {
 		results.End(ctx, f, Failed, e.Cause)
-		return cmp.Or(listing.names.markUnreadable(e.Path), p.pass(ctx, part, f))
+		return cmp.Or(names.MarkUnreadable(e.Path), p.pass(ctx, part, f))
 	}
 	parent, err := p.authorise(e)
 	if err != nil {
 		return err
 	}
-	claim, conflict, err := listing.names.claim(ctx, e)
+	claim, conflict, err := names.Claim(ctx, e)
 	if err == nil && conflict != nil && e.Kind == job.Dir { // An earlier copy of it may lie under the other name.
-		err = listing.names.markUnreadable(e.Path)
+		err = names.MarkUnreadable(e.Path)
 	}
 	if err != nil {
 		return err
 	}
-	if parent&isFailed != 0 {
+	if parent&listing.Failed != 0 {
 		conflict = errNoParent
 	}
 	if e.Kind == job.Symlink && !p.env.Spec.Recursive && !p.env.Spec.Selected {
 		results.Notice(e.Path, "it is a symlink and is copied as one; -L copies what it points to")
 	}
 
-	c := candidate{File: f, absent: parent&isNew != 0}
+	c := candidate{File: f, absent: parent&listing.WasEmpty != 0}
 	switch {
 	case conflict != nil:
 		return cmp.Or(results.Fail(ctx, f, conflict), p.pass(ctx, part, f))
@@ -177,13 +178,13 @@ func (p *planner) skipSpecial(ctx context.Context, f *File) error {
 }
 
 // authorise confines the sender to what was asked for, and returns what is known of the entry's directory.
-func (p *planner) authorise(e *job.Entry) (parent Name, err error) {
+func (p *planner) authorise(e *job.Entry) (parent listing.Name, err error) {
 	dir, _ := job.Split(e.Path)
 	isDir, isTop := p.env.Listing.Tops[e.Path]
 	if isTop && isDir == (e.Kind == job.Dir) {
-		parent = isDirectory | isPartial
+		parent = listing.Dir | listing.Partial
 	} else if e.Path != "." {
-		parent, err = p.env.Listing.names.getDir(dir)
+		parent, err = p.env.Listing.DirName(dir)
 	}
 	if err != nil {
 		return 0, err
@@ -191,7 +192,7 @@ func (p *planner) authorise(e *job.Entry) (parent Name, err error) {
 	if !parent.IsDir() || p.rules.Excludes(e.Path, e.Kind == job.Dir) {
 		return 0, notAskedFor(e.Path)
 	}
-	if p.selection == nil || parent&isPartial == 0 {
+	if p.selection == nil || parent&listing.Partial == 0 {
 		return parent, nil
 	}
 	match, err := p.selection.Lookup(e.Path)
@@ -213,8 +214,8 @@ func (p *planner) checkLinkTo(e *job.Entry) error {
 	if e.LinkTo == "" {
 		return nil
 	}
-	first, err := p.env.Listing.names.get(e.LinkTo)
-	if first&isFirstName == 0 || e.Kind != job.File || p.env.Spec.Mode == job.Verify {
+	first, err := p.env.Listing.Name(e.LinkTo)
+	if first&listing.Linkable == 0 || e.Kind != job.File || p.env.Spec.Mode == job.Verify {
 		e.LinkTo = ""
 	}
 	return err

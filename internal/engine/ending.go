@@ -5,7 +5,9 @@ import (
 	"context"
 
 	"haul/internal/async"
+	"haul/internal/extras"
 	"haul/internal/job"
+	"haul/internal/listing"
 )
 
 // Ending is the work that has to wait until every file is in place or held. A Publisher takes the steps Plan,
@@ -24,19 +26,17 @@ type Ending struct {
 
 	env     *Receiving
 	room    *shortage
-	deleter deleter
+	extras  extras.Deleter
 	linker  linker
 	planned bool
 	// lateLinks are the further names of files that were not in place during Apply.
-	lateLinks entryLog
+	lateLinks listing.Log
 }
 
 // Guard is what a Publisher has to say while an Ending deletes files and makes hard links.
 type Guard interface {
-	// Keeps returns why a path must stay as it is, or nil.
-	Keeps(path string) (why, err error)
-	// Deleting is told of a path that is about to be deleted.
-	Deleting(ctx context.Context, path string)
+	// Its Keeps is asked before a link replaces a path too.
+	extras.Guard
 	// IsAway reports whether a file is under a hidden name now. Links to it wait for RetryLinks or Complete.
 	IsAway(path string) (bool, error)
 	// NeedsDurableLinks reports whether links must be durable when Apply returns.
@@ -51,8 +51,8 @@ func (noGuard) IsAway(string) (bool, error)      { return false, nil }
 func (noGuard) NeedsDurableLinks() bool          { return false }
 
 func (n *Ending) close() {
-	n.deleter.close()
-	n.lateLinks.Close()
+	n.extras.Close()
+	n.lateLinks.Clear()
 }
 
 // Plan removes the leftovers of other jobs, and finds the extras: what the destination has and the source lacks.
@@ -64,13 +64,13 @@ func (n *Ending) Plan(ctx context.Context) (err error) {
 	n.planned = true
 	defer n.env.OnStorage()()
 	if n.env.Resumer != nil {
-		n.env.Resumer.DropLeftovers(ctx, n.env.Listing.coversWhole)
+		n.env.Resumer.DropLeftovers(ctx, n.env.Listing.CoversWhole)
 	}
 	switch {
 	case n.env.Spec.Mode == job.Verify:
-		err = n.deleter.report(ctx)
+		err = n.reportExtras(ctx)
 	case n.env.Spec.Delete:
-		n.Refusal, err = n.deleter.plan(ctx, n.Existing)
+		n.Refusal, err = n.extras.FindAll(ctx, n.Existing)
 	}
 	// An extra may be the only copy here of a file that was moved at the source, and whose new name did not fit.
 	if err == nil && n.room.isShort() && n.Deletes() {
@@ -79,26 +79,38 @@ func (n *Ending) Plan(ctx context.Context) (err error) {
 	return err
 }
 
+// reportExtras tells the user of the outermost extras, and leaves none to be deleted.
+func (n *Ending) reportExtras(ctx context.Context) error {
+	defer n.extras.Found.Clear()
+	if err := n.extras.FindOutermost(ctx); err != nil {
+		return err
+	}
+	return n.extras.Found.Each(ctx, func(e *job.Entry) error {
+		n.env.Results.Record(ctx, e, Differing, "only at the destination")
+		return nil
+	})
+}
+
 // Deletes reports whether Apply has anything to delete.
-func (n *Ending) Deletes() bool { return !n.deleter.extras.isEmpty() }
+func (n *Ending) Deletes() bool { return !n.extras.Found.IsEmpty() }
 
 // Links reports whether there are further names of files to make or check.
-func (n *Ending) Links() bool { return !n.env.Listing.followers.isEmpty() }
+func (n *Ending) Links() bool { return !n.env.Listing.Followers.IsEmpty() }
 
 // CancelDeletions keeps all extras, and tells the user why.
 func (n *Ending) CancelDeletions(notice string) {
 	n.env.Results.Notice("", notice)
-	n.deleter.extras.Close()
+	n.extras.Found.Clear()
 }
 
 // EachDeletion visits what Apply will delete, a directory before what it holds.
 func (n *Ending) EachDeletion(ctx context.Context, visit func(*job.Entry) error) error {
-	return n.deleter.extras.each(ctx, visit)
+	return n.extras.Found.Each(ctx, visit)
 }
 
 // EachNewLink visits the further names of the files that the job has written.
 func (n *Ending) EachNewLink(ctx context.Context, visit func(*job.Entry) error) error {
-	return n.env.Listing.followers.each(ctx, func(e *job.Entry) error {
+	return n.env.Listing.Followers.Each(ctx, func(e *job.Entry) error {
 		if fate, err := n.linker.links.fate(e.LinkTo); fate != rewritten || err != nil {
 			return err
 		}
@@ -110,33 +122,33 @@ func (n *Ending) EachNewLink(ctx context.Context, visit func(*job.Entry) error) 
 func (n *Ending) Apply(ctx context.Context, guard Guard) error {
 	defer n.env.OnStorage()()
 	n.linker.guard, n.linker.refusal, n.linker.compareContents = guard, n.NoLinks, n.CompareContents
-	if err := n.deleter.delete(ctx, guard); err != nil {
+	if err := n.extras.Delete(ctx, guard, n.linker.consumer.remove, n.env.Results.deleted); err != nil {
 		return err
 	}
 	if err := (Plain{n.env}).Publish(ctx, n.env.sealed.takeBlocked()); err != nil {
 		return err
 	}
-	return n.makeLinks(ctx, &n.env.Listing.followers)
+	return n.makeLinks(ctx, &n.env.Listing.Followers)
 }
 
 // RetryLinks makes the links that Apply has put off, to the files that have got their names since.
 func (n *Ending) RetryLinks(ctx context.Context) error {
 	defer n.env.OnStorage()()
 	links := n.lateLinks
-	defer links.Close()
-	n.lateLinks = entryLog{}
+	defer links.Clear()
+	n.lateLinks = listing.Log{}
 	return n.makeLinks(ctx, &links)
 }
 
 // makeLinks leaves in lateLinks those whose file is away.
-func (n *Ending) makeLinks(ctx context.Context, links *entryLog) error {
+func (n *Ending) makeLinks(ctx context.Context, links *listing.Log) error {
 	guard := n.linker.guard
 	// unsynced is the directory of the last link. The names of one directory are listed together.
 	var unsynced string
-	err := links.each(ctx, func(e *job.Entry) error {
+	err := links.Each(ctx, func(e *job.Entry) error {
 		away, err := guard.IsAway(e.LinkTo)
 		if err == nil && away {
-			_, err = n.lateLinks.add(e)
+			_, err = n.lateLinks.Add(e)
 		} else if err == nil {
 			err = n.linker.link(ctx, e)
 		}
@@ -161,7 +173,7 @@ func (n *Ending) syncLinks(ctx context.Context, dir string) error {
 func (n *Ending) Complete(ctx context.Context) error {
 	defer n.env.OnStorage()()
 	env := n.env
-	if err := n.lateLinks.each(ctx, func(e *job.Entry) error { return n.linker.link(ctx, e) }); err != nil {
+	if err := n.lateLinks.Each(ctx, func(e *job.Entry) error { return n.linker.link(ctx, e) }); err != nil {
 		return err
 	}
 	if !env.Spec.Writes() {
@@ -170,11 +182,11 @@ func (n *Ending) Complete(ctx context.Context) error {
 	if env.Resumer != nil {
 		env.Resumer.EndStaging(ctx)
 		if summary, _ := env.Results.Snapshot(); summary.Failed == 0 { // A job that has failed is to be run again anyway.
-			env.Resumer.ReportLeftovers(ctx, env.Listing.coversWhole)
+			env.Resumer.ReportLeftovers(ctx, env.Listing.CoversWhole)
 		}
 	}
 	// Children come first, while the modes of their parents still let the job in.
-	if err := env.Listing.dirs.childrenFirst(ctx, func(dirs []*job.Entry) error { return n.finishDirs(ctx, dirs) }); err != nil {
+	if err := env.Listing.Dirs.ChildrenFirst(ctx, func(dirs []*job.Entry) error { return n.finishDirs(ctx, dirs) }); err != nil {
 		return err
 	}
 	if !env.Listing.Tops["."] {
@@ -203,7 +215,7 @@ func (n *Ending) finishDirs(ctx context.Context, dirs []*job.Entry) (fatal error
 // FinishTop repeats Complete for the top directory, after a Publisher has changed that once more.
 func (n *Ending) FinishTop(ctx context.Context) error {
 	dest := n.env.Dest
-	top, err := n.env.Listing.dirs.at(0)
+	top, err := n.env.Listing.Dirs.At(0)
 	if err == nil && n.env.Listing.Tops["."] {
 		err = n.finishDirs(ctx, []*job.Entry{top})
 	} else {
@@ -219,6 +231,6 @@ func (n *Ending) SyncOnly(ctx context.Context) error {
 	if n.env.Resumer != nil {
 		n.env.Resumer.EndStaging(ctx)
 	}
-	err := n.env.Listing.dirs.each(ctx, func(e *job.Entry) error { return dest.SyncDir(ctx, e.Path) })
+	err := n.env.Listing.Dirs.Each(ctx, func(e *job.Entry) error { return dest.SyncDir(ctx, e.Path) })
 	return cmp.Or(err, dest.SyncDir(ctx, "."), dest.Sync(ctx))
 }

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/session"
 	"haul/internal/wire"
 	"haul/pipeline"
@@ -42,15 +43,11 @@ type Job struct {
 	WriteOnly bool
 }
 
-const (
-	// maxListWindow is the wire.Cost of the entries that a job has in hand,
-	// about 30,000 files. listBudget is that of all a process's jobs together.
-	maxListWindow = 12 << 20
-	listBudget    = 4 * maxListWindow
-)
+// listBudget is the wire.Cost of the entries that all of a process's jobs together have in hand.
+const listBudget = 4 * listing.MaxWindow
 
 func (j *Job) listWindow() int64 {
-	return min(max(j.Pool.Share(listBudget), wire.InitialListCredit/4), maxListWindow)
+	return min(max(j.Pool.Share(listBudget), wire.InitialListCredit/4), listing.MaxWindow)
 }
 
 // nearby is the round trip below which the processors limit a job, and not the link.

@@ -6,10 +6,11 @@ import (
 	"time"
 
 	"haul/internal/async"
+	"haul/internal/extras"
 	"haul/internal/filter"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/overlap"
-	"haul/internal/spill"
 	"haul/internal/wire"
 )
 
@@ -30,28 +31,19 @@ type planner struct {
 	overlap   *overlap.Guard
 
 	lastID uint64
-	// hasContents says that the source holds more than a new file system does.
-	hasContents bool
-	// inTheWay has the paths of the directories that must go for a file to take their name.
-	inTheWay spill.Log
-}
-
-func (p *planner) close() {
-	p.env.Listing.close()
-	p.inTheWay.Close()
 }
 
 // run takes the list, waits until every entry has been dealt with, and then has the job ended.
 func (p *planner) run(ctx context.Context, lists *async.Queue[*wire.Message]) (*Ending, error) {
-	listing := p.env.Listing
+	window := p.env.Listing.Window
 	advance := time.NewTimer(advanceEvery)
 	defer advance.Stop()
-	for !listing.complete || listing.window.inHand() > 0 {
+	for !p.env.Listing.Complete || window.InHand() > 0 {
 		var err error
 		select {
 		case <-ctx.Done():
 			err = ctx.Err()
-		case <-listing.window.emptied:
+		case <-window.Emptied:
 		case started := <-advance.C:
 			err = p.checkTop(ctx, false)
 			if err == nil {
@@ -91,9 +83,9 @@ func (p *planner) finish(ctx context.Context) (*Ending, error) {
 func (p *planner) newEnding() *Ending {
 	return &Ending{
 		env: p.env, room: p.room,
-		deleter: deleter{
-			env: p.env, rules: p.rules, consumer: p.consumer, overlap: p.overlap,
-			inTheWay: &p.inTheWay, sourceIsEmpty: !p.hasContents,
+		extras: extras.Deleter{
+			Spec: p.env.Spec, Dest: p.env.Dest, Backups: p.env.Backups, Listing: p.env.Listing,
+			Rules: p.rules, Overlap: p.overlap, Fail: p.env.Results.FailEntry,
 		},
 		linker:          linker{env: p.env, consumer: p.consumer, links: p.links},
 		Existing:        p.comparer.existing.Load(),
@@ -122,7 +114,7 @@ type listPart struct {
 // pendingDir is a directory whose name has been claimed.
 type pendingDir struct {
 	candidate
-	claim nameClaim
+	claim listing.Claim
 	empty bool
 }
 
@@ -146,7 +138,7 @@ func (p *planner) plan(ctx context.Context, list *wire.List) error {
 		return err
 	}
 	if list.Final {
-		p.env.Listing.complete = true
+		p.env.Listing.Complete = true
 		p.env.Results.endScan()
 	}
 
@@ -171,7 +163,7 @@ func (p *planner) plan(ctx context.Context, list *wire.List) error {
 func (p *planner) take(ctx context.Context, part *listPart, listed *wire.Listed) error {
 	p.lastID++
 	f := &File{ID: p.lastID, Entry: listed.Entry, cost: wire.Cost(&listed.Entry)}
-	p.env.Ledger.begin(f.Entry.Path)
+	p.env.Ledger.Begin(f.Entry.Path)
 	parent, _ := job.Split(f.Entry.Path)
 	isDir := f.Entry.Kind == job.Dir
 	if listed.Replaces != 0 || isDir && part.dirPaths[parent] {
@@ -244,17 +236,7 @@ func (p *planner) recordDir(ctx context.Context, dir *pendingDir) error {
 	if err := p.publisher.Entered(&dir.Entry, dir.Old); err != nil {
 		return err
 	}
-	if _, err := p.env.Listing.dirs.add(&dir.Entry); err != nil {
-		return err
-	}
-	name := isDirectory
-	if dir.Entry.Partial {
-		name |= isPartial
-	}
-	if dir.empty {
-		name |= isNew
-	}
-	return p.env.Listing.names.set(dir.claim, name)
+	return p.env.Listing.Ready(dir.claim, &dir.Entry, dir.empty)
 }
 
 // compare has candidates compared at once, and adds the replies to an answer.
@@ -282,16 +264,16 @@ func (p *planner) recordCompared(ctx context.Context, c *candidate, all *wire.An
 		answer{file: c.ID, reply: c.reply, size: c.Entry.Size}.addTo(all)
 	}
 	if c.blocked && !c.Retried {
-		if _, err := p.inTheWay.Append([]byte(c.Entry.Path)); err != nil {
+		if _, err := p.env.Listing.Blocked.Add(&job.Entry{Path: c.Entry.Path, Kind: c.Entry.Kind}); err != nil {
 			return err
 		}
 	}
 	if !c.follows {
 		return nil
 	}
-	offset, err := p.env.Listing.followers.add(&c.Entry)
+	offset, err := p.env.Listing.Followers.Add(&c.Entry)
 	if err == nil {
-		err = p.env.Ledger.Set(c.Entry.Path, StateLate, offset)
+		err = p.env.Ledger.Set(c.Entry.Path, listing.StateLate, offset)
 	}
 	p.env.Results.End(ctx, c.File, Deferred, "")
 	return err

@@ -7,6 +7,7 @@ import (
 
 	"haul/internal/async"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/overlap"
 	"haul/internal/session"
 	"haul/pipeline"
@@ -44,7 +45,7 @@ func (p *publishStage) add(f *File) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.blocked = append(p.blocked, f)
-	err := p.results.ledger.Set(f.Entry.Path, StateLate, notLinked)
+	err := p.results.ledger.Set(f.Entry.Path, listing.StateLate, listing.NotLinked)
 	p.results.retire(f)
 	return err
 }

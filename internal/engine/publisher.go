@@ -6,6 +6,7 @@ import (
 
 	"haul/internal/filter"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/ranges"
 	"haul/internal/recheck"
 	"haul/internal/session"
@@ -98,8 +99,8 @@ type Receiving struct {
 	// Source asks the sender whether files have changed. It is nil if the sender is too old to answer.
 	Source *recheck.Asker
 
-	Listing *Listing
-	Ledger  *Ledger
+	Listing *listing.Listing
+	Ledger  *listing.Ledger
 	Results *Results
 
 	table  *fileTable

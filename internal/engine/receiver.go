@@ -8,6 +8,7 @@ import (
 	"haul/internal/async"
 	"haul/internal/filter"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/overlap"
 	"haul/internal/recheck"
 	"haul/internal/session"
@@ -40,9 +41,9 @@ type receiver struct {
 	waits   pipeline.Gauge
 	room    shortage
 	links   hardLinks
-	ledger  Ledger
+	ledger  listing.Ledger
 
-	window   *listWindow
+	window   *listing.Window
 	reporter *reporter
 	results  *Results
 	table    *fileTable
@@ -90,16 +91,15 @@ func newReceiver(ctx context.Context, j *Job, dest Destination, ring *pipeline.R
 		writes:   &pipeline.WriteStage{Ring: ring, Throttle: pipeline.Throttle{Shared: j.Throttle}, Fail: j.Session.End},
 		lists:    async.NewQueue[*wire.Message](),
 		answers:  async.NewQueue[answer](),
-		ledger:   Ledger{underWay: make(map[string]int)},
+		window:   listing.NewWindow(j.listWindow),
 		reporter: newReporter(ctx, j),
 		overlap:  overlap.NewGuard(ctx, j.Spec, j.Session, j.Session.RTT() < nearby),
 		recheck:  recheck.NewAsker(ctx, j.Session),
 	}
-	r.window = &listWindow{size: j.listWindow, emptied: async.NewSignal(), creditDue: async.NewSignal(), credit: wire.InitialListCredit}
 	r.results = &Results{spec: j.Spec, emit: r.reporter.emit, window: r.window, ledger: &r.ledger, links: &r.links, room: &r.room}
 	r.results.progress.Scanning = true
 	r.table = &fileTable{results: r.results, files: make(map[uint64]*File)}
-	r.acks = &acknowledger{session: j.Session, window: r.window, notice: r.results.Notice, due: r.window.creditDue}
+	r.acks = &acknowledger{session: j.Session, window: r.window, notice: r.results.Notice}
 	r.hasher = &hasher{dest: dest.FS, table: r.table, waits: &r.waits, queue: async.NewQueue[*comparison](), pending: make(map[uint64]*comparison)}
 	r.sealed = &publishStage{session: j.Session, results: r.results, overlap: r.overlap, room: &r.room, waits: &r.waits, queue: async.NewQueue[*File]()}
 	r.writer = &writeStage{job: j, dest: dest.FS, table: r.table, results: r.results, acks: r.acks, answers: r.answers, sealed: r.sealed}
@@ -122,7 +122,7 @@ func (r *receiver) listen() error {
 		case m.Begin != nil || (m.List != nil && !begun):
 			err = job.Violation("its messages are out of order")
 		case m.List != nil:
-			err = r.window.charge(m.List)
+			err = r.window.Charge(m.List)
 			if err == nil {
 				r.table.interruptReplaced(m.List)
 				r.lists.Add(&wire.Message{List: m.List})
@@ -195,7 +195,7 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin, rules *filter.F
 		Spec: spec, Session: r.job.Session, Origins: begin.Origins, Rules: rules, Dest: fs, Optional: fs.Optional(),
 		Ledger: &r.ledger, Results: r.results, table: r.table, sealed: r.sealed, waits: &r.waits,
 	}
-	env.Listing = &Listing{Tops: tops, window: r.window, names: names{dest: env.Optional}}
+	env.Listing = &listing.Listing{Tops: tops, Window: r.window, Dest: env.Optional}
 	if begin.Features.Has(wire.FeatureRecheck) {
 		env.Source = r.recheck
 	}
@@ -303,9 +303,9 @@ func (r *receiver) close(ctx context.Context) {
 			f.KeepForResume()
 		}
 		r.planner.publisher.Close(ctx)
-		r.planner.close()
+		r.planner.env.Listing.Close()
 	}
-	r.ledger.close()
+	r.ledger.Close()
 	r.links.close()
 	r.overlap.Close()
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/storage"
 )
 
@@ -32,8 +33,8 @@ const (
 type Results struct {
 	spec   *job.Spec
 	emit   func(job.Event)
-	window *listWindow
-	ledger *Ledger
+	window *listing.Window
+	ledger *listing.Ledger
 	links  *hardLinks
 	room   *shortage
 	// The planner sets these before the first entry. The resumer may be nil.
@@ -149,7 +150,7 @@ func (r *Results) FailEntry(ctx context.Context, e *job.Entry, err error) error 
 
 // Spare ends an attempt by keeping the destination's own version, which is not the source's.
 func (r *Results) Spare(ctx context.Context, f *File) error {
-	err := errors.Join(r.ledger.Set(f.Entry.Path, StateSpared, 0), r.links.mark(&f.Entry, unusable))
+	err := errors.Join(r.ledger.Set(f.Entry.Path, listing.StateSpared, 0), r.links.mark(&f.Entry, unusable))
 	r.End(ctx, f, Spared, "")
 	return err
 }
@@ -185,8 +186,8 @@ func (r *Results) HandOver(f *File, countFile bool) {
 func (r *Results) retire(f *File) {
 	if !f.detached {
 		f.detached = true
-		r.ledger.end(f.Entry.Path)
-		r.window.retire(f.cost)
+		r.ledger.End(f.Entry.Path)
+		r.window.Retire(f.cost)
 	}
 }
 
@@ -204,7 +205,7 @@ func (r *Results) Record(ctx context.Context, e *job.Entry, outcome Outcome, det
 		r.postpone(e)
 		return
 	case outcome == Failed:
-		r.ledger.setFailed(e)
+		r.ledger.SetFailed(e)
 	case !mayBeRetried && r.resumer != nil:
 		r.resumer.DropLeftoversOf(ctx, e)
 	}
@@ -248,7 +249,7 @@ func (r *Results) count(e *job.Entry, outcome Outcome) {
 
 // postpone counts an entry that is left for a later job, which is no failure.
 func (r *Results) postpone(e *job.Entry) {
-	_ = r.ledger.Set(e.Path, StateWaiting, 0) // The ledger reports an error to its next user too.
+	_ = r.ledger.Set(e.Path, listing.StateWaiting, 0) // The ledger reports an error to its next user too.
 	r.Amend(func(s *job.Summary) { s.Waiting++ })
 	if e.Cause != "" {
 		r.Notice(e.Path, e.Cause)

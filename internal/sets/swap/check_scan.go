@@ -7,6 +7,7 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/storage"
 )
 
@@ -92,9 +93,9 @@ func (s *destScan) add(ctx context.Context, f expectedFile) error {
 	fileState, offset, err := s.check.env.Ledger.Get(f.path)
 	switch {
 	case err != nil:
-	case fileState == engine.StateHeld:
+	case fileState == listing.StateHeld:
 		f.currentPath, err = s.check.held.hiddenPathAt(offset)
-	case fileState != engine.StateInPlace || s.check.roots.isWithdrawn(f.path):
+	case fileState != listing.StateInPlace || s.check.roots.isWithdrawn(f.path):
 		return nil
 	}
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"haul/fileset"
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 )
 
 // status is what the last walk of one root through the pendingTree has found.
@@ -121,13 +122,13 @@ func (e *evaluator) stillWaits(r *root) bool {
 // evaluateSet returns what keeps a root from being ready, or nil.
 func (e *evaluator) evaluateSet(ctx context.Context, r *root) error {
 	fileState, _, err := e.env.Ledger.Get(r.path)
-	if err != nil || fileState == engine.StateToDelete {
+	if err != nil || fileState == listing.StateToDelete {
 		return err
 	}
 	if _, err := e.pending.currentPath(r.path); err != nil {
 		return err
 	}
-	r.newer = fileState == engine.StateSpared
+	r.newer = fileState == listing.StateSpared
 	if r.newer {
 		return mixedError(job.Printable(r.path) + " is newer at the destination, and --update keeps it with its members")
 	}
@@ -220,7 +221,7 @@ func (e *evaluator) noteIfHeld(r *root, member string) error {
 		return err
 	}
 	fileState, _, err := e.env.Ledger.Get(member)
-	if err != nil || fileState != engine.StateHeld {
+	if err != nil || fileState != listing.StateHeld {
 		return err
 	}
 	holder, err := e.roots.holderOf(member)

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"haul/fileset"
-	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 )
 
 // This file keeps a root from standing over the files of two versions of its set.
@@ -26,7 +26,7 @@ func (e *evaluator) noteIfOld(ctx context.Context, old *oldMembers, m fileset.Me
 		return nil
 	}
 	fileState, _, err := e.env.Ledger.Get(m.Path)
-	if fileState == engine.StateSpared || err != nil {
+	if fileState == listing.StateSpared || err != nil {
 		old.others.add(job.Printable(m.Path))
 		return err
 	}
@@ -49,7 +49,7 @@ func (e *evaluator) noteIfOld(ctx context.Context, old *oldMembers, m fileset.Me
 }
 
 // listedAbove returns the nearest listed name on the way to a path, if any.
-func (e *evaluator) listedAbove(path string) (name engine.Name, err error) {
+func (e *evaluator) listedAbove(path string) (name listing.Name, err error) {
 	for !name.IsListed() && err == nil && path != "." {
 		path, _ = job.Split(path)
 		name, err = e.env.Listing.Name(path)

@@ -12,6 +12,7 @@ import (
 	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/lab/check"
+	"haul/internal/listing"
 )
 
 func TestAnUnchangedRootIsAwayWhileItsMembersAreReplaced(t *testing.T) {
@@ -130,7 +131,7 @@ func (interruptibleDest) List(ctx context.Context, _ string, _ func(string) erro
 }
 
 func TestNothingIsReplacedAfterASearchForRootsWasInterrupted(t *testing.T) {
-	env := &engine.Receiving{Spec: new(job.Spec), Listing: new(engine.Listing), Dest: interruptibleDest{}}
+	env := &engine.Receiving{Spec: new(job.Spec), Listing: new(listing.Listing), Dest: interruptibleDest{}}
 	finder := &rootFinder{env: env, listed: new(listedFiles), roots: new(rootTable)}
 	defer finder.close()
 	ctx, interrupt := context.WithCancel(t.Context())

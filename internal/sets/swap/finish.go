@@ -6,6 +6,7 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/storage"
 )
 
@@ -57,7 +58,7 @@ func (p *publisher) noteLinksAndDeletions(ctx context.Context, end *engine.Endin
 		for _, r := range roots {
 			r.changes++
 		}
-		return cmp.Or(err, p.Ledger.Set(e.Path, engine.StateToDelete, 0))
+		return cmp.Or(err, p.Ledger.Set(e.Path, listing.StateToDelete, 0))
 	})
 }
 
@@ -78,7 +79,7 @@ func (p *publisher) lastSwap(ctx context.Context, end *engine.Ending) error {
 // endGuard is the engine.Guard that keeps deletions and links from breaking a set.
 type endGuard struct {
 	dest   storage.WriteFS
-	ledger *engine.Ledger
+	ledger *listing.Ledger
 	roots  *rootTable
 }
 
@@ -99,7 +100,7 @@ func (g endGuard) Deleting(ctx context.Context, path string) {
 
 func (g endGuard) IsAway(path string) (bool, error) {
 	fileState, _, err := g.ledger.Get(path)
-	return fileState == engine.StateHeld || g.roots.isWithdrawn(path), err
+	return fileState == listing.StateHeld || g.roots.isWithdrawn(path), err
 }
 
 // NeedsDurableLinks is true if a root may be about to appear, since a link may be its member.

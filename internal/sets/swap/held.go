@@ -9,6 +9,7 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/spill"
 	"haul/internal/storage"
 	"haul/internal/wire"
@@ -48,7 +49,7 @@ func (h *heldFiles) add(f heldFile) error {
 	if err != nil {
 		return err
 	}
-	return h.env.Ledger.Set(f.Path, engine.StateHeld, offset)
+	return h.env.Ledger.Set(f.Path, listing.StateHeld, offset)
 }
 
 // noteIfUnclaimed takes a held file that replaces another. The last swap commits it if no root has claimed it by then.
@@ -88,7 +89,7 @@ func (h *heldFiles) each(ctx context.Context, visit func(heldFile) error) error 
 			return err
 		}
 		fileState, _, err := h.env.Ledger.Get(f.Path)
-		if err == nil && fileState == engine.StateHeld {
+		if err == nil && fileState == listing.StateHeld {
 			err = visit(f)
 		}
 		if err != nil || ctx.Err() != nil {
@@ -113,7 +114,7 @@ func (h *heldFiles) commit(ctx context.Context, files []heldFile) (fatal error) 
 
 // end reports the outcome of a file that is no longer held. The failure is nil if the file is in place.
 func (h *heldFiles) end(ctx context.Context, f heldFile, failure error) error {
-	if err := h.env.Ledger.Set(f.Path, engine.StateInPlace, 0); err != nil {
+	if err := h.env.Ledger.Set(f.Path, listing.StateInPlace, 0); err != nil {
 		return err
 	}
 	return h.env.Results.Committed(ctx, engine.Reattach(f.entry), failure)

@@ -7,6 +7,7 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 )
 
 // rootLocks decides which directories a job must lock against others that write the same sets.
@@ -16,7 +17,7 @@ import (
 // may be out of date by then, so it reads them again if another job has had such a lock since.
 type rootLocks struct {
 	dirs   *dirLocks
-	ledger *engine.Ledger
+	ledger *listing.Ledger
 	listed *listedFiles
 	finder *rootFinder
 }
@@ -69,7 +70,7 @@ func (l *rootLocks) dirsFor(paths []string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if dirState == engine.StateToDelete { // A lock would keep it from being removed.
+		if dirState == listing.StateToDelete { // A lock would keep it from being removed.
 			delete(all, dir)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"haul/fileset"
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/storage"
 )
 
@@ -71,7 +72,7 @@ func (t *pendingTree) List(dir string, each func(name string, isDir bool) error)
 		return cmp.Or[error](err, failedMemberError(dir))
 	}
 	return t.current.List(dir, func(name string, isDir bool) error {
-		if fileState, _, err := t.env.Ledger.Get(job.Join(dir, name)); fileState == engine.StateToDelete || err != nil {
+		if fileState, _, err := t.env.Ledger.Get(job.Join(dir, name)); fileState == listing.StateToDelete || err != nil {
 			return err
 		}
 		return each(name, isDir)
@@ -86,24 +87,24 @@ func (t *pendingTree) currentPath(path string) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case fileState == engine.StateFailed || fileState == engine.StateRefused:
+	case fileState == listing.StateFailed || fileState == listing.StateRefused:
 		return "", failedMemberError(path)
-	case fileState == engine.StateWaiting:
+	case fileState == listing.StateWaiting:
 		return "", errUnsettled
-	case fileState == engine.StateToDelete:
+	case fileState == listing.StateToDelete:
 		return "", fs.ErrNotExist
-	case fileState == engine.StateUnderWay:
+	case fileState == listing.StateUnderWay:
 		return "", notYetError(path)
-	case fileState == engine.StateLate && !t.atEnd:
+	case fileState == listing.StateLate && !t.atEnd:
 		return "", errNotBeforeEnd
-	case fileState == engine.StateLate:
+	case fileState == listing.StateLate:
 		return t.currentPathOfLate(path, detail)
-	case fileState == engine.StateHeld:
+	case fileState == listing.StateHeld:
 		return t.held.hiddenPathAt(detail)
 	case t.roots.isWithdrawn(path):
 		return t.roots.byPath[path].withdrawn.HiddenPath(), nil
 	}
-	if name, err := t.env.Listing.Name(path); err != nil || !name.IsListed() && !t.env.Listing.Complete() {
+	if name, err := t.env.Listing.Name(path); err != nil || !name.IsListed() && !t.env.Listing.Complete {
 		return "", cmp.Or[error](err, notYetError(path))
 	}
 	return path, nil
@@ -114,7 +115,7 @@ func (t *pendingTree) firstNameOf(path string) (string, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	fileState, detail, err := t.env.Ledger.Get(path)
-	if fileState != engine.StateLate || err != nil {
+	if fileState != listing.StateLate || err != nil {
 		return path, err
 	}
 	first, err := t.env.Listing.FirstName(detail)
@@ -129,11 +130,11 @@ func (t *pendingTree) currentPathOfLate(path string, detail int64) (string, erro
 	}
 	fileState, offset, err := t.env.Ledger.Get(first)
 	switch {
-	case err != nil || fileState == engine.StateFailed:
+	case err != nil || fileState == listing.StateFailed:
 		return "", cmp.Or[error](err, failedMemberError(path))
-	case fileState == engine.StateWaiting:
+	case fileState == listing.StateWaiting:
 		return "", errUnsettled
-	case fileState == engine.StateHeld:
+	case fileState == listing.StateHeld:
 		return t.held.hiddenPathAt(offset)
 	}
 	return first, nil

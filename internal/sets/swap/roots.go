@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
-	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/spill"
 	"haul/internal/storage"
 )
@@ -148,7 +148,7 @@ func where[T any](items []T, keep func(T) bool) []T {
 
 // rootTable has the roots that the job knows of, and their members. The members spill to disk, since one set may have millions.
 type rootTable struct {
-	ledger *engine.Ledger
+	ledger *listing.Ledger
 	listed *listedFiles
 
 	all    []*root
@@ -198,7 +198,7 @@ func (t *rootTable) addMember(r *root, path string, exists bool) error {
 	if err != nil {
 		return err
 	}
-	if fileState == engine.StateHeld {
+	if fileState == listing.StateHeld {
 		holder, err := t.holderOf(path)
 		if err != nil {
 			return err
@@ -278,7 +278,7 @@ func (t *rootTable) eachListed(r *root, visit func(path string, file listedFile)
 			return err
 		}
 		fileState, _, err := t.ledger.Get(path)
-		if fileState == engine.StateSpared || err != nil {
+		if fileState == listing.StateSpared || err != nil {
 			return err
 		}
 		return visit(path, file)

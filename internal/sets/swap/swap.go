@@ -8,6 +8,7 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/storage"
 )
 
@@ -279,17 +280,17 @@ func (s *swapper) commitRoots(ctx context.Context, level []*root) error {
 			return err
 		}
 		switch {
-		case r.state != ready && fileState != engine.StateHeld && r.isWithdrawn():
+		case r.state != ready && fileState != listing.StateHeld && r.isWithdrawn():
 			s.held.reportFailedRoot(ctx, r)
 		case r.state != ready:
 			continue // If it is held, it fails at the end of the job.
-		case fileState == engine.StateHeld:
+		case fileState == listing.StateHeld:
 			f, _, err := s.held.at(offset)
 			if err != nil {
 				return err
 			}
 			batch = append(batch, f)
-		case fileState == engine.StateInPlace && r.isWithdrawn():
+		case fileState == listing.StateInPlace && r.isWithdrawn():
 			unchanged = append(unchanged, r)
 		}
 		r.done = true

@@ -6,6 +6,7 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/listing"
 	"haul/internal/storage"
 	"haul/internal/wire"
 )
@@ -38,7 +39,7 @@ func setBackTimes(ctx context.Context, env *engine.Receiving, roots *rootTable, 
 	ctx = context.WithoutCancel(ctx)
 	return roots.eachListed(r, func(path string, file listedFile) error {
 		fileState, _, err := env.Ledger.Get(path)
-		if fileState != engine.StateInPlace && fileState != engine.StateHeld || file.kind != job.File || file.size == 0 || err != nil {
+		if fileState != listing.StateInPlace && fileState != listing.StateHeld || file.kind != job.File || file.size == 0 || err != nil {
 			return err
 		}
 		return env.Results.FailEntry(ctx, &job.Entry{Path: path}, setBackTime(ctx, env, path, file))

@@ -1,4 +1,4 @@
-package engine
+package listing
 
 import (
 	"cmp"
@@ -31,7 +31,8 @@ const (
 	StateWaiting
 )
 
-// Ledger has the State of each path, for a Publisher whose files depend on others. It is safe for concurrent use.
+// Ledger has the State of each path, for a Publisher whose files depend on others.
+// The zero value is ready, and it is safe for concurrent use.
 type Ledger struct {
 	mu sync.Mutex
 	// underWay counts the attempts at each path that are within the list window.
@@ -45,18 +46,24 @@ type Ledger struct {
 	err error
 }
 
-func (l *Ledger) close() {
+// Close releases the tables.
+func (l *Ledger) Close() {
 	l.others.Close()
 	l.failedIn.Close()
 }
 
-func (l *Ledger) begin(path string) {
+// Begin counts an attempt at a path as under way, until the matching End.
+func (l *Ledger) Begin(path string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.underWay == nil {
+		l.underWay = make(map[string]int)
+	}
 	l.underWay[path]++
 }
 
-func (l *Ledger) end(path string) {
+// End undoes one Begin.
+func (l *Ledger) End(path string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if attempts := l.underWay[path]; attempts > 1 {
@@ -84,9 +91,9 @@ func (l *Ledger) Set(path string, state State, detail int64) error {
 	return l.err
 }
 
-// setFailed notes a failure. What an incomplete set lacks does not count as one, since
+// SetFailed notes a failure. What an incomplete set lacks does not count as one, since
 // another set may have members with those names. The next Get reports any error.
-func (l *Ledger) setFailed(e *job.Entry) {
+func (l *Ledger) SetFailed(e *job.Entry) {
 	if !e.Incomplete {
 		_ = l.Set(e.Path, StateFailed, 0)
 	} else if e.Root {

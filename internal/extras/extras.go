@@ -1,0 +1,228 @@
+// Package extras finds what a destination has and its source lacks, judges whether deleting that is safe, and deletes it.
+package extras
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+
+	"haul/internal/async"
+	"haul/internal/filter"
+	"haul/internal/job"
+	"haul/internal/listing"
+	"haul/internal/overlap"
+	"haul/internal/spill"
+	"haul/internal/storage"
+)
+
+// massDeletion is the most files that a job may remove unasked when they are
+// over half of the destination.
+const massDeletion = 100
+
+// Deleter is used by one goroutine, once the list is complete.
+type Deleter struct {
+	Spec *job.Spec
+	Dest storage.WriteFS
+	// Backups is that of Dest, and may be nil.
+	Backups storage.Backups
+	Listing *listing.Listing
+	// What the Rules exclude stays, and so does what Overlap finds to be a part of the source.
+	Rules   *filter.Filter
+	Overlap *overlap.Guard
+	// Fail reports an entry that cannot be read or deleted. It returns an error only if that ends the job.
+	Fail func(context.Context, *job.Entry, error) error
+
+	// Found is what is to be deleted, a directory before what it holds.
+	Found listing.Log
+	// files counts those of Found that are no directories.
+	files int64
+	// kept holds the directories that must stay for something in them.
+	kept spill.Table
+}
+
+// Guard may save an extra at the last moment.
+type Guard interface {
+	// Keeps returns why a path must stay as it is, or nil.
+	Keeps(path string) (why, err error)
+	// Deleting is told of a path that is about to be deleted.
+	Deleting(ctx context.Context, path string)
+}
+
+// Close releases the tables.
+func (d *Deleter) Close() {
+	d.Found.Clear()
+	d.kept.Close()
+}
+
+// FindOutermost finds the extras in the directories that the source has listed whole, and does not look into them.
+func (d *Deleter) FindOutermost(ctx context.Context) error {
+	return d.Listing.Dirs.Each(ctx, func(dir *job.Entry) error {
+		if may, err := d.Listing.MayHoldExtras(dir.Path); !may {
+			return err
+		}
+		return d.search(ctx, dir, func(path string) error {
+			if listed, err := d.Listing.Accounts(ctx, path); listed || err != nil {
+				return err
+			}
+			return d.add(ctx, path)
+		})
+	})
+}
+
+// FindAll finds all extras. If deleting them looks unsafe, it leaves none in Found and returns why.
+// Existing is how many of the listed files the destination had before the job.
+func (d *Deleter) FindAll(ctx context.Context, existing int64) (refusal *job.Error, err error) {
+	if err := d.FindOutermost(ctx); err != nil {
+		return nil, err
+	}
+	if err := d.Listing.Blocked.Each(ctx, func(e *job.Entry) error { return d.add(ctx, e.Path) }); err != nil {
+		return nil, err
+	}
+	if err := d.Found.Each(ctx, func(e *job.Entry) error { return d.addContents(ctx, e) }); err != nil {
+		return nil, err
+	}
+	refusal = d.checkAmount(existing)
+	if refusal != nil {
+		d.Found.Clear()
+	}
+	return refusal, nil
+}
+
+func (d *Deleter) addContents(ctx context.Context, e *job.Entry) error {
+	if e.Kind != job.Dir {
+		return nil
+	}
+	return d.search(ctx, e, func(path string) error { return d.add(ctx, path) })
+}
+
+// search visits the paths in a directory. One that cannot be listed fails, and stays.
+func (d *Deleter) search(ctx context.Context, dir *job.Entry, visit func(path string) error) error {
+	var visitErr error
+	listErr := d.Dest.List(ctx, dir.Path, func(name string) error {
+		visitErr = visit(job.Join(dir.Path, name))
+		return visitErr
+	})
+	if visitErr != nil || listErr == nil {
+		return visitErr
+	}
+	return cmp.Or(d.keep(dir.Path), d.Fail(ctx, dir, listErr))
+}
+
+// add notes an extra, unless it has to stay.
+func (d *Deleter) add(ctx context.Context, path string) error {
+	parent, _ := job.Split(path)
+	extra, err := d.Dest.Stat(ctx, path)
+	if errors.Is(err, storage.ErrReserved) || extra != nil && d.isProtected(extra) {
+		return d.keep(parent)
+	}
+	if extra != nil {
+		err = d.Overlap.Check(path, true)
+	}
+	switch {
+	case err != nil:
+		return cmp.Or(d.keep(parent), d.Fail(ctx, &job.Entry{Path: path}, err))
+	case extra == nil:
+		return nil
+	case extra.LeadsToSecret: // It stays, but the other things in it are extras.
+		return cmp.Or(d.keep(parent), d.addContents(ctx, &extra.Entry))
+	case extra.Kind != job.Dir:
+		d.files++
+	}
+	_, err = d.Found.Add(&extra.Entry)
+	return err
+}
+
+func (d *Deleter) isProtected(extra *storage.Info) bool {
+	return d.Rules.Excludes(extra.Path, extra.Kind == job.Dir) || d.Backups != nil && d.Backups.HoldsBackups(extra)
+}
+
+// keep saves a directory, and those above it, from being deleted.
+func (d *Deleter) keep(dir string) error {
+	for ; dir != "."; dir, _ = job.Split(dir) {
+		if _, already, err := d.kept.Add(dir, spill.Value{}); already || err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkAmount keeps a source that is not mounted from wiping its mirror.
+func (d *Deleter) checkAmount(existing int64) *job.Error {
+	before := existing + d.files
+	amount := english.Plural(int(d.files), "file", "")
+	if d.files == 0 {
+		amount = "empty directories"
+	}
+	limit := d.Spec.MaxDelete
+	var cause string
+	switch {
+	case d.Found.IsEmpty():
+		return nil
+	case limit != nil && (d.files > *limit || *limit == 0):
+		cause = fmt.Sprintf("--delete would remove %s, and --max-delete is %d", amount, *limit)
+	case limit != nil:
+		return nil
+	case !d.Listing.HasContents:
+		cause = "the source is empty, so --delete would remove everything (" + amount + ")"
+	case d.files > massDeletion && 2*d.files > before:
+		cause = fmt.Sprintf("--delete would remove %d of the destination's %d files", d.files, before)
+	default:
+		return nil
+	}
+	return &job.Error{
+		Code:   job.ErrUsage,
+		Path:   d.Spec.Dest,
+		Cause:  "nothing was deleted: " + cause,
+		Remedy: fmt.Sprintf("check that the source is all there, and if it is, use --max-delete %d", max(d.files, 1)),
+	}
+}
+
+// Delete calls remove for many extras at once, and for each directory after what it holds.
+// It calls deleted, on the caller's goroutine, for each one that has gone.
+func (d *Deleter) Delete(ctx context.Context, guard Guard, remove func(context.Context, *job.Entry) error, deleted func(*job.Entry)) error {
+	return d.Found.ChildrenFirst(ctx, func(batch []*job.Entry) (fatal error) {
+		var going []*job.Entry
+		for _, e := range batch {
+			stays, err := d.stays(e, guard)
+			if err != nil {
+				return err
+			}
+			if !stays {
+				guard.Deleting(ctx, e.Path)
+				going = append(going, e)
+			}
+		}
+		errs := make([]error, len(going))
+		async.Each(len(going), d.Dest.Caps().Metadata, func(i int) {
+			errs[i] = ctx.Err()
+			if errs[i] == nil {
+				errs[i] = remove(ctx, going[i])
+			}
+		})
+		for i, e := range going {
+			parent, _ := job.Split(e.Path)
+			switch {
+			case errs[i] == nil:
+				deleted(e)
+			case ctx.Err() == nil:
+				fatal = cmp.Or(fatal, d.keep(parent), d.Fail(ctx, e, errs[i]))
+			}
+		}
+		return cmp.Or(fatal, ctx.Err())
+	})
+}
+
+func (d *Deleter) stays(e *job.Entry, guard Guard) (bool, error) {
+	if _, kept, err := d.kept.Get(e.Path); kept || err != nil {
+		return true, err
+	}
+	why, err := guard.Keeps(e.Path)
+	if why == nil && err == nil {
+		return false, nil
+	}
+	parent, _ := job.Split(e.Path)
+	return true, cmp.Or(err, d.keep(parent))
+}
