@@ -86,7 +86,9 @@ func (g *memoryGroup) do(op, record string, operation func(dir *node)) error {
 }
 
 // try is do for a method that reports no failure.
-func (g *memoryGroup) try(op, record string, operation func(dir *node)) { _ = g.do(op, record, operation) }
+func (g *memoryGroup) try(op, record string, operation func(dir *node)) {
+	_ = g.do(op, record, operation)
+}
 
 func (g *memoryGroup) Groups(context.Context) (names []string) {
 	g.try("Groups", ".", func(*node) { names = slices.Sorted(maps.Keys(g.d.groups())) })
