@@ -21,10 +21,10 @@ const (
 	// the payload page-aligned.
 	slotSize = PageSize + BodySize
 
-	// reservedSlots are a ring's own, so that no job can starve another.
-	reservedSlots = 4
+	// ReservedSlots are a ring's own, so that no job can starve another.
+	ReservedSlots = 4
 	// MinPoolBytes is the smallest pool, which admits two rings.
-	MinPoolBytes = 4 * reservedSlots * slotSize
+	MinPoolBytes = 4 * ReservedSlots * slotSize
 )
 
 // Slot is a buffer for one block.
@@ -75,11 +75,11 @@ func NewPool(bytes int64) (*Pool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("map %d bytes of buffers: %w; raise `ulimit -v`, or give a server less memory", bytes, err)
 	}
-	maxRings := count / 2 / reservedSlots
+	maxRings := count / 2 / ReservedSlots
 	p := &Pool{
 		region:    region,
 		admission: semaphore.NewWeighted(int64(maxRings)),
-		lendable:  count - maxRings*reservedSlots,
+		lendable:  count - maxRings*ReservedSlots,
 	}
 	p.resetFree()
 	return p, nil
@@ -158,8 +158,8 @@ func (p *Pool) Share(total int64) int64 {
 func (p *Pool) take(held int) *Slot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if held >= reservedSlots {
-		if p.lent == p.lendable || held-reservedSlots >= p.lendable/len(p.rings) {
+	if held >= ReservedSlots {
+		if p.lent == p.lendable || held-ReservedSlots >= p.lendable/len(p.rings) {
 			return nil
 		}
 		p.lent++
@@ -174,7 +174,7 @@ func (p *Pool) take(held int) *Slot {
 func (p *Pool) give(s *Slot, held int) (refused []*Ring) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if held > reservedSlots {
+	if held > ReservedSlots {
 		if p.lent == p.lendable {
 			refused = p.rings
 		}

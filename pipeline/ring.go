@@ -44,7 +44,7 @@ type Ring struct {
 }
 
 func newRing(ctx context.Context, pool *Pool, marks Marks) *Ring {
-	r := &Ring{pool: pool, marks: marks, queue: make([]*Slot, reservedSlots+pool.lendable)}
+	r := &Ring{pool: pool, marks: marks, queue: make([]*Slot, ReservedSlots+pool.lendable)}
 	r.canTake.L, r.canConsume.L = &r.mu, &r.mu
 	r.detach = context.AfterFunc(ctx, r.stop)
 	return r
@@ -179,7 +179,7 @@ func (r *Ring) Close() {
 }
 
 // Share is the most slots that the ring can hold while the pool has as many rings as now.
-func (r *Ring) Share() int { return reservedSlots + int(r.pool.Share(int64(r.pool.lendable))) }
+func (r *Ring) Share() int { return ReservedSlots + int(r.pool.Share(int64(r.pool.lendable))) }
 
 // Bodies returns the memory that the ring uses when it is alone and fills to its high
 // mark while its stages hold so many slots more. A device can register it ahead.

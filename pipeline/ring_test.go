@@ -119,10 +119,10 @@ func TestRingsShareOneBudget(t *testing.T) {
 		marks := Marks{Low: 50, High: 100}
 		first := testRing(ctx, t, pool, marks)
 		greedy(first)
-		wantQueued(first, reservedSlots+8)
+		wantQueued(first, ReservedSlots+8)
 		second := testRing(ctx, t, pool, marks)
 		greedy(second)
-		wantQueued(second, reservedSlots)
+		wantQueued(second, ReservedSlots)
 
 		for range 20 {
 			for _, ring := range []*Ring{first, second} {
@@ -152,7 +152,7 @@ func TestARingGetsWhatAnotherGivesUp(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		pool, marks := testPool(t, 16), Marks{Low: 50, High: 100} // two rings, and eight slots to lend
 		first := testRing(ctx, t, pool, marks)
-		for range reservedSlots + 8 {
+		for range ReservedSlots + 8 {
 			s, _ := first.Take()
 			first.Put(s)
 		}
@@ -166,14 +166,14 @@ func TestARingGetsWhatAnotherGivesUp(t *testing.T) {
 				t.Errorf("%d slots are queued, want %d", got, want)
 			}
 		}
-		wantQueued(reservedSlots)
+		wantQueued(ReservedSlots)
 		for range 6 {
 			s, _ := first.Next()
 			s.Release()
 		}
-		wantQueued(reservedSlots + 4)
+		wantQueued(ReservedSlots + 4)
 		first.Close()
-		wantQueued(reservedSlots + 8)
+		wantQueued(ReservedSlots + 8)
 		cancel()
 		_ = stage.Wait()
 		second.Close()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/overlap"
 	"haul/internal/ranges"
@@ -139,7 +140,7 @@ func (c *copier) awaitCoarseTick(ctx context.Context, e *job.Entry) {
 		return
 	}
 	if unit := c.env.TimeResolution(ctx, &storage.Info{Entry: *e}); unit >= time.Second {
-		time.Sleep(unit - max(age, 0))
+		_ = async.Sleep(ctx, unit-max(age, 0)) // The next step notices that the job has ended.
 	}
 }
 

@@ -24,10 +24,13 @@ type Ending struct {
 	// CompareContents keeps a name that cannot be linked from passing for a copy by its size and time.
 	CompareContents bool
 
-	env     *Receiving
-	room    *shortage
-	extras  extras.Deleter
-	linker  linker
+	env      *Receiving
+	room     *shortage
+	extras   extras.Deleter
+	consumer consumer
+	links    *hardLinks
+	// guard is the one that Apply has been given.
+	guard   Guard
 	planned bool
 	// lateLinks are the further names of files that were not in place during Apply.
 	lateLinks listing.Log
@@ -111,7 +114,7 @@ func (n *Ending) EachDeletion(ctx context.Context, visit func(*job.Entry) error)
 // EachNewLink visits the further names of the files that the job has written.
 func (n *Ending) EachNewLink(ctx context.Context, visit func(*job.Entry) error) error {
 	return n.env.Listing.Followers.Each(ctx, func(e *job.Entry) error {
-		if fate, err := n.linker.links.fate(e.LinkTo); fate != rewritten || err != nil {
+		if fate, err := n.links.fate(e.LinkTo); fate != rewritten || err != nil {
 			return err
 		}
 		return visit(e)
@@ -121,8 +124,8 @@ func (n *Ending) EachNewLink(ctx context.Context, visit func(*job.Entry) error) 
 // Apply deletes the extras, publishes the files that waited for that, and makes hard links.
 func (n *Ending) Apply(ctx context.Context, guard Guard) error {
 	defer n.env.OnStorage()()
-	n.linker.guard, n.linker.refusal, n.linker.compareContents = guard, n.NoLinks, n.CompareContents
-	if err := n.extras.Delete(ctx, guard, n.linker.consumer.remove, n.env.Results.deleted); err != nil {
+	n.guard = guard
+	if err := n.extras.Delete(ctx, guard, n.consumer.remove, n.env.Results.deleted); err != nil {
 		return err
 	}
 	if err := (Plain{n.env}).Publish(ctx, n.env.sealed.takeBlocked()); err != nil {
@@ -142,17 +145,16 @@ func (n *Ending) RetryLinks(ctx context.Context) error {
 
 // makeLinks leaves in lateLinks those whose file is away.
 func (n *Ending) makeLinks(ctx context.Context, links *listing.Log) error {
-	guard := n.linker.guard
 	// unsynced is the directory of the last link. The names of one directory are listed together.
 	var unsynced string
 	err := links.Each(ctx, func(e *job.Entry) error {
-		away, err := guard.IsAway(e.LinkTo)
+		away, err := n.guard.IsAway(e.LinkTo)
 		if err == nil && away {
 			_, err = n.lateLinks.Add(e)
 		} else if err == nil {
-			err = n.linker.link(ctx, e)
+			err = n.link(ctx, e)
 		}
-		if dir, _ := job.Split(e.Path); err == nil && dir != unsynced && guard.NeedsDurableLinks() {
+		if dir, _ := job.Split(e.Path); err == nil && dir != unsynced && n.guard.NeedsDurableLinks() {
 			err = n.syncLinks(ctx, unsynced)
 			unsynced = dir
 		}
@@ -173,7 +175,7 @@ func (n *Ending) syncLinks(ctx context.Context, dir string) error {
 func (n *Ending) Complete(ctx context.Context) error {
 	defer n.env.OnStorage()()
 	env := n.env
-	if err := n.lateLinks.Each(ctx, func(e *job.Entry) error { return n.linker.link(ctx, e) }); err != nil {
+	if err := n.lateLinks.Each(ctx, func(e *job.Entry) error { return n.link(ctx, e) }); err != nil {
 		return err
 	}
 	if !env.Spec.Writes() {

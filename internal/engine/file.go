@@ -7,6 +7,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/ranges"
+	"haul/internal/reorder"
 	"haul/internal/storage"
 )
 
@@ -39,7 +40,7 @@ type File struct {
 	reuse *reuse
 	// streamed says that the receiver's streams look after it. It has a feed if it is uploaded.
 	streamed bool
-	feed     *feed
+	feed     *reorder.Buffer
 	// mismatched says that a digest has proved it wrong once, and sawHead that Publisher.Head has seen it.
 	mismatched bool
 	sawHead    atomic.Bool

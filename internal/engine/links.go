@@ -84,43 +84,31 @@ type link struct {
 	refusal *job.Error
 }
 
-// linker gives the files that are in place their further names, at the end of a job.
-type linker struct {
-	env      *Receiving
-	consumer consumer
-	links    *hardLinks
-
-	// Ending.Apply sets these.
-	guard           Guard
-	refusal         *job.Error
-	compareContents bool
-}
-
 var errFirstNameFailed = errors.New("it is another name of a file that failed or was replaced while it was read; run the same command again")
 
-// link returns an error only if that ends the job.
-func (k *linker) link(ctx context.Context, e *job.Entry) error {
-	results := k.env.Results
-	fate, err := k.links.fate(e.LinkTo)
+// link gives a file that is in place a further name. It returns an error only if that ends the job.
+func (n *Ending) link(ctx context.Context, e *job.Entry) error {
+	results := n.env.Results
+	fate, err := n.links.fate(e.LinkTo)
 	if err != nil {
 		return err
 	}
 	if fate == unusable {
 		return results.FailEntry(ctx, e, errFirstNameFailed)
 	}
-	first, firstErr := k.env.Dest.Stat(ctx, e.LinkTo)
-	old, oldErr := k.env.Dest.Stat(ctx, e.Path)
+	first, firstErr := n.env.Dest.Stat(ctx, e.LinkTo)
+	old, oldErr := n.env.Dest.Stat(ctx, e.Path)
 	bothThere := first != nil && old != nil && old.Kind == job.File && fate == unchanged
 	if bothThere && first.ID == old.ID {
 		results.Record(ctx, e, Skipped, "")
 		return nil
 	}
-	if why, err := k.guard.Keeps(e.Path); why != nil || err != nil {
+	if why, err := n.guard.Keeps(e.Path); why != nil || err != nil {
 		return cmp.Or(err, results.FailEntry(ctx, e, why))
 	}
-	outcome, err := k.consumer.link(ctx, &link{
-		entry: e, first: first, old: old, lookupErr: errors.Join(firstErr, oldErr), refusal: k.refusal,
-		mayBeCopy: bothThere && !k.compareContents && old.Size == first.Size && old.ModTime == first.ModTime,
+	outcome, err := n.consumer.link(ctx, &link{
+		entry: e, first: first, old: old, lookupErr: errors.Join(firstErr, oldErr), refusal: n.NoLinks,
+		mayBeCopy: bothThere && !n.CompareContents && old.Size == first.Size && old.ModTime == first.ModTime,
 	})
 	if err != nil {
 		return results.FailEntry(ctx, e, err)

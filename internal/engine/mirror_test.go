@@ -18,7 +18,9 @@ import (
 type files = storagetest.Files
 
 // newMirror has the Publisher that jobs have in the product.
-func newMirror(from, to files) enginetest.Mirror { return enginetest.NewMirror(swap.NewPublisher, from, to) }
+func newMirror(from, to files) enginetest.Mirror {
+	return enginetest.NewMirror(swap.NewPublisher, from, to)
+}
 
 // numbered returns so many files, whose paths follow a format.
 func numbered(format string, count int) files {

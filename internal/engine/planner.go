@@ -82,12 +82,11 @@ func (p *planner) finish(ctx context.Context) (*Ending, error) {
 
 func (p *planner) newEnding() *Ending {
 	return &Ending{
-		env: p.env, room: p.room,
+		env: p.env, room: p.room, consumer: p.consumer, links: p.links,
 		extras: extras.Deleter{
 			Spec: p.env.Spec, Dest: p.env.Dest, Backups: p.env.Backups, Listing: p.env.Listing,
 			Rules: p.rules, Overlap: p.overlap, Fail: p.env.Results.FailEntry,
 		},
-		linker:          linker{env: p.env, consumer: p.consumer, links: p.links},
 		Existing:        p.comparer.existing.Load(),
 		CompareContents: p.env.Spec.Checksum,
 	}

@@ -164,8 +164,8 @@ func (r *reuser) fillWindow() {
 			r.toAsk = r.toAsk[1:]
 		case gaps > maxCheckedGaps:
 			return
-		case r.isOptionalDelta(u) && u.compared == 0 && u.checksOut == 0 && r.askForSample(f):
-			u.onTrial = true
+		case r.isOptionalDelta(u) && u.compared == 0 && u.checksOut == 0:
+			r.askForSample(f)
 		default:
 			next := u.unasked[0]
 			r.askForHashes(f, ranges.Range{Start: next.Start, End: min(next.End, next.Start+wire.MaxCheck)})
@@ -182,8 +182,8 @@ func (r *reuser) askForHashes(f *File, within ranges.Range) {
 	r.answers.Add(answer{file: f.ID, reply: replyCheck, ranges: ranges.Set{within}})
 }
 
-// askForSample asks for the hashes of a few chunks from all over a file, and reports whether there were any. The caller holds mu.
-func (r *reuser) askForSample(f *File) bool {
+// askForSample asks for the hashes of a few chunks from all over a file that has unasked ranges, and puts it on trial. The caller holds mu.
+func (r *reuser) askForSample(f *File) {
 	var chunks ranges.Set
 	step := max(f.reuse.unasked.Len()/samples/wire.ChunkSize, 1) * wire.ChunkSize
 	skip := step / wire.ChunkSize / 2 * wire.ChunkSize
@@ -196,7 +196,7 @@ func (r *reuser) askForSample(f *File) bool {
 	for _, chunk := range chunks {
 		r.askForHashes(f, chunk)
 	}
-	return len(chunks) > 0
+	f.reuse.onTrial = true
 }
 
 // receiveChunks queues hashes that were asked for, and does not block.

@@ -12,7 +12,7 @@ import (
 
 // Otherwise each source file that changes would take a part of the receiver's window for good.
 func TestACheckOfAnAttemptThatIsOverIsAnswered(t *testing.T) {
-	s := &inspector{offers: newOffers(nil), parts: async.NewQueue[inspection]()}
+	s := &inspector{sendsData: true, offers: newOffers(nil), parts: async.NewQueue[inspection]()}
 	asked := wire.Check{File: 7, Range: ranges.Range{End: wire.MaxCheck}}
 	check.Must(t, s.receiveCheck(asked))
 	queued := s.parts.Take(1)

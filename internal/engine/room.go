@@ -68,8 +68,11 @@ func countReplacing(batch []*File) (n int64) {
 // It returns nothing for one that is not to be named.
 func (s *shortage) detail(err error) string {
 	noRoom := storage.IsNoRoom(err) || s.isShort() && errors.Is(err, errNoParent)
-	if noRoom && s.failures.Add(1) > maxNamedNoRoom {
-		return ""
+	if noRoom {
+		failures := s.failures.Add(1)
+		if failures > maxNamedNoRoom {
+			return ""
+		}
 	}
 	return job.AsError(err).Detail()
 }

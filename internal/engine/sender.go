@@ -72,10 +72,12 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 	all.start(workers, func() error { return s.inspector.hashFiles(ctx) })
 	all.start(1, func() error { return s.inspector.sendSums(ctx) })
 	all.start(workers, func() error { return s.inspector.inspectParts(ctx) })
-	all.start(1, func() error { return s.reads.Run(workers, func() pipeline.Reader { return s.newReader(ctx) }) })
+	readers := workers
 	if s.downloader != nil {
+		readers = repeatReaders
 		all.start(workers, func() error { return s.downloader.run(ctx) })
 	}
+	all.start(1, func() error { return s.reads.Run(readers, func() pipeline.Reader { return s.newReader(ctx) }) })
 	all.start(1, func() error { s.useLanes(ctx, workers); return nil })
 	all.start(1, func() error { j.Session.Pace(ctx); return nil })
 	all.start(1, func() error { return s.watchLanes(ctx) })
@@ -107,7 +109,7 @@ func newSender(j *Job, source storage.Source, ring *pipeline.Ring) *sender {
 		scanned: make(chan *storage.Info, wire.MaxListEntries),
 	}
 	s.inspector = &inspector{
-		session: j.Session, source: source, offers: s.offers, cutter: s.cutter,
+		session: j.Session, source: source, offers: s.offers, cutter: s.cutter, sendsData: j.Spec.Writes(),
 		files: async.NewQueue[*outFile](), sums: async.NewQueue[wire.Sum](), parts: async.NewQueue[inspection](),
 	}
 	if source.Caps().Streaming.Streams > 0 {
@@ -189,7 +191,8 @@ func (s *sender) receiveAnswer(a *wire.Answer) error {
 			continue
 		}
 		isLast := i < len(a.Want)
-		if !s.job.Spec.Writes() || !f.noteWanted(want.Ranges, isLast) {
+		allowed := f.noteWanted(want.Ranges, isLast)
+		if !allowed || !s.job.Spec.Writes() {
 			return job.Violation("it asked for data that %q does not offer", f.item.Path)
 		}
 		if f.item.Sparse {

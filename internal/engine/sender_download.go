@@ -14,6 +14,10 @@ import (
 	"haul/pipeline"
 )
 
+// repeatReaders is how many workers the read stage has beside a downloader. Each holds a slot while it waits
+// for a block to repeat, so they must be fewer than the slots that a ring is sure of.
+const repeatReaders = pipeline.ReservedSlots / 2
+
 // leastShare is the least of a file that is worth a stream of its own.
 const leastShare = 8 << 20
 
@@ -117,8 +121,8 @@ func (s *sender) receiveStreams(wants []wire.Want) (toCut []part, err error) {
 		}
 		f.streamed.Store(true)
 		// A download is asked for at most twice. An upload may be asked for any number of times, but only a window at a time.
-		f.wanted += want.Ranges.Len()
-		tooMuch := s.downloader != nil && f.wanted/2 > f.item.Size || s.cutter.uncutRanges(f) > maxGaps
+		f.streamRequests++
+		tooMuch := s.downloader != nil && f.streamRequests > 2 || s.cutter.uncutRanges(f) > maxGaps
 		if !s.job.Spec.Writes() || len(want.Ranges) == 0 || !want.Ranges.Within(f.item.Size) || tooMuch {
 			return nil, job.Violation("it asked for data that %q does not offer", f.item.Path)
 		}

@@ -21,6 +21,9 @@ type inspector struct {
 	source  storage.Source
 	offers  *offers
 	cutter  *cutter
+	// sendsData is false in a dry run or a verification. The receiver may then not choose
+	// the ranges that are hashed, since the hashes of short ones would give the data away.
+	sendsData bool
 
 	// files wait to be hashed whole, and sums to be sent.
 	files *async.Queue[*outFile]
@@ -70,7 +73,7 @@ func (n *inspector) receiveCheck(c wire.Check) error {
 	}
 	within := ranges.Set{c.Range}
 	checking := n.checking.Add(max(c.Range.Len(), wire.ChunkSize))
-	if !within.Within(f.item.Size) || c.Range.Len() > wire.MaxCheck || checking > 2*checkWindow {
+	if !n.sendsData || !within.Within(f.item.Size) || c.Range.Len() > wire.MaxCheck || checking > 2*checkWindow {
 		return job.Violation("it asked for hashes that %q does not offer", f.item.Path)
 	}
 	n.parts.Add(inspection{part: part{f, within}, hash: true})
@@ -88,11 +91,18 @@ func (n *inspector) receiveDigestRequest(request wire.DigestRequest) error {
 	}
 	waiting := n.digests.Add(1)
 	known := request.Algorithm == "" || slices.Contains(storage.DigestAlgorithms, request.Algorithm)
-	if !known || !(ranges.Set{request.Range}).Within(f.item.Size) || waiting > maxDigests {
+	if !known || !n.offersDigest(f.item.Size, request.Range) || waiting > maxDigests {
 		return job.Violation("it asked for a digest that %q does not offer", f.item.Path)
 	}
 	n.parts.Add(inspection{part: part{file: f}, digest: &request})
 	return nil
+}
+
+func (n *inspector) offersDigest(size int64, within ranges.Range) bool {
+	if n.sendsData {
+		return ranges.Set{within}.Within(size)
+	}
+	return within == ranges.Range{End: size} || slices.Contains(storage.DigestPieces(job.Streaming{RangeDigests: true}, size), within)
 }
 
 // sendDigest sends nothing for an attempt that is over, or that fails.

@@ -117,7 +117,8 @@ func (o *offers) close() { o.remove(slices.Collect(maps.Values(o.files))...) }
 
 // abandon cancels an attempt that has failed, and has the lister replace it.
 func (o *offers) abandon(f *outFile, cause error) {
-	if f.cancelled.CompareAndSwap(false, true) {
+	wasCancelled := f.cancelled.Swap(true)
+	if !wasCancelled {
 		o.remove(f)
 		o.abandoned.Add(failedAttempt{f, cause, time.Now()})
 	}
@@ -150,9 +151,10 @@ type outFile struct {
 	// keptOpen is guarded by the mutex of the offers.
 	keptOpen bool
 
-	// hashed and wanted say what the receiver has asked for. They belong to the goroutine that reads its messages.
-	hashed bool
-	wanted int64
+	// These say what the receiver has asked for. They belong to the goroutine that reads its messages.
+	hashed         bool
+	wanted         int64
+	streamRequests int
 	// uncut are the wanted ranges that are in no block yet. The cutter's mutex guards them.
 	uncut ranges.Set
 
@@ -183,7 +185,8 @@ func (f *outFile) open(ctx context.Context, source storage.Source) (_ storage.Re
 }
 
 func (f *outFile) release() {
-	if f.users.Add(-1) > 0 {
+	others := f.users.Add(-1)
+	if others > 0 {
 		return
 	}
 	f.mu.Lock()

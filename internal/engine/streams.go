@@ -11,6 +11,7 @@ import (
 	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/ranges"
+	"haul/internal/reorder"
 	"haul/internal/storage"
 	"haul/internal/wire"
 )
@@ -35,7 +36,7 @@ type streams struct {
 	writer    *writeStage
 	answers   *async.Queue[answer]
 	tasks     *async.Queue[func(context.Context) error]
-	budget    feedBudget
+	budget    *reorder.Budget
 	// hashing bounds the reads of the destination's files.
 	hashing *semaphore.Weighted
 	// unproved says that a file has been accepted on its size alone.
@@ -55,13 +56,12 @@ func newStreams(env *Receiving, source *job.Streaming, writer *writeStage) *stre
 	s := &streams{
 		env: env, streaming: caps.Streaming, uploading: caps.Streaming.Streams > 0, writer: writer, answers: writer.answers,
 		tasks: async.NewQueue[func(context.Context) error](), hashing: semaphore.NewWeighted(int64(caps.IO)),
-		asked: make(map[wire.DigestRequest]chan []byte),
+		budget: reorder.NewBudget(env.Session.RTT(), env.Spec.BytesPerSecond), asked: make(map[wire.DigestRequest]chan []byte),
 	}
 	if !s.uploading {
 		s.streaming = *source
 	}
 	s.streaming.Streams = min(max(s.streaming.Streams, 1), maxStreams)
-	s.budget.set(env.Session.RTT(), env.Spec.BytesPerSecond)
 	return s
 }
 
@@ -87,13 +87,14 @@ func (s *streams) proved() bool { return s.streaming.Digest != "" && !s.unproved
 func (s *streams) receive(ctx context.Context, f *File) {
 	f.streamed = true
 	if s.uploading {
-		f.feed = newFeed(&s.budget, func(wanted ranges.Set) { s.request(f, wanted) })
+		f.feed = reorder.NewBuffer(s.budget, func(wanted ranges.Set) { s.request(f, wanted) })
 		s.env.table.add(f, nil)
 		s.tasks.Add(func(ctx context.Context) error { return s.upload(ctx, f) })
 		return
 	}
 	lacking := ranges.Whole(f.Entry.Size)
-	if resumed, ok := s.resume(ctx, f).(storage.Resumed); ok {
+	resumed, ok := s.resume(ctx, f).(storage.Resumed)
+	if ok {
 		// The source cannot hash chunks without reading them, so only what is known to be there counts.
 		lacking = resumed.Synced(ctx).Complement(f.Entry.Size)
 	}
@@ -118,17 +119,14 @@ func (s *streams) request(f *File, wanted ranges.Set) {
 
 // uploadFeed is the storage.Feed of one file.
 type uploadFeed struct {
+	*reorder.Buffer
 	streams *streams
 	file    *File
 }
 
 func (u uploadFeed) Want(wanted ranges.Set) {
 	u.streams.env.table.setArrived(u.file, u.file.Entry.Size-wanted.Len())
-	u.file.feed.want(wanted)
-}
-
-func (u uploadFeed) Next(ctx context.Context, use func(part []byte, offset int64) error) error {
-	return u.file.feed.next(ctx, use)
+	u.Buffer.Want(wanted)
 }
 
 func (u uploadFeed) Digest(ctx context.Context, within ranges.Range) ([]byte, error) {
@@ -143,8 +141,8 @@ func (s *streams) upload(ctx context.Context, f *File) error {
 		if err != nil {
 			return err
 		}
-		defer f.feed.want(nil)
-		proved, err = to.(storage.Uploader).Upload(task, uploadFeed{s, f})
+		defer f.feed.Want(nil)
+		proved, err = to.(storage.Uploader).Upload(task, uploadFeed{f.feed, s, f})
 		return err
 	})
 	if !finished {
@@ -205,7 +203,8 @@ func (s *streams) finish(ctx context.Context, f *File, proved bool, err error) e
 }
 
 func (s *streams) noteUnproved() {
-	if s.unproved.Swap(true) {
+	alreadyNoted := s.unproved.Swap(true)
+	if alreadyNoted {
 		return
 	}
 	lack := "has no checksums"
@@ -239,20 +238,35 @@ func (s *streams) compare(c *comparison, fallback *hasher, done func(ctx context
 	})
 }
 
-// compareDigests compares the source's file with one at the destination. Even if that cannot be read, it waits for all the
-// sender's digests. Otherwise the sender could still replace the attempt while the caller has it out of the table.
+func (s *streams) destDigest(ctx context.Context, open func() (storage.Reader, error), within ranges.Range) ([]byte, error) {
+	if err := s.hashing.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.hashing.Release(1)
+	reader, err := open()
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	return storage.Digest(ctx, reader, s.streaming.Digest, within)
+}
+
+// compareDigests compares the source's file with one at the destination.
+//
+// It waits for all of the source's digests even if the destination's file cannot be read. The sender may give the
+// file up for as long as it owes one, and its replacement must find the file in the table.
 func (s *streams) compareDigests(ctx context.Context, f *File, open func() (storage.Reader, error)) (storage.Comparison, error) {
 	var readErr atomic.Pointer[error]
 	own := func(ctx context.Context, within ranges.Range) ([]byte, error) {
 		if s.streaming.Digest == "" || readErr.Load() != nil {
 			return nil, nil
 		}
-		digest, err := s.destDigest(ctx, open, within)
-		if err != nil && !storage.IsFatal(err) {
-			readErr.Store(&err)
-			return nil, nil
+		digest, err := s.ownDigest(ctx, open, within)
+		if err == nil || storage.IsFatal(err) {
+			return digest, err
 		}
-		return digest, err
+		readErr.CompareAndSwap(nil, &err)
+		return nil, nil
 	}
 	found, err := storage.CompareDigests(ctx, s.streaming, f.Entry.Size, own, s.sourceDigest(f))
 	if err == nil && readErr.Load() != nil {
@@ -261,7 +275,7 @@ func (s *streams) compareDigests(ctx context.Context, f *File, open func() (stor
 	return found, err
 }
 
-func (s *streams) destDigest(ctx context.Context, open func() (storage.Reader, error), within ranges.Range) ([]byte, error) {
+func (s *streams) ownDigest(ctx context.Context, open func() (storage.Reader, error), within ranges.Range) ([]byte, error) {
 	if err := s.hashing.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}

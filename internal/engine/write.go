@@ -72,7 +72,7 @@ func (w *writeStage) writePiece(ctx context.Context, c rangeClaim, p wire.Piece,
 		c.file.sawHead.Store(true)
 	}
 	if c.fresh > 0 && c.file.feed != nil {
-		c.file.feed.put(data, p.Offset)
+		c.file.feed.Put(data, p.Offset)
 		return nil
 	}
 	return w.write(ctx, c, func(to storage.Writer) error {

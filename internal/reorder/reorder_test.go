@@ -1,4 +1,4 @@
-package engine
+package reorder
 
 import (
 	"bytes"
@@ -14,18 +14,17 @@ import (
 )
 
 // The sender answers in small pieces and in any order, and repeats some. The reader goes back twice, as after a cut.
-func TestAFeedRestoresTheOrderWithinItsWindow(t *testing.T) {
+func TestABufferRestoresTheOrderWithinItsWindow(t *testing.T) {
 	const size, pieceSize = 6<<20 + 17, 100_000
 	random := rand.New(rand.NewPCG(1, 2))
 	data := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	var budget feedBudget
-	budget.set(time.Millisecond, 4<<20)
+	budget := NewBudget(time.Millisecond, 4<<20)
 	var owed ranges.Set
-	f := newFeed(&budget, func(asked ranges.Set) { owed = append(owed, asked.Split(pieceSize)...) })
+	f := NewBuffer(budget, func(asked ranges.Set) { owed = append(owed, asked.Split(pieceSize)...) })
 	deliverOne := func() {
 		i := random.IntN(len(owed))
-		f.put(data[owed[i].Start:owed[i].End], owed[i].Start)
+		f.Put(data[owed[i].Start:owed[i].End], owed[i].Start)
 		if random.IntN(5) > 0 {
 			owed = slices.Delete(owed, i, i+1)
 		}
@@ -39,12 +38,12 @@ func TestAFeedRestoresTheOrderWithinItsWindow(t *testing.T) {
 		{ranges.Set{{Start: 1000, End: 5000}, {Start: 3 << 20, End: size}}, 5 << 20},
 		{ranges.Whole(size), size + 1},
 	} {
-		f.want(pass.wanted)
+		f.Want(pass.wanted)
 		left := pass.wanted.Clone()
 		for len(left) > 0 && left[0].Start < pass.stopAt {
 			part, offset, err := f.borrow()
 			check.Must(t, err)
-			if held := int64(len(f.buffers)) * bufferSize; held > 2*budget.bytes+4*bufferSize {
+			if held := int64(len(f.segments)) * segmentSize; held > 2*budget.bytes+4*segmentSize {
 				t.Fatalf("it holds %d bytes with a budget of %d", held, budget.bytes)
 			}
 			if part == nil {
@@ -59,8 +58,8 @@ func TestAFeedRestoresTheOrderWithinItsWindow(t *testing.T) {
 			f.giveBack(offset)
 		}
 	}
-	err := f.next(t.Context(), func([]byte, int64) error { return errors.New("a part beyond the end") })
-	if !errors.Is(err, io.EOF) || len(f.buffers) > 0 || budget.flowing.Load() != 0 {
-		t.Errorf("at the end it says %v, holds %d buffers, and %d feeds flow", err, len(f.buffers), budget.flowing.Load())
+	err := f.Next(t.Context(), func([]byte, int64) error { return errors.New("a part beyond the end") })
+	if !errors.Is(err, io.EOF) || len(f.segments) > 0 || budget.flowing.Load() != 0 {
+		t.Errorf("at the end it says %v, holds %d segments, and %d buffers flow", err, len(f.segments), budget.flowing.Load())
 	}
 }

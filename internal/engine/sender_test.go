@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"testing"
+
+	"haul/internal/job"
+	"haul/internal/lab/check"
+	"haul/internal/ranges"
+	"haul/internal/storage"
+	"haul/internal/wire"
+)
+
+const offeredSize = 64 << 20
+
+// describedSource can only say what it is like.
+type describedSource struct {
+	storage.Source
+	caps storage.Caps
+}
+
+func (s describedSource) Caps() storage.Caps             { return s.caps }
+func (describedSource) Optional() storage.SourceOptional { return storage.SourceOptional{} }
+
+// senderOfOneFile has listed a file with the id 1, and has no goroutines.
+func senderOfOneFile(spec job.Spec, streaming job.Streaming) *sender {
+	s := newSender(&Job{Spec: &spec}, describedSource{caps: storage.Caps{Streaming: streaming}}, nil)
+	s.offers.add(1, []*storage.Info{{Entry: job.Entry{Path: "file", Kind: job.File, Size: offeredSize}}}, 0)
+	return s
+}
+
+func TestAJobThatWritesNothingGivesNoDataAwayByHashes(t *testing.T) {
+	digest := func(start, end int64) *wire.Answer {
+		return &wire.Answer{Digest: []wire.DigestRequest{{File: 1, Range: ranges.Range{Start: start, End: end}, Algorithm: "MD5"}}}
+	}
+	short := []*wire.Answer{digest(0, 1), digest(1, offeredSize), {Check: []wire.Check{{File: 1, Range: ranges.Range{End: 1}}}}}
+	for _, spec := range []job.Spec{{Mode: job.Verify}, {Mode: job.Sync, DryRun: true}} {
+		s := senderOfOneFile(spec, job.Streaming{})
+		check.Must(t, s.receiveAnswer(digest(0, offeredSize)))
+		check.Must(t, s.receiveAnswer(digest(4<<20, 8<<20)))
+		for _, answer := range short {
+			check.Must(t, senderOfOneFile(job.Spec{Mode: job.Sync}, job.Streaming{}).receiveAnswer(answer))
+			if err := s.receiveAnswer(answer); err == nil {
+				t.Errorf("%+v is answered in %+v", answer, spec)
+			}
+		}
+	}
+}
+
+func TestADownloadIsAskedForAtMostTwice(t *testing.T) {
+	s := senderOfOneFile(job.Spec{Mode: job.Sync}, job.Streaming{Streams: 1})
+	oneByte := &wire.Answer{Stream: []wire.Want{{File: 1, Ranges: ranges.Whole(1)}}}
+	check.Must(t, s.receiveAnswer(oneByte))
+	check.Must(t, s.receiveAnswer(oneByte))
+	if err := s.receiveAnswer(oneByte); err == nil {
+		t.Error("a receiver can queue any number of downloads")
+	}
+}
