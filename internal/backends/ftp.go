@@ -68,7 +68,9 @@ func ftpLogin(end run.End, host string) (user, password string, err error) {
 		user, password = cmp.Or(user, auth.Anonymous), cmp.Or(password, "haul@")
 	case o.Password != "" && password == "":
 		password = o.Password
-	case password != "" || o.CertFile != "":
+	case password != "" || o.CertFile != "" && end.At.Scheme == run.FTPS:
+	case o.AskPassword != nil && end.FacesServer: // The user may have to give two passwords, and must know whose turn it is.
+		password, err = o.AskPassword(strings.TrimSuffix(run.Location{Scheme: end.At.Scheme, User: user, Host: end.At.Host}.String(), "/"))
 	case o.AskPassword != nil:
 		password, err = o.AskPassword(user)
 	default:

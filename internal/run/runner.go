@@ -102,6 +102,9 @@ func (r *Runner) Run(ctx context.Context, j Job, c Caller) (job.Summary, error) 
 	t, release := r.newTask(j, c)
 	defer release()
 	err := j.Check()
+	if err == nil {
+		err = t.checkCredentials()
+	}
 	if err != nil {
 		return job.Summary{}, err
 	}
@@ -119,24 +122,4 @@ func (r *Runner) Run(ctx context.Context, j Job, c Caller) (job.Summary, error) 
 		return t.runPasses(ctx)
 	}
 	return t.transfer(ctx)
-}
-
-// credentials returns those for one end of the task.
-//
-// A password or a certificate that is meant for one server must not reach another's operator. So between an FTP server
-// and a haul server, they go to the FTP server if its location names a user, and otherwise to the haul server.
-func (t task) credentials(isDest bool) auth.Credentials {
-	if t.SourceCredentials != nil && !isDest {
-		return *t.SourceCredentials
-	}
-	own, other := t.Sources[0], t.Dest
-	if isDest {
-		own, other = other, own
-	}
-	c := t.Credentials
-	forOther := own.isServer() && other.IsForeign() && other.User != "" || own.IsForeign() && other.isServer() && own.User == ""
-	if forOther && t.SourceCredentials == nil {
-		c.Password, c.PasswordFile, c.CertFile, c.KeyFile = "", "", "", ""
-	}
-	return c
 }
