@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"haul/internal/job"
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
 	"haul/negotiate"
@@ -52,10 +53,10 @@ func examine(end string, h *wire.Host, p path) []Finding {
 	return slices.DeleteFunc(findings, func(f Finding) bool { return f.Found == "" })
 }
 
-// findingFromError makes a finding of an error's text, which has the form "cause; remedy".
-func findingFromError(topic, lead, text string) Finding {
-	cause, remedy, _ := strings.Cut(text, "; ")
-	return Finding{Topic: topic, Found: lead + cause, Advice: remedy}
+// rdmaFault makes a finding of the reason that a host gives for having no RDMA.
+func rdmaFault(lead, reason string) Finding {
+	fault := job.ParseDetail(reason)
+	return Finding{Topic: "rdma", Found: lead + fault.Cause, Advice: fault.Remedy}
 }
 
 func rdmaFindings(h *wire.Host) (findings []Finding) {
@@ -63,7 +64,7 @@ func rdmaFindings(h *wire.Host) (findings []Finding) {
 		return []Finding{{Topic: "rdma", Found: "there is no RDMA device"}}
 	}
 	if h.NoVerbs != "" {
-		findings = append(findings, findingFromError("rdma", "", h.NoVerbs))
+		findings = append(findings, rdmaFault("", h.NoVerbs))
 	}
 	for _, port := range h.Ports {
 		kind := "RoCE"
@@ -77,7 +78,7 @@ func rdmaFindings(h *wire.Host) (findings []Finding) {
 		case h.NoVerbs:
 			findings = append(findings, Finding{Topic: "rdma", Found: found})
 		default:
-			findings = append(findings, findingFromError("rdma", found+": ", port.Unusable))
+			findings = append(findings, rdmaFault(found+": ", port.Unusable))
 		}
 		findings = append(findings, rdmaErrors(port))
 	}

@@ -22,8 +22,8 @@ type Link struct {
 	Swept     bool
 	Lanes     int
 	BlockSize int
-	// Unusable, if set, is why there is no result.
-	Unusable string
+	// Unusable, if set, is why there is no result, and Advice what may mend that.
+	Unusable, Advice string
 
 	BytesPerSecond float64
 	// ClientCPU and ServerCPU are each process's processor seconds for a GB.
@@ -122,7 +122,8 @@ func coresUsed(first, last wire.Heartbeat) float64 {
 func (p *peer) try(ctx context.Context, want Link, duration time.Duration) (Link, error) {
 	got, err := p.stream(ctx, want, duration)
 	if err != nil && ctx.Err() == nil {
-		want.Unusable = session.Obstacle(err)
+		obstacle := session.Obstacle(err)
+		want.Unusable, want.Advice = obstacle.Cause, obstacle.Remedy
 		return want, nil
 	}
 	return got, err

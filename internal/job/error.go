@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 )
@@ -45,6 +46,12 @@ func (e *Error) Detail() string {
 		return e.Cause
 	}
 	return e.Cause + "; " + e.Remedy
+}
+
+// ParseDetail is the inverse of Detail. It is for the reasons that the protocol carries as one text, such as why an end has no RDMA.
+func ParseDetail(detail string) *Error {
+	cause, remedy, _ := strings.Cut(detail, "; ")
+	return &Error{Code: ErrFailed, Cause: cause, Remedy: remedy}
 }
 
 // Error is one line that is safe to print.

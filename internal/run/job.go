@@ -10,6 +10,7 @@ import (
 
 	"haul/internal/config"
 	"haul/internal/job"
+	"haul/negotiate"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 	// DefaultSettle is the Settle of a watch that names none.
 	DefaultSettle = 5 * time.Second
 	// MaxLanes is the most connections that carry one job's data.
-	MaxLanes = 128
+	MaxLanes = negotiate.MaxLanes
 )
 
 // Job says what is to be done. It is plain data, and all of it is exported. Its paths may

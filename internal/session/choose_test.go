@@ -79,8 +79,8 @@ func TestTheBestTransportThatWorksIsChosen(t *testing.T) {
 		if err := client.chooseTransport(t.Context()); err != nil {
 			calls = append(calls, err.Error())
 			check.Error(t, err, job.ErrConnection)
-			if Obstacle(err) != broken.Error() {
-				t.Errorf("%s: the obstacle is %q", name, Obstacle(err))
+			if Obstacle(err).Detail() != broken.Error() {
+				t.Errorf("%s: the obstacle is %q", name, Obstacle(err).Detail())
 			}
 		}
 		if got := strings.Join(calls, ", "); got != c.want {

@@ -111,7 +111,7 @@ type TransportError struct {
 	// Server, if known, is the address that the error is reported under.
 	Server    string
 	Transport string
-	// Reason has the form that the protocol gives to reasons: a cause, and perhaps "; " and a remedy.
+	// Reason may come from the server, and has the form that job.ParseDetail reads.
 	Reason string
 }
 
@@ -119,14 +119,19 @@ func (e *TransportError) Error() string { return e.Unwrap().Error() }
 
 // Unwrap returns the failure as a *job.Error.
 func (e *TransportError) Unwrap() error {
-	parts := append(strings.SplitN(e.Reason, "; ", 2), AnyTransport)
-	return &job.Error{Code: job.ErrConnection, Path: e.Server, Cause: "cannot use " + e.Transport + ": " + parts[0], Remedy: strings.Join(parts[1:], ", or "), Permanent: true}
+	reason, remedy := job.ParseDetail(e.Reason), AnyTransport
+	if reason.Remedy != "" {
+		remedy = reason.Remedy + ", or " + AnyTransport
+	}
+	return &job.Error{Code: job.ErrConnection, Path: e.Server, Cause: "cannot use " + e.Transport + ": " + reason.Cause, Remedy: remedy, Permanent: true}
 }
 
 // Obstacle words the failure of a named transport for a user who did not name it, and so cannot follow AnyTransport.
-func Obstacle(err error) string {
+func Obstacle(err error) *job.Error {
 	if failure, ok := errors.AsType[*TransportError](err); ok {
-		return failure.Reason
+		return job.ParseDetail(failure.Reason)
 	}
-	return strings.TrimSuffix(job.AsError(err).Detail(), ", or "+AnyTransport)
+	failure := *job.AsError(err)
+	failure.Remedy = strings.TrimSuffix(failure.Remedy, ", or "+AnyTransport) // A server's refusal ends with it too.
+	return &failure
 }

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -54,15 +55,11 @@ func (m *Measurements) FinishDoctor(d perf.Diagnosis, err error) error {
 	}
 	m.printf("\nThe path\n"+row, "round trip", d.RoundTrip.Round(10*time.Microsecond))
 	for _, p := range d.Probes {
-		m.emit(probeObject{"probe", p.Transport, p.Unusable == "", p.Unusable})
-		cause, advice, advised := strings.Cut(p.Unusable, "; ")
-		if p.Unusable == "" {
-			cause = "works"
-		}
-		m.printf(row, p.Transport, job.Printable(cause))
-		if advised {
+		m.emit(probeObject{"probe", p.Transport, p.Unusable == "", obstacle(p)})
+		m.printf(row, p.Transport, job.Printable(cmp.Or(p.Unusable, "works")))
+		if p.Advice != "" {
 			summary.Advised++
-			m.printf(row, "", "-> "+job.Printable(advice))
+			m.printf(row, "", "-> "+job.Printable(p.Advice))
 		}
 	}
 	summary.RoundTrip = d.RoundTrip.Seconds()

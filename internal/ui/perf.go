@@ -95,11 +95,14 @@ type linkObject struct {
 	LimitedBy      job.Limit `json:"limited_by"`
 }
 
+// obstacle says why a link is unusable and what may mend that, or is empty.
+func obstacle(l perf.Link) string { return (&job.Error{Cause: l.Unusable, Remedy: l.Advice}).Detail() }
+
 // Link shows one row of the table of transports.
 func (m *Measurements) Link(l perf.Link) {
 	round := func(v float64) float64 { return math.Round(v*1000) / 1000 }
 	m.emit(linkObject{
-		"link", l.Transport, direction(l.Push), l.Swept, l.Unusable, l.Lanes, l.BlockSize,
+		"link", l.Transport, direction(l.Push), l.Swept, obstacle(l), l.Lanes, l.BlockSize,
 		int64(l.BytesPerSecond), round(l.ClientCPU), round(l.ServerCPU), l.LimitedBy,
 	})
 	const row = "%-8s %-4s %5s %8s %12s %8s %8s  %s\n"
@@ -108,7 +111,7 @@ func (m *Measurements) Link(l perf.Link) {
 		m.printf("\nMemory to memory%41s\n"+row, "CPU seconds a GB", "", "", "lanes", "block", "rate", "client", "server", "limited by")
 	}
 	if l.Unusable != "" {
-		m.printf("%-8s unusable: %s\n", l.Transport, job.Printable(l.Unusable))
+		m.printf("%-8s unusable: %s\n", l.Transport, job.Printable(obstacle(l)))
 		return
 	}
 	m.printf(row, l.Transport, direction(l.Push), strconv.Itoa(l.Lanes), fmt.Sprint(l.BlockSize>>10, " KiB"), scaled(8*l.BytesPerSecond, "bit/s"),
