@@ -35,18 +35,14 @@ func tokenOf(i *auth.Issued) Token {
 	return Token{i.ID(), i.Created, i.User, i.Path, i.Rights, i.Expires, i.Note}
 }
 
-func usage(cause, remedy string) error {
-	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
-}
-
 // NewToken makes a token for the server with the options' Config or TokenFile, which
 // admits it at once. It returns the line that a client needs.
 func NewToken(o Options, t Token) (line string, _ Token, err error) {
 	rights, err := access.ParseRights(cmp.Or(t.Rights, access.AllRights.String()))
 	if err != nil {
-		return "", t, usage("--rights "+err.Error(), "give a list such as read,write")
+		return "", t, job.Usage("--rights "+err.Error(), "give a list such as read,write")
 	} else if slices.Contains(strings.Split(t.Path, "/"), "..") || job.Printable(t.Path) != t.Path || strings.Contains(t.Path, "://") {
-		return "", t, usage(fmt.Sprintf("--path %q is unusable", t.Path), `give it as it follows the host in a location, in plain text and without ".."`)
+		return "", t, job.Usage(fmt.Sprintf("--path %q is unusable", t.Path), `give it as it follows the host in a location, in plain text and without ".."`)
 	}
 	record := &auth.Issued{User: t.User, Path: path.Clean("/" + t.Path)[1:], Rights: rights.String(), Expires: t.Expires.UTC(), Note: t.Note}
 	identity, err := o.issuer(record, rights)
@@ -68,7 +64,7 @@ func (o *Options) issuer(record *auth.Issued, rights access.Rights) (*auth.Ident
 		if err != nil {
 			return nil, err
 		} else if record.User != "" {
-			return nil, usage("a server of one directory has no users", "add --config FILE, or leave --user out")
+			return nil, job.Usage("a server of one directory has no users", "add --config FILE, or leave --user out")
 		}
 		record.User = config.Owner
 		identity, _, err := auth.LoadIdentity(file)
@@ -80,11 +76,11 @@ func (o *Options) issuer(record *auth.Issued, rights access.Rights) (*auth.Ident
 	}
 	user := settings.Users[record.User]
 	if disabled := settings.Disabled[record.User]; disabled != nil {
-		return nil, usage(fmt.Sprintf("the user %q is disabled, as %s", record.User, disabled.Disabled), "`haul serve --config FILE --check` says more")
+		return nil, job.Usage(fmt.Sprintf("the user %q is disabled, as %s", record.User, disabled.Disabled), "`haul serve --config FILE --check` says more")
 	} else if user == nil {
-		return nil, usage(fmt.Sprintf("the settings have no user %q", record.User), "name one with --user")
+		return nil, job.Usage(fmt.Sprintf("the settings have no user %q", record.User), "name one with --user")
 	} else if !slices.ContainsFunc(user.View.Narrow(record.Path, rights), func(m access.Mount) bool { return m.Rights != 0 }) {
-		return nil, usage(fmt.Sprintf("%s has no export at /%s with any of those rights", record.User, record.Path), "begin --path with the name of one")
+		return nil, job.Usage(fmt.Sprintf("%s has no export at /%s with any of those rights", record.User, record.Path), "begin --path with the name of one")
 	}
 	record.UID, record.Node = user.Holder().UID, o.node()
 	return auth.LoadKey(config.KeyFile(settings.StateDir))

@@ -26,7 +26,7 @@ func newCompletionCommand() *cobra.Command {
 			case "fish":
 				err = root.GenFishCompletion(out, true)
 			default:
-				return usageError("there is no completion for "+job.Printable(args[0]), "name bash, zsh or fish")
+				return job.Usage("there is no completion for "+job.Printable(args[0]), "name bash, zsh or fish")
 			}
 			if err != nil {
 				return job.AsError(err)

@@ -36,7 +36,7 @@ members, and appears after them. An incomplete set is refused, with exit status 
 		Args: operands(2, math.MaxInt, "at least two operands, SRC... and DST"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if f.job.Delete || cmd.Flags().Changed("max-delete") {
-				return usageError("cp never deletes", "use 'haul sync --delete'")
+				return job.Usage("cp never deletes", "use 'haul sync --delete'")
 			}
 			return runJob(cmd, args, &f, job.Copy)
 		},

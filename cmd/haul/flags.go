@@ -200,27 +200,27 @@ func (f *clientFlags) finish(fs *pflag.FlagSet) (err error) {
 func (f *clientFlags) check(fs *pflag.FlagSet) error {
 	switch {
 	case f.quiet && f.verbose:
-		return usageError("--quiet and --verbose conflict", "give only one of them")
+		return job.Usage("--quiet and --verbose conflict", "give only one of them")
 	case f.caller.KeyFile != "" && f.caller.CertFile == "":
-		return usageError("--key does nothing without --cert", "add --cert FILE, or leave it out")
+		return job.Usage("--key does nothing without --cert", "add --cert FILE, or leave it out")
 	case f.delta && f.wholeFile:
-		return usageError("--delta and --whole-file conflict", "give only one of them")
+		return job.Usage("--delta and --whole-file conflict", "give only one of them")
 	case f.job.RetryFor < 0:
-		return usageError("--retry-for is negative", "give a time such as 30m, or 0")
+		return job.Usage("--retry-for is negative", "give a time such as 30m, or 0")
 	case fs.Changed("max-delete") && !f.job.Delete:
-		return usageError("--max-delete does nothing without --delete", "add --delete, or leave it out")
+		return job.Usage("--max-delete does nothing without --delete", "add --delete, or leave it out")
 	case f.maxDelete < 0:
-		return usageError("--max-delete is negative", "give the most files that may be removed")
+		return job.Usage("--max-delete is negative", "give the most files that may be removed")
 	case fs.Changed("files-from") && f.filesFrom == "":
-		return usageError("--files-from is empty", "name a file, or - for standard input")
+		return job.Usage("--files-from is empty", "name a file, or - for standard input")
 	case fs.Changed("members") && f.job.Members == "", fs.Changed("base") && f.job.Base == "":
-		return usageError("--members or --base is empty", "give it a value, or leave it out")
+		return job.Usage("--members or --base is empty", "give it a value, or leave it out")
 	case fs.Changed("backup-dir") && f.job.BackupDir == "":
-		return usageError("--backup-dir is empty", "name a directory, or leave it out")
+		return job.Usage("--backup-dir is empty", "name a directory, or leave it out")
 	case f.job.Overwrite && !f.job.RemoveSourceFiles:
-		return usageError("--overwrite does nothing without --remove-source-files", "leave it out: any other job replaces a file that differs")
+		return job.Usage("--overwrite does nothing without --remove-source-files", "leave it out: any other job replaces a file that differs")
 	case f.job.From0 && f.filesFrom == "":
-		return usageError("--from0 does nothing without --files-from", "add --files-from FILE, or leave it out")
+		return job.Usage("--from0 does nothing without --files-from", "add --files-from FILE, or leave it out")
 	}
 	return nil
 }

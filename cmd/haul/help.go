@@ -18,7 +18,7 @@ func newHelpCommand() *cobra.Command {
 				return parseError(cmd.Root(), args, err)
 			}
 			if len(rest) > 0 {
-				return usageError("help takes only a command, but also got "+job.Printable(rest[0]), seeHelp(topic))
+				return job.Usage("help takes only a command, but also got "+job.Printable(rest[0]), seeHelp(topic))
 			}
 			topic.InitDefaultHelpFlag()
 			return topic.Help()
@@ -36,7 +36,7 @@ func executeRoot(root *cobra.Command) (*cobra.Command, error) {
 		// In "haul --help sync" the operand is only the topic.
 		_, rest, _ := cmd.Find(cmd.Flags().Args())
 		if len(rest) > 0 {
-			refusal = usageError("-h or --help came with operands, so nothing was done",
+			refusal = job.Usage("-h or --help came with operands, so nothing was done",
 				"leave it out, as haul has no -h for readable sizes; or "+seeHelp(cmd))
 			return
 		}

@@ -48,7 +48,7 @@ func newPassword(cmd *cobra.Command) (string, error) {
 	}
 	again, err := askPassword("Again: ")
 	if err == nil && again != password {
-		err = usageError("the two passwords differ", "try again")
+		err = job.Usage("the two passwords differ", "try again")
 	}
 	return password, err
 }
@@ -77,7 +77,7 @@ func askPassword(prompt string) (string, error) {
 		return "", signalError(sig.(syscall.Signal))
 	case password := <-typed:
 		if len(password) == 0 {
-			return "", usageError("the password is empty", "type one")
+			return "", job.Usage("the password is empty", "type one")
 		}
 		return string(password), nil
 	}

@@ -5,6 +5,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"haul/client"
+	"haul/internal/job"
 	"haul/internal/ui"
 	"haul/perf"
 )
@@ -36,9 +37,9 @@ directory, only its storage is measured.`,
 			case err != nil:
 				return err
 			case o.Duration <= 0:
-				return usageError("--time is not above zero", "give one such as 3s")
+				return job.Usage("--time is not above zero", "give one such as 3s")
 			case loc.Host == "" && (o.Sweep || o.Dir != "" || o.Transport != "" || o.Lanes != 0):
-				return usageError("LOC is a local directory, so there is no link and no second end", "give haul://host/path, or no flags but --time and --json")
+				return job.Usage("LOC is a local directory, so there is no link and no second end", "give haul://host/path, or no flags but --time and --json")
 			}
 			o.OnLink, o.OnStorage = out.Link, out.Storage
 			verdicts, err := perf.Measure(cmd.Context(), loc, o)

@@ -39,13 +39,13 @@ Exit status:
   haul sync --token-file site.token results haul://far.example.org/results`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return usageError("expected a command, but got -- "+job.Printable(args[0]), "put the command first, and "+seeHelp(cmd))
+				return job.Usage("expected a command, but got -- "+job.Printable(args[0]), "put the command first, and "+seeHelp(cmd))
 			}
 			if showVersion {
 				return printVersion(cmd, false)
 			}
 			fmt.Fprintln(cmd.ErrOrStderr(), cmd.UsageString())
-			return usageError("no command was given", "choose one of those above")
+			return job.Usage("no command was given", "choose one of those above")
 		},
 		SilenceErrors:              true,
 		SilenceUsage:               true,
@@ -65,14 +65,10 @@ Exit status:
 func operands(least, most int, what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
-			return usageError(fmt.Sprintf("%s takes %s, but got %d", cmd.Name(), what, len(args)), seeHelp(cmd))
+			return job.Usage(fmt.Sprintf("%s takes %s, but got %d", cmd.Name(), what, len(args)), seeHelp(cmd))
 		}
 		return nil
 	}
-}
-
-func usageError(cause, remedy string) error {
-	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
 }
 
 func seeHelp(cmd *cobra.Command) string { return "see '" + cmd.CommandPath() + " --help'" }
@@ -110,7 +106,7 @@ func parseError(cmd *cobra.Command, args []string, err error) error {
 	remedy := seeHelp(cmd)
 	if !cmd.HasParent() && len(args) > 0 {
 		if strings.HasPrefix(args[0], "-") {
-			return usageError("expected a command, but got "+args[0], "put flags after the command, and "+remedy)
+			return job.Usage("expected a command, but got "+args[0], "put flags after the command, and "+remedy)
 		}
 		if similar := cmd.SuggestionsFor(args[0]); len(similar) == 1 {
 			remedy = "try 'haul " + similar[0] + "', or " + remedy
@@ -121,7 +117,7 @@ func parseError(cmd *cobra.Command, args []string, err error) error {
 			remedy = instead + "; " + remedy
 		}
 	}
-	return usageError(err.Error(), remedy)
+	return job.Usage(err.Error(), remedy)
 }
 
 // rsyncFlagRemedies has the remedies for the flags that people bring from rsync. docs/migrating.md has them all.

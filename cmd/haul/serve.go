@@ -49,11 +49,11 @@ limits. SIGHUP reloads it. SIGTERM lets running jobs finish first, and SIGINT do
 			if cmd.Flags().Changed("config") {
 				return serveSite(cmd, args, o.Config, check)
 			} else if check {
-				return usageError("--check does nothing without --config", "add --config FILE, or leave it out")
+				return job.Usage("--check does nothing without --config", "add --config FILE, or leave it out")
 			} else if err := operands(1, 1, "one operand, DIR")(cmd, args); err != nil {
 				return err
 			} else if o.ReadOnly && o.AllowPrivileged {
-				return usageError("--allow-privileged does nothing with --read-only", "give only one of them")
+				return job.Usage("--allow-privileged does nothing with --read-only", "give only one of them")
 			}
 			o.MemoryBytes, err = config.ParseMemory(memory)
 			if err != nil {
@@ -104,14 +104,14 @@ var withoutKey = map[string]string{
 func serveSite(cmd *cobra.Command, args []string, file string, check bool) (err error) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if flag.Name != "config" && flag.Name != "check" {
-			err = usageError("--"+flag.Name+" and --config conflict", cmp.Or(withoutKey[flag.Name], "put that setting into the file"))
+			err = job.Usage("--"+flag.Name+" and --config conflict", cmp.Or(withoutKey[flag.Name], "put that setting into the file"))
 		}
 	})
 	switch {
 	case err != nil:
 		return err
 	case len(args) > 0 || file == "":
-		return usageError("--config takes a file, and no DIR beside it", "name the directory as an export in the file")
+		return job.Usage("--config takes a file, and no DIR beside it", "name the directory as an export in the file")
 	case !check:
 		return serve(cmd, server.Options{Config: file})
 	}

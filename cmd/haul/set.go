@@ -22,7 +22,7 @@ To copy a set, use 'haul cp --set'.`,
   haul set check haul://far.example.org/runs/run42/dump_0900.root`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return usageError("set takes a command: ls, check, mv or rm", seeHelp(cmd))
+			return job.Usage("set takes a command: ls, check, mv or rm", seeHelp(cmd))
 		},
 	}
 	cmd.AddCommand(newSetListCommand(), newSetCheckCommand(), newSetMoveCommand(), newSetRemoveCommand())

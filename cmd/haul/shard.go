@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"haul/internal/job"
 	"haul/internal/run"
 )
 
@@ -21,7 +22,7 @@ func (f *shardFlags) add(fs *pflag.FlagSet) {
 func (f *shardFlags) parse(fs *pflag.FlagSet, getenv func(string) string) (shard *run.Shard, err error) {
 	switch value := strings.TrimSpace(f.shard); {
 	case !fs.Changed("shard") && fs.Changed("job"):
-		return nil, usageError("--job does nothing without --shard", "add --shard I/N, or leave it out")
+		return nil, job.Usage("--job does nothing without --shard", "add --shard I/N, or leave it out")
 	case !fs.Changed("shard"):
 		return nil, nil
 	case strings.EqualFold(value, "auto"):
@@ -33,7 +34,7 @@ func (f *shardFlags) parse(fs *pflag.FlagSet, getenv func(string) string) (shard
 		index, count, _ := strings.Cut(value, "/")
 		shard = shardFrom(index, count)
 		if shard == nil {
-			return nil, usageError(fmt.Sprintf("--shard is %q", f.shard), "give auto, or a number from 0 and the count of shards, such as 0/4")
+			return nil, job.Usage(fmt.Sprintf("--shard is %q", f.shard), "give auto, or a number from 0 and the count of shards, such as 0/4")
 		}
 	}
 	if fs.Changed("job") {
@@ -87,13 +88,13 @@ func launchedShard(getenv func(string) string) (*run.Shard, error) {
 		ranks, sizes = []string{"PMIX_RANK"}, []string{"PMIX_SIZE", "PMI_SIZE"}
 		id("mpi-", "PMIX_NAMESPACE")
 	default:
-		return nil, usageError("--shard auto finds no rank from Slurm, Open MPI or PMI", "start haul with srun or mpirun, or give --shard I/N and --job ID")
+		return nil, job.Usage("--shard auto finds no rank from Slurm, Open MPI or PMI", "start haul with srun or mpirun, or give --shard I/N and --job ID")
 	}
 	rank, rankName := first(ranks...)
 	size, sizeName := first(sizes...)
 	shard := shardFrom(rank, size)
 	if shard == nil {
-		return nil, usageError(fmt.Sprintf("--shard auto finds %s=%q and %s=%q, which are no rank and size", rankName, rank, sizeName, size), "give --shard I/N and --job ID")
+		return nil, job.Usage(fmt.Sprintf("--shard auto finds %s=%q and %s=%q, which are no rank and size", rankName, rank, sizeName, size), "give --shard I/N and --job ID")
 	}
 	shard.Job = strings.Join(ids, ".")
 	return shard, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"haul/internal/job"
 	"haul/internal/sums"
 	"haul/internal/ui"
 )
@@ -62,7 +63,7 @@ it, or to --base. With --set, names in a plotfile begin with its directory. Run
 
 func checkSums(cmd *cobra.Command, listName, algorithm string, f *clientFlags) error {
 	if len(f.job.Rules) > 0 {
-		return usageError("--check takes what its list names, so filters do not apply", "leave out --include and --exclude")
+		return job.Usage("--check takes what its list names, so filters do not apply", "leave out --include and --exclude")
 	}
 	list, closeList, err := openList(cmd, listName, "--check")
 	if err != nil {

@@ -24,7 +24,7 @@ started with. They take effect at once. "token ftp" is for clients, and needs on
   haul token ls --config haul.toml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return usageError("token needs one of new, ls, revoke and ftp", seeHelp(cmd))
+			return job.Usage("token needs one of new, ls, revoke and ftp", seeHelp(cmd))
 		},
 	}
 	cmd.AddCommand(newTokenNewCommand(), newTokenListCommand(), newTokenRevokeCommand(), newTokenFTPCommand())
@@ -135,7 +135,7 @@ token's limits, admits to FTP alone, and does not give the token away.`,
 			if err != nil {
 				return job.AsError(err)
 			} else if len(tokens) > 1 {
-				return usageError(fmt.Sprintf("there are %d tokens", len(tokens)), "name a file that holds only the one you mean")
+				return job.Usage(fmt.Sprintf("there are %d tokens", len(tokens)), "name a file that holds only the one you mean")
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), tokens[0].FTPPassword())
 			return nil

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"haul/internal/job"
 	"haul/prefork"
 )
 
@@ -182,7 +183,7 @@ func getent(ctx context.Context, database string, keys []string) (entries []stri
 	cmd.WaitDelay = time.Second
 	out, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != someMissing) {
-		return nil, usageError("cannot look up accounts: "+err.Error(), "check that the GNU C library's getent is installed, and that it answers")
+		return nil, job.Usage("cannot look up accounts: "+err.Error(), "check that the GNU C library's getent is installed, and that it answers")
 	}
 	for line := range strings.Lines(string(out)) {
 		entries = append(entries, strings.TrimSpace(line))

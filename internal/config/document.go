@@ -221,7 +221,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	hourADay, errDays := time.ParseDuration(days + "h")
 	span, err := time.ParseDuration(rest)
 	if errDays != nil || err != nil || span < 0 || hourADay > century/24 || span > century-24*hourADay {
-		return 0, usageError(fmt.Sprintf("%q is no length of time", text), "write one such as 90s, 12h, 30d or 1d12h")
+		return 0, job.Usage(fmt.Sprintf("%q is no length of time", text), "write one such as 90s, 12h, 30d or 1d12h")
 	}
 	return 24*hourADay + span, nil
 }

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"haul/internal/job"
 )
 
 // ratePattern splits a rate into number, prefix, the "i" of a binary prefix, and unit.
@@ -15,7 +17,7 @@ var ratePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+) ?(?:([kKmMgGtT])([i
 // Mistaking bits for bytes is an error of eight times, so it never guesses.
 func ParseRate(s string) (int64, error) {
 	refuse := func(why string) (int64, error) {
-		return 0, usageError(fmt.Sprintf("%q %s", s, why),
+		return 0, job.Usage(fmt.Sprintf("%q %s", s, why),
 			"write bytes as in 50MB/s or bits as in 400Mbit/s, or 0 for no cap")
 	}
 	m := ratePattern.FindStringSubmatch(s)

@@ -114,10 +114,6 @@ func DefaultWorkers(memory int64) prefork.Sizes {
 // DefaultLoginAttempts leaves room for mistyping, and none for guessing.
 const DefaultLoginAttempts = 10
 
-func usageError(cause, remedy string) error {
-	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
-}
-
 // InFlag puts the name of a flag before the cause of an error about its value. It returns nil for nil.
 func InFlag(flag string, err error) error {
 	if err == nil {
@@ -133,7 +129,7 @@ func ParseMemory(text string) (int64, error) {
 	n, err := humanize.ParseBytes(text)
 	// It would drop a comma, which may be a decimal one.
 	if err != nil || strings.Contains(text, ",") || n < pipeline.MinPoolBytes || n > math.MaxInt64 {
-		return 0, usageError(fmt.Sprintf("%q is not a usable size", text), "write one of at least 5MiB, such as 512MiB or 1.5GiB")
+		return 0, job.Usage(fmt.Sprintf("%q is not a usable size", text), "write one of at least 5MiB, such as 512MiB or 1.5GiB")
 	}
 	return int64(n), nil
 }
@@ -145,7 +141,7 @@ func ParseListen(text string) (string, error) {
 		address = net.JoinHostPort(strings.Trim(text, "[]"), "4285")
 	}
 	if _, err := net.ResolveTCPAddr("tcp", address); err != nil {
-		return "", usageError(fmt.Sprintf("%q is no place to listen: %v", text, err), "give it as HOST:PORT")
+		return "", job.Usage(fmt.Sprintf("%q is no place to listen: %v", text, err), "give it as HOST:PORT")
 	}
 	return address, nil
 }
@@ -153,7 +149,7 @@ func ParseListen(text string) (string, error) {
 // ParseMetrics is ParseListen for an address that must have its port.
 func ParseMetrics(text string) (string, error) {
 	if _, _, err := net.SplitHostPort(text); err != nil {
-		return "", usageError(fmt.Sprintf("%q has no port", text), "give it as HOST:PORT, such as 127.0.0.1:9285")
+		return "", job.Usage(fmt.Sprintf("%q has no port", text), "give it as HOST:PORT, such as 127.0.0.1:9285")
 	}
 	return ParseListen(text)
 }
@@ -166,7 +162,7 @@ func (n *Network) SetQUICPorts(text string) (err error) {
 	}
 	n.QUICPorts, err = transport.ParsePorts(text)
 	if err != nil || n.QUICPorts.Count > maxQUICPorts {
-		return usageError(fmt.Sprintf("%q is no range of up to %d ports", text, maxQUICPorts), "write one such as 4285-4292, or none")
+		return job.Usage(fmt.Sprintf("%q is no range of up to %d ports", text, maxQUICPorts), "write one such as 4285-4292, or none")
 	}
 	return nil
 }
@@ -175,7 +171,7 @@ func (n *Network) SetQUICPorts(text string) (err error) {
 func (n *Network) SetPassivePorts(text string) (err error) {
 	n.PassivePorts, err = transport.ParsePorts(text)
 	if err != nil || n.PassivePorts.First < 1024 {
-		return usageError(fmt.Sprintf("%q is no range of ports above 1023", text), "write one such as 50000-51000")
+		return job.Usage(fmt.Sprintf("%q is no range of ports above 1023", text), "write one such as 50000-51000")
 	}
 	return nil
 }
@@ -184,7 +180,7 @@ func (n *Network) SetPassivePorts(text string) (err error) {
 func (n *Network) SetPublicAddress(text string) (err error) {
 	n.PublicAddress, err = netip.ParseAddr(strings.TrimSpace(text))
 	if err != nil || !n.PublicAddress.Is4() {
-		return usageError(fmt.Sprintf("%q is no IPv4 address", text), "give the one that clients reach, such as 192.0.2.7")
+		return job.Usage(fmt.Sprintf("%q is no IPv4 address", text), "give the one that clients reach, such as 192.0.2.7")
 	}
 	return nil
 }
@@ -197,13 +193,13 @@ func (n *Network) SetRDMADevice(name string) error {
 			return nil
 		}
 	}
-	return usageError(fmt.Sprintf("there is no RDMA device %q", name), "`haul doctor` lists them")
+	return job.Usage(fmt.Sprintf("there is no RDMA device %q", name), "`haul doctor` lists them")
 }
 
 // AddPeer takes a host's name or address, or a network.
 func (n *Network) AddPeer(text string) error {
 	if err := access.CheckPeer(text); err != nil {
-		return usageError(err.Error(), "write one such as dtn.example.org, 192.0.2.7 or 192.0.2.0/24")
+		return job.Usage(err.Error(), "write one such as dtn.example.org, 192.0.2.7 or 192.0.2.0/24")
 	}
 	n.Peers = append(n.Peers, text)
 	return nil
@@ -212,11 +208,11 @@ func (n *Network) AddPeer(text string) error {
 // AddAdvertised takes HOST or HOST:PORT.
 func (n *Network) AddAdvertised(text string) error {
 	if _, err := session.WithPort(text, "1"); err != nil {
-		return usageError(err.Error(), "give HOST or HOST:PORT")
+		return job.Usage(err.Error(), "give HOST or HOST:PORT")
 	}
 	n.Advertise = append(n.Advertise, text)
 	if len(n.Advertise) >= session.MaxRoutes {
-		return usageError("is given too often", fmt.Sprintf("give at most %d addresses", session.MaxRoutes-1))
+		return job.Usage("is given too often", fmt.Sprintf("give at most %d addresses", session.MaxRoutes-1))
 	}
 	return nil
 }

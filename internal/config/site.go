@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"haul/internal/auth"
+	"haul/internal/job"
 	"haul/pipeline"
 )
 
@@ -116,7 +117,7 @@ func LoadSite(file string, root bool) (*Site, error) {
 func ParseLogFormat(text string) (json bool, err error) {
 	json = strings.EqualFold(text, "json")
 	if !json && !strings.EqualFold(text, "text") {
-		err = usageError(fmt.Sprintf("%q is no format", text), "give text or json")
+		err = job.Usage(fmt.Sprintf("%q is no format", text), "give text or json")
 	}
 	return json, err
 }

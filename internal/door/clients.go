@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"haul/internal/access"
+	"haul/internal/async"
 	"haul/internal/auth"
 	"haul/internal/ftp/ftpd"
 	"haul/internal/job"
@@ -231,10 +232,7 @@ func (d *door) relay(ctx context.Context, cc *clientConn, stream *net.UnixConn) 
 		case <-ctx.Done():
 		}
 		for since := time.Now(); ctx.Err() == nil && min(d.silence(cc), time.Since(since)) < finalReadLimit; {
-			select {
-			case <-time.After(time.Second):
-			case <-ctx.Done():
-			}
+			_ = async.Sleep(ctx, time.Second) // The loop ends with ctx.
 		}
 	})
 	if _, err := io.Copy(writerFunc(cc.client.Write), stream); err != nil {

@@ -72,6 +72,9 @@ func AsError(err error) *Error {
 	return &Error{Code: ErrFailed, Cause: err.Error()}
 }
 
+// Usage returns the refusal of a request that cannot be right.
+func Usage(cause, remedy string) error { return &Error{Code: ErrUsage, Cause: cause, Remedy: remedy} }
+
 // Violation reports a peer that broke the protocol.
 func Violation(format string, args ...any) *Error {
 	return &Error{

@@ -131,7 +131,7 @@ func (s *planSource) checkRemoval(ctx context.Context) error {
 	copies := s.copies()
 	for _, c := range copies {
 		if len(copies) > 1 && !slices.Contains(s.apart, c) {
-			return refusal(fmt.Sprintf("nothing is removed from the source %s, as its copy at %s could not be checked for overlap with the others", s.Name, c.at),
+			return job.Usage(fmt.Sprintf("nothing is removed from the source %s, as its copy at %s could not be checked for overlap with the others", s.Name, c.at),
 				"see that haul there is up to date and may make a directory in the copy, and run the plan again")
 		}
 	}
@@ -197,10 +197,6 @@ func (p *planPlace) request() run.Job {
 	return run.Job{Sources: []run.Location{p.at}, Rules: p.source.Rules}
 }
 
-func refusal(cause, remedy string) error {
-	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
-}
-
 // search returns the refusal if the place lies in one of the others, or is a source that holds one.
 func (p *planPlace) search(ctx context.Context, others []*planPlace) (overlap error) {
 	const remedy = "give each source and each copy a directory of its own, outside all others"
@@ -212,7 +208,7 @@ func (p *planPlace) search(ctx context.Context, others []*planPlace) (overlap er
 		onFound := func(found *job.Found) error {
 			for _, shared := range found.Shared {
 				if shared.Marker >= 0 && shared.Marker < len(some) {
-					overlap = refusal(fmt.Sprintf("%v overlaps %v", some[shared.Marker], p), remedy)
+					overlap = job.Usage(fmt.Sprintf("%v overlaps %v", some[shared.Marker], p), remedy)
 				}
 			}
 			return nil
@@ -221,7 +217,7 @@ func (p *planPlace) search(ctx context.Context, others []*planPlace) (overlap er
 		p.searchFailed = p.searchFailed || err != nil
 		p.unreachable = p.unreachable || errors.Is(err, job.ErrConnection)
 		if p.mustExist && errors.Is(err, job.ErrNoSource) {
-			return refusal(fmt.Sprintf("%v has been deleted since it was made, as happens if it overlaps another", p), remedy)
+			return job.Usage(fmt.Sprintf("%v has been deleted since it was made, as happens if it overlaps another", p), remedy)
 		}
 	}
 	return overlap

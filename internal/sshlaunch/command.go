@@ -71,7 +71,7 @@ func parseSettings(args []string) (s settings, err error) {
 		}
 	}
 	if s.version < 1 || err != nil {
-		return s, usage(Command+" is what haul runs at the far end of ssh", "give a location such as host:path to another command")
+		return s, job.Usage(Command+" is what haul runs at the far end of ssh", "give a location such as host:path to another command")
 	}
 	return s, nil
 }
@@ -84,10 +84,6 @@ type greeting struct {
 	// Port accepts TCP lanes. If it is 0, NoPort says why.
 	Port   uint16 `json:"port,omitempty"`
 	NoPort string `json:"no_port,omitempty"`
-}
-
-func usage(cause, remedy string) error {
-	return &job.Error{Code: job.ErrUsage, Cause: cause, Remedy: remedy}
 }
 
 // splitWords splits a command as rsync does. A backslash is an ordinary character. Inside quotes, a doubled quote stands
@@ -116,9 +112,9 @@ func splitWords(text string) (words []string, err error) {
 		words = append(words, string(word))
 	}
 	if quote != 0 {
-		return nil, usage(fmt.Sprintf("the command of -e lacks a closing %c", quote), "add it")
+		return nil, job.Usage(fmt.Sprintf("the command of -e lacks a closing %c", quote), "add it")
 	} else if len(words) == 0 || words[0] == "" {
-		return nil, usage("the command of -e names no program", "write one such as 'ssh -p 2222'")
+		return nil, job.Usage("the command of -e names no program", "write one such as 'ssh -p 2222'")
 	}
 	return words, nil
 }
@@ -126,7 +122,7 @@ func splitWords(text string) (words []string, err error) {
 // shellWord makes one word of a program's path, for sh, csh and fish alike. A first ~/ keeps its meaning.
 func shellWord(path string) (string, error) {
 	if strings.HasPrefix(path, "-") || strings.ContainsFunc(path, unicode.IsControl) {
-		return "", usage("--remote-haul starts with - or holds a control character", "give the path of haul on the far host")
+		return "", job.Usage("--remote-haul starts with - or holds a control character", "give the path of haul on the far host")
 	}
 	var word []byte
 	for i, c := range []byte(path) {
@@ -149,13 +145,13 @@ type commandLine struct {
 
 func newCommandLine(t *Target) (c commandLine, err error) {
 	if t.Host == "" || strings.HasPrefix(t.Host, "-") || strings.HasPrefix(t.User, "-") {
-		return c, usage("ssh would take a host or user that starts with - for an option", "correct the location")
+		return c, job.Usage("ssh would take a host or user that starts with - for an option", "correct the location")
 	}
 	s := settings{version: version, listen: t.Lanes, everywhere: t.Lanes && len(t.Via) > 0, privileged: t.Privileged}
 	if t.Ports != "" {
 		s.ports, err = transport.ParsePorts(t.Ports)
 		if err != nil {
-			return c, usage("--ports: "+err.Error(), "give one such as 50000-50100")
+			return c, job.Usage("--ports: "+err.Error(), "give one such as 50000-50100")
 		}
 	}
 	program, err := shellWord(cmp.Or(t.RemoteHaul, "haul"))

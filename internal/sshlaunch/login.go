@@ -52,7 +52,7 @@ func logIn(ctx context.Context, t *Target, sockets int) (_ *login, err error) {
 	began := time.Now()
 	stdin, stdout, err := l.start(line)
 	if err != nil {
-		return nil, usage("cannot run "+line.shell[0]+": "+cmp.Or(errors.Unwrap(err), err).Error(), "install OpenSSH's client, or name another program with -e")
+		return nil, job.Usage("cannot run "+line.shell[0]+": "+cmp.Or(errors.Unwrap(err), err).Error(), "install OpenSSH's client, or name another program with -e")
 	}
 	var own context.Context
 	own, l.stop = context.WithCancel(context.WithoutCancel(ctx))

@@ -16,7 +16,7 @@ import (
 	"haul/internal/job"
 )
 
-// Options printStderr where output goes and how much of it there is.
+// Options say where output goes and how much of it there is.
 type Options struct {
 	Stdout, Stderr io.Writer
 	JSON           bool
@@ -24,7 +24,7 @@ type Options struct {
 	Quiet bool
 	// Verbose adds copied and deleted entries and tuning decisions.
 	Verbose bool
-	// DryRun, Verify and Clean printStderr what the job's counts mean.
+	// DryRun, Verify and Clean say what the job's counts mean.
 	DryRun, Verify, Clean bool
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"haul/internal/async"
 	"haul/internal/transport/tcp"
 )
 
@@ -127,16 +128,12 @@ func (d *dataConns) awaitFailure(ctx context.Context, asked <-chan struct{}, pen
 			return nil
 		}
 	}
-	for {
-		select {
-		case <-time.After(d.session.timing.secondTry):
-		case <-ctx.Done():
-			return nil
-		}
+	for async.Sleep(ctx, d.session.timing.secondTry) == nil {
 		if failure := pending.outcome(); failure != nil && len(d.open()) == 0 {
 			return failure
 		}
 	}
+	return nil
 }
 
 // handshakes tracks the TLS handshakes on a passive port. It is safe for concurrent use.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"haul/internal/access"
+	"haul/internal/async"
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/ranges"
 	"haul/internal/storage"
@@ -94,12 +95,7 @@ func (r *receiver) receive(ctx context.Context, fail func(error)) error {
 	defer checkpoints.Wait()
 	defer stop()
 	checkpoints.Go(func() {
-		for {
-			select {
-			case <-checkpointing.Done():
-				return
-			case <-time.After(r.transfers.session.timing.checkpoint):
-			}
+		for async.Sleep(checkpointing, r.transfers.session.timing.checkpoint) == nil {
 			kept, err := r.file.Checkpoint()
 			if err != nil {
 				fail(err)

@@ -9,12 +9,6 @@ import (
 	"haul/internal/ranges"
 )
 
-// Union adds r to a set, in place, and joins the ranges that then touch.
-func Union(set ranges.Set, r ranges.Range) ranges.Set {
-	set.Add(r)
-	return set
-}
-
 // ParseCount reads a size or an offset: digits and nothing else.
 func ParseCount(text string) (int64, error) {
 	n, err := strconv.ParseUint(text, 10, 63)
