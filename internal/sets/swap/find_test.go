@@ -142,3 +142,24 @@ func TestNothingIsReplacedAfterASearchForRootsWasInterrupted(t *testing.T) {
 		}
 	}
 }
+
+// A root that reaches out of its directory is sampled once. If that read is cut short, its members are unknown for good.
+func TestNothingIsReplacedAfterASearchForFarRootsWasInterrupted(t *testing.T) {
+	dest := destIn(t, t.TempDir())
+	tree := dest.Tree(t.Context())
+	defer tree.Close()
+	env := &engine.Receiving{Spec: new(job.Spec), Listing: new(engine.Listing), Dest: dest}
+	finder := &rootFinder{env: env, tree: tree, listed: newListedFiles(dest.Caps()), roots: new(rootTable)}
+	defer finder.close()
+	defer finder.listed.close()
+	if err := errors.Join(finder.findFor(t.Context(), "data/a.vtu"), finder.listed.noteRoot("views/r.pvd")); err != nil {
+		t.Fatal(err)
+	}
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	for _, ctx := range []context.Context{ctx, t.Context()} {
+		if err := finder.findFor(ctx, "data/b.vtu"); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v, though a root that may name the file has not been read", err)
+		}
+	}
+}
