@@ -7,6 +7,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 	"haul/internal/wire"
 )
 
@@ -48,7 +49,7 @@ func Mark(ctx context.Context, s *session.Session, spec *job.Spec, use func(job.
 		defer using.Wait()
 		marked := false
 		return receiveUntil(s, func(m *wire.Message) (bool, error) {
-			if !marked && m.Search != nil && len(m.Search.Markers) == 1 && storage.IsMarker(m.Search.Markers[0].Name) {
+			if !marked && m.Search != nil && len(m.Search.Markers) == 1 && staging.IsMarker(m.Search.Markers[0].Name) {
 				marked = true
 				using.Go(func() {
 					_ = use(job.Marker{Name: m.Search.Markers[0].Name}) // The server removes the marker whatever the result.

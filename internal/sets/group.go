@@ -20,7 +20,7 @@ func Group(ctx context.Context, export storage.Backend, spec *job.Spec, source s
 	}
 	trees := backend.OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{}}) // A listing recalls nothing from tape.
 	defer trees.Close()
-	g := &grouping{tree: trees.In(""), infos: make(map[string]*job.SetInfo)}
+	g := &grouping{tree: trees, infos: make(map[string]*job.SetInfo)}
 	defer g.members.Close()
 	defer g.memberDirs.Close()
 	top, err := Resolve(trees, spec.Operands[0].Path)

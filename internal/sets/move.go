@@ -188,7 +188,8 @@ func (m *mover) linkOrCopy(ctx context.Context, f setFile) error {
 	}
 	existing, err := m.dest.Stat(ctx, target)
 	if existing == nil && err == nil {
-		if err = tree.LinkInto(m.dest, f.path, target); errors.Is(err, storage.ErrNoHardLinks) {
+		err = tree.LinkInto(m.dest, f.path, target)
+		if errors.Is(err, storage.ErrNoHardLinks) {
 			err = m.copy(ctx, tree, f.path, target)
 		}
 	}

@@ -154,7 +154,7 @@ func Run(ctx context.Context, export storage.Backend, op job.SetOperation, spec 
 	if err != nil {
 		return err
 	}
-	trees := backend.OpenTree(ctx, storage.TreeOptions{})
+	trees := backend.OpenTree(context.WithoutCancel(ctx), storage.TreeOptions{}) // An interruption must not leave a set half removed.
 	defer trees.Close()
 	var all []Set
 	for _, operand := range spec.Sets.Roots {

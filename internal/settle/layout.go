@@ -22,7 +22,7 @@ type layout struct {
 }
 
 func newLayout(trees storage.SetTree, spec *job.Spec, origins []job.Origin) (layout, error) {
-	l := layout{trees.In(""), make(map[string]string)}
+	l := layout{trees, make(map[string]string)}
 	for i, operand := range spec.Operands {
 		top, err := sets.Resolve(trees, operand.Path)
 		if err != nil {

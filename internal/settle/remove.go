@@ -63,7 +63,8 @@ func RemoveSources(ctx context.Context, export storage.Backend, spec *job.Spec, 
 	}
 	r := &remover{spec: spec, emit: emit}
 	defer r.close()
-	r.tree = backend.OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{Moved: r.isProven, Unread: r.reportOffline}})
+	// The tree outlasts an interruption, since a set must not be left half removed.
+	r.tree = backend.OpenTree(context.WithoutCancel(ctx), storage.TreeOptions{Offline: &storage.OfflineRules{Moved: r.isProven, Unread: r.reportOffline}})
 	defer r.tree.Close()
 	findRoots := r.findRootsInTrees
 	if spec.Sets != nil {
@@ -186,7 +187,8 @@ func (r *remover) whyKept(m fileset.Member) (string, error) {
 		}
 	}
 	version, provenErr := r.provenVersion(place, item)
-	switch err := cmp.Or(err, provenErr); {
+	err = cmp.Or(err, provenErr)
+	switch {
 	case err != nil:
 		return "", err
 	case version != item.Version():
@@ -196,7 +198,8 @@ func (r *remover) whyKept(m fileset.Member) (string, error) {
 	case r.isProtected(m.Path):
 		return "may belong to another root", nil
 	}
-	switch err := r.tree.CheckWriters(m.Path, r.spec.MustSeeWriters); {
+	err = r.tree.CheckWriters(m.Path, r.spec.MustSeeWriters)
+	switch {
 	case errors.Is(err, storage.ErrInUse):
 		return "is open for writing", nil
 	case err != nil:

@@ -94,7 +94,7 @@ func (s *settledSource) withStatus(item *storage.Info) *storage.Info {
 	marks := value[0]
 	switch {
 	case err != nil:
-		return &storage.Info{Entry: job.Entry{Path: item.Path, Kind: job.Unreadable, Cause: job.AsError(err).Detail()}}
+		return storage.Unreadable(item.Path, err)
 	case marks&seen == 0, value[1] != item.Version(), !item.QuietSince(s.settledBy),
 		marks&unreadyRoot != 0, marks&(inUnreadySet|inReadySet) == inUnreadySet:
 		return sets.Waiting(item.Path, s.incomplete[item.Path])

@@ -29,10 +29,6 @@ type destCheck struct {
 	timeSampled bool
 }
 
-func newDestCheck(env *engine.Receiving, roots *rootTable, held *heldFiles, copies *knownCopies, source *sourceCheck) *destCheck {
-	return &destCheck{env: env, roots: roots, held: held, copies: copies, source: source, began: time.Now()}
-}
-
 // statNow describes what is at each path now, whoever has put it there. An item is nil where nothing can be seen.
 func statNow(ctx context.Context, env *engine.Receiving, paths ...string) ([]*storage.Info, error) {
 	if env.Refresher != nil {

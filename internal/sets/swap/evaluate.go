@@ -53,17 +53,10 @@ type unscannedError string
 func (u unscannedError) Error() string { return "too late: " + string(u) }
 
 // evaluator finds out whether roots can be swapped, by walking them through the pendingTree.
-type evaluator struct {
-	env *engine.Receiving
-	// atEnd says that no file is under way, and that nothing more will be listed.
-	atEnd   bool
-	pending *pendingTree
-	listed  *listedFiles
-	roots   *rootTable
-}
+type evaluator struct{ *pendingTree }
 
 func (e *evaluator) walk(ctx context.Context, r *root, visit func(fileset.Member) error) (fileset.Member, error) {
-	return newWalker(e.env, e.pending).Walk(ctx, r.path, visit)
+	return newWalker(e.env, e.pendingTree).Walk(ctx, r.path, visit)
 }
 
 // evaluate brings a root's status up to date. It walks the root again only if the result could be another.
@@ -115,7 +108,7 @@ func (e *evaluator) stillWaits(r *root) bool {
 	if r.awaited == "" {
 		return true
 	}
-	_, err := e.pending.currentPath(r.awaited)
+	_, err := e.currentPath(r.awaited)
 	return errors.Is(err, notYetError(r.awaited))
 }
 
@@ -125,7 +118,7 @@ func (e *evaluator) evaluateSet(ctx context.Context, r *root) error {
 	if err != nil || fileState == listing.StateToDelete {
 		return err
 	}
-	if _, err := e.pending.currentPath(r.path); err != nil {
+	if _, err := e.currentPath(r.path); err != nil {
 		return err
 	}
 	r.newer = fileState == listing.StateSpared
@@ -216,7 +209,7 @@ func (e *evaluator) noteMember(ctx context.Context, r *root, old *oldMembers, m 
 // noteIfHeld makes a root need the group for which one of its members is held. If there is none, the root claims the member.
 // A member that is a further name of a file counts as held if that file is.
 func (e *evaluator) noteIfHeld(r *root, member string) error {
-	member, err := e.pending.firstNameOf(member)
+	member, err := e.firstNameOf(member)
 	if err != nil {
 		return err
 	}

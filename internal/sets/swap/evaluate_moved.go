@@ -73,7 +73,7 @@ var errOldMember = errors.New("a member is of the old version")
 // existing root. A root is committed after its own members, so these members are of the next version.
 func (e *evaluator) movedSinceOldRoot(ctx context.Context, r *root) bool {
 	ctx = context.WithoutCancel(ctx) // An interruption would otherwise lead to a wrong notice.
-	oldRoot, err := e.pending.current.Lstat(r.path)
+	oldRoot, err := e.current.Lstat(r.path)
 	if err != nil {
 		return false
 	}
@@ -82,7 +82,7 @@ func (e *evaluator) movedSinceOldRoot(ctx context.Context, r *root) bool {
 		if err := e.noteIfOld(ctx, &old, m); err != nil || old.notAtSource.count == 0 {
 			return err
 		}
-		member, err := e.pending.current.Lstat(m.Path)
+		member, err := e.current.Lstat(m.Path)
 		if err == nil && (!isLater(member.ModTime, oldRoot.ModTime) || !isLater(member.ChangeTime, oldRoot.ChangeTime)) {
 			return errOldMember
 		}

@@ -42,8 +42,6 @@ func (f *rootFinder) close() {
 	f.nonRoots.Close()
 }
 
-func (f *rootFinder) announce(path string) { f.announced = append(f.announced, path) }
-
 // findFor reads the existing roots that may name a file which is about to be replaced or deleted. In a job of sets those are
 // the announced ones. In other jobs they are those in the file's directory and above, and those that reach out of other directories.
 func (f *rootFinder) findFor(ctx context.Context, path string) error {
@@ -76,10 +74,13 @@ func (f *rootFinder) searchAbove(ctx context.Context, path string) error {
 	return nil
 }
 
-// markStale notes directories whose roots another job may have changed.
-func (f *rootFinder) markStale(dirs []string) error {
-	for _, dir := range dirs {
-		if err := f.stale.Put(dir, spill.Value{1}); err != nil {
+// markStale notes the locked directories in which another job may have had the lock since this one had.
+func (f *rootFinder) markStale(held *heldLocks) error {
+	for _, lock := range held.locks {
+		if !lock.stale {
+			continue
+		}
+		if err := f.stale.Put(lock.dir, spill.Value{1}); err != nil {
 			return err
 		}
 	}

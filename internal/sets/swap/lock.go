@@ -228,16 +228,6 @@ func (h *heldLocks) startHeartbeat(ctx context.Context) {
 	})
 }
 
-// staleDirs returns the directories in which another job may have had the lock since this one had.
-func (h *heldLocks) staleDirs() (dirs []string) {
-	for _, lock := range h.locks {
-		if lock.stale {
-			dirs = append(dirs, lock.dir)
-		}
-	}
-	return dirs
-}
-
 // lost reports whether another job has taken this one for dead, and has removed one of its locks.
 func (h *heldLocks) lost(ctx context.Context) bool {
 	if time.Since(h.since) < lockTimeout/2 {

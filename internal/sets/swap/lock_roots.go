@@ -22,10 +22,6 @@ type rootLocks struct {
 	finder *rootFinder
 }
 
-func newRootLocks(env *engine.Receiving, listed *listedFiles, finder *rootFinder) *rootLocks {
-	return &rootLocks{newDirLocks(env.Locker, env.Dest.Caps().Metadata, env.Results.Notice), env.Ledger, listed, finder}
-}
-
 // acquire waits for the locks that some files need, which the caller must release. With refresh it
 // also brings what is known of the existing roots up to date, and otherwise leaves that to a later call.
 func (l *rootLocks) acquire(ctx context.Context, paths []string, refresh bool) (*heldLocks, error) {
@@ -37,7 +33,7 @@ func (l *rootLocks) acquire(ctx context.Context, paths []string, refresh bool) (
 	if err != nil {
 		return nil, err
 	}
-	err = l.finder.markStale(locks.staleDirs())
+	err = l.finder.markStale(locks)
 	if err == nil && refresh {
 		err = l.finder.refresh(ctx, dirs)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"haul/fileset"
 	"haul/internal/engine"
@@ -66,9 +67,9 @@ func NewPublisher(ctx context.Context, env *engine.Receiving) (engine.Publisher,
 	p.roots = &rootTable{ledger: env.Ledger, listed: p.listed, byPath: make(map[string]*root)}
 	p.held = &heldFiles{env: env, roots: p.roots, unclaimed: make(map[string]string)}
 	p.finder = &rootFinder{env: env, tree: p.tree, listed: p.listed, roots: p.roots}
-	p.locks = newRootLocks(env, p.listed, p.finder)
+	p.locks = &rootLocks{dirs: newDirLocks(env.Locker, env.Dest.Caps().Metadata, env.Results.Notice), ledger: env.Ledger, listed: p.listed, finder: p.finder}
 	p.source = startSourceCheck(ctx, env, p.listed, p.roots, p.unsynced)
-	p.dest = newDestCheck(env, p.roots, p.held, p.copies, p.source)
+	p.dest = &destCheck{env: env, roots: p.roots, held: p.held, copies: p.copies, source: p.source, began: time.Now()}
 	if !env.Listing.Tops["."] {
 		if err := p.unsynced.add("."); err != nil {
 			p.Close(ctx)
@@ -110,7 +111,7 @@ func (p *publisher) Entered(dir *job.Entry, old *storage.Info) error {
 func (p *publisher) Listed(_ context.Context, f *engine.File, accepted bool) (decline bool, err error) {
 	if f.Entry.Root && p.Spec.Sets != nil {
 		p.mu.Lock()
-		p.finder.announce(f.Entry.Path)
+		p.finder.announced = append(p.finder.announced, f.Entry.Path)
 		p.mu.Unlock()
 	}
 	if !accepted {
@@ -209,7 +210,7 @@ func (p *publisher) Advance(ctx context.Context) error {
 	return p.newSwapper(nil).run(ctx)
 }
 
-// Close leaves the files that are still held for a rerun to take up. No root appears
+// Close leaves the files that are still held for a rerun. No root appears
 // any more, since the sender can no longer be asked about its members.
 func (p *publisher) Close(ctx context.Context) {
 	ctx = context.WithoutCancel(ctx)

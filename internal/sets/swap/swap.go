@@ -14,30 +14,20 @@ import (
 
 // swapper is one swap of all the groups that are ready.
 type swapper struct {
-	env *engine.Receiving
-	// atEnd says that no file is under way, and that nothing more will be listed.
-	atEnd bool
+	evaluator
 	// end is nil unless atEnd.
 	end *engine.Ending
 
-	roots     *rootTable
-	held      *heldFiles
-	locks     *rootLocks
-	unsynced  *unsyncedDirs
-	source    *sourceCheck
-	dest      *destCheck
-	evaluator *evaluator
+	locks    *rootLocks
+	unsynced *unsyncedDirs
+	source   *sourceCheck
+	dest     *destCheck
 }
 
 // newSwapper takes the job's Ending for the last swap, and nil for any other.
 func (p *publisher) newSwapper(end *engine.Ending) *swapper {
-	atEnd := end != nil
-	pending := &pendingTree{env: p.Receiving, atEnd: atEnd, current: p.tree, listed: p.listed, roots: p.roots, held: p.held}
-	return &swapper{
-		env: p.Receiving, atEnd: atEnd, end: end,
-		roots: p.roots, held: p.held, locks: p.locks, unsynced: p.unsynced, source: p.source, dest: p.dest,
-		evaluator: &evaluator{env: p.Receiving, atEnd: atEnd, pending: pending, listed: p.listed, roots: p.roots},
-	}
+	pending := &pendingTree{env: p.Receiving, atEnd: end != nil, current: p.tree, listed: p.listed, roots: p.roots, held: p.held}
+	return &swapper{evaluator: evaluator{pending}, end: end, locks: p.locks, unsynced: p.unsynced, source: p.source, dest: p.dest}
 }
 
 // run swaps the groups that are ready, if their files are still the versions that the job saw, at both ends.
@@ -124,7 +114,7 @@ func (s *swapper) evaluateActive(ctx context.Context) ([]*root, error) {
 	active := where(s.roots.all, func(r *root) bool { return !r.done && (r.hasNew || r.membersChange() || r.toDelete) })
 	for _, r := range active {
 		r.tooRecent = false
-		if err := s.evaluator.evaluate(ctx, r); err != nil {
+		if err := s.evaluate(ctx, r); err != nil {
 			return nil, err
 		}
 	}
@@ -267,7 +257,7 @@ func (s *swapper) commitRoots(ctx context.Context, level []*root) error {
 	var batch []heldFile
 	var unchanged []*root
 	for _, r := range level {
-		if err := s.evaluator.evaluate(ctx, r); err != nil {
+		if err := s.evaluate(ctx, r); err != nil {
 			return err
 		}
 		for _, need := range r.needs {

@@ -1,7 +1,6 @@
 package posix
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"path"
@@ -12,6 +11,7 @@ import (
 
 	"haul/internal/async"
 	"haul/internal/job"
+	"haul/internal/ranges"
 	"haul/internal/storage"
 )
 
@@ -247,14 +247,11 @@ func extends(dir int, staged, name string, old *storage.Info) bool {
 		}
 		defer closeQuietly(fds[i])
 	}
-	was, is := streamBuffers.Get().(*[streamBufferSize]byte), streamBuffers.Get().(*[streamBufferSize]byte)
-	defer streamBuffers.Put(was)
-	defer streamBuffers.Put(is)
-	for offset := int64(0); offset < old.Size; offset += streamBufferSize {
-		n := min(streamBufferSize, old.Size-offset)
-		if readFull(fds[0], was[:n], offset) != nil || readFull(fds[1], is[:n], offset) != nil || !bytes.Equal(was[:n], is[:n]) {
-			return false
+	err = eachChunk(fds[0], ranges.Range{End: old.Size}, old.Size, func(chunk []byte, start int64) error {
+		if !holdsBytes(fds[1], chunk, start) {
+			return storage.ErrChanged
 		}
-	}
-	return true
+		return nil
+	})
+	return err == nil
 }

@@ -80,8 +80,6 @@ func (b *backups) checkApart(origins []job.Origin) error {
 	return nil
 }
 
-// MarkBackups makes a marker for a backup directory that the destination's own markers say nothing about.
-// It returns nil if there is no such directory, or it takes no marker.
 func (b *backups) MarkBackups(ctx context.Context) *storage.BackupMarker {
 	if b.dest == nil || b.inside {
 		return nil
@@ -111,7 +109,6 @@ func (b *backups) close() {
 	}
 }
 
-// HoldsBackups reports whether a directory of the destination is the backup directory, or leads to it.
 func (b *backups) HoldsBackups(info *storage.Info) bool {
 	if b.dest == nil || info.Kind != job.Dir {
 		return false

@@ -1,5 +1,5 @@
-// Package posix is a confined file tree: it scans and reads a source, and stages
-// and publishes at a destination.
+// Package posix is the storage back end for file systems. It can confine its users to one
+// directory, and hide a server's own files there.
 //
 // Everything below an operand is reached one name at a time from an open
 // directory. No path is too long for that, and no symlink is followed unasked.
@@ -70,7 +70,8 @@ func OpenWithin(ctx context.Context, dir, within string, create bool, secrets *S
 	if create && isErrno(err, unix.ENOENT) {
 		maker := outer.NewDest(&job.Spec{Dest: within + "/"}, false)
 		defer maker.Close()
-		if err = maker.Begin(ctx, nil, func(string, string) {}); err == nil {
+		err = maker.Begin(ctx, nil, func(string, string) {})
+		if err == nil {
 			err = maker.Sync(ctx)
 		}
 		if err == nil {
@@ -272,7 +273,7 @@ func (e *Export) enter(from int, name string) (*directory, error) {
 // relative turns an absolute path into one from the top of the export, or fails with errEscapes.
 func (e *Export) relative(absolute string) (string, error) {
 	for _, top := range e.paths {
-		if rest, ok := strings.CutPrefix(absolute+"/", strings.TrimSuffix(top, "/")+"/"); ok {
+		if rest, ok := pathBelow(top, absolute); ok {
 			return strings.TrimSuffix(rest, "/"), nil
 		}
 	}

@@ -15,8 +15,8 @@ import (
 
 // This file implements storage.Files, apart from uploads.
 
-// singleError describes a failure. The result is Fatal if the storage is full.
-func singleError(path, doing string, err error) error {
+// filesError describes the failure of a call of storage.Files. The result is Fatal if the storage is full.
+func filesError(path, doing string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -82,12 +82,12 @@ func (e *Export) Describe(_ context.Context, path string) (info *storage.Info, e
 		info, err = lookAt(dir.fd, name)
 		return err
 	})
-	return info, singleError(path, "look it up", err)
+	return info, filesError(path, "look it up", err)
 }
 
 // Exists implements storage.Files.
 func (e *Export) Exists(_ context.Context, path string) error {
-	return singleError(path, "look it up", e.withName(path, func(dir *directory, name string) error {
+	return filesError(path, "look it up", e.withName(path, func(dir *directory, name string) error {
 		_, err := lookAt(dir.fd, name)
 		return err
 	}))
@@ -130,7 +130,7 @@ func (e *Export) Download(_ context.Context, path string) (d *storage.Download, 
 		}
 		return err
 	})
-	return d, singleError(path, "read", err)
+	return d, filesError(path, "read", err)
 }
 
 // fileListing is a storage.Listing. It must be closed before its export.
@@ -147,30 +147,28 @@ func (e *Export) List(_ context.Context, path string) (l storage.Listing, err er
 		l = &fileListing{e, path, names}
 		return err
 	})
-	return l, singleError(path, "read the directory", err)
+	return l, filesError(path, "read the directory", err)
 }
 
-// Close releases the directory.
 func (l *fileListing) Close() { l.names.Close() }
 
-// Each implements storage.Listing.
 func (l *fileListing) Each(visit func(*storage.Info) error) error {
 	fd := int(l.names.Fd())
 	id, err := identify(fd)
 	if err != nil {
-		return singleError(l.path, "read the directory", err)
+		return filesError(l.path, "read the directory", err)
 	}
 	dir := l.export.directory(fd, id, l.path)
 	for name, err := range namesOf(l.names) {
 		if err != nil {
-			return singleError(l.path, "read the directory", err)
+			return filesError(l.path, "read the directory", err)
 		}
 		info, err := l.describe(dir, name)
 		if isErrno(err, unix.ENOENT) || err == nil && info.Kind == job.Special {
 			continue
 		}
 		if err != nil {
-			return singleError(l.path, "read the directory", err)
+			return filesError(l.path, "read the directory", err)
 		}
 		info.Path = name
 		if err := visit(info); err != nil {
@@ -196,7 +194,7 @@ func (l *fileListing) describe(dir *directory, name string) (*storage.Info, erro
 
 // MakeDir implements storage.Files.
 func (e *Export) MakeDir(_ context.Context, path string) error {
-	return singleError(path, "make the directory", e.withName(path, func(dir *directory, name string) error {
+	return filesError(path, "make the directory", e.withName(path, func(dir *directory, name string) error {
 		if err := makeDir(dir.fd, name, 0o777); err != nil {
 			return err
 		}
@@ -206,7 +204,7 @@ func (e *Export) MakeDir(_ context.Context, path string) error {
 
 // RemoveFile implements storage.Files.
 func (e *Export) RemoveFile(_ context.Context, path string) error {
-	return singleError(path, "delete it", e.withChangeableName(path, func(dir *directory, name string) error {
+	return filesError(path, "delete it", e.withChangeableName(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, 0)
 		if err == nil || isErrno(err, unix.ENOENT) {
 			removeUpload(dir, name)
@@ -220,7 +218,7 @@ func (e *Export) RemoveFile(_ context.Context, path string) error {
 
 // RemoveDir implements storage.Files.
 func (e *Export) RemoveDir(_ context.Context, path string) error {
-	return singleError(path, "remove the directory", e.withChangeableName(path, func(dir *directory, name string) error {
+	return filesError(path, "remove the directory", e.withChangeableName(path, func(dir *directory, name string) error {
 		err := unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
 		if isErrno(err, unix.ENOTEMPTY, unix.EEXIST) {
 			sweepIfOnlyStaged(dir.fd, name)
@@ -236,7 +234,7 @@ func (e *Export) RemoveDir(_ context.Context, path string) error {
 // sweepIfOnlyStaged empties a directory that holds only abandoned staged files, as far as the first
 // batch of its names shows. It has no errors of its own, since the directory then simply stays.
 func sweepIfOnlyStaged(parent int, name string) {
-	fd, err := openAt(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	fd, err := openSubdir(parent, name)
 	if err != nil {
 		return
 	}
@@ -254,7 +252,7 @@ func sweepIfOnlyStaged(parent int, name string) {
 
 // Rename implements storage.Files.
 func (e *Export) Rename(_ context.Context, from, to string) error {
-	return singleError(from, "rename it", e.withChangeableName(from, func(fromDir *directory, fromName string) error {
+	return filesError(from, "rename it", e.withChangeableName(from, func(fromDir *directory, fromName string) error {
 		return e.withChangeableName(to, func(toDir *directory, toName string) error {
 			if err := ignoringEINTR(func() error { return unix.Renameat(fromDir.fd, fromName, toDir.fd, toName) }); err != nil {
 				return err
@@ -272,21 +270,21 @@ func (e *Export) Rename(_ context.Context, from, to string) error {
 // Chmod implements storage.Files. A directory keeps its setgid bit, on which project quotas depend.
 func (e *Export) Chmod(_ context.Context, path string, mode uint32, privileged bool) (set uint32, err error) {
 	err = e.withTarget(path, func(dir *directory, name string) error {
-		have, err := lookAt(dir.fd, name)
+		info, err := lookAt(dir.fd, name)
 		if err != nil {
 			return err
 		}
-		if have.Kind == job.Dir {
-			mode |= have.Mode & unix.S_ISGID
+		if info.Kind == job.Dir {
+			mode |= info.Mode & unix.S_ISGID
 		} else if !privileged {
 			mode &^= setIDBits
 		}
 		return chmodAt(dir.fd, name, mode)
 	})
-	return mode, singleError(path, "set its mode", err)
+	return mode, filesError(path, "set its mode", err)
 }
 
 // SetModTime implements storage.Files.
 func (e *Export) SetModTime(_ context.Context, path string, t job.Time) error {
-	return singleError(path, "set its time", e.withTarget(path, func(dir *directory, name string) error { return setModTime(dir.fd, name, t) }))
+	return filesError(path, "set its time", e.withTarget(path, func(dir *directory, name string) error { return setModTime(dir.fd, name, t) }))
 }

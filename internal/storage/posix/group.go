@@ -126,7 +126,7 @@ func (g *group) enter(top *directory, number int) (err error) {
 	return err
 }
 
-// memberName names a lifeLock, whose scope comes last.
+// memberName names a livenessLock, whose scope comes last.
 func memberName(number int, scope lockScope) string {
 	owner := staging.Self()
 	return fmt.Sprintf("%s%d-%x-%s.%x", memberPrefix, number, owner[:], rand.Text(), scope)

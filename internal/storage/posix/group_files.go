@@ -49,8 +49,8 @@ func (g *group) Hold(_ context.Context, file storage.Staged, e *job.Entry) error
 
 func (g *group) Holds(_ context.Context, e *job.Entry) (held bool) {
 	_ = g.tree.at(e.Path, func(dir *directory, _ string) error {
-		have, err := lookAt(dir.fd, g.heldName(dir, e))
-		held = err == nil && isAdoptable(have) && have.Size == e.Size && g.dest.metadata.timeIsRight(dir, e, have)
+		info, err := lookAt(dir.fd, g.heldName(dir, e))
+		held = err == nil && isAdoptable(info) && info.Size == e.Size && g.dest.metadata.timeIsRight(dir, e, info)
 		return nil
 	})
 	return held
@@ -98,7 +98,7 @@ func (g *group) OpenPart(_ context.Context, e *job.Entry) (storage.Part, error) 
 		if err := f.reopen(); err != nil {
 			return err
 		}
-		if have, err := statOpen(f.fd); err != nil || !isAdoptable(&have) || have.Size != e.Size {
+		if info, err := statOpen(f.fd); err != nil || !isAdoptable(&info) || info.Size != e.Size {
 			return cmp.Or(err, errDiscarded)
 		}
 		kept = reportedData(f.fd, *e.Part, keptGap)

@@ -16,7 +16,7 @@ const renewLeaseEvery = time.Minute
 
 var errNoLease = errors.New("no lease could be made")
 
-// lease is a lifeLock in the top of the destination, by which other hosts and containers tell whether
+// lease is a livenessLock in the top of the destination, by which other hosts and containers tell whether
 // the job that owns a staged file runs. A job holds it from its first staged file until it has released them all.
 type lease struct {
 	taking sync.Once

@@ -20,7 +20,7 @@ const (
 	superseded
 	// spared stays, for a rerun or for its owner.
 	spared
-	// gone has been taken up or removed.
+	// gone has been adopted or removed.
 	gone
 )
 

@@ -91,8 +91,7 @@ func sampleOf(dir *directory, mayTell func(name string) bool) (sample []string) 
 	return sample
 }
 
-// DescribeMarker describes the marker at a path, or returns nil if there is none. Describe hides markers
-// like all staged files, but an FTP client has no other way to learn that its destination lies in the export.
+// DescribeMarker implements storage.Files.
 func (e *Export) DescribeMarker(_ context.Context, path string) (marker *storage.Info) {
 	parent, name := splitOperand(path)
 	if !staging.IsMarker(name) || e.checkOperand(path) != nil {

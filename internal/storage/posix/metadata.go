@@ -37,7 +37,6 @@ type metadata struct {
 	accounts   accounts
 }
 
-// SetTime implements storage.TimeSetter.
 func (m *metadata) SetTime(_ context.Context, path string, t job.Time) error {
 	m.tree.dirty.Store(true)
 	err := m.tree.at(path, func(dir *directory, name string) error { return setModTime(dir.fd, name, t) })

@@ -45,8 +45,8 @@ func (m *metadata) setNFS4ACL(fd int, e *job.Entry) (changed bool, err error) {
 	if acl == nil {
 		return false, nil
 	}
-	have, err := readSized(func(buf []byte) (int, error) { return unix.Fgetxattr(fd, nfs4ACLAttr, buf) })
-	if err == nil && bytes.Equal(have, acl) {
+	old, err := readSized(func(buf []byte) (int, error) { return unix.Fgetxattr(fd, nfs4ACLAttr, buf) })
+	if err == nil && bytes.Equal(old, acl) {
 		return false, nil
 	}
 	err = ignoringEINTR(func() error { return unix.Fsetxattr(fd, nfs4ACLAttr, acl, 0) })

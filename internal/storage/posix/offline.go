@@ -34,9 +34,7 @@ func looksStaged(name string) bool {
 	return strings.HasPrefix(name, staging.Prefix) && staging.IsData(name)
 }
 
-// standIn returns a file with the size and version of an offline one. Each read of it fails.
-func (g *offlineGuard) standIn(info *storage.Info) fileset.File { return offlineFile{g, info} }
-
+// offlineFile stands in for a file on tape. It has that file's size and version, and each read of it fails.
 type offlineFile struct {
 	guard *offlineGuard
 	info  *storage.Info

@@ -64,22 +64,14 @@ func namesOf(listing *os.File) iter.Seq2[string, error] {
 	}
 }
 
-// dirNames is namesOf for a directory that is not yet open for reading.
-func dirNames(dir int) iter.Seq2[string, error] {
-	return func(yield func(string, error) bool) {
-		listing, err := openListing(dir)
-		if err != nil {
-			yield("", err)
-			return
-		}
-		defer listing.Close()
-		namesOf(listing)(yield)
-	}
-}
-
-// eachName visits all that dirNames yields.
+// eachName visits the names in a directory that is not yet open for reading.
 func eachName(dir int, visit func(name string)) error {
-	for name, err := range dirNames(dir) {
+	listing, err := openListing(dir)
+	if err != nil {
+		return err
+	}
+	defer listing.Close()
+	for name, err := range namesOf(listing) {
 		if err != nil {
 			return err
 		}

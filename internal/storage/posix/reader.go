@@ -101,7 +101,7 @@ func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (storage.Inf
 	if isChange(err) || isErrno(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.SameVersion(&now)) {
 		return 0, storage.ErrChanged
 	}
-	if err = errors.Join(err, statErr); err != nil {
+	if err := errors.Join(err, statErr); err != nil {
 		return 0, explain(r.end, r.version.Path, "read", err)
 	}
 	return len(p), nil

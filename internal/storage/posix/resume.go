@@ -192,8 +192,7 @@ func (f *stagedFile) Keep(kept storage.Reader, p []byte, offset int64) error {
 	}
 }
 
-// Synced returns what the journal vouches for, for a source that cannot check
-// the file chunk by chunk. The file forgets that it may hold more.
+// Synced goes by the journal.
 func (f *stagedFile) Synced(ctx context.Context) ranges.Set {
 	if f.basis != "" {
 		f.copyFromBasis(ctx)

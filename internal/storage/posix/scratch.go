@@ -78,10 +78,7 @@ func timeScratch(ctx context.Context, fd int, class storageClass, limit time.Dur
 	if room == 0 {
 		return speed, unix.ENOSPC
 	}
-	writers := 1 // A local file system takes one write to a file at a time.
-	if class == sharedStorage {
-		writers = class.parallelism()
-	}
+	writers := parallelismForFile(fd)
 	var size int64
 	started := time.Now()
 	for size == 0 || size < room && time.Since(started) < limit/2 {
@@ -92,7 +89,8 @@ func timeScratch(ctx context.Context, fd int, class storageClass, limit time.Dur
 			}
 			return writeFull(fd, p, offset)
 		})
-		if err = errors.Join(err, fsync(fd)); err != nil {
+		err = errors.Join(err, fsync(fd))
+		if err != nil {
 			return speed, err
 		}
 		size = end

@@ -34,14 +34,12 @@ func (e *Export) NewSearcher(spec *job.Spec, eachFile func(visit func(operand st
 	return &markerSearch{export: e, spec: spec, eachFile: eachFile}
 }
 
-// removeReplies removes the markers that searches have made in the source.
 func (m *markerSearch) removeReplies() {
 	for _, reply := range m.replies {
 		_ = m.source.dirs.with(reply.Path, func(dir *directory) error { return removeHidden(dir.fd, reply.Name) }) // `haul clean` removes what stays.
 	}
 }
 
-// Search calls emit with what it finds, a part at a time.
 func (m *markerSearch) Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error {
 	if slices.ContainsFunc(search.Markers, func(marker job.Marker) bool { return !staging.IsMarker(marker.Name) }) {
 		return job.Violation("it asked for a name that is no marker's")
@@ -118,10 +116,6 @@ func (r *searchRun) searchSource(ctx context.Context) error {
 	}
 	r.entryDirs = nil
 	walk := &dirWalk{source: s, visit: r.searchDir}
-	defer walk.close()
-	if err := walk.addOperands(ctx); err != nil {
-		return err
-	}
 	return walk.run(ctx)
 }
 

@@ -86,7 +86,8 @@ func (l *locator) locateTargets(operand string, via job.Via) (shared []job.Share
 		if !filepath.IsAbs(target) {
 			target = filepath.Dir(path) + "/" + target
 		}
-		if path = l.resolveDir(target); path != "" {
+		path = l.resolveDir(target)
+		if path != "" {
 			shared = append(shared, l.below(path, via)...)
 		}
 	}

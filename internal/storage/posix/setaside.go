@@ -2,9 +2,9 @@ package posix
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"strings"
 
 	"github.com/zeebo/xxh3"
@@ -27,11 +27,7 @@ func asideName(random, name string) string {
 	return fmt.Sprintf("%s%s%08x-%s", asidePrefix, random, uint32(xxh3.HashString(random+name)), name)
 }
 
-func newAsideName(name string) string {
-	var random [asideDigits / 4]byte
-	_, _ = rand.Read(random[:])
-	return asideName(fmt.Sprintf("%x", random), name)
-}
+func newAsideName(name string) string { return asideName(fmt.Sprintf("%08x", rand.Uint32()), name) }
 
 // parseAsideName returns the name that a file had, which is empty for a directory that holds one.
 func parseAsideName(aside string) (name string, ok bool) {
@@ -46,7 +42,8 @@ func parseAsideName(aside string) (name string, ok bool) {
 // moveAside returns the path, relative to dir, under which a file now lies.
 func moveAside(dir int, name string) (aside string, err error) {
 	aside = newAsideName(name)
-	if err = renameAt(dir, name, aside); !isErrno(err, unix.ENAMETOOLONG) {
+	err = renameAt(dir, name, aside)
+	if !isErrno(err, unix.ENAMETOOLONG) {
 		return aside, err
 	}
 	holder := newAsideName("")
@@ -54,7 +51,8 @@ func moveAside(dir int, name string) (aside string, err error) {
 		return "", err
 	}
 	aside = holder + "/" + name
-	if err = renameAt(dir, name, aside); err != nil {
+	err = renameAt(dir, name, aside)
+	if err != nil {
 		removeHolder(dir, aside)
 	}
 	return aside, err
@@ -78,7 +76,7 @@ func putBack(dir int, aside, name string) error {
 }
 
 func renameUnlessTaken(dir int, from, to string) error {
-	err := ignoringEINTR(func() error { return unix.Linkat(dir, from, dir, to, 0) })
+	err := linkAt(dir, from, dir, to)
 	if err == nil {
 		return unlinkAt(dir, from, 0)
 	}
@@ -175,9 +173,5 @@ func (e *Export) restoreIn(ctx context.Context, operand string, recursive bool) 
 			return nil
 		}, nil
 	}}
-	defer walk.close()
-	if err := walk.addOperands(ctx); err != nil {
-		return err
-	}
 	return walk.run(ctx)
 }

@@ -56,7 +56,6 @@ func (s *Source) HasHiddenWriter(file *storage.Info) bool {
 	return s.readers.seesHiddenWriter(file, s.read)
 }
 
-// HasHiddenWriter implements storage.WriterDetector.
 func (t setTree) HasHiddenWriter(file *storage.Info) bool {
 	return t.readers.seesHiddenWriter(file, t.Read)
 }
@@ -147,7 +146,7 @@ func eachChunk(fd int, within ranges.Range, size int64, use func(chunk []byte, s
 
 // fill reads from the file, through its snapshot if it has one.
 func (r *fileReader) fill(p []byte, offset int64) error {
-	// group cannot compare their snapshots. So they leave such a file to the one that finishes the job, which sends it whole.
+	// Shards cannot compare their snapshots. So they leave such a file to the one that finishes the job, which sends it whole.
 	if r.writer == seenHiddenWriter && r.version.Part != nil {
 		return storage.ErrChanged
 	}

@@ -40,7 +40,7 @@ func syncfs(fd int) error { return ignoringEINTR(func() error { return unix.Sync
 
 func fsync(fd int) error { return ignoringEINTR(func() error { return unix.Fsync(fd) }) }
 
-// startWriteback is a hint. Its errors come again with the flush.
+// startWriteback is a hint. Its errors come again with the sync.
 func startWriteback(fd int) { _ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) }
 
 // chmodAt changes the mode of a name that may not be readable, never following it.
@@ -81,7 +81,7 @@ func attrClass(name string) attrKind {
 	return systemAttr
 }
 
-// dropCached makes the next reads of a flushed file go to storage.
+// dropCached makes the next reads of a synced file go to storage.
 func dropCached(fd int) { dropCachedBelow(fd, 0) }
 
 func dropCachedBelow(fd int, end int64) { _ = unix.Fadvise(fd, 0, end, unix.FADV_DONTNEED) }

@@ -56,16 +56,12 @@ func (e *Export) OpenTree(_ context.Context, options storage.TreeOptions) storag
 // Close releases the directories of all the trees. Their files may stay open.
 func (t *treeCache) Close() { t.dirs.close() }
 
-// In implements storage.SetTree.
 func (t *treeCache) In(top string) storage.SetTree { return setTree{t, top} }
 
-// Top implements storage.TreePaths.
 func (t setTree) Top() string { return t.top }
 
-// CheckOperand implements storage.TreePaths.
 func (t *treeCache) CheckOperand(path string) error { return t.export.checkOperand(path) }
 
-// Operand implements storage.TreePaths.
 func (t setTree) Operand(inside string) string {
 	if path.IsAbs(inside) {
 		return inside
@@ -73,7 +69,6 @@ func (t setTree) Operand(inside string) string {
 	return path.Join(t.top, inside)
 }
 
-// Within implements storage.TreePaths.
 func (t setTree) Within(operand string) (inside string, ok bool) {
 	if inside, err := filepath.Rel(t.top, operand); err == nil && job.ValidPath(inside) {
 		return inside, true
@@ -140,7 +135,6 @@ func treeError(err error) error {
 	return err
 }
 
-// Stat implements storage.TreeReader.
 func (t setTree) Stat(inside string, preserve job.Preserve) (info *storage.Info, err error) {
 	info, err = t.Lstat(inside)
 	if err == nil && info.Kind == job.Symlink {
@@ -158,7 +152,6 @@ func (t setTree) Stat(inside string, preserve job.Preserve) (info *storage.Info,
 	return info, treeError(err)
 }
 
-// Lstat describes a name without following it.
 func (t setTree) Lstat(inside string) (info *storage.Info, err error) {
 	err = t.in(path.Dir(inside), func(dir *directory) (err error) {
 		info, err = dir.look(path.Base(inside))
@@ -191,11 +184,10 @@ func (t setTree) openRegular(inside string) (fd int, info *storage.Info, err err
 	return fd, info, treeError(err)
 }
 
-// Open opens a regular file.
 func (t setTree) Open(inside string) (fileset.File, error) {
 	fd, info, err := t.openRegular(inside)
 	if errors.Is(err, fileset.ErrOffline) {
-		return t.standIn(info), nil
+		return offlineFile{&t.offlineGuard, info}, nil
 	}
 	if err != nil {
 		return nil, err
@@ -203,7 +195,6 @@ func (t setTree) Open(inside string) (fileset.File, error) {
 	return &openFile{fd, info}, nil
 }
 
-// Read implements storage.TreeReader.
 func (t setTree) Read(info *storage.Info) (storage.Reader, error) {
 	fd, _, err := t.openRegular(info.Path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -219,7 +210,6 @@ func (t setTree) List(inside string, each func(name string, isDir bool) error) e
 	return t.ListSome(inside, func(string) bool { return true }, each)
 }
 
-// ListSome implements storage.TreeReader.
 func (t setTree) ListSome(inside string, wanted func(name string) bool, each func(name string, isDir bool) error) error {
 	dir, err := t.dirs.get(t.key(inside))
 	if err != nil {
@@ -252,19 +242,16 @@ func (t setTree) ListSome(inside string, wanted func(name string) bool, each fun
 	return nil
 }
 
-// Parallelism implements storage.TreeReader.
 func (t setTree) Parallelism() int {
 	class := localStorage
 	_ = t.in(".", func(top *directory) error { class = classify(top.fd); return nil }) // The first read reports any error.
 	return class.parallelism()
 }
 
-// OriginMark implements storage.TreePaths.
 func (t setTree) OriginMark(jobID uint64, dir *storage.Info) uint64 {
 	return placeHash(jobID, dir.ID, "")
 }
 
-// Explain implements storage.TreePaths.
 func (t setTree) Explain(inside, doing string, err error) *job.Error {
 	if errors.Is(err, fileset.ErrOutside) {
 		err = errEscapes

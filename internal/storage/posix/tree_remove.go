@@ -42,7 +42,6 @@ func (s *Source) checkWritersSeen() error {
 	return nil
 }
 
-// CheckWriters implements storage.TreeRemover.
 func (t setTree) CheckWriters(inside string, mustSee bool) (verdict error) {
 	dirPath, name := job.Split(inside)
 	_ = t.in(dirPath, func(dir *directory) error {
@@ -133,7 +132,6 @@ func removeAside(dir int, name string, before *storage.Info, check func() error)
 	return err
 }
 
-// Place implements storage.TreePaths.
 func (t setTree) Place(inside string) (place string, err error) {
 	dir, name := job.Split(inside)
 	err = t.in(dir, func(dir *directory) error {
@@ -143,7 +141,6 @@ func (t setTree) Place(inside string) (place string, err error) {
 	return place, treeError(err)
 }
 
-// Unlink implements storage.TreeRemover.
 func (t setTree) Unlink(inside string, isDir bool) error {
 	flags := 0
 	if isDir {
@@ -158,7 +155,6 @@ func (t setTree) Unlink(inside string, isDir bool) error {
 	}))
 }
 
-// CheckUnlink implements storage.TreeRemover.
 func (t setTree) CheckUnlink(inside string) error {
 	dir, _ := job.Split(inside)
 	err := t.in(dir, func(dir *directory) error { return unix.Faccessat(dir.fd, ".", unix.W_OK, unix.AT_EACCESS) })
@@ -168,7 +164,6 @@ func (t setTree) CheckUnlink(inside string) error {
 	return nil
 }
 
-// SyncDir implements storage.TreeRemover.
 func (t setTree) SyncDir(inside string) error {
 	err := t.in(inside, func(dir *directory) error { return syncName(dir.fd, ".") })
 	if isRefusal(err) {
@@ -177,7 +172,6 @@ func (t setTree) SyncDir(inside string) error {
 	return err
 }
 
-// LinkInto implements storage.TreeReader.
 func (t setTree) LinkInto(dest storage.WriteFS, inside, destPath string) error {
 	d, ok := dest.(*Dest)
 	if !ok {

@@ -17,11 +17,10 @@ import (
 // maxFragments bounds the gaps that an upload may have at one time.
 const maxFragments = 1 << 16
 
-// ErrIncomplete is an upload that has ended without all of its bytes.
-var ErrIncomplete = errors.New("the upload is incomplete")
+// errIncomplete is an upload that has ended without all of its bytes.
+var errIncomplete = errors.New("the upload is incomplete")
 
-// upload is a storage.Upload: a file that a foreign client writes, staged or in place. It ends in Close, with or without Publish.
-// WriteAt is safe for concurrent use, also with one call of Checkpoint.
+// upload is a storage.Upload.
 type upload struct {
 	offset      int64
 	parallelism int
@@ -51,10 +50,9 @@ func (u *upload) end() int64 {
 	return u.stored[len(u.stored)-1].End
 }
 
-// WriteAt stores a part, in any order.
 func (u *upload) WriteAt(p []byte, offset int64) error {
 	if err := writeFull(u.fd, p, offset); err != nil {
-		return singleError(u.path, "write", err)
+		return filesError(u.path, "write", err)
 	}
 	size := int64(len(p))
 	u.mu.Lock()
@@ -63,7 +61,7 @@ func (u *upload) WriteAt(p []byte, offset int64) error {
 	fragments, due := len(u.stored), u.written/writebackEvery != (u.written-size)/writebackEvery
 	u.mu.Unlock()
 	if fragments > maxFragments {
-		return fmt.Errorf("%w: its blocks leave more than %d gaps; send them in order", ErrIncomplete, maxFragments)
+		return fmt.Errorf("%w: its blocks leave more than %d gaps; send them in order", errIncomplete, maxFragments)
 	} else if due {
 		startWriteback(u.fd)
 	}
@@ -73,12 +71,11 @@ func (u *upload) WriteAt(p []byte, offset int64) error {
 func (u *upload) sync() error {
 	if u.failure == nil {
 		_, err := syncData(u.fd)
-		u.failure = singleError(u.path, "flush", err)
+		u.failure = filesError(u.path, "flush", err)
 	}
 	return u.failure
 }
 
-// Checkpoint syncs, and returns what a later session can then count on.
 func (u *upload) Checkpoint() (kept ranges.Set, err error) {
 	u.mu.Lock()
 	kept = slices.Clone(u.stored)
@@ -89,12 +86,10 @@ func (u *upload) Checkpoint() (kept ranges.Set, err error) {
 	return kept, nil
 }
 
-// Publish checks that no byte is missing, and makes the file durable under its name.
-// It calls confirm last before it replaces a file, and replaces nothing if that fails.
 func (u *upload) Publish(confirm func() error) error {
 	size := max(u.end(), u.spec.Size)
 	if gaps := u.stored.Complement(size); len(gaps) > 0 {
-		return fmt.Errorf("%w: %d of %d bytes are missing, from byte %d on; send it again", ErrIncomplete, gaps.Len(), size, gaps[0].Start)
+		return fmt.Errorf("%w: %d of %d bytes are missing, from byte %d on; send it again", errIncomplete, gaps.Len(), size, gaps[0].Start)
 	}
 	replaces := u.staged != "" && u.old != nil
 	if replaces { // The file keeps its group and mode, as far as the storage and the user's groups allow.
@@ -113,7 +108,7 @@ func (u *upload) Publish(confirm func() error) error {
 		}
 	}
 	if u.staged != "" && !u.hasNoForeignData() {
-		u.failure = fmt.Errorf("%w: another session has written to it; send it again", ErrIncomplete)
+		u.failure = fmt.Errorf("%w: another session has written to it; send it again", errIncomplete)
 		return u.failure
 	}
 	err := u.closeData()
@@ -127,7 +122,7 @@ func (u *upload) Publish(confirm func() error) error {
 	if err == nil {
 		err = syncEntry(u.dir.fd, u.name)
 	}
-	u.failure = singleError(u.path, "put it in place", err)
+	u.failure = filesError(u.path, "put it in place", err)
 	return u.failure
 }
 
@@ -151,8 +146,6 @@ func (u *upload) closeData() error {
 	return unix.Close(fd)
 }
 
-// Close leaves an upload that was not published where its client will look for it, unless
-// failure says that the storage is full. It returns what a restart can count on.
 func (u *upload) Close(failure error) (kept ranges.Set) {
 	defer u.closeAll()
 	if u.staged == "" {

@@ -19,7 +19,7 @@ func cannotResume(format string, args ...any) error {
 	return fmt.Errorf("%w: %s; send the whole file", storage.ErrCannotResume, fmt.Sprintf(format, args...))
 }
 
-// Upload begins to write a file, and changes nothing that a client can see unless it writes in place.
+// Upload implements storage.Files.
 func (e *Export) Upload(_ context.Context, path string, spec storage.UploadSpec) (storage.Upload, error) {
 	u := &upload{path: path, spec: spec, dir: &directory{fd: -1}, fd: -1, noteFD: -1}
 	err := e.withTarget(path, func(dir *directory, name string) (err error) {
@@ -44,7 +44,7 @@ func (e *Export) Upload(_ context.Context, path string, spec storage.UploadSpec)
 	if errors.Is(err, storage.ErrCannotResume) || errors.Is(err, storage.ErrBusy) {
 		return nil, err
 	}
-	return nil, singleError(path, "write", err)
+	return nil, filesError(path, "write", err)
 }
 
 func (u *upload) begin() error {
@@ -150,7 +150,6 @@ func (u *upload) openInPlace() (err error) {
 	return err
 }
 
-// OldSize is the size of the file that had the name when the upload began, or 0.
 func (u *upload) OldSize() int64 {
 	if u.old == nil {
 		return 0

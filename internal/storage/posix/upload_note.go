@@ -83,8 +83,7 @@ func (n *uploadNote) dropData(dir *directory) {
 	}
 }
 
-// BeingReplaced reports whether a stream has begun to replace a file, and not finished.
-// Its client would take that file's size for the place to resume at.
+// BeingReplaced implements storage.Files.
 func (e *Export) BeingReplaced(_ context.Context, path string, file *storage.Info) (pending bool) {
 	_ = e.withTarget(path, func(dir *directory, name string) error { // The file's next use reports an error.
 		n := pendingNote(dir, name, file)
@@ -146,23 +145,21 @@ func (u *upload) removeNote() {
 
 // guardsOldVersion reports whether a staging name is the note of a stream that has begun to replace a file
 // which is still there. Without the note, that stream's client would resume on the old version and mix the two.
-func guardsOldVersion(dir *directory, staged string) bool {
+func guardsOldVersion(dir *directory, staged string) (guards bool) {
 	if !strings.HasSuffix(staged, staging.JournalSuffix) {
 		return false
 	}
 	if _, err := lookAt(dir.fd, strings.TrimSuffix(staged, staging.JournalSuffix)+staging.DataSuffix); err == nil {
 		return false // It is that file's journal.
 	}
-	for name := range dirNames(dir.fd) { // A failure ends the search.
+	_ = eachName(dir.fd, func(name string) { // A failure ends the search.
 		if staging.UploadNoteName(dir.id, name) != staged {
-			continue
+			return
 		}
-		old, err := lookAt(dir.fd, name)
-		if err != nil {
-			return false
+		if old, err := lookAt(dir.fd, name); err == nil {
+			note := pendingNote(dir, name, old)
+			guards = note != nil && note.Stream
 		}
-		note := pendingNote(dir, name, old)
-		return note != nil && note.Stream
-	}
-	return false
+	})
+	return guards
 }

@@ -26,11 +26,6 @@ type dirWalk struct {
 	seen spill.Table
 }
 
-func (w *dirWalk) close() {
-	w.queue.Close()
-	w.seen.Close()
-}
-
 // add queues a directory, so that run visits it and all below it.
 func (w *dirWalk) add(path string) error {
 	w.mu.Lock()
@@ -39,7 +34,6 @@ func (w *dirWalk) add(path string) error {
 	return err
 }
 
-// addOperands adds the directories that a scan of the source would read.
 func (w *dirWalk) addOperands(ctx context.Context) error {
 	s := w.source
 	if s.walk.Selection != nil {
@@ -60,7 +54,13 @@ func (w *dirWalk) addOperands(ctx context.Context) error {
 	return nil
 }
 
+// run visits the directories that a scan of the source would read. It is called once.
 func (w *dirWalk) run(ctx context.Context) error {
+	defer w.queue.Close()
+	defer w.seen.Close()
+	if err := w.addOperands(ctx); err != nil {
+		return err
+	}
 	const batchSize = 256
 	for next := int64(0); next < w.queue.End(); {
 		var batch []string
