@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"haul/fileset"
-	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/listing"
 )

@@ -148,7 +148,7 @@ func TestNothingIsReplacedAfterASearchForFarRootsWasInterrupted(t *testing.T) {
 	dest := destIn(t, t.TempDir())
 	tree := dest.Tree(t.Context())
 	defer tree.Close()
-	env := &engine.Receiving{Spec: new(job.Spec), Listing: new(engine.Listing), Dest: dest}
+	env := &engine.Receiving{Spec: new(job.Spec), Listing: new(listing.Listing), Dest: dest}
 	finder := &rootFinder{env: env, tree: tree, listed: newListedFiles(dest.Caps()), roots: new(rootTable)}
 	defer finder.close()
 	defer finder.listed.close()

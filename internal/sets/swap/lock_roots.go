@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/listing"
 )
