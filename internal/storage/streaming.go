@@ -103,12 +103,14 @@ type Comparison struct {
 }
 
 // DigestPieces cuts a file into the ranges that are hashed side by side. A wrong byte costs one of them.
+// Both ends must cut alike, since a sender that sends no data hashes no other ranges.
 func DigestPieces(s job.Streaming, size int64) ranges.Set {
 	const pieces, shortest, longest = 32, 4 << 20, 256 << 20
+	const mostPieces = 1 << 14 // This bounds the memory for a huge sparse file.
 	if !s.RangeDigests {
 		return ranges.Whole(size)
 	}
-	return ranges.Whole(size).Split(min(max(size/pieces, shortest), longest))
+	return ranges.Whole(size).Split(max(min(size/pieces, longest), shortest, size/mostPieces))
 }
 
 // CompareDigests compares the first size bytes of two copies, of which one lies on storage that s describes.
