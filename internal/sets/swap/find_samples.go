@@ -97,11 +97,11 @@ func (f *rootFinder) searchSamples(ctx context.Context, samples []string) error 
 	reaches := make([]bool, len(paths))
 	async.Each(len(paths), f.env.Dest.Caps().Metadata, func(i int) { reaches[i] = f.reachesOut(ctx, paths[i]) })
 	if len(paths) > 0 && ctx.Err() != nil { // A read that was cut short finds nothing, and no sample is taken twice.
-f.interrupted = ctx.Err()
-return f.interrupted
-}
-for i, path := range paths {
-if !reaches[i] {
+		f.interrupted = ctx.Err()
+		return f.interrupted
+	}
+	for i, path := range paths {
+		if !reaches[i] {
 			continue
 		}
 		if err := f.searchAbove(ctx, path); err != nil {
