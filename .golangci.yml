@@ -178,7 +178,8 @@ linters:
             - "${config-path}/internal/host/**"
             - "!$test"
           allow:
-            [haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire,
+            [haul/internal/ftp/ftpwire,
+             haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire,
              haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges,
              haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry,
              haul/internal/takeover, haul/internal/lab]

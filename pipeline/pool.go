@@ -44,6 +44,17 @@ func (s *Slot) Body() []byte { return s.memory[PageSize:] }
 // Framed returns the used part of Body behind header bytes of headroom.
 func (s *Slot) Framed(header int) []byte { return s.memory[PageSize-header : PageSize+s.Len] }
 
+// MoveTo gives the used part of Body to another slot, and leaves this one's undefined. The caller owns both.
+// Slots of one pool exchange their memory, so that nothing is copied.
+func (s *Slot) MoveTo(other *Slot) {
+	other.Len = s.Len
+	if s.ring.pool == other.ring.pool {
+		s.memory, other.memory = other.memory, s.memory
+	} else {
+		copy(other.Body(), s.Body()[:s.Len])
+	}
+}
+
 // Release gives the slot back. Its owner calls it once.
 func (s *Slot) Release() { s.ring.release(s) }
 

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"net"
 	"sync/atomic"
 
 	"haul/pipeline"
@@ -24,12 +23,6 @@ type streamLane struct {
 
 // OverStream makes a lane of a reliable byte stream. Each block is one Write.
 func OverStream(stream io.ReadWriteCloser) Lane { return &streamLane{stream: stream} }
-
-// Pipe returns the two ends of a lane within this process.
-func Pipe() (Lane, Lane) {
-	a, b := net.Pipe()
-	return OverStream(a), OverStream(b)
-}
 
 func (l *streamLane) Send(s *pipeline.Slot) error {
 	defer s.Release()
