@@ -238,19 +238,6 @@ func (s *streams) compare(c *comparison, fallback *hasher, done func(ctx context
 	})
 }
 
-func (s *streams) destDigest(ctx context.Context, open func() (storage.Reader, error), within ranges.Range) ([]byte, error) {
-	if err := s.hashing.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer s.hashing.Release(1)
-	reader, err := open()
-	if err != nil {
-		return nil, err
-	}
-	defer reader.Close()
-	return storage.Digest(ctx, reader, s.streaming.Digest, within)
-}
-
 // compareDigests compares the source's file with one at the destination.
 //
 // It waits for all of the source's digests even if the destination's file cannot be read. The sender may give the
@@ -261,7 +248,7 @@ func (s *streams) compareDigests(ctx context.Context, f *File, open func() (stor
 		if s.streaming.Digest == "" || readErr.Load() != nil {
 			return nil, nil
 		}
-		digest, err := s.ownDigest(ctx, open, within)
+		digest, err := s.destDigest(ctx, open, within)
 		if err == nil || storage.IsFatal(err) {
 			return digest, err
 		}
@@ -275,7 +262,7 @@ func (s *streams) compareDigests(ctx context.Context, f *File, open func() (stor
 	return found, err
 }
 
-func (s *streams) ownDigest(ctx context.Context, open func() (storage.Reader, error), within ranges.Range) ([]byte, error) {
+func (s *streams) destDigest(ctx context.Context, open func() (storage.Reader, error), within ranges.Range) ([]byte, error) {
 	if err := s.hashing.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
