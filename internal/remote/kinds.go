@@ -42,7 +42,7 @@ var kinds = []kind{
 	{"check overlap", func(r *wire.Request) bool { return r.Search != nil }, jobNeeds, (*Site).search},
 	{"confirm", func(r *wire.Request) bool { return r.Spec.Confirm }, jobNeeds, (*Site).serveJob},
 	{"clean", func(r *wire.Request) bool { return r.Spec.Clean }, jobNeeds, (*Site).serveJob},
-	{"sum", func(r *wire.Request) bool { return r.Spec.Algorithm != "" }, jobNeeds, (*Site).serveJob},
+	{"sum", func(r *wire.Request) bool { return r.Spec.Mode == job.List && r.Spec.Algorithm != "" }, jobNeeds, (*Site).serveJob},
 	{"list", func(r *wire.Request) bool { return r.Spec.Mode == job.List && !r.Push }, jobNeeds, (*Site).serveJob},
 	{"verify", func(r *wire.Request) bool { return r.Spec.Mode == job.Verify }, jobNeeds, (*Site).serveJob},
 	{"push", func(r *wire.Request) bool { return r.Push }, jobNeeds, (*Site).serveJob},

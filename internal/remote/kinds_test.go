@@ -38,7 +38,7 @@ func TestEachRequestHasItsNameAndItsRights(t *testing.T) {
 		{request{Push: true, Spec: spec{Confirm: true, DryRun: true, Mode: job.Verify}}, "confirm /dst: read [dst]"},
 		{request{Spec: spec{Mode: job.List}}, "list /src: read [src]"},
 		{request{Spec: spec{Mode: job.List, Algorithm: "md5"}}, "sum /src: read [src]"},
-		{request{Push: true, Spec: spec{Algorithm: "md5"}}, "sum /dst, receiving: write [dst]"},
+		{request{Push: true, Spec: spec{Algorithm: "md5"}}, "push /dst, receiving: write [dst]"},
 		{request{Spec: spec{Mode: job.List, Clean: true, Algorithm: "md5"}}, "clean /src: read,delete [src]"},
 		{request{Spec: spec{Mode: job.List, Clean: true, DryRun: true}}, "clean (dry run) /src: read [src]"},
 		{request{Push: true, Mark: true, Spec: spec{Mode: job.Sync}}, "check overlap /dst: write [dst]"},
