@@ -41,6 +41,8 @@ type Deleter struct {
 	files int64
 	// kept holds the directories that must stay for something in them.
 	kept spill.Table
+	// emptied has the extra directories that stay while things in them are deleted. No other step syncs them.
+	emptied listing.Log
 }
 
 // Guard may save an extra at the last moment.
@@ -55,6 +57,7 @@ type Guard interface {
 func (d *Deleter) Close() {
 	d.Found.Clear()
 	d.kept.Close()
+	d.emptied.Clear()
 }
 
 // FindOutermost finds the extras in the directories that the source has listed whole, and does not look into them.
@@ -127,7 +130,8 @@ func (d *Deleter) add(ctx context.Context, path string) error {
 	case extra == nil:
 		return nil
 	case extra.LeadsToSecret: // It stays, but the other things in it are extras.
-		return cmp.Or(d.keep(parent), d.addContents(ctx, &extra.Entry))
+		_, err = d.emptied.Add(&extra.Entry)
+		return cmp.Or(err, d.keep(parent), d.addContents(ctx, &extra.Entry))
 	case extra.Kind != job.Dir:
 		d.files++
 	}
@@ -183,10 +187,13 @@ func (d *Deleter) checkAmount(existing int64) *job.Error {
 // Delete calls remove for many extras at once, and for each directory after what it holds.
 // It calls deleted, on the caller's goroutine, for each one that has gone.
 func (d *Deleter) Delete(ctx context.Context, guard Guard, remove func(context.Context, *job.Entry) error, deleted func(*job.Entry)) error {
-	return d.Found.ChildrenFirst(ctx, func(batch []*job.Entry) (fatal error) {
+	err := d.Found.ChildrenFirst(ctx, func(batch []*job.Entry) (fatal error) {
 		var going []*job.Entry
 		for _, e := range batch {
 			stays, err := d.stays(e, guard)
+			if err == nil && stays && e.Kind == job.Dir {
+				_, err = d.emptied.Add(e)
+			}
 			if err != nil {
 				return err
 			}
@@ -212,6 +219,15 @@ func (d *Deleter) Delete(ctx context.Context, guard Guard, remove func(context.C
 			}
 		}
 		return cmp.Or(fatal, ctx.Err())
+	})
+	if err != nil || !d.Spec.Writes() {
+		return err
+	}
+	return d.emptied.Each(ctx, func(dir *job.Entry) error {
+		if err := d.Dest.SyncDir(ctx, dir.Path); err != nil {
+			return d.Fail(ctx, dir, err)
+		}
+		return nil
 	})
 }
 

@@ -68,6 +68,11 @@ func TestWhatTheGuardKeepsSavesTheDirectoriesAboveIt(t *testing.T) {
 	if !slices.Equal(deleted, []string{"extra", "old/a/extra", "old/b", "old/b/extra"}) || len(m.Files()) != 2 {
 		t.Errorf("%q are deleted, and the destination holds %v", deleted, m.Files())
 	}
+	// The job itself syncs only the directories that the source has.
+	check.Must(t, errors.Join(d.Dest.SyncDir(t.Context(), "."), d.Dest.Sync(t.Context())))
+	if after := m.AfterPowerCut(storagetest.PowerCut{}).Files(); !maps.Equal(after, m.Files()) {
+		t.Errorf("after a power cut the destination holds %v", after)
+	}
 }
 
 func TestARefusalLeavesNothingToDelete(t *testing.T) {

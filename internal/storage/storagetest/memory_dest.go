@@ -54,7 +54,7 @@ func (d *memoryDest) Caps() storage.Caps {
 }
 
 func (d *memoryDest) Optional() storage.Optional {
-	return storage.Optional{Resumer: d, Linker: d, Swapper: d, Locker: d, Grouper: d}
+	return storage.Optional{Resumer: memoryResumer{d}, Linker: d, Swapper: d, Locker: d, Grouper: d}
 }
 
 // at is Memory.do for a path below the top. The operation gets the path in the Memory.

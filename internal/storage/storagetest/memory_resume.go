@@ -81,8 +81,11 @@ func (d *memoryDest) hiddenFor(e *job.Entry) map[string]hiddenName {
 	return found
 }
 
+// memoryResumer is the storage.Resumer of a destination.
+type memoryResumer struct{ *memoryDest }
+
 // leftoversOf is hiddenFor for the abandoned names that FindLeftovers has noted.
-func (d *memoryDest) leftoversOf(e *job.Entry) map[string]hiddenName {
+func (d memoryResumer) leftoversOf(e *job.Entry) map[string]hiddenName {
 	found := d.hiddenFor(e)
 	maps.DeleteFunc(found, func(_ string, h hiddenName) bool {
 		_, noted := d.leftovers[job.Join(path.Dir(e.Path), h.String())]
@@ -110,7 +113,7 @@ func (d *memoryDest) sweep(name, path string, operation func()) {
 	})
 }
 
-func (d *memoryDest) FindLeftovers(_ context.Context, dir string) {
+func (d memoryResumer) FindLeftovers(_ context.Context, dir string) {
 	d.sweep("FindLeftovers", dir, func() {
 		for full, h := range d.hiddenIn(dir) {
 			hasData := h.owner == 0 || h.kind == stagedData && len(d.m.find(full).data) > 0
@@ -123,7 +126,7 @@ func (d *memoryDest) FindLeftovers(_ context.Context, dir string) {
 	})
 }
 
-func (d *memoryDest) Resume(_ context.Context, e *job.Entry) (w storage.Writer, kept ranges.Set) {
+func (d memoryResumer) Resume(_ context.Context, e *job.Entry) (w storage.Writer, kept ranges.Set) {
 	d.sweep("Resume", e.Path, func() {
 		for full, h := range d.leftoversOf(e) {
 			// After a power cut, a file that was committed may have its hidden name as well.
@@ -139,7 +142,7 @@ func (d *memoryDest) Resume(_ context.Context, e *job.Entry) (w storage.Writer, 
 	return w, kept
 }
 
-func (d *memoryDest) StagedByLiveJob(_ context.Context, e *job.Entry) (staged bool) {
+func (d memoryResumer) StagedByLiveJob(_ context.Context, e *job.Entry) (staged bool) {
 	d.sweep("StagedByLiveJob", e.Path, func() {
 		for _, h := range d.hiddenFor(e) {
 			staged = staged || d.m.running[h.owner]
@@ -149,13 +152,13 @@ func (d *memoryDest) StagedByLiveJob(_ context.Context, e *job.Entry) (staged bo
 }
 
 // KeepForResume need not rename the file, since it becomes a leftover when its job is closed.
-func (d *memoryDest) KeepForResume(ctx context.Context, file storage.Staged, size int64) {
+func (d memoryResumer) KeepForResume(ctx context.Context, file storage.Staged, size int64) {
 	if size == 0 {
 		d.Discard(ctx, file)
 	}
 }
 
-func (d *memoryDest) DropLeftoversOf(_ context.Context, e *job.Entry) {
+func (d memoryResumer) DropLeftoversOf(_ context.Context, e *job.Entry) {
 	d.sweep("DropLeftoversOf", e.Path, func() {
 		for full := range d.leftoversOf(e) {
 			must(d.m.unlink(full))
@@ -163,7 +166,7 @@ func (d *memoryDest) DropLeftoversOf(_ context.Context, e *job.Entry) {
 	})
 }
 
-func (d *memoryDest) KeepLeftoversOf(e *job.Entry) {
+func (d memoryResumer) KeepLeftoversOf(e *job.Entry) {
 	d.m.mu.Lock()
 	defer d.m.mu.Unlock()
 	for _, h := range d.leftoversOf(e) {
@@ -171,7 +174,7 @@ func (d *memoryDest) KeepLeftoversOf(e *job.Entry) {
 	}
 }
 
-func (d *memoryDest) DropLeftovers(_ context.Context, covers func(dir string) bool) {
+func (d memoryResumer) DropLeftovers(_ context.Context, covers func(dir string) bool) {
 	d.sweep("DropLeftovers", ".", func() {
 		for leftover, keep := range d.leftovers {
 			dir, name := job.Split(leftover)
@@ -185,9 +188,9 @@ func (d *memoryDest) DropLeftovers(_ context.Context, covers func(dir string) bo
 	})
 }
 
-func (d *memoryDest) EndStaging(context.Context) {}
+func (d memoryResumer) EndStaging(context.Context) {}
 
-func (d *memoryDest) ReportLeftovers(context.Context, func(dir string) bool) {
+func (d memoryResumer) ReportLeftovers(context.Context, func(dir string) bool) {
 	count := 0
 	d.sweep("ReportLeftovers", ".", func() {
 		for leftover := range d.leftovers {
