@@ -177,6 +177,10 @@ func (c *Client) acquire(ctx context.Context) (*session, error) {
 			return s, nil
 		}
 		s, err := c.logIn(ctx, false)
+		if err != nil && ctx.Err() != nil { // A login that was given up says nothing about the server.
+			c.forgetLogin()
+			return nil, ctx.Err()
+		}
 		withheld := c.noteLogin(err)
 		if err == nil {
 			return s, nil
@@ -199,6 +203,14 @@ func (c *Client) takeIdle() *session {
 	s := c.idle[len(c.idle)-1]
 	c.idle, s.wasIdle = c.idle[:len(c.idle)-1], true
 	return s
+}
+
+// forgetLogin gives back what a caller had taken in order to log in.
+func (c *Client) forgetLogin() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.open--
+	c.sessionTokens <- struct{}{}
 }
 
 // noteLogin takes the outcome of a login. If that has failed while other sessions

@@ -82,12 +82,13 @@ func (s *session) passivePort(r reply) (uint16, error) {
 
 // connect opens a data connection to the host at which the control connection ends.
 func (s *session) connect(ctx context.Context, port uint16) (*dataConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	limited, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	host := s.socket.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
-	socket, _, err := tcp.Dial(ctx, netip.AddrPortFrom(host, port).String())
+	socket, _, err := tcp.Dial(limited, netip.AddrPortFrom(host, port).String())
 	if err != nil {
-		return nil, &transientError{cause: fmt.Sprintf("cannot connect to the server's data port %d: %s", port, networkCause(err)), unreachable: true}
+		cause := fmt.Sprintf("cannot connect to the server's data port %d: %s", port, networkCause(err))
+		return nil, &transientError{cause: cause, unreachable: ctx.Err() == nil} // A request that was given up says nothing about the server.
 	}
 	s.hadData.Store(true)
 	s.closing.Lock()
