@@ -130,7 +130,9 @@ func (d *Deleter) add(ctx context.Context, path string) error {
 	case extra == nil:
 		return nil
 	case extra.LeadsToSecret: // It stays, but the other things in it are extras.
-		_, err = d.emptied.Add(&extra.Entry)
+		if extra.Kind == job.Dir {
+			_, err = d.emptied.Add(&extra.Entry)
+		}
 		return cmp.Or(err, d.keep(parent), d.addContents(ctx, &extra.Entry))
 	case extra.Kind != job.Dir:
 		d.files++
