@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"sync"
 
 	"haul/internal/job"
 )
@@ -31,9 +30,7 @@ func (k accountKind) String() string {
 type accounts struct {
 	// listing says that the names are only shown, so that a failed lookup is no error.
 	listing bool
-
-	mu    sync.Mutex
-	known map[accountQuery]func() (job.Principal, error)
+	known   memo[accountQuery, job.Principal]
 }
 
 // accountQuery asks for a name or, if that is empty, for an id.
@@ -102,15 +99,5 @@ func lookupError(end string, q accountQuery, err error) error {
 }
 
 func (a *accounts) lookUp(q accountQuery) (job.Principal, error) {
-	a.mu.Lock()
-	answer := a.known[q]
-	if answer == nil {
-		if a.known == nil || len(a.known) == maxCachedAccounts {
-			a.known = make(map[accountQuery]func() (job.Principal, error))
-		}
-		answer = sync.OnceValues(q.askSystem)
-		a.known[q] = answer
-	}
-	a.mu.Unlock()
-	return answer()
+	return a.known.get(q, maxCachedAccounts, q.askSystem)
 }

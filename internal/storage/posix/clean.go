@@ -45,9 +45,5 @@ func (s *scanner) findLeases(dir *directory) {
 		return
 	}
 	s.leasesFoundIn = dir.id
-	_ = eachName(dir.fd, func(name string) { // Without its lease a job is not taken for dead.
-		if staging.IsName(dir.id, name) {
-			s.owners.noteLease(dir, name)
-		}
-	})
+	_ = eachStagingName(dir, func(name string) { s.owners.noteLease(dir, name) }) // Without its lease a job is not taken for dead.
 }

@@ -2,6 +2,7 @@ package posix
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -34,11 +35,11 @@ type confirmer struct {
 	leftovers *leftovers
 
 	// syncedDirs maps the Version of each directory that has been synced to the outcome.
-	syncedDirs sync.Map
+	syncedDirs memo[uint64, struct{}]
 	// syncedToTop has the Version of each directory that is durable together with all those above it.
 	syncedToTop sync.Map
-	// listings maps a directory to a function that returns what stagedNames has found there.
-	listings sync.Map
+	// listings maps a directory to what stagedNames has found there.
+	listings memo[string, map[string][]string]
 }
 
 // Confirm fails for the source's own file, which it may meet because two hosts can share storage.
@@ -102,16 +103,13 @@ func (c *confirmer) syncDirsAbove(path string) error {
 
 // syncDir syncs each version of a directory once, as a second sync would not report the first one's failure.
 func (c *confirmer) syncDir(dir *directory, info *storage.Info) error {
-	if outcome, done := c.syncedDirs.Load(info.Version()); done {
-		err, _ := outcome.(error)
-		return err
-	}
-	awaitTick(info.ChangeTime)
-	err := syncName(dir.fd, ".")
+	_, err := c.syncedDirs.get(info.Version(), math.MaxInt, func() (struct{}, error) {
+		awaitTick(info.ChangeTime)
+		return struct{}{}, syncName(dir.fd, ".")
+	})
 	if isErrno(err, unix.EINVAL) { // NFS and the like change directories synchronously.
-		err = nil
+		return nil
 	}
-	c.syncedDirs.Store(info.Version(), err)
 	return err
 }
 
@@ -132,17 +130,18 @@ func (c *confirmer) isAboutToBeReplaced(e *job.Entry) bool {
 
 // stagedNames returns the staging names that a directory had at the first call, by the hash of their final names.
 func (c *confirmer) stagedNames(path string) map[string][]string {
-	list, _ := c.listings.LoadOrStore(path, sync.OnceValue(func() map[string][]string {
+	names, _ := c.listings.get(path, math.MaxInt, func() (map[string][]string, error) { // A drop box cannot be listed.
 		byHash := make(map[string][]string)
-		_ = c.tree.dirs.with(path, func(dir *directory) error { // A drop box cannot be listed.
-			return eachName(dir.fd, func(name string) {
-				if staging.IsName(dir.id, name) && !c.leftovers.owners.noteLease(dir, name) {
+		err := c.tree.dirs.with(path, func(dir *directory) error {
+			return eachStagingName(dir, func(name string) {
+				c.leftovers.owners.noteLease(dir, name)
+				if !staging.IsLease(name) {
 					hash := staging.FileHash(name)
 					byHash[hash] = append(byHash[hash], name)
 				}
 			})
 		})
-		return byHash
-	}))
-	return list.(func() map[string][]string)()
+		return byHash, err
+	})
+	return names
 }

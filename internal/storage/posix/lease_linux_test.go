@@ -21,7 +21,7 @@ func TestLocksProveDeathOnlyWhereHostsShareThem(t *testing.T) {
 		"fuse.sshfs host: rw,user_id=0": false,
 	} {
 		mounts := "20 1 0:5 / /other rw - gpfs fs0 rw\n36 20 0:51 / /mnt rw,noatime shared:1 - " + mount + "\n"
-		if got := mountSharesLocks(mounts, "0:51"); got != want {
+		if got := parseMounts(mounts).sharesLocks("0:51"); got != want {
 			t.Errorf("%s: got %v", mount, got)
 		}
 	}
@@ -57,7 +57,7 @@ func FuzzLease(f *testing.F) {
 	f.Add(staging.NewLease(storage.FileID{}, staging.Lease{Target: 1, Scope: uint32(storageScope)}))
 	f.Add("36 20 0:51 / /mnt rw - nfs host:/x rw,local_lock=none\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		mountSharesLocks(text, "0:51")
+		parseMounts(text).sharesLocks("0:51")
 		if lease, ok := staging.ParseLease(text); ok {
 			if again, _ := staging.ParseLease(staging.NewLease(storage.FileID{}, lease)); again != lease {
 				t.Errorf("%v became %v", lease, again)

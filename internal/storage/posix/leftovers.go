@@ -3,7 +3,6 @@ package posix
 import (
 	"context"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 
@@ -51,14 +50,14 @@ func (ls *leftovers) sweep(dir *directory, name string, remember bool) {
 		return
 	}
 	found := leftover{dir.path, name, unclaimed}
-	isLease := ls.owners.noteLease(dir, name)
+	ls.owners.noteLease(dir, name)
 	holdsData := staging.IsData(name) && info.Size > 0
 	switch {
 	case staging.OwnerOf(name).IsGroup():
 		ls.sweepGroupName(dir, found, info, remember)
 		return
 	case guardsOldVersion(dir, name): // It goes at the job's end if the job has replaced its file.
-	case remember && (isLease || holdsData): // Their owner's lease may be yet to be listed.
+	case remember && (staging.IsLease(name) || holdsData): // Their owner's lease may be yet to be listed.
 	case ls.livenessOf(name, info) == dead:
 		ls.drop(found)
 		return
@@ -252,37 +251,27 @@ func (ls *leftovers) ReportLeftovers(ctx context.Context, covers func(dir string
 func (ls *leftovers) searchExtraDirs(ctx context.Context, covers func(dir string) bool) {
 	var queue spill.Log
 	defer queue.Close()
-	_, err := queue.Append([]byte("."))
-	for offset := int64(0); err == nil && offset < queue.End() && ctx.Err() == nil; {
-		var record []byte
-		record, offset, err = queue.At(offset)
-		if err != nil {
-			return
-		}
+	_, _ = queue.Append([]byte("."))                // The first record stays in memory.
+	_ = queue.Each(ctx, func(record []byte) error { // What is not found is left to `haul clean`.
 		path := string(record)
 		if path != "." && !covers(path) {
 			ls.FindLeftovers(ctx, path)
 		}
+		dir, err := ls.tree.dirs.get(path)
+		if err != nil {
+			return nil
+		}
+		defer ls.tree.dirs.put(dir)
 		// Beside the job's own names, the top may hold anything.
 		inJob := path != "." || covers(".")
-		ls.eachSubdir(path, func(subdir string) {
-			if err == nil && (inJob || covers(subdir)) {
-				_, err = queue.Append([]byte(subdir))
-			}
-		})
-	}
-}
-
-// eachSubdir skips what cannot be read.
-func (ls *leftovers) eachSubdir(path string, visit func(subdir string)) {
-	_ = ls.tree.dirs.with(path, func(dir *directory) error {
-		return eachEntry(dir.fd, func(entries []fs.DirEntry) error {
-			for _, entry := range entries {
-				if entry.IsDir() && !strings.HasPrefix(entry.Name(), staging.Prefix) {
-					visit(job.Join(path, entry.Name()))
+		for entry := range entriesIn(dir.fd) {
+			subdir := job.Join(path, entry.Name())
+			if entry.IsDir() && !strings.HasPrefix(entry.Name(), staging.Prefix) && (inJob || covers(subdir)) {
+				if _, err := queue.Append([]byte(subdir)); err != nil {
+					return err
 				}
 			}
-			return nil
-		})
+		}
+		return nil
 	})
 }

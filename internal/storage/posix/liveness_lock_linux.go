@@ -2,9 +2,7 @@ package posix
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,29 +24,23 @@ func locksReachStorage(fd int, device uint64) bool {
 	if classify(fd) != sharedStorage {
 		return true
 	}
-	mounts, _ := os.ReadFile("/proc/self/mountinfo") // Without the table no lock counts as shared.
-	return mountSharesLocks(string(mounts), fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device)))
+	return readMounts().sharesLocks(fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device)))
 }
 
-// mountSharesLocks looks a device up in the format of /proc/PID/mountinfo.
-func mountSharesLocks(mounts, device string) bool {
-	for line := range strings.Lines(mounts) {
-		mount, super, _ := strings.Cut(line, " - ")
-		ofMount, ofSuper := strings.Fields(mount), strings.Fields(super)
-		if len(ofMount) < 3 || ofMount[2] != device || len(ofSuper) < 3 {
-			continue
-		}
-		options := strings.Split(ofSuper[2], ",")
-		switch ofSuper[0] {
-		case "nfs", "nfs4":
-			return !slices.Contains(options, "nolock") && (slices.Contains(options, "local_lock=none") || slices.Contains(options, "local_lock=flock"))
-		case "lustre":
-			return slices.Contains(options, "flock")
-		case "gpfs", "ceph", "zfs":
-			return true
-		default:
-			return false
-		}
+// sharesLocks is false for a device that the table lacks.
+func (t mountTable) sharesLocks(device string) bool {
+	i := slices.IndexFunc(t, func(m mount) bool { return m.device == device })
+	if i < 0 {
+		return false
 	}
-	return false
+	switch options := t[i].options; t[i].kind {
+	case "nfs", "nfs4":
+		return !slices.Contains(options, "nolock") && (slices.Contains(options, "local_lock=none") || slices.Contains(options, "local_lock=flock"))
+	case "lustre":
+		return slices.Contains(options, "flock")
+	case "gpfs", "ceph", "zfs":
+		return true
+	default:
+		return false
+	}
 }

@@ -68,8 +68,8 @@ func makeMarker(dir int, name string) error {
 // sweeps there, so the marker of an attempt whose server has died would stay.
 func removeDeadMarkers(dir *directory) {
 	markerHash := staging.FileHashOf(&job.Entry{})
-	_ = eachName(dir.fd, func(name string) { // What stays is swept by the next job.
-		if staging.IsName(dir.id, name) && staging.IsMarker(name) && staging.FileHash(name) == markerHash && staging.OwnerOf(name).Dead() {
+	_ = eachStagingName(dir, func(name string) { // What stays is swept by the next job.
+		if staging.IsMarker(name) && staging.FileHash(name) == markerHash && staging.OwnerOf(name).Dead() {
 			_ = removeHidden(dir.fd, name)
 		}
 	})

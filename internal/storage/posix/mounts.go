@@ -11,19 +11,29 @@ type mount struct {
 	device string
 	// root is the directory's path within its file system, and point its path on this host.
 	root, point string
+	// kind and options are those of the file system.
+	kind    string
+	options []string
 }
 
 // mountTable is the host's mounts, in the order in which they were made.
 type mountTable []mount
 
 // readMounts returns no mounts on a system that does not list them in /proc.
-func readMounts() (table mountTable) {
+func readMounts() mountTable {
 	text, _ := os.ReadFile("/proc/self/mountinfo")
+	return parseMounts(string(text))
+}
+
+func parseMounts(text string) (table mountTable) {
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.SplitSeq(text, "\n") {
 		// A line begins with the mount's id, its parent's id, the device, the root and the mount point.
-		if fields := strings.Split(line, " "); len(fields) > 5 {
-			table = append(table, mount{device: fields[2], root: unescape(fields[3]), point: unescape(fields[4])})
+		// After a dash come the file system's kind, its source, which may be empty, and its options.
+		before, after, _ := strings.Cut(line, " - ")
+		own, super := strings.Split(before, " "), strings.Split(after, " ")
+		if len(own) > 4 && len(super) > 2 {
+			table = append(table, mount{device: own[2], root: unescape(own[3]), point: unescape(own[4]), kind: super[0], options: strings.Split(super[2], ",")})
 		}
 	}
 	return table

@@ -43,10 +43,10 @@ type leaseHolder struct {
 	checked  time.Time
 }
 
-// noteLease remembers a staging name if it is a lease's, and reports whether it is.
-func (o *owners) noteLease(dir *directory, name string) bool {
+// noteLease remembers a staging name if it is a lease's.
+func (o *owners) noteLease(dir *directory, name string) {
 	if !staging.IsLease(name) {
-		return false
+		return
 	}
 	owner := staging.OwnerOf(name)
 	o.mu.Lock()
@@ -61,7 +61,6 @@ func (o *owners) noteLease(dir *directory, name string) bool {
 	if holder := o.holders[owner]; holder != nil && !slices.Contains(holder.leases, path) {
 		holder.leases, holder.checked = append(holder.leases, path), time.Time{}
 	}
-	return true
 }
 
 // forgetChecks makes the next judgement of each owner a fresh one.

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"haul/internal/storage/staging"
 )
 
 // namesPerRead bounds the memory that a huge directory takes.
@@ -80,19 +82,31 @@ func eachName(dir int, visit func(name string)) error {
 	return nil
 }
 
-// eachEntry visits a directory's names and their types in batches, as far as they can be read. It returns only the errors of visit.
-func eachEntry(dir int, visit func([]fs.DirEntry) error) error {
-	listing, err := openListing(dir)
-	if err != nil {
-		return nil
-	}
-	defer listing.Close()
-	for entries := range batches(listing.ReadDir) {
-		if err := visit(entries); err != nil {
-			return err
+// eachStagingName is eachName for the names that haul has given.
+func eachStagingName(dir *directory, visit func(name string)) error {
+	return eachName(dir.fd, func(name string) {
+		if staging.IsName(dir.id, name) {
+			visit(name)
+		}
+	})
+}
+
+// entriesIn yields a directory's names and their types, as far as they can be read.
+func entriesIn(dir int) iter.Seq[fs.DirEntry] {
+	return func(yield func(fs.DirEntry) bool) {
+		listing, err := openListing(dir)
+		if err != nil {
+			return
+		}
+		defer listing.Close()
+		for entries := range batches(listing.ReadDir) {
+			for _, entry := range entries {
+				if !yield(entry) {
+					return
+				}
+			}
 		}
 	}
-	return nil
 }
 
 // namesIn returns all the names in a directory that is known to be small.

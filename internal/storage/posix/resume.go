@@ -184,11 +184,8 @@ func (f *stagedFile) Keep(kept storage.Reader, p []byte, offset int64) error {
 		return f.CopyFrom(kept, p, offset)
 	case f.isResumable():
 		return nil
-	case storage.IsZero(p):
-		return f.Zero(ranges.Range{Start: offset, End: offset + int64(len(p))})
-	default:
-		_, err := f.WriteAt(p, offset)
-		return err
+	default: // A small file is written anew, as openAdopted has not synced it.
+		return f.CopyFrom(nil, p, offset)
 	}
 }
 

@@ -152,8 +152,10 @@ func (r *searchRun) searchEntryDirs() error {
 			continue
 		}
 		err = r.lookUpMarkers(dir)
-		if err == nil && fileSystemOf(dir.fd).cachesListings {
-			err = eachEntry(dir.fd, r.newSampleMatcher(dir).add)
+		if matcher := r.newSampleMatcher(dir); err == nil && matcher != nil {
+			for entry := range entriesIn(dir.fd) {
+				matcher.add(entry.Name())
+			}
 		}
 		r.source.dirs.put(dir)
 		if err != nil {
@@ -174,23 +176,19 @@ func (r *searchRun) lookUpMarkers(dir *directory) error {
 }
 
 // searchDir is the visit function of a dirWalk.
-func (r *searchRun) searchDir(dir *directory) (func([]fs.DirEntry) error, error) {
+func (r *searchRun) searchDir(dir *directory) (func(fs.DirEntry) error, error) {
 	if r.source.walk.Named(dir.path) != nil || r.isMount(dir) {
 		r.addEntryDir(dir)
 	}
-	var matcher *sampleMatcher
-	if fileSystemOf(dir.fd).cachesListings {
-		matcher = r.newSampleMatcher(dir)
-	}
-	return func(entries []fs.DirEntry) error {
-		for _, entry := range entries {
-			if entry.Type() == fs.ModeSymlink {
-				if err := r.searchListedLink(job.Join(dir.path, entry.Name())); err != nil {
-					return err
-				}
-			}
+	matcher := r.newSampleMatcher(dir)
+	return func(entry fs.DirEntry) error {
+		if matcher != nil {
+			matcher.add(entry.Name())
 		}
-		return matcher.add(entries)
+		if entry.Type() != fs.ModeSymlink {
+			return nil
+		}
+		return r.searchListedLink(job.Join(dir.path, entry.Name()))
 	}, r.lookUpMarkers(dir)
 }
 
@@ -245,9 +243,10 @@ type sampleMatcher struct {
 	lacking map[int]int
 }
 
+// newSampleMatcher returns nil for a directory that needs none, or may have none.
 func (r *searchRun) newSampleMatcher(dir *directory) *sampleMatcher {
 	// A server's client may have a marker made only where it may also remove files.
-	if r.export.confined && !r.spec.RemovesSources {
+	if r.export.confined && !r.spec.RemovesSources || !fileSystemOf(dir.fd).cachesListings {
 		return nil
 	}
 	matcher := &sampleMatcher{run: r, dir: dir, lacking: make(map[int]int)}
@@ -260,24 +259,18 @@ func (r *searchRun) newSampleMatcher(dir *directory) *sampleMatcher {
 	return matcher
 }
 
-func (l *sampleMatcher) add(entries []fs.DirEntry) error {
-	if l == nil || len(l.lacking) == 0 {
-		return nil
-	}
-	for _, entry := range entries {
-		hash := xxh3.HashStringSeed(entry.Name(), l.run.spec.ID)
-		for i := range l.lacking {
-			if !slices.Contains(l.run.Markers[i].Sample, hash) {
-				continue
-			}
-			l.lacking[i]--
-			if l.lacking[i] == 0 {
-				delete(l.lacking, i)
-				l.run.reply(l.dir, i)
-			}
+func (l *sampleMatcher) add(name string) {
+	hash := xxh3.HashStringSeed(name, l.run.spec.ID)
+	for i := range l.lacking {
+		if !slices.Contains(l.run.Markers[i].Sample, hash) {
+			continue
+		}
+		l.lacking[i]--
+		if l.lacking[i] == 0 {
+			delete(l.lacking, i)
+			l.run.reply(l.dir, i)
 		}
 	}
-	return nil
 }
 
 // reply makes a marker in the source, if that can be written.
@@ -285,8 +278,11 @@ func (r *searchRun) reply(dir *directory, marker int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	removeDeadMarkers(dir)
+	if len(r.found.Replies) >= job.MaxMarkers {
+		return
+	}
 	name := staging.NewMarker(dir.id)
-	if len(r.found.Replies) < job.MaxMarkers && makeMarker(dir.fd, name) == nil {
+	if err := makeMarker(dir.fd, name); err == nil {
 		r.replies = append(r.replies, storage.Staged{Path: dir.path, Name: name})
 		r.found.Replies = append(r.found.Replies, job.Reply{Marker: marker, Name: name})
 	}

@@ -2,6 +2,7 @@ package posix
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -18,18 +19,17 @@ type locator struct {
 	markers []job.Marker
 	mounts  func() mountTable
 
-	mu sync.Mutex
-	// physical maps a directory to its path without symlinks, or to "" if it has none.
-	physical map[string]string
+	// physical maps a directory to its path without symlinks.
+	physical memo[string, string]
 	// marked maps a physical directory to the index of the marker that it holds, or to -1.
-	marked map[string]int
+	marked memo[string, int]
 }
 
 // maxLocated bounds what a locator remembers.
 const maxLocated = 4096
 
 func newLocator(export *Export, markers []job.Marker) *locator {
-	l := &locator{markers: markers, mounts: sync.OnceValue(readMounts), physical: make(map[string]string), marked: make(map[string]int)}
+	l := &locator{markers: markers, mounts: sync.OnceValue(readMounts)}
 	if n := len(export.paths); n > 0 {
 		l.top = export.paths[n-1]
 	} else {
@@ -103,17 +103,8 @@ func (l *locator) resolveDir(operand string) string {
 	if len(operand) >= unix.PathMax {
 		return ""
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	physical, known := l.physical[dir]
-	if !known {
-		if len(l.physical) == maxLocated {
-			clear(l.physical)
-		}
-		physical, _ = filepath.EvalSymlinks("/" + dir) // A directory that cannot be reached holds nothing that the job reads.
-		l.physical[dir] = physical
-	}
-	if physical == "" {
+	physical, err := l.physical.get(dir, maxLocated, func() (string, error) { return filepath.EvalSymlinks("/" + dir) })
+	if err != nil { // A directory that cannot be reached holds nothing that the job reads.
 		return ""
 	}
 	return filepath.Join(physical, name)
@@ -131,20 +122,11 @@ func (l *locator) below(path string, via job.Via) (shared []job.Shared) {
 }
 
 func (l *locator) markerIn(dir string) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if index, known := l.marked[dir]; known {
-		return index
-	}
-	if len(l.marked) == maxLocated {
-		clear(l.marked)
-	}
-	l.marked[dir] = -1
-	for i, marker := range l.markers {
-		if _, err := lookAt(unix.AT_FDCWD, dir+"/"+marker.Name); err == nil {
-			l.marked[dir] = i
-			break
-		}
-	}
-	return l.marked[dir]
+	index, _ := l.marked.get(dir, maxLocated, func() (int, error) {
+		return slices.IndexFunc(l.markers, func(marker job.Marker) bool {
+			_, err := lookAt(unix.AT_FDCWD, dir+"/"+marker.Name)
+			return err == nil
+		}), nil
+	})
+	return index
 }

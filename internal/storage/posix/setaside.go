@@ -91,16 +91,13 @@ func renameUnlessTaken(dir int, from, to string) error {
 	return unix.EEXIST
 }
 
-// restoreEntries renames back those of a directory's entries that have been set aside. If that
-// fails for one, the job copies it as an ordinary file.
-func restoreEntries(dir *directory, entries []fs.DirEntry) {
-	for _, entry := range entries {
-		name, isAside := parseAsideName(entry.Name())
-		if isAside && name != "" && !entry.IsDir() && dir.checkChange(name) == nil {
-			_ = putBack(dir.fd, entry.Name(), name)
-		} else if isAside && name == "" && entry.IsDir() {
-			restoreHeld(dir, entry.Name())
-		}
+// restoreEntry renames back an entry that has been set aside. If that fails, the job copies it as an ordinary file.
+func restoreEntry(dir *directory, entry fs.DirEntry) {
+	name, isAside := parseAsideName(entry.Name())
+	if isAside && name != "" && !entry.IsDir() && dir.checkChange(name) == nil {
+		_ = putBack(dir.fd, entry.Name(), name)
+	} else if isAside && name == "" && entry.IsDir() {
+		restoreHeld(dir, entry.Name())
 	}
 }
 
@@ -110,14 +107,11 @@ func restoreHeld(dir *directory, holder string) {
 		return
 	}
 	defer closeQuietly(fd)
-	_ = eachEntry(fd, func(entries []fs.DirEntry) error {
-		for _, entry := range entries {
-			if dir.checkChange(entry.Name()) == nil {
-				_ = putBack(dir.fd, holder+"/"+entry.Name(), entry.Name())
-			}
+	for entry := range entriesIn(fd) {
+		if dir.checkChange(entry.Name()) == nil {
+			_ = putBack(dir.fd, holder+"/"+entry.Name(), entry.Name())
 		}
-		return nil
-	})
+	}
 	removeHolder(dir.fd, holder+"/")
 }
 
@@ -167,9 +161,9 @@ func (e *Export) restoreIn(ctx context.Context, operand string, recursive bool) 
 		return nil
 	}
 	defer source.Close()
-	walk := &dirWalk{source: source, visit: func(dir *directory) (func([]fs.DirEntry) error, error) {
-		return func(entries []fs.DirEntry) error {
-			restoreEntries(dir, entries)
+	walk := &dirWalk{source: source, visit: func(dir *directory) (func(fs.DirEntry) error, error) {
+		return func(entry fs.DirEntry) error {
+			restoreEntry(dir, entry)
 			return nil
 		}, nil
 	}}

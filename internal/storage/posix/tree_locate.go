@@ -52,7 +52,7 @@ func (t setTree) bounded() bool { return t.top != "" || t.export.confined }
 
 // startOf splits a path that is relative to dir, or absolute, into the directory where it starts and the names from there.
 func (t setTree) startOf(dir, name string) (start string, names []string, err error) {
-	names = slices.DeleteFunc(strings.Split(name, "/"), func(name string) bool { return name == "" || name == "." })
+	names = splitNames(name)
 	switch {
 	case !path.IsAbs(name):
 		return dir, names, nil

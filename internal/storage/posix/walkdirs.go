@@ -16,9 +16,8 @@ import (
 // without a stat call for each, and so is far cheaper. It skips what cannot be read.
 type dirWalk struct {
 	source *Source
-	// visit is called for each directory, from several goroutines. It returns
-	// the function that is given that directory's entries, a part at a time.
-	visit func(dir *directory) (each func(entries []fs.DirEntry) error, err error)
+	// visit is called for each directory, from several goroutines. It returns the function that is given that directory's entries.
+	visit func(dir *directory) (each func(fs.DirEntry) error, err error)
 
 	mu    sync.Mutex
 	queue spill.Log
@@ -96,15 +95,18 @@ func (w *dirWalk) read(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	return eachEntry(dir.fd, func(entries []fs.DirEntry) error {
+	for entry := range entriesIn(dir.fd) {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err := w.addChildren(dir, entries); err != nil {
+		if err := w.addChild(dir, entry); err != nil {
 			return err
 		}
-		return each(entries)
-	})
+		if err := each(entry); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (w *dirWalk) revisits(dir *directory) (bool, error) {
@@ -117,18 +119,15 @@ func (w *dirWalk) revisits(dir *directory) (bool, error) {
 	return again, err
 }
 
-func (w *dirWalk) addChildren(dir *directory, entries []fs.DirEntry) error {
+func (w *dirWalk) addChild(dir *directory, entry fs.DirEntry) error {
 	s := w.source
-	for _, entry := range entries {
-		mayBeDir := entry.IsDir() || s.spec.Follow && entry.Type() == fs.ModeSymlink
-		if !mayBeDir || staging.IsMarker(entry.Name()) {
-			continue
-		}
-		if path := job.Join(dir.path, entry.Name()); len(path) <= job.MaxPath && !s.walk.Filter.Excludes(path, true) {
-			if err := w.add(path); err != nil {
-				return err
-			}
-		}
+	mayBeDir := entry.IsDir() || s.spec.Follow && entry.Type() == fs.ModeSymlink
+	if !mayBeDir || staging.IsMarker(entry.Name()) {
+		return nil
 	}
-	return nil
+	path := job.Join(dir.path, entry.Name())
+	if len(path) > job.MaxPath || s.walk.Filter.Excludes(path, true) {
+		return nil
+	}
+	return w.add(path)
 }
