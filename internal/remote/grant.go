@@ -23,11 +23,8 @@ type Host struct {
 func RequestGrant(ctx context.Context, s *session.Session, request wire.Request, selection *filter.Selection, use func(wire.Grant) error) error {
 	var outcome error
 	granted := false
-	err := s.Run(ctx, func(context.Context) error {
-		request.Grant = true
-		if err := sendRequest(s, &request, selection); err != nil {
-			return err
-		}
+	request.Grant = true
+	err := ask(ctx, s, &request, selection, func(context.Context) error {
 		grant, err := await(s, func(m *wire.Message) *wire.Grant { return m.Grant })
 		if err != nil {
 			return err
@@ -52,14 +49,14 @@ var errGrantUnused = &job.Error{Code: job.ErrConnection, Cause: "the client left
 
 // grant gives the client a grant, waits for the other server to dial with it, and runs the job with that server.
 // The job lasts no longer than the client's session, unless the client has said that it is done.
-func (site *Site) grant(ctx context.Context, client *session.Session, request *wire.Request, selection *filter.Selection) (summary job.Summary, err error) {
+func (site *Site) grant(ctx context.Context, client *session.Session, request *wire.Request) (err error) {
 	delegation, err := site.Host.Registry.Delegate(client)
 	if err != nil {
-		return summary, err
+		return err
 	}
 	defer delegation.Close()
 	if err := client.Send(&wire.Message{Grant: &delegation.Grant}); err != nil {
-		return summary, err
+		return err
 	}
 	defer goWait(func() {
 		err := receiveUntil(client, func(m *wire.Message) (bool, error) {
@@ -78,17 +75,17 @@ func (site *Site) grant(ctx context.Context, client *session.Session, request *w
 	select {
 	case control = <-delegation.Control:
 	case <-ctx.Done():
-		return summary, nil
+		return nil
 	}
 	s, unregister, err := site.acceptPeer(ctx, control, delegation.Session, client.Clear())
 	if err != nil {
 		session.Refuse(control, err)
 		control.Close()
-		return summary, err
+		return err
 	}
 	defer unregister()
 	// Any request that the peer sends is ignored, since the grant is for the client's request.
-	return site.runEndWithPeer(ctx, s, request, selection, nil)
+	return site.runEndWithPeer(ctx, s, request, nil)
 }
 
 func (site *Site) acceptPeer(ctx context.Context, control net.Conn, id wire.SessionID, clear bool) (*session.Session, func(), error) {

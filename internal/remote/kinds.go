@@ -17,8 +17,8 @@ type kind struct {
 	name    string
 	matches func(*wire.Request) bool
 	needs   func(*wire.Request) need
-	// serve runs once the rights have been checked and the paths made relative to the export. The summary is for the audit log.
-	serve func(*Site, context.Context, *session.Session, *wire.Request) (job.Summary, error)
+	// serve runs once the rights have been checked and the paths made relative to the export.
+	serve func(*Site, context.Context, *session.Session, *wire.Request) error
 }
 
 // need is the rights that a request must have, and at which of its paths.

@@ -13,10 +13,7 @@ import (
 
 // List has the server scan the spec's operand. It runs the session to its end.
 func List(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, each func(*job.Entry) error) error {
-	return s.Run(ctx, func(context.Context) error {
-		if err := sendRequest(s, &wire.Request{Spec: *spec}, selection); err != nil {
-			return err
-		}
+	return ask(ctx, s, &wire.Request{Spec: *spec}, selection, func(context.Context) error {
 		return receiveUntil(s, func(m *wire.Message) (bool, error) {
 			if m.List == nil {
 				return false, nil

@@ -41,10 +41,7 @@ func MarkHere(ctx context.Context, export storage.Backend, spec *job.Spec, use f
 
 // Mark is MarkHere on a server. It runs the session to its end.
 func Mark(ctx context.Context, s *session.Session, spec *job.Spec, use func(job.Marker) error) error {
-	return s.Run(ctx, func(context.Context) error {
-		if err := sendRequest(s, &wire.Request{Spec: *spec, Push: true, Mark: true}, nil); err != nil {
-			return err
-		}
+	return ask(ctx, s, &wire.Request{Spec: *spec, Push: true, Mark: true}, nil, func(context.Context) error {
 		var using sync.WaitGroup
 		defer using.Wait()
 		marked := false
@@ -61,7 +58,7 @@ func Mark(ctx context.Context, s *session.Session, spec *job.Spec, use func(job.
 	})
 }
 
-func (site *Site) mark(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+func (site *Site) mark(ctx context.Context, s *session.Session, r *wire.Request) error {
 	err := MarkHere(ctx, site.export, &r.Spec, func(marker job.Marker) error {
 		if err := s.Send(&wire.Message{Search: &job.Search{Markers: []job.Marker{marker}}}); err != nil {
 			return err
@@ -72,7 +69,7 @@ func (site *Site) mark(ctx context.Context, s *session.Session, r *wire.Request)
 	if err == nil {
 		reply(s, func() (*wire.Message, error) { return &wire.Message{Report: &wire.Report{Final: true}}, nil })
 	}
-	return job.Summary{}, err
+	return err
 }
 
 // SearchHere looks for markers in a spec's source, and calls emit with what it finds.
@@ -93,10 +90,7 @@ func SearchHere(ctx context.Context, export storage.Backend, spec *job.Spec, sea
 
 // Search is SearchHere on a server. It runs the session to its end.
 func Search(ctx context.Context, s *session.Session, spec *job.Spec, search *job.Search, emit func(*job.Found) error) error {
-	return s.Run(ctx, func(context.Context) error {
-		if err := sendRequest(s, &wire.Request{Spec: *spec, Search: search}, nil); err != nil {
-			return err
-		}
+	return ask(ctx, s, &wire.Request{Spec: *spec, Search: search}, nil, func(context.Context) error {
 		return receiveUntil(s, func(m *wire.Message) (bool, error) {
 			if m.Found == nil || m.Found.Final {
 				return m.Found != nil, nil
@@ -106,12 +100,12 @@ func Search(ctx context.Context, s *session.Session, spec *job.Spec, search *job
 	})
 }
 
-func (site *Site) search(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+func (site *Site) search(ctx context.Context, s *session.Session, r *wire.Request) error {
 	reply(s, func() (*wire.Message, error) {
 		err := SearchHere(ctx, site.export, &r.Spec, r.Search, func(found *job.Found) error {
 			return s.Send(&wire.Message{Found: found})
 		})
 		return &wire.Message{Found: &job.Found{Final: true}}, err
 	})
-	return job.Summary{}, nil
+	return nil
 }

@@ -24,10 +24,7 @@ func measurement(m wire.Measure) *wire.Request {
 func MeasureLink(ctx context.Context, j engine.Job, push bool, rate int64, watch func(context.Context) error) error {
 	request := measurement(wire.Measure{Kind: wire.MeasureLink, BlockSize: j.BlockSize})
 	request.Push, request.Spec.BytesPerSecond, j.Spec = push, rate, &request.Spec
-	return j.Session.Run(ctx, func(ctx context.Context) error {
-		if err := sendRequest(j.Session, request, nil); err != nil {
-			return err
-		}
+	return ask(ctx, j.Session, request, nil, func(ctx context.Context) error {
 		defer goWait(func() { runInMemory(ctx, j, push) })()
 		j.Session.End(watch(ctx))
 		return nil
@@ -44,40 +41,33 @@ func runInMemory(ctx context.Context, j engine.Job, sending bool) {
 
 // Measure has the server measure its storage in a directory, or describe its host.
 // It runs the session to its end.
-func Measure(ctx context.Context, s *session.Session, m wire.Measure, dir string) (answer *wire.Measured, err error) {
+func Measure(ctx context.Context, s *session.Session, m wire.Measure, dir string) (*wire.Measured, error) {
 	request := measurement(m)
 	request.Spec.Dest = dir
-	err = s.Run(ctx, func(context.Context) error {
-		if err := sendRequest(s, request, nil); err != nil {
-			return err
-		}
-		answer, err = await(s, func(m *wire.Message) *wire.Measured { return m.Measured })
-		return err
-	})
-	return answer, err
+	return askFor(ctx, s, request, nil, func(m *wire.Message) *wire.Measured { return m.Measured })
 }
 
-func (site *Site) measureLink(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+func (site *Site) measureLink(ctx context.Context, s *session.Session, r *wire.Request) error {
 	s.ExpectHangUp()
 	runInMemory(ctx, engine.Job{Spec: &r.Spec, Session: s, Pool: site.Pool, Throttle: site.Throttle, BlockSize: r.Measure.BlockSize}, !r.Push)
-	return job.Summary{}, nil
+	return nil
 }
 
-func (site *Site) describeHost(_ context.Context, s *session.Session, _ *wire.Request) (job.Summary, error) {
+func (site *Site) describeHost(_ context.Context, s *session.Session, _ *wire.Request) error {
 	reply(s, func() (*wire.Message, error) {
 		return &wire.Message{Measured: &wire.Measured{Host: host.Inspect(site.RDMA, s.LocalAddr())}}, nil
 	})
-	return job.Summary{}, nil
+	return nil
 }
 
-func (site *Site) measureStorage(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+func (site *Site) measureStorage(ctx context.Context, s *session.Session, r *wire.Request) error {
 	measurer := site.export.Optional().Measurer
 	if measurer == nil {
-		return job.Summary{}, storage.Unsupported("measuring")
+		return storage.Unsupported("measuring")
 	}
 	reply(s, func() (*wire.Message, error) {
 		speed, err := measurer.MeasureStorage(ctx, r.Spec.Dest, min(r.Measure.Duration, maxStorageTime))
 		return &wire.Message{Measured: &wire.Measured{Write: speed.Write, Read: speed.Read}}, err
 	})
-	return job.Summary{}, nil
+	return nil
 }

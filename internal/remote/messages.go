@@ -1,10 +1,10 @@
 package remote
 
 import (
+	"context"
 	"sync"
 
 	"haul/internal/filter"
-	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/wire"
 )
@@ -61,6 +61,25 @@ func reply(s *session.Session, work func() (*wire.Message, error)) {
 	}
 }
 
+// ask runs a session that sends a request and its selection, if any, and then leaves the rest of the exchange to follow.
+func ask(ctx context.Context, s *session.Session, request *wire.Request, selection *filter.Selection, follow func(context.Context) error) error {
+	return s.Run(ctx, func(ctx context.Context) error {
+		if err := sendRequest(s, request, selection); err != nil {
+			return err
+		}
+		return follow(ctx)
+	})
+}
+
+// askFor is ask for a request whose answer is the field of one message that pick selects.
+func askFor[T any](ctx context.Context, s *session.Session, request *wire.Request, selection *filter.Selection, pick func(*wire.Message) *T) (answer *T, err error) {
+	err = ask(ctx, s, request, selection, func(context.Context) (err error) {
+		answer, err = await(s, pick)
+		return err
+	})
+	return answer, err
+}
+
 // sendRequest sends a request, and then the selection unless that is nil.
 func sendRequest(s *session.Session, request *wire.Request, selection *filter.Selection) error {
 	if err := s.SendFirst(&wire.Message{Request: request}); err != nil || selection == nil {
@@ -98,26 +117,21 @@ func (n *nameSender) flush(final bool) error {
 	return n.send(&wire.Message{Names: &batch})
 }
 
-// withSelection receives the selection that follows a request, if one is expected, and calls use with it or with nil.
-func withSelection(s *session.Session, expected bool, use func(*filter.Selection) (job.Summary, error)) (job.Summary, error) {
+// receiveSelection sets site.selection to the list of paths that follows a request, if one is expected.
+func (site *Site) receiveSelection(s *session.Session, expected bool) error {
 	if !expected {
-		return use(nil)
+		return nil
 	}
-	selection := new(filter.Selection)
-	defer selection.Close()
-	err := receiveUntil(s, func(m *wire.Message) (bool, error) {
+	site.selection = new(filter.Selection)
+	return receiveUntil(s, func(m *wire.Message) (bool, error) {
 		if m.Names == nil {
 			return false, nil
 		}
 		for _, path := range m.Names.Paths {
-			if err := selection.Add(path); err != nil {
+			if err := site.selection.Add(path); err != nil {
 				return false, err
 			}
 		}
 		return m.Names.Final, nil
 	})
-	if err != nil {
-		return job.Summary{}, err
-	}
-	return use(selection)
 }

@@ -17,20 +17,13 @@ import (
 )
 
 // RunThirdParty has a server dial the request's peer and run the job with it. It runs the session to its end.
-func RunThirdParty(ctx context.Context, s *session.Session, request wire.Request, selection *filter.Selection, onEvent func(job.Event)) (outcome *wire.Outcome, err error) {
-	err = s.Run(ctx, func(context.Context) error {
-		if err := sendRequest(s, &request, selection); err != nil {
-			return err
+func RunThirdParty(ctx context.Context, s *session.Session, request wire.Request, selection *filter.Selection, onEvent func(job.Event)) (*wire.Outcome, error) {
+	return askFor(ctx, s, &request, selection, func(m *wire.Message) *wire.Outcome {
+		if m.Report != nil {
+			forwardEvents(m.Report.Events, onEvent)
 		}
-		outcome, err = await(s, func(m *wire.Message) *wire.Outcome {
-			if m.Report != nil {
-				forwardEvents(m.Report.Events, onEvent)
-			}
-			return m.Outcome
-		})
-		return err
+		return m.Outcome
 	})
-	return outcome, err
 }
 
 // forwardEvents passes a server's events on to the user, except those that a server may not send or that are malformed.
@@ -43,15 +36,15 @@ func forwardEvents(events []job.Event, onEvent func(job.Event)) {
 }
 
 // serveWithPeer dials the other server of a third-party job, runs the job with it, and reports to the client.
-func (site *Site) serveWithPeer(ctx context.Context, client *session.Session, request *wire.Request, selection *filter.Selection) (summary job.Summary, failure error) {
+func (site *Site) serveWithPeer(ctx context.Context, client *session.Session, request *wire.Request) (failure error) {
 	reply(client, func() (*wire.Message, error) {
 		report := func(e job.Event) { _ = client.Send(&wire.Message{Report: &wire.Report{Events: []job.Event{e}}}) }
 		outcome := new(wire.Outcome)
 		var s *session.Client
 		s, failure = site.dial(ctx, request, client.Clear(), report)
 		if failure == nil {
-			summary, failure = site.runEndWithPeer(ctx, s.Session, request, selection, report)
-			outcome.Reached, outcome.Summary, outcome.LimitedBy, outcome.Paths = true, summary, s.LimitedBy(!request.Push), s.Shares()
+			failure = site.runEndWithPeer(ctx, s.Session, request, report)
+			outcome.Reached, outcome.Summary, outcome.LimitedBy, outcome.Paths = true, site.summary, s.LimitedBy(!request.Push), s.Shares()
 			outcome.Transport, outcome.Lanes = s.MainTransport()
 		}
 		_, outcome.AtPeer = errors.AsType[*session.PeerError](failure)
@@ -62,7 +55,7 @@ func (site *Site) serveWithPeer(ctx context.Context, client *session.Session, re
 		}
 		return &wire.Message{Outcome: outcome}, nil
 	})
-	return summary, failure
+	return failure
 }
 
 // dial tries each of the peer's addresses that this server may dial.

@@ -42,10 +42,7 @@ func RemoveSourcesHere(ctx context.Context, export storage.Backend, spec *job.Sp
 
 // RemoveSources is RemoveSourcesHere on a server. Only a dry run with a list of files has a selection. It runs the session to its end.
 func RemoveSources(ctx context.Context, s *session.Session, spec *job.Spec, selection *filter.Selection, proofs settle.Proofs, each func(job.SetEvent) error) error {
-	return s.Run(ctx, func(context.Context) (err error) {
-		if err := sendRequest(s, &wire.Request{Spec: *spec, RemoveSources: true}, selection); err != nil {
-			return err
-		}
+	return ask(ctx, s, &wire.Request{Spec: *spec, RemoveSources: true}, selection, func(context.Context) (err error) {
 		defer goWait(func() {
 			if err := sendProofs(s, proofs); err != nil {
 				s.End(err)
@@ -81,22 +78,22 @@ func receiveProofs(s *session.Session, into *settle.ProofList) error {
 	})
 }
 
-func (site *Site) removeSources(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
+func (site *Site) removeSources(ctx context.Context, s *session.Session, r *wire.Request) error {
 	spec := &r.Spec
-	return withSelection(s, spec.DryRun && spec.Selected, func(selection *filter.Selection) (summary job.Summary, err error) {
-		var proofs settle.ProofList
-		defer proofs.Close()
-		if err := receiveProofs(s, &proofs); err != nil {
-			return summary, err
-		}
-		err = site.sendSetEvents(s, func(emit func(job.SetEvent) error) error {
-			return RemoveSourcesHere(ctx, site.export, spec, selection, proofs.Each, func(e job.SetEvent) error {
-				if e.Type == job.SetRemoved && !spec.DryRun {
-					summary.Deleted++
-				}
-				return emit(e)
-			})
+	if err := site.receiveSelection(s, spec.DryRun && spec.Selected); err != nil {
+		return err
+	}
+	var proofs settle.ProofList
+	defer proofs.Close()
+	if err := receiveProofs(s, &proofs); err != nil {
+		return err
+	}
+	return site.sendSetEvents(s, func(emit func(job.SetEvent) error) error {
+		return RemoveSourcesHere(ctx, site.export, spec, site.selection, proofs.Each, func(e job.SetEvent) error {
+			if e.Type == job.SetRemoved && !spec.DryRun {
+				site.summary.Deleted++
+			}
+			return emit(e)
 		})
-		return summary, err
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"haul/internal/access"
+	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage"
@@ -31,6 +32,10 @@ type Site struct {
 	// mount and export are where the request's paths lie. openExport sets them.
 	mount  atomic.Pointer[access.Mount]
 	export storage.Backend
+	// selection is the list of paths that followed the request, or nil. Serve closes it.
+	selection *filter.Selection
+	// summary is what the request has done, for the audit log.
+	summary job.Summary
 	// peer is the session with the other server of a third-party job, once there is one.
 	peer atomic.Pointer[session.Session]
 	// pairing says that a third-party request was allowed, and that this server has begun to dial the other or to wait for it.
@@ -39,7 +44,6 @@ type Site struct {
 
 // Serve answers a session's request, and runs the session to its end.
 func (site *Site) Serve(ctx context.Context, s *session.Session) error {
-	var summary job.Summary
 	// replied is a failure that the client got as its reply, after which the session itself may end well.
 	var replied error
 	end := func(job.Summary, error) {}
@@ -59,7 +63,7 @@ func (site *Site) Serve(ctx context.Context, s *session.Session) error {
 			return own.Received + peer.Received
 		}
 		end = site.Begin(ctx, activity)
-		summary, err = site.dispatch(ctx, s, kind, request)
+		err = site.dispatch(ctx, s, kind, request)
 		if request.Measure == nil {
 			replied = err
 		}
@@ -68,29 +72,32 @@ func (site *Site) Serve(ctx context.Context, s *session.Session) error {
 	if site.export != nil {
 		site.export.Close()
 	}
+	if site.selection != nil {
+		site.selection.Close()
+	}
 	outcome := cmp.Or(err, replied)
 	if outcome != nil && site.pairing && site.peer.Load() == nil {
 		outcome = &access.UnpairedError{Cause: outcome}
 	}
-	end(summary, outcome)
+	end(site.summary, outcome)
 	return err
 }
 
 // dispatch checks a request's rights, and passes it to the handler of its kind.
-func (site *Site) dispatch(ctx context.Context, s *session.Session, kind *kind, r *wire.Request) (job.Summary, error) {
+func (site *Site) dispatch(ctx context.Context, s *session.Session, kind *kind, r *wire.Request) error {
 	spec := &r.Spec
 	if spec.Mode == job.List && (r.Push || isThirdParty(r)) {
-		return job.Summary{}, job.Violation("a listing has no destination")
+		return job.Violation("a listing has no destination")
 	}
 	// A directory above the exports lies in none of them, so there are no rights to check. Each export checks its own.
 	_, aboveExports := site.View.Above(spec.Operands[0].Path)
 	if aboveExports && kind.name == "list" && !spec.DryRun && spec.Sets == nil && !spec.Selected {
 		exports := rescanned{scan: func(emit func(*storage.Info) error) error { return site.scanExports(ctx, spec, emit) }}
 		serveList(ctx, s, exports)
-		return job.Summary{}, nil
+		return nil
 	}
 	if err := site.openExport(ctx, r, kind.needs(r)); err != nil {
-		return job.Summary{}, err
+		return err
 	}
 	return kind.serve(site, ctx, s, r)
 }

@@ -11,10 +11,7 @@ import (
 
 // OperateOnSets has the server carry out an operation on sets. It runs the session to its end.
 func OperateOnSets(ctx context.Context, s *session.Session, op job.SetOperation, spec *job.Spec, each func(job.SetEvent) error) error {
-	return s.Run(ctx, func(context.Context) error {
-		if err := sendRequest(s, &wire.Request{Spec: *spec, OnSets: op}, nil); err != nil {
-			return err
-		}
+	return ask(ctx, s, &wire.Request{Spec: *spec, OnSets: op}, nil, func(context.Context) error {
 		return receiveSetEvents(s, each)
 	})
 }
@@ -36,8 +33,8 @@ func receiveSetEvents(s *session.Session, each func(job.SetEvent) error) error {
 	})
 }
 
-func (site *Site) operateOnSets(ctx context.Context, s *session.Session, r *wire.Request) (job.Summary, error) {
-	return job.Summary{}, site.sendSetEvents(s, func(emit func(job.SetEvent) error) error {
+func (site *Site) operateOnSets(ctx context.Context, s *session.Session, r *wire.Request) error {
+	return site.sendSetEvents(s, func(emit func(job.SetEvent) error) error {
 		return sets.Run(ctx, site.export, r.OnSets, &r.Spec, emit)
 	})
 }
