@@ -19,10 +19,8 @@ a job then starts those files again. The files of a running job stay, and so do 
 of other users, and those that another host has touched within a day.`,
 		Example: `  haul clean --dry-run haul://far.example.org/runs`,
 		Args:    operands(1, 1, "one operand, LOC"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := f.parse(cmd, args); err != nil {
-				return err
-			}
+		PreRunE: f.parse,
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			shown, started := f.output(cmd), time.Now()
 			shown.Clean, shown.Verbose = true, !f.quiet
 			reporter := ui.New(shown)

@@ -17,21 +17,17 @@ func newCompletionCommand() *cobra.Command {
   haul completion fish > ~/.config/fish/completions/haul.fish`,
 		Args:      operands(1, 1, "one operand, the shell"),
 		ValidArgs: []string{"bash", "zsh", "fish"},
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			switch root, out := cmd.Root(), cmd.OutOrStdout(); args[0] {
 			case "bash":
-				err = root.GenBashCompletionV2(out, true)
+				return root.GenBashCompletionV2(out, true)
 			case "zsh":
-				err = root.GenZshCompletion(out)
+				return root.GenZshCompletion(out)
 			case "fish":
-				err = root.GenFishCompletion(out, true)
+				return root.GenFishCompletion(out, true)
 			default:
 				return job.Usage("there is no completion for "+job.Printable(args[0]), "name bash, zsh or fish")
 			}
-			if err != nil {
-				return job.AsError(err)
-			}
-			return nil
 		},
 	}
 }

@@ -71,14 +71,6 @@ func (f *clientFlags) addSets(fs *pflag.FlagSet) {
 	fs.BoolVar(&f.job.AllowIncomplete, "allow-incomplete", false, "take what there is of a set that lacks members")
 }
 
-// addSetChange adds the flags of the commands that move or remove sets.
-func (f *clientFlags) addSetChange(fs *pflag.FlagSet) {
-	f.addDryRun(fs)
-	f.addBase(fs)
-	f.addVerbosity(fs)
-	f.addCommon(fs)
-}
-
 func (f *clientFlags) addDryRun(fs *pflag.FlagSet) {
 	fs.BoolVarP(&f.job.DryRun, "dry-run", "n", false, "list what would change, and change nothing")
 }

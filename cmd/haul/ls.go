@@ -24,8 +24,17 @@ A name that is not plain text is quoted; --json gives every name exactly.`,
 
   # List a whole tree with modes, owners, sizes and times:
   haul ls -lr haul://far.example.org/runs/run42`,
-		Args: operands(1, 1, "one operand, LOC"),
-		RunE: func(cmd *cobra.Command, args []string) error { return list(cmd, args, &f, long) },
+		Args:    operands(1, 1, "one operand, LOC"),
+		PreRunE: f.parse,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if long || f.json {
+				f.job.Preserve.Owner, f.job.Preserve.Group = true, true
+			}
+			f.caller.OnEvent = ui.Notices(f.output(cmd))
+			listing := ui.NewListing(f.output(cmd), long)
+			err := runner.List(cmd.Context(), f.job, f.caller, listing.Add)
+			return reported(listing.Finish(transportTo(f.job.Sources[0]), explain(cmd.Context(), err)))
+		},
 	}
 	flags := cmd.Flags()
 	flags.BoolVarP(&long, "long", "l", false, "show mode, owner, group, size and time")
@@ -34,17 +43,4 @@ A name that is not plain text is quoted; --json gives every name exactly.`,
 	flags.BoolVar(&f.job.Preserve.NumericIDs, "numeric-ids", false, "show users and groups by number")
 	f.addCommon(flags)
 	return cmd
-}
-
-func list(cmd *cobra.Command, args []string, f *clientFlags, long bool) error {
-	if err := f.parse(cmd, args); err != nil {
-		return err
-	}
-	if long || f.json {
-		f.job.Preserve.Owner, f.job.Preserve.Group = true, true
-	}
-	f.caller.OnEvent = ui.Notices(f.output(cmd))
-	listing := ui.NewListing(f.output(cmd), long)
-	err := runner.List(cmd.Context(), f.job, f.caller, listing.Add)
-	return reported(listing.Finish(transportTo(f.job.Sources[0]), explain(cmd.Context(), err)))
 }

@@ -49,28 +49,18 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	return reportEarly(cmd, args, err)
 }
 
-// exitCode maps an outcome to the documented exit status.
+// exitCodes has the documented exit status of each kind of failure. Any other has 1.
+var exitCodes = map[job.Code]int{
+	job.ErrUsage: 2, job.ErrPartial: 3, job.ErrConnection: 4, job.ErrRefused: 5, job.ErrNoSource: 6, job.ErrDiffers: 7, job.ErrRunning: 8,
+}
+
 func exitCode(err error) int {
-	signalled, isSignal := errors.AsType[signalError](err)
-	switch {
-	case err == nil:
+	if err == nil {
 		return 0
-	case isSignal:
-		return 128 + int(signalled)
-	case errors.Is(err, job.ErrUsage):
-		return 2
-	case errors.Is(err, job.ErrPartial):
-		return 3
-	case errors.Is(err, job.ErrConnection):
-		return 4
-	case errors.Is(err, job.ErrRefused):
-		return 5
-	case errors.Is(err, job.ErrNoSource):
-		return 6
-	case errors.Is(err, job.ErrDiffers):
-		return 7
-	case errors.Is(err, job.ErrRunning):
-		return 8
 	}
-	return 1
+	if signalled, ok := errors.AsType[signalError](err); ok {
+		return 128 + int(signalled)
+	}
+	code, _ := errors.AsType[job.Code](err)
+	return cmp.Or(exitCodes[code], 1)
 }

@@ -9,8 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"haul/internal/job"
 )
 
 // newManualCommand is for packagers. Cobra's own generator would read the help
@@ -23,14 +21,10 @@ func newManualCommand() *cobra.Command {
 		Hidden:  true,
 		Args:    operands(1, 1, "one operand, a directory"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			err := os.MkdirAll(args[0], 0o777)
-			if err == nil {
-				err = writeManual(args[0], cmd.Root())
+			if err := os.MkdirAll(args[0], 0o777); err != nil {
+				return err
 			}
-			if err != nil {
-				return job.AsError(err)
-			}
-			return nil
+			return writeManual(args[0], cmd.Root())
 		},
 	}
 }

@@ -30,7 +30,7 @@ hash that goes into a user's password key in the server's settings.`,
 				password, err = auth.HashPassword(password)
 			}
 			if err != nil {
-				return job.AsError(err)
+				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), password)
 			return nil

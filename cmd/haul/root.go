@@ -58,7 +58,24 @@ Exit status:
 		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.AddCommand(newCompletionCommand(), newManualCommand(), newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
+	markFailures(root)
 	return root
+}
+
+// markFailures has every command at or below cmd return its own failures as a *job.Error,
+// so that reportEarly can tell them from cobra's complaints about the command line.
+func markFailures(cmd *cobra.Command) {
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if _, shown := errors.AsType[reportedError](err); shown || err == nil {
+			return err
+		}
+		return job.AsError(err)
+	}
+	for _, sub := range cmd.Commands() {
+		markFailures(sub)
+	}
 }
 
 // operands accepts from least to most operands, which what describes.

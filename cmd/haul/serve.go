@@ -120,7 +120,7 @@ func serveSite(cmd *cobra.Command, args []string, file string, check bool) (err 
 		fmt.Fprintln(cmd.ErrOrStderr(), "haul: warning:", job.AsError(why))
 	}
 	if err != nil {
-		return job.AsError(err)
+		return err
 	}
 	verdict := "the settings are good"
 	if len(disabled) > 0 {
@@ -139,7 +139,7 @@ func serve(cmd *cobra.Command, o server.Options) error {
 	o.Log = cmd.ErrOrStderr()
 	srv, err := server.Listen(o)
 	if err != nil {
-		return job.AsError(err)
+		return err
 	}
 	if o.Config == "" {
 		hostname, _ := os.Hostname() // Without one the banner says localhost.
@@ -177,10 +177,7 @@ func serve(cmd *cobra.Command, o server.Options) error {
 			}
 		}
 	})
-	if err := srv.Serve(serving); err != nil {
-		return job.AsError(err)
-	}
-	return nil
+	return srv.Serve(serving)
 }
 
 // notifySystemd does nothing outside a unit. It ignores a failure, since systemd itself reports a message that does not arrive.

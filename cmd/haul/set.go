@@ -42,11 +42,13 @@ func (s *setCommand) complete(cmd *cobra.Command) *cobra.Command {
 		cmd.Args = operands(1, math.MaxInt, "at least one operand, ROOT")
 	}
 	if s.view == ui.SetChanges {
-		s.addSetChange(cmd.Flags())
+		s.addDryRun(cmd.Flags())
+		s.addBase(cmd.Flags())
+		s.addVerbosity(cmd.Flags())
 	} else {
 		s.addBase(cmd.Flags())
-		s.addCommon(cmd.Flags())
 	}
+	s.addCommon(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := s.parse(cmd, args); err != nil {
 			return err

@@ -22,7 +22,7 @@ func newStatusCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			all, err := server.ReadStatus(cmd.Context(), o)
 			if err != nil {
-				return asJobError(explain(cmd.Context(), err))
+				return explain(cmd.Context(), err)
 			}
 			for _, status := range all {
 				ui.PrintStatus(cmd.OutOrStdout(), status, asJSON)

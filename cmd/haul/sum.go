@@ -33,11 +33,9 @@ it, or to --base. With --set, names in a plotfile begin with its directory. Run
 
   # A set's root and members, for an archive that wants MD5:
   haul sum --set --algo md5 dump_0900.root`,
-		Args: operands(1, 1, "one operand, LOC"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := f.parse(cmd, args); err != nil {
-				return err
-			}
+		Args:    operands(1, 1, "one operand, LOC"),
+		PreRunE: f.parse,
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			loc, ctx := f.job.Sources[0], cmd.Context()
 			algorithm = strings.ReplaceAll(strings.ToLower(algorithm), "-", "")
 			if cmd.Flags().Changed("check") {

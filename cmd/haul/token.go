@@ -65,7 +65,7 @@ func newTokenNewCommand() *cobra.Command {
 			}
 			line, made, err := server.NewToken(o, token)
 			if err != nil {
-				return job.AsError(err)
+				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), line)
 			fmt.Fprintf(cmd.ErrOrStderr(), "Made token %s. Keep it secret, in a file that only its user can read.\n", made.ID)
@@ -96,7 +96,7 @@ func newTokenListCommand() *cobra.Command {
 			if err == nil || len(tokens) > 0 {
 				ui.PrintTokens(cmd.OutOrStdout(), tokens, asJSON)
 			}
-			return asJobError(err)
+			return err
 		},
 	}
 	addServerFlags(cmd, &o)
@@ -111,7 +111,7 @@ func newTokenRevokeCommand() *cobra.Command {
 		Short:   "Revoke a token, and end its sessions",
 		Example: "  haul token revoke --config haul.toml 3f9a0c51d27e",
 		Args:    operands(1, 1, "one operand, ID"),
-		RunE:    func(_ *cobra.Command, args []string) error { return asJobError(server.RevokeToken(o, args[0])) },
+		RunE:    func(_ *cobra.Command, args []string) error { return server.RevokeToken(o, args[0]) },
 	}
 	addServerFlags(cmd, &o)
 	return cmd
@@ -133,7 +133,7 @@ token's limits, admits to FTP alone, and does not give the token away.`,
 			}
 			tokens, err := auth.LoadTokens(files, literals)
 			if err != nil {
-				return job.AsError(err)
+				return err
 			} else if len(tokens) > 1 {
 				return job.Usage(fmt.Sprintf("there are %d tokens", len(tokens)), "name a file that holds only the one you mean")
 			}
@@ -143,12 +143,4 @@ token's limits, admits to FTP alone, and does not give the token away.`,
 	}
 	cmd.Flags().StringArrayVar(&files, "token-file", nil, "read the token from `FILE` (also $HAUL_TOKEN)")
 	return cmd
-}
-
-// asJobError is job.AsError, except that nil stays nil.
-func asJobError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return job.AsError(err)
 }

@@ -7,8 +7,6 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
-
-	"haul/internal/job"
 )
 
 // version is set by a release build: -ldflags "-X main.version=v1.2.3".
@@ -35,16 +33,11 @@ func printVersion(cmd *cobra.Command, asJSON bool) error {
 		Platform string `json:"platform"`
 	}{"version", buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 
-	var err error
 	if asJSON {
-		err = json.NewEncoder(cmd.OutOrStdout()).Encode(v)
-	} else {
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "haul %s (%s, %s)\n", v.Version, v.Go, v.Platform)
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(v)
 	}
-	if err != nil {
-		return job.AsError(err)
-	}
-	return nil
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "haul %s (%s, %s)\n", v.Version, v.Go, v.Platform)
+	return err
 }
 
 // buildVersion falls back on what the go command derived from the repository.
