@@ -17,8 +17,7 @@ const jsonInterval = time.Second
 
 // jsonReporter writes one object a line for programs, and errors as text too.
 type jsonReporter struct {
-	opts     Options
-	out      results
+	output
 	meter    meter
 	reported time.Time
 	// itemized says that an entry was reported as failed or differing.
@@ -26,11 +25,11 @@ type jsonReporter struct {
 }
 
 func newJSONReporter(o Options) *jsonReporter {
-	return &jsonReporter{opts: o, out: results{w: o.Stdout}, reported: time.Now()}
+	return &jsonReporter{output: output{Options: o}, reported: time.Now()}
 }
 
 func (r *jsonReporter) Event(e job.Event) {
-	if !r.opts.shows(e.Type) {
+	if !r.shows(e.Type) {
 		return
 	}
 	name := newJSONPath(e.Path)
@@ -40,11 +39,11 @@ func (r *jsonReporter) Event(e job.Event) {
 			r.progress(*e.Progress)
 		}
 	case job.Copied:
-		r.emit(changeObject{"copied", name, e.Kind.String(), e.Size, r.opts.DryRun})
+		r.emit(changeObject{"copied", name, e.Kind.String(), e.Size, r.DryRun})
 	case job.Deleted:
-		r.emit(changeObject{"deleted", name, e.Kind.String(), e.Size, r.opts.DryRun})
+		r.emit(changeObject{"deleted", name, e.Kind.String(), e.Size, r.DryRun})
 	case job.Removed:
-		r.emit(changeObject{"removed", name, e.Kind.String(), e.Size, r.opts.DryRun})
+		r.emit(changeObject{"removed", name, e.Kind.String(), e.Size, r.DryRun})
 	case job.Passed:
 		pass := newSummaryObject(*e.Summary, false)
 		pass.Type, r.meter = "pass", meter{}
@@ -55,7 +54,7 @@ func (r *jsonReporter) Event(e job.Event) {
 	case job.Failed:
 		r.itemized = true
 		r.emit(causeObject{Type: "error", jsonPath: name, Cause: e.Detail})
-		fmt.Fprint(r.opts.Stderr, message("", e.Path, e.Detail))
+		fmt.Fprint(r.Stderr, message("", e.Path, e.Detail))
 	case job.Notice:
 		r.emit(messageObject{"notice", name, e.Detail})
 	case job.Tuned:
@@ -68,8 +67,8 @@ func (r *jsonReporter) Finish(s job.Summary, err error) error {
 	if err != nil && (!run.RanToEnd(err) || !r.itemized) {
 		r.emit(newFailureObject(err))
 	}
-	r.emit(newSummaryObject(s, r.opts.DryRun))
-	return conclude(r.opts.Stderr, err, r.out.failure())
+	r.emit(newSummaryObject(s, r.DryRun))
+	return r.conclude(err)
 }
 
 func (r *jsonReporter) progress(p job.Progress) {
@@ -80,8 +79,6 @@ func (r *jsonReporter) progress(p job.Progress) {
 		r.emit(newProgressObject(st))
 	}
 }
-
-func (r *jsonReporter) emit(object any) { r.out.write(jsonLine(object)) }
 
 // jsonLine encodes one of this package's objects. It escapes all that is not
 // ASCII text, because encoding/json passes some characters that steer terminals.

@@ -1,10 +1,8 @@
 package ui
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/hex"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,13 +18,12 @@ const sortLimit = 200_000
 
 // Listing prints the entries of `haul ls`. It is used by one goroutine at a time.
 type Listing struct {
-	json, long bool
+	output
+	long bool
 	// algorithm is set for a list of checksums. terminal says that such a list goes to a terminal.
 	algorithm string
 	terminal  bool
 	reporter  Reporter
-	buffer    *bufio.Writer
-	out       results
 	started   time.Time
 	counts    job.Summary
 
@@ -38,11 +35,7 @@ type Listing struct {
 
 // NewListing returns a listing of names, or if long is set, of their details.
 func NewListing(o Options, long bool) *Listing {
-	buffer := bufio.NewWriter(o.Stdout)
-	return &Listing{
-		json: o.JSON, long: long, reporter: New(o),
-		buffer: buffer, out: results{w: buffer}, started: time.Now(),
-	}
+	return &Listing{output: bufferedOutput(o), long: long, reporter: New(o), started: time.Now()}
 }
 
 // NewSumListing returns a listing in sha256sum's format.
@@ -59,7 +52,7 @@ func (l *Listing) Add(e job.Entry) error {
 		l.counts.Failed++
 		l.flush() // The reporter must not write into the middle of a line.
 		l.reporter.Event(job.Event{Type: job.Failed, Path: e.Path, Detail: e.Cause})
-		return l.out.failure()
+		return l.failure()
 	case job.Dir:
 	case job.File:
 		l.counts.Files++
@@ -78,17 +71,17 @@ func (l *Listing) Add(e job.Entry) error {
 	if len(l.held) == sortLimit {
 		l.printHeld()
 	}
-	return l.out.failure()
+	return l.failure()
 }
 
 // Finish prints what is left and the outcome, as Reporter's Finish does.
 func (l *Listing) Finish(transport string, err error) error {
 	l.printHeld()
 	l.flush()
-	if l.json { // As text, a listing has no summary line.
+	if l.JSON { // As text, a listing has no summary line.
 		l.counts.Transport, l.counts.Elapsed = transport, time.Since(l.started)
 	}
-	return l.reporter.Finish(l.counts, cmp.Or(l.out.failure(), err))
+	return l.reporter.Finish(l.counts, cmp.Or(l.failure(), err))
 }
 
 // printHeld prints the held entries in order. Later ones are printed as they come.
@@ -100,22 +93,20 @@ func (l *Listing) printHeld() {
 	l.held, l.streaming = nil, true
 }
 
-func (l *Listing) flush() { l.out.err = cmp.Or(l.out.err, l.buffer.Flush()) }
-
 func (l *Listing) print(e job.Entry) {
 	switch {
-	case l.algorithm != "" && l.json:
-		l.out.write(jsonLine(sumObject{"sum", newJSONPath(e.Path), e.Size, l.algorithm, hex.EncodeToString(e.Digest)}))
+	case l.algorithm != "" && l.JSON:
+		l.emit(sumObject{"sum", newJSONPath(e.Path), e.Size, l.algorithm, hex.EncodeToString(e.Digest)})
 	case l.algorithm != "" && l.terminal:
-		l.out.write(fmt.Appendf(nil, "%x  %s\n", e.Digest, job.Printable(e.Path)))
+		l.printf("%x  %s\n", e.Digest, job.Printable(e.Path))
 	case l.algorithm != "":
-		l.out.write([]byte(sums.Line(e.Digest, e.Path)))
-	case l.json:
-		l.out.write(jsonLine(newEntryObject(e)))
+		l.printf("%s", sums.Line(e.Digest, e.Path))
+	case l.JSON:
+		l.emit(newEntryObject(e))
 	case l.long:
-		l.out.write(l.longLine(e))
+		l.printLong(e)
 	default:
-		l.out.write([]byte(job.Printable(e.Path) + setNote(e) + "\n"))
+		l.printf("%s%s\n", job.Printable(e.Path), setNote(e))
 	}
 }
 
@@ -126,15 +117,15 @@ func (l *Listing) widen(e job.Entry) {
 	l.sizeWidth = max(l.sizeWidth, len(strconv.FormatInt(e.Size, 10)))
 }
 
-func (l *Listing) longLine(e job.Entry) []byte {
+func (l *Listing) printLong(e job.Entry) {
 	owner, group := principals(e)
-	line := fmt.Appendf(nil, "%s %-*s %-*s %*d %s %s", modeString(e.Kind, e.Mode),
-		l.ownerWidth, principalName(owner), l.groupWidth, principalName(group), l.sizeWidth, e.Size,
-		e.ModTime.Std().Format(time.DateTime), job.Printable(e.Path))
+	name := job.Printable(e.Path)
 	if e.Kind == job.Symlink {
-		line = append(line, " -> "+job.Printable(e.Target)...)
+		name += " -> " + job.Printable(e.Target)
 	}
-	return append(line, setNote(e)+"\n"...)
+	l.printf("%s %-*s %-*s %*d %s %s%s\n", modeString(e.Kind, e.Mode),
+		l.ownerWidth, principalName(owner), l.groupWidth, principalName(group), l.sizeWidth, e.Size,
+		e.ModTime.Std().Format(time.DateTime), name, setNote(e))
 }
 
 func setNote(e job.Entry) string {

@@ -11,35 +11,20 @@ import (
 
 // Measurements shows the results of `haul perf` as they come, and `haul doctor`'s.
 type Measurements struct {
-	opts   Options
-	out    results
+	output
 	headed bool
 }
 
 // NewMeasurements returns an empty report. One of its Finish methods must end it.
 func NewMeasurements(o Options) *Measurements {
-	return &Measurements{opts: o, out: results{w: o.Stdout}}
-}
-
-// printf writes text, and nothing under --json.
-func (m *Measurements) printf(format string, args ...any) {
-	if !m.opts.JSON {
-		m.out.write(fmt.Appendf(nil, format, args...))
-	}
-}
-
-// emit writes an object, only under --json.
-func (m *Measurements) emit(object any) {
-	if m.opts.JSON {
-		m.out.write(jsonLine(object))
-	}
+	return &Measurements{output: output{Options: o}}
 }
 
 // Notice shows a message that is no result, such as that the server is busy.
 func (m *Measurements) Notice(text string) {
 	m.emit(messageObject{Type: "notice", Message: text})
-	if !m.opts.JSON {
-		fmt.Fprint(m.opts.Stderr, message("notice: ", "", text))
+	if !m.JSON {
+		fmt.Fprint(m.Stderr, message("notice: ", "", text))
 	}
 }
 
@@ -48,7 +33,7 @@ func (m *Measurements) finish(summary any, err error) error {
 		m.emit(newFailureObject(err))
 	}
 	m.emit(summary)
-	return conclude(m.opts.Stderr, err, m.out.failure())
+	return m.conclude(err)
 }
 
 func bothRates(bytesPerSecond float64) string {

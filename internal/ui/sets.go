@@ -1,12 +1,9 @@
 package ui
 
 import (
-	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"haul/fileset"
@@ -39,10 +36,8 @@ var statesThatHideMembers = []string{fileset.Damaged.String(), fileset.Unsupport
 
 // SetReport shows an operation on sets. It is used by one goroutine at a time.
 type SetReport struct {
-	opts    Options
+	output
 	view    SetView
-	buffer  *bufio.Writer
-	out     results
 	summary setSummaryObject
 
 	root      string
@@ -63,8 +58,7 @@ type heldMember struct {
 
 // NewSetReport returns a report, which Finish must end.
 func NewSetReport(o Options, view SetView) *SetReport {
-	buffer := bufio.NewWriter(o.Stdout)
-	return &SetReport{opts: o, view: view, buffer: buffer, out: results{w: buffer}, summary: setSummaryObject{Type: "summary", DryRun: o.DryRun}}
+	return &SetReport{output: bufferedOutput(o), view: view, summary: setSummaryObject{Type: "summary", DryRun: o.DryRun}}
 }
 
 type memberObject struct {
@@ -106,18 +100,10 @@ type setSummaryObject struct {
 	DryRun     bool   `json:"dry_run,omitempty"`
 }
 
-func (r *SetReport) print(text string, object any) {
-	if !r.opts.JSON {
-		r.out.write([]byte(text))
-	} else if object != nil {
-		r.out.write(jsonLine(object))
-	}
-}
-
 // printStderr writes to standard error. It flushes standard output first, to keep the two in order.
 func (r *SetReport) printStderr(label, path, text string) {
-	r.out.err = cmp.Or(r.out.err, r.buffer.Flush())
-	fmt.Fprint(r.opts.Stderr, message(label, path, text))
+	r.flush()
+	fmt.Fprint(r.Stderr, message(label, path, text))
 }
 
 // Event shows one event. It returns an error once the output cannot be written.
@@ -134,13 +120,13 @@ func (r *SetReport) Event(e job.SetEvent) error {
 	case job.SetFailed:
 		r.failed(e)
 	case job.SetNotice:
-		if r.opts.JSON && !r.opts.Quiet {
-			r.print("", messageObject{"notice", newJSONPath(e.Path), e.Detail})
-		} else if !r.opts.Quiet {
+		if r.JSON && !r.Quiet {
+			r.emit(messageObject{"notice", newJSONPath(e.Path), e.Detail})
+		} else if !r.Quiet {
 			r.printStderr("notice: ", e.Path, e.Detail)
 		}
 	}
-	return r.out.failure()
+	return r.failure()
 }
 
 func (r *SetReport) member(e job.SetEvent) {
@@ -148,7 +134,7 @@ func (r *SetReport) member(e job.SetEvent) {
 	if e.Piece >= 0 {
 		object.Number = &e.Piece
 	}
-	r.print("", object)
+	r.emit(object)
 	absent := e.State == fileset.Absent.String()
 	r.mayLackMembers = r.mayLackMembers || slices.Contains(statesThatHideMembers, e.State)
 	if e.Fault {
@@ -158,8 +144,8 @@ func (r *SetReport) member(e job.SetEvent) {
 		}
 	}
 	switch {
-	case r.opts.JSON || e.Again:
-	case r.view == SetFaults && (e.Fault || r.opts.Quiet || e.State == fileset.Whole.String()):
+	case r.JSON || e.Again:
+	case r.view == SetFaults && (e.Fault || r.Quiet || e.State == fileset.Whole.String()):
 	case r.view == SetNames && absent:
 	case r.streaming:
 		r.printMember(heldMember{e.Path, e.State, e.Size, e.Piece})
@@ -188,17 +174,17 @@ func (r *SetReport) printMember(m heldMember) {
 	case r.view == SetDetails && m.piece < 0:
 		lead = fmt.Sprintf("%-9s %7s %14d ", job.Printable(m.state), "-", m.size)
 	case r.view == SetDetails:
-		lead = fmt.Sprintf("%-9s %7s %14d ", job.Printable(m.state), strconv.Itoa(m.piece), m.size)
+		lead = fmt.Sprintf("%-9s %7d %14d ", job.Printable(m.state), m.piece, m.size)
 	case r.view == SetFaults && m.state == fileset.Absent.String():
 		lead = "absent, as it may be: "
 	case r.view == SetFaults:
 		lead = "checked only for presence: "
 	}
-	r.print(lead+job.Printable(m.path)+"\n", nil)
+	r.printf("%s%s\n", lead, job.Printable(m.path))
 }
 
 func (r *SetReport) failed(e job.SetEvent) {
-	r.print("", causeObject{Type: "error", jsonPath: newJSONPath(e.Path), Cause: e.Detail})
+	r.emit(causeObject{Type: "error", jsonPath: newJSONPath(e.Path), Cause: e.Detail})
 	r.printStderr("", e.Path, e.Detail)
 }
 
@@ -214,11 +200,10 @@ func (r *SetReport) ended(e job.SetEvent) {
 	}
 	r.summary.Files, r.summary.Bytes = r.summary.Files+e.Set.Members+1, r.summary.Bytes+e.Set.Bytes
 	r.printHeld(heldMember{e.Path, "root", e.Size, -1})
-	var total string
-	if r.view == SetDetails || r.view == SetFaults && !r.opts.Quiet {
-		total = job.Printable(e.Path) + ": " + describeSet(e.Set) + "\n"
+	if r.view == SetDetails || r.view == SetFaults && !r.Quiet {
+		r.printf("%s: %s\n", job.Printable(e.Path), describeSet(e.Set))
 	}
-	r.print(total, setObject{"set", newJSONPath(e.Path), setInfoObject(*e.Set)})
+	r.emit(setObject{"set", newJSONPath(e.Path), setInfoObject(*e.Set)})
 	if r.view != SetFaults && r.faults > 0 {
 		r.printStderr("", e.Path, fmt.Sprintf("the set %s incomplete; `haul set check` names the members at fault (%d)", isOrMayBe(e.Set), e.Set.Faults))
 	}
@@ -247,23 +232,25 @@ func describeSet(s *job.SetInfo) string {
 
 func (r *SetReport) verb(t job.SetEventType) string {
 	if t == job.SetRemoved {
-		return r.opts.tense("removed", "would remove")
+		return r.tense("removed", "would remove")
 	}
-	return r.opts.tense("moved", "would move")
+	return r.tense("moved", "would move")
 }
 
 func (r *SetReport) changed(e job.SetEvent) {
 	r.summary.Files, r.summary.Bytes, r.did = r.summary.Files+1, r.summary.Bytes+e.Size, r.verb(e.Type)
-	if !r.opts.shows(job.Deleted) {
+	if !r.shows(job.Deleted) {
 		return
 	}
-	change := changeObject{"deleted", newJSONPath(e.Path), job.File.String(), e.Size, r.opts.DryRun}
+	change := changeObject{"deleted", newJSONPath(e.Path), job.File.String(), e.Size, r.DryRun}
 	if e.Type == job.SetRemoved {
-		r.print(r.did+" "+job.Printable(e.Path)+"\n", change)
+		r.printf("%s %s\n", r.did, job.Printable(e.Path))
+		r.emit(change)
 		return
 	}
 	change.Type = "moved"
-	r.print(r.did+" "+job.Printable(e.Path)+" to "+job.Printable(e.Detail)+"\n", movedObject{change, e.Detail})
+	r.printf("%s %s to %s\n", r.did, job.Printable(e.Path), job.Printable(e.Detail))
+	r.emit(movedObject{change, e.Detail})
 }
 
 // Finish reports the outcome, and returns like Reporter.Finish. A listing does
@@ -273,12 +260,12 @@ func (r *SetReport) Finish(err error) error {
 		err = nil
 	}
 	if err != nil && !errors.Is(err, job.ErrPartial) && (!run.RanToEnd(err) || r.summary.Incomplete == 0) {
-		r.print("", newFailureObject(err))
+		r.emit(newFailureObject(err))
 	}
-	r.print("", r.summary)
-	r.out.err = cmp.Or(r.out.err, r.buffer.Flush())
-	if r.did != "" && !r.opts.JSON && !r.opts.Quiet {
-		fmt.Fprintf(r.opts.Stderr, "%s %s, %s\n", r.did, plural(r.summary.Files, "file"), size(r.summary.Bytes))
+	r.emit(r.summary)
+	r.flush()
+	if r.did != "" && !r.JSON && !r.Quiet {
+		fmt.Fprintf(r.Stderr, "%s %s, %s\n", r.did, plural(r.summary.Files, "file"), size(r.summary.Bytes))
 	}
-	return conclude(r.opts.Stderr, err, r.out.failure())
+	return r.conclude(err)
 }

@@ -12,8 +12,7 @@ const logInterval = 10 * time.Second
 
 // textReporter writes for people.
 type textReporter struct {
-	opts Options
-	out  results
+	output
 	// live says that standard error is a terminal, and shared that standard
 	// output is one too, so that its lines have to make way for the bar.
 	live, shared bool
@@ -25,8 +24,7 @@ type textReporter struct {
 
 func newTextReporter(o Options) *textReporter {
 	return &textReporter{
-		opts:   o,
-		out:    results{w: o.Stdout},
+		output: output{Options: o},
 		live:   isTerminal(o.Stderr),
 		shared: isTerminal(o.Stdout),
 		logged: time.Now(),
@@ -34,7 +32,7 @@ func newTextReporter(o Options) *textReporter {
 }
 
 func (r *textReporter) Event(e job.Event) {
-	if !r.opts.shows(e.Type) {
+	if !r.shows(e.Type) {
 		return
 	}
 	switch e.Type {
@@ -43,11 +41,11 @@ func (r *textReporter) Event(e job.Event) {
 			r.progress(*e.Progress)
 		}
 	case job.Copied:
-		r.result(r.opts.tense("copied ", "would copy ") + entryName(e) + "\n")
+		r.result(r.tense("copied ", "would copy ") + entryName(e) + "\n")
 	case job.Deleted:
-		r.result(r.opts.tense("deleted ", "would delete ") + entryName(e) + "\n")
+		r.result(r.tense("deleted ", "would delete ") + entryName(e) + "\n")
 	case job.Removed:
-		r.result(r.opts.tense("removed ", "would remove ") + entryName(e) + "\n")
+		r.result(r.tense("removed ", "would remove ") + entryName(e) + "\n")
 	case job.Passed:
 		r.passed(*e.Summary)
 	case job.Differs:
@@ -65,10 +63,10 @@ func (r *textReporter) Finish(s job.Summary, err error) error {
 	if r.bar != nil {
 		r.bar.close()
 	}
-	if started := s.Transport != ""; started && !r.opts.Quiet {
-		fmt.Fprintln(r.opts.Stderr, summaryLine(r.opts, s, err))
+	if started := s.Transport != ""; started && !r.Quiet {
+		fmt.Fprintln(r.Stderr, summaryLine(r.Options, s, err))
 	}
-	return conclude(r.opts.Stderr, err, r.out.failure())
+	return r.conclude(err)
 }
 
 // passed shows a watch's first pass, and then those that did something.
@@ -77,7 +75,7 @@ func (r *textReporter) passed(s job.Summary) {
 		r.bar.close()
 	}
 	if !r.watching || s.Files+s.Deleted+s.Removed+s.Failed > 0 {
-		fmt.Fprintln(r.opts.Stderr, summaryLine(r.opts, s, nil))
+		fmt.Fprintln(r.Stderr, summaryLine(r.Options, s, nil))
 	}
 	r.bar, r.meter, r.logged, r.watching = nil, meter{}, time.Time{}, true
 }
@@ -91,26 +89,26 @@ func (r *textReporter) progress(p job.Progress) {
 	switch {
 	case r.live:
 		if r.bar == nil {
-			r.bar = newBar(r.opts.Stderr, st)
+			r.bar = newBar(r.Stderr, st)
 		}
 		r.bar.update(st)
 	case now.Sub(r.logged) >= logInterval:
 		r.logged = now
-		fmt.Fprintln(r.opts.Stderr, st)
+		fmt.Fprintln(r.Stderr, st)
 	}
 }
 
 // printStderr writes a line to standard error.
 func (r *textReporter) printStderr(line string) {
 	if r.bar == nil || !r.bar.printAbove(line) {
-		fmt.Fprint(r.opts.Stderr, line)
+		fmt.Fprint(r.Stderr, line)
 	}
 }
 
 // result writes a line to standard output.
 func (r *textReporter) result(line string) {
 	if r.bar == nil || !r.shared || !r.bar.printAbove(line) {
-		r.out.write([]byte(line))
+		r.printf("%s", line)
 	}
 }
 

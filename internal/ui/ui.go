@@ -6,6 +6,7 @@
 package ui
 
 import (
+	"bufio"
 	"cmp"
 	"fmt"
 	"io"
@@ -67,25 +68,44 @@ func New(o Options) Reporter {
 	return newTextReporter(o)
 }
 
-// results is standard output. It keeps its first error, since a list that was
-// cut short must not pass for a whole one.
-type results struct {
-	w   io.Writer
-	err error
+// output is where a command's results and messages go. It keeps the first error
+// of standard output, since a list that was cut short must not pass for a whole one.
+type output struct {
+	Options
+	// buffer, unless nil, is what Stdout has been replaced with.
+	buffer *bufio.Writer
+	err    error
 }
 
-func (r *results) write(line []byte) {
-	if r.err == nil {
-		_, r.err = r.w.Write(line)
+// bufferedOutput is for long lists. Its user must call flush.
+func bufferedOutput(o Options) output {
+	buffer := bufio.NewWriter(o.Stdout)
+	o.Stdout = buffer
+	return output{Options: o, buffer: buffer}
+}
+
+func (o *output) flush() { o.err = cmp.Or(o.err, o.buffer.Flush()) }
+
+// printf writes a result as text, and nothing under --json.
+func (o *output) printf(format string, args ...any) {
+	if !o.JSON && o.err == nil {
+		_, o.err = fmt.Fprintf(o.Stdout, format, args...)
+	}
+}
+
+// emit writes a result as an object, only under --json.
+func (o *output) emit(object any) {
+	if o.JSON && o.err == nil {
+		_, o.err = o.Stdout.Write(jsonLine(object))
 	}
 }
 
 // failure returns the first error in writing, or nil.
-func (r *results) failure() error {
-	if r.err == nil {
+func (o *output) failure() error {
+	if o.err == nil {
 		return nil
 	}
-	return &job.Error{Code: job.ErrFailed, Cause: "cannot write to standard output: " + r.err.Error()}
+	return &job.Error{Code: job.ErrFailed, Cause: "cannot write to standard output: " + o.err.Error()}
 }
 
 // message is a line for standard error about a path, which may be empty.
@@ -97,13 +117,14 @@ func message(label, path, text string) string {
 }
 
 // conclude prints how the job and its output failed, and returns the first.
-func conclude(stderr io.Writer, err, outputErr error) error {
+func (o *output) conclude(err error) error {
+	outputErr := o.failure()
 	if err != nil {
-		fmt.Fprintf(stderr, "haul: %v\n", job.AsError(err))
+		fmt.Fprintf(o.Stderr, "haul: %v\n", job.AsError(err))
 	}
 	// A failure of the output may be what has ended the job, and is then printed only once.
 	if outputErr != nil && (err == nil || *job.AsError(err) != *job.AsError(outputErr)) {
-		fmt.Fprintf(stderr, "haul: %v\n", outputErr)
+		fmt.Fprintf(o.Stderr, "haul: %v\n", outputErr)
 	}
 	return cmp.Or(err, outputErr)
 }
