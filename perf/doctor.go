@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -93,25 +94,16 @@ func (p *peer) probeEach(ctx context.Context) ([]Link, error) {
 	names := p.transports()
 	probes := make([]Link, len(names))
 	var group errgroup.Group
-	var rdma []int
-	probe := func(which ...int) {
+	var rdmaTurn sync.Mutex
+	for i, name := range names {
 		group.Go(func() (err error) {
-			for _, i := range which {
-				probes[i], err = p.try(ctx, Link{Transport: names[i], Lanes: 1, Push: true}, 0)
-				if err != nil {
-					break
-				}
+			if negotiate.IsRDMA(name) {
+				rdmaTurn.Lock()
+				defer rdmaTurn.Unlock()
 			}
+			probes[i], err = p.try(ctx, Link{Transport: name, Lanes: 1, Push: true}, 0)
 			return err
 		})
 	}
-	for i, name := range names {
-		if negotiate.IsRDMA(name) {
-			rdma = append(rdma, i)
-		} else {
-			probe(i)
-		}
-	}
-	probe(rdma...)
 	return probes, group.Wait()
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -52,6 +53,15 @@ func (t *runner) runOnce(ctx context.Context, r row, m mover, src string) (s sam
 		return s, err
 	}
 	return s, compareTrees(ctx, src, c.dst)
+}
+
+// compareTrees reports differences in names, kinds or contents. It shares no code with haul, whose own verification is under test.
+func compareTrees(ctx context.Context, src, dst string) error {
+	out, err := exec.CommandContext(ctx, "diff", "--recursive", "--brief", "--no-dereference", "--", src, dst).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("comparing the copy with its source: %w: %s", err, lastLines(string(out)))
+	}
+	return nil
 }
 
 // transfer runs the server at site B for as long as the client runs.
