@@ -9,10 +9,9 @@ import (
 	"path"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"haul/fileset/internal/format"
 	"haul/fileset/internal/unread"
+	"haul/internal/async"
 	"haul/internal/spill"
 )
 
@@ -159,17 +158,8 @@ func (s *walkState) follow(ctx context.Context, root *Member, list refList) erro
 			return err
 		}
 		found, batch := make([]probedMember, len(refs)), &examiner{seen: &s.seen, begun: map[string]func() (fileInfo, error){}}
-		var probes errgroup.Group
-		workers := min(max(s.Parallelism, 1), len(refs))
-		for first := range workers {
-			probes.Go(func() error {
-				for i := first; i < len(refs) && ctx.Err() == nil; i += workers {
-					found[i] = dir.probe(refs[i], batch)
-				}
-				return context.Cause(ctx)
-			})
-		}
-		if err := probes.Wait(); err != nil {
+		async.Each(len(refs), max(s.Parallelism, 1), func(i int) { found[i] = dir.probe(refs[i], batch) })
+		if err := context.Cause(ctx); err != nil { // A probe opens nothing once the context has ended.
 			return err
 		}
 		for i := range found {

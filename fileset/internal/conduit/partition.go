@@ -2,6 +2,7 @@ package conduit
 
 import (
 	"cmp"
+	"fmt"
 	"hash/maphash"
 	"math"
 	"path"
@@ -133,7 +134,7 @@ func (t template) expand(name []byte, row int32) []byte {
 		if len(f.column.texts) > 0 {
 			name = append(name, f.column.texts[row]...)
 		} else {
-			name = f.number.Append(name, f.column.numbers[row])
+			name = fmt.Appendf(name, string(f.number), f.column.numbers[row])
 		}
 	}
 	return append(name, t.end...)

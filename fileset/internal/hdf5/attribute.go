@@ -33,12 +33,8 @@ func (o Object) Attribute(name string) (value Value, found bool, err error) {
 // denseAttributes calls each for the attributes in a fractal heap whose names hash as name does.
 func (f *File) denseAttributes(info []byte, name string, each func(message) error) error {
 	const idSize, hashAt, recordSize = 8, 13, 17
-	heap, index, err := f.denseStorage(info, 2)
-	if heap == nil {
-		return err
-	}
-	tree, err := f.btree2(index)
-	if err != nil {
+	heap, tree, err := f.denseStorage(info, 2)
+	if heap == nil || err != nil {
 		return err
 	}
 	if tree.kind != recordAttributeName || tree.recordSize != recordSize {

@@ -163,12 +163,8 @@ func (f *File) decodeLink(data []byte, each func(Link) error) error {
 // index of their names, since the heap may also hold deleted ones.
 func (f *File) denseLinks(info []byte, name string, each func(Link) error) error {
 	const hashSize, idSize = 4, 7
-	heap, index, err := f.denseStorage(info, 8)
-	if heap == nil {
-		return err
-	}
-	tree, err := f.btree2(index)
-	if err != nil {
+	heap, tree, err := f.denseStorage(info, 8)
+	if heap == nil || err != nil {
 		return err
 	}
 	if tree.kind != recordLinkName || tree.recordSize != hashSize+idSize {
@@ -209,18 +205,21 @@ func (f *File) denseLinks(info []byte, name string, each func(Link) error) error
 
 // denseStorage decodes a link info or attribute info message, which differ in the
 // width of a counter. The heap is nil if everything is in the object's header.
-func (f *File) denseStorage(info []byte, orderSize int) (heap *fractalHeap, nameIndex uint64, err error) {
+func (f *File) denseStorage(info []byte, orderSize int) (heap *fractalHeap, nameIndex btree2, err error) {
 	const tracksOrder = 0x01
 	c := f.cursor(info)
 	c.require(c.u8() == 0)
 	if c.u8()&tracksOrder != 0 {
 		c.skip(orderSize)
 	}
-	address, nameIndex := c.address(), c.address()
+	address, indexAddress := c.address(), c.address()
 	if c.failed || address == undefined {
-		return nil, 0, c.check("object header")
+		return nil, nameIndex, c.check("object header")
 	}
 	heap, err = f.fractalHeap(address)
+	if err == nil {
+		nameIndex, err = f.btree2(indexAddress)
+	}
 	return heap, nameIndex, err
 }
 

@@ -2,6 +2,7 @@
 package pattern
 
 import (
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -9,36 +10,16 @@ import (
 	"haul/fileset/internal/format"
 )
 
-// Number is a way to write a number.
-type Number struct {
-	width int
-	zeros bool
-}
+// Number is a way to write a number, as a verb of package fmt.
+type Number string
 
 // ParseNumber reads a width such as "", "6" or "06".
 func ParseNumber(digits string) (Number, error) {
 	width, err := strconv.ParseUint("0"+digits, 10, 31)
 	if err != nil || width > format.MaxName {
-		return Number{}, format.Unsupported("its pattern has a width of %.40s, and the limit is %d", digits, format.MaxName)
+		return "", format.Unsupported("its pattern has a width of %.40s, and the limit is %d", digits, format.MaxName)
 	}
-	return Number{width: int(width), zeros: strings.HasPrefix(digits, "0")}, nil
-}
-
-// Append appends n to name.
-func (f Number) Append(name []byte, n int64) []byte {
-	var room [20]byte
-	digits := strconv.AppendInt(room[:0], n, 10)
-	padding, pad := f.width-len(digits), byte(' ')
-	if f.zeros {
-		pad = '0'
-		if n < 0 {
-			name, digits = append(name, '-'), digits[1:]
-		}
-	}
-	for range padding {
-		name = append(name, pad)
-	}
-	return append(name, digits...)
+	return Number("%" + digits + "d"), nil
 }
 
 // Printf is a name with at most one number in it.
@@ -67,8 +48,7 @@ func (p Printf) Name(n int64) string {
 	if !p.Numbered {
 		return p.before
 	}
-	var room [32]byte
-	return p.before + string(p.number.Append(room[:0], n)) + p.after
+	return p.before + fmt.Sprintf(string(p.number), n) + p.after
 }
 
 // WithoutWriterDir undoes a doubled directory. A writer that is asked for "out/run" stores the name "out/run/x" in

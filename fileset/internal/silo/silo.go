@@ -52,7 +52,6 @@ type variables interface {
 
 // master is a file that is being read.
 type master struct {
-	root    *format.Root
 	vars    variables
 	work    *budget
 	objects []multiblock
@@ -64,7 +63,7 @@ type master struct {
 }
 
 func newMaster(root *format.Root, vars variables, work *budget) *master {
-	return &master{root: root, vars: vars, work: work, members: members{root: root}}
+	return &master{vars: vars, work: work, members: members{root: root}}
 }
 
 func (m *master) add(o multiblock) error {
