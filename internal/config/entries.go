@@ -27,25 +27,6 @@ type Problem struct {
 	Mistake bool
 }
 
-// Load is LoadSite that refuses any mistake.
-func Load(file string, root bool) (*Settings, error) {
-	site, err := LoadSite(file, root)
-	if err != nil {
-		return nil, err
-	}
-	return site.Settings, site.Mistake()
-}
-
-// Mistake returns the first problem that is a mistake, or nil.
-func (site *Site) Mistake() error {
-	for _, p := range site.Problems {
-		if p.Mistake {
-			return p.Err
-		}
-	}
-	return nil
-}
-
 // Recheck asks the system again about some users' accounts. If those have changed, it returns
 // a site that differs in its users and problems alone. Otherwise it returns nil.
 func (site *Site) Recheck(ctx context.Context, users []string) (*Site, error) {

@@ -35,10 +35,24 @@ path = "/scratch/{user}"
 write = ["*"]
 `
 
+// load reads a site's settings as root would, and refuses any mistake.
+func load(file string) (*Settings, error) {
+	site, err := LoadSite(file, true)
+	if err != nil {
+		return nil, err
+	}
+	for _, problem := range site.Problems {
+		if problem.Mistake {
+			return site.Settings, problem.Err
+		}
+	}
+	return site.Settings, nil
+}
+
 func loadText(t *testing.T, dir, text string) (*Settings, error) {
 	file := filepath.Join(dir, "haul.toml")
 	check.Must(t, os.WriteFile(file, []byte(text), 0o600))
-	return Load(file, true)
+	return load(file)
 }
 
 func TestSettingsMeanTheSameHoweverTheyAreSaved(t *testing.T) {
@@ -100,7 +114,7 @@ func TestAWrongSettingIsRefusedWithItsLine(t *testing.T) {
 }
 
 func TestTheSampleSettingsAreGood(t *testing.T) {
-	_, err := Load("../../packaging/haul.toml", true)
+	_, err := load("../../packaging/haul.toml")
 	check.Must(t, err)
 }
 

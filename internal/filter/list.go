@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"path"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -106,15 +106,6 @@ func (l *listReader) refuse(fault, remedy string) error {
 
 // cleanPath drops empty and "." elements. It fails on "..", which cannot be
 // resolved without knowing which elements are symlinks.
-func cleanPath(path string) (string, bool) {
-	if job.ValidPath(path) {
-		return path, true
-	}
-	names := slices.DeleteFunc(strings.Split(path, "/"), func(name string) bool {
-		return name == "" || name == "."
-	})
-	if len(names) == 0 {
-		return ".", true
-	}
-	return strings.Join(names, "/"), !slices.Contains(names, "..")
+func cleanPath(name string) (string, bool) {
+	return path.Clean("./" + name), !strings.Contains("/"+name+"/", "/../")
 }

@@ -1,9 +1,9 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -75,7 +75,6 @@ func (w Workload) Size() (files int, bytes int64) {
 // Write creates the workload below dir, which it makes if need be.
 func (w Workload) Write(ctx context.Context, dir string) error {
 	content := w.random("content")
-	buf := make([]byte, mib)
 	made := ""
 	for name, size := range w.files() {
 		path := filepath.Join(dir, name)
@@ -85,7 +84,7 @@ func (w Workload) Write(ctx context.Context, dir string) error {
 			}
 			made = parent
 		}
-		if err := writeFile(ctx, path, size, content, buf); err != nil {
+		if err := writeFile(ctx, path, size, content); err != nil {
 			return err
 		}
 	}
@@ -122,24 +121,12 @@ func (w Workload) files() iter.Seq2[string, int64] {
 	}
 }
 
-func writeFile(ctx context.Context, path string, size int64, content io.Reader, buf []byte) (err error) {
+func writeFile(ctx context.Context, path string, size int64, content io.Reader) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, f.Close()) }()
-	for size > 0 {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		chunk := buf[:min(size, int64(len(buf)))]
-		if _, err := io.ReadFull(content, chunk); err != nil {
-			return err
-		}
-		if _, err := f.Write(chunk); err != nil {
-			return err
-		}
-		size -= int64(len(chunk))
-	}
-	return nil
+	defer context.AfterFunc(ctx, func() { f.Close() })() // Closing the file ends a long copy.
+	_, err = io.CopyN(f, content, size)
+	return cmp.Or(ctx.Err(), err, f.Close())
 }

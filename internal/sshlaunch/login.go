@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"haul/internal/async"
 	"haul/internal/job"
 )
 
@@ -134,15 +135,9 @@ func (l *login) awaitExit() (status int) {
 }
 
 func (l *login) keepAlive(ctx context.Context) {
-	ticker := time.NewTicker(pingEvery)
-	defer ticker.Stop()
-	for {
+	l.ping()
+	for async.Sleep(ctx, pingEvery) == nil {
 		l.ping()
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
 	}
 }
 

@@ -79,30 +79,22 @@ type Reader struct {
 }
 
 // NewReader returns a Reader of stream.
-func NewReader(stream io.Reader) *Reader {
-	return &Reader{stream: stream, buf: make([]byte, lengthSize)}
-}
+func NewReader(stream io.Reader) *Reader { return &Reader{stream: stream} }
 
 // Read returns the next message. A frame that is longer than limit or malformed
 // is a *job.Error; any other error is the stream's.
 func (r *Reader) Read(limit int) (*Message, error) {
-	if _, err := io.ReadFull(r.stream, r.buf[:lengthSize]); err != nil {
+	frame, err := readFrame(r.stream, r.buf, limit)
+	if err != nil {
 		return nil, err
 	}
-	size := int64(binary.BigEndian.Uint32(r.buf[:lengthSize]))
-	if size > int64(limit) {
-		return nil, job.Violation("a frame of %d bytes is over the limit of %d", size, limit)
-	}
-	r.buf = slices.Grow(r.buf[:0], int(size))
-	if _, err := io.ReadFull(r.stream, r.buf[:size]); err != nil {
-		return nil, err
-	}
+	r.buf = frame
 	m := new(Message)
-	if err := decoding.Unmarshal(r.buf[:size], m); err != nil {
+	if err := decoding.Unmarshal(frame[lengthSize:], m); err != nil {
 		return nil, job.Violation("a malformed frame (%v)", err)
 	}
 	if m.Request != nil {
-		if err := checkRequest(r.buf[:size], m.Request); err != nil {
+		if err := checkRequest(frame[lengthSize:], m.Request); err != nil {
 			return nil, err
 		}
 	}
@@ -118,16 +110,19 @@ func (r *Reader) Read(limit int) (*Message, error) {
 const EmptyFrame = "\x00\x00\x00\x00"
 
 // ReadFrame returns the next frame without decoding it, including its length prefix.
-func ReadFrame(stream io.Reader) ([]byte, error) {
-	var length [lengthSize]byte
-	if _, err := io.ReadFull(stream, length[:]); err != nil {
+func ReadFrame(stream io.Reader) ([]byte, error) { return readFrame(stream, nil, MaxFrame) }
+
+// readFrame is ReadFrame with a limit. It uses buf if the frame fits.
+func readFrame(stream io.Reader, buf []byte, limit int) ([]byte, error) {
+	prefix := slices.Grow(buf[:0], lengthSize)[:lengthSize]
+	if _, err := io.ReadFull(stream, prefix); err != nil {
 		return nil, err
 	}
-	size := binary.BigEndian.Uint32(length[:])
-	if size > MaxFrame {
-		return nil, job.Violation("a frame of %d bytes is over the limit of %d", size, MaxFrame)
+	size := int64(binary.BigEndian.Uint32(prefix))
+	if size > int64(limit) {
+		return nil, job.Violation("a frame of %d bytes is over the limit of %d", size, limit)
 	}
-	frame := append(length[:], make([]byte, size)...)
+	frame := slices.Grow(prefix, int(size))[:lengthSize+size]
 	_, err := io.ReadFull(stream, frame[lengthSize:])
 	return frame, err
 }
