@@ -197,7 +197,7 @@ func (b *backups) makeDir(dir string, like *storage.Info, displace bool) error {
 
 // copyAccess gives a private directory the group and mode of another. If it cannot have that group, it stays private.
 func copyAccess(dir int, name string, like *storage.Info) {
-	if unix.Fchownat(dir, name, keepID, int(like.GID), unix.AT_SYMLINK_NOFOLLOW) == nil {
+	if err := chownAt(dir, name, keepID, int(like.GID)); err == nil {
 		_ = chmodAt(dir, name, like.Mode|ownerRWX)
 	}
 }

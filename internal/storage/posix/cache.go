@@ -35,7 +35,8 @@ func (c *coldFile) reading(offset int64) {
 		return
 	}
 	step, known := offset/readStep+1, c.step.Load()
-	if step <= known || !c.step.CompareAndSwap(known, step) {
+	isFirstInStep := step > known && c.step.CompareAndSwap(known, step)
+	if !isFirstInStep {
 		return
 	}
 	from := step + stepsAhead - 1

@@ -59,7 +59,7 @@ func measureLag(dir int) time.Duration {
 	for _, pause := range []time.Duration{0, tick} { // The first touch may fall into the tick of the last change.
 		time.Sleep(pause)
 		touched := time.Now()
-		if touchDir(dir) != nil {
+		if err := touchDir(dir); err != nil {
 			return 0
 		}
 		after, err := statOpen(dir)

@@ -71,9 +71,11 @@ func (l *lease) end(t *destTree, leavesFilesBelow func() bool) {
 	stays := leavesFilesBelow()
 	l.lock.release(func(name string) error {
 		return t.dirs.with(".", func(top *directory) error {
-			rename := func() error { return renameAt(top.fd, name, staging.WithoutOwner(top.id, name)) }
-			if stays && preservingDir(top.fd, rename) == nil {
-				return nil
+			if stays {
+				rename := func() error { return renameAt(top.fd, name, staging.WithoutOwner(top.id, name)) }
+				if err := preservingDir(top.fd, rename); err == nil {
+					return nil
+				}
 			}
 			return removeHidden(top.fd, name)
 		})

@@ -174,7 +174,10 @@ func (ls *leftovers) DropLeftovers(_ context.Context, covers func(dir string) bo
 	ls.inspectAll(func(l inspected) {
 		if staging.IsLease(l.name) {
 			leases = append(leases, l)
-		} else if !ls.dropIfUnwanted(l, covers(l.dir)) && len(hasFiles) < maxLeaseHolders {
+			return
+		}
+		dropped := ls.dropIfUnwanted(l, covers(l.dir))
+		if !dropped && len(hasFiles) < maxLeaseHolders {
 			hasFiles[l.owner] = true
 		}
 	})

@@ -47,17 +47,23 @@ func holdLivenessLock(dir int, nameFor func(lockScope) string) (livenessLock, er
 	if err != nil {
 		return livenessLock{fd: -1}, err
 	}
-	// Setting the size takes no block, and reaches a server at once.
-	if lockWhole(fd) != nil || unix.Ftruncate(fd, 1) != nil {
+	err = lockWhole(fd)
+	if err == nil {
+		err = unix.Ftruncate(fd, 1) // Setting the size takes no block, and reaches a server at once.
+	}
+	if err != nil {
 		closeQuietly(fd)
-		return livenessLock{name: name, fd: -1}, nil
+		fd = -1
 	}
 	return livenessLock{name: name, fd: fd}, nil
 }
 
 // unlock empties and unlocks the file. If the file cannot be emptied, the lock has to last as long as the process.
 func (l *livenessLock) unlock() {
-	if l.name != "" && l.fd >= 0 && unix.Ftruncate(l.fd, 0) == nil {
+	if l.name == "" || l.fd < 0 {
+		return
+	}
+	if err := unix.Ftruncate(l.fd, 0); err == nil {
 		closeQuietly(l.fd)
 		l.fd = -1
 	}

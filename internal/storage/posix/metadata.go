@@ -76,8 +76,10 @@ func (m *metadata) updateAccess(dir *directory, name string, e *job.Entry, old *
 	mode, fd := old.Mode, -1
 	if m.preserve.Xattrs || m.preserve.ACLs {
 		// Reading and setting attributes takes the same permissions as the data does.
-		if mode&0o600 != 0o600 && isMine(old) && os.Geteuid() != 0 && chmodAt(dir.fd, name, mode|0o600) == nil {
-			mode |= 0o600
+		if mode&0o600 != 0o600 && isMine(old) && os.Geteuid() != 0 {
+			if err := chmodAt(dir.fd, name, mode|0o600); err == nil {
+				mode |= 0o600
+			}
 		}
 		fd, err = openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
 		if err == nil {
@@ -187,7 +189,7 @@ func (m *metadata) setOwner(dir *directory, name string, e *job.Entry, old *stor
 	if uid == keepID && gid == keepID {
 		return false, nil
 	}
-	err = ignoringEINTR(func() error { return unix.Fchownat(dir.fd, name, uid, gid, unix.AT_SYMLINK_NOFOLLOW) })
+	err = chownAt(dir.fd, name, uid, gid)
 	return err == nil, m.tolerate("owners", e, err)
 }
 

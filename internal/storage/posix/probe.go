@@ -81,13 +81,13 @@ func (p *prober) resolutionIn(dir *directory) time.Duration {
 		return resolution
 	}
 	name := staging.NewName(dir.id, &job.Entry{}, staging.DataSuffix)
-	if touch(dir.fd, name) != nil {
+	if err := touch(dir.fd, name); err != nil {
 		return time.Nanosecond
 	}
 	defer func() { _ = unlinkAt(dir.fd, name, 0) }()
 	awkward := job.Time{Sec: 1_234_567_891, Nsec: 123_456_789}
 	resolution := storage.TimesNotKept
-	if setModTime(dir.fd, name, awkward) == nil {
+	if err := setModTime(dir.fd, name, awkward); err == nil {
 		if kept, err := lookAt(dir.fd, name); err == nil && kept.ModTime.Std().Sub(awkward.Std()).Abs() < 2*time.Second {
 			resolution = storage.TimeUnit(kept.ModTime)
 		}

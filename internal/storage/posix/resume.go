@@ -33,7 +33,8 @@ func (r resumer) Resume(_ context.Context, e *job.Entry) (storage.Writer, ranges
 		return nil, nil
 	}
 	if best.liveness == dead && isAdoptable(best.info) {
-		if f, kept := r.adopt(e, best.leftover); f != nil {
+		f, kept := r.adopt(e, best.leftover)
+		if f != nil {
 			return f, kept
 		}
 	}
@@ -210,7 +211,7 @@ func (f *stagedFile) copyFromBasis(ctx context.Context) {
 	defer basis.Close()
 	for _, r := range journalBeside(f, f.basis) {
 		// What is not copied is fetched. An error in writing comes again then, or with the checkpoint.
-		if storage.Copy(ctx, f, basis, r) != nil {
+		if err := storage.Copy(ctx, f, basis, r); err != nil {
 			break
 		}
 	}

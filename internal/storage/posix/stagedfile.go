@@ -120,7 +120,7 @@ func (f *stagedFile) openBeside(name string) (storage.Reader, error) {
 func (f *stagedFile) Contents(use func(fileset.Contents)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.extend() == nil { // Seal reports a failure.
+	if err := f.extend(); err == nil { // Seal reports a failure.
 		use(&openFile{f.fd, &storage.Info{Entry: *f.entry}})
 	}
 }
@@ -236,14 +236,16 @@ func (f *stagedFile) seal() error {
 	if err != nil || f.fd < 0 {
 		return f.tree.fail(f.entry.Path, "set its metadata", err)
 	}
-	if f.keepsOpen && f.volume.needsSync && (f.entry.Size >= largeFile || !f.volume.prefersVolumeSync()) {
+	syncsSingly := f.keepsOpen && f.volume.needsSync && (f.entry.Size >= largeFile || f.volume.claimSingleSync())
+	if syncsSingly {
 		return nil // Stage syncs and closes it.
 	}
 	return f.tree.fail(f.entry.Path, "write", f.closeEarly())
 }
 
 func (f *stagedFile) Discard() {
-	if !f.stopWrites() {
+	first := f.stopWrites()
+	if !first {
 		return
 	}
 	f.tree.space.untrack(f)
@@ -271,7 +273,12 @@ func (f *stagedFile) KeepForResume() {
 	defer f.tree.space.small.forget(f)
 	_ = f.Checkpoint() // A rerun checks what is there.
 	_ = f.endJournal(false)
-	if f.stopWrites() && !f.tree.space.holdUntilEnd(f) {
+	first := f.stopWrites()
+	if !first {
+		return
+	}
+	held := f.tree.space.holdUntilEnd(f)
+	if !held {
 		f.stager.keepForResume(f.staged(), f.entry.Size)
 	}
 }

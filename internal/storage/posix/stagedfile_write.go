@@ -147,9 +147,11 @@ func (f *stagedFile) CopyFrom(basis storage.Reader, p []byte, offset int64) erro
 	}
 	old, isFile := basis.(*fileReader)
 	return f.writing(func() error {
-		if isFile && !f.entry.Sparse && copyRange(old.fd, f.fd, offset, len(p)) == nil && holdsBytes(f.fd, p, offset) {
-			f.noteData(offset, int64(len(p)))
-			return nil
+		if isFile && !f.entry.Sparse {
+			if err := copyRange(old.fd, f.fd, offset, len(p)); err == nil && holdsBytes(f.fd, p, offset) {
+				f.noteData(offset, int64(len(p)))
+				return nil
+			}
 		}
 		return f.write(p, offset)
 	})

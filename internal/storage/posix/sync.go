@@ -70,8 +70,8 @@ type volume struct {
 	pending atomic.Bool
 }
 
-// prefersVolumeSync counts one more small file or directory, and reports whether it is better left to a sync of the volume.
-func (v *volume) prefersVolumeSync() bool { return v.fd >= 0 && v.singleSyncs.Add(1) > maxSingleSyncs }
+// claimSingleSync counts one more small file or directory. It returns false if that is better left to a sync of the volume.
+func (v *volume) claimSingleSync() bool { return v.fd < 0 || v.singleSyncs.Add(1) <= maxSingleSyncs }
 
 // syncer makes a job's changes durable, one by one or for a whole volume. It is safe for concurrent use.
 type syncer struct {
@@ -139,7 +139,8 @@ func (s *syncer) syncSoon(dir *directory, name string) error {
 	if !v.needsSync {
 		return nil
 	}
-	if v.prefersVolumeSync() {
+	singly := v.claimSingleSync()
+	if !singly {
 		v.pending.Store(true)
 		return nil
 	}
@@ -202,7 +203,8 @@ func (s *syncer) syncVolumes() error {
 	volumes := slices.Collect(maps.Values(s.volumes))
 	s.mu.Unlock()
 	for _, v := range volumes {
-		if !v.pending.Swap(false) {
+		pending := v.pending.Swap(false)
+		if !pending {
 			continue
 		}
 		if err := syncfs(v.fd); err != nil {

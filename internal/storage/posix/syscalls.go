@@ -107,6 +107,10 @@ func linkAt(fromDir int, from string, toDir int, to string) error {
 	return ignoringEINTR(func() error { return unix.Linkat(fromDir, from, toDir, to, 0) })
 }
 
+func chownAt(dir int, name string, uid, gid int) error {
+	return ignoringEINTR(func() error { return unix.Fchownat(dir, name, uid, gid, unix.AT_SYMLINK_NOFOLLOW) })
+}
+
 func truncate(fd int, size int64) error {
 	return ignoringEINTR(func() error { return unix.Ftruncate(fd, size) })
 }

@@ -80,8 +80,12 @@ func (u *upload) Checkpoint() (kept ranges.Set, err error) {
 	u.mu.Lock()
 	kept = slices.Clone(u.stored)
 	u.mu.Unlock()
-	if err := u.sync(); err != nil || u.staged == "" || !u.writeNote(kept) {
+	if err := u.sync(); err != nil || u.staged == "" {
 		return nil, err
+	}
+	noted := u.writeNote(kept)
+	if !noted {
+		return nil, nil
 	}
 	return kept, nil
 }
@@ -157,7 +161,7 @@ func (u *upload) Close(failure error) (kept ranges.Set) {
 	}
 	if u.spec.Stream && u.old == nil {
 		// Unlike a rename, a link cannot replace what another upload has put there meanwhile.
-		if u.sync() == nil && u.hasNoForeignData() && len(u.stored.Complement(u.end())) == 0 {
+		if err := u.sync(); err == nil && u.hasNoForeignData() && len(u.stored.Complement(u.end())) == 0 {
 			_ = linkAt(u.dir.fd, u.staged, u.dir.fd, u.name) // If this fails, the client begins again.
 		}
 		u.discard()

@@ -135,9 +135,10 @@ func (u *upload) openInPlace() (err error) {
 	if err != nil {
 		return err
 	}
-	// Two appends would overwrite each other. Storage that has no locks goes without.
-	if u.spec.Kind == storage.UploadAppend && isErrno(unix.Flock(u.fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		return storage.ErrBusy
+	if u.spec.Kind == storage.UploadAppend { // Two appends would overwrite each other. Storage that has no locks goes without.
+		if err := unix.Flock(u.fd, unix.LOCK_EX|unix.LOCK_NB); isErrno(err, unix.EWOULDBLOCK) {
+			return storage.ErrBusy
+		}
 	}
 	file, err := statOpen(u.fd)
 	if u.spec.Kind == storage.UploadAppend {

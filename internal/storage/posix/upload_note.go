@@ -121,8 +121,10 @@ func (u *upload) createNote(name string) (err error) {
 // writeNote reports whether the note is there. It writes through a descriptor that it keeps,
 // so that an upload which another has superseded never overwrites that one's note.
 func (u *upload) writeNote(synced ranges.Set) bool {
-	if u.noteFD < 0 && u.createNote(staging.UploadNoteName(u.dir.id, u.name)) != nil {
-		return false
+	if u.noteFD < 0 {
+		if err := u.createNote(staging.UploadNoteName(u.dir.id, u.name)); err != nil {
+			return false
+		}
 	}
 	b := (&uploadNote{u.staged, u.spec.Client, contentsID(u.old), u.spec.Stream, u.spec.Size, synced}).encode()
 	return writeFull(u.noteFD, b, 0) == nil && unix.Ftruncate(u.noteFD, int64(len(b))) == nil && u.ownsNote()
