@@ -178,14 +178,11 @@ func (s *syncer) syncDir(path string) error {
 // syncParents calls syncDir once for each directory that holds some of a batch. It returns the errors by directory.
 func (s *syncer) syncParents(batch []storage.Staged) map[string]error {
 	byPath := make(map[string]error)
-	var paths []string
 	for _, file := range batch {
 		parent, _ := job.Split(file.Path)
-		if _, seen := byPath[parent]; !seen {
-			byPath[parent] = nil
-			paths = append(paths, parent)
-		}
+		byPath[parent] = nil
 	}
+	paths := slices.Sorted(maps.Keys(byPath))
 	errs := make([]error, len(paths))
 	async.Each(len(paths), s.tree.class.metadataParallelism(), func(i int) { errs[i] = s.syncDir(paths[i]) })
 	for i, path := range paths {
