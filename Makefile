@@ -14,7 +14,7 @@ NFPM         := .tools/nfpm-$(NFPM_VERSION)
 # The longest package goes first, and its tests wait more than they compute.
 HOST_TESTS = haul/integration $$(go list ./... | grep -v '^haul/integration')
 
-# The RDMA tests boot two guests, which need the processors to themselves.
+# The RDMA tests boot two guests.
 GUEST_TESTS  := haul/integration/rdma
 GUEST_KERNEL := .tools/guest-kernel
 GUEST_NEEDS  := qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers
@@ -22,8 +22,24 @@ GUEST_NEEDS  := qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-provid
 # The race detector has nothing of haul's to find in ciphers and compressors, and makes them ten times slower.
 UNWATCHED  := crypto/internal golang.org/x/crypto github.com/klauspost
 RACE_FLAGS  = $(shell go env GOFLAGS) $(UNWATCHED:%=-gcflags=%/...=-race=false)
+RACE_ENV    = CGO_ENABLED=1 GOFLAGS='$(RACE_FLAGS)' GORACE=atexit_sleep_ms=0
 
-.PHONY: build install dist demo test check check-needs check-code check-rdma check-slurm guests lint fuzz races chaos bench bench-rdma
+# Neither these packages nor their tests start a goroutine, so they run without the race detector.
+SEQUENTIAL_PACKAGES := haul/fileset/internal/... haul/internal/filter haul/internal/spill
+CONCURRENT_PACKAGES  = $(filter-out $(shell go list haul/integration/... $(SEQUENTIAL_PACKAGES)),$(shell go list ./...))
+
+# These tests spend their time on copies of the storage, and on hundreds of ordinary reruns. They run without it too.
+POWER_CUT_TESTS    := ^TestAPowerCut.*BreaksNoPromise$$
+POWER_CUT_PACKAGES := haul/internal/sets/swap haul/internal/shard
+
+# These integration tests run jobs in the test's own process, so they need the race detector there.
+IN_PROCESS_TESTS := ^TestRandomTrees|^TestABurst
+
+# check-code runs all of go vet.
+GO_TEST := go test -vet=off -count=1 -timeout 25m
+
+.PHONY: build install dist demo test check check-needs check-code check-from-outside check-from-inside check-integration \
+	check-packages check-rdma check-slurm guests lint fuzz races chaos bench bench-rdma
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haul ./cmd/haul
@@ -44,12 +60,30 @@ demo: build
 test:
 	CGO_ENABLED=0 go test -short -vet=off -count=1 -parallel 8 $(HOST_TESTS)
 
+# One half mostly waits and the other mostly computes, so they run side by side. The burst needs the processors to itself.
 check:
-	@$(MAKE) --no-print-directory -j 2 check-needs check-code
-	CGO_ENABLED=1 GOFLAGS='$(RACE_FLAGS)' go test -race -count=1 -timeout 25m -parallel 4 $(HOST_TESTS)
-	GOFLAGS='$(RACE_FLAGS)' scripts/races -count=3 -run '^TestShardsSplitOneFile$$'
-	CGO_ENABLED=0 go test -count=1 -run '^TestABurstOfClients' haul/integration
-	@$(MAKE) --no-print-directory check-rdma
+	@$(MAKE) --no-print-directory -j 2 check-from-outside check-from-inside
+	CGO_ENABLED=0 $(GO_TEST) -run '^TestABurstOfClients' haul/integration
+
+# Emulated guests are slow as it is, so they go ahead of the other half.
+check-from-outside: check-needs
+	@nice -n -10 $(MAKE) --no-print-directory check-rdma
+	@$(MAKE) --no-print-directory check-integration
+
+check-from-inside: check-needs check-code
+	@$(MAKE) --no-print-directory check-packages
+	$(RACE_ENV) $(GO_TEST) -race -parallel 4 -run '$(IN_PROCESS_TESTS)' haul/integration
+	$(RACE_ENV) scripts/races -vet=off -count=3 -run '^TestShardsSplitOneFile$$'
+
+check-integration:
+	$(RACE_ENV) go build -race -ldflags=-w -o bin/haul-race ./cmd/haul
+	CGO_ENABLED=0 $(GO_TEST) -parallel 8 -skip '$(IN_PROCESS_TESTS)' haul/integration -haul '$(CURDIR)/bin/haul-race'
+
+check-packages:
+	CGO_ENABLED=0 $(GO_TEST) $(SEQUENTIAL_PACKAGES)
+	CGO_ENABLED=0 $(GO_TEST) -run '$(POWER_CUT_TESTS)' $(POWER_CUT_PACKAGES)
+	$(RACE_ENV) $(GO_TEST) -race -parallel 4 -skip '$(POWER_CUT_TESTS)' $(POWER_CUT_PACKAGES)
+	$(RACE_ENV) $(GO_TEST) -race -parallel 4 $(filter-out $(POWER_CUT_PACKAGES),$(CONCURRENT_PACKAGES))
 
 # The race detector needs a C compiler, and the emulated WAN needs iproute2.
 check-needs:
@@ -65,7 +99,7 @@ check-code: lint
 	CGO_ENABLED=0 go build -tags nordma -o /dev/null ./cmd/haul
 
 check-rdma: guests
-	CGO_ENABLED=0 go test -count=1 -timeout 25m $(GUEST_TESTS)
+	CGO_ENABLED=0 $(GO_TEST) $(GUEST_TESTS)
 
 # It runs a Slurm of its own in a network namespace, so it needs root.
 check-slurm:

@@ -24,7 +24,7 @@ func TestAProgramOfAnotherModuleCopiesASet(t *testing.T) {
 	}
 	o, s := newOutput(1, 2, false), serve(t, direct, tempDir(t))
 	o.save(t, source)
-	program := exec.Command("go", "run", fmt.Sprintf("-race=%t", withRace()), ".", s.tokenFile, source+"/dump.root", s.url("sets/"))
+	program := exec.Command("go", "run", raceFlag(), ".", s.tokenFile, source+"/dump.root", s.url("sets/"))
 	program.Dir = module
 	if said := printed(t, program); said != "3 true" {
 		t.Errorf("it says %q", said)

@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"debug/buildinfo"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -24,12 +26,19 @@ import (
 // processLimit ends a process that hangs. It is no measure of speed.
 const processLimit = 3 * time.Minute
 
-// binary is haul, built with the race detector if the tests are.
+// A test that writes data and serves a mount costs as much under the race detector as haul does. So "make check"
+// builds only haul with the detector, and names it here.
+var prebuilt = flag.String("haul", "", "test the haul at this absolute `path`, instead of building one")
+
+// binary is the haul under test, in a directory that any user can reach.
 var binary string
 
-func TestMain(m *testing.M) { os.Exit(buildAndRun(m)) }
+func TestMain(m *testing.M) {
+	flag.Parse()
+	os.Exit(installAndRun(m))
+}
 
-func buildAndRun(m *testing.M) int {
+func installAndRun(m *testing.M) int {
 	dir, err := os.MkdirTemp("", "haul-binary-")
 	if err == nil {
 		defer func() { _ = os.RemoveAll(dir) }()
@@ -37,19 +46,40 @@ func buildAndRun(m *testing.M) int {
 	}
 	if err == nil {
 		binary = filepath.Join(dir, "haul")
-		build := exec.Command("go", "build", fmt.Sprintf("-race=%t", withRace()), "-o", binary, "haul/cmd/haul")
-		build.Stderr = os.Stderr
-		err = build.Run()
+		err = install(binary)
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "building haul:", err)
+		fmt.Fprintln(os.Stderr, "installing haul:", err)
 		return 1
 	}
 	return m.Run()
 }
 
-func withRace() bool {
+// install copies the prebuilt haul to path, or builds one there, with the race detector if the tests have it.
+func install(path string) error {
+	cmd := exec.Command("install", *prebuilt, path)
+	if *prebuilt == "" {
+		cmd = exec.Command("go", "build", raceFlag(), "-ldflags=-w", "-o", path, "haul/cmd/haul")
+	}
+	cmd.Stderr = os.Stderr
+	return cmd.Run()
+}
+
+// raceFlag makes the go command build as it built these tests, so that it finds their packages in its cache.
+func raceFlag() string {
 	info, _ := debug.ReadBuildInfo()
+	return fmt.Sprintf("-race=%t", hasRaceDetector(info))
+}
+
+// binaryHasRaceDetector may differ from how the tests were built.
+func binaryHasRaceDetector(t testing.TB) bool {
+	t.Helper()
+	info, err := buildinfo.ReadFile(binary)
+	must(t, err)
+	return hasRaceDetector(info)
+}
+
+func hasRaceDetector(info *debug.BuildInfo) bool {
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 

@@ -101,7 +101,7 @@ func burst(t testing.TB, s *server, clients int, request func(i int, far client.
 func TestABurstOfClientsLeavesNothingBehind(t *testing.T) {
 	lab.NeedRoot(t)
 	clients := 200
-	if withRace() { // which makes them outlast the limit on a login; make check also runs this without
+	if binaryHasRaceDetector(t) { // which makes them outlast the limit on a login; make check also runs this without
 		clients = 50
 	}
 	s := newSite(t, "data").start(t, direct, "limits.memory = \"64MiB\"\nworkers = { max = 3, queue = 20, idle = \"1s\", warm = [\"ann\"] }\n"+oneUser)
