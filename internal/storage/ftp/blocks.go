@@ -85,15 +85,15 @@ func (u *upload) sendOnAll(ctx context.Context, s *session, port uint16) error {
 	for i := range s.blockConns {
 		group.Go(func() (err error) {
 			if s.blockConns[i] == nil {
-				s.blockConns[i], err = s.connect(failed, port)
+				s.blockConns[i], err = s.connect(s.cleanupCtx, port) // The server answers only once a connection has come.
 				if err == nil {
-					err = s.blockConns[i].handshake(failed)
+					err = s.blockConns[i].handshake(s.cleanupCtx)
 				}
 			}
 			if err != nil {
 				return err
 			}
-			defer context.AfterFunc(failed, s.closeData)()
+			defer context.AfterFunc(failed, s.resetData)()
 			if err := u.pump(failed, s.blockConns[i], true); err != nil {
 				return err
 			}

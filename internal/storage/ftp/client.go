@@ -56,8 +56,8 @@ type Client struct {
 	Options
 	// interrupted is closed when the job's context ends.
 	interrupted <-chan struct{}
-	// cleanupCtx ends cleanupTimeout later. It is the context of the commands that give or remove a name,
-	// which storage.WriteFS requires to be carried out even if the caller's own context has ended.
+	// cleanupCtx ends cleanupTimeout later. It is the context of the commands that make, give or remove a name,
+	// whose outcome must be known even if the caller's own context has ended.
 	cleanupCtx    context.Context
 	cancelCleanup func()
 	server        features
@@ -177,16 +177,13 @@ func (c *Client) acquire(ctx context.Context) (*session, error) {
 			return s, nil
 		}
 		s, err := c.logIn(ctx, false)
-		if err != nil && ctx.Err() != nil { // A login that was given up says nothing about the server.
-			c.forgetLogin()
-			return nil, ctx.Err()
-		}
-		withheld := c.noteLogin(err)
-		if err == nil {
+		withheld := c.noteLogin(ctx, err)
+		switch {
+		case err == nil:
 			return s, nil
-		}
-		if !withheld {
-			c.sessionTokens <- struct{}{}
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case !withheld:
 			return nil, c.loginFailure(err)
 		}
 	}
@@ -205,17 +202,9 @@ func (c *Client) takeIdle() *session {
 	return s
 }
 
-// forgetLogin gives back what a caller had taken in order to log in.
-func (c *Client) forgetLogin() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.open--
-	c.sessionTokens <- struct{}{}
-}
-
-// noteLogin takes the outcome of a login. If that has failed while other sessions
-// are open, it withholds the caller's token and reports true: the caller should wait for one of those.
-func (c *Client) noteLogin(err error) (withheld bool) {
+// noteLogin takes the outcome of a login, and after a failure the caller's token too. If other
+// sessions are open, it withholds that token and reports true: the caller should wait for one of those.
+func (c *Client) noteLogin(ctx context.Context, err error) (withheld bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err == nil {
@@ -227,12 +216,16 @@ func (c *Client) noteLogin(err error) (withheld bool) {
 		return false
 	}
 	c.open--
-	if c.open == 0 || c.withheld == c.Sessions-1 {
+	switch {
+	case ctx.Err() != nil: // A login that was given up says nothing about the server.
+	case c.open == 0 || c.withheld == c.Sessions-1:
 		c.down = true
-		return false
+	default:
+		c.withheld, c.refusedAt = c.withheld+1, time.Now()
+		return true
 	}
-	c.withheld, c.refusedAt = c.withheld+1, time.Now()
-	return true
+	c.sessionTokens <- struct{}{}
+	return false
 }
 
 // loginFailure returns the error for a server at which no login succeeds. A refused password counts as

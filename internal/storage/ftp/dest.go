@@ -7,7 +7,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"haul/internal/job"
@@ -41,8 +40,6 @@ type Dest struct {
 	hidesSizes atomic.Bool
 	// uploads counts the calls of Upload that run.
 	uploads atomic.Int32
-	// cutUploads has the paths on the server of the files that were discarded before their upload had ended.
-	cutUploads sync.Map
 }
 
 // OpenDest implements storage.Backend. FTP has nothing that only a privileged job may do.

@@ -1,6 +1,7 @@
 package ftp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -52,45 +53,72 @@ func (r *reader) Download(ctx context.Context, within ranges.Range, take takeFun
 	return c.userError(r.file, "read it", err)
 }
 
-func (r *reader) fetch(ctx context.Context, left ranges.Range, take takeFunc) error {
+// download is one range of a file on its way to take, in as many transfers as that needs.
+type download struct {
+	*reader
+	take takeFunc
+	// left is what take has yet to get.
+	left ranges.Range
+	// begun has what has arrived of the next part, so that even transfers shorter than a part make progress.
+	// That costs a copy, and so is kept only once wasCut is set.
+	begun  bytes.Buffer
+	wasCut bool
+}
+
+// position is where the next transfer begins.
+func (d *download) position() int64 { return d.left.Start + int64(d.begun.Len()) }
+
+func (d *download) takePart(data io.Reader) error {
+	if d.wasCut {
+		data = io.MultiReader(bytes.NewReader(d.begun.Bytes()), io.TeeReader(data, &d.begun))
+	}
+	n, err := d.take(data, d.left.Start)
+	d.left.Start += int64(n)
+	d.begun.Next(n)
+	return err
+}
+
+func (r *reader) fetch(ctx context.Context, within ranges.Range, take takeFunc) error {
+	d := &download{reader: r, take: take, left: within}
 	return r.client.retry(ctx, func() (advanced bool, err error) {
-		before := left.Start
-		if left.Len() == 0 { // Only the last reply was lost.
+		if d.left.Len() == 0 { // Only the last reply was lost.
 			return false, nil
 		}
-		err = r.client.withSession(ctx, func(s *session) error { return r.retrieve(ctx, s, &left, take) })
+		before := d.position()
+		err = r.client.withSession(ctx, func(s *session) error { return d.retrieve(ctx, s) })
+		advanced = d.position() > before
 		switch {
-		case err != nil || left.Len() == 0:
-		case left.Start == before:
+		case err != nil || d.left.Len() == 0:
+		case d.wasCut && !advanced:
 			err = storage.ErrChanged
 		default: // The server cannot know whether all has arrived.
-			err = connectionLost(io.EOF)
+			err = &transientError{cause: connectionLost(io.EOF).Error(), harmless: true}
 		}
-		return left.Start > before, err
+		d.wasCut = true
+		return advanced, err
 	})
 }
 
-// retrieve is one transfer, which takes what it has read off a range. It may end early without an error.
-func (r *reader) retrieve(ctx context.Context, s *session, left *ranges.Range, take takeFunc) error {
+// retrieve is one transfer. It may end early without an error.
+func (d *download) retrieve(ctx context.Context, s *session) error {
 	var prelude []string
 	var skip int64
+	from := d.position()
 	// A transfer that is bounded ends with the range. Any other has to be broken off.
-	command, bounded := "RETR "+r.file, left.End == r.size
+	command, bounded := "RETR "+d.file, d.left.End == d.size
 	switch {
-	case left.Len() == r.size:
+	case from == 0 && bounded:
 	case !s.server.readsRanges():
-		skip = left.Start
+		skip = from
 	case s.server.has("ERET"):
-		command, bounded = fmt.Sprintf("ERET P %d %d %s", left.Start, left.Len(), r.file), true
-	case left.Start > 0:
-		prelude = []string{fmt.Sprintf("REST %d", left.Start)}
+		command, bounded = fmt.Sprintf("ERET P %d %d %s", from, d.left.End-from, d.file), true
+	case from > 0:
+		prelude = []string{fmt.Sprintf("REST %d", from)}
 	}
 	err := s.stream(ctx, prelude, command, func(data *dataConn) error {
 		_, err := io.CopyN(io.Discard, data, skip)
-		for left.Len() > 0 && err == nil {
-			var n int
-			n, err = take(data, left.Start)
-			left.Start += int64(n)
+		for d.left.Len() > 0 && err == nil {
+			err = d.takePart(data)
 		}
 		if err == nil && !bounded {
 			return errStopTransfer

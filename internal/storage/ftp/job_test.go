@@ -26,6 +26,11 @@ import (
 // newJob returns a sync between a local directory and a server, and the directories in which its source and its destination lie.
 func newJob(t *testing.T, upload bool) (_ enginetest.Job, from, to string) {
 	served, login := serve(t)
+	return jobWith(t, served, login, upload)
+}
+
+// jobWith is newJob for a server that runs already.
+func jobWith(t *testing.T, served string, login ftp.Options, upload bool) (_ enginetest.Job, from, to string) {
 	client, err := ftp.Dial(t.Context(), login)
 	check.Must(t, err)
 	t.Cleanup(client.Close)

@@ -193,13 +193,8 @@ func (r *resumer) reportLeftovers(chosen func(dir string) bool, format string) {
 	}
 }
 
-// EndStaging removes the files of cut uploads once more. The server may have
-// carried out such an upload only after the first removal, on the session that was closed.
-func (r *resumer) EndStaging(context.Context) {
-	for file := range r.dest.cutUploads.Range {
-		_ = r.dest.client.removeOwn("DELE", file.(string)) // A later job removes what stays.
-	}
-}
+// EndStaging has nothing to do, since the heartbeat lasts until Close.
+func (r *resumer) EndStaging(context.Context) {}
 
 // StagedByLiveJob is false, since it would take a wait for the other job's heartbeat to tell.
 func (r *resumer) StagedByLiveJob(context.Context, *job.Entry) bool { return false }

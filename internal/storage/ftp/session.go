@@ -62,6 +62,16 @@ func (s *session) closeData() {
 	s.sockets = nil
 }
 
+// resetData is closeData that drops what is unsent, so that the server hears of the end at once.
+func (s *session) resetData() {
+	s.closing.Lock()
+	for _, socket := range s.sockets {
+		_ = socket.SetLinger(0) // Without it the server's reply only comes later.
+	}
+	s.closing.Unlock()
+	s.closeData()
+}
+
 var errLineBreak = errors.New("a name holds a line break, which FTP cannot carry")
 
 // send is the one place where a command is written, so no text can become a command of its own.

@@ -88,13 +88,7 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 		return advanced, nil
 	}
 	err = d.client.withTransferToken(ctx, func() error {
-		return d.client.withSession(ctx, func(s *session) error {
-			u.begun = true
-			if inBlocks {
-				return u.sendBlocks(ctx, s, kept)
-			}
-			return u.sendStream(ctx, s, kept.Len())
-		})
+		return d.client.withSession(d.client.cleanupCtx, func(s *session) error { return u.send(ctx, s, kept, inBlocks) })
 	})
 	_, refused := errors.AsType[reply](err)
 	lost, isTransient := errors.AsType[*transientError](err)
@@ -108,6 +102,21 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 		return advanced, &transientError{cause: err.Error(), harmless: true}
 	}
 	return advanced, err
+}
+
+// send is one transfer. The end of ctx cuts only its data connections, and send still waits for the server's last reply.
+// Otherwise the server could make the file after another session has removed it.
+func (u *upload) send(ctx context.Context, s *session, kept ranges.Set, inBlocks bool) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	stop := context.AfterFunc(ctx, s.resetData)
+	defer func() { s.unusable = !stop() || s.unusable }()
+	u.begun = true
+	if inBlocks {
+		return u.sendBlocks(ctx, s, kept)
+	}
+	return u.sendStream(ctx, s, kept.Len())
 }
 
 // kept returns the ranges that the server has of the file. After a stream that is the file's first part. After blocks, checksums must tell.
@@ -184,7 +193,7 @@ func (u *upload) sendStream(ctx context.Context, s *session, from int64) error {
 		prelude = []string{fmt.Sprintf("REST %d", from)}
 	}
 	var accepted bool
-	err := s.stream(ctx, prelude, "STOR "+u.file(), func(data *dataConn) error {
+	err := s.stream(s.cleanupCtx, prelude, "STOR "+u.file(), func(data *dataConn) error {
 		accepted = true
 		return u.pump(ctx, data, false)
 	})

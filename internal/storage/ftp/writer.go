@@ -101,9 +101,6 @@ func (w *writer) Discard() {
 	if w.begun {
 		w.begun = false
 		w.dest.discard(w.staged())
-		if !w.whole {
-			w.dest.cutUploads.Store(w.file(), true)
-		}
 	} else if !w.whole { // A whole file that is not begun has been handed on by Stage.
 		w.dest.heartbeat.release(w.staged().HiddenPath())
 	}
