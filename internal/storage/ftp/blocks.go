@@ -87,6 +87,7 @@ func (u *upload) sendOnAll(ctx context.Context, s *session, port uint16) error {
 			if s.blockConns[i] == nil {
 				s.blockConns[i], err = s.connect(s.cleanupCtx, port) // The server answers only once a connection has come.
 				if err == nil {
+					s.blockConns[i].tuneForSending()
 					err = s.blockConns[i].handshake(s.cleanupCtx)
 				}
 			}

@@ -64,6 +64,8 @@ type Client struct {
 	// sessionTokens has a token for each session that may be used. transferTokens has one fewer, for the sessions that
 	// may move or hash data. The spare session keeps listings and renames from waiting behind long transfers.
 	sessionTokens, transferTokens chan struct{}
+	// waitingHashes has no buffer, so its senders are still free to take a token.
+	waitingHashes chan hashRequest
 
 	// hadData says that a data connection has been made.
 	hadData    atomic.Bool
@@ -88,7 +90,7 @@ type Client struct {
 
 // Dial logs in once. The client serves one job, whose context is ctx, and must be closed.
 func Dial(ctx context.Context, o Options) (*Client, error) {
-	c := &Client{Options: o, interrupted: ctx.Done()}
+	c := &Client{Options: o, interrupted: ctx.Done(), waitingHashes: make(chan hashRequest)}
 	c.confusions.client = c
 	first, err := c.logIn(ctx, true)
 	if err != nil {
@@ -287,7 +289,16 @@ func (c *Client) exchange(ctx context.Context, commands ...string) (replies []re
 	if len(commands) == 0 {
 		return nil, nil
 	}
-	err = c.retryWithSession(ctx, func(s *session) (err error) {
+	err = c.retry(ctx, func() (_ bool, err error) {
+		replies, err = c.exchangeOnce(ctx, commands)
+		return false, err
+	})
+	return replies, err
+}
+
+// exchangeOnce is exchange without a second attempt.
+func (c *Client) exchangeOnce(ctx context.Context, commands []string) (replies []reply, err error) {
+	err = c.withSession(ctx, func(s *session) (err error) {
 		replies, err = s.exchange(commands...)
 		return err
 	})
@@ -361,10 +372,14 @@ func (c *Client) remind(lost *transientError, left time.Duration) {
 }
 
 // caps are those of a Source and of a Dest. Nothing is durable, since FTP has no command that syncs.
-func (c *Client) caps() storage.Caps {
+func (c *Client) caps(spec *job.Spec) storage.Caps {
 	streaming := job.Streaming{Streams: cap(c.transferTokens), RangeReads: c.server.readsRanges()}
 	if sum := c.server.sum; sum != nil {
 		streaming.Digest, streaming.RangeDigests = sum.algorithm, sum.ranged
 	}
-	return storage.Caps{IO: c.Sessions, Metadata: c.Sessions, SlowOpen: true, Streaming: streaming}
+	inFlight := c.Sessions
+	if !spec.Writes() && c.server.sum != nil { // Such a job mainly asks for checksums, and needs enough to fill their batches.
+		inFlight *= hashesTogether
+	}
+	return storage.Caps{IO: inFlight, Metadata: c.Sessions, SlowOpen: true, Streaming: streaming}
 }

@@ -48,6 +48,12 @@ func (c *dataConn) write(parts ...[]byte) error {
 	return nil
 }
 
+// tuneForSending sets the options that only an upload needs. They would be a third of the system calls for a small download.
+func (c *dataConn) tuneForSending() {
+	tcp.Tune(c.socket)
+	_ = c.socket.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true}) // It only keeps a firewall from forgetting an upload that pauses.
+}
+
 // handshake completes TLS, if the connection has that. Servers expect it even if no byte follows.
 func (c *dataConn) handshake(ctx context.Context) error {
 	if secured, ok := c.conn.(*tls.Conn); ok {
@@ -82,10 +88,9 @@ func (s *session) passivePort(r reply) (uint16, error) {
 
 // connect opens a data connection to the host at which the control connection ends.
 func (s *session) connect(ctx context.Context, port uint16) (*dataConn, error) {
-	limited, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
+	dialer := net.Dialer{Timeout: connectTimeout, KeepAlive: -1} // See tuneForSending.
 	host := s.socket.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
-	socket, _, err := tcp.Dial(limited, netip.AddrPortFrom(host, port).String())
+	socket, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(host, port))
 	if err != nil {
 		cause := fmt.Sprintf("cannot connect to the server's data port %d: %s", port, networkCause(err))
 		return nil, &transientError{cause: cause, unreachable: ctx.Err() == nil} // A request that was given up says nothing about the server.
@@ -151,7 +156,11 @@ func (s *session) stream(ctx context.Context, prelude []string, command string, 
 	}
 	// Some servers answer before the handshake, and some only after it.
 	shaken := make(chan error, 1)
-	go func() { shaken <- data.handshake(ctx) }()
+	if s.dataTLS == nil {
+		shaken <- nil
+	} else {
+		go func() { shaken <- data.handshake(ctx) }()
+	}
 	s.setReplyTimeout(idleTimeout)
 	first, err := s.nextReply()
 	if err != nil || first.code >= 300 {

@@ -65,7 +65,7 @@ func (d *Dest) Close() {
 }
 
 // Caps says that the destination streams.
-func (d *Dest) Caps() storage.Caps { return d.client.caps() }
+func (d *Dest) Caps() storage.Caps { return d.client.caps(d.spec) }
 
 // Optional has what a server can do without haul.
 func (d *Dest) Optional() storage.Optional {

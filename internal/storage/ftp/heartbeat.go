@@ -148,11 +148,7 @@ func (h *heartbeat) beat() {
 			}
 		}
 		// A beat does not wait for a server that is lost. After a failure, the directory may be there.
-		var replies []reply
-		err := h.dest.client.withSession(h.dest.client.cleanupCtx, func(s *session) (err error) {
-			replies, err = s.exchange(commands...)
-			return err
-		})
+		replies, err := h.dest.client.exchangeOnce(h.dest.client.cleanupCtx, commands)
 		for i, p := range flight {
 			if err == nil && p.present {
 				p.stuck = !replies[i].ok()

@@ -127,10 +127,15 @@ func (s *session) finalReply() (reply, error) {
 
 // exchange sends commands that move no data in one batch, and so takes one round trip.
 func (s *session) exchange(commands ...string) ([]reply, error) {
+	return s.exchangeWithin(idleTimeout, commands)
+}
+
+// exchangeWithin is exchange with a limit on the wait for each reply.
+func (s *session) exchangeWithin(limit time.Duration, commands []string) ([]reply, error) {
 	if err := s.send(commands...); err != nil {
 		return nil, err
 	}
-	return s.finalReplies(len(commands), idleTimeout)
+	return s.finalReplies(len(commands), limit)
 }
 
 func (s *session) finalReplies(n int, limit time.Duration) (replies []reply, err error) {

@@ -166,7 +166,7 @@ func relativeWithin(top, link, target string) string {
 }
 
 // Caps says that the source streams.
-func (s *Source) Caps() storage.Caps { return s.client.caps() }
+func (s *Source) Caps() storage.Caps { return s.client.caps(s.spec) }
 
 // Optional has what a server can do without haul.
 func (s *Source) Optional() storage.SourceOptional {

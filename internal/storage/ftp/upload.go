@@ -195,6 +195,7 @@ func (u *upload) sendStream(ctx context.Context, s *session, from int64) error {
 	var accepted bool
 	err := s.stream(s.cleanupCtx, prelude, "STOR "+u.file(), func(data *dataConn) error {
 		accepted = true
+		data.tuneForSending()
 		return u.pump(ctx, data, false)
 	})
 	if r, refused := errors.AsType[reply](err); refused && accepted && r.code == 451 {
