@@ -22,6 +22,16 @@ func fixed(code int, text string) command {
 	return command{quick: func(context.Context, string) *reply { return &reply{code, text} }}
 }
 
+// only is a command for a setting of which the server supports one value.
+func only(value, refusal string) command {
+	return command{quick: func(_ context.Context, arg string) *reply {
+		if word, _ := keyword(arg); word != value {
+			return &reply{504, refusal}
+		}
+		return &reply{200, "OK"}
+	}}
+}
+
 func transfer(h handler) command { return command{slow: h, usesData: true} }
 
 // commandTable returns the commands by their verbs.
@@ -30,7 +40,7 @@ func (c *conversation) commandTable() map[string]command {
 	needless := fixed(200, "OK")
 	commands := map[string]command{
 		"AUTH": loggedIn, "USER": loggedIn, "PASS": loggedIn, "REIN": loggedIn,
-		"NOOP": needless, "CLNT": needless, "SBUF": {quick: c.sbuf},
+		"NOOP": needless, "CLNT": needless, "SBUF": fixed(200, kernelTunes),
 		"QUIT": fixed(221, "Goodbye"),
 		"SYST": fixed(215, "UNIX Type: L8"),
 		"CCC":  fixed(534, "The control connection stays inside TLS"),
@@ -42,11 +52,11 @@ func (c *conversation) commandTable() map[string]command {
 		"OPTS": {quick: c.opts},
 		"SITE": {quick: c.site},
 		"TYPE": {quick: c.transfers.setType},
-		"STRU": {quick: c.stru},
+		"STRU": only("F", "Use STRU F"),
 		"MODE": {quick: c.data.mode},
 		"PBSZ": {quick: c.data.pbsz},
 		"PROT": {quick: c.data.prot},
-		"DCAU": {quick: c.dcau},
+		"DCAU": only("N", noGSI),
 		"REST": {quick: c.transfers.rest},
 		"ALLO": {quick: c.transfers.allo},
 		"ABOR": {quick: c.transfers.abor},
@@ -87,7 +97,10 @@ func (c *conversation) commandTable() map[string]command {
 	return commands
 }
 
-const noGSI = "GSI is not supported; use ftp:// with a password"
+const (
+	noGSI       = "GSI is not supported; use ftp:// with a password"
+	kernelTunes = "OK; the kernel tunes the buffers"
+)
 
 // Features are the lines of the reply to FEAT, without their leading space.
 func Features() []string { return features(ftpwire.FactNames()) }
@@ -173,27 +186,9 @@ func (c *conversation) site(ctx context.Context, arg string) *reply {
 	case "CLIENTINFO":
 		return &reply{250, "OK"}
 	case "RETRBUFSIZE", "STORBUFSIZE", "RBUFSZ", "RBUFSIZ", "SBUFSZ", "SBUFSIZ", "BUFSIZE":
-		return c.sbuf(ctx, rest)
+		return &reply{200, kernelTunes}
 	case "HELP":
 		return multiline(214, "The SITE commands are", "CHMOD CLIENTINFO HELP RETRBUFSIZE STORBUFSIZE UTIME", "End")
 	}
 	return &reply{500, "Unknown SITE command; try SITE HELP"}
-}
-
-func (c *conversation) stru(_ context.Context, arg string) *reply {
-	if word, _ := keyword(arg); word != "F" {
-		return &reply{504, "Use STRU F"}
-	}
-	return &reply{200, "OK"}
-}
-
-func (c *conversation) dcau(_ context.Context, arg string) *reply {
-	if word, _ := keyword(arg); word != "N" {
-		return &reply{504, noGSI}
-	}
-	return &reply{200, "OK"}
-}
-
-func (c *conversation) sbuf(context.Context, string) *reply {
-	return &reply{200, "OK; the kernel tunes the buffers"}
 }

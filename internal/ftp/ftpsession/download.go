@@ -3,11 +3,6 @@ package ftpsession
 import (
 	"bytes"
 	"context"
-	"crypto/md5"
-	"crypto/sha1"
-	"crypto/sha256"
-	"crypto/sha512"
-	"hash"
 	"hash/adler32"
 	"io"
 	"math"
@@ -188,28 +183,26 @@ func (t *transfers) endSending(links []*link) error {
 	}
 	for _, l := range links {
 		own := byStripe[l.stripe]
-		if err := ftpwire.WriteEnd(l, slices.Index(own, l), len(own), false); err != nil {
+		if err := ftpwire.WriteEnd(l, slices.Index(own, l), len(own)); err != nil {
 			return connFailed(err)
 		}
 	}
 	return nil
 }
 
-var checksums = map[string]func() hash.Hash{
-	"ADLER32": func() hash.Hash { return adler32.New() },
-	"MD5":     md5.New, "SHA1": sha1.New, "SHA256": sha256.New, "SHA512": sha512.New,
-}
-
 func (t *transfers) cksm(ctx context.Context, arg string) *reply {
 	algorithm, rest := keyword(arg)
-	newHash := checksums[strings.ReplaceAll(algorithm, "-", "")]
+	algorithm = strings.ReplaceAll(algorithm, "-", "")
+	sum := storage.NewDigest(algorithm)
+	if algorithm == "ADLER32" {
+		sum = adler32.New()
+	}
 	offset, length, name, err := parsePart(rest)
 	if err != nil {
 		return &reply{501, "Use CKSM algorithm offset length path, with a length of -1 for all the rest"}
-	} else if newHash == nil {
+	} else if sum == nil {
 		return &reply{504, "Use ADLER32, MD5, SHA1, SHA256 or SHA512"}
 	}
-	sum := newHash()
 	err = t.files.audited(ctx, "sum", name, access.Read, func(p location) error {
 		file, err := p.Download(ctx, p.inside)
 		if err != nil {

@@ -308,7 +308,7 @@ func sendBlock(t check.T, conn net.Conn, file []byte, start, end int) {
 func sendEnd(t check.T, conns ...*net.TCPConn) {
 	t.Helper()
 	for i, conn := range conns {
-		check.Must(t, ftpwire.WriteEnd(conn, i, len(conns), false))
+		check.Must(t, ftpwire.WriteEnd(conn, i, len(conns)))
 	}
 }
 

@@ -43,13 +43,10 @@ func (h Header) Put(b []byte) {
 }
 
 // WriteEnd ends a file on one of its connections, which count from 0. The first also tells their number.
-func WriteEnd(w io.Writer, connection, connections int, closing bool) error {
+func WriteEnd(w io.Writer, connection, connections int) error {
 	h := Header{Descriptor: EOD}
 	if connection == 0 {
 		h = Header{Descriptor: EOD | EODC, Offset: int64(connections)}
-	}
-	if closing {
-		h.Descriptor |= Closing
 	}
 	var b [HeaderLen]byte
 	h.Put(b[:])

@@ -98,7 +98,7 @@ func (u *upload) sendOnAll(ctx context.Context, s *session, port uint16) error {
 			if err := u.pump(failed, s.blockConns[i], true); err != nil {
 				return err
 			}
-			return ftpwire.WriteEnd(s.blockConns[i], i, len(s.blockConns), false)
+			return ftpwire.WriteEnd(s.blockConns[i], i, len(s.blockConns))
 		})
 	}
 	err := group.Wait()

@@ -91,12 +91,12 @@ func (c *catalog) at(place uint64) (n *node, before uint64) {
 }
 
 // each visits a directory's nodes, and holds no lock while it does.
-func (c *catalog) each(dir string, visit func(*node) error) (ownErr, visitErr error) {
+func (c *catalog) each(dir string, visit func(*node) error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	last, _, err := c.latest.Get(dir)
 	c.note(err)
-	for place := last[0]; place != 0 && c.err == nil && visitErr == nil; {
+	for place := last[0]; place != 0 && c.err == nil; {
 		n, before := c.at(place)
 		if c.err != nil {
 			break
@@ -105,12 +105,15 @@ func (c *catalog) each(dir string, visit func(*node) error) (ownErr, visitErr er
 		c.note(err)
 		if now[0] == place {
 			c.mu.Unlock()
-			visitErr = visit(n)
+			err = visit(n)
 			c.mu.Lock()
+		}
+		if err != nil {
+			return err
 		}
 		place = before
 	}
-	return c.err, visitErr
+	return c.err
 }
 
 func (c *catalog) markComplete(dir string) {

@@ -49,11 +49,11 @@ func (sum *checksum) command(file string, piece ranges.Range) string {
 
 // digestIn returns nil for a reply that has none. The reply to HASH has the algorithm and a range first, and the name last.
 func (sum *checksum) digestIn(r reply) []byte {
-	fields, at := strings.Fields(r.last()), 2
+	fields, at := strings.Fields(r.value()), 2
 	if sum.ranged {
 		at = 0
 	}
-	if !r.ok() || len(fields) <= at {
+	if len(fields) <= at {
 		return nil
 	}
 	if digest, err := hex.DecodeString(fields[at]); err == nil && len(digest) == storage.NewDigest(sum.algorithm).Size() {

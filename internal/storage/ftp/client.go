@@ -296,6 +296,15 @@ func (c *Client) exchange(ctx context.Context, commands ...string) (replies []re
 	return replies, err
 }
 
+// ask is exchange for one command. A refusal is a reply, and no error.
+func (c *Client) ask(ctx context.Context, command string) (reply, error) {
+	replies, err := c.exchange(ctx, command)
+	if err != nil {
+		return reply{}, err
+	}
+	return replies[0], nil
+}
+
 // exchangeOnce is exchange without a second attempt.
 func (c *Client) exchangeOnce(ctx context.Context, commands []string) (replies []reply, err error) {
 	err = c.withSession(ctx, func(s *session) (err error) {

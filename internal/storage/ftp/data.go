@@ -80,9 +80,9 @@ func (s *session) passivePort(r reply) (uint16, error) {
 	if !r.ok() {
 		return 0, &transientError{cause: "no data connection is to be had: " + r.Error()}
 	} else if s.server.passive == "EPSV" {
-		return ftpwire.FindExtendedPort(r.last())
+		return ftpwire.FindExtendedPort(r.value())
 	}
-	address, err := ftpwire.FindHostPort(r.last())
+	address, err := ftpwire.FindHostPort(r.value())
 	return address.Port(), err
 }
 

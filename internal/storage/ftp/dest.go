@@ -1,7 +1,6 @@
 package ftp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -46,9 +45,9 @@ type Dest struct {
 func (c *Client) OpenDest(_ context.Context, spec *job.Spec, _ bool) (storage.WriteFS, error) {
 	d := &Dest{client: c, spec: spec}
 	d.dirs = &dirCache{dest: d, client: c}
-	d.resumer = &resumer{dest: d, client: c}
+	d.resumer = &resumer{dest: d, client: c, byDir: make(map[string][]leftover)}
 	d.trials = &trials{dest: d, client: c}
-	d.room = &room{dest: d}
+	d.room = &room{dest: d, claims: make(map[*reservation]bool)}
 	d.topChecker = &topChecker{dest: d, client: c}
 	d.heartbeat = newHeartbeat(d)
 	return d, nil
@@ -83,11 +82,11 @@ func (d *Dest) Begin(ctx context.Context, origins []job.Origin, notice func(path
 	if err := d.client.checkName(d.top); err != nil {
 		return err
 	}
-	entry, err := d.enter(ctx, d.top)
+	entry, err := d.client.ask(ctx, "CWD "+d.top)
 	last := d.spec.Dest[strings.LastIndexByte(d.spec.Dest, '/')+1:]
 	if err == nil && !entry.ok() && len(origins) == 1 && !origins[0].Dir && !slices.Contains([]string{"", ".", ".."}, last) {
 		d.top, d.renamed = path.Dir(d.top), path.Base(d.top)
-		entry, err = d.enter(ctx, d.top)
+		entry, err = d.client.ask(ctx, "CWD "+d.top)
 	}
 	d.topExists = entry.ok()
 	if err == nil && !d.topExists {
@@ -103,14 +102,6 @@ func (d *Dest) Begin(ctx context.Context, origins []job.Origin, notice func(path
 	return nil
 }
 
-func (d *Dest) enter(ctx context.Context, dir string) (reply, error) {
-	replies, err := d.client.exchange(ctx, "CWD "+dir)
-	if err != nil {
-		return reply{}, err
-	}
-	return replies[0], nil
-}
-
 func (d *Dest) makeTop(ctx context.Context, entry reply) error {
 	if n, _ := d.client.stat(ctx, d.top); n != nil && n.Kind == job.File {
 		return &job.Error{Code: job.ErrUsage, Path: d.client.URL + d.top, Cause: "the destination is not a directory", Remedy: "name a directory"}
@@ -121,7 +112,7 @@ func (d *Dest) makeTop(ctx context.Context, entry reply) error {
 	}
 	commands := []string{"MKD " + d.top, "CWD " + d.top}
 	for dir := path.Dir(d.top); dir != "/"; dir = path.Dir(dir) {
-		if entry, err := d.enter(ctx, dir); err != nil {
+		if entry, err := d.client.ask(ctx, "CWD "+dir); err != nil {
 			return err
 		} else if entry.ok() {
 			break
@@ -183,16 +174,16 @@ func (d *Dest) List(ctx context.Context, dir string, each func(name string) erro
 	if _, err := d.dirs.load(ctx, dir); err != nil {
 		return err
 	}
-	readErr, eachErr := d.catalog.each(dir, func(n *node) error {
+	err := d.catalog.each(dir, func(n *node) error {
 		if isStagingName(n.name()) || strings.HasPrefix(n.name(), asidePrefix) {
 			return nil
 		}
 		return each(n.name())
 	})
-	if flaw, flawed := d.dirs.flaws.Load(dir); flawed && readErr == nil {
-		readErr = flaw.(error)
+	if flaw, flawed := d.dirs.flaws.Load(dir); flawed && err == nil {
+		return flaw.(error)
 	}
-	return cmp.Or(eachErr, readErr)
+	return err
 }
 
 // Mkdir makes e a directory that the job can write to, in place of old, which may be nil.

@@ -137,10 +137,10 @@ func (c *dirCache) Refresh(ctx context.Context, paths []string) error {
 	for i, at := range paths {
 		files[i] = c.dest.locate(at)
 	}
-	replies, err := c.client.fetchVersions(files)
+	replies, err := c.client.askAbout(c.client.cleanupCtx, files, versionCommands)
 	for i := 0; i < len(paths) && err == nil; i++ {
-		if replies[i] != nil {
-			err = c.refreshNode(ctx, paths[i], replies[i])
+		if replies[files[i]] != nil {
+			err = c.refreshNode(ctx, paths[i], replies[files[i]])
 		}
 	}
 	return c.client.userError(c.dest.top, "look its files up", err)

@@ -161,11 +161,10 @@ func (r *reader) Digest(ctx context.Context, algorithm string, within ranges.Ran
 
 // changed reports whether a file is known to be no longer what was listed.
 func (c *Client) changed(item *storage.Info, replies []reply) bool {
-	size, sizeErr := ftpwire.ParseCount(replies[0].last())
-	modified, timeErr := ftpwire.ParseTime(replies[1].last())
+	now := nodeOfVersion("", replies)
 	return replies[0].code == 550 && c.server.has("SIZE") ||
-		replies[0].ok() && sizeErr == nil && size != item.Size ||
-		replies[1].ok() && timeErr == nil && modified.Unix() != item.ModTime.Sec
+		now.Size != ftpwire.Unknown && now.Size != item.Size ||
+		!now.InexactTime && now.Time.Sec != item.ModTime.Sec
 }
 
 // ReadAt takes a transfer for each read that lies outside the window.

@@ -216,35 +216,54 @@ func (l *listing) flawError() error {
 		Remedy: "have the name put right on the server"}
 }
 
-// batches visits the nodes, batchSize at a time.
-func (l *listing) batches(visit func([]*node) error) error {
-	var batch []*node
-	for at := int64(0); at < l.nodes.End(); {
-		record, next, err := l.nodes.At(at)
-		if err != nil {
-			return err
-		}
+// each visits the nodes in the order of the listing.
+func (l *listing) each(visit func(*node) error) error {
+	return l.nodes.Each(context.Background(), func(record []byte) error {
 		n, err := unmarshalNode(record)
 		if err != nil {
 			return err
 		}
-		at, batch = next, append(batch, n)
-		if len(batch) == batchSize || at == l.nodes.End() {
-			if err := visit(batch); err != nil {
-				return err
-			}
-			batch = nil
-		}
-	}
-	return nil
+		return visit(n)
+	})
 }
 
-// list reads a directory. Without MLSD, a pattern may narrow what is listed.
+// batches is each for batchSize nodes at a time.
+func (l *listing) batches(visit func([]*node) error) error {
+	var batch []*node
+	err := l.each(func(n *node) error {
+		batch = append(batch, n)
+		if len(batch) < batchSize {
+			return nil
+		}
+		full := batch
+		batch = nil
+		return visit(full)
+	})
+	if err != nil || batch == nil {
+		return err
+	}
+	return visit(batch)
+}
+
+// eachListed is listAs for a caller that needs only the nodes.
+func (c *Client) eachListed(ctx context.Context, machine bool, dir, pattern string, visit func(*node)) error {
+	l, err := c.listAs(ctx, machine, dir, pattern)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	return l.each(func(n *node) error {
+		visit(n)
+		return nil
+	})
+}
+
+// list reads a directory in the best form that the server has.
 func (c *Client) list(ctx context.Context, dir, pattern string) (*listing, error) {
 	return c.listAs(ctx, c.server.has("MLST"), dir, pattern)
 }
 
-// listAs reads a directory with MLSD, or else with LIST.
+// listAs reads a directory with MLSD, or else with LIST, which a pattern may narrow.
 func (c *Client) listAs(ctx context.Context, machine bool, dir, pattern string) (*listing, error) {
 	l := new(listing)
 	err := c.checkName(dir)
@@ -294,18 +313,10 @@ func (s *session) listPlainly(ctx context.Context, l *listing, dir, pattern stri
 // linkTexts returns the texts of a directory's symlinks, which Pure-FTPd and ProFTPD give only in LIST. It may lack any.
 func (c *Client) linkTexts(ctx context.Context, dir string) map[string][]byte {
 	texts := make(map[string][]byte)
-	l, err := c.listAs(ctx, false, dir, "")
-	if err != nil {
-		return texts
-	}
-	defer l.close()
-	_ = l.batches(func(batch []*node) error {
-		for _, n := range batch {
-			if n.Kind == job.Symlink {
-				texts[n.name()] = n.Target
-			}
+	_ = c.eachListed(ctx, false, dir, "", func(n *node) { // A link without its text is reported.
+		if n.Kind == job.Symlink {
+			texts[n.name()] = n.Target
 		}
-		return nil
 	})
 	return texts
 }
@@ -342,13 +353,13 @@ func (c *Client) completeFacts(ctx context.Context, dir string, batch []*node) e
 }
 
 func (n *node) takeSize(r reply) {
-	if size, err := ftpwire.ParseCount(r.last()); err == nil && r.ok() {
+	if size, err := ftpwire.ParseCount(r.value()); err == nil {
 		n.Size = size
 	}
 }
 
 func (n *node) takeTime(r reply) {
-	if t, err := ftpwire.ParseTime(r.last()); err == nil && r.ok() {
+	if t, err := ftpwire.ParseTime(r.value()); err == nil {
 		n.Time, n.InexactTime = timeOf(t), false
 	}
 }

@@ -94,7 +94,7 @@ func (s *session) greet() error {
 	if !greeting.ok() {
 		return greeting
 	}
-	s.greeting = greeting.last()
+	s.greeting = greeting.value()
 	if s.TLS == nil || s.Implicit {
 		return nil
 	}

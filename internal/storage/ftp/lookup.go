@@ -1,17 +1,17 @@
 package ftp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
-	"haul/internal/async"
+	"golang.org/x/sync/errgroup"
+
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
-	"haul/internal/storage"
 )
 
 // isNotExist reports whether a lookup has failed because nothing is there. FTP has one code for that and for most denials.
@@ -75,22 +75,12 @@ func (c *Client) lstatByLIST(ctx context.Context, file string) (found *node, err
 	if replies, err := c.exchange(ctx, "CWD "+file); err != nil || replies[0].ok() || strings.ContainsAny(name, "*?[{") {
 		return nil, err
 	}
-	l, err := c.list(ctx, dir, "./"+name)
-	if storage.IsFatal(err) {
-		return nil, err
-	} else if err != nil {
-		return nil, nil
-	}
-	defer l.close()
-	err = l.batches(func(batch []*node) error {
-		for _, n := range batch {
-			if n.name() == name {
-				found = n
-			}
+	err = c.eachListed(ctx, false, dir, "./"+name, func(n *node) {
+		if n.name() == name {
+			found = n
 		}
-		return nil
 	})
-	return found, err
+	return found, fatalOnly(err)
 }
 
 // stat describes what a path leads to. The node has no mode.
@@ -99,22 +89,16 @@ func (c *Client) stat(ctx context.Context, file string) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	facts := ftpwire.Facts{Name: path.Base(file), Type: ftpwire.TypeFile, Size: ftpwire.Unknown, Mode: ftpwire.Unknown}
-	if replies[2].ok() {
-		facts.Type = ftpwire.TypeDir
-	}
-	n := nodeOf(facts, true)
-	n.takeTime(replies[1])
-	if n.Kind == job.Dir {
-		return n, nil
-	}
-	n.takeSize(replies[0])
-	if n.Size != ftpwire.Unknown {
-		return n, nil
-	} else if replies[0].code == 550 {
+	n := nodeOfVersion(path.Base(file), replies)
+	switch {
+	case replies[2].ok():
+		n.Kind, n.Size = job.Dir, 0
+	case replies[0].code == 550:
 		return nil, replies[0]
+	case n.Size == ftpwire.Unknown:
+		return nil, replies[2]
 	}
-	return nil, replies[2]
+	return n, nil
 }
 
 // follow describes what a symlink leads to.
@@ -130,36 +114,43 @@ func (c *Client) follow(ctx context.Context, file string, link *node) (*node, er
 	return n, nil
 }
 
+// nodeOfVersion describes a file by the replies to its versionCommands.
 func nodeOfVersion(name string, replies []reply) *node {
-	n := &node{Name: []byte(name), Kind: job.File, Size: ftpwire.Unknown, Mode: ftpwire.Unknown, InexactTime: true}
+	n := nodeOf(ftpwire.Facts{Name: name, Type: ftpwire.TypeFile, Size: ftpwire.Unknown, Mode: ftpwire.Unknown}, true)
 	n.takeSize(replies[0])
 	n.takeTime(replies[1])
 	return n
 }
 
-// fetchVersions sends the versionCommands of many files, a batch on each session.
-// A file whose name cannot be sent has no replies.
-func (c *Client) fetchVersions(files []string) ([][]reply, error) {
-	var sendable []int
-	for i, file := range files {
-		if c.checkName(file) == nil {
-			sendable = append(sendable, i)
-		}
+// askAbout sends equally many commands for each of many files, a batch on each session, and returns
+// the replies by file. A file whose name cannot be sent has none. After an error, others may lack theirs too.
+func (c *Client) askAbout(ctx context.Context, files []string, commandsFor func(file string) []string) (map[string][]reply, error) {
+	files = slices.DeleteFunc(slices.Clone(files), func(file string) bool { return c.checkName(file) != nil })
+	var mu sync.Mutex
+	byFile := make(map[string][]reply)
+	var batches errgroup.Group
+	batches.SetLimit(c.Sessions)
+	for batch := range slices.Chunk(files, batchSize/2) {
+		batches.Go(func() error {
+			var commands []string
+			for _, file := range batch {
+				commands = append(commands, commandsFor(file)...)
+			}
+			replies, err := c.exchange(ctx, commands...)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			each := len(commands) / len(batch)
+			for i, file := range batch {
+				byFile[file] = replies[i*each : (i+1)*each]
+			}
+			return nil
+		})
 	}
-	flights := slices.Collect(slices.Chunk(sendable, batchSize/2))
-	replies, errs := make([][]reply, len(files)), make([]error, len(flights))
-	async.Each(len(flights), c.Sessions, func(f int) {
-		var commands []string
-		for _, i := range flights[f] {
-			commands = append(commands, versionCommands(files[i])...)
-		}
-		var all []reply
-		all, errs[f] = c.exchange(c.cleanupCtx, commands...)
-		for n := 0; n < len(flights[f]) && errs[f] == nil; n++ {
-			replies[flights[f][n]] = all[2*n : 2*n+2]
-		}
-	})
-	return replies, cmp.Or(errs...)
+	err := batches.Wait()
+	return byFile, err
 }
 
 // versionCommands ask for a file's size and time, which together stand for its version.

@@ -62,8 +62,13 @@ func (r reply) preliminary() bool { return r.code < 200 }
 // ok includes the replies that ask for a further command.
 func (r reply) ok() bool { return r.code >= 200 && r.code < 400 }
 
-// last returns the last line, which has the value in replies such as that to SIZE.
-func (r reply) last() string { return strings.TrimSpace(r.lines[len(r.lines)-1]) }
+// value returns the last line, which has the answer in replies such as that to SIZE. It is empty unless the reply is ok.
+func (r reply) value() string {
+	if !r.ok() {
+		return ""
+	}
+	return strings.TrimSpace(r.lines[len(r.lines)-1])
+}
 
 // err is nil for a reply that is ok.
 func (r reply) err() error {

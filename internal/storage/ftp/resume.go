@@ -46,9 +46,6 @@ func (r *resumer) note(dir string, n *node) {
 	idle, old := staging.IsAbandoned(name, n.Time, staging.AdoptAfter), staging.IsAbandoned(name, n.Time, staging.RemoveAfter)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.byDir == nil {
-		r.byDir = make(map[string][]leftover)
-	}
 	if (idle || isFromElsewhere(name)) && r.count < maxLeftovers {
 		r.count++
 		r.byDir[dir] = append(r.byDir[dir], leftover{name: name, isDir: n.Kind == job.Dir, idle: idle, old: old})
@@ -143,10 +140,11 @@ func (r *resumer) Resume(ctx context.Context, e *job.Entry) (storage.Writer, ran
 
 // adopt returns nil if it fails. Of two jobs that try at once, the rename chooses one.
 func (r *resumer) adopt(ctx context.Context, e *job.Entry, l leftover) storage.Writer {
-	f, err := r.dest.newWriter(ctx, e)
+	created, err := r.dest.Create(ctx, e)
 	if err != nil {
 		return nil
 	}
+	f := created.(*writer)
 	dir, _ := job.Split(e.Path)
 	if r.dest.rename(ctx, job.Join(dir, l.name), f.staged().HiddenPath()) != nil {
 		f.Discard()
@@ -222,7 +220,7 @@ func (r *resumer) ownerIsSilent(ctx context.Context, dir string, name string) bo
 // watchHeartbeat watches the staged file too, since a job that has one session, or is of an earlier release, does not beat while it sends.
 func (r *resumer) watchHeartbeat(ctx context.Context, dir string, name string) (silent bool) {
 	commands := append(versionCommands(path.Join(dir, name)), "CWD "+path.Join(dir, heartbeatOf(name)))
-	same := func(a, b reply) bool { return a.ok() == b.ok() && (!a.ok() || a.last() == b.last()) }
+	same := func(a, b reply) bool { return a.ok() == b.ok() && a.value() == b.value() }
 	first, err := r.client.exchange(ctx, commands...)
 	for start := time.Now(); err == nil && time.Since(start) < silenceLimit; {
 		if async.Sleep(ctx, listenEvery) != nil {

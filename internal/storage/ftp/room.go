@@ -34,9 +34,6 @@ type reservation struct {
 func (r *room) enter(c *reservation) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.claims == nil {
-		r.claims = make(map[*reservation]bool)
-	}
 	r.claims[c] = true
 }
 
@@ -101,16 +98,11 @@ func (u *upload) runWithRoom(ctx context.Context) error {
 		if d.room.makeRoom(ctx, size, freed) {
 			continue
 		}
-		replies, sizeErr := d.client.exchange(ctx, "SIZE "+u.file())
-		if sizeErr != nil {
-			return err
-		}
-		var have node
-		have.takeSize(replies[0])
-		if have.Size == 0 && replies[0].ok() {
+		stored, _ := u.sizeOnServer(ctx) // The lack of room is the error to report.
+		if stored == 0 {
 			u.Discard()
 		}
-		own.staged, own.kept = u.staged(), have.Size
+		own.staged, own.kept = u.staged(), max(stored, 0)
 		return err
 	}
 }

@@ -172,12 +172,7 @@ func (d *scannedDir) Read(visit func(storage.Node) error) error {
 			return err
 		}
 	}
-	return d.chosen.batches(func(batch []*node) (err error) {
-		for i := 0; i < len(batch) && err == nil; i++ {
-			err = d.visitChild(batch[i], visit)
-		}
-		return err
-	})
+	return d.chosen.each(func(n *node) error { return d.visitChild(n, visit) })
 }
 
 func (d *scannedDir) visitChild(n *node, visit func(storage.Node) error) (err error) {

@@ -179,13 +179,13 @@ func (s *Source) StatAll(ctx context.Context, paths []string) []*storage.Info {
 	for i, at := range paths {
 		files[i] = s.locate(at)
 	}
-	replies, _ := s.client.fetchVersions(files) // The caller turns to Stat, which reports the failure.
+	replies, _ := s.client.askAbout(s.client.cleanupCtx, files, versionCommands) // The caller turns to Stat, which reports the failure.
 	items := make([]*storage.Info, len(paths))
 	for i, at := range paths {
-		if replies[i] == nil {
+		if replies[files[i]] == nil {
 			continue
 		}
-		if n := nodeOfVersion("", replies[i]); n.Size != ftpwire.Unknown && !n.InexactTime {
+		if n := nodeOfVersion("", replies[files[i]]); n.Size != ftpwire.Unknown && !n.InexactTime {
 			items[i] = n.info(at)
 		}
 	}

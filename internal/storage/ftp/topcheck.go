@@ -7,7 +7,8 @@ import (
 	"path"
 	"sync"
 
-	"haul/internal/async"
+	"golang.org/x/sync/errgroup"
+
 	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
@@ -51,7 +52,7 @@ func (c *topChecker) CheckTop(ctx context.Context, final bool) error {
 	if !final || !c.dest.spec.Writes() {
 		return nil
 	}
-	entry, err := c.dest.enter(ctx, c.dest.top)
+	entry, err := c.client.ask(ctx, "CWD "+c.dest.top)
 	if err != nil {
 		return c.client.userError(c.dest.top, "reach the destination", err)
 	} else if !entry.ok() {
@@ -59,22 +60,15 @@ func (c *topChecker) CheckTop(ctx context.Context, final bool) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for next, dirs := int64(0), []string{"."}; c.err == nil && (len(dirs) > 0 || next < c.list.End()); dirs = nil {
-		for len(dirs) < batchSize && next < c.list.End() {
-			var record []byte
-			record, next, err = c.list.At(next)
-			if err != nil {
-				return err
-			}
-			dirs = append(dirs, string(record))
-		}
-		errs := make([]error, len(dirs))
-		async.Each(len(dirs), c.client.Sessions, func(i int) { errs[i] = c.confirm(ctx, dirs[i]) })
-		if err := cmp.Or(errs...); err != nil {
-			return err
-		}
-	}
-	return c.err
+	dirs, failed := errgroup.WithContext(ctx)
+	dirs.SetLimit(c.client.Sessions)
+	dirs.Go(func() error { return c.confirm(ctx, ".") })
+	err = c.list.Each(failed, func(record []byte) error {
+		dir := string(record)
+		dirs.Go(func() error { return c.confirm(ctx, dir) })
+		return nil
+	})
+	return cmp.Or(dirs.Wait(), err, c.err)
 }
 
 func (c *topChecker) gone(file string) error {
@@ -108,7 +102,7 @@ func (c *topChecker) confirm(ctx context.Context, dir string) error {
 		unlisted = nil
 		return c.client.userError(c.dest.locate(dir), "list the directory", err)
 	}
-	ownErr, err := c.dest.catalog.each(dir, func(n *node) error {
+	err = c.dest.catalog.each(dir, func(n *node) error {
 		if len(n.Origin) == 0 || isStagingName(n.name()) {
 			return nil
 		}
@@ -130,7 +124,7 @@ func (c *topChecker) confirm(ctx context.Context, dir string) error {
 		}
 		return err
 	})
-	if err := cmp.Or(ownErr, err); err != nil {
+	if err != nil {
 		return err
 	}
 	return findUnlisted()

@@ -71,40 +71,16 @@ func (t setTree) List(dir string, each func(name string, isDir bool) error) erro
 }
 
 // contents reads a file on the server that has the size of an entry. If that has a path, the file is known to be its copy.
-func (d *Dest) contents(ctx context.Context, file string, e *job.Entry) fileset.File {
+func (d *Dest) contents(ctx context.Context, onServer string, e *job.Entry) fileset.File {
+	var file storage.Reader
 	if e.Path != "" && d.originals != nil {
-		if original := d.originals(ctx, e); original != nil {
-			return contents{original, e.Size}
-		}
+		file = d.originals(ctx, e)
 	}
-	return contents{&reader{client: d.client, ctx: ctx, file: file, size: e.Size}, e.Size}
-}
-
-// contents is a fileset.File.
-type contents struct {
-	reader storage.Reader
-	size   int64
-}
-
-func (c contents) Size() int64 { return c.size }
-
-func (c contents) Close() error {
-	c.reader.Close()
-	return nil
-}
-
-func (c contents) ReadAt(p []byte, offset int64) (int, error) {
-	if offset < 0 {
-		return 0, fs.ErrInvalid
+	if file == nil {
+		file = &reader{client: d.client, ctx: ctx, file: onServer, size: e.Size}
 	}
-	n := int(min(int64(len(p)), max(c.size-offset, 0)))
-	if n > 0 {
-		if _, err := c.reader.ReadAt(p[:n], offset); err != nil {
-			return 0, err
-		}
-	}
-	if n < len(p) {
-		return n, io.EOF
-	}
-	return n, nil
+	return struct {
+		*io.SectionReader
+		io.Closer
+	}{io.NewSectionReader(file, 0, e.Size), file}
 }

@@ -41,7 +41,8 @@ func (t *trials) try(ctx context.Context, dir, name string, kind job.Kind) (verd
 		return t.tryAsFile(scratch, name)
 	}
 
-	found, err := t.namesIn(ctx, scratch)
+	var found []string
+	err = t.client.eachListed(ctx, t.client.server.has("MLST"), scratch, "", func(n *node) { found = append(found, n.name()) })
 	if len(found) == 0 && named && !storage.IsFatal(err) {
 		found, err = t.guessName(inside, name)
 	}
@@ -157,22 +158,6 @@ func likelySpellings(name string) (changed, respelled []string) {
 		return guess == name || strings.Trim(guess, ".") == "" || strings.Contains(guess, "/")
 	}
 	return slices.DeleteFunc(changed, unusable), slices.DeleteFunc(respelled, unusable)
-}
-
-// namesIn lists a small directory.
-func (t *trials) namesIn(ctx context.Context, dir string) (names []string, err error) {
-	l, err := t.client.list(ctx, dir, "")
-	if err != nil {
-		return nil, err
-	}
-	defer l.close()
-	err = l.batches(func(batch []*node) error {
-		for _, n := range batch {
-			names = append(names, n.name())
-		}
-		return nil
-	})
-	return names, err
 }
 
 // SameName tries two names in an empty directory, unless the listing shows both.

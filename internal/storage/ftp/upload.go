@@ -125,22 +125,25 @@ func (u *upload) kept(ctx context.Context, inBlocks bool) (ranges.Set, error) {
 	if !u.begun || u.entry.Size == 0 || !inBlocks && !d.client.server.restarts() {
 		return nil, nil
 	}
-	replies, err := d.client.exchange(ctx, "SIZE "+u.file())
-	if err != nil {
+	size, err := u.sizeOnServer(ctx)
+	if err != nil || size <= 0 || size > u.entry.Size {
 		return nil, err
-	}
-	var have node
-	have.takeSize(replies[0])
-	if have.Size > u.entry.Size {
-		return nil, nil
 	} else if !inBlocks {
-		return ranges.Whole(have.Size), nil
+		return ranges.Whole(size), nil
 	}
-	found, _, err := u.compare(ctx, have.Size)
+	found, _, err := u.compare(ctx, size)
 	if err != nil || found.Unproved {
 		return nil, err
 	}
-	return found.Wrong.Complement(have.Size), nil
+	return found.Wrong.Complement(size), nil
+}
+
+// sizeOnServer returns ftpwire.Unknown if the server does not tell, or cannot be asked.
+func (u *upload) sizeOnServer(ctx context.Context) (int64, error) {
+	have := node{Size: ftpwire.Unknown}
+	r, err := u.dest.client.ask(ctx, "SIZE "+u.file())
+	have.takeSize(r)
+	return have.Size, err
 }
 
 // compare checks the first size bytes of the staged file against the source, each hashed where it lies.

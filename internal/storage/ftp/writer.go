@@ -31,14 +31,6 @@ var errSymlink = &job.Error{Code: job.ErrFailed, Cause: "FTP cannot make a symli
 
 // Create begins a new version of e. It sends commands only if the name has to be tried.
 func (d *Dest) Create(ctx context.Context, e *job.Entry) (storage.Writer, error) {
-	w, err := d.newWriter(ctx, e)
-	if err != nil {
-		return nil, err
-	}
-	return w, nil
-}
-
-func (d *Dest) newWriter(ctx context.Context, e *job.Entry) (*writer, error) {
 	if e.Kind != job.File {
 		return nil, errSymlink
 	}
