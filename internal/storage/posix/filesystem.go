@@ -51,6 +51,8 @@ type fileSystem struct {
 	maps         mapTracking
 	// cachesListings says that a lookup may be answered from an old listing, and so miss a name that another route has made.
 	cachesListings bool
+	// cachesAttributes says that a plain stat may miss what another host has done. Lustre and GPFS keep their caches coherent.
+	cachesAttributes bool
 	// inventsInodes says that a file's inode number may change while nothing has it open.
 	inventsInodes bool
 	// compresses says that a file may fit into less free space than its size.
@@ -75,6 +77,9 @@ func (fs fileSystem) looksOffline(size, blocks int64) bool {
 	}
 	return blocks == 0 || blocks == 1 && size > blockSize && !fs.onlineInOneBlock
 }
+
+// showsAllWriters is false also for an overlay, where a lease misses a writer that has only a map left.
+func (fs fileSystem) showsAllWriters() bool { return fs.showsWriters && fs.maps != mapsBelow }
 
 // blockSize is the unit in which stat counts blocks.
 const blockSize = 512

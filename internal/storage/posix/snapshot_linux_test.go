@@ -102,7 +102,7 @@ func TestAFileIsReadOnceUntilAWriterMapsIt(t *testing.T) {
 	}
 }
 
-func TestAStoreThroughAMapInAnOverlayIsAChange(t *testing.T) {
+func mountOverlay(t *testing.T) string {
 	dir := t.TempDir()
 	for _, name := range []string{"lower", "upper", "work", "merged"} {
 		check.Must(t, os.Mkdir(filepath.Join(dir, name), 0o700))
@@ -112,6 +112,11 @@ func TestAStoreThroughAMapInAnOverlayIsAChange(t *testing.T) {
 		t.Skip("no overlay can be mounted:", err)
 	}
 	t.Cleanup(func() { check.Must(t, unix.Unmount(merged, unix.MNT_DETACH)) })
+	return merged
+}
+
+func TestAStoreThroughAMapInAnOverlayIsAChange(t *testing.T) {
+	merged := mountOverlay(t)
 	check.Must(t, os.WriteFile(merged+"/file", bytes.Repeat([]byte{1}, pageSize), 0o600))
 	mapped, _ := mapQuietly(t, merged+"/file")
 	mapped[1] = 2 // The page is now dirty, and further stores do not fault.

@@ -45,6 +45,37 @@ func describe(dir int, name string, flags int) (storage.Info, error) {
 	return info, err
 }
 
+// statByOpening is freshStat for a system that has no call to bypass cached attributes. It opens a regular file
+// on storage that caches them, since a network file system then asks its server ("close-to-open" consistency).
+func statByOpening(dir int, name string, flags int, st *unix.Stat_t) error {
+	err := statFromCache(dir, name, flags, st)
+	if err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG || !fileSystemOfName(dir, name, flags, st).cachesAttributes {
+		return err
+	}
+	path, openFlags := name, forReading
+	switch {
+	case name == "":
+		path, err = pathOfOpen(dir)
+	case isOffline(dir, name, flags, st): // Opening it might recall it.
+		return nil
+	case flags&unix.AT_SYMLINK_NOFOLLOW != 0:
+		openFlags |= unix.O_NOFOLLOW
+	}
+	if err == nil {
+		refreshAttributes(dir, path, openFlags)
+	}
+	return statFromCache(dir, name, flags, st)
+}
+
+// refreshAttributes does nothing for a file that cannot be opened. Such a file cannot be copied either.
+func refreshAttributes(dir int, path string, openFlags int) {
+	fd, err := openAt(dir, path, openFlags, 0)
+	if err == nil {
+		revalidate(fd)
+		closeQuietly(fd)
+	}
+}
+
 func statAt(dir int, name string, flags int) (*storage.Info, error) {
 	if name == "" {
 		return nil, unix.ENOENT

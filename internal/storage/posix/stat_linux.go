@@ -1,6 +1,8 @@
 package posix
 
 import (
+	"io"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,10 +38,12 @@ func fileSystemOf(fd int) fileSystem {
 	case unix.MSDOS_SUPER_MAGIC, unix.EXFAT_SUPER_MAGIC:
 		return fileSystem{alwaysOnline: true, inventsInodes: true}
 	case unix.FUSE_SUPER_MAGIC:
-		return fileSystem{cachesListings: true, inventsInodes: true}
+		return fileSystem{cachesListings: true, cachesAttributes: true, inventsInodes: true}
 	case unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC:
-		return fileSystem{inventsInodes: true}
-	case gpfsMagic, unix.NFS_SUPER_MAGIC:
+		return fileSystem{cachesAttributes: true, inventsInodes: true}
+	case unix.NFS_SUPER_MAGIC:
+		return fileSystem{cachesAttributes: true, inlineSize: pageSize, onlineInOneBlock: true}
+	case gpfsMagic:
 		return fileSystem{inlineSize: pageSize, onlineInOneBlock: true}
 	}
 	return fileSystem{}
@@ -62,12 +66,12 @@ func freshStat(dir int, name string, flags int, st *unix.Stat_t) error {
 		flags |= unix.AT_EMPTY_PATH
 	}
 	if lacksStatx.Load() {
-		return unix.Fstatat(dir, name, st, flags)
+		return statByOpening(dir, name, flags, st)
 	}
 	var x unix.Statx_t
 	err := unix.Statx(dir, name, flags|unix.AT_STATX_FORCE_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_BASIC_STATS&^unix.STATX_ATIME, &x)
 	if isErrno(err, unix.ENOSYS, unix.EPERM) {
-		err = unix.Fstatat(dir, name, st, flags)
+		err = statByOpening(dir, name, flags, st)
 		lacksStatx.Store(err == nil)
 		return err
 	}
@@ -80,6 +84,22 @@ func freshStat(dir int, name string, flags int, st *unix.Stat_t) error {
 	return err
 }
 
+// statFromCache is fstatat, or fstat for an empty name. A network file system may answer from its cache.
+func statFromCache(dir int, name string, flags int, st *unix.Stat_t) error {
+	return unix.Fstatat(dir, name, st, flags)
+}
+
+// pathOfOpen returns a path by which an open file can be opened again.
+func pathOfOpen(fd int) (string, error) { return "/proc/self/fd/" + strconv.Itoa(fd), nil }
+
+// revalidate has the NFS client ask its server for a file's attributes. Opening the file does not always do that:
+// not through /proc, not with the mount option nocto, and in NFSv4 not while the file is open already.
+// But the client always asks when a descriptor that is in direct mode seeks to the end.
+func revalidate(fd int) {
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_DIRECT) // Other file systems may refuse both calls.
+	_, _ = unix.Seek(fd, 0, io.SeekEnd)
+}
+
 // setCount hides the size of a field, which differs between processors.
 func setCount[T uint32 | uint64](field *T, n uint32) { *field = T(n) }
 
@@ -90,7 +110,12 @@ func isOffline(dir int, name string, flags int, st *unix.Stat_t) bool {
 	if !unknown.looksOffline(st.Size, st.Blocks) {
 		return false
 	}
-	fs := deviceTypes.get(st.Dev, func() fileSystem {
+	return fileSystemOfName(dir, name, flags, st).looksOffline(st.Size, st.Blocks)
+}
+
+// fileSystemOfName returns the type of storage that a file lies on, given what stat has said of it.
+func fileSystemOfName(dir int, name string, flags int, st *unix.Stat_t) fileSystem {
+	return deviceTypes.get(st.Dev, func() fileSystem {
 		if name == "" {
 			return fileSystemOf(dir)
 		}
@@ -105,7 +130,6 @@ func isOffline(dir int, name string, flags int, st *unix.Stat_t) bool {
 		defer closeQuietly(fd)
 		return fileSystemOf(fd)
 	})
-	return fs.looksOffline(st.Size, st.Blocks)
 }
 
 // deviceTypes spares a scan of an archive one statfs, which may go to a server, for each file.

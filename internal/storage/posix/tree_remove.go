@@ -21,11 +21,11 @@ func checkWriters(fd int, mustSee bool) error {
 	return nil
 }
 
-// checkWritersSeen refuses a source on storage that other hosts may write to.
+// checkWritersSeen refuses a source on storage where a writer may go unseen.
 func (s *Source) checkWritersSeen() error {
 	for _, op := range s.walk.Operands {
 		err := s.at(op.Name, func(dir *directory, _ string) error {
-			if fileSystemOf(dir.fd).showsWriters {
+			if fileSystemOf(dir.fd).showsAllWriters() {
 				return nil
 			}
 			return storage.ErrWritersUnseen

@@ -47,12 +47,13 @@ func findHiddenWriter(fd int, file *storage.Info, maps mapTracking) hiddenWriter
 // writerState reports whether a process has a file open for writing, and whether that can be known.
 // Network storage refuses a lease for other reasons too, and does not show the writers on other hosts.
 func writerState(fd int) (open, known bool) {
-	if !fileSystemOf(fd).showsWriters {
+	fs := fileSystemOf(fd)
+	if !fs.showsWriters {
 		return false, false
 	}
 	err := tryLease(fd)
 	open = isErrno(err, unix.EAGAIN)
-	return open, open || err == nil
+	return open, open || err == nil && fs.showsAllWriters()
 }
 
 // tryLease fails with EAGAIN if a process has the file open, or mapped, for writing.
