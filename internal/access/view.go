@@ -63,6 +63,8 @@ type Mount struct {
 	Privileged bool
 	// Unconfined makes the mount all that the server's account can reach, in place of Dir.
 	Unconfined bool
+	// StagingKey is set if Rights lack Read. It is the same for all logins with one token, and unknown to their clients.
+	StagingKey []byte
 	// Secrets are the server's own files, which do not exist in the mount. The process that opens it sets them.
 	Secrets *posix.Secrets `cbor:"-"`
 	// Lease, unless nil, can take away Rights, since it follows changes to the server's settings.
@@ -164,6 +166,7 @@ func (m *Mount) Open(ctx context.Context, create bool) (storage.Backend, error) 
 	if err != nil {
 		return nil, posix.ExplainExport(m.Name, err)
 	}
+	export.StageApart(m.StagingKey)
 	return export, nil
 }
 

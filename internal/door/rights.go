@@ -1,6 +1,8 @@
 package door
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"io/fs"
@@ -45,7 +47,21 @@ func (s *site) viewOf(who *identity) (access.View, *job.Error) {
 	case !s.OlderTokens[who.issued.Name].Is(u.Holder()), !(auth.Holder{UID: who.issued.UID}).Is(u.Holder()):
 		return nil, &job.Error{Code: job.ErrRefused, Cause: "the token was made for an earlier user or account of that name", Remedy: errRevoked.Remedy}
 	}
-	return u.View.Narrow(who.issued.Path, who.rights), nil
+	view := u.View.Narrow(who.issued.Path, who.rights)
+	for i := range view {
+		if view[i].Rights&access.Read == 0 {
+			view[i].StagingKey = s.stagingKey(who.issued)
+		}
+	}
+	return view, nil
+}
+
+// stagingKey keeps what a token stages apart from what others do. Resuming compares the client's data with the staged data,
+// so a login that may not read could otherwise test guesses about another's file. Nodes that share a state directory agree on it.
+func (s *site) stagingKey(issued *auth.Issued) []byte {
+	mac := hmac.New(sha256.New, s.Identity.Key.Seed())
+	mac.Write([]byte("staging " + issued.Name))
+	return mac.Sum(nil)
 }
 
 // holderOf returns the user whose certificate heads a chain, if an authority of the site's vouched for it at that time.

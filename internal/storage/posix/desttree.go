@@ -2,6 +2,10 @@ package posix
 
 import (
 	"cmp"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -70,12 +74,25 @@ func (t *destTree) localName(name string) string {
 	return name
 }
 
-// localEntry is an entry under its localName, with the fields that staging names are made from.
-func (t *destTree) localEntry(e *job.Entry) *job.Entry {
+// sharedEntry is an entry under its localName, with the fields that a group's staging names are made from.
+// It ignores the staging key, as the members of a group may have different ones.
+func (t *destTree) sharedEntry(e *job.Entry) *job.Entry {
 	if t.renamed == "" {
 		return e
 	}
 	return &job.Entry{Path: t.renamed, Size: e.Size, ModTime: e.ModTime}
+}
+
+// localEntry is like sharedEntry, for the name of a file that a later job may resume. With a staging key, a keyed hash
+// stands for the time. So no choice of size and time gives the name of a file that was staged without that key.
+func (t *destTree) localEntry(e *job.Entry) *job.Entry {
+	local := t.sharedEntry(e)
+	if len(t.export.stagingKey) == 0 {
+		return local
+	}
+	mac := hmac.New(sha256.New, t.export.stagingKey)
+	_, _ = fmt.Fprint(mac, e.Size, e.ModTime.Sec, e.ModTime.Nsec)
+	return &job.Entry{Path: local.Path, Size: e.Size, ModTime: job.Time{Nsec: int64(binary.BigEndian.Uint64(mac.Sum(nil)))}}
 }
 
 // target is the same for jobs that write to the same names in the top.

@@ -32,7 +32,13 @@ type Export struct {
 	// paths are the directory's absolute names, by which symlinks with absolute targets are resolved.
 	paths   []string
 	secrets *Secrets
+	// stagingKey is set by StageApart.
+	stagingKey []byte
 }
+
+// StageApart makes the export's jobs resume only what was staged under the same secret key, so that they learn
+// nothing of what others have staged. An empty key stands for all jobs that have none. It comes before the first job.
+func (e *Export) StageApart(key []byte) { e.stagingKey = key }
 
 // Local returns the whole file system. Relative operands begin in the working directory.
 func Local() *Export { return &Export{fd: unix.AT_FDCWD} }

@@ -24,13 +24,13 @@ const maxSplitFiles = 16384
 
 // versionOf includes whether files are synced, so that a job which syncs trusts no file that was not.
 func (g *group) versionOf(e *job.Entry) xxh3.Uint128 {
-	_, name := job.Split(g.tree.localEntry(e).Path)
+	_, name := job.Split(g.tree.sharedEntry(e).Path)
 	return xxh3.HashString128(fmt.Sprint(e.Size, e.ModTime, e.ChangeStamp, g.tree.spec.NoFsync, "/", name))
 }
 
 func (g *group) heldName(dir *directory, e *job.Entry) string {
 	version := g.versionOf(e)
-	return staging.GroupName(dir.id, g.tree.localEntry(e), staging.HeldFile, version.Hi, uint32(version.Lo))
+	return staging.GroupName(dir.id, g.tree.sharedEntry(e), staging.HeldFile, version.Hi, uint32(version.Lo))
 }
 
 func (g *group) Key(e *job.Entry) string {
@@ -118,13 +118,10 @@ func (g *group) OpenPart(_ context.Context, e *job.Entry) (storage.Part, error) 
 // agreeOnFile returns the name that the first member to come has chosen, and has stored in a symlink
 // named pointer. Each name has a random part, so a file that is made anew never gets an earlier name.
 func (g *group) agreeOnFile(dir *directory, e *job.Entry, pointer string) (string, error) {
-	fresh := staging.GroupName(dir.id, g.tree.localEntry(e), staging.SplitFile, g.versionOf(e).Hi, rand.Uint32())
+	fresh := staging.GroupName(dir.id, g.tree.sharedEntry(e), staging.SplitFile, g.versionOf(e).Hi, rand.Uint32())
 	name, err := readLink(g.fd, pointer)
 	if isErrno(err, unix.ENOENT) {
-		g.mu.Lock()
-		name = cmp.Or(g.splitFiles[job.Join(dir.path, staging.WithoutSerial(fresh))], fresh)
-		g.mu.Unlock()
-		err = nil
+		name, err = cmp.Or(g.earlierSplitFile(dir, fresh), fresh), nil
 		if name == fresh {
 			err = createSized(dir, name, e.Size)
 		}
@@ -142,6 +139,17 @@ func (g *group) agreeOnFile(dir *directory, e *job.Entry, pointer string) (strin
 		err = errDiscarded
 	}
 	return name, err
+}
+
+// earlierSplitFile returns the name of an earlier group's file for the same version as fresh, or "".
+// A job with a staging key gets none, since the name does not tell whose data the file holds.
+func (g *group) earlierSplitFile(dir *directory, fresh string) string {
+	if len(g.tree.export.stagingKey) > 0 {
+		return ""
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.splitFiles[job.Join(dir.path, staging.WithoutSerial(fresh))]
 }
 
 func createSized(dir *directory, name string, size int64) error {
