@@ -65,7 +65,6 @@ func (notFile) Unwrap() error { return fs.ErrNotExist }
 // State is what was found of a member.
 type State uint8
 
-// The states.
 const (
 	// Present means that the member exists. No length is recorded to check it against.
 	Present State = iota

@@ -12,7 +12,6 @@ import (
 // Match is how a path relates to a Selection.
 type Match uint8
 
-// The values of Match.
 const (
 	// Unlisted is any other path, even one below a listed directory.
 	Unlisted Match = iota

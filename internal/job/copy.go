@@ -5,7 +5,6 @@ import "time"
 // CopyState sums up a copy that a plan asks for.
 type CopyState string
 
-// The states.
 const (
 	// CopyCurrent holds all that had settled at the source when its pass began.
 	CopyCurrent CopyState = "current"

@@ -131,7 +131,6 @@ type Entry struct {
 // Missing is how many of a root's members the source lacks. Its numbers are part of the wire protocol.
 type Missing uint8
 
-// The values of Missing.
 const (
 	SomeMembers Missing = iota + 1
 	AllMembers
@@ -147,7 +146,6 @@ type SourceVersion struct {
 // Leftover is the state of a staged file. Its numbers are part of the wire protocol.
 type Leftover uint8
 
-// The states.
 const (
 	Abandoned Leftover = iota + 1
 	InUse

@@ -66,7 +66,6 @@ type Progress struct {
 // Limit names what a job spent most of its time waiting for.
 type Limit string
 
-// The limits.
 const (
 	LimitSource      Limit = "source storage"
 	LimitNetwork     Limit = "network"

@@ -49,7 +49,6 @@ type Shared struct {
 // Via is how the source reaches a Shared name. Its numbers are part of the wire protocol.
 type Via uint8
 
-// The values of Via.
 const (
 	// ViaOperand is an operand itself, or a directory in one.
 	ViaOperand Via = iota

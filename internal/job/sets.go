@@ -58,7 +58,6 @@ type SetInfo struct {
 // SetEventType says what a SetEvent reports. Its numbers are part of the wire protocol.
 type SetEventType uint8
 
-// The types.
 const (
 	// SetBegun names a root, whose members follow in no order.
 	SetBegun SetEventType = iota

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
@@ -99,8 +97,7 @@ func (r *Relay) serveSender(ctx context.Context, spec *job.Spec, selection *filt
 		}
 		return r.To.PeerState()
 	})
-	var stages errgroup.Group
-	stages.Go(func() error { r.From.UseLanes(ctx, session.Stage{Ring: r.ring, Workers: 1}, r.receiveLane); return nil })
+	defer goWait(func() { r.From.UseLanes(ctx, session.Stage{Ring: r.ring, Workers: 1}, r.receiveLane) })()
 	for {
 		m, err := r.From.Receive()
 		if err == nil {
@@ -108,7 +105,7 @@ func (r *Relay) serveSender(ctx context.Context, spec *job.Spec, selection *filt
 		}
 		if err != nil {
 			r.From.End(err)
-			return stages.Wait()
+			return nil
 		}
 	}
 }
@@ -144,19 +141,17 @@ func (r *Relay) serveReceiver(ctx context.Context) error {
 		}
 		return wire.StateStorage // The other link is the limit, and more lanes on this one would not help.
 	})
-	var stages errgroup.Group
-	stages.Go(func() error {
+	defer goWait(func() {
 		send := pipeline.SendStage[session.Lane]{Ring: r.ring, Turns: r.To}
 		r.To.UseLanes(ctx, session.Stage{Ring: r.ring, Sending: true, Workers: 1}, func(lane session.Lane) {
 			if err := send.Send(ctx, lane, lane.ID); !errors.Is(err, pipeline.ErrStopped) {
 				r.repeatAll()
 			}
 		})
-		return nil
-	})
-	stages.Go(func() error { r.To.Pace(ctx); return nil })
+	})()
+	defer goWait(func() { r.To.Pace(ctx) })()
 	r.To.End(r.forwardReplies())
-	return stages.Wait()
+	return nil
 }
 
 // forwardReplies passes the receiver's messages on to the sender, until the job ends.

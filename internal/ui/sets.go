@@ -14,7 +14,6 @@ import (
 // SetView is what is shown of sets.
 type SetView int
 
-// The views.
 const (
 	// SetNames is a path a line, and SetDetails adds states, numbers and sizes.
 	SetNames SetView = iota

@@ -5,7 +5,6 @@ import "time"
 // MeasureKind is what a Measure asks about.
 type MeasureKind uint8
 
-// The kinds.
 const (
 	// MeasureLink runs the request's job from memory to memory, until the client hangs up.
 	MeasureLink MeasureKind = iota

@@ -268,7 +268,6 @@ type Report struct {
 // State is what an end is waiting for.
 type State uint8
 
-// The states.
 const (
 	// StateIdle means that the end has no data to move.
 	StateIdle State = iota

@@ -83,7 +83,6 @@ func (r *Root) Series(series Series) error {
 // Need is what must be true of a member.
 type Need uint8
 
-// The needs.
 const (
 	// NonEmpty means that the member must exist and hold data.
 	NonEmpty Need = iota

@@ -3,7 +3,7 @@ package formattest
 
 import (
 	"archive/tar"
-	"bytes"
+	"compress/bzip2"
 	"compress/gzip"
 	"errors"
 	"fmt"
@@ -28,15 +28,23 @@ type Reader func(*format.Root) (format.Info, error)
 type Tree map[string]string
 
 // Load reads testdata/sets.tar.gz.
-func Load(t testing.TB) Tree {
+func Load(t testing.TB) Tree { return Unpack(t, "testdata/sets.tar.gz") }
+
+// Unpack reads the regular files of a .tar.gz or .tar.bz2 archive.
+func Unpack(t testing.TB, name string) Tree {
 	t.Helper()
-	packed, err := os.ReadFile("testdata/sets.tar.gz")
-	if err != nil {
-		t.Fatal(err)
+	must := func(err error) {
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
 	}
-	unpacked, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		t.Fatal(err)
+	packed, err := os.Open(name)
+	must(err)
+	defer packed.Close()
+	unpacked := bzip2.NewReader(packed)
+	if path.Ext(name) == ".gz" {
+		unpacked, err = gzip.NewReader(packed)
+		must(err)
 	}
 	tree := Tree{}
 	for archive := tar.NewReader(unpacked); ; {
@@ -44,13 +52,9 @@ func Load(t testing.TB) Tree {
 		if errors.Is(err, io.EOF) {
 			return tree
 		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		must(err)
 		data, err := io.ReadAll(archive)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must(err)
 		if entry.Typeflag == tar.TypeReg {
 			tree[path.Clean(entry.Name)] = string(data)
 		}

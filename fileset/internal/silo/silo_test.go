@@ -1,19 +1,16 @@
 package silo
 
 import (
-	"archive/tar"
 	"bytes"
-	"compress/gzip"
 	"errors"
-	"io"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"haul/fileset/internal/format"
+	"haul/fileset/internal/formattest"
 	"haul/fileset/internal/hdf5"
 )
 
@@ -25,33 +22,18 @@ type sample struct {
 
 func samples(t testing.TB) map[string]sample {
 	t.Helper()
-	must := func(err error) {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	packed, err := os.ReadFile("testdata/masters.tar.gz")
-	must(err)
-	unpacked, err := gzip.NewReader(bytes.NewReader(packed))
-	must(err)
 	all := map[string]sample{}
-	for archive := tar.NewReader(unpacked); ; {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return all
-		}
-		must(err)
-		data, err := io.ReadAll(archive)
-		must(err)
-		name, isList := strings.CutSuffix(header.Name, ".expected")
+	for file, data := range formattest.Unpack(t, "testdata/masters.tar.gz") {
+		name, isList := strings.CutSuffix(file, ".expected")
 		s := all[name]
 		if isList {
-			s.want = strings.FieldsFunc(string(data), func(r rune) bool { return r == '\n' })
+			s.want = strings.FieldsFunc(data, func(r rune) bool { return r == '\n' })
 		} else {
-			s.data = data
+			s.data = []byte(data)
 		}
 		all[name] = s
 	}
+	return all
 }
 
 func readEither(root *format.Root) (format.Info, error) {

@@ -2,16 +2,13 @@
 package h5test
 
 import (
-	"archive/tar"
 	"bytes"
-	"compress/bzip2"
-	"errors"
-	"io"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"testing/fstest"
+
+	"haul/fileset/internal/formattest"
 )
 
 // File is a format.File that is also an hdf5.Memory.
@@ -38,23 +35,8 @@ func Archives(tb testing.TB) fstest.MapFS {
 	}
 	files := fstest.MapFS{}
 	for _, path := range paths {
-		packed, err := os.ReadFile(path)
-		if err != nil {
-			tb.Fatal(err)
-		}
-		archive := tar.NewReader(bzip2.NewReader(bytes.NewReader(packed)))
-		for {
-			header, err := archive.Next()
-			if errors.Is(err, io.EOF) {
-				break
-			} else if err != nil {
-				tb.Fatal(err)
-			}
-			data, err := io.ReadAll(archive)
-			if err != nil {
-				tb.Fatal(err)
-			}
-			files[strings.TrimSuffix(filepath.Base(path), ".tar.bz2")+"/"+header.Name] = &fstest.MapFile{Data: data}
+		for name, data := range formattest.Unpack(tb, path) {
+			files[strings.TrimSuffix(filepath.Base(path), ".tar.bz2")+"/"+name] = &fstest.MapFile{Data: []byte(data)}
 		}
 	}
 	return files
