@@ -159,19 +159,16 @@ func (t *destTree) makeWritable(path string) {
 func (t *destTree) list(path string, each func(name string) error, hidden func(dir *directory, name string)) error {
 	var eachErr error
 	err := t.dirs.with(path, func(dir *directory) error {
-		listing, err := openListing(dir.fd)
+		listing, err := openListing(dir.fd, ".")
 		if isErrno(err, unix.EACCES) && t.spec.Delete && t.spec.Writes() {
 			t.makeWritable(path)
-			listing, err = openListing(dir.fd)
+			listing, err = openListing(dir.fd, ".")
 		}
 		if err != nil {
 			return err
 		}
 		defer listing.Close()
-		for name, err := range namesOf(listing) {
-			if err != nil {
-				return err
-			}
+		for name := range listing.names {
 			if staging.IsName(dir.id, name) {
 				hidden(dir, name)
 				continue
@@ -181,7 +178,7 @@ func (t *destTree) list(path string, each func(name string) error, hidden func(d
 				break
 			}
 		}
-		return nil
+		return listing.err
 	})
 	return cmp.Or(t.fail(path, "read the directory", err), eachErr)
 }

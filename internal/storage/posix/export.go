@@ -44,19 +44,20 @@ func (e *Export) StageApart(key []byte) { e.stagingKey = key }
 func Local() *Export { return &Export{fd: unix.AT_FDCWD} }
 
 // OpenExport confines operands, and the symlinks that they pass, to dir.
-func OpenExport(dir string) (*Export, error) {
-	fd, err := openAt(unix.AT_FDCWD, dir, searchOnly, 0)
+func OpenExport(dir string) (*Export, error) { return Local().openConfined(dir) }
+
+// openConfined returns an export that is confined to one of this one's directories.
+func (e *Export) openConfined(dir string) (*Export, error) {
+	fd, err := e.open(e.fd, dir, searchOnly)
 	if err != nil {
 		return nil, err
 	}
-	e := &Export{fd: fd, confined: true}
-	e.id, err = identify(fd)
+	id, err := identify(fd)
 	if err != nil {
-		e.Close()
+		closeQuietly(fd)
 		return nil, err
 	}
-	e.paths = Local().absoluteNames(dir)
-	return e, nil
+	return e.below(fd, id, dir), nil
 }
 
 // OpenWithin is OpenExport for the directory within, which lies inside dir, or for dir itself if within is empty.
@@ -72,27 +73,19 @@ func OpenWithin(ctx context.Context, dir, within string, create bool, secrets *S
 		return outer, nil
 	}
 	defer outer.Close()
-	fd, err := outer.open(outer.fd, within, searchOnly)
-	if create && isErrno(err, unix.ENOENT) {
-		maker := outer.NewDest(&job.Spec{Dest: within + "/"}, false)
-		defer maker.Close()
-		err = maker.Begin(ctx, nil, func(string, string) {})
-		if err == nil {
-			err = maker.Sync(ctx)
-		}
-		if err == nil {
-			fd, err = outer.open(outer.fd, within, searchOnly)
-		}
+	inner, err := outer.openConfined(within)
+	if !create || !isErrno(err, unix.ENOENT) {
+		return inner, err
 	}
-	if err != nil {
+	maker := outer.NewDest(&job.Spec{Dest: within + "/"}, false)
+	defer maker.Close()
+	if err := maker.Begin(ctx, nil, func(string, string) {}); err != nil {
 		return nil, err
 	}
-	id, err := identify(fd)
-	if err != nil {
-		closeQuietly(fd)
+	if err := maker.Sync(ctx); err != nil {
 		return nil, err
 	}
-	return outer.below(fd, id, within), nil
+	return outer.openConfined(within)
 }
 
 // ExplainExport describes a failure to open an export, under the name by which clients know it.
@@ -144,11 +137,7 @@ func (e *Export) below(fd int, id storage.FileID, operand string) *Export {
 
 // directory describes a directory of the export that is open. It does not own fd.
 func (e *Export) directory(fd int, id storage.FileID, path string) *directory {
-	dir := &directory{fd: fd, id: id, path: path}
-	if e != nil {
-		dir.secrets = e.secrets
-	}
-	return dir
+	return &directory{fd: fd, id: id, path: path, secrets: e.secrets}
 }
 
 // checkOperand refuses a malformed path, and on a server also one that could lead out of the export.

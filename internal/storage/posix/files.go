@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -136,56 +135,48 @@ func (e *Export) Download(_ context.Context, path string) (d *storage.Download, 
 // fileListing is a storage.Listing. It must be closed before its export.
 type fileListing struct {
 	export *Export
-	path   string
-	names  *os.File
+	// dir has the listing's descriptor, and the path that the client has named.
+	dir *directory
+	*listing
 }
 
 // List implements storage.Files.
 func (e *Export) List(_ context.Context, path string) (l storage.Listing, err error) {
 	err = e.withTarget(orDot(path)+"/.", func(dir *directory, _ string) error {
-		names, err := openListing(dir.fd)
-		l = &fileListing{e, path, names}
+		opened, err := openListing(dir.fd, ".")
+		if err == nil {
+			l = &fileListing{e, e.directory(opened.fd, dir.id, path), opened}
+		}
 		return err
 	})
 	return l, filesError(path, "read the directory", err)
 }
 
-func (l *fileListing) Close() { l.names.Close() }
-
 func (l *fileListing) Each(visit func(*storage.Info) error) error {
-	fd := int(l.names.Fd())
-	id, err := identify(fd)
-	if err != nil {
-		return filesError(l.path, "read the directory", err)
-	}
-	dir := l.export.directory(fd, id, l.path)
-	for name, err := range namesOf(l.names) {
-		if err != nil {
-			return filesError(l.path, "read the directory", err)
-		}
-		info, err := l.describe(dir, name)
+	for name := range l.names {
+		info, err := l.describe(name)
 		if isErrno(err, unix.ENOENT) || err == nil && info.Kind == job.Special {
 			continue
 		}
 		if err != nil {
-			return filesError(l.path, "read the directory", err)
+			return filesError(l.dir.path, "read the directory", err)
 		}
 		info.Path = name
 		if err := visit(info); err != nil {
 			return err
 		}
 	}
-	return nil
+	return filesError(l.dir.path, "read the directory", l.err)
 }
 
 // describe follows a symlink, unless it leads nowhere, out of the export or to a directory above itself.
-func (l *fileListing) describe(dir *directory, name string) (*storage.Info, error) {
-	info, err := lookAtUnstaged(dir, name)
+func (l *fileListing) describe(name string) (*storage.Info, error) {
+	info, err := lookAtUnstaged(l.dir, name)
 	if err != nil || info.Kind != job.Symlink {
 		return info, err
 	}
-	target, err := l.export.stat(dir.fd, name)
-	if err == nil && (target.Kind != job.Dir || !slices.Contains(lineage(0, dir.fd), placeHash(0, target.ID, ""))) {
+	target, err := l.export.stat(l.fd, name)
+	if err == nil && (target.Kind != job.Dir || !slices.Contains(lineage(0, l.fd), placeHash(0, target.ID, ""))) {
 		target.Target = info.Target // The listing says that it is a link, so that a client does not delete through it.
 		return target, nil
 	}
@@ -219,35 +210,17 @@ func (e *Export) RemoveFile(_ context.Context, path string) error {
 // RemoveDir implements storage.Files.
 func (e *Export) RemoveDir(_ context.Context, path string) error {
 	return filesError(path, "remove the directory", e.withChangeableName(path, func(dir *directory, name string) error {
-		err := unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
-		if isErrno(err, unix.ENOTEMPTY, unix.EEXIST) {
-			sweepIfOnlyStaged(dir.fd, name)
-			err = unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
-		}
-		if err != nil {
+		if err := removeDirWith(dir.fd, name, areAbandoned); err != nil {
 			return err
 		}
 		return syncEntry(dir.fd, name)
 	}))
 }
 
-// sweepIfOnlyStaged empties a directory that holds only abandoned staged files, as far as the first
-// batch of its names shows. It has no errors of its own, since the directory then simply stays.
-func sweepIfOnlyStaged(parent int, name string) {
-	fd, err := openSubdir(parent, name)
-	if err != nil {
-		return
-	}
-	listing := os.NewFile(uintptr(fd), name)
-	defer listing.Close()
-	id, _ := identify(fd)
-	names, _ := listing.Readdirnames(namesPerRead)
-	if slices.ContainsFunc(names, func(name string) bool { return !isAbandoned(&directory{fd: fd, id: id}, name) }) {
-		return
-	}
-	for _, name := range names {
-		_ = unlinkAt(fd, name, 0)
-	}
+// areAbandoned reports whether isAbandoned holds for all of some names in a directory.
+func areAbandoned(dir int, names []string) bool {
+	id, _ := identify(dir) // Without it no name counts as haul's.
+	return !slices.ContainsFunc(names, func(name string) bool { return !isAbandoned(&directory{fd: dir, id: id}, name) })
 }
 
 // Rename implements storage.Files.

@@ -73,19 +73,25 @@ func removeHidden(dir int, name string) error {
 
 // removeHiddenDir removes a directory that is empty, or holds the one file of probeNames.
 func removeHiddenDir(dir int, name string) error {
-	err := unlinkAt(dir, name, unix.AT_REMOVEDIR)
+	return removeDirWith(dir, name, func(_ int, names []string) bool { return len(names) == 1 })
+}
+
+// removeDirWith removes a directory. If that is not empty, it shows the first batch of its
+// names to mayClear, with the open directory, and removes those first if that returns true.
+func removeDirWith(parent int, name string, mayClear func(dir int, names []string) bool) error {
+	err := unlinkAt(parent, name, unix.AT_REMOVEDIR)
 	if !isErrno(err, unix.ENOTEMPTY, unix.EEXIST) {
 		return err
 	}
-	fd, err := openSubdir(dir, name)
-	if err != nil {
-		return err
+	if l, err := openListing(parent, name); err == nil {
+		if names := l.first(namesPerRead); mayClear(l.fd, names) {
+			for _, name := range names {
+				_ = unlinkAt(l.fd, name, 0) // The removal of the directory reports what stays.
+			}
+		}
+		l.Close()
 	}
-	defer closeQuietly(fd)
-	if names, _ := namesIn(fd); len(names) == 1 {
-		_ = unlinkAt(fd, names[0], 0) // The removal of the directory reports what stays.
-	}
-	return unlinkAt(dir, name, unix.AT_REMOVEDIR)
+	return unlinkAt(parent, name, unix.AT_REMOVEDIR)
 }
 
 // preservingDir makes a change to hidden names, and leaves the directory's mode and time as they

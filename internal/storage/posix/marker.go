@@ -77,13 +77,12 @@ func removeDeadMarkers(dir *directory) {
 
 // sampleOf returns a few of the names in a directory that a peer may know of.
 func sampleOf(dir *directory, mayTell func(name string) bool) (sample []string) {
-	listing, err := openListing(dir.fd)
+	listing, err := openListing(dir.fd, ".")
 	if err != nil {
 		return nil
 	}
 	defer listing.Close()
-	names, _ := listing.Readdirnames(4 * job.MaxSampleSize) // What could be read is a sample too.
-	for _, name := range names {
+	for _, name := range listing.first(4 * job.MaxSampleSize) {
 		if len(sample) < job.MaxSampleSize && !strings.HasPrefix(name, staging.Prefix) && dir.checkUse(name) == nil && mayTell(name) {
 			sample = append(sample, name)
 		}

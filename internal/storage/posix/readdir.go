@@ -8,59 +8,55 @@ import (
 	"os"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"haul/internal/storage/staging"
 )
 
 // namesPerRead bounds the memory that a huge directory takes.
 const namesPerRead = 1024
 
-// openListing opens a directory for reading. The descriptors that this package keeps allow only lookups.
-func openListing(dir int) (*os.File, error) {
-	fd, err := openAt(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+// listing is a directory that is open for reading, which the descriptors that this package keeps are not.
+// It is read once, and has staging names too. As with a bufio.Scanner, a failure ends the loop and is then found in err.
+type listing struct {
+	fd   int
+	file *os.File
+	err  error
+}
+
+// openListing opens a directory by its name in another, or with "." that one itself.
+func openListing(dir int, name string) (*listing, error) {
+	fd, err := openSubdir(dir, name)
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(fd), "."), nil
+	return &listing{fd: fd, file: os.NewFile(uintptr(fd), name)}, nil
 }
 
-// batches yields what one of a listing's read methods returns, up to the end. An error comes last, and alone.
-func batches[T any](read func(n int) ([]T, error)) iter.Seq2[[]T, error] {
-	return func(yield func([]T, error) bool) {
-		for {
-			batch, err := read(namesPerRead)
-			if len(batch) > 0 && !yield(batch, nil) || errors.Is(err, io.EOF) {
-				return
-			}
-			if err != nil {
-				yield(nil, err)
-				return
-			}
+func (l *listing) Close() { _ = l.file.Close() }
+
+// first returns up to n names, as far as they can be read.
+func (l *listing) first(n int) []string {
+	names, _ := l.file.Readdirnames(n)
+	return names
+}
+
+// batches yields the names, each batch in order.
+func (l *listing) batches(yield func([]string) bool) {
+	for l.err == nil {
+		names, err := l.file.Readdirnames(namesPerRead)
+		slices.Sort(names)
+		if len(names) > 0 && !yield(names) || errors.Is(err, io.EOF) {
+			return
 		}
+		l.err = err
 	}
 }
 
-// nameBatches yields the names in a directory, staging names too. Each batch is sorted.
-func nameBatches(listing *os.File) iter.Seq2[[]string, error] {
-	return batches(func(n int) ([]string, error) {
-		names, err := listing.Readdirnames(n)
-		slices.Sort(names)
-		return names, err
-	})
-}
-
-// namesOf is nameBatches, one name at a time.
-func namesOf(listing *os.File) iter.Seq2[string, error] {
-	return func(yield func(string, error) bool) {
-		for names, err := range nameBatches(listing) {
-			for _, name := range names {
-				if !yield(name, nil) {
-					return
-				}
-			}
-			if err != nil {
-				yield("", err)
+// names is batches, one name at a time.
+func (l *listing) names(yield func(string) bool) {
+	for names := range l.batches {
+		for _, name := range names {
+			if !yield(name) {
+				return
 			}
 		}
 	}
@@ -68,18 +64,15 @@ func namesOf(listing *os.File) iter.Seq2[string, error] {
 
 // eachName visits the names in a directory that is not yet open for reading.
 func eachName(dir int, visit func(name string)) error {
-	listing, err := openListing(dir)
+	l, err := openListing(dir, ".")
 	if err != nil {
 		return err
 	}
-	defer listing.Close()
-	for name, err := range namesOf(listing) {
-		if err != nil {
-			return err
-		}
+	defer l.Close()
+	for name := range l.names {
 		visit(name)
 	}
-	return nil
+	return l.err
 }
 
 // eachStagingName is eachName for the names that haul has given.
@@ -94,12 +87,14 @@ func eachStagingName(dir *directory, visit func(name string)) error {
 // entriesIn yields a directory's names and their types, as far as they can be read.
 func entriesIn(dir int) iter.Seq[fs.DirEntry] {
 	return func(yield func(fs.DirEntry) bool) {
-		listing, err := openListing(dir)
+		l, err := openListing(dir, ".")
 		if err != nil {
 			return
 		}
-		defer listing.Close()
-		for entries := range batches(listing.ReadDir) {
+		defer l.Close()
+		for err == nil {
+			var entries []fs.DirEntry
+			entries, err = l.file.ReadDir(namesPerRead)
 			for _, entry := range entries {
 				if !yield(entry) {
 					return

@@ -80,7 +80,7 @@ func (d scannedDir) Read(visit func(storage.Node) error) error {
 		return fail(err)
 	}
 	defer s.dirs.put(dir)
-	listing, err := openListing(dir.fd)
+	listing, err := openListing(dir.fd, ".")
 	if err != nil {
 		return fail(err)
 	}
@@ -89,10 +89,7 @@ func (d scannedDir) Read(visit func(storage.Node) error) error {
 	if err := visit(storage.Node{Info: self}); err != nil || self.Kind != job.Dir {
 		return err
 	}
-	for names, err := range nameBatches(listing) {
-		if err != nil {
-			return fail(err)
-		}
+	for names := range listing.batches {
 		children := make([]*storage.Info, len(names))
 		async.Each(len(names), s.class.metadataParallelism(), func(i int) { children[i] = s.child(dir, names[i]) })
 		for _, child := range children {
@@ -103,6 +100,9 @@ func (d scannedDir) Read(visit func(storage.Node) error) error {
 				return err
 			}
 		}
+	}
+	if listing.err != nil {
+		return fail(listing.err)
 	}
 	return nil
 }

@@ -144,5 +144,5 @@ func (dir *directory) checkChange(name string) error {
 // hidesDir reports whether an open directory is a secret, however it was reached. The top of an
 // export never is: its operator has chosen to serve it, and the secrets in it are hidden one by one.
 func (e *Export) hidesDir(info *storage.Info) bool {
-	return e != nil && info.ID != e.id && e.secrets.secrecyOf(&directory{fd: -1}, "", info) == hidden
+	return info.ID != e.id && e.secrets.secrecyOf(&directory{fd: -1}, "", info) == hidden
 }

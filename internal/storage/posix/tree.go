@@ -215,16 +215,13 @@ func (t setTree) ListSome(inside string, wanted func(name string) bool, each fun
 	if err != nil {
 		return treeError(err)
 	}
-	listing, err := openListing(dir.fd)
+	listing, err := openListing(dir.fd, ".")
 	t.dirs.put(dir)
 	if err != nil {
 		return treeError(err)
 	}
 	defer listing.Close()
-	for name, err := range namesOf(listing) {
-		if err != nil {
-			return err
-		}
+	for name := range listing.names {
 		if staging.IsName(dir.id, name) || !wanted(name) {
 			continue
 		}
@@ -239,7 +236,7 @@ func (t setTree) ListSome(inside string, wanted func(name string) bool, each fun
 			return err
 		}
 	}
-	return nil
+	return listing.err
 }
 
 func (t setTree) Parallelism() int {

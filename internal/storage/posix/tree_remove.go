@@ -122,7 +122,7 @@ func removeAside(dir int, name string, before *storage.Info, check func() error)
 		removeHolder(dir, aside)
 		return err
 	}
-	if putBack(dir, aside, name) != nil {
+	if putErr := putBack(dir, aside, name); putErr != nil {
 		return &job.Error{
 			Code:   job.ErrFailed,
 			Cause:  "it could not be removed (" + err.Error() + ") nor get its name back, and is now " + job.Printable(aside) + " beside it",
