@@ -102,6 +102,9 @@ func tempDirIn(t testing.TB, parent string) string {
 	must(t, err)
 	must(t, os.Chmod(dir, 0o777))
 	t.Cleanup(func() {
+		if err := os.RemoveAll(dir); err == nil {
+			return
+		}
 		_ = exec.Command("chmod", "-R", "u+rwx", dir).Run()
 		if out, err := exec.Command("rm", "-rf", dir).CombinedOutput(); err != nil {
 			t.Errorf("removing %s: %v: %s", dir, err, out)
