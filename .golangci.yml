@@ -46,7 +46,8 @@ linters:
       #   internal/run, internal/replicate, internal/backends
       #   internal/remote, internal/sshlaunch, internal/ftp, internal/door, internal/worker, internal/config
       #   internal/sets, internal/shard, internal/settle, internal/sums, internal/access
-      #   internal/engine, internal/overlap, internal/recheck, internal/listing, internal/extras, internal/reorder
+      #   internal/engine, internal/overlap, internal/recheck, internal/listing, internal/extras, internal/reorder,
+      #     internal/compare, internal/hardlink, internal/reuse, internal/report, internal/room
       #   internal/session, internal/storage, internal/host
       #   internal/transport, internal/wire
       #   pipeline, zerocopy, negotiate, fileset, prefork
@@ -67,6 +68,7 @@ linters:
              haul/internal/worker, haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle,
              haul/internal/sums, haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck,
              haul/internal/listing, haul/internal/extras, haul/internal/reorder, haul/internal/session, haul/internal/storage,
+             haul/internal/compare, haul/internal/hardlink, haul/internal/reuse, haul/internal/report, haul/internal/room,
              haul/internal/host, haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate,
              haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter,
              haul/internal/auth, haul/internal/async, haul/internal/retry, haul/internal/takeover]
@@ -86,6 +88,7 @@ linters:
              haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums,
              haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/listing,
              haul/internal/extras, haul/internal/reorder, haul/internal/session, haul/internal/storage, haul/internal/host,
+             haul/internal/compare, haul/internal/hardlink, haul/internal/reuse, haul/internal/report, haul/internal/room,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
              haul/internal/async, haul/internal/retry, haul/internal/takeover, haul/internal/lab]
@@ -104,6 +107,7 @@ linters:
              haul/internal/ftp, haul/internal/door, haul/internal/worker, haul/internal/config, haul/internal/sets,
              haul/internal/shard, haul/internal/settle, haul/internal/sums, haul/internal/access, haul/internal/engine,
              haul/internal/overlap, haul/internal/recheck, haul/internal/listing, haul/internal/extras, haul/internal/reorder,
+             haul/internal/compare, haul/internal/hardlink, haul/internal/reuse, haul/internal/report, haul/internal/room,
              haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport, haul/internal/wire,
              haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job, haul/internal/ranges,
              haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async, haul/internal/retry,
@@ -126,6 +130,7 @@ linters:
              haul/internal/config, haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums,
              haul/internal/access, haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/listing,
              haul/internal/extras, haul/internal/reorder, haul/internal/session, haul/internal/storage, haul/internal/host,
+             haul/internal/compare, haul/internal/hardlink, haul/internal/reuse, haul/internal/report, haul/internal/room,
              haul/internal/transport, haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset,
              haul/prefork, haul/internal/job, haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth,
              haul/internal/async, haul/internal/retry, haul/internal/takeover]
@@ -145,6 +150,7 @@ linters:
             [haul/internal/sets, haul/internal/shard, haul/internal/settle, haul/internal/sums, haul/internal/access,
              haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/listing, haul/internal/extras,
              haul/internal/reorder, haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport,
+             haul/internal/compare, haul/internal/hardlink, haul/internal/reuse, haul/internal/report, haul/internal/room,
              haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job,
              haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async,
              haul/internal/retry, haul/internal/takeover]
@@ -160,10 +166,16 @@ linters:
             - "${config-path}/internal/listing/**"
             - "${config-path}/internal/extras/**"
             - "${config-path}/internal/reorder/**"
+            - "${config-path}/internal/compare/**"
+            - "${config-path}/internal/hardlink/**"
+            - "${config-path}/internal/reuse/**"
+            - "${config-path}/internal/report/**"
+            - "${config-path}/internal/room/**"
             - "!$test"
           allow:
             [haul/internal/engine, haul/internal/overlap, haul/internal/recheck, haul/internal/listing, haul/internal/extras,
              haul/internal/reorder, haul/internal/session, haul/internal/storage, haul/internal/host, haul/internal/transport,
+             haul/internal/compare, haul/internal/hardlink, haul/internal/reuse, haul/internal/report, haul/internal/room,
              haul/internal/wire, haul/pipeline, haul/zerocopy, haul/negotiate, haul/fileset, haul/prefork, haul/internal/job,
              haul/internal/ranges, haul/internal/spill, haul/internal/filter, haul/internal/auth, haul/internal/async,
              haul/internal/retry, haul/internal/takeover, haul/internal/lab]
@@ -242,6 +254,11 @@ linters:
             - "${config-path}/internal/listing/**"
             - "${config-path}/internal/extras/**"
             - "${config-path}/internal/reorder/**"
+            - "${config-path}/internal/compare/**"
+            - "${config-path}/internal/hardlink/**"
+            - "${config-path}/internal/reuse/**"
+            - "${config-path}/internal/report/**"
+            - "${config-path}/internal/room/**"
             - "${config-path}/internal/sets/**"
             - "${config-path}/internal/shard/**"
             - "${config-path}/internal/settle/**"

@@ -78,8 +78,8 @@ func (a *acknowledger) laneEnded(lane uint32, cause error) {
 }
 
 // run sends what has gathered, and pauses for a moment after each message. Apart from
-// its lanes, the receiver can hold as many blocks as buffered returns.
-func (a *acknowledger) run(ctx context.Context, buffered func() int) error {
+// its lanes, the receiver can hold so many buffered blocks.
+func (a *acknowledger) run(ctx context.Context, buffered int) error {
 	var credit pipeline.CreditWindow
 	ack := new(wire.Ack)
 	message := &wire.Message{Ack: ack}
@@ -90,7 +90,7 @@ func (a *acknowledger) run(ctx context.Context, buffered func() int) error {
 		written := a.written
 		a.mu.Unlock()
 
-		held := 2*a.session.Lanes() + buffered()
+		held := 2*a.session.Lanes() + buffered
 		ack.Credit = credit.Credit(written, held, a.session.EndToEndRTT(), time.Now())
 		ack.ListCredit = a.window.Grant()
 		if err := a.session.SendUrgent(message); err != nil {

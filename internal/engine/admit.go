@@ -5,49 +5,13 @@ import (
 	"context"
 	"errors"
 
-	"haul/internal/filter"
+	"haul/internal/hardlink"
 	"haul/internal/job"
 	"haul/internal/listing"
 	"haul/internal/storage"
 )
 
-// This file has the planner's checks of what the sender lists. The sender is not trusted:
-// it may list only what was asked for, and nothing that lies behind a symlink.
-
-func notAskedFor(path string) error {
-	return &job.Error{
-		Code:   job.ErrRefused,
-		Path:   path,
-		Cause:  "the peer sent an entry that was not asked for, or that lies behind a symlink",
-		Remedy: "check that it runs an unmodified haul",
-	}
-}
-
-// checkOrigins holds what the sender says of the operands to the spec, and returns Listing.Tops.
-func checkOrigins(spec *job.Spec, origins []job.Origin, rules *filter.Filter, results *Results) (map[string]bool, error) {
-	if len(origins) != len(spec.Operands) {
-		return nil, job.Violation("it describes %d operands instead of %d", len(origins), len(spec.Operands))
-	}
-	tops := make(map[string]bool)
-	takesDirs := spec.Recursive || spec.Selected || spec.Sets != nil
-	for i, origin := range origins {
-		name := spec.TopName(i, origin.Dir)
-		if origin.Dir && !takesDirs || !origin.Dir && name == "." {
-			return nil, notAskedFor(spec.Operands[i].Path)
-		}
-		if _, taken := tops[name]; !taken {
-			tops[name] = origin.Dir
-		}
-	}
-	if spec.Sets != nil {
-		return tops, nil
-	}
-	excluded, err := rules.CheckOperands(spec, origins)
-	if err == nil && excluded != nil {
-		results.Notice(excluded.Path, excluded.Detail)
-	}
-	return tops, err
-}
+// This file has the planner's checks of each entry, which come before the destination is asked about it.
 
 var errNoParent = errors.New("its directory failed at the destination; see to that, and run the same command again")
 
@@ -62,7 +26,7 @@ func (p *planner) admit(ctx context.Context, part *listPart, f *File) error {
 		results.End(ctx, f, Failed, e.Cause)
 		return cmp.Or(names.MarkUnreadable(e.Path), p.pass(ctx, part, f))
 	}
-	parent, err := p.authorise(e)
+	parent, err := p.scope.Authorise(e)
 	if err != nil {
 		return err
 	}
@@ -105,7 +69,6 @@ func (p *planner) admitRetry(ctx context.Context, part *listPart, f *File, earli
 		results.End(ctx, f, Deferred, "")
 		return p.pass(ctx, part, f)
 	}
-	p.comparer.hasher.cancel(earlierID)
 	// The source may be readable again for a rerun. But what has been downloaded is unchecked, and may be the reason for the failure.
 	if downloaded := earlier.streamed && earlier.feed == nil; e.Kind == job.Unreadable && !downloaded {
 		earlier.KeepForResume()
@@ -113,12 +76,12 @@ func (p *planner) admitRetry(ctx context.Context, part *listPart, f *File, earli
 		earlier.discard()
 	}
 	if e.Path != earlier.Entry.Path || e.LinkTo != "" || (e.Kind != job.File && e.Kind != job.Unreadable) {
-		return notAskedFor(e.Path)
+		return listing.NotAskedFor(e.Path)
 	}
 	results.End(ctx, earlier, Deferred, "")
 	e.Linked = e.Linked && earlier.Entry.Linked
 	if !e.Linked { // The further names that were listed belong to the earlier file.
-		if err := p.links.mark(&earlier.Entry, unusable); err != nil {
+		if err := p.env.links.Mark(&earlier.Entry, hardlink.Unusable); err != nil {
 			return err
 		}
 	}
@@ -131,7 +94,7 @@ func (p *planner) admitRetry(ctx context.Context, part *listPart, f *File, earli
 
 // accept queues a file or symlink for comparing, unless the Publisher declines it.
 func (p *planner) accept(ctx context.Context, part *listPart, c candidate) error {
-	declined, err := p.publisher.Listed(ctx, c.File, true)
+	declined, err := p.env.publisher.Listed(ctx, c.File, true)
 	switch {
 	case err != nil:
 	case declined:
@@ -148,7 +111,7 @@ func (p *planner) accept(ctx context.Context, part *listPart, c candidate) error
 // pass tells the Publisher and the sender of an entry that has ended without being compared.
 func (p *planner) pass(ctx context.Context, part *listPart, f *File) error {
 	part.skip(f)
-	_, err := p.publisher.Listed(ctx, f, false)
+	_, err := p.env.publisher.Listed(ctx, f, false)
 	return err
 }
 
@@ -161,13 +124,9 @@ func (part *listPart) skip(f *File) {
 // skipSpecial passes over a device, socket or pipe. It fails one that the user has named, as an operand or in a list of files.
 func (p *planner) skipSpecial(ctx context.Context, f *File) error {
 	path := f.Entry.Path
-	_, named := p.env.Listing.Tops[path]
-	if !named && p.selection != nil {
-		match, err := p.selection.Lookup(path)
-		if err != nil {
-			return err
-		}
-		named = match == filter.Listed
+	named, err := p.scope.Names(path)
+	if err != nil {
+		return err
 	}
 	if named {
 		return p.env.Results.Fail(ctx, f, storage.ErrNamedSpecial)
@@ -175,35 +134,6 @@ func (p *planner) skipSpecial(ctx context.Context, f *File) error {
 	p.env.Results.Notice(path, "skipped: it is a device, socket or pipe")
 	p.env.Results.End(ctx, f, Skipped, "")
 	return nil
-}
-
-// authorise confines the sender to what was asked for, and returns what is known of the entry's directory.
-func (p *planner) authorise(e *job.Entry) (parent listing.Name, err error) {
-	dir, _ := job.Split(e.Path)
-	isDir, isTop := p.env.Listing.Tops[e.Path]
-	if isTop && isDir == (e.Kind == job.Dir) {
-		parent = listing.Dir | listing.Partial
-	} else if e.Path != "." {
-		parent, err = p.env.Listing.DirName(dir)
-	}
-	if err != nil {
-		return 0, err
-	}
-	if !parent.IsDir() || p.rules.Excludes(e.Path, e.Kind == job.Dir) {
-		return 0, notAskedFor(e.Path)
-	}
-	if p.selection == nil || parent&listing.Partial == 0 {
-		return parent, nil
-	}
-	match, err := p.selection.Lookup(e.Path)
-	if err != nil {
-		return 0, err
-	}
-	if match == filter.Unlisted || (match == filter.Ancestor && e.Kind != job.Dir) {
-		return 0, notAskedFor(e.Path)
-	}
-	e.Partial = e.Partial || match == filter.Ancestor || !p.env.Spec.Recursive
-	return parent, nil
 }
 
 // checkLinkTo lets a name be linked only to a file of this job. Otherwise it is copied as a file of its own.

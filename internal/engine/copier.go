@@ -1,36 +1,25 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"time"
 
-	"haul/internal/async"
-	"haul/internal/job"
-	"haul/internal/overlap"
+	"haul/internal/hardlink"
 	"haul/internal/ranges"
+	"haul/internal/reuse"
 	"haul/internal/storage"
 )
 
 // copier is the consumer that makes the destination hold what the source holds.
-type copier struct {
-	env       *Receiving
-	publisher Publisher
-	links     *hardLinks
-	room      *shortage
-	overlap   *overlap.Guard
-	writer    *writeStage
-	reuser    *reuser
-	// streams is nil if both ends have random access.
-	streams *streams
-}
+// It reports new directories as a dry run does.
+type copier struct{ dryRun }
 
-func (c *copier) directory(ctx context.Context, f *File) (empty bool, err error) {
+func (c copier) directory(ctx context.Context, f *File) (empty bool, err error) {
 	if !f.oldIsDir() {
-		err = c.overlap.Start()
+		err = c.env.overlap.Start()
 	}
 	if err == nil && f.Old != nil && !f.oldIsDir() {
-		err = c.overlap.Check(f.Entry.Path, false)
+		err = c.env.overlap.Check(f.Entry.Path, false)
 	}
 	if err != nil {
 		return false, err
@@ -42,10 +31,8 @@ func (c *copier) directory(ctx context.Context, f *File) (empty bool, err error)
 	return empty, err
 }
 
-func (c *copier) newDirectory(ctx context.Context, f *File) { reportNewDir(ctx, c.env.Results, f) }
-
 // same puts the metadata right. Touching the file spares the next job from comparing its contents again.
-func (c *copier) same(ctx context.Context, f *File, touch bool) error {
+func (c copier) same(ctx context.Context, f *File, touch bool) error {
 	if err := c.env.Dest.SetMeta(ctx, &f.Entry, f.Old, touch); err != nil {
 		return c.env.Results.Fail(ctx, f, err)
 	}
@@ -53,16 +40,16 @@ func (c *copier) same(ctx context.Context, f *File, touch bool) error {
 	return nil
 }
 
-func (c *copier) different(ctx context.Context, f *File) (reply, error) {
+func (c copier) different(ctx context.Context, f *File) (reply, error) {
 	e, results := &f.Entry, c.env.Results
-	if err := c.links.mark(e, rewritten); err != nil {
+	if err := c.env.links.Mark(e, hardlink.Rewritten); err != nil {
 		return replySkip, err
 	}
-	if err := c.overlap.Start(); err != nil {
+	if err := c.env.overlap.Start(); err != nil {
 		return replySkip, err
 	}
 	f.Replaces = f.Old != nil && !f.oldIsDir()
-	start, err := c.publisher.Prepare(ctx, f)
+	start, err := c.env.publisher.Prepare(ctx, f)
 	if err != nil {
 		return replySkip, results.Fail(ctx, f, err)
 	}
@@ -76,115 +63,71 @@ func (c *copier) different(ctx context.Context, f *File) (reply, error) {
 		return replySkip, nil
 	case Adopt:
 		f.Pieced = true
-		return replySkip, c.writer.seal(ctx, f)
+		return replySkip, c.env.writer.seal(ctx, f)
 	case ReceivePart:
-		c.receivePart(ctx, f, start.Kept)
-		return replyLater, nil
+		return c.receivePart(ctx, f, start), nil
 	default:
 		return c.receiveWhole(ctx, f)
 	}
 }
 
-func (c *copier) receiveWhole(ctx context.Context, f *File) (reply, error) {
+func (c copier) receiveWhole(ctx context.Context, f *File) (reply, error) {
 	e := &f.Entry
 	if !e.HasData() {
-		return replySkip, c.writer.seal(ctx, f)
+		return replySkip, c.env.writer.seal(ctx, f)
 	}
-	if err := c.room.check(ctx, c.env.Space, e); err != nil {
+	if err := c.env.room.Check(ctx, c.env.Space, e); err != nil {
 		return replySkip, c.env.Results.Fail(ctx, f, err)
 	}
-	c.awaitCoarseTick(ctx, e)
-	c.env.Results.expect(f, e.Size)
-	if c.streams != nil {
-		c.streams.receive(ctx, f)
+	c.env.judge.AwaitCoarseTick(ctx, e)
+	c.env.Results.Count(f.expect(e.Size), 0)
+	if c.env.streams != nil {
+		c.env.streams.receive(ctx, f)
 		return replyLater, nil
 	}
-	f.reuse = c.findReuse(ctx, f)
-	if f.reuse != nil {
-		c.reuser.begin(f, ranges.Range{End: e.Size})
-		return replyLater, nil
+	resumed, kept := c.env.resume(ctx, f)
+	if resumed != nil {
+		return c.receiveInParts(f, reuse.Leftover(resumed, kept), ranges.Range{End: e.Size}), nil
+	}
+	if basis := c.findDelta(ctx, f); basis != nil {
+		return c.receiveInParts(f, basis, ranges.Range{End: e.Size}), nil
 	}
 	c.env.table.add(f, ranges.Whole(e.Size))
 	return replyWant, nil
 }
 
-// findReuse returns nil if the destination has nothing of a file that is worth checking.
-func (c *copier) findReuse(ctx context.Context, f *File) *reuse {
-	if c.env.Resumer != nil {
-		if resumed, kept := c.env.Resumer.Resume(ctx, &f.Entry); resumed != nil {
-			f.setWriter(resumed)
-			return &reuse{unasked: kept}
-		}
+// resume gives a file the leftover of an earlier job as its Writer. It returns that, or else nil, and the ranges that may be right in it.
+func (r *Receiving) resume(ctx context.Context, f *File) (resumed storage.Writer, kept ranges.Set) {
+	if r.Resumer != nil {
+		resumed, kept = r.Resumer.Resume(ctx, &f.Entry)
 	}
-	return c.reuser.findDelta(ctx, f)
+	if resumed != nil {
+		f.setWriter(resumed)
+	}
+	return resumed, kept
 }
 
-func (c *copier) receivePart(ctx context.Context, f *File, kept ranges.Set) {
-	c.awaitCoarseTick(ctx, &f.Entry)
-	if len(kept) == 0 {
-		f.reuse = c.reuser.findDelta(ctx, f)
+func (c copier) findDelta(ctx context.Context, f *File) *reuse.Basis {
+	if c.env.job.WriteOnly {
+		return nil
 	}
-	if f.reuse == nil {
-		f.reuse = &reuse{unasked: kept}
-	}
-	c.env.Results.expect(f, f.Entry.Part.Len())
-	c.reuser.begin(f, *f.Entry.Part)
+	return c.env.reuser.Delta(ctx, f.Old, f.Entry.Size)
 }
 
-// awaitCoarseTick holds back a file that has just been written, until a rewrite would have a time
-// that the destination can tell from this one. The sender notices any rewrite before that.
-func (c *copier) awaitCoarseTick(ctx context.Context, e *job.Entry) {
-	const coarsest = 2 * time.Second
-	age := time.Since(e.ModTime.Std())
-	if age.Abs() >= coarsest {
-		return
+func (c copier) receivePart(ctx context.Context, f *File, start Start) reply {
+	c.env.judge.AwaitCoarseTick(ctx, &f.Entry)
+	basis := reuse.Leftover(start.Writer, start.Kept)
+	if len(start.Kept) == 0 {
+		basis = cmp.Or(c.findDelta(ctx, f), basis)
 	}
-	if unit := c.env.TimeResolution(ctx, &storage.Info{Entry: *e}); unit >= time.Second {
-		_ = async.Sleep(ctx, unit-max(age, 0)) // The next step notices that the job has ended.
-	}
+	c.env.Results.Count(f.expect(f.Entry.Part.Len()), 0)
+	return c.receiveInParts(f, basis, *f.Entry.Part)
 }
 
-func (c *copier) remove(ctx context.Context, e *job.Entry) error {
-	return c.env.Dest.Remove(ctx, e.Path, e.Kind)
-}
-
-func (c *copier) link(ctx context.Context, l *link) (Outcome, error) {
-	e := l.entry
-	if l.lookupErr != nil {
-		return Failed, l.lookupErr
-	}
-	if l.refusal != nil {
-		return Failed, storage.Fatal(l.refusal)
-	}
-	if l.old != nil {
-		if err := c.overlap.Check(e.Path, false); err != nil {
-			return Failed, err
-		}
-	}
-	err := c.env.Linker.Link(ctx, e)
-	if !errors.Is(err, storage.ErrNoHardLinks) || l.first == nil {
-		return Linked, err
-	}
-	if l.mayBeCopy {
-		return Skipped, c.env.Dest.SetMeta(ctx, e, l.old, false)
-	}
-	return Linked, c.duplicate(ctx, l.first, e)
-}
-
-// duplicate copies a file within the destination, where it cannot be linked.
-func (c *copier) duplicate(ctx context.Context, first *storage.Info, e *job.Entry) error {
-	e.Size, e.ModTime = first.Size, first.ModTime
-	from, err := c.env.Dest.Open(ctx, first)
-	if err != nil {
-		return err
-	}
-	defer from.Close()
-	to, err := c.env.Dest.Create(ctx, e)
-	if err != nil {
-		return err
-	}
-	if err := storage.Fill(ctx, to, from, e.Size); err != nil {
-		return err
-	}
-	return storage.Publish(ctx, c.env.Dest, []storage.Writer{to})[0]
+// receiveInParts leaves it to the reuser to ask for what the basis lacks of a range.
+func (c copier) receiveInParts(f *File, basis *reuse.Basis, wanted ranges.Range) reply {
+	f.inParts = true
+	c.env.table.add(f, ranges.Set{wanted})
+	c.env.reuser.Begin(f.ID, basis, wanted)
+	return replyLater
 }

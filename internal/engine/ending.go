@@ -3,11 +3,12 @@ package engine
 import (
 	"cmp"
 	"context"
+	"math"
 
 	"haul/internal/async"
 	"haul/internal/extras"
+	"haul/internal/hardlink"
 	"haul/internal/job"
-	"haul/internal/listing"
 )
 
 // Ending is the work that has to wait until every file is in place or held. A Publisher takes the steps Plan,
@@ -24,26 +25,28 @@ type Ending struct {
 	// CompareContents keeps a name that cannot be linked from passing for a copy by its size and time.
 	CompareContents bool
 
-	env      *Receiving
-	room     *shortage
-	extras   extras.Deleter
-	consumer consumer
-	links    *hardLinks
-	// guard is the one that Apply has been given.
-	guard   Guard
+	env     *Receiving
+	extras  extras.Deleter
+	links   hardlink.Maker
 	planned bool
-	// lateLinks are the further names of files that were not in place during Apply.
-	lateLinks listing.Log
+}
+
+func newEnding(env *Receiving, existing int64) *Ending {
+	results, dryRun := env.Results, !env.copies()
+	return &Ending{
+		Existing: existing, CompareContents: env.Spec.Checksum, env: env,
+		extras: extras.Deleter{
+			Spec: env.Spec, Dest: env.Dest, Backups: env.Backups, Listing: env.Listing,
+			Rules: env.ownRules, Overlap: env.overlap, DryRun: dryRun, Fail: results.FailEntry,
+		},
+		links: hardlink.Maker{Dest: env.Dest, Table: &env.links, Overlap: env.overlap, DryRun: dryRun, Done: results.linked, Fail: results.FailEntry},
+	}
 }
 
 // Guard is what a Publisher has to say while an Ending deletes files and makes hard links.
 type Guard interface {
-	// Its Keeps is asked before a link replaces a path too.
 	extras.Guard
-	// IsAway reports whether a file is under a hidden name now. Links to it wait for RetryLinks or Complete.
-	IsAway(path string) (bool, error)
-	// NeedsDurableLinks reports whether links must be durable when Apply returns.
-	NeedsDurableLinks() bool
+	hardlink.Guard
 }
 
 type noGuard struct{}
@@ -55,7 +58,7 @@ func (noGuard) NeedsDurableLinks() bool          { return false }
 
 func (n *Ending) close() {
 	n.extras.Close()
-	n.lateLinks.Clear()
+	n.links.Close()
 }
 
 // Plan removes the leftovers of other jobs, and finds the extras: what the destination has and the source lacks.
@@ -76,7 +79,7 @@ func (n *Ending) Plan(ctx context.Context) (err error) {
 		n.Refusal, err = n.extras.FindAll(ctx, n.Existing)
 	}
 	// An extra may be the only copy here of a file that was moved at the source, and whose new name did not fit.
-	if err == nil && n.room.isShort() && n.Deletes() {
+	if err == nil && n.env.room.IsShort() && n.Deletes() {
 		n.CancelDeletions("nothing is deleted, since some files did not fit at the destination")
 	}
 	return err
@@ -114,7 +117,7 @@ func (n *Ending) EachDeletion(ctx context.Context, visit func(*job.Entry) error)
 // EachNewLink visits the further names of the files that the job has written.
 func (n *Ending) EachNewLink(ctx context.Context, visit func(*job.Entry) error) error {
 	return n.env.Listing.Followers.Each(ctx, func(e *job.Entry) error {
-		if fate, err := n.links.fate(e.LinkTo); fate != rewritten || err != nil {
+		if fate, err := n.env.links.Fate(e.LinkTo); fate != hardlink.Rewritten || err != nil {
 			return err
 		}
 		return visit(e)
@@ -124,58 +127,27 @@ func (n *Ending) EachNewLink(ctx context.Context, visit func(*job.Entry) error) 
 // Apply deletes the extras, publishes the files that waited for that, and makes hard links.
 func (n *Ending) Apply(ctx context.Context, guard Guard) error {
 	defer n.env.OnStorage()()
-	n.guard = guard
-	if err := n.extras.Delete(ctx, guard, n.consumer.remove, n.env.Results.deleted); err != nil {
+	if err := n.extras.Delete(ctx, guard, n.env.Results.deleted); err != nil {
 		return err
 	}
-	if err := (Plain{n.env}).Publish(ctx, n.env.sealed.takeBlocked()); err != nil {
+	if err := (Plain{n.env}).Publish(ctx, n.env.sealed.blocked.Take(math.MaxInt)); err != nil {
 		return err
 	}
-	return n.makeLinks(ctx, &n.env.Listing.Followers)
+	n.links.Guard, n.links.Refusal, n.links.CompareContents = guard, n.NoLinks, n.CompareContents
+	return n.links.Make(ctx, &n.env.Listing.Followers)
 }
 
 // RetryLinks makes the links that Apply has put off, to the files that have got their names since.
 func (n *Ending) RetryLinks(ctx context.Context) error {
 	defer n.env.OnStorage()()
-	links := n.lateLinks
-	defer links.Clear()
-	n.lateLinks = listing.Log{}
-	return n.makeLinks(ctx, &links)
-}
-
-// makeLinks leaves in lateLinks those whose file is away.
-func (n *Ending) makeLinks(ctx context.Context, links *listing.Log) error {
-	// unsynced is the directory of the last link. The names of one directory are listed together.
-	var unsynced string
-	err := links.Each(ctx, func(e *job.Entry) error {
-		away, err := n.guard.IsAway(e.LinkTo)
-		if err == nil && away {
-			_, err = n.lateLinks.Add(e)
-		} else if err == nil {
-			err = n.link(ctx, e)
-		}
-		if dir, _ := job.Split(e.Path); err == nil && dir != unsynced && n.guard.NeedsDurableLinks() {
-			err = n.syncLinks(ctx, unsynced)
-			unsynced = dir
-		}
-		return err
-	})
-	return cmp.Or(err, n.syncLinks(ctx, unsynced))
-}
-
-func (n *Ending) syncLinks(ctx context.Context, dir string) error {
-	if dir == "" {
-		return nil
-	}
-	err := n.env.Dest.SyncDir(ctx, dir)
-	return cmp.Or(n.env.Results.FailEntry(ctx, &job.Entry{Path: dir}, err), n.env.Dest.Sync(ctx))
+	return n.links.Retry(ctx)
 }
 
 // Complete makes the remaining links, gives the directories their metadata, and makes everything durable.
 func (n *Ending) Complete(ctx context.Context) error {
 	defer n.env.OnStorage()()
 	env := n.env
-	if err := n.lateLinks.Each(ctx, func(e *job.Entry) error { return n.link(ctx, e) }); err != nil {
+	if err := n.links.Finish(ctx); err != nil {
 		return err
 	}
 	if !env.Spec.Writes() {

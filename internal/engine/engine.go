@@ -64,14 +64,15 @@ func (j *Job) marks() pipeline.Marks {
 
 // stages owns a job's goroutines. The first error ends the session, and with it the others.
 type stages struct {
+	ctx     context.Context
 	group   errgroup.Group
 	session *session.Session
 }
 
-func (s *stages) start(goroutines int, stage func() error) {
+func (s *stages) start(goroutines int, stage func(context.Context) error) {
 	for range goroutines {
 		s.group.Go(func() error {
-			err := stage()
+			err := stage(s.ctx)
 			if err != nil {
 				s.session.End(err)
 			}

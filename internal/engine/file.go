@@ -36,8 +36,10 @@ type File struct {
 	detached bool
 	// blocked says that a directory has its name until the deletions are done.
 	blocked bool
-	// reuse is nil for a file that is sent whole.
-	reuse *reuse
+	// inParts says that it is asked for in parts, since the destination may have some of it.
+	inParts bool
+	// comparison is set while the sender owes its hash.
+	comparison atomic.Pointer[comparison]
 	// streamed says that the receiver's streams look after it. It has a feed if it is uploaded.
 	streamed bool
 	feed     *reorder.Buffer
@@ -62,6 +64,16 @@ type File struct {
 	writer storage.Writer
 	// ended says that no writer may be created any more.
 	ended bool
+}
+
+// expect makes so many bytes the file's share of the job's totals, and returns the change to the job's progress.
+func (f *File) expect(bytes int64) job.Progress {
+	change := job.Progress{BytesTotal: bytes - f.expected}
+	if !f.counted {
+		change.FilesTotal = 1
+	}
+	f.counted, f.expected = true, bytes
+	return change
 }
 
 // runTask lets work use a file that stays in the table. Whoever ends the file meanwhile interrupts work, and waits for it.

@@ -2,13 +2,20 @@ package engine
 
 import (
 	"context"
-	"sync"
+	"errors"
+	"sync/atomic"
 
-	"haul/internal/async"
+	"haul/internal/job"
 	"haul/internal/storage"
 	"haul/internal/wire"
 	"haul/pipeline"
 )
+
+// hasher compares the contents of files with those at the source.
+type hasher struct {
+	env   *Receiving
+	tasks pipeline.Tasks
+}
 
 // comparison is the two hashes of one file, which both ends compute at once.
 type comparison struct {
@@ -16,79 +23,94 @@ type comparison struct {
 	// touch is passed on to consumer.same.
 	touch bool
 
-	// The hasher's lock guards these. If the destination's file cannot be read, readErr is set with own.
-	own, peer *[32]byte
-	readErr   error
+	own, peer [32]byte
+	// readErr says why the destination's file has no hash.
+	readErr error
+	// known counts the hashes that have been set. Whoever sets the second one may read both.
+	known atomic.Int32
 }
 
-// hasher compares the contents of files with those at the source.
-type hasher struct {
-	dest  storage.FS
-	table *fileTable
-	waits *pipeline.Gauge
-	// queue gets a comparison when it is new, and again if the sender's hash comes last.
-	queue *async.Queue[*comparison]
-
-	mu sync.Mutex
-	// pending has the comparisons for which the sender's hash has not come.
-	pending map[uint64]*comparison
-}
-
-// add begins to compare a file that is in the table. The caller then asks the sender for its hash.
-func (h *hasher) add(c *comparison) {
-	h.mu.Lock()
-	h.pending[c.file.ID] = c
-	h.mu.Unlock()
-	h.queue.Add(c)
-}
-
-// cancel stops waiting for the hash of an attempt that the sender has given up.
-func (h *hasher) cancel(id uint64) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	delete(h.pending, id)
-}
-
-// receive takes the sender's hashes, and does not block.
-func (h *hasher) receive(sums []wire.Sum) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, sum := range sums {
-		c := h.pending[sum.File]
-		if c == nil {
-			continue
-		}
-		delete(h.pending, sum.File)
-		c.peer = &sum.Hash
-		if c.own != nil {
-			h.queue.Add(c)
-		}
+// begin puts a file into the table until it has been compared, and returns the reply to the sender.
+func (h *hasher) begin(f *File, touch bool) reply {
+	f.Hashed = true
+	h.env.Results.Count(f.expect(f.Entry.Size), 0)
+	h.env.table.add(f, nil)
+	c := &comparison{file: f, touch: touch}
+	if s := h.env.streams; s != nil && s.streaming.Digest != "" {
+		s.tasks.Add(func(ctx context.Context) error { return h.compareDigests(ctx, c) })
+		return replyLater
 	}
+	h.hashOwn(c)
+	return replyHash
 }
 
-// run is one worker. When a comparison has both hashes, it takes the file out of the table and gives it to done.
-func (h *hasher) run(ctx context.Context, done func(ctx context.Context, c *comparison, equal bool) error) error {
-	return h.queue.ServeEach(ctx, func(c *comparison) error {
-		h.waits.Begin()
-		defer h.waits.End()
-		if !h.hashOwn(ctx, c) || ctx.Err() != nil || !h.table.take(c.file) {
+// compareDigests spares reading the file at the end that streams. If a digest is lacking, it has the file hashed after all.
+func (h *hasher) compareDigests(ctx context.Context, c *comparison) error {
+	f := c.file
+	open := func(ctx context.Context) (storage.Reader, error) { return h.env.Dest.Open(ctx, f.Old) }
+	found, finished, err := h.env.streams.compareDigests(ctx, f, open)
+	if !finished {
+		return nil
+	}
+	if err == nil && found.Unproved && len(found.Wrong) == 0 {
+		h.hashOwn(c)
+		h.env.answers.Add(wire.Answer{Hash: []uint64{f.ID}})
+		return nil
+	}
+	c.readErr = err
+	return h.conclude(ctx, c, len(found.Wrong) == 0)
+}
+
+// hashOwn has the destination's file hashed. The caller then asks the sender for its hash.
+func (h *hasher) hashOwn(c *comparison) {
+	c.file.comparison.Store(c)
+	h.tasks.Add(func(ctx context.Context) error {
+		c.own, c.readErr = storage.SumFile(ctx, h.env.Dest, c.file.Old)
+		known := c.known.Add(1)
+		if known < 2 {
 			return nil
 		}
-		return done(ctx, c, c.readErr == nil && *c.own == *c.peer)
+		return h.conclude(ctx, c, c.own == c.peer)
 	})
 }
 
-// hashOwn hashes the destination's file unless that has been done, and reports whether both hashes are there.
-func (h *hasher) hashOwn(ctx context.Context, c *comparison) bool {
-	h.mu.Lock()
-	hashed := c.own != nil
-	h.mu.Unlock()
-	if hashed {
-		return true
+// receive takes one of the sender's hashes, and does not block. It drops one that nobody waits for.
+func (h *hasher) receive(sum wire.Sum) {
+	f := h.env.table.get(sum.File)
+	if f == nil {
+		return
 	}
-	sum, err := storage.SumFile(ctx, h.dest, c.file.Old)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	c.own, c.readErr = &sum, err
-	return c.peer != nil
+	c := f.comparison.Swap(nil)
+	if c == nil {
+		return
+	}
+	c.peer = sum.Hash
+	known := c.known.Add(1)
+	if known == 2 {
+		h.tasks.Add(func(ctx context.Context) error { return h.conclude(ctx, c, c.own == c.peer) })
+	}
+}
+
+// conclude takes a file out of the table, acts on its comparison, and tells the sender what follows.
+func (h *hasher) conclude(ctx context.Context, c *comparison, equal bool) (err error) {
+	f, env := c.file, h.env
+	if ctx.Err() != nil || !env.table.take(f) {
+		return nil
+	}
+	next, size := replySkip, f.Entry.Size
+	unreadable := c.readErr != nil && !errors.Is(c.readErr, storage.ErrChanged)
+	switch {
+	case storage.IsFatal(c.readErr):
+		return c.readErr
+	case equal && c.readErr == nil:
+		err = env.keep(ctx, f, c.touch)
+	case unreadable && env.Spec.Mode == job.Verify: // Any other job replaces a copy that it cannot read.
+		err = env.Results.Fail(ctx, f, c.readErr)
+	default:
+		next, err = env.consumer.different(ctx, f)
+	}
+	var answer wire.Answer
+	next.addTo(&answer, f.ID, size)
+	env.answers.Add(answer)
+	return err
 }

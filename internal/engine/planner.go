@@ -3,14 +3,12 @@ package engine
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"haul/internal/async"
-	"haul/internal/extras"
-	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/listing"
-	"haul/internal/overlap"
 	"haul/internal/wire"
 )
 
@@ -20,21 +18,15 @@ const advanceEvery = time.Second
 // planner takes the list in order. It checks each entry against what was asked for, has the directories
 // made and the files compared, and answers the sender. One goroutine runs it.
 type planner struct {
-	env       *Receiving
-	rules     *filter.Filter
-	selection *filter.Selection
-	publisher Publisher
-	consumer  consumer
-	comparer  *comparer
-	links     *hardLinks
-	room      *shortage
-	overlap   *overlap.Guard
-
+	env    *Receiving
+	scope  listing.Scope
 	lastID uint64
+	// existing counts the listed files that the destination had already.
+	existing atomic.Int64
 }
 
 // run takes the list, waits until every entry has been dealt with, and then has the job ended.
-func (p *planner) run(ctx context.Context, lists *async.Queue[*wire.Message]) (*Ending, error) {
+func (p *planner) run(ctx context.Context, lists *async.Queue[*wire.List]) (*Ending, error) {
 	window := p.env.Listing.Window
 	advance := time.NewTimer(advanceEvery)
 	defer advance.Stop()
@@ -47,12 +39,12 @@ func (p *planner) run(ctx context.Context, lists *async.Queue[*wire.Message]) (*
 		case started := <-advance.C:
 			err = p.checkTop(ctx, false)
 			if err == nil {
-				err = p.publisher.Advance(ctx)
+				err = p.env.publisher.Advance(ctx)
 			}
 			advance.Reset(max(advanceEvery, 10*time.Since(started)))
 		case <-lists.Ready:
-			for _, m := range lists.Take(1) {
-				err = p.plan(ctx, m.List)
+			for _, list := range lists.Take(1) {
+				err = p.plan(ctx, list)
 			}
 		}
 		if err != nil {
@@ -66,30 +58,18 @@ func (p *planner) finish(ctx context.Context) (*Ending, error) {
 	// The publish stage may have retired the last file in the middle of a batch.
 	p.env.sealed.inBatch.Lock()
 	defer p.env.sealed.inBatch.Unlock()
-	if err := cmp.Or(p.overlap.Wait(), p.checkTop(ctx, false)); err != nil {
+	if err := cmp.Or(p.env.overlap.Wait(), p.checkTop(ctx, false)); err != nil {
 		return nil, err
 	}
-	end := p.newEnding()
+	end := newEnding(p.env, p.existing.Load())
 	defer end.close()
 	if p.env.Spec.StageOnly {
 		return end, nil
 	}
-	if err := p.publisher.Finish(ctx, end); err != nil {
+	if err := p.env.publisher.Finish(ctx, end); err != nil {
 		return nil, err
 	}
 	return end, p.checkTop(ctx, true)
-}
-
-func (p *planner) newEnding() *Ending {
-	return &Ending{
-		env: p.env, room: p.room, consumer: p.consumer, links: p.links,
-		extras: extras.Deleter{
-			Spec: p.env.Spec, Dest: p.env.Dest, Backups: p.env.Backups, Listing: p.env.Listing,
-			Rules: p.rules, Overlap: p.overlap, Fail: p.env.Results.FailEntry,
-		},
-		Existing:        p.comparer.existing.Load(),
-		CompareContents: p.env.Spec.Checksum,
-	}
 }
 
 func (p *planner) checkTop(ctx context.Context, final bool) error {
@@ -118,8 +98,7 @@ type pendingDir struct {
 }
 
 func (p *planner) plan(ctx context.Context, list *wire.List) error {
-	p.env.waits.Begin()
-	defer p.env.waits.End()
+	defer p.env.OnStorage()()
 	part := &listPart{dirPaths: make(map[string]bool)}
 	for i := range list.Entries {
 		if err := cmp.Or(ctx.Err(), p.take(ctx, part, &list.Entries[i])); err != nil {
@@ -130,15 +109,15 @@ func (p *planner) plan(ctx context.Context, list *wire.List) error {
 		return err
 	}
 	// What becomes of a further name depends on the first one, which may be in this same part.
-	if err := p.compare(ctx, part.files, &part.answer); err != nil {
+	if err := p.compareAll(ctx, part.files, &part.answer); err != nil {
 		return err
 	}
-	if err := p.compare(ctx, part.followers, &part.answer); err != nil {
+	if err := p.compareAll(ctx, part.followers, &part.answer); err != nil {
 		return err
 	}
 	if list.Final {
 		p.env.Listing.Complete = true
-		p.env.Results.endScan()
+		p.env.Results.EndScan()
 	}
 
 	var outdated []string
@@ -147,13 +126,13 @@ func (p *planner) plan(ctx context.Context, list *wire.List) error {
 			outdated = append(outdated, part.files[i].Entry.Path)
 		}
 	}
-	if err := p.publisher.Compared(ctx, outdated); err != nil {
+	if err := p.env.publisher.Compared(ctx, outdated); err != nil {
 		return err
 	}
 	if len(part.answer.Skip)+len(part.answer.Want)+len(part.answer.Hash) == 0 {
 		return nil
 	}
-	p.env.table.setUnasked(0)
+	p.env.table.unasked.Store(0)
 	return p.env.Session.Send(&wire.Message{Answer: &part.answer})
 }
 
@@ -218,10 +197,10 @@ func (p *planner) makeDir(ctx context.Context, dir *candidate) (empty bool, err 
 	if err != nil {
 		return false, err
 	}
-	if dir.Old != nil && !dir.oldIsDir() && p.rules.Excludes(dir.Entry.Path, false) {
+	if dir.Old != nil && !dir.oldIsDir() && p.env.ownRules.Excludes(dir.Entry.Path, false) {
 		return false, errExcludedFileInTheWay
 	}
-	return p.consumer.directory(ctx, dir.File)
+	return p.env.consumer.directory(ctx, dir.File)
 }
 
 func (p *planner) recordDir(ctx context.Context, dir *pendingDir) error {
@@ -229,22 +208,22 @@ func (p *planner) recordDir(ctx context.Context, dir *pendingDir) error {
 		return p.env.Results.Fail(ctx, dir.File, dir.err) // Its name stays marked as failed.
 	}
 	if !dir.oldIsDir() {
-		p.consumer.newDirectory(ctx, dir.File)
+		p.env.consumer.newDirectory(ctx, dir.File)
 	}
 	p.env.Results.End(ctx, dir.File, Deferred, "")
-	if err := p.publisher.Entered(&dir.Entry, dir.Old); err != nil {
+	if err := p.env.publisher.Entered(&dir.Entry, dir.Old); err != nil {
 		return err
 	}
 	return p.env.Listing.Ready(dir.claim, &dir.Entry, dir.empty)
 }
 
-// compare has candidates compared at once, and adds the replies to an answer.
-func (p *planner) compare(ctx context.Context, candidates []candidate, all *wire.Answer) error {
+// compareAll has candidates compared at once, and adds the replies to an answer.
+func (p *planner) compareAll(ctx context.Context, candidates []candidate, all *wire.Answer) error {
 	async.Each(len(candidates), p.env.Dest.Caps().Metadata, func(i int) {
 		c := &candidates[i]
 		c.err = ctx.Err()
 		if c.err == nil {
-			c.err = p.comparer.compare(ctx, c)
+			c.err = p.compare(ctx, c)
 		}
 	})
 	for i := range candidates {
@@ -260,7 +239,7 @@ func (p *planner) recordCompared(ctx context.Context, c *candidate, all *wire.An
 		return c.err
 	}
 	if c.Entry.HasData() {
-		answer{file: c.ID, reply: c.reply, size: c.Entry.Size}.addTo(all)
+		c.reply.addTo(all, c.ID, c.Entry.Size)
 	}
 	if c.blocked && !c.Retried {
 		if _, err := p.env.Listing.Blocked.Add(&job.Entry{Path: c.Entry.Path, Kind: c.Entry.Kind}); err != nil {

@@ -3,14 +3,22 @@ package engine
 import (
 	"cmp"
 	"context"
+	"sync"
 
+	"haul/internal/async"
+	"haul/internal/compare"
 	"haul/internal/filter"
+	"haul/internal/hardlink"
 	"haul/internal/job"
 	"haul/internal/listing"
+	"haul/internal/overlap"
 	"haul/internal/ranges"
 	"haul/internal/recheck"
+	"haul/internal/reuse"
+	"haul/internal/room"
 	"haul/internal/session"
 	"haul/internal/storage"
+	"haul/internal/wire"
 	"haul/pipeline"
 )
 
@@ -103,19 +111,36 @@ type Receiving struct {
 	Ledger  *listing.Ledger
 	Results *Results
 
-	table  *fileTable
-	sealed *publishStage
-	waits  *pipeline.Gauge
+	// The rest is how the receiver's parts reach each other. Each part owns its state and its lock.
+	job     *Job
+	table   *fileTable
+	hasher  *hasher
+	reuser  *reuse.Checker
+	writer  *writeStage
+	sealed  *publishStage
+	overlap *overlap.Guard
+	links   hardlink.Table
+	room    room.Shortage
+	answers *async.Queue[wire.Answer]
+	// owedDigests maps each wire.DigestRequest that is out to the channel for its digest.
+	owedDigests sync.Map
+	waits       pipeline.Gauge
+
+	// These are set when the destination has been opened, before the first entry is taken.
+	publisher Publisher
+	consumer  consumer
+	judge     compare.Judge
+	// ownRules are the Rules, if this end applies them.
+	ownRules *filter.Filter
+	// streams is nil if both ends have random access.
+	streams *streams
 }
 
 // Requeue has a file that Publish has put off come to it again.
 func (r *Receiving) Requeue(f *File) { r.sealed.queue.Add(f) }
 
 // Awaited returns how many of the wanted bytes have not arrived.
-func (r *Receiving) Awaited() int64 {
-	awaited, _ := r.table.outstanding()
-	return awaited
-}
+func (r *Receiving) Awaited() int64 { return r.table.awaitedBytes() }
 
 // OnStorage counts the caller as waiting for storage until it calls done.
 func (r *Receiving) OnStorage() (done func()) {

@@ -2,15 +2,17 @@ package engine
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"haul/internal/async"
+	"haul/internal/compare"
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/listing"
 	"haul/internal/overlap"
 	"haul/internal/recheck"
+	"haul/internal/report"
+	"haul/internal/reuse"
 	"haul/internal/session"
 	"haul/internal/storage"
 	"haul/internal/wire"
@@ -25,39 +27,20 @@ type Destination struct {
 	Selection *filter.Selection
 }
 
-// receiver connects the parts of a job's receiving end, and starts their goroutines.
-// Each part owns its state and its lock.
+// receiver makes the parts of a job's receiving end, starts their goroutines, and hands them the sender's messages.
 type receiver struct {
-	job  *Job
+	env  *Receiving
 	dest Destination
-	ring *pipeline.Ring
-	// writes runs the workers that hand the blocks in the ring to writer.
-	writes *pipeline.WriteStage
-	all    stages
-
-	// lists brings the sender's Begin, and then the parts of its list, to the planner.
-	lists   *async.Queue[*wire.Message]
-	answers *async.Queue[answer]
-	waits   pipeline.Gauge
-	room    shortage
-	links   hardLinks
-	ledger  listing.Ledger
-
-	window   *listing.Window
-	reporter *reporter
-	results  *Results
-	table    *fileTable
+	all  stages
+	// writes runs the workers that hand the blocks in the ring to the writeStage.
+	writes   *pipeline.WriteStage
 	acks     *acknowledger
-	overlap  *overlap.Guard
+	reporter *report.Reporter
 	recheck  *recheck.Asker
-	hasher   *hasher
-	writer   *writeStage
-	reuser   *reuser
-	sealed   *publishStage
-	// streams is set when the sender has begun, if one end streams.
-	streams atomic.Pointer[streams]
-	// planner is nil until the sender has begun.
-	planner *planner
+	// lists brings the parts of the list to the planner.
+	lists *async.Queue[*wire.List]
+	// patches fill the ranges for which the sender has sent hashes or holes in place of data.
+	patches pipeline.Tasks
 }
 
 // Receive runs a job's receiving end, and leaves the outcome with the session.
@@ -74,71 +57,82 @@ func Receive(ctx context.Context, j Job, dest Destination) job.Summary {
 	defer ring.Close()
 
 	r := newReceiver(ctx, &j, dest, ring)
+	r.env.Rules = rules
 	j.Session.Watch(r.state)
 	r.all.start(1, r.listen)
-	r.all.start(1, func() error { return r.plan(ctx, rules) })
-	r.all.start(1, func() error { return r.reporter.run(ctx, r.results) })
+	r.all.start(1, r.reporter.Run)
 	r.all.wait()
 	r.close(ctx)
-	summary, _ := r.results.Snapshot()
+	summary, _ := r.env.Results.Snapshot()
 	return summary
 }
 
+// newReceiver makes the parts that do not need the destination to be open.
 func newReceiver(ctx context.Context, j *Job, dest Destination, ring *pipeline.Ring) *receiver {
-	r := &receiver{
-		job: j, dest: dest, ring: ring,
-		all:      stages{session: j.Session},
-		writes:   &pipeline.WriteStage{Ring: ring, Throttle: pipeline.Throttle{Shared: j.Throttle}, Fail: j.Session.End},
-		lists:    async.NewQueue[*wire.Message](),
-		answers:  async.NewQueue[answer](),
-		window:   listing.NewWindow(j.listWindow),
-		reporter: newReporter(ctx, j),
-		overlap:  overlap.NewGuard(ctx, j.Spec, j.Session, j.Session.RTT() < nearby),
-		recheck:  recheck.NewAsker(ctx, j.Session),
+	s, reporter, window := j.Session, report.New(ctx, j.Session, j.OnEvent), listing.NewWindow(j.listWindow)
+	acks := &acknowledger{session: s, window: window, notice: reporter.Totals.Notice}
+	env := &Receiving{
+		Spec: j.Spec, Session: s, Dest: dest.FS, Listing: &listing.Listing{Window: window}, Ledger: new(listing.Ledger), job: j,
+		table:   &fileTable{totals: &reporter.Totals, files: make(map[uint64]*File)},
+		overlap: overlap.NewGuard(ctx, j.Spec, s, s.RTT() < nearby),
+		answers: async.NewQueue[wire.Answer](),
 	}
-	r.results = &Results{spec: j.Spec, emit: r.reporter.emit, window: r.window, ledger: &r.ledger, links: &r.links, room: &r.room}
-	r.results.progress.Scanning = true
-	r.table = &fileTable{results: r.results, files: make(map[uint64]*File)}
-	r.acks = &acknowledger{session: j.Session, window: r.window, notice: r.results.Notice}
-	r.hasher = &hasher{dest: dest.FS, table: r.table, waits: &r.waits, queue: async.NewQueue[*comparison](), pending: make(map[uint64]*comparison)}
-	r.sealed = &publishStage{session: j.Session, results: r.results, overlap: r.overlap, room: &r.room, waits: &r.waits, queue: async.NewQueue[*File]()}
-	r.writer = &writeStage{job: j, dest: dest.FS, table: r.table, results: r.results, acks: r.acks, answers: r.answers, sealed: r.sealed}
-	r.reuser = &reuser{job: j, dest: dest.FS, table: r.table, writer: r.writer, answers: r.answers, waits: &r.waits, patches: async.NewQueue[patch](), asked: make(map[wire.Check]bool)}
-	return r
+	env.Results = &Results{Totals: &reporter.Totals, env: env}
+	env.hasher = &hasher{env: env, tasks: pipeline.NewTasks(&env.waits)}
+	env.writer = &writeStage{env: env, acks: acks}
+	env.sealed = &publishStage{env: env, queue: async.NewQueue[*File](), blocked: async.NewQueue[*File]()}
+	env.reuser = &reuse.Checker{
+		Spec: j.Spec, Dest: dest.FS, Nearby: s.RTT() < nearby, ArrivalRate: s.ArrivalRate,
+		Ask: env.answers.Add, Gaps: env.table.gaps, Fill: env.writer.fill,
+	}
+	return &receiver{
+		env: env, dest: dest, acks: acks, reporter: reporter,
+		all:     stages{ctx: ctx, session: s},
+		writes:  &pipeline.WriteStage{Ring: ring, Throttle: pipeline.Throttle{Shared: j.Throttle}, Fail: s.End},
+		recheck: recheck.NewAsker(ctx, s),
+		lists:   async.NewQueue[*wire.List](),
+		patches: pipeline.NewTasks(&env.waits),
+	}
 }
 
-// listen reads the control connection until the job ends.
-func (r *receiver) listen() error {
-	begun := false
+// listen reads the control connection until the job ends. It starts the planner when the sender begins.
+func (r *receiver) listen(context.Context) error {
+	env, begun := r.env, false
 	for {
-		m, err := r.job.Session.Receive()
+		m, err := env.Session.Receive()
 		switch {
-		case err != nil && r.reporter.concluded.Load():
+		case err != nil && r.reporter.Concluded():
 			return nil
 		case err != nil:
 		case m.Begin != nil && !begun:
 			begun = true
-			r.lists.Add(&wire.Message{Begin: m.Begin})
+			r.all.start(1, func(ctx context.Context) error { return r.plan(ctx, m.Begin) })
 		case m.Begin != nil || (m.List != nil && !begun):
 			err = job.Violation("its messages are out of order")
 		case m.List != nil:
-			err = r.window.Charge(m.List)
+			err = env.Listing.Window.Charge(m.List)
 			if err == nil {
-				r.table.interruptReplaced(m.List)
-				r.lists.Add(&wire.Message{List: m.List})
+				env.table.interruptReplaced(m.List)
+				r.lists.Add(m.List)
 			}
 		case m.Found != nil:
-			r.overlap.Receive(m.Found)
+			env.overlap.Receive(m.Found)
 		case m.Rechecked != nil:
 			err = r.recheck.Receive(m.Rechecked)
 		case m.Sums != nil:
-			r.hasher.receive(m.Sums)
+			for _, sum := range m.Sums {
+				env.hasher.receive(sum)
+			}
 		case m.Chunks != nil:
-			err = r.reuser.receiveChunks(m.Chunks)
-		case m.Digest != nil && r.streams.Load() != nil:
-			r.streams.Load().receiveDigest(m.Digest)
+			err = env.reuser.Receive(m.Chunks, r.patches)
+		case m.Digest != nil:
+			env.receiveDigest(m.Digest)
 		case m.Holes != nil:
-			err = r.reuser.receiveHoles(m.Holes)
+			var needed bool
+			needed, err = env.table.checkHoles(m.Holes)
+			if needed {
+				r.patches.Add(func(ctx context.Context) error { return env.writer.fillHoles(ctx, m.Holes) })
+			}
 		}
 		if err != nil {
 			return err
@@ -147,38 +141,34 @@ func (r *receiver) listen() error {
 }
 
 // plan is the planner's goroutine. It opens the destination, takes the list, and ends the job.
-func (r *receiver) plan(ctx context.Context, rules *filter.Filter) error {
-	if r.lists.Ready.Wait(ctx) != nil {
-		return nil
-	}
-	if err := r.begin(ctx, r.lists.Take(1)[0].Begin, rules); err != nil {
+func (r *receiver) plan(ctx context.Context, begin *wire.Begin) error {
+	env, spec := r.env, r.env.Spec
+	if err := r.begin(ctx, begin); err != nil {
 		return err
 	}
-	end, err := r.planner.run(ctx, r.lists)
+	p := planner{env: env, scope: listing.Scope{Spec: spec, Listing: env.Listing, Rules: env.ownRules, Selection: r.dest.Selection}}
+	end, err := p.run(ctx, r.lists)
 	if err != nil {
 		return err
 	}
-	r.room.reportUnnamed(r.results)
-	spec := r.job.Spec
-	durable := r.dest.FS.Caps().Durable && !end.NotDurable
-	proved := r.streams.Load() == nil || r.streams.Load().proved()
-	r.results.Amend(func(s *job.Summary) {
+	env.room.ReportUnnamed(env.Results.Notice)
+	durable := env.Dest.Caps().Durable && !end.NotDurable
+	proved := env.streams == nil || env.streams.proved()
+	env.Results.Amend(func(s *job.Summary) {
 		s.Verified = !spec.DryRun && proved
 		if spec.Mode == job.Verify {
 			s.Verified = !spec.DryRun && s.Differing+s.Failed == 0
 		}
 		s.Durable = durable
 	})
-	summary, _ := r.results.Snapshot()
-	return r.reporter.conclude(summary, end.Refusal)
+	return r.reporter.Conclude(end.Refusal)
 }
 
 // begin opens the destination, and makes the parts that depend on it.
-func (r *receiver) begin(ctx context.Context, begin *wire.Begin, rules *filter.Filter) error {
-	r.waits.Begin()
-	defer r.waits.End()
-	spec, fs := r.job.Spec, r.dest.FS
-	tops, err := checkOrigins(spec, begin.Origins, rules, r.results)
+func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
+	env, spec, fs := r.env, r.env.Spec, r.env.Dest
+	defer env.OnStorage()()
+	tops, err := listing.CheckOrigins(spec, begin.Origins, env.Rules, env.Results.Notice)
 	if err != nil {
 		return err
 	}
@@ -188,101 +178,70 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin, rules *filter.F
 	if fs.Caps().Streaming.Streams > 0 && begin.Streaming != nil {
 		return job.Violation("its source streams, and so does the destination")
 	}
-	if err := fs.Begin(ctx, begin.Origins, r.results.Notice); err != nil {
+	if err := fs.Begin(ctx, begin.Origins, env.Results.Notice); err != nil {
 		return err
 	}
-	env := &Receiving{
-		Spec: spec, Session: r.job.Session, Origins: begin.Origins, Rules: rules, Dest: fs, Optional: fs.Optional(),
-		Ledger: &r.ledger, Results: r.results, table: r.table, sealed: r.sealed, waits: &r.waits,
-	}
-	env.Listing = &listing.Listing{Tops: tops, Window: r.window, Dest: env.Optional}
+	env.Origins, env.Optional = begin.Origins, fs.Optional()
+	env.Listing.Tops, env.Listing.Dest = tops, env.Optional
 	if begin.Features.Has(wire.FeatureRecheck) {
 		env.Source = r.recheck
 	}
-	r.writer.streams = newStreams(env, begin.Streaming, r.writer)
-	r.streams.Store(r.writer.streams)
-	r.overlap.Begin(env.Optional, begin.Features, tops)
+	if spec.Sets == nil { // Otherwise the sender applies the rules, to members alone.
+		env.ownRules = env.Rules
+	}
+	env.consumer = newConsumer(env)
+	env.judge = compare.Judge{Spec: spec, Dest: env.Optional, Links: &env.links}
+	env.streams = newStreams(env, begin.Streaming)
+	env.overlap.Begin(env.Optional, begin.Features, tops)
 	publisher, err := r.dest.Publisher(ctx, env)
 	if err != nil {
 		return err
 	}
-	r.results.publisher, r.results.resumer = publisher, env.Resumer
-	r.sealed.publisher, r.writer.publisher = publisher, publisher
-
-	if spec.Sets != nil {
-		rules = nil // The sender applies the rules, to members alone.
-	}
-	act := r.newConsumer(env, publisher)
-	compare := &comparer{
-		env: env, job: r.job, rules: rules, publisher: publisher, consumer: act,
-		links: &r.links, hasher: r.hasher, answers: r.answers, streams: r.streams.Load(),
-	}
-	r.planner = &planner{
-		env: env, rules: rules, selection: r.dest.Selection, publisher: publisher, consumer: act,
-		comparer: compare, links: &r.links, room: &r.room, overlap: r.overlap,
-	}
-	r.startDataStages(ctx, env, compare)
+	env.publisher = publisher
+	r.startDataStages(ctx)
 	if !tops["."] && spec.Writes() && env.Resumer != nil {
 		env.Resumer.FindLeftovers(ctx, ".")
 	}
 	return nil
 }
 
-// newConsumer chooses what the job does about the differences that it finds.
-func (r *receiver) newConsumer(env *Receiving, publisher Publisher) consumer {
-	switch spec := r.job.Spec; {
-	case spec.Mode == job.Verify:
-		return verifier{dryRun{env, &r.links}}
-	case spec.Confirm:
-		return confirmer{dryRun{env, &r.links}, r.overlap}
-	case !spec.Writes():
-		return dryRun{env, &r.links}
-	}
-	return &copier{
-		env: env, publisher: publisher, links: &r.links, room: &r.room, overlap: r.overlap,
-		writer: r.writer, reuser: r.reuser, streams: r.streams.Load(),
-	}
-}
-
 // startDataStages starts the goroutines that need the destination to be open.
-func (r *receiver) startDataStages(ctx context.Context, env *Receiving, compare *comparer) {
-	s, workers := r.job.Session, env.Dest.Caps().IO
+func (r *receiver) startDataStages(ctx context.Context) {
+	env, ring, workers := r.env, r.writes.Ring, r.env.Dest.Caps().IO
 	if env.Source != nil {
 		env.Source.Announce()
 	}
 	if env.Space != nil {
-		env.Space.WhenFull(func() bool { return r.room.awaitReplacements(ctx) })
+		env.Space.WhenFull(func() bool { return env.room.AwaitReplacements(ctx) })
 	}
-	r.all.start(1, func() error { return r.acks.run(ctx, func() int { return r.job.marks().High + workers }) })
-	r.all.start(1, func() error { return sendAnswers(ctx, s, r.answers) })
-	r.all.start(workers, func() error { return r.hasher.run(ctx, compare.hashed) })
-	r.all.start(1, func() error {
-		s.UseLanes(ctx, session.Stage{Ring: r.ring, Workers: workers}, func(lane session.Lane) {
-			r.acks.laneEnded(lane.ID, lane.Receive(pipeline.Inbox{Ring: r.ring, Lane: lane.ID}))
+	r.all.start(1, func(ctx context.Context) error { return r.acks.run(ctx, env.job.marks().High+workers) })
+	r.all.start(1, env.sendAnswers)
+	r.all.start(workers, env.hasher.tasks.Run)
+	r.all.start(1, func(ctx context.Context) error {
+		env.Session.UseLanes(ctx, session.Stage{Ring: ring, Workers: workers}, func(lane session.Lane) {
+			r.acks.laneEnded(lane.ID, lane.Receive(pipeline.Inbox{Ring: ring, Lane: lane.ID}))
 		})
 		return nil
 	})
-	r.all.start(1, func() error {
-		return r.writes.Run(ctx, workers, func() pipeline.Writer { return r.writer.newWorker(ctx) })
+	r.all.start(1, func(ctx context.Context) error {
+		return r.writes.Run(ctx, workers, func() pipeline.Writer { return env.writer.newWorker(ctx) })
 	})
-	r.all.start(workers, func() error { return r.reuser.run(ctx) })
-	r.all.start(1, func() error { return r.maintain(ctx, env.Space) })
-	r.all.start(1, func() error { return r.sealed.run(ctx) })
-	if streams := r.streams.Load(); streams != nil {
-		r.all.start(streams.workers(), func() error { return streams.run(ctx) })
+	r.all.start(workers, r.patches.Run)
+	r.all.start(1, r.maintain)
+	r.all.start(1, env.sealed.run)
+	if env.streams != nil {
+		r.all.start(env.streams.workers(), env.streams.tasks.Run)
 	}
 }
 
-// maintain does what the files under way need once a second. The space may be nil.
-func (r *receiver) maintain(ctx context.Context, space storage.Space) error {
+// maintain does what the files under way need once a second.
+func (r *receiver) maintain(ctx context.Context) error {
 	for async.Sleep(ctx, time.Second) == nil {
-		if space != nil && r.room.isFull() {
-			if err := r.writer.abortWithoutRoom(ctx, space); err != nil {
-				return err
-			}
+		if err := r.env.writer.abortWithoutRoom(ctx); err != nil {
+			return err
 		}
-		r.reuser.askForMore()
-		if err := r.writer.checkpoint(ctx); err != nil {
+		r.env.reuser.AskForMore()
+		if err := r.env.writer.checkpoint(ctx); err != nil {
 			return err
 		}
 	}
@@ -297,32 +256,31 @@ const closeLimit = 2 * time.Second
 func (r *receiver) close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeLimit)
 	defer cancel()
-	if r.planner != nil {
-		r.sealed.close(ctx)
-		for _, f := range r.table.matching(func(*File) bool { return true }) {
+	if r.env.publisher != nil {
+		r.env.sealed.close(ctx)
+		for _, f := range r.env.table.matching(func(*File) bool { return true }) {
 			f.KeepForResume()
 		}
-		r.planner.publisher.Close(ctx)
-		r.planner.env.Listing.Close()
+		r.env.publisher.Close(ctx)
 	}
-	r.ledger.Close()
-	r.links.close()
-	r.overlap.Close()
+	r.env.Listing.Close()
+	r.env.Ledger.Close()
+	r.env.links.Close()
+	r.env.overlap.Close()
 }
 
 // state says what the receiver is waiting for.
 func (r *receiver) state() wire.State {
-	level := r.ring.Level()
-	awaited, unasked := r.table.outstanding()
-	onStorage := r.waits.Any() || r.writes.Busy.Any()
+	level := r.writes.Ring.Level()
+	onStorage := r.env.waits.Any() || r.writes.Busy.Any()
 	switch {
 	case r.writes.Throttle.Waiting.Any():
 		return wire.StateThrottled
 	case level.Queued > 0 || level.Blocked || r.writes.IsStuck():
 		return wire.StateStorage
-	case onStorage && r.reuser.isChecking():
+	case onStorage && r.env.reuser.IsChecking():
 		return wire.StateStorage
-	case awaited > unasked:
+	case r.env.Awaited() > r.env.table.unasked.Load():
 		return wire.StateNetwork
 	case onStorage:
 		return wire.StateStorage

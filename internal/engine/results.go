@@ -3,10 +3,11 @@ package engine
 import (
 	"context"
 	"errors"
-	"sync"
 
+	"haul/internal/hardlink"
 	"haul/internal/job"
 	"haul/internal/listing"
+	"haul/internal/report"
 	"haul/internal/storage"
 )
 
@@ -31,85 +32,26 @@ const (
 
 // Results counts what has become of each entry, and tells the user. It is safe for concurrent use.
 type Results struct {
-	spec   *job.Spec
-	emit   func(job.Event)
-	window *listing.Window
-	ledger *listing.Ledger
-	links  *hardLinks
-	room   *shortage
-	// The planner sets these before the first entry. The resumer may be nil.
-	publisher Publisher
-	resumer   storage.Resumer
-
-	// No other lock is taken while mu is held.
-	mu       sync.Mutex
-	summary  job.Summary
-	progress job.Progress
-}
-
-// Snapshot returns the totals so far.
-func (r *Results) Snapshot() (job.Summary, job.Progress) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.summary, r.progress
-}
-
-// Amend lends the summary to a function, which must not call Results.
-func (r *Results) Amend(change func(*job.Summary)) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	change(&r.summary)
-}
-
-// Notice tells the user of something that is no failure.
-func (r *Results) Notice(path, text string) {
-	r.emit(job.Event{Type: job.Notice, Path: path, Detail: text})
-}
-
-func (r *Results) endScan() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.progress.Scanning = false
-}
-
-// expect adds so many bytes of a file to what progress is measured against, in place of those added before.
-func (r *Results) expect(f *File, bytes int64) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.expectLocked(f, bytes)
-}
-
-func (r *Results) expectLocked(f *File, bytes int64) {
-	if !f.counted {
-		r.progress.FilesTotal++
-	}
-	r.progress.BytesTotal += bytes - f.expected
-	f.counted, f.expected = true, bytes
-}
-
-// countBytes counts bytes of files that have arrived, and those that crossed the network for them.
-func (r *Results) countBytes(arrived, sent int64) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.progress.Bytes += arrived
-	r.summary.BytesSent += sent
+	*report.Totals
+	env *Receiving
 }
 
 // End ends an attempt, which the caller owns.
 func (r *Results) End(ctx context.Context, f *File, outcome Outcome, detail string) {
 	r.Record(ctx, &f.Entry, outcome, detail)
-	r.mu.Lock()
 	if outcome == Copied || outcome == Equal {
-		r.expectLocked(f, f.Entry.Size)
-		r.progress.Files++
-		r.progress.Bytes += f.Entry.Size - f.arrived
+		r.countWhole(f, 1)
 	} else if f.counted {
-		r.progress.FilesTotal--
-		r.progress.BytesTotal -= f.expected
-		r.progress.Bytes -= f.arrived
+		r.Count(job.Progress{Bytes: -f.arrived, FilesTotal: -1, BytesTotal: -f.expected}, 0)
 	}
-	r.mu.Unlock()
 	r.retire(f)
+}
+
+// countWhole counts all of a file's bytes as done, and so many files.
+func (r *Results) countWhole(f *File, files int64) {
+	change := f.expect(f.Entry.Size)
+	change.Files, change.Bytes = files, f.Entry.Size-f.arrived
+	r.Count(change, 0)
 }
 
 // Committed ends a file whose commit has returned err. It returns that if it must end the job too.
@@ -132,10 +74,10 @@ func (r *Results) Fail(ctx context.Context, f *File, err error) error {
 	if endsJob {
 		return err
 	}
-	if err := r.links.mark(&f.Entry, unusable); err != nil {
+	if err := r.env.links.Mark(&f.Entry, hardlink.Unusable); err != nil {
 		return err
 	}
-	r.End(ctx, f, Failed, r.room.detail(err))
+	r.End(ctx, f, Failed, r.detail(err))
 	return nil
 }
 
@@ -144,13 +86,24 @@ func (r *Results) FailEntry(ctx context.Context, e *job.Entry, err error) error 
 	if err == nil || storage.IsFatal(err) {
 		return err
 	}
-	r.Record(ctx, e, Failed, r.room.detail(err))
+	r.Record(ctx, e, Failed, r.detail(err))
 	return nil
+}
+
+// detail returns the text of a failure, or nothing for one of too many that are due to a lack of room.
+func (r *Results) detail(err error) string {
+	if storage.IsNoRoom(err) || r.env.room.IsShort() && errors.Is(err, errNoParent) {
+		named := r.env.room.NoteFailure()
+		if !named {
+			return ""
+		}
+	}
+	return job.AsError(err).Detail()
 }
 
 // Spare ends an attempt by keeping the destination's own version, which is not the source's.
 func (r *Results) Spare(ctx context.Context, f *File) error {
-	err := errors.Join(r.ledger.Set(f.Entry.Path, listing.StateSpared, 0), r.links.mark(&f.Entry, unusable))
+	err := errors.Join(r.env.Ledger.Set(f.Entry.Path, listing.StateSpared, 0), r.env.links.Mark(&f.Entry, hardlink.Unusable))
 	r.End(ctx, f, Spared, "")
 	return err
 }
@@ -158,10 +111,7 @@ func (r *Results) Spare(ctx context.Context, f *File) error {
 // Detach takes a complete file out of the list window, so that a Publisher can hold any number without
 // stopping the list. The Publisher keeps only the entry, and ends the file through Reattach.
 func (r *Results) Detach(f *File) {
-	r.mu.Lock()
-	r.expectLocked(f, f.Entry.Size)
-	r.progress.Bytes += f.Entry.Size - f.arrived
-	r.mu.Unlock()
+	r.countWhole(f, 0)
 	r.retire(f)
 }
 
@@ -172,13 +122,13 @@ func Reattach(e *job.Entry) *File {
 
 // HandOver ends a file, or a part of one, that is staged for another job to commit. It counts the bytes, and the file too if asked.
 func (r *Results) HandOver(f *File, countFile bool) {
-	r.mu.Lock()
-	if countFile {
-		r.summary.Files++
-	}
-	r.summary.Bytes += f.arrived
-	r.progress.Files++
-	r.mu.Unlock()
+	r.Amend(func(s *job.Summary) {
+		if countFile {
+			s.Files++
+		}
+		s.Bytes += f.arrived
+	})
+	r.Count(job.Progress{Files: 1}, 0)
 	r.retire(f)
 }
 
@@ -186,17 +136,17 @@ func (r *Results) HandOver(f *File, countFile bool) {
 func (r *Results) retire(f *File) {
 	if !f.detached {
 		f.detached = true
-		r.ledger.End(f.Entry.Path)
-		r.window.Retire(f.cost)
+		r.env.Ledger.End(f.Entry.Path)
+		r.env.Listing.Window.Retire(f.cost)
 	}
 }
 
 // Record counts the outcome of an entry and tells the user of it. A failure without a detail may be only counted.
 func (r *Results) Record(ctx context.Context, e *job.Entry, outcome Outcome, detail string) {
-	if outcome == Failed && r.resumer != nil {
-		r.resumer.KeepLeftoversOf(e)
+	if outcome == Failed && r.env.Resumer != nil {
+		r.env.Resumer.KeepLeftoversOf(e)
 	}
-	if !r.publisher.Ended(e, outcome, detail) {
+	if !r.env.publisher.Ended(e, outcome, detail) {
 		return
 	}
 	mayBeRetried := outcome == Deferred && e.Kind == job.File
@@ -205,51 +155,49 @@ func (r *Results) Record(ctx context.Context, e *job.Entry, outcome Outcome, det
 		r.postpone(e)
 		return
 	case outcome == Failed:
-		r.ledger.SetFailed(e)
-	case !mayBeRetried && r.resumer != nil:
-		r.resumer.DropLeftoversOf(ctx, e)
+		r.env.Ledger.SetFailed(e)
+	case !mayBeRetried && r.env.Resumer != nil:
+		r.env.Resumer.DropLeftoversOf(ctx, e)
 	}
-	r.count(e, outcome)
+	r.Amend(func(s *job.Summary) { count(s, e, outcome) })
 
 	event := job.Event{Path: e.Path, Kind: e.Kind, Size: e.Size, Detail: detail, Linked: outcome == Linked}
 	switch {
-	case (outcome == Copied || outcome == Linked) && r.spec.Itemize:
+	case (outcome == Copied || outcome == Linked) && r.env.Spec.Itemize:
 		event.Type = job.Copied
 	case outcome == Differing:
 		event.Type = job.Differs
-	case outcome == Failed && (detail != "" || !r.room.isShort()):
+	case outcome == Failed && (detail != "" || !r.env.room.IsShort()):
 		event.Type = job.Failed
 	default:
 		return
 	}
-	r.emit(event)
+	r.Emit(event)
 }
 
-func (r *Results) count(e *job.Entry, outcome Outcome) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func count(s *job.Summary, e *job.Entry, outcome Outcome) {
 	switch outcome {
 	case Copied, Linked, Equal:
 		if e.Kind != job.Dir {
-			r.summary.Files++
+			s.Files++
 		}
 		if outcome != Linked {
-			r.summary.Bytes += e.Size
+			s.Bytes += e.Size
 		}
 	case Skipped, Spared:
-		r.summary.Skipped++
+		s.Skipped++
 	case Differing:
-		r.summary.Differing++
+		s.Differing++
 	case Failed:
-		r.summary.Failed++
-		r.summary.Incomplete = r.summary.Incomplete || e.Incomplete
+		s.Failed++
+		s.Incomplete = s.Incomplete || e.Incomplete
 	case Deferred:
 	}
 }
 
 // postpone counts an entry that is left for a later job, which is no failure.
 func (r *Results) postpone(e *job.Entry) {
-	_ = r.ledger.Set(e.Path, listing.StateWaiting, 0) // The ledger reports an error to its next user too.
+	_ = r.env.Ledger.Set(e.Path, listing.StateWaiting, 0) // The ledger reports an error to its next user too.
 	r.Amend(func(s *job.Summary) { s.Waiting++ })
 	if e.Cause != "" {
 		r.Notice(e.Path, e.Cause)
@@ -260,7 +208,15 @@ func (r *Results) deleted(e *job.Entry) {
 	if e.Kind != job.Dir {
 		r.Amend(func(s *job.Summary) { s.Deleted++ })
 	}
-	if r.spec.Itemize {
-		r.emit(job.Event{Type: job.Deleted, Path: e.Path, Kind: e.Kind, Size: e.Size})
+	if r.env.Spec.Itemize {
+		r.Emit(job.Event{Type: job.Deleted, Path: e.Path, Kind: e.Kind, Size: e.Size})
 	}
+}
+
+func (r *Results) linked(ctx context.Context, e *job.Entry, made bool) {
+	outcome := Skipped
+	if made {
+		outcome = Linked
+	}
+	r.Record(ctx, e, outcome, "")
 }

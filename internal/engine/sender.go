@@ -62,25 +62,27 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 	j.Session.Watch(s.state)
 
 	workers := source.Caps().IO
-	all := stages{session: j.Session}
+	all := stages{ctx: ctx, session: j.Session}
 	all.start(1, s.listen)
-	all.start(1, func() error { return s.searches.Run(ctx) })
-	all.start(1, func() error { return s.rechecks.Run(ctx) })
-	all.start(1, func() error { return s.lister.scan(ctx) })
-	all.start(1, func() error { return s.lister.list(ctx) })
-	all.start(1, func() error { return s.lister.relist(ctx) })
-	all.start(workers, func() error { return s.inspector.hashFiles(ctx) })
-	all.start(1, func() error { return s.inspector.sendSums(ctx) })
-	all.start(workers, func() error { return s.inspector.inspectParts(ctx) })
+	all.start(1, s.searches.Run)
+	all.start(1, s.rechecks.Run)
+	all.start(1, s.lister.scan)
+	all.start(1, s.lister.list)
+	all.start(1, s.lister.relist)
+	all.start(workers, s.inspector.files.Run)
+	all.start(1, s.inspector.sendSums)
+	all.start(workers, s.inspector.parts.Run)
 	readers := workers
 	if s.downloader != nil {
 		readers = repeatReaders
-		all.start(workers, func() error { return s.downloader.run(ctx) })
+		all.start(workers, s.downloader.run)
 	}
-	all.start(1, func() error { return s.reads.Run(readers, func() pipeline.Reader { return s.newReader(ctx) }) })
-	all.start(1, func() error { s.useLanes(ctx, workers); return nil })
-	all.start(1, func() error { j.Session.Pace(ctx); return nil })
-	all.start(1, func() error { return s.watchLanes(ctx) })
+	all.start(1, func(context.Context) error {
+		return s.reads.Run(readers, func() pipeline.Reader { return s.newReader(ctx) })
+	})
+	all.start(1, func(context.Context) error { s.useLanes(ctx, workers); return nil })
+	all.start(1, func(context.Context) error { j.Session.Pace(ctx); return nil })
+	all.start(1, s.watchLanes)
 	all.wait()
 	return s.summary
 }
@@ -88,7 +90,7 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 func newSender(j *Job, source storage.Source, ring *pipeline.Ring) *sender {
 	s := &sender{
 		job: j, source: source, ring: ring,
-		offers:   newOffers(j.listWindow),
+		offers:   newOffers(source, j.listWindow),
 		reads:    &pipeline.ReadStage{Ring: ring, Fail: j.Session.End},
 		sends:    &pipeline.SendStage[session.Lane]{Ring: ring, Turns: j.Session, Throttle: pipeline.Throttle{Shared: j.Throttle}},
 		searches: overlap.NewResponder(j.Session, source),
@@ -108,10 +110,8 @@ func newSender(j *Job, source storage.Source, ring *pipeline.Ring) *sender {
 		job: j, source: source, offers: s.offers, rechecks: s.rechecks,
 		scanned: make(chan *storage.Info, wire.MaxListEntries),
 	}
-	s.inspector = &inspector{
-		session: j.Session, source: source, offers: s.offers, cutter: s.cutter, sendsData: j.Spec.Writes(),
-		files: async.NewQueue[*outFile](), sums: async.NewQueue[wire.Sum](), parts: async.NewQueue[inspection](),
-	}
+	s.inspector = &inspector{session: j.Session, offers: s.offers, cutter: s.cutter, sendsData: j.Spec.Writes(), sums: async.NewQueue[wire.Sum]()}
+	s.inspector.files, s.inspector.parts = pipeline.NewTasks(&s.inspector.busy), pipeline.NewTasks(&s.inspector.busy)
 	if source.Caps().Streaming.Streams > 0 {
 		s.downloader = &downloader{sender: s, parts: async.NewQueue[part]()}
 	}
@@ -145,7 +145,7 @@ func (s *sender) state() wire.State {
 func (s *sender) isReading() bool { return s.reads.Busy.Any() || s.inspector.busy.Any() }
 
 // listen reads the control connection until the job ends.
-func (s *sender) listen() error {
+func (s *sender) listen(context.Context) error {
 	for {
 		m, err := s.job.Session.Receive()
 		switch {
@@ -173,7 +173,7 @@ func (s *sender) receiveAnswer(a *wire.Answer) error {
 	for _, id := range a.Hash {
 		if f := s.offers.find(id); f != nil && !f.hashed {
 			f.hashed = true
-			s.inspector.files.Add(f)
+			s.inspector.hashFile(f)
 		}
 	}
 	if s.downloader != nil && len(a.Want)+len(a.Part)+len(a.Check) > 0 { // Such a receiver would not check what it gets.
@@ -196,7 +196,7 @@ func (s *sender) receiveAnswer(a *wire.Answer) error {
 			return job.Violation("it asked for data that %q does not offer", f.item.Path)
 		}
 		if f.item.Sparse {
-			s.inspector.parts.Add(inspection{part: part{f, want.Ranges}})
+			s.inspector.sendWithoutHoles(part{f, want.Ranges})
 		} else {
 			toCut = append(toCut, part{f, want.Ranges})
 		}

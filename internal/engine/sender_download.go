@@ -44,9 +44,9 @@ func (d *downloader) run(ctx context.Context) error {
 			shares = p.ranges.Split((p.ranges.Len()/count/pipeline.Payload + 1) * pipeline.Payload)
 		}
 		async.Each(len(shares), streaming.Streams, func(i int) {
-			if err := d.download(ctx, p.file, shares[i]); err != nil {
-				d.sender.offers.abandon(p.file, err)
-			}
+			d.sender.reads.Busy.Begin()
+			defer d.sender.reads.Busy.End()
+			d.sender.offers.read(ctx, p.file, func(from storage.Reader) error { return d.download(ctx, from, p.file, shares[i]) })
 		})
 		return nil
 	})
@@ -55,17 +55,8 @@ func (d *downloader) run(ctx context.Context) error {
 var errCancelled = errors.New("no more of the file is to be sent")
 
 // download holds the last block back until the transfer has ended well. So a file cannot become complete at the receiver, and then fail here.
-func (d *downloader) download(ctx context.Context, f *outFile, within ranges.Range) error {
+func (d *downloader) download(ctx context.Context, from storage.Reader, f *outFile, within ranges.Range) error {
 	s := d.sender
-	if f.cancelled.Load() {
-		return nil
-	}
-	s.reads.Busy.Begin()
-	defer s.reads.Busy.End()
-	reader, err := f.open(ctx, s.source)
-	if err != nil {
-		return err
-	}
 	table := wire.Block{Job: s.job.Spec.ID, Pieces: make([]wire.Piece, 1)}
 	var scratch []byte
 	var slot *pipeline.Slot
@@ -77,7 +68,7 @@ func (d *downloader) download(ctx context.Context, f *outFile, within ranges.Ran
 		s.reads.Put(slot, &scratch)
 		slot = nil
 	}
-	err = reader.(storage.Downloader).Download(ctx, within, func(data io.Reader, offset int64) (_ int, err error) {
+	err := from.(storage.Downloader).Download(ctx, within, func(data io.Reader, offset int64) (_ int, err error) {
 		read = piece{f, offset, int(min(within.End-offset, int64(s.cutter.maxBlock)))}
 		slot, err = d.fillSlot(read, data)
 		if err != nil {
@@ -122,7 +113,7 @@ func (s *sender) receiveStreams(wants []wire.Want) (toCut []part, err error) {
 		f.streamed.Store(true)
 		// A download is asked for at most twice. An upload may be asked for any number of times, but only a window at a time.
 		f.streamRequests++
-		tooMuch := s.downloader != nil && f.streamRequests > 2 || s.cutter.uncutRanges(f) > maxGaps
+		tooMuch := s.downloader != nil && f.streamRequests > 2 || s.cutter.uncutRanges(f) > wire.MaxGaps
 		if !s.job.Spec.Writes() || len(want.Ranges) == 0 || !want.Ranges.Within(f.item.Size) || tooMuch {
 			return nil, job.Violation("it asked for data that %q does not offer", f.item.Path)
 		}

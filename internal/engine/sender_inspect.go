@@ -18,17 +18,16 @@ import (
 // the chunks that the receiver may have already, and finds the holes of sparse files.
 type inspector struct {
 	session *session.Session
-	source  storage.Source
 	offers  *offers
 	cutter  *cutter
 	// sendsData is false in a dry run or a verification. The receiver may then not choose
 	// the ranges that are hashed, since the hashes of short ones would give the data away.
 	sendsData bool
 
-	// files wait to be hashed whole, and sums to be sent.
-	files *async.Queue[*outFile]
-	sums  *async.Queue[wire.Sum]
-	parts *async.Queue[inspection]
+	// files hash whole files, and parts do the work on ranges.
+	files, parts pipeline.Tasks
+	// sums wait to be sent.
+	sums *async.Queue[wire.Sum]
 	// checking is the bytes in parts that wait to be hashed.
 	checking atomic.Int64
 	// digests counts the requests for digests in parts.
@@ -37,18 +36,10 @@ type inspector struct {
 	busy pipeline.Gauge
 }
 
-// inspection is a part whose chunks are to be hashed, or whose digest is wanted, or else one that is to be sent without its holes.
-type inspection struct {
-	part
-	hash   bool
-	digest *wire.DigestRequest
-}
-
-func (n *inspector) hashFiles(ctx context.Context) error {
-	return n.files.ServeEach(ctx, func(f *outFile) error {
-		n.busy.Begin()
-		defer n.busy.End()
-		sum, err := storage.SumFile(ctx, n.source, f.item)
+// hashFile queues a file that the receiver wants hashed whole.
+func (n *inspector) hashFile(f *outFile) {
+	n.files.Add(func(ctx context.Context) error {
+		sum, err := storage.SumFile(ctx, n.offers.source, f.item)
 		if err != nil {
 			n.offers.abandon(f, err)
 			return nil
@@ -73,10 +64,12 @@ func (n *inspector) receiveCheck(c wire.Check) error {
 	}
 	within := ranges.Set{c.Range}
 	checking := n.checking.Add(max(c.Range.Len(), wire.ChunkSize))
-	if !n.sendsData || !within.Within(f.item.Size) || c.Range.Len() > wire.MaxCheck || checking > 2*checkWindow {
+	if !n.sendsData || !within.Within(f.item.Size) || c.Range.Len() > wire.MaxCheck || checking > 2*wire.CheckWindow {
 		return job.Violation("it asked for hashes that %q does not offer", f.item.Path)
 	}
-	n.parts.Add(inspection{part: part{f, within}, hash: true})
+	n.parts.Add(func(ctx context.Context) error {
+		return n.session.Send(&wire.Message{Chunks: n.hashChunks(ctx, f, c.Range)})
+	})
 	return nil
 }
 
@@ -94,7 +87,7 @@ func (n *inspector) receiveDigestRequest(request wire.DigestRequest) error {
 	if !known || !n.offersDigest(f.item.Size, request.Range) || waiting > maxDigests {
 		return job.Violation("it asked for a digest that %q does not offer", f.item.Path)
 	}
-	n.parts.Add(inspection{part: part{file: f}, digest: &request})
+	n.parts.Add(func(ctx context.Context) error { return n.sendDigest(ctx, f, request) })
 	return nil
 }
 
@@ -108,82 +101,66 @@ func (n *inspector) offersDigest(size int64, within ranges.Range) bool {
 // sendDigest sends nothing for an attempt that is over, or that fails.
 func (n *inspector) sendDigest(ctx context.Context, f *outFile, request wire.DigestRequest) error {
 	n.digests.Add(-1)
-	if f.cancelled.Load() {
-		return nil
-	}
 	answer := &wire.Digest{Request: request}
-	reader, err := f.open(ctx, n.source)
-	if err == nil {
-		answer.Sum, err = storage.Digest(ctx, reader, request.Algorithm, request.Range)
-	}
-	if err != nil {
-		n.offers.abandon(f, err)
+	isRead := n.offers.read(ctx, f, func(from storage.Reader) (err error) {
+		answer.Sum, err = storage.Digest(ctx, from, request.Algorithm, request.Range)
+		return err
+	})
+	if !isRead {
 		return nil
 	}
 	return n.session.Send(&wire.Message{Digest: answer})
 }
 
-func (n *inspector) inspectParts(ctx context.Context) error {
-	return n.parts.ServeEach(ctx, func(next inspection) error {
-		n.busy.Begin()
-		defer n.busy.End()
-		next.file.retain()
-		defer next.file.release()
-		if next.digest != nil {
-			return n.sendDigest(ctx, next.file, *next.digest)
-		}
-		if next.hash {
-			return n.session.Send(&wire.Message{Chunks: n.hashChunks(ctx, next.part)})
-		}
-		return n.session.Send(&wire.Message{Holes: n.findHoles(ctx, next.part)})
-	})
-}
-
 // hashChunks answers without hashes for an attempt that is over.
-func (n *inspector) hashChunks(ctx context.Context, p part) *wire.Chunks {
-	answer := &wire.Chunks{File: p.file.id, Range: p.ranges[0]}
-	defer n.checking.Add(-max(answer.Range.Len(), wire.ChunkSize))
-	if p.file.cancelled.Load() {
-		return answer
-	}
-	reader, err := p.file.open(ctx, n.source)
-	if err == nil {
-		err = storage.Stream(ctx, reader, answer.Range, func(chunk []byte, _ int64) error {
+func (n *inspector) hashChunks(ctx context.Context, f *outFile, within ranges.Range) *wire.Chunks {
+	answer := &wire.Chunks{File: f.id, Range: within}
+	defer n.checking.Add(-max(within.Len(), wire.ChunkSize))
+	isRead := n.offers.read(ctx, f, func(from storage.Reader) error {
+		return storage.Stream(ctx, from, within, func(chunk []byte, _ int64) error {
 			answer.Hashes = wire.AppendChunkHash(answer.Hashes, chunk)
 			return nil
 		})
-	}
-	if err != nil {
-		n.offers.abandon(p.file, err)
+	})
+	if !isRead {
 		answer.Hashes = nil
 	}
 	return answer
 }
 
-// findHoles returns the holes in a part, and gives the rest to the cutter. It returns nil if the attempt fails.
-func (n *inspector) findHoles(ctx context.Context, p part) *wire.Want {
-	holes := &wire.Want{File: p.file.id}
-	var data ranges.Set
-	reader, err := p.file.open(ctx, n.source)
-	for i := 0; i < len(p.ranges) && err == nil; i++ {
-		found := p.ranges[i : i+1]
-		if len(holes.Ranges) < maxGaps/4 { // Further holes are sent as data, so that the receiver's table stays small.
-			found, err = reader.DataIn(p.ranges[i])
+// sendWithoutHoles queues a part of a sparse file. The receiver is told of its holes, and the cutter gets the rest.
+func (n *inspector) sendWithoutHoles(p part) {
+	n.parts.Add(func(ctx context.Context) error {
+		p.file.retain() // The file stays open for the cutter.
+		defer p.file.release()
+		var data, holes ranges.Set
+		isRead := n.offers.read(ctx, p.file, func(from storage.Reader) (err error) {
+			data, holes, err = findHoles(from, p.ranges)
+			return err
+		})
+		switch {
+		case !isRead:
+			return nil
+		case len(data) > 0:
+			n.cutter.add(part{p.file, data})
+		case p.file.answered.Load():
+			n.offers.remove(p.file)
 		}
-		rest := ranges.Set{p.ranges[i]}
+		return n.session.Send(&wire.Message{Holes: &wire.Want{File: p.file.id, Ranges: holes}})
+	})
+}
+
+func findHoles(from storage.Reader, wanted ranges.Set) (data, holes ranges.Set, err error) {
+	for i := 0; i < len(wanted) && err == nil; i++ {
+		found := wanted[i : i+1]
+		if len(holes) < wire.MaxGaps/4 { // Further holes are sent as data, so that the receiver's table stays small.
+			found, err = from.DataIn(wanted[i])
+		}
+		rest := ranges.Set{wanted[i]}
 		for _, extent := range found {
 			rest.Remove(extent)
 		}
-		data, holes.Ranges = append(data, found...), append(holes.Ranges, rest...)
+		data, holes = append(data, found...), append(holes, rest...)
 	}
-	switch {
-	case err != nil:
-		n.offers.abandon(p.file, err)
-		return nil
-	case len(data) > 0:
-		n.cutter.add(part{p.file, data})
-	case p.file.answered.Load():
-		n.offers.remove(p.file)
-	}
-	return holes
+	return data, holes, err
 }

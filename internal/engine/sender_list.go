@@ -9,18 +9,11 @@ import (
 	"time"
 
 	"haul/internal/async"
+	"haul/internal/hardlink"
 	"haul/internal/job"
 	"haul/internal/recheck"
-	"haul/internal/spill"
 	"haul/internal/storage"
 	"haul/internal/wire"
-)
-
-const (
-	// A part of the list is small, so that an urgent message waits little behind it.
-	maxListCost = 256 << 10
-	// listLinger is how long a part waits for the scan to fill it.
-	listLinger = 2 * time.Millisecond
 )
 
 // retryPauses come before each further attempt at a file that keeps changing.
@@ -47,33 +40,10 @@ func (l *lister) isScanning() bool { return !l.scanEnded.Load() && len(l.scanned
 
 // scan walks the source. It points each further hard link of a file at the file's first name.
 func (l *lister) scan(ctx context.Context) error {
-	var firstNames spill.Log
-	var byIdentity spill.Table
+	var firstNames hardlink.FirstNames
 	defer firstNames.Close()
-	defer byIdentity.Close()
-	noteLink := func(item *storage.Info) error {
-		// A value is where the name is in firstNames, and the file's change time.
-		own := spill.Value{uint64(firstNames.End()), uint64(item.ChangeTime.Std().UnixNano())}
-		earlier, found, err := byIdentity.Add(item.Identity(), own)
-		if err != nil {
-			return err
-		}
-		if found {
-			first, _, err := firstNames.At(int64(earlier[0]))
-			// During a long scan, the inode number may have passed to another file.
-			if err != nil || earlier[1] == own[1] || l.source.Stat(ctx, string(first)).Identity() == item.Identity() {
-				item.LinkTo = string(first)
-				return err
-			}
-			if err := byIdentity.Put(item.Identity(), own); err != nil {
-				return err
-			}
-		}
-		_, err = firstNames.Append([]byte(item.Path))
-		return err
-	}
 	defer l.scanEnded.Store(true)
-	return ScanInto(ctx, l.source, l.scanned, noteLink)
+	return ScanInto(ctx, l.source, l.scanned, func(item *storage.Info) error { return firstNames.Note(ctx, l.source, item) })
 }
 
 // ScanInto sends a scan to a channel, and closes that only if the scan is
@@ -127,30 +97,7 @@ func itemCost(item *storage.Info) int64 { return wire.Cost(&item.Entry) }
 
 // GatherItems appends one List's worth of a scan, and reports whether that was its end.
 func GatherItems(ctx context.Context, scanned <-chan *storage.Info, items []*storage.Info) (_ []*storage.Info, final bool) {
-	return gather(ctx, scanned, items, itemCost)
-}
-
-// gather waits for one value and appends those that follow at once, as many as
-// suit one message. It reports whether the channel was closed.
-func gather[T any](ctx context.Context, from <-chan T, batch []T, cost func(T) int64) (_ []T, closed bool) {
-	var linger <-chan time.Time
-	for total := int64(0); len(batch) < wire.MaxListEntries && total < maxListCost; {
-		select {
-		case value, ok := <-from:
-			if !ok {
-				return batch, true
-			}
-			batch, total = append(batch, value), total+cost(value)
-			if linger == nil {
-				linger = time.After(listLinger)
-			}
-		case <-linger:
-			return batch, false
-		case <-ctx.Done():
-			return batch, false
-		}
-	}
-	return batch, false
+	return wire.Gather(ctx, scanned, items, itemCost)
 }
 
 // send numbers entries and sends them. Unless replaced is nil, there is one entry, which takes that attempt's place.

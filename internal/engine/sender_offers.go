@@ -18,6 +18,7 @@ import (
 // offers is the table of the files that have been listed, and that await an answer or are being cut
 // into blocks. It is also the sender's side of the list window, which bounds the memory at both ends.
 type offers struct {
+	source storage.Source
 	// window returns how much the files in the table may cost, by wire.Cost.
 	window func() int64
 	// abandoned holds the attempts that the lister is to replace.
@@ -39,8 +40,8 @@ type failedAttempt struct {
 	at    time.Time
 }
 
-func newOffers(window func() int64) *offers {
-	o := &offers{window: window, abandoned: async.NewQueue[failedAttempt](), files: make(map[uint64]*outFile), credit: wire.InitialListCredit}
+func newOffers(source storage.Source, window func() int64) *offers {
+	o := &offers{source: source, window: window, abandoned: async.NewQueue[failedAttempt](), files: make(map[uint64]*outFile), credit: wire.InitialListCredit}
 	o.hasRoom.L = &o.mu
 	return o
 }
@@ -115,6 +116,23 @@ func (o *offers) keepOpen(f *outFile) {
 // close closes the files that a cut job has kept open. All stages must have ended.
 func (o *offers) close() { o.remove(slices.Collect(maps.Values(o.files))...) }
 
+// read lends a file's Reader to use, and reports whether all went well. If not, the attempt at the file is over.
+func (o *offers) read(ctx context.Context, f *outFile, use func(storage.Reader) error) bool {
+	if ctx.Err() != nil || f.cancelled.Load() {
+		return false
+	}
+	f.retain()
+	defer f.release()
+	reader, err := f.open(ctx, o.source)
+	if err == nil {
+		err = use(reader)
+	}
+	if err != nil {
+		o.abandon(f, err)
+	}
+	return err == nil
+}
+
 // abandon cancels an attempt that has failed, and has the lister replace it.
 func (o *offers) abandon(f *outFile, cause error) {
 	wasCancelled := f.cancelled.Swap(true)
@@ -152,9 +170,9 @@ type outFile struct {
 	keptOpen bool
 
 	// These say what the receiver has asked for. They belong to the goroutine that reads its messages.
-	hashed         bool
-	wanted         int64
-	streamRequests int
+	hashed               bool
+	wanted, wantedRanges int64
+	streamRequests       int
 	// uncut are the wanted ranges that are in no block yet. The cutter's mutex guards them.
 	uncut ranges.Set
 
@@ -167,8 +185,17 @@ type outFile struct {
 // noteWanted counts ranges that the receiver wants, and reports whether it may ask for them.
 func (f *outFile) noteWanted(wanted ranges.Set, isLast bool) bool {
 	f.wanted += wanted.Len()
+	f.wantedRanges += int64(len(wanted))
 	wasAnswered := f.answered.Swap(isLast)
-	return !wasAnswered && len(wanted) > 0 && wanted.Within(f.item.Size) && f.wanted <= f.item.Size
+	size := f.item.Size
+	return !wasAnswered && len(wanted) > 0 && wanted.Within(size) && f.wanted <= size && f.wantedRanges <= maxWantedRanges(size)
+}
+
+// maxWantedRanges keeps a receiver from claiming memory and time with a flood of tiny ranges. It needs one range for each chunk
+// that differs, some around the holes of the version that it has, which are few and no shorter than a page, and some around its samples.
+func maxWantedRanges(size int64) int64 {
+	const aroundSamples = 64
+	return size/wire.ChunkSize + min(size/pipeline.PageSize, wire.MaxGaps/2) + aroundSamples
 }
 
 // retain keeps the file open, once it has been opened, until the matching release.

@@ -40,7 +40,10 @@ func (r *blockReader) Fill(slot *pipeline.Slot) error {
 	size := 0
 	for _, p := range r.block.pieces {
 		data := slot.Body()[size : size+p.length]
-		isRead := r.read(p, data)
+		isRead := r.sender.offers.read(r.ctx, p.file, func(from storage.Reader) error {
+			_, err := from.ReadAt(data, p.offset)
+			return err
+		})
 		p.file.release()
 		if isRead {
 			isZero := p.length >= pipeline.PageSize && !p.file.streamed.Load() && storage.IsZero(data)
@@ -54,19 +57,4 @@ func (r *blockReader) Fill(slot *pipeline.Slot) error {
 		r.sender.flights.Add(r.block.seq, r.block.pieces, r.block.origin)
 	}
 	return nil
-}
-
-// read reports whether it has filled into. If not, the attempt at that file is over.
-func (r *blockReader) read(p piece, into []byte) bool {
-	if r.ctx.Err() != nil || p.file.cancelled.Load() {
-		return false
-	}
-	reader, err := p.file.open(r.ctx, r.sender.source)
-	if err == nil {
-		_, err = reader.ReadAt(into, p.offset)
-	}
-	if err != nil {
-		r.sender.offers.abandon(p.file, err)
-	}
-	return err == nil
 }

@@ -1,13 +1,17 @@
 package engine
 
 import (
+	"context"
+	"net"
 	"testing"
 
 	"haul/internal/job"
 	"haul/internal/lab/check"
 	"haul/internal/ranges"
+	"haul/internal/session"
 	"haul/internal/storage"
 	"haul/internal/wire"
+	"haul/pipeline"
 )
 
 const offeredSize = 64 << 20
@@ -54,4 +58,44 @@ func TestADownloadIsAskedForAtMostTwice(t *testing.T) {
 	if err := s.receiveAnswer(oneByte); err == nil {
 		t.Error("a receiver can queue any number of downloads")
 	}
+}
+
+func TestAFileCannotBeAskedForInAFloodOfRanges(t *testing.T) {
+	everyOther := func(length, count int64) (parts []wire.Want) {
+		for i := range count {
+			parts = append(parts, wire.Want{File: 1, Ranges: ranges.Set{{Start: 2 * i * length, End: (2*i + 1) * length}}})
+		}
+		return parts
+	}
+	s := senderOfOneFile(job.Spec{Mode: job.Sync}, job.Streaming{})
+	check.Must(t, s.receiveAnswer(&wire.Answer{Part: everyOther(pipeline.PageSize, offeredSize/pipeline.PageSize/2)}))
+
+	s = senderOfOneFile(job.Spec{Mode: job.Sync}, job.Streaming{})
+	if err := s.receiveAnswer(&wire.Answer{Part: everyOther(1, wire.MaxGaps)}); err == nil {
+		t.Error("a receiver can queue any number of single bytes")
+	}
+}
+
+// Otherwise each source file that changes would take a part of the receiver's window for good.
+func TestACheckOfAnAttemptThatIsOverIsAnswered(t *testing.T) {
+	left, right := net.Pipe()
+	defer left.Close()
+	defer right.Close()
+	s := senderOfOneFile(job.Spec{Mode: job.Sync}, job.Streaming{})
+	s.inspector.session = session.New(left, 0)
+	asked := wire.Check{File: 7, Range: ranges.Range{End: wire.MaxCheck}}
+	check.Must(t, s.receiveAnswer(&wire.Answer{Check: []wire.Check{asked}}))
+	go func() { _ = s.inspector.parts.Run(t.Context()) }() // It ends with the test.
+
+	receiving := session.New(right, 0)
+	check.Must(t, receiving.Run(t.Context(), func(context.Context) error {
+		m, err := receiving.Receive()
+		check.Must(t, err)
+		got, inWindow := m.Chunks, s.inspector.checking.Load()
+		if got.File != asked.File || got.Range != asked.Range || len(got.Hashes) > 0 || inWindow != 0 {
+			t.Errorf("the answer is %+v, with %d bytes left in the window", got, inWindow)
+		}
+		receiving.End(nil)
+		return left.Close()
+	}))
 }

@@ -3,17 +3,16 @@ package engine
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
-	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/reorder"
 	"haul/internal/storage"
 	"haul/internal/wire"
+	"haul/pipeline"
 )
 
 const (
@@ -33,30 +32,23 @@ type streams struct {
 	streaming job.Streaming
 	// uploading says that it is the destination that streams.
 	uploading bool
-	writer    *writeStage
-	answers   *async.Queue[answer]
-	tasks     *async.Queue[func(context.Context) error]
+	tasks     pipeline.Tasks
 	budget    *reorder.Budget
 	// hashing bounds the reads of the destination's files.
 	hashing *semaphore.Weighted
 	// unproved says that a file has been accepted on its size alone.
 	unproved atomic.Bool
-
-	mu sync.Mutex
-	// asked has the digests that the sender owes.
-	asked map[wire.DigestRequest]chan []byte
 }
 
 // newStreams returns nil if both ends have random access. Source is what the sender has said of its storage.
-func newStreams(env *Receiving, source *job.Streaming, writer *writeStage) *streams {
+func newStreams(env *Receiving, source *job.Streaming) *streams {
 	caps := env.Dest.Caps()
 	if caps.Streaming.Streams == 0 && source == nil {
 		return nil
 	}
 	s := &streams{
-		env: env, streaming: caps.Streaming, uploading: caps.Streaming.Streams > 0, writer: writer, answers: writer.answers,
-		tasks: async.NewQueue[func(context.Context) error](), hashing: semaphore.NewWeighted(int64(caps.IO)),
-		budget: reorder.NewBudget(env.Session.RTT(), env.Spec.BytesPerSecond), asked: make(map[wire.DigestRequest]chan []byte),
+		env: env, streaming: caps.Streaming, uploading: caps.Streaming.Streams > 0, tasks: pipeline.NewTasks(&env.waits),
+		budget: reorder.NewBudget(env.Session.RTT(), env.Spec.BytesPerSecond), hashing: semaphore.NewWeighted(int64(caps.IO)),
 	}
 	if !s.uploading {
 		s.streaming = *source
@@ -65,19 +57,12 @@ func newStreams(env *Receiving, source *job.Streaming, writer *writeStage) *stre
 	return s
 }
 
-// workers is how many goroutines should call run.
+// workers is how many goroutines should run the tasks.
 func (s *streams) workers() int {
 	if s.uploading && s.env.Session.RTT() < nearby {
 		return min(s.env.Dest.Caps().IO, farTasks)
 	}
 	return farTasks
-}
-
-func (s *streams) run(ctx context.Context) error {
-	return s.tasks.ServeEach(ctx, func(task func(context.Context) error) error {
-		defer s.env.OnStorage()()
-		return task(ctx)
-	})
 }
 
 // proved reports whether digests have vouched for all that was written.
@@ -93,8 +78,8 @@ func (s *streams) receive(ctx context.Context, f *File) {
 		return
 	}
 	lacking := ranges.Whole(f.Entry.Size)
-	resumed, ok := s.resume(ctx, f).(storage.Resumed)
-	if ok {
+	leftover, _ := s.env.resume(ctx, f)
+	if resumed, ok := leftover.(storage.Resumed); ok {
 		// The source cannot hash chunks without reading them, so only what is known to be there counts.
 		lacking = resumed.Synced(ctx).Complement(f.Entry.Size)
 	}
@@ -102,19 +87,9 @@ func (s *streams) receive(ctx context.Context, f *File) {
 	s.download(f, lacking)
 }
 
-// resume gives a file the leftover of an earlier job as its Writer, and returns that, or else nil.
-func (s *streams) resume(ctx context.Context, f *File) storage.Writer {
-	if s.env.Resumer == nil {
-		return nil
-	}
-	resumed, _ := s.env.Resumer.Resume(ctx, &f.Entry)
-	f.setWriter(resumed)
-	return resumed
-}
-
 func (s *streams) request(f *File, wanted ranges.Set) {
 	s.env.table.await(f, wanted)
-	s.answers.Add(answer{file: f.ID, reply: replyStream, ranges: wanted})
+	s.env.answers.Add(wire.Answer{Stream: []wire.Want{{File: f.ID, Ranges: wanted}}})
 }
 
 // uploadFeed is the storage.Feed of one file.
@@ -136,7 +111,7 @@ func (u uploadFeed) Digest(ctx context.Context, within ranges.Range) ([]byte, er
 func (s *streams) upload(ctx context.Context, f *File) error {
 	var proved bool
 	finished, err := f.runTask(ctx, func(task context.Context) error {
-		s.resume(ctx, f)
+		s.env.resume(ctx, f)
 		to, err := f.create(ctx, s.env.Dest)
 		if err != nil {
 			return err
@@ -167,11 +142,7 @@ func (s *streams) arrived(f *File) {
 
 // check compares a file that has been downloaded with the source. That covers what an earlier job has left in it too.
 func (s *streams) check(ctx context.Context, f *File) error {
-	var found storage.Comparison
-	finished, err := f.runTask(ctx, func(ctx context.Context) (err error) {
-		found, err = s.compareDigests(ctx, f, f.Writer().Open)
-		return err
-	})
+	found, finished, err := s.compareDigests(ctx, f, func(context.Context) (storage.Reader, error) { return f.Writer().Open() })
 	switch {
 	case !finished:
 		return nil
@@ -189,7 +160,7 @@ func (s *streams) check(ctx context.Context, f *File) error {
 // finish seals a file that is in the table, or fails it.
 func (s *streams) finish(ctx context.Context, f *File, proved bool, err error) error {
 	if err != nil {
-		return s.writer.abort(ctx, f, err)
+		return s.env.writer.abort(ctx, f, err)
 	}
 	if !s.env.table.take(f) {
 		return nil
@@ -197,9 +168,9 @@ func (s *streams) finish(ctx context.Context, f *File, proved bool, err error) e
 	if !proved {
 		s.noteUnproved()
 	}
-	s.answers.Add(answer{file: f.ID, reply: replySkip})
+	s.env.needsNoMore(f)
 	f.Pieced = f.mismatched || !f.sawHead.Load()
-	return s.writer.seal(ctx, f)
+	return s.env.writer.seal(ctx, f)
 }
 
 func (s *streams) noteUnproved() {
@@ -214,35 +185,13 @@ func (s *streams) noteUnproved() {
 	s.env.Results.Notice("", "the server "+lack+", so only sizes are checked; `haul verify` reads the files back and compares them")
 }
 
-// compare is hasher.add for a file that is in the table. If a digest is lacking, it leaves the file to the hasher after all.
-func (s *streams) compare(c *comparison, fallback *hasher, done func(ctx context.Context, c *comparison, equal bool) error) {
-	f := c.file
-	s.tasks.Add(func(ctx context.Context) error {
-		var found storage.Comparison
-		finished, err := f.runTask(ctx, func(task context.Context) (err error) {
-			found, err = s.compareDigests(task, f, func() (storage.Reader, error) { return s.env.Dest.Open(task, f.Old) })
-			return err
-		})
-		switch {
-		case !finished:
-			return nil
-		case err == nil && found.Unproved && len(found.Wrong) == 0:
-			fallback.add(c)
-			s.answers.Add(answer{file: f.ID, reply: replyHash})
-			return nil
-		case !s.env.table.take(f):
-			return nil
-		}
-		c.readErr = err
-		return done(ctx, c, err == nil && len(found.Wrong) == 0)
-	})
-}
+type opener func(context.Context) (storage.Reader, error)
 
-// compareDigests compares the source's file with one at the destination.
+// compareDigests compares the source's file with one at the destination, as a task of the file: see File.runTask.
 //
 // It waits for all of the source's digests even if the destination's file cannot be read. The sender may give the
 // file up for as long as it owes one, and its replacement must find the file in the table.
-func (s *streams) compareDigests(ctx context.Context, f *File, open func() (storage.Reader, error)) (storage.Comparison, error) {
+func (s *streams) compareDigests(ctx context.Context, f *File, open opener) (found storage.Comparison, finished bool, err error) {
 	var readErr atomic.Pointer[error]
 	own := func(ctx context.Context, within ranges.Range) ([]byte, error) {
 		if s.streaming.Digest == "" || readErr.Load() != nil {
@@ -255,19 +204,22 @@ func (s *streams) compareDigests(ctx context.Context, f *File, open func() (stor
 		readErr.CompareAndSwap(nil, &err)
 		return nil, nil
 	}
-	found, err := storage.CompareDigests(ctx, s.streaming, f.Entry.Size, own, s.sourceDigest(f))
+	finished, err = f.runTask(ctx, func(ctx context.Context) (err error) {
+		found, err = storage.CompareDigests(ctx, s.streaming, f.Entry.Size, own, s.sourceDigest(f))
+		return err
+	})
 	if err == nil && readErr.Load() != nil {
 		err = *readErr.Load()
 	}
-	return found, err
+	return found, finished, err
 }
 
-func (s *streams) destDigest(ctx context.Context, open func() (storage.Reader, error), within ranges.Range) ([]byte, error) {
+func (s *streams) destDigest(ctx context.Context, open opener, within ranges.Range) ([]byte, error) {
 	if err := s.hashing.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer s.hashing.Release(1)
-	reader, err := open()
+	reader, err := open(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -280,11 +232,9 @@ func (s *streams) sourceDigest(f *File) storage.DigestFunc {
 	return func(ctx context.Context, within ranges.Range) ([]byte, error) {
 		request := wire.DigestRequest{File: f.ID, Range: within, Algorithm: s.streaming.Digest}
 		reply := make(chan []byte, 1)
-		s.mu.Lock()
-		s.asked[request] = reply
-		s.mu.Unlock()
-		defer s.forget(request)
-		s.answers.Add(answer{file: f.ID, reply: replyDigest, ranges: ranges.Set{within}, algorithm: request.Algorithm})
+		s.env.owedDigests.Store(request, reply)
+		defer s.env.owedDigests.Delete(request)
+		s.env.answers.Add(wire.Answer{Digest: []wire.DigestRequest{request}})
 		select {
 		case digest := <-reply:
 			return digest, nil
@@ -294,17 +244,10 @@ func (s *streams) sourceDigest(f *File) storage.DigestFunc {
 	}
 }
 
-func (s *streams) forget(request wire.DigestRequest) (reply chan []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	reply = s.asked[request]
-	delete(s.asked, request)
-	return reply
-}
-
 // receiveDigest does not block. It drops a digest that nobody waits for any more.
-func (s *streams) receiveDigest(d *wire.Digest) {
-	if reply := s.forget(d.Request); reply != nil {
-		reply <- d.Sum
+func (r *Receiving) receiveDigest(d *wire.Digest) {
+	reply, isOwed := r.owedDigests.LoadAndDelete(d.Request)
+	if isOwed {
+		reply.(chan []byte) <- d.Sum
 	}
 }

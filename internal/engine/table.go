@@ -2,25 +2,26 @@ package engine
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"haul/internal/job"
 	"haul/internal/ranges"
+	"haul/internal/report"
 	"haul/internal/wire"
 )
-
-// maxGaps bounds the ranges that a file may lack, and so the memory that a sender can claim by misbehaving.
-const maxGaps = 1 << 16
 
 // fileTable holds the files that wait for the sender: for their data, or for their hash. Several stages may
 // reach a file while it is here. The one that takes it out owns it, and decides what becomes of it.
 type fileTable struct {
-	results *Results
+	totals *report.Totals
+	// unasked is how many of the awaited bytes the planner has yet to ask for.
+	unasked atomic.Int64
 
-	// mu may be held while that of results is taken.
+	// mu may be held while that of totals is taken.
 	mu    sync.Mutex
 	files map[uint64]*File
-	// awaited is the wanted bytes that have not arrived. The planner has yet to ask for unasked of them.
-	awaited, unasked int64
+	// awaited is the wanted bytes that have not arrived.
+	awaited int64
 }
 
 // add puts in a file that lacks some ranges, or none.
@@ -53,7 +54,7 @@ func (t *fileTable) setArrived(f *File, arrived int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.files[f.ID] == f {
-		t.results.countBytes(arrived-f.arrived, 0)
+		t.totals.Count(job.Progress{Bytes: arrived - f.arrived}, 0)
 		f.arrived = arrived
 	}
 }
@@ -109,31 +110,20 @@ func (t *fileTable) matching(match func(*File) bool) (files []*File) {
 }
 
 // gaps returns how many ranges a file lacks, and whether it is in the table.
-func (t *fileTable) gaps(f *File) (count int, present bool) {
+func (t *fileTable) gaps(id uint64) (count int, present bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.files[f.ID] != f {
+	f := t.files[id]
+	if f == nil {
 		return 0, false
 	}
 	return len(f.missing), true
 }
 
-func (t *fileTable) outstanding() (awaited, unasked int64) {
+func (t *fileTable) awaitedBytes() int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.awaited, t.unasked
-}
-
-func (t *fileTable) setUnasked(bytes int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.unasked = bytes
-}
-
-func (t *fileTable) addUnasked(bytes int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.unasked += bytes
+	return t.awaited
 }
 
 // rangeClaim is a goroutine's duty to write a range of a file. Fresh counts the bytes that nobody has claimed
@@ -164,7 +154,7 @@ func (t *fileTable) claimBlock(claims []rangeClaim, pieces []wire.Piece, shrunk 
 			sent += int64(float64(c.fresh) * shrunk)
 		}
 	}
-	t.results.countBytes(arrived, sent)
+	t.totals.Count(job.Progress{Bytes: arrived}, sent)
 	return claims, nil
 }
 
@@ -173,7 +163,7 @@ func (t *fileTable) claim(id uint64, within ranges.Range) (rangeClaim, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c, err := t.claimLocked(t.files[id], within)
-	t.results.countBytes(c.fresh, 0)
+	t.totals.Count(job.Progress{Bytes: c.fresh}, 0)
 	return c, err
 }
 
@@ -181,7 +171,7 @@ func (t *fileTable) claimLocked(f *File, within ranges.Range) (rangeClaim, error
 	if f == nil {
 		return rangeClaim{}, nil
 	}
-	if len(f.missing) > maxGaps {
+	if len(f.missing) > wire.MaxGaps {
 		return rangeClaim{}, job.Violation("it sent %q in too many scraps", f.Entry.Path)
 	}
 	fresh := f.missing.Remove(within)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/storage"
@@ -14,17 +13,8 @@ import (
 
 // writeStage writes ranges into the files of the table, and seals each file that is complete.
 type writeStage struct {
-	job     *Job
-	dest    storage.WriteFS
-	table   *fileTable
-	results *Results
-	acks    *acknowledger
-	answers *async.Queue[answer]
-	sealed  *publishStage
-	// publisher is set before the first write.
-	publisher Publisher
-	// streams is set then too, if one end streams.
-	streams *streams
+	env  *Receiving
+	acks *acknowledger
 }
 
 // newWorker returns the function with which one goroutine empties slots.
@@ -34,7 +24,7 @@ func (w *writeStage) newWorker(ctx context.Context) pipeline.Writer {
 	var scratch []byte
 	return func(slot *pipeline.Slot) (err error) {
 		data := slot.Body()[:slot.Len]
-		if w.job.Spec.Compress {
+		if w.env.Spec.Compress {
 			data, err = pipeline.Expand(data, &scratch)
 		}
 		if err == nil {
@@ -43,16 +33,16 @@ func (w *writeStage) newWorker(ctx context.Context) pipeline.Writer {
 		if errors.Is(err, wire.ErrChecksum) || errors.Is(err, pipeline.ErrCorrupt) {
 			// Nothing in the block can be trusted, not even its number. Ending
 			// its lane makes the sender repeat all that it had on there.
-			w.job.Session.CloseLane(uint32(slot.Tag))
+			w.env.Session.CloseLane(uint32(slot.Tag))
 			w.acks.laneEnded(uint32(slot.Tag), wire.ErrChecksum)
 			return nil
 		}
-		if err != nil || block.Job != w.job.Spec.ID {
+		if err != nil || block.Job != w.env.Spec.ID {
 			return err
 		}
 
 		shrunk := min(float64(slot.Len)/float64(len(data)), 1)
-		claims, err = w.table.claimBlock(claims[:0], block.Pieces, shrunk)
+		claims, err = w.env.table.claimBlock(claims[:0], block.Pieces, shrunk)
 		if err != nil {
 			return err
 		}
@@ -68,7 +58,7 @@ func (w *writeStage) newWorker(ctx context.Context) pipeline.Writer {
 
 func (w *writeStage) writePiece(ctx context.Context, c rangeClaim, p wire.Piece, data []byte) error {
 	if c.fresh > 0 && p.Offset == 0 && !p.Zero {
-		w.publisher.Head(c.file, data)
+		w.env.publisher.Head(c.file, data)
 		c.file.sawHead.Store(true)
 	}
 	if c.fresh > 0 && c.file.feed != nil {
@@ -86,11 +76,20 @@ func (w *writeStage) writePiece(ctx context.Context, c rangeClaim, p wire.Piece,
 
 // fill counts a range as arrived although its data has not crossed, and has put write it.
 func (w *writeStage) fill(ctx context.Context, id uint64, within ranges.Range, put func(storage.Writer) error) error {
-	c, err := w.table.claim(id, within)
+	c, err := w.env.table.claim(id, within)
 	if err != nil {
 		return err
 	}
 	return w.write(ctx, c, put)
+}
+
+func (w *writeStage) fillHoles(ctx context.Context, holes *wire.Want) error {
+	for _, hole := range holes.Ranges {
+		if err := w.fill(ctx, holes.File, hole, func(to storage.Writer) error { return to.Zero(hole) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // write calls put for a claim that has fresh bytes, and seals the file if that completes it.
@@ -99,54 +98,54 @@ func (w *writeStage) write(ctx context.Context, c rangeClaim, put func(storage.W
 		return nil
 	}
 	f := c.file
-	to, err := f.create(ctx, w.dest)
+	to, err := f.create(ctx, w.env.Dest)
 	if to != nil {
 		err = put(to)
 	}
 	if err != nil {
 		return w.abort(ctx, f, err)
 	}
-	if !w.table.written(c) {
+	if !w.env.table.written(c) {
 		return nil
 	}
 	if f.streamed {
-		w.streams.arrived(f)
+		w.env.streams.arrived(f)
 		return nil
 	}
-	if f.reuse != nil { // It was asked for in parts, so the sender waits to hear that no more will be.
-		w.answers.Add(answer{file: f.ID, reply: replySkip})
+	if f.inParts { // The sender waits to hear that no more parts will be asked for.
+		w.env.needsNoMore(f)
 	}
-	f.Pieced = f.reuse != nil || f.Entry.Sparse
+	f.Pieced = f.inParts || f.Entry.Sparse
 	return w.seal(ctx, f)
 }
 
 // abort fails a file that is in the table, and stops its data. It does nothing if err is nil.
 func (w *writeStage) abort(ctx context.Context, f *File, err error) error {
-	if err == nil || !w.table.take(f) {
+	if err == nil || !w.env.table.take(f) {
 		return nil
 	}
-	w.answers.Add(answer{file: f.ID, reply: replySkip})
-	return w.results.Fail(ctx, f, err)
+	w.env.needsNoMore(f)
+	return w.env.Results.Fail(ctx, f, err)
 }
 
 // seal hands a complete file, which the caller owns, to the publish stage.
 func (w *writeStage) seal(ctx context.Context, f *File) error {
-	to, err := f.create(ctx, w.dest)
+	to, err := f.create(ctx, w.env.Dest)
 	if err == nil {
-		err = w.publisher.Written(ctx, f)
+		err = w.env.publisher.Written(ctx, f)
 	}
 	if err == nil {
 		err = to.Seal()
 	}
 	if err != nil {
-		return w.results.Fail(ctx, f, err)
+		return w.env.Results.Fail(ctx, f, err)
 	}
-	return w.sealed.add(f)
+	return w.env.sealed.add(f)
 }
 
 // checkpoint makes what has arrived of unfinished files outlast a crash.
 func (w *writeStage) checkpoint(ctx context.Context) error {
-	for _, f := range w.table.matching(func(f *File) bool { return f.arrived > 0 }) {
+	for _, f := range w.env.table.matching(func(f *File) bool { return f.arrived > 0 }) {
 		to := f.Writer()
 		if to == nil || ctx.Err() != nil {
 			continue
@@ -159,17 +158,20 @@ func (w *writeStage) checkpoint(ctx context.Context) error {
 }
 
 // abortWithoutRoom fails the files that have been asked for and cannot fit, before they are sent.
-func (w *writeStage) abortWithoutRoom(ctx context.Context, space storage.Space) error {
+func (w *writeStage) abortWithoutRoom(ctx context.Context) error {
+	if !w.env.room.IsFull() {
+		return nil
+	}
 	var entries []job.Entry
-	unsent := w.table.matching(func(f *File) bool {
-		isUnsent := f.arrived == 0 && len(f.missing) > 0 && f.reuse == nil
+	unsent := w.env.table.matching(func(f *File) bool {
+		isUnsent := f.arrived == 0 && len(f.missing) > 0 && !f.inParts
 		if isUnsent { // The entry is copied, since another stage may take the file at any time.
 			entries = append(entries, f.Entry)
 		}
 		return isUnsent
 	})
 	for i, f := range unsent {
-		if err := w.abort(ctx, f, w.results.room.check(ctx, space, &entries[i])); err != nil {
+		if err := w.abort(ctx, f, w.env.room.Check(ctx, w.env.Space, &entries[i])); err != nil {
 			return err
 		}
 	}

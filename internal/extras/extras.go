@@ -32,7 +32,9 @@ type Deleter struct {
 	// What the Rules exclude stays, and so does what Overlap finds to be a part of the source.
 	Rules   *filter.Filter
 	Overlap *overlap.Guard
-	// Fail reports an entry that cannot be read or deleted. It returns an error only if that ends the job.
+	// DryRun reports the deletions, and makes none.
+	DryRun bool
+	// Fail reports an entry that cannot be read or deleted, unless its error is nil. It returns an error only if that ends the job.
 	Fail func(context.Context, *job.Entry, error) error
 
 	// Found is what is to be deleted, a directory before what it holds.
@@ -41,8 +43,8 @@ type Deleter struct {
 	files int64
 	// kept holds the directories that must stay for something in them.
 	kept spill.Table
-	// emptied has the extra directories that stay while things in them are deleted. No other step syncs them.
-	emptied listing.Log
+	// staying has the extra directories that stay, though things in them may be deleted. No other step syncs them.
+	staying listing.Log
 }
 
 // Guard may save an extra at the last moment.
@@ -57,7 +59,7 @@ type Guard interface {
 func (d *Deleter) Close() {
 	d.Found.Clear()
 	d.kept.Close()
-	d.emptied.Clear()
+	d.staying.Clear()
 }
 
 // FindOutermost finds the extras in the directories that the source has listed whole, and does not look into them.
@@ -130,10 +132,7 @@ func (d *Deleter) add(ctx context.Context, path string) error {
 	case extra == nil:
 		return nil
 	case extra.LeadsToSecret: // It stays, but the other things in it are extras.
-		if extra.Kind == job.Dir {
-			_, err = d.emptied.Add(&extra.Entry)
-		}
-		return cmp.Or(err, d.keep(parent), d.addContents(ctx, &extra.Entry))
+		return cmp.Or(d.spare(&extra.Entry), d.addContents(ctx, &extra.Entry))
 	case extra.Kind != job.Dir:
 		d.files++
 	}
@@ -143,6 +142,15 @@ func (d *Deleter) add(ctx context.Context, path string) error {
 
 func (d *Deleter) isProtected(extra *storage.Info) bool {
 	return d.Rules.Excludes(extra.Path, extra.Kind == job.Dir) || d.Backups != nil && d.Backups.HoldsBackups(extra)
+}
+
+// spare lets an extra stay, and with it the directories above it.
+func (d *Deleter) spare(e *job.Entry) (err error) {
+	if e.Kind == job.Dir {
+		_, err = d.staying.Add(e)
+	}
+	parent, _ := job.Split(e.Path)
+	return cmp.Or(err, d.keep(parent))
 }
 
 // keep saves a directory, and those above it, from being deleted.
@@ -186,16 +194,13 @@ func (d *Deleter) checkAmount(existing int64) *job.Error {
 	}
 }
 
-// Delete calls remove for many extras at once, and for each directory after what it holds.
+// Delete removes many extras at once, and each directory after what it holds.
 // It calls deleted, on the caller's goroutine, for each one that has gone.
-func (d *Deleter) Delete(ctx context.Context, guard Guard, remove func(context.Context, *job.Entry) error, deleted func(*job.Entry)) error {
+func (d *Deleter) Delete(ctx context.Context, guard Guard, deleted func(*job.Entry)) error {
 	err := d.Found.ChildrenFirst(ctx, func(batch []*job.Entry) (fatal error) {
 		var going []*job.Entry
 		for _, e := range batch {
 			stays, err := d.stays(e, guard)
-			if err == nil && stays && e.Kind == job.Dir {
-				_, err = d.emptied.Add(e)
-			}
 			if err != nil {
 				return err
 			}
@@ -207,8 +212,8 @@ func (d *Deleter) Delete(ctx context.Context, guard Guard, remove func(context.C
 		errs := make([]error, len(going))
 		async.Each(len(going), d.Dest.Caps().Metadata, func(i int) {
 			errs[i] = ctx.Err()
-			if errs[i] == nil {
-				errs[i] = remove(ctx, going[i])
+			if errs[i] == nil && !d.DryRun {
+				errs[i] = d.Dest.Remove(ctx, going[i].Path, going[i].Kind)
 			}
 		})
 		for i, e := range going {
@@ -222,25 +227,23 @@ func (d *Deleter) Delete(ctx context.Context, guard Guard, remove func(context.C
 		}
 		return cmp.Or(fatal, ctx.Err())
 	})
-	if err != nil || !d.Spec.Writes() {
+	if err != nil || d.DryRun {
 		return err
 	}
-	return d.emptied.Each(ctx, func(dir *job.Entry) error {
-		if err := d.Dest.SyncDir(ctx, dir.Path); err != nil {
-			return d.Fail(ctx, dir, err)
-		}
-		return nil
+	return d.staying.Each(ctx, func(dir *job.Entry) error {
+		return d.Fail(ctx, dir, d.Dest.SyncDir(ctx, dir.Path))
 	})
 }
 
+// stays spares an extra that holds something which stays, or that the guard keeps.
 func (d *Deleter) stays(e *job.Entry, guard Guard) (bool, error) {
-	if _, kept, err := d.kept.Get(e.Path); kept || err != nil {
-		return true, err
+	_, kept, err := d.kept.Get(e.Path)
+	var why error
+	if !kept && err == nil {
+		why, err = guard.Keeps(e.Path)
 	}
-	why, err := guard.Keeps(e.Path)
-	if why == nil && err == nil {
-		return false, nil
+	if err != nil || !kept && why == nil {
+		return false, err
 	}
-	parent, _ := job.Split(e.Path)
-	return true, cmp.Or(err, d.keep(parent))
+	return true, d.spare(e)
 }

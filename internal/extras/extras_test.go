@@ -51,8 +51,7 @@ func (k keeping) Keeps(path string) (why, err error) {
 }
 
 func deleteAll(t *testing.T, d *Deleter, guard Guard) (deleted []string) {
-	remove := func(ctx context.Context, e *job.Entry) error { return d.Dest.Remove(ctx, e.Path, e.Kind) }
-	check.Must(t, d.Delete(t.Context(), guard, remove, func(e *job.Entry) { deleted = append(deleted, e.Path) }))
+	check.Must(t, d.Delete(t.Context(), guard, func(e *job.Entry) { deleted = append(deleted, e.Path) }))
 	slices.Sort(deleted)
 	return deleted
 }

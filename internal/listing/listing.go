@@ -1,6 +1,6 @@
-// Package listing is a receiver's account of the entries that its sender has listed.
-// A Window bounds how many are in hand, a Listing remembers all their names, and a Ledger
-// knows how far each path is from being in place. What grows with the job moves to disk.
+// Package listing is a receiver's account of the entries that its sender has listed. A Scope refuses those that were
+// not asked for, a Window bounds how many are in hand, a Listing remembers all their names, and a Ledger knows
+// how far each path is from being in place. What grows with the job moves to disk.
 package listing
 
 import (

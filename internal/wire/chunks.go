@@ -12,6 +12,10 @@ const (
 	ChunkHashSize = 32
 	// MaxCheck is the most bytes in one Check.
 	MaxCheck = 16 << 20
+	// CheckWindow is the bytes whose hashes may be on their way, in all.
+	CheckWindow = 1 << 30
+	// MaxGaps bounds the ranges that a file may lack, and so the memory that a peer can claim by misbehaving.
+	MaxGaps = 1 << 16
 )
 
 // Check asks for the hashes of a range's chunks.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 
+	"haul/internal/compare"
 	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/listing"
@@ -171,7 +172,7 @@ func (s *destScan) isRecent(existing *storage.Info) bool {
 	case spec.Settle > 0: // A watch would otherwise read again what its last passes have copied.
 		return !existing.QuietSince(began)
 	}
-	return !existing.QuietSince(began.Add(-engine.RacyWindow))
+	return !existing.QuietSince(began.Add(-compare.RacyWindow))
 }
 
 // compareContents fails the roots of the files whose contents are not the source's.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"haul/internal/compare"
 	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/listing"
@@ -57,7 +58,7 @@ func setBackTime(ctx context.Context, env *engine.Receiving, path string, file l
 		return nil
 	}
 	marked := existing.Entry
-	marked.Path, marked.ModTime = path, engine.TimeOfDoubt(file.modTime)
+	marked.Path, marked.ModTime = path, compare.TimeOfDoubt(file.modTime)
 	if env.TimeSetter != nil {
 		return env.TimeSetter.SetTime(ctx, path, marked.ModTime)
 	}
@@ -67,5 +68,5 @@ func setBackTime(ctx context.Context, env *engine.Receiving, path string, file l
 // isSetBack reports whether an earlier job has marked the destination's copy of an entry, which may be nil.
 func isSetBack(existing *storage.Info, e *job.Entry) bool {
 	const coarsest = 2 * time.Second
-	return existing != nil && existing.Size == e.Size && e.HasData() && existing.ModTime.Distance(engine.TimeOfDoubt(e.ModTime)) <= coarsest
+	return existing != nil && existing.Size == e.Size && e.HasData() && existing.ModTime.Distance(compare.TimeOfDoubt(e.ModTime)) <= coarsest
 }

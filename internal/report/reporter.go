@@ -1,4 +1,5 @@
-package engine
+// Package report keeps the totals of a job at its receiving end, and brings them and the job's events to the user and to the sender.
+package report
 
 import (
 	"context"
@@ -13,33 +14,36 @@ import (
 // Progress is reported every progressEvery while it changes, and else every unchangedProgressEvery.
 const progressEvery, unchangedProgressEvery = 100 * time.Millisecond, time.Second
 
-// reporter brings the receiver's events and totals to the user and to the sender.
-type reporter struct {
+// Reporter passes on what its Totals are told.
+type Reporter struct {
+	Totals Totals
+
 	session *session.Session
 	// onEvent is nil if the user is at the sender's end. Events then wait in queued.
 	onEvent func(job.Event)
 	queued  chan job.Event
 	jobDone <-chan struct{}
-	// conclude closes stopping, and run answers by closing stopped.
+	// Conclude closes stopping, and Run answers by closing stopped.
 	stopping, stopped chan struct{}
-	// concluded says that the final report is on its way, after which the sender may hang up.
-	concluded atomic.Bool
+	concluded         atomic.Bool
 }
 
-func newReporter(ctx context.Context, j *Job) *reporter {
-	return &reporter{
-		session: j.Session, onEvent: j.OnEvent, jobDone: ctx.Done(),
+// New takes the context of the job. The function is nil if the user is at the sender's end.
+func New(ctx context.Context, s *session.Session, onEvent func(job.Event)) *Reporter {
+	r := &Reporter{
+		session: s, onEvent: onEvent, jobDone: ctx.Done(),
 		queued:   make(chan job.Event, wire.MaxListEntries),
 		stopping: make(chan struct{}),
 		stopped:  make(chan struct{}),
 	}
+	r.Totals.Emit, r.Totals.progress.Scanning = onEvent, true
+	if onEvent == nil {
+		r.Totals.Emit = r.queue
+	}
+	return r
 }
 
-func (r *reporter) emit(event job.Event) {
-	if r.onEvent != nil {
-		r.onEvent(event)
-		return
-	}
+func (r *Reporter) queue(event job.Event) {
 	select {
 	case r.queued <- event:
 	case <-r.jobDone:
@@ -54,8 +58,8 @@ type shownTotals struct {
 	skipped, deleted int64
 }
 
-// run sends events as they come and progress at intervals, until the job concludes.
-func (r *reporter) run(ctx context.Context, results *Results) error {
+// Run sends events as they come and progress at intervals, until the job concludes.
+func (r *Reporter) Run(ctx context.Context) error {
 	defer close(r.stopped)
 	ticker := time.NewTicker(progressEvery)
 	defer ticker.Stop()
@@ -75,9 +79,9 @@ func (r *reporter) run(ctx context.Context, results *Results) error {
 			withProgress = false
 		}
 		if len(r.queued) > 0 {
-			events, _ = gather(ctx, r.queued, events, eventCost)
+			events, _ = wire.Gather(ctx, r.queued, events, eventCost)
 		}
-		summary, progress := results.Snapshot()
+		summary, progress := r.Totals.Snapshot()
 		shown := shownTotals{progress, summary.Skipped, summary.Deleted}
 		// Each message wakes the sender's process, which counts when a host runs hundreds.
 		if len(events) == 0 && !last && shown == sent && time.Since(sentAt) < unchangedProgressEvery {
@@ -97,8 +101,9 @@ func (r *reporter) run(ctx context.Context, results *Results) error {
 	return nil
 }
 
-// conclude ends the job, after all its events. The refusal is nil if all of the job was carried out.
-func (r *reporter) conclude(summary job.Summary, refusal *job.Error) error {
+// Conclude ends the job, after all its events. The refusal is nil if all of the job was carried out.
+func (r *Reporter) Conclude(refusal *job.Error) error {
+	summary, _ := r.Totals.Snapshot()
 	close(r.stopping)
 	<-r.stopped
 	r.concluded.Store(true)
@@ -114,3 +119,6 @@ func (r *reporter) conclude(summary job.Summary, refusal *job.Error) error {
 	r.session.End(nil)
 	return nil
 }
+
+// Concluded reports whether the final report is on its way, after which the sender may hang up.
+func (r *Reporter) Concluded() bool { return r.concluded.Load() }
