@@ -93,7 +93,9 @@ func (d *door) writeAudit(a *activity, e *worker.Ended) {
 	if cc.issued != nil {
 		record = append(record, slog.String("token_id", cc.issued.ID()))
 	}
-	if e.Error != nil {
+	if e.Unconfirmed {
+		result = "unconfirmed"
+	} else if e.Error != nil {
 		// The code may be the client's, so only known ones become a result.
 		level, result = slog.LevelWarn, string(job.ErrFailed)
 		if slices.Contains(knownResults, e.Error.Code) {

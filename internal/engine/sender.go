@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -150,6 +151,7 @@ func (s *sender) listen(context.Context) error {
 		m, err := s.job.Session.Receive()
 		switch {
 		case err != nil:
+			err = s.explainLoss(err)
 		case m.Answer != nil:
 			err = s.receiveAnswer(m.Answer)
 		case m.Search != nil:
@@ -165,6 +167,21 @@ func (s *sender) listen(context.Context) error {
 			return err
 		}
 	}
+}
+
+// explainLoss marks the loss of the connection as unconfirmed, unless the receiver must still lack something.
+// Blocks that are yet to be acknowledged prove nothing, as their acknowledgements may have been lost too.
+func (s *sender) explainLoss(err error) error {
+	_, fromPeer := errors.AsType[*session.PeerError](err)
+	if fromPeer || !errors.Is(err, job.ErrConnection) || s.hasUnsent() {
+		return err
+	}
+	return &session.UnconfirmedError{Cause: err}
+}
+
+// hasUnsent reports whether there are entries that have never been listed, or wanted ranges that have never been read.
+func (s *sender) hasUnsent() bool {
+	return !s.lister.scanEnded.Load() || len(s.lister.scanned) > 0 || s.cutter.hasUncut()
 }
 
 // receiveAnswer starts the work that the receiver asks for. It passes over

@@ -167,6 +167,12 @@ func (c *cutter) uncutRanges(f *outFile) int {
 	return len(f.uncut)
 }
 
+func (c *cutter) hasUncut() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.queue) > 0
+}
+
 func (c *cutter) isEmpty() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -22,6 +22,13 @@ type PeerError struct{ Err *job.Error }
 func (e *PeerError) Error() string { return e.Err.Error() }
 func (e *PeerError) Unwrap() error { return e.Err }
 
+// UnconfirmedError is the loss of the connection after a sender has sent all that it was asked for. The job may have
+// succeeded all the same: the receiver does not wait for its last report to arrive, so only the receiver knows.
+type UnconfirmedError struct{ Cause error }
+
+func (e *UnconfirmedError) Error() string { return e.Cause.Error() }
+func (e *UnconfirmedError) Unwrap() error { return e.Cause }
+
 // Reason returns the text of a network error without the addresses, which the user knows.
 func Reason(err error) string {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) {

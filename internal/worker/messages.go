@@ -102,6 +102,8 @@ type Ended struct {
 	Error   *job.Error
 	// Unpaired says that Error is only why two servers did not meet.
 	Unpaired bool
+	// Unconfirmed says that Error is only why the outcome is unknown.
+	Unconfirmed bool
 }
 
 // The door sends these outcomes, of one byte each, to say what the clear stream cannot.

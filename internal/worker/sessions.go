@@ -191,6 +191,7 @@ func (w *worker) begin(ctx context.Context, o *Open, what access.Activity) (end 
 		if err != nil {
 			ended.Error = job.AsError(err)
 			_, ended.Unpaired = errors.AsType[*access.UnpairedError](err)
+			_, ended.Unconfirmed = errors.AsType[*session.UnconfirmedError](err)
 		}
 		w.report(Report{Ended: ended})
 	}
