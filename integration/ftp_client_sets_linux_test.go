@@ -34,6 +34,27 @@ func TestFTPClientReplacesASetWithItsTimesOrWithout(t *testing.T) {
 	}
 }
 
+func TestFTPClientWithdrawsAnUnchangedRootOfAnyName(t *testing.T) {
+	t.Parallel()
+	var withdrawn atomic.Bool
+	f := startMockFTP(t, mockFTP{renamesOver: true, answer: func(verb, argument string) string {
+		if verb == "RNFR" && strings.HasSuffix(argument, "index") {
+			withdrawn.Store(true)
+		}
+		return ""
+	}})
+	writeTwoPieceSet(t, f.near, "old", firstVersion)
+	must(t, os.Rename(f.near+"/flow.pvd", f.near+"/index"))
+	f.run("sync", f.near, f.url("")).want(0)
+	write(t, f.near+"/a.vtu", []byte("a new version"))
+	write(t, f.near+"/b.vtu", []byte("a new version too"))
+	f.run("sync", f.near, f.url("")).want(0)
+	wantContents(t, f.near, f.far)
+	if !withdrawn.Load() {
+		t.Error("the root stood while its members were replaced")
+	}
+}
+
 // One member has crossed and been checked. Then it changes, while the other is on its way.
 func TestFTPClientPutsNoRootOverAMemberThatHasChanged(t *testing.T) {
 	t.Parallel()

@@ -228,3 +228,27 @@ func TestAMemberOnTapeThatProvesToBeARootHoldsItsSetBack(t *testing.T) {
 	s.run("cp", "--set", s.from+"flow.pvd", s.to).want(0)
 	wantContents(t, s.source, s.dest)
 }
+
+func TestRemovingASetRecallsNoFileInAnotherDirectory(t *testing.T) {
+	t.Parallel()
+	s := newStorageRig(t, local)
+	others := []string{"above.h5", "run/data/beside", "run/data/beside.h5", "run/views/far.h5"}
+	for _, name := range others {
+		s.put(s.source, name, storageNew())
+	}
+	var tape tapeArchive
+	s.mountSource(tape.faults())
+	s.connect(direct)
+	for _, command := range [][]string{{"set", "rm", s.from + "run/all.visit"}, {"cp", "--set", "--remove-source-files", s.from + "run/all.visit", s.to}} {
+		s.put(s.source, "run/data/mesh.vtu", storageNew())
+		s.put(s.source, "run/all.visit", []byte("data/mesh.vtu\n"))
+		tape.release(others...)
+		s.run(command...).want(0).wantNotices(1, "not recalled")
+		tape.wantRecalled(t)
+		left, err := filepath.Glob(s.source + "/run/*/*")
+		must(t, err)
+		if len(left) != 3 || slices.Contains(left, s.source+"/run/data/mesh.vtu") {
+			t.Errorf("%q leaves %q, want all but the member", command, left)
+		}
+	}
+}

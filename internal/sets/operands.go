@@ -29,11 +29,19 @@ func (s *Source) eachOperand(list *pathList, visit func(operand string) error) e
 	})
 }
 
-// Dirs returns the directories that the sets are confined to and those that hold their roots, as a set of operands.
+// Tops returns the directories that the sets are confined to, as operands.
+func (s *Source) Tops() (tops []string) {
+	for _, base := range s.bases {
+		tops = append(tops, cmp.Or(base.Top(), "."))
+	}
+	return tops
+}
+
+// Dirs returns the Tops and the directories that hold the roots, as a set of operands.
 func (s *Source) Dirs() (map[string]bool, error) {
 	dirs := make(map[string]bool)
-	for _, base := range s.bases {
-		dirs[cmp.Or(base.Top(), ".")] = true
+	for _, top := range s.Tops() {
+		dirs[top] = true
 	}
 	err := s.eachOperand(&s.roots, func(root string) error {
 		dirs[path.Dir(root)] = true

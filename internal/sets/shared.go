@@ -4,31 +4,41 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"path"
+	"slices"
 
 	"haul/fileset"
 	"haul/internal/job"
+	"haul/internal/sets/search"
 	"haul/internal/spill"
 	"haul/internal/storage"
 )
 
-// findShared keeps the members that other roots name too. It reads the roots beside the sets' own, those beside a
-// plotfile's directory, and then those further above. It refuses a set whose root is a member of a root beside it.
+// findShared keeps the members that other roots name too. It refuses a set whose root is a member of a root beside it.
 func (v *inventory) findShared(ctx context.Context) error {
-	read := make(map[string]bool)
+	whole := v.sets[0].Tree.In("")
+	beside := make(map[string]bool)
+	var tops []string
 	for _, s := range v.sets {
-		whole, dirs := s.Tree.In(""), []string{path.Dir(s.String())}
-		if above, err := whole.Locate(path.Join(dirs[0], "..")); err == nil && path.Base(s.Root) == plotfileRoot {
-			dirs = append(dirs, above)
+		dir := path.Dir(s.String())
+		beside[dir] = true
+		tops = append(tops, cmp.Or(s.Tree.Top(), "."))
+		if above, err := whole.Locate(path.Join(dir, "..")); err == nil && path.Base(s.Root) == plotfileRoot {
+			beside[above] = true
 		}
-		for _, dir := range dirs {
-			if read[dir] {
-				continue
-			}
-			read[dir] = true
-			if err := v.keepForAllIn(ctx, whole, dir); err != nil {
-				return err
-			}
+	}
+	slices.Sort(tops)
+	tops = slices.Compact(tops)
+	finder := search.NewTreeSearch(whole, tops, beside)
+	defer finder.Close()
+	neighbours := search.Visitor{
+		Matches: func(string) bool { return true },
+		Found:   func(name string) error { return v.keepFor(ctx, Set{Tree: whole, Root: name}) },
+	}
+	for _, dir := range slices.Sorted(maps.Keys(beside)) {
+		if err := finder.In(ctx, dir, neighbours); err != nil {
+			return err
 		}
 	}
 	for _, s := range v.sets {
@@ -38,20 +48,7 @@ func (v *inventory) findShared(ctx context.Context) error {
 			return &job.Error{Code: job.ErrUsage, Path: s.String(), Cause: "nothing was changed, as it is itself a member of " + job.Printable(keptFor), Remedy: "name that root too, or instead"}
 		}
 	}
-	return v.findSharedAbove(ctx, read)
-}
-
-func (v *inventory) keepForAllIn(ctx context.Context, whole storage.SetTree, dir string) error {
-	err := whole.List(dir, func(name string, isDir bool) error {
-		if isDir {
-			return nil
-		}
-		return v.keepFor(ctx, Set{Tree: whole, Root: path.Join(dir, name)})
-	})
-	if _, explained := errors.AsType[*job.Error](err); err == nil || explained {
-		return err
-	}
-	return cmp.Or[error](context.Cause(ctx), whole.Explain(dir, "look for other roots", err))
+	return v.findSharedElsewhere(ctx, finder, tops)
 }
 
 func (v *inventory) keepFor(ctx context.Context, other Set) error {

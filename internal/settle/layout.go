@@ -8,6 +8,7 @@ import (
 	"haul/internal/async"
 	"haul/internal/job"
 	"haul/internal/sets"
+	"haul/internal/sets/search"
 	"haul/internal/storage"
 )
 
@@ -49,7 +50,7 @@ func (l layout) scanFiles(ctx context.Context, source storage.Source, visit func
 	visitBatch := func() error {
 		maybeRoots := make([]bool, len(batch))
 		async.Each(len(batch), source.Caps().IO, func(i int) {
-			maybeRoots[i] = batch[i].Kind == job.File && mayBeRoot(l.tree, l.inTree(batch[i].Path), batch[i])
+			maybeRoots[i] = batch[i].Kind == job.File && search.MayBeRoot(l.tree, l.inTree(batch[i].Path), batch[i])
 		})
 		for i, item := range batch {
 			if err := visit(item, maybeRoots[i]); err != nil {

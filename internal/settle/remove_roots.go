@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/sets"
+	"haul/internal/sets/search"
 	"haul/internal/spill"
 	"haul/internal/storage"
 )
@@ -19,7 +21,7 @@ import (
 // unreadableRoot is a file that cannot be read and may be a root. It could name anything in its directory and below.
 type unreadableRoot struct{ name, cause string }
 
-// findRootsInTrees reads every root in a plain job's operands, also those that the job leaves out, and the roots beside them.
+// findRootsInTrees reads every root in a plain job's operands, also those that the job leaves out, and the roots above them.
 func (r *remover) findRootsInTrees(ctx context.Context, export storage.Backend, proofs Proofs) error {
 	rules, err := filter.Compile(r.spec.Rules)
 	if err != nil {
@@ -44,19 +46,36 @@ func (r *remover) findRootsInTrees(ctx context.Context, export storage.Backend, 
 		}
 		return r.tryRoot(ctx, l.inTree(item.Path), !rules.ExcludesMember(item.Path))
 	})
-	beside := make(map[string]bool)
+	if err != nil {
+		return err
+	}
+	// The scan has covered the operands that are directories. Of the others, the directories count as the job's own.
+	own := make(map[string]bool)
+	var trees []string
 	for i, origin := range source.Origins() {
 		top := l.tops[all.TopName(i, origin.Dir)]
-		if !origin.Dir {
-			beside[path.Dir(top)] = true
-		} else if above, err := r.tree.Locate(top + "/.."); err == nil && !beside[above] {
-			beside[above] = false
+		if origin.Dir {
+			trees = append(trees, top)
+		} else {
+			own[path.Dir(top)] = true
 		}
 	}
-	return cmp.Or(err, r.findRootsIn(ctx, beside))
+	finder, roots := r.newSearch(ctx, nil, own)
+	defer finder.Close()
+	for dir := range own {
+		if err := finder.In(ctx, dir, roots); err != nil {
+			return err
+		}
+	}
+	for _, top := range slices.AppendSeq(trees, maps.Keys(own)) {
+		if err := finder.Above(ctx, top, roots); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// findRootsOfSets reads the roots of a job of sets, and those beside them.
+// findRootsOfSets reads the roots of a job of sets, and all others that may share their members.
 func (r *remover) findRootsOfSets(ctx context.Context, export storage.Backend, proofs Proofs) error {
 	source, err := sets.OpenSource(ctx, export, r.spec)
 	if err != nil {
@@ -69,8 +88,22 @@ func (r *remover) findRootsOfSets(ctx context.Context, export storage.Backend, p
 		lookErr = cmp.Or(lookErr, err)
 		return operand
 	})
-	dirs, dirsErr := source.Dirs()
-	return cmp.Or(err, lookErr, dirsErr, r.findRootsIn(ctx, dirs))
+	own, dirsErr := source.Dirs()
+	if err := cmp.Or(err, lookErr, dirsErr); err != nil {
+		return err
+	}
+	finder, roots := r.newSearch(ctx, source.Tops(), own)
+	defer finder.Close()
+	err = eachName(ctx, &r.candidates, func(name string) error { return finder.Near(ctx, path.Dir(name), roots) })
+	for dir := range own {
+		if err == nil {
+			err = finder.In(ctx, dir, roots)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return finder.Around(ctx, source.Tops(), roots)
 }
 
 // addCandidates takes in the proofs. It then tries each candidate as a root, so that no root is removed as a plain file.
@@ -87,24 +120,12 @@ func (r *remover) addCandidates(ctx context.Context, proofs Proofs, inTree func(
 	return eachName(ctx, &r.candidates, func(name string) error { return r.tryFile(ctx, name, true) })
 }
 
-// findRootsIn reads the roots in directories. Of one that holds none of the job's files,
-// which the map marks as false, it opens only what is named like a root.
-func (r *remover) findRootsIn(ctx context.Context, dirs map[string]bool) error {
-	for dir, own := range dirs {
-		var tryErr error
-		err := r.tree.List(dir, func(name string, isDir bool) error {
-			if !isDir && (own || fileset.NamedLikeRoot(name)) {
-				tryErr = r.tryFile(ctx, path.Join(dir, name), own)
-			}
-			return tryErr
-		})
-		if tryErr != nil {
-			return tryErr
-		} else if err != nil && own {
-			return r.tree.Explain(dir, "look for other roots", err)
-		}
+// newSearch returns a search, and what it does with its finds. Only in the job's own directories does a root that cannot be read protect others.
+func (r *remover) newSearch(ctx context.Context, tops []string, own map[string]bool) (*search.TreeSearch, search.Visitor) {
+	return search.NewTreeSearch(r.tree, tops, own), search.Visitor{
+		Matches: func(name string) bool { return own[path.Dir(name)] || search.IsWorthReading(r.tree, name) },
+		Found:   func(name string) error { return r.tryFile(ctx, name, own[path.Dir(name)]) },
 	}
-	return nil
 }
 
 // tryFile is tryRoot for a name that need not be a file. A symlink is a root only to a job of sets, which copies it as one.
@@ -116,7 +137,7 @@ func (r *remover) tryFile(ctx context.Context, name string, protects bool) error
 		}
 		items = items[1:]
 	}
-	if len(items) == 0 || items[0].Kind != job.File || !mayBeRoot(r.tree, name, items[0]) {
+	if len(items) == 0 || items[0].Kind != job.File || !search.MayBeRoot(r.tree, name, items[0]) {
 		return context.Cause(ctx)
 	}
 	return r.tryRoot(ctx, name, protects)

@@ -92,3 +92,47 @@ func TestARemovalTakesExactlyWhatIsProvenUnchangedAndNeededByNoRoot(t *testing.T
 		}
 	}
 }
+
+func TestAMemberStaysForARootAnywhereWithinTheBoundary(t *testing.T) {
+	for name, c := range map[string]struct {
+		root, names string
+		sets        bool
+	}{
+		"three levels above":                    {root: "v.pvd", names: "a/b/run/data/shared.vtu"},
+		"above a set's members, with no suffix": {root: "a/b/run/index", names: "data/shared.vtu", sets: true},
+		"far above a set":                       {root: "a/v.pvd", names: "b/run/data/shared.vtu", sets: true},
+		"beside the members of a set":           {root: "a/b/run/data/index", names: "shared.vtu", sets: true},
+		"in another directory of a set's own":   {root: "a/b/run/views/v.pvd", names: "../data/shared.vtu", sets: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const leaf = `<VTKFile type="UnstructuredGrid"></VTKFile>`
+			dir := t.TempDir()
+			run := dir + "/a/b/run"
+			put := func(path, text string) {
+				check.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+				check.Must(t, os.WriteFile(path, []byte(text), 0o644))
+			}
+			put(dir+"/"+c.root, `<VTKFile type="Collection"><Collection><DataSet file="`+c.names+`"/></Collection></VTKFile>`)
+			trees := posix.Local().OpenTree(t.Context(), storage.TreeOptions{})
+			defer trees.Close()
+			var proofs ProofList
+			defer proofs.Close()
+			for file, text := range map[string]string{"all.visit": "data/own.vtu\ndata/shared.vtu\n", "data/own.vtu": leaf, "data/shared.vtu": leaf} {
+				put(run+"/"+file, text)
+				item, err := trees.In(run).Lstat(file)
+				check.Must(t, err)
+				check.Must(t, proofs.Add(file, item.Version()))
+			}
+			spec := &job.Spec{Mode: job.Sync, Operands: []job.Operand{{Path: run, Name: "."}}}
+			if c.sets {
+				spec.Mode, spec.Sets = job.Copy, &job.Sets{Roots: []string{run + "/all.visit"}}
+			}
+			check.Must(t, RemoveSources(t.Context(), posix.Local(), spec, proofs.Each, func(job.SetEvent) error { return nil }))
+			_, errOwn := os.Stat(run + "/data/own.vtu")
+			_, errShared := os.Stat(run + "/data/shared.vtu")
+			if errOwn == nil || errShared != nil {
+				t.Errorf("only the shared member should be left: own: %v, shared: %v", errOwn, errShared)
+			}
+		})
+	}
+}

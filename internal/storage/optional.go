@@ -26,6 +26,8 @@ type Optional struct {
 	Swapper    Swapper
 	Locker     Locker
 	Grouper    Grouper
+	// Originals is what an OriginalsUser has been given. Without it, files are looked into where they lie.
+	Originals Originals
 }
 
 // SameName asks the Prober, if there is one.
@@ -126,6 +128,18 @@ type Space interface {
 	WhenFull(awaitRoom func() bool)
 	// CheckRoom returns an error if a file cannot fit now. It is slow, and meant for storage that has proved full.
 	CheckRoom(ctx context.Context, e *job.Entry) error
+	// UseHolder names one more source of room, which Create, Mkdir, CheckRoom and writes ask when there is none.
+	UseHolder(RoomHolder)
+	// Shorten cuts a staged file down to a size. It may then be kept for a rerun, and never be committed.
+	Shorten(ctx context.Context, file Staged, size int64) error
+}
+
+// RoomHolder has staged files that the job will not commit, and keeps for a rerun. It is safe for concurrent use.
+type RoomHolder interface {
+	// Offers returns how much room it would give up for a file.
+	Offers(path string) int64
+	// GiveUp frees so much room, if it has that.
+	GiveUp(amount int64)
 }
 
 // Backups is for a back end that follows job.Spec.Backup: its Commit, Link and Remove keep the old version.

@@ -18,5 +18,5 @@
 //     are committed, and then the new roots are. Each of these steps is durable before the next.
 //
 // Deletions and hard links are made inside the last swap, while the roots are withdrawn.
-// A group that has failed is left as it was, and its held files fail (finish.go).
+// A group that has failed is left as it was, and its held files fail (finish.go). On a full disk they make room for others (room.go).
 package swap

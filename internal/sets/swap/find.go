@@ -7,15 +7,12 @@ import (
 	"strings"
 
 	"haul/fileset"
-	"haul/internal/async"
 	"haul/internal/engine"
 	"haul/internal/job"
+	"haul/internal/sets/search"
 	"haul/internal/spill"
 	"haul/internal/storage"
 )
-
-// searchBatch is how many files of a directory are opened together.
-const searchBatch = 1024
 
 // rootFinder finds the roots that exist at the destination, and enters them and their members in the rootTable.
 type rootFinder struct {
@@ -27,51 +24,79 @@ type rootFinder struct {
 	// announced are the roots that a sender of sets has named. The old versions of the first announcedRead have been read.
 	announced     []string
 	announcedRead int
-	// searched holds the directories that have been searched. stale has a value of 1 for those that another job may have changed since.
-	searched, stale spill.Table
-	// nonRoots has the version of each file that was opened and found to be no root.
-	nonRoots spill.Table
-	// interrupted is set once a search has been cut short. Its directory counts as searched by then, and a job that
+	search        search.Search
+	// oldDirs has the directories of the job that the destination had before, until they are searched.
+	oldDirs search.Queue
+	// stale has a value of 1 for the directories that another job may have changed since they were searched.
+	stale    spill.Table
+	examiner *examiner
+	// interrupted is set once a search has failed or been cut short. Its directory counts as searched by then, and a job that
 	// was cut still publishes the files that it has complete. So every later findFor fails with this error.
 	interrupted error
 }
 
+func newRootFinder(env *engine.Receiving, tree storage.Tree, listed *listedFiles, roots *rootTable) *rootFinder {
+	f := &rootFinder{env: env, tree: tree, listed: listed, roots: roots, examiner: &examiner{env: env, tree: tree}}
+	f.search = search.Search{List: f.list, Workers: env.Dest.Caps().Metadata, Parent: func(dir string) (string, bool) {
+		parent, _ := job.Split(dir)
+		return parent, dir != "."
+	}}
+	return f
+}
+
 func (f *rootFinder) close() {
-	f.searched.Close()
+	f.search.Close()
+	f.oldDirs.Close()
 	f.stale.Close()
-	f.nonRoots.Close()
+	f.examiner.close()
 }
 
 // findFor reads the existing roots that may name a file which is about to be replaced or deleted. In a job of sets those are
 // the announced ones. In other jobs they are those in the file's directory and above, and those that reach out of other directories.
 func (f *rootFinder) findFor(ctx context.Context, path string) error {
-	if f.interrupted != nil {
-		return f.interrupted
+	if f.interrupted == nil {
+		f.interrupted = f.find(ctx, path)
 	}
+	return f.interrupted
+}
+
+func (f *rootFinder) find(ctx context.Context, path string) error {
 	if f.env.Spec.Sets != nil {
 		unread := f.announced[f.announcedRead:]
 		f.announcedRead = len(f.announced)
 		return f.read(ctx, slices.Clone(unread), false)
 	}
-	if err := f.searchAbove(ctx, path); err != nil {
+	searchNear := func(path string) error {
+		dir, _ := job.Split(path)
+		return f.search.Near(ctx, dir, f.rootReader(ctx, false))
+	}
+	if err := searchNear(path); err != nil {
 		return err
 	}
-	return f.searchFarRoots(ctx)
+	// A root that stays within its directory is read only once a file there is replaced.
+	farRoots := search.Visitor{Matches: func(path string) bool { return f.examiner.reachesOut(ctx, path) }, Found: searchNear}
+	return f.oldDirs.Drain(engine.MaxBatch, func(dirs []string) error { return f.search.Far(ctx, dirs, farRoots) })
 }
 
-// searchAbove searches each directory above a path, unless that has been done.
-func (f *rootFinder) searchAbove(ctx context.Context, path string) error {
-	for dir := path; dir != "."; {
-		dir, _ = job.Split(dir)
-		_, searched, err := f.searched.Add(dir, spill.Value{})
-		if searched || err != nil {
-			return err
-		}
-		if err := f.searchDir(ctx, dir, false); err != nil {
-			return err
-		}
+// rootReader reads each root that a search finds. Again says that the directory has been searched before.
+func (f *rootFinder) rootReader(ctx context.Context, again bool) search.Visitor {
+	return search.Visitor{
+		Matches: func(path string) bool { return f.examiner.isRoot(ctx, path) },
+		Found:   func(path string) error { return f.read(ctx, []string{path}, again) },
 	}
-	return nil
+}
+
+// list is search.Search's List. It leaves out what lies beside the job's operands.
+func (f *rootFinder) list(ctx context.Context, dir string, wanted func(name string) bool, each func(name string) error) (err error) {
+	tops := f.env.Listing.Tops
+	// If the directory cannot be listed, no reader finds a root there either.
+	_ = f.env.Dest.List(ctx, dir, func(name string) error {
+		if _, isTop := tops[name]; (dir != "." || tops["."] || isTop) && wanted(name) {
+			err = each(name)
+		}
+		return err
+	})
+	return err
 }
 
 // markStale notes the locked directories in which another job may have had the lock since this one had.
@@ -108,74 +133,12 @@ func (f *rootFinder) refresh(ctx context.Context, dirs []string) error {
 		return f.read(ctx, inStaleDirs, true)
 	}
 	for dir := range stale {
-		_, searched, err := f.searched.Get(dir)
-		if searched {
-			err = f.searchDir(ctx, dir, true)
-		}
-		if err != nil {
+		if err := f.search.Again(ctx, dir, f.rootReader(ctx, true)); err != nil {
+			f.interrupted = err
 			return err
 		}
 	}
 	return nil
-}
-
-// searchDir reads the roots in a directory. Again says that it has done so before.
-func (f *rootFinder) searchDir(ctx context.Context, dir string, again bool) error {
-	var paths []string
-	readBatch := func() error {
-		roots, err := f.rootsAmong(ctx, paths)
-		paths = paths[:0]
-		return cmp.Or(err, f.read(ctx, roots, again))
-	}
-	tops, samples := f.env.Listing.Tops, newNameSampler(f.env.Dest.Caps())
-	var err error
-	// If the directory cannot be listed, no reader finds a root there either.
-	_ = f.env.Dest.List(ctx, dir, func(name string) error {
-		_, isTop := tops[name]
-		if (dir != "." || tops["."] || isTop) && (fileset.NamedLikeRoot(name) || samples.takes(name)) {
-			paths = append(paths, job.Join(dir, name))
-		}
-		if len(paths) < searchBatch {
-			return nil
-		}
-		err = readBatch()
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return readBatch()
-}
-
-// rootsAmong opens files to see which are roots. It skips the versions that have proved to be none.
-func (f *rootFinder) rootsAmong(ctx context.Context, paths []string) (roots []string, err error) {
-	versions, isRoot := make([]uint64, len(paths)), make([]bool, len(paths))
-	for i, path := range paths {
-		value, _, err := f.nonRoots.Get(path)
-		if err != nil {
-			return nil, err
-		}
-		versions[i] = value[0]
-	}
-	async.Each(len(paths), f.env.Dest.Caps().Metadata, func(i int) {
-		_, name := job.Split(paths[i])
-		item, err := f.tree.Lstat(paths[i])
-		if err != nil || ctx.Err() != nil || item.Version() == versions[i] || item.Offline && !fileset.NamedLikeRoot(name) {
-			return
-		}
-		if file, err := f.tree.Open(paths[i]); err == nil {
-			versions[i], isRoot[i] = item.Version(), fileset.IsRoot(name, file)
-			file.Close()
-		}
-	})
-	for i, path := range paths {
-		if isRoot[i] {
-			roots = append(roots, path)
-		} else if err := f.nonRoots.Put(path, spill.Value{versions[i]}); err != nil {
-			return nil, err
-		}
-	}
-	return roots, nil
 }
 
 // read enters existing roots and their members in the table, and so also the members that are roots

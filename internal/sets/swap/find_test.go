@@ -20,11 +20,14 @@ func TestAnUnchangedRootIsAwayWhileItsMembersAreReplaced(t *testing.T) {
 		root, prefix string
 		// links maps each symlink to its text.
 		links map[string]string
-		// others is how many further files are named like roots, by the pattern otherNames.
+		// others is how many further files there are, named by the pattern otherNames.
 		others     int
 		otherNames string
 	}{
 		"its name has no known suffix":           {root: "data/index.xml"},
+		"it is one of a series without a suffix": {root: "data/step77", others: 200, otherNames: "data/step1%d"},
+		"it has no suffix, and lies above":       {root: "index", prefix: "data/", others: 1500, otherNames: "note%x"},
+		"it is one of a series elsewhere":        {root: "views/v999.pvd", prefix: "../data/", others: 200, otherNames: "views/v%d.pvd"},
 		"it lies in another directory":           {root: "views/r.pvd", prefix: "../data/"},
 		"many files lie beside it":               {root: "views/r.pvd", prefix: "../data/", others: 200, otherNames: "views/a%d.h5"},
 		"many directories come before its own":   {root: "views/deep/r.pvd", prefix: "../../data/", others: 1100, otherNames: "a%d/f.h5"},
@@ -38,7 +41,7 @@ func TestAnUnchangedRootIsAwayWhileItsMembersAreReplaced(t *testing.T) {
 				writeMembers(t, top+"/data", version)
 				writeRoot(t, filepath.Join(top, c.root), c.prefix, 1)
 				for i := range c.others {
-					writeTimed(t, filepath.Join(top, fmt.Sprintf(c.otherNames, i)), "", 1)
+					writeTimed(t, filepath.Join(top, fmt.Sprintf(c.otherNames, i)), "no root, though it is long enough for one", 1)
 				}
 				for link, target := range c.links {
 					check.Must(t, os.Symlink(target, filepath.Join(top, link)))
@@ -132,7 +135,7 @@ func (interruptibleDest) List(ctx context.Context, _ string, _ func(string) erro
 
 func TestNothingIsReplacedAfterASearchForRootsWasInterrupted(t *testing.T) {
 	env := &engine.Receiving{Spec: new(job.Spec), Listing: new(listing.Listing), Dest: interruptibleDest{}}
-	finder := &rootFinder{env: env, listed: new(listedFiles), roots: new(rootTable)}
+	finder := newRootFinder(env, nil, new(listedFiles), new(rootTable))
 	defer finder.close()
 	ctx, interrupt := context.WithCancel(t.Context())
 	interrupt()
@@ -143,16 +146,16 @@ func TestNothingIsReplacedAfterASearchForRootsWasInterrupted(t *testing.T) {
 	}
 }
 
-// A root that reaches out of its directory is sampled once. If that read is cut short, its members are unknown for good.
+// A root that reaches out of its directory is looked for once. If that read is cut short, its members are unknown for good.
 func TestNothingIsReplacedAfterASearchForFarRootsWasInterrupted(t *testing.T) {
 	dest := destIn(t, t.TempDir())
 	tree := dest.Tree(t.Context())
 	defer tree.Close()
 	env := &engine.Receiving{Spec: new(job.Spec), Listing: new(listing.Listing), Dest: dest}
-	finder := &rootFinder{env: env, tree: tree, listed: newListedFiles(dest.Caps()), roots: new(rootTable)}
+	finder := newRootFinder(env, tree, new(listedFiles), new(rootTable))
 	defer finder.close()
 	defer finder.listed.close()
-	if err := errors.Join(finder.findFor(t.Context(), "data/a.vtu"), finder.listed.noteRoot("views/r.pvd")); err != nil {
+	if err := errors.Join(finder.findFor(t.Context(), "data/a.vtu"), finder.oldDirs.Add("views")); err != nil {
 		t.Fatal(err)
 	}
 	ctx, interrupt := context.WithCancel(t.Context())

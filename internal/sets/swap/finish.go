@@ -13,6 +13,7 @@ import (
 // Finish makes the last swap. Deletions and hard links happen inside it, while the roots are withdrawn.
 // The sets that cannot be whole are left as they were, and their new files fail.
 func (p *publisher) Finish(ctx context.Context, end *engine.Ending) error {
+	p.room.stop(ctx)
 	if err := end.Plan(ctx); err != nil {
 		return err
 	}

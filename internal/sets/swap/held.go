@@ -21,14 +21,20 @@ type heldFile struct {
 	entry *job.Entry
 }
 
+// marshal returns the hidden name and the entry, with a zero byte between them.
+func (f heldFile) marshal() []byte {
+	return slices.Concat([]byte(f.Name), []byte{0}, wire.MarshalEntry(f.entry))
+}
+
 // heldFiles has all files that have been held. A file is still held while the ledger
 // has StateHeld for its path. The detail of that state is the file's offset in log.
 type heldFiles struct {
 	env   *engine.Receiving
 	roots *rootTable
 
-	// log has the hidden name and the entry of each file, with a zero byte between them.
-	log spill.Log
+	// log has each file. None before the offset first is still held.
+	log   spill.Log
+	first int64
 	// unclaimed has one held file of each directory in which some are held for no root, but because another job is at work there.
 	unclaimed map[string]string
 	// rerunFollows is set at the end of the job, if the client will run it again for the sets that have changed.
@@ -45,7 +51,7 @@ func (h *heldFiles) close(ctx context.Context) {
 }
 
 func (h *heldFiles) add(f heldFile) error {
-	offset, err := h.log.Append(slices.Concat([]byte(f.Name), []byte{0}, wire.MarshalEntry(f.entry)))
+	offset, err := h.log.Append(f.marshal())
 	if err != nil {
 		return err
 	}
@@ -62,9 +68,9 @@ func (h *heldFiles) noteIfUnclaimed(path string) error {
 	return err
 }
 
-// at returns the file at an offset of the log, and the offset of the next one.
-func (h *heldFiles) at(offset int64) (_ heldFile, next int64, err error) {
-	record, next, err := h.log.At(offset)
+// heldFileAt returns the file at an offset of a log, and the offset of the next one.
+func heldFileAt(log *spill.Log, offset int64) (_ heldFile, next int64, err error) {
+	record, next, err := log.At(offset)
 	if err != nil {
 		return heldFile{}, 0, err
 	}
@@ -77,20 +83,27 @@ func (h *heldFiles) at(offset int64) (_ heldFile, next int64, err error) {
 }
 
 func (h *heldFiles) hiddenPathAt(offset int64) (string, error) {
-	f, _, err := h.at(offset)
+	f, _, err := heldFileAt(&h.log, offset)
 	return f.HiddenPath(), err
 }
 
 // each visits the files that are still held.
 func (h *heldFiles) each(ctx context.Context, visit func(heldFile) error) error {
-	for offset := int64(0); offset < h.log.End(); {
-		f, next, err := h.at(offset)
+	return h.eachFrom(ctx, 0, visit)
+}
+
+// eachFrom is each for the files from an offset of the log on.
+func (h *heldFiles) eachFrom(ctx context.Context, offset int64, visit func(heldFile) error) error {
+	for offset = max(offset, h.first); offset < h.log.End(); {
+		f, next, err := heldFileAt(&h.log, offset)
 		if err != nil {
 			return err
 		}
 		fileState, _, err := h.env.Ledger.Get(f.Path)
 		if err == nil && fileState == listing.StateHeld {
 			err = visit(f)
+		} else if err == nil && offset == h.first {
+			h.first = next
 		}
 		if err != nil || ctx.Err() != nil {
 			return cmp.Or(err, ctx.Err())
@@ -144,7 +157,7 @@ func (h *heldFiles) stageForResume(ctx context.Context, files []*engine.File) {
 
 // failAll ends the files that are still held after the last swap, and reports the sets that have failed.
 func (h *heldFiles) failAll(ctx context.Context) error {
-	if err := h.each(ctx, func(f heldFile) error { return h.fail(ctx, f) }); err != nil {
+	if err := h.each(ctx, func(f heldFile) error { return h.fail(ctx, f, h.keepForResume) }); err != nil {
 		return err
 	}
 	for _, r := range h.roots.all {
@@ -157,7 +170,8 @@ func (h *heldFiles) failAll(ctx context.Context) error {
 }
 
 // fail ends one held file. It has failed or is left to a later job, unless it is a member of a root that --update keeps.
-func (h *heldFiles) fail(ctx context.Context, f heldFile) error {
+// It passes the file to keep if a rerun can use it.
+func (h *heldFiles) fail(ctx context.Context, f heldFile, keep func(context.Context, heldFile)) error {
 	holder, errHolder := h.roots.holderOf(f.Path)
 	roots, err := h.roots.naming(f.Path)
 	if err := cmp.Or(errHolder, err); err != nil {
@@ -176,7 +190,7 @@ func (h *heldFiles) fail(ctx context.Context, f heldFile) error {
 	if _, mixed := errors.AsType[mixedError](cause); mixed || f.entry.Waiting && h.env.Spec.Settle > 0 {
 		h.env.Dest.Discard(ctx, f.Staged)
 	} else {
-		h.keepForResume(ctx, f)
+		keep(ctx, f)
 	}
 	return h.end(ctx, f, heldBackError(cause, holder != nil && holder.path == f.Path))
 }

@@ -3,14 +3,12 @@ package swap
 import (
 	"cmp"
 	"encoding/binary"
-	"math"
 	"path"
 	"sync"
 
 	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/spill"
-	"haul/internal/storage"
 	"haul/internal/wire"
 )
 
@@ -22,18 +20,12 @@ type listedFiles struct {
 	// index maps a path to its attempt's id, and to the offset of its version in versions.
 	index    spill.Table
 	versions spill.Log
-	// rootDirs has the directories with a root or a file that is named like one. Its value counts
-	// the directory's samples. series counts the samples of each series of names in a directory.
-	rootDirs, series spill.Table
-	anySymlinks      bool
+	// rootDirs has the directories with a root or a file that is named like one.
+	rootDirs    spill.Table
+	anySymlinks bool
 	// first has the first attempts, one more than maxFilesForEarly at most. anyRoots says that rootDirs is not empty.
 	first    []wire.Attempt
 	anyRoots bool
-	// samples are some of the files that may be roots, for rootFinder.searchFarRoots.
-	// Those before the offset nextSample have been handed out. sampleRoom is how many more may follow.
-	samples    spill.Log
-	nextSample int64
-	sampleRoom int
 }
 
 // listedFile is the last attempt at a path that the receiver has accepted.
@@ -50,19 +42,10 @@ type listedFile struct {
 // listedHeaderSize is the size of a record's flag, kind, size and time. A symlink's text follows them.
 const listedHeaderSize = 2 + 3*8
 
-func newListedFiles(caps storage.Caps) *listedFiles {
-	if caps.SlowOpen {
-		return &listedFiles{sampleRoom: maxSlowFarRoots}
-	}
-	return &listedFiles{sampleRoom: math.MaxInt}
-}
-
 func (l *listedFiles) close() {
 	l.index.Close()
 	l.versions.Close()
 	l.rootDirs.Close()
-	l.series.Close()
-	l.samples.Close()
 }
 
 // add is called for each attempt at a file or symlink, before it is compared.
@@ -111,22 +94,11 @@ func (l *listedFiles) get(path string) (file listedFile, found bool, err error) 
 
 // noteRoot records that a path is a root, or may be one.
 func (l *listedFiles) noteRoot(path string) error {
-	dir, name := job.Split(path)
+	dir, _ := job.Split(path)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.anyRoots = true
-	inDir, _, err := l.rootDirs.Add(dir, spill.Value{})
-	if err != nil || inDir[0] == samplesPerDir || l.sampleRoom == 0 {
-		return err
-	}
-	series := dir + "/" + seriesOf(name)
-	inSeries, _, err := l.series.Get(series)
-	if err != nil || inSeries[0] == farRootsPerSeries {
-		return err
-	}
-	l.sampleRoom--
-	_, err = l.samples.Append([]byte(path))
-	return cmp.Or(err, l.series.Put(series, spill.Value{inSeries[0] + 1}), l.rootDirs.Put(dir, spill.Value{inDir[0] + 1}))
+	return l.rootDirs.Put(dir, spill.Value{})
 }
 
 // allIfFew returns all attempts so far, or none if they are many or no root is likely among them. The caller must not change them.
@@ -138,20 +110,6 @@ func (l *listedFiles) allIfFew() (all []wire.Attempt, few bool) {
 		all = l.first
 	}
 	return all, few
-}
-
-// takeSamples returns up to limit of the samples that it has not returned before.
-func (l *listedFiles) takeSamples(limit int) (samples []string, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for len(samples) < limit && l.nextSample < l.samples.End() {
-		record, next, err := l.samples.At(l.nextSample)
-		if err != nil {
-			return nil, err
-		}
-		samples, l.nextSample = append(samples, string(record)), next
-	}
-	return samples, nil
 }
 
 // rootDirsAbove returns the directories that hold a path, directly or not, and may hold a root too.

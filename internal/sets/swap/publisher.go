@@ -33,6 +33,7 @@ type publisher struct {
 	finder *rootFinder
 	locks  *rootLocks
 	dest   *destCheck
+	room   *heldRoom
 	// mayReplace says that the list is far enough ahead for files to be replaced. Until then they wait in early.
 	// Only the planner sets it, and so the planner may read it without mu.
 	mayReplace bool
@@ -58,7 +59,7 @@ func NewPublisher(ctx context.Context, env *engine.Receiving) (engine.Publisher,
 	p := &publisher{
 		movedSetChecker: plain,
 		tree:            env.Swapper.Tree(context.WithoutCancel(ctx)), // A swap reads it even after an interruption.
-		listed:          newListedFiles(env.Dest.Caps()),
+		listed:          new(listedFiles),
 		copies:          new(knownCopies),
 		unsynced:        &unsyncedDirs{env: env},
 		updates:         new(updateLog),
@@ -66,10 +67,14 @@ func NewPublisher(ctx context.Context, env *engine.Receiving) (engine.Publisher,
 	}
 	p.roots = &rootTable{ledger: env.Ledger, listed: p.listed, byPath: make(map[string]*root)}
 	p.held = &heldFiles{env: env, roots: p.roots, unclaimed: make(map[string]string)}
-	p.finder = &rootFinder{env: env, tree: p.tree, listed: p.listed, roots: p.roots}
+	p.finder = newRootFinder(env, p.tree, p.listed, p.roots)
 	p.locks = &rootLocks{dirs: newDirLocks(env.Locker, env.Dest.Caps().Metadata, env.Results.Notice), ledger: env.Ledger, listed: p.listed, finder: p.finder}
 	p.source = startSourceCheck(ctx, env, p.listed, p.roots, p.unsynced)
 	p.dest = &destCheck{env: env, roots: p.roots, held: p.held, copies: p.copies, source: p.source, began: time.Now()}
+	p.room = &heldRoom{ctx: context.WithoutCancel(ctx), env: env, roots: p.roots, held: p.held, mu: &p.mu}
+	if env.Space != nil && !env.Spec.StageOnly {
+		env.Space.UseHolder(p.room)
+	}
 	if !env.Listing.Tops["."] {
 		if err := p.unsynced.add("."); err != nil {
 			p.Close(ctx)
@@ -95,11 +100,14 @@ func newWalker(env *engine.Receiving, tree fileset.Tree) fileset.Walker {
 	return fileset.Walker{Tree: tree, Parallelism: env.Dest.Caps().Metadata}
 }
 
-// Entered notes the directories whose names must be made durable before a root may depend on them.
+// Entered notes the directories whose names must be made durable before a root may depend on them, and those that may hold old roots.
 func (p *publisher) Entered(dir *job.Entry, old *storage.Info) error {
 	if old == nil || old.Kind != job.Dir {
 		parent, _ := job.Split(dir.Path)
 		return p.unsynced.add(parent)
+	}
+	if err := p.finder.oldDirs.Add(dir.Path); err != nil {
+		return err
 	}
 	if old.MayBeUnsynced() {
 		return p.unsynced.add(dir.Path)
@@ -161,12 +169,17 @@ func (p *publisher) Written(_ context.Context, f *engine.File) error {
 	return p.copies.noteIdentity(f.Entry.Path, id)
 }
 
-// Ended remembers a file that --update leaves alone, if it may be a root.
+// Ended remembers a file that has failed, and one that --update leaves alone if it may be a root.
 func (p *publisher) Ended(e *job.Entry, outcome engine.Outcome, _ string) bool {
-	if outcome == engine.Spared && mayBeRoot(e) {
-		if err := p.updates.noteKeptRoot(e.Path); err != nil {
-			p.Session.End(err)
-		}
+	var err error
+	switch {
+	case outcome == engine.Failed && !e.Waiting && !e.Incomplete:
+		err = p.room.noteFailure(e.Path)
+	case outcome == engine.Spared && mayBeRoot(e):
+		err = p.updates.noteKeptRoot(e.Path)
+	}
+	if err != nil {
+		p.Session.End(err)
 	}
 	return true
 }
@@ -215,6 +228,8 @@ func (p *publisher) Advance(ctx context.Context) error {
 func (p *publisher) Close(ctx context.Context) {
 	ctx = context.WithoutCancel(ctx)
 	p.source.stop()
+	p.room.stop(ctx)
+	p.room.failures.Close()
 	p.held.close(ctx)
 	p.held.stageForResume(ctx, p.early)
 	for _, r := range p.roots.all {

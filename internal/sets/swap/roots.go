@@ -37,6 +37,8 @@ type root struct {
 	withdrawn storage.Staged
 	// done says that the root has been swapped, or that its swap has failed for good.
 	done bool
+	// lost says that it has been failed for good ahead of any swap, so that its held files can give up their room.
+	lost bool
 
 	status
 	// tooRecent has it wait for the next swap, as its writer may not have finished.

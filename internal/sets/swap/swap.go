@@ -275,7 +275,7 @@ func (s *swapper) commitRoots(ctx context.Context, level []*root) error {
 		case r.state != ready:
 			continue // If it is held, it fails at the end of the job.
 		case fileState == listing.StateHeld:
-			f, _, err := s.held.at(offset)
+			f, _, err := heldFileAt(&s.held.log, offset)
 			if err != nil {
 				return err
 			}

@@ -149,6 +149,7 @@ func (d *Dest) Mkdir(_ context.Context, e *job.Entry, old *storage.Info) (made b
 		}
 		create := func() error { return makeDir(dir.fd, name, e.Mode&0o777|ownerRWX) }
 		err := t.space.retryIfFull(nil, create(), create)
+		err = t.space.retryWithHeldRoom(e.Path, nameSpace, err, create)
 		made = err == nil
 		now, _ := lookAt(dir.fd, name)
 		if now != nil && now.Kind == job.Dir && (made || isErrno(err, unix.EEXIST)) {

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"haul/internal/storage"
 )
 
 const (
@@ -32,6 +34,8 @@ type space struct {
 	futileTrims atomic.Int32
 	// awaitReplacements, if set, waits for old versions that are about to go, and reports whether there were any.
 	awaitReplacements atomic.Pointer[func() bool]
+	// holder, if set, has complete files that may give up their space.
+	holder atomic.Pointer[storage.RoomHolder]
 	// reserving is held for reading by a reservation, which takes all that is free for a moment if it fails.
 	reserving sync.RWMutex
 	small     smallWrites
@@ -201,6 +205,9 @@ func (s *space) retryIfFull(f *stagedFile, err error, step func() error) error {
 		err = s.small.retry(0, err, step)
 	} else if !f.isResumable() {
 		err = s.small.retry(f.entry.Size, err, step)
+	}
+	if f != nil && f.progress.err() == nil {
+		err = s.retryWithHeldRoom(f.entry.Path, spaceNeeded(f), err, step)
 	}
 	for trims := range maxTrimsPerWrite {
 		if !isFull(err) || !s.freeFor(f, err) {

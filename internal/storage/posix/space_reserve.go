@@ -33,7 +33,7 @@ func (s *space) reserve(f *stagedFile) error {
 	if isErrno(err, unix.EDQUOT) || attainable >= size { // The free space is not what limits it.
 		attainable = 0
 	}
-	attainable += s.reclaimable()
+	attainable += s.reclaimable() + s.offeredTo(f.entry.Path)
 	growing, _ := s.files()
 	for _, other := range growing {
 		attainable += other.entry.Size
@@ -107,7 +107,7 @@ func (c *spaceChecker) CheckRoom(_ context.Context, e *job.Entry) error {
 	if e.Sparse {
 		size = min(size, pageSize)
 	}
-	if size <= t.space.reclaimable() || len(c.stager.leftovers.of(e)) > 0 {
+	if size <= t.space.reclaimable()+t.space.offeredTo(e.Path) || len(c.stager.leftovers.of(e)) > 0 {
 		return nil
 	}
 	dir, _ := job.Split(e.Path)

@@ -35,7 +35,7 @@ func (s *stager) create(e *job.Entry) (*stagedFile, error) {
 	if f.isResumable() {
 		f.progress.unwritten = ranges.Whole(e.Size)
 	}
-	err := t.change(e.Path, func(dir *directory, name string) (err error) {
+	makeName := func(dir *directory, name string) (err error) {
 		if err := refuseStagingName(dir, name); err != nil {
 			return err
 		}
@@ -46,7 +46,9 @@ func (s *stager) create(e *job.Entry) (*stagedFile, error) {
 		}
 		f.name, f.fd, err = createStaged(dir, t.localEntry(e), unix.O_RDWR, 0o600)
 		return err
-	})
+	}
+	create := func() error { return t.change(e.Path, makeName) }
+	err := t.space.retryWithHeldRoom(e.Path, nameSpace, create(), create)
 	if err != nil {
 		return nil, t.fail(e.Path, "create it", err)
 	}

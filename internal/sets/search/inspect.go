@@ -1,4 +1,4 @@
-package settle
+package search
 
 import (
 	"path"
@@ -7,6 +7,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"haul/fileset"
+	"haul/internal/job"
 	"haul/internal/storage"
 )
 
@@ -19,8 +20,8 @@ var nonRoots struct {
 	versions map[uint64]struct{}
 }
 
-// mayBeRoot is false only for a file that has been read, and names no other file.
-func mayBeRoot(tree storage.SetTree, file string, item *storage.Info) bool {
+// MayBeRoot is false only for a file that has been read, and names no other file.
+func MayBeRoot(tree storage.SetTree, file string, item *storage.Info) bool {
 	name := path.Base(file)
 	key := xxh3.HashStringSeed(name, item.Version())
 	nonRoots.Lock()
@@ -47,4 +48,17 @@ func mayBeRoot(tree storage.SetTree, file string, item *storage.Info) bool {
 		nonRoots.versions[key] = struct{}{}
 	}
 	return false
+}
+
+// IsWorthReading is MayBeRoot for a name that is not the command's own, and need not be a file.
+// A symlink or a file on tape is judged by its name.
+func IsWorthReading(tree storage.SetTree, name string) bool {
+	item, err := tree.Lstat(name)
+	switch {
+	case err != nil:
+		return false
+	case item.Kind != job.File || item.Offline:
+		return fileset.NamedLikeRoot(path.Base(name))
+	}
+	return MayBeRoot(tree, name, item)
 }
