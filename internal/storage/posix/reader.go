@@ -118,7 +118,7 @@ func (r *fileReader) exposeWrites() {
 		// On untracked storage, the lease has just shown whether there is a write call to wait for.
 		isQuiet := r.maps == mapsUntracked && r.writer == noHiddenWriter
 		if !r.staged && !isQuiet && r.version.MayBeUnsynced() {
-			exposeHiddenWrites(r.fd, r.version.Size)
+			exposeHiddenWrites(r.fd)
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"haul/internal/job"
+	"haul/internal/lab"
 	"haul/internal/lab/check"
 	"haul/internal/lab/faultfs"
 	"haul/internal/storage"
@@ -40,8 +41,18 @@ func fileOnDisk(t *testing.T, size int) (*os.File, *Source) {
 }
 
 func TestAStoreThroughAMemoryMapIsAChange(t *testing.T) {
+	t.Run("in one's own file", func(t *testing.T) { testStoresThroughAMap(t, os.Geteuid()) })
+	t.Run("in another user's file", func(t *testing.T) {
+		lab.NeedRoot(t)
+		dropLeaseCapability(t)
+		testStoresThroughAMap(t, 61001)
+	})
+}
+
+func testStoresThroughAMap(t *testing.T, owner int) {
 	for _, size := range []int{pageSize, 2 * largeFile} {
 		file, source := fileOnDisk(t, size)
+		check.Must(t, file.Chown(owner, -1))
 		mapped, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_WRITE, unix.MAP_SHARED)
 		check.Must(t, err)
 		check.Must(t, file.Close())

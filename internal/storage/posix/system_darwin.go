@@ -74,7 +74,7 @@ func findHiddenWriter(_ int, file *storage.Info, _ mapTracking) hiddenWriter {
 }
 
 // exposeHiddenWrites has no means here.
-func exposeHiddenWrites(int, int64) {}
+func exposeHiddenWrites(int) {}
 
 func dropCachedBelow(int, int64)  {}
 func readAhead(int, int64, int64) {}

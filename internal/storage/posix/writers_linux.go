@@ -13,10 +13,9 @@ import (
 // dirty pages written back, after which the next store to any page faults and sets the time.
 //
 // Writing back is slow, and most new files have no writer any more. A lease tells, but only
-// a file's owner or root may ask for one. For other users, large files alone are worth the time.
-func exposeHiddenWrites(fd int, size int64) {
-	err := tryLease(fd)
-	if err == nil || !isErrno(err, unix.EAGAIN) && size < largeFile {
+// a file's owner or root may ask for one. Other users have to assume a writer.
+func exposeHiddenWrites(fd int) {
+	if tryLease(fd) == nil {
 		return
 	}
 	if fileSystemOf(fd).showsWriters {
