@@ -39,6 +39,15 @@ func TestReadme(t *testing.T) {
 	testscript.Run(t, scriptParams("once", []string{script}))
 }
 
+func TestTheReadmesFirstScreenSaysHowToTest(t *testing.T) {
+	firstScreen := strings.Join(strings.Split(readText(t, "../../README.md"), "\n")[:24], "\n")
+	for _, target := range []string{"test", "check"} {
+		if !strings.Contains(firstScreen, "make "+target+" ") || !strings.Contains(readText(t, "../../Makefile"), "\n"+target+":") {
+			t.Errorf("the README's first screen or the Makefile lacks `make %s`", target)
+		}
+	}
+}
+
 func shellBlocks(page string) string {
 	return strings.Join(regexp.MustCompile("(?s)```sh\n.*?```").FindAllString(page, -1), "\n")
 }
