@@ -24,6 +24,8 @@ type accountDB struct {
 
 type systemAccount struct {
 	prefork.Account
+	// name is empty for a UID that the system does not know.
+	name string
 	home string
 	// blocked, unless empty, says why the account may not log in, as in "is locked".
 	blocked string
@@ -70,14 +72,14 @@ func lookUpAccounts(ctx context.Context, accounts []string, root bool) (map[stri
 	if err != nil {
 		return nil, err
 	}
-	blockedByUID := make(map[uint32]string)
+	byUID := make(map[uint32]systemAccount)
 	for _, name := range slices.Sorted(maps.Keys(named)) {
-		blockedByUID[named[name].UID] = named[name].blocked
+		byUID[named[name].UID] = named[name]
 	}
 	for _, text := range accounts {
 		account, known := found[text]
 		if known {
-			account.blocked = blockedByUID[account.UID]
+			account.name, account.blocked = byUID[account.UID].name, byUID[account.UID].blocked
 		} else {
 			account, known = named[text]
 		}
@@ -98,7 +100,7 @@ func readPasswd(ctx context.Context, keys []string) (map[string]systemAccount, e
 	for _, entry := range entries {
 		if fields := strings.Split(entry, ":"); len(fields) >= 6 && len(parseIDs(fields[2:4])) == 2 {
 			ids := parseIDs(fields[2:4])
-			named[fields[0]] = systemAccount{prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}, fields[5], blockedReason(fields[:2], time.Now())}
+			named[fields[0]] = systemAccount{prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}, fields[0], fields[5], blockedReason(fields[:2], time.Now())}
 		}
 	}
 	return named, err

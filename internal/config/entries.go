@@ -29,6 +29,7 @@ type Problem struct {
 
 // Recheck asks the system again about some users' accounts. If those have changed, it returns
 // a site that differs in its users and problems alone. Otherwise it returns nil.
+// An error comes with a site if only PAM has failed to answer.
 func (site *Site) Recheck(ctx context.Context, users []string) (*Site, error) {
 	if !site.FromFile {
 		return nil, nil
@@ -43,10 +44,13 @@ func (site *Site) Recheck(ctx context.Context, users []string) (*Site, error) {
 	if err != nil {
 		return nil, err
 	}
+	if site.root && usesPAM() {
+		err = addRefusals(ctx, askPAM, found, site.system.accounts)
+	}
 	same := func(name string) bool { return reflect.DeepEqual(found[name], site.system.accounts[name]) }
 	changed := slices.DeleteFunc(names, same)
 	if len(changed) == 0 {
-		return nil, nil
+		return nil, err
 	}
 	accounts := maps.Clone(site.system.accounts)
 	for _, name := range changed {
@@ -57,7 +61,7 @@ func (site *Site) Recheck(ctx context.Context, users []string) (*Site, error) {
 	fresh.Settings, fresh.Problems = new(*site.Settings), nil
 	fresh.system = &accountDB{accounts: accounts, groups: site.system.groups}
 	fresh.readEntries()
-	return &fresh, nil
+	return &fresh, err
 }
 
 // checkEntry runs check, and records its error as a Problem of one entry instead of failing the whole file. It reports
