@@ -3,6 +3,7 @@ package integration
 import (
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -229,6 +230,25 @@ func TestSecretsStayHiddenWhenTheyAreReplacedOrGone(t *testing.T) {
 	c.do("MKD .config/haul/token", 55)
 	c.do("RNFR data/file", 350)
 	c.do("RNTO .config/haul/token", 55)
+}
+
+func TestTheDefaultTokenFileIsSecretOnEveryServerOfItsAccount(t *testing.T) {
+	t.Parallel()
+	home, upload := mirrorDir{t, tempDir(t)}, mirrorDir{t, tempDir(t)}
+	atHome := func(args ...string) *exec.Cmd {
+		cmd := direct(args...)
+		cmd.Env = append(cmd.Environ(), "XDG_CONFIG_HOME="+home.at(".config"))
+		return cmd
+	}
+	// A home without that file reserves no name.
+	s := serve(t, atHome, home.top)
+	upload.file(".config/editor/settings", "ordinary")
+	s.run("sync", upload.top, s.url("")).want(0)
+
+	serve(t, direct, tempDir(t), "--token-file", home.at(".config/haul/token"))
+	s = serve(t, atHome, home.top)
+	s.wantAbsent(".config/haul/token", ".config/haul/token.key", ".config/haul/token.d")
+	s.wantMirrorOf(s.url(""), ".", ".config", ".config/editor", ".config/editor/settings", ".config/haul")
 }
 
 func TestNamesLikeThoseOfSecretsAreServed(t *testing.T) {

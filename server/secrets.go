@@ -1,7 +1,9 @@
 package server
 
 import (
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"haul/internal/auth"
@@ -16,19 +18,23 @@ var patternEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `
 // one log in as another, pose as the server, or see or alter its records.
 func (o *Options) secrets(settings *config.Settings) []posix.Secret {
 	state := config.Absolute(settings.StateDir)
-	store := filepath.Join(state, "tokens")
-	// What lies in the state directory is named too, since that may be a symlink, or have other names.
-	files := []string{state, certificateFile(state)}
-	files = append(files, settings.TLSFiles...)
-	patterns := []string{filepath.Join(state, "*"+socketSuffix)}
-	for _, dir := range []string{store, filepath.Join(state, auth.RetiredDir), filepath.Join(state, auth.UsersDir)} {
-		files, patterns = append(files, dir), append(patterns, filepath.Join(dir, "*"))
-	}
+	files, states := slices.Clone(settings.TLSFiles), []string{state}
 	if o.Config == "" {
 		token := config.Absolute(o.TokenFile)
 		files = append(files, token, token+".key")
 	} else {
 		files = append(files, config.Absolute(o.Config), config.KeyFile(state))
+	}
+	if token := accountsTokenFile(); token != "" {
+		files, states = append(files, token, token+".key"), append(states, token+".d")
+	}
+	var patterns []string
+	// What lies in a state directory is named too, since that may be a symlink, or have other names.
+	for _, state := range states {
+		files, patterns = append(files, state, certificateFile(state)), append(patterns, filepath.Join(state, "*"+socketSuffix))
+		for _, name := range []string{"tokens", auth.RetiredDir, auth.UsersDir} {
+			files, patterns = append(files, filepath.Join(state, name)), append(patterns, filepath.Join(state, name, "*"))
+		}
 	}
 	if settings.AuditFile != "" {
 		dir, name := filepath.Split(settings.AuditFile)
@@ -44,6 +50,19 @@ func (o *Options) secrets(settings *config.Settings) []posix.Secret {
 		secrets = append(secrets, posix.Secret{Path: pattern, Pattern: true})
 	}
 	return secrets
+}
+
+// accountsTokenFile returns the default token file, which admits to other servers that may serve more than this one.
+// It returns "" if that file's directory is missing, since clients could not make the directories that lead to a secret.
+func accountsTokenFile() string {
+	token, err := auth.DefaultTokenFile()
+	if err == nil {
+		_, err = os.Stat(filepath.Dir(token))
+	}
+	if err != nil {
+		return ""
+	}
+	return token
 }
 
 func certificateFile(stateDir string) string { return filepath.Join(stateDir, "certificate.pem") }
