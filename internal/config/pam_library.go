@@ -17,8 +17,8 @@ const (
 	pamSilent            = 0x8000
 )
 
-// pamConversation is struct pam_conv.
-type pamConversation struct{ answer, data uintptr }
+// pamConversation is struct pam_conv. Its second field is for data that haul does not need.
+type pamConversation struct{ answer, _ uintptr }
 
 // pamLibrary has the functions of libpam, which is loaded when it is first needed. So haul needs no cgo, and runs without it.
 type pamLibrary struct {
