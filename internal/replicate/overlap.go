@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"haul/internal/job"
+	"haul/internal/overlap"
 	"haul/internal/run"
 )
 
@@ -23,10 +24,8 @@ type planPlace struct {
 	mustExist bool
 	// marker is empty for a source that is only read, and for a place that is missing or cannot be reached.
 	marker job.Marker
-	// searchFailed says that the place could not be asked for the others' markers.
-	searchFailed bool
-	// unreachable says that its host did not answer.
-	unreachable bool
+	// markErr and searchErr are why the place could not be asked for a marker, and for the others' markers.
+	markErr, searchErr error
 }
 
 func (p *planPlace) String() string {
@@ -44,24 +43,76 @@ func checkOverlaps(ctx context.Context, sources []*planSource) error {
 		return nil
 	}
 	places := placesOf(sources)
-	err := findOverlap(ctx, places, func(a, b *planPlace) bool { return a.source != b.source })
-	for _, place := range places {
+	if err := findOverlap(ctx, places, func(a, b *planPlace) bool { return a.source != b.source }); err != nil {
+		return err
+	}
+	refusals := make([]error, len(places))
+	var checks sync.WaitGroup
+	for i, place := range places {
 		if place.copy != nil {
-			place.copy.mayHoldSource.Store(place.mayHoldSource(places))
+			checks.Go(func() { refusals[i] = place.concludeCheck(ctx, places) })
 		}
 	}
-	return err
+	checks.Wait()
+	return cmp.Or(refusals...)
 }
 
-// mayHoldSource reports whether this copy could not be checked against some other source, because a host did not answer.
-func (p *planPlace) mayHoldSource(places []*planPlace) bool {
-	unreachable := func(other *planPlace) bool { return other.copy == nil && other.source != p.source && other.unreachable }
-	return p.unreachable || p.marker.Name != "" && slices.ContainsFunc(places, unreachable)
+// concludeCheck follows findOverlap. It compares this copy with each other source for which
+// that has given no evidence, and records whether a doubt remains. It returns the refusal of an overlap.
+func (p *planPlace) concludeCheck(ctx context.Context, places []*planPlace) error {
+	var doubt error
+	for _, other := range places {
+		if other.copy != nil || other.source == p.source {
+			continue
+		}
+		shared, err := p.compareWith(ctx, other)
+		if shared {
+			return overlapping(p, other)
+		}
+		if err != nil && doubt == nil {
+			doubt = fmt.Errorf("could not be checked for overlap with %v: %w", other, p.source.Names.Apply(err))
+		}
+	}
+	p.source.locked(func() { p.copy.doubt = doubt })
+	return nil
 }
 
-// recheck repeats the check of one copy against the other sources, if a host did not answer last time.
+// compareWith returns an error if there is no evidence whether this copy overlaps a source.
+func (p *planPlace) compareWith(ctx context.Context, source *planPlace) (shared bool, err error) {
+	marked := p.marker.Name != ""
+	switch {
+	case errors.Is(p.markErr, job.ErrConnection):
+		return false, p.markErr
+	case errors.Is(source.searchErr, job.ErrNoSource):
+		return false, nil
+	case marked && errors.Is(source.searchErr, job.ErrConnection):
+		return false, source.searchErr
+	// A foreign server's search does not see a marker above the directory that it serves.
+	case marked && source.searchErr == nil && !source.at.IsForeign():
+		return false, nil
+	}
+	runner := p.source.runner
+	ofCopy, copyErr := runner.Tree(p.request(), p.caller)
+	ofSource, sourceErr := runner.Tree(source.request(), source.caller)
+	if err := cmp.Or(copyErr, sourceErr); err != nil {
+		return false, err
+	}
+	shared, err = overlap.Comparison{First: ofCopy, Second: ofSource, IgnoreTimes: p.at.IsForeign() || source.at.IsForeign()}.Overlaps(ctx)
+	if !marked && p.markErr == nil && source.searchErr == nil && errors.Is(err, job.ErrRefused) {
+		return false, nil // A login that may only write gets no marker for a copy that is yet to be made, and no listing.
+	}
+	return shared, err
+}
+
+func (r *replication) doubtAbout(c *planCopy) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return c.doubt
+}
+
+// recheck repeats the check of one copy against the other sources, if that has left a doubt.
 func (t *tree) recheck(ctx context.Context, c *planCopy) error {
-	if !c.mayHoldSource.Load() {
+	if t.doubtAbout(c) == nil {
 		return nil
 	}
 	own := t.placeOf(c)
@@ -70,14 +121,7 @@ func (t *tree) recheck(ctx context.Context, c *planCopy) error {
 	if err := findOverlap(ctx, places, func(a, b *planPlace) bool { return (a == own) != (b == own) }); err != nil {
 		return err
 	}
-	c.mayHoldSource.Store(own.mayHoldSource(places))
-	return nil
-}
-
-var errDeletionsWait = &job.Error{
-	Code:   job.ErrPartial,
-	Cause:  "nothing was deleted: a host did not answer when the copy was checked for overlap with the plan's other sources",
-	Remedy: "run the plan again when all sources can be reached",
+	return own.concludeCheck(ctx, places)
 }
 
 func placesOf(sources []*planSource) (places []*planPlace) {
@@ -114,7 +158,7 @@ func (s *planSource) checkCopies(ctx context.Context, reached []*planCopy) error
 	}
 	s.apart = nil
 	for i, place := range places {
-		if place.marker.Name != "" && !place.searchFailed || place.at.IsForeign() {
+		if place.marker.Name != "" && place.searchErr == nil || place.at.IsForeign() {
 			s.apart = append(s.apart, reached[i])
 		}
 	}
@@ -149,7 +193,6 @@ func (t *tree) placeOf(c *planCopy) *planPlace {
 
 // findOverlap returns the refusal for the first two places that overlap and must not.
 func findOverlap(ctx context.Context, places []*planPlace, mustBeApart func(a, b *planPlace) bool) error {
-	places = slices.DeleteFunc(slices.Clone(places), func(p *planPlace) bool { return p.at.IsForeign() })
 	defer markAll(ctx, places)()
 	overlaps := make([]error, len(places))
 	var searches sync.WaitGroup
@@ -175,15 +218,12 @@ func markAll(ctx context.Context, places []*planPlace) (unmark func()) {
 		marked := sync.OnceFunc(marking.Done)
 		holding.Go(func() {
 			defer marked()
-			err := place.source.runner.Mark(ctx, place.request(), place.caller, func(marker job.Marker) error {
+			place.markErr = place.source.runner.Mark(ctx, place.request(), place.caller, func(marker job.Marker) error {
 				place.marker = marker
 				marked()
 				<-searched
 				return nil
 			})
-			if errors.Is(err, job.ErrConnection) {
-				place.unreachable = true
-			}
 		})
 	}
 	marking.Wait()
@@ -194,12 +234,11 @@ func markAll(ctx context.Context, places []*planPlace) (unmark func()) {
 }
 
 func (p *planPlace) request() run.Job {
-	return run.Job{Sources: []run.Location{p.at}, Rules: p.source.Rules}
+	return run.Job{Sources: []run.Location{p.at}, Rules: p.source.Rules, RetryFor: p.source.RetryFor}
 }
 
 // search returns the refusal if the place lies in one of the others, or is a source that holds one.
-func (p *planPlace) search(ctx context.Context, others []*planPlace) (overlap error) {
-	const remedy = "give each source and each copy a directory of its own, outside all others"
+func (p *planPlace) search(ctx context.Context, others []*planPlace) (refusal error) {
 	for some := range slices.Chunk(others, job.MaxMarkers) {
 		search := &job.Search{Walk: p.copy == nil}
 		for _, other := range some {
@@ -208,17 +247,22 @@ func (p *planPlace) search(ctx context.Context, others []*planPlace) (overlap er
 		onFound := func(found *job.Found) error {
 			for _, shared := range found.Shared {
 				if shared.Marker >= 0 && shared.Marker < len(some) {
-					overlap = job.Usage(fmt.Sprintf("%v overlaps %v", some[shared.Marker], p), remedy)
+					refusal = overlapping(some[shared.Marker], p)
 				}
 			}
 			return nil
 		}
 		err := p.source.runner.Search(ctx, p.request(), p.caller, search, onFound)
-		p.searchFailed = p.searchFailed || err != nil
-		p.unreachable = p.unreachable || errors.Is(err, job.ErrConnection)
+		p.searchErr = cmp.Or(p.searchErr, err)
 		if p.mustExist && errors.Is(err, job.ErrNoSource) {
-			return job.Usage(fmt.Sprintf("%v has been deleted since it was made, as happens if it overlaps another", p), remedy)
+			return job.Usage(fmt.Sprintf("%v has been deleted since it was made, as happens if it overlaps another", p), overlapRemedy)
 		}
 	}
-	return overlap
+	return refusal
+}
+
+const overlapRemedy = "give each source and each copy a directory of its own, outside all others"
+
+func overlapping(a, b *planPlace) error {
+	return job.Usage(fmt.Sprintf("%v overlaps %v", a, b), overlapRemedy)
 }

@@ -8,7 +8,6 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"haul/internal/async"
@@ -27,8 +26,8 @@ type planSite struct {
 type planCopy struct {
 	job.CopyReport
 	at run.Location
-	// mayHoldSource says that a host did not answer the check for overlaps with other sources. Deletions wait for that check.
-	mayHoldSource atomic.Bool
+	// doubt, under the replication's mu, is why the copy may hold another source. Deletions and replacements wait until it is nil.
+	doubt error
 }
 
 // tree brings one source to the destinations of one site. Data crosses to the head, and each
@@ -185,21 +184,23 @@ func (t *tree) runTree(ctx context.Context, f feed, copies []*planCopy) (started
 	return summary.BytesSent > 0, err
 }
 
-// runFromSource runs a job from the source, and starts it again whenever the site's bandwidth changes.
-func (t *tree) runFromSource(ctx context.Context, f feed, b *branch, j run.Job) (total job.Summary, err error) {
+// runFromSource runs a job from the source to a branch.
+func (t *tree) runFromSource(ctx context.Context, f feed, b *branch, j run.Job) (job.Summary, error) {
 	if t.site.Bandwidth != nil {
 		t.site.crossing.Lock()
 		defer t.site.crossing.Unlock()
 	}
-	if j.Delete {
-		if err := t.recheck(ctx, b.planCopy); err != nil {
-			return total, err
-		}
+	if err := t.recheck(ctx, b.planCopy); err != nil {
+		return job.Summary{}, err
 	}
-	deletionsWait := j.Delete && b.mayHoldSource.Load()
-	if deletionsWait {
-		j.Delete, j.MaxDelete = false, nil
+	if doubt := t.doubtAbout(b.planCopy); doubt != nil {
+		return t.runHeld(ctx, f, b, j, doubt)
 	}
+	return t.runAtRate(ctx, b, f.apply(j), nil)
+}
+
+// runAtRate runs a job, and starts it again whenever the site's bandwidth changes. Only a job that is Selected has a list.
+func (t *tree) runAtRate(ctx context.Context, b *branch, j run.Job, list *pathList) (total job.Summary, err error) {
 	j.Itemize = true
 	caller := t.transferCaller()
 	caller.OnEvent = func(e job.Event) { t.onEvent(b, e) }
@@ -211,8 +212,11 @@ func (t *tree) runFromSource(ctx context.Context, f feed, b *branch, j run.Job) 
 			until = time.Now().Add(math.MaxInt64)
 		}
 		period, cancel := context.WithDeadlineCause(ctx, until, errNewRate)
+		if list != nil {
+			caller.List = list.From(0)
+		}
 		var summary job.Summary
-		summary, err = t.runner.Run(period, f.apply(j), caller)
+		summary, err = t.runner.Run(period, j, caller)
 		cancel()
 		if ctx.Err() == nil && err != nil && errors.Is(context.Cause(period), errNewRate) {
 			err = errNewRate
@@ -223,9 +227,6 @@ func (t *tree) runFromSource(ctx context.Context, f feed, b *branch, j run.Job) 
 		b.Files, b.Bytes, b.BytesSent, b.Deleted = b.Files+total.Files, b.Bytes+total.Bytes, b.BytesSent+total.BytesSent, b.Deleted+total.Deleted
 		b.Failed, b.Waiting, b.Unverified, b.Unflushed = total.Failed, total.Waiting, !total.Verified, !total.Durable
 	})
-	if err == nil && deletionsWait {
-		return total, errDeletionsWait
-	}
 	return total, err
 }
 
@@ -269,6 +270,10 @@ func (t *tree) runBranch(ctx context.Context, f feed, b, head *branch, began tim
 func (t *tree) forward(ctx context.Context, f feed, b *branch) (forwarded bool, err error) {
 	t.locked(func() { b.Via = "" })
 	if b.parent == nil {
+		return false, nil
+	}
+	// A relay may replace files, so a copy that is in doubt is left to the source, whose job says why.
+	if t.recheck(ctx, b.planCopy) != nil || t.doubtAbout(b.planCopy) != nil {
 		return false, nil
 	}
 	var lacking pathList

@@ -31,10 +31,11 @@ func (t task) transfer(ctx context.Context) (total job.Summary, err error) {
 	o.noData = t.servers() == 2 && !t.Relay
 	// With Settle the set waits for a later job anyway, and shards would have to agree on running again.
 	mayRerun := spec.Writes() && spec.Settle == 0 && spec.Shard == nil && !spec.StageOnly
+	spec.NeedsSearch = spec.Writes() && (t.Delete || t.Draining) && spec.Recursive && !t.Selected && !t.Sets
 	started := time.Now()
 	for run := 0; ; run++ {
 		spec.WillRerun = mayRerun && run < len(rerunPauses)
-		summary, err := o.runOnce(ctx)
+		summary, err := o.runApartFromSource(ctx)
 		total = AddAttempt(total, summary)
 		if total.Transport != "" {
 			total.Elapsed = time.Since(started)

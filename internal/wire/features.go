@@ -52,6 +52,14 @@ type Requirement struct {
 // NeedStream is the requirement of a job between a haul server and storage that streams.
 var NeedStream = Requirement{FeatureStream, "work opposite an FTP server", "copy by way of a local directory"}
 
+// NeedSearch is the requirement of a request about markers, and of a job that NeedsSearch.
+var NeedSearch = Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"}
+
+// IsUnmet reports whether an error is the one that Unmet returns, at whatever location.
+func (r Requirement) IsUnmet(err error) bool {
+	return err != nil && job.AsError(err).Cause == job.AsError(r.Unmet()).Cause
+}
+
 // Unmet is the error for a server that has not listed the feature.
 func (r Requirement) Unmet() error {
 	return &job.Error{
@@ -77,11 +85,11 @@ func (r *Request) Requirements() []Requirement {
 	if r.RemoveSources && r.Spec.DryRun {
 		all = append(all, Requirement{FeatureDryRemoval, "say what --remove-source-files would remove", "try the copy without that option"})
 	}
-	if r.Mark || r.Search != nil {
-		all = append(all, Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"})
-	}
 	if r.Streams {
 		all = append(all, NeedStream)
+	}
+	if r.Mark || r.Search != nil || r.Spec.NeedsSearch {
+		all = append(all, NeedSearch)
 	}
 	return all
 }

@@ -60,7 +60,8 @@ func (c *Client) probe(ctx context.Context, files ...string) (map[string]probeRe
 			return nil, err
 		}
 		for i, r := range replies {
-			if r.ok() {
+			// The first release's server refuses a marker with these words, and only in the directory that it was made for.
+			if r.ok() || r.endsWith("haul keeps this name for its own unfinished files at the destination; rename it") {
 				facts, _ := factsIn(r) // Without them it has no name.
 				seen[flight[i/len(verbs)]] = probeResult{exists: true, name: path.Base(facts.Name)}
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 	"strings"
 
 	"haul/internal/job"
@@ -58,7 +59,7 @@ func (f *finder) add(dir, below string) {
 }
 
 func (f *finder) lookIn(ctx context.Context, dir string) error {
-	f.add(dir, ".")
+	f.add(f.locate(dir), ".")
 	if len(f.asked) < batchSize {
 		return nil
 	}
@@ -82,16 +83,36 @@ func (f *finder) flush(ctx context.Context) error {
 	return f.client.userError(f.walk.Operands[0].Path, "find out whether it overlaps the destination", err)
 }
 
-// eachDir visits the server's path of each directory in the source. It takes them from the job's own scan. If that
+// eachDir visits each directory in the source. It takes them from the job's own scan. If that
 // scan is held up, it may be waiting for the receiver, which waits for this search. Then a second scan finds them.
 func (s *Source) eachDir(ctx context.Context, visit func(dir string) error) error {
 	if s.scanned.awaitEnd(ctx) {
-		return s.scanned.each(visit)
+		return s.scanned.each(ctx, func(dir string) error { return s.withNewDest(dir, visit) })
 	}
 	return s.walk.Run(ctx, scanner{Source: s, dirsOnly: true}, func(item *storage.Info) error {
 		if err := errors.Join(ctx.Err(), s.client.Err()); err != nil || item.Kind != job.Dir {
 			return err
 		}
-		return visit(s.locate(item.Path))
+		return visit(item.Path)
 	})
+}
+
+// withNewDest visits a directory of the job's scan, and each path below it at which the receiver may have made
+// its destination since. What a receiver makes is always the last few names of the destination's path.
+func (s *Source) withNewDest(dir string, visit func(dir string) error) error {
+	made := ""
+	for _, name := range slices.Backward(strings.Split(path.Clean(s.spec.Dest), "/")) {
+		made = path.Join(name, made)
+		if name == "" || !job.ValidPath(made) {
+			break
+		}
+		at := job.Join(dir, made)
+		if s.walk.Filter.ExcludesMember(at) || s.walk.Excludes(at, job.Dir) {
+			continue
+		}
+		if err := visit(at); err != nil {
+			return err
+		}
+	}
+	return visit(dir)
 }

@@ -37,7 +37,7 @@ func (t *scanRecord) record(s *Source, item *storage.Info) (err error) {
 		}
 	}
 	if item.Kind == job.Dir {
-		_, err = t.dirs.Append([]byte(s.locate(item.Path)))
+		_, err = t.dirs.Append([]byte(item.Path))
 	}
 	return err
 }
@@ -54,34 +54,24 @@ func (t *scanRecord) end(whole bool) {
 	t.ended, t.whole = true, whole
 }
 
-// awaitEnd reports whether the scan has ended well. It does not wait for one that is held up.
+// awaitEnd reports whether the scan has ended well. It does not wait for one that is held up, or has listed nothing.
 func (t *scanRecord) awaitEnd(ctx context.Context) bool {
 	const pollEvery, heldUp = 5 * time.Millisecond, 200 * time.Millisecond
 	for ; ctx.Err() == nil; time.Sleep(pollEvery) {
 		t.mu.Lock()
-		ended, whole, since := t.ended, t.whole, t.waitingSince
+		ended, whole, since, begun := t.ended, t.whole, t.waitingSince, t.dirs.End() > 0
 		t.mu.Unlock()
-		if ended || !since.IsZero() && time.Since(since) > heldUp {
+		if ended || !begun || !since.IsZero() && time.Since(since) > heldUp {
 			return whole
 		}
 	}
 	return false
 }
 
-func (t *scanRecord) each(visit func(dir string) error) error {
+func (t *scanRecord) each(ctx context.Context, visit func(dir string) error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for at := int64(0); at < t.dirs.End(); {
-		record, next, err := t.dirs.At(at)
-		if err == nil {
-			err = visit(string(record))
-		}
-		if err != nil {
-			return err
-		}
-		at = next
-	}
-	return nil
+	return t.dirs.Each(ctx, func(dir []byte) error { return visit(string(dir)) })
 }
 
 func (t *scanRecord) samples() (samples [][]string) {

@@ -1,0 +1,179 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// A gateway serves a directory, and returns its location and the way to run a client that may log in there.
+type gateway func(t *testing.T, dir string) (location string, client launcher)
+
+// gateways are servers that take no request about markers.
+var gateways = map[string]gateway{
+	"release": func(t *testing.T, dir string) (string, launcher) {
+		s := serve(t, released(t), dir)
+		return s.url(""), s.client(direct)
+	},
+	"ftp":           func(t *testing.T, dir string) (string, launcher) { return ftpGateway(t, direct, dir) },
+	"release's ftp": func(t *testing.T, dir string) (string, launcher) { return ftpGateway(t, released(t), dir) },
+}
+
+func ftpGateway(t *testing.T, server launcher, dir string) (location string, client launcher) {
+	s := serve(t, server, dir, "--allow-clear-ftp")
+	password, err := direct("token", "ftp", "--token-file", s.tokenFile).Output()
+	must(t, err)
+	passwordFile := tempDir(t) + "/password"
+	must(t, os.WriteFile(passwordFile, password, 0o600))
+	return "ftp://haul@" + s.address + "/", func(args ...string) *exec.Cmd { return direct(append(args, "--password-file", passwordFile)...) }
+}
+
+func eachGateway(t *testing.T, name string, test func(t *testing.T, open gateway)) {
+	for gatewayName, open := range gateways {
+		t.Run(gatewayName+"/"+name, func(t *testing.T) {
+			t.Parallel()
+			test(t, open)
+		})
+	}
+}
+
+// writeTwoSourcePlan writes a plan that mirrors the source "one" into a location, and another source elsewhere.
+func writeTwoSourcePlan(t *testing.T, tree, mirror, other string, deletes bool) (plan string) {
+	write(t, tree+"/plan.toml", fmt.Appendf(nil, `
+sources.one = { path = "one", delete = %v, sites = ["far"] }
+sources.other = { path = %q, sites = ["near"] }
+sites.far.destinations = [%q]
+sites.near.destinations = [%q]
+`, deletes, other, mirror, tempDir(t)))
+	return tree + "/plan.toml"
+}
+
+func wantNoMarkers(t *testing.T, tree string) {
+	t.Helper()
+	for name := range snapshot(t, tree, false) {
+		if strings.Contains(name, ".haul-") {
+			t.Errorf("%s is left", name)
+		}
+	}
+}
+
+func TestAPlanFindsAnotherSourceThroughAnyServer(t *testing.T) {
+	t.Parallel()
+	// The server shows the directory served. A location that begins with "@" lies on it, and the others are local.
+	for name, c := range map[string]struct {
+		served, mirror, other string
+		deletes, apart        bool
+	}{
+		"the served copy holds the source":     {served: ".", mirror: "@mirror", other: "mirror/one/sub", deletes: true},
+		"it would only replace the source":     {served: ".", mirror: "@mirror", other: "mirror/one/sub"},
+		"the source holds the served copy":     {served: "mirror", mirror: "@", other: "mirror", deletes: true},
+		"the copy holds the served source":     {served: ".", mirror: "mirror", other: "@mirror/one/sub", deletes: true},
+		"the copy holds the server's top":      {served: "mirror/one/sub", mirror: "mirror", other: "@", deletes: true},
+		"the served copy resembles the source": {served: ".", mirror: "@mirror", other: "twin", deletes: true, apart: true},
+		"the copy resembles the served source": {served: ".", mirror: "mirror", other: "@twin", deletes: true, apart: true},
+	} {
+		eachGateway(t, name, func(t *testing.T, open gateway) {
+			tree := tempDir(t)
+			files := map[string]string{"one/sub/f": "new", "mirror/one/sub/f": "precious", "mirror/one/sub/g": "too", "twin/f": "precious", "twin/g": "too"}
+			writeTree(t, tree, files)
+			location, client := open(t, tree+"/"+c.served)
+			plan := writeTwoSourcePlan(t, tree, strings.Replace(c.mirror, "@", location, 1), strings.Replace(c.other, "@", location, 1), c.deletes)
+			r := run(t, client, "replicate", plan)
+			if c.apart {
+				r.want(0)
+				wantContents(t, tree+"/one", tree+"/mirror/one")
+			} else {
+				wantTree(t, tree, files)
+				r.want(2, "overlaps", "the source other")
+			}
+			wantNoMarkers(t, tree)
+		})
+	}
+}
+
+// Neither end takes a marker here, so only their listings can tell them apart.
+func TestAPlanBetweenReleasedServersReplacesNothingThatMayBeASource(t *testing.T) {
+	t.Parallel()
+	for other, code := range map[string]int{"mirror/one/sub": 3, "apart": 0} {
+		tree := tempDir(t)
+		files := map[string]string{"one/sub/f": "new", "one/added": "added", "mirror/one/sub/f": "precious", "apart/f": "other"}
+		writeTree(t, tree, files)
+		a, b := serve(t, released(t), tree), serve(t, released(t), tree)
+		r := run(t, a.client(b.client(direct)), "replicate", writeTwoSourcePlan(t, tree, a.url("mirror"), b.url(other), true)).want(code)
+		if code == 0 {
+			wantContents(t, tree+"/one", tree+"/mirror/one")
+			continue
+		}
+		r.want(3, "nothing was deleted or replaced", "neither takes a marker")
+		wantTree(t, tree, files)
+		wantTree(t, tree, map[string]string{"mirror/one/added": "added"})
+	}
+}
+
+func TestAPlanReplacesNothingWhileAnotherSourceIsDown(t *testing.T) {
+	t.Parallel()
+	tree := tempDir(t)
+	files := map[string]string{
+		"one/sub/f": "new", "one/sub/g/inner": "new", "one/sub/set.visit": "f\n", "one/added": "added",
+		"mirror/one/sub/f": "precious", "mirror/one/sub/g": "in the way of a directory",
+	}
+	writeTree(t, tree, files)
+	s := serve(t, direct, tree)
+	plan := writeTwoSourcePlan(t, tree, "mirror", s.url("mirror/one/sub"), false)
+	s.stop()
+	run(t, s.client(direct), "replicate", plan).want(3, "nothing was deleted or replaced")
+	wantTree(t, tree, files)
+	wantTree(t, tree, map[string]string{"mirror/one/added": "added"})
+	if _, err := os.Stat(tree + "/mirror/one/sub/set.visit"); err == nil {
+		t.Error("a new root stands over an old member")
+	}
+}
+
+func TestAJobFindsItsSourceThroughAnyServer(t *testing.T) {
+	t.Parallel()
+	// The server shows a view, so inode numbers reveal nothing. A location that begins with "@" lies on it.
+	for name, c := range map[string]struct {
+		served, from, to string
+		apart            bool
+	}{
+		"a push into what holds the source":   {served: ".", from: "/top/in", to: "@top"},
+		"a push into the source":              {served: "top/in", from: "/top", to: "@"},
+		"a pull into what holds the source":   {served: "top/in", from: "@", to: "/top"},
+		"a pull into the source":              {served: ".", from: "@top", to: "/top/in"},
+		"a push over what resembles a source": {served: ".", from: "/twin", to: "@top", apart: true},
+		"a pull over what resembles a source": {served: ".", from: "@twin", to: "/top", apart: true},
+	} {
+		eachGateway(t, name, func(t *testing.T, open gateway) {
+			tree := tempDir(t)
+			files := map[string]string{"top/in/f": "only copy", "top/in/g": "another", "twin/f": "only copy", "twin/g": "another"}
+			writeTree(t, tree, files)
+			location, client := open(t, fuseView(t, tree+"/"+c.served))
+			locate := func(text string) string {
+				if below, served := strings.CutPrefix(text, "@"); served {
+					return location + below
+				}
+				return tree + text
+			}
+			r := run(t, client, "sync", "--delete", locate(c.from), locate(c.to))
+			if c.apart {
+				r.want(0)
+				wantContents(t, tree+"/twin", tree+"/top")
+			} else {
+				wantTree(t, tree, files)
+				r.want(2, "one lies inside the other")
+			}
+		})
+	}
+}
+
+func TestNothingIsDrainedIntoItselfThroughTheRelease(t *testing.T) {
+	t.Parallel()
+	for _, r := range []route{push, pull} {
+		tree, files := tempDir(t), map[string]string{"f": "only copy"}
+		writeTree(t, tree, files)
+		r.connectMixed(t, direct, released(t), tree, fuseView(t, tree)).sync("--remove-source-files", "--overwrite").want(2, "one lies inside the other")
+		wantTree(t, tree, files)
+	}
+}
