@@ -5,7 +5,10 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
+
+	"haul/internal/lab/faultfs"
 )
 
 // A gateway serves a directory, and returns its location and the way to run a client that may log in there.
@@ -173,7 +176,43 @@ func TestNothingIsDrainedIntoItselfThroughTheRelease(t *testing.T) {
 	for _, r := range []route{push, pull} {
 		tree, files := tempDir(t), map[string]string{"f": "only copy"}
 		writeTree(t, tree, files)
-		r.connectMixed(t, direct, released(t), tree, fuseView(t, tree)).sync("--remove-source-files", "--overwrite").want(2, "one lies inside the other")
+		l := r.connectMixed(t, direct, released(t), tree, fuseView(t, tree))
+		l.sync("--remove-source-files", "--overwrite").want(2, "one lies inside the other")
+		for _, to := range []string{l.to, l.to + "f"} {
+			l.run("cp", "--remove-source-files", "--overwrite", l.from+"f", to).want(2, "one lies inside the other")
+		}
 		wantTree(t, tree, files)
+	}
+}
+
+func TestAJobWithoutMarkersOverwritesOnlyWhatIsApart(t *testing.T) {
+	t.Parallel()
+	takesNoMarker := faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
+		if op == faultfs.OpMkdir && strings.Contains(path, ".haul-") {
+			return syscall.EPERM
+		}
+		return 0
+	}}
+	for name, connect := range map[string]func(t *testing.T, source, dest string) *link{
+		"a destination that takes none": func(t *testing.T, source, dest string) *link {
+			return push.connectMixed(t, direct, direct, source, faultfs.Mount(t, dest, takesNoMarker))
+		},
+		"a released source": func(t *testing.T, source, dest string) *link {
+			return pull.connectMixed(t, direct, released(t), fuseView(t, source), dest)
+		},
+		"a released source that dials": func(t *testing.T, source, dest string) *link {
+			return pairOf(t, serve(t, released(t), fuseView(t, source), peerFlags...), serve(t, direct, dest), direct)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tree := tempDir(t)
+			files := map[string]string{"top/in/f": "only copy", "top/in/in/f": "other", "apart/in/f": "old", "apart/extra": "old"}
+			writeTree(t, tree, files)
+			connect(t, tree+"/top/in", tree+"/top").sync().want(2, "one lies inside the other")
+			wantTree(t, tree, files)
+			connect(t, tree+"/top/in", tree+"/apart").sync("--delete").want(0)
+			wantContents(t, tree+"/top/in", tree+"/apart")
+		})
 	}
 }

@@ -22,6 +22,8 @@ const (
 	ErrNoSource   Code = "no-source"
 	ErrDiffers    Code = "differs"
 	ErrRunning    Code = "running"
+	// ErrUnchecked says that the ends could not look for an overlap by markers. A client answers it by comparing them itself.
+	ErrUnchecked Code = "unchecked"
 )
 
 func (c Code) Error() string { return string(c) }

@@ -107,8 +107,8 @@ type Spec struct {
 	MustSeeWriters bool `cbor:"44,keyasint,omitempty"`
 	// WillRerun says that the client runs the job again if a set changes during it. The receiver then counts that set as waiting, not failed.
 	WillRerun bool `cbor:"60,keyasint,omitempty"`
-	// NeedsSearch stays in the client. It stops the job before it begins, if a server cannot look for an overlap.
-	NeedsSearch bool `cbor:"-"`
+	// NeedsSearch has the job end with ErrUnchecked before it replaces, deletes or confirms anything, if markers cannot show an overlap.
+	NeedsSearch bool `cbor:"61,keyasint,omitempty"`
 	// Backup, if not nil, has the receiver keep what it replaces or deletes.
 	Backup *Backup `cbor:"24,keyasint,omitempty"`
 }

@@ -87,6 +87,11 @@ type directory struct {
 	path string
 }
 
+// IsSameDir reports whether the tops of two trees are one directory. It lists neither.
+func IsSameDir(ctx context.Context, a, b Tree) (bool, error) {
+	return isSameDir(ctx, directory{a, "."}, directory{b, "."})
+}
+
 // isSameDir makes a marker in whichever of two directories takes one, and looks for it in the other.
 func isSameDir(ctx context.Context, a, b directory) (same bool, err error) {
 	err = errUndecided

@@ -54,6 +54,8 @@ type Guard struct {
 	// shared has the paths of the destination that the source reads. linked has those that the source's copied symlinks lead to.
 	shared, linked spill.Table
 	anyShared      bool
+	// blind says that markers show nothing: the sender cannot search, or the destination takes none.
+	blind bool
 	// failure is why a search has failed. Nothing may be replaced after that.
 	failure error
 }
@@ -68,6 +70,7 @@ func (g *Guard) Begin(dest storage.Optional, sender wire.Features, tops map[stri
 	if sender.Has(wire.FeatureSearch) && (g.spec.Writes() || g.spec.Confirm) {
 		g.marker = dest.Marker
 	}
+	g.blind = !sender.Has(wire.FeatureSearch)
 	g.backups, g.tops = dest.Backups, tops
 }
 
@@ -119,13 +122,13 @@ func (g *Guard) Wait() error { return g.first.Wait() }
 // Prepare finds out all that Refusal needs to know about some paths. With links,
 // that includes where the source's symlinks lead. An error has ended the session.
 func (g *Guard) Prepare(paths []string, links bool) error {
-	if g.marker == nil {
-		return nil
-	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.failure == nil {
+	if g.failure == nil && g.marker != nil {
 		g.failure = g.searchFor(paths, links)
+	}
+	if g.failure == nil && g.blind && g.spec.NeedsSearch && len(paths) > 0 {
+		g.failure = errUnchecked
 	}
 	if g.failure != nil {
 		g.session.End(g.failure)
@@ -193,8 +196,7 @@ func (g *Guard) lookalikesAbove(paths []string) (lookalikes []string, err error)
 	return lookalikes, nil
 }
 
-// search marks directories, and notes what the sender says of them. A directory that takes
-// no marker is skipped: it is missing, or the job can replace nothing in it either.
+// search marks directories, and notes what the sender says of them. A directory that takes no marker is skipped.
 func (g *Guard) search(dirs []string, search job.Search) error {
 	if err := g.ctx.Err(); err != nil {
 		return err
@@ -214,6 +216,9 @@ func (g *Guard) search(dirs []string, search job.Search) error {
 		if err := g.checked.Put(dir, spill.Value{}); err != nil {
 			return err
 		}
+	}
+	if !g.walked {
+		g.blind = len(marked.dirs) == 0
 	}
 	if g.backups != nil && !g.walked {
 		marked.backups = g.backups.MarkBackups(g.ctx)
@@ -238,6 +243,11 @@ func (g *Guard) search(dirs []string, search job.Search) error {
 }
 
 var (
+	errUnchecked = &job.Error{
+		Code:   job.ErrUnchecked,
+		Cause:  "no marker can show whether the source and the destination overlap",
+		Remedy: "upgrade haul at the source, and allow directories to be made at the destination",
+	}
 	errOwnSource = &job.Error{
 		Code:   job.ErrFailed,
 		Cause:  "it is left as it is at the destination, because the job's own source lies there or leads there",

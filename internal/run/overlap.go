@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"path"
 
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/overlap"
 	"haul/internal/storage"
-	"haul/internal/wire"
 )
 
 // Tree returns the directory at a job's source, less what its rules exclude, for an overlap.Comparison.
@@ -57,7 +57,7 @@ func (t *tree) Sees(ctx context.Context, dir string, marker job.Marker) (seen bo
 		seen = seen || len(found.Shared) > 0
 		return nil
 	})
-	if !wire.NeedSearch.IsUnmet(err) {
+	if !errors.Is(err, job.ErrUnchecked) {
 		return seen, err
 	}
 	// The first release hides a marker in a listing, but lists it if it is named.
@@ -70,54 +70,71 @@ func (t *tree) Sees(ctx context.Context, dir string, marker job.Marker) (seen bo
 	return err == nil, err
 }
 
-// runApartFromSource is runOnce. If the job removes files, and a server is too old to look for
-// an overlap during the job, it first compares each source with the place that it goes to.
+// runApartFromSource is runOnce. If markers cannot show an overlap during the job, that stops before it destroys
+// anything. Each source is then compared with the place that it goes to, and the job carries on if they are apart.
 func (o *operation) runApartFromSource(ctx context.Context) (job.Summary, error) {
-	summary, err := o.runOnce(ctx)
-	if !wire.NeedSearch.IsUnmet(err) {
-		return summary, err
+	first, err := o.runOnce(ctx)
+	if !errors.Is(err, job.ErrUnchecked) {
+		return first, err
 	}
 	for _, source := range o.Sources {
-		if err := o.compareEnds(ctx, source); err != nil {
-			return summary, err
+		shared, err := o.overlapsDest(ctx, source)
+		switch {
+		case ctx.Err() != nil:
+			return first, context.Cause(ctx)
+		case shared:
+			return first, storage.Overlapping(o.Dest.String(), "")
+		case err != nil:
+			failure := job.AsError(err)
+			return first, &job.Error{
+				Code: failure.Code, Path: o.Dest.String(),
+				Cause:  "nothing was deleted or replaced, as the destination could not be checked for overlap with the source: " + failure.Cause,
+				Remedy: "upgrade haul at both ends, and allow directories to be made at the destination",
+			}
 		}
 	}
 	o.spec.NeedsSearch = false
-	return o.runOnce(ctx)
+	rest, err := o.runOnce(ctx)
+	return AddAttempt(first, rest), err
 }
 
-func (o *operation) compareEnds(ctx context.Context, source Location) error {
-	dest := o.Dest
-	if o.Mode == job.Copy {
-		dest.Path = cmp.Or(dest.Path, ".") + "/" + baseName(source)
+// overlapsDest returns an error if there is no evidence either way.
+func (o *operation) overlapsDest(ctx context.Context, source Location) (bool, error) {
+	rules, err := filter.Compile(o.Rules)
+	if err != nil {
+		return false, err
 	}
 	runner := &Runner{Backends: o.backends, Logins: o.logins}
-	treeAt := func(at Location, isDest bool) (overlap.Tree, error) {
+	treeAt := func(at Location, isDest bool) *tree {
 		j := Job{Sources: []Location{at}, Rules: o.Rules, RetryFor: o.RetryFor}
 		if at.isServer() {
 			j.Clear, j.Via, j.Bind = o.Clear, o.Via, o.Bind
 		}
-		return runner.Tree(j, Caller{Credentials: o.credentials(isDest), SSH: o.SSH})
+		return &tree{runner: runner, job: j, caller: Caller{Credentials: o.credentials(isDest), SSH: o.SSH}, rules: rules}
 	}
-	from, fromErr := treeAt(source, false)
-	to, toErr := treeAt(dest, true)
-	if err := cmp.Or(fromErr, toErr); err != nil {
-		return err
+	dest := o.Dest
+	if o.Mode == job.Copy && !o.Selected {
+		dest.Path = cmp.Or(dest.Path, ".") + "/" + baseName(source)
 	}
-	// A directory that is its own destination has no extras. Two servers may both be unable to make
-	// a marker, and the destination then still refuses to confirm a file that has the source's inode.
-	onlyNested := !o.Draining || o.servers() == 2
-	shared, err := overlap.Comparison{First: from, Second: to, OnlyNested: onlyNested}.Overlaps(ctx)
-	switch {
-	case shared:
-		return storage.Overlapping(o.Dest.String(), "")
-	case err == nil || ctx.Err() != nil:
-		return context.Cause(ctx)
+	if o.Draining {
+		// The source may be a file, which no tree lists. That lands in the destination, or takes its name.
+		parent := source.At(path.Dir(source.Path))
+		pairs := [][2]Location{{source, dest}, {parent, o.Dest}}
+		if baseName(o.Dest) == baseName(source) {
+			pairs = append(pairs, [2]Location{parent, o.Dest.At(path.Dir(o.Dest.Path))})
+		}
+		for _, pair := range pairs {
+			same, err := overlap.IsSameDir(ctx, treeAt(pair[0], false), treeAt(pair[1], true))
+			if same || errors.Is(err, job.ErrConnection) { // Other errors are those of a path that is no directory.
+				return same, err
+			}
+		}
 	}
-	failure := job.AsError(err)
-	return &job.Error{
-		Code: failure.Code, Path: o.Dest.String(),
-		Cause:  "nothing was changed, as the destination could not be checked for overlap with the source: " + failure.Cause,
-		Remedy: "upgrade haul on the server",
-	}
+	return overlap.Comparison{
+		First: treeAt(source, false), Second: treeAt(dest, true),
+		IgnoreTimes: source.IsForeign() || dest.IsForeign(),
+		// A directory that is its own destination has no extras, and no file that differs, so only draining harms it.
+		// Two servers may both take no marker. The destination then still refuses to confirm a file that has the source's inode.
+		OnlyNested: !o.Draining || o.servers() == 2,
+	}.Overlaps(ctx)
 }

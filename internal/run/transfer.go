@@ -31,7 +31,9 @@ func (t task) transfer(ctx context.Context) (total job.Summary, err error) {
 	o.noData = t.servers() == 2 && !t.Relay
 	// With Settle the set waits for a later job anyway, and shards would have to agree on running again.
 	mayRerun := spec.Writes() && spec.Settle == 0 && spec.Shard == nil && !spec.StageOnly
-	spec.NeedsSearch = spec.Writes() && (t.Delete || t.Draining) && spec.Recursive && !t.Selected && !t.Sets
+	// Comparing the ends lists both trees, which would dwarf a job that only copies some chosen files.
+	wholeTrees := spec.Recursive && !t.Selected && !t.Sets
+	spec.NeedsSearch = (spec.Writes() || spec.Confirm) && (wholeTrees || t.Delete || t.Draining)
 	started := time.Now()
 	for run := 0; ; run++ {
 		spec.WillRerun = mayRerun && run < len(rerunPauses)

@@ -52,18 +52,14 @@ type Requirement struct {
 // NeedStream is the requirement of a job between a haul server and storage that streams.
 var NeedStream = Requirement{FeatureStream, "work opposite an FTP server", "copy by way of a local directory"}
 
-// NeedSearch is the requirement of a request about markers, and of a job that NeedsSearch.
-var NeedSearch = Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"}
-
-// IsUnmet reports whether an error is the one that Unmet returns, at whatever location.
-func (r Requirement) IsUnmet(err error) bool {
-	return err != nil && job.AsError(err).Cause == job.AsError(r.Unmet()).Cause
-}
-
 // Unmet is the error for a server that has not listed the feature.
 func (r Requirement) Unmet() error {
+	code := job.ErrUsage
+	if r.Feature == FeatureSearch {
+		code = job.ErrUnchecked
+	}
 	return &job.Error{
-		Code:   job.ErrUsage,
+		Code:   code,
 		Cause:  "nothing was changed: the haul at this location is too old to " + r.Purpose,
 		Remedy: "upgrade haul on that server, or " + r.Alternative,
 	}
@@ -88,8 +84,9 @@ func (r *Request) Requirements() []Requirement {
 	if r.Streams {
 		all = append(all, NeedStream)
 	}
-	if r.Mark || r.Search != nil || r.Spec.NeedsSearch {
-		all = append(all, NeedSearch)
+	removes := r.Push && (r.Spec.Delete || r.Spec.RemovesSources)
+	if r.Mark || r.Search != nil || r.Spec.NeedsSearch && removes {
+		all = append(all, Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"})
 	}
 	return all
 }
