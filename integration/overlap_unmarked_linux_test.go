@@ -212,7 +212,9 @@ func TestAJobWithoutMarkersOverwritesOnlyWhatIsApart(t *testing.T) {
 			connect(t, tree+"/top/in", tree+"/top").sync().want(2, "one lies inside the other")
 			wantTree(t, tree, files)
 			connect(t, tree+"/top/in", tree+"/apart").sync("--delete").want(0)
-			wantContents(t, tree+"/top/in", tree+"/apart")
+			copied := tempDir(t)
+			writeTree(t, copied, map[string]string{"f": "only copy", "in/f": "other"})
+			wantContents(t, copied, tree+"/apart")
 		})
 	}
 }

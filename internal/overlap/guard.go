@@ -4,6 +4,7 @@ package overlap
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -136,12 +137,16 @@ func (g *Guard) Prepare(paths []string, links bool) error {
 	return g.failure
 }
 
-// Check is Prepare and Refusal for one path.
+// Check is Prepare and Refusal for one path. An error of Prepare is fatal, so that it is not reported as that path's.
 func (g *Guard) Check(path string, links bool) error {
-	if err := g.Prepare([]string{path}, links); err != nil {
+	err := g.Prepare([]string{path}, links)
+	switch {
+	case err == nil:
+		return g.Refusal(path, links)
+	case errors.Is(err, context.Canceled):
 		return err
 	}
-	return g.Refusal(path, links)
+	return storage.Fatal(job.AsError(err))
 }
 
 func (g *Guard) searchFor(paths []string, links bool) error {
