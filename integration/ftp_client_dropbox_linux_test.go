@@ -120,12 +120,14 @@ func TestFTPClientTakesNoFileInADropBoxForTwo(t *testing.T) {
 
 func TestFTPClientReplacesAFileInADropBoxThatTellsItsSpelling(t *testing.T) {
 	t.Parallel()
-	f := startMockFTP(t, mockFTP{renamesOver: true, answer: refusing("MLSD"), resolve: confusions["case"].resolver(nil)})
-	write(t, f.near+"/data", []byte("newer"))
-	write(t, f.far+"/data", []byte("old"))
-	f.settle(f.near)
-	f.run("sync", f.near, f.url("")).want(0)
-	wantContents(t, f.near, f.far)
+	for _, refused := range dropBoxes {
+		f := startMockFTP(t, mockFTP{renamesOver: true, answer: refusing(refused...), resolve: confusions["case"].resolver(nil)})
+		write(t, f.near+"/data", []byte("newer"))
+		write(t, f.far+"/data", []byte("old"))
+		f.settle(f.near)
+		f.run("sync", f.near, f.url("")).want(0)
+		wantContents(t, f.near, f.far)
+	}
 }
 
 func TestFTPClientReportsWhatItMayNotRemove(t *testing.T) {

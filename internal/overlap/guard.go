@@ -207,9 +207,11 @@ func (g *Guard) search(dirs []string, search job.Search) error {
 		return err
 	}
 	var marked markers
+	var dropBox bool
 	for _, dir := range dirs {
 		marker, err := g.marker.Mark(g.ctx, dir)
 		if err != nil {
+			dropBox = dropBox || errors.Is(err, storage.ErrDropBox)
 			continue
 		}
 		defer g.marker.Unmark(g.ctx, dir, marker.Name)
@@ -223,7 +225,8 @@ func (g *Guard) search(dirs []string, search job.Search) error {
 		}
 	}
 	if !g.walked {
-		g.blind = len(marked.dirs) == 0
+		// The client could find out no more about a drop box, and a job that is stopped there cannot find its staged files again.
+		g.blind = len(marked.dirs) == 0 && (!dropBox || g.spec.Delete)
 	}
 	if g.backups != nil && !g.walked {
 		marked.backups = g.backups.MarkBackups(g.ctx)

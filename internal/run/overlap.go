@@ -84,6 +84,8 @@ func (o *operation) runApartFromSource(ctx context.Context) (job.Summary, error)
 			return first, context.Cause(ctx)
 		case shared:
 			return first, storage.Overlapping(o.Dest.String(), "")
+		case errors.Is(err, job.ErrRefused) && !o.Delete && !o.Draining:
+			// A login that may only write can never show more. It replaces only the names that it sends.
 		case err != nil:
 			failure := job.AsError(err)
 			return first, &job.Error{

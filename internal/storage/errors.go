@@ -12,6 +12,8 @@ var (
 	ErrChanged = errors.New("the file changed while it was read")
 	// ErrNoHardLinks means that the storage cannot link two names.
 	ErrNoHardLinks = errors.New("the destination refuses a hard link")
+	// ErrDropBox means that a directory takes no marker and cannot be listed either.
+	ErrDropBox = errors.New("the directory only takes uploads")
 	// ErrDirInTheWay is the failure of a file whose name is taken by a directory with something in it.
 	ErrDirInTheWay = &job.Error{
 		Code:   job.ErrFailed,

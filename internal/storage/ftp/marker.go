@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"haul/internal/job"
+	"haul/internal/storage"
 	"haul/internal/storage/staging"
 )
 
@@ -25,6 +26,9 @@ func (m *marker) Mark(ctx context.Context, dir string) (job.Marker, error) {
 	replies, err := m.client.exchange(ctx, "MKD "+file, "CWD "+file)
 	if err == nil && !replies[1].ok() { // MKD is refused if it was repeated after a lost connection.
 		err = replies[0].err()
+		if exists, listErr := m.dest.dirs.load(ctx, dir); err != nil && exists && listErr != nil {
+			err = storage.ErrDropBox
+		}
 	}
 	return job.Marker{Name: name}, err
 }
