@@ -2,16 +2,21 @@ package session
 
 import (
 	"context"
+	"math"
 	"time"
 )
 
 const (
-	// A session ticks at its usual rates for its first briskSpan, and once it has moved briskBytes.
-	briskSpan, briskBytes = 250 * time.Millisecond, 1 << 20
-	// Otherwise it ticks every quietTick, and every queuedTick while its login waits for an answer.
-	quietTick, queuedTick = 250 * time.Millisecond, time.Second
-	// One that is still quiet after idleSpan ticks half as often.
+	// A session ticks at its usual rates for its first briskSpan.
+	briskSpan = 250 * time.Millisecond
+	// After that it ticks about once for each bytesPerTick that it moves, but at least every quietTick.
+	bytesPerTick, quietTick = 64 << 10, 250 * time.Millisecond
+	// One that is still that quiet after idleSpan ticks half as often.
 	idleSpan = 1500 * time.Millisecond
+	// queuedTick applies while its login waits for an answer.
+	queuedTick = time.Second
+	// rateMemory is the time over which a session's rate is averaged.
+	rateMemory = time.Second
 )
 
 // Ticker times a session's periodic work, such as sampling what its stages wait for.
@@ -33,18 +38,14 @@ func (s *Session) NewTicker(usual time.Duration) *Ticker {
 func (t *Ticker) Wait(ctx context.Context) bool {
 	s, now := t.session, time.Now()
 	var welcomed <-chan struct{}
-	next := t.last.Add(t.usual)
+	next, age := t.last.Add(t.usual), now.Sub(s.meter.started)
+	tick := tickFor(s.meter.recentRate(now), age)
 	switch {
-	case s.meter.moving(), s.inProcess, now.Sub(s.meter.started) < briskSpan && !s.crowded:
+	case age < briskSpan && !s.crowded:
 	case !s.Welcomed():
 		next, welcomed = now.Add(queuedTick), s.welcomed
-	case t.usual < quietTick:
-		// All quiet sessions of a process wake together.
-		tick := quietTick
-		if now.Sub(s.meter.started) > idleSpan {
-			tick *= 2
-		}
-		next = now.Truncate(tick).Add(tick)
+	case t.usual < tick:
+		next = now.Truncate(tick).Add(tick) // So all slow tickers of a process wake together.
 	}
 	t.timer.Reset(next.Sub(now))
 	select {
@@ -57,8 +58,35 @@ func (t *Ticker) Wait(ctx context.Context) bool {
 	return true
 }
 
-func (m *meter) moving() bool {
+// tickFor returns the time between ticks that is enough for a session of some age, which moves so many bytes a second.
+func tickFor(rate float64, age time.Duration) time.Duration {
+	tick := quietTick
+	if age > idleSpan {
+		tick *= 2
+	}
+	for tick > 0 && rate*tick.Seconds() > bytesPerTick {
+		tick /= 2
+	}
+	return tick
+}
+
+// movingAverage turns a running total into its rate over the last rateMemory or so.
+type movingAverage struct {
+	total int64
+	at    time.Time
+	rate  float64
+}
+
+func (a *movingAverage) update(total int64, now time.Time) (rate float64) {
+	faded := math.Exp(-max(now.Sub(a.at).Seconds(), 0) / rateMemory.Seconds())
+	a.rate = a.rate*faded + float64(total-a.total)/rateMemory.Seconds()
+	a.total, a.at = total, now
+	return a.rate
+}
+
+// recentRate is in bytes a second.
+func (m *meter) recentRate(now time.Time) float64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.own.Received+m.peer.Received >= briskBytes
+	return m.recent.update(m.own.Received+m.peer.Received, now)
 }
