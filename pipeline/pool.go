@@ -23,6 +23,8 @@ const (
 
 	// ReservedSlots are a ring's own, so that no job can starve another.
 	ReservedSlots = 4
+	// smallPageSlots are the slots that are taken first. They are all that a tiny job touches, and a huge page would cost it more than it saves.
+	smallPageSlots = 8
 	// MinPoolBytes is the smallest pool, which admits two rings.
 	MinPoolBytes = 4 * ReservedSlots * slotSize
 )
@@ -36,6 +38,12 @@ type Slot struct {
 
 	memory []byte
 	ring   *Ring
+	// The ring's lock guards the rest. batch numbers the batch in which the slot was queued.
+	batch uint64
+	// reserved says that the slot is kept for the lane that takes the start of its batch.
+	// passed counts how often other lanes have passed it over for that reason.
+	reserved bool
+	passed   int
 }
 
 // Body returns all BodySize bytes of the slot.
@@ -86,6 +94,7 @@ func NewPool(bytes int64) (*Pool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("map %d bytes of buffers: %w; raise `ulimit -v`, or give a server less memory", bytes, err)
 	}
+	useHugePages(region[min(smallPageSlots, count)*slotSize:])
 	maxRings := count / 2 / ReservedSlots
 	p := &Pool{
 		region:    region,

@@ -7,10 +7,11 @@ import (
 
 // Reader is one worker's access to the source. Only that worker calls it.
 type Reader interface {
-	// Next waits for a block that is to be read. It returns io.EOF if there will be no more.
-	Next() error
-	// Fill reads that block into a slot, and sets the slot's Len and Tag. A slot that it leaves empty is not sent.
-	Fill(*Slot) error
+	// Next waits for a block that is to be read. It returns io.EOF if there will be no more. To read the
+	// following block in the same request, it calls extend, which reports without waiting whether there is a slot for that too.
+	Next(extend func() bool) error
+	// Fill reads those blocks into one slot each, and sets the slots' Len and Tag. A slot that it leaves empty is not sent.
+	Fill([]*Slot) error
 }
 
 // ReadStage is the first stage. It fills a ring from storage.
@@ -31,23 +32,32 @@ func (r *ReadStage) Run(workers int, newReader func() Reader) error {
 
 func (r *ReadStage) work(reader Reader) error {
 	var scratch []byte
+	var batch []*Slot
+	extend := func() bool {
+		slot := r.Ring.takeAnother()
+		if slot != nil {
+			batch = append(batch, slot)
+		}
+		return slot != nil
+	}
 	for {
 		// The slot comes first, so that a block is chosen only when it can be read at once.
-		slot, err := r.Ring.Take()
+		first, err := r.Ring.Take()
 		if err != nil {
 			return err
 		}
-		if err := reader.Next(); err != nil {
-			slot.Release()
+		batch = append(batch[:0], first)
+		if err := reader.Next(extend); err != nil {
+			releaseAll(batch)
 			return unlessEOF(err)
 		}
 
 		r.Busy.Begin()
-		err = reader.Fill(slot)
-		if err == nil && slot.Len > 0 {
-			r.Put(slot, &scratch)
+		err = reader.Fill(batch)
+		if err == nil {
+			r.Put(&scratch, batch...)
 		} else {
-			slot.Release()
+			releaseAll(batch)
 		}
 		r.Busy.End()
 		if err != nil {
@@ -56,13 +66,27 @@ func (r *ReadStage) work(reader Reader) error {
 	}
 }
 
-// Put compresses a full slot and queues it. Apart from the stage's workers, a source that
-// pushes its data calls it, with slots from Ring.Take. Scratch is the calling goroutine's own buffer.
-func (r *ReadStage) Put(slot *Slot, scratch *[]byte) {
-	if r.Compressor != nil {
-		r.Compressor.compress(slot, scratch)
+// Put compresses a batch and queues it, but for its empty slots, which it releases. Apart from the stage's workers, a
+// source that pushes its data calls it, with slots from Ring.Take. Scratch is the calling goroutine's own buffer.
+func (r *ReadStage) Put(scratch *[]byte, batch ...*Slot) {
+	full := batch[:0]
+	for _, slot := range batch {
+		if slot.Len == 0 {
+			slot.Release()
+			continue
+		}
+		if r.Compressor != nil {
+			r.Compressor.compress(slot, scratch)
+		}
+		full = append(full, slot)
 	}
-	r.Ring.Put(slot)
+	r.Ring.putBatch(full...)
+}
+
+func releaseAll(batch []*Slot) {
+	for _, slot := range batch {
+		slot.Release()
+	}
 }
 
 // unlessEOF returns nil for the orderly end of a stage's input.

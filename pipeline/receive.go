@@ -17,7 +17,7 @@ type Stream interface {
 
 // ReceiveStage is the third stage. It fills a ring from lanes.
 type ReceiveStage struct {
-	Ring     *Ring
+	To       *Gatherer
 	Throttle Throttle
 }
 
@@ -27,14 +27,14 @@ func (r *ReceiveStage) Receive(ctx context.Context, from Stream) error {
 		if err := from.Next(); err != nil {
 			return unlessEOF(err)
 		}
-		slot, err := r.Ring.Take()
+		slot, err := r.To.ring.Take()
 		if err != nil {
 			return err
 		}
 		err = from.Fill(slot)
 		size := slot.Len
 		if size > 0 {
-			r.Ring.Put(slot)
+			r.To.put(slot)
 		} else {
 			slot.Release()
 		}
@@ -48,18 +48,18 @@ func (r *ReceiveStage) Receive(ctx context.Context, from Stream) error {
 // must give the device many slots before their blocks arrive. An Inbox sets the Tag of each
 // block to the lane's id, so that the write stage can name the lane that damaged a block.
 type Inbox struct {
-	Ring *Ring
+	To   *Gatherer
 	Lane uint32
 }
 
 // Take returns an empty slot, and waits while the ring has no room.
-func (i Inbox) Take() (*Slot, error) { return i.Ring.Take() }
+func (i Inbox) Take() (*Slot, error) { return i.To.ring.Take() }
 
 // Put queues a slot that holds one whole block.
 func (i Inbox) Put(slot *Slot) {
 	slot.Tag = uint64(i.Lane)
-	i.Ring.Put(slot)
+	i.To.put(slot)
 }
 
 // Share is the most slots that the ring can hold at present.
-func (i Inbox) Share() int { return i.Ring.Share() }
+func (i Inbox) Share() int { return i.To.ring.Share() }

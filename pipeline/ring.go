@@ -15,6 +15,14 @@ var ErrStopped = errors.New("the pipeline has stopped")
 // sees long runs of requests instead of one for each slot that comes free.
 type Marks struct{ Low, High int }
 
+// maxBatchSlots bounds what a stage's workers hold in batches, to 96 MiB. Beyond it, batches get shorter.
+const maxBatchSlots = 384
+
+// BatchSlots returns how many slots a stage needs, so that each worker can make a request of so many bytes.
+func BatchSlots(workers, request int) int {
+	return min(workers*max(request/Payload, 1), maxBatchSlots)
+}
+
 // Level is the state of a ring at one moment.
 type Level struct {
 	// Queued slots are full and wait for a consumer.
@@ -25,6 +33,9 @@ type Level struct {
 
 // Ring is a circular queue of full slots between two stages. Any number of
 // goroutines may produce and consume.
+//
+// Slots that are queued together form a batch: neighbouring blocks of one
+// file, which storage reads or writes in a single request.
 type Ring struct {
 	pool   *Pool
 	marks  Marks
@@ -36,6 +47,7 @@ type Ring struct {
 	queue      []*Slot
 	head       int
 	queued     int
+	batches    uint64
 	held       int // slots out of the pool: being filled, queued or being consumed
 	waiting    int // producers
 	asleep     bool
@@ -56,10 +68,8 @@ func (r *Ring) Take() (*Slot, error) {
 	defer r.mu.Unlock()
 	for !r.stopped {
 		if !r.asleep {
-			s := r.pool.take(r.held)
+			s := r.borrow()
 			if s != nil {
-				r.held++
-				s.ring, s.Len = r, 0
 				if r.waiting > 0 {
 					r.canTake.Signal() // the pool may have room for the next one too
 				}
@@ -73,12 +83,38 @@ func (r *Ring) Take() (*Slot, error) {
 	return nil, ErrStopped
 }
 
-// Put queues a slot that Take returned.
-func (r *Ring) Put(s *Slot) {
+// takeAnother returns a further slot for a batch, or nil if the pool has none to spare.
+// It ignores the water marks, since the batch has been begun.
+func (r *Ring) takeAnother() *Slot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.queue[(r.head+r.queued)%len(r.queue)] = s
-	r.queued++
+	if r.held >= r.marks.High+maxBatchSlots {
+		return nil
+	}
+	return r.borrow()
+}
+
+func (r *Ring) borrow() *Slot {
+	s := r.pool.take(r.held)
+	if s != nil {
+		r.held++
+		s.ring, s.Len = r, 0
+	}
+	return s
+}
+
+// Put queues a slot that Take returned.
+func (r *Ring) Put(s *Slot) { r.putBatch(s) }
+
+func (r *Ring) putBatch(batch ...*Slot) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.batches++
+	for i, s := range batch {
+		s.batch, s.reserved, s.passed = r.batches, i > 0, 0
+		*r.at(r.queued) = s
+		r.queued++
+	}
 	if r.queued >= r.marks.High {
 		r.asleep = true
 	}
@@ -90,21 +126,70 @@ func (r *Ring) Put(s *Slot) {
 func (r *Ring) Next() (*Slot, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err := r.awaitQueued(); err != nil {
+		return nil, err
+	}
+	defer r.noteConsumed()
+	return r.remove(0), nil
+}
+
+// nextBatch is Next for all slots of the oldest batch, which it appends to into.
+func (r *Ring) nextBatch(into []*Slot) ([]*Slot, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.awaitQueued(); err != nil {
+		return into, err
+	}
+	defer r.noteConsumed()
+	oldest := (*r.at(0)).batch
+	for r.queued > 0 && (*r.at(0)).batch == oldest {
+		into = append(into, r.remove(0))
+	}
+	return into, nil
+}
+
+// nextForLane is Next for a lane whose last slot was of the given batch. It keeps a batch on one lane
+// where it can, so that its blocks arrive together and the receiver can write them in one request.
+// No lane is ever left idle for that, and no slot waits for long for a lane that is slow or dead.
+func (r *Ring) nextForLane(batch uint64) (*Slot, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.awaitQueued(); err != nil {
+		return nil, err
+	}
+	defer r.noteConsumed()
+	for i := range r.queued {
+		s := *r.at(i)
+		if s.batch == batch || !s.reserved || s.passed >= r.marks.High {
+			return r.remove(i), nil
+		}
+		s.passed++
+	}
+	return r.remove(0), nil
+}
+
+func (r *Ring) awaitQueued() error {
 	for r.queued == 0 && !r.stopped && !r.ended {
 		r.canConsume.Wait()
 	}
 	if r.stopped {
-		return nil, ErrStopped
+		return ErrStopped
 	}
 	if r.queued == 0 {
-		return nil, io.EOF
+		return io.EOF
 	}
-	s := r.pop()
+	return nil
+}
+
+// noteConsumed wakes a consumer for what is left, since Put wakes only one, and the producers at the low mark.
+func (r *Ring) noteConsumed() {
+	if r.queued > 0 {
+		r.canConsume.Signal()
+	}
 	if r.asleep && r.queued <= r.marks.Low {
 		r.asleep = false
 		r.canTake.Signal()
 	}
-	return s, nil
 }
 
 // EndInput says that the producers have ended. The consumers then end when they have emptied the ring.
@@ -115,8 +200,15 @@ func (r *Ring) EndInput() {
 	r.canConsume.Broadcast()
 }
 
-func (r *Ring) pop() *Slot {
-	s := r.queue[r.head]
+// at returns the place of the slot that has i slots ahead of it.
+func (r *Ring) at(i int) **Slot { return &r.queue[(r.head+i)%len(r.queue)] }
+
+// remove takes out the slot that has i slots ahead of it, and keeps the order of the others.
+func (r *Ring) remove(i int) *Slot {
+	s := *r.at(i)
+	for ; i > 0; i-- {
+		*r.at(i) = *r.at(i - 1)
+	}
 	r.head = (r.head + 1) % len(r.queue)
 	r.queued--
 	return s
@@ -172,7 +264,7 @@ func (r *Ring) Close() {
 	r.stop()
 	r.mu.Lock()
 	for r.queued > 0 {
-		r.giveBack(r.pop())
+		r.giveBack(r.remove(0))
 	}
 	r.mu.Unlock()
 	r.pool.retire(r)

@@ -197,11 +197,17 @@ func TestSlotsAreAlignedAndCostNoAllocation(t *testing.T) {
 	}
 }
 
-// fillFunc is a Reader, and a Stream, that always has a next block.
+// fillFunc is a Reader that always has a next block, and reads each on its own.
 type fillFunc func(*Slot) error
 
-func (fillFunc) Next() error          { return nil }
-func (f fillFunc) Fill(s *Slot) error { return f(s) }
+func (fillFunc) Next(func() bool) error     { return nil }
+func (f fillFunc) Fill(batch []*Slot) error { return f(batch[0]) }
+
+// streamFunc is a Stream that always has a next block.
+type streamFunc func(*Slot) error
+
+func (streamFunc) Next() error          { return nil }
+func (f streamFunc) Fill(s *Slot) error { return f(s) }
 
 // produce runs a read stage of one worker, and consume a write stage.
 func produce(ring *Ring, fill fillFunc) error {
@@ -209,7 +215,18 @@ func produce(ring *Ring, fill fillFunc) error {
 	return stage.Run(1, func() Reader { return fill })
 }
 
-func consume(ring *Ring, write Writer) error {
+func consume(ring *Ring, write func(*Slot) error) error {
 	stage := WriteStage{Ring: ring, Fail: func(error) {}}
-	return stage.Run(context.Background(), 1, func() Writer { return write })
+	return stage.Run(context.Background(), 1, func() Writer { return eachSlot(write) })
+}
+
+func eachSlot(write func(*Slot) error) Writer {
+	return func(batch []*Slot) error {
+		for _, s := range batch {
+			if err := write(s); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 }

@@ -42,11 +42,13 @@ type SendStage[L Lane] struct {
 // Send is the goroutine of one lane, whose id is not 0. It returns nil once the ring's input has
 // ended and the ring is empty, and ErrStopped if the ring has stopped.
 func (s *SendStage[L]) Send(ctx context.Context, lane L, id uint32) error {
+	var batch uint64
 	for s.Turns == nil || s.Turns.AwaitTurn(lane) {
-		slot, err := s.Ring.Next()
+		slot, err := s.Ring.nextForLane(batch)
 		if err != nil {
 			return unlessEOF(err)
 		}
+		batch = slot.batch
 		if s.Turns != nil && !s.Turns.HasTurn(lane) {
 			// The lane lost its turn while it waited, so another one gets the block.
 			s.Ring.Put(slot)

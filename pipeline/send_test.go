@@ -24,23 +24,30 @@ func (f laneFunc) Send(s *Slot) error {
 	return f(s)
 }
 
-// sliceReader reads the blocks of a slice that other readers have not taken.
+// sliceReader reads the blocks of a slice that other readers have not taken, up to three in a batch.
 type sliceReader struct {
-	data   []byte
-	taken  *atomic.Int64
-	offset int64
+	data    []byte
+	taken   *atomic.Int64
+	offsets []int64
 }
 
-func (r *sliceReader) Next() error {
-	r.offset = r.taken.Add(Payload) - Payload
-	if r.offset >= int64(len(r.data)) {
+func (r *sliceReader) Next(extend func() bool) error {
+	r.offsets = append(r.offsets[:0], r.taken.Add(Payload)-Payload)
+	if r.offsets[0] >= int64(len(r.data)) {
 		return io.EOF
+	}
+	for len(r.offsets) < 3 && extend() {
+		r.offsets = append(r.offsets, r.taken.Add(Payload)-Payload)
 	}
 	return nil
 }
 
-func (r *sliceReader) Fill(s *Slot) error {
-	s.Len, s.Tag = copy(s.Body()[:Payload], r.data[r.offset:]), uint64(r.offset)
+// Fill leaves the slots empty that lie behind the end.
+func (r *sliceReader) Fill(batch []*Slot) error {
+	for i, s := range batch {
+		offset := min(r.offsets[i], int64(len(r.data)))
+		s.Len, s.Tag = copy(s.Body()[:Payload], r.data[offset:]), uint64(offset)
+	}
 	return nil
 }
 
@@ -83,7 +90,7 @@ func TestBlocksPassThroughAllStages(t *testing.T) {
 	}
 	read := ReadStage{Ring: out, Compressor: NewCompressor(out), Fail: report}
 	send := SendStage[*framedConn]{Ring: out}
-	receive := ReceiveStage{Ring: in}
+	receive := ReceiveStage{To: Ungathered(in)}
 	write := WriteStage{Ring: in, Fail: report}
 
 	var lanes, writers sync.WaitGroup
@@ -98,11 +105,11 @@ func TestBlocksPassThroughAllStages(t *testing.T) {
 	writers.Go(func() {
 		report(write.Run(t.Context(), 3, func() Writer {
 			var scratch []byte
-			return func(s *Slot) error {
+			return eachSlot(func(s *Slot) error {
 				block, err := Expand(s.Body()[:s.Len], &scratch)
 				copy(dest[s.Tag:], block)
 				return err
-			}
+			})
 		}))
 	})
 	var taken atomic.Int64
@@ -125,8 +132,8 @@ func TestBlocksPassThroughAllStages(t *testing.T) {
 func TestWhatArrivedBeforeAStreamFailedIsWritten(t *testing.T) {
 	ring := testRing(t.Context(), t, testPool(t, 16), Marks{Low: 1, High: 4})
 	defer ring.Close()
-	receive := ReceiveStage{Ring: ring}
-	err := receive.Receive(t.Context(), fillFunc(func(s *Slot) error {
+	receive := ReceiveStage{To: Ungathered(ring)}
+	err := receive.Receive(t.Context(), streamFunc(func(s *Slot) error {
 		s.Len = copy(s.Body(), "half")
 		return io.ErrUnexpectedEOF
 	}))
@@ -174,7 +181,7 @@ func (l *lostTurn) HasTurn(laneFunc) bool {
 func TestALaneThatLosesItsTurnGivesItsBlockBack(t *testing.T) {
 	ring := testRing(t.Context(), t, testPool(t, 16), Marks{Low: 1, High: 2})
 	defer ring.Close()
-	inbox := Inbox{Ring: ring, Lane: 7}
+	inbox := Inbox{To: Ungathered(ring), Lane: 7}
 	slot, _ := inbox.Take()
 	inbox.Put(slot)
 	send := SendStage[laneFunc]{Ring: ring, Turns: new(lostTurn)}

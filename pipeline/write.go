@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Writer stores the block in a slot, and must not keep the slot. Only one worker calls it.
-type Writer func(*Slot) error
+// Writer stores the blocks of a batch, and must not keep their slots. Only one worker calls it.
+type Writer func([]*Slot) error
 
 // WriteStage is the last stage. It empties a ring into storage.
 type WriteStage struct {
@@ -33,20 +33,24 @@ func (w *WriteStage) Run(ctx context.Context, workers int, newWriter func() Writ
 }
 
 func (w *WriteStage) work(ctx context.Context, write Writer) error {
+	var batch []*Slot
 	for {
-		slot, err := w.Ring.Next()
+		var err error
+		batch, err = w.Ring.nextBatch(batch[:0])
 		if err != nil {
 			return unlessEOF(err)
 		}
-		err = w.Throttle.Wait(ctx, slot.Len)
+		for i := 0; i < len(batch) && err == nil; i++ {
+			err = w.Throttle.Wait(ctx, batch[i].Len)
+		}
 		if err == nil {
 			w.noteProgress()
 			w.Busy.Begin()
-			err = write(slot)
+			err = write(batch)
 			w.noteProgress()
 			w.Busy.End()
 		}
-		slot.Release()
+		releaseAll(batch)
 		if err != nil {
 			return err
 		}

@@ -37,11 +37,14 @@ type acknowledger struct {
 	toldDamage bool
 }
 
-func (a *acknowledger) blockWritten(seq uint64) error {
+func (a *acknowledger) blocksWritten(seqs []uint64) error {
+	if len(seqs) == 0 {
+		return nil
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.blocks = append(a.blocks, seq)
-	a.written++
+	a.blocks = append(a.blocks, seqs...)
+	a.written += int64(len(seqs))
 	a.damaged = 0
 	a.window.Due.Raise()
 	if len(a.blocks) > maxUnsentAcks {

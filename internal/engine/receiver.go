@@ -214,12 +214,15 @@ func (r *receiver) startDataStages(ctx context.Context) {
 	if env.Space != nil {
 		env.Space.WhenFull(func() bool { return env.room.AwaitReplacements(ctx) })
 	}
-	r.all.start(1, func(ctx context.Context) error { return r.acks.run(ctx, env.job.marks().High+workers) })
+	inWorkers := pipeline.BatchSlots(workers, r.requestSize())
+	r.all.start(1, func(ctx context.Context) error { return r.acks.run(ctx, env.job.marks().High+inWorkers) })
 	r.all.start(1, env.sendAnswers)
 	r.all.start(workers, env.hasher.tasks.Run)
 	r.all.start(1, func(ctx context.Context) error {
-		env.Session.UseLanes(ctx, session.Stage{Ring: ring, Workers: workers}, func(lane session.Lane) {
-			r.acks.laneEnded(lane.ID, lane.Receive(pipeline.Inbox{Ring: ring, Lane: lane.ID}))
+		gatherer := pipeline.NewGatherer(ring, r.requestSize(), wire.PlaceOf)
+		defer gatherer.Flush()
+		env.Session.UseLanes(ctx, session.Stage{Ring: ring, Workers: inWorkers}, func(lane session.Lane) {
+			r.acks.laneEnded(lane.ID, lane.Receive(pipeline.Inbox{To: gatherer, Lane: lane.ID}))
 		})
 		return nil
 	})
@@ -232,6 +235,14 @@ func (r *receiver) startDataStages(ctx context.Context) {
 	if env.streams != nil {
 		r.all.start(env.streams.workers(), env.streams.tasks.Run)
 	}
+}
+
+// requestSize is how much of a file is gathered for one write. A compressed block does not show where it belongs.
+func (r *receiver) requestSize() int {
+	if r.env.Spec.Compress {
+		return 0
+	}
+	return r.env.Dest.Caps().Request
 }
 
 // maintain does what the files under way need once a second.

@@ -81,7 +81,10 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 	all.start(1, func(context.Context) error {
 		return s.reads.Run(readers, func() pipeline.Reader { return s.newReader(ctx) })
 	})
-	all.start(1, func(context.Context) error { s.useLanes(ctx, workers); return nil })
+	all.start(1, func(context.Context) error {
+		s.useLanes(ctx, pipeline.BatchSlots(workers, source.Caps().Request))
+		return nil
+	})
 	all.start(1, func(context.Context) error { j.Session.Pace(ctx); return nil })
 	all.start(1, s.watchLanes)
 	all.wait()
@@ -104,7 +107,7 @@ func newSender(j *Job, source storage.Source, ring *pipeline.Ring) *sender {
 	if j.Spec.Compress {
 		s.reads.Compressor = pipeline.NewCompressor(ring)
 	}
-	s.cutter = newCutter(maxBlock)
+	s.cutter = newCutter(maxBlock, source.Caps().Request)
 	s.flights = pipeline.NewFlights(s.cutter.repeat)
 	s.sends.Credit = s.flights
 	s.lister = &lister{

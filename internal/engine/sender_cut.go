@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 
 	"haul/internal/ranges"
@@ -14,6 +15,8 @@ const minBlock = 32 << 10
 // cutter cuts the wanted ranges into blocks, in the order in which the receiver asked for them.
 type cutter struct {
 	maxBlock int
+	// request is the size and the alignment of the reads that suit the source.
+	request int64
 
 	mu      sync.Mutex
 	stopped bool
@@ -39,18 +42,31 @@ type piece struct {
 	length int
 }
 
-// block is what a reader is to put into one slot. Each reader uses its one block over and over.
+// block is what a reader is to put into one slot.
 type block struct {
 	seq    uint64
 	pieces []piece
 	// origin is nil unless the block is a repeat.
 	origin *pipeline.Repeat[piece]
-	// finished are the files that have nothing left to cut after this block, and never will.
+}
+
+// batch is blocks whose first pieces are neighbours in one file. Each reader uses its one batch over and over.
+type batch struct {
+	blocks []block
+	// finished are the files that have nothing left to cut after this batch, and never will.
 	finished []*outFile
 }
 
-func newCutter(maxBlock int) *cutter {
-	c := &cutter{maxBlock: maxBlock}
+// addBlock appends an empty block, and reuses the memory of an earlier one.
+func (b *batch) addBlock(seq uint64) *block {
+	b.blocks = slices.Grow(b.blocks, 1)[:len(b.blocks)+1]
+	added := &b.blocks[len(b.blocks)-1]
+	*added = block{seq: seq, pieces: added.pieces[:0]}
+	return added
+}
+
+func newCutter(maxBlock, request int) *cutter {
+	c := &cutter{maxBlock: maxBlock, request: int64(max(request, pipeline.Payload))}
 	c.hasWork.L = &c.mu
 	return c
 }
@@ -81,7 +97,8 @@ func (c *cutter) repeat(r *pipeline.Repeat[piece]) {
 
 // next waits for something to read, and describes it in b. The caller must release the file of each piece.
 // Unless lanes is 0, blocks shrink as the work runs out, so that that many lanes finish together.
-func (c *cutter) next(b *block, lanes int) error {
+// It calls extend before it adds a further block, as pipeline.Reader describes.
+func (c *cutter) next(b *batch, lanes int, extend func() bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for !c.stopped && len(c.repeats) == 0 && len(c.queue) == 0 {
@@ -90,19 +107,37 @@ func (c *cutter) next(b *block, lanes int) error {
 	if c.stopped {
 		return pipeline.ErrStopped
 	}
-	c.lastSeq++
-	*b = block{seq: c.lastSeq, pieces: b.pieces[:0], finished: b.finished[:0]}
+	defer c.wakeReader()
+	b.blocks, b.finished = b.blocks[:0], b.finished[:0]
 	if len(c.repeats) > 0 {
-		b.origin, c.repeats = c.repeats[0], c.repeats[1:]
-		b.pieces = append(b.pieces, b.origin.Pieces...)
-		for _, p := range b.pieces {
-			p.file.retain()
-		}
-	} else {
-		c.cut(b, c.blockSize(lanes))
+		c.takeRepeat(b)
+		return nil
 	}
-	c.wakeReader()
+	last := c.cut(b, c.blockSize(lanes))
+	for c.continues(last) && extend() {
+		last = c.cutNeighbour(b, c.blockSize(lanes))
+	}
 	return nil
+}
+
+func (c *cutter) takeRepeat(b *batch) {
+	c.lastSeq++
+	repeated := b.addBlock(c.lastSeq)
+	repeated.origin, c.repeats = c.repeats[0], c.repeats[1:]
+	repeated.pieces = append(repeated.pieces, repeated.origin.Pieces...)
+	for _, p := range repeated.pieces {
+		p.file.retain()
+	}
+}
+
+// continues reports whether the next bytes to be cut follow a block directly, and belong to the same request.
+func (c *cutter) continues(last *block) bool {
+	if len(last.pieces) != 1 || len(c.queue) == 0 {
+		return false
+	}
+	p := last.pieces[0]
+	end := p.offset + int64(p.length)
+	return c.queue[0] == p.file && p.file.uncut[0].Start == end && end%pipeline.Payload == 0 && end%c.request != 0
 }
 
 // wakeReader wakes one reader if there is work, and that one wakes the next. The caller holds mu.
@@ -121,36 +156,67 @@ func (c *cutter) blockSize(lanes int) int {
 }
 
 // cut takes one range of a large file, or as many small files as fit whole.
-func (c *cutter) cut(b *block, room int) {
-	for len(c.queue) > 0 && len(b.pieces) < wire.MaxPieces {
+func (c *cutter) cut(b *batch, room int) *block {
+	c.lastSeq++
+	into := b.addBlock(c.lastSeq)
+	for len(c.queue) > 0 && len(into.pieces) < wire.MaxPieces {
 		f := c.queue[0]
-		if !f.cancelled.Load() {
-			next := &f.uncut[0]
-			if next.Len() > int64(room) && len(b.pieces) > 0 {
-				return
-			}
-			length := int(min(next.Len(), int64(room)))
-			f.retain()
-			b.pieces = append(b.pieces, piece{f, next.Start, length})
-			room -= length
-			c.uncutBytes -= int64(length)
-			next.Start += int64(length)
-			if next.Len() == 0 {
-				f.uncut = f.uncut[1:]
-			}
-			if len(f.uncut) > 0 {
-				continue
-			}
+		if f.cancelled.Load() {
+			c.dequeue(b)
+			continue
 		}
-		c.uncutBytes -= f.uncut.Len()
-		f.uncut = nil
-		c.queue[0] = nil
-		c.queue = c.queue[1:]
-		if f.answered.Load() {
-			b.finished = append(b.finished, f)
+		if f.uncut[0].Len() > int64(room) && len(into.pieces) > 0 {
+			break
 		}
-		f.release()
+		isWhole := f.uncut[0].Len() <= int64(room)
+		room -= c.cutPiece(b, into, room)
+		if !isWhole {
+			break
+		}
 	}
+	return into
+}
+
+// cutNeighbour adds a block for which continues has held. It has one piece, even if the file has been cancelled since.
+func (c *cutter) cutNeighbour(b *batch, room int) *block {
+	c.lastSeq++
+	into := b.addBlock(c.lastSeq)
+	c.cutPiece(b, into, room)
+	return into
+}
+
+// cutPiece adds the start of the first range in the queue to a block, and returns its length.
+func (c *cutter) cutPiece(b *batch, into *block, room int) int {
+	f := c.queue[0]
+	next := &f.uncut[0]
+	length := next.Len()
+	if length > int64(room) { // Wherever a range starts, its later blocks are aligned.
+		length = min(int64(room), pipeline.Payload-next.Start%pipeline.Payload)
+	}
+	f.retain()
+	into.pieces = append(into.pieces, piece{f, next.Start, int(length)})
+	c.uncutBytes -= length
+	next.Start += length
+	if next.Len() == 0 {
+		f.uncut = f.uncut[1:]
+	}
+	if len(f.uncut) == 0 {
+		c.dequeue(b)
+	}
+	return int(length)
+}
+
+// dequeue drops the first file of the queue, with any ranges that it has left.
+func (c *cutter) dequeue(b *batch) {
+	f := c.queue[0]
+	c.uncutBytes -= f.uncut.Len()
+	f.uncut = nil
+	c.queue[0] = nil
+	c.queue = c.queue[1:]
+	if f.answered.Load() {
+		b.finished = append(b.finished, f)
+	}
+	f.release()
 }
 
 // newSeq numbers a block that the cutter has not cut.

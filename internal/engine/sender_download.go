@@ -65,7 +65,7 @@ func (d *downloader) download(ctx context.Context, from storage.Reader, f *outFi
 		table.Seq, table.Pieces[0] = s.cutter.newSeq(), wire.Piece{File: f.id, Offset: read.offset, Length: read.length}
 		slot.Len, slot.Tag = table.Seal(slot.Body()), table.Seq
 		s.flights.Add(table.Seq, []piece{read}, nil)
-		s.reads.Put(slot, &scratch)
+		s.reads.Put(&scratch, slot)
 		slot = nil
 	}
 	err := from.(storage.Downloader).Download(ctx, within, func(data io.Reader, offset int64) (_ int, err error) {

@@ -2,76 +2,17 @@ package engine
 
 import (
 	"context"
-	"errors"
 
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/storage"
 	"haul/internal/wire"
-	"haul/pipeline"
 )
 
 // writeStage writes ranges into the files of the table, and seals each file that is complete.
 type writeStage struct {
 	env  *Receiving
 	acks *acknowledger
-}
-
-// newWorker returns the function with which one goroutine empties slots.
-func (w *writeStage) newWorker(ctx context.Context) pipeline.Writer {
-	var block wire.Block
-	var claims []rangeClaim
-	var scratch []byte
-	return func(slot *pipeline.Slot) (err error) {
-		data := slot.Body()[:slot.Len]
-		if w.env.Spec.Compress {
-			data, err = pipeline.Expand(data, &scratch)
-		}
-		if err == nil {
-			err = block.Open(data)
-		}
-		if errors.Is(err, wire.ErrChecksum) || errors.Is(err, pipeline.ErrCorrupt) {
-			// Nothing in the block can be trusted, not even its number. Ending
-			// its lane makes the sender repeat all that it had on there.
-			w.env.Session.CloseLane(uint32(slot.Tag))
-			w.acks.laneEnded(uint32(slot.Tag), wire.ErrChecksum)
-			return nil
-		}
-		if err != nil || block.Job != w.env.Spec.ID {
-			return err
-		}
-
-		shrunk := min(float64(slot.Len)/float64(len(data)), 1)
-		claims, err = w.env.table.claimBlock(claims[:0], block.Pieces, shrunk)
-		if err != nil {
-			return err
-		}
-		for i, p := range block.Pieces {
-			if err := errors.Join(ctx.Err(), w.writePiece(ctx, claims[i], p, data[:p.Carried()])); err != nil {
-				return err
-			}
-			data = data[p.Carried():]
-		}
-		return w.acks.blockWritten(block.Seq)
-	}
-}
-
-func (w *writeStage) writePiece(ctx context.Context, c rangeClaim, p wire.Piece, data []byte) error {
-	if c.fresh > 0 && p.Offset == 0 && !p.Zero {
-		w.env.publisher.Head(c.file, data)
-		c.file.sawHead.Store(true)
-	}
-	if c.fresh > 0 && c.file.feed != nil {
-		c.file.feed.Put(data, p.Offset)
-		return nil
-	}
-	return w.write(ctx, c, func(to storage.Writer) error {
-		if p.Zero {
-			return to.Zero(ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
-		}
-		_, err := to.WriteAt(data, p.Offset)
-		return err
-	})
 }
 
 // fill counts a range as arrived although its data has not crossed, and has put write it.

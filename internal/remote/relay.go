@@ -115,7 +115,7 @@ func (r *Relay) receiveLane(lane session.Lane) {
 	r.mu.Lock()
 	r.inbound[lane.ID] = true
 	r.mu.Unlock()
-	_ = lane.Receive(pipeline.Inbox{Ring: r.ring, Lane: lane.ID}) // However it ends, the sender repeats its blocks.
+	_ = lane.Receive(pipeline.Inbox{To: pipeline.Ungathered(r.ring), Lane: lane.ID}) // However it ends, the sender repeats its blocks.
 	r.mu.Lock()
 	delete(r.inbound, lane.ID)
 	r.mu.Unlock()

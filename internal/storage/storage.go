@@ -32,7 +32,9 @@ import (
 type Caps struct {
 	// IO is how many reads or writes should be in flight at once. It is at least 1.
 	IO int
-	// Metadata is the same for lookups, and for making and removing names.
+	// Request is the size and the alignment of the reads or writes that suit it best, or 0 if it has no preference.
+	Request int
+	// Metadata is the same as IO for lookups, and for making and removing names.
 	Metadata int
 	// Durable says that all which has been committed or synced is on stable storage.
 	// It becomes false during a job if the storage turns out to be unable to sync.

@@ -76,6 +76,31 @@ func (b *Block) Seal(body []byte) int {
 	return len(append(out, sum[:]...))
 }
 
+// PlaceOf says where the first piece of a block claims to belong, without checking the block.
+func PlaceOf(slot *pipeline.Slot) (place pipeline.Place, known bool) {
+	body := slot.Body()[:slot.Len]
+	if len(body) < footerSize {
+		return place, false
+	}
+	count := int64(binary.BigEndian.Uint32(body[len(body)-footerSize+16:]))
+	table := int64(len(body)-footerSize) - count*pieceSize
+	if count == 0 || table < 0 {
+		return place, false
+	}
+	first := decodePiece(body[table:])
+	return pipeline.Place{File: first.File, Offset: first.Offset, Length: int64(first.Length)}, first.Offset >= 0
+}
+
+func decodePiece(row []byte) Piece {
+	length := binary.BigEndian.Uint32(row[16:])
+	return Piece{
+		File:   binary.BigEndian.Uint64(row),
+		Offset: int64(binary.BigEndian.Uint64(row[8:])),
+		Length: int(length &^ zeroFlag),
+		Zero:   length&zeroFlag != 0,
+	}
+}
+
 // Open checks a block and reads its description into b, reusing b.Pieces.
 func (b *Block) Open(body []byte) error {
 	if len(body) < footerSize {
@@ -94,12 +119,7 @@ func (b *Block) Open(body []byte) error {
 	}
 	b.Pieces = b.Pieces[:0]
 	for table := body[data : len(body)-footerSize]; len(table) > 0; table = table[pieceSize:] {
-		p := Piece{
-			File:   binary.BigEndian.Uint64(table),
-			Offset: int64(binary.BigEndian.Uint64(table[8:])),
-			Length: int(binary.BigEndian.Uint32(table[16:]) &^ zeroFlag),
-			Zero:   binary.BigEndian.Uint32(table[16:])&zeroFlag != 0,
-		}
+		p := decodePiece(table)
 		data -= int64(p.Carried())
 		if p.Offset < 0 || p.Length == 0 {
 			return job.Violation("a piece has offset %d and length %d", p.Offset, p.Length)

@@ -132,7 +132,7 @@ type fileReader struct {
 	block  ranges.Range
 }
 
-func (r *fileReader) Next() error {
+func (r *fileReader) Next(func() bool) error {
 	r.unread.mu.Lock()
 	defer r.unread.mu.Unlock()
 	if len(r.unread.ranges) == 0 {
@@ -144,7 +144,8 @@ func (r *fileReader) Next() error {
 	return nil
 }
 
-func (r *fileReader) Fill(s *pipeline.Slot) error {
+func (r *fileReader) Fill(batch []*pipeline.Slot) error {
+	s := batch[0]
 	s.Len, s.Tag = int(r.block.Len()), uint64(r.block.Start)
 	_, err := r.file.ReadAt(s.Body()[:s.Len], r.base+r.block.Start)
 	return err

@@ -117,9 +117,12 @@ func (r *receiver) receive(ctx context.Context, fail func(error)) error {
 
 // runUpload joins a receive stage to a write stage of so many workers.
 func (r *receiver) runUpload(ctx context.Context, fail func(error), workers int, receive func(*pipeline.ReceiveStage) error) error {
-	store := func(s *pipeline.Slot) error { return r.file.WriteAt(s.Body()[:s.Len], int64(s.Tag)) }
+	store := func(batch []*pipeline.Slot) error {
+		s := batch[0]
+		return r.file.WriteAt(s.Body()[:s.Len], int64(s.Tag))
+	}
 	produce := func(ring *pipeline.Ring) error {
-		return receive(&pipeline.ReceiveStage{Ring: ring, Throttle: pipeline.Throttle{Shared: r.transfers.session.Throttle}})
+		return receive(&pipeline.ReceiveStage{To: pipeline.Ungathered(ring), Throttle: pipeline.Throttle{Shared: r.transfers.session.Throttle}})
 	}
 	consume := func(ring *pipeline.Ring, stop func(error)) error {
 		stage := pipeline.WriteStage{Ring: ring, Fail: stop}

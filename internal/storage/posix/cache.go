@@ -16,6 +16,8 @@ const (
 // coldFile steers the cache for a large file that was not in it. A nil one does nothing.
 type coldFile struct {
 	fd int
+	// sample is the offset of the page that was looked for, which may have brought it into the cache.
+	sample int64
 	// step is one more than the number of the furthest step in which a read has begun.
 	step atomic.Int64
 }
@@ -26,7 +28,7 @@ func watchCache(fd int, size int64) *coldFile {
 	if size < largeFile || !isCold(fd, size/2) {
 		return nil
 	}
-	return &coldFile{fd: fd}
+	return &coldFile{fd: fd, sample: size / 2}
 }
 
 // reading is called ahead of a read. The kernel's own read-ahead loses track of several readers.
@@ -45,12 +47,16 @@ func (c *coldFile) reading(offset int64) {
 	}
 	readAhead(c.fd, from*readStep, (step+stepsAhead-from)*readStep)
 	if passed := step - stepsBehind; passed > 0 {
-		dropCachedBelow(c.fd, passed*readStep)
+		dropCachedRange(c.fd, 0, passed*readStep)
 	}
 }
 
 func (c *coldFile) close() {
-	if c != nil {
+	switch {
+	case c == nil:
+	case c.step.Load() > 0:
 		dropCached(c.fd)
+	default:
+		dropCachedRange(c.fd, c.sample/pageSize*pageSize, pageSize)
 	}
 }

@@ -36,8 +36,15 @@ func (c storageClass) metadataParallelism() int {
 	return c.parallelism()
 }
 
+// leastRequest is the size of request from which a disk's cost for each one no longer counts.
+const leastRequest = 1 << 20
+
 func (c storageClass) caps() storage.Caps {
-	return storage.Caps{IO: c.parallelism(), Metadata: c.metadataParallelism()}
+	caps := storage.Caps{IO: c.parallelism(), Metadata: c.metadataParallelism()}
+	if c != memoryStorage {
+		caps.Request = leastRequest
+	}
+	return caps
 }
 
 // fileSystem is what is known about a type of file system. The zero value suits one that is unknown.
@@ -57,6 +64,8 @@ type fileSystem struct {
 	inventsInodes bool
 	// compresses says that a file may fit into less free space than its size.
 	compresses bool
+	// cachesToCompress says that only what is written through the cache may be compressed.
+	cachesToCompress bool
 	// alwaysOnline says that a file without blocks is sparse or compressed, and never on tape.
 	alwaysOnline bool
 	// inlineSize is the largest file that may be kept in its inode, and so have no blocks.

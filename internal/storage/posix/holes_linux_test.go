@@ -17,7 +17,7 @@ func TestZerosAreWrittenOnlyOverStaleData(t *testing.T) {
 	staged, _ := rerun.Optional().Resumer.Resume(t.Context(), e)
 	defer staged.Discard()
 	f, got := staged.(*stagedFile), make([]byte, e.Size)
-	check.Must(t, f.writing(func() error { return f.writeZeros(ranges.Range{End: e.Size}) }))
+	check.Must(t, f.writing(cachedIO, func() error { return f.writeZeros(ranges.Range{End: e.Size}) }))
 	check.Must(t, readFull(f.fd, got, 0))
 	if !storage.IsZero(got) || f.written.Load() != minResumable {
 		t.Errorf("it wrote %d bytes, and all being zero is %v", f.written.Load(), storage.IsZero(got))

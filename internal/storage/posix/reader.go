@@ -22,6 +22,8 @@ type fileReader struct {
 	end    string
 	// cold is nil unless the file is large and was not in the page cache.
 	cold *coldFile
+	// direct serves ReadBatch.
+	direct directFile
 
 	// isSource says that the reader looks for hidden writers. How it does so depends on maps.
 	isSource bool
@@ -50,6 +52,8 @@ func newFileReader(fd int, version *storage.Info, class storageClass, end string
 type sourceReaders struct {
 	// fileSystems maps a device to its fileSystem, so that a file costs no question to its storage.
 	fileSystems sync.Map
+	// choosers maps a device to the modeChooser for its reads.
+	choosers sync.Map
 }
 
 // open takes over fd, and returns a reader that fails unless the file stays at that version.
@@ -62,6 +66,10 @@ func (s *sourceReaders) open(fd int, version *storage.Info, end string) *fileRea
 	}
 	r := newFileReader(fd, version, fs.class, end)
 	r.isSource, r.maps = true, fs.maps
+	if fs.class != memoryStorage && version.Size >= largeFile {
+		chooser, _ := s.choosers.LoadOrStore(version.ID.Device, new(modeChooser))
+		r.direct.chooser = chooser.(*modeChooser)
+	}
 	return r
 }
 
@@ -96,15 +104,22 @@ func (r *fileReader) ReadQuickly(p []byte, offset int64) (int, error) {
 func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (storage.Info, error)) (int, error) {
 	r.exposeWrites()
 	r.cold.reading(offset)
-	err := r.fill(p, offset)
-	now, statErr := stat(r.fd)
-	if isChange(err) || isErrno(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.SameVersion(&now)) {
-		return 0, storage.ErrChanged
-	}
-	if err := errors.Join(err, statErr); err != nil {
-		return 0, explain(r.end, r.version.Path, "read", err)
+	if err := r.checkVersion(r.fill(p, offset), stat); err != nil {
+		return 0, err
 	}
 	return len(p), nil
+}
+
+// checkVersion follows a read that has ended with err, and returns the error for the caller.
+func (r *fileReader) checkVersion(err error, stat func(fd int) (storage.Info, error)) error {
+	now, statErr := stat(r.fd)
+	if isChange(err) || isErrno(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.SameVersion(&now)) {
+		return storage.ErrChanged
+	}
+	if err := errors.Join(err, statErr); err != nil {
+		return explain(r.end, r.version.Path, "read", err)
+	}
+	return nil
 }
 
 // exposeWrites runs once, ahead of the first read. After it, whatever a writer does either moves the file's
@@ -145,6 +160,7 @@ func (s *sharedStat) stat(fd int) (storage.Info, error) {
 
 func (r *fileReader) Close() error {
 	r.cold.close()
+	r.direct.close()
 	closeQuietly(r.fd)
 	return nil
 }

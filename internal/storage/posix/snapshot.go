@@ -153,11 +153,18 @@ func (r *fileReader) fill(p []byte, offset int64) error {
 	if r.snapshot != nil {
 		return r.snapshot.read(r.fd, r.version.Size, p, offset)
 	}
-	err := readFull(r.fd, p, offset)
-	// A writer may have come since the first read. The file's last block looks for one, unless it is the first too.
-	isLast := offset > 0 && offset+int64(len(p)) == r.version.Size
-	if err != nil || !r.isSource || !isLast {
+	if err := readFull(r.fd, p, offset); err != nil {
 		return err
+	}
+	return r.checkLateWriter(offset, int64(len(p)))
+}
+
+// checkLateWriter follows a read, and fails if a hidden writer has come since the
+// first one. Only the file's last read looks for one, unless it is the first too.
+func (r *fileReader) checkLateWriter(offset, length int64) error {
+	isLast := offset > 0 && offset+length == r.version.Size
+	if !r.isSource || !isLast {
+		return nil
 	}
 	late := findHiddenWriter(r.fd, r.version, r.maps)
 	if late == seenHiddenWriter {

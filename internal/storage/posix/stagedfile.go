@@ -59,6 +59,9 @@ type stagedFile struct {
 	// keepsOpen says that fd is one of the spareDescriptors, and need not be closed between writes.
 	keepsOpen bool
 	discarded bool
+	// direct is open only while keepsOpen is set. lastMode is that of the latest write.
+	direct   directFile
+	lastMode ioMode
 }
 
 // progress is how far a staged file has got. It is safe for concurrent use.
@@ -198,6 +201,7 @@ func (f *stagedFile) close() error {
 	if f.fd < 0 {
 		return nil
 	}
+	f.direct.close()
 	if f.keepsOpen {
 		spareDescriptors().Release(1)
 	}
@@ -227,6 +231,7 @@ func (f *stagedFile) Seal() error {
 func (f *stagedFile) seal() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.direct.close()
 	if f.entry.Kind == job.File {
 		if err := f.extend(); err != nil {
 			return f.tree.fail(f.entry.Path, "write", err)

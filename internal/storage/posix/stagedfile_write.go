@@ -9,21 +9,21 @@ import (
 )
 
 func (f *stagedFile) WriteAt(p []byte, offset int64) (int, error) {
-	if err := f.writing(func() error { return f.write(p, offset) }); err != nil {
+	if err := f.writing(cachedIO, func() error { return f.write(p, offset) }); err != nil {
 		return 0, err
 	}
 	return len(p), nil
 }
 
 // writing calls write while the descriptor is open, and again if space can be made for it.
-func (f *stagedFile) writing(write func() error) error {
+func (f *stagedFile) writing(mode ioMode, write func() error) error {
 	space := &f.tree.space
 	f.writes.Add(1)
 	if space.short.Load() {
 		space.freeAhead(spaceNeeded(f), min(f.entry.Size, writeSpace))
 	}
 	space.small.count(f, 1)
-	writeErr, err := f.writeOnce(write)
+	writeErr, err := f.writeOnce(mode, write)
 	if writeErr != nil {
 		writeErr = space.retryIfFull(f, writeErr, func() error {
 			// The error may be that of an earlier write, as on NFS, which reports it only once.
@@ -31,7 +31,7 @@ func (f *stagedFile) writing(write func() error) error {
 				err = writeErr
 				return nil
 			}
-			writeErr, err = f.writeOnce(write)
+			writeErr, err = f.writeOnce(mode, write)
 			return writeErr
 		})
 	}
@@ -49,12 +49,12 @@ func (f *stagedFile) writing(write func() error) error {
 }
 
 // writeOnce returns the error of write apart from any other.
-func (f *stagedFile) writeOnce(write func() error) (writeErr, err error) {
-	// Only shared storage gets concurrent writes. A local file system takes
-	// one write to a file at a time, and lets the other writers spin for its lock.
-	if f.volume.class == sharedStorage {
+func (f *stagedFile) writeOnce(mode ioMode, write func() error) (writeErr, err error) {
+	// A local file system takes one cached write to a file at a time, and lets the other writers spin for its lock.
+	// Writes of different modes never overlap, since a direct one fails if a page near it is dirtied meanwhile.
+	if mode == directIO || f.volume.class == sharedStorage {
 		f.mu.RLock()
-		if f.keepsOpen && f.progress.err() == nil {
+		if f.keepsOpen && f.lastMode == mode && f.progress.err() == nil {
 			defer f.mu.RUnlock()
 			return write(), nil
 		}
@@ -65,6 +65,7 @@ func (f *stagedFile) writeOnce(write func() error) (writeErr, err error) {
 	if err := cmp.Or(f.progress.err(), f.reopen()); err != nil {
 		return nil, err
 	}
+	f.lastMode = mode
 	if err := write(); err != nil {
 		return err, nil
 	}
@@ -97,6 +98,12 @@ func (f *stagedFile) noteData(offset, size int64) {
 	}
 }
 
+// noteDirectData counts data that has been written round the cache.
+func (f *stagedFile) noteDirectData(offset, size int64) {
+	f.noteFilled(ranges.Range{Start: offset, End: offset + size})
+	f.written.Add(size)
+}
+
 // noteFilled takes a range that now has its contents, be they data or a hole.
 func (f *stagedFile) noteFilled(r ranges.Range) {
 	if f.isResumable() {
@@ -111,7 +118,7 @@ func (f *stagedFile) Zero(r ranges.Range) error {
 		f.noteFilled(r)
 		return nil
 	}
-	return f.writing(func() error {
+	return f.writing(cachedIO, func() error {
 		err := punchHole(f.fd, r)
 		if err != nil {
 			err = f.writeZeros(r)
@@ -146,7 +153,7 @@ func (f *stagedFile) CopyFrom(basis storage.Reader, p []byte, offset int64) erro
 		return f.Zero(ranges.Range{Start: offset, End: offset + int64(len(p))})
 	}
 	old, isFile := basis.(*fileReader)
-	return f.writing(func() error {
+	return f.writing(cachedIO, func() error {
 		if isFile && !f.entry.Sparse {
 			if err := copyRange(old.fd, f.fd, offset, len(p)); err == nil && holdsBytes(f.fd, p, offset) {
 				f.noteData(offset, int64(len(p)))

@@ -39,7 +39,7 @@ func (s *stager) create(e *job.Entry) (*stagedFile, error) {
 		if err := refuseStagingName(dir, name); err != nil {
 			return err
 		}
-		f.volume = s.syncer.volumeOf(dir)
+		f.setVolume(s.syncer.volumeOf(dir))
 		if e.Kind == job.Symlink {
 			f.name = staging.NewName(dir.id, e, staging.LinkSuffix)
 			return ignoringEINTR(func() error { return unix.Symlinkat(e.Target, dir.fd, f.name) })
@@ -68,7 +68,7 @@ func (s *stager) adopt(e *job.Entry, nameIn func(*directory) string) *stagedFile
 	f.resumed = true
 	err := s.tree.change(e.Path, func(dir *directory, _ string) (err error) {
 		f.name, err = adoptStaged(dir, nameIn(dir), s.tree.localEntry(e))
-		f.volume = s.syncer.volumeOf(dir)
+		f.setVolume(s.syncer.volumeOf(dir))
 		return err
 	})
 	if err != nil {

@@ -28,7 +28,7 @@ func fileSystemOf(fd int) fileSystem {
 	case unix.RAMFS_MAGIC:
 		return fileSystem{class: memoryStorage, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
-		return fileSystem{class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true}
+		return fileSystem{class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, cachesToCompress: fs.Type == unix.BTRFS_SUPER_MAGIC}
 	case zfsMagic, unix.BCACHEFS_SUPER_MAGIC:
 		return fileSystem{compresses: true, alwaysOnline: true, showsWriters: true}
 	case unix.OVERLAYFS_SUPER_MAGIC:

@@ -68,6 +68,8 @@ type volume struct {
 	singleSyncs atomic.Int64
 	// pending says that something relies on a sync of the whole volume.
 	pending atomic.Bool
+	// writes picks the mode in which large files are written.
+	writes modeChooser
 }
 
 // claimSingleSync counts one more small file or directory. It returns false if that is better left to a sync of the volume.

@@ -82,9 +82,26 @@ func attrClass(name string) attrKind {
 }
 
 // dropCached makes the next reads of a synced file go to storage.
-func dropCached(fd int) { dropCachedBelow(fd, 0) }
+func dropCached(fd int) { dropCachedRange(fd, 0, 0) }
 
-func dropCachedBelow(fd int, end int64) { _ = unix.Fadvise(fd, 0, end, unix.FADV_DONTNEED) }
+func dropCachedRange(fd int, offset, length int64) {
+	_ = unix.Fadvise(fd, offset, length, unix.FADV_DONTNEED)
+}
+
+// cachedBytes counts what the cache holds of a range. The kernel tells since Linux 6.5, and only to who owns the file or may write it.
+func cachedBytes(fd int, offset, length int64) (cached int64, known bool) {
+	var pages unix.Cachestat_t
+	err := unix.Cachestat(uint(fd), &unix.CachestatRange{Off: uint64(offset), Len: uint64(length)}, &pages, 0)
+	return int64(pages.Cache) * int64(os.Getpagesize()), err == nil
+}
+
+// reopenDirect opens a file again, for direct I/O.
+func reopenDirect(fd, access int) (int, error) { return reopen(fd, access|unix.O_DIRECT) }
+
+// awaitWriteback returns when the storage has a file's cached writes. It does not make them durable.
+func awaitWriteback(fd int) error {
+	return ignoringEINTR(func() error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
+}
 
 // readAhead asks in pieces, as the kernel cuts each request to the device's own limit.
 func readAhead(fd int, offset, length int64) {
@@ -96,6 +113,9 @@ func readAhead(fd int, offset, length int64) {
 
 // isCold reports whether the page at an offset is known not to be cached.
 func isCold(fd int, offset int64) bool {
+	if cached, known := cachedBytes(fd, offset, 1); known {
+		return cached == 0
+	}
 	// A read that may not wait tells any reader, but few network file systems offer one.
 	// It sets the disk going, and a fast one answers in time. The thread's count of reads shows that.
 	runtime.LockOSThread()

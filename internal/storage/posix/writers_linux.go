@@ -22,7 +22,7 @@ func exposeHiddenWrites(fd int) {
 		_, _ = unix.Seek(fd, 0, unix.SEEK_DATA) // unlike a read, it waits for the lock that a write call holds
 	}
 	// A failure to write back is the writer's to learn of, and does not keep the file from being read.
-	_ = ignoringEINTR(func() error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
+	_ = awaitWriteback(fd)
 }
 
 // findHiddenWriter looks for a writer whose stores exposeHiddenWrites cannot bring out. The file's

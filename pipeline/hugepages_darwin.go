@@ -1,0 +1,4 @@
+package pipeline
+
+// useHugePages has no means here.
+func useHugePages([]byte) {}
