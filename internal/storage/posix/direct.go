@@ -9,8 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// errNoDirectIO is a request that has moved nothing, because the file system does not take it in that mode.
+// errNoDirectIO is a request that the file system does not take, or does not finish, in that mode.
 var errNoDirectIO = errors.New("the file system refuses direct I/O")
+
+// maxUnit is the largest alignment that haul keeps. It is also the largest block of XFS.
+const maxUnit = 64 << 10
 
 // directFile is a large file's second descriptor, which goes round the page cache. It is opened
 // at first use. Its owner keeps the first descriptor open meanwhile, and uses that one to sync.
@@ -21,6 +24,8 @@ type directFile struct {
 	opening sync.Once
 	isOpen  bool
 	fd      int
+	// unit is what offsets and lengths must be multiples of. It is at least a page.
+	unit int
 }
 
 // open reports whether the file that is open as cachedFD has a descriptor for direct I/O.
@@ -29,7 +34,8 @@ func (d *directFile) open(cachedFD, access int) bool {
 		return false
 	}
 	d.opening.Do(func() {
-		if !spareDescriptors().TryAcquire(1) {
+		unit, isOffered := directUnit(cachedFD)
+		if !isOffered || !spareDescriptors().TryAcquire(1) {
 			return
 		}
 		fd, err := reopenDirect(cachedFD, access)
@@ -38,7 +44,7 @@ func (d *directFile) open(cachedFD, access int) bool {
 			_ = d.noteRefusal(err) // Whatever the cause, the cache serves this file.
 			return
 		}
-		d.fd, d.isOpen = fd, true
+		d.fd, d.unit, d.isOpen = fd, unit, true
 	})
 	return d.isOpen
 }
@@ -61,65 +67,72 @@ func (d *directFile) noteRefusal(err error) error {
 	return errNoDirectIO
 }
 
-// tailPages are buffers for the last page of a file. Go aligns an object of this size to a page.
-var tailPages = sync.Pool{New: func() any { return new([pageSize]byte) }}
+// tailUnits are buffers for the last unit of a file. Go aligns an object of this size to a page.
+var tailUnits = sync.Pool{New: func() any { return new([maxUnit]byte) }}
 
 // read fills parts that isAligned has accepted. It returns io.ErrUnexpectedEOF if the file ends first.
 func (d *directFile) read(parts [][]byte, offset int64) error {
-	whole, tail := splitTail(parts)
+	if !inUnits(parts, offset, d.unit) {
+		return errNoDirectIO
+	}
+	whole, tail := splitTail(parts, d.unit)
 	wanted := lengthOf(parts)
 	if len(tail) == 0 {
-		return d.move(unix.Preadv, whole, offset, wanted, io.ErrUnexpectedEOF)
+		_, err := d.move(unix.Preadv, whole, offset, wanted, io.ErrUnexpectedEOF)
+		return err
 	}
-	page := tailPages.Get().(*[pageSize]byte)
-	defer tailPages.Put(page)
-	err := d.move(unix.Preadv, append(whole, page[:]), offset, wanted, io.ErrUnexpectedEOF)
-	copy(tail, page[:])
+	last := tailUnits.Get().(*[maxUnit]byte)
+	defer tailUnits.Put(last)
+	_, err := d.move(unix.Preadv, append(whole, last[:d.unit]), offset, wanted, io.ErrUnexpectedEOF)
+	copy(tail, last[:])
 	return err
 }
 
-// write stores whole pages.
-func (d *directFile) write(parts [][]byte, offset int64) error {
-	return d.move(unix.Pwritev, parts, offset, lengthOf(parts), io.ErrShortWrite)
-}
-
 // move calls preadv or pwritev until at least so many bytes have moved. It changes the elements of parts.
-func (d *directFile) move(call func(int, [][]byte, int64) (int, error), parts [][]byte, offset, wanted int64, stuck error) error {
-	for moved := int64(0); moved < wanted; {
+func (d *directFile) move(call func(int, [][]byte, int64) (int, error), parts [][]byte, offset, wanted int64, stuck error) (moved int64, err error) {
+	for moved < wanted {
 		n, err := call(d.fd, parts, offset+moved)
 		switch {
 		case errors.Is(err, unix.EINTR):
 			continue
 		case err != nil:
-			return d.noteRefusal(err)
+			return moved, d.noteRefusal(err)
 		case n == 0:
-			return stuck
+			return moved, stuck
 		}
 		moved += int64(n)
-		if moved < wanted && moved%pageSize != 0 { // The rest is not aligned. The cache tells why it stopped here.
-			return errNoDirectIO
+		if moved < wanted && moved%int64(d.unit) != 0 { // The rest is not aligned. The cache tells why it stopped here.
+			return moved, errNoDirectIO
 		}
 		parts = skipBytes(parts, n)
 	}
-	return nil
+	return moved, nil
 }
 
-// isAligned reports whether a request suits direct I/O: it holds at least one
-// page, and its offset, its buffers and all lengths but the last are multiples of a page.
+// isAligned reports whether a request may suit direct I/O. A file system may ask for larger units than a page.
 func isAligned(parts [][]byte, offset int64) bool {
-	for i, part := range parts {
-		address := uintptr(unsafe.Pointer(unsafe.SliceData(part)))
-		if address%pageSize != 0 || i < len(parts)-1 && len(part)%pageSize != 0 {
+	for _, part := range parts {
+		if uintptr(unsafe.Pointer(unsafe.SliceData(part)))%pageSize != 0 {
 			return false
 		}
 	}
-	return offset%pageSize == 0 && lengthOf(parts) >= pageSize
+	return inUnits(parts, offset, pageSize)
 }
 
-// splitTail returns a new list of the whole pages of aligned parts, and the bytes behind them.
-func splitTail(parts [][]byte) (whole [][]byte, tail []byte) {
+// inUnits reports whether a request holds at least one unit, and its offset and all lengths but the last are whole units.
+func inUnits(parts [][]byte, offset int64, unit int) bool {
+	for i, part := range parts {
+		if i < len(parts)-1 && len(part)%unit != 0 {
+			return false
+		}
+	}
+	return offset%int64(unit) == 0 && lengthOf(parts) >= int64(unit)
+}
+
+// splitTail returns a new list of the whole units of aligned parts, and the bytes behind them.
+func splitTail(parts [][]byte, unit int) (whole [][]byte, tail []byte) {
 	last := parts[len(parts)-1]
-	cut := len(last) - len(last)%pageSize
+	cut := len(last) - len(last)%unit
 	whole = append(make([][]byte, 0, len(parts)+1), parts[:len(parts)-1]...)
 	return append(whole, last[:cut]), last[cut:]
 }

@@ -53,15 +53,14 @@ type stagedFile struct {
 	progress progress
 	journal  journalState
 
-	mu sync.RWMutex
+	mu writeLock
 	// fd is -1 while the file is closed.
 	fd int
 	// keepsOpen says that fd is one of the spareDescriptors, and need not be closed between writes.
 	keepsOpen bool
 	discarded bool
-	// direct is open only while keepsOpen is set. lastMode is that of the latest write.
-	direct   directFile
-	lastMode ioMode
+	// direct is open only while keepsOpen is set.
+	direct directFile
 }
 
 // progress is how far a staged file has got. It is safe for concurrent use.

@@ -2,7 +2,6 @@ package posix
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -13,60 +12,31 @@ import (
 // setVolume says where the file lies, and so whether it may be written by direct I/O.
 func (f *stagedFile) setVolume(v *volume) {
 	f.volume = v
-	if v.class != memoryStorage && !v.cachesToCompress && f.entry.Size >= largeFile {
+	if v.writesDirectly() && f.entry.Size >= largeFile {
 		f.direct.chooser = &v.writes
 	}
 }
 
-// WriteBatch writes to a large file by direct I/O, unless the cache has proved faster.
+// WriteBatch leaves a sparse file's pages of zeros to WriteAt, which skips them.
 func (f *stagedFile) WriteBatch(parts [][]byte, offset int64) error {
-	chooser := f.direct.chooser
-	if chooser == nil || !isAligned(parts, offset) || f.entry.Sparse && hasZeroPage(parts) {
+	if f.entry.Sparse && hasZeroPage(parts) {
 		return storage.EachPart(parts, offset, f.WriteAt)
 	}
-	mode := chooser.begin()
-	err := f.writeIn(mode, parts, offset)
-	trialEnded := chooser.end(mode, lengthOf(parts))
-	if !trialEnded {
-		return err
-	}
-	defer chooser.judgeTrial()
-	if err != nil {
-		return err
-	}
-	return f.awaitWriteback()
+	return f.direct.writeBatch(f, parts, offset)
 }
 
-func (f *stagedFile) writeIn(mode ioMode, parts [][]byte, offset int64) error {
-	if mode == cachedIO {
-		return storage.EachPart(parts, offset, f.WriteAt)
-	}
-	whole, tail := splitTail(parts)
-	length := lengthOf(whole)
-	isWritten := false
-	err := f.writing(directIO, func() error {
-		if !f.keepsOpen || !f.direct.open(f.fd, unix.O_WRONLY) {
+func (f *stagedFile) writeDirect(parts [][]byte, offset int64) (stored int64, err error) {
+	err = f.writing(directIO, func() (err error) {
+		if !f.keepsOpen {
 			return nil
 		}
-		err := f.direct.write(slices.Clone(whole), offset)
-		if errors.Is(err, errNoDirectIO) {
-			return nil
-		}
-		isWritten = err == nil
-		if isWritten {
-			f.noteDirectData(offset, length)
+		stored, err = f.direct.write(f.fd, parts, offset)
+		if err == nil && stored > 0 {
+			f.noteDirectData(offset, stored)
 		}
 		return err
 	})
-	switch {
-	case err != nil:
-		return err
-	case !isWritten:
-		return storage.EachPart(parts, offset, f.WriteAt)
-	case len(tail) > 0:
-		_, err = f.WriteAt(tail, offset+length)
-	}
-	return err
+	return stored, err
 }
 
 // awaitWriteback fails the file if a cached write has not reached storage, since a later sync would not report that again.
@@ -77,7 +47,7 @@ func (f *stagedFile) awaitWriteback() error {
 		return nil
 	}
 	err := awaitWriteback(f.fd)
-	if isRefusal(err) {
+	if err == nil || isErrno(err, unix.EINVAL, unix.ENOSYS, unix.ESPIPE) { // NFS may fail a write with any other refusal.
 		return nil
 	}
 	err = f.tree.fail(f.entry.Path, "flush", err)

@@ -50,22 +50,19 @@ func (f *stagedFile) writing(mode ioMode, write func() error) error {
 
 // writeOnce returns the error of write apart from any other.
 func (f *stagedFile) writeOnce(mode ioMode, write func() error) (writeErr, err error) {
-	// A local file system takes one cached write to a file at a time, and lets the other writers spin for its lock.
-	// Writes of different modes never overlap, since a direct one fails if a page near it is dirtied meanwhile.
-	if mode == directIO || f.volume.class == sharedStorage {
-		f.mu.RLock()
-		if f.keepsOpen && f.lastMode == mode && f.progress.err() == nil {
+	isShared := f.mu.share(mode, f.volume.class)
+	if isShared {
+		if f.keepsOpen && f.progress.err() == nil {
 			defer f.mu.RUnlock()
 			return write(), nil
 		}
 		f.mu.RUnlock()
 	}
-	f.mu.Lock()
+	f.mu.exclude(mode)
 	defer f.mu.Unlock()
 	if err := cmp.Or(f.progress.err(), f.reopen()); err != nil {
 		return nil, err
 	}
-	f.lastMode = mode
 	if err := write(); err != nil {
 		return err, nil
 	}

@@ -59,6 +59,7 @@ func dropCached(int) {}
 
 // These have other ways here, and their callers do without.
 func allocate(int, int64) error            { return unix.ENOTSUP }
+func allocateAhead(int, int64) error       { return unix.ENOTSUP }
 func punchHole(int, ranges.Range) error    { return unix.ENOTSUP }
 func copyRange(int, int, int64, int) error { return unix.ENOTSUP }
 
@@ -78,6 +79,7 @@ func exposeHiddenWrites(int) {}
 
 func dropCachedRange(int, int64, int64)           {}
 func cachedBytes(int, int64, int64) (int64, bool) { return 0, false }
+func directUnit(int) (int, bool)                  { return 0, false }
 func reopenDirect(int, int) (int, error)          { return -1, unix.ENOTSUP }
 func awaitWriteback(int) error                    { return nil }
 func readAhead(int, int64, int64)                 {}

@@ -98,6 +98,17 @@ func cachedBytes(fd int, offset, length int64) (cached int64, known bool) {
 // reopenDirect opens a file again, for direct I/O.
 func reopenDirect(fd, access int) (int, error) { return reopen(fd, access|unix.O_DIRECT) }
 
+// directUnit returns the alignment that direct I/O on a file needs. Many file systems do not tell, and none does before Linux 6.1.
+func directUnit(fd int) (unit int, isOffered bool) {
+	var x unix.Statx_t
+	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_DIOALIGN, &x)
+	if err != nil || x.Mask&unix.STATX_DIOALIGN == 0 {
+		return os.Getpagesize(), true
+	}
+	unit = max(os.Getpagesize(), int(x.Dio_offset_align))
+	return unit, x.Dio_offset_align != 0 && unit <= maxUnit && x.Dio_mem_align <= pageSize
+}
+
 // awaitWriteback returns when the storage has a file's cached writes. It does not make them durable.
 func awaitWriteback(fd int) error {
 	return ignoringEINTR(func() error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
@@ -144,6 +155,11 @@ func blocksRead() int64 {
 
 func allocate(fd int, size int64) error {
 	return ignoringEINTR(func() error { return unix.Fallocate(fd, 0, 0, size) })
+}
+
+// allocateAhead is allocate, but leaves the file's size as it is.
+func allocateAhead(fd int, size int64) error {
+	return ignoringEINTR(func() error { return unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, 0, size) })
 }
 
 func punchHole(fd int, r ranges.Range) error {
