@@ -15,10 +15,12 @@ const (
 )
 
 const (
-	// A rate is measured over a window, which ends after so many bytes or so much time.
-	windowBytes, windowTime = 64 << 20, 250 * time.Millisecond
+	// A rate is measured over a window of this length. In a shorter one, read-ahead and chance would decide.
+	windowTime = 250 * time.Millisecond
 	// Storage limits the job if it is without a request for less than this share of a window.
 	idleShare = 0.1
+	// The cache is tried after so many such windows in a row, and has to beat the best of them.
+	busyWindows = 4
 	// cacheMargin is how much faster the cache must be to be chosen. It allows for the noise of a short window.
 	cacheMargin = 1.3
 	// A choice holds for firstHold windows. Each later one holds twice as long as the one before, up to longestHold.
@@ -47,7 +49,9 @@ type modeChooser struct {
 	inFlight [2]int
 	window   window
 	// trial is the window of cached writes that awaits writeback.
-	trial      window
+	trial window
+	// busy counts the windows in a row in which storage has limited direct I/O, and directRate is that of the fastest.
+	busy       int
 	directRate float64
 	// hold is the length of the latest choice in windows, and held is how many of them have passed.
 	hold, held int
@@ -94,7 +98,7 @@ func (c *modeChooser) end(mode ioMode, bytes int64) (trialEnded bool) {
 		return false
 	}
 	w.bytes, w.idleSince = w.bytes+bytes, now
-	if w.bytes < windowBytes && now.Sub(w.start) < windowTime {
+	if now.Sub(w.start) < windowTime {
 		return false
 	}
 	ended := *w
@@ -106,8 +110,11 @@ func (c *modeChooser) end(mode ioMode, bytes int64) (trialEnded bool) {
 func (c *modeChooser) advance(ended window) (wasTrial bool) {
 	switch c.phase {
 	case measuringDirect:
-		if ended.idle.Seconds() < idleShare*time.Since(ended.start).Seconds() {
-			c.directRate = ended.rate()
+		c.busy, c.directRate = c.busy+1, max(c.directRate, ended.rate())
+		if ended.idle.Seconds() >= idleShare*time.Since(ended.start).Seconds() {
+			c.busy, c.directRate = 0, 0
+		}
+		if c.busy == busyWindows {
 			c.enter(tryingCache, cachedIO)
 		}
 	case tryingCache:
@@ -118,6 +125,7 @@ func (c *modeChooser) advance(ended window) (wasTrial bool) {
 	case holding:
 		c.held++
 		if c.held >= c.hold {
+			c.busy, c.directRate = 0, 0
 			c.enter(measuringDirect, directIO)
 		}
 	}
