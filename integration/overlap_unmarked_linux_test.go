@@ -218,3 +218,38 @@ func TestAJobWithoutMarkersOverwritesOnlyWhatIsApart(t *testing.T) {
 		})
 	}
 }
+
+// A shard runs its passes again once the ends have been compared, and must then be the whole job still.
+func TestShardsDeleteOppositeAReleasedServer(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		push bool
+		old  map[string]string
+	}{
+		"a pull stops in its first pass": {old: map[string]string{"a": "old", "b": "old", "c": "old", "extra": "old"}},
+		"a pull stops in its last pass":  {old: map[string]string{"extra": "old"}},
+		"a push":                         {push: true, old: map[string]string{"a": "old", "extra": "old"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			source, dest := tempDir(t), tempDir(t)
+			writeTree(t, source, map[string]string{"a": "first", "b": "second", "c": "third"})
+			writeTree(t, dest, c.old)
+			served, from, to := source, "@", dest
+			if c.push {
+				served, from, to = dest, source, "@"
+			}
+			location, client := gateways["release"](t, served)
+			at := strings.NewReplacer("@", location).Replace
+			var shards []*process
+			for _, shard := range []string{"0/2", "1/2"} {
+				shards = append(shards, start(t, client("sync", at(from), at(to), "--delete", "--max-delete=1", "--job=test", "--shard="+shard)))
+			}
+			for _, shard := range shards {
+				shard.wait().want(0)
+			}
+			wantContents(t, source, dest)
+			wantNoMarkers(t, dest)
+		})
+	}
+}

@@ -55,6 +55,7 @@ func (o *operation) inShardPasses(attempt attemptFunc) attemptFunc {
 		spec.Shard, spec.Delete = &shard, spec.Delete && !shard.IsFirstPass()
 		spec.Checksum = spec.Checksum && (shard.IsFirstPass() || !shard.Turn.Compared)
 		o.spec = &spec
+		defer func() { o.spec = whole }() // The operation may be run again.
 		return attempt(ctx)
 	}
 	return func(ctx context.Context) (total job.Summary, _ *session.Client, _ error) {

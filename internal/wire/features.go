@@ -84,7 +84,9 @@ func (r *Request) Requirements() []Requirement {
 	if r.Streams {
 		all = append(all, NeedStream)
 	}
-	removes := r.Push && (r.Spec.Delete || r.Spec.RemovesSources)
+	// A shard is stopped in its first pass, before it takes a turn that the others would wait for.
+	deletes := r.Spec.Delete || r.Spec.Shard != nil && r.Spec.Shard.Deletes
+	removes := r.Push && (deletes || r.Spec.RemovesSources)
 	if r.Mark || r.Search != nil || r.Spec.NeedsSearch && removes {
 		all = append(all, Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"})
 	}
