@@ -26,7 +26,8 @@ type publisher struct {
 	source   *sourceCheck
 
 	// mu guards the rest. The engine's planner and its publish stage both take it, and so never sync at the same time.
-	// Finish and Close need not, since they run alone. It is taken before the lock of any part above.
+	// Finish and Close need not once they have stopped room, since they then run alone. It is taken before the lock of any part above.
+	// On a full disk, creating or writing a file takes it too, through room. So its holder does neither, and waits for no writer.
 	mu     sync.Mutex
 	roots  *rootTable
 	held   *heldFiles

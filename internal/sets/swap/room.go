@@ -119,7 +119,7 @@ func (h *heldRoom) addSpare(ctx context.Context, f heldFile) {
 func (h *heldRoom) GiveUp(amount int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for amount > 0 && h.total > 0 {
+	for amount > 0 && h.total > 0 && !h.closed {
 		f, next, err := heldFileAt(&h.spare, h.nextSpare)
 		if err != nil {
 			h.env.Session.End(err)
@@ -136,8 +136,11 @@ func (h *heldRoom) GiveUp(amount int64) {
 	}
 }
 
-// stop leaves the spare files for a rerun. It runs alone, and may be called again.
+// stop leaves the spare files for a rerun, and may be called again. It takes the lock even at the
+// end of the job, since a write or a trial for room may outlast its file and still ask.
 func (h *heldRoom) stop(ctx context.Context) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	if h.closed {
 		return
 	}

@@ -9,7 +9,7 @@ import (
 // maxFutileRequests for one step show that the room which held files give up goes elsewhere.
 const maxFutileRequests = 16
 
-// offeredTo returns how much space the job's held files would give up for a file. The caller holds no lock.
+// offeredTo returns how much space the job's held files would give up for a file. The caller holds none of this package's locks.
 func (s *space) offeredTo(path string) int64 {
 	holder := s.holder.Load()
 	if holder == nil {
@@ -23,7 +23,7 @@ func (s *space) offeredTo(path string) int64 {
 func (s *space) retryWithHeldRoom(path string, needed int64, err error, step func() error) error {
 	for range maxFutileRequests {
 		holder := s.holder.Load()
-		if !isFull(err) || holder == nil || (*holder).Offers(path) < needed {
+		if !isFull(err) || holder == nil || (*holder).Offers(path) < max(needed, 1) {
 			return err
 		}
 		(*holder).GiveUp(min(needed, trimSize) + nameSpace)
