@@ -64,7 +64,7 @@ func TestIncompleteCopyFails(t *testing.T) {
 	if err == nil {
 		t.Error("the benchmark succeeded")
 	}
-	wantLines(t, out, `FAILED: .*rank000007.dat is missing`)
+	wantLines(t, out, `FAILED: comparing the copy with its source: .*rank000007.dat`)
 }
 
 func TestSlowPeerIsCapped(t *testing.T) {
@@ -100,7 +100,7 @@ func TestRowNames(t *testing.T) {
 	}
 	for _, args := range []string{
 		"wan", "moon/one", "1,2/one", "1,2,100/one", "-- -1,2,0/one", "wan/two", "wan/one/push",
-		"-movers scp", "-rows nothing", "-rows (", "-runs 0", "-cap 0s",
+		"copy/one/pull", "-movers cp wan/one", "-movers gridftp copy/one", "-movers scp", "-rows nothing", "-rows (", "-runs 0", "-cap 0s",
 	} {
 		if _, err := parseOptions(strings.Fields(args), io.Discard); err == nil {
 			t.Errorf("%q is accepted", args)
@@ -178,7 +178,7 @@ func TestChartScalesEachRowByItsFastest(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	drawn := string(chart([]rowResult{{r, "haul", figures{seconds: 10}}, {r, "rsync", figures{seconds: 20}}}))
+	drawn := string(chart([]rowResult{{r, r.movers[0], figures{seconds: 10}}, {r, r.movers[1], figures{seconds: 20}}}))
 	for _, want := range []string{`width="380"`, `width="190"`, ">859 haul<", ">429 rsync<"} {
 		if !strings.Contains(drawn, want) {
 			t.Errorf("it lacks %s:\n%s", want, drawn)

@@ -23,13 +23,13 @@ func chart(finished []rowResult) []byte {
 			fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text>`+"\n", left-8, y+12, html.EscapeString(f.row.name))
 		}
 		colour := "#b4bac2"
-		if m, _ := parseMover(f.mover); m.isHaul() {
+		if f.mover.isUnderTest() {
 			colour = "#1f6fc5"
 		}
 		_, size := f.row.workload.Size()
 		length := int(longest / f.seconds / fastest[f.row.name])
 		fmt.Fprintf(&bars, `<rect x="%d" y="%d" width="%d" height="%d" fill="%s"/><text x="%d" y="%d">%.0f %s</text>`+"\n",
-			left, y, length, barHeight-2, colour, left+length+6, y+12, float64(size)*8/1e6/f.seconds, html.EscapeString(f.mover))
+			left, y, length, barHeight-2, colour, left+length+6, y+12, float64(size)*8/1e6/f.seconds, html.EscapeString(f.mover.name))
 		y += barHeight
 	}
 	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="12">

@@ -25,18 +25,22 @@ ROW       LINK/WORKLOAD, then any of
             /pull  the client fetches from the server
             /user  both ends of haul run as an ordinary user
             /disk  the destination is a disk, and each peer is followed by sync
+            /cold  the same, and the source is on that disk too, and not cached
 LINK      local (loopback), metro (20 ms, 4 Gb/s), wan (100 ms, 1 Gb/s),
-          lossy (wan with 0.1% loss) or RTT_MS,MBIT,LOSS_PERCENT.
+          lossy (wan with 0.1% loss), RTT_MS,MBIT,LOSS_PERCENT,
+          or copy (no link and no server: a local copy).
           Hosts have BBR and 128 MiB buffers, unless the name ends in
             -stock  cubic and a distribution's buffers
             -cubic  the same, with BBR forbidden
 WORKLOAD  one (1 GiB), huge (4 GiB), mif (513 files, 1 GiB),
           small (20,000 files) or small:COUNT
-MOVER     haul, haul-clear, gridftp, rsync (its daemon) or rsync-ssh. Client flags
-          may follow a colon, and replace those chosen for GridFTP.
+MOVER     haul, haul-clear, gridftp, rsync (its daemon) or rsync-ssh; for a local
+          copy, haul or cp. A row leaves out those that do not suit it. Client
+          flags may follow a colon, and replace those chosen for GridFTP.
 
 Examples:
   bench -haul bin/haul -rows '^lossy' -runs 1
+  bench -haul bin/haul -old /usr/local/bin/haul -rows /cold -runs 5
   bench -haul bin/haul -movers 'haul,haul:--lanes 4,rsync' 40,2000,0.01-stock/mif/pull
 
 Flags:
@@ -44,6 +48,7 @@ Flags:
 
 type options struct {
 	haul      string
+	oldHaul   string
 	memoryDir string
 	diskDir   string
 	runs      int
@@ -98,8 +103,9 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	pattern := flags.String("rows", "", "run only the rows whose names match this `regexp`")
 	movers := flags.String("movers", "", "comma-separated `list` of movers, in place of each row's own")
 	flags.StringVar(&o.haul, "haul", "haul", "the haul `binary`")
+	flags.StringVar(&o.oldHaul, "old", "", "a second haul `binary`, such as a release, that takes its turn after each run of the first")
 	flags.StringVar(&o.memoryDir, "memory", "/dev/shm", "`directory` in memory for the workloads and their copies; huge needs 8 GiB")
-	flags.StringVar(&o.diskDir, "disk", "/var/tmp", "`directory` on a real disk, for the /disk rows")
+	flags.StringVar(&o.diskDir, "disk", "/var/tmp", "`directory` on a real disk, for the /disk and /cold rows")
 	flags.IntVar(&o.runs, "runs", 3, "runs of each mover, of which the median is printed")
 	flags.DurationVar(&o.limit, "cap", 90*time.Second, "give up on a mover whose run takes longer")
 	flags.StringVar(&o.chart, "chart", "", "draw the results into this SVG `file`")
@@ -113,6 +119,11 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	}
 	var err error
 	o.rows, err = chooseRows(flags.Args(), *pattern, *movers)
+	if o.oldHaul != "" {
+		for i := range o.rows {
+			o.rows[i].movers = withOldHauls(o.rows[i].movers)
+		}
+	}
 	return o, err
 }
 
@@ -145,7 +156,7 @@ func run(ctx context.Context, opts options, stdout, stderr io.Writer) (err error
 		out.row(r, results, opts.limit)
 		for _, res := range results {
 			// That a peer is too slow for a link is a result, not a failure.
-			if res.err != nil && (res.mover.isHaul() || !errors.Is(res.err, errOverCap)) {
+			if res.err != nil && (res.mover.isUnderTest() || !errors.Is(res.err, errOverCap)) {
 				failed++
 			}
 		}

@@ -20,6 +20,7 @@ import (
 type mover struct {
 	name  string
 	flags []string
+	old   bool // it runs the second haul binary
 	tool
 }
 
@@ -27,7 +28,9 @@ type mover struct {
 type tool struct {
 	peerPrograms []string // what must be installed; none for haul
 	port         uint16
-	commands     func(c runConfig, flags []string) (server, client []string, err error)
+	// commands is nil for a tool that crosses no link, and copyCommand for one that is not run for a local copy.
+	commands    func(c runConfig, flags []string) (server, client []string, err error)
+	copyCommand func(c runConfig, flags []string) []string
 }
 
 // A runConfig describes one run of one mover.
@@ -40,25 +43,49 @@ type runConfig struct {
 }
 
 var tools = map[string]tool{
-	"haul": {nil, 4285, haulCommands},
-	"haul-clear": {nil, 4285, func(c runConfig, flags []string) ([]string, []string, error) {
+	"haul": {port: 4285, commands: haulCommands, copyCommand: haulCopyCommand},
+	"haul-clear": {port: 4285, commands: func(c runConfig, flags []string) ([]string, []string, error) {
 		return haulCommands(c, append([]string{"--clear"}, flags...))
 	}},
-	"gridftp":   {[]string{"globus-gridftp-server", "globus-url-copy"}, 2811, gridFTPCommands},
-	"rsync":     {[]string{"rsync"}, 8730, rsyncCommands},
-	"rsync-ssh": {[]string{"rsync", "ssh", "sshd", "ssh-keygen"}, 2222, rsyncSSHCommands},
+	"gridftp":   {peerPrograms: []string{"globus-gridftp-server", "globus-url-copy"}, port: 2811, commands: gridFTPCommands},
+	"rsync":     {peerPrograms: []string{"rsync"}, port: 8730, commands: rsyncCommands},
+	"rsync-ssh": {peerPrograms: []string{"rsync", "ssh", "sshd", "ssh-keygen"}, port: 2222, commands: rsyncSSHCommands},
+	"cp":        {peerPrograms: []string{"cp"}, copyCommand: cpCommand},
 }
 
 func parseMover(spec string) (mover, error) {
 	name, flags, _ := strings.Cut(spec, ":")
 	t, ok := tools[name]
 	if !ok {
-		return mover{}, fmt.Errorf("unknown mover %q: use haul, haul-clear, gridftp, rsync or rsync-ssh", name)
+		return mover{}, fmt.Errorf("unknown mover %q: use haul, haul-clear, gridftp, rsync, rsync-ssh or cp", name)
 	}
 	return mover{name: spec, flags: strings.Fields(flags), tool: t}, nil
 }
 
 func (t tool) isHaul() bool { return t.peerPrograms == nil }
+
+// isUnderTest is false for all that haul is compared with: the peers, and the second binary.
+func (m mover) isUnderTest() bool { return m.isHaul() && !m.old }
+
+func (t tool) suits(l link) bool {
+	if l.absent {
+		return t.copyCommand != nil
+	}
+	return t.commands != nil
+}
+
+// withOldHauls returns the movers, with each haul followed by its twin that runs the second binary.
+func withOldHauls(movers []mover) []mover {
+	var all []mover
+	for _, m := range movers {
+		all = append(all, m)
+		if m.isHaul() {
+			m.name, m.old = "old-"+m.name, true
+			all = append(all, m)
+		}
+	}
+	return all
+}
 
 // dropMissing returns the rows without the peers that are not installed, and
 // reports each of those once.
@@ -108,6 +135,14 @@ func haulCommands(c runConfig, flags []string) (server, client []string, err err
 	server = []string{c.haul, "serve", c.served(), "--listen", c.server.String(), "--token-file", token, "--allow-clear"}
 	client = slices.Concat([]string{c.haul, "sync", "--token-file", token}, flags, c.operands("haul://"+c.server.String()+"/", ""))
 	return server, client, nil
+}
+
+func haulCopyCommand(c runConfig, flags []string) []string {
+	return slices.Concat([]string{c.haul, "sync"}, flags, []string{c.src + "/", c.dst + "/"})
+}
+
+func cpCommand(c runConfig, flags []string) []string {
+	return slices.Concat([]string{"cp", "-R"}, flags, []string{c.src + "/.", c.dst + "/"})
 }
 
 func gridFTPCommands(c runConfig, flags []string) (server, client []string, err error) {

@@ -27,7 +27,7 @@ type report struct {
 // A rowResult is one mover's figures in one row, kept for comparing rows.
 type rowResult struct {
 	row   row
-	mover string
+	mover mover
 	figures
 }
 
@@ -101,19 +101,23 @@ func (p *report) row(r row, results []result, limit time.Duration) {
 			text = "FAILED: " + strings.ReplaceAll(res.err.Error(), "\n", "; ")
 		default:
 			f := res.figures()
-			text = fmt.Sprintf("%7.2f %7.0f %7.2f %11.0f %11.0f  %s", f.seconds, mbit/f.seconds, f.cpu, f.clientMiB, f.serverMiB,
+			serverMiB := "-"
+			if !r.link.absent {
+				serverMiB = fmt.Sprintf("%.0f", f.serverMiB)
+			}
+			text = fmt.Sprintf("%7.2f %7.0f %7.2f %11.0f %11s  %s", f.seconds, mbit/f.seconds, f.cpu, f.clientMiB, serverMiB,
 				ratios(results, res.mover, f.seconds, ""))
-			p.finished = append(p.finished, rowResult{r, res.mover.name, f})
+			p.finished = append(p.finished, rowResult{r, res.mover, f})
 		}
 		p.line(r.name, res.mover.name, text)
 	}
 }
 
-// ratios says how many times faster than a peer each haul of the row was.
+// ratios says how many times faster than a peer, or than the second binary, each haul of the row was.
 func ratios(results []result, peer mover, peerSeconds float64, prefix string) string {
 	var parts []string
 	for _, res := range results {
-		if !peer.isHaul() && res.mover.isHaul() && res.err == nil {
+		if !peer.isUnderTest() && res.mover.isUnderTest() && res.err == nil {
 			text := fmt.Sprintf("%s%.2fx", prefix, peerSeconds/res.figures().seconds)
 			if res.mover.name != "haul" {
 				text += " (" + res.mover.name + ")"
@@ -133,14 +137,18 @@ func (p *report) scaling() {
 			continue
 		}
 		for _, base := range p.finished {
-			if base.row.name != baseName || base.mover != other.mover {
+			if base.row.name != baseName || base.mover.name != other.mover.name {
 				continue
 			}
 			files, _ := other.row.workload.Size()
 			baseFiles, _ := base.row.workload.Size()
-			p.printf("%s%s, %s against %s: %.1fx the files in %.1fx the time, with %.1fx the client's memory and %.1fx the server's\n",
-				gap, other.mover, other.row.name, baseName, float64(files)/float64(baseFiles),
-				other.seconds/base.seconds, other.clientMiB/base.clientMiB, other.serverMiB/base.serverMiB)
+			p.printf("%s%s, %s against %s: %.1fx the files in %.1fx the time, with %.1fx the client's memory",
+				gap, other.mover.name, other.row.name, baseName, float64(files)/float64(baseFiles),
+				other.seconds/base.seconds, other.clientMiB/base.clientMiB)
+			if !other.row.link.absent {
+				p.printf(" and %.1fx the server's", other.serverMiB/base.serverMiB)
+			}
+			p.printf("\n")
 			gap = ""
 		}
 	}

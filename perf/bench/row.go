@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -19,26 +20,28 @@ type row struct {
 	workload lab.Workload
 	pull     bool
 	user     bool
-	disk     bool
+	disk     bool // the destination is on the disk
+	cold     bool // so is the source, which is not cached
 	movers   []mover
 }
 
 type link struct {
 	lab.Config
 	loopback bool // both ends run at one site
+	absent   bool // the client copies by itself, and there is no server
 }
 
 type rowSpec struct{ name, movers string }
 
 const (
-	allMovers = "haul,gridftp,rsync,rsync-ssh"
+	allMovers = "haul,gridftp,rsync,rsync-ssh,cp"
 	// Over distance, ssh's own window limits rsync to the same low rate in every row, so few rows run rsync-ssh.
 	fastMovers = "haul,gridftp,rsync"
 	// With a distribution's buffers, TCP's window limits rsync's single connection in the same way.
 	stockMovers = "haul,gridftp"
 )
 
-// Rows with the same workload are neighbours, since only one is kept at a time.
+// Rows with the same workload are neighbours, since only one is kept in memory at a time, and one on the disk.
 var standardRows = []rowSpec{
 	{"wan/one", fastMovers},
 	{"wan-stock/one", stockMovers},
@@ -58,10 +61,14 @@ var standardRows = []rowSpec{
 	{"wan/small", "haul,rsync"},
 	{"wan/small/disk", "haul,rsync"},
 	{"local/small", "haul,rsync"},
+	{"local/huge/cold", "haul,haul-clear,gridftp,rsync"},
+	{"metro/huge/cold", fastMovers},
+	{"copy/huge/cold", "haul,cp"},
+	{"local/mif/cold", fastMovers},
 }
 
 // chooseRows returns the named rows, or else the standard ones, as far as they
-// match pattern. A list of movers, if given, replaces each row's own.
+// match pattern. A list of movers, if given, replaces each row's own, and a row that none of them suits is left out.
 func chooseRows(names []string, pattern, movers string) ([]row, error) {
 	match, err := regexp.Compile(pattern)
 	if err != nil {
@@ -86,10 +93,12 @@ func chooseRows(names []string, pattern, movers string) ([]row, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", spec.name, err)
 		}
-		rows = append(rows, r)
+		if len(r.movers) > 0 {
+			rows = append(rows, r)
+		}
 	}
 	if len(rows) == 0 {
-		return nil, fmt.Errorf("no row matches %q; -list shows them", pattern)
+		return nil, fmt.Errorf("no row matches %q and suits the movers; -list shows them", pattern)
 	}
 	return rows, nil
 }
@@ -116,21 +125,29 @@ func parseRow(spec rowSpec) (r row, err error) {
 			r.user = true
 		case "disk":
 			r.disk = true
+		case "cold":
+			r.disk, r.cold = true, true
 		default:
-			return r, fmt.Errorf("unknown variant %q: use pull, user or disk", variant)
+			return r, fmt.Errorf("unknown variant %q: use pull, user, disk or cold", variant)
 		}
+	}
+	if r.pull && r.link.absent {
+		return r, errors.New("a local copy has no server to pull from; leave out /pull")
 	}
 	for name := range strings.SplitSeq(spec.movers, ",") {
 		m, err := parseMover(name)
 		if err != nil {
 			return r, err
 		}
-		r.movers = append(r.movers, m)
+		if m.suits(r.link) {
+			r.movers = append(r.movers, m)
+		}
 	}
 	return r, nil
 }
 
 var namedLinks = map[string]string{
+	"copy":  "0,0,0",
 	"local": "0,0,0",
 	"metro": "20,4000,0",
 	"wan":   "100,1000,0",
@@ -144,11 +161,11 @@ func parseLink(name string) (l link, err error) {
 	} else if s, ok := strings.CutSuffix(name, "-cubic"); ok {
 		shape, l.Hosts = s, lab.StockNoBBR
 	}
-	l.loopback = shape == "local"
+	l.loopback, l.absent = shape == "local", shape == "copy"
 	if numbers, ok := namedLinks[shape]; ok {
 		shape = numbers
 	}
-	unknown := fmt.Errorf("unknown link %q: use local, metro, wan, lossy or RTT_MS,MBIT,LOSS_PERCENT", name)
+	unknown := fmt.Errorf("unknown link %q: use copy, local, metro, wan, lossy or RTT_MS,MBIT,LOSS_PERCENT", name)
 	fields := strings.Split(shape, ",")
 	var n [3]float64
 	if len(fields) != len(n) {

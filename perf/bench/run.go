@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"haul/internal/lab"
 )
@@ -34,6 +33,9 @@ func (s sample) seconds() float64 { return s.client.Elapsed.Seconds() }
 // runOnce moves src with one mover, over a new link into a new directory.
 func (t *runner) runOnce(ctx context.Context, r row, m mover, src string) (s sample, err error) {
 	c := runConfig{row: r, haul: t.haul, src: src, dst: filepath.Join(t.memory, "dst"), scratch: filepath.Join(t.memory, "scratch")}
+	if m.old {
+		c.haul = t.oldHaul
+	}
 	if r.disk {
 		c.dst = filepath.Join(t.disk, "dst")
 	}
@@ -44,11 +46,18 @@ func (t *runner) runOnce(ctx context.Context, r row, m mover, src string) (s sam
 			return s, err
 		}
 	}
+	if err := prepareDisk(c); err != nil {
+		return s, err
+	}
 	wan, err := lab.New(r.link.Config)
 	if err != nil {
 		return s, err
 	}
-	s, err = t.transfer(ctx, wan, c, m)
+	if r.link.absent {
+		s, err = t.copyLocally(ctx, wan.A, c, m)
+	} else {
+		s, err = t.transfer(ctx, wan, c, m)
+	}
 	if err = errors.Join(err, wan.Close()); err != nil {
 		return s, err
 	}
@@ -82,13 +91,7 @@ func (t *runner) transfer(ctx context.Context, wan *lab.WAN, c runConfig, m move
 	if err != nil {
 		return s, err
 	}
-	if c.disk {
-		unix.Sync() // so that no mover pays for syncing earlier writes
-		if !m.isHaul() {
-			// haul syncs before it reports success, so a peer must too.
-			client.Argv = append([]string{"sh", "-c", `"$@" && sync`, "sh"}, client.Argv...)
-		}
-	}
+	client.Argv = withSync(c, m, client.Argv)
 	t.log.Printf("  server: %s\n  client: %s", strings.Join(server.Argv, " "), strings.Join(client.Argv, " "))
 
 	g, ctx := errgroup.WithContext(ctx)
@@ -108,19 +111,33 @@ func (t *runner) transfer(ctx context.Context, wan *lab.WAN, c runConfig, m move
 		if err := wan.B.AwaitListener(starting, m.port); err != nil {
 			return err
 		}
-		running, cancel := context.WithTimeoutCause(ctx, t.limit, errOverCap)
-		defer cancel()
-		s.client, err = runMetered(running, clientSite, client)
-		if running.Err() != nil {
-			return context.Cause(running)
-		} else if err == nil && s.client.ExitCode != 0 {
-			return s.client.failure()
-		}
+		s.client, err = t.runClient(ctx, clientSite, client)
 		return err
 	})
 	err = g.Wait()
 	t.log.Printf("  to the server %+v, back %+v", wan.AToB(), wan.BToA())
 	return s, err
+}
+
+// copyLocally runs a mover that needs no server.
+func (t *runner) copyLocally(ctx context.Context, site *lab.Site, c runConfig, m mover) (s sample, err error) {
+	client := meterSpec{Argv: withSync(c, m, m.copyCommand(c, m.flags)), AsNobody: c.user && m.isHaul()}
+	t.log.Printf("  client: %s", strings.Join(client.Argv, " "))
+	s.client, err = t.runClient(ctx, site, client)
+	return s, err
+}
+
+// runClient fails unless the client succeeds within the cap.
+func (t *runner) runClient(ctx context.Context, site *lab.Site, client meterSpec) (usage, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, t.limit, errOverCap)
+	defer cancel()
+	u, err := runMetered(ctx, site, client)
+	if ctx.Err() != nil {
+		return u, context.Cause(ctx)
+	} else if err == nil && u.ExitCode != 0 {
+		return u, u.failure()
+	}
+	return u, err
 }
 
 // writeHosts writes a hosts file for the sites: they have no DNS, and GridFTP

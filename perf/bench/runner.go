@@ -13,8 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"haul/internal/lab"
 )
 
@@ -22,10 +20,10 @@ import (
 type runner struct {
 	options
 	log      *log.Logger
-	memory   string       // below options.memoryDir
-	disk     string       // below options.diskDir, if a row needs it
-	programs string       // holds a copy of haul; memory is often mounted noexec
-	written  lab.Workload // what the source directory holds
+	memory   string                  // below options.memoryDir
+	disk     string                  // below options.diskDir, if a row needs it
+	programs string                  // holds copies of haul; memory is often mounted noexec
+	written  map[string]lab.Workload // what each source directory holds
 }
 
 // A result is what one mover achieved in one row: its runs, or why they ended.
@@ -40,7 +38,7 @@ func newRunner(opts options, rows []row, stderr io.Writer) (_ *runner, err error
 	if !opts.verbose {
 		stderr = io.Discard
 	}
-	t := &runner{options: opts, log: log.New(stderr, "", 0)}
+	t := &runner{options: opts, log: log.New(stderr, "", 0), written: make(map[string]lab.Workload)}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, t.close())
@@ -61,10 +59,16 @@ func newRunner(opts options, rows []row, stderr io.Writer) (_ *runner, err error
 	if slices.ContainsFunc(rows, func(r row) bool { return slices.ContainsFunc(r.movers, mover.isHaul) }) {
 		t.programs, err = makeOpenDir(os.TempDir())
 		if err == nil {
-			t.haul, err = copyProgram(opts.haul, t.programs)
+			t.haul, err = copyProgram(opts.haul, filepath.Join(t.programs, "haul"))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("-haul: %w", err)
+		}
+		if opts.oldHaul != "" {
+			t.oldHaul, err = copyProgram(opts.oldHaul, filepath.Join(t.programs, "old-haul"))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("-old: %w", err)
 		}
 	}
 	return t, nil
@@ -85,7 +89,7 @@ func makeOpenDir(parent string) (string, error) {
 
 // copyProgram puts a program where an ordinary user can run it, and where a
 // rebuild during the benchmark cannot change it.
-func copyProgram(name, dir string) (string, error) {
+func copyProgram(name, to string) (string, error) {
 	path, err := exec.LookPath(name)
 	if err != nil {
 		return "", err
@@ -94,37 +98,38 @@ func copyProgram(name, dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path = filepath.Join(dir, filepath.Base(path))
-	return path, os.WriteFile(path, program, 0o755)
-}
-
-func checkDisk(dir string) error {
-	var fs unix.Statfs_t
-	if err := unix.Statfs(dir, &fs); err != nil {
-		return fmt.Errorf("%s: %w", dir, err)
-	}
-	if kind := uint32(fs.Type); kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC {
-		return fmt.Errorf("%s is in memory, where flushing is free; name a directory on a disk", dir)
-	}
-	return nil
+	return to, os.WriteFile(to, program, 0o755)
 }
 
 func (t *runner) close() error {
 	return errors.Join(os.RemoveAll(t.memory), os.RemoveAll(t.disk), os.RemoveAll(t.programs))
 }
 
+// writeSource returns a directory with the row's workload, which an earlier row may have written.
+func (t *runner) writeSource(ctx context.Context, r row) (string, error) {
+	src := filepath.Join(t.memory, "src")
+	if r.cold {
+		src = filepath.Join(t.disk, "src")
+	}
+	if t.written[src] == r.workload {
+		return src, nil
+	}
+	if err := os.RemoveAll(src); err != nil {
+		return "", err
+	}
+	if err := r.workload.Write(ctx, src); err != nil {
+		return "", err
+	}
+	t.written[src] = r.workload
+	return src, nil
+}
+
 // runRow runs a row. The movers take turns, so that a slow spell of the machine affects all of them. One that fails or
 // passes the cap is not run again.
 func (t *runner) runRow(ctx context.Context, r row) ([]result, error) {
-	src := filepath.Join(t.memory, "src")
-	if t.written != r.workload {
-		if err := os.RemoveAll(src); err != nil {
-			return nil, err
-		}
-		if err := r.workload.Write(ctx, src); err != nil {
-			return nil, err
-		}
-		t.written = r.workload
+	src, err := t.writeSource(ctx, r)
+	if err != nil {
+		return nil, err
 	}
 	results := make([]result, len(r.movers))
 	for run := range t.runs {
