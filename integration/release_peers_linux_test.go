@@ -3,6 +3,7 @@ package integration
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -73,6 +74,17 @@ func TestTheReleaseAnswersAndAsksLikeToday(t *testing.T) {
 		run(t, client, "set", "rm", s.url("moved/dump.root")).want(0)
 		run(t, client, "set", "check", s.url("moved/dump.root")).want(6)
 		run(t, client, "clean", s.url("")).want(0)
+	})
+}
+
+func TestTheReleaseMeasuresStorageWithToday(t *testing.T) {
+	t.Parallel()
+	eachMix(t, func(t *testing.T, client, server launcher) {
+		s := serve(t, server, tempDir(t))
+		out := printed(t, s.client(client)("perf", "--time=10ms", "--transport=tcp", "--dir", tempDir(t), s.url("")))
+		if !regexp.MustCompile(`(?m)^Storage at the server .*: writes [\d.]+ .?B/s, reads [\d.]+ .?B/s$`).MatchString(out) {
+			t.Errorf("the server's rates are missing, or come with a method:\n%s", out)
+		}
 	})
 }
 

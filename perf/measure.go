@@ -8,11 +8,13 @@ import (
 
 	"haul/client"
 	"haul/internal/job"
+	"haul/internal/remote"
 	"haul/internal/storage"
 	"haul/internal/storage/posix"
 	"haul/internal/transport/drivers"
 	"haul/internal/wire"
 	"haul/negotiate"
+	"haul/pipeline"
 )
 
 // Storage is the speed of one end's directory, alone.
@@ -22,9 +24,22 @@ type Storage struct {
 	Dir string
 	// Unusable, if set, is why there is no result.
 	Unusable string
-	// Write includes the fsync, and Read bypasses the cache. Both are in bytes a second.
+	// Write includes the fsync, and Read is of data that is not cached. Both are in bytes a second.
 	Write, Read float64
+
+	// The rest says how the storage was used. It is zero for a server that does not tell.
+
+	// WriteRoute and ReadRoute are Direct or Cached, for the way that most of the data took.
+	WriteRoute, ReadRoute string
+	// RequestSize is in bytes, and InFlight is how many requests were made at once.
+	RequestSize, InFlight int
 }
+
+// The routes between haul's buffers and storage: round the page cache, or through it.
+const (
+	Direct = string(storage.Direct)
+	Cached = string(storage.Cached)
+)
 
 // Verdict is what would limit a job of large files in one direction.
 type Verdict struct {
@@ -48,11 +63,7 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 	}
 	o.Duration = cmp.Or(o.Duration, DefaultDuration)
 	if loc.Host == "" {
-		speed, err := posix.Local().MeasureStorage(ctx, loc.Path, o.Duration)
-		if err == nil {
-			_, err = o.reportStorage(ctx, Client, loc.Path, speed, nil)
-		}
-		return nil, err
+		return nil, o.measureLocal(ctx, loc.Path)
 	}
 	p, err := newPeer(loc, o)
 	if err != nil {
@@ -75,27 +86,43 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 	return []Verdict{judge(true, chosen, links, near, far), judge(false, chosen, links, far, near)}, nil
 }
 
+func (o *Options) measureLocal(ctx context.Context, dir string) error {
+	pool, err := pipeline.NewClientPool()
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	speed, err := posix.Local().MeasureStorage(ctx, dir, o.Duration, pool)
+	if err != nil {
+		return err
+	}
+	_, err = o.reportStorage(ctx, Client, dir, speed, nil)
+	return err
+}
+
 func (p *peer) measureStorage(ctx context.Context, loc client.Location) (near, far Storage, err error) {
-	speed, err := posix.Local().MeasureStorage(ctx, p.Dir, p.Duration)
+	speed, err := posix.Local().MeasureStorage(ctx, p.Dir, p.Duration, p.pool)
 	near, err = p.reportStorage(ctx, Client, cmp.Or(p.Dir, "."), speed, err)
 	if err != nil {
 		return near, far, err
 	}
 	answer, _, err := p.ask(ctx, wire.Measure{Kind: wire.MeasureStorage, Duration: p.Duration}, loc.Path)
 	if err == nil {
-		speed = storage.Speed{Write: answer.Write, Read: answer.Read}
+		speed = remote.SpeedOf(answer)
 	}
 	far, err = p.reportStorage(ctx, Server, loc.String(), speed, err)
 	return near, far, err
 }
 
 // reportStorage passes the result of a storage measurement to OnStorage, and returns it. Storage that refuses the
-// scratch file is reported as unusable, and is no error.
+// scratch files is reported as unusable, and is no error.
 func (o *Options) reportStorage(ctx context.Context, end, dir string, speed storage.Speed, err error) (Storage, error) {
 	result := Storage{End: end, Dir: dir}
 	switch {
 	case err == nil:
 		result.Write, result.Read = float64(speed.Write), float64(speed.Read)
+		result.WriteRoute, result.ReadRoute = string(speed.Method.Write), string(speed.Method.Read)
+		result.RequestSize, result.InFlight = speed.Method.Request, speed.Method.InFlight
 	case ctx.Err() != nil || errors.Is(err, job.ErrUsage) || errors.Is(err, job.ErrConnection):
 		return result, err
 	default:

@@ -22,9 +22,9 @@ func newPerfCommand() *cobra.Command {
 		Long: `Measure the storage at each end alone, then the link from memory to memory in both
 directions over each transport, and say what would limit a real job.
 
-LOC is the directory on the server that a job would use. Each end writes a scratch file
-of up to 4 GiB, which has no name and leaves nothing behind. If LOC is a local
-directory, only its storage is measured.`,
+LOC is the directory on the server that a job would use. Each end writes and reads up
+to 4 GiB as a job would, in scratch files that have no names and leave nothing behind.
+If LOC is a local directory, only its storage is measured.`,
 		Example: `  # What would limit a copy from /scratch to the far site?
   haul perf --dir /scratch haul://far.example.org/runs
 

@@ -66,8 +66,22 @@ func (site *Site) measureStorage(ctx context.Context, s *session.Session, r *wir
 		return storage.Unsupported("measuring")
 	}
 	reply(s, func() (*wire.Message, error) {
-		speed, err := measurer.MeasureStorage(ctx, r.Spec.Dest, min(r.Measure.Duration, maxStorageTime))
-		return &wire.Message{Measured: &wire.Measured{Write: speed.Write, Read: speed.Read}}, err
+		speed, err := measurer.MeasureStorage(ctx, r.Spec.Dest, min(r.Measure.Duration, maxStorageTime), site.Pool)
+		answer := &wire.Measured{Write: speed.Write, Read: speed.Read}
+		if s.PeerHas(wire.FeatureStorageMethod) {
+			m := speed.Method
+			answer.Method = &wire.StorageMethod{Write: string(m.Write), Read: string(m.Read), Request: m.Request, InFlight: m.InFlight}
+		}
+		return &wire.Message{Measured: answer}, err
 	})
 	return nil
+}
+
+// SpeedOf returns what a server's answer says of its storage.
+func SpeedOf(answer *wire.Measured) storage.Speed {
+	speed := storage.Speed{Write: answer.Write, Read: answer.Read}
+	if m := answer.Method; m != nil {
+		speed.Method = storage.Method{Write: storage.Route(m.Write), Read: storage.Route(m.Read), Request: m.Request, InFlight: m.InFlight}
+	}
+	return speed
 }

@@ -6,6 +6,7 @@ import (
 
 	"haul/internal/filter"
 	"haul/internal/job"
+	"haul/pipeline"
 )
 
 // Backend is a whole place that holds files, such as the local file system or one export of
@@ -41,9 +42,33 @@ func Unsupported(feature string) *job.Error {
 
 // Measurer times the storage, for `haul perf`.
 type Measurer interface {
-	// MeasureStorage writes and reads a scratch file in a directory for about so long, and leaves nothing behind.
-	MeasureStorage(ctx context.Context, dir string, limit time.Duration) (Speed, error)
+	// MeasureStorage writes and reads scratch files in a directory for about so long, as a job would with
+	// buffers from that pool. It leaves nothing behind.
+	MeasureStorage(ctx context.Context, dir string, limit time.Duration, pool *pipeline.Pool) (Speed, error)
 }
 
-// Speed is in bytes a second.
-type Speed struct{ Write, Read int64 }
+// Speed is the result of a measurement.
+type Speed struct {
+	// Write and Read are in bytes a second.
+	Write, Read int64
+	Method      Method
+}
+
+// Method is how storage was used for a measurement. The zero value is unknown.
+type Method struct {
+	// Write and Read are the routes that most of the data took.
+	Write, Read Route
+	// Request is the size of each request in bytes, and InFlight is how many were made at once.
+	Request, InFlight int
+}
+
+// Route is the way that data takes between a job's buffers and storage. Its text is part of the wire protocol.
+type Route string
+
+// The routes.
+const (
+	// Direct goes round the page cache.
+	Direct Route = "direct"
+	// Cached goes through it.
+	Cached Route = "cache"
+)

@@ -54,12 +54,23 @@ type storageObject struct {
 	Cause string `json:"cause,omitempty"`
 	Write int64  `json:"write_bytes_per_second"`
 	Read  int64  `json:"read_bytes_per_second"`
+
+	WriteRoute  string `json:"write_route,omitempty"`
+	ReadRoute   string `json:"read_route,omitempty"`
+	RequestSize int    `json:"request_size,omitempty"`
+	InFlight    int    `json:"requests_in_flight,omitempty"`
 }
+
+// routeWords has no entry for a route that the server has not told.
+var routeWords = map[string]string{perf.Direct: " by direct I/O", perf.Cached: " through the cache"}
 
 // Storage shows one end's result.
 func (m *Measurements) Storage(s perf.Storage) {
-	m.emit(storageObject{"storage", s.End, newJSONPath(s.Dir), s.Unusable, int64(s.Write), int64(s.Read)})
-	result := fmt.Sprintf("writes %s/s, reads %s/s", scaled(s.Write, "B"), scaled(s.Read, "B"))
+	m.emit(storageObject{"storage", s.End, newJSONPath(s.Dir), s.Unusable, int64(s.Write), int64(s.Read), s.WriteRoute, s.ReadRoute, s.RequestSize, s.InFlight})
+	result := fmt.Sprintf("writes %s/s%s, reads %s/s%s", scaled(s.Write, "B"), routeWords[s.WriteRoute], scaled(s.Read, "B"), routeWords[s.ReadRoute])
+	if s.InFlight > 0 {
+		result += fmt.Sprintf(", in requests of %d KiB, %d at once", s.RequestSize>>10, s.InFlight)
+	}
 	if s.Unusable != "" {
 		result = "not measured: " + job.Printable(s.Unusable)
 	}

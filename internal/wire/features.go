@@ -21,6 +21,8 @@ const (
 	FeatureOpenWriters Feature = "open-writers"
 	// FeatureDryRemoval is a source that answers a dry run of a request to remove sources.
 	FeatureDryRemoval Feature = "dry-removal"
+	// FeatureStorageMethod is a client that reads the Method of a measurement of storage.
+	FeatureStorageMethod Feature = "storage-method"
 	// FeatureSearch is a sender that answers a Search, and a server that takes a request's Mark and Search.
 	FeatureSearch Feature = "search"
 	// FeatureRecheck is a sender that says whether files are still the versions that it listed.
@@ -34,7 +36,7 @@ type Features []Feature
 
 // OwnFeatures returns what this haul lists.
 func OwnFeatures() Features {
-	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureSearch, FeatureRecheck, FeatureStream}
+	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream}
 }
 
 // Has reports whether a feature is listed.

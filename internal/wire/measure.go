@@ -8,7 +8,7 @@ type MeasureKind uint8
 const (
 	// MeasureLink runs the request's job from memory to memory, until the client hangs up.
 	MeasureLink MeasureKind = iota
-	// MeasureStorage times a scratch file in the request's destination.
+	// MeasureStorage times scratch files in the request's destination.
 	MeasureStorage
 	// MeasureHost asks for the server's settings.
 	MeasureHost
@@ -29,6 +29,18 @@ type Measured struct {
 	Write int64 `cbor:"1,keyasint,omitempty"`
 	Read  int64 `cbor:"2,keyasint,omitempty"`
 	Host  Host  `cbor:"3,keyasint,omitempty"`
+	// Method is sent only to a client that lists FeatureStorageMethod.
+	Method *StorageMethod `cbor:"4,keyasint,omitempty"`
+}
+
+// StorageMethod is how storage was used for a measurement.
+type StorageMethod struct {
+	// Write and Read are "direct" or "cache", for the route that most of the data took.
+	Write string `cbor:"1,keyasint,omitempty"`
+	Read  string `cbor:"2,keyasint,omitempty"`
+	// Request is the size of each request in bytes, and InFlight is how many were made at once.
+	Request  int `cbor:"3,keyasint,omitempty"`
+	InFlight int `cbor:"4,keyasint,omitempty"`
 }
 
 // Host is the settings that bear on an end's speed. Zero is unknown.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,8 @@ const maxUnit = 64 << 10
 type directFile struct {
 	// chooser is nil for a file that is to use the cache alone.
 	chooser *modeChooser
+	// moved counts the bytes that have gone round the cache.
+	moved atomic.Int64
 
 	opening sync.Once
 	isOpen  bool
@@ -101,6 +104,7 @@ func (d *directFile) move(call func(int, [][]byte, int64) (int, error), parts []
 			return moved, stuck
 		}
 		moved += int64(n)
+		d.moved.Add(int64(n))
 		if moved < wanted && moved%int64(d.unit) != 0 { // The rest is not aligned. The cache tells why it stopped here.
 			return moved, errNoDirectIO
 		}

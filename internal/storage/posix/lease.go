@@ -53,6 +53,9 @@ func (l *lease) take(t *destTree) {
 	})
 }
 
+// forgo keeps the job from taking a lease. It suits one whose files have no names, and so need no owner.
+func (l *lease) forgo() { l.taking.Do(func() {}) }
+
 func renewLease(ctx context.Context, t *destTree, name string) {
 	for async.Sleep(ctx, renewLeaseEvery) == nil {
 		// If this fails, the lock still shows that the job runs.
