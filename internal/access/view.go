@@ -69,6 +69,9 @@ type Mount struct {
 	Secrets *posix.Secrets `cbor:"-"`
 	// Lease, unless nil, can take away Rights, since it follows changes to the server's settings.
 	Lease *Lease `cbor:"-"`
+
+	// history, unless nil, outlives each opening of the mount.
+	history *posix.History
 }
 
 // View is all that a login sees. No mount lies in another.
@@ -157,16 +160,28 @@ func (v View) Hiding(secrets *posix.Secrets) View {
 	return v
 }
 
+// WithHistory returns a copy of the view whose mounts keep what they find out about their storage from one opening to the next.
+func (v View) WithHistory() View {
+	v = slices.Clone(v)
+	for i := range v {
+		v[i].history = new(posix.History)
+	}
+	return v
+}
+
 // Open returns the mount's storage, which the caller closes. With create, a missing Within is made.
 func (m *Mount) Open(ctx context.Context, create bool) (storage.Backend, error) {
 	if m.Unconfined {
-		return posix.Local(), nil
+		export := posix.Local()
+		export.ShareHistory(m.history)
+		return export, nil
 	}
 	export, err := posix.OpenWithin(ctx, m.Dir, m.Within, create, m.Secrets)
 	if err != nil {
 		return nil, posix.ExplainExport(m.Name, err)
 	}
 	export.StageApart(m.StagingKey)
+	export.ShareHistory(m.history)
 	return export, nil
 }
 

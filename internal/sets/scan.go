@@ -132,7 +132,11 @@ func (s *Source) HasHiddenWriter(item *storage.Info) bool {
 }
 
 // Caps follows the storage of the first set.
-func (s *Source) Caps() storage.Caps { return storage.Caps{IO: s.bases[0].Parallelism(), Metadata: 1} }
+func (s *Source) Caps() storage.Caps {
+	caps := s.bases[0].Caps()
+	caps.Metadata = 1
+	return caps
+}
 
 // Optional implements storage.Source.
 func (s *Source) Optional() storage.SourceOptional {

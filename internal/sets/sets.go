@@ -41,7 +41,7 @@ func (u unsupportedRoot) Unwrap() []error { return []error{u.cause, fileset.ErrU
 // A root that is corrupt gives job.ErrDiffers. One that is not supported gives that too, and also fileset.ErrUnsupported.
 func (s Set) Walk(ctx context.Context, visit func(fileset.Member) error) (fileset.Member, error) {
 	var visitErr error
-	walker := fileset.Walker{Tree: s.Tree, Parallelism: s.Tree.Parallelism(), SkipOffline: s.skipOffline, StatOutside: func(member string) error {
+	walker := fileset.Walker{Tree: s.Tree, Parallelism: s.Tree.Caps().IO, SkipOffline: s.skipOffline, StatOutside: func(member string) error {
 		_, err := s.findOutside(member)
 		return err
 	}}

@@ -58,8 +58,20 @@ type Listing interface {
 type Download struct {
 	Reader
 	Size int64
-	// Parallelism is how many reads should be in flight at once.
-	Parallelism int
+	Requests
+}
+
+// ReadBatch implements BatchReader, which the embedded interface would hide.
+func (d *Download) ReadBatch(parts [][]byte, offset int64) error {
+	return ReadBatch(d.Reader, parts, offset)
+}
+
+// Requests describes the reads or writes that suit one file.
+type Requests struct {
+	// InFlight is how many there should be at once. It is at least 1.
+	InFlight int
+	// Bytes is their size and alignment, or 0 if the storage has no preference.
+	Bytes int
 }
 
 // Upload is a file that a client of another protocol writes, staged or in place. It ends in Close, after Publish or without.
@@ -68,10 +80,10 @@ type Upload interface {
 	Offset() int64
 	// OldSize is the size of the file that had the name when the upload began, or 0.
 	OldSize() int64
-	// Parallelism is how many writes should be in flight at once.
-	Parallelism() int
-	// WriteAt stores a part, in any order. It is safe for concurrent use, also with one call of Checkpoint.
-	WriteAt(p []byte, offset int64) error
+	// Requests says how WriteBatch is best called.
+	Requests() Requests
+	// WriteBatch stores a range, in any order. It is safe for concurrent use, also with one call of Checkpoint.
+	BatchWriter
 	// Checkpoint syncs the data, and returns what a later upload can then count on.
 	Checkpoint() (kept ranges.Set, err error)
 	// Publish checks that no byte is missing, and makes the file durable under its

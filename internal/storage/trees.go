@@ -83,8 +83,8 @@ type TreePaths interface {
 
 // TreeReader reads the files of a SetTree in order to copy them.
 type TreeReader interface {
-	// Parallelism is how many reads should be in flight at once.
-	Parallelism() int
+	// Caps describes the storage at the top of the tree.
+	Caps() Caps
 	// Stat describes what a path leads to, with the metadata that a job preserves.
 	Stat(path string, preserve job.Preserve) (*Info, error)
 	// ListSome is List for the wanted names. The others cost no lookup.

@@ -92,11 +92,14 @@ func (t *transfers) sendFile(ctx context.Context, fail func(error), file *storag
 	if err != nil {
 		return err
 	}
-	unread := &unreadRanges{ranges: wanted}
+	requests := file.Requests
+	if len(links) == 1 {
+		requests = inOrder(requests)
+	}
+	unread := &unreadRanges{base: base, request: int64(max(requests.Bytes, pipeline.Payload)), ranges: wanted}
 	read := func(ring *pipeline.Ring) error {
 		stage := pipeline.ReadStage{Ring: ring, Fail: fail}
-		workers := min(file.Parallelism, len(links)) // Thus a single connection gets its blocks in order.
-		return stage.Run(workers, func() pipeline.Reader { return &fileReader{file: file, base: base, unread: unread} })
+		return stage.Run(requests.InFlight, func() pipeline.Reader { return &fileReader{file: file, unread: unread} })
 	}
 	send := func(ring *pipeline.Ring, stop func(error)) error {
 		stage := pipeline.SendStage[dataLane]{Ring: ring, Throttle: pipeline.Throttle{Shared: t.session.Throttle}}
@@ -118,37 +121,57 @@ func (t *transfers) sendFile(ctx context.Context, fail func(error), file *storag
 	return t.endSending(links)
 }
 
-// unreadRanges is what the readers of a download have yet to take.
+// unreadRanges is what the readers of a download have yet to take. Its offsets count from base.
 type unreadRanges struct {
+	base, request int64
+
 	mu     sync.Mutex
 	ranges ranges.Set
+}
+
+// take appends the blocks of one request to an empty list. They end on the file's own multiples of a block, wherever a range starts.
+func (u *unreadRanges) take(blocks []ranges.Range, extend func() bool) []ranges.Range {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if len(u.ranges) == 0 {
+		return blocks
+	}
+	first := u.ranges[0]
+	for start := first.Start; ; {
+		end := start + min(first.End-start, pipeline.Payload-(u.base+start)%pipeline.Payload)
+		blocks = append(blocks, ranges.Range{Start: start, End: end})
+		isShort := end-start < pipeline.Payload // Blocks behind it would not suit direct I/O in the same request.
+		if isShort || end == first.End || (u.base+end)%u.request == 0 || !extend() {
+			u.ranges.Remove(ranges.Range{Start: first.Start, End: end})
+			return blocks
+		}
+		start = end
+	}
 }
 
 // fileReader is one worker of a download's read stage.
 type fileReader struct {
 	file   *storage.Download
-	base   int64
 	unread *unreadRanges
-	block  ranges.Range
+	blocks []ranges.Range
+	parts  [][]byte
 }
 
-func (r *fileReader) Next(func() bool) error {
-	r.unread.mu.Lock()
-	defer r.unread.mu.Unlock()
-	if len(r.unread.ranges) == 0 {
+func (r *fileReader) Next(extend func() bool) error {
+	r.blocks = r.unread.take(r.blocks[:0], extend)
+	if len(r.blocks) == 0 {
 		return io.EOF
 	}
-	first := r.unread.ranges[0]
-	r.block = ranges.Range{Start: first.Start, End: first.Start + min(first.Len(), pipeline.Payload)}
-	r.unread.ranges.Remove(r.block)
 	return nil
 }
 
 func (r *fileReader) Fill(batch []*pipeline.Slot) error {
-	s := batch[0]
-	s.Len, s.Tag = int(r.block.Len()), uint64(r.block.Start)
-	_, err := r.file.ReadAt(s.Body()[:s.Len], r.base+r.block.Start)
-	return err
+	r.parts = r.parts[:0]
+	for i, s := range batch {
+		s.Len, s.Tag = int(r.blocks[i].Len()), uint64(r.blocks[i].Start)
+		r.parts = append(r.parts, s.Body()[:s.Len])
+	}
+	return r.file.ReadBatch(r.parts, r.unread.base+r.blocks[0].Start)
 }
 
 // dataLane sends a download's blocks on one data connection.

@@ -65,6 +65,7 @@ func newConversation(s *Session, control *control) *conversation {
 // Serve answers commands until the client quits or leaves, which is no error. It closes Control.
 func (s *Session) Serve(ctx context.Context) error {
 	s.timing = cmp.Or(s.timing, defaultTiming)
+	s.View = s.View.WithHistory()
 	session, hangUp := context.WithCancelCause(ctx)
 	requests := make(chan request)
 	c := newConversation(s, &control{conn: s.Control, timing: s.timing, draining: s.Draining, hangUp: hangUp, requests: requests})

@@ -16,11 +16,24 @@ import (
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
 	"haul/internal/ranges"
+	"haul/internal/storage"
 	"haul/pipeline"
 )
 
 // marks keep a ring short, as each socket has a buffer of its own behind it.
 var marks = pipeline.Marks{Low: 16, High: 32}
+
+// loneRequest is long enough for storage to work on several parts of it at once.
+const loneRequest = 4 << 20
+
+// inOrder returns the requests for data that must keep its order. There is one at a time, so it is a long one.
+func inOrder(r storage.Requests) storage.Requests {
+	if r.Bytes > 0 {
+		r.Bytes = max(r.Bytes, loneRequest)
+	}
+	r.InFlight = 1
+	return r
+}
 
 // transfers runs a session's downloads, uploads and listings, one at a time. The command that runs owns it.
 type transfers struct {

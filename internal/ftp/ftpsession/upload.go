@@ -105,30 +105,55 @@ func (r *receiver) receive(ctx context.Context, fail func(error)) error {
 		}
 	})
 	if r.data.blockMode {
-		return r.runUpload(ctx, fail, r.file.Parallelism(), func(stage *pipeline.ReceiveStage) error { return r.receiveBlocks(ctx, fail, stage) })
+		return r.runUpload(ctx, fail, r.file.Requests(), func(stage *pipeline.ReceiveStage) error { return r.receiveBlocks(ctx, fail, stage) })
 	}
 	links, err := r.data.connect(ctx)
 	if err != nil {
 		return err
 	}
 	// One writer keeps the file's size from running ahead of its data.
-	return r.runUpload(ctx, fail, 1, func(stage *pipeline.ReceiveStage) error { return r.receiveStream(ctx, links[0], stage) })
+	return r.runUpload(ctx, fail, inOrder(r.file.Requests()), func(stage *pipeline.ReceiveStage) error { return r.receiveStream(ctx, links[0], stage) })
 }
 
-// runUpload joins a receive stage to a write stage of so many workers.
-func (r *receiver) runUpload(ctx context.Context, fail func(error), workers int, receive func(*pipeline.ReceiveStage) error) error {
-	store := func(batch []*pipeline.Slot) error {
-		s := batch[0]
-		return r.file.WriteAt(s.Body()[:s.Len], int64(s.Tag))
-	}
+// runUpload joins a receive stage to a write stage that makes such requests.
+func (r *receiver) runUpload(ctx context.Context, fail func(error), requests storage.Requests, receive func(*pipeline.ReceiveStage) error) error {
 	produce := func(ring *pipeline.Ring) error {
-		return receive(&pipeline.ReceiveStage{To: pipeline.Ungathered(ring), Throttle: pipeline.Throttle{Shared: r.transfers.session.Throttle}})
+		gatherer := pipeline.NewGatherer(ring, requests.Bytes, placeOf)
+		gatherer.InOrder = !r.data.blockMode
+		defer gatherer.Flush()
+		return receive(&pipeline.ReceiveStage{To: gatherer, Throttle: pipeline.Throttle{Shared: r.transfers.session.Throttle}})
 	}
 	consume := func(ring *pipeline.Ring, stop func(error)) error {
 		stage := pipeline.WriteStage{Ring: ring, Fail: stop}
-		return stage.Run(ctx, workers, func() pipeline.Writer { return store })
+		return stage.Run(ctx, requests.InFlight, func() pipeline.Writer { return (&fileWriter{file: r.file}).write })
 	}
 	return r.transfers.runStages(ctx, fail, produce, consume)
+}
+
+func placeOf(s *pipeline.Slot) (place pipeline.Place, known bool) {
+	return pipeline.Place{Offset: int64(s.Tag), Length: int64(s.Len)}, true
+}
+
+// fileWriter is one worker of an upload's write stage.
+type fileWriter struct {
+	file  storage.Upload
+	parts [][]byte
+}
+
+// write stores each run of neighbouring blocks in one request.
+func (w *fileWriter) write(batch []*pipeline.Slot) error {
+	for len(batch) > 0 {
+		start := batch[0].Tag
+		w.parts = w.parts[:0]
+		for end := start; len(batch) > 0 && batch[0].Tag == end; batch = batch[1:] {
+			w.parts = append(w.parts, batch[0].Body()[:batch[0].Len])
+			end += uint64(batch[0].Len)
+		}
+		if err := w.file.WriteBatch(w.parts, int64(start)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // sendMarkers tells a client in MODE E how much has arrived, and what it need not send again.
@@ -191,9 +216,10 @@ func (p *plainStream) Next() error {
 
 // Fill does not use io.ReadFull, which would not tell the end of the stream from TLS that was cut short.
 func (p *plainStream) Fill(s *pipeline.Slot) (err error) {
-	for s.Len < pipeline.Payload && err == nil {
+	room := int(pipeline.Payload - p.offset%pipeline.Payload) // Wherever a stream restarts, its later blocks are aligned.
+	for s.Len < room && err == nil {
 		var n int
-		n, err = p.in.Read(s.Body()[s.Len:pipeline.Payload])
+		n, err = p.in.Read(s.Body()[s.Len:room])
 		s.Len += n
 	}
 	s.Tag = uint64(p.offset)

@@ -4,6 +4,7 @@ package faultfs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
 	"syscall"
@@ -80,6 +81,7 @@ func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
 	var st syscall.Statfs_t
 	err := syscall.Statfs(n.vol.backing, &st)
 	out.FromStatfsT(&st)
+	out.Bsize = cmp.Or(n.vol.BlockSize, out.Bsize)
 	return fs.ToErrno(err)
 }
 

@@ -50,6 +50,9 @@ const (
 	OpSetxattr Op = "setxattr"
 )
 
+// StoredLayout is where Faults.Layouts keeps a layout.
+const StoredLayout = "trusted.faultfs-layout"
+
 // Faults is how a mount departs from its backing directory.
 //
 // Hooks run concurrently and may sleep, but must not use the mount. One that
@@ -62,6 +65,8 @@ type Faults struct {
 	// BeforeIO is called after Before for OpRead and OpWrite. The page cache is
 	// bypassed, so it sees each system call, in pieces of at most 1 MiB.
 	BeforeIO func(op Op, path string, offset int64, length int) syscall.Errno
+	// BeforeDirect is called first for the OpOpen, and each OpRead and OpWrite, of a descriptor that is opened with O_DIRECT.
+	BeforeDirect func(op Op) syscall.Errno
 	// ShortWrite is called after BeforeIO, and says how many of a write's bytes to take.
 	ShortWrite func(path string, length int) int
 	// Disk, if not nil, lets the storage lose power.
@@ -88,6 +93,10 @@ type Faults struct {
 	RefuseAllocate bool
 	// NFS4ACLs keeps system.nfs4_acl, and discards it at each change of mode, as some NFS servers do.
 	NFS4ACLs bool
+	// Layouts keeps lustre.lov, as the attribute StoredLayout of the backing file.
+	Layouts bool
+	// BlockSize, if not 0, is what statfs gives as the preferred size of a request.
+	BlockSize uint32
 }
 
 // Mount shows backing at a new directory until the test ends. Any user can reach
@@ -172,6 +181,7 @@ func options(rootInode uint64, faults Faults) *fs.Options {
 			Options:            flags,
 			MaxWrite:           1 << 20,
 			DisableReadDirPlus: true,
+			DisableSplice:      true, // The largest read does not fit a pipe, of which the library would warn.
 		},
 	}
 }

@@ -14,8 +14,15 @@ import (
 type file struct {
 	node *node
 	fd   int
-	// nonblocking is how it was opened, whatever F_SETFL has done since.
-	nonblocking bool
+	// nonblocking and direct are how it was opened, whatever F_SETFL has done since.
+	nonblocking, direct bool
+}
+
+func (f *file) beforeDirect(op Op) syscall.Errno {
+	if !f.direct || f.node.vol.BeforeDirect == nil {
+		return 0
+	}
+	return f.node.vol.BeforeDirect(op)
 }
 
 var _ interface {
@@ -35,7 +42,10 @@ func backingFlags(flags uint32) int {
 }
 
 func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
-	f := &file{node: n, nonblocking: flags&syscall.O_NONBLOCK != 0}
+	f := &file{node: n, nonblocking: flags&syscall.O_NONBLOCK != 0, direct: flags&syscall.O_DIRECT != 0}
+	if errno := f.beforeDirect(OpOpen); errno != 0 {
+		return nil, 0, errno
+	}
 	errno := n.do(OpOpen, n.at(), func(at string) (err error) {
 		f.fd, err = syscall.Open(at, backingFlags(flags), 0)
 		return err
@@ -47,6 +57,9 @@ func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, sys
 }
 
 func (f *file) Read(_ context.Context, dest []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
+	if errno := f.beforeDirect(OpRead); errno != 0 {
+		return nil, errno
+	}
 	if errno := f.node.vol.beforeIO(OpRead, f.node.at(), offset, len(dest)); errno != 0 {
 		return nil, errno
 	}
@@ -58,6 +71,9 @@ func (f *file) Read(_ context.Context, dest []byte, offset int64) (fuse.ReadResu
 }
 
 func (f *file) Write(_ context.Context, data []byte, offset int64) (uint32, syscall.Errno) {
+	if errno := f.beforeDirect(OpWrite); errno != 0 {
+		return 0, errno
+	}
 	if errno := f.node.vol.beforeIO(OpWrite, f.node.at(), offset, len(data)); errno != 0 {
 		return 0, errno
 	}

@@ -88,6 +88,9 @@ func (v *volume) storedAttr(name string) string {
 	if v.NFS4ACLs && name == nfs4ACL {
 		return storedNFS4ACL
 	}
+	if v.Layouts && name == "lustre.lov" {
+		return StoredLayout
+	}
 	return name
 }
 

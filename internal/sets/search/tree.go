@@ -27,7 +27,7 @@ func NewTreeSearch(whole storage.SetTree, tops []string, own map[string]bool) *T
 	for _, top := range tops {
 		s.tops[s.placeOf(top)] = true
 	}
-	s.Search = Search{List: s.list, Workers: whole.Parallelism(), Parent: func(dir string) (string, bool) {
+	s.Search = Search{List: s.list, Workers: whole.Caps().IO, Parent: func(dir string) (string, bool) {
 		if s.tops[s.placeOf(dir)] {
 			return "", false
 		}

@@ -16,6 +16,8 @@ const (
 // coldFile steers the cache for a large file that was not in it. A nil one does nothing.
 type coldFile struct {
 	fd int
+	// readsAhead is false where pages that are read ahead might be fetched again by the read itself.
+	readsAhead bool
 	// sample is the offset of the page that was looked for, which may have brought it into the cache.
 	sample int64
 	// step is one more than the number of the furthest step in which a read has begun.
@@ -28,7 +30,7 @@ func watchCache(fd int, size int64) *coldFile {
 	if size < largeFile || !isCold(fd, size/2) {
 		return nil
 	}
-	return &coldFile{fd: fd, sample: size / 2}
+	return &coldFile{fd: fd, readsAhead: fileSystemOf(fd).readsThroughCache, sample: size / 2}
 }
 
 // reading is called ahead of a read. The kernel's own read-ahead loses track of several readers.
@@ -45,7 +47,9 @@ func (c *coldFile) reading(offset int64) {
 	if known == 0 || step > known+1 {
 		from = step - 1
 	}
-	readAhead(c.fd, from*readStep, (step+stepsAhead-from)*readStep)
+	if c.readsAhead {
+		readAhead(c.fd, from*readStep, (step+stepsAhead-from)*readStep)
+	}
 	if passed := step - stepsBehind; passed > 0 {
 		dropCachedRange(c.fd, 0, passed*readStep)
 	}

@@ -84,7 +84,7 @@ func (d *Dest) Close() {
 
 // Caps follows the kind of file system, once Begin has found that.
 func (d *Dest) Caps() storage.Caps {
-	caps := d.tree.class.caps()
+	caps := d.tree.class.caps(d.tree.request)
 	caps.Durable = d.syncer.durable()
 	return caps
 }

@@ -54,7 +54,8 @@ func (t *destTree) openTop(origins []job.Origin, syncer *syncer) error {
 	if err := t.checkOverlap(origins, len(missing) == 0); err != nil {
 		return err
 	}
-	t.class = classify(t.top)
+	class, caps := capsOf(t.top)
+	t.class, t.request = class, caps.Request
 	if !t.spec.Writes() {
 		if len(missing) > 0 {
 			closeQuietly(t.top)

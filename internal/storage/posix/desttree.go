@@ -34,6 +34,7 @@ type destTree struct {
 	// renamed, if set, is the name that the job's one file takes.
 	renamed string
 	class   storageClass
+	request int
 
 	dirs    dirCache
 	entered enteredDirs

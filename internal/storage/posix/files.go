@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -100,6 +101,32 @@ func parallelismForFile(fd int) int {
 	return 1
 }
 
+// requestsFor returns the requests that suit a single file. Memory serves only one at a time.
+func requestsFor(class storageClass, caps storage.Caps) storage.Requests {
+	if class == memoryStorage {
+		return storage.Requests{InFlight: 1}
+	}
+	return storage.Requests{InFlight: caps.IO, Bytes: caps.Request}
+}
+
+// History is what downloads and uploads have found out about their storage, such as whether
+// direct I/O pays. The zero value is ready, and it is safe for concurrent use.
+type History struct {
+	readers sourceReaders
+	// writes maps a device to the modeChooser for its uploads.
+	writes sync.Map
+}
+
+// ShareHistory makes the export's transfers use and add to a history that outlives it. Without one, each file starts anew.
+func (e *Export) ShareHistory(h *History) { e.shared = h }
+
+func (e *Export) history() *History {
+	if e.shared == nil {
+		return new(History)
+	}
+	return e.shared
+}
+
 var errNotRegular = errors.New("it is a directory, device, socket or pipe")
 
 // openRegularAt checks the kind before it opens a file, since opening a device may have effects.
@@ -124,8 +151,8 @@ func (e *Export) Download(_ context.Context, path string) (d *storage.Download, 
 	err = e.withTarget(path, func(dir *directory, name string) error {
 		fd, info, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
 		if err == nil {
-			reader := new(sourceReaders).open(fd, &info, "server")
-			d = &storage.Download{Reader: reader, Size: info.Size, Parallelism: parallelismForFile(fd)}
+			reader := e.history().readers.open(fd, &info, "server")
+			d = &storage.Download{Reader: reader, Size: info.Size, Requests: requestsFor(capsOf(fd))}
 		}
 		return err
 	})

@@ -4,6 +4,8 @@ import (
 	"runtime"
 
 	"haul/internal/storage"
+
+	"golang.org/x/sys/unix"
 )
 
 type storageClass int
@@ -36,13 +38,30 @@ func (c storageClass) metadataParallelism() int {
 	return c.parallelism()
 }
 
-// leastRequest is the size of request from which a disk's cost for each one no longer counts.
-const leastRequest = 1 << 20
+const (
+	// leastRequest is the size of request from which a disk's cost for each one no longer counts.
+	leastRequest = 1 << 20
+	// largestRequest is the largest block of GPFS.
+	largestRequest = 16 << 20
+)
 
-func (c storageClass) caps() storage.Caps {
+// capsOf returns the class of the storage that a file or directory lies on, and the requests that suit that storage.
+func capsOf(fd int) (storageClass, storage.Caps) {
+	fs := fileSystemOf(fd)
+	var st unix.Stat_t
+	_ = unix.Fstat(fd, &st) // Without it, the file system's own word counts.
+	return fs.class, fs.class.caps(max(fs.transferSize, int(st.Blksize)))
+}
+
+// caps makes a request a whole number of the storage's preferred transfers, if a power of two can be.
+func (c storageClass) caps(transferSize int) storage.Caps {
 	caps := storage.Caps{IO: c.parallelism(), Metadata: c.metadataParallelism()}
-	if c != memoryStorage {
-		caps.Request = leastRequest
+	if c == memoryStorage {
+		return caps
+	}
+	caps.Request = leastRequest
+	for caps.Request < min(transferSize, largestRequest) {
+		caps.Request *= 2
 	}
 	return caps
 }
@@ -50,6 +69,12 @@ func (c storageClass) caps() storage.Caps {
 // fileSystem is what is known about a type of file system. The zero value suits one that is unknown.
 type fileSystem struct {
 	class storageClass
+	// transferSize is the size of request that it prefers: a block of GPFS, an object of Ceph, or an RPC of NFS or Lustre.
+	transferSize int
+	// hasLayouts says that it is Lustre.
+	hasLayouts bool
+	// readsThroughCache says that a read uses the pages that have been read ahead. BeeGFS fetches them a second time.
+	readsThroughCache bool
 	// reportsHoles says that SEEK_DATA never skips data. GPFS, ZFS and macOS have all
 	// done so in some versions, and NFS, overlays and FUSE pass on what lies below them.
 	reportsHoles bool

@@ -24,7 +24,7 @@ func refuseStagingName(dir *directory, name string) error {
 // createStaged creates and opens an empty file of this process's for a version of a file.
 func createStaged(dir *directory, e *job.Entry, access int, mode uint32) (name string, fd int, err error) {
 	name = staging.NewName(dir.id, e, staging.DataSuffix)
-	fd, err = openAt(dir.fd, name, access|unix.O_CREAT|unix.O_EXCL, mode)
+	fd, err = createFile(dir.fd, name, access, mode, e.Size)
 	return name, fd, err
 }
 

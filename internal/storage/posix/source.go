@@ -24,6 +24,7 @@ type Source struct {
 	refusals map[*storage.Operand]*job.Error
 	origins  []job.Origin
 	class    storageClass
+	caps     storage.Caps
 	dirs     dirCache
 	accounts accounts
 	readers  sourceReaders
@@ -57,7 +58,7 @@ func (e *Export) newSource(spec *job.Spec, selection *filter.Selection) (*Source
 		return nil, err
 	}
 	s := &Source{
-		export: e, spec: spec, walk: walk,
+		export: e, spec: spec, walk: walk, caps: sharedStorage.caps(0),
 		refusals: make(map[*storage.Operand]*job.Error),
 		origins:  make([]job.Origin, len(spec.Operands)),
 	}
@@ -119,7 +120,8 @@ func (s *Source) inspect(op *storage.Operand, origin *job.Origin) error {
 		if err != nil {
 			return err
 		}
-		op.ID, s.class = info.ID, classify(dir.fd)
+		op.ID = info.ID
+		s.class, s.caps = capsOf(dir.fd)
 		origin.Self = []uint64{placeHash(s.spec.ID, dir.id, name)}
 		if info.Kind == job.Symlink && target != nil {
 			origin.Self = append(origin.Self, placeHash(s.spec.ID, target.ID, ""))
@@ -137,7 +139,8 @@ func (s *Source) inspect(op *storage.Operand, origin *job.Origin) error {
 	}
 	op.IsDir, op.ID, origin.Dir = true, target.ID, true
 	return s.dirs.with(outside+op.Path, func(dir *directory) error {
-		s.class, origin.Lineage = classify(dir.fd), lineage(s.spec.ID, dir.fd)
+		s.class, s.caps = capsOf(dir.fd)
+		origin.Lineage = lineage(s.spec.ID, dir.fd)
 		if alone && s.walk.Selection == nil {
 			return mayRead(dir.fd, ".")
 		}
@@ -163,7 +166,7 @@ func (s *Source) Close() {
 func (s *Source) Origins() []job.Origin { return s.origins }
 
 // Caps follows the kind of file system that the operands lie on.
-func (s *Source) Caps() storage.Caps { return s.class.caps() }
+func (s *Source) Caps() storage.Caps { return s.caps }
 
 // Optional implements storage.Source.
 func (s *Source) Optional() storage.SourceOptional {

@@ -17,9 +17,10 @@ func (f *stagedFile) setVolume(v *volume) {
 	}
 }
 
-// WriteBatch leaves a sparse file's pages of zeros to WriteAt, which skips them.
+// WriteBatch leaves a sparse file's pages of zeros to WriteAt, which skips them. It does
+// the same with all data once the disk is short of space, which is then freed for one block at a time.
 func (f *stagedFile) WriteBatch(parts [][]byte, offset int64) error {
-	if f.entry.Sparse && hasZeroPage(parts) {
+	if f.tree.space.short.Load() || f.entry.Sparse && hasZeroPage(parts) {
 		return storage.EachPart(parts, offset, f.WriteAt)
 	}
 	return f.direct.writeBatch(f, parts, offset)

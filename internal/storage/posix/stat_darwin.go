@@ -13,7 +13,7 @@ func fileSystemOf(fd int) fileSystem {
 		return fileSystem{}
 	}
 	name := unix.ByteSliceToString(fs.Fstypename[:])
-	known := fileSystem{inventsInodes: name != "apfs" && name != "hfs" && name != "nfs"}
+	known := fileSystem{inventsInodes: name != "apfs" && name != "hfs" && name != "nfs", transferSize: int(fs.Iosize)}
 	if fs.Flags&unix.MNT_LOCAL != 0 {
 		known.class = localStorage
 	} else {

@@ -12,8 +12,9 @@ import (
 
 // The types that x/sys has no name for.
 const (
-	gpfsMagic = 0x47504653
-	zfsMagic  = 0x2fc12fc1
+	gpfsMagic   = 0x47504653
+	lustreMagic = 0x0bd00bd0
+	zfsMagic    = 0x2fc12fc1
 )
 
 func fileSystemOf(fd int) fileSystem {
@@ -22,27 +23,35 @@ func fileSystemOf(fd int) fileSystem {
 	if err != nil {
 		return fileSystem{}
 	}
+	known := fileSystemOfType(&fs)
+	known.transferSize = max(known.transferSize, int(fs.Bsize))
+	return known
+}
+
+func fileSystemOfType(fs *unix.Statfs_t) fileSystem {
 	switch fs.Type {
 	case unix.TMPFS_MAGIC:
 		return fileSystem{class: memoryStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
 	case unix.RAMFS_MAGIC:
 		return fileSystem{class: memoryStorage, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
-		return fileSystem{class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, cachesToCompress: fs.Type == unix.BTRFS_SUPER_MAGIC}
+		return fileSystem{class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, readsThroughCache: true, cachesToCompress: fs.Type == unix.BTRFS_SUPER_MAGIC}
 	case zfsMagic, unix.BCACHEFS_SUPER_MAGIC:
 		return fileSystem{compresses: true, alwaysOnline: true, showsWriters: true}
 	case unix.OVERLAYFS_SUPER_MAGIC:
-		return fileSystem{alwaysOnline: true, showsWriters: true, inventsInodes: true, maps: mapsBelow}
+		return fileSystem{alwaysOnline: true, showsWriters: true, inventsInodes: true, maps: mapsBelow, readsThroughCache: true}
 	case unix.SQUASHFS_MAGIC, unix.EROFS_SUPER_MAGIC_V1:
-		return fileSystem{alwaysOnline: true}
+		return fileSystem{alwaysOnline: true, readsThroughCache: true}
 	case unix.MSDOS_SUPER_MAGIC, unix.EXFAT_SUPER_MAGIC:
-		return fileSystem{alwaysOnline: true, inventsInodes: true}
+		return fileSystem{alwaysOnline: true, inventsInodes: true, readsThroughCache: true}
 	case unix.FUSE_SUPER_MAGIC:
 		return fileSystem{cachesListings: true, cachesAttributes: true, inventsInodes: true}
 	case unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC:
 		return fileSystem{cachesAttributes: true, inventsInodes: true}
 	case unix.NFS_SUPER_MAGIC:
-		return fileSystem{cachesAttributes: true, inlineSize: pageSize, onlineInOneBlock: true}
+		return fileSystem{cachesAttributes: true, inlineSize: pageSize, onlineInOneBlock: true, readsThroughCache: true}
+	case lustreMagic: // Its directories state the smaller RPC of a metadata server.
+		return fileSystem{transferSize: lustreRPC, hasLayouts: true}
 	case gpfsMagic:
 		return fileSystem{inlineSize: pageSize, onlineInOneBlock: true}
 	}

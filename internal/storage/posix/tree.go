@@ -239,10 +239,10 @@ func (t setTree) ListSome(inside string, wanted func(name string) bool, each fun
 	return listing.err
 }
 
-func (t setTree) Parallelism() int {
-	class := localStorage
-	_ = t.in(".", func(top *directory) error { class = classify(top.fd); return nil }) // The first read reports any error.
-	return class.parallelism()
+func (t setTree) Caps() storage.Caps {
+	caps := localStorage.caps(0)
+	_ = t.in(".", func(top *directory) error { _, caps = capsOf(top.fd); return nil }) // The first read reports any error.
+	return caps
 }
 
 func (t setTree) OriginMark(jobID uint64, dir *storage.Info) uint64 {

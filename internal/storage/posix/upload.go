@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -14,16 +15,14 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// maxFragments bounds the gaps that an upload may have at one time.
-const maxFragments = 1 << 16
-
 // errIncomplete is an upload that has ended without all of its bytes.
 var errIncomplete = errors.New("the upload is incomplete")
 
 // upload is a storage.Upload.
 type upload struct {
-	offset      int64
-	parallelism int
+	offset   int64
+	class    storageClass
+	requests storage.Requests
 
 	path       string
 	spec       storage.UploadSpec
@@ -33,15 +32,24 @@ type upload struct {
 	staged     string        // It is empty for an upload in place, and once it is published.
 	fd, noteFD int
 
-	mu      sync.Mutex
-	stored  ranges.Set
-	written int64
+	// isReserved says that the staged file has blocks beyond its end.
+	isReserved bool
+	direct     directFile
+	writing    writeLock
+
+	mu     sync.Mutex
+	stored ranges.Set
+	// cached counts the bytes that have been written through the cache.
+	cached atomic.Int64
+
+	// syncing is held during a sync, and guards failure while data arrives.
+	syncing sync.Mutex
 	// failure ends the upload. It is kept, since the kernel reports a failed sync only once.
 	failure error
 }
 
-func (u *upload) Offset() int64    { return u.offset }
-func (u *upload) Parallelism() int { return u.parallelism }
+func (u *upload) Offset() int64              { return u.offset }
+func (u *upload) Requests() storage.Requests { return u.requests }
 
 func (u *upload) end() int64 {
 	if len(u.stored) == 0 {
@@ -50,25 +58,9 @@ func (u *upload) end() int64 {
 	return u.stored[len(u.stored)-1].End
 }
 
-func (u *upload) WriteAt(p []byte, offset int64) error {
-	if err := writeFull(u.fd, p, offset); err != nil {
-		return filesError(u.path, "write", err)
-	}
-	size := int64(len(p))
-	u.mu.Lock()
-	u.stored.Add(ranges.Range{Start: offset, End: offset + size})
-	u.written += size
-	fragments, due := len(u.stored), u.written/writebackEvery != (u.written-size)/writebackEvery
-	u.mu.Unlock()
-	if fragments > maxFragments {
-		return fmt.Errorf("%w: its blocks leave more than %d gaps; send them in order", errIncomplete, maxFragments)
-	} else if due {
-		startWriteback(u.fd)
-	}
-	return nil
-}
-
 func (u *upload) sync() error {
+	u.syncing.Lock()
+	defer u.syncing.Unlock()
 	if u.failure == nil {
 		_, err := syncData(u.fd)
 		u.failure = filesError(u.path, "flush", err)
@@ -142,6 +134,7 @@ func (u *upload) closeData() error {
 	if u.fd < 0 {
 		return nil
 	}
+	u.direct.close()
 	fd := u.fd
 	u.fd = -1
 	if u.spec.Kind == storage.UploadAppend {
@@ -159,6 +152,7 @@ func (u *upload) Close(failure error) (kept ranges.Set) {
 		u.discard()
 		return nil
 	}
+	u.unreserve()
 	if u.spec.Stream && u.old == nil {
 		// Unlike a rename, a link cannot replace what another upload has put there meanwhile.
 		if err := u.sync(); err == nil && u.hasNoForeignData() && len(u.stored.Complement(u.end())) == 0 {

@@ -37,7 +37,7 @@ func (e *Export) Upload(_ context.Context, path string, spec storage.UploadSpec)
 		return u.begin()
 	})
 	if err == nil {
-		u.parallelism = parallelismForFile(u.fd)
+		u.prepareWrites(e.history())
 		return u, nil
 	}
 	u.closeAll()
@@ -76,7 +76,8 @@ func (u *upload) stage() (err error) {
 	if u.old != nil {
 		mode = 0o600
 	}
-	u.staged, u.fd, err = createStaged(u.dir, &job.Entry{Path: u.name}, unix.O_WRONLY, mode)
+	u.staged = staging.NewName(u.dir.id, &job.Entry{Path: u.name}, staging.DataSuffix)
+	u.fd, err = createFile(u.dir.fd, u.staged, unix.O_WRONLY, mode, u.spec.Size)
 	if err != nil {
 		return err
 	}

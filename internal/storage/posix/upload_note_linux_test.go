@@ -35,7 +35,7 @@ func exportWithFile(t *testing.T, dir string) (*Export, *storage.Info) {
 func cutReplacement(t *testing.T, export *Export) {
 	upload, err := export.Upload(t.Context(), "f", storage.UploadSpec{Kind: storage.UploadReplace, Stream: true})
 	check.Must(t, err)
-	check.Must(t, upload.WriteAt([]byte("newer"), 0))
+	check.Must(t, upload.WriteBatch([][]byte{[]byte("newer")}, 0))
 	upload.Close(nil)
 }
 
