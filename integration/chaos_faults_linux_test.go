@@ -75,7 +75,7 @@ func newChaosFault(e *treeEditor, r route, files, bytes int) *chaosFault {
 	case "":
 		expected = bytes / 2
 	case faultfs.OpWrite:
-		expected += bytes / storageBlock * 2 / 3
+		expected += bytes / storageBlock / 3 // A direct write has up to four blocks.
 	}
 	f.n = 1 + int64(e.IntN(max(expected, 1)))
 	return f

@@ -83,7 +83,7 @@ func (c *chaosRound) placePause(files int) *chaosPause {
 
 // mountSource lets the pause hold the sender.
 func (c *chaosRound) mountSource() {
-	c.sourceView = faultfs.Mount(c.t, c.source, faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
+	c.sourceView = faultfs.Mount(c.t, c.source, faultfs.Faults{BeforeDirect: c.direct.beforeRequest, Before: func(op faultfs.Op, path string) syscall.Errno {
 		if op == faultfs.OpOpen && isMember(path) {
 			c.pause.Load().beforeRequest(opOpenMember)
 		}

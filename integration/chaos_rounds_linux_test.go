@@ -26,10 +26,15 @@ const chaosSlack = 1 << 20
 func TestChaos(t *testing.T) {
 	t.Parallel()
 	var planned, struck atomic.Int64
+	var counts directCounts
 	t.Cleanup(func() {
 		t.Logf("%d of %d faults struck", struck.Load(), planned.Load())
 		if planned.Load() >= 20 && 3*struck.Load() < planned.Load() {
 			t.Error("most faults were placed beyond the end of their job")
+		}
+		t.Logf("%d reads and %d writes were direct", counts.reads.Load(), counts.writes.Load())
+		if planned.Load() >= 20 && (counts.reads.Load() == 0 || counts.writes.Load() == 0) {
+			t.Error("the rounds did not cover direct I/O at both ends")
 		}
 	})
 	for seed := *chaosSeed; seed < *chaosSeed+*chaosRounds; seed++ {
@@ -40,7 +45,7 @@ func TestChaos(t *testing.T) {
 					t.Logf("to repeat this round: make chaos SEED=%d ROUNDS=1", seed)
 				}
 			})
-			for _, f := range newChaosRound(t, seed).play() {
+			for _, f := range newChaosRound(t, seed, &counts).play() {
 				planned.Add(1)
 				if f.struck.Load() {
 					struck.Add(1)
@@ -62,6 +67,7 @@ type chaosRound struct {
 	// The job sees its two ends at these paths.
 	sourceView, destView string
 	showHoles            bool
+	direct               *chaosDirect
 	fault                atomic.Pointer[chaosFault]
 	pause                atomic.Pointer[chaosPause]
 
@@ -71,7 +77,7 @@ type chaosRound struct {
 	listen string
 }
 
-func newChaosRound(t *testing.T, seed uint64) *chaosRound {
+func newChaosRound(t *testing.T, seed uint64, counts *directCounts) *chaosRound {
 	// Any twelve seeds in a row have each kind on each route.
 	kind := []chaosKind{chaosAlone, chaosRewritten, chaosContested, chaosDrained}[seed%4]
 	t.Log(kind)
@@ -90,6 +96,7 @@ func newChaosRound(t *testing.T, seed uint64) *chaosRound {
 	}
 	// On an address of its own, no other test takes the port of a server that is down.
 	c.listen = fmt.Sprintf("127.%d.%d.%d:0", 1+os.Getpid()%250, seed/250%250, 1+seed%250)
+	c.direct = newChaosDirect(seed, counts)
 	c.fault.Store(noFault())
 	c.pause.Store(noPause())
 	c.sourceView = c.source
@@ -130,7 +137,7 @@ func (c *chaosRound) play() (faults []*chaosFault) {
 func (c *chaosRound) mount() {
 	c.disk = faultfs.NewDisk(c.t, c.dest)
 	c.destView = faultfs.Mount(c.t, c.dest, faultfs.Faults{
-		Disk: c.disk, ShowHoles: c.showHoles,
+		Disk: c.disk, ShowHoles: c.showHoles, BeforeDirect: c.direct.beforeRequest,
 		Before: func(op faultfs.Op, path string) syscall.Errno {
 			c.pause.Load().beforeRequest(op)
 			if op == faultfs.OpRename && isMember(path) {
@@ -232,6 +239,7 @@ func (c *chaosRound) run(f *chaosFault, pause *chaosPause) (done bool) {
 	args, atStart := c.command(retryFor), c.fresh
 	_, missing := c.workLeft(c.seen)
 
+	c.coolSource()
 	f.over = make(chan struct{})
 	defer close(f.over)
 	c.pause.Store(pause)

@@ -1,12 +1,15 @@
 package wire
 
 import (
+	"bytes"
 	"errors"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/zeebo/xxh3"
 
+	"haul/internal/lab/slots"
 	"haul/pipeline"
 )
 
@@ -71,6 +74,31 @@ func FuzzOpen(f *testing.F) {
 		}
 		if size != len(body) {
 			t.Fatalf("pieces account for %d of %d bytes", size, len(body))
+		}
+	})
+}
+
+// PlaceOf sees a block before its checksum has been checked, so it must bear anything, and agree with Open on what is sound.
+func FuzzPlaceOf(f *testing.F) {
+	_, body := sampleBlock()
+	f.Add(body[:len(body)-sumSize])
+	f.Add([]byte("short"))
+	f.Add(bytes.Repeat([]byte{0xff}, 100))
+	slot := slots.Take(f, 1)[0]
+	f.Fuzz(func(t *testing.T, summed []byte) {
+		sum := xxh3.Hash128(summed).Bytes()
+		slot.Len = copy(slot.Body(), slices.Concat(summed, sum[:]))
+		place, known := PlaceOf(slot)
+		if known && (place.Offset < 0 || place.Length < 0) {
+			t.Fatalf("accepted %+v", place)
+		}
+		var b Block
+		if b.Open(slot.Body()[:slot.Len]) != nil || len(b.Pieces) == 0 {
+			return
+		}
+		first := b.Pieces[0]
+		if want := (pipeline.Place{File: first.File, Offset: first.Offset, Length: int64(first.Length)}); !known || place != want {
+			t.Fatalf("got %+v, %t, want %+v", place, known, want)
 		}
 	})
 }
