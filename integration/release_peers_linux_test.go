@@ -122,6 +122,7 @@ func TestTheReleaseCopiesBetweenServers(t *testing.T) {
 			l := pairOf(t, source, dest, c.client)
 			l.run("sync", "--relay", l.from, l.to+"relayed").want(0)
 			wantMirror(t, source.dir, filepath.Join(dest.dir, "relayed"))
+			l.run("verify", "--relay", l.from, l.to+"relayed").want(0)
 		})
 	}
 }

@@ -35,6 +35,12 @@ func (r reply) addTo(all *wire.Answer, file uint64, size int64) {
 // needsNoMore tells the sender that no more of a file is needed.
 func (r *Receiving) needsNoMore(f *File) { r.answers.Add(wire.Answer{Skip: []uint64{f.ID}}) }
 
+// sendAnswer adds the kind of hash that this end will compare with.
+func (r *Receiving) sendAnswer(a *wire.Answer) error {
+	a.SparseSums = r.hasher.sparse && len(a.Hash) > 0
+	return r.Session.Send(&wire.Message{Answer: a})
+}
+
 // sendAnswers joins the answers that stages other than the planner have queued, and sends them.
 func (r *Receiving) sendAnswers(ctx context.Context) error {
 	const rangesPerMessage = wire.MaxGaps / 2
@@ -51,11 +57,11 @@ func (r *Receiving) sendAnswers(ctx context.Context) error {
 			if count < rangesPerMessage {
 				continue
 			}
-			if err := r.Session.Send(&wire.Message{Answer: &all}); err != nil {
+			if err := r.sendAnswer(&all); err != nil {
 				return err
 			}
 			all, count = wire.Answer{}, 0
 		}
-		return r.Session.Send(&wire.Message{Answer: &all})
+		return r.sendAnswer(&all)
 	})
 }

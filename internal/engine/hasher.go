@@ -15,6 +15,15 @@ import (
 type hasher struct {
 	env   *Receiving
 	tasks pipeline.Tasks
+	// sparse says that the sender knows storage.SparseSum. It is set before the first entry is taken.
+	sparse bool
+}
+
+func sumFunc(sparse bool) storage.SumFunc {
+	if sparse {
+		return storage.SparseSum
+	}
+	return storage.PlainSum
 }
 
 // comparison is the two hashes of one file, which both ends compute at once.
@@ -65,7 +74,7 @@ func (h *hasher) compareDigests(ctx context.Context, c *comparison) error {
 func (h *hasher) hashOwn(c *comparison) {
 	c.file.comparison.Store(c)
 	h.tasks.Add(func(ctx context.Context) error {
-		c.own, c.readErr = storage.SumFile(ctx, h.env.Dest, c.file.Old)
+		c.own, c.readErr = storage.SumFile(ctx, sumFunc(h.sparse), h.env.Dest, c.file.Old)
 		known := c.known.Add(1)
 		if known < 2 {
 			return nil

@@ -133,7 +133,7 @@ func (p *planner) plan(ctx context.Context, list *wire.List) error {
 		return nil
 	}
 	p.env.table.unasked.Store(0)
-	return p.env.Session.Send(&wire.Message{Answer: &part.answer})
+	return p.env.sendAnswer(&part.answer)
 }
 
 // take admits an entry, or puts it off. Directories are gathered until one comes that lies in another

@@ -186,6 +186,7 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 	if begin.Features.Has(wire.FeatureRecheck) {
 		env.Source = r.recheck
 	}
+	env.hasher.sparse = begin.Features.Has(wire.FeatureSparseSum)
 	if spec.Sets == nil { // Otherwise the sender applies the rules, to members alone.
 		env.ownRules = env.Rules
 	}

@@ -193,7 +193,7 @@ func (s *sender) receiveAnswer(a *wire.Answer) error {
 	for _, id := range a.Hash {
 		if f := s.offers.find(id); f != nil && !f.hashed {
 			f.hashed = true
-			s.inspector.hashFile(f)
+			s.inspector.hashFile(f, a.SparseSums)
 		}
 	}
 	if s.downloader != nil && len(a.Want)+len(a.Part)+len(a.Check) > 0 { // Such a receiver would not check what it gets.

@@ -37,9 +37,9 @@ type inspector struct {
 }
 
 // hashFile queues a file that the receiver wants hashed whole.
-func (n *inspector) hashFile(f *outFile) {
+func (n *inspector) hashFile(f *outFile, sparse bool) {
 	n.files.Add(func(ctx context.Context) error {
-		sum, err := storage.SumFile(ctx, n.offers.source, f.item)
+		sum, err := storage.SumFile(ctx, sumFunc(sparse), n.offers.source, f.item)
 		if err != nil {
 			n.offers.abandon(f, err)
 			return nil
@@ -114,18 +114,36 @@ func (n *inspector) sendDigest(ctx context.Context, f *outFile, request wire.Dig
 
 // hashChunks answers without hashes for an attempt that is over.
 func (n *inspector) hashChunks(ctx context.Context, f *outFile, within ranges.Range) *wire.Chunks {
-	answer := &wire.Chunks{File: f.id, Range: within}
+	answer := wire.ZeroChunks(f.id, within)
 	defer n.checking.Add(-max(within.Len(), wire.ChunkSize))
 	isRead := n.offers.read(ctx, f, func(from storage.Reader) error {
-		return storage.Stream(ctx, from, within, func(chunk []byte, _ int64) error {
-			answer.Hashes = wire.AppendChunkHash(answer.Hashes, chunk)
-			return nil
-		})
+		return hashData(ctx, f, from, answer)
 	})
 	if !isRead {
 		answer.Hashes = nil
 	}
 	return answer
+}
+
+// hashData sets the hashes of the chunks that are not known to be whole and to lie in a hole.
+func hashData(ctx context.Context, f *outFile, from storage.Reader, chunks *wire.Chunks) error {
+	data, err := f.findData(from)
+	if err != nil {
+		return err
+	}
+	within := chunks.Range
+	toRead := data.Cover(within, wire.ChunkSize)
+	toRead.Add(ranges.Range{Start: within.End - within.Len()%wire.ChunkSize, End: within.End})
+	for _, extent := range toRead {
+		err := storage.Stream(ctx, from, extent, func(chunk []byte, offset int64) error {
+			chunks.Set(chunk, offset)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // sendWithoutHoles queues a part of a sparse file. The receiver is told of its holes, and the cutter gets the rest.

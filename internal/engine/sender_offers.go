@@ -180,6 +180,22 @@ type outFile struct {
 	users  atomic.Int32
 	mu     sync.Mutex
 	reader storage.Reader
+	// data is nil until findData has been called.
+	data ranges.Set
+}
+
+// findData searches the file for holes only once, since each search may pass over all of its data.
+func (f *outFile) findData(from storage.Reader) (ranges.Set, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.data != nil {
+		return f.data, nil
+	}
+	data, err := storage.DataOf(from, &f.item.Entry)
+	if err == nil {
+		f.data = data
+	}
+	return data, err
 }
 
 // noteWanted counts ranges that the receiver wants, and reports whether it may ask for them.

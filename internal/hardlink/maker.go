@@ -144,7 +144,7 @@ func (m *Maker) linkOrCopy(ctx context.Context, e *job.Entry, first, old *storag
 
 // duplicate copies a file within the destination, where it cannot be linked.
 func (m *Maker) duplicate(ctx context.Context, first *storage.Info, e *job.Entry) error {
-	e.Size, e.ModTime = first.Size, first.ModTime
+	e.Size, e.ModTime, e.Sparse = first.Size, first.ModTime, first.Sparse
 	from, err := m.Dest.Open(ctx, first)
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (m *Maker) duplicate(ctx context.Context, first *storage.Info, e *job.Entry
 	if err != nil {
 		return err
 	}
-	if err := storage.Fill(ctx, to, from, e.Size); err != nil {
+	if err := storage.Fill(ctx, to, from, e); err != nil {
 		return err
 	}
 	return storage.Publish(ctx, m.Dest, []storage.Writer{to})[0]

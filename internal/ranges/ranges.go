@@ -127,6 +127,16 @@ func (s Set) Intersect(r Range) (common Set) {
 	return common
 }
 
+// Cover cuts r into units from its start, and returns those that s touches.
+func (s Set) Cover(r Range, unit int64) (units Set) {
+	for _, part := range s.Intersect(r) {
+		start := part.Start - (part.Start-r.Start)%unit
+		last := part.End - 1 - (part.End-1-r.Start)%unit
+		units.Add(Range{Start: start, End: last + min(unit, r.End-last)})
+	}
+	return units
+}
+
 // Split cuts the ranges into pieces of at most a size.
 func (s Set) Split(size int64) (pieces Set) {
 	for _, r := range s {

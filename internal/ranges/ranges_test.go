@@ -48,3 +48,11 @@ func TestWithinRefusesMalformedSets(t *testing.T) {
 		}
 	}
 }
+
+func TestCoverRoundsOutwardsFromTheStartOfItsRange(t *testing.T) {
+	s := Set{{Start: 0, End: 4}, {Start: 24, End: 33}, {Start: 34, End: 35}, {Start: 64, End: 90}}
+	want := Set{{Start: 3, End: 13}, {Start: 23, End: 43}, {Start: 63, End: 68}}
+	if got := s.Cover(Range{Start: 3, End: 68}, 10); !slices.Equal(got, want) {
+		t.Errorf("it covers %v, want %v", got, want)
+	}
+}

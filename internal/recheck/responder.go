@@ -176,12 +176,12 @@ func lastChange(item *storage.Info) time.Time {
 	return item.ChangeTime.Std()
 }
 
-// SumIfOnline returns the hash of a file. It returns nothing if the file cannot be read, or would have to be recalled from tape.
+// SumIfOnline returns the storage.SparseSum of a file. It returns nothing if the file cannot be read, or would have to be recalled from tape.
 func SumIfOnline(ctx context.Context, from storage.Opener, file *storage.Info) []byte {
 	if file.Kind != job.File || file.Offline {
 		return nil
 	}
-	sum, err := storage.SumFile(ctx, from, file)
+	sum, err := storage.SumFile(ctx, storage.SparseSum, from, file)
 	if err != nil {
 		return nil
 	}

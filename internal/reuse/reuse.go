@@ -3,7 +3,6 @@
 package reuse
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"sync"
@@ -87,7 +86,11 @@ func (c *Checker) Delta(ctx context.Context, old *storage.Info, size int64) *Bas
 		return nil
 	}
 	defer reader.Close()
-	data, err := reader.DataIn(ranges.Range{End: min(old.Size, size)})
+	common := ranges.Range{End: min(old.Size, size)}
+	if guesser, ok := reader.(storage.HoleGuesser); ok && old.Sparse && !old.Offline { // What is taken for a hole is sent.
+		return &Basis{old: old, unasked: guesser.GuessDataIn(common)}
+	}
+	data, err := reader.DataIn(common)
 	if err != nil {
 		return nil
 	}
@@ -242,6 +245,12 @@ func (c *Checker) applyChunks(ctx context.Context, b *Basis, theirs *wire.Chunks
 // useMatching returns the parts of a range that must still be sent. They include what cannot be read here.
 func (c *Checker) useMatching(ctx context.Context, b *Basis, theirs *wire.Chunks) (lacking ranges.Set, fatal error) {
 	lacking = ranges.Set{theirs.Range}
+	for _, zeros := range theirs.Zeros() { // These need no comparing.
+		lacking.Remove(zeros)
+		if err := c.Fill(ctx, b.file, zeros, func(to storage.Writer) error { return to.Zero(zeros) }); err != nil {
+			return lacking, err
+		}
+	}
 	var from storage.Reader
 	var err error
 	if b.old != nil {
@@ -254,10 +263,8 @@ func (c *Checker) useMatching(ctx context.Context, b *Basis, theirs *wire.Chunks
 	}
 	defer from.Close()
 
-	_ = storage.Stream(ctx, from, theirs.Range, func(chunk []byte, offset int64) error {
-		place := (offset - theirs.Range.Start) / wire.ChunkSize * wire.ChunkHashSize
-		hashes := theirs.Hashes[min(place, int64(len(theirs.Hashes))):]
-		if !bytes.HasPrefix(hashes, wire.AppendChunkHash(nil, chunk)) {
+	use := func(chunk []byte, offset int64) error {
+		if !theirs.Matches(chunk, offset) {
 			return nil
 		}
 		within := ranges.Range{Start: offset, End: offset + int64(len(chunk))}
@@ -269,7 +276,12 @@ func (c *Checker) useMatching(ctx context.Context, b *Basis, theirs *wire.Chunks
 			return to.CopyFrom(from, chunk, offset)
 		})
 		return fatal
-	})
+	}
+	for _, extent := range lacking.Clone() {
+		if err := storage.Stream(ctx, from, extent, use); err != nil {
+			break
+		}
+	}
 	return lacking, fatal
 }
 

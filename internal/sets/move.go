@@ -172,7 +172,7 @@ func sumOf(ctx context.Context, tree storage.SetTree, item *storage.Info) ([32]b
 		return [32]byte{}, err
 	}
 	defer reader.Close()
-	return storage.Sum(ctx, reader, item.Size)
+	return storage.SparseSum(ctx, reader, item)
 }
 
 func (m *mover) linkOrCopy(ctx context.Context, f setFile) error {
@@ -215,7 +215,7 @@ func (m *mover) copy(ctx context.Context, tree storage.SetTree, inside, target s
 	entry.Path = target
 	staged, err := m.dest.Create(ctx, &entry)
 	if err == nil {
-		err = storage.Fill(ctx, staged, reader, entry.Size)
+		err = storage.Fill(ctx, staged, reader, &entry)
 	}
 	if err != nil {
 		return err

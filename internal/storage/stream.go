@@ -6,8 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/zeebo/blake3"
-
+	"haul/internal/job"
 	"haul/internal/ranges"
 )
 
@@ -20,6 +19,12 @@ var streamBuffers = sync.Pool{New: func() any { return new([StreamPart]byte) }}
 type QuickReader interface {
 	// ReadQuickly is ReadAt, except that a change may show only in the next ReadAt.
 	ReadQuickly(p []byte, offset int64) (int, error)
+}
+
+// HoleGuesser is a Reader whose storage says where the holes are, but may be wrong about it.
+type HoleGuesser interface {
+	// GuessDataIn is DataIn for a caller that loses only time if data is taken for a hole.
+	GuessDataIn(ranges.Range) ranges.Set
 }
 
 // Stream lends a range of a file to use, in order. The parts are known to be of one version only once Stream has returned nil.
@@ -51,26 +56,15 @@ func Stream(ctx context.Context, r Reader, within ranges.Range, use func(part []
 	return nil
 }
 
-// Sum returns the BLAKE3 hash of the first size bytes. The hash is cryptographic
-// because it decides that data need not be sent.
-func Sum(ctx context.Context, r Reader, size int64) (sum [32]byte, err error) {
-	hash := blake3.New()
-	err = Stream(ctx, r, ranges.Range{End: size}, func(part []byte, _ int64) error {
-		_, err := hash.Write(part)
-		return err
-	})
-	hash.Sum(sum[:0])
-	return sum, err
-}
-
-// SumFile is Sum for a file that is not open.
-func SumFile(ctx context.Context, from Opener, file *Info) ([32]byte, error) {
-	reader, err := from.Open(ctx, file)
-	if err != nil {
-		return [32]byte{}, err
+// DataOf returns the parts of a file that must be read to know all of it. The rest are holes.
+// The last byte is always among them, since a back end makes its final checks of the version when that is read.
+func DataOf(r Reader, file *job.Entry) (ranges.Set, error) {
+	if !file.Sparse || file.Size == 0 {
+		return ranges.Whole(file.Size), nil
 	}
-	defer reader.Close()
-	return Sum(ctx, reader, file.Size)
+	data, err := r.DataIn(ranges.Range{End: file.Size})
+	data.Add(ranges.Range{Start: file.Size - 1, End: file.Size})
+	return data, err
 }
 
 // Copy writes a range of one file to the same place in another.
@@ -81,9 +75,9 @@ func Copy(ctx context.Context, to Writer, from Reader, within ranges.Range) erro
 	})
 }
 
-// Fill copies a whole file and seals the copy. It discards the copy if that fails.
-func Fill(ctx context.Context, to Writer, from Reader, size int64) error {
-	err := Copy(ctx, to, from, ranges.Range{End: size})
+// Fill copies a whole file without reading its holes, and seals the copy. It discards the copy if that fails.
+func Fill(ctx context.Context, to Writer, from Reader, file *job.Entry) error {
+	err := copyWhole(ctx, to, from, file)
 	if err == nil {
 		err = to.Seal()
 	}
@@ -91,6 +85,24 @@ func Fill(ctx context.Context, to Writer, from Reader, size int64) error {
 		to.Discard()
 	}
 	return err
+}
+
+func copyWhole(ctx context.Context, to Writer, from Reader, file *job.Entry) error {
+	data, err := DataOf(from, file)
+	if err != nil {
+		return err
+	}
+	for _, hole := range data.Complement(file.Size) {
+		if err := to.Zero(hole); err != nil {
+			return err
+		}
+	}
+	for _, extent := range data {
+		if err := Copy(ctx, to, from, extent); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var zeros [64 << 10]byte

@@ -1,6 +1,9 @@
 package wire
 
 import (
+	"bytes"
+	"sync"
+
 	"github.com/zeebo/blake3"
 
 	"haul/internal/ranges"
@@ -37,4 +40,36 @@ type Chunks struct {
 func AppendChunkHash(hashes, chunk []byte) []byte {
 	sum := blake3.Sum256(chunk)
 	return append(hashes, sum[:]...)
+}
+
+var zeroChunkHash = sync.OnceValue(func() []byte { return AppendChunkHash(nil, make([]byte, ChunkSize)) })
+
+// ZeroChunks returns the hashes that a range would have if all its chunks were whole and held only zeros.
+func ZeroChunks(file uint64, within ranges.Range) *Chunks {
+	count := (within.Len() + ChunkSize - 1) / ChunkSize
+	return &Chunks{File: file, Range: within, Hashes: bytes.Repeat(zeroChunkHash(), int(count))}
+}
+
+// Set gives the chunk at an offset its hash.
+func (c *Chunks) Set(chunk []byte, offset int64) { copy(c.from(offset), AppendChunkHash(nil, chunk)) }
+
+// Matches reports whether the chunk at an offset has these contents.
+func (c *Chunks) Matches(chunk []byte, offset int64) bool {
+	return bytes.HasPrefix(c.from(offset), AppendChunkHash(nil, chunk))
+}
+
+// Zeros returns the whole chunks that hold only zeros.
+func (c *Chunks) Zeros() (zeros ranges.Set) {
+	for offset := c.Range.Start; c.Range.End-offset >= ChunkSize; offset += ChunkSize {
+		if bytes.HasPrefix(c.from(offset), zeroChunkHash()) {
+			zeros.Add(ranges.Range{Start: offset, End: offset + ChunkSize})
+		}
+	}
+	return zeros
+}
+
+// from returns the hashes from that of the chunk at an offset on. A peer may have sent too few.
+func (c *Chunks) from(offset int64) []byte {
+	place := (offset - c.Range.Start) / ChunkSize * ChunkHashSize
+	return c.Hashes[min(place, int64(len(c.Hashes))):]
 }

@@ -29,6 +29,8 @@ const (
 	FeatureRecheck Feature = "recheck"
 	// FeatureStream is a sender or a receiver that can work opposite storage that streams.
 	FeatureStream Feature = "stream"
+	// FeatureSparseSum is a sender that honours an answer's SparseSums.
+	FeatureSparseSum Feature = "sparse-sum"
 )
 
 // Features is what one end lists.
@@ -36,7 +38,7 @@ type Features []Feature
 
 // OwnFeatures returns what this haul lists.
 func OwnFeatures() Features {
-	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream}
+	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream, FeatureSparseSum}
 }
 
 // Has reports whether a feature is listed.

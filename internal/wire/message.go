@@ -212,6 +212,8 @@ type Answer struct {
 	// zeros are sent like any other bytes, and a range may be asked for again.
 	Stream []Want          `cbor:"6,keyasint,omitempty"`
 	Digest []DigestRequest `cbor:"7,keyasint,omitempty"`
+	// SparseSums has the files in Hash hashed in the way that skips holes. It needs FeatureSparseSum.
+	SparseSums bool `cbor:"8,keyasint,omitempty"`
 }
 
 // DigestRequest asks for the hash of a range, by the algorithm of the end that streams.
@@ -236,7 +238,7 @@ type Want struct {
 	Ranges ranges.Set
 }
 
-// Sum is the BLAKE3 hash of a whole file.
+// Sum is the hash of a whole file, of the kind that the Answer has asked for.
 type Sum struct {
 	_    struct{} `cbor:",toarray"`
 	File uint64

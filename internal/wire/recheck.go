@@ -32,7 +32,7 @@ type Rechecked struct {
 	// ChangeTimes says when each of the files was last changed.
 	ChangeTimes []int64 `cbor:"2,keyasint,omitempty"`
 	Now         int64   `cbor:"3,keyasint,omitempty"`
-	// Sums has the hash of each file, if that was asked for. It is empty for one that has changed, is offline or cannot be read.
+	// Sums has the sparse sum of each file, if that was asked for. It is empty for one that has changed, is offline or cannot be read.
 	Sums [][]byte `cbor:"4,keyasint,omitempty"`
 }
 

@@ -223,7 +223,7 @@ func (b *backups) copy(dir *directory, name string, old *storage.Info, into *dir
 	}
 	// The copy is a step in giving or removing a name, which is carried out even in a job that has been interrupted.
 	ctx := context.Background()
-	if err := storage.Fill(ctx, staged, reader, info.Size); err != nil {
+	if err := storage.Fill(ctx, staged, reader, &info.Entry); err != nil {
 		return err
 	}
 	if err := renameEarlier(into.fd, keptAs); err != nil {
@@ -247,11 +247,26 @@ func extends(dir int, staged, name string, old *storage.Info) bool {
 		}
 		defer closeQuietly(fds[i])
 	}
-	err = eachChunk(fds[0], ranges.Range{End: old.Size}, old.Size, func(chunk []byte, start int64) error {
-		if !holdsBytes(fds[1], chunk, start) {
-			return storage.ErrChanged
+	return beginsWith(fds[1], fds[0], old.Size)
+}
+
+// beginsWith reports whether a file begins with so many bytes of another. It does not read where both have holes.
+func beginsWith(fd, prefix int, size int64) bool {
+	whole := ranges.Range{End: size}
+	data := dataIn(prefix, whole, sentGap)
+	for _, extent := range dataIn(fd, whole, sentGap) {
+		data.Add(extent)
+	}
+	for _, extent := range data.Cover(whole, snapshotChunk) {
+		err := eachChunk(prefix, extent, size, func(chunk []byte, start int64) error {
+			if !holdsBytes(fd, chunk, start) {
+				return storage.ErrChanged
+			}
+			return nil
+		})
+		if err != nil {
+			return false
 		}
-		return nil
-	})
-	return err == nil
+	}
+	return true
 }

@@ -74,7 +74,17 @@ func coarsen(data ranges.Set, gap int64) ranges.Set {
 // DataIn checks the version as ReadAt does, so that the holes too are of that version.
 func (r *fileReader) DataIn(within ranges.Range) (ranges.Set, error) {
 	r.exposeWrites()
+	if r.snapshot != nil { // It comes first, or it could have data that a hidden writer has since put into a hole.
+		if _, err := r.ReadAt(nil, 0); err != nil {
+			return nil, err
+		}
+	}
 	data := dataIn(r.fd, within, sentGap)
 	_, err := r.ReadAt(nil, 0)
 	return data, err
+}
+
+// GuessDataIn implements storage.HoleGuesser.
+func (r *fileReader) GuessDataIn(within ranges.Range) ranges.Set {
+	return reportedData(r.fd, within, sentGap)
 }

@@ -79,7 +79,7 @@ func (f *stagedFile) Checkpoint() error {
 	j := &f.journal
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	written := f.progress.written(f.entry.Size)
+	written := f.progress.worthChecking(f.entry.Size)
 	if j.err != nil || j.ended || f.entry.Size < minJournalled || f.tree.spec.NoFsync || written.Len() == j.recorded {
 		return j.err
 	}

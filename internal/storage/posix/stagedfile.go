@@ -68,6 +68,8 @@ type progress struct {
 	mu sync.Mutex
 	// unwritten is kept up only for a file that is large enough to be resumed.
 	unwritten ranges.Set
+	// holes are the large ones among the ranges that have been written.
+	holes ranges.Set
 	// failure says why the file does not fit. It can then never be finished, as it may be truncated for other files.
 	failure error
 }
@@ -76,6 +78,25 @@ func (p *progress) written(size int64) ranges.Set {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.unwritten.Complement(size)
+}
+
+// worthChecking is what has been written, without the holes. A rerun has those named again faster than it could compare them.
+func (p *progress) worthChecking(size int64) ranges.Set {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	data := p.unwritten.Complement(size)
+	for _, hole := range p.holes {
+		data.Remove(hole)
+	}
+	return data
+}
+
+func (p *progress) noteHole(r ranges.Range) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if r.Len() > keptGap && len(p.holes) < maxExtents {
+		p.holes.Add(r)
+	}
 }
 
 func (p *progress) update(change func(unwritten *ranges.Set)) {

@@ -110,6 +110,7 @@ func (f *stagedFile) noteFilled(r ranges.Range) {
 
 // Zero costs nothing in a new file, which Seal brings to its size.
 func (f *stagedFile) Zero(r ranges.Range) error {
+	f.progress.noteHole(r)
 	if !f.resumed {
 		f.needsExtending.Store(true)
 		f.noteFilled(r)
