@@ -76,10 +76,14 @@ func (c copier) receiveWhole(ctx context.Context, f *File) (reply, error) {
 	if !e.HasData() {
 		return replySkip, c.env.writer.seal(ctx, f)
 	}
+	c.env.judge.AwaitCoarseTick(ctx, e)
+	cloned := c.env.clone(ctx, f)
+	if cloned {
+		return replySkip, c.env.writer.seal(ctx, f)
+	}
 	if err := c.env.room.Check(ctx, c.env.Space, e); err != nil {
 		return replySkip, c.env.Results.Fail(ctx, f, err)
 	}
-	c.env.judge.AwaitCoarseTick(ctx, e)
 	c.env.Results.Count(f.expect(e.Size), 0)
 	if c.env.streams != nil {
 		c.env.streams.receive(ctx, f)

@@ -41,6 +41,8 @@ type Job struct {
 	// WriteOnly is for a receiver whose sender may not read the destination. It takes a file whole
 	// where it would compare contents, since the outcome would confirm a guess about them.
 	WriteOnly bool
+	// Local is the same at both ends if they run in one process, and else nil.
+	Local *Local
 }
 
 // listBudget is the wire.Cost of the entries that all of a process's jobs together have in hand.

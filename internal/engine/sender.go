@@ -56,6 +56,9 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 	}
 	defer ring.Close()
 	s := newSender(&j, source, ring)
+	if j.Local != nil {
+		j.Local.offers.Store(s.offers)
+	}
 	defer s.rechecks.Close()
 	defer s.offers.close()
 	defer s.cutter.close()

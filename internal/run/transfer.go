@@ -157,16 +157,17 @@ func (o *operation) runBothEnds(ctx context.Context, source storage.Source, dest
 		user.UseOriginals(storage.OriginalsIn(source))
 	}
 	sending, receiving := session.Pair()
+	local := new(engine.Local)
 	var sender sync.WaitGroup
 	sender.Go(func() {
 		// A failure of the sender ends the receiver's session too, which reports it.
 		_ = sending.Run(ctx, func(ctx context.Context) error {
-			remote.Send(ctx, engine.Job{Spec: o.spec, Session: sending, Pool: pool}, source)
+			remote.Send(ctx, engine.Job{Spec: o.spec, Session: sending, Pool: pool, Local: local}, source)
 			return nil
 		})
 	})
 	err = receiving.Run(ctx, func(ctx context.Context) error {
-		summary = remote.Receive(ctx, engine.Job{Spec: o.spec, Session: receiving, Pool: pool, OnEvent: o.emit}, dest, nil)
+		summary = remote.Receive(ctx, engine.Job{Spec: o.spec, Session: receiving, Pool: pool, Local: local, OnEvent: o.emit}, dest, nil)
 		return nil
 	})
 	sender.Wait()

@@ -26,6 +26,7 @@ type Optional struct {
 	Swapper    Swapper
 	Locker     Locker
 	Grouper    Grouper
+	Cloner     Cloner
 	// Originals is what an OriginalsUser has been given. Without it, files are looked into where they lie.
 	Originals Originals
 }
@@ -88,6 +89,14 @@ type Linker interface {
 	// Link makes e.Path another name of the file at e.LinkTo, in place of what has that name.
 	// That is durable after SyncDir. It fails with ErrNoHardLinks where the file must be copied instead.
 	Link(ctx context.Context, e *job.Entry) error
+}
+
+// Cloner makes files that share their blocks with those of a source in this process. Without it, the data is read and written.
+type Cloner interface {
+	// Clone is Create, followed by all the writes, for the version of a file that the source has described. It returns nil,
+	// and leaves nothing behind, if the storage cannot share those blocks, if the file has changed, or if anything else fails.
+	// The caller then copies the file, which reports what is wrong.
+	Clone(ctx context.Context, e *job.Entry, source Opener, file *Info) Writer
 }
 
 // TimesNotKept is the resolution of storage that does not let times be set.

@@ -46,6 +46,7 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 		Marker:     markers{tree},
 		Locker:     locks{tree},
 		Confirmer:  &confirmer{tree: tree, leftovers: d.leftovers},
+		Cloner:     &cloner{stager: d.stager},
 		Linker:     d,
 		Swapper:    d,
 		Grouper:    d,

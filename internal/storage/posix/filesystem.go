@@ -78,6 +78,8 @@ type fileSystem struct {
 	// reportsHoles says that SEEK_DATA never skips data. GPFS, ZFS and macOS have all
 	// done so in some versions, and NFS, overlays and FUSE pass on what lies below them.
 	reportsHoles bool
+	// clones says that a clone is either exact or refused. No checksum covers one, and ZFS has made wrong ones in some versions.
+	clones bool
 	// showsWriters says that all who write to it run on this host, where a lease shows them.
 	showsWriters bool
 	maps         mapTracking

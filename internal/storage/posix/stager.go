@@ -27,7 +27,22 @@ func (s *stager) newFile(e *job.Entry) *stagedFile {
 	return &stagedFile{stager: s, tree: s.tree, entry: e, fd: -1}
 }
 
+// create makes a staged file, and reserves its space.
 func (s *stager) create(e *job.Entry) (*stagedFile, error) {
+	f, err := s.createEmpty(e)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.tree.space.reserve(f); err != nil {
+		f.Discard()
+		return nil, s.tree.fail(e.Path, "make room for it", err)
+	}
+	s.tree.space.track(f)
+	return f, nil
+}
+
+// createEmpty makes a staged file that takes no space yet. It is open, unless it is a symlink.
+func (s *stager) createEmpty(e *job.Entry) (*stagedFile, error) {
 	t := s.tree
 	s.lease.take(t)
 	t.space.freeAhead(e.Size, nameSpace)
@@ -53,11 +68,6 @@ func (s *stager) create(e *job.Entry) (*stagedFile, error) {
 		return nil, t.fail(e.Path, "create it", err)
 	}
 	f.keepsOpen = f.fd >= 0 && spareDescriptors().TryAcquire(1)
-	if err := t.space.reserve(f); err != nil {
-		f.Discard()
-		return nil, t.fail(e.Path, "make room for it", err)
-	}
-	t.space.track(f)
 	return f, nil
 }
 

@@ -35,7 +35,11 @@ func fileSystemOfType(fs *unix.Statfs_t) fileSystem {
 	case unix.RAMFS_MAGIC:
 		return fileSystem{class: memoryStorage, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
-		return fileSystem{class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, readsThroughCache: true, cachesToCompress: fs.Type == unix.BTRFS_SUPER_MAGIC}
+		isBtrfs := fs.Type == unix.BTRFS_SUPER_MAGIC
+		return fileSystem{
+			class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, readsThroughCache: true,
+			cachesToCompress: isBtrfs, clones: isBtrfs || fs.Type == unix.XFS_SUPER_MAGIC,
+		}
 	case zfsMagic, unix.BCACHEFS_SUPER_MAGIC:
 		return fileSystem{compresses: true, alwaysOnline: true, showsWriters: true}
 	case unix.OVERLAYFS_SUPER_MAGIC:

@@ -61,6 +61,7 @@ func dropCached(int) {}
 func allocate(int, int64) error            { return unix.ENOTSUP }
 func allocateAhead(int, int64) error       { return unix.ENOTSUP }
 func punchHole(int, ranges.Range) error    { return unix.ENOTSUP }
+func cloneFile(int, int) error             { return unix.ENOTSUP }
 func copyRange(int, int, int64, int) error { return unix.ENOTSUP }
 
 // writerState cannot tell here.

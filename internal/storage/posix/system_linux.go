@@ -166,6 +166,11 @@ func punchHole(fd int, r ranges.Range) error {
 	return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, r.Start, r.Len())
 }
 
+// cloneFile makes an empty file share all the blocks of another.
+func cloneFile(from, to int) error {
+	return ignoringEINTR(func() error { return unix.IoctlFileClone(to, from) })
+}
+
 // copyRange copies to the same offset in another file, within storage.
 func copyRange(from, to int, offset int64, length int) error {
 	fromAt, toAt := offset, offset
