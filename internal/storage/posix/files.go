@@ -93,14 +93,6 @@ func (e *Export) Exists(_ context.Context, path string) error {
 	}))
 }
 
-// parallelismForFile is how many requests for one file should be in flight. A local file system serves only one at a time.
-func parallelismForFile(fd int) int {
-	if class := classify(fd); class == sharedStorage {
-		return class.parallelism()
-	}
-	return 1
-}
-
 // requestsFor returns the requests that suit a single file. Memory serves only one at a time.
 func requestsFor(class storageClass, caps storage.Caps) storage.Requests {
 	if class == memoryStorage {
