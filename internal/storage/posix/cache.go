@@ -22,6 +22,8 @@ type coldFile struct {
 	sample int64
 	// step is one more than the number of the furthest step in which a read has begun.
 	step atomic.Int64
+	// taken counts the bytes that have been read since that step began. aheadTo is where reading ahead has got to.
+	taken, aheadTo atomic.Int64
 }
 
 // watchCache returns nil for a file that is small or cached already. On a file system without
@@ -33,22 +35,23 @@ func watchCache(fd int, size int64) *coldFile {
 	return &coldFile{fd: fd, readsAhead: fileSystemOf(fd).readsThroughCache, sample: size / 2}
 }
 
-// reading is called ahead of a read. The kernel's own read-ahead loses track of several readers.
-func (c *coldFile) reading(offset int64) {
+// reading is called ahead of a read. The kernel's own read-ahead loses track of several readers. This one
+// follows only readers that have taken most of the step before, and not those that sample a file or skip its holes.
+func (c *coldFile) reading(offset, length int64) {
 	if c == nil {
 		return
 	}
+	defer c.taken.Add(length)
 	step, known := offset/readStep+1, c.step.Load()
 	isFirstInStep := step > known && c.step.CompareAndSwap(known, step)
 	if !isFirstInStep {
 		return
 	}
-	from := step + stepsAhead - 1
-	if known == 0 || step > known+1 {
-		from = step - 1
-	}
-	if c.readsAhead {
-		readAhead(c.fd, from*readStep, (step+stepsAhead-from)*readStep)
+	taken := c.taken.Swap(0)
+	if c.readsAhead && taken >= (step-known)*readStep/2 {
+		end := (step + stepsAhead) * readStep
+		start := max(c.aheadTo.Swap(end), offset)
+		readAhead(c.fd, start, end-start)
 	}
 	if passed := step - stepsBehind; passed > 0 {
 		dropCachedRange(c.fd, 0, passed*readStep)

@@ -441,3 +441,36 @@ func TestAFileThatDoesNotFitMakesRoomForWholeRequests(t *testing.T) {
 		t.Errorf("it has kept %d bytes", left)
 	}
 }
+
+func TestAFileThatWasReadAheadReturnsToDirectIO(t *testing.T) {
+	const size, trial = 24 * readStep, 3 * readStep
+	dir, data := dirWithDirectIO(t), alignedNoise(t, size)
+	writeCold(t, dir+"/file", data)
+	synctest.Test(t, func(t *testing.T) {
+		r, got := openInSource(t, dir).(*fileReader), pageAligned(t, size)
+		r.direct.chooser.mode = cachedIO
+		check.Must(t, inRequests(got[:trial], 0, r.ReadBatch))
+		if ahead, _ := cachedBytes(r.fd, trial, size-trial); ahead < readStep {
+			t.Errorf("%d bytes have been read ahead", ahead)
+		}
+		r.direct.chooser.mode = directIO
+		check.Must(t, inRequests(got, trial, r.ReadBatch))
+		if last, _ := cachedBytes(r.fd, size-readStep, readStep); last > maxUnit || !bytes.Equal(got, data) {
+			t.Errorf("%d bytes at the end are cached, or else the data is wrong", last)
+		}
+	})
+}
+
+func TestAColdFileThatIsSampledIsNotReadAhead(t *testing.T) {
+	const size = 8 * readStep
+	dir := dirWithDirectIO(t)
+	writeCold(t, dir+"/file", pageAligned(t, size))
+	r := openInSource(t, dir).(*fileReader)
+	for offset := int64(testRequest); offset < size/2; offset += readStep {
+		_, err := r.ReadAt(make([]byte, testBlock), offset)
+		check.Must(t, err)
+	}
+	if cached := cachedOf(t, dir+"/file"); cached > size/4 {
+		t.Errorf("%d bytes are cached", cached)
+	}
+}

@@ -103,7 +103,7 @@ func (r *fileReader) ReadQuickly(p []byte, offset int64) (int, error) {
 // read fills p, and then compares the file's version with what stat says.
 func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (storage.Info, error)) (int, error) {
 	r.exposeWrites()
-	r.cold.reading(offset)
+	r.cold.reading(offset, int64(len(p)))
 	if err := r.checkVersion(r.fill(p, offset), stat); err != nil {
 		return 0, err
 	}

@@ -33,6 +33,9 @@ func (r *fileReader) fillBatch(parts [][]byte, offset int64) error {
 	if mode == cachedIO {
 		return r.fillFromCache(parts, offset)
 	}
+	if r.cold != nil && !r.mustFetch(offset, length) { // This uses up what has been read ahead, and asks for no more.
+		return r.fillEach(parts, offset)
+	}
 	err := r.direct.read(parts, offset)
 	if errors.Is(err, errNoDirectIO) {
 		return r.fillFromCache(parts, offset)
@@ -44,11 +47,12 @@ func (r *fileReader) fillBatch(parts [][]byte, offset int64) error {
 }
 
 // suitsDirectIO reports whether a request could go round the cache, and has to come from storage in either mode.
+// That holds for all of a cold file, even if it has been read ahead.
 func (r *fileReader) suitsDirectIO(parts [][]byte, offset int64) bool {
 	if r.direct.chooser == nil || r.writer != noHiddenWriter || r.snapshot != nil || !isAligned(parts, offset) {
 		return false
 	}
-	return r.mustFetch(offset, lengthOf(parts)) && r.direct.open(r.fd, unix.O_RDONLY)
+	return (r.cold != nil || r.mustFetch(offset, lengthOf(parts))) && r.direct.open(r.fd, unix.O_RDONLY)
 }
 
 // mustFetch reports whether most of a range is missing from the cache. Where the kernel does not tell, the file's sample decides.
@@ -61,7 +65,11 @@ func (r *fileReader) mustFetch(offset, length int64) bool {
 }
 
 func (r *fileReader) fillFromCache(parts [][]byte, offset int64) error {
-	r.cold.reading(offset)
+	r.cold.reading(offset, lengthOf(parts))
+	return r.fillEach(parts, offset)
+}
+
+func (r *fileReader) fillEach(parts [][]byte, offset int64) error {
 	for _, part := range parts {
 		if err := r.fill(part, offset); err != nil {
 			return err

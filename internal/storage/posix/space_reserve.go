@@ -18,6 +18,9 @@ const minReserved = 16 << 20
 // reserve makes a full disk show before a large file has been sent.
 func (s *space) reserve(f *stagedFile) error {
 	size := f.entry.Size
+	if f.entry.Sparse && size >= largeFile && f.volume.class == localStorage {
+		_ = truncate(f.fd, size) // XFS allocates ahead of a file that grows, which would fill its holes. Seal reports a failure.
+	}
 	if size < minReserved || f.entry.Sparse {
 		return nil
 	}
