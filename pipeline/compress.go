@@ -50,7 +50,8 @@ func NewCompressor(ring *Ring) *Compressor { return &Compressor{ring: ring, star
 func (c *Compressor) compress(slot *Slot, scratch *[]byte) {
 	kind := byte(plainBlock)
 	starved := c.ring.Level().Queued == 0 && time.Since(c.started) > startUp
-	if !starved && c.shouldTry() {
+	worthTrying := !starved && c.shouldTry()
+	if worthTrying {
 		*scratch = encoder().EncodeAll(slot.Body()[:slot.Len], (*scratch)[:0])
 		if len(*scratch) < slot.Len-slot.Len/16 {
 			kind, slot.Len = zstdBlock, copy(slot.Body(), *scratch)

@@ -179,7 +179,8 @@ func (c *cache) forget(d *device) {
 // Prepare registers the bodies of slots ahead of their use, as far as they fit under the cap.
 func (l *Link) Prepare(bodies [][]byte) {
 	for _, body := range bodies {
-		if !l.host.cache.prepare(l.device, body) {
+		prepared := l.host.cache.prepare(l.device, body)
+		if !prepared {
 			return
 		}
 	}

@@ -78,7 +78,8 @@ func (b *Bucket) Wait(ctx context.Context, bytes int) error {
 	for {
 		spent := b.state.spent.Load()
 		due := max(spent, now-int64(burst)) + cost
-		if !b.state.spent.CompareAndSwap(spent, due) {
+		swapped := b.state.spent.CompareAndSwap(spent, due)
+		if !swapped {
 			continue
 		}
 		if due <= now {

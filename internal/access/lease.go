@@ -106,7 +106,8 @@ func (login *Login) AllowPeer(ctx context.Context, address netip.Addr) bool {
 		if !peers.Allow(ctx, address) { // It may look names up, so it runs outside the lock.
 			return false
 		}
-		if l.notePeer(address, peers) {
+		noted := l.notePeer(address, peers)
+		if noted {
 			return true
 		}
 	}

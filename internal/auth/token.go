@@ -60,7 +60,8 @@ func parseToken(text, path, subject string) (Token, error) {
 		fault = fmt.Sprintf("does not begin with %q, as this version's tokens do", tokenPrefix)
 	}
 	secret, fingerprint, _ := strings.Cut(body, ".")
-	if ours && decode(&t.Secret, secret) && decode(&t.Fingerprint, fingerprint) {
+	decoded := ours && decode(&t.Secret, secret) && decode(&t.Fingerprint, fingerprint)
+	if decoded {
 		return t, nil
 	}
 	return Token{}, &job.Error{

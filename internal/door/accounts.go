@@ -74,8 +74,10 @@ func (d *door) followAccounts(ctx context.Context) {
 		case <-d.accounts.wake:
 		}
 		users, checked := d.accounts.take()
-		if len(users) > 0 && d.parent.Send(&Request{Recheck: users}) == nil {
-			_ = d.accounts.answered.Wait(ctx) // If ctx has ended, the next round returns.
+		if len(users) > 0 {
+			if err := d.parent.Send(&Request{Recheck: users}); err == nil {
+				_ = d.accounts.answered.Wait(ctx) // If ctx has ended, the next round returns.
+			}
 		}
 		close(checked)
 	}

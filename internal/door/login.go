@@ -103,7 +103,11 @@ func (d *door) authenticate(s *site, client net.Addr, c credentials) (who *ident
 		return nil, busy("it is out of descriptors")
 	}
 	// The limit is checked again, since many guesses may have been made at once.
-	if tries.Tokens() < 1 || who == nil && (err == nil || !tries.Allow()) {
+	exhausted := tries.Tokens() < 1 || who == nil && err == nil
+	if !exhausted && who == nil {
+		exhausted = !tries.Allow() // This uses up a try.
+	}
+	if exhausted {
 		who, err = nil, errTooManyTries
 	}
 	return who, err

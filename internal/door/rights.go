@@ -157,7 +157,12 @@ func covers(now, had *prefork.Account) bool {
 
 // end tells a session's worker to end it. It does nothing while the session has no worker.
 func (cc *clientConn) end(why *job.Error) {
-	if w := cc.worker.Load(); w != nil && !cc.ended.Swap(true) {
+	w := cc.worker.Load()
+	if w == nil {
+		return
+	}
+	hadEnded := cc.ended.Swap(true)
+	if !hadEnded {
 		w.send(&worker.Order{End: &worker.End{Session: cc.id, Why: why}})
 	}
 }

@@ -66,7 +66,9 @@ func relayData(socket *watchedConn, data, outcomes *net.UnixConn, config *tls.Co
 		}
 	})
 	timer := time.AfterFunc(handshakeLimit, drop)
-	if err := secure.Handshake(); !timer.Stop() || err != nil {
+	err := secure.Handshake()
+	inTime := timer.Stop()
+	if !inTime || err != nil {
 		drop()
 		return
 	}
@@ -79,7 +81,11 @@ func relayData(socket *watchedConn, data, outcomes *net.UnixConn, config *tls.Co
 	report(worker.HandshakeDone)
 	helpers.Go(func() {
 		_, err := io.Copy(writerFunc(secure.Write), data)
-		if err != nil || !isWorkerListening(outcomes) || secure.CloseWrite() != nil {
+		if err != nil || !isWorkerListening(outcomes) {
+			drop()
+			return
+		}
+		if err := secure.CloseWrite(); err != nil {
 			drop()
 			return
 		}

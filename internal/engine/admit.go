@@ -65,7 +65,8 @@ func (p *planner) admit(ctx context.Context, part *listPart, f *File) error {
 func (p *planner) admitRetry(ctx context.Context, part *listPart, f *File, earlierID uint64) error {
 	e, results := &f.Entry, p.env.Results
 	earlier := p.env.table.get(earlierID)
-	if earlier == nil || !p.env.table.take(earlier) { // It was complete or had failed before this news came.
+	taken := earlier != nil && p.env.table.take(earlier)
+	if !taken { // It was complete or had failed before this news came.
 		results.End(ctx, f, Deferred, "")
 		return p.pass(ctx, part, f)
 	}

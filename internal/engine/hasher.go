@@ -103,7 +103,11 @@ func (h *hasher) receive(sum wire.Sum) {
 // conclude takes a file out of the table, acts on its comparison, and tells the sender what follows.
 func (h *hasher) conclude(ctx context.Context, c *comparison, equal bool) (err error) {
 	f, env := c.file, h.env
-	if ctx.Err() != nil || !env.table.take(f) {
+	if ctx.Err() != nil {
+		return nil
+	}
+	taken := env.table.take(f)
+	if !taken {
 		return nil
 	}
 	next, size := replySkip, f.Entry.Size

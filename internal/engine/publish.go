@@ -73,7 +73,7 @@ func (p *publishStage) withoutOwnSource(ctx context.Context, batch []*File) []*F
 	if len(paths) == 0 {
 		return batch
 	}
-	if p.env.overlap.Prepare(paths, anySymlink) != nil {
+	if err := p.env.overlap.Prepare(paths, anySymlink); err != nil {
 		for _, f := range batch {
 			f.KeepForResume()
 		}

@@ -162,7 +162,8 @@ func (s *streams) finish(ctx context.Context, f *File, proved bool, err error) e
 	if err != nil {
 		return s.env.writer.abort(ctx, f, err)
 	}
-	if !s.env.table.take(f) {
+	taken := s.env.table.take(f)
+	if !taken {
 		return nil
 	}
 	if !proved {

@@ -62,7 +62,11 @@ func (w *writeStage) write(ctx context.Context, c rangeClaim, put func(storage.W
 
 // abort fails a file that is in the table, and stops its data. It does nothing if err is nil.
 func (w *writeStage) abort(ctx context.Context, f *File, err error) error {
-	if err == nil || !w.env.table.take(f) {
+	if err == nil {
+		return nil
+	}
+	taken := w.env.table.take(f)
+	if !taken {
 		return nil
 	}
 	w.env.needsNoMore(f)

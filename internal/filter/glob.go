@@ -69,7 +69,8 @@ func (g *glob) matches(parts ...string) bool {
 	states[0] = 1
 	for _, text := range parts {
 		for i := range len(text) {
-			if !g.step(states, text[i]) && !g.unanchored {
+			alive := g.step(states, text[i])
+			if !alive && !g.unanchored {
 				return false
 			}
 		}

@@ -142,8 +142,12 @@ func (l *Listing) walk(path string, visit func(value spill.Value, exact bool) bo
 	hash := xxh3.HashString(path)
 	for place := 0; ; place++ {
 		value, found, err := l.table.Get(chainKey(path, place))
-		if !found || err != nil || visit(value, value[1] == hash) {
+		if !found || err != nil {
 			return err
+		}
+		done := visit(value, value[1] == hash)
+		if done {
+			return nil
 		}
 	}
 }

@@ -56,7 +56,8 @@ func (p *pathList) wake() {
 func (p *pathList) From(offset int64) *io.SectionReader {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.file == nil || p.out.Flush() != nil {
+	flushed := p.file != nil && p.out.Flush() == nil
+	if !flushed {
 		return io.NewSectionReader(p.file, 0, 0)
 	}
 	return io.NewSectionReader(p.file, offset, p.size-offset)

@@ -63,7 +63,7 @@ func (t *tree) watch(ctx context.Context) {
 	err := t.runner.Watch(ctx, t.sourceJob(), t.sourceCaller(), func(ctx context.Context) (job.Summary, error) {
 		t.pass(ctx)
 		var left job.Summary
-		if t.finishPass(ctx) != nil {
+		if err := t.finishPass(ctx); err != nil {
 			left.Failed++
 		}
 		for _, c := range t.copies {

@@ -273,7 +273,8 @@ func (t *tree) forward(ctx context.Context, f feed, b *branch) (forwarded bool, 
 		return false, nil
 	}
 	// A relay may replace files, so a copy that is in doubt is left to the source, whose job says why.
-	if t.recheck(ctx, b.planCopy) != nil || t.doubtAbout(b.planCopy) != nil {
+	recheckErr := t.recheck(ctx, b.planCopy)
+	if recheckErr != nil || t.doubtAbout(b.planCopy) != nil {
 		return false, nil
 	}
 	var lacking pathList

@@ -49,7 +49,7 @@ func Pause(ctx context.Context, d time.Duration) error {
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	if async.Sleep(ctx, d) != nil {
+	if err := async.Sleep(ctx, d); err != nil {
 		return context.Cause(ctx)
 	}
 	return nil

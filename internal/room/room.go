@@ -71,7 +71,7 @@ func (s *Shortage) AwaitReplacements(ctx context.Context) bool {
 		return false
 	}
 	for s.replaced.Load() < awaited {
-		if async.Sleep(ctx, pollEvery) != nil {
+		if err := async.Sleep(ctx, pollEvery); err != nil {
 			return false
 		}
 	}

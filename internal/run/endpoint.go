@@ -48,7 +48,11 @@ func (t task) newRequest(spec *job.Spec) *operation {
 }
 
 func (o *operation) emit(event job.Event) {
-	if o.OnEvent != nil && !o.repeats.isRepeat(event) {
+	if o.OnEvent == nil {
+		return
+	}
+	repeated := o.repeats.isRepeat(event)
+	if !repeated {
 		o.emitting.Lock()
 		defer o.emitting.Unlock()
 		o.OnEvent(event)

@@ -82,7 +82,8 @@ func (f *repeatFilter) mayRecur(e job.Event) bool {
 func (f *repeatFilter) filterSetEvents(each func(job.SetEvent) error) func(job.SetEvent) error {
 	return func(e job.SetEvent) error {
 		asEvent := job.Event{Type: job.Notice, Path: e.Path, Detail: e.Detail}
-		if e.Type != job.SetRemoved && f.isRepeat(asEvent) {
+		repeated := e.Type != job.SetRemoved && f.isRepeat(asEvent)
+		if repeated {
 			return nil
 		}
 		return each(e)

@@ -113,7 +113,7 @@ func (p *passes) watch(ctx context.Context, pass func(context.Context) (job.Summ
 		default:
 			watch.Limit, repeat = 0, firstRepeat
 		}
-		if async.Sleep(ctx, time.Until(earliestNext)) != nil {
+		if err := async.Sleep(ctx, time.Until(earliestNext)); err != nil {
 			return total, context.Cause(ctx)
 		}
 	}

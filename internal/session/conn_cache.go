@@ -91,7 +91,8 @@ func (cache *ConnCache) take(ctx context.Context, o *DialOptions) *cachedConn {
 	}
 	ctx, cancel := context.WithTimeout(ctx, windDown+3*kept.first.hello.RTT)
 	defer cancel()
-	if kept.awaitEnd(ctx) {
+	ended := kept.awaitEnd(ctx)
+	if ended {
 		select {
 		case <-kept.arrived: // The server has hung up.
 		default:
@@ -155,7 +156,8 @@ func (c *keptConn) awaitHello(ctx context.Context, stopping <-chan struct{}) *wi
 	c.end()
 	ending, cancel := context.WithTimeout(ctx, silenceLimit)
 	defer cancel()
-	if !c.awaitEnd(ending) {
+	ended := c.awaitEnd(ending)
+	if !ended {
 		return nil
 	}
 	select {

@@ -91,7 +91,8 @@ func (d *laneDialer) maintain(ctx context.Context) {
 			}
 		}
 		d.topUp(want)
-		if !ticker.Wait(ctx) {
+		ticked := ticker.Wait(ctx)
+		if !ticked {
 			return
 		}
 	}

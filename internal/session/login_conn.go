@@ -74,7 +74,8 @@ func (c *loginConn) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	if c.SetReadDeadline(time.Now().Add(arrived)) == nil {
+	deadlineErr := c.SetReadDeadline(time.Now().Add(arrived))
+	if deadlineErr == nil {
 		_, _ = io.CopyN(io.Discard, &c.tail, mostLeft) // A write may have failed before the reply was read.
 	}
 	if bytes.Contains(c.tail.last, []byte(wire.BusyReply)) {

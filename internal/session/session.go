@@ -239,7 +239,10 @@ func (s *Session) receiveOne() (*wire.Message, error) {
 		s.lanes.retire(m.Retire)
 	default:
 		handled, err := s.role.handle(m)
-		if !handled && !slices.ContainsFunc(s.endpoints, func(e transport.Endpoint) bool { return e.Handle(m) }) {
+		if !handled {
+			handled = slices.ContainsFunc(s.endpoints, func(e transport.Endpoint) bool { return e.Handle(m) })
+		}
+		if !handled {
 			return m, nil
 		}
 		return nil, err

@@ -32,7 +32,7 @@ func Poll(ctx context.Context, export storage.Backend, spec *job.Spec, selection
 		if err != nil || state != known || limit > 0 && time.Since(began) >= limit {
 			return state, err
 		}
-		if async.Sleep(ctx, max(minPause, pausePerScan*time.Since(scanBegan))) != nil {
+		if err := async.Sleep(ctx, max(minPause, pausePerScan*time.Since(scanBegan))); err != nil {
 			return state, context.Cause(ctx)
 		}
 	}

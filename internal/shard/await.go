@@ -110,7 +110,10 @@ func (w *waiter) awaitCleanup(ctx context.Context) bool {
 	w.stopHeartbeat()
 	w.group.Leave()
 	for deadline := time.Now().Add(3 * outcomeShownFor); !w.records.areRemoved(ctx); {
-		if time.Now().After(deadline) || async.Sleep(ctx, firstPoll) != nil {
+		if time.Now().After(deadline) {
+			return false
+		}
+		if err := async.Sleep(ctx, firstPoll); err != nil {
 			return false
 		}
 	}

@@ -166,7 +166,10 @@ func (p *lastPass) removeRecords(ctx context.Context, end *engine.Ending) error 
 	deadline := time.Now().Add(outcomeShownFor)
 	for p.spec.Turn.Claim > 0 && time.Now().Before(deadline) {
 		now, err := p.records.snapshot(ctx)
-		if err != nil || now.running == 0 || async.Sleep(ctx, firstPoll) != nil {
+		if err != nil || now.running == 0 {
+			break
+		}
+		if err := async.Sleep(ctx, firstPoll); err != nil {
 			break
 		}
 	}

@@ -126,7 +126,8 @@ func (r *records) writeReport(ctx context.Context, own report) error {
 // decodeReport returns nil for a report that is damaged, or of another version, job, count, manifest or shard.
 func decodeReport(contents []byte, want reportHeader) *report {
 	r := new(report)
-	if json.Unmarshal(contents, r) != nil || r.reportHeader != want || r.Added < 0 || r.Open < 0 {
+	err := json.Unmarshal(contents, r)
+	if err != nil || r.reportHeader != want || r.Added < 0 || r.Open < 0 {
 		return nil
 	}
 	for _, piece := range r.Pieces {

@@ -208,7 +208,11 @@ func (l *login) connect(ctx context.Context, routes []session.Route, sockets int
 
 // take returns a spare socket, or nil if there is none.
 func (s *spares) take(ctx context.Context) *net.TCPConn {
-	if s == nil || s.left.Add(-1) < 0 {
+	if s == nil {
+		return nil
+	}
+	left := s.left.Add(-1)
+	if left < 0 {
 		return nil
 	}
 	select {

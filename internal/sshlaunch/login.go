@@ -122,7 +122,8 @@ func (l *login) awaitGreeting(frames *frameReader) error {
 	if err != nil {
 		return err
 	}
-	if f.kind != greetingFrame || json.Unmarshal(f.payload, &l.greeting) != nil || l.greeting.Version < 1 || l.greeting.Version > version {
+	decoded := f.kind == greetingFrame && json.Unmarshal(f.payload, &l.greeting) == nil
+	if !decoded || l.greeting.Version < 1 || l.greeting.Version > version {
 		return job.Violation("its greeting through ssh is malformed")
 	}
 	return nil

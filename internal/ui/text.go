@@ -100,14 +100,16 @@ func (r *textReporter) progress(p job.Progress) {
 
 // printStderr writes a line to standard error.
 func (r *textReporter) printStderr(line string) {
-	if r.bar == nil || !r.bar.printAbove(line) {
+	printed := r.bar != nil && r.bar.printAbove(line)
+	if !printed {
 		fmt.Fprint(r.Stderr, line)
 	}
 }
 
 // result writes a line to standard output.
 func (r *textReporter) result(line string) {
-	if r.bar == nil || !r.shared || !r.bar.printAbove(line) {
+	printed := r.bar != nil && r.shared && r.bar.printAbove(line)
+	if !printed {
 		r.printf("%s", line)
 	}
 }

@@ -67,7 +67,8 @@ func (b *laneBudget) proved(id wire.SessionID) {
 // join attaches a lane to its session, and owns the file. It drops a lane that it has no room for, and the client then
 // opens another.
 func (w *worker) join(ctx context.Context, lane *Lane, file *os.File) {
-	if !w.lanes.take(lane.Session, &w.registry) {
+	taken := w.lanes.take(lane.Session, &w.registry)
+	if !taken {
 		file.Close()
 		return
 	}

@@ -43,9 +43,11 @@ func (w *worker) secure(ctx context.Context, session uint64, conn *net.TCPConn) 
 	w.report(Report{Secure: session}, conn, farData, farOutcomes)
 	farOutcomes.Close()
 	defer context.AfterFunc(ctx, func() { outcomes.Close() })()
-	if !s.await(HandshakeDone) {
+	done := s.await(HandshakeDone)
+	if !done {
 		s.Close()
-		if s.await(Unresumed) {
+		unresumed := s.await(Unresumed)
+		if unresumed {
 			return nil, ftpsession.ErrUnresumed
 		}
 		return nil, errors.New("the TLS handshake failed")
@@ -84,7 +86,8 @@ func (s *secured) await(outcome byte) bool {
 
 func (s *secured) Read(p []byte) (int, error) {
 	n, err := s.UnixConn.Read(p)
-	if errors.Is(err, io.EOF) && !s.await(ReadWhole) {
+	cutShort := errors.Is(err, io.EOF) && !s.await(ReadWhole)
+	if cutShort {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -92,7 +95,8 @@ func (s *secured) Read(p []byte) (int, error) {
 
 func (s *secured) CloseWrite() error {
 	err := s.UnixConn.CloseWrite()
-	if err == nil && !s.await(WroteWhole) {
+	cutShort := err == nil && !s.await(WroteWhole)
+	if cutShort {
 		err = io.ErrClosedPipe
 	}
 	return err

@@ -168,8 +168,9 @@ func runMetered(ctx context.Context, site *lab.Site, spec meterSpec) (u usage, e
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 3 * stopGrace
 	// A meter that was asked to stop reports as usual, although Run returns an error.
-	if err := cmd.Run(); json.Unmarshal(stdout.Bytes(), &u) != nil {
-		return u, fmt.Errorf("measuring %s: %w: %s", spec.Argv[0], err, lastLines(stderr.String()))
+	runErr := cmd.Run()
+	if err := json.Unmarshal(stdout.Bytes(), &u); err != nil {
+		return u, fmt.Errorf("measuring %s: %w: %s", spec.Argv[0], runErr, lastLines(stderr.String()))
 	}
 	u.output = stderr.String()
 	return u, nil

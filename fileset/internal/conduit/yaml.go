@@ -142,7 +142,7 @@ func (d *yamlDecoder) keep(line []byte) error {
 			return err
 		}
 		var numbers []int64
-		if json.Unmarshal(line[at+1:], &numbers) == nil {
+		if err := json.Unmarshal(line[at+1:], &numbers); err == nil {
 			array := &node{}
 			if err := d.addNumbers(array, numbers...); err != nil {
 				return err

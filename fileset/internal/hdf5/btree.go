@@ -144,7 +144,8 @@ func (t *btree2) visit(node btree2Node, compare func([]byte) int, each func([]by
 	if err != nil {
 		return err
 	}
-	if c.u8() != t.kind {
+	kind := c.u8()
+	if kind != t.kind {
 		return corrupt("B-tree")
 	}
 	records := c.sized(node.count * uint64(t.recordSize))

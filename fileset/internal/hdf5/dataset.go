@@ -100,7 +100,8 @@ func (d *dataset) filled() ([]byte, error) {
 	c := d.file.cursor(fill)
 	defined := d.fill.kind == msgOldFill
 	if d.fill.kind == msgFill {
-		if c.u8() < 3 {
+		version := c.u8()
+		if version < 3 {
 			c.skip(2)
 			defined = c.u8() != 0
 		} else {
@@ -111,7 +112,8 @@ func (d *dataset) filled() ([]byte, error) {
 		return nil, err
 	}
 	data := make([]byte, d.size())
-	if defined && c.u32() == d.element.size {
+	hasFill := defined && c.u32() == d.element.size
+	if hasFill {
 		for n := copy(data, c.sized(d.element.size)); n > 0 && n < len(data); n *= 2 {
 			copy(data[n:], data[:n])
 		}

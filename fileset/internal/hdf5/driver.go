@@ -50,7 +50,8 @@ func (f *File) readDriverBlock(address uint64) error {
 		return err
 	}
 	c := f.cursor(head)
-	if c.u32() != 0 {
+	version := c.u32()
+	if version != 0 {
 		return corrupt("driver block")
 	}
 	info, err := f.read(address+headSize, c.u32())

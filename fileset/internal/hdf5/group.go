@@ -209,7 +209,8 @@ func (f *File) denseStorage(info []byte, orderSize int) (heap *fractalHeap, name
 	const tracksOrder = 0x01
 	c := f.cursor(info)
 	c.require(c.u8() == 0)
-	if c.u8()&tracksOrder != 0 {
+	flags := c.u8()
+	if flags&tracksOrder != 0 {
 		c.skip(orderSize)
 	}
 	address, indexAddress := c.address(), c.address()
@@ -269,7 +270,8 @@ func (f *File) symbolNode(address uint64, heap localHeap, each func(Link) error)
 		if err != nil {
 			return err
 		}
-		if object := c.address(); c.u32() == cachedSoftLink {
+		object, cached := c.address(), c.u32()
+		if cached == cachedSoftLink {
 			c.skip(4)
 			link.Kind = Soft
 			link.Target, err = heap.text(c.u32())

@@ -81,7 +81,8 @@ func (w *walk) isNew(address uint64) bool {
 }
 
 func (w *walk) visit(address uint64) error {
-	if !w.isNew(address) {
+	isNew := w.isNew(address)
+	if !isNew {
 		return nil
 	}
 	if err := format.CheckCount(int64(len(w.seenLater)), "HDF5 objects"); err != nil {

@@ -71,7 +71,8 @@ func newConn(ctx context.Context, d *Door, socket *net.TCPConn) *conn {
 
 // drop closes the socket, in a goroutine of its own. It first tells an evicted client to come back.
 func (c *conn) drop() {
-	if errors.Is(context.Cause(c.loginCtx), errEvicted) && c.socket.SetWriteDeadline(time.Now().Add(floodGrace)) == nil {
+	canTell := errors.Is(context.Cause(c.loginCtx), errEvicted) && c.socket.SetWriteDeadline(time.Now().Add(floodGrace)) == nil
+	if canTell {
 		_, _ = io.WriteString(c.socket, wire.BusyReply)
 		_ = c.socket.CloseWrite()
 		time.Sleep(busyLinger)
@@ -161,7 +162,8 @@ func (c *conn) client() *Client {
 // linger waits for the client to hang up. Closing over its unread messages
 // would reset the connection, and could take the last of ours with it.
 func (c *conn) linger() {
-	if c.secure != nil && c.user != "" && c.SetDeadline(time.Now().Add(shutdownLinger)) == nil {
+	canLinger := c.secure != nil && c.user != "" && c.SetDeadline(time.Now().Add(shutdownLinger)) == nil
+	if canLinger {
 		_ = c.secure.CloseWrite() // FTP clients complain if TLS does not end properly.
 	}
 	_ = c.socket.CloseWrite()

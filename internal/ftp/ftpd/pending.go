@@ -77,7 +77,8 @@ func (p *pendingConns) evictOldest(atLeast int) (wait time.Duration) {
 	if stayed < allowed {
 		return allowed - stayed
 	}
-	if stayed >= grace && !p.evictions.Allow() {
+	flooded := stayed >= grace && !p.evictions.Allow()
+	if flooded {
 		p.floodEnds = now.Add(floodSpan)
 	}
 	p.remove(oldest.conn)

@@ -141,7 +141,9 @@ func (u *unreadRanges) take(blocks []ranges.Range, extend func() bool) []ranges.
 		end := start + min(first.End-start, pipeline.Payload-(u.base+start)%pipeline.Payload)
 		blocks = append(blocks, ranges.Range{Start: start, End: end})
 		isShort := end-start < pipeline.Payload // Blocks behind it would not suit direct I/O in the same request.
-		if isShort || end == first.End || (u.base+end)%u.request == 0 || !extend() {
+		isLast := isShort || end == first.End || (u.base+end)%u.request == 0
+		extended := !isLast && extend()
+		if !extended {
 			u.ranges.Remove(ranges.Range{Start: first.Start, End: end})
 			return blocks
 		}

@@ -58,7 +58,8 @@ func (d *dataConns) acceptOne(ctx context.Context, asked <-chan struct{}) error 
 	defer stop()
 	var taken atomic.Bool
 	return d.accept(ctx, asked, func(conn SecureConn) {
-		if taken.Swap(true) {
+		wasTaken := taken.Swap(true)
+		if wasTaken {
 			conn.Close()
 		} else {
 			d.add(conn, 0)

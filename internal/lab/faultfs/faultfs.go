@@ -135,7 +135,7 @@ func Mount(tb testing.TB, backing string, faults Faults) (mountpoint string) {
 		tb.Fatalf("faultfs: mounting: %v", err)
 	}
 	tb.Cleanup(func() {
-		if server.Unmount() == nil {
+		if err := server.Unmount(); err == nil {
 			return
 		}
 		// A process that the test has yet to stop may still be using it.

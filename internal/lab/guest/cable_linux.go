@@ -44,7 +44,10 @@ func (c *cable) forward(from io.Reader, to io.Writer) {
 			_, _ = out.Write(record) // Flush reports it
 		}
 		_, _ = in.Discard(len(record))
-		if in.Buffered() == 0 && out.Flush() != nil {
+		if in.Buffered() > 0 {
+			continue
+		}
+		if err := out.Flush(); err != nil {
 			return
 		}
 	}

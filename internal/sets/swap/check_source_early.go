@@ -49,7 +49,8 @@ func (c *sourceCheck) askEarly(ctx context.Context) error {
 	if c.env.Spec.StageOnly || c.env.Session.RTT() < minRTTForEarly || c.env.Source == nil {
 		return nil
 	}
-	if !c.awaitLastData(ctx) {
+	arrived := c.awaitLastData(ctx)
+	if !arrived {
 		return nil
 	}
 	c.mu.Lock()
@@ -72,7 +73,7 @@ func (c *sourceCheck) askEarly(ctx context.Context) error {
 func (c *sourceCheck) awaitLastData(ctx context.Context) bool {
 	var before int64
 	for {
-		if async.Sleep(ctx, c.env.Session.RTT()/2) != nil {
+		if err := async.Sleep(ctx, c.env.Session.RTT()/2); err != nil {
 			return false
 		}
 		_, progress := c.env.Results.Snapshot()

@@ -126,7 +126,8 @@ func (h *heldRoom) GiveUp(amount int64) {
 			return
 		}
 		size := f.entry.Size - h.cut
-		if size > amount && h.env.Space.Shorten(h.ctx, f.Staged, size-amount) == nil {
+		shortened := size > amount && h.env.Space.Shorten(h.ctx, f.Staged, size-amount) == nil
+		if shortened {
 			h.cut, h.total = h.cut+amount, h.total-amount
 			return
 		}

@@ -146,7 +146,7 @@ func (r *resumer) adopt(ctx context.Context, e *job.Entry, l leftover) storage.W
 	}
 	f := created.(*writer)
 	dir, _ := job.Split(e.Path)
-	if r.dest.rename(ctx, job.Join(dir, l.name), f.staged().HiddenPath()) != nil {
+	if err := r.dest.rename(ctx, job.Join(dir, l.name), f.staged().HiddenPath()); err != nil {
 		f.Discard()
 		return nil
 	}
@@ -223,7 +223,7 @@ func (r *resumer) watchHeartbeat(ctx context.Context, dir string, name string) (
 	same := func(a, b reply) bool { return a.ok() == b.ok() && a.value() == b.value() }
 	first, err := r.client.exchange(ctx, commands...)
 	for start := time.Now(); err == nil && time.Since(start) < silenceLimit; {
-		if async.Sleep(ctx, listenEvery) != nil {
+		if err := async.Sleep(ctx, listenEvery); err != nil {
 			return false
 		}
 		var now []reply

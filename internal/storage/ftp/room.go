@@ -95,7 +95,8 @@ func (u *upload) runWithRoom(ctx context.Context) error {
 		if !storage.IsNoRoom(err) {
 			return err
 		}
-		if d.room.makeRoom(ctx, size, freed) {
+		madeRoom := d.room.makeRoom(ctx, size, freed)
+		if madeRoom {
 			continue
 		}
 		stored, _ := u.sizeOnServer(ctx) // The lack of room is the error to report.

@@ -86,7 +86,8 @@ func (f *finder) flush(ctx context.Context) error {
 // eachDir visits each directory in the source. It takes them from the job's own scan. If that
 // scan is held up, it may be waiting for the receiver, which waits for this search. Then a second scan finds them.
 func (s *Source) eachDir(ctx context.Context, visit func(dir string) error) error {
-	if s.scanned.awaitEnd(ctx) {
+	ended := s.scanned.awaitEnd(ctx)
+	if ended {
 		return s.scanned.each(ctx, func(dir string) error { return s.withNewDest(dir, visit) })
 	}
 	return s.walk.Run(ctx, scanner{Source: s, dirsOnly: true}, func(item *storage.Info) error {

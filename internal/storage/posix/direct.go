@@ -38,7 +38,11 @@ func (d *directFile) open(cachedFD, access int) bool {
 	}
 	d.opening.Do(func() {
 		unit, isOffered := directUnit(cachedFD)
-		if !isOffered || !spareDescriptors().TryAcquire(1) {
+		if !isOffered {
+			return
+		}
+		acquired := spareDescriptors().TryAcquire(1)
+		if !acquired {
 			return
 		}
 		fd, err := reopenDirect(cachedFD, access)

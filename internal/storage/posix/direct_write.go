@@ -56,7 +56,8 @@ func writeIn(mode ioMode, to batchTarget, parts [][]byte, offset int64) error {
 
 // write stores as much of the start of a request as direct I/O can, which may be nothing. isAligned has accepted the parts.
 func (d *directFile) write(cachedFD int, parts [][]byte, offset int64) (stored int64, err error) {
-	if !d.open(cachedFD, unix.O_WRONLY) || !inUnits(parts, offset, d.unit) {
+	isOpen := d.open(cachedFD, unix.O_WRONLY)
+	if !isOpen || !inUnits(parts, offset, d.unit) {
 		return 0, nil
 	}
 	whole, _ := splitTail(parts, d.unit)

@@ -152,7 +152,8 @@ func (s *sharedStat) stat(fd int) (storage.Info, error) {
 	before := s.begun.Load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.begun.CompareAndSwap(before, before+1) {
+	isFirst := s.begun.CompareAndSwap(before, before+1)
+	if isFirst {
 		s.info, s.err = statOpen(fd)
 	}
 	return s.info, s.err

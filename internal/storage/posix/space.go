@@ -287,7 +287,10 @@ func (s *space) probe(f *stagedFile) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	gaps := f.progress.written(f.entry.Size).Complement(f.entry.Size)
-	if len(gaps) == 0 || f.reopen() != nil {
+	if len(gaps) == 0 {
+		return
+	}
+	if err := f.reopen(); err != nil {
 		return
 	}
 	var err error

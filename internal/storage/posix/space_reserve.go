@@ -76,7 +76,7 @@ func (s *space) allocate(fd int, v *volume, size int64) error {
 
 func freeSpace(fd int) (free int64, known bool) {
 	var volume unix.Statfs_t
-	if unix.Fstatfs(fd, &volume) != nil || volume.Blocks == 0 {
+	if err := unix.Fstatfs(fd, &volume); err != nil || volume.Blocks == 0 {
 		return 0, false
 	}
 	blocks := widen(volume.Bavail)

@@ -9,7 +9,7 @@ import (
 
 func fileSystemOf(fd int) fileSystem {
 	var fs unix.Statfs_t
-	if unix.Fstatfs(fd, &fs) != nil {
+	if err := unix.Fstatfs(fd, &fs); err != nil {
 		return fileSystem{}
 	}
 	name := unix.ByteSliceToString(fs.Fstypename[:])

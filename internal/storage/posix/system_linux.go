@@ -29,7 +29,7 @@ const (
 var canSyncfs = sync.OnceValue(func() bool {
 	var name unix.Utsname
 	var major, minor int
-	if unix.Uname(&name) != nil {
+	if err := unix.Uname(&name); err != nil {
 		return false
 	}
 	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)

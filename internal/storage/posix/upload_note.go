@@ -52,7 +52,10 @@ func readNote(dir *directory, name string) *uploadNote {
 	b := readRecord(fd, maxJournal)
 	var n uploadNote
 	end := len(b) - 8
-	if end < 0 || binary.BigEndian.Uint64(b[end:]) != xxh3.Hash(b[:end]) || cbor.Unmarshal(b[:end], &n) != nil {
+	if end < 0 || binary.BigEndian.Uint64(b[end:]) != xxh3.Hash(b[:end]) {
+		return &uploadNote{}
+	}
+	if err := cbor.Unmarshal(b[:end], &n); err != nil {
 		return &uploadNote{}
 	}
 	return &n

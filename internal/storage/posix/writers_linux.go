@@ -15,7 +15,7 @@ import (
 // Writing back is slow, and most new files have no writer any more. A lease tells, but only
 // a file's owner or root may ask for one. Other users have to assume a writer.
 func exposeHiddenWrites(fd int) {
-	if tryLease(fd) == nil {
+	if err := tryLease(fd); err == nil {
 		return
 	}
 	if fileSystemOf(fd).showsWriters {

@@ -29,7 +29,8 @@ func (op Op) OnlyReads() bool {
 func FailNth(n int, err error) func(Op) error {
 	var count atomic.Int64
 	return func(Op) error {
-		if count.Add(1) == int64(n) {
+		calls := count.Add(1)
+		if calls == int64(n) {
 			return err
 		}
 		return nil

@@ -160,7 +160,10 @@ func (r *Receiver) handlePacket(packet []byte) {
 	payload, ok := h.decode(packet, r.config.Seed)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !ok || (len(payload) > 0 && !r.storeFragment(&h, payload)) {
+	if ok && len(payload) > 0 {
+		ok = r.storeFragment(&h, payload)
+	}
+	if !ok {
 		return
 	}
 	if len(payload) == 0 && h.block > r.wanted {

@@ -273,7 +273,8 @@ func (s *Sender) detectLoss(now time.Duration) (due time.Duration) {
 
 func (s *Sender) handleAck(packet []byte) {
 	var a ack
-	if !a.decode(packet, s.config.Seed) {
+	decoded := a.decode(packet, s.config.Seed)
+	if !decoded {
 		return
 	}
 	s.mu.Lock()

@@ -109,7 +109,8 @@ func admit(ctx context.Context, conn *quic.Conn, sessions Sessions) {
 	if err == nil {
 		err = binary.Read(s, binary.BigEndian, &id)
 	}
-	if !limit.Stop() || err != nil {
+	inTime := limit.Stop()
+	if !inTime || err != nil {
 		s.Close()
 		return
 	}

@@ -60,7 +60,8 @@ func Dial(ctx context.Context, local netip.Addr, ports []netip.AddrPort, session
 				return racing.Err()
 			}
 			s, err := connect(racing, local, port, proof, rtt)
-			if err == nil && !winner.CompareAndSwap(nil, s) {
+			won := err == nil && winner.CompareAndSwap(nil, s)
+			if err == nil && !won {
 				s.Close()
 			} else if err == nil {
 				decided()

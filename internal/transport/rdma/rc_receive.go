@@ -27,7 +27,8 @@ type receiveState struct {
 func (l *rcLane) Receive(inbox transport.Inbox) error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	if !l.refilling.Swap(true) {
+	wasRefilling := l.refilling.Swap(true)
+	if !wasRefilling {
 		helpers.Go(func() { l.fail(l.refill(inbox)) })
 		helpers.Go(l.sendCredits)
 	}
@@ -38,7 +39,8 @@ func (l *rcLane) Receive(inbox transport.Inbox) error {
 				return context.Cause(l.ctx)
 			}
 			inbox.Put(slot)
-			if l.held.Add(-1) <= l.refillAt.Load() {
+			held := l.held.Add(-1)
+			if held <= l.refillAt.Load() {
 				l.ranLow.Raise()
 			}
 		case <-l.ctx.Done():

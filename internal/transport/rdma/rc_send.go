@@ -58,7 +58,8 @@ type gatedLane struct {
 }
 
 func (l gatedLane) Send(slot *pipeline.Slot) error {
-	if !l.pair.awaitTurn() {
+	hasTurn := l.pair.awaitTurn()
+	if !hasTurn {
 		slot.Release()
 		return context.Cause(l.pair.ctx)
 	}

@@ -40,7 +40,8 @@ func handshake(ctx context.Context, conn *Conn, clearData bool, greet func(net.C
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	records := &recordConn{Conn: conn}
 	secure, err := greet(records)
-	if !stop() {
+	inTime := stop()
+	if !inTime {
 		err = context.Cause(ctx)
 	}
 	if err != nil {

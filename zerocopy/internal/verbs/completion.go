@@ -75,7 +75,8 @@ func (q *CQ) next(blocking bool) ([]Completion, error) {
 // try arms the queue and polls it once more before it agrees to wait, since
 // what completed before the arming raises no event.
 func (q *CQ) try(uintptr) bool {
-	if q.poll() || !q.blocking {
+	found := q.poll()
+	if found || !q.blocking {
 		return true
 	}
 	for q.armed {
