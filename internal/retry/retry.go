@@ -1,4 +1,4 @@
-// Package retry has the pauses and the messages of all code that waits for a lost or busy server.
+// Package retry has the pauses and the messages of all code that waits for a lost or busy server, or for a lock.
 package retry
 
 import (
@@ -39,6 +39,21 @@ func (b *Backoff) Next() time.Duration {
 // Wait makes the next pause, but for no longer than limit. If ctx ends sooner, it returns the context's cause.
 func (b *Backoff) Wait(ctx context.Context, limit time.Duration) error {
 	return sleep(ctx, min(b.Next(), limit))
+}
+
+// Contention spaces the attempts at a lock that others want too. Each pause is drawn from the whole of its bound,
+// so that one contender soon goes well before the rest. The bound doubles from 10 ms to 1 s.
+// The zero value is ready. It is for one goroutine.
+type Contention struct {
+	bound time.Duration
+}
+
+// Next returns the length of the next pause. Its bound is longer by twice the time that the last attempt took,
+// or attempts on slow storage would keep overlapping.
+func (c *Contention) Next(attempt time.Duration) time.Duration {
+	const firstBound, lastBound = 10 * time.Millisecond, time.Second
+	c.bound = min(max(2*c.bound, firstBound), lastBound)
+	return rand.N(c.bound + 2*attempt)
 }
 
 // Pause waits for at least d and at most twice that, and adds no more than four seconds.

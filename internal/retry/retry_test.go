@@ -3,6 +3,7 @@ package retry
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,6 +21,21 @@ func TestPausesDoubleUpToEightSecondsAndStartAgainOnReset(t *testing.T) {
 			}
 		}
 		b.Reset()
+	}
+}
+
+func TestContendersSpreadOverABoundThatDoublesUpToASecond(t *testing.T) {
+	const attempt = 20 * time.Millisecond
+	contenders := make([]Contention, 1000)
+	for _, ms := range []time.Duration{10, 20, 40, 80, 160, 320, 640, 1000, 1000} {
+		bound := ms*time.Millisecond + 2*attempt
+		var pauses []time.Duration
+		for i := range contenders {
+			pauses = append(pauses, contenders[i].Next(attempt))
+		}
+		if least, most := slices.Min(pauses), slices.Max(pauses); least > bound/10 || most < bound*9/10 || most >= bound {
+			t.Errorf("pauses of %v to %v, for a bound of %v", least, most, bound)
+		}
 	}
 }
 

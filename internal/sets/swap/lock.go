@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"haul/internal/async"
+	"haul/internal/retry"
 	"haul/internal/storage"
 )
 
@@ -24,8 +24,6 @@ const (
 	stoppedLockTimeout = time.Minute
 	// noticeAfter is how long a job waits for a lock before it tells the user.
 	noticeAfter = 3 * time.Second
-	// The pause after a failed attempt is random, and doubles from firstLockPause to longestLockPause.
-	firstLockPause, longestLockPause = 10 * time.Millisecond, time.Second
 	// maxTickets bounds the tickets that a job keeps in directories which it does not hold.
 	maxTickets = 1024
 )
@@ -89,7 +87,8 @@ func (l *dirLocks) acquire(ctx context.Context, dirs []string) (*heldLocks, erro
 	}
 	var silent silentLocks
 	began, notified := time.Now(), false
-	for pause := firstLockPause; ; pause = min(2*pause, longestLockPause) {
+	var contention retry.Contention
+	for {
 		started := time.Now()
 		held.each(func(lock *dirLock) { l.try(ctx, lock) })
 		for _, lock := range held.locks {
@@ -111,7 +110,7 @@ func (l *dirLocks) acquire(ctx context.Context, dirs []string) (*heldLocks, erro
 			l.notice(held.locks[blocked].dir, "waiting for another job that is replacing a set here; one that has stopped is waited for a minute at most")
 		}
 		silent = silent.breakDead(ctx, l.storage, held.locks)
-		if err := async.Sleep(ctx, rand.N(pause+2*time.Since(started))); err != nil {
+		if err := async.Sleep(ctx, contention.Next(time.Since(started))); err != nil {
 			return nil, err
 		}
 	}
