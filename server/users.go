@@ -20,7 +20,7 @@ func (o *Options) node() string { return auth.Node(config.Absolute(o.Config)) }
 // reportProblems logs each entry that the site has disabled, unless it is among the known ones.
 func (s *Server) reportProblems(site *config.Site, known []config.Problem) {
 	for _, problem := range site.Problems {
-		same := func(p config.Problem) bool { return p.Err.Error() == problem.Err.Error() }
+		same := func(p config.Problem) bool { return *p.Err == *problem.Err }
 		if !slices.ContainsFunc(known, same) {
 			s.log.Error("an entry of the settings is disabled", "cause", problem.Err)
 		}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"context"
+	"haul/internal/job"
 	"maps"
 	"reflect"
 	"slices"
@@ -22,7 +23,7 @@ type Site struct {
 
 // Problem is why an entry is disabled.
 type Problem struct {
-	Err error
+	Err *job.Error
 	// Mistake says that the file is wrong. Otherwise it is the system that lacks an account or a directory.
 	Mistake bool
 }
@@ -71,7 +72,7 @@ func (site *Site) checkEntry(mistake bool, check func(d *document)) bool {
 	d.err = nil
 	check(&d)
 	if d.err != nil {
-		site.Problems = append(site.Problems, Problem{d.err, mistake})
+		site.Problems = append(site.Problems, Problem{job.AsError(d.err), mistake})
 	}
 	return d.err == nil
 }
