@@ -3,8 +3,10 @@ package client
 import (
 	"errors"
 
+	"haul/internal/auth"
 	"haul/internal/job"
 	"haul/internal/run"
+	"haul/internal/sshlaunch"
 )
 
 func (o *Options) job(mode job.Mode, dest Location, sources ...Location) run.Job {
@@ -21,7 +23,7 @@ func (o *Options) job(mode job.Mode, dest Location, sources ...Location) run.Job
 }
 
 func (o *Options) caller() run.Caller {
-	return run.Caller{Credentials: o.Credentials, SSH: o.SSH, List: o.FilesFrom, OnEvent: eventsTo(o.OnEvent)}
+	return run.Caller{Credentials: auth.Credentials(o.Credentials), SSH: sshlaunch.Options(o.SSH), List: o.FilesFrom, OnEvent: eventsTo(o.OnEvent)}
 }
 
 func convertAll[From, To any](from []From, convert func(From) To) (to []To) {
@@ -36,7 +38,7 @@ func result(s job.Summary, err error) (Summary, error) { return newSummary(s), n
 // newError leaves as it is an error that is not haul's, such as a context's cause.
 func newError(err error) error {
 	if e, ok := errors.AsType[*job.Error](err); ok {
-		return &Error{Code: e.Code, Path: e.Path, Cause: e.Cause, Remedy: e.Remedy, RetryAfter: e.RetryAfter}
+		return &Error{Code: Code(e.Code), Path: e.Path, Cause: e.Cause, Remedy: e.Remedy, RetryAfter: e.RetryAfter}
 	}
 	return err
 }
@@ -47,6 +49,14 @@ func newSummary(s job.Summary) Summary {
 		Bytes: s.Bytes, BytesSent: s.BytesSent, Verified: s.Verified, Durable: s.Durable, Partial: s.Partial, Incomplete: s.Incomplete,
 		Elapsed: s.Elapsed, LimitedBy: Limit(s.LimitedBy), Transport: s.Transport, Lanes: s.Lanes,
 		Paths: convertAll(s.Paths, func(p job.PathShare) PathShare { return PathShare(p) }),
+	}
+}
+
+func newCopyReport(r job.CopyReport) CopyReport {
+	return CopyReport{
+		Source: r.Source, Site: r.Site, Location: r.Location, Via: r.Via, State: CopyState(r.State), Err: newError(r.Err), CurrentAt: r.CurrentAt,
+		Files: r.Files, Bytes: r.Bytes, BytesSent: r.BytesSent, BytesRelayed: r.BytesRelayed, Deleted: r.Deleted, Removed: r.Removed,
+		Failed: r.Failed, Waiting: r.Waiting, Unverified: r.Unverified, Unflushed: r.Unflushed,
 	}
 }
 

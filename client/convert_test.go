@@ -1,6 +1,7 @@
 package client
 
 import (
+	"errors"
 	"reflect"
 	"strings"
 	"testing"
@@ -50,7 +51,16 @@ func TestEveryPublicFieldIsSet(t *testing.T) {
 	eventsTo(func(e Event) { wantFilled(t, e) })(filled[job.Event]())
 	check.Must(t, entriesTo(func(e Entry) error { wantFilled(t, e); return nil })(filled[job.Entry]()))
 	check.Must(t, setEventsTo(func(e SetEvent) error { wantFilled(t, e); return nil })(filled[job.SetEvent]()))
+	wantFilled(t, newCopyReport(filled[job.CopyReport]()))
 	wantFilled(t, *newError(new(filled[job.Error]())).(*Error)) //nolint:errorlint // It must be the error itself.
+}
+
+// Packages server and perf return errors that have not been converted.
+func TestACodeMatchesOnlyInternalErrorsOfItsKind(t *testing.T) {
+	err := job.Usage("cause", "remedy")
+	if !errors.Is(err, ErrUsage) || errors.Is(err, ErrFailed) {
+		t.Errorf("is ErrUsage: %t, is ErrFailed: %t", errors.Is(err, ErrUsage), errors.Is(err, ErrFailed))
+	}
 }
 
 // Each option is set alone, so that one which reaches another's field is noticed.
@@ -78,7 +88,6 @@ func TestNoPublicFieldHasAnInternalType(t *testing.T) {
 	var visit func(name string, typ reflect.Type)
 	visit = func(name string, typ reflect.Type) {
 		switch {
-		case typ == reflect.TypeFor[Code](), typ == reflect.TypeFor[Credentials](), typ == reflect.TypeFor[SSHOptions]():
 		case strings.HasPrefix(typ.PkgPath(), "haul/internal/"):
 			t.Errorf("%s is a %v", name, typ)
 		case typ.Kind() == reflect.Pointer || typ.Kind() == reflect.Slice:
@@ -95,5 +104,7 @@ func TestNoPublicFieldHasAnInternalType(t *testing.T) {
 		Entry   Entry
 		Set     SetEvent
 		Error   Error
+		Plan    ReplicateOptions
+		Copy    CopyReport
 	}]())
 }

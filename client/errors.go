@@ -7,27 +7,32 @@ import (
 )
 
 // Code is the kind of an Error, and itself an error. The errors of package server have the same kinds.
-type Code = job.Code
+type Code string
+
+func (c Code) Error() string { return string(c) }
+
+// Kind is the code's name, by which errors.Is matches it with the errors of haul's other packages.
+func (c Code) Kind() string { return string(c) }
 
 // The kinds of error, for errors.Is. A job that its context ends returns the
 // context's cause instead.
 const (
 	// ErrFailed is any failure of no other kind, such as a full disk.
-	ErrFailed = job.ErrFailed
+	ErrFailed = Code(job.ErrFailed)
 	// ErrUsage is a request that cannot be right, or a deletion that looks unsafe.
-	ErrUsage = job.ErrUsage
+	ErrUsage = Code(job.ErrUsage)
 	// ErrPartial means that some files failed and the rest is done.
-	ErrPartial = job.ErrPartial
+	ErrPartial = Code(job.ErrPartial)
 	// ErrConnection means that there was no connection, or that it was lost.
-	ErrConnection = job.ErrConnection
+	ErrConnection = Code(job.ErrConnection)
 	// ErrRefused concerns the login, the server's identity or an operand's permissions.
-	ErrRefused = job.ErrRefused
+	ErrRefused = Code(job.ErrRefused)
 	// ErrNoSource means that a source operand does not exist.
-	ErrNoSource = job.ErrNoSource
+	ErrNoSource = Code(job.ErrNoSource)
 	// ErrRunning means that another run of a plan is under way.
-	ErrRunning = job.ErrRunning
+	ErrRunning = Code(job.ErrRunning)
 	// ErrDiffers means that a verification found differences, or that a set is incomplete.
-	ErrDiffers = job.ErrDiffers
+	ErrDiffers = Code(job.ErrDiffers)
 )
 
 // Error describes a failure. Its texts may come from a server and hold any bytes.

@@ -4,10 +4,8 @@ import (
 	"io"
 	"time"
 
-	"haul/internal/auth"
 	"haul/internal/job"
 	"haul/internal/run"
-	"haul/internal/sshlaunch"
 )
 
 const (
@@ -117,12 +115,34 @@ type Options struct {
 	Itemize bool
 }
 
-// Credentials say what a client logs in with: TokenFiles or Tokens; Password, PasswordFile or the
-// function AskPassword; or CertFile and KeyFile. CAFile takes the place of the system's roots.
-type Credentials = auth.Credentials
+// Credentials say what a client logs in with: a token, a password or a certificate.
+type Credentials struct {
+	// TokenFiles and Tokens hold tokens, one line a server. If both are empty,
+	// the user's default token file is read.
+	TokenFiles []string
+	Tokens     []string
+	// PasswordFile, whose first line counts, is preferred to Password.
+	Password, PasswordFile string
+	// AskPassword, if not nil, is called when a location names a user and there is neither password nor token.
+	AskPassword func(user string) (string, error)
+	// CertFile and KeyFile are a client certificate in PEM form. KeyFile may be empty if CertFile has both.
+	CertFile, KeyFile string
+	// CAFile replaces the system's root certificates. A login by token pins its server's key, and needs neither.
+	CAFile string
+}
 
-// SSHOptions say how haul is started through ssh: Shell, RemoteHaul, Ports and Stderr. The zero value runs `ssh HOST haul`.
-type SSHOptions = sshlaunch.Options
+// SSHOptions say how haul is started through ssh. The zero value runs `ssh HOST haul`.
+type SSHOptions struct {
+	// Shell is the program that logs in, with its arguments. Spaces separate them, and
+	// quotes keep them together, as in rsync's -e. No shell reads it. Empty is "ssh".
+	Shell string
+	// RemoteHaul is the path of haul on the far host. Empty looks in its PATH.
+	RemoteHaul string
+	// Ports, as A-B or A, are those on which the far end may take lanes. Empty is any.
+	Ports string
+	// Stderr, unless nil, gets what ssh and the far host say, with control characters spelt out.
+	Stderr io.Writer
+}
 
 // Rule is one include or exclude pattern, in rsync's syntax.
 type Rule struct {

@@ -82,7 +82,7 @@ func newPeer(loc client.Location, o Options) (p *peer, err error) {
 	}
 	p = &peer{Options: o, location: loc}
 	if loc.Scheme != client.SSH {
-		p.login, err = auth.LoadLogin(o.Credentials, loc.User)
+		p.login, err = auth.LoadLogin(auth.Credentials(o.Credentials), loc.User)
 		if err != nil {
 			return nil, err
 		}
@@ -116,7 +116,7 @@ func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.
 		Drivers: drivers.New(drivers.Config{RDMA: &p.rdma, RDMADevice: p.RDMADevice}), Tuned: ignore, Notice: ignore,
 	}
 	if p.location.Scheme == client.SSH {
-		return p.ssh.Dial(ctx, sshlaunch.Target{Options: p.SSH, User: p.location.User, Host: p.location.Host, Lanes: p.Transport != client.SSH}, link)
+		return p.ssh.Dial(ctx, sshlaunch.Target{Options: sshlaunch.Options(p.SSH), User: p.location.User, Host: p.location.Host, Lanes: p.Transport != client.SSH}, link)
 	}
 	return session.Dial(ctx, link)
 }

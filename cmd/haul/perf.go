@@ -68,7 +68,7 @@ func (f *clientFlags) prepareMeasurement(cmd *cobra.Command, args []string, o *p
 	if len(link.Sources) > 0 {
 		loc = client.Location(link.Sources[0])
 	}
-	o.Credentials, o.SSH, o.Clear = f.caller.Credentials, f.caller.SSH, link.Clear
+	o.Credentials, o.SSH, o.Clear = client.Credentials(f.caller.Credentials), client.SSHOptions(f.caller.SSH), link.Clear
 	o.Transport, o.RDMADevice, o.Lanes = link.Transport, link.RDMADevice, link.Lanes
 	out = ui.NewMeasurements(f.output(cmd))
 	o.RetryFor, o.OnNotice = link.RetryFor, out.Notice

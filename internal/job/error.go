@@ -28,6 +28,12 @@ const (
 
 func (c Code) Error() string { return string(c) }
 
+// Is matches the client.Code of the same name, with which programs also test the errors of packages server and perf.
+func (c Code) Is(target error) bool {
+	public, ok := target.(interface{ Kind() string })
+	return ok && public.Kind() == string(c)
+}
+
 // Error is a failure that ends a job. Its Path, Cause and Remedy may come from the peer, and may hold any bytes.
 type Error struct {
 	Code Code `cbor:"1,keyasint"`
