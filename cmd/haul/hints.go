@@ -2,19 +2,18 @@ package main
 
 import (
 	"context"
-
-	"haul/internal/run"
+	"haul/internal/job"
 )
 
-// flagNames has the command line's word for each setting that a run.SettingError may name.
-var flagNames = run.Names{
+// flagNames has the command line's word for each setting that a job.SettingError may name.
+var flagNames = job.SettingNames{
 	"AllowIncomplete": "--allow-incomplete", "AllowPrivileged": "--allow-privileged", "AlwaysDelta": "--delta", "BackupDir": "--backup-dir",
 	"Base": "--base", "Bind": "--bind", "BytesPerSecond": "--bwlimit", "Clear": "--clear", "Compress": "--compress", "Delete": "--delete",
 	"DryRun": "--dry-run", "FilesFrom": "--files-from", "Follow": "-L", "MaxDelete": "--max-delete", "Members": "--members",
 	"NoFsync": "--no-fsync", "Overwrite": "--overwrite", "Password": "HAUL_PASSWORD", "PasswordFile": "--password-file", "Recursive": "-r",
 	"Relay": "--relay", "RemoveSourceFiles": "--remove-source-files", "Rules": "--include and --exclude", "Sets": "--set",
 	"Settle": "--settle", "Shard": "--shard", "TokenFiles": "--token-file", "Transport": "--transport", "Verify": "--verify",
-	"Via": "--via", "Watch": "--watch",
+	"Via": "--via", "Watch": "--watch", "From0": "--from0", "Tokens": "HAUL_TOKEN", "algorithm": "--algo", "list": "--check",
 
 	"Preserve.ACLs": "--acls", "Preserve.Group": "--group", "Preserve.Owner": "--owner", "Preserve.Xattrs": "--xattrs",
 	"Copy with Sets": "`haul cp --set`", "RemoveSets": "`haul set rm`", "Sync": "`haul sync`", "server.Options.Peers": "--peer",

@@ -6,6 +6,7 @@ import (
 	"go/token"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,7 +16,9 @@ import (
 func TestOnlyTheCommandNamesFlags(t *testing.T) {
 	setting, flag := regexp.MustCompile(`\{([A-Za-z][\w. ]*)\}`), regexp.MustCompile(`--[a-z]`)
 	used := make(map[string]bool)
-	for _, dir := range []string{"client", "internal/run", "internal/replicate", "internal/backends"} {
+	// These also have messages for a server's operator or for the peer, which name flags.
+	mixed := []string{"internal/auth", "internal/filter"}
+	for _, dir := range append([]string{"client", "internal/run", "internal/replicate", "internal/backends", "internal/sums"}, mixed...) {
 		names, err := filepath.Glob(filepath.Join("../..", dir, "*.go"))
 		check.Must(t, err)
 		for _, name := range names {
@@ -29,7 +32,7 @@ func TestOnlyTheCommandNamesFlags(t *testing.T) {
 				if !ok {
 					continue
 				}
-				if flag.MatchString(literal.Value) {
+				if flag.MatchString(literal.Value) && !slices.Contains(mixed, dir) {
 					t.Errorf("%s names a flag in %s", name, literal.Value)
 				}
 				for _, match := range setting.FindAllStringSubmatch(literal.Value, -1) {

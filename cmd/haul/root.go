@@ -71,7 +71,7 @@ func markFailures(cmd *cobra.Command) {
 		if _, shown := errors.AsType[reportedError](err); shown || err == nil {
 			return err
 		}
-		return job.AsError(err)
+		return job.AsError(flagNames.Apply(err))
 	}
 	for _, sub := range cmd.Commands() {
 		markFailures(sub)

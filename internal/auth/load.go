@@ -69,10 +69,10 @@ func loadNamed(file string) ([]Token, error) {
 }
 
 func loadDefault() ([]Token, error) {
-	none := &job.Error{
+	none := &job.SettingError{
 		Code:   job.ErrRefused,
 		Cause:  "there is no token to log in with",
-		Remedy: "copy the token file that haul serve made on the server and name it with --token-file, put its line in HAUL_TOKEN, or name a user as in haul://USER@host/",
+		Remedy: "copy the token file that haul serve made on the server and name it with {TokenFiles}, put its line in {Tokens}, or name a user as in haul://USER@host/",
 	}
 	file, err := DefaultTokenFile()
 	if err != nil {

@@ -64,7 +64,7 @@ func LoadLogin(c Credentials, user string) (l *Login, err error) {
 		if none := errors.Is(err, job.ErrRefused); none && user != "" && c.AskPassword != nil {
 			l.Password, err = c.AskPassword(user)
 		} else if none && user != "" {
-			err = &job.Error{Code: job.ErrRefused, Cause: "there is no password or token to log in with", Remedy: "give --password-file, HAUL_PASSWORD or --token-file"}
+			err = &job.SettingError{Code: job.ErrRefused, Cause: "there is no password or token to log in with", Remedy: "give {PasswordFile}, {Password} or {TokenFiles}"}
 		}
 	}
 	return l, err

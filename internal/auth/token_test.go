@@ -98,10 +98,10 @@ func TestLoadTokens(t *testing.T) {
 func TestNoToken(t *testing.T) {
 	file := newHome(t)
 	_, err := LoadTokens(nil, nil)
-	check.Error(t, err, job.ErrRefused, file, "haul serve", "--token-file", "HAUL_TOKEN")
+	check.Error(t, err, job.ErrRefused, file, "haul serve", "TokenFiles", "in Tokens")
 	t.Setenv("HOME", "")
 	_, err = LoadTokens(nil, nil)
-	check.Error(t, err, job.ErrRefused, "--token-file")
+	check.Error(t, err, job.ErrRefused, "TokenFiles")
 }
 
 func TestBadTokensAreNamedButNotShown(t *testing.T) {

@@ -74,7 +74,7 @@ func ftpLogin(end run.End, host string) (user, password string, err error) {
 	case o.AskPassword != nil:
 		password, err = o.AskPassword(user)
 	default:
-		err = &run.SettingError{Code: job.ErrRefused, Cause: "there is no password for {0}", Remedy: "give {PasswordFile}, {Password} or an entry in .netrc", Args: []string{user}}
+		err = &job.SettingError{Code: job.ErrRefused, Cause: "there is no password for {0}", Remedy: "give {PasswordFile}, {Password} or an entry in .netrc", Args: []string{user}}
 	}
 	return user, password, err
 }

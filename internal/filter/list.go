@@ -16,7 +16,7 @@ import (
 )
 
 // listName stands for the list in errors, since it may be standard input.
-const listName = "--files-from"
+const listName = "{FilesFrom}"
 
 // ReadSelection reads a list of paths that are relative to the source, even if
 // they begin with a slash.
@@ -65,11 +65,12 @@ func (l *listReader) readInto(s *Selection, r io.Reader) error {
 	if err == nil || errors.Is(err, job.ErrUsage) {
 		return err
 	}
-	return &job.Error{
-		Code:   job.ErrUsage,
-		Path:   listName,
-		Cause:  "cannot read the list: " + err.Error(),
-		Remedy: `name a readable file, or "-" for standard input`,
+	return &job.SettingError{
+		Code:    job.ErrUsage,
+		Subject: listName,
+		Cause:   "cannot read the list: {0}",
+		Args:    []string{err.Error()},
+		Remedy:  `name a readable file, or "-" for standard input`,
 	}
 }
 
@@ -82,11 +83,11 @@ func (l *listReader) split(data []byte, atEOF bool) (advance int, item []byte, e
 	}
 	switch {
 	case bytes.IndexByte(item, 0) >= 0:
-		return 0, nil, l.refuse("holds a NUL byte", "use --from0 if NULs separate the names")
+		return 0, nil, l.refuse("holds a NUL byte", "use {From0} if NULs separate the names")
 	case len(item) > job.MaxPath:
 		remedy := "put one path on each line"
 		if l.separator == 0 {
-			remedy = "leave out --from0 if the names are on lines"
+			remedy = "leave out {From0} if the names are on lines"
 		}
 		return 0, nil, l.refuse(fmt.Sprintf("is longer than %d bytes", job.MaxPath), remedy)
 	case ended || atEOF && len(data) > 0:
@@ -96,11 +97,11 @@ func (l *listReader) split(data []byte, atEOF bool) (advance int, item []byte, e
 }
 
 func (l *listReader) refuse(fault, remedy string) error {
-	return &job.Error{
-		Code:   job.ErrUsage,
-		Path:   listName,
-		Cause:  fmt.Sprintf("%s %d %s", l.unit, l.done+1, fault),
-		Remedy: remedy,
+	return &job.SettingError{
+		Code:    job.ErrUsage,
+		Subject: listName,
+		Cause:   fmt.Sprintf("%s %d %s", l.unit, l.done+1, fault),
+		Remedy:  remedy,
 	}
 }
 

@@ -135,9 +135,9 @@ func TestBadLists(t *testing.T) {
 	}{
 		{strings.NewReader("a\n\nb/../c\n"), false, []string{"line 3", `".."`}},
 		{strings.NewReader("a\x00.."), true, []string{"entry 2", `".."`}},
-		{endless("name\x00"), false, []string{"line 1", "use --from0"}},
+		{endless("name\x00"), false, []string{"line 1", "use From0"}},
 		{endless(strings.Repeat("a", 999)), false, []string{"line 1", "longer than 65536"}},
-		{endless(strings.Repeat("a\n", 999)), true, []string{"entry 1", "leave out --from0"}},
+		{endless(strings.Repeat("a\n", 999)), true, []string{"entry 1", "leave out From0"}},
 		{iotest.ErrReader(errors.New("is a directory")), false, []string{"is a directory"}},
 	} {
 		_, err := ReadSelection(list.r, list.nulSeparated)

@@ -29,7 +29,7 @@ type Options struct {
 	// Backends is as in run.Runner.
 	Backends map[string]run.Connector
 	// Names has the words for the settings that errors and notices mention.
-	Names run.Names
+	Names job.SettingNames
 
 	auth.Credentials
 	SSH                                                 sshlaunch.Options

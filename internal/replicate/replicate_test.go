@@ -13,7 +13,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/lab/check"
 	"haul/internal/replicate"
-	"haul/internal/run"
 	"haul/server"
 )
 
@@ -134,7 +133,7 @@ func TestASecondRunIsKeptOut(t *testing.T) {
 
 func TestRefusalsUseTheCallersNames(t *testing.T) {
 	prepare(t)
-	names := run.Names{"Settle": "the quiet time", "TokenFiles": "the key ring"}
+	names := job.SettingNames{"Settle": "the quiet time", "TokenFiles": "the key ring"}
 	_, err := runPlan(t, twoCopies, replicate.Options{Settle: -1, Names: names})
 	check.Error(t, err, job.ErrUsage, "the quiet time is negative")
 	_, err = runPlan(t, "sources.run.path = 'output'\nsites.far.destinations = ['haul://ann:secret@127.0.0.1/']", replicate.Options{Names: names})

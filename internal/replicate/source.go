@@ -165,7 +165,7 @@ func (s *planSource) finishPass(ctx context.Context) error {
 	}
 	if err != nil {
 		if s.Watch {
-			s.emit(s.at, job.Event{Type: job.Notice, Detail: job.AsError(err).Error()})
+			s.emit(s.at, job.Event{Type: job.Notice, Detail: job.AsError(s.Names.Apply(err)).Error()})
 		}
 		return err
 	}

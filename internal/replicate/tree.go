@@ -296,7 +296,7 @@ func (t *tree) forward(ctx context.Context, f feed, b *branch) (forwarded bool, 
 			return true, nil
 		}
 		if err != nil && ctx.Err() == nil {
-			if failure, ok := errors.AsType[*run.SettingError](err); ok {
+			if failure, ok := errors.AsType[*job.SettingError](err); ok {
 				failure.Alternative = "" // That is to set Relay, which a plan cannot.
 			}
 			why := job.AsError(t.Names.Apply(err)).Error()

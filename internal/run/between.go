@@ -29,7 +29,7 @@ func (o *operation) betweenServers() attemptFunc {
 			dialer, listener = listener, dialer
 		}
 		atSource, atDest := obstacles[o.source], obstacles[o.dest]
-		failure := &SettingError{
+		failure := &job.SettingError{
 			Code:        job.ErrConnection,
 			Cause:       "neither server can dial the other ({0}: {1}; {2}: {3})",
 			Remedy:      "have one started with {server.Options.Peers} for the other and able to reach its port",

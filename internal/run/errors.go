@@ -1,11 +1,8 @@
 package run
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
@@ -14,52 +11,9 @@ import (
 	"haul/internal/session"
 )
 
-// SettingError is a failure whose message names settings, which each kind of caller has its own words for.
-// In its texts, {Name} stands for the setting of that name in package client, and {0} for the first of Args.
-// It unwraps to a *job.Error that uses those Go names. A command line gets its own with Names.Apply.
-type SettingError struct {
-	Code          job.Code
-	Path          string
-	Cause, Remedy string
-	// Alternative, unless empty, is a second remedy, which a caller that lacks its setting may clear.
-	Alternative string
-	// Args hold all text that comes from a user or a peer, so that none of it is taken for a setting.
-	Args []string
-}
-
-// Usage returns the refusal of a request that cannot be right. Its texts are those of a SettingError.
+// Usage returns the refusal of a request that cannot be right. Its texts are those of a job.SettingError.
 func Usage(cause, remedy string, args ...string) error {
-	return &SettingError{Code: job.ErrUsage, Cause: cause, Remedy: remedy, Args: args}
-}
-
-func (e *SettingError) Error() string { return e.Unwrap().Error() }
-func (e *SettingError) Unwrap() error { return Names(nil).Apply(e) }
-
-// Names has a caller's words for the settings. One that it lacks keeps its Go name.
-type Names map[string]string
-
-var placeholder = regexp.MustCompile(`\{[\w. ]+\}`)
-
-// Apply turns a SettingError into a *job.Error that uses these names. It returns any other error as it is.
-func (n Names) Apply(err error) error {
-	e, ok := errors.AsType[*SettingError](err)
-	if !ok {
-		return err
-	}
-	fill := func(text string) string {
-		return placeholder.ReplaceAllStringFunc(text, func(name string) string {
-			name = strings.Trim(name, "{}")
-			if i, err := strconv.Atoi(name); err == nil {
-				return e.Args[i]
-			}
-			return cmp.Or(n[name], name)
-		})
-	}
-	remedy := e.Remedy
-	if e.Alternative != "" {
-		remedy += ", or " + e.Alternative
-	}
-	return &job.Error{Code: e.Code, Path: e.Path, Cause: fill(e.Cause), Remedy: fill(remedy)}
+	return &job.SettingError{Code: job.ErrUsage, Cause: cause, Remedy: remedy, Args: args}
 }
 
 // Outcome returns the error of a job that ran to its end with this summary, or nil.
@@ -105,7 +59,7 @@ func attribute(ctx context.Context, at Location, err error) error {
 	if e, ok := errors.AsType[storageError](err); ok {
 		return attribute(ctx, Location{}, e.cause)
 	}
-	if e, ok := errors.AsType[*SettingError](err); ok {
+	if e, ok := errors.AsType[*job.SettingError](err); ok {
 		return e
 	}
 	failure, ok := errors.AsType[*job.Error](err)

@@ -146,5 +146,5 @@ func badLocation(s, cause, remedy string) error {
 	if colon, at := strings.IndexByte(rest, ':'), strings.LastIndexByte(rest, '@'); 0 <= colon && colon < at {
 		s = scheme + rest[:colon] + ":***" + rest[at:]
 	}
-	return &SettingError{Code: job.ErrUsage, Path: s, Cause: cause, Remedy: remedy}
+	return &job.SettingError{Code: job.ErrUsage, Path: s, Cause: cause, Remedy: remedy}
 }

@@ -139,5 +139,5 @@ func TestSettingsAreNamedForTheCallerAndUsersTextIsNot(t *testing.T) {
 	j.Mode, j.Sets, j.Members = job.Copy, true, "{Members}"
 	err := j.Check()
 	check.Error(t, err, job.ErrUsage, `Members has "{Members}"`)
-	check.Error(t, run.Names{"Members": "--members"}.Apply(err), job.ErrUsage, `--members has "{Members}"`)
+	check.Error(t, job.SettingNames{"Members": "--members"}.Apply(err), job.ErrUsage, `--members has "{Members}"`)
 }

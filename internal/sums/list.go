@@ -43,7 +43,7 @@ func Read(r io.Reader, algorithm string, each func(name string, digest []byte) e
 	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, 3*job.MaxPath)
 	refuse := func(cause, remedy string) (string, error) {
-		return "", &job.Error{Code: job.ErrUsage, Path: "--check", Cause: cause, Remedy: remedy}
+		return "", &job.SettingError{Code: job.ErrUsage, Subject: "{list}", Cause: "{0}", Remedy: remedy, Args: []string{cause}}
 	}
 	number, listed := 1, false
 	for ; lines.Scan(); number++ {
@@ -61,7 +61,7 @@ func Read(r io.Reader, algorithm string, each func(name string, digest []byte) e
 			return "", err
 		}
 		if len(digest) != newHash().Size() || cmp.Or(tag, algorithm) != algorithm {
-			return refuse(fmt.Sprintf("line %d has no %s checksum", number, algorithm), "check --algo, and keep one algorithm to a list")
+			return refuse(fmt.Sprintf("line %d has no %s checksum", number, algorithm), "check {algorithm}, and keep one algorithm to a list")
 		}
 		name = path.Clean(name)
 		if !job.ValidPath(name) || name == "." {
