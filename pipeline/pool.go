@@ -23,8 +23,6 @@ const (
 
 	// ReservedSlots are a ring's own, so that no job can starve another.
 	ReservedSlots = 4
-	// smallPageSlots are the slots that are taken first. They are all that a tiny job touches, and a huge page would cost it more than it saves.
-	smallPageSlots = 8
 	// MinPoolBytes is the smallest pool, which admits two rings.
 	MinPoolBytes = 4 * ReservedSlots * slotSize
 )
@@ -94,7 +92,7 @@ func NewPool(bytes int64) (*Pool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("map %d bytes of buffers: %w; raise `ulimit -v`, or give a server less memory", bytes, err)
 	}
-	useHugePages(region[min(smallPageSlots, count)*slotSize:])
+	useHugePages(region)
 	maxRings := count / 2 / ReservedSlots
 	p := &Pool{
 		region:    region,

@@ -96,7 +96,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 const (
 	recordHeader = 5
-	// bulkBuffer gathers a block's 16 KiB TLS records into two system calls.
+	// bulkBuffer gathers a block's 16 KiB TLS records into two system calls. That copies
+	// each record once more, within the processor's cache, which costs less than a system call for each.
 	bulkBuffer = pipeline.BodySize/2 + 1<<10
 )
 
