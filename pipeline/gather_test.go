@@ -1,9 +1,11 @@
 package pipeline
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -132,4 +134,47 @@ func TestABatchStaysOnOneLaneUnlessALaneWouldIdle(t *testing.T) {
 	if got, want := fmt.Sprint(sent), "[[1 2] [4 5 3]]"; got != want {
 		t.Errorf("the lanes took %s, want %s", got, want)
 	}
+}
+
+// wholeBatches is a Reader that asks for all the slots it can get, and then waits for storage that never answers.
+type wholeBatches struct {
+	filling chan<- int
+	stopped <-chan struct{}
+}
+
+func (wholeBatches) Next(extend func() bool) error {
+	for extend() {
+		continue
+	}
+	return nil
+}
+
+func (r wholeBatches) Fill(batch []*Slot) error {
+	r.filling <- len(batch)
+	<-r.stopped
+	return ErrStopped
+}
+
+func TestVeryLargeRequestsStayWholeAndWithinTheStagesMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const workers, slots = 32, 64
+		ctx, stop := context.WithCancel(t.Context())
+		ring := testRing(ctx, t, testPool(t, 4000), Marks{Low: 4, High: 8})
+		defer ring.Close()
+		filling := make(chan int, workers)
+		stage := ReadStage{Ring: ring, Request: slots * Payload, Fail: func(error) {}}
+		var running sync.WaitGroup
+		running.Go(func() { _ = stage.Run(workers, func() Reader { return wholeBatches{filling, ctx.Done()} }) })
+		synctest.Wait()
+		if len(filling) != maxBatchSlots/slots {
+			t.Errorf("%d requests are in flight, want %d", len(filling), maxBatchSlots/slots)
+		}
+		for len(filling) > 0 {
+			if got := <-filling; got != slots {
+				t.Errorf("a request has %d slots, want %d", got, slots)
+			}
+		}
+		stop()
+		running.Wait()
+	})
 }

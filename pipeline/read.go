@@ -17,6 +17,8 @@ type Reader interface {
 // ReadStage is the first stage. It fills a ring from storage.
 type ReadStage struct {
 	Ring *Ring
+	// Request is the most bytes in a batch. With 0, each block is read on its own.
+	Request int
 	// Compressor, unless nil, shrinks the blocks.
 	Compressor *Compressor
 	// Fail is called with a worker's error as soon as that worker ends. It should make the others end too.
@@ -27,43 +29,73 @@ type ReadStage struct {
 
 // Run starts so many workers, each with a Reader of its own. It returns their first error once all have ended.
 func (r *ReadStage) Run(workers int, newReader func() Reader) error {
-	return runWorkers(workers, r.Fail, func() error { return r.work(newReader()) })
+	budget := newBatchBudget(r.Request)
+	return runWorkers(workers, r.Fail, func() error {
+		w := readWorker{stage: r, reader: newReader(), budget: budget}
+		return w.run()
+	})
 }
 
-func (r *ReadStage) work(reader Reader) error {
-	var scratch []byte
-	var batch []*Slot
-	extend := func() bool {
-		slot := r.Ring.takeAnother()
-		if slot != nil {
-			batch = append(batch, slot)
-		}
-		return slot != nil
-	}
+// readWorker is one goroutine of a ReadStage.
+type readWorker struct {
+	stage   *ReadStage
+	reader  Reader
+	budget  batchBudget
+	batch   []*Slot
+	scratch []byte
+}
+
+func (w *readWorker) run() error {
+	extend := w.extend // A method value is an allocation.
 	for {
-		// The slot comes first, so that a block is chosen only when it can be read at once.
-		first, err := r.Ring.Take()
+		w.budget.reserve()
+		err := w.choose(extend)
+		kept := w.budget.keep(len(w.batch))
 		if err != nil {
-			return err
-		}
-		batch = append(batch[:0], first)
-		if err := reader.Next(extend); err != nil {
-			releaseAll(batch)
+			releaseAll(w.batch)
+			w.budget.release(kept)
 			return unlessEOF(err)
 		}
-
-		r.Busy.Begin()
-		err = reader.Fill(batch)
-		if err == nil {
-			r.Put(&scratch, batch...)
-		} else {
-			releaseAll(batch)
-		}
-		r.Busy.End()
+		err = w.fill()
+		w.budget.release(kept)
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// choose takes a slot first, so that a block is chosen only when it can be read at once.
+func (w *readWorker) choose(extend func() bool) error {
+	w.batch = w.batch[:0]
+	first, err := w.stage.Ring.Take()
+	if err != nil {
+		return err
+	}
+	w.batch = append(w.batch, first)
+	return w.reader.Next(extend)
+}
+
+func (w *readWorker) extend() bool {
+	if len(w.batch) == w.budget.whole {
+		return false
+	}
+	slot := w.stage.Ring.takeAnother()
+	if slot != nil {
+		w.batch = append(w.batch, slot)
+	}
+	return slot != nil
+}
+
+// fill queues the batch, or releases it.
+func (w *readWorker) fill() error {
+	w.stage.Busy.Begin()
+	defer w.stage.Busy.End()
+	if err := w.reader.Fill(w.batch); err != nil {
+		releaseAll(w.batch)
+		return err
+	}
+	w.stage.Put(&w.scratch, w.batch...)
+	return nil
 }
 
 // Put compresses a batch and queues it, but for its empty slots, which it releases. Apart from the stage's workers, a

@@ -15,14 +15,6 @@ var ErrStopped = errors.New("the pipeline has stopped")
 // sees long runs of requests instead of one for each slot that comes free.
 type Marks struct{ Low, High int }
 
-// maxBatchSlots bounds what a stage's workers hold in batches, to 96 MiB. Beyond it, batches get shorter.
-const maxBatchSlots = 384
-
-// BatchSlots returns how many slots a stage needs, so that each worker can make a request of so many bytes.
-func BatchSlots(workers, request int) int {
-	return min(workers*max(request/Payload, 1), maxBatchSlots)
-}
-
 // Level is the state of a ring at one moment.
 type Level struct {
 	// Queued slots are full and wait for a consumer.
@@ -88,9 +80,6 @@ func (r *Ring) Take() (*Slot, error) {
 func (r *Ring) takeAnother() *Slot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.held >= r.marks.High+maxBatchSlots {
-		return nil
-	}
 	return r.borrow()
 }
 

@@ -24,7 +24,7 @@ func (f laneFunc) Send(s *Slot) error {
 	return f(s)
 }
 
-// sliceReader reads the blocks of a slice that other readers have not taken, up to three in a batch.
+// sliceReader reads the blocks of a slice that other readers have not taken, as many at a time as it gets slots for.
 type sliceReader struct {
 	data    []byte
 	taken   *atomic.Int64
@@ -36,7 +36,7 @@ func (r *sliceReader) Next(extend func() bool) error {
 	if r.offsets[0] >= int64(len(r.data)) {
 		return io.EOF
 	}
-	for len(r.offsets) < 3 && extend() {
+	for extend() {
 		r.offsets = append(r.offsets, r.taken.Add(Payload)-Payload)
 	}
 	return nil
@@ -88,7 +88,7 @@ func TestBlocksPassThroughAllStages(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	read := ReadStage{Ring: out, Compressor: NewCompressor(out), Fail: report}
+	read := ReadStage{Ring: out, Request: 3 * Payload, Compressor: NewCompressor(out), Fail: report}
 	send := SendStage[*framedConn]{Ring: out}
 	receive := ReceiveStage{To: Ungathered(in)}
 	write := WriteStage{Ring: in, Fail: report}

@@ -215,12 +215,13 @@ func (r *receiver) startDataStages(ctx context.Context) {
 	if env.Space != nil {
 		env.Space.WhenFull(func() bool { return env.room.AwaitReplacements(ctx) })
 	}
-	inWorkers := pipeline.BatchSlots(workers, r.requestSize())
+	r.writes.Request = r.requestSize()
+	inWorkers := pipeline.BatchSlots(workers, r.writes.Request)
 	r.all.start(1, func(ctx context.Context) error { return r.acks.run(ctx, env.job.marks().High+inWorkers) })
 	r.all.start(1, env.sendAnswers)
 	r.all.start(workers, env.hasher.tasks.Run)
 	r.all.start(1, func(ctx context.Context) error {
-		gatherer := pipeline.NewGatherer(ring, r.requestSize(), wire.PlaceOf)
+		gatherer := pipeline.NewGatherer(ring, r.writes.Request, wire.PlaceOf)
 		defer gatherer.Flush()
 		env.Session.UseLanes(ctx, session.Stage{Ring: ring, Workers: inWorkers}, func(lane session.Lane) {
 			r.acks.laneEnded(lane.ID, lane.Receive(pipeline.Inbox{To: gatherer, Lane: lane.ID}))

@@ -98,7 +98,7 @@ func newSender(j *Job, source storage.Source, ring *pipeline.Ring) *sender {
 	s := &sender{
 		job: j, source: source, ring: ring,
 		offers:   newOffers(source, j.listWindow),
-		reads:    &pipeline.ReadStage{Ring: ring, Fail: j.Session.End},
+		reads:    &pipeline.ReadStage{Ring: ring, Request: source.Caps().Request, Fail: j.Session.End},
 		sends:    &pipeline.SendStage[session.Lane]{Ring: ring, Turns: j.Session, Throttle: pipeline.Throttle{Shared: j.Throttle}},
 		searches: overlap.NewResponder(j.Session, source),
 		rechecks: recheck.NewResponder(j.Session, source),

@@ -98,7 +98,7 @@ func (t *transfers) sendFile(ctx context.Context, fail func(error), file *storag
 	}
 	unread := &unreadRanges{base: base, request: int64(max(requests.Bytes, pipeline.Payload)), ranges: wanted}
 	read := func(ring *pipeline.Ring) error {
-		stage := pipeline.ReadStage{Ring: ring, Fail: fail}
+		stage := pipeline.ReadStage{Ring: ring, Request: requests.Bytes, Fail: fail}
 		return stage.Run(requests.InFlight, func() pipeline.Reader { return &fileReader{file: file, unread: unread} })
 	}
 	send := func(ring *pipeline.Ring, stop func(error)) error {

@@ -124,7 +124,7 @@ func (r *receiver) runUpload(ctx context.Context, fail func(error), requests sto
 		return receive(&pipeline.ReceiveStage{To: gatherer, Throttle: pipeline.Throttle{Shared: r.transfers.session.Throttle}})
 	}
 	consume := func(ring *pipeline.Ring, stop func(error)) error {
-		stage := pipeline.WriteStage{Ring: ring, Fail: stop}
+		stage := pipeline.WriteStage{Ring: ring, Request: requests.Bytes, Fail: stop}
 		return stage.Run(ctx, requests.InFlight, func() pipeline.Writer { return (&fileWriter{file: r.file}).write })
 	}
 	return r.transfers.runStages(ctx, fail, produce, consume)

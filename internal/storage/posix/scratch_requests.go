@@ -20,7 +20,7 @@ func eachRequest(ctx context.Context, pool *pipeline.Pool, caps storage.Caps, si
 	}
 	defer ring.Close()
 	cutter := &requestCutter{request: int64(max(caps.Request, pipeline.Payload)), size: size}
-	stage := pipeline.ReadStage{Ring: ring, Fail: cancel}
+	stage := pipeline.ReadStage{Ring: ring, Request: caps.Request, Fail: cancel}
 	_ = stage.Run(caps.IO, func() pipeline.Reader { return &requestWorker{cutter: cutter, move: move} }) // The context has the first error.
 	return context.Cause(ctx)
 }

@@ -12,8 +12,8 @@ import (
 	"haul/internal/storage"
 )
 
-// memoryCaps lets callers work in parallel, so that tests see them do it.
-var memoryCaps = storage.Caps{IO: 4, Metadata: 4}
+// memoryCaps lets callers work in parallel and in batches, so that tests see them do it.
+var memoryCaps = storage.Caps{IO: 4, Request: 1 << 20, Metadata: 4}
 
 // memoryDest is the tree that one job writes. Its top is always a directory. The Memory's lock guards its state.
 type memoryDest struct {
