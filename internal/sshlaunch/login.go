@@ -62,9 +62,10 @@ func logIn(ctx context.Context, t *Target, sockets int) (_ *login, err error) {
 
 	var printed transcript
 	frames := newFrameReader(stdout, &printed)
-	interrupted := context.AfterFunc(ctx, func() { stdout.Close() })
+	stopWatching := context.AfterFunc(ctx, func() { stdout.Close() })
 	err = l.awaitGreeting(frames)
-	if !interrupted() {
+	interrupted := !stopWatching()
+	if interrupted {
 		err = context.Cause(ctx)
 	} else if errors.Is(err, io.EOF) {
 		err = t.explainExit(line.shell[0], l.awaitExit(), l.stderr.end(), printed.end())
