@@ -21,23 +21,27 @@ const (
 	MaxListEntries = 1024
 
 	lengthSize = 4
+
+	maxArrayElements = job.MaxOperands
+	maxMapPairs      = 64
+	maxNesting       = 16
 )
 
 // File names may hold any bytes, so every string travels as a CBOR byte string.
 var (
 	encoding = must(cbor.EncOptions{String: cbor.StringToByteString}.UserBufferEncMode())
-	decoding = decodingWith(cbor.ExtraDecErrorNone)
+	decoding = decodingWith(cbor.ExtraDecErrorNone, maxNesting)
 	// strictDecoding fails at a field that this end does not know.
-	strictDecoding = decodingWith(cbor.ExtraDecErrorUnknownField)
+	strictDecoding = decodingWith(cbor.ExtraDecErrorUnknownField, maxNesting)
 )
 
-func decodingWith(extraErrors cbor.ExtraDecErrorCond) cbor.DecMode {
+func decodingWith(extraErrors cbor.ExtraDecErrorCond, nesting int) cbor.DecMode {
 	return must(cbor.DecOptions{
 		ExtraReturnErrors:  extraErrors,
 		ByteStringToString: cbor.ByteStringToStringAllowed,
-		MaxArrayElements:   job.MaxOperands,
-		MaxMapPairs:        64,
-		MaxNestedLevels:    16,
+		MaxArrayElements:   maxArrayElements,
+		MaxMapPairs:        maxMapPairs,
+		MaxNestedLevels:    nesting,
 		IndefLength:        cbor.IndefLengthForbidden,
 		TagsMd:             cbor.TagsForbidden,
 	}.DecMode())
@@ -57,7 +61,7 @@ func AppendFrame(buf *bytes.Buffer, m *Message) error {
 	}
 	start := buf.Len()
 	buf.Write(make([]byte, lengthSize))
-	if err := encoding.MarshalToBuffer(m, buf); err != nil {
+	if err := encode(buf, m); err != nil {
 		return err
 	}
 	size := buf.Len() - start - lengthSize
@@ -70,6 +74,22 @@ func AppendFrame(buf *bytes.Buffer, m *Message) error {
 	}
 	binary.BigEndian.PutUint32(buf.Bytes()[start:], uint32(size))
 	return nil
+}
+
+func encode(buf *bytes.Buffer, m *Message) error {
+	done := appendByHand(buf, m)
+	if done {
+		return nil
+	}
+	return encoding.MarshalToBuffer(m, buf)
+}
+
+func decode(body []byte) (*Message, error) {
+	if m := decodeByHand(body); m != nil {
+		return m, nil
+	}
+	m := new(Message)
+	return m, decoding.Unmarshal(body, m)
 }
 
 // Reader reads framed messages. It never reads past the end of a frame.
@@ -89,8 +109,8 @@ func (r *Reader) Read(limit int) (*Message, error) {
 		return nil, err
 	}
 	r.buf = frame
-	m := new(Message)
-	if err := decoding.Unmarshal(frame[lengthSize:], m); err != nil {
+	m, err := decode(frame[lengthSize:])
+	if err != nil {
 		return nil, job.Violation("a malformed frame (%v)", err)
 	}
 	if m.Request != nil {

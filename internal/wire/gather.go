@@ -17,19 +17,25 @@ const (
 func Gather[T any](ctx context.Context, from <-chan T, batch []T, cost func(T) int64) (_ []T, closed bool) {
 	var linger <-chan time.Time
 	for total := int64(0); len(batch) < MaxListEntries && total < maxGatheredCost; {
+		var value T
+		var ok bool
 		select {
-		case value, ok := <-from:
-			if !ok {
-				return batch, true
+		case value, ok = <-from: // Most values are there already, and a select of one case is far cheaper.
+		default:
+			select {
+			case value, ok = <-from:
+			case <-linger:
+				return batch, false
+			case <-ctx.Done():
+				return batch, false
 			}
-			batch, total = append(batch, value), total+cost(value)
-			if linger == nil {
-				linger = time.After(gatherFor)
-			}
-		case <-linger:
-			return batch, false
-		case <-ctx.Done():
-			return batch, false
+		}
+		if !ok {
+			return batch, true
+		}
+		batch, total = append(batch, value), total+cost(value)
+		if linger == nil {
+			linger = time.After(gatherFor)
 		}
 	}
 	return batch, false
