@@ -29,7 +29,7 @@ type Responder struct {
 
 	mu sync.Mutex
 	// listed maps a path to the id of its latest attempt, and to that attempt's version.
-	listed spill.Table
+	listed spill.LazyTable
 	// rootDirs holds the directories with a file that may be a root.
 	rootDirs spill.Table
 }

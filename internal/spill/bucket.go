@@ -1,12 +1,16 @@
 package spill
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"slices"
+)
 
-// A slot is a digest and a Value. A bucket is a run of slots, filled from the front.
-// The top bits of a digest choose its bucket, and when one is full, all are split.
+// A slot is a digest and a Value. A bucket is a run of slots. The top bits of a digest choose its bucket, and when one is full,
+// all are split. Other bits choose the slot at which a search begins, so that it seldom reads more than a line of the processor's cache.
 const (
-	slotSize   = 32
-	bucketSize = 64 * slotSize
+	slotSize       = 32
+	slotsPerBucket = 64
+	bucketSize     = slotsPerBucket * slotSize
 )
 
 var le = binary.LittleEndian
@@ -29,11 +33,11 @@ func (s slot) set(d digest, v Value) {
 	}
 }
 
-// find returns the slot that holds d, or else the first free one, in the first of buckets. It returns nil if that
+// find returns the slot that holds d, or else the free one that it would take, in the first of buckets. It returns nil if that
 // bucket is full of other keys.
 func find(buckets []byte, d digest) slot {
-	for i := 0; i < bucketSize; i += slotSize {
-		s := slot(buckets[i : i+slotSize])
+	for step := range uint64(slotsPerBucket) {
+		s := slot(buckets[(d.high+step)%slotsPerBucket*slotSize:][:slotSize])
 		if low := le.Uint64(s); low == 0 || low == d.low && s.digest() == d {
 			return s
 		}
@@ -41,23 +45,24 @@ func find(buckets []byte, d digest) slot {
 	return nil
 }
 
-// used is the part of the first of buckets that holds keys.
-func used(buckets []byte) []byte {
-	n := 0
-	for n < bucketSize && slot(buckets[n:]).inUse() {
-		n += slotSize
+// appendUsed appends the slots of the first of buckets that hold keys.
+func appendUsed(slots, buckets []byte) []byte {
+	for s := range slices.Chunk(buckets[:bucketSize], slotSize) {
+		if slot(s).inUse() {
+			slots = append(slots, s...)
+		}
 	}
-	return buckets[:n]
+	return slots
 }
 
 // split distributes each bucket of src over two zeroed buckets of dst. The table that src is part of has 1<<depth
 // buckets.
 func split(dst, src []byte, depth uint) {
-	for start := 0; start < len(src); start += bucketSize {
-		free := [2]int{2 * start, 2*start + bucketSize}
-		for rest := used(src[start:]); len(rest) > 0; rest = rest[slotSize:] {
-			half := slot(rest).digest().high >> (63 - depth) & 1
-			free[half] += copy(dst[free[half]:], rest[:slotSize])
+	for at := 0; at < len(src); at += slotSize {
+		s := slot(src[at:][:slotSize])
+		if s.inUse() {
+			half := int(s.digest().high >> (63 - depth) & 1)
+			copy(find(dst[(at/bucketSize*2+half)*bucketSize:], s.digest()), s)
 		}
 	}
 }

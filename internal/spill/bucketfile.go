@@ -50,8 +50,9 @@ func (f *bucketFile) get(d digest) (Value, bool, error) {
 
 // mergeBuckets adds the keys of 1<<depth buckets to the file. Both are in the same order, so this takes one pass.
 func (f *bucketFile) mergeBuckets(buckets []byte, depth uint) error {
+	var room [bucketSize]byte
 	for start := 0; start < len(buckets); start += bucketSize {
-		for rest := used(buckets[start:]); len(rest) > 0; {
+		for rest := appendUsed(room[:0], buckets[start:]); len(rest) > 0; {
 			// A bucket's keys lie in one run of the file. If that is long, they are too far apart to share a read.
 			slots, runDepth := rest, depth
 			if bucketSize<<(f.depth-depth) > maxRun {

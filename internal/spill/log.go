@@ -44,6 +44,9 @@ func (l *Log) Append(record []byte) (offset int64, err error) {
 		return 0, fmt.Errorf("spill: a record of %d bytes is over the limit of %d", len(record), maxRecord)
 	}
 	offset = l.End()
+	if len(l.tail)+len(record)+2*lengthSize > cap(l.tail) { // Append would grow it in many small steps.
+		l.tail = slices.Grow(l.tail, min(len(l.tail), logMemory-len(l.tail)))
+	}
 	// Flush only after copying, because record may have come from At and so
 	// point into the tail.
 	l.tail = binary.LittleEndian.AppendUint32(l.tail, uint32(len(record)))

@@ -146,3 +146,37 @@ func BenchmarkTable(b *testing.B) {
 		check.Must(b, table.Close())
 	}
 }
+
+func TestLazyTableMatchesAMap(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var table LazyTable
+		defer func() { check.Must(t, table.Close()) }()
+		model := map[string]Value{}
+		for step, number := range rapid.SliceOf(rapid.IntRange(0, 20)).Draw(t, "keys") {
+			key := strconv.Itoa(number)
+			if rapid.Bool().Draw(t, "put") {
+				model[key] = Value{uint64(step), 1}
+				check.Must(t, table.Put(key, model[key]))
+				continue
+			}
+			want, had := model[key]
+			if got, found, err := table.Get(key); got != want || found != had || err != nil {
+				t.Fatalf("got %v, %t, %v, want %v, %t", got, found, err, want, had)
+			}
+		}
+	})
+}
+
+func TestSpilledLazyTable(t *testing.T) {
+	var table LazyTable
+	defer table.Close()
+	for i := range spilled {
+		check.Must(t, table.Put(strconv.Itoa(i), Value{uint64(i), 1}))
+	}
+	if table.pending.file == nil || table.table.depth > 0 {
+		t.Fatal("the keys are in memory, or were placed before any was asked for")
+	}
+	_, _, err := table.Get("")
+	check.Must(t, err)
+	wantFilled(t, &table.table, spilled)
+}

@@ -12,7 +12,7 @@ import (
 type knownCopies struct {
 	mu sync.Mutex
 	// identities has the identity of each file that is known to hold the source's version.
-	identities spill.Table
+	identities spill.LazyTable
 	// contended holds the paths that another job has been seen to write, and anyContended says that there are some.
 	contended    spill.Table
 	anyContended bool

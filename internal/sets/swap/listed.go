@@ -18,7 +18,7 @@ import (
 type listedFiles struct {
 	mu sync.Mutex
 	// index maps a path to its attempt's id, and to the offset of its version in versions.
-	index    spill.Table
+	index    spill.LazyTable
 	versions spill.Log
 	// rootDirs has the directories with a root or a file that is named like one.
 	rootDirs    spill.Table
