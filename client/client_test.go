@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -85,6 +87,42 @@ func BenchmarkPush(b *testing.B) {
 				check.Must(b, err)
 				check.Must(b, os.Remove(filepath.Join(dest, "data")))
 			}
+		})
+	}
+}
+
+// BenchmarkFile shows what one small file costs both ends together. Set TMPDIR to choose the storage.
+func BenchmarkFile(b *testing.B) {
+	const files = 50_000
+	source, dest := client.Location{Path: b.TempDir()}, b.TempDir()
+	for i := range files {
+		check.Must(b, os.WriteFile(filepath.Join(source.Path, "rank"+strconv.Itoa(i)), bytes.Repeat([]byte{1}, 100), 0o644))
+	}
+	remote, o := serve(b, dest)
+	remote.Path = "copy"
+	for _, name := range []string{"first copy", "unchanged rerun"} {
+		b.Run(name, func(b *testing.B) {
+			var allocations, allocated uint64
+			var before, after runtime.MemStats
+			_, err := client.Sync(b.Context(), source, remote, o)
+			check.Must(b, err)
+			for b.Loop() {
+				b.StopTimer()
+				if name == "first copy" {
+					check.Must(b, os.RemoveAll(filepath.Join(dest, remote.Path)))
+				}
+				runtime.ReadMemStats(&before)
+				b.StartTimer()
+				_, err := client.Sync(b.Context(), source, remote, o)
+				check.Must(b, err)
+				runtime.ReadMemStats(&after)
+				allocations += after.Mallocs - before.Mallocs
+				allocated += after.TotalAlloc - before.TotalAlloc
+			}
+			all := float64(b.N * files)
+			b.ReportMetric(float64(b.Elapsed())/all, "ns/file")
+			b.ReportMetric(float64(allocations)/all, "allocs/file")
+			b.ReportMetric(float64(allocated)/all, "B/file")
 		})
 	}
 }

@@ -99,7 +99,7 @@ type pendingDir struct {
 
 func (p *planner) plan(ctx context.Context, list *wire.List) error {
 	defer p.env.OnStorage()()
-	part := &listPart{dirPaths: make(map[string]bool)}
+	part := &listPart{dirPaths: make(map[string]bool), files: make([]candidate, 0, len(list.Entries))}
 	for i := range list.Entries {
 		if err := cmp.Or(ctx.Err(), p.take(ctx, part, &list.Entries[i])); err != nil {
 			return err

@@ -73,7 +73,7 @@ func newReceiver(ctx context.Context, j *Job, dest Destination, ring *pipeline.R
 	acks := &acknowledger{session: s, window: window, notice: reporter.Totals.Notice}
 	env := &Receiving{
 		Spec: j.Spec, Session: s, Dest: dest.FS, Listing: &listing.Listing{Window: window}, Ledger: new(listing.Ledger), job: j,
-		table:   &fileTable{totals: &reporter.Totals, files: make(map[uint64]*File)},
+		table:   &fileTable{totals: &reporter.Totals},
 		overlap: overlap.NewGuard(ctx, j.Spec, s, s.RTT() < nearby),
 		answers: async.NewQueue[wire.Answer](),
 	}

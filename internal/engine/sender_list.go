@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,6 +34,8 @@ type lister struct {
 	// mu is held while entries are numbered and sent. The receiver numbers them too, in the order in which they arrive.
 	mu     sync.Mutex
 	lastID uint64
+	// entries is memory that each List uses again.
+	entries []wire.Listed
 }
 
 // isScanning reports whether the scan is running, and is not held back by the list window.
@@ -102,7 +105,11 @@ func GatherItems(ctx context.Context, scanned <-chan *storage.Info, items []*sto
 
 // send numbers entries and sends them. Unless replaced is nil, there is one entry, which takes that attempt's place.
 func (l *lister) send(items []*storage.Info, replaced *outFile, final bool) error {
-	list := &wire.List{Entries: make([]wire.Listed, len(items)), Final: final}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.entries = slices.Grow(l.entries[:0], len(items))[:len(items)]
+	defer clear(l.entries)
+	list := &wire.List{Entries: l.entries, Final: final}
 	for i, item := range items {
 		list.Entries[i].Entry = item.Entry
 	}
@@ -111,8 +118,6 @@ func (l *lister) send(items []*storage.Info, replaced *outFile, final bool) erro
 		list.Entries[0].Replaces, attempt = replaced.id, replaced.attempt+1
 	}
 
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	firstID := l.lastID + 1
 	if l.job.Spec.Writes() {
 		if err := l.rechecks.Listed(firstID, items); err != nil {

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,7 +25,7 @@ type offers struct {
 
 	mu      sync.Mutex
 	stopped bool
-	files   map[uint64]*outFile
+	files   idMap[outFile]
 	// held is the cost of files. listed is that of all entries so far, which the receiver's credit limits.
 	held, listed, credit int64
 	hasRoom              sync.Cond
@@ -41,7 +40,7 @@ type failedAttempt struct {
 }
 
 func newOffers(source storage.Source, window func() int64) *offers {
-	o := &offers{source: source, window: window, abandoned: async.NewQueue[failedAttempt](), files: make(map[uint64]*outFile), credit: wire.InitialListCredit}
+	o := &offers{source: source, window: window, abandoned: async.NewQueue[failedAttempt](), credit: wire.InitialListCredit}
 	o.hasRoom.L = &o.mu
 	return o
 }
@@ -67,7 +66,7 @@ func (o *offers) add(firstID uint64, items []*storage.Info, attempt int) {
 		id, cost := firstID+uint64(i), itemCost(item)
 		o.listed += cost
 		if item.HasData() {
-			o.files[id] = &outFile{id: id, item: item, attempt: attempt}
+			o.files.put(id, &outFile{id: id, item: item, cost: cost, attempt: attempt})
 			o.held += cost
 		}
 	}
@@ -77,7 +76,7 @@ func (o *offers) add(firstID uint64, items []*storage.Info, attempt int) {
 func (o *offers) find(id uint64) *outFile {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.files[id]
+	return o.files.get(id)
 }
 
 // remove takes files out of the table, unless they have left it already.
@@ -88,11 +87,11 @@ func (o *offers) remove(files ...*outFile) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, f := range files {
-		if o.files[f.id] != f {
+		if o.files.get(f.id) != f {
 			continue
 		}
-		delete(o.files, f.id)
-		o.held -= itemCost(f.item)
+		o.files.remove(f.id)
+		o.held -= f.cost
 		if f.keptOpen {
 			o.keptOpen--
 			f.release()
@@ -106,7 +105,7 @@ func (o *offers) remove(files ...*outFile) {
 func (o *offers) keepOpen(f *outFile) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.files[f.id] == f && !f.keptOpen && o.keptOpen < farTasks {
+	if o.files.get(f.id) == f && !f.keptOpen && o.keptOpen < farTasks {
 		o.keptOpen++
 		f.keptOpen = true
 		f.retain()
@@ -114,7 +113,7 @@ func (o *offers) keepOpen(f *outFile) {
 }
 
 // close closes the files that a cut job has kept open. All stages must have ended.
-func (o *offers) close() { o.remove(slices.Collect(maps.Values(o.files))...) }
+func (o *offers) close() { o.remove(slices.Collect(o.files.values)...) }
 
 // read lends a file's Reader to use, and reports whether all went well. If not, the attempt at the file is over.
 func (o *offers) read(ctx context.Context, f *outFile, use func(storage.Reader) error) bool {
@@ -162,6 +161,8 @@ type outFile struct {
 	id      uint64
 	item    *storage.Info
 	attempt int
+	// cost is its share of the list window.
+	cost int64
 	// cancelled is set once no more of this attempt is to be sent, and answered once the receiver will want no more.
 	cancelled, answered atomic.Bool
 	// streamed says that the receiver has asked for it with Answer.Stream, so that its zeros must be sent.

@@ -19,7 +19,7 @@ type fileTable struct {
 
 	// mu may be held while that of totals is taken.
 	mu    sync.Mutex
-	files map[uint64]*File
+	files idMap[File]
 	// awaited is the wanted bytes that have not arrived.
 	awaited int64
 }
@@ -29,7 +29,7 @@ func (t *fileTable) add(f *File, missing ranges.Set) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	f.missing, f.unwritten = missing, missing.Len()
-	t.files[f.ID] = f
+	t.files.put(f.ID, f)
 	t.awaited += f.unwritten
 }
 
@@ -37,7 +37,7 @@ func (t *fileTable) add(f *File, missing ranges.Set) {
 func (t *fileTable) await(f *File, wanted ranges.Set) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.files[f.ID] != f {
+	if t.files.get(f.ID) != f {
 		return
 	}
 	before := f.missing.Len()
@@ -53,7 +53,7 @@ func (t *fileTable) await(f *File, wanted ranges.Set) {
 func (t *fileTable) setArrived(f *File, arrived int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.files[f.ID] == f {
+	if t.files.get(f.ID) == f {
 		t.totals.Count(job.Progress{Bytes: arrived - f.arrived}, 0)
 		f.arrived = arrived
 	}
@@ -77,7 +77,7 @@ func (t *fileTable) interruptReplaced(list *wire.List) {
 func (t *fileTable) get(id uint64) *File {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.files[id]
+	return t.files.get(id)
 }
 
 // take removes a file, and reports whether it was still there.
@@ -89,10 +89,10 @@ func (t *fileTable) take(f *File) bool {
 
 // remove is take for a caller that holds mu.
 func (t *fileTable) remove(f *File) bool {
-	if t.files[f.ID] != f {
+	if t.files.get(f.ID) != f {
 		return false
 	}
-	delete(t.files, f.ID)
+	t.files.remove(f.ID)
 	t.awaited -= f.missing.Len()
 	return true
 }
@@ -101,7 +101,7 @@ func (t *fileTable) remove(f *File) bool {
 func (t *fileTable) matching(match func(*File) bool) (files []*File) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, f := range t.files {
+	for f := range t.files.values {
 		if match(f) {
 			files = append(files, f)
 		}
@@ -113,7 +113,7 @@ func (t *fileTable) matching(match func(*File) bool) (files []*File) {
 func (t *fileTable) gaps(id uint64) (count int, present bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	f := t.files[id]
+	f := t.files.get(id)
 	if f == nil {
 		return 0, false
 	}
@@ -140,7 +140,7 @@ func (t *fileTable) claimBlock(claims []rangeClaim, pieces []wire.Piece, shrunk 
 	defer t.mu.Unlock()
 	var arrived, sent int64
 	for _, p := range pieces {
-		f := t.files[p.File]
+		f := t.files.get(p.File)
 		if f != nil && (p.Offset > f.Entry.Size-int64(p.Length) || p.Zero && f.streamed) {
 			return nil, job.Violation("it sent data that does not fit %q", f.Entry.Path)
 		}
@@ -162,7 +162,7 @@ func (t *fileTable) claimBlock(claims []rangeClaim, pieces []wire.Piece, shrunk 
 func (t *fileTable) claim(id uint64, within ranges.Range) (rangeClaim, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c, err := t.claimLocked(t.files[id], within)
+	c, err := t.claimLocked(t.files.get(id), within)
 	t.totals.Count(job.Progress{Bytes: c.fresh}, 0)
 	return c, err
 }
@@ -193,7 +193,7 @@ func (t *fileTable) written(c rangeClaim) (complete bool) {
 func (t *fileTable) checkHoles(holes *wire.Want) (needed bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	f := t.files[holes.File]
+	f := t.files.get(holes.File)
 	if f == nil || len(holes.Ranges) == 0 {
 		return false, nil
 	}

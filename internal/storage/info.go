@@ -52,7 +52,11 @@ func (i *Info) Identity() string { return string(i.ID.Append(nil)) }
 // Version is equal for two descriptions of a file between which nothing has happened to it.
 // It means something only to the back end that holds the file.
 func (i *Info) Version() uint64 {
-	return xxh3.HashString(fmt.Sprint(i.ID, i.Size, i.ModTime, i.ChangeTime) + i.Tag)
+	parts := i.ID.Append(make([]byte, 0, 128))
+	for _, number := range [...]int64{i.Size, i.ModTime.Sec, i.ModTime.Nsec, i.ChangeTime.Sec, i.ChangeTime.Nsec} {
+		parts = binary.BigEndian.AppendUint64(parts, uint64(number))
+	}
+	return xxh3.Hash(append(parts, i.Tag...))
 }
 
 // SameVersion compares what Version is made from, and is faster.
@@ -80,7 +84,12 @@ func (i *Info) Final() bool { return time.Since(i.ChangeTime.Std()) > ClockTick(
 const writtenBack = 10 * time.Minute
 
 // MayBeUnsynced reports whether a job may have changed this file or directory, and died before it synced it.
-func (i *Info) MayBeUnsynced() bool { return time.Since(i.ChangeTime.Std()) < writtenBack }
+func (i *Info) MayBeUnsynced() bool { return i.MayBeUnsyncedAt(time.Now()) }
+
+// MayBeUnsyncedAt is MayBeUnsynced without reading the clock. An earlier moment than the present errs on the safe side.
+func (i *Info) MayBeUnsyncedAt(now time.Time) bool {
+	return i.ChangeTime.Std().After(now.Add(-writtenBack))
+}
 
 // TimeUnit returns the coarsest usual unit of which t is a multiple.
 func TimeUnit(t job.Time) time.Duration {

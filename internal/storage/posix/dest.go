@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +33,7 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 	d := &Dest{tree: tree}
 	d.syncer = &syncer{tree: tree, volumes: make(map[uint64]*volume)}
 	d.prober = &prober{tree: tree, resolutions: make(map[uint64]time.Duration)}
-	d.metadata = &metadata{tree: tree, syncer: d.syncer, prober: d.prober, preserve: &spec.Preserve, privileged: privileged}
+	d.metadata = &metadata{tree: tree, syncer: d.syncer, prober: d.prober, preserve: &spec.Preserve, privileged: privileged, user: os.Geteuid()}
 	d.leftovers = &leftovers{tree: tree}
 	d.stager = &stager{tree: tree, syncer: d.syncer, metadata: d.metadata, leftovers: d.leftovers}
 	d.backups = &backups{tree: tree, syncer: d.syncer}
@@ -106,7 +107,7 @@ func (d *Dest) Stat(_ context.Context, path string) (info *storage.Info, err err
 		return nil, t.fail(path, "look it up", err)
 	}
 	info.Path = path
-	if info.MayBeUnsynced() {
+	if !t.dirty.Load() && info.MayBeUnsyncedAt(t.began) {
 		t.dirty.Store(true)
 	}
 	return info, nil
@@ -201,9 +202,12 @@ func (d *Dest) FinishDir(_ context.Context, e *job.Entry) error {
 
 // SetMeta gives the metadata of e to a file or symlink whose contents are right already.
 func (d *Dest) SetMeta(_ context.Context, e *job.Entry, old *storage.Info, touch bool) error {
+	if !touch && d.metadata.isSettled(e, old) {
+		return nil
+	}
 	err := d.tree.at(e.Path, func(dir *directory, name string) error {
 		if touch {
-			if err := d.metadata.setTime(dir, name, e); err != nil {
+			if err := d.metadata.setTime(dir, name, -1, e); err != nil {
 				return err
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
@@ -26,6 +27,7 @@ type destTree struct {
 	export *Export
 	spec   *job.Spec
 	notice func(path, text string)
+	began  time.Time
 
 	// top is the directory that the job's paths begin in. It is -1 if that does not exist and the job does not write.
 	top int
@@ -46,7 +48,7 @@ type destTree struct {
 }
 
 func newDestTree(export *Export, spec *job.Spec) *destTree {
-	t := &destTree{export: export, spec: spec, top: -1}
+	t := &destTree{export: export, spec: spec, began: time.Now(), top: -1}
 	t.dirs.export = export
 	t.dirs.open = func(path string) (int, error) {
 		if path != "." {

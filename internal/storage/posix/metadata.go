@@ -34,13 +34,26 @@ type metadata struct {
 	preserve *job.Preserve
 	// privileged allows owners, setuid and setgid files, and privileged attributes.
 	privileged bool
-	accounts   accounts
+	// user is the one that the job runs as.
+	user     int
+	accounts accounts
 }
 
 func (m *metadata) SetTime(_ context.Context, path string, t job.Time) error {
 	m.tree.dirty.Store(true)
 	err := m.tree.at(path, func(dir *directory, name string) error { return setModTime(dir.fd, name, t) })
 	return m.tree.fail(path, "set its time", err)
+}
+
+// isSettled reports whether update would have nothing to look at, to change or to sync, as for most files of a rerun.
+func (m *metadata) isSettled(e *job.Entry, old *storage.Info) bool {
+	hasMore := e.Extra != nil || m.preserve.Xattrs || m.preserve.ACLs
+	return !hasMore && e.Kind == job.File && old.Mode == m.mode(e) && old.ModTime == e.ModTime && !m.mayNeedSync(old)
+}
+
+// mayNeedSync reports whether an earlier job of this user's may have changed a name, and died before it synced it.
+func (m *metadata) mayNeedSync(old *storage.Info) bool {
+	return int(old.UID) == m.user && old.MayBeUnsyncedAt(m.tree.began)
 }
 
 // update gives the metadata of e to a name that exists, and that old describes.
@@ -52,9 +65,9 @@ func (m *metadata) update(dir *directory, name string, e *job.Entry, old *storag
 		changed = changed || accessChanged
 	}
 	if err == nil && !m.timeIsRight(dir, e, old) {
-		changed, err = true, m.setTime(dir, name, e)
+		changed, err = true, m.setTime(dir, name, -1, e)
 	}
-	if err != nil || !changed && (!old.MayBeUnsynced() || !isMine(old)) {
+	if err != nil || !changed && !m.mayNeedSync(old) {
 		return err
 	}
 	m.tree.dirty.Store(true)
@@ -121,7 +134,7 @@ func (m *metadata) setOnStaged(dir *directory, name string, fd int, e *job.Entry
 			return err
 		}
 	}
-	return m.setTime(dir, name, e)
+	return m.setTime(dir, name, fd, e)
 }
 
 // tolerate turns storage's refusal of a kind of metadata into one notice.
@@ -141,7 +154,8 @@ func (m *metadata) mode(e *job.Entry) uint32 {
 	return e.Mode &^ setIDBits
 }
 
-func (m *metadata) setTime(dir *directory, name string, e *job.Entry) error {
+// setTime takes the descriptor of a file that is open, or else -1.
+func (m *metadata) setTime(dir *directory, name string, fd int, e *job.Entry) error {
 	if e.Kind == job.File { // For anything else, a probe might disturb the time of a directory that is finished.
 		unit := m.prober.resolutionIn(dir)
 		switch {
@@ -150,6 +164,9 @@ func (m *metadata) setTime(dir *directory, name string, e *job.Entry) error {
 		case unit > time.Nanosecond && storage.TimeUnit(e.ModTime) < unit:
 			m.tree.noticeOnce("times", e.Path, fmt.Sprintf("the destination rounds times to %v; contents are not affected", unit))
 		}
+	}
+	if fd >= 0 {
+		return m.tolerate("times", e, setModTimeOfOpen(dir.fd, name, fd, e.ModTime))
 	}
 	return m.tolerate("times", e, setModTime(dir.fd, name, e.ModTime))
 }

@@ -1,8 +1,8 @@
 package posix
 
 import (
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,8 +33,8 @@ const (
 type Secrets struct {
 	mu    sync.Mutex
 	known SecretList
-	// latest is nil when a new survey is due.
-	latest *secretSurvey
+	// latest is nil when a new survey is due. It changes only under mu.
+	latest atomic.Pointer[secretSurvey]
 }
 
 // Add hides what a list names, beside what is hidden already. A secret is never shown again, since a retired key is still a key.
@@ -42,7 +42,7 @@ func (s *Secrets) Add(list SecretList) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.known = s.known.merge(list)
-	s.latest = nil
+	s.latest.Store(nil)
 }
 
 // expire makes the next lookup survey the secrets again.
@@ -52,17 +52,23 @@ func (s *Secrets) expire() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.latest = nil
+	s.latest.Store(nil)
 }
 
 // survey returns where the secrets lie. If changed is not nil, the survey is later than that file's last change.
 func (s *Secrets) survey(changed *storage.Info) *secretSurvey {
+	serves := func(survey *secretSurvey) bool {
+		return survey != nil && time.Since(survey.began) <= surveyLifetime && (changed == nil || !survey.predates(changed))
+	}
+	if latest := s.latest.Load(); serves(latest) {
+		return latest
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.latest == nil || time.Since(s.latest.began) > surveyLifetime || changed != nil && s.latest.predates(changed) {
-		s.latest = surveySecrets(s.known)
+	if !serves(s.latest.Load()) {
+		s.latest.Store(surveySecrets(s.known))
 	}
-	return s.latest
+	return s.latest.Load()
 }
 
 // secrecyOf classifies a name in a directory. Info is what has the name, or nil if nothing does.
@@ -84,10 +90,10 @@ func (s *Secrets) secrecyOfName(dir *directory, name string) secrecy {
 	if s == nil {
 		return ordinary
 	}
-	var info *storage.Info
-	if slices.ContainsFunc(s.survey(nil).found, func(f foundName) bool { return f.spelledLike(name) }) {
-		info, _ = lookAt(dir.fd, name) // The caller meets any error itself.
+	if survey := s.survey(nil); !survey.hasSpelling(name) {
+		return survey.secrecyOfPlace(dir, name)
 	}
+	info, _ := lookAt(dir.fd, name) // The caller meets any error itself.
 	return s.secrecyOf(dir, name, info)
 }
 

@@ -232,13 +232,29 @@ func (s *secretSurvey) predates(info *storage.Info) bool {
 	return s.began.Before(changed.Add(storage.ClockTick(info.ChangeTime))) && !changed.After(time.Now())
 }
 
-func (s *secretSurvey) secrecyOf(dir *directory, name string, info *storage.Info) secrecy {
+// hasSpelling reports whether a name is spelled like any step of a secret's path.
+func (s *secretSurvey) hasSpelling(name string) bool {
+	for i := range s.found {
+		if s.found[i].spelledLike(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// secrecyOfPlace goes by a name's directory and its exact spelling alone.
+func (s *secretSurvey) secrecyOfPlace(dir *directory, name string) secrecy {
 	verdict := ordinary
 	for _, place := range s.places[dir.id] {
 		if place.matches(name) {
 			verdict = max(verdict, place.Secrecy)
 		}
 	}
+	return verdict
+}
+
+func (s *secretSurvey) secrecyOf(dir *directory, name string, info *storage.Info) secrecy {
+	verdict := s.secrecyOfPlace(dir, name)
 	for i := range s.found {
 		if f := &s.found[i]; f.secrecy > verdict && (f.spelledLike(name) || hasSeveralNames(f.info) && hasSeveralNames(info)) && f.isAlias(dir, info) {
 			verdict = f.secrecy

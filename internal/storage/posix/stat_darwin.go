@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"haul/internal/job"
 	"runtime"
 	"unsafe"
 
@@ -56,3 +57,6 @@ func statFromCache(dir int, name string, flags int, st *unix.Stat_t) error {
 
 // isOffline goes by the flag that macOS sets on a file whose contents are in a cloud.
 func isOffline(_ int, _ string, _ int, st *unix.Stat_t) bool { return st.Flags&unix.SF_DATALESS != 0 }
+
+// setModTimeOfOpen goes by the name, since x/sys has no futimens.
+func setModTimeOfOpen(dir int, name string, _ int, t job.Time) error { return setModTime(dir, name, t) }

@@ -1,11 +1,13 @@
 package posix
 
 import (
+	"haul/internal/job"
 	"io"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -170,4 +172,16 @@ func (c *deviceCache) get(device uint64, ask func() fileSystem) fileSystem {
 	defer c.mu.Unlock()
 	c.types[device] = fs
 	return fs
+}
+
+// setModTimeOfOpen is setModTime for a name that is open as fd, and spares its lookup. It is futimens, which x/sys lacks.
+func setModTimeOfOpen(_ int, _ string, fd int, t job.Time) error {
+	times := [2]unix.Timespec{{Nsec: keepTime}, {Sec: t.Sec, Nsec: t.Nsec}}
+	return ignoringEINTR(func() error {
+		_, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0)
+		if errno != 0 {
+			return errno
+		}
+		return nil
+	})
 }
