@@ -11,8 +11,8 @@ type Value [2]uint64
 // Table maps keys to values. It keeps only a 128-bit hash of each key, seeded
 // at random so that a peer cannot choose names that collide.
 //
-// Keys are written to memory, and from there to a file whenever that is full. So a call
-// costs at most one read, however many keys there are, and for a new key mostly none.
+// Keys are written to memory, and from there to a file whenever that is full. On average a call
+// costs about one read, however many keys there are, and for a new key mostly none.
 type Table struct {
 	seeds [2]maphash.Seed
 	// recent holds 1<<depth buckets in memory. Its values override those of older, which is nil until recent first
@@ -56,7 +56,7 @@ func (t *Table) Close() error {
 	if older == nil {
 		return nil
 	}
-	return older.file.close()
+	return older.close()
 }
 
 // prepare makes the table ready to take a key.
@@ -108,7 +108,7 @@ func (t *Table) makeRoom() (err error) {
 			return err
 		}
 	}
-	if err := t.older.mergeBuckets(t.recent, t.depth); err != nil {
+	if err := t.older.add(t.recent); err != nil {
 		return err
 	}
 	clear(t.recent)

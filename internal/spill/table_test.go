@@ -67,8 +67,8 @@ func TestSpilledTable(t *testing.T) {
 	defer table.Close()
 	// Twice over, so that the file is split too.
 	fill(t, &table, 2*spilled)
-	if table.older == nil || table.older.depth == table.depth {
-		t.Fatal("the table has no file, or has not split it")
+	if table.older == nil || table.older.layerCount < 2 {
+		t.Fatal("the table has no file, or no layers")
 	}
 	round := 0
 	rapid.Check(t, func(t *rapid.T) {
@@ -76,6 +76,9 @@ func TestSpilledTable(t *testing.T) {
 		exercise(t, &table, strconv.Itoa(round))
 	})
 	wantFilled(t, &table, 2*spilled)
+	if table.older.layerCount > 0 || table.older.depth == table.depth {
+		t.Fatal("many lookups have left layers, or the file has not been split")
+	}
 
 	allocations := testing.AllocsPerRun(100, func() {
 		_, _, _ = table.Add("key", Value{})
@@ -90,18 +93,21 @@ func TestSpilledTable(t *testing.T) {
 // A file that is far larger than what it takes in is worked on a bucket at a time.
 func TestAFileAbsorbsBucketsOfAnyNumber(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		file, err := newBucketFile(rapid.UintRange(6, 9).Draw(t, "depth"))
+		file, err := newBucketFile(0)
 		check.Must(t, err)
-		defer func() { check.Must(t, file.file.close()) }()
+		defer func() { check.Must(t, file.close()) }()
+		for range rapid.IntRange(0, 3).Draw(t, "splits") {
+			check.Must(t, file.double())
+		}
 		model := map[digest]Value{}
-		for round := range uint64(3) {
+		for round := range rapid.Uint64Range(1, 2*maxLayers+1).Draw(t, "layers") {
 			bucket := make([]byte, bucketSize)
 			for _, key := range rapid.SliceOfN(rapid.Uint64Range(1, 200), 1, bucketSize/slotSize).Draw(t, "keys") {
 				d := digest{key, key * 0x9e3779b97f4a7c15}
 				model[d] = Value{key, round}
 				find(bucket, d).set(d, model[d])
 			}
-			check.Must(t, file.mergeBuckets(bucket, 0))
+			check.Must(t, file.add(bucket))
 		}
 		for d, want := range model {
 			if got, found, err := file.get(d); got != want || !found || err != nil {
