@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 
 	"haul/internal/hardlink"
@@ -90,11 +89,9 @@ func (c copier) receiveWhole(ctx context.Context, f *File) (reply, error) {
 		return replyLater, nil
 	}
 	resumed, kept := c.env.resume(ctx, f)
-	if resumed != nil {
-		return c.receiveInParts(f, reuse.Leftover(resumed, kept), ranges.Range{End: e.Size}), nil
-	}
-	if basis := c.findDelta(ctx, f); basis != nil {
-		return c.receiveInParts(f, basis, ranges.Range{End: e.Size}), nil
+	delta := c.findDelta(ctx, f)
+	if resumed != nil || delta != nil {
+		return c.receiveInParts(f, ranges.Range{End: e.Size}, reuse.Leftover(resumed, kept), delta), nil
 	}
 	c.env.table.add(f, ranges.Whole(e.Size))
 	return replyWant, nil
@@ -120,18 +117,14 @@ func (c copier) findDelta(ctx context.Context, f *File) *reuse.Basis {
 
 func (c copier) receivePart(ctx context.Context, f *File, start Start) reply {
 	c.env.judge.AwaitCoarseTick(ctx, &f.Entry)
-	basis := reuse.Leftover(start.Writer, start.Kept)
-	if len(start.Kept) == 0 {
-		basis = cmp.Or(c.findDelta(ctx, f), basis)
-	}
 	c.env.Results.Count(f.expect(f.Entry.Part.Len()), 0)
-	return c.receiveInParts(f, basis, *f.Entry.Part)
+	return c.receiveInParts(f, *f.Entry.Part, reuse.Leftover(start.Writer, start.Kept), c.findDelta(ctx, f))
 }
 
-// receiveInParts leaves it to the reuser to ask for what the basis lacks of a range.
-func (c copier) receiveInParts(f *File, basis *reuse.Basis, wanted ranges.Range) reply {
+// receiveInParts leaves it to the reuser to ask for what neither a leftover nor the old version has of a range.
+func (c copier) receiveInParts(f *File, wanted ranges.Range, leftover, delta *reuse.Basis) reply {
 	f.inParts = true
 	c.env.table.add(f, ranges.Set{wanted})
-	c.env.reuser.Begin(f.ID, basis, wanted)
+	c.env.reuser.Begin(f.ID, wanted, leftover, delta)
 	return replyLater
 }

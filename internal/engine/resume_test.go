@@ -77,7 +77,7 @@ func TestALeftoverIsChecked(t *testing.T) {
 	}{
 		"all is right":       {right, 0},
 		"a byte is wrong":    {right[:3*chunk+5] + "?" + right[3*chunk+6:], chunk},
-		"it is cut short":    {right[:2*chunk+5], 6 * chunk},
+		"it is cut short":    {right[:2*chunk+5], 6*chunk - 5},
 		"it is another file": {large(2), largeSize},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -85,6 +85,15 @@ func TestALeftoverIsChecked(t *testing.T) {
 				t.Errorf("sent %d bytes, want %d", sent, c.sent)
 			}
 		})
+	}
+}
+
+func TestADeltaThatWasCutGoesOnAsADelta(t *testing.T) {
+	right := large(1)
+	m := leftover(t, right[:2*chunk])
+	m.To.Put(1, files{"dir/file": large(2)[:2*chunk] + right[2*chunk:7*chunk] + large(2)[7*chunk:]})
+	if sent := m.MustMirror(t, func(spec *job.Spec) { spec.Delta = job.AlwaysDelta }).BytesSent; sent != chunk {
+		t.Errorf("sent %d bytes, want the one chunk that neither the leftover nor the old version has", sent)
 	}
 }
 

@@ -132,22 +132,36 @@ func (c *Checker) IsChecking() bool {
 }
 
 // Begin takes a file that is under way and needs a range. It asks at once for what
-// cannot be there, so that the link is busy while the rest is checked.
-func (c *Checker) Begin(file uint64, b *Basis, wanted ranges.Range) {
+// cannot be there, so that the link is busy while the rest is checked. Each
+// range is compared with the first basis that may have it. A basis may be nil.
+func (c *Checker) Begin(file uint64, wanted ranges.Range, bases ...*Basis) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.asked == nil {
 		c.asked = make(map[wire.Check]*Basis)
 	}
-	b.file, b.unasked = file, b.unasked.Intersect(wanted)
-	c.askForData(b, b.unasked.Complement(wanted.End).Intersect(wanted))
-	c.toAsk = append(c.toAsk, b)
+	rest := ranges.Set{wanted}
+	for _, b := range bases {
+		if b == nil {
+			continue
+		}
+		var share ranges.Set
+		for _, r := range rest {
+			share = append(share, b.unasked.Intersect(r)...)
+		}
+		for _, r := range share {
+			rest.Remove(r)
+		}
+		b.file, b.unasked = file, share
+		c.toAsk = append(c.toAsk, b)
+	}
+	c.askForData(file, rest)
 	c.fillWindow()
 }
 
-func (c *Checker) askForData(b *Basis, lacking ranges.Set) {
+func (c *Checker) askForData(file uint64, lacking ranges.Set) {
 	if len(lacking) > 0 {
-		c.Ask(wire.Answer{Part: []wire.Want{{File: b.file, Ranges: lacking}}})
+		c.Ask(wire.Answer{Part: []wire.Want{{File: file, Ranges: lacking}}})
 	}
 }
 
@@ -291,10 +305,10 @@ func (c *Checker) checked(b *Basis, within ranges.Range, lacking ranges.Set) {
 	b.compared += within.Len()
 	b.matched += within.Len() - lacking.Len()
 	b.checksOut--
-	c.askForData(b, lacking)
+	c.askForData(b.file, lacking)
 	trialOver := b.onTrial && b.checksOut == 0
 	if trialOver && 4*b.matched < b.compared || c.isOptionalDelta(b) && c.linkIsFaster() {
-		c.askForData(b, b.unasked)
+		c.askForData(b.file, b.unasked)
 		b.unasked = nil
 	}
 	if trialOver {

@@ -33,7 +33,7 @@ func (f *lackingFile) checker() *Checker {
 
 func TestOnlyTheWantedRangeIsAskedFor(t *testing.T) {
 	f := new(lackingFile)
-	f.checker().Begin(1, Leftover(nil, ranges.Set{{End: 20}, {Start: 30, End: 40}, {Start: 60, End: 70}}), ranges.Range{Start: 10, End: 50})
+	f.checker().Begin(1, ranges.Range{Start: 10, End: 50}, Leftover(nil, ranges.Set{{End: 20}, {Start: 30, End: 40}, {Start: 60, End: 70}}))
 	wantChecks := []wire.Check{{File: 1, Range: ranges.Range{Start: 10, End: 20}}, {File: 1, Range: ranges.Range{Start: 30, End: 40}}}
 	if !slices.Equal(f.checks, wantChecks) || !slices.Equal(f.parts, ranges.Set{{Start: 20, End: 30}, {Start: 40, End: 50}}) {
 		t.Errorf("it asks for the hashes of %v and the data of %v", f.checks, f.parts)
@@ -42,7 +42,7 @@ func TestOnlyTheWantedRangeIsAskedFor(t *testing.T) {
 
 func TestHashesAreTakenOnlyOnceAndOnlyIfAskedFor(t *testing.T) {
 	c, tasks, within := new(lackingFile).checker(), pipeline.NewTasks(new(pipeline.Gauge)), ranges.Range{End: 100}
-	c.Begin(1, Leftover(nil, ranges.Set{within}), within)
+	c.Begin(1, within, Leftover(nil, ranges.Set{within}))
 	check.Must(t, c.Receive(&wire.Chunks{File: 1, Range: within}, tasks))
 	for _, unasked := range []wire.Chunks{{File: 1, Range: within}, {File: 2, Range: within}, {File: 1, Range: ranges.Range{End: 1}}} {
 		if c.Receive(&unasked, tasks) == nil {
@@ -55,7 +55,7 @@ func TestChecksDoNotRunAwayFromTheData(t *testing.T) {
 	const size = 1 << 40
 	f := &lackingFile{missing: ranges.Whole(size)}
 	c := f.checker()
-	c.Begin(1, Leftover(nil, ranges.Whole(size)), ranges.Range{End: size})
+	c.Begin(1, ranges.Range{End: size}, Leftover(nil, ranges.Whole(size)))
 	// Every other chunk matches, and none of the rest arrives.
 	for ; len(f.checks) > 0; f.checks = f.checks[1:] {
 		within := f.checks[0].Range

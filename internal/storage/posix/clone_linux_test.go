@@ -74,7 +74,8 @@ func TestAPairOfFileSystemsRefusesACloneOnce(t *testing.T) {
 	top := lab.MountImage(t, "xfs", "-m", "reflink=0")
 	dest := beginDest(t, top+"/dest")
 	for _, source := range []*oneFileSource{newOneFileSource(t, top), newOneFileSource(t, t.TempDir())} {
-		if source.cloneTo(dest) != nil || source.cloneTo(dest) != nil || source.opens != 1 {
+		first, second := source.cloneTo(dest), source.cloneTo(dest)
+		if first != nil || second != nil || source.opens != 1 {
 			t.Errorf("%s was opened %d times, or cloned", source.path, source.opens)
 		}
 	}

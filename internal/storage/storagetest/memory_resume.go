@@ -134,7 +134,8 @@ func (d memoryResumer) Resume(_ context.Context, e *job.Entry) (w storage.Writer
 			if h.kind == stagedData && h.version == versionHash(e) && n.links == 1 {
 				own := d.newName(stagedData, e)
 				must(d.m.rename(full, own.String()))
-				w, kept = d.newWriter(e, own, n), ranges.Whole(e.Size)
+				kept = ranges.Whole(min(int64(len(n.data)), e.Size))
+				w = d.newWriter(e, own, n)
 				return
 			}
 		}
