@@ -20,6 +20,10 @@ import (
 // retryPauses come before each further attempt at a file that keeps changing.
 var retryPauses = [...]time.Duration{0, 250 * time.Millisecond, time.Second}
 
+// firstListEntries bounds the first List, and the bound doubles whenever it is met. A List is answered only once it has
+// arrived whole, so one that exceeds the first window of a new connection would hold back all data for a round trip.
+const firstListEntries = 32
+
 // lister scans the source, and sends the list to the receiver.
 type lister struct {
 	job      *Job
@@ -81,6 +85,7 @@ func (l *lister) list(ctx context.Context) error {
 		return err
 	}
 	var items []*storage.Info
+	most := firstListEntries
 	for final := false; !final; {
 		if err := l.offers.awaitRoom(); err != nil {
 			return err
@@ -89,7 +94,14 @@ func (l *lister) list(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err := l.send(items, nil, final); err != nil {
+		rest := items
+		for ; len(rest) > most; most *= 2 {
+			if err := l.send(rest[:most], nil, false); err != nil {
+				return err
+			}
+			rest = rest[most:]
+		}
+		if err := l.send(rest, nil, final); err != nil {
 			return err
 		}
 	}

@@ -3,7 +3,10 @@ package engine
 import (
 	"context"
 	"net"
+	"slices"
+	"strconv"
 	"testing"
+	"testing/synctest"
 
 	"haul/internal/job"
 	"haul/internal/lab/check"
@@ -98,4 +101,35 @@ func TestACheckOfAnAttemptThatIsOverIsAnswered(t *testing.T) {
 		receiving.End(nil)
 		return left.Close()
 	}))
+}
+
+func (describedSource) Origins() []job.Origin { return nil }
+
+// A long first List would not fit into a new connection's window, and no data could leave until the rest had arrived.
+func TestTheFirstListsAreShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const entries = 500
+		left, right := net.Pipe()
+		defer right.Close()
+		l := senderOfOneFile(job.Spec{Mode: job.Verify}, job.Streaming{}).lister
+		l.job.Session = session.New(left, 0)
+		l.offers.window = func() int64 { return wire.InitialListCredit }
+		for i := range entries {
+			l.scanned <- &storage.Info{Entry: job.Entry{Path: strconv.Itoa(i), Kind: job.File}}
+		}
+		close(l.scanned)
+		go func() { _ = l.list(t.Context()) }() // It ends with the final List.
+
+		var lengths []int
+		for reader, final := wire.NewReader(right), false; !final; {
+			m, err := reader.Read(wire.MaxFrame)
+			check.Must(t, err)
+			if m.List != nil {
+				lengths, final = append(lengths, len(m.List.Entries)), m.List.Final
+			}
+		}
+		if want := []int{32, 64, 128, 256, 20}; !slices.Equal(lengths, want) {
+			t.Errorf("the Lists have %v entries, want %v", lengths, want)
+		}
+	})
 }
