@@ -207,7 +207,7 @@ func TestAThrottleHoldsTheRate(t *testing.T) {
 			}
 		}
 		took := time.Since(began).Round(time.Millisecond)
-		if block != rate/20 || took != 3*time.Second || shared != block+3*rate {
+		if block != rate/5 || took != 3*time.Second || shared != block+3*rate {
 			t.Errorf("blocks of %d bytes took %v, and the shared limit saw %d bytes", block, took, shared)
 		}
 	})

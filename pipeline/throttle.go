@@ -21,8 +21,8 @@ type Throttle struct {
 // Limit gives the transfer a limit of its own, and must precede Wait. It returns
 // how much data a block may hold at that rate, which is at most maxBlock.
 func (t *Throttle) Limit(bytesPerSecond int64, maxBlock int) int {
-	// Blocks of a twentieth of a second keep a low rate smooth.
-	smooth := max(bytesPerSecond/20/PageSize*PageSize, PageSize)
+	// Blocks of a fifth of a second keep a low rate smooth. Smaller ones would only wake both ends more often.
+	smooth := max(bytesPerSecond/5/PageSize*PageSize, PageSize)
 	t.maxBlock = int(min(smooth, int64(maxBlock)))
 	t.own = rate.NewLimiter(rate.Limit(bytesPerSecond), max(t.maxBlock, int(bytesPerSecond/50)))
 	return t.maxBlock

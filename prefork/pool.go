@@ -8,12 +8,14 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"haul/internal/async"
 )
 
 const (
-	// maintainEvery is how often workers are started and retired. The delay keeps the start of a spare worker from competing
-	// with the start of a session.
-	maintainEvery = 250 * time.Millisecond
+	// adjustDelay is how long after a change workers are started and retired. It keeps the start of a spare worker from
+	// competing with the start of a session.
+	adjustDelay = 250 * time.Millisecond
 	// A crash delays the account's next start. The delay doubles with each worker that crashes before it has run for
 	// stableAfter.
 	firstBackOff, longestBackOff = 100 * time.Millisecond, 30 * time.Second
@@ -53,6 +55,8 @@ type Worker interface {
 // Pool places sessions on workers. It is safe for concurrent use.
 type Pool[W Worker] struct {
 	start func(account string) W
+	// changed wakes Maintain.
+	changed async.Signal
 
 	mu      sync.Mutex
 	sizes   Sizes
@@ -82,22 +86,46 @@ type backOff struct {
 // NewPool returns an empty pool. Start must not block: its worker takes sessions at once,
 // and serves them when it is up. Each that ends, or fails to start, must be reported to Lost.
 func NewPool[W Worker](sizes Sizes, start func(account string) W) *Pool[W] {
-	return &Pool[W]{sizes: sizes, start: start, crashes: make(map[string]backOff)}
+	return &Pool[W]{sizes: sizes, start: start, changed: async.NewSignal(), crashes: make(map[string]backOff)}
 }
 
 // Maintain starts and retires workers until ctx ends. The pool then starts no more.
 func (p *Pool[W]) Maintain(ctx context.Context) {
-	ticker := time.NewTicker(maintainEvery)
-	defer ticker.Stop()
-	for {
-		p.change(p.adjust)
+	defer p.change(func() { p.closed = true })
+	for ctx.Err() == nil {
+		var deadline <-chan time.Time
+		p.mu.Lock()
+		p.changed.Clear()
+		began := time.Now()
+		p.adjust()
+		p.placeWaiters()
+		if next, found := p.deadlineAfter(began); found {
+			deadline = time.After(time.Until(next))
+		}
+		p.mu.Unlock()
 		select {
-		case <-ticker.C:
+		case <-deadline:
+		case <-p.changed:
+			_ = async.Sleep(ctx, adjustDelay) // The loop notices the end of ctx.
 		case <-ctx.Done():
-			p.change(func() { p.closed = true })
-			return
 		}
 	}
+}
+
+// deadlineAfter returns the next time at which a worker may expire, or an account may start one again after a crash.
+func (p *Pool[W]) deadlineAfter(now time.Time) (_ time.Time, found bool) {
+	var deadlines []time.Time
+	for _, crash := range p.crashes {
+		deadlines = append(deadlines, crash.until)
+	}
+	for _, m := range p.workers {
+		deadlines = append(deadlines, m.idled.Add(p.sizes.Idle), m.idled.Add(p.sizes.KeepWarm))
+	}
+	deadlines = slices.DeleteFunc(deadlines, func(t time.Time) bool { return !t.After(now) })
+	if len(deadlines) == 0 {
+		return time.Time{}, false
+	}
+	return slices.MinFunc(deadlines, time.Time.Compare), true
 }
 
 // Resize takes effect without disturbing a session.
@@ -153,11 +181,17 @@ func (p *Pool[W]) Waiting() int {
 	return len(p.queue)
 }
 
-// change calls edit under the lock. It then gives a worker to each waiter that can have one, in their order of arrival.
+// change calls edit under the lock, and acts on what that has changed.
 func (p *Pool[W]) change(edit func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	edit()
+	p.placeWaiters()
+	p.changed.Raise()
+}
+
+// placeWaiters gives a worker to each waiter that can have one, in their order of arrival.
+func (p *Pool[W]) placeWaiters() {
 	p.queue = slices.DeleteFunc(p.queue, func(w *waiter[W]) bool {
 		m := p.assign(w.account)
 		if m != nil {

@@ -50,6 +50,14 @@ func (s Signal) Raise() {
 	}
 }
 
+// Clear takes back a Raise that no Wait has seen.
+func (s Signal) Clear() {
+	select {
+	case <-s:
+	default:
+	}
+}
+
 // Wait returns when the signal has been raised, or with the error of a context that ends sooner.
 func (s Signal) Wait(ctx context.Context) error {
 	select {

@@ -180,6 +180,7 @@ func (d *door) register(cc *clientConn) (buckets []syscall.Conn, err error) {
 	cc.id, cc.closed = d.lastID, make(chan struct{})
 	cc.lastReceived.Store(int64(time.Since(d.started)))
 	d.sessions[cc.id] = cc
+	d.wake.Raise()
 	return buckets, nil
 }
 

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"haul/internal/access"
+	"haul/internal/async"
 	"haul/internal/auth"
 	"haul/internal/config"
 	"haul/internal/ftp/ftpd"
@@ -29,8 +30,9 @@ import (
 
 const (
 	// stopLimit is how long workers have to put their jobs away.
-	stopLimit      = 10 * time.Second
-	housekeepEvery = 250 * time.Millisecond
+	stopLimit = 10 * time.Second
+	// housekeepEvery applies while there are sessions, and idleHousekeepEvery while there are none.
+	housekeepEvery, idleHousekeepEvery = 250 * time.Millisecond, 10 * time.Second
 )
 
 // Instruction is a message from the door's parent.
@@ -89,6 +91,8 @@ type door struct {
 	pool     *prefork.Pool[*workerConn]
 	started  time.Time
 	draining atomic.Bool
+	// wake ends a rest, when a session or a drain begins.
+	wake async.Signal
 	// workerReaders are the goroutines that read from workers, and tasks are all others.
 	workerReaders, tasks sync.WaitGroup
 
@@ -117,7 +121,7 @@ func NewLogger(to io.Writer, json bool) *slog.Logger {
 func Run(socket *net.UnixConn, log io.Writer) error {
 	d := &door{
 		parent: prefork.NewConn[Request, Instruction](socket), passwords: auth.NewPasswords(), started: time.Now(),
-		accounts: newAccountChecks(), retries: rate.NewLimiter(retriesPerSecond, 1),
+		accounts: newAccountChecks(), wake: async.NewSignal(), retries: rate.NewLimiter(retriesPerSecond, 1),
 		workers: make(map[*workerConn]bool), sessions: make(map[uint64]*clientConn), rendezvous: make(map[wire.SessionID]*rendezvous), buckets: make(map[string]*access.Bucket),
 	}
 	defer d.release()
@@ -236,6 +240,7 @@ func (d *door) readParent(ctx context.Context) {
 			d.tasks.Go(func() { d.sendStatus(ctx, files[0]) })
 		case in.Drain && !d.draining.Load():
 			d.draining.Store(true)
+			d.wake.Raise()
 			d.sendToAll(&worker.Order{Drain: true})
 		}
 	}
@@ -243,15 +248,8 @@ func (d *door) readParent(ctx context.Context) {
 
 // housekeep reviews the sessions and frees memory at intervals. It calls finish when a drain is over.
 func (d *door) housekeep(ctx context.Context, finish func()) {
-	ticker := time.NewTicker(housekeepEvery)
-	defer ticker.Stop()
 	var drainEnds time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for async.Sleep(ctx, housekeepEvery) == nil {
 		d.review()
 		d.failures.forget()
 		d.mu.Lock()
@@ -264,12 +262,28 @@ func (d *door) housekeep(ctx context.Context, finish func()) {
 		if trim {
 			debug.FreeOSMemory()
 		}
-		if !d.draining.Load() {
-			continue
+		if d.draining.Load() {
+			drainEnds = cmp.Or(drainEnds, time.Now().Add(d.site.Load().Drain))
+			if idle || !time.Now().Before(drainEnds) {
+				finish()
+			}
+		} else if idle {
+			d.rest(ctx)
 		}
-		drainEnds = cmp.Or(drainEnds, time.Now().Add(d.site.Load().Drain))
-		if idle || !time.Now().Before(drainEnds) {
-			finish()
-		}
+	}
+}
+
+// rest waits until a door without sessions may have something to do.
+func (d *door) rest(ctx context.Context) {
+	pause := idleHousekeepEvery
+	d.mu.Lock()
+	if !d.lastUsed.IsZero() {
+		pause = min(pause, d.site.Load().Workers.Idle-time.Since(d.lastUsed))
+	}
+	d.mu.Unlock()
+	select {
+	case <-ctx.Done():
+	case <-d.wake:
+	case <-time.After(pause):
 	}
 }

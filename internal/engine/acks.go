@@ -80,13 +80,14 @@ func (a *acknowledger) laneEnded(lane uint32, cause error) {
 	}
 }
 
-// run sends what has gathered, and pauses for a moment after each message. Apart from
+// run sends what has gathered, in messages that are at least a moment apart. Apart from
 // its lanes, the receiver can hold so many buffered blocks.
 func (a *acknowledger) run(ctx context.Context, buffered int) error {
 	var credit pipeline.CreditWindow
 	ack := new(wire.Ack)
 	message := &wire.Message{Ack: ack}
 	for {
+		a.window.Due.Clear() // This message covers whatever has raised it.
 		a.mu.Lock()
 		ack.Blocks, a.blocks = a.blocks, ack.Blocks[:0]
 		ack.LostLanes, a.lostLanes = a.lostLanes, nil
@@ -99,9 +100,10 @@ func (a *acknowledger) run(ctx context.Context, buffered int) error {
 		if err := a.session.SendUrgent(message); err != nil {
 			return err
 		}
-		time.Sleep(pipeline.AckDelay)
+		sent := time.Now()
 		if err := a.window.Due.Wait(ctx); err != nil {
 			return err
 		}
+		time.Sleep(pipeline.AckDelay - time.Since(sent))
 	}
 }

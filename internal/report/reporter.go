@@ -11,7 +11,7 @@ import (
 	"haul/internal/wire"
 )
 
-// Progress is reported every progressEvery while it changes, and else every unchangedProgressEvery.
+// Progress is reported every progressEvery while it changes, or less often in a slow job, and else every unchangedProgressEvery.
 const progressEvery, unchangedProgressEvery = 100 * time.Millisecond, time.Second
 
 // Reporter passes on what its Totals are told.
@@ -61,8 +61,8 @@ type shownTotals struct {
 // Run sends events as they come and progress at intervals, until the job concludes.
 func (r *Reporter) Run(ctx context.Context) error {
 	defer close(r.stopped)
-	ticker := time.NewTicker(progressEvery)
-	defer ticker.Stop()
+	ticker := r.session.NewTicker(progressEvery)
+	tick := ticker.Next()
 	var sent shownTotals
 	var sentAt time.Time
 	for last := false; !last || len(r.queued) > 0; {
@@ -73,7 +73,8 @@ func (r *Reporter) Run(ctx context.Context) error {
 			return nil
 		case <-r.stopping:
 			last = true
-		case <-ticker.C:
+		case <-tick:
+			tick = ticker.Next()
 		case first := <-r.queued:
 			events = append(events, first)
 			withProgress = false

@@ -71,6 +71,8 @@ type laneSet struct {
 	// hold is not nil while lanes of another transport are expected.
 	hold   *time.Timer
 	closed bool
+	// recent follows what all lanes have carried.
+	recent movingAverage
 
 	// progress is what the peer had reported of each lane at progressAt, on its own clock.
 	// peerWasBusy says that the peer has waited for its storage or its bandwidth limit since then.

@@ -42,8 +42,6 @@ type meter struct {
 	counted      time.Duration
 	countedBytes int64
 	peakRate     float64
-	// recent follows what both ends have received.
-	recent movingAverage
 }
 
 func (m *meter) init() { m.started, m.startCPU = time.Now(), cpuPerCore() }

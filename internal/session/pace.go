@@ -17,7 +17,7 @@ func (s *Session) Pace(ctx context.Context) {
 	var before map[uint32]negotiate.Traffic
 	for last := time.Now(); ticker.Wait(ctx); {
 		totals, now, retiring := make(map[uint32]negotiate.Traffic), time.Now(), s.Retiring()
-		var capped, yielded bool
+		var capped, yielded, queued bool
 		for path, lanes := range s.lanes.watched() {
 			var period []negotiate.Traffic
 			for id, lane := range lanes {
@@ -26,6 +26,7 @@ func (s *Session) Pace(ctx context.Context) {
 				if traffic := totals[id].Since(before[id]); !retiring[id] || traffic.Sent > 0 {
 					period = append(period, traffic)
 					yielded = yielded || traffic.Yields && traffic.Resent > 0
+					queued = queued || traffic.Sent+traffic.Delivered > 0 && traffic.Queueing > ticker.usual
 				}
 			}
 			pacers[path] = cmp.Or(pacers[path], new(negotiate.Pacer))
@@ -38,6 +39,7 @@ func (s *Session) Pace(ctx context.Context) {
 			}
 		}
 		s.meter.addSending(now.Sub(last), capped, yielded)
+		ticker.urgent = queued // A long queue is likeliest on a slow path, and slow ticks would let it grow.
 		before, last = totals, now
 	}
 }

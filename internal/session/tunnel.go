@@ -89,8 +89,7 @@ func (c *Client) maintainTunnel(ctx context.Context) {
 	if len(c.tcp) == 0 {
 		patience = 0
 	}
-	ticker := time.NewTicker(maintainEvery)
-	defer ticker.Stop()
+	ticker := c.NewTicker(maintainEvery)
 	for lastHadLane, userKnows := time.Now(), t.only; ; {
 		if c.Lanes() > 0 {
 			lastHadLane = time.Now()
@@ -103,10 +102,8 @@ func (c *Client) maintainTunnel(ctx context.Context) {
 				userKnows = true
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !ticker.Wait(ctx) {
 			return
-		case <-ticker.C:
 		}
 	}
 }
