@@ -123,3 +123,27 @@ func TestASenderThatIgnoresItsCreditIsStopped(t *testing.T) {
 		}
 	}
 }
+
+// A sender that has used up its credit must hear of more before the receiver has nothing left to do.
+func TestCreditIsDueInStepsAndBeforeTheWindowEmpties(t *testing.T) {
+	const cost = 400
+	for _, size := range []int64{wire.InitialListCredit / 4, MaxWindow} {
+		w := NewWindow(func() int64 { return size })
+		credit, grants := w.Grant(), 0
+		for retired := int64(cost); retired <= 4*size; retired += cost {
+			w.Retire(cost)
+			select {
+			case <-w.Due:
+				credit = w.Grant()
+				grants++
+			default:
+			}
+			if credit-retired < size*9/10 {
+				t.Fatalf("with %d retired, the credit is only %d for a window of %d", retired, credit, size)
+			}
+		}
+		if grants > 4*grantsPerWindow {
+			t.Errorf("%d grants for four windows of %d", grants, size)
+		}
+	}
+}

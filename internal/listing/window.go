@@ -8,8 +8,12 @@ import (
 	"haul/internal/wire"
 )
 
-// MaxWindow is the most that the entries which a job has in hand may cost, by wire.Cost. That is about 30,000 files.
-const MaxWindow = 12 << 20
+const (
+	// MaxWindow is the most that the entries which a job has in hand may cost, by wire.Cost. That is about 30,000 files.
+	MaxWindow = 12 << 20
+	// grantsPerWindow is in how many steps the credit for a window is given back.
+	grantsPerWindow = 32
+)
 
 // Window bounds the memory of the entries that the receiver has in hand. The sender
 // lists only as far as its credit goes, and gets more as entries are retired.
@@ -20,7 +24,9 @@ type Window struct {
 
 	mu                      sync.Mutex
 	listed, retired, credit int64
-	sawFinal                bool
+	// dueAt is how much must have been retired before the credit is worth a message of its own.
+	dueAt    int64
+	sawFinal bool
 }
 
 // NewWindow takes a function that returns how much the entries in hand may cost at present.
@@ -52,7 +58,9 @@ func (w *Window) Retire(cost int64) {
 	if w.retired == w.listed {
 		w.Emptied.Raise()
 	}
-	w.Due.Raise()
+	if w.retired >= w.dueAt {
+		w.Due.Raise()
+	}
 }
 
 // InHand returns the cost of the entries that have been listed and not retired.
@@ -68,5 +76,6 @@ func (w *Window) Grant() int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.credit = max(w.credit, w.retired+size)
+	w.dueAt = w.retired + size/grantsPerWindow
 	return w.credit
 }
