@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -219,7 +220,7 @@ func (p *planner) recordDir(ctx context.Context, dir *pendingDir) error {
 
 // compareAll has candidates compared at once, and adds the replies to an answer.
 func (p *planner) compareAll(ctx context.Context, candidates []candidate, all *wire.Answer) error {
-	async.Each(len(candidates), p.env.Dest.Caps().Metadata, func(i int) {
+	async.Each(len(candidates), p.comparers(candidates), func(i int) {
 		c := &candidates[i]
 		c.err = ctx.Err()
 		if c.err == nil {
@@ -232,6 +233,15 @@ func (p *planner) compareAll(ctx context.Context, candidates []candidate, all *w
 		}
 	}
 	return nil
+}
+
+// comparers returns how many candidates to compare at once. Storage that changes one name at a time may still look up several.
+func (p *planner) comparers(candidates []candidate) int {
+	caps := p.env.Dest.Caps()
+	if slices.ContainsFunc(candidates, func(c candidate) bool { return !c.absent }) {
+		return max(caps.Metadata, caps.Lookups)
+	}
+	return caps.Metadata
 }
 
 func (p *planner) recordCompared(ctx context.Context, c *candidate, all *wire.Answer) error {

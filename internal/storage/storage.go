@@ -36,6 +36,8 @@ type Caps struct {
 	Request int
 	// Metadata is the same as IO for lookups, and for making and removing names.
 	Metadata int
+	// Lookups, unless 0, is a higher number that suits lookups alone.
+	Lookups int
 	// Durable says that all which has been committed or synced is on stable storage.
 	// It becomes false during a job if the storage turns out to be unable to sync.
 	Durable bool

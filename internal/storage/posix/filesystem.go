@@ -30,7 +30,7 @@ func (c storageClass) parallelism() int {
 	}
 }
 
-// metadataParallelism is the same for lookups and renames, which in memory only contend.
+// metadataParallelism is the same for scans and for changes of names, which in memory only contend.
 func (c storageClass) metadataParallelism() int {
 	if c == memoryStorage {
 		return 1
@@ -55,7 +55,7 @@ func capsOf(fd int) (storageClass, storage.Caps) {
 
 // caps makes a request a whole number of the storage's preferred transfers, if a power of two can be.
 func (c storageClass) caps(transferSize int) storage.Caps {
-	caps := storage.Caps{IO: c.parallelism(), Metadata: c.metadataParallelism()}
+	caps := storage.Caps{IO: c.parallelism(), Metadata: c.metadataParallelism(), Lookups: c.parallelism()}
 	if c == memoryStorage {
 		return caps
 	}
