@@ -153,7 +153,7 @@ func (g *group) earlierSplitFile(dir *directory, fresh string) string {
 }
 
 func createSized(dir *directory, name string, size int64) error {
-	fd, err := openAt(dir.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	fd, err := createFile(dir.fd, name, unix.O_WRONLY, 0o600, size)
 	if err != nil {
 		return err
 	}
