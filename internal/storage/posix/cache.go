@@ -29,10 +29,14 @@ type coldFile struct {
 // watchCache returns nil for a file that is small or cached already. On a file system without
 // non-blocking reads the kernel does not tell a mere reader what is cached, and the file is left in the cache.
 func watchCache(fd int, size int64) *coldFile {
-	if size < largeFile || !isCold(fd, size/2) {
+	if size < largeFile {
 		return nil
 	}
-	return &coldFile{fd: fd, readsAhead: fileSystemOf(fd).readsThroughCache, sample: size / 2}
+	fs := fileSystemOf(fd)
+	if !isCold(fd, fs.maps, size/2) {
+		return nil
+	}
+	return &coldFile{fd: fd, readsAhead: fs.readsThroughCache, sample: size / 2}
 }
 
 // reading is called ahead of a read. The kernel's own read-ahead loses track of several readers. This one

@@ -46,7 +46,7 @@ func TestSetsAndDownloadsLeaveAColdFileOutOfTheCache(t *testing.T) {
 			_, err = reader.ReadAt(make([]byte, size), 0)
 			check.Must(t, err)
 			reader.Close()
-			if !isCold(fd, size/2) {
+			if !isCold(fd, fileSystemOf(fd).maps, size/2) {
 				cached++
 			}
 		}

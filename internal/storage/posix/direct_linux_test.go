@@ -71,7 +71,11 @@ func cachedOf(t *testing.T, path string) (cached int) {
 	defer file.Close()
 	info, err := file.Stat()
 	check.Must(t, err)
-	bytes, known := cachedBytes(int(file.Fd()), 0, info.Size())
+	return cachedIn(t, int(file.Fd()), 0, info.Size())
+}
+
+func cachedIn(t *testing.T, fd int, offset, length int64) (cached int) {
+	bytes, known := cachedBytes(fd, fileSystemOf(fd).maps, offset, length)
 	if !known {
 		t.Skip("the kernel does not tell what is cached")
 	}
@@ -267,12 +271,16 @@ func TestAColdFileIsReadRoundTheCache(t *testing.T) {
 }
 
 func TestACachedFileIsReadFromTheCache(t *testing.T) {
-	dir, data := dirWithDirectIO(t), alignedNoise(t, 3*largeFile)
-	check.Must(t, os.WriteFile(dir+"/file", data, 0o644))
-	r := openInSource(t, dir)
-	wantRead(t, r, data)
-	if r.(*fileReader).direct.isOpen {
-		t.Error("the file was opened for direct I/O")
+	for name, newDir := range map[string]func(*testing.T) string{"a disk": dirWithDirectIO, "an overlay": mountOverlay} {
+		t.Run(name, func(t *testing.T) {
+			dir, data := newDir(t), alignedNoise(t, 3*largeFile)
+			check.Must(t, os.WriteFile(dir+"/file", data, 0o644))
+			r := openInSource(t, dir).(*fileReader)
+			wantRead(t, r, data)
+			if r.direct.isOpen || r.cold != nil {
+				t.Error("the file was opened for direct I/O, or is to be dropped from the cache")
+			}
+		})
 	}
 }
 
@@ -450,12 +458,12 @@ func TestAFileThatWasReadAheadReturnsToDirectIO(t *testing.T) {
 		r, got := openInSource(t, dir).(*fileReader), pageAligned(t, size)
 		r.direct.chooser.mode = cachedIO
 		check.Must(t, inRequests(got[:trial], 0, r.ReadBatch))
-		if ahead, _ := cachedBytes(r.fd, trial, size-trial); ahead < readStep {
+		if ahead := cachedIn(t, r.fd, trial, size-trial); ahead < readStep {
 			t.Errorf("%d bytes have been read ahead", ahead)
 		}
 		r.direct.chooser.mode = directIO
 		check.Must(t, inRequests(got, trial, r.ReadBatch))
-		if last, _ := cachedBytes(r.fd, size-readStep, readStep); last > maxUnit || !bytes.Equal(got, data) {
+		if last := cachedIn(t, r.fd, size-readStep, readStep); last > maxUnit || !bytes.Equal(got, data) {
 			t.Errorf("%d bytes at the end are cached, or else the data is wrong", last)
 		}
 	})

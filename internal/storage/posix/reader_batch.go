@@ -57,7 +57,7 @@ func (r *fileReader) suitsDirectIO(parts [][]byte, offset int64) bool {
 
 // mustFetch reports whether most of a range is missing from the cache. Where the kernel does not tell, the file's sample decides.
 func (r *fileReader) mustFetch(offset, length int64) bool {
-	cached, known := cachedBytes(r.fd, offset, length)
+	cached, known := cachedBytes(r.fd, r.maps, offset, length)
 	if !known {
 		return r.cold != nil
 	}

@@ -78,10 +78,10 @@ func findHiddenWriter(_ int, file *storage.Info, _ mapTracking) hiddenWriter {
 // exposeHiddenWrites has no means here.
 func exposeHiddenWrites(int) {}
 
-func dropCachedRange(int, int64, int64)           {}
-func cachedBytes(int, int64, int64) (int64, bool) { return 0, false }
-func directUnit(int) (int, bool)                  { return 0, false }
-func reopenDirect(int, int) (int, error)          { return -1, unix.ENOTSUP }
-func awaitWriteback(int) error                    { return nil }
-func readAhead(int, int64, int64)                 {}
-func isCold(int, int64) bool                      { return false }
+func dropCachedRange(int, int64, int64)                        {}
+func cachedBytes(int, mapTracking, int64, int64) (int64, bool) { return 0, false }
+func directUnit(int) (int, bool)                               { return 0, false }
+func reopenDirect(int, int) (int, error)                       { return -1, unix.ENOTSUP }
+func awaitWriteback(int) error                                 { return nil }
+func readAhead(int, int64, int64)                              {}
+func isCold(int, mapTracking, int64) bool                      { return false }

@@ -89,7 +89,10 @@ func dropCachedRange(fd int, offset, length int64) {
 }
 
 // cachedBytes counts what the cache holds of a range. The kernel tells since Linux 6.5, and only to who owns the file or may write it.
-func cachedBytes(fd int, offset, length int64) (cached int64, known bool) {
+func cachedBytes(fd int, maps mapTracking, offset, length int64) (cached int64, known bool) {
+	if maps == mapsBelow { // The pages belong to the file below, and the kernel would count none.
+		return 0, false
+	}
 	var pages unix.Cachestat_t
 	err := unix.Cachestat(uint(fd), &unix.CachestatRange{Off: uint64(offset), Len: uint64(length)}, &pages, 0)
 	return int64(pages.Cache) * int64(os.Getpagesize()), err == nil
@@ -123,8 +126,8 @@ func readAhead(fd int, offset, length int64) {
 }
 
 // isCold reports whether the page at an offset is known not to be cached.
-func isCold(fd int, offset int64) bool {
-	if cached, known := cachedBytes(fd, offset, 1); known {
+func isCold(fd int, maps mapTracking, offset int64) bool {
+	if cached, known := cachedBytes(fd, maps, offset, 1); known {
 		return cached == 0
 	}
 	// A read that may not wait tells any reader, but few network file systems offer one.
