@@ -6,11 +6,24 @@ import (
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"haul/internal/lab/faultfs"
 )
 
 // vastSize is more than any test has the time to read, so a test of such a file ends only if its holes are skipped.
 const vastSize = 8 << 40
+
+// vastDir is a tempDir, unless haul would read the holes there, as it does in an overlay.
+func vastDir(t *testing.T) string {
+	t.Helper()
+	var volume unix.Statfs_t
+	must(t, unix.Statfs(os.TempDir(), &volume))
+	if volume.Type == unix.EXT4_SUPER_MAGIC || volume.Type == unix.XFS_SUPER_MAGIC {
+		return tempDir(t)
+	}
+	return memoryDir(t)
+}
 
 // writeInto writes a text into a file, which it makes if that is missing, and gives the file a size.
 func writeInto(t *testing.T, path string, size, offset int64, text string) {
@@ -61,13 +74,13 @@ func TestComparingSkipsHoles(t *testing.T) {
 		}
 	}
 	eachRoute(t, func(t *testing.T, r route) {
-		source, dest := tempDir(t), tempDir(t)
+		source, dest := vastDir(t), vastDir(t)
 		test(t, r.connect(t, direct, source, dest), source, dest)
 	})
 	for name, flags := range map[string][]string{"between servers": nil, "relayed": {"--relay"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			source, dest := serve(t, direct, tempDir(t), peerFlags...), serve(t, direct, tempDir(t), peerFlags...)
+			source, dest := serve(t, direct, vastDir(t), peerFlags...), serve(t, direct, vastDir(t), peerFlags...)
 			test(t, pairOf(t, source, dest, direct), source.dir, dest.dir, flags...)
 		})
 	}
@@ -75,7 +88,7 @@ func TestComparingSkipsHoles(t *testing.T) {
 
 func TestABackupOnOtherStorageSkipsHoles(t *testing.T) {
 	t.Parallel()
-	source, dest, backups := tempDir(t), tempDir(t), memoryDir(t)
+	source, dest, backups := tempDir(t), memoryDir(t), tempDir(t)
 	write(t, source+"/vast", []byte("new"))
 	writeInto(t, dest+"/vast", vastSize, 1<<40, "old")
 	local.connect(t, direct, source, dest).sync("--backup-dir", backups).want(0)
