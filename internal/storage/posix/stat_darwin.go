@@ -1,11 +1,12 @@
 package posix
 
 import (
-	"haul/internal/job"
 	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
 )
 
 func fileSystemOf(fd int) fileSystem {

@@ -1,7 +1,6 @@
 package posix
 
 import (
-	"haul/internal/job"
 	"io"
 	"strconv"
 	"sync"
@@ -10,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"haul/internal/job"
 )
 
 // The types that x/sys has no name for.
