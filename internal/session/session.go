@@ -1,7 +1,8 @@
 // Package session manages a login: its control connection, the lanes that are attached to it, and what both ends measure.
 //
 // A Session has what both ends share. A Client adds what only the dialling end does, and a Registry accepts sessions at a server.
-// The package itself knows only the two ways to log in, TCP and a tunnel. Every other transport comes from a transport.Table.
+// The package itself knows the two ways to log in, TCP and a tunnel. It also dials and accepts their lanes, since TCP's open
+// during the login and stand by for any other. Every other transport comes from a transport.Table.
 package session
 
 import (
