@@ -46,10 +46,10 @@ type Job struct {
 }
 
 // listBudget is the wire.Cost of the entries that all of a process's jobs together have in hand.
-const listBudget = 4 * listing.MaxWindow
+const listBudget = 4 * listing.NearWindow
 
 func (j *Job) listWindow() int64 {
-	return min(max(j.Pool.Share(listBudget), wire.InitialListCredit/4), listing.MaxWindow)
+	return min(max(j.Pool.Share(listBudget), wire.InitialListCredit/4), listing.WindowFor(j.Session.RTT()))
 }
 
 // nearby is the round trip below which the processors limit a job, and not the link.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"haul/internal/job"
 	"haul/internal/lab/check"
@@ -127,7 +128,7 @@ func TestASenderThatIgnoresItsCreditIsStopped(t *testing.T) {
 // A sender that has used up its credit must hear of more before the receiver has nothing left to do.
 func TestCreditIsDueInStepsAndBeforeTheWindowEmpties(t *testing.T) {
 	const cost = 400
-	for _, size := range []int64{wire.InitialListCredit / 4, MaxWindow} {
+	for _, size := range []int64{wire.InitialListCredit / 4, WindowFor(0), WindowFor(time.Hour)} {
 		w := NewWindow(func() int64 { return size })
 		credit, grants := w.Grant(), 0
 		for retired := int64(cost); retired <= 4*size; retired += cost {
@@ -142,7 +143,7 @@ func TestCreditIsDueInStepsAndBeforeTheWindowEmpties(t *testing.T) {
 				t.Fatalf("with %d retired, the credit is only %d for a window of %d", retired, credit, size)
 			}
 		}
-		if grants > 4*grantsPerWindow {
+		if grants > 4*grantsPerWindow || size > MaxWindow {
 			t.Errorf("%d grants for four windows of %d", grants, size)
 		}
 	}

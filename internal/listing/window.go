@@ -2,6 +2,7 @@ package listing
 
 import (
 	"sync"
+	"time"
 
 	"haul/internal/async"
 	"haul/internal/job"
@@ -9,11 +10,20 @@ import (
 )
 
 const (
-	// MaxWindow is the most that the entries which a job has in hand may cost, by wire.Cost. That is about 30,000 files.
-	MaxWindow = 12 << 20
+	// NearWindow is the most that the entries which a job has in hand may cost on a short path, by wire.Cost. That is about 30,000 files.
+	NearWindow = 12 << 20
+	// MaxWindow is the same for any path.
+	MaxWindow = 2 * NearWindow
+	// listRate is the cost in a second that a window allows for. That is about 500,000 files, more than two ends compare.
+	listRate = 200 << 20
 	// grantsPerWindow is in how many steps the credit for a window is given back.
 	grantsPerWindow = 32
 )
+
+// WindowFor returns the window that a path needs, since no more than one window is listed in a round trip.
+func WindowFor(rtt time.Duration) int64 {
+	return int64(min(max(rtt.Seconds()*listRate, NearWindow), MaxWindow))
+}
 
 // Window bounds the memory of the entries that the receiver has in hand. The sender
 // lists only as far as its credit goes, and gets more as entries are retired.
