@@ -87,14 +87,14 @@ func (j *haltedJob) isHalfway() bool {
 	return len(small) == haltedSmallFiles && len(staged) > 0
 }
 
-// failedRequests counts the jobs that the server has cleared up after.
-func (s *server) failedRequests() int {
-	return strings.Count(s.stderr.String(), "level=WARN msg=audit")
-}
-
+// awaitFailedRequest waits until the server has cleared up after a job that was cut. It cannot
+// know that a pull has failed if the sockets' buffers have taken all the data, and then says so.
 func (s *server) awaitFailedRequest() {
 	s.t.Helper()
-	eventually(s.t, "the server logs a failed request", func() bool { return s.failedRequests() > 0 })
+	eventually(s.t, "the server logs a failed request", func() bool {
+		log := s.stderr.String()
+		return strings.Contains(log, "level=WARN msg=audit") || strings.Contains(log, "result=unconfirmed")
+	})
 }
 
 // wantRerunCarriesOn checks that the job left whole files only, and that
