@@ -89,14 +89,16 @@ func (f *rootFinder) rootReader(ctx context.Context, again bool) search.Visitor 
 // list is search.Search's List. It leaves out what lies beside the job's operands.
 func (f *rootFinder) list(ctx context.Context, dir string, wanted func(name string) bool, each func(name string) error) (err error) {
 	tops := f.env.Listing.Tops
-	// If the directory cannot be listed, no reader finds a root there either.
-	_ = f.env.Dest.List(ctx, dir, func(name string) error {
+	listErr := f.env.Dest.List(ctx, dir, func(name string) error {
 		if _, isTop := tops[name]; (dir != "." || tops["."] || isTop) && wanted(name) {
 			err = each(name)
 		}
 		return err
 	})
-	return err
+	if storage.IsFatal(listErr) {
+		return listErr
+	}
+	return err // If the directory cannot be listed, no reader finds a root there either.
 }
 
 // markStale notes the locked directories in which another job may have had the lock since this one had.

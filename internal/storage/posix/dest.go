@@ -20,6 +20,7 @@ type Dest struct {
 	syncer    *syncer
 	prober    *prober
 	metadata  *metadata
+	lister    *lister
 	leftovers *leftovers
 	stager    *stager
 	backups   *backups
@@ -34,7 +35,8 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 	d.syncer = &syncer{tree: tree, volumes: make(map[uint64]*volume)}
 	d.prober = &prober{tree: tree, resolutions: make(map[uint64]time.Duration)}
 	d.metadata = &metadata{tree: tree, syncer: d.syncer, prober: d.prober, preserve: &spec.Preserve, privileged: privileged, user: os.Geteuid()}
-	d.leftovers = &leftovers{tree: tree}
+	d.lister = &lister{tree: tree, syncer: d.syncer}
+	d.leftovers = &leftovers{tree: tree, lister: d.lister}
 	d.stager = &stager{tree: tree, syncer: d.syncer, metadata: d.metadata, leftovers: d.leftovers}
 	d.backups = &backups{tree: tree, syncer: d.syncer}
 	d.optional = storage.Optional{
@@ -79,6 +81,7 @@ func (d *Dest) Begin(_ context.Context, origins []job.Origin, notice func(path, 
 func (d *Dest) Close() {
 	d.stager.end()
 	d.leftovers.table.close()
+	d.lister.close()
 	d.backups.close()
 	d.syncer.close()
 	d.tree.close()
@@ -128,7 +131,7 @@ func (d *Dest) Open(_ context.Context, file *storage.Info) (storage.Reader, erro
 
 // List leaves out staged files. In a job that writes, it removes those that dead jobs have abandoned.
 func (d *Dest) List(_ context.Context, path string, each func(name string) error) error {
-	return d.tree.list(path, each, func(dir *directory, name string) { d.leftovers.sweep(dir, name, false) })
+	return d.lister.list(path, each, func(dir *directory, name string) { d.leftovers.sweep(dir, name, false) })
 }
 
 // Mkdir makes e a directory that the job can write to, and reports whether the directory is new.

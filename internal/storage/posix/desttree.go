@@ -1,7 +1,6 @@
 package posix
 
 import (
-	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
@@ -155,35 +154,6 @@ func (t *destTree) makeWritable(path string) {
 		}
 		return err
 	})
-}
-
-// list calls hidden for the staging names in a directory, and each for
-// the other names. It returns the first error of each as it is.
-func (t *destTree) list(path string, each func(name string) error, hidden func(dir *directory, name string)) error {
-	var eachErr error
-	err := t.dirs.with(path, func(dir *directory) error {
-		listing, err := openListing(dir.fd, ".")
-		if isErrno(err, unix.EACCES) && t.spec.Delete && t.spec.Writes() {
-			t.makeWritable(path)
-			listing, err = openListing(dir.fd, ".")
-		}
-		if err != nil {
-			return err
-		}
-		defer listing.Close()
-		for name := range listing.names {
-			if staging.IsName(dir.id, name) {
-				hidden(dir, name)
-				continue
-			}
-			eachErr = each(name)
-			if eachErr != nil {
-				break
-			}
-		}
-		return listing.err
-	})
-	return cmp.Or(t.fail(path, "read the directory", err), eachErr)
 }
 
 // discardIn removes a staging name from a directory, or else leaves that to the next job.

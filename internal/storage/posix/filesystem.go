@@ -83,6 +83,9 @@ type fileSystem struct {
 	// showsWriters says that all who write to it run on this host, where a lease shows them.
 	showsWriters bool
 	maps         mapTracking
+	// datesNames says that each change to a directory's names moves its change time at once, for every host that asks.
+	// A FUSE mount of an object store has no such time, and GPFS may pass it on late.
+	datesNames bool
 	// cachesListings says that a lookup may be answered from an old listing, and so miss a name that another route has made.
 	cachesListings bool
 	// cachesAttributes says that a plain stat may miss what another host has done. Lustre and GPFS keep their caches coherent.

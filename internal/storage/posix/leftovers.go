@@ -18,6 +18,7 @@ import (
 // jobs that no rerun can use. It is safe for concurrent use, as far as storage.Resumer asks.
 type leftovers struct {
 	tree   *destTree
+	lister *lister
 	table  leftoverTable
 	owners owners
 	// group is nil in a job that has joined none.
@@ -35,8 +36,7 @@ type inspected struct {
 }
 
 func (ls *leftovers) FindLeftovers(_ context.Context, path string) {
-	ignore := func(string) error { return nil }
-	_ = ls.tree.list(path, ignore, func(dir *directory, name string) { ls.sweep(dir, name, true) }) // A drop box cannot be listed.
+	_ = ls.lister.listFirst(path, func(dir *directory, name string) { ls.sweep(dir, name, true) }) // A drop box cannot be listed.
 }
 
 // sweep deals with a staging name that has been listed, and that the table does not have. It removes

@@ -34,17 +34,17 @@ func fileSystemOf(fd int) fileSystem {
 func fileSystemOfType(fs *unix.Statfs_t) fileSystem {
 	switch fs.Type {
 	case unix.TMPFS_MAGIC:
-		return fileSystem{class: memoryStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
+		return fileSystem{class: memoryStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, datesNames: true, maps: mapsUntracked}
 	case unix.RAMFS_MAGIC:
 		return fileSystem{class: memoryStorage, alwaysOnline: true, showsWriters: true, maps: mapsUntracked}
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
 		isBtrfs := fs.Type == unix.BTRFS_SUPER_MAGIC
 		return fileSystem{
 			class: localStorage, reportsHoles: true, alwaysOnline: true, showsWriters: true, readsThroughCache: true,
-			cachesToCompress: isBtrfs, clones: isBtrfs || fs.Type == unix.XFS_SUPER_MAGIC,
+			datesNames: true, cachesToCompress: isBtrfs, clones: isBtrfs || fs.Type == unix.XFS_SUPER_MAGIC,
 		}
 	case zfsMagic, unix.BCACHEFS_SUPER_MAGIC:
-		return fileSystem{compresses: true, alwaysOnline: true, showsWriters: true}
+		return fileSystem{compresses: true, alwaysOnline: true, showsWriters: true, datesNames: true}
 	case unix.OVERLAYFS_SUPER_MAGIC:
 		return fileSystem{alwaysOnline: true, showsWriters: true, inventsInodes: true, maps: mapsBelow, readsThroughCache: true}
 	case unix.SQUASHFS_MAGIC, unix.EROFS_SUPER_MAGIC_V1:
@@ -55,10 +55,10 @@ func fileSystemOfType(fs *unix.Statfs_t) fileSystem {
 		return fileSystem{cachesListings: true, cachesAttributes: true, inventsInodes: true}
 	case unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC:
 		return fileSystem{cachesAttributes: true, inventsInodes: true}
-	case unix.NFS_SUPER_MAGIC:
-		return fileSystem{cachesAttributes: true, inlineSize: pageSize, onlineInOneBlock: true, readsThroughCache: true}
+	case unix.NFS_SUPER_MAGIC: // Only statx gets a directory's times from the server.
+		return fileSystem{cachesAttributes: true, datesNames: !lacksStatx.Load(), inlineSize: pageSize, onlineInOneBlock: true, readsThroughCache: true}
 	case lustreMagic: // Its directories state the smaller RPC of a metadata server.
-		return fileSystem{transferSize: lustreRPC, hasLayouts: true}
+		return fileSystem{transferSize: lustreRPC, hasLayouts: true, datesNames: true}
 	case gpfsMagic:
 		return fileSystem{inlineSize: pageSize, onlineInOneBlock: true}
 	}
