@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"haul/internal/job"
 	"haul/internal/storage"
 )
 
@@ -26,6 +27,9 @@ type directory struct {
 	path string
 	// secrets is nil unless a server has opened the directory for a client.
 	secrets *Secrets
+	// version and changed are its Version and change time when a dirCache opened it. They may have come from a cache.
+	version uint64
+	changed job.Time
 
 	users int
 	place *list.Element
@@ -73,7 +77,9 @@ func (c *dirCache) adopt(fd int, path string) (*directory, error) {
 		closeQuietly(fd)
 		return nil, err
 	}
-	dir := c.share(path, c.export.directory(fd, info.ID, path))
+	opened := c.export.directory(fd, info.ID, path)
+	opened.version, opened.changed = info.Version(), info.ChangeTime
+	dir := c.share(path, opened)
 	if dir.fd != fd {
 		closeQuietly(fd)
 	}

@@ -47,7 +47,7 @@ func (l *lister) close() {
 // listFirst calls hidden for the staging names in a directory, and keeps all its names for list if it can.
 func (l *lister) listFirst(path string, hidden func(dir *directory, name string)) error {
 	return l.tree.dirs.with(path, func(dir *directory) error {
-		version, keeps := l.finalVersion(dir)
+		keeps := l.showsChanges(dir)
 		listing, err := l.open(dir)
 		if err != nil {
 			return err
@@ -67,7 +67,7 @@ func (l *lister) listFirst(path string, hidden func(dir *directory, name string)
 		if keeps && listing.err == nil {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			_ = l.kept.Put(path, spill.Value{version, uint64(last)}) // Without it the directory is read again.
+			_ = l.kept.Put(path, spill.Value{dir.version, uint64(last)}) // Without it the directory is read again.
 		}
 		return listing.err
 	})
@@ -109,21 +109,14 @@ func (l *lister) open(dir *directory) (*listing, error) {
 	return opened, err
 }
 
-// finalVersion returns a directory's Version, and whether any change to its names from now on is sure to give it another.
-// Cached attributes will do: if they are out of date, current finds that they differ.
-func (l *lister) finalVersion(dir *directory) (version uint64, isFinal bool) {
-	fs := l.syncer.volumeOf(dir)
-	if !fs.datesNames {
-		return 0, false
+// showsChanges reports whether any change to a directory's names from now on is sure to leave it with another
+// Version than it was opened with. If it has another one already, current finds that they differ.
+func (l *lister) showsChanges(dir *directory) bool {
+	fs, opened := l.syncer.volumeOf(dir), storage.Info{ChangeTime: dir.changed}
+	if fs.class == sharedStorage { // Another host's clock may have set the time, so only a long wait shows that its tick is over.
+		return fs.datesNames && !opened.MayBeUnsynced()
 	}
-	info, err := statCached(dir.fd)
-	if err != nil {
-		return 0, false
-	}
-	if fs.class == sharedStorage { // Another host's clock has set the time, so only a long wait shows that its tick is over.
-		return info.Version(), !info.MayBeUnsynced()
-	}
-	return info.Version(), info.Final()
+	return fs.datesNames && opened.Final()
 }
 
 // keepBatch reports false if there is no room for the names.
