@@ -19,6 +19,7 @@ const (
 	largeFile = 1 << 20
 	// A file is split at a multiple of the grain: a power of two that is about one
 	// grainsPerShare of a share, and at least the largest page, so that no two hosts write to one.
+	// A report vouches for a share without naming it, so any change to the cuts needs a new reportVersion.
 	grainsPerShare, minGrain = 64, 64 << 10
 
 	digitBits = 16

@@ -56,6 +56,22 @@ func TestSharesHoldEachByteOnceAndAreBalanced(t *testing.T) {
 	})
 }
 
+func TestPartsBeginOnWholeRequests(t *testing.T) {
+	const count = 3
+	for share, request := range map[int64]int64{64 << 20: 1 << 20, 256 << 20: 4 << 20, 1 << 30: 16 << 20} {
+		var p partition
+		defer p.close()
+		e := &job.Entry{Path: "file", Size: count * (share + share/100)}
+		check.Must(t, p.add(e))
+		for index := range count {
+			check.Must(t, p.cut(t.Context(), index, count))
+			if part, _ := p.share(e); part == nil || part.Start%request != 0 {
+				t.Errorf("shard %d has %v of %d bytes, want a start on a multiple of %d", index, part, e.Size, request)
+			}
+		}
+	}
+}
+
 func TestMissingShardsAreNamed(t *testing.T) {
 	for want, shards := range map[string][]int{"shard 2": {2}, "shards 0, 1, 2": {0, 1, 2}, "shards 0, 2-5, 7": {0, 2, 3, 4, 5, 7}} {
 		if got := formatShards(shards); got != want {

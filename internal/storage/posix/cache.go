@@ -1,6 +1,10 @@
 package posix
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
 
 // A transfer node's page cache belongs to its other work. So a job leaves cached what it found
 // cached, and what it writes up to cacheShare. The rest is dropped once the job is past it.
@@ -28,15 +32,31 @@ type coldFile struct {
 
 // watchCache returns nil for a file that is small or cached already. On a file system without
 // non-blocking reads the kernel does not tell a mere reader what is cached, and the file is left in the cache.
-func watchCache(fd int, size int64) *coldFile {
+func watchCache(fd int, size int64, isSparse bool) *coldFile {
 	if size < largeFile {
 		return nil
 	}
-	fs := fileSystemOf(fd)
-	if !isCold(fd, fs.maps, size/2) {
+	fs, sample := fileSystemOf(fd), size/2
+	if isSparse { // Seeking waits for a write that is under way, and may cost a round trip.
+		sample = dataNearMiddle(fd, size)
+	}
+	if !isCold(fd, fs.maps, sample) {
 		return nil
 	}
-	return &coldFile{fd: fd, readsAhead: fs.readsThroughCache, sample: size / 2}
+	return &coldFile{fd: fd, readsAhead: fs.readsThroughCache, sample: sample}
+}
+
+// dataNearMiddle returns the offset of some data, or else the middle. A hole is seldom cached, even if all data is.
+func dataNearMiddle(fd int, size int64) int64 {
+	for from := size / 2; ; from /= 2 {
+		data, err := unix.Seek(fd, from, unix.SEEK_DATA)
+		if err == nil {
+			return data
+		}
+		if from == 0 || !isErrno(err, unix.ENXIO) {
+			return size / 2
+		}
+	}
 }
 
 // reading is called ahead of a read. The kernel's own read-ahead loses track of several readers. This one

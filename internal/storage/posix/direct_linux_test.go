@@ -127,6 +127,69 @@ func TestALargeFileIsWrittenRoundTheCache(t *testing.T) {
 	}
 }
 
+func TestShardsWriteRoundTheCacheUnlessTheyShareAFolio(t *testing.T) {
+	if os.Getpagesize() != pageSize {
+		t.Skip("the cuts are made for folios of up to 2 MiB")
+	}
+	const folio, size = 2 << 20, 8<<20 + 1
+	cuts := []int64{0, folio, 2*folio + maxUnit, 3 * folio, size}
+	wantDirect := []int64{folio, 0, 0, folio}
+	dir, data := dirWithDirectIO(t), alignedNoise(t, size)
+	synctest.Test(t, func(t *testing.T) {
+		var shards sync.WaitGroup
+		parts := make([]storage.Part, len(wantDirect))
+		for i := range parts {
+			group, err := beginDest(t, dir).Join(t.Context(), "job", i, storage.Contributor)
+			check.Must(t, err)
+			defer group.Close()
+			parts[i], err = group.OpenPart(t.Context(), &job.Entry{Path: "file", Size: size, Part: &ranges.Range{Start: cuts[i], End: cuts[i+1]}})
+			check.Must(t, err)
+		}
+		for i, part := range parts {
+			shards.Go(func() {
+				err := errors.Join(inRequests(data[:cuts[i+1]], int(cuts[i]), batchesTo(part.Writer)), part.Writer.Seal())
+				if direct := part.Writer.(splitFile).direct.moved.Load(); err != nil || direct != wantDirect[i] {
+					t.Errorf("shard %d has written %d bytes directly, want %d: %v", i, direct, wantDirect[i], err)
+				}
+			})
+		}
+		shards.Wait()
+		wantContents(t, filepath.Join(dir, parts[0].Name), data)
+		makeCold(t, filepath.Join(dir, parts[0].Name))
+		wantContents(t, filepath.Join(dir, parts[0].Name), data)
+	})
+}
+
+func TestAFileWithoutADirectDescriptorJustUsesTheCache(t *testing.T) {
+	for _, spare := range []int64{0, 1} {
+		dir, data := dirWithDirectIO(t), alignedNoise(t, 2*testRequest)
+		d := beginDest(t, dir)
+		release := leaveSpareDescriptors(spare)
+		w, err := d.Create(t.Context(), &job.Entry{Path: "file", Size: int64(len(data)), Mode: 0o644})
+		if err == nil {
+			err = inRequests(data, 0, batchesTo(w))
+		}
+		release()
+		check.Must(t, err)
+		f := w.(*stagedFile)
+		if f.writes.Load() != int64(len(data)/testBlock) || !f.direct.chooser.window.start.IsZero() {
+			t.Errorf("with %d spare descriptors, the lock was taken %d times, and the chooser has %+v", spare, f.writes.Load(), f.direct.chooser.window)
+		}
+		publishStaged(t, d, w)
+		wantContents(t, dir+"/file", data)
+	}
+}
+
+// leaveSpareDescriptors takes all but so many.
+func leaveSpareDescriptors(left int64) (release func()) {
+	var taken int64
+	for spareDescriptors().TryAcquire(1) {
+		taken++
+	}
+	spareDescriptors().Release(left)
+	return func() { spareDescriptors().Release(taken - left) }
+}
+
 func TestDirectWritesLeaveHolesOpen(t *testing.T) {
 	const size = 4 * testRequest
 	dir, data := dirWithDirectIO(t), alignedNoise(t, size)

@@ -15,6 +15,8 @@ import (
 type batchTarget interface {
 	// WriteAt writes through the cache.
 	io.WriterAt
+	// opensDirect calls directFile.open while the file cannot be closed.
+	opensDirect() bool
 	// writeDirect calls directFile.write while it holds its writeLock, and counts what that has stored.
 	writeDirect(parts [][]byte, offset int64) (stored int64, err error)
 	// awaitWriteback returns when the storage has the cached writes. A failure must fail the file for good.
@@ -24,9 +26,9 @@ type batchTarget interface {
 // writesDirectly reports whether large files may be written round the cache.
 func (fs fileSystem) writesDirectly() bool { return fs.class != memoryStorage && !fs.cachesToCompress }
 
-// writeBatch writes by direct I/O, unless the request does not suit it or the cache has proved faster.
+// writeBatch writes by direct I/O, unless the file or the request does not suit it, or the cache has proved faster.
 func (d *directFile) writeBatch(to batchTarget, parts [][]byte, offset int64) error {
-	if d.chooser == nil || !isAligned(parts, offset) {
+	if d.chooser == nil || !isAligned(parts, offset) || !to.opensDirect() {
 		return storage.EachPart(parts, offset, to.WriteAt)
 	}
 	mode := d.chooser.begin()

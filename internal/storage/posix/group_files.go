@@ -90,7 +90,10 @@ func (g *group) OpenPart(_ context.Context, e *job.Entry) (storage.Part, error) 
 		if err := refuseStagingName(dir, name); err != nil {
 			return err
 		}
-		f.volume = g.dest.syncer.volumeOf(dir)
+		f.setVolume(g.dest.syncer.volumeOf(dir))
+		if sharesFolio(e) {
+			f.direct.chooser = nil
+		}
 		f.name, err = g.agreeOnFile(dir, e, "split-"+g.Key(e))
 		if err != nil {
 			return err
@@ -113,6 +116,14 @@ func (g *group) OpenPart(_ context.Context, e *job.Entry) (storage.Part, error) 
 	}
 	f.resumed = len(kept) > 0 || !f.volume.reportsHoles
 	return storage.Part{Writer: splitFile{f}, Name: f.name, Kept: kept}, nil
+}
+
+// sharesFolio reports whether the page cache may hold bytes of an entry's part and of its neighbour in one unit, a folio.
+// Another shard on this host could then dirty that during a direct write, and no writeLock reaches its process.
+func sharesFolio(e *job.Entry) bool {
+	page := int64(os.Getpagesize())
+	largest := page * (page / 8) // A folio is at most what one page table maps, and an entry there has 8 bytes.
+	return e.Part.Start%largest != 0 || e.Part.End%largest != 0 && e.Part.End != e.Size
 }
 
 // agreeOnFile returns the name that the first member to come has chosen, and has stored in a symlink
@@ -168,7 +179,7 @@ func (f splitFile) Seal() error {
 	if err == nil && f.volume.needsSync {
 		err = f.sync()
 	}
-	return f.tree.fail(f.entry.Path, "flush", cmp.Or(f.progress.err(), err, f.close()))
+	return f.tree.fail(f.entry.Path, "flush", cmp.Or(f.progress.err(), f.endJournal(false), err, f.close()))
 }
 
 func (f splitFile) Discard() {

@@ -42,7 +42,7 @@ type fileReader struct {
 func newFileReader(fd int, version *storage.Info, class storageClass, end string) *fileReader {
 	r := &fileReader{fd: fd, version: version, end: end}
 	if class != memoryStorage {
-		r.cold = watchCache(fd, version.Size)
+		r.cold = watchCache(fd, version.Size, version.Sparse)
 	}
 	return r
 }

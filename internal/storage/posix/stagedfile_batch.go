@@ -26,6 +26,12 @@ func (f *stagedFile) WriteBatch(parts [][]byte, offset int64) error {
 	return f.direct.writeBatch(f, parts, offset)
 }
 
+func (f *stagedFile) opensDirect() bool {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.keepsOpen && f.direct.open(f.fd, unix.O_WRONLY)
+}
+
 func (f *stagedFile) writeDirect(parts [][]byte, offset int64) (stored int64, err error) {
 	err = f.writing(directIO, func() (err error) {
 		if !f.keepsOpen {

@@ -3,6 +3,8 @@ package posix
 import (
 	"fmt"
 
+	"golang.org/x/sys/unix"
+
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/storage"
@@ -74,6 +76,8 @@ func (u *upload) WriteAt(p []byte, offset int64) (int, error) {
 	}
 	return len(p), u.noteStored(offset, size)
 }
+
+func (u *upload) opensDirect() bool { return u.direct.open(u.fd, unix.O_WRONLY) }
 
 func (u *upload) writeDirect(parts [][]byte, offset int64) (stored int64, err error) {
 	err = u.locked(directIO, func() (err error) {
