@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"haul/internal/lab"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestALocalCopyClonesLargeFiles(t *testing.T) {
@@ -70,4 +72,15 @@ func TestALocalCopyThatCannotCloneReadsAndWrites(t *testing.T) {
 		t.Errorf("the output is %+v", got.lines)
 	}
 	wantMirror(t, source, dest)
+}
+
+// unclonedDir is a tempDir whose files cannot be cloned into another tempDir, for a test that needs their bytes to move.
+func unclonedDir(t *testing.T) string {
+	t.Helper()
+	var volume unix.Statfs_t
+	must(t, unix.Statfs(os.TempDir(), &volume))
+	if volume.Type == unix.XFS_SUPER_MAGIC || volume.Type == unix.BTRFS_SUPER_MAGIC {
+		return memoryDir(t)
+	}
+	return tempDir(t)
 }

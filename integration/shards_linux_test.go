@@ -109,7 +109,7 @@ func (s *shardRig) wantLikeOneProcess(launch func(shard []string) *exec.Cmd) {
 	wantMirror(t, alone, s.dest)
 	wantMirror(t, s.source, s.dest)
 	wantBalanced(t, summaries)
-	if got := sumUp(summaries); got.Files != want.Files || got.Bytes != want.Bytes || got.BytesSent != want.BytesSent || got.Skipped != 0 {
+	if got := sumUp(summaries); got.Files != want.Files || got.Bytes != want.Bytes || got.BytesSent != want.Bytes || got.Skipped != 0 {
 		t.Errorf("the shards' summaries add up to %+v, and one process has %+v", got, want.line)
 	}
 }

@@ -171,7 +171,7 @@ func TestStorageFileThatVanishesFailsAlone(t *testing.T) {
 
 func TestStorageFileThatIsReplacedArrivesWhole(t *testing.T) {
 	eachStorageRig(t, func(t *testing.T, s *storageRig) {
-		spare := tempDir(t)
+		spare := unclonedDir(t)
 		s.put(spare, "next", randomBytes(2, storageSize)) // the same size and time
 		s.changeOnceWhileRead(0, func(path string) error { return os.Rename(spare+"/next", path) })
 		s.sync().want(0)

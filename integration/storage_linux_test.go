@@ -43,7 +43,7 @@ type storageRig struct {
 }
 
 func newStorageRig(t *testing.T, r route) *storageRig {
-	source, dest := tempDir(t), tempDir(t)
+	source, dest := unclonedDir(t), tempDir(t)
 	return &storageRig{t: t, route: r, source: source, dest: dest, sourceView: source, destView: dest}
 }
 

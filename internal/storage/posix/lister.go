@@ -34,10 +34,9 @@ type lister struct {
 // batchRef is one more than the offset of a record in lister.batches.
 type batchRef uint64
 
-const (
-	noBatch      batchRef = 0
-	batchRefSize          = 8
-)
+const noBatch batchRef = 0
+
+const batchRefSize = 8
 
 func (l *lister) close() {
 	l.kept.Close()
