@@ -52,9 +52,9 @@ func TestAPathThatFallsSilent(t *testing.T) {
 	s := newSite(t, guest.Link{})
 	s.serve(asRoot, "")
 	s.fill(push, 3, 0)
-	s.fill(pull, 3, 0)
-	auto := s.copy(push, slowly).underWay()
+	s.fill(pull, 12, 0) // This job starts first and never finishes, so it can outlast the other's start at no cost.
 	named := s.copy(pull, slowly+"--transport rdma-ud").underWay()
+	auto := s.copy(push, slowly).underWay()
 	s.block()
 	auto.succeeds().says("notice", "rdma failed", "goes on over tcp")
 	named.exits(4).says("error", "rdma-ud", "no datagram got through")
