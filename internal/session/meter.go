@@ -34,9 +34,9 @@ type meter struct {
 	peer     wire.Heartbeat
 	// lastHeartbeat is when the peer's latest heartbeat came. leastRTT is the quickest round trip that heartbeats have shown.
 	lastHeartbeat, leastRTT time.Duration
-	// moved is when the lanes last delivered, or last had nothing to deliver.
-	moved    time.Duration
-	received int64
+	// starved is how long both ends had waited for the lanes by stallChecked, since those last delivered and made a total of received.
+	starved, stallChecked time.Duration
+	received              int64
 	// counted is when the lanes' counts were last sent, and countedBytes is what had been received by then.
 	// peakRate is the highest rate between two such times.
 	counted      time.Duration
@@ -181,15 +181,20 @@ func (s *Session) sendHeartbeats(ctx context.Context) error {
 	return nil
 }
 
-// stalled reports whether both ends have long waited for lanes that move nothing.
+// stalled reports whether both ends have long waited for lanes that move nothing. A moment
+// in which an end does something else, such as reading a lost block again, only pauses the count.
 func (m *meter) stalled() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	received := m.own.Received + m.peer.Received
-	if received != m.received || m.own.State != wire.StateNetwork || m.peer.State != wire.StateNetwork {
-		m.received, m.moved = received, m.own.Elapsed
+	switch {
+	case received != m.received:
+		m.received, m.starved = received, 0
+	case m.own.State == wire.StateNetwork && m.peer.State == wire.StateNetwork:
+		m.starved += m.own.Elapsed - m.stallChecked
 	}
-	return m.own.Elapsed-m.moved > silenceLimit
+	m.stallChecked = m.own.Elapsed
+	return m.starved > silenceLimit
 }
 
 // tunerSample combines the totals of both ends, on the receiver's clock.
