@@ -50,13 +50,18 @@ func TestOnlyQUICPortsInUseAreWaitedFor(t *testing.T) {
 	}))
 	defer taken.Close()
 	// The server has no right to the ports below 1024.
-	for ports, cause := range map[string]string{"1022-1023": "permission denied", "1023-1024": "all in use"} {
-		l := push.across(t, wan, tempDir(t), tempDir(t), "--quic-ports", ports)
-		got := l.run("sync", "--transport=quic", "--retry-for=200ms", l.from, l.to).want(4, ports, cause)
-		if waited := len(got.ofType("notice")) > 0; waited != (cause == "all in use") {
-			t.Errorf("with ports %s it said %+v", ports, got.lines)
-		}
+	forbidden := push.across(t, wan, tempDir(t), tempDir(t), "--quic-ports", "1022-1023")
+	got := forbidden.sync("--transport=quic", "--retry-for=1m").want(4, "1022-1023", "permission denied")
+	if len(got.ofType("notice")) > 0 {
+		t.Errorf("it waited for ports that are forbidden: %+v", got.lines)
 	}
+
+	inUse := push.across(t, wan, tempDir(t), tempDir(t), "--quic-ports", "1023-1024")
+	inUse.sync("--transport=quic", "--retry-for=0").want(4, "1023-1024", "all in use")
+	waiting := start(t, inUse.launch("sync", "--transport=quic", "--json", inUse.from, inUse.to))
+	waiting.awaitOutput(`"type":"notice"`)
+	must(t, taken.Close())
+	waiting.wait().want(0)
 }
 
 func TestDoctorDescribesAWAN(t *testing.T) {
