@@ -21,6 +21,8 @@ const (
 	idleShare = 0.1
 	// The cache is tried after so many such windows in a row, and has to beat the best of them.
 	busyWindows = 4
+	// From fastRate on, in bytes a second, the cache seldom wins and its trial costs much processor time. So it waits longer.
+	fastRate, fastBusyWindows = 500e6, 16
 	// cacheMargin is how much faster the cache must be to be chosen. It allows for the noise of a short window.
 	cacheMargin = 1.3
 	// A choice holds for firstHold windows. Each later one holds twice as long as the one before, up to longestHold.
@@ -114,7 +116,7 @@ func (c *modeChooser) advance(ended window) (wasTrial bool) {
 		if ended.idle.Seconds() >= idleShare*time.Since(ended.start).Seconds() {
 			c.busy, c.directRate = 0, 0
 		}
-		if c.busy == busyWindows {
+		if c.busy >= busyWindows && c.directRate < fastRate || c.busy >= fastBusyWindows {
 			c.enter(tryingCache, cachedIO)
 		}
 	case tryingCache:

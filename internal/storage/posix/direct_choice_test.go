@@ -56,6 +56,17 @@ func TestTheFasterModeIsChosen(t *testing.T) {
 	}
 }
 
+func TestAShortJobTriesTheCacheOnlyIfDirectIOIsSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for takes, wantTrial := range map[time.Duration]bool{time.Millisecond: false, 5 * time.Millisecond: true} {
+			s := &modelStorage{takes: [2]time.Duration{takes, takes}}
+			if share := s.cachedShare(int(3 * time.Second / takes)); (share > 0) != wantTrial {
+				t.Errorf("at %v for a request, %.3f of them used the cache", takes, share)
+			}
+		}
+	})
+}
+
 func TestTheChoiceFollowsStorageThatChanges(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &modelStorage{takes: [2]time.Duration{5 * time.Millisecond, time.Millisecond}}
