@@ -74,7 +74,8 @@ func TestAwaitListenerSeesOnlyItsSite(t *testing.T) {
 func TestCloseLeavesNothing(t *testing.T) {
 	t.Parallel()
 	w := Start(t, Config{})
-	cmd := w.A.Command(t.Context(), "sh", "-c", "sleep 600 & echo started; wait")
+	// The command does not wait for its child, or it would exit by itself if the child were killed first.
+	cmd := w.A.Command(t.Context(), "sh", "-c", "sleep 600 & echo started; exec sleep 600")
 	stdout, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
