@@ -104,6 +104,10 @@ func (p *publisher) mustHold(ctx context.Context, f *engine.File) (bool, error) 
 	if r := p.roots.byPath[path]; r != nil && !r.done || isTaken(f) {
 		return true, nil
 	}
+	mayBeMember, err := p.offline.anyAbove(path)
+	if mayBeMember || err != nil {
+		return mayBeMember, err
+	}
 	// Another job may be making a set here. If both replaced each other's files as they came, neither would ever have a whole set.
 	return p.locks.isContendedAbove(path)
 }

@@ -23,6 +23,7 @@ type publisher struct {
 	copies   *knownCopies
 	unsynced *unsyncedDirs
 	updates  *updateLog
+	offline  *offlineRoots
 	source   *sourceCheck
 
 	// mu guards the rest. The engine's planner and its publish stage both take it, and so never sync at the same time.
@@ -64,6 +65,7 @@ func NewPublisher(ctx context.Context, env *engine.Receiving) (engine.Publisher,
 		copies:          new(knownCopies),
 		unsynced:        &unsyncedDirs{env: env},
 		updates:         new(updateLog),
+		offline:         new(offlineRoots),
 		mayReplace:      env.Spec.Sets != nil,
 	}
 	p.roots = &rootTable{ledger: env.Ledger, listed: p.listed, byPath: make(map[string]*root)}
@@ -129,10 +131,10 @@ func (p *publisher) Listed(_ context.Context, f *engine.File, accepted bool) (de
 	return false, p.listed.add(f)
 }
 
-// Found notes a file whose time an earlier job has set back. A further job may have restored the times
-// of other members since, for its own version of the set. So such a file counts as a sign of another job.
+// Found notes a root on tape, and a file whose time an earlier job has set back. A further job may have
+// restored the times of other members since, for its own version of the set. So such a file counts as a sign of another job.
 func (p *publisher) Found(ctx context.Context, f *engine.File) error {
-	err := p.movedSetChecker.Found(ctx, f)
+	err := cmp.Or(p.movedSetChecker.Found(ctx, f), p.offline.note(f))
 	if isSetBack(f.Old, &f.Entry) {
 		err = cmp.Or(err, p.copies.noteContended(f.Entry.Path))
 	}
@@ -241,6 +243,7 @@ func (p *publisher) Close(ctx context.Context) {
 	p.roots.close()
 	p.finder.close()
 	p.updates.close()
+	p.offline.close()
 	p.unsynced.close()
 	p.listed.close()
 	p.copies.close()
