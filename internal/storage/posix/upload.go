@@ -88,11 +88,8 @@ func (u *upload) Publish(confirm func() error) error {
 		return fmt.Errorf("%w: %d of %d bytes are missing, from byte %d on; send it again", errIncomplete, gaps.Len(), size, gaps[0].Start)
 	}
 	replaces := u.staged != "" && u.old != nil
-	if replaces { // The file keeps its group and mode, as far as the storage and the user's groups allow.
-		if inGroup(int(u.old.GID)) {
-			_ = unix.Fchown(u.fd, keepID, int(u.old.GID))
-		}
-		_ = unix.Fchmod(u.fd, u.old.Mode&0o777)
+	if replaces {
+		u.inheritAccess()
 	}
 	if err := u.sync(); err != nil {
 		return err
