@@ -189,6 +189,11 @@ func (d *Dest) List(ctx context.Context, dir string, each func(name string) erro
 // Mkdir makes e a directory that the job can write to, in place of old, which may be nil.
 func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, old *storage.Info) (made bool, err error) {
 	file := d.locate(e.Path)
+	if e.Path == "." {
+		if _, err := d.client.exchange(ctx, d.shieldDir(e)...); err != nil {
+			return false, d.client.userError(file, "set its mode", err)
+		}
+	}
 	if old != nil && old.Kind == job.Dir {
 		return false, d.reuseDir(ctx, e.Path, old)
 	}
@@ -200,7 +205,7 @@ func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, old *storage.Info) (made
 			return false, err
 		}
 	}
-	replies, err := d.client.exchange(ctx, "MKD "+file, "CWD "+file)
+	replies, err := d.client.exchange(ctx, append([]string{"MKD " + file, "CWD " + file}, d.shieldDir(e)...)...)
 	if err == nil && !replies[0].ok() && !replies[1].ok() {
 		err = replies[0]
 	}

@@ -78,7 +78,6 @@ func (d *Dest) SetMeta(ctx context.Context, e *job.Entry, _ *storage.Info, _ boo
 // makeWritable opens a read-only directory to its owner until its mode is set again.
 // If that fails, so does each change inside it, with the cause.
 func (d *Dest) makeWritable(ctx context.Context, dir string, old *storage.Info) error {
-	const ownerRWX = 0o700
 	if old.Mode&ownerRWX == ownerRWX || d.client.checkName(d.locate(dir)) != nil {
 		return nil
 	}
@@ -87,8 +86,12 @@ func (d *Dest) makeWritable(ctx context.Context, dir string, old *storage.Info) 
 	return d.client.userError(d.locate(dir), "set its mode", err)
 }
 
+// setsModeOf is false for a top that the job has not made, which may be the login's home or be shared.
+func (d *Dest) setsModeOf(dir *job.Entry) bool {
+	return !d.metadata.noModes.Load() && (dir.Path != "." || d.madeTop && !dir.Partial)
+}
+
 // FinishDir gives a directory its mode and time by the next Sync, as far as the server allows.
-// The top keeps its mode: a later job cannot see that mode, and so could not make the top writable again.
 func (d *Dest) FinishDir(ctx context.Context, e *job.Entry) error {
 	file, s := d.locate(e.Path), &d.metadata
 	if d.client.checkName(file) != nil {
@@ -98,8 +101,12 @@ func (d *Dest) FinishDir(ctx context.Context, e *job.Entry) error {
 	if d.client.server.has("MFMT") {
 		s.pending = append(s.pending, d.timeCommand(file, e.ModTime))
 	}
-	if e.Path != "." && !s.noModes.Load() {
-		s.pending = append(s.pending, modeCommand(file, e.Mode))
+	mode := e.Mode
+	if e.Path == "." { // A later job cannot see the top's mode, and so could not make it writable again.
+		mode |= ownerRWX
+	}
+	if d.setsModeOf(e) {
+		s.pending = append(s.pending, modeCommand(file, mode))
 	}
 	full := len(s.pending) >= batchSize
 	s.mu.Unlock()

@@ -21,6 +21,8 @@ type upload struct {
 	held, unsent int64
 	// proved says that the server's checksums have vouched for the file.
 	proved bool
+	// shield is that of the current transfer.
+	shield *shield
 }
 
 // Upload sends the file in MODE E if the server takes that, and otherwise as one stream.
@@ -113,6 +115,8 @@ func (u *upload) send(ctx context.Context, s *session, kept ranges.Set, inBlocks
 	stop := context.AfterFunc(ctx, s.resetData)
 	defer func() { s.unusable = !stop() || s.unusable }()
 	u.begun = true
+	u.shield = u.newShield(ctx)
+	defer u.shield.close()
 	if inBlocks {
 		return u.sendBlocks(ctx, s, kept)
 	}
@@ -174,6 +178,7 @@ func (u *upload) pump(ctx context.Context, to *dataConn, asBlocks bool) error {
 	}
 	var header [ftpwire.HeaderLen]byte
 	write := func(part []byte, offset int64) error {
+		defer u.shield.noteSent(len(part))
 		if !asBlocks {
 			return to.write(part)
 		}
