@@ -29,6 +29,8 @@ type systemAccount struct {
 	home string
 	// blocked, unless empty, says why the account may not log in, as in "is locked".
 	blocked string
+	// refusal repeats blocked if that came from PAM or SSSD.
+	refusal string
 }
 
 // overflowUID is the user id of nobody. Some systems ship that account expired, which must not disable anyone.
@@ -100,7 +102,7 @@ func readPasswd(ctx context.Context, keys []string) (map[string]systemAccount, e
 	for _, entry := range entries {
 		if fields := strings.Split(entry, ":"); len(fields) >= 6 && len(parseIDs(fields[2:4])) == 2 {
 			ids := parseIDs(fields[2:4])
-			named[fields[0]] = systemAccount{prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}, fields[0], fields[5], blockedReason(fields[:2], time.Now())}
+			named[fields[0]] = systemAccount{prefork.Account{UID: ids[0], GID: ids[1], Groups: ids[1:]}, fields[0], fields[5], blockedReason(fields[:2], time.Now()), ""}
 		}
 	}
 	return named, err

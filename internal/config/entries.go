@@ -30,7 +30,7 @@ type Problem struct {
 
 // Recheck asks the system again about some users' accounts. If those have changed, it returns
 // a site that differs in its users and problems alone. Otherwise it returns nil.
-// An error comes with a site if only PAM has failed to answer.
+// An error comes with a site if only PAM or SSSD has failed to answer.
 func (site *Site) Recheck(ctx context.Context, users []string) (*Site, error) {
 	if !site.FromFile {
 		return nil, nil
@@ -45,8 +45,12 @@ func (site *Site) Recheck(ctx context.Context, users []string) (*Site, error) {
 	if err != nil {
 		return nil, err
 	}
-	if site.root && usesPAM() {
-		err = addRefusals(ctx, askPAM, found, site.system.accounts)
+	if site.root {
+		ask := newSSSD(site.StateDir).refusal
+		if usesPAM() {
+			ask = askPAM
+		}
+		err = addRefusals(ctx, ask, found, site.system.accounts)
 	}
 	same := func(name string) bool { return reflect.DeepEqual(found[name], site.system.accounts[name]) }
 	changed := slices.DeleteFunc(names, same)

@@ -21,10 +21,13 @@ func usesPAM() bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
+// errNobodyToAsk is no failure, since most hosts have no SSSD.
+var errNobodyToAsk = errors.New("SSSD does not run")
+
 // accountCheck returns why an account is refused, or "".
 type accountCheck func(ctx context.Context, account string) (refusal string, err error)
 
-// addRefusals marks the accounts that only PAM knows to be blocked, such as those of SSSD. It serves logins and sessions,
+// addRefusals marks the accounts that only PAM or SSSD knows to be blocked. It serves logins and sessions,
 // and not the loading of settings, since asking about all of a site's users may take minutes.
 func addRefusals(ctx context.Context, ask accountCheck, found, lastKnown map[string]systemAccount) error {
 	var failure error
@@ -34,10 +37,12 @@ func addRefusals(ctx context.Context, ask accountCheck, found, lastKnown map[str
 		}
 		refusal, err := ask(ctx, account.name)
 		if err != nil {
-			refusal = lastKnown[key].blocked
-			failure = fmt.Errorf("PAM did not answer for the account %q: %w", account.name, err)
+			refusal = lastKnown[key].refusal
 		}
-		account.blocked = refusal
+		if err != nil && !errors.Is(err, errNobodyToAsk) {
+			failure = fmt.Errorf("PAM or SSSD did not answer for the account %q: %w", account.name, err)
+		}
+		account.blocked, account.refusal = refusal, refusal
 		found[key] = account
 	}
 	return failure

@@ -11,8 +11,6 @@ import (
 
 // These are from <security/_pam_types.h>.
 const (
-	pamSuccess           = 0
-	pamNewTokenRequired  = 12
 	pamConversationError = 19
 	pamSilent            = 0x8000
 )

@@ -7,7 +7,7 @@ import (
 )
 
 func TestAnAccountStaysAsItWasWhilePAMDoesNotAnswer(t *testing.T) {
-	lastKnown := map[string]systemAccount{"barred": {blocked: "is refused by PAM"}}
+	lastKnown := map[string]systemAccount{"barred": {blocked: "is refused by PAM", refusal: "is refused by PAM"}}
 	found := map[string]systemAccount{
 		"admitted":    {name: "admitted"},
 		"barred":      {name: "barred"},
