@@ -240,15 +240,24 @@ func TestTheDefaultTokenFileIsSecretOnEveryServerOfItsAccount(t *testing.T) {
 		cmd.Env = append(cmd.Environ(), "XDG_CONFIG_HOME="+home.at(".config"))
 		return cmd
 	}
-	// A home without that file reserves no name.
-	s := serve(t, atHome, home.top)
+	// While the directories are missing, nothing else may take their names.
+	early := serve(t, atHome, home.top)
+	links := mirrorDir{t, tempDir(t)}
+	links.symlink(".config", "elsewhere")
+	early.run("sync", links.top, early.url("")).want(3, "reserves")
 	upload.file(".config/editor/settings", "ordinary")
-	s.run("sync", upload.top, s.url("")).want(0)
+	upload.file(".config/haul/notes", "ordinary")
+	upload.file(".config/haul/token", "forged")
+	early.run("sync", upload.top, early.url("")).want(3, "reserves")
+	if _, err := os.Lstat(home.at(".config/haul/token")); err == nil {
+		t.Fatal("a client has made the token file")
+	}
 
 	serve(t, direct, tempDir(t), "--token-file", home.at(".config/haul/token"))
-	s = serve(t, atHome, home.top)
-	s.wantAbsent(".config/haul/token", ".config/haul/token.key", ".config/haul/token.d")
-	s.wantMirrorOf(s.url(""), ".", ".config", ".config/editor", ".config/editor/settings", ".config/haul")
+	for _, s := range []*server{early, serve(t, atHome, home.top)} {
+		s.wantAbsent(".config/haul/token", ".config/haul/token.key", ".config/haul/token.d")
+		s.wantMirrorOf(s.url(""), ".", ".config", ".config/editor", ".config/editor/settings", ".config/haul", ".config/haul/notes")
+	}
 }
 
 func TestNamesLikeThoseOfSecretsAreServed(t *testing.T) {

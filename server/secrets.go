@@ -1,7 +1,6 @@
 package server
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,51 +17,51 @@ var patternEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `
 // one log in as another, pose as the server, or see or alter its records.
 func (o *Options) secrets(settings *config.Settings) []posix.Secret {
 	state := config.Absolute(settings.StateDir)
-	files, states := slices.Clone(settings.TLSFiles), []string{state}
+	files := slices.Clone(settings.TLSFiles)
 	if o.Config == "" {
 		token := config.Absolute(o.TokenFile)
 		files = append(files, token, token+".key")
 	} else {
 		files = append(files, config.Absolute(o.Config), config.KeyFile(state))
 	}
-	if token := accountsTokenFile(); token != "" {
-		files, states = append(files, token, token+".key"), append(states, token+".d")
-	}
-	var patterns []string
-	// What lies in a state directory is named too, since that may be a symlink, or have other names.
-	for _, state := range states {
-		files, patterns = append(files, state, certificateFile(state)), append(patterns, filepath.Join(state, "*"+socketSuffix))
-		for _, name := range []string{"tokens", auth.RetiredDir, auth.UsersDir} {
-			files, patterns = append(files, filepath.Join(state, name)), append(patterns, filepath.Join(state, name, "*"))
-		}
-	}
+	secrets := slices.Concat(secretFiles(files...), stateSecrets(state), accountsSecrets())
 	if settings.AuditFile != "" {
 		dir, name := filepath.Split(settings.AuditFile)
-		files = append(files, settings.AuditFile)
 		// logrotate adds a number or a date, and the server writes to that name until it reloads.
-		patterns = append(patterns, dir+patternEscaper.Replace(name)+`[.\-][0-9]*`)
-	}
-	var secrets []posix.Secret
-	for _, file := range files {
-		secrets = append(secrets, posix.Secret{Path: file})
-	}
-	for _, pattern := range patterns {
-		secrets = append(secrets, posix.Secret{Path: pattern, Pattern: true})
+		rotated := dir + patternEscaper.Replace(name) + `[.\-][0-9]*`
+		secrets = append(secrets, posix.Secret{Path: settings.AuditFile}, posix.Secret{Path: rotated, Pattern: true})
 	}
 	return secrets
 }
 
-// accountsTokenFile returns the default token file, which admits to other servers that may serve more than this one.
-// It returns "" if that file's directory is missing, since clients could not make the directories that lead to a secret.
-func accountsTokenFile() string {
+func secretFiles(paths ...string) (secrets []posix.Secret) {
+	for _, path := range paths {
+		secrets = append(secrets, posix.Secret{Path: path})
+	}
+	return secrets
+}
+
+// stateSecrets names what lies in a state directory too, since that may be a symlink, or have other names.
+func stateSecrets(state string) []posix.Secret {
+	secrets := append(secretFiles(state, certificateFile(state)), posix.Secret{Path: filepath.Join(state, "*"+socketSuffix), Pattern: true})
+	for _, name := range []string{"tokens", auth.RetiredDir, auth.UsersDir} {
+		dir := filepath.Join(state, name)
+		secrets = append(secrets, posix.Secret{Path: dir}, posix.Secret{Path: filepath.Join(dir, "*"), Pattern: true})
+	}
+	return secrets
+}
+
+// accountsSecrets lists the default token file and what belongs to it. They admit to other servers, which may serve more than this one.
+func accountsSecrets() []posix.Secret {
 	token, err := auth.DefaultTokenFile()
-	if err == nil {
-		_, err = os.Stat(filepath.Dir(token))
+	if err != nil { // An account without a home has none.
+		return nil
 	}
-	if err != nil {
-		return ""
+	secrets := append(secretFiles(token, token+".key"), stateSecrets(token+".d")...)
+	for i := range secrets {
+		secrets[i].MayComeLater = true
 	}
-	return token
+	return secrets
 }
 
 func certificateFile(stateDir string) string { return filepath.Join(stateDir, "certificate.pem") }

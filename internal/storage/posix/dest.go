@@ -1,7 +1,6 @@
 package posix
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -142,11 +141,14 @@ func (d *Dest) Mkdir(_ context.Context, e *job.Entry, old *storage.Info) (made b
 			makeWritable(dir.fd, name, old)
 			return d.enter(e.Path, old.ID)
 		}
-		if err := cmp.Or(refuseStagingName(dir, name), dir.checkChange(name)); err != nil {
+		if err := refuseStagingName(dir, name); err != nil {
 			return err
 		}
 		t.dirty.Store(true)
 		if old != nil {
+			if err := dir.checkChange(name); err != nil {
+				return err
+			}
 			// Another job may have been quicker to remove the file, and to make the directory.
 			if err := d.backups.remove(dir, name); err != nil && !isErrno(err, unix.ENOENT, unix.EISDIR, unix.EPERM) {
 				return err

@@ -99,7 +99,7 @@ func (t *destTree) makeTop(name string, syncer *syncer) error {
 		return err
 	}
 	parent := t.export.directory(t.top, id, ".")
-	if err := parent.checkChange(name); err != nil {
+	if err := parent.checkUse(name); err != nil {
 		return err
 	}
 	if err := makeDir(t.top, name, 0o777); err != nil && !isErrno(err, unix.EEXIST) {

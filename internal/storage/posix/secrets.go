@@ -18,7 +18,7 @@ type secrecy uint8
 
 const (
 	ordinary secrecy = iota
-	// leadsToSecret is a directory or symlink in a secret's path. Clients may use it, but not
+	// leadsToSecret is a directory or symlink in a secret's path. Clients may use it, and make a missing directory, but not
 	// remove, rename or replace it: that would move the secret, or put another file in its place.
 	leadsToSecret
 	// hidden is a secret under any of its names. It does not exist for clients.
@@ -71,12 +71,22 @@ func (s *Secrets) survey(changed *storage.Info) *secretSurvey {
 	return s.latest.Load()
 }
 
+// surveyFor returns a survey that knows all places of that name.
+func (s *Secrets) surveyFor(name string) *secretSurvey {
+	survey := s.survey(nil)
+	if !survey.awaits(name) {
+		return survey
+	}
+	s.expire()
+	return s.survey(nil)
+}
+
 // secrecyOf classifies a name in a directory. Info is what has the name, or nil if nothing does.
 func (s *Secrets) secrecyOf(dir *directory, name string, info *storage.Info) secrecy {
 	if s == nil {
 		return ordinary
 	}
-	verdict := s.survey(nil).secrecyOf(dir, name, info)
+	verdict := s.surveyFor(name).secrecyOf(dir, name, info)
 	if verdict != ordinary && info != nil {
 		// The inode may have been a secret's, and passed to another file since the survey.
 		verdict = s.survey(info).secrecyOf(dir, name, info)
@@ -90,7 +100,7 @@ func (s *Secrets) secrecyOfName(dir *directory, name string) secrecy {
 	if s == nil {
 		return ordinary
 	}
-	if survey := s.survey(nil); !survey.hasSpelling(name) {
+	if survey := s.surveyFor(name); !survey.hasSpelling(name) {
 		return survey.secrecyOfPlace(dir, name)
 	}
 	info, _ := lookAt(dir.fd, name) // The caller meets any error itself.
@@ -139,7 +149,7 @@ func (dir *directory) checkUse(name string) error {
 	return nil
 }
 
-// checkChange fails with ErrReserved if a name may not be created, replaced, renamed or removed.
+// checkChange fails with ErrReserved if a name may not be replaced, renamed, removed, or given to anything but a new directory.
 func (dir *directory) checkChange(name string) error {
 	if dir.secrets.secrecyOfName(dir, name) != ordinary {
 		return storage.ErrReserved

@@ -23,6 +23,8 @@ type Secret struct {
 	Path string
 	// Pattern says that the last name of Path is a pattern for path.Match.
 	Pattern bool
+	// MayComeLater lets clients make the missing directories of Path. Otherwise the first missing name is reserved.
+	MayComeLater bool
 }
 
 // SecretList is what a server tells its workers. Beside the paths it has what the server found
@@ -94,6 +96,8 @@ type secretSurvey struct {
 	byID   map[storage.FileID]secrecy
 	found  []foundName
 	files  []secretFile
+	// awaited has the names that follow a missing directory in a secret's path. The survey cannot know their places.
+	awaited []string
 	// patterns are free of symlinks. The files that match them may be many, so
 	// matching looks them up only when a file with several names is judged.
 	patterns []string
@@ -120,7 +124,12 @@ func surveySecrets(known SecretList) *secretSurvey {
 	}
 	seen := make(map[string]*storage.Info)
 	for _, secret := range known.Secrets {
-		s.trace(secret, seen)
+		beyond := s.trace(secret, seen)
+		// What lies in another secret is hidden with that. Its names may be common, and each use of an awaited name costs a survey.
+		holds := func(other Secret) bool { return strings.HasPrefix(secret.Path, other.Path+"/") }
+		if len(beyond) > 0 && !slices.ContainsFunc(known.Secrets, holds) {
+			s.awaited = append(s.awaited, beyond...)
+		}
 	}
 	return s
 }
@@ -134,7 +143,8 @@ func (s *secretSurvey) addPlace(place secretPlace) {
 
 // trace follows a secret's path as the kernel would, as far as it can, and notes each name
 // that it passes. Seen has the paths that have been looked up, since most secrets share them.
-func (s *secretSurvey) trace(secret Secret, seen map[string]*storage.Info) {
+// It returns the names that follow a missing directory which may yet be made.
+func (s *secretSurvey) trace(secret Secret, seen map[string]*storage.Info) (beyond []string) {
 	look := func(path string) (info *storage.Info, err error) {
 		if seen[path] == nil {
 			seen[path], err = lookCached(path)
@@ -152,24 +162,27 @@ func (s *secretSurvey) trace(secret Secret, seen map[string]*storage.Info) {
 		}
 		dir, err := look(dirPath)
 		if err != nil || next == "/proc" || next == "/dev/fd" { // These lead elsewhere in each process.
-			return
+			return nil
 		}
 		place := secretPlace{Device: dir.ID.Device, Inode: dir.ID.Inode, Name: name, Secrecy: leadsToSecret}
 		if len(names) == 0 && secret.Pattern {
 			place.Pattern, place.Secrecy = true, hidden
 			s.addPlace(place)
 			s.patterns = append(s.patterns, next)
-			return
+			return nil
 		}
 		info, err := look(next)
-		if len(names) == 0 || isErrno(err, unix.ENOENT) {
+		switch missing := isErrno(err, unix.ENOENT); {
+		case len(names) == 0, missing && !secret.MayComeLater:
 			place.Secrecy = hidden
+		case missing:
+			beyond = names
 		}
 		s.addPlace(place)
 		s.addFound(foundName{dir.ID, next, name, info, place.Secrecy})
 		switch {
 		case err != nil:
-			return
+			return beyond
 		case info.Kind != job.Symlink:
 			dirPath = next
 			continue
@@ -179,6 +192,7 @@ func (s *secretSurvey) trace(secret Secret, seen map[string]*storage.Info) {
 		links++
 		names = append(splitNames(info.Target), names...)
 	}
+	return nil
 }
 
 // lookCached describes a path without following it. Surveys are frequent, so it lets a network file system answer from its cache.
@@ -230,6 +244,11 @@ func (s *secretSurvey) findMatching() map[storage.FileID]bool {
 func (s *secretSurvey) predates(info *storage.Info) bool {
 	changed := info.ChangeTime.Std()
 	return s.began.Before(changed.Add(storage.ClockTick(info.ChangeTime))) && !changed.After(time.Now())
+}
+
+// awaits reports whether a name may be a secret's in a directory that has been made since the survey.
+func (s *secretSurvey) awaits(name string) bool {
+	return slices.ContainsFunc(s.awaited, func(awaited string) bool { return strings.EqualFold(awaited, name) })
 }
 
 // hasSpelling reports whether a name is spelled like any step of a secret's path.
