@@ -29,9 +29,10 @@ type fileReader struct {
 	isSource bool
 	maps     mapTracking
 
-	// exposed sets writer and snapshot. The snapshot is nil if the file's times can be trusted.
+	// exposed sets writer, guard and snapshot. The snapshot is nil if the file's times can be trusted.
 	exposed  sync.Once
 	writer   hiddenWriter
+	guard    writerGuard
 	snapshot *snapshot
 
 	current sharedStat
@@ -102,7 +103,7 @@ func (r *fileReader) ReadQuickly(p []byte, offset int64) (int, error) {
 
 // read fills p, and then compares the file's version with what stat says.
 func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (storage.Info, error)) (int, error) {
-	r.exposeWrites()
+	r.exposeWrites(int64(len(p)))
 	r.cold.reading(offset, int64(len(p)))
 	if err := r.checkVersion(r.fill(p, offset), stat); err != nil {
 		return 0, err
@@ -122,20 +123,27 @@ func (r *fileReader) checkVersion(err error, stat func(fd int) (storage.Info, er
 	return nil
 }
 
-// exposeWrites runs once, ahead of the first read. After it, whatever a writer does either moves the file's
-// change time or is caught by a snapshot.
-func (r *fileReader) exposeWrites() {
+// exposeWrites runs once, right before the first read, which is of that length. After it, whatever
+// a writer does either moves the file's change time, or is caught by the guard or a snapshot.
+func (r *fileReader) exposeWrites(length int64) {
 	r.exposed.Do(func() {
 		if r.isSource {
-			r.writer = findHiddenWriter(r.fd, r.version, r.maps)
+			r.writer = r.findWriter(length)
 			r.snapshot = snapshotOf(r.version, r.writer != noHiddenWriter)
 		}
 		// On untracked storage, the lease has just shown whether there is a write call to wait for.
 		isQuiet := r.maps == mapsUntracked && r.writer == noHiddenWriter
 		if !r.staged && !isQuiet && r.version.MayBeUnsynced() {
-			exposeHiddenWrites(r.fd)
+			exposeHiddenWrites(r.fd, r.version)
 		}
 	})
+}
+
+func (r *fileReader) findWriter(length int64) hiddenWriter {
+	if r.maps == mapsUntracked {
+		return r.guard.begin(r.fd, r.version, length)
+	}
+	return findHiddenWriter(r.fd, r.version, r.maps)
 }
 
 // sharedStat lets the concurrent readers of one file share one stat call, which on network storage is a round trip.

@@ -13,7 +13,11 @@ func (r *fileReader) ReadBatch(parts [][]byte, offset int64) error {
 	if r.staged {
 		return storage.EachPart(parts, offset, r.ReadAt)
 	}
-	r.exposeWrites()
+	var first int64
+	if len(parts) > 0 {
+		first = int64(len(parts[0]))
+	}
+	r.exposeWrites(first)
 	return r.checkVersion(r.fillBatch(parts, offset), r.current.stat)
 }
 

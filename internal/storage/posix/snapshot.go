@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"sync"
@@ -72,21 +73,37 @@ type snapshot struct {
 
 const snapshotChunk = streamBufferSize
 
-// attachingSnapshots guards the Attachment of every Info.
-var attachingSnapshots sync.Mutex
+// evidence is what all readers of an Info share, to notice the changes that move no time. Either part may be nil.
+type evidence struct {
+	snapshot *snapshot
+	watch    *writerWatch
+}
 
-// snapshotOf returns the snapshot that all readers of an Info share. It is nil until one of them has needed it.
-func snapshotOf(info *storage.Info, needed bool) *snapshot {
-	attachingSnapshots.Lock()
-	defer attachingSnapshots.Unlock()
-	if needed && info.Attachment == nil {
-		info.Attachment = new(snapshot)
+func (evidence) AttachesToInfo() {}
+
+// attaching guards the Attachment of every Info.
+var attaching sync.Mutex
+
+// evidenceOf returns the evidence of an Info, after adding those offered parts that it lacks.
+func evidenceOf(info *storage.Info, offered evidence) evidence {
+	attaching.Lock()
+	defer attaching.Unlock()
+	shared, _ := info.Attachment.(evidence)
+	if offered != (evidence{}) {
+		shared = evidence{cmp.Or(shared.snapshot, offered.snapshot), cmp.Or(shared.watch, offered.watch)}
+		info.Attachment = shared
 	}
-	shared, _ := info.Attachment.(*snapshot)
 	return shared
 }
 
-func (*snapshot) AttachesToInfo() {}
+// snapshotOf returns the snapshot that all readers of an Info share. It is nil until one of them has needed it.
+func snapshotOf(info *storage.Info, needed bool) *snapshot {
+	var offered evidence
+	if needed {
+		offered.snapshot = new(snapshot)
+	}
+	return evidenceOf(info, offered).snapshot
+}
 
 // take makes the pass over the file, unless another reader has made it.
 func (s *snapshot) take(fd int, size int64) error {
@@ -150,27 +167,19 @@ func (r *fileReader) fill(p []byte, offset int64) error {
 	if r.writer == seenHiddenWriter && r.version.Part != nil {
 		return storage.ErrChanged
 	}
-	if r.snapshot != nil {
-		return r.snapshot.read(r.fd, r.version.Size, p, offset)
+	var err error
+	switch {
+	case r.guard.usesLease:
+		return r.guard.readUnderLease(r.fd, p, offset)
+	case r.snapshot != nil:
+		err = r.snapshot.read(r.fd, r.version.Size, p, offset)
+	default:
+		err = readFull(r.fd, p, offset)
 	}
-	if err := readFull(r.fd, p, offset); err != nil {
+	if err != nil {
 		return err
 	}
 	return r.checkLateWriter(offset, int64(len(p)))
-}
-
-// checkLateWriter follows a read, and fails if a hidden writer has come since the
-// first one. Only the file's last read looks for one, unless it is the first too.
-func (r *fileReader) checkLateWriter(offset, length int64) error {
-	isLast := offset > 0 && offset+length == r.version.Size
-	if !r.isSource || !isLast {
-		return nil
-	}
-	late := findHiddenWriter(r.fd, r.version, r.maps)
-	if late == seenHiddenWriter {
-		return storage.ErrChanged
-	}
-	return nil
 }
 
 // isChange reports whether a read's error shows that the file is not the version that was listed.

@@ -93,12 +93,61 @@ func TestAFileIsReadOnceUntilAWriterMapsIt(t *testing.T) {
 	defer reader.Close()
 	_, err = reader.ReadAt(make([]byte, 1), 0)
 	check.Must(t, err)
-	if item.Attachment != nil {
+	if snapshotOf(item, false) != nil {
 		t.Error("a file without a writer got a snapshot")
 	}
 	mapQuietly(t, path)
 	if _, err := reader.ReadAt(make([]byte, 1), item.Size-1); !errors.Is(err, storage.ErrChanged) {
 		t.Errorf("the last read gave %v", err)
+	}
+}
+
+func TestAMapThatComesAndGoesBetweenReadsIsAChange(t *testing.T) {
+	for _, sameReader := range []bool{true, false} {
+		path, source := fileInMemory(t)
+		item := source.Stat(t.Context(), "file")
+		item.Sparse = false
+		reader, err := source.Open(t.Context(), item)
+		check.Must(t, err)
+		t.Cleanup(func() { check.Must(t, reader.Close()) })
+		_, err = reader.ReadAt(make([]byte, 1), 0)
+		check.Must(t, err)
+		_, err = os.ReadFile(path) // Another reader is no change.
+		check.Must(t, err)
+		check.Must(t, readOnce(t, source, item, make([]byte, 1), 1))
+
+		mapped, unmap := mapQuietly(t, path)
+		mapped[0], mapped[2], mapped[item.Size-1] = 9, 9, 9
+		unmap()
+		if sameReader {
+			_, err = reader.ReadAt(make([]byte, 1), item.Size-1)
+		} else {
+			err = readOnce(t, source, item, make([]byte, 1), 2)
+		}
+		if !errors.Is(err, storage.ErrChanged) {
+			t.Errorf("the read after the stores gave %v (same reader: %v)", err, sameReader)
+		}
+		check.Must(t, readOnce(t, source, source.Stat(t.Context(), "file"), make([]byte, 1), item.Size-1))
+	}
+}
+
+func TestNoWriterOpensASmallFileDuringItsOneRead(t *testing.T) {
+	path, source := fileInMemory(t)
+	check.Must(t, os.Truncate(path, pageSize))
+	reader, err := source.Open(t.Context(), source.Stat(t.Context(), "file"))
+	check.Must(t, err)
+	defer reader.Close()
+	reader.(*fileReader).exposeWrites(pageSize)
+	if _, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK, 0); !errors.Is(err, unix.EWOULDBLOCK) {
+		t.Fatalf("opening it during the read gave %v", err)
+	}
+	_, err = reader.ReadAt(make([]byte, pageSize), 0)
+	check.Must(t, err)
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK, 0)
+	check.Must(t, err)
+	defer closeQuietly(fd)
+	if _, err := reader.ReadAt(make([]byte, pageSize), 0); !errors.Is(err, storage.ErrChanged) {
+		t.Errorf("a further read beside the writer gave %v", err)
 	}
 }
 

@@ -76,7 +76,15 @@ func findHiddenWriter(_ int, file *storage.Info, _ mapTracking) hiddenWriter {
 }
 
 // exposeHiddenWrites has no means here.
-func exposeHiddenWrites(int) {}
+func exposeHiddenWrites(int, *storage.Info) {}
+
+// writerWatch and leases serve only storage that macOS lacks.
+type writerWatch struct{}
+
+func watchWriters(int) *writerWatch     { return nil }
+func (*writerWatch) sawWriter(int) bool { return false }
+func takeLease(int) error               { return unix.ENOTSUP }
+func dropLease(int)                     {}
 
 func dropCachedRange(int, int64, int64)                        {}
 func cachedBytes(int, mapTracking, int64, int64) (int64, bool) { return 0, false }

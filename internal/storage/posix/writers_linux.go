@@ -9,17 +9,22 @@ import (
 // exposeHiddenWrites deals with the two kinds of write that leave a file's change time alone.
 //
 // A write call sets the time as it begins, and may go on for long. A store through a memory map
-// sets it only if the page was clean. So this waits for a call that is under way, and then has the
+// sets it only if the page was clean. So this waits for the writes that are under way, and then has the
 // dirty pages written back, after which the next store to any page faults and sets the time.
 //
 // Writing back is slow, and most new files have no writer any more. A lease tells, but only
 // a file's owner or root may ask for one. Other users have to assume a writer.
-func exposeHiddenWrites(fd int) {
-	if err := tryLease(fd); err == nil {
+func exposeHiddenWrites(fd int, file *storage.Info) {
+	writer := writerShownBy(tryLease(fd))
+	if writer == noHiddenWriter {
 		return
 	}
-	if fileSystemOf(fd).showsWriters {
-		_, _ = unix.Seek(fd, 0, unix.SEEK_DATA) // unlike a read, it waits for the lock that a write call holds
+	fs := fileSystemOf(fd)
+	if fs.showsWriters {
+		awaitWriteCalls(fd)
+	}
+	if fs.class == localStorage || fs.maps == mapsBelow {
+		awaitAsyncWrites(fd, file, writer == seenHiddenWriter)
 	}
 	// A failure to write back is the writer's to learn of, and does not keep the file from being read.
 	_ = awaitWriteback(fd)
@@ -57,9 +62,19 @@ func writerState(fd int) (open, known bool) {
 
 // tryLease fails with EAGAIN if a process has the file open, or mapped, for writing.
 func tryLease(fd int) error {
-	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	err := takeLease(fd)
 	if err == nil {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing does it too
+		dropLease(fd)
 	}
 	return err
+}
+
+// takeLease is tryLease, but keeps writers from opening the file until dropLease.
+func takeLease(fd int) error {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	return err
+}
+
+func dropLease(fd int) {
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing does it too
 }
