@@ -1,8 +1,10 @@
 package integration
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
+	"time"
 )
 
 func TestALoginThatMayOnlyWriteCannotTestAGuess(t *testing.T) {
@@ -18,6 +20,7 @@ func TestALoginThatMayOnlyWriteCannotTestAGuess(t *testing.T) {
 		for _, flag := range []string{"--delta", "--checksum"} {
 			write(t, source, guess)
 			write(t, filepath.Join(served, "f"), guess)
+			must(t, os.Chtimes(filepath.Join(served, "f"), time.Time{}, time.Unix(1e9, 0))) // With the source's time it would be skipped.
 			r := run(t, client, "sync", flag, own, s.url("")).want(0)
 			if sentWhole := r.BytesSent >= size; sentWhole == compares {
 				t.Errorf("%s with the rights %s sent %d of %d bytes", flag, rights, r.BytesSent, size)
