@@ -185,14 +185,15 @@ func TestNothingIsDrainedIntoItselfThroughTheRelease(t *testing.T) {
 	}
 }
 
+var takesNoMarker = faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
+	if op == faultfs.OpMkdir && strings.Contains(path, ".haul-") {
+		return syscall.EPERM
+	}
+	return 0
+}}
+
 func TestAJobWithoutMarkersOverwritesOnlyWhatIsApart(t *testing.T) {
 	t.Parallel()
-	takesNoMarker := faultfs.Faults{Before: func(op faultfs.Op, path string) syscall.Errno {
-		if op == faultfs.OpMkdir && strings.Contains(path, ".haul-") {
-			return syscall.EPERM
-		}
-		return 0
-	}}
 	for name, connect := range map[string]func(t *testing.T, source, dest string) *link{
 		"a destination that takes none": func(t *testing.T, source, dest string) *link {
 			return push.connectMixed(t, direct, direct, source, faultfs.Mount(t, dest, takesNoMarker))
@@ -251,5 +252,116 @@ func TestShardsDeleteOppositeAReleasedServer(t *testing.T) {
 			wantContents(t, source, dest)
 			wantNoMarkers(t, dest)
 		})
+	}
+}
+
+// writeOnly serves a directory to a token that may not list it.
+func writeOnly(t *testing.T, haul launcher, dir string) (location string, client launcher) {
+	s, token := serve(t, haul, dir), tempDir(t)+"/token"
+	write(t, token, []byte(printed(t, haul("token", "new", "--token-file", s.tokenFile, "--rights", "write"))))
+	return s.url(""), (&server{tokenFile: token}).client(direct)
+}
+
+func TestNoCopyOverwritesItsSourceWhereNoMarkerCanBeLeft(t *testing.T) {
+	t.Parallel()
+	destinations := map[string]gateway{
+		"release, write-only, no view": func(t *testing.T, dir string) (string, launcher) { return writeOnly(t, released(t), dir) },
+		"release":                      func(t *testing.T, dir string) (string, launcher) { return gateways["release"](t, fuseView(t, dir)) },
+		"release, write-only": func(t *testing.T, dir string) (string, launcher) {
+			return writeOnly(t, released(t), fuseView(t, dir))
+		},
+		"no marker, write-only": func(t *testing.T, dir string) (string, launcher) {
+			return writeOnly(t, direct, faultfs.Mount(t, dir, takesNoMarker))
+		},
+	}
+	files := map[string]string{"top/f": "outer", "top/in/f": "only copy", "top/in/in/f": "innermost one", "top/set.visit": "f\nin/f\n", "links/other": "x", "followed/f": "one more"}
+	// The job goes to the directory "to", which harms its source, and then to a copy of that, which must change the file "changed".
+	jobs := []struct{ args, to, changed string }{
+		{"sync @top", "top/in", "f"},
+		{"sync @top/in", "top", "in/f"},
+		{"sync --files-from @list @top", "top/in", "f"},
+		{"sync --files-from @list @top/in", "top", "in/f"},
+		{"cp --set @top/set.visit", "top/in", "f"},
+		{"cp -r @top/f @top/in", "top/in", "f"},
+		{"cp @links/f", "top", "f"},
+		{"sync @links", "top", "f"},
+		{"sync -L @followed", "top", "f"},
+	}
+	for name, open := range destinations {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tree := tempDir(t)
+			writeTree(t, tree, files)
+			write(t, tree+"/list", []byte("f\nin/f\n"))
+			must(t, os.Symlink("../top/f", tree+"/links/f"))
+			must(t, os.Symlink("../followed", tree+"/links/followed"))
+			must(t, os.Symlink("/dev/null", tree+"/links/null"))
+			must(t, os.Symlink("../gone", tree+"/links/gone"))
+			must(t, os.Symlink("../top/f", tree+"/followed/link"))
+			for i := range jobs {
+				writeTree(t, fmt.Sprint(tree, "/copy", i), map[string]string{"f": "old", "in/f": "old too"})
+			}
+			location, client := open(t, tree)
+			for i, j := range jobs {
+				args := strings.Fields(strings.ReplaceAll(j.args, "@", tree+"/"))
+				if got := run(t, client, append(args, location+j.to+"/")...); got.code == 0 {
+					t.Errorf("%s into %s has succeeded", j.args, j.to)
+				}
+				wantTree(t, tree, files)
+				run(t, client, append(args, fmt.Sprint(location, "copy", i, "/"))...).want(0)
+				if text, _ := os.ReadFile(fmt.Sprint(tree, "/copy", i, "/", j.changed)); strings.HasPrefix(string(text), "old") {
+					t.Errorf("%s has not replaced %s", j.args, j.changed)
+				}
+			}
+			run(t, client, "cp", tree+"/top/f", tree+"/top/in/f", location+"top/in/") // It fails at least for the second of one name.
+			wantTree(t, tree, files)
+		})
+	}
+}
+
+func TestChosenFilesFromTheReleaseOverwriteOnlyWhatIsApart(t *testing.T) {
+	t.Parallel()
+	tree, files := tempDir(t), map[string]string{"top/f": "outer", "top/in/f": "only copy", "top/set.visit": "f\nin/f\n", "list": "f\nin/f\n"}
+	writeTree(t, tree, files)
+	location, client := gateways["release"](t, fuseView(t, tree))
+	for _, args := range [][]string{{"sync", "--files-from", tree + "/list", location + "top"}, {"cp", "--set", location + "top/set.visit"}} {
+		run(t, client, append(args, tree+"/top/in")...).want(2, "one lies inside the other")
+		wantTree(t, tree, files)
+		apart := tempDir(t)
+		writeTree(t, apart, map[string]string{"f": "only copy", "in/f": "old"})
+		run(t, client, append(args, apart)...).want(0)
+		wantTree(t, apart, map[string]string{"f": "outer", "in/f": "only copy"})
+	}
+}
+
+func TestAnUploadToADropBoxDoesNotOverwriteItsSource(t *testing.T) {
+	t.Parallel()
+	f := startMockFTP(t, mockFTP{renamesOver: true, answer: refusing("MLSD", "MKD")})
+	files := map[string]string{"in/f": "only copy", "in/in/f": "other"}
+	writeTree(t, f.far, files)
+	if got := f.run("sync", f.far+"/in", f.url("")); got.code == 0 {
+		t.Error("the job has succeeded")
+	}
+	wantTree(t, f.far, files)
+	writeTree(t, f.near, map[string]string{"in/f": "newer", "in/in/f": "newer too"})
+	f.run("sync", f.near, f.url("")).want(0)
+	wantContents(t, f.near, f.far)
+}
+
+func TestTwoReleasedServersDrainOnlyWhatHasDiffered(t *testing.T) {
+	t.Parallel()
+	tree, files := tempDir(t), map[string]string{"dir/f": "only copy"}
+	writeTree(t, tree, files)
+	l := pairOf(t, serve(t, released(t), tree, peerFlags...), serve(t, released(t), fuseView(t, tree)), direct)
+	for _, c := range []struct{ command, from, itself, apart, arrived string }{
+		{"sync", "dir", "dir", "a", "a/f"},
+		{"cp", "dir/f", "dir/", "b/", "b/f"},
+		{"cp", "dir/f", "dir/f", "renamed", "renamed"},
+	} {
+		writeTree(t, tree, files)
+		l.run(c.command, "--remove-source-files", "--overwrite", l.from+c.from, l.to+c.itself).want(1, "neither takes a marker", "upgrade")
+		wantTree(t, tree, files)
+		l.run(c.command, "--remove-source-files", "--overwrite", l.from+c.from, l.to+c.apart).want(0)
+		wantDrained(t, tree+"/dir", tree+"/"+c.arrived, "only copy")
 	}
 }

@@ -35,7 +35,8 @@ type Comparison struct {
 	OnlyNested bool
 }
 
-var errUndecided = errors.New("they list the same files, and neither takes a marker")
+// ErrUndecided is the lack of evidence whether two directories are one.
+var ErrUndecided = errors.New("they list the same files, and neither takes a marker")
 
 // Overlaps returns an error if there is no evidence either way.
 func (c Comparison) Overlaps(ctx context.Context) (bool, error) {
@@ -94,7 +95,7 @@ func IsSameDir(ctx context.Context, a, b Tree) (bool, error) {
 
 // isSameDir makes a marker in whichever of two directories takes one, and looks for it in the other.
 func isSameDir(ctx context.Context, a, b directory) (same bool, err error) {
-	err = errUndecided
+	err = ErrUndecided
 	try := func(marked, other directory) {
 		marked.tree.Mark(ctx, marked.path, func(marker job.Marker) { same, err = other.tree.Sees(ctx, other.path, marker) })
 	}

@@ -43,6 +43,8 @@ type Guard struct {
 	// first runs the search that Start has begun. Close waits for it.
 	first errgroup.Group
 	once  sync.Once
+	// marked is closed when the first search has made its markers, and the job may go on.
+	marked chan struct{}
 
 	// mu guards the rest, and is held for the whole of a search.
 	mu sync.Mutex
@@ -63,7 +65,7 @@ type Guard struct {
 
 // NewGuard returns the guard of a job that lasts as long as ctx.
 func NewGuard(ctx context.Context, spec *job.Spec, s *session.Session, nearby bool) *Guard {
-	return &Guard{ctx: ctx, spec: spec, session: s, nearby: nearby, found: make(chan *job.Found, 1)}
+	return &Guard{ctx: ctx, spec: spec, session: s, nearby: nearby, found: make(chan *job.Found, 1), marked: make(chan struct{})}
 }
 
 // Begin is called once the destination is open, before any file is compared.
@@ -103,6 +105,10 @@ func (g *Guard) Start() error {
 			defer close(answered)
 			return g.Prepare(nil, false)
 		})
+		select {
+		case <-g.marked:
+		case <-answered:
+		}
 		// Where waiting costs next to nothing, the job waits, so that it does not even add new files to its own source.
 		if g.nearby {
 			select {
@@ -225,8 +231,12 @@ func (g *Guard) search(dirs []string, search job.Search) error {
 		}
 	}
 	if !g.walked {
-		// The client could find out no more about a drop box, and a job that is stopped there cannot find its staged files again.
-		g.blind = len(marked.dirs) == 0 && (!dropBox || g.spec.Delete)
+		g.blind = len(marked.dirs) == 0
+		// A job could not find its staged files again in a drop box, so it stops before it makes any.
+		if g.blind && dropBox && g.spec.NeedsSearch {
+			return errUnchecked
+		}
+		close(g.marked)
 	}
 	if g.backups != nil && !g.walked {
 		marked.backups = g.backups.MarkBackups(g.ctx)

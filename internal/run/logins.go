@@ -22,6 +22,9 @@ type Logins struct {
 	mu       sync.Mutex
 	loaded   map[string]*auth.Login
 	sshHosts map[string]*sshlaunch.Host
+
+	// differing has the routes that noteDiffering has found. Like a login, one lasts from a copy to the removal that follows it.
+	differing sync.Map
 }
 
 // NewLogins returns logins for any number of jobs. The caller must close them.

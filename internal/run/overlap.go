@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"path"
+	"slices"
 
 	"haul/internal/filter"
 	"haul/internal/job"
@@ -43,6 +45,11 @@ func (t *tree) List(ctx context.Context, each func(job.Entry) error) error {
 	return err
 }
 
+func (t *tree) isNoDir(ctx context.Context) bool {
+	err := t.runner.List(ctx, t.jobAt("."), t.caller, func(job.Entry) error { return fs.SkipAll })
+	return errors.Is(err, job.ErrNoSource)
+}
+
 func (t *tree) Excludes(path string) bool { return t.rules.ExcludesMember(path) }
 
 func (t *tree) Mark(ctx context.Context, dir string, use func(job.Marker)) {
@@ -70,34 +77,66 @@ func (t *tree) Sees(ctx context.Context, dir string, marker job.Marker) (seen bo
 	return err == nil, err
 }
 
+// errOverlap is the finding that a job's ends overlap.
+var errOverlap = errors.New("the source and the destination overlap")
+
 // runApartFromSource is runOnce. If markers cannot show an overlap during the job, that stops before it destroys
-// anything. Each source is then compared with the place that it goes to, and the job carries on if they are apart.
+// anything. The client then looks for one itself, and the job carries on if there is none.
 func (o *operation) runApartFromSource(ctx context.Context) (job.Summary, error) {
 	first, err := o.runOnce(ctx)
 	if !errors.Is(err, job.ErrUnchecked) {
 		return first, err
 	}
-	for _, source := range o.Sources {
-		shared, err := o.overlapsDest(ctx, source)
-		switch {
-		case ctx.Err() != nil:
-			return first, context.Cause(ctx)
-		case shared:
-			return first, storage.Overlapping(o.Dest.String(), "")
-		case errors.Is(err, job.ErrRefused) && !o.Delete && !o.Draining:
-			// A login that may only write can never show more. It replaces only the names that it sends.
-		case err != nil:
-			failure := job.AsError(err)
-			return first, &job.Error{
-				Code: failure.Code, Path: o.Dest.String(),
-				Cause:  "nothing was deleted or replaced, as the destination could not be checked for overlap with the source: " + failure.Cause,
-				Remedy: "upgrade haul at both ends, and allow directories to be made at the destination",
-			}
+	err = Repeat(ctx, o.Job, func() error { return o.checkApart(ctx) })
+	switch {
+	case ctx.Err() != nil:
+		return first, context.Cause(ctx)
+	case errors.Is(err, errOverlap):
+		return first, storage.Overlapping(o.Dest.String(), "")
+	case err != nil:
+		failure := job.AsError(err)
+		return first, &job.Error{
+			Code: failure.Code, Path: o.Dest.String(),
+			Cause:  "nothing was deleted or replaced, as the destination could not be checked for overlap with the source: " + failure.Cause,
+			Remedy: "upgrade haul at both ends, and allow directories to be made at the destination",
 		}
 	}
 	o.spec.NeedsSearch = false
 	rest, err := o.runOnce(ctx)
 	return AddAttempt(first, rest), err
+}
+
+// checkApart returns errOverlap, or another error if there is no evidence either way.
+func (o *operation) checkApart(ctx context.Context) error {
+	removes := o.Delete || o.Draining
+	// Comparing the ends lists both trees, which would dwarf a job that only copies some chosen files.
+	compared := removes || o.spec.Recursive && !o.Selected && !o.Sets
+	for i := 0; compared && i < len(o.Sources); i++ {
+		shared, err := o.overlapsDest(ctx, o.Sources[i])
+		switch {
+		case shared:
+			return errOverlap
+		case err != nil && removes:
+			return err
+		case err != nil: // The job can harm only the names that it writes.
+			compared = false
+		}
+	}
+	return o.checkSuspects(ctx, compared && !o.Sets)
+}
+
+// sideTask returns a request about a location at one of the job's ends, with the job's rules and logins.
+func (o *operation) sideTask(at Location, isDest bool) task {
+	j := Job{Sources: []Location{at}, Rules: o.Rules, RetryFor: o.RetryFor}
+	if at.isServer() {
+		j.Clear, j.Via, j.Bind = o.Clear, o.Via, o.Bind
+	}
+	return task{Job: j, Caller: Caller{Credentials: o.credentials(isDest), SSH: o.SSH}, backends: o.backends, logins: o.logins}
+}
+
+func (o *operation) treeAt(at Location, isDest bool) *tree {
+	t := o.sideTask(at, isDest)
+	return &tree{runner: &Runner{Backends: o.backends, Logins: o.logins}, job: t.Job, caller: t.Caller}
 }
 
 // overlapsDest returns an error if there is no evidence either way.
@@ -106,37 +145,72 @@ func (o *operation) overlapsDest(ctx context.Context, source Location) (bool, er
 	if err != nil {
 		return false, err
 	}
-	runner := &Runner{Backends: o.backends, Logins: o.logins}
-	treeAt := func(at Location, isDest bool) *tree {
-		j := Job{Sources: []Location{at}, Rules: o.Rules, RetryFor: o.RetryFor}
-		if at.isServer() {
-			j.Clear, j.Via, j.Bind = o.Clear, o.Via, o.Bind
-		}
-		return &tree{runner: runner, job: j, caller: Caller{Credentials: o.credentials(isDest), SSH: o.SSH}, rules: rules}
-	}
 	dest := o.Dest
 	if o.Mode == job.Copy && !o.Selected {
 		dest.Path = cmp.Or(dest.Path, ".") + "/" + baseName(source)
 	}
+	// A directory that is its own destination has no extras, and no file that differs, so only the removal of sources harms it.
+	mayBeItself := o.confirm && !o.hasDiffered(source)
 	if o.Draining {
-		// The source may be a file, which no tree lists. That lands in the destination, or takes its name.
-		parent := source.At(path.Dir(source.Path))
-		pairs := [][2]Location{{source, dest}, {parent, o.Dest}}
-		if baseName(o.Dest) == baseName(source) {
-			pairs = append(pairs, [2]Location{parent, o.Dest.At(path.Dir(o.Dest.Path))})
-		}
-		for _, pair := range pairs {
-			same, err := overlap.IsSameDir(ctx, treeAt(pair[0], false), treeAt(pair[1], true))
-			if same || errors.Is(err, job.ErrConnection) { // Other errors are those of a path that is no directory.
-				return same, err
-			}
+		same, err := o.isOwnDest(ctx, source, dest)
+		if same || err != nil && mayBeItself {
+			return same, err
 		}
 	}
+	first, second := o.treeAt(source, false), o.treeAt(dest, true)
+	first.rules, second.rules = rules, rules
 	return overlap.Comparison{
-		First: treeAt(source, false), Second: treeAt(dest, true),
-		IgnoreTimes: source.IsForeign() || dest.IsForeign(),
-		// A directory that is its own destination has no extras, and no file that differs, so only draining harms it.
-		// Two servers may both take no marker. The destination then still refuses to confirm a file that has the source's inode.
-		OnlyNested: !o.Draining || o.servers() == 2,
+		First: first, Second: second, IgnoreTimes: source.IsForeign() || dest.IsForeign(), OnlyNested: !mayBeItself,
 	}.Overlaps(ctx)
+}
+
+// isOwnDest reports whether a source is the very place that it goes to. It returns an error if no marker could be made.
+func (o *operation) isOwnDest(ctx context.Context, source, dest Location) (bool, error) {
+	// The source may be a file, which lands in the destination, or takes its name.
+	parent := source.At(path.Dir(source.Path))
+	pairs := [][2]Location{{source, dest}, {parent, o.Dest}}
+	sameName := baseName(o.Dest) == baseName(source)
+	if sameName {
+		pairs = append(pairs, [2]Location{parent, o.Dest.At(path.Dir(o.Dest.Path))})
+	}
+	marked := false
+	for _, pair := range pairs {
+		same, err := overlap.IsSameDir(ctx, o.treeAt(pair[0], false), o.treeAt(pair[1], true))
+		if same || errors.Is(err, job.ErrConnection) { // Other errors are those of a path that is no directory.
+			return same, err
+		}
+		marked = marked || !errors.Is(err, overlap.ErrUndecided)
+	}
+	if marked || !sameName && o.treeAt(o.Dest, true).isNoDir(ctx) {
+		return false, nil
+	}
+	return false, overlap.ErrUndecided
+}
+
+// route is where a source lies, and the destination that it goes to.
+type route struct{ from, to string }
+
+func (t task) routeOf(source Location) route {
+	if t.Mode == job.Copy && !t.Selected {
+		source = source.At(path.Dir(source.Path))
+	}
+	return route{source.String(), t.Dest.String()}
+}
+
+// noteDiffering remembers the routes along which a draining job has had to copy a file. No directory differs
+// from itself, so that is evidence for the removal which follows, by when both ends list the same files.
+func (t task) noteDiffering(copied job.Summary) {
+	first := t.routeOf(t.Sources[0])
+	oneRoute := !slices.ContainsFunc(t.Sources, func(source Location) bool { return t.routeOf(source) != first })
+	if copied.Files == 0 || !oneRoute && copied.Skipped+copied.Failed+copied.Waiting > 0 {
+		return
+	}
+	for _, source := range t.Sources {
+		t.logins.differing.Store(t.routeOf(source), true)
+	}
+}
+
+func (t task) hasDiffered(source Location) bool {
+	_, differed := t.logins.differing.Load(t.routeOf(source))
+	return differed
 }

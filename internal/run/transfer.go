@@ -31,13 +31,14 @@ func (t task) transfer(ctx context.Context) (total job.Summary, err error) {
 	o.noData = t.servers() == 2 && !t.Relay
 	// With Settle the set waits for a later job anyway, and shards would have to agree on running again.
 	mayRerun := spec.Writes() && spec.Settle == 0 && spec.Shard == nil && !spec.StageOnly
-	// Comparing the ends lists both trees, which would dwarf a job that only copies some chosen files.
-	wholeTrees := spec.Recursive && !t.Selected && !t.Sets
-	spec.NeedsSearch = (spec.Writes() || spec.Confirm) && (wholeTrees || t.Delete || t.Draining)
+	spec.NeedsSearch = spec.Writes() || spec.Confirm
 	started := time.Now()
 	for run := 0; ; run++ {
 		spec.WillRerun = mayRerun && run < len(rerunPauses)
 		summary, err := o.runApartFromSource(ctx)
+		if t.Draining && spec.Writes() {
+			t.noteDiffering(summary)
+		}
 		total = AddAttempt(total, summary)
 		if total.Transport != "" {
 			total.Elapsed = time.Since(started)

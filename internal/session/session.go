@@ -59,6 +59,8 @@ type Session struct {
 	stage    Stage
 	stageSet chan struct{}
 
+	// guarded says that the request went as a wire.Message's GuardedRequest. It is set before the first Receive.
+	guarded bool
 	// welcomed is closed once the server has accepted the login, and peerFeatures is set before that.
 	welcomed     chan struct{}
 	peerFeatures wire.Features
@@ -175,6 +177,9 @@ func (s *Session) SendFirst(m *wire.Message) error {
 		if err := s.checkRequirements(m.Request); err != nil {
 			return err
 		}
+		if m.Request.Push && m.Request.Spec.NeedsSearch {
+			m, s.guarded = &wire.Message{GuardedRequest: m.Request}, true
+		}
 	}
 	timer := time.AfterFunc(silenceLimit, func() { s.End(silenceError(silenceLimit)) })
 	defer timer.Stop()
@@ -205,6 +210,9 @@ func (s *Session) checkRequirements(request *wire.Request) error {
 // goroutine may call it. It fails once the work that Run started must stop.
 func (s *Session) Receive() (*wire.Message, error) {
 	for {
+		if s.guarded && s.Welcomed() && !s.PeerHas(wire.FeatureSearch) {
+			return nil, &PeerError{job.AsError(wire.NeedSearch.Unmet())}
+		}
 		m, err := s.receiveOne()
 		if m != nil || err != nil {
 			return m, err

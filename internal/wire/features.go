@@ -56,6 +56,9 @@ type Requirement struct {
 // NeedStream is the requirement of a job between a haul server and storage that streams.
 var NeedStream = Requirement{FeatureStream, "work opposite an FTP server", "copy by way of a local directory"}
 
+// NeedSearch is the requirement of a request about markers, and of a message's GuardedRequest.
+var NeedSearch = Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"}
+
 // Unmet is the error for a server that has not listed the feature.
 func (r Requirement) Unmet() error {
 	code := job.ErrUsage
@@ -88,11 +91,8 @@ func (r *Request) Requirements() []Requirement {
 	if r.Streams {
 		all = append(all, NeedStream)
 	}
-	// A shard is stopped in its first pass, before it takes a turn that the others would wait for.
-	deletes := r.Spec.Delete || r.Spec.Shard != nil && r.Spec.Shard.Deletes
-	removes := r.Push && (deletes || r.Spec.RemovesSources)
-	if r.Mark || r.Search != nil || r.Spec.NeedsSearch && removes {
-		all = append(all, Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"})
+	if r.Mark || r.Search != nil {
+		all = append(all, NeedSearch)
 	}
 	return all
 }

@@ -113,6 +113,9 @@ func (r *Reader) Read(limit int) (*Message, error) {
 	if err != nil {
 		return nil, job.Violation("a malformed frame (%v)", err)
 	}
+	if m.GuardedRequest != nil {
+		m.Request, m.GuardedRequest = m.GuardedRequest, nil
+	}
 	if m.Request != nil {
 		if err := checkRequest(frame[lengthSize:], m.Request); err != nil {
 			return nil, err

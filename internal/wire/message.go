@@ -55,6 +55,9 @@ type Message struct {
 	Rechecked *Rechecked `cbor:"23,keyasint,omitempty"`
 	// Digest needs FeatureStream.
 	Digest *Digest `cbor:"24,keyasint,omitempty"`
+	// GuardedRequest is a Request that a server without FeatureSearch skips, so the client need not wait
+	// for the server's features before it sends one. Reader.Read moves it to Request.
+	GuardedRequest *Request `cbor:"25,keyasint,omitempty"`
 	// Watched has the state in which a Watch found the source.
 	Watched *Watch `cbor:"40,keyasint,omitempty"`
 
