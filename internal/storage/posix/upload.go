@@ -31,6 +31,8 @@ type upload struct {
 	old        *storage.Info // It is nil if nothing had the name.
 	staged     string        // It is empty for an upload in place, and once it is published.
 	fd, noteFD int
+	// claim, if not empty, is the name that keeps other appends out.
+	claim string
 
 	// isReserved says that the staged file has blocks beyond its end.
 	isReserved bool
@@ -69,6 +71,9 @@ func (u *upload) sync() error {
 }
 
 func (u *upload) Checkpoint() (kept ranges.Set, err error) {
+	if err := u.renewClaim(); err != nil {
+		return nil, err
+	}
 	u.mu.Lock()
 	kept = slices.Clone(u.stored)
 	u.mu.Unlock()
@@ -181,6 +186,7 @@ func (u *upload) discard() {
 
 func (u *upload) closeAll() {
 	_ = u.closeData()
+	u.releaseClaim()
 	for _, fd := range []int{u.noteFD, u.dir.fd} {
 		if fd >= 0 {
 			closeQuietly(fd)

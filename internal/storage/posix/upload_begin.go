@@ -132,13 +132,16 @@ func (u *upload) openInPlace() (err error) {
 	if u.old == nil {
 		flags |= unix.O_CREAT
 	}
+	if u.spec.Kind == storage.UploadAppend { // On Linux this spares what a program that takes no lock appends meanwhile.
+		flags |= unix.O_APPEND
+	}
 	u.fd, _, err = openRegularAt(u.dir.fd, u.name, flags)
 	if err != nil {
 		return err
 	}
-	if u.spec.Kind == storage.UploadAppend { // Two appends would overwrite each other. Storage that has no locks goes without.
-		if err := unix.Flock(u.fd, unix.LOCK_EX|unix.LOCK_NB); isErrno(err, unix.EWOULDBLOCK) {
-			return storage.ErrBusy
+	if u.spec.Kind == storage.UploadAppend {
+		if err := u.excludeOtherAppends(); err != nil {
+			return err
 		}
 	}
 	file, err := statOpen(u.fd)
