@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
 	"haul/internal/storage"
 )
@@ -190,12 +191,15 @@ func (d *Dest) List(ctx context.Context, dir string, each func(name string) erro
 func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, old *storage.Info) (made bool, err error) {
 	file := d.locate(e.Path)
 	if e.Path == "." {
-		if _, err := d.client.exchange(ctx, d.shieldDir(e)...); err != nil {
-			return false, d.client.userError(file, "set its mode", err)
+		mode, err := d.shieldDir(ctx, e, ftpwire.Unknown)
+		if err != nil {
+			return false, err
+		} else if mode != ftpwire.Unknown {
+			d.metadata.topWithholds.Store(^mode)
 		}
 	}
 	if old != nil && old.Kind == job.Dir {
-		return false, d.reuseDir(ctx, e.Path, old)
+		return false, d.reuseDir(ctx, e, old)
 	}
 	if err := d.trials.checkNewNameNow(ctx, e.Path, job.Dir); err != nil {
 		return false, err
@@ -205,25 +209,30 @@ func (d *Dest) Mkdir(ctx context.Context, e *job.Entry, old *storage.Info) (made
 			return false, err
 		}
 	}
-	replies, err := d.client.exchange(ctx, append([]string{"MKD " + file, "CWD " + file}, d.shieldDir(e)...)...)
+	replies, err := d.client.exchange(ctx, "MKD "+file, "CWD "+file)
 	if err == nil && !replies[0].ok() && !replies[1].ok() {
 		err = replies[0]
 	}
 	if err != nil {
 		return false, d.client.userError(file, "make the directory", err)
 	}
+	mode, err := d.shieldDir(ctx, e, ftpwire.Unknown)
+	if err != nil {
+		return false, err
+	}
 	made = replies[0].ok()
 	if made {
 		d.catalog.markComplete(e.Path)
 	}
 	dir, name := d.split(e.Path)
-	d.catalog.put(dir, &node{Name: []byte(name), Kind: job.Dir, Mode: -1, Origin: []byte(e.Path)})
+	d.catalog.put(dir, &node{Name: []byte(name), Kind: job.Dir, Mode: mode, Origin: []byte(e.Path)})
 	d.topChecker.note(e.Path)
 	return made, nil
 }
 
 // reuseDir readies a directory that the server has already.
-func (d *Dest) reuseDir(ctx context.Context, at string, old *storage.Info) error {
+func (d *Dest) reuseDir(ctx context.Context, e *job.Entry, old *storage.Info) error {
+	at := e.Path
 	if at == "." {
 		return d.makeWritable(ctx, at, old)
 	}
@@ -235,9 +244,15 @@ func (d *Dest) reuseDir(ctx context.Context, at string, old *storage.Info) error
 	if n == nil || err != nil {
 		return err
 	}
+	if err := d.makeWritable(ctx, at, old); err != nil {
+		return err
+	}
+	if n.Mode != ftpwire.Unknown && uint32(n.Mode)&^e.Mode&(groupBits|otherBits) != 0 {
+		n.Mode, err = d.shieldDir(ctx, e, n.Mode)
+	}
 	n.Origin = []byte(at)
 	d.catalog.put(dir, n)
-	return d.makeWritable(ctx, at, old)
+	return err
 }
 
 var errStagingName = errors.New("haul keeps this name for its own unfinished files at the destination; rename it")

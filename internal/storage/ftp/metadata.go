@@ -14,14 +14,21 @@ import (
 // metadata is what a Dest knows of setting modes and times, which many servers do not allow.
 type metadata struct {
 	noModes, noTimes atomic.Bool
+	// noOverwrites says that the server has refused to store into an empty file which the job had made.
+	noOverwrites atomic.Bool
+	// topWithholds has the rights that the top is known not to give.
+	topWithholds atomic.Int32
+	setgid       setgidTrial
 
 	mu sync.Mutex
 	// pending are the commands for finished directories, which wait to fill a batch.
 	pending []string
 }
 
-func modeCommand(file string, mode uint32) string {
-	return fmt.Sprintf("SITE CHMOD %04o %s", mode&0o777, file)
+func modeCommand(file string, mode uint32) string { return exactModeCommand(file, mode&0o777) }
+
+func exactModeCommand(file string, mode uint32) string {
+	return fmt.Sprintf("SITE CHMOD %04o %s", mode, file)
 }
 
 // timeCommand returns the command that sets a file's time. Without MFMT it uses vsftpd's form of MDTM,

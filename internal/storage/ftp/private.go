@@ -2,10 +2,11 @@ package ftp
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
-	"haul/internal/job"
+	"haul/internal/ranges"
 )
 
 // FTP cannot make a name with a mode, and a server's default usually lets everyone read. This file keeps what is
@@ -18,17 +19,45 @@ const (
 	shieldAfter = resumable / 2
 )
 
-// shieldDir returns the command that closes a new directory which only its owner may enter, or else none.
-// One that admits a group waits for FinishDir, since SITE CHMOD clears the setgid bit by which its files get that group.
-func (d *Dest) shieldDir(e *job.Entry) []string {
-	if e.Mode&0o077 != 0 || !d.setsModeOf(e) {
-		return nil
+// isExposed reports whether the server's default mode could let someone read the staged file who may not read the source.
+func (u *upload) isExposed() bool {
+	const groupReads, othersRead = 0o040, 0o004
+	d, e := u.dest, u.entry
+	switch {
+	case e.Size == 0 || d.metadata.noModes.Load():
+		return false
+	case e.Mode&groupReads == 0:
+		return !d.isBarred(e.Path, groupBits|otherBits)
+	default:
+		return e.Mode&othersRead == 0 && !d.isBarred(e.Path, otherBits)
 	}
-	return []string{modeCommand(d.locate(e.Path), ownerRWX)}
 }
 
-// shield narrows the mode of a staged file during one transfer, through another session. The transfer does not
-// wait for that, since the server may allow no second session. A nil shield does nothing.
+// shieldFirst narrows the mode of the staged file before any data is sent. Unless something is kept, it stores an empty file for that.
+func (u *upload) shieldFirst(ctx context.Context, s *session, kept ranges.Set, inBlocks bool) error {
+	if len(kept) == 0 {
+		empty := &upload{writer: u.writer}
+		if err := empty.transfer(ctx, s, nil, inBlocks); err != nil {
+			return err
+		}
+	}
+	replies, err := s.exchange(modeCommand(u.file(), u.entry.Mode|ownerRW))
+	if err != nil {
+		return err
+	}
+	u.dest.noteMode(replies[0])
+	u.shielded = u.name
+	return nil
+}
+
+// refusesOverwrite reports whether a transfer has failed because shieldFirst had made its file.
+func (u *upload) refusesOverwrite(err error) bool {
+	r, refused := errors.AsType[reply](err)
+	return refused && u.shielded == u.name && (r.code == 550 || r.code == 553) && !lacksRoom(err)
+}
+
+// shield serves in place of shieldFirst on a server that lets no file be overwritten. It narrows the mode during one transfer,
+// through another session. The transfer does not wait for that, since there may be none. A nil shield does nothing.
 type shield struct {
 	sent   atomic.Int64
 	start  func()
@@ -36,12 +65,9 @@ type shield struct {
 	tasks  sync.WaitGroup
 }
 
-// newShield returns nil for a file that everyone may read. The caller must call close.
+// newShield returns a shield that the caller must close.
 func (u *upload) newShield(ctx context.Context) *shield {
-	const groupAndOthersRead = 0o044
-	if u.entry.Mode&groupAndOthersRead == groupAndOthersRead || u.dest.metadata.noModes.Load() {
-		return nil
-	}
+	u.dest.client.noticeOnce("overwrite", "private files have the server's default mode while their upload begins, since it lets no file be overwritten")
 	ctx, cancel := context.WithCancel(ctx)
 	s := &shield{cancel: cancel}
 	client, command := u.dest.client, modeCommand(u.file(), u.entry.Mode|ownerRW)

@@ -21,7 +21,9 @@ type upload struct {
 	held, unsent int64
 	// proved says that the server's checksums have vouched for the file.
 	proved bool
-	// shield is that of the current transfer.
+	// shielded is the staging name whose mode has been narrowed.
+	shielded string
+	// shield is that of the current transfer, and may be nil.
 	shield *shield
 }
 
@@ -97,6 +99,10 @@ func (u *upload) resume(ctx context.Context) (advanced bool, err error) {
 	switch {
 	case inBlocks && !d.client.server.takesBlocks(): // What it holds may have gaps, and the name says so.
 		u.restart()
+	case len(kept) == 0 && u.refusesOverwrite(err):
+		d.metadata.noOverwrites.Store(true)
+		u.restart()
+		return advanced, &transientError{cause: err.Error(), harmless: true}
 	case len(kept) == 0 || ctx.Err() != nil:
 	case refused && !lacksRoom(err), // Many servers allow no restart of an upload.
 		isTransient && !lost.unreachable && u.fromElsewhere && !advanced: // The dead job's session may still have it locked.
@@ -115,8 +121,21 @@ func (u *upload) send(ctx context.Context, s *session, kept ranges.Set, inBlocks
 	stop := context.AfterFunc(ctx, s.resetData)
 	defer func() { s.unusable = !stop() || s.unusable }()
 	u.begun = true
-	u.shield = u.newShield(ctx)
-	defer u.shield.close()
+	u.shield = nil
+	switch {
+	case u.shielded == u.name && len(kept) > 0, !u.isExposed():
+	case len(kept) == 0 && u.dest.metadata.noOverwrites.Load():
+		u.shield = u.newShield(ctx)
+		defer u.shield.close()
+	default:
+		if err := u.shieldFirst(ctx, s, kept, inBlocks); err != nil {
+			return err
+		}
+	}
+	return u.transfer(ctx, s, kept, inBlocks)
+}
+
+func (u *upload) transfer(ctx context.Context, s *session, kept ranges.Set, inBlocks bool) error {
 	if inBlocks {
 		return u.sendBlocks(ctx, s, kept)
 	}
