@@ -29,7 +29,7 @@ func (o *Options) secrets(settings *config.Settings) []posix.Secret {
 		dir, name := filepath.Split(settings.AuditFile)
 		// logrotate adds a number or a date, and the server writes to that name until it reloads.
 		rotated := dir + patternEscaper.Replace(name) + `[.\-][0-9]*`
-		secrets = append(secrets, posix.Secret{Path: settings.AuditFile}, posix.Secret{Path: rotated, Pattern: true})
+		secrets = append(secrets, posix.Secret{Path: settings.AuditFile, HeldOpen: true}, posix.Secret{Path: rotated, Pattern: true})
 	}
 	return secrets
 }

@@ -15,6 +15,7 @@ import (
 )
 
 // maxRemembered bounds each part of a SecretList, which grows when keys are renewed and logs rotated.
+// Each list names anew all that the server uses, so only what it has retired drops out.
 const maxRemembered = 256
 
 // Secret is a file or directory of a server's own.
@@ -25,6 +26,8 @@ type Secret struct {
 	Pattern bool
 	// MayComeLater lets clients make the missing directories of Path. Otherwise the first missing name is reserved.
 	MayComeLater bool
+	// HeldOpen says that the server writes to the file until its next list, wherever that is moved.
+	HeldOpen bool
 }
 
 // SecretList is what a server tells its workers. Beside the paths it has what the server found
@@ -33,6 +36,8 @@ type SecretList struct {
 	Secrets []Secret
 	Places  []secretPlace
 	Files   []secretFile
+	// HeldOpen has the files that are secrets in any version. Once closed, their inodes may pass to others, so only the latest list counts.
+	HeldOpen []secretInode
 }
 
 // secretPlace is a name, or a pattern of names, in the directory with that device and inode.
@@ -50,6 +55,8 @@ func (p secretPlace) matches(name string) bool {
 	matches, _ := path.Match(p.Name, name) // A malformed pattern matches nothing.
 	return matches
 }
+
+type secretInode struct{ Device, Inode uint64 }
 
 // secretFile is a version of a file. Its size and time tell it from a later file with the same inode.
 type secretFile struct {
@@ -75,11 +82,21 @@ func (l SecretList) With(secrets ...Secret) SecretList {
 			now.Files = append(now.Files, secretFileOf(f.info))
 		}
 	}
+	for _, secret := range secrets {
+		if !secret.HeldOpen {
+			continue
+		}
+		var st unix.Stat_t
+		err := ignoringEINTR(func() error { return unix.Stat(secret.Path, &st) })
+		if file := infoOf(&st); err == nil && file.Kind == job.File {
+			now.HeldOpen = append(now.HeldOpen, secretInode{file.ID.Device, file.ID.Inode})
+		}
+	}
 	return l.merge(now)
 }
 
 func (l SecretList) merge(other SecretList) SecretList {
-	return SecretList{latestOf(l.Secrets, other.Secrets), latestOf(l.Places, other.Places), latestOf(l.Files, other.Files)}
+	return SecretList{latestOf(l.Secrets, other.Secrets), latestOf(l.Places, other.Places), latestOf(l.Files, other.Files), other.HeldOpen}
 }
 
 // latestOf returns a new list with the values of both, less the oldest if they are too many.
@@ -121,6 +138,9 @@ func surveySecrets(known SecretList) *secretSurvey {
 	s.matching = sync.OnceValue(s.findMatching)
 	for _, place := range known.Places {
 		s.addPlace(place)
+	}
+	for _, file := range known.HeldOpen {
+		s.byID[storage.FileID{Device: file.Device, Inode: file.Inode}] = hidden
 	}
 	seen := make(map[string]*storage.Info)
 	for _, secret := range known.Secrets {

@@ -35,3 +35,23 @@ func TestASecretThatComesLaterIsHiddenAtOnce(t *testing.T) {
 	_, err = export.Describe(ctx, "other/token")
 	check.Must(t, err)
 }
+
+func TestALogThatIsMovedAndGrowsIsHiddenUntilItIsClosed(t *testing.T) {
+	dir := t.TempDir()
+	log := Secret{Path: dir + "/audit", HeldOpen: true}
+	check.Must(t, os.WriteFile(log.Path, []byte("one"), 0o600))
+	list := SecretList{}.With(log)
+	var secrets Secrets
+	secrets.Add(list)
+	check.Must(t, os.Rename(log.Path, dir+"/moved"))
+	check.Must(t, os.WriteFile(dir+"/moved", []byte("one, two"), 0o600))
+	info, err := lookCached(dir + "/moved")
+	check.Must(t, err)
+	if secrets.secrecyOf(&directory{fd: -1}, "moved", info) != hidden {
+		t.Error("the log that the server writes to is shown")
+	}
+	secrets.Add(list.With(log))
+	if secrets.secrecyOf(&directory{fd: -1}, "moved", info) != ordinary {
+		t.Error("an inode that may pass to another file stays hidden")
+	}
+}
