@@ -104,7 +104,7 @@ func (s *Source) Stat(ctx context.Context, path string) *storage.Info {
 		item = unreadable(path, tree.Explain(path, "read", err).Detail())
 	case item.Kind != job.File:
 		item = unreadable(path, fileset.ErrNotFile.Error()+"; restore it")
-	case s.spec.Settle > 0 && !item.QuietSince(s.settledBy):
+	case s.spec.Settle > 0 && !item.QuietSince(s.quiet.settledBy):
 		item = Waiting(path, "")
 	case isRoot && item.Version() != value[1], !isRoot && uint64(item.Size) < value[1]:
 		item = unreadable(path, "it has changed since its set was checked; run the same command again")

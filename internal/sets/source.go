@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"haul/fileset"
 	"haul/internal/filter"
@@ -30,8 +29,7 @@ type Source struct {
 	bases    []storage.SetTree
 	origin   job.Origin
 	searcher storage.Searcher
-	// settledBy is the latest change time that a file may have under --settle.
-	settledBy time.Time
+	quiet    *Quiet
 
 	dirs, roots, members pathList
 	// refused has what cannot be sent, with its kind and cause.
@@ -51,12 +49,31 @@ type Source struct {
 const refusedRoot, refusedMember, waitingRoot = "r", "m", "w"
 
 // OpenSource reads and checks all the spec's sets. The caller must close it.
-func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec) (_ *Source, err error) {
+func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec) (*Source, error) {
 	backend, err := storage.TreesOf(export)
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{spec: spec, origin: job.Origin{Dir: true}, settledBy: SettledBy(ctx, backend, spec)}
+	quiet := NewQuiet(ctx, backend, spec)
+	defer quiet.Close() // Once the sets are checked, only its settledBy is used.
+	for {
+		s, err := checkSets(ctx, backend, spec, quiet)
+		if err != nil {
+			return nil, err
+		}
+		lookAgain, err := quiet.Await(ctx)
+		if !lookAgain {
+			return s, nil
+		}
+		s.Close()
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func checkSets(ctx context.Context, backend storage.Trees, spec *job.Spec, quiet *Quiet) (_ *Source, err error) {
+	s := &Source{spec: spec, origin: job.Origin{Dir: true}, quiet: quiet}
 	s.trees = backend.OpenTree(ctx, storage.TreeOptions{Follow: spec.Follow})
 	s.searcher = backend.NewSearcher(spec, s.eachFile)
 	defer func() {

@@ -1,9 +1,7 @@
 package sets
 
 import (
-	"context"
 	"slices"
-	"time"
 
 	"haul/internal/job"
 	"haul/internal/storage"
@@ -14,12 +12,6 @@ import (
 // IncompleteCause begins the notice for a set whose files have stopped changing before it was complete.
 const IncompleteCause = "it waits, as it is quiet but not complete: "
 
-// SettledBy returns the latest change time that a file of a job's source may have to count as settled now.
-func SettledBy(ctx context.Context, trees storage.Trees, spec *job.Spec) time.Time {
-	now := time.Now()
-	return now.Add(-spec.Settle - trees.ClockLag(ctx, spec))
-}
-
 // Waiting returns the entry for a file that is left for a later job. A cause, unless empty, is shown as a notice.
 func Waiting(path, cause string) *storage.Info {
 	return &storage.Info{Entry: job.Entry{Path: path, Kind: job.Unreadable, Waiting: true, Cause: cause}}
@@ -27,7 +19,7 @@ func Waiting(path, cause string) *storage.Info {
 
 func (s *Source) noteRecentChange(c *setPlan, name string) {
 	if s.spec.Settle > 0 && !c.changedRecently {
-		c.changedRecently = slices.ContainsFunc(StatChain(c.Tree, name), func(item *storage.Info) bool { return !item.QuietSince(s.settledBy) })
+		c.changedRecently = slices.ContainsFunc(StatChain(c.Tree, name), func(item *storage.Info) bool { return !s.quiet.Settled(item) })
 	}
 }
 

@@ -6,12 +6,12 @@
 package settle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"haul/fileset"
 	"haul/internal/job"
@@ -25,8 +25,7 @@ type settledSource struct {
 	storage.Source
 	backend storage.Trees
 	spec    *job.Spec
-	// settledBy is the latest change time that a settled file may have.
-	settledBy time.Time
+	quiet   *sets.Quiet
 	// incomplete has a notice for each root whose writer seems to have left it unfinished.
 	incomplete map[string]string
 	// allowMovedMembers leaves it to the destination whether a set that only lacks members is complete.
@@ -40,6 +39,7 @@ type settledSource struct {
 // The marks of a file.
 const (
 	seen uint64 = 1 << iota
+	settled
 	unreadyRoot
 	inUnreadySet
 	inReadySet
@@ -55,7 +55,7 @@ const maxNotices = 200
 func NewSource(ctx context.Context, backend storage.Trees, spec *job.Spec, source storage.Source) storage.Source {
 	return &settledSource{
 		Source: source, backend: backend, spec: spec,
-		settledBy:         sets.SettledBy(ctx, backend, spec),
+		quiet:             sets.NewQuiet(ctx, backend, spec),
 		incomplete:        make(map[string]string),
 		allowMovedMembers: spec.AllowMovedMembers && slices.ContainsFunc(source.Origins(), func(o job.Origin) bool { return o.Dir }),
 	}
@@ -66,10 +66,27 @@ func (s *settledSource) Scan(ctx context.Context, emit func(*storage.Info) error
 	if err := s.markFiles(ctx); err != nil {
 		return err
 	}
+	lookAgain, err := s.quiet.Await(ctx)
+	if lookAgain && err == nil {
+		err = cmp.Or(s.forgetMarks(), s.markFiles(ctx))
+	}
+	if err != nil {
+		return err
+	}
 	return s.Source.Scan(ctx, func(item *storage.Info) error { return emit(s.withStatus(item)) })
 }
 
+func (s *settledSource) forgetMarks() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.incomplete)
+	err := s.files.Close()
+	s.files = spill.Table{}
+	return err
+}
+
 func (s *settledSource) Close() {
+	s.quiet.Close()
 	s.Source.Close()
 	s.files.Close()
 }
@@ -95,7 +112,7 @@ func (s *settledSource) withStatus(item *storage.Info) *storage.Info {
 	switch {
 	case err != nil:
 		return storage.Unreadable(item.Path, err)
-	case marks&seen == 0, value[1] != item.Version(), !item.QuietSince(s.settledBy),
+	case marks&settled == 0, value[1] != item.Version(),
 		marks&unreadyRoot != 0, marks&(inUnreadySet|inReadySet) == inUnreadySet:
 		return sets.Waiting(item.Path, s.incomplete[item.Path])
 	case marks&lacksAll != 0:
@@ -128,7 +145,11 @@ func (s *settledSource) markFiles(ctx context.Context) error {
 		return err
 	}
 	return l.scanFiles(ctx, s.Source, func(item *storage.Info, maybeRoot bool) error {
-		if err := s.mark(item.Identity(), seen, item.Version()); err != nil || !maybeRoot {
+		marks := seen
+		if s.quiet.Settled(item) {
+			marks |= settled
+		}
+		if err := s.mark(item.Identity(), marks, item.Version()); err != nil || !maybeRoot {
 			return err
 		}
 		return s.markSet(ctx, sets.Set{Tree: l.tree, Root: l.inTree(item.Path)}, item)
@@ -142,7 +163,7 @@ func (s *settledSource) markSet(ctx context.Context, one sets.Set, root *storage
 	var fault string
 	var logErr error
 	var lacks uint64
-	quiet := root.QuietSince(s.settledBy)
+	quiet := s.quiet.Settled(root)
 	_, err := one.WalkIfRoot(ctx, func(m fileset.Member) error {
 		if s.allowMovedMembers && m.State == fileset.Missing {
 			lacks = lacksSome
@@ -150,7 +171,7 @@ func (s *settledSource) markSet(ctx context.Context, one sets.Set, root *storage
 			fault = fmt.Sprintf("of its member %s, %s", job.Printable(m.Path), sets.FaultCause(m))
 		}
 		for _, item := range sets.StatChain(one.Tree, m.Path) {
-			quiet = quiet && item.QuietSince(s.settledBy)
+			quiet = quiet && s.quiet.Settled(item)
 			_, logErr = members.Append([]byte(item.Identity()))
 			if logErr != nil {
 				break

@@ -22,6 +22,8 @@ type Trees interface {
 	// ClockLag returns how far the clock that sets the change times of a job's
 	// source is behind this host's, or zero if that is not known.
 	ClockLag(ctx context.Context, spec *job.Spec) time.Duration
+	// WritersSetTimes reports whether those times come from the clock of each host that writes, which ClockLag cannot read.
+	WritersSetTimes(ctx context.Context, spec *job.Spec) bool
 }
 
 // TreesOf returns a back end's Trees, or else the refusal of the request that needs them.

@@ -68,6 +68,9 @@ func (p *publisher) lastSwap(ctx context.Context, end *engine.Ending) error {
 	defer p.locks.dirs.dropTickets(ctx)
 	// The client runs a job again for a set that has changed, unless something else has failed.
 	p.held.rerunFollows = p.Spec.WillRerun && p.Ledger.Failures() == 0
+	if err := p.enterUnchangedOffline(ctx); err != nil {
+		return err
+	}
 	if err := p.newSwapper(end).run(ctx); err != nil {
 		return err
 	}

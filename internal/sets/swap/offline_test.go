@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"haul/fileset"
+	"haul/internal/lab/check"
 	"haul/internal/storage"
 	"haul/internal/storage/posix"
 )
@@ -80,5 +81,31 @@ func TestARootOnTapeIsAwayWhileItsSetIsReplaced(t *testing.T) {
 			}
 			wantNothingHidden(t, to)
 		})
+	}
+}
+
+func TestAnUnchangedRootOnTapeIsAwayWhileItsMembersAreReplaced(t *testing.T) {
+	for _, prefix := range []string{"", "data/"} {
+		from, to := t.TempDir(), t.TempDir()
+		for version, top := range map[int]string{1: to, 2: from} {
+			writeMembers(t, filepath.Join(top, prefix), version)
+			writeRoot(t, top+"/r.pvd", prefix, 1)
+		}
+		before, err := os.Stat(to + "/r.pvd")
+		check.Must(t, err)
+		wantWholeOrNoRoot := func(path string) {
+			_, err := os.Stat(to + "/r.pvd")
+			if members := versionsOf(t, filepath.Join(to, prefix)); err == nil && members != "v2" {
+				t.Errorf("after %s, the root stands over %s", path, members)
+			}
+		}
+		mirror{from: from, to: to, dest: func(d *posix.Dest) storage.WriteFS {
+			return tapeDest{hookedDest{Dest: d, committed: wantWholeOrNoRoot}, to}
+		}}.mustSucceed(t)
+		after, err := os.Stat(to + "/r.pvd")
+		if members := versionsOf(t, filepath.Join(to, prefix)); err != nil || !os.SameFile(before, after) || members != "v2" {
+			t.Errorf("want the same root back over v2, and the members are %s (%v)", members, err)
+		}
+		wantNothingHidden(t, to)
 	}
 }

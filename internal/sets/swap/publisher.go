@@ -55,7 +55,11 @@ func Applies(r *engine.Receiving) bool {
 func NewPublisher(ctx context.Context, env *engine.Receiving) (engine.Publisher, error) {
 	ReportOrigin(env)
 	plain := movedSetChecker{engine.Plain{Receiving: env}}
-	if !Applies(env) {
+	switch {
+	case Applies(env):
+	case env.Spec.Writes() && env.Swapper != nil && !env.Dest.Caps().SlowOpen:
+		return singleFile{plain}, nil
+	default:
 		return plain, nil
 	}
 	p := &publisher{

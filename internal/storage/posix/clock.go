@@ -2,6 +2,7 @@ package posix
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,6 +34,18 @@ func (e *Export) ClockLag(_ context.Context, spec *job.Spec) (lag time.Duration)
 		closeQuietly(dir)
 	}
 	return lag
+}
+
+// WritersSetTimes implements storage.Trees.
+func (e *Export) WritersSetTimes(_ context.Context, spec *job.Spec) bool {
+	return slices.ContainsFunc(sourcePaths(spec), func(operand string) bool {
+		dir, err := e.openDirOf(operand)
+		if err != nil {
+			return false // The job reports it.
+		}
+		defer closeQuietly(dir)
+		return fileSystemOf(dir).writersSetTimes
+	})
 }
 
 // openDirOf opens an operand that is a directory, or else the directory that holds it.

@@ -258,7 +258,7 @@ func (d *Dest) Tree(ctx context.Context) storage.Tree {
 	t := d.tree
 	warn := func(inside string) {
 		t.noticeOnce("offline", inside, "offline files at the destination, such as this one, are not recalled to see whether they are roots of sets, "+
-			"so one that has not changed, or lies apart from its members, may stand while they are replaced; to prevent that, recall the roots first")
+			"so one that the source lacks, or that lies apart from its members, may stand while they are replaced; to prevent that, recall the roots first")
 	}
 	id, _ := identify(t.top)
 	return t.export.below(t.top, id, orDot(t.spec.Dest)).OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{Unread: warn}})

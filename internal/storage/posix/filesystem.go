@@ -86,6 +86,8 @@ type fileSystem struct {
 	// datesNames says that each change to a directory's names moves its change time at once, for every host that asks.
 	// A FUSE mount of an object store has no such time, and GPFS may pass it on late.
 	datesNames bool
+	// writersSetTimes says that a file's times come from the clock of the host that has written it.
+	writersSetTimes bool
 	// cachesListings says that a lookup may be answered from an old listing, and so miss a name that another route has made.
 	cachesListings bool
 	// cachesAttributes says that a plain stat may miss what another host has done. Lustre and GPFS keep their caches coherent.

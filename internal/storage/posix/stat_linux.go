@@ -58,9 +58,9 @@ func fileSystemOfType(fs *unix.Statfs_t) fileSystem {
 	case unix.NFS_SUPER_MAGIC: // Only statx gets a directory's times from the server.
 		return fileSystem{cachesAttributes: true, datesNames: !lacksStatx.Load(), inlineSize: pageSize, onlineInOneBlock: true, readsThroughCache: true}
 	case lustreMagic: // Its directories state the smaller RPC of a metadata server.
-		return fileSystem{transferSize: lustreRPC, hasLayouts: true, datesNames: true}
+		return fileSystem{writersSetTimes: true, transferSize: lustreRPC, hasLayouts: true, datesNames: true}
 	case gpfsMagic:
-		return fileSystem{inlineSize: pageSize, onlineInOneBlock: true}
+		return fileSystem{writersSetTimes: true, inlineSize: pageSize, onlineInOneBlock: true}
 	}
 	return fileSystem{}
 }

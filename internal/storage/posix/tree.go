@@ -21,7 +21,8 @@ import (
 
 // treeCache is what the trees of one OpenTree share. It is safe for concurrent use.
 type treeCache struct {
-	export *Export
+	writers hostWriters
+	export  *Export
 	// The keys of dirs are a tree's top, a NUL and a path in that tree.
 	dirs     dirCache
 	accounts accounts

@@ -10,10 +10,10 @@ import (
 )
 
 // checkWriters fails if a file is open for writing. With mustSee, it also fails if that cannot be known.
-func checkWriters(fd int, mustSee bool) error {
+func (t *treeCache) checkWriters(fd int, mustSee bool) error {
 	open, known := writerState(fd)
 	switch {
-	case open:
+	case open || !known && t.writers.include(fd):
 		return storage.ErrInUse
 	case mustSee && !known:
 		return storage.ErrWritersUnseen
@@ -49,7 +49,7 @@ func (t setTree) CheckWriters(inside string, mustSee bool) (verdict error) {
 			return nil
 		}
 		if fd, err := openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0); err == nil {
-			verdict = checkWriters(fd, mustSee)
+			verdict = t.checkWriters(fd, mustSee)
 			closeQuietly(fd)
 		}
 		return nil
@@ -83,7 +83,7 @@ func (t setTree) RemoveVersion(inside string, version uint64, mustSeeWriters boo
 					left = &info
 				}
 			}()
-			check = func() error { return checkWriters(fd, mustSeeWriters) }
+			check = func() error { return t.checkWriters(fd, mustSeeWriters) }
 		}
 		if err := check(); err != nil {
 			return err
