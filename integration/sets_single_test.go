@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -11,11 +12,10 @@ func TestAJobOfOneFileSaysThatItReplacesAMember(t *testing.T) {
 	write(t, dest+"/a.visit", []byte("member\n"))
 	for name, wantNotice := range map[string]bool{"member": true, "other": false} {
 		write(t, dest+"/"+name, []byte("old"))
-		write(t, source+"/"+name, []byte("newer"))
-		result := run(t, direct, "cp", source+"/"+name, dest+"/"+name)
-		result.want(0)
-		if strings.Contains(result.stderr, "a.visit") != wantNotice {
-			t.Errorf("replacing %s printed %q", name, result.stderr)
+		write(t, source+"/new", []byte("newer"))
+		notices := fmt.Sprint(run(t, direct, "cp", source+"/new", dest+"/"+name).want(0).ofType("notice"))
+		if strings.Contains(notices, "a.visit") != wantNotice {
+			t.Errorf("replacing %s printed %q", name, notices)
 		}
 		wantTree(t, dest, map[string]string{name: "newer"})
 	}

@@ -7,7 +7,6 @@ import (
 
 	"haul/fileset"
 	"haul/internal/engine"
-	"haul/internal/job"
 )
 
 // A job of one file looks at so many names beside it, and at so many members of the roots among them, at most.
@@ -25,7 +24,7 @@ type singleFile struct{ movedSetChecker }
 func (s singleFile) Publish(ctx context.Context, batch []*engine.File) error {
 	for _, f := range where(batch, func(f *engine.File) bool { return f.Replaces }) {
 		if root := s.rootBeside(ctx, f.Entry.Path); root != "" {
-			s.Results.Notice(root, "this root at the destination is no part of the job, which replaces its member "+job.Printable(f.Entry.Path))
+			s.Results.Notice(root, "this root at the destination is no part of the job, which replaces one of its members")
 		}
 	}
 	return s.Plain.Publish(ctx, batch)
@@ -33,6 +32,10 @@ func (s singleFile) Publish(ctx context.Context, batch []*engine.File) error {
 
 // rootBeside returns a file that is named like a root, lies beside a member and names it. It is empty if none is found.
 func (s singleFile) rootBeside(ctx context.Context, member string) string {
+	old, err := s.Dest.Stat(ctx, member) // The job may give its file another name, so that is known by its identity.
+	if old == nil || err != nil {
+		return ""
+	}
 	var roots []string
 	names := 0
 	_ = s.Dest.List(ctx, ".", func(name string) error { // What cannot be listed or read gives no notice.
@@ -53,7 +56,8 @@ func (s singleFile) rootBeside(ctx context.Context, member string) string {
 		opened++
 		_, _ = newWalker(s.Receiving, tree).Walk(ctx, root, func(m fileset.Member) error {
 			opened++
-			found = found || m.Path == member
+			item, err := tree.Lstat(m.Path)
+			found = found || err == nil && item.ID == old.ID
 			if found || opened >= maxMembersBeside {
 				return errLookedEnough
 			}
