@@ -24,6 +24,7 @@ type Optional struct {
 	Marker     Marker
 	Confirmer  Confirmer
 	Swapper    Swapper
+	Shelf      Shelf
 	Locker     Locker
 	Grouper    Grouper
 	Cloner     Cloner
@@ -198,6 +199,18 @@ type Swapper interface {
 	Withdraw(ctx context.Context, path string) (Staged, error)
 	// Tree opens the tree as a program that reads it would see it. The caller closes it before the WriteFS.
 	Tree(ctx context.Context) Tree
+}
+
+// Shelf hides a file in such a way that no job removes it, even if this one dies. Without it, a root that
+// only the destination has stands while its members are replaced. Each change is durable after SyncDir.
+type Shelf interface {
+	// Shelve moves a file from its final name to its HiddenPath.
+	Shelve(ctx context.Context, path string) error
+	// Unshelve moves it back. If the name has been taken meanwhile, the file gets it with a suffix.
+	Unshelve(ctx context.Context, path string) error
+	// Shelved returns the final names of the files that this job has shelved, or has come across in FindLeftovers.
+	Shelved() []string
+	HiddenPath(path string) string
 }
 
 // Tree is a tree as the readers of set formats see it. It follows the symlinks that stay inside.

@@ -30,6 +30,8 @@ type status struct {
 	height int
 	// destOnly says that the job does not list this root, and newer that --update keeps it.
 	destOnly, newer bool
+	// mayShelve says that it is destOnly, that the user has not left it out, and that the destination has a shelf.
+	mayShelve bool
 	// warnings are for the user, once the root is in place. partial says that not all members are the source's.
 	warnings []string
 	partial  bool
@@ -61,7 +63,7 @@ func (e *evaluator) walk(ctx context.Context, r *root, visit func(fileset.Member
 // evaluate brings a root's status up to date. It walks the root again only if the result could be another.
 func (e *evaluator) evaluate(ctx context.Context, r *root) error {
 	failures := e.env.Ledger.Failures()
-	if r.final && (r.state == failed || r.jobFailures == failures) || e.stillWaits(r) {
+	if r.shelved || r.final && (r.state == failed || r.jobFailures == failures) || e.stillWaits(r) {
 		return nil
 	}
 	r.status = status{jobFailures: failures, membersStart: e.roots.newMembers.End()}

@@ -72,7 +72,7 @@ func (o *oldMembers) check(r *root) error {
 }
 
 // evaluateDestOnly is evaluateSet for a root that only the destination has, and whose members the job replaces.
-// Such a root is never withdrawn. So its members are committed together, and not at all if that would
+// Such a root gets no new version. So its members are committed together, and not at all if that would
 // leave it over two versions. A root that the user has left out of the job is the user's concern.
 func (e *evaluator) evaluateDestOnly(ctx context.Context, r *root) error {
 	var self, old oldMembers
@@ -80,6 +80,7 @@ func (e *evaluator) evaluateDestOnly(ctx context.Context, r *root) error {
 	if err != nil || self.notAtSource.count == 0 || r.changes == 0 {
 		return err
 	}
+	r.mayShelve = e.env.Shelf != nil
 	_, err = e.walk(ctx, r, func(m fileset.Member) error {
 		if isPendingError(m.Err) {
 			return m.Err

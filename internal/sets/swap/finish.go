@@ -23,6 +23,9 @@ func (p *publisher) Finish(ctx context.Context, end *engine.Ending) error {
 	if err := p.lastSwap(ctx, end); err != nil {
 		return err
 	}
+	if err := p.finishShelved(ctx); err != nil {
+		return err
+	}
 	return end.Complete(ctx)
 }
 

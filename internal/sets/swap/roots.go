@@ -35,6 +35,9 @@ type root struct {
 	rewritten bool
 	// withdrawn has the hidden name of the old version, while that is withdrawn.
 	withdrawn storage.Staged
+	// shelved says that it is on the storage.Shelf, and failuresWhenShelved is how many the job had by then.
+	shelved             bool
+	failuresWhenShelved int
 	// done says that the root has been swapped, or that its swap has failed for good.
 	done bool
 	// lost says that it has been failed for good ahead of any swap, so that its held files can give up their room.

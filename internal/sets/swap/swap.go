@@ -76,7 +76,7 @@ func (s *swapper) swap(ctx context.Context, locks *heldLocks, active []*root) er
 	if err := s.withdrawRoots(uninterrupted, active); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(active, func(r *root) bool { return r.isWithdrawn() && !r.toDelete }) {
+	if slices.ContainsFunc(active, func(r *root) bool { return r.shelved || r.isWithdrawn() && !r.toDelete }) {
 		ctx = uninterrupted
 	}
 	swapping := where(active, (*root).groupIsReady)
@@ -156,7 +156,7 @@ func byLevel(roots []*root, rank func(*root) int, visit func(level []*root) erro
 }
 
 // needsWithdrawal is false where a single commit turns the old set into the new one.
-// It is false for a root that only the destination has too, since a crash would then lose its only copy.
+// It is false for a root that only the destination has too, which is shelved instead.
 func (r *root) needsWithdrawal() bool {
 	return r.exists && !r.destOnly && (r.toDelete || r.changes > 1 || r.changes == 1 && (r.hasNew || r.additions > 0))
 }
@@ -169,7 +169,7 @@ func (s *swapper) withdrawRoots(ctx context.Context, active []*root) error {
 		if err != nil {
 			return err
 		}
-		if r.needsWithdrawal() && (r.toDelete && !kept || !r.toDelete && r.groupIsReady()) {
+		if (r.needsWithdrawal() || r.needsShelving()) && (r.toDelete && !kept || !r.toDelete && r.groupIsReady()) {
 			leaving = append(leaving, r)
 		}
 	}
@@ -188,6 +188,12 @@ func (s *swapper) withdrawRoots(ctx context.Context, active []*root) error {
 	// If one root could not be withdrawn, its whole group stays as it was.
 	propagate(active)
 	for _, r := range slices.Backward(leaving) {
+		if r.shelved && !r.groupIsReady() {
+			r.shelved = false
+			if err := unshelve(ctx, s.env, s.unsynced, []string{r.path}); err != nil {
+				return err
+			}
+		}
 		if r.isWithdrawn() && !r.groupIsReady() && !r.toDelete {
 			if err := s.restore(ctx, []*root{r}); err != nil {
 				return err
@@ -199,6 +205,9 @@ func (s *swapper) withdrawRoots(ctx context.Context, active []*root) error {
 
 // withdraw withdraws one root, or else fails it. A root that will not be restored is backed up first, if the job keeps old versions.
 func (s *swapper) withdraw(ctx context.Context, r *root) (fatal error) {
+	if r.destOnly {
+		return s.shelve(ctx, r)
+	}
 	var withdrawn storage.Staged
 	var err error
 	if (r.hasNew || r.toDelete) && s.env.Backups != nil {
@@ -286,7 +295,7 @@ func (s *swapper) commitRoots(ctx context.Context, level []*root) error {
 		r.done = true
 		s.reportWarnings(r)
 	}
-	err := cmp.Or(s.held.commit(ctx, batch), s.restore(ctx, unchanged))
+	err := cmp.Or(s.held.commit(ctx, batch), s.restore(ctx, unchanged), s.unshelveWhole(ctx, level))
 	for _, r := range level {
 		r.discardWithdrawn(ctx, s.env.Dest)
 	}

@@ -34,7 +34,7 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 	d.syncer = &syncer{tree: tree, volumes: make(map[uint64]*volume)}
 	d.prober = &prober{tree: tree, resolutions: make(map[uint64]time.Duration)}
 	d.metadata = &metadata{tree: tree, syncer: d.syncer, prober: d.prober, preserve: &spec.Preserve, privileged: privileged, user: os.Geteuid()}
-	d.lister = &lister{tree: tree, syncer: d.syncer}
+	d.lister = &lister{tree: tree, shelf: &shelf{tree: tree, shelved: make(map[string]bool)}, syncer: d.syncer}
 	d.leftovers = &leftovers{tree: tree, lister: d.lister}
 	d.stager = &stager{tree: tree, syncer: d.syncer, metadata: d.metadata, leftovers: d.leftovers}
 	d.backups = &backups{tree: tree, syncer: d.syncer}
@@ -51,6 +51,7 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 		Cloner:     &cloner{stager: d.stager},
 		Linker:     d,
 		Swapper:    d,
+		Shelf:      d.lister.shelf,
 		Grouper:    d,
 	}
 	return d

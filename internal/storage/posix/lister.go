@@ -20,6 +20,8 @@ import (
 type lister struct {
 	tree   *destTree
 	syncer *syncer
+	// shelf hears of the shelved files, which list leaves out.
+	shelf *shelf
 
 	// mu guards the rest.
 	mu sync.Mutex
@@ -61,6 +63,7 @@ func (l *lister) listFirst(path string, hidden func(dir *directory, name string)
 				if staging.IsName(dir.id, name) {
 					hidden(dir, name)
 				}
+				l.shelf.notice(path, name)
 			}
 		}
 		if keeps && listing.err == nil {
@@ -80,7 +83,7 @@ func (l *lister) list(path string, each func(name string) error, hidden func(dir
 		visit := func(name string) bool {
 			if staging.IsName(dir.id, name) {
 				hidden(dir, name)
-			} else {
+			} else if !l.shelf.has(path, name) {
 				eachErr = each(name)
 			}
 			return eachErr == nil
