@@ -81,12 +81,13 @@ func (e *evaluator) evaluateDestOnly(ctx context.Context, r *root) error {
 		return err
 	}
 	r.mayShelve = e.env.Shelf != nil
-	_, err = e.walk(ctx, r, func(m fileset.Member) error {
+	top, err := e.walk(ctx, r, func(m fileset.Member) error {
 		if isPendingError(m.Err) {
 			return m.Err
 		}
 		return e.noteMember(ctx, r, &old, m)
 	})
+	r.height = top.Height
 	spec := e.env.Spec
 	switch {
 	case err == nil && old.notAtSource.count == 0 && spec.AllowMovedMembers && spec.AwaitsSets():
