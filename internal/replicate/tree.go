@@ -238,8 +238,10 @@ func (t *tree) onEvent(b *branch, e job.Event) {
 	} else if e.Type == job.Failed {
 		t.recordFailure(e.Path)
 	}
+	if e.Type == job.Copied || e.Type == job.Progressed && e.Progress.Bytes > 0 {
+		t.locked(func() { t.progressed = true })
+	}
 	if e.Type == job.Progressed {
-		t.locked(func() { t.progressed = t.progressed || e.Progress.Bytes > 0 })
 		t.advance(b.planCopy, *e.Progress)
 	} else if t.Itemize || e.Type != job.Copied && e.Type != job.Deleted {
 		t.emit(b.at, e)
