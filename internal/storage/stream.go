@@ -3,6 +3,7 @@ package storage
 import (
 	"bytes"
 	"context"
+	"iter"
 	"slices"
 	"sync"
 
@@ -115,4 +116,21 @@ func IsZero(p []byte) bool {
 		}
 	}
 	return true
+}
+
+// NonZeroRuns divides p, which lies at an offset, into pages. It yields each run of those that are not all zeros, with its offset.
+func NonZeroRuns(p []byte, offset int64, pageSize int) iter.Seq2[[]byte, int64] {
+	return func(yield func([]byte, int64) bool) {
+		pageEnd := func(start int) int { return min(start+pageSize, len(p)) }
+		for start := 0; start < len(p); {
+			end := start
+			for end < len(p) && !IsZero(p[end:pageEnd(end)]) {
+				end = pageEnd(end)
+			}
+			if end > start && !yield(p[start:end], offset+int64(start)) {
+				return
+			}
+			start = pageEnd(end) // This passes the page of zeros that has ended the run.
+		}
+	}
 }

@@ -66,16 +66,8 @@ type sparseHash struct {
 
 // add takes a part that begins at a page, and ends at one or with the file.
 func (h *sparseHash) add(part []byte, offset int64) error {
-	for len(part) > 0 {
-		length := 0
-		for length < len(part) && !IsZero(part[length:min(length+sumPage, len(part))]) {
-			length = min(length+sumPage, len(part))
-		}
-		if length > 0 {
-			h.addData(part[:length], offset)
-		}
-		length = min(length+sumPage, len(part))
-		part, offset = part[length:], offset+int64(length)
+	for pages, at := range NonZeroRuns(part, offset, sumPage) {
+		h.addData(pages, at)
 	}
 	return nil
 }

@@ -164,16 +164,10 @@ func (f *stagedFile) CopyFrom(basis storage.Reader, p []byte, offset int64) erro
 
 // writeSparsely leaves out the pages of zeros, so that a file's small holes stay holes too.
 func writeSparsely(fd int, p []byte, offset int64) error {
-	for len(p) > 0 {
-		n := 0
-		for n < len(p) && !storage.IsZero(p[n:min(n+pageSize, len(p))]) {
-			n = min(n+pageSize, len(p))
-		}
-		if err := writeFull(fd, p[:n], offset); err != nil {
+	for pages, at := range storage.NonZeroRuns(p, offset, pageSize) {
+		if err := writeFull(fd, pages, at); err != nil {
 			return err
 		}
-		n = min(n+pageSize, len(p))
-		p, offset = p[n:], offset+int64(n)
 	}
 	return nil
 }
