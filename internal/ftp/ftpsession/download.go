@@ -8,7 +8,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -96,7 +95,7 @@ func (t *transfers) sendFile(ctx context.Context, fail func(error), file *storag
 	if len(links) == 1 {
 		requests = inOrder(requests)
 	}
-	unread := &unreadRanges{base: base, request: int64(max(requests.Bytes, pipeline.Payload)), ranges: wanted}
+	unread := &ranges.Cutter{Block: pipeline.Payload, Request: int64(max(requests.Bytes, pipeline.Payload)), Uncut: wanted, Base: base}
 	read := func(ring *pipeline.Ring) error {
 		stage := pipeline.ReadStage{Ring: ring, Request: requests.Bytes, Fail: fail}
 		return stage.Run(requests.InFlight, func() pipeline.Reader { return &fileReader{file: file, unread: unread} })
@@ -121,46 +120,16 @@ func (t *transfers) sendFile(ctx context.Context, fail func(error), file *storag
 	return t.endSending(links)
 }
 
-// unreadRanges is what the readers of a download have yet to take. Its offsets count from base.
-type unreadRanges struct {
-	base, request int64
-
-	mu     sync.Mutex
-	ranges ranges.Set
-}
-
-// take appends the blocks of one request to an empty list. They end on the file's own multiples of a block, wherever a range starts.
-func (u *unreadRanges) take(blocks []ranges.Range, extend func() bool) []ranges.Range {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if len(u.ranges) == 0 {
-		return blocks
-	}
-	first := u.ranges[0]
-	for start := first.Start; ; {
-		end := start + min(first.End-start, pipeline.Payload-(u.base+start)%pipeline.Payload)
-		blocks = append(blocks, ranges.Range{Start: start, End: end})
-		isShort := end-start < pipeline.Payload // Blocks behind it would not suit direct I/O in the same request.
-		isLast := isShort || end == first.End || (u.base+end)%u.request == 0
-		extended := !isLast && extend()
-		if !extended {
-			u.ranges.Remove(ranges.Range{Start: first.Start, End: end})
-			return blocks
-		}
-		start = end
-	}
-}
-
 // fileReader is one worker of a download's read stage.
 type fileReader struct {
 	file   *storage.Download
-	unread *unreadRanges
+	unread *ranges.Cutter
 	blocks []ranges.Range
 	parts  [][]byte
 }
 
 func (r *fileReader) Next(extend func() bool) error {
-	r.blocks = r.unread.take(r.blocks[:0], extend)
+	r.blocks = r.unread.Cut(r.blocks[:0], extend)
 	if len(r.blocks) == 0 {
 		return io.EOF
 	}
@@ -173,7 +142,7 @@ func (r *fileReader) Fill(batch []*pipeline.Slot) error {
 		s.Len, s.Tag = int(r.blocks[i].Len()), uint64(r.blocks[i].Start)
 		r.parts = append(r.parts, s.Body()[:s.Len])
 	}
-	return r.file.ReadBatch(r.parts, r.unread.base+r.blocks[0].Start)
+	return r.file.ReadBatch(r.parts, r.unread.Base+r.blocks[0].Start)
 }
 
 // dataLane sends a download's blocks on one data connection.

@@ -3,8 +3,8 @@ package posix
 import (
 	"context"
 	"io"
-	"sync"
 
+	"haul/internal/ranges"
 	"haul/internal/storage"
 	"haul/pipeline"
 )
@@ -19,46 +19,26 @@ func eachRequest(ctx context.Context, pool *pipeline.Pool, caps storage.Caps, si
 		return err
 	}
 	defer ring.Close()
-	cutter := &requestCutter{request: int64(max(caps.Request, pipeline.Payload)), size: size}
+	cutter := &ranges.Cutter{Block: pipeline.Payload, Request: int64(max(caps.Request, pipeline.Payload)), Uncut: ranges.Whole(size)}
 	stage := pipeline.ReadStage{Ring: ring, Request: caps.Request, Fail: cancel}
 	_ = stage.Run(caps.IO, func() pipeline.Reader { return &requestWorker{cutter: cutter, move: move} }) // The context has the first error.
 	return context.Cause(ctx)
 }
 
-// requestCutter hands out a file's ranges in order. It is safe for concurrent use.
-type requestCutter struct {
-	request, size int64
-
-	mu   sync.Mutex
-	next int64
-}
-
-// cut returns the offset of the next request. It calls extend for each block but the first.
-func (c *requestCutter) cut(extend func() bool) (offset int64, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.next >= c.size {
-		return 0, io.EOF
-	}
-	offset = c.next
-	c.next += pipeline.Payload
-	for c.next < c.size && c.next%c.request != 0 && extend() {
-		c.next += pipeline.Payload
-	}
-	return offset, nil
-}
-
 // requestWorker is a pipeline.Reader that only lends its slots to move.
 type requestWorker struct {
-	cutter *requestCutter
+	cutter *ranges.Cutter
 	move   func(parts [][]byte, offset int64) error
-	offset int64
+	blocks []ranges.Range
 	parts  [][]byte
 }
 
-func (w *requestWorker) Next(extend func() bool) (err error) {
-	w.offset, err = w.cutter.cut(extend)
-	return err
+func (w *requestWorker) Next(extend func() bool) error {
+	w.blocks = w.cutter.Cut(w.blocks[:0], extend)
+	if len(w.blocks) == 0 {
+		return io.EOF
+	}
+	return nil
 }
 
 func (w *requestWorker) Fill(slots []*pipeline.Slot) error {
@@ -66,5 +46,5 @@ func (w *requestWorker) Fill(slots []*pipeline.Slot) error {
 	for _, slot := range slots {
 		w.parts = append(w.parts, slot.Body()[:pipeline.Payload])
 	}
-	return w.move(w.parts, w.offset)
+	return w.move(w.parts, w.blocks[0].Start)
 }
