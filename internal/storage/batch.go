@@ -31,7 +31,7 @@ func WriteBatch(to io.WriterAt, parts [][]byte, offset int64) error {
 	return EachPart(parts, offset, to.WriteAt)
 }
 
-// EachPart calls ReadAt or WriteAt for one part after the other.
+// EachPart calls move, such as ReadAt or WriteAt, for one part after the other.
 func EachPart(parts [][]byte, offset int64, move func([]byte, int64) (int, error)) error {
 	for _, part := range parts {
 		if _, err := move(part, offset); err != nil {

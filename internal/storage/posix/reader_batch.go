@@ -74,11 +74,5 @@ func (r *fileReader) fillFromCache(parts [][]byte, offset int64) error {
 }
 
 func (r *fileReader) fillEach(parts [][]byte, offset int64) error {
-	for _, part := range parts {
-		if err := r.fill(part, offset); err != nil {
-			return err
-		}
-		offset += int64(len(part))
-	}
-	return nil
+	return storage.EachPart(parts, offset, func(part []byte, at int64) (int, error) { return len(part), r.fill(part, at) })
 }
