@@ -48,9 +48,14 @@ const (
 // capsOf returns the class of the storage that a file or directory lies on, and the requests that suit that storage.
 func capsOf(fd int) (storageClass, storage.Caps) {
 	fs := fileSystemOf(fd)
+	return fs.class, fs.capsFor(fd)
+}
+
+// capsFor returns the requests that suit a file or directory on this file system.
+func (fs fileSystem) capsFor(fd int) storage.Caps {
 	var st unix.Stat_t
 	_ = unix.Fstat(fd, &st) // Without it, the file system's own word counts.
-	return fs.class, fs.class.caps(max(fs.transferSize, int(st.Blksize)))
+	return fs.class.caps(max(fs.transferSize, int(st.Blksize)))
 }
 
 // caps makes a request a whole number of the storage's preferred transfers, if a power of two can be.

@@ -16,9 +16,9 @@ const maxFragments = 1 << 16
 // prepareWrites follows the opening of the file. One that is written in place uses the cache, as other sessions
 // and programs may be writing it too, and no lock of this upload would keep their writes and direct ones apart.
 func (u *upload) prepareWrites(history *History) {
-	class, caps := capsOf(u.fd)
-	u.class, u.requests = class, requestsFor(class, caps)
-	if u.staged == "" || !fileSystemOf(u.fd).writesDirectly() {
+	fs := fileSystemOf(u.fd)
+	u.class, u.requests = fs.class, requestsFor(fs.class, fs.capsFor(u.fd))
+	if u.staged == "" || !fs.writesDirectly() {
 		return
 	}
 	chooser, _ := history.writes.LoadOrStore(u.dir.id.Device, new(modeChooser))
