@@ -121,8 +121,7 @@ func (c *cutter) next(b *batch, lanes int, extend func() bool) error {
 }
 
 func (c *cutter) takeRepeat(b *batch) {
-	c.lastSeq++
-	repeated := b.addBlock(c.lastSeq)
+	repeated := b.addBlock(c.nextSeq())
 	repeated.origin, c.repeats = c.repeats[0], c.repeats[1:]
 	repeated.pieces = append(repeated.pieces, repeated.origin.Pieces...)
 	for _, p := range repeated.pieces {
@@ -157,8 +156,7 @@ func (c *cutter) blockSize(lanes int) int {
 
 // cut takes one range of a large file, or as many small files as fit whole.
 func (c *cutter) cut(b *batch, room int) *block {
-	c.lastSeq++
-	into := b.addBlock(c.lastSeq)
+	into := b.addBlock(c.nextSeq())
 	for len(c.queue) > 0 && len(into.pieces) < wire.MaxPieces {
 		f := c.queue[0]
 		if f.cancelled.Load() {
@@ -179,8 +177,7 @@ func (c *cutter) cut(b *batch, room int) *block {
 
 // cutNeighbour adds a block for which continues has held. It has one piece, even if the file has been cancelled since.
 func (c *cutter) cutNeighbour(b *batch, room int) *block {
-	c.lastSeq++
-	into := b.addBlock(c.lastSeq)
+	into := b.addBlock(c.nextSeq())
 	c.cutPiece(b, into, room)
 	return into
 }
@@ -223,6 +220,11 @@ func (c *cutter) dequeue(b *batch) {
 func (c *cutter) newSeq() uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.nextSeq()
+}
+
+// nextSeq numbers a block. The caller holds mu.
+func (c *cutter) nextSeq() uint64 {
 	c.lastSeq++
 	return c.lastSeq
 }
