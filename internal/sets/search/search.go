@@ -114,7 +114,7 @@ func (s *Search) visit(ctx context.Context, dirs []string, wanted func(name stri
 	if len(dirs) == 0 {
 		return nil
 	}
-	var paths Queue
+	var paths spill.Queue
 	defer paths.Close()
 	errs := make([]error, len(dirs))
 	async.Each(len(dirs), s.Workers, func(i int) {

@@ -26,7 +26,7 @@ type rootFinder struct {
 	announcedRead int
 	search        search.Search
 	// oldDirs has the directories of the job that the destination had before, until they are searched.
-	oldDirs search.Queue
+	oldDirs spill.Queue
 	// stale has a value of 1 for the directories that another job may have changed since they were searched.
 	stale    spill.Table
 	examiner *examiner

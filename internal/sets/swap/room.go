@@ -10,7 +10,6 @@ import (
 
 	"haul/internal/engine"
 	"haul/internal/job"
-	"haul/internal/sets/search"
 	"haul/internal/spill"
 )
 
@@ -25,7 +24,7 @@ type heldRoom struct {
 	held  *heldFiles
 
 	// failures has the files whose sets have yet to be marked as lost. These two need no lock.
-	failures   search.Queue
+	failures   spill.Queue
 	anyFailure atomic.Bool
 
 	// mu is the publisher's, and guards the rest.

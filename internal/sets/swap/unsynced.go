@@ -7,7 +7,7 @@ import (
 
 	"haul/internal/async"
 	"haul/internal/engine"
-	"haul/internal/sets/search"
+	"haul/internal/spill"
 )
 
 // unsyncedDirs are directories whose names may not be durable yet. A job that died may have changed
@@ -17,7 +17,7 @@ type unsyncedDirs struct {
 	env *engine.Receiving
 
 	// Calls of sync may overlap add, but not each other or any other use of the destination's Commit.
-	paths search.Queue
+	paths spill.Queue
 	// failure is the first error of sync. The directories that it took are not tried again, so no later call may succeed.
 	failure error
 }

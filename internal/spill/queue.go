@@ -1,15 +1,11 @@
-package search
+package spill
 
-import (
-	"sync"
-
-	"haul/internal/spill"
-)
+import "sync"
 
 // Queue holds any number of paths until they are taken. The zero value is ready, and it is safe for concurrent use.
 type Queue struct {
 	mu    sync.Mutex
-	paths spill.Log
+	paths Log
 	// next is the offset of the first path that has not been taken.
 	next int64
 }
