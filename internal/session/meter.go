@@ -34,9 +34,11 @@ type meter struct {
 	peer     wire.Heartbeat
 	// lastHeartbeat is when the peer's latest heartbeat came. leastRTT is the quickest round trip that heartbeats have shown.
 	lastHeartbeat, leastRTT time.Duration
-	// starved is how long both ends had waited for the lanes by stallChecked, since those last delivered and made a total of received.
-	starved, stallChecked time.Duration
-	received              int64
+	// starved is how long both ends have waited for the lanes since those last delivered anything.
+	starved time.Duration
+	// stallChecked is when stalled last ran, and received is how much both ends had received by then.
+	stallChecked time.Duration
+	received     int64
 	// counted is when the lanes' counts were last sent, and countedBytes is what had been received by then.
 	// peakRate is the highest rate between two such times.
 	counted      time.Duration

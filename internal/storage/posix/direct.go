@@ -95,7 +95,8 @@ func (d *directFile) read(parts [][]byte, offset int64) error {
 	return err
 }
 
-// move calls preadv or pwritev until at least so many bytes have moved. It changes the elements of parts.
+// move repeats call, which is preadv or pwritev, until at least the wanted bytes have moved. It returns stuck if a call
+// moves nothing, and errNoDirectIO if the rest has to go through the cache. It changes the elements of parts.
 func (d *directFile) move(call func(int, [][]byte, int64) (int, error), parts [][]byte, offset, wanted int64, stuck error) (moved int64, err error) {
 	for moved < wanted {
 		n, err := call(d.fd, parts, offset+moved)

@@ -34,8 +34,8 @@ type Export struct {
 	secrets *Secrets
 	// stagingKey is set by StageApart.
 	stagingKey []byte
-	// shared is set by ShareHistory.
-	shared *History
+	// sharedHistory is set by ShareHistory.
+	sharedHistory *History
 }
 
 // StageApart makes the export's jobs resume only what was staged under the same secret key, so that they learn

@@ -110,13 +110,13 @@ type History struct {
 }
 
 // ShareHistory makes the export's transfers use and add to a history that outlives it. Without one, each file starts anew.
-func (e *Export) ShareHistory(h *History) { e.shared = h }
+func (e *Export) ShareHistory(h *History) { e.sharedHistory = h }
 
 func (e *Export) history() *History {
-	if e.shared == nil {
+	if e.sharedHistory == nil {
 		return new(History)
 	}
-	return e.shared
+	return e.sharedHistory
 }
 
 var errNotRegular = errors.New("it is a directory, device, socket or pipe")
