@@ -77,9 +77,7 @@ func TestALocalCopyThatCannotCloneReadsAndWrites(t *testing.T) {
 // unclonedDir is a tempDir whose files cannot be cloned into another tempDir, for a test that needs their bytes to move.
 func unclonedDir(t *testing.T) string {
 	t.Helper()
-	var volume unix.Statfs_t
-	must(t, unix.Statfs(os.TempDir(), &volume))
-	if volume.Type == unix.XFS_SUPER_MAGIC || volume.Type == unix.BTRFS_SUPER_MAGIC {
+	if tempDirsAreOn(t, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC) {
 		return memoryDir(t)
 	}
 	return tempDir(t)

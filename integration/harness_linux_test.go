@@ -21,6 +21,8 @@ import (
 	"time"
 
 	"haul/internal/lab"
+
+	"golang.org/x/sys/unix"
 )
 
 // processLimit ends a process that hangs. It is no measure of speed.
@@ -94,6 +96,14 @@ func tempDir(t testing.TB) string {
 func memoryDir(t testing.TB) string {
 	t.Helper()
 	return tempDirIn(t, "/dev/shm")
+}
+
+// tempDirsAreOn reports whether a tempDir lies on one of these types of file system.
+func tempDirsAreOn(t testing.TB, types ...int64) bool {
+	t.Helper()
+	var volume unix.Statfs_t
+	must(t, unix.Statfs(os.TempDir(), &volume))
+	return slices.Contains(types, volume.Type)
 }
 
 func tempDirIn(t testing.TB, parent string) string {

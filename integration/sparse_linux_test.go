@@ -17,9 +17,7 @@ const vastSize = 8 << 40
 // vastDir is a tempDir, unless haul would read the holes there, as it does in an overlay.
 func vastDir(t *testing.T) string {
 	t.Helper()
-	var volume unix.Statfs_t
-	must(t, unix.Statfs(os.TempDir(), &volume))
-	if volume.Type == unix.EXT4_SUPER_MAGIC || volume.Type == unix.XFS_SUPER_MAGIC {
+	if tempDirsAreOn(t, unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC) {
 		return tempDir(t)
 	}
 	return memoryDir(t)
