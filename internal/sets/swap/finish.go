@@ -23,7 +23,7 @@ func (p *publisher) Finish(ctx context.Context, end *engine.Ending) error {
 	if err := p.lastSwap(ctx, end); err != nil {
 		return err
 	}
-	if err := p.finishShelved(ctx); err != nil {
+	if err := p.finishShelved(ctx, end); err != nil {
 		return err
 	}
 	return end.Complete(ctx)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"haul/fileset"
 	"haul/internal/engine"
 	"haul/internal/job"
 	"haul/internal/listing"
@@ -65,7 +66,7 @@ func (s *swapper) membersInPlace(r *root) bool {
 
 // finishShelved restores the roots that an earlier job has left shelved, if this one has brought
 // all that their directories should hold. Otherwise their members may still be of two versions.
-func (p *publisher) finishShelved(ctx context.Context) error {
+func (p *publisher) finishShelved(ctx context.Context, end *engine.Ending) error {
 	if p.Shelf == nil || p.Spec.StageOnly {
 		return nil
 	}
@@ -79,14 +80,24 @@ func (p *publisher) finishShelved(ctx context.Context) error {
 		if err := cmp.Or(dirErr, hiddenErr, p.listed.noteRoot(path)); err != nil {
 			return err
 		}
-		switch r := p.roots.byPath[path]; {
-		case hidden.IsListed(): // The source has it under that name.
-		case complete && dir.IsWholeDir() && (r == nil || !r.shelved):
+		if hidden.IsListed() { // The source has it under that name.
+			continue
+		}
+		r := p.roots.byPath[path]
+		returns := complete && dir.IsWholeDir() && (r == nil || !r.shelved)
+		if returns {
+			lacks, err := p.newSwapper(end).lacksMemberOfShelved(ctx, path)
+			if err != nil {
+				return err
+			}
+			returns = !lacks
+		}
+		if returns {
 			paths = append(paths, path)
 			p.Results.Notice(path, "this root at the destination was withdrawn by another job that replaced its members, and gets its name back")
-		default:
+		} else {
 			p.Results.Notice(path, "this root at the destination is kept as "+job.Printable(p.Shelf.HiddenPath(path))+
-				", as its members may be of two versions; it gets its name back when a job has copied its whole directory without a failure")
+				", as its members may be of two versions; it gets its name back when a job whose source has them all has copied its whole directory without a failure")
 		}
 	}
 	if len(paths) == 0 {
@@ -100,4 +111,35 @@ func (p *publisher) finishShelved(ctx context.Context) error {
 	}
 	defer locks.release(ctx)
 	return unshelve(ctx, p.Receiving, p.unsynced, paths)
+}
+
+// lacksMemberOfShelved reports whether a shelved root names a file that the source lacks, and that may so be old or deleted.
+// The job that finds the root need not have the source of the one that shelved it.
+func (e *evaluator) lacksMemberOfShelved(ctx context.Context, path string) (lacks bool, err error) {
+	spec := e.env.Spec
+	if spec.AllowMovedMembers {
+		return false, nil
+	}
+	var old oldMembers
+	tree := withShelvedRoot{Tree: e.current, root: path, hidden: e.env.Shelf.HiddenPath(path)}
+	// If the root is damaged, the names that can be read count.
+	_, _ = newWalker(e.env, tree).Walk(ctx, path, func(m fileset.Member) error {
+		lacks = lacks || spec.Delete && m.State == fileset.Missing
+		err = e.noteIfOld(ctx, &old, m)
+		return err
+	})
+	return lacks || old.notAtSource.count > 0, cmp.Or(err, ctx.Err())
+}
+
+// withShelvedRoot is a tree in which one shelved root opens under its own name.
+type withShelvedRoot struct {
+	fileset.Tree
+	root, hidden string
+}
+
+func (t withShelvedRoot) Open(path string) (fileset.File, error) {
+	if path == t.root {
+		path = t.hidden
+	}
+	return t.Tree.Open(path)
 }

@@ -78,3 +78,25 @@ func TestARootThatOnlyTheDestinationHasStaysAwayIfAMemberFailsInTheSwap(t *testi
 	}
 	wantNothingHidden(t, to)
 }
+
+func TestAShelvedRootStaysAwayAfterAJobThatLacksAMember(t *testing.T) {
+	for name, deletes := range map[string]bool{"which stays old": false, "which is deleted": true} {
+		t.Run(name, func(t *testing.T) {
+			from, to := t.TempDir(), t.TempDir()
+			writeSet(t, to, 1)
+			check.Must(t, os.Rename(to+"/r.pvd", to+"/.haul-withdrawn-1-r.pvd"))
+			writeMembers(t, from, 2)
+			check.Must(t, os.Remove(filepath.Join(from, memberName(3))))
+			lacking := setJob(from, to, hookedDest{})
+			lacking.options = func(s *job.Spec) { s.NoFsync, s.Delete = true, deletes }
+			lacking.mustSucceed(t)
+			wantSet(t, to, 0)
+
+			writeMembers(t, from, 2)
+			setJob(from, to, hookedDest{}).mustSucceed(t)
+			if _, err := os.Stat(to + "/r.pvd"); err != nil || versionsOf(t, to) != "v2" {
+				t.Errorf("the members are %s, and the root: %v", versionsOf(t, to), err)
+			}
+		})
+	}
+}
