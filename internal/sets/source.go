@@ -48,7 +48,7 @@ type Source struct {
 // The kinds of refusal. A note in refused begins with one, which its cause follows.
 const refusedRoot, refusedMember, waitingRoot = "r", "m", "w"
 
-// OpenSource reads and checks all the spec's sets. The caller must close it.
+// OpenSource reads and checks all the spec's sets, twice if Quiet has it wait. The caller must close it.
 func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec) (*Source, error) {
 	backend, err := storage.TreesOf(export)
 	if err != nil {
@@ -70,6 +70,17 @@ func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec) (*S
 			return nil, err
 		}
 	}
+}
+
+// OpenSourceAtOnce is OpenSource for a caller that only asks where the sets lie. It does not wait to see which have settled.
+func OpenSourceAtOnce(ctx context.Context, export storage.Backend, spec *job.Spec) (*Source, error) {
+	backend, err := storage.TreesOf(export)
+	if err != nil {
+		return nil, err
+	}
+	quiet := NewQuiet(ctx, backend, spec)
+	defer quiet.Close()
+	return checkSets(ctx, backend, spec, quiet)
 }
 
 func checkSets(ctx context.Context, backend storage.Trees, spec *job.Spec, quiet *Quiet) (_ *Source, err error) {

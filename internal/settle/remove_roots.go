@@ -77,7 +77,7 @@ func (r *remover) findRootsInTrees(ctx context.Context, export storage.Backend, 
 
 // findRootsOfSets reads the roots of a job of sets, and all others that may share their members.
 func (r *remover) findRootsOfSets(ctx context.Context, export storage.Backend, proofs Proofs) error {
-	source, err := sets.OpenSource(ctx, export, r.spec)
+	source, err := sets.OpenSourceAtOnce(ctx, export, r.spec)
 	if err != nil {
 		return err
 	}

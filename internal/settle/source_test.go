@@ -64,3 +64,20 @@ func TestAWriterWhoseClockLagsIsTimedByTheJob(t *testing.T) {
 		})
 	}
 }
+
+func TestRemovingSetsDoesNotWaitForThemAgain(t *testing.T) {
+	dir, realNow := t.TempDir(), time.Now()
+	for name, text := range map[string]string{"done.visit": "done\n", "done": "x"} {
+		check.Must(t, os.WriteFile(dir+"/"+name, []byte(text), 0o644))
+	}
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(realNow.Add(2 * time.Hour)))
+		spec := &job.Spec{Mode: job.Sync, Settle: time.Minute, Sets: &job.Sets{Roots: []string{dir + "/done.visit"}}}
+		noProofs := func(func(string, uint64) error) error { return nil }
+		began := time.Now()
+		check.Must(t, RemoveSources(t.Context(), writerDated{posix.Local()}, spec, noProofs, func(job.SetEvent) error { return nil }))
+		if waited := time.Since(began); waited >= spec.Settle {
+			t.Errorf("the removal has waited for %v", waited)
+		}
+	})
+}
