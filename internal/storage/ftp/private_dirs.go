@@ -23,8 +23,8 @@ type setgidTrial struct {
 	keeps bool
 }
 
-// shieldDir gives a private directory its mode before anything is put into it. So it does for any top that the job
-// has made, since a rerun could not tell that from a top which was there before. Both modes may be ftpwire.Unknown.
+// shieldDir gives a private directory its mode before anything is put into it. It does the same for a top that the job has made,
+// since a rerun could not tell that from an older one. It takes and returns the mode on the server, which may be ftpwire.Unknown.
 func (d *Dest) shieldDir(ctx context.Context, e *job.Entry, before int32) (after int32, err error) {
 	dir, want := d.locate(e.Path), e.Mode&0o777|ownerRWX
 	isPrivate := want&openDirBits != openDirBits

@@ -20,7 +20,7 @@ import (
 type lister struct {
 	tree   *destTree
 	syncer *syncer
-	// shelf hears of the shelved files, which list leaves out.
+	// shelf learns from listFirst which files are shelved, and list leaves those out.
 	shelf *shelf
 
 	// mu guards the rest.

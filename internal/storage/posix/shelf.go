@@ -12,7 +12,7 @@ import (
 	"haul/internal/job"
 )
 
-// shelvedPrefix and its own name make the name of a shelved file. The 1 is the version of this format.
+// shelvedPrefix goes before the name of a file while that is shelved. The 1 is the version of this format.
 // It is no staging name, so nothing sweeps such a file away.
 const shelvedPrefix = ".haul-withdrawn-1-"
 
@@ -21,7 +21,7 @@ type shelf struct {
 	tree *destTree
 
 	mu sync.Mutex
-	// shelved has the paths that the files had which are known to be shelved.
+	// shelved has the final names of the files that are known to be shelved.
 	shelved map[string]bool
 }
 
