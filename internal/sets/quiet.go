@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// longestWait bounds the time for which a job watches its files. Beyond it, a writer's clock is trusted to be no further behind.
+	// longestWait bounds the time for which a job watches its files. The writer's clock is trusted for the rest of a longer Settle.
 	longestWait = 10 * time.Minute
 	// largestLag is how far a writer's clock may be behind at all. Nothing is watched if every file is older than that explains.
 	largestLag = 24 * time.Hour
