@@ -36,6 +36,8 @@ type Slot struct {
 
 	memory []byte
 	ring   *Ring
+	// borrowed says that the memory is of the ring's loan, and not of the pool.
+	borrowed bool
 	// The ring's lock guards the rest. batch numbers the batch in which the slot was queued.
 	batch uint64
 	// reserved says that the slot is kept for the lane that takes the start of its batch.
@@ -54,12 +56,15 @@ func (s *Slot) Framed(header int) []byte { return s.memory[PageSize-header : Pag
 // Slots of one pool exchange their memory, so that nothing is copied.
 func (s *Slot) MoveTo(other *Slot) {
 	other.Len = s.Len
-	if s.ring.pool == other.ring.pool {
+	if s.ring.pool == other.ring.pool && !s.borrowed && !other.borrowed {
 		s.memory, other.memory = other.memory, s.memory
 	} else {
 		copy(other.Body(), s.Body()[:s.Len])
 	}
 }
+
+// Ring returns the ring that the slot was taken from. Only the slot's owner calls it.
+func (s *Slot) Ring() *Ring { return s.ring }
 
 // Release gives the slot back. Its owner calls it once.
 func (s *Slot) Release() { s.ring.release(s) }
@@ -68,6 +73,9 @@ func (s *Slot) Release() { s.ring.release(s) }
 // into slots. Half of them are reserved for rings, a few each, which bounds how
 // many run at once. The other half is lent to them in equal shares.
 type Pool struct {
+	// Lender, unless nil, is where rings borrow more. It is set before the first ring is made.
+	Lender Lender
+
 	region    []byte
 	admission *semaphore.Weighted
 
@@ -87,30 +95,53 @@ func NewPool(bytes int64) (*Pool, error) {
 		return nil, fmt.Errorf("a buffer pool needs at least %d bytes, not %d", MinPoolBytes, bytes)
 	}
 	count := int(bytes / slotSize)
-	// Most of it is never touched, so a host with less memory than the budget must not refuse it.
-	region, err := unix.Mmap(-1, 0, count*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE|unix.MAP_NORESERVE)
+	region, err := mapSlots(count)
 	if err != nil {
 		return nil, fmt.Errorf("map %d bytes of buffers: %w; raise `ulimit -v`, or give a server less memory", bytes, err)
 	}
-	useHugePages(region)
 	maxRings := count / 2 / ReservedSlots
 	p := &Pool{
 		region:    region,
+		free:      slotsOf(region),
 		admission: semaphore.NewWeighted(int64(maxRings)),
 		lendable:  count - maxRings*ReservedSlots,
 	}
-	p.resetFree()
 	return p, nil
+}
+
+func mapSlots(count int) ([]byte, error) {
+	// Most of it is never touched, so a host with less memory than the budget must not refuse it.
+	region, err := unix.Mmap(-1, 0, count*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, err
+	}
+	useHugePages(region)
+	return region, nil
+}
+
+// slotsOf cuts a region into a stack of slots, the lowest on top.
+func slotsOf(region []byte) (stack []*Slot) {
+	for memory := range slices.Chunk(region, slotSize) {
+		stack = append(stack, &Slot{memory: memory})
+	}
+	slices.Reverse(stack)
+	return stack
 }
 
 // NewClientPool returns a pool with room for what a long link holds in flight. It reserves address
 // space, of which only the slots in use become resident. So only `ulimit -v` makes it smaller.
+// For links that hold more, its rings may borrow up to a quarter of the host's memory.
 func NewClientPool() (*Pool, error) {
 	var space unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_AS, &space); err != nil {
 		return nil, fmt.Errorf("read the limit on address space: %w", err)
 	}
-	return NewPool(int64(min(1<<30, space.Cur/8)))
+	p, err := NewPool(int64(min(1<<30, space.Cur/8)))
+	if err != nil {
+		return nil, err
+	}
+	p.Lender = &budget{left: int64(min(hostMemory()/4, space.Cur/8))}
+	return p, nil
 }
 
 // bodies returns the bodies of the n slots that are taken first.
@@ -131,22 +162,20 @@ func (p *Pool) Warm(n int) [][]byte {
 }
 
 // Trim gives all but the n slots that Warm took back to the system, unless a ring
-// is open. They must not be registered with a device, which would keep the old pages.
-func (p *Pool) Trim(n int) {
+// is open. It first calls forget for them, since a device that has them registered would keep the old pages.
+func (p *Pool) Trim(n int, forget func(memory []byte)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.rings) == 0 && n < len(p.free) {
-		p.resetFree()
+		forget(p.region[n*slotSize:])
+		p.free = slotsOf(p.region)
 		_ = unix.Madvise(p.region[(n*slotSize+unix.Getpagesize()-1)&^(unix.Getpagesize()-1):], unix.MADV_DONTNEED) // If this fails, they merely stay resident.
 	}
 }
 
-// resetFree puts all slots on the free list, the lowest on top.
-func (p *Pool) resetFree() {
-	p.free = p.free[:0]
-	for i := len(p.region)/slotSize - 1; i >= 0; i-- {
-		p.free = append(p.free, &Slot{memory: p.region[i*slotSize : (i+1)*slotSize : (i+1)*slotSize]})
-	}
+// MostShare is the Share of a ring that is alone, and has borrowed so many bytes.
+func (p *Pool) MostShare(borrowed int64) int {
+	return ReservedSlots + p.lendable + int(min(borrowed/slotSize, maxNeed))
 }
 
 // Close unmaps the pool. All its rings must be closed.

@@ -63,3 +63,6 @@ func (i Inbox) Put(slot *Slot) {
 
 // Share is the most slots that the ring can hold at present.
 func (i Inbox) Share() int { return i.To.ring.Share() }
+
+// Need asks for a Share of so many slots, as Ring.Need does.
+func (i Inbox) Need(slots int) { i.To.ring.Need(slots) }

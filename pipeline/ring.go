@@ -45,11 +45,13 @@ type Ring struct {
 	asleep     bool
 	ended      bool // EndInput has been called
 	stopped    bool
+	closed     bool
+	loan       loan
 }
 
 func newRing(ctx context.Context, pool *Pool, marks Marks) *Ring {
 	r := &Ring{pool: pool, marks: marks, queue: make([]*Slot, ReservedSlots+pool.lendable)}
-	r.canTake.L, r.canConsume.L = &r.mu, &r.mu
+	r.canTake.L, r.canConsume.L, r.loan.answered.L = &r.mu, &r.mu, &r.mu
 	r.detach = context.AfterFunc(ctx, r.stop)
 	return r
 }
@@ -60,7 +62,7 @@ func (r *Ring) Take() (*Slot, error) {
 	defer r.mu.Unlock()
 	for !r.stopped {
 		if !r.asleep {
-			s := r.borrow()
+			s := r.takeFree()
 			if s != nil {
 				if r.waiting > 0 {
 					r.canTake.Signal() // the pool may have room for the next one too
@@ -80,13 +82,18 @@ func (r *Ring) Take() (*Slot, error) {
 func (r *Ring) takeAnother() *Slot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.borrow()
+	return r.takeFree()
 }
 
-func (r *Ring) borrow() *Slot {
+// takeFree prefers the pool's slots to borrowed ones, since they stay resident and registered from one job to the next.
+func (r *Ring) takeFree() *Slot {
 	s := r.pool.take(r.held)
 	if s != nil {
 		r.held++
+	} else {
+		s = r.loan.take()
+	}
+	if s != nil {
 		s.ring, s.Len = r, 0
 	}
 	return s
@@ -216,12 +223,20 @@ func (r *Ring) release(s *Slot) {
 	if !r.asleep {
 		r.canTake.Signal()
 	}
+	closed := r.closed
 	r.mu.Unlock()
 	wake(refused)
+	if closed {
+		r.repay()
+	}
 }
 
 func (r *Ring) giveBack(s *Slot) (refused []*Ring) {
 	s.ring = nil
+	if s.borrowed {
+		r.loan.free = append(r.loan.free, s)
+		return nil
+	}
 	refused = r.pool.give(s, r.held)
 	r.held--
 	return refused
@@ -247,21 +262,32 @@ func (r *Ring) stop() {
 	r.canConsume.Broadcast()
 }
 
-// Close returns the ring to its pool. Both stages must have ended.
+// Close returns the ring to its pool, and what it has borrowed to the system and the Lender. Both stages must have ended.
 func (r *Ring) Close() {
 	r.detach()
 	r.stop()
+	r.AwaitLoan()
 	r.mu.Lock()
+	r.closed = true
 	for r.queued > 0 {
 		r.giveBack(r.remove(0))
 	}
 	r.mu.Unlock()
 	r.pool.retire(r)
+	r.repay()
 }
 
 // Share is the most slots that the ring can hold while the pool has as many rings as now.
-func (r *Ring) Share() int { return ReservedSlots + int(r.pool.Share(int64(r.pool.lendable))) }
+func (r *Ring) Share() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.share()
+}
+
+func (r *Ring) share() int { return r.poolShare() + r.loan.slots }
+
+func (r *Ring) poolShare() int { return ReservedSlots + int(r.pool.Share(int64(r.pool.lendable))) }
 
 // Bodies returns the memory that the ring uses when it is alone and fills to its high
 // mark while its stages hold so many slots more. A device can register it ahead.
-func (r *Ring) Bodies(more int) [][]byte { return r.pool.bodies(min(r.marks.High+more, r.Share())) }
+func (r *Ring) Bodies(more int) [][]byte { return r.pool.bodies(min(r.marks.High+more, r.poolShare())) }

@@ -71,6 +71,8 @@ type member[W Worker] struct {
 	account        string
 	sessions       int
 	started, idled time.Time
+	// borrowed counts the places of other workers that Lend has given it.
+	borrowed int
 }
 
 type waiter[W Worker] struct {
@@ -227,23 +229,23 @@ func (p *Pool[W]) assign(account string) *member[W] {
 		return started
 	case len(own) > 0 && own[0].sessions < p.sizes.Sessions:
 		return own[0]
-	case len(own) > 0 || !p.mayStart(account, 0):
+	case len(own) > 0 || !p.mayStart(account):
 		return nil
 	}
 	p.evict()
 	return p.add(account, 0)
 }
 
-func (p *Pool[W]) mayStart(account string, has int) bool {
+func (p *Pool[W]) mayStart(account string) bool {
 	most, limited := p.sizes.Most[account]
-	return !p.closed && p.allowed(account) && (!limited || has < most) && !time.Now().Before(p.crashes[account].until)
+	return !p.closed && p.allowed(account) && (!limited || places(p.of(account)) < most) && !time.Now().Before(p.crashes[account].until)
 }
 
 func (p *Pool[W]) allowed(account string) bool { return p.sizes.Only == nil || p.sizes.Only[account] }
 
 // add starts a worker for an account that has so many. It returns nil if the account may have no more now.
 func (p *Pool[W]) add(account string, has int) *member[W] {
-	if !p.mayStart(account, has) || len(p.workers) >= p.sizes.Max-min(has, 1)*p.sizes.Reserved {
+	if !p.mayStart(account) || places(p.workers) >= p.sizes.Max-min(has, 1)*p.sizes.Reserved {
 		return nil
 	}
 	m := &member[W]{worker: p.start(account), account: account, started: time.Now(), idled: time.Now()}

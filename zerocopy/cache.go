@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"unsafe"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
@@ -15,8 +16,8 @@ import (
 const (
 	// unit is what is registered at once: a slot's body, or a chunk of the same size.
 	unit = pipeline.BodySize
-	// maxRegistered is the cache's cap where the system sets none.
-	maxRegistered = 1 << 30
+	// maxRegistered is the cache's cap where the system sets none. The pools bound what is really registered.
+	maxRegistered = 16 << 30
 	// queueMemory is the part of the locked-memory limit that is set aside for the devices' own queues.
 	queueMemory = 1 << 20
 
@@ -166,10 +167,23 @@ func (c *cache) evict() bool {
 }
 
 func (c *cache) forget(d *device) {
+	c.drop(func(key cacheKey) bool { return key.device == d })
+}
+
+// Forget drops the registrations within memory that is about to go back to the system. No queue may be using it.
+func (h *Host) Forget(memory []byte) {
+	start := uintptr(unsafe.Pointer(&memory[0]))
+	h.cache.drop(func(key cacheKey) bool { return uintptr(unsafe.Pointer(key.start))-start < uintptr(len(memory)) })
+}
+
+// Forget is that of the link's Host. It may be called after Close.
+func (l *Link) Forget(memory []byte) { l.host.Forget(memory) }
+
+func (c *cache) drop(matches func(cacheKey) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key, r := range c.entries {
-		if key.device == d {
+		if matches(key) {
 			r.Close()
 			delete(c.entries, key)
 		}
@@ -236,11 +250,15 @@ func (c *cache) putChunk(chunk []byte) {
 	c.chunks = append(c.chunks, chunk)
 }
 
-func (c *cache) unmapChunks() {
+// Trim gives the spare memory for datagrams back to the system.
+func (h *Host) Trim() {
+	c := &h.cache
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, chunk := range c.chunks {
+	spare := c.chunks
+	c.chunks = nil
+	c.mu.Unlock()
+	for _, chunk := range spare {
+		h.Forget(chunk)
 		_ = unix.Munmap(chunk) // fails only on wrong arguments
 	}
-	c.chunks = nil
 }

@@ -204,7 +204,7 @@ func (h *Host) Close() {
 		d.fail(nil)
 		h.dropIfFailed(d)
 	}
-	h.cache.unmapChunks()
+	h.Trim()
 }
 
 func (l *Link) route(peer Address) verbs.Route {

@@ -23,6 +23,7 @@ type rationedPath struct {
 
 func (p rationedPath) Put(slot *pipeline.Slot) { p.in.Put(slot) }
 func (p rationedPath) Share() int              { return p.in.Share() }
+func (p rationedPath) Need(slots int)          { p.in.Need(slots) }
 
 func (p rationedPath) Take() (*pipeline.Slot, error) {
 	select {

@@ -90,6 +90,8 @@ func (w *workerConn) readReports() {
 			w.begin(r.Began)
 		case r.Ended != nil:
 			w.end(r.Ended)
+		case r.Borrow != nil:
+			w.send(&worker.Order{Lent: &worker.Loan{Shares: d.pool.Lend(w, r.Borrow.Shares)}})
 		}
 		files.Close()
 	}

@@ -14,8 +14,11 @@ type Inbox interface {
 	// Put hands over a slot that holds one whole block.
 	Put(*pipeline.Slot)
 	// Share is the most slots that the inbox may have. A transport that takes slots before
-	// their data arrives must leave half of them to the other transports.
+	// their data arrives must hold no more of them than pipeline.Ahead says.
 	Share() int
+	// Need says that the path needs a Share of so many slots. It never waits, and may be called often.
+	// Share rises if the memory can be borrowed.
+	Need(slots int)
 }
 
 // Lane is one connection to the peer. An end either sends on it or receives,

@@ -24,6 +24,8 @@ type Order struct {
 	Proceed uint64
 	Renew   *Renew
 	End     *End
+	// Lent answers a Borrow.
+	Lent *Loan
 	// Drain ends each FTP session that is idle. Stop ends all sessions, and then the worker.
 	Drain, Stop bool
 }
@@ -35,6 +37,9 @@ type Setup struct {
 	// Idle is how long it is without sessions before it gives memory back.
 	Idle time.Duration
 }
+
+// Loan is all the memory that a worker has beside its own, in shares of the size of its own.
+type Loan struct{ Shares int }
 
 // Open begins a session whose client has logged in.
 type Open struct {
@@ -83,6 +88,8 @@ type Report struct {
 	// Secure is an FTP session that wants TLS on a data connection. It comes with three sockets: that connection, one for the
 	// clear data, and one for the outcomes below.
 	Secure uint64
+	// Borrow is the loan that the worker wants from now on. It has stopped using any more than that.
+	Borrow *Loan
 
 	// Every report has these.
 	PID           int

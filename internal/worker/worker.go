@@ -37,6 +37,7 @@ type worker struct {
 	Setup
 	door     *prefork.Conn[Report, Order]
 	pool     *pipeline.Pool
+	loans    *loans
 	rdma     zerocopy.Host
 	registry session.Registry
 	quic     quicPorts
@@ -77,6 +78,11 @@ func Run(socket *net.UnixConn) (err error) {
 	ctx, stop := context.WithCancelCause(context.Background())
 	defer w.tasks.Wait()
 	defer stop(ErrShutdown)
+	w.loans = &loans{
+		share: w.Memory, answers: make(chan int, 1), stopped: ctx.Done(),
+		ask: func(shares int) { w.report(Report{Borrow: &Loan{shares}}) },
+	}
+	w.pool.Lender = w.loans
 	w.tasks.Go(func() { w.housekeep(ctx) })
 	drain := sync.OnceFunc(func() { close(w.draining) })
 	for {
@@ -90,6 +96,8 @@ func Run(socket *net.UnixConn) (err error) {
 			w.join(ctx, order.Lane, files[0])
 		case order.Renew != nil:
 			w.renew(ctx, order.Renew)
+		case order.Lent != nil:
+			w.loans.answer(order.Lent.Shares)
 		case order.Drain:
 			drain()
 		default:
@@ -129,19 +137,22 @@ func (w *worker) housekeep(ctx context.Context) {
 		if moved := w.moved(); len(moved) > 0 {
 			w.report(Report{Moved: moved})
 		}
-		w.trim()
+		trimmed := w.trim()
+		if trimmed {
+			w.report(Report{}) // The door shows what is registered.
+		}
 	}
 }
 
-func (w *worker) trim() {
+func (w *worker) trim() (trimmed bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.sessions) > 0 || w.lastUsed.IsZero() || time.Since(w.lastUsed) < w.Idle {
-		return
+		return false
 	}
 	w.lastUsed = (time.Time{})
-	if w.rdma.Registrations().Bytes == 0 {
-		w.pool.Trim(warmSlots)
-	}
+	w.pool.Trim(warmSlots, w.rdma.Forget)
+	w.rdma.Trim()
 	debug.FreeOSMemory()
+	return true
 }

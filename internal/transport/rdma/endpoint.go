@@ -120,6 +120,7 @@ func (e *endpoint) runChannel(ctx context.Context, terms *wire.Channel, peer *wi
 	if err != nil {
 		return err
 	}
+	ring.BeforeUnmap(e.link.Forget)
 	plan := negotiate.PlanRDMA(terms.Transport, terms.RTT, terms.MTU, len(terms.Lanes))
 	plan.Width = plan.WidthWithin(ring.Share() / 2)
 	channel, err := Open(e.link, Config{

@@ -1,4 +1,0 @@
-package pipeline
-
-// useHugePages has no means here.
-func useHugePages([]byte) {}
