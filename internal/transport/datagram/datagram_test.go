@@ -3,8 +3,9 @@ package datagram
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
+	"encoding/hex"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -12,115 +13,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"haul/internal/async"
+	"github.com/zeebo/xxh3"
+
 	"haul/internal/lab/check"
 	"haul/internal/lab/slots"
 	"haul/pipeline"
 )
-
-// path is one direction of a simulated link.
-type path struct {
-	rtt                          time.Duration
-	bytesPerSecond               float64
-	loss, repeat, damage, jitter float64 // chances; jitter is a share of the round trip
-	// pause is how long the sender is off the processor after each block's worth.
-	pause time.Duration
-}
-
-const queueLimit = 25 * time.Millisecond
-
-type arrival struct {
-	at     time.Time
-	packet []byte
-}
-
-type fakePort struct {
-	path
-	peer   *fakePort
-	closed chan struct{}
-	close  func()
-	news   async.Signal
-
-	mu      sync.Mutex
-	random  *rand.Rand
-	free    time.Time // when the link has sent its queue
-	sent    int
-	cut     bool
-	pending []arrival // on their way to this port, soonest first
-}
-
-func newLink(p path, seed uint64) (a, b *fakePort) {
-	end := func(side uint64) *fakePort {
-		port := &fakePort{path: p, closed: make(chan struct{}), news: async.NewSignal(), random: rand.New(rand.NewPCG(seed, side))}
-		port.close = sync.OnceFunc(func() { close(port.closed) })
-		return port
-	}
-	a, b = end(0), end(1)
-	a.peer, b.peer = b, a
-	return a, b
-}
-
-func (p *fakePort) Send(_ *pipeline.Slot, datagrams []Datagram) error {
-	var leaving []arrival
-	p.mu.Lock()
-	defer func(before int) {
-		p.mu.Lock()
-		blocks := p.sent/pipeline.Payload - before/pipeline.Payload
-		p.mu.Unlock()
-		time.Sleep(time.Duration(blocks) * p.pause)
-	}(p.sent)
-	for _, d := range datagrams {
-		packet, now := slices.Concat(d.Header, d.Payload), time.Now()
-		p.sent += len(packet)
-		if p.free.Before(now) {
-			p.free = now
-		}
-		if p.cut || p.free.Sub(now) > queueLimit {
-			continue
-		}
-		p.free = p.free.Add(time.Duration(float64(len(packet)) / p.bytesPerSecond * 1e9))
-		if p.random.Float64() < p.damage {
-			packet[p.random.IntN(len(packet))] ^= 1 << p.random.IntN(8)
-		}
-		for again := p.random.Float64() >= p.loss; again; again = p.random.Float64() < p.repeat {
-			leaving = append(leaving, arrival{p.free.Add(p.rtt/2 + time.Duration(p.random.Float64()*p.jitter*float64(p.rtt))), packet})
-		}
-	}
-	p.mu.Unlock()
-	p.peer.mu.Lock()
-	defer p.peer.mu.Unlock()
-	for _, a := range leaving {
-		i, _ := slices.BinarySearchFunc(p.peer.pending, a.at.Add(1), func(a arrival, t time.Time) int { return a.at.Compare(t) })
-		p.peer.pending = slices.Insert(p.peer.pending, i, a)
-	}
-	p.peer.news.Raise()
-	return nil
-}
-
-func (p *fakePort) Receive(handle func([]byte)) error {
-	for wait := time.Hour; ; {
-		p.mu.Lock()
-		if len(p.pending) > 0 {
-			next := p.pending[0]
-			wait = time.Until(next.at)
-			if wait <= 0 {
-				p.pending = p.pending[1:]
-				p.mu.Unlock()
-				handle(next.packet)
-				return nil
-			}
-		}
-		p.mu.Unlock()
-		select {
-		case <-time.After(wait):
-		case <-p.news:
-		case <-p.closed:
-			return net.ErrClosed
-		}
-	}
-}
-
-func (p *fakePort) Close() { p.close() }
 
 // rig is a lane between two rings, in virtual time.
 type rig struct {
@@ -136,15 +34,15 @@ func withRig(t *testing.T, p path, mtu int, seed uint64, test func(*rig)) {
 		check.Must(t, err)
 		defer pool.Close()
 		ctx, stop := context.WithCancel(t.Context())
-		near, far := newLink(p, seed)
-		config := Config{MTU: mtu, RTT: p.rtt, Depth: 100, Seed: seed}
-		r := &rig{t: t, port: near, sender: NewSender(near, config)}
+		near, far := newNetwork(p, seed).connect()
+		config := Config{MTU: mtu, Depth: 100, Seed: seed, Trusted: p.damage == 0 && seed%2 == 0}
+		r := &rig{t: t, port: near, sender: NewGroup(p.rtt).NewSender(near, config)}
 		for _, ring := range []**pipeline.Ring{&r.out, &r.in} {
 			*ring, err = pool.NewRing(ctx, pipeline.Marks{Low: 2, High: 4})
 			check.Must(t, err)
 			defer (*ring).Close()
 		}
-		receiver := NewReceiver(far, config)
+		receiver := NewGroup(p.rtt).NewReceiver(far, config)
 		var receiving sync.WaitGroup
 		receiving.Go(func() { _ = receiver.Receive(r.in) })
 		defer func() {
@@ -201,7 +99,7 @@ func TestBlocksSurviveAnyPath(t *testing.T) {
 			rtt: time.Duration(random.Int64N(3e8)), bytesPerSecond: 1e6 + random.Float64()*1e8,
 			loss: sometimes(0.3), repeat: sometimes(0.3), damage: sometimes(0.1), jitter: sometimes(1),
 		}
-		sizes := []int{1, MinMTU - headerSize, pipeline.BodySize}
+		sizes := []int{1, MinMTU - maxHeaderSize, pipeline.BodySize}
 		for range 8 {
 			sizes = append(sizes, 1+random.IntN(pipeline.BodySize>>random.IntN(10)))
 		}
@@ -280,13 +178,15 @@ func TestIdleLanesLeaveSlotsToOneThatHasBlocks(t *testing.T) {
 		var receiving sync.WaitGroup
 		defer receiving.Wait()
 		defer stop()
-		for lane := range uint64(lanes) {
-			near, far := newLink(path{rtt: time.Millisecond, bytesPerSecond: 1e9}, lane)
-			config := Config{MTU: 4096, RTT: time.Millisecond, Depth: 2, Others: lanes - 1}
-			receiver := NewReceiver(far, config)
+		network := newNetwork(path{rtt: time.Millisecond, bytesPerSecond: 1e9}, 1)
+		senders, receivers := NewGroup(time.Millisecond), NewGroup(time.Millisecond)
+		for range lanes {
+			near, far := network.connect()
+			config := Config{MTU: 4096, Depth: 2}
+			receiver := receivers.NewReceiver(far, config)
 			defer receiver.Close()
 			receiving.Go(func() { _ = receiver.Receive(r.in) })
-			r.sender = NewSender(near, config)
+			r.sender = senders.NewSender(near, config)
 			defer r.sender.Close()
 			synctest.Wait() // the last lane comes last to the inbox
 		}
@@ -312,8 +212,8 @@ func TestALaneThatWaitsForASlotCanEnd(t *testing.T) {
 		check.Must(t, err)
 		defer inbox.Close()
 
-		_, far := newLink(path{rtt: time.Millisecond, bytesPerSecond: 1e9}, 1)
-		receiver, ended := NewReceiver(far, Config{MTU: 4096, RTT: time.Millisecond, Depth: 16}), make(chan error, 1)
+		_, far := newNetwork(path{rtt: time.Millisecond, bytesPerSecond: 1e9}, 1).connect()
+		receiver, ended := NewGroup(time.Millisecond).NewReceiver(far, Config{MTU: 4096, Depth: 16}), make(chan error, 1)
 		go func() { ended <- receiver.Receive(inbox) }()
 		synctest.Wait()
 		waited := inbox.Level().Blocked
@@ -349,32 +249,49 @@ func TestACutPathEndsTheLane(t *testing.T) {
 
 // A peer knows the seed, so its packets are signed here before they are heard.
 func FuzzPackets(f *testing.F) {
-	var sample [headerSize]byte
-	(&header{number: 1, size: 3}).encode(&sample, nil, 0)
-	f.Add(append(sample[:], "abc"...))
-	var answer [ackSize]byte
-	(&ack{highest: 1, limit: 1}).encode(&answer, 0)
-	f.Add(answer[:])
+	for _, trusted := range []bool{false, true} {
+		config := &Config{Trusted: trusted}
+		f.Add(append((&header{number: 1, size: 3}).encode(new([maxHeaderSize]byte), nil, config), "abc"...), trusted)
+		f.Add((&ack{highest: 1, limit: 1}).encode(new([maxAckSize]byte), config), trusted)
+	}
 	slot := slots.Take(f, 1)[0]
-	f.Fuzz(func(t *testing.T, packet []byte) {
-		if len(packet) < headerSize {
-			return
+	f.Fuzz(func(t *testing.T, packet []byte, trusted bool) {
+		config := Config{MTU: MinMTU, Trusted: trusted}
+		head := min(config.layout().headerSize(), len(packet))
+		sign := func(head, payload []byte) {
+			if len(head) >= checkedLayout.sum {
+				config.sign(head, payload)
+			}
 		}
-		config := Config{MTU: MinMTU}
-		slot.Len = 0
-		r := NewReceiver(nil, config)
-		r.open[0], r.state.limit = &inBlock{slot: slot}, 1
-		order.PutUint64(packet, checksum(0, packet[sumSize:headerSize], packet[headerSize:]))
+		r := NewGroup(0).NewReceiver(nil, config)
+		r.open[0], r.spare, r.state.limit = new(inBlock), []*pipeline.Slot{slot}, 1
+		sign(packet[:head], packet[head:])
 		r.handlePacket(packet)
-		if len(r.complete) > 0 && !bytes.Equal(slot.Body()[:slot.Len], packet[headerSize:]) {
+		if len(r.complete) > 0 && !bytes.Equal(slot.Body()[:slot.Len], packet[head:]) {
 			t.Fatalf("one packet of %d bytes made a block of %d", len(packet), slot.Len)
 		}
-		s := &Sender{config: config}
-		s.recordSent(fragment{block: &outBlock{size: 1000, unacked: 1000}}, 0)
-		order.PutUint64(packet, checksum(0, packet[sumSize:], nil))
+		s := &Sender{config: config, group: NewGroup(0), pacer: &pacer{control: newRateControl(MinMTU, 0)}}
+		s.recordSent(sentPacket{fragment: fragment{block: &outBlock{size: 1000, unacked: 1000}}})
+		sign(packet, nil)
 		s.handleAck(packet)
 		if s.inFlight < 0 || s.highest > 1 {
 			t.Fatalf("%d bytes are in flight, and packet %d has arrived", s.inFlight, s.highest)
 		}
 	})
+}
+
+// The first release speaks the checked layout over RDMA.
+func TestTheCheckedLayoutIsThatOfTheProtocol(t *testing.T) {
+	config := &Config{Seed: 7}
+	data := (&header{urgent: true, number: 1, sent: 2, block: 3, size: 4, fragment: 5}).encode(new([maxHeaderSize]byte), []byte("x"), config)
+	if got, want := hex.EncodeToString(data[8:]), "02"+"0000000000000001"+"0000000000000002"+"0000000000000003"+"00000004"+"0005"; got != want {
+		t.Errorf("a header is %s, not %s", got, want)
+	}
+	if got, want := binary.BigEndian.Uint64(data), xxh3.HashSeed(data[8:], 7^xxh3.HashString("x")); got != want {
+		t.Errorf("its checksum is %x, not %x", got, want)
+	}
+	answer := (&ack{highest: 1, sent: 2, limit: 3, arrived: bitmap{4}}).encode(new([maxAckSize]byte), config)
+	if got, want := hex.EncodeToString(answer[8:]), "03"+"0000000000000001"+"0000000000000002"+"0000000000000003"+"04"+strings.Repeat("00", 127); got != want {
+		t.Errorf("an acknowledgement is %s, not %s", got, want)
+	}
 }

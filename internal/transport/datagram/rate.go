@@ -1,82 +1,223 @@
 package datagram
 
 import (
-	"slices"
+	"math"
 	"time"
 )
 
 const (
-	minWindowPackets = 128
-	// minRound is long enough to measure a rate on a short path.
-	minRound    = 5 * time.Millisecond
+	// The first round trip carries firstPackets, about as many as a session's TCP lanes begin with. No later one carries fewer than fewestPackets.
+	firstPackets, fewestPackets = 160, 8
+	// In startup, the rate is startupGain times what gets through.
 	startupGain = 2.9
-	// Startup ends after flatRounds that add less than growth.
-	flatRounds = 3
-	growth     = 1.25
+
+	// At 1 Gb/s the senders keep a queue of gigabitQueue, which covers their own short pauses.
+	gigabitQueue = 3 * time.Millisecond
+	// A queue that is too long or too short is corrected within settlingRounds. Fewer would make the rate swing.
+	settlingRounds = 2
+	// While there is no queue, the rate rises by a further firstProbe, and that doubles each round.
+	firstProbe = 0.01
+	// However long others make the queue, only loss takes the rate below keptShare of the highest that the path has delivered.
+	keptShare = 1.0 / 3
+	// A flow that meets loss below yieldedShare of the rate at which it last did is losing ground to another.
+	yieldedShare = 0.95
+	// Senders that use less than busyShare of their rate lack data or a processor, and so learn little of the path.
+	busyShare = 0.8
+
+	// Every restEvery the senders let the queue run empty. That shows the path's own round trip, also to jobs that have joined later.
+	restEvery = 3 * time.Second
 )
 
-// gains are the factors on the pace in successive rounds. The first probes for more bandwidth, and the second empties the queue that this has built.
-var gains = [...]float64{1.25, 0.75, 1, 1, 1, 1, 1, 1}
+type phase int
 
-// rateControl paces at the rate that the path has been delivering, as BBR does.
-// It does not treat loss as congestion, because a long path would never recover from that.
+const (
+	// startup multiplies the rate until the path is full.
+	startup phase = iota
+	// overshoot lasts until all that startup has sent is accounted for. The path is full meanwhile, which shows its rate.
+	overshoot
+	steady
+)
+
+// verdict is what a round's loss has said of the path.
+type verdict int
+
+const (
+	clearPath verdict = iota
+	fullPath
+	// brokenPath loses more than a sender may ignore, although it has no queue.
+	brokenPath
+)
+
+// rateControl decides how fast a group sends. It follows what the path delivers and how long its queue is.
+//
+// It aims at a short queue: it sends a little more than gets through while the queue is shorter than that, and less
+// while it is longer. A slower flow aims at a longer queue, so flows that share a path end up with equal rates.
+// Loss counts only if it exceeds what the path loses at any rate. It then sets a ceiling, which behaves like TCP.
 type rateControl struct {
-	mtu    int
-	minRTT time.Duration
-	// rates are the last rounds' deliveries, in bytes a second.
-	rates [10]float64
-	round int
+	mtu int
+	// rtt is the round trip that was given, which holds until one has been measured.
+	rtt time.Duration
+	// rate is in bytes a second.
+	rate  float64
+	phase phase
 
-	roundStart time.Duration
-	roundBytes int
-	// appLimited says that the round lacked data or a processor, and so tells little of the path.
-	appLimited bool
+	// totals is as of totalsAt.
+	totals    mark
+	totalsAt  time.Duration
+	delivered float64
+	// peak is the highest rate that has been delivered for a round.
+	peak float64
 
-	startupDone bool
-	best        float64
-	flat        int
+	// delay is nil until the first acknowledgement.
+	delay *delayMeter
+	// lastQueue is when a queue was last seen, and lastRest when the senders last let it run empty.
+	lastQueue, lastRest time.Duration
+
+	loss lossMeter
+	// judged is when the loss was last judged, and longestQueue is the longest since then.
+	judged, longestQueue time.Duration
+	ceiling              ceiling
+	verdict              verdict
 }
 
-// observe counts bytes that have just been acknowledged. sent is when the latest of the acknowledged packets left.
-func (r *rateControl) observe(bytes int, sent, now time.Duration) {
-	if rtt := max(now-sent, 1); r.minRTT == 0 || rtt < r.minRTT {
-		r.minRTT = rtt
+func newRateControl(mtu int, rtt time.Duration) *rateControl {
+	return &rateControl{mtu: mtu, rtt: rtt, rate: firstPackets * float64(mtu) / max(rtt, minRound/stepsInRound).Seconds()}
+}
+
+func (r *rateControl) round() time.Duration {
+	if r.delay == nil {
+		return max(r.rtt, minRound/stepsInRound)
 	}
-	r.roundBytes += bytes
-	if sent < r.roundStart || now-r.roundStart < minRound {
+	return r.delay.round()
+}
+
+// window is the most bytes to have in flight. It stops the senders when acknowledgements do, but not for a short delay.
+func (r *rateControl) window() int { return int(1.5 * r.rate * r.round().Seconds()) }
+
+// targetQueue falls with the square root of the rate.
+func (r *rateControl) targetQueue() time.Duration {
+	return time.Duration(float64(gigabitQueue) * math.Sqrt(1e9/8/r.rate))
+}
+
+// mark returns the present totals.
+func (r *rateControl) mark(now time.Duration) mark {
+	r.totals.allowed += r.rate * (now - r.totalsAt).Seconds()
+	r.totalsAt = now
+	return r.totals
+}
+
+// noteSent returns how long to wait after sending so many bytes.
+func (r *rateControl) noteSent(bytes int, now time.Duration) time.Duration {
+	r.totals.sent += float64(bytes)
+	wait := time.Duration(float64(bytes) / r.rate * float64(time.Second))
+	if r.phase == steady && now-r.lastRest > max(restEvery, 20*r.round()) {
+		r.lastRest = now
+		// A flow that has half the path empties the queue in twice its length.
+		wait += min(5*r.delay.queue()/2, r.round())
+	}
+	return wait
+}
+
+// noteDelivered counts bytes that have been acknowledged.
+func (r *rateControl) noteDelivered(bytes int) { r.delivered += float64(bytes) }
+
+// noteRoundTrip takes the latest packet of an acknowledgement.
+func (r *rateControl) noteRoundTrip(sent time.Duration, totals mark, now time.Duration) {
+	s := sample{mark: totals, at: max(now, 1), rtt: max(now-sent, 1), delivered: r.delivered}
+	if r.delay == nil {
+		r.delay = newDelayMeter(s)
 		return
 	}
-	rate := float64(r.roundBytes) / (now - r.roundStart).Seconds()
-	if rate > r.bandwidth() || (!r.appLimited && rate > 0) {
-		r.round++
-		r.rates[r.round%len(r.rates)] = rate
-		r.flat++
-		if rate > r.best*growth {
-			r.best, r.flat = rate, 0
-		}
-		if !r.startupDone && r.flat >= flatRounds {
-			r.startupDone, r.round = true, 1 // The next round empties the queue that startup has built.
-		}
+	stepEnded := r.delay.add(s)
+	if !stepEnded {
+		return
 	}
-	r.roundStart, r.roundBytes, r.appLimited = now, 0, false
+	r.mark(now) // The totals take in the old rate before it changes.
+	r.peak = max(r.peak, r.delay.over(r.round()).delivered)
+	switch r.phase {
+	case startup:
+		r.startUp(now)
+	case overshoot:
+		r.rate = max(r.rate, r.carried(r.round()/2))
+		if r.delay.latest().at-r.delay.latest().rtt > r.loss.since+r.round()/2 {
+			r.phase, r.judged, r.lastQueue, r.lastRest = steady, now, now, now
+		}
+	case steady:
+		r.followQueue(now)
+		r.judgeLoss(now)
+	}
+	r.rate = max(min(r.rate, r.ceiling.at(now)), fewestPackets*float64(r.mtu)/r.round().Seconds())
 }
 
-func (r *rateControl) bandwidth() float64 { return slices.Max(r.rates[:]) }
-
-// pace is the rate to send at, in bytes a second.
-func (r *rateControl) pace() float64 {
-	least := minWindowPackets / 8 * float64(r.mtu) / max(r.minRTT, minRound).Seconds()
-	if r.startupDone {
-		return max(gains[r.round%len(gains)]*r.bandwidth(), min(least, 2*r.bandwidth()))
-	}
-	return max(startupGain*r.bandwidth(), 8*least)
+// carried is the rate at which the path has of late taken packets, if those that it loses by itself are counted too.
+func (r *rateControl) carried(span time.Duration) float64 {
+	return r.delay.over(span).delivered / (1 - r.loss.ownShare())
 }
 
-// window is the most bytes to have in flight.
-func (r *rateControl) window() int {
-	gain := startupGain
-	if r.startupDone {
-		gain = 2
+func (r *rateControl) startUp(now time.Duration) {
+	if r.delay.queue() > r.targetQueue() || r.loss.isHeavy() {
+		r.phase, r.rate = overshoot, min(r.rate, r.carried(r.round()/2))
+		r.loss.restart(now)
+		return
 	}
-	return max(int(gain*r.bandwidth()*(r.minRTT+minRound).Seconds()), minWindowPackets*r.mtu)
+	if r.loss.recent.packets >= leastPackets {
+		r.loss.accept(r.isQueue(r.delay.queue()))
+	}
+	r.rate = max(r.rate, startupGain*r.delay.over(r.round()/stepsInRound).sent)
+}
+
+// followQueue sets the rate by the last round's rate and by the queue.
+func (r *rateControl) followQueue(now time.Duration) {
+	queue, target, round := r.delay.queue(), r.targetQueue(), r.round()
+	through := r.delay.over(round)
+	isIdle := through.sent < busyShare*through.allowed
+	if queue > target/4 || isIdle || r.rate >= r.ceiling.at(now-round) {
+		r.lastQueue = now
+	}
+	if isIdle && queue <= target {
+		return
+	}
+	// What was allowed counts, and not what was sent, or each pause of the senders would lower their rate for good.
+	through.allowed = min(through.allowed, through.sent/busyShare)
+	correction := float64(target-queue) / float64(settlingRounds*round)
+	probe := firstProbe * (math.Exp2(float64(now-r.lastQueue)/float64(round)) - 1)
+	r.rate = max(through.allowed*min(max(1+correction+probe, 0.5), 2), min(r.rate, keptShare*r.peak))
+}
+
+// isQueue reports whether a delay of that length is more than noise.
+func (r *rateControl) isQueue(length time.Duration) bool { return length > r.targetQueue()/8 }
+
+// judgeLoss looks for congestion in each round's loss.
+func (r *rateControl) judgeLoss(now time.Duration) {
+	r.longestQueue = max(r.longestQueue, r.delay.queue())
+	if now-r.judged < r.round() || r.loss.recent.packets < leastPackets {
+		return
+	}
+	hadQueue, hasQueue, last := r.isQueue(r.longestQueue), r.isQueue(r.delay.queue()), r.verdict
+	isCongested := r.loss.isHeavy() || hadQueue && r.loss.isFrequent()
+	r.judged, r.longestQueue, r.verdict = now, 0, clearPath
+	switch {
+	case r.loss.isUnbearable() && !hasQueue:
+		r.cut(brokenPath, now)
+	case last == brokenPath && !hasQueue:
+		r.phase, r.ceiling = startup, ceiling{}
+		r.loss.relearn()
+	case !isCongested:
+		r.loss.accept(hadQueue)
+	case last == fullPath && !hasQueue: // The cut has not helped, so the path itself has become worse.
+		r.rate, r.ceiling = r.ceiling.top, ceiling{}
+		r.loss.relearn()
+	default:
+		r.cut(fullPath, now)
+	}
+}
+
+// cut sets a ceiling below what the path has carried.
+func (r *rateControl) cut(why verdict, now time.Duration) {
+	top := min(max(r.carried(r.round()), r.rate/2), r.rate)
+	if top < yieldedShare*r.ceiling.top { // Another flow is gaining, and gets its share sooner this way.
+		top *= cutShare
+	}
+	r.ceiling, r.verdict = newCeiling(top, r.mtu, r.round(), now), why
+	r.loss.restart(now)
 }

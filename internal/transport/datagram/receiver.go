@@ -1,6 +1,7 @@
 package datagram
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -13,13 +14,18 @@ import (
 	"haul/pipeline"
 )
 
-// The receiver acknowledges after ackEvery packets, even if the packet that asked for that was lost.
-const ackEvery = 2 * maxBatch
+const (
+	// The receiver acknowledges after ackEvery packets, even if the packet that asked for that was lost.
+	ackEvery = 2 * maxBatch
+	// plentyOfRoom is in blocks.
+	plentyOfRoom = 16
+)
 
 // Receiver is the receiving end of a lane.
 type Receiver struct {
 	config   Config
 	port     Port
+	group    *Group
 	ctx      context.Context
 	fail     context.CancelCauseFunc
 	received atomic.Int64
@@ -27,8 +33,10 @@ type Receiver struct {
 	emptied async.Signal
 
 	mu sync.Mutex
-	// open holds a slot for each block below the limit that is not whole yet.
+	// open has each block below the limit that is not whole yet. For each that has not begun to arrive, there is
+	// a spare slot. These are used from the top, so that those which only stand in reserve never become resident.
 	open     map[uint64]*inBlock
+	spare    []*pipeline.Slot
 	complete []*pipeline.Slot
 	state    ack
 	// wanted is how many blocks the sender is known to have.
@@ -38,14 +46,15 @@ type Receiver struct {
 }
 
 type inBlock struct {
+	// slot is nil until the first fragment has come.
 	slot    *pipeline.Slot
-	missing int // bytes, once the slot's Len is known
+	missing int // bytes
 	has     [maxFragments/64 + 1]uint64
 }
 
 // NewReceiver owns the port. The caller must call Close.
-func NewReceiver(port Port, config Config) *Receiver {
-	r := &Receiver{config: config, port: port, emptied: async.NewSignal(), open: make(map[uint64]*inBlock)}
+func (g *Group) NewReceiver(port Port, config Config) *Receiver {
+	r := &Receiver{config: config, port: port, group: g, emptied: async.NewSignal(), open: make(map[uint64]*inBlock)}
 	r.ctx, r.fail = context.WithCancelCause(context.Background())
 	return r
 }
@@ -54,19 +63,31 @@ func NewReceiver(port Port, config Config) *Receiver {
 func (r *Receiver) Context() context.Context { return r.ctx }
 
 // Receive reassembles blocks in slots that another goroutine takes in advance, so that a full inbox never
-// keeps it from acknowledging. Those slots cover two round trips, which is about 165 MiB at 100 ms.
+// keeps it from acknowledging.
 func (r *Receiver) Receive(inbox transport.Inbox) error {
+	r.group.budget.addLanes(1)
+	defer r.group.budget.addLanes(-1)
 	var supplier sync.WaitGroup
 	supplier.Go(func() { r.fail(r.takeSlots(inbox)); r.port.Close() })
 	r.fail(r.assemble(inbox))
 	r.mu.Lock()
-	for _, b := range r.open { // takeSlots may be waiting for one of these slots.
-		b.slot.Release()
-	}
-	clear(r.open)
+	r.releaseSlots() // takeSlots may be waiting for one of them.
 	r.mu.Unlock()
 	supplier.Wait()
 	return context.Cause(r.ctx)
+}
+
+func (r *Receiver) releaseSlots() {
+	for _, b := range r.open {
+		if b.slot != nil {
+			b.slot.Release()
+		}
+	}
+	for _, slot := range r.spare {
+		slot.Release()
+	}
+	clear(r.open)
+	r.spare = nil
 }
 
 func (r *Receiver) assemble(inbox transport.Inbox) error {
@@ -78,6 +99,7 @@ func (r *Receiver) assemble(inbox transport.Inbox) error {
 		}
 		for _, slot := range r.complete { // Only this goroutine uses the list.
 			inbox.Put(slot)
+			r.group.budget.noteBlock(r.group.now())
 			r.emptied.Raise()
 		}
 		r.complete = r.complete[:0]
@@ -94,15 +116,9 @@ func (r *Receiver) takeSlots(inbox transport.Inbox) error {
 		r.mu.Lock()
 		open, wanted := len(r.open), r.wanted > r.state.limit
 		r.mu.Unlock()
-		// A slot that is taken ahead may never be filled. If idle lanes held
-		// them all, one that has a block would wait for ever.
-		room := inbox.Share() / 2 / (1 + r.config.Others)
-		if wanted {
-			room = max(inbox.Share()/2, 1)
-		}
-		depth := min(r.config.Depth, room)
+		depth := r.depth(inbox, wanted)
 		// While the sender has plenty of room, the next regular acknowledgement reports the new limit soon enough.
-		if open > 0 && (open < minBatch || time.Since(lastUpdate) > maxPingDelay) {
+		if open > 0 && (open < plentyOfRoom || time.Since(lastUpdate) > maxPingDelay) {
 			if err := update.send(r, true); err != nil {
 				return err
 			}
@@ -126,15 +142,29 @@ func (r *Receiver) takeSlots(inbox transport.Inbox) error {
 			slot.Release()
 			return nil
 		}
-		r.open[r.state.limit] = &inBlock{slot: slot}
+		r.open[r.state.limit], r.spare = new(inBlock), append(r.spare, slot)
 		r.state.limit++
 		r.mu.Unlock()
 	}
 }
 
+// depth is how many blocks may be open. Wanted says that the sender has one for which there is no room yet.
+func (r *Receiver) depth(inbox transport.Inbox, wanted bool) int {
+	depth, lanes := r.group.budget.depth()
+	depth = cmp.Or(r.config.Depth, depth)
+	inbox.Need(2 * depth * lanes)
+	// A slot that is taken ahead may never be filled. If idle lanes held
+	// them all, one that has a block would wait for ever.
+	room := inbox.Share() / 2 / lanes
+	if wanted {
+		room = max(inbox.Share()/2, 1)
+	}
+	return min(depth, room)
+}
+
 // acknowledger is one goroutine's buffer for acknowledgements.
 type acknowledger struct {
-	packet [ackSize]byte
+	packet [maxAckSize]byte
 	batch  [1]Datagram
 	limit  uint64
 }
@@ -144,20 +174,19 @@ func (a *acknowledger) send(r *Receiver, ifLimitRose bool) error {
 	r.mu.Lock()
 	due := r.ackDue || (ifLimitRose && r.state.limit > a.limit)
 	if due {
-		r.state.encode(&a.packet, r.config.Seed)
+		a.batch[0].Header = r.state.encode(&a.packet, &r.config)
 		r.ackDue, r.unacked, a.limit = false, 0, r.state.limit
 	}
 	r.mu.Unlock()
 	if !due {
 		return nil
 	}
-	a.batch[0].Header = a.packet[:]
 	return r.port.Send(nil, a.batch[:])
 }
 
 func (r *Receiver) handlePacket(packet []byte) {
 	var h header
-	payload, ok := h.decode(packet, r.config.Seed)
+	payload, ok := h.decode(packet, &r.config)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if ok && len(payload) > 0 {
@@ -191,10 +220,11 @@ func (r *Receiver) storeFragment(h *header, payload []byte) bool {
 		return h.block < r.state.limit
 	}
 	start, end := r.config.span(h.fragment, h.size)
-	if h.size > pipeline.BodySize || end-start != len(payload) || (b.slot.Len != 0 && b.slot.Len != h.size) {
+	if h.size > pipeline.BodySize || end-start != len(payload) || (b.slot != nil && b.slot.Len != h.size) {
 		return false
 	}
-	if b.slot.Len == 0 {
+	if b.slot == nil {
+		b.slot, r.spare = r.spare[len(r.spare)-1], r.spare[:len(r.spare)-1]
 		b.slot.Len, b.missing = h.size, h.size
 	}
 	word, bit := &b.has[h.fragment/64], uint64(1)<<(h.fragment%64)

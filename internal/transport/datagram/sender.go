@@ -15,12 +15,6 @@ import (
 )
 
 const (
-	// A batch is the packets that leave together and ask for one acknowledgement.
-	minBatch, maxBatch = 16, 64
-	// A sender that has fallen behind its pace may make up for paceSlack in a burst.
-	// If it only lacked a processor, it may make up for as much as maxCatchUp.
-	paceSlack, maxCatchUp = 2 * time.Millisecond, 25 * time.Millisecond
-
 	minPingDelay, maxPingDelay = 5 * time.Millisecond, 500 * time.Millisecond
 	// silenceLimit, plus a few round trips, is how long nothing may get through.
 	silenceLimit = 10 * time.Second
@@ -30,14 +24,16 @@ const (
 type Sender struct {
 	config  Config
 	port    Port
-	epoch   time.Time
+	group   *Group
+	pacer   *pacer
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	workers sync.WaitGroup
 	// wake wakes sendLoop, and room wakes Send.
 	wake, room async.Signal
 
-	mu sync.Mutex
+	// The pacer's lock guards the rest.
+	//
 	// blocks have not been fully acknowledged. unsent are those of them that have
 	// fragments which were never sent.
 	blocks, unsent []*outBlock
@@ -48,15 +44,14 @@ type Sender struct {
 	lastPacket  uint64
 	inFlight    int
 	lost        []fragment
+	// lastLost is the number of the packet that was declared lost last.
+	lastLost uint64
 
 	highest   uint64
 	latestRTT time.Duration
-	rate      rateControl
-	// These are times since epoch.
-	nextSend, lastSend, lastProgress time.Duration
-	pings                            int
-	// wasIdle says that sendLoop has, since its last batch, waited for data or for its window.
-	wasIdle bool
+	// These are times on the group's clock.
+	lastSend, lastProgress time.Duration
+	pings                  int
 }
 
 type outBlock struct {
@@ -72,20 +67,27 @@ type fragment struct {
 	index int
 }
 
-// sentPacket records one transmission. Its fragment is zero for a ping, and once it has arrived.
+// sentPacket records one transmission. Its fragment is zero for a ping.
 type sentPacket struct {
 	fragment
-	sent time.Duration
+	sent    time.Duration
+	totals  mark
+	arrived bool
 }
 
 // NewSender owns the port. The caller must call Close.
-func NewSender(port Port, config Config) *Sender {
-	s := &Sender{
-		config: config, port: port, epoch: time.Now(), latestRTT: config.RTT, rate: rateControl{mtu: config.MTU},
-		wake: async.NewSignal(), room: async.NewSignal(),
+func (g *Group) NewSender(port Port, config Config) *Sender {
+	s := &Sender{config: config, port: port, group: g, pacer: &g.pacer, latestRTT: g.rtt, wake: async.NewSignal(), room: async.NewSignal()}
+	g.pacer.mu.Lock()
+	if g.pacer.control == nil {
+		g.pacer.control = newRateControl(config.MTU, g.rtt)
 	}
+	g.pacer.mu.Unlock()
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
-	s.workers.Go(func() { s.fail(s.sendLoop()) })
+	s.workers.Go(func() {
+		s.fail(s.sendLoop())
+		s.giveUpTurns()
+	})
 	s.workers.Go(func() {
 		for handle := s.handleAck; s.ctx.Err() == nil; s.wake.Raise() {
 			if err := port.Receive(handle); err != nil {
@@ -101,42 +103,42 @@ func (s *Sender) Context() context.Context { return s.ctx }
 
 // Send returns once the lane could use another block.
 func (s *Sender) Send(slot *pipeline.Slot) error {
-	s.mu.Lock()
+	s.pacer.mu.Lock()
 	if s.ctx.Err() != nil {
 		slot.Release()
 	} else {
 		if len(s.blocks) == 0 {
-			s.lastProgress = time.Since(s.epoch)
+			s.lastProgress = s.group.now()
 		}
 		b := &outBlock{number: s.nextBlock, slot: slot, size: slot.Len, unacked: slot.Len}
 		s.nextBlock, s.blocks, s.unsent = s.nextBlock+1, append(s.blocks, b), append(s.unsent, b)
 		s.wake.Raise()
 	}
-	for s.ctx.Err() == nil && (len(s.unsent) > 1 || len(s.blocks) >= s.config.Depth) {
-		s.mu.Unlock()
+	for s.ctx.Err() == nil && (len(s.unsent) > 1 || s.config.Depth > 0 && len(s.blocks) >= s.config.Depth) {
+		s.pacer.mu.Unlock()
 		select {
 		case <-s.room:
 		case <-s.ctx.Done():
 		}
-		s.mu.Lock()
+		s.pacer.mu.Lock()
 	}
-	s.mu.Unlock()
+	s.pacer.mu.Unlock()
 	return context.Cause(s.ctx)
 }
 
 // sendLoop sends what is due, and sleeps until more is.
 func (s *Sender) sendLoop() error {
-	var headers [maxBatch][headerSize]byte
+	var headers [maxBatch][maxHeaderSize]byte
 	var described [maxBatch]header
 	var batch [maxBatch]Datagram
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for s.ctx.Err() == nil {
-		s.mu.Lock()
-		now := time.Since(s.epoch)
+		s.pacer.mu.Lock()
+		now := s.group.now()
 		slot, packets, due := s.plan(now, described[:0])
-		silent := len(s.blocks) > 0 && now-s.lastProgress > silenceLimit+10*s.config.RTT
-		s.mu.Unlock()
+		silent := len(s.blocks) > 0 && now-s.lastProgress > silenceLimit+10*s.group.rtt
+		s.pacer.mu.Unlock()
 		if silent {
 			return fmt.Errorf("no datagram got through for %v", silenceLimit)
 		}
@@ -151,11 +153,11 @@ func (s *Sender) sendLoop() error {
 		}
 		packets[len(packets)-1].urgent = true
 		for i := range packets {
-			batch[i] = Datagram{Header: headers[i][:]}
+			batch[i].Payload = nil
 			if start, end := s.config.span(packets[i].fragment, packets[i].size); slot != nil {
 				batch[i].Payload = slot.Body()[start:end]
 			}
-			packets[i].encode(&headers[i], batch[i].Payload, s.config.Seed)
+			batch[i].Header = packets[i].encode(&headers[i], batch[i].Payload, &s.config)
 		}
 		if err := s.port.Send(slot, batch[:len(packets)]); err != nil {
 			return err
@@ -164,49 +166,49 @@ func (s *Sender) sendLoop() error {
 	return nil
 }
 
+// giveUpTurns leaves the line and the window to the group's other senders. Later acknowledgements are ignored.
+func (s *Sender) giveUpTurns() {
+	s.pacer.mu.Lock()
+	defer s.pacer.mu.Unlock()
+	s.pacer.leave(s)
+	s.pacer.release(s.inFlight)
+	s.inFlight, s.outstanding = 0, nil
+}
+
 // plan returns the packets to send now, which are fragments of one block or a ping. If there are none, due says when to call it again.
 func (s *Sender) plan(now time.Duration, packets []header) (_ *pipeline.Slot, _ []header, due time.Duration) {
 	due = s.detectLoss(now)
-	block := s.peek().block
-	switch {
-	case block == nil:
-		s.wasIdle, s.rate.appLimited = true, true
-	case s.inFlight >= s.rate.window():
-		s.wasIdle = true
-	case now < s.nextSend:
-		s.wasIdle, due = false, min(due, s.nextSend)
-	default:
-		s.limitCatchUp(now)
-		pace, before := s.rate.pace(), s.inFlight
-		size := min(max(int(pace*paceSlack.Seconds())/s.config.MTU, minBatch), maxBatch)
-		for len(packets) < size && s.peek().block == block {
-			packets = append(packets, s.recordSent(s.pop(), now))
+	if block := s.peek().block; block != nil {
+		turn := s.pacer.turn(s)
+		if turn <= now {
+			return block.slot, s.takeBatch(block, now, packets), 0
 		}
-		s.nextSend += time.Duration(float64(s.inFlight-before) / pace * float64(time.Second))
-		s.pings = 0
-		return block.slot, packets, 0
+		due = min(due, turn)
 	}
 	if len(s.blocks) == 0 {
 		return nil, nil, due
 	}
 	// The answer to a ping shows which earlier packets were lost, and replaces an acknowledgement that was lost.
 	ping := s.lastSend + min(max(s.latestRTT/4, minPingDelay)<<min(s.pings, 10), maxPingDelay)
+	if s.inFlight == 0 && s.peek().block != nil { // It only waits for its turn, and shows that the lane is alive.
+		ping = s.lastSend + maxPingDelay
+	}
 	if now < ping {
 		return nil, nil, min(due, ping)
 	}
 	s.pings++
-	return nil, append(packets, s.recordSent(fragment{}, now)), 0
+	return nil, append(packets, s.recordSent(sentPacket{sent: now})), 0
 }
 
-// limitCatchUp bounds the burst that follows a pause. If pauses that come from
-// a busy processor counted against the path, each round would lower the next one's pace.
-func (s *Sender) limitCatchUp(now time.Duration) {
-	slack := paceSlack
-	if !s.wasIdle {
-		slack = min(max(s.rate.minRTT/4, paceSlack), maxCatchUp)
-		s.rate.appLimited = s.rate.appLimited || s.nextSend < now-slack
+// takeBatch uses the sender's turn on fragments of one block.
+func (s *Sender) takeBatch(block *outBlock, now time.Duration, packets []header) []header {
+	size, before, totals := s.pacer.batchSize(s.config.MTU), s.inFlight, s.pacer.control.mark(now)
+	for len(packets) < size && s.peek().block == block {
+		packets = append(packets, s.recordSent(sentPacket{fragment: s.pop(), sent: now, totals: totals}))
 	}
-	s.nextSend, s.wasIdle = max(s.nextSend, now-slack), false
+	s.pacer.spend(s, s.inFlight-before, now)
+	s.pings = 0
+	return packets
 }
 
 // peek returns what is to be sent next, or the zero fragment.
@@ -234,12 +236,12 @@ func (s *Sender) pop() fragment {
 	return f
 }
 
-func (s *Sender) recordSent(f fragment, now time.Duration) header {
-	s.lastPacket, s.lastSend, s.outstanding = s.lastPacket+1, now, append(s.outstanding, sentPacket{f, now})
-	h := header{number: s.lastPacket, sent: now, block: s.nextBlock}
-	if f.block != nil {
-		h.block, h.size, h.fragment = f.block.number, f.block.size, f.index
-		s.inFlight += s.bytesOf(f)
+func (s *Sender) recordSent(p sentPacket) header {
+	s.lastPacket, s.lastSend, s.outstanding = s.lastPacket+1, p.sent, append(s.outstanding, p)
+	h := header{number: s.lastPacket, sent: p.sent, block: s.nextBlock}
+	if p.block != nil {
+		h.block, h.size, h.fragment = p.block.number, p.block.size, p.index
+		s.inFlight += s.bytesOf(p.fragment)
 	}
 	return h
 }
@@ -253,57 +255,72 @@ func (s *Sender) firstOutstanding() uint64 { return s.lastPacket + 1 - uint64(le
 
 // detectLoss queues overdue fragments for sending again. It returns the time at which the next one will be overdue.
 func (s *Sender) detectLoss(now time.Duration) (due time.Duration) {
-	patience := s.latestRTT + max(s.rate.minRTT/4, time.Millisecond)
+	patience := s.latestRTT + max(s.latestRTT/4, time.Millisecond)
 	for ; len(s.outstanding) > 0; s.outstanding = s.outstanding[1:] {
-		f := s.outstanding[0]
-		if f.block == nil {
-			continue
+		p, number := &s.outstanding[0], s.firstOutstanding()
+		switch {
+		case p.block == nil:
+		case p.arrived:
+			s.pacer.control.loss.count(p.sent, false, false)
+		case number > s.highest:
+			return never
+		case now < p.sent+patience:
+			return p.sent + patience
+		default:
+			s.pacer.control.loss.count(p.sent, true, number != s.lastLost+1)
+			s.lastLost, s.lost = number, append(s.lost, p.fragment)
+			s.inFlight -= s.bytesOf(p.fragment)
+			s.pacer.release(s.bytesOf(p.fragment))
 		}
-		if s.firstOutstanding() > s.highest {
-			break
-		}
-		if now < f.sent+patience {
-			return f.sent + patience
-		}
-		s.inFlight -= s.bytesOf(f.fragment)
-		s.lost = append(s.lost, f.fragment)
 	}
-	return now + time.Hour
+	return never
 }
 
 func (s *Sender) handleAck(packet []byte) {
 	var a ack
-	decoded := a.decode(packet, s.config.Seed)
+	decoded := a.decode(packet, &s.config)
 	if !decoded {
 		return
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.pacer.mu.Lock()
+	defer s.pacer.mu.Unlock()
 	if a.highest > s.lastPacket {
 		return
 	}
-	now, before := time.Since(s.epoch), s.inFlight
+	now, before, first := s.group.now(), s.inFlight, s.firstOutstanding()
 	s.limit = max(s.limit, a.limit)
-	first := s.firstOutstanding()
 	for n := max(first, max(a.highest, ackedRange)-ackedRange+1); n <= a.highest; n++ {
-		if f := &s.outstanding[n-first]; f.block != nil && a.arrived.has(n) {
-			s.arrived(f.fragment)
-			f.block = nil
+		if p := &s.outstanding[n-first]; p.block != nil && !p.arrived && a.arrived.has(n) {
+			p.arrived = true
+			s.noteArrived(p.fragment)
 		}
 	}
 	if s.inFlight < before || (before == 0 && len(s.lost) == 0) {
 		s.lastProgress = now
 	}
-	if a.highest <= s.highest {
-		s.rate.roundBytes += before - s.inFlight
-		return
+	s.pacer.release(before - s.inFlight)
+	s.pacer.control.noteDelivered(before - s.inFlight)
+	if a.highest > s.highest && a.highest >= first {
+		s.noteRoundTrip(&s.outstanding[a.highest-first], now)
 	}
-	s.highest, s.latestRTT = a.highest, now-min(max(a.sent, 0), now)
-	s.rate.observe(before-s.inFlight, now-s.latestRTT, now)
+	s.highest = max(s.highest, a.highest)
 }
 
-// arrived is called once for each fragment, as only one packet at a time carries it.
-func (s *Sender) arrived(f fragment) {
+// noteRoundTrip takes the latest packet that an acknowledgement names. A ping, being short and alone, says too little of the queue.
+func (s *Sender) noteRoundTrip(p *sentPacket, now time.Duration) {
+	s.latestRTT = now - p.sent
+	if p.block == nil {
+		return
+	}
+	window := s.pacer.control.window()
+	s.pacer.control.noteRoundTrip(p.sent, p.totals, now)
+	if s.pacer.control.window() > window {
+		s.pacer.wakeFirst()
+	}
+}
+
+// noteArrived is called once for each fragment, as only one packet at a time carries it.
+func (s *Sender) noteArrived(f fragment) {
 	bytes := s.bytesOf(f)
 	s.inFlight -= bytes
 	f.block.unacked -= bytes
@@ -326,8 +343,8 @@ func (s *Sender) Close() error {
 	s.fail(net.ErrClosed)
 	s.port.Close()
 	s.workers.Wait()
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.pacer.mu.Lock()
+	defer s.pacer.mu.Unlock()
 	for _, b := range s.blocks {
 		b.slot.Release()
 	}

@@ -63,16 +63,17 @@ func (c *udChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.L
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	group := datagram.NewGroup(c.RTT)
 	for i, queue := range c.queues {
 		if err := queue.SetPeer(peer, end.Pairs[i].Number); err != nil {
 			return nil, err
 		}
-		config := datagram.Config{MTU: c.MTU, RTT: c.RTT, Depth: max(c.Depth/c.Lanes, 2), Others: c.Lanes - 1, Seed: binary.BigEndian.Uint64(c.Key[8:])}
+		config := datagram.Config{MTU: c.MTU, Depth: max(c.Depth/c.Lanes, 2), Seed: binary.BigEndian.Uint64(c.Key[8:])}
 		var lane datagramLane
 		if c.Sending {
-			lane = datagram.NewSender(queue, config)
+			lane = group.NewSender(queue, config)
 		} else {
-			lane = datagram.NewReceiver(queue, config)
+			lane = group.NewReceiver(queue, config)
 		}
 		context.AfterFunc(lane.Context(), func() { c.fail(context.Cause(lane.Context())) })
 		c.lanes, lanes = append(c.lanes, lane), append(lanes, udLane{c.Seal(i, lane), c})

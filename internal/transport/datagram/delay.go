@@ -1,0 +1,92 @@
+package datagram
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// A round is the round trip, but at least minRound, since a busy processor delays packets by several milliseconds.
+	minRound = 20 * time.Millisecond
+	// A round has so many steps. Each ends with a decision about the rate.
+	stepsInRound = 4
+	// The path's own round trip is the shortest of the last one or two baseSpans, so that a longer route is learnt.
+	baseSpan = 15 * time.Second
+	// keptSteps is enough for a round whose length has just doubled.
+	keptSteps = 2*stepsInRound + 1
+)
+
+// mark is a group's running totals, in bytes, when a packet left.
+type mark struct {
+	// allowed is what the rate has let the senders send, whether or not they did.
+	allowed, sent float64
+}
+
+// sample is what one acknowledgement has shown.
+type sample struct {
+	mark
+	at, rtt time.Duration
+	// delivered is the bytes that had been acknowledged by then.
+	delivered float64
+}
+
+// throughput is the rates, in bytes a second, between two samples. They are
+// by the clock of the acknowledgements, so a queue that grows meanwhile lowers all three.
+type throughput struct{ allowed, sent, delivered float64 }
+
+// delayMeter measures the queue on a path. Of each step it keeps the sample with the
+// shortest round trip, because busy hosts and bursts delay some packets, but a queue delays all.
+type delayMeter struct {
+	// bases are the shortest round trips of the present baseSpan, which began at baseSince, and of the one before.
+	bases     [2]time.Duration
+	baseSince time.Duration
+	// steps has the best sample of each of the last steps, the latest at the end. It is never empty.
+	steps []sample
+	// best is that of the present step, which began at stepSince. Its time is 0 if there is none yet.
+	best      sample
+	stepSince time.Duration
+}
+
+// newDelayMeter takes the first sample.
+func newDelayMeter(first sample) *delayMeter {
+	return &delayMeter{bases: [2]time.Duration{first.rtt, first.rtt}, baseSince: first.at, steps: []sample{first}, stepSince: first.at}
+}
+
+// add reports whether the sample has ended a step.
+func (m *delayMeter) add(s sample) bool {
+	if s.at-m.baseSince > baseSpan {
+		m.bases, m.baseSince = [2]time.Duration{s.rtt, m.bases[0]}, s.at
+	}
+	m.bases[0] = min(m.bases[0], s.rtt)
+	isFirst := m.best.at == 0
+	if isFirst {
+		// The step begins with its first sample, so that it outlasts the late ones which follow a pause of either host.
+		m.stepSince = s.at
+	}
+	if isFirst || s.rtt <= m.best.rtt {
+		m.best = s
+	}
+	if s.at-m.stepSince < max(m.base(), minRound)/stepsInRound {
+		return false
+	}
+	m.steps = append(slices.Delete(m.steps, 0, max(len(m.steps)+1-keptSteps, 0)), m.best)
+	m.best = sample{}
+	return true
+}
+
+func (m *delayMeter) base() time.Duration  { return min(m.bases[0], m.bases[1]) }
+func (m *delayMeter) latest() sample       { return m.steps[len(m.steps)-1] }
+func (m *delayMeter) queue() time.Duration { return max(m.latest().rtt-m.base(), 0) }
+func (m *delayMeter) round() time.Duration { return max(m.latest().rtt, minRound) }
+
+// over returns the throughput of the last steps that cover a span of time. A step must have ended.
+func (m *delayMeter) over(span time.Duration) throughput {
+	to, from := m.latest(), m.steps[0]
+	for _, s := range m.steps[:len(m.steps)-1] {
+		if to.at-s.at >= span {
+			from = s
+		}
+	}
+	seconds := max(to.at-from.at, minRound/stepsInRound).Seconds()
+	return throughput{(to.allowed - from.allowed) / seconds, (to.sent - from.sent) / seconds, (to.delivered - from.delivered) / seconds}
+}
