@@ -85,7 +85,7 @@ type Options struct {
 	Relay bool
 	// Clear sends file data unencrypted, if the server allows it.
 	Clear bool
-	// Transport is "rdma", "rdma-ud", "tcp" or "quic", and the job fails if that
+	// Transport is "rdma", "rdma-ud", "tcp", "quic" or "udp", and the job fails if that
 	// cannot work. Empty takes the best that does.
 	Transport string
 	// RDMADevice is DEVICE or DEVICE:PORT. Empty takes the one on the route to the server.

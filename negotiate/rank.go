@@ -12,6 +12,7 @@ const (
 	RDMAUD = "rdma-ud"
 	TCP    = "tcp"
 	QUIC   = "quic"
+	UDP    = "udp"
 )
 
 // SSH carries data only where no other transport can, so it is not ranked.

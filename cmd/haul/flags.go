@@ -127,7 +127,7 @@ func (f *clientFlags) addRelay(fs *pflag.FlagSet) {
 func (f *clientFlags) addLink(fs *pflag.FlagSet) {
 	o := &f.job
 	fs.BoolVar(&o.Clear, "clear", false, "send file data unencrypted (the server needs --allow-clear)")
-	fs.StringVar(&f.transport, "transport", "auto", "carry data over `NAME`: auto, rdma, rdma-ud, tcp, quic or, for host:path, ssh")
+	fs.StringVar(&f.transport, "transport", "auto", "carry data over `NAME`: auto, rdma, rdma-ud, tcp, quic, udp or, for host:path, ssh")
 	addRDMADevice(fs, &o.RDMADevice)
 	fs.IntVar(&o.Lanes, "lanes", 0, fmt.Sprintf("use `N` connections or queue pairs, at most %d (default: tuned to the link)", run.MaxLanes))
 }

@@ -20,6 +20,7 @@ import (
 	"haul/internal/session"
 	"haul/internal/transport/drivers"
 	"haul/internal/transport/quic"
+	"haul/internal/transport/udp"
 	"haul/internal/wire"
 	"haul/pipeline"
 	"haul/zerocopy"
@@ -34,6 +35,8 @@ const (
 
 var errStopped = &job.Error{Code: job.ErrConnection, Cause: "haul was stopped at the far end", Remedy: "run the same command again to carry on"}
 
+var errNotListening = errors.New("no port is open")
+
 // farEnd serves the sessions of the one client that started it, with its account's own rights.
 type farEnd struct {
 	settings
@@ -43,6 +46,7 @@ type farEnd struct {
 	rdma          zerocopy.Host
 	registry      session.Registry
 	quicPorts     func() ([]uint16, error)
+	udp           udp.Listener
 	tasks         sync.WaitGroup
 }
 
@@ -121,7 +125,7 @@ func (f *farEnd) greet(ctx context.Context) []byte {
 
 func (f *farEnd) listenQUIC(ctx context.Context) ([]uint16, error) {
 	if !f.listen {
-		return nil, errors.New("no port is open")
+		return nil, errNotListening
 	}
 	listener, err := quic.Listen(f.address(), f.ports, min(max(f.ports.Count/4, 1), maxQUICPorts))
 	if err != nil {
@@ -187,6 +191,10 @@ func (f *farEnd) accept(control net.Conn, hello *wire.Hello) (_ *session.Session
 		ports, err := f.quicPorts()
 		return ports, func() {}, err // The ports stay open for the client's later sessions.
 	}
-	table := drivers.New(drivers.Config{RDMA: &f.rdma, QUIC: quic.Server{Range: f.ports, Open: open}})
-	return f.registry.Accept(control, hello, session.Offer{Drivers: table})
+	config := drivers.Config{RDMA: &f.rdma, QUIC: quic.Server{Range: f.ports, Open: open}}
+	config.UDP = udp.Server{Listener: &f.udp, Address: f.address(), Range: f.ports, NoPort: func(err error) error { return f.noPort("UDP", err) }}
+	if !f.listen {
+		config.UDP.Disabled = errNotListening.Error()
+	}
+	return f.registry.Accept(control, hello, session.Offer{Drivers: drivers.New(config)})
 }

@@ -18,6 +18,8 @@ import (
 	"haul/internal/transport/quic"
 	"haul/internal/transport/rdma"
 	"haul/internal/transport/tcp"
+	"haul/internal/transport/udp"
+	"haul/internal/wire"
 	"haul/negotiate"
 	"haul/zerocopy"
 )
@@ -29,7 +31,7 @@ type kind func(*testing.T) (from, to transport.Lane)
 func kinds() map[string]kind {
 	all := bothWays(map[string]kind{
 		"pipe": func(*testing.T) (from, to transport.Lane) { return transport.Pipe() },
-		"tls":  tcpKind(false), "clear": tcpKind(true), "quic": overQUIC,
+		"tls":  tcpKind(false), "clear": tcpKind(true), "quic": overQUIC, "udp": overUDP,
 	})
 	if guest.Inside() {
 		sealed := func(_ int, lane transport.Lane) transport.Lane { return transport.Sealed(lane, [16]byte{1}) }
@@ -128,6 +130,34 @@ func overQUIC(t *testing.T) (client, server transport.Lane) {
 	check.Must(t, err)
 	defer blocked.Close()
 	return dialQUIC(t, 1, blocked.LocalAddr().(*net.UDPAddr).AddrPort(), open), <-attached
+}
+
+// udpSession is what the UDP driver uses of a session.
+type udpSession struct {
+	transport.Session
+	attached chan transport.Lane
+}
+
+func (udpSession) RTT() time.Duration                                   { return time.Millisecond }
+func (udpSession) PeerAddr() netip.Addr                                 { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
+func (udpSession) CloseLane(uint32)                                     {}
+func (s udpSession) AttachLane(_ string, _ uint32, lane transport.Lane) { s.attached <- lane }
+
+func overUDP(t *testing.T) (client, server transport.Lane) {
+	session := udpSession{attached: make(chan transport.Lane, 1)}
+	c := &transport.Client{Session: session, Hello: &wire.Hello{Transports: []string{negotiate.UDP}}, Welcome: new(wire.Welcome), Tuned: func(string) {}}
+	c.Maintain = func(ctx context.Context, source transport.LaneSource) (err error) {
+		client, err = source.Dial(ctx, 42)
+		return err
+	}
+	driver := udp.Driver{Server: udp.Server{Listener: new(udp.Listener), Address: session.PeerAddr()}}
+	dialer, err := driver.Offer(c)
+	check.Must(t, err)
+	acceptor, err := driver.Answer(session, c.Hello, c.Welcome)
+	check.Must(t, err)
+	t.Cleanup(acceptor.Close)
+	check.Must(t, dialer.Dial(t.Context(), negotiate.UDP))
+	return client, <-session.attached
 }
 
 // rdmaKind joins two queue pairs of one device, which are planned for that round trip.

@@ -58,6 +58,8 @@ type Message struct {
 	// GuardedRequest is a Request that a server without FeatureSearch skips, so the client need not wait
 	// for the server's features before it sends one. Reader.Read moves it to Request.
 	GuardedRequest *Request `cbor:"25,keyasint,omitempty"`
+	// UDP is sent only if both ends have listed that transport.
+	UDP *UDPPort `cbor:"26,keyasint,omitempty"`
 	// Watched has the state in which a Watch found the source.
 	Watched *Watch `cbor:"40,keyasint,omitempty"`
 

@@ -16,6 +16,18 @@ type Offer struct {
 	Addresses []string `cbor:"6,keyasint,omitempty"`
 	// QUICRange, as A-B, is what QUICPorts are taken from, and so what a firewall must let through.
 	QUICRange string `cbor:"7,keyasint,omitempty"`
+	// UDP has the server's port if the client has named that transport, or says why the server has none on offer.
+	UDP *UDPPort `cbor:"26,keyasint,omitempty"`
+}
+
+// UDPPort is a client's request for the port of the UDP transport, or the server's answer.
+type UDPPort struct {
+	Wanted bool `cbor:"1,keyasint,omitempty"`
+	// Number is the port, at the address that the client reached. If it is 0, Failure says why.
+	Number  uint16 `cbor:"2,keyasint,omitempty"`
+	Failure string `cbor:"3,keyasint,omitempty"`
+	// Range, as A-B, is what the port is taken from, and so what a firewall must let through.
+	Range string `cbor:"4,keyasint,omitempty"`
 }
 
 // RDMAPort is where an end can be reached.

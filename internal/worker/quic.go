@@ -10,6 +10,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/session"
+	"haul/internal/transport"
 	"haul/internal/transport/quic"
 )
 
@@ -30,16 +31,8 @@ func (q *quicPorts) borrow(o *Open, sessions quic.Sessions) (ports []uint16, rel
 	if q.users == 0 {
 		all := o.Network.QUICPorts
 		listener, err := quic.Listen(o.Listen, all, min(max(all.Count/4, 1), 8))
-		if errors.Is(err, syscall.EADDRINUSE) {
-			return nil, nil, &job.Error{
-				Code: job.ErrConnection, Cause: fmt.Sprintf("the server's QUIC ports, %v, are all in use", all),
-				Remedy: "have it started with more --quic-ports, or " + session.AnyTransport, RetryAfter: time.Second,
-			}
-		} else if err != nil {
-			return nil, nil, &job.Error{
-				Code: job.ErrConnection, Cause: fmt.Sprintf("the server cannot open its QUIC ports, %v: %s", all, session.Reason(err)),
-				Remedy: "have it started with other --quic-ports, or " + session.AnyTransport, Permanent: true,
-			}
+		if err != nil {
+			return nil, nil, noPort("QUIC", all, err)
 		}
 		var ctx context.Context
 		ctx, q.stop = context.WithCancel(context.Background())
@@ -57,5 +50,19 @@ func (q *quicPorts) release() {
 	if q.users == 0 {
 		q.stop()
 		q.serving.Wait()
+	}
+}
+
+// noPort words the failure of a transport to get any of the server's UDP ports.
+func noPort(name string, all transport.Ports, err error) error {
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return &job.Error{
+			Code: job.ErrConnection, Cause: fmt.Sprintf("the server's %s ports, %v, are all in use", name, all),
+			Remedy: "have it started with more --quic-ports, or " + session.AnyTransport, RetryAfter: time.Second,
+		}
+	}
+	return &job.Error{
+		Code: job.ErrConnection, Cause: fmt.Sprintf("the server cannot open its %s ports, %v: %s", name, all, session.Reason(err)),
+		Remedy: "have it started with other --quic-ports, or " + session.AnyTransport, Permanent: true,
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage/posix"
+	"haul/internal/transport/udp"
 	"haul/pipeline"
 	"haul/prefork"
 	"haul/zerocopy"
@@ -41,6 +42,7 @@ type worker struct {
 	rdma     zerocopy.Host
 	registry session.Registry
 	quic     quicPorts
+	udp      udp.Listener
 	lanes    laneBudget
 	secrets  posix.Secrets
 	draining chan struct{}

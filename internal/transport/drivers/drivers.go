@@ -12,6 +12,7 @@ import (
 	"haul/internal/transport/quic"
 	"haul/internal/transport/rdma"
 	"haul/internal/transport/tcp"
+	"haul/internal/transport/udp"
 	"haul/negotiate"
 	"haul/zerocopy"
 )
@@ -22,8 +23,9 @@ type Config struct {
 	RDMA *zerocopy.Host
 	// RDMADevice is DEVICE or DEVICE:PORT, or empty for the device on the route to the peer.
 	RDMADevice string
-	// QUIC is needed only at a server.
+	// QUIC and UDP are needed only at a server.
 	QUIC quic.Server
+	UDP  udp.Server
 }
 
 // New returns the drivers in the order of preference.
@@ -32,6 +34,7 @@ func New(c Config) transport.Table {
 		rdma.Driver{Host: c.RDMA, Device: c.RDMADevice},
 		tcp.Driver{},
 		quic.Driver{Server: c.QUIC},
+		udp.Driver{Server: c.UDP},
 	}
 }
 
