@@ -98,7 +98,7 @@ func sshTree(t *testing.T) string {
 
 func TestSSHPushAndPullMatch(t *testing.T) {
 	t.Parallel()
-	for flag, transport := range map[string]string{"auto": "tcp", "quic": "quic", "ssh": "ssh"} {
+	for flag, transport := range map[string]string{"auto": "tcp", "quic": "quic", "udp": "udp", "ssh": "ssh"} {
 		t.Run(flag, func(t *testing.T) {
 			t.Parallel()
 			r, source, back := newSSHRig(t, lab.SSHDOptions{}), sshTree(t), tempDir(t)
