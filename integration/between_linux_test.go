@@ -31,6 +31,7 @@ func TestTwoServersCopyWhicheverCanDial(t *testing.T) {
 		"the source dials":      {source: peerFlags},
 		"the destination dials": {dest: peerFlags},
 		"over QUIC":             {dest: peerFlags, client: []string{"--transport=quic"}},
+		"over UDP":              {source: peerFlags, client: []string{"--transport=udp"}},
 		"through the client":    {client: []string{"--relay"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -47,7 +48,8 @@ func TestTwoServersCopyWhicheverCanDial(t *testing.T) {
 			}
 			r := run("sync", "-v", l.from, l.to).want(0)
 			wantMirror(t, source, dest)
-			if !r.Verified || !r.Durable || r.BytesSent < 3<<20 || r.Skipped != 1 || len(r.ofType("copied")) < int(r.Files) || (r.Transport == "quic") != (name == "over QUIC") {
+			if !r.Verified || !r.Durable || r.BytesSent < 3<<20 || r.Skipped != 1 || len(r.ofType("copied")) < int(r.Files) || (r.Transport == "quic") != (name == "over QUIC") ||
+				(r.Transport == "udp") != (name == "over UDP") {
 				t.Errorf("the summary is %+v, after %d copied", r.line, len(r.ofType("copied")))
 			}
 			run("cp", "--set", l.from+"flow.pvd", l.to+"set/").want(0)

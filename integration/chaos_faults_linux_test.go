@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"haul/internal/lab/faultfs"
+	"haul/internal/lab/nat"
 )
 
 // mishap is a kind of fault.
@@ -40,6 +41,9 @@ type chaosFault struct {
 	passed, writes atomic.Int64
 	// due is set at the chosen point, and struck once the fault has happened.
 	due, struck atomic.Bool
+	// victim is the UDP flow that the fault has struck, and sinceStruck counts its packets.
+	victim      atomic.Pointer[nat.Flow]
+	sinceStruck atomic.Int64
 	// signal sends the fault's signals, if it has any.
 	signal func()
 	// over is closed when the client has ended.
@@ -141,6 +145,21 @@ func (f *chaosFault) meddle(from *flow, chunk []byte) (pass bool) {
 		return false
 	}
 	return true
+}
+
+// meddleWithPacket is meddle for a UDP lane. There is no connection to cut, so that fault loses a burst of packets instead.
+func (f *chaosFault) meddleWithPacket(from *nat.Flow, packet []byte) (pass bool) {
+	const handshake, burst = 16 << 10, 20
+	if f.op == "" && from.Offset >= handshake && f.reaches(len(packet)) {
+		f.victim.Store(from)
+		if f.mishap == laneBitFlipped {
+			packet[f.n%int64(len(packet))] ^= 1 << (f.n % 8)
+		}
+	}
+	if f.victim.Load() != from {
+		return true
+	}
+	return f.mishap != laneStalled && (f.mishap != laneCut || f.sinceStruck.Add(1) > burst)
 }
 
 // kills says which ends of a job the fault ends without warning.

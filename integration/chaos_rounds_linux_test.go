@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"haul/internal/lab/faultfs"
+	"haul/internal/lab/nat"
 )
 
 var (
@@ -60,6 +61,8 @@ type chaosRound struct {
 	*chaosTrees
 	route route
 	flags []string
+	// overUDP says that the lanes are those of --transport udp, through a NAT.
+	overUDP bool
 	// seen is the destination as the last run left it.
 	seen map[string]string
 
@@ -75,6 +78,8 @@ type chaosRound struct {
 	// server is nil while there is none. Each has the address and token of the first.
 	server *server
 	listen string
+	// serverFlags are those of each server.
+	serverFlags []string
 }
 
 func newChaosRound(t *testing.T, seed uint64, counts *directCounts) *chaosRound {
@@ -87,7 +92,8 @@ func newChaosRound(t *testing.T, seed uint64, counts *directCounts) *chaosRound 
 	if c.route == local {
 		choices = choices[:1]
 	} else {
-		c.flags = []string{"--transport=tcp", fmt.Sprint("--lanes=", c.IntN(4))}
+		c.overUDP = seed%7 < 2
+		c.flags = []string{"--transport=" + map[bool]string{false: "tcp", true: "udp"}[c.overUDP], fmt.Sprint("--lanes=", c.IntN(4))}
 	}
 	for _, choice := range choices {
 		if c.IntN(2) == 0 {
@@ -154,11 +160,16 @@ func (c *chaosRound) connect() (from, to string) {
 	if c.route == local {
 		c.link = local.connect(c.t, direct, c.sourceView, c.destView)
 	} else if c.link == nil {
-		l := c.route.connect(c.t, direct, c.sourceView, c.destView, "--allow-clear", "--listen", c.listen)
+		c.serverFlags = []string{"--allow-clear"}
+		if c.overUDP {
+			port := natFor(c.t, c.listen, func(from *nat.Flow, packet []byte) bool { return c.fault.Load().meddleWithPacket(from, packet) })
+			c.serverFlags = append(c.serverFlags, "--quic-ports", port)
+		}
+		l := c.route.connect(c.t, direct, c.sourceView, c.destView, append(c.serverFlags, "--listen", c.listen)...)
 		c.server, c.link = l.server, l.relayed(c.t, func(from *flow, chunk []byte) bool { return c.fault.Load().meddle(from, chunk) })
 	} else if first := c.link.server; c.server == nil {
 		dir := map[route]string{push: c.destView, pull: c.sourceView}[c.route]
-		c.server = serve(c.t, direct, dir, "--allow-clear", "--listen", first.address, "--token-file", first.tokenFile)
+		c.server = serve(c.t, direct, dir, append(c.serverFlags, "--listen", first.address, "--token-file", first.tokenFile)...)
 	}
 	if c.route == pull {
 		return c.link.from, c.destView + "/"

@@ -25,7 +25,8 @@ func TestUDPCrossesALossyWAN(t *testing.T) {
 
 func TestUDPThatCannotWorkSaysWhy(t *testing.T) {
 	t.Parallel()
-	wan := lab.Start(t, lab.Config{NoUDP: true})
+	wan, source := lab.Start(t, lab.Config{NoUDP: true}), tempDir(t)
+	write(t, filepath.Join(source, "file"), []byte("text"))
 	var taken *net.UDPConn
 	must(t, wan.B.Do(func() (err error) {
 		taken, err = net.ListenUDP("udp", &net.UDPAddr{Port: 1024})
@@ -37,17 +38,17 @@ func TestUDPThatCannotWorkSaysWhy(t *testing.T) {
 		"1023-1024": {"1023-1024, are all in use", "--quic-ports"},
 		"1024-1026": {"cannot use udp", "nothing answered on UDP port 1025", "open ports 1024 to 1026"},
 	} {
-		push.across(t, wan, tempDir(t), tempDir(t), "--quic-ports", ports).sync("--transport=udp", "--retry-for=0").want(4, words...)
+		push.across(t, wan, source, tempDir(t), "--quic-ports", ports).sync("--transport=udp", "--retry-for=0").want(4, words...)
 	}
 }
 
 // natFor puts a NAT in front of the UDP port of a server that is to listen at that
-// address, and returns the server's flags. Clients must reach the server through link.relayed.
-func natFor(t *testing.T, listen string, meddle nat.Meddler) []string {
+// address, and returns the port that the server must take. Clients must reach the server through link.relayed.
+func natFor(t *testing.T, listen string, meddle nat.Meddler) string {
 	relay := nat.Listen(t, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	port := relay.Address().Port()
 	relay.Forward(netip.AddrPortFrom(netip.MustParseAddrPort(listen).Addr(), port), meddle)
-	return []string{"--listen", listen, "--quic-ports", strconv.Itoa(int(port))}
+	return strconv.Itoa(int(port))
 }
 
 func TestUDPOutlastsAPathWhoseMTUShrinksWithoutAWord(t *testing.T) {
@@ -56,14 +57,15 @@ func TestUDPOutlastsAPathWhoseMTUShrinksWithoutAWord(t *testing.T) {
 		source, dest := tempDir(t), tempDir(t)
 		write(t, filepath.Join(source, "file"), randomBytes(0, 4<<20))
 		var carried, tooLarge atomic.Int64
-		flags := natFor(t, "127.0.0.2:0", func(_ *nat.Flow, packet []byte) bool {
+		const listen = "127.0.0.2:0"
+		port := natFor(t, listen, func(_ *nat.Flow, packet []byte) bool {
 			if carried.Add(int64(len(packet))) > 1<<20 && len(packet) > 1280-28 {
 				tooLarge.Add(1)
 				return false
 			}
 			return true
 		})
-		l := r.connect(t, direct, source, dest, flags...).relayed(t, func(*flow, []byte) bool { return true })
+		l := r.connect(t, direct, source, dest, "--listen", listen, "--quic-ports", port).relayed(t, func(*flow, []byte) bool { return true })
 		if got := l.sync("--transport=udp", "--retry-for=0").want(0); got.Transport != "udp" || tooLarge.Load() == 0 {
 			t.Errorf("the job took %s, and the path dropped %d packets", got.Transport, tooLarge.Load())
 		}

@@ -8,7 +8,7 @@ license: Apache-2.0
 description: |-
   bulk data mover for wide-area networks
   haul moves large data sets between sites at the speed of the link, encrypted
-  and verified, over RDMA, TCP or QUIC. It also speaks FTP, FTPS and GridFTP.
+  and verified, over RDMA, TCP, UDP or QUIC. It also speaks FTP, FTPS and GridFTP.
 
 contents:
   - { src: dist/work/haul/haul, dst: /usr/bin/haul }

@@ -181,7 +181,7 @@ func udpBuffers(h *wire.Host) Finding {
 	}
 	f := Finding{Topic: "udp_buffers", Found: fmt.Sprintf("up to %s to receive and %s to send", size(h.UDPReceive), size(h.UDPSend))}
 	if min(h.UDPReceive, h.UDPSend) < quicBuffer {
-		f.Found += ", which slows QUIC, and only QUIC, for any user but root"
+		f.Found += ", which slows QUIC for any user but root, and may slow UDP"
 		f.Advice = fmt.Sprintf("sysctl -w net.core.rmem_max=%d net.core.wmem_max=%d", max(h.UDPReceive, quicBuffer), max(h.UDPSend, quicBuffer))
 	}
 	return f

@@ -45,7 +45,8 @@ type Options struct {
 	AllowPrivileged bool
 	// Peers are the third hosts that the server may exchange data with: names, addresses or networks.
 	Peers []string
-	// QUICPorts is a range of UDP ports, A-B or A, or "none". Empty is eight, from the TCP port's number up.
+	// QUICPorts is the range of UDP ports for the transports "udp" and "quic": A-B, A or "none".
+	// Empty is eight, from the TCP port's number up.
 	QUICPorts string
 	// PassivePorts is a range for FTP's data connections, and PublicAddress what clients reach them at.
 	PassivePorts, PublicAddress string

@@ -30,7 +30,7 @@ func newServeCommand() *cobra.Command {
 		Use:   "serve {DIR | --config FILE}",
 		Short: "Serve a directory, or a site's exports",
 		Long: `Serve DIR, and nothing outside it, to haul's clients and to those of FTPS. It needs
-one TCP port, and also offers QUIC and, where there is a device, RDMA.
+one TCP port, and also offers UDP, QUIC and, where there is a device, RDMA.
 
 The token file is made if it is missing, and reused otherwise. A client needs a copy
 of it: it holds the secret, and the fingerprint by which the client knows the server.
@@ -82,7 +82,7 @@ limits. SIGHUP reloads it. SIGTERM lets running jobs finish first, and SIGINT do
 	flags.BoolVar(&o.AllowUnresumedFTPS, "allow-unresumed-ftps", false, "serve FTPS clients that do not resume TLS on data connections, which others on their host could then take")
 	flags.BoolVar(&o.AllowPrivileged, "allow-privileged", false, "let clients set owners, setuid and setgid bits and privileged attributes")
 	flags.StringArrayVar(&o.Peers, "peer", nil, "let clients have data exchanged with `HOST`, an address or a network (repeatable)")
-	flags.StringVar(&o.QUICPorts, "quic-ports", "", "take QUIC on the UDP ports `A-B`, or none (default: eight, from the TCP port's number up)")
+	flags.StringVar(&o.QUICPorts, "quic-ports", "", "take the transports udp and quic on the UDP ports `A-B`, or none (default: eight, from the TCP port's number up)")
 	flags.StringVar(&o.PassivePorts, "passive-ports", "", "take FTP's data connections on the ports `A-B` (default: any)")
 	flags.StringVar(&o.PublicAddress, "public-address", "", "tell FTP clients to send data to `ADDR`, where NAT hides this host")
 	flags.StringArrayVar(&o.Advertise, "advertise", nil, "tell clients to stripe over `HOST[:PORT]` too, another address of this server (repeatable)")
