@@ -27,10 +27,10 @@ const MaxRTT = 5 * time.Second
 // RDMAPort describes one end's RDMA port.
 type RDMAPort struct {
 	// Unusable, if set, says why this end offers no RDMA.
-	Unusable      string
-	InfiniBand    bool
-	MTU           int
-	BitsPerSecond int64
+	Unusable   string
+	InfiniBand bool
+	MTU        int
+	Limits
 }
 
 // Path is what has been measured between two RDMA ports.
@@ -60,18 +60,15 @@ type Probe struct {
 }
 
 const (
-	// ampleRate is the rate, in bytes a second, above which all transports count as equal, because processors and storage limit the job.
+	// ampleRate is the rate, in bytes a second, that is assumed of a link whose ports do not say theirs.
 	ampleRate = 10e9 / 8
+	// tcpRate is what the processors are expected to allow TLS over TCP.
+	tcpRate = 40e9 / 8
 	// clearlyFaster is what a transport must gain to be put ahead of a preferred one.
 	clearlyFaster = 2
-	// Below a round trip of nearPath, RC's window is no limit.
-	nearPath = 10 * time.Millisecond
 
-	// rcWindow is the packets that a queue pair keeps in flight. It is
-	// Soft-RoCE's, and taken as the least of any device.
-	rcWindow = 128
-	// udPackets a second are what one core is expected to handle.
-	udPackets = 200_000
+	// udPackets a second are what one core is expected to handle, and udCores how many are expected to be free for that.
+	udPackets, udCores = 200_000, 4
 	// quic-go's congestion window is fixed, and its rate is limited by the processor.
 	quicWindow = 10_000 * 1452
 	quicRate   = 2.5e9 / 8
@@ -82,7 +79,7 @@ func seconds(rtt time.Duration) float64 { return max(rtt, time.Microsecond).Seco
 // PredictTCP takes the most bytes that one connection may have in flight at each end, or 0 where that is unknown.
 func PredictTCP(rtt time.Duration, clientWindow, serverWindow int64) Choice {
 	windows := MaxLanes / seconds(rtt)
-	return Choice{Transport: TCP, BytesPerSecond: leastKnown(ampleRate, windows*float64(clientWindow), windows*float64(serverWindow))}
+	return Choice{Transport: TCP, BytesPerSecond: leastKnown(tcpRate, windows*float64(clientWindow), windows*float64(serverWindow))}
 }
 
 // PredictQUIC returns the prediction for QUIC.
@@ -90,24 +87,46 @@ func PredictQUIC(rtt time.Duration) Choice {
 	return Choice{Transport: QUIC, BytesPerSecond: min(quicRate, MaxLanes/seconds(rtt)*quicWindow)}
 }
 
-// PredictRDMA returns the predictions for RC and for UD.
+// PredictRDMA returns the predictions for RC and for UD, each with the plan that it would get.
 func PredictRDMA(client, server RDMAPort, path Path) []Choice {
 	probe := cmp.Or(path.Probe, &Probe{MTU: min(client.MTU, server.MTU)})
-	// Each loss costs a queue pair a round trip, because it goes back to the lost packet.
-	rc := maxPairs * rcWindow * float64(probe.MTU) / seconds(path.RTT) / (1 + rcWindow*probe.Loss)
-	if path.RTT < nearPath {
-		rc = ampleRate
+	limits, unusable := client.With(server.Limits), rdmaObstacle(client, server, probe)
+	rc := Choice{Transport: RDMA, LinkRate: limits.rate(), Unusable: unusable}
+	ud := Choice{Transport: RDMAUD, LinkRate: limits.rate(), Unusable: unusable}
+	if unusable == "" {
+		rc.BytesPerSecond, ud.BytesPerSecond = predictRC(limits, path.RTT, probe), predictUD(limits, path.RTT, probe)
 	}
-	ud := udPackets * float64(probe.MTU) * (1 - probe.Loss)
-	link := leastKnown(ampleRate, float64(client.BitsPerSecond)/8, float64(server.BitsPerSecond)/8)
-	unusable := rdmaObstacle(client, server, probe)
-	return []Choice{{RDMA, rc, link, unusable}, {RDMAUD, ud, link, unusable}}
+	return []Choice{rc, ud}
+}
+
+func predictRC(limits Limits, rtt time.Duration, probe *Probe) float64 {
+	plan, mtu := PlanRDMA(RDMA, limits, rtt, probe.MTU, 0), float64(probe.MTU)
+	// A pair may use the whole port while the others recover from a loss.
+	perPacket := mtu / limits.rate()
+	if plan.Window > 0 {
+		perPacket = max(perPacket, seconds(rtt)/float64(plan.Window))
+	}
+	// Each loss costs a queue pair a round trip, because it goes back to the lost packet.
+	// If the report of that loss is lost too, or the repeat, the pair waits for its timeout, however near the peer is.
+	perPacket += probe.Loss*seconds(rtt) + 2*probe.Loss*probe.Loss*plan.Timeout.Seconds()
+	return min(float64(plan.Lanes)*mtu/perPacket, limits.memoryRate(plan, rtt))
+}
+
+func predictUD(limits Limits, rtt time.Duration, probe *Probe) float64 {
+	plan := PlanRDMA(RDMAUD, limits, rtt, probe.MTU, 0)
+	rate := min(float64(min(plan.Lanes, udCores))*udPackets*float64(probe.MTU), limits.rate())
+	return min(rate*(1-probe.Loss), limits.memoryRate(plan, rtt))
+}
+
+// memoryRate is the most that a channel's slots can carry, as each is used once in a round trip at best.
+func (l Limits) memoryRate(plan Plan, rtt time.Duration) float64 {
+	return float64(leastKnown(plan.Depth, l.Blocks)) * blockBytes / seconds(rtt)
 }
 
 // Rank takes choices in the order of preference, and returns them with the best first and the unusable ones last.
 // A transport moves ahead of a preferred one only if it should be twice as fast.
 func Rank(choices []Choice) []Choice {
-	ceiling := ampleRate
+	var ceiling float64
 	var usable, unusable []Choice
 	for _, c := range choices {
 		if c.Unusable != "" {
@@ -118,7 +137,7 @@ func Rank(choices []Choice) []Choice {
 		usable = append(usable, c)
 	}
 	for i := range usable {
-		usable[i].BytesPerSecond = min(usable[i].BytesPerSecond, ceiling)
+		usable[i].BytesPerSecond = min(usable[i].BytesPerSecond, cmp.Or(ceiling, ampleRate))
 	}
 	return append(byPreference(usable), unusable...)
 }
@@ -136,10 +155,11 @@ func byPreference(left []Choice) (ranked []Choice) {
 	return ranked
 }
 
-func leastKnown(least float64, others ...float64) float64 {
-	for _, other := range others {
-		if other > 0 {
-			least = min(least, other)
+// leastKnown returns the least of the values that are above 0, or 0 if none is.
+func leastKnown[T int | int64 | float64](values ...T) (least T) {
+	for _, value := range values {
+		if value > 0 && (least == 0 || value < least) {
+			least = value
 		}
 	}
 	return least

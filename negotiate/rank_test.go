@@ -1,6 +1,7 @@
 package negotiate
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -12,7 +13,8 @@ import (
 func TestRanking(t *testing.T) {
 	const ms = time.Millisecond
 	roce := offer{MTU: 4096, BitsPerSecond: 100e9, TCPWindow: 3 << 20}
-	soft := offer{MTU: 1024, BitsPerSecond: 2.5e9, TCPWindow: 3 << 20}
+	slow := offer{MTU: 4096, BitsPerSecond: 10e9, TCPWindow: 3 << 20}
+	soft := offer{MTU: 1024, BitsPerSecond: 2.5e9, Window: SoftWindow, TCPWindow: 3 << 20}
 	plain := offer{NoRDMA: "there is no RDMA device", TCPWindow: 3 << 20}
 	capped := offer{NoRDMA: plain.NoRDMA, TCPWindow: 32 << 10}
 	for name, c := range map[string]struct {
@@ -21,12 +23,16 @@ func TestRanking(t *testing.T) {
 		best, whyNot   string
 	}{
 		"near":                 {roce, roce, Path{ms, &Probe{MTU: 4096}}, RDMA, ""},
-		"near and lossy":       {soft, soft, Path{9 * ms, &Probe{MTU: 1024, Loss: 0.2}}, RDMA, ""},
+		"near and lossy":       {soft, soft, Path{9 * ms, &Probe{MTU: 1024, Loss: 0.2}}, RDMAUD, ""},
+		"adjacent and lossy":   {roce, roce, Path{ms / 100, &Probe{MTU: 4096, Loss: 0.01}}, RDMAUD, ""},
+		"adjacent, rare loss":  {roce, roce, Path{ms / 100, &Probe{MTU: 4096, Loss: 0.0001}}, RDMA, ""},
+		"near, in software":    {soft, soft, Path{9 * ms, &Probe{MTU: 1024}}, RDMA, ""},
 		"far":                  {roce, roce, Path{40 * ms, &Probe{MTU: 4096}}, RDMA, ""},
 		"far and lossy":        {roce, roce, Path{40 * ms, &Probe{MTU: 4096, Loss: 0.03}}, RDMAUD, ""},
 		"beyond RC's window":   {soft, soft, Path{100 * ms, &Probe{MTU: 1024}}, RDMAUD, ""},
-		"only TCP doubles RC":  {roce, roce, Path{60 * ms, &Probe{MTU: 4096}}, RDMAUD, ""},
-		"small packets":        {roce, roce, Path{100 * ms, &Probe{MTU: 1024}}, TCP, ""},
+		"a card has no window": {roce, roce, Path{100 * ms, &Probe{MTU: 1024}}, RDMA, ""},
+		"only TCP doubles RC":  {slow, offer{MTU: 4096, Window: SoftWindow}, Path{60 * ms, &Probe{MTU: 4096}}, RDMAUD, ""},
+		"small packets":        {roce, roce, Path{40 * ms, &Probe{MTU: 1024, Loss: 0.03}}, TCP, ""},
 		"not probed yet":       {roce, roce, Path{RTT: ms}, RDMA, ""},
 		"blocked":              {roce, roce, Path{ms, &Probe{}}, TCP, "4791"},
 		"client without":       {plain, roce, Path{RTT: ms}, TCP, "at the client, there is no"},
@@ -41,6 +47,31 @@ func TestRanking(t *testing.T) {
 		rdma := ranked[slices.IndexFunc(ranked, func(c Choice) bool { return c.Transport == RDMA })]
 		if ranked[0].Transport != c.best || !strings.Contains(rdma.Unusable, c.whyNot) || (c.whyNot == "") != (rdma.Unusable == "") {
 			t.Errorf("%s: want %s first, got %+v", name, c.best, ranked)
+		}
+	}
+}
+
+func TestMemoryDecidesWhetherAFastCardIsPreferred(t *testing.T) {
+	// These are the blocks in flight with `ulimit -l` at 8 MiB, in a worker that can borrow nothing,
+	// in `haul serve DIR`, and in a server with 4 GiB.
+	const locked, alone, byDefault, ample = 13, 126, 2221, 11000
+	for _, c := range []struct {
+		blocks, ms int
+		best       string
+		gigabits   float64
+	}{
+		{ample, 1, RDMA, 100}, {ample, 5, RDMA, 100}, {ample, 20, RDMA, 100}, {ample, 50, RDMA, 100},
+		{byDefault, 1, RDMA, 100}, {byDefault, 5, RDMA, 100}, {byDefault, 20, RDMA, 100}, {byDefault, 50, RDMA, 93},
+		{alone, 1, RDMA, 100}, {alone, 5, RDMA, 53}, {alone, 20, TCP, 13}, {alone, 50, TCP, 5},
+		{locked, 1, RDMA, 27}, {locked, 5, TCP, 5}, {locked, 20, TCP, 1}, {locked, 50, TCP, 1},
+	} {
+		client := offer{MTU: 4096, BitsPerSecond: 100e9, TCPWindow: 3 << 20}
+		server := client
+		server.Blocks = c.blocks
+		ranked := rankAll(client, server, Path{RTT: time.Duration(c.ms) * time.Millisecond})
+		rc := ranked[slices.IndexFunc(ranked, func(c Choice) bool { return c.Transport == RDMA })]
+		if ranked[0].Transport != c.best || math.Round(rc.BytesPerSecond*8/1e9) != c.gigabits {
+			t.Errorf("want %+v, got %+v", c, ranked)
 		}
 	}
 }
@@ -82,12 +113,14 @@ func TestNoTransportComesBeforeOneThatIsClearlyFaster(t *testing.T) {
 type offer struct {
 	NoRDMA, NoQUIC           string
 	InfiniBand               bool
-	MTU                      int
+	MTU, Window, Blocks      int
 	BitsPerSecond, TCPWindow int64
 }
 
 func rankAll(client, server offer, path Path) []Choice {
-	port := func(o offer) RDMAPort { return RDMAPort{o.NoRDMA, o.InfiniBand, o.MTU, o.BitsPerSecond} }
+	port := func(o offer) RDMAPort {
+		return RDMAPort{Unusable: o.NoRDMA, InfiniBand: o.InfiniBand, MTU: o.MTU, Limits: Limits{o.BitsPerSecond, o.Window, o.Blocks}}
+	}
 	quic := PredictQUIC(path.RTT)
 	quic.Unusable = client.NoQUIC + server.NoQUIC
 	return Rank(append(PredictRDMA(port(client), port(server), path), PredictTCP(path.RTT, client.TCPWindow, server.TCPWindow), quic))

@@ -90,6 +90,13 @@ func (c *cache) reserve(least, want int) (int, error) {
 	return granted, nil
 }
 
+// reservable returns the most units that reserve would give now.
+func (c *cache) reservable() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return (c.capacity() - c.reserved) / 2
+}
+
 func (c *cache) unreserve(units int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

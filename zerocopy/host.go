@@ -22,6 +22,9 @@ import (
 // to the next. The zero value is ready, and it is safe for concurrent use. It
 // runs no goroutine while it has no links.
 type Host struct {
+	// MostSlots, unless 0, is the most that the process's pool can give a job's transport. It is set before the first link.
+	MostSlots int
+
 	mu      sync.Mutex
 	devices map[string]*device
 	cache   cache

@@ -16,6 +16,9 @@ import (
 // leastDepth lets one slot be filled while another is in use.
 const leastDepth = 2
 
+// unevenSends is how many messages a pair may have in flight beyond an even part of the depth.
+const unevenSends = 4
+
 // Pair is one end of a reliable connection: its number, and the sequence number of its first packet.
 type Pair struct{ Number, PSN uint32 }
 
@@ -27,7 +30,7 @@ type RC struct {
 	// Pairs are for the peer's Connect.
 	Pairs []Pair
 	// Depth is the most slots that may be with the device at once. It is less
-	// than was asked for where locked memory is short.
+	// than was asked for where locked memory or the device's queues are short.
 	Depth int
 	// Width is the most slots of a message. It is less than was asked for where the device takes fewer.
 	Width int
@@ -80,7 +83,12 @@ func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 			q.release.run()
 		}
 	}()
-	q.Depth, err = l.host.cache.reserve(leastDepth, max(o.Depth, leastDepth))
+	depths, err := l.device.Depths()
+	if err != nil {
+		return nil, err
+	}
+	fits := min(o.Depth, depths.Shared, o.Pairs*(depths.Pair-unevenSends))
+	q.Depth, err = l.host.cache.reserve(leastDepth, max(fits, leastDepth))
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +110,7 @@ func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 	q.release.add(q.cq.Close)
 	detach := context.AfterFunc(l.device.alive, q.cq.Stop)
 	q.release.add(func() { detach() })
-	sends := q.Depth
+	sends := min(q.Depth, q.Depth/o.Pairs+unevenSends)
 	if o.Receiving {
 		if err := q.addSRQ(); err != nil {
 			return nil, err

@@ -89,7 +89,7 @@ func TestClosingFreesAMessageThatWasNeverPosted(t *testing.T) {
 
 func TestANarrowPeerLeavesLockedMemoryToOthers(t *testing.T) {
 	link := zerocopy.GuestLink(t, new(zerocopy.Host))
-	plan := negotiate.PlanRDMA(negotiate.RDMA, time.Second, link.MTU, 1)
+	plan := negotiate.PlanRDMA(negotiate.RDMA, link.Limits(), time.Second, link.MTU, 1)
 	end, err := rdma.Open(link, rdma.Config{
 		Transport: negotiate.RDMA, Plan: plan, MTU: link.MTU,
 		Seal: func(_ int, lane transport.Lane) transport.Lane { return lane },

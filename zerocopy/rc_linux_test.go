@@ -55,7 +55,7 @@ func newRCPath(tb testing.TB, rtt time.Duration, lanes int) *rcPath {
 		tb.Cleanup(func() { (*ring).Close(); pool.Close() })
 	}
 	link := zerocopy.GuestLink(tb, new(zerocopy.Host))
-	p.plan = negotiate.PlanRDMA(negotiate.RDMA, rtt, link.MTU, lanes)
+	p.plan = negotiate.PlanRDMA(negotiate.RDMA, link.Limits(), rtt, link.MTU, lanes)
 	for i, ring := range rings {
 		bodies := (*ring).Bodies((*ring).Share())
 		link.Prepare(bodies)

@@ -61,6 +61,11 @@ func (l *Link) NewUD(key uint32, mtu, depth int) (_ *UD, err error) {
 			q.release.run()
 		}
 	}()
+	depths, err := l.device.Depths()
+	if err != nil {
+		return nil, err
+	}
+	depth = min(depth, depths.Pair, depths.Shared/2)
 	const forSending = 2 // the headers, and the slot that a batch is cut from
 	size := routeHeader + mtu
 	units, err := l.host.cache.reserve(forSending+1, forSending+(depth-1)/(unit/size)+1)

@@ -106,10 +106,10 @@ func TestMessagesGrowWithTheRoundTrip(t *testing.T) {
 	}
 }
 
-func TestWideMessagesOnAllLanesNeedALargeWorker(t *testing.T) {
+func TestWideMessagesOnAllLanesBorrowFromTheServersBudget(t *testing.T) {
 	for server, want := range map[string][]string{
-		"--memory 64GiB": {"64 lanes", "up to 768 KiB"},
-		"--memory 1GiB":  {"768 KiB would suit", "at the server", "workers.max"},
+		"":                {"64 lanes", "up to 768 KiB"},
+		"--memory 256MiB": {"768 KiB would suit", "at the server", "limits.memory"},
 	} {
 		t.Run(server, func(t *testing.T) {
 			s := newSite(t, guest.Link{RTT: 100 * time.Millisecond})

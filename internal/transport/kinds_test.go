@@ -171,7 +171,7 @@ func rdmaKind(name string, rtt time.Duration, seal func(int, transport.Lane) tra
 		var ends [2]rdma.Channel
 		for i := range ends {
 			ends[i], err = rdma.Open(link, rdma.Config{
-				Transport: name, Plan: negotiate.PlanRDMA(name, rtt, link.MTU, 1), MTU: link.MTU, RTT: rtt,
+				Transport: name, Plan: negotiate.PlanRDMA(name, link.Limits(), rtt, link.MTU, 1), MTU: link.MTU, RTT: rtt,
 				Sending: i == 0, Seal: seal, OnPosted: func(total int64) { ends[0].Grant(total) },
 			})
 			check.Must(t, err)

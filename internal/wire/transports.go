@@ -39,6 +39,10 @@ type RDMAPort struct {
 	BitsPerSecond int64    `cbor:"5,keyasint,omitempty"`
 	// Prober is the number of the datagram queue pair that takes probes.
 	Prober uint32 `cbor:"6,keyasint"`
+	// Blocks is the most that this end's memory and queues let a job have in flight. The first release leaves it out.
+	Blocks int `cbor:"7,keyasint,omitempty"`
+	// Window, unless 0, is the most packets that one of the device's reliable queue pairs has in flight.
+	Window int `cbor:"8,keyasint,omitempty"`
 }
 
 // Channel is one step in the life of a session's RDMA channel.
@@ -54,7 +58,7 @@ type Channel struct {
 	// Width is the most blocks that this end takes in one message of RC. Zero means one.
 	Width int `cbor:"9,keyasint,omitempty"`
 
-	// Depth, in the answer, is how many blocks the server's locked memory has room for.
+	// Depth, in the answer, is how many blocks the server's memory has room for.
 	Depth int `cbor:"8,keyasint,omitempty"`
 
 	// Posted is the total number of messages for which the receiver has posted buffers.

@@ -32,7 +32,9 @@ type Order struct {
 
 // Setup sizes a worker.
 type Setup struct {
+	// Memory is the worker's own share, and MostLent what it could borrow beside that from an idle server.
 	Memory     int64
+	MostLent   Loan
 	RDMADevice string
 	// Idle is how long it is without sessions before it gives memory back.
 	Idle time.Duration

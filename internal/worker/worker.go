@@ -75,6 +75,7 @@ func Run(socket *net.UnixConn) (err error) {
 	}
 	defer w.pool.Close()
 	defer w.rdma.Close()
+	w.rdma.MostSlots = pipeline.Ahead(w.pool.MostShare(int64(w.MostLent.Shares) * w.Memory))
 	w.rdma.Warm(w.pool.Warm(warmSlots), w.RDMADevice)
 
 	ctx, stop := context.WithCancelCause(context.Background())

@@ -101,12 +101,14 @@ func (d Driver) open(s transport.Session, hello *wire.Hello, offer *wire.Offer) 
 		offer.NoRDMA = err.Error()
 		return nil
 	}
+	limits := link.Limits()
 	offer.RDMA = &wire.RDMAPort{
+		Blocks: limits.Blocks, Window: limits.Window,
 		GID: link.Address.GID, LID: link.Address.LID, InfiniBand: link.Address.InfiniBand,
 		MTU: link.MTU, BitsPerSecond: link.Port.BitsPerSecond, Prober: prober.queue.Number,
 	}
 	return &endpoint{
-		session: s, secret: hello.SessionSecret, clear: hello.Clear, link: link, prober: prober,
+		session: s, secret: hello.SessionSecret, clear: hello.Clear, link: link, prober: prober, limits: limits,
 		peerTerms: make(chan *wire.Channel, 1), peerFailure: make(chan string, 1),
 	}
 }
@@ -136,7 +138,7 @@ func portOf(o *wire.Offer) negotiate.RDMAPort {
 	if o.RDMA == nil || !validMTU(o.RDMA.MTU) {
 		return negotiate.RDMAPort{Unusable: cmp.Or(o.NoRDMA, transport.NotOffered)}
 	}
-	return negotiate.RDMAPort{InfiniBand: o.RDMA.InfiniBand, MTU: o.RDMA.MTU, BitsPerSecond: o.RDMA.BitsPerSecond}
+	return negotiate.RDMAPort{InfiniBand: o.RDMA.InfiniBand, MTU: o.RDMA.MTU, Limits: limitsOf(o.RDMA)}
 }
 
 // Expect has the sender, at either end, keep its first blocks for RDMA if the server's first probe has arrived.
@@ -172,7 +174,7 @@ func (d *dialer) Dial(ctx context.Context, name string) error {
 		return transport.ErrDeclined
 	}
 	proposal := &wire.Channel{Transport: name, MTU: d.probed.Probe.MTU, RTT: d.probed.RTT}
-	plan := negotiate.PlanRDMA(name, proposal.RTT, proposal.MTU, d.client.Lanes)
+	plan := negotiate.PlanRDMA(name, d.limits.With(limitsOf(d.client.Welcome.Offer.RDMA)), proposal.RTT, proposal.MTU, d.client.Lanes)
 	for range plan.Lanes {
 		proposal.Lanes = append(proposal.Lanes, wire.QueuePair{Lane: d.client.NewLaneID()})
 	}
@@ -200,11 +202,12 @@ func (d *dialer) Dial(ctx context.Context, name string) error {
 func explainShortage(tuned func(string), plan negotiate.Plan, client, server *wire.Channel) {
 	if width, end := lesser(client.Width, max(server.Width, 1)); width < plan.Width {
 		tuned(fmt.Sprintf("messages of %d KiB would suit this round trip, but memory or the device is too small at %s; "+
-			"look at `ulimit -l`, how many jobs run at once, and a site's limits.memory divided by workers.max", plan.Width*pipeline.Payload>>10, end))
+			"look at `ulimit -l`, how many jobs run at once, and a server's --memory or limits.memory", plan.Width*pipeline.Payload>>10, end))
 		plan.Width = width
 	}
 	if depth, end := lesser(client.Depth, server.Depth); depth < plan.Slots() {
-		tuned(fmt.Sprintf("at %s, locked memory has room for %d of %d blocks in flight; for more, raise `ulimit -l` there or run fewer jobs at once", end, depth, plan.Slots()))
+		tuned(fmt.Sprintf("at %s, locked memory has room for %d of %d blocks in flight; "+
+			"for more, raise `ulimit -l` there or a server's --memory or limits.memory, or run fewer jobs at once", end, depth, plan.Slots()))
 	}
 }
 

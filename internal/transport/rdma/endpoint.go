@@ -25,6 +25,8 @@ type endpoint struct {
 	clear    bool
 	link     *zerocopy.Link
 	prober   *prober
+	// limits are those that this end has offered.
+	limits negotiate.Limits
 	// helpers are the goroutines that use the prober and the link.
 	helpers        sync.WaitGroup
 	gaveUp, closed bool
@@ -121,8 +123,7 @@ func (e *endpoint) runChannel(ctx context.Context, terms *wire.Channel, peer *wi
 		return err
 	}
 	ring.BeforeUnmap(e.link.Forget)
-	plan := negotiate.PlanRDMA(terms.Transport, terms.RTT, terms.MTU, len(terms.Lanes))
-	plan.Width = plan.WidthWithin(ring.Share() / 2)
+	plan := fitToRing(negotiate.PlanRDMA(terms.Transport, e.limits.With(limitsOf(peer)), terms.RTT, terms.MTU, len(terms.Lanes)), ring)
 	channel, err := Open(e.link, Config{
 		Transport: terms.Transport, Plan: plan,
 		MTU: terms.MTU, RTT: terms.RTT, Sending: sending, Key: auth.SessionKey(e.secret, "haul rdma datagrams"),
@@ -138,7 +139,7 @@ func (e *endpoint) runChannel(ctx context.Context, terms *wire.Channel, peer *wi
 	e.channel.Store(&channel)
 
 	end := channel.End()
-	own := &wire.Channel{Transport: terms.Transport, MTU: terms.MTU, RTT: terms.RTT, Width: end.Width, Depth: channel.Registered()}
+	own := &wire.Channel{Transport: terms.Transport, MTU: terms.MTU, RTT: terms.RTT, Width: end.Width, Depth: min(channel.Registered(), e.limits.Blocks)}
 	for i, pair := range end.Pairs {
 		own.Lanes = append(own.Lanes, wire.QueuePair{Lane: terms.Lanes[i].Lane, Number: pair.Number, PSN: pair.PSN})
 	}

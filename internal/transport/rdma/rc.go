@@ -78,7 +78,7 @@ func (c *rcChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.L
 	if err := c.queues.Shrink(c.Slots()); err != nil {
 		return nil, err
 	}
-	c.flight = negotiate.Flight{RTT: c.RTT, MTU: c.MTU, Depth: c.Registered()}
+	c.flight = negotiate.Flight{RTT: c.RTT, MTU: c.MTU, Depth: c.Registered(), Window: c.Window}
 	for _, lane := range c.lanes {
 		lanes = append(lanes, gatedLane{c.Seal(lane.pair, lane), lane})
 	}

@@ -69,8 +69,9 @@ func (l *rcLane) arrive(slots []*pipeline.Slot) {
 func (c *rcChannel) refill(inbox transport.Inbox) error {
 	room := negotiate.Room{Plan: c.Plan, RTT: c.RTT}
 	for {
-		fit := max(min(c.Registered(), inbox.Share()/2)/c.Width, 1)
-		messages := min(room.Messages(c.arrived.Load(), time.Now()), fit)
+		wanted := min(room.Messages(c.arrived.Load(), time.Now())*c.Width, c.Registered())
+		inbox.Need(pipeline.ShareFor(wanted))
+		messages := max(min(wanted, pipeline.Ahead(inbox.Share()))/c.Width, 1)
 		depth := int64(messages * c.Width)
 		c.refillAt.Store(depth / 2)
 		before := c.posts.Load()

@@ -101,6 +101,7 @@ func (c *rcChannel) width() int { return c.flight.Width(c.Plan) }
 func (l *rcLane) Send(slot *pipeline.Slot) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	slot.Ring().Need(pipeline.ShareFor(min(2*l.inFlight, l.flight.Depth))) // The flight may double in a round trip.
 	l.next.add(slot)
 	l.sealing = false
 	// An idle pair waits for more blocks only if credits have run out, since a small message would waste one.

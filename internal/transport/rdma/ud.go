@@ -12,9 +12,8 @@ import (
 	"haul/zerocopy"
 )
 
-// A receive queue holds what arrives while its goroutine is off the processor:
-// data at the receiver, and acknowledgements at the sender.
-const dataDatagrams, ackDatagrams = 2048, 192
+// ackDatagrams is the room of a sender's receive queue, and the least of a receiver's.
+const ackDatagrams = 192
 
 // udChannel is a set of datagram queue pairs. Package datagram makes a reliable lane of each.
 type udChannel struct {
@@ -35,7 +34,7 @@ type datagramLane interface {
 func openUD(link *zerocopy.Link, config Config) (Channel, error) {
 	c := &udChannel{Config: config}
 	c.ctx, c.fail = context.WithCancelCause(context.Background())
-	depth := max(dataDatagrams/c.Lanes, ackDatagrams)
+	depth := max(c.Datagrams/c.Lanes, ackDatagrams)
 	if c.Sending {
 		depth = ackDatagrams
 	}

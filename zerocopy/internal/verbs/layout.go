@@ -34,9 +34,14 @@ type cQP struct {
 }
 
 type cDeviceAttr struct {
-	_         [15]uint64
+	_         [14]uint64
+	maxQPWR   int32 `c:"max_qp_wr"`
+	_         uint32
 	maxSGE    int32 `c:"max_sge"`
-	_         [96]byte
+	_         [8]byte
+	maxCQE    int32 `c:"max_cqe"`
+	_         [80]byte
+	maxSRQWR  int32 `c:"max_srq_wr"`
 	maxSRQSGE int32 `c:"max_srq_sge"`
 	_         [8]byte
 }
