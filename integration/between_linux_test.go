@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -32,6 +33,7 @@ func TestTwoServersCopyWhicheverCanDial(t *testing.T) {
 		"the destination dials": {dest: peerFlags},
 		"over QUIC":             {dest: peerFlags, client: []string{"--transport=quic"}},
 		"over UDP":              {source: peerFlags, client: []string{"--transport=udp"}},
+		"relayed over UDP":      {client: []string{"--relay", "--transport=udp"}},
 		"through the client":    {client: []string{"--relay"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -49,14 +51,14 @@ func TestTwoServersCopyWhicheverCanDial(t *testing.T) {
 			r := run("sync", "-v", l.from, l.to).want(0)
 			wantMirror(t, source, dest)
 			if !r.Verified || !r.Durable || r.BytesSent < 3<<20 || r.Skipped != 1 || len(r.ofType("copied")) < int(r.Files) || (r.Transport == "quic") != (name == "over QUIC") ||
-				(r.Transport == "udp") != (name == "over UDP") {
+				(r.Transport == "udp") != strings.HasSuffix(name, "over UDP") {
 				t.Errorf("the summary is %+v, after %d copied", r.line, len(r.ofType("copied")))
 			}
 			run("cp", "--set", l.from+"flow.pvd", l.to+"set/").want(0)
 			if got := len(snapshot(t, filepath.Join(dest, "set"), false)); got < 10 {
 				t.Errorf("the set has %d entries", got)
 			}
-			l.run("verify", l.from+"step0", l.to+"set/step0", fmt.Sprint("--relay=", name == "through the client")).want(0)
+			l.run("verify", l.from+"step0", l.to+"set/step0", fmt.Sprint("--relay=", slices.Contains(c.client, "--relay"))).want(0)
 			run("sync", l.from+"missing", l.to).want(6, l.from+"missing")
 			run("sync", l.from, l.to+"mesh.vtu/below").want(2, l.to+"mesh.vtu")
 		})

@@ -72,3 +72,9 @@ func TestUDPOutlastsAPathWhoseMTUShrinksWithoutAWord(t *testing.T) {
 		wantMirror(t, source, dest)
 	})
 }
+
+func TestTheReleaseRefusesUDP(t *testing.T) {
+	t.Parallel()
+	l := push.connectMixed(t, direct, released(t), tempDir(t), tempDir(t))
+	l.sync("--transport=udp", "--retry-for=0").want(4, "share no transport", "--transport tcp")
+}

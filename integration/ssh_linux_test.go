@@ -157,8 +157,16 @@ func TestSSHIsMeasured(t *testing.T) {
 			t.Errorf("over %s it measured %+v", transport, measured.lines)
 		}
 	}
-	if lines := r.run("doctor", farHost).want(0).lines; !slices.ContainsFunc(lines, func(l line) bool { return l.Transport == "quic" && l.Works }) {
-		t.Errorf("the doctor says %+v", lines)
+	// QUIC and UDP take turns with a single port.
+	free, err := net.ListenPacket("udp", "127.0.0.1:0")
+	must(t, err)
+	_, port, _ := net.SplitHostPort(free.LocalAddr().String())
+	must(t, free.Close())
+	lines := r.run("doctor", "--ports", port, farHost).want(0).lines
+	for _, transport := range []string{"quic", "udp"} {
+		if !slices.ContainsFunc(lines, func(l line) bool { return l.Transport == transport && l.Works }) {
+			t.Errorf("of %s the doctor says %+v", transport, lines)
+		}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"haul/internal/access"
@@ -28,14 +29,11 @@ import (
 
 const (
 	// orphanLimit is how long the far end runs on after its client has fallen silent.
-	orphanLimit = 30 * time.Second
-	// maxQUICPorts spreads QUIC's lanes over sockets.
-	maxQUICPorts = 8
+	orphanLimit  = 30 * time.Second
+	notListening = "no port is open"
 )
 
 var errStopped = &job.Error{Code: job.ErrConnection, Cause: "haul was stopped at the far end", Remedy: "run the same command again to carry on"}
-
-var errNotListening = errors.New("no port is open")
 
 // farEnd serves the sessions of the one client that started it, with its account's own rights.
 type farEnd struct {
@@ -45,7 +43,7 @@ type farEnd struct {
 	pool          *pipeline.Pool
 	rdma          zerocopy.Host
 	registry      session.Registry
-	quicPorts     func() ([]uint16, error)
+	quic          quic.Shared
 	udp           udp.Listener
 	tasks         sync.WaitGroup
 }
@@ -74,7 +72,6 @@ func Serve(ctx context.Context, args []string, in io.Reader, out io.Writer) (err
 	defer f.rdma.Close()
 
 	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
-	f.quicPorts = sync.OnceValues(func() ([]uint16, error) { return f.listenQUIC(serving) })
 	c := newChannel()
 	c.urgent = []frame{{kind: greetingFrame, payload: f.greet(serving)}}
 	c.accept = func(s *stream, purpose []byte) { f.tasks.Go(func() { f.serveStream(serving, s, purpose) }) }
@@ -123,16 +120,21 @@ func (f *farEnd) greet(ctx context.Context) []byte {
 	return text
 }
 
-func (f *farEnd) listenQUIC(ctx context.Context) ([]uint16, error) {
-	if !f.listen {
-		return nil, errNotListening
-	}
-	listener, err := quic.Listen(f.address(), f.ports, min(max(f.ports.Count/4, 1), maxQUICPorts))
+func (f *farEnd) openQUIC() (ports []uint16, release func(), err error) {
+	ports, release, err = f.quic.Borrow(f.address(), f.ports, &f.registry)
 	if err != nil {
-		return nil, f.noPort("UDP", err)
+		return nil, nil, f.noUDPPort(err)
 	}
-	f.tasks.Go(func() { listener.Serve(ctx, &f.registry) })
-	return listener.Ports(), nil
+	return ports, release, nil
+}
+
+// noUDPPort has a client wait for ports that are in use. Its own other transport may have them, as in `haul doctor`.
+func (f *farEnd) noUDPPort(err error) error {
+	failure := f.noPort("UDP", err)
+	if !errors.Is(err, syscall.EADDRINUSE) {
+		return failure
+	}
+	return &job.Error{Code: job.ErrConnection, Cause: failure.Error(), Remedy: "give more --ports, or " + session.AnyTransport, RetryAfter: time.Second}
 }
 
 func (f *farEnd) noPort(protocol string, err error) error {
@@ -187,14 +189,10 @@ func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
 }
 
 func (f *farEnd) accept(control net.Conn, hello *wire.Hello) (_ *session.Session, unregister func(), err error) {
-	open := func() ([]uint16, func(), error) {
-		ports, err := f.quicPorts()
-		return ports, func() {}, err // The ports stay open for the client's later sessions.
-	}
-	config := drivers.Config{RDMA: &f.rdma, QUIC: quic.Server{Range: f.ports, Open: open}}
-	config.UDP = udp.Server{Listener: &f.udp, Address: f.address(), Range: f.ports, NoPort: func(err error) error { return f.noPort("UDP", err) }}
+	config := drivers.Config{RDMA: &f.rdma, QUIC: quic.Server{Range: f.ports, Open: f.openQUIC}}
+	config.UDP = udp.Server{Listener: &f.udp, Address: f.address(), Range: f.ports, NoPort: f.noUDPPort}
 	if !f.listen {
-		config.UDP.Disabled = errNotListening.Error()
+		config.QUIC.Disabled, config.UDP.Disabled = notListening, notListening
 	}
 	return f.registry.Accept(control, hello, session.Offer{Drivers: drivers.New(config)})
 }

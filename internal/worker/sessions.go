@@ -12,8 +12,6 @@ import (
 	"haul/internal/remote"
 	"haul/internal/session"
 	"haul/internal/transport/drivers"
-	"haul/internal/transport/quic"
-	"haul/internal/transport/udp"
 	"haul/internal/wire"
 	"haul/prefork"
 )
@@ -136,22 +134,7 @@ func (w *worker) serveHaul(ctx context.Context, o *Open, login access.Login, str
 }
 
 func (w *worker) accept(o *Open, stream net.Conn, hello *wire.Hello) (_ *session.Session, unregister func(), err error) {
-	config := drivers.Config{RDMA: &w.rdma, RDMADevice: o.Network.RDMADevice, QUIC: quic.Server{
-		Range: o.Network.QUICPorts,
-		Open:  func() ([]uint16, func(), error) { return w.quic.borrow(o, &w.registry) },
-	}}
-	config.UDP = udp.Server{
-		Listener: &w.udp, Address: o.Listen, Range: o.Network.QUICPorts,
-		NoPort: func(err error) error { return noPort("UDP", o.Network.QUICPorts, err) },
-		Reserve: func() (func(), bool) {
-			taken := w.lanes.take(hello.Session, &w.registry)
-			return func() { w.lanes.proved(hello.Session) }, taken
-		},
-	}
-	if o.Network.NoQUIC {
-		config.UDP.Disabled = "UDP is turned off; start the server with other --quic-ports"
-		config.QUIC.Disabled = "QUIC is turned off; start the server with other --quic-ports"
-	}
+	config := drivers.Config{RDMA: &w.rdma, RDMADevice: o.Network.RDMADevice, QUIC: w.quicServer(o), UDP: w.udpServer(o, hello.Session)}
 	return w.registry.Accept(stream, hello, session.Offer{Drivers: drivers.New(config), Advertised: o.Network.Advertise})
 }
 

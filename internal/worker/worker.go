@@ -15,6 +15,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage/posix"
+	"haul/internal/transport/quic"
 	"haul/internal/transport/udp"
 	"haul/pipeline"
 	"haul/prefork"
@@ -41,7 +42,7 @@ type worker struct {
 	loans    *loans
 	rdma     zerocopy.Host
 	registry session.Registry
-	quic     quicPorts
+	quic     quic.Shared
 	udp      udp.Listener
 	lanes    laneBudget
 	secrets  posix.Secrets
