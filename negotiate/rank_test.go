@@ -54,7 +54,7 @@ func TestRanking(t *testing.T) {
 func TestMemoryDecidesWhetherAFastCardIsPreferred(t *testing.T) {
 	// These are the blocks in flight with `ulimit -l` at 8 MiB, in a worker that can borrow nothing,
 	// in `haul serve DIR`, and in a server with 4 GiB.
-	const locked, alone, byDefault, ample = 13, 126, 2221, 11000
+	const locked, alone, byDefault, ample = 13, 126, 2222, 11158
 	for _, c := range []struct {
 		blocks, ms int
 		best       string
