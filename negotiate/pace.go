@@ -27,8 +27,10 @@ const (
 type Traffic struct {
 	// Sent includes Resent. Delivered is what the peer confirmed, in any order.
 	Sent, Resent, Delivered int64
-	// Queueing is how far the lane's round trip is now above its minimum.
-	Queueing time.Duration
+	// Packet is the size of a full packet.
+	Packet int64
+	// Queueing is how far the lane's round trip is now above its minimum, LeastRTT.
+	Queueing, LeastRTT time.Duration
 	// Yields says that its congestion control treats any loss as congestion, as all but BBR do.
 	Yields bool
 }
@@ -84,7 +86,7 @@ func (p *Pacer) Observe(lanes []Traffic, period time.Duration) int64 {
 	var all Traffic
 	var rates []float64
 	for _, lane := range lanes {
-		all = Traffic{all.Sent + lane.Sent, all.Resent + lane.Resent, all.Delivered + lane.Delivered, 0, all.Yields || lane.Yields}
+		all = Traffic{Sent: all.Sent + lane.Sent, Resent: all.Resent + lane.Resent, Delivered: all.Delivered + lane.Delivered, Yields: all.Yields || lane.Yields}
 		if lane.Sent > 0 {
 			rates = append(rates, float64(lane.Sent)/period.Seconds())
 		}

@@ -79,7 +79,10 @@ func TestPacerKeepsALongPathWithAShortQueueFull(t *testing.T) {
 		if lost > 0 {
 			sent = min(sent, 0.7*capacity)
 		}
-		lane := Traffic{int64(sent / lanes), int64(lost / lanes), int64(passed / lanes), time.Duration(queued / capacity * float64(time.Second)), false}
+		lane := Traffic{
+			Sent: int64(sent / lanes), Resent: int64(lost / lanes), Delivered: int64(passed / lanes),
+			Queueing: time.Duration(queued / capacity * float64(time.Second)),
+		}
 		limit = float64(pacer.Observe(slices.Repeat([]Traffic{lane}, lanes), time.Second))
 		passed = min(queued+sent, capacity)
 		lost = max(queued+sent-passed-room, 0)

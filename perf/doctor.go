@@ -78,6 +78,9 @@ func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis,
 		return d, err
 	}
 	chosen, err := p.chosen(ctx)
+	if chosen == negotiate.TCP {
+		chosen = o.Transport // Under auto, loss makes a job leave TCP within its first round trips.
+	}
 	if err == nil {
 		d.Taken, err = p.stream(ctx, Link{Transport: chosen, Lanes: o.Lanes, Push: true}, cmp.Or(o.Duration, doctorDuration))
 	}

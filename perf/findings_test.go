@@ -126,3 +126,23 @@ func TestVerdictIsTheSlowestStage(t *testing.T) {
 		}
 	}
 }
+
+func TestTheVerdictIsForTheTransportThatATrialWouldKeep(t *testing.T) {
+	network := job.LimitNetwork
+	for name, c := range map[string]struct {
+		first, rival Link
+		want         string
+	}{
+		"loss":             {Link{Transport: "tcp", LimitedBy: network, invitesTrial: true}, Link{Transport: "udp", BytesPerSecond: 500}, "udp"},
+		"no loss":          {Link{Transport: "tcp", LimitedBy: network}, Link{Transport: "udp", BytesPerSecond: 500}, "tcp"},
+		"blocked UDP":      {Link{Transport: "tcp", LimitedBy: network, invitesTrial: true}, Link{Transport: "udp", Unusable: "blocked"}, "tcp"},
+		"slow RDMA":        {Link{Transport: "rdma", LimitedBy: network, invitesTrial: true}, Link{Transport: "tcp", BytesPerSecond: 200}, "tcp"},
+		"RDMA nearly ties": {Link{Transport: "rdma", LimitedBy: network, invitesTrial: true}, Link{Transport: "tcp", BytesPerSecond: 110}, "rdma"},
+		"short of CPU":     {Link{Transport: "rdma", LimitedBy: job.LimitCPU, invitesTrial: true}, Link{Transport: "tcp", BytesPerSecond: 200}, "rdma"},
+	} {
+		c.first.BytesPerSecond = 100
+		if got := afterTrial(false, c.first.Transport, []Link{c.first, c.rival}); got != c.want {
+			t.Errorf("%s: a job would keep %s, want %s", name, got, c.want)
+		}
+	}
+}

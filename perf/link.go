@@ -30,6 +30,9 @@ type Link struct {
 	ClientCPU, ServerCPU float64
 	// LimitedBy is "network", "cpu" or, under a server's limit on bandwidth, "bwlimit".
 	LimitedBy job.Limit
+
+	// invitesTrial says that a job would try this transport's rival.
+	invitesTrial bool
 }
 
 const (
@@ -55,6 +58,7 @@ func (p *peer) stream(ctx context.Context, want Link, duration time.Duration) (L
 				err = pause(ctx)
 			}
 			_, got.Lanes = s.MainTransport()
+			got.invitesTrial = s.InvitesTrial(got.Transport)
 			return err
 		})
 	})
@@ -62,7 +66,7 @@ func (p *peer) stream(ctx context.Context, want Link, duration time.Duration) (L
 	return got, err
 }
 
-// chosen is the transport that a job would take.
+// chosen is the transport that a job would begin with.
 func (p *peer) chosen(ctx context.Context) (string, error) {
 	probe, err := p.stream(ctx, Link{Transport: p.Transport, Lanes: p.Lanes, Push: true}, 0)
 	return probe.Transport, err

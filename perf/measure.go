@@ -83,7 +83,25 @@ func Measure(ctx context.Context, loc client.Location, o Options) ([]Verdict, er
 	if err != nil {
 		return nil, err
 	}
-	return []Verdict{judge(true, chosen, links, near, far), judge(false, chosen, links, far, near)}, nil
+	push := judge(true, afterTrial(true, chosen, links), links, near, far)
+	pull := judge(false, afterTrial(false, chosen, links), links, far, near)
+	return []Verdict{push, pull}, nil
+}
+
+// afterTrial returns the transport that a long job would keep in one direction, if it begins with first.
+func afterTrial(push bool, first string, links []Link) string {
+	find := func(name string) Link {
+		i := slices.IndexFunc(links, func(l Link) bool { return l.Push == push && l.Transport == name })
+		if i < 0 {
+			return Link{}
+		}
+		return links[i]
+	}
+	own, rival := find(first), find(negotiate.Rival(first))
+	if own.invitesTrial && own.LimitedBy == job.LimitNetwork && rival.BytesPerSecond > own.BytesPerSecond*negotiate.Margin(first) {
+		return rival.Transport
+	}
+	return first
 }
 
 func (o *Options) measureLocal(ctx context.Context, dir string) error {

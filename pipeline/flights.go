@@ -141,11 +141,7 @@ const (
 func (f *Flights[P]) RepeatOverdue(lanes int, minPatience time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	patience := max(f.latency*5/4, minPatience)
-	if f.latency == 0 {
-		patience = firstPatience
-	}
-	now := time.Now()
+	patience, now := f.patience(minPatience), time.Now()
 	var overdue []*flight[P]
 	busy := make(map[uint32]bool)
 	for _, b := range f.unacked {
@@ -162,6 +158,26 @@ func (f *Flights[P]) RepeatOverdue(lanes int, minPatience time.Duration) {
 	for _, b := range overdue[:min(len(overdue), idle)] {
 		f.repeat(b)
 	}
+}
+
+// RepeatStranded has all overdue blocks of some lanes read again. It is for lanes that faster ones have replaced.
+func (f *Flights[P]) RepeatStranded(lanes map[uint32]bool, minPatience time.Duration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	patience, now := f.patience(minPatience), time.Now()
+	for _, b := range f.unacked {
+		if lanes[b.lane] && !b.isCovered() && now.Sub(b.sent) > patience {
+			f.repeat(b)
+		}
+	}
+}
+
+// patience is how long a block may take before it is overdue. The caller holds mu.
+func (f *Flights[P]) patience(least time.Duration) time.Duration {
+	if f.latency == 0 {
+		return firstPatience
+	}
+	return max(f.latency*5/4, least)
 }
 
 // Oldest returns, for each lane with blocks in flight, when it took the oldest of them.

@@ -274,6 +274,23 @@ func TestALostLaneGivesBackItsBlocksAndTheirCredit(t *testing.T) {
 	})
 }
 
+func TestStrandedBlocksAreRepeatedOnceWhileOtherLanesAreBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAccount(100)
+		a.send(1, 1, "stranded", nil)
+		a.send(2, 2, "on a working lane", nil)
+		a.send(3, 2, "prompt", nil)
+		time.Sleep(time.Second)
+		a.Acknowledge([]uint64{3}, 0)
+		time.Sleep(time.Second)
+		a.send(4, 1, "young", nil)
+		for range 2 {
+			a.RepeatStranded(map[uint32]bool{1: true}, 0)
+			a.wantRepeats(t, "stranded")
+		}
+	})
+}
+
 func TestOverdueBlocksGoToIdleLanes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAccount(100)

@@ -40,17 +40,28 @@ func (s *sender) watchLanes(ctx context.Context) error {
 			return err
 		}
 		s.closeRetired()
-		// Overdue blocks are repeated only when neither end has anything else to do.
-		if s.isReading() || s.ring.Level().Queued > 0 || !s.cutter.isEmpty() || peer.PeerState().Occupied() {
-			continue
-		}
-		patience := peer.RTT() * 5 / 4
-		if peer.RTT() < nearby {
-			patience = nearbyPatience
-		}
-		s.flights.RepeatOverdue(peer.Lanes(), patience)
+		s.repeatOverdue()
 	}
 	return nil
+}
+
+// repeatOverdue repeats overdue blocks, but only when neither end has anything else to do.
+func (s *sender) repeatOverdue() {
+	peer := s.job.Session
+	if s.isReading() || !s.cutter.isEmpty() || peer.PeerState().Occupied() {
+		return
+	}
+	patience := peer.RTT() * 5 / 4
+	if peer.RTT() < nearby {
+		patience = nearbyPatience
+	}
+	// These join the last blocks in the ring, so that the faster lanes do not fall idle first.
+	if replaced := peer.Replaced(); len(replaced) > 0 {
+		s.flights.RepeatStranded(replaced, patience)
+	}
+	if s.ring.Level().Queued == 0 && s.cutter.isEmpty() {
+		s.flights.RepeatOverdue(peer.Lanes(), patience)
+	}
 }
 
 // dropStalled drops the lanes that have had a block for long, and have delivered nothing meanwhile.

@@ -134,7 +134,7 @@ func (c *Client) chooseTransport(ctx context.Context) error {
 	ranked := c.rank()
 	c.explainRanking(ranked)
 	for _, next := range ranked {
-		err := c.try(ctx, next)
+		err := c.try(ctx, next, ranked)
 		switch name := next.Transport; {
 		case err == nil || ctx.Err() != nil:
 			return nil
@@ -151,7 +151,7 @@ func (c *Client) chooseTransport(ctx context.Context) error {
 }
 
 // try declines the other drivers and dials one transport.
-func (c *Client) try(ctx context.Context, next choice) error {
+func (c *Client) try(ctx context.Context, next choice, ranked []choice) error {
 	for _, other := range c.candidates {
 		if other != next.candidate && other.dialer != nil {
 			other.dialer.Decline()
@@ -161,10 +161,10 @@ func (c *Client) try(ctx context.Context, next choice) error {
 	if next.Unusable != "" {
 		return errors.New(next.Unusable)
 	}
-	return next.dialer.Dial(ctx, next.Transport)
+	return c.dialWithTrials(ctx, next, ranked)
 }
 
-// Chosen returns the transport that the client has settled on, or "" while it is still trying. TCP may carry data meanwhile.
+// Chosen returns the transport that the client has settled on for now, or "" while it is still trying. TCP may carry data meanwhile.
 func (c *Client) Chosen() string {
 	switch name := c.trying.Load(); {
 	case name == nil:

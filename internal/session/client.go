@@ -68,6 +68,8 @@ type Client struct {
 	candidates []*candidate
 	// trying is the transport that chooseTransport has come to.
 	trying atomic.Pointer[string]
+	// tcpHasRival says that another transport is on trial against TCP, whose lanes are not tuned meanwhile.
+	tcpHasRival atomic.Bool
 
 	// tcp has a lane dialer for each route that was given, or none if no TCP lanes are wanted.
 	tcp             []*laneDialer

@@ -76,7 +76,7 @@ func (d *laneDialer) maintain(ctx context.Context) {
 	for want, announced := c.options.Lanes, 0; ; {
 		open, standingBy := c.lanes.count(d.groupKey)
 		d.reportOutage(open)
-		if !standingBy {
+		if !standingBy && (d.groupKey != mainTCP || !c.tcpHasRival.Load()) {
 			if c.options.Lanes == 0 {
 				sample := tunerSample(c.Totals())
 				sample.Lanes = open
@@ -113,7 +113,7 @@ func (d *laneDialer) reportOutage(open int) {
 	case d.path != mainPath && failure != nil:
 		d.reportedDown = true
 		notice(fmt.Sprintf("the path %s is down, and the job goes on without it: %s", d.path, Reason(*failure)))
-	case d.transport != negotiate.TCP && tcpBytes > d.tcpBytes:
+	case d.transport != negotiate.TCP && tcpBytes > d.tcpBytes && !d.client.onTrial(d.transport):
 		// This does not wait for a new lane to fail, since TCP may finish the job before that.
 		d.reportedDown = true
 		notice(fallbackNotice(d.transport, *cmp.Or(failure, new(errors.New("its lanes were lost")))))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"haul/internal/transport"
+	"haul/internal/wire"
 	"haul/negotiate"
 	"haul/pipeline"
 )
@@ -55,7 +56,8 @@ type laneGroup struct {
 // laneSet holds a session's lanes.
 //
 // A lane that stands by is open but takes no blocks, so it can take over at once. TCP lanes on the main path
-// stand by while lanes of another transport are open or expected. A lane in the tunnel stands by for any other lane.
+// stand by while lanes of another transport are open or expected, unless a trial has named the carriers.
+// A lane in the tunnel stands by for any other lane.
 type laneSet struct {
 	// fresh holds attached lanes until UseLanes takes them.
 	fresh chan Lane
@@ -71,6 +73,8 @@ type laneSet struct {
 	// hold is not nil while lanes of another transport are expected.
 	hold   *time.Timer
 	closed bool
+	// carriers is empty until the client begins a trial.
+	carriers []string
 	// recent follows what all lanes have carried.
 	recent movingAverage
 
@@ -167,65 +171,6 @@ func (s *Session) CloseLane(id uint32) {
 	}
 }
 
-// AwaitTurn waits while a lane stands by or is retiring, and reports whether it is still open.
-func (s *Session) AwaitTurn(lane Lane) bool {
-	l := &s.lanes
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for l.alive(lane) && (l.standsBy(lane.group) || l.retiring[lane.ID]) {
-		l.changed.Wait()
-	}
-	return l.alive(lane)
-}
-
-// HasTurn reports whether a lane may take a block now.
-func (s *Session) HasTurn(lane Lane) bool {
-	l := &s.lanes
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.alive(lane) && !l.standsBy(lane.group) && !l.retiring[lane.ID]
-}
-
-func (l *laneSet) alive(lane Lane) bool {
-	_, open := l.open[lane.ID]
-	return open && !l.closed
-}
-
-// standsBy reports whether a group's lanes take no blocks for now. The caller holds mu.
-func (l *laneSet) standsBy(g *laneGroup) bool {
-	if g.groupKey != mainTCP && g.groupKey != tunnelGroup {
-		return false
-	}
-	return l.hold != nil || slices.ContainsFunc(l.groups, func(other *laneGroup) bool {
-		return other.transport != g.transport && other.groupKey != tunnelGroup && other.open > 0
-	})
-}
-
-// holdTCP makes TCP stand by for at most limit from now. Zero ends a hold.
-func (l *laneSet) holdTCP(limit time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.hold != nil {
-		l.hold.Stop()
-	}
-	l.hold = nil
-	if limit > 0 && !l.closed {
-		l.hold = time.AfterFunc(limit, func() { l.holdTCP(0) })
-	}
-	l.changed.Broadcast()
-}
-
-// Lanes returns how many lanes are open and do not stand by for another transport.
-func (s *Session) Lanes() int {
-	l := &s.lanes
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if g := l.group(mainTCP); l.standsBy(g) && len(l.open) > g.open {
-		return len(l.open) - g.open
-	}
-	return len(l.open) - len(l.retiring)
-}
-
 // count returns how many of a group's lanes are open, and whether they stand by. Retired lanes that are kept open do not count.
 func (l *laneSet) count(key groupKey) (open int, standingBy bool) {
 	l.mu.Lock()
@@ -244,6 +189,18 @@ func (l *laneSet) everOpened(name string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.group(groupKey{name, mainPath}).mostOpen > 0
+}
+
+// openTransports returns the transports that have a lane on the main path.
+func (l *laneSet) openTransports() (names []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, g := range l.groups {
+		if g.path == mainPath && g.open > 0 {
+			names = append(names, g.transport)
+		}
+	}
+	return names
 }
 
 func (l *laneSet) size() int {
@@ -272,13 +229,18 @@ func (l *laneSet) receivedOn(g *laneGroup) int64 {
 	return total
 }
 
-func (l *laneSet) received() (total int64) {
+// received returns the bytes that have arrived in all, and over each transport on the main path.
+func (l *laneSet) received() (total int64, each []wire.TransportCount) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, g := range l.groups {
-		total += l.receivedOn(g)
+		received := l.receivedOn(g)
+		total += received
+		if g.path == mainPath && received > 0 {
+			each = append(each, wire.TransportCount{Transport: g.transport, Received: received})
+		}
 	}
-	return total
+	return total, each
 }
 
 func (l *laneSet) close() {

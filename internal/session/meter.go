@@ -79,6 +79,14 @@ func (m *meter) addSending(span time.Duration, capped, yielded bool) {
 	}
 }
 
+// addHindered counts a span of time in which random loss held TCP back, and reports whether it is the first.
+func (m *meter) addHindered(span time.Duration) (first bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.own.Hindered += span
+	return m.own.Hindered == span
+}
+
 // PeerState is what the peer last said that it was waiting for.
 func (s *Session) PeerState() wire.State {
 	s.meter.mu.Lock()
@@ -108,12 +116,13 @@ func (m *meter) sample() {
 
 // Totals returns this end's present totals, and those of the peer's latest heartbeat.
 func (s *Session) Totals() (own, peer wire.Heartbeat) {
-	received := s.lanes.received()
+	received, transports := s.lanes.received()
 	m := &s.meter
 	m.sample()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.own.CPU, m.own.Cores, m.own.Received = cpuPerCore()-m.startCPU, runtime.GOMAXPROCS(0), received
+	m.own.Transports = transports
 	if m.lastHeartbeat > 0 {
 		m.own.Echo = m.peer.Elapsed + m.own.Elapsed - m.lastHeartbeat
 	}
@@ -242,15 +251,12 @@ type shares struct {
 	networked                           bool
 }
 
-// cpuBound is the load above which a stage that seems slow is short of a processor.
-const cpuBound = 0.8
-
 func (w shares) limit() job.Limit {
 	link := 1 - w.source - w.destination - w.throttled
 	switch longest := max(w.source, w.destination, w.throttled, link); {
 	case longest == w.throttled:
 		return job.LimitBandwidth
-	case w.cpu >= cpuBound:
+	case w.cpu >= negotiate.CPUBound:
 		return job.LimitCPU
 	case longest == w.destination:
 		return job.LimitDestination

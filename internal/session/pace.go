@@ -10,10 +10,11 @@ import (
 )
 
 // Pace caps the lanes that this end sends on, so that they do not overrun their paths. It also records
-// for the tuner when loss shrinks a lane's window. It returns when ctx ends.
+// when loss shrinks a lane's window, for the tuner and for trials. It returns when ctx ends.
 func (s *Session) Pace(ctx context.Context) {
 	ticker := s.NewTicker(negotiate.PacePeriod(s.rtt))
 	pacers := make(map[*laneGroup]*negotiate.Pacer)
+	var losses negotiate.LossWatch
 	var before map[uint32]negotiate.Traffic
 	for last := time.Now(); ticker.Wait(ctx); {
 		totals, now, retiring := make(map[uint32]negotiate.Traffic), time.Now(), s.Retiring()
@@ -29,6 +30,9 @@ func (s *Session) Pace(ctx context.Context) {
 					queued = queued || traffic.Sent+traffic.Delivered > 0 && traffic.Queueing > ticker.usual
 				}
 			}
+			if path.groupKey == mainTCP && losses.Observe(period) {
+				s.noteHindered(now.Sub(last))
+			}
 			pacers[path] = cmp.Or(pacers[path], new(negotiate.Pacer))
 			limit := pacers[path].Observe(period, now.Sub(last))
 			for _, lane := range lanes {
@@ -41,6 +45,22 @@ func (s *Session) Pace(ctx context.Context) {
 		s.meter.addSending(now.Sub(last), capped, yielded)
 		ticker.urgent = queued // A long queue is likeliest on a slow path, and slow ticks would let it grow.
 		before, last = totals, now
+	}
+}
+
+// noteHindered counts a span in which random loss held TCP back, if blocks are waiting for the lanes.
+func (s *Session) noteHindered(span time.Duration) {
+	select {
+	case <-s.stageSet:
+	default:
+		return
+	}
+	if s.stage.Ring.Level().Queued == 0 {
+		return
+	}
+	first := s.meter.addHindered(span)
+	if first && !s.dialed {
+		_ = s.SendHeartbeat() // The client decides, and each round trip counts in a short job. This cannot be too long.
 	}
 }
 

@@ -246,6 +246,11 @@ func (s *Session) receiveOne() (*wire.Message, error) {
 		}
 	case m.Retire != nil:
 		s.lanes.retire(m.Retire)
+	case m.Carriers != nil:
+		if len(m.Carriers.Transports) > wire.MaxCarriers || s.dialed {
+			return nil, job.Violation("it named transports out of turn")
+		}
+		s.lanes.setCarriers(m.Carriers.Transports)
 	default:
 		handled, err := s.role.handle(m)
 		if !handled {

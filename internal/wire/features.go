@@ -31,6 +31,8 @@ const (
 	FeatureStream Feature = "stream"
 	// FeatureSparseSum is a sender that honours an answer's SparseSums.
 	FeatureSparseSum Feature = "sparse-sum"
+	// FeatureTrial is a server that follows Carriers, and whose heartbeats have what a trial needs.
+	FeatureTrial Feature = "trial"
 )
 
 // Features is what one end lists.
@@ -38,7 +40,7 @@ type Features []Feature
 
 // OwnFeatures returns what this haul lists.
 func OwnFeatures() Features {
-	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream, FeatureSparseSum}
+	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream, FeatureSparseSum, FeatureTrial}
 }
 
 // Has reports whether a feature is listed.

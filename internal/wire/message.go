@@ -60,6 +60,8 @@ type Message struct {
 	GuardedRequest *Request `cbor:"25,keyasint,omitempty"`
 	// UDP is sent only if both ends have listed that transport.
 	UDP *UDPPort `cbor:"26,keyasint,omitempty"`
+	// Carriers needs FeatureTrial.
+	Carriers *Carriers `cbor:"27,keyasint,omitempty"`
 	// Watched has the state in which a Watch found the source.
 	Watched *Watch `cbor:"40,keyasint,omitempty"`
 
@@ -307,6 +309,26 @@ type Heartbeat struct {
 	Lanes    []LaneCount `cbor:"11,keyasint,omitempty"`
 	// Yielded is the time in which loss shrank the windows of this end's lanes.
 	Yielded time.Duration `cbor:"12,keyasint,omitempty"`
+	// Hindered is the time in which random loss held this end's TCP lanes back while blocks waited for them.
+	Hindered time.Duration `cbor:"13,keyasint,omitempty"`
+	// Transports splits up what has been received on the path of the control connection.
+	Transports []TransportCount `cbor:"14,keyasint,omitempty"`
+}
+
+// TransportCount is the bytes that have arrived over a transport.
+type TransportCount struct {
+	_         struct{} `cbor:",toarray"`
+	Transport string
+	Received  int64
+}
+
+// MaxCarriers is the most transports in a Carriers.
+const MaxCarriers = 2
+
+// Carriers names the transports that take blocks on the path of the control connection.
+// If it names none that has a lane, TCP stands by for any other, as it does before the first Carriers.
+type Carriers struct {
+	Transports []string `cbor:"1,keyasint,omitempty"`
 }
 
 // LaneCount is the bytes that have arrived on a lane.

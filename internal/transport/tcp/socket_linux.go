@@ -40,7 +40,9 @@ func traffic(fd int) negotiate.Traffic {
 		Sent:      segment * int64(info.Data_segs_out),
 		Resent:    segment * int64(info.Total_retrans),
 		Delivered: segment * int64(info.Delivered),
+		Packet:    segment,
 		Queueing:  time.Duration(int64(info.Rtt)-int64(info.Min_rtt)) * time.Microsecond,
+		LeastRTT:  time.Duration(info.Min_rtt) * time.Microsecond,
 		Yields:    !strings.HasPrefix(congestion(fd), BBR),
 	}
 }
