@@ -17,7 +17,7 @@ HOST_TESTS = haul/integration $$(go list ./... | grep -v '^haul/integration')
 # The RDMA tests boot two guests.
 GUEST_TESTS  := haul/integration/rdma
 GUEST_KERNEL := .tools/guest-kernel
-GUEST_NEEDS  := qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers
+GUEST_NEEDS  := qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers openssh-server openssh-client
 
 # The race detector has nothing of haul's to find in ciphers and compressors, and makes them ten times slower.
 UNWATCHED  := crypto/internal golang.org/x/crypto github.com/klauspost
@@ -35,11 +35,20 @@ POWER_CUT_PACKAGES := haul/internal/sets/swap haul/internal/shard
 # These integration tests run jobs in the test's own process, so they need the race detector there.
 IN_PROCESS_TESTS := ^TestRandomTrees|^TestABurst
 
+# These reach check-hardware as text, through the environment, and unexpanded. They count only on make's command line,
+# since some shells set HOST to their own node's name.
+given = $(if $(filter command,$(origin $(1))),$(value $(1)))
+unexport HOST DEVICE DIR
+check-hardware: export CHECK_HOST   := $(call given,HOST)
+check-hardware: export CHECK_DEVICE := $(call given,DEVICE)
+check-hardware: export CHECK_DIR    := $(call given,DIR)
+HARDWARE := bin/hardware
+
 # check-code runs all of go vet.
 GO_TEST := go test -vet=off -count=1 -timeout 25m
 
 .PHONY: build install dist demo test check check-needs check-code check-from-outside check-from-inside check-integration \
-	check-packages check-rdma check-slurm guests lint fuzz races chaos bench bench-rdma
+	check-packages check-rdma check-hardware hardware-programs check-slurm guests lint fuzz races chaos bench bench-rdma
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haul ./cmd/haul
@@ -100,6 +109,16 @@ check-code: lint
 
 check-rdma: guests
 	CGO_ENABLED=0 $(GO_TEST) $(GUEST_TESTS)
+
+check-hardware: $(if $(call given,HOST),hardware-programs)
+	@test -n "$$CHECK_HOST" || { echo 'check-hardware: name the other node, as in `make check-hardware HOST=node2-ib0`' >&2; exit 2; }
+	@'$(HARDWARE)/check-hardware' -host "$$CHECK_HOST" -device "$$CHECK_DEVICE" -dir "$$CHECK_DIR"
+
+# Only the report goes to standard output, so these are silent.
+hardware-programs:
+	@CGO_ENABLED=0 go build -trimpath -ldflags '-s -X main.version=$(VERSION)' -o '$(HARDWARE)/haul' ./cmd/haul
+	@CGO_ENABLED=0 go test -c -vet=off -trimpath -ldflags -s -o '$(HARDWARE)/transport.test' ./internal/transport
+	@CGO_ENABLED=0 go build -trimpath -ldflags -s -o '$(HARDWARE)/check-hardware' ./perf/hardware
 
 # It runs a Slurm of its own in a network namespace, so it needs root.
 check-slurm:

@@ -41,6 +41,7 @@ func newSite(tb testing.TB, link guest.Link) *site {
 	if guests.Pair == nil && guests.failure == nil {
 		guests.Pair, guests.failure = guest.Boot(
 			guest.Program{Name: "haul", Package: "haul/cmd/haul"},
+			guest.Program{Name: "check-hardware", Package: "haul/perf/hardware"},
 			guest.Program{Name: "transport.test", Package: "haul/internal/transport", Test: true},
 			guest.Program{Name: "zerocopy.test", Package: "haul/zerocopy", Test: true},
 			guest.Program{Name: "rdma.test", Package: "haul/integration/rdma", Test: true},

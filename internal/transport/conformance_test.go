@@ -3,6 +3,7 @@ package transport_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"net/netip"
@@ -21,7 +22,7 @@ import (
 	"haul/pipeline"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(inRole{m}) }
 
 // hangLimit stops the rings of a test that hangs.
 const hangLimit = time.Minute
@@ -55,8 +56,8 @@ func eachOf(t *testing.T, all map[string]kind, test func(*testing.T, *rig)) {
 			defer func() { cancel(); r.close() }()
 			test(t, r)
 			r.close()
-			r.checkNoSlotIsLost(r.out)
-			r.checkNoSlotIsLost(r.in)
+			check.Must(t, findAllSlots(r.out))
+			check.Must(t, findAllSlots(r.in))
 		})
 	}
 }
@@ -68,19 +69,23 @@ func (r *rig) close() {
 	_, _ = r.sending.Wait(), r.receiving.Wait()
 }
 
-func (r *rig) checkNoSlotIsLost(ring *pipeline.Ring) {
+// findAllSlots empties a ring, and fails if any of its slots is held elsewhere.
+func findAllSlots(ring *pipeline.Ring) error {
 	for ring.Level().Queued > 0 {
 		slot, err := ring.Next()
-		check.Must(r.t, err)
+		if err != nil {
+			return err
+		}
 		slot.Release()
 	}
 	for free := range ring.Share() {
 		slot, err := ring.Take()
 		if err != nil {
-			r.t.Fatalf("%d of a ring's %d slots are free", free, ring.Share())
+			return fmt.Errorf("%d of a ring's %d slots are free", free, ring.Share())
 		}
 		defer slot.Release()
 	}
+	return nil
 }
 
 // send has a goroutine send blocks until one fails.

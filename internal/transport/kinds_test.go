@@ -29,6 +29,9 @@ type kind func(*testing.T) (from, to transport.Lane)
 
 // kinds has RDMA's only in a guest, where integration/rdma runs this package's tests.
 func kinds() map[string]kind {
+	if farNode != nil {
+		return kindsAcrossNodes()
+	}
 	all := bothWays(map[string]kind{
 		"pipe": func(*testing.T) (from, to transport.Lane) { return transport.Pipe() },
 		"tls":  tcpKind(false), "clear": tcpKind(true), "quic": overQUIC, "udp": overUDP,

@@ -22,7 +22,8 @@ const (
 )
 
 // tools are iproute2's, which a guest has in /sbin. Busybox's own tc knows no netem.
-var tools = []string{"/sbin/tc", "/usr/bin/rdma"}
+// OpenSSH's are there too.
+var tools = []string{"/sbin/tc", "/usr/bin/rdma", "/usr/bin/ssh", "/usr/sbin/sshd"}
 
 //go:embed init.sh
 var initScript []byte
@@ -98,6 +99,8 @@ func hostFiles() map[string]string {
 	// These are loaded at run time, or by Go programs, so ldd does not list them.
 	loaded, _ := filepath.Glob(libraries + "libibverbs/librxe-*.so")
 	loaded = append(loaded, Library, libraries+"libdl.so.2", libraries+"libpthread.so.0")
+	sshdParts, _ := filepath.Glob("/usr/lib/openssh/sshd-*") // OpenSSH has them from 9.8 on
+	loaded = append(loaded, sshdParts...)
 	for _, library := range loaded {
 		files[library] = library
 	}
