@@ -37,10 +37,11 @@ func (s *site) allowLogins() {
 func TestTheHardwareCheck(t *testing.T) {
 	s := newSite(t, guest.Link{})
 	s.allowLogins()
-	report := s.client.Run(t, "ulimit -l 65536; exec su nobody -c 'PATH=/sbin:/bin exec check-hardware -host node2 -time 10ms -size 1MiB'")
+	// TestConformance covers all kinds of lane, so two are enough here.
+	report := s.client.Run(t, "ulimit -l 65536; exec su nobody -c 'PATH=/sbin:/bin exec check-hardware -host node2 -time 10ms -size 1MiB -tests /rdma/sealed'")
 	t.Log(report)
 	for _, text := range []string{
-		"an ordinary user", "rxe0:1 is ACTIVE", "rdma/clear ", "rdma/sealed ", "rdma-ud/clear ", "rdma-ud/sealed ",
+		"an ordinary user", "rxe0:1 is ACTIVE", "rdma/sealed ", "rdma-ud/sealed ",
 		"PASS doctor", "PASS perf, clear", "PASS pull over rdma-ud", "Result: PASS",
 	} {
 		if !strings.Contains(report, text) {

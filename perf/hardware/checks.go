@@ -112,7 +112,7 @@ func (c *checker) conformance(ctx context.Context) {
 		c.report.result("conformance", err)
 		return
 	}
-	tests := c.command(ctx, "transport.test", "-test.v", "-test.run", "/rdma", "-node", "near", "-address", c.near.address.String(), "-rdma-device", c.device)
+	tests := c.command(ctx, "transport.test", "-test.v", "-test.run", c.tests, "-node", "near", "-address", c.near.address.String(), "-rdma-device", c.device)
 	tests.ExtraFiles = []*os.File{far.out, far.in}
 	output, err := tests.CombinedOutput()
 	c.reportTests(string(output), err)

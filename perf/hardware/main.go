@@ -21,7 +21,7 @@ import (
 const checkFailed, cannotCheck = 1, 2
 
 type options struct {
-	host, device, dir string
+	host, device, dir, tests string
 	// programs is the directory with haul and transport.test.
 	programs string
 	duration time.Duration
@@ -53,6 +53,7 @@ func parseOptions() (o options, err error) {
 	flag.StringVar(&o.device, "device", "", "use `DEVICE[:PORT]` at both nodes (default: the one with the address that ssh has reached)")
 	flag.StringVar(&o.dir, "dir", "", "keep temporary files in `DIR` at both nodes (default: $TMPDIR or /tmp)")
 	flag.DurationVar(&o.duration, "time", 3*time.Second, "let each measurement take about `DURATION`")
+	flag.StringVar(&o.tests, "tests", "/rdma", "run the conformance tests that match `PATTERN`, as go test -run does")
 	size := flag.String("size", "256MiB", "copy a file of `SIZE`, with small ones")
 	flag.Parse()
 	if o.host == "" || flag.NArg() > 0 {
