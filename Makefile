@@ -17,7 +17,7 @@ HOST_TESTS = haul/integration $$(go list ./... | grep -v '^haul/integration')
 # The RDMA tests boot two guests.
 GUEST_TESTS  := haul/integration/rdma
 GUEST_KERNEL := .tools/guest-kernel
-GUEST_NEEDS  := qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers openssh-server openssh-client
+GUEST_NEEDS  := qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers openssh-server openssh-client gcc libc6-dev libibverbs-dev
 
 # The race detector has nothing of haul's to find in ciphers and compressors, and makes them ten times slower.
 UNWATCHED  := crypto/internal golang.org/x/crypto github.com/klauspost
@@ -127,7 +127,7 @@ check-slurm:
 
 guests:
 	@scripts/need $(GUEST_NEEDS)
-	@test -e $(GUEST_KERNEL)/vmlinuz || scripts/guest-kernel $(GUEST_KERNEL)
+	@test -e $(GUEST_KERNEL)/modules/*-rdma_ucm.ko* || scripts/guest-kernel $(GUEST_KERNEL)
 
 lint: $(LINT)
 	CGO_ENABLED=0 $(LINT) run --allow-parallel-runners

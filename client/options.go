@@ -90,6 +90,9 @@ type Options struct {
 	Transport string
 	// RDMADevice is DEVICE or DEVICE:PORT. Empty takes the one on the route to the server.
 	RDMADevice string
+	// RDMATrafficClass (0 to 255) and RDMAServiceLevel (0 to 15) mark the RDMA packets that this host and the far end
+	// of ssh send. Nil follows each host's RoCE configuration.
+	RDMATrafficClass, RDMAServiceLevel *int
 	// Via has further addresses of the server, as HOST or HOST:PORT, and Bind addresses
 	// of this host to send from. They are paired in order if there are as many of
 	// each, counting the location's, and else each with each. Data is striped over all.

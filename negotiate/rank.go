@@ -174,7 +174,7 @@ func rdmaObstacle(client, server RDMAPort, probe *Probe) string {
 	case client.InfiniBand != server.InfiniBand:
 		return "one end is on InfiniBand and the other on RoCE; choose ports of one kind with --rdma-device"
 	case probe.MTU == 0 && client.InfiniBand:
-		return "no probe crossed; check that both ports are on one fabric and in the default partition"
+		return "no probe crossed; check that both ports are on one fabric and in one partition, which `haul doctor` shows"
 	case probe.MTU == 0:
 		return "no probe crossed; check that UDP port 4791 is open in both directions, without NAT"
 	}

@@ -57,7 +57,7 @@ func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis,
 	if loc == (client.Location{}) {
 		var rdma zerocopy.Host
 		defer rdma.Close()
-		facts := host.Inspect(&rdma, netip.Addr{})
+		facts := host.Inspect(&rdma, o.marking(), netip.Addr{})
 		return Diagnosis{Findings: examine(Client, &facts, typicalPath)}, nil
 	} else if loc.Host == "" {
 		return d, &job.Error{Code: job.ErrUsage, Path: loc.Path, Cause: "it is not on a server", Remedy: "give haul://host/ or host:, or nothing to look at this host alone"}
@@ -71,7 +71,7 @@ func Diagnose(ctx context.Context, loc client.Location, o Options) (d Diagnosis,
 	if err != nil {
 		return d, err
 	}
-	near := host.Inspect(&p.rdma, s.LocalAddr())
+	near := host.Inspect(&p.rdma, o.marking(), s.LocalAddr())
 	d.RoundTrip = s.RTT()
 	d.Probes, err = p.probeEach(ctx)
 	if err != nil {

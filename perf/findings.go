@@ -15,6 +15,7 @@ import (
 	"haul/internal/transport/tcp"
 	"haul/internal/wire"
 	"haul/negotiate"
+	"haul/zerocopy"
 )
 
 // path is the round trip and the rate that a host's settings must sustain.
@@ -80,9 +81,65 @@ func rdmaFindings(h *wire.Host) (findings []Finding) {
 		default:
 			findings = append(findings, rdmaFault(found+": ", port.Unusable))
 		}
+		if port.Use != nil {
+			findings = append(findings, rdmaPartition(port), rdmaClass(port), rdmaQueues(port), rdmaOrdering(port))
+		}
 		findings = append(findings, rdmaErrors(port))
 	}
 	return findings
+}
+
+func rdmaPartition(port wire.HostPort) Finding {
+	key := zerocopy.PartitionKey(port.Use.Partition)
+	if !port.InfiniBand {
+		return Finding{}
+	}
+	f := Finding{Topic: "rdma_partition", Found: fmt.Sprintf("%s uses the key %v at index %d", port.Name, key, port.Use.PartitionIndex)}
+	switch {
+	case !key.Matches(key):
+		f.Found += ", which is no partition"
+		f.Advice = "connect to an address on an IPoIB interface, whose partition is then used"
+	case key.Full():
+		f.Found += ", as a full member"
+	default:
+		f.Found += ", as a limited member, which reaches only full ones"
+	}
+	return f
+}
+
+// rdmaClass gives no advice, since only the fabric's switches know which class is lossless.
+func rdmaClass(port wire.HostPort) Finding {
+	use := port.Use
+	found := fmt.Sprintf("%s sends with service level %d and traffic class %d", port.Name, use.ServiceLevel, use.TrafficClass)
+	if !port.InfiniBand {
+		found += fmt.Sprintf(" (DSCP %d)", use.TrafficClass>>2)
+	}
+	if use.ClassSource != "" {
+		found += ", from " + use.ClassSource
+	} else if !port.InfiniBand {
+		found += ", as none is set; a fabric whose lossless class is another needs --rdma-traffic-class"
+	}
+	return Finding{Topic: "rdma_class", Found: found}
+}
+
+func rdmaQueues(port wire.HostPort) Finding {
+	found := "RC with a shared receive queue"
+	if port.Use.NoRC != "" {
+		found = fmt.Sprintf("no RC (%s), so jobs try UD", port.Use.NoRC)
+	} else if !port.Use.SharedQueue {
+		found = "RC with a receive queue for each pair, and no shared one"
+	}
+	return Finding{Topic: "rdma_queues", Found: port.Name + " has " + found}
+}
+
+func rdmaOrdering(port wire.HostPort) Finding {
+	if port.Use.RelaxedOrdering {
+		return Finding{Topic: "rdma_ordering", Found: port.Name + " is asked for relaxed ordering, which holds if the kernel and the card have it"}
+	}
+	return Finding{
+		Topic: "rdma_ordering", Found: port.Name + " keeps strict ordering, as its library does not take relaxed ordering",
+		Advice: "install rdma-core 28 or later, which may be faster",
+	}
 }
 
 // rdmaErrors gives no advice, since the counts may be old, or another program's.

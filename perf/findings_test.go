@@ -1,6 +1,8 @@
 package perf
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -143,6 +145,19 @@ func TestTheVerdictIsForTheTransportThatATrialWouldKeep(t *testing.T) {
 		c.first.BytesPerSecond = 100
 		if got := afterTrial(false, c.first.Transport, []Link{c.first, c.rival}); got != c.want {
 			t.Errorf("%s: a job would keep %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestAPartitionIsReportedWithItsMembership(t *testing.T) {
+	for key, want := range map[uint16]string{
+		0x8001: "0x8001 at index 2, as a full member", 0x0001: "0x0001 at index 2, as a limited member", 0x8000: "no partition",
+	} {
+		h := tunedHost()
+		h.Ports[0].InfiniBand, h.Ports[0].Use = true, &wire.PortUse{Partition: key, PartitionIndex: 2}
+		findings := rdmaFindings(&h)
+		if !slices.ContainsFunc(findings, func(f Finding) bool { return f.Topic == "rdma_partition" && strings.Contains(f.Found, want) }) {
+			t.Errorf("no finding has %q: %+v", want, findings)
 		}
 	}
 }

@@ -28,9 +28,10 @@ type Options struct {
 	SSH   client.SSHOptions
 	Clear bool
 	// Transport is the only one to measure. Empty is each in turn.
-	Transport  string
-	RDMADevice string
-	Lanes      int
+	Transport                          string
+	RDMADevice                         string
+	RDMATrafficClass, RDMAServiceLevel *int
+	Lanes                              int
 
 	// Duration is that of each measurement, after its start: up to 10 minutes. Zero is DefaultDuration.
 	Duration time.Duration
@@ -100,7 +101,14 @@ func (p *peer) close() {
 	p.pool.Close()
 }
 
+func (o *Options) marking() zerocopy.Marking {
+	return zerocopy.Marking{TrafficClass: o.RDMATrafficClass, ServiceLevel: o.RDMAServiceLevel}
+}
+
 func (o *Options) check(loc client.Location) error {
+	if err := o.marking().Check(); err != nil {
+		return err
+	}
 	if o.Duration < 0 || o.Duration > maxDuration {
 		return &job.Error{Code: job.ErrUsage, Cause: "--time is out of range", Remedy: "give up to 10m"}
 	} else if loc.Scheme == client.SSH && o.Transport == client.SSH {
@@ -113,10 +121,12 @@ func (p *peer) dial(ctx context.Context, transport string, lanes int) (*session.
 	ignore := func(string) {}
 	link := session.DialOptions{
 		Routes: []session.Route{{Remote: p.location.Host}}, Login: p.login, Clear: p.Clear, Lanes: lanes, Transport: transport,
-		Drivers: drivers.New(drivers.Config{RDMA: &p.rdma, RDMADevice: p.RDMADevice}), Tuned: ignore, Notice: ignore,
+		Drivers: drivers.New(drivers.Config{RDMA: &p.rdma, RDMADevice: p.RDMADevice, RDMAMarking: p.marking()}), Tuned: ignore, Notice: ignore,
 	}
 	if p.location.Scheme == client.SSH {
-		return p.ssh.Dial(ctx, sshlaunch.Target{Options: sshlaunch.Options(p.SSH), User: p.location.User, Host: p.location.Host, Lanes: p.Transport != client.SSH}, link)
+		return p.ssh.Dial(ctx, sshlaunch.Target{
+			Options: sshlaunch.Options(p.SSH), User: p.location.User, Host: p.location.Host, Lanes: p.Transport != client.SSH, RDMAMarking: p.marking(),
+		}, link)
 	}
 	return session.Dial(ctx, link)
 }

@@ -12,6 +12,7 @@ import (
 	"haul/internal/config"
 	"haul/internal/job"
 	"haul/internal/storage/posix"
+	"haul/zerocopy"
 )
 
 const (
@@ -52,6 +53,9 @@ type Options struct {
 	PassivePorts, PublicAddress string
 	// RDMADevice is DEVICE or DEVICE:PORT. Empty takes the one on the route to each client.
 	RDMADevice string
+	// RDMATrafficClass (0 to 255) and RDMAServiceLevel (0 to 15) mark the RDMA packets that the server sends.
+	// Nil follows the host's RoCE configuration.
+	RDMATrafficClass, RDMAServiceLevel *int
 	// Advertise has further addresses of this server, as HOST or HOST:PORT. Clients stripe over them all.
 	Advertise []string
 	// MemoryBytes is the budget for all jobs' buffers. Zero is 1 GiB. Jobs
@@ -112,6 +116,8 @@ func (o *Options) settings() (*config.Settings, error) {
 	set("--passive-ports", s.SetPassivePorts, o.PassivePorts)
 	set("--public-address", s.SetPublicAddress, o.PublicAddress)
 	set("--rdma-device:", s.SetRDMADevice, o.RDMADevice)
+	s.RDMAMarking = zerocopy.Marking{TrafficClass: o.RDMATrafficClass, ServiceLevel: o.RDMAServiceLevel}
+	err = cmp.Or(err, s.RDMAMarking.Check())
 	set("--peer", s.AddPeer, o.Peers...)
 	set("--advertise", s.AddAdvertised, o.Advertise...)
 	s.Workers = config.DefaultWorkers(s.Memory)

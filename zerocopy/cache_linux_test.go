@@ -1,6 +1,8 @@
 package zerocopy
 
 import (
+	"errors"
+	"net"
 	"runtime"
 	"slices"
 	"testing"
@@ -92,4 +94,17 @@ func limitLockedMemory(t *testing.T, bytes uint64) {
 	t.Cleanup(func() { check.Must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &before)) })
 	var none [2]unix.CapUserData
 	check.Must(t, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]))
+}
+
+func TestArmingDoesNotHoldUpCompletions(t *testing.T) {
+	q, err := GuestLink(t, new(Host)).NewRC(RCOptions{Pairs: 1, Depth: 4, Receiving: true})
+	check.Must(t, err)
+	q.mu.Lock() // Next needs this lock. If Arm did too, it would never return.
+	err = q.Arm(1)
+	q.mu.Unlock()
+	check.Must(t, err)
+	q.Close()
+	if err := q.Arm(1); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("a closed queue was armed: %v", err)
+	}
 }

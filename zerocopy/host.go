@@ -1,5 +1,5 @@
 // Package zerocopy moves a pipeline's slots over RDMA with send and receive:
-// reliable queue pairs that share a receive queue, and datagrams.
+// reliable queue pairs with a shared receive queue where the device has one, and datagrams.
 //
 // A Host opens a Link for each peer, and a Link makes RC and UD queues. Each is
 // closed before the one that made it. The errors that explain why RDMA cannot be
@@ -60,21 +60,25 @@ type Link struct {
 	Address Address
 	// MTU is the most bytes in one packet.
 	MTU int
+	// Partition is that of the IPoIB interface that leads to the peer, and the zero value on RoCE.
+	// The link's owner may replace it with the zero value. That holds for the queues that it makes or connects from then on.
+	Partition Partition
 
 	host     *Host
 	device   *device
 	gidIndex int
+	priority verbs.Priority
 }
 
 // Open picks the port that has the local address from which a peer is reached.
 // If named is DEVICE or DEVICE:PORT, it takes that one.
 func (h *Host) Open(local netip.Addr, named string) (*Link, error) {
 	ports := Ports()
-	var hardware net.HardwareAddr
+	var through net.Interface
 	if slices.ContainsFunc(ports, func(p Port) bool { return p.InfiniBand }) {
-		hardware = hardwareAddress(local)
+		through = interfaceWith(local)
 	}
-	port, gid, err := choose(ports, local, hardware, named)
+	at, err := locate(ports, local, through, named)
 	if err != nil {
 		return nil, err
 	}
@@ -83,13 +87,14 @@ func (h *Host) Open(local netip.Addr, named string) (*Link, error) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	port := at.port
 	d, state, err := h.use(port)
 	if err != nil {
 		return nil, fmt.Errorf("the RDMA device %s cannot be opened (%w); check that its provider from rdma-core is installed, and the permissions in /dev/infiniband", port.Device, err)
 	}
 	return &Link{
-		Port: port, Address: Address{gid.address.As16(), state.LID, port.InfiniBand}, MTU: state.MTU,
-		host: h, device: d, gidIndex: gid.index,
+		Port: port, Address: Address{at.gid.address.As16(), state.LID, port.InfiniBand}, MTU: state.MTU, Partition: at.partition,
+		host: h, device: d, gidIndex: at.gid.index,
 	}, nil
 }
 
@@ -210,8 +215,14 @@ func (h *Host) Close() {
 	h.Trim()
 }
 
+// SharesReceiveQueue reports whether RC's pairs share a receive queue on this device. Otherwise each has its own.
+func (l *Link) SharesReceiveQueue() bool { return l.device.HasSRQ() }
+
+// RelaxedOrdering reports whether the library and the provider take the request for relaxed ordering.
+func (l *Link) RelaxedOrdering() bool { return l.device.Relaxed() }
+
 func (l *Link) route(peer Address) verbs.Route {
-	return verbs.Route{Port: l.Port.Number, GIDIndex: l.gidIndex, PeerGID: peer.GID, PeerLID: peer.LID}
+	return verbs.Route{Port: l.Port.Number, GIDIndex: l.gidIndex, PeerGID: peer.GID, PeerLID: peer.LID, Priority: l.priority}
 }
 
 // undo is a list of releases, which run in reverse order.

@@ -57,8 +57,13 @@ func readPort(device string, number int) Port {
 }
 
 func (p Port) read(name string) string {
-	text, _ := os.ReadFile(filepath.Join(rdmamap.RdmaClassDir, p.Device, rdmamap.RdmaPortsdir, strconv.Itoa(p.Number), name))
-	return string(bytes.TrimSpace(text)) // the attributes of an unused GID cannot be read
+	return readAttribute(filepath.Join(rdmamap.RdmaClassDir, p.Device, rdmamap.RdmaPortsdir, strconv.Itoa(p.Number), name))
+}
+
+// readAttribute returns "" for one that is missing or cannot be read, as those of an unused GID cannot.
+func readAttribute(path string) string {
+	text, _ := os.ReadFile(path)
+	return string(bytes.TrimSpace(text))
 }
 
 // findGID returns the first usable GID that suits. All are usable on InfiniBand, and those of RoCE v2 on Ethernet. A
@@ -125,8 +130,8 @@ func choose(ports []Port, local netip.Addr, hardware net.HardwareAddr, named str
 	}
 	local = local.Unmap().WithZone("")
 	preferences := []func(Port, netip.Addr) bool{func(p Port, g netip.Addr) bool {
-		if p.InfiniBand { // an IPoIB interface's hardware address ends in its port's GUID
-			return bytes.HasSuffix(hardware, g.AsSlice()[8:])
+		if p.InfiniBand {
+			return runsOn(hardware, g)
 		}
 		return g.Unmap() == local
 	}}
@@ -154,16 +159,42 @@ func choose(ports []Port, local netip.Addr, hardware net.HardwareAddr, named str
 	return Port{}, gid{}, fmt.Errorf("no RDMA port has the address %v, which leads to the peer; connect to an address on the RDMA network, or give --rdma-device", local)
 }
 
-// hardwareAddress is that of the interface that has an address, or nil.
-func hardwareAddress(local netip.Addr) net.HardwareAddr {
+// runsOn reports whether an interface is IPoIB on the port that has a GID. Its hardware address then ends in the port's GUID.
+func runsOn(hardware net.HardwareAddr, gid netip.Addr) bool {
+	return bytes.HasSuffix(hardware, gid.AsSlice()[8:])
+}
+
+// place is where on a fabric a link is.
+type place struct {
+	port      Port
+	gid       gid
+	partition Partition
+}
+
+// locate finds the place for a local address, which is one of that interface's.
+func locate(ports []Port, local netip.Addr, through net.Interface, named string) (p place, err error) {
+	p.port, p.gid, err = choose(ports, local, through.HardwareAddr, named)
+	if err != nil || !p.port.InfiniBand {
+		return p, err
+	}
+	var ipoib string
+	if runsOn(through.HardwareAddr, p.gid.address) {
+		ipoib = through.Name
+	}
+	p.partition, err = p.port.findPartition(ipoib)
+	return p, err
+}
+
+// interfaceWith returns the interface that has an address, or the zero value.
+func interfaceWith(local netip.Addr) net.Interface {
 	interfaces, _ := net.Interfaces()
 	for _, i := range interfaces {
 		addresses, _ := i.Addrs()
 		for _, address := range addresses {
 			if network, ok := address.(*net.IPNet); ok && network.IP.Equal(local.AsSlice()) {
-				return i.HardwareAddr
+				return i
 			}
 		}
 	}
-	return nil
+	return net.Interface{}
 }

@@ -23,10 +23,18 @@ type fakeSysfs struct {
 }
 
 func newFakeSysfs(t *testing.T) fakeSysfs {
-	before := rdmamap.RdmaClassDir
-	t.Cleanup(func() { rdmamap.RdmaClassDir = before })
-	rdmamap.RdmaClassDir = t.TempDir()
+	for _, dir := range []*string{&rdmamap.RdmaClassDir, &interfacesDir, &managerDir} {
+		before := *dir
+		t.Cleanup(func() { *dir = before })
+		*dir = t.TempDir()
+	}
 	return fakeSysfs{t, t.TempDir()}
+}
+
+func (f fakeSysfs) write(text string, names ...string) {
+	path := filepath.Join(names...)
+	check.Must(f.t, os.MkdirAll(filepath.Dir(path), 0o755))
+	check.Must(f.t, os.WriteFile(path, []byte(text+"\n"), 0o644))
 }
 
 // add makes a port. Each GID is an address, and after a space its version of RoCE.
@@ -38,9 +46,7 @@ func (f fakeSysfs) add(device string, number int, layer, state string, gids ...s
 		files[fmt.Sprint("gid_attrs/types/", i)] = "RoCE " + kind
 	}
 	for name, text := range files {
-		path := filepath.Join(f.root, device, "ports", fmt.Sprint(number), name)
-		check.Must(f.t, os.MkdirAll(filepath.Dir(path), 0o755))
-		check.Must(f.t, os.WriteFile(path, []byte(text+"\n"), 0o644))
+		f.write(text, f.root, device, "ports", fmt.Sprint(number), name)
 	}
 	if number == 1 {
 		check.Must(f.t, os.Symlink(filepath.Join(f.root, device), filepath.Join(rdmamap.RdmaClassDir, device)))

@@ -3,6 +3,7 @@ package zerocopy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -22,7 +23,8 @@ const unevenSends = 4
 // Pair is one end of a reliable connection: its number, and the sequence number of its first packet.
 type Pair struct{ Number, PSN uint32 }
 
-// RC is a group of reliable queue pairs that carry slots one way. At the receiving end they share one receive queue.
+// RC is a group of reliable queue pairs that carry slots one way. At the receiving end they share one receive queue,
+// if the device has such a thing.
 // The device reads and writes the slots' memory directly. A message consists of one or more slots.
 //
 // One goroutine calls Next. The other methods are safe for concurrent use.
@@ -34,19 +36,27 @@ type RC struct {
 	Depth int
 	// Width is the most slots of a message. It is less than was asked for where the device takes fewer.
 	Width int
+	// OwnQueues says that each pair receives through a queue of its own. Width is then 1, and Depth at least the number
+	// of pairs. A queue has room for little more than its equal part of Depth.
+	OwnQueues bool
 	// RunLow is signalled at the limit event that Arm asks for.
 	RunLow <-chan struct{}
 
-	link   *Link
-	cq     *verbs.CQ
-	pairOf map[uint32]int
+	link      *Link
+	receiving bool
+	cq        *verbs.CQ
+	pairOf    map[uint32]int
 	// Only Next uses these.
 	completed      []Completion
 	completedSlots []*pipeline.Slot
 
+	// arming keeps srq open during Arm. On a real card that is a command to the firmware, for which completions must not wait.
+	// Close takes it before mu.
+	arming sync.Mutex
+	srq    *verbs.SRQ
+
 	mu       sync.Mutex
-	release  undo // nil once closed
-	srq      *verbs.SRQ
+	release  undo // nil once closed, which takes both locks
 	qps      []*verbs.QP
 	posted   []postedMessage // by work request id
 	free     []uint64
@@ -77,7 +87,7 @@ type RCOptions struct {
 
 // NewRC makes one end's queue pairs.
 func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
-	q := &RC{link: l, pairOf: make(map[uint32]int)}
+	q := &RC{link: l, receiving: o.Receiving, OwnQueues: o.Receiving && !l.SharesReceiveQueue(), pairOf: make(map[uint32]int)}
 	defer func() {
 		if err = l.explain(err); err != nil {
 			q.release.run()
@@ -88,7 +98,11 @@ func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 		return nil, err
 	}
 	fits := min(o.Depth, depths.Shared, o.Pairs*(depths.Pair-unevenSends))
-	q.Depth, err = l.host.cache.reserve(leastDepth, max(fits, leastDepth))
+	least := leastDepth
+	if q.OwnQueues {
+		least, o.Width = max(least, o.Pairs), 1
+	}
+	q.Depth, err = l.host.cache.reserve(least, max(fits, least))
 	if err != nil {
 		return nil, err
 	}
@@ -110,15 +124,17 @@ func (l *Link) NewRC(o RCOptions) (_ *RC, err error) {
 	q.release.add(q.cq.Close)
 	detach := context.AfterFunc(l.device.alive, q.cq.Stop)
 	q.release.add(func() { detach() })
-	sends := min(q.Depth, q.Depth/o.Pairs+unevenSends)
-	if o.Receiving {
+	sends, receives := min(q.Depth, q.Depth/o.Pairs+unevenSends), 1
+	if q.OwnQueues {
+		sends, receives = 1, q.Depth/o.Pairs+1
+	} else if o.Receiving {
 		if err := q.addSRQ(); err != nil {
 			return nil, err
 		}
 		sends = 1
 	}
 	for i := range o.Pairs {
-		qp, err := l.device.NewRC(q.cq, q.srq, sends, q.Width)
+		qp, err := l.device.NewRC(q.cq, q.srq, sends, receives, q.Width)
 		if err != nil {
 			return nil, err
 		}
@@ -161,7 +177,7 @@ func (q *RC) Connect(peer Address, pairs []Pair, mtu int, timeout time.Duration)
 		}
 		for i, qp := range q.qps {
 			err := qp.Connect(verbs.Connection{
-				Route: q.link.route(peer), MTU: mtu, Timeout: timeout,
+				Route: q.link.route(peer), MTU: mtu, PartitionIndex: q.link.Partition.Index, Timeout: timeout,
 				PeerQP: pairs[i].Number, PeerPSN: pairs[i].PSN, PSN: q.Pairs[i].PSN,
 			})
 			if err != nil {
@@ -191,13 +207,17 @@ func (q *RC) Send(pair int, slots ...*pipeline.Slot) error {
 	})
 }
 
-// Post posts slots for one incoming message to fill. Next hands them back, or else they are released.
-func (q *RC) Post(slots ...*pipeline.Slot) error {
+// Post posts slots for one incoming message to fill. The pair matters only with OwnQueues.
+// Next hands the slots back, or else they are released.
+func (q *RC) Post(pair int, slots ...*pipeline.Slot) error {
 	for _, slot := range slots {
 		slot.Len = len(slot.Body())
 	}
 	return q.submit(slots, func(id uint64, parts []verbs.Buffer) error {
 		q.receives.Add(id, parts...)
+		if q.OwnQueues {
+			return q.qps[pair].Post(&q.receives)
+		}
 		return q.srq.Post(&q.receives)
 	})
 }
@@ -227,8 +247,18 @@ func (q *RC) submit(slots []*pipeline.Slot, post func(id uint64, parts []verbs.B
 	return err
 }
 
-// Arm asks for a signal on RunLow when there is room for fewer than limit messages.
-func (q *RC) Arm(limit int) error { return q.ifOpen(func() error { return q.srq.Arm(limit) }) }
+// Arm asks for a signal on RunLow when there is room for fewer than limit messages in the shared queue.
+func (q *RC) Arm(limit int) error {
+	q.arming.Lock()
+	defer q.arming.Unlock()
+	if q.release == nil {
+		return net.ErrClosed
+	}
+	if q.srq == nil {
+		return errors.ErrUnsupported
+	}
+	return q.link.explain(q.srq.Arm(limit))
+}
 
 // Next waits for slots that the device has finished with. They are the caller's,
 // also if there is an error, after which the queues are broken. The slices are
@@ -248,7 +278,7 @@ func (q *RC) Next() ([]Completion, error) {
 			start := len(q.completedSlots)
 			q.completedSlots = q.reclaim(c.ID, q.completedSlots)
 			slots := q.completedSlots[start:]
-			if q.srq != nil {
+			if q.receiving {
 				scatter(int(c.Length), slots)
 			}
 			q.completed = append(q.completed, Completion{q.pairOf[c.QP], slots})
@@ -288,6 +318,8 @@ func (q *RC) releaseSlots() {
 // It may be called again.
 func (q *RC) Close() {
 	q.cq.Stop()
+	q.arming.Lock()
+	defer q.arming.Unlock()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.release.run()

@@ -193,3 +193,23 @@ func (p *rcPath) awaitGrant(total int) {
 		}
 	}
 }
+
+// The first release has one count of credits, and may spend them all on any pair.
+func TestOwnQueuesServeASenderWithOneCredit(t *testing.T) {
+	const lanes = 4
+	if zerocopy.GuestLink(t, new(zerocopy.Host)).SharesReceiveQueue() {
+		t.Skip("the device has shared receive queues")
+	}
+	p := newRCPath(t, 0, lanes).receive()
+	each := p.plan.Depth / lanes
+	for lane := range lanes {
+		for range 2 * each {
+			p.awaitGrant(p.sent + each)
+			if granted := p.granted.Load(); granted > int64(p.sent+each+1) {
+				t.Fatalf("%d messages are granted after %d, with %d buffers for each pair", granted, p.sent, each)
+			}
+			p.send(lane)
+			p.expect()
+		}
+	}
+}

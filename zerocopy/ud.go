@@ -90,7 +90,7 @@ func (l *Link) NewUD(key uint32, mtu, depth int) (_ *UD, err error) {
 	if err != nil {
 		return nil, err
 	}
-	q.qp, err = l.device.NewUD(l.Port.Number, key, q.sendCQ, q.recvCQ, q.Depth)
+	q.qp, err = l.device.NewUD(l.Port.Number, l.Partition.Index, key, q.sendCQ, q.recvCQ, q.Depth)
 	if err != nil {
 		return nil, err
 	}

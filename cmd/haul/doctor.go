@@ -33,7 +33,7 @@ seconds to find its bandwidth-delay product. Advice does not change the exit sta
 			return reported(out.FinishDoctor(diagnosis, explain(cmd.Context(), err)))
 		},
 	}
-	addRDMADevice(cmd.Flags(), &f.job.RDMADevice)
+	f.addRDMA(cmd.Flags())
 	f.addMeasurement(cmd.Flags())
 	return cmd
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -128,12 +129,30 @@ func (f *clientFlags) addLink(fs *pflag.FlagSet) {
 	o := &f.job
 	fs.BoolVar(&o.Clear, "clear", false, "send file data unencrypted (the server needs --allow-clear)")
 	fs.StringVar(&f.transport, "transport", "auto", "carry data over `NAME`: auto, rdma, rdma-ud, tcp, quic, udp or, for host:path, ssh")
-	addRDMADevice(fs, &o.RDMADevice)
+	f.addRDMA(fs)
 	fs.IntVar(&o.Lanes, "lanes", 0, fmt.Sprintf("use `N` connections or queue pairs, at most %d (default: tuned to the link)", run.MaxLanes))
 }
 
-func addRDMADevice(fs *pflag.FlagSet, device *string) {
+func (f *clientFlags) addRDMA(fs *pflag.FlagSet) {
+	addRDMA(fs, &f.job.RDMADevice, &f.job.RDMAMarking.TrafficClass, &f.job.RDMAMarking.ServiceLevel)
+}
+
+func addRDMA(fs *pflag.FlagSet, device *string, class, level **int) {
 	fs.StringVar(device, "rdma-device", "", "use `DEVICE[:PORT]` for RDMA (default: the one on the route to the peer)")
+	fs.Func("rdma-traffic-class", "send RDMA packets with traffic class `N`, which is 4 × DSCP + ECN (default: the host's for RoCE)", setNumber(class))
+	fs.Func("rdma-service-level", "send RDMA packets with service level `N` (default: the host's for RoCE)", setNumber(level))
+}
+
+// setNumber parses a flag for which 0 differs from leaving it out.
+func setNumber(to **int) func(string) error {
+	return func(text string) error {
+		number, err := strconv.Atoi(text)
+		if err != nil {
+			return errors.New("it is no decimal number")
+		}
+		*to = &number
+		return nil
+	}
 }
 
 func (f *clientFlags) addDeletion(fs *pflag.FlagSet) {

@@ -12,6 +12,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/run"
 	"haul/internal/sshlaunch"
+	"haul/zerocopy"
 )
 
 func TestFlagsBecomeOptions(t *testing.T) {
@@ -22,7 +23,7 @@ func TestFlagsBecomeOptions(t *testing.T) {
 	f.addTransfer(fs)
 	err := fs.Parse(strings.Fields(`--exclude {a,b} SRC --include *.h5 --exclude * -ncuvLogXA0 --files-from - DST
 		--delete --max-delete 0 --numeric-ids --allow-privileged --no-fsync --clear --transport TCP --rdma-device rxe0
-		--lanes 8 --bwlimit 8Mbit/s --token-file x,y --token-file z`))
+		--rdma-traffic-class 106 --rdma-service-level 0 --lanes 8 --bwlimit 8Mbit/s --token-file x,y --token-file z`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,6 +41,7 @@ func TestFlagsBecomeOptions(t *testing.T) {
 		Follow:   true, Selected: true, From0: true, AllowPrivileged: true, Delete: true, MaxDelete: new(int64),
 		DryRun: true, Checksum: true, Update: true, NoFsync: true, Clear: true, Itemize: true,
 		Transport: "tcp", RDMADevice: "rxe0", Lanes: 8, RetryFor: run.DefaultRetryFor, BytesPerSecond: 1e6,
+		RDMAMarking: zerocopy.Marking{TrafficClass: new(106), ServiceLevel: new(0)},
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)

@@ -86,7 +86,7 @@ limits. SIGHUP reloads it. SIGTERM lets running jobs finish first, and SIGINT do
 	flags.StringVar(&o.PassivePorts, "passive-ports", "", "take FTP's data connections on the ports `A-B` (default: any)")
 	flags.StringVar(&o.PublicAddress, "public-address", "", "tell FTP clients to send data to `ADDR`, where NAT hides this host")
 	flags.StringArrayVar(&o.Advertise, "advertise", nil, "tell clients to stripe over `HOST[:PORT]` too, another address of this server (repeatable)")
-	addRDMADevice(flags, &o.RDMADevice)
+	addRDMA(flags, &o.RDMADevice, &o.RDMATrafficClass, &o.RDMAServiceLevel)
 	flags.StringVar(&memory, "memory", "1GiB", "use at most `SIZE` for the buffers of all jobs together")
 	flags.StringVar(&o.Metrics, "metrics", "", "serve /metrics and /healthz on `HOST:PORT`")
 	flags.DurationVar(&o.Drain, "drain", server.DefaultDrain, "after SIGTERM, let running jobs go on for up to `DURATION`")

@@ -44,6 +44,7 @@ func newSite(tb testing.TB, link guest.Link) *site {
 			guest.Program{Name: "check-hardware", Package: "haul/perf/hardware"},
 			guest.Program{Name: "transport.test", Package: "haul/internal/transport", Test: true},
 			guest.Program{Name: "zerocopy.test", Package: "haul/zerocopy", Test: true},
+			guest.Program{Name: "lacking.so", CSource: "testdata/lacking.c"},
 			guest.Program{Name: "rdma.test", Package: "haul/integration/rdma", Test: true},
 		)
 	}

@@ -35,7 +35,7 @@ func TestConformance(t *testing.T) {
 
 func TestZerocopy(t *testing.T) {
 	newSite(t, guest.Link{}).inside("zerocopy.test", "TestTheCacheEvictsWhatIsIdle", "TestRCNeitherCopiesNorAllocates",
-		"TestTheLimitEventRefillsTheQueue", "TestAMessageGathersBlocksWithoutACopy", "TestANarrowPeerLeavesLockedMemoryToOthers")
+		"TestTheLimitEventRefillsTheQueue", "TestAMessageGathersBlocksWithoutACopy", "TestANarrowPeerLeavesLockedMemoryToOthers", "TestArmingDoesNotHoldUpCompletions")
 }
 
 func BenchmarkRCPath(b *testing.B) {

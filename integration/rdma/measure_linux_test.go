@@ -29,10 +29,12 @@ func (j *job) has(want int, what string, match func(line) bool) {
 func TestDoctorAndPerfCoverRDMA(t *testing.T) {
 	s := newSite(t, guest.Link{})
 	s.server.Run(t, "ip link set eth0 mtu 1500")
-	s.serve(asRoot, "--read-only --quic-ports none")
+	s.serve(asRoot, "--read-only --quic-ports none --rdma-traffic-class 96")
 
 	doctor := s.measure("doctor").over("rdma").says("finding", "rxe0:1 is ACTIVE")
 	doctor.has(3, "transports that work", func(l line) bool { return l.Works })
+	doctor.says("finding", "RC with a shared receive queue").says("finding", "is asked for relaxed ordering").says("finding", "traffic class 0", "none is set")
+	doctor.says("finding", "traffic class 96 (DSCP 24)")
 	doctor.has(2, "ports with counters", func(l line) bool { return l.Topic == "rdma_errors" })
 	doctor.has(1, "interfaces that want jumbo frames", func(l line) bool { return l.Topic == "mtu" && l.End == "server" && l.Advice != "" })
 

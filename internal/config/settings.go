@@ -66,6 +66,7 @@ type Network struct {
 	Peers              access.Peers
 	Advertise          []string
 	RDMADevice         string
+	RDMAMarking        zerocopy.Marking
 	// QUICPorts are by default the eight from the TCP port's number up.
 	QUICPorts     transport.Ports
 	NoQUIC        bool

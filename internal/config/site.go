@@ -14,6 +14,7 @@ import (
 	"haul/internal/auth"
 	"haul/internal/job"
 	"haul/pipeline"
+	"haul/zerocopy"
 )
 
 // siteFile is a server's settings as they are typed.
@@ -23,6 +24,8 @@ type siteFile struct {
 	AllowClear                      bool   `toml:"allow_clear"`
 	QUICPorts                       string `toml:"quic_ports"`
 	RDMADevice                      string `toml:"rdma_device"`
+	RDMATrafficClass                int    `toml:"rdma_traffic_class"`
+	RDMAServiceLevel                int    `toml:"rdma_service_level"`
 	Peers, Advertise                []string
 
 	Log struct {
@@ -140,6 +143,14 @@ func (f *siteFile) readNetwork(d *document, n *Network) {
 	}
 	set(key{"quic_ports"}, n.SetQUICPorts, f.QUICPorts)
 	set(key{"rdma_device"}, n.SetRDMADevice, f.RDMADevice)
+	optional := func(k key, number, most int) *int {
+		if !d.has(k) {
+			return nil
+		}
+		return new(d.count(k, number, 0, 0, most))
+	}
+	n.RDMAMarking.TrafficClass = optional(key{"rdma_traffic_class"}, f.RDMATrafficClass, zerocopy.MaxTrafficClass)
+	n.RDMAMarking.ServiceLevel = optional(key{"rdma_service_level"}, f.RDMAServiceLevel, zerocopy.MaxServiceLevel)
 	set(key{"peers"}, n.AddPeer, f.Peers...)
 	set(key{"advertise"}, n.AddAdvertised, f.Advertise...)
 	set(key{"ftp", "passive_ports"}, n.SetPassivePorts, f.FTP.PassivePorts)

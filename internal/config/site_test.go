@@ -100,6 +100,8 @@ func TestAWrongSettingIsRefusedWithItsLine(t *testing.T) {
 		{`{user}`, `{home}`, `line 16: exports.own.path: ann has no {home}, as none is known for the account "1001:1001"`},
 		{`{user}`, `{name}`, "line 16: exports.own.path: only {user} and {home}"},
 		{`/scratch/{user}`, `~/{user}`, "line 16: exports.own.path: ~ is not expanded"},
+		{`drain = "2d"`, `rdma_traffic_class = 256`, "line 1: rdma_traffic_class: 256 is out of range"},
+		{`drain = "2d"`, `rdma_service_level = 16`, "line 1: rdma_service_level: 16 is out of range"},
 		{`drain = "2d"`, `state_dir = "~/.haul"`, "line 1: state_dir: ~ is not expanded"},
 		{`drain = "2d"`, `state_dir = "$HOME/.haul"`, "line 1: state_dir: $ is not expanded"},
 		{`drain = "2d"`, `log.audit_file = "~/audit"`, "line 1: log.audit_file: ~ is not expanded"},
@@ -110,6 +112,14 @@ func TestAWrongSettingIsRefusedWithItsLine(t *testing.T) {
 		if strings.Contains(err.Error(), "sesame") {
 			t.Errorf("it shows the password: %v", err)
 		}
+	}
+}
+
+func TestAnRDMAClassOfZeroIsASetting(t *testing.T) {
+	s, err := loadText(t, t.TempDir(), strings.Replace(goodSite, `drain = "2d"`, `rdma_traffic_class = 0`, 1))
+	check.Must(t, err)
+	if got := s.RDMAMarking.String(); got != "traffic class 0, service level the host's" {
+		t.Errorf("the marking is %s", got)
 	}
 }
 

@@ -2,6 +2,7 @@
 package host
 
 import (
+	"errors"
 	"maps"
 	"math"
 	"net"
@@ -29,7 +30,7 @@ var errorCounters = []string{
 }
 
 // Inspect reads this host's settings, and changes none. local, if valid, is the address from which a peer is reached.
-func Inspect(rdma *zerocopy.Host, local netip.Addr) wire.Host {
+func Inspect(rdma *zerocopy.Host, marking zerocopy.Marking, local netip.Addr) wire.Host {
 	ports := zerocopy.Ports()
 	h := wire.Host{
 		LockedMemory: wire.Unlimited,
@@ -59,15 +60,38 @@ func Inspect(rdma *zerocopy.Host, local netip.Addr) wire.Host {
 	for _, p := range ports {
 		port := wire.HostPort{Name: p.String(), InfiniBand: p.InfiniBand, State: p.State, BitsPerSecond: p.BitsPerSecond, Errors: p.Counters()}
 		maps.DeleteFunc(port.Errors, func(name string, _ uint64) bool { return !slices.Contains(errorCounters, name) })
-		if link, err := rdma.Open(local, port.Name); err != nil {
+		if err := describeUse(&port, rdma, marking, local); err != nil {
 			port.Unusable = err.Error()
-		} else {
-			port.MTU = link.MTU
-			link.Close()
 		}
 		h.Ports = append(h.Ports, port)
 	}
 	return h
+}
+
+// describeUse opens a port as a job would, and fills in what that shows.
+func describeUse(port *wire.HostPort, rdma *zerocopy.Host, marking zerocopy.Marking, local netip.Addr) error {
+	link, err := rdma.Open(local, port.Name)
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+	marks, err := link.Mark(marking)
+	if err != nil {
+		return err
+	}
+	port.MTU = link.MTU
+	port.Use = &wire.PortUse{
+		Partition: uint16(link.Partition.Key), PartitionIndex: link.Partition.Index,
+		TrafficClass: marks.TrafficClass, ServiceLevel: marks.ServiceLevel, ClassSource: marks.Source,
+		SharedQueue: link.SharesReceiveQueue(), RelaxedOrdering: link.RelaxedOrdering(),
+	}
+	queues, err := link.NewRC(zerocopy.RCOptions{Pairs: 1, Receiving: true})
+	if err == nil {
+		queues.Close()
+	} else if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EINVAL) { // A lack of memory has a finding of its own.
+		port.Use.NoRC = err.Error()
+	}
+	return nil
 }
 
 // ipoibAddressSize is that of an IPoIB interface's hardware address.

@@ -55,7 +55,7 @@ func (site *Site) measureLink(ctx context.Context, s *session.Session, r *wire.R
 
 func (site *Site) describeHost(_ context.Context, s *session.Session, _ *wire.Request) error {
 	reply(s, func() (*wire.Message, error) {
-		return &wire.Message{Measured: &wire.Measured{Host: host.Inspect(site.RDMA, s.LocalAddr())}}, nil
+		return &wire.Message{Measured: &wire.Measured{Host: host.Inspect(site.RDMA, site.RDMAMarking, s.LocalAddr())}}, nil
 	})
 	return nil
 }

@@ -65,9 +65,10 @@ func (site *Site) dial(ctx context.Context, request *wire.Request, clear bool, r
 		return nil, err
 	}
 	o := session.DialOptions{
-		Clear: clear, Lanes: peer.Lanes, Transport: peer.Transport, Drivers: drivers.New(drivers.Config{RDMA: site.RDMA, RDMADevice: site.RDMADevice}),
-		Notice: func(text string) { report(job.Event{Type: job.Notice, Detail: text}) },
-		Tuned:  func(text string) { report(job.Event{Type: job.Tuned, Detail: text}) },
+		Clear: clear, Lanes: peer.Lanes, Transport: peer.Transport,
+		Drivers: drivers.New(drivers.Config{RDMA: site.RDMA, RDMADevice: site.RDMADevice, RDMAMarking: site.RDMAMarking}),
+		Notice:  func(text string) { report(job.Event{Type: job.Notice, Detail: text}) },
+		Tuned:   func(text string) { report(job.Event{Type: job.Tuned, Detail: text}) },
 	}
 	if !request.Spec.Writes() {
 		o.Lanes = session.NoLanes

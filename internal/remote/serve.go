@@ -28,6 +28,8 @@ type Site struct {
 	// Host and RDMADevice are for a third-party job, which is one whose other end is a server too.
 	Host       Host
 	RDMADevice string
+	// RDMAMarking is for such a job too, and for the report on this host.
+	RDMAMarking zerocopy.Marking
 
 	// mount and export are where the request's paths lie. openExport sets them.
 	mount  atomic.Pointer[access.Mount]

@@ -11,6 +11,7 @@ import (
 	"haul/internal/config"
 	"haul/internal/job"
 	"haul/negotiate"
+	"haul/zerocopy"
 )
 
 const (
@@ -53,6 +54,7 @@ type Job struct {
 
 	Relay, Clear, Compress bool
 	Transport, RDMADevice  string
+	RDMAMarking            zerocopy.Marking
 	Via, Bind              []string
 	RetryFor               time.Duration
 	Delta                  job.Delta

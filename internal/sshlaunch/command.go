@@ -15,6 +15,7 @@ import (
 
 	"haul/internal/job"
 	"haul/internal/transport"
+	"haul/zerocopy"
 )
 
 // Command is the far end's hidden command. Clients of every version run it by this name.
@@ -43,6 +44,7 @@ type settings struct {
 	listen, everywhere bool
 	ports              transport.Ports
 	privileged         bool
+	marking            zerocopy.Marking
 }
 
 func (s settings) words() []string {
@@ -56,6 +58,12 @@ func (s settings) words() []string {
 	add(s.everywhere, "everywhere")
 	add(s.ports.Count > 0, "ports="+s.ports.String())
 	add(s.privileged, "privileged")
+	if class := s.marking.TrafficClass; class != nil {
+		words = append(words, "rdma-class="+strconv.Itoa(*class))
+	}
+	if level := s.marking.ServiceLevel; level != nil {
+		words = append(words, "rdma-level="+strconv.Itoa(*level))
+	}
 	return words
 }
 
@@ -70,10 +78,22 @@ func parseSettings(args []string) (s settings, err error) {
 			s.ports, err = transport.ParsePorts(ports)
 		}
 	}
+	s.marking = zerocopy.Marking{TrafficClass: numberAfter("rdma-class=", args), ServiceLevel: numberAfter("rdma-level=", args)}
 	if s.version < 1 || err != nil {
 		return s, job.Usage(Command+" is what haul runs at the far end of ssh", "give a location such as host:path to another command")
 	}
 	return s, nil
+}
+
+// numberAfter returns the number that follows prefix in an argument, or nil if there is none.
+func numberAfter(prefix string, args []string) *int {
+	for _, word := range args {
+		text, found := strings.CutPrefix(word, prefix)
+		if number, err := strconv.Atoi(text); found && err == nil {
+			return &number
+		}
+	}
+	return nil
 }
 
 // greeting is the far end's first frame, in JSON.
@@ -147,7 +167,7 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 	if t.Host == "" || strings.HasPrefix(t.Host, "-") || strings.HasPrefix(t.User, "-") {
 		return c, job.Usage("ssh would take a host or user that starts with - for an option", "correct the location")
 	}
-	s := settings{version: version, listen: t.Lanes, everywhere: t.Lanes && len(t.Via) > 0, privileged: t.Privileged}
+	s := settings{version: version, listen: t.Lanes, everywhere: t.Lanes && len(t.Via) > 0, privileged: t.Privileged, marking: t.RDMAMarking}
 	if t.Ports != "" {
 		s.ports, err = transport.ParsePorts(t.Ports)
 		if err != nil {

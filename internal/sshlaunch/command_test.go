@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"os/exec"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -11,7 +12,9 @@ import (
 	"unicode/utf8"
 
 	"haul/internal/job"
+	"haul/internal/lab/check"
 	"haul/internal/transport"
+	"haul/zerocopy"
 )
 
 func TestSplitWords(t *testing.T) {
@@ -70,14 +73,14 @@ func TestTheFarShellTakesTheProgramForOneWord(t *testing.T) {
 }
 
 func FuzzSettings(f *testing.F) {
-	f.Add(strings.Join(settings{version, true, true, transport.Ports{First: 5, Count: 2}, true}.words()[1:], " "))
+	f.Add(strings.Join(settings{version, true, true, transport.Ports{First: 5, Count: 2}, true, zerocopy.Marking{TrafficClass: new(106), ServiceLevel: new(0)}}.words()[1:], " "))
 	f.Add("7 newer ports=9")
 	f.Fuzz(func(t *testing.T, text string) {
 		s, err := parseSettings(strings.Fields(text))
 		if err != nil {
 			return
 		}
-		if again, err := parseSettings(s.words()[1:]); again != s || err != nil {
+		if again, err := parseSettings(s.words()[1:]); !reflect.DeepEqual(again, s) || err != nil {
 			t.Fatalf("%+v reads back as %+v, %v", s, again, err)
 		}
 	})
@@ -115,5 +118,16 @@ func TestLanesDialWhatSSHDialled(t *testing.T) {
 	}
 	if got := otherAddresses(netip.MustParseAddr("10.0.0.1"), pool); !slices.Equal(got, pool) {
 		t.Errorf("behind NAT it tries %v", got)
+	}
+}
+
+func TestTheFarEndGetsTheRDMAMarking(t *testing.T) {
+	for _, marking := range []zerocopy.Marking{{}, {TrafficClass: new(106)}, {TrafficClass: new(0), ServiceLevel: new(3)}} {
+		c, err := newCommandLine(&Target{Host: "far", RDMAMarking: marking})
+		check.Must(t, err)
+		s, err := parseSettings(c.far[2:])
+		if err != nil || !reflect.DeepEqual(s.marking, marking) {
+			t.Errorf("%v has become %v: %v", marking, s.marking, err)
+		}
 	}
 }

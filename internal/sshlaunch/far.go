@@ -173,7 +173,7 @@ func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
 		return err
 	}
 	defer forget()
-	site := &remote.Site{Pool: f.pool, RDMA: &f.rdma, Host: remote.Host{Registry: &f.registry, Accept: f.accept}, Login: access.Login{
+	site := &remote.Site{Pool: f.pool, RDMA: &f.rdma, RDMAMarking: f.marking, Host: remote.Host{Registry: &f.registry, Accept: f.accept}, Login: access.Login{
 		Peers: access.Peers{"0.0.0.0/0", "::/0"}, // The account could dial any host without haul too.
 		View:  access.View{{Unconfined: true, Rights: access.AllRights, Privileged: f.privileged}},
 		Begin: func(ctx context.Context, a access.Activity) func(job.Summary, error) {
@@ -189,7 +189,7 @@ func (f *farEnd) serveSession(ctx context.Context, control *stream) error {
 }
 
 func (f *farEnd) accept(control net.Conn, hello *wire.Hello) (_ *session.Session, unregister func(), err error) {
-	config := drivers.Config{RDMA: &f.rdma, QUIC: quic.Server{Range: f.ports, Open: f.openQUIC}}
+	config := drivers.Config{RDMA: &f.rdma, RDMAMarking: f.marking, QUIC: quic.Server{Range: f.ports, Open: f.openQUIC}}
 	config.UDP = udp.Server{Listener: &f.udp, Address: f.address(), Range: f.ports, NoPort: f.noUDPPort}
 	if !f.listen {
 		config.QUIC.Disabled, config.UDP.Disabled = notListening, notListening

@@ -11,6 +11,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/wire"
+	"haul/zerocopy"
 )
 
 // Target says where and how the far end is started.
@@ -22,6 +23,8 @@ type Target struct {
 	Via, Bind []string
 	// Privileged lets it set owners, setuid and setgid bits and privileged attributes.
 	Privileged bool
+	// RDMAMarking is for the packets that it sends.
+	RDMAMarking zerocopy.Marking
 	// AgainLimit, unless 0, bounds each login after the first, for which no user may be waiting.
 	AgainLimit time.Duration
 }

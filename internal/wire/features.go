@@ -33,6 +33,10 @@ const (
 	FeatureSparseSum Feature = "sparse-sum"
 	// FeatureTrial is a server that follows Carriers, and whose heartbeats have what a trial needs.
 	FeatureTrial Feature = "trial"
+	// FeaturePairCredits is an RC sender that honours a channel's PostedByPair.
+	FeaturePairCredits Feature = "rdma-pair-credits"
+	// FeatureSecondChannel is an end that goes on to a second RDMA channel after the first.
+	FeatureSecondChannel Feature = "rdma-second-channel"
 )
 
 // Features is what one end lists.
@@ -40,7 +44,10 @@ type Features []Feature
 
 // OwnFeatures returns what this haul lists.
 func OwnFeatures() Features {
-	return Features{FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream, FeatureSparseSum, FeatureTrial}
+	return Features{
+		FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream, FeatureSparseSum,
+		FeatureTrial, FeaturePairCredits, FeatureSecondChannel,
+	}
 }
 
 // Has reports whether a feature is listed.

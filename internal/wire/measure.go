@@ -81,6 +81,23 @@ type HostPort struct {
 	Unusable string `cbor:"6,keyasint,omitempty"`
 	// Errors has the device's counters of errors, by name.
 	Errors map[string]uint64 `cbor:"7,keyasint,omitempty"`
+	// Use is nil for a port that cannot be opened, and from the first release.
+	Use *PortUse `cbor:"20,keyasint,omitempty"`
+}
+
+// PortUse is how a job would use an RDMA port.
+type PortUse struct {
+	// Partition is a partition key, or 0 on RoCE. PartitionIndex is its place in the port's table.
+	Partition      uint16 `cbor:"1,keyasint,omitempty"`
+	PartitionIndex int    `cbor:"2,keyasint,omitempty"`
+	TrafficClass   int    `cbor:"3,keyasint,omitempty"`
+	ServiceLevel   int    `cbor:"4,keyasint,omitempty"`
+	// ClassSource says where the traffic class comes from, unless nothing has set one.
+	ClassSource     string `cbor:"5,keyasint,omitempty"`
+	SharedQueue     bool   `cbor:"6,keyasint,omitempty"`
+	RelaxedOrdering bool   `cbor:"7,keyasint,omitempty"`
+	// NoRC is why a reliable queue pair cannot be made.
+	NoRC string `cbor:"8,keyasint,omitempty"`
 }
 
 // HostInterface is a network interface that is up.

@@ -43,10 +43,16 @@ type RDMAPort struct {
 	Blocks int `cbor:"7,keyasint,omitempty"`
 	// Window, unless 0, is the most packets that one of the device's reliable queue pairs has in flight.
 	Window int `cbor:"8,keyasint,omitempty"`
+	// Partition is an InfiniBand partition key. A server gives its own only if it names the client's partition. Both ends
+	// then use that, and the client takes probes at PartitionProber. Otherwise each uses the first entry of its port's table.
+	Partition       uint16 `cbor:"20,keyasint,omitempty"`
+	PartitionProber uint32 `cbor:"21,keyasint,omitempty"`
 }
 
 // Channel is one step in the life of a session's RDMA channel.
 type Channel struct {
+	// Attempt is 1 in all messages about a session's second channel. It needs FeatureSecondChannel.
+	Attempt int `cbor:"20,keyasint,omitempty"`
 	// Expected says that the server's first probe has arrived, and that the client is now probing.
 	Expected bool `cbor:"1,keyasint,omitempty"`
 
@@ -63,6 +69,8 @@ type Channel struct {
 
 	// Posted is the total number of messages for which the receiver has posted buffers.
 	Posted int64 `cbor:"6,keyasint,omitempty"`
+	// PostedByPair replaces it where each queue pair has its own receive queue. It needs FeaturePairCredits.
+	PostedByPair []int64 `cbor:"21,keyasint,omitempty"`
 	// Failure ends the channel, or says why there will be none.
 	Failure string `cbor:"7,keyasint,omitempty"`
 }

@@ -128,13 +128,19 @@ func (w *worker) serveHaul(ctx context.Context, o *Open, login access.Login, str
 		return err
 	}
 	defer forget()
-	site := &remote.Site{Login: login, Pool: w.pool, RDMA: &w.rdma, Draining: w.draining, Host: host, RDMADevice: o.Network.RDMADevice}
+	site := &remote.Site{
+		Login: login, Pool: w.pool, RDMA: &w.rdma, Draining: w.draining, Host: host,
+		RDMADevice: o.Network.RDMADevice, RDMAMarking: o.Network.RDMAMarking,
+	}
 	_ = site.Serve(ctx, s) // The outcome has been reported with the activity.
 	return nil
 }
 
 func (w *worker) accept(o *Open, stream net.Conn, hello *wire.Hello) (_ *session.Session, unregister func(), err error) {
-	config := drivers.Config{RDMA: &w.rdma, RDMADevice: o.Network.RDMADevice, QUIC: w.quicServer(o), UDP: w.udpServer(o, hello.Session)}
+	config := drivers.Config{
+		RDMA: &w.rdma, RDMADevice: o.Network.RDMADevice, RDMAMarking: o.Network.RDMAMarking,
+		QUIC: w.quicServer(o), UDP: w.udpServer(o, hello.Session),
+	}
 	return w.registry.Accept(stream, hello, session.Offer{Drivers: drivers.New(config), Advertised: o.Network.Advertise})
 }
 

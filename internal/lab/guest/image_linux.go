@@ -37,10 +37,10 @@ func kernelDir() string {
 // Need skips the test if this host cannot boot guests. Under CI it fails the test instead.
 func Need(tb testing.TB) {
 	tb.Helper()
-	for _, program := range []string{emulator, "busybox", "cpio", "ldd"} {
+	for _, program := range []string{emulator, "busybox", "cpio", "ldd", "gcc"} {
 		lab.NeedProgram(tb, program)
 	}
-	for _, file := range append([]string{Library, driver, filepath.Join(kernelDir(), "vmlinuz")}, tools...) {
+	for _, file := range append([]string{Library, driver, "/usr/include/infiniband/verbs.h", filepath.Join(kernelDir(), "vmlinuz")}, tools...) {
 		lab.NeedFile(tb, file)
 	}
 }
@@ -50,9 +50,14 @@ type Program struct {
 	Name, Package string
 	// Test takes the package's test binary.
 	Test bool
+	// CSource, in place of Package, is the file that a shared library is compiled from.
+	CSource string
 }
 
 func (p Program) build(root string) error {
+	if p.CSource != "" {
+		return run(exec.Command("gcc", "-shared", "-fPIC", "-Wall", "-o", filepath.Join(root, "sbin", p.Name), p.CSource))
+	}
 	args := []string{"build"}
 	if p.Test {
 		args = []string{"test", "-c", "-vet=off"}

@@ -23,6 +23,8 @@ type Config struct {
 	RDMA *zerocopy.Host
 	// RDMADevice is DEVICE or DEVICE:PORT, or empty for the device on the route to the peer.
 	RDMADevice string
+	// RDMAMarking is for the packets that this end sends.
+	RDMAMarking zerocopy.Marking
 	// QUIC and UDP are needed only at a server.
 	QUIC quic.Server
 	UDP  udp.Server
@@ -31,7 +33,7 @@ type Config struct {
 // New returns the drivers in the order of preference.
 func New(c Config) transport.Table {
 	return transport.Table{
-		rdma.Driver{Host: c.RDMA, Device: c.RDMADevice},
+		rdma.Driver{Host: c.RDMA, Device: c.RDMADevice, Marking: c.RDMAMarking},
 		tcp.Driver{},
 		quic.Driver{Server: c.QUIC},
 		udp.Driver{Server: c.UDP},

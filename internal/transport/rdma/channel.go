@@ -31,6 +31,9 @@ type Config struct {
 	// OnPosted is called at the receiver with the total number of messages that it has posted buffers for.
 	// The total must be passed to the sender's Grant.
 	OnPosted func(total int64)
+	// OnPostedByPair is called in its place if each pair has its own receive queue. It has a total for each pair, for the
+	// sender's GrantByPair. It is nil if the sender takes no such credits.
+	OnPostedByPair func(totals []int64)
 }
 
 // End is what one end of a channel tells the other.
@@ -48,6 +51,8 @@ type Channel interface {
 	Connect(peer zerocopy.Address, end End) ([]transport.Lane, error)
 	// Grant takes what the peer's OnPosted was called with.
 	Grant(total int64)
+	// GrantByPair takes what the peer's OnPostedByPair was called with.
+	GrantByPair(totals []int64)
 	// Registered is the most slots that the device uses at once.
 	Registered() int
 	// Context returns a context that ends, with the cause, when the channel has failed or is closed.

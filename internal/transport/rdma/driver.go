@@ -42,16 +42,17 @@ type Driver struct {
 	Host *zerocopy.Host
 	// Device is DEVICE or DEVICE:PORT, or empty for the device on the route to the peer.
 	Device string
+	// Marking is for the packets that this end sends.
+	Marking zerocopy.Marking
 }
 
 func (Driver) Names() []string { return []string{negotiate.RDMA, negotiate.RDMAUD} }
 
 func (d Driver) Offer(c *transport.Client) (transport.Dialer, error) {
-	e := d.open(c.Session, c.Hello, &c.Hello.Offer)
+	e := d.open(c.Session, c.Hello, &c.Hello.Offer, nil)
 	if e == nil {
 		return nil, errors.New(cmp.Or(c.Hello.Offer.NoRDMA, transport.NotOffered))
 	}
-	e.isClient = true
 	return &dialer{endpoint: e, client: c}, nil
 }
 
@@ -61,14 +62,19 @@ func (d Driver) Answer(s transport.Session, hello *wire.Hello, welcome *wire.Wel
 	if client == nil {
 		return nil, nil
 	}
-	e := d.open(s, hello, &welcome.Offer)
+	e := d.open(s, hello, &welcome.Offer, client)
 	if e == nil {
 		return nil, nil
+	}
+	e.peerFeatures = hello.Features
+	clientsProber := client.Prober
+	if inOnePartition(client, welcome.Offer.RDMA) {
+		clientsProber = client.PartitionProber
 	}
 	welcome.Transports = append(welcome.Transports, d.Names()...)
 	sent := make(chan struct{})
 	e.helpers.Go(func() {
-		err := e.prober.SendFirst(addressOf(client), client.Prober)
+		err := e.prober.SendFirst(addressOf(client), clientsProber)
 		close(sent)
 		if err == nil {
 			e.prober.Echo()
@@ -86,7 +92,8 @@ func (d Driver) Answer(s transport.Session, hello *wire.Hello, welcome *wire.Wel
 }
 
 // open opens the device and describes it in the offer. If that fails, it puts the reason in the offer and returns nil.
-func (d Driver) open(s transport.Session, hello *wire.Hello, offer *wire.Offer) *endpoint {
+// A server gives the client's port, and a client nil.
+func (d Driver) open(s transport.Session, hello *wire.Hello, offer *wire.Offer, client *wire.RDMAPort) *endpoint {
 	if d.Host == nil {
 		return nil
 	}
@@ -95,22 +102,53 @@ func (d Driver) open(s transport.Session, hello *wire.Hello, offer *wire.Offer) 
 		offer.NoRDMA = err.Error()
 		return nil
 	}
-	prober, err := newProber(link, auth.SessionKey(hello.SessionSecret, "haul rdma probe"))
+	if client != nil && !link.Partition.Key.Matches(zerocopy.PartitionKey(client.Partition)) {
+		link.Partition = zerocopy.Partition{}
+	}
+	e := newEndpoint(s, hello, link)
+	e.isClient = client == nil
+	_, err = link.Mark(d.Marking)
+	if err == nil {
+		err = e.openProbers()
+	}
 	if err != nil {
 		link.Close()
 		offer.NoRDMA = err.Error()
 		return nil
 	}
-	limits := link.Limits()
+	e.limits = link.Limits()
 	offer.RDMA = &wire.RDMAPort{
-		Blocks: limits.Blocks, Window: limits.Window,
+		Blocks: e.limits.Blocks, Window: e.limits.Window,
 		GID: link.Address.GID, LID: link.Address.LID, InfiniBand: link.Address.InfiniBand,
-		MTU: link.MTU, BitsPerSecond: link.Port.BitsPerSecond, Prober: prober.queue.Number,
+		MTU: link.MTU, BitsPerSecond: link.Port.BitsPerSecond, Prober: e.firstEntryProber.queue.Number,
+		Partition: uint16(link.Partition.Key),
 	}
-	return &endpoint{
-		session: s, secret: hello.SessionSecret, clear: hello.Clear, link: link, prober: prober, limits: limits,
-		peerTerms: make(chan *wire.Channel, 1), peerFailure: make(chan string, 1),
+	if e.isClient {
+		offer.RDMA.PartitionProber = e.prober.queue.Number
 	}
+	return e
+}
+
+// openProbers opens a second prober at a client that cannot know yet which partition the server will use.
+func (e *endpoint) openProbers() (err error) {
+	key, partition := auth.SessionKey(e.secret, "haul rdma probe"), e.link.Partition
+	e.prober, err = newProber(e.link, key)
+	e.firstEntryProber = e.prober
+	if err != nil || !e.isClient || partition.Index == 0 {
+		return err
+	}
+	e.link.Partition = zerocopy.Partition{}
+	e.firstEntryProber, err = newProber(e.link, key)
+	e.link.Partition = partition
+	if err != nil {
+		e.prober.Close()
+	}
+	return err
+}
+
+// inOnePartition reports whether both ends have named one partition. If not, each uses the first entry of its table.
+func inOnePartition(client, server *wire.RDMAPort) bool {
+	return server != nil && zerocopy.PartitionKey(client.Partition).Matches(zerocopy.PartitionKey(server.Partition))
 }
 
 func addressOf(p *wire.RDMAPort) zerocopy.Address {
@@ -141,9 +179,17 @@ func portOf(o *wire.Offer) negotiate.RDMAPort {
 	return negotiate.RDMAPort{InfiniBand: o.RDMA.InfiniBand, MTU: o.RDMA.MTU, Limits: limitsOf(o.RDMA)}
 }
 
+// agreedProber returns the prober that the server sends to.
+func (d *dialer) agreedProber() *prober {
+	if inOnePartition(d.client.Hello.Offer.RDMA, d.client.Welcome.Offer.RDMA) {
+		return d.prober
+	}
+	return d.firstEntryProber
+}
+
 // Expect has the sender, at either end, keep its first blocks for RDMA if the server's first probe has arrived.
 func (d *dialer) Expect() {
-	if d.prober.FirstArrived() {
+	if d.agreedProber().FirstArrived() {
 		m := &wire.Message{Channel: &wire.Channel{Expected: true}}
 		d.Handle(m)
 		d.send(m.Channel)
@@ -152,9 +198,13 @@ func (d *dialer) Expect() {
 
 func (d *dialer) Probe(ctx context.Context) error {
 	defer d.stopProbing()
-	defer context.AfterFunc(ctx, d.prober.Close)()
+	prober := d.agreedProber()
+	if prober != d.prober {
+		d.link.Partition = zerocopy.Partition{}
+	}
+	defer context.AfterFunc(ctx, prober.Close)()
 	server, rtt := d.client.Welcome.Offer.RDMA, d.session.RTT()
-	probe, took, err := d.prober.Measure(addressOf(server), server.Prober, min(d.link.MTU, server.MTU), rtt, probeLimit+3*rtt)
+	probe, took, err := prober.Measure(addressOf(server), server.Prober, min(d.link.MTU, server.MTU), rtt, probeLimit+3*rtt)
 	if err != nil {
 		return fmt.Errorf("the probe could not be sent: %w; check the route to the peer's RDMA address", err)
 	}
@@ -166,13 +216,18 @@ func (d *dialer) Probe(ctx context.Context) error {
 	return nil
 }
 
-func (d *dialer) Decline() { d.decline(errors.New("another transport is used")) }
+func (d *dialer) Decline() {
+	d.peerFeatures = d.client.Welcome.Features
+	d.decline(errOtherTransport)
+}
 
-// Dial proposes a channel and runs it. A session has one channel at most, so UD is not tried after RC has failed.
+// Dial proposes a channel and runs it. If it cannot be set up, Dial may be called once more, for the other kind.
+// After a channel that has run, the device or the path is in doubt, or another transport is faster. So there is no other.
 func (d *dialer) Dial(ctx context.Context, name string) error {
 	if d.closed {
 		return transport.ErrDeclined
 	}
+	d.peerFeatures = d.client.Welcome.Features
 	proposal := &wire.Channel{Transport: name, MTU: d.probed.Probe.MTU, RTT: d.probed.RTT}
 	plan := negotiate.PlanRDMA(name, d.limits.With(limitsOf(d.client.Welcome.Offer.RDMA)), proposal.RTT, proposal.MTU, d.client.Lanes)
 	for range plan.Lanes {
@@ -185,7 +240,9 @@ func (d *dialer) Dial(ctx context.Context, name string) error {
 		answer, err = d.awaitTerms(ctx)
 		return answer, err
 	}
+	var connected bool
 	report := func(channel Channel) {
+		connected = true
 		sizes := fmt.Sprintf("packets of %d bytes", proposal.MTU)
 		if name == negotiate.RDMA {
 			sizes += fmt.Sprintf(" and messages of up to %d KiB", channel.End().Width*pipeline.Payload>>10)
@@ -195,7 +252,12 @@ func (d *dialer) Dial(ctx context.Context, name string) error {
 			explainShortage(d.client.Tuned, plan, offered, answer)
 		}
 	}
-	return d.runChannel(ctx, proposal, d.client.Welcome.Offer.RDMA, exchange, report)
+	err := d.runChannel(ctx, proposal, d.client.Welcome.Offer.RDMA, exchange, report)
+	d.current++
+	if connected || ctx.Err() != nil || d.attemptsLeft() == 0 {
+		d.decline(errOtherTransport)
+	}
+	return err
 }
 
 // explainShortage says which end has made an RC channel smaller than its plan.
@@ -227,9 +289,15 @@ type acceptor struct {
 	client *wire.RDMAPort
 }
 
-// Accept runs the channel that the client proposes, if it proposes one.
+// Accept runs the channels that the client proposes, until it has declined or used up its attempts.
 func (a acceptor) Accept(ctx context.Context) {
 	defer a.Close()
+	for ; a.attemptsLeft() > 0 && ctx.Err() == nil; a.current++ {
+		a.acceptOne(ctx)
+	}
+}
+
+func (a acceptor) acceptOne(ctx context.Context) {
 	proposal, err := a.awaitTerms(ctx)
 	a.stopProbing()
 	if err != nil {
@@ -237,7 +305,7 @@ func (a acceptor) Accept(ctx context.Context) {
 	}
 	lanes := len(proposal.Lanes)
 	if !negotiate.IsRDMA(proposal.Transport) || !validMTU(proposal.MTU) || proposal.MTU > a.link.MTU || lanes == 0 || lanes > negotiate.MaxLanes {
-		a.decline(errors.New("the proposed channel is malformed"))
+		a.giveUp(errors.New("the proposed channel is malformed"))
 		return
 	}
 	proposal.RTT = min(max(proposal.RTT, 0), negotiate.MaxRTT)

@@ -8,6 +8,7 @@ import (
 	"haul/internal/lab/check"
 	"haul/internal/lab/slots"
 	"haul/internal/transport"
+	"haul/internal/wire"
 	"haul/negotiate"
 	"haul/pipeline"
 )
@@ -106,3 +107,18 @@ func TestADeclinedEndpointProposesNoChannel(t *testing.T) {
 
 // maxBlock leaves room in a slot for the tag and the counter of a seal.
 const maxBlock = pipeline.BodySize - 24
+
+func TestAPartitionIsUsedOnlyIfBothEndsNameIt(t *testing.T) {
+	for _, c := range []struct {
+		client, server uint16
+		shared         bool
+	}{{0x8001, 0x8001, true}, {0x8001, 0x0001, true}, {0x8001, 0x8002, false}, {0x8001, 0, false}, {0, 0, false}, {0x8000, 0x8000, false}} {
+		d := &dialer{endpoint: &endpoint{prober: new(prober), firstEntryProber: new(prober)}, client: &transport.Client{
+			Hello:   &wire.Hello{Offer: wire.Offer{RDMA: &wire.RDMAPort{Partition: c.client}}},
+			Welcome: &wire.Welcome{Offer: wire.Offer{RDMA: &wire.RDMAPort{Partition: c.server}}},
+		}}
+		if (d.agreedProber() == d.prober) != c.shared {
+			t.Errorf("%+v has the wrong prober", c)
+		}
+	}
+}

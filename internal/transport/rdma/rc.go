@@ -14,7 +14,7 @@ import (
 	"haul/zerocopy"
 )
 
-// rcChannel is a set of reliable queue pairs that share one receive queue. The sender is granted only
+// rcChannel is a set of reliable queue pairs. The sender is granted only
 // the buffers that the receiver has posted, so a slow disk never causes a receiver-not-ready error.
 type rcChannel struct {
 	Config
@@ -46,6 +46,9 @@ func openRC(link *zerocopy.Link, config Config) (Channel, error) {
 	}
 	c := &rcChannel{Config: config, queues: queues}
 	c.Width = min(queues.Width, c.WidthWithin(queues.Depth))
+	if queues.OwnQueues {
+		c.Depth, c.own = max(c.Depth, c.Lanes), newOwnQueues(c.Lanes)
+	}
 	c.ctx, c.fail = context.WithCancelCause(context.Background())
 	c.close = sync.OnceFunc(c.teardown)
 	c.turn.L = &c.mu

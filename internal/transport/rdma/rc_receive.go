@@ -21,9 +21,11 @@ type receiveState struct {
 	// refillAt is the count of held slots at which the queue is refilled without an event.
 	refillAt         atomic.Int64
 	ranLow, reposted async.Signal
+	// own is nil if the pairs share a receive queue.
+	own *ownQueues
 }
 
-// Receive, on the first lane for which it is called, also keeps the shared queue filled from the inbox.
+// Receive, on the first lane for which it is called, also keeps the receive queues filled from the inbox.
 func (l *rcLane) Receive(inbox transport.Inbox) error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
@@ -31,6 +33,9 @@ func (l *rcLane) Receive(inbox transport.Inbox) error {
 	if !wasRefilling {
 		helpers.Go(func() { l.fail(l.refill(inbox)) })
 		helpers.Go(l.sendCredits)
+		if l.own != nil {
+			helpers.Go(func() { l.fail(l.detectStarvation(inbox)) })
+		}
 	}
 	for {
 		select {
@@ -40,7 +45,7 @@ func (l *rcLane) Receive(inbox transport.Inbox) error {
 			}
 			inbox.Put(slot)
 			held := l.held.Add(-1)
-			if held <= l.refillAt.Load() {
+			if held <= l.refillAt.Load() || l.own != nil {
 				l.ranLow.Raise()
 			}
 		case <-l.ctx.Done():
@@ -53,6 +58,9 @@ func (l *rcLane) Receive(inbox transport.Inbox) error {
 func (l *rcLane) arrive(slots []*pipeline.Slot) {
 	blocks := split(slots)
 	l.arrived.Add(1)
+	if l.own != nil {
+		l.own.noteArrival(l.pair)
+	}
 	for _, unused := range slots[len(blocks):] {
 		unused.Release()
 		l.held.Add(-1)
@@ -66,6 +74,7 @@ func (l *rcLane) arrive(slots []*pipeline.Slot) {
 // refill posts slots as the inbox has them, so that a slow disk withholds credit.
 // It sleeps until the device's limit event, which comes when a quarter of the buffers are used. Blocks that are
 // still arriving at that moment have freed no slot yet, so it also wakes when half of the slots have reached the inbox.
+// Queues that are not shared have no event, and one may run dry while the others are full. So they are refilled at each block.
 func (c *rcChannel) refill(inbox transport.Inbox) error {
 	room := negotiate.Room{Plan: c.Plan, RTT: c.RTT}
 	for {
@@ -75,7 +84,7 @@ func (c *rcChannel) refill(inbox transport.Inbox) error {
 		depth := int64(messages * c.Width)
 		c.refillAt.Store(depth / 2)
 		before := c.posts.Load()
-		for c.held.Load()+int64(c.Width) <= depth {
+		for c.held.Load()+int64(c.Width) <= depth || c.needsBuffer() {
 			if err := c.post(inbox); err != nil {
 				return err
 			}
@@ -92,6 +101,11 @@ func (c *rcChannel) refill(inbox transport.Inbox) error {
 	}
 }
 
+// needsBuffer reports whether a pair's own queue is empty, and the device could take a slot for it.
+func (c *rcChannel) needsBuffer() bool {
+	return c.own != nil && c.own.state().least == 0 && c.held.Load() < int64(c.Registered())
+}
+
 // post makes room for one message.
 func (c *rcChannel) post(inbox transport.Inbox) error {
 	var m message
@@ -104,8 +118,15 @@ func (c *rcChannel) post(inbox transport.Inbox) error {
 		m.add(slot)
 	}
 	c.held.Add(int64(m.count))
-	if err := c.queues.Post(m.blocks()...); err != nil {
+	var pair int
+	if c.own != nil {
+		pair = c.own.state().emptiest
+	}
+	if err := c.queues.Post(pair, m.blocks()...); err != nil {
 		return err
+	}
+	if c.own != nil {
+		c.own.notePost(pair)
 	}
 	c.posts.Add(1)
 	c.reposted.Raise()
@@ -117,9 +138,18 @@ func (c *rcChannel) sendCredits() {
 	for {
 		select {
 		case <-c.reposted:
-			c.OnPosted(c.posts.Load())
 		case <-c.ctx.Done():
 			return
+		}
+		switch {
+		case c.own == nil:
+			c.OnPosted(c.posts.Load())
+		case c.OnPostedByPair != nil:
+			c.OnPostedByPair(c.own.totals())
+		default:
+			if credit := c.own.state().credit(); credit > 0 {
+				c.OnPosted(credit)
+			}
 		}
 	}
 }

@@ -21,6 +21,8 @@ type sendState struct {
 	// Lanes begin messages in the order of their tickets, and each spends one of
 	// the credits that the receiver has granted.
 	tickets, spent, granted int64
+	// byPair says that the receiver grants each pair its own credits, of which granted is the sum.
+	byPair bool
 	// inFlight counts the blocks that are posted, and the places in messages that have been begun.
 	inFlight int
 	// messages counts the messages in flight.
@@ -33,6 +35,8 @@ type sendState struct {
 type sendLane struct {
 	// posted holds the time of each message in flight, as they complete in order.
 	posted chan time.Time
+	// pairSpent and pairGranted are this pair's part of the channel's credits.
+	pairSpent, pairGranted int64
 	// blocks counts this pair's blocks in flight.
 	blocks int
 	// next is the message that is being gathered, with room for so many blocks as places says. It waits for more
@@ -49,6 +53,22 @@ func (c *rcChannel) Grant(total int64) {
 	c.granted = max(c.granted, total)
 	c.turn.Broadcast()
 }
+
+func (c *rcChannel) GrantByPair(totals []int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.byPair = true
+	for pair, total := range totals[:min(len(totals), len(c.lanes))] {
+		lane := c.lanes[pair]
+		more := max(total-lane.pairGranted, 0)
+		lane.pairGranted += more
+		c.granted += more
+	}
+	c.turn.Broadcast()
+}
+
+// lacksOwnCredit reports whether this pair must wait although others may go on. The caller holds mu.
+func (l *rcLane) lacksOwnCredit() bool { return l.byPair && l.pairSpent >= l.pairGranted }
 
 // gatedLane waits for its turn before it seals a block. Otherwise all lanes would
 // seal one at once, while completions waited for a processor and the path was idle.
@@ -76,6 +96,11 @@ func (l *rcLane) awaitTurn() bool {
 
 // begin starts a message, once there is a credit for it and room among the blocks in flight. The caller holds mu.
 func (l *rcLane) begin() bool {
+	// A lane without credit takes no ticket, which would hold up the others. The first grant says whether that can be.
+	for l.ctx.Err() == nil && (l.granted == 0 || l.lacksOwnCredit()) {
+		l.turn.Wait()
+	}
+	l.pairSpent++
 	ticket := l.tickets
 	l.tickets++
 	for l.ctx.Err() == nil && (ticket != l.spent || l.spent >= l.granted || l.inFlight+l.width() > l.flight.Blocks()) {
@@ -97,7 +122,7 @@ func (l *rcLane) begin() bool {
 func (c *rcChannel) width() int { return c.flight.Width(c.Plan) }
 
 // Send returns once this lane's share of the blocks in flight has room for a
-// message, so that the next block goes to a queue pair whose window is open.
+// message, so that the next block goes to a queue pair whose window is open and that has credit.
 func (l *rcLane) Send(slot *pipeline.Slot) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -110,7 +135,7 @@ func (l *rcLane) Send(slot *pipeline.Slot) error {
 		return nil
 	}
 	l.postNext()
-	for l.ctx.Err() == nil && (l.blocks+l.width()-1)*l.Lanes >= l.flight.Blocks()+l.Lanes/2 {
+	for l.ctx.Err() == nil && ((l.blocks+l.width()-1)*l.Lanes >= l.flight.Blocks()+l.Lanes/2 || l.lacksOwnCredit()) {
 		l.turn.Wait()
 	}
 	return context.Cause(l.ctx)

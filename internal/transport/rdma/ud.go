@@ -83,6 +83,9 @@ func (c *udChannel) Connect(peer zerocopy.Address, end End) (lanes []transport.L
 // Grant does nothing, as acknowledgements carry a datagram lane's credit.
 func (c *udChannel) Grant(int64) {}
 
+// GrantByPair does nothing either.
+func (c *udChannel) GrantByPair([]int64) {}
+
 func (c *udChannel) Context() context.Context { return c.ctx }
 
 // Registered is zero at the receiver, which reassembles by copying.

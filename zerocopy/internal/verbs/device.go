@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/bits"
 	"os"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -21,6 +22,8 @@ type Device struct {
 	node string
 	// The data path is inline in the header, and jumps through the context.
 	postSend, postRecv, postSRQRecv, pollCQ, reqNotifyCQ function
+	// These find out at their first call.
+	hasSRQ, relaxed func() bool
 }
 
 // Open opens the device of that name. Load must have succeeded.
@@ -49,14 +52,16 @@ func open(device uintptr) (*Device, error) {
 		return nil, err
 	}
 	ops := view[cContext](context)
-	return &Device{
+	d := &Device{
 		context: context, pd: pd, node: sysfsPath(ops.commandFD),
 		postSend:    function{"ibv_post_send", ops.postSend},
 		postRecv:    function{"ibv_post_recv", ops.postRecv},
 		postSRQRecv: function{"ibv_post_srq_recv", ops.postSRQRecv},
 		pollCQ:      function{"ibv_poll_cq", ops.pollCQ},
 		reqNotifyCQ: function{"ibv_req_notify_cq", ops.reqNotifyCQ},
-	}, nil
+	}
+	d.hasSRQ, d.relaxed = sync.OnceValue(d.trySRQ), sync.OnceValue(d.tryRelaxed)
+	return d, nil
 }
 
 // sysfsPath returns the path in sysfs of the device that fd is open on, or "" if sysfs does not show it.
@@ -115,12 +120,42 @@ type Memory struct {
 
 // Register pins memory, which must not be Go's, for this device alone to send
 // from and receive into. No peer can address it.
-func (d *Device) Register(memory []byte) (Memory, error) {
-	mr, err := regMR.object(d.pd, uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)), accessLocalWrite)
+func (d *Device) Register(memory []byte) (Memory, error) { return d.register(memory, d.relaxed()) }
+
+func (d *Device) register(memory []byte, relaxed bool) (_ Memory, err error) {
+	var mr uintptr
+	start, size := uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory))
+	if relaxed {
+		mr, err = regMRWithOptions.object(d.pd, start, size, start, accessLocalWrite|accessRelaxed)
+	} else {
+		mr, err = regMR.object(d.pd, start, size, accessLocalWrite)
+	}
 	if err != nil {
 		return Memory{}, err
 	}
 	return Memory{mr, view[cMR](mr).lkey}, nil
+}
+
+// Relaxed reports whether memory is registered with relaxed ordering, which lets the device write the parts of a
+// message in any order. A completion still means that all are there. The library leaves the request out
+// for a kernel that does not know it, and a device may ignore it. Neither says so.
+func (d *Device) Relaxed() bool { return d.relaxed() }
+
+// tryRelaxed registers a page, since a provider may refuse a flag that it does not know.
+func (d *Device) tryRelaxed() bool {
+	if regMRWithOptions.address == 0 {
+		return false
+	}
+	page, err := unix.Mmap(-1, 0, unix.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return false
+	}
+	memory, err := d.register(page, true)
+	if err == nil {
+		memory.Close()
+	}
+	_ = unix.Munmap(page) // fails only on wrong arguments
+	return err == nil
 }
 
 // Close unpins the region.

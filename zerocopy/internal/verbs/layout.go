@@ -40,7 +40,8 @@ type cDeviceAttr struct {
 	maxSGE    int32 `c:"max_sge"`
 	_         [8]byte
 	maxCQE    int32 `c:"max_cqe"`
-	_         [80]byte
+	_         [76]byte
+	maxSRQ    int32 `c:"max_srq"`
 	maxSRQWR  int32 `c:"max_srq_wr"`
 	maxSRQSGE int32 `c:"max_srq_sge"`
 	_         [8]byte
@@ -80,9 +81,11 @@ type cAHAttr struct {
 	_        uint32
 	gidIndex uint8 `c:"grh.sgid_index"`
 	hopLimit uint8 `c:"grh.hop_limit"`
-	_        uint16
+	class    uint8 `c:"grh.traffic_class"`
+	_        uint8
 	lid      uint16 `c:"dlid"`
-	_        [3]byte
+	level    uint8  `c:"sl"`
+	_        [2]byte
 	isGlobal uint8 `c:"is_global"`
 	port     uint8 `c:"port_num"`
 	_        uint8
@@ -124,7 +127,9 @@ type cQPAttr struct {
 	destQP      uint32 `c:"dest_qp_num"`
 	_           [24]byte
 	route       cAHAttr `c:"ah_attr"`
-	_           [40]byte
+	_           [32]byte
+	pkeyIndex   uint16 `c:"pkey_index"`
+	_           [6]byte
 	minRNRTimer uint8 `c:"min_rnr_timer"`
 	port        uint8 `c:"port_num"`
 	timeout     uint8 `c:"timeout"`
@@ -163,6 +168,7 @@ type cRecvWR struct {
 
 const (
 	accessLocalWrite = 1
+	accessRelaxed    = 1 << 20
 	opSend           = 2
 	sendSignaled     = 2
 	portActive       = 4

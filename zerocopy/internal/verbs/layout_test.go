@@ -28,7 +28,7 @@ const (
 func TestLayoutMatchesTheHeader(t *testing.T) {
 	lab.NeedProgram(t, "gcc")
 	lab.NeedFile(t, "/usr/include/infiniband/verbs.h")
-	source := "#include <stddef.h>\n#include <infiniband/verbs.h>\n"
+	source := "#include <stddef.h>\n#include <infiniband/verbs.h>\n#include <rdma/rdma_user_cm.h>\n"
 	claim := func(format string, args ...any) {
 		source += fmt.Sprintf("_Static_assert(%[1]s, %[1]q);\n", fmt.Sprintf(format, args...))
 	}
@@ -37,33 +37,41 @@ func TestLayoutMatchesTheHeader(t *testing.T) {
 		mirror reflect.Type
 		extent extent
 	}{
-		{"context", reflect.TypeFor[cContext](), prefix},
-		{"comp_channel", reflect.TypeFor[cChannel](), prefix},
-		{"mr", reflect.TypeFor[cMR](), prefix},
-		{"qp", reflect.TypeFor[cQP](), prefix},
-		{"device_attr", reflect.TypeFor[cDeviceAttr](), whole},
-		{"port_attr", reflect.TypeFor[cPortAttr](), roomy},
-		{"async_event", reflect.TypeFor[cAsyncEvent](), whole},
-		{"wc", reflect.TypeFor[Completion](), whole},
-		{"ah_attr", reflect.TypeFor[cAHAttr](), whole},
-		{"srq_attr", reflect.TypeFor[cSRQAttr](), whole},
-		{"srq_init_attr", reflect.TypeFor[cSRQInitAttr](), whole},
-		{"qp_init_attr", reflect.TypeFor[cQPInitAttr](), whole},
-		{"qp_attr", reflect.TypeFor[cQPAttr](), whole},
-		{"sge", reflect.TypeFor[Buffer](), whole},
-		{"send_wr", reflect.TypeFor[cSendWR](), whole},
-		{"recv_wr", reflect.TypeFor[cRecvWR](), whole},
+		{"ibv_context", reflect.TypeFor[cContext](), prefix},
+		{"ibv_comp_channel", reflect.TypeFor[cChannel](), prefix},
+		{"ibv_mr", reflect.TypeFor[cMR](), prefix},
+		{"ibv_qp", reflect.TypeFor[cQP](), prefix},
+		{"ibv_device_attr", reflect.TypeFor[cDeviceAttr](), whole},
+		{"ibv_port_attr", reflect.TypeFor[cPortAttr](), roomy},
+		{"ibv_async_event", reflect.TypeFor[cAsyncEvent](), whole},
+		{"ibv_wc", reflect.TypeFor[Completion](), whole},
+		{"ibv_ah_attr", reflect.TypeFor[cAHAttr](), whole},
+		{"ibv_srq_attr", reflect.TypeFor[cSRQAttr](), whole},
+		{"ibv_srq_init_attr", reflect.TypeFor[cSRQInitAttr](), whole},
+		{"ibv_qp_init_attr", reflect.TypeFor[cQPInitAttr](), whole},
+		{"ibv_qp_attr", reflect.TypeFor[cQPAttr](), whole},
+		{"ibv_sge", reflect.TypeFor[Buffer](), whole},
+		{"ibv_send_wr", reflect.TypeFor[cSendWR](), whole},
+		{"ibv_recv_wr", reflect.TypeFor[cRecvWR](), whole},
+		{"rdma_ucm_create_id", reflect.TypeFor[cCreateID](), whole},
+		{"rdma_ucm_set_option", reflect.TypeFor[cSetOption](), whole},
+		{"rdma_ucm_resolve_ip", reflect.TypeFor[cResolveIP](), whole},
+		{"rdma_ucm_resolve_route", reflect.TypeFor[cResolveRoute](), whole},
+		{"rdma_ucm_get_event", reflect.TypeFor[cGetEvent](), whole},
+		{"rdma_ucm_event_resp", reflect.TypeFor[cEvent](), roomy},
+		{"rdma_ucm_query", reflect.TypeFor[cQuery](), whole},
+		{"rdma_ucm_query_route_resp", reflect.TypeFor[cRoute](), roomy},
 	} {
-		claim("sizeof(struct ibv_%s) %s %d", s.name, [...]string{">=", "==", "<="}[s.extent], s.mirror.Size())
+		claim("sizeof(struct %s) %s %d", s.name, [...]string{">=", "==", "<="}[s.extent], s.mirror.Size())
 		for field := range s.mirror.Fields() {
 			if field.Name != "_" {
-				claim("offsetof(struct ibv_%s, %s) == %d", s.name, field.Tag.Get("c"), field.Offset)
-				claim("sizeof(((struct ibv_%s *)0)->%s) == %d", s.name, field.Tag.Get("c"), field.Type.Size())
+				claim("offsetof(struct %s, %s) == %d", s.name, field.Tag.Get("c"), field.Offset)
+				claim("sizeof(((struct %s *)0)->%s) == %d", s.name, field.Tag.Get("c"), field.Type.Size())
 			}
 		}
 	}
 	for name, value := range map[string]uint32{
-		"ACCESS_LOCAL_WRITE": accessLocalWrite, "WR_SEND": opSend, "SEND_SIGNALED": sendSignaled,
+		"ACCESS_LOCAL_WRITE": accessLocalWrite, "ACCESS_RELAXED_ORDERING": accessRelaxed, "WR_SEND": opSend, "SEND_SIGNALED": sendSignaled,
 		"PORT_ACTIVE": portActive, "SRQ_LIMIT": srqLimit, "QPT_RC": typeRC, "QPT_UD": typeUD,
 		"QPS_INIT": stateInit, "QPS_RTR": stateRTR, "QPS_RTS": stateRTS, "WC_SUCCESS": 0,
 		"EVENT_CQ_ERR": eventCQError, "EVENT_DEVICE_FATAL": eventDeviceFatal,
@@ -76,6 +84,13 @@ func TestLayoutMatchesTheHeader(t *testing.T) {
 		"MTU_256": mtuCode(256), "MTU_1024": mtuCode(1024), "MTU_4096": mtuCode(4096),
 	} {
 		claim("IBV_%s == %d", name, value)
+	}
+	for name, value := range map[string]uint32{
+		"USER_CM_CMD_CREATE_ID": commandCreateID, "USER_CM_CMD_RESOLVE_IP": commandResolveIP, "USER_CM_CMD_RESOLVE_ROUTE": commandResolveRoute,
+		"USER_CM_CMD_QUERY_ROUTE": commandQueryRoute, "USER_CM_CMD_GET_EVENT": commandGetEvent, "USER_CM_CMD_SET_OPTION": commandSetOption,
+		"PS_TCP": portSpaceTCP, "OPTION_ID": optionID, "OPTION_ID_TOS": optionTOS,
+	} {
+		claim("RDMA_%s == %d", name, value)
 	}
 	compile := exec.Command("gcc", "-fsyntax-only", "-x", "c", "-")
 	compile.Stdin = strings.NewReader(source)

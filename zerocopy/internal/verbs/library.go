@@ -60,12 +60,19 @@ var (
 	destroyAH          = declare("ibv_destroy_ah")
 )
 
+// regMRWithOptions came with relaxed ordering, in rdma-core 28. Its address stays 0 with an older library.
+var regMRWithOptions = &function{name: "ibv_reg_mr_iova2"}
+
 // Calls counts the calls into the library that have arguments. purego allocates for each of them, which tests of
 // allocations subtract.
 var Calls atomic.Int64
 
 // Load loads the library once, and says why if it cannot.
-var Load = sync.OnceValue(func() error { return resolve("libibverbs.so.1", functions) })
+var Load = sync.OnceValue(func() error {
+	const library = "libibverbs.so.1"
+	_ = resolve(library, []*function{regMRWithOptions})
+	return resolve(library, functions)
+})
 
 // object calls a function that returns a pointer, or else sets errno.
 //

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"errors"
 	"math"
 	"time"
 	"unsafe"
@@ -80,6 +81,23 @@ func (d *Device) NewSRQ(depth, parts int) (*SRQ, error) {
 	return &SRQ{device: d, ID: SRQID(srq)}, nil
 }
 
+// HasSRQ reports whether the device has shared receive queues. It makes one to find out, since
+// a provider may lack them although the kernel's driver has them. Only the first call does so.
+func (d *Device) HasSRQ() bool { return d.hasSRQ() }
+
+func (d *Device) trySRQ() bool {
+	var attr cDeviceAttr
+	err := queryDevice.status(d.context, uintptr(unsafe.Pointer(&attr)))
+	if err == nil && attr.maxSRQ == 0 {
+		return false
+	}
+	srq, err := d.NewSRQ(1, 1)
+	if err == nil {
+		srq.Close()
+	}
+	return !errors.Is(err, errors.ErrUnsupported) // Any other failure may pass, and is reported when a queue is needed.
+}
+
 // Post posts and empties a batch.
 func (q *SRQ) Post(batch *Receives) error { return batch.post(&q.device.postSRQRecv, uintptr(q.ID)) }
 
@@ -97,11 +115,15 @@ type Route struct {
 	Port, GIDIndex int
 	PeerGID        [16]byte
 	PeerLID        uint16
+	Priority
 }
 
 func (r Route) attr() cAHAttr {
 	// RoCE always needs the global header, and InfiniBand takes it. Its hop limit is IP's.
-	return cAHAttr{gid: r.PeerGID, gidIndex: uint8(r.GIDIndex), hopLimit: 64, lid: r.PeerLID, isGlobal: 1, port: uint8(r.Port)}
+	return cAHAttr{
+		gid: r.PeerGID, gidIndex: uint8(r.GIDIndex), hopLimit: 64, lid: r.PeerLID, isGlobal: 1, port: uint8(r.Port),
+		class: r.TrafficClass, level: r.ServiceLevel,
+	}
 }
 
 // QP is a queue pair. Sending and receiving may run concurrently.
@@ -127,9 +149,9 @@ func (q *QP) modify(attr *cQPAttr, fields uintptr) error {
 }
 
 // NewRC makes a reliable queue pair that grants its peer no access to memory.
-// Without a shared receive queue it only sends.
-func (d *Device) NewRC(cq *CQ, srq *SRQ, sends, parts int) (*QP, error) {
-	attr := &cQPInitAttr{sendCQ: cq.cq, recvCQ: cq.cq, maxSendWR: uint32(sends), maxSendSGE: uint32(parts), maxRecvWR: 1, maxRecvSGE: 1, kind: typeRC}
+// Without a shared receive queue it has its own, with room for so many receives of one part.
+func (d *Device) NewRC(cq *CQ, srq *SRQ, sends, receives, parts int) (*QP, error) {
+	attr := &cQPInitAttr{sendCQ: cq.cq, recvCQ: cq.cq, maxSendWR: uint32(sends), maxSendSGE: uint32(parts), maxRecvWR: uint32(receives), maxRecvSGE: 1, kind: typeRC}
 	if srq != nil {
 		attr.srq, attr.maxRecvWR, attr.maxRecvSGE = uintptr(srq.ID), 0, 0
 	}
@@ -139,9 +161,9 @@ func (d *Device) NewRC(cq *CQ, srq *SRQ, sends, parts int) (*QP, error) {
 // Connection is what a reliable queue pair needs to know of its peer.
 type Connection struct {
 	Route
-	MTU          int
-	PeerQP       uint32
-	PSN, PeerPSN uint32
+	MTU, PartitionIndex int
+	PeerQP              uint32
+	PSN, PeerPSN        uint32
 	// Timeout is the least wait for an acknowledgement. Seven in a row break the connection.
 	Timeout time.Duration
 }
@@ -150,7 +172,7 @@ type Connection struct {
 func (q *QP) Connect(c Connection) error {
 	const retryForever, tenMilliseconds = 7, 20
 	attr := &cQPAttr{
-		state: stateInit, port: uint8(c.Port), route: c.attr(), pathMTU: mtuCode(c.MTU),
+		state: stateInit, port: uint8(c.Port), pkeyIndex: uint16(c.PartitionIndex), route: c.attr(), pathMTU: mtuCode(c.MTU),
 		destQP: c.PeerQP, rqPSN: c.PeerPSN, sqPSN: c.PSN,
 		timeout: timeoutCode(c.Timeout), retryCount: 7,
 		// Credits keep the receiver ready, so this is only a safety net.
@@ -173,7 +195,7 @@ func timeoutCode(d time.Duration) uint8 {
 }
 
 // NewUD makes a datagram queue pair that is ready to receive from whoever knows its key.
-func (d *Device) NewUD(port int, qkey uint32, sendCQ, recvCQ *CQ, receives int) (*QP, error) {
+func (d *Device) NewUD(port, partitionIndex int, qkey uint32, sendCQ, recvCQ *CQ, receives int) (*QP, error) {
 	q, err := d.newQP(&cQPInitAttr{
 		sendCQ: sendCQ.cq, recvCQ: recvCQ.cq, kind: typeUD,
 		maxSendWR: MaxBatch, maxSendSGE: 2, maxRecvWR: uint32(receives), maxRecvSGE: 1,
@@ -186,7 +208,7 @@ func (d *Device) NewUD(port int, qkey uint32, sendCQ, recvCQ *CQ, receives int) 
 		state  uint32
 		fields uintptr
 	}{{stateInit, withPKeyIndex | withPort | withQKey}, {stateRTR, 0}, {stateRTS, withSQPSN}} {
-		if err := q.modify(&cQPAttr{state: step.state, port: uint8(port), qkey: q.qkey}, step.fields); err != nil {
+		if err := q.modify(&cQPAttr{state: step.state, port: uint8(port), pkeyIndex: uint16(partitionIndex), qkey: q.qkey}, step.fields); err != nil {
 			q.Close()
 			return nil, err
 		}
