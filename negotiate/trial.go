@@ -62,6 +62,8 @@ type Totals struct {
 	Open    []string
 	// Elsewhere is the time spent waiting for anything but the network.
 	Elsewhere time.Duration
+	// Pending says that both ends are waiting for the network now.
+	Pending bool
 	// Hindered is the time in which a LossWatch found TCP held back.
 	Hindered time.Duration
 	// CPU is each end's processor time for one core.
@@ -106,7 +108,7 @@ type Trials struct {
 	earlier, last Totals
 	// recent has the carrier's rates in the last periods without a trial, the latest last.
 	recent []float64
-	// limited is for how long the network has limited the job without a break.
+	// limited rises to settleTime while the network limits the job, and falls twice as fast while it does not.
 	limited time.Duration
 
 	trial trial
@@ -191,7 +193,8 @@ func (t *Trials) isDue(now Totals) bool {
 	case t.limited < settleTime || t.recent[len(t.recent)-1] > t.recent[0]*minGain:
 		return false
 	}
-	return t.linkRate == 0 || mean(t.recent)*Margin(t.carrier) < t.linkRate
+	rate := mean(t.recent) // A carrier that delivers nothing at all is about to fail, which the user is to hear of.
+	return rate > 0 && (t.linkRate == 0 || rate*Margin(t.carrier) < t.linkRate)
 }
 
 func (t *Trials) endPeriod(now Totals) *Result {
@@ -215,10 +218,11 @@ func (t *Trials) watchCarrier(now Totals) {
 	t.recent = append(t.recent[max(len(t.recent)-kept+1, 0):], rate)
 	// TCP takes more processor time than RDMA, but less than UDP.
 	hopeless := IsRDMA(t.carrier) && shortOfCPU(t.last, now)
-	if rate > 0 && onNetwork(t.last, now) && !hopeless {
-		t.limited += now.Elapsed - t.last.Elapsed
+	span := now.Elapsed - t.last.Elapsed
+	if (rate > 0 || now.Pending) && onNetwork(t.last, now) && !hopeless {
+		t.limited = min(t.limited+span, settleTime)
 	} else {
-		t.limited = 0
+		t.limited = max(t.limited-2*span, 0)
 	}
 }
 

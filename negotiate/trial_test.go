@@ -180,3 +180,24 @@ func TestTCPTakesOverFromACarrierThatFails(t *testing.T) {
 		t.Errorf("the lineup is %+v", got)
 	}
 }
+
+func TestRDMAThatCrawlsBetweenTimeoutsIsChallenged(t *testing.T) {
+	for name, c := range map[string]struct {
+		pending bool
+		// block arrives once a second.
+		block int64
+		want  string
+	}{
+		"crawling":      {true, 256 << 10, TCP},
+		"mostly idle":   {false, 256 << 10, ""},
+		"about to fail": {true, 0, ""},
+	} {
+		trials := NewTrials(time.Millisecond, RDMA, []Choice{{Transport: RDMA}, {Transport: TCP}})
+		for now := time.Duration(0); now < 2*settleTime; now += 50 * time.Millisecond {
+			trials.Observe(Totals{Elapsed: now, Pending: c.pending, Arrived: map[string]int64{RDMA: c.block * int64(now/time.Second)}})
+		}
+		if got := trials.Lineup().Beside; got != c.want {
+			t.Errorf("%s: %q is on trial, want %q", name, got, c.want)
+		}
+	}
+}

@@ -176,7 +176,8 @@ func (c *Client) trialTotals() negotiate.Totals {
 	sample := tunerSample(own, peer)
 	totals := negotiate.Totals{
 		Elapsed: sample.Elapsed, Elsewhere: sample.Elsewhere, Hindered: own.Hindered + peer.Hindered,
-		CPU: [2]time.Duration{own.CPU, peer.CPU}, Arrived: make(map[string]int64), Open: c.lanes.openTransports(),
+		Pending: own.State == wire.StateNetwork && peer.State == wire.StateNetwork,
+		CPU:     [2]time.Duration{own.CPU, peer.CPU}, Arrived: make(map[string]int64), Open: c.lanes.openTransports(),
 	}
 	for _, count := range slices.Concat(own.Transports, peer.Transports) {
 		totals.Arrived[count.Transport] += count.Received
