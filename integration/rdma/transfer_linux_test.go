@@ -43,7 +43,7 @@ func TestAutoTakesRDMA(t *testing.T) {
 	s := newSite(t, guest.Link{})
 	s.serve(asRoot, "")
 	for _, d := range []direction{push, pull} {
-		s.fill(d, 12, 100)
+		s.fill(d, 4, 100) // A job of several seconds would try TCP too.
 		_, to := s.ends(d)
 		before := s.counter(to, "rcvd_pkts")
 		j := s.copy(d, "").succeeds().over("rdma").says("tuned", "rxe0:1", "4096 bytes")
