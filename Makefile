@@ -28,9 +28,9 @@ RACE_ENV    = CGO_ENABLED=1 GOFLAGS='$(RACE_FLAGS)' GORACE=atexit_sleep_ms=0
 SEQUENTIAL_PACKAGES := haul/fileset/internal/... haul/internal/filter haul/internal/spill
 CONCURRENT_PACKAGES  = $(filter-out $(shell go list haul/integration/... $(SEQUENTIAL_PACKAGES)),$(shell go list ./...))
 
-# These tests spend their time on copies of the storage, and on hundreds of ordinary reruns. They run without it too.
-POWER_CUT_TESTS    := ^TestAPowerCut.*BreaksNoPromise$$
-POWER_CUT_PACKAGES := haul/internal/sets/swap haul/internal/shard
+# These tests spend their time on copies of the storage, hundreds of ordinary reruns, or millions of packets. They run without it too.
+SIMULATED_TESTS    := ^TestAPowerCut.*BreaksNoPromise$$|^TestSimulated
+SIMULATED_PACKAGES := haul/internal/sets/swap haul/internal/shard haul/internal/transport/datagram
 
 # These integration tests run jobs in the test's own process, so they need the race detector there.
 IN_PROCESS_TESTS := ^TestRandomTrees|^TestABurst
@@ -90,9 +90,9 @@ check-integration:
 
 check-packages:
 	CGO_ENABLED=0 $(GO_TEST) $(SEQUENTIAL_PACKAGES)
-	CGO_ENABLED=0 $(GO_TEST) -run '$(POWER_CUT_TESTS)' $(POWER_CUT_PACKAGES)
-	$(RACE_ENV) $(GO_TEST) -race -parallel 4 -skip '$(POWER_CUT_TESTS)' $(POWER_CUT_PACKAGES)
-	$(RACE_ENV) $(GO_TEST) -race -parallel 4 $(filter-out $(POWER_CUT_PACKAGES),$(CONCURRENT_PACKAGES))
+	CGO_ENABLED=0 $(GO_TEST) -run '$(SIMULATED_TESTS)' $(SIMULATED_PACKAGES)
+	$(RACE_ENV) $(GO_TEST) -race -parallel 4 -skip '$(SIMULATED_TESTS)' $(SIMULATED_PACKAGES)
+	$(RACE_ENV) $(GO_TEST) -race -parallel 4 $(filter-out $(SIMULATED_PACKAGES),$(CONCURRENT_PACKAGES))
 
 # The race detector needs a C compiler, and the emulated WAN needs iproute2.
 check-needs:

@@ -12,11 +12,13 @@ const (
 	heavyExcess = 0.03
 	// A count is beyond chance if it exceeds what was expected by so many standard deviations.
 	deviations = 4
+	// Lost packets that were at most runGap apart belong to one run, as if they had one cause.
+	runGap = 16
 	// The path's own loss is an average over about ownRounds. It is unknown before leastPackets have been seen.
 	ownRounds, leastPackets = 32, 100
 )
 
-// losses counts packets whose fate is known. A run is packets that were lost in a row, as from one cause.
+// losses counts packets whose fate is known.
 type losses struct{ packets, lost, runs float64 }
 
 // lossMeter tells the loss that a sender causes from the loss that the path has at any rate.
@@ -25,23 +27,28 @@ type lossMeter struct {
 	// recent is what has not been judged yet. It leaves out packets that left before since.
 	recent losses
 	since  time.Duration
+	// lastLost is the place of the packet that was declared lost last.
+	lastLost float64
 }
 
-func (m *lossMeter) count(sent time.Duration, lost, beginsRun bool) {
+// count takes a packet's fate, and its place among all that the group has sent.
+func (m *lossMeter) count(sent time.Duration, place float64, lost bool) {
 	if sent < m.since {
 		return
 	}
 	m.recent.packets++
-	if lost {
-		m.recent.lost++
+	if !lost {
+		return
 	}
-	if beginsRun {
+	m.recent.lost++
+	if math.Abs(place-m.lastLost) > runGap {
 		m.recent.runs++
 	}
+	m.lastLost = place
 }
 
-// restart forgets what has not been judged, and all packets that are in flight.
-func (m *lossMeter) restart(now time.Duration) { m.recent, m.since = losses{}, now }
+// restart forgets what has not been judged, and ignores the packets that leave before that time.
+func (m *lossMeter) restart(since time.Duration) { m.recent, m.since = losses{}, since }
 
 // ownShare is the share of packets that the path loses by itself.
 func (m *lossMeter) ownShare() float64 { return min(m.own.lost/max(m.own.packets, 1), maxOwnLoss) }
@@ -59,7 +66,7 @@ func (m *lossMeter) isHeavy() bool {
 
 // isFrequent reports whether losses have of late come more often than they do by themselves.
 func (m *lossMeter) isFrequent() bool {
-	return m.isBeyondChance(m.recent.runs, m.own.runs/max(m.own.packets, 1))
+	return m.isBeyondChance(m.recent.runs, m.ownRuns(1))
 }
 
 // isBeyondChance compares a recent count with a share of all packets, which is itself only an estimate.
@@ -84,40 +91,7 @@ func (m *lossMeter) relearn() { m.own, m.recent = m.recent, losses{} }
 // isUnbearable reports whether the recent loss is more than any path may have by itself.
 func (m *lossMeter) isUnbearable() bool { return m.recent.lost > maxOwnLoss*m.recent.packets }
 
-const (
-	// Congestion cuts the rate to cutShare.
-	cutShare = 0.85
-	// These are CUBIC's cut and its constant of growth (RFC 9438).
-	cubicCut, cubicGrowth = 0.3, 0.4
-	// longestRecovery applies to paths that hold more than about 1,300 packets.
-	longestRecovery = 10 * time.Second
-)
-
-// ceiling limits the rate after congestion has caused loss. It returns to the old rate as slowly as CUBIC does,
-// and only then looks for more, so that TCP flows beside it have the time to regain their share. The zero value is no limit.
-type ceiling struct {
-	// top is the rate that met the loss. The ceiling is back there when recovery has passed since that time.
-	top             float64
-	since, recovery time.Duration
-	// slope, in bytes a second each second, is the growth of Reno, which is the faster one on a short path.
-	slope float64
-}
-
-func newCeiling(top float64, mtu int, rtt, now time.Duration) ceiling {
-	window := top * rtt.Seconds() / float64(mtu)
-	recovery := time.Duration(math.Cbrt(window*cubicCut/cubicGrowth) * float64(time.Second))
-	packetsPerRoundTrip := 3 * (1 - cutShare) / (1 + cutShare)
-	return ceiling{
-		top: top, since: now, recovery: min(max(recovery, minRound), longestRecovery),
-		slope: packetsPerRoundTrip * float64(mtu) / (rtt.Seconds() * rtt.Seconds()),
-	}
-}
-
-func (c *ceiling) at(now time.Duration) float64 {
-	if c.top == 0 {
-		return math.Inf(1)
-	}
-	elapsed := now - c.since
-	cubic := c.top * (1 + (1-cutShare)*math.Pow(float64(elapsed-c.recovery)/float64(c.recovery), 3))
-	return max(cubic, cutShare*c.top+c.slope*elapsed.Seconds())
+// ownRuns is how many runs the path loses by itself among so many packets.
+func (m *lossMeter) ownRuns(packets float64) float64 {
+	return packets * m.own.runs / max(m.own.packets, 1)
 }

@@ -1,6 +1,7 @@
 package datagram
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"math/rand/v2"
@@ -37,7 +38,7 @@ type router struct {
 
 // forward returns when a packet arrives, and false if it does not. The caller holds mu.
 func (r *router) forward(size int) (arrives time.Time, ok bool) {
-	if r.backlog() > max(r.queue, 0) && r.queue > 0 || r.backlog() > 25*time.Millisecond && r.queue == 0 {
+	if r.backlog() > cmp.Or(r.queue, 25*time.Millisecond) {
 		return arrives, false
 	}
 	r.free = time.Now().Add(r.backlog() + time.Duration(float64(size)/r.bytesPerSecond*1e9))

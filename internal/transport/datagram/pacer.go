@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"haul/pipeline"
 )
 
 const (
@@ -37,6 +39,13 @@ func (p *pacer) turn(s *Sender) time.Duration {
 		return never
 	}
 	return p.nextSend
+}
+
+// depth is about how many blocks the senders hold until those have been acknowledged. It takes the lock itself.
+func (p *pacer) depth() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return 2 * p.control.window() / pipeline.Payload
 }
 
 // batchSize is how many packets of that size may leave in a turn.

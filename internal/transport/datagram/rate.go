@@ -10,17 +10,17 @@ const (
 	firstPackets, fewestPackets = 160, 8
 	// In startup, the rate is startupGain times what gets through.
 	startupGain = 2.9
+	// Startup ends at a queue of startupQueue, even where a longer one is the aim.
+	startupQueue = 4 * time.Millisecond
 
 	// At 1 Gb/s the senders keep a queue of gigabitQueue, which covers their own short pauses.
-	gigabitQueue = 3 * time.Millisecond
+	gigabitQueue = 2 * time.Millisecond
 	// A queue that is too long or too short is corrected within settlingRounds. Fewer would make the rate swing.
 	settlingRounds = 2
 	// While there is no queue, the rate rises by a further firstProbe, and that doubles each round.
 	firstProbe = 0.01
 	// However long others make the queue, only loss takes the rate below keptShare of the highest that the path has delivered.
 	keptShare = 1.0 / 3
-	// A flow that meets loss below yieldedShare of the rate at which it last did is losing ground to another.
-	yieldedShare = 0.95
 	// Senders that use less than busyShare of their rate lack data or a processor, and so learn little of the path.
 	busyShare = 0.8
 
@@ -36,16 +36,6 @@ const (
 	// overshoot lasts until all that startup has sent is accounted for. The path is full meanwhile, which shows its rate.
 	overshoot
 	steady
-)
-
-// verdict is what a round's loss has said of the path.
-type verdict int
-
-const (
-	clearPath verdict = iota
-	fullPath
-	// brokenPath loses more than a sender may ignore, although it has no queue.
-	brokenPath
 )
 
 // rateControl decides how fast a group sends. It follows what the path delivers and how long its queue is.
@@ -70,8 +60,8 @@ type rateControl struct {
 
 	// delay is nil until the first acknowledgement.
 	delay *delayMeter
-	// lastQueue is when a queue was last seen, and lastRest when the senders last let it run empty.
-	lastQueue, lastRest time.Duration
+	// These are when a queue was last seen, when the rate last rose fast, and when the senders last let the queue run empty.
+	lastQueue, lastProbe, lastRest time.Duration
 
 	loss lossMeter
 	// judged is when the loss was last judged, and longestQueue is the longest since then.
@@ -121,6 +111,11 @@ func (r *rateControl) noteSent(bytes int, now time.Duration) time.Duration {
 // noteDelivered counts bytes that have been acknowledged.
 func (r *rateControl) noteDelivered(bytes int) { r.delivered += float64(bytes) }
 
+// noteFate counts a packet that has arrived or has been declared lost.
+func (r *rateControl) noteFate(p *sentPacket) {
+	r.loss.count(p.sent, p.totals.sent/float64(r.mtu), !p.arrived)
+}
+
 // noteRoundTrip takes the latest packet of an acknowledgement.
 func (r *rateControl) noteRoundTrip(sent time.Duration, totals mark, now time.Duration) {
 	s := sample{mark: totals, at: max(now, 1), rtt: max(now-sent, 1), delivered: r.delivered}
@@ -133,15 +128,14 @@ func (r *rateControl) noteRoundTrip(sent time.Duration, totals mark, now time.Du
 		return
 	}
 	r.mark(now) // The totals take in the old rate before it changes.
-	r.peak = max(r.peak, r.delay.over(r.round()).delivered)
+	through := r.delay.over(r.round())
+	r.peak = max(r.peak, min(through.delivered, through.sent))
+	r.longestQueue = max(r.longestQueue, r.delay.queue())
 	switch r.phase {
 	case startup:
 		r.startUp(now)
 	case overshoot:
-		r.rate = max(r.rate, r.carried(r.round()/2))
-		if r.delay.latest().at-r.delay.latest().rtt > r.loss.since+r.round()/2 {
-			r.phase, r.judged, r.lastQueue, r.lastRest = steady, now, now, now
-		}
+		r.measureOvershoot(now)
 	case steady:
 		r.followQueue(now)
 		r.judgeLoss(now)
@@ -155,15 +149,28 @@ func (r *rateControl) carried(span time.Duration) float64 {
 }
 
 func (r *rateControl) startUp(now time.Duration) {
-	if r.delay.queue() > r.targetQueue() || r.loss.isHeavy() {
-		r.phase, r.rate = overshoot, min(r.rate, r.carried(r.round()/2))
-		r.loss.restart(now)
+	if r.delay.queue() > min(r.targetQueue(), startupQueue) || r.loss.isHeavy() {
+		r.phase, r.judged, r.rate = overshoot, now, min(r.rate, r.carried(r.round()/2))
 		return
 	}
 	if r.loss.recent.packets >= leastPackets {
 		r.loss.accept(r.isQueue(r.delay.queue()))
 	}
 	r.rate = max(r.rate, startupGain*r.delay.over(r.round()/stepsInRound).sent)
+}
+
+func (r *rateControl) measureOvershoot(now time.Duration) {
+	r.rate = max(r.rate, r.carried(r.round()/2))
+	if last := r.delay.latest(); last.at-last.rtt < r.judged+r.round()/2 {
+		return
+	}
+	if r.loss.isHeavy() && r.isQueue(r.longestQueue) && !r.isLongQueue(r.longestQueue) {
+		// The router's queue is too short to warn of loss, so the rate may grow only as TCP's would.
+		r.ceiling = r.ceilingAt(r.rate, now)
+		r.ceiling.since -= r.ceiling.recovery
+	}
+	r.phase, r.judged, r.lastQueue, r.lastProbe, r.lastRest = steady, now, now, now, now
+	r.loss.restart(now + r.round()) // The queue may still be full, and is about to shrink.
 }
 
 // followQueue sets the rate by the last round's rate and by the queue.
@@ -181,43 +188,14 @@ func (r *rateControl) followQueue(now time.Duration) {
 	through.allowed = min(through.allowed, through.sent/busyShare)
 	correction := float64(target-queue) / float64(settlingRounds*round)
 	probe := firstProbe * (math.Exp2(float64(now-r.lastQueue)/float64(round)) - 1)
+	if probe > firstProbe {
+		r.lastProbe = now
+	}
 	r.rate = max(through.allowed*min(max(1+correction+probe, 0.5), 2), min(r.rate, keptShare*r.peak))
 }
 
 // isQueue reports whether a delay of that length is more than noise.
 func (r *rateControl) isQueue(length time.Duration) bool { return length > r.targetQueue()/8 }
 
-// judgeLoss looks for congestion in each round's loss.
-func (r *rateControl) judgeLoss(now time.Duration) {
-	r.longestQueue = max(r.longestQueue, r.delay.queue())
-	if now-r.judged < r.round() || r.loss.recent.packets < leastPackets {
-		return
-	}
-	hadQueue, hasQueue, last := r.isQueue(r.longestQueue), r.isQueue(r.delay.queue()), r.verdict
-	isCongested := r.loss.isHeavy() || hadQueue && r.loss.isFrequent()
-	r.judged, r.longestQueue, r.verdict = now, 0, clearPath
-	switch {
-	case r.loss.isUnbearable() && !hasQueue:
-		r.cut(brokenPath, now)
-	case last == brokenPath && !hasQueue:
-		r.phase, r.ceiling = startup, ceiling{}
-		r.loss.relearn()
-	case !isCongested:
-		r.loss.accept(hadQueue)
-	case last == fullPath && !hasQueue: // The cut has not helped, so the path itself has become worse.
-		r.rate, r.ceiling = r.ceiling.top, ceiling{}
-		r.loss.relearn()
-	default:
-		r.cut(fullPath, now)
-	}
-}
-
-// cut sets a ceiling below what the path has carried.
-func (r *rateControl) cut(why verdict, now time.Duration) {
-	top := min(max(r.carried(r.round()), r.rate/2), r.rate)
-	if top < yieldedShare*r.ceiling.top { // Another flow is gaining, and gets its share sooner this way.
-		top *= cutShare
-	}
-	r.ceiling, r.verdict = newCeiling(top, r.mtu, r.round(), now), why
-	r.loss.restart(now)
-}
+// isLongQueue reports whether a queue of that length lowers the rate markedly.
+func (r *rateControl) isLongQueue(length time.Duration) bool { return length > 3*r.targetQueue()/2 }

@@ -152,12 +152,12 @@ func (r *Receiver) takeSlots(inbox transport.Inbox) error {
 func (r *Receiver) depth(inbox transport.Inbox, wanted bool) int {
 	depth, lanes := r.group.budget.depth()
 	depth = cmp.Or(r.config.Depth, depth)
-	inbox.Need(2 * depth * lanes)
+	inbox.Need(pipeline.ShareFor(depth * lanes))
 	// A slot that is taken ahead may never be filled. If idle lanes held
 	// them all, one that has a block would wait for ever.
-	room := inbox.Share() / 2 / lanes
+	room := pipeline.Ahead(inbox.Share()) / lanes
 	if wanted {
-		room = max(inbox.Share()/2, 1)
+		room = max(pipeline.Ahead(inbox.Share()), 1)
 	}
 	return min(depth, room)
 }

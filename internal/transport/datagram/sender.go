@@ -40,12 +40,11 @@ type Sender struct {
 	nextBlock      uint64
 	limit          uint64
 	// outstanding are the packets up to lastPacket, from the oldest that has neither arrived nor been declared lost.
-	outstanding []sentPacket
-	lastPacket  uint64
-	inFlight    int
-	lost        []fragment
-	// lastLost is the number of the packet that was declared lost last.
-	lastLost uint64
+	// They move through records, and back to its start when they reach its end.
+	outstanding, records []sentPacket
+	lastPacket           uint64
+	inFlight             int
+	lost                 []fragment
 
 	highest   uint64
 	latestRTT time.Duration
@@ -70,7 +69,8 @@ type fragment struct {
 // sentPacket records one transmission. Its fragment is zero for a ping.
 type sentPacket struct {
 	fragment
-	sent    time.Duration
+	sent time.Duration
+	// totals are the group's, up to this packet.
 	totals  mark
 	arrived bool
 }
@@ -103,6 +103,7 @@ func (s *Sender) Context() context.Context { return s.ctx }
 
 // Send returns once the lane could use another block.
 func (s *Sender) Send(slot *pipeline.Slot) error {
+	slot.Ring().Need(pipeline.ShareFor(s.pacer.depth()))
 	s.pacer.mu.Lock()
 	if s.ctx.Err() != nil {
 		slot.Release()
@@ -205,6 +206,7 @@ func (s *Sender) takeBatch(block *outBlock, now time.Duration, packets []header)
 	size, before, totals := s.pacer.batchSize(s.config.MTU), s.inFlight, s.pacer.control.mark(now)
 	for len(packets) < size && s.peek().block == block {
 		packets = append(packets, s.recordSent(sentPacket{fragment: s.pop(), sent: now, totals: totals}))
+		totals.sent += float64(s.config.MTU)
 	}
 	s.pacer.spend(s, s.inFlight-before, now)
 	s.pings = 0
@@ -237,6 +239,12 @@ func (s *Sender) pop() fragment {
 }
 
 func (s *Sender) recordSent(p sentPacket) header {
+	if len(s.outstanding) == cap(s.outstanding) {
+		if len(s.outstanding) >= len(s.records)/2 {
+			s.records = make([]sentPacket, 4*len(s.outstanding)+maxBatch)
+		}
+		s.outstanding = append(s.records[:0], s.outstanding...)
+	}
 	s.lastPacket, s.lastSend, s.outstanding = s.lastPacket+1, p.sent, append(s.outstanding, p)
 	h := header{number: s.lastPacket, sent: p.sent, block: s.nextBlock}
 	if p.block != nil {
@@ -257,18 +265,18 @@ func (s *Sender) firstOutstanding() uint64 { return s.lastPacket + 1 - uint64(le
 func (s *Sender) detectLoss(now time.Duration) (due time.Duration) {
 	patience := s.latestRTT + max(s.latestRTT/4, time.Millisecond)
 	for ; len(s.outstanding) > 0; s.outstanding = s.outstanding[1:] {
-		p, number := &s.outstanding[0], s.firstOutstanding()
+		p := &s.outstanding[0]
 		switch {
 		case p.block == nil:
 		case p.arrived:
-			s.pacer.control.loss.count(p.sent, false, false)
-		case number > s.highest:
+			s.pacer.control.noteFate(p)
+		case s.firstOutstanding() > s.highest:
 			return never
 		case now < p.sent+patience:
 			return p.sent + patience
 		default:
-			s.pacer.control.loss.count(p.sent, true, number != s.lastLost+1)
-			s.lastLost, s.lost = number, append(s.lost, p.fragment)
+			s.pacer.control.noteFate(p)
+			s.lost = append(s.lost, p.fragment)
 			s.inFlight -= s.bytesOf(p.fragment)
 			s.pacer.release(s.bytesOf(p.fragment))
 		}
