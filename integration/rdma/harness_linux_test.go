@@ -115,10 +115,10 @@ type line struct {
 	Bytes, Lanes                    int
 	Seconds                         float64
 	// These are doctor's and perf's.
-	End, Topic, Advice string
-	Works              bool
-	Rate               int `json:"bytes_per_second"`
-	Push               *line
+	End, Topic, Advice, Direction string
+	Works                         bool
+	Rate                          int `json:"bytes_per_second"`
+	Push                          *line
 }
 
 func (s *site) start(haul string, d direction, flags string) *job {

@@ -40,5 +40,15 @@ func TestDoctorAndPerfCoverRDMA(t *testing.T) {
 
 	perf := s.measure("perf --time 10ms --dir /tmp/data")
 	perf.has(6, "links with a rate", func(l line) bool { return l.Type == "link" && l.Rate > 0 })
-	perf.has(1, "verdicts for RDMA", func(l line) bool { return l.Push != nil && l.Push.Transport == "rdma" })
+	pushed := make(map[string]int)
+	for _, l := range perf.lines {
+		if l.Type == "link" && l.Direction == "push" {
+			pushed[l.Transport] = l.Rate
+		}
+	}
+	// A job would keep TCP only if a trial found it a quarter faster.
+	tcpMayWin := 4*pushed["tcp"] >= 5*pushed["rdma"]
+	perf.has(1, "verdicts for the transport that a job would keep", func(l line) bool {
+		return pushed["rdma"] > 0 && l.Push != nil && (l.Push.Transport == "rdma" || l.Push.Transport == "tcp" && tcpMayWin)
+	})
 }
