@@ -43,6 +43,8 @@ check-hardware: export CHECK_HOST   := $(call given,HOST)
 check-hardware: export CHECK_DEVICE := $(call given,DEVICE)
 check-hardware: export CHECK_DIR    := $(call given,DIR)
 HARDWARE := bin/hardware
+# check-code leaves this out, since it would have every package compiled once more.
+TRIM_PATHS := -trimpath
 
 # check-code runs all of go vet.
 GO_TEST := go test -vet=off -count=1 -timeout 25m
@@ -90,6 +92,7 @@ check-integration:
 
 check-packages:
 	CGO_ENABLED=0 $(GO_TEST) $(SEQUENTIAL_PACKAGES)
+	CGO_ENABLED=0 $(GO_TEST) -run '^$$' -bench 'HaulsShare/256KiB/clear/rdma' -benchtime 1x haul/perf
 	CGO_ENABLED=0 $(GO_TEST) -run '$(SIMULATED_TESTS)' $(SIMULATED_PACKAGES)
 	$(RACE_ENV) $(GO_TEST) -race -parallel 4 -skip '$(SIMULATED_TESTS)' $(SIMULATED_PACKAGES)
 	$(RACE_ENV) $(GO_TEST) -race -parallel 4 $(filter-out $(SIMULATED_PACKAGES),$(CONCURRENT_PACKAGES))
@@ -106,6 +109,7 @@ check-code: lint
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/haul
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/haul
 	CGO_ENABLED=0 go build -tags nordma -o /dev/null ./cmd/haul
+	@$(MAKE) --no-print-directory hardware-programs TRIM_PATHS=
 
 check-rdma: guests
 	CGO_ENABLED=0 $(GO_TEST) $(GUEST_TESTS)
@@ -116,9 +120,9 @@ check-hardware: $(if $(call given,HOST),hardware-programs)
 
 # Only the report goes to standard output, so these are silent.
 hardware-programs:
-	@CGO_ENABLED=0 go build -trimpath -ldflags '-s -X main.version=$(VERSION)' -o '$(HARDWARE)/haul' ./cmd/haul
-	@CGO_ENABLED=0 go test -c -vet=off -trimpath -ldflags -s -o '$(HARDWARE)/transport.test' ./internal/transport
-	@CGO_ENABLED=0 go build -trimpath -ldflags -s -o '$(HARDWARE)/check-hardware' ./perf/hardware
+	@CGO_ENABLED=0 go build $(TRIM_PATHS) -ldflags '-s -X main.version=$(VERSION)' -o '$(HARDWARE)/haul' ./cmd/haul
+	@CGO_ENABLED=0 go test -c -vet=off $(TRIM_PATHS) -ldflags -s -o '$(HARDWARE)/transport.test' ./internal/transport
+	@CGO_ENABLED=0 go build $(TRIM_PATHS) -ldflags -s -o '$(HARDWARE)/check-hardware' ./perf/hardware
 
 # It runs a Slurm of its own in a network namespace, so it needs root.
 check-slurm:

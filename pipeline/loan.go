@@ -61,6 +61,8 @@ type loan struct {
 	free    []*Slot
 	// forgetters are told of each region before it is unmapped.
 	forgetters []func(memory []byte)
+	// recalled says that the loan is to end as soon as all its slots are free.
+	recalled bool
 
 	// needed is the largest share that has been asked for.
 	needed int
@@ -71,7 +73,8 @@ type loan struct {
 }
 
 // Need says that the ring's path needs a Share of so many slots. It never waits, and may be called often.
-// Share rises when the memory has been lent, and the loan ends when the ring is closed. After a refusal, a later call asks again.
+// Share rises when the memory has been lent, and the loan ends when the ring is closed or the loan recalled.
+// After a refusal or a recall, a later call asks again.
 func (r *Ring) Need(slots int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -100,8 +103,30 @@ func (r *Ring) BeforeUnmap(forget func(memory []byte)) {
 	r.loan.forgetters = append(r.loan.forgetters, forget)
 }
 
+// Recall has the rings give back what they have borrowed. Their shares fall at once, and each
+// loan is repaid when its last slot has been released. It may call the Lender.
+func (p *Pool) Recall() {
+	p.mu.Lock()
+	rings := p.rings
+	p.mu.Unlock()
+	for _, r := range rings {
+		r.mu.Lock()
+		r.loan.recalled = r.loan.slots > 0 || r.loan.asking
+		r.mu.Unlock()
+		r.AwaitLoan()
+		r.repay()
+	}
+}
+
+// Recalled reports whether the ring waits for its borrowed slots. Whoever keeps slots in reserve should then use the oldest.
+func (r *Ring) Recalled() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.loan.recalled
+}
+
 func (r *Ring) shouldAsk() bool {
-	return !r.stopped && r.loan.needed > r.share() && time.Since(r.loan.refusedAt) >= askAgainAfter
+	return !r.stopped && !r.loan.recalled && r.loan.needed > r.share() && time.Since(r.loan.refusedAt) >= askAgainAfter
 }
 
 // ask borrows until the ring has what it needs, or is refused.
@@ -143,7 +168,8 @@ func (r *Ring) enlarge(region []byte) {
 		s.borrowed = true
 	}
 	l.regions, l.slots, l.free = append(l.regions, region), l.slots+len(added), append(added, l.free...)
-	r.queue, r.head = slices.Concat(r.queue[r.head:], r.queue[:r.head], make([]*Slot, len(added))), 0
+	more := max(ReservedSlots+r.pool.lendable+l.slots-len(r.queue), 0)
+	r.queue, r.head = slices.Concat(r.queue[r.head:], r.queue[:r.head], make([]*Slot, more)), 0
 	r.canTake.Signal()
 }
 
@@ -157,13 +183,13 @@ func (l *loan) take() *Slot {
 	return s
 }
 
-// repay ends the loan of a closed ring, unless a slot is still out. A device may hold one until after the stages have ended.
+// repay ends a loan that is recalled, or whose ring is closed, unless a slot is still out. A device may hold one until after the stages have ended.
 func (r *Ring) repay() {
 	r.mu.Lock()
 	l := &r.loan
 	var regions [][]byte
-	if len(l.free) == l.slots {
-		regions = l.regions
+	if (r.closed || l.recalled) && !l.asking && len(l.free) == l.slots {
+		regions, l.recalled, l.refusedAt = l.regions, false, time.Now()
 		l.regions, l.slots, l.free = nil, 0, nil
 	}
 	forgetters := l.forgetters

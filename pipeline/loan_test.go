@@ -115,6 +115,47 @@ func TestBorrowedMemoryIsUnmappedAfterItsLastUse(t *testing.T) {
 	own.Release()
 }
 
+func TestARecalledLoanEndsWhileItsRingGoesOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool, lender := lendingPool(t, 2)
+		ring := testRing(t.Context(), t, pool, Marks{})
+		defer ring.Close()
+		want := func(share int, left int64) {
+			t.Helper()
+			ring.Need(14)
+			synctest.Wait()
+			if ring.Share() != share || lender.left != left*slotSize {
+				t.Fatalf("the share is %d and %d slots are left, want %d and %d", ring.Share(), lender.left/slotSize, share, left)
+			}
+		}
+		want(14, 0)
+		pool.Recall()
+		want(12, 2)
+		time.Sleep(askAgainAfter)
+		want(14, 0)
+
+		var held []*Slot
+		for range 13 {
+			s, _ := ring.Take()
+			held = append(held, s)
+		}
+		pool.Recall()
+		time.Sleep(askAgainAfter)
+		want(12, 0)
+		if ring.takeAnother() != nil {
+			t.Fatal("a reader got a recalled slot")
+		}
+		forALane, _ := ring.take(true)
+		held[12].Release()
+		want(12, 0)
+		forALane.Release()
+		want(12, 2)
+		for _, s := range held[:12] {
+			s.Release()
+		}
+	})
+}
+
 func TestATransportCanHoldWhatItHasAskedFor(t *testing.T) {
 	for slots := 1; slots < 3*stageSlots; slots++ {
 		if share := ShareFor(slots); Ahead(share) != slots || Ahead(share-1) >= slots {

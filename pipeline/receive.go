@@ -53,7 +53,7 @@ type Inbox struct {
 }
 
 // Take returns an empty slot, and waits while the ring has no room.
-func (i Inbox) Take() (*Slot, error) { return i.To.ring.Take() }
+func (i Inbox) Take() (*Slot, error) { return i.To.ring.take(true) }
 
 // Put queues a slot that holds one whole block.
 func (i Inbox) Put(slot *Slot) {

@@ -57,12 +57,16 @@ func newRing(ctx context.Context, pool *Pool, marks Marks) *Ring {
 }
 
 // Take returns an empty slot, which the caller must Put or Release.
-func (r *Ring) Take() (*Slot, error) {
+func (r *Ring) Take() (*Slot, error) { return r.take(false) }
+
+// take uses the slots of a recalled loan only for a receiving transport. That keeps to the ring's Share by
+// itself, but its idle lanes may hold all of the pool's slots while another lane needs one.
+func (r *Ring) take(receiving bool) (*Slot, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for !r.stopped {
 		if !r.asleep {
-			s := r.takeFree()
+			s := r.takeFree(receiving)
 			if s != nil {
 				if r.waiting > 0 {
 					r.canTake.Signal() // the pool may have room for the next one too
@@ -82,15 +86,15 @@ func (r *Ring) Take() (*Slot, error) {
 func (r *Ring) takeAnother() *Slot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.takeFree()
+	return r.takeFree(false)
 }
 
 // takeFree prefers the pool's slots to borrowed ones, since they stay resident and registered from one job to the next.
-func (r *Ring) takeFree() *Slot {
+func (r *Ring) takeFree(receiving bool) *Slot {
 	s := r.pool.take(r.held)
 	if s != nil {
 		r.held++
-	} else {
+	} else if receiving || !r.loan.recalled {
 		s = r.loan.take()
 	}
 	if s != nil {
@@ -223,10 +227,10 @@ func (r *Ring) release(s *Slot) {
 	if !r.asleep {
 		r.canTake.Signal()
 	}
-	closed := r.closed
+	due := r.closed || r.loan.recalled
 	r.mu.Unlock()
 	wake(refused)
-	if closed {
+	if due {
 		r.repay()
 	}
 }
@@ -284,7 +288,12 @@ func (r *Ring) Share() int {
 	return r.share()
 }
 
-func (r *Ring) share() int { return r.poolShare() + r.loan.slots }
+func (r *Ring) share() int {
+	if r.loan.recalled {
+		return r.poolShare()
+	}
+	return r.poolShare() + r.loan.slots
+}
 
 func (r *Ring) poolShare() int { return ReservedSlots + int(r.pool.Share(int64(r.pool.lendable))) }
 

@@ -4,7 +4,8 @@ import "slices"
 
 // Lend lets a worker use the memory of so many workers that do not run, and returns of how many it has the use then.
 // A smaller number than before gives some back, and so does the worker's end. Each counts like a further worker of the
-// account: it takes none of the Reserved places, and none beyond the account's Most.
+// account: it takes none of the Reserved places, and none beyond the account's Most. Loans are recalled when a
+// session waits for a place.
 func (p *Pool[W]) Lend(worker W, wanted int) (lent int) {
 	p.change(func() {
 		i := slices.IndexFunc(p.workers, func(m *member[W]) bool { return m.worker == worker })
@@ -16,9 +17,18 @@ func (p *Pool[W]) Lend(worker W, wanted int) (lent int) {
 			most = p.sizes.lendable(m.account, places(p.workers)-m.borrowed, places(p.of(m.account))-m.borrowed)
 		}
 		m.borrowed = min(max(wanted, 0), max(most, m.borrowed))
-		lent = m.borrowed
+		lent, m.recalled = m.borrowed, false
 	})
 	return lent
+}
+
+func (p *Pool[W]) recallLoans() {
+	for _, m := range p.workers {
+		if m.borrowed > 0 && !m.recalled {
+			m.recalled = true
+			m.worker.Recall()
+		}
+	}
 }
 
 // MostLent is what Lend gives a worker of the account while no other has a session.

@@ -38,6 +38,26 @@ func TestALoanTakesThePlacesOfWorkersThatDoNotRun(t *testing.T) {
 	})
 }
 
+func TestASessionThatWaitsGetsThePlaceOfALoan(t *testing.T) {
+	for _, account := range []string{"a", "c"} {
+		tended(t, Sizes{Max: 5, Sessions: 1, Queue: 1, QueueWait: time.Minute, KeepWarm: time.Hour}, func(r *rig) {
+			borrower, _ := r.acquire("a")
+			r.lend(borrower, 3, 3)
+			other, _ := r.acquire("b")
+			if borrower.recalls.Load() != 0 {
+				r.t.Fatal("the loan was recalled while there was room")
+			}
+			go func() { _, _, _ = r.Acquire(r.t.Context(), account) }()
+			r.want(time.Second, "ab")
+			if borrower.recalls.Load() != 1 || other.recalls.Load() != 0 {
+				r.t.Fatalf("the borrower had %d recalls, and the other %d", borrower.recalls.Load(), other.recalls.Load())
+			}
+			r.lend(borrower, 0, 0)
+			r.want(0, "ab"+account)
+		})
+	}
+}
+
 func TestLoansKeepToTheLimitsAndLeaveTheReservedPlaces(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		sizes := Sizes{Max: rapid.IntRange(3, 32).Draw(rt, "max"), Reserved: 2, Sessions: 99, Most: map[string]int{"a": rapid.IntRange(1, 40).Draw(rt, "most")}}

@@ -50,6 +50,8 @@ type Worker interface {
 	comparable
 	// Retire asks it to end, without blocking. It has no session.
 	Retire()
+	// Recall asks it to give back what Lend has given it, without blocking.
+	Recall()
 }
 
 // Pool places sessions on workers. It is safe for concurrent use.
@@ -73,6 +75,8 @@ type member[W Worker] struct {
 	started, idled time.Time
 	// borrowed counts the places of other workers that Lend has given it.
 	borrowed int
+	// recalled says that it has been asked to give them back, and has not called Lend since.
+	recalled bool
 }
 
 type waiter[W Worker] struct {
@@ -229,11 +233,16 @@ func (p *Pool[W]) assign(account string) *member[W] {
 		return started
 	case len(own) > 0 && own[0].sessions < p.sizes.Sessions:
 		return own[0]
-	case len(own) > 0 || !p.mayStart(account):
+	case !p.mayStart(account):
 		return nil
+	case len(own) == 0:
+		p.evict()
+		started = p.add(account, 0)
 	}
-	p.evict()
-	return p.add(account, 0)
+	if started == nil {
+		p.recallLoans()
+	}
+	return started
 }
 
 func (p *Pool[W]) mayStart(account string) bool {

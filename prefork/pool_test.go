@@ -20,9 +20,11 @@ func TestMain(m *testing.M) { check.Seeded(m) }
 type fake struct {
 	account string
 	retired atomic.Bool
+	recalls atomic.Int64
 }
 
 func (f *fake) Retire() { f.retired.Store(true) }
+func (f *fake) Recall() { f.recalls.Add(1) }
 
 type rig struct {
 	*Pool[*fake]

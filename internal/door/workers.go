@@ -65,6 +65,9 @@ func (w *workerConn) send(order *worker.Order) {
 // Retire is called by the pool. It does not block, since an idle worker's socket has room.
 func (w *workerConn) Retire() { w.send(&worker.Order{Stop: true}) }
 
+// Recall is called by the pool, which must not wait for room in a busy worker's socket.
+func (w *workerConn) Recall() { w.door.tasks.Go(func() { w.send(&worker.Order{Recall: true}) }) }
+
 func (w *workerConn) readReports() {
 	d := w.door
 	for {

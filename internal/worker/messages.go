@@ -26,6 +26,8 @@ type Order struct {
 	End     *End
 	// Lent answers a Borrow.
 	Lent *Loan
+	// Recall asks for the loan back, since a session waits for that memory.
+	Recall bool
 	// Drain ends each FTP session that is idle. Stop ends all sessions, and then the worker.
 	Drain, Stop bool
 }

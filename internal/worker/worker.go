@@ -102,6 +102,8 @@ func Run(socket *net.UnixConn) (err error) {
 			w.renew(ctx, order.Renew)
 		case order.Lent != nil:
 			w.loans.answer(order.Lent.Shares)
+		case order.Recall:
+			w.tasks.Go(w.pool.Recall) // It waits for an answer that this loop receives.
 		case order.Drain:
 			drain()
 		default:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -142,7 +143,11 @@ func (r *Receiver) takeSlots(inbox transport.Inbox) error {
 			slot.Release()
 			return nil
 		}
-		r.open[r.state.limit], r.spare = new(inBlock), append(r.spare, slot)
+		place := len(r.spare)
+		if slot.Ring().Recalled() {
+			place = 0 // A borrowed slot at the bottom would never be used, and so never come back.
+		}
+		r.open[r.state.limit], r.spare = new(inBlock), slices.Insert(r.spare, place, slot)
 		r.state.limit++
 		r.mu.Unlock()
 	}
