@@ -24,6 +24,8 @@ type budget struct {
 
 	mu    sync.Mutex
 	lanes int
+	// spare counts the slots that the lanes hold, or wait for, and that no block has begun to fill.
+	spare int
 	// blocks have been completed since that time, and rate is how many a second were before it.
 	blocks int
 	since  time.Duration
@@ -34,6 +36,24 @@ func (b *budget) addLanes(n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.lanes += n
+}
+
+// claimSpare counts a further spare slot, unless there are that many already.
+func (b *budget) claimSpare(most int) (claimed bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.spare >= most {
+		return false
+	}
+	b.spare++
+	return true
+}
+
+// dropSpare is for claimed slots that are now being filled, or have been given up.
+func (b *budget) dropSpare(n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spare -= n
 }
 
 func (b *budget) noteBlock(now time.Duration) {

@@ -182,7 +182,7 @@ func TestIdleLanesLeaveSlotsToOneThatHasBlocks(t *testing.T) {
 		senders, receivers := NewGroup(time.Millisecond), NewGroup(time.Millisecond)
 		for range lanes {
 			near, far := network.connect()
-			config := Config{MTU: 4096, Depth: 2}
+			config := Config{MTU: 4096}
 			receiver := receivers.NewReceiver(far, config)
 			defer receiver.Close()
 			receiving.Go(func() { _ = receiver.Receive(r.in) })
@@ -191,6 +191,39 @@ func TestIdleLanesLeaveSlotsToOneThatHasBlocks(t *testing.T) {
 			synctest.Wait() // the last lane comes last to the inbox
 		}
 		r.carry([]int{100, 10_000}, func(int) {})
+	})
+}
+
+// hastyPort acknowledges a batch before it has read it.
+type hastyPort struct {
+	*fakePort
+	sender *Sender
+	// kept says of each batch whether its slot still belonged to the sender.
+	kept chan bool
+}
+
+func (p *hastyPort) Send(slot *pipeline.Slot, _ []Datagram) error {
+	all := ack{highest: p.sender.lastPacket, limit: 1, arrived: bitmap(bytes.Repeat([]byte{0xff}, ackedRange/8))}
+	p.sender.handleAck(all.encode(new([maxAckSize]byte), &p.sender.config))
+	if slot != nil {
+		p.kept <- slot.Ring() != nil
+	}
+	return nil
+}
+
+func TestAnEarlyAcknowledgementFreesNoSlotThatIsBeingRead(t *testing.T) {
+	withRig(t, path{rtt: time.Millisecond, bytesPerSecond: 1e9}, 4096, 1, func(r *rig) {
+		near, _ := newNetwork(path{}, 1).connect()
+		port := &hastyPort{fakePort: near, kept: make(chan bool, 1)}
+		port.sender = NewGroup(time.Millisecond).NewSender(port, Config{MTU: 4096, Depth: 1})
+		defer port.sender.Close()
+		slot, err := r.out.Take()
+		check.Must(r.t, err)
+		slot.Len = 100
+		check.Must(r.t, port.sender.Send(slot)) // At a depth of 1, this waits until the slot has been released.
+		if !<-port.kept {
+			r.t.Error("the slot was released while the port was reading it")
+		}
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net"
 	"slices"
 	"sync"
@@ -87,6 +88,7 @@ func (r *Receiver) releaseSlots() {
 	for _, slot := range r.spare {
 		slot.Release()
 	}
+	r.group.budget.dropSpare(len(r.spare))
 	clear(r.open)
 	r.spare = nil
 }
@@ -117,7 +119,7 @@ func (r *Receiver) takeSlots(inbox transport.Inbox) error {
 		r.mu.Lock()
 		open, wanted := len(r.open), r.wanted > r.state.limit
 		r.mu.Unlock()
-		depth := r.depth(inbox, wanted)
+		depth, mostSpare := r.limits(inbox, wanted)
 		// While the sender has plenty of room, the next regular acknowledgement reports the new limit soon enough.
 		if open > 0 && (open < plentyOfRoom || time.Since(lastUpdate) > maxPingDelay) {
 			if err := update.send(r, true); err != nil {
@@ -125,7 +127,8 @@ func (r *Receiver) takeSlots(inbox transport.Inbox) error {
 			}
 			lastUpdate = time.Now()
 		}
-		if open >= depth {
+		claimed := open < depth && r.group.budget.claimSpare(mostSpare)
+		if !claimed {
 			select {
 			case <-r.emptied:
 				continue
@@ -135,11 +138,13 @@ func (r *Receiver) takeSlots(inbox transport.Inbox) error {
 		}
 		slot, err := inbox.Take()
 		if err != nil {
+			r.group.budget.dropSpare(1)
 			return err
 		}
 		r.mu.Lock()
 		if r.ctx.Err() != nil {
 			r.mu.Unlock()
+			r.group.budget.dropSpare(1)
 			slot.Release()
 			return nil
 		}
@@ -153,18 +158,19 @@ func (r *Receiver) takeSlots(inbox transport.Inbox) error {
 	}
 }
 
-// depth is how many blocks may be open. Wanted says that the sender has one for which there is no room yet.
-func (r *Receiver) depth(inbox transport.Inbox, wanted bool) int {
+// limits returns how many blocks this lane may have open, and how many spare slots all lanes may have together.
+// Wanted says that the sender has a block for which there is no room yet.
+func (r *Receiver) limits(inbox transport.Inbox, wanted bool) (depth, mostSpare int) {
 	depth, lanes := r.group.budget.depth()
 	depth = cmp.Or(r.config.Depth, depth)
 	inbox.Need(pipeline.ShareFor(depth * lanes))
-	// A slot that is taken ahead may never be filled. If idle lanes held
-	// them all, one that has a block would wait for ever.
-	room := pipeline.Ahead(inbox.Share()) / lanes
+	ahead := pipeline.Ahead(inbox.Share())
 	if wanted {
-		room = max(pipeline.Ahead(inbox.Share()), 1)
+		return min(depth, max(ahead, 1)), math.MaxInt
 	}
-	return min(depth, room)
+	// A slot that is taken ahead may never be filled. If idle lanes held them all, one that has a block
+	// would wait for ever. Equal parts alone would not prevent that, since the first lanes took theirs while there were fewer.
+	return min(depth, ahead/lanes), ahead
 }
 
 // acknowledger is one goroutine's buffer for acknowledgements.
@@ -231,6 +237,7 @@ func (r *Receiver) storeFragment(h *header, payload []byte) bool {
 	if b.slot == nil {
 		b.slot, r.spare = r.spare[len(r.spare)-1], r.spare[:len(r.spare)-1]
 		b.slot.Len, b.missing = h.size, h.size
+		r.group.budget.dropSpare(1)
 	}
 	word, bit := &b.has[h.fragment/64], uint64(1)<<(h.fragment%64)
 	if *word&bit != 0 {

@@ -39,6 +39,9 @@ type Sender struct {
 	blocks, unsent []*outBlock
 	nextBlock      uint64
 	limit          uint64
+	// leaving, unless nil, is the block whose slot the port is reading. It keeps that slot whatever the peer
+	// acknowledges meanwhile, or else the peer could be sent the data of the slot's next owner.
+	leaving *outBlock
 	// outstanding are the packets up to lastPacket, from the oldest that has neither arrived nor been declared lost.
 	// They move through records, and back to its start when they reach its end.
 	outstanding, records []sentPacket
@@ -136,6 +139,7 @@ func (s *Sender) sendLoop() error {
 	defer timer.Stop()
 	for s.ctx.Err() == nil {
 		s.pacer.mu.Lock()
+		s.noteLeft()
 		now := s.group.now()
 		slot, packets, due := s.plan(now, described[:0])
 		silent := len(s.blocks) > 0 && now-s.lastProgress > silenceLimit+10*s.group.rtt
@@ -182,6 +186,7 @@ func (s *Sender) plan(now time.Duration, packets []header) (_ *pipeline.Slot, _ 
 	if block := s.peek().block; block != nil {
 		turn := s.pacer.turn(s)
 		if turn <= now {
+			s.leaving = block
 			return block.slot, s.takeBatch(block, now, packets), 0
 		}
 		due = min(due, turn)
@@ -332,12 +337,26 @@ func (s *Sender) noteArrived(f fragment) {
 	bytes := s.bytesOf(f)
 	s.inFlight -= bytes
 	f.block.unacked -= bytes
-	if f.block.unacked == 0 {
-		i := slices.Index(s.blocks, f.block)
-		s.blocks = slices.Delete(s.blocks, i, i+1)
-		f.block.slot.Release()
-		s.room.Raise()
+	s.releaseIfDone(f.block)
+}
+
+// noteLeft is called when the port has read the last batch.
+func (s *Sender) noteLeft() {
+	block := s.leaving
+	s.leaving = nil
+	if block != nil {
+		s.releaseIfDone(block)
 	}
+}
+
+func (s *Sender) releaseIfDone(block *outBlock) {
+	if block.unacked > 0 || block == s.leaving {
+		return
+	}
+	i := slices.Index(s.blocks, block)
+	s.blocks = slices.Delete(s.blocks, i, i+1)
+	block.slot.Release()
+	s.room.Raise()
 }
 
 // Receive fails, as this end sends.
