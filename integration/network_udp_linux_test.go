@@ -76,5 +76,5 @@ func TestUDPOutlastsAPathWhoseMTUShrinksWithoutAWord(t *testing.T) {
 func TestTheReleaseRefusesUDP(t *testing.T) {
 	t.Parallel()
 	l := push.connectMixed(t, direct, released(t), tempDir(t), tempDir(t))
-	l.sync("--transport=udp", "--retry-for=0").want(4, "share no transport", "--transport tcp")
+	l.sync("--transport=udp").want(4, "cannot use udp: at the server, haul is too old", "upgrade haul there, or leave out --transport")
 }

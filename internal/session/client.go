@@ -159,6 +159,14 @@ func (c *Client) explainStall(e *job.Error) {
 	}
 }
 
+// aborted says which end to upgrade if the server does not know the transport that the user has named.
+func (c *Client) aborted(why *job.Error) error {
+	if why.Cause == noSharedTransport && c.options.Transport != "" && !c.Welcomed() {
+		return &TransportError{Transport: c.options.Transport, Reason: "at the server, " + transport.TooOld}
+	}
+	return &PeerError{why}
+}
+
 // addAdvertised adds routes to the server's further addresses. They start from the same local address as the first route.
 func (c *Client) addAdvertised(addresses []string) {
 	routes := slices.Clone(c.options.Routes)

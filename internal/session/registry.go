@@ -82,6 +82,10 @@ func Refuse(stream net.Conn, why error) {
 	}
 }
 
+// noSharedTransport is the cause with which servers of every version refuse a client whose transports they do not know.
+// The refusal has no code of its own, so these words are part of the protocol.
+const noSharedTransport = "the two ends share no transport"
+
 // Offer is what a server provides to one session.
 type Offer struct {
 	Drivers transport.Table
@@ -93,7 +97,7 @@ type Offer struct {
 // The caller must call Run, and then unregister. After an error, the stream is still the caller's.
 func (r *Registry) Accept(stream net.Conn, hello *wire.Hello, offer Offer) (s *Session, unregister func(), err error) {
 	if !slices.ContainsFunc(offer.Drivers.Names(), func(name string) bool { return slices.Contains(hello.Transports, name) }) {
-		return nil, nil, &job.Error{Code: job.ErrConnection, Cause: "the two ends share no transport", Remedy: "use --transport tcp"}
+		return nil, nil, &job.Error{Code: job.ErrConnection, Cause: noSharedTransport, Remedy: "use --transport tcp"}
 	}
 	s = New(stream, min(max(hello.RTT, 0), negotiate.MaxRTT))
 	s.clear, s.peerFeatures = hello.Clear, hello.Features
@@ -157,6 +161,7 @@ type serverRole []transport.Acceptor
 func (serverRole) beforeRead() error                  { return nil }
 func (serverRole) handle(*wire.Message) (bool, error) { return false, nil }
 func (serverRole) explainStall(*job.Error)            {}
+func (serverRole) aborted(why *job.Error) error       { return &PeerError{why} }
 
 func (acceptors serverRole) start(ctx context.Context, tasks *sync.WaitGroup) {
 	for _, acceptor := range acceptors {

@@ -86,6 +86,8 @@ type role interface {
 	start(ctx context.Context, tasks *sync.WaitGroup)
 	// explainStall adds what this end knows to the error for lanes that move nothing.
 	explainStall(*job.Error)
+	// aborted returns the error for a peer that has ended the session.
+	aborted(why *job.Error) error
 }
 
 // New returns a session on a stream that needs no login. It owns the stream.
@@ -236,7 +238,7 @@ func (s *Session) receiveOne() (*wire.Message, error) {
 		}
 		return nil, connectionLost(err)
 	case m.Abort != nil:
-		return nil, &PeerError{m.Abort}
+		return nil, s.role.aborted(m.Abort)
 	case m.Heartbeat != nil:
 		s.meter.recordPeer(m.Heartbeat)
 		s.lanes.recordProgress(m.Heartbeat)

@@ -68,6 +68,9 @@ var ErrDeclined = errors.New("the transport has been declined")
 // NotOffered is the reason for a transport that an end has left out without saying why.
 const NotOffered = "it is not on offer"
 
+// TooOld is the reason for a transport that an end does not know.
+const TooOld = "haul is too old for it; upgrade haul there"
+
 // Acceptor is a server's endpoint.
 type Acceptor interface {
 	Endpoint

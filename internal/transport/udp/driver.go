@@ -160,7 +160,7 @@ func (d *dialer) Predict() []negotiate.Choice {
 	choice := negotiate.PredictTCP(c.RTT(), c.Hello.Offer.TCPWindow, c.Welcome.Offer.TCPWindow)
 	choice.Transport = negotiate.UDP
 	if !slices.Contains(c.Welcome.Transports, negotiate.UDP) {
-		refusal := cmp.Or(c.Welcome.Offer.UDP, &wire.UDPPort{Failure: "haul is too old for it; upgrade haul there"})
+		refusal := cmp.Or(c.Welcome.Offer.UDP, &wire.UDPPort{Failure: transport.TooOld})
 		choice.Unusable = "at the server, " + refusal.Failure
 	}
 	return []negotiate.Choice{choice}
