@@ -67,16 +67,17 @@ func TestOnlyQUICPortsInUseAreWaitedFor(t *testing.T) {
 func TestDoctorDescribesAWAN(t *testing.T) {
 	t.Parallel()
 	config := lab.Config{RTT: 30 * time.Millisecond, Mbit: 20, NoUDP: true}
-	l := push.across(t, lab.Start(t, config), tempDir(t), tempDir(t), "--quic-ports", "5000")
+	l := push.across(t, lab.Start(t, config), tempDir(t), tempDir(t), "--quic-ports", "5000-5001")
 	got := l.run("doctor", l.to).want(0)
 	if got.RoundTrip < config.RTT.Seconds() || got.Rate <= 0 || math.Abs(got.InFlight-got.Rate*got.RoundTrip) > 2 {
 		t.Errorf("the summary is %+v", got.line)
 	}
 	probes := got.ofType("probe")
+	isBlocked := func(name, cause string) bool {
+		return slices.ContainsFunc(probes, func(p line) bool { return p.Transport == name && !p.Works && strings.HasPrefix(p.Cause, cause) })
+	}
 	if !slices.ContainsFunc(probes, func(p line) bool { return p.Transport == "tcp" && p.Works }) ||
-		!slices.ContainsFunc(probes, func(p line) bool {
-			return p.Transport == "quic" && !p.Works && strings.HasPrefix(p.Cause, "nothing answered on UDP port 5000")
-		}) {
+		!isBlocked("quic", "nothing answered on UDP ports 5000 to 5001") || !isBlocked("udp", "nothing answered on UDP port 500") {
 		t.Errorf("the probes are %+v", probes)
 	}
 }
