@@ -39,7 +39,9 @@ type laneDialer struct {
 	groupKey
 	// most is this path's share of the lanes that a session may have.
 	most int
-	dial dialFunc
+	// fixed is the number of lanes, or 0 if that is tuned.
+	fixed int
+	dial  dialFunc
 
 	// ctx is for the goroutines that open lanes, which outlive the call that starts them. close stops them.
 	ctx     context.Context
@@ -60,11 +62,11 @@ type laneDialer struct {
 }
 
 // newLaneDialer begins to open lanes. The caller must call close.
-func (c *Client) newLaneDialer(ctx context.Context, key groupKey, dial dialFunc) *laneDialer {
-	d := &laneDialer{client: c, groupKey: key, most: negotiate.MaxLanes / len(c.options.Routes), dial: dial, opened: async.NewSignal()}
+func (c *Client) newLaneDialer(ctx context.Context, key groupKey, fixed int, dial dialFunc) *laneDialer {
+	d := &laneDialer{client: c, groupKey: key, most: negotiate.MaxLanes / len(c.options.Routes), fixed: fixed, dial: dial, opened: async.NewSignal()}
 	d.ctx, d.stop = context.WithCancel(ctx)
 	d.crowded.Store(c.crowded)
-	d.topUp(cmp.Or(c.options.Lanes, negotiate.InitialLanes(c.rtt)))
+	d.topUp(cmp.Or(fixed, negotiate.InitialLanes(c.rtt)))
 	return d
 }
 
@@ -73,11 +75,11 @@ func (d *laneDialer) maintain(ctx context.Context) {
 	c := d.client
 	tuner := negotiate.NewTuner(c.rtt)
 	ticker := c.NewTicker(maintainEvery)
-	for want, announced := c.options.Lanes, 0; ; {
+	for want, announced := d.fixed, 0; ; {
 		open, standingBy := c.lanes.count(d.groupKey)
 		d.reportOutage(open)
 		if !standingBy && (d.groupKey != mainTCP || !c.tcpHasRival.Load()) {
-			if c.options.Lanes == 0 {
+			if d.fixed == 0 {
 				sample := tunerSample(c.Totals())
 				sample.Lanes = open
 				want = tuner.Observe(sample)
@@ -193,7 +195,7 @@ func (c *Client) maintainLanes(ctx context.Context, source transport.LaneSource)
 	if c.options.Transport != "" && source.StallRemedy != "" {
 		c.stallRemedy.Store(&source.StallRemedy)
 	}
-	d := c.newLaneDialer(ctx, groupKey{source.Name, mainPath}, source.Dial)
+	d := c.newLaneDialer(ctx, groupKey{source.Name, mainPath}, cmp.Or(c.options.Lanes, source.Lanes), source.Dial)
 	defer d.close()
 	select {
 	case <-d.opened:
@@ -249,7 +251,7 @@ func (c *Client) newTCPDialer(ctx context.Context, index int) *laneDialer {
 	if index == 0 {
 		route.Remote, path = c.peer.String(), mainPath
 	}
-	return c.newLaneDialer(ctx, groupKey{negotiate.TCP, path}, func(ctx context.Context, id uint32) (_ transport.Lane, err error) {
+	return c.newLaneDialer(ctx, groupKey{negotiate.TCP, path}, c.options.Lanes, func(ctx context.Context, id uint32) (_ transport.Lane, err error) {
 		var socket *net.TCPConn
 		if c.tunnel != nil && path == mainPath {
 			socket = c.tunnel.Socket(ctx)

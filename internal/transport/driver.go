@@ -131,6 +131,8 @@ type Client struct {
 type LaneSource struct {
 	Name string
 	Dial func(ctx context.Context, id uint32) (Lane, error)
+	// Lanes, unless 0, is how many to keep if the user has named no number. It is for lanes whose rate does not grow with their number.
+	Lanes int
 	// FirstLaneLimit is how long the first lane may take. Unanswered is the error if the peer is silent for that long.
 	FirstLaneLimit time.Duration
 	Unanswered     error

@@ -16,6 +16,8 @@ const (
 	longestRecovery = 10 * time.Second
 	// A path that by itself loses lossyRuns in each round is of no use to CUBIC. The rate recovers there in lossyRounds.
 	lossyRuns, lossyRounds = 0.5, 10
+	// It takes tellingPackets to show that a path has less loss than was expected.
+	tellingPackets = 10_000
 	// A flow that meets loss below yieldedShare of the rate at which it last did is losing ground to another.
 	yieldedShare = 0.95
 	// Loss within probeRounds of a fast rise is the senders' own doing.
@@ -37,8 +39,8 @@ func (r *rateControl) judgeLoss(now time.Duration) {
 	if now-r.judged < r.round() || r.loss.recent.packets < leastPackets {
 		return
 	}
-	hadQueue, hadLongQueue, hasQueue := r.isQueue(r.longestQueue), r.isLongQueue(r.longestQueue), r.isQueue(r.delay.queue())
-	isCongested := r.loss.isHeavy() || hadQueue && r.loss.isFrequent()
+	hadLongQueue, hasQueue := r.isLongQueue(r.longestQueue), r.isQueue(r.delay.queue())
+	isCongested := r.loss.isHeavy() || r.loss.hasOverflowed()
 	top := min(max(r.carried(r.round()), cutShare*r.rate), r.rate)
 	hasNeighbour := top < yieldedShare*r.ceiling.top || hadLongQueue && now-r.lastProbe > probeRounds*r.round()
 	last := r.verdict
@@ -50,20 +52,26 @@ func (r *rateControl) judgeLoss(now time.Duration) {
 		r.phase, r.ceiling = startup, ceiling{}
 		r.loss.relearn()
 	case !isCongested:
-		r.loss.accept(hadQueue)
+		r.loss.accept()
+		if r.ceiling.recovery > 2*lossyRounds*r.round() && r.isLossy() { // That was not known at the last cut.
+			r.ceiling = ceiling{}
+		}
 	case last == fullPath && !hasQueue: // The cut has not helped, so the path itself has become worse.
 		r.rate, r.ceiling = r.ceiling.top, ceiling{}
 		r.loss.relearn()
 	case hasNeighbour && top > (1-keptShare)*r.peak && !r.isLossy(): // By itself, the other flow would take long to win its half.
 		r.cut(fullPath, r.peak/2, now)
 	case hadLongQueue && r.rate > keptShare*r.peak: // The queue has lowered the rate already.
-		r.loss.accept(hadQueue)
+		r.loss.restart(r.loss.since)
 	default:
 		r.cut(fullPath, top, now)
 	}
 }
 
 func (r *rateControl) isLossy() bool {
+	if r.expectsLoss && r.loss.own.packets < tellingPackets {
+		return true
+	}
 	return r.loss.ownRuns(r.peak*r.round().Seconds()/float64(r.mtu)) >= lossyRuns
 }
 
@@ -80,7 +88,8 @@ func (r *rateControl) ceilingAt(top float64, now time.Duration) ceiling {
 	if r.isLossy() {
 		recovery = lossyRounds * r.round()
 	}
-	renoPackets := 3 * (1 - cutShare) / (1 + cutShare)
+	// Reno's growth for this cut is halved, since a paced flow meets fewer of a queue's overflows than one that sends in bursts.
+	renoPackets := 3 * (1 - cutShare) / (1 + cutShare) / 2
 	return ceiling{top: top, since: now, recovery: max(recovery, minRound), slope: renoPackets * mtu / (round * round)}
 }
 

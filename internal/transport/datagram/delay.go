@@ -1,6 +1,7 @@
 package datagram
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -14,6 +15,10 @@ const (
 	baseSpan = 15 * time.Second
 	// keptSteps is enough for a round whose length has just doubled.
 	keptSteps = 2*stepsInRound + 1
+	// A delay of up to jitter is no queue. A full batch takes that much longer than a short one, and timers are late.
+	jitter = 750 * time.Microsecond
+	// keptSamples is enough to cover the time in which a loss is noticed, up to a few Gb/s.
+	keptSamples = 256
 )
 
 // mark is a group's running totals, in bytes, when a packet left.
@@ -45,6 +50,9 @@ type delayMeter struct {
 	// best is that of the present step, which began at stepSince. Its time is 0 if there is none yet.
 	best      sample
 	stepSince time.Duration
+	// recent is a ring of the last samples, of which there have been count in all.
+	recent [keptSamples]struct{ sent, rtt time.Duration }
+	count  int
 }
 
 // newDelayMeter takes the first sample.
@@ -58,6 +66,8 @@ func (m *delayMeter) add(s sample) bool {
 		m.bases, m.baseSince = [2]time.Duration{s.rtt, m.bases[0]}, s.at
 	}
 	m.bases[0] = min(m.bases[0], s.rtt)
+	m.recent[m.count%keptSamples].sent, m.recent[m.count%keptSamples].rtt = s.at-s.rtt, s.rtt
+	m.count++
 	isFirst := m.best.at == 0
 	if isFirst {
 		// The step begins with its first sample, so that it outlasts the late ones which follow a pause of either host.
@@ -76,8 +86,27 @@ func (m *delayMeter) add(s sample) bool {
 
 func (m *delayMeter) base() time.Duration  { return min(m.bases[0], m.bases[1]) }
 func (m *delayMeter) latest() sample       { return m.steps[len(m.steps)-1] }
-func (m *delayMeter) queue() time.Duration { return max(m.latest().rtt-m.base(), 0) }
+func (m *delayMeter) queue() time.Duration { return m.queueAt(m.latest().rtt) }
 func (m *delayMeter) round() time.Duration { return max(m.latest().rtt, minRound) }
+
+func (m *delayMeter) queueAt(rtt time.Duration) time.Duration { return max(rtt-m.base()-jitter, 0) }
+
+// standingQueue is the shortest queue of the last round.
+func (m *delayMeter) standingQueue() time.Duration {
+	steps := m.steps[max(len(m.steps)-stepsInRound, 0):]
+	return m.queueAt(slices.MinFunc(steps, func(a, b sample) int { return cmp.Compare(a.rtt, b.rtt) }).rtt)
+}
+
+// queueNear returns the queue that the packet which left closest to that time has met.
+func (m *delayMeter) queueNear(sent time.Duration) time.Duration {
+	nearest, rtt := never, m.latest().rtt
+	for _, s := range m.recent[:min(m.count, keptSamples)] {
+		if distance := (s.sent - sent).Abs(); distance < nearest {
+			nearest, rtt = distance, s.rtt
+		}
+	}
+	return m.queueAt(rtt)
+}
 
 // over returns the throughput of the last steps that cover a span of time. A step must have ended.
 func (m *delayMeter) over(span time.Duration) throughput {

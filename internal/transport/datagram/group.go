@@ -6,6 +6,9 @@ import (
 
 // Group is what the lanes of one end of a session share. It is safe for concurrent use, and needs no closing.
 type Group struct {
+	// ExpectsLoss says that the path is known to lose packets at random. It is set before the first lane is made.
+	ExpectsLoss bool
+
 	rtt    time.Duration
 	epoch  time.Time
 	pacer  pacer

@@ -19,7 +19,11 @@ const (
 )
 
 // losses counts packets whose fate is known.
-type losses struct{ packets, lost, runs float64 }
+type losses struct {
+	packets, lost, runs float64
+	// overflows are the runs that were lost while the queue was about as long as it gets.
+	overflows float64
+}
 
 // lossMeter tells the loss that a sender causes from the loss that the path has at any rate.
 type lossMeter struct {
@@ -31,8 +35,8 @@ type lossMeter struct {
 	lastLost float64
 }
 
-// count takes a packet's fate, and its place among all that the group has sent.
-func (m *lossMeter) count(sent time.Duration, place float64, lost bool) {
+// count takes a packet's fate, and its place among all that the group has sent. It calls metFullQueue for the first of each run.
+func (m *lossMeter) count(sent time.Duration, place float64, lost bool, metFullQueue func() bool) {
 	if sent < m.since {
 		return
 	}
@@ -43,6 +47,9 @@ func (m *lossMeter) count(sent time.Duration, place float64, lost bool) {
 	m.recent.lost++
 	if math.Abs(place-m.lastLost) > runGap {
 		m.recent.runs++
+		if metFullQueue() {
+			m.recent.overflows++
+		}
 	}
 	m.lastLost = place
 }
@@ -61,26 +68,26 @@ func (m *lossMeter) isHeavy() bool {
 	}
 	// Packets that are lost in one run are one event, and vary by chance as such.
 	run := max(m.own.lost+m.recent.lost, 1) / max(m.own.runs+m.recent.runs, 1)
-	return m.recent.lost > (share+heavyExcess)*m.recent.packets && m.isBeyondChance(m.recent.lost/run, share/run)
+	return m.recent.lost > (share+heavyExcess)*m.recent.packets && m.isBeyondChance(m.recent.lost/run-1, share/run)
 }
 
-// isFrequent reports whether losses have of late come more often than they do by themselves.
-func (m *lossMeter) isFrequent() bool {
-	return m.isBeyondChance(m.recent.runs, m.ownRuns(1))
+// hasOverflowed reports whether a full queue has of late met more losses than chance would explain.
+func (m *lossMeter) hasOverflowed() bool {
+	return m.isBeyondChance(m.recent.overflows, m.ownRuns(1))
 }
 
 // isBeyondChance compares a recent count with a share of all packets, which is itself only an estimate.
 func (m *lossMeter) isBeyondChance(count, share float64) bool {
 	known := max(m.own.packets, leastPackets)
 	expected := (share + 1/known) * m.recent.packets
-	return count > expected+deviations*math.Sqrt(expected*(1+m.recent.packets/known))+1
+	return count > expected+deviations*math.Sqrt(expected*(1+m.recent.packets/known))
 }
 
-// accept counts the recent loss as the path's own, unless a queue may have caused it.
-func (m *lossMeter) accept(hadQueue bool) {
-	if !hadQueue || m.recent.lost == 0 {
+// accept counts the recent loss as the path's own, unless a full queue may have caused most of it.
+func (m *lossMeter) accept() {
+	if m.recent.overflows <= m.recent.runs/2 {
 		kept := 1 - 1.0/ownRounds
-		m.own = losses{kept*m.own.packets + m.recent.packets, kept*m.own.lost + m.recent.lost, kept*m.own.runs + m.recent.runs}
+		m.own = losses{kept*m.own.packets + m.recent.packets, kept*m.own.lost + m.recent.lost, kept*m.own.runs + m.recent.runs, 0}
 	}
 	m.recent = losses{}
 }

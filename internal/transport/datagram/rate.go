@@ -18,11 +18,15 @@ const (
 	// A queue that is too long or too short is corrected within settlingRounds. Fewer would make the rate swing.
 	settlingRounds = 2
 	// While there is no queue, the rate rises by a further firstProbe, and that doubles each round.
-	firstProbe = 0.01
+	// The first rise is steeper where the path's own loss leaves no TCP flow that it could harm.
+	firstProbe, firstLossyProbe = 0.01, 0.15
 	// However long others make the queue, only loss takes the rate below keptShare of the highest that the path has delivered.
 	keptShare = 1.0 / 3
 	// Senders that use less than busyShare of their rate lack data or a processor, and so learn little of the path.
 	busyShare = 0.8
+
+	// The longest queue that has been seen is forgotten over about depthSteps.
+	depthSteps = 2000
 
 	// Every restEvery the senders let the queue run empty. That shows the path's own round trip, also to jobs that have joined later.
 	restEvery = 3 * time.Second
@@ -60,10 +64,13 @@ type rateControl struct {
 
 	// delay is nil until the first acknowledgement.
 	delay *delayMeter
+	// depth is the longest queue that has of late stood for a round.
+	depth time.Duration
 	// These are when a queue was last seen, when the rate last rose fast, and when the senders last let the queue run empty.
 	lastQueue, lastProbe, lastRest time.Duration
 
-	loss lossMeter
+	loss        lossMeter
+	expectsLoss bool
 	// judged is when the loss was last judged, and longestQueue is the longest since then.
 	judged, longestQueue time.Duration
 	ceiling              ceiling
@@ -113,7 +120,9 @@ func (r *rateControl) noteDelivered(bytes int) { r.delivered += float64(bytes) }
 
 // noteFate counts a packet that has arrived or has been declared lost.
 func (r *rateControl) noteFate(p *sentPacket) {
-	r.loss.count(p.sent, p.totals.sent/float64(r.mtu), !p.arrived)
+	r.loss.count(p.sent, p.totals.sent/float64(r.mtu), !p.arrived, func() bool {
+		return r.delay != nil && r.delay.queueNear(p.sent) > max(r.depth*3/5, jitter)
+	})
 }
 
 // noteRoundTrip takes the latest packet of an acknowledgement.
@@ -130,7 +139,7 @@ func (r *rateControl) noteRoundTrip(sent time.Duration, totals mark, now time.Du
 	r.mark(now) // The totals take in the old rate before it changes.
 	through := r.delay.over(r.round())
 	r.peak = max(r.peak, min(through.delivered, through.sent))
-	r.longestQueue = max(r.longestQueue, r.delay.queue())
+	r.longestQueue, r.depth = max(r.longestQueue, r.delay.queue()), max(r.depth-r.depth/depthSteps, r.delay.standingQueue())
 	switch r.phase {
 	case startup:
 		r.startUp(now)
@@ -149,12 +158,16 @@ func (r *rateControl) carried(span time.Duration) float64 {
 }
 
 func (r *rateControl) startUp(now time.Duration) {
-	if r.delay.queue() > min(r.targetQueue(), startupQueue) || r.loss.isHeavy() {
+	queue := r.delay.queue()
+	if r.expectsLoss { // The session's own TCP lanes are still at work, and their bursts queue up although the path has room.
+		queue = r.delay.standingQueue()
+	}
+	if queue > min(r.targetQueue(), startupQueue) || r.loss.isHeavy() {
 		r.phase, r.judged, r.rate = overshoot, now, min(r.rate, r.carried(r.round()/2))
 		return
 	}
 	if r.loss.recent.packets >= leastPackets {
-		r.loss.accept(r.isQueue(r.delay.queue()))
+		r.loss.accept()
 	}
 	r.rate = max(r.rate, startupGain*r.delay.over(r.round()/stepsInRound).sent)
 }
@@ -187,7 +200,11 @@ func (r *rateControl) followQueue(now time.Duration) {
 	// What was allowed counts, and not what was sent, or each pause of the senders would lower their rate for good.
 	through.allowed = min(through.allowed, through.sent/busyShare)
 	correction := float64(target-queue) / float64(settlingRounds*round)
-	probe := firstProbe * (math.Exp2(float64(now-r.lastQueue)/float64(round)) - 1)
+	probe := firstProbe
+	if r.isLossy() {
+		probe = firstLossyProbe
+	}
+	probe *= math.Exp2(float64(now-r.lastQueue)/float64(round)) - 1
 	if probe > firstProbe {
 		r.lastProbe = now
 	}

@@ -84,6 +84,7 @@ func (g *Group) NewSender(port Port, config Config) *Sender {
 	g.pacer.mu.Lock()
 	if g.pacer.control == nil {
 		g.pacer.control = newRateControl(config.MTU, g.rtt)
+		g.pacer.control.expectsLoss = g.ExpectsLoss
 	}
 	g.pacer.mu.Unlock()
 	s.ctx, s.fail = context.WithCancelCause(context.Background())

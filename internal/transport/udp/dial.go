@@ -6,11 +6,13 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"haul/internal/auth"
 	"haul/internal/transport/datagram"
 	"haul/internal/wire"
+	"haul/negotiate"
 )
 
 const (
@@ -33,9 +35,11 @@ type login struct {
 }
 
 func newLogin(hello *wire.Hello, rtt time.Duration) *login {
+	group := datagram.NewGroup(rtt)
+	group.ExpectsLoss = slices.Contains(hello.Transports, negotiate.TCP) // A client that may use TCP turns to UDP only for that reason.
 	return &login{
 		id: hello.Session, secret: hello.SessionSecret, greetingKey: auth.SessionKey(hello.SessionSecret, "haul udp greeting"),
-		rtt: rtt, group: datagram.NewGroup(rtt),
+		rtt: rtt, group: group,
 	}
 }
 

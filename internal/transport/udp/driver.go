@@ -28,6 +28,9 @@ import (
 	"haul/negotiate"
 )
 
+// leastLanes gives a short path enough socket buffers and processors. More lanes add no rate, as they share one rate control.
+const leastLanes = 8
+
 // Driver is the transport.Driver for UDP. A client leaves Server empty.
 type Driver struct{ Server Server }
 
@@ -212,7 +215,8 @@ func (d *dialer) Dial(ctx context.Context, name string) error {
 	opened := openLanes{lanes: make(map[uint32]*lane)}
 	defer opened.closeAll(c.Session)
 	return c.Maintain(ctx, transport.LaneSource{
-		Name: name,
+		Name:  name,
+		Lanes: max(negotiate.InitialLanes(c.RTT()), leastLanes),
 		Dial: func(ctx context.Context, id uint32) (transport.Lane, error) {
 			p, err := login.dial(ctx, c.Bind, server, id)
 			if err != nil {
