@@ -1,7 +1,10 @@
 package integration
 
 import (
+	"fmt"
 	"io"
+	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,15 +65,52 @@ func BenchmarkSlowLink(b *testing.B) {
 	}
 }
 
-// neighbour echoes a byte across a WAN until stop, which returns the sorted round trips in seconds.
-func neighbour(t testing.TB, wan *lab.WAN) (stop func() []float64) {
+// BenchmarkBesideCubic reports the shares of a clean link that a job over UDP and one TCP connection get. They start together.
+func BenchmarkBesideCubic(b *testing.B) {
+	const size, mbit = 96 << 20, 100
+	source := tempDir(b)
+	write(b, filepath.Join(source, "file"), randomBytes(1, size))
+	for _, queue := range []time.Duration{10 * time.Millisecond, 250 * time.Millisecond} {
+		b.Run(fmt.Sprint("queue=", queue), func(b *testing.B) {
+			wan := lab.Start(b, lab.Config{RTT: 50 * time.Millisecond, Mbit: mbit, Queue: queue, Hosts: lab.StockNoBBR})
+			l := push.across(b, wan, source, tempDir(b))
+			stop := bulkFlow(b, wan)
+			seconds := l.run("cp", "--transport=udp", l.from+"file", l.to).want(0).Seconds
+			b.ReportMetric(float64(stop())*8/1e6/seconds/mbit, "cubic-share")
+			b.ReportMetric(size*8/1e6/seconds/mbit, "haul-share")
+		})
+	}
+}
+
+// bulkFlow sends across a WAN until stop, which returns how many bytes have arrived.
+func bulkFlow(t testing.TB, wan *lab.WAN) (stop func() int64) {
+	near, far := connectAcross(t, wan)
+	var both sync.WaitGroup
+	var arrived int64
+	both.Go(func() { arrived, _ = io.Copy(io.Discard, far) })
+	both.Go(func() { _, _ = io.Copy(near, rand.NewChaCha8([32]byte{})) })
+	return func() int64 {
+		far.Close()
+		near.Close()
+		both.Wait()
+		return arrived
+	}
+}
+
+func connectAcross(t testing.TB, wan *lab.WAN) (near, far net.Conn) {
 	listener, err := wan.B.Listen(7)
 	must(t, err)
 	defer listener.Close()
-	near, err := wan.A.Dial(t.Context(), wan.B.HostPort(7))
+	near, err = wan.A.Dial(t.Context(), wan.B.HostPort(7))
 	must(t, err)
-	far, err := listener.Accept()
+	far, err = listener.Accept()
 	must(t, err)
+	return near, far
+}
+
+// neighbour echoes a byte across a WAN until stop, which returns the sorted round trips in seconds.
+func neighbour(t testing.TB, wan *lab.WAN) (stop func() []float64) {
+	near, far := connectAcross(t, wan)
 	var both sync.WaitGroup
 	var trips []float64
 	both.Go(func() { _, _ = io.Copy(far, far) })

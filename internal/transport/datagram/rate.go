@@ -18,8 +18,8 @@ const (
 	// A queue that is too long or too short is corrected within settlingRounds. Fewer would make the rate swing.
 	settlingRounds = 2
 	// While there is no queue, the rate rises by a further firstProbe, and that doubles each round.
-	// The first rise is steeper where the path's own loss leaves no TCP flow that it could harm.
-	firstProbe, firstLossyProbe = 0.01, 0.15
+	// From the second round on, the rise is steeper where the path's own loss leaves no TCP flow that it could harm.
+	firstProbe, firstLossyProbe = 0.01, 0.3
 	// However long others make the queue, only loss takes the rate below keptShare of the highest that the path has delivered.
 	keptShare = 1.0 / 3
 	// Senders that use less than busyShare of their rate lack data or a processor, and so learn little of the path.
@@ -200,11 +200,11 @@ func (r *rateControl) followQueue(now time.Duration) {
 	// What was allowed counts, and not what was sent, or each pause of the senders would lower their rate for good.
 	through.allowed = min(through.allowed, through.sent/busyShare)
 	correction := float64(target-queue) / float64(settlingRounds*round)
-	probe := firstProbe
+	calmRounds := float64(now-r.lastQueue) / float64(round)
+	probe := firstProbe * (math.Exp2(calmRounds) - 1)
 	if r.isLossy() {
-		probe = firstLossyProbe
+		probe = max(probe, firstLossyProbe*(math.Exp2(calmRounds-1)-1))
 	}
-	probe *= math.Exp2(float64(now-r.lastQueue)/float64(round)) - 1
 	if probe > firstProbe {
 		r.lastProbe = now
 	}

@@ -25,6 +25,8 @@ type scene struct {
 	ctx   context.Context
 	pool  *pipeline.Pool
 	tasks sync.WaitGroup
+	// ports are the sending ends of all jobs' lanes.
+	ports []*fakePort
 }
 
 func withScene(t *testing.T, p path, test func(*scene)) {
@@ -58,7 +60,7 @@ func (s *scene) startJob() (arrived, sent total) {
 	for i := range lanes {
 		near, far := s.connect()
 		sender, receiver := senders.NewSender(near, config), receivers.NewReceiver(far, config)
-		ports[i], ends[i] = near, receiver
+		ports[i], ends[i], s.ports = near, receiver, append(s.ports, near)
 		s.tasks.Go(func() { _ = receiver.Receive(in) })
 		s.tasks.Go(func() {
 			for slot, err := out.Take(); err == nil; slot, err = out.Take() {
@@ -207,6 +209,20 @@ func TestSimulatedJobFollowsAPathThatChanges(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestSimulatedLaneThatFallsSilentHoldsUpNoOther(t *testing.T) {
+	withScene(t, path{rtt: 50 * ms, bytesPerSecond: 20 * megabit}, func(s *scene) {
+		arrived, _ := s.startJob()
+		time.Sleep(2 * time.Second)
+		s.ports[0].mu.Lock()
+		s.ports[0].cut = true
+		s.ports[0].mu.Unlock()
+		time.Sleep(3 * time.Second)
+		if shares, _ := s.watch(2*time.Second, arrived); shares[0] < keptShare {
+			s.t.Errorf("the other lanes get only %.2f of the path", shares[0])
+		}
+	})
 }
 
 func TestSimulatedJobBacksOffUnderHeavyLossAndSilence(t *testing.T) {

@@ -49,6 +49,9 @@ type Sender struct {
 	inFlight             int
 	lost                 []fragment
 
+	// isSilent says that the lane only pings, since acknowledgements have stopped. The pacer does not count inFlight meanwhile.
+	isSilent bool
+
 	highest   uint64
 	latestRTT time.Duration
 	// These are times on the group's clock.
@@ -176,15 +179,30 @@ func (s *Sender) sendLoop() error {
 func (s *Sender) giveUpTurns() {
 	s.pacer.mu.Lock()
 	defer s.pacer.mu.Unlock()
-	s.pacer.leave(s)
-	s.pacer.release(s.inFlight)
+	s.fallSilent()
 	s.inFlight, s.outstanding = 0, nil
+}
+
+// detectSilence keeps a lane whose packets all vanish from holding up the group's other lanes.
+func (s *Sender) detectSilence(now time.Duration) {
+	if s.inFlight > 0 && s.firstOutstanding() > s.highest && now-s.outstanding[0].sent > 4*s.latestRTT+maxPingDelay {
+		s.fallSilent()
+	}
+}
+
+func (s *Sender) fallSilent() {
+	if !s.isSilent {
+		s.isSilent = true
+		s.pacer.leave(s)
+		s.pacer.release(s.inFlight)
+	}
 }
 
 // plan returns the packets to send now, which are fragments of one block or a ping. If there are none, due says when to call it again.
 func (s *Sender) plan(now time.Duration, packets []header) (_ *pipeline.Slot, _ []header, due time.Duration) {
 	due = s.detectLoss(now)
-	if block := s.peek().block; block != nil {
+	s.detectSilence(now)
+	if block := s.peek().block; block != nil && !s.isSilent {
 		turn := s.pacer.turn(s)
 		if turn <= now {
 			s.leaving = block
@@ -303,6 +321,10 @@ func (s *Sender) handleAck(packet []byte) {
 	}
 	now, before, first := s.group.now(), s.inFlight, s.firstOutstanding()
 	s.limit = max(s.limit, a.limit)
+	if s.isSilent {
+		s.isSilent = false
+		s.pacer.inFlight += s.inFlight
+	}
 	for n := max(first, max(a.highest, ackedRange)-ackedRange+1); n <= a.highest; n++ {
 		if p := &s.outstanding[n-first]; p.block != nil && !p.arrived && a.arrived.has(n) {
 			p.arrived = true
