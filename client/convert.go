@@ -7,7 +7,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/run"
 	"haul/internal/sshlaunch"
-	"haul/zerocopy"
 )
 
 func (o *Options) job(mode job.Mode, dest Location, sources ...Location) run.Job {
@@ -19,8 +18,8 @@ func (o *Options) job(mode job.Mode, dest Location, sources ...Location) run.Job
 		Delete: o.Delete, MaxDelete: o.MaxDelete, DryRun: o.DryRun, Checksum: o.Checksum, Update: o.Update, NoFsync: o.NoFsync, Itemize: o.Itemize,
 		Settle: o.Settle, Watch: o.Watch, RemoveSourceFiles: o.RemoveSourceFiles, Draining: o.Draining, BackupDir: o.BackupDir, Overwrite: o.Overwrite,
 		Relay: o.Relay, Clear: o.Clear, Compress: o.Compress, Transport: o.Transport, RDMADevice: o.RDMADevice, Via: o.Via, Bind: o.Bind,
-		RDMAMarking: zerocopy.Marking{TrafficClass: o.RDMATrafficClass, ServiceLevel: o.RDMAServiceLevel},
-		RetryFor:    o.RetryFor, Delta: job.Delta(o.Delta), Lanes: o.Lanes, BytesPerSecond: o.BytesPerSecond, Shard: (*run.Shard)(o.Shard),
+		RDMATrafficClass: o.RDMATrafficClass, RDMAServiceLevel: o.RDMAServiceLevel,
+		RetryFor: o.RetryFor, Delta: job.Delta(o.Delta), Lanes: o.Lanes, BytesPerSecond: o.BytesPerSecond, Shard: (*run.Shard)(o.Shard),
 	}
 }
 

@@ -134,7 +134,7 @@ func (f *clientFlags) addLink(fs *pflag.FlagSet) {
 }
 
 func (f *clientFlags) addRDMA(fs *pflag.FlagSet) {
-	addRDMA(fs, &f.job.RDMADevice, &f.job.RDMAMarking.TrafficClass, &f.job.RDMAMarking.ServiceLevel)
+	addRDMA(fs, &f.job.RDMADevice, &f.job.RDMATrafficClass, &f.job.RDMAServiceLevel)
 }
 
 func addRDMA(fs *pflag.FlagSet, device *string, class, level **int) {

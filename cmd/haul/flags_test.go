@@ -12,7 +12,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/run"
 	"haul/internal/sshlaunch"
-	"haul/zerocopy"
 )
 
 func TestFlagsBecomeOptions(t *testing.T) {
@@ -41,7 +40,7 @@ func TestFlagsBecomeOptions(t *testing.T) {
 		Follow:   true, Selected: true, From0: true, AllowPrivileged: true, Delete: true, MaxDelete: new(int64),
 		DryRun: true, Checksum: true, Update: true, NoFsync: true, Clear: true, Itemize: true,
 		Transport: "tcp", RDMADevice: "rxe0", Lanes: 8, RetryFor: run.DefaultRetryFor, BytesPerSecond: 1e6,
-		RDMAMarking: zerocopy.Marking{TrafficClass: new(106), ServiceLevel: new(0)},
+		RDMATrafficClass: new(106), RDMAServiceLevel: new(0),
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)

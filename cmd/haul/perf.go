@@ -70,7 +70,7 @@ func (f *clientFlags) prepareMeasurement(cmd *cobra.Command, args []string, o *p
 	}
 	o.Credentials, o.SSH, o.Clear = client.Credentials(f.caller.Credentials), client.SSHOptions(f.caller.SSH), link.Clear
 	o.Transport, o.RDMADevice, o.Lanes = link.Transport, link.RDMADevice, link.Lanes
-	o.RDMATrafficClass, o.RDMAServiceLevel = link.RDMAMarking.TrafficClass, link.RDMAMarking.ServiceLevel
+	o.RDMATrafficClass, o.RDMAServiceLevel = link.RDMATrafficClass, link.RDMAServiceLevel
 	out = ui.NewMeasurements(f.output(cmd))
 	o.RetryFor, o.OnNotice = link.RetryFor, out.Notice
 	return loc, out, err

@@ -53,9 +53,9 @@ func TestTheHardwareCheck(t *testing.T) {
 			t.Errorf("the report has %q", private)
 		}
 	}
-	// /tmp is also the user's home.
+	// /tmp is also the user's home. Only a live process has a program, so the zombies that other tests leave do not count.
 	for _, g := range []*guest.Guest{s.client, s.server} {
-		if left := g.Run(t, "ls -A /tmp; pidof haul transport.test || true"); left != "" {
+		if left := g.Run(t, "ls -A /tmp; ls -l /proc/[0-9]*/exe 2>/dev/null | grep -E '/haul|transport.test' || true"); left != "" {
 			t.Errorf("these files and processes are left at %s: %s", g.Address, left)
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"haul/internal/job"
 	"haul/internal/run"
 	"haul/internal/storage/ftp"
-	"haul/zerocopy"
 )
 
 // implicitTLSPort is where an ftps:// server speaks TLS from the first byte.
@@ -33,7 +32,7 @@ func checkFTP(end run.End) error {
 		{o.Preserve.Xattrs || o.Preserve.ACLs, "{Preserve.Xattrs} or {Preserve.ACLs}", leaveOut},
 		{o.Delta == job.AlwaysDelta, "{AlwaysDelta}", leaveOut},
 		{onlyFTP && o.Compress, "{Compress}", leaveOut},
-		{onlyFTP && (cmp.Or(o.Transport, "tcp") != "tcp" || o.RDMADevice != "" || o.RDMAMarking != zerocopy.Marking{}), "a transport other than TCP", leaveOut},
+		{onlyFTP && (cmp.Or(o.Transport, "tcp") != "tcp" || o.RDMADevice != "" || cmp.Or(o.RDMATrafficClass, o.RDMAServiceLevel) != nil), "a transport other than TCP", leaveOut},
 		{onlyFTP && len(o.Via)+len(o.Bind) > 0, "{Via} or {Bind}", leaveOut},
 	} {
 		if c.asked {

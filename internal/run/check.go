@@ -58,7 +58,7 @@ func (j *Job) checkSettings() error {
 		}
 	}
 	_, err := filter.Compile(j.Rules)
-	return cmp.Or(j.checkLink(), j.RDMAMarking.Check(), j.checkSettling(), err)
+	return cmp.Or(j.checkLink(), j.rdmaMarking().Check(), j.checkSettling(), err)
 }
 
 func (j *Job) checkLink() error {

@@ -168,7 +168,7 @@ func (e *endpoint) dial(ctx context.Context) (_ *session.Client, err error) {
 		Crowded:   e.queued,
 		Lanes:     o.Lanes,
 		Transport: o.Transport,
-		Drivers:   drivers.New(drivers.Config{RDMA: &rdmaHost, RDMADevice: o.RDMADevice, RDMAMarking: o.RDMAMarking}),
+		Drivers:   drivers.New(drivers.Config{RDMA: &rdmaHost, RDMADevice: o.RDMADevice, RDMAMarking: o.rdmaMarking()}),
 		Notice:    o.notice,
 		Tuned:     func(text string) { o.emit(job.Event{Type: job.Tuned, Detail: text}) },
 	}
@@ -181,7 +181,7 @@ func (e *endpoint) dial(ctx context.Context) (_ *session.Client, err error) {
 	const leastLoginTime = 30 * time.Second
 	tunnelled := o.Transport == SSH
 	target := sshlaunch.Target{
-		Options: o.SSH, User: e.User, Host: e.Host, Via: o.Via, Bind: o.Bind, RDMAMarking: o.RDMAMarking,
+		Options: o.SSH, User: e.User, Host: e.Host, Via: o.Via, Bind: o.Bind, RDMAMarking: o.rdmaMarking(),
 		// The far end listens if this request or a later one may move data, also from another server.
 		Lanes: !tunnelled && (o.spec.Writes() || o.noData && o.spec.Mode != job.List || o.logins.sshListens),
 		// A source gets the privilege too, because the destination may share its login.

@@ -52,15 +52,15 @@ type Job struct {
 	Watch, RemoveSourceFiles, Draining, Overwrite bool
 	BackupDir                                     string
 
-	Relay, Clear, Compress bool
-	Transport, RDMADevice  string
-	RDMAMarking            zerocopy.Marking
-	Via, Bind              []string
-	RetryFor               time.Duration
-	Delta                  job.Delta
-	Lanes                  int
-	BytesPerSecond         int64
-	Shard                  *Shard
+	Relay, Clear, Compress             bool
+	Transport, RDMADevice              string
+	RDMATrafficClass, RDMAServiceLevel *int
+	Via, Bind                          []string
+	RetryFor                           time.Duration
+	Delta                              job.Delta
+	Lanes                              int
+	BytesPerSecond                     int64
+	Shard                              *Shard
 
 	// The rest is for a job that is one step of larger work, such as a plan.
 
@@ -171,4 +171,8 @@ func baseName(source Location) string {
 		full = config.Absolute(source.Path)
 	}
 	return cmp.Or(strings.TrimPrefix(path.Base(full), "/"), ".")
+}
+
+func (j *Job) rdmaMarking() zerocopy.Marking {
+	return zerocopy.Marking{TrafficClass: j.RDMATrafficClass, ServiceLevel: j.RDMAServiceLevel}
 }
