@@ -155,7 +155,7 @@ func TestAKilledRelayIsBypassedAndCatchesUp(t *testing.T) {
 	}
 	r.write("", `bandwidth = "1MB/s"`)
 	job := r.begin()
-	eventually(t, "a file has been forwarded", func() bool { found, _ := filepath.Glob(r.copyAt(2) + "/[0-9]*"); return len(found) > 0 })
+	eventually(t, "the relay has a file", func() bool { found, _ := filepath.Glob(r.copyAt(0) + "/[0-9]*"); return len(found) > 0 })
 	// Held, so that it is sure to be in mid-job.
 	must(t, job.cmd.Process.Signal(syscall.SIGSTOP))
 	r.begin().wait().want(8, "another run")

@@ -13,6 +13,8 @@ const (
 	burstPackets = 3
 	// On a path that has lost a burst, scattered loss counts once lossyPeriods of the last eight have had it, and none a burst.
 	lossyPeriods = 4
+	// Loss of more than lastingShare in all of the last eight periods counts whatever else shows. Jitter can look like a queue for good.
+	lastingShare = 0.01
 	// lossMemory is the weight that the traffic so far keeps with each new period.
 	lossMemory = 0.9
 
@@ -31,9 +33,9 @@ type LossWatch struct {
 	shortest time.Duration
 	// queue is that of the last period, in which the packets that are resent in this one were lost.
 	queue time.Duration
-	// bursts and scattered have a bit for each of the last periods with such loss, the latest lowest.
-	bursts, scattered uint8
-	hadBurst          bool
+	// These have a bit for each of the last periods with any loss, with a burst, and with scattered loss, the latest lowest.
+	lossy, bursts, scattered uint8
+	hadBurst                 bool
 	// sent and resent fade by lossMemory.
 	sent, resent float64
 }
@@ -59,22 +61,33 @@ func (w *LossWatch) Observe(lanes []Traffic) bool {
 	queued := max(w.queue, rtt-w.shortest) > queueFloor+w.shortest/queueParts
 	w.queue = rtt - w.shortest
 	w.sent, w.resent = w.sent*lossMemory+float64(sent), w.resent*lossMemory+float64(resent)
-	w.bursts <<= 1
-	w.scattered <<= 1
-	switch {
-	case resent > losers*burstPackets*packet:
-		w.bursts |= 1
-		w.hadBurst = true
-		return false
-	case resent == 0 || queued:
-		return false
+	w.lossy <<= 1
+	if resent > 0 {
+		w.lossy |= 1
 	}
-	w.scattered |= 1
-	if w.hadBurst && (w.bursts != 0 || bits.OnesCount8(w.scattered) < lossyPeriods) {
+	isLasting := w.lossy == math.MaxUint8 && w.resent > lastingShare*w.sent
+	isRandom := w.isScattered(resent > 0 && !queued, resent > losers*burstPackets*packet)
+	if !isLasting && !isRandom {
 		return false
 	}
 	window := renoPackets * float64(packet) / math.Sqrt(w.resent/w.sent)
 	return MaxLanes*window/seconds(w.shortest) < harmlessRate
+}
+
+// isScattered notes the kind of a period's loss, and reports whether that can be taken for random.
+func (w *LossWatch) isScattered(lostWithoutQueue, isBurst bool) bool {
+	w.bursts <<= 1
+	w.scattered <<= 1
+	switch {
+	case isBurst:
+		w.bursts |= 1
+		w.hadBurst = true
+		return false
+	case !lostWithoutQueue:
+		return false
+	}
+	w.scattered |= 1
+	return !w.hadBurst || w.bursts == 0 && bits.OnesCount8(w.scattered) >= lossyPeriods
 }
 
 // shorter returns the lesser of two times, of which the first is 0 if there is none yet.

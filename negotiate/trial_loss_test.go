@@ -46,6 +46,7 @@ func TestRandomLossIsToldFromOverflow(t *testing.T) {
 		"a long queue overflows":       {periods: longQueue, rtt: far, want: never},
 		"a short queue overflows":      {periods: shortQueue, rtt: far, want: never},
 		"single losses, a full queue":  {periods: slices.Repeat([]lossPeriod{{8400, 3, 3, 24}}, 20), rtt: far, want: never},
+		"lasting loss, with jitter":    {periods: slices.Repeat([]lossPeriod{{300, 9, 9, 12}}, 20), rtt: far, want: 7},
 		"a queue that has just gone":   {periods: []lossPeriod{{8400, 0, 0, 24}, {6000, 3, 3, 1}}, rtt: far, want: never},
 		"random loss after overflow":   {periods: slices.Concat(longQueue, slices.Repeat(heavy, 4)), rtt: far, want: 11},
 		"a stray loss after overflows": {periods: slices.Concat(longQueue, slices.Repeat(slight[:3], 9)), rtt: far, want: never},
