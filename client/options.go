@@ -37,6 +37,19 @@ type Options struct {
 	// AllowPrivileged lets this host, or one reached through ssh, set owners, setuid and
 	// setgid bits and privileged attributes when it receives.
 	AllowPrivileged bool
+	// OneFileSystem does not descend into other file systems.
+	OneFileSystem bool
+
+	Skip Skip
+	// SizeOnly takes files of equal size for equal. IgnoreTimes never takes an equal time as proof of equal contents.
+	SizeOnly, IgnoreTimes bool
+	// LinkDest has earlier copies, each relative to the destination or absolute. A file that is unchanged
+	// in one of them becomes a hard link to it, and is not sent.
+	LinkDest []string
+
+	Omit Omit
+	// Chmod changes the source's modes, as in "Dg+s,ug+rw,Fo-x". Chown replaces its owners and groups, as in "ann:lab" or ":lab".
+	Chmod, Chown string
 
 	// Sets makes the sources of Copy and Sum the roots of many-file sets. Each is
 	// taken with exactly its members, or not at all.
@@ -51,6 +64,8 @@ type Options struct {
 
 	// Delete makes Sync remove what the source lacks.
 	Delete bool
+	// DeleteExcluded has Delete also remove what the Rules exclude.
+	DeleteExcluded bool
 	// MaxDelete, if not nil, is the most files that Delete may remove. It
 	// replaces the guards against an empty source and a mass deletion.
 	MaxDelete *int64
@@ -156,6 +171,31 @@ type Rule struct {
 // Preserve chooses the optional metadata that a job carries. NumericIDs matches users and groups by number instead of by name.
 type Preserve struct {
 	Owner, Group, NumericIDs, Xattrs, ACLs bool
+	// Specials makes named pipes and sockets. Devices makes device files, which needs AllowPrivileged.
+	Specials, Devices bool
+}
+
+// Skip names the files that a job leaves alone. Such a file is not copied, and what the
+// destination has under its name is not deleted.
+type Skip struct {
+	// Existing skips what the destination has already, and Missing skips what it lacks, directories included.
+	Existing, Missing bool
+	// SmallerThan and LargerThan skip regular files by their size in bytes. Nil is no upper limit.
+	SmallerThan int64
+	LargerThan  *int64
+}
+
+// Omit names what a job leaves out, of all that it keeps by default.
+type Omit struct {
+	// Modes leaves the mode of an existing entry as it is. A new entry gets the source's mode,
+	// less what the receiver's umask or the directory's default ACL takes away.
+	Modes bool
+	// Times sets no modification times. DirTimes and LinkTimes set none on directories and on symlinks.
+	Times, DirTimes, LinkTimes bool
+	// Symlinks skips each symlink, with a notice.
+	Symlinks bool
+	// HardLinks copies each name of a file as a file of its own.
+	HardLinks bool
 }
 
 // Delta says when only the changed parts of a file are sent.

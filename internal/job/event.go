@@ -22,6 +22,8 @@ const (
 	Notice
 	// Tuned describes a tuning decision about the link. It is for information only.
 	Tuned
+	// Updated names an entry whose contents were right and whose metadata was corrected, or in a dry run would be.
+	Updated
 )
 
 // The event types of watching and of removing sources.
@@ -48,6 +50,10 @@ type Event struct {
 	Summary  *Summary  `cbor:"-"`
 	// Linked says that the Copied entry is a hard link to a file, and needed no data.
 	Linked bool `cbor:"50,keyasint,omitempty"`
+	// Changes says why an entry was Copied or Updated. It is zero if the receiver is too old to say.
+	Changes Changes `cbor:"51,keyasint,omitempty"`
+	// Target is a symlink's text, or the first name of an entry that is Linked.
+	Target string `cbor:"52,keyasint,omitempty"`
 }
 
 // Progress counts a job's work. "Files" are all entries but directories.

@@ -46,6 +46,9 @@ type Preserve struct {
 	NumericIDs bool `cbor:"3,keyasint,omitempty"`
 	Xattrs     bool `cbor:"4,keyasint,omitempty"`
 	ACLs       bool `cbor:"5,keyasint,omitempty"`
+	// Specials makes named pipes and sockets. Devices makes device files, which needs privileges at the receiver.
+	Specials bool `cbor:"6,keyasint,omitempty"`
+	Devices  bool `cbor:"7,keyasint,omitempty"`
 }
 
 // Spec is a job as both ends know it.
@@ -111,6 +114,24 @@ type Spec struct {
 	NeedsSearch bool `cbor:"61,keyasint,omitempty"`
 	// Backup, if not nil, has the receiver keep what it replaces or deletes.
 	Backup *Backup `cbor:"24,keyasint,omitempty"`
+
+	// OneFileSystem has the scan list a mount point as an empty directory, and spares those at the destination.
+	OneFileSystem bool `cbor:"70,keyasint,omitempty"`
+	// DeleteExcluded has Delete also remove what the Rules exclude.
+	DeleteExcluded bool `cbor:"71,keyasint,omitempty"`
+	Dirs           Dirs `cbor:"72,keyasint,omitempty"`
+
+	Skip Skip `cbor:"80,keyasint,omitzero"`
+	// SizeOnly takes files of equal size for equal. IgnoreTimes never takes an equal time as proof of equal contents.
+	SizeOnly    bool `cbor:"81,keyasint,omitempty"`
+	IgnoreTimes bool `cbor:"82,keyasint,omitempty"`
+	// LinkDest has directories, placed as Backup.Dir is, in which an unchanged file is looked for and then hard-linked.
+	LinkDest []string `cbor:"83,keyasint,omitempty"`
+
+	Omit Omit `cbor:"90,keyasint,omitzero"`
+	// Chmod changes the source's modes, as in "Dg+s,ug+rw,Fo-x". Chown replaces its owners and groups, as in "ann:lab" or ":lab".
+	Chmod string `cbor:"91,keyasint,omitempty"`
+	Chown string `cbor:"92,keyasint,omitempty"`
 }
 
 // Backup says where a destination's old versions go.

@@ -41,6 +41,15 @@ type Job struct {
 	Preserve        job.Preserve
 	AllowPrivileged bool
 
+	OneFileSystem, DeleteExcluded bool
+
+	Skip                  job.Skip
+	SizeOnly, IgnoreTimes bool
+	LinkDest              []string
+
+	Omit         job.Omit
+	Chmod, Chown string
+
 	Sets, AllowIncomplete bool
 	Base, Members         string
 
@@ -61,6 +70,16 @@ type Job struct {
 	Lanes                              int
 	BytesPerSecond                     int64
 	Shard                              *Shard
+
+	// These give the operands of a copy the meaning that they have in rsync.
+
+	// Relative keeps each source's whole path below the destination, or the part of it that follows "/./".
+	Relative bool
+	Dirs     job.Dirs
+	// MissingFailsAlone lets the other sources be copied if one does not exist.
+	MissingFailsAlone bool
+	// NeedsParent refuses the job if the directory above the destination does not exist.
+	NeedsParent bool
 
 	// The rest is for a job that is one step of larger work, such as a plan.
 
@@ -104,6 +123,16 @@ func (t task) newSpec() (*job.Spec, error) {
 		StageOnly:       t.StageOnly,
 		AllowIncomplete: t.SettleOnlyChanges,
 		Compress:        t.Compress && t.servers() > 0,
+		OneFileSystem:   t.OneFileSystem,
+		DeleteExcluded:  t.DeleteExcluded,
+		Dirs:            t.Dirs,
+		Skip:            t.Skip,
+		SizeOnly:        t.SizeOnly,
+		IgnoreTimes:     t.IgnoreTimes,
+		LinkDest:        t.LinkDest,
+		Omit:            t.Omit,
+		Chmod:           t.Chmod,
+		Chown:           t.Chown,
 	}
 	if t.Mode <= job.Sync {
 		spec.Settle, spec.Confirm, spec.DryRun = t.Settle, t.confirm, t.DryRun || t.confirm

@@ -37,6 +37,8 @@ const (
 	FeaturePairCredits Feature = "rdma-pair-credits"
 	// FeatureSecondChannel is an end that goes on to a second RDMA channel after the first.
 	FeatureSecondChannel Feature = "rdma-second-channel"
+	// FeatureRsyncOptions is an end that honours the options in rsyncOptions.
+	FeatureRsyncOptions Feature = "rsync-options"
 )
 
 // Features is what one end lists.
@@ -46,7 +48,7 @@ type Features []Feature
 func OwnFeatures() Features {
 	return Features{
 		FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream, FeatureSparseSum,
-		FeatureTrial, FeaturePairCredits, FeatureSecondChannel,
+		FeatureTrial, FeaturePairCredits, FeatureSecondChannel, FeatureRsyncOptions,
 	}
 }
 
@@ -83,7 +85,7 @@ func (r Requirement) Unmet() error {
 
 // Requirements returns what the server that gets this request must have listed.
 func (r *Request) Requirements() []Requirement {
-	var all []Requirement
+	all := r.optionRequirements()
 	switch backup := r.Spec.Backup; {
 	case backup == nil || !r.Push:
 	case backup.UnlessExtended:

@@ -1,0 +1,60 @@
+package job
+
+// Skip names the files that the receiver leaves alone. Such a file is not copied, and what the
+// destination has under its name is not deleted.
+type Skip struct {
+	// Existing skips what the destination has already, and Missing skips what it lacks, directories included.
+	Existing bool `cbor:"1,keyasint,omitempty"`
+	Missing  bool `cbor:"2,keyasint,omitempty"`
+	// SmallerThan and LargerThan skip regular files by their size in bytes. Nil is no upper limit.
+	SmallerThan int64  `cbor:"3,keyasint,omitempty"`
+	LargerThan  *int64 `cbor:"4,keyasint,omitempty"`
+}
+
+// Omit names what a job leaves out, of all that it keeps by default.
+type Omit struct {
+	// Modes leaves the mode of an existing entry as it is. A new entry gets the source's mode,
+	// less what the receiver's umask or the directory's default ACL takes away.
+	Modes bool `cbor:"1,keyasint,omitempty"`
+	// Times sets no modification times. DirTimes and LinkTimes set none on directories and on symlinks.
+	Times     bool `cbor:"2,keyasint,omitempty"`
+	DirTimes  bool `cbor:"3,keyasint,omitempty"`
+	LinkTimes bool `cbor:"4,keyasint,omitempty"`
+	// Symlinks skips each symlink, with a notice.
+	Symlinks bool `cbor:"5,keyasint,omitempty"`
+	// HardLinks copies each name of a file as a file of its own.
+	HardLinks bool `cbor:"6,keyasint,omitempty"`
+}
+
+// Dirs says what a job that is not recursive does with a directory among its operands.
+type Dirs uint8
+
+// The choices. Their numbers are part of the wire protocol.
+const (
+	// RefuseDirs refuses the job.
+	RefuseDirs Dirs = iota
+	// SkipDirs skips the directory, with a notice.
+	SkipDirs
+	// ShallowDirs copies the directory without what it holds. An operand that stands for
+	// its contents gives the entries directly in it.
+	ShallowDirs
+)
+
+// Changes says how an entry differed from what the destination had. The bits are part of the wire protocol.
+type Changes uint16
+
+// The changes.
+const (
+	// IsNew says that the destination had nothing under the name, and NewKind that it had another kind of entry.
+	IsNew Changes = 1 << iota
+	NewKind
+	// NewContents is a difference that hashes have shown, or a symlink's other target.
+	NewContents
+	NewSize
+	NewTime
+	NewMode
+	NewOwner
+	NewGroup
+	NewACL
+	NewXattrs
+)

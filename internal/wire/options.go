@@ -1,0 +1,45 @@
+package wire
+
+import "haul/internal/job"
+
+// side is a set of the ends of a job.
+type side uint8
+
+const (
+	atSource side = 1 << iota
+	atDest
+)
+
+// rsyncOptions are the options of a spec that need FeatureRsyncOptions. An older haul would ignore them,
+// so the end that acts on one must have listed the feature. The other end need not.
+var rsyncOptions = []struct {
+	purpose string
+	side    side
+	used    func(*job.Spec) bool
+}{
+	{"stay on one file system", atSource | atDest, func(s *job.Spec) bool { return s.OneFileSystem }},
+	{"delete excluded files", atDest, func(s *job.Spec) bool { return s.DeleteExcluded }},
+	{"take a directory without its contents", atSource | atDest, func(s *job.Spec) bool { return s.Dirs != job.RefuseDirs }},
+
+	{"skip files by size, or by whether it has them", atDest, func(s *job.Spec) bool { return s.Skip != job.Skip{} }},
+	{"compare files without their times", atDest, func(s *job.Spec) bool { return s.SizeOnly || s.IgnoreTimes }},
+	{"link to the files of an earlier copy", atDest, func(s *job.Spec) bool { return len(s.LinkDest) > 0 }},
+
+	{"leave out modes, times or links", atDest, func(s *job.Spec) bool { return s.Omit != job.Omit{} }},
+	{"change modes or owners", atDest, func(s *job.Spec) bool { return s.Chmod != "" || s.Chown != "" }},
+	{"copy devices, pipes and sockets", atSource | atDest, func(s *job.Spec) bool { return s.Preserve.Specials || s.Preserve.Devices }},
+}
+
+// optionRequirements returns a requirement for each of the rsyncOptions that the server has to act on.
+func (r *Request) optionRequirements() (all []Requirement) {
+	server := atSource
+	if r.Push {
+		server = atDest
+	}
+	for _, option := range rsyncOptions {
+		if option.side&server != 0 && option.used(&r.Spec) {
+			all = append(all, Requirement{FeatureRsyncOptions, option.purpose, "leave out that option"})
+		}
+	}
+	return all
+}
