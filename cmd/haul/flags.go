@@ -14,6 +14,7 @@ import (
 	"haul/internal/config"
 	"haul/internal/job"
 	"haul/internal/run"
+	"haul/internal/units"
 )
 
 // clientFlags are the flags of the client commands. Each command adds the groups
@@ -106,11 +107,11 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 }
 
 func (f *clientFlags) addRetry(fs *pflag.FlagSet) {
-	fs.DurationVar(&f.job.RetryFor, "retry-for", run.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
+	addDuration(fs, &f.job.RetryFor, "retry-for", run.DefaultRetryFor, "once a job has started, try to reconnect for `DURATION` (0 is never)")
 }
 
 func (f *clientFlags) addSettle(fs *pflag.FlagSet) {
-	fs.DurationVar(&f.job.Settle, "settle", 0, "take only files, and complete sets, that have not changed for `DURATION`")
+	addDuration(fs, &f.job.Settle, "settle", 0, "take only files, and complete sets, that have not changed for `DURATION`")
 	fs.BoolVar(&f.job.RemoveSourceFiles, "remove-source-files", false, "remove each file, and each set as a whole, once its copy is verified and durable")
 	fs.StringVar(&f.job.BackupDir, "backup-dir", "", "move what is replaced or deleted into `DIR`, relative to DST (with --remove-source-files: haul-backup/DATE)")
 	fs.BoolVar(&f.job.Overwrite, "overwrite", false, "with --remove-source-files, keep only the latest version of a file that is made again")
@@ -171,7 +172,7 @@ func (f *clientFlags) finish(fs *pflag.FlagSet) (err error) {
 		return err
 	}
 	if fs.Changed("bwlimit") {
-		rate, err := config.ParseRate(f.bwlimit)
+		rate, err := units.ParseRate(f.bwlimit)
 		if err != nil {
 			return config.InFlag("--bwlimit", err)
 		}
@@ -216,8 +217,6 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 		return job.Usage("--key does nothing without --cert", "add --cert FILE, or leave it out")
 	case f.delta && f.wholeFile:
 		return job.Usage("--delta and --whole-file conflict", "give only one of them")
-	case f.job.RetryFor < 0:
-		return job.Usage("--retry-for is negative", "give a time such as 30m, or 0")
 	case fs.Changed("max-delete") && !f.job.Delete:
 		return job.Usage("--max-delete does nothing without --delete", "add --delete, or leave it out")
 	case f.maxDelete < 0:

@@ -48,7 +48,7 @@ If LOC is a local directory, only its storage is measured.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.Dir, "dir", "", "measure this host's storage in `DIR` (default: the working directory)")
-	flags.DurationVar(&o.Duration, "time", perf.DefaultDuration, "let each measurement take about `DURATION`")
+	addDuration(flags, &o.Duration, "time", perf.DefaultDuration, "let each measurement take about `DURATION`")
 	flags.BoolVar(&o.Sweep, "sweep", false, "also push with 1 to 128 lanes, and with smaller blocks")
 	f.addLink(flags)
 	f.addMeasurement(flags)
@@ -56,7 +56,7 @@ If LOC is a local directory, only its storage is measured.`,
 }
 
 func (f *clientFlags) addMeasurement(fs *pflag.FlagSet) {
-	fs.DurationVar(&f.job.RetryFor, "retry-for", perf.DefaultRetryFor, "wait for a busy server for `DURATION` (0 is never)")
+	addDuration(fs, &f.job.RetryFor, "retry-for", perf.DefaultRetryFor, "wait for a busy server for `DURATION` (0 is never)")
 	f.addCommon(fs)
 }
 

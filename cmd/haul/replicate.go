@@ -59,7 +59,7 @@ docs/replication.md has every key.`,
 	fs.BoolVar(&verify, "verify", false, "compare every copy with its source by content, and change nothing")
 	f.addWatch(fs)
 	f.addSettle(fs)
-	fs.DurationVar(&f.job.RetryFor, "retry-for", 0, "once a job has started, try to reconnect for `DURATION` (default: the plan's, or 1m)")
+	addDuration(fs, &f.job.RetryFor, "retry-for", 0, "once a job has started, try to reconnect for `DURATION` (default: the plan's, or 1m)")
 	f.addVerbosity(fs)
 	f.addCommon(fs)
 	return cmd

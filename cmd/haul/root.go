@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"haul/internal/config"
 	"haul/internal/job"
 	"haul/internal/ui"
 )
@@ -106,7 +107,8 @@ func reported(err error) error {
 // a *job.Error or a reportedError, so all else is cobra's complaint about args.
 func reportEarly(cmd *cobra.Command, args []string, err error) error {
 	asJSON, _ := cmd.Flags().GetBool("json") // false where there is no such flag
-	if _, ok := errors.AsType[*job.Error](err); !ok {
+	_, isValue := errors.AsType[*pflag.InvalidValueError](err)
+	if _, isOurs := errors.AsType[*job.Error](err); isValue || !isOurs {
 		err = parseError(cmd, args, err)
 		// Parsing may have stopped short of --json.
 		if end := slices.Index(args, "--"); end >= 0 {
@@ -120,6 +122,11 @@ func reportEarly(cmd *cobra.Command, args []string, err error) error {
 
 // parseError turns cobra's complaint into a usage error with a remedy.
 func parseError(cmd *cobra.Command, args []string, err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		if refusal, ok := errors.AsType[*job.Error](err); ok {
+			return config.InFlag("--"+invalid.GetFlag().Name, flagNames.Apply(refusal))
+		}
+	}
 	remedy := seeHelp(cmd)
 	if !cmd.HasParent() && len(args) > 0 {
 		if strings.HasPrefix(args[0], "-") {

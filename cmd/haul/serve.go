@@ -89,7 +89,7 @@ limits. SIGHUP reloads it. SIGTERM lets running jobs finish first, and SIGINT do
 	addRDMA(flags, &o.RDMADevice, &o.RDMATrafficClass, &o.RDMAServiceLevel)
 	flags.StringVar(&memory, "memory", "1GiB", "use at most `SIZE` for the buffers of all jobs together")
 	flags.StringVar(&o.Metrics, "metrics", "", "serve /metrics and /healthz on `HOST:PORT`")
-	flags.DurationVar(&o.Drain, "drain", server.DefaultDrain, "after SIGTERM, let running jobs go on for up to `DURATION`")
+	addDuration(flags, &o.Drain, "drain", server.DefaultDrain, "after SIGTERM, let running jobs go on for up to `DURATION`")
 	flags.StringVar(&logFormat, "log-format", "text", "write the log as `FORMAT`: text or json")
 	return cmd
 }

@@ -11,6 +11,7 @@ import (
 	"haul/internal/config"
 	"haul/internal/job"
 	"haul/internal/ui"
+	"haul/internal/units"
 	"haul/server"
 )
 
@@ -57,7 +58,7 @@ func newTokenNewCommand() *cobra.Command {
 		Args: operands(0, 0, "no operand"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("expires") {
-				span, err := config.ParseDuration(expires)
+				span, err := units.ParseDuration(expires)
 				if err != nil {
 					return config.InFlag("--expires", err)
 				}

@@ -3,17 +3,14 @@ package config
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -207,21 +204,4 @@ func (d *document) count(k key, n, byDefault, least, most int) int {
 		return least
 	}
 	return n
-}
-
-var leadingDays = regexp.MustCompile(`^([\d.]+)d(.*)$`)
-
-// ParseDuration is time.ParseDuration for a time that is not negative, and also takes days first, as in 30d or 1d12h.
-func ParseDuration(text string) (time.Duration, error) {
-	days, rest := "0", strings.ToLower(text)
-	if m := leadingDays.FindStringSubmatch(rest); m != nil {
-		days, rest = m[1], cmp.Or(m[2], "0")
-	}
-	const century = 100 * 365 * 24 * time.Hour
-	hourADay, errDays := time.ParseDuration(days + "h")
-	span, err := time.ParseDuration(rest)
-	if errDays != nil || err != nil || span < 0 || hourADay > century/24 || span > century-24*hourADay {
-		return 0, job.Usage(fmt.Sprintf("%q is no length of time", text), "write one such as 90s, 12h, 30d or 1d12h")
-	}
-	return 24*hourADay + span, nil
 }

@@ -2,10 +2,11 @@ package config
 
 import (
 	"context"
-	"haul/internal/job"
 	"maps"
 	"reflect"
 	"slices"
+
+	"haul/internal/job"
 )
 
 // Site holds a site's settings together with the file and the accounts that they were made from, so that Recheck can

@@ -12,6 +12,7 @@ import (
 	"haul/internal/auth"
 	"haul/internal/filter"
 	"haul/internal/job"
+	"haul/internal/units"
 )
 
 const (
@@ -103,8 +104,8 @@ func LoadPlan(file string, locate Locator) (*Plan, error) {
 	}
 	p := &Plan{
 		State:    d.path(key{"state"}, f.State),
-		Settle:   parsed(d.document, key{"settle"}, f.Settle, 0, ParseDuration),
-		RetryFor: parsed(d.document, key{"retry_for"}, f.RetryFor, planRetryFor, ParseDuration),
+		Settle:   parsed(d.document, key{"settle"}, f.Settle, 0, units.ParseDuration),
+		RetryFor: parsed(d.document, key{"retry_for"}, f.RetryFor, planRetryFor, units.ParseDuration),
 	}
 	if d.has(key{"settle"}) {
 		p.Settle = max(p.Settle, time.Nanosecond) // sets must still be complete

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"haul/internal/units"
 )
 
 const minutesInDay = 24 * 60
@@ -30,14 +32,14 @@ func (s Schedule) At(now time.Time) (rate int64, until time.Time) {
 }
 
 func (d *document) schedule(site key, bandwidth string, hours map[string]string) Schedule {
-	usual := parsed(d, site.at("bandwidth"), bandwidth, 0, ParseRate)
+	usual := parsed(d, site.at("bandwidth"), bandwidth, 0, units.ParseRate)
 	if usual == 0 && len(hours) == 0 {
 		return nil
 	}
 	s, taken := slices.Repeat(Schedule{usual}, minutesInDay), make([]string, minutesInDay)
 	for _, span := range slices.Sorted(maps.Keys(hours)) {
 		k := site.at("hours", span)
-		rate := parsed(d, k, hours[span], 0, ParseRate)
+		rate := parsed(d, k, hours[span], 0, units.ParseRate)
 		first, last, _ := strings.Cut(span, "-")
 		from, fromOK := minuteOfDay(first)
 		to, toOK := minuteOfDay(last)

@@ -10,14 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"haul/internal/access"
 	"haul/internal/auth"
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage/posix"
 	"haul/internal/transport"
+	"haul/internal/units"
 	"haul/pipeline"
 	"haul/prefork"
 	"haul/zerocopy"
@@ -127,12 +126,11 @@ func InFlag(flag string, err error) error {
 
 // ParseMemory reads a budget for buffers.
 func ParseMemory(text string) (int64, error) {
-	n, err := humanize.ParseBytes(text)
-	// It would drop a comma, which may be a decimal one.
-	if err != nil || strings.Contains(text, ",") || n < pipeline.MinPoolBytes || n > math.MaxInt64 {
-		return 0, job.Usage(fmt.Sprintf("%q is not a usable size", text), "write one of at least 5MiB, such as 512MiB or 1.5GiB")
+	n, err := units.ParseSize(text)
+	if err == nil && n < pipeline.MinPoolBytes {
+		return 0, job.Usage(fmt.Sprintf("%q is too little", text), "give at least 5MiB, such as 512MiB or 1.5GiB")
 	}
-	return int64(n), nil
+	return n, err
 }
 
 // ParseListen returns HOST:PORT for that, HOST or :PORT.

@@ -13,6 +13,7 @@ import (
 
 	"haul/internal/auth"
 	"haul/internal/job"
+	"haul/internal/units"
 	"haul/pipeline"
 	"haul/zerocopy"
 )
@@ -97,7 +98,7 @@ func LoadSite(file string, root bool) (*Site, error) {
 		FromFile:  true,
 		Listen:    parsed(d, key{"listen"}, f.Listen, ":4285", ParseListen),
 		Metrics:   parsed(d, key{"metrics"}, f.Metrics, "", ParseMetrics),
-		Drain:     parsed(d, key{"drain"}, f.Drain, time.Minute, ParseDuration),
+		Drain:     parsed(d, key{"drain"}, f.Drain, time.Minute, units.ParseDuration),
 		JSONLog:   parsed(d, key{"log", "format"}, f.Log.Format, false, ParseLogFormat),
 		StateDir:  f.stateDir(d),
 		AuditFile: d.path(key{"log", "audit_file"}, f.Log.AuditFile),
@@ -129,7 +130,7 @@ func (t limitsTable) read(d *document, k key, byDefault Limits) Limits {
 	return Limits{
 		Sessions:       d.count(k.at("sessions"), t.Sessions, byDefault.Sessions, 0, maxCount),
 		Memory:         parsed(d, k.at("memory"), t.Memory, byDefault.Memory, ParseMemory),
-		BytesPerSecond: parsed(d, k.at("bandwidth"), t.Bandwidth, byDefault.BytesPerSecond, ParseRate),
+		BytesPerSecond: parsed(d, k.at("bandwidth"), t.Bandwidth, byDefault.BytesPerSecond, units.ParseRate),
 	}
 }
 
@@ -197,8 +198,8 @@ func (f *siteFile) readWorkers(d *document, s *Settings) {
 	w.Spare = d.count(k.at("spare"), t.Spare, w.Spare, 0, w.Max)
 	w.Sessions = d.count(k.at("sessions"), t.Sessions, w.Sessions, 1, maxCount)
 	w.Queue = d.count(k.at("queue"), t.Queue, w.Queue, 0, maxCount)
-	w.Idle = parsed(d, k.at("idle"), t.Idle, w.Idle, ParseDuration)
-	w.KeepWarm = parsed(d, k.at("keep_warm"), t.KeepWarm, w.KeepWarm, ParseDuration)
+	w.Idle = parsed(d, k.at("idle"), t.Idle, w.Idle, units.ParseDuration)
+	w.KeepWarm = parsed(d, k.at("keep_warm"), t.KeepWarm, w.KeepWarm, units.ParseDuration)
 	w.Warm, w.Reserved = t.Warm, min(w.Max/2, max(len(f.Users)-1, 0))
 	s.Workers = w
 	if s.WorkerMemory() < pipeline.MinPoolBytes {
