@@ -188,6 +188,7 @@ func (d *Deleter) checkAmount(existing int64) *job.Error {
 	}
 	return &job.Error{
 		Code:   job.ErrUsage,
+		Topic:  job.DeletionRefused,
 		Path:   d.Spec.Dest,
 		Cause:  "nothing was deleted: " + cause,
 		Remedy: fmt.Sprintf("check that the source is all there, and if it is, use --max-delete %d", max(d.files, 1)),

@@ -46,6 +46,7 @@ type Error struct {
 	Permanent bool `cbor:"5,keyasint,omitempty"`
 	// RetryAfter, unless 0, says that the server was busy and did nothing, and how long to wait before retrying.
 	RetryAfter time.Duration `cbor:"6,keyasint,omitempty"`
+	Topic      Topic         `cbor:"140,keyasint,omitempty"`
 }
 
 // Detail is the cause and the remedy, without the path.

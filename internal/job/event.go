@@ -48,6 +48,7 @@ type Event struct {
 	Progress *Progress `cbor:"6,keyasint,omitempty"`
 	Version  uint64    `cbor:"40,keyasint,omitempty"`
 	Summary  *Summary  `cbor:"-"`
+	Topic    Topic     `cbor:"140,keyasint,omitempty"`
 	// Linked says that the Copied entry is a hard link to a file, and needed no data.
 	Linked bool `cbor:"50,keyasint,omitempty"`
 	// Changes says why an entry was Copied or Updated. It is zero if the receiver is too old to say.
