@@ -12,7 +12,7 @@ import (
 func (o *Options) job(mode job.Mode, dest Location, sources ...Location) run.Job {
 	return run.Job{
 		Mode: mode, Sources: convertAll(sources, func(l Location) run.Location { return run.Location(l) }), Dest: run.Location(dest),
-		Recursive: o.Recursive, Follow: o.Follow, Rules: convertAll(o.Rules, func(r Rule) job.Rule { return job.Rule(r) }),
+		Recursive: o.Recursive, Follow: o.Follow, Rules: convertAll(o.Rules, Rule.internal),
 		Selected: o.FilesFrom != nil, From0: o.From0, Preserve: job.Preserve(o.Preserve), AllowPrivileged: o.AllowPrivileged,
 		OneFileSystem: o.OneFileSystem, DeleteExcluded: o.DeleteExcluded,
 		Skip: job.Skip(o.Skip), SizeOnly: o.SizeOnly, IgnoreTimes: o.IgnoreTimes, LinkDest: o.LinkDest,
@@ -101,4 +101,8 @@ func setEventsTo(each func(SetEvent) error) func(job.SetEvent) error {
 			State: e.State, Fault: e.Fault, Piece: e.Piece, Again: e.Again, Set: (*SetInfo)(e.Set),
 		})
 	}
+}
+
+func (r Rule) internal() job.Rule {
+	return job.Rule{Include: r.Include, Pattern: r.Pattern, Side: job.Side(r.Side)}
 }

@@ -166,7 +166,21 @@ type SSHOptions struct {
 type Rule struct {
 	Include bool
 	Pattern string
+	Side    Side
 }
+
+// Side says at which end of a job a Rule applies.
+type Side uint8
+
+// The sides.
+const (
+	// BothSides keeps what a Rule excludes from being copied and, unless DeleteExcluded is set, from being deleted.
+	BothSides Side = iota
+	// SourceSide decides only what is copied, as rsync's hide and show rules do.
+	SourceSide
+	// DestSide decides only what Delete may remove, as rsync's protect and risk rules do.
+	DestSide
+)
 
 // Preserve chooses the optional metadata that a job carries. NumericIDs matches users and groups by number instead of by name.
 type Preserve struct {

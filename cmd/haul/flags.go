@@ -24,6 +24,7 @@ type clientFlags struct {
 	caller               run.Caller
 	json, quiet, verbose bool
 	delta, wholeFile     bool
+	rules                []ruleArgument
 	filesFrom            string
 	transport            string
 	bwlimit              string
@@ -52,12 +53,11 @@ func (f *clientFlags) addVerbosity(fs *pflag.FlagSet) {
 func (f *clientFlags) addSelection(fs *pflag.FlagSet) {
 	f.addFilters(fs)
 	fs.StringVar(&f.filesFrom, "files-from", "", "take only the paths in `FILE`, relative to SRC (- is standard input)")
-	fs.BoolVarP(&f.job.From0, "from0", "0", false, "paths in --files-from end with NUL, not newline")
+	fs.BoolVarP(&f.job.From0, "from0", "0", false, "the entries of --files-from and of files of rules end with NUL, not newline")
 }
 
 func (f *clientFlags) addFilters(fs *pflag.FlagSet) {
-	fs.Var(ruleFlag{&f.job.Rules, false}, "exclude", "leave out what matches `GLOB` (repeatable; the first match wins)")
-	fs.Var(ruleFlag{&f.job.Rules, true}, "include", "keep what matches `GLOB`, despite a later --exclude")
+	f.addRules(fs)
 	fs.BoolVarP(&f.job.Follow, "copy-links", "L", false, "follow symlinks in the source")
 }
 
@@ -229,25 +229,8 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 		return job.Usage("--backup-dir is empty", "name a directory, or leave it out")
 	case f.job.Overwrite && !f.job.RemoveSourceFiles:
 		return job.Usage("--overwrite does nothing without --remove-source-files", "leave it out: any other job replaces a file that differs")
-	case f.job.From0 && f.filesFrom == "":
+	case f.job.From0 && f.filesFrom == "" && !fs.Changed("exclude-from") && !fs.Changed("include-from") && !fs.Changed("filter"):
 		return job.Usage("--from0 does nothing without --files-from", "add --files-from FILE, or leave it out")
 	}
 	return nil
 }
-
-// ruleFlag is --include or --exclude. Both append to one list, to keep their order.
-type ruleFlag struct {
-	rules   *[]job.Rule
-	include bool
-}
-
-func (r ruleFlag) Set(pattern string) error {
-	if pattern == "" {
-		return errors.New("the pattern is empty")
-	}
-	*r.rules = append(*r.rules, job.Rule{Include: r.include, Pattern: pattern})
-	return nil
-}
-
-func (ruleFlag) String() string { return "" }
-func (ruleFlag) Type() string   { return "glob" }

@@ -45,6 +45,9 @@ func runJob(cmd *cobra.Command, args []string, f *clientFlags, mode job.Mode) er
 // parse finishes the flags, and makes the operands, which are all locations, the job's sources.
 func (f *clientFlags) parse(cmd *cobra.Command, args []string) error {
 	err := f.finish(cmd.Flags())
+	if err == nil {
+		err = f.readRules(cmd, args)
+	}
 	f.job.Sources = make([]run.Location, len(args))
 	for i := 0; i < len(args) && err == nil; i++ {
 		f.job.Sources[i], err = run.ParseLocation(args[i])

@@ -69,7 +69,7 @@ func (p *planner) lookUp(ctx context.Context, cand *candidate) (err error) {
 	case f.Old.Kind != job.Dir && !f.Retried:
 		p.existing.Add(1)
 	case f.Old.Kind == job.Dir && p.env.Spec.Mode != job.Verify:
-		f.blocked, err = extras.MustEmpty(ctx, p.env.Spec, p.env.Dest, p.env.ownRules, f.Entry.Path)
+		f.blocked, err = extras.MustEmpty(ctx, p.env.Spec, p.env.Dest, p.env.protected, f.Entry.Path)
 	}
 	if err != nil {
 		return err

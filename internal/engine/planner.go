@@ -198,7 +198,7 @@ func (p *planner) makeDir(ctx context.Context, dir *candidate) (empty bool, err 
 	if err != nil {
 		return false, err
 	}
-	if dir.Old != nil && !dir.oldIsDir() && p.env.ownRules.Excludes(dir.Entry.Path, false) {
+	if dir.Old != nil && !dir.oldIsDir() && p.env.protected.Excludes(dir.Entry.Path, false) {
 		return false, errExcludedFileInTheWay
 	}
 	return p.env.consumer.directory(ctx, dir.File)

@@ -132,6 +132,8 @@ type Receiving struct {
 	judge     compare.Judge
 	// ownRules are the Rules, if this end applies them.
 	ownRules *filter.Filter
+	// protected excludes what the job must not delete.
+	protected *filter.Filter
 	// streams is nil if both ends have random access.
 	streams *streams
 }

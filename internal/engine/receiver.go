@@ -188,7 +188,7 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 	}
 	env.hasher.sparse = begin.Features.Has(wire.FeatureSparseSum)
 	if spec.Sets == nil { // Otherwise the sender applies the rules, to members alone.
-		env.ownRules = env.Rules
+		env.ownRules, env.protected = env.Rules, env.Rules.Protection(spec.DeleteExcluded)
 	}
 	env.consumer = newConsumer(env)
 	env.judge = compare.Judge{Spec: spec, Dest: env.Optional, Links: &env.links}

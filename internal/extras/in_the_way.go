@@ -23,7 +23,7 @@ func MustEmpty(ctx context.Context, spec *job.Spec, dest storage.WriteFS, rules 
 		if !spec.Delete {
 			return storage.ErrDirInTheWay
 		}
-		if len(spec.Rules) == 0 {
+		if rules == nil {
 			return nil
 		}
 		inside, err := dest.Stat(ctx, job.Join(dir, name))

@@ -19,7 +19,10 @@ const (
 )
 
 // Filter is a compiled list of rules. It is safe for concurrent use.
-type Filter struct{ rules []rule }
+type Filter struct {
+	// rules are those that Excludes applies. destRules are those that may apply at the destination.
+	rules, destRules []rule
+}
 
 // Compile checks rules and prepares them for matching. Like rsync it ignores an
 // empty pattern. It refuses a malformed one, which rsync would never match.
@@ -52,9 +55,38 @@ func Compile(rules []job.Rule) (*Filter, error) {
 			}
 			return nil, badPattern(r.Pattern, err.Error(), remedy)
 		}
-		f.rules = append(f.rules, compiled)
+		if r.Side != job.DestSide {
+			f.rules = append(f.rules, compiled)
+		}
+		if r.Side != job.SourceSide {
+			f.destRules = append(f.destRules, compiled)
+		}
 	}
 	return f, nil
+}
+
+// Protection returns the filter that excludes what a job must not delete. It is nil if there is no such thing.
+func (f *Filter) Protection(deleteExcluded bool) *Filter {
+	var rules []rule
+	for _, r := range f.destRules {
+		if !deleteExcluded || r.side == job.DestSide {
+			rules = append(rules, r)
+		}
+	}
+	if len(rules) == 0 {
+		return nil
+	}
+	return &Filter{rules: rules}
+}
+
+// AtSource returns the rules that decide what is copied, in a form that any haul understands.
+func AtSource(rules []job.Rule) (plain []job.Rule) {
+	for _, r := range rules {
+		if r.Side != job.DestSide {
+			plain = append(plain, job.Rule{Include: r.Include, Pattern: r.Pattern})
+		}
+	}
+	return plain
 }
 
 func badPattern(pattern, fault, remedy string) error {
@@ -95,6 +127,7 @@ func (f *Filter) ExcludesMember(path string) bool {
 
 type rule struct {
 	include bool
+	side    job.Side
 	dirOnly bool
 	// elements is how many of a path's last elements the pattern is matched against. Zero means the whole path.
 	elements int
@@ -108,7 +141,7 @@ type rule struct {
 }
 
 func compileRule(source job.Rule) (rule, error) {
-	r := rule{include: source.Include}
+	r := rule{include: source.Include, side: source.Side}
 	pattern := source.Pattern
 	if pattern != "/" {
 		pattern, r.dirOnly = strings.CutSuffix(pattern, "/")

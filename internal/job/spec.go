@@ -36,7 +36,21 @@ type Operand struct {
 type Rule struct {
 	Include bool   `cbor:"1,keyasint,omitempty"`
 	Pattern string `cbor:"2,keyasint"`
+	Side    Side   `cbor:"70,keyasint,omitempty"`
 }
+
+// Side says at which end of a job a Rule applies. Its numbers are part of the wire protocol.
+type Side uint8
+
+// The sides.
+const (
+	// BothSides is SourceSide and, unless the job deletes what is excluded, DestSide too.
+	BothSides Side = iota
+	// SourceSide decides only what is copied.
+	SourceSide
+	// DestSide decides only what may be deleted.
+	DestSide
+)
 
 // Preserve chooses the optional metadata that a job carries.
 type Preserve struct {

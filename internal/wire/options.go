@@ -19,6 +19,7 @@ var rsyncOptions = []struct {
 }{
 	{"stay on one file system", atSource | atDest, func(s *job.Spec) bool { return s.OneFileSystem }},
 	{"delete excluded files", atDest, func(s *job.Spec) bool { return s.DeleteExcluded }},
+	{"apply a rule at one end only", atSource | atDest, (*job.Spec).HasOneSidedRules},
 	{"take a directory without its contents", atSource | atDest, func(s *job.Spec) bool { return s.Dirs != job.RefuseDirs }},
 
 	{"skip files by size, or by whether it has them", atDest, func(s *job.Spec) bool { return s.Skip != job.Skip{} }},

@@ -164,7 +164,7 @@ func (d *scannedDir) Read(visit func(storage.Node) error) error {
 		return err
 	}
 	flaw := d.chosen.flawError()
-	if flaw == nil && d.chosen.dotless && d.spec.Delete && !sparesDots(d.spec.Rules) {
+	if flaw == nil && d.chosen.dotless && d.spec.Delete && !sparesDots(d.spec) {
 		flaw = errDotless
 	}
 	if flaw != nil {
@@ -203,8 +203,12 @@ func failedNode(at string, err error) storage.Node {
 	return storage.Node{Info: storage.Unreadable(at, err)}
 }
 
-// sparesDots reports whether rules exclude every name that begins with a dot.
-func sparesDots(rules []job.Rule) bool {
-	i := slices.IndexFunc(rules, func(r job.Rule) bool { return r.Include || r.Pattern == ".*" })
+// sparesDots reports whether a job's rules keep every name that begins with a dot from being deleted.
+func sparesDots(spec *job.Spec) bool {
+	rules := spec.Rules
+	i := slices.IndexFunc(rules, func(r job.Rule) bool {
+		protects := r.Side == job.DestSide || r.Side == job.BothSides && !spec.DeleteExcluded
+		return r.Include || protects && r.Pattern == ".*"
+	})
 	return i >= 0 && !rules[i].Include
 }
