@@ -210,6 +210,9 @@ type Omit struct {
 	Symlinks bool
 	// HardLinks copies each name of a file as a file of its own.
 	HardLinks bool
+	// Forbidden leaves out, without a notice, the owners, groups and attributes that the receiver has no right to set.
+	// It also skips a special file among the sources that the job does not make, which would otherwise fail.
+	Forbidden bool
 }
 
 // Delta says when only the changed parts of a file are sent.

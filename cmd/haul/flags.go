@@ -89,6 +89,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	fs.BoolVar(&o.Preserve.NumericIDs, "numeric-ids", false, "match users and groups by number, not by name")
 	fs.BoolVarP(&o.Preserve.Xattrs, "xattrs", "X", false, "keep extended attributes")
 	fs.BoolVarP(&o.Preserve.ACLs, "acls", "A", false, "keep POSIX access control lists")
+	f.addMetadata(fs)
 	fs.BoolVar(&o.AllowPrivileged, "allow-privileged", false, "when receiving, set owners, setuid and setgid bits and privileged attributes")
 	fs.BoolVar(&o.NoFsync, "no-fsync", false, "do not wait for data to reach stable storage")
 	fs.BoolVar(&f.delta, "delta", false, "send only the changed parts of a file (default: where that pays)")

@@ -16,6 +16,8 @@ var flagNames = job.SettingNames{
 	"Settle": "--settle", "Shard": "--shard", "TokenFiles": "--token-file", "Transport": "--transport", "Verify": "--verify",
 	"Via": "--via", "Watch": "--watch", "From0": "--from0", "Tokens": "HAUL_TOKEN", "algorithm": "--algo", "list": "--check",
 
+	"Chmod": "--chmod", "Chown": "--chown", "Omit.Modes": "--no-perms", "Omit.Times": "--no-times", "Preserve.Devices": "--devices", "Preserve.Specials": "--specials",
+
 	"Preserve.ACLs": "--acls", "Preserve.Group": "--group", "Preserve.Owner": "--owner", "Preserve.Xattrs": "--xattrs",
 	"Copy with Sets": "`haul cp --set`", "RemoveSets": "`haul set rm`", "Sync": "`haul sync`", "server.Options.Peers": "--peer",
 }

@@ -54,7 +54,7 @@ func TimeOfDoubt(t job.Time) job.Time { return job.Time{Sec: t.Sec - 2*24*60*60,
 
 // Verdict takes an entry and what the destination has under its name, which may be nil. An error ends the job.
 func (j Judge) Verdict(ctx context.Context, e *job.Entry, old *storage.Info) (Verdict, error) {
-	if old == nil || old.Kind != e.Kind || old.Size != e.Size || old.Target != e.Target {
+	if old == nil || old.Kind != e.Kind || old.Size != e.Size || old.Target != e.Target || !e.SameSpecial(&old.Entry) {
 		return Different, nil
 	}
 	spec := j.Spec
@@ -81,7 +81,7 @@ func (j Judge) judgeTimes(ctx context.Context, e *job.Entry, old *storage.Info) 
 	coarse := e.ModTime.Nsec == 0
 	if old.ModTime != e.ModTime {
 		unit := j.Dest.TimeResolution(ctx, old)
-		if unit == storage.TimesNotKept || old.ModTime.Distance(TimeOfDoubt(e.ModTime)) < unit {
+		if unit == storage.TimesNotKept || j.Spec.Omit.Times || old.ModTime.Distance(TimeOfDoubt(e.ModTime)) < unit {
 			return Unsure
 		}
 		if old.ModTime.Distance(e.ModTime) >= unit {
@@ -119,6 +119,9 @@ func Difference(e *job.Entry, old *storage.Info) string {
 		return fmt.Sprintf("%d bytes at the source and %d at the destination", e.Size, old.Size)
 	case old.Target != e.Target:
 		return fmt.Sprintf("points to %q at the source and to %q at the destination", e.Target, old.Target)
+	}
+	if !e.SameSpecial(&old.Entry) {
+		return "another type of special file, or another device, at the destination"
 	}
 	return "the contents differ"
 }

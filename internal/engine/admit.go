@@ -8,7 +8,6 @@ import (
 	"haul/internal/hardlink"
 	"haul/internal/job"
 	"haul/internal/listing"
-	"haul/internal/storage"
 )
 
 // This file has the planner's checks of each entry, which come before the destination is asked about it.
@@ -40,7 +39,7 @@ func (p *planner) admit(ctx context.Context, part *listPart, f *File) error {
 	if parent&listing.Failed != 0 {
 		conflict = errNoParent
 	}
-	if e.Kind == job.Symlink && !p.env.Spec.Recursive && !p.env.Spec.Selected {
+	if e.Kind == job.Symlink && p.makesKind(e) && !p.env.Spec.Recursive && !p.env.Spec.Selected {
 		results.Notice(e.Path, "it is a symlink and is copied as one; -L copies what it points to")
 	}
 
@@ -48,8 +47,8 @@ func (p *planner) admit(ctx context.Context, part *listPart, f *File) error {
 	switch {
 	case conflict != nil:
 		return cmp.Or(results.Fail(ctx, f, conflict), p.pass(ctx, part, f))
-	case e.Kind == job.Special:
-		return p.skipSpecial(ctx, f)
+	case !p.makesKind(e):
+		return p.skipKind(ctx, f)
 	case e.Kind == job.Dir:
 		part.dirs = append(part.dirs, pendingDir{candidate: c, claim: claim})
 		part.dirPaths[e.Path] = true
@@ -120,21 +119,6 @@ func (part *listPart) skip(f *File) {
 	if f.Entry.HasData() {
 		part.answer.Skip = append(part.answer.Skip, f.ID)
 	}
-}
-
-// skipSpecial passes over a device, socket or pipe. It fails one that the user has named, as an operand or in a list of files.
-func (p *planner) skipSpecial(ctx context.Context, f *File) error {
-	path := f.Entry.Path
-	named, err := p.scope.Names(path)
-	if err != nil {
-		return err
-	}
-	if named {
-		return p.env.Results.Fail(ctx, f, storage.ErrNamedSpecial)
-	}
-	p.env.Results.Notice(path, "skipped: it is a device, socket or pipe")
-	p.env.Results.End(ctx, f, Skipped, "")
-	return nil
 }
 
 // checkLinkTo lets a name be linked only to a file of this job. Otherwise it is copied as a file of its own.

@@ -14,7 +14,9 @@ import (
 type copier struct{ dryRun }
 
 func (c copier) directory(ctx context.Context, f *File) (empty bool, err error) {
-	if !f.oldIsDir() {
+	if f.oldIsDir() {
+		err = c.env.checkOverride(f)
+	} else {
 		err = c.env.overlap.Start()
 	}
 	if err == nil && f.Old != nil && !f.oldIsDir() {
@@ -32,6 +34,9 @@ func (c copier) directory(ctx context.Context, f *File) (empty bool, err error) 
 
 // same puts the metadata right. Touching the file spares the next job from comparing its contents again.
 func (c copier) same(ctx context.Context, f *File, touch bool) error {
+	if err := c.env.checkOverride(f); err != nil {
+		return c.env.Results.Fail(ctx, f, err)
+	}
 	if err := c.env.Dest.SetMeta(ctx, &f.Entry, f.Old, touch); err != nil {
 		return c.env.Results.Fail(ctx, f, err)
 	}

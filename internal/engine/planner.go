@@ -142,6 +142,7 @@ func (p *planner) plan(ctx context.Context, list *wire.List) error {
 func (p *planner) take(ctx context.Context, part *listPart, listed *wire.Listed) error {
 	p.lastID++
 	f := &File{ID: p.lastID, Entry: listed.Entry, cost: wire.Cost(&listed.Entry)}
+	p.env.overrides.apply(&f.Entry)
 	p.env.Ledger.Begin(f.Entry.Path)
 	parent, _ := job.Split(f.Entry.Path)
 	isDir := f.Entry.Kind == job.Dir

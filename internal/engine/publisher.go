@@ -129,6 +129,7 @@ type Receiving struct {
 	// These are set when the destination has been opened, before the first entry is taken.
 	publisher Publisher
 	consumer  consumer
+	overrides overrides
 	judge     compare.Judge
 	// ownRules are the Rules, if this end applies them.
 	ownRules *filter.Filter

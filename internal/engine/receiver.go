@@ -178,6 +178,11 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 	if fs.Caps().Streaming.Streams > 0 && begin.Streaming != nil {
 		return job.Violation("its source streams, and so does the destination")
 	}
+	env.overrides, err = newOverrides(ctx, spec, fs.Optional().Owners)
+	if err != nil {
+		return err
+	}
+	env.links.Omit, env.links.Overridden = spec.Omit, env.overrides.alter
 	if err := fs.Begin(ctx, begin.Origins, env.Results.Notice); err != nil {
 		return err
 	}

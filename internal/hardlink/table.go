@@ -21,6 +21,11 @@ const (
 
 // Table is what a receiver knows about files with several names. The zero value is ready, and it is safe for concurrent use.
 type Table struct {
+	// Omit is the job's. Overridden, unless nil, reports whether the job wants another mode or owner for a file than the source's,
+	// and old lacks that. Both are set before the first call.
+	Omit       job.Omit
+	Overridden func(e *job.Entry, old *storage.Info) bool
+
 	mu    sync.Mutex
 	fates spill.Table
 	// inUse holds the destination's files that a source file has been matched with.
@@ -64,8 +69,13 @@ func (t *Table) CanFollow(e *job.Entry) (bool, error) {
 // as the copy of e: because it is the copy of another source file, or because setting its
 // metadata would change a name outside the job, such as one in a snapshot.
 func (t *Table) WronglyShared(e *job.Entry, old *storage.Info) (bool, error) {
-	if !e.Linked && (old.Mode&0o777 != e.Mode&0o777 || old.ModTime.Sec != e.ModTime.Sec) {
+	otherMode := !t.Omit.Modes && old.Mode&0o777 != e.Mode&0o777
+	otherTime := !t.Omit.Time(e.Kind) && old.ModTime.Sec != e.ModTime.Sec
+	if !e.Linked && (otherMode || otherTime) || t.Overridden != nil && t.Overridden(e, old) {
 		return true, nil
+	}
+	if t.Omit.HardLinks { // The job cannot tell which names belong together, and leaves them as they are.
+		return false, nil
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

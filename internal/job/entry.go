@@ -19,7 +19,7 @@ const (
 	File Kind = iota
 	Dir
 	Symlink
-	// Special is a device, socket or pipe, which is named but never opened.
+	// Special is a device, socket or pipe, which is never opened.
 	Special
 	// Unreadable is a name whose file or contents the source could not read.
 	Unreadable
@@ -126,6 +126,9 @@ type Entry struct {
 	MissingMembers Missing `cbor:"42,keyasint,omitempty"`
 	// SourceVersion is set in a job with Spec.Confirm.
 	SourceVersion *SourceVersion `cbor:"41,keyasint,omitempty"`
+	// SpecialType is set for a Special, and Device if that is a device.
+	SpecialType SpecialType  `cbor:"90,keyasint,omitempty"`
+	Device      DeviceNumber `cbor:"91,keyasint,omitempty"`
 }
 
 // Missing is how many of a root's members the source lacks. Its numbers are part of the wire protocol.

@@ -24,6 +24,9 @@ type Omit struct {
 	Symlinks bool `cbor:"5,keyasint,omitempty"`
 	// HardLinks copies each name of a file as a file of its own.
 	HardLinks bool `cbor:"6,keyasint,omitempty"`
+	// Forbidden leaves out, without a notice, the owners, groups and attributes that the receiver has no right to set.
+	// It also skips a special file that the user has named and the job does not make, which would otherwise fail.
+	Forbidden bool `cbor:"7,keyasint,omitempty"`
 }
 
 // Dirs says what a job that is not recursive does with a directory among its operands.

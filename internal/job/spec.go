@@ -146,6 +146,8 @@ type Spec struct {
 	// Chmod changes the source's modes, as in "Dg+s,ug+rw,Fo-x". Chown replaces its owners and groups, as in "ann:lab" or ":lab".
 	Chmod string `cbor:"91,keyasint,omitempty"`
 	Chown string `cbor:"92,keyasint,omitempty"`
+	// Umask is the client's. It limits the changes in Chmod that name no class of users, such as "+w".
+	Umask uint32 `cbor:"93,keyasint,omitempty"`
 }
 
 // Backup says where a destination's old versions go.
@@ -187,6 +189,8 @@ type Origin struct {
 	Partial bool    `cbor:"5,keyasint,omitempty"`
 	// Manifest is set on the first origin, in a shard's first pass.
 	Manifest *Manifest `cbor:"30,keyasint,omitempty"`
+	// Special says that the operand is a pipe, socket or device that the job takes.
+	Special bool `cbor:"90,keyasint,omitempty"`
 }
 
 // TopName is the path under which operand i is listed.
@@ -203,6 +207,9 @@ func (s *Spec) Check() error {
 		(s.Delete && (s.Mode != Sync || s.StageOnly)) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
 		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
+	}
+	if err := s.CheckMetadata(); err != nil {
+		return err
 	}
 	if s.Shard != nil && (!s.Writes() || s.Shard.Check() != nil) {
 		return Violation("its shard is inconsistent")

@@ -51,7 +51,7 @@ func (r *Responder) Listed(firstID uint64, items []*storage.Info) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i, item := range items {
-		if item.Kind != job.File && item.Kind != job.Symlink {
+		if item.Kind == job.Dir || item.Kind == job.Unreadable {
 			continue
 		}
 		if err := r.listed.Put(item.Path, spill.Value{firstID + uint64(i), item.Version()}); err != nil {

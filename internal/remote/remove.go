@@ -31,7 +31,7 @@ func RemoveSourcesHere(ctx context.Context, export storage.Backend, spec *job.Sp
 	listed := func(visit func(path string, version uint64) error) error {
 		return source.Scan(ctx, func(item *storage.Info) error {
 			_, stays, err := staying.Get(item.Path)
-			if err != nil || stays || item.Kind != job.File && item.Kind != job.Symlink {
+			if err != nil || stays || item.Kind == job.Dir || !spec.Takes(&item.Entry) {
 				return err
 			}
 			return visit(item.Path, item.Version())

@@ -144,6 +144,9 @@ func (t task) newSpec() (*job.Spec, error) {
 			spec.Backup = t.EffectiveBackup()
 		}
 	}
+	if err := t.completeMetadata(spec); err != nil {
+		return nil, err
+	}
 	if t.Sets {
 		return spec, t.nameSets(spec)
 	}

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,9 @@ func (t task) transferSpec() (*job.Spec, error) {
 		}
 	}
 	agreed := fmt.Sprint(spec.Mode, spec.Delete, spec.Checksum, spec.Update, spec.NoFsync, spec.Preserve)
+	if spec.Omit != (job.Omit{}) || spec.Chmod+spec.Chown != "" {
+		agreed += fmt.Sprint(spec.Omit, spec.Chmod, "/", spec.Chown)
+	}
 	shard := &job.Shard{
 		Job: t.Shard.Job, Index: t.Shard.Index, Count: t.Shard.Count, Options: xxh3.HashString(agreed),
 		Wait: t.retryLimit(), Deletes: spec.Delete, Checksum: spec.Checksum,
@@ -39,7 +43,7 @@ func (t task) transferSpec() (*job.Spec, error) {
 	if shard.Count != 1 {
 		spec.Shard = shard
 	}
-	return spec, shard.Check()
+	return spec, cmp.Or(shard.Check(), spec.CheckMetadata())
 }
 
 // inShardPasses returns an attempt at the whole of a shard's work. That is a first pass, which moves the shard's

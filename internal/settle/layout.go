@@ -44,7 +44,7 @@ func (l layout) inTree(entry string) string {
 	return path.Join(l.tops[name], rest)
 }
 
-// scanFiles visits a source's files and symlinks, and says which may be roots. It opens them in parallel.
+// scanFiles visits all of a source but its directories, and says which may be roots. It opens them in parallel.
 func (l layout) scanFiles(ctx context.Context, source storage.Source, visit func(item *storage.Info, maybeRoot bool) error) error {
 	var batch []*storage.Info
 	visitBatch := func() error {
@@ -61,7 +61,7 @@ func (l layout) scanFiles(ctx context.Context, source storage.Source, visit func
 		return context.Cause(ctx)
 	}
 	err := source.Scan(ctx, func(item *storage.Info) error {
-		if item.Kind != job.Dir && item.Kind != job.Special {
+		if item.Kind != job.Dir {
 			batch = append(batch, item)
 		}
 		if len(batch) < inspectBatch {

@@ -49,7 +49,7 @@ func stateOf(ctx context.Context, export storage.Backend, spec *job.Spec, select
 		version := uint64(item.Kind)
 		if item.Kind == job.Dir {
 			version |= uint64(item.Mode) << 8
-		} else if item.QuietSince(since) && item.Final() && item.Kind != job.Special {
+		} else if item.QuietSince(since) && item.Final() && (item.Kind != job.Special || spec.Takes(&item.Entry)) {
 			version = item.Version()
 		}
 		state += xxh3.HashStringSeed(item.Path, version) // A sum does not depend on the order of the scan.

@@ -100,9 +100,14 @@ func (s *settledSource) Stat(ctx context.Context, path string) *storage.Info {
 	return s.withStatus(item)
 }
 
+// mustSettle is false for directories, and for the special files that the job skips.
+func (s *settledSource) mustSettle(item *storage.Info) bool {
+	return item.Kind == job.File || item.Kind == job.Symlink || item.Kind == job.Special && s.spec.Takes(&item.Entry)
+}
+
 // withStatus returns a Waiting entry in place of a file that is not ready.
 func (s *settledSource) withStatus(item *storage.Info) *storage.Info {
-	if item.Kind != job.File && item.Kind != job.Symlink {
+	if !s.mustSettle(item) {
 		return item
 	}
 	s.mu.Lock()

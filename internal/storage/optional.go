@@ -28,6 +28,8 @@ type Optional struct {
 	Locker     Locker
 	Grouper    Grouper
 	Cloner     Cloner
+	Owners     Owners
+	Specials   Specials
 	// Originals is what an OriginalsUser has been given. Without it, files are looked into where they lie.
 	Originals Originals
 }

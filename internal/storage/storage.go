@@ -67,7 +67,7 @@ type Opener interface {
 	Open(ctx context.Context, file *Info) (Reader, error)
 }
 
-// WriteFS is the tree that one job writes or compares. Its methods are safe for
+// WriteFS is the tree that one job writes or compares. Where it sets metadata, it leaves out what job.Spec.Omit names. Its methods are safe for
 // concurrent use, except that Begin and Close run alone, and that calls of Stage,
 // Commit and Sync do not overlap each other.
 type WriteFS interface {

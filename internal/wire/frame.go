@@ -197,7 +197,7 @@ func checkEntry(e *job.Entry) error {
 		}
 	}
 	if e.Kind > job.Unreadable || e.Size < 0 || e.Mode > 0o7777 || e.ModTime.Nsec < 0 || e.ModTime.Nsec >= 1e9 ||
-		(e.LinkTo != "" && (e.Kind == job.Dir || !job.ValidPath(e.LinkTo))) {
+		(e.Kind == job.Special && (e.Size != 0 || e.Target != "")) || (e.LinkTo != "" && (e.Kind == job.Dir || !job.ValidPath(e.LinkTo))) {
 		return job.Violation("the entry for %q is malformed", e.Path)
 	}
 	return nil

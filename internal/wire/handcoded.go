@@ -120,6 +120,8 @@ func (w *itemWriter) entry(e *Listed) {
 	m.flag(40, e.Waiting)
 	m.unsigned(42, uint64(e.MissingMembers))
 	writeStructure(&m, 41, e.SourceVersion)
+	m.unsigned(90, uint64(e.SpecialType))
+	m.unsigned(91, uint64(e.Device))
 	m.signed(20, int64(e.Shared))
 	m.unsigned(21, e.Replaces)
 	m.end()
@@ -176,6 +178,10 @@ func (r *itemReader) entry(e *Listed) {
 			readStructure(r, &e.SourceVersion)
 		case 42:
 			e.MissingMembers = job.Missing(r.unsigned(math.MaxUint8))
+		case 90:
+			e.SpecialType = job.SpecialType(r.unsigned(math.MaxUint8))
+		case 91:
+			e.Device = job.DeviceNumber(r.unsigned(math.MaxUint64))
 		default:
 			r.giveUp()
 		}

@@ -27,6 +27,7 @@ var rsyncOptions = []struct {
 	{"link to the files of an earlier copy", atDest, func(s *job.Spec) bool { return len(s.LinkDest) > 0 }},
 
 	{"leave out modes, times or links", atDest, func(s *job.Spec) bool { return s.Omit != job.Omit{} }},
+	{"remove its files and keep its symlinks", atSource, func(s *job.Spec) bool { return s.Omit.Symlinks && s.RemovesSources }},
 	{"change modes or owners", atDest, func(s *job.Spec) bool { return s.Chmod != "" || s.Chown != "" }},
 	{"copy devices, pipes and sockets", atSource | atDest, func(s *job.Spec) bool { return s.Preserve.Specials || s.Preserve.Devices }},
 }

@@ -151,6 +151,7 @@ func (s *destScan) compareMetadata(ctx context.Context, f expectedFile, existing
 		return false
 	case existing.Kind != job.File:
 		return false
+	case s.check.env.Spec.Omit.Times, s.check.copies.keptTime(f.path, existing): // Its time says nothing about its version.
 	case hasTime(ctx, s.check.env, existing, f.listed.modTime):
 		s.check.keepsTimes = true
 	case !isHeld && isPortableTime(f.listed.modTime):

@@ -16,11 +16,14 @@ type knownCopies struct {
 	// contended holds the paths that another job has been seen to write, and anyContended says that there are some.
 	contended    spill.Table
 	anyContended bool
+	// ownTimes has the times of files that hold the source's version, and whose times the job may have no right to correct.
+	ownTimes spill.Table
 }
 
 func (c *knownCopies) close() {
 	c.identities.Close()
 	c.contended.Close()
+	c.ownTimes.Close()
 }
 
 // hasIdentity is false on storage that tells only a file's size and time, such as an FTP server.
@@ -46,6 +49,22 @@ func (c *knownCopies) recognize(path string, existing *storage.Info) (known, sam
 	defer c.mu.Unlock()
 	value, known, err := c.identities.Get(path)
 	return known, known && value == spill.Value{existing.ID.Device, existing.ID.Inode}, err
+}
+
+func timeValue(t job.Time) spill.Value { return spill.Value{uint64(t.Sec), uint64(t.Nsec)} }
+
+func (c *knownCopies) noteOwnTime(path string, t job.Time) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ownTimes.Put(path, timeValue(t))
+}
+
+// keptTime reports whether a file still has the time that noteOwnTime was given. If the table fails, the file counts as changed.
+func (c *knownCopies) keptTime(path string, existing *storage.Info) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	value, found, _ := c.ownTimes.Get(path)
+	return found && value == timeValue(existing.ModTime)
 }
 
 func (c *knownCopies) noteContended(path string) error {

@@ -147,6 +147,11 @@ func (p *publisher) Found(ctx context.Context, f *engine.File) error {
 
 // Kept remembers the identity of a file whose contents have been compared.
 func (p *publisher) Kept(_ context.Context, f *engine.File) error {
+	if p.Spec.Omit.Modes && f.Old.ModTime != f.Entry.ModTime { // In a shared directory, the file may be another user's.
+		if err := p.copies.noteOwnTime(f.Entry.Path, f.Old.ModTime); err != nil {
+			return err
+		}
+	}
 	if !f.Hashed {
 		return nil
 	}

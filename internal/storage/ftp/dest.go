@@ -247,7 +247,7 @@ func (d *Dest) reuseDir(ctx context.Context, e *job.Entry, old *storage.Info) er
 	if err := d.makeWritable(ctx, at, old); err != nil {
 		return err
 	}
-	if n.Mode != ftpwire.Unknown && uint32(n.Mode)&^e.Mode&(groupBits|otherBits) != 0 {
+	if n.Mode != ftpwire.Unknown && uint32(n.Mode)&^e.Mode&(storage.GroupBits|storage.OtherBits) != 0 {
 		n.Mode, err = d.shieldDir(ctx, e, n.Mode)
 	}
 	n.Origin = []byte(at)

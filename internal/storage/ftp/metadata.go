@@ -105,7 +105,7 @@ func (d *Dest) FinishDir(ctx context.Context, e *job.Entry) error {
 		return nil
 	}
 	s.mu.Lock()
-	if d.client.server.has("MFMT") {
+	if d.client.server.has("MFMT") && !d.spec.Omit.Time(job.Dir) {
 		s.pending = append(s.pending, d.timeCommand(file, e.ModTime))
 	}
 	mode := e.Mode

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"haul/internal/ranges"
+	"haul/internal/storage"
 )
 
 // FTP cannot make a name with a mode, and a server's default usually lets everyone read. This file keeps what is
@@ -27,9 +28,9 @@ func (u *upload) isExposed() bool {
 	case e.Size == 0 || d.metadata.noModes.Load():
 		return false
 	case e.Mode&groupReads == 0:
-		return !d.isBarred(e.Path, groupBits|otherBits)
+		return !d.isBarred(e.Path, storage.GroupBits|storage.OtherBits)
 	default:
-		return e.Mode&othersRead == 0 && !d.isBarred(e.Path, otherBits)
+		return e.Mode&othersRead == 0 && !d.isBarred(e.Path, storage.OtherBits)
 	}
 }
 

@@ -9,12 +9,13 @@ import (
 
 	"haul/internal/ftp/ftpwire"
 	"haul/internal/job"
+	"haul/internal/storage"
 )
 
 const (
 	setgidBit = 0o2000
-	// groupBits and otherBits are all the rights of each, and openDirBits those that let both list and enter.
-	groupBits, otherBits, openDirBits = 0o070, 0o007, 0o055
+	// openDirBits let the group and all others list and enter a directory.
+	openDirBits = 0o055
 )
 
 // setgidTrial is whether a server's SITE CHMOD can keep a directory's setgid bit. Some clear it whatever they are told.
@@ -31,7 +32,7 @@ func (d *Dest) shieldDir(ctx context.Context, e *job.Entry, before int32) (after
 	if !d.setsModeOf(e) || !isPrivate && e.Path != "." || d.client.checkName(dir) != nil {
 		return before, nil
 	}
-	admitsGroup := want&groupBits != 0
+	admitsGroup := want&storage.GroupBits != 0
 	if before == ftpwire.Unknown && admitsGroup {
 		before = d.client.modeOfDir(ctx, dir)
 	}

@@ -197,7 +197,7 @@ func renameEarlier(dir int, name string) error {
 
 // copy is for a backup directory on another file system, and for storage without hard links.
 func (b *backups) copy(dir *directory, name string, old *storage.Info, into *directory, keptAs string) error {
-	if old.Kind == job.Special {
+	if old.Kind == job.Special && !b.dest.metadata.CanMake(old.SpecialType) {
 		return nil // It holds no data.
 	}
 	b.copying.Lock()
@@ -205,7 +205,7 @@ func (b *backups) copy(dir *directory, name string, old *storage.Info, into *dir
 	open := func() (int, error) { return openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0) }
 	info := *old
 	info.Path = job.Join(into.path, keptAs)
-	if err := b.dest.metadata.accounts.addMetadata(&info, b.dest.tree.spec.Preserve, open); err != nil {
+	if err := b.dest.metadata.accounts.addMetadata(&info, *b.dest.metadata.preserve, open); err != nil {
 		return err
 	}
 	var reader storage.Reader

@@ -19,7 +19,7 @@ import (
 func (b *backups) open(origins []job.Origin, privileged bool) (err error) {
 	spec := b.tree.spec
 	b.spec, b.prefix = spec.Backup, path.Clean(spec.Backup.Dir)
-	b.dest = b.tree.export.NewDest(&job.Spec{Dest: b.spec.Dir, NoFsync: spec.NoFsync, Preserve: spec.Preserve}, privileged)
+	b.dest = b.tree.export.NewDest(&job.Spec{Dest: b.spec.Dir, NoFsync: spec.NoFsync, Preserve: spec.Kept(), Omit: job.Omit{Forbidden: spec.Omit.Forbidden}}, privileged)
 	b.dest.tree.notice = b.tree.notice
 	// Below the destination no symlink is followed, as the sender may have put it there.
 	b.inside = job.ValidPath(b.prefix)

@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -33,7 +34,10 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 	d := &Dest{tree: tree}
 	d.syncer = &syncer{tree: tree, volumes: make(map[uint64]*volume)}
 	d.prober = &prober{tree: tree, resolutions: make(map[uint64]time.Duration)}
-	d.metadata = &metadata{tree: tree, syncer: d.syncer, prober: d.prober, preserve: &spec.Preserve, privileged: privileged, user: os.Geteuid()}
+	d.metadata = &metadata{
+		tree: tree, syncer: d.syncer, prober: d.prober, preserve: new(spec.Kept()), omit: &spec.Omit, user: os.Geteuid(),
+		privileged: privileged, actsAsRoot: privileged && (os.Geteuid() == 0 || !spec.Omit.Forbidden),
+	}
 	d.lister = &lister{tree: tree, shelf: &shelf{tree: tree, shelved: make(map[string]bool)}, syncer: d.syncer}
 	d.leftovers = &leftovers{tree: tree, lister: d.lister}
 	d.stager = &stager{tree: tree, syncer: d.syncer, metadata: d.metadata, leftovers: d.leftovers}
@@ -53,6 +57,8 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 		Swapper:    d,
 		Shelf:      d.lister.shelf,
 		Grouper:    d,
+		Owners:     d.metadata,
+		Specials:   d.metadata,
 	}
 	return d
 }
@@ -139,8 +145,7 @@ func (d *Dest) Mkdir(_ context.Context, e *job.Entry, old *storage.Info) (made b
 	t := d.tree
 	err = t.at(e.Path, func(dir *directory, name string) error {
 		if old != nil && old.Kind == job.Dir {
-			makeWritable(dir.fd, name, old)
-			return d.enter(e.Path, old.ID)
+			return cmp.Or(t.narrowNewTop(dir, e, old), t.openUp(e.Path, dir, name, old), d.enter(e.Path, old.ID))
 		}
 		if err := refuseStagingName(dir, name); err != nil {
 			return err
@@ -159,8 +164,11 @@ func (d *Dest) Mkdir(_ context.Context, e *job.Entry, old *storage.Info) (made b
 		err := t.space.retryIfFull(nil, create(), create)
 		err = t.space.retryWithHeldRoom(e.Path, nameSpace, err, create)
 		made = err == nil
+		if made {
+			err = t.noteOpened(e.Path, e.Mode)
+		}
 		now, _ := lookAt(dir.fd, name)
-		if now != nil && now.Kind == job.Dir && (made || isErrno(err, unix.EEXIST)) {
+		if now != nil && now.Kind == job.Dir && (err == nil || isErrno(err, unix.EEXIST)) {
 			return d.enter(e.Path, now.ID)
 		}
 		return err
@@ -176,14 +184,18 @@ func (d *Dest) enter(path string, id storage.FileID) error {
 
 // FinishDir gives a directory its metadata, once nothing more will change in it.
 func (d *Dest) FinishDir(_ context.Context, e *job.Entry) error {
+	added, err := d.tree.opened.take(e.Path)
+	if err != nil {
+		return err
+	}
 	// A directory has to be readable to be synced, so it is synced first if its final mode forbids that.
-	staysReadable := e.Mode&0o500 == 0o500
+	staysReadable := e.Mode&^added&0o500 == 0o500
 	if !staysReadable {
 		if err := d.syncer.syncDir(e.Path); err != nil {
 			return err
 		}
 	}
-	err := d.tree.at(e.Path, func(dir *directory, name string) error {
+	err = d.tree.at(e.Path, func(dir *directory, name string) error {
 		old, err := lookAt(dir.fd, name)
 		if err != nil {
 			return err
@@ -198,6 +210,9 @@ func (d *Dest) FinishDir(_ context.Context, e *job.Entry) error {
 				want.Mode |= unix.S_ISGID
 			}
 		}
+		if d.metadata.omit.Modes {
+			want.Mode = old.Mode &^ added
+		}
 		return d.metadata.update(dir, name, &want, old)
 	})
 	if err != nil || !staysReadable {
@@ -208,12 +223,17 @@ func (d *Dest) FinishDir(_ context.Context, e *job.Entry) error {
 
 // SetMeta gives the metadata of e to a file or symlink whose contents are right already.
 func (d *Dest) SetMeta(_ context.Context, e *job.Entry, old *storage.Info, touch bool) error {
+	if d.metadata.omit.Modes {
+		want := *e
+		want.Mode = old.Mode
+		e = &want
+	}
 	if !touch && d.metadata.isSettled(e, old) {
 		return nil
 	}
 	err := d.tree.at(e.Path, func(dir *directory, name string) error {
 		if touch {
-			if err := d.metadata.setTime(dir, name, -1, e); err != nil {
+			if err := d.metadata.resetTime(dir, name, e, old); err != nil {
 				return err
 			}
 		}

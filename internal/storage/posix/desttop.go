@@ -31,12 +31,20 @@ func (t *destTree) chooseTop(origins []job.Origin) error {
 	switch {
 	case errors.Is(err, errEscapes):
 		return destError(path, "write", err)
+	case err == nil && origins[0].Special && t.mayBeEarlierCopy(path):
+		t.topPath, t.renamed = parent, last
 	case err == nil && (old.Kind == job.Special || (old.Kind == job.File && linksToDescriptor(t.export.fd, path))):
 		return &job.Error{Code: job.ErrUsage, Path: path, Cause: "the destination is a device, socket, pipe or open descriptor", Remedy: "name a file or a directory"}
 	case err != nil || old.Kind != job.Dir:
 		t.topPath, t.renamed = parent, last
 	}
 	return nil
+}
+
+// mayBeEarlierCopy reports whether path is itself a special file of a type that the job makes.
+func (t *destTree) mayBeEarlierCopy(path string) bool {
+	own, err := lookAt(t.export.fd, path)
+	return err == nil && own.Kind == job.Special && t.spec.Takes(&own.Entry)
 }
 
 // linksToDescriptor reports whether path is a link such as /dev/stdout, which a rename would destroy.
@@ -102,9 +110,11 @@ func (t *destTree) makeTop(name string, syncer *syncer) error {
 	if err := parent.checkUse(name); err != nil {
 		return err
 	}
-	if err := makeDir(t.top, name, 0o777); err != nil && !isErrno(err, unix.EEXIST) {
+	err = makeDir(t.top, name, 0o777)
+	if err != nil && !isErrno(err, unix.EEXIST) {
 		return err
 	}
+	t.madeTop = err == nil
 	t.dirty.Store(true)
 	if err := syncer.syncSoon(parent, "."); err != nil {
 		return err

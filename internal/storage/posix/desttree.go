@@ -32,6 +32,8 @@ type destTree struct {
 	top int
 	// topPath is the path by which top was reached.
 	topPath string
+	// madeTop says that the job has made it.
+	madeTop bool
 	// renamed, if set, is the name that the job's one file takes.
 	renamed string
 	class   storageClass
@@ -39,6 +41,7 @@ type destTree struct {
 
 	dirs    dirCache
 	entered enteredDirs
+	opened  openedDirs
 	space   space
 	// dirty says that this job, or a dead one just before it, may have left directories unsynced.
 	dirty atomic.Bool
@@ -61,6 +64,7 @@ func newDestTree(export *Export, spec *job.Spec) *destTree {
 }
 
 func (t *destTree) close() {
+	t.restoreOpened()
 	t.entered.ids.Close()
 	t.dirs.close()
 	if t.top >= 0 {
@@ -149,11 +153,20 @@ func makeWritable(dir int, name string, info *storage.Info) {
 func (t *destTree) makeWritable(path string) {
 	_ = t.at(path, func(dir *directory, name string) error {
 		info, err := lookAt(dir.fd, name)
-		if err == nil {
-			makeWritable(dir.fd, name, info)
+		if err != nil {
+			return err
 		}
-		return err
+		return t.openUp(path, dir, name, info)
 	})
+}
+
+// openUp is makeWritable for a directory of the job's, which has a name in parent.
+func (t *destTree) openUp(path string, parent *directory, name string, info *storage.Info) error {
+	if !isMine(info) {
+		return nil
+	}
+	makeWritable(parent.fd, name, info)
+	return t.noteOpened(path, info.Mode)
 }
 
 // discardIn removes a staging name from a directory, or else leaves that to the next job.

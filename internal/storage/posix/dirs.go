@@ -3,6 +3,7 @@ package posix
 import (
 	"container/list"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -30,6 +31,9 @@ type directory struct {
 	// version and changed are its Version and change time when a dirCache opened it. They may have come from a cache.
 	version uint64
 	changed job.Time
+
+	// allowed caches allowedRights.
+	allowed atomic.Uint32
 
 	users int
 	place *list.Element

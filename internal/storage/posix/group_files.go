@@ -40,7 +40,7 @@ func (g *group) Key(e *job.Entry) string {
 // Hold may change the file's owner, since the finisher sets all metadata again.
 func (g *group) Hold(_ context.Context, file storage.Staged, e *job.Entry) error {
 	return g.tree.fail(e.Path, "set it aside", g.tree.change(e.Path, func(dir *directory, _ string) error {
-		if g.dest.metadata.privileged && g.tree.spec.Preserve.Owner { // A job adopts only the files of its own user.
+		if g.dest.metadata.privileged && g.dest.metadata.preserve.Owner { // A job adopts only the files of its own user.
 			_ = chownAt(dir.fd, file.Name, os.Geteuid(), keepID)
 		}
 		return renameAt(dir.fd, file.Name, g.heldName(dir, e))

@@ -52,7 +52,7 @@ func mayRemove(info *storage.Info) bool { return isMine(info) || os.Geteuid() ==
 // isRemovable reports whether a staged file is this user's, and of the kind that its name says.
 func isRemovable(name string, info *storage.Info) bool {
 	holdsData := !strings.HasSuffix(name, staging.LinkSuffix)
-	if info.Kind == job.Special || (holdsData && (info.Kind != job.File || info.Links != 1)) {
+	if holdsData && (info.Kind != job.File || info.Links != 1) {
 		return false
 	}
 	return mayRemove(info)

@@ -3,7 +3,6 @@ package posix
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -32,8 +31,11 @@ type metadata struct {
 	syncer   *syncer
 	prober   *prober
 	preserve *job.Preserve
+	omit     *job.Omit
 	// privileged allows owners, setuid and setgid files, and privileged attributes.
 	privileged bool
+	// actsAsRoot is privileged for owners and attributes. It is false if the job is to omit what an ordinary user would be refused.
+	actsAsRoot bool
 	// user is the one that the job runs as.
 	user     int
 	accounts accounts
@@ -48,7 +50,8 @@ func (m *metadata) SetTime(_ context.Context, path string, t job.Time) error {
 // isSettled reports whether update would have nothing to look at, to change or to sync, as for most files of a rerun.
 func (m *metadata) isSettled(e *job.Entry, old *storage.Info) bool {
 	hasMore := e.Extra != nil || m.preserve.Xattrs || m.preserve.ACLs
-	return !hasMore && e.Kind == job.File && old.Mode == m.mode(e) && old.ModTime == e.ModTime && !m.mayNeedSync(old)
+	hasTime := old.ModTime == e.ModTime || m.omit.Times
+	return !hasMore && e.Kind == job.File && old.Mode == m.mode(e) && hasTime && !m.mayNeedSync(old)
 }
 
 // mayNeedSync reports whether an earlier job of this user's may have changed a name, and died before it synced it.
@@ -65,7 +68,7 @@ func (m *metadata) update(dir *directory, name string, e *job.Entry, old *storag
 		changed = changed || accessChanged
 	}
 	if err == nil && !m.timeIsRight(dir, e, old) {
-		changed, err = true, m.setTime(dir, name, -1, e)
+		changed, err = true, m.resetTime(dir, name, e, old)
 	}
 	if err != nil || !changed && !m.mayNeedSync(old) {
 		return err
@@ -78,7 +81,7 @@ func (m *metadata) update(dir *directory, name string, e *job.Entry, old *storag
 }
 
 func (m *metadata) timeIsRight(dir *directory, e *job.Entry, old *storage.Info) bool {
-	if old.ModTime == e.ModTime {
+	if old.ModTime == e.ModTime || m.omit.Time(e.Kind) {
 		return true
 	}
 	return e.Kind != job.Dir && old.ModTime.Std().Sub(e.ModTime.Std()).Abs() < m.prober.resolutionIn(dir)
@@ -87,7 +90,7 @@ func (m *metadata) timeIsRight(dir *directory, e *job.Entry, old *storage.Info) 
 // updateAccess sets the attributes and mode of a name that exists.
 func (m *metadata) updateAccess(dir *directory, name string, e *job.Entry, old *storage.Info, newOwner bool) (changed bool, err error) {
 	mode, fd := old.Mode, -1
-	if m.preserve.Xattrs || m.preserve.ACLs {
+	if (m.preserve.Xattrs || m.preserve.ACLs) && e.Kind != job.Special { // Opening a device or a pipe has effects of its own.
 		// Reading and setting attributes takes the same permissions as the data does.
 		if mode&0o600 != 0o600 && isMine(old) && os.Geteuid() != 0 {
 			if err := chmodAt(dir.fd, name, mode|0o600); err == nil {
@@ -105,7 +108,10 @@ func (m *metadata) updateAccess(dir *directory, name string, e *job.Entry, old *
 	}
 	// A new owner clears the setuid bit, and a new ACL changes the group's bits.
 	want := m.mode(e)
-	if mode != want || changed || newOwner {
+	if m.omit.Modes && newOwner && e.Kind != job.Dir { // The bits were meant for the old owner.
+		want &^= setIDBits
+	}
+	if mode != want || !m.omit.Modes && (changed || newOwner) {
 		changed = changed || old.Mode != want
 		err = m.tolerate("permissions", e, chmodAt(dir.fd, name, want))
 	}
@@ -121,20 +127,38 @@ func (m *metadata) setOnStaged(dir *directory, name string, fd int, e *job.Entry
 	if _, err := m.setOwner(dir, name, e, nil); err != nil {
 		return err
 	}
-	if e.Kind == job.File {
-		if m.preserve.Xattrs || m.preserve.ACLs {
-			if _, err := m.setAttrs(fd, e); err != nil {
-				return err
-			}
-		}
-		if err := m.tolerate("permissions", e, ignoringEINTR(func() error { return unix.Fchmod(fd, m.mode(e)) })); err != nil {
-			return err
-		}
-		if _, err := m.setNFS4ACL(fd, e); err != nil {
+	if e.Kind == job.File && (m.preserve.Xattrs || m.preserve.ACLs) {
+		if _, err := m.setAttrs(fd, e); err != nil {
 			return err
 		}
 	}
+	if err := m.giveAccess(dir, name, fd, e); err != nil {
+		return err
+	}
 	return m.setTime(dir, name, fd, e)
+}
+
+// giveAccess ends the time in which a staged file is private.
+func (m *metadata) giveAccess(dir *directory, name string, fd int, e *job.Entry) error {
+	switch {
+	case e.Kind == job.Symlink:
+		return nil
+	case m.omit.Modes:
+		return m.giveOwnAccess(dir, name, fd, e)
+	}
+	err := m.setMode(dir, name, fd, e, m.mode(e))
+	if err == nil && e.Kind == job.File {
+		_, err = m.setNFS4ACL(fd, e)
+	}
+	return err
+}
+
+// setMode takes the descriptor of a file that is open, or else -1.
+func (m *metadata) setMode(dir *directory, name string, fd int, e *job.Entry, mode uint32) error {
+	if fd < 0 {
+		return m.tolerate("permissions", e, chmodAt(dir.fd, name, mode))
+	}
+	return m.tolerate("permissions", e, ignoringEINTR(func() error { return unix.Fchmod(fd, mode) }))
 }
 
 // tolerate turns storage's refusal of a kind of metadata into one notice.
@@ -146,16 +170,37 @@ func (m *metadata) tolerate(what string, e *job.Entry, err error) error {
 	return nil
 }
 
+// mode is the one that an entry may have. In a job that omits modes, the entry has the destination's own by now.
 func (m *metadata) mode(e *job.Entry) uint32 {
-	if e.Kind == job.Dir || m.privileged || e.Mode&setIDBits == 0 {
+	if e.Kind == job.Dir || m.privileged || m.omit.Modes || e.Mode&setIDBits == 0 {
 		return e.Mode
 	}
 	m.tree.noticeOnce("setuid", e.Path, "setuid and setgid bits on files are dropped"+privilegeRemedy)
 	return e.Mode &^ setIDBits
 }
 
+// isShared reports whether a name is another user's, in a job that omits modes, as one in a shared directory does.
+func (m *metadata) isShared(old *storage.Info) bool {
+	return m.omit.Modes && m.user != 0 && int(old.UID) != m.user
+}
+
+// resetTime is setTime for a name that exists. Only its owner may set its time, which is to be expected in a shared directory.
+func (m *metadata) resetTime(dir *directory, name string, e *job.Entry, old *storage.Info) error {
+	if m.isShared(old) && !m.omit.Time(e.Kind) {
+		err := setModTime(dir.fd, name, e.ModTime) // Storage that maps users may show the job's own files under another number.
+		if isRefusal(err) {
+			return nil
+		}
+		return err
+	}
+	return m.setTime(dir, name, -1, e)
+}
+
 // setTime takes the descriptor of a file that is open, or else -1.
 func (m *metadata) setTime(dir *directory, name string, fd int, e *job.Entry) error {
+	if m.omit.Time(e.Kind) {
+		return nil
+	}
 	if e.Kind == job.File { // For anything else, a probe might disturb the time of a directory that is finished.
 		unit := m.prober.resolutionIn(dir)
 		switch {
@@ -171,67 +216,10 @@ func (m *metadata) setTime(dir *directory, name string, fd int, e *job.Entry) er
 	return m.tolerate("times", e, setModTime(dir.fd, name, e.ModTime))
 }
 
-// setOwner changes the owner and group where asked, allowed and different. Old is nil for a new file.
-func (m *metadata) setOwner(dir *directory, name string, e *job.Entry, old *storage.Info) (changed bool, err error) {
-	if e.Extra == nil {
-		return false, nil
-	}
-	uid, gid := keepID, keepID
-	if who := e.Extra.Owner; who != nil && m.preserve.Owner {
-		uid, err = m.localID(e, userAccount, *who)
-		if err != nil && m.privileged { // Without privilege the owner is dropped in any case.
-			return false, err
-		}
-		if old != nil && uid == int(old.UID) {
-			uid = keepID
-		} else if !m.privileged {
-			if uid != os.Geteuid() {
-				m.tree.noticeOnce("privileged owners", e.Path, "owners are dropped"+privilegeRemedy)
-			}
-			uid = keepID
-		}
-	}
-	if who := e.Extra.Group; who != nil && m.preserve.Group {
-		gid, err = m.localID(e, groupAccount, *who)
-		if err != nil {
-			return false, err
-		}
-		if gid == keepID || old != nil && gid == int(old.GID) {
-			gid = keepID
-		} else if !m.privileged && !inGroup(gid) {
-			m.tree.noticeOnce("privileged groups", e.Path, "groups that the receiving user is not in are dropped"+privilegeRemedy)
-			gid = keepID
-		}
-	}
-	if uid == keepID && gid == keepID {
-		return false, nil
-	}
-	err = chownAt(dir.fd, name, uid, gid)
-	return err == nil, m.tolerate("owners", e, err)
-}
-
-// localID returns the id for one of the peer's users or groups, or keepID if there is none.
-func (m *metadata) localID(e *job.Entry, kind accountKind, who job.Principal) (int, error) {
-	id, err := m.accounts.localID(kind, who)
-	if errors.Is(err, errNumberTaken) {
-		m.tree.noticeOnce("unknown "+kind.String(), e.Path, fmt.Sprintf("the %v %q is dropped, here and wherever a name is unknown at the destination "+
-			"and its number is another account's; create the account there, or add --numeric-ids", kind, who.Name))
-		return keepID, nil
-	} else if err != nil {
-		return keepID, err
-	}
-	return int(id), nil
-}
-
-func inGroup(gid int) bool {
-	groups, _ := os.Getgroups()
-	return gid == os.Getegid() || slices.Contains(groups, gid)
-}
-
 // manages reports whether the job may set and remove an attribute.
 func (m *metadata) manages(name string) bool {
 	class := attrClass(name)
-	return m.preserve.Xattrs && (class == plainAttr || (class == privilegedAttr && m.privileged))
+	return m.preserve.Xattrs && (class == plainAttr || (class == privilegedAttr && m.actsAsRoot))
 }
 
 // wantedAttrs are e's attributes that the job may set, with the ACLs last, as
@@ -246,7 +234,7 @@ func (m *metadata) wantedAttrs(e *job.Entry) (want []job.Attr, err error) {
 		} else if isRichACL(attr.Name) {
 			continue // setNFS4ACL deals with it.
 		} else if attrClass(attr.Name) == privilegedAttr {
-			m.tree.noticeOnce("privileged attributes", e.Path, "trusted and security attributes are dropped"+privilegeRemedy)
+			m.noticeForbidden("privileged attributes", e, "trusted and security attributes are dropped")
 		} else {
 			m.tree.noticeOnce("foreign attributes", e.Path, "attributes outside the user namespace, such as "+attr.Name+", are dropped")
 		}

@@ -30,6 +30,8 @@ func (m *metadata) nfs4ACLOf(e *job.Entry) (acl []byte) {
 		case !isRichACL(attr.Name):
 		case attr.Name != nfs4ACLAttr || !hasACLs:
 			m.tree.noticeOnce("other ACLs", e.Path, "NFSv4 or Windows ACLs that are stored as "+attr.Name+" are dropped; contents are not affected")
+		case m.tree.spec.Chmod != "":
+			m.tree.noticeOnce("changed ACLs", e.Path, "NFSv4 ACLs are dropped, as they would undo --chmod; contents are not affected")
 		case namesNumbers(attr.Value) && !m.preserve.NumericIDs:
 			m.tree.noticeOnce("numeric ACLs", e.Path, "NFSv4 ACLs that name users or groups by number are dropped; add --numeric-ids if both ends use the same numbers")
 		default:

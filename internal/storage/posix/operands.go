@@ -35,6 +35,11 @@ func inProcessFiles(id storage.FileID) bool {
 // readsFiles is false for a listing that only describes names.
 func (s *Source) readsFiles() bool { return s.spec.Mode != job.List || s.spec.Algorithm != "" }
 
+// passesSpecial reports whether a special file that the user has named is left to the receiver, which makes it or skips it.
+func (s *Source) passesSpecial(special *storage.Info) bool {
+	return s.spec.Takes(&special.Entry) || s.spec.Omit.Forbidden
+}
+
 // checkReadable refuses an operand that is no directory and has no contents to copy. Own is
 // what has the operand's name in dir, and target what that leads to, or nil if it leads nowhere.
 //
@@ -42,7 +47,7 @@ func (s *Source) readsFiles() bool { return s.spec.Mode != job.List || s.spec.Al
 // the data, and a copy of the link would replace the destination's file with nothing of use.
 func (s *Source) checkReadable(dir *directory, own, target *storage.Info) *job.Error {
 	switch {
-	case !s.readsFiles():
+	case !s.readsFiles(), own.Kind == job.Special && s.passesSpecial(own):
 		return nil
 	case target != nil && target.Kind == job.Special:
 		return storage.ErrNamedSpecial

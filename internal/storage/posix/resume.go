@@ -89,7 +89,7 @@ func (r resumer) mayHoldDataOf(e *job.Entry, l inspected) bool {
 	if e.Kind != job.File || !staging.IsData(l.name) || !staging.SameVersion(l.name, r.tree.localEntry(e)) {
 		return false
 	}
-	givenAway := r.tree.spec.Preserve.Owner && l.info.Size == e.Size
+	givenAway := r.stager.metadata.preserve.Owner && l.info.Size == e.Size
 	return isRemovable(l.name, l.info) && (isMine(l.info) || givenAway)
 }
 

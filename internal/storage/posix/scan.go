@@ -27,13 +27,13 @@ func (s *Source) Scan(ctx context.Context, emit func(*storage.Info) error) error
 	return s.walk.Run(ctx, &scanner{Source: s}, emit)
 }
 
-// StatNamed fails a device, socket or pipe, which a scan would merely skip.
+// StatNamed fails a device, socket or pipe, which a scan would merely skip, unless the job takes it.
 func (s *scanner) StatNamed(ctx context.Context, path string) storage.Node {
 	if refusal := s.refusals[s.walk.Named(path)]; refusal != nil {
 		return s.nodeOf(storage.Unreadable(path, refusal))
 	}
 	info := s.Stat(ctx, path)
-	if info.Kind == job.Special && s.readsFiles() {
+	if info.Kind == job.Special && s.readsFiles() && !s.passesSpecial(info) {
 		info = storage.Unreadable(path, storage.ErrNamedSpecial)
 	}
 	return s.nodeOf(info)

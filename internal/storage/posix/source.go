@@ -121,6 +121,7 @@ func (s *Source) inspect(op *storage.Operand, origin *job.Origin) error {
 			return err
 		}
 		op.ID = info.ID
+		origin.Special = info.Kind == job.Special && s.spec.Takes(&info.Entry)
 		s.class, s.caps = capsOf(dir.fd)
 		origin.Self = []uint64{placeHash(s.spec.ID, dir.id, name)}
 		if info.Kind == job.Symlink && target != nil {

@@ -41,7 +41,7 @@ func (s *stager) create(e *job.Entry) (*stagedFile, error) {
 	return f, nil
 }
 
-// createEmpty makes a staged file that takes no space yet. It is open, unless it is a symlink.
+// createEmpty makes a staged file that takes no space yet. It is open if it is a regular file.
 func (s *stager) createEmpty(e *job.Entry) (*stagedFile, error) {
 	t := s.tree
 	s.lease.take(t)
@@ -58,6 +58,10 @@ func (s *stager) createEmpty(e *job.Entry) (*stagedFile, error) {
 		if e.Kind == job.Symlink {
 			f.name = staging.NewName(dir.id, e, staging.LinkSuffix)
 			return ignoringEINTR(func() error { return unix.Symlinkat(e.Target, dir.fd, f.name) })
+		}
+		if e.Kind == job.Special {
+			f.name = staging.NewName(dir.id, e, staging.LinkSuffix)
+			return s.metadata.makeSpecial(dir, f.name, e)
 		}
 		f.name, f.fd, err = createStaged(dir, t.localEntry(e), unix.O_RDWR, 0o600)
 		return err

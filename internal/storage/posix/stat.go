@@ -31,6 +31,8 @@ func infoOf(st *unix.Stat_t) storage.Info {
 		info.Kind = job.Dir
 	case unix.S_IFLNK:
 		info.Kind = job.Symlink
+	default:
+		describeSpecial(&info.Entry, st)
 	}
 	return info
 }

@@ -92,6 +92,7 @@ func freshStat(dir int, name string, flags int, st *unix.Stat_t) error {
 		return err
 	}
 	st.Dev, st.Ino = unix.Mkdev(x.Dev_major, x.Dev_minor), x.Ino
+	st.Rdev = unix.Mkdev(x.Rdev_major, x.Rdev_minor)
 	st.Mode, st.Uid, st.Gid = uint32(x.Mode), x.Uid, x.Gid
 	st.Size, st.Blocks = int64(x.Size), int64(x.Blocks)
 	st.Mtim = unix.Timespec{Sec: x.Mtime.Sec, Nsec: int64(x.Mtime.Nsec)}

@@ -93,3 +93,8 @@ func reopenDirect(int, int) (int, error)                       { return -1, unix
 func awaitWriteback(int) error                                 { return nil }
 func readAhead(int, int64, int64)                              {}
 func isCold(int, mapTracking, int64) bool                      { return false }
+
+// hasMknodat is false, as x/sys has no call that makes a special file in an open directory here.
+const hasMknodat = false
+
+func mknodAt(int, string, uint32, uint64) error { return unix.ENOTSUP }

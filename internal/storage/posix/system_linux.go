@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"regexp"
 	"runtime"
@@ -182,4 +183,13 @@ func copyRange(from, to int, offset int64, length int) error {
 		return io.ErrShortWrite
 	}
 	return err
+}
+
+const hasMknodat = true
+
+func mknodAt(dir int, name string, mode uint32, device uint64) error {
+	if device > math.MaxUint32 { // The kernel would cut the number short, and make another device.
+		return unix.EOVERFLOW
+	}
+	return ignoringEINTR(func() error { return unix.Mknodat(dir, name, mode, int(device)) })
 }

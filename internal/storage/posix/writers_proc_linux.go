@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"haul/internal/storage"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -21,11 +23,9 @@ const (
 // to this user. It serves where a lease cannot tell. The zero value is ready, and it is safe for concurrent use.
 type hostWriters struct {
 	mu      sync.Mutex
-	files   map[inode]bool
+	files   map[storage.FileID]bool
 	expires time.Time
 }
-
-type inode struct{ device, number uint64 }
 
 // include reports whether an open file is one of them.
 func (w *hostWriters) include(fd int) bool {
@@ -44,7 +44,7 @@ func (w *hostWriters) include(fd int) bool {
 
 // scan passes over what cannot be read, which has ended or is another user's.
 func (w *hostWriters) scan() {
-	w.files = make(map[inode]bool)
+	w.files = make(map[storage.FileID]bool)
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if _, err := strconv.Atoi(entry.Name()); err == nil {
@@ -83,15 +83,15 @@ func (w *hostWriters) add(path string) {
 }
 
 // inodeAt takes cached attributes, so that it neither flushes a writer's data nor waits for the server of another mount.
-func inodeAt(dir int, path string) (inode, error) {
+func inodeAt(dir int, path string) (storage.FileID, error) {
 	var stx unix.Statx_t
 	err := ignoringEINTR(func() error {
 		return unix.Statx(dir, path, unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stx)
 	})
 	if !errors.Is(err, unix.ENOSYS) {
-		return inode{unix.Mkdev(stx.Dev_major, stx.Dev_minor), stx.Ino}, err
+		return storage.FileID{Device: unix.Mkdev(stx.Dev_major, stx.Dev_minor), Inode: stx.Ino}, err
 	}
 	var st unix.Stat_t
 	err = ignoringEINTR(func() error { return unix.Fstatat(dir, path, &st, unix.AT_EMPTY_PATH) })
-	return inode{st.Dev, st.Ino}, err
+	return storage.FileID{Device: st.Dev, Inode: st.Ino}, err
 }
