@@ -30,6 +30,8 @@ type need struct {
 // kinds has every kind of request. A client may set the fields of several kinds, so the order matters: the
 // first row that matches decides both the rights and the handler. A new kind also needs a wire.Feature.
 var kinds = []kind{
+	// This one checks the right to read for each path that it comes to.
+	{"match", onFiles(job.MatchFiles), needing(need{}), (*Site).matchFiles},
 	{"measure", measures(wire.MeasureLink), needing(need{}), (*Site).measureLink},
 	{"measure", measures(wire.MeasureHost), needing(need{}), (*Site).describeHost},
 	{"measure", measures(wire.MeasureStorage), needing(need{rights: access.Write, dest: true}), (*Site).measureStorage},

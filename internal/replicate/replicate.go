@@ -64,7 +64,7 @@ func Run(ctx context.Context, planFile string, o Options) ([]job.CopyReport, err
 	if err != nil {
 		return nil, err
 	}
-	r := &replication{Options: o, runner: &run.Runner{Backends: o.Backends, Logins: run.NewLogins()}, progress: make(map[*planCopy]job.Progress)}
+	r := &replication{Options: o, runner: &run.Runner{Backends: o.Backends, Logins: run.NewLogins(), LiteralPaths: true}, progress: make(map[*planCopy]job.Progress)}
 	defer r.runner.Logins.Close()
 	r.Settle, r.RetryFor = cmp.Or(o.Settle, plan.Settle), cmp.Or(o.RetryFor, plan.RetryFor, -1)
 	if o.Watch {

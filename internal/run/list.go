@@ -3,6 +3,7 @@ package run
 import (
 	"context"
 
+	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/remote"
 	"haul/internal/session"
@@ -28,6 +29,14 @@ func (r *Runner) Clean(ctx context.Context, j Job, c Caller, each func(job.Entry
 // list makes a listing of the kind that adjust gives to its spec.
 func (t task) list(ctx context.Context, adjust func(*job.Spec), each func(job.Entry) error) error {
 	t.Mode, t.Dest, t.Selected = job.List, Location{}, false
+	t, matches, err := t.expandForListing(ctx)
+	if err != nil {
+		return err
+	}
+	if matches != nil {
+		defer matches.Close()
+		t.Selected = true
+	}
 	spec, err := t.newSpec()
 	if err != nil {
 		return err
@@ -41,6 +50,11 @@ func (t task) list(ctx context.Context, adjust func(*job.Spec), each func(job.En
 		}
 		if ctx.Err() != nil || e.Path == "." && e.Kind != job.Unreadable {
 			return ctx.Err()
+		}
+		if matches != nil && e.Partial {
+			if match, err := matches.Lookup(e.Path); match != filter.Listed || err != nil {
+				return err // It only leads to a match.
+			}
 		}
 		return each(*e)
 	}

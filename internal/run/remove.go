@@ -37,9 +37,13 @@ func (r *Runner) RemoveSynced(ctx context.Context, j Job, c Caller, replicas []R
 		// The source's login is shared by all replicas, and the server of a later one may have to dial it.
 		t.logins.sshListens = true
 	}
+	t, err := t.expandToOne(ctx)
+	if err != nil {
+		return job.Summary{}, err
+	}
 	tasks := make([]task, len(replicas))
 	for i, replica := range replicas {
-		replica.Sources, j.Dest = j.Sources, replica.Dest
+		replica.Sources, j.Dest = t.Sources, replica.Dest
 		if err := cmp.Or(replica.CheckRemoval(), j.CheckRemoval()); err != nil {
 			return job.Summary{}, err
 		}

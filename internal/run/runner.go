@@ -28,6 +28,8 @@ type Runner struct {
 	Backends map[string]Connector
 	// Logins, unless nil, keeps logins open from one call to the next. The Runner's owner closes it.
 	Logins *Logins
+	// LiteralPaths leaves the wildcards in remote sources unexpanded.
+	LiteralPaths bool
 }
 
 // Local is the key in Runner.Backends for paths on this host.
@@ -84,15 +86,17 @@ type task struct {
 	selection *filter.Selection
 	// confirm makes the job a dry run that reports each file of which the destination holds a durable copy.
 	confirm bool
+	// literal says that the sources have no wildcards to expand.
+	literal bool
 }
 
 // newTask returns a task whose steps share their logins until release is called.
 func (r *Runner) newTask(j Job, c Caller) (_ task, release func()) {
-	t := task{Job: j, Caller: c, backends: r.Backends, logins: r.Logins}
+	t := task{Job: j, Caller: c, backends: r.Backends, logins: r.Logins, literal: r.LiteralPaths}
 	if t.logins != nil {
 		return t, func() {}
 	}
-	t.logins = &Logins{keepOpen: j.Watch || j.RemoveSourceFiles}
+	t.logins = &Logins{keepOpen: j.Watch || j.RemoveSourceFiles || t.hasWildcards()}
 	return t, t.logins.Close
 }
 
@@ -104,6 +108,9 @@ func (r *Runner) Run(ctx context.Context, j Job, c Caller) (job.Summary, error) 
 	err := j.Check()
 	if err == nil {
 		err = t.checkCredentials()
+	}
+	if err == nil {
+		t, err = t.expandForRun(ctx)
 	}
 	if err != nil {
 		return job.Summary{}, err

@@ -27,6 +27,10 @@ func (r *Runner) OperateOnSets(ctx context.Context, j Job, c Caller, op job.SetO
 	t, release := r.newTask(j, c)
 	defer release()
 	t.Mode, t.Sets, t.Dest = job.List, true, Location{Path: j.Dest.Path}
+	t, err := t.expandWildcards(ctx)
+	if err != nil {
+		return err
+	}
 	spec, err := t.newSpec()
 	if err != nil {
 		return err

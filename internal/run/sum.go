@@ -46,6 +46,11 @@ func (t task) sum(ctx context.Context, algorithm string, selection *filter.Selec
 func (r *Runner) CheckSums(ctx context.Context, j Job, c Caller, list io.Reader, algorithm string) (summary job.Summary, err error) {
 	t, release := r.newTask(j, c)
 	defer release()
+	t.Mode = job.List
+	t, err = t.expandToOne(ctx)
+	if err != nil {
+		return summary, err
+	}
 	var names filter.Selection
 	defer names.Close()
 	var expected, seen spill.Table

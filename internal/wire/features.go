@@ -48,6 +48,7 @@ type Features []Feature
 func OwnFeatures() Features {
 	return Features{
 		FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream, FeatureSparseSum,
+		FeatureFiles,
 		FeatureTrial, FeaturePairCredits, FeatureSecondChannel, FeatureRsyncOptions,
 	}
 }
@@ -99,6 +100,9 @@ func (r *Request) Requirements() []Requirement {
 	if r.RemoveSources && r.Spec.DryRun {
 		all = append(all, Requirement{FeatureDryRemoval, "say what --remove-source-files would remove", "try the copy without that option"})
 	}
+	if r.OnFiles != nil {
+		all = append(all, needFiles)
+	}
 	if r.Streams {
 		all = append(all, NeedStream)
 	}
@@ -123,6 +127,9 @@ func checkRequest(frame []byte, r *Request) error {
 	unknownMeasure := r.Measure != nil && r.Measure.Kind > MeasureHost
 	if unknownField || unknownMeasure || r.OnSets > job.MoveSets || r.Spec.Mode > job.List || r.Spec.Delta > job.NeverDelta {
 		return errUnknownRequest
+	}
+	if err := r.checkOnFiles(); err != nil {
+		return err
 	}
 	if r.Push && (r.RemoveSources || r.Watch != nil || r.Search != nil) {
 		return job.Violation("it asked a destination for what only a source does")

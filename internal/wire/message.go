@@ -67,6 +67,8 @@ type Message struct {
 
 	Grant   *Grant   `cbor:"50,keyasint,omitempty"`
 	Outcome *Outcome `cbor:"51,keyasint,omitempty"`
+
+	FileEvents *FileEvents `cbor:"100,keyasint,omitempty"`
 }
 
 // SessionID names a session. The client chooses it at random.
@@ -119,6 +121,8 @@ type Request struct {
 	Measure *Measure `cbor:"3,keyasint,omitempty"`
 	// OnSets, unless 0, is an operation that is carried out on the spec's sets instead of a job.
 	OnSets job.SetOperation `cbor:"4,keyasint,omitempty"`
+	// OnFiles, unless nil, is an operation that is carried out on the spec's operands instead of a job. It needs FeatureFiles.
+	OnFiles *job.FileRequest `cbor:"100,keyasint,omitempty"`
 	// Mark keeps a marker in the spec's destination. Search looks for markers in the spec's source. Both need FeatureSearch.
 	Mark   bool        `cbor:"20,keyasint,omitempty"`
 	Search *job.Search `cbor:"21,keyasint,omitempty"`

@@ -56,8 +56,8 @@ func (s *Source) lookUpOperand(ctx context.Context, file string) (*node, error) 
 	n, err := s.lookUp(ctx, file, true)
 	if isNotExist(err) {
 		remedy := "check the path, which begins at the server's top, or with ~/ in the login's directory"
-		if strings.ContainsAny(file, "%*?") {
-			remedy = "the path is taken literally, so write a space for %20, and choose files with --include and --exclude instead of * and ?"
+		if strings.Contains(file, "%") {
+			remedy = "the path is taken literally, so write a space for %20"
 		}
 		return nil, &job.Error{Code: job.ErrNoSource, Path: s.client.URL + file, Cause: "the source does not exist, or the login may not see it: " + err.Error(), Remedy: remedy}
 	}
