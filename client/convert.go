@@ -49,7 +49,7 @@ func newError(err error) error {
 
 func newSummary(s job.Summary) Summary {
 	return Summary{
-		Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted, Differing: s.Differing, Waiting: s.Waiting, Removed: s.Removed,
+		Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted, Differing: s.Differing, Waiting: s.Waiting, Growing: s.Growing, Removed: s.Removed,
 		Bytes: s.Bytes, BytesSent: s.BytesSent, Verified: s.Verified, Durable: s.Durable, Partial: s.Partial, Incomplete: s.Incomplete,
 		Elapsed: s.Elapsed, LimitedBy: Limit(s.LimitedBy), Transport: s.Transport, Lanes: s.Lanes,
 		Paths: convertAll(s.Paths, func(p job.PathShare) PathShare { return PathShare(p) }),

@@ -47,6 +47,8 @@ type Summary struct {
 	// Files were moved, would be in a dry run, or were equal in a verification.
 	// Waiting had not settled, and Removed have gone from the source.
 	Files, Skipped, Failed, Deleted, Differing, Waiting, Removed int64
+	// Growing counts those of Files and Skipped that were being appended to. Their copies are earlier states of them.
+	Growing int64
 	// Bytes is the size of Files, and BytesSent the file data that crossed.
 	Bytes, BytesSent int64
 	// Verified says that Files were checked against the source, and Durable that they are on stable storage.

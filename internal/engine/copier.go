@@ -117,7 +117,7 @@ func (c copier) findDelta(ctx context.Context, f *File) *reuse.Basis {
 	if c.env.job.WriteOnly {
 		return nil
 	}
-	return c.env.reuser.Delta(ctx, f.Old, f.Entry.Size)
+	return c.env.reuser.Delta(ctx, f.Old, &f.Entry)
 }
 
 func (c copier) receivePart(ctx context.Context, f *File, start Start) reply {

@@ -20,7 +20,7 @@ type Local struct {
 // clone gives a file a Writer that has all its data, and reports whether it could.
 // It takes the version that the sender has listed, as a copy would.
 func (r *Receiving) clone(ctx context.Context, f *File) bool {
-	if r.job.Local == nil || r.Cloner == nil || r.streams != nil || f.Entry.Size < minCloned {
+	if r.job.Local == nil || r.Cloner == nil || r.streams != nil || f.Entry.Size < minCloned || f.Entry.Growing {
 		return false
 	}
 	offers := r.job.Local.offers.Load()

@@ -160,6 +160,7 @@ func (r *Results) Record(ctx context.Context, e *job.Entry, outcome Outcome, det
 		r.env.Resumer.DropLeftoversOf(ctx, e)
 	}
 	r.Amend(func(s *job.Summary) { count(s, e, outcome) })
+	r.noteGrowing(e, outcome)
 
 	event := job.Event{Path: e.Path, Kind: e.Kind, Size: e.Size, Detail: detail, Linked: outcome == Linked}
 	switch {

@@ -72,7 +72,7 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 	all.start(1, s.rechecks.Run)
 	all.start(1, s.lister.scan)
 	all.start(1, s.lister.list)
-	all.start(1, s.lister.relist)
+	all.start(workers, s.lister.relist)
 	all.start(workers, s.inspector.files.Run)
 	all.start(1, s.inspector.sendSums)
 	all.start(workers, s.inspector.parts.Run)
@@ -149,7 +149,9 @@ func (s *sender) state() wire.State {
 	return wire.StateIdle
 }
 
-func (s *sender) isReading() bool { return s.reads.Busy.Any() || s.inspector.busy.Any() }
+func (s *sender) isReading() bool {
+	return s.reads.Busy.Any() || s.inspector.busy.Any() || s.lister.reading.Any()
+}
 
 // listen reads the control connection until the job ends.
 func (s *sender) listen(context.Context) error {

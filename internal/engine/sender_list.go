@@ -15,6 +15,7 @@ import (
 	"haul/internal/recheck"
 	"haul/internal/storage"
 	"haul/internal/wire"
+	"haul/pipeline"
 )
 
 // retryPauses come before each further attempt at a file that keeps changing.
@@ -34,6 +35,8 @@ type lister struct {
 	// scanned takes the scan's items to list, and is closed when the scan is complete.
 	scanned   chan *storage.Info
 	scanEnded atomic.Bool
+	// reading counts the goroutines that wait for the prefix of a growing file.
+	reading pipeline.Gauge
 
 	// mu is held while entries are numbered and sent. The receiver numbers them too, in the order in which they arrive.
 	mu     sync.Mutex
@@ -174,7 +177,10 @@ func (l *lister) replacement(ctx context.Context, failed failedAttempt) (*storag
 	if err := async.Sleep(ctx, time.Until(failed.at.Add(retryPauses[old.attempt]))); err != nil {
 		return nil, err
 	}
-	item := l.source.Stat(ctx, old.item.Path)
+	item, err := l.asPrefix(ctx, l.source.Stat(ctx, old.item.Path), old.item)
+	if err != nil {
+		return nil, err
+	}
 	if item.Kind != job.File && item.Kind != job.Unreadable {
 		return unreadable("the file became a " + item.Kind.String() + " at the source while it was read; run the same command again")
 	}

@@ -124,6 +124,8 @@ type Entry struct {
 	// MissingMembers marks a root whose members may have been moved to the destination by an earlier job.
 	// The root counts as copied only if they are there.
 	MissingMembers Missing `cbor:"42,keyasint,omitempty"`
+	// Growing marks a file that was being appended to. The entry stands for what it held when it had this size and time.
+	Growing bool `cbor:"43,keyasint,omitempty"`
 	// SourceVersion is set in a job with Spec.Confirm.
 	SourceVersion *SourceVersion `cbor:"41,keyasint,omitempty"`
 	// SpecialType is set for a Special, and Device if that is a device.

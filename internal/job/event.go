@@ -105,6 +105,8 @@ type Summary struct {
 	Turn *Turn `cbor:"30,keyasint,omitempty"`
 	// Waiting counts the files that had not settled, and are left for a later job.
 	Waiting int64 `cbor:"40,keyasint,omitempty"`
+	// Growing counts those of the copied and skipped files that were being appended to. Their copies are earlier states of them.
+	Growing int64 `cbor:"120,keyasint,omitempty"`
 
 	// The client fills in the remaining fields itself.
 	Elapsed   time.Duration `cbor:"-"`

@@ -110,6 +110,9 @@ type Spec struct {
 	AllowIncomplete bool `cbor:"51,keyasint,omitempty"`
 	// Settle, unless 0, is how long a file or a whole set must have been quiet for the source to offer it.
 	Settle time.Duration `cbor:"40,keyasint,omitempty"`
+	// FollowEvery, unless 0, marks the job as a part of a watch. With Settle, the source offers a new state of each live log
+	// so often. The receiver asks only for what has been appended to a file, and keeps no backup of a version that is merely extended.
+	FollowEvery time.Duration `cbor:"120,keyasint,omitempty"`
 	// Confirm makes a dry run hash each file at both ends, sync the equal ones to stable storage, and report them as
 	// Confirmed.
 	Confirm bool `cbor:"41,keyasint,omitempty"`
@@ -204,7 +207,7 @@ func (s *Spec) TopName(i int, isDir bool) string {
 // Check refuses a spec that no correct client sends.
 func (s *Spec) Check() error {
 	if s.Mode > List || len(s.Operands) == 0 || ((s.Mode != Copy || s.Selected) && len(s.Operands) > 1) ||
-		(s.Delete && (s.Mode != Sync || s.StageOnly)) || s.BytesPerSecond < 0 || s.Settle < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
+		(s.Delete && (s.Mode != Sync || s.StageOnly)) || s.BytesPerSecond < 0 || s.Settle < 0 || s.FollowEvery < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
 		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
 	}

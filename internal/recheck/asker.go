@@ -53,7 +53,7 @@ func NewAsker(ctx context.Context, s *session.Session) *Asker {
 
 // Announce tells the sender that this receiver will check its sets.
 func (a *Asker) Announce() {
-	_ = a.session.Send(&wire.Message{Recheck: new(wire.Recheck)}) // Only a frame that is too long fails here.
+	_ = a.session.Send(&wire.Message{Recheck: &wire.Recheck{ReportsGrowing: true}}) // Only a frame that is too long fails here.
 }
 
 // Receive is called by the goroutine that reads the control connection, and does not block.

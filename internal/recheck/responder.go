@@ -26,6 +26,8 @@ type Responder struct {
 	// receiverAsks says that the receiver has announced that it checks its sets.
 	// The features of the login do not tell, since they may be those of a relay.
 	receiverAsks atomic.Bool
+	// reportsGrowing is the ReportsGrowing of that announcement.
+	reportsGrowing atomic.Bool
 
 	mu sync.Mutex
 	// listed maps a path to the id of its latest attempt, and to that attempt's version.
@@ -79,10 +81,14 @@ func (r *Responder) MayMixSet(path string) (nearRoot bool) {
 	return nearRoot || err != nil
 }
 
+// ReceiverReportsGrowing is known once the receiver has answered any part of the list.
+func (r *Responder) ReceiverReportsGrowing() bool { return r.reportsGrowing.Load() }
+
 // Receive is called by the goroutine that reads the control connection, and does not block.
 func (r *Responder) Receive(question *wire.Recheck) error {
 	if len(question.Files) == 0 {
 		r.receiverAsks.Store(true)
+		r.reportsGrowing.Store(question.ReportsGrowing)
 		return nil
 	}
 	if len(question.Files) > wire.MaxRecheckFiles {

@@ -49,6 +49,8 @@ type replication struct {
 	sources []*planSource
 	// mustSeeWriters is as in job.Spec.
 	mustSeeWriters bool
+	// followEvery is as in job.Spec.
+	followEvery time.Duration
 
 	// mu guards the reports and the progress, and makes the calls of OnEvent and OnCopy take turns.
 	mu       sync.Mutex
@@ -70,6 +72,7 @@ func Run(ctx context.Context, planFile string, o Options) ([]job.CopyReport, err
 	if o.Watch {
 		r.mustSeeWriters = o.RemoveSourceFiles && r.Settle == 0
 		r.Settle = cmp.Or(r.Settle, run.DefaultSettle)
+		r.followEvery = run.FollowEvery(r.Settle)
 	}
 	r.sources, err = r.arrange(plan)
 	if err != nil {

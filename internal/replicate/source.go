@@ -83,7 +83,7 @@ func (t *tree) watch(ctx context.Context) {
 
 // sourceJob is the part of a job that concerns only the source.
 func (s *planSource) sourceJob() run.Job {
-	return run.Job{Mode: job.Sync, Sources: []run.Location{s.at}, Rules: s.Rules, Settle: s.Settle, RetryFor: s.RetryFor, MustSeeWriters: s.mustSeeWriters}
+	return run.Job{Mode: job.Sync, Sources: []run.Location{s.at}, Rules: s.Rules, Settle: s.Settle, RetryFor: s.RetryFor, MustSeeWriters: s.mustSeeWriters, FollowEvery: s.followEvery}
 }
 
 // sourceCaller logs in at the source.

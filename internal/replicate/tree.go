@@ -341,7 +341,7 @@ func (t *tree) relay(ctx context.Context, from, to *branch, list io.Reader, stag
 	fromSource := t.jobFor(to.planCopy)
 	j := run.Job{
 		Mode: job.Sync, Sources: []run.Location{from.at}, Dest: to.at, Selected: true, From0: true,
-		StageOnly: stageOnly, RetryFor: -1, Itemize: true, Backup: fromSource.EffectiveBackup(),
+		StageOnly: stageOnly, RetryFor: -1, Itemize: true, Backup: fromSource.EffectiveBackup(), FollowEvery: t.followEvery,
 	}
 	caller := t.siteCaller()
 	caller.List = list

@@ -33,6 +33,8 @@ type Basis struct {
 	// One of these holds the data, if there is any.
 	old     *storage.Info
 	resumed storage.Resumed
+	// appended says that the new version is likely to be the old one with more at its end.
+	appended bool
 
 	// The Checker's lock guards the rest. The hashes of the unasked ranges are yet to be asked for.
 	unasked           ranges.Set
@@ -72,9 +74,13 @@ type Checker struct {
 	comparedFor   time.Duration
 }
 
-// Delta returns the Basis of a file of some size, or nil if its old version is nil or is not worth comparing.
-func (c *Checker) Delta(ctx context.Context, old *storage.Info, size int64) *Basis {
-	if old == nil || old.Kind != job.File || !c.deltaMayPay(min(old.Size, size)) {
+// Delta returns the Basis of a file, or nil if its old version is nil or is not worth comparing.
+func (c *Checker) Delta(ctx context.Context, old *storage.Info, e *job.Entry) *Basis {
+	if old == nil || old.Kind != job.File {
+		return nil
+	}
+	common, appended := ranges.Range{End: min(old.Size, e.Size)}, c.seemsAppended(old, e)
+	if !appended && !c.deltaMayPay(common.Len()) {
 		return nil
 	}
 	// Comparing with an old version on tape would recall what is about to be replaced.
@@ -86,15 +92,21 @@ func (c *Checker) Delta(ctx context.Context, old *storage.Info, size int64) *Bas
 		return nil
 	}
 	defer reader.Close()
-	common := ranges.Range{End: min(old.Size, size)}
 	if guesser, ok := reader.(storage.HoleGuesser); ok && old.Sparse && !old.Offline { // What is taken for a hole is sent.
-		return &Basis{old: old, unasked: guesser.GuessDataIn(common)}
+		return &Basis{old: old, appended: appended, unasked: guesser.GuessDataIn(common)}
 	}
 	data, err := reader.DataIn(common)
 	if err != nil {
 		return nil
 	}
-	return &Basis{old: old, unasked: data}
+	return &Basis{old: old, appended: appended, unasked: data}
+}
+
+// seemsAppended reports whether a file is compared whatever its size and the link's speed, so that only its new end is sent.
+// A log would otherwise cross whole again and again.
+func (c *Checker) seemsAppended(old *storage.Info, e *job.Entry) bool {
+	isLive := e.Growing || c.Spec.FollowEvery > 0
+	return isLive && old.Size > 0 && old.Size < e.Size && c.Spec.Delta != job.NeverDelta
 }
 
 // deltaMayPay follows the user's choice. Without one, it is false where reading both versions would take longer than sending.
@@ -307,7 +319,7 @@ func (c *Checker) checked(b *Basis, within ranges.Range, lacking ranges.Set) {
 	b.checksOut--
 	c.askForData(b.file, lacking)
 	trialOver := b.onTrial && b.checksOut == 0
-	if trialOver && 4*b.matched < b.compared || c.isOptionalDelta(b) && c.linkIsFaster() {
+	if trialOver && 4*b.matched < b.compared || c.isOptionalDelta(b) && !b.appended && c.linkIsFaster() {
 		c.askForData(b.file, b.unasked)
 		b.unasked = nil
 	}

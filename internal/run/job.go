@@ -88,6 +88,8 @@ type Job struct {
 	Continues bool
 	// StageOnly and MustSeeWriters are those of job.Spec, and SettleOnlyChanges is its AllowIncomplete.
 	StageOnly, MustSeeWriters, SettleOnlyChanges bool
+	// FollowEvery is that of job.Spec. A watch sets it for its passes.
+	FollowEvery time.Duration
 	// Backup, unless nil, replaces what BackupDir, Overwrite and Draining would give.
 	Backup *job.Backup
 }
@@ -141,7 +143,7 @@ func (t task) newSpec() (*job.Spec, error) {
 		spec.Checksum = t.Checksum || t.Draining
 		spec.RemovesSources, spec.MustSeeWriters = t.Draining, t.MustSeeWriters
 		if !t.confirm {
-			spec.Backup = t.EffectiveBackup()
+			spec.Backup, spec.FollowEvery = t.EffectiveBackup(), t.FollowEvery
 		}
 	}
 	if err := t.completeMetadata(spec); err != nil {

@@ -43,8 +43,12 @@ func (t task) runPasses(ctx context.Context) (job.Summary, error) {
 	}
 	p.task.MustSeeWriters = t.RemoveSourceFiles && t.Settle == 0
 	p.task.Settle = cmp.Or(t.Settle, DefaultSettle)
+	p.task.FollowEvery = FollowEvery(p.task.Settle)
 	return p.watch(ctx, p.pass)
 }
+
+// FollowEvery returns how often a watch with that Settle brings live logs up to date.
+func FollowEvery(settle time.Duration) time.Duration { return max(settle, passGap) }
 
 // Watch calls pass at once, and again whenever more of a job's source has settled or the last pass has left
 // something undone. It ignores the job's destination. It ends with its context, or when a pass fails as a whole.

@@ -1,6 +1,7 @@
 // Package settle deals with a source that another program is still writing.
 //
 //   - NewSource offers only the files and sets that have stopped changing (--settle).
+//   - Under --watch it also offers the live logs, which never stop (follow.go, logs.go).
 //   - Poll waits until such a source has something new (--watch).
 //   - WithVersions and RemoveSources remove what has been copied (--remove-source-files).
 package settle
@@ -26,6 +27,7 @@ type settledSource struct {
 	backend storage.Trees
 	spec    *job.Spec
 	quiet   *sets.Quiet
+	logs    *follower
 	// incomplete has a notice for each root whose writer seems to have left it unfinished.
 	incomplete map[string]string
 	// allowMovedMembers leaves it to the destination whether a set that only lacks members is complete.
@@ -45,6 +47,7 @@ const (
 	inReadySet
 	lacksSome
 	lacksAll
+	mayBeRoot
 )
 
 // maxNotices bounds the notices about incomplete sets.
@@ -56,6 +59,7 @@ func NewSource(ctx context.Context, backend storage.Trees, spec *job.Spec, sourc
 	return &settledSource{
 		Source: source, backend: backend, spec: spec,
 		quiet:             sets.NewQuiet(ctx, backend, spec),
+		logs:              newFollower(spec, source),
 		incomplete:        make(map[string]string),
 		allowMovedMembers: spec.AllowMovedMembers && slices.ContainsFunc(source.Origins(), func(o job.Origin) bool { return o.Dir }),
 	}
@@ -73,7 +77,21 @@ func (s *settledSource) Scan(ctx context.Context, emit func(*storage.Info) error
 	if err != nil {
 		return err
 	}
-	return s.Source.Scan(ctx, func(item *storage.Info) error { return emit(s.withStatus(item)) })
+	return s.Source.Scan(ctx, func(item *storage.Info) error { return emit(s.toList(ctx, item)) })
+}
+
+// toList is withStatus, except that it gives a state of a live log that is in no set.
+func (s *settledSource) toList(ctx context.Context, item *storage.Info) *storage.Info {
+	listed, marks := s.withStatus(item)
+	if !listed.Waiting {
+		s.logs.noteSettled(item)
+		return listed
+	}
+	isAlone := marks&(seen|mayBeRoot|inUnreadySet|inReadySet) == seen
+	if !isAlone {
+		return listed
+	}
+	return cmp.Or(s.logs.stateOf(ctx, item), listed)
 }
 
 func (s *settledSource) forgetMarks() error {
@@ -97,7 +115,11 @@ func (s *settledSource) Stat(ctx context.Context, path string) *storage.Info {
 	if item.Missing {
 		return sets.Waiting(path, "")
 	}
-	return s.withStatus(item)
+	listed, _ := s.withStatus(item)
+	if listed.Waiting {
+		s.logs.noteChanged(item)
+	}
+	return listed
 }
 
 // mustSettle is false for directories, and for the special files that the job skips.
@@ -105,27 +127,27 @@ func (s *settledSource) mustSettle(item *storage.Info) bool {
 	return item.Kind == job.File || item.Kind == job.Symlink || item.Kind == job.Special && s.spec.Takes(&item.Entry)
 }
 
-// withStatus returns a Waiting entry in place of a file that is not ready.
-func (s *settledSource) withStatus(item *storage.Info) *storage.Info {
+// withStatus returns a Waiting entry in place of a file that is not ready, and the file's marks.
+func (s *settledSource) withStatus(item *storage.Info) (_ *storage.Info, marks uint64) {
 	if !s.mustSettle(item) {
-		return item
+		return item, 0
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	value, _, err := s.files.Get(item.Identity())
-	marks := value[0]
+	marks = value[0]
 	switch {
 	case err != nil:
-		return storage.Unreadable(item.Path, err)
+		return storage.Unreadable(item.Path, err), 0
 	case marks&settled == 0, value[1] != item.Version(),
 		marks&unreadyRoot != 0, marks&(inUnreadySet|inReadySet) == inUnreadySet:
-		return sets.Waiting(item.Path, s.incomplete[item.Path])
+		return sets.Waiting(item.Path, s.incomplete[item.Path]), marks
 	case marks&lacksAll != 0:
 		item.MissingMembers, item.Linked = job.AllMembers, false
 	case marks&lacksSome != 0:
 		item.MissingMembers, item.Linked = job.SomeMembers, false
 	}
-	return item
+	return item, marks
 }
 
 func (s *settledSource) mark(identity string, marks, version uint64) error {
@@ -153,6 +175,9 @@ func (s *settledSource) markFiles(ctx context.Context) error {
 		marks := seen
 		if s.quiet.Settled(item) {
 			marks |= settled
+		}
+		if maybeRoot {
+			marks |= mayBeRoot
 		}
 		if err := s.mark(item.Identity(), marks, item.Version()); err != nil || !maybeRoot {
 			return err

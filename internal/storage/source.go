@@ -29,6 +29,7 @@ type SourceOptional struct {
 	Searcher    Searcher
 	BatchStater BatchStater
 	Writers     WriterDetector
+	Growing     GrowingFiles
 }
 
 // Searcher looks in a source for the markers of a destination. See Marker.

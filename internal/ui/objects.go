@@ -83,6 +83,7 @@ type summaryObject struct {
 	Deleted   int64     `json:"files_deleted"`
 	Differing int64     `json:"files_differing"`
 	Waiting   int64     `json:"files_waiting,omitempty"`
+	Growing   int64     `json:"files_growing,omitempty"`
 	Removed   int64     `json:"files_removed,omitempty"`
 	Bytes     int64     `json:"bytes"`
 	BytesSent int64     `json:"bytes_sent"`
@@ -119,7 +120,7 @@ func newPathObjects(paths []job.PathShare) (objects []pathObject) {
 func newSummaryObject(s job.Summary, dryRun bool) summaryObject {
 	return summaryObject{
 		Type: "summary", Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted,
-		Differing: s.Differing, Waiting: s.Waiting, Removed: s.Removed, Bytes: s.Bytes, BytesSent: s.BytesSent,
+		Differing: s.Differing, Waiting: s.Waiting, Growing: s.Growing, Removed: s.Removed, Bytes: s.Bytes, BytesSent: s.BytesSent,
 		Seconds: float64(s.Elapsed.Microseconds()) / 1e6, Transport: s.Transport, Lanes: s.Lanes,
 		LimitedBy: s.LimitedBy, Verified: s.Verified, Durable: s.Durable, DryRun: dryRun, Partial: s.Partial, Paths: newPathObjects(s.Paths),
 	}

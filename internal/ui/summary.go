@@ -41,7 +41,7 @@ func summaryLine(o Options, s job.Summary, err error) string {
 	for _, c := range []struct {
 		n    int64
 		what string
-	}{{s.Skipped, "skipped"}, {s.Waiting, "not yet settled"}, {s.Deleted, deleted}, {s.Removed, removed}, {s.Differing, "differing"}, {s.Failed, "failed"}} {
+	}{{s.Skipped, "skipped"}, {s.Growing, "still growing"}, {s.Waiting, "not yet settled"}, {s.Deleted, deleted}, {s.Removed, removed}, {s.Differing, "differing"}, {s.Failed, "failed"}} {
 		if c.n > 0 {
 			fmt.Fprintf(&b, "%s%d %s", separator, c.n, c.what)
 			separator = ", "

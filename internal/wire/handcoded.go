@@ -119,6 +119,7 @@ func (w *itemWriter) entry(e *Listed) {
 	writeStructure(&m, 31, e.Part)
 	m.flag(40, e.Waiting)
 	m.unsigned(42, uint64(e.MissingMembers))
+	m.flag(43, e.Growing)
 	writeStructure(&m, 41, e.SourceVersion)
 	m.unsigned(90, uint64(e.SpecialType))
 	m.unsigned(91, uint64(e.Device))
@@ -178,6 +179,8 @@ func (r *itemReader) entry(e *Listed) {
 			readStructure(r, &e.SourceVersion)
 		case 42:
 			e.MissingMembers = job.Missing(r.unsigned(math.MaxUint8))
+		case 43:
+			e.Growing = r.flag()
 		case 90:
 			e.SpecialType = job.SpecialType(r.unsigned(math.MaxUint8))
 		case 91:

@@ -16,6 +16,8 @@ type Recheck struct {
 	Files []Attempt `cbor:"1,keyasint,omitempty"`
 	// Sums asks for the hashes of their contents too.
 	Sums bool `cbor:"2,keyasint,omitempty"`
+	// ReportsGrowing, in the announcement, says that the receiver also tells the user of each entry that is Growing.
+	ReportsGrowing bool `cbor:"120,keyasint,omitempty"`
 }
 
 // Attempt is one entry of the file list, by its number and its path.

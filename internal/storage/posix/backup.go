@@ -80,7 +80,8 @@ func (b *backups) keep(dir *directory, name, staged string) (*storage.Info, erro
 	if err != nil || old.Kind == job.Dir {
 		return old, err
 	}
-	if b.spec.UnlessExtended && staged != "" && extends(dir.fd, staged, name, old) {
+	skipsExtended := b.spec.UnlessExtended || b.tree.spec.FollowEvery > 0
+	if skipsExtended && staged != "" && extends(dir.fd, staged, name, old) {
 		return old, nil
 	}
 	return old, b.store(dir, name, old, func(into *directory, keptAs string) error {

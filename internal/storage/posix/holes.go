@@ -80,6 +80,9 @@ func (r *fileReader) DataIn(within ranges.Range) (ranges.Set, error) {
 		}
 	}
 	data := dataIn(r.fd, within, sentGap)
+	if r.isPrefix {
+		data = r.snapshot.addData(data, within)
+	}
 	_, err := r.ReadAt(nil, 0)
 	return data, err
 }

@@ -34,6 +34,8 @@ type fileReader struct {
 	writer   hiddenWriter
 	guard    writerGuard
 	snapshot *snapshot
+	// isPrefix says that the file may grow, and that the snapshot alone proves what is read.
+	isPrefix bool
 
 	current sharedStat
 }
@@ -67,6 +69,10 @@ func (s *sourceReaders) open(fd int, version *storage.Info, end string) *fileRea
 	}
 	r := newFileReader(fd, version, fs.class, end)
 	r.isSource, r.maps = true, fs.maps
+	if version.Growing {
+		proof, isPrefix := version.Attachment.(prefix)
+		r.snapshot, r.isPrefix = proof.snapshot, isPrefix
+	}
 	if fs.class != memoryStorage && version.Size >= largeFile {
 		chooser, _ := s.choosers.LoadOrStore(version.ID.Device, new(modeChooser))
 		r.direct.chooser = chooser.(*modeChooser)
@@ -114,7 +120,7 @@ func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (storage.Inf
 // checkVersion follows a read that has ended with err, and returns the error for the caller.
 func (r *fileReader) checkVersion(err error, stat func(fd int) (storage.Info, error)) error {
 	now, statErr := stat(r.fd)
-	if isChange(err) || isErrno(statErr, unix.ESTALE) || (statErr == nil && !r.staged && !r.version.SameVersion(&now)) {
+	if isChange(err) || isErrno(statErr, unix.ESTALE) || (statErr == nil && !r.accepts(&now)) {
 		return storage.ErrChanged
 	}
 	if err := errors.Join(err, statErr); err != nil {
@@ -123,10 +129,22 @@ func (r *fileReader) checkVersion(err error, stat func(fd int) (storage.Info, er
 	return nil
 }
 
+// accepts reports whether the file, as it is now, still holds what the reader was opened for.
+func (r *fileReader) accepts(now *storage.Info) bool {
+	if r.isPrefix {
+		return now.ID == r.version.ID && now.Size >= r.version.Size
+	}
+	return r.staged || r.version.SameVersion(now)
+}
+
 // exposeWrites runs once, right before the first read, which is of that length. After it, whatever
 // a writer does either moves the file's change time, or is caught by the guard or a snapshot.
 func (r *fileReader) exposeWrites(length int64) {
 	r.exposed.Do(func() {
+		if r.isPrefix {
+			r.exposeWritesToPrefix()
+			return
+		}
 		if r.isSource {
 			r.writer = r.findWriter(length)
 			r.snapshot = snapshotOf(r.version, r.writer != noHiddenWriter)

@@ -28,6 +28,7 @@ type Source struct {
 	dirs     dirCache
 	accounts accounts
 	readers  sourceReaders
+	writers  hostWriters
 	search   *markerSearch
 	// followedLinks holds the paths of the symlinks that a path of the --files-from list leads through. These are followed.
 	followedLinks sync.Map
@@ -171,7 +172,7 @@ func (s *Source) Caps() storage.Caps { return s.caps }
 
 // Optional implements storage.Source.
 func (s *Source) Optional() storage.SourceOptional {
-	return storage.SourceOptional{Searcher: s.search, Writers: s}
+	return storage.SourceOptional{Searcher: s.search, Writers: s, Growing: s}
 }
 
 // openDir opens the directory with a key in the source's cache.
@@ -218,8 +219,16 @@ func (s *Source) Open(_ context.Context, file *storage.Info) (storage.Reader, er
 }
 
 func (s *Source) read(file *storage.Info) (storage.Reader, error) {
-	var fd int
-	err := s.at(file.Path, func(dir *directory, name string) (err error) {
+	fd, err := s.openListed(file)
+	if err != nil {
+		return nil, err
+	}
+	return s.readers.open(fd, file, "source"), nil
+}
+
+// openListed opens the regular file that has an entry's name now. It fails with ErrChanged if there is none.
+func (s *Source) openListed(file *storage.Info) (fd int, err error) {
+	err = s.at(file.Path, func(dir *directory, name string) (err error) {
 		if err := checkStillRegular(dir.fd, name, s.spec.Follow); err != nil {
 			return err
 		}
@@ -227,12 +236,12 @@ func (s *Source) read(file *storage.Info) (storage.Reader, error) {
 		return err
 	})
 	if errors.Is(err, storage.ErrChanged) || isErrno(err, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ESTALE) {
-		return nil, storage.ErrChanged
+		return -1, storage.ErrChanged
 	}
 	if err != nil {
-		return nil, sourceError(file.Path, "read", err)
+		return -1, sourceError(file.Path, "read", err)
 	}
-	return s.readers.open(fd, file, "source"), nil
+	return fd, nil
 }
 
 // Stat implements storage.Source.

@@ -3,6 +3,7 @@ package posix
 import (
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,16 +23,31 @@ const (
 // hostWriters has the files that this host's processes have open or mapped for writing, as far as /proc shows them
 // to this user. It serves where a lease cannot tell. The zero value is ready, and it is safe for concurrent use.
 type hostWriters struct {
-	mu      sync.Mutex
-	files   map[storage.FileID]bool
+	mu sync.Mutex
+	// files has, for each writer of a file, the entry in /proc that gives the flags of its descriptor. That is empty for a map.
+	files   map[storage.FileID][]string
 	expires time.Time
 }
 
 // include reports whether an open file is one of them.
-func (w *hostWriters) include(fd int) bool {
+func (w *hostWriters) include(fd int) bool { return len(w.of(fd)) > 0 }
+
+// appendTo reports whether one of the writers of an open file has opened it with O_APPEND.
+func (w *hostWriters) appendTo(fd int) bool {
+	return slices.ContainsFunc(w.of(fd), func(fdinfo string) bool {
+		text, _ := os.ReadFile(fdinfo)
+		_, rest, _ := strings.Cut(string(text), "flags:")
+		octal, _, _ := strings.Cut(rest, "\n")
+		flags, _ := strconv.ParseUint(strings.TrimSpace(octal), 8, 64)
+		return flags&unix.O_APPEND != 0
+	})
+}
+
+// of returns what files has for an open file.
+func (w *hostWriters) of(fd int) []string {
 	file, err := inodeAt(fd, "")
 	if err != nil {
-		return false
+		return nil
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -44,7 +60,7 @@ func (w *hostWriters) include(fd int) bool {
 
 // scan passes over what cannot be read, which has ended or is another user's.
 func (w *hostWriters) scan() {
-	w.files = make(map[storage.FileID]bool)
+	w.files = make(map[storage.FileID][]string)
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if _, err := strconv.Atoi(entry.Name()); err == nil {
@@ -59,7 +75,7 @@ func (w *hostWriters) addOpen(process string) {
 	for _, link := range links {
 		// A link's own mode shows how its file was opened.
 		if info, err := link.Info(); err == nil && info.Mode()&0o200 != 0 {
-			w.add(process + "/fd/" + link.Name())
+			w.add(process+"/fd/"+link.Name(), process+"/fdinfo/"+link.Name())
 		}
 	}
 }
@@ -71,14 +87,14 @@ func (w *hostWriters) addMapped(process string) {
 		_, rights, _ := strings.Cut(line, " ")
 		_, path, isFile := strings.Cut(strings.TrimSuffix(line, "\n"), "/")
 		if isFile && len(rights) > 3 && rights[1] == 'w' && rights[3] == 's' {
-			w.add(process + "/root/" + path)
+			w.add(process+"/root/"+path, "")
 		}
 	}
 }
 
-func (w *hostWriters) add(path string) {
+func (w *hostWriters) add(path, fdinfo string) {
 	if file, err := inodeAt(unix.AT_FDCWD, path); err == nil {
-		w.files[file] = true
+		w.files[file] = append(w.files[file], fdinfo)
 	}
 }
 
