@@ -154,7 +154,7 @@ type SSHOptions struct {
 	// Shell is the program that logs in, with its arguments. Spaces separate them, and
 	// quotes keep them together, as in rsync's -e. No shell reads it. Empty is "ssh".
 	Shell string
-	// RemoteHaul is the path of haul on the far host. Empty looks in its PATH.
+	// RemoteHaul is the path of haul on the far host. Empty looks in its PATH, and then in ~/.local/bin.
 	RemoteHaul string
 	// Ports, as A-B or A, are those on which the far end may take lanes. Empty is any.
 	Ports string

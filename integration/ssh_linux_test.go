@@ -144,7 +144,7 @@ func TestSSHServesEveryCommand(t *testing.T) {
 		wantContents(t, source, filepath.Join(outside, name))
 	}
 	r.run("set", "rm", farHost+outside+"/moved/a.visit").want(0)
-	r.run("ls", farHost+outside+"/moved/a.visit").want(6, farHost+outside+"/moved/a.visit: the source does not exist")
+	r.run("ls", farHost+outside+"/moved/a.visit").want(6, farHost+outside+`/moved/a.visit": the source does not exist`)
 }
 
 func TestSSHIsMeasured(t *testing.T) {
@@ -248,11 +248,26 @@ printf 'quota \033[2J\r\233 is full\n' >&2
 
 func TestSSHFindsHaulWhereItIsTold(t *testing.T) {
 	t.Parallel()
-	r := newSSHRig(t, lab.SSHDOptions{Startup: "PATH=/nowhere"})
-	r.run("ls", farHost).want(1, "haul cannot be run there", "scp ", "--remote-haul")
+	r := newSSHRig(t, lab.SSHDOptions{Startup: "PATH=/usr/bin"})
+	r.run("ls", farHost).want(1, "haul cannot be run there", "haul install far", "--remote-haul")
 	r.run("ls", farHost, "--remote-haul", "/bin/true").want(1, "before haul answered")
 	must(t, os.Symlink(binary, filepath.Join(r.Home, shellBait)))
 	r.run("ls", farHost, "--remote-haul", "~/"+shellBait).want(0)
+}
+
+func TestInstallPutsHaulWhereSSHFindsIt(t *testing.T) {
+	t.Parallel()
+	r := newSSHRig(t, lab.SSHDOptions{Startup: "PATH=/usr/bin:/bin"})
+	installed := filepath.Join(r.Home, ".local/bin/haul")
+	r.run("install", lab.SSHHost).want(0)
+	r.run("ls", farHost).want(0)
+
+	// A program that does not run there leaves the old one in place.
+	r.run("install", lab.SSHHost, "--binary", "/bin/false").want(1, "does not run on that host", "--binary")
+	r.run("ls", farHost).want(0)
+	if left, _ := os.ReadDir(filepath.Dir(installed)); len(left) != 1 {
+		t.Errorf("the directory holds %v", left)
+	}
 }
 
 func TestSSHLoginFailures(t *testing.T) {

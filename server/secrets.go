@@ -57,7 +57,7 @@ func accountsSecrets() []posix.Secret {
 	if err != nil { // An account without a home has none.
 		return nil
 	}
-	secrets := append(secretFiles(token, token+".key"), stateSecrets(token+".d")...)
+	secrets := append(secretFiles(token, token+".key", auth.AddedFile(token)), stateSecrets(token+".d")...)
 	for i := range secrets {
 		secrets[i].MayComeLater = true
 	}

@@ -181,6 +181,7 @@ func (s *Server) apply(site *config.Site, files handover) error {
 		files[door.AuditLog] = audit
 	}
 	if len(settings.Chain) == 0 {
+		settings.Identity.Hosts = hostsOf(settings, s.address)
 		publishCertificate(settings)
 	}
 	settings.Secrets = s.options.secretsAfter(s.site.Load(), settings)

@@ -107,6 +107,6 @@ func openList(cmd *cobra.Command, name, flag string) (_ io.Reader, closeList fun
 	}
 	return nil, nil, &job.Error{
 		Code: job.ErrUsage, Path: name, Cause: err.Error(),
-		Remedy: "give " + flag + " a readable list, or - for standard input",
+		Remedy: "give " + flag + " a readable file, or - for standard input",
 	}
 }

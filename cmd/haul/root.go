@@ -4,12 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"haul/internal/config"
 	"haul/internal/job"
 	"haul/internal/ui"
 )
@@ -48,15 +46,14 @@ Exit status:
 			fmt.Fprintln(cmd.ErrOrStderr(), cmd.UsageString())
 			return job.Usage("no command was given", "choose one of those above")
 		},
-		SilenceErrors:              true,
-		SilenceUsage:               true,
-		DisableSuggestions:         true, // parseError puts them on one line.
-		SuggestionsMinimumDistance: 1,
-		CompletionOptions:          cobra.CompletionOptions{DisableDefaultCmd: true},
+		SilenceErrors:      true,
+		SilenceUsage:       true,
+		DisableSuggestions: true, // parseError makes its own, for flags too.
+		CompletionOptions:  cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(),
-		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
+		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newInstallCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.AddCommand(newCompletionCommand(), newManualCommand(), newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
 	markFailures(root)
@@ -119,42 +116,3 @@ func reportEarly(cmd *cobra.Command, args []string, err error) error {
 	out := ui.Options{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), JSON: asJSON}
 	return ui.New(out).Finish(job.Summary{}, err)
 }
-
-// parseError turns cobra's complaint into a usage error with a remedy.
-func parseError(cmd *cobra.Command, args []string, err error) error {
-	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		if refusal, ok := errors.AsType[*job.Error](err); ok {
-			return config.InFlag("--"+invalid.GetFlag().Name, flagNames.Apply(refusal))
-		}
-	}
-	remedy := seeHelp(cmd)
-	if !cmd.HasParent() && len(args) > 0 {
-		if strings.HasPrefix(args[0], "-") {
-			return job.Usage("expected a command, but got "+args[0], "put flags after the command, and "+remedy)
-		}
-		if similar := cmd.SuggestionsFor(args[0]); len(similar) == 1 {
-			remedy = "try 'haul " + similar[0] + "', or " + remedy
-		}
-	}
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && (cmd.Name() == "cp" || cmd.Name() == "sync") {
-		if instead, known := rsyncFlagRemedies[unknown.GetSpecifiedName()]; known {
-			remedy = instead + "; " + remedy
-		}
-	}
-	return job.Usage(err.Error(), remedy)
-}
-
-// rsyncFlagRemedies has the remedies for the flags that people bring from rsync. docs/migrating.md has them all.
-var rsyncFlagRemedies = map[string]string{
-	"a":        keptAlways,
-	"archive":  keptAlways,
-	"r":        "leave it out, as sync always takes the whole tree",
-	"P":        resumedAlways,
-	"progress": resumedAlways,
-	"partial":  resumedAlways,
-}
-
-const (
-	keptAlways    = "modes, times and links are always kept, so leave it out, and use sync or cp -r for a tree"
-	resumedAlways = "leave it out, as haul always shows progress and resumes"
-)

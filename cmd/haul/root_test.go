@@ -24,6 +24,13 @@ func TestWrongUsageExits2(t *testing.T) {
 	for line, want := range map[string]string{
 		"":                                  "no command",
 		"copy a b":                          "try 'haul cp'",
+		"snyc a b":                          "try 'haul sync'",
+		"token nwe":                         "try 'haul token new'",
+		"set chek a":                        "try 'haul set check'",
+		"sync a b --delte":                  "try --delete",
+		"sync a b --dryrun":                 "try --dry-run",
+		"sync a b --retry-for 5":            `--retry-for "5" has no unit`,
+		"install a:b":                       "no host to log in to",
 		"nonsense --help":                   "unknown command",
 		"help nonsense":                     "unknown command",
 		"-r cp a b":                         "put flags after the command",

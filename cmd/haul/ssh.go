@@ -15,7 +15,7 @@ import (
 func (f *clientFlags) addSSH(fs *pflag.FlagSet) {
 	o := &f.caller.SSH
 	fs.StringVarP(&o.Shell, "rsh", "e", "", "reach host:path with `COMMAND`, such as 'ssh -p 2222' (also $HAUL_RSH)")
-	fs.StringVar(&o.RemoteHaul, "remote-haul", "", "run haul there from `PATH` (default: the one in its $PATH)")
+	fs.StringVar(&o.RemoteHaul, "remote-haul", "", "run haul there from `PATH` (default: the one in its $PATH, or else in ~/.local/bin)")
 	fs.StringVar(&o.Ports, "ports", "", "have it take data on a port in `A-B` (default: any)")
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"haul/internal/auth"
@@ -18,17 +19,18 @@ import (
 func newTokenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "token",
-		Short: "Make, list and revoke a server's tokens",
-		Long: `Run these where the server runs, with the --config or --token-file that it was
-started with. They take effect at once. "token ftp" is for clients, and needs only a token.`,
-		Example: `  haul token new --config haul.toml --user ann --path data/run7 --rights read --expires 30d > ann.token
+		Short: "Keep a server's token, or make, list and revoke tokens",
+		Long: `"token add" and "token ftp" are for clients, and need only a token. Run the others where
+the server runs, with the --config or --token-file that it was started with. They take effect at once.`,
+		Example: `  haul token add far.token
+  haul token new --config haul.toml --user ann --path data/run7 --rights read --expires 30d > ann.token
   haul token ls --config haul.toml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return job.Usage("token needs one of new, ls, revoke and ftp", seeHelp(cmd))
+			return job.Usage("token needs one of add, new, ls, revoke and ftp", seeHelp(cmd))
 		},
 	}
-	cmd.AddCommand(newTokenNewCommand(), newTokenListCommand(), newTokenRevokeCommand(), newTokenFTPCommand())
+	cmd.AddCommand(newTokenAddCommand(), newTokenNewCommand(), newTokenListCommand(), newTokenRevokeCommand(), newTokenFTPCommand())
 	return cmd
 }
 
@@ -116,6 +118,44 @@ func newTokenRevokeCommand() *cobra.Command {
 	}
 	addServerFlags(cmd, &o)
 	return cmd
+}
+
+func newTokenAddCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "add FILE",
+		Short: "Keep a token, so that commands need no --token-file",
+		Long: `Keep the tokens of FILE, or of standard input for -, in this user's default token file.
+Commands then log in with them. A newer token for the same server takes the older one's place.`,
+		Example: `  haul token add far.token
+
+  # Without a copy on the way:
+  ssh far.example.org cat .config/haul/token | haul token add -`,
+		Args: operands(1, 1, "one operand, FILE"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := auth.CheckFileName(args[0]); err != nil {
+				return err
+			}
+			file, closeFile, err := openList(cmd, args[0], "token add")
+			if err != nil {
+				return err
+			}
+			defer closeFile()
+			added, err := auth.AddTokens(args[0], file)
+			if err != nil {
+				return err
+			}
+			out, kept := cmd.OutOrStdout(), job.Printable(added.File)
+			if added.New == 0 {
+				fmt.Fprintf(out, "Nothing was added, as %s has it already.\n", kept)
+				return nil
+			}
+			fmt.Fprintf(out, "Added %s to %s.\n", english.Plural(added.New, "token", ""), kept)
+			if added.Superseded > 0 {
+				fmt.Fprintln(out, "The older token for the same server stays in that file, and is no longer used.")
+			}
+			return nil
+		},
+	}
 }
 
 func newTokenFTPCommand() *cobra.Command {

@@ -26,7 +26,11 @@ func readSmall(file string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	return readBounded(f)
+}
+
+func readBounded(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
 	if len(data) > maxFileSize {
 		return nil, fmt.Errorf("it is larger than %d bytes", maxFileSize)
 	}

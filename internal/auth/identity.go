@@ -8,8 +8,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"io/fs"
-	"os"
-	"regexp"
 
 	"haul/internal/job"
 )
@@ -27,6 +25,8 @@ type Identity struct {
 	Key ed25519.PrivateKey
 	// Owner verifies the token that the server made for itself, if it made one.
 	Owner Verifier
+	// Hosts are the names and addresses at which the server is reached, for its certificate.
+	Hosts []string
 }
 
 // LoadKey returns the identity of a server that has no token of its own. It makes a missing key.
@@ -45,26 +45,6 @@ func LoadKey(keyFile string) (*Identity, error) {
 	return &Identity{Key: key}, nil
 }
 
-// Certificate returns a self-signed certificate of the key, for this host's name and its loopback addresses.
-func (id *Identity) Certificate() tls.Certificate {
-	names := []string{"localhost"}
-	if name, _ := os.Hostname(); hostName.MatchString(name) {
-		names = append(names, name)
-	}
-	certificate, err := selfSigned(id.Key, names...)
-	if err != nil {
-		panic(err) // only for a key or names that are malformed
-	}
-	return certificate
-}
-
-// CertificatePEM is what clients without a token can be given to trust.
-func (id *Identity) CertificatePEM() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: id.Certificate().Certificate[0]})
-}
-
-var hostName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.-]*$`)
-
 // Fingerprint is what the server's tokens end in.
 func (id *Identity) Fingerprint() [32]byte { return fingerprint(id.Certificate().Leaf) }
 
@@ -72,11 +52,17 @@ func (id *Identity) Fingerprint() [32]byte { return fingerprint(id.Certificate()
 // the token is missing it creates one, and a key unless there is one, and
 // reports so. It never overwrites a file, so servers that start at once agree.
 func LoadIdentity(tokenFile string) (id *Identity, created bool, err error) {
-	if err := checkFileName(tokenFile); err != nil {
+	if err := CheckFileName(tokenFile); err != nil {
 		return nil, false, err
 	}
 	text, err := readSmall(tokenFile)
-	if errors.Is(err, fs.ErrNotExist) {
+	isFree := errors.Is(err, fs.ErrNotExist)
+	if err == nil {
+		if isFree, err = moveAddedAside(tokenFile, text); err != nil {
+			return nil, false, err
+		}
+	}
+	if isFree {
 		created, err = createToken(tokenFile)
 		if err != nil {
 			return nil, false, err

@@ -54,7 +54,7 @@ func LoadTokens(files, literals []string) ([]Token, error) {
 
 func loadNamed(file string) ([]Token, error) {
 	const remedy = "name a copy of the token file that haul serve made"
-	if err := checkFileName(file); err != nil {
+	if err := CheckFileName(file); err != nil {
 		return nil, err
 	}
 	text, err := readSmall(file)
@@ -72,27 +72,34 @@ func loadDefault() ([]Token, error) {
 	none := &job.SettingError{
 		Code:   job.ErrRefused,
 		Cause:  "there is no token to log in with",
-		Remedy: "copy the token file that haul serve made on the server and name it with {TokenFiles}, put its line in {Tokens}, or name a user as in haul://USER@host/",
+		Remedy: "copy the token file that haul serve made on the server, and keep it with `haul token add FILE` or name it with {TokenFiles}; or put its line in {Tokens}, or name a user as in haul://USER@host/",
 	}
 	file, err := DefaultTokenFile()
 	if err != nil {
 		return nil, none
 	}
-	text, err := readSmall(file)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fileError(file, "cannot read the token file", err, "make it readable, or name another with --token-file")
+	var tokens []Token
+	for _, file := range []string{AddedFile(file), file} {
+		text, err := readSmall(file)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fileError(file, "cannot read the token file", err, "make it readable, or name another with --token-file")
+		}
+		found, err := parseTokenFile(file, text)
+		if err != nil {
+			return nil, err
+		}
+		tokens = append(tokens, found...)
 	}
-	tokens, err := parseTokenFile(file, text)
-	if err == nil && len(tokens) == 0 {
+	if len(tokens) == 0 {
 		none.Path = file
 		return nil, none
 	}
-	return tokens, err
+	return tokens, nil
 }
 
-// checkFileName refuses a token that was given in place of a file's name. Any other error about that name would print
+// CheckFileName refuses a token that was given in place of a file's name. Any other error about that name would print
 // the secret.
-func checkFileName(file string) error {
+func CheckFileName(file string) error {
 	if _, err := ParseToken(strings.TrimSpace(file)); err == nil {
 		return &job.Error{
 			Code:   job.ErrUsage,

@@ -75,7 +75,7 @@ func LaneTLS(sessionSecret [32]byte) (client, server *tls.Config, err error) {
 
 func laneCertificate(sessionSecret [32]byte, role string) (tls.Certificate, error) {
 	seed := SessionKey(sessionSecret, role)
-	return selfSigned(ed25519.NewKeyFromSeed(seed[:]))
+	return selfSigned(ed25519.NewKeyFromSeed(seed[:]), "haul", nil)
 }
 
 // SessionKey derives a key for one purpose from the session's secret.
@@ -107,20 +107,23 @@ func laneConfig(own tls.Certificate, peer [32]byte) *tls.Config {
 	}
 }
 
-// selfSigned wraps a key for TLS. The same key and names always give the same
+// selfSigned wraps a key for TLS. The same arguments always give the same
 // certificate, and no clock can make it invalid.
-func selfSigned(key ed25519.PrivateKey, names ...string) (tls.Certificate, error) {
+func selfSigned(key ed25519.PrivateKey, subject string, hosts []string) (tls.Certificate, error) {
 	template := &x509.Certificate{
 		// Some clients reject two keys under one issuer and serial number.
 		SerialNumber: new(big.Int).SetBytes(key.Public().(ed25519.PublicKey)[:16]),
-		Subject:      pkix.Name{CommonName: "haul"},
+		Subject:      pkix.Name{CommonName: subject},
 		NotBefore:    time.Unix(0, 0),
 		NotAfter:     time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC),
 		KeyUsage:     x509.KeyUsageDigitalSignature,
 	}
-	template.DNSNames = names
-	if len(names) > 0 {
-		template.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
+	for _, host := range hosts {
+		if address := net.ParseIP(host); address != nil {
+			template.IPAddresses = append(template.IPAddresses, address)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {

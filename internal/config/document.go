@@ -8,9 +8,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -73,8 +75,8 @@ func decode[T any](d *document, text []byte, into *T) {
 		line, _ := unknown.Errors[0].Position()
 		d.refuseLine(line, fmt.Sprintf("the key %s is unknown", key(unknown.Errors[0].Key())), d.manual)
 	} else if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := malformed.Position()
-		d.refuseLine(line, explain(malformed), d.manual)
+		line, column := malformed.Position()
+		d.refuseLine(line, nameCharacter(explain(malformed), text, line, column), d.manual)
 	} else if err != nil {
 		d.refuseLine(0, err.Error(), d.manual)
 	} else {
@@ -97,6 +99,24 @@ func explain(e *toml.DecodeError) string {
 		}
 	}
 	return strings.TrimSpace(fmt.Sprintf("%s must be %s", key(e.Key()), want))
+}
+
+// firstByte matches how the decoder shows a character beyond ASCII: it takes the first of its bytes for the character.
+var firstByte = regexp.MustCompile(`U\+00[89A-F][0-9A-F]( '.')?`)
+
+// nameCharacter makes a message of the decoder name the character that it is about, which is at or after a column.
+func nameCharacter(cause string, text []byte, line, column int) string {
+	lines := bytes.SplitN(text, []byte("\n"), line+1)
+	if len(lines) < line || column < 1 || column > len(lines[line-1]) {
+		return cause
+	}
+	rest := bytes.TrimLeftFunc(lines[line-1][column-1:], func(r rune) bool { return r < utf8.RuneSelf })
+	character, size := utf8.DecodeRune(rest)
+	name := fmt.Sprintf("%#U", character)
+	if size == 1 {
+		name = fmt.Sprintf("0x%X, which is not UTF-8,", rest[0])
+	}
+	return firstByte.ReplaceAllLiteralString(cause, name)
 }
 
 // index records the line of each key.

@@ -79,6 +79,9 @@ func TestSettingsMeanTheSameHoweverTheyAreSaved(t *testing.T) {
 func TestAWrongSettingIsRefusedWithItsLine(t *testing.T) {
 	for _, c := range [][3]string{
 		{`drain =`, `drian =`, "line 1: the key drian is unknown"},
+		{`"2d"`, `“2d”`, "line 1: unexpected character U+201C '“' at start"},
+		{`drain =`, "\u00a0drain =", "line 1: invalid character at start of key: U+00A0"},
+		{`"2d"`, "\x93" + `2d"`, "line 1: unexpected character 0x93, which is not UTF-8,"},
 		{`"2d"`, `2`, "line 1: drain must be text in quotes"},
 		{`"2d"`, `"soon"`, `line 1: drain: "soon" is no length of time`},
 		{`"2d"`, `"2d`, "line 1"},

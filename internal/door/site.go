@@ -37,13 +37,13 @@ func newSite(settings *config.Settings, at *net.TCPAddr, old *site) (*site, erro
 	if !at.IP.IsUnspecified() {
 		s.listen = at.AddrPort().Addr().Unmap()
 	}
-	s.control = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: s.pinned.Certificates}
+	s.control = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: settings.Identity.CertificateChooser()}
 	if len(s.Chain) > 0 {
 		certificate, err := tls.X509KeyPair(s.Chain, s.Key)
 		if err != nil {
 			return nil, err
 		}
-		s.control.Certificates = []tls.Certificate{certificate}
+		s.control.Certificates, s.control.GetCertificate = []tls.Certificate{certificate}, nil
 	}
 	if len(s.ClientCAs) > 0 {
 		s.control.ClientAuth, s.control.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()

@@ -21,7 +21,7 @@ const listName = "{FilesFrom}"
 // ReadSelection reads a list of paths that are relative to the source, even if
 // they begin with a slash.
 //
-// Lines may end in CRLF, and may follow a byte-order mark for UTF-8 or UTF-16.
+// A line of blanks is skipped. Lines may end in CRLF, and may follow a byte-order mark for UTF-8 or UTF-16.
 // If nulSeparated, every byte but NUL is part of a name.
 func ReadSelection(r io.Reader, nulSeparated bool) (*Selection, error) {
 	list := listReader{separator: 0, unit: "entry"}
@@ -50,7 +50,7 @@ func (l *listReader) readInto(s *Selection, r io.Reader) error {
 	items.Buffer(nil, 2*job.MaxPath)
 	items.Split(l.split)
 	for ; items.Scan(); l.done++ {
-		if len(items.Bytes()) == 0 {
+		if len(items.Bytes()) == 0 || l.separator == '\n' && len(bytes.TrimSpace(items.Bytes())) == 0 {
 			continue
 		}
 		path, ok := cleanPath(items.Text())

@@ -101,7 +101,7 @@ var lists = []struct {
 	{"\xff\xfex\x00\r\x00\n\x00\xe9\x00", false, []string{"x", "é"}},
 	{"\xfe\xff\x00x\x00\n\x00\xe9", false, []string{"x", "é"}},
 	{"\ufeff\xe9\xff\n", false, []string{"\xe9\xff"}},
-	{"# a\n b \n \n;c\n...\n\xff", false, []string{"# a", " b ", " ", ";c", "...", "\xff"}},
+	{"# a\n b \n \n;c\n...\n\xff", false, []string{"# a", " b ", ";c", "...", "\xff"}},
 	{"./\n/\n", false, []string{"."}},
 	{"x", false, []string{"x"}},
 	{"", false, nil},

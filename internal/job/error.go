@@ -68,6 +68,9 @@ func (e *Error) Error() string {
 	if e.Path == "" {
 		return Printable(e.Detail())
 	}
+	if e.Code == ErrNoSource { // The quotes show a blank at either end.
+		return strconv.Quote(e.Path) + ": " + Printable(e.Detail())
+	}
 	return Printable(e.Path) + ": " + Printable(e.Detail())
 }
 

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -68,11 +69,14 @@ func attribute(ctx context.Context, at Location, err error) error {
 	}
 	named := *failure
 	_, fromPeer := errors.AsType[*session.PeerError](err)
+	if named.Code == job.ErrNoSource {
+		if at.isServer() && fromPeer && at.Scheme != SSH {
+			named.Remedy = "check the path, which begins at what the server offers: `haul ls " + at.At("").String() + "` lists that"
+		}
+		named.Remedy = cmp.Or(job.HintForMissing(named.Path), named.Remedy)
+	}
 	if !at.isServer() || !fromPeer && named.Code != job.ErrConnection {
 		return &named
-	}
-	if named.Code == job.ErrNoSource && at.Scheme != SSH {
-		named.Remedy = "check the path, which begins at what the server offers: `haul ls " + at.At("").String() + "` lists that"
 	}
 	if named.Path == "" || named.Path == at.Host { // A failure to connect has the address for its path.
 		named.Path = strings.TrimSuffix(at.At("").String(), ":")

@@ -4,13 +4,17 @@ package sshlaunch
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/netip"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"unicode"
 
 	"haul/internal/job"
@@ -29,7 +33,7 @@ type Options struct {
 	// Shell is the program that logs in, with its arguments. Spaces separate them, and
 	// quotes keep them together, as in rsync's -e. No shell reads it. Empty is "ssh".
 	Shell string
-	// RemoteHaul is the path of haul on the far host. Empty looks in its PATH.
+	// RemoteHaul is the path of haul on the far host. Empty looks in its PATH, and then in ~/.local/bin.
 	RemoteHaul string
 	// Ports, as A-B or A, are those on which the far end may take lanes. Empty is any.
 	Ports string
@@ -155,6 +159,10 @@ func shellWord(path string) (string, error) {
 	return string(word), nil
 }
 
+// widerPath is the argument with which env adds ~/.local/bin to the far host's PATH. Its quotes suit sh, csh and fish. A program
+// that passes its arguments on without a shell, such as `docker exec`, leaves PATH as it is, since the name then begins with a quote.
+const widerPath = `"PATH=$PATH":"$HOME/.local/bin"`
+
 // commandLine starts the far end.
 type commandLine struct {
 	// shell is the command line up to the host, and far is the command that runs there.
@@ -174,9 +182,13 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 			return c, job.Usage("--ports: "+err.Error(), "give one such as 50000-50100")
 		}
 	}
-	program, err := shellWord(cmp.Or(t.RemoteHaul, "haul"))
-	if err != nil {
-		return c, err
+	program := []string{"env", widerPath, "haul"}
+	if t.RemoteHaul != "" {
+		word, err := shellWord(t.RemoteHaul)
+		if err != nil {
+			return c, err
+		}
+		program = []string{word}
 	}
 	c.shell, err = splitWords(cmp.Or(t.Shell, "ssh"))
 	if err != nil {
@@ -188,10 +200,23 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 	if c.isOpenSSH() { // Like scp, this turns off what a configuration holds for interactive logins.
 		c.shell = append(c.shell, "-T", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none")
 	}
-	c.host, c.far = t.Host, append([]string{program}, s.words()...)
+	c.host, c.far = t.Host, append(program, s.words()...)
 	return c, nil
 }
 
 func (c commandLine) isOpenSSH() bool { return filepath.Base(c.shell[0]) == "ssh" }
+
+// command returns the program that logs in, which ends with ctx. It stays in this process group, so that it can prompt on the terminal.
+func (c commandLine) command(ctx context.Context) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, c.shell[0], c.args()...)
+	cmd.WaitDelay = stderrLimit
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // SIGTERM lets ssh restore the terminal after a prompt.
+	return cmd
+}
+
+// cannotRun is the error for a program that did not start.
+func (c commandLine) cannotRun(err error) error {
+	return job.Usage("cannot run "+c.shell[0]+": "+cmp.Or(errors.Unwrap(err), err).Error(), "install OpenSSH's client, or name another program with -e")
+}
 
 func (c commandLine) args() []string { return slices.Concat(c.shell[1:], []string{c.host}, c.far) }

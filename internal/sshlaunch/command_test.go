@@ -72,6 +72,21 @@ func TestTheFarShellTakesTheProgramForOneWord(t *testing.T) {
 	}
 }
 
+func TestHaulIsAlsoLookedForInTheHome(t *testing.T) {
+	c, err := newCommandLine(&Target{Host: "far"})
+	check.Must(t, err)
+	printPath := append(slices.Clone(c.far[:slices.Index(c.far, "haul")]), "printenv", "PATH")
+	for want, cmd := range map[string]*exec.Cmd{
+		"/usr/bin:/bin:/a b:/home/a b/.local/bin\n": exec.Command("sh", "-c", strings.Join(printPath, " ")),
+		"/usr/bin:/bin:/a b\n":                      exec.Command(printPath[0], printPath[1:]...), // as `docker exec` runs it
+	} {
+		cmd.Env = []string{"PATH=/usr/bin:/bin:/a b", "HOME=/home/a b"}
+		if got, err := cmd.Output(); string(got) != want {
+			t.Errorf("%v has the PATH %q, %v", cmd.Args, got, err)
+		}
+	}
+}
+
 func FuzzSettings(f *testing.F) {
 	f.Add(strings.Join(settings{version, true, true, transport.Ports{First: 5, Count: 2}, true, zerocopy.Marking{TrafficClass: new(106), ServiceLevel: new(0)}}.words()[1:], " "))
 	f.Add("7 newer ports=9")
@@ -125,7 +140,7 @@ func TestTheFarEndGetsTheRDMAMarking(t *testing.T) {
 	for _, marking := range []zerocopy.Marking{{}, {TrafficClass: new(106)}, {TrafficClass: new(0), ServiceLevel: new(3)}} {
 		c, err := newCommandLine(&Target{Host: "far", RDMAMarking: marking})
 		check.Must(t, err)
-		s, err := parseSettings(c.far[2:])
+		s, err := parseSettings(c.far[slices.Index(c.far, Command)+1:])
 		if err != nil || !reflect.DeepEqual(s.marking, marking) {
 			t.Errorf("%v has become %v: %v", marking, s.marking, err)
 		}

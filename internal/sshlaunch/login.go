@@ -1,15 +1,12 @@
 package sshlaunch
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"os"
-	"os/exec"
 	"sync"
-	"syscall"
 	"time"
 
 	"haul/internal/async"
@@ -53,7 +50,7 @@ func logIn(ctx context.Context, t *Target, sockets int) (_ *login, err error) {
 	began := time.Now()
 	stdin, stdout, err := l.start(line)
 	if err != nil {
-		return nil, job.Usage("cannot run "+line.shell[0]+": "+cmp.Or(errors.Unwrap(err), err).Error(), "install OpenSSH's client, or name another program with -e")
+		return nil, line.cannotRun(err)
 	}
 	var own context.Context
 	own, l.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -87,7 +84,6 @@ func logIn(ctx context.Context, t *Target, sockets int) (_ *login, err error) {
 	return l, nil
 }
 
-// start leaves ssh in this process group, so that it can prompt on the terminal.
 func (l *login) start(line commandLine) (stdin io.Writer, stdout io.ReadCloser, err error) {
 	stdout, far, err := os.Pipe() // Unlike StdoutPipe's, this pipe can be read after ssh has ended.
 	if err != nil {
@@ -96,9 +92,8 @@ func (l *login) start(line commandLine) (stdin io.Writer, stdout io.ReadCloser, 
 	defer far.Close()
 	var ctx context.Context
 	ctx, l.kill = context.WithCancel(context.Background())
-	cmd := exec.CommandContext(ctx, line.shell[0], line.args()...)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = far, &l.stderr, stderrLimit
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // SIGTERM lets ssh restore the terminal after a prompt.
+	cmd := line.command(ctx)
+	cmd.Stdout, cmd.Stderr = far, &l.stderr
 	in, err := cmd.StdinPipe()
 	if err == nil {
 		err = cmd.Start()

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -67,12 +66,19 @@ var (
 	notFound    = regexp.MustCompile(`Command not found|Exec format error`)
 )
 
+// These are the exit statuses of ssh itself, and of a shell that cannot run or find a program.
+const sshFailed, cannotRun, missing = 255, 126, 127
+
+// lastLine returns the last thing that a program said or printed, or else its status.
+func lastLine(program string, status int, said, printed string) string {
+	last := cmp.Or(said, printed, fmt.Sprintf("%s ended with status %d", program, status))
+	return strings.ReplaceAll(last[strings.LastIndexByte(last, '\n')+1:], "\t", " ")
+}
+
 // explainExit returns the error for a login in which no haul answered. Said is the program's standard error, and printed
 // its standard output.
 func (t *Target) explainExit(program string, status int, said, printed string) error {
-	const sshFailed, cannotRun, missing = 255, 126, 127
-	last := cmp.Or(said, printed, fmt.Sprintf("%s ended with status %d", program, status))
-	last = strings.ReplaceAll(last[strings.LastIndexByte(last, '\n')+1:], "\t", " ")
+	last := lastLine(program, status, said, printed)
 	e := &job.Error{Code: job.ErrFailed, Path: t.Host}
 	try := fmt.Sprintf("check that `%s %s true` works", cmp.Or(t.Shell, program), t.login())
 	switch refused := refusal.FindAllString(said, -1); {
@@ -87,8 +93,7 @@ func (t *Target) explainExit(program string, status int, said, printed string) e
 		}
 	case status == missing || status == cannotRun || notFound.MatchString(said):
 		e.Cause = "haul cannot be run there: " + last
-		e.Remedy = fmt.Sprintf("it is one file: copy it with `scp $(command -v haul) %s:` if that host is %s/%s too, and add `--remote-haul ./haul`, or give the path where it is installed",
-			t.login(), runtime.GOOS, runtime.GOARCH)
+		e.Remedy = "put it there with `haul install " + t.login() + "`, or give its path with --remote-haul"
 	case strings.Contains(said, "unknown command") && strings.Contains(said, Command):
 		e.Cause, e.Remedy = "the haul there is too old to be started through ssh", "update it, or name another with --remote-haul"
 	default:

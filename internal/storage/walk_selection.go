@@ -1,8 +1,9 @@
 package storage
 
 import (
+	"cmp"
 	"context"
-	"strings"
+	"strconv"
 
 	"haul/internal/async"
 	"haul/internal/filter"
@@ -162,14 +163,10 @@ func (r *walkRun) enterFirst(ctx context.Context, path string) (coverage, error)
 
 // MissingFromList is the failure of a listed path at which there is nothing. It points out what is hard to see in a list.
 func (w *Walk) MissingFromList(path string) error {
-	e := &job.Error{Cause: "--files-from lists it, but the source has no such file or directory", Remedy: "check the list, whose paths are relative to SRC"}
+	e := &job.Error{Cause: "--files-from lists " + strconv.Quote(path) + ", but the source has no such file or directory", Remedy: "check the list, whose paths are relative to SRC"}
 	if w.Spec.Algorithm != "" {
 		e.Cause, e.Remedy = "it is missing", ""
 	}
-	if strings.Contains(path, "\r") {
-		e.Remedy = "the name holds a carriage return, so check that the list's lines end in LF or CRLF"
-	} else if strings.TrimSpace(path) != path {
-		e.Remedy = "the name begins or ends with white space, which counts as part of it"
-	}
+	e.Remedy = cmp.Or(job.HintForMissing(path), e.Remedy)
 	return e
 }
