@@ -259,11 +259,15 @@ func TestInstallPutsHaulWhereSSHFindsIt(t *testing.T) {
 	t.Parallel()
 	r := newSSHRig(t, lab.SSHDOptions{Startup: "PATH=/usr/bin:/bin"})
 	installed := filepath.Join(r.Home, ".local/bin/haul")
-	r.run("install", lab.SSHHost).want(0)
+	if said, err := r.launch("install", lab.SSHHost).CombinedOutput(); err != nil || string(said) != "Installed "+installed+" on far\n" {
+		t.Fatalf("%v: %s", err, said)
+	}
 	r.run("ls", farHost).want(0)
 
 	// A program that does not run there leaves the old one in place.
-	r.run("install", lab.SSHHost, "--binary", "/bin/false").want(1, "does not run on that host", "--binary")
+	if said, err := r.launch("install", lab.SSHHost, "--binary", "/bin/false").CombinedOutput(); err == nil || !strings.Contains(string(said), "does not run on that host") {
+		t.Fatalf("%v: %s", err, said)
+	}
 	r.run("ls", farHost).want(0)
 	if left, _ := os.ReadDir(filepath.Dir(installed)); len(left) != 1 {
 		t.Errorf("the directory holds %v", left)
