@@ -50,6 +50,7 @@ func newError(err error) error {
 func newSummary(s job.Summary) Summary {
 	return Summary{
 		Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted, Differing: s.Differing, Waiting: s.Waiting, Growing: s.Growing, Removed: s.Removed,
+		Updated: s.Updated, Vanished: s.Vanished,
 		Bytes: s.Bytes, BytesSent: s.BytesSent, Verified: s.Verified, Durable: s.Durable, Partial: s.Partial, Incomplete: s.Incomplete,
 		Elapsed: s.Elapsed, LimitedBy: Limit(s.LimitedBy), Transport: s.Transport, Lanes: s.Lanes,
 		Paths: convertAll(s.Paths, func(p job.PathShare) PathShare { return PathShare(p) }),
@@ -61,6 +62,7 @@ func newCopyReport(r job.CopyReport) CopyReport {
 		Source: r.Source, Site: r.Site, Location: r.Location, Via: r.Via, State: CopyState(r.State), Err: newError(r.Err), CurrentAt: r.CurrentAt,
 		Files: r.Files, Bytes: r.Bytes, BytesSent: r.BytesSent, BytesRelayed: r.BytesRelayed, Deleted: r.Deleted, Removed: r.Removed,
 		Failed: r.Failed, Waiting: r.Waiting, Unverified: r.Unverified, Unflushed: r.Unflushed,
+		Verified: r.Verified, VerifiedBytes: r.VerifiedBytes, Differing: r.Differing,
 	}
 }
 
@@ -69,7 +71,13 @@ func eventsTo(onEvent func(Event)) func(job.Event) {
 		return nil
 	}
 	return func(e job.Event) {
-		event := Event{Type: EventType(e.Type), Path: e.Path, Kind: Kind(e.Kind), Size: e.Size, Detail: e.Detail, Linked: e.Linked, Progress: (*Progress)(e.Progress)}
+		if e.Type == job.NoRoom || e.Type == job.Summed { // These are for the job's records.
+			return
+		}
+		event := Event{
+			Type: EventType(e.Type), Path: e.Path, Kind: Kind(e.Kind), Size: e.Size, Detail: e.Detail, Progress: (*Progress)(e.Progress),
+			Linked: e.Linked, Changes: Changes(e.Changes), Target: e.Target, Vanished: e.Vanished,
+		}
 		if e.Summary != nil {
 			event.Summary = new(newSummary(*e.Summary))
 		}

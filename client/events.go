@@ -15,10 +15,38 @@ type Event struct {
 	Size   int64
 	Detail string
 	// Linked says that what was Copied is a further name of a file, and took no data.
-	Linked   bool
+	Linked bool
+	// Changes says why an entry was Copied or Updated. It is zero if the haul at the destination is too old to say.
+	Changes Changes
+	// Target is a symlink's text, or the first name of a file that is Linked.
+	Target string
+	// Vanished says that what Failed was removed from the source during the job.
+	Vanished bool
 	Progress *Progress
 	Summary  *Summary
 }
+
+// Changes says how an entry differed from what the destination had. It may hold several of the values below.
+type Changes uint16
+
+// The values of Changes.
+const (
+	IsNew       = Changes(job.IsNew)       // The destination had nothing under the name.
+	NewKind     = Changes(job.NewKind)     // It had another kind of entry, such as a symlink in place of a file.
+	NewContents = Changes(job.NewContents) // Hashes showed a difference, or a symlink had another target.
+	NewSize     = Changes(job.NewSize)
+	NewTime     = Changes(job.NewTime)
+	NewMode     = Changes(job.NewMode)
+	NewOwner    = Changes(job.NewOwner)
+	NewGroup    = Changes(job.NewGroup)
+	NewACL      = Changes(job.NewACL)
+	NewXattrs   = Changes(job.NewXattrs)
+	NewLinks    = Changes(job.NewLinks)    // The file had other hard links than at the source.
+	NotCompared = Changes(job.NotCompared) // The old file could not be read to compare it.
+)
+
+// Names returns one word for each change, as in the command's JSON.
+func (c Changes) Names() []string { return job.Changes(c).Names() }
 
 // EventType says what an Event reports.
 type EventType uint8
@@ -27,6 +55,7 @@ type EventType uint8
 const (
 	Progressed = EventType(job.Progressed) // Progress has the job's counts, a few times a second.
 	Copied     = EventType(job.Copied)     // The entry is now in place, or in a dry run would be.
+	Updated    = EventType(job.Updated)    // Only the entry's metadata was corrected. The top comes as "." with IsNew if the job makes it.
 	Deleted    = EventType(job.Deleted)    // The entry was removed, or in a dry run would be.
 	Differs    = EventType(job.Differs)    // A verification found the entry unequal. Detail says how.
 	Failed     = EventType(job.Failed)     // The entry failed alone. Detail is the cause and remedy.
@@ -49,6 +78,9 @@ type Summary struct {
 	Files, Skipped, Failed, Deleted, Differing, Waiting, Removed int64
 	// Growing counts those of Files and Skipped that were being appended to. Their copies are earlier states of them.
 	Growing int64
+	// Updated is the part of Skipped whose metadata was corrected, if the job is itemized.
+	// Vanished is the part of Failed that was removed from the source during the job.
+	Updated, Vanished int64
 	// Bytes is the size of Files, and BytesSent the file data that crossed.
 	Bytes, BytesSent int64
 	// Verified says that Files were checked against the source, and Durable that they are on stable storage.

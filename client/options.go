@@ -129,7 +129,7 @@ type Options struct {
 	// OnEvent is called for each event, by one goroutine at a time. The job
 	// waits for it.
 	OnEvent func(Event)
-	// Itemize asks for Copied, Deleted and Removed events, which a dry run always has.
+	// Itemize asks for Copied, Updated, Deleted and Removed events, which a dry run always has.
 	Itemize bool
 }
 

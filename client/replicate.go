@@ -68,6 +68,8 @@ type CopyReport struct {
 	Files, Bytes, BytesSent, BytesRelayed, Deleted, Removed int64
 	// These count the last pass only.
 	Failed, Waiting int64
+	// Verified counts the files that a verification has found equal, and VerifiedBytes their size. Differing counts the other entries.
+	Verified, VerifiedBytes, Differing int64
 	// Unverified and Unflushed say that the destination is a server other than haul, which could not hash the files or
 	// sync them to stable storage.
 	Unverified, Unflushed bool

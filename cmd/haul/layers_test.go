@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"pipeline", "zerocopy", "negotiate", "fileset", "prefork"},
 	{
 		"internal/job", "internal/ranges", "internal/spill", "internal/filter", "internal/auth", "internal/async", "internal/retry",
-		"internal/takeover", "internal/chmod", "internal/units",
+		"internal/takeover", "internal/chmod", "internal/units", "internal/wording",
 	},
 }
 

@@ -35,6 +35,7 @@ func (p *planner) compare(ctx context.Context, cand *candidate) error {
 	if env.Spec.Update && env.judge.IsNewer(ctx, e, f.Old) {
 		return env.Results.Spare(ctx, f)
 	}
+	env.noteChanges(ctx, f)
 	follows, err := env.links.CanFollow(e)
 	cand.follows = follows
 	if follows || err != nil {
@@ -48,6 +49,7 @@ func (p *planner) compare(ctx context.Context, cand *candidate) error {
 		return env.keep(ctx, f, false)
 	case verdict == compare.Different || env.job.WriteOnly:
 		cand.outdated = f.Old != nil
+		e.Changes = compare.WhyCopied(e, f.Old)
 		cand.reply, err = env.consumer.different(ctx, f)
 		if cand.reply == replyWant {
 			env.table.unasked.Add(e.Size)

@@ -49,7 +49,7 @@ func (d dryRun) newDirectory(ctx context.Context, f *File) {
 }
 
 func (d dryRun) same(ctx context.Context, f *File, _ bool) error {
-	d.env.Results.End(ctx, f, Skipped, "")
+	d.env.Results.kept(ctx, f)
 	return nil
 }
 

@@ -40,7 +40,7 @@ func (c copier) same(ctx context.Context, f *File, touch bool) error {
 	if err := c.env.Dest.SetMeta(ctx, &f.Entry, f.Old, touch); err != nil {
 		return c.env.Results.Fail(ctx, f, err)
 	}
-	c.env.Results.End(ctx, f, Skipped, "")
+	c.env.Results.kept(ctx, f)
 	return nil
 }
 

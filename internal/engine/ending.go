@@ -37,7 +37,7 @@ func newEnding(env *Receiving, existing int64) *Ending {
 		Existing: existing, CompareContents: env.Spec.Checksum, env: env,
 		extras: extras.Deleter{
 			Spec: env.Spec, Dest: env.Dest, Backups: env.Backups, Listing: env.Listing,
-			Rules: env.protected, Overlap: env.overlap, DryRun: dryRun, Fail: results.FailEntry,
+			Rules: env.protected, Overlap: env.overlap, DryRun: dryRun, Fail: results.failExtra,
 		},
 		links: hardlink.Maker{Dest: env.Dest, Table: &env.links, Overlap: env.overlap, DryRun: dryRun, Done: results.linked, Fail: results.FailEntry},
 	}

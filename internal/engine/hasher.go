@@ -119,7 +119,11 @@ func (h *hasher) conclude(ctx context.Context, c *comparison, equal bool) (err e
 		err = env.keep(ctx, f, c.touch)
 	case unreadable && env.Spec.Mode == job.Verify: // Any other job replaces a copy that it cannot read.
 		err = env.Results.Fail(ctx, f, c.readErr)
+	case unreadable:
+		f.Entry.Changes |= job.NotCompared
+		next, err = env.consumer.different(ctx, f)
 	default:
+		f.Entry.Changes |= job.NewContents
 		next, err = env.consumer.different(ctx, f)
 	}
 	var answer wire.Answer

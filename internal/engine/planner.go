@@ -101,6 +101,7 @@ type pendingDir struct {
 func (p *planner) plan(ctx context.Context, list *wire.List) error {
 	defer p.env.OnStorage()()
 	part := &listPart{dirPaths: make(map[string]bool), files: make([]candidate, 0, len(list.Entries))}
+	p.env.Results.listed(list)
 	for i := range list.Entries {
 		if err := cmp.Or(ctx.Err(), p.take(ctx, part, &list.Entries[i])); err != nil {
 			return err
@@ -143,6 +144,7 @@ func (p *planner) take(ctx context.Context, part *listPart, listed *wire.Listed)
 	p.lastID++
 	f := &File{ID: p.lastID, Entry: listed.Entry, cost: wire.Cost(&listed.Entry)}
 	p.env.overrides.apply(&f.Entry)
+	f.Entry.Changes = 0
 	p.env.Ledger.Begin(f.Entry.Path)
 	parent, _ := job.Split(f.Entry.Path)
 	isDir := f.Entry.Kind == job.Dir
@@ -202,6 +204,7 @@ func (p *planner) makeDir(ctx context.Context, dir *candidate) (empty bool, err 
 	if dir.Old != nil && !dir.oldIsDir() && p.env.protected.Excludes(dir.Entry.Path, false) {
 		return false, errExcludedFileInTheWay
 	}
+	p.env.noteChanges(ctx, dir.File)
 	return p.env.consumer.directory(ctx, dir.File)
 }
 
@@ -211,6 +214,8 @@ func (p *planner) recordDir(ctx context.Context, dir *pendingDir) error {
 	}
 	if !dir.oldIsDir() {
 		p.env.consumer.newDirectory(ctx, dir.File)
+	} else {
+		p.env.Results.oldDirectory(&dir.Entry)
 	}
 	p.env.Results.End(ctx, dir.File, Deferred, "")
 	if err := p.env.publisher.Entered(&dir.Entry, dir.Old); err != nil {

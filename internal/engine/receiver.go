@@ -204,6 +204,7 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 		return err
 	}
 	env.publisher = publisher
+	env.Results.newTop()
 	r.startDataStages(ctx)
 	if !tops["."] && spec.Writes() && env.Resumer != nil {
 		env.Resumer.FindLeftovers(ctx, ".")

@@ -141,12 +141,17 @@ func (r *Results) retire(f *File) {
 	}
 }
 
-// Record counts the outcome of an entry and tells the user of it. A failure without a detail may be only counted.
+// Record counts the outcome of an entry and tells the user of it. A failure without a detail may be reported as job.NoRoom.
 func (r *Results) Record(ctx context.Context, e *job.Entry, outcome Outcome, detail string) {
+	r.record(ctx, e, outcome, job.Event{Detail: detail})
+}
+
+// record is Record for an event that has been begun.
+func (r *Results) record(ctx context.Context, e *job.Entry, outcome Outcome, event job.Event) {
 	if outcome == Failed && r.env.Resumer != nil {
 		r.env.Resumer.KeepLeftoversOf(e)
 	}
-	if !r.env.publisher.Ended(e, outcome, detail) {
+	if !r.env.publisher.Ended(e, outcome, event.Detail) {
 		return
 	}
 	mayBeRetried := outcome == Deferred && e.Kind == job.File
@@ -162,17 +167,20 @@ func (r *Results) Record(ctx context.Context, e *job.Entry, outcome Outcome, det
 	r.Amend(func(s *job.Summary) { count(s, e, outcome) })
 	r.noteGrowing(e, outcome)
 
-	event := job.Event{Path: e.Path, Kind: e.Kind, Size: e.Size, Detail: detail, Linked: outcome == Linked}
 	switch {
-	case (outcome == Copied || outcome == Linked) && r.env.Spec.Itemize:
-		event.Type = job.Copied
+	case outcome == Copied || outcome == Linked:
+		r.copied(e, outcome == Linked)
+		return
 	case outcome == Differing:
 		event.Type = job.Differs
-	case outcome == Failed && (detail != "" || !r.env.room.IsShort()):
+	case outcome == Failed && event.Detail == "" && r.env.room.IsShort():
+		event.Type = job.NoRoom
+	case outcome == Failed:
 		event.Type = job.Failed
 	default:
 		return
 	}
+	event.Path, event.Kind, event.Size, event.Vanished = e.Path, e.Kind, e.Size, e.Vanished
 	r.Emit(event)
 }
 
@@ -185,12 +193,22 @@ func count(s *job.Summary, e *job.Entry, outcome Outcome) {
 		if outcome != Linked {
 			s.Bytes += e.Size
 		}
+		if outcome == Copied && e.Kind != job.Dir {
+			s.Moved.Count(e)
+		}
+		if e.Changes&(job.IsNew|job.NewKind) != 0 {
+			s.Created.Count(e)
+		}
 	case Skipped, Spared:
 		s.Skipped++
+		s.SkippedBytes += e.Size
 	case Differing:
 		s.Differing++
 	case Failed:
 		s.Failed++
+		if e.Vanished {
+			s.Vanished++
+		}
 		s.Incomplete = s.Incomplete || e.Incomplete
 	case Deferred:
 	}
@@ -199,25 +217,13 @@ func count(s *job.Summary, e *job.Entry, outcome Outcome) {
 // postpone counts an entry that is left for a later job, which is no failure.
 func (r *Results) postpone(e *job.Entry) {
 	_ = r.env.Ledger.Set(e.Path, listing.StateWaiting, 0) // The ledger reports an error to its next user too.
-	r.Amend(func(s *job.Summary) { s.Waiting++ })
+	r.Amend(func(s *job.Summary) {
+		s.Waiting++
+		if len(s.WaitingPaths) < job.MaxWaitingPaths {
+			s.WaitingPaths = append(s.WaitingPaths, e.Path)
+		}
+	})
 	if e.Cause != "" {
 		r.Notice(e.Path, e.Cause)
 	}
-}
-
-func (r *Results) deleted(e *job.Entry) {
-	if e.Kind != job.Dir {
-		r.Amend(func(s *job.Summary) { s.Deleted++ })
-	}
-	if r.env.Spec.Itemize {
-		r.Emit(job.Event{Type: job.Deleted, Path: e.Path, Kind: e.Kind, Size: e.Size})
-	}
-}
-
-func (r *Results) linked(ctx context.Context, e *job.Entry, made bool) {
-	outcome := Skipped
-	if made {
-		outcome = Linked
-	}
-	r.Record(ctx, e, outcome, "")
 }

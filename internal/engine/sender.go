@@ -258,9 +258,8 @@ func (s *sender) receiveReport(r *wire.Report) {
 	defer s.inOnEvent.Store(false)
 	for _, event := range r.Events {
 		// The receiver is not trusted, so only the events that are its to report reach the user.
-		allowed := event.Type < job.Tuned || event.Type == job.Confirmed && s.job.Spec.Confirm
-		complete := event.Type != job.Progressed || event.Progress != nil
-		if s.job.OnEvent != nil && allowed && complete {
+		allowed := event.IsFromReceiver() || event.Type == job.Confirmed && s.job.Spec.Confirm
+		if s.job.OnEvent != nil && allowed {
 			s.job.OnEvent(event)
 		}
 	}

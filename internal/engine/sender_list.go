@@ -185,5 +185,6 @@ func (l *lister) replacement(ctx context.Context, failed failedAttempt) (*storag
 		return unreadable("the file became a " + item.Kind.String() + " at the source while it was read; run the same command again")
 	}
 	item.Linked = item.Linked && item.Identity() == old.item.Identity()
+	item.Vanished = item.Missing
 	return item, nil
 }

@@ -131,6 +131,10 @@ type Entry struct {
 	// SpecialType is set for a Special, and Device if that is a device.
 	SpecialType SpecialType  `cbor:"90,keyasint,omitempty"`
 	Device      DeviceNumber `cbor:"91,keyasint,omitempty"`
+	// Vanished says that an entry is Unreadable because it has gone since it was first listed.
+	Vanished bool `cbor:"131,keyasint,omitempty"`
+	// Changes is the receiver's own note of how the entry differs at the destination. What a sender puts here is dropped.
+	Changes Changes `cbor:"130,keyasint,omitempty"`
 }
 
 // Missing is how many of a root's members the source lacks. Its numbers are part of the wire protocol.

@@ -84,6 +84,11 @@ func AsError(err error) *Error {
 	return &Error{Code: ErrFailed, Cause: err.Error()}
 }
 
+// RanToEnd reports whether a job that has returned err went through all its files, even if some of them failed or differ.
+func RanToEnd(err error) bool {
+	return err == nil || errors.Is(err, ErrPartial) || errors.Is(err, ErrDiffers)
+}
+
 // Usage returns the refusal of a request that cannot be right.
 func Usage(cause, remedy string) error { return &Error{Code: ErrUsage, Cause: cause, Remedy: remedy} }
 

@@ -23,7 +23,12 @@ const (
 	// Tuned describes a tuning decision about the link. It is for information only.
 	Tuned
 	// Updated names an entry whose contents were right and whose metadata was corrected, or in a dry run would be.
+	// It also reports the top of the destination, as "." with IsNew, if the job makes that.
 	Updated
+	// NoRoom takes the place of Failed once so many entries have not fitted that the user needs no further names.
+	NoRoom
+	// Summed gives the Digest of a file that the destination holds, in a job with Spec.Digests. Its Path has any new name that the job gives.
+	Summed
 )
 
 // The event types of watching and of removing sources.
@@ -55,6 +60,24 @@ type Event struct {
 	Changes Changes `cbor:"51,keyasint,omitempty"`
 	// Target is a symlink's text, or the first name of an entry that is Linked.
 	Target string `cbor:"52,keyasint,omitempty"`
+	// SpecialType is that of an entry which is Copied, Updated or Deleted.
+	SpecialType SpecialType `cbor:"133,keyasint,omitempty"`
+	// Vanished says that what Failed is a file which the source had listed, and has lost since.
+	Vanished bool `cbor:"130,keyasint,omitempty"`
+	// Extra says that what Failed lies only at the destination, and was to be deleted.
+	Extra  bool   `cbor:"131,keyasint,omitempty"`
+	Digest []byte `cbor:"132,keyasint,omitempty"`
+}
+
+// IsFromReceiver reports whether an event is one that the receiving end of a job may send, and is complete.
+func (e *Event) IsFromReceiver() bool {
+	switch e.Type {
+	case Progressed:
+		return e.Progress != nil
+	case Copied, Deleted, Differs, Failed, Notice, Updated, NoRoom, Summed:
+		return true
+	}
+	return false
 }
 
 // Progress counts a job's work. "Files" are all entries but directories.
@@ -80,6 +103,12 @@ const (
 	LimitCPU         Limit = "cpu"
 	LimitBandwidth   Limit = "bwlimit"
 )
+
+// MaxWaitingPaths is how many of the files that wait a Summary names.
+const MaxWaitingPaths = 3
+
+// LocalTransport is the Transport of a job that involves no network.
+const LocalTransport = "local"
 
 // Summary is the outcome of a job. "Files" are all entries but directories,
 // except that a directory can fail or differ.
@@ -107,6 +136,22 @@ type Summary struct {
 	Waiting int64 `cbor:"40,keyasint,omitempty"`
 	// Growing counts those of the copied and skipped files that were being appended to. Their copies are earlier states of them.
 	Growing int64 `cbor:"120,keyasint,omitempty"`
+	// WaitingPaths names the first MaxWaitingPaths of them. They may come from the peer, and may hold any bytes.
+	WaitingPaths []string `cbor:"137,keyasint,omitempty"`
+	// SkippedBytes is the size of Skipped.
+	SkippedBytes int64 `cbor:"138,keyasint,omitempty"`
+	// Updated is the part of Skipped whose metadata was corrected. Only a job with Spec.Itemize counts it.
+	Updated int64 `cbor:"130,keyasint,omitempty"`
+	// Vanished is the part of Failed that the source had listed, and has lost since.
+	Vanished int64 `cbor:"131,keyasint,omitempty"`
+	// Listed is all that the source has listed, and ListedBytes the size of its files and the length of its symlinks.
+	Listed      Kinds `cbor:"132,keyasint,omitzero"`
+	ListedBytes int64 `cbor:"133,keyasint,omitempty"`
+	// Moved is the part of Files that is no further name of another. Created is what had no name at the destination before.
+	Moved   Kinds `cbor:"134,keyasint,omitzero"`
+	Created Kinds `cbor:"135,keyasint,omitzero"`
+	// DeletedKinds is Deleted, and the directories too.
+	DeletedKinds Kinds `cbor:"136,keyasint,omitzero"`
 
 	// The client fills in the remaining fields itself.
 	Elapsed   time.Duration `cbor:"-"`

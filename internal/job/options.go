@@ -42,22 +42,3 @@ const (
 	// its contents gives the entries directly in it.
 	ShallowDirs
 )
-
-// Changes says how an entry differed from what the destination had. The bits are part of the wire protocol.
-type Changes uint16
-
-// The changes.
-const (
-	// IsNew says that the destination had nothing under the name, and NewKind that it had another kind of entry.
-	IsNew Changes = 1 << iota
-	NewKind
-	// NewContents is a difference that hashes have shown, or a symlink's other target.
-	NewContents
-	NewSize
-	NewTime
-	NewMode
-	NewOwner
-	NewGroup
-	NewACL
-	NewXattrs
-)

@@ -83,7 +83,7 @@ type Spec struct {
 	Checksum  bool     `cbor:"12,keyasint,omitempty"`
 	Update    bool     `cbor:"13,keyasint,omitempty"`
 	NoFsync   bool     `cbor:"14,keyasint,omitempty"`
-	// Itemize asks for an event for each entry that is copied or deleted.
+	// Itemize asks for an event for each entry that is copied, updated or deleted.
 	Itemize bool `cbor:"15,keyasint,omitempty"`
 	// BytesPerSecond caps the rate of file data. Zero is no cap.
 	BytesPerSecond int64 `cbor:"16,keyasint,omitempty"`
@@ -151,6 +151,9 @@ type Spec struct {
 	Chown string `cbor:"92,keyasint,omitempty"`
 	// Umask is the client's. It limits the changes in Chmod that name no class of users, such as "+w".
 	Umask uint32 `cbor:"93,keyasint,omitempty"`
+
+	// Digests has the sender list each file with its SHA-256 Digest. The receiver compares contents by that, and reports each file as Summed.
+	Digests bool `cbor:"130,keyasint,omitempty"`
 }
 
 // Backup says where a destination's old versions go.

@@ -29,7 +29,7 @@ func RunThirdParty(ctx context.Context, s *session.Session, request wire.Request
 // forwardEvents passes a server's events on to the user, except those that a server may not send or that are malformed.
 func forwardEvents(events []job.Event, onEvent func(job.Event)) {
 	for _, event := range events {
-		if (event.Type <= job.Tuned || event.Type == job.Confirmed) && (event.Type != job.Progressed || event.Progress != nil) {
+		if event.IsFromReceiver() || event.Type == job.Tuned || event.Type == job.Confirmed {
 			onEvent(event)
 		}
 	}

@@ -22,10 +22,13 @@ func (t *tree) audit(ctx context.Context, f feed) {
 				j.MaxDelete = new(int64(math.MaxInt64))
 			}
 			caller.OnEvent = func(e job.Event) {
-				if why := map[job.EventType]string{job.Copied: "it is missing or differs", job.Deleted: "the source lacks it"}[e.Type]; why != "" {
+				switch {
+				case e.Type == job.Updated && t.Verify: // A verification goes by contents alone.
+					return
+				case e.Type == job.Copied || e.Type == job.Deleted || e.Type == job.Updated && e.Kind != job.Dir:
 					changes++
 					if t.Verify {
-						e.Type, e.Detail = job.Differs, why
+						e.Type, e.Detail = job.Differs, difference(e)
 					}
 				}
 				if e.Type == job.Failed {
@@ -40,6 +43,10 @@ func (t *tree) audit(ctx context.Context, f feed) {
 			summary, err := t.runner.Run(ctx, j, caller)
 			t.locked(func() {
 				b.Files, b.Bytes, b.Deleted, b.Failed, b.Waiting = summary.Files, summary.Bytes, summary.Deleted, summary.Failed, summary.Waiting
+				b.WaitingPaths = summary.WaitingPaths
+				if t.Verify {
+					b.Verified, b.VerifiedBytes, b.Differing = summary.Skipped, summary.SkippedBytes, changes
+				}
 				if b.parent != nil && t.DryRun {
 					b.Via = b.parent.Location
 				}
@@ -52,6 +59,19 @@ func (t *tree) audit(ctx context.Context, f feed) {
 		})
 	}
 	all.Wait()
+}
+
+// difference says how a copy differs, if a dry run would copy or delete an entry.
+func difference(e job.Event) string {
+	switch {
+	case e.Type == job.Deleted:
+		return "the source lacks it"
+	case e.Changes&job.IsNew != 0:
+		return "it is missing"
+	case e.Changes&(job.NewKind|job.NewSize|job.NewContents) != 0:
+		return "the contents differ"
+	}
+	return "it is missing or differs"
 }
 
 // locked makes a change under mu.

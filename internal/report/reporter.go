@@ -50,7 +50,9 @@ func (r *Reporter) queue(event job.Event) {
 	}
 }
 
-func eventCost(e job.Event) int64 { return int64(64 + len(e.Path) + len(e.Detail)) }
+func eventCost(e job.Event) int64 {
+	return int64(64 + len(e.Path) + len(e.Detail) + len(e.Target) + len(e.Digest))
+}
 
 // shownTotals is the part of the totals that a user watches during the job.
 type shownTotals struct {

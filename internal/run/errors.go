@@ -34,10 +34,8 @@ func Outcome(s job.Summary) error {
 	return nil
 }
 
-// RanToEnd reports whether a job that has returned err went through all its files, even if some of them failed or differ.
-func RanToEnd(err error) bool {
-	return err == nil || errors.Is(err, job.ErrPartial) || errors.Is(err, job.ErrDiffers)
-}
+// RanToEnd is job.RanToEnd.
+func RanToEnd(err error) bool { return job.RanToEnd(err) }
 
 // IsConnectionLoss reports whether connecting again may mend a failure.
 func IsConnectionLoss(err error) bool {

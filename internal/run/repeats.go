@@ -57,6 +57,9 @@ func (f *repeatFilter) isRepeat(e job.Event) bool {
 	if f.users == 0 || !f.mayRecur(e) {
 		return false
 	}
+	if e.Type == job.Updated { // A directory that one attempt has made is no news when the next corrects its time.
+		e.Type = job.Copied
+	}
 	key := strconv.Itoa(int(e.Type)) + "\x00" + e.Path + "\x00" + e.Detail
 	first, known, err := f.first.Get(key)
 	if err == nil && !known {
@@ -71,7 +74,9 @@ func (f *repeatFilter) mayRecur(e job.Event) bool {
 		return true
 	case job.Notice:
 		return e.Path != "" // The others are about the connection.
-	case job.Copied, job.Deleted:
+	case job.Copied, job.Updated:
+		return !f.writes || e.Kind == job.Dir
+	case job.Deleted:
 		return !f.writes
 	default:
 		return false

@@ -33,7 +33,7 @@ type Runner struct {
 }
 
 // Local is the key in Runner.Backends for paths on this host.
-const Local = "local"
+const Local = job.LocalTransport
 
 // Connector opens the storage at one end of a job. It refuses a job that asks for what the storage cannot do.
 type Connector func(ctx context.Context, end End) (Storage, error)

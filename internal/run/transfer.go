@@ -190,8 +190,11 @@ func AddAttempt(earlier, next job.Summary) job.Summary {
 		return earlier
 	}
 	next.Skipped = max(next.Skipped-earlier.Files, 0)
+	next.SkippedBytes = max(next.SkippedBytes-earlier.Bytes, 0)
 	next.Files += earlier.Files
 	next.Deleted += earlier.Deleted
+	next.Updated += earlier.Updated
+	next.Moved, next.Created, next.DeletedKinds = next.Moved.Plus(earlier.Moved), next.Created.Plus(earlier.Created), next.DeletedKinds.Plus(earlier.DeletedKinds)
 	next.Bytes += earlier.Bytes
 	next.BytesSent += earlier.BytesSent
 	for _, path := range earlier.Paths {

@@ -30,6 +30,7 @@ type Optional struct {
 	Cloner     Cloner
 	Owners     Owners
 	Specials   Specials
+	Itemizer   Itemizer
 	// Originals is what an OriginalsUser has been given. Without it, files are looked into where they lie.
 	Originals Originals
 }
@@ -112,6 +113,15 @@ type Prober interface {
 	SameName(ctx context.Context, dir, a, b string) (bool, error)
 	// TimeResolution is the unit to which the storage that holds a file rounds times.
 	TimeResolution(ctx context.Context, file *Info) time.Duration
+}
+
+// Itemizer tells what a job changes, or in a dry run would change. Without it, only modes and times are compared, and exactly.
+type Itemizer interface {
+	// MetaChanges returns what SetMeta or FinishDir would change about old, which is of e's kind. It leaves
+	// out what the job may not set, and what cannot be read. It changes nothing itself.
+	MetaChanges(ctx context.Context, e *job.Entry, old *Info) job.Changes
+	// TopIsNew reports whether Begin found the top missing.
+	TopIsNew() bool
 }
 
 // TimeSetter is for a back end whose SetMeta would drop metadata that Stat does not describe.

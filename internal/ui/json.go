@@ -39,11 +39,15 @@ func (r *jsonReporter) Event(e job.Event) {
 			r.progress(*e.Progress)
 		}
 	case job.Copied:
-		r.emit(changeObject{"copied", name, e.Kind.String(), e.Size, r.DryRun})
+		r.emit(newChangeObject("copied", e, r.DryRun))
+	case job.Updated:
+		if e.Changes&job.IsNew == 0 { // The top of the destination is no entry of the source.
+			r.emit(newChangeObject("updated", e, r.DryRun))
+		}
 	case job.Deleted:
-		r.emit(changeObject{"deleted", name, e.Kind.String(), e.Size, r.DryRun})
+		r.emit(newChangeObject("deleted", e, r.DryRun))
 	case job.Removed:
-		r.emit(changeObject{"removed", name, e.Kind.String(), e.Size, r.DryRun})
+		r.emit(newChangeObject("removed", e, r.DryRun))
 	case job.Passed:
 		pass := newSummaryObject(*e.Summary, false)
 		pass.Type, r.meter = "pass", meter{}
@@ -53,7 +57,7 @@ func (r *jsonReporter) Event(e job.Event) {
 		r.emit(causeObject{Type: "differs", jsonPath: name, Cause: e.Detail})
 	case job.Failed:
 		r.itemized = true
-		r.emit(causeObject{Type: "error", jsonPath: name, Cause: e.Detail})
+		r.emit(causeObject{Type: "error", jsonPath: name, Cause: e.Detail, Vanished: e.Vanished})
 		fmt.Fprint(r.Stderr, message("", e.Path, e.Detail))
 	case job.Notice:
 		r.emit(messageObject{"notice", name, e.Detail})

@@ -27,13 +27,25 @@ func bytesUnlessUTF8(s string) []byte {
 	return []byte(s)
 }
 
-// changeObject is "copied" or "deleted".
+// changeObject is "copied", "updated", "deleted" or "removed".
 type changeObject struct {
 	Type string `json:"type"`
 	jsonPath
 	Kind   string `json:"kind"`
 	Size   int64  `json:"size"`
 	DryRun bool   `json:"dry_run,omitempty"`
+
+	Changes     []string `json:"changes,omitempty"`
+	HardLink    bool     `json:"hard_link,omitempty"`
+	Target      string   `json:"target,omitempty"`
+	ExactTarget []byte   `json:"target_base64,omitempty"`
+}
+
+func newChangeObject(of string, e job.Event, dryRun bool) changeObject {
+	return changeObject{
+		Type: of, jsonPath: newJSONPath(e.Path), Kind: e.Kind.String(), Size: e.Size, DryRun: dryRun,
+		Changes: e.Changes.Names(), HardLink: e.Linked, Target: e.Target, ExactTarget: bytesUnlessUTF8(e.Target),
+	}
 }
 
 // causeObject is "error" or "differs". Only the error that ends a job has a code.
@@ -42,6 +54,8 @@ type causeObject struct {
 	jsonPath
 	Cause string   `json:"cause"`
 	Code  job.Code `json:"code,omitempty"`
+
+	Vanished bool `json:"vanished,omitempty"`
 }
 
 func newFailureObject(err error) causeObject {
@@ -85,6 +99,8 @@ type summaryObject struct {
 	Waiting   int64     `json:"files_waiting,omitempty"`
 	Growing   int64     `json:"files_growing,omitempty"`
 	Removed   int64     `json:"files_removed,omitempty"`
+	Updated   int64     `json:"files_updated,omitempty"`
+	Vanished  int64     `json:"files_vanished,omitempty"`
 	Bytes     int64     `json:"bytes"`
 	BytesSent int64     `json:"bytes_sent"`
 	Seconds   float64   `json:"seconds"`
@@ -120,7 +136,8 @@ func newPathObjects(paths []job.PathShare) (objects []pathObject) {
 func newSummaryObject(s job.Summary, dryRun bool) summaryObject {
 	return summaryObject{
 		Type: "summary", Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted,
-		Differing: s.Differing, Waiting: s.Waiting, Growing: s.Growing, Removed: s.Removed, Bytes: s.Bytes, BytesSent: s.BytesSent,
+		Differing: s.Differing, Waiting: s.Waiting, Growing: s.Growing, Removed: s.Removed, Updated: s.Updated, Vanished: s.Vanished,
+		Bytes: s.Bytes, BytesSent: s.BytesSent,
 		Seconds: float64(s.Elapsed.Microseconds()) / 1e6, Transport: s.Transport, Lanes: s.Lanes,
 		LimitedBy: s.LimitedBy, Verified: s.Verified, Durable: s.Durable, DryRun: dryRun, Partial: s.Partial, Paths: newPathObjects(s.Paths),
 	}

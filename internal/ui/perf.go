@@ -36,10 +36,6 @@ func (m *Measurements) finish(summary any, err error) error {
 	return m.conclude(err)
 }
 
-func bothRates(bytesPerSecond float64) string {
-	return fmt.Sprintf("%s/s (%s/s)", scaled(bytesPerSecond, "B"), scaled(8*bytesPerSecond, "bit"))
-}
-
 func direction(push bool) string {
 	if push {
 		return "push"

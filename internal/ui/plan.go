@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"haul/internal/job"
+	"haul/internal/wording"
 )
 
 // PlanReporter shows a run of a plan: its jobs' events, and then each copy's state.
@@ -32,7 +33,7 @@ func (r *PlanReporter) Event(e job.Event) { r.events.Event(e) }
 func (r *PlanReporter) Copy(c job.CopyReport) {
 	before := r.last[c.Location]
 	r.last[c.Location] = c
-	if !r.watching || before.State == c.State && before.Files == c.Files && before.Deleted == c.Deleted {
+	if !r.watching || before.State == c.State && before.Files == c.Files && before.Deleted == c.Deleted && before.Waiting == c.Waiting {
 		return
 	}
 	switch events := r.events.(type) {
@@ -42,26 +43,26 @@ func (r *PlanReporter) Copy(c job.CopyReport) {
 		if c.Err != nil {
 			events.printStderr(message("", c.Location, job.AsError(c.Err).Error()))
 		} else if !r.opts.Quiet {
-			events.printStderr(message("", c.Location, fmt.Sprintf("%s, after %s, %s", c.State, plural(c.Files-before.Files, "file"), size(c.Bytes-before.Bytes))))
+			events.printStderr(message("", c.Location, passLine(before, c)))
 		}
 	}
 }
 
+// passLine says what one pass of a watch has done to a copy, and what it has left.
+func passLine(before, c job.CopyReport) string {
+	line := fmt.Sprintf("%s, after %s, %s", c.State, plural(c.Files-before.Files, "file"), size(c.Bytes-before.Bytes))
+	if c.Deleted > before.Deleted {
+		line += fmt.Sprintf("; %d deleted", c.Deleted-before.Deleted)
+	}
+	if c.Waiting > 0 {
+		line += "; " + wording.Waiting(c.Waiting, c.WaitingPaths)
+	}
+	return line
+}
+
 // Finish shows each copy's state, and returns like Reporter.Finish. There are no copies for a plan that was refused.
 func (r *PlanReporter) Finish(copies []job.CopyReport, err error) error {
-	writes := !r.opts.DryRun && !r.opts.Verify
-	total := job.Summary{Elapsed: time.Since(r.started), Verified: err == nil && !r.opts.DryRun, Durable: err == nil && writes}
-	for i, c := range copies {
-		total.Files, total.Bytes, total.BytesSent = total.Files+c.Files, total.Bytes+c.Bytes, total.BytesSent+c.BytesSent+c.BytesRelayed
-		total.Failed, total.Deleted, total.Waiting = total.Failed+c.Failed, total.Deleted+c.Deleted, total.Waiting+c.Waiting
-		total.Verified, total.Durable = total.Verified && !c.Unverified, total.Durable && !c.Unflushed
-		if i == 0 || copies[i-1].Source != c.Source {
-			total.Removed += c.Removed
-		}
-	}
-	if r.opts.Verify {
-		total.Differing, total.Files, total.Bytes, total.Deleted = total.Files+total.Deleted, 0, 0, 0
-	}
+	total := r.total(copies, err)
 	printStderr := func(line string) { fmt.Fprint(r.opts.Stderr, line) }
 	switch events := r.events.(type) {
 	case *jsonReporter:
@@ -71,7 +72,12 @@ func (r *PlanReporter) Finish(copies []job.CopyReport, err error) error {
 	case *textReporter:
 		printStderr = events.printStderr
 		if len(copies) > 0 && (!r.opts.Quiet || err != nil) {
-			events.result(planTable(copies, writes))
+			events.result(planTable(copies, r.opts))
+			for _, c := range copies {
+				if c.Waiting > 0 {
+					events.result(wording.About(c.Location, wording.Waiting(c.Waiting, c.WaitingPaths)) + "\n")
+				}
+			}
 		}
 	}
 	for _, c := range copies {
@@ -82,21 +88,44 @@ func (r *PlanReporter) Finish(copies []job.CopyReport, err error) error {
 	return r.events.Finish(total, err)
 }
 
+// total adds up the copies. For a verification it counts as `haul verify` does.
+func (r *PlanReporter) total(copies []job.CopyReport, err error) job.Summary {
+	writes := !r.opts.DryRun && !r.opts.Verify
+	total := job.Summary{Elapsed: time.Since(r.started), Verified: err == nil && !r.opts.DryRun, Durable: err == nil && writes}
+	for i, c := range copies {
+		if r.opts.Verify {
+			c.Files, c.Bytes, c.Deleted = c.Verified, c.VerifiedBytes, 0
+		}
+		total.Files, total.Bytes, total.BytesSent = total.Files+c.Files, total.Bytes+c.Bytes, total.BytesSent+c.BytesSent+c.BytesRelayed
+		total.Failed, total.Deleted, total.Waiting = total.Failed+c.Failed, total.Deleted+c.Deleted, total.Waiting+c.Waiting
+		total.Differing += c.Differing
+		total.Verified, total.Durable = total.Verified && !c.Unverified, total.Durable && !c.Unflushed
+		if i == 0 || copies[i-1].Source != c.Source {
+			total.Removed += c.Removed
+		}
+	}
+	return total
+}
+
 // planTable indents each copy under the one that feeds it.
-func planTable(copies []job.CopyReport, writes bool) string {
+func planTable(copies []job.CopyReport, o Options) string {
 	var text bytes.Buffer
-	table := newTable(&text, "SOURCE\tSITE\tCOPY\tSTATE\tLAG\tFILES\tSIZE\tSENT\tRELAYED")
+	heading := "FILES\tSIZE\tSENT\tRELAYED"
+	if o.Verify {
+		heading = "VERIFIED\tSIZE\tDIFFERING"
+	}
+	table := newTable(&text, "SOURCE\tSITE\tCOPY\tSTATE\tLAG\t"+heading)
 	var branch func(parent job.CopyReport, indent string)
 	branch = func(c job.CopyReport, indent string) {
-		lag, sent, relayed := "unknown", "-", "-"
+		lag := "unknown"
 		if !c.CurrentAt.IsZero() {
 			lag = time.Since(c.CurrentAt).Round(time.Second).String()
 		}
-		if writes {
-			sent, relayed = size(c.BytesSent), size(c.BytesRelayed)
+		counts := fmt.Sprintf("%d\t%s\t%s\t%s", c.Files, size(c.Bytes), o.tense(size(c.BytesSent), "-"), o.tense(size(c.BytesRelayed), "-"))
+		if o.Verify {
+			counts = fmt.Sprintf("%d\t%s\t%d", c.Verified, size(c.VerifiedBytes), c.Differing)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s%s\t%s\t%s\t%d\t%s\t%s\t%s\n", job.Printable(c.Source), job.Printable(c.Site),
-			indent, job.Printable(c.Location), c.State, lag, c.Files, size(c.Bytes), sent, relayed)
+		fmt.Fprintf(table, "%s\t%s\t%s%s\t%s\t%s\t%s\n", job.Printable(c.Source), job.Printable(c.Site), indent, job.Printable(c.Location), c.State, lag, counts)
 		for _, child := range copies {
 			if child.Via == c.Location {
 				branch(child, strings.Repeat(" ", len(indent))+"-> ")
@@ -127,12 +156,17 @@ type copyObject struct {
 	Bytes        int64         `json:"bytes"`
 	BytesSent    int64         `json:"bytes_sent"`
 	BytesRelayed int64         `json:"bytes_relayed"`
+
+	Verified      int64 `json:"files_verified,omitempty"`
+	VerifiedBytes int64 `json:"bytes_verified,omitempty"`
+	Differing     int64 `json:"files_differing,omitempty"`
 }
 
 func newCopyObject(c job.CopyReport) copyObject {
 	o := copyObject{
 		Type: "copy", Source: c.Source, Site: c.Site, Location: c.Location, Via: c.Via, State: c.State, CurrentAt: c.CurrentAt.UTC(),
 		Files: c.Files, Failed: c.Failed, Deleted: c.Deleted, Waiting: c.Waiting, Bytes: c.Bytes, BytesSent: c.BytesSent, BytesRelayed: c.BytesRelayed,
+		Verified: c.Verified, VerifiedBytes: c.VerifiedBytes, Differing: c.Differing,
 	}
 	if c.Err != nil {
 		o.Cause = job.AsError(c.Err).Error()

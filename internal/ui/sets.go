@@ -241,7 +241,7 @@ func (r *SetReport) changed(e job.SetEvent) {
 	if !r.shows(job.Deleted) {
 		return
 	}
-	change := changeObject{"deleted", newJSONPath(e.Path), job.File.String(), e.Size, r.DryRun}
+	change := changeObject{Type: "deleted", jsonPath: newJSONPath(e.Path), Kind: job.File.String(), Size: e.Size, DryRun: r.DryRun}
 	if e.Type == job.SetRemoved {
 		r.printf("%s %s\n", r.did, job.Printable(e.Path))
 		r.emit(change)

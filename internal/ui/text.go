@@ -20,6 +20,8 @@ type textReporter struct {
 	meter        meter
 	logged       time.Time
 	watching     bool
+	// waiting is how many files the last pass of a watch has left unsettled.
+	waiting int64
 }
 
 func newTextReporter(o Options) *textReporter {
@@ -40,16 +42,12 @@ func (r *textReporter) Event(e job.Event) {
 		if e.Progress != nil {
 			r.progress(*e.Progress)
 		}
-	case job.Copied:
-		r.result(r.tense("copied ", "would copy ") + entryName(e) + "\n")
-	case job.Deleted:
-		r.result(r.tense("deleted ", "would delete ") + entryName(e) + "\n")
-	case job.Removed:
-		r.result(r.tense("removed ", "would remove ") + entryName(e) + "\n")
+	case job.Copied, job.Updated, job.Deleted, job.Removed, job.Differs:
+		if line := r.wording().Change(e); line != "" {
+			r.result(line + "\n")
+		}
 	case job.Passed:
 		r.passed(*e.Summary)
-	case job.Differs:
-		r.result("differs " + entryName(e) + ": " + job.Printable(e.Detail) + "\n")
 	case job.Failed:
 		r.printStderr(message("", e.Path, e.Detail))
 	case job.Notice:
@@ -69,14 +67,15 @@ func (r *textReporter) Finish(s job.Summary, err error) error {
 	return r.conclude(err)
 }
 
-// passed shows a watch's first pass, and then those that did something.
+// passed shows a watch's first pass, and then those that did something, or that leave more or fewer files waiting.
 func (r *textReporter) passed(s job.Summary) {
 	if r.bar != nil {
 		r.bar.close()
 	}
-	if !r.watching || s.Files+s.Deleted+s.Removed+s.Failed > 0 {
+	if !r.watching || s.Files+s.Updated+s.Deleted+s.Removed+s.Failed > 0 || s.Waiting != r.waiting {
 		fmt.Fprintln(r.Stderr, summaryLine(r.Options, s, nil))
 	}
+	r.waiting = s.Waiting
 	r.bar, r.meter, r.logged, r.watching = nil, meter{}, time.Time{}, true
 }
 
@@ -112,11 +111,4 @@ func (r *textReporter) result(line string) {
 	if !printed {
 		r.printf("%s", line)
 	}
-}
-
-func entryName(e job.Event) string {
-	if e.Kind == job.Dir {
-		return job.Printable(e.Path + "/")
-	}
-	return job.Printable(e.Path)
 }

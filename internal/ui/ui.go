@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"haul/internal/job"
+	"haul/internal/wording"
 )
 
 // Options say where output goes and how much of it there is.
@@ -23,7 +24,7 @@ type Options struct {
 	JSON           bool
 	// Quiet leaves only errors and differences, and the summary in JSON.
 	Quiet bool
-	// Verbose adds copied and deleted entries and tuning decisions.
+	// Verbose adds copied, updated and deleted entries and tuning decisions.
 	Verbose bool
 	// DryRun, Verify and Clean say what the job's counts mean.
 	DryRun, Verify, Clean bool
@@ -36,7 +37,7 @@ func (o Options) shows(t job.EventType) bool {
 		return true
 	case job.Progressed, job.Notice, job.Passed:
 		return !o.Quiet
-	case job.Copied, job.Deleted, job.Removed:
+	case job.Copied, job.Updated, job.Deleted, job.Removed:
 		return !o.Quiet && (o.Verbose || o.DryRun)
 	case job.Tuned:
 		return o.Verbose
@@ -45,12 +46,7 @@ func (o Options) shows(t job.EventType) bool {
 }
 
 // tense chooses the words for what was done, or for what a dry run would do.
-func (o Options) tense(did, would string) string {
-	if o.DryRun {
-		return would
-	}
-	return did
-}
+func (o Options) tense(did, would string) string { return o.wording().Tense(did, would) }
 
 // Reporter consumes one job's events. It is used by one goroutine at a time.
 type Reporter interface {
@@ -110,10 +106,7 @@ func (o *output) failure() error {
 
 // message is a line for standard error about a path, which may be empty.
 func message(label, path, text string) string {
-	if path != "" {
-		label += job.Printable(path) + ": "
-	}
-	return "haul: " + label + job.Printable(text) + "\n"
+	return "haul: " + label + wording.About(path, text) + "\n"
 }
 
 // conclude prints how the job and its output failed, and returns the first.

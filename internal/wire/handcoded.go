@@ -123,6 +123,8 @@ func (w *itemWriter) entry(e *Listed) {
 	writeStructure(&m, 41, e.SourceVersion)
 	m.unsigned(90, uint64(e.SpecialType))
 	m.unsigned(91, uint64(e.Device))
+	m.flag(131, e.Vanished)
+	m.unsigned(130, uint64(e.Changes))
 	m.signed(20, int64(e.Shared))
 	m.unsigned(21, e.Replaces)
 	m.end()
@@ -185,6 +187,10 @@ func (r *itemReader) entry(e *Listed) {
 			e.SpecialType = job.SpecialType(r.unsigned(math.MaxUint8))
 		case 91:
 			e.Device = job.DeviceNumber(r.unsigned(math.MaxUint64))
+		case 130:
+			e.Changes = job.Changes(r.unsigned(math.MaxUint16))
+		case 131:
+			e.Vanished = r.flag()
 		default:
 			r.giveUp()
 		}

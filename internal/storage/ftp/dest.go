@@ -71,7 +71,7 @@ func (d *Dest) Caps() storage.Caps { return d.client.caps(d.spec) }
 func (d *Dest) Optional() storage.Optional {
 	return storage.Optional{
 		Resumer: d.resumer, Prober: d.trials, Refresher: d.dirs, TopChecker: d.topChecker,
-		Marker: &marker{d, d.client}, Swapper: d, Locker: &locker{d, d.client}, Originals: d.originals,
+		Marker: &marker{d, d.client}, Swapper: d, Locker: &locker{d, d.client}, Originals: d.originals, Itemizer: d,
 	}
 }
 

@@ -82,6 +82,27 @@ func (d *Dest) SetMeta(ctx context.Context, e *job.Entry, _ *storage.Info, _ boo
 	return err
 }
 
+// TopIsNew implements storage.Itemizer.
+func (d *Dest) TopIsNew() bool { return d.madeTop || !d.topExists }
+
+// MetaChanges implements storage.Itemizer. It passes over the top, whose metadata no listing shows.
+func (d *Dest) MetaChanges(ctx context.Context, e *job.Entry, old *storage.Info) (changes job.Changes) {
+	if e.Path == "." || e.Kind > job.Dir {
+		return 0
+	}
+	n, _ := d.dirs.find(ctx, e.Path) // Stat has found it already.
+	if n == nil {
+		return 0
+	}
+	if n.Mode != ftpwire.Unknown && uint32(n.Mode)&0o777 != e.Mode&0o777 && !d.metadata.noModes.Load() && !d.spec.Omit.Modes {
+		changes |= job.NewMode
+	}
+	if old.ModTime.Sec != e.ModTime.Sec && d.client.server.has("MFMT") && !d.metadata.noTimes.Load() && !d.spec.Omit.Time(e.Kind) {
+		changes |= job.NewTime
+	}
+	return changes
+}
+
 // makeWritable opens a read-only directory to its owner until its mode is set again.
 // If that fails, so does each change inside it, with the cause.
 func (d *Dest) makeWritable(ctx context.Context, dir string, old *storage.Info) error {

@@ -53,6 +53,7 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 		Locker:     locks{tree},
 		Confirmer:  &confirmer{tree: tree, leftovers: d.leftovers},
 		Cloner:     &cloner{stager: d.stager},
+		Itemizer:   d.metadata,
 		Linker:     d,
 		Swapper:    d,
 		Shelf:      d.lister.shelf,
@@ -203,22 +204,27 @@ func (d *Dest) FinishDir(_ context.Context, e *job.Entry) error {
 		if err := d.tree.checkEntered(e.Path, dir, old.ID); err != nil {
 			return err
 		}
-		want := *e
-		// Project quotas depend on the setgid bit that a directory inherits.
-		if old.Mode&unix.S_ISGID != 0 {
-			if parent, err := statOpen(dir.fd); err != nil || parent.Mode&unix.S_ISGID != 0 {
-				want.Mode |= unix.S_ISGID
-			}
-		}
+		want := wantedDir(dir, e, old)
 		if d.metadata.omit.Modes {
 			want.Mode = old.Mode &^ added
 		}
-		return d.metadata.update(dir, name, &want, old)
+		return d.metadata.update(dir, name, want, old)
 	})
 	if err != nil || !staysReadable {
 		return d.tree.fail(e.Path, "set its metadata", err)
 	}
 	return d.syncer.syncDir(e.Path)
+}
+
+// wantedDir returns e with the setgid bit that old may have inherited from its parent. Project quotas depend on that bit.
+func wantedDir(parent *directory, e *job.Entry, old *storage.Info) *job.Entry {
+	want := *e
+	if old.Mode&unix.S_ISGID != 0 {
+		if above, err := statOpen(parent.fd); err != nil || above.Mode&unix.S_ISGID != 0 {
+			want.Mode |= unix.S_ISGID
+		}
+	}
+	return &want
 }
 
 // SetMeta gives the metadata of e to a file or symlink whose contents are right already.

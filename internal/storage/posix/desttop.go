@@ -62,6 +62,7 @@ func (t *destTree) openTop(origins []job.Origin, syncer *syncer) error {
 	if err := t.checkOverlap(origins, len(missing) == 0); err != nil {
 		return err
 	}
+	t.topIsNew = len(missing) > 0
 	class, caps := capsOf(t.top)
 	t.class, t.request = class, caps.Request
 	if !t.spec.Writes() {

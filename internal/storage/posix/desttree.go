@@ -34,6 +34,8 @@ type destTree struct {
 	topPath string
 	// madeTop says that the job has made it.
 	madeTop bool
+	// topIsNew says that the top did not exist when the job began.
+	topIsNew bool
 	// renamed, if set, is the name that the job's one file takes.
 	renamed string
 	class   storageClass

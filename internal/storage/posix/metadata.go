@@ -1,12 +1,10 @@
 package posix
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -268,7 +266,7 @@ func tooLargeAsRefusal(err error) error {
 
 // setAttrs makes the attributes that the job manages equal to e's.
 func (m *metadata) setAttrs(fd int, e *job.Entry) (changed bool, err error) {
-	old, err := readAttrs(fd, func(name string) bool { return m.manages(name) || (m.preserve.ACLs && isACL(name)) })
+	old, err := m.readManaged(fd)
 	if err != nil {
 		return false, m.tolerate("extended attributes", e, err)
 	}
@@ -287,15 +285,12 @@ func (m *metadata) setAttrs(fd int, e *job.Entry) (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	for _, attr := range old {
-		if !slices.ContainsFunc(want, func(a job.Attr) bool { return a.Name == attr.Name }) {
-			change(attr.Name, func() error { return unix.Fremovexattr(fd, attr.Name) })
-		}
+	toRemove, toSet := compareAttrs(old, want)
+	for _, attr := range toRemove {
+		change(attr.Name, func() error { return unix.Fremovexattr(fd, attr.Name) })
 	}
-	for _, attr := range want {
-		if !slices.ContainsFunc(old, func(a job.Attr) bool { return a.Name == attr.Name && bytes.Equal(a.Value, attr.Value) }) {
-			change(attr.Name, func() error { return unix.Fsetxattr(fd, attr.Name, attr.Value, 0) })
-		}
+	for _, attr := range toSet {
+		change(attr.Name, func() error { return unix.Fsetxattr(fd, attr.Name, attr.Value, 0) })
 	}
 	return changed, err
 }
