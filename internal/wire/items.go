@@ -214,13 +214,13 @@ func (r *itemReader) pair() (first, second int64) {
 
 // keys yields the keys of a map, and the caller reads each value. It gives up at a key that comes twice.
 func (r *itemReader) keys(yield func(key uint64) bool) {
-	var seen uint64
+	var seen [256]bool
 	for range r.length(mapType, maxMapPairs) {
-		key := r.unsigned(63)
-		if seen&(1<<key) != 0 {
+		key := r.unsigned(uint64(len(seen) - 1))
+		if seen[key] {
 			r.giveUp()
 		}
-		seen |= 1 << key
+		seen[key] = true
 		if r.gaveUp || !yield(key) {
 			return
 		}
