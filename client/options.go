@@ -41,7 +41,8 @@ type Options struct {
 	OneFileSystem bool
 
 	Skip Skip
-	// SizeOnly takes files of equal size for equal. IgnoreTimes never takes an equal time as proof of equal contents.
+	// SizeOnly takes files of equal size for equal, unless they belong to a set or Checksum is set.
+	// IgnoreTimes never takes an equal time as proof of equal contents. Without SizeOnly it is Checksum.
 	SizeOnly, IgnoreTimes bool
 	// LinkDest has earlier copies, each relative to the destination or absolute. A file that is unchanged
 	// in one of them becomes a hard link to it, and is not sent.

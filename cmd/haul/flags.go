@@ -83,6 +83,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	f.addDryRun(fs)
 	fs.BoolVarP(&o.Checksum, "checksum", "c", false, "compare files of equal size by content, not by time")
 	fs.BoolVarP(&o.Update, "update", "u", false, "keep files that are newer at the destination")
+	f.addSkips(fs)
 	f.addSelection(fs)
 	fs.BoolVarP(&o.Preserve.Owner, "owner", "o", false, "keep owners (the receiving end needs --allow-privileged)")
 	fs.BoolVarP(&o.Preserve.Group, "group", "g", false, "keep groups")

@@ -40,6 +40,8 @@ const (
 	Unsure
 	// Racy is unsure because the last copy was made around the file's own time.
 	Racy
+	// SameSize has another time, and is the same only by Spec.SizeOnly.
+	SameSize
 )
 
 // RacyWindow is how soon after a file's time a copy must have been published for
@@ -54,34 +56,47 @@ func TimeOfDoubt(t job.Time) job.Time { return job.Time{Sec: t.Sec - 2*24*60*60,
 
 // Verdict takes an entry and what the destination has under its name, which may be nil. An error ends the job.
 func (j Judge) Verdict(ctx context.Context, e *job.Entry, old *storage.Info) (Verdict, error) {
-	if old == nil || old.Kind != e.Kind || old.Size != e.Size || old.Target != e.Target || !e.SameSpecial(&old.Entry) {
-		return Different, nil
-	}
-	spec := j.Spec
-	verifying := spec.Mode == job.Verify || spec.Confirm
-	if old.Links > 1 && !verifying {
+	verdict := j.Contents(ctx, e, old)
+	if verdict != Different && old.Links > 1 && !j.verifies() {
 		if wrongly, err := j.Links.WronglyShared(e, old); wrongly || err != nil {
 			return Different, err
 		}
 	}
+	return verdict, nil
+}
+
+func (j Judge) verifies() bool { return j.Spec.Mode == job.Verify || j.Spec.Confirm }
+
+// Contents is Verdict without regard to the other names that old may have.
+func (j Judge) Contents(ctx context.Context, e *job.Entry, old *storage.Info) Verdict {
 	switch {
+	case old == nil || old.Kind != e.Kind || old.Size != e.Size || old.Target != e.Target || !e.SameSpecial(&old.Entry):
+		return Different
 	case !e.HasData():
-		return Same, nil
-	case verifying || spec.Checksum:
-		return Unsure, nil
+		return Same
+	case j.verifies() || j.Spec.Checksum:
+		return Unsure
 	}
 	verdict := j.judgeTimes(ctx, e, old)
-	if verdict != Same && old.Offline { // Nobody has asked for a comparison, so the old version stays on tape.
-		return Different, nil
+	if j.Spec.SizeOnly && verdict != Same && !j.isInDoubt(ctx, e, old) {
+		return SameSize
 	}
-	return verdict, nil
+	if verdict != Same && old.Offline { // Nobody has asked for a comparison, so the old version stays on tape.
+		return Different
+	}
+	return verdict
+}
+
+// isInDoubt reports whether a job has marked old with the TimeOfDoubt.
+func (j Judge) isInDoubt(ctx context.Context, e *job.Entry, old *storage.Info) bool {
+	return old.ModTime.Distance(TimeOfDoubt(e.ModTime)) < j.Dest.TimeResolution(ctx, old)
 }
 
 func (j Judge) judgeTimes(ctx context.Context, e *job.Entry, old *storage.Info) Verdict {
 	coarse := e.ModTime.Nsec == 0
 	if old.ModTime != e.ModTime {
 		unit := j.Dest.TimeResolution(ctx, old)
-		if unit == storage.TimesNotKept || j.Spec.Omit.Times || old.ModTime.Distance(TimeOfDoubt(e.ModTime)) < unit {
+		if unit == storage.TimesNotKept || j.Spec.Omit.Times || j.isInDoubt(ctx, e, old) {
 			return Unsure
 		}
 		if old.ModTime.Distance(e.ModTime) >= unit {

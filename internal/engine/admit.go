@@ -43,7 +43,7 @@ func (p *planner) admit(ctx context.Context, part *listPart, f *File) error {
 		results.Notice(e.Path, "it is a symlink and is copied as one; -L copies what it points to")
 	}
 
-	c := candidate{File: f, absent: parent&listing.WasEmpty != 0}
+	c := candidate{File: f, absent: parent&listing.WasEmpty != 0, skipped: parent&listing.Skipped != 0}
 	switch {
 	case conflict != nil:
 		return cmp.Or(results.Fail(ctx, f, conflict), p.pass(ctx, part, f))

@@ -15,6 +15,8 @@ type candidate struct {
 	*File
 	// absent says that its directory is new, so there is nothing to compare it with.
 	absent bool
+	// skipped says that the job's Skip passes over it, or over its directory.
+	skipped bool
 
 	// The rest is the result of comparing it.
 	reply reply
@@ -32,6 +34,9 @@ func (p *planner) compare(ctx context.Context, cand *candidate) error {
 	if err := p.lookUp(ctx, cand); err != nil {
 		return env.Results.Fail(ctx, f, err)
 	}
+	if cand.skipped {
+		return env.skipFile(ctx, f)
+	}
 	if env.Spec.Update && env.judge.IsNewer(ctx, e, f.Old) {
 		return env.Results.Spare(ctx, f)
 	}
@@ -42,9 +47,24 @@ func (p *planner) compare(ctx context.Context, cand *candidate) error {
 		return err
 	}
 	verdict, err := env.judge.Verdict(ctx, e, f.Old)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	if verdict == compare.SameSize {
+		trust, err := env.publisher.SameSize(ctx, f)
+		switch {
+		case err != nil:
+			return env.Results.Fail(ctx, f, err)
+		case trust == TrustNow:
+			verdict = compare.Same
+		case trust == TrustLater:
+			env.Results.End(ctx, f, Skipped, "")
+			return nil
+		case f.Old.Offline:
+			verdict = compare.Different
+		}
+	}
+	switch {
 	case verdict == compare.Same:
 		return env.keep(ctx, f, false)
 	case verdict == compare.Different || env.job.WriteOnly:
@@ -66,11 +86,12 @@ func (p *planner) lookUp(ctx context.Context, cand *candidate) (err error) {
 	if !cand.absent {
 		f.Old, err = p.env.Dest.Stat(ctx, f.Entry.Path)
 	}
+	cand.skipped = cand.skipped || p.env.judge.Skips(&f.Entry, f.Old)
 	switch {
 	case err != nil || f.Old == nil:
 	case f.Old.Kind != job.Dir && !f.Retried:
 		p.existing.Add(1)
-	case f.Old.Kind == job.Dir && p.env.Spec.Mode != job.Verify:
+	case f.Old.Kind == job.Dir && p.env.Spec.Mode != job.Verify && !cand.skipped:
 		f.blocked, err = extras.MustEmpty(ctx, p.env.Spec, p.env.Dest, p.env.protected, f.Entry.Path)
 	}
 	if err != nil {

@@ -201,6 +201,10 @@ func (p *planner) makeDir(ctx context.Context, dir *candidate) (empty bool, err 
 	if err != nil {
 		return false, err
 	}
+	dir.skipped = dir.skipped || p.env.judge.Skips(&dir.Entry, dir.Old)
+	if dir.skipped {
+		return false, nil
+	}
 	if dir.Old != nil && !dir.oldIsDir() && p.env.protected.Excludes(dir.Entry.Path, false) {
 		return false, errExcludedFileInTheWay
 	}
@@ -211,6 +215,9 @@ func (p *planner) makeDir(ctx context.Context, dir *candidate) (empty bool, err 
 func (p *planner) recordDir(ctx context.Context, dir *pendingDir) error {
 	if dir.err != nil {
 		return p.env.Results.Fail(ctx, dir.File, dir.err) // Its name stays marked as failed.
+	}
+	if dir.skipped {
+		return p.skipDir(ctx, dir)
 	}
 	if !dir.oldIsDir() {
 		p.env.consumer.newDirectory(ctx, dir.File)

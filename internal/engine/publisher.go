@@ -34,10 +34,12 @@ type Publisher interface {
 	// Listed is called for every other entry. Accepted says that it will be compared, unless Listed declines it.
 	Listed(ctx context.Context, f *File, accepted bool) (decline bool, err error)
 
-	// The next five are called for many files at once. An error fails the file, unless it is fatal.
+	// The next six are called for many files at once. An error fails the file, unless it is fatal.
 
 	// Found is called when f.Old is known, before the file is compared.
 	Found(ctx context.Context, f *File) error
+	// SameSize is called for a file that only Spec.SizeOnly takes for the source's version.
+	SameSize(ctx context.Context, f *File) (Trust, error)
 	// Kept is called for a file whose old version has proved to be right.
 	Kept(ctx context.Context, f *File) error
 	// Prepare is called for a file that must be written, and says how it begins.
@@ -184,6 +186,7 @@ func (Plain) Finish(ctx context.Context, end *Ending) error {
 func (Plain) Entered(*job.Entry, *storage.Info) error           { return nil }
 func (Plain) Listed(context.Context, *File, bool) (bool, error) { return false, nil }
 func (Plain) Found(context.Context, *File) error                { return nil }
+func (Plain) SameSize(context.Context, *File) (Trust, error)    { return TrustNow, nil }
 func (Plain) Kept(context.Context, *File) error                 { return nil }
 func (Plain) Prepare(context.Context, *File) (Start, error)     { return Start{}, nil }
 func (Plain) Head(*File, []byte)                                {}

@@ -20,7 +20,7 @@ const (
 	// Linked is copied as a further name of a file, without data of its own.
 	Linked
 	Skipped
-	// Spared is skipped because the destination's version is newer.
+	// Spared is skipped although the destination lacks the source's version: its own is newer, or the job's Skip says so.
 	Spared
 	// Equal and Differing are the outcomes of a verification.
 	Equal

@@ -41,6 +41,9 @@ const (
 	Passed
 )
 
+// Skipped names a file that was left alone because of Spec.Skip, so that it is not removed from the source. The user does not see it.
+const Skipped EventType = 80
+
 // Event is one thing that happened in a job. Path and Detail may come from the
 // peer and hold any bytes: escape them before showing them.
 type Event struct {

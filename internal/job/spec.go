@@ -139,9 +139,10 @@ type Spec struct {
 	Dirs           Dirs `cbor:"72,keyasint,omitempty"`
 
 	Skip Skip `cbor:"80,keyasint,omitzero"`
-	// SizeOnly takes files of equal size for equal. IgnoreTimes never takes an equal time as proof of equal contents.
-	SizeOnly    bool `cbor:"81,keyasint,omitempty"`
-	IgnoreTimes bool `cbor:"82,keyasint,omitempty"`
+	// SizeOnly takes files of equal size for equal, unless they belong to a set. Checksum overrides it.
+	SizeOnly bool `cbor:"81,keyasint,omitempty"`
+	// NameSkipped asks for an event for each file that is left alone because of Skip.
+	NameSkipped bool `cbor:"82,keyasint,omitempty"`
 	// LinkDest has directories, placed as Backup.Dir is, in which an unchanged file is looked for and then hard-linked.
 	LinkDest []string `cbor:"83,keyasint,omitempty"`
 

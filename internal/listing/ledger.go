@@ -29,6 +29,8 @@ const (
 	StateToDelete
 	// StateWaiting is left for a later job, because it is still being written.
 	StateWaiting
+	// StateSkipped is missing or another version, and stays so because of the job's Skip.
+	StateSkipped
 )
 
 // Ledger has the State of each path, for a Publisher whose files depend on others.
@@ -42,6 +44,9 @@ type Ledger struct {
 	// failedIn holds the directories in which something has failed.
 	failedIn spill.Table
 	failures int
+	// skippedIn holds the directories in which something has StateSkipped, and firstSkipped is one such path.
+	skippedIn    spill.Table
+	firstSkipped string
 	// err is the first error of a table. Every later Set and Get returns it.
 	err error
 }
@@ -50,6 +55,7 @@ type Ledger struct {
 func (l *Ledger) Close() {
 	l.others.Close()
 	l.failedIn.Close()
+	l.skippedIn.Close()
 }
 
 // Begin counts an attempt at a path as under way, until the matching End.
@@ -87,6 +93,11 @@ func (l *Ledger) Set(path string, state State, detail int64) error {
 		dir, _ := job.Split(path)
 		l.failures++
 		l.err = l.failedIn.Put(dir, spill.Value{})
+	}
+	if l.err == nil && state == StateSkipped {
+		dir, _ := job.Split(path)
+		l.firstSkipped = cmp.Or(l.firstSkipped, path)
+		l.err = l.skippedIn.Put(dir, spill.Value{})
 	}
 	return l.err
 }
@@ -132,5 +143,20 @@ func (l *Ledger) AnyFailedIn(dir string) (bool, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_, found, err := l.failedIn.Get(dir)
+	return found, err
+}
+
+// FirstSkipped returns the first path that was given StateSkipped, or nothing.
+func (l *Ledger) FirstSkipped() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.firstSkipped
+}
+
+// AnySkippedIn reports whether a name in a directory has StateSkipped.
+func (l *Ledger) AnySkippedIn(dir string) (bool, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, found, err := l.skippedIn.Get(dir)
 	return found, err
 }

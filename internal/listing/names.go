@@ -26,6 +26,8 @@ const (
 	Failed
 	// Linkable marks a file that later entries may be linked to.
 	Linkable
+	// Skipped marks a directory that the job passes over, with all that lies in it.
+	Skipped
 )
 
 const (
@@ -132,6 +134,19 @@ func (l *Listing) Ready(c Claim, dir *job.Entry, empty bool) error {
 	if _, err := l.Dirs.Add(dir); err != nil {
 		return err
 	}
+	return l.setState(c, state)
+}
+
+// Skip notes that a directory which has been claimed is not made at the destination.
+func (l *Listing) Skip(c Claim, dir *job.Entry) error {
+	state := listed | Dir | WasEmpty | Skipped
+	if dir.Partial {
+		state |= Partial
+	}
+	return l.setState(c, state)
+}
+
+func (l *Listing) setState(c Claim, state Name) error {
 	l.lastDir = ""
 	c.value[0] = c.value[0]>>stateBits<<stateBits | uint64(state)
 	return l.table.Put(c.key, c.value)

@@ -58,7 +58,7 @@ func (j *Job) checkSettings() error {
 		}
 	}
 	_, err := filter.Compile(j.Rules)
-	return cmp.Or(j.checkLink(), j.rdmaMarking().Check(), j.checkSettling(), err)
+	return cmp.Or(j.checkLink(), j.rdmaMarking().Check(), j.checkSettling(), j.checkSkips(), err)
 }
 
 func (j *Job) checkLink() error {
@@ -105,6 +105,8 @@ func (j *Job) checkPasses() error {
 		return Usage("{Watch} would miss the files of {FilesFrom} once they are removed", "choose them with {Rules}")
 	case j.RemoveSourceFiles && j.Mode == job.Verify:
 		return Usage("a verification removes nothing", "use {Sync}")
+	case j.Draining && !j.RemoveSourceFiles && j.Skip.Existing:
+		return errSkipsApartFromRemoval
 	case j.RemoveSourceFiles:
 		return j.CheckRemoval()
 	}

@@ -128,10 +128,6 @@ func (t task) newSpec() (*job.Spec, error) {
 		OneFileSystem:   t.OneFileSystem,
 		DeleteExcluded:  t.DeleteExcluded,
 		Dirs:            t.Dirs,
-		Skip:            t.Skip,
-		SizeOnly:        t.SizeOnly,
-		IgnoreTimes:     t.IgnoreTimes,
-		LinkDest:        t.LinkDest,
 		Omit:            t.Omit,
 		Chmod:           t.Chmod,
 		Chown:           t.Chown,
@@ -140,7 +136,8 @@ func (t task) newSpec() (*job.Spec, error) {
 		spec.Settle, spec.Confirm, spec.DryRun = t.Settle, t.confirm, t.DryRun || t.confirm
 		spec.AllowMovedMembers = t.Draining && spec.AwaitsSets() && !t.Sets
 		// A file that had only the right size and time would be skipped, and could then never be removed.
-		spec.Checksum = t.Checksum || t.Draining
+		spec.Checksum = t.Checksum || t.Draining && !t.SizeOnly
+		t.setSkips(spec)
 		spec.RemovesSources, spec.MustSeeWriters = t.Draining, t.MustSeeWriters
 		if !t.confirm {
 			spec.Backup, spec.FollowEvery = t.EffectiveBackup(), t.FollowEvery

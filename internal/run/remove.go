@@ -47,6 +47,9 @@ func (r *Runner) RemoveSynced(ctx context.Context, j Job, c Caller, replicas []R
 		if err := cmp.Or(replica.CheckRemoval(), j.CheckRemoval()); err != nil {
 			return job.Summary{}, err
 		}
+		if replica.Skip.Existing {
+			return job.Summary{}, errSkipsApartFromRemoval
+		}
 		tasks[i] = t
 		tasks[i].Job, tasks[i].Caller = replica.Job, replica.Caller
 	}
@@ -136,6 +139,7 @@ func (r *removal) confirmAndRemove(ctx context.Context) error {
 		query.confirm, query.Update = true, false
 		query.OnEvent = func(e job.Event) {
 			switch {
+			case (e.Type == job.Confirmed || e.Type == job.Copied) && r.skipped.has(e.Path):
 			// Storage reports a failed fsync only once, so a file that has failed is not trusted when it is confirmed.
 			case e.Type == job.Confirmed && !r.failed.mayCover(e.Path):
 				confirmed.add(i, e.Path, e.Version)
@@ -161,7 +165,7 @@ func (r *removal) confirmAndRemove(ctx context.Context) error {
 	return r.remove(ctx, nil, confirmed.byAll(len(r.replicas)))
 }
 
-// preview is the dry run. It assumes that every file would be copied, except those that have failed and those that Update would skip.
+// preview is the dry run. It assumes that every file would be copied, except those that have failed and those that would be skipped.
 func (r *removal) preview(ctx context.Context) error {
 	var staying settle.ProofList
 	defer staying.Close()
@@ -171,7 +175,7 @@ func (r *removal) preview(ctx context.Context) error {
 		}
 	}
 	for _, replica := range r.replicas {
-		if err := r.addSkippedByUpdate(ctx, replica, &staying); err != nil {
+		if err := cmp.Or(r.addSkippedByUpdate(ctx, replica, &staying), r.addSkipped(ctx, replica, &staying)); err != nil {
 			return err
 		}
 	}

@@ -88,6 +88,8 @@ type task struct {
 	confirm bool
 	// literal says that the sources have no wildcards to expand.
 	literal bool
+	// skipped, unless nil, takes the files that the job leaves alone because of its Skip.
+	skipped *skippedPaths
 }
 
 // newTask returns a task whose steps share their logins until release is called.

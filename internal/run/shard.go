@@ -32,7 +32,7 @@ func (t task) transferSpec() (*job.Spec, error) {
 			return nil, Usage("{Shard} needs haul at both ends, and the location is {0}://", "leave it out, or use a haul:// location", end.Scheme)
 		}
 	}
-	agreed := fmt.Sprint(spec.Mode, spec.Delete, spec.Checksum, spec.Update, spec.NoFsync, spec.Preserve)
+	agreed := fmt.Sprint(spec.Mode, spec.Delete, spec.Checksum, spec.Update, spec.NoFsync, spec.Preserve) + describeSkips(spec)
 	if spec.Omit != (job.Omit{}) || spec.Chmod+spec.Chown != "" {
 		agreed += fmt.Sprint(spec.Omit, spec.Chmod, "/", spec.Chown)
 	}

@@ -60,6 +60,10 @@ func (r *Runner) Watch(ctx context.Context, j Job, c Caller, pass func(context.C
 }
 
 func (p *passes) onEvent(e job.Event) {
+	if e.Type == job.Skipped {
+		p.task.skipped.add(e.Path)
+		return
+	}
 	if e.Type == job.Failed {
 		p.failed.Add(e.Path)
 	}
@@ -78,6 +82,10 @@ func (p *passes) onEvent(e job.Event) {
 // pass copies, and then removes the sources if that is wanted.
 func (p *passes) pass(ctx context.Context) (job.Summary, error) {
 	p.lastNotices, p.notices, p.failed = p.notices, PathSet{}, PathSet{}
+	if p.removing && p.task.Skip != (job.Skip{}) {
+		p.task.skipped = new(skippedPaths)
+		defer p.task.skipped.close()
+	}
 	summary, err := p.task.transfer(ctx)
 	if !p.removing || !RanToEnd(err) || summary.Files+summary.Skipped == 0 {
 		return summary, err

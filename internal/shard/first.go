@@ -58,6 +58,11 @@ func (p *firstPass) Listed(_ context.Context, f *engine.File, _ bool) (decline b
 	return p.reported || f.Retried, nil
 }
 
+// SameSize leaves the file to the last pass, which knows whether it belongs to a set.
+func (p *firstPass) SameSize(context.Context, *engine.File) (engine.Trust, error) {
+	return engine.TrustLater, nil
+}
+
 func (p *firstPass) Prepare(ctx context.Context, f *engine.File) (engine.Start, error) {
 	p.mu.Lock()
 	p.changed = true
@@ -110,10 +115,10 @@ func (p *firstPass) Written(_ context.Context, f *engine.File) error {
 	return nil
 }
 
-// mustHold reports whether it is for the last pass to give a file its name. Under --update
-// that pass has to see each new file, which may join the set of a root that it spares.
+// mustHold reports whether it is for the last pass to give a file its name. Under --update or a Skip
+// that pass has to see each new file, which may join a set of which other files are spared.
 func (p *firstPass) mustHold(f *engine.File) bool {
-	return f.Replaces || swap.IsRoot(f) || f.Entry.Linked || p.Spec.Update
+	return f.Replaces || swap.IsRoot(f) || f.Entry.Linked || p.Spec.Update || p.Spec.Skip != job.Skip{}
 }
 
 func (p *firstPass) Publish(ctx context.Context, batch []*engine.File) error {

@@ -23,7 +23,7 @@ var rsyncOptions = []struct {
 	{"take a directory without its contents", atSource | atDest, func(s *job.Spec) bool { return s.Dirs != job.RefuseDirs }},
 
 	{"skip files by size, or by whether it has them", atDest, func(s *job.Spec) bool { return s.Skip != job.Skip{} }},
-	{"compare files without their times", atDest, func(s *job.Spec) bool { return s.SizeOnly || s.IgnoreTimes }},
+	{"compare files without their times", atDest, func(s *job.Spec) bool { return s.SizeOnly }},
 	{"link to the files of an earlier copy", atDest, func(s *job.Spec) bool { return len(s.LinkDest) > 0 }},
 
 	{"leave out modes, times or links", atDest, func(s *job.Spec) bool { return s.Omit != job.Omit{} }},

@@ -16,11 +16,12 @@ const changedAtDest = "has been replaced or removed at the destination, perhaps 
 // destCheck fails the roots of which a file is no longer the job's version at the destination,
 // as when another job writes the same set. A swap calls it before, between and after its steps.
 type destCheck struct {
-	env    *engine.Receiving
-	roots  *rootTable
-	held   *heldFiles
-	copies *knownCopies
-	source *sourceCheck
+	env     *engine.Receiving
+	roots   *rootTable
+	held    *heldFiles
+	copies  *knownCopies
+	assumed *assumedFiles
+	source  *sourceCheck
 	// began is a moment before the first file was compared.
 	began time.Time
 	// keepsTimes says that a file at the destination was seen to have its source's time. Until then another time proves nothing.

@@ -131,7 +131,7 @@ func (s *destScan) compareBatch(ctx context.Context) error {
 		if same || !known && s.secondRound || s.otherContents[f.root] {
 			continue
 		}
-		if needsProof := known || s.contended[f.root]; needsProof || s.isRecent(existing) {
+		if needsProof := known || s.contended[f.root] || s.check.assumed.has(f.path); needsProof || s.isRecent(existing) {
 			unverified = append(unverified, unverifiedFile{f, existing, needsProof})
 		}
 	}
@@ -152,6 +152,7 @@ func (s *destScan) compareMetadata(ctx context.Context, f expectedFile, existing
 	case existing.Kind != job.File:
 		return false
 	case s.check.env.Spec.Omit.Times, s.check.copies.keptTime(f.path, existing): // Its time says nothing about its version.
+	case s.check.assumed.has(f.path): // It has yet to get its time.
 	case hasTime(ctx, s.check.env, existing, f.listed.modTime):
 		s.check.keepsTimes = true
 	case !isHeld && isPortableTime(f.listed.modTime):

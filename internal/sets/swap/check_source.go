@@ -86,7 +86,7 @@ func (c *sourceCheck) check(ctx context.Context, roots []*root, atEnd bool) erro
 	var recent []*root
 	for i, r := range roots {
 		if waits[i] > 0 && r.state == ready {
-			r.tooRecent = !atEnd
+			r.postponed = !atEnd
 			recent = append(recent, r)
 		}
 	}

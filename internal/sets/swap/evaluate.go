@@ -54,7 +54,10 @@ type unscannedError string
 func (u unscannedError) Error() string { return "too late: " + string(u) }
 
 // evaluator finds out whether roots can be swapped, by walking them through the pendingTree.
-type evaluator struct{ *pendingTree }
+type evaluator struct {
+	*pendingTree
+	offline *offlineRoots
+}
 
 func (e *evaluator) walk(ctx context.Context, r *root, visit func(fileset.Member) error) (fileset.Member, error) {
 	return newWalker(e.env, e.pendingTree).Walk(ctx, r.path, visit)
@@ -73,6 +76,7 @@ func (e *evaluator) evaluate(ctx context.Context, r *root) error {
 	failedMember, memberFailed := errors.AsType[failedMemberError](err)
 	unscanned, isUnscanned := errors.AsType[unscannedError](err)
 	mixed, wouldMix := errors.AsType[mixedError](err)
+	skipped, isSkip := errors.AsType[skippedError](err)
 	switch {
 	case ctx.Err() != nil:
 		r.state = waiting
@@ -84,6 +88,10 @@ func (e *evaluator) evaluate(ctx context.Context, r *root) error {
 		r.fail(errUnsettled)
 	case isUnscanned:
 		r.fail(fmt.Errorf("it was rewritten during the job, and names %s, which the scan did not find", job.Printable(string(unscanned))))
+	case isSkip:
+		r.fail(skipped)
+	case memberFailed && r.isOffline:
+		r.fail(fmt.Errorf("%s failed, and may be a member of %s, which is on tape", job.Printable(string(failedMember)), job.Printable(r.path)))
 	case memberFailed:
 		r.fail(fmt.Errorf("%s failed", job.Printable(string(failedMember))))
 	case wouldMix:
@@ -94,6 +102,8 @@ func (e *evaluator) evaluate(ctx context.Context, r *root) error {
 		return nil
 	case err != nil && failures > 0 && e.env.Spec.Sets != nil:
 		r.fail(errors.New("files failed that may be its members"))
+	case err != nil && e.env.Ledger.FirstSkipped() != "" && e.env.Spec.Sets != nil:
+		r.fail(skippedError(e.env.Ledger.FirstSkipped()))
 	case err != nil:
 		r.height = maxHeight
 	}
@@ -133,6 +143,8 @@ func (e *evaluator) evaluateSet(ctx context.Context, r *root) error {
 		return err
 	case r.destOnly:
 		return e.evaluateDestOnly(ctx, r)
+	case r.isOffline:
+		return cmp.Or(e.checkOffline(r), errMembersUnknown)
 	}
 	return e.evaluateMembers(ctx, r)
 }

@@ -26,7 +26,15 @@ func (p *publisher) Finish(ctx context.Context, end *engine.Ending) error {
 	if err := p.finishShelved(ctx, end); err != nil {
 		return err
 	}
+	if err := p.correctAssumed(ctx); err != nil {
+		return err
+	}
 	return end.Complete(ctx)
+}
+
+func (p *publisher) correctAssumed(ctx context.Context) error {
+	defer p.OnStorage()()
+	return p.assumed.correct(ctx, p.Receiving, p.roots.all)
 }
 
 // noteLinksAndDeletions notes what the end of the job will do to the members of existing roots.
@@ -71,7 +79,7 @@ func (p *publisher) lastSwap(ctx context.Context, end *engine.Ending) error {
 	defer p.locks.dirs.dropTickets(ctx)
 	// The client runs a job again for a set that has changed, unless something else has failed.
 	p.held.rerunFollows = p.Spec.WillRerun && p.Ledger.Failures() == 0
-	if err := p.enterUnchangedOffline(ctx); err != nil {
+	if err := p.enterOffline(ctx); err != nil {
 		return err
 	}
 	if err := p.newSwapper(end).run(ctx); err != nil {
@@ -80,6 +88,7 @@ func (p *publisher) lastSwap(ctx context.Context, end *engine.Ending) error {
 	if err := p.updates.report(ctx, p.Receiving, p.tree, p.roots.all); err != nil {
 		return err
 	}
+	reportSkippedSets(p.Receiving, p.roots.all)
 	return p.held.failAll(ctx)
 }
 

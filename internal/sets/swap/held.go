@@ -169,7 +169,7 @@ func (h *heldFiles) failAll(ctx context.Context) error {
 	return nil
 }
 
-// fail ends one held file. It has failed or is left to a later job, unless it is a member of a root that --update keeps.
+// fail ends one held file. It has failed or is left to a later job, unless its set is kept by --update or skipped.
 // It passes the file to keep if a rerun can use it.
 func (h *heldFiles) fail(ctx context.Context, f heldFile, keep func(context.Context, heldFile)) error {
 	holder, errHolder := h.roots.holderOf(f.Path)
@@ -184,6 +184,10 @@ func (h *heldFiles) fail(ctx context.Context, f heldFile, keep func(context.Cont
 	var cause error
 	if holder != nil {
 		cause = holder.failure()
+	}
+	if isSkipped(cause) {
+		h.env.Dest.Discard(ctx, f.Staged)
+		return h.env.Results.Skip(ctx, engine.Reattach(f.entry))
 	}
 	f.entry.Waiting = h.leavesToLaterJob(cause)
 	// A job that succeeds must leave nothing behind, and every rerun would refuse mixed versions again.

@@ -2,6 +2,7 @@ package swap
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -107,5 +108,83 @@ func TestAnUnchangedRootOnTapeIsAwayWhileItsMembersAreReplaced(t *testing.T) {
 			t.Errorf("want the same root back over v2, and the members are %s (%v)", members, err)
 		}
 		wantNothingHidden(t, to)
+	}
+}
+
+// unreadableSource fails to open one file.
+type unreadableSource struct {
+	storage.Source
+	path string
+}
+
+func (s unreadableSource) Open(ctx context.Context, file *storage.Info) (storage.Reader, error) {
+	if file.Path == s.path {
+		return nil, errors.New("the test has injected a fault")
+	}
+	return s.Source.Open(ctx, file)
+}
+
+func withUnreadable(path string) func(storage.Source) storage.Source {
+	return func(s storage.Source) storage.Source { return unreadableSource{s, path} }
+}
+
+func onTape(dir string, hooks hookedDest) func(*posix.Dest) storage.WriteFS {
+	return func(d *posix.Dest) storage.WriteFS {
+		hooks.Dest = d
+		return tapeDest{hooks, dir}
+	}
+}
+
+func TestARootOnTapeKeepsItsOldMembersIfOneOfItsFilesFails(t *testing.T) {
+	for _, c := range []struct {
+		prefix, failing string
+		rootVersion     int
+	}{{"", "m3.vtu", 1}, {"data/", "data/m3.vtu", 1}, {"", "m3.vtu", 2}, {"", "r.pvd", 2}} {
+		from, to := t.TempDir(), t.TempDir()
+		writeMembers(t, filepath.Join(to, c.prefix), 1)
+		writeRoot(t, to+"/r.pvd", c.prefix, 1)
+		writeMembers(t, filepath.Join(from, c.prefix), 2)
+		writeRoot(t, from+"/r.pvd", c.prefix, c.rootVersion)
+
+		mirror{from: from, to: to, source: withUnreadable(c.failing), dest: onTape(to, hookedDest{})}.mustFail(t)
+		root, err := os.ReadFile(to + "/r.pvd")
+		if members := versionsOf(t, filepath.Join(to, c.prefix)); members != "v1" || !strings.Contains(string(root), "v1") {
+			t.Errorf("%+v: the root %q (%v) stands over %s", c, root, err, members)
+		}
+		mirror{from: from, to: to, dest: onTape(to, hookedDest{})}.mustSucceed(t)
+		if members := versionsOf(t, filepath.Join(to, c.prefix)); members != "v2" {
+			t.Errorf("%+v: the rerun has left %s", c, members)
+		}
+		wantNothingHidden(t, to)
+	}
+}
+
+func TestAnUnchangedRootOnTapeStaysAwayIfAMemberFailsDuringTheSwap(t *testing.T) {
+	from, to := t.TempDir(), t.TempDir()
+	writeSet(t, to, 1)
+	writeMembers(t, from, 2)
+	writeRoot(t, from+"/r.pvd", "", 1)
+	loseHeldFiles := func(path string) {
+		if path != memberName(3) {
+			return
+		}
+		held, _ := filepath.Glob(filepath.Join(to, ".haul-*.part"))
+		for _, name := range held {
+			_ = os.Remove(name)
+		}
+	}
+	mirror{from: from, to: to, dest: onTape(to, hookedDest{committing: loseHeldFiles})}.mustFail(t)
+	wantSet(t, to, 0)
+}
+
+func TestANewFileThatFailsBesideARootOnTapeFailsAlone(t *testing.T) {
+	from, to := t.TempDir(), t.TempDir()
+	writeSet(t, to, 1)
+	writeMembers(t, from, 2)
+	writeRoot(t, from+"/r.pvd", "", 1)
+	writeVersion(t, from+"/new", 2)
+	summary, err := mirror{from: from, to: to, source: withUnreadable("new"), dest: onTape(to, hookedDest{})}.run(t)
+	if _, rootErr := os.Stat(to + "/r.pvd"); err != nil || rootErr != nil || summary.Failed != 1 || versionsOf(t, to) != "v2" {
+		t.Errorf("the job ended with %v, after %+v, and left %s (%v)", err, summary, versionsOf(t, to), rootErr)
 	}
 }

@@ -32,7 +32,7 @@ var errUnsettled = errors.New("a file of the set has not settled")
 func isPendingError(err error) bool {
 	_, notYet := errors.AsType[notYetError](err)
 	_, memberFailed := errors.AsType[failedMemberError](err)
-	return notYet || memberFailed || errors.Is(err, errUnsettled)
+	return notYet || memberFailed || isSkipped(err) || errors.Is(err, errUnsettled)
 }
 
 // pendingTree is the destination as it will be once all held files are committed, and all deletions and
@@ -71,6 +71,9 @@ func (t *pendingTree) List(dir string, each func(name string, isDir bool) error)
 	if anyFailed, err := t.env.Ledger.AnyFailedIn(dir); anyFailed || err != nil {
 		return cmp.Or[error](err, failedMemberError(dir))
 	}
+	if anySkipped, err := t.env.Ledger.AnySkippedIn(dir); anySkipped || err != nil {
+		return cmp.Or[error](err, skippedError("a file in "+dir))
+	}
 	return t.current.List(dir, func(name string, isDir bool) error {
 		if fileState, _, err := t.env.Ledger.Get(job.Join(dir, name)); fileState == listing.StateToDelete || err != nil {
 			return err
@@ -91,6 +94,8 @@ func (t *pendingTree) currentPath(path string) (string, error) {
 		return "", failedMemberError(path)
 	case fileState == listing.StateWaiting:
 		return "", errUnsettled
+	case fileState == listing.StateSkipped:
+		return "", skippedError(path)
 	case fileState == listing.StateToDelete:
 		return "", fs.ErrNotExist
 	case fileState == listing.StateUnderWay:

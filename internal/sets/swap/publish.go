@@ -87,7 +87,8 @@ func (p *publisher) mustHold(ctx context.Context, f *engine.File) (bool, error) 
 	}
 	// A new file may fill a gap under an existing root. That mixes versions only if the file has changed
 	// since the scan, or if other members are replaced, in which case the roots have been read already.
-	if f.Replaces || f.Retried {
+	// It also does if the job skips an old member, which may be yet to be listed.
+	if f.Replaces || f.Retried || skipsFiles(p.Spec) {
 		if err := p.finder.findFor(ctx, path); err != nil {
 			return false, err
 		}
@@ -187,7 +188,7 @@ func (p *publisher) hold(ctx context.Context, f *engine.File, staged storage.Sta
 		err = p.listed.noteRoot(path)
 	}
 	if err == nil && f.Replaces {
-		err = p.held.noteIfUnclaimed(path)
+		err = cmp.Or(p.held.noteIfUnclaimed(path), p.offline.noteReplacing(path))
 	}
 	if err == nil {
 		err = p.roots.noteWrite(path, r, f.Replaces)

@@ -24,6 +24,7 @@ type publisher struct {
 	unsynced *unsyncedDirs
 	updates  *updateLog
 	offline  *offlineRoots
+	assumed  *assumedFiles
 	source   *sourceCheck
 
 	// mu guards the rest. The engine's planner and its publish stage both take it, and so never sync at the same time.
@@ -70,6 +71,7 @@ func NewPublisher(ctx context.Context, env *engine.Receiving) (engine.Publisher,
 		unsynced:        &unsyncedDirs{env: env},
 		updates:         new(updateLog),
 		offline:         new(offlineRoots),
+		assumed:         new(assumedFiles),
 		mayReplace:      env.Spec.Sets != nil,
 	}
 	p.roots = &rootTable{ledger: env.Ledger, listed: p.listed, byPath: make(map[string]*root)}
@@ -77,7 +79,7 @@ func NewPublisher(ctx context.Context, env *engine.Receiving) (engine.Publisher,
 	p.finder = newRootFinder(env, p.tree, p.listed, p.roots)
 	p.locks = &rootLocks{dirs: newDirLocks(env.Locker, env.Dest.Caps().Metadata, env.Results.Notice), ledger: env.Ledger, listed: p.listed, finder: p.finder}
 	p.source = startSourceCheck(ctx, env, p.listed, p.roots, p.unsynced)
-	p.dest = &destCheck{env: env, roots: p.roots, held: p.held, copies: p.copies, source: p.source, began: time.Now()}
+	p.dest = &destCheck{env: env, roots: p.roots, held: p.held, copies: p.copies, assumed: p.assumed, source: p.source, began: time.Now()}
 	p.room = &heldRoom{ctx: context.WithoutCancel(ctx), env: env, roots: p.roots, held: p.held, mu: &p.mu}
 	if env.Space != nil && !env.Spec.StageOnly {
 		env.Space.UseHolder(p.room)
@@ -181,14 +183,17 @@ func (p *publisher) Written(_ context.Context, f *engine.File) error {
 	return p.copies.noteIdentity(f.Entry.Path, id)
 }
 
-// Ended remembers a file that has failed, and one that --update leaves alone if it may be a root.
+// Ended remembers the files of which the destination has not got the source's version.
 func (p *publisher) Ended(e *job.Entry, outcome engine.Outcome, _ string) bool {
 	var err error
 	switch {
 	case outcome == engine.Failed && !e.Waiting && !e.Incomplete:
 		err = p.room.noteFailure(e.Path)
-	case outcome == engine.Spared && mayBeRoot(e):
+	case outcome == engine.Spared && p.Spec.Update && mayBeRoot(e):
 		err = p.updates.noteKeptRoot(e.Path)
+	}
+	if outcome == engine.Failed || outcome == engine.Spared {
+		err = cmp.Or(err, p.offline.lacking.Add(e.Path), p.assumed.noteLacking(e))
 	}
 	if err != nil {
 		p.Session.End(err)
@@ -253,6 +258,7 @@ func (p *publisher) Close(ctx context.Context) {
 	p.finder.close()
 	p.updates.close()
 	p.offline.close()
+	p.assumed.close()
 	p.unsynced.close()
 	p.listed.close()
 	p.copies.close()

@@ -28,6 +28,9 @@ type root struct {
 	replacedByOther           bool
 	// changes counts the members that are to be replaced or deleted, and additions the held members that are new.
 	changes, additions int
+	// oldIsOffline says that the old version is on tape, and that files which may be its members are replaced.
+	// isOffline says that the version which is to stand is on tape. The members of such a version are unknown.
+	oldIsOffline, isOffline bool
 
 	// hasNew says that a new version is held, and toDelete that the job will delete the root.
 	hasNew, toDelete bool
@@ -44,8 +47,8 @@ type root struct {
 	lost bool
 
 	status
-	// tooRecent has it wait for the next swap, as its writer may not have finished.
-	tooRecent bool
+	// postponed has it wait for the next swap, as when its writer may not have finished.
+	postponed bool
 
 	// group leads to the leader of its group, as in a union-find structure. Only a leader
 	// has groupState and groupCause, which propagate sets.
@@ -88,7 +91,7 @@ func (r *root) countHeld(replaces bool) {
 }
 
 // membersChange reports whether any of the root's members is to be added, replaced or deleted.
-func (r *root) membersChange() bool { return r.changes+r.additions > 0 }
+func (r *root) membersChange() bool { return r.changes+r.additions > 0 || r.oldIsOffline }
 
 func (r *root) fail(cause error) { r.state, r.cause = failed, cause }
 
@@ -134,7 +137,7 @@ func propagate(roots []*root) {
 		}
 		for _, r := range roots {
 			worsen(r, r.state, r.cause)
-			if r.tooRecent {
+			if r.postponed {
 				worsen(r, waiting, nil)
 			}
 			for _, need := range r.needs {
@@ -283,7 +286,7 @@ func (t *rootTable) eachListed(r *root, visit func(path string, file listedFile)
 			return err
 		}
 		fileState, _, err := t.ledger.Get(path)
-		if fileState == listing.StateSpared || err != nil {
+		if fileState == listing.StateSpared || fileState == listing.StateSkipped || err != nil {
 			return err
 		}
 		return visit(path, file)

@@ -27,7 +27,7 @@ type swapper struct {
 // newSwapper takes the job's Ending for the last swap, and nil for any other.
 func (p *publisher) newSwapper(end *engine.Ending) *swapper {
 	pending := &pendingTree{env: p.Receiving, atEnd: end != nil, current: p.tree, listed: p.listed, roots: p.roots, held: p.held}
-	return &swapper{evaluator: evaluator{pending}, end: end, locks: p.locks, unsynced: p.unsynced, source: p.source, dest: p.dest}
+	return &swapper{evaluator: evaluator{pending, p.offline}, end: end, locks: p.locks, unsynced: p.unsynced, source: p.source, dest: p.dest}
 }
 
 // run swaps the groups that are ready, if their files are still the versions that the job saw, at both ends.
@@ -96,7 +96,11 @@ func (s *swapper) swap(ctx context.Context, locks *heldLocks, active []*root) er
 		return s.locks.dirs.ineffective[r.dir()] && !r.toDelete && (r.hasNew || r.isWithdrawn())
 	})
 	innermostFirst := func(r *root) int { return r.height }
-	if err := byLevel(swapping, innermostFirst, func(level []*root) error { return s.commitRoots(uninterrupted, level) }); err != nil {
+	err := byLevel(swapping, innermostFirst, func(level []*root) error {
+		failOfflineWithGroup(level, active)
+		return s.commitRoots(uninterrupted, level)
+	})
+	if err != nil {
 		return err
 	}
 	return s.dest.afterUnlockedRoots(uninterrupted, unlocked)
@@ -113,8 +117,10 @@ func (s *swapper) deleteAndLink(ctx context.Context) error {
 func (s *swapper) evaluateActive(ctx context.Context) ([]*root, error) {
 	active := where(s.roots.all, func(r *root) bool { return !r.done && (r.hasNew || r.membersChange() || r.toDelete) })
 	for _, r := range active {
-		r.tooRecent = false
-		if err := s.evaluate(ctx, r); err != nil {
+		// A root on tape may name this one or its members, and is withdrawn only in the last swap.
+		nearRootOnTape, err := s.offline.anyAbove(r.path)
+		r.postponed = nearRootOnTape && !s.atEnd
+		if err := cmp.Or(err, s.evaluate(ctx, r)); err != nil {
 			return nil, err
 		}
 	}
@@ -130,7 +136,7 @@ func (s *swapper) pathsToLock(active []*root) (paths []string, replaces bool) {
 	for _, r := range active {
 		if r.groupIsReady() || r.toDelete {
 			paths = append(paths, r.path)
-			replaces = replaces || r.changes > 0
+			replaces = replaces || r.changes > 0 || r.oldIsOffline
 		}
 	}
 	if s.takesUnclaimed() {
@@ -158,7 +164,7 @@ func byLevel(roots []*root, rank func(*root) int, visit func(level []*root) erro
 // needsWithdrawal is false where a single commit turns the old set into the new one.
 // It is false for a root that only the destination has too, which is shelved instead.
 func (r *root) needsWithdrawal() bool {
-	return r.exists && !r.destOnly && (r.toDelete || r.changes > 1 || r.changes == 1 && (r.hasNew || r.additions > 0))
+	return r.exists && !r.destOnly && (r.toDelete || r.oldIsOffline || r.changes > 1 || r.changes == 1 && (r.hasNew || r.additions > 0))
 }
 
 // withdrawRoots gives hidden names to the old roots of the sets that are swapped or deleted, the outermost first.

@@ -54,7 +54,10 @@ func setBackTime(ctx context.Context, env *engine.Receiving, path string, file l
 		return err
 	}
 	existing := items[0]
-	if existing == nil || existing.Kind != job.File || existing.Size != file.size || !hasTime(ctx, env, existing, file.modTime) {
+	if existing == nil || existing.Kind != job.File || existing.Size != file.size {
+		return nil
+	}
+	if !env.Spec.SizeOnly && !hasTime(ctx, env, existing, file.modTime) {
 		return nil
 	}
 	marked := existing.Entry
