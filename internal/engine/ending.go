@@ -39,7 +39,7 @@ func newEnding(env *Receiving, existing int64) *Ending {
 			Spec: env.Spec, Dest: env.Dest, Backups: env.Backups, Listing: env.Listing,
 			Rules: env.protected, Overlap: env.overlap, DryRun: dryRun, Fail: results.failExtra,
 		},
-		links: hardlink.Maker{Dest: env.Dest, Table: &env.links, Overlap: env.overlap, DryRun: dryRun, Done: results.linked, Fail: results.FailEntry},
+		links: hardlink.Maker{Dest: env.Dest, Table: &env.links, Overlap: env.overlap, DryRun: dryRun, Done: results.linked, Fail: results.failLink},
 	}
 }
 

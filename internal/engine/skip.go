@@ -38,6 +38,24 @@ func (r *Results) Skip(ctx context.Context, f *File) error {
 	return err
 }
 
+// ErrSetSkipped is what a Guard says of a name that stays as it is because its set is skipped.
+var ErrSetSkipped = errors.New("its set is skipped")
+
+// failLink is FailEntry for the further name of a file. That is skipped instead if either of the names belongs to a set that is skipped.
+func (r *Results) failLink(ctx context.Context, e *job.Entry, err error) error {
+	if err == nil || e.LinkTo == "" {
+		return r.FailEntry(ctx, e, err)
+	}
+	first, _, _ := r.env.Ledger.Get(e.LinkTo) // The ledger reports an error to its next user too.
+	if first != listing.StateSkipped && !errors.Is(err, ErrSetSkipped) {
+		return r.FailEntry(ctx, e, err)
+	}
+	r.Notice(e.Path, "skipped: it is another name of "+job.Printable(e.LinkTo)+", and one of the two belongs to a set that is skipped")
+	r.nameSkipped(e)
+	r.Record(ctx, e, Spared, "")
+	return r.env.Ledger.Set(e.Path, listing.StateSkipped, 0)
+}
+
 func (r *Results) nameSkipped(e *job.Entry) {
 	if r.env.Spec.NameSkipped {
 		r.Emit(job.Event{Type: job.Skipped, Path: e.Path})

@@ -3,6 +3,7 @@ package swap
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"haul/internal/engine"
 	"haul/internal/job"
@@ -101,10 +102,14 @@ type endGuard struct {
 
 func (g endGuard) Keeps(path string) (why, err error) {
 	kept, err := g.roots.mustKeep(path)
-	if kept {
-		why = heldBackError(nil, false)
+	if !kept || err != nil {
+		return nil, err
 	}
-	return why, err
+	roots, err := g.roots.naming(path)
+	if slices.ContainsFunc(roots, func(r *root) bool { return isSkipped(r.failure()) }) {
+		return engine.ErrSetSkipped, err
+	}
+	return heldBackError(nil, false), err
 }
 
 // Deleting removes a root that is withdrawn, as its directory may be deleted next.

@@ -29,7 +29,7 @@ func skipsFiles(spec *job.Spec) bool { return spec.Skip != job.Skip{} }
 func reportSkippedSets(env *engine.Receiving, roots []*root) {
 	for _, r := range roots {
 		if cause := r.failure(); !r.done && isSkipped(cause) && (r.hasNew || r.membersChange()) {
-			env.Results.Notice(r.path, "this root is not copied and its set is not changed, since "+cause.Error()+" and the set would not be whole")
+			env.Results.Notice(r.path, "this root is not copied, and none of its members is replaced, since "+cause.Error()+" and the set would not be whole")
 		}
 	}
 }
