@@ -19,8 +19,12 @@ func (f *clientFlags) addMetadata(fs *pflag.FlagSet) {
 	}))
 	fs.Func("chown", "give everything to `USER:GROUP`, USER or :GROUP, as named at DST", notEmpty(func(owners string) { o.Chown = owners }))
 	fs.BoolVarP(&o.Omit.DirTimes, "omit-dir-times", "O", false, "do not set the times of directories")
-	fs.BoolVar(&o.Preserve.Specials, "specials", false, "make named pipes and sockets")
-	fs.BoolVar(&o.Preserve.Devices, "devices", false, "make device files (the receiving end needs root and --allow-privileged)")
+	f.addSpecials(fs)
+}
+
+func (f *clientFlags) addSpecials(fs *pflag.FlagSet) {
+	fs.BoolVar(&f.job.Preserve.Specials, "specials", false, "take named pipes and sockets too")
+	fs.BoolVar(&f.job.Preserve.Devices, "devices", false, "take device files too (to make them, the receiving end needs root and --allow-privileged)")
 }
 
 // notEmpty refuses an empty value, as from a shell variable that is not set. A job would take it for no option at all.

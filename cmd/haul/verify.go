@@ -25,6 +25,7 @@ moves and nothing changes. Differences are listed, and make the exit status 7.`,
 		},
 	}
 	f.addSelection(cmd.Flags())
+	f.addSpecials(cmd.Flags())
 	f.addRelay(cmd.Flags())
 	f.addRetry(cmd.Flags())
 	f.addVerbosity(cmd.Flags())

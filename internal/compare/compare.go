@@ -94,9 +94,12 @@ func (j Judge) isInDoubt(ctx context.Context, e *job.Entry, old *storage.Info) b
 
 func (j Judge) judgeTimes(ctx context.Context, e *job.Entry, old *storage.Info) Verdict {
 	coarse := e.ModTime.Nsec == 0
+	if old.ModTime != e.ModTime && j.Spec.Omit.Times { // An earlier run of this job has left the file with the time of its copying.
+		return Unsure
+	}
 	if old.ModTime != e.ModTime {
 		unit := j.Dest.TimeResolution(ctx, old)
-		if unit == storage.TimesNotKept || j.Spec.Omit.Times || j.isInDoubt(ctx, e, old) {
+		if unit == storage.TimesNotKept || j.isInDoubt(ctx, e, old) {
 			return Unsure
 		}
 		if old.ModTime.Distance(e.ModTime) >= unit {

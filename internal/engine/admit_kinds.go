@@ -15,9 +15,9 @@ var errCannotMakeSpecial = &job.Error{
 	Remedy: "start the receiving side so, or leave it out",
 }
 
-// makesKind reports whether the job asks for this kind of entry, and the destination can make it.
+// makesKind reports whether the job asks for this kind of entry, and the destination can make it. A verification makes nothing.
 func (p *planner) makesKind(e *job.Entry) bool {
-	if e.Kind == job.Special && (p.env.Specials == nil || !p.env.Specials.CanMake(e.SpecialType)) {
+	if e.Kind == job.Special && p.env.Spec.Mode != job.Verify && (p.env.Specials == nil || !p.env.Specials.CanMake(e.SpecialType)) {
 		return false
 	}
 	return p.env.Spec.Takes(e)

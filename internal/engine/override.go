@@ -16,7 +16,7 @@ type overrides struct {
 	modes chmod.Changes
 	// owner and group are those of Spec.Chown, as the destination numbers them. Either may be nil.
 	owner, group *job.Principal
-	// owners is nil unless entries may have an owner or a group to replace or to drop.
+	// owners is nil unless the job overrides metadata, or omits what is forbidden.
 	owners storage.Owners
 }
 
@@ -24,7 +24,7 @@ type overrides struct {
 func newOverrides(ctx context.Context, spec *job.Spec, owners storage.Owners) (o overrides, err error) {
 	o.omit = spec.Omit
 	o.modes, err = spec.ModeChanges()
-	if err != nil || spec.Chown == "" && !spec.Omit.Forbidden {
+	if err != nil || spec.Chmod+spec.Chown == "" && !spec.Omit.Forbidden {
 		return o, err
 	}
 	o.owners = owners
@@ -64,10 +64,9 @@ func (o *overrides) apply(e *job.Entry) {
 	if o.group != nil {
 		extra.Group = o.group
 	}
-	if e.Extra == nil && o.owner == nil && o.group == nil {
-		return
+	if e.Extra != nil || o.owner != nil || o.group != nil {
+		e.Extra = new(extra)
 	}
-	e.Extra = &extra
 	if o.owners != nil {
 		o.owners.DropForbidden(e)
 	}
@@ -94,8 +93,8 @@ func aclWithMode(acl []job.ACLEntry, mode uint32) []job.ACLEntry {
 // alter reports whether old may have a mode or an owner that Chmod or Chown would change. Such a change
 // must not reach the source's own file, which the destination may show under another name or by another route.
 func (o *overrides) alter(e *job.Entry, old *storage.Info) bool {
-	const comparedBits = 0o1777 // The destination may drop the setuid and setgid bits, or add the latter.
-	otherMode := (e.Mode^old.Mode)&comparedBits != 0 || e.Kind != job.Dir && old.Mode&^e.Mode != 0
+	const setgid = 0o2000
+	otherMode := old.Mode != e.Mode && (e.Kind != job.Dir || old.Mode != e.Mode|setgid) // A directory keeps an inherited setgid bit.
 	switch {
 	case o.modes != nil && !o.omit.Modes && e.Kind != job.Symlink && otherMode:
 		return true

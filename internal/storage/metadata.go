@@ -14,7 +14,7 @@ type Owners interface {
 	// FindOwners returns the numbers of a user and a group, as principals without names. Each is given by name or by
 	// number, and is nil if it is given as "". It fails for a name that is unknown. It may be called before WriteFS.Begin.
 	FindOwners(ctx context.Context, user, group string) (owner, ownerGroup *job.Principal, err error)
-	// DropForbidden takes out of e.Extra an owner or a group that the job has no right to set.
+	// DropForbidden takes out of an entry the owner, the group and the setuid and setgid bits that the job has no right to set.
 	DropForbidden(e *job.Entry)
 }
 

@@ -30,6 +30,10 @@ func (e *evaluator) noteIfOld(ctx context.Context, old *oldMembers, m fileset.Me
 		old.others.add(job.Printable(m.Path))
 		return err
 	}
+	if e.isOmitted(m.Path) {
+		old.others.add(job.Printable(m.Path))
+		return nil
+	}
 	if listed, err := e.env.Listing.Accounts(ctx, m.Path); listed || err != nil {
 		return err
 	}
@@ -103,6 +107,9 @@ func (e *evaluator) evaluateDestOnly(ctx context.Context, r *root) error {
 
 // isLeftOut reports whether the user chose not to copy a member.
 func (e *evaluator) isLeftOut(m fileset.Member) bool {
+	if e.isOmitted(m.Path) {
+		return true
+	}
 	if sets := e.env.Spec.Sets; sets != nil {
 		return !sets.Takes(m.Piece) || e.env.Rules.ExcludesMember(m.Path)
 	}

@@ -47,6 +47,10 @@ func (m *metadata) findAccount(kind accountKind, name string) (*job.Principal, e
 
 // DropForbidden leaves an account that cannot be looked up, so that setting it reports the error.
 func (m *metadata) DropForbidden(e *job.Entry) {
+	e.Mode = m.mode(e)
+	if e.Extra == nil {
+		return
+	}
 	if uid, err := m.wantedOwner(e, nil); uid == keepID && err == nil {
 		e.Extra.Owner = nil
 	}
