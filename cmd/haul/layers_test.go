@@ -10,7 +10,7 @@ import (
 // layers orders the packages from the top down. A package may import its own layer and those below.
 // A name also stands for the packages below it, unless one of those is listed itself.
 var layers = [][]string{
-	{"cmd", "internal/ui"},
+	{"cmd", "internal/ui", "internal/rsync"},
 	{"client", "server", "perf"},
 	{"internal/run", "internal/replicate", "internal/backends"},
 	{"internal/remote", "internal/sshlaunch", "internal/ftp", "internal/door", "internal/worker", "internal/config"},

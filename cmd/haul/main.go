@@ -11,6 +11,7 @@ import (
 	"os"
 
 	"haul/internal/job"
+	"haul/internal/rsync"
 	"haul/server"
 )
 
@@ -57,6 +58,9 @@ var exitCodes = map[job.Code]int{
 func exitCode(err error) int {
 	if err == nil {
 		return 0
+	}
+	if code, ok := errors.AsType[rsync.ExitCode](err); ok {
+		return int(code)
 	}
 	if signalled, ok := errors.AsType[signalError](err); ok {
 		return 128 + int(signalled)

@@ -52,7 +52,7 @@ Exit status:
 		CompletionOptions:  cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
-	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(),
+	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(), newRsyncCommand(),
 		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newInstallCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.AddCommand(newCompletionCommand(), newManualCommand(), newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())

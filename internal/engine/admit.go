@@ -40,7 +40,7 @@ func (p *planner) admit(ctx context.Context, part *listPart, f *File) error {
 		conflict = errNoParent
 	}
 	if e.Kind == job.Symlink && p.makesKind(e) && !p.env.Spec.Recursive && !p.env.Spec.Selected {
-		results.Notice(e.Path, "it is a symlink and is copied as one; -L copies what it points to")
+		results.Emit(job.Event{Type: job.Notice, Topic: job.Reminder, Path: e.Path, Detail: "it is a symlink and is copied as one; -L copies what it points to"})
 	}
 
 	c := candidate{File: f, absent: parent&listing.WasEmpty != 0, skipped: parent&listing.Skipped != 0}

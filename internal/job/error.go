@@ -96,6 +96,7 @@ func Usage(cause, remedy string) error { return &Error{Code: ErrUsage, Cause: ca
 func Violation(format string, args ...any) *Error {
 	return &Error{
 		Code:   ErrFailed,
+		Topic:  BrokenProtocol,
 		Cause:  "the peer broke the protocol: " + fmt.Sprintf(format, args...),
 		Remedy: "check that both ends run an unmodified haul",
 	}

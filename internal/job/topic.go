@@ -21,4 +21,8 @@ const (
 	Reminder
 	// AboutLink is a notice of how the job reaches the other end. It does not concern the files.
 	AboutLink
+	// NoAnswer is the error of a remote shell that has ended for another reason before haul answered.
+	NoAnswer
+	// BrokenProtocol is the error of a peer that has sent what no haul sends.
+	BrokenProtocol
 )

@@ -61,6 +61,10 @@ func (o *operation) emit(event job.Event) {
 
 func (o *operation) notice(text string) { o.emit(job.Event{Type: job.Notice, Detail: text}) }
 
+func (o *operation) linkNotice(text string) {
+	o.emit(job.Event{Type: job.Notice, Topic: job.AboutLink, Detail: text})
+}
+
 // soleServer returns the end that is a haul server, or nil unless exactly one is.
 func (o *operation) soleServer() *endpoint {
 	destIsServer := o.dest != nil && o.dest.isServer()
@@ -169,7 +173,7 @@ func (e *endpoint) dial(ctx context.Context) (_ *session.Client, err error) {
 		Lanes:     o.Lanes,
 		Transport: o.Transport,
 		Drivers:   drivers.New(drivers.Config{RDMA: &rdmaHost, RDMADevice: o.RDMADevice, RDMAMarking: o.rdmaMarking()}),
-		Notice:    o.notice,
+		Notice:    o.linkNotice,
 		Tuned:     func(text string) { o.emit(job.Event{Type: job.Tuned, Detail: text}) },
 	}
 	if !o.spec.Writes() || o.noData {
@@ -181,7 +185,7 @@ func (e *endpoint) dial(ctx context.Context) (_ *session.Client, err error) {
 	const leastLoginTime = 30 * time.Second
 	tunnelled := o.Transport == SSH
 	target := sshlaunch.Target{
-		Options: o.SSH, User: e.User, Host: e.Host, Via: o.Via, Bind: o.Bind, RDMAMarking: o.rdmaMarking(),
+		Options: o.SSH, FarCommand: o.FarCommand, User: e.User, Host: e.Host, Via: o.Via, Bind: o.Bind, RDMAMarking: o.rdmaMarking(),
 		// The far end listens if this request or a later one may move data, also from another server.
 		Lanes: !tunnelled && (o.spec.Writes() || o.noData && o.spec.Mode != job.List || o.logins.sshListens),
 		// A source gets the privilege too, because the destination may share its login.

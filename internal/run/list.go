@@ -18,6 +18,14 @@ func (r *Runner) List(ctx context.Context, j Job, c Caller, each func(job.Entry)
 	return t.list(ctx, func(spec *job.Spec) { spec.GroupSets = j.Sets }, each)
 }
 
+// ListWithTop is List, and first calls each for the directory itself, as ".".
+func (r *Runner) ListWithTop(ctx context.Context, j Job, c Caller, each func(job.Entry) error) error {
+	t, release := r.newTask(j, c)
+	defer release()
+	t.listsTop = true
+	return t.list(ctx, func(*job.Spec) {}, each)
+}
+
 // Clean is List for staged files, and removes those that are abandoned, as client.Clean describes.
 func (r *Runner) Clean(ctx context.Context, j Job, c Caller, each func(job.Entry) error) error {
 	t, release := r.newTask(j, c)
@@ -48,7 +56,7 @@ func (t task) list(ctx context.Context, adjust func(*job.Spec), each func(job.En
 			summary.Failed++
 			summary.Incomplete = summary.Incomplete || e.Incomplete
 		}
-		if ctx.Err() != nil || e.Path == "." && e.Kind != job.Unreadable {
+		if ctx.Err() != nil || e.Path == "." && e.Kind != job.Unreadable && !t.listsTop {
 			return ctx.Err()
 		}
 		if matches != nil && e.Partial {

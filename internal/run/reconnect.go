@@ -28,7 +28,7 @@ func (o *operation) whileBusy(ctx context.Context, attempt attemptFunc) (summary
 	defer setQueued(false)
 	notice := func(text string) {
 		setQueued(true)
-		o.notice(text)
+		o.linkNotice(text)
 	}
 	err = retry.WhileBusy(ctx, o.retryLimit(), notice, func() (err error) {
 		summary, s, err = attempt(ctx)
@@ -73,7 +73,7 @@ func (o *operation) reconnecting(ctx context.Context, attempt attemptFunc) (tota
 		if lost.since.IsZero() || lost.limit == 0 || ctx.Err() != nil || !IsConnectionLoss(err) {
 			return total, s, err
 		}
-		if err := lost.wait(ctx, job.AsError(err), o.notice); err != nil {
+		if err := lost.wait(ctx, job.AsError(err), o.linkNotice); err != nil {
 			return total, s, err
 		}
 		if server != nil {

@@ -69,6 +69,8 @@ type Caller struct {
 	// SourceCredentials, unless nil, replace the Credentials at the source.
 	SourceCredentials *auth.Credentials
 	SSH               sshlaunch.Options
+	// FarCommand is that of sshlaunch.Target.
+	FarCommand string
 	// List has the paths of a job that is Selected. It is read once, when the job has been checked.
 	List io.Reader
 	// OnEvent, unless nil, is called for each event, by one goroutine at a time. The job waits for it.
@@ -86,6 +88,8 @@ type task struct {
 	selection *filter.Selection
 	// confirm makes the job a dry run that reports each file of which the destination holds a durable copy.
 	confirm bool
+	// listsTop has a listing begin with the directory that is listed.
+	listsTop bool
 	// literal says that the sources have no wildcards to expand.
 	literal bool
 	// skipped, unless nil, takes the files that the job leaves alone because of its Skip.

@@ -183,7 +183,9 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 		}
 	}
 	program := []string{"env", widerPath, "haul"}
-	if t.RemoteHaul != "" {
+	if t.FarCommand != "" {
+		program = []string{t.FarCommand}
+	} else if t.RemoteHaul != "" {
 		word, err := shellWord(t.RemoteHaul)
 		if err != nil {
 			return c, err

@@ -18,6 +18,8 @@ import (
 type Target struct {
 	Options
 	User, Host string
+	// FarCommand, unless empty, is what the far host's shell runs to start haul, such as "sudo haul". It replaces RemoteHaul.
+	FarCommand string
 	// Lanes makes the far end listen, for sessions that move file data. Via and Bind are as in session.Routes.
 	Lanes     bool
 	Via, Bind []string

@@ -79,7 +79,10 @@ func lastLine(program string, status int, said, printed string) string {
 // its standard output.
 func (t *Target) explainExit(program string, status int, said, printed string) error {
 	last := lastLine(program, status, said, printed)
-	e := &job.Error{Code: job.ErrFailed, Path: t.Host}
+	e := &job.Error{Code: job.ErrFailed, Path: t.Host, Topic: job.NoAnswer}
+	if status == sshFailed {
+		e.Topic = job.ShellFailed
+	}
 	try := fmt.Sprintf("check that `%s %s true` works", cmp.Or(t.Shell, program), t.login())
 	switch refused := refusal.FindAllString(said, -1); {
 	case status == sshFailed && refused != nil:
@@ -92,7 +95,7 @@ func (t *Target) explainExit(program string, status int, said, printed string) e
 			e.Remedy += ", or write a local name with a colon as ./name"
 		}
 	case status == missing || status == cannotRun || notFound.MatchString(said):
-		e.Cause = "haul cannot be run there: " + last
+		e.Cause, e.Topic = "haul cannot be run there: "+last, job.NoFarHaul
 		e.Remedy = "put it there with `haul install " + t.login() + "`, or give its path with --remote-haul"
 	case strings.Contains(said, "unknown command") && strings.Contains(said, Command):
 		e.Cause, e.Remedy = "the haul there is too old to be started through ssh", "update it, or name another with --remote-haul"
