@@ -10,6 +10,8 @@ import (
 // It keeps no data. For each block it keeps the pieces, of the user's type P, from which the
 // block can be read again. It is safe for concurrent use.
 type Flights[P any] struct {
+	// Delivered, unless nil, is lent the pieces of each block that is acknowledged, under the lock. It is set before the first Add.
+	Delivered func([]P)
 	readAgain func(*Repeat[P])
 
 	mu      sync.Mutex
@@ -98,6 +100,9 @@ func (f *Flights[P]) Acknowledge(blocks []uint64, credit int64) {
 		}
 		if b.successor != nil {
 			b.successor.arrived = true
+		}
+		if f.Delivered != nil {
+			f.Delivered(b.pieces)
 		}
 		took := now.Sub(b.sent)
 		if f.latency == 0 {

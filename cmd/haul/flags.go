@@ -97,15 +97,20 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	fs.BoolVarP(&f.wholeFile, "whole-file", "W", false, "send a changed file whole")
 	fs.BoolVarP(&o.Compress, "compress", "z", false, "compress data where it shrinks and the processor keeps up")
 	f.addSettle(fs)
-	f.addLink(fs)
-	fs.StringArrayVar(&o.Via, "via", nil, "also reach the server at `HOST[:PORT]`, and stripe over all paths (repeatable)")
-	fs.StringArrayVar(&o.Bind, "bind", nil, "send from this host's address `ADDR` (repeatable)")
+	f.addRoute(fs)
 	f.addRelay(fs)
-	f.addRetry(fs)
-	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
 	f.shards.add(fs)
 	f.addVerbosity(fs)
 	f.addCommon(fs)
+}
+
+// addRoute adds the flags that say which way a job's data goes, how fast, and for how long it tries.
+func (f *clientFlags) addRoute(fs *pflag.FlagSet) {
+	f.addLink(fs)
+	fs.StringArrayVar(&f.job.Via, "via", nil, "also reach the server at `HOST[:PORT]`, and stripe over all paths (repeatable)")
+	fs.StringArrayVar(&f.job.Bind, "bind", nil, "send from this host's address `ADDR` (repeatable)")
+	f.addRetry(fs)
+	fs.StringVar(&f.bwlimit, "bwlimit", "", "send at most `RATE`, such as 50MB/s or 400Mbit/s (0 is no cap)")
 }
 
 func (f *clientFlags) addRetry(fs *pflag.FlagSet) {

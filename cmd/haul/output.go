@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -25,6 +24,8 @@ type outputStream struct {
 
 	mu        sync.Mutex
 	graceLeft time.Duration
+	// lent is the copy of the data that a write gets, since one that is abandoned goes on using it.
+	lent      []byte
 	abandoned bool
 	err       error
 }
@@ -57,10 +58,11 @@ func (s *outputStream) writeOrAbandon(p []byte) (int, error) {
 		err error
 	}
 	done := make(chan outcome, 1)
+	s.lent = append(s.lent[:0], p...)
 	go func(data []byte) {
 		n, err := s.file.Write(data)
 		done <- outcome{n, err}
-	}(bytes.Clone(p))
+	}(s.lent)
 
 	select {
 	case o := <-done:

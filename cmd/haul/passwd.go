@@ -56,8 +56,9 @@ func newPassword(cmd *cobra.Command) (string, error) {
 func onTerminal() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
 
 // askPassword turns the echo back on after Ctrl-C. The read cannot be cancelled, and ends with the process.
-func askPassword(prompt string) (string, error) {
-	terminal := int(os.Stdin.Fd())
+func askPassword(prompt string) (string, error) { return askPasswordOn(int(os.Stdin.Fd()), prompt) }
+
+func askPasswordOn(terminal int, prompt string) (string, error) {
 	state, err := term.GetState(terminal)
 	if err != nil {
 		return "", err

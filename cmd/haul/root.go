@@ -54,6 +54,7 @@ Exit status:
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(), newRsyncCommand(),
 		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newInstallCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
+	root.AddCommand(newCatCommand())
 	root.AddCommand(newCompletionCommand(), newManualCommand(), newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
 	markFailures(root)
@@ -114,5 +115,8 @@ func reportEarly(cmd *cobra.Command, args []string, err error) error {
 		asJSON = asJSON || slices.Contains(args, "--json") || slices.Contains(args, "--json=true")
 	}
 	out := ui.Options{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), JSON: asJSON}
+	if writesData(cmd, args) {
+		out = out.BesideData()
+	}
 	return ui.New(out).Finish(job.Summary{}, err)
 }

@@ -70,7 +70,7 @@ func (j Judge) verifies() bool { return j.Spec.Mode == job.Verify || j.Spec.Conf
 // Contents is Verdict without regard to the other names that old may have.
 func (j Judge) Contents(ctx context.Context, e *job.Entry, old *storage.Info) Verdict {
 	switch {
-	case old == nil || old.Kind != e.Kind || old.Size != e.Size || old.Target != e.Target || !e.SameSpecial(&old.Entry):
+	case old == nil || e.Unsized || old.Kind != e.Kind || old.Size != e.Size || old.Target != e.Target || !e.SameSpecial(&old.Entry):
 		return Different
 	case !e.HasData():
 		return Same

@@ -80,6 +80,9 @@ func (c copier) receiveWhole(ctx context.Context, f *File) (reply, error) {
 	if !e.HasData() {
 		return replySkip, c.env.writer.seal(ctx, f)
 	}
+	if e.Unsized {
+		return c.receiveUnsized(ctx, f), nil
+	}
 	c.env.judge.AwaitCoarseTick(ctx, e)
 	cloned := c.env.clone(ctx, f)
 	if cloned {
@@ -104,7 +107,7 @@ func (c copier) receiveWhole(ctx context.Context, f *File) (reply, error) {
 
 // resume gives a file the leftover of an earlier job as its Writer. It returns that, or else nil, and the ranges that may be right in it.
 func (r *Receiving) resume(ctx context.Context, f *File) (resumed storage.Writer, kept ranges.Set) {
-	if r.Resumer != nil {
+	if r.Resumer != nil && !f.Entry.Unsized {
 		resumed, kept = r.Resumer.Resume(ctx, &f.Entry)
 	}
 	if resumed != nil {

@@ -53,6 +53,8 @@ type File struct {
 	// The table's lock guards these while the file is in the table.
 	missing                       ranges.Set
 	arrived, unwritten, holeBytes int64
+	// size is that of an Unsized file, and wire.MaxUnsized until the sender tells it. reached is the furthest that its data has got.
+	size, reached int64
 
 	// task is held while runTask runs. interrupted says that no task may run any more, and cancelTask ends the latest.
 	task        sync.Mutex
@@ -147,5 +149,8 @@ func (f *File) endWriter(end func(storage.Writer)) {
 	}
 	f.writer, f.ended = nil, true
 }
+
+// needsZerosSent reports whether the file is asked for with Answer.Stream by, or from, storage that streams.
+func (f *File) needsZerosSent() bool { return f.streamed && !f.inParts }
 
 func (f *File) oldIsDir() bool { return f.Old != nil && f.Old.Kind == job.Dir }

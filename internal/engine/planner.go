@@ -145,6 +145,9 @@ func (p *planner) take(ctx context.Context, part *listPart, listed *wire.Listed)
 	f := &File{ID: p.lastID, Entry: listed.Entry, cost: wire.Cost(&listed.Entry)}
 	p.env.overrides.apply(&f.Entry)
 	f.Entry.Changes = 0
+	if p.env.Spec.FromStream && f.Entry.Kind == job.File {
+		f.Entry.Size, f.Entry.Unsized = 0, true
+	}
 	p.env.Ledger.Begin(f.Entry.Path)
 	parent, _ := job.Split(f.Entry.Path)
 	isDir := f.Entry.Kind == job.Dir

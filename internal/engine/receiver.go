@@ -127,6 +127,8 @@ func (r *receiver) listen(context.Context) error {
 			err = env.reuser.Receive(m.Chunks, r.patches)
 		case m.Digest != nil:
 			env.receiveDigest(m.Digest)
+		case m.End != nil:
+			err = r.receiveEnd(m.End)
 		case m.Holes != nil:
 			var needed bool
 			needed, err = env.table.checkHoles(m.Holes)
@@ -172,7 +174,7 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 	if err != nil {
 		return err
 	}
-	if fs.Caps().Streaming.Streams > 0 && !begin.Features.Has(wire.FeatureStream) {
+	if fs.Caps().Streaming.NeedsFeature() && !begin.Features.Has(wire.FeatureStream) {
 		return wire.NeedStream.Unmet()
 	}
 	if fs.Caps().Streaming.Streams > 0 && begin.Streaming != nil {
@@ -183,6 +185,9 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 		return err
 	}
 	env.links.Omit, env.links.Overridden = spec.Omit, env.overrides.alter
+	if spec.FromStream && begin.Streaming != nil {
+		return job.Violation("it offers a stream from storage that streams")
+	}
 	if err := fs.Begin(ctx, begin.Origins, env.Results.Notice); err != nil {
 		return err
 	}
@@ -197,7 +202,7 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 	}
 	env.consumer = newConsumer(env)
 	env.judge = compare.Judge{Spec: spec, Dest: env.Optional, Links: &env.links}
-	env.streams = newStreams(env, begin.Streaming)
+	env.streams = newStreams(env, begin)
 	env.overlap.Begin(env.Optional, begin.Features, tops)
 	publisher, err := r.dest.Publisher(ctx, env)
 	if err != nil {

@@ -35,11 +35,13 @@ type sender struct {
 	cutter    *cutter
 	// downloader is nil unless the source streams.
 	downloader *downloader
-	reads      *pipeline.ReadStage
-	sends      *pipeline.SendStage[session.Lane]
-	flights    *pipeline.Flights[piece]
-	searches   *overlap.Responder
-	rechecks   *recheck.Responder
+	// pump is nil unless the source is a stream of unknown size.
+	pump     *pump
+	reads    *pipeline.ReadStage
+	sends    *pipeline.SendStage[session.Lane]
+	flights  *pipeline.Flights[piece]
+	searches *overlap.Responder
+	rechecks *recheck.Responder
 
 	// summary belongs to the goroutine that reads the control connection.
 	summary job.Summary
@@ -76,6 +78,9 @@ func Send(ctx context.Context, j Job, source storage.Source) job.Summary {
 	all.start(workers, s.inspector.files.Run)
 	all.start(1, s.inspector.sendSums)
 	all.start(workers, s.inspector.parts.Run)
+	if s.pump != nil {
+		all.start(1, s.pump.run)
+	}
 	readers := workers
 	if s.downloader != nil {
 		readers = repeatReaders
@@ -122,6 +127,10 @@ func newSender(j *Job, source storage.Source, ring *pipeline.Ring) *sender {
 	if source.Caps().Streaming.Streams > 0 {
 		s.downloader = &downloader{sender: s, parts: async.NewQueue[part]()}
 	}
+	if stream := source.Optional().Unsized; stream != nil {
+		s.pump = &pump{sender: s, stream: stream, asked: async.NewSignal()}
+		s.flights.Delivered = s.pump.release
+	}
 	return s
 }
 
@@ -141,7 +150,7 @@ func (s *sender) state() wire.State {
 		return wire.StateThrottled
 	case s.ring.Level().Queued > 0:
 		return wire.StateNetwork
-	case s.isReading() || s.lister.isScanning():
+	case s.isReading() || s.lister.isScanning() || s.pump.isWaiting():
 		return wire.StateStorage
 	case s.flights.Len() > 0:
 		return wire.StateNetwork
@@ -189,7 +198,7 @@ func (s *sender) explainLoss(err error) error {
 
 // hasUnsent reports whether there are entries that have never been listed, or wanted ranges that have never been read.
 func (s *sender) hasUnsent() bool {
-	return !s.lister.scanEnded.Load() || len(s.lister.scanned) > 0 || s.cutter.hasUncut()
+	return !s.lister.scanEnded.Load() || len(s.lister.scanned) > 0 || s.cutter.hasUncut() || s.pump.hasMore()
 }
 
 // receiveAnswer starts the work that the receiver asks for. It passes over

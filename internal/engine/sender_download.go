@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync/atomic"
 
 	"haul/internal/async"
@@ -110,7 +111,14 @@ func (s *sender) receiveStreams(wants []wire.Want) (toCut []part, err error) {
 		if f == nil {
 			continue
 		}
-		f.streamed.Store(true)
+		// Only a destination that streams asks for less than all of a stream, and needs its zeros sent.
+		f.streamed.Store(!slices.Equal(want.Ranges, ranges.Set{{End: wire.MaxUnsized}}))
+		if s.pump != nil {
+			if err := s.pump.want(f, want.Ranges); err != nil {
+				return nil, err
+			}
+			continue
+		}
 		// A download is asked for at most twice. An upload may be asked for any number of times, but only a window at a time.
 		f.streamRequests++
 		tooMuch := s.downloader != nil && f.streamRequests > 2 || s.cutter.uncutRanges(f) > wire.MaxGaps

@@ -83,7 +83,7 @@ func (n *inspector) receiveDigestRequest(request wire.DigestRequest) error {
 		return nil
 	}
 	waiting := n.digests.Add(1)
-	known := request.Algorithm == "" || slices.Contains(storage.DigestAlgorithms, request.Algorithm)
+	known := request.Algorithm == "" || storage.NewDigest(request.Algorithm) != nil
 	if !known || !n.offersDigest(f.item.Size, request.Range) || waiting > maxDigests {
 		return job.Violation("it asked for a digest that %q does not offer", f.item.Path)
 	}

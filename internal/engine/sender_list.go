@@ -128,6 +128,9 @@ func (l *lister) send(items []*storage.Info, replaced *outFile, final bool) erro
 	for i, item := range items {
 		list.Entries[i].Entry = item.Entry
 	}
+	if len(items) == 1 && l.sendsOneFile() { // A receiver that writes to a stream holds its later attempts to this version.
+		list.Entries[0].ChangeStamp = items[0].Version()
+	}
 	attempt := 0
 	if replaced != nil {
 		list.Entries[0].Replaces, attempt = replaced.id, replaced.attempt+1
@@ -142,6 +145,11 @@ func (l *lister) send(items []*storage.Info, replaced *outFile, final bool) erro
 	l.lastID += uint64(len(items))
 	l.offers.add(firstID, items, attempt)
 	return l.job.Session.Send(&wire.Message{List: list})
+}
+
+func (l *lister) sendsOneFile() bool {
+	origins := l.source.Origins()
+	return len(origins) == 1 && !origins[0].Dir && l.job.Spec.Shard == nil
 }
 
 // relist replaces each abandoned attempt with a new one, or with its failure.

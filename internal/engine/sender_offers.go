@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -126,7 +127,7 @@ func (o *offers) read(ctx context.Context, f *outFile, use func(storage.Reader) 
 	if err == nil {
 		err = use(reader)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, storage.ErrReleased) { // A block of a stream may have arrived while its repeat waited.
 		o.abandon(f, err)
 	}
 	return err == nil

@@ -25,7 +25,7 @@ func (s *sender) newReader(ctx context.Context) *blockReader {
 func (r *blockReader) Next(extend func() bool) error {
 	s := r.sender
 	lanes := 0 // On a short path, smaller blocks would only cost processor time.
-	if s.job.Session.RTT() >= nearby {
+	if s.job.Session.RTT() >= nearby && !s.pump.hasMore() {
 		lanes = max(s.job.Session.Lanes(), 1)
 	}
 	if err := s.cutter.next(&r.batch, lanes, extend); err != nil {

@@ -32,23 +32,29 @@ type streams struct {
 	streaming job.Streaming
 	// uploading says that it is the destination that streams.
 	uploading bool
-	tasks     pipeline.Tasks
-	budget    *reorder.Budget
+	// inParts says that the sender is too old for Answer.Stream. A destination that reads in one pass then asks for parts.
+	inParts bool
+	tasks   pipeline.Tasks
+	budget  *reorder.Budget
 	// hashing bounds the reads of the destination's files.
 	hashing *semaphore.Weighted
 	// unproved says that a file has been accepted on its size alone.
 	unproved atomic.Bool
 }
 
-// newStreams returns nil if both ends have random access. Source is what the sender has said of its storage.
-func newStreams(env *Receiving, source *job.Streaming) *streams {
-	caps := env.Dest.Caps()
+// newStreams returns nil if both ends have random access.
+func newStreams(env *Receiving, begin *wire.Begin) *streams {
+	caps, source := env.Dest.Caps(), begin.Streaming
 	if caps.Streaming.Streams == 0 && source == nil {
 		return nil
 	}
 	s := &streams{
 		env: env, streaming: caps.Streaming, uploading: caps.Streaming.Streams > 0, tasks: pipeline.NewTasks(&env.waits),
 		budget: reorder.NewBudget(env.Session.RTT(), env.Spec.BytesPerSecond), hashing: semaphore.NewWeighted(int64(caps.IO)),
+	}
+	if caps.Streaming.OnePass {
+		s.inParts = !begin.Features.Has(wire.FeatureStream)
+		s.budget = reorder.NewBudget(env.Session.RTT(), 0) // Its one stream has no others to make way for under a cap.
 	}
 	if !s.uploading {
 		s.streaming = *source
@@ -70,10 +76,13 @@ func (s *streams) proved() bool { return s.streaming.Digest != "" && !s.unproved
 
 // receive puts a file that must be written into the table, and sees to the rest.
 func (s *streams) receive(ctx context.Context, f *File) {
-	f.streamed = true
+	f.streamed, f.inParts = true, s.inParts
 	if s.uploading {
 		f.feed = reorder.NewBuffer(s.budget, func(wanted ranges.Set) { s.request(f, wanted) })
 		s.env.table.add(f, nil)
+		if f.Entry.Unsized {
+			f.feed.Want(ranges.Whole(wire.MaxUnsized))
+		}
 		s.tasks.Add(func(ctx context.Context) error { return s.upload(ctx, f) })
 		return
 	}
@@ -89,7 +98,12 @@ func (s *streams) receive(ctx context.Context, f *File) {
 
 func (s *streams) request(f *File, wanted ranges.Set) {
 	s.env.table.await(f, wanted)
-	s.env.answers.Add(wire.Answer{Stream: []wire.Want{{File: f.ID, Ranges: wanted}}})
+	want := []wire.Want{{File: f.ID, Ranges: wanted}}
+	if f.inParts {
+		s.env.answers.Add(wire.Answer{Part: want})
+	} else {
+		s.env.answers.Add(wire.Answer{Stream: want})
+	}
 }
 
 // uploadFeed is the storage.Feed of one file.

@@ -141,7 +141,7 @@ func (t *fileTable) claimBlock(claims []rangeClaim, pieces []wire.Piece, shrunk 
 	var arrived, sent int64
 	for _, p := range pieces {
 		f := t.files.get(p.File)
-		if f != nil && (p.Offset > f.Entry.Size-int64(p.Length) || p.Zero && f.streamed) {
+		if f != nil && (p.Offset > f.limit()-int64(p.Length) || p.Zero && f.needsZerosSent()) {
 			return nil, job.Violation("it sent data that does not fit %q", f.Entry.Path)
 		}
 		c, err := t.claimLocked(f, ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)})
@@ -177,6 +177,7 @@ func (t *fileTable) claimLocked(f *File, within ranges.Range) (rangeClaim, error
 	fresh := f.missing.Remove(within)
 	t.awaited -= fresh
 	f.arrived += fresh
+	f.reached = max(f.reached, within.End)
 	return rangeClaim{f, fresh}, nil
 }
 
@@ -198,7 +199,7 @@ func (t *fileTable) checkHoles(holes *wire.Want) (needed bool, err error) {
 		return false, nil
 	}
 	f.holeBytes += holes.Ranges.Len()
-	if !holes.Ranges.Within(f.Entry.Size) || f.holeBytes > f.Entry.Size || f.streamed {
+	if !holes.Ranges.Within(f.Entry.Size) || f.holeBytes > f.Entry.Size || f.needsZerosSent() {
 		return false, job.Violation("it sent holes that do not fit %q", f.Entry.Path)
 	}
 	return true, nil

@@ -26,11 +26,24 @@ func (w *writeStage) fill(ctx context.Context, id uint64, within ranges.Range, p
 
 func (w *writeStage) fillHoles(ctx context.Context, holes *wire.Want) error {
 	for _, hole := range holes.Ranges {
-		if err := w.fill(ctx, holes.File, hole, func(to storage.Writer) error { return to.Zero(hole) }); err != nil {
+		c, err := w.env.table.claim(holes.File, hole)
+		if err == nil {
+			err = w.writeZeros(ctx, c, hole)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// writeZeros is write for a range that the sender has named and not sent.
+func (w *writeStage) writeZeros(ctx context.Context, c rangeClaim, within ranges.Range) error {
+	if c.fresh > 0 && c.file.feed != nil {
+		c.file.feed.PutZeros(within)
+		return nil
+	}
+	return w.write(ctx, c, func(to storage.Writer) error { return to.Zero(within) })
 }
 
 // write calls put for a claim that has fresh bytes, and seals the file if that completes it.
@@ -75,6 +88,7 @@ func (w *writeStage) abort(ctx context.Context, f *File, err error) error {
 
 // seal hands a complete file, which the caller owns, to the publish stage.
 func (w *writeStage) seal(ctx context.Context, f *File) error {
+	f.completeEntry()
 	to, err := f.create(ctx, w.env.Dest)
 	if err == nil {
 		err = w.env.publisher.Written(ctx, f)
@@ -90,7 +104,7 @@ func (w *writeStage) seal(ctx context.Context, f *File) error {
 
 // checkpoint makes what has arrived of unfinished files outlast a crash.
 func (w *writeStage) checkpoint(ctx context.Context) error {
-	for _, f := range w.env.table.matching(func(f *File) bool { return f.arrived > 0 }) {
+	for _, f := range w.env.table.matching(func(f *File) bool { return f.arrived > 0 && !f.Entry.Unsized }) {
 		to := f.Writer()
 		if to == nil || ctx.Err() != nil {
 			continue

@@ -96,7 +96,7 @@ func (w *blockWriter) takePiece(c rangeClaim, p wire.Piece, data []byte) error {
 	}
 	within := ranges.Range{Start: p.Offset, End: p.Offset + int64(p.Length)}
 	if p.Zero {
-		return w.stage.write(w.ctx, c, func(to storage.Writer) error { return to.Zero(within) })
+		return w.stage.writeZeros(w.ctx, c, within)
 	}
 	if p.Offset == 0 {
 		w.stage.env.publisher.Head(c.file, data)

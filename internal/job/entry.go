@@ -114,8 +114,8 @@ type Entry struct {
 	Sparse bool `cbor:"16,keyasint,omitempty"`
 	// Leftover is the state of a staged file, in a listing with Spec.Clean.
 	Leftover Leftover `cbor:"17,keyasint,omitempty"`
-	// In a job with shards, ChangeStamp changes with every change to a file, and Part is
-	// the shard's range of one that is split.
+	// ChangeStamp changes with every change to a file. It is set in a job with shards, and in a job of
+	// one file. Part is a shard's range of a file that is split.
 	ChangeStamp uint64        `cbor:"30,keyasint,omitempty"`
 	Part        *ranges.Range `cbor:"31,keyasint,omitempty"`
 	// Waiting says that an entry is Unreadable only because it has not settled yet, which is no failure. Its Cause, if
@@ -135,6 +135,8 @@ type Entry struct {
 	Vanished bool `cbor:"131,keyasint,omitempty"`
 	// Changes is the receiver's own note of how the entry differs at the destination. What a sender puts here is dropped.
 	Changes Changes `cbor:"130,keyasint,omitempty"`
+	// Unsized marks the file of a job with Spec.FromStream. Its Size is 0 until all its data has been written.
+	Unsized bool `cbor:"-"`
 }
 
 // Missing is how many of a root's members the source lacks. Its numbers are part of the wire protocol.
@@ -200,6 +202,6 @@ func Join(dir, name string) string {
 	return dir + "/" + name
 }
 
-// HasData reports whether an entry is a file that is not empty. The receiver answers the sender only about such
-// entries.
-func (e *Entry) HasData() bool { return e.Kind == File && e.Size > 0 }
+// HasData reports whether an entry is a file that is not known to be empty. The receiver answers the sender only about
+// such entries.
+func (e *Entry) HasData() bool { return e.Kind == File && (e.Size > 0 || e.Unsized) }

@@ -155,6 +155,8 @@ type Spec struct {
 
 	// Digests has the sender list each file with its SHA-256 Digest. The receiver compares contents by that, and reports each file as Summed.
 	Digests bool `cbor:"130,keyasint,omitempty"`
+	// FromStream says that the one operand is a stream of unknown size, and that Dest is the name of its file.
+	FromStream bool `cbor:"110,keyasint,omitempty"`
 }
 
 // Backup says where a destination's old versions go.
@@ -217,6 +219,9 @@ func (s *Spec) Check() error {
 	}
 	if err := s.CheckMetadata(); err != nil {
 		return err
+	}
+	if s.FromStream && (s.Mode != Copy || len(s.Operands) > 1 || s.Recursive || s.Selected || s.Sets != nil || s.Shard != nil || s.Confirm || s.StageOnly) {
+		return Violation("its request for a stream is inconsistent")
 	}
 	if s.Shard != nil && (!s.Writes() || s.Shard.Check() != nil) {
 		return Violation("its shard is inconsistent")

@@ -12,4 +12,9 @@ type Streaming struct {
 	Digest string `cbor:"3,keyasint,omitempty"`
 	// RangeDigests says that it hashes any range, and not only whole files.
 	RangeDigests bool `cbor:"4,keyasint,omitempty"`
+	// OnePass says that a destination asks for each byte once, and for a digest only if the file has a ChangeStamp. Any sender can serve that.
+	OnePass bool `cbor:"-"`
 }
+
+// NeedsFeature reports whether a sender must know of storage that streams, to serve this destination.
+func (s Streaming) NeedsFeature() bool { return s.Streams > 0 && !s.OnePass }

@@ -25,7 +25,7 @@ func Push(ctx context.Context, j engine.Job, source storage.Source) (summary job
 
 // Pull has the server send a job to dest. It runs the session to its end.
 func Pull(ctx context.Context, j engine.Job, dest storage.WriteFS, selection *filter.Selection) (summary job.Summary, err error) {
-	request := &wire.Request{Spec: *j.Spec, Streams: dest.Caps().Streaming.Streams > 0}
+	request := &wire.Request{Spec: *j.Spec, Streams: dest.Caps().Streaming.NeedsFeature()}
 	err = ask(ctx, j.Session, request, selection, func(ctx context.Context) error {
 		summary = Receive(ctx, j, dest, selection)
 		return nil

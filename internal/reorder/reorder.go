@@ -5,6 +5,7 @@ package reorder
 import (
 	"context"
 	"io"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,8 @@ const (
 	// minWindow is what one Buffer may ask for, however small its share of the budget.
 	minWindow = 64 << 10
 )
+
+var zeros [segmentSize]byte
 
 var segmentPool = sync.Pool{New: func() any { return new([segmentSize]byte) }}
 
@@ -134,6 +137,26 @@ func (b *Buffer) Put(data []byte, offset int64) {
 			b.store(data[r.Start-offset:r.End-offset], r.Start)
 			b.arrived.Add(r)
 		}
+	}
+	b.readable.Raise()
+}
+
+// PutZeros is Put for a range of zeros.
+func (b *Buffer) PutZeros(within ranges.Range) {
+	b.mu.Lock()
+	awaited := b.awaited.Intersect(within)
+	b.mu.Unlock()
+	for _, r := range awaited.Split(segmentSize) {
+		b.Put(zeros[:r.Len()], r.Start)
+	}
+}
+
+// Truncate says that the file ends at a size, although more of it was wanted.
+func (b *Buffer) Truncate(size int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, set := range []*ranges.Set{&b.unread, &b.unasked, &b.awaited, &b.arrived} {
+		set.Remove(ranges.Range{Start: size, End: math.MaxInt64})
 	}
 	b.readable.Raise()
 }

@@ -30,6 +30,7 @@ type SourceOptional struct {
 	BatchStater BatchStater
 	Writers     WriterDetector
 	Growing     GrowingFiles
+	Unsized     Unsized
 }
 
 // Searcher looks in a source for the markers of a destination. See Marker.

@@ -12,6 +12,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
 	"haul/internal/job"
@@ -59,9 +60,14 @@ var ErrMismatch = errors.New("the server's checksum or size differs from this ho
 // None is a mere CRC, since digests also decide that data need not be sent.
 var DigestAlgorithms = []string{"SHA256", "SHA512", "SHA1", "MD5"}
 
-// NewDigest returns nil for an algorithm that is not one of DigestAlgorithms.
+// QuickDigest is an algorithm that only haul computes. Like the checksum of a block, it costs next to nothing and shows any accidental change.
+const QuickDigest = "XXH128"
+
+// NewDigest returns nil for an algorithm that is neither QuickDigest nor one of DigestAlgorithms.
 func NewDigest(algorithm string) hash.Hash {
 	switch algorithm {
+	case QuickDigest:
+		return xxh3.New128()
 	case "SHA256":
 		return sha256.New()
 	case "SHA512":

@@ -26,7 +26,7 @@ func newBar(w io.Writer, first status) *bar {
 	style := mpb.BarStyle().Build()
 	fill := func(w io.Writer, stats decor.Statistics) error {
 		st := b.latest.Load()
-		if st.Scanning {
+		if st.Scanning || st.unsized {
 			return nil // A share of an unknown total would mislead.
 		}
 		stats.Total, stats.Current = barSteps, int64(st.share()*barSteps)

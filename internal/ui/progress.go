@@ -50,6 +50,8 @@ func perSecond(n int64, d time.Duration) float64 {
 type status struct {
 	job.Progress
 	byteRate, fileRate float64
+	// unsized says that there is no total.
+	unsized bool
 }
 
 // share is the part of the known work that is done, from 0 to 1.
@@ -79,6 +81,9 @@ func (s status) left() (d time.Duration, ok bool) {
 }
 
 func (s status) String() string {
+	if s.unsized {
+		return fmt.Sprintf("%s so far, %s/s", size(s.Bytes), scaled(s.byteRate, "B"))
+	}
 	more, eta := "", "time left unknown"
 	switch left, ok := s.left(); {
 	case s.Scanning:

@@ -15,7 +15,7 @@ var (
 )
 
 func (o Options) wording() wording.Job {
-	return wording.Job{DryRun: o.DryRun, Verify: o.Verify, Itemized: o.shows(job.Copied)}
+	return wording.Job{DryRun: o.DryRun, Verify: o.Verify, Itemized: o.shows(job.Copied), ToStream: o.toStream}
 }
 
 // summaryLine describes a job that started, however it ended.

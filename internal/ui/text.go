@@ -61,7 +61,7 @@ func (r *textReporter) Finish(s job.Summary, err error) error {
 	if r.bar != nil {
 		r.bar.close()
 	}
-	if started := s.Transport != ""; started && !r.Quiet {
+	if started := s.Transport != ""; started && !r.Quiet && !r.NoSummary {
 		fmt.Fprintln(r.Stderr, summaryLine(r.Options, s, err))
 	}
 	return r.conclude(err)
@@ -85,6 +85,7 @@ func (r *textReporter) progress(p job.Progress) {
 		r.logged = now
 	}
 	st := r.meter.observe(now, p)
+	st.unsized = r.FromStream
 	switch {
 	case r.live:
 		if r.bar == nil {

@@ -28,6 +28,20 @@ type Options struct {
 	Verbose bool
 	// DryRun, Verify and Clean say what the job's counts mean.
 	DryRun, Verify, Clean bool
+	// FromStream says that the job's size is not known, and toStream that it writes to no storage.
+	FromStream, toStream bool
+	// NoProgress and NoSummary leave those out.
+	NoProgress, NoSummary bool
+}
+
+// BesideData returns the options for a command whose standard output carries data. Its results
+// go to standard error. With JSON nothing else does, so that each line there is an object.
+func (o Options) BesideData() Options {
+	o.Stdout, o.toStream = o.Stderr, true
+	if o.JSON {
+		o.Stderr = io.Discard
+	}
+	return o
 }
 
 // shows reports whether events of type t are wanted.
@@ -35,7 +49,9 @@ func (o Options) shows(t job.EventType) bool {
 	switch t {
 	case job.Failed, job.Differs:
 		return true
-	case job.Progressed, job.Notice, job.Passed:
+	case job.Progressed:
+		return !o.Quiet && !o.NoProgress
+	case job.Notice, job.Passed:
 		return !o.Quiet
 	case job.Copied, job.Updated, job.Deleted, job.Removed:
 		return !o.Quiet && (o.Verbose || o.DryRun)

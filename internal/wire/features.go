@@ -29,6 +29,8 @@ const (
 	FeatureRecheck Feature = "recheck"
 	// FeatureStream is a sender or a receiver that can work opposite storage that streams.
 	FeatureStream Feature = "stream"
+	// FeatureUnsized is a receiver that honours a spec's FromStream.
+	FeatureUnsized Feature = "unsized"
 	// FeatureSparseSum is a sender that honours an answer's SparseSums.
 	FeatureSparseSum Feature = "sparse-sum"
 	// FeatureTrial is a server that follows Carriers, and whose heartbeats have what a trial needs.
@@ -49,6 +51,7 @@ func OwnFeatures() Features {
 	return Features{
 		FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream, FeatureSparseSum,
 		FeatureFiles,
+		FeatureUnsized,
 		FeatureTrial, FeaturePairCredits, FeatureSecondChannel, FeatureRsyncOptions,
 	}
 }
@@ -86,7 +89,11 @@ func (r Requirement) Unmet() error {
 
 // Requirements returns what the server that gets this request must have listed.
 func (r *Request) Requirements() []Requirement {
-	all := r.optionRequirements()
+	var all []Requirement
+	if r.Spec.FromStream { // This comes first, as a stream has options that its user has not given.
+		all = append(all, Requirement{FeatureUnsized, "take a stream", "save the stream to a file and copy that"})
+	}
+	all = append(all, r.optionRequirements()...)
 	switch backup := r.Spec.Backup; {
 	case backup == nil || !r.Push:
 	case backup.UnlessExtended:
@@ -133,6 +140,9 @@ func checkRequest(frame []byte, r *Request) error {
 	}
 	if r.Push && (r.RemoveSources || r.Watch != nil || r.Search != nil) {
 		return job.Violation("it asked a destination for what only a source does")
+	}
+	if r.Spec.FromStream && (!r.Push || r.Grant || r.Peer != nil) {
+		return job.Violation("it offered a stream that does not come from itself")
 	}
 	plainSync := r.Spec.Mode == job.Sync && !r.Spec.Selected && r.OnSets == 0 && r.Measure == nil && !r.RemoveSources && r.Watch == nil
 	if r.Mark && (!r.Push || !plainSync) || r.Search != nil && (!plainSync || len(r.Search.Markers) > job.MaxMarkers) {

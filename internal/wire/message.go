@@ -69,6 +69,8 @@ type Message struct {
 	Outcome *Outcome `cbor:"51,keyasint,omitempty"`
 
 	FileEvents *FileEvents `cbor:"100,keyasint,omitempty"`
+	// End needs FeatureUnsized.
+	End *End `cbor:"110,keyasint,omitempty"`
 }
 
 // SessionID names a session. The client chooses it at random.
@@ -240,6 +242,16 @@ type Digest struct {
 	Request DigestRequest `cbor:"1,keyasint"`
 	// Sum is nil if the source gives none.
 	Sum []byte `cbor:"2,keyasint,omitempty"`
+}
+
+// MaxUnsized is more than any stream holds. A receiver asks for that much of a file whose size is not known yet.
+const MaxUnsized = 1 << 62
+
+// End tells the size of the file in a job with Spec.FromStream, once the stream has ended. Its blocks may still be on their way.
+type End struct {
+	_    struct{} `cbor:",toarray"`
+	File uint64
+	Size int64
 }
 
 // Want is what the receiver lacks of one file.

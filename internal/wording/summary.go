@@ -40,7 +40,7 @@ func (j Job) Summary(s job.Summary, err error) string {
 	if writes && s.Files > 0 && !s.Verified {
 		b.WriteString("; not verified")
 	}
-	if writes && (s.Files > 0 || err == nil) && !s.Durable {
+	if writes && (s.Files > 0 || err == nil) && !s.Durable && !j.ToStream {
 		b.WriteString("; not flushed to stable storage")
 	}
 	return b.String()

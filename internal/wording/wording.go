@@ -13,6 +13,8 @@ type Job struct {
 	DryRun, Verify bool
 	// Itemized says that the reader sees each change, and so those of directories too.
 	Itemized bool
+	// ToStream says that the job writes to no storage, and so has nothing to flush.
+	ToStream bool
 }
 
 // Tense chooses the words for what was done, or for what a dry run would do.

@@ -89,6 +89,9 @@ func (d *Dest) Begin(ctx context.Context, origins []job.Origin, notice func(path
 		d.top, d.renamed = path.Dir(d.top), path.Base(d.top)
 		entry, err = d.client.ask(ctx, "CWD "+d.top)
 	}
+	if err == nil && d.spec.FromStream && d.renamed == "" {
+		return storage.StreamNeedsName(d.client.URL + d.top)
+	}
 	d.topExists = entry.ok()
 	if err == nil && !d.topExists {
 		err = d.makeTop(ctx, entry)

@@ -84,6 +84,11 @@ func (r *reader) fetch(ctx context.Context, within ranges.Range, take takeFunc) 
 		if d.left.Len() == 0 { // Only the last reply was lost.
 			return false, nil
 		}
+		if d.wasCut && r.version != nil { // What goes to a stream cannot be taken back, so two versions must never be joined.
+			if _, err := r.Digest(ctx, "", within); err != nil {
+				return false, err
+			}
+		}
 		before := d.position()
 		err = r.client.withSession(ctx, func(s *session) error { return d.retrieve(ctx, s) })
 		advanced = d.position() > before

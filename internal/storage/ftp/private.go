@@ -25,7 +25,7 @@ func (u *upload) isExposed() bool {
 	const groupReads, othersRead = 0o040, 0o004
 	d, e := u.dest, u.entry
 	switch {
-	case e.Size == 0 || d.metadata.noModes.Load():
+	case !e.HasData() || d.metadata.noModes.Load():
 		return false
 	case e.Mode&groupReads == 0:
 		return !d.isBarred(e.Path, storage.GroupBits|storage.OtherBits)

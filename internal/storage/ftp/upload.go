@@ -32,7 +32,11 @@ func (w *writer) Upload(ctx context.Context, from storage.Feed) (proved bool, er
 	w.dest.uploads.Add(1)
 	defer w.dest.uploads.Add(-1)
 	u := &upload{writer: w, feed: from}
-	err = u.runWithRoom(ctx)
+	if w.entry.Unsized {
+		err = u.runUnsized(ctx)
+	} else {
+		err = u.runWithRoom(ctx)
+	}
 	return u.proved, err
 }
 

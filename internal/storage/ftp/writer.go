@@ -99,7 +99,7 @@ func (w *writer) Discard() {
 }
 
 func (w *writer) KeepForResume() {
-	if w.begun && (w.whole || w.entry.Size >= resumable) {
+	if w.begun && !w.entry.Unsized && (w.whole || w.entry.Size >= resumable) {
 		w.dest.resumer.KeepForResume(w.ctx, w.staged(), w.entry.Size)
 	} else {
 		w.Discard()

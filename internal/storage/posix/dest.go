@@ -71,6 +71,9 @@ func (d *Dest) Begin(_ context.Context, origins []job.Origin, notice func(path, 
 	if err := t.chooseTop(origins); err != nil {
 		return err
 	}
+	if t.spec.FromStream && t.renamed == "" {
+		return storage.StreamNeedsName(t.topPath)
+	}
 	err := t.openTop(origins, d.syncer)
 	switch {
 	case isErrno(err, unix.ENOTDIR):

@@ -117,7 +117,10 @@ func (p *progress) fail(err error) {
 	p.failure = cmp.Or(p.failure, err)
 }
 
-func (f *stagedFile) isResumable() bool { return f.entry.Size >= minResumable }
+func (f *stagedFile) isResumable() bool { return f.entry.Size >= minResumable && !f.entry.Unsized }
+
+// isLarge takes a stream for a large file.
+func (f *stagedFile) isLarge() bool { return f.entry.Unsized || f.entry.Size >= largeFile }
 
 func (f *stagedFile) staged() storage.Staged { return storage.Staged{Path: f.entry.Path, Name: f.name} }
 
@@ -201,7 +204,7 @@ func (f *stagedFile) sync() error {
 
 // limitCache drops the pages that have reached storage, once the job has had its share of the page cache.
 func (f *stagedFile) limitCache() {
-	if f.volume.class != memoryStorage && f.entry.Size >= largeFile && f.stager.written.Load() > cacheShare {
+	if f.volume.class != memoryStorage && f.isLarge() && f.stager.written.Load() > cacheShare {
 		dropCached(f.fd)
 	}
 }
@@ -261,7 +264,7 @@ func (f *stagedFile) seal() error {
 	if err != nil || f.fd < 0 {
 		return f.tree.fail(f.entry.Path, "set its metadata", err)
 	}
-	syncsSingly := f.keepsOpen && f.volume.needsSync && (f.entry.Size >= largeFile || f.volume.claimSingleSync())
+	syncsSingly := f.keepsOpen && f.volume.needsSync && (f.isLarge() || f.volume.claimSingleSync())
 	if syncsSingly {
 		return nil // Stage syncs and closes it.
 	}
@@ -310,7 +313,7 @@ func (f *stagedFile) KeepForResume() {
 
 func (f *stagedFile) isWorthKeeping() bool {
 	if !f.isResumable() {
-		return f.entry.Kind == job.File && (f.resumed || f.sealed.Load())
+		return f.entry.Kind == job.File && !f.entry.Unsized && (f.resumed || f.sealed.Load())
 	}
 	return f.resumed || f.progress.written(f.entry.Size).Len() >= minResumable
 }

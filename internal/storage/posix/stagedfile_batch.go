@@ -12,7 +12,7 @@ import (
 // setVolume says where the file lies, and so whether it may be written by direct I/O.
 func (f *stagedFile) setVolume(v *volume) {
 	f.volume = v
-	if v.writesDirectly() && f.entry.Size >= largeFile {
+	if v.writesDirectly() && f.isLarge() {
 		f.direct.chooser = &v.writes
 	}
 }
