@@ -120,6 +120,9 @@ func MoveSets(ctx context.Context, roots []Location, dest Location, o Options, e
 
 // Copy is the function of that name, on the Client's logins. So are the other methods but Close.
 func (c *Client) Copy(ctx context.Context, sources []Location, dest Location, o Options) (Summary, error) {
+	if o.Delete || o.DeleteExcluded {
+		return result(job.Summary{}, run.Usage("only a sync deletes", "use {Sync}"))
+	}
 	return result(c.runner().Run(ctx, o.job(job.Copy, dest, sources...), o.caller()))
 }
 

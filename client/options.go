@@ -65,7 +65,7 @@ type Options struct {
 
 	// Delete makes Sync remove what the source lacks.
 	Delete bool
-	// DeleteExcluded has Delete also remove what the Rules exclude.
+	// DeleteExcluded implies Delete, and also removes what the Rules exclude.
 	DeleteExcluded bool
 	// MaxDelete, if not nil, is the most files that Delete may remove. It
 	// replaces the guards against an empty source and a mass deletion.

@@ -18,6 +18,7 @@ func newCopyCommand() *cobra.Command {
 		Long: `Copy files and directories to a server, from one, or within this host.
 
 A directory always lands at DST/NAME, so running a command again means the same.
+Only DIR/. stands for its contents, and directories of one name merge.
 One file may be renamed. A DST that ends in / is a directory. Missing directories
 are made, and a file whose size and time already match is skipped.
 
@@ -42,7 +43,7 @@ members, and appears after them. An incomplete set is refused, with exit status 
   haul cp -r --bwlimit 400Mbit/s --exclude '*.log' run42 haul://far.example.org/`,
 		Args: operands(2, math.MaxInt, "at least two operands, SRC... and DST"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if f.job.Delete || cmd.Flags().Changed("max-delete") {
+			if f.job.Delete || f.job.DeleteExcluded || cmd.Flags().Changed("max-delete") {
 				return job.Usage("cp never deletes", "use 'haul sync --delete'")
 			}
 			if slices.Contains(args, streamOperand) {
@@ -58,6 +59,7 @@ members, and appears after them. An incomplete set is refused, with exit status 
 	// These are parsed only so that the refusal can point to sync.
 	f.addDeletion(flags)
 	flags.Lookup("delete").Hidden = true
+	flags.Lookup("delete-excluded").Hidden = true
 	flags.Lookup("max-delete").Hidden = true
 	return cmd
 }

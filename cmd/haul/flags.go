@@ -58,6 +58,7 @@ func (f *clientFlags) addSelection(fs *pflag.FlagSet) {
 
 func (f *clientFlags) addFilters(fs *pflag.FlagSet) {
 	f.addRules(fs)
+	fs.BoolVarP(&f.job.OneFileSystem, "one-file-system", "x", false, "do not descend into other file systems")
 	fs.BoolVarP(&f.job.Follow, "copy-links", "L", false, "follow symlinks in the source")
 }
 
@@ -165,6 +166,7 @@ func setNumber(to **int) func(string) error {
 
 func (f *clientFlags) addDeletion(fs *pflag.FlagSet) {
 	fs.BoolVar(&f.job.Delete, "delete", false, "remove from DST what SRC lacks, sparing excluded files")
+	fs.BoolVar(&f.job.DeleteExcluded, "delete-excluded", false, "--delete, and also remove from DST what is excluded")
 	fs.Int64Var(&f.maxDelete, "max-delete", 0, "let --delete remove up to `N` files, and refuse more")
 }
 
@@ -224,7 +226,7 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 		return job.Usage("--key does nothing without --cert", "add --cert FILE, or leave it out")
 	case f.delta && f.wholeFile:
 		return job.Usage("--delta and --whole-file conflict", "give only one of them")
-	case fs.Changed("max-delete") && !f.job.Delete:
+	case fs.Changed("max-delete") && !f.job.Delete && !f.job.DeleteExcluded:
 		return job.Usage("--max-delete does nothing without --delete", "add --delete, or leave it out")
 	case f.maxDelete < 0:
 		return job.Usage("--max-delete is negative", "give the most files that may be removed")

@@ -60,7 +60,7 @@ it, or to --base. With --set, names in a plotfile begin with its directory. Run
 }
 
 func checkSums(cmd *cobra.Command, listName, algorithm string, f *clientFlags) error {
-	if len(f.job.Rules) > 0 {
+	if len(f.job.Rules) > 0 || f.job.OneFileSystem {
 		return job.Usage("--check takes what its list names, so filters do not apply", "leave out --include and --exclude")
 	}
 	list, closeList, err := openList(cmd, listName, "--check")

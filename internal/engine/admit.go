@@ -20,7 +20,7 @@ func (p *planner) admit(ctx context.Context, part *listPart, f *File) error {
 	if names.Complete {
 		return job.Violation("it listed %q after the end of the list", e.Path)
 	}
-	names.HasContents = names.HasContents || (e.Path != "." && e.Path != "lost+found")
+	names.NoteListed(e.Path)
 	if e.Kind == job.Unreadable {
 		results.End(ctx, f, Failed, e.Cause)
 		return cmp.Or(names.MarkUnreadable(e.Path), p.pass(ctx, part, f))

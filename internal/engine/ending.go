@@ -109,6 +109,11 @@ func (n *Ending) CancelDeletions(notice string) {
 	n.extras.Found.Clear()
 }
 
+// SpareDeletions keeps the extras that stays picks, and the directories that hold them.
+func (n *Ending) SpareDeletions(ctx context.Context, stays func(*job.Entry) (bool, error)) error {
+	return n.extras.Spare(ctx, stays)
+}
+
 // EachDeletion visits what Apply will delete, a directory before what it holds.
 func (n *Ending) EachDeletion(ctx context.Context, visit func(*job.Entry) error) error {
 	return n.extras.Found.Each(ctx, visit)

@@ -145,10 +145,24 @@ func (r *receiver) listen(context.Context) error {
 // plan is the planner's goroutine. It opens the destination, takes the list, and ends the job.
 func (r *receiver) plan(ctx context.Context, begin *wire.Begin) error {
 	env, spec := r.env, r.env.Spec
+	if spec.Sets == nil { // Otherwise the sender applies the rules, to members alone.
+		env.ownRules, env.protected = env.Rules, env.Rules.Protection(spec.DeleteExcluded)
+	}
+	p := planner{env: env, scope: listing.Scope{Spec: spec, Listing: env.Listing, Rules: env.ownRules, Selection: r.dest.Selection}}
+	notices, err := p.scope.Begin(begin.Origins)
+	if err != nil {
+		return err
+	}
+	for _, notice := range notices {
+		env.Results.Emit(notice)
+	}
+	if len(env.Listing.Tops) == 0 { // Every operand is left out, so the destination is not even made.
+		env.Results.Amend(func(s *job.Summary) { s.Verified, s.Durable = !spec.DryRun, !spec.NoFsync })
+		return r.reporter.Conclude(nil)
+	}
 	if err := r.begin(ctx, begin); err != nil {
 		return err
 	}
-	p := planner{env: env, scope: listing.Scope{Spec: spec, Listing: env.Listing, Rules: env.ownRules, Selection: r.dest.Selection}}
 	end, err := p.run(ctx, r.lists)
 	if err != nil {
 		return err
@@ -170,16 +184,14 @@ func (r *receiver) plan(ctx context.Context, begin *wire.Begin) error {
 func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 	env, spec, fs := r.env, r.env.Spec, r.env.Dest
 	defer env.OnStorage()()
-	tops, err := listing.CheckOrigins(spec, begin.Origins, env.Rules, env.Results.Notice)
-	if err != nil {
-		return err
-	}
+	tops := env.Listing.Tops
 	if fs.Caps().Streaming.NeedsFeature() && !begin.Features.Has(wire.FeatureStream) {
 		return wire.NeedStream.Unmet()
 	}
 	if fs.Caps().Streaming.Streams > 0 && begin.Streaming != nil {
 		return job.Violation("its source streams, and so does the destination")
 	}
+	var err error
 	env.overrides, err = newOverrides(ctx, spec, fs.Optional().Owners)
 	if err != nil {
 		return err
@@ -192,14 +204,11 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 		return err
 	}
 	env.Origins, env.Optional = begin.Origins, fs.Optional()
-	env.Listing.Tops, env.Listing.Dest = tops, env.Optional
+	env.Listing.Dest = env.Optional
 	if begin.Features.Has(wire.FeatureRecheck) {
 		env.Source = r.recheck
 	}
 	env.hasher.sparse = begin.Features.Has(wire.FeatureSparseSum)
-	if spec.Sets == nil { // Otherwise the sender applies the rules, to members alone.
-		env.ownRules, env.protected = env.Rules, env.Rules.Protection(spec.DeleteExcluded)
-	}
 	env.consumer = newConsumer(env)
 	env.judge = compare.Judge{Spec: spec, Dest: env.Optional, Links: &env.links}
 	env.streams = newStreams(env, begin)

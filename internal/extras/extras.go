@@ -39,8 +39,10 @@ type Deleter struct {
 
 	// Found is what is to be deleted, a directory before what it holds.
 	Found listing.Log
-	// files counts those of Found that are no directories.
-	files int64
+	// found counts the entries that Found was given, and files those that are no directories.
+	found, files int64
+	// emptied, unless empty, is an operand that holds nothing at the source, and has extras.
+	emptied string
 	// kept holds the directories that must stay for something in them.
 	kept spill.Table
 	// staying has the extra directories that stay, though things in them may be deleted. No other step syncs them.
@@ -68,11 +70,20 @@ func (d *Deleter) FindOutermost(ctx context.Context) error {
 		if may, err := d.Listing.MayHoldExtras(dir.Path); !may {
 			return err
 		}
+		isOperand, isEmpty := d.Listing.IsOperand(dir.Path)
+		if !isOperand && d.Spec.OneFileSystem && isMountPoint(ctx, d.Dest, dir.Path) {
+			return d.Listing.MarkUnreadable(dir.Path) // That spares all below it too.
+		}
 		return d.search(ctx, dir, func(path string) error {
 			if listed, err := d.Listing.Accounts(ctx, path); listed || err != nil {
 				return err
 			}
-			return d.add(ctx, path)
+			before := d.found
+			err := d.add(ctx, path)
+			if isEmpty && d.found > before {
+				d.emptied = dir.Path
+			}
+			return err
 		})
 	})
 }
@@ -120,7 +131,7 @@ func (d *Deleter) search(ctx context.Context, dir *job.Entry, visit func(path st
 func (d *Deleter) add(ctx context.Context, path string) error {
 	parent, _ := job.Split(path)
 	extra, err := d.Dest.Stat(ctx, path)
-	if errors.Is(err, storage.ErrReserved) || extra != nil && d.isProtected(extra) {
+	if errors.Is(err, storage.ErrReserved) || extra != nil && d.isProtected(ctx, extra) {
 		return d.keep(parent)
 	}
 	if extra != nil {
@@ -136,12 +147,49 @@ func (d *Deleter) add(ctx context.Context, path string) error {
 	case extra.Kind != job.Dir:
 		d.files++
 	}
+	d.found++
 	_, err = d.Found.Add(&extra.Entry)
 	return err
 }
 
-func (d *Deleter) isProtected(extra *storage.Info) bool {
+func (d *Deleter) isProtected(ctx context.Context, extra *storage.Info) bool {
+	if d.Spec.OneFileSystem && extra.Kind == job.Dir && isMountPoint(ctx, d.Dest, extra.Path) {
+		return true
+	}
 	return d.Rules.Excludes(extra.Path, extra.Kind == job.Dir) || d.Backups != nil && d.Backups.HoldsBackups(extra)
+}
+
+// isMountPoint reports whether a directory lies on another file system than the one above it. If it cannot tell, it assumes so.
+func isMountPoint(ctx context.Context, dest storage.FS, dir string) bool {
+	parent, _ := job.Split(dir)
+	own, ownErr := dest.Stat(ctx, dir)
+	above, aboveErr := dest.Stat(ctx, parent)
+	return ownErr != nil || aboveErr != nil || own != nil && above != nil && own.ID.Device != above.ID.Device
+}
+
+// Spare takes the extras that stays picks out of Found, and with them the directories that hold them.
+func (d *Deleter) Spare(ctx context.Context, stays func(*job.Entry) (bool, error)) error {
+	err := d.Found.Each(ctx, func(e *job.Entry) error {
+		if picked, err := stays(e); !picked || err != nil {
+			return err
+		}
+		return d.keep(e.Path)
+	})
+	if err != nil {
+		return err
+	}
+	var going listing.Log
+	err = d.Found.Each(ctx, func(e *job.Entry) error {
+		_, kept, err := d.kept.Get(e.Path)
+		if kept || err != nil {
+			return cmp.Or(err, d.spare(e))
+		}
+		_, err = going.Add(e)
+		return err
+	})
+	d.Found.Clear()
+	d.Found = going
+	return err
 }
 
 // spare lets an extra stay, and with it the directories above it.
@@ -179,8 +227,10 @@ func (d *Deleter) checkAmount(existing int64) *job.Error {
 		cause = fmt.Sprintf("--delete would remove %s, and --max-delete is %d", amount, *limit)
 	case limit != nil:
 		return nil
-	case !d.Listing.HasContents:
+	case d.emptied == ".":
 		cause = "the source is empty, so --delete would remove everything (" + amount + ")"
+	case d.emptied != "":
+		cause = "the source " + d.emptied + " is empty, so --delete would remove everything in its copy"
 	case d.files > massDeletion && 2*d.files > before:
 		cause = fmt.Sprintf("--delete would remove %d of the destination's %d files", d.files, before)
 	default:

@@ -24,7 +24,7 @@ func newDeleter(t *testing.T, m *storagetest.Memory, spec *job.Spec) *Deleter {
 	t.Cleanup(dest.Close)
 	check.Must(t, dest.Begin(t.Context(), []job.Origin{{Dir: true}}, func(string, string) {}))
 
-	names, top := &listing.Listing{HasContents: true}, &job.Entry{Path: ".", Kind: job.Dir}
+	names, top := new(listing.Listing), &job.Entry{Path: ".", Kind: job.Dir}
 	t.Cleanup(names.Close)
 	claim, _, err := names.Claim(t.Context(), top)
 	check.Must(t, errors.Join(err, names.Ready(claim, top, false)))

@@ -108,6 +108,18 @@ func (f *Filter) Excludes(path string, isDir bool) bool {
 	return false
 }
 
+// ExcludesBelow reports whether a scan of the directory top would not come to a path below it,
+// because that path is excluded, or a directory on the way is.
+func (f *Filter) ExcludesBelow(top, below string, isDir bool) bool {
+	for ; below != "."; below, _ = job.Split(below) {
+		if f.Excludes(job.Join(top, below), isDir) {
+			return true
+		}
+		isDir = true
+	}
+	return false
+}
+
 // ExcludesMember is Excludes for a file that is not reached by a scan. The first rule that matches the file decides.
 // If none does, the file is excluded if any directory above it is.
 func (f *Filter) ExcludesMember(path string) bool {

@@ -29,7 +29,14 @@ type Operand struct {
 	Path string `cbor:"1,keyasint"`
 	// Name is what it is called in the destination, or "." for the
 	// destination itself. Verify and List use it only when the operand is no directory.
+	// In a copy it may be a whole path, and several operands may have one name.
 	Name string `cbor:"2,keyasint"`
+	// Contents says that the path ends in a slash. That matters to KeepNamedLinks and to ShallowDirs.
+	Contents bool `cbor:"70,keyasint,omitempty"`
+
+	// Package union sets these for a back end. As is the Name that the job has given. Implied marks a directory that only leads to an operand.
+	As      string `cbor:"-"`
+	Implied bool   `cbor:"-"`
 }
 
 // Rule is one --include or --exclude pattern.
@@ -137,6 +144,14 @@ type Spec struct {
 	// DeleteExcluded has Delete also remove what the Rules exclude.
 	DeleteExcluded bool `cbor:"71,keyasint,omitempty"`
 	Dirs           Dirs `cbor:"72,keyasint,omitempty"`
+	// MissingFailsAlone lets the other operands be copied if one cannot be looked up. It also lets the Rules exclude them all.
+	MissingFailsAlone bool `cbor:"73,keyasint,omitempty"`
+	// NeedsParent refuses the job if the directory above the destination does not exist.
+	NeedsParent bool `cbor:"74,keyasint,omitempty"`
+	// FirstWins settles a path that several operands have, without a failure: a directory is taken, or else the first.
+	FirstWins bool `cbor:"75,keyasint,omitempty"`
+	// KeepNamedLinks copies an operand that is a symlink to a directory as a link.
+	KeepNamedLinks bool `cbor:"76,keyasint,omitempty"`
 
 	Skip Skip `cbor:"80,keyasint,omitzero"`
 	// SizeOnly takes files of equal size for equal, unless they belong to a set. Checksum overrides it.
@@ -196,6 +211,8 @@ type Origin struct {
 	// Notices and Partial are what the sender reports about the job's sets.
 	Notices []Event `cbor:"4,keyasint,omitempty"`
 	Partial bool    `cbor:"5,keyasint,omitempty"`
+	// Failure, unless empty, says why the operand could not be looked up, in a job that carries on without it.
+	Failure string `cbor:"70,keyasint,omitempty"`
 	// Manifest is set on the first origin, in a shard's first pass.
 	Manifest *Manifest `cbor:"30,keyasint,omitempty"`
 	// Special says that the operand is a pipe, socket or device that the job takes.
@@ -213,7 +230,7 @@ func (s *Spec) TopName(i int, isDir bool) string {
 // Check refuses a spec that no correct client sends.
 func (s *Spec) Check() error {
 	if s.Mode > List || len(s.Operands) == 0 || ((s.Mode != Copy || s.Selected) && len(s.Operands) > 1) ||
-		(s.Delete && (s.Mode != Sync || s.StageOnly)) || s.BytesPerSecond < 0 || s.Settle < 0 || s.FollowEvery < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
+		(s.Delete && (s.Mode > Sync || s.StageOnly)) || s.BytesPerSecond < 0 || s.Settle < 0 || s.FollowEvery < 0 || (s.Confirm && !s.DryRun) || (s.Clean && (s.Mode != List || s.Sets != nil || s.Follow)) ||
 		(s.Sets != nil && (s.Mode == Sync || s.Mode == Verify || s.Selected || s.Operands[0].Name != ".")) {
 		return Violation("its request is inconsistent")
 	}
@@ -229,10 +246,8 @@ func (s *Spec) Check() error {
 	if s.Backup != nil && (s.Backup.Dir == "" || len(s.Backup.Dir) > MaxPath || strings.IndexByte(s.Backup.Dir, 0) >= 0) {
 		return Violation("its backup directory is malformed")
 	}
-	for _, op := range s.Operands {
-		if dir, _ := Split(op.Name); !ValidPath(op.Name) || dir != "." || (op.Name == "." && len(s.Operands) > 1) {
-			return &Error{Code: ErrRefused, Path: op.Name, Cause: "an operand's name must be a single element", Remedy: "use an unmodified haul"}
-		}
+	if err := s.CheckOperands(); err != nil {
+		return err
 	}
 	return nil
 }

@@ -4,6 +4,7 @@
 package listing
 
 import (
+	"haul/internal/job"
 	"haul/internal/spill"
 	"haul/internal/storage"
 )
@@ -11,14 +12,16 @@ import (
 // Listing is what the sender has listed so far. Only the planner's goroutine may use it, and so those
 // methods of a Publisher that the planner calls. Tops does not change, and may be read by any.
 type Listing struct {
-	// Tops maps the names of the operands to whether they are directories.
+	// Tops maps the first element of each operand's name to whether it is a directory.
 	Tops   map[string]bool
 	Window *Window
 	// Dest says which names the destination takes for the same.
 	Dest storage.Optional
 
-	// Complete says that the list has ended, and HasContents that it holds more than a new file system does.
-	Complete, HasContents bool
+	// Complete says that the list has ended.
+	Complete bool
+	// hasContents says of each operand that is read whether it holds more than a new file system does.
+	hasContents map[string]bool
 	// Dirs are the directories that are ready at the destination, parents first.
 	Dirs Log
 	// Followers are the further names of hard-linked files.
@@ -45,6 +48,20 @@ func (l *Listing) Close() {
 	l.table.Close()
 	l.spellings.Close()
 	l.unreadable.Close()
+}
+
+// NoteListed is told of each path that the sender lists, readable or not.
+func (l *Listing) NoteListed(path string) {
+	dir, name := job.Split(path)
+	if has, isOperand := l.hasContents[dir]; isOperand && !has && name != "." && name != "lost+found" {
+		l.hasContents[dir] = true
+	}
+}
+
+// IsOperand reports whether a directory is an operand that is read, and if so whether the source has listed nothing in it.
+func (l *Listing) IsOperand(dir string) (isOperand, isEmpty bool) {
+	has, isOperand := l.hasContents[dir]
+	return isOperand, isOperand && !has
 }
 
 // FarAhead reports whether the list has ended, or is half a window ahead of the files that are done.

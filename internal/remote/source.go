@@ -8,6 +8,7 @@ import (
 	"haul/internal/sets"
 	"haul/internal/settle"
 	"haul/internal/storage"
+	"haul/internal/storage/union"
 	"haul/internal/sums"
 )
 
@@ -27,7 +28,7 @@ func OpenSource(ctx context.Context, export storage.Backend, spec *job.Spec, sel
 	if spec.Sets != nil {
 		source, err = sets.OpenSource(ctx, export, spec)
 	} else {
-		source, err = export.OpenSource(ctx, spec, selection)
+		source, err = union.OpenSource(ctx, export, spec, selection)
 	}
 	if err != nil {
 		return nil, err

@@ -29,8 +29,6 @@ func (j *Job) checkSettings() error {
 	switch {
 	case len(j.Sources) > job.MaxOperands:
 		return Usage(fmt.Sprintf("there are more than %d sources", job.MaxOperands), "use {FilesFrom}")
-	case j.Delete && j.Mode != job.Sync:
-		return Usage("only a sync deletes", "use {Sync}")
 	case j.MaxDelete != nil && *j.MaxDelete < 0:
 		return Usage("{MaxDelete} is negative", "give the most files that may be removed")
 	case j.Selected && len(j.Sources) > 1:
@@ -58,7 +56,7 @@ func (j *Job) checkSettings() error {
 		}
 	}
 	_, err := filter.Compile(j.Rules)
-	return cmp.Or(j.checkLink(), j.rdmaMarking().Check(), j.checkSettling(), j.checkSkips(), err)
+	return cmp.Or(j.checkSelection(), j.checkLink(), j.rdmaMarking().Check(), j.checkSettling(), j.checkSkips(), err)
 }
 
 func (j *Job) checkLink() error {
@@ -116,7 +114,7 @@ func (j *Job) checkPasses() error {
 // CheckRemoval refuses a job after which it would not be safe to remove the sources.
 func (j *Job) CheckRemoval() error {
 	switch {
-	case j.Delete:
+	case j.deletes():
 		return Usage("{RemoveSourceFiles} and {Delete} conflict, as the next pass would remove the only copy", "give only one of them")
 	case j.NoFsync:
 		return Usage("{RemoveSourceFiles} needs the copies on stable storage", "leave out {NoFsync}")

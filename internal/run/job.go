@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/binary"
-	"path"
-	"strings"
 	"time"
 
-	"haul/internal/config"
 	"haul/internal/job"
 	"haul/negotiate"
 	"haul/zerocopy"
@@ -80,6 +77,8 @@ type Job struct {
 	MissingFailsAlone bool
 	// NeedsParent refuses the job if the directory above the destination does not exist.
 	NeedsParent bool
+	// FirstWins and KeepNamedLinks are those of job.Spec. Relative implies FirstWins.
+	FirstWins, KeepNamedLinks bool
 
 	// The rest is for a job that is one step of larger work, such as a plan.
 
@@ -112,7 +111,7 @@ func (t task) newSpec() (*job.Spec, error) {
 		Follow:          t.Follow,
 		Rules:           t.Rules,
 		Preserve:        t.Preserve,
-		Delete:          t.Delete,
+		Delete:          t.deletes(),
 		MaxDelete:       t.MaxDelete,
 		DryRun:          t.DryRun,
 		Checksum:        t.Checksum,
@@ -127,7 +126,6 @@ func (t task) newSpec() (*job.Spec, error) {
 		Compress:        t.Compress && t.servers() > 0,
 		OneFileSystem:   t.OneFileSystem,
 		DeleteExcluded:  t.DeleteExcluded,
-		Dirs:            t.Dirs,
 		Omit:            t.Omit,
 		Chmod:           t.Chmod,
 		Chown:           t.Chown,
@@ -149,16 +147,7 @@ func (t task) newSpec() (*job.Spec, error) {
 	if t.Sets {
 		return spec, t.nameSets(spec)
 	}
-	for _, source := range t.Sources {
-		name := baseName(source)
-		if t.Mode == job.Sync || spec.Selected {
-			name = "."
-		} else if name == "." && len(t.Sources) > 1 {
-			return nil, Usage("{0} has no name to be copied under", "copy it with a command of its own", source.String())
-		}
-		spec.Operands = append(spec.Operands, job.Operand{Path: source.Path, Name: name})
-	}
-	return spec, nil
+	return spec, t.nameOperands(spec)
 }
 
 // sourceSpec is newSpec for a request that concerns only the source. It leaves out the
@@ -192,16 +181,6 @@ func (j *Job) EffectiveBackup() *job.Backup {
 		return &job.Backup{Dir: j.BackupDir}
 	}
 	return nil
-}
-
-// baseName is what a source is called at the destination. The top of a file
-// system or of a server has no name, and stands for its contents.
-func baseName(source Location) string {
-	full := path.Join("/", source.Path)
-	if last := path.Base(source.Path); source.IsLocal() && (last == "." || last == "..") {
-		full = config.Absolute(source.Path)
-	}
-	return cmp.Or(strings.TrimPrefix(path.Base(full), "/"), ".")
 }
 
 func (j *Job) rdmaMarking() zerocopy.Marking {

@@ -108,7 +108,7 @@ func (o *operation) runApartFromSource(ctx context.Context) (job.Summary, error)
 
 // checkApart returns errOverlap, or another error if there is no evidence either way.
 func (o *operation) checkApart(ctx context.Context) error {
-	removes := o.Delete || o.Draining
+	removes := o.deletes() || o.Draining
 	// Comparing the ends lists both trees, which would dwarf a job that only copies some chosen files.
 	compared := removes || o.spec.Recursive && !o.Selected && !o.Sets
 	for i := 0; compared && i < len(o.Sources); i++ {
@@ -127,7 +127,7 @@ func (o *operation) checkApart(ctx context.Context) error {
 
 // sideTask returns a request about a location at one of the job's ends, with the job's rules and logins.
 func (o *operation) sideTask(at Location, isDest bool) task {
-	j := Job{Sources: []Location{at}, Rules: o.Rules, RetryFor: o.RetryFor}
+	j := Job{Sources: []Location{at}, Rules: o.ListingRules(isDest), RetryFor: o.RetryFor}
 	if at.isServer() {
 		j.Clear, j.Via, j.Bind = o.Clear, o.Via, o.Bind
 	}
@@ -141,13 +141,14 @@ func (o *operation) treeAt(at Location, isDest bool) *tree {
 
 // overlapsDest returns an error if there is no evidence either way.
 func (o *operation) overlapsDest(ctx context.Context, source Location) (bool, error) {
-	rules, err := filter.Compile(o.Rules)
-	if err != nil {
+	sourceRules, sourceErr := filter.Compile(o.ListingRules(false))
+	destRules, destErr := filter.Compile(o.ListingRules(true))
+	if err := cmp.Or(sourceErr, destErr); err != nil {
 		return false, err
 	}
 	dest := o.Dest
 	if o.Mode == job.Copy && !o.Selected {
-		dest.Path = cmp.Or(dest.Path, ".") + "/" + baseName(source)
+		dest.Path = cmp.Or(dest.Path, ".") + "/" + o.nameOf(source)
 	}
 	// A directory that is its own destination has no extras, and no file that differs, so only the removal of sources harms it.
 	mayBeItself := o.confirm && !o.hasDiffered(source)
@@ -158,7 +159,7 @@ func (o *operation) overlapsDest(ctx context.Context, source Location) (bool, er
 		}
 	}
 	first, second := o.treeAt(source, false), o.treeAt(dest, true)
-	first.rules, second.rules = rules, rules
+	first.rules, second.rules = sourceRules, destRules
 	return overlap.Comparison{
 		First: first, Second: second, IgnoreTimes: source.IsForeign() || dest.IsForeign(), OnlyNested: !mayBeItself,
 	}.Overlaps(ctx)
@@ -169,6 +170,9 @@ func (o *operation) isOwnDest(ctx context.Context, source, dest Location) (bool,
 	// The source may be a file, which lands in the destination, or takes its name.
 	parent := source.At(path.Dir(source.Path))
 	pairs := [][2]Location{{source, dest}, {parent, o.Dest}}
+	if above, _ := job.Split(o.nameOf(source)); above != "." {
+		pairs = append(pairs, [2]Location{parent, o.Dest.At(cmp.Or(o.Dest.Path, ".") + "/" + above)})
+	}
 	sameName := baseName(o.Dest) == baseName(source)
 	if sameName {
 		pairs = append(pairs, [2]Location{parent, o.Dest.At(path.Dir(o.Dest.Path))})

@@ -105,14 +105,15 @@ func (o *operation) listCopied(ctx context.Context, sources []Location, follow b
 		return t.list(ctx, asSelected, add)
 	case o.Selected, o.Mode == job.Sync:
 		return t.list(ctx, asSelected, add)
-	case o.Recursive:
-		t.Sources, part.Path = []Location{source.At(part.Dir + "/.")}, baseName(source)
+	case o.Recursive, o.Dirs == job.ShallowDirs:
+		t.Sources, part.Path = []Location{source.At(part.Dir + "/.")}, o.nameOf(source)
 		err := t.list(ctx, asSelected, add)
 		if listed || !errors.Is(err, job.ErrNoSource) {
 			return err
 		}
 	}
-	t.Sources, t.Recursive, part = sources, false, overlap.Part{Dir: dirOf(source.Path), Path: "."}
+	parent, _ := job.Split(o.nameOf(source))
+	t.Sources, t.Recursive, part = sources, false, overlap.Part{Dir: dirOf(source.Path), Path: parent}
 	return t.list(ctx, asSelected, add)
 }
 

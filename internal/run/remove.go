@@ -88,6 +88,7 @@ func (t task) removeCopied(ctx context.Context, replicas []task, failed PathSet)
 func (r *removal) query(replica task) task {
 	replica.Mode, replica.Sources, replica.Rules, replica.Settle = r.Mode, r.Sources, r.Rules, r.Settle
 	replica.Selected, replica.Continues, replica.MustSeeWriters = r.Selected, r.Continues, r.MustSeeWriters
+	replica.OneFileSystem = r.OneFileSystem
 	replica.Draining, replica.Itemize, replica.Watch, replica.RemoveSourceFiles = true, true, false, false
 	return replica
 }

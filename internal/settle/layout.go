@@ -1,6 +1,7 @@
 package settle
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strings"
@@ -18,30 +19,49 @@ const inspectBatch = 256
 // layout maps the paths of a source to paths in the tree of the whole back end, in which roots can be read.
 type layout struct {
 	tree storage.SetTree
-	// tops maps an operand's name in the job to its path in the tree.
-	tops map[string]string
+	// tops has each operand's path in the tree, and byName has the index of the operand that is listed under a name.
+	tops   []string
+	byName map[string]int
+	// merger is nil unless the source is a union.
+	merger storage.Merger
 }
 
-func newLayout(trees storage.SetTree, spec *job.Spec, origins []job.Origin) (layout, error) {
-	l := layout{trees, make(map[string]string)}
-	for i, operand := range spec.Operands {
-		top, err := sets.Resolve(trees, operand.Path)
+func newLayout(trees storage.SetTree, spec *job.Spec, source storage.Source) (l layout, err error) {
+	l = layout{tree: trees, tops: make([]string, len(spec.Operands)), byName: make(map[string]int), merger: source.Optional().Merger}
+	for i, origin := range source.Origins() {
+		if origin.Failure != "" {
+			continue
+		}
+		l.byName[spec.TopName(i, origin.Dir)] = i
+		l.tops[i], err = sets.Resolve(trees, spec.Operands[i].Path)
 		if err != nil {
 			return l, err
-		}
-		if name := spec.TopName(i, origins[i].Dir); l.tops[name] == "" {
-			l.tops[name] = top
 		}
 	}
 	return l, nil
 }
 
-func (l layout) inTree(entry string) string {
-	if top, whole := l.tops["."]; whole {
-		return path.Join(top, entry)
+// operandOf returns the index of the operand that an entry lies in, and the path below that.
+func (l layout) operandOf(entry string) (index int, below string, ok bool) {
+	if l.merger != nil {
+		index, below, ok = l.merger.OperandOf(entry)
+		return index, below, ok && index < len(l.tops)
 	}
-	name, rest, _ := strings.Cut(entry, "/")
-	return path.Join(l.tops[name], rest)
+	if index, whole := l.byName["."]; whole {
+		return index, entry, true
+	}
+	name, below, _ := strings.Cut(entry, "/")
+	index, ok = l.byName[name]
+	return index, cmp.Or(below, "."), ok
+}
+
+// inTree is empty for an entry that is not of the job.
+func (l layout) inTree(entry string) string {
+	index, below, ok := l.operandOf(entry)
+	if !ok {
+		return ""
+	}
+	return path.Join(l.tops[index], below)
 }
 
 // scanFiles visits all of a source but its directories, and says which may be roots. It opens them in parallel.

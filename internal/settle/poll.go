@@ -10,6 +10,7 @@ import (
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/storage"
+	"haul/internal/storage/union"
 )
 
 // The pause between two scans is at least minPause, and at least pausePerScan times as long as the last scan took.
@@ -41,7 +42,7 @@ func Poll(ctx context.Context, export storage.Backend, spec *job.Spec, selection
 
 // stateOf also returns how much of its time went into reading logs, which have a pace of their own.
 func stateOf(ctx context.Context, export storage.Backend, spec *job.Spec, selection *filter.Selection, quietFor time.Duration) (state uint64, onLogs time.Duration, err error) {
-	source, err := export.OpenSource(ctx, spec, selection)
+	source, err := union.OpenSource(ctx, export, spec, selection)
 	if err != nil {
 		return 0, 0, err
 	}

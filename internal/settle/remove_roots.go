@@ -16,6 +16,7 @@ import (
 	"haul/internal/sets/search"
 	"haul/internal/spill"
 	"haul/internal/storage"
+	"haul/internal/storage/union"
 )
 
 // unreadableRoot is a file that cannot be read and may be a root. It could name anything in its directory and below.
@@ -27,24 +28,26 @@ func (r *remover) findRootsInTrees(ctx context.Context, export storage.Backend, 
 	if err != nil {
 		return err
 	}
-	all := &job.Spec{Mode: r.spec.Mode, Operands: r.spec.Operands, Recursive: true}
+	if err := r.addJobCandidates(ctx, export, proofs); err != nil {
+		return err
+	}
+	all := r.unfilteredSpec()
 	source, err := export.OpenSource(ctx, all, nil)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	l, err := newLayout(r.tree, all, source.Origins())
+	l, err := newLayout(r.tree, all, source)
 	if err != nil {
-		return err
-	}
-	if err := r.addCandidates(ctx, proofs, l.inTree); err != nil {
 		return err
 	}
 	err = l.scanFiles(ctx, source, func(item *storage.Info, maybeRoot bool) error {
 		if !maybeRoot {
 			return nil
 		}
-		return r.tryRoot(ctx, l.inTree(item.Path), !rules.ExcludesMember(item.Path))
+		index, below, _ := l.operandOf(item.Path)
+		inJob := job.Join(all.JobName(index, source.Origins()[index].Dir), below)
+		return r.tryRoot(ctx, l.inTree(item.Path), !rules.ExcludesMember(inJob))
 	})
 	if err != nil {
 		return err
@@ -53,11 +56,10 @@ func (r *remover) findRootsInTrees(ctx context.Context, export storage.Backend, 
 	own := make(map[string]bool)
 	var trees []string
 	for i, origin := range source.Origins() {
-		top := l.tops[all.TopName(i, origin.Dir)]
 		if origin.Dir {
-			trees = append(trees, top)
-		} else {
-			own[path.Dir(top)] = true
+			trees = append(trees, l.tops[i])
+		} else if origin.Failure == "" {
+			own[path.Dir(l.tops[i])] = true
 		}
 	}
 	finder, roots := r.newSearch(ctx, nil, own)
@@ -73,6 +75,39 @@ func (r *remover) findRootsInTrees(ctx context.Context, export storage.Backend, 
 		}
 	}
 	return nil
+}
+
+// unfilteredSpec returns the spec of a scan that leaves out nothing in the job's operands, not even what another operand hides.
+func (r *remover) unfilteredSpec() *job.Spec {
+	all := &job.Spec{
+		Mode: r.spec.Mode, Operands: r.spec.Operands, Recursive: true,
+		OneFileSystem: r.spec.OneFileSystem, MissingFailsAlone: r.spec.MissingFailsAlone, KeepNamedLinks: r.spec.KeepNamedLinks,
+	}
+	if all.NeedsUnion() {
+		all.Operands = union.Apart(all.Operands)
+	}
+	return all
+}
+
+// addJobCandidates is addCandidates for a plain job. In a union, only a scan shows which operand each path comes from.
+func (r *remover) addJobCandidates(ctx context.Context, export storage.Backend, proofs Proofs) error {
+	spec := r.unfilteredSpec()
+	if r.spec.NeedsUnion() {
+		spec = r.spec
+	}
+	source, err := union.OpenSource(ctx, export, spec, nil)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	l, err := newLayout(r.tree, spec, source)
+	if err == nil && l.merger != nil {
+		err = source.Scan(ctx, func(*storage.Info) error { return context.Cause(ctx) })
+	}
+	if err != nil {
+		return err
+	}
+	return r.addCandidates(ctx, proofs, l.inTree)
 }
 
 // findRootsOfSets reads the roots of a job of sets, and all others that may share their members.
@@ -112,7 +147,11 @@ func (r *remover) addCandidates(ctx context.Context, proofs Proofs, inTree func(
 		if !job.ValidPath(entry) {
 			return job.Violation("it vouches for %q, which is no name in the job", entry)
 		}
-		return cmp.Or(context.Cause(ctx), r.addCandidate(inTree(entry), version))
+		name := inTree(entry)
+		if name == "" {
+			return context.Cause(ctx)
+		}
+		return cmp.Or(context.Cause(ctx), r.addCandidate(name, version))
 	})
 	if err != nil {
 		return err

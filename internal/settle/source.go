@@ -167,7 +167,7 @@ func (s *settledSource) markFiles(ctx context.Context) error {
 	// Roots on tape are not read. The receiver holds such a root back until its members have come.
 	trees := s.backend.OpenTree(ctx, storage.TreeOptions{Offline: &storage.OfflineRules{}})
 	defer trees.Close()
-	l, err := newLayout(trees, s.spec, s.Origins())
+	l, err := newLayout(trees, s.spec, s.Source)
 	if err != nil {
 		return err
 	}

@@ -72,7 +72,7 @@ func Overlapping(dest, source string) error {
 	if source != "" {
 		cause += " (the source is " + source + ")"
 	}
-	return &job.Error{Code: job.ErrUsage, Path: cmp.Or(dest, "."), Cause: cause, Remedy: "choose a destination outside the source"}
+	return &job.Error{Code: job.ErrUsage, Path: cmp.Or(dest, "."), Cause: cause, Remedy: "choose a destination outside the source, or exclude it"}
 }
 
 // BadBackupDir is the refusal of a job for its backup directory.

@@ -29,8 +29,15 @@ type SourceOptional struct {
 	Searcher    Searcher
 	BatchStater BatchStater
 	Writers     WriterDetector
+	Merger      Merger
 	Growing     GrowingFiles
 	Unsized     Unsized
+}
+
+// Merger is for a source in which a path does not show by its first element which operand it lies in.
+type Merger interface {
+	// OperandOf returns the index of the operand that supplies a scanned file, and the path below that operand.
+	OperandOf(path string) (index int, below string, ok bool)
 }
 
 // Searcher looks in a source for the markers of a destination. See Marker.

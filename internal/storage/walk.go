@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/fxamacker/cbor/v2"
 	"github.com/zeebo/xxh3"
@@ -17,6 +16,7 @@ import (
 
 // Walk is Source.Scan for every back end. It knows a job's operands, filter and --files-from
 // list, and asks a Lister about the storage. Once it has its operands, it is safe for concurrent use.
+// Each operand must have a name of its own, of one element. Package union sees to that.
 type Walk struct {
 	Spec   *job.Spec
 	Filter *filter.Filter
@@ -30,17 +30,6 @@ type Walk struct {
 	Parallelism int
 
 	byName map[string]*Operand
-}
-
-// Operand is one of a job's operands, as the back end has found it.
-type Operand struct {
-	// Path is where the back end finds it.
-	Path  string
-	IsDir bool
-	// ID is zero if the storage has none. Two operands are then the same file only if their paths are equal.
-	ID FileID
-	// Name is its path in the job. AddOperand sets it.
-	Name string
 }
 
 // Lister is what a Walk needs of a back end. Its paths are those of the job's entries,
@@ -90,43 +79,13 @@ func NewWalk(spec *job.Spec, selection *filter.Selection) (*Walk, error) {
 	return &Walk{Spec: spec, Filter: rules, Selection: selection, Parallelism: 1, byName: make(map[string]*Operand)}, nil
 }
 
-// AddOperand takes the next of the spec's operands. It refuses a file where the job needs a directory, and the reverse.
-func (w *Walk) AddOperand(op *Operand) error {
-	op.Name = w.Spec.TopName(len(w.Operands), op.IsDir)
-	w.Operands = append(w.Operands, op)
-	if w.byName[op.Name] == nil {
-		w.byName[op.Name] = op
-	}
-	usage := &job.Error{Code: job.ErrUsage, Path: w.URL + op.Path}
-	switch {
-	case !op.IsDir && w.Spec.Mode == job.Sync:
-		usage.Cause, usage.Remedy = "the source of a sync must be a directory", "use `haul cp` for one file"
-	case !op.IsDir && w.Selection != nil:
-		usage.Cause, usage.Remedy = "the source is not a directory", "give the directory that --files-from is relative to"
-	case op.IsDir && w.Spec.Mode == job.Copy && !w.Spec.Recursive && w.Selection == nil:
-		usage.Cause, usage.Remedy = "the source is a directory", "add -r to copy it"
-	default:
-		return nil
-	}
-	return usage
-}
-
-// Named returns the operand that has a path in the job, or nil. Of several with one name it returns the first.
-func (w *Walk) Named(path string) *Operand { return w.byName[path] }
-
-// OperandOf returns the operand that an entry lies in, and the path below that, which may be empty or ".".
-// The operand is nil for a path that is not of this job.
-func (w *Walk) OperandOf(path string) (op *Operand, below string) {
-	if op := w.byName["."]; op != nil {
-		return op, path
-	}
-	name, below, _ := strings.Cut(path, "/")
-	return w.byName[name], below
-}
-
 // Excludes applies the job's filter. An Unreadable name may be of either
 // kind, and must be reported if the job would take a file or a directory there.
 func (w *Walk) Excludes(path string, kind job.Kind) bool {
+	if len(w.Spec.Rules) == 0 {
+		return false
+	}
+	path = w.JobPath(path)
 	if kind == job.Unreadable {
 		return w.Filter.Excludes(path, true) && w.Filter.Excludes(path, false)
 	}
@@ -168,27 +127,7 @@ type queuedDir struct {
 	Path, State []byte
 	// Ancestry has the hashes of the Keys of this directory and of those above it, end to end.
 	Ancestry []byte
-}
-
-func (r *walkRun) visitOperands(ctx context.Context) error {
-	for _, op := range r.Operands {
-		first := r.byName[op.Name]
-		var err error
-		switch {
-		case r.Filter.Excludes(op.Name, op.IsDir):
-		case first == op:
-			err = r.visit(r.lister.StatNamed(ctx, op.Name), nil)
-		case first.ID != op.ID, op.ID == FileID{} && first.Path != op.Path:
-			err = r.emit(Unreadable(op.Name, &job.Error{
-				Cause:  "two sources map to this name, so " + first.Path + " was copied and " + op.Path + " was not",
-				Remedy: "copy them to different directories",
-			}))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	Device   uint64
 }
 
 var errLoop = &job.Error{
@@ -196,12 +135,20 @@ var errLoop = &job.Error{
 	Remedy: "exclude it, or copy links as links by leaving out -L",
 }
 
-// visit emits an entry, or queues a directory, which is emitted once it is known to be readable.
-func (r *walkRun) visit(node Node, ancestry []byte) error {
-	if node.Kind != job.Dir || node.Leftover != 0 || !r.Spec.Recursive && node.Path != "." {
+// visit takes an entry of a directory that is being read.
+func (r *walkRun) visit(ctx context.Context, node Node, parent *queuedDir) error {
+	switch {
+	case node.Kind != job.Dir || node.Leftover != 0 || !r.Spec.Recursive:
 		return r.emit(node.Info)
+	case r.Spec.OneFileSystem && node.ID.Device != parent.Device:
+		return r.emitWithoutContents(ctx, node)
 	}
-	dir := queuedDir{Path: []byte(node.Path), State: node.State, Ancestry: slices.Clip(ancestry)}
+	return r.enqueue(node, parent.Ancestry)
+}
+
+// enqueue queues a directory, which is emitted once it is known to be readable.
+func (r *walkRun) enqueue(node Node, ancestry []byte) error {
+	dir := queuedDir{Path: []byte(node.Path), State: node.State, Ancestry: slices.Clip(ancestry), Device: node.ID.Device}
 	for _, key := range node.Keys {
 		hash := xxh3.HashString128(key).Bytes()
 		for ancestor := range slices.Chunk(ancestry, len(hash)) {
@@ -245,7 +192,7 @@ func (r *walkRun) readNextDirs(ctx context.Context) error {
 				if node.Path == string(dir.Path) {
 					return r.emit(node.Info)
 				}
-				return r.visit(node, dir.Ancestry)
+				return r.visit(ctx, node, &dir)
 			})
 		}
 		readers[i].Close()

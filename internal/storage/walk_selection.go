@@ -23,6 +23,8 @@ const (
 	excluded
 	// failed directories could not be entered, or lie in one that could not.
 	failed
+	// beyondMount directories lie in a whole one, but on a file system that the job does not enter from there.
+	beyondMount
 )
 
 // listedPath is a path of the list, with the coverage of its directory.
@@ -80,6 +82,8 @@ func (r *walkRun) visitBatch(ctx context.Context, batch []listedPath) error {
 			err = r.emit(info)
 		case listed.parent == failed:
 			err = r.emit(Unreadable(listed.path, errParentUnread))
+		case listed.parent == beyondMount:
+			err = r.emit(Unreadable(listed.path, errBeyondMount))
 		case listed.parent == whole:
 		case info.Kind == job.Dir:
 			err = r.visitListedDir(ctx, listed.path)
@@ -97,6 +101,10 @@ var (
 	errParentUnread = &job.Error{
 		Cause:  "cannot read its directory at the source: permission denied",
 		Remedy: "check its permissions and its directory's, for the user that haul runs as there",
+	}
+	errBeyondMount = &job.Error{
+		Cause:  "it lies beyond a mount point in another listed directory, where --one-file-system stops",
+		Remedy: "copy it with a command of its own",
 	}
 	errNotEntered = &job.Error{
 		Cause:  "cannot read the directory at the source: it could not be opened when the list led there",
@@ -128,11 +136,18 @@ func (r *walkRun) enter(ctx context.Context, path string) (result coverage, err 
 		result = excluded
 	case result == partial:
 		result, err = r.enterFirst(ctx, path)
+	case result == whole && r.Spec.OneFileSystem && r.isMountPoint(ctx, path):
+		result = beyondMount
 	}
 	if err != nil {
 		return 0, err
 	}
 	return result, r.entered.Put(path, spill.Value{uint64(result)})
+}
+
+func (r *walkRun) isMountPoint(ctx context.Context, path string) bool {
+	parent, _ := job.Split(path)
+	return r.lister.StatNamed(ctx, path).ID.Device != r.lister.StatNamed(ctx, parent).ID.Device
 }
 
 // enterFirst visits a directory whose parent is partial.
@@ -144,7 +159,7 @@ func (r *walkRun) enterFirst(ctx context.Context, path string) (coverage, error)
 	if match == filter.Listed {
 		node := r.lister.StatNamed(ctx, path)
 		if node.Kind == job.Dir && r.Spec.Recursive {
-			return whole, r.visit(node, nil)
+			return whole, r.enqueue(node, nil)
 		}
 		if node.Kind == job.Unreadable {
 			return failed, nil // It is reported when the list comes to it, and must not pass for Partial.

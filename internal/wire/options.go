@@ -20,6 +20,12 @@ var rsyncOptions = []struct {
 	{"stay on one file system", atSource | atDest, func(s *job.Spec) bool { return s.OneFileSystem }},
 	{"delete excluded files", atDest, func(s *job.Spec) bool { return s.DeleteExcluded }},
 	{"apply a rule at one end only", atSource | atDest, (*job.Spec).HasOneSidedRules},
+	{"merge sources, or keep their paths", atSource | atDest, (*job.Spec).NestsOperands},
+	{"merge sources of one name", atSource | atDest, func(s *job.Spec) bool { return s.FirstWins }},
+	{"carry on without a missing source", atSource | atDest, func(s *job.Spec) bool { return s.MissingFailsAlone && len(s.Operands) > 1 }},
+	{"copy a named symlink as a link", atSource, func(s *job.Spec) bool { return s.KeepNamedLinks }},
+	{"delete in a copy of named directories", atSource | atDest, func(s *job.Spec) bool { return s.Delete && s.Mode == job.Copy }},
+	{"refuse to make the directory above the destination", atDest, func(s *job.Spec) bool { return s.NeedsParent }},
 	{"take a directory without its contents", atSource | atDest, func(s *job.Spec) bool { return s.Dirs != job.RefuseDirs }},
 
 	{"skip files by size, or by whether it has them", atDest, func(s *job.Spec) bool { return s.Skip != job.Skip{} }},

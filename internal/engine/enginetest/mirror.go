@@ -13,6 +13,7 @@ import (
 	"haul/internal/lab/check"
 	"haul/internal/storage"
 	"haul/internal/storage/storagetest"
+	"haul/internal/storage/union"
 )
 
 // Mirror is a sync from all of one Memory to all of another.
@@ -67,7 +68,7 @@ func (m Mirror) Run(t *testing.T, options ...Option) (result Result) {
 	for _, option := range options {
 		option(spec)
 	}
-	source, err := m.From.OpenSource(t.Context(), spec, nil)
+	source, err := union.OpenSource(t.Context(), m.From, spec, nil)
 	check.Must(t, err)
 	defer source.Close()
 	if m.WrapSource != nil {

@@ -113,11 +113,5 @@ func (e *evaluator) isLeftOut(m fileset.Member) bool {
 	if sets := e.env.Spec.Sets; sets != nil {
 		return !sets.Takes(m.Piece) || e.env.Rules.ExcludesMember(m.Path)
 	}
-	for path, isDir := m.Path, false; path != "."; isDir = true {
-		if e.env.Rules.Excludes(path, isDir) {
-			return true
-		}
-		path, _ = job.Split(path)
-	}
-	return e.env.Spec.Selected
+	return e.env.Rules.ExcludesBelow(".", m.Path, false) || e.env.Spec.Selected
 }

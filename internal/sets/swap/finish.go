@@ -63,6 +63,9 @@ func (p *publisher) noteLinksAndDeletions(ctx context.Context, end *engine.Endin
 	if err != nil || len(p.roots.all) == 0 {
 		return err
 	}
+	if err := p.spareExcludedMembers(ctx, end); err != nil {
+		return err
+	}
 	return end.EachDeletion(ctx, func(e *job.Entry) error {
 		if r := p.roots.byPath[e.Path]; r != nil {
 			r.toDelete = true
@@ -72,6 +75,36 @@ func (p *publisher) noteLinksAndDeletions(ctx context.Context, end *engine.Endin
 			r.changes++
 		}
 		return cmp.Or(err, p.Ledger.Set(e.Path, listing.StateToDelete, 0))
+	})
+}
+
+// spareExcludedMembers keeps the members of the roots that stay from being deleted merely because the rules exclude them.
+func (p *publisher) spareExcludedMembers(ctx context.Context, end *engine.Ending) error {
+	if !p.Spec.DeleteExcluded && !p.Spec.HasOneSidedRules() {
+		return nil
+	}
+	going := make(map[*root]bool)
+	err := end.EachDeletion(ctx, func(e *job.Entry) error {
+		if r := p.roots.byPath[e.Path]; r != nil {
+			going[r] = true
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	told := make(map[*root]bool)
+	return end.SpareDeletions(ctx, func(e *job.Entry) (bool, error) {
+		if !p.Rules.ExcludesBelow(".", e.Path, e.Kind == job.Dir) {
+			return false, nil
+		}
+		roots, err := p.roots.naming(e.Path)
+		i := slices.IndexFunc(roots, func(r *root) bool { return !going[r] })
+		if i >= 0 && !told[roots[i]] {
+			told[roots[i]] = true
+			p.Results.Notice(roots[i].path, "its excluded members, such as "+job.Printable(e.Path)+", are not deleted while this root stays; exclude it too")
+		}
+		return i >= 0, err
 	})
 }
 

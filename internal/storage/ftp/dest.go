@@ -93,6 +93,9 @@ func (d *Dest) Begin(ctx context.Context, origins []job.Origin, notice func(path
 		return storage.StreamNeedsName(d.client.URL + d.top)
 	}
 	d.topExists = entry.ok()
+	if err == nil && !d.topExists && d.spec.NeedsParent && d.lacksParent(ctx) {
+		return d.spec.NoParent(d.renamed != "")
+	}
 	if err == nil && !d.topExists {
 		err = d.makeTop(ctx, entry)
 	}
@@ -104,6 +107,15 @@ func (d *Dest) Begin(ctx context.Context, origins []job.Origin, notice func(path
 	}
 	d.heartbeat.start(ctx)
 	return nil
+}
+
+// lacksParent reports whether the directory above the destination is missing, given that the top is.
+func (d *Dest) lacksParent(ctx context.Context) bool {
+	if d.renamed != "" {
+		return true
+	}
+	entry, err := d.client.ask(ctx, "CWD "+path.Dir(d.top))
+	return err == nil && !entry.ok() // The next command meets an error too, and reports it.
 }
 
 func (d *Dest) makeTop(ctx context.Context, entry reply) error {

@@ -16,12 +16,12 @@ import (
 func (s *Source) Search(ctx context.Context, search *job.Search, emit func(*job.Found) error) error {
 	finder := &finder{Source: s, markers: search.Markers}
 	for _, op := range s.walk.Operands {
-		if op.IsDir {
-			finder.add(op.Path, ".")
+		if op.IsRead() {
+			finder.add(op.Path, ".", job.ViaOperand)
 		}
-		for above := op.Path; above != "/"; {
+		for above := op.Path; above != "/" && op.Failure == ""; {
 			above = path.Dir(above)
-			finder.add(above, strings.TrimPrefix(op.Path[len(above):], "/"))
+			finder.add(above, strings.TrimPrefix(op.Path[len(above):], "/"), op.Via())
 		}
 	}
 	if search.Walk {
@@ -46,20 +46,20 @@ type finder struct {
 }
 
 // add notes a directory to look in. If a marker is there, the source includes what lies at the path below it.
-func (f *finder) add(dir, below string) {
+func (f *finder) add(dir, below string, via job.Via) {
 	if f.asked == nil {
 		f.asked = make(map[string][]job.Shared)
 	}
 	for i, marker := range f.markers {
 		if staging.IsMarker(marker.Name) {
 			file := path.Join(dir, marker.Name)
-			f.asked[file] = append(f.asked[file], job.Shared{Marker: i, Path: below})
+			f.asked[file] = append(f.asked[file], job.Shared{Marker: i, Path: below, Via: via})
 		}
 	}
 }
 
 func (f *finder) lookIn(ctx context.Context, dir string) error {
-	f.add(f.locate(dir), ".")
+	f.add(f.locate(dir), ".", job.ViaOperand)
 	if len(f.asked) < batchSize {
 		return nil
 	}
@@ -91,11 +91,19 @@ func (s *Source) eachDir(ctx context.Context, visit func(dir string) error) erro
 		return s.scanned.each(ctx, func(dir string) error { return s.withNewDest(dir, visit) })
 	}
 	return s.walk.Run(ctx, scanner{Source: s, dirsOnly: true}, func(item *storage.Info) error {
-		if err := errors.Join(ctx.Err(), s.client.Err()); err != nil || item.Kind != job.Dir {
+		if err := errors.Join(ctx.Err(), s.client.Err()); err != nil || !s.isEntered(item) {
 			return err
 		}
 		return visit(item.Path)
 	})
+}
+
+// isEntered reports whether an entry of a scan is a directory from which the job takes entries.
+func (s *Source) isEntered(item *storage.Info) bool {
+	if op := s.walk.Named(item.Path); op != nil {
+		return item.Kind == job.Dir && op.IsRead()
+	}
+	return item.Kind == job.Dir && (s.spec.Recursive || s.spec.Selected)
 }
 
 // withNewDest visits a directory of the job's scan, and each path below it at which the receiver may have made
@@ -108,7 +116,7 @@ func (s *Source) withNewDest(dir string, visit func(dir string) error) error {
 			break
 		}
 		at := job.Join(dir, made)
-		if s.walk.Filter.ExcludesMember(at) || s.walk.Excludes(at, job.Dir) {
+		if !s.spec.Recursive && !s.spec.Selected || s.walk.Filter.ExcludesMember(s.walk.JobPath(at)) || s.walk.Excludes(at, job.Dir) {
 			continue
 		}
 		if err := visit(at); err != nil {

@@ -36,7 +36,7 @@ func (t *scanRecord) record(s *Source, item *storage.Info) (err error) {
 			t.tops[dir] = append(names, name)
 		}
 	}
-	if item.Kind == job.Dir {
+	if s.isEntered(item) {
 		_, err = t.dirs.Append([]byte(item.Path))
 	}
 	return err

@@ -37,10 +37,17 @@ func (c *Client) OpenSource(ctx context.Context, spec *job.Spec, selection *filt
 	walk.URL, walk.Parallelism = c.URL, c.Sessions
 	s := &Source{client: c, spec: spec, walk: walk, opened: time.Now(), operandNodes: make(map[*storage.Operand]*node)}
 	nodes, errs := make([]*node, len(spec.Operands)), make([]error, len(spec.Operands))
-	async.Each(len(nodes), c.Sessions, func(i int) { nodes[i], errs[i] = s.lookUpOperand(ctx, c.absolute(spec.Operands[i].Path)) })
+	async.Each(len(nodes), c.Sessions, func(i int) {
+		nodes[i], errs[i] = s.lookUpOperand(ctx, c.absolute(spec.Operands[i].Path), !spec.KeepsLink(i))
+	})
 	for i, n := range nodes {
 		if errs[i] != nil {
-			return nil, errs[i]
+			origin, err := walk.AddFailed(c.absolute(spec.Operands[i].Path), errs[i])
+			if err != nil {
+				return nil, err
+			}
+			s.origins = append(s.origins, origin)
+			continue
 		}
 		op := &storage.Operand{Path: c.absolute(spec.Operands[i].Path), IsDir: n.Kind == job.Dir}
 		if err := walk.AddOperand(op); err != nil {
@@ -52,8 +59,8 @@ func (c *Client) OpenSource(ctx context.Context, spec *job.Spec, selection *filt
 	return s, nil
 }
 
-func (s *Source) lookUpOperand(ctx context.Context, file string) (*node, error) {
-	n, err := s.lookUp(ctx, file, true)
+func (s *Source) lookUpOperand(ctx context.Context, file string, follow bool) (*node, error) {
+	n, err := s.lookUp(ctx, file, follow)
 	if isNotExist(err) {
 		remedy := "check the path, which begins at the server's top, or with ~/ in the login's directory"
 		if strings.Contains(file, "%") {
@@ -120,7 +127,10 @@ func (s *Source) lookUpEntry(ctx context.Context, at string) (_ *node, failure *
 }
 
 // follows reports whether a symlink at a job's path stands for what it leads to.
-func (s *Source) follows(at string) bool { return s.spec.Follow || s.walk.Named(at) != nil }
+func (s *Source) follows(at string) bool {
+	op := s.walk.Named(at)
+	return s.spec.Follow || op != nil && !op.KeepsLink
+}
 
 var (
 	errNoSize   = errors.New("the server does not tell its size; check what the login may do there")

@@ -54,6 +54,7 @@ func (b *backups) openOutside(top string) error {
 	}
 	missing, err := b.dest.tree.openNearest(operand)
 	b.prefix = orDot(path.Join(missing...))
+	b.dest.tree.topPath = withoutLastNames(operand, len(missing))
 	if err != nil {
 		return err
 	}
@@ -72,12 +73,14 @@ func (b *backups) checkApart(origins []job.Origin) error {
 	if b.inside && b.prefix == "." {
 		return storage.BadBackupDir(b.spec.Dir, "the backup directory is the destination itself")
 	}
-	for _, origin := range origins {
-		if len(origin.Lineage) > 0 && slices.Contains(b.lineage, origin.Lineage[0]) {
-			return storage.BackupsInSource(b.spec.Dir)
-		}
+	if b.inside { // The destination has been checked.
+		return nil
 	}
-	return nil
+	reader, err := b.tree.readerOf(writtenDir{fd: b.dest.tree.top, path: b.dest.tree.topPath}, origins)
+	if err == nil && reader >= 0 {
+		err = storage.BackupsInSource(b.spec.Dir)
+	}
+	return err
 }
 
 func (b *backups) MarkBackups(ctx context.Context) *storage.BackupMarker {

@@ -59,7 +59,10 @@ func (t *destTree) openTop(origins []job.Origin, syncer *syncer) error {
 	if err != nil {
 		return err
 	}
-	if err := t.checkOverlap(origins, len(missing) == 0); err != nil {
+	if isFile := t.renamed != ""; t.spec.NeedsParent && (len(missing) > 1 || isFile && len(missing) > 0) {
+		return t.spec.NoParent(isFile)
+	}
+	if err := t.checkOverlap(origins, missing); err != nil {
 		return err
 	}
 	t.topIsNew = len(missing) > 0
@@ -130,23 +133,25 @@ func (t *destTree) makeTop(name string, syncer *syncer) error {
 }
 
 // checkOverlap refuses an operand that is, holds or lies in the place that it goes to.
-func (t *destTree) checkOverlap(origins []job.Origin, topExists bool) error {
+func (t *destTree) checkOverlap(origins []job.Origin, missing []string) error {
 	topID, err := identify(t.top)
 	if err != nil {
 		return err
 	}
-	above := lineage(t.spec.ID, t.top)
-	for i, origin := range origins {
-		overlap := len(origin.Lineage) > 0 && slices.Contains(above, origin.Lineage[0])
-		if topExists && !overlap {
-			name := t.localName(t.spec.TopName(i, origin.Dir))
-			places := slices.Concat(origin.Lineage, origin.Self)
-			target, err := lookAt(t.top, name)
-			overlap = err == nil && (slices.Contains(places, placeHash(t.spec.ID, target.ID, "")) || slices.Contains(places, placeHash(t.spec.ID, topID, name)))
+	culprit, err := t.readerOf(writtenDir{t.top, withoutLastNames(t.topPath, len(missing)), missing}, origins)
+	if err != nil {
+		return err
+	}
+	for i := 0; i < len(origins) && len(missing) == 0 && culprit < 0; i++ {
+		name, _, _ := strings.Cut(t.localName(t.spec.TopName(i, origins[i].Dir)), "/")
+		places := slices.Concat(origins[i].Lineage, origins[i].Self)
+		target, err := lookAt(t.top, name)
+		if err == nil && (slices.Contains(places, placeHash(t.spec.ID, target.ID, "")) || slices.Contains(places, placeHash(t.spec.ID, topID, name))) {
+			culprit = i
 		}
-		if overlap {
-			return storage.Overlapping(t.spec.Dest, orDot(t.spec.Operands[i].Path))
-		}
+	}
+	if culprit >= 0 {
+		return storage.Overlapping(t.spec.Dest, orDot(t.spec.Operands[culprit].Path))
 	}
 	return nil
 }
@@ -154,10 +159,10 @@ func (t *destTree) checkOverlap(origins []job.Origin, topExists bool) error {
 // checkWritable refuses the job at once if no operand can be put in its place.
 func (t *destTree) checkWritable(origins []job.Origin) error {
 	for i, origin := range origins {
-		if !origin.Dir {
+		name, _, isDeep := strings.Cut(t.spec.TopName(i, true), "/")
+		if !origin.Dir && !isDeep {
 			continue
 		}
-		name := t.spec.TopName(i, true)
 		if old, err := lookAt(t.top, name); err == nil && old.Kind == job.Dir && (name != "." || isMine(old)) {
 			return nil
 		}

@@ -99,7 +99,11 @@ func (r *searchRun) searchFiles(ctx context.Context) error {
 func (r *searchRun) searchSource(ctx context.Context) error {
 	s := r.source
 	for _, op := range s.walk.Operands {
-		if err := r.add(r.locator.locate(op.Path, job.ViaOperand, op.IsDir || s.spec.Follow)...); err != nil {
+		if op.Failure != "" {
+			continue
+		}
+		follow := op.IsRead() || op.Taken && !op.IsDir && s.spec.Follow
+		if err := r.add(r.locator.locate(op.Path, op.Via(), follow)...); err != nil {
 			return err
 		}
 		if err := r.searchLink(op.Path, !op.IsDir); err != nil {
@@ -194,7 +198,14 @@ func (r *searchRun) searchDir(dir *directory) (func(fs.DirEntry) error, error) {
 
 // searchListedLink follows a symlink that the job merely copies only if the search asks for that, since it may lead to a mount that hangs.
 func (r *searchRun) searchListedLink(path string) error {
-	if !r.spec.Follow && !r.Links || r.source.walk.Filter.Excludes(path, false) {
+	if !r.spec.Follow && !r.Links {
+		return nil
+	}
+	kind := job.Symlink
+	if r.spec.Follow && len(r.spec.Rules) > 0 { // The rules judge it by what it leads to.
+		kind = r.source.kindAt(path)
+	}
+	if r.source.walk.Excludes(path, kind) {
 		return nil
 	}
 	via := job.ViaCopiedLink
@@ -202,6 +213,19 @@ func (r *searchRun) searchListedLink(path string) error {
 		via = job.ViaRead
 	}
 	return r.add(r.locator.locateTargets(r.source.operandOf(path), via)...)
+}
+
+// kindAt is Unreadable for an entry that cannot be described.
+func (s *Source) kindAt(path string) job.Kind {
+	kind := job.Unreadable
+	_ = s.at(path, func(dir *directory, name string) error {
+		info, err := s.look(dir, name)
+		if err == nil {
+			kind = info.Kind
+		}
+		return err
+	})
+	return kind
 }
 
 func (r *searchRun) isMount(dir *directory) bool {
@@ -223,10 +247,10 @@ func (r *searchRun) addEntryDir(dir *directory) {
 		return
 	}
 	r.entryDirs = append(r.entryDirs, dir.path)
-	rules := r.source.walk.Filter
+	walk := r.source.walk
 	sample := sampleOf(dir, func(name string) bool {
 		path := job.Join(dir.path, name)
-		return !rules.Excludes(path, true) && !rules.Excludes(path, false)
+		return !walk.Excludes(path, job.Dir) && !walk.Excludes(path, job.File)
 	})
 	if len(sample) > 0 {
 		r.found.Samples = append(r.found.Samples, sample)
@@ -252,7 +276,7 @@ func (r *searchRun) newSampleMatcher(dir *directory) *sampleMatcher {
 	matcher := &sampleMatcher{run: r, dir: dir, lacking: make(map[int]int)}
 	for i, marker := range r.Markers {
 		// A directory resembles its copy. If they are one, only a removal of the source can do harm.
-		if len(marker.Sample) > 0 && (marker.Mirror != dir.path || r.spec.Confirm) {
+		if len(marker.Sample) > 0 && (marker.Mirror != r.source.walk.JobPath(dir.path) || r.spec.Confirm) {
 			matcher.lacking[i] = len(marker.Sample)
 		}
 	}

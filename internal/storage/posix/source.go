@@ -84,11 +84,10 @@ func (s *Source) addOperand(path string, origin *job.Origin) error {
 		return err
 	}
 	op := &storage.Operand{Path: path}
-	if err := s.inspect(op, origin); err != nil {
-		if isErrno(err, unix.ENOENT, unix.ENOTDIR) {
-			return &job.Error{Code: job.ErrNoSource, Path: path, Cause: "the source does not exist: " + err.Error(), Remedy: "check the path"}
-		}
-		return sourceError(path, "read", err)
+	if cause := s.inspect(op, origin); cause != nil {
+		var err error
+		*origin, err = s.walk.AddFailed(path, operandError(path, cause))
+		return err
 	}
 	if err := s.walk.AddOperand(op); err != nil {
 		return err
@@ -101,10 +100,22 @@ func (s *Source) addOperand(path string, origin *job.Origin) error {
 	return nil
 }
 
+// operandError explains why an operand could not be looked up.
+func operandError(path string, err error) error {
+	if isErrno(err, unix.ENOENT, unix.ENOTDIR) {
+		return &job.Error{Code: job.ErrNoSource, Path: path, Cause: "the source does not exist: " + err.Error(), Remedy: "check the path"}
+	}
+	return sourceError(path, "read", err)
+}
+
 // inspect finds out what an operand is. If it is the only one it must be readable too, so that the job fails
 // at once. One of several operands fails by itself later, and the others are copied.
 func (s *Source) inspect(op *storage.Operand, origin *job.Origin) error {
-	target, err := s.export.stat(s.export.fd, op.Path)
+	var target *storage.Info
+	var err error
+	if !s.spec.KeepsLink(len(s.walk.Operands)) || !s.isSymlink(op.Path) {
+		target, err = s.export.stat(s.export.fd, op.Path)
+	}
 	if s.spec.Algorithm != "" && s.walk.Selection == nil && (target == nil || target.Kind != job.Dir) {
 		// A symlink has no checksum, so one that is named stands for its file, as with sha256sum.
 		following := *s.spec
@@ -143,11 +154,21 @@ func (s *Source) inspect(op *storage.Operand, origin *job.Origin) error {
 	return s.dirs.with(outside+op.Path, func(dir *directory) error {
 		s.class, s.caps = capsOf(dir.fd)
 		origin.Lineage = lineage(s.spec.ID, dir.fd)
-		if alone && s.walk.Selection == nil {
+		if alone && s.walk.Selection == nil && s.spec.Dirs != job.SkipDirs {
 			return mayRead(dir.fd, ".")
 		}
 		return nil
 	})
+}
+
+func (s *Source) isSymlink(operand string) (is bool) {
+	parent, name := splitOperand(operand)
+	_ = s.dirs.with(outside+parent, func(dir *directory) error { // inspect meets a failure too, and reports it.
+		info, err := lookAtUnstaged(dir, name)
+		is = err == nil && info.Kind == job.Symlink
+		return nil
+	})
+	return is
 }
 
 func mayRead(dir int, name string) error {

@@ -21,7 +21,7 @@ type dirWalk struct {
 
 	mu    sync.Mutex
 	queue spill.Log
-	// seen has the directories that have been visited, if symlinks are followed.
+	// seen has the directories that have been visited, if symlinks are followed. See revisits for its keys.
 	seen spill.Table
 }
 
@@ -44,7 +44,7 @@ func (w *dirWalk) addOperands(ctx context.Context) error {
 		})
 	}
 	for _, op := range s.walk.Operands {
-		if op.IsDir && s.walk.Named(op.Name) == op {
+		if op.IsRead() {
 			if err := w.add(op.Name); err != nil {
 				return err
 			}
@@ -109,25 +109,44 @@ func (w *dirWalk) read(ctx context.Context, path string) error {
 	return nil
 }
 
+// revisits reports whether a directory can be passed over, as symlinks have led to it again.
+// Rules may exclude a name in it under one path and not under another. With rules, only a loop is therefore passed over.
 func (w *dirWalk) revisits(dir *directory) (bool, error) {
 	if !w.source.spec.Follow {
 		return false, nil
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	_, again, err := w.seen.Add(string(dir.id.Append(nil)), spill.Value{})
-	return again, err
+	if len(w.source.spec.Rules) == 0 {
+		_, again, err := w.seen.Add(string(dir.id.Append(nil)), spill.Value{})
+		return again, err
+	}
+	own, loops := spill.Value{dir.id.Device, dir.id.Inode}, false
+	for above := dir.path; above != "." && !loops; {
+		above, _ = job.Split(above)
+		id, _, err := w.seen.Get(above)
+		if err != nil {
+			return false, err
+		}
+		loops = id == own
+	}
+	return loops, w.seen.Put(dir.path, own)
 }
 
 func (w *dirWalk) addChild(dir *directory, entry fs.DirEntry) error {
 	s := w.source
 	mayBeDir := entry.IsDir() || s.spec.Follow && entry.Type() == fs.ModeSymlink
-	if !mayBeDir || staging.IsMarker(entry.Name()) {
+	if !mayBeDir || !s.spec.Recursive || staging.IsMarker(entry.Name()) {
 		return nil
 	}
 	path := job.Join(dir.path, entry.Name())
-	if len(path) > job.MaxPath || s.walk.Filter.Excludes(path, true) {
+	if len(path) > job.MaxPath || s.walk.Excludes(path, job.Dir) {
 		return nil
+	}
+	if s.spec.OneFileSystem {
+		if info, err := s.look(dir, entry.Name()); err == nil && info.ID.Device != dir.id.Device {
+			return nil
+		}
 	}
 	return w.add(path)
 }

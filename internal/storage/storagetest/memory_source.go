@@ -27,7 +27,12 @@ func (m *Memory) OpenSource(_ context.Context, spec *job.Spec, selection *filter
 	for _, operand := range spec.Operands {
 		info := m.Describe(path.Clean(operand.Path))
 		if info == nil {
-			return nil, &job.Error{Code: job.ErrNoSource, Path: operand.Path, Cause: "the source does not exist", Remedy: "check the path"}
+			origin, err := walk.AddFailed(operand.Path, &job.Error{Code: job.ErrNoSource, Path: operand.Path, Cause: "the source does not exist", Remedy: "check the path"})
+			if err != nil {
+				return nil, err
+			}
+			s.origins = append(s.origins, origin)
+			continue
 		}
 		if err := walk.AddOperand(&storage.Operand{Path: info.Path, IsDir: info.Kind == job.Dir, ID: info.ID}); err != nil {
 			return nil, err
