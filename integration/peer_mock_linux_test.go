@@ -164,7 +164,8 @@ func (o peerOutcome) want(t testing.TB, code job.Code, cause string) {
 type mockServer struct {
 	reply []byte
 	// hangUp ends the stream behind the reply.
-	hangUp bool
+	hangUp   bool
+	features wire.Features
 }
 
 // start returns the server's URL, and a launcher of clients that hold its token.
@@ -173,7 +174,7 @@ func (m mockServer) start(t *testing.T) (url string, launch launcher) {
 	id, tokenFile := newServerIdentity(t)
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
-	m.reply = append(framed(t, &wire.Message{Welcome: &wire.Welcome{Version: wire.Version, Transports: []string{"tcp"}}}), m.reply...)
+	m.reply = append(framed(t, &wire.Message{Welcome: &wire.Welcome{Version: wire.Version, Transports: []string{"tcp"}, Features: m.features}}), m.reply...)
 	door := &ftpd.Door{Listener: listener, TLS: id.TLS(), Handler: m, Logger: slog.New(slog.DiscardHandler)}
 	served := make(chan error)
 	go func() { served <- door.Serve(t.Context()) }()

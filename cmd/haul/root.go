@@ -54,7 +54,7 @@ Exit status:
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(), newRsyncCommand(),
 		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newInstallCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
-	root.AddCommand(newCatCommand())
+	root.AddCommand(newCatCommand(), newRemoveCommand(), newMoveCommand(), newMakeDirCommand(), newDiskUsageCommand())
 	root.AddCommand(newCompletionCommand(), newManualCommand(), newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
 	markFailures(root)

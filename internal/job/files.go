@@ -67,3 +67,6 @@ type FileTotals struct {
 	// Durable says that there were changes, and that they are on stable storage.
 	Durable bool `cbor:"5,keyasint,omitempty"`
 }
+
+// Unnamed is the Name of an operand that is copied nowhere.
+const Unnamed = "operand"

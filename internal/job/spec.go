@@ -139,6 +139,10 @@ type Spec struct {
 	// Backup, if not nil, has the receiver keep what it replaces or deletes.
 	Backup *Backup `cbor:"24,keyasint,omitempty"`
 
+	// NamesOnly is for a destination in which names are only looked up, removed, or made as directories. Its Begin does not make
+	// a missing top. It makes no directory writable, and Remove takes with a directory the hidden files of jobs that are not known to run.
+	NamesOnly bool `cbor:"-"`
+
 	// OneFileSystem has the scan list a mount point as an empty directory, and spares those at the destination.
 	OneFileSystem bool `cbor:"70,keyasint,omitempty"`
 	// DeleteExcluded has Delete also remove what the Rules exclude.

@@ -2,7 +2,9 @@ package remote
 
 import (
 	"context"
+	"errors"
 
+	"haul/internal/fileops"
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/wire"
@@ -38,7 +40,7 @@ func onFiles(op job.FileOperation) func(*wire.Request) bool {
 }
 
 // sendFileEvents sends what run emits in batches. The last batch carries run's failure, which is also returned.
-func (site *Site) sendFileEvents(s *session.Session, run func(emit func(job.FileEvent) error) (job.FileTotals, error)) (totals job.FileTotals, failure error) {
+func (site *Site) sendFileEvents(s *session.Session, run func(fileops.Emit) (job.FileTotals, error)) (totals job.FileTotals, failure error) {
 	outside := func(path string) string { return site.outward(job.Error{Path: path}).Path }
 	reply(s, func() (*wire.Message, error) {
 		batch, size := new(wire.FileEvents), 0
@@ -61,4 +63,38 @@ func (site *Site) sendFileEvents(s *session.Session, run func(emit func(job.File
 		return &wire.Message{FileEvents: batch}, nil
 	})
 	return totals, failure
+}
+
+// changeFiles serves a removal, a move or the making of directories.
+func (site *Site) changeFiles(ctx context.Context, s *session.Session, r *wire.Request) error {
+	return site.serveFiles(s, r, func(emit fileops.Emit) (job.FileTotals, error) {
+		return fileops.Run(ctx, site.export, *r.OnFiles, &r.Spec, emit)
+	})
+}
+
+// countFiles may span exports, and checks the right to read for each operand.
+func (site *Site) countFiles(ctx context.Context, s *session.Session, r *wire.Request) error {
+	view := viewScanner{site: site, recursive: true}
+	defer view.close()
+	return site.serveFiles(s, r, func(emit fileops.Emit) (job.FileTotals, error) {
+		return fileops.Count(ctx, view.scan, r.OnFiles.Depth, &r.Spec, emit)
+	})
+}
+
+// serveFiles answers with what run does, and notes that for the audit log.
+func (site *Site) serveFiles(s *session.Session, r *wire.Request, run func(fileops.Emit) (job.FileTotals, error)) error {
+	totals, err := site.sendFileEvents(s, run)
+	site.summary = job.Summary{Bytes: totals.Bytes, Failed: totals.Failed}
+	switch r.OnFiles.Operation {
+	case job.RemoveFiles:
+		site.summary.Deleted = totals.Files
+	case job.CountFiles:
+		site.summary.Files = totals.Files
+	default:
+		site.summary.Files = totals.Files + totals.Dirs
+	}
+	if errors.Is(err, job.ErrPartial) { // The summary says so.
+		return nil
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"fmt"
 	"path"
 	"slices"
 
@@ -30,8 +31,12 @@ type need struct {
 // kinds has every kind of request. A client may set the fields of several kinds, so the order matters: the
 // first row that matches decides both the rights and the handler. A new kind also needs a wire.Feature.
 var kinds = []kind{
-	// This one checks the right to read for each path that it comes to.
+	// These two check the right to read for each path that they come to.
 	{"match", onFiles(job.MatchFiles), needing(need{}), (*Site).matchFiles},
+	{"du", onFiles(job.CountFiles), needing(need{}), (*Site).countFiles},
+	{"rm", onFiles(job.RemoveFiles), needing(need{rights: access.Delete, source: true}), (*Site).changeFiles},
+	{"mv", onFiles(job.MoveFiles), needing(need{rights: access.AllRights, source: true, dest: true}), (*Site).changeFiles},
+	{"mkdir", onFiles(job.MakeDirs), needing(need{rights: access.Write, source: true}), (*Site).changeFiles},
 	{"measure", measures(wire.MeasureLink), needing(need{}), (*Site).measureLink},
 	{"measure", measures(wire.MeasureHost), needing(need{}), (*Site).describeHost},
 	{"measure", measures(wire.MeasureStorage), needing(need{rights: access.Write, dest: true}), (*Site).measureStorage},
@@ -122,6 +127,12 @@ func (k *kind) describe(r *wire.Request) access.Activity {
 		a.Path = spec.Dest
 	}
 	a.Path = path.Clean("/" + a.Path)
+	if r.OnFiles != nil && len(spec.Operands) > 1 {
+		a.Path += fmt.Sprintf(" (and %d more)", len(spec.Operands)-1)
+	}
+	if onFiles(job.MoveFiles)(r) {
+		a.Path += " -> " + path.Clean("/"+spec.Dest)
+	}
 	if spec.DryRun && !spec.Confirm {
 		a.Action += " (dry run)"
 	}

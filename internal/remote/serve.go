@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"haul/internal/access"
+	"haul/internal/fileops"
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/session"
@@ -113,7 +114,9 @@ func (site *Site) openExport(ctx context.Context, request *wire.Request, need ne
 		if err != nil {
 			return err
 		}
-		if mount != nil && m != mount {
+		if mount != nil && m != mount && onFiles(job.MoveFiles)(request) {
+			return fileops.Elsewhere("another export")
+		} else if mount != nil && m != mount {
 			return &job.Error{Code: job.ErrUsage, Path: *p, Cause: "the paths lie in different exports", Remedy: "run one command for each"}
 		}
 		mount = m

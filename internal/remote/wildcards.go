@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"haul/internal/access"
+	"haul/internal/fileops"
 	"haul/internal/job"
 	"haul/internal/session"
 	"haul/internal/storage"
@@ -43,7 +44,7 @@ func (site *Site) matchFiles(ctx context.Context, s *session.Session, r *wire.Re
 	}
 	view := viewScanner{site: site}
 	defer view.close()
-	_, err := site.sendFileEvents(s, func(emit func(job.FileEvent) error) (job.FileTotals, error) {
+	_, err := site.sendFileEvents(s, func(emit fileops.Emit) (job.FileTotals, error) {
 		return job.FileTotals{}, MatchHere(ctx, view.scan, MatchWorkers, &r.Spec, func(e job.FileEvent) error {
 			if e.Type == job.FileMatched {
 				site.summary.Files++

@@ -127,7 +127,7 @@ func (t task) findMatches(ctx context.Context) (map[string][]string, error) {
 		if _, repeated := matches[source.Path]; isPattern(source) && !repeated {
 			matches[source.Path] = nil
 			patterns = append(patterns, wildcard.Parse(source.Path))
-			spec.Operands = append(spec.Operands, job.Operand{Path: source.Path, Name: unnamed})
+			spec.Operands = append(spec.Operands, job.Operand{Path: source.Path, Name: job.Unnamed})
 		}
 	}
 	count := 0
@@ -162,9 +162,6 @@ func (t task) findMatches(ctx context.Context) (map[string][]string, error) {
 	}
 	return matches, err
 }
-
-// unnamed is the Name of an operand that is copied nowhere.
-const unnamed = "operand"
 
 // scanServer is a storage.PathScanner that takes one request for each directory of the source's server.
 func (o *operation) scanServer(ctx context.Context, operand string, emit func(*storage.Info) error) error {

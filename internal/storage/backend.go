@@ -32,6 +32,7 @@ type BackendOptional struct {
 	Trees    Trees
 	Files    Files
 	Measurer Measurer
+	Renamer  Renamer
 }
 
 // Unsupported is the refusal of a request that needs an ability which the back end lacks.

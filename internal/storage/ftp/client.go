@@ -127,7 +127,9 @@ func (c *Client) Close() {
 }
 
 // Optional implements storage.Backend.
-func (c *Client) Optional() storage.BackendOptional { return storage.BackendOptional{} }
+func (c *Client) Optional() storage.BackendOptional {
+	return storage.BackendOptional{Renamer: renamer{c}}
+}
 
 // Err is why the server was given up, if it was.
 func (c *Client) Err() error {

@@ -119,11 +119,12 @@ func (d *Dest) lacksParent(ctx context.Context) bool {
 }
 
 func (d *Dest) makeTop(ctx context.Context, entry reply) error {
+	mayMake := d.spec.Writes() && !d.spec.NamesOnly
 	if n, _ := d.client.stat(ctx, d.top); n != nil && n.Kind == job.File {
 		return &job.Error{Code: job.ErrUsage, Path: d.client.URL + d.top, Cause: "the destination is not a directory", Remedy: "name a directory"}
-	} else if !d.spec.Writes() && isNotExist(entry) {
+	} else if !mayMake && isNotExist(entry) {
 		return nil
-	} else if !d.spec.Writes() {
+	} else if !mayMake {
 		return entry
 	}
 	commands := []string{"MKD " + d.top, "CWD " + d.top}
@@ -169,7 +170,7 @@ func (d *Dest) Stat(ctx context.Context, at string) (*storage.Info, error) {
 	if n == nil || err != nil {
 		return nil, err
 	}
-	if n.Kind == job.Dir && !d.spec.Writes() {
+	if n.Kind == job.Dir && !d.spec.Writes() && !d.spec.NamesOnly {
 		// The job looks up many directories at once, and then their files in turn. A job that writes has FindLeftovers read them.
 		_, _ = d.dirs.load(ctx, at) // The lookups of its files meet the same error.
 	}
@@ -281,7 +282,7 @@ func (d *Dest) Remove(_ context.Context, at string, kind job.Kind) error {
 	}
 	if kind == job.Dir {
 		command = "RMD "
-		d.resumer.dropLeftovers(ctx, at, func(l leftover) bool { return l.old })
+		d.resumer.dropLeftovers(ctx, at, func(l leftover) bool { return l.old || d.spec.NamesOnly })
 	}
 	replies, err := d.client.exchange(ctx, command+file)
 	if err == nil && !replies[0].ok() {

@@ -73,7 +73,7 @@ func (c *dirCache) read(ctx context.Context, dir string) error {
 			}
 		}
 		for _, n := range batch {
-			if n.Followed && c.dest.spec.Writes() { // Nothing is written or deleted through it.
+			if n.Followed && (c.dest.spec.Writes() || c.dest.spec.NamesOnly) { // Nothing is written or deleted through it.
 				n.Kind, n.Size = job.Symlink, 0
 			}
 			c.dest.catalog.put(dir, n)

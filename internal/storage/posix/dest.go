@@ -254,7 +254,9 @@ func (d *Dest) SetMeta(_ context.Context, e *job.Entry, old *storage.Info, touch
 // Remove removes a directory that is empty, or a file. In a job that keeps backups, the file becomes one.
 func (d *Dest) Remove(_ context.Context, path string, kind job.Kind) error {
 	err := d.tree.change(path, func(dir *directory, name string) error {
-		if kind == job.Dir {
+		if kind == job.Dir && d.tree.spec.NamesOnly {
+			return d.leftovers.removeWithLeftovers(dir, name)
+		} else if kind == job.Dir {
 			return unlinkAt(dir.fd, name, unix.AT_REMOVEDIR)
 		}
 		return d.backups.remove(dir, name)

@@ -68,7 +68,7 @@ func (t *destTree) openTop(origins []job.Origin, syncer *syncer) error {
 	t.topIsNew = len(missing) > 0
 	class, caps := capsOf(t.top)
 	t.class, t.request = class, caps.Request
-	if !t.spec.Writes() {
+	if !t.spec.Writes() || t.spec.NamesOnly {
 		if len(missing) > 0 {
 			closeQuietly(t.top)
 			t.top = -1

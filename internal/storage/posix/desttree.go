@@ -136,7 +136,7 @@ func (t *destTree) change(path string, do func(dir *directory, name string) erro
 			return err
 		}
 		err := do(dir, name)
-		if isErrno(err, unix.EACCES) && (dir.path != "." || t.spec.FillsTop()) {
+		if isErrno(err, unix.EACCES) && !t.spec.NamesOnly && (dir.path != "." || t.spec.FillsTop()) {
 			t.makeWritable(dir.path)
 			err = do(dir, name)
 		}

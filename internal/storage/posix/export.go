@@ -129,7 +129,7 @@ func (e *Export) OpenDest(_ context.Context, spec *job.Spec, privileged bool) (s
 
 // Optional implements storage.Backend.
 func (e *Export) Optional() storage.BackendOptional {
-	return storage.BackendOptional{Trees: e, Files: e, Measurer: e}
+	return storage.BackendOptional{Trees: e, Files: e, Measurer: e, Renamer: renamer{e}}
 }
 
 // below returns an export that is confined to one of this one's directories. It does not own fd.

@@ -81,8 +81,10 @@ func NewMemory() *Memory {
 	return m
 }
 
-// Optional is empty.
-func (m *Memory) Optional() storage.BackendOptional { return storage.BackendOptional{} }
+// Optional has only a Renamer.
+func (m *Memory) Optional() storage.BackendOptional {
+	return storage.BackendOptional{Renamer: memoryRenamer{m}}
+}
 
 // Close does nothing, so that many jobs can use one Memory.
 func (m *Memory) Close() {}

@@ -64,7 +64,7 @@ func (d *memoryDest) at(name, path string, operation func(full string) error) er
 
 func (d *memoryDest) Begin(_ context.Context, _ []job.Origin, notice func(path, text string)) error {
 	d.notice = notice
-	if !d.spec.Writes() {
+	if !d.spec.Writes() || d.spec.NamesOnly {
 		return nil
 	}
 	return d.at("Begin", ".", d.m.makeDirs)
