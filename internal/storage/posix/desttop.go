@@ -114,11 +114,9 @@ func (t *destTree) makeTop(name string, syncer *syncer) error {
 	if err := parent.checkUse(name); err != nil {
 		return err
 	}
-	err = makeDir(t.top, name, 0o777)
-	if err != nil && !isErrno(err, unix.EEXIST) {
+	if err := makeDir(t.top, name, 0o777); err != nil && !isErrno(err, unix.EEXIST) {
 		return err
 	}
-	t.madeTop = err == nil
 	t.dirty.Store(true)
 	if err := syncer.syncSoon(parent, "."); err != nil {
 		return err

@@ -32,8 +32,6 @@ type destTree struct {
 	top int
 	// topPath is the path by which top was reached.
 	topPath string
-	// madeTop says that the job has made it.
-	madeTop bool
 	// topIsNew says that the top did not exist when the job began.
 	topIsNew bool
 	// renamed, if set, is the name that the job's one file takes.

@@ -133,7 +133,7 @@ func (t *destTree) restoreOpened() {
 
 // narrowNewTop gives a top that the job has made the mode that any other new directory gets. Top describes it.
 func (t *destTree) narrowNewTop(dir *directory, e *job.Entry, top *storage.Info) error {
-	if e.Path != "." || e.Partial || !t.madeTop || !t.spec.Omit.Modes {
+	if e.Path != "." || e.Partial || !t.topIsNew || !t.spec.Omit.Modes {
 		return nil
 	}
 	if mode := top.Mode & (e.Mode | ownerRWX | unix.S_ISGID); mode != top.Mode {
