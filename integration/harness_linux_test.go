@@ -200,6 +200,7 @@ type line struct {
 	Failed    int64  `json:"files_failed"`
 	Deleted   int64  `json:"files_deleted"`
 	Differing int64  `json:"files_differing"`
+	Growing   int64  `json:"files_growing"`
 	Bytes     int64  `json:"bytes"`
 	BytesSent int64  `json:"bytes_sent"`
 	LimitedBy string `json:"limited_by"`

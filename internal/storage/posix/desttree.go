@@ -93,6 +93,9 @@ func (t *destTree) sharedEntry(e *job.Entry) *job.Entry {
 // stands for the time. So no choice of size and time gives the name of a file that was staged without that key.
 func (t *destTree) localEntry(e *job.Entry) *job.Entry {
 	local := t.sharedEntry(e)
+	if len(t.export.stagingKey) == 0 && e.Growing {
+		return staging.AnyState(local)
+	}
 	if len(t.export.stagingKey) == 0 {
 		return local
 	}

@@ -62,6 +62,8 @@ func (r resumer) bestLeftover(e *job.Entry) (best inspected, found bool) {
 		case !exists || r.heldByLiveGroup(now):
 		case r.mayHoldDataOf(e, now):
 			usable = append(usable, now)
+		case !e.Growing && staging.SameVersion(l.name, staging.AnyState(r.tree.sharedEntry(e))):
+			// The file was growing. If it still is, the next attempt takes this up.
 		case now.liveness == dead:
 			r.drop(l)
 		}

@@ -64,6 +64,12 @@ func fieldsOf(e *job.Entry) (f fields) {
 	return f
 }
 
+// AnyState returns a stand-in for an entry, whose names have the same version whatever the size and the time.
+// It is for a growing file, which never has one size and time twice. Whoever resumes such a file must check its contents.
+func AnyState(e *job.Entry) *job.Entry {
+	return &job.Entry{Path: e.Path, Size: e.Size, ModTime: job.Time{Nsec: ^e.Size}} // In fieldsOf the two cancel out.
+}
+
 // decode reports whether a name has the prefix, the digits and the length of a staging name.
 func decode(name string) (f fields, ok bool) {
 	if len(name) != nameLen || !strings.HasPrefix(name, Prefix) {
