@@ -82,7 +82,8 @@ type Options struct {
 	// no failure, and what the destination has of it stays.
 	Settle time.Duration
 	// Watch has Sync make a pass whenever more has settled, each with a Passed event, and with
-	// DefaultSettle unless another is given. It returns the total when its context ends, or a whole pass fails.
+	// DefaultSettle unless another is given. It also keeps live logs current, which never settle.
+	// It returns the total when its context ends, or a whole pass fails.
 	Watch bool
 	// RemoveSourceFiles has Copy and Sync end with what RemoveSynced does. With Watch, it needs a Settle
 	// on storage that does not show which files are open for writing.

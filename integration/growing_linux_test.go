@@ -95,17 +95,17 @@ func TestAGrowingFileIsCopiedUpToASize(t *testing.T) {
 		if r == "relay" {
 			l, flags = pairOf(t, serve(t, direct, view), serve(t, direct, dest), direct), []string{"--relay"}
 		}
-		if first := l.sync(flags...).want(0, growingNotice); first.Growing != 1 || first.Files != 1 {
+		if first := l.sync(flags...).want(0).noticed(growingNotice); first.Growing != 1 || first.Files != 1 {
 			t.Errorf("the summary is %+v", first.line)
 		}
 		had := wantPrefix(t, source+"/data", dest+"/data", size)
 		l.run(append([]string{"verify", l.from, l.to}, flags...)...).want(7)
-		second := l.sync(flags...).want(0, growingNotice)
+		second := l.sync(flags...).want(0).noticed(growingNotice)
 		if added := wantPrefix(t, source+"/data", dest+"/data", int(had)+1) - had; second.BytesSent != added {
 			t.Errorf("%d bytes were sent for %d new ones", second.BytesSent, added)
 		}
 		if r == local {
-			l.sync("--remove-source-files").want(0, "it stays at the source")
+			l.sync("--remove-source-files").want(0).noticed("it stays at the source")
 			wantPrefix(t, source+"/data", dest+"/data", size)
 		}
 	})
@@ -114,14 +114,18 @@ func TestAGrowingFileIsCopiedUpToASize(t *testing.T) {
 func TestAGrowingFileIsResumed(t *testing.T) {
 	t.Parallel()
 	const size, cutAt = 8 << 20, 3 << 20
-	s := newStorageRig(t, push)
+	s := newStorageRig(t, local)
 	write(t, s.source+"/data", randomBytes(1, size))
 	s.sourceView = growingView(t, s.source, "data")
 	s.connect(direct)
+	holdsEnough := func(path string) bool {
+		var st syscall.Stat_t
+		return syscall.Stat(path, &st) == nil && st.Blocks*512 >= cutAt
+	}
 	cut := s.startSync("--bwlimit=4MB/s")
 	eventually(t, "a part has arrived", func() bool {
 		staged, _ := filepath.Glob(s.dest + "/.haul-*.part")
-		return slices.ContainsFunc(staged, func(path string) bool { return sizeOrZero(path) >= cutAt }) || sizeOrZero(s.dest+"/data") > 0
+		return slices.ContainsFunc(staged, holdsEnough) || sizeOrZero(s.dest+"/data") > 0
 	})
 	_ = cut.cmd.Process.Signal(syscall.SIGTERM) // On a busy host the job may have finished.
 	cut.wait()
@@ -149,7 +153,7 @@ func TestShardsAgreeDespiteALiveLog(t *testing.T) {
 	l := local.connect(t, direct, growingView(t, source, "slurm-7.out"), dest)
 	l.shardAlone(0, 2).want(3)
 	must(t, appendTo(source+"/slurm-7.out", []byte("between the shards\n")))
-	l.shardAlone(1, 2).want(0, growingNotice)
+	l.shardAlone(1, 2).want(0).noticed(growingNotice)
 	wantPrefix(t, source+"/data", dest+"/data", 1000)
 	wantPrefix(t, source+"/slurm-7.out", dest+"/slurm-7.out", 30)
 }
@@ -167,7 +171,7 @@ func TestTheReleaseTakesAGrowingFileOnlyWithANotice(t *testing.T) {
 				result.want(3, "changed at the source")
 				return
 			}
-			result.want(0, growingNotice)
+			result.want(0).noticed(growingNotice)
 			wantPrefix(t, source+"/data", dest+"/data", 1000)
 		})
 	}

@@ -126,7 +126,7 @@ func (f *clientFlags) addSettle(fs *pflag.FlagSet) {
 }
 
 func (f *clientFlags) addWatch(fs *pflag.FlagSet) {
-	fs.BoolVar(&f.job.Watch, "watch", false, "keep running, and send what has settled (--settle is then "+run.DefaultSettle.String()+" by default)")
+	fs.BoolVar(&f.job.Watch, "watch", false, "keep running, send what has settled, and keep logs current (--settle is then "+run.DefaultSettle.String()+" by default)")
 }
 
 func (f *clientFlags) addRelay(fs *pflag.FlagSet) {
