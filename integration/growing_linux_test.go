@@ -111,6 +111,16 @@ func TestAGrowingFileIsCopiedUpToASize(t *testing.T) {
 	})
 }
 
+func TestAGrowingFileIsUploadedToAnFTPServer(t *testing.T) {
+	t.Parallel()
+	eachForeign(t, "haul", func(t *testing.T, f *foreign) {
+		source := tempDir(t)
+		write(t, source+"/data", randomBytes(1, 300_000))
+		f.run("sync", growingView(t, source, "data"), f.url("")).want(0).noticed(growingNotice)
+		wantPrefix(t, source+"/data", f.far+"/data", 300_000)
+	})
+}
+
 func TestAGrowingFileIsResumed(t *testing.T) {
 	t.Parallel()
 	const size, cutAt = 8 << 20, 3 << 20
