@@ -90,8 +90,11 @@ func TestEachCopyOfAFickleFileIsAStateThatItHad(t *testing.T) {
 		for name, w := range writers {
 			for _, path := range []string{once + "/" + name, watched + "/" + name} {
 				copied, err := os.ReadFile(path)
-				if _, wasState := w.states.Load(xxh3.Hash(copied)); !wasState && !errors.Is(err, fs.ErrNotExist) {
-					return fmt.Errorf("%s holds %d bytes that the source never held (%v)", path, len(copied), err)
+				if err != nil && !errors.Is(err, fs.ErrNotExist) {
+					return err
+				}
+				if _, wasState := w.states.Load(xxh3.Hash(copied)); err == nil && !wasState {
+					return fmt.Errorf("%s holds %d bytes that the source never held", path, len(copied))
 				}
 			}
 		}

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"haul/fileset"
 	"haul/internal/job"
+	"haul/internal/recheck"
 	"haul/internal/storage"
 )
 
@@ -38,13 +38,12 @@ func (l *lister) asPrefix(ctx context.Context, now, tried *storage.Info) (*stora
 
 func (l *lister) mayListPrefix(file *storage.Info) bool {
 	spec := l.job.Spec
-	_, name := job.Split(file.Path)
 	switch {
 	case !spec.Writes(): // A comparison concerns the whole file.
 		return false
 	case spec.Shard != nil && spec.Shard.IsFirstPass(): // That pass leaves a changed file to the last one.
 		return false
-	case fileset.NamedLikeRoot(name): // No program can open a part of such a file.
+	case recheck.MayBeRoot(file): // No program can open a part of such a file.
 		return false
 	}
 	// One end or the other must be able to tell the user.

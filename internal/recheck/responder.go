@@ -59,13 +59,20 @@ func (r *Responder) Listed(firstID uint64, items []*storage.Info) error {
 		if err := r.listed.Put(item.Path, spill.Value{firstID + uint64(i), item.Version()}); err != nil {
 			return err
 		}
-		if dir, name := job.Split(item.Path); item.Root || fileset.NamedLikeRoot(name) {
+		if MayBeRoot(item) {
+			dir, _ := job.Split(item.Path)
 			if err := r.rootDirs.Put(dir, spill.Value{}); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// MayBeRoot reports whether a sender, which does not look into its files, must take one for the root of a set.
+func MayBeRoot(item *storage.Info) bool {
+	_, name := job.Split(item.Path)
+	return item.Root || fileset.NamedLikeRoot(name)
 }
 
 // MayMixSet reports whether a newer version of a file could end up under a root beside older members.
