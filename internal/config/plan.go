@@ -12,6 +12,7 @@ import (
 	"haul/internal/auth"
 	"haul/internal/filter"
 	"haul/internal/job"
+	"haul/internal/sshlaunch"
 	"haul/internal/units"
 )
 
@@ -29,21 +30,32 @@ type Plan struct {
 	// State is the file that remembers when each copy was last current.
 	State            string
 	Settle, RetryFor time.Duration
+	// LogFile, unless empty, gets a line for each change.
+	LogFile string
+	// Notices point out what is probably a slip.
+	Notices []job.Event
+}
+
+// Login says how the hosts of a source or of a site are reached. An empty field leaves that to the command.
+type Login struct {
+	Credentials auth.Credentials
+	SSH         sshlaunch.Options
 }
 
 // PlanSource is a directory that is replicated.
 type PlanSource struct {
 	Name, Location string
-	Credentials    auth.Credentials
+	Login
 	// Into is where it lands below each destination of its Sites.
 	Into  string
 	Sites []*PlanSite
 	Rules []job.Rule
 	// Roots, unless empty, match the roots of sets. The source then sends only those sets.
-	Roots     []job.Rule
-	Delete    bool
-	MaxDelete *int64
+	Roots                                 []job.Rule
+	Delete, DeleteExcluded, OneFileSystem bool
+	MaxDelete                             *int64
 
+	options   givenOptions
 	footprint footprint
 }
 
@@ -51,16 +63,19 @@ type PlanSource struct {
 type PlanSite struct {
 	Name         string
 	Destinations []string
-	Credentials  auth.Credentials
-	Bandwidth    Schedule
-	Compress     bool
+	Login
+	Bandwidth Schedule
+	Compress  bool
 	// FanOut is the most destinations that one forwards to.
 	FanOut int
+
+	options givenOptions
 }
 
 type planFile struct {
 	State, Settle string
 	RetryFor      string `toml:"retry_for"`
+	LogFile       string `toml:"log_file"`
 	Sources       map[string]sourceTable
 	Sites         map[string]siteTable
 }
@@ -70,18 +85,25 @@ type loginTable struct {
 	PasswordFile string   `toml:"password_file"`
 	CAFile       string   `toml:"ca_file"`
 	Cert, Key    string
+	Rsh, Ports   string
+	RemoteHaul   string `toml:"remote_haul"`
 }
 
 type sourceTable struct {
 	loginTable
-	Path, Into                    string
-	Sites, Include, Exclude, Sets []string
-	Delete                        bool
-	MaxDelete                     int `toml:"max_delete"`
+	filterTable
+	copyTable
+	Path, Into     string
+	Sites, Sets    []string
+	Delete         bool
+	DeleteExcluded bool `toml:"delete_excluded"`
+	OneFileSystem  bool `toml:"one_file_system"`
+	MaxDelete      int  `toml:"max_delete"`
 }
 
 type siteTable struct {
 	loginTable
+	copyTable
 	Destinations []string
 	Bandwidth    string
 	Hours        map[string]string
@@ -93,16 +115,19 @@ type siteTable struct {
 type planReader struct {
 	*document
 	locate Locator
+	plan   *Plan
 }
 
 // LoadPlan reads and checks a whole plan, with the files of its credentials. It reaches no other host.
 func LoadPlan(file string, locate Locator) (*Plan, error) {
 	var f planFile
-	d := planReader{readDocument(file, planManual, &f), locate}
+	p := new(Plan)
+	d := planReader{readDocument(file, planManual, &f), locate, p}
 	if d.err != nil {
 		return nil, d.err
 	}
-	p := &Plan{
+	*p = Plan{
+		LogFile:  d.path(key{"log_file"}, f.LogFile),
 		State:    d.path(key{"state"}, f.State),
 		Settle:   parsed(d.document, key{"settle"}, f.Settle, 0, units.ParseDuration),
 		RetryFor: parsed(d.document, key{"retry_for"}, f.RetryFor, planRetryFor, units.ParseDuration),
@@ -143,7 +168,7 @@ func (d planReader) location(k key, text string) string {
 func (d planReader) site(name string, t siteTable) *PlanSite {
 	k := key{"sites", name}
 	s := &PlanSite{
-		Name: name, Credentials: d.credentials(k, t.loginTable), Bandwidth: d.schedule(k, t.Bandwidth, t.Hours),
+		Name: name, Login: d.login(k, t.loginTable), options: d.copyOptions(k, t.copyTable), Bandwidth: d.schedule(k, t.Bandwidth, t.Hours),
 		Compress: t.Compress, FanOut: d.count(k.at("fan_out"), t.FanOut, planFanOut, 0, maxCount),
 	}
 	if len(t.Destinations) == 0 {
@@ -153,6 +178,13 @@ func (d planReader) site(name string, t siteTable) *PlanSite {
 		s.Destinations = append(s.Destinations, d.location(k.at("destinations"), text))
 	}
 	return s
+}
+
+func (d planReader) login(k key, t loginTable) Login {
+	d.check(k.at("rsh"), sshlaunch.Options{Shell: t.Rsh}.Check())
+	d.check(k.at("remote_haul"), sshlaunch.Options{RemoteHaul: t.RemoteHaul}.Check())
+	d.check(k.at("ports"), sshlaunch.Options{Ports: t.Ports}.Check())
+	return Login{d.credentials(k, t), sshlaunch.Options{Shell: t.Rsh, RemoteHaul: t.RemoteHaul, Ports: t.Ports}}
 }
 
 func (d planReader) credentials(k key, t loginTable) auth.Credentials {
@@ -188,21 +220,22 @@ func (d planReader) source(name string, t sourceTable, sites []*PlanSite) *PlanS
 		d.refuse(k.at("path"), "it is missing", "name the directory to replicate")
 	}
 	s := &PlanSource{
-		Name: name, Location: d.location(k.at("path"), t.Path), Credentials: d.credentials(k, t.loginTable),
-		Into: path.Clean(cmp.Or(t.Into, name)), Sites: sites, Delete: t.Delete,
-		Rules: append(d.rules(k.at("include"), t.Include, true), d.rules(k.at("exclude"), t.Exclude, false)...),
+		Name: name, Location: d.location(k.at("path"), t.Path), Login: d.login(k, t.loginTable),
+		Into: path.Clean(cmp.Or(t.Into, name)), Sites: sites, options: d.copyOptions(k, t.copyTable),
+		Delete: t.Delete || t.DeleteExcluded, DeleteExcluded: t.DeleteExcluded, OneFileSystem: t.OneFileSystem,
+		Rules: d.filterRules(k, t.filterTable),
 		Roots: d.rules(k.at("sets"), t.Sets, true),
 	}
 	switch {
 	case !job.ValidPath(s.Into):
 		d.refuse(k.at("into"), fmt.Sprintf("%q does not lie below a destination", s.Into), `give a relative path, or "." for the destination itself`)
-	case len(t.Include) > 0 && len(t.Exclude) == 0:
+	case len(t.Include) > 0 && len(t.Exclude)+len(t.ExcludeFrom)+len(t.IncludeFrom) == 0:
 		d.refuse(k.at("include"), "it only makes exceptions to exclude, and there is none", `for these files alone, add "*/" to it and set exclude = ["*"]`)
 	case d.has(k.at("sets")) && len(t.Sets) == 0, d.has(k.at("sites")) && len(t.Sites) == 0:
 		d.refuse(k, "its list of sets or sites is empty", "fill it, or remove it to take all")
-	case t.Delete && len(t.Sets) > 0:
+	case s.Delete && len(t.Sets) > 0:
 		d.refuse(k.at("delete"), "a source of sets cannot delete", "remove one of the two: without sets, roots still arrive last")
-	case d.has(k.at("max_delete")) && !t.Delete:
+	case d.has(k.at("max_delete")) && !s.Delete:
 		d.refuse(k.at("max_delete"), "it does nothing without delete", "add delete = true, or remove it")
 	case d.has(k.at("max_delete")):
 		s.MaxDelete = new(int64(d.count(k.at("max_delete"), t.MaxDelete, 0, 0, 1<<31-1)))

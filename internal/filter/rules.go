@@ -24,6 +24,8 @@ const maxRuleFiles = 256
 type Parser struct {
 	// Stdin is what the file "-" stands for. If it is nil, that name is refused.
 	Stdin io.Reader
+	// Resolve, unless nil, returns the path of a file that a merge rule names.
+	Resolve func(name string) string
 	// From0 says that the rules in a file end with NUL.
 	From0 bool
 
@@ -121,7 +123,11 @@ func (p *Parser) merge(text, modifiers, name string) error {
 		return p.refuseModifiers(text, modifiers)
 	case name == "":
 		return p.refuse(text, "the rule names no file", "put a space and the file's name after it")
-	case modifiers == "":
+	}
+	if p.Resolve != nil {
+		name = p.Resolve(name)
+	}
+	if modifiers == "" {
 		return p.readFile(name, p.AddRule)
 	}
 	return p.readFile(name, func(line string) error { return p.add(job.Rule{Include: modifiers == "+", Pattern: line}) })

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/overlap"
 	"haul/internal/run"
@@ -234,7 +235,11 @@ func markAll(ctx context.Context, places []*planPlace) (unmark func()) {
 }
 
 func (p *planPlace) request() run.Job {
-	return run.Job{Sources: []run.Location{p.at}, Rules: p.source.Rules, RetryFor: p.source.RetryFor}
+	j := run.Job{Sources: []run.Location{p.at}, Rules: filter.AtSource(p.source.Rules), RetryFor: p.source.RetryFor}
+	if p.copy != nil && p.source.DeleteExcluded { // The job then reaches all of the copy.
+		j.Rules = nil
+	}
+	return j
 }
 
 // search returns the refusal if the place lies in one of the others, or is a source that holds one.

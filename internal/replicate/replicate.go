@@ -78,6 +78,11 @@ func Run(ctx context.Context, planFile string, o Options) ([]job.CopyReport, err
 	if err != nil {
 		return nil, o.Names.Apply(err)
 	}
+	for _, notice := range plan.Notices {
+		if o.OnEvent != nil {
+			o.OnEvent(notice)
+		}
+	}
 	writes := !o.DryRun && !o.Verify
 	r.state, err = openState(planFile, plan.State, writes)
 	if err != nil {
@@ -171,15 +176,17 @@ func (r *replication) arrange(plan *config.Plan) (sources []*planSource, err err
 	return sources, nil
 }
 
-// credentials returns those that the plan gives, if they hold a login, and else the caller's.
-// The CAFile is chosen by itself, because whom to trust does not depend on how one logs in.
-func (r *replication) credentials(planned auth.Credentials) auth.Credentials {
-	chosen := planned
-	if len(planned.TokenFiles) == 0 && planned.PasswordFile+planned.CertFile == "" {
-		chosen = r.Credentials
+// caller logs in as a table of the plan says, and as the command says where the table is silent.
+func (r *replication) caller(planned config.Login) run.Caller {
+	c := run.Caller{Credentials: planned.Credentials, SSH: r.SSH}
+	if len(c.TokenFiles) == 0 && c.PasswordFile+c.CertFile == "" {
+		c.Credentials = r.Credentials
 	}
-	chosen.CAFile = cmp.Or(planned.CAFile, r.CAFile)
-	return chosen
+	c.CAFile = cmp.Or(planned.Credentials.CAFile, r.CAFile)
+	c.SSH.Shell = cmp.Or(planned.SSH.Shell, r.SSH.Shell)
+	c.SSH.RemoteHaul = cmp.Or(planned.SSH.RemoteHaul, r.SSH.RemoteHaul)
+	c.SSH.Ports = cmp.Or(planned.SSH.Ports, r.SSH.Ports)
+	return c
 }
 
 // emit passes on an event of a job, whose path is relative to a location.

@@ -83,12 +83,12 @@ func (t *tree) watch(ctx context.Context) {
 
 // sourceJob is the part of a job that concerns only the source.
 func (s *planSource) sourceJob() run.Job {
-	return run.Job{Mode: job.Sync, Sources: []run.Location{s.at}, Rules: s.Rules, Settle: s.Settle, RetryFor: s.RetryFor, MustSeeWriters: s.mustSeeWriters, FollowEvery: s.followEvery}
+	return run.Job{Mode: job.Sync, Sources: []run.Location{s.at}, Rules: s.Rules, OneFileSystem: s.OneFileSystem, Settle: s.Settle, RetryFor: s.RetryFor, MustSeeWriters: s.mustSeeWriters, FollowEvery: s.followEvery}
 }
 
 // sourceCaller logs in at the source.
 func (s *planSource) sourceCaller() run.Caller {
-	return run.Caller{Credentials: s.credentials(s.Credentials), SSH: s.SSH}
+	return s.caller(s.Login)
 }
 
 // feed is how a source is named to a job: as a directory, or as the roots of the sets that it has now.

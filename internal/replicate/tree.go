@@ -73,18 +73,28 @@ func (t *tree) jobFor(c *planCopy) run.Job {
 	j := t.sourceJob()
 	j.Dest, j.Delete, j.MaxDelete, j.Compress = c.at, t.Delete, t.MaxDelete, t.site.Compress
 	j.Draining, j.BackupDir, j.Overwrite = t.RemoveSourceFiles, t.BackupDir, t.Overwrite
+	j.DeleteExcluded = t.DeleteExcluded
+	return t.withCopyOptions(j)
+}
+
+// withCopyOptions adds the options that bind every job which writes a copy, be it from the source or from another copy.
+func (t *tree) withCopyOptions(j run.Job) run.Job {
+	o := t.OptionsAt(t.site.PlanSite)
+	j.Skip, j.LinkDest, j.Omit, j.Chmod, j.Chown = o.Skip, o.LinkDest, o.Omit, o.Chmod, o.Chown
+	j.SizeOnly = o.SizeOnly && !t.Verify
 	return j
 }
 
 // siteCaller logs in at the site's destinations.
 func (t *tree) siteCaller() run.Caller {
-	return run.Caller{Credentials: t.credentials(t.site.Credentials), SSH: t.SSH}
+	return t.caller(t.site.Login)
 }
 
 // transferCaller logs in at the source and at the site's destinations, each with its own credentials.
 func (t *tree) transferCaller() run.Caller {
 	caller := t.siteCaller()
-	caller.SourceCredentials = new(t.sourceCaller().Credentials)
+	source := t.sourceCaller()
+	caller.SourceCredentials, caller.SourceSSH = &source.Credentials, &source.SSH
 	return caller
 }
 
@@ -351,7 +361,7 @@ func (t *tree) relay(ctx context.Context, from, to *branch, list io.Reader, stag
 			t.onEvent(to, e)
 		}
 	}
-	summary, err := t.runner.Run(ctx, j, caller)
+	summary, err := t.runner.Run(ctx, t.withCopyOptions(j), caller)
 	t.locked(func() {
 		to.Files, to.Bytes, to.BytesRelayed = to.Files+summary.Files, to.Bytes+summary.Bytes, to.BytesRelayed+summary.BytesSent
 	})

@@ -1,6 +1,9 @@
 package run
 
-import "haul/internal/auth"
+import (
+	"haul/internal/auth"
+	"haul/internal/sshlaunch"
+)
 
 // sharingEnds returns the FTP server and the haul server of a job that has one of each, and only one set of credentials.
 // An ssh location does not count, because ssh takes none of them.
@@ -46,4 +49,12 @@ func (t task) credentials(isDest bool) auth.Credentials {
 		c.CertFile, c.KeyFile = "", ""
 	}
 	return c
+}
+
+// sshOptions returns how haul is started at one end.
+func (t task) sshOptions(isDest bool) sshlaunch.Options {
+	if t.SourceSSH != nil && !isDest {
+		return *t.SourceSSH
+	}
+	return t.SSH
 }

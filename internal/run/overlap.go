@@ -131,7 +131,7 @@ func (o *operation) sideTask(at Location, isDest bool) task {
 	if at.isServer() {
 		j.Clear, j.Via, j.Bind = o.Clear, o.Via, o.Bind
 	}
-	return task{Job: j, Caller: Caller{Credentials: o.credentials(isDest), SSH: o.SSH}, backends: o.backends, logins: o.logins}
+	return task{Job: j, Caller: Caller{Credentials: o.credentials(isDest), SSH: o.sshOptions(isDest)}, backends: o.backends, logins: o.logins}
 }
 
 func (o *operation) treeAt(at Location, isDest bool) *tree {

@@ -66,9 +66,10 @@ type Storage interface {
 // so that a job which is stored or submitted holds no secret and names no program.
 type Caller struct {
 	auth.Credentials
-	// SourceCredentials, unless nil, replace the Credentials at the source.
+	SSH sshlaunch.Options
+	// SourceCredentials and SourceSSH, unless nil, replace those two at the source.
 	SourceCredentials *auth.Credentials
-	SSH               sshlaunch.Options
+	SourceSSH         *sshlaunch.Options
 	// FarCommand is that of sshlaunch.Target.
 	FarCommand string
 	// List has the paths of a job that is Selected. It is read once, when the job has been checked.

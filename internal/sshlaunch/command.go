@@ -41,6 +41,12 @@ type Options struct {
 	Stderr io.Writer
 }
 
+// Check refuses options with which no login could be started.
+func (o Options) Check() error {
+	_, err := newCommandLine(&Target{Options: o, Host: "host"})
+	return err
+}
+
 // settings are what the far end's arguments tell it.
 type settings struct {
 	version int
