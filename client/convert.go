@@ -5,6 +5,7 @@ import (
 
 	"haul/internal/auth"
 	"haul/internal/job"
+	"haul/internal/record"
 	"haul/internal/run"
 	"haul/internal/sshlaunch"
 )
@@ -27,7 +28,10 @@ func (o *Options) job(mode job.Mode, dest Location, sources ...Location) run.Job
 }
 
 func (o *Options) caller() run.Caller {
-	return run.Caller{Credentials: auth.Credentials(o.Credentials), SSH: sshlaunch.Options(o.SSH), List: o.FilesFrom, OnEvent: eventsTo(o.OnEvent)}
+	return run.Caller{
+		Credentials: auth.Credentials(o.Credentials), SSH: sshlaunch.Options(o.SSH), List: o.FilesFrom, OnEvent: eventsTo(o.OnEvent),
+		Records: record.Files{FailedList: o.FailedList, Manifest: o.Manifest, Log: o.LogFile},
+	}
 }
 
 func convertAll[From, To any](from []From, convert func(From) To) (to []To) {
@@ -62,7 +66,7 @@ func newCopyReport(r job.CopyReport) CopyReport {
 		Source: r.Source, Site: r.Site, Location: r.Location, Via: r.Via, State: CopyState(r.State), Err: newError(r.Err), CurrentAt: r.CurrentAt,
 		Files: r.Files, Bytes: r.Bytes, BytesSent: r.BytesSent, BytesRelayed: r.BytesRelayed, Deleted: r.Deleted, Removed: r.Removed,
 		Failed: r.Failed, Waiting: r.Waiting, Unverified: r.Unverified, Unflushed: r.Unflushed,
-		Verified: r.Verified, VerifiedBytes: r.VerifiedBytes, Differing: r.Differing,
+		Growing: r.Growing, Verified: r.Verified, VerifiedBytes: r.VerifiedBytes, Differing: r.Differing,
 	}
 }
 
@@ -71,7 +75,7 @@ func eventsTo(onEvent func(Event)) func(job.Event) {
 		return nil
 	}
 	return func(e job.Event) {
-		if e.Type == job.NoRoom || e.Type == job.Summed { // These are for the job's records.
+		if e.Type == job.NoRoom { // It is for the job's records.
 			return
 		}
 		event := Event{

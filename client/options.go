@@ -131,6 +131,9 @@ type Options struct {
 	// OnEvent is called for each event, by one goroutine at a time. The job
 	// waits for it.
 	OnEvent func(Event)
+	// FailedList, Manifest and LogFile name files on this host, which docs/records.md describes. FailedList gets the
+	// paths that failed, for FilesFrom. Manifest gets each file's SHA-256 checksum, for CheckSums. LogFile is appended to.
+	FailedList, Manifest, LogFile string
 	// Itemize asks for Copied, Updated, Deleted and Removed events, which a dry run always has.
 	Itemize bool
 }

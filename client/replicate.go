@@ -25,6 +25,8 @@ type ReplicateOptions struct {
 	Overwrite bool
 	// Settle and RetryFor, unless 0, replace the plan's. They are as in Options.
 	Settle, RetryFor time.Duration
+	// LogFile, unless empty, replaces the plan's. It is as in Options.
+	LogFile string
 
 	// OnEvent gets the events of all jobs, with each Path as a whole location. OnCopy gets a copy's report each
 	// time that a pass has ended for it. They are called by one goroutine at a time.
@@ -67,7 +69,7 @@ type CopyReport struct {
 	// copies. Removed counts files of the source, and is the same for all its copies.
 	Files, Bytes, BytesSent, BytesRelayed, Deleted, Removed int64
 	// These count the last pass only.
-	Failed, Waiting int64
+	Failed, Waiting, Growing int64
 	// Verified counts the files that a verification has found equal, and VerifiedBytes their size. Differing counts the other entries.
 	Verified, VerifiedBytes, Differing int64
 	// Unverified and Unflushed say that the destination is a server other than haul, which could not hash the files or
@@ -82,7 +84,7 @@ func Replicate(ctx context.Context, planFile string, o ReplicateOptions) ([]Copy
 	options := replicate.Options{
 		Backends: backends.All(), Credentials: auth.Credentials(o.Credentials), SSH: sshlaunch.Options(o.SSH), DryRun: o.DryRun, Verify: o.Verify,
 		Watch: o.Watch, RemoveSourceFiles: o.RemoveSourceFiles, BackupDir: o.BackupDir, Overwrite: o.Overwrite,
-		Settle: o.Settle, RetryFor: o.RetryFor, Itemize: o.Itemize, OnEvent: eventsTo(o.OnEvent),
+		Settle: o.Settle, RetryFor: o.RetryFor, Itemize: o.Itemize, LogFile: o.LogFile, OnEvent: eventsTo(o.OnEvent),
 	}
 	if o.OnCopy != nil {
 		options.OnCopy = func(report job.CopyReport) { o.OnCopy(newCopyReport(report)) }

@@ -101,6 +101,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	f.addRoute(fs)
 	f.addRelay(fs)
 	f.shards.add(fs)
+	f.addRecords(fs)
 	f.addVerbosity(fs)
 	f.addCommon(fs)
 }
@@ -238,7 +239,7 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 		return job.Usage("--backup-dir is empty", "name a directory, or leave it out")
 	case f.job.Overwrite && !f.job.RemoveSourceFiles:
 		return job.Usage("--overwrite does nothing without --remove-source-files", "leave it out: any other job replaces a file that differs")
-	case f.job.From0 && f.filesFrom == "" && !fs.Changed("exclude-from") && !fs.Changed("include-from") && !fs.Changed("filter"):
+	case f.job.From0 && f.filesFrom == "" && f.caller.Records.FailedList == "" && !fs.Changed("exclude-from") && !fs.Changed("include-from") && !fs.Changed("filter"):
 		return job.Usage("--from0 does nothing without --files-from", "add --files-from FILE, or leave it out")
 	}
 	return nil

@@ -49,7 +49,7 @@ docs/replication.md has every key.`,
 			reports, err := replicate.Run(cmd.Context(), args[0], replicate.Options{
 				Backends: runner.Backends, Names: flagNames, Credentials: f.caller.Credentials, SSH: f.caller.SSH,
 				DryRun: o.DryRun, Verify: verify, Watch: o.Watch, RemoveSourceFiles: o.RemoveSourceFiles, BackupDir: o.BackupDir, Overwrite: o.Overwrite,
-				Settle: o.Settle, RetryFor: o.RetryFor, Itemize: o.Itemize, OnEvent: reporter.Event, OnCopy: reporter.Copy,
+				Settle: o.Settle, RetryFor: o.RetryFor, Itemize: o.Itemize, LogFile: f.caller.Records.Log, OnEvent: reporter.Event, OnCopy: reporter.Copy,
 			})
 			return reported(reporter.Finish(reports, explain(cmd.Context(), err)))
 		},
@@ -60,6 +60,7 @@ docs/replication.md has every key.`,
 	f.addWatch(fs)
 	f.addSettle(fs)
 	addDuration(fs, &f.job.RetryFor, "retry-for", 0, "once a job has started, try to reconnect for `DURATION` (default: the plan's, or 1m)")
+	f.addLogFile(fs)
 	f.addVerbosity(fs)
 	f.addCommon(fs)
 	return cmd

@@ -49,6 +49,13 @@ func (h *hasher) begin(f *File, touch bool) reply {
 		s.tasks.Add(func(ctx context.Context) error { return h.compareDigests(ctx, c) })
 		return replyLater
 	}
+	if h.env.Spec.Digests && len(f.Entry.Digest) == len(c.peer) { // The sender's hash has come with the list.
+		h.tasks.Add(func(ctx context.Context) error {
+			c.own, c.readErr = storage.SumFile(ctx, sha256Sum, h.env.Dest, f.Old)
+			return h.conclude(ctx, c, c.own == [32]byte(f.Entry.Digest))
+		})
+		return replyLater
+	}
 	h.hashOwn(c)
 	return replyHash
 }

@@ -181,6 +181,7 @@ func (r *Results) record(ctx context.Context, e *job.Entry, outcome Outcome, eve
 		return
 	}
 	event.Path, event.Kind, event.Size, event.Vanished = e.Path, e.Kind, e.Size, e.Vanished
+	event.Target = e.LinkTo
 	r.Emit(event)
 }
 

@@ -53,7 +53,11 @@ func (l *lister) scan(ctx context.Context) error {
 	var firstNames hardlink.FirstNames
 	defer firstNames.Close()
 	defer l.scanEnded.Store(true)
-	return ScanInto(ctx, l.source, l.scanned, func(item *storage.Info) error { return firstNames.Note(ctx, l.source, item) })
+	source := l.source
+	if l.job.Spec.Digests {
+		source = digestingSource{source}
+	}
+	return ScanInto(ctx, source, l.scanned, func(item *storage.Info) error { return firstNames.Note(ctx, l.source, item) })
 }
 
 // ScanInto sends a scan to a channel, and closes that only if the scan is
@@ -194,5 +198,10 @@ func (l *lister) replacement(ctx context.Context, failed failedAttempt) (*storag
 	}
 	item.Linked = item.Linked && item.Identity() == old.item.Identity()
 	item.Vanished = item.Missing
+	if l.job.Spec.Digests {
+		l.reading.Begin()
+		defer l.reading.End()
+		return withDigest(ctx, l.source, item)
+	}
 	return item, nil
 }

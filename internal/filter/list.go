@@ -22,7 +22,7 @@ const listName = "{FilesFrom}"
 // they begin with a slash.
 //
 // A line of blanks is skipped. Lines may end in CRLF, and may follow a byte-order mark for UTF-8 or UTF-16.
-// If nulSeparated, every byte but NUL is part of a name.
+// If nulSeparated, every byte but NUL is part of a name. A list may begin with the heading that ListFormat writes.
 func ReadSelection(r io.Reader, nulSeparated bool) (*Selection, error) {
 	list := listReader{separator: 0, unit: "entry"}
 	if !nulSeparated {
@@ -42,6 +42,8 @@ type listReader struct {
 	// unit is what errors call an item, and done is how many have been read.
 	unit string
 	done int
+	// hasHeading says that haul has written the list, and may have quoted some paths.
+	hasHeading bool
 }
 
 func (l *listReader) readInto(s *Selection, r io.Reader) error {
@@ -53,7 +55,14 @@ func (l *listReader) readInto(s *Selection, r io.Reader) error {
 		if len(items.Bytes()) == 0 || l.separator == '\n' && len(bytes.TrimSpace(items.Bytes())) == 0 {
 			continue
 		}
-		path, ok := cleanPath(items.Text())
+		text, err := l.decode(s, items.Text())
+		if err != nil {
+			return err
+		}
+		if text == "" {
+			continue
+		}
+		path, ok := cleanPath(text)
 		if !ok {
 			return l.refuse(`has ".." in its path`, "list only paths below the source")
 		}

@@ -25,6 +25,10 @@ const (
 // Selection is the list that --files-from gives, of any length. The zero value
 // is an empty list. Once nothing more is added, it is safe for concurrent use.
 type Selection struct {
+	// Within, unless empty, says that the list is of the failures of a copy whose sources land under their own
+	// names. It is the path below the destination to which the list is relative, and may be ".".
+	Within string
+
 	mu      sync.Mutex
 	order   spill.Log
 	matches spill.Table

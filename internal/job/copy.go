@@ -35,7 +35,7 @@ type CopyReport struct {
 	// copies. Removed counts files of the source, and is the same for all its copies.
 	Files, Bytes, BytesSent, BytesRelayed, Deleted, Removed int64
 	// These count the last pass only.
-	Failed, Waiting int64
+	Failed, Waiting, Growing int64
 	// WaitingPaths is that of Summary.
 	WaitingPaths []string
 	// Verified counts the files that a verification has found equal, and VerifiedBytes their size. Differing counts the other entries.

@@ -61,7 +61,7 @@ type Event struct {
 	Linked bool `cbor:"50,keyasint,omitempty"`
 	// Changes says why an entry was Copied or Updated. It is zero if the receiver is too old to say.
 	Changes Changes `cbor:"51,keyasint,omitempty"`
-	// Target is a symlink's text, or the first name of an entry that is Linked.
+	// Target is a symlink's text, or the first name of an entry that is Linked, or that has Failed to be.
 	Target string `cbor:"52,keyasint,omitempty"`
 	// SpecialType is that of an entry which is Copied, Updated or Deleted.
 	SpecialType SpecialType `cbor:"133,keyasint,omitempty"`
@@ -70,6 +70,11 @@ type Event struct {
 	// Extra says that what Failed lies only at the destination, and was to be deleted.
 	Extra  bool   `cbor:"131,keyasint,omitempty"`
 	Digest []byte `cbor:"132,keyasint,omitempty"`
+}
+
+// IsChange reports whether an event is one of those that only an itemized job has.
+func (e *Event) IsChange() bool {
+	return e.Type == Copied || e.Type == Updated || e.Type == Deleted || e.Type == Removed
 }
 
 // IsFromReceiver reports whether an event is one that the receiving end of a job may send, and is complete.

@@ -34,7 +34,7 @@ type Options struct {
 	auth.Credentials
 	SSH                                                 sshlaunch.Options
 	DryRun, Verify, Watch, RemoveSourceFiles, Overwrite bool
-	BackupDir                                           string
+	BackupDir, LogFile                                  string
 	Settle, RetryFor                                    time.Duration
 	OnEvent                                             func(job.Event)
 	OnCopy                                              func(job.CopyReport)
@@ -78,12 +78,18 @@ func Run(ctx context.Context, planFile string, o Options) ([]job.CopyReport, err
 	if err != nil {
 		return nil, o.Names.Apply(err)
 	}
+	r.LogFile = cmp.Or(o.LogFile, plan.LogFile)
+	return r.logged(planFile, func() ([]job.CopyReport, error) { return r.run(ctx, planFile, plan) })
+}
+
+// run carries out a plan that has been arranged.
+func (r *replication) run(ctx context.Context, planFile string, plan *config.Plan) (_ []job.CopyReport, err error) {
 	for _, notice := range plan.Notices {
-		if o.OnEvent != nil {
-			o.OnEvent(notice)
+		if r.OnEvent != nil {
+			r.OnEvent(notice)
 		}
 	}
-	writes := !o.DryRun && !o.Verify
+	writes := !r.DryRun && !r.Verify
 	r.state, err = openState(planFile, plan.State, writes)
 	if err != nil {
 		return nil, err
@@ -107,7 +113,7 @@ func Run(ctx context.Context, planFile string, o Options) ([]job.CopyReport, err
 		}
 		finishErr = cmp.Or(finishErr, source.finishErr)
 	}
-	return reports, cmp.Or(context.Cause(ctx), outcome(reports), o.Names.Apply(finishErr))
+	return reports, cmp.Or(context.Cause(ctx), outcome(reports), r.Names.Apply(finishErr))
 }
 
 // locate returns a location in a form that the plan can compare with its others.

@@ -236,7 +236,7 @@ func (t *tree) runAtRate(ctx context.Context, b *branch, j run.Job, list *pathLi
 	t.locked(func() {
 		b.Files, b.Bytes, b.BytesSent, b.Deleted = b.Files+total.Files, b.Bytes+total.Bytes, b.BytesSent+total.BytesSent, b.Deleted+total.Deleted
 		b.Failed, b.Waiting, b.Unverified, b.Unflushed = total.Failed, total.Waiting, !total.Verified, !total.Durable
-		b.WaitingPaths = total.WaitingPaths
+		b.WaitingPaths, b.Growing = total.WaitingPaths, total.Growing
 	})
 	return total, err
 }
@@ -254,7 +254,7 @@ func (t *tree) onEvent(b *branch, e job.Event) {
 	}
 	if e.Type == job.Progressed {
 		t.advance(b.planCopy, *e.Progress)
-	} else if t.Itemize || e.Type != job.Copied && e.Type != job.Updated && e.Type != job.Deleted {
+	} else if t.Itemize || !e.IsChange() {
 		t.emit(b.at, e)
 	}
 }

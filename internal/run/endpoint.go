@@ -36,7 +36,9 @@ type operation struct {
 	noData bool
 
 	repeats repeatFilter
-	// emitting makes the calls of OnEvent take turns.
+	// recording is the task's records, if this operation is its transfer.
+	recording attemptRecords
+	// emitting makes the calls of OnEvent and of the records take turns.
 	emitting sync.Mutex
 }
 
@@ -48,13 +50,10 @@ func (t task) newRequest(spec *job.Spec) *operation {
 }
 
 func (o *operation) emit(event job.Event) {
-	if o.OnEvent == nil {
-		return
-	}
-	repeated := o.repeats.isRepeat(event)
-	if !repeated {
-		o.emitting.Lock()
-		defer o.emitting.Unlock()
+	o.emitting.Lock()
+	defer o.emitting.Unlock()
+	o.recording.note(event)
+	if o.OnEvent != nil && event.Type != job.Summed && !o.repeats.isRepeat(event) {
 		o.OnEvent(event)
 	}
 }

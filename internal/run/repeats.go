@@ -70,7 +70,7 @@ func (f *repeatFilter) isRepeat(e job.Event) bool {
 
 func (f *repeatFilter) mayRecur(e job.Event) bool {
 	switch e.Type {
-	case job.Failed, job.Differs:
+	case job.Failed, job.NoRoom, job.Differs:
 		return true
 	case job.Notice:
 		return e.Path != "" // The others are about the connection.

@@ -11,6 +11,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"haul/internal/auth"
 	"haul/internal/filter"
 	"haul/internal/job"
+	"haul/internal/record"
 	"haul/internal/sshlaunch"
 	"haul/internal/storage"
 )
@@ -76,6 +78,9 @@ type Caller struct {
 	List io.Reader
 	// OnEvent, unless nil, is called for each event, by one goroutine at a time. The job waits for it.
 	OnEvent func(job.Event)
+	// Records are the files that Run keeps of the job. Names has the words for the settings that an error in the log mentions.
+	Records record.Files
+	Names   job.SettingNames
 }
 
 // task is a job with all that is needed to run it. Its methods take it by value, so
@@ -87,6 +92,8 @@ type task struct {
 	logins   *Logins
 	// selection is what Caller.List held, or nil.
 	selection *filter.Selection
+	// records are open while Run runs a job that writes.
+	records attemptRecords
 	// confirm makes the job a dry run that reports each file of which the destination holds a durable copy.
 	confirm bool
 	// listsTop has a listing begin with the directory that is listed.
@@ -112,27 +119,54 @@ func (r *Runner) newTask(j Job, c Caller) (_ task, release func()) {
 func (r *Runner) Run(ctx context.Context, j Job, c Caller) (job.Summary, error) {
 	t, release := r.newTask(j, c)
 	defer release()
-	err := j.Check()
-	if err == nil {
-		err = t.checkCredentials()
+	// Only its list shows whether a copy is a retry, which may have several sources. So that job is checked again.
+	j.Selected = j.Selected && j.Mode != job.Copy
+	if err := cmp.Or(j.Check(), t.checkCredentials(), t.checkRecords()); err != nil {
+		return job.Summary{}, err
+	}
+	t.makeDestForRecords()
+	return t.logged(ctx, task.runFromList)
+}
+
+// runFromList reads the job's list of files, if it has one, runs the job, and writes the list of its failures.
+func (t task) runFromList(ctx context.Context) (summary job.Summary, err error) {
+	if t.Selected {
+		if t.List == nil {
+			return summary, Usage("the job takes its files from a list, and there is none", "give the list")
+		}
+		t.selection, err = filter.ReadSelection(t.List, t.From0)
+		if err != nil {
+			return summary, err
+		}
+		defer t.selection.Close()
+	}
+	t, err = t.withManifest()
+	if err == nil && t.Selected && !t.isRetry() {
+		err = t.Check()
 	}
 	if err == nil {
-		t, err = t.expandForRun(ctx)
+		t.records.failed, err = t.openFailedList()
+	}
+	defer t.records.close()
+	if err != nil {
+		return summary, err
+	}
+	summary, err = t.run(ctx)
+	return summary, withRecordError(err, t.records.saveFailed(summary, err))
+}
+
+// run finds the job's sources, and makes its passes.
+func (t task) run(ctx context.Context) (_ job.Summary, err error) {
+	t.Selected = t.Selected && !t.isRetry()
+	t, err = t.expandForRun(ctx)
+	if err == nil && t.isRetry() {
+		t, err = t.asRetry()
 	}
 	if err != nil {
 		return job.Summary{}, err
 	}
-	if j.Selected {
-		if c.List == nil {
-			return job.Summary{}, Usage("the job takes its files from a list, and there is none", "give the list")
-		}
-		t.selection, err = filter.ReadSelection(c.List, j.From0)
-		if err != nil {
-			return job.Summary{}, err
-		}
-		defer t.selection.Close()
-	}
-	if j.Watch || j.RemoveSourceFiles {
+	t = t.sparingRecords()
+	if t.Watch || t.RemoveSourceFiles {
 		return t.runPasses(ctx)
 	}
 	return t.transfer(ctx)

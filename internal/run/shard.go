@@ -49,7 +49,7 @@ func (t task) transferSpec() (*job.Spec, error) {
 // inShardPasses returns an attempt at the whole of a shard's work. That is a first pass, which moves the shard's
 // own share, and, if the turn falls to this shard, a last pass that publishes all shares. Each pass is one call of attempt.
 func (o *operation) inShardPasses(attempt attemptFunc) attemptFunc {
-	whole := o.spec
+	whole, attempt := o.spec, o.recorded(attempt)
 	if whole.Shard == nil {
 		return attempt
 	}
@@ -57,7 +57,8 @@ func (o *operation) inShardPasses(attempt attemptFunc) attemptFunc {
 		spec := *whole
 		// A first pass lists only a share, so it must not delete what its list lacks.
 		spec.Shard, spec.Delete = &shard, spec.Delete && !shard.IsFirstPass()
-		spec.Checksum = spec.Checksum && (shard.IsFirstPass() || !shard.Turn.Compared)
+		spec.Checksum = spec.Checksum && (shard.IsFirstPass() || !shard.Turn.Compared || spec.Digests)
+		spec.Digests = spec.Digests && !shard.IsFirstPass() // The last pass makes the manifest of all shares.
 		o.spec = &spec
 		defer func() { o.spec = whole }() // The operation may be run again.
 		return attempt(ctx)

@@ -32,6 +32,11 @@ func (t task) transfer(ctx context.Context) (total job.Summary, err error) {
 	// With Settle the set waits for a later job anyway, and shards would have to agree on running again.
 	mayRerun := spec.Writes() && spec.Settle == 0 && spec.Shard == nil && !spec.StageOnly
 	spec.NeedsSearch = spec.Writes() || spec.Confirm
+	if spec.Writes() {
+		o.recording, spec.Digests = t.records, t.records.manifest != nil
+		// The manifest is written before any source is removed.
+		defer func() { err = withRecordError(err, o.recording.saveManifest(err)) }()
+	}
 	started := time.Now()
 	for run := 0; ; run++ {
 		spec.WillRerun = mayRerun && run < len(rerunPauses)

@@ -116,6 +116,9 @@ func (p *passes) watch(ctx context.Context, pass func(context.Context) (job.Summ
 		if !RanToEnd(err) { // The pass has done its own retrying.
 			return total, err
 		}
+		if err := p.task.records.saveFailed(summary, err); err != nil {
+			return total, err
+		}
 		p.onEvent(job.Event{Type: job.Passed, Summary: &summary})
 		switch {
 		case err != nil:

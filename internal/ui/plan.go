@@ -54,8 +54,8 @@ func passLine(before, c job.CopyReport) string {
 	if c.Deleted > before.Deleted {
 		line += fmt.Sprintf("; %d deleted", c.Deleted-before.Deleted)
 	}
-	if c.Waiting > 0 {
-		line += "; " + wording.Waiting(c.Waiting, c.WaitingPaths)
+	if left := wording.Unfinished(c); left != "" {
+		line += "; " + left
 	}
 	return line
 }
@@ -74,8 +74,8 @@ func (r *PlanReporter) Finish(copies []job.CopyReport, err error) error {
 		if len(copies) > 0 && (!r.opts.Quiet || err != nil) {
 			events.result(planTable(copies, r.opts))
 			for _, c := range copies {
-				if c.Waiting > 0 {
-					events.result(wording.About(c.Location, wording.Waiting(c.Waiting, c.WaitingPaths)) + "\n")
+				if left := wording.Unfinished(c); left != "" {
+					events.result(job.Printable(c.Location) + ": " + left + "\n")
 				}
 			}
 		}
@@ -98,7 +98,7 @@ func (r *PlanReporter) total(copies []job.CopyReport, err error) job.Summary {
 		}
 		total.Files, total.Bytes, total.BytesSent = total.Files+c.Files, total.Bytes+c.Bytes, total.BytesSent+c.BytesSent+c.BytesRelayed
 		total.Failed, total.Deleted, total.Waiting = total.Failed+c.Failed, total.Deleted+c.Deleted, total.Waiting+c.Waiting
-		total.Differing += c.Differing
+		total.Differing, total.Growing = total.Differing+c.Differing, total.Growing+c.Growing
 		total.Verified, total.Durable = total.Verified && !c.Unverified, total.Durable && !c.Unflushed
 		if i == 0 || copies[i-1].Source != c.Source {
 			total.Removed += c.Removed
@@ -157,6 +157,7 @@ type copyObject struct {
 	BytesSent    int64         `json:"bytes_sent"`
 	BytesRelayed int64         `json:"bytes_relayed"`
 
+	Growing       int64 `json:"files_growing,omitempty"`
 	Verified      int64 `json:"files_verified,omitempty"`
 	VerifiedBytes int64 `json:"bytes_verified,omitempty"`
 	Differing     int64 `json:"files_differing,omitempty"`
@@ -166,7 +167,7 @@ func newCopyObject(c job.CopyReport) copyObject {
 	o := copyObject{
 		Type: "copy", Source: c.Source, Site: c.Site, Location: c.Location, Via: c.Via, State: c.State, CurrentAt: c.CurrentAt.UTC(),
 		Files: c.Files, Failed: c.Failed, Deleted: c.Deleted, Waiting: c.Waiting, Bytes: c.Bytes, BytesSent: c.BytesSent, BytesRelayed: c.BytesRelayed,
-		Verified: c.Verified, VerifiedBytes: c.VerifiedBytes, Differing: c.Differing,
+		Growing: c.Growing, Verified: c.Verified, VerifiedBytes: c.VerifiedBytes, Differing: c.Differing,
 	}
 	if c.Err != nil {
 		o.Cause = job.AsError(c.Err).Error()

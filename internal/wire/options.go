@@ -36,6 +36,8 @@ var rsyncOptions = []struct {
 	{"remove its files and keep its symlinks", atSource, func(s *job.Spec) bool { return s.Omit.Symlinks && s.RemovesSources }},
 	{"change modes or owners", atDest, func(s *job.Spec) bool { return s.Chmod != "" || s.Chown != "" }},
 	{"copy devices, pipes and sockets", atSource | atDest, func(s *job.Spec) bool { return s.Preserve.Specials || s.Preserve.Devices }},
+
+	{"give the checksums for a manifest", atSource | atDest, func(s *job.Spec) bool { return s.Digests }},
 }
 
 // optionRequirements returns a requirement for each of the rsyncOptions that the server has to act on.

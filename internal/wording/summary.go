@@ -74,11 +74,19 @@ func (j Job) otherCounts(s job.Summary) (counts []string) {
 	return counts
 }
 
-// Waiting says how many files have not settled, and names them if they are few.
-func Waiting(files int64, paths []string) string {
-	return Plural(files, "file") + " " + unsettled(files, paths)
+// Unfinished says which files of a plan's copy are still being written at the source. It returns nothing if there are none.
+func Unfinished(c job.CopyReport) string {
+	var parts []string
+	if c.Growing > 0 {
+		parts = append(parts, Plural(c.Growing, "file")+" still growing")
+	}
+	if c.Waiting > 0 {
+		parts = append(parts, Plural(c.Waiting, "file")+" "+unsettled(c.Waiting, c.WaitingPaths))
+	}
+	return strings.Join(parts, ", ")
 }
 
+// unsettled names the files if they are few.
 func unsettled(files int64, paths []string) string {
 	if files != int64(len(paths)) || len(paths) > job.MaxWaitingPaths {
 		return "not yet settled"
