@@ -65,7 +65,7 @@ func TestACodeMatchesOnlyInternalErrorsOfItsKind(t *testing.T) {
 
 // Each option is set alone, so that one which reaches another's field is noticed.
 func TestEveryOptionReachesTheJob(t *testing.T) {
-	forCaller := map[string]bool{"Credentials": true, "SSH": true, "OnEvent": true, "FilesFrom": true}
+	forCaller := map[string]bool{"Credentials": true, "SSH": true, "OnEvent": true, "FilesFrom": true, "FailedList": true, "Manifest": true, "LogFile": true}
 	for field := range reflect.TypeFor[Options]().Fields() {
 		if forCaller[field.Name] {
 			continue

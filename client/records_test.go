@@ -153,7 +153,9 @@ func TestEventsSummariesAndRecordsAgree(t *testing.T) {
 			if o.Manifest != "" {
 				wantManifestFits(t, o.Manifest, dest, files)
 			}
-			if left := syncAndTally(t, from, to, o); len(left) > 0 {
+			left := syncAndTally(t, from, to, o)
+			delete(left, fmt.Sprint(client.Updated, " .")) // A job with a list leaves the time of the top alone.
+			if len(left) > 0 {
 				t.Errorf("after the retry of %q, there is still %q", failed, left)
 			}
 		})

@@ -12,7 +12,7 @@ import (
 )
 
 // flagsBesideRsyncs are the flags of cp that `haul rsync` takes too, with their meaning in haul.
-const flagsBesideRsyncs = "settle overwrite no-fsync retry-for " +
+const flagsBesideRsyncs = "settle overwrite no-fsync retry-for log-file manifest " +
 	"token-file password-file cert key ca-file remote-haul ports " +
 	"transport lanes via bind relay clear rdma-device rdma-traffic-class rdma-service-level"
 

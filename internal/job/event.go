@@ -29,6 +29,8 @@ const (
 	NoRoom
 	// Summed gives the Digest of a file that the destination holds, in a job with Spec.Digests. Its Path has any new name that the job gives.
 	Summed
+	// HeldBack names a file of a set that has failed, whether or not the file has failed itself. It may come more than once.
+	HeldBack
 )
 
 // The event types of watching and of removing sources.
@@ -82,7 +84,7 @@ func (e *Event) IsFromReceiver() bool {
 	switch e.Type {
 	case Progressed:
 		return e.Progress != nil
-	case Copied, Deleted, Differs, Failed, Notice, Updated, NoRoom, Summed:
+	case Copied, Deleted, Differs, Failed, Notice, Updated, NoRoom, Summed, HeldBack:
 		return true
 	}
 	return false

@@ -50,6 +50,9 @@ func (l *FailedList) BeginAttempt() {
 
 // Note takes an event of the present attempt.
 func (l *FailedList) Note(e job.Event) {
+	if e.Type == job.HeldBack {
+		l.add(e.Path)
+	}
 	if e.Type != job.Failed && e.Type != job.NoRoom {
 		return
 	}

@@ -48,8 +48,6 @@ func (l *Log) Note(e job.Event) {
 		}
 	}
 	switch e.Type {
-	case job.Summed:
-		return
 	case job.Failed:
 		l.add("failed " + wording.About(e.Path, e.Detail))
 	case job.NoRoom:

@@ -53,7 +53,7 @@ func (o *operation) emit(event job.Event) {
 	o.emitting.Lock()
 	defer o.emitting.Unlock()
 	o.recording.note(event)
-	if o.OnEvent != nil && event.Type != job.Summed && !o.repeats.isRepeat(event) {
+	if o.OnEvent != nil && event.Type != job.Summed && event.Type != job.HeldBack && !o.repeats.isRepeat(event) {
 		o.OnEvent(event)
 	}
 }

@@ -95,7 +95,7 @@ func failing(name, path string, err error) func(storagetest.Op) error {
 	}
 }
 
-var errInjected = errors.New("it is broken")
+var errInjected = &job.Error{Code: job.ErrFailed, Cause: "it is broken", Remedy: "mend it"}
 
 func TestTheFailedListHasAllThatDidNotFit(t *testing.T) {
 	files := storagetest.Files{}
@@ -123,7 +123,7 @@ func TestTheFailedListHasASetThatWasHeldBack(t *testing.T) {
 	s.to.Before = failing("Create", "a.vtk", errInjected)
 	_, err := s.run(false)
 	check.Error(t, err, job.ErrPartial)
-	s.wantLines("failed", "a.vtk", "b.vtk", "set.visit")
+	s.wantLines("failed", "a.vtk", "b.vtk", "new.vtk", "same.vtk", "set.visit")
 	if retry := s.wantRetryCompletes(); retry.Partial {
 		t.Errorf("the retry calls the set partial: %+v", retry)
 	}
@@ -145,7 +145,7 @@ func TestAJobThatIsCutShortListsEverythingAndKeepsTheManifest(t *testing.T) {
 	var once sync.Once
 	s.to.Before = func(op storagetest.Op) error {
 		once.Do(func() { during, _ = os.ReadFile("failed") })
-		return failing("Create", "b", storage.Fatal(job.AsError(errInjected)))(op)
+		return failing("Create", "b", storage.Fatal(errInjected))(op)
 	}
 	_, err := s.run(false)
 	check.Error(t, err, job.ErrFailed, "broken")

@@ -116,13 +116,17 @@ func (p *publisher) lastSwap(ctx context.Context, end *engine.Ending) error {
 	if err := p.enterOffline(ctx); err != nil {
 		return err
 	}
-	if err := p.newSwapper(end).run(ctx); err != nil {
+	swapper := p.newSwapper(end)
+	if err := swapper.run(ctx); err != nil {
 		return err
 	}
 	if err := p.updates.report(ctx, p.Receiving, p.tree, p.roots.all); err != nil {
 		return err
 	}
 	reportSkippedSets(p.Receiving, p.roots.all)
+	if err := p.nameHeldBack(ctx, swapper.pendingTree); err != nil {
+		return err
+	}
 	return p.held.failAll(ctx)
 }
 
