@@ -14,7 +14,6 @@ func (f *clientFlags) addRecords(fs *pflag.FlagSet) {
 }
 
 func (f *clientFlags) addLogFile(fs *pflag.FlagSet) {
-	f.caller.Names = flagNames
 	fs.Func("log-file", "append a line with the time to `FILE` for each change and failure, and the summary", setFileName(&f.caller.Records.Log))
 }
 

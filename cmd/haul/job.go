@@ -18,7 +18,7 @@ import (
 )
 
 // runner runs all the requests of the client commands.
-var runner = &run.Runner{Backends: backends.All()}
+var runner = &run.Runner{Backends: backends.All(), Names: flagNames}
 
 // runJob is what cp, sync and verify share: it reads the operands and flags,
 // runs the job and shows its events and outcome.

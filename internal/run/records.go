@@ -114,16 +114,16 @@ func (t task) makeDestForRecords() {
 }
 
 // logged runs a job, and appends its events and its outcome to the log, if there is one.
-func (t task) logged(ctx context.Context, run func(task, context.Context) (job.Summary, error)) (job.Summary, error) {
+func (t task) logged(ctx context.Context, names job.SettingNames) (job.Summary, error) {
 	if t.Records.Log == "" {
-		return run(t, ctx)
+		return t.runFromList(ctx)
 	}
 	log, err := record.OpenLog(t.Records.Log, wording.Job{DryRun: t.DryRun, Verify: t.Mode == job.Verify}, t.describe())
 	if err != nil {
 		return job.Summary{}, err
 	}
-	summary, err := run(t.itemizedFor(log.Note), ctx)
-	return summary, withRecordError(err, log.Close(summary, t.Names.Apply(err)))
+	summary, err := t.itemizedFor(log.Note).runFromList(ctx)
+	return summary, withRecordError(err, log.Close(summary, names.Apply(err)))
 }
 
 // describe names the job in one line.

@@ -30,6 +30,8 @@ type Runner struct {
 	Backends map[string]Connector
 	// Logins, unless nil, keeps logins open from one call to the next. The Runner's owner closes it.
 	Logins *Logins
+	// Names has the words for the settings that an error in a log mentions.
+	Names job.SettingNames
 	// LiteralPaths leaves the wildcards in remote sources unexpanded.
 	LiteralPaths bool
 }
@@ -78,9 +80,8 @@ type Caller struct {
 	List io.Reader
 	// OnEvent, unless nil, is called for each event, by one goroutine at a time. The job waits for it.
 	OnEvent func(job.Event)
-	// Records are the files that Run keeps of the job. Names has the words for the settings that an error in the log mentions.
+	// Records are the files that Run keeps of the job.
 	Records record.Files
-	Names   job.SettingNames
 }
 
 // task is a job with all that is needed to run it. Its methods take it by value, so
@@ -125,7 +126,7 @@ func (r *Runner) Run(ctx context.Context, j Job, c Caller) (job.Summary, error) 
 		return job.Summary{}, err
 	}
 	t.makeDestForRecords()
-	return t.logged(ctx, task.runFromList)
+	return t.logged(ctx, r.Names)
 }
 
 // runFromList reads the job's list of files, if it has one, runs the job, and writes the list of its failures.
