@@ -37,7 +37,7 @@ func executeRoot(root *cobra.Command) (*cobra.Command, error) {
 		_, rest, _ := cmd.Find(cmd.Flags().Args())
 		if len(rest) > 0 {
 			refusal = job.Usage("-h or --help came with operands, so nothing was done",
-				"leave it out, as haul has no -h for readable sizes; or "+seeHelp(cmd))
+				"leave it out, as sizes are always readable; or run 'haul rsync' for rsync's own flags; or "+seeHelp(cmd))
 			return
 		}
 		printHelp(cmd, args)

@@ -27,6 +27,8 @@ func TestWrongUsageExits2(t *testing.T) {
 		"snyc a b":                          "try 'haul sync'",
 		"token nwe":                         "try 'haul token new'",
 		"set chek a":                        "try 'haul set check'",
+		"sync -a a b":                       "'haul rsync'",
+		"cp --itemize-changes a b":          "'haul rsync'",
 		"sync a b --delte":                  "try --delete",
 		"sync a b --dryrun":                 "try --dry-run",
 		"sync a b --retry-for 5":            `--retry-for "5" has no unit`,

@@ -11,6 +11,7 @@ import (
 
 	"haul/internal/config"
 	"haul/internal/job"
+	"haul/internal/rsync"
 )
 
 // parseError turns cobra's complaint about a command line into a usage error with a remedy.
@@ -59,15 +60,20 @@ func flagHints(cmd *cobra.Command, unknown *pflag.NotExistError) (hints []string
 			names = append(names, flag.Name)
 		}
 	})
+	typed := "-" + name
 	if unknown.GetSpecifiedShortnames() == "" {
+		typed = "--" + name
 		if meant := closest(name, names); meant != "" {
 			hints = append(hints, "try --"+meant)
 		}
 	}
-	if instead, known := rsyncFlagRemedies[name]; known && (cmd.Name() == "cp" || cmd.Name() == "sync") {
-		hints = []string{instead}
+	if copies := cmd.Name() == "cp" || cmd.Name() == "sync"; !copies || !rsync.Knows(typed) {
+		return hints
 	}
-	return hints
+	if instead, known := rsyncFlagRemedies[name]; known {
+		return []string{instead, useRsync}
+	}
+	return []string{useRsync}
 }
 
 // rsyncFlagRemedies has the remedies for the flags of rsync that haul's own commands do not need.
@@ -81,6 +87,7 @@ var rsyncFlagRemedies = map[string]string{
 }
 
 const (
+	useRsync      = "to keep rsync's own flags, run 'haul rsync'"
 	keptAlways    = "modes, times and links are always kept, so leave it out, and use sync or cp -r for a tree"
 	resumedAlways = "leave it out, as haul always shows progress and resumes"
 )

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/overlap"
 	"haul/internal/run"
@@ -235,11 +234,8 @@ func markAll(ctx context.Context, places []*planPlace) (unmark func()) {
 }
 
 func (p *planPlace) request() run.Job {
-	j := run.Job{Sources: []run.Location{p.at}, Rules: filter.AtSource(p.source.Rules), RetryFor: p.source.RetryFor}
-	if p.copy != nil && p.source.DeleteExcluded { // The job then reaches all of the copy.
-		j.Rules = nil
-	}
-	return j
+	writing := run.Job{Rules: p.source.Rules, DeleteExcluded: p.source.DeleteExcluded}
+	return run.Job{Sources: []run.Location{p.at}, Rules: writing.ListingRules(p.copy != nil), RetryFor: p.source.RetryFor}
 }
 
 // search returns the refusal if the place lies in one of the others, or is a source that holds one.
