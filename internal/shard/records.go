@@ -17,7 +17,7 @@ import (
 	"haul/internal/storage"
 )
 
-// The names of the records, which docs/shards.md describes.
+// The names of the records, which docs/dev/formats.md describes.
 const (
 	reportPrefix, claimPrefix, outcomePrefix = "done-", "claim-", "end-"
 	heartbeatName                            = "pulse"

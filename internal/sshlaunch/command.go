@@ -1,5 +1,5 @@
-// Package sshlaunch starts haul on another host with the system's ssh, and also implements that far end. docs/ssh.md
-// describes their protocol.
+// Package sshlaunch starts haul on another host with the system's ssh, and also implements that far end.
+// docs/dev/protocol-transports.md describes their protocol.
 package sshlaunch
 
 import (

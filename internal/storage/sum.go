@@ -34,7 +34,7 @@ func PlainSum(ctx context.Context, r Reader, file *Info) (sum [32]byte, err erro
 }
 
 // SparseSum is a hash that leaves out pages of zeros, and so need not read holes. It depends on the
-// contents alone: a page of zeros counts the same whether it has been read or skipped. docs/protocol.md defines it.
+// contents alone: a page of zeros counts the same whether it has been read or skipped. docs/dev/protocol.md defines it.
 func SparseSum(ctx context.Context, r Reader, file *Info) ([32]byte, error) {
 	data, err := DataOf(r, &file.Entry)
 	if err != nil {

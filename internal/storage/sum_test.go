@@ -66,7 +66,7 @@ func randomSparseFile(random *rand.Rand) *laidOut {
 	return f
 }
 
-// sumByTheProtocol follows the words of docs/protocol.md.
+// sumByTheProtocol follows the words of docs/dev/protocol.md.
 func sumByTheProtocol(contents []byte) (sum [32]byte) {
 	var material []byte
 	var chain [32]byte

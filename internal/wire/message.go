@@ -1,5 +1,5 @@
 // Package wire encodes what two ends say to each other: control messages and
-// data blocks. docs/protocol.md describes both.
+// data blocks. docs/dev/protocol.md describes both.
 package wire
 
 import (

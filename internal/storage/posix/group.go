@@ -20,7 +20,7 @@ import (
 )
 
 // group is this package's storage.Group. Each user has one hidden directory in the destination's top, the
-// groups directory, and each group has a directory in that. docs/shards.md describes the names.
+// groups directory, and each group has a directory in that. docs/dev/formats.md describes the names.
 type group struct {
 	dest *Dest
 	tree *destTree

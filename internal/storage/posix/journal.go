@@ -16,7 +16,7 @@ import (
 	"haul/internal/storage/staging"
 )
 
-// docs/resume.md gives the journal's format.
+// docs/dev/formats.md gives the journal's format.
 const (
 	journalMagic   = "haul-jnl"
 	journalVersion = 1
