@@ -54,7 +54,7 @@ func newError(err error) error {
 func newSummary(s job.Summary) Summary {
 	return Summary{
 		Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted, Differing: s.Differing, Waiting: s.Waiting, Growing: s.Growing, Removed: s.Removed,
-		Updated: s.Updated, Vanished: s.Vanished,
+		Linked: s.Linked, Updated: s.Updated, Vanished: s.Vanished,
 		Bytes: s.Bytes, BytesSent: s.BytesSent, Verified: s.Verified, Durable: s.Durable, Partial: s.Partial, Incomplete: s.Incomplete,
 		Elapsed: s.Elapsed, LimitedBy: Limit(s.LimitedBy), Transport: s.Transport, Lanes: s.Lanes,
 		Paths: convertAll(s.Paths, func(p job.PathShare) PathShare { return PathShare(p) }),
@@ -80,7 +80,7 @@ func eventsTo(onEvent func(Event)) func(job.Event) {
 		}
 		event := Event{
 			Type: EventType(e.Type), Path: e.Path, Kind: Kind(e.Kind), Size: e.Size, Detail: e.Detail, Progress: (*Progress)(e.Progress),
-			Linked: e.Linked, Changes: Changes(e.Changes), Target: e.Target, Vanished: e.Vanished,
+			Linked: e.Linked, Earlier: e.Earlier, Changes: Changes(e.Changes), Target: e.Target, Vanished: e.Vanished,
 		}
 		if e.Summary != nil {
 			event.Summary = new(newSummary(*e.Summary))

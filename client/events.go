@@ -16,6 +16,8 @@ type Event struct {
 	Detail string
 	// Linked says that what was Copied is a further name of a file, and took no data.
 	Linked bool
+	// Earlier is the directory of Options.LinkDest from which a Copied file was taken. With Linked it is a hard link to the file there.
+	Earlier string
 	// Changes says why an entry was Copied or Updated. It is zero if the haul at the destination is too old to say.
 	Changes Changes
 	// Target is a symlink's text, or the first name of a file that is Linked.
@@ -78,6 +80,8 @@ type Summary struct {
 	Files, Skipped, Failed, Deleted, Differing, Waiting, Removed int64
 	// Growing counts those of Files and Skipped that were being appended to. Their copies are earlier states of them.
 	Growing int64
+	// Linked is the part of Files that are hard links to a copy in Options.LinkDest. Bytes leaves them out.
+	Linked int64
 	// Updated is the part of Skipped whose metadata was corrected, if the job is itemized.
 	// Vanished is the part of Failed that was removed from the source during the job.
 	Updated, Vanished int64

@@ -9,6 +9,7 @@ import (
 // addSkips adds the flags that choose which files need to be sent.
 func (f *clientFlags) addSkips(fs *pflag.FlagSet) {
 	o := &f.job
+	fs.StringArrayVar(&o.LinkDest, "link-dest", nil, "hard-link the files that are unchanged in the earlier copy `DIR`, relative to DST (repeatable)")
 	fs.BoolVar(&o.SizeOnly, "size-only", false, "take files of equal size for equal, whatever their times (not the files of sets)")
 	fs.BoolVarP(&o.IgnoreTimes, "ignore-times", "I", false, "never take an equal time for equal contents: compare the contents")
 	fs.BoolVar(&o.Skip.Existing, "ignore-existing", false, "skip what DST has already")

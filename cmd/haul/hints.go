@@ -23,6 +23,7 @@ var flagNames = job.SettingNames{
 
 	"Preserve.ACLs": "--acls", "Preserve.Group": "--group", "Preserve.Owner": "--owner", "Preserve.Xattrs": "--xattrs",
 	"Skip.Existing": "--ignore-existing", "Skip.SmallerThan": "--min-size", "Skip.LargerThan": "--max-size", "LinkDest": "--link-dest",
+	"Skip": "--ignore-existing, --existing, --min-size or --max-size", "IgnoreTimes": "--ignore-times",
 	"Copy with Sets": "`haul cp --set`", "RemoveSets": "`haul set rm`", "Sync": "`haul sync`", "server.Options.Peers": "--peer",
 }
 

@@ -22,8 +22,13 @@ func (j Judge) Changes(ctx context.Context, e *job.Entry, old *storage.Info) (ch
 	case old.Target != e.Target || old.Device != e.Device:
 		changes = job.NewContents
 	}
+	return changes | j.MetaChanges(ctx, e, old)
+}
+
+// MetaChanges says what would be changed about old, which is of the entry's kind, if its contents were kept.
+func (j Judge) MetaChanges(ctx context.Context, e *job.Entry, old *storage.Info) (changes job.Changes) {
 	if j.Dest.Itemizer != nil {
-		return changes | j.Dest.Itemizer.MetaChanges(ctx, e, old)
+		return j.Dest.Itemizer.MetaChanges(ctx, e, old)
 	}
 	if old.Mode != e.Mode && e.Kind != job.Symlink && !j.Spec.Omit.Modes {
 		changes |= job.NewMode

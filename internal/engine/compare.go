@@ -50,6 +50,9 @@ func (p *planner) compare(ctx context.Context, cand *candidate) error {
 	if err != nil {
 		return err
 	}
+	if verdict != compare.Different && env.wouldAlterSnapshot(ctx, f) {
+		verdict = compare.Different
+	}
 	if verdict == compare.SameSize {
 		trust, err := env.publisher.SameSize(ctx, f)
 		switch {
@@ -68,16 +71,29 @@ func (p *planner) compare(ctx context.Context, cand *candidate) error {
 	case verdict == compare.Same:
 		return env.keep(ctx, f, false)
 	case verdict == compare.Different || env.job.WriteOnly:
-		cand.outdated = f.Old != nil
-		e.Changes = compare.WhyCopied(e, f.Old)
-		cand.reply, err = env.consumer.different(ctx, f)
-		if cand.reply == replyWant {
-			env.table.unasked.Add(e.Size)
-		}
-		return err
+		return p.replace(ctx, cand)
 	}
 	cand.reply = env.hasher.begin(f, verdict == compare.Racy)
 	return nil
+}
+
+// replace takes a file of which the destination lacks the source's version.
+func (p *planner) replace(ctx context.Context, cand *candidate) (err error) {
+	f, env, size := cand.File, p.env, cand.Entry.Size
+	cand.outdated = f.Old != nil
+	f.Entry.Changes = compare.WhyCopied(&f.Entry, f.Old)
+	if err := env.findEarlier(ctx, f); err != nil {
+		return err
+	}
+	if f.mustHashEarlier() {
+		cand.reply = env.hasher.begin(f, false)
+		return nil
+	}
+	cand.reply, err = env.different(ctx, f)
+	if cand.reply == replyWant {
+		env.table.unasked.Add(size)
+	}
+	return err
 }
 
 // lookUp finds what the destination has under a file's name. An error fails the file.

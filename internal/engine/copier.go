@@ -34,6 +34,10 @@ func (c copier) directory(ctx context.Context, f *File) (empty bool, err error) 
 
 // same puts the metadata right. Touching the file spares the next job from comparing its contents again.
 func (c copier) same(ctx context.Context, f *File, touch bool) error {
+	if len(c.env.Spec.LinkDest) > 0 && c.env.mayBeInSnapshot(f) { // Its metadata has been found right, and it is not even touched.
+		c.env.Results.kept(ctx, f)
+		return nil
+	}
 	if err := c.env.checkOverride(f); err != nil {
 		return c.env.Results.Fail(ctx, f, err)
 	}
@@ -66,11 +70,14 @@ func (c copier) different(ctx context.Context, f *File) (reply, error) {
 		results.End(ctx, f, Deferred, "")
 		return replySkip, nil
 	case Adopt:
-		f.Pieced = true
+		f.Pieced, e.SharesEarlier = true, false
 		return replySkip, c.env.writer.seal(ctx, f)
 	case ReceivePart:
 		return c.receivePart(ctx, f, start), nil
 	default:
+		if e.Earlier > 0 {
+			return c.takeEarlier(ctx, f)
+		}
 		return c.receiveWhole(ctx, f)
 	}
 }
@@ -120,7 +127,11 @@ func (c copier) findDelta(ctx context.Context, f *File) *reuse.Basis {
 	if c.env.job.WriteOnly {
 		return nil
 	}
-	return c.env.reuser.Delta(ctx, f.Old, &f.Entry)
+	basis := c.env.reuser.Delta(ctx, c.env.Dest, f.Old, &f.Entry)
+	if basis == nil && f.earlier != nil {
+		return c.env.reuser.Delta(ctx, f.earlier.Snapshot, f.earlier.File, &f.Entry)
+	}
+	return basis
 }
 
 func (c copier) receivePart(ctx context.Context, f *File, start Start) reply {

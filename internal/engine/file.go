@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"haul/internal/compare"
 	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/reorder"
@@ -22,7 +23,7 @@ type File struct {
 	Old *storage.Info
 	// Retried says that an earlier attempt has failed.
 	Retried bool
-	// Hashed says that its contents have been compared with those of Old.
+	// Hashed says that its contents have been compared with those of Old, or of a file in an earlier copy.
 	Hashed bool
 	// Replaces says that publishing it replaces another version.
 	Replaces bool
@@ -36,6 +37,8 @@ type File struct {
 	detached bool
 	// blocked says that a directory has its name until the deletions are done.
 	blocked bool
+	// earlier, unless nil, is what an earlier copy has at its path.
+	earlier *compare.Earlier
 	// inParts says that it is asked for in parts, since the destination may have some of it.
 	inParts bool
 	// comparison is set while the sender owes its hash.

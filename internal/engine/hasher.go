@@ -33,10 +33,20 @@ type comparison struct {
 	touch bool
 
 	own, peer [32]byte
+	// sum makes both hashes. It is nil if the files are compared by digests of parts instead.
+	sum storage.SumFunc
 	// readErr says why the destination's file has no hash.
 	readErr error
 	// known counts the hashes that have been set. Whoever sets the second one may read both.
 	known atomic.Int32
+}
+
+// subject returns the file at this end that is compared: the one in an earlier copy if that has been looked up, and else the old version.
+func (h *hasher) subject(f *File) (storage.Opener, *storage.Info) {
+	if f.earlier != nil {
+		return f.earlier.Snapshot, f.earlier.File
+	}
+	return h.env.Dest, f.Old
 }
 
 // begin puts a file into the table until it has been compared, and returns the reply to the sender.
@@ -50,9 +60,11 @@ func (h *hasher) begin(f *File, touch bool) reply {
 		return replyLater
 	}
 	if h.env.Spec.Digests && len(f.Entry.Digest) == len(c.peer) { // The sender's hash has come with the list.
+		in, file := h.subject(f)
+		c.peer, c.sum = [32]byte(f.Entry.Digest), sha256Sum
 		h.tasks.Add(func(ctx context.Context) error {
-			c.own, c.readErr = storage.SumFile(ctx, sha256Sum, h.env.Dest, f.Old)
-			return h.conclude(ctx, c, c.own == [32]byte(f.Entry.Digest))
+			c.own, c.readErr = storage.SumFile(ctx, c.sum, in, file)
+			return h.conclude(ctx, c, c.own == c.peer)
 		})
 		return replyLater
 	}
@@ -63,7 +75,8 @@ func (h *hasher) begin(f *File, touch bool) reply {
 // compareDigests spares reading the file at the end that streams. If a digest is lacking, it has the file hashed after all.
 func (h *hasher) compareDigests(ctx context.Context, c *comparison) error {
 	f := c.file
-	open := func(ctx context.Context) (storage.Reader, error) { return h.env.Dest.Open(ctx, f.Old) }
+	in, file := h.subject(f)
+	open := func(ctx context.Context) (storage.Reader, error) { return in.Open(ctx, file) }
 	found, finished, err := h.env.streams.compareDigests(ctx, f, open)
 	if !finished {
 		return nil
@@ -79,9 +92,11 @@ func (h *hasher) compareDigests(ctx context.Context, c *comparison) error {
 
 // hashOwn has the destination's file hashed. The caller then asks the sender for its hash.
 func (h *hasher) hashOwn(c *comparison) {
+	in, file := h.subject(c.file)
+	c.sum = sumFunc(h.sparse)
 	c.file.comparison.Store(c)
 	h.tasks.Add(func(ctx context.Context) error {
-		c.own, c.readErr = storage.SumFile(ctx, sumFunc(h.sparse), h.env.Dest, c.file.Old)
+		c.own, c.readErr = storage.SumFile(ctx, c.sum, in, file)
 		known := c.known.Add(1)
 		if known < 2 {
 			return nil
@@ -122,19 +137,35 @@ func (h *hasher) conclude(ctx context.Context, c *comparison, equal bool) (err e
 	switch {
 	case storage.IsFatal(c.readErr):
 		return c.readErr
+	case f.earlier != nil:
+		f.noteEarlierCompared(equal && c.readErr == nil)
+		next, err = env.different(ctx, f)
 	case equal && c.readErr == nil:
 		err = env.keep(ctx, f, c.touch)
 	case unreadable && env.Spec.Mode == job.Verify: // Any other job replaces a copy that it cannot read.
 		err = env.Results.Fail(ctx, f, c.readErr)
 	case unreadable:
 		f.Entry.Changes |= job.NotCompared
-		next, err = env.consumer.different(ctx, f)
+		next, err = h.differentFromOld(ctx, c)
 	default:
 		f.Entry.Changes |= job.NewContents
-		next, err = env.consumer.different(ctx, f)
+		next, err = h.differentFromOld(ctx, c)
 	}
 	var answer wire.Answer
 	next.addTo(&answer, f.ID, size)
 	env.answers.Add(answer)
 	return err
+}
+
+// differentFromOld takes a file whose old version has proved wrong. An earlier copy may still have it, which the sender's hash shows.
+func (h *hasher) differentFromOld(ctx context.Context, c *comparison) (reply, error) {
+	f := c.file
+	if err := h.env.findEarlier(ctx, f); err != nil {
+		return replySkip, err
+	}
+	if f.mustHashEarlier() && c.sum != nil {
+		sum, err := storage.SumFile(ctx, c.sum, f.earlier.Snapshot, f.earlier.File)
+		f.noteEarlierCompared(err == nil && sum == c.peer)
+	}
+	return h.env.different(ctx, f)
 }

@@ -144,7 +144,7 @@ func (p *planner) take(ctx context.Context, part *listPart, listed *wire.Listed)
 	p.lastID++
 	f := &File{ID: p.lastID, Entry: listed.Entry, cost: wire.Cost(&listed.Entry)}
 	p.env.overrides.apply(&f.Entry)
-	f.Entry.Changes = 0
+	f.Entry.Changes, f.Entry.Earlier, f.Entry.SharesEarlier = 0, 0, false
 	if p.env.Spec.FromStream && f.Entry.Kind == job.File {
 		f.Entry.Size, f.Entry.Unsized = 0, true
 	}
@@ -254,7 +254,7 @@ func (p *planner) compareAll(ctx context.Context, candidates []candidate, all *w
 // comparers returns how many candidates to compare at once. Storage that changes one name at a time may still look up several.
 func (p *planner) comparers(candidates []candidate) int {
 	caps := p.env.Dest.Caps()
-	if slices.ContainsFunc(candidates, func(c candidate) bool { return !c.absent }) {
+	if len(p.env.Spec.LinkDest) > 0 || slices.ContainsFunc(candidates, func(c candidate) bool { return !c.absent }) {
 		return max(caps.Metadata, caps.Lookups)
 	}
 	return caps.Metadata

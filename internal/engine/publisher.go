@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"haul/internal/async"
 	"haul/internal/compare"
@@ -127,6 +128,8 @@ type Receiving struct {
 	// owedDigests maps each wire.DigestRequest that is out to the channel for its digest.
 	owedDigests sync.Map
 	waits       pipeline.Gauge
+	// toldOfOwnSource says that the user knows that an earlier copy shares files with the source.
+	toldOfOwnSource atomic.Bool
 
 	// These are set when the destination has been opened, before the first entry is taken.
 	publisher Publisher

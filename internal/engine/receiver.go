@@ -200,6 +200,9 @@ func (r *receiver) begin(ctx context.Context, begin *wire.Begin) error {
 	if spec.FromStream && begin.Streaming != nil {
 		return job.Violation("it offers a stream from storage that streams")
 	}
+	if len(spec.LinkDest) > 0 && fs.Optional().Snapshots == nil {
+		return storage.Unsupported("hard links to an earlier copy")
+	}
 	if err := fs.Begin(ctx, begin.Origins, env.Results.Notice); err != nil {
 		return err
 	}

@@ -38,6 +38,9 @@ type Results struct {
 
 // End ends an attempt, which the caller owns.
 func (r *Results) End(ctx context.Context, f *File, outcome Outcome, detail string) {
+	if outcome == Copied && f.Entry.SharesEarlier {
+		outcome = Linked
+	}
 	r.Record(ctx, &f.Entry, outcome, detail)
 	if outcome == Copied || outcome == Equal {
 		r.countWhole(f, 1)
@@ -194,7 +197,10 @@ func count(s *job.Summary, e *job.Entry, outcome Outcome) {
 		if outcome != Linked {
 			s.Bytes += e.Size
 		}
-		if outcome == Copied && e.Kind != job.Dir {
+		if outcome == Linked && e.SharesEarlier {
+			s.Linked++
+		}
+		if outcome == Copied && e.Kind != job.Dir && e.Earlier == 0 {
 			s.Moved.Count(e)
 		}
 		if e.Changes&(job.IsNew|job.NewKind) != 0 {

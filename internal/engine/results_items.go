@@ -45,8 +45,11 @@ func (r *Results) itemize(event job.Event) {
 // copied reports an entry that has been counted as Copied or Linked.
 func (r *Results) copied(e *job.Entry, linked bool) {
 	event := itemEvent(job.Copied, e)
-	if linked {
-		event.Linked, event.Target = true, e.LinkTo
+	event.Linked = linked
+	if e.Earlier > 0 {
+		event.Earlier = r.env.Spec.LinkDest[e.Earlier-1]
+	} else if linked {
+		event.Target = e.LinkTo
 	}
 	if linked && e.Changes&(job.IsNew|job.NewKind|job.NewSize|job.NewTime) == 0 {
 		event.Changes |= job.NewLinks
@@ -58,14 +61,19 @@ func (r *Results) copied(e *job.Entry, linked bool) {
 // kept ends a file whose contents were right, and whose metadata is right by now.
 func (r *Results) kept(ctx context.Context, f *File) {
 	e := &f.Entry
-	if e.Changes != 0 {
-		r.Amend(func(s *job.Summary) { s.Updated++ })
-		r.itemize(itemEvent(job.Updated, e))
-	}
+	r.updated(e)
 	if f.Hashed || !e.HasData() {
 		r.summed(e, "")
 	}
 	r.End(ctx, f, Skipped, "")
+}
+
+// updated reports a file if its metadata has been corrected.
+func (r *Results) updated(e *job.Entry) {
+	if e.Changes != 0 {
+		r.Amend(func(s *job.Summary) { s.Updated++ })
+		r.itemize(itemEvent(job.Updated, e))
+	}
 }
 
 // linked ends a further name of a file, which either had to be made or was right.

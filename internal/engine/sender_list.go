@@ -131,6 +131,9 @@ func (l *lister) send(items []*storage.Info, replaced *outFile, final bool) erro
 	list := &wire.List{Entries: l.entries, Final: final}
 	for i, item := range items {
 		list.Entries[i].Entry = item.Entry
+		if len(l.job.Spec.LinkDest) > 0 && item.Kind == job.File && item.SourceVersion == nil {
+			list.Entries[i].SourceVersion = item.NewSourceVersion() // The receiver must not link to this very file.
+		}
 	}
 	if len(items) == 1 && l.sendsOneFile() { // A receiver that writes to a stream holds its later attempts to this version.
 		list.Entries[0].ChangeStamp = items[0].Version()

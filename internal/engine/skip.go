@@ -82,6 +82,9 @@ func (r *Receiving) CorrectLater(ctx context.Context, e *job.Entry, version uint
 	old, err := r.Dest.Stat(ctx, e.Path)
 	if old != nil && old.Version() == version {
 		err = r.Dest.SetMeta(ctx, e, old, false)
+		if err == nil {
+			r.Results.updated(e)
+		}
 	}
 	return r.Results.FailEntry(ctx, e, err)
 }

@@ -156,6 +156,9 @@ func (d *Deleter) isProtected(ctx context.Context, extra *storage.Info) bool {
 	if d.Spec.OneFileSystem && extra.Kind == job.Dir && isMountPoint(ctx, d.Dest, extra.Path) {
 		return true
 	}
+	if snapshots := d.Dest.Optional().Snapshots; snapshots != nil && snapshots.HoldsSnapshot(extra) {
+		return true
+	}
 	return d.Rules.Excludes(extra.Path, extra.Kind == job.Dir) || d.Backups != nil && d.Backups.HoldsBackups(extra)
 }
 

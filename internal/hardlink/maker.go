@@ -113,7 +113,8 @@ func (m *Maker) link(ctx context.Context, e *job.Entry) error {
 	if err := errors.Join(firstErr, oldErr); err != nil {
 		return m.Fail(ctx, e, err)
 	}
-	mayBeCopy := bothThere && !m.CompareContents && old.Size == first.Size && old.ModTime == first.ModTime
+	// A name that is shared with another file, as in a snapshot, must not be given new metadata.
+	mayBeCopy := bothThere && old.Links <= 1 && !m.CompareContents && old.Size == first.Size && old.ModTime == first.ModTime
 	made, err := m.linkOrCopy(ctx, e, first, old, mayBeCopy)
 	if err == nil {
 		m.Done(ctx, e, made)

@@ -74,11 +74,16 @@ func (t *Table) WronglyShared(e *job.Entry, old *storage.Info) (bool, error) {
 	if !e.Linked && (otherMode || otherTime) || t.Overridden != nil && t.Overridden(e, old) {
 		return true, nil
 	}
+	return t.Claim(old)
+}
+
+// Claim matches a file at the destination's end with a file of the source, and reports whether another has been matched with it before.
+func (t *Table) Claim(file *storage.Info) (taken bool, err error) {
 	if t.Omit.HardLinks { // The job cannot tell which names belong together, and leaves them as they are.
 		return false, nil
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	_, taken, err := t.inUse.Add(old.Identity(), spill.Value{})
+	_, taken, err = t.inUse.Add(file.Identity(), spill.Value{})
 	return taken, err
 }

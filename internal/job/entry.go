@@ -126,7 +126,7 @@ type Entry struct {
 	MissingMembers Missing `cbor:"42,keyasint,omitempty"`
 	// Growing marks a file that was being appended to. The entry stands for what it held when it had this size and time.
 	Growing bool `cbor:"43,keyasint,omitempty"`
-	// SourceVersion is set in a job with Spec.Confirm.
+	// SourceVersion is set in a job with Spec.Confirm or Spec.LinkDest.
 	SourceVersion *SourceVersion `cbor:"41,keyasint,omitempty"`
 	// SpecialType is set for a Special, and Device if that is a device.
 	SpecialType SpecialType  `cbor:"90,keyasint,omitempty"`
@@ -135,6 +135,10 @@ type Entry struct {
 	Vanished bool `cbor:"131,keyasint,omitempty"`
 	// Changes is the receiver's own note of how the entry differs at the destination. What a sender puts here is dropped.
 	Changes Changes `cbor:"130,keyasint,omitempty"`
+	// Earlier and SharesEarlier are such notes too. Earlier is the position, from 1, of the directory in Spec.LinkDest that has
+	// the file's contents, or 0. SharesEarlier says that the file is a hard link to the one there.
+	Earlier       uint8 `cbor:"80,keyasint,omitempty"`
+	SharesEarlier bool  `cbor:"81,keyasint,omitempty"`
 	// Unsized marks the file of a job with Spec.FromStream. Its Size is 0 until all its data has been written.
 	Unsized bool `cbor:"-"`
 }

@@ -61,6 +61,8 @@ type Event struct {
 	Topic    Topic     `cbor:"140,keyasint,omitempty"`
 	// Linked says that the Copied entry is a hard link to a file, and needed no data.
 	Linked bool `cbor:"50,keyasint,omitempty"`
+	// Earlier is the directory of Spec.LinkDest from which a Copied file was taken, without being sent. With Linked it is a hard link to the file there.
+	Earlier string `cbor:"80,keyasint,omitempty"`
 	// Changes says why an entry was Copied or Updated. It is zero if the receiver is too old to say.
 	Changes Changes `cbor:"51,keyasint,omitempty"`
 	// Target is a symlink's text, or the first name of an entry that is Linked, or that has Failed to be.
@@ -84,7 +86,7 @@ func (e *Event) IsFromReceiver() bool {
 	switch e.Type {
 	case Progressed:
 		return e.Progress != nil
-	case Copied, Deleted, Differs, Failed, Notice, Updated, NoRoom, Summed, HeldBack:
+	case Copied, Deleted, Differs, Failed, Notice, Updated, NoRoom, Summed, HeldBack, Skipped:
 		return true
 	}
 	return false
@@ -150,6 +152,8 @@ type Summary struct {
 	WaitingPaths []string `cbor:"137,keyasint,omitempty"`
 	// SkippedBytes is the size of Skipped.
 	SkippedBytes int64 `cbor:"138,keyasint,omitempty"`
+	// Linked is the part of Files that are hard links to an earlier copy. Bytes leaves them out.
+	Linked int64 `cbor:"80,keyasint,omitempty"`
 	// Updated is the part of Skipped whose metadata was corrected. Only a job with Spec.Itemize counts it.
 	Updated int64 `cbor:"130,keyasint,omitempty"`
 	// Vanished is the part of Failed that the source had listed, and has lost since.

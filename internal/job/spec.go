@@ -250,6 +250,9 @@ func (s *Spec) Check() error {
 	if s.Backup != nil && (s.Backup.Dir == "" || len(s.Backup.Dir) > MaxPath || strings.IndexByte(s.Backup.Dir, 0) >= 0) {
 		return Violation("its backup directory is malformed")
 	}
+	if err := s.checkLinkDest(); err != nil {
+		return err
+	}
 	if err := s.CheckOperands(); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 // for a destination that does not exist yet, or takes no marker.
 func MarkHere(ctx context.Context, export storage.Backend, spec *job.Spec, use func(job.Marker) error) error {
 	existing := *spec
-	existing.DryRun, existing.Backup = true, nil
+	existing.DryRun, existing.Backup, existing.LinkDest = true, nil, nil
 	dest, err := export.OpenDest(ctx, &existing, false)
 	if err != nil {
 		return err

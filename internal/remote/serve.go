@@ -147,17 +147,44 @@ func (site *Site) confineOptions(request *wire.Request, mount *access.Mount) err
 	if spec.Backup != nil && !mayRead(mount) {
 		spec.Backup.UnlessExtended = false
 	}
-	if spec.Backup == nil || !request.Push || !path.IsAbs(spec.Backup.Dir) {
+	if !request.Push {
 		return nil
 	}
-	m, inside, err := site.View.Find(strings.TrimLeft(spec.Backup.Dir, "/"), access.Write)
+	if spec.Backup != nil {
+		if err := site.confineDir(&spec.Backup.Dir, "the backup directory", mount, access.Write); err != nil {
+			return err
+		}
+	}
+	if len(spec.LinkDest) > 0 {
+		// A link, or a file that is not asked for, shows what an earlier copy holds.
+		if _, _, err := site.View.Find(mount.Name, access.Read); err != nil {
+			return &job.Error{
+				Code: job.ErrRefused, Cause: "this login may not read there, and so may not link to an earlier copy",
+				Remedy: "leave out --link-dest, or ask the server's operator for the right to read",
+			}
+		}
+	}
+	for i := range spec.LinkDest {
+		if err := site.confineDir(&spec.LinkDest[i], "the earlier copy", mount, access.Read); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confineDir makes an absolute directory begin at the destination's mount. Storage confines a relative one to that.
+func (site *Site) confineDir(dir *string, what string, mount *access.Mount, need access.Rights) error {
+	if !path.IsAbs(*dir) {
+		return nil
+	}
+	m, inside, err := site.View.Find(strings.TrimLeft(*dir, "/"), need)
 	if err != nil {
 		return err
 	}
 	if m != mount {
-		return &job.Error{Code: job.ErrUsage, Path: spec.Backup.Dir, Cause: "the backup directory lies in another export than the destination", Remedy: "choose one in the same export"}
+		return &job.Error{Code: job.ErrUsage, Path: *dir, Cause: what + " lies in another export than the destination", Remedy: "choose one in the same export"}
 	}
-	spec.Backup.Dir = "/" + inside
+	*dir = "/" + inside
 	return nil
 }
 

@@ -33,6 +33,8 @@ type Basis struct {
 	// One of these holds the data, if there is any.
 	old     *storage.Info
 	resumed storage.Resumed
+	// in opens old.
+	in storage.Opener
 	// appended says that the new version is likely to be the old one with more at its end.
 	appended bool
 
@@ -75,7 +77,7 @@ type Checker struct {
 }
 
 // Delta returns the Basis of a file, or nil if its old version is nil or is not worth comparing.
-func (c *Checker) Delta(ctx context.Context, old *storage.Info, e *job.Entry) *Basis {
+func (c *Checker) Delta(ctx context.Context, in storage.Opener, old *storage.Info, e *job.Entry) *Basis {
 	if old == nil || old.Kind != job.File {
 		return nil
 	}
@@ -87,19 +89,19 @@ func (c *Checker) Delta(ctx context.Context, old *storage.Info, e *job.Entry) *B
 	if old.Offline && c.Spec.Delta != job.AlwaysDelta {
 		return nil
 	}
-	reader, err := c.Dest.Open(ctx, old)
+	reader, err := in.Open(ctx, old)
 	if err != nil {
 		return nil
 	}
 	defer reader.Close()
 	if guesser, ok := reader.(storage.HoleGuesser); ok && old.Sparse && !old.Offline { // What is taken for a hole is sent.
-		return &Basis{old: old, appended: appended, unasked: guesser.GuessDataIn(common)}
+		return &Basis{in: in, old: old, appended: appended, unasked: guesser.GuessDataIn(common)}
 	}
 	data, err := reader.DataIn(common)
 	if err != nil {
 		return nil
 	}
-	return &Basis{old: old, appended: appended, unasked: data}
+	return &Basis{in: in, old: old, appended: appended, unasked: data}
 }
 
 // seemsAppended reports whether a file is compared whatever its size and the link's speed, so that only its new end is sent.
@@ -280,7 +282,7 @@ func (c *Checker) useMatching(ctx context.Context, b *Basis, theirs *wire.Chunks
 	var from storage.Reader
 	var err error
 	if b.old != nil {
-		from, err = c.Dest.Open(ctx, b.old)
+		from, err = b.in.Open(ctx, b.old)
 	} else if b.resumed != nil {
 		from, err = b.resumed.OpenKept()
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"haul/internal/job"
 	"haul/internal/settle"
@@ -18,8 +19,15 @@ var errSkipsApartFromRemoval = Usage(
 
 func (j *Job) checkSkips() error {
 	smallest, largest := j.Skip.SmallerThan, j.Skip.LargerThan
-	if smallest < 0 || largest != nil && *largest < 0 {
+	switch {
+	case smallest < 0 || largest != nil && *largest < 0:
 		return Usage("{Skip.SmallerThan} or {Skip.LargerThan} is negative", "give a size such as 2GiB")
+	case len(j.LinkDest) > job.MaxLinkDest:
+		return Usage(fmt.Sprintf("{LinkDest} is given more than %d times", job.MaxLinkDest), "name only the latest copies")
+	case slices.ContainsFunc(j.LinkDest, func(dir string) bool { return !job.IsLinkDest(dir) }):
+		return Usage("{LinkDest} names no directory", "give one such as ../yesterday, or leave it out")
+	case len(j.LinkDest) > 0 && j.Dest.IsForeign():
+		return Usage("{LinkDest} needs haul at the destination", "leave it out, or use a haul:// or ssh location")
 	}
 	return nil
 }

@@ -199,6 +199,7 @@ func AddAttempt(earlier, next job.Summary) job.Summary {
 	next.Files += earlier.Files
 	next.Deleted += earlier.Deleted
 	next.Updated += earlier.Updated
+	next.Linked += earlier.Linked
 	next.Moved, next.Created, next.DeletedKinds = next.Moved.Plus(earlier.Moved), next.Created.Plus(earlier.Created), next.DeletedKinds.Plus(earlier.DeletedKinds)
 	next.Bytes += earlier.Bytes
 	next.BytesSent += earlier.BytesSent

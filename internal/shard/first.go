@@ -67,11 +67,13 @@ func (p *firstPass) Prepare(ctx context.Context, f *engine.File) (engine.Start, 
 	p.mu.Lock()
 	p.changed = true
 	p.mu.Unlock()
-	if f.Hashed { // If the new version got lost, the size and time of the old one would not tell the last pass.
+	if f.Hashed && f.Entry.Earlier == 0 { // If the new version got lost, the size and time of the old one would not tell the last pass.
 		p.countUnverified()
 	}
 	e := &f.Entry
 	switch {
+	case e.Part != nil && e.Earlier > 0: // The last pass takes the whole file from the earlier copy.
+		return engine.Start{Action: engine.Defer}, nil
 	case e.Part != nil:
 		return p.preparePart(ctx, f)
 	case !e.HasData() && p.mustHold(f):
@@ -135,6 +137,9 @@ func (p *firstPass) Publish(ctx context.Context, batch []*engine.File) error {
 		switch {
 		case f.Entry.Part != nil:
 			p.handOver(f)
+		case p.mustHold(f) && f.Entry.SharesEarlier: // The group cannot hold a link, and the last pass makes it as quickly.
+			f.Writer().Discard()
+			p.Results.End(ctx, f, engine.Deferred, "")
 		case p.mustHold(f):
 			held = append(held, f)
 		default:

@@ -21,6 +21,7 @@ type Optional struct {
 	TopChecker TopChecker
 	Space      Space
 	Backups    Backups
+	Snapshots  Snapshots
 	Marker     Marker
 	Confirmer  Confirmer
 	Swapper    Swapper

@@ -78,7 +78,7 @@ func Copy(ctx context.Context, to Writer, from Reader, within ranges.Range) erro
 
 // Fill copies a whole file without reading its holes, and seals the copy. It discards the copy if that fails.
 func Fill(ctx context.Context, to Writer, from Reader, file *job.Entry) error {
-	err := copyWhole(ctx, to, from, file)
+	err := CopyWhole(ctx, to, from, file)
 	if err == nil {
 		err = to.Seal()
 	}
@@ -88,7 +88,8 @@ func Fill(ctx context.Context, to Writer, from Reader, file *job.Entry) error {
 	return err
 }
 
-func copyWhole(ctx context.Context, to Writer, from Reader, file *job.Entry) error {
+// CopyWhole writes all of a file to another, without reading its holes.
+func CopyWhole(ctx context.Context, to Writer, from Reader, file *job.Entry) error {
 	data, err := DataOf(from, file)
 	if err != nil {
 		return err

@@ -39,12 +39,13 @@ type changeObject struct {
 	HardLink    bool     `json:"hard_link,omitempty"`
 	Target      string   `json:"target,omitempty"`
 	ExactTarget []byte   `json:"target_base64,omitempty"`
+	LinkDest    string   `json:"link_dest,omitempty"`
 }
 
 func newChangeObject(of string, e job.Event, dryRun bool) changeObject {
 	return changeObject{
 		Type: of, jsonPath: newJSONPath(e.Path), Kind: e.Kind.String(), Size: e.Size, DryRun: dryRun,
-		Changes: e.Changes.Names(), HardLink: e.Linked, Target: e.Target, ExactTarget: bytesUnlessUTF8(e.Target),
+		Changes: e.Changes.Names(), HardLink: e.Linked, Target: e.Target, ExactTarget: bytesUnlessUTF8(e.Target), LinkDest: e.Earlier,
 	}
 }
 
@@ -99,6 +100,7 @@ type summaryObject struct {
 	Waiting   int64     `json:"files_waiting,omitempty"`
 	Growing   int64     `json:"files_growing,omitempty"`
 	Removed   int64     `json:"files_removed,omitempty"`
+	Linked    int64     `json:"files_linked,omitempty"`
 	Updated   int64     `json:"files_updated,omitempty"`
 	Vanished  int64     `json:"files_vanished,omitempty"`
 	Bytes     int64     `json:"bytes"`
@@ -136,7 +138,7 @@ func newPathObjects(paths []job.PathShare) (objects []pathObject) {
 func newSummaryObject(s job.Summary, dryRun bool) summaryObject {
 	return summaryObject{
 		Type: "summary", Files: s.Files, Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted,
-		Differing: s.Differing, Waiting: s.Waiting, Growing: s.Growing, Removed: s.Removed, Updated: s.Updated, Vanished: s.Vanished,
+		Differing: s.Differing, Waiting: s.Waiting, Growing: s.Growing, Removed: s.Removed, Linked: s.Linked, Updated: s.Updated, Vanished: s.Vanished,
 		Bytes: s.Bytes, BytesSent: s.BytesSent,
 		Seconds: float64(s.Elapsed.Microseconds()) / 1e6, Transport: s.Transport, Lanes: s.Lanes,
 		LimitedBy: s.LimitedBy, Verified: s.Verified, Durable: s.Durable, DryRun: dryRun, Partial: s.Partial, Paths: newPathObjects(s.Paths),

@@ -125,6 +125,8 @@ func (w *itemWriter) entry(e *Listed) {
 	m.unsigned(91, uint64(e.Device))
 	m.flag(131, e.Vanished)
 	m.unsigned(130, uint64(e.Changes))
+	m.unsigned(80, uint64(e.Earlier))
+	m.flag(81, e.SharesEarlier)
 	m.signed(20, int64(e.Shared))
 	m.unsigned(21, e.Replaces)
 	m.end()
@@ -183,6 +185,10 @@ func (r *itemReader) entry(e *Listed) {
 			e.MissingMembers = job.Missing(r.unsigned(math.MaxUint8))
 		case 43:
 			e.Growing = r.flag()
+		case 80:
+			e.Earlier = uint8(r.unsigned(math.MaxUint8))
+		case 81:
+			e.SharesEarlier = r.flag()
 		case 90:
 			e.SpecialType = job.SpecialType(r.unsigned(math.MaxUint8))
 		case 91:

@@ -20,7 +20,7 @@ func (j Job) Summary(s job.Summary, err error) string {
 	if j.Verify {
 		verb = "verified"
 	}
-	fmt.Fprintf(&b, "%s %s, %s", verb, Plural(s.Files, "file"), Size(s.Bytes))
+	fmt.Fprintf(&b, "%s %s, %s", verb, Plural(s.Files-s.Linked, "file"), Size(s.Bytes))
 	if !j.DryRun {
 		b.WriteString(" in " + Duration(s.Elapsed))
 	}
@@ -63,6 +63,7 @@ func (j Job) otherCounts(s job.Summary) (counts []string) {
 		skipped += fmt.Sprintf(" (%d of them %s)", updated, j.Tense("updated", "to update"))
 	}
 	deleted := j.Tense("deleted", "to delete")
+	add(s.Linked, j.Tense("linked", "to link")+" to an earlier copy")
 	add(s.Skipped, skipped)
 	add(s.Growing, "still growing")
 	add(s.Waiting, unsettled(s.Waiting, s.WaitingPaths))

@@ -58,6 +58,11 @@ func reasons(e job.Event) string {
 	if e.Linked && e.Target != "" {
 		words = append((e.Changes &^ job.NewLinks).Names(), "hard link to "+job.Printable(e.Target))
 	}
+	if e.Earlier != "" && e.Linked {
+		words = append((e.Changes &^ job.NewLinks).Names(), "hard link into "+job.Printable(e.Earlier))
+	} else if e.Earlier != "" {
+		words = append(words, "from "+job.Printable(e.Earlier))
+	}
 	if len(words) == 0 {
 		return ""
 	}

@@ -21,7 +21,7 @@ func (p *publisher) Finish(ctx context.Context, end *engine.Ending) error {
 	if err := p.noteLinksAndDeletions(ctx, end); err != nil {
 		return err
 	}
-	if err := p.lastSwap(ctx, end); err != nil {
+	if err := cmp.Or(p.lastSwap(ctx, end), p.markShared(ctx)); err != nil {
 		return err
 	}
 	if err := p.finishShelved(ctx, end); err != nil {

@@ -133,9 +133,9 @@ func (h *heldFiles) end(ctx context.Context, f heldFile, failure error) error {
 	return h.env.Results.Committed(ctx, engine.Reattach(f.entry), failure)
 }
 
-// keepForResume keeps a complete file of any size for a rerun. One without data is discarded, since it is as quickly made again.
+// keepForResume keeps a complete file of any size for a rerun. One without data of its own is discarded, since it is as quickly made again.
 func (h *heldFiles) keepForResume(ctx context.Context, f heldFile) {
-	if f.entry.HasData() && h.env.Resumer != nil {
+	if f.entry.HasData() && !f.entry.SharesEarlier && h.env.Resumer != nil {
 		h.env.Resumer.KeepForResume(ctx, f.Staged, f.entry.Size)
 	} else {
 		h.env.Dest.Discard(ctx, f.Staged)

@@ -117,7 +117,7 @@ func (p *publisher) enterOfflineRoot(ctx context.Context, path string) (*root, e
 	if r == nil || r.done {
 		return nil, nil
 	}
-	r.oldIsOffline, r.isOffline = true, r.isOffline || !r.hasNew
+	r.oldIsOffline, r.isOffline = true, !r.hasNew
 	r.oldHeight = maxHeight // It may name any other root, and so is withdrawn first.
 	return r, nil
 }
@@ -131,7 +131,7 @@ func (e *evaluator) checkOffline(r *root) error {
 	if err := e.offline.lacking.Drain(1, func(paths []string) error { return e.noteGap(paths[0]) }); err != nil {
 		return err
 	}
-	if found := e.offline.gaps[r.dir()]; found.stale || r.hasNew {
+	if found := e.offline.gaps[r.dir()]; found.stale {
 		return found.cause
 	}
 	return nil

@@ -236,8 +236,9 @@ func (p *publisher) Advance(ctx context.Context) error {
 		return nil
 	}
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.newSwapper(nil).run(ctx)
+	err := p.newSwapper(nil).run(ctx)
+	p.mu.Unlock()
+	return cmp.Or(err, p.markShared(ctx))
 }
 
 // Close leaves the files that are still held for a rerun. No root appears
@@ -247,6 +248,7 @@ func (p *publisher) Close(ctx context.Context) {
 	p.source.stop()
 	p.room.stop(ctx)
 	p.room.failures.Close()
+	_ = p.markShared(ctx) // The job has failed already.
 	p.held.close(ctx)
 	p.held.stageForResume(ctx, p.early)
 	for _, r := range p.roots.all {

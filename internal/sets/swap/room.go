@@ -98,8 +98,8 @@ func (h *heldRoom) collect() error {
 	from := h.scanned
 	h.scanned = h.held.log.End()
 	return h.held.eachFrom(h.ctx, from, func(f heldFile) error {
-		// A sparse file takes less room than its size says.
-		if lost, err := h.isInLostSet(f.Path); !lost || !f.entry.HasData() || f.entry.Sparse || err != nil {
+		// A sparse file takes less room than its size says, and a link to an earlier copy takes none.
+		if lost, err := h.isInLostSet(f.Path); !lost || !f.entry.HasData() || f.entry.Sparse || f.entry.SharesEarlier || err != nil {
 			return err
 		}
 		return h.held.fail(h.ctx, f, h.addSpare)

@@ -169,6 +169,8 @@ type rootTable struct {
 	linked spill.Table
 	// newMembers has the members of the sets as they will be. Each root's status says which are its own.
 	newMembers spill.Log
+	// sharedInDoubt has the members that wait for markShared.
+	sharedInDoubt spill.Queue
 }
 
 func (t *rootTable) close() {
@@ -176,6 +178,7 @@ func (t *rootTable) close() {
 	t.lastLink.Close()
 	t.linked.Close()
 	t.newMembers.Close()
+	t.sharedInDoubt.Close()
 }
 
 // add returns the root at a path, which may be known already.

@@ -43,12 +43,12 @@ func setBackTimes(ctx context.Context, env *engine.Receiving, roots *rootTable, 
 		if fileState != listing.StateInPlace && fileState != listing.StateHeld || file.kind != job.File || file.size == 0 || err != nil {
 			return err
 		}
-		return env.Results.FailEntry(ctx, &job.Entry{Path: path}, setBackTime(ctx, env, path, file))
+		return env.Results.FailEntry(ctx, &job.Entry{Path: path}, setBackTime(ctx, env, roots, path, file))
 	})
 }
 
 // setBackTime marks one file, unless it has ceased to look like the listed version.
-func setBackTime(ctx context.Context, env *engine.Receiving, path string, file listedFile) error {
+func setBackTime(ctx context.Context, env *engine.Receiving, roots *rootTable, path string, file listedFile) error {
 	items, err := statNow(ctx, env, path)
 	if err != nil {
 		return err
@@ -59,6 +59,9 @@ func setBackTime(ctx context.Context, env *engine.Receiving, path string, file l
 	}
 	if !env.Spec.SizeOnly && !hasTime(ctx, env, existing, file.modTime) {
 		return nil
+	}
+	if existing.Links > 1 && len(env.Spec.LinkDest) > 0 {
+		return roots.sharedInDoubt.Add(path)
 	}
 	marked := existing.Entry
 	marked.Path, marked.ModTime = path, compare.TimeOfDoubt(file.modTime)

@@ -26,7 +26,7 @@ func (b *backups) open(origins []job.Origin, privileged bool) (err error) {
 	if b.inside {
 		b.dest.tree.top, err = openAt(b.tree.top, ".", searchOnly, 0)
 	} else {
-		err = b.openOutside(b.tree.topPath)
+		err = b.openOutside()
 	}
 	if err == nil {
 		b.lineage = lineage(spec.ID, b.dest.tree.top)
@@ -38,18 +38,9 @@ func (b *backups) open(origins []job.Origin, privileged bool) (err error) {
 	return nil
 }
 
-func (b *backups) openOutside(top string) error {
-	export := b.tree.export
-	operand := b.spec.Dir
-	switch {
-	case export.confined && path.IsAbs(b.spec.Dir):
-		operand = orDot(strings.TrimLeft(b.spec.Dir, "/"))
-	case export.confined:
-		operand = path.Join(top, b.spec.Dir)
-	case !path.IsAbs(b.spec.Dir):
-		operand = top + "/" + b.spec.Dir
-	}
-	if err := export.checkOperand(operand); err != nil {
+func (b *backups) openOutside() error {
+	operand, err := b.tree.operandFromTop(b.spec.Dir)
+	if err != nil {
 		return err
 	}
 	missing, err := b.dest.tree.openNearest(operand)

@@ -26,10 +26,17 @@ func (d *Dest) Stage(_ context.Context, batch []storage.Writer) ([]storage.Stage
 	// The volumes go first, since single syncs then have little to do.
 	volumeErr := d.syncer.syncVolumes()
 	workers := 1
-	if slices.ContainsFunc(batch, func(w storage.Writer) bool { return w.(*stagedFile).fd >= 0 }) {
+	if slices.ContainsFunc(batch, isOpen) {
 		workers = syncParallelism
 	}
 	async.Each(len(batch), workers, func(i int) {
+		if link, isLink := batch[i].(*stagedLink); isLink { // The volumes' sync was all that it needed.
+			staged[i], errs[i] = link.staged, volumeErr
+			if volumeErr != nil {
+				link.Discard()
+			}
+			return
+		}
 		f, err := batch[i].(*stagedFile), volumeErr
 		if err == nil && f.fd >= 0 {
 			err = errors.Join(f.sync(), f.close())
@@ -40,6 +47,11 @@ func (d *Dest) Stage(_ context.Context, batch []storage.Writer) ([]storage.Stage
 		}
 	})
 	return staged, errs
+}
+
+func isOpen(w storage.Writer) bool {
+	f, isFile := w.(*stagedFile)
+	return isFile && f.fd >= 0
 }
 
 // Commit gives staged files their final names, durably.
@@ -55,7 +67,13 @@ func (d *Dest) Commit(_ context.Context, batch []storage.Staged) []error {
 	async.Each(len(batch), workers, func(i int) {
 		file := batch[i]
 		if errs[i] == nil {
-			err := d.tree.change(file.Path, func(dir *directory, name string) error { return d.backups.replace(dir, file.Name, name, old[i]) })
+			err := d.tree.change(file.Path, func(dir *directory, name string) error {
+				err := d.backups.replace(dir, file.Name, name, old[i])
+				if err == nil && len(d.earlier.all) > 0 && !staging.IsData(file.Name) {
+					_ = unlinkAt(dir.fd, file.Name, 0) // A rename between two names of one file does nothing, and leaves both.
+				}
+				return err
+			})
 			errs[i] = d.tree.fail(file.Path, "rename it into place", err)
 		}
 		if errs[i] != nil {

@@ -24,6 +24,7 @@ type Dest struct {
 	leftovers *leftovers
 	stager    *stager
 	backups   *backups
+	earlier   *earlierCopies
 	optional  storage.Optional
 }
 
@@ -42,6 +43,7 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 	d.leftovers = &leftovers{tree: tree, lister: d.lister}
 	d.stager = &stager{tree: tree, syncer: d.syncer, metadata: d.metadata, leftovers: d.leftovers}
 	d.backups = &backups{tree: tree, syncer: d.syncer}
+	d.earlier = &earlierCopies{stager: d.stager}
 	d.optional = storage.Optional{
 		Resumer:    resumer{d.leftovers, d.stager},
 		Prober:     d.prober,
@@ -49,6 +51,7 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 		TopChecker: tree,
 		Space:      &spaceChecker{stager: d.stager},
 		Backups:    d.backups,
+		Snapshots:  d.earlier,
 		Marker:     markers{tree},
 		Locker:     locks{tree},
 		Confirmer:  &confirmer{tree: tree, leftovers: d.leftovers},
@@ -81,10 +84,12 @@ func (d *Dest) Begin(_ context.Context, origins []job.Origin, notice func(path, 
 	case err != nil:
 		return destError(t.topPath, "write", err)
 	case t.spec.Backup != nil && t.top >= 0:
-		return d.backups.open(origins, d.metadata.privileged)
-	default:
-		return nil
+		err = d.backups.open(origins, d.metadata.privileged)
 	}
+	if err != nil {
+		return err
+	}
+	return d.earlier.open()
 }
 
 // Close releases the destination. Nothing may be staged in it any more.
@@ -93,6 +98,7 @@ func (d *Dest) Close() {
 	d.leftovers.table.close()
 	d.lister.close()
 	d.backups.close()
+	d.earlier.close()
 	d.syncer.close()
 	d.tree.close()
 }

@@ -3,6 +3,7 @@ package posix
 import (
 	"context"
 	"errors"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -102,6 +103,21 @@ func (t *destTree) openNearest(path string) (missing []string, err error) {
 		path, name = splitOperand(path)
 		missing = append(missing, name)
 	}
+}
+
+// operandFromTop turns a directory that is absolute, or relative to the top, into an operand. On a server, an absolute one begins at the export.
+func (t *destTree) operandFromTop(dir string) (operand string, err error) {
+	switch {
+	case path.IsAbs(dir) && t.export.confined:
+		operand = orDot(strings.TrimLeft(dir, "/"))
+	case path.IsAbs(dir):
+		operand = dir
+	case t.export.confined || t.top < 0: // The kernel cannot go up from a top that a dry run has not made.
+		operand = path.Join(t.topPath, dir)
+	default:
+		operand = t.topPath + "/" + dir
+	}
+	return operand, t.export.checkOperand(operand)
 }
 
 // makeTop makes a directory in the top, and moves the top down to it.

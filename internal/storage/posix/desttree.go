@@ -46,11 +46,11 @@ type destTree struct {
 	// dirty says that this job, or a dead one just before it, may have left directories unsynced.
 	dirty atomic.Bool
 	// noticed has the topics that the user has been told of.
-	noticed sync.Map
+	noticed *sync.Map
 }
 
 func newDestTree(export *Export, spec *job.Spec) *destTree {
-	t := &destTree{export: export, spec: spec, began: time.Now(), top: -1}
+	t := &destTree{export: export, spec: spec, began: time.Now(), top: -1, noticed: new(sync.Map)}
 	t.dirs.export = export
 	t.dirs.open = func(path string) (int, error) {
 		if path != "." {

@@ -67,6 +67,9 @@ func (m *metadata) attrChanges(dir *directory, name string, e *job.Entry) (chang
 	if readErr != nil || err != nil {
 		return 0
 	}
+	if m.lacksNFS4ACL(fd, e) {
+		changes = job.NewACL
+	}
 	for _, attr := range slices.Concat(compareAttrs(old, want)) {
 		if isACL(attr.Name) {
 			changes |= job.NewACL

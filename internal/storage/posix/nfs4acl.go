@@ -55,6 +55,16 @@ func (m *metadata) setNFS4ACL(fd int, e *job.Entry) (changed bool, err error) {
 	return err == nil, m.tolerate("NFSv4 ACLs", e, tooLargeAsRefusal(err))
 }
 
+// lacksNFS4ACL reports whether setNFS4ACL would change a file.
+func (m *metadata) lacksNFS4ACL(fd int, e *job.Entry) bool {
+	acl := m.nfs4ACLOf(e)
+	if acl == nil {
+		return false
+	}
+	old, err := readSized(func(buf []byte) (int, error) { return unix.Fgetxattr(fd, nfs4ACLAttr, buf) })
+	return !isRefusal(err) && !bytes.Equal(old, acl)
+}
+
 // namesNumbers reports whether an ACL has an entry for a bare number, which may be another user's at
 // another site. The encoding (RFC 8881, 6.2.1) is a count, then for each entry a type, flags, a mask and a padded name.
 func namesNumbers(acl []byte) bool {

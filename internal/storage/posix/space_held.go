@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"haul/internal/storage"
+	"haul/internal/storage/staging"
 )
 
 // maxFutileRequests for one step show that the room which held files give up goes elsewhere.
@@ -40,6 +41,9 @@ func (c *spaceChecker) UseHolder(holder storage.RoomHolder) {
 }
 
 func (c *spaceChecker) Shorten(_ context.Context, file storage.Staged, size int64) error {
+	if !staging.IsData(file.Name) {
+		return errSharedFile
+	}
 	return c.stager.tree.at(file.Path, func(dir *directory, _ string) error {
 		fd, err := openAt(dir.fd, file.Name, forWriting, 0)
 		if err != nil {

@@ -20,6 +20,7 @@ import (
 //	memory_resume.go  hidden names, and Resumer
 //	memory_sets.go    Swapper and Locker
 //	memory_group.go   Grouper
+//	memory_snapshot.go  Snapshots
 //
 // It makes little more durable than the contract demands, so a caller that relies on more loses data in AfterPowerCut.
 // This file has the storage itself, for which a real back end has a kernel or a server.

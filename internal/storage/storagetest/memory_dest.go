@@ -30,6 +30,8 @@ type memoryDest struct {
 	leftovers map[string]bool
 	// group is nil unless the job has joined one.
 	group *memoryGroup
+	// snapshots does not change after Begin.
+	snapshots []storage.Snapshot
 }
 
 // OpenDest implements storage.Backend.
@@ -54,7 +56,7 @@ func (d *memoryDest) Caps() storage.Caps {
 }
 
 func (d *memoryDest) Optional() storage.Optional {
-	return storage.Optional{Resumer: memoryResumer{d}, Linker: d, Swapper: d, Locker: d, Grouper: d}
+	return storage.Optional{Resumer: memoryResumer{d}, Linker: d, Swapper: d, Locker: d, Grouper: d, Snapshots: d}
 }
 
 // at is Memory.do for a path below the top. The operation gets the path in the Memory.
@@ -64,6 +66,7 @@ func (d *memoryDest) at(name, path string, operation func(full string) error) er
 
 func (d *memoryDest) Begin(_ context.Context, _ []job.Origin, notice func(path, text string)) error {
 	d.notice = notice
+	d.openSnapshots()
 	if !d.spec.Writes() || d.spec.NamesOnly {
 		return nil
 	}

@@ -29,6 +29,7 @@ type hiddenKind rune
 
 const (
 	stagedData hiddenKind = 'd'
+	stagedLink hiddenKind = 'k'
 	withdrawn  hiddenKind = 'w'
 	lockHeld   hiddenKind = 'l'
 	lockTicket hiddenKind = 't'

@@ -18,6 +18,8 @@ type memoryWriter struct {
 	entry  *job.Entry
 	staged storage.Staged
 	node   *node
+	// isLink says that the node belongs to an earlier copy too, and must not change.
+	isLink bool
 	// The Memory's lock guards these. hasData says that the file is worth resuming.
 	hasData, ended bool
 }
@@ -43,6 +45,9 @@ func (w *memoryWriter) do(name string, operation func()) error {
 }
 
 func (w *memoryWriter) WriteAt(p []byte, offset int64) (int, error) {
+	if w.isLink {
+		return 0, fs.ErrPermission
+	}
 	data := bytes.Clone(p)
 	err := w.do("WriteAt", func() {
 		w.hasData = true
@@ -96,6 +101,9 @@ func (w *memoryWriter) Contents(use func(fileset.Contents)) {
 func (w *memoryWriter) ID() storage.FileID { return storage.FileID{Inode: uint64(w.node.id)} }
 
 func (w *memoryWriter) Seal() error {
+	if w.isLink {
+		return nil
+	}
 	return w.do("Seal", func() { w.node.mode, w.node.modTime = w.entry.Mode, w.entry.ModTime })
 }
 

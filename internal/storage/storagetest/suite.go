@@ -55,7 +55,7 @@ func Run(t *testing.T, newPlace func(*testing.T) Place) {
 	if probe.begin(nil).Caps().Streaming.Streams > 0 {
 		dataCases = streamingCases
 	}
-	for _, c := range slices.Concat(destCases, writerCases, dataCases, sourceCases, optionalCases, groupCases, nameCases) {
+	for _, c := range slices.Concat(destCases, writerCases, dataCases, sourceCases, optionalCases, snapshotCases, groupCases, nameCases) {
 		t.Run(c.name, func(t *testing.T) {
 			f := &fixture{T: t, Place: newPlace(t)}
 			f.first = f.begin(nil)
