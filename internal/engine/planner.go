@@ -222,10 +222,11 @@ func (p *planner) recordDir(ctx context.Context, dir *pendingDir) error {
 	if dir.skipped {
 		return p.skipDir(ctx, dir)
 	}
-	if !dir.oldIsDir() {
-		p.env.consumer.newDirectory(ctx, dir.File)
-	} else {
+	switch {
+	case dir.oldIsDir():
 		p.env.Results.oldDirectory(&dir.Entry)
+	case dir.empty || p.env.Spec.Shard == nil: // Otherwise another shard was quicker to make it, and reports it.
+		p.env.consumer.newDirectory(ctx, dir.File)
 	}
 	p.env.Results.End(ctx, dir.File, Deferred, "")
 	if err := p.env.publisher.Entered(&dir.Entry, dir.Old); err != nil {
