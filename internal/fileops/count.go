@@ -11,14 +11,14 @@ import (
 	"haul/internal/storage"
 )
 
-// Count adds up the sizes of the files in each of a spec's operands. It reports the directories down to a depth, or
-// all if that is negative, each after those in it. A file with several names counts once, under the first that it meets.
-func Count(ctx context.Context, scan storage.PathScanner, depth int, spec *job.Spec, emit Emit) (job.FileTotals, error) {
+// Count adds up the sizes of the files in each of a spec's operands. It reports the directories down to the request's Depth,
+// each after those in it. A file with several names counts once, under the first that it meets.
+func Count(ctx context.Context, scan storage.PathScanner, request job.FileRequest, spec *job.Spec, emit Emit) (job.FileTotals, error) {
 	t := &tally{emit: emit}
 	var counted spill.Table
 	defer counted.Close()
 	for _, given := range spec.Operands {
-		c := &counter{tally: t, operand: given.Path, depth: depth, counted: &counted}
+		c := &counter{tally: t, operand: given.Path, request: request, counted: &counted}
 		err := c.run(ctx, scan)
 		c.close()
 		if err != nil {
@@ -32,7 +32,7 @@ func Count(ctx context.Context, scan storage.PathScanner, depth int, spec *job.S
 type counter struct {
 	*tally
 	operand string
-	depth   int
+	request job.FileRequest
 	// counted has the files with several names that have been counted, in any operand.
 	counted *spill.Table
 
@@ -74,7 +74,7 @@ func (c *counter) run(ctx context.Context, scan storage.PathScanner) error {
 		return visitErr
 	})
 	if isMissing(err) {
-		err = missing(c.operand)
+		err = missing(c.operand, c.request.Expanded)
 	}
 	switch {
 	case visitErr != nil:
@@ -121,7 +121,7 @@ func (c *counter) visit(ctx context.Context, info *storage.Info) error {
 
 // reportedAs cuts a directory's path down to the depth.
 func (c *counter) reportedAs(dir string) string {
-	if c.depth == 0 {
+	if c.request.Depth == 0 {
 		return "."
 	}
 	depth := 0
@@ -130,7 +130,7 @@ func (c *counter) reportedAs(dir string) string {
 			continue
 		}
 		depth++
-		if depth == c.depth {
+		if depth == c.request.Depth {
 			return dir[:i]
 		}
 	}

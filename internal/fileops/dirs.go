@@ -40,9 +40,9 @@ func (op *operand) isDir() bool { return op.info != nil && op.info.Kind == job.D
 
 // dirs opens the directories that hold the operands. It keeps one open at a time, since there may be very many.
 type dirs struct {
-	backend storage.Backend
-	dryRun  bool
-	notice  func(path, text string)
+	backend          storage.Backend
+	dryRun, expanded bool
+	notice           func(path, text string)
 
 	// current is the tree at the directory path, or nil.
 	current storage.WriteFS
@@ -121,7 +121,7 @@ func (d *dirs) find(ctx context.Context, op *operand, verb string) error {
 	case err != nil:
 		return err
 	case op.info == nil:
-		return missing(op.path())
+		return missing(op.path(), d.expanded)
 	case op.info.LeadsToSecret:
 		return errHoldsSecret
 	case op.namesDir && !op.isDir():

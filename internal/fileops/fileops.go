@@ -21,10 +21,10 @@ type Emit func(job.FileEvent) error
 // The totals say how far the operation got, also when there is an error.
 func Run(ctx context.Context, backend storage.Backend, request job.FileRequest, spec *job.Spec, emit Emit) (job.FileTotals, error) {
 	if request.Operation == job.CountFiles {
-		return Count(ctx, storage.ScannerOf(backend, true), request.Depth, spec, emit)
+		return Count(ctx, storage.ScannerOf(backend, true), request, spec, emit)
 	}
 	o := &operation{backend: backend, FileRequest: request, spec: spec, tally: tally{emit: emit, itemize: spec.Itemize}}
-	o.dirs = dirs{backend: backend, dryRun: spec.DryRun, notice: o.tally.notice}
+	o.dirs = dirs{backend: backend, dryRun: spec.DryRun, expanded: request.Expanded, notice: o.notice}
 	defer o.dirs.close()
 	var err error
 	switch request.Operation {
@@ -146,9 +146,9 @@ func (t *tally) finish(err error) (job.FileTotals, error) {
 	return t.totals, &job.Error{Code: job.ErrPartial, Cause: failed + " and the rest is done"}
 }
 
-// missing is the failure of an operand that does not exist.
-func missing(operand string) error {
-	if wildcard.In(operand) {
+// missing is the failure of an operand that does not exist. Expanded is that of the request.
+func missing(operand string, expanded bool) error {
+	if expanded && wildcard.In(operand) {
 		return wildcard.NoMatch(operand)
 	}
 	return &job.Error{Code: job.ErrNoSource, Cause: "it does not exist", Remedy: "check the path"}

@@ -23,6 +23,8 @@ type FileRequest struct {
 	Parents bool `cbor:"3,keyasint,omitempty"`
 	// Depth is how many levels below an operand CountFiles reports. If it is negative, all are reported.
 	Depth int `cbor:"4,keyasint,omitempty"`
+	// Expanded says that the operands' wildcards have been expanded, so that one which still has any has matched nothing.
+	Expanded bool `cbor:"5,keyasint,omitempty"`
 }
 
 // FileEventType says what a FileEvent reports. Its numbers are part of the wire protocol.

@@ -77,7 +77,7 @@ func (site *Site) countFiles(ctx context.Context, s *session.Session, r *wire.Re
 	view := viewScanner{site: site, recursive: true}
 	defer view.close()
 	return site.serveFiles(s, r, func(emit fileops.Emit) (job.FileTotals, error) {
-		return fileops.Count(ctx, view.scan, r.OnFiles.Depth, &r.Spec, emit)
+		return fileops.Count(ctx, view.scan, *r.OnFiles, &r.Spec, emit)
 	})
 }
 

@@ -23,6 +23,7 @@ func (r *Runner) OperateOnFiles(ctx context.Context, j Job, c Caller, request jo
 		return totals, err
 	}
 	if request.Operation != job.MakeDirs {
+		request.Expanded = t.hasWildcards()
 		t, err = t.expandWildcards(ctx)
 		if err != nil {
 			return totals, err
