@@ -25,8 +25,8 @@ type Location struct {
 }
 
 // ParseLocation reads a local path, [user@]host:path or SCHEME://[user@]host[:port]/path, for haul, ftp and ftps. The path is
-// taken literally: '%', '?' and '#' are ordinary bytes of a name. A local path
-// with a colon in its first element is written ./name. Errors are ErrUsage.
+// taken literally: '%', '?' and '#' are ordinary bytes of a name. The functions that take a remote source
+// expand its wildcards (*, ? and […]), unless that very name exists. A local path with a colon in its first element is written ./name. Errors are ErrUsage.
 func ParseLocation(s string) (Location, error) {
 	l, err := run.ParseLocation(s)
 	return Location(l), newError(err)

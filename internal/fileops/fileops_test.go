@@ -179,3 +179,13 @@ func BenchmarkRemove(b *testing.B) {
 	}
 	b.ReportMetric(float64(b.N*files)/b.Elapsed().Seconds(), "files/s")
 }
+
+func TestTopsAndDotsAreRefused(t *testing.T) {
+	disk := storagetest.NewMemory().Put(1, storagetest.Files{"a/b/file": ""})
+	for _, operand := range []string{"/", "//", "", ".", "./", "..", "a/.", "a/b/../"} {
+		if _, _, err := run(t, disk, job.FileRequest{Operation: job.RemoveFiles, Force: true}, operand); !errors.Is(err, job.ErrRefused) {
+			t.Errorf("rm -rf %q: %v", operand, err)
+		}
+	}
+	wantNames(t, disk, "a/b/file")
+}
