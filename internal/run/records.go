@@ -172,7 +172,7 @@ func (t task) withManifest() (_ task, err error) {
 	if t.DryRun {
 		return t, nil
 	}
-	adds := t.Selected || t.Draining || t.RemoveSourceFiles
+	adds := t.Selected || t.Draining || t.RemoveSourceFiles || t.Skip.Existing
 	if adds { // The lines of what is deleted must go.
 		t = t.itemizedFor(func(job.Event) {})
 	}
