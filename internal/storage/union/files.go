@@ -50,7 +50,10 @@ func (s *Source) innerInfo(file *storage.Info) *storage.Info {
 	}
 	inner := *file
 	inner.Path = path
-	if isTwin {
+	switch {
+	case isTwin && file.Growing && known.info.SameVersion(file): // A further name of the file shares the proof of its contents.
+		inner.Attachment = known.info.Attachment
+	case isTwin:
 		inner.Attachment = nil
 	}
 	file.Attachment = twin{&inner}
