@@ -1,0 +1,29 @@
+package integration
+
+import (
+	"os"
+	"testing"
+)
+
+func TestFTPClientMergesSourcesAndKeepsTheirPaths(t *testing.T) {
+	t.Parallel()
+	f := startMockFTP(t, mockFTP{renamesOver: true})
+	for _, file := range []string{"a/sub/x", "a/sub/unwanted", "b/sub/y"} {
+		write(t, f.far+"/"+file, []byte(file))
+	}
+	f.run("cp", "-r", "--exclude", "/sub/unwanted", f.url("a/."), f.url("b/."), f.near+"/merged").want(0)
+	f.run("rsync", "-rR", f.url("a/./sub/x"), f.url("missing"), f.url("b/sub"), f.near+"/kept").want(23, "missing")
+	f.run("rsync", "-r", f.near+"/kept", f.url("no/parent/")).want(11, "does not exist")
+	f.run("sync", "--exclude", "/copy", f.far+"/b", f.url("b/copy")).want(0)
+	f.run("sync", "--exclude", "/copy", f.url("b"), f.far+"/b/copy").want(0)
+	f.run("sync", "-x", f.url("b"), f.near).want(2, "--one-file-system")
+	for path, want := range map[string]string{
+		f.near + "/merged/sub/x": "a/sub/x", f.near + "/merged/sub/y": "b/sub/y", f.near + "/merged/sub/unwanted": "",
+		f.near + "/kept/sub/x": "a/sub/x", f.near + "/kept/b/sub/y": "b/sub/y", f.near + "/kept/sub/unwanted": "",
+		f.far + "/b/copy/sub/y": "b/sub/y", f.far + "/b/copy/copy/sub/y": "",
+	} {
+		if got, _ := os.ReadFile(path); string(got) != want {
+			t.Errorf("%s holds %q, and should hold %q", path, got, want)
+		}
+	}
+}
