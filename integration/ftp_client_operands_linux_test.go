@@ -12,8 +12,8 @@ func TestFTPClientMergesSourcesAndKeepsTheirPaths(t *testing.T) {
 		write(t, f.far+"/"+file, []byte(file))
 	}
 	f.run("cp", "-r", "--exclude", "/sub/unwanted", f.url("a/."), f.url("b/."), f.near+"/merged").want(0)
-	f.run("rsync", "-rR", f.url("a/./sub/x"), f.url("missing"), f.url("b/sub"), f.near+"/kept").want(23, "missing")
-	f.run("rsync", "-r", f.near+"/kept", f.url("no/parent/")).want(11, "does not exist")
+	start(t, f.launch("rsync", "-rR", f.url("a/./sub/x"), f.url("missing"), f.url("b/sub"), f.near+"/kept")).wait().want(23, "missing")
+	start(t, f.launch("rsync", "-rpt", f.near+"/kept", f.url("no/parent/"))).wait().want(11, "does not exist")
 	f.run("sync", "--exclude", "/copy", f.far+"/b", f.url("b/copy")).want(0)
 	f.run("sync", "--exclude", "/copy", f.url("b"), f.far+"/b/copy").want(0)
 	f.run("sync", "-x", f.url("b"), f.near).want(2, "--one-file-system")

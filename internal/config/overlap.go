@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"haul/internal/filter"
 )
 
 // Locator parses a location.
@@ -72,10 +74,31 @@ func (e footprint) overlaps(other footprint) bool {
 	if e.server != other.server || e.homeOf != other.homeOf && e.homeOf != "" && other.homeOf != "" {
 		return false
 	}
-	holds := func(a, b string) bool { return strings.HasPrefix(b+"/", strings.TrimSuffix(a, "/")+"/") }
 	return slices.ContainsFunc(e.names, func(a string) bool {
 		return slices.ContainsFunc(other.names, func(b string) bool { return holds(a, b) || holds(b, a) })
 	})
+}
+
+// holds reports whether a path is a directory's own, or lies below it.
+func holds(dir, path string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
+
+// excludes reports whether a copy overlaps the source only by lying in a directory that the source's rules exclude.
+func (s *PlanSource) excludes(copied footprint) bool {
+	rules, err := filter.Compile(s.Rules)
+	if err != nil || len(s.Roots) > 0 { // A root may name a member anywhere.
+		return false
+	}
+	for _, top := range s.footprint.names {
+		for _, dir := range copied.names {
+			below := strings.TrimPrefix(strings.TrimPrefix(dir, top), "/")
+			if holds(dir, top) || holds(top, dir) && !rules.ExcludesBelow(".", below, true) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // SharedSources returns two sources that have files in common, or nil.
@@ -114,7 +137,7 @@ func (d planReader) checkOverlaps(p *Plan) {
 					}
 				}
 				for _, other := range p.Sources {
-					if footprint.overlaps(other.footprint) {
+					if footprint.overlaps(other.footprint) && (other != source || !source.excludes(footprint)) {
 						d.refuse(key{"sites", site.Name, "destinations"}, fmt.Sprintf("the copy at %s overlaps the source %s", at, other.Name), "choose a destination outside it")
 					}
 				}

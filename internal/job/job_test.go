@@ -26,13 +26,13 @@ func TestCheckRefusesWhatNoClientSends(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, spec := range map[string]Spec{
-		"no operand":       {},
-		"unknown mode":     {Mode: List + 1, Operands: one},
-		"sync of two":      {Mode: Sync, Operands: append(one, one...)},
-		"copy that prunes": {Operands: one, Delete: true},
-		"name goes up":     {Operands: []Operand{{Name: ".."}}},
-		"name is a path":   {Operands: []Operand{{Name: "a/b"}}},
-		"top beside other": {Operands: []Operand{{Name: "."}, {Name: "a"}}},
+		"no operand":         {},
+		"unknown mode":       {Mode: List + 1, Operands: one},
+		"sync of two":        {Mode: Sync, Operands: append(one, one...)},
+		"verify that prunes": {Mode: Verify, Operands: one, Delete: true},
+		"name goes up":       {Operands: []Operand{{Name: ".."}}},
+		"name is a path":     {Operands: []Operand{{Name: "a/b"}}},
+		"path goes up":       {Operands: []Operand{{Name: "a/../b"}}, FirstWins: true},
 	} {
 		if _, ok := errors.AsType[*Error](spec.Check()); !ok {
 			t.Errorf("%s: accepted", name)
