@@ -119,7 +119,9 @@ func (r *walkRun) visitOperands(ctx context.Context) error {
 
 func (r *walkRun) visitOperand(ctx context.Context, op *Operand) error {
 	switch {
-	case op.Failure != "":
+	case op.Failure != "" && op.Path == op.jobName:
+		return r.emit(Unreadable(op.Name, &job.Error{Cause: op.Failure}))
+	case op.Failure != "": // Its name in the job does not show which source is meant.
 		return r.emit(Unreadable(op.Name, &job.Error{Cause: op.Path + ": " + op.Failure}))
 	case !op.Taken:
 		return nil
