@@ -21,7 +21,7 @@ func TestAPlansLoginKeepsTheCommandsCAFile(t *testing.T) {
 		{auth.Credentials{CertFile: "c"}, auth.Credentials{CertFile: "c", CAFile: "given.pem"}},
 		{auth.Credentials{CertFile: "c", CAFile: "own.pem"}, auth.Credentials{CertFile: "c", CAFile: "own.pem"}},
 	} {
-		if got := r.credentials(c.planned); !reflect.DeepEqual(got, c.want) {
+		if got := r.caller(config.Login{Credentials: c.planned}).Credentials; !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%+v becomes %+v", c.planned, got)
 		}
 	}
