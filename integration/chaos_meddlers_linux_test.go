@@ -215,6 +215,7 @@ func (c *chaosRound) startRival(sharesServer bool) *process {
 	if sharesServer {
 		launch, to = c.link.launch, c.link.server.url("")
 	}
+	to = c.destIn(to)
 	args := []string{"sync", from, to}
 	if c.kind == chaosDrained {
 		args = append(args, "--remove-source-files")
@@ -222,7 +223,7 @@ func (c *chaosRound) startRival(sharesServer bool) *process {
 		args = setCopy(from, to)
 	}
 	c.t.Log("the rival runs", args)
-	return start(c.t, launch(append(args, "--json", "--retry-for=0")...))
+	return start(c.t, launch(slices.Concat(args, c.keepFlags(), []string{"--json", "--retry-for=0"})...))
 }
 
 // awaitRival ends the second job with the first, if the fault is one that takes both.

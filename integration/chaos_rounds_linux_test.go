@@ -67,7 +67,7 @@ type chaosRound struct {
 	seen map[string]string
 
 	disk *faultfs.Disk
-	// The job sees its two ends at these paths.
+	// The job sees its source, and the volume of its destination, at these paths.
 	sourceView, destView string
 	showHoles            bool
 	direct               *chaosDirect
@@ -86,7 +86,7 @@ func newChaosRound(t *testing.T, seed uint64, counts *directCounts) *chaosRound 
 	// Any twelve seeds in a row have each kind on each route.
 	kind := []chaosKind{chaosAlone, chaosRewritten, chaosContested, chaosDrained}[seed%4]
 	t.Log(kind)
-	c := &chaosRound{chaosTrees: newChaosTrees(t, rand.New(rand.NewPCG(seed, 0)), kind), route: []route{push, pull, local}[seed%3]}
+	c := &chaosRound{chaosTrees: newChaosTrees(t, seed, kind), route: []route{push, pull, local}[seed%3]}
 	c.seen, c.showHoles = c.old, c.IntN(2) == 0
 	choices := []string{"--delta", "--compress", "--clear"}
 	if c.route == local {
@@ -141,8 +141,8 @@ func (c *chaosRound) play() (faults []*chaosFault) {
 }
 
 func (c *chaosRound) mount() {
-	c.disk = faultfs.NewDisk(c.t, c.dest)
-	c.destView = faultfs.Mount(c.t, c.dest, faultfs.Faults{
+	c.disk = faultfs.NewDisk(c.t, c.volume)
+	c.destView = faultfs.Mount(c.t, c.volume, faultfs.Faults{
 		Disk: c.disk, ShowHoles: c.showHoles, BeforeDirect: c.direct.beforeRequest,
 		Before: func(op faultfs.Op, path string) syscall.Errno {
 			c.pause.Load().beforeRequest(op)
@@ -172,9 +172,9 @@ func (c *chaosRound) connect() (from, to string) {
 		c.server = serve(c.t, direct, dir, append(c.serverFlags, "--listen", first.address, "--token-file", first.tokenFile)...)
 	}
 	if c.route == pull {
-		return c.link.from, c.destView + "/"
+		return c.link.from, c.destIn(c.destView + "/")
 	}
-	return c.link.from, c.link.to
+	return c.link.from, c.destIn(c.link.to)
 }
 
 func setCopy(from, to string) []string {
@@ -191,7 +191,7 @@ func (c *chaosRound) command(retryFor string) []string {
 	} else if c.kind == chaosDrained {
 		args = append(args, "--remove-source-files")
 	}
-	return slices.Concat(args, c.flags, []string{"--json", "--retry-for=" + retryFor})
+	return slices.Concat(args, c.flags, c.keepFlags(), []string{"--json", "--retry-for=" + retryFor})
 }
 
 func (c *chaosRound) killServer() {

@@ -20,6 +20,9 @@ type chaosTrees struct {
 	kind chaosKind
 	// rivalSource is that of a second job, or empty.
 	source, rivalSource, dest string
+	// volume is the disk that has the faults. It is dest, or holds that.
+	volume string
+	chaosKeeps
 	// onlySets copies with --set, and deletes mirrors with --delete.
 	onlySets, deletes bool
 	// old is the destination before the round, and fresh the source.
@@ -37,13 +40,14 @@ type chaosTrees struct {
 
 const chaosSetDir = "sim"
 
-func newChaosTrees(t *testing.T, random *rand.Rand, kind chaosKind) *chaosTrees {
-	c := &chaosTrees{treeEditor: &treeEditor{Rand: random}, t: t, kind: kind, source: t.TempDir(), dest: t.TempDir(), allowed: make(map[string][]string)}
+func newChaosTrees(t *testing.T, seed uint64, kind chaosKind) *chaosTrees {
+	c := &chaosTrees{treeEditor: &treeEditor{Rand: rand.New(rand.NewPCG(seed, 0))}, t: t, kind: kind, source: t.TempDir(), dest: t.TempDir(), allowed: make(map[string][]string)}
+	c.chooseKeeps(seed)
 	if kind != chaosDrained {
 		c.onlySets = c.IntN(8) == 0
 		c.deletes = !c.onlySets && c.IntN(2) == 0
 	}
-	if c.onlySets || kind == chaosContested || kind == chaosRewritten || c.IntN(2) == 0 {
+	if c.onlySets || kind == chaosContested || kind == chaosRewritten || c.IntN(2) == 0 || c.dest != c.volume {
 		c.addSets()
 	}
 	if !c.onlySets {
@@ -59,6 +63,7 @@ func newChaosTrees(t *testing.T, random *rand.Rand, kind chaosKind) *chaosTrees 
 	if kind == chaosDrained {
 		c.writeAgain()
 	}
+	c.fillEarlier(rand.New(rand.NewPCG(seed, 1)))
 	c.fresh = snapshot(t, c.source, false)
 	for name, was := range snapshot(t, c.dest, false) {
 		// Only --delete may replace a directory with a file.
@@ -67,6 +72,9 @@ func newChaosTrees(t *testing.T, random *rand.Rand, kind chaosKind) *chaosTrees 
 		}
 	}
 	c.old = snapshot(t, c.dest, false)
+	if c.backups != "" {
+		c.replaceable = c.readVersions(c.dest)
+	}
 	c.allowAll(c.old)
 	c.allowAll(c.fresh)
 	if kind == chaosContested || kind == chaosDrained && c.IntN(3) == 0 {
@@ -226,7 +234,7 @@ func (c *chaosTrees) damageStaged(seen map[string]string) {
 // changeUnfinished rewrites the large source files that have not arrived.
 func (c *chaosTrees) changeUnfinished(seen map[string]string) {
 	for _, name := range c.large {
-		if seen[name] != c.fresh[name] {
+		if seen[name] != c.fresh[name] && !c.inEarlier[name] { // Otherwise its size and time would rightly pass for unchanged.
 			c.t.Log("changing the source of", name)
 			c.rewrite(filepath.Join(c.source, name), func(data []byte) []byte {
 				c.scramble(data)
@@ -275,6 +283,7 @@ func (c *chaosTrees) wantSound() map[string]string {
 			c.t.Fatalf("%s stands without its own members", root)
 		}
 	}
+	c.wantKept()
 	return seen
 }
 
@@ -285,6 +294,7 @@ func (c *chaosTrees) wantDone() {
 		c.wantDrained()
 		return
 	}
+	c.wantKept()
 	if c.deletes {
 		wantMirror(c.t, c.source, c.dest)
 		return
