@@ -110,7 +110,7 @@ func TestSummaryLine(t *testing.T) {
 func TestJobThatNeverStartedHasNoSummaryLine(t *testing.T) {
 	err := &job.Error{Code: job.ErrNoSource, Path: "a", Cause: "missing", Remedy: "check the name"}
 	_, stderr := report(t, Options{}, nil, job.Summary{}, err)
-	expect(t, "stderr", stderr, "haul: a: missing; check the name\n")
+	expect(t, "stderr", stderr, "haul: \"a\": missing; check the name\n")
 }
 
 func TestPeerTextCannotSteerATerminal(t *testing.T) {
