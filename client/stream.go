@@ -14,7 +14,7 @@ import (
 // Only io.EOF ends the stream well, so a producer that fails should call io.PipeWriter.CloseWithError. An Upload that fails
 // does not wait for a Read that is blocked: close the reader to release the goroutine that has called it.
 //
-// The Options for logging in, for the link and for events apply, and so do DryRun, NoFsync, BackupDir, Chmod, Chown and AllowPrivileged.
+// The Options for logging in, for the link and for events apply, and so do DryRun, LogFile, NoFsync, BackupDir, Chmod, Chown and AllowPrivileged.
 // Any other is refused. A lost lane costs nothing, but a lost server ends the upload, since a stream cannot be read twice.
 func Upload(ctx context.Context, from io.Reader, dest Location, o Options) (Summary, error) {
 	return once.Upload(ctx, from, dest, o)
@@ -25,7 +25,7 @@ func Upload(ctx context.Context, from io.Reader, dest Location, o Options) (Summ
 // A file that changes, or cannot be read to its end, ends the download with an error. After a lost
 // connection, it carries on with the same version of the file from the same byte.
 //
-// The Options for logging in, for the link and for events apply, and so does DryRun. Any other is refused.
+// The Options for logging in, for the link and for events apply, and so do DryRun and LogFile. Any other is refused.
 // The writer may be as slow as it likes. Download returns only when no Write is under way.
 func Download(ctx context.Context, sources []Location, to io.Writer, o Options) (Summary, error) {
 	return once.Download(ctx, sources, to, o)

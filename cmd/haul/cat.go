@@ -36,6 +36,7 @@ for good, the output ends there and the exit status is not 0.`,
 	flags.BoolVarP(&f.job.DryRun, "dry-run", "n", false, "list the files, and write none of them")
 	flags.BoolVarP(&f.job.Compress, "compress", "z", false, "compress data where it shrinks and the processor keeps up")
 	f.addRoute(flags)
+	f.addLogFile(flags)
 	f.addVerbosity(flags)
 	f.addCommon(flags)
 	return cmd

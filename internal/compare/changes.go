@@ -17,6 +17,8 @@ func (j Judge) Changes(ctx context.Context, e *job.Entry, old *storage.Info) (ch
 		return job.NewKind
 	case !j.Spec.Itemize || j.Spec.Confirm || j.Spec.Mode == job.Verify:
 		return 0
+	case e.Unsized:
+		return job.NotCompared
 	case e.Kind == job.File && old.Size != e.Size:
 		changes = job.NewSize
 	case old.Target != e.Target || old.Device != e.Device:

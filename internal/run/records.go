@@ -114,15 +114,15 @@ func (t task) makeDestForRecords() {
 }
 
 // logged runs a job, and appends its events and its outcome to the log, if there is one.
-func (t task) logged(ctx context.Context, names job.SettingNames) (job.Summary, error) {
+func (t task) logged(ctx context.Context, names job.SettingNames, run func(task, context.Context) (job.Summary, error)) (job.Summary, error) {
 	if t.Records.Log == "" {
-		return t.runFromList(ctx)
+		return run(t, ctx)
 	}
 	log, err := record.OpenLog(t.Records.Log, wording.Job{DryRun: t.DryRun, Verify: t.Mode == job.Verify}, t.describe())
 	if err != nil {
 		return job.Summary{}, err
 	}
-	summary, err := t.itemizedFor(log.Note).runFromList(ctx)
+	summary, err := run(t.itemizedFor(log.Note), ctx)
 	return summary, withRecordError(err, log.Close(summary, names.Apply(err)))
 }
 

@@ -126,7 +126,7 @@ func (r *Runner) Run(ctx context.Context, j Job, c Caller) (job.Summary, error) 
 		return job.Summary{}, err
 	}
 	t.makeDestForRecords()
-	return t.logged(ctx, r.Names)
+	return t.logged(ctx, r.Names, task.runFromList)
 }
 
 // runFromList reads the job's list of files, if it has one, runs the job, and writes the list of its failures.

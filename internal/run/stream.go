@@ -29,9 +29,12 @@ var (
 	downloadFields = []string{"Sources", "Follow"}
 )
 
-// checkStream refuses a job with a setting that does not apply to it. Own are the fields of its direction.
-func (j *Job) checkStream(own []string) error {
-	for field, value := range reflect.ValueOf(*j).Fields() {
+// checkStream refuses a task with a setting that does not apply to it. Own are the fields of its direction.
+func (t task) checkStream(own []string) error {
+	if t.Records.FailedList+t.Records.Manifest != "" {
+		return Usage("{FailedList} and {Manifest} do not apply to a stream", "leave them out")
+	}
+	for field, value := range reflect.ValueOf(t.Job).Fields() {
 		if value.IsZero() || slices.Contains(streamFields, field.Name) || slices.Contains(own, field.Name) {
 			continue
 		}
@@ -41,7 +44,7 @@ func (j *Job) checkStream(own []string) error {
 		}
 		return Usage("{"+name+"} does not apply to a stream", "leave it out")
 	}
-	return nil
+	return t.checkRecords()
 }
 
 // newStream returns the operation that moves one file. The caller gives it the storage of the end that is the stream.

@@ -15,23 +15,27 @@ import (
 
 // Download writes a job's Sources to a stream, one after the other, as client.Download describes. The job has no Dest.
 func (r *Runner) Download(ctx context.Context, j Job, c Caller, to io.Writer) (job.Summary, error) {
-	if err := j.checkStream(downloadFields); err != nil {
+	t, release := r.newTask(j, c)
+	defer release()
+	if err := t.checkStream(downloadFields); err != nil {
 		return job.Summary{}, err
 	}
 	if len(j.Sources) == 0 {
 		return job.Summary{}, Usage("there is no source", "name at least one")
 	}
-	j.Mode, j.Dest, j.Follow = job.Copy, streamEnd, true
-	t, release := r.newTask(j, c)
-	defer release()
+	t.Mode, t.Dest, t.Follow = job.Copy, streamEnd, true
 	if r.Logins == nil { // Each file is a job of its own, and they share their logins.
 		t.logins.keepOpen, t.logins.sshListens = true, !j.DryRun
 	}
+	return t.logged(ctx, r.Names, func(t task, ctx context.Context) (job.Summary, error) { return t.download(ctx, to) })
+}
+
+func (t task) download(ctx context.Context, to io.Writer) (job.Summary, error) {
 	d := download{task: t, to: to}
 	started := time.Now()
-	err := d.writeAll(ctx, j.Sources)
+	err := d.writeAll(ctx, t.Sources)
 	d.total.Elapsed, d.total.Durable = time.Since(started), false
-	d.total.Verified = err == nil && !j.DryRun && !d.unverified
+	d.total.Verified = err == nil && !t.DryRun && !d.unverified
 	return d.total, err
 }
 

@@ -12,16 +12,20 @@ import (
 
 // Upload writes a stream to the file that a job's Dest names, as client.Upload describes. The job has no Sources.
 func (r *Runner) Upload(ctx context.Context, j Job, c Caller, from io.Reader) (job.Summary, error) {
-	if err := j.checkStream(uploadFields); err != nil {
-		return job.Summary{}, err
-	}
-	name := j.Dest.Path[strings.LastIndexByte(j.Dest.Path, '/')+1:]
-	if name == "" || name == "." || name == ".." {
-		return job.Summary{}, storage.StreamNeedsName(j.Dest.String())
-	}
-	j.Mode, j.Sources = job.Copy, []Location{streamEnd}
 	t, release := r.newTask(j, c)
 	defer release()
+	if err := t.checkStream(uploadFields); err != nil {
+		return job.Summary{}, err
+	}
+	t.Mode, t.Sources = job.Copy, []Location{streamEnd}
+	return t.logged(ctx, r.Names, func(t task, ctx context.Context) (job.Summary, error) { return t.upload(ctx, from) })
+}
+
+func (t task) upload(ctx context.Context, from io.Reader) (job.Summary, error) {
+	name := t.Dest.Path[strings.LastIndexByte(t.Dest.Path, '/')+1:]
+	if name == "" || name == "." || name == ".." {
+		return job.Summary{}, storage.StreamNeedsName(t.Dest.String())
+	}
 	o, err := t.newStream()
 	if err != nil {
 		return job.Summary{}, err
@@ -29,7 +33,7 @@ func (r *Runner) Upload(ctx context.Context, j Job, c Caller, from io.Reader) (j
 	o.spec.FromStream, o.spec.Operands[0].Name = true, name
 	// A new file gets its mode as if a shell at the destination had made it. Where the mode has to be set, this host's umask stands in.
 	mode := uint32(0o666)
-	o.spec.Omit.Modes = j.Chmod == "" && !j.Dest.IsForeign()
+	o.spec.Omit.Modes = t.Chmod == "" && !t.Dest.IsForeign()
 	if !o.spec.Omit.Modes {
 		mode &^= umask
 	}

@@ -31,7 +31,7 @@ var (
 	ErrNamedSpecial = &job.Error{
 		Code:   job.ErrUsage,
 		Cause:  "the source is a device, socket or pipe, which haul does not read",
-		Remedy: "save its contents to a file and name that, or leave it out",
+		Remedy: "pipe its contents to `haul cp - DST`, or leave it out",
 	}
 )
 

@@ -13,7 +13,7 @@ import (
 var errNamedDescriptor = &job.Error{
 	Code:   job.ErrUsage,
 	Cause:  "the source is an open descriptor or a file of the kernel's, which haul does not read",
-	Remedy: "save its contents to a file and name that, or leave it out",
+	Remedy: "pipe its contents to `haul cp - DST`, or leave it out",
 }
 
 // descriptorDir describes the directory of this process's open descriptors, or returns nil if there is none.

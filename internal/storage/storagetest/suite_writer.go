@@ -17,6 +17,24 @@ const part = storage.StreamPart
 
 // writerCases are the rules of every Writer.
 var writerCases = []testCase{
+	{name: "a file may get its size after its data", run: func(f *fixture, d *dest) {
+		data, e := Random(7, 2*part+1), fileEntry("file", 0)
+		e.Unsized = true
+		w := d.create(e)
+		if uploader, isUploader := w.(storage.Uploader); isUploader {
+			from := newFeed(d, data)
+			from.Want(ranges.Whole(int64(len(data))))
+			_, err := uploader.Upload(f.Context(), from)
+			check.Must(f, err)
+		} else {
+			f.writeAt(w, data[part:], part)
+			f.writeAt(w, data[:part], 0)
+		}
+		e.Size = int64(len(data))
+		check.Must(f, w.Seal())
+		d.publish(w)
+		f.wantFile("file", string(data))
+	}},
 	{name: "Seal sets the metadata", run: func(f *fixture, d *dest) {
 		e := &job.Entry{Path: "file", Size: 1, Mode: 0o451, ModTime: job.Time{Sec: later.Sec + 1, Nsec: 123_456_789}}
 		d.commit(d.stage(d.sealed(e, []byte("x"))))
