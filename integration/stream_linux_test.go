@@ -106,9 +106,10 @@ func TestABrokenUploadLeavesTheOldFile(t *testing.T) {
 		// The client finds the signal and the end of the pipe together, as it may after Ctrl-C.
 		"interrupted with its producer": {130, func(p *process, stream io.Closer, _ *atomic.Bool) error {
 			must(t, p.cmd.Process.Signal(syscall.SIGSTOP))
-			must(t, stream.Close())
 			must(t, p.cmd.Process.Signal(syscall.SIGINT))
-			return p.cmd.Process.Signal(syscall.SIGCONT)
+			_ = stream.Close() // It is closed already if the client has ended before it could be stopped.
+			_ = p.cmd.Process.Signal(syscall.SIGCONT)
+			return nil
 		}},
 		"cut": {4, func(_ *process, _ io.Closer, cut *atomic.Bool) error { cut.Store(true); return nil }},
 	} {
@@ -136,12 +137,22 @@ func TestAnUploadThatLosesItsSessionStoresAllOrNothing(t *testing.T) {
 	p, stream := halfUploaded(t, l.launch("cp", "--json", "-", l.to+"file"), dir, data)
 	cutNext.Store(true)
 	l.server.awaitFailedRequest()
-	must(t, stream.Close())
+	_ = stream.Close() // It is closed already if the client has ended.
 	if r := p.wait(); r.code != 0 {
 		r.want(4, "the file is")
 		data = []byte("old")
 	}
 	eventually(t, "only one whole version is left", func() bool { return holdsOnly(dir, data) })
+}
+
+func TestTheNextUploadRemovesWhatAKilledOneHasLeft(t *testing.T) {
+	t.Parallel()
+	dir := tempDir(t)
+	p, _ := halfUploaded(t, direct("cp", "-", dir+"/file"), dir, randomBytes(1, 2<<20))
+	must(t, p.cmd.Process.Kill())
+	p.wait()
+	upload(t, direct, []byte("new"), dir+"/file").want(0)
+	wantOnly(t, dir, []byte("new"))
 }
 
 func TestAnUploadThatDoesNotFitLeavesTheOldFile(t *testing.T) {

@@ -31,7 +31,6 @@ var writerCases = []testCase{
 			f.writeAt(w, data[:part], 0)
 		}
 		e.Size = int64(len(data))
-		check.Must(f, w.Seal())
 		d.publish(w)
 		f.wantFile("file", string(data))
 	}},
