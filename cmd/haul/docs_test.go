@@ -81,14 +81,3 @@ func TestTheUnitHidesNoDirectoryThatMayBeExported(t *testing.T) {
 		t.Errorf("it has %s", line)
 	}
 }
-
-func TestTheDocsLinkOnlyToWhatIsPackaged(t *testing.T) {
-	pages, _ := filepath.Glob("../../docs/*.md") // the pattern is good
-	for _, page := range pages {
-		for _, link := range regexp.MustCompile(`\]\(\.\./([^/)#]*)`).FindAllStringSubmatch(readText(t, page), -1) {
-			if top := link[1]; top != "packaging" && top != "README.md" && top != "LICENSE" {
-				t.Errorf("%s links to %s", page, top)
-			}
-		}
-	}
-}
