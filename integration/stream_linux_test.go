@@ -256,6 +256,29 @@ func TestAnUploadToFTPCarriesOnAfterACut(t *testing.T) {
 	})
 }
 
+func TestADownloadFromFTPJoinsNoTwoVersionsAfterACut(t *testing.T) {
+	t.Parallel()
+	// The file is more than the client and the sockets hold, so the server is still sending when it is cut.
+	f, old := foreignHaul(t), bytes.Repeat([]byte{1}, 48<<20)
+	file := filepath.Join(f.far, "file")
+	write(t, file, old)
+	f.settle(f.far)
+	cmd := f.launch("cat", f.url("file"))
+	output, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	_, err = output.Read(make([]byte, 1))
+	must(t, err)
+	write(t, file+".new", make([]byte, len(old)))
+	must(t, os.Rename(file+".new", file))
+	f.cutAll(0)
+	rest, err := io.ReadAll(output)
+	must(t, err)
+	if err := cmd.Wait(); err == nil || !bytes.HasPrefix(old, rest) {
+		t.Errorf("it wrote %d bytes, %d of them of the new version, and ended with %v", len(rest), bytes.Count(rest, []byte{0}), err)
+	}
+}
+
 func TestTheReleaseServesADownloadAndRefusesAnUpload(t *testing.T) {
 	t.Parallel()
 	dir := tempDir(t)
