@@ -56,7 +56,7 @@ func TestMigratingNamesRealFlags(t *testing.T) {
 	rows := regexp.MustCompile(`(?m)^\|[^|]*(\|.*)`).FindAllStringSubmatch(readText(t, "../../docs/migrating.md"), -1)
 	checked := 0
 	for _, row := range rows { // all but the first column are haul's
-		for _, code := range regexp.MustCompile("`((?:haul |-)[^`]*)`").FindAllStringSubmatch(row[1], -1) {
+		for _, code := range regexp.MustCompile("`((?:haul |-)[^`]+)`").FindAllStringSubmatch(row[1], -1) {
 			words := strings.Fields(strings.TrimPrefix(code[1], "haul "))
 			if strings.HasPrefix(code[1], "-") {
 				words = append([]string{"sync"}, words...)

@@ -1,12 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"reflect"
 	"strings"
 	"testing"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 
 	"haul/internal/auth"
 	"haul/internal/job"
@@ -17,7 +18,8 @@ import (
 func TestFlagsBecomeOptions(t *testing.T) {
 	t.Setenv("HAUL_TOKEN", " one\n\ntwo\r\n")
 	var f clientFlags
-	fs := pflag.NewFlagSet("sync", pflag.ContinueOnError)
+	cmd := &cobra.Command{Use: "sync"}
+	fs := cmd.Flags()
 	f.addDeletion(fs)
 	f.addTransfer(fs)
 	err := fs.Parse(strings.Fields(`--exclude {a,b} SRC --include *.h5 --exclude * -ncuvLogXA0 --files-from - DST
@@ -26,7 +28,7 @@ func TestFlagsBecomeOptions(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	err = f.finish(fs)
+	err = cmp.Or(f.finish(fs), f.readRules(cmd, fs.Args()))
 	wantCaller := run.Caller{
 		SSH:         sshlaunch.Options{Stderr: os.Stderr},
 		Credentials: auth.Credentials{TokenFiles: []string{"x,y", "z"}, Tokens: []string{"one", "two"}},

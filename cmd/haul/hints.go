@@ -18,12 +18,11 @@ var flagNames = job.SettingNames{
 
 	"Chmod": "--chmod", "Chown": "--chown", "Omit.Modes": "--no-perms", "Omit.Times": "--no-times", "Preserve.Devices": "--devices", "Preserve.Specials": "--specials",
 
-	"DeleteExcluded": "--delete-excluded", "OneFileSystem": "--one-file-system", "Relative": "--relative",
+	"OneFileSystem": "--one-file-system", "Relative": "--relative",
 	"FailedList": "--failed-list", "Manifest": "--manifest", "LogFile": "--log-file", "SizeOnly": "--size-only",
 
 	"Preserve.ACLs": "--acls", "Preserve.Group": "--group", "Preserve.Owner": "--owner", "Preserve.Xattrs": "--xattrs",
 	"Skip.Existing": "--ignore-existing", "Skip.SmallerThan": "--min-size", "Skip.LargerThan": "--max-size", "LinkDest": "--link-dest",
-	"Skip": "--ignore-existing, --existing, --min-size or --max-size", "IgnoreTimes": "--ignore-times",
 	"Copy with Sets": "`haul cp --set`", "RemoveSets": "`haul set rm`", "Sync": "`haul sync`", "server.Options.Peers": "--peer",
 }
 

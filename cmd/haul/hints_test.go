@@ -17,7 +17,7 @@ func TestOnlyTheCommandNamesFlags(t *testing.T) {
 	setting, flag := regexp.MustCompile(`\{([A-Za-z][\w. ]*)\}`), regexp.MustCompile(`--[a-z]`)
 	used := make(map[string]bool)
 	// These also have messages for a server's operator or for the peer, which name flags.
-	mixed := []string{"internal/auth", "internal/filter"}
+	mixed := []string{"internal/auth", "internal/filter", "internal/job"}
 	for _, dir := range append([]string{"client", "internal/run", "internal/replicate", "internal/backends", "internal/sums"}, mixed...) {
 		names, err := filepath.Glob(filepath.Join("../..", dir, "*.go"))
 		check.Must(t, err)

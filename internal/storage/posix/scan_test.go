@@ -16,7 +16,7 @@ func TestAMissingListedNameSaysWhatMayBeWrong(t *testing.T) {
 	for list, want := range map[string]string{"a\n": "relative to SRC", "a \n": "ends with a blank", "a%20b\n": `try "a b"`, "b\n": `lists "b"`, "a\rb\r": "carriage return"} {
 		selection, err := filter.ReadSelection(strings.NewReader(list), false)
 		check.Must(t, err)
-		source, err := Local().newSource(&job.Spec{Operands: []job.Operand{{Path: t.TempDir(), Name: "."}}}, selection)
+		source, err := Local().newSource(&job.Spec{Selected: true, Operands: []job.Operand{{Path: t.TempDir(), Name: "."}}}, selection)
 		check.Must(t, err)
 		var causes string
 		check.Must(t, source.Scan(t.Context(), func(item *storage.Info) error { causes += item.Cause; return nil }))
