@@ -18,6 +18,8 @@ type claim struct {
 	isDir  bool
 	// whole says that some branch lists the directory with all that it holds.
 	whole bool
+	// contested says that another branch has a different file there.
+	contested bool
 	// offset is that of the branch's entry in the scan's held log.
 	offset int64
 }
@@ -25,6 +27,7 @@ type claim struct {
 const (
 	dirBit uint64 = 1 << iota
 	wholeBit
+	contestedBit
 	claimBits = iota
 )
 
@@ -32,7 +35,10 @@ func (s *Source) claimOn(path string) (c claim, found bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	v, found, err := s.claims.Get(path)
-	return claim{branch: int(v[0] >> claimBits), isDir: v[0]&dirBit != 0, whole: v[0]&wholeBit != 0, offset: int64(v[1])}, found, err
+	return claim{
+		branch: int(v[0] >> claimBits), offset: int64(v[1]),
+		isDir: v[0]&dirBit != 0, whole: v[0]&wholeBit != 0, contested: v[0]&contestedBit != 0,
+	}, found, err
 }
 
 func (s *Source) putClaim(path string, c claim) error {
@@ -42,6 +48,9 @@ func (s *Source) putClaim(path string, c claim) error {
 	}
 	if c.whole {
 		v[0] |= wholeBit
+	}
+	if c.contested {
+		v[0] |= contestedBit
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -59,15 +68,14 @@ func (s *Source) Scan(ctx context.Context, emit func(*storage.Info) error) error
 		return err
 	}
 	run := &scan{Source: s, emit: emit}
-	defer run.held.Close()
-	defer run.emitted.Close()
+	defer run.close()
 	if err := s.Source.Scan(ctx, run.take); err != nil {
 		return err
 	}
 	for offset := int64(0); offset < run.held.End(); {
 		entry, next, err := run.heldAt(offset)
 		if err == nil {
-			err = run.release(entry)
+			err = run.release(ctx, entry)
 		}
 		if err != nil {
 			return err
@@ -88,6 +96,20 @@ type scan struct {
 	held spill.Log
 	// emitted has the directories that have been emitted, apart from those of sole branches.
 	emitted spill.Table
+	// aboveContested has the directories above each contested path, and hasContest says that there is one.
+	aboveContested spill.Table
+	hasContest     bool
+	// tree is opened when the first set is read.
+	tree storage.SetTree
+}
+
+func (r *scan) close() {
+	r.held.Close()
+	r.emitted.Close()
+	r.aboveContested.Close()
+	if r.tree != nil {
+		r.tree.Close()
+	}
 }
 
 type heldEntry struct {
@@ -149,11 +171,23 @@ func (r *scan) hold(index int, info *storage.Info) error {
 	if err != nil {
 		return err
 	}
-	whole := own.whole || best.whole
+	whole, contested := own.whole || best.whole, best.contested
+	if found && !contested && !own.isDir && !best.isDir {
+		rival, _, err := r.heldAt(best.offset)
+		if err != nil {
+			return err
+		}
+		contested = differ(info, rival.Info)
+	}
+	if contested {
+		if err := r.noteContested(info.Path); err != nil {
+			return err
+		}
+	}
 	if !found || r.beats(own, best) {
 		best = own
 	}
-	best.whole = whole
+	best.whole, best.contested = whole, contested
 	return r.putClaim(info.Path, best)
 }
 
@@ -165,7 +199,7 @@ func (r *scan) beats(a, b claim) bool {
 }
 
 // release emits a held entry, unless another branch supplies its path.
-func (r *scan) release(entry heldEntry) error {
+func (r *scan) release(ctx context.Context, entry heldEntry) error {
 	info := entry.Info
 	if r.spec.Operands[entry.Branch].Implied { // It is emitted when an entry in it is.
 		return nil
@@ -181,7 +215,7 @@ func (r *scan) release(entry heldEntry) error {
 		_, err := r.emitDir(info.Path, info)
 		return err
 	case best.branch == entry.Branch:
-		return r.emit(info)
+		return r.emitWinner(ctx, entry, best)
 	case r.spec.FirstWins:
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"haul/fileset"
 	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/spill"
@@ -35,6 +36,7 @@ func OpenSource(ctx context.Context, backend storage.Backend, spec *job.Spec, se
 		return nil, err
 	}
 	s := &Source{Source: source, spec: &inner, origins: slices.Clone(source.Origins()[:len(spec.Operands)])}
+	s.trees = backend.Optional().Trees
 	s.arrange(rules)
 	return s, nil
 }
@@ -95,6 +97,8 @@ type Source struct {
 	storage.Source
 	spec    *job.Spec
 	origins []job.Origin
+	// trees is nil if the back end cannot read sets.
+	trees storage.Trees
 
 	branches []branch
 	// sole maps a name to the one branch that has entries at or below it.
@@ -150,6 +154,9 @@ func (s *Source) arrange(rules *filter.Filter) {
 	s.hasTop = atName["."] > 0
 	for i, op := range s.spec.Operands[:len(s.origins)] {
 		isSole := s.branches[i].taken && atName[op.As] == 1 && !leadsOn[op.As]
+		if _, name := job.Split(op.As); !all[i].Dir && fileset.NamedLikeRoot(name) { // It must wait until it is known who supplies its members.
+			isSole = false
+		}
 		for dir := op.As; isSole && dir != "."; isSole = atName[dir] == 0 {
 			dir, _ = job.Split(dir)
 		}
