@@ -22,15 +22,20 @@ type guard struct {
 	inDir map[string][]*operand
 }
 
-// findRoots returns, for each operand that is or holds a member of a set, one root that names that member. It passes over
-// a root that is or lies in the same operand. With rootsGo, it also passes over those of the other operands.
-func findRoots(ctx context.Context, v view, operands []*operand, rootsGo bool) (map[*operand]string, error) {
+func newGuard(v view, operands []*operand) *guard {
 	g := &guard{view: v, byPlace: make(map[string]*operand), inDir: make(map[string][]*operand)}
 	for _, op := range operands {
 		if place := v.place(v.pathOf(op)); place != "" {
 			g.byPlace[place] = op
 		}
 	}
+	return g
+}
+
+// findRoots returns, for each operand that is or holds a member of a set, one root that names that member. It passes over
+// a root that is or lies in the same operand. With rootsGo, it also passes over those of the other operands.
+func findRoots(ctx context.Context, v view, operands []*operand, rootsGo bool) (map[*operand]string, error) {
+	g := newGuard(v, operands)
 	roots := make(map[*operand]string)
 	read := func(root string) error {
 		own := g.holders(root)

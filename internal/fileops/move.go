@@ -198,6 +198,7 @@ func (m *mover) checkSets(ctx context.Context) error {
 	if !m.Force {
 		roots, err = findRoots(ctx, v, losing, false)
 	}
+	moving := newGuard(v, losing)
 	for i := 0; i < len(renames) && err == nil; i++ {
 		r := renames[i]
 		switch {
@@ -208,6 +209,8 @@ func (m *mover) checkSets(ctx context.Context) error {
 			r.err = breaksSet(r.from, roots[r.from], wholeSet)
 		case roots[r.to] != "":
 			r.err = job.Usage("it would replace a member of "+job.Printable(roots[r.to]), "replace the set with `haul cp --set`, or add -f")
+		case r.from.isDir():
+			r.err, err = checkRootsWithin(ctx, moving, r)
 		default:
 			r.err, err = checkRoot(ctx, v, r)
 		}
@@ -239,6 +242,30 @@ func checkRoot(ctx context.Context, v view, r *rename) (why, err error) {
 	if hasRelativeNames && (!r.staysInDir() || root.NameMatters) {
 		why = job.Usage("it is the root of a set, and would no longer find its members", wholeSet+", or add -f to break the set")
 	}
+	return why, err
+}
+
+// checkRootsWithin returns why a directory may not move, if a root in it would no longer find a member.
+func checkRootsWithin(ctx context.Context, moving *guard, r *rename) (why, err error) {
+	// The directories that lie side by side, and move together, keep their relative paths.
+	isSibling := func(op *operand) bool { return op.dir == r.from.dir }
+	isLost := func(member fileset.Member) bool {
+		holders := moving.holders(member.Path)
+		if member.Absolute {
+			return len(holders) > 0
+		}
+		return !r.staysInDir() && !slices.ContainsFunc(holders, isSibling)
+	}
+	err = moving.searchWithin(ctx, moving.pathOf(r.from), func(root string) error {
+		_, err := eachMember(ctx, moving.view, root, func(member fileset.Member) error {
+			if why == nil && isLost(member) {
+				why = job.Usage("it holds the root "+job.Printable(moving.operandOf(root))+", which would no longer find its member "+
+					job.Printable(moving.operandOf(member.Path)), wholeSet+", or add -f to break the set")
+			}
+			return nil
+		})
+		return err
+	})
 	return why, err
 }
 

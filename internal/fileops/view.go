@@ -13,7 +13,7 @@ import (
 	"haul/internal/storage"
 )
 
-// view is the storage around the operands, as the readers of sets see it. It is safe for concurrent use, but for searchAround.
+// view is the storage around the operands, as the readers of sets see it. It is safe for concurrent use, but for its searches.
 type view interface {
 	storage.Tree
 	// pathOf returns the view's path for an operand, and operandOf is its inverse.
@@ -25,6 +25,8 @@ type view interface {
 	mayBeRoot(path string, info *storage.Info) bool
 	// searchAround calls found for the possible roots in and above the directory that holds a path. It looks in each directory once.
 	searchAround(ctx context.Context, path string, isDir bool, found func(root string) error) error
+	// searchWithin calls found for the files that are named as roots are, in a directory and all those below it.
+	searchWithin(ctx context.Context, dir string, found func(root string) error) error
 	// workers is how many files are best read at once.
 	workers() int
 }
@@ -78,8 +80,9 @@ func (v *wholeView) mayBeRoot(file string, info *storage.Info) bool {
 	return info.Size > 0 && search.MayBeRoot(v.SetTree, file, info)
 }
 
-func (v *wholeView) searchAround(ctx context.Context, at string, isDir bool, found func(string) error) error {
-	roots := search.Visitor{
+// visitor calls found for the files that may be roots.
+func (v *wholeView) visitor(found func(string) error) search.Visitor {
+	return search.Visitor{
 		Matches: func(name string) bool { return search.IsWorthReading(v.SetTree, name) },
 		Found: func(name string) error {
 			if info, err := v.Lstat(name); err == nil && info.Offline && !v.toldOfTape {
@@ -89,6 +92,14 @@ func (v *wholeView) searchAround(ctx context.Context, at string, isDir bool, fou
 			return found(name)
 		},
 	}
+}
+
+func (v *wholeView) searchWithin(ctx context.Context, dir string, found func(string) error) error {
+	return v.finder.Within(ctx, dir, v.visitor(found))
+}
+
+func (v *wholeView) searchAround(ctx context.Context, at string, isDir bool, found func(string) error) error {
+	roots := v.visitor(found)
 	// The directory that holds a file is the tree that the command names. The one that holds a directory is above that tree.
 	dir := path.Dir(at)
 	var err error
@@ -209,13 +220,32 @@ func (v *listedView) searchAround(ctx context.Context, at string, _ bool, found 
 		dir = path.Dir(dir)
 		dirs = append(dirs, dir)
 	}
-	isRoot := func(name string) bool {
-		file, err := v.Open(name)
-		if err != nil {
-			return false
+	return v.finder.Far(ctx, dirs, search.Visitor{Matches: v.isRoot, Found: found})
+}
+
+func (v *listedView) searchWithin(ctx context.Context, dir string, found func(string) error) error {
+	var inner []string
+	err := v.List(dir, func(name string, isDir bool) error {
+		if isDir {
+			inner = append(inner, path.Join(dir, name))
 		}
-		defer file.Close()
-		return fileset.IsRoot(path.Base(name), file)
+		return nil
+	})
+	if storage.IsFatal(err) {
+		return err
 	}
-	return v.finder.Far(ctx, dirs, search.Visitor{Matches: isRoot, Found: found})
+	err = v.finder.Far(ctx, []string{dir}, search.Visitor{Matches: v.isRoot, Found: found})
+	for i := 0; i < len(inner) && err == nil; i++ {
+		err = v.searchWithin(ctx, inner[i], found)
+	}
+	return err
+}
+
+func (v *listedView) isRoot(name string) bool {
+	file, err := v.Open(name)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return fileset.IsRoot(path.Base(name), file)
 }

@@ -89,6 +89,14 @@ func (s *TreeSearch) Around(ctx context.Context, tops []string, v Visitor) error
 	return nil
 }
 
+// Within is Far for a directory and all those below it.
+func (s *TreeSearch) Within(ctx context.Context, top string, v Visitor) error {
+	if err := s.Far(ctx, []string{top}, v); err != nil {
+		return err
+	}
+	return s.below(ctx, top, v)
+}
+
 // below follows no symlink.
 func (s *TreeSearch) below(ctx context.Context, top string, v Visitor) error {
 	var dirs []string
