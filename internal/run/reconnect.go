@@ -8,6 +8,7 @@ import (
 	"haul/internal/job"
 	"haul/internal/retry"
 	"haul/internal/session"
+	"haul/internal/wording"
 )
 
 // reconnectLimit is how long the operation waits for a server that it has lost.
@@ -71,6 +72,9 @@ func (o *operation) reconnecting(ctx context.Context, attempt attemptFunc) (tota
 			}
 		}
 		if lost.since.IsZero() || lost.limit == 0 || ctx.Err() != nil || !IsConnectionLoss(err) {
+			if overcome := o.repeats.overcome(); overcome > 0 && RanToEnd(err) {
+				o.linkNotice(wording.Plural(overcome, "failure") + " from before the connection was lost did not recur; the summary counts only those that did")
+			}
 			return total, s, err
 		}
 		if err := lost.wait(ctx, job.AsError(err), o.linkNotice); err != nil {

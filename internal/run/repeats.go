@@ -19,6 +19,8 @@ type repeatFilter struct {
 	attempt uint64
 	// first has the attempt in which each event was first reported.
 	first spill.Table
+	// failures counts the different failures of all attempts, and latestFailures those that the latest attempt has had.
+	failures, latestFailures int64
 }
 
 func (f *repeatFilter) open(writes bool) {
@@ -34,6 +36,7 @@ func (f *repeatFilter) close() {
 	f.users--
 	if f.users == 0 {
 		f.first.Close()
+		f.failures, f.latestFailures = 0, 0
 	}
 }
 
@@ -41,6 +44,14 @@ func (f *repeatFilter) nextAttempt() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.attempt++
+	f.latestFailures = 0
+}
+
+// overcome returns how many failures of earlier attempts the latest one has not had.
+func (f *repeatFilter) overcome() int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return max(f.failures-f.latestFailures, 0)
 }
 
 // retries returns how many attempts have followed the first.
@@ -64,6 +75,12 @@ func (f *repeatFilter) isRepeat(e job.Event) bool {
 	first, known, err := f.first.Get(key)
 	if err == nil && !known {
 		_ = f.first.Put(key, spill.Value{f.attempt}) // At worst the event is reported again.
+	}
+	if e.Type == job.Failed && !known {
+		f.failures++
+	}
+	if e.Type == job.Failed && (!known || first[0] < f.attempt) {
+		f.latestFailures++
 	}
 	return known && first[0] < f.attempt
 }
