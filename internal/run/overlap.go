@@ -126,17 +126,17 @@ func (o *operation) checkApart(ctx context.Context) error {
 }
 
 // sideTask returns a request about a location at one of the job's ends, with the job's rules and logins.
-func (o *operation) sideTask(at Location, isDest bool) task {
-	j := Job{Sources: []Location{at}, Rules: o.ListingRules(isDest), RetryFor: o.RetryFor}
+func (t task) sideTask(at Location, isDest bool) task {
+	j := Job{Sources: []Location{at}, Rules: t.ListingRules(isDest), RetryFor: t.RetryFor}
 	if at.isServer() {
-		j.Clear, j.Via, j.Bind = o.Clear, o.Via, o.Bind
+		j.Clear, j.Via, j.Bind = t.Clear, t.Via, t.Bind
 	}
-	return task{Job: j, Caller: Caller{Credentials: o.credentials(isDest), SSH: o.sshOptions(isDest)}, backends: o.backends, logins: o.logins}
+	return task{Job: j, Caller: Caller{Credentials: t.credentials(isDest), SSH: t.sshOptions(isDest)}, backends: t.backends, logins: t.logins}
 }
 
-func (o *operation) treeAt(at Location, isDest bool) *tree {
-	t := o.sideTask(at, isDest)
-	return &tree{runner: &Runner{Backends: o.backends, Logins: o.logins}, job: t.Job, caller: t.Caller}
+func (t task) treeAt(at Location, isDest bool) *tree {
+	side := t.sideTask(at, isDest)
+	return &tree{runner: &Runner{Backends: t.backends, Logins: t.logins}, job: side.Job, caller: side.Caller}
 }
 
 // overlapsDest returns an error if there is no evidence either way.

@@ -91,6 +91,10 @@ func (t task) checkRecords() error {
 			return Usage("{0} is named for two of {FailedList}, {Manifest} and {LogFile}", "give each a file of its own", name)
 		}
 		seen[record.Resolve(name)] = true
+		isRecord := func(at Location) bool { return at.IsLocal() && record.Resolve(at.Path) == record.Resolve(name) }
+		if isRecord(t.Dest) || slices.ContainsFunc(t.Sources, isRecord) {
+			return Usage("{0} is a source or the destination, which {FailedList}, {Manifest} or {LogFile} would write over", "name another file", name)
+		}
 	}
 	switch {
 	case t.Mode == job.Verify && files.FailedList+files.Manifest != "":
@@ -181,9 +185,9 @@ func (t task) withManifest() (_ task, err error) {
 }
 
 // sparingRecords returns the task with rules that exclude each of its records that lies in its sources or its destination.
-func (t task) sparingRecords() task {
+func (t task) sparingRecords(ctx context.Context) task {
 	for _, name := range t.recordNames() {
-		paths := t.pathsInJob(name)
+		paths := t.pathsInJob(ctx, name)
 		for _, path := range paths {
 			t.Rules = slices.Concat(record.Spare(path, t.DeleteExcluded), t.Rules)
 		}
@@ -198,20 +202,20 @@ func (t task) sparingRecords() task {
 }
 
 // pathsInJob returns the paths below the destination under which the job would meet a file of this host.
-func (j *Job) pathsInJob(file string) (paths []string) {
-	if j.Sets { // Such a job takes only what a root names, and deletes nothing.
+func (t task) pathsInJob(ctx context.Context, file string) (paths []string) {
+	if t.Sets { // Such a job takes only what a root names, and deletes nothing.
 		return nil
 	}
-	inDest, isInDest := record.Below(j.Dest.Path, file)
-	for _, source := range j.Sources {
-		name := j.nameOf(source)
-		if j.Mode == job.Verify {
+	inDest, isInDest := t.pathBelow(ctx, t.Dest, true, file)
+	for _, source := range t.Sources {
+		name := t.nameOf(source)
+		if t.Mode == job.Verify {
 			name = "."
 		}
-		if below, isBelow := record.Below(source.Path, file); source.IsLocal() && isBelow {
+		if below, isBelow := t.pathBelow(ctx, source, false, file); isBelow {
 			paths = append(paths, job.Join(name, below))
 		}
-		if j.Dest.IsLocal() && isInDest && (name == "." || inDest == name || strings.HasPrefix(inDest, name+"/")) {
+		if isInDest && (name == "." || inDest == name || strings.HasPrefix(inDest, name+"/")) {
 			paths = append(paths, inDest)
 		}
 	}

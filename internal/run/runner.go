@@ -166,7 +166,7 @@ func (t task) run(ctx context.Context) (_ job.Summary, err error) {
 	if err != nil {
 		return job.Summary{}, err
 	}
-	t = t.sparingRecords()
+	t = t.sparingRecords(ctx)
 	if t.Watch || t.RemoveSourceFiles {
 		return t.runPasses(ctx)
 	}
