@@ -252,3 +252,21 @@ func TestRemovingASetRecallsNoFileInAnotherDirectory(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEarlierCopyOnTapeIsNotRecalled(t *testing.T) {
+	t.Parallel()
+	source, volume := t.TempDir(), t.TempDir()
+	// Only a file of some size can be seen to be on tape.
+	write(t, filepath.Join(source, "data"), randomBytes(1, 1<<20))
+	write(t, filepath.Join(source, "likely-root.h5"), randomBytes(2, 1<<20))
+	run(t, direct, "sync", source, filepath.Join(volume, "old")).want(0)
+	var tape tapeArchive
+	tape.release("old/data", "old/likely-root.h5")
+	run(t, direct, "sync", "--link-dest=../old", source, filepath.Join(faultfs.Mount(t, volume, tape.faults()), "new")).want(0)
+	tape.wantRecalled(t)
+	wantMirror(t, source, filepath.Join(volume, "new"))
+	old := mirrorDir{t, filepath.Join(volume, "old")}
+	if data, root := old.stat("data").Nlink, old.stat("likely-root.h5").Nlink; data != 2 || root != 1 {
+		t.Errorf("the earlier files have %d and %d names", data, root)
+	}
+}

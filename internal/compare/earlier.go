@@ -3,8 +3,8 @@ package compare
 import (
 	"context"
 
-	"haul/fileset"
 	"haul/internal/job"
+	"haul/internal/recheck"
 	"haul/internal/storage"
 )
 
@@ -68,11 +68,10 @@ func (j Judge) FindEarlier(ctx context.Context, e *job.Entry, distrust bool) (be
 
 func (j Judge) judgeEarlier(ctx context.Context, e *job.Entry, file *storage.Info, distrust bool) Verdict {
 	verdict := j.Contents(ctx, e, file)
-	_, name := job.Split(e.Path)
 	switch {
 	case verdict == Different || !e.HasData():
 		return verdict
-	case file.Offline && (e.Root || fileset.NamedLikeRoot(name) && e.Size <= maxResentRoot):
+	case file.Offline && (e.Root || recheck.MayBeRoot(file) && e.Size <= maxResentRoot):
 		return Different
 	case verdict == Same && !distrust:
 		return Same

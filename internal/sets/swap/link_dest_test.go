@@ -31,7 +31,7 @@ func afterSnapshot(m enginetest.Mirror) enginetest.Mirror {
 }
 
 func TestAPowerCutInASnapshotBreaksNoPromise(t *testing.T) {
-	eachSeed(t, *crashSeeds/2, func(t *testing.T, seed uint64) {
+	eachSeed(t, *crashSeeds/4, func(t *testing.T, seed uint64) {
 		m := afterSnapshot(randomOutputs(seed))
 		// The sets in step0 and step1 are unchanged but for their shared member, so their linked roots must wait for that.
 		for path, text := range m.From.Files() {

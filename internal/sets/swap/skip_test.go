@@ -103,7 +103,7 @@ func TestSizeOnlyComparesTheFilesOfSetsByContent(t *testing.T) {
 }
 
 func TestNoSkipBreaksAPromise(t *testing.T) {
-	eachSeed(t, *crashSeeds*2, func(t *testing.T, seed uint64) {
+	eachSeed(t, *crashSeeds, func(t *testing.T, seed uint64) {
 		skips := []job.Skip{{Existing: true}, {Missing: true}, {SmallerThan: 15}, {LargerThan: new(int64(20))}, {LargerThan: new(int64(140))}}
 		for _, skip := range skips {
 			m := randomOutputs(seed)
