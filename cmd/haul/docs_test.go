@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,7 +25,7 @@ func readText(t *testing.T, path string) string {
 func TestReadme(t *testing.T) {
 	onLoopback := strings.NewReplacer(
 		"haul serve ~/", "serve $HOME/",
-		"scp far.example.org:", "cp $HOME/",
+		"scp far.example.org:", "env XDG_CONFIG_HOME=$WORK/here/.config\ncp $HOME/",
 		"haul://far.example.org", "$URL",
 		"far.example.org:", "127.0.0.1:",
 	)
@@ -72,6 +73,15 @@ func TestMigratingNamesRealFlags(t *testing.T) {
 	}
 	if checked < 50 {
 		t.Errorf("only %d commands and flags were found", checked)
+	}
+}
+
+func TestTheContentsListEveryPage(t *testing.T) {
+	listed := relativeLinks(readText(t, "../../docs/README.md"))
+	for _, page := range pagesIn(t, os.DirFS("../../docs"), ".", "dev") {
+		if page != "README.md" && !slices.Contains(listed, page) {
+			t.Errorf("docs/README.md lacks %s", page)
+		}
 	}
 }
 
