@@ -80,7 +80,10 @@ func (d *Dest) Begin(_ context.Context, origins []job.Origin, notice func(path, 
 	err := t.openTop(origins, d.syncer)
 	switch {
 	case isErrno(err, unix.ENOTDIR):
-		return &job.Error{Code: job.ErrUsage, Path: t.topPath, Cause: "the destination, or a name above it, is not a directory", Remedy: "name a directory"}
+		return &job.Error{
+			Code: job.ErrUsage, Topic: job.CannotUseDest, Path: t.topPath,
+			Cause: "the destination, or a name above it, is not a directory", Remedy: "name a directory",
+		}
 	case err != nil:
 		return destError(t.topPath, "write", err)
 	case t.spec.Backup != nil && t.top >= 0:
@@ -154,6 +157,9 @@ func (d *Dest) List(_ context.Context, path string, each func(name string) error
 func (d *Dest) Mkdir(_ context.Context, e *job.Entry, old *storage.Info) (made bool, err error) {
 	t := d.tree
 	err = t.at(e.Path, func(dir *directory, name string) error {
+		if old != nil && old.Kind == job.Dir && e.Path == "." && e.Partial { // Nothing would give it its mode back, so it is not opened up.
+			return cmp.Or(t.narrowNewTop(dir, e, old), d.enter(e.Path, old.ID))
+		}
 		if old != nil && old.Kind == job.Dir {
 			return cmp.Or(t.narrowNewTop(dir, e, old), t.openUp(e.Path, dir, name, old), d.enter(e.Path, old.ID))
 		}
