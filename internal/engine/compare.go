@@ -37,7 +37,7 @@ func (p *planner) compare(ctx context.Context, cand *candidate) error {
 	if cand.skipped {
 		return env.skipFile(ctx, f)
 	}
-	if env.Spec.Update && env.judge.IsNewer(ctx, e, f.Old) {
+	if env.Spec.Update && (e.Kind == job.File || !env.Spec.UpdateFilesOnly) && env.judge.IsNewer(ctx, e, f.Old) {
 		return env.Results.Spare(ctx, f)
 	}
 	env.noteChanges(ctx, f)
@@ -61,7 +61,7 @@ func (p *planner) compare(ctx context.Context, cand *candidate) error {
 		case trust == TrustNow:
 			verdict = compare.Same
 		case trust == TrustLater:
-			env.Results.End(ctx, f, Skipped, "")
+			env.Results.kept(ctx, f)
 			return nil
 		case f.Old.Offline:
 			verdict = compare.Different

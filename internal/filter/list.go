@@ -24,13 +24,26 @@ const listName = "{FilesFrom}"
 // A line of blanks is skipped. Lines may end in CRLF, and may follow a byte-order mark for UTF-8 or UTF-16.
 // If nulSeparated, every byte but NUL is part of a name. A list may begin with the heading that ListFormat writes.
 func ReadSelection(r io.Reader, nulSeparated bool) (*Selection, error) {
-	list := listReader{separator: 0, unit: "entry"}
+	return listReader{}.read(r, nulSeparated)
+}
+
+// NamesIn calls each with the names in a directory of the source.
+type NamesIn func(dir string, each func(name string) error) error
+
+// ReadRsyncSelection is ReadSelection with two rules of rsync's. A line that begins with "#" or ";" is a comment.
+// A path that ends in "/" or "/." stands for the names in that directory too, unless namesIn is nil.
+func ReadRsyncSelection(r io.Reader, nulSeparated bool, namesIn NamesIn) (*Selection, error) {
+	return listReader{hasComments: !nulSeparated, namesIn: namesIn}.read(r, nulSeparated)
+}
+
+func (l listReader) read(r io.Reader, nulSeparated bool) (*Selection, error) {
+	l.separator, l.unit = 0, "entry"
 	if !nulSeparated {
-		list = listReader{separator: '\n', unit: "line"}
+		l.separator, l.unit = '\n', "line"
 		r = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 	}
 	s := &Selection{}
-	if err := list.readInto(s, r); err != nil {
+	if err := l.readInto(s, r); err != nil {
 		_ = s.Close()
 		return nil, err
 	}
@@ -44,6 +57,9 @@ type listReader struct {
 	done int
 	// hasHeading says that haul has written the list, and may have quoted some paths.
 	hasHeading bool
+
+	hasComments bool
+	namesIn     NamesIn
 }
 
 func (l *listReader) readInto(s *Selection, r io.Reader) error {
@@ -62,11 +78,7 @@ func (l *listReader) readInto(s *Selection, r io.Reader) error {
 		if text == "" {
 			continue
 		}
-		path, ok := cleanPath(text)
-		if !ok {
-			return l.refuse(`has ".." in its path`, "list only paths below the source")
-		}
-		if err := s.Add(path); err != nil {
+		if err := l.add(s, text); err != nil {
 			return err
 		}
 	}
@@ -81,6 +93,28 @@ func (l *listReader) readInto(s *Selection, r io.Reader) error {
 		Args:    []string{err.Error()},
 		Remedy:  `name a readable file, or "-" for standard input`,
 	}
+}
+
+func (l *listReader) add(s *Selection, item string) error {
+	if l.hasComments && !l.hasHeading && (item[0] == '#' || item[0] == ';') {
+		return nil
+	}
+	listed, ok := cleanPath(item)
+	if !ok {
+		return l.refuse(`has ".." in its path`, "list only paths below the source")
+	}
+	// A directory that leads to its names is copied without being listed. It is then followed if it is a symlink.
+	hasNames := false
+	if _, last := path.Split(item); l.namesIn != nil && (last == "" || last == ".") {
+		err := l.namesIn(listed, func(name string) error {
+			hasNames = true
+			return s.Add(job.Join(listed, name))
+		})
+		if err != nil || hasNames && listed != "." {
+			return err
+		}
+	}
+	return s.Add(listed)
 }
 
 // split is a bufio.SplitFunc. It checks an item before the item's end is read, since a list with the wrong separator

@@ -35,7 +35,7 @@ func (f *Filter) CheckOperands(spec *job.Spec, origins []job.Origin) (notices []
 			missing = job.ParseDetail(origin.Failure)
 			missing.Code, missing.Path = job.ErrNoSource, op.Path
 		case origin.Failure != "":
-		case origin.Dir && spec.ReachOf(i) == job.NoEntry:
+		case origin.Dir && spec.ReachOf(i) == job.NoEntry && !f.Excludes(spec.JobName(i, true), true):
 			notices = append(notices, job.Event{
 				Type: job.Notice, Topic: job.KindSkipped, Kind: job.Dir, Path: spec.JobName(i, true), Detail: "skipped: it is a directory, which -r would copy",
 			})

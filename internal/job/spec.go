@@ -157,6 +157,9 @@ type Spec struct {
 	// KeepNamedLinks copies an operand that is a symlink to a directory as a link.
 	KeepNamedLinks bool `cbor:"76,keyasint,omitempty"`
 
+	// UpdateFilesOnly has Update keep only regular files. Another kind of entry is replaced if it differs, whatever its time.
+	UpdateFilesOnly bool `cbor:"140,keyasint,omitempty"`
+
 	Skip Skip `cbor:"80,keyasint,omitzero"`
 	// SizeOnly takes files of equal size for equal, unless they belong to a set. Checksum overrides it.
 	SizeOnly bool `cbor:"81,keyasint,omitempty"`

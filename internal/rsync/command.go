@@ -95,7 +95,9 @@ func (c *Command) check() error {
 		return job.Usage("--delete does not work without --recursive (-r) or --dirs (-d)", "add one of them, or -a")
 	case c.listOnly && (j.Relative || j.Selected):
 		return cannotHonour("--relative (-R) or --files-from in a listing", "use -n -v with a destination")
-	case c.Caller.FarCommand != "" && c.Caller.SSH.RemoteHaul != "":
+	case c.Caller.Far.Command != "" && !c.Caller.Far.Stays:
+		return cannotHonour("a path that begins with ~ together with --rsync-path", "write the absolute path")
+	case c.Caller.Far.Command != "" && c.Caller.SSH.RemoteHaul != "":
 		return job.Usage("--rsync-path and --remote-haul conflict", "give only one of them")
 	}
 	return nil
@@ -140,6 +142,7 @@ func (s *settings) check() error {
 }
 
 func (c *Command) setOperands(operands []string) (err error) {
+	c.Caller.Far.Stays = !slices.ContainsFunc(operands, homePattern.MatchString)
 	switch {
 	case len(operands) == 0:
 		return job.Usage("rsync takes sources and a destination, but got none", seeHelp)
@@ -160,7 +163,9 @@ func (c *Command) setOperands(operands []string) (err error) {
 func (c *Command) setSelection(s *settings) {
 	j := &c.Job
 	j.Mode, j.MissingFailsAlone, j.NeedsParent = job.Copy, true, !s.mkpath
+	j.FirstWins, j.KeepNamedLinks, j.UpdateFilesOnly = true, true, true
 	j.Selected, j.OneFileSystem = s.filesFrom != "", s.oneFileSystem > 0
+	j.RsyncList = j.Selected
 	j.Recursive = j.Recursive || s.archive && !j.Selected
 	j.Relative = s.relative == chosen && !j.Selected // A list's paths are always kept whole.
 	j.Dirs = job.SkipDirs
@@ -193,7 +198,7 @@ func (c *Command) setMetadata(s *settings) {
 func (c *Command) setLink(s *settings) error {
 	ssh := &c.Caller.SSH
 	ssh.Shell = cmp.Or(s.shell, ssh.Shell)
-	c.Caller.FarCommand = farCommand(s.farProgram)
+	c.Caller.Far.Command = farCommand(s.farProgram)
 	if s.timeout > 0 && c.Job.RetryFor >= 0 {
 		c.Job.RetryFor = s.timeout
 	}
@@ -243,7 +248,7 @@ func (c *Command) Run(ctx context.Context, runner *run.Runner, o Output) error {
 		err = p.list(limited, runner, caller)
 	} else {
 		summary, err = runner.Run(limited, c.Job, caller)
-		p.finish(summary, run.RanToEnd(err) || job.AsError(err).Topic == job.DeletionRefused)
+		p.finish(summary, run.RanToEnd(err) || errors.Is(err, job.ErrNoSource) || job.AsError(err).Topic == job.DeletionRefused)
 	}
 	if err == nil {
 		return nil

@@ -48,7 +48,7 @@ func TestSpellingsOfOneCommandAgree(t *testing.T) {
 		{"-a --exclude=*.o s d", "-a --exclude *.o s d", "-af -_*.o s d", "-a --exclude-from=- s d", "-a --include=x --exclude=! --exclude=*.o --exclude= s d"},
 		{"-r --bwlimit=2048 s d", "-r --bwlimit=2m s d", "-r --bwlimit 2MiB s d", "-r --bwlimit=2097200b s d"},
 		{"-a h:s :t d", "-a h:s h:t d"},
-		{"-a h: d", "-a h:. d", "-a h:~/ d"},
+		{"-a h: d", "-a h:. d"},
 		{"-a --chmod=D755 --chmod=F644 s d", "-a --chmod=D755,F644 s d"},
 		{"-r --chown=ann:lab --no-o s d", "-r --chown=:lab s d"},
 		{"-a --files-from=list s d", "-dlptgoDR --files-from=list s d"},
@@ -108,6 +108,7 @@ func TestRefusalsNameTheOption(t *testing.T) {
 		"-a s [::1]::module":                   "haul serve",
 		"-a --help s d":                        "nothing was done",
 		"-a --chown=ann --chown=bob:staff s d": "two owners",
+		"--rsync-path=./wrap s h:~/d":          "begins with ~",
 		"-R s":                                 "listing",
 	} {
 		if _, err := parse(strings.Fields(line)...); !errors.Is(err, job.ErrUsage) || !strings.Contains(err.Error(), want) {

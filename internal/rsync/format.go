@@ -194,7 +194,9 @@ func (c *Command) itemize(e job.Event) string {
 func isNew(e job.Event) bool { return e.Changes&(job.IsNew|job.NewKind) != 0 }
 
 // isTransfer reports whether an event is that of a regular file whose contents were sent.
-func isTransfer(e job.Event) bool { return e.Type == job.Copied && e.Kind == job.File && !e.Linked }
+func isTransfer(e job.Event) bool {
+	return e.Type == job.Copied && e.Kind == job.File && !e.Linked && e.Earlier == ""
+}
 
 func (c *Command) action(e job.Event) byte {
 	switch {
@@ -202,7 +204,7 @@ func (c *Command) action(e job.Event) byte {
 		return '.'
 	case e.Linked:
 		return 'h'
-	case e.Kind != job.File:
+	case !isTransfer(e):
 		return 'c'
 	case c.Job.Dest.IsLocal():
 		return '>'

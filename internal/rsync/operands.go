@@ -12,6 +12,9 @@ import (
 // daemonPattern matches the two ways to name a module of an rsync daemon.
 var daemonPattern = regexp.MustCompile(`^(?i:rsync://)|^([^/:\[]*|[^/:\[]*\[[^/\]]*\])::`)
 
+// homePattern matches an operand whose path begins in the far home directory.
+var homePattern = regexp.MustCompile(`^[^/]*:~(/|$)`)
+
 func parseLocation(operand string) (run.Location, error) {
 	if daemonPattern.MatchString(operand) {
 		return run.Location{}, job.Usage("haul cannot talk to an rsync daemon, which rsync:// and host::module name",

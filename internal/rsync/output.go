@@ -124,6 +124,9 @@ func (p *printer) event(e job.Event) {
 }
 
 func (p *printer) changed(e job.Event) {
+	if e.Linked && e.Earlier != "" { // A file that has not changed since the earlier copy is no news.
+		return
+	}
 	if e.Path == "." && isNew(e) {
 		e.Type = job.Copied
 		if p.levels[infoName] > 0 || p.format.has("i") {

@@ -139,5 +139,5 @@ type typedRefusal struct {
 
 // cannotHonour returns the refusal of something that rsync would take.
 func cannotHonour(what, remedy string) error {
-	return job.Usage("haul cannot honour "+what, remedy)
+	return job.Usage("cannot honour "+what, remedy)
 }

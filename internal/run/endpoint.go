@@ -184,7 +184,7 @@ func (e *endpoint) dial(ctx context.Context) (_ *session.Client, err error) {
 	const leastLoginTime = 30 * time.Second
 	tunnelled := o.Transport == SSH
 	target := sshlaunch.Target{
-		Options: o.sshOptions(e == o.dest), FarCommand: o.FarCommand, User: e.User, Host: e.Host, Via: o.Via, Bind: o.Bind, RDMAMarking: o.rdmaMarking(),
+		Options: o.sshOptions(e == o.dest), Far: o.Far, User: e.User, Host: e.Host, Via: o.Via, Bind: o.Bind, RDMAMarking: o.rdmaMarking(),
 		// The far end listens if this request or a later one may move data, also from another server.
 		Lanes: !tunnelled && (o.spec.Writes() || o.noData && o.spec.Mode != job.List || o.logins.sshListens),
 		// A source gets the privilege too, because the destination may share its login.

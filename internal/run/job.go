@@ -77,8 +77,10 @@ type Job struct {
 	MissingFailsAlone bool
 	// NeedsParent refuses the job if the directory above the destination does not exist.
 	NeedsParent bool
-	// FirstWins and KeepNamedLinks are those of job.Spec. Relative implies FirstWins.
-	FirstWins, KeepNamedLinks bool
+	// RsyncList has Caller.List read as filter.ReadRsyncSelection does.
+	RsyncList bool
+	// FirstWins, KeepNamedLinks and UpdateFilesOnly are those of job.Spec. Relative implies FirstWins.
+	FirstWins, KeepNamedLinks, UpdateFilesOnly bool
 
 	// The rest is for a job that is one step of larger work, such as a plan.
 
@@ -116,6 +118,7 @@ func (t task) newSpec() (*job.Spec, error) {
 		DryRun:          t.DryRun,
 		Checksum:        t.Checksum,
 		Update:          t.Update,
+		UpdateFilesOnly: t.Update && t.UpdateFilesOnly,
 		NoFsync:         t.NoFsync,
 		Itemize:         t.Itemize || t.DryRun,
 		BytesPerSecond:  t.BytesPerSecond,

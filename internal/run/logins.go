@@ -71,7 +71,7 @@ func (l *Logins) load(server Location, c auth.Credentials, j *Job) (*auth.Login,
 
 // sshHost returns the far end that is started for a target. A tunnelled one keeps its data inside ssh's connection.
 func (l *Logins) sshHost(t *sshlaunch.Target, tunnelled bool) *sshlaunch.Host {
-	key := fmt.Sprintf("%q %v %v %v", [][]string{{t.Host, t.User, t.Shell, t.RemoteHaul, t.FarCommand, t.Ports}, t.Via, t.Bind}, t.Privileged, tunnelled, t.RDMAMarking)
+	key := fmt.Sprintf("%q %#v %v %v %v", [][]string{{t.Host, t.User, t.Shell, t.RemoteHaul, t.Ports}, t.Via, t.Bind}, t.Far, t.Privileged, tunnelled, t.RDMAMarking)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.sshHosts == nil {

@@ -74,8 +74,7 @@ type Caller struct {
 	// SourceCredentials and SourceSSH, unless nil, replace those two at the source.
 	SourceCredentials *auth.Credentials
 	SourceSSH         *sshlaunch.Options
-	// FarCommand is that of sshlaunch.Target.
-	FarCommand string
+	Far               sshlaunch.Far
 	// List has the paths of a job that is Selected. It is read once, when the job has been checked.
 	List io.Reader
 	// OnEvent, unless nil, is called for each event, by one goroutine at a time. The job waits for it.
@@ -111,7 +110,7 @@ func (r *Runner) newTask(j Job, c Caller) (_ task, release func()) {
 	if t.logins != nil {
 		return t, func() {}
 	}
-	t.logins = &Logins{keepOpen: j.Watch || j.RemoveSourceFiles || t.hasWildcards()}
+	t.logins = &Logins{keepOpen: j.Watch || j.RemoveSourceFiles || j.RsyncList || t.hasWildcards()}
 	return t, t.logins.Close
 }
 
@@ -135,7 +134,7 @@ func (t task) runFromList(ctx context.Context) (summary job.Summary, err error) 
 		if t.List == nil {
 			return summary, Usage("the job takes its files from a list, and there is none", "give the list")
 		}
-		t.selection, err = filter.ReadSelection(t.List, t.From0)
+		t.selection, err = t.readSelection(ctx)
 		if err != nil {
 			return summary, err
 		}

@@ -82,6 +82,7 @@ func (r *remover) unfilteredSpec() *job.Spec {
 	all := &job.Spec{
 		Mode: r.spec.Mode, Operands: r.spec.Operands, Recursive: true,
 		OneFileSystem: r.spec.OneFileSystem, MissingFailsAlone: r.spec.MissingFailsAlone, KeepNamedLinks: r.spec.KeepNamedLinks,
+		Omit: job.Omit{Forbidden: r.spec.Omit.Forbidden}, // That lets a special file be an operand.
 	}
 	if all.NeedsUnion() {
 		all.Operands = union.Apart(all.Operands)

@@ -53,7 +53,7 @@ type settings struct {
 	// listen asks for a port for lanes, and everywhere for that port to be open on all addresses.
 	listen, everywhere bool
 	ports              transport.Ports
-	privileged         bool
+	privileged, stay   bool
 	marking            zerocopy.Marking
 }
 
@@ -68,6 +68,7 @@ func (s settings) words() []string {
 	add(s.everywhere, "everywhere")
 	add(s.ports.Count > 0, "ports="+s.ports.String())
 	add(s.privileged, "privileged")
+	add(s.stay, "stay")
 	if class := s.marking.TrafficClass; class != nil {
 		words = append(words, "rdma-class="+strconv.Itoa(*class))
 	}
@@ -83,6 +84,7 @@ func parseSettings(args []string) (s settings, err error) {
 		s.version, _ = strconv.Atoi(args[0])
 	}
 	s.listen, s.everywhere, s.privileged = slices.Contains(args, "listen"), slices.Contains(args, "everywhere"), slices.Contains(args, "privileged")
+	s.stay = slices.Contains(args, "stay")
 	for _, word := range args {
 		if ports, ok := strings.CutPrefix(word, "ports="); ok {
 			s.ports, err = transport.ParsePorts(ports)
@@ -181,7 +183,7 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 	if t.Host == "" || strings.HasPrefix(t.Host, "-") || strings.HasPrefix(t.User, "-") {
 		return c, job.Usage("ssh would take a host or user that starts with - for an option", "correct the location")
 	}
-	s := settings{version: version, listen: t.Lanes, everywhere: t.Lanes && len(t.Via) > 0, privileged: t.Privileged, marking: t.RDMAMarking}
+	s := settings{version: version, listen: t.Lanes, everywhere: t.Lanes && len(t.Via) > 0, privileged: t.Privileged, stay: t.Far.Stays, marking: t.RDMAMarking}
 	if t.Ports != "" {
 		s.ports, err = transport.ParsePorts(t.Ports)
 		if err != nil {
@@ -189,8 +191,8 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 		}
 	}
 	program := []string{"env", widerPath, "haul"}
-	if t.FarCommand != "" {
-		program = []string{t.FarCommand}
+	if t.Far.Command != "" {
+		program = []string{t.Far.Command}
 	} else if t.RemoteHaul != "" {
 		word, err := shellWord(t.RemoteHaul)
 		if err != nil {

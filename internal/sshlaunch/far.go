@@ -56,7 +56,7 @@ func Serve(ctx context.Context, args []string, in io.Reader, out io.Writer) (err
 	if err != nil {
 		return err
 	}
-	if home, err := os.UserHomeDir(); err == nil { // A start-up file may have changed the directory.
+	if home, err := os.UserHomeDir(); err == nil && !f.stay { // A start-up file may have changed the directory.
 		_ = os.Chdir(home) // If it is missing, sshd has already said so.
 	}
 	if ends := strings.Fields(os.Getenv("SSH_CONNECTION")); len(ends) == 4 {

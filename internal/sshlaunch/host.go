@@ -18,8 +18,7 @@ import (
 type Target struct {
 	Options
 	User, Host string
-	// FarCommand, unless empty, is what the far host's shell runs to start haul, such as "sudo haul". It replaces RemoteHaul.
-	FarCommand string
+	Far        Far
 	// Lanes makes the far end listen, for sessions that move file data. Via and Bind are as in session.Routes.
 	Lanes     bool
 	Via, Bind []string
@@ -29,6 +28,14 @@ type Target struct {
 	RDMAMarking zerocopy.Marking
 	// AgainLimit, unless 0, bounds each login after the first, for which no user may be waiting.
 	AgainLimit time.Duration
+}
+
+// Far starts the far end as rsync starts its own.
+type Far struct {
+	// Command, unless empty, is what the far host's shell runs to start haul, such as "sudo haul". It replaces RemoteHaul.
+	Command string
+	// Stays has relative paths begin in the directory in which haul is started, and not in the home directory.
+	Stays bool
 }
 
 // Host makes sessions with one target, all on one login for as long as that lasts.

@@ -30,6 +30,7 @@ var rsyncOptions = []struct {
 
 	{"skip files by size, or by whether it has them", atDest, func(s *job.Spec) bool { return s.Skip != job.Skip{} }},
 	{"compare files without their times", atDest, func(s *job.Spec) bool { return s.SizeOnly }},
+	{"replace a newer symlink in an update", atDest, func(s *job.Spec) bool { return s.UpdateFilesOnly }},
 	{"link to the files of an earlier copy", atDest, func(s *job.Spec) bool { return len(s.LinkDest) > 0 }},
 
 	{"leave out modes, times or links", atDest, func(s *job.Spec) bool { return s.Omit != job.Omit{} }},
