@@ -192,8 +192,8 @@ func FuzzParse(f *testing.F) {
 		case len(c.Job.Sources) == 0 || c.Job.BytesPerSecond < 0 || c.Job.Skip.SmallerThan < 0 || c.stopAfter < 0:
 			t.Fatalf("it gives %+v", c)
 		default:
-			name := c.line("%n", job.Event{Path: line}) + c.line(c.verbosity.format, job.Event{})[:0]
-			if strings.ContainsAny(name, "\n\r\x1b") {
+			c.line(c.verbosity.format, job.Event{}) // No format may make it panic.
+			if name := c.line("%n", job.Event{Path: line}); strings.ContainsAny(name, "\n\r\x1b") {
 				t.Fatalf("a name is printed as %q", name)
 			}
 		}

@@ -88,7 +88,7 @@ func TestHaulIsAlsoLookedForInTheHome(t *testing.T) {
 }
 
 func FuzzSettings(f *testing.F) {
-	f.Add(strings.Join(settings{version, true, true, transport.Ports{First: 5, Count: 2}, true, zerocopy.Marking{TrafficClass: new(106), ServiceLevel: new(0)}}.words()[1:], " "))
+	f.Add(strings.Join(settings{version, true, true, transport.Ports{First: 5, Count: 2}, true, false, zerocopy.Marking{TrafficClass: new(106), ServiceLevel: new(0)}}.words()[1:], " "))
 	f.Add("7 newer ports=9")
 	f.Fuzz(func(t *testing.T, text string) {
 		s, err := parseSettings(strings.Fields(text))
