@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -241,6 +242,13 @@ func TestHaulRsyncDoesWhatRsyncDoes(t *testing.T) {
 	shell := filepath.Join(tempDir(t), "shell")
 	must(t, os.WriteFile(shell, []byte(standInShell), 0o755))
 	rounds := rapid.Custom(drawRsyncRound)
+	var notCompared atomic.Int64
+	t.Cleanup(func() { // It runs when all rounds have ended.
+		t.Logf("%d of %d rounds met a listed difference that left nothing to compare", notCompared.Load(), *rsyncRounds)
+		if notCompared.Load() > 1+int64(*rsyncRounds)/5 {
+			t.Error("too few rounds were compared")
+		}
+	})
 	for seed := *rsyncSeed; seed < *rsyncSeed+*rsyncRounds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
@@ -248,6 +256,7 @@ func TestHaulRsyncDoesWhatRsyncDoes(t *testing.T) {
 			want, got := r.run(t, shell, "timeout", "20", "rsync"), r.run(t, shell, r.haul()...)
 			if difference := r.wholeDifference(&want, &got); difference != "" {
 				t.Log("not compared:", difference)
+				notCompared.Add(1)
 				return
 			}
 			r.allowListedDifferences(&want, &got)
