@@ -146,10 +146,10 @@ func (r *rsyncRound) destPath(tree map[string]found, name string) string {
 	if dest := path.Clean(r.Dest); !tree[dest].Mode.IsDir() {
 		return dest
 	}
-	return path.Join(r.Dest, unescaped.Replace(name))
+	return path.Join(r.Dest, itemEscapes.Replace(name))
 }
 
-var unescaped = strings.NewReplacer(`\#012`, "\n", `\#134`, `\`)
+var itemEscapes = strings.NewReplacer(`\#012`, "\n", `\#134`, `\`)
 
 func isTransferItem(item string) bool { return strings.IndexAny(item, "<>") == 0 }
 
@@ -230,7 +230,7 @@ func (r *rsyncRound) allowOtherEntry(p string, want, got *rsyncOutcome) {
 
 // hasEmptyFile reports whether the earlier snapshot has an empty file under a name that -i has listed.
 func (r *rsyncRound) hasEmptyFile(name string) bool {
-	n := r.Nodes[path.Join("earlier", unescaped.Replace(name))]
+	n := r.Nodes[path.Join("earlier", itemEscapes.Replace(name))]
 	return n.Kind == 'f' && n.Size == 0
 }
 
