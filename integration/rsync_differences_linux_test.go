@@ -40,13 +40,18 @@ func (r *rsyncRound) avoidListedDifferences() {
 	if !r.keeps("t") || r.has("-I") || !r.keeps("p") {
 		r.drop("--link-dest") // haul would link to a file whose contents it finds to be right, and would not borrow a mode.
 	}
+	if !r.keeps("t") || r.has("-I") {
+		r.drop("-H") // haul would keep a file that is right, under all its names.
+	}
 	if r.has("-A") {
 		r.drop("--chown", "--chmod") // rsync would change more of an ACL than chown and chmod do.
 	}
 	if !r.keeps("p") {
-		r.drop("-X") // rsync 3.5 would change the mode of a directory whose attributes it corrects.
+		r.drop("-X")       // rsync 3.5 would change the mode of a directory whose attributes it corrects.
+		r.drop("--mkpath") // It would take the directory that it has just made for an old one.
 	}
-	if n := r.Nodes["d/a"]; n.Kind == 'L' && n.Target == "a" { // rsync cannot look at a DEST that is a loop.
+	// rsync cannot look at a DEST that is a loop, and haul refuses one that is a special file.
+	if n := r.Nodes["d/a"]; r.Dest == "d/a" && (n.Target == "a" || n.Kind == 'S' || n.Kind == 'D') {
 		delete(r.Nodes, "d/a")
 	}
 	if r.has("--delete") {
@@ -98,8 +103,8 @@ func (r *rsyncRound) wholeDifference(want, got *rsyncOutcome) string {
 		return "a dry run finds a failure that rsync would meet only in the real run"
 	case strings.Contains(want.stderr, "opendir") && got.code == 23:
 		return "a directory that cannot be read is not made"
-	case strings.Contains(want.stderr, "delete_file: "):
-		return "haul deletes last, and rsync's --delete-before fails in a read-only directory"
+	case strings.Contains(want.stderr, "delete_file: ") || got.code == 0 && strings.Contains(want.stderr, "mkstemp"):
+		return "rsync has failed in a read-only directory, which haul opens up"
 	case want.code == 0 && strings.Contains(got.stderr, "leads nowhere"):
 		return "with -L, a symlink that leads nowhere may stand for a directory"
 	case slices.Contains(want.lines, "IO error encountered -- skipping file deletion\n"):
@@ -114,14 +119,7 @@ func (r *rsyncRound) wholeDifference(want, got *rsyncOutcome) string {
 
 func (r *rsyncRound) allowListedDifferences(want, got *rsyncOutcome) {
 	for _, o := range []*rsyncOutcome{want, got} {
-		o.lines = slices.DeleteFunc(o.lines, func(line string) bool {
-			// Failures have haul's words, and --mkpath does not count the directories that it makes.
-			return strings.HasPrefix(line, "cannot delete non-empty directory") || r.has("--mkpath") && strings.HasPrefix(line, "created ") ||
-				// --stats counts a name once, and counts the top of a list.
-				(len(r.Sources) > 1 || r.has("--files-from") || want.code != 0) && strings.Contains(line, " file") && strings.Contains(line, ": ") ||
-				// An entry may be skipped for two reasons.
-				r.has("--existing", "--ignore-existing") && strings.HasPrefix(line, "skipping non-regular")
-		})
+		o.lines = slices.DeleteFunc(o.lines, func(line string) bool { return r.mayPrintAlone(line, want) })
 	}
 	got.lines = slices.DeleteFunc(got.lines, func(line string) bool { // haul also lists a directory that gives way to a file.
 		name, deleted := strings.CutPrefix(line, "*deleting   ")
@@ -139,6 +137,21 @@ func (r *rsyncRound) allowListedDifferences(want, got *rsyncOutcome) {
 	for _, p := range keysOfEither(want.tree, got.tree) {
 		r.allowOtherEntry(p, want, got)
 	}
+}
+
+// mayPrintAlone reports whether only one of the two programs may print a line that is not of -i.
+func (r *rsyncRound) mayPrintAlone(line string, want *rsyncOutcome) bool {
+	switch first, _, _ := strings.Cut(line, " "); first {
+	case "cannot": // Failures have haul's words.
+		return true
+	case "created": // --mkpath does not count the directories that it makes.
+		return r.has("--mkpath")
+	case "Number", "Total": // --stats counts a name once, and counts the top of a list.
+		return len(r.Sources) > 1 || r.has("--files-from") || want.code != 0
+	case "skipping": // An entry may be skipped for two reasons, and a job with nothing to copy reports only its missing source.
+		return r.has("--existing", "--ignore-existing") || want.code == 23 && len(want.items) == 0
+	}
+	return false
 }
 
 // destPath returns where the entry that -i has named lies, in a tree that has it.
