@@ -28,6 +28,7 @@ func (r *rsyncRound) avoidListedDifferences() {
 	}
 	if r.has("--remove-source-files") {
 		r.drop("--delete", "-L", "--size-only")
+		r.drop("--link-dest")           // rsync would forget a symlink that it has linked.
 		r.Sources = r.Sources[:1]       // rsync would miss what it has removed through another source.
 		r.Flags = append(r.Flags, "-c") // haul always compares the contents of a file that it is to remove.
 	}
@@ -103,7 +104,7 @@ func (r *rsyncRound) wholeDifference(want, got *rsyncOutcome) string {
 		return "a dry run finds a failure that rsync would meet only in the real run"
 	case strings.Contains(want.stderr, "opendir") && got.code == 23:
 		return "a directory that cannot be read is not made"
-	case strings.Contains(want.stderr, "delete_file: ") || got.code == 0 && strings.Contains(want.stderr, "mkstemp"):
+	case strings.Contains(want.stderr, "delete_file: ") || !r.AsRoot && strings.Contains(want.stderr, "mkstemp"):
 		return "rsync has failed in a read-only directory, which haul opens up"
 	case want.code == 0 && strings.Contains(got.stderr, "leads nowhere"):
 		return "with -L, a symlink that leads nowhere may stand for a directory"
@@ -231,7 +232,8 @@ func (r *rsyncRound) allowOtherEntry(p string, want, got *rsyncOutcome) {
 	case !r.keeps("p") && want.before[p] != found{} && want.before[p].Mode.Type() != left.Mode.Type() && expected.Mode.Type() == left.Mode.Type():
 		expected.Mode = left.Mode // An entry does not take over the permissions of one of another type.
 		want.tree[p] = expected
-	case slices.Contains(strings.Split(p, "/"), "old") && expected.Mode == left.Mode|0o200: // rsync may make a backup writable.
+	case expected.Mode == left.Mode|0o200 && (slices.Contains(strings.Split(p, "/"), "old") || isDir && strings.Contains(want.stderr, "make way")):
+		// rsync leaves writable what it has moved to a backup, or has tried to delete.
 		expected.Mode = left.Mode
 		want.tree[p] = expected
 	case want.tree[p] == found{} && left == want.before[p] && strings.Contains(want.stderr, "send_files failed"):
