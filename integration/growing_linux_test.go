@@ -155,19 +155,6 @@ func TestAGrowingMemberHoldsItsSetBack(t *testing.T) {
 	wantSeries(t, dest, "v1")
 }
 
-func TestShardsAgreeDespiteALiveLog(t *testing.T) {
-	t.Parallel()
-	source, dest := tempDir(t), tempDir(t)
-	write(t, source+"/data", randomBytes(1, 1000))
-	write(t, source+"/slurm-7.out", []byte("the first line\n"))
-	l := local.connect(t, direct, growingView(t, source, "slurm-7.out"), dest)
-	l.shardAlone(0, 2).want(3)
-	must(t, appendTo(source+"/slurm-7.out", []byte("between the shards\n")))
-	l.shardAlone(1, 2).want(0).noticed(growingNotice)
-	wantPrefix(t, source+"/data", dest+"/data", 1000)
-	wantPrefix(t, source+"/slurm-7.out", dest+"/slurm-7.out", 30)
-}
-
 func TestTheReleaseTakesAGrowingFileOnlyWithANotice(t *testing.T) {
 	t.Parallel()
 	old := released(t)

@@ -63,7 +63,7 @@ func TestOutputThatIsReadLateIsWhole(t *testing.T) {
 	}
 	s.connect(direct)
 	haul := s.launch("sync", "-n", s.from, s.to)
-	paged := exec.Command("bash", append([]string{"-c", `set -o pipefail; "$@" | (sleep $0; wc -l)`, longerThanLinger}, haul.Args...)...)
+	paged := exec.Command("bash", append([]string{"-c", `set -o pipefail; "$@" | (sleep $0; grep -c "^would copy")`, longerThanLinger}, haul.Args...)...)
 	if out, err := paged.Output(); err != nil || strings.TrimSpace(string(out)) != strconv.Itoa(files) {
 		t.Errorf("%q lines: %v", out, err)
 	}

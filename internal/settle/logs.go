@@ -22,8 +22,8 @@ const (
 // logName matches, in lower case, names such as log.run, run_log.txt, slurm-7.out, job.o7 and events.jsonl.
 var logName = regexp.MustCompile(`(^|[._-])(log|stdout|stderr)(\.|$)|\.(out|err|jsonl|ndjson|[oe][0-9]+)$`)
 
-// NamedLikeLog reports whether a file's name is one that logs commonly have.
-func NamedLikeLog(name string) bool { return logName.MatchString(strings.ToLower(name)) }
+// namedLikeLog reports whether a file's name is one that logs commonly have.
+func namedLikeLog(name string) bool { return logName.MatchString(strings.ToLower(name)) }
 
 // isLog reports whether each state of a growing file is of use to a reader. A dump that is being
 // written for the first time only grows too, and must wait until it has settled. So a file needs some evidence.
@@ -40,7 +40,7 @@ func isLog(files storage.GrowingFiles, item *storage.Info, seen growth) bool {
 		return false
 	}
 	trickles := seen.over >= trickleTime && float64(seen.bytes) < trickleRate*seen.over.Seconds()
-	return NamedLikeLog(name) || trickles || files.HasAppender(item)
+	return namedLikeLog(name) || trickles || files.HasAppender(item)
 }
 
 // isPlainText is false for binary data, and for XML and VTK, which cannot be read without their end.

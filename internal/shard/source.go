@@ -7,15 +7,12 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/zeebo/blake3"
 	"github.com/zeebo/xxh3"
 
 	"haul/internal/job"
-	"haul/internal/ranges"
-	"haul/internal/settle"
 	"haul/internal/spill"
 	"haul/internal/storage"
 	"haul/internal/wire"
@@ -84,7 +81,7 @@ func (s *shardSource) scanAll() error {
 	}
 	err = s.each(func(item *storage.Info, isLink bool) error {
 		s.addToManifest(&item.Entry, isLink)
-		if isLink || !isShared(&item.Entry) || mayBeLiveLog(&item.Entry) {
+		if isLink || !isShared(&item.Entry) {
 			return nil
 		}
 		return s.partition.add(&item.Entry)
@@ -98,28 +95,10 @@ func (s *shardSource) scanAll() error {
 // isShared reports whether an entry is some shard's to copy.
 func isShared(e *job.Entry) bool { return e.Kind == job.File || e.Kind == job.Symlink }
 
-// mayBeLiveLog reports whether each shard may well see a file with another size. Such a file is never split, and its size and time decide
-// neither the manifest nor the shares. All shards must agree on that, so it goes by the name, and not by when the file has last changed.
-func mayBeLiveLog(e *job.Entry) bool {
-	const largestOutput = 1 << 30 // A larger file with a name such as run.out is more likely to be a dump.
-	_, name := job.Split(e.Path)
-	return e.Kind == job.File && settle.NamedLikeLog(name) && (e.Size < largestOutput || strings.HasSuffix(name, ".log"))
-}
-
-// share is partition.share for any file or symlink.
-func (s *shardSource) share(e *job.Entry) (part *ranges.Range, own bool) {
-	if mayBeLiveLog(e) {
-		return nil, keyOf(e.Path)%uint64(s.shard.Count) == uint64(s.shard.Index)
-	}
-	return s.partition.share(e)
-}
-
 // addToManifest hashes what the shares and the files' contents depend on, and nothing that differs between hosts.
 func (s *shardSource) addToManifest(e *job.Entry, isLink bool) {
 	facts := fmt.Appendf(nil, "%s\x00%d", e.Path, e.Kind)
-	if mayBeLiveLog(e) {
-		facts = fmt.Appendf(facts, " %t", isLink)
-	} else if isShared(e) {
+	if isShared(e) {
 		facts = fmt.Appendf(facts, " %d %d %d %t %s", e.Size, e.ModTime.Sec, e.ModTime.Nsec, isLink, e.Target)
 	}
 	hash := blake3.Sum256(facts)
@@ -171,7 +150,7 @@ func (s *shardSource) Scan(ctx context.Context, emit func(*storage.Info) error) 
 		if s.shard.IsFirstPass() && listed && item.Kind != job.Dir {
 			listed = isShared(&item.Entry)
 			if listed {
-				item.Part, listed = s.share(&item.Entry)
+				item.Part, listed = s.partition.share(&item.Entry)
 			}
 		}
 		if !listed {
