@@ -104,7 +104,8 @@ func (r *rsyncRound) wholeDifference(want, got *rsyncOutcome) string {
 		return "a dry run finds a failure that rsync would meet only in the real run"
 	case strings.Contains(want.stderr, "opendir") && got.code == 23:
 		return "a directory that cannot be read is not made"
-	case strings.Contains(want.stderr, "delete_file: ") || !r.AsRoot && strings.Contains(want.stderr, "mkstemp"):
+	case strings.Contains(want.stderr, "delete_file: ") || !r.AsRoot && strings.Contains(want.stderr, "mkstemp") ||
+		got.code == 0 && strings.Contains(want.stderr, "recv_generator: mkdir"):
 		return "rsync has failed in a read-only directory, which haul opens up"
 	case want.code == 0 && strings.Contains(got.stderr, "leads nowhere"):
 		return "with -L, a symlink that leads nowhere may stand for a directory"
@@ -209,7 +210,9 @@ func (r *rsyncRound) mayListOtherwise(name string, want, got *rsyncOutcome) bool
 	case r.has("--link-dest"): // Changes are those from DEST, not from the earlier snapshot. An empty file needs no source to be copied from.
 		return isTransferItem(a) == isTransferItem(b) || strings.HasPrefix(a, "cf") && r.hasEmptyFile(name)
 	// In the remaining cases, rsync lists the entry after it has changed it.
-	case r.has("--mkpath") && name == "./" && old == found{}:
+	case r.has("--mkpath", "--existing") && name == "./" && old == found{}:
+		return true
+	case len(a) > 9 && len(b) > 9 && a[9] == 'a' && a[:5]+a[6:] == b[:5]+b[6:]:
 		return true
 	case old.Mode&fs.ModeSetuid != 0 && strings.ContainsAny(b[min(len(b), 6):], "og"):
 		return true
@@ -235,6 +238,12 @@ func (r *rsyncRound) allowOtherEntry(p string, want, got *rsyncOutcome) {
 	case expected.Mode == left.Mode|0o200 && (slices.Contains(strings.Split(p, "/"), "old") || isDir && strings.Contains(want.stderr, "make way")):
 		// rsync leaves writable what it has moved to a backup, or has tried to delete.
 		expected.Mode = left.Mode
+		want.tree[p] = expected
+	case !r.keeps("p") && expected.Mode == left.Mode|fs.ModeSetuid && left.UID != want.before[p].UID: // A new owner gets no old setuid bit.
+		expected.Mode = left.Mode
+		want.tree[p] = expected
+	case r.has("-H") && !r.has("-X", "-AX") && left.Attr != "" && left.Attr == want.before[left.FirstName].Attr+want.before[p].Attr:
+		expected.Attr = left.Attr // It is a name of a file that haul has found to be right.
 		want.tree[p] = expected
 	case want.tree[p] == found{} && left == want.before[p] && strings.Contains(want.stderr, "send_files failed"):
 		delete(got.tree, p) // A file that cannot be read leaves what has its name.
