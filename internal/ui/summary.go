@@ -9,9 +9,9 @@ import (
 
 // The words for amounts, which most of this package's output has.
 var (
-	size, scaled     = wording.Size, wording.Scaled
-	bothRates        = wording.Rates
-	duration, plural = wording.Duration, wording.Plural
+	size, scaled = wording.Size, wording.Scaled
+	bothRates    = wording.Rates
+	plural       = wording.Plural
 )
 
 func (o Options) wording() wording.Job {
