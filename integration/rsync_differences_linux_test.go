@@ -221,7 +221,7 @@ func (r *rsyncRound) mayListOtherwise(name string, want, got *rsyncOutcome) bool
 }
 
 func (r *rsyncRound) allowOtherEntry(p string, want, got *rsyncOutcome) {
-	expected, left := want.tree[p], got.tree[p]
+	expected, left, old := want.tree[p], got.tree[p], want.before[p]
 	isDir := cmp.Or(expected.Mode, left.Mode).IsDir()
 	inSource := p[0] == 's' || p[0] == 't'
 	switch {
@@ -239,11 +239,14 @@ func (r *rsyncRound) allowOtherEntry(p string, want, got *rsyncOutcome) {
 		// rsync leaves writable what it has moved to a backup, or has tried to delete.
 		expected.Mode = left.Mode
 		want.tree[p] = expected
-	case !r.keeps("p") && expected.Mode == left.Mode|fs.ModeSetuid && left.UID != want.before[p].UID: // A new owner gets no old setuid bit.
+	case !r.keeps("p") && expected.Mode == left.Mode|fs.ModeSetuid && (left.UID != old.UID || left.GID != old.GID): // New owners get no old setuid bit.
 		expected.Mode = left.Mode
 		want.tree[p] = expected
-	case r.has("-H") && !r.has("-X", "-AX") && left.Attr != "" && left.Attr == want.before[left.FirstName].Attr+want.before[p].Attr:
+	case r.has("-H") && !r.has("-X", "-AX") && left.Attr != "" && (left.Attr == want.before[left.FirstName].Attr || left.Attr == old.Attr):
 		expected.Attr = left.Attr // It is a name of a file that haul has found to be right.
+		want.tree[p] = expected
+	case r.has("--ignore-existing") && left == old && old != found{} && !isDir: // rsync may give it the time of a directory that it skips.
+		expected.Time = left.Time
 		want.tree[p] = expected
 	case want.tree[p] == found{} && left == want.before[p] && strings.Contains(want.stderr, "send_files failed"):
 		delete(got.tree, p) // A file that cannot be read leaves what has its name.

@@ -199,7 +199,7 @@ func (n nodes) make(t testing.TB, top string) {
 		if e.Kind != 'L' {
 			must(t, unix.Chmod(full, e.Mode))
 		}
-		when := unix.NsecToTimespec(time.Date(2020, 1, 1+e.Day, 0, 0, 0, 123456789, time.UTC).UnixNano())
+		when := unix.NsecToTimespec(time.Date(2020, 1, 1+e.Day, 0, e.Day*7, 0, 123456789, time.UTC).UnixNano())
 		must(t, unix.UtimesNanoAt(unix.AT_FDCWD, full, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
 	}
 }
