@@ -32,18 +32,27 @@ func (t task) transferSpec() (*job.Spec, error) {
 			return nil, Usage("{Shard} needs haul at both ends, and the location is {0}://", "leave it out, or use a haul:// location", end.Scheme)
 		}
 	}
-	agreed := fmt.Sprint(spec.Mode, spec.Delete, spec.Checksum, spec.Update, spec.NoFsync, spec.Preserve) + describeSkips(spec)
-	if spec.Omit != (job.Omit{}) || spec.Chmod+spec.Chown != "" {
-		agreed += fmt.Sprint(spec.Omit, spec.Chmod, "/", spec.Chown)
-	}
 	shard := &job.Shard{
-		Job: t.Shard.Job, Index: t.Shard.Index, Count: t.Shard.Count, Options: xxh3.HashString(agreed),
+		Job: t.Shard.Job, Index: t.Shard.Index, Count: t.Shard.Count, Options: xxh3.HashString(agreedOptions(spec)),
 		Wait: t.retryLimit(), Deletes: spec.Delete, Checksum: spec.Checksum,
 	}
 	if shard.Count != 1 {
 		spec.Shard = shard
 	}
 	return spec, cmp.Or(shard.Check(), spec.CheckMetadata())
+}
+
+// agreedOptions spells out the options that all shards must share. Its hash is stored in their records,
+// so a job that uses only the first release's options keeps that release's text.
+func agreedOptions(spec *job.Spec) string {
+	p := spec.Preserve
+	text := fmt.Sprintf("%d %t %t %t %t {%t %t %t %t %t}",
+		spec.Mode, spec.Delete, spec.Checksum, spec.Update, spec.NoFsync, p.Owner, p.Group, p.NumericIDs, p.Xattrs, p.ACLs)
+	text += describeSkips(spec)
+	if spec.Omit != (job.Omit{}) || spec.Chmod+spec.Chown != "" || p.Specials || p.Devices {
+		text += fmt.Sprint(spec.Omit, p.Specials, p.Devices, spec.Chmod, "/", spec.Chown)
+	}
+	return text
 }
 
 // inShardPasses returns an attempt at the whole of a shard's work. That is a first pass, which moves the shard's
