@@ -37,6 +37,11 @@ func (e *Earlier) rank() int {
 // A link to it could not be read to find its members. A larger file with such a name is taken for data.
 const maxResentRoot = 16 << 20
 
+// IsLikelyRoot reports whether an entry is known to be a root, or is named like one and is too small to be taken for data.
+func IsLikelyRoot(e *job.Entry) bool {
+	return e.Root || e.Size <= maxResentRoot && recheck.MayBeRoot(&storage.Info{Entry: *e})
+}
+
 // FindEarlier returns the most useful file that the earlier copies have for an entry, or nil. Of equals it takes the first.
 // With distrust, equal sizes and times prove nothing. An error ends the job, and a copy that cannot be read is passed over.
 func (j Judge) FindEarlier(ctx context.Context, e *job.Entry, distrust bool) (best *Earlier, err error) {
@@ -71,7 +76,7 @@ func (j Judge) judgeEarlier(ctx context.Context, e *job.Entry, file *storage.Inf
 	switch {
 	case verdict == Different || !e.HasData():
 		return verdict
-	case file.Offline && (e.Root || recheck.MayBeRoot(file) && e.Size <= maxResentRoot):
+	case file.Offline && IsLikelyRoot(e):
 		return Different
 	case verdict == Same && !distrust:
 		return Same

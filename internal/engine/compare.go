@@ -81,6 +81,7 @@ func (p *planner) compare(ctx context.Context, cand *candidate) error {
 func (p *planner) replace(ctx context.Context, cand *candidate) (err error) {
 	f, env, size := cand.File, p.env, cand.Entry.Size
 	cand.outdated = f.Old != nil
+	f.inNewDir = cand.absent
 	f.Entry.Changes = compare.WhyCopied(&f.Entry, f.Old)
 	if err := env.findEarlier(ctx, f); err != nil {
 		return err

@@ -14,10 +14,21 @@ import (
 
 // findEarlier looks up a file that the destination lacks. An error ends the job.
 func (r *Receiving) findEarlier(ctx context.Context, f *File) (err error) {
-	// A version here that has the same size may have been marked, or found wrong, because the source was rewritten under its old time.
-	distrust := f.Retried || f.Old != nil && f.Old.Size == f.Entry.Size
-	f.earlier, err = r.judge.FindEarlier(ctx, &f.Entry, distrust)
+	if len(r.Spec.LinkDest) > 0 {
+		f.earlier, err = r.judge.FindEarlier(ctx, &f.Entry, r.distrustsEarlier(f))
+	}
 	return err
+}
+
+// distrustsEarlier reports whether this job or the one before may have seen the source rewritten under its old size and time.
+// The job before has marked the files of that set which were in place. It could not mark the links that it still held,
+// which are those of roots and those that were to replace another version.
+func (r *Receiving) distrustsEarlier(f *File) bool {
+	if f.Retried || f.Old != nil {
+		return true
+	}
+	mayBeRerun := !f.inNewDir && !r.Results.topIsNew()
+	return mayBeRerun && compare.IsLikelyRoot(&f.Entry)
 }
 
 func (f *File) mustHashEarlier() bool { return f.earlier != nil && f.earlier.Verdict == compare.Unsure }
@@ -125,14 +136,12 @@ func (c copier) duplicate(ctx context.Context, f *File) (storage.Writer, error) 
 }
 
 // mayBeInSnapshot reports whether a file at the destination may have another name that lies outside the job.
-// Without Spec.LinkDest, the names of a file that has several at the source are taken for the job's own.
-func (r *Receiving) mayBeInSnapshot(f *File) bool {
-	return f.Old != nil && f.Old.Links > 1 && (!f.Entry.Linked || len(r.Spec.LinkDest) > 0)
-}
+// That it has several names at the source too proves nothing, since some of those may lie outside the job as well.
+func (f *File) mayBeInSnapshot() bool { return f.Old != nil && f.Old.Links > 1 }
 
 // wouldAlterSnapshot reports whether a file must be replaced although its contents may be right, because its metadata is not.
 func (r *Receiving) wouldAlterSnapshot(ctx context.Context, f *File) bool {
-	if !r.mayBeInSnapshot(f) || r.Spec.Mode == job.Verify || r.Spec.Confirm {
+	if !f.mayBeInSnapshot() || r.Spec.Mode == job.Verify || r.Spec.Confirm {
 		return false
 	}
 	if kept := r.Spec.Preserve; r.job.WriteOnly && (kept.Xattrs || kept.ACLs) { // The answer would confirm a guess about their values.

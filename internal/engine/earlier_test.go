@@ -103,3 +103,18 @@ func TestASnapshotHasTheHardLinksOfItsSource(t *testing.T) {
 		t.Error("the earlier copy has changed")
 	}
 }
+
+func TestARerunWithoutLinkDestLeavesTheEarlierCopyAsItIs(t *testing.T) {
+	m := enginetest.NewMirror(engine.NewPlain, storagetest.Files{"a": "x"}, nil)
+	m.From.Link("a", "b")
+	m.To.Put(2, storagetest.Files{"old/a": "x"}).Link("old/a", "old/b")
+	m.MustSucceed(t, snapshot)
+	wantShared(t, m.To, "new/a", "old/a", true)
+
+	m.From.Put(3, storagetest.Files{"a": "x"}).Link("a", "b")
+	m.MustSucceed(t, byChecksum, func(spec *job.Spec) { spec.Dest = "new" })
+	wantShared(t, m.To, "new/a", "new/b", true)
+	if old, now := m.To.Describe("old/a").ModTime, m.To.Describe("new/a").ModTime; old != storagetest.TimeOf(2) || now != storagetest.TimeOf(3) {
+		t.Errorf("the earlier copy has the time %v, and the new one %v", old, now)
+	}
+}

@@ -37,6 +37,8 @@ type File struct {
 	detached bool
 	// blocked says that a directory has its name until the deletions are done.
 	blocked bool
+	// inNewDir says that this job has made its directory.
+	inNewDir bool
 	// earlier, unless nil, is what an earlier copy has at its path.
 	earlier *compare.Earlier
 	// inParts says that it is asked for in parts, since the destination may have some of it.

@@ -89,3 +89,47 @@ func TestTheTimeOfDoubtLeavesAnEarlierCopyAsItIs(t *testing.T) {
 	}
 	m.MustMirror(t, linkDest)
 }
+
+// The links that a job still holds when it sees the rewrite are discarded, and so carry no mark.
+func TestARerunDoesNotLinkTheFilesOfASetThatWasRewrittenWhileTheyWereHeld(t *testing.T) {
+	set, rewritten := flatSet("v1", "a.vtu", "b.vtu"), flatSet("v2", "a.vtu", "b.vtu")
+	for name, old := range map[string]storagetest.Files{"a new set": nil, "over an old set": flatSet("older", "a.vtu", "b.vtu")} {
+		t.Run(name, func(t *testing.T) {
+			m := afterSnapshot(enginetest.NewMirror(swap.NewPublisher, nil, set))
+			m.From.Put(1, set)
+			m.To.Put(3, old)
+			var once sync.Once
+			m.To.Before = func(op storagetest.Op) error {
+				if op == (storagetest.Op{Name: "Stage", Path: "r.pvd"}) {
+					once.Do(func() { m.From.Put(1, rewritten) })
+				}
+				return nil
+			}
+			if m.Run(t, linkDest).Succeeded() {
+				t.Fatal("the change went unnoticed")
+			}
+			m.MustMirror(t, linkDest)
+		})
+	}
+}
+
+func TestTheTimeOfDoubtSparesAnEarlierCopyWithoutLinkDestToo(t *testing.T) {
+	set, rewritten := flatSet("v1", "a.vtu"), flatSet("v2", "a.vtu")
+	m := enginetest.NewMirror(swap.NewPublisher, nil, storagetest.Files{"earlier": set["a.vtu"]})
+	m.From.Put(1, set)
+	m.To.Link("earlier", "a.vtu")
+	var once sync.Once
+	m.To.Before = func(op storagetest.Op) error {
+		if op == (storagetest.Op{Name: "Stage", Path: "r.pvd"}) {
+			once.Do(func() { m.From.Put(1, rewritten) })
+		}
+		return nil
+	}
+	if m.Run(t).Succeeded() {
+		t.Fatal("the change went unnoticed")
+	}
+	if got := m.To.Describe("earlier").ModTime; got != storagetest.TimeOf(1) {
+		t.Errorf("the earlier copy has the time %v", got)
+	}
+	m.MustMirror(t, enginetest.Delete)
+}

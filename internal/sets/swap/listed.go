@@ -33,13 +33,18 @@ type listedFile struct {
 	id uint64
 	// retried says that the file changed at the source after the scan had seen it.
 	retried bool
+	// linked says that the file has several names at the source.
+	linked  bool
 	kind    job.Kind
 	size    int64
 	modTime job.Time
 	target  string
 }
 
-// listedHeaderSize is the size of a record's flag, kind, size and time. A symlink's text follows them.
+// The flags of a record.
+const listedRetried, listedLinked = 1, 2
+
+// listedHeaderSize is the size of a record's flags, kind, size and time. A symlink's text follows them.
 const listedHeaderSize = 2 + 3*8
 
 func (l *listedFiles) close() {
@@ -59,7 +64,10 @@ func (l *listedFiles) add(f *engine.File) error {
 	var room [listedHeaderSize]byte
 	record := append(room[:0], 0, byte(e.Kind))
 	if f.Retried {
-		record[0] = 1
+		record[0] |= listedRetried
+	}
+	if e.Linked {
+		record[0] |= listedLinked
 	}
 	for _, number := range [...]int64{e.Size, e.ModTime.Sec, e.ModTime.Nsec} {
 		record = binary.BigEndian.AppendUint64(record, uint64(number))
@@ -87,7 +95,7 @@ func (l *listedFiles) get(path string) (file listedFile, found bool, err error) 
 	}
 	number := func(i int) int64 { return int64(binary.BigEndian.Uint64(record[2+8*i:])) }
 	return listedFile{
-		id: value[0], retried: record[0] == 1, kind: job.Kind(record[1]),
+		id: value[0], retried: record[0]&listedRetried != 0, linked: record[0]&listedLinked != 0, kind: job.Kind(record[1]),
 		size: number(0), modTime: job.Time{Sec: number(1), Nsec: number(2)}, target: string(record[listedHeaderSize:]),
 	}, true, nil
 }

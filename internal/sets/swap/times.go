@@ -60,7 +60,8 @@ func setBackTime(ctx context.Context, env *engine.Receiving, roots *rootTable, p
 	if !env.Spec.SizeOnly && !hasTime(ctx, env, existing, file.modTime) {
 		return nil
 	}
-	if existing.Links > 1 && len(env.Spec.LinkDest) > 0 {
+	// The other names of a file that has several at the source need the mark too, or the next job would link it to one of them again.
+	if existing.Links > 1 && (!file.linked || len(env.Spec.LinkDest) > 0) {
 		return roots.sharedInDoubt.Add(path)
 	}
 	marked := existing.Entry

@@ -26,7 +26,8 @@ func (p *publisher) replaceByMarkedCopy(ctx context.Context, path string) error 
 		return err
 	}
 	shared, err := p.Dest.Stat(ctx, path)
-	if shared == nil || shared.Kind != job.File || shared.Links == 1 {
+	// A file that has lost its other names meanwhile still needs the mark.
+	if shared == nil || shared.Kind != job.File || isSetBack(shared, &job.Entry{Kind: job.File, Size: listed.size, ModTime: listed.modTime}) {
 		return err
 	}
 	from, err := p.Dest.Open(ctx, shared)
