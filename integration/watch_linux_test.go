@@ -219,3 +219,20 @@ func TestASourceStaysUnlessItsCopyIsDurable(t *testing.T) {
 		})
 	}
 }
+
+func TestAWatchThatIsStoppedWhileIdleReportsNoFault(t *testing.T) {
+	t.Parallel()
+	source := tempDir(t)
+	write(t, source+"/file", []byte("data"))
+	for _, quiet := range []bool{false, true} {
+		dest := tempDir(t)
+		l := push.connect(t, direct, source, dest)
+		job := start(t, l.launch("sync", "--watch", "--settle", "0", fmt.Sprint("--quiet=", quiet), l.from, l.to))
+		job.awaitFile(dest + "/file")
+		eventually(t, "the pass is over", func() bool { return quiet || strings.Contains(job.stderr.String(), "copied 1 file") })
+		said := job.endWatch().stderr
+		if quiet && said != "" || !quiet && (!strings.Contains(said, "stopped watching: copied 1 file") || strings.Contains(said, "haul:")) {
+			t.Errorf("with --quiet=%v, the watch said %q", quiet, said)
+		}
+	}
+}

@@ -39,7 +39,12 @@ func runJob(cmd *cobra.Command, args []string, f *clientFlags, mode job.Mode) er
 	reporter := ui.New(f.output(cmd))
 	f.caller.OnEvent = reporter.Event
 	summary, err := runner.Run(cmd.Context(), f.job, f.caller)
-	return reported(reporter.Finish(summary, explain(cmd.Context(), err)))
+	err = explain(cmd.Context(), err)
+	// A script that stops its quiet watch cannot know whether a pass is under way, and wants no message either way.
+	if _, signalled := errors.AsType[signalError](err); signalled && f.job.Watch && f.quiet && !f.json {
+		return reported(cmp.Or(reporter.Finish(summary, nil), err))
+	}
+	return reported(reporter.Finish(summary, err))
 }
 
 // parse finishes the flags, and makes the operands, which are all locations, the job's sources.

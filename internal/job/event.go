@@ -172,6 +172,8 @@ type Summary struct {
 	LimitedBy Limit         `cbor:"-"`
 	// Transport is the one that carried most, or "local" when no network was involved.
 	Transport string `cbor:"-"`
+	// Idle says that a watch was stopped between two passes, so that no work was cut short.
+	Idle bool `cbor:"-"`
 	// Removed counts the files that were removed from the source.
 	Removed int64 `cbor:"-"`
 	// Lanes is the number of lanes that the job used in the end.

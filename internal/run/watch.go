@@ -108,6 +108,7 @@ func (p *passes) watch(ctx context.Context, pass func(context.Context) (job.Summ
 		// If the server is lost meanwhile, it is the pass that waits for it to come back.
 		watch.Known, err = p.task.awaitChange(ctx, watch)
 		if err != nil && (!p.task.Continues || !IsConnectionLoss(err)) {
+			total.Idle = p.task.Continues && ctx.Err() != nil
 			return total, err
 		}
 		earliestNext := time.Now().Add(passGap)
@@ -129,6 +130,7 @@ func (p *passes) watch(ctx context.Context, pass func(context.Context) (job.Summ
 			watch.Limit, repeat = 0, firstRepeat
 		}
 		if err := async.Sleep(ctx, time.Until(earliestNext)); err != nil {
+			total.Idle = true
 			return total, context.Cause(ctx)
 		}
 	}

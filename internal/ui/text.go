@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -63,6 +64,10 @@ func (r *textReporter) Finish(s job.Summary, err error) error {
 	}
 	if started := s.Transport != ""; started && !r.Quiet && !r.NoSummary {
 		fmt.Fprintln(r.Stderr, summaryLine(r.Options, s, err))
+	}
+	if s.Idle { // That is how a watch normally ends, so only the exit code tells of the signal.
+		outputErr := r.conclude(nil)
+		return cmp.Or(err, outputErr)
 	}
 	return r.conclude(err)
 }

@@ -13,7 +13,9 @@ import (
 func (j Job) Summary(s job.Summary, err error) string {
 	var b strings.Builder
 	stopped := !job.RanToEnd(err)
-	if stopped {
+	if s.Idle {
+		b.WriteString("stopped watching: ")
+	} else if stopped {
 		b.WriteString("stopped early: ")
 	}
 	verb := j.Tense("copied", "would copy")
