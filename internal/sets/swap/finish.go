@@ -63,7 +63,7 @@ func (p *publisher) noteLinksAndDeletions(ctx context.Context, end *engine.Endin
 	if err != nil || len(p.roots.all) == 0 {
 		return err
 	}
-	if err := p.spareExcludedMembers(ctx, end); err != nil {
+	if err := spareExcludedMembers(ctx, p.Receiving, p.roots, end); err != nil {
 		return err
 	}
 	return end.EachDeletion(ctx, func(e *job.Entry) error {
@@ -79,13 +79,13 @@ func (p *publisher) noteLinksAndDeletions(ctx context.Context, end *engine.Endin
 }
 
 // spareExcludedMembers keeps the members of the roots that stay from being deleted merely because the rules exclude them.
-func (p *publisher) spareExcludedMembers(ctx context.Context, end *engine.Ending) error {
-	if !p.Spec.DeleteExcluded && !p.Spec.HasOneSidedRules() {
+func spareExcludedMembers(ctx context.Context, env *engine.Receiving, table *rootTable, end *engine.Ending) error {
+	if !deletesExcluded(env.Spec) {
 		return nil
 	}
 	going := make(map[*root]bool)
 	err := end.EachDeletion(ctx, func(e *job.Entry) error {
-		if r := p.roots.byPath[e.Path]; r != nil {
+		if r := table.byPath[e.Path]; r != nil {
 			going[r] = true
 		}
 		return nil
@@ -95,14 +95,14 @@ func (p *publisher) spareExcludedMembers(ctx context.Context, end *engine.Ending
 	}
 	told := make(map[*root]bool)
 	return end.SpareDeletions(ctx, func(e *job.Entry) (bool, error) {
-		if !p.Rules.ExcludesBelow(".", e.Path, e.Kind == job.Dir) {
+		if !env.Rules.ExcludesBelow(".", e.Path, e.Kind == job.Dir) {
 			return false, nil
 		}
-		roots, err := p.roots.naming(e.Path)
+		roots, err := table.naming(e.Path)
 		i := slices.IndexFunc(roots, func(r *root) bool { return !going[r] })
 		if i >= 0 && !told[roots[i]] {
 			told[roots[i]] = true
-			p.Results.Notice(roots[i].path, "its excluded members, such as "+job.Printable(e.Path)+", are not deleted while this root stays; exclude it too")
+			env.Results.Notice(roots[i].path, "its excluded members, such as "+job.Printable(e.Path)+", are not deleted while this root stays; exclude it too")
 		}
 		return i >= 0, err
 	})

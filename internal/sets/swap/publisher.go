@@ -60,6 +60,8 @@ func NewPublisher(ctx context.Context, env *engine.Receiving) (engine.Publisher,
 	case Applies(env):
 	case env.Spec.Writes() && env.Swapper != nil && !env.Dest.Caps().SlowOpen:
 		return singleFile{plain}, nil
+	case env.Spec.DryRun && !env.Spec.Confirm && env.Swapper != nil:
+		return &dryRunPublisher{movedSetChecker: plain}, nil
 	default:
 		return plain, nil
 	}

@@ -116,3 +116,14 @@ func TestNoSkipBreaksAPromise(t *testing.T) {
 		}
 	})
 }
+
+func dryRun(spec *job.Spec) { spec.DryRun = true }
+
+func TestADryRunSaysThatASkippedFileMayHoldASetBack(t *testing.T) {
+	for limit, want := range map[int64]bool{999: true, 9999: false} {
+		m := enginetest.NewMirror(swap.NewPublisher, with(flatSet("v2", "a.vtu"), storagetest.Files{"a.vtu": strings.Repeat("2", 1000)}), nil)
+		if got := m.MustSucceed(t, dryRun, skipping(job.Skip{LargerThan: &limit})).Says("a real run may copy less"); got != want {
+			t.Errorf("with a limit of %d, there is a notice: %v", limit, got)
+		}
+	}
+}
