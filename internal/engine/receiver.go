@@ -167,6 +167,10 @@ func (r *receiver) plan(ctx context.Context, begin *wire.Begin) error {
 	if err != nil {
 		return err
 	}
+	// A job whose sets are all refused leaves no directory. Other shards and later passes still need theirs.
+	if env.TopRemover != nil && spec.Sets != nil && spec.Shard == nil && !spec.AwaitsSets() {
+		env.TopRemover.RemoveUnusedTop(ctx)
+	}
 	env.room.ReportUnnamed(env.Results.Notice)
 	durable := env.Dest.Caps().Durable && !end.NotDurable
 	proved := env.streams == nil || env.streams.proved()
@@ -177,6 +181,9 @@ func (r *receiver) plan(ctx context.Context, begin *wire.Begin) error {
 		}
 		s.Durable = durable
 	})
+	if end.Refusal != nil && end.Refusal.Path == "" && spec.Shard != nil { // Without a path, a client would name the top of the server.
+		end.Refusal.Path = spec.Dest
+	}
 	return r.reporter.Conclude(end.Refusal)
 }
 

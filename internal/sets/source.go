@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/dustin/go-humanize/english"
+
 	"haul/fileset"
 	"haul/internal/filter"
 	"haul/internal/job"
@@ -165,9 +167,17 @@ type setPlan struct {
 // incompleteCause says why a set is not complete.
 func (c *setPlan) incompleteCause(consequence string) string {
 	if c.faulty == c.unsupported {
-		return fmt.Sprintf("the set may be incomplete, %s: %d of its %d members are not supported", consequence, c.unsupported, c.chosen)
+		return fmt.Sprintf("the set may be incomplete, %s: %s not supported", consequence, c.someMembersAre(c.unsupported))
 	}
-	return fmt.Sprintf("the set is incomplete, %s: %d of its %d members are at fault", consequence, c.faulty, c.chosen)
+	return fmt.Sprintf("the set is incomplete, %s: %s at fault", consequence, c.someMembersAre(c.faulty))
+}
+
+// someMembersAre begins a sentence about n of the chosen members.
+func (c *setPlan) someMembersAre(n int) string {
+	if c.chosen == 1 {
+		return "its one member is"
+	}
+	return fmt.Sprintf("%d of its %d members %s", n, c.chosen, english.PluralWord(n, "is", "are"))
 }
 
 func (c *setPlan) remedy() string {
@@ -197,7 +207,7 @@ func (s *Source) add(ctx context.Context, c *setPlan) error {
 	case c.chosen == 0 && c.leftOut > 0 && len(s.spec.Sets.Pieces) > 0:
 		return &job.Error{Code: job.ErrUsage, Path: c.String(), Cause: "--members takes none of its members", Remedy: "`haul set ls -l` shows their numbers"}
 	case c.changedRecently, s.spec.AwaitsSets() && c.faulty > c.unsupported && !s.spec.Sets.AllowIncomplete:
-		return s.postpone(c, fmt.Sprintf("%d of its %d members are at fault", c.faulty, c.chosen))
+		return s.postpone(c, c.someMembersAre(c.faulty)+" at fault")
 	case unsupported != nil && s.spec.RemovesSources: // Members that haul cannot find would lose their root.
 		return s.refused.add(c.Root, refusedRoot+unsupported.Detail())
 	case unsupported != nil && !s.spec.Sets.AllowIncomplete:

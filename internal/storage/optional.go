@@ -19,6 +19,7 @@ type Optional struct {
 	TimeSetter TimeSetter
 	Refresher  Refresher
 	TopChecker TopChecker
+	TopRemover TopRemover
 	Space      Space
 	Backups    Backups
 	Snapshots  Snapshots
@@ -232,4 +233,10 @@ type Tree interface {
 	// Lstat describes a name without following it. It fails with fs.ErrNotExist if nothing is there.
 	Lstat(path string) (*Info, error)
 	Close()
+}
+
+// TopRemover takes back the directories that Begin has made.
+type TopRemover interface {
+	// RemoveUnusedTop removes the top and those above it, as far as this job has made them and they are empty. Only Close may follow it.
+	RemoveUnusedTop(ctx context.Context)
 }

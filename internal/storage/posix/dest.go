@@ -49,6 +49,7 @@ func (e *Export) NewDest(spec *job.Spec, privileged bool) *Dest {
 		Prober:     d.prober,
 		TimeSetter: d.metadata,
 		TopChecker: tree,
+		TopRemover: tree,
 		Space:      &spaceChecker{stager: d.stager},
 		Backups:    d.backups,
 		Snapshots:  d.earlier,

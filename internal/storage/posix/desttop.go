@@ -130,8 +130,9 @@ func (t *destTree) makeTop(name string, syncer *syncer) error {
 	if err := parent.checkUse(name); err != nil {
 		return err
 	}
-	if err := makeDir(t.top, name, 0o777); err != nil && !isErrno(err, unix.EEXIST) {
-		return err
+	makeErr := makeDir(t.top, name, 0o777)
+	if makeErr != nil && !isErrno(makeErr, unix.EEXIST) {
+		return makeErr
 	}
 	t.dirty.Store(true)
 	if err := syncer.syncSoon(parent, "."); err != nil {
@@ -143,7 +144,28 @@ func (t *destTree) makeTop(name string, syncer *syncer) error {
 	}
 	closeQuietly(t.top)
 	t.top = fd
+	t.madeNames = append(t.madeNames, name)
+	if makeErr != nil {
+		t.madeNames = nil
+	}
 	return nil
+}
+
+// RemoveUnusedTop implements storage.TopRemover.
+func (t *destTree) RemoveUnusedTop(context.Context) {
+	up := ".."
+	for _, name := range slices.Backward(t.madeNames) {
+		parent, err := openAt(t.top, up, searchOnly, 0)
+		if err != nil {
+			return
+		}
+		err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
+		closeQuietly(parent)
+		if err != nil {
+			return
+		}
+		up += "/.."
+	}
 }
 
 // checkOverlap refuses an operand that is, holds or lies in the place that it goes to.

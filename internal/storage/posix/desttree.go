@@ -34,6 +34,8 @@ type destTree struct {
 	topPath string
 	// topIsNew says that the top did not exist when the job began.
 	topIsNew bool
+	// madeNames are the last names of the top's path, as far as this job has made those directories.
+	madeNames []string
 	// renamed, if set, is the name that the job's one file takes.
 	renamed string
 	class   storageClass
