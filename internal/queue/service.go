@@ -1,0 +1,88 @@
+// Package queue keeps jobs on stable storage and runs them in turn, until each has ended.
+// It knows nothing of what a job does: an Executor carries that out.
+package queue
+
+import (
+	"context"
+	"crypto/rand"
+	"io"
+	"strings"
+	"time"
+
+	"haul/internal/job"
+)
+
+// Service is a queue as one user sees it, be it on this host or on a server. Another user's job does not exist for it,
+// unless the user is the operator. An id may also be a job's name.
+type Service interface {
+	// Submit returns once the job is on stable storage. If the user has a job of that name already, it returns that one.
+	Submit(ctx context.Context, s Submission) (_ Record, isNew bool, err error)
+	// List calls each for every job, the oldest first. The records have no Events.
+	List(ctx context.Context, each func(Record) error) error
+	Show(ctx context.Context, id string) (Record, error)
+	// Follow calls each at once, and again whenever the record has changed, until the job has ended.
+	Follow(ctx context.Context, id string, each func(Record) error) error
+	Cancel(ctx context.Context, id string) (Record, error)
+	// Retry queues a job that has ended without success. It needs new secrets, since the old ones ended with the job.
+	Retry(ctx context.Context, id string, secrets []byte) (Record, error)
+	// Fetch copies one of a job's files to w.
+	Fetch(ctx context.Context, id string, file File, w io.Writer) error
+}
+
+// NewID returns a random id for a job.
+func NewID() string { return strings.ToLower(rand.Text()[:12]) }
+
+// Submission is a new job.
+type Submission struct {
+	// These are as in Record. The submitter makes the ID, so that the job's credentials can name it, and so that
+	// a submission whose answer was lost can be repeated.
+	ID, Name, Command, Source, Dest string
+	// Task tells the Executor what to do. Secrets are its credentials, which are never given out, and are removed when the job ends.
+	Task, Secrets []byte
+	// List, unless nil, becomes the job's ListFile.
+	List io.Reader
+	// Patience, unless 0, replaces the queue's own time for which a job may make no progress.
+	Patience time.Duration
+}
+
+// File names one of the files that the queue keeps for a job.
+type File string
+
+// The files of a job.
+const (
+	TaskFile     File = "task"
+	ListFile     File = "list"
+	FailedFile   File = "failed"
+	ManifestFile File = "manifest"
+)
+
+// Executor carries out the jobs of a queue. It is safe for concurrent use.
+type Executor interface {
+	// Run makes one attempt at a job. It returns soon after ctx has ended.
+	Run(ctx context.Context, a Attempt) Outcome
+	// Renew keeps the credentials of a job that has not ended valid. The queue calls it now and then, also while the job is queued.
+	Renew(ctx context.Context, a Attempt) error
+	// Release ends the credentials of a job that has ended. The queue calls it again later if it fails.
+	Release(ctx context.Context, a Attempt) error
+}
+
+// Attempt is what an Executor is told of a job.
+type Attempt struct {
+	Record        Record
+	Task, Secrets []byte
+	// Path returns where one of the job's files lies, or is to be written.
+	Path func(File) string
+	// OnlyFailed says that the user has asked to retry what is in the FailedFile.
+	OnlyFailed bool
+	// Report takes the events of the attempt. Progress moves the deadline on.
+	Report func(job.Event)
+}
+
+// Outcome is how an attempt has ended.
+type Outcome struct {
+	Summary job.Summary
+	// Err is nil for success.
+	Err error
+	// WaitFor, unless empty, says that the cause may pass, and what the job now waits for.
+	WaitFor string
+}
