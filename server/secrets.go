@@ -48,6 +48,10 @@ func stateSecrets(state string) []posix.Secret {
 		dir := filepath.Join(state, name)
 		secrets = append(secrets, posix.Secret{Path: dir}, posix.Secret{Path: filepath.Join(dir, "*"), Pattern: true})
 	}
+	secrets = append(secrets, posix.Secret{Path: filepath.Join(state, operatorDir)})
+	for _, dir := range doorDirs {
+		secrets = append(secrets, posix.Secret{Path: filepath.Join(state, dir.name)})
+	}
 	return secrets
 }
 

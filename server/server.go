@@ -30,8 +30,8 @@ type Server struct {
 	site         atomic.Pointer[config.Site]
 	tokenCreated bool
 	address      net.Addr
-	// status is nil if there is no place for it.
-	status *statusSocket
+	// status and operator are nil if there is no place for them.
+	status, operator *localSocket
 
 	door *prefork.Conn[door.Instruction, door.Request]
 	// applied gets the door's answer to each Settings, and doorEnded is closed when doorErr is set.
@@ -94,9 +94,11 @@ func Listen(o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.status, err = listenForStatus(settings.StateDir)
+	s.status, err = listenIn(settings.StateDir)
 	if err != nil {
 		s.log.Warn("`haul status` will not find this server", "cause", err)
+	} else if s.operator, err = listenForOperator(settings.StateDir); err != nil {
+		s.log.Warn("the operator's commands will not find this server", "cause", err)
 	}
 	return s, nil
 }
@@ -167,6 +169,7 @@ func (s *Server) open(settings *config.Settings, files handover) error {
 	} else if s.options.Config != "" {
 		return err
 	}
+	s.openDoorDirs(settings, files)
 	return nil
 }
 
@@ -263,11 +266,15 @@ func (s *Server) Drain() {
 // Serve runs until it has drained, or ctx ends. It then tells clients so, publishes the
 // files that are complete, keeps for a rerun those that are well begun, and returns nil.
 func (s *Server) Serve(ctx context.Context) error {
+	var answering sync.WaitGroup
+	defer answering.Wait()
 	if s.status != nil {
-		var answering sync.WaitGroup
 		answering.Go(func() { s.status.serve(s.askStatus) })
-		defer answering.Wait()
 		defer s.status.close()
+	}
+	if s.operator != nil {
+		answering.Go(func() { s.operator.serve(s.admitOperator) })
+		defer s.operator.close()
 	}
 	select {
 	case <-ctx.Done():

@@ -61,24 +61,31 @@ func readStatus(ctx context.Context, from net.Conn) (status Status, err error) {
 
 // ReadStatus asks each server on this host that runs with the options' Config or TokenFile.
 func ReadStatus(ctx context.Context, o Options) (all []Status, err error) {
+	conns, err := dialServers(o, "")
+	for _, conn := range conns {
+		status, failure := readStatus(ctx, conn)
+		all, err = append(all, status), errors.Join(err, failure)
+	}
+	return all, err
+}
+
+// dialServers connects to the sockets of this host's servers in a part of the state directory. It fails if there is none.
+func dialServers(o Options, part string) (conns []net.Conn, err error) {
 	stateDir, err := o.stateDir()
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.Open(stateDir)
+	dir, err := os.Open(filepath.Join(stateDir, part))
 	if errors.Is(err, os.ErrPermission) {
 		return nil, &job.Error{Code: job.ErrRefused, Path: stateDir, Cause: "cannot open it: permission denied", Remedy: "run this as the user who started the server"}
 	} else if err == nil {
 		defer dir.Close()
-		for _, conn := range dialAll(dir) {
-			status, failure := readStatus(ctx, conn)
-			all, err = append(all, status), errors.Join(err, failure)
-		}
+		conns = dialAll(dir)
 	}
-	if len(all) == 0 {
+	if len(conns) == 0 {
 		return nil, &job.Error{Code: job.ErrConnection, Cause: "no server is running with the state in " + stateDir, Remedy: "give the --config or --token-file that it was started with"}
 	}
-	return all, err
+	return conns, nil
 }
 
 // socketPrefix keeps apart the hosts that share a state directory.
@@ -95,7 +102,7 @@ func within(dir *os.File, name string) string {
 	return filepath.Join(dir.Name(), name)
 }
 
-// dialAll connects to the status sockets of this host's servers. It removes those of servers that were killed.
+// dialAll connects to the sockets of this host's servers. It removes those of servers that were killed.
 func dialAll(dir *os.File) (conns []net.Conn) {
 	names, _ := dir.Readdirnames(0) // After an error, no server is found.
 	for _, name := range names {
@@ -111,14 +118,14 @@ func dialAll(dir *os.File) (conns []net.Conn) {
 	return conns
 }
 
-// statusSocket lies in the state directory, which only the server's own user can enter.
-type statusSocket struct {
+// localSocket lies in the state directory, which only the server's own user can enter.
+type localSocket struct {
 	dir      *os.File
 	listener *net.UnixListener
 }
 
-func listenForStatus(stateDir string) (*statusSocket, error) {
-	dir, err := os.Open(stateDir)
+func listenIn(path string) (*localSocket, error) {
+	dir, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -130,11 +137,11 @@ func listenForStatus(stateDir string) (*statusSocket, error) {
 		dir.Close()
 		return nil, err
 	}
-	return &statusSocket{dir, listener}, nil
+	return &localSocket{dir, listener}, nil
 }
 
 // serve calls answer for each connection, until close is called.
-func (s *statusSocket) serve(answer func(syscall.Conn)) {
+func (s *localSocket) serve(answer func(syscall.Conn)) {
 	for {
 		asker, err := s.listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
@@ -148,7 +155,7 @@ func (s *statusSocket) serve(answer func(syscall.Conn)) {
 	}
 }
 
-func (s *statusSocket) close() {
+func (s *localSocket) close() {
 	s.listener.Close()
 	s.dir.Close()
 }

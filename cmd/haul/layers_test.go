@@ -19,7 +19,7 @@ var layers = [][]string{
 		"internal/engine", "internal/overlap", "internal/recheck", "internal/listing", "internal/extras", "internal/reorder",
 		"internal/compare", "internal/hardlink", "internal/reuse", "internal/report", "internal/room",
 	},
-	{"internal/session", "internal/storage", "internal/host", "internal/ftp/ftpwire"},
+	{"internal/session", "internal/rpc", "internal/storage", "internal/host", "internal/ftp/ftpwire"},
 	{"internal/transport", "internal/wire"},
 	{"pipeline", "zerocopy", "negotiate", "fileset", "prefork"},
 	{

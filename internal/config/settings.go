@@ -25,6 +25,9 @@ import (
 // Owner is the one user of a server that has no file of settings.
 const Owner = "haul"
 
+// JobsDir is the directory, in the state directory, that has a server's queue.
+const JobsDir = "jobs"
+
 // Settings are a server's whole configuration, checked, and with its files read and its accounts looked up.
 type Settings struct {
 	Listen, Metrics string

@@ -116,6 +116,11 @@ func (d *door) writeAudit(a *activity, e *worker.Ended) {
 		record = append(record, slog.String("cause", job.Printable(e.Error.Cause)))
 	}
 	d.metrics.jobs.WithLabelValues(cc.protocol, result).Inc()
+	d.logAudit(level, record...)
+}
+
+// logAudit writes an audit record to the log, and to the audit file if there is one.
+func (d *door) logAudit(level slog.Level, record ...slog.Attr) {
 	d.log.LogAttrs(context.Background(), level, "audit", record...)
 	if audit := d.audit.Load(); audit != nil {
 		audit.LogAttrs(context.Background(), level, "audit", record...)

@@ -43,6 +43,8 @@ type clientConn struct {
 	ended        atomic.Bool
 	// closed is closed when its worker has finished with it, or is gone.
 	closed chan struct{}
+	// endManagement ends a management session, which never has a worker. It is nil for any other.
+	endManagement context.CancelCauseFunc
 }
 
 // Control admits one of haul's own clients.
@@ -62,6 +64,9 @@ func (d *door) admitHaul(ctx context.Context, c *ftpd.Client, hello *wire.Hello)
 	cc, err := d.logIn(ctx, c, credentials{hello.User, hello.Password, auth.SecretProof(hello.TokenSecret), c.TLS})
 	if err != nil {
 		return err
+	}
+	if hello.Manage {
+		return d.manage(ctx, cc, hello)
 	}
 	r, leave, err := d.openRendezvous(hello.Session)
 	if err != nil {
@@ -97,8 +102,7 @@ func (d *door) FTP(ctx context.Context, c *ftpd.Client, login ftpd.Login, accept
 func (d *door) serve(ctx context.Context, cc *clientConn, open *worker.Open, opened func()) (err error) {
 	defer func() {
 		if err != nil {
-			d.metrics.logins.WithLabelValues("busy").Inc()
-			d.log.Info("session turned away", "client", cc.client.RemoteAddr().String(), "user", cc.user, "cause", job.AsError(err).Cause)
+			d.noteTurnedAway(cc, err)
 		}
 	}()
 	buckets, err := d.register(cc)
@@ -133,6 +137,11 @@ func (d *door) serve(ctx context.Context, cc *clientConn, open *worker.Open, ope
 	d.relay(ctx, cc, stream)
 	<-cc.closed
 	return nil
+}
+
+func (d *door) noteTurnedAway(cc *clientConn, why error) {
+	d.metrics.logins.WithLabelValues("busy").Inc()
+	d.log.Info("session turned away", "client", cc.client.RemoteAddr().String(), "user", cc.user, "cause", job.AsError(why).Cause)
 }
 
 func addrPort(address net.Addr) netip.AddrPort {
@@ -202,10 +211,11 @@ func (d *door) assign(cc *clientConn, w *workerConn) bool {
 	return d.workers[w]
 }
 
+// allClients returns all sessions, including those for management.
 func (d *door) allClients() []*clientConn {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return slices.Collect(maps.Values(d.sessions))
+	return slices.AppendSeq(slices.Collect(maps.Values(d.sessions)), maps.Values(d.managers))
 }
 
 // finalReadLimit is how long a client may take to read the last that its worker has sent.

@@ -44,6 +44,8 @@ type Instruction struct {
 	Rechecked bool
 	// Status comes with a socket, to which a Status is written.
 	Status bool
+	// Operator comes with a socket, on which the operator makes management requests.
+	Operator bool
 	// Drain lets jobs finish, for up to the settings' time. Without it, the end of the connection stops the door.
 	Drain bool
 }
@@ -51,12 +53,14 @@ type Instruction struct {
 // File is the purpose of a file that a door is handed.
 type File uint8
 
-// These are the purposes. The listeners and the token store come only with the first settings.
+// These are the purposes. All but the audit log come only with the first settings.
 const (
 	Listener File = iota
 	MetricsListener
 	TokenStore
 	AuditLog
+	// JobsDir is a directory that belongs to the door's account.
+	JobsDir
 )
 
 // Request is a message to the door's parent.
@@ -83,9 +87,11 @@ type door struct {
 	listener   *net.TCPListener
 	metrics    *metrics
 	tokenStore auth.TokenStore
-	passwords  *auth.Passwords
-	failures   failures
-	accounts   *accountChecks
+	// jobsDir is nil if the parent could not make it.
+	jobsDir   *os.File
+	passwords *auth.Passwords
+	failures  failures
+	accounts  *accountChecks
 	// retries spaces out the clients that are told to come back.
 	retries  *rate.Limiter
 	pool     *prefork.Pool[*workerConn]
@@ -96,11 +102,12 @@ type door struct {
 	// workerReaders are the goroutines that read from workers, and tasks are all others.
 	workerReaders, tasks sync.WaitGroup
 
-	mu         sync.Mutex
-	workers    map[*workerConn]bool
-	sessions   map[uint64]*clientConn
-	lastID     uint64
-	rendezvous map[wire.SessionID]*rendezvous
+	mu      sync.Mutex
+	workers map[*workerConn]bool
+	// sessions have workers or wait for them, and managers are the management sessions.
+	sessions, managers map[uint64]*clientConn
+	lastID             uint64
+	rendezvous         map[wire.SessionID]*rendezvous
 	// earlyLanes has a cancel function for each lane that waits for its login, the oldest first.
 	earlyLanes list.List
 	// buckets are by user, with the server's under the empty name.
@@ -123,6 +130,7 @@ func Run(socket *net.UnixConn, log io.Writer) error {
 		parent: prefork.NewConn[Request, Instruction](socket), passwords: auth.NewPasswords(), started: time.Now(),
 		accounts: newAccountChecks(), wake: async.NewSignal(), retries: rate.NewLimiter(retriesPerSecond, 1),
 		workers: make(map[*workerConn]bool), sessions: make(map[uint64]*clientConn), rendezvous: make(map[wire.SessionID]*rendezvous), buckets: make(map[string]*access.Bucket),
+		managers: make(map[uint64]*clientConn),
 	}
 	defer d.release()
 	first, files, err := d.parent.Receive()
@@ -159,6 +167,7 @@ func (d *door) release() {
 		d.listener.Close()
 	}
 	d.tokenStore.Dir.Close()
+	d.jobsDir.Close()
 	d.audit.Load().close()
 	for _, bucket := range d.buckets {
 		bucket.Close()
@@ -184,6 +193,8 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 			d.metrics.listener, err = listenerOf(files[i])
 		case TokenStore:
 			d.tokenStore.Dir = files[i]
+		case JobsDir:
+			d.jobsDir = files[i]
 		case AuditLog:
 			audit = &auditLog{files[i], NewLogger(files[i], true)}
 		}
@@ -238,6 +249,8 @@ func (d *door) readParent(ctx context.Context) {
 			}
 		case in.Status && len(files) == 1:
 			d.tasks.Go(func() { d.sendStatus(ctx, files[0]) })
+		case in.Operator && len(files) == 1:
+			d.tasks.Go(func() { d.serveOperator(ctx, files[0]) })
 		case in.Drain && !d.draining.Load():
 			d.draining.Store(true)
 			d.wake.Raise()
@@ -253,7 +266,7 @@ func (d *door) housekeep(ctx context.Context, finish func()) {
 		d.review()
 		d.failures.forget()
 		d.mu.Lock()
-		idle := len(d.sessions) == 0
+		idle, managed := len(d.sessions) == 0, len(d.managers) > 0
 		trim := idle && !d.lastUsed.IsZero() && time.Since(d.lastUsed) >= d.site.Load().Workers.Idle
 		if trim {
 			d.lastUsed = time.Time{}
@@ -267,7 +280,7 @@ func (d *door) housekeep(ctx context.Context, finish func()) {
 			if idle || !time.Now().Before(drainEnds) {
 				finish()
 			}
-		} else if idle {
+		} else if idle && !managed {
 			d.rest(ctx)
 		}
 	}

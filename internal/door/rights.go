@@ -90,7 +90,7 @@ func (d *door) review() {
 	gone := make(map[string]bool)
 	for _, cc := range d.allClients() {
 		w := cc.worker.Load()
-		if w == nil || cc.ended.Load() {
+		if w == nil && cc.endManagement == nil || cc.ended.Load() {
 			continue
 		}
 		why := d.revocation(cc.issued, gone)
@@ -128,6 +128,8 @@ func (s *site) renew(cc *clientConn, w *workerConn) *job.Error {
 	switch {
 	case why != nil:
 		return why
+	case cc.endManagement != nil: // Its methods look up their rights at each call.
+		return nil
 	case !covers(s.Users[cc.user].Account, cc.site.Users[cc.user].Account):
 		return errNewAccount
 	case s.forbidsClear(cc):
@@ -155,8 +157,13 @@ func covers(now, had *prefork.Account) bool {
 	return now.UID == had.UID && now.GID == had.GID && !slices.ContainsFunc(had.Groups, lost)
 }
 
-// end tells a session's worker to end it. It does nothing while the session has no worker.
+// end ends a management session, or tells another session's worker to end it. It does nothing while that has no worker.
 func (cc *clientConn) end(why *job.Error) {
+	if cc.endManagement != nil {
+		cc.ended.Store(true)
+		cc.endManagement(why)
+		return
+	}
 	w := cc.worker.Load()
 	if w == nil {
 		return

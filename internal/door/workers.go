@@ -146,7 +146,7 @@ func (d *door) stopWorkers() {
 	}).Stop()
 	d.workerReaders.Wait()
 	// Their last messages are still being relayed to their clients.
-	for deadline := time.Now().Add(time.Second); len(d.allClients()) > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(time.Second); d.status().Sessions > 0 && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
 	}
 }

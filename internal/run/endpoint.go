@@ -149,18 +149,22 @@ func (e *endpoint) close() {
 	}
 }
 
-// dial starts a session with a haul server. The caller must run it or close it.
-func (e *endpoint) dial(ctx context.Context) (_ *session.Client, err error) {
-	o := e.op
-	if e.routes == nil && e.Scheme != SSH {
-		e.login, err = o.logins.load(e.Location, o.credentials(e == o.dest), &o.Job)
-		if err == nil {
-			e.routes, err = session.Routes(e.Host, o.Via, o.Bind)
-		}
-		if err != nil {
-			return nil, err
-		}
+// prepare reads the credentials for a haul:// server, and works out the routes to it, unless it has already.
+func (e *endpoint) prepare() (err error) {
+	if e.routes != nil || e.Scheme == SSH {
+		return nil
 	}
+	o := e.op
+	e.login, err = o.logins.load(e.Location, o.credentials(e == o.dest), &o.Job)
+	if err == nil {
+		e.routes, err = session.Routes(e.Host, o.Via, o.Bind)
+	}
+	return err
+}
+
+// link returns how the next session with a haul server is dialled.
+func (e *endpoint) link() session.DialOptions {
+	o := e.op
 	link := session.DialOptions{
 		Routes:    e.routes,
 		Patience:  e.silenceLimit(),
@@ -178,6 +182,15 @@ func (e *endpoint) dial(ctx context.Context) (_ *session.Client, err error) {
 	if !o.spec.Writes() || o.noData {
 		link.Lanes = session.NoLanes
 	}
+	return link
+}
+
+// dial starts a session with a haul server. The caller must run it or close it.
+func (e *endpoint) dial(ctx context.Context) (*session.Client, error) {
+	if err := e.prepare(); err != nil {
+		return nil, err
+	}
+	o, link := e.op, e.link()
 	if e.Scheme != SSH {
 		return session.Dial(ctx, link)
 	}

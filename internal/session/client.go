@@ -41,6 +41,9 @@ type DialOptions struct {
 	Cache *ConnCache
 	// Tuned is called with each decision about the link, and Notice when a transport or a path fails.
 	Tuned, Notice func(string)
+
+	// manage is set by DialManagement.
+	manage bool
 }
 
 // NoLanes is the number of lanes of a session that moves no file data.
@@ -84,7 +87,7 @@ func newClient(o DialOptions, stream net.Conn, rtt time.Duration) (*Client, erro
 	c := &Client{
 		Session:     New(stream, rtt),
 		options:     o,
-		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear, Features: wire.OwnFeatures()},
+		hello:       wire.Hello{Version: wire.Version, RTT: rtt, Clear: o.Clear, Features: wire.OwnFeatures(), Manage: o.manage},
 		peer:        addrPort(stream.RemoteAddr()),
 		skipReplies: func() error { return nil },
 	}

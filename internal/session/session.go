@@ -192,17 +192,8 @@ func (s *Session) SendFirst(m *wire.Message) error {
 // for the answer to the login, which costs it a round trip. It reads that answer, so it must not run during Receive.
 func (s *Session) checkRequirements(request *wire.Request) error {
 	for _, required := range request.Requirements() {
-		for !s.Welcomed() {
-			m, err := s.receiveOne()
-			if err != nil {
-				return err
-			}
-			if m != nil {
-				return job.Violation("it spoke before it had answered the login")
-			}
-		}
-		if !s.PeerHas(required.Feature) {
-			return &PeerError{job.AsError(required.Unmet())}
+		if err := s.require(required); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -41,6 +41,8 @@ const (
 	FeatureSecondChannel Feature = "rdma-second-channel"
 	// FeatureRsyncOptions is an end that honours the options in rsyncOptions.
 	FeatureRsyncOptions Feature = "rsync-options"
+	// FeatureManage is a server that has honoured a login's Manage. It is listed only in the answer to such a login.
+	FeatureManage Feature = "manage"
 )
 
 // Features is what one end lists.
@@ -73,6 +75,9 @@ var NeedStream = Requirement{FeatureStream, "work opposite an FTP server", "copy
 
 // NeedSearch is the requirement of a request about markers, and of a message's GuardedRequest.
 var NeedSearch = Requirement{FeatureSearch, "find out whether two locations overlap", "see to it yourself that they do not"}
+
+// NeedManage is the requirement of a login for management requests.
+var NeedManage = Requirement{FeatureManage, "keep jobs or give out tokens", "do without"}
 
 // Unmet is the error for a server that has not listed the feature.
 func (r Requirement) Unmet() error {

@@ -94,6 +94,8 @@ type Hello struct {
 	Features Features `cbor:"11,keyasint,omitempty"`
 	// Keep asks that further sessions may follow on this connection.
 	Keep bool `cbor:"40,keyasint,omitempty"`
+	// Manage asks for management requests in place of a job. If the answer lists FeatureManage, package rpc's frames follow it.
+	Manage bool `cbor:"150,keyasint,omitempty"`
 }
 
 // Welcome accepts a login.

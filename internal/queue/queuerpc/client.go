@@ -1,0 +1,70 @@
+package queuerpc
+
+import (
+	"context"
+	"io"
+
+	"haul/internal/queue"
+	"haul/internal/rpc"
+)
+
+// Client is the queue at the other end of a connection. Its records come from there, and their texts may hold any bytes.
+// Its calls take turns, so a function that is given to one must not make another.
+type Client struct{ conn *rpc.Conn }
+
+var _ queue.Service = (*Client)(nil)
+
+// NewClient returns the queue behind a connection, which stays the caller's to close.
+func NewClient(conn *rpc.Conn) *Client { return &Client{conn} }
+
+// CanRun returns why a server cannot take a job between itself and the server at HOST:PORT, or nil. It changes nothing.
+func (c *Client) CanRun(ctx context.Context, peer string) error {
+	_, err := rpc.Call[reachRequest, struct{}](ctx, c.conn, methodReach, reachRequest{peer})
+	return err
+}
+
+// Submit implements queue.Service.
+func (c *Client) Submit(ctx context.Context, s queue.Submission) (queue.Record, bool, error) {
+	request := submission{
+		ID: s.ID, Name: s.Name, Command: s.Command, Source: s.Source, Dest: s.Dest,
+		Task: s.Task, Secrets: s.Secrets, HasList: s.List != nil, Patience: s.Patience,
+	}
+	answer, err := rpc.Upload[submission, submitted](ctx, c.conn, methodSubmit, request, s.List)
+	return answer.Job.unpack(), answer.IsNew, err
+}
+
+// List implements queue.Service.
+func (c *Client) List(ctx context.Context, each func(queue.Record) error) error {
+	return rpc.Stream(ctx, c.conn, methodList, struct{}{}, func(r record) error { return each(r.unpack()) })
+}
+
+// Show implements queue.Service.
+func (c *Client) Show(ctx context.Context, id string) (queue.Record, error) {
+	r, err := rpc.Call[jobRequest, record](ctx, c.conn, methodShow, jobRequest{id})
+	return r.unpack(), err
+}
+
+// Follow implements queue.Service.
+func (c *Client) Follow(ctx context.Context, id string, each func(queue.Record) error) error {
+	return rpc.Stream(ctx, c.conn, methodFollow, jobRequest{id}, func(r record) error { return each(r.unpack()) })
+}
+
+// Cancel implements queue.Service.
+func (c *Client) Cancel(ctx context.Context, id string) (queue.Record, error) {
+	r, err := rpc.Call[jobRequest, record](ctx, c.conn, methodCancel, jobRequest{id})
+	return r.unpack(), err
+}
+
+// Retry implements queue.Service.
+func (c *Client) Retry(ctx context.Context, id string, secrets []byte) (queue.Record, error) {
+	r, err := rpc.Call[retryRequest, record](ctx, c.conn, methodRetry, retryRequest{id, secrets})
+	return r.unpack(), err
+}
+
+// Fetch implements queue.Service.
+func (c *Client) Fetch(ctx context.Context, id string, file queue.File, w io.Writer) error {
+	return rpc.Stream(ctx, c.conn, methodFetch, fetchRequest{id, file}, func(piece []byte) error {
+		_, err := w.Write(piece)
+		return err
+	})
+}
