@@ -39,10 +39,7 @@ func (s Sizes) MostLent(account string) int { return s.lendable(account, 1+s.Spa
 func (s Sizes) lendable(account string, all, own int) int {
 	free := s.Max - s.Reserved - all
 	free -= free / 4
-	if most, limited := s.Most[account]; limited {
-		free = min(free, most-own)
-	}
-	return max(free, 0)
+	return max(min(free, s.most(account)-own), 0)
 }
 
 // places counts workers, and those whose memory they have borrowed.

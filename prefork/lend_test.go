@@ -60,7 +60,7 @@ func TestASessionThatWaitsGetsThePlaceOfALoan(t *testing.T) {
 
 func TestLoansKeepToTheLimitsAndLeaveTheReservedPlaces(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
-		sizes := Sizes{Max: rapid.IntRange(3, 32).Draw(rt, "max"), Reserved: 2, Sessions: 99, Most: map[string]int{"a": rapid.IntRange(1, 40).Draw(rt, "most")}}
+		sizes := Sizes{Max: rapid.IntRange(3, 32).Draw(rt, "max"), Reserved: 2, Sessions: 99, Most: limit("a", rapid.IntRange(1, 40).Draw(rt, "most"))}
 		r := newRig(t, sizes)
 		lent := make(map[*fake]int)
 		check := func() {
@@ -68,7 +68,7 @@ func TestLoansKeepToTheLimitsAndLeaveTheReservedPlaces(t *testing.T) {
 			for _, f := range r.started {
 				used[f.account] += 1 + lent[f]
 			}
-			if used["a"] > sizes.Most["a"] || used["a"]+used["b"]+used["c"] > sizes.Max {
+			if used["a"] > sizes.Most("a") || used["a"]+used["b"]+used["c"] > sizes.Max {
 				rt.Fatalf("the accounts use %v", used)
 			}
 		}

@@ -32,10 +32,9 @@ type Sizes struct {
 	// Min workers are kept for each Warm account, and Spare idle ones for each that is warm or has sessions.
 	Min, Spare int
 	Warm       []string
-	// Most lowers Max for the accounts that it names.
-	Most map[string]int
-	// Only, unless nil, has the accounts that may have workers. The others' are retired as they become idle.
-	Only map[string]bool
+	// Most, unless nil, returns how many workers an account may have. If that is none, its workers are retired as they
+	// become idle. It is called under the pool's lock. Call Resize when its answers have changed.
+	Most func(account string) int `cbor:"-"`
 	// Sessions is how many may share a worker, which they do once no more can be started.
 	Sessions int
 	// Queue is how many may wait for room, each for up to QueueWait.
@@ -43,6 +42,13 @@ type Sizes struct {
 	QueueWait time.Duration
 	// Idle is how long a worker beyond those counts is kept, and KeepWarm an account's last.
 	Idle, KeepWarm time.Duration
+}
+
+func (s Sizes) most(account string) int {
+	if s.Most == nil {
+		return s.Max
+	}
+	return s.Most(account)
 }
 
 // Worker is a pool's handle on a process.
@@ -246,11 +252,10 @@ func (p *Pool[W]) assign(account string) *member[W] {
 }
 
 func (p *Pool[W]) mayStart(account string) bool {
-	most, limited := p.sizes.Most[account]
-	return !p.closed && p.allowed(account) && (!limited || places(p.of(account)) < most) && !time.Now().Before(p.crashes[account].until)
+	return !p.closed && places(p.of(account)) < p.sizes.most(account) && !time.Now().Before(p.crashes[account].until)
 }
 
-func (p *Pool[W]) allowed(account string) bool { return p.sizes.Only == nil || p.sizes.Only[account] }
+func (p *Pool[W]) allowed(account string) bool { return p.sizes.most(account) > 0 }
 
 // add starts a worker for an account that has so many. It returns nil if the account may have no more now.
 func (p *Pool[W]) add(account string, has int) *member[W] {

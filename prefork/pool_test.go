@@ -3,6 +3,7 @@ package prefork
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -69,6 +70,16 @@ func (r *rig) acquire(account string) (*fake, func()) {
 	f, release, err := r.Acquire(r.t.Context(), account)
 	check.Must(r.t, err)
 	return f, release
+}
+
+// limit is a Sizes.Most that binds one account.
+func limit(account string, most int) func(string) int {
+	return func(asked string) int {
+		if asked == account {
+			return most
+		}
+		return math.MaxInt
+	}
 }
 
 func tended(t *testing.T, sizes Sizes, test func(*rig)) {
@@ -153,7 +164,7 @@ func TestNoBoundIsEverPassed(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		sizes := Sizes{
 			Max: rapid.IntRange(1, 5).Draw(rt, "max"), Sessions: rapid.IntRange(1, 3).Draw(rt, "sessions"),
-			Spare: rapid.IntRange(0, 2).Draw(rt, "spare"), Min: 1, Warm: []string{"a"}, Most: map[string]int{"b": 1},
+			Spare: rapid.IntRange(0, 2).Draw(rt, "spare"), Min: 1, Warm: []string{"a"}, Most: limit("b", 1),
 		}
 		r, load := newRig(t, sizes), make(map[*fake]int)
 		var releases []func()

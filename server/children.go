@@ -51,6 +51,7 @@ func (s *Server) startDoor(account *prefork.Account) error {
 	}
 	var ctx context.Context
 	ctx, s.kill = context.WithCancel(context.Background())
+	s.lookups, s.endLookups = context.WithCancel(ctx)
 	s.door = prefork.NewConn[door.Instruction, door.Request](near)
 	s.children.Go(func() {
 		defer close(s.doorEnded)
@@ -80,13 +81,13 @@ func (s *Server) serveDoor(ctx context.Context) {
 		if err != nil {
 			return
 		}
-		if request.Recheck != nil {
+		if request.LookUp != nil {
 			files.Close()
-			s.children.Go(func() { s.recheck(ctx, request.Recheck) })
+			s.children.Go(func() { s.lookUp(s.lookups, *request.LookUp, true) })
 			continue
 		}
-		user := s.site.Load().Users[request.Worker]
-		if user == nil || len(files) != 1 {
+		user := s.site.Load().CurrentUser(request.Worker)
+		if user == nil || user.Disabled != "" || len(files) != 1 {
 			files.Close()
 			if request.Answer != nil && len(s.applied) == 0 {
 				s.applied <- *request.Answer
@@ -110,6 +111,7 @@ func (s *Server) serveDoor(ctx context.Context) {
 // stop returns when all children have ended.
 func (s *Server) stop() {
 	s.door.Close()
+	s.endLookups()
 	<-s.doorEnded
 	defer s.kill()
 	defer time.AfterFunc(exitLimit, s.kill).Stop()

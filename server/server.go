@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"haul/internal/async"
 	"haul/internal/auth"
 	"haul/internal/config"
 	"haul/internal/door"
@@ -41,6 +42,10 @@ type Server struct {
 	// reloading orders changes to site, and guards userTracker.
 	reloading   sync.Mutex
 	userTracker *auth.UserTracker
+	// reloaded wakes tendGroups. lookups is the context of all that asks the system's directory.
+	reloaded   async.Signal
+	lookups    context.Context
+	endLookups context.CancelFunc
 	// children owns the door and the workers, and kill ends those that are processes.
 	children sync.WaitGroup
 	kill     context.CancelFunc
@@ -74,8 +79,8 @@ func Inspect(configFile string) (disabled []error, err error) {
 // log in. The caller must call Serve, which releases everything.
 func Listen(o Options) (*Server, error) {
 	o.Log = cmp.Or(o.Log, io.Discard)
-	s := &Server{options: o, applied: make(chan door.Answer, 1), doorEnded: make(chan struct{})}
-	site, err := s.load()
+	s := &Server{options: o, applied: make(chan door.Answer, 1), doorEnded: make(chan struct{}), reloaded: async.NewSignal()}
+	site, err := s.load(config.LoadSiteLazily)
 	if err != nil {
 		return nil, err
 	}
@@ -94,6 +99,7 @@ func Listen(o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.children.Go(func() { s.tendGroups(s.lookups) })
 	s.status, err = listenIn(settings.StateDir)
 	if err != nil {
 		s.log.Warn("`haul status` will not find this server", "cause", err)
@@ -103,7 +109,7 @@ func Listen(o Options) (*Server, error) {
 	return s, nil
 }
 
-func (s *Server) load() (site *config.Site, err error) {
+func (s *Server) load(loadSite func(file string, root bool) (*config.Site, error)) (site *config.Site, err error) {
 	o := &s.options
 	var identity *auth.Identity
 	if o.Config == "" {
@@ -120,7 +126,7 @@ func (s *Server) load() (site *config.Site, err error) {
 		if root && !forking {
 			return nil, errNeedsChildren
 		}
-		site, err = config.LoadSite(o.Config, root)
+		site, err = loadSite(o.Config, root)
 		if err == nil {
 			identity, err = auth.LoadKey(config.KeyFile(site.StateDir))
 		}
@@ -188,9 +194,9 @@ func (s *Server) apply(site *config.Site, files handover) error {
 		publishCertificate(settings)
 	}
 	settings.Secrets = s.options.secretsAfter(s.site.Load(), settings)
-	s.reportProblems(site, nil)
-	s.bindTokens(settings)
-	instruction := &door.Instruction{Settings: settings}
+	s.reportProblems(site.Problems, nil)
+	settings.OlderTokens = s.bindTokens(site)
+	instruction := &door.Instruction{Settings: site.Succeed(s.site.Load())}
 	var handed []syscall.Conn
 	for purpose, file := range files {
 		instruction.Files, handed = append(instruction.Files, purpose), append(handed, file)
@@ -233,7 +239,7 @@ func (s *Server) Reload() error {
 	old, files := s.site.Load(), make(handover)
 	defer files.close()
 	fresh := &Server{options: s.options}
-	settings, err := fresh.load()
+	settings, err := fresh.load(config.LoadSite)
 	if err == nil && restartOnly(settings) != restartOnly(old) {
 		s.log.Warn("listen, metrics, account, state_dir and log.format change only at a restart")
 		settings.Listen, settings.Metrics, settings.Account, settings.JSONLog = old.Listen, old.Metrics, old.Account, old.JSONLog
@@ -248,6 +254,7 @@ func (s *Server) Reload() error {
 		s.log.Error("the settings were not reloaded, and the old ones stay", "cause", err)
 	} else {
 		s.log.Info("reloaded the settings")
+		s.reloaded.Raise()
 	}
 	return err
 }

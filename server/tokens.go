@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"path"
@@ -74,9 +75,11 @@ func (o *Options) issuer(record *auth.Issued, rights access.Rights) (*auth.Ident
 	if err != nil {
 		return nil, err
 	}
-	user := settings.Users[record.User]
-	if disabled := settings.Disabled[record.User]; disabled != nil {
-		return nil, job.Usage(fmt.Sprintf("the user %q is disabled, as %s", record.User, disabled.Disabled), "`haul serve --config FILE --check` says more")
+	user, err := settings.FindUser(context.Background(), record.User)
+	if err != nil {
+		return nil, err
+	} else if user != nil && user.Disabled != "" {
+		return nil, job.Usage(fmt.Sprintf("the user %q is disabled, as %s", record.User, user.Disabled), "`haul serve --config FILE --check` says more")
 	} else if user == nil {
 		return nil, job.Usage(fmt.Sprintf("the settings have no user %q", record.User), "name one with --user")
 	} else if !slices.ContainsFunc(user.View.Narrow(record.Path, rights), func(m access.Mount) bool { return m.Rights != 0 }) {

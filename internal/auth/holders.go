@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -49,6 +50,10 @@ type userState struct {
 
 // UserTracker notices when users are removed from a site, and retires their tokens. It is not safe for concurrent use.
 type UserTracker struct {
+	// Members is nil unless the site admits groups. It returns the holders of those names that are still users through a
+	// group. Update asks it about the users whose own tables have been removed.
+	Members func(names []string) map[string]Holder
+
 	stateDir, node string
 	// known is the state as of the last Update, and saved is its text on disk.
 	known *userState
@@ -79,11 +84,23 @@ func (t *UserTracker) Update(users map[string]Holder) (retired []*Issued, holder
 	if errList != nil { // What could not be read keeps its holder.
 		maps.Copy(next.Tokens, t.known.Tokens)
 	}
+	members := t.formerUsersInGroups(users)
 	for _, record := range records {
 		holder, hasHolder := t.known.Tokens[record.Name]
 		present, isUser := users[record.User]
 		_, wasUser := slices.BinarySearch(t.known.Users, record.User)
+		member, isMember := members[record.User]
+		bound := Holder{UID: cmp.Or(record.UID, holder.UID), Gone: holder.Gone}
 		switch {
+		case !isUser && wasUser && isMember && bound.Is(member):
+			if record.UID == 0 {
+				next.Tokens[record.Name] = cmp.Or(bound, member)
+			}
+		case !isUser && !wasUser && t.Members != nil && bound.UID != 0 && !bound.Gone:
+			// It is a member's. Each login checks the membership, which may only seem to have ended, or may come back.
+			if hasHolder {
+				next.Tokens[record.Name] = holder
+			}
 		case !isUser && (wasUser || record.Node == t.node):
 			errRetire := t.retire(store, record)
 			if errRetire != nil {
@@ -101,6 +118,18 @@ func (t *UserTracker) Update(users map[string]Holder) (retired []*Issued, holder
 	}
 	t.known = next
 	return retired, next.Tokens, errors.Join(err, errList, t.save())
+}
+
+// formerUsersInGroups returns the holders of those who are no longer among users, but whom a group admits.
+func (t *UserTracker) formerUsersInGroups(users map[string]Holder) map[string]Holder {
+	removed := slices.DeleteFunc(slices.Clone(t.known.Users), func(name string) bool {
+		_, isUser := users[name]
+		return isUser
+	})
+	if t.Members == nil || len(removed) == 0 {
+		return nil
+	}
+	return t.Members(removed)
 }
 
 // retire moves a record into RetiredDir, from where an operator can restore it.

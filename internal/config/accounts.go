@@ -195,10 +195,16 @@ func getent(ctx context.Context, database string, keys []string) (entries []stri
 	return entries, nil
 }
 
+// factsOf returns what is known of an account.
+func (system *accountDB) factsOf(account string) userFacts {
+	found, exists := system.accounts[account]
+	return userFacts{found, exists, system.groups}
+}
+
 // runAs returns the account that the key k names. Without root the server can use only its own account, and the result
 // is nil.
-func (system *accountDB) runAs(d *document, k key, name string, root bool) *prefork.Account {
-	account, known := system.accounts[name]
+func (f userFacts) runAs(d *document, k key, name string, root bool) *prefork.Account {
+	account, known := f.account, f.exists
 	switch {
 	case !root && !d.has(k):
 	case !known:

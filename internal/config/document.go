@@ -172,8 +172,11 @@ func (d *document) note(k key, line int) {
 	}
 }
 
+// line returns where the file sets a key, or 0.
+func (d *document) line(k key) int { return d.positions[k.folded()].line }
+
 // has reports whether the file sets a key.
-func (d *document) has(k key) bool { return d.positions[k.folded()].line > 0 }
+func (d *document) has(k key) bool { return d.line(k) > 0 }
 
 // refuse records an error at the line of a key or, if the file lacks the key, at that of its table.
 func (d *document) refuse(k key, cause, remedy string) {
@@ -181,7 +184,7 @@ func (d *document) refuse(k key, cause, remedy string) {
 	for len(found) > 0 && !d.has(found) {
 		found = found[:len(found)-1]
 	}
-	d.refuseLine(d.positions[found.folded()].line, k.String()+": "+cause, remedy)
+	d.refuseLine(d.line(found), k.String()+": "+cause, remedy)
 }
 
 func (d *document) refuseLine(line int, cause, remedy string) {

@@ -1,25 +1,27 @@
 package config
 
 import (
-	"context"
-	"maps"
-	"reflect"
-	"slices"
-
 	"haul/internal/job"
 )
 
-// Site holds a site's settings together with the file and the accounts that they were made from, so that Recheck can
-// follow changes to the accounts. It is immutable.
+// Site holds a site's settings together with the file and the accounts that they were made from. Its Settings have the
+// users as they were when it was put in force. Its roster follows the system's accounts from then on.
 type Site struct {
 	*Settings
-	// Problems each concern one user, one export or one name in a list. That entry is left out of the settings.
+	// Problems each concern one user, one group, one export or one name in a list. That entry is left out of the settings.
 	Problems []Problem
 
 	root     bool
 	document document
 	file     *siteFile
 	system   *accountDB
+	// groups and exports are those of the file that have no mistake. The groups are in the file's order.
+	groups  []groupTable
+	exports []string
+	// sharers has the users by their certificates, and byUID by the accounts that they had when the file was read.
+	sharers map[string][]string
+	byUID   map[uint32][]string
+	roster  roster
 }
 
 // Problem is why an entry is disabled.
@@ -29,65 +31,32 @@ type Problem struct {
 	Mistake bool
 }
 
-// Recheck asks the system again about some users' accounts. If those have changed, it returns
-// a site that differs in its users and problems alone. Otherwise it returns nil.
-// An error comes with a site if only PAM or SSSD has failed to answer.
-func (site *Site) Recheck(ctx context.Context, users []string) (*Site, error) {
-	if !site.FromFile {
-		return nil, nil
-	}
-	var names []string
-	for _, user := range users {
-		if t, ok := site.file.Users[user]; ok {
-			names = append(names, t.account(user))
-		}
-	}
-	found, err := lookUpAccounts(ctx, names, site.root)
-	if err != nil {
-		return nil, err
-	}
-	if site.root {
-		ask := newSSSD(site.StateDir).refusal
-		if usesPAM() {
-			ask = askPAM
-		}
-		err = addRefusals(ctx, ask, found, site.system.accounts)
-	}
-	same := func(name string) bool { return reflect.DeepEqual(found[name], site.system.accounts[name]) }
-	changed := slices.DeleteFunc(names, same)
-	if len(changed) == 0 {
-		return nil, err
-	}
-	accounts := maps.Clone(site.system.accounts)
-	for _, name := range changed {
-		delete(accounts, name)
-	}
-	maps.Copy(accounts, found)
-	fresh := *site
-	fresh.Settings, fresh.Problems = new(*site.Settings), nil
-	fresh.system = &accountDB{accounts: accounts, groups: site.system.groups}
-	fresh.readEntries()
-	return &fresh, err
+// report collects the problems of single entries of a file.
+type report struct {
+	document document
+	problems []Problem
 }
+
+func (site *Site) newReport() *report { return &report{document: site.document} }
 
 // checkEntry runs check, and records its error as a Problem of one entry instead of failing the whole file. It reports
 // whether the entry passed.
-func (site *Site) checkEntry(mistake bool, check func(d *document)) bool {
-	d := site.document
+func (r *report) checkEntry(mistake bool, check func(d *document)) bool {
+	d := r.document
 	d.err = nil
 	check(&d)
 	if d.err != nil {
-		site.Problems = append(site.Problems, Problem{job.AsError(d.err), mistake})
+		r.problems = append(r.problems, Problem{job.AsError(d.err), mistake})
 	}
 	return d.err == nil
 }
 
 // addMistake records that the file is wrong about one entry.
-func (site *Site) addMistake(k key, cause, remedy string) {
-	site.checkEntry(true, func(d *document) { d.refuse(k, cause, remedy) })
+func (r *report) addMistake(k key, cause, remedy string) {
+	r.checkEntry(true, func(d *document) { d.refuse(k, cause, remedy) })
 }
 
 // addMissing records that the system lacks what one entry needs.
-func (site *Site) addMissing(k key, cause, remedy string) {
-	site.checkEntry(false, func(d *document) { d.refuse(k, cause, remedy) })
+func (r *report) addMissing(k key, cause, remedy string) {
+	r.checkEntry(false, func(d *document) { d.refuse(k, cause, remedy) })
 }

@@ -19,7 +19,11 @@ type exportTable struct {
 
 const everyone = "*"
 
+// groupNames returns the groups that the file admits, and those that the exports name.
 func (f *siteFile) groupNames() (groups []string) {
+	for _, t := range f.groupTables {
+		groups = append(groups, t.name)
+	}
 	for _, export := range f.Exports {
 		for _, who := range slices.Concat(export.Read, export.Write) {
 			if group, ok := strings.CutPrefix(who, "@"); ok {
@@ -27,58 +31,93 @@ func (f *siteFile) groupNames() (groups []string) {
 			}
 		}
 	}
-	return groups
+	return slices.Compact(slices.Sorted(slices.Values(groups)))
 }
 
-// members returns the users whom a list names. An unknown name is a Problem and grants nothing, but the other names
-// still count.
-func (site *Site) members(k key, list []string) map[string]bool {
-	members := make(map[string]bool)
-	for _, who := range list {
-		group, isGroup := strings.CutPrefix(who, "@")
-		gid, inSystem := site.system.groups[group]
-		known := who == everyone || isGroup && inSystem
-		for name, t := range site.file.Users {
-			named := who == name || isGroup && slices.Contains(t.Groups, group)
-			implied := who == everyone || isGroup && inSystem && slices.Contains(site.system.accounts[t.account(name)].Groups, gid)
-			known = known || named
-			if named || implied && name != auth.Anonymous {
-				members[name] = true
-			}
-		}
-		if !known {
-			site.addMistake(k, fmt.Sprintf("there is no user or group %q", who), `name a user who has a [users.NAME] table, a group as "@NAME", or "*"`)
-		}
+// listedMembers returns the users whom the file names, and who have no table.
+func (f *siteFile) listedMembers() []string {
+	names := slices.Clone(f.Workers.Warm)
+	for _, export := range f.Exports {
+		names = slices.Concat(names, export.Read, export.Write)
 	}
-	return members
-}
-
-// readExport adds an export to its users' views, even if its directory is missing. Each job opens the directory anew,
-// so jobs fail with that cause until the file system is back, and then work again.
-func (site *Site) readExport(name string) {
-	t, k := site.file.Exports[name], key{"exports", name}
-	readers, writers := site.members(k.at("read"), t.Read), site.members(k.at("write"), t.Write)
-	var dir string
-	valid := site.checkEntry(true, func(d *document) {
-		dir = d.path(k.at("path"), t.Path)
-		t.check(d, name, writers)
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool {
+		_, hasTable := f.Users[name]
+		return hasTable || !MayBeMember(name)
 	})
-	if !valid {
-		return
-	}
-	if personal := strings.Contains(t.Path, "{"); !personal && !isDir(dir) {
-		site.addMissing(k.at("path"), fmt.Sprintf("%q is no directory, so this export is disabled until it is one", dir), "make or mount it, or name another")
-	}
-	for _, user := range slices.Sorted(maps.Keys(site.Users)) {
-		if writers[user] {
-			site.mount(name, user, access.AllRights)
-		} else if readers[user] {
-			site.mount(name, user, access.Read)
+}
+
+// exportUser is a user as the exports' lists and paths see them.
+type exportUser struct {
+	name, accountName string
+	// groups are those that the settings give them, beside their account's.
+	groups []string
+	facts  userFacts
+}
+
+// isIn reports whether a list names the user. Anonymous users are in neither "*" nor a system group.
+func (u exportUser) isIn(list []string) bool {
+	return slices.ContainsFunc(list, func(who string) bool {
+		group, isGroup := strings.CutPrefix(who, "@")
+		named := who == u.name || isGroup && slices.Contains(u.groups, group)
+		implied := who == everyone || isGroup && u.facts.inGroup(group)
+		return named || implied && u.name != auth.Anonymous
+	})
+}
+
+// readExports keeps the exports that have no mistake, even if their directories are missing. Each job opens the directory
+// anew, so jobs fail with that cause until the file system is back, and then work again.
+func (site *Site) readExports(r *report) {
+	f, groups := site.file, site.knownGroups()
+	for _, name := range slices.Sorted(maps.Keys(f.Exports)) {
+		t, k := f.Exports[name], key{"exports", name}
+		site.checkList(r, k.at("read"), t.Read, groups)
+		site.checkList(r, k.at("write"), t.Write, groups)
+		anonymous, admitted := f.Users[auth.Anonymous]
+		var dir string
+		valid := r.checkEntry(true, func(d *document) {
+			dir = d.path(k.at("path"), t.Path)
+			t.check(d, name, admitted && exportUser{name: auth.Anonymous, groups: anonymous.Groups}.isIn(t.Write))
+		})
+		if !valid {
+			continue
 		}
+		if personal := strings.Contains(t.Path, "{"); !personal && !isDir(dir) {
+			r.addMissing(k.at("path"), fmt.Sprintf("%q is no directory, so this export is disabled until it is one", dir), "make or mount it, or name another")
+		}
+		site.exports = append(site.exports, name)
+	}
+	if len(f.Exports) == 0 {
+		r.addMistake(key{"exports"}, "there is none", "add an [exports.NAME] table")
 	}
 }
 
-func (t exportTable) check(d *document, name string, writers map[string]bool) {
+// knownGroups returns the groups that an export's list may name: the system's, and those of the file's tables.
+func (site *Site) knownGroups() map[string]bool {
+	names := slices.Collect(maps.Keys(site.system.groups))
+	for _, t := range site.file.Users {
+		names = append(names, t.Groups...)
+	}
+	for _, t := range site.file.groupTables {
+		names = append(append(names, t.name), t.Groups...)
+	}
+	known := make(map[string]bool)
+	for _, name := range names {
+		known[name] = true
+	}
+	return known
+}
+
+// checkList reports each unknown name in a list. Such a name grants nothing, but the others still count.
+func (site *Site) checkList(r *report, k key, list []string, groups map[string]bool) {
+	for _, who := range list {
+		if group, isGroup := strings.CutPrefix(who, "@"); who == everyone || isGroup && groups[group] {
+			continue
+		}
+		site.checkUserName(r, k, who, fmt.Sprintf("there is no user or group %q", who), `name a user who has a [users.NAME] table, a group as "@NAME", or "*"`)
+	}
+}
+
+func (t exportTable) check(d *document, name string, anonymousWrites bool) {
 	switch k := (key{"exports", name}); {
 	case !plainName.MatchString(name):
 		d.refuse(k, "the name is unusable", "use up to 64 letters, digits and ._@-")
@@ -88,27 +127,37 @@ func (t exportTable) check(d *document, name string, writers map[string]bool) {
 		d.refuse(k.at("path"), "only {user} and {home} stand for something", "use one of them")
 	case len(t.Read)+len(t.Write) == 0:
 		d.refuse(k, "nobody may use it", `add read = [...] or write = [...]`)
-	case writers[auth.Anonymous]:
+	case anonymousWrites:
 		d.refuse(k.at("write"), "anonymous users may only read", "move that name to read")
 	}
 }
 
-// mount adds an export to one user's view.
-func (site *Site) mount(export, user string, rights access.Rights) {
-	path, k := site.file.Exports[export].Path, key{"exports", export, "path"}
-	account := site.file.Users[user].account(user)
-	home := site.system.accounts[account].home
-	m := access.Mount{Name: export, Rights: rights}
-	valid := site.checkEntry(true, func(d *document) {
-		if home == "" && strings.Contains(path, "{home}") {
-			d.refuse(k, fmt.Sprintf("%s has no {home}, as none is known for the account %q", user, account),
-				"use {user}, or set users."+user+".account to the name of a system account")
+// view returns the exports that a user may use.
+func (site *Site) view(r *report, u exportUser) (view access.View) {
+	for _, name := range site.exports {
+		t, k := site.file.Exports[name], key{"exports", name, "path"}
+		m := access.Mount{Name: name}
+		switch {
+		case u.isIn(t.Write):
+			m.Rights = access.AllRights
+		case u.isIn(t.Read):
+			m.Rights = access.Read
+		default:
+			continue
 		}
-		m.Dir = d.path(k, expand(path, user, home))
-	})
-	if valid {
-		site.Users[user].View = append(site.Users[user].View, m)
+		valid := r.checkEntry(true, func(d *document) {
+			home := u.facts.account.home
+			if home == "" && strings.Contains(t.Path, "{home}") {
+				d.refuse(k, fmt.Sprintf("%s has no {home}, as none is known for the account %q", u.name, u.accountName),
+					"use {user}, or set users."+u.name+".account to the name of a system account")
+			}
+			m.Dir = d.path(k, expand(t.Path, u.name, home))
+		})
+		if valid {
+			view = append(view, m)
+		}
 	}
+	return view
 }
 
 // isDir reports whether path is a directory. It gives up on a file system that hangs, which must not delay a reload
@@ -129,5 +178,5 @@ func isDir(path string) bool {
 }
 
 func expand(path, user, home string) string {
-	return strings.NewReplacer("{user}", user, "{home}", home).Replace(path)
+	return strings.NewReplacer(namePlaceholder, user, "{home}", home).Replace(path)
 }

@@ -50,6 +50,12 @@ type Settings struct {
 	FromFile bool
 	// Users may log in. Disabled has the others that the file names, for whom no worker is ever started.
 	Users, Disabled map[string]*User
+	// HasGroups says that groups admit further users, each of whom is looked up at their login. Members has those of them
+	// whom a running server knew when it took these settings, also the disabled ones.
+	HasGroups bool
+	Members   map[string]*User
+	// CertificateRules find a member's name in a client certificate. The first that fits counts.
+	CertificateRules []CertificateRule
 	// OlderTokens maps a record's name to the token's holder, where the record itself does not state it.
 	OlderTokens map[string]auth.Holder
 
@@ -82,7 +88,7 @@ type Limits struct {
 	Memory, BytesPerSecond int64
 }
 
-// User is someone whom the settings name.
+// User is someone whom the settings name, or whom a group of theirs may admit.
 type User struct {
 	// Disabled, unless empty, tells the user why they may not log in.
 	Disabled string
@@ -93,6 +99,12 @@ type User struct {
 	Certificate string
 	View        access.View
 	Limits
+	// Member says that they have no table of their own. MemberUID is then that of their system account, also on a server
+	// that runs all jobs as its own.
+	Member    bool
+	MemberUID uint32
+	// Provisional says that the View may lack exports, as the admitted groups have not been looked up yet.
+	Provisional bool
 }
 
 // WorkerMemory is each worker's share of the server's.
@@ -239,7 +251,7 @@ func (s *Settings) User(name string) *User { return cmp.Or(s.Users[name], s.Disa
 // Holder is what the user's tokens are bound to.
 func (u *User) Holder() auth.Holder {
 	if u.Account == nil {
-		return auth.Holder{}
+		return auth.Holder{UID: u.MemberUID}
 	}
 	return auth.Holder{UID: u.Account.UID}
 }

@@ -55,7 +55,11 @@ type siteFile struct {
 		Warm                             []string
 	}
 	Users   map[string]userTable
+	Groups  map[string]userTable
 	Exports map[string]exportTable
+
+	// groupTables has the Groups, and the tables that were typed as users."@NAME", which Users no longer has.
+	groupTables []groupTable
 }
 
 type limitsTable struct {
@@ -88,14 +92,22 @@ func KeyFile(stateDir string) string { return filepath.Join(stateDir, "key") }
 // LoadSite reads and checks a site's settings, except for the Identity. It writes nothing. If root is set, the users
 // and the front door get accounts of their own. It fails only for an error that concerns more than one user or export.
 // The other errors become Problems.
-func LoadSite(file string, root bool) (*Site, error) {
+func LoadSite(file string, root bool) (*Site, error) { return loadSite(file, root, false) }
+
+// LoadSiteLazily is LoadSite that leaves the admitted groups to later lookups, since a directory may take seconds to
+// list a large one. Until then, the users are Provisional.
+func LoadSiteLazily(file string, root bool) (*Site, error) { return loadSite(file, root, true) }
+
+func loadSite(file string, root, lazy bool) (*Site, error) {
 	var f siteFile
 	d := readDocument(file, siteManual, &f)
 	if d.err != nil {
 		return nil, d.err
 	}
+	f.gatherGroups(d)
 	s := &Settings{
 		FromFile:  true,
+		HasGroups: len(f.groupTables) > 0,
 		Listen:    parsed(d, key{"listen"}, f.Listen, ":4285", ParseListen),
 		Metrics:   parsed(d, key{"metrics"}, f.Metrics, "", ParseMetrics),
 		Drain:     parsed(d, key{"drain"}, f.Drain, time.Minute, units.ParseDuration),
@@ -110,7 +122,7 @@ func LoadSite(file string, root bool) (*Site, error) {
 	f.readTLS(d, s)
 	f.readWorkers(d, s)
 	site := &Site{Settings: s, root: root, file: &f}
-	site.readUsers(d)
+	site.readUsers(d, lazy)
 	if d.err != nil {
 		return nil, d.err
 	}
@@ -201,6 +213,9 @@ func (f *siteFile) readWorkers(d *document, s *Settings) {
 	w.Idle = parsed(d, k.at("idle"), t.Idle, w.Idle, units.ParseDuration)
 	w.KeepWarm = parsed(d, k.at("keep_warm"), t.KeepWarm, w.KeepWarm, units.ParseDuration)
 	w.Warm, w.Reserved = t.Warm, min(w.Max/2, max(len(f.Users)-1, 0))
+	if s.HasGroups { // Any number of users may come.
+		w.Reserved = w.Max / 2
+	}
 	s.Workers = w
 	if s.WorkerMemory() < pipeline.MinPoolBytes {
 		d.refuse(k.at("max"), fmt.Sprintf("it leaves each worker %s of limits.memory", humanize.IBytes(uint64(s.WorkerMemory()))), "allow 5MiB for each at least, and 128MiB for long links")

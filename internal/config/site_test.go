@@ -60,7 +60,7 @@ func TestSettingsMeanTheSameHoweverTheyAreSaved(t *testing.T) {
 	s, err := loadText(t, dir, goodSite)
 	check.Must(t, err)
 	ann, daemon := s.Users["ann"], s.Users["daemon"]
-	if s.Drain != 48*time.Hour || s.Workers.Most["ann"] != 2 || ann.Limits != (Limits{3, 256 << 20, 1e6}) || ann.Account.UID != 1001 || s.Account.UID != 65534 ||
+	if s.Drain != 48*time.Hour || ann.Limits != (Limits{3, 256 << 20, 1e6}) || ann.Account.UID != 1001 || s.Account.UID != 65534 ||
 		!reflect.DeepEqual(daemon.View, access.View{{Name: "own", Dir: "/scratch/daemon", Rights: access.AllRights}, {Name: "work", Dir: dir, Rights: access.Read}}) ||
 		ann.View[1].Rights != access.AllRights || len(s.Users["anonymous"].View) > 0 {
 		t.Fatalf("got %+v, with %+v and %+v", s, ann, daemon)

@@ -40,7 +40,7 @@ func (d *door) spaceOut(err error) error {
 // acquire waits in the queue for a worker. The caller calls release when the session is over.
 func (d *door) acquire(ctx context.Context, cc *clientConn) (w *workerConn, release func(), err error) {
 	for turn := 1; ; turn++ {
-		w, release, err = d.pool.Acquire(ctx, cc.site.pools[cc.user])
+		w, release, err = d.pool.Acquire(ctx, cc.account.pool)
 		if err == nil || cc.protocol == "haul" || turn == ftpTurns || d.draining.Load() {
 			return w, release, err
 		}

@@ -34,6 +34,8 @@ type clientConn struct {
 	// site and view are as of its login. reviewed is the last site that it was checked against, and belongs to housekeep.
 	site, reviewed *site
 	view           access.View
+	// account is its user as of its login, and reviewedAccount as of the last check.
+	account, reviewedAccount *knownUser
 	// clear says that one of haul's clients moves its data unencrypted.
 	clear bool
 	rtt   time.Duration
@@ -159,12 +161,7 @@ func (d *door) register(cc *clientConn) (buckets []syscall.Conn, err error) {
 	if len(d.sessions) >= maxSessions() {
 		return nil, busy("it has descriptors for no more sessions")
 	}
-	own := 0
-	for _, other := range d.sessions {
-		if other.user == cc.user {
-			own++
-		}
-	}
+	own := d.sessionsOf(cc.user)
 	if most := cc.site.Sessions; most > 0 && len(d.sessions) >= most {
 		return nil, busy(fmt.Sprintf("it has its limit of %d sessions", most))
 	} else if most := cc.site.limitsOf(cc.user).Sessions; most > 0 && own >= most {
@@ -193,10 +190,24 @@ func (d *door) register(cc *clientConn) (buckets []syscall.Conn, err error) {
 	return buckets, nil
 }
 
+// sessionsOf counts a user's sessions. The caller holds mu.
+func (d *door) sessionsOf(user string) (count int) {
+	for _, cc := range d.sessions {
+		if cc.user == user {
+			count++
+		}
+	}
+	return count
+}
+
 func (d *door) unregister(cc *clientConn) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.sessions, cc.id)
+	if bucket := d.buckets[cc.user]; bucket != nil && d.sessionsOf(cc.user) == 0 {
+		bucket.Close()
+		delete(d.buckets, cc.user)
+	}
 	if w := cc.worker.Load(); w != nil {
 		delete(w.clients, cc.id)
 	}

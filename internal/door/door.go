@@ -40,8 +40,8 @@ type Instruction struct {
 	// Settings come in the first message, and again at each reload. Files gives the purpose of each file that comes with them.
 	Settings *config.Settings
 	Files    []File
-	// Rechecked answers a Request to Recheck. It comes with Settings, and no files, only if accounts have changed.
-	Rechecked bool
+	// Users answers a Request to LookUp, or tells of a change that the parent has found by itself.
+	Users *UserUpdate
 	// Status comes with a socket, to which a Status is written.
 	Status bool
 	// Operator comes with a socket, on which the operator makes management requests.
@@ -67,8 +67,8 @@ const (
 type Request struct {
 	// Worker, unless empty, is the user to start one for. It comes with the worker's socket.
 	Worker string
-	// Recheck, unless nil, has users whose accounts are to be looked up again.
-	Recheck []string
+	// LookUp, unless nil, has users whose accounts are to be looked up.
+	LookUp *config.Question
 	// Answer follows the Settings of a start or a reload.
 	Answer *Answer
 }
@@ -91,7 +91,7 @@ type door struct {
 	jobsDir   *os.File
 	passwords *auth.Passwords
 	failures  failures
-	accounts  *accountChecks
+	lookups   *lookups
 	// retries spaces out the clients that are told to come back.
 	retries  *rate.Limiter
 	pool     *prefork.Pool[*workerConn]
@@ -110,7 +110,7 @@ type door struct {
 	rendezvous         map[wire.SessionID]*rendezvous
 	// earlyLanes has a cancel function for each lane that waits for its login, the oldest first.
 	earlyLanes list.List
-	// buckets are by user, with the server's under the empty name.
+	// buckets are those of the users who have sessions, with the server's under the empty name.
 	buckets map[string]*access.Bucket
 	// lastUsed is when the last session ended, or zero if memory has been given back since.
 	lastUsed time.Time
@@ -128,7 +128,7 @@ func NewLogger(to io.Writer, json bool) *slog.Logger {
 func Run(socket *net.UnixConn, log io.Writer) error {
 	d := &door{
 		parent: prefork.NewConn[Request, Instruction](socket), passwords: auth.NewPasswords(), started: time.Now(),
-		accounts: newAccountChecks(), wake: async.NewSignal(), retries: rate.NewLimiter(retriesPerSecond, 1),
+		lookups: newLookups(), wake: async.NewSignal(), retries: rate.NewLimiter(retriesPerSecond, 1),
 		workers: make(map[*workerConn]bool), sessions: make(map[uint64]*clientConn), rendezvous: make(map[wire.SessionID]*rendezvous), buckets: make(map[string]*access.Bucket),
 		managers: make(map[uint64]*clientConn),
 	}
@@ -217,13 +217,18 @@ func (d *door) adopt(settings *config.Settings) error {
 		return err
 	}
 	d.site.Store(s)
-	d.pool.Resize(s.Workers)
+	d.applyLimits(s)
+	return nil
+}
+
+// applyLimits fits the pool and the buckets to a site and its users.
+func (d *door) applyLimits(s *site) {
+	d.pool.Resize(s.poolSizes())
 	d.mu.Lock()
+	defer d.mu.Unlock()
 	for name, bucket := range d.buckets {
 		bucket.SetRate(s.limitsOf(name).BytesPerSecond)
 	}
-	d.mu.Unlock()
-	return nil
 }
 
 func listenerOf(file *os.File) (net.Listener, error) {
@@ -238,11 +243,8 @@ func (d *door) readParent(ctx context.Context) {
 		switch {
 		case err != nil:
 			return
-		case in.Rechecked:
-			if in.Settings != nil {
-				_ = d.adopt(in.Settings) // Only the users differ from settings that it has adopted.
-			}
-			d.accounts.answered.Raise()
+		case in.Users != nil:
+			d.updateUsers(in.Users)
 		case in.Settings != nil:
 			if err := d.apply(in, files); err != nil {
 				_ = d.parent.Send(&Request{Answer: &Answer{Failure: err.Error()}}) // If the socket is broken, Receive fails next.

@@ -73,13 +73,15 @@ func (d *door) logIn(ctx context.Context, client *ftpd.Client, c credentials) (*
 	s := d.site.Load()
 	who, err := d.authenticate(s, client.RemoteAddr(), c)
 	if err == nil {
-		if s.FromFile {
-			d.accounts.await(ctx, who.user)
-		}
-		s = d.site.Load()
+		s, err = d.lookUpUser(ctx, who.user)
+	}
+	if err == nil {
+		account := s.users.get(who.user) // If the user changes after this, review notices.
 		view, why := s.viewOf(who)
-		if why == nil {
-			return &clientConn{identity: who, view: view, client: client, site: s, reviewed: s}, nil
+		if why == nil && account == nil {
+			return nil, errDirectorySilent
+		} else if why == nil {
+			return &clientConn{identity: who, view: view, client: client, site: s, reviewed: s, account: account, reviewedAccount: account}, nil
 		}
 		c.user, err = who.user, refusal(why.Cause, why.Remedy)
 	}
@@ -164,7 +166,7 @@ func (d *door) identify(s *site, c credentials) (*identity, error) {
 func (s *site) bearerOf(issued *auth.Issued, named string) (*identity, error) {
 	rights, err := access.ParseRights(issued.Rights)
 	switch {
-	case err != nil || s.User(issued.User) == nil:
+	case err != nil || !s.mayBeUser(issued.User):
 		return nil, errWrongToken
 	case issued.Expired():
 		return nil, refusal("the token expired at "+issued.Expires.Format(time.RFC3339), "ask the server's operator for a new one")

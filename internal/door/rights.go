@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"strings"
 	"time"
 
 	"haul/internal/access"
@@ -40,6 +39,8 @@ func (s *site) viewOf(who *identity) (access.View, *job.Error) {
 		return nil, withdrawn("the password has been changed or removed")
 	case who.by == byCertificate && s.holderOf(who.certificates, who.since) != who.user:
 		return nil, withdrawn("the certificate is no longer this user's")
+	case who.by == byCertificate && !slices.Contains(certificateNames(who.certificates[0]), u.Certificate):
+		return nil, withdrawn("the certificate is not this user's")
 	case who.by == byToken && who.issued == nil && who.owner != s.Identity.Owner:
 		return nil, errRevoked
 	case who.issued == nil:
@@ -76,11 +77,7 @@ func (s *site) holderOf(chain []*x509.Certificate, at time.Time) (holder string)
 	if _, err := chain[0].Verify(options); err != nil {
 		return ""
 	}
-	subject := chain[0].Subject
-	if holder, named := s.holders[subject.String()]; named || strings.Contains(subject.CommonName, "=") {
-		return holder
-	}
-	return s.holders[subject.CommonName]
+	return s.namedBy(chain[0])
 }
 
 // review ends the sessions that have lost their logins, and tells the other sessions' workers what new settings allow.
@@ -94,8 +91,8 @@ func (d *door) review() {
 			continue
 		}
 		why := d.revocation(cc.issued, gone)
-		if why == nil && cc.reviewed != s {
-			cc.reviewed = s
+		if account := s.users.get(cc.user); why == nil && (cc.reviewed != s || cc.reviewedAccount != account) {
+			cc.reviewed, cc.reviewedAccount = s, account
 			why = s.renew(cc, w)
 		}
 		if why != nil {
@@ -130,7 +127,7 @@ func (s *site) renew(cc *clientConn, w *workerConn) *job.Error {
 		return why
 	case cc.endManagement != nil: // Its methods look up their rights at each call.
 		return nil
-	case !covers(s.Users[cc.user].Account, cc.site.Users[cc.user].Account):
+	case cc.reviewedAccount == nil || !covers(cc.reviewedAccount.Account, cc.account.Account):
 		return errNewAccount
 	case s.forbidsClear(cc):
 		return errNotClear

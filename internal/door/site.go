@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"fmt"
 	"net"
 	"net/netip"
-	"reflect"
 	"slices"
 	"strings"
 
 	"haul/internal/auth"
 	"haul/internal/config"
 	"haul/internal/worker"
+	"haul/prefork"
 )
 
 // site is one version of the settings, ready for use.
@@ -25,9 +24,8 @@ type site struct {
 	pinned, control *tls.Config
 	// holders has the users by their certificates' names.
 	holders map[string]string
-	// pools names each user's pool of workers, and version counts the settings that the door has had.
-	pools   map[string]string
-	version int
+	// users follows the system's accounts. It takes the place of the Settings' maps of users.
+	users *userTable
 }
 
 // newSite prepares settings for use. Old is the site that was in force, or nil.
@@ -56,31 +54,67 @@ func newSite(settings *config.Settings, at *net.TCPAddr, old *site) (*site, erro
 		}
 	}
 	delete(s.holders, "")
-	s.namePools(cmp.Or(old, new(site)))
+	s.users = newUserTable(settings, cmp.Or(old, new(site)).users)
 	return s, nil
 }
 
-// namePools gives a user a new pool when their account or memory has changed, so that no
-// session gets a worker that was started with other rights. A name is never used again.
-func (s *site) namePools(old *site) {
-	s.version, s.pools = old.version+1, make(map[string]string)
-	sizes := &s.Workers
-	sizes.Only, sizes.Sessions = make(map[string]bool), min(sizes.Sessions, worker.MostSessions())
-	most := make(map[string]int)
-	for name, u := range s.Users {
-		pool := old.pools[name]
-		if pool == "" || !reflect.DeepEqual(u.Account, old.Users[name].Account) || s.WorkerMemory() != old.WorkerMemory() {
-			pool = fmt.Sprint(name, " ", s.version)
-		}
-		s.pools[name], sizes.Only[pool] = pool, true
-		if n, limited := sizes.Most[name]; limited {
-			most[pool] = n
+// User returns a user as last looked up, also one who is disabled. It returns nil for a member of a group who has not been
+// looked up, or has been forgotten.
+func (s *site) User(name string) *config.User {
+	if u := s.users.get(name); u != nil {
+		return u.User
+	}
+	return nil
+}
+
+// mayBeUser reports whether a name is a user's, or a lookup may find that it is.
+func (s *site) mayBeUser(name string) bool {
+	return s.User(name) != nil || s.HasGroups && config.MayBeMember(name)
+}
+
+// certificateNames returns what the settings may call a certificate by: its subject, and its common name unless that could
+// pass for a subject.
+func certificateNames(certificate *x509.Certificate) []string {
+	subject := certificate.Subject
+	if subject.String() == "" {
+		return nil
+	}
+	if subject.CommonName == "" || strings.Contains(subject.CommonName, "=") {
+		return []string{subject.String()}
+	}
+	return []string{subject.String(), subject.CommonName}
+}
+
+// namedBy returns the user whom a certificate names, or "". If that is a member, only a lookup tells whether the
+// certificate is the one that their group asks for.
+func (s *site) namedBy(certificate *x509.Certificate) string {
+	names := certificateNames(certificate)
+	for _, name := range names {
+		if holder, named := s.holders[name]; named {
+			return holder
 		}
 	}
-	sizes.Most = most
-	for i, user := range sizes.Warm {
-		sizes.Warm[i] = s.pools[user]
+	for _, rule := range s.CertificateRules {
+		for _, name := range names {
+			if member := rule.User(name); member != "" {
+				return member
+			}
+		}
 	}
+	return ""
+}
+
+// poolSizes returns the settings' sizes for the pools that the users have now.
+func (s *site) poolSizes() prefork.Sizes {
+	sizes := s.Workers
+	sizes.Sessions, sizes.Warm = min(sizes.Sessions, worker.MostSessions()), nil
+	sizes.Most = func(pool string) int { return s.users.mostWorkers(pool, s.Workers.Max) }
+	for _, name := range s.Workers.Warm {
+		if u := s.users.get(name); u != nil && u.pool != "" {
+			sizes.Warm = append(sizes.Warm, u.pool)
+		}
+	}
+	return sizes
 }
 
 // frontTLS returns a configuration that follows reloads. Tokens pin a key of the server's own, so they stay valid when the
@@ -96,15 +130,10 @@ func (d *door) frontTLS() *tls.Config {
 
 // limitsOf returns a user's limits, or the server's for the empty name.
 func (s *site) limitsOf(user string) config.Limits {
-	if u := s.Users[user]; u != nil {
+	if u := s.User(user); u != nil {
 		return u.Limits
 	} else if user == "" {
 		return s.Limits
 	}
 	return config.Limits{}
-}
-
-func userOfPool(pool string) string {
-	user, _, _ := strings.Cut(pool, " ")
-	return user
 }

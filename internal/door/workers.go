@@ -41,7 +41,7 @@ func (d *door) startWorker(pool string) *workerConn {
 	s := d.site.Load()
 	w.conn = prefork.NewConn[worker.Order, worker.Report](near)
 	w.send(&worker.Order{Setup: &worker.Setup{
-		Memory: s.WorkerMemory(), MostLent: worker.Loan{Shares: s.Workers.MostLent(pool)}, RDMADevice: s.RDMADevice, Idle: s.Workers.Idle,
+		Memory: s.WorkerMemory(), MostLent: worker.Loan{Shares: s.poolSizes().MostLent(pool)}, RDMADevice: s.RDMADevice, Idle: s.Workers.Idle,
 	}})
 	d.mu.Lock()
 	d.workers[w] = true
