@@ -37,6 +37,8 @@ var binary string
 
 func TestMain(m *testing.M) {
 	flag.Parse()
+	// A test that wants a socket for tokens names one. No other may use the host's.
+	_ = os.Setenv("HAUL_TOKEN_SOCKET", "none")
 	os.Exit(installAndRun(m))
 }
 

@@ -74,6 +74,7 @@ func (r *manualReader) command(home string, args ...string) *exec.Cmd {
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir = r.path(home)
 	cmd.Env = []string{
+		"HAUL_TOKEN_SOCKET=none",
 		"HOME=" + cmd.Dir, "PATH=" + cmd.Dir + "/.local/bin:" + r.cronPath(), "TMPDIR=" + r.path("/tmp"), "TOP=" + r.top, "LC_ALL=C",
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: r.account, Setpgid: true}

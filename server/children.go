@@ -86,6 +86,13 @@ func (s *Server) serveDoor(ctx context.Context) {
 			s.children.Go(func() { s.lookUp(s.lookups, *request.LookUp, true) })
 			continue
 		}
+		if request.Revoke != "" {
+			s.children.Go(func() {
+				defer files.Close()
+				s.revokeForDoor(request.Revoke)
+			})
+			continue
+		}
 		user := s.site.Load().CurrentUser(request.Worker)
 		if user == nil || user.Disabled != "" || len(files) != 1 {
 			files.Close()

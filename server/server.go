@@ -9,8 +9,10 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -33,6 +35,8 @@ type Server struct {
 	address      net.Addr
 	// status and operator are nil if there is no place for them.
 	status, operator *localSocket
+	// tokenSocket is the path of the socket for the host's accounts, if this server has made one.
+	tokenSocket string
 
 	door *prefork.Conn[door.Instruction, door.Request]
 	// applied gets the door's answer to each Settings, and doorEnded is closed when doorErr is set.
@@ -176,6 +180,7 @@ func (s *Server) open(settings *config.Settings, files handover) error {
 		return err
 	}
 	s.openDoorDirs(settings, files)
+	s.openTokenSocket(settings, files)
 	return nil
 }
 
@@ -183,9 +188,9 @@ func (s *Server) open(settings *config.Settings, files handover) error {
 func (s *Server) apply(site *config.Site, files handover) error {
 	settings := site.Settings
 	if settings.AuditFile != "" {
-		audit, err := os.OpenFile(settings.AuditFile, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+		audit, err := openAuditFile(settings.AuditFile)
 		if err != nil {
-			return &job.Error{Code: job.ErrUsage, Path: settings.AuditFile, Cause: fmt.Sprint("cannot write audit records there: ", errors.Unwrap(err)), Remedy: "change log.audit_file"}
+			return err
 		}
 		files[door.AuditLog] = audit
 	}
@@ -196,10 +201,11 @@ func (s *Server) apply(site *config.Site, files handover) error {
 	settings.Secrets = s.options.secretsAfter(s.site.Load(), settings)
 	s.reportProblems(site.Problems, nil)
 	settings.OlderTokens = s.bindTokens(site)
+	settings.RemovedUsers = s.userTracker.TakeRemoved()
 	instruction := &door.Instruction{Settings: site.Succeed(s.site.Load())}
 	var handed []syscall.Conn
-	for purpose, file := range files {
-		instruction.Files, handed = append(instruction.Files, purpose), append(handed, file)
+	for _, purpose := range slices.Sorted(maps.Keys(files)) {
+		instruction.Files, handed = append(instruction.Files, purpose), append(handed, files[purpose])
 	}
 	old := s.site.Swap(site)
 	_ = s.door.Send(instruction, handed...) // It fails only if the door has ended.
@@ -241,7 +247,8 @@ func (s *Server) Reload() error {
 	fresh := &Server{options: s.options}
 	settings, err := fresh.load(config.LoadSite)
 	if err == nil && restartOnly(settings) != restartOnly(old) {
-		s.log.Warn("listen, metrics, account, state_dir and log.format change only at a restart")
+		s.log.Warn("listen, metrics, account, state_dir, tokens.socket and log.format change only at a restart")
+		settings.Tokens.Socket = old.Tokens.Socket
 		settings.Listen, settings.Metrics, settings.Account, settings.JSONLog = old.Listen, old.Metrics, old.Account, old.JSONLog
 		if settings.StateDir != old.StateDir {
 			settings.StateDir, settings.Identity = old.StateDir, old.Identity
@@ -261,7 +268,7 @@ func (s *Server) Reload() error {
 
 // restartOnly sums up the settings that a reload cannot change.
 func restartOnly(s *config.Site) string {
-	return fmt.Sprintln(s.Listen, s.Metrics, s.Account, s.StateDir, s.JSONLog)
+	return fmt.Sprintln(s.Listen, s.Metrics, s.Account, s.StateDir, s.JSONLog, s.Tokens.Socket)
 }
 
 // Drain refuses new logins, and makes Serve return when the running jobs are done or the time for that is up.
@@ -288,6 +295,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	case <-s.doorEnded:
 	}
 	s.stop()
+	s.removeTokenSocket()
 	if s.doorErr != nil {
 		return s.doorFailure()
 	}

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"haul/internal/config"
+	"haul/internal/derived"
 	"haul/internal/door"
 	"haul/prefork"
 )
@@ -20,6 +21,7 @@ var doorDirs = []struct {
 	loss string
 }{
 	{door.JobsDir, config.JobsDir, "this server takes no detached jobs"},
+	{door.DerivedTokens, derived.Dir, "this server makes no tokens for users and their jobs"},
 }
 
 // openDoorDirs adds the doorDirs to the files that the door gets.

@@ -25,6 +25,8 @@ type (
 	Status = door.Status
 	// WorkerStatus describes one worker.
 	WorkerStatus = door.WorkerStatus
+	// SessionStatus describes a client that is logged in.
+	SessionStatus = door.SessionStatus
 	// JobStatus describes a job that runs.
 	JobStatus = door.JobStatus
 )

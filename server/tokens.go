@@ -1,18 +1,17 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"haul/internal/access"
 	"haul/internal/auth"
 	"haul/internal/config"
+	"haul/internal/derived"
+	"haul/internal/door"
 	"haul/internal/job"
 )
 
@@ -30,33 +29,43 @@ type Token struct {
 	// Expires, unless zero, also ends its sessions.
 	Expires time.Time `json:"expires,omitzero"`
 	Note    string    `json:"note"`
-}
-
-func tokenOf(i *auth.Issued) Token {
-	return Token{i.ID(), i.Created, i.User, i.Path, i.Rights, i.Expires, i.Note}
+	// Kind says who has made it: "operator" as by NewToken, "user" for a user's own, or "job" for the credential of a job.
+	// That one's Path is the first of the job's paths, and it Expires unless it is renewed. NewToken ignores these three fields.
+	Kind string `json:"kind"`
+	// Parent, unless empty, is the id of the token that it was made from, and ends with.
+	Parent string `json:"parent,omitempty"`
+	// Job is the id of the job whose credential it is.
+	Job string `json:"job,omitempty"`
 }
 
 // NewToken makes a token for the server with the options' Config or TokenFile, which
 // admits it at once. It returns the line that a client needs.
 func NewToken(o Options, t Token) (line string, _ Token, err error) {
-	rights, err := access.ParseRights(cmp.Or(t.Rights, access.AllRights.String()))
+	path, rights, err := derived.ParseLimits(t.Path, t.Rights)
 	if err != nil {
-		return "", t, job.Usage("--rights "+err.Error(), "give a list such as read,write")
-	} else if slices.Contains(strings.Split(t.Path, "/"), "..") || job.Printable(t.Path) != t.Path || strings.Contains(t.Path, "://") {
-		return "", t, job.Usage(fmt.Sprintf("--path %q is unusable", t.Path), `give it as it follows the host in a location, in plain text and without ".."`)
+		return "", t, err
 	}
-	record := &auth.Issued{User: t.User, Path: path.Clean("/" + t.Path)[1:], Rights: rights.String(), Expires: t.Expires.UTC(), Note: t.Note}
+	record := &auth.Issued{User: t.User, Path: path, Rights: rights.String(), Expires: t.Expires.UTC(), Note: t.Note}
 	identity, err := o.issuer(record, rights)
 	if err != nil {
 		return "", t, err
 	}
 	err = o.withTokenStore(func(store auth.TokenStore) error {
 		token, err := store.Issue(identity, record)
-		line, t = token.Encode(), tokenOf(record)
-		return err
+		if err != nil {
+			return err
+		}
+		if err := o.audit(door.TokenEvent{Action: door.ActionNew, Token: derived.InfoOf(record)}); err != nil {
+			_ = store.Revoke(record.Name) // Nobody has its secret.
+			return err
+		}
+		line, t = token.Encode(), Token(derived.InfoOf(record))
+		return nil
 	})
 	return line, t, err
 }
+
+var errNoUsers = job.Usage("a server of one directory has no users", "add --config FILE, or leave --user out")
 
 // issuer checks a record against the settings, and returns the server's identity.
 func (o *Options) issuer(record *auth.Issued, rights access.Rights) (*auth.Identity, error) {
@@ -65,7 +74,7 @@ func (o *Options) issuer(record *auth.Issued, rights access.Rights) (*auth.Ident
 		if err != nil {
 			return nil, err
 		} else if record.User != "" {
-			return nil, job.Usage("a server of one directory has no users", "add --config FILE, or leave --user out")
+			return nil, errNoUsers
 		}
 		record.User = config.Owner
 		identity, _, err := auth.LoadIdentity(file)
@@ -100,21 +109,4 @@ func (o *Options) withTokenStore(use func(auth.TokenStore) error) error {
 	}
 	defer store.Dir.Close()
 	return use(store)
-}
-
-// ListTokens returns the tokens that NewToken made and that are not revoked, the oldest first.
-func ListTokens(o Options) (tokens []Token, err error) {
-	err = o.withTokenStore(func(store auth.TokenStore) error {
-		records, err := store.List()
-		for _, record := range records {
-			tokens = append(tokens, tokenOf(record))
-		}
-		return err
-	})
-	return tokens, err
-}
-
-// RevokeToken makes a running server refuse the token at once, and end its sessions within a second.
-func RevokeToken(o Options, id string) error {
-	return o.withTokenStore(func(store auth.TokenStore) error { return store.Revoke(id) })
 }

@@ -14,7 +14,7 @@ var layers = [][]string{
 	{"client", "server", "perf"},
 	{"internal/run", "internal/replicate", "internal/backends"},
 	{"internal/remote", "internal/sshlaunch", "internal/ftp", "internal/door", "internal/worker", "internal/config"},
-	{"internal/queue", "internal/sets", "internal/shard", "internal/settle", "internal/sums", "internal/record", "internal/access", "internal/wildcard", "internal/fileops"},
+	{"internal/queue", "internal/derived", "internal/sets", "internal/shard", "internal/settle", "internal/sums", "internal/record", "internal/access", "internal/wildcard", "internal/fileops"},
 	{
 		"internal/engine", "internal/overlap", "internal/recheck", "internal/listing", "internal/extras", "internal/reorder",
 		"internal/compare", "internal/hardlink", "internal/reuse", "internal/report", "internal/room",

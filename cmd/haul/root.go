@@ -55,6 +55,7 @@ Exit status:
 	root.AddCommand(newServeCommand(), newStatusCommand(), newTokenCommand(), newPasswdCommand(), newCopyCommand(), newSyncCommand(), newRsyncCommand(),
 		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newInstallCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.AddCommand(newCatCommand(), newRemoveCommand(), newMoveCommand(), newMakeDirCommand(), newDiskUsageCommand())
+	root.AddCommand(newDisconnectCommand())
 	root.AddCommand(newCompletionCommand(), newManualCommand(), newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
 	markFailures(root)

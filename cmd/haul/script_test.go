@@ -54,6 +54,7 @@ func scriptParams(route string, files []string) testscript.Params {
 		RequireUniqueNames: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("ROUTE", route)
+			env.Setenv("HAUL_TOKEN_SOCKET", "none") // It keeps the scripts from the host's own server.
 			env.Setenv("HOME", filepath.Join(env.WorkDir, "home"))
 			env.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1")
 			env.Values[serversKey{}] = new([]*exec.Cmd)

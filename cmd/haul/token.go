@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -10,7 +11,9 @@ import (
 
 	"haul/internal/auth"
 	"haul/internal/config"
+	"haul/internal/derived"
 	"haul/internal/job"
+	"haul/internal/rpc"
 	"haul/internal/ui"
 	"haul/internal/units"
 	"haul/server"
@@ -20,11 +23,14 @@ func newTokenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "token",
 		Short: "Keep a server's token, or make, list and revoke tokens",
-		Long: `"token add" and "token ftp" are for clients, and need only a token. Run the others where
-the server runs, with the --config or --token-file that it was started with. They take effect at once.`,
-		Example: `  haul token add far.token
-  haul token new --config haul.toml --user ann --path data/run7 --rights read --expires 30d > ann.token
-  haul token ls --config haul.toml`,
+		Long: `"token add" and "token ftp" are for clients, and need only a token. The others take effect at once:
+
+On a site's host, any user of the site runs them with no flags, for their own tokens.
+From elsewhere, a user adds --at LOC, and logs in as usual.
+An operator runs them where the server runs, with the --config or --token-file that it was started with.`,
+		Example: `  ssh dtn.example.org haul token new | haul token add -
+  haul token ls --at haul://dtn.example.org
+  haul token new --config haul.toml --user ann --path data/run7 --rights read --expires 30d > ann.token`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return job.Usage("token needs one of add, new, ls, revoke and ftp", seeHelp(cmd))
@@ -44,15 +50,22 @@ func addServerFlags(cmd *cobra.Command, o *server.Options) {
 
 func newTokenNewCommand() *cobra.Command {
 	var (
-		o       server.Options
-		token   server.Token
-		expires string
+		target        tokenTarget
+		request       derived.Request
+		user, expires string
 	)
 	cmd := &cobra.Command{
 		Use:   "new",
 		Short: "Make a token, limited by path, rights and time",
-		Long:  "Print a new token, which is shown only this once. Its id goes to standard error.",
-		Example: `  # For a user of a site, with all that user's rights:
+		Long: `Print a new token, which is shown only this once. Its id goes to standard error.
+One that is made with --at has no more than the login that makes it, and ends with that login.`,
+		Example: `  # For yourself, at a site where you have an account:
+  ssh dtn.example.org haul token new | haul token add -
+
+  # For a colleague, from the token that you hold:
+  haul token new --at haul://dtn.example.org --path home/run7 --rights read --expires 7d > review.token
+
+  # As the operator, for a user of a site, with all that user's rights:
   haul token new --config haul.toml --user ann > ann.token
 
   # For someone who may only put files into one directory of "haul serve DIR", for a week:
@@ -60,63 +73,128 @@ func newTokenNewCommand() *cobra.Command {
 		Args: operands(0, 0, "no operand"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("expires") {
-				span, err := units.ParseDuration(expires)
+				life, err := units.ParseDuration(expires)
 				if err != nil {
 					return config.InFlag("--expires", err)
 				}
-				token.Expires = time.Now().Add(span + time.Second - 1).Truncate(time.Second)
+				request.Life = max(life, time.Nanosecond) // Zero would ask for the longest.
 			}
-			line, made, err := server.NewToken(o, token)
+			made, err := makeToken(cmd, &target, user, request)
 			if err != nil {
 				return err
 			}
-			fmt.Fprintln(cmd.OutOrStdout(), line)
-			fmt.Fprintf(cmd.ErrOrStderr(), "Made token %s. Keep it secret, in a file that only its user can read.\n", made.ID)
+			until := ""
+			if target.asks {
+				until = ", which lasts until " + made.Info.Expires.UTC().Format(time.RFC3339)
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), made.Line)
+			fmt.Fprintf(cmd.ErrOrStderr(), "Made token %s%s. Keep it secret, in a file that only its user can read.\n", job.Printable(made.Info.ID), until)
 			return nil
 		},
 	}
-	addServerFlags(cmd, &o)
-	cmd.Flags().StringVar(&token.User, "user", "", "it logs in as the site's user `NAME`")
-	cmd.Flags().StringVar(&token.Path, "path", "", "it reaches only the directory `PATH`, as in a location")
-	cmd.Flags().StringVar(&token.Rights, "rights", "read,write,delete", "it has no more than the rights in `LIST`")
-	cmd.Flags().StringVar(&expires, "expires", "", "it lasts for `DURATION`, such as 12h or 30d (default: until it is revoked)")
-	cmd.Flags().StringVar(&token.Note, "note", "", "remember `TEXT` with it")
+	flags := cmd.Flags()
+	flags.StringVar(&request.Path, "path", "", "it reaches only the directory `PATH`, as in a location")
+	flags.StringVar(&request.Rights, "rights", "read,write,delete", "it has no more than the rights in `LIST`")
+	flags.StringVar(&expires, "expires", "", "it lasts for `DURATION`, such as 12h or 30d (default: as long as the site allows; an operator's, until it is revoked)")
+	flags.StringVar(&request.Note, "note", "", "remember `TEXT` with it")
+	flags.StringVar(&user, "user", "", "with --config, it logs in as the site's user `NAME`")
+	target.addFlags(cmd)
 	return cmd
+}
+
+func makeToken(cmd *cobra.Command, target *tokenTarget, user string, request derived.Request) (made derived.Made, err error) {
+	if target.asks {
+		err = target.ask(cmd, func(conn *rpc.Conn) (err error) {
+			made, err = derived.New(cmd.Context(), conn, request)
+			return err
+		})
+		return made, err
+	}
+	token := server.Token{User: user, Path: request.Path, Rights: request.Rights, Note: request.Note}
+	if request.Life > 0 {
+		token.Expires = time.Now().Add(request.Life + time.Second - 1).Truncate(time.Second)
+	}
+	line, token, err := server.NewToken(target.operator, token)
+	return derived.Made{Line: line, Info: derived.Info(token)}, err
 }
 
 func newTokenListCommand() *cobra.Command {
 	var (
-		o      server.Options
+		target tokenTarget
+		user   string
 		asJSON bool
 	)
 	cmd := &cobra.Command{
-		Use:     "ls",
-		Short:   "List the tokens that were made, without their secrets",
-		Example: "  haul token ls --config haul.toml",
-		Args:    operands(0, 0, "no operand"),
+		Use:   "ls",
+		Short: "List the tokens that were made, without their secrets",
+		Long:  "A user sees their own tokens, and the operator all. A limited token sees only itself and those that were made from it.",
+		Example: `  haul token ls --at haul://dtn.example.org
+  haul token ls --config haul.toml --user ann`,
+		Args: operands(0, 0, "no operand"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			tokens, err := server.ListTokens(o)
+			tokens, err := listTokens(cmd, &target)
+			if cmd.Flags().Changed("user") {
+				tokens = slices.DeleteFunc(tokens, func(token server.Token) bool { return token.User != user })
+			}
 			if err == nil || len(tokens) > 0 {
 				ui.PrintTokens(cmd.OutOrStdout(), tokens, asJSON)
 			}
 			return err
 		},
 	}
-	addServerFlags(cmd, &o)
+	target.addFlags(cmd)
+	cmd.Flags().StringVar(&user, "user", "", "with --config, list only those of the site's user `NAME`")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "write one JSON object a line")
 	return cmd
 }
 
-func newTokenRevokeCommand() *cobra.Command {
-	var o server.Options
-	cmd := &cobra.Command{
-		Use:     "revoke ID",
-		Short:   "Revoke a token, and end its sessions",
-		Example: "  haul token revoke --config haul.toml 3f9a0c51d27e",
-		Args:    operands(1, 1, "one operand, ID"),
-		RunE:    func(_ *cobra.Command, args []string) error { return server.RevokeToken(o, args[0]) },
+func listTokens(cmd *cobra.Command, target *tokenTarget) (tokens []server.Token, err error) {
+	if !target.asks {
+		return server.ListTokens(target.operator)
 	}
-	addServerFlags(cmd, &o)
+	err = target.ask(cmd, func(conn *rpc.Conn) error {
+		infos, err := derived.List(cmd.Context(), conn)
+		for _, info := range infos {
+			tokens = append(tokens, server.Token(info))
+		}
+		return err
+	})
+	return tokens, err
+}
+
+func newTokenRevokeCommand() *cobra.Command {
+	var (
+		target tokenTarget
+		user   string
+	)
+	cmd := &cobra.Command{
+		Use:   "revoke {ID | --user NAME}",
+		Short: "Revoke a token, and end its sessions",
+		Long:  "The tokens and the credentials of jobs that were made from a token end with it.",
+		Example: `  haul token revoke --at haul://dtn.example.org 3f9a0c51d27e
+  haul token revoke --config haul.toml --user ann`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("user") {
+				return operands(0, 0, "no ID beside --user")(cmd, args)
+			}
+			return operands(1, 1, "one operand, ID")(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case target.asks:
+				return target.ask(cmd, func(conn *rpc.Conn) error { return derived.Revoke(cmd.Context(), conn, args[0]) })
+			case len(args) > 0:
+				return server.RevokeToken(target.operator, args[0])
+			}
+			revoked, err := server.RevokeUserTokens(target.operator, user)
+			if err == nil || len(revoked) > 0 {
+				fmt.Fprintf(cmd.OutOrStdout(), "Revoked %s of %s.\n", english.Plural(len(revoked), "token", ""), job.Printable(user))
+			}
+			return err
+		},
+	}
+	target.addFlags(cmd)
+	cmd.Flags().StringVar(&user, "user", "", "with --config, revoke all tokens of the site's user `NAME`, and the credentials of their jobs")
 	return cmd
 }
 

@@ -47,7 +47,7 @@ func (l *Lease) Grant(login Login) Login {
 	defer l.mu.Unlock()
 	login.View, login.Peers, login.Lease = slices.Clone(l.view), l.peers, l
 	for i := range login.View {
-		login.View[i].Lease = l
+		login.View[i].Lease, login.View[i].guard = l, login.Guard
 	}
 	return login
 }

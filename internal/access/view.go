@@ -58,7 +58,9 @@ type Mount struct {
 	Name string
 	// Dir is the export's directory. Within, unless empty, is the part of it that the mount is confined to.
 	Dir, Within string
-	Rights      Rights
+	// Inner confines it further, to each of these in turn. Each is relative to the one before, and no symlink leads out of that.
+	Inner  []string
+	Rights Rights
 	// Privileged lets clients set owners, setuid and setgid bits, and privileged attributes.
 	Privileged bool
 	// Unconfined makes the mount all that the server's account can reach, in place of Dir.
@@ -72,6 +74,8 @@ type Mount struct {
 
 	// history, unless nil, outlives each opening of the mount.
 	history *posix.History
+	// guard, unless nil, says which symlinks the mount follows.
+	guard *Guard
 }
 
 // View is all that a login sees. No mount lies in another.
@@ -141,7 +145,8 @@ func (v View) Above(clientPath string) (names []string, ok bool) {
 func (v View) Narrow(dir string, rights Rights) (narrowed View) {
 	for _, m := range v {
 		if rest, ok := below(dir, m.Name); ok {
-			m.Name, m.Within = dir, path.Join(m.Within, rest)
+			m.Name = dir
+			m.confine(rest)
 		} else if _, ok := below(m.Name, dir); !ok {
 			continue
 		}
@@ -149,6 +154,15 @@ func (v View) Narrow(dir string, rights Rights) (narrowed View) {
 		narrowed = append(narrowed, m)
 	}
 	return narrowed
+}
+
+func (m *Mount) confine(dir string) {
+	switch {
+	case m.Within == "":
+		m.Within = dir
+	case dir != "":
+		m.Inner = slices.Concat(m.Inner, []string{dir})
+	}
 }
 
 // Hiding returns a copy of the view in whose mounts the server's own files do not exist.
@@ -177,8 +191,16 @@ func (m *Mount) Open(ctx context.Context, create bool) (storage.Backend, error) 
 		return export, nil
 	}
 	export, err := posix.OpenWithin(ctx, m.Dir, m.Within, create, m.Secrets)
+	for i := 0; i < len(m.Inner) && err == nil; i++ {
+		outer := export
+		export, err = outer.Confine(ctx, m.Inner[i], create)
+		outer.Close()
+	}
 	if err != nil {
 		return nil, posix.ExplainExport(m.Name, err)
+	}
+	if m.guard != nil {
+		export.RestrictLinks(func(inside string) bool { return m.guard.Follows(m.Outside(inside)) })
 	}
 	export.StageApart(m.StagingKey)
 	export.ShareHistory(m.history)
@@ -207,6 +229,8 @@ type Activity struct {
 type Login struct {
 	View  View
 	Peers Peers
+	// Guard, unless nil, holds the login to the requests of one job. Only haul's own protocol admits such a login.
+	Guard *Guard
 	// Lease, unless nil, follows changes to View and Peers.
 	Lease *Lease
 	// Begin announces an activity. The caller calls end once, with its outcome.

@@ -53,6 +53,15 @@ func AddTokens(name string, from io.Reader) (Addition, error) {
 	return putFirst(file, tokens)
 }
 
+// HasOwnServer reports whether `haul serve DIR` has made its key beside this account's default token file.
+func HasOwnServer() bool {
+	file, err := DefaultTokenFile()
+	if err == nil {
+		_, err = os.Lstat(file + keySuffix)
+	}
+	return err == nil
+}
+
 func hasKey(tokenFile string) bool {
 	_, err := os.Lstat(tokenFile + keySuffix)
 	return !errors.Is(err, fs.ErrNotExist)

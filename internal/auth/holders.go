@@ -58,6 +58,8 @@ type UserTracker struct {
 	// known is the state as of the last Update, and saved is its text on disk.
 	known *userState
 	saved string
+	// removed is for TakeRemoved.
+	removed map[string]Holder
 }
 
 // NewUserTracker returns the tracker of a node.
@@ -85,6 +87,7 @@ func (t *UserTracker) Update(users map[string]Holder) (retired []*Issued, holder
 		maps.Copy(next.Tokens, t.known.Tokens)
 	}
 	members := t.formerUsersInGroups(users)
+	t.noteRemoved(users, members)
 	for _, record := range records {
 		holder, hasHolder := t.known.Tokens[record.Name]
 		present, isUser := users[record.User]
@@ -118,6 +121,28 @@ func (t *UserTracker) Update(users map[string]Holder) (retired []*Issued, holder
 	}
 	t.known = next
 	return retired, next.Tokens, errors.Join(err, errList, t.save())
+}
+
+func (t *UserTracker) noteRemoved(users, members map[string]Holder) {
+	for _, name := range t.known.Users {
+		if _, isUser := users[name]; isUser {
+			continue
+		}
+		if t.removed == nil {
+			t.removed = make(map[string]Holder)
+		}
+		member, isMember := members[name]
+		t.removed[name] = Holder{UID: member.UID, Gone: !isMember}
+	}
+}
+
+// TakeRemoved returns the users whom Update has found to be removed since the last call. Each is Gone, unless a group
+// still admits an account of that name. The tracker may be nil.
+func (t *UserTracker) TakeRemoved() (removed map[string]Holder) {
+	if t != nil {
+		removed, t.removed = t.removed, nil
+	}
+	return removed
 }
 
 // formerUsersInGroups returns the holders of those who are no longer among users, but whom a group admits.

@@ -91,7 +91,20 @@ type Issued struct {
 }
 
 // ID is the short name by which users list and revoke the token.
-func (i *Issued) ID() string { return i.Name[:idLength] }
+func (i *Issued) ID() string { return IDOf(i.Name) }
+
+// IDOf returns the id of the record with that name.
+func IDOf(name string) string { return name[:min(idLength, len(name))] }
+
+// HasID reports whether a user has given the id of the record with that name.
+func HasID(name, id string) bool {
+	return len(id) >= idLength && strings.HasPrefix(name, strings.ToLower(id))
+}
+
+// IsName reports whether a text has the form of a record's name.
+func IsName(text string) bool {
+	return len(text) == 2*sha256.Size && strings.Trim(text, "0123456789abcdef") == ""
+}
 
 // Expired reports whether the token has expired.
 func (i *Issued) Expired() bool { return !i.Expires.IsZero() && time.Now().After(i.Expires) }
@@ -138,7 +151,7 @@ func (s TokenStore) Issue(id *Identity, record *Issued) (Token, error) {
 
 // Read returns the record of that name. One that was revoked is fs.ErrNotExist.
 func (s TokenStore) Read(name string) (*Issued, error) {
-	if s.Dir == nil || len(name) != 2*sha256.Size {
+	if s.Dir == nil || !IsName(name) {
 		return nil, fs.ErrNotExist
 	}
 	fd, err := unix.Openat(int(s.Dir.Fd()), name+issuedSuffix, unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -157,9 +170,20 @@ func (s TokenStore) Read(name string) (*Issued, error) {
 }
 
 func (s TokenStore) names() (names []string, err error) {
-	entries, err := os.ReadDir(s.Dir.Name())
-	for _, entry := range entries {
-		if name, ok := strings.CutSuffix(entry.Name(), issuedSuffix); ok {
+	if s.Dir == nil {
+		return nil, nil
+	}
+	// It is opened anew, since those who share the descriptor would share its position.
+	fd, err := unix.Openat(int(s.Dir.Fd()), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	dir := os.NewFile(uintptr(fd), s.Dir.Name())
+	defer dir.Close()
+	files, err := dir.Readdirnames(0)
+	slices.Sort(files)
+	for _, file := range files {
+		if name, ok := strings.CutSuffix(file, issuedSuffix); ok {
 			names = append(names, name)
 		}
 	}
@@ -183,7 +207,7 @@ func (s TokenStore) List() (records []*Issued, failures error) {
 // Revoke removes the record with that id, durably.
 func (s TokenStore) Revoke(id string) error {
 	names, err := s.names()
-	i := slices.IndexFunc(names, func(name string) bool { return len(id) >= idLength && strings.HasPrefix(name, strings.ToLower(id)) })
+	i := slices.IndexFunc(names, func(name string) bool { return HasID(name, id) })
 	if err == nil && i < 0 {
 		// The id is left out of the message, as the user may have given a whole token.
 		return &job.Error{Code: job.ErrUsage, Cause: "no token has that id", Remedy: "`haul token ls` shows them"}

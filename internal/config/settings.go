@@ -58,6 +58,9 @@ type Settings struct {
 	CertificateRules []CertificateRule
 	// OlderTokens maps a record's name to the token's holder, where the record itself does not state it.
 	OlderTokens map[string]auth.Holder
+	// RemovedUsers are those who have been removed since this server's last settings, as auth.UserTracker gives them.
+	RemovedUsers map[string]auth.Holder
+	Tokens       Tokens
 
 	Network
 	Limits

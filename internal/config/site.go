@@ -57,6 +57,7 @@ type siteFile struct {
 	Users   map[string]userTable
 	Groups  map[string]userTable
 	Exports map[string]exportTable
+	Tokens  tokensTable
 
 	// groupTables has the Groups, and the tables that were typed as users."@NAME", which Users no longer has.
 	groupTables []groupTable
@@ -120,6 +121,7 @@ func loadSite(file string, root, lazy bool) (*Site, error) {
 	}
 	f.readNetwork(d, &s.Network)
 	f.readTLS(d, s)
+	s.Tokens = f.Tokens.read(d, root)
 	f.readWorkers(d, s)
 	site := &Site{Settings: s, root: root, file: &f}
 	site.readUsers(d, lazy)

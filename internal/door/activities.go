@@ -93,6 +93,9 @@ func (d *door) writeAudit(a *activity, e *worker.Ended) {
 	if cc.issued != nil {
 		record = append(record, slog.String("token_id", cc.issued.ID()))
 	}
+	if cc.isJobCredential() {
+		record = append(record, slog.String("job", cc.derived.Job))
+	}
 	if e.Unconfirmed {
 		result = "unconfirmed"
 	} else if e.Error != nil {

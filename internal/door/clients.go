@@ -2,6 +2,7 @@ package door
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -28,7 +30,10 @@ import (
 // clientConn is a client that has logged in.
 type clientConn struct {
 	*identity
-	id       uint64
+	id uint64
+	// name is the id by which the operator knows the session.
+	name     string
+	began    time.Time
 	protocol string
 	client   *ftpd.Client
 	// site and view are as of its login. reviewed is the last site that it was checked against, and belongs to housekeep.
@@ -43,11 +48,16 @@ type clientConn struct {
 	lastReceived atomic.Int64
 	worker       atomic.Pointer[workerConn]
 	ended        atomic.Bool
+	// dismissed says that the operator has ended it.
+	dismissed atomic.Bool
 	// closed is closed when its worker has finished with it, or is gone.
 	closed chan struct{}
 	// endManagement ends a management session, which never has a worker. It is nil for any other.
 	endManagement context.CancelCauseFunc
 }
+
+// newSessionName is random, so that a host's servers and their restarts do not share names.
+func newSessionName() string { return strings.ToLower(rand.Text()[:8]) }
 
 // Control admits one of haul's own clients.
 func (d *door) Control(ctx context.Context, c *ftpd.Client) {
@@ -126,7 +136,7 @@ func (d *door) serve(ctx context.Context, cc *clientConn, open *worker.Open, ope
 	}
 	defer stream.Close()
 	open.Session, open.View, open.Network, open.Listen = cc.id, cc.view, cc.site.Network, cc.site.listen
-	open.Secrets = cc.site.Secrets
+	open.Secrets, open.Scope = cc.site.Secrets, cc.scope
 	open.Local, open.Client, open.Buckets = addrPort(cc.client.LocalAddr()), addrPort(cc.client.RemoteAddr()), len(buckets)
 	taken := d.assign(cc, w) && w.conn.Send(&worker.Order{Open: open}, append([]syscall.Conn{far}, buckets...)...) == nil
 	cc.worker.Store(w) // This follows the Open, since an End that overtook it would be lost.

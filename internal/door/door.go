@@ -22,6 +22,7 @@ import (
 	"haul/internal/async"
 	"haul/internal/auth"
 	"haul/internal/config"
+	"haul/internal/derived"
 	"haul/internal/ftp/ftpd"
 	"haul/internal/wire"
 	"haul/internal/worker"
@@ -61,6 +62,10 @@ const (
 	AuditLog
 	// JobsDir is a directory that belongs to the door's account.
 	JobsDir
+	// DerivedTokens is such a directory too. It comes after the TokenStore.
+	DerivedTokens
+	// LocalListener is the socket on which the host's accounts manage their tokens.
+	LocalListener
 )
 
 // Request is a message to the door's parent.
@@ -69,6 +74,8 @@ type Request struct {
 	Worker string
 	// LookUp, unless nil, has users whose accounts are to be looked up.
 	LookUp *config.Question
+	// Revoke, unless empty, is the name of a record in the TokenStore. It comes with a socket, which the parent closes when it is done.
+	Revoke string
 	// Answer follows the Settings of a start or a reload.
 	Answer *Answer
 }
@@ -87,6 +94,9 @@ type door struct {
 	listener   *net.TCPListener
 	metrics    *metrics
 	tokenStore auth.TokenStore
+	// derivedStore and localListener are nil if the parent has none.
+	derivedStore  *derived.Store
+	localListener net.Listener
 	// jobsDir is nil if the parent could not make it.
 	jobsDir   *os.File
 	passwords *auth.Passwords
@@ -152,6 +162,8 @@ func Run(socket *net.UnixConn, log io.Writer) error {
 		d.tasks.Go(func() { d.followAccounts(running) })
 	}
 	d.tasks.Go(func() { d.metrics.serve(ctx) })
+	d.tasks.Go(func() { d.serveLocal(running) })
+	d.tasks.Go(func() { d.sweepDerived(running) })
 	d.tasks.Go(func() {
 		d.pool.Maintain(running)
 		d.stopWorkers() // This precedes the end of the connections, so that clients learn why.
@@ -166,6 +178,10 @@ func (d *door) release() {
 	if d.listener != nil {
 		d.listener.Close()
 	}
+	if d.localListener != nil {
+		d.localListener.Close()
+	}
+	d.derivedStore.Close()
 	d.tokenStore.Dir.Close()
 	d.jobsDir.Close()
 	d.audit.Load().close()
@@ -195,6 +211,10 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 			d.tokenStore.Dir = files[i]
 		case JobsDir:
 			d.jobsDir = files[i]
+		case DerivedTokens:
+			err = d.openDerived(files[i], in.Settings.StateDir)
+		case LocalListener:
+			d.localListener, err = listenerOf(files[i])
 		case AuditLog:
 			audit = &auditLog{files[i], NewLogger(files[i], true)}
 		}
@@ -202,11 +222,13 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 			return err
 		}
 	}
+	old := d.site.Load()
 	if err := d.adopt(in.Settings); err != nil {
 		audit.close()
 		return err
 	}
 	d.audit.Swap(audit).close()
+	d.revokeWithdrawn(old, d.site.Load())
 	return d.parent.Send(&Request{Answer: &Answer{}})
 }
 

@@ -18,6 +18,7 @@ import (
 	"haul/internal/access"
 	"haul/internal/auth"
 	"haul/internal/config"
+	"haul/internal/derived"
 	"haul/internal/ftp/ftpd"
 	"haul/internal/job"
 )
@@ -36,6 +37,8 @@ const (
 	byPassword    = "password"
 	byCertificate = "certificate"
 	byNothing     = "none"
+	// byAccount is a process on the server's host, which has reached the local socket.
+	byAccount = "account"
 )
 
 // identity is who a client has proved to be, and by what means. With it, later settings can judge the login again.
@@ -48,6 +51,9 @@ type identity struct {
 	owner        auth.Verifier
 	passwordHash string
 	certificates []*x509.Certificate
+	// derived is the whole record of a token that the door has made, and scope is what that admits to if it is a job's.
+	derived *derived.Record
+	scope   *access.Scope
 }
 
 func refusal(cause, remedy string) *job.Error {
@@ -81,7 +87,7 @@ func (d *door) logIn(ctx context.Context, client *ftpd.Client, c credentials) (*
 		if why == nil && account == nil {
 			return nil, errDirectorySilent
 		} else if why == nil {
-			return &clientConn{identity: who, view: view, client: client, site: s, reviewed: s, account: account, reviewedAccount: account}, nil
+			return &clientConn{identity: who, view: view, client: client, site: s, name: newSessionName(), began: time.Now(), reviewed: s, account: account, reviewedAccount: account}, nil
 		}
 		c.user, err = who.user, refusal(why.Cause, why.Remedy)
 	}
@@ -97,8 +103,13 @@ func (d *door) logIn(ctx context.Context, client *ftpd.Client, c credentials) (*
 
 // authenticate is identify within the limit on failures from one address.
 func (d *door) authenticate(s *site, client net.Addr, c credentials) (who *identity, err error) {
+	// The jobs of all a server's users come from one address, so one user's dead credentials must not lock the others out.
+	who, err = d.identifyDerived(s, c)
+	if who != nil && who.isJobCredential() || err != nil && !errors.Is(err, job.ErrRefused) {
+		return who, err
+	}
 	tries := d.failures.of(client, s.LoginAttempts)
-	if tries.Tokens() >= 1 {
+	if tries.Tokens() >= 1 && who == nil && err == nil {
 		who, err = d.identify(s, c)
 	}
 	if outOfDescriptors(err) {

@@ -21,12 +21,17 @@ const maxManagers, maxManagersPerUser = 1024, 128
 // methodsFor returns the management requests that a client may make. Each method acts with that login's identity.
 func (d *door) methodsFor(cc *clientConn) *rpc.Mux {
 	methods := new(rpc.Mux)
+	tokenService{d, cc.identity, cc.client.RemoteAddr().String()}.handle(methods)
+	if cc.isJobCredential() {
+		return methods
+	}
 	return methods
 }
 
 // operatorMethods returns the management requests of the operator, who has reached a socket in the state directory.
 func (d *door) operatorMethods() *rpc.Mux {
 	methods := new(rpc.Mux)
+	d.handleOperatorsTokens(methods)
 	return methods
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"time"
@@ -48,10 +49,22 @@ func (s *site) viewOf(who *identity) (access.View, *job.Error) {
 	case !s.OlderTokens[who.issued.Name].Is(u.Holder()), !(auth.Holder{UID: who.issued.UID}).Is(u.Holder()):
 		return nil, &job.Error{Code: job.ErrRefused, Cause: "the token was made for an earlier user or account of that name", Remedy: errRevoked.Remedy}
 	}
-	view := u.View.Narrow(who.issued.Path, who.rights)
+	view, stagingName := u.View, who.issued.Name
+	if r := who.derived; r != nil {
+		if !s.stillAdmits(r, u) {
+			return nil, &job.Error{Code: job.ErrRefused, Cause: "the " + string(r.Login.By) + " that this token was made with is no longer valid", Remedy: "get a new token"}
+		}
+		for _, path := range r.OuterPaths {
+			view = view.Narrow(path, access.AllRights)
+		}
+		if r.Job != "" { // A retry of the job has a new credential, and resumes what the old one has staged.
+			stagingName = fmt.Sprintf("%q %q %q", r.User, r.Ancestors(), r.Job)
+		}
+	}
+	view = view.Narrow(who.issued.Path, who.rights)
 	for i := range view {
 		if view[i].Rights&access.Read == 0 {
-			view[i].StagingKey = s.stagingKey(who.issued)
+			view[i].StagingKey = s.stagingKey(stagingName)
 		}
 	}
 	return view, nil
@@ -59,9 +72,9 @@ func (s *site) viewOf(who *identity) (access.View, *job.Error) {
 
 // stagingKey keeps what a token stages apart from what others do. Resuming compares the client's data with the staged data,
 // so a login that may not read could otherwise test guesses about another's file. Nodes that share a state directory agree on it.
-func (s *site) stagingKey(issued *auth.Issued) []byte {
+func (s *site) stagingKey(name string) []byte {
 	mac := hmac.New(sha256.New, s.Identity.Key.Seed())
-	mac.Write([]byte("staging " + issued.Name))
+	mac.Write([]byte("staging " + name))
 	return mac.Sum(nil)
 }
 
@@ -90,7 +103,10 @@ func (d *door) review() {
 		if w == nil && cc.endManagement == nil || cc.ended.Load() {
 			continue
 		}
-		why := d.revocation(cc.issued, gone)
+		why := d.revocation(cc.identity, gone)
+		if cc.dismissed.Load() {
+			why = errEndedByOperator
+		}
 		if account := s.users.get(cc.user); why == nil && (cc.reviewed != s || cc.reviewedAccount != account) {
 			cc.reviewed, cc.reviewedAccount = s, account
 			why = s.renew(cc, w)
@@ -102,20 +118,33 @@ func (d *door) review() {
 	}
 }
 
-// revocation returns an error if a token has been revoked or has expired. The token may be nil. The map remembers the
+// revocation returns an error if a login's token has been revoked, has expired or has lapsed. The map remembers the
 // answers, so that no record is read twice.
-func (d *door) revocation(issued *auth.Issued, gone map[string]bool) *job.Error {
-	if issued == nil {
+func (d *door) revocation(who *identity, gone map[string]bool) *job.Error {
+	if who.issued == nil {
 		return nil
 	}
-	if _, asked := gone[issued.Name]; !asked {
-		_, err := d.tokenStore.Read(issued.Name)
-		gone[issued.Name] = errors.Is(err, fs.ErrNotExist) || issued.Expired()
+	name := who.issued.Name
+	if _, asked := gone[name]; !asked {
+		gone[name] = d.hasEnded(who)
 	}
-	if gone[issued.Name] {
-		return errRevoked
+	switch {
+	case !gone[name]:
+		return nil
+	case who.isJobCredential():
+		return errCredentialEnded
 	}
-	return nil
+	return errRevoked
+}
+
+// hasEnded gives a token whose record cannot be read the benefit of the doubt.
+func (d *door) hasEnded(who *identity) bool {
+	if who.derived != nil {
+		hasEnded, _ := d.derivedStore.HasEnded(who.derived)
+		return hasEnded
+	}
+	_, err := d.tokenStore.Read(who.issued.Name)
+	return errors.Is(err, fs.ErrNotExist) || who.issued.Expired()
 }
 
 // renew sends a session's new rights to its worker, which knows which of them it uses. If the session must end in any

@@ -22,6 +22,34 @@ type Status struct {
 	Waiting  int            `json:"waiting"`
 	Workers  []WorkerStatus `json:"workers"`
 	Jobs     []JobStatus    `json:"jobs"`
+	// Clients has each session, also those that only manage jobs or tokens.
+	Clients []SessionStatus `json:"clients"`
+}
+
+// SessionStatus describes a client that is logged in.
+type SessionStatus struct {
+	// ID is that by which the operator ends the session.
+	ID       string `json:"id"`
+	User     string `json:"user"`
+	Client   string `json:"client"`
+	Protocol string `json:"protocol"`
+	// Login is "token", "password", "certificate" or "none". TokenID is empty unless the token can be revoked.
+	Login   string `json:"login"`
+	TokenID string `json:"token_id,omitempty"`
+	// Job is the detached job whose credential has logged in.
+	Job     string    `json:"job,omitempty"`
+	Started time.Time `json:"started"`
+}
+
+func (cc *clientConn) status() SessionStatus {
+	s := SessionStatus{ID: cc.name, User: cc.user, Client: cc.client.RemoteAddr().String(), Protocol: cc.protocol, Login: cc.by, Started: cc.began}
+	if cc.issued != nil {
+		s.TokenID = cc.issued.ID()
+	}
+	if cc.isJobCredential() {
+		s.Job = cc.derived.Job
+	}
+	return s
 }
 
 // WorkerStatus describes one worker.
@@ -49,13 +77,19 @@ type JobStatus struct {
 	BytesSent int64     `json:"bytes_sent"`
 	// Worker is a PID.
 	Worker int `json:"worker"`
+	// Session is the ID of a SessionStatus.
+	Session string `json:"session"`
 }
 
 func (d *door) status() Status {
 	s := Status{
 		Listen: d.listener.Addr().String(), Started: d.started, Draining: d.draining.Load(), Waiting: d.pool.Waiting(),
-		Workers: []WorkerStatus{}, Jobs: []JobStatus{},
+		Workers: []WorkerStatus{}, Jobs: []JobStatus{}, Clients: []SessionStatus{},
 	}
+	for _, cc := range d.allClients() {
+		s.Clients = append(s.Clients, cc.status())
+	}
+	slices.SortFunc(s.Clients, func(a, b SessionStatus) int { return a.Started.Compare(b.Started) })
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s.Sessions = len(d.sessions)
@@ -64,7 +98,7 @@ func (d *door) status() Status {
 		s.Workers = append(s.Workers, WorkerStatus{w.pid, w.user, w.started, len(w.clients), r.Bytes, r.Hits, r.Misses})
 		for _, a := range w.jobs {
 			cc := a.conn
-			s.Jobs = append(s.Jobs, JobStatus{cc.user, cc.client.RemoteAddr().String(), cc.protocol, a.Action, job.Printable(a.Path), a.began, a.bytes, w.pid})
+			s.Jobs = append(s.Jobs, JobStatus{cc.user, cc.client.RemoteAddr().String(), cc.protocol, a.Action, job.Printable(a.Path), a.began, a.bytes, w.pid, cc.name})
 		}
 	}
 	slices.SortFunc(s.Workers, func(a, b WorkerStatus) int { return a.Started.Compare(b.Started) })

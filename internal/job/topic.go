@@ -26,3 +26,6 @@ const (
 	// BrokenProtocol is the error of a peer that has sent what no haul sends.
 	BrokenProtocol
 )
+
+// OutsideJob is the error of a request that a job's credential does not admit to.
+const OutsideJob Topic = 160

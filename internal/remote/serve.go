@@ -92,6 +92,9 @@ func (site *Site) dispatch(ctx context.Context, s *session.Session, kind *kind, 
 	if spec.Mode == job.List && (r.Push || isThirdParty(r)) {
 		return job.Violation("a listing has no destination")
 	}
+	if err := site.checkScope(kind, r); err != nil {
+		return err
+	}
 	// A directory above the exports lies in none of them, so there are no rights to check. Each export checks its own.
 	_, aboveExports := site.View.Above(spec.Operands[0].Path)
 	if aboveExports && kind.name == "list" && !spec.DryRun && spec.Sets == nil && !spec.Selected {

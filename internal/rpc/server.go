@@ -18,7 +18,14 @@ import (
 const lastFrameLimit = time.Second
 
 // Mux holds the methods that a session offers. The zero value has none.
-type Mux struct{ methods map[string]method }
+type Mux struct {
+	methods map[string]method
+	// refusal, unless nil, answers a call of any other method.
+	refusal error
+}
+
+// RefuseOthers has each method that the Mux lacks fail with an error, and not as one that the server is too old for.
+func (m *Mux) RefuseOthers(refusal error) { m.refusal = refusal }
 
 type method struct {
 	takesUpload bool
@@ -165,6 +172,9 @@ func (s *server) start(session context.Context, request *frame) *runningCall {
 	s.tasks.Go(func() {
 		defer close(c.done)
 		err := tooOld(fmt.Sprintf("know the request %.40q", request.Method))
+		if s.mux.refusal != nil {
+			err = s.mux.refusal
+		}
 		if known {
 			err = m.run(ctx, request.Body, reader, func(body []byte) error {
 				if ctx.Err() != nil {

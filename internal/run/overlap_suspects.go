@@ -150,7 +150,8 @@ func (o *operation) holds(ctx context.Context, dir, file Location, s overlap.Sus
 	t.Follow, t.Checksum = o.Follow || s.Linked, s.SameVersion
 	t.Relay, t.Clear, t.Via, t.Bind, t.Transport = o.Relay, o.Clear, o.Via, o.Bind, o.Transport
 	summary, err := t.transfer(ctx)
-	if errors.Is(err, job.ErrConnection) {
+	// A job's credential may not look where its job does not go, and that is no evidence of what lies there.
+	if errors.Is(err, job.ErrConnection) || err != nil && job.AsError(err).Topic == job.OutsideJob {
 		return false, err
 	}
 	// A destination refuses a file that it recognises by its inode. Other errors say that one of the two is missing or out of reach.

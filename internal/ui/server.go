@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -40,9 +41,21 @@ func PrintTokens(w io.Writer, tokens []server.Token, asJSON bool) {
 				expires = "expired"
 			}
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", t.ID, job.Printable(t.User), job.Printable("/"+t.Path), job.Printable(t.Rights), expires, job.Printable(cmp.Or(t.Note, "-")))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", job.Printable(t.ID), job.Printable(t.User), job.Printable("/"+t.Path), job.Printable(t.Rights), expires, job.Printable(noteOf(t)))
 	}
 	_ = table.Flush()
+}
+
+// noteOf adds to a token's own note where it comes from.
+func noteOf(t server.Token) string {
+	var origin string
+	switch {
+	case t.Job != "":
+		origin = "(of job " + t.Job + ")"
+	case t.Parent != "":
+		origin = "(from " + t.Parent + ")"
+	}
+	return cmp.Or(strings.TrimSpace(t.Note+" "+origin), "-")
 }
 
 // PrintStatus shows what a server is doing.
@@ -64,6 +77,17 @@ func PrintStatus(w io.Writer, s server.Status, asJSON bool) {
 		table := newTable(w, "\nUSER\tCLIENT\tPROTOCOL\tACTION\tSENT\tTIME\tWORKER\tPATH")
 		for _, j := range s.Jobs {
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%v\t%d\t%s\n", j.User, j.Client, j.Protocol, job.Printable(j.Action), humanize.IBytes(uint64(j.BytesSent)), age(j.Started), j.Worker, j.Path)
+		}
+		_ = table.Flush()
+	}
+	if len(s.Clients) > 0 {
+		table := newTable(w, "\nSESSION\tUSER\tCLIENT\tTIME\tLOGIN")
+		for _, c := range s.Clients {
+			login := strings.TrimSpace(c.Login + " " + c.TokenID)
+			if c.Job != "" {
+				login = "job " + c.Job
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\t%v\t%s\n", c.ID, c.User, c.Client, age(c.Started), job.Printable(login))
 		}
 		_ = table.Flush()
 	}

@@ -46,6 +46,14 @@ func Parse(path string) *Pattern {
 	return p
 }
 
+// Below returns the pattern as it is from the top, if it is relative to a clean path. That path has no wildcards, whatever it holds.
+func (p *Pattern) Below(dir string) *Pattern {
+	if dir == "." {
+		return p
+	}
+	return &Pattern{text: dir + "/" + p.text, dir: dir + "/" + p.dir, elements: p.elements}
+}
+
 // Dir returns the directory that all matches begin with. It is empty, or ends in a slash.
 func (p *Pattern) Dir() string { return p.dir }
 

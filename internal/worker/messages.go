@@ -50,8 +50,10 @@ type Open struct {
 	Session       uint64
 	Local, Client netip.AddrPort
 	// Listen is the address that the server is bound to. It is the zero value for all addresses.
-	Listen  netip.Addr
-	View    access.View
+	Listen netip.Addr
+	View   access.View
+	// Scope, unless nil, limits the session to the requests of one job.
+	Scope   *access.Scope
 	Secrets posix.SecretList
 	Network config.Network
 	Buckets int

@@ -93,6 +93,9 @@ func (w *worker) serve(ctx context.Context, o *Open, lease *access.Lease, files 
 		Throttle: throttle(buckets),
 		Begin:    func(ctx context.Context, a access.Activity) func(job.Summary, error) { return w.begin(ctx, o, a) },
 	}
+	if o.Scope != nil {
+		login.Guard = access.NewGuard(o.Scope)
+	}
 	stream := relayed{socket, net.TCPAddrFromAddrPort(o.Local), net.TCPAddrFromAddrPort(o.Client)}
 	if o.Hello == nil {
 		w.serveFTP(ctx, o, lease.Grant(login), stream)

@@ -282,6 +282,9 @@ func (d *Dest) Remove(_ context.Context, path string, kind job.Kind) error {
 
 // Create begins a new version of e, which must not change meanwhile.
 func (d *Dest) Create(_ context.Context, e *job.Entry) (storage.Writer, error) {
+	if err := d.tree.checkNewLink(e); err != nil {
+		return nil, err
+	}
 	f, err := d.stager.create(e)
 	if err != nil {
 		return nil, err

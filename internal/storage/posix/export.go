@@ -36,6 +36,8 @@ type Export struct {
 	stagingKey []byte
 	// sharedHistory is set by ShareHistory.
 	sharedHistory *History
+	// follows is set by RestrictLinks.
+	follows func(path string) bool
 }
 
 // StageApart makes the export's jobs resume only what was staged under the same secret key, so that they learn
@@ -75,11 +77,16 @@ func OpenWithin(ctx context.Context, dir, within string, create bool, secrets *S
 		return outer, nil
 	}
 	defer outer.Close()
-	inner, err := outer.openConfined(within)
+	return outer.Confine(ctx, within, create)
+}
+
+// Confine returns an export for a directory of this one, which the caller closes. With create, it makes one that is missing.
+func (e *Export) Confine(ctx context.Context, within string, create bool) (*Export, error) {
+	inner, err := e.openConfined(within)
 	if !create || !isErrno(err, unix.ENOENT) {
 		return inner, err
 	}
-	maker := outer.NewDest(&job.Spec{Dest: within + "/"}, false)
+	maker := e.NewDest(&job.Spec{Dest: within + "/"}, false)
 	defer maker.Close()
 	if err := maker.Begin(ctx, nil, func(string, string) {}); err != nil {
 		return nil, err
@@ -87,7 +94,7 @@ func OpenWithin(ctx context.Context, dir, within string, create bool, secrets *S
 	if err := maker.Sync(ctx); err != nil {
 		return nil, err
 	}
-	return outer.openConfined(within)
+	return e.openConfined(within)
 }
 
 // ExplainExport describes a failure to open an export, under the name by which clients know it.
@@ -199,13 +206,21 @@ func (e *Export) resolve(at int, path string, use func(dir *directory, name stri
 		}
 		return err
 	}
-	for names, links := strings.Split(path, "/"), 0; len(names) > 0; {
-		name := names[0]
+	// own has the names of the path itself, of which so many have been passed. The others come from symlinks.
+	own, passed := strings.Split(path, "/"), 0
+	for names, links := own, 0; len(names) > 0; {
+		name, isOwn := names[0], len(names) == len(own)-passed
 		names = names[1:]
+		if isOwn {
+			passed++
+		}
 		if name == "" || name == "." {
 			continue
 		}
 		target, err := e.step(dir, name)
+		if target != "" && isOwn && at == e.fd {
+			err = e.checkFollows(strings.Join(own[:passed], "/"))
+		}
 		switch {
 		case err != nil:
 			return err

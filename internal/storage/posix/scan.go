@@ -49,7 +49,7 @@ func (s *scanner) nodeOf(info *storage.Info) storage.Node {
 }
 
 func (s *scanner) Enter(ctx context.Context, path string, listed bool) *storage.Info {
-	if !listed && s.Stat(ctx, path).Kind == job.Symlink {
+	if !listed && s.Stat(ctx, path).Kind == job.Symlink && s.export.checkFollows(s.operandOf(path)) == nil {
 		s.followedLinks.Store(path, true)
 	}
 	dir, err := s.dirs.get(path)

@@ -1,0 +1,107 @@
+package run
+
+import (
+	"context"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+
+	"haul/internal/access"
+	"haul/internal/job"
+	"haul/internal/wildcard"
+)
+
+// This file says what a job does at each of its ends, for its credentials. A new kind of request that a job makes
+// must be allowed here and in access.Guard.
+
+// maxListedDirs is the most directories of a list of files that a credential names.
+const maxListedDirs = 10_000
+
+func (t task) drains() bool { return t.Draining || t.RemoveSourceFiles }
+
+func (t task) sourceScope(ctx context.Context) (*access.SourceScope, error) {
+	scope := &access.SourceScope{Follow: t.Follow, Sets: t.Sets, Removes: t.drains(), Watches: t.Watch}
+	scope.Recursive = !t.Sets && (t.Recursive || t.Mode == job.Sync || t.Selected || t.Dirs == job.ShallowDirs)
+	for _, source := range t.Sources {
+		scope.Operands.Add(source.Path, !t.literal && isPattern(source))
+	}
+	if t.Sets {
+		spec := &job.Spec{Mode: t.Mode}
+		if err := t.nameSets(spec); err != nil {
+			return nil, err
+		}
+		scope.Base = spec.Sets.Base
+	}
+	if !t.Selected || t.List == nil || t.Follow {
+		return scope, nil
+	}
+	return scope, t.addListedDirs(ctx, scope)
+}
+
+// addListedDirs notes the directories that the job's list leads through.
+func (t task) addListedDirs(ctx context.Context, scope *access.SourceScope) (err error) {
+	t.selection, err = t.readSelection(ctx)
+	if err != nil {
+		return err
+	}
+	defer t.selection.Close()
+	if t.isRetry() { // Its paths come from a scan, which follows no symlink.
+		return nil
+	}
+	t, err = t.expandToOne(ctx)
+	if err != nil {
+		return err
+	}
+	dirs := make(map[string]bool)
+	err = t.selection.Each(func(listed string) error {
+		if len(dirs) <= maxListedDirs {
+			dirs[path.Join(t.Sources[0].Path, path.Dir(listed))] = true
+		}
+		return nil
+	})
+	scope.AnyListedDir = len(dirs) > maxListedDirs
+	if !scope.AnyListedDir {
+		scope.ListedDirs = slices.Sorted(maps.Keys(dirs))
+	}
+	return err
+}
+
+func (t task) destScope(ctx context.Context) *access.DestScope {
+	scope := &access.DestScope{Path: t.Dest.Path, Deletes: t.deletes(), Confirms: t.drains(), LinkDest: t.LinkDest}
+	t.Draining = t.drains()
+	if backup := t.EffectiveBackup(); backup != nil {
+		scope.BackupDir, scope.DatedBackups = backup.Dir, t.Backup == nil && t.BackupDir == ""
+	}
+	if scope.DatedBackups {
+		scope.BackupDir = path.Dir(scope.BackupDir)
+	}
+	if t.Sets {
+		scope.Names.Add(".", false)
+		return scope
+	}
+	for _, source := range t.Sources {
+		name := t.nameOf(source)
+		scope.Names.Add(name, !t.literal && isPattern(source) && wildcard.In(name))
+	}
+	_, lastName := path.Split(t.Dest.Path)
+	scope.MayRename = len(t.Sources) == 1 && t.nameOf(t.Sources[0]) != "." && lastName != "" && lastName != "."
+	scope.IsLink = scope.MayRename && !t.Follow && t.copiesOneLink(ctx)
+	return scope
+}
+
+// copiesOneLink reports whether the job's one source is a symlink that is copied as such. The job itself reports a source that cannot be listed.
+func (t task) copiesOneLink(ctx context.Context) (isLink bool) {
+	t.OnEvent = nil
+	t, err := t.expandWildcards(ctx)
+	if err != nil || len(t.Sources) > 1 {
+		return false
+	}
+	side := t.sideTask(t.Sources[0], false)
+	side.Rules, side.listsTop, side.literal = nil, true, true
+	_ = side.list(ctx, func(*job.Spec) {}, func(first job.Entry) error {
+		isLink = first.Kind == job.Symlink
+		return fs.SkipAll
+	})
+	return isLink
+}
