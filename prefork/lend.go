@@ -14,9 +14,15 @@ func (p *Pool[W]) Lend(worker W, wanted int) (lent int) {
 		}
 		m, most := p.workers[i], 0
 		if p.allowed(m.account) {
-			most = p.sizes.lendable(m.account, places(p.workers)-m.borrowed, places(p.of(m.account))-m.borrowed)
+			own := p.of(m.account)
+			claimed := p.claimed()
+			if slices.Contains(p.dormant(), m) { // With a loan, its account's workers are dormant no longer.
+				claimed += len(own)
+			}
+			most = p.sizes.lendable(m.account, claimed-m.borrowed, places(own)-m.borrowed)
 		}
 		m.borrowed = min(max(wanted, 0), max(most, m.borrowed))
+		p.makeRoom(0)
 		lent, m.recalled = m.borrowed, false
 	})
 	return lent

@@ -5,6 +5,7 @@ package prefork
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +21,8 @@ const (
 	// stableAfter.
 	firstBackOff, longestBackOff = 100 * time.Millisecond, 30 * time.Second
 	stableAfter                  = 10 * time.Second
+	// forgetCrashAfter keeps the record of crashes from growing with the number of accounts.
+	forgetCrashAfter = 10 * time.Minute
 )
 
 // errBusy means that no worker has room, and that the queue is full or was waited in for too long.
@@ -27,7 +30,8 @@ var errBusy = errors.New("all workers are busy")
 
 // Sizes bound a pool.
 type Sizes struct {
-	// Max is the most workers in all. Reserved of them are kept for accounts that have none.
+	// Max is the most workers in all. Reserved of them are kept for accounts that have none. The worker of an account
+	// that is not Warm and has no session counts among those, since it makes way whenever its place is needed.
 	Max, Reserved int
 	// Min workers are kept for each Warm account, and Spare idle ones for each that is warm or has sessions.
 	Min, Spare int
@@ -234,6 +238,10 @@ func (p *Pool[W]) assign(account string) *member[W] {
 		return own[0]
 	}
 	started := p.add(account, len(own))
+	if started == nil && len(own) > 0 && p.mayStart(account) && p.claimed() < p.sizes.Max-p.sizes.Reserved {
+		p.makeRoom(1)
+		started = p.add(account, 0)
+	}
 	switch {
 	case started != nil:
 		return started
@@ -267,6 +275,30 @@ func (p *Pool[W]) add(account string, has int) *member[W] {
 	return m
 }
 
+// dormant returns the workers of the accounts that are not warm and have no session, the longest idle first.
+func (p *Pool[W]) dormant() []*member[W] {
+	active := make(map[string]bool)
+	for _, m := range p.workers {
+		active[m.account] = active[m.account] || m.sessions > 0 || m.borrowed > 0 || slices.Contains(p.sizes.Warm, m.account)
+	}
+	dormant := slices.DeleteFunc(slices.Clone(p.workers), func(m *member[W]) bool { return active[m.account] })
+	slices.SortStableFunc(dormant, func(a, b *member[W]) int { return a.idled.Compare(b.idled) })
+	return dormant
+}
+
+// claimed counts the places that are taken by other workers than dormant ones. Where many accounts come and go, dormant
+// workers fill the pool, and must not hold back the accounts that are at work.
+func (p *Pool[W]) claimed() int { return places(p.workers) - len(p.dormant()) }
+
+// makeRoom retires dormant workers until so many places are free.
+func (p *Pool[W]) makeRoom(free int) {
+	for _, m := range p.dormant() {
+		if places(p.workers)+free > p.sizes.Max {
+			p.retire(m)
+		}
+	}
+}
+
 // evict retires the worker that has been idle for longest, if any is.
 func (p *Pool[W]) evict() {
 	idle := slices.DeleteFunc(slices.Clone(p.workers), func(m *member[W]) bool { return m.sessions > 0 })
@@ -282,6 +314,7 @@ func (p *Pool[W]) retire(m *member[W]) {
 
 // adjust starts the workers that each account lacks, and retires those that it no longer needs.
 func (p *Pool[W]) adjust() {
+	maps.DeleteFunc(p.crashes, func(_ string, crash backOff) bool { return time.Since(crash.until) > forgetCrashAfter })
 	accounts := slices.Clone(p.sizes.Warm)
 	for _, m := range p.workers {
 		accounts = append(accounts, m.account)

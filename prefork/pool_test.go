@@ -143,6 +143,29 @@ func TestOneAccountCannotShutOthersOut(t *testing.T) {
 	})
 }
 
+func TestTheWorkersOfIdleAccountsHoldNobodyBack(t *testing.T) {
+	tended(t, Sizes{Max: 8, Reserved: 4, Sessions: 10, Idle: time.Hour, KeepWarm: time.Hour}, func(r *rig) {
+		for _, account := range "bcdefghijk" {
+			_, release := r.acquire(string(account))
+			release()
+			time.Sleep(time.Second)
+		}
+		r.want(0, "defghijk")
+		first, _ := r.acquire("a")
+		r.lend(first, 2, 2)
+		r.want(0, "ghijka")
+		r.lend(first, 0, 0)
+		for range 9 {
+			r.acquire("a")
+		}
+		r.want(0, "hijkaaaa")
+		for _, account := range "wxyz" {
+			r.acquire(string(account))
+		}
+		r.want(0, "aaaawxyz")
+	})
+}
+
 func TestCrashesAreReplacedEverMoreSlowly(t *testing.T) {
 	tended(t, Sizes{Max: 1, Sessions: 1, Queue: 1, QueueWait: time.Hour}, func(r *rig) {
 		var waits []time.Duration
