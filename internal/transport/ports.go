@@ -2,12 +2,14 @@ package transport
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/netip"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // Ports is a range of port numbers. The zero value leaves the choice to the kernel.
@@ -40,4 +42,23 @@ func (p Ports) ListenTCP(address netip.Addr) (l *net.TCPListener, err error) {
 		}
 	}
 	return l, err
+}
+
+// ListenUDP opens the lowest free ports of the range with open, but no more than most. If it gets none it fails, with
+// EADDRINUSE if any of them may come free.
+func (p Ports) ListenUDP(address netip.Addr, most int, open func(netip.AddrPort) (*net.UDPConn, error)) ([]*net.UDPConn, error) {
+	var sockets []*net.UDPConn
+	var failure error
+	for i := 0; i < max(p.Count, 1) && len(sockets) < most; i++ {
+		socket, err := open(netip.AddrPortFrom(address, uint16(p.First+i)))
+		if err == nil {
+			sockets = append(sockets, socket)
+		} else if failure == nil || errors.Is(err, syscall.EADDRINUSE) {
+			failure = err
+		}
+	}
+	if len(sockets) == 0 {
+		return nil, failure
+	}
+	return sockets, nil
 }

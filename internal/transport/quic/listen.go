@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -35,19 +34,13 @@ type Listener struct {
 // Listen opens the lowest free ports of a range, but no more than most. If it gets none it fails, with EADDRINUSE
 // if any of them may come free. An invalid address means all addresses. The caller must call Serve or Close.
 func Listen(address netip.Addr, ports transport.Ports, most int) (*Listener, error) {
-	l := new(Listener)
-	var failure error
-	for i := 0; i < max(ports.Count, 1) && len(l.sockets) < most; i++ {
-		if socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(ports.First+i)))); err == nil {
-			l.sockets = append(l.sockets, socket)
-		} else if failure == nil || errors.Is(err, syscall.EADDRINUSE) {
-			failure = err
-		}
+	sockets, err := ports.ListenUDP(address, most, func(at netip.AddrPort) (*net.UDPConn, error) {
+		return net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
+	})
+	if len(sockets) == 0 {
+		return nil, err
 	}
-	if len(l.sockets) == 0 {
-		return nil, failure
-	}
-	return l, nil
+	return &Listener{sockets}, nil
 }
 
 // Ports returns the ports that are open.

@@ -5,7 +5,6 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"syscall"
 
 	"haul/internal/transport"
 	"haul/internal/wire"
@@ -30,12 +29,12 @@ func (l *Listener) join(a *admitter, address netip.Addr, ports transport.Ports) 
 	l.changing.Lock()
 	defer l.changing.Unlock()
 	if l.socket == nil {
-		socket, err := listenInRange(address, ports)
+		sockets, err := ports.ListenUDP(address, 1, listen)
 		if err != nil {
 			return 0, err
 		}
-		l.socket = socket
-		l.reading.Go(func() { l.read(socket) })
+		l.socket = sockets[0]
+		l.reading.Go(func() { l.read(sockets[0]) })
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -60,20 +59,6 @@ func (l *Listener) leave(a *admitter) {
 		l.socket = nil
 		l.reading.Wait()
 	}
-}
-
-// listenInRange fails with EADDRINUSE if any of the ports may come free.
-func listenInRange(address netip.Addr, ports transport.Ports) (_ *net.UDPConn, failure error) {
-	for i := range max(ports.Count, 1) {
-		socket, err := listen(netip.AddrPortFrom(address, uint16(ports.First+i)))
-		if err == nil {
-			return socket, nil
-		}
-		if failure == nil || errors.Is(err, syscall.EADDRINUSE) {
-			failure = err
-		}
-	}
-	return nil, failure
 }
 
 // read takes hellos until the socket is closed.
