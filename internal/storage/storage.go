@@ -63,7 +63,7 @@ type FS interface {
 // Opener opens the files that it has described.
 type Opener interface {
 	// Open opens that version of a file. If the file has changed since, Open or a read fails with ErrChanged.
-	// If it has gone, a destination may give another error.
+	// If it has gone, a destination may give another error. Once ctx has ended, a read may fail rather than wait.
 	Open(ctx context.Context, file *Info) (Reader, error)
 }
 

@@ -209,21 +209,21 @@ func (b *backups) copy(dir *directory, name string, old *storage.Info, into *dir
 	if err := b.dest.metadata.accounts.addMetadata(&info, *b.dest.metadata.preserve, open); err != nil {
 		return err
 	}
+	// The copy is a step in giving or removing a name, which is carried out even in a job that has been interrupted.
+	ctx := context.Background()
 	var reader storage.Reader
 	if info.Kind == job.File {
 		fd, err := open()
 		if err != nil {
 			return err
 		}
-		reader = newFileReader(fd, old, b.tree.class, "destination")
+		reader = newFileReader(ctx, fd, old, b.tree.class, "destination")
 		defer reader.Close()
 	}
 	staged, err := b.dest.stager.create(&info.Entry)
 	if err != nil {
 		return err
 	}
-	// The copy is a step in giving or removing a name, which is carried out even in a job that has been interrupted.
-	ctx := context.Background()
 	if err := storage.Fill(ctx, staged, reader, &info.Entry); err != nil {
 		return err
 	}

@@ -33,11 +33,11 @@ func newOneFileSource(t *testing.T, dir string) *oneFileSource {
 	return &oneFileSource{t: t, path: path, info: info}
 }
 
-func (s *oneFileSource) Open(context.Context, *storage.Info) (storage.Reader, error) {
+func (s *oneFileSource) Open(ctx context.Context, _ *storage.Info) (storage.Reader, error) {
 	s.opens++
 	fd, err := openAt(unix.AT_FDCWD, s.path, forReading, 0)
 	check.Must(s.t, err)
-	return s.readers.open(fd, s.info, "source"), nil
+	return s.readers.open(ctx, fd, s.info, "source"), nil
 }
 
 func (s *oneFileSource) cloneTo(d *Dest) storage.Writer {

@@ -137,7 +137,7 @@ func (d *Dest) Stat(_ context.Context, path string) (info *storage.Info, err err
 }
 
 // Open opens the version of a file that Stat found.
-func (d *Dest) Open(_ context.Context, file *storage.Info) (storage.Reader, error) {
+func (d *Dest) Open(ctx context.Context, file *storage.Info) (storage.Reader, error) {
 	var fd int
 	err := d.tree.at(file.Path, func(dir *directory, name string) (err error) {
 		fd, err = openAt(dir.fd, name, forReading|unix.O_NOFOLLOW, 0)
@@ -146,7 +146,7 @@ func (d *Dest) Open(_ context.Context, file *storage.Info) (storage.Reader, erro
 	if err != nil {
 		return nil, d.tree.fail(file.Path, "read", err)
 	}
-	return newFileReader(fd, file, d.tree.class, "destination"), nil
+	return newFileReader(ctx, fd, file, d.tree.class, "destination"), nil
 }
 
 // List leaves out staged files. In a job that writes, it removes those that dead jobs have abandoned.

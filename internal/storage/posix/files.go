@@ -139,11 +139,11 @@ func openRegularAt(dir int, name string, flags int) (fd int, info storage.Info, 
 }
 
 // Download implements storage.Files.
-func (e *Export) Download(_ context.Context, path string) (d *storage.Download, err error) {
+func (e *Export) Download(ctx context.Context, path string) (d *storage.Download, err error) {
 	err = e.withTarget(path, func(dir *directory, name string) error {
 		fd, info, err := openRegularAt(dir.fd, name, unix.O_RDONLY)
 		if err == nil {
-			reader := e.history().readers.open(fd, &info, "server")
+			reader := e.history().readers.open(ctx, fd, &info, "server")
 			d = &storage.Download{Reader: reader, Size: info.Size, Requests: requestsFor(capsOf(fd))}
 		}
 		return err

@@ -73,7 +73,9 @@ func coarsen(data ranges.Set, gap int64) ranges.Set {
 
 // DataIn checks the version as ReadAt does, so that the holes too are of that version.
 func (r *fileReader) DataIn(within ranges.Range) (ranges.Set, error) {
-	r.exposeWrites(0)
+	if err := r.exposeWrites(0); err != nil {
+		return nil, err
+	}
 	if r.snapshot != nil { // It comes first, or it could have data that a hidden writer has since put into a hole.
 		if _, err := r.ReadAt(nil, 0); err != nil {
 			return nil, err

@@ -174,11 +174,12 @@ func (r *firstReading) finish() *snapshot {
 
 // exposeWritesToPrefix is exposeWrites for a prefix. If its size and time are still the file's, a rerun may
 // skip the copy, so no write may go unseen. Otherwise the rerun sees a change in any case.
-func (r *fileReader) exposeWritesToPrefix() {
+func (r *fileReader) exposeWritesToPrefix() error {
 	now, err := statOpen(r.fd)
 	if err == nil && r.version.SameVersion(&now) {
-		exposeHiddenWrites(r.fd, r.version)
+		return exposeHiddenWrites(r.ctx, r.fd, r.version)
 	}
+	return nil
 }
 
 // addData adds the chunks of a range in which the snapshot has found data. If one has become a hole, reading it then shows the change.

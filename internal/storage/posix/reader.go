@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -25,15 +26,18 @@ type fileReader struct {
 	// direct serves ReadBatch.
 	direct directFile
 
+	// ctx is the one that it was opened with. Its end stops the wait for a writer, since the reads have no context.
+	ctx context.Context
 	// isSource says that the reader looks for hidden writers. How it does so depends on maps.
 	isSource bool
 	maps     mapTracking
 
-	// exposed sets writer, guard and snapshot. The snapshot is nil if the file's times can be trusted.
-	exposed  sync.Once
-	writer   hiddenWriter
-	guard    writerGuard
-	snapshot *snapshot
+	// exposed sets writer, guard and snapshot, or else errExposing. The snapshot is nil if the file's times can be trusted.
+	exposed     sync.Once
+	errExposing error
+	writer      hiddenWriter
+	guard       writerGuard
+	snapshot    *snapshot
 	// isPrefix says that the file may grow, and that the snapshot alone proves what is read.
 	isPrefix bool
 
@@ -42,8 +46,8 @@ type fileReader struct {
 
 // newFileReader takes over fd, which is open on storage of that class. The reader leaves the page cache as it
 // has found it. Its errors name the end, which is "source", "destination" or "server".
-func newFileReader(fd int, version *storage.Info, class storageClass, end string) *fileReader {
-	r := &fileReader{fd: fd, version: version, end: end}
+func newFileReader(ctx context.Context, fd int, version *storage.Info, class storageClass, end string) *fileReader {
+	r := &fileReader{ctx: ctx, fd: fd, version: version, end: end}
 	if class != memoryStorage {
 		r.cold = watchCache(fd, version.Size, version.Sparse)
 	}
@@ -60,14 +64,14 @@ type sourceReaders struct {
 }
 
 // open takes over fd, and returns a reader that fails unless the file stays at that version.
-func (s *sourceReaders) open(fd int, version *storage.Info, end string) *fileReader {
+func (s *sourceReaders) open(ctx context.Context, fd int, version *storage.Info, end string) *fileReader {
 	awaitTick(version.ChangeTime)
 	fs, known := s.fileSystemAt(version.ID.Device)
 	if !known {
 		fs = fileSystemOf(fd)
 		s.fileSystems.Store(version.ID.Device, fs)
 	}
-	r := newFileReader(fd, version, fs.class, end)
+	r := newFileReader(ctx, fd, version, fs.class, end)
 	r.isSource, r.maps = true, fs.maps
 	if version.Growing {
 		proof, isPrefix := version.Attachment.(prefix)
@@ -109,7 +113,9 @@ func (r *fileReader) ReadQuickly(p []byte, offset int64) (int, error) {
 
 // read fills p, and then compares the file's version with what stat says.
 func (r *fileReader) read(p []byte, offset int64, stat func(fd int) (storage.Info, error)) (int, error) {
-	r.exposeWrites(int64(len(p)))
+	if err := r.exposeWrites(int64(len(p))); err != nil {
+		return 0, err
+	}
 	r.cold.reading(offset, int64(len(p)))
 	if err := r.checkVersion(r.fill(p, offset), stat); err != nil {
 		return 0, err
@@ -139,10 +145,11 @@ func (r *fileReader) accepts(now *storage.Info) bool {
 
 // exposeWrites runs once, right before the first read, which is of that length. After it, whatever
 // a writer does either moves the file's change time, or is caught by the guard or a snapshot.
-func (r *fileReader) exposeWrites(length int64) {
+// If it has been cut short, it fails for each read.
+func (r *fileReader) exposeWrites(length int64) error {
 	r.exposed.Do(func() {
 		if r.isPrefix {
-			r.exposeWritesToPrefix()
+			r.errExposing = r.exposeWritesToPrefix()
 			return
 		}
 		if r.isSource {
@@ -152,9 +159,10 @@ func (r *fileReader) exposeWrites(length int64) {
 		// On untracked storage, the lease has just shown whether there is a write call to wait for.
 		isQuiet := r.maps == mapsUntracked && r.writer == noHiddenWriter
 		if !r.staged && !isQuiet && r.version.MayBeUnsynced() {
-			exposeHiddenWrites(r.fd, r.version)
+			r.errExposing = exposeHiddenWrites(r.ctx, r.fd, r.version)
 		}
 	})
+	return r.errExposing
 }
 
 func (r *fileReader) findWriter(length int64) hiddenWriter {

@@ -17,7 +17,9 @@ func (r *fileReader) ReadBatch(parts [][]byte, offset int64) error {
 	if len(parts) > 0 {
 		first = int64(len(parts[0]))
 	}
-	r.exposeWrites(first)
+	if err := r.exposeWrites(first); err != nil {
+		return err
+	}
 	return r.checkVersion(r.fillBatch(parts, offset), r.current.stat)
 }
 

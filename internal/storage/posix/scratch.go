@@ -154,7 +154,7 @@ func (s *scratch) timeReads(ctx context.Context) (rate int64, route storage.Rout
 	var source sourceReaders
 	var readers []*fileReader
 	for _, f := range s.files { // Opening waits for the clock if a file is new, so it is not timed.
-		r, err := openUncached(&source, f)
+		r, err := openUncached(ctx, &source, f)
 		if err != nil {
 			return 0, "", err
 		}
@@ -176,7 +176,7 @@ func (s *scratch) timeReads(ctx context.Context) (rate int64, route storage.Rout
 }
 
 // openUncached drops a synced scratch file from the cache, and opens it as a job opens its source.
-func openUncached(source *sourceReaders, f *stagedFile) (*fileReader, error) {
+func openUncached(ctx context.Context, source *sourceReaders, f *stagedFile) (*fileReader, error) {
 	version, err := statOpen(f.fd)
 	if err != nil {
 		return nil, err
@@ -186,7 +186,7 @@ func openUncached(source *sourceReaders, f *stagedFile) (*fileReader, error) {
 		return nil, err
 	}
 	dropCached(fd)
-	r := source.open(fd, &version, "source")
+	r := source.open(ctx, fd, &version, "source")
 	r.isSource = false // It would take f for a hidden writer, and read the file twice.
 	return r, nil
 }

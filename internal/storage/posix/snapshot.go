@@ -2,6 +2,7 @@ package posix
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"sync"
@@ -54,7 +55,8 @@ func (s *sourceReaders) seesHiddenWriter(file *storage.Info, open func(*storage.
 
 // HasHiddenWriter implements storage.WriterDetector.
 func (s *Source) HasHiddenWriter(file *storage.Info) bool {
-	return s.readers.seesHiddenWriter(file, s.read)
+	open := func(file *storage.Info) (storage.Reader, error) { return s.Open(context.Background(), file) } // Nothing is read.
+	return s.readers.seesHiddenWriter(file, open)
 }
 
 func (t setTree) HasHiddenWriter(file *storage.Info) bool {

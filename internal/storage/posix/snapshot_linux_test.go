@@ -137,7 +137,7 @@ func TestNoWriterOpensASmallFileDuringItsOneRead(t *testing.T) {
 	reader, err := source.Open(t.Context(), source.Stat(t.Context(), "file"))
 	check.Must(t, err)
 	defer reader.Close()
-	reader.(*fileReader).exposeWrites(pageSize)
+	check.Must(t, reader.(*fileReader).exposeWrites(pageSize))
 	if _, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK, 0); !errors.Is(err, unix.EWOULDBLOCK) {
 		t.Fatalf("opening it during the read gave %v", err)
 	}

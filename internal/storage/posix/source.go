@@ -235,16 +235,12 @@ func (s *Source) openFile(dir *directory, name string) (int, error) {
 }
 
 // Open implements storage.Opener.
-func (s *Source) Open(_ context.Context, file *storage.Info) (storage.Reader, error) {
-	return s.read(file)
-}
-
-func (s *Source) read(file *storage.Info) (storage.Reader, error) {
+func (s *Source) Open(ctx context.Context, file *storage.Info) (storage.Reader, error) {
 	fd, err := s.openListed(file)
 	if err != nil {
 		return nil, err
 	}
-	return s.readers.open(fd, file, "source"), nil
+	return s.readers.open(ctx, fd, file, "source"), nil
 }
 
 // openListed opens the regular file that has an entry's name now. It fails with ErrChanged if there is none.

@@ -2,6 +2,7 @@ package posix
 
 import (
 	"cmp"
+	"context"
 	"strings"
 	"sync"
 
@@ -76,7 +77,7 @@ func findHiddenWriter(_ int, file *storage.Info, _ mapTracking) hiddenWriter {
 }
 
 // exposeHiddenWrites has no means here.
-func exposeHiddenWrites(int, *storage.Info) {}
+func exposeHiddenWrites(context.Context, int, *storage.Info) error { return nil }
 
 // writerWatch and leases serve only storage that macOS lacks.
 type writerWatch struct{}

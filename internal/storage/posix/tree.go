@@ -21,6 +21,8 @@ import (
 
 // treeCache is what the trees of one OpenTree share. It is safe for concurrent use.
 type treeCache struct {
+	// ctx is that of OpenTree.
+	ctx     context.Context
 	writers hostWriters
 	export  *Export
 	// The keys of dirs are a tree's top, a NUL and a path in that tree.
@@ -40,8 +42,8 @@ type setTree struct {
 }
 
 // OpenTree implements storage.Trees.
-func (e *Export) OpenTree(_ context.Context, options storage.TreeOptions) storage.SetTree {
-	t := &treeCache{export: e, follow: options.Follow}
+func (e *Export) OpenTree(ctx context.Context, options storage.TreeOptions) storage.SetTree {
+	t := &treeCache{ctx: ctx, export: e, follow: options.Follow}
 	t.rules = options.Offline
 	t.dirs.export = e
 	t.dirs.open = func(key string) (fd int, err error) {
@@ -203,7 +205,7 @@ func (t setTree) Read(info *storage.Info) (storage.Reader, error) {
 	} else if err != nil {
 		return nil, sourceError(info.Path, "read", err)
 	}
-	return t.readers.open(fd, info, "source"), nil
+	return t.readers.open(t.ctx, fd, info, "source"), nil
 }
 
 // List leaves out staged files and secrets.

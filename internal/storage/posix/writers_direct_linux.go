@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -41,23 +42,27 @@ func awaitWriteCalls(fd int) {
 // awaitAsyncWrites waits for the direct writes whose calls have returned, as with AIO and io_uring. Reading twice would
 // not show one, since the cache keeps what the first read has found until the write ends. Nothing tells which file a
 // device is writing, so this waits until it writes none, or the file has no writer any more, or has changed anyway.
-func awaitAsyncWrites(fd int, file *storage.Info, seenWriter bool) {
+// It fails if ctx ends first, and the file must then not be read.
+func awaitAsyncWrites(ctx context.Context, fd int, file *storage.Info, seenWriter bool) error {
 	age := func() time.Duration { return time.Since(file.ChangeTime.Std()).Abs() }
 	patience := blindPatience
 	if seenWriter {
 		patience = seenWriterPatience
 	}
 	if age() >= patience {
-		return
+		return nil
 	}
 	// A direct write first drops its range from the cache. So a busy log, which is all cached, is not kept waiting.
 	if seenWriter && isAllCached(fd, file.Size) {
-		return
+		return nil
 	}
 	for idle := 0; idle < idlePolls && age() < patience; time.Sleep(devicePollInterval) {
 		now, err := statCached(fd)
 		if err != nil || !file.SameVersion(&now) || tryLease(fd) == nil {
-			return
+			break
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
 		}
 		writing, known := isWriting(file.ID.Device)
 		switch {
@@ -69,6 +74,7 @@ func awaitAsyncWrites(fd int, file *storage.Info, seenWriter bool) {
 			idle++
 		}
 	}
+	return nil
 }
 
 // isAllCached serves only a file's owner and root. To others mincore shows every page as cached.

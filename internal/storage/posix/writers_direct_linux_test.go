@@ -2,6 +2,7 @@ package posix
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"haul/internal/lab/check"
+	"haul/internal/ranges"
 	"haul/internal/storage"
 )
 
@@ -68,7 +70,7 @@ func TestAReadWaitsForADirectWriteThatIsUnderWay(t *testing.T) {
 				item = source.Stat(t.Context(), "file")
 			}
 			// This reader does not first wait for the clock's tick, in which a fast disk would finish.
-			reader := &fileReader{version: item, isSource: true}
+			reader := &fileReader{ctx: t.Context(), version: item, isSource: true}
 			reader.fd, err = unix.Open(file.Name(), unix.O_RDONLY, 0)
 			check.Must(t, err)
 			defer reader.Close()
@@ -80,5 +82,30 @@ func TestAReadWaitsForADirectWriteThatIsUnderWay(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestAnInterruptedWaitForAWriterFailsEachRead(t *testing.T) {
+	dir := t.TempDir()
+	writer, err := os.Create(filepath.Join(dir, "file"))
+	check.Must(t, err)
+	defer writer.Close()
+	if fileSystemOf(int(writer.Fd())).class != localStorage {
+		t.Skip("there is no local disk")
+	}
+	check.Must(t, writer.Truncate(1<<20)) // None of it is cached, as after a direct write.
+	source := sourceIn(t, dir)
+	ctx, interrupt := context.WithCancel(t.Context())
+	reader, err := source.Open(ctx, source.Stat(ctx, "file"))
+	check.Must(t, err)
+	defer reader.Close()
+	interrupt()
+	_, errRead := reader.ReadAt(make([]byte, 1), 0)
+	_, errHoles := reader.DataIn(ranges.Range{End: 1})
+	errBatch := storage.ReadBatch(reader, [][]byte{make([]byte, 1)}, 0)
+	for _, err := range []error{errRead, errHoles, errBatch} {
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("a read gave %v", err)
+		}
 	}
 }

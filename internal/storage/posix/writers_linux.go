@@ -1,6 +1,8 @@
 package posix
 
 import (
+	"context"
+
 	"golang.org/x/sys/unix"
 
 	"haul/internal/storage"
@@ -14,20 +16,25 @@ import (
 //
 // Writing back is slow, and most new files have no writer any more. A lease tells, but only
 // a file's owner or root may ask for one. Other users have to assume a writer.
-func exposeHiddenWrites(fd int, file *storage.Info) {
+//
+// It fails only if ctx ends while it waits.
+func exposeHiddenWrites(ctx context.Context, fd int, file *storage.Info) error {
 	writer := writerShownBy(tryLease(fd))
 	if writer == noHiddenWriter {
-		return
+		return nil
 	}
 	fs := fileSystemOf(fd)
 	if fs.showsWriters {
 		awaitWriteCalls(fd)
 	}
 	if fs.class == localStorage || fs.maps == mapsBelow {
-		awaitAsyncWrites(fd, file, writer == seenHiddenWriter)
+		if err := awaitAsyncWrites(ctx, fd, file, writer == seenHiddenWriter); err != nil {
+			return err
+		}
 	}
 	// A failure to write back is the writer's to learn of, and does not keep the file from being read.
 	_ = awaitWriteback(fd)
+	return nil
 }
 
 // findHiddenWriter looks for a writer whose stores exposeHiddenWrites cannot bring out. The file's
