@@ -149,7 +149,7 @@ func ftpLogin(t *testing.T, s *server) *textproto.Conn {
 	return control
 }
 
-func wantReply(t *testing.T, control *textproto.Conn, command string, code int) {
+func wantReply(t testing.TB, control *textproto.Conn, command string, code int) {
 	t.Helper()
 	must(t, control.PrintfLine("%s", command))
 	_, _, err := control.ReadResponse(code)
@@ -220,12 +220,18 @@ func TestARemovedUsersTokenStaysDead(t *testing.T) {
 
 // system is the accounts that a test's commands see in place of the host's.
 type system struct {
-	t   *testing.T
+	t   testing.TB
 	dir string
 }
 
+// set writes in place, as the file is mounted. It does not empty the file first, which a lookup could see.
 func (y system) set(database, text string) {
-	must(y.t, os.WriteFile(filepath.Join(y.dir, database), []byte(text), 0o644)) // in place, as it is mounted
+	file, err := os.OpenFile(filepath.Join(y.dir, database), os.O_WRONLY|os.O_CREATE, 0o644)
+	must(y.t, err)
+	defer file.Close()
+	_, err = file.WriteString(text)
+	must(y.t, err)
+	must(y.t, file.Truncate(int64(len(text))))
 }
 
 func (y system) launch(args ...string) *exec.Cmd {

@@ -18,6 +18,8 @@ type state struct {
 	dir   string
 	store TokenStore
 	token *Issued
+	// members are those whom a group admits. It is nil for a site without groups.
+	members users
 }
 
 func newState(t *testing.T, token Issued) *state {
@@ -35,10 +37,17 @@ func newState(t *testing.T, token Issued) *state {
 
 // start is a node's start with those users. It reports whether the node admits the token.
 func (s *state) start(node string, all users) bool {
-	_, holders, err := NewUserTracker(s.dir, node).Update(all)
+	tracker := NewUserTracker(s.dir, node)
+	if s.members != nil {
+		tracker.Members = func([]string) users { return s.members }
+	}
+	_, holders, err := tracker.Update(all)
 	check.Must(s.t, err)
 	_, err = s.store.Read(s.token.Name)
 	ann, named := all["ann"]
+	if !named {
+		ann, named = s.members["ann"]
+	}
 	return named && !errors.Is(err, fs.ErrNotExist) && holders[s.token.Name].Is(ann) && Holder{UID: s.token.UID}.Is(ann)
 }
 
@@ -74,6 +83,39 @@ func TestATokenLastsAsLongAsItsUser(t *testing.T) {
 			s, admits := newState(t, c.token), false
 			for _, start := range c.starts {
 				admits = s.start(start.node, start.users)
+			}
+			if admits != c.admits {
+				t.Errorf("the token is admitted: %t", admits)
+			}
+		})
+	}
+}
+
+func TestAMembersTokenOutlastsHerAbsence(t *testing.T) {
+	type start struct{ tables, members users }
+	ann, newAnn, none := users{"ann": {UID: 1001}}, users{"ann": {UID: 1002}}, users{}
+	current, released := Issued{UID: 1001, Node: "a"}, Issued{}
+	for name, c := range map[string]struct {
+		token  Issued
+		starts []start
+		admits bool
+	}{
+		"she leaves and returns":              {current, []start{{none, ann}, {none, none}, {none, ann}}, true},
+		"another takes her name":              {current, []start{{none, ann}, {none, newAnn}}, false},
+		"a group replaces her table":          {current, []start{{ann, nil}, {none, ann}, {none, ann}}, true},
+		"it does so after an upgrade":         {released, []start{{ann, nil}, {none, ann}, {none, none}, {none, ann}}, true},
+		"it does so on a server without root": {Issued{Node: "a"}, []start{{users{"ann": {}}, nil}, {none, ann}, {none, ann}}, true},
+		"it does so as the directory fails":   {current, []start{{ann, nil}, {none, users{"ann": {}}}, {none, ann}}, true},
+		"her table goes before she joins":     {current, []start{{ann, none}, {none, none}, {none, ann}}, false},
+		"the last group is removed":           {current, []start{{none, ann}, {none, nil}, {none, ann}}, false},
+		"she was removed before an upgrade":   {released, []start{{none, ann}, {none, ann}}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, admits := newState(t, c.token), false
+			for _, start := range c.starts {
+				s.members = start.members
+				admits = s.start("a", start.tables)
 			}
 			if admits != c.admits {
 				t.Errorf("the token is admitted: %t", admits)

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,7 +34,7 @@ type Question struct {
 
 // Findings are the system's answer to a Question.
 type Findings struct {
-	// Answered is false if the system's directory has failed. Users then count as they were last known.
+	// Answered is false if the system has failed to answer for some users. Those count as they were last known.
 	Answered bool
 	// UserOf has the user of each UID of the question that is one's.
 	UserOf map[uint32]string
@@ -56,7 +57,7 @@ func (site *Site) LookUp(ctx context.Context, q Question) (*Findings, error) {
 		return failed, err
 	}
 	if site.root {
-		err = site.addRefusals(ctx, found.users)
+		err = site.addRefusals(ctx, site.accountCheck(), found)
 	}
 	found.UserOf = make(map[uint32]string)
 	for uid, names := range candidates {
@@ -141,27 +142,40 @@ func (site *Site) gidsWith(found *Findings) map[string]uint32 {
 	return gids
 }
 
-// addRefusals asks PAM or SSSD about the users' accounts.
-func (site *Site) addRefusals(ctx context.Context, users map[string]userFacts) error {
-	ask := newSSSD(site.StateDir).refusal
+func (site *Site) accountCheck() accountCheck {
 	if usesPAM() {
-		ask = askPAM
+		return askPAM
 	}
+	return newSSSD(site.StateDir).refusal
+}
+
+// addRefusals asks PAM or SSSD about the users' accounts. It leaves out a member for whom there is neither an answer nor an
+// earlier one, since they may have been refused before they were forgotten.
+func (site *Site) addRefusals(ctx context.Context, ask accountCheck, found *Findings) error {
 	accounts, lastKnown := make(map[string]systemAccount), make(map[string]systemAccount)
 	site.roster.mu.Lock()
-	for name, facts := range users {
+	for name, facts := range found.users {
 		accounts[name] = facts.account
 		if e := site.roster.entries[name]; e != nil {
 			lastKnown[name] = e.facts.account
 		}
 	}
 	site.roster.mu.Unlock()
-	err := addRefusals(ctx, ask, accounts, lastKnown)
-	for name, facts := range users {
+	unanswered := make(map[string]bool)
+	failure := addRefusals(ctx, func(ctx context.Context, account string) (string, error) {
+		refusal, err := ask(ctx, account)
+		unanswered[account] = err != nil && !errors.Is(err, errNobodyToAsk)
+		return refusal, err
+	}, accounts, lastKnown)
+	for name, facts := range found.users {
 		facts.account = accounts[name]
-		users[name] = facts
+		found.users[name] = facts
+		if _, known := lastKnown[name]; !known && unanswered[facts.account.name] {
+			delete(found.users, name)
+			found.Answered = false
+		}
 	}
-	return err
+	return failure
 }
 
 // candidatesFor returns the users that each UID may be: the one with the account's name, and then the one whose table

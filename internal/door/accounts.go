@@ -20,6 +20,8 @@ const (
 	recheckEvery = 2 * time.Second
 	// recheckLimit is how long a login waits for a slow directory before it goes by what was known.
 	recheckLimit = 2 * time.Second
+	// firstLookupLimit is how long it waits if nothing is known.
+	firstLookupLimit = 10 * time.Second
 )
 
 // UserUpdate tells a door how its users have changed, with no new settings.
@@ -34,7 +36,7 @@ type UserUpdate struct {
 
 // LookupResult is how a lookup went.
 type LookupResult struct {
-	// Answered is false if the system's directory has failed.
+	// Answered is false if the system has failed to answer for some users.
 	Answered bool
 	// UserOf has the user of each UID of the question that is one's.
 	UserOf map[uint32]string
@@ -84,11 +86,11 @@ func (l *lookups) take() (taken *lookup) {
 }
 
 // await returns the zero result if the lookup takes too long.
-func (l *lookup) await(ctx context.Context) LookupResult {
+func (l *lookup) await(ctx context.Context, limit time.Duration) LookupResult {
 	select {
 	case <-l.done:
 		return l.result
-	case <-time.After(recheckLimit):
+	case <-time.After(limit):
 	case <-ctx.Done():
 	}
 	return LookupResult{}
@@ -101,12 +103,17 @@ var errDirectorySilent = busy("the system's directory of accounts does not answe
 //
 // The client must have proved the name, since each name costs a lookup and may take a place in the table of users.
 func (d *door) lookUpUser(ctx context.Context, name string) (*site, error) {
-	if s := d.site.Load(); !s.FromFile || !s.mayBeUser(name) {
+	s := d.site.Load()
+	if !s.FromFile || !s.mayBeUser(name) {
 		return s, nil
 	}
-	result := d.lookups.add(func(next *lookup) { next.users[name] = true }).await(ctx)
-	s := d.site.Load()
-	if u := s.User(name); !result.Answered && (u == nil || u.Provisional) {
+	limit := firstLookupLimit
+	if s.knows(name) {
+		limit = recheckLimit
+	}
+	result := d.lookups.add(func(next *lookup) { next.users[name] = true }).await(ctx, limit)
+	s = d.site.Load()
+	if !result.Answered && !s.knows(name) {
 		return s, errDirectorySilent
 	}
 	return s, nil
@@ -116,7 +123,7 @@ func (d *door) lookUpUser(ctx context.Context, name string) (*site, error) {
 func (d *door) userOfUID(ctx context.Context, uid uint32) (name string, s *site, err error) {
 	result := LookupResult{Answered: true}
 	if d.site.Load().FromFile {
-		result = d.lookups.add(func(next *lookup) { next.uids[uid] = true }).await(ctx)
+		result = d.lookups.add(func(next *lookup) { next.uids[uid] = true }).await(ctx, firstLookupLimit)
 	}
 	name, s = result.UserOf[uid], d.site.Load()
 	switch {

@@ -67,6 +67,12 @@ func (s *site) User(name string) *config.User {
 	return nil
 }
 
+// knows reports whether a login can go by what is known of a user.
+func (s *site) knows(name string) bool {
+	u := s.User(name)
+	return u != nil && !u.Provisional
+}
+
 // mayBeUser reports whether a name is a user's, or a lookup may find that it is.
 func (s *site) mayBeUser(name string) bool {
 	return s.User(name) != nil || s.HasGroups && config.MayBeMember(name)
