@@ -100,7 +100,7 @@ check-packages:
 # The race detector needs a C compiler, and the emulated WAN needs iproute2.
 check-needs:
 	@scripts/need gcc libc6-dev iproute2 rsync openssh-server openssh-client libibverbs-dev python3-h5py openmpi-bin \
-		acl curl wget lftp rclone fuse3 xfsprogs btrfs-progs git python3 globus-gridftp-server-progs globus-gass-copy-progs $(GUEST_NEEDS)
+		acl curl jq wget lftp rclone fuse3 xfsprogs btrfs-progs git python3 globus-gridftp-server-progs globus-gass-copy-progs $(GUEST_NEEDS)
 	@scripts/ftp-servers .tools/ftp
 	@$(MAKE) --no-print-directory guests
 

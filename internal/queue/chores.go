@@ -132,7 +132,7 @@ func (r *runner) release(ctx context.Context, s *stored, e ending) time.Duration
 		if err != nil {
 			s.note("the job's credentials could not be ended, and are left to expire: " + err.Error())
 		}
-		s.settle(e.Record.Ended, func(e *ending) {
+		s.settle(e.Number, func(e *ending) {
 			e.Secrets, e.NeedsRelease = nil, false
 			e.NeedsNotify = e.NeedsNotify && len(r.queue.notifyProgram(s)) > 0
 		})
@@ -155,7 +155,7 @@ func (r *runner) notify(ctx context.Context, s *stored, e ending) {
 		if err != nil {
 			s.note(err.Error())
 		}
-		s.settle(e.Record.Ended, func(e *ending) { e.NeedsNotify = false })
+		s.settle(e.Number, func(e *ending) { e.NeedsNotify = false })
 		return nil
 	})
 }

@@ -23,7 +23,7 @@ const (
 // Strings are stored as bytes, because a name need not be UTF-8.
 var (
 	encoding, _ = cbor.EncOptions{String: cbor.StringToByteString, Time: cbor.TimeRFC3339NanoUTC}.EncMode()
-	decoding, _ = cbor.DecOptions{ByteStringToString: cbor.ByteStringToStringAllowed}.DecMode()
+	decoding, _ = cbor.DecOptions{ByteStringToString: cbor.ByteStringToStringAllowed, ByteStringToTime: cbor.ByteStringToTimeAllowed}.DecMode()
 )
 
 var errDamaged = errors.New("its file is damaged")
@@ -59,6 +59,8 @@ type stored struct {
 	// There are several if the job was retried and has ended again meanwhile.
 	Endings []ending `cbor:"18,keyasint,omitempty"`
 	Closer  string   `cbor:"19,keyasint,omitempty"`
+	// Ends counts the times that the job has ended.
+	Ends int `cbor:"20,keyasint,omitempty"`
 }
 
 // ending is what is left to do after a job's end.
@@ -68,6 +70,8 @@ type ending struct {
 	Secrets      []byte `cbor:"2,keyasint,omitempty"`
 	NeedsRelease bool   `cbor:"3,keyasint,omitempty"`
 	NeedsNotify  bool   `cbor:"4,keyasint,omitempty"`
+	// Number is the value of stored.Ends.
+	Number int `cbor:"5,keyasint"`
 }
 
 // plainRecord is a Record without its methods.

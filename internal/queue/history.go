@@ -18,11 +18,11 @@ const (
 	leftoverAge = 24 * time.Hour
 )
 
-// keepSweeping removes old jobs, and what crashes have left, until ctx ends. It finishes its first sweep unless stop ends.
-func (q *Queue) keepSweeping(stop, ctx context.Context) {
+// keepSweeping removes old jobs, and what crashes have left, until ctx or repeat ends. Only the end of ctx cuts a sweep short.
+func (q *Queue) keepSweeping(ctx, repeat context.Context) {
 	for {
-		q.problem(q.store.sweep(stop, q.settings.Load().History))
-		if async.Sleep(ctx, min(sweepEvery, max(q.settings.Load().History, time.Second))) != nil {
+		q.problem(q.store.sweep(ctx, q.settings.Load().History))
+		if async.Sleep(repeat, min(sweepEvery, max(q.settings.Load().History, time.Second))) != nil {
 			return
 		}
 	}

@@ -69,9 +69,8 @@ type Queue struct {
 	store   store
 	options Options
 	// host is the part of a runner's name that tells which host it is on.
-	host       string
-	settings   atomic.Pointer[Settings]
-	isDraining atomic.Bool
+	host     string
+	settings atomic.Pointer[Settings]
 	// wake spares this process's own runner the wait for its next look at the directory.
 	wake async.Signal
 	// admitting is held from counting the unfinished jobs to adding one.
@@ -119,18 +118,17 @@ func (q *Queue) As(user string) Service { return view{queue: q, user: user} }
 // and has names of its own. The empty scope sees all of the user's jobs.
 func (q *Queue) For(user, scope string) Service { return view{queue: q, user: user, scope: scope} }
 
-// Drain makes this process start no more attempts. Those that are under way go on.
-func (q *Queue) Drain() { q.isDraining.Store(true) }
-
 // Operator returns a view of every user's jobs. It cannot submit.
 func (q *Queue) Operator() Service { return view{queue: q, isOperator: true} }
 
-// Counts returns how many jobs are in each state, on all nodes and in the history. It reads no job's file.
+// Counts returns how many jobs are Queued, Running and Waiting, on all nodes. It reads one directory, and no job's file.
 func (q *Queue) Counts() (map[State]int, error) {
-	heads, err := q.store.allHeads()
+	heads, err := q.store.heads(activeDir)
 	counts := map[State]int{}
 	for _, head := range heads {
-		counts[head.state]++
+		if !head.state.HasEnded() {
+			counts[head.state]++
+		}
 	}
 	return counts, err
 }

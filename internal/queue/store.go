@@ -209,6 +209,9 @@ func (st store) writeRecord(path string, s *stored) error {
 func (st store) commit(old revision, s *stored) error {
 	next := newRevision(s, old.serial+1)
 	if err := st.writeRecord(st.recordPath(next), s); err != nil {
+		if isGone(err) { // A writer that came first has removed the file.
+			return errConflict
+		}
 		return err
 	}
 	err := st.moveHead(st.headPath(old), next)

@@ -83,7 +83,9 @@ func checkSecrets(secrets []byte) error {
 
 // storeFailure explains an error of the file system. Errors that are meant for users pass unchanged.
 func storeFailure(err error) error {
-	if _, ok := errors.AsType[*fs.PathError](err); !ok {
+	_, isOfPath := errors.AsType[*fs.PathError](err)
+	_, isOfRename := errors.AsType[*os.LinkError](err)
+	if !isOfPath && !isOfRename {
 		return err
 	}
 	return &job.Error{Code: job.ErrFailed, Cause: "cannot store the job: " + err.Error(), Remedy: "check that the directory for jobs is writable and has room"}

@@ -188,14 +188,15 @@ func (s *stored) end(state State, failure *job.Error) {
 		r.Error = &e
 		s.note(string(state) + ": " + e.Cause)
 	}
-	s.Endings = append(s.Endings, ending{Record: *r, Secrets: s.Secrets, NeedsRelease: true, NeedsNotify: true})
+	s.Ends++
+	s.Endings = append(s.Endings, ending{Number: s.Ends, Record: *r, Secrets: s.Secrets, NeedsRelease: true, NeedsNotify: true})
 	s.Secrets, s.IsCancelling = nil, false
 }
 
-// settle applies a change to the ending of a job that ended at a given time, and drops the endings that need no more work.
-func (s *stored) settle(ended time.Time, change func(*ending)) {
+// settle applies a change to one ending, and drops the endings that need no more work.
+func (s *stored) settle(number int, change func(*ending)) {
 	for i := range s.Endings {
-		if s.Endings[i].Record.Ended.Equal(ended) {
+		if s.Endings[i].Number == number {
 			change(&s.Endings[i])
 		}
 	}

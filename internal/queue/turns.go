@@ -14,9 +14,6 @@ const yieldAfter = 5 * time.Second
 // startAttempts fills the free slots. The next turn is that of the user with the fewest running jobs, and among those
 // of the one whose last turn is longest ago.
 func (r *runner) startAttempts(ctx context.Context) {
-	if r.queue.isDraining.Load() {
-		return
-	}
 	limits := r.queue.settings.Load()
 	running, total := r.countRunning()
 	ready := r.readyJobs()
