@@ -49,10 +49,18 @@ type keyPosition struct {
 
 // readDocument decodes a file into a struct, and refuses keys that the struct lacks.
 func readDocument[T any](file, manual string, into *T) *document {
+	return parseDocument(file, nil, manual, into)
+}
+
+// parseDocument is readDocument, and takes the text in place of the file's unless that is nil.
+func parseDocument[T any](file string, text []byte, manual string, into *T) *document {
 	d := &document{file: file, manual: "see " + manual}
-	f, err := os.Open(file)
-	var text []byte
-	if err == nil {
+	var f *os.File
+	var err error
+	if text == nil {
+		f, err = os.Open(file)
+	}
+	if f != nil {
 		defer f.Close()
 		text, err = io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxDocument+1))
 	}
@@ -64,6 +72,7 @@ func readDocument[T any](file, manual string, into *T) *document {
 	} else if len(text) > maxDocument {
 		d.refuseLine(0, "it is larger than 16 MiB", "name a TOML file")
 	} else {
+		d.text = text
 		decode(d, text, into)
 	}
 	return d

@@ -25,6 +25,8 @@ const (
 
 // Plan says what is replicated where. Its local paths are absolute, and its lists are in the file's order.
 type Plan struct {
+	// Text is what the plan was read from.
+	Text    []byte
 	Sources []*PlanSource
 	Sites   []*PlanSite
 	// State is the file that remembers when each copy was last current.
@@ -119,14 +121,18 @@ type planReader struct {
 }
 
 // LoadPlan reads and checks a whole plan, with the files of its credentials. It reaches no other host.
-func LoadPlan(file string, locate Locator) (*Plan, error) {
+func LoadPlan(file string, locate Locator) (*Plan, error) { return ParsePlan(file, nil, locate) }
+
+// ParsePlan is LoadPlan for the Text that a file had earlier. If the text is nil, it reads the file.
+func ParsePlan(file string, text []byte, locate Locator) (*Plan, error) {
 	var f planFile
 	p := new(Plan)
-	d := planReader{readDocument(file, planManual, &f), locate, p}
+	d := planReader{parseDocument(file, text, planManual, &f), locate, p}
 	if d.err != nil {
 		return nil, d.err
 	}
 	*p = Plan{
+		Text:     d.text,
 		LogFile:  d.path(key{"log_file"}, f.LogFile),
 		State:    d.path(key{"state"}, f.State),
 		Settle:   parsed(d.document, key{"settle"}, f.Settle, 0, units.ParseDuration),

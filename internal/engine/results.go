@@ -95,6 +95,9 @@ func (r *Results) FailEntry(ctx context.Context, e *job.Entry, err error) error 
 
 // detail returns the text of a failure, or nothing for one of too many that are due to a lack of room.
 func (r *Results) detail(err error) string {
+	if noRoom, _ := errors.AsType[storage.NoRoomError](err); noRoom.Full {
+		r.Amend(func(s *job.Summary) { s.LacksRoom = true })
+	}
 	if storage.IsNoRoom(err) || r.env.room.IsShort() && errors.Is(err, errNoParent) {
 		named := r.env.room.NoteFailure()
 		if !named {

@@ -74,6 +74,23 @@ type Event struct {
 	// Extra says that what Failed lies only at the destination, and was to be deleted.
 	Extra  bool   `cbor:"131,keyasint,omitempty"`
 	Digest []byte `cbor:"132,keyasint,omitempty"`
+	// Interim comes with Progress, unless a server is too old to give it. A runner then also sets Summary, which adds its earlier attempts.
+	Interim *Interim `cbor:"170,keyasint,omitempty"`
+}
+
+// Interim is how far the present attempt at a job has got. It stands in for the Summary of an attempt whose end is never reported.
+type Interim struct {
+	Counts Summary `cbor:"1,keyasint"`
+	// The end that has dialled fills in these two.
+	LimitedBy Limit  `cbor:"2,keyasint,omitempty"`
+	Transport string `cbor:"3,keyasint,omitempty"`
+}
+
+// Summary returns the counts, with what is known of the link.
+func (i *Interim) Summary() Summary {
+	s := i.Counts
+	s.LimitedBy, s.Transport = i.LimitedBy, i.Transport
+	return s
 }
 
 // IsChange reports whether an event is one of those that only an itemized job has.
@@ -166,6 +183,8 @@ type Summary struct {
 	Created Kinds `cbor:"135,keyasint,omitzero"`
 	// DeletedKinds is Deleted, and the directories too.
 	DeletedKinds Kinds `cbor:"136,keyasint,omitzero"`
+	// LacksRoom says that some entry has failed because the destination's disk or quota is full.
+	LacksRoom bool `cbor:"170,keyasint,omitempty"`
 
 	// The client fills in the remaining fields itself.
 	Elapsed   time.Duration `cbor:"-"`

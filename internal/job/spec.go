@@ -179,6 +179,8 @@ type Spec struct {
 	Digests bool `cbor:"130,keyasint,omitempty"`
 	// FromStream says that the one operand is a stream of unknown size, and that Dest is the name of its file.
 	FromStream bool `cbor:"110,keyasint,omitempty"`
+	// ChecksAccess makes a dry run fail, as the job itself would, if the destination may not be written.
+	ChecksAccess bool `cbor:"170,keyasint,omitempty"`
 }
 
 // Backup says where a destination's old versions go.

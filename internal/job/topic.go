@@ -29,3 +29,6 @@ const (
 
 // OutsideJob is the error of a request that a job's credential does not admit to.
 const OutsideJob Topic = 160
+
+// DestinationFull is the error of a job, or of one entry, for which the destination's disk or quota has no room.
+const DestinationFull Topic = 170

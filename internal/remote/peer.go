@@ -35,6 +35,17 @@ func forwardEvents(events []job.Event, onEvent func(job.Event)) {
 	}
 }
 
+// DescribingLink returns a function that adds what a session knows of its link to each report of progress, and calls onEvent.
+func DescribingLink(s *session.Client, sending bool, onEvent func(job.Event)) func(job.Event) {
+	return func(e job.Event) {
+		if e.Interim != nil {
+			transport, _ := s.MainTransport()
+			e.Interim = &job.Interim{Counts: e.Interim.Counts, LimitedBy: s.LimitedBy(sending), Transport: transport}
+		}
+		onEvent(e)
+	}
+}
+
 // serveWithPeer dials the other server of a third-party job, runs the job with it, and reports to the client.
 func (site *Site) serveWithPeer(ctx context.Context, client *session.Session, request *wire.Request) (failure error) {
 	reply(client, func() (*wire.Message, error) {
@@ -43,7 +54,7 @@ func (site *Site) serveWithPeer(ctx context.Context, client *session.Session, re
 		var s *session.Client
 		s, failure = site.dial(ctx, request, client.Clear(), report)
 		if failure == nil {
-			failure = site.runEndWithPeer(ctx, s.Session, request, report)
+			failure = site.runEndWithPeer(ctx, s.Session, request, DescribingLink(s, !request.Push, report))
 			outcome.Reached, outcome.Summary, outcome.LimitedBy, outcome.Paths = true, site.summary, s.LimitedBy(!request.Push), s.Shares()
 			outcome.Transport, outcome.Lanes = s.MainTransport()
 		}

@@ -39,6 +39,12 @@ type Options struct {
 	OnEvent                                             func(job.Event)
 	OnCopy                                              func(job.CopyReport)
 	Itemize                                             bool
+
+	// Captured, unless nil, is carried out in place of what the plan's files hold now.
+	Captured *Captured
+	// Logins, unless nil, are used for all jobs, and the caller closes them. Umask is as in run.Job.
+	Logins *run.Logins
+	Umask  *uint32
 }
 
 // replication is one run of a plan.
@@ -59,15 +65,31 @@ type replication struct {
 
 // Run carries out the plan in a file, as client.Replicate describes.
 func Run(ctx context.Context, planFile string, o Options) ([]job.CopyReport, error) {
-	plan, err := config.LoadPlan(planFile, func(text string) (config.Place, error) {
+	if o.Logins == nil {
+		o.Logins = run.NewLogins()
+		defer o.Logins.Close()
+	}
+	r, plan, err := load(planFile, o)
+	if err != nil {
+		return nil, err
+	}
+	return r.logged(planFile, func() ([]job.CopyReport, error) { return r.run(ctx, planFile, plan) })
+}
+
+// load reads a plan, and arranges its trees.
+func load(planFile string, o Options) (*replication, *config.Plan, error) {
+	captured := cmp.Or(o.Captured, new(Captured))
+	plan, err := config.ParsePlan(planFile, captured.Text, func(text string) (config.Place, error) {
 		place, err := locate(text)
 		return place, o.Names.Apply(err)
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	r := &replication{Options: o, runner: &run.Runner{Backends: o.Backends, Logins: run.NewLogins(), LiteralPaths: true}, progress: make(map[*planCopy]job.Progress)}
-	defer r.runner.Logins.Close()
+	for i := range min(len(captured.Rules), len(plan.Sources)) {
+		plan.Sources[i].Rules = captured.Rules[i]
+	}
+	r := &replication{Options: o, runner: &run.Runner{Backends: o.Backends, Logins: o.Logins, LiteralPaths: true}, progress: make(map[*planCopy]job.Progress)}
 	r.Settle, r.RetryFor = cmp.Or(o.Settle, plan.Settle), cmp.Or(o.RetryFor, plan.RetryFor, -1)
 	if o.Watch {
 		r.mustSeeWriters = o.RemoveSourceFiles && r.Settle == 0
@@ -76,10 +98,10 @@ func Run(ctx context.Context, planFile string, o Options) ([]job.CopyReport, err
 	}
 	r.sources, err = r.arrange(plan)
 	if err != nil {
-		return nil, o.Names.Apply(err)
+		return nil, nil, o.Names.Apply(err)
 	}
 	r.LogFile = cmp.Or(o.LogFile, plan.LogFile)
-	return r.logged(planFile, func() ([]job.CopyReport, error) { return r.run(ctx, planFile, plan) })
+	return r, plan, nil
 }
 
 // run carries out a plan that has been arranged.

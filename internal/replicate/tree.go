@@ -82,6 +82,7 @@ func (t *tree) withCopyOptions(j run.Job) run.Job {
 	o := t.OptionsAt(t.site.PlanSite)
 	j.Skip, j.LinkDest, j.Omit, j.Chmod, j.Chown = o.Skip, o.LinkDest, o.Omit, o.Chmod, o.Chown
 	j.SizeOnly = o.SizeOnly && !t.Verify
+	j.Umask = t.Umask
 	return j
 }
 

@@ -91,7 +91,7 @@ func (r *Reporter) Run(ctx context.Context) error {
 			continue
 		}
 		sent, sentAt = shown, time.Now()
-		progressed := job.Event{Type: job.Progressed, Progress: &progress}
+		progressed := job.Event{Type: job.Progressed, Progress: &progress, Interim: &job.Interim{Counts: summary}}
 		if withProgress && r.onEvent != nil {
 			r.onEvent(progressed)
 		} else if withProgress {

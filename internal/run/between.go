@@ -16,6 +16,9 @@ func (o *operation) betweenServers() attemptFunc {
 	if o.Relay {
 		return o.relay
 	}
+	if host := o.logins.unattended.Host; host != nil {
+		return o.dialFrom(host)
+	}
 	// The end that could dial the other is asked first in the next attempt too.
 	dialer, listener := o.source, o.dest
 	return func(ctx context.Context) (job.Summary, *session.Client, error) {
@@ -77,6 +80,9 @@ func (o *operation) connectServers(ctx context.Context, dialer, listener *endpoi
 	err = remote.RequestGrant(ctx, toListener.Session, wire.Request{Spec: *o.spec, Push: listener == o.dest}, o.selection, func(grant wire.Grant) (err error) {
 		granted = true
 		peer := &wire.Peer{Grant: grant, Addresses: toListener.Addresses(), Transport: o.Transport, Lanes: o.Lanes}
+		if host := o.logins.unattended.Host; host != nil && dialer.Host == listener.Host {
+			peer.Addresses = host.PeerAddresses // The session's own address is one that only this host knows.
+		}
 		outcome, err = remote.RunThirdParty(ctx, toDialer.Session, wire.Request{Spec: *o.spec, Push: dialer == o.dest, Peer: peer}, o.selection, o.emit)
 		if err == nil && outcome.Error != nil {
 			err = &session.PeerError{Err: outcome.Error}
@@ -102,7 +108,7 @@ func (o *operation) connectServers(ctx context.Context, dialer, listener *endpoi
 
 // relay is an attempt that passes the data through this host.
 func (o *operation) relay(ctx context.Context) (summary job.Summary, _ *session.Client, err error) {
-	r := remote.Relay{OnEvent: o.emit}
+	var r remote.Relay
 	r.Pool, err = sharedPool()
 	if err != nil {
 		return summary, nil, err
@@ -111,7 +117,7 @@ func (o *operation) relay(ctx context.Context) (summary job.Summary, _ *session.
 	if err != nil {
 		return summary, nil, err
 	}
-	r.From, r.To = from.Session, to.Session
+	r.From, r.To, r.OnEvent = from.Session, to.Session, remote.DescribingLink(to, true, o.emit)
 	summary, atSource, err := r.Run(ctx, o.spec, o.selection)
 	if began(summary, err) {
 		summary.Transport, summary.Lanes = to.MainTransport()

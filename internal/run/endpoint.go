@@ -38,8 +38,10 @@ type operation struct {
 	repeats repeatFilter
 	// recording is the task's records, if this operation is its transfer.
 	recording attemptRecords
-	// emitting makes the calls of OnEvent and of the records take turns.
+	// emitting makes the calls of OnEvent and of the records take turns. It also guards the two fields below.
 	emitting sync.Mutex
+	// ended adds up the attempts that have ended, and interim is the last that was heard of the present one.
+	ended, interim job.Summary
 }
 
 // newRequest returns an operation that concerns only the task's source.
@@ -53,9 +55,26 @@ func (o *operation) emit(event job.Event) {
 	o.emitting.Lock()
 	defer o.emitting.Unlock()
 	o.recording.note(event)
+	if event.Interim != nil && event.Interim.Transport != "" && o.spec.Writes() && o.Shard == nil {
+		o.interim = event.Interim.Summary()
+		event.Summary = new(AddAttempt(o.ended, o.interim))
+	}
 	if o.OnEvent != nil && event.Type != job.Summed && event.Type != job.HeldBack && !o.repeats.isRepeat(event) {
 		o.OnEvent(event)
 	}
+}
+
+// endAttempt returns the summary of an attempt. Between two servers, one that is cut has none but its last report of progress.
+func (o *operation) endAttempt(summary job.Summary, err error) job.Summary {
+	o.emitting.Lock()
+	defer o.emitting.Unlock()
+	if summary.Transport == "" && o.interim.Transport != "" && began(o.interim, err) {
+		summary = o.interim
+	}
+	counts := summary
+	counts.Paths = nil // AddAttempt would add to the caller's.
+	o.ended, o.interim = AddAttempt(o.ended, counts), job.Summary{}
+	return summary
 }
 
 func (o *operation) notice(text string) { o.emit(job.Event{Type: job.Notice, Detail: text}) }
@@ -191,6 +210,9 @@ func (e *endpoint) dial(ctx context.Context) (*session.Client, error) {
 		return nil, err
 	}
 	o, link := e.op, e.link()
+	if host := o.logins.unattended.Host; host != nil {
+		return host.dial(ctx, e.Location, link)
+	}
 	if e.Scheme != SSH {
 		return session.Dial(ctx, link)
 	}
@@ -202,6 +224,7 @@ func (e *endpoint) dial(ctx context.Context) (*session.Client, error) {
 		Lanes: !tunnelled && (o.spec.Writes() || o.noData && o.spec.Mode != job.List || o.logins.sshListens),
 		// A source gets the privilege too, because the destination may share its login.
 		Privileged: o.AllowPrivileged,
+		Unattended: o.logins.isUnattended,
 		AgainLimit: max(o.retryLimit(), leastLoginTime),
 	}
 	return o.logins.sshHost(&target, tunnelled).Dial(ctx, target, link)

@@ -93,6 +93,8 @@ type Job struct {
 	FollowEvery time.Duration
 	// Backup, unless nil, replaces what BackupDir, Overwrite and Draining would give.
 	Backup *job.Backup
+	// Umask, unless nil, takes the place of this process's in Chmod.
+	Umask *uint32
 }
 
 // retryLimit is RetryFor with its default, and zero for no retries.
@@ -132,6 +134,7 @@ func (t task) newSpec() (*job.Spec, error) {
 		Omit:            t.Omit,
 		Chmod:           t.Chmod,
 		Chown:           t.Chown,
+		ChecksAccess:    t.checksAccess,
 	}
 	if t.Mode <= job.Sync {
 		spec.Settle, spec.Confirm, spec.DryRun = t.Settle, t.confirm, t.DryRun || t.confirm

@@ -18,6 +18,9 @@ type Logins struct {
 	// sshListens has every far end take lanes, because a later job may move data even if the first does not.
 	sshListens bool
 	conns      session.ConnCache
+	// isUnattended says that NewUnattendedLogins has made these. Otherwise unattended is zero.
+	isUnattended bool
+	unattended   Unattended
 
 	mu       sync.Mutex
 	loaded   map[string]*auth.Login
@@ -50,6 +53,12 @@ func (l *Logins) connCache() *session.ConnCache {
 // load reads the credentials for a server, or asks for them, once. A kept connection belongs to
 // the value that load returns, so the key also has the settings that a connection is made with.
 func (l *Logins) load(server Location, c auth.Credentials, j *Job) (*auth.Login, error) {
+	if substitute := l.unattended.Credentials; substitute != nil {
+		c = substitute(server, c)
+	}
+	if err := l.unattended.Host.checkLogin(server, c); err != nil {
+		return nil, err
+	}
 	key := fmt.Sprintf("%q %v", [][]string{
 		{server.Host, server.User, c.Password, c.PasswordFile, c.CertFile, c.KeyFile, c.CAFile}, c.TokenFiles, c.Tokens, j.Via, j.Bind,
 	}, j.Clear)

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"syscall"
 
 	"haul/internal/job"
@@ -13,13 +14,16 @@ var umask = func() uint32 {
 	return uint32(mask)
 }()
 
+// Umask returns the umask that the program was started with.
+func Umask() uint32 { return umask }
+
 // completeMetadata adds what the options for metadata need of this host to a spec, and checks them.
 func (j *Job) completeMetadata(spec *job.Spec) error {
 	if j.Omit.Times && j.Watch {
 		return Usage("{Omit.Times} and {Watch} conflict, as each pass would read every file at both ends", "keep the times")
 	}
 	if j.Chmod != "" {
-		spec.Umask = umask
+		spec.Umask = *cmp.Or(j.Umask, &umask)
 	}
 	return spec.CheckMetadata()
 }

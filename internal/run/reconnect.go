@@ -29,13 +29,16 @@ func (o *operation) whileBusy(ctx context.Context, attempt attemptFunc) (summary
 	defer setQueued(false)
 	notice := func(text string) {
 		setQueued(true)
-		o.linkNotice(text)
+		o.waitNotice(text)
 	}
 	err = retry.WhileBusy(ctx, o.retryLimit(), notice, func() (err error) {
 		summary, s, err = attempt(ctx)
 		if s != nil && s.Resumed() && !s.Welcomed() && errors.Is(err, job.ErrConnection) && ctx.Err() == nil {
 			// A kept login had died unnoticed, so this attempt makes a new one.
 			summary, s, err = attempt(ctx)
+		}
+		if err != nil && job.AsError(err).RetryAfter > 0 {
+			o.noteWait(ctx, err)
 		}
 		return err
 	})
@@ -77,7 +80,8 @@ func (o *operation) reconnecting(ctx context.Context, attempt attemptFunc) (tota
 			}
 			return total, s, err
 		}
-		if err := lost.wait(ctx, job.AsError(err), o.linkNotice); err != nil {
+		o.noteWait(ctx, err)
+		if err := lost.wait(ctx, job.AsError(err), o.waitNotice); err != nil {
 			return total, s, err
 		}
 		if server != nil {

@@ -63,7 +63,8 @@ func (o *operation) recorded(attempt attemptFunc) attemptFunc {
 		if r := o.recording; r.manifest != nil && !o.spec.Shard.IsFirstPass() {
 			r.manifest.BeginAttempt()
 		}
-		return attempt(ctx)
+		summary, s, err := attempt(ctx)
+		return o.endAttempt(summary, err), s, err
 	}
 }
 

@@ -96,6 +96,8 @@ type task struct {
 	records attemptRecords
 	// confirm makes the job a dry run that reports each file of which the destination holds a durable copy.
 	confirm bool
+	// checksAccess is that of job.Spec.
+	checksAccess bool
 	// listsTop has a listing begin with the directory that is listed.
 	listsTop bool
 	// literal says that the sources have no wildcards to expand.

@@ -139,7 +139,8 @@ func (o *operation) runWithServer(ctx context.Context, source storage.Source, de
 	if err != nil {
 		return summary, nil, err
 	}
-	j, pushing := engine.Job{Spec: o.spec, Session: s.Session, Pool: pool, OnEvent: o.emit}, source != nil
+	pushing := source != nil
+	j := engine.Job{Spec: o.spec, Session: s.Session, Pool: pool, OnEvent: remote.DescribingLink(s, pushing, o.emit)}
 	if pushing {
 		summary, err = remote.Push(ctx, j, source)
 	} else {
@@ -172,8 +173,14 @@ func (o *operation) runBothEnds(ctx context.Context, source storage.Source, dest
 			return nil
 		})
 	})
+	onEvent := func(e job.Event) {
+		if e.Interim != nil {
+			e.Interim = &job.Interim{Counts: e.Interim.Counts, LimitedBy: receiving.LimitedBy(false), Transport: Local}
+		}
+		o.emit(e)
+	}
 	err = receiving.Run(ctx, func(ctx context.Context) error {
-		summary = remote.Receive(ctx, engine.Job{Spec: o.spec, Session: receiving, Pool: pool, Local: local, OnEvent: o.emit}, dest, nil)
+		summary = remote.Receive(ctx, engine.Job{Spec: o.spec, Session: receiving, Pool: pool, Local: local, OnEvent: onEvent}, dest, nil)
 		return nil
 	})
 	sender.Wait()

@@ -210,6 +210,9 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 	if c.isOpenSSH() { // Like scp, this turns off what a configuration holds for interactive logins.
 		c.shell = append(c.shell, "-T", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none")
 	}
+	if c.isOpenSSH() && t.Unattended {
+		c.shell = append(c.shell, "-oBatchMode=yes", "-oControlPath=none")
+	}
 	c.host, c.far = t.Host, append(program, s.words()...)
 	return c, nil
 }

@@ -26,6 +26,8 @@ type Target struct {
 	Privileged bool
 	// RDMAMarking is for the packets that it sends.
 	RDMAMarking zerocopy.Marking
+	// Unattended keeps OpenSSH from asking anything, and from sharing the connection of a login that a user has made.
+	Unattended bool
 	// AgainLimit, unless 0, bounds each login after the first, for which no user may be waiting.
 	AgainLimit time.Duration
 }

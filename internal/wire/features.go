@@ -41,6 +41,8 @@ const (
 	FeatureSecondChannel Feature = "rdma-second-channel"
 	// FeatureRsyncOptions is an end that honours the options in rsyncOptions.
 	FeatureRsyncOptions Feature = "rsync-options"
+	// FeatureCheckAccess is an end that knows a spec's ChecksAccess.
+	FeatureCheckAccess Feature = "check-access"
 	// FeatureManage is a server that has honoured a login's Manage. It is listed only in the answer to such a login.
 	FeatureManage Feature = "manage"
 )
@@ -54,6 +56,7 @@ func OwnFeatures() Features {
 		FeatureBackup, FeatureOpenWriters, FeatureDryRemoval, FeatureStorageMethod, FeatureSearch, FeatureRecheck, FeatureStream, FeatureSparseSum,
 		FeatureFiles,
 		FeatureUnsized,
+		FeatureCheckAccess,
 		FeatureTrial, FeaturePairCredits, FeatureSecondChannel, FeatureRsyncOptions,
 	}
 }
@@ -111,6 +114,9 @@ func (r *Request) Requirements() []Requirement {
 	}
 	if r.RemoveSources && r.Spec.DryRun {
 		all = append(all, Requirement{FeatureDryRemoval, "say what --remove-source-files would remove", "try the copy without that option"})
+	}
+	if r.Spec.ChecksAccess {
+		all = append(all, Requirement{FeatureCheckAccess, "check a job before it starts", "run the job at once"})
 	}
 	if r.OnFiles != nil {
 		all = append(all, needFiles)

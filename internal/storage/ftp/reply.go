@@ -166,6 +166,7 @@ func (c *Client) userError(file, doing string, err error) error {
 	case !refused:
 	case lacksRoom(err):
 		e.Remedy = "free some space on the server or have the quota raised, and run the same command again"
+		e.Topic = job.DestinationFull
 		return storage.NoRoomError{Cause: e, Full: true}
 	case r.denied():
 		e.Code, e.Remedy = job.ErrRefused, "check what the login may do there"

@@ -70,11 +70,16 @@ func (t *destTree) openTop(origins []job.Origin, syncer *syncer) error {
 	class, caps := capsOf(t.top)
 	t.class, t.request = class, caps.Request
 	if !t.spec.Writes() || t.spec.NamesOnly {
+		if t.spec.ChecksAccess && len(missing) > 0 {
+			err = t.checkTopWritable()
+		} else if t.spec.ChecksAccess {
+			err = t.checkWritable(origins)
+		}
 		if len(missing) > 0 {
 			closeQuietly(t.top)
 			t.top = -1
 		}
-		return nil
+		return err
 	}
 	if err := syncer.syncTopName(); err != nil {
 		return err
@@ -203,6 +208,10 @@ func (t *destTree) checkWritable(origins []job.Origin) error {
 			return nil
 		}
 	}
+	return t.checkTopWritable()
+}
+
+func (t *destTree) checkTopWritable() error {
 	return ignoringEINTR(func() error { return unix.Faccessat(t.top, ".", unix.W_OK|unix.X_OK, 0) })
 }
 

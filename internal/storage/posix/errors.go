@@ -58,6 +58,9 @@ func sourceError(path, doing string, err error) *job.Error {
 // destError also marks the errors that end the job, and those that say that a file does not fit.
 func destError(path, doing string, err error) error {
 	e := explain("destination", path, doing, err)
+	if isErrno(err, unix.ENOSPC, unix.EDQUOT) {
+		e.Topic = job.DestinationFull
+	}
 	switch {
 	case isErrno(err, unix.EROFS):
 		return storage.Fatal(e)
