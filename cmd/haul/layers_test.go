@@ -12,6 +12,7 @@ import (
 var layers = [][]string{
 	{"cmd", "internal/ui", "internal/rsync"},
 	{"client", "server", "perf"},
+	{"internal/detach"},
 	{"internal/run", "internal/replicate", "internal/backends"},
 	{"internal/remote", "internal/sshlaunch", "internal/ftp", "internal/door", "internal/worker", "internal/config"},
 	{"internal/queue", "internal/derived", "internal/sets", "internal/shard", "internal/settle", "internal/sums", "internal/record", "internal/access", "internal/wildcard", "internal/fileops"},

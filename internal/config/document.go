@@ -36,6 +36,7 @@ func (k key) folded() string { return strings.ToLower(strings.Join(k, "\x00")) }
 // document is a TOML file that has been decoded, and the first thing found wrong with it.
 type document struct {
 	file string
+	text []byte
 	// manual is the remedy that points to the documentation of the keys.
 	manual    string
 	positions map[string]keyPosition

@@ -43,4 +43,6 @@ type CopyReport struct {
 	// Unverified and Unflushed say that the destination is a server other than haul, which could not hash the files or
 	// sync them to stable storage.
 	Unverified, Unflushed bool
+	// LacksRoom is that of the last pass's Summary.
+	LacksRoom bool
 }

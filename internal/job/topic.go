@@ -30,5 +30,10 @@ const (
 // OutsideJob is the error of a request that a job's credential does not admit to.
 const OutsideJob Topic = 160
 
-// DestinationFull is the error of a job, or of one entry, for which the destination's disk or quota has no room.
-const DestinationFull Topic = 170
+// The topics that decide what becomes of a detached job.
+const (
+	// DestinationFull is the error of a job, or of one entry, for which the destination's disk or quota has no room.
+	DestinationFull Topic = 170 + iota
+	// TooOld is the refusal of a request that the server's haul does not know.
+	TooOld
+)

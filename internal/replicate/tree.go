@@ -237,6 +237,7 @@ func (t *tree) runAtRate(ctx context.Context, b *branch, j run.Job, list *pathLi
 	t.locked(func() {
 		b.Files, b.Bytes, b.BytesSent, b.Deleted = b.Files+total.Files, b.Bytes+total.Bytes, b.BytesSent+total.BytesSent, b.Deleted+total.Deleted
 		b.Failed, b.Waiting, b.Unverified, b.Unflushed = total.Failed, total.Waiting, !total.Verified, !total.Durable
+		b.LacksRoom = total.LacksRoom
 		b.WaitingPaths, b.Growing = total.WaitingPaths, total.Growing
 	})
 	return total, err

@@ -51,6 +51,11 @@ func (t task) credentials(isDest bool) auth.Credentials {
 	return c
 }
 
+// CredentialsAt returns those of a caller's credentials that a job uses at one of its ends.
+func (j *Job) CredentialsAt(c Caller, isDest bool) auth.Credentials {
+	return task{Job: *j, Caller: c}.credentials(isDest)
+}
+
 // sshOptions returns how haul is started at one end.
 func (t task) sshOptions(isDest bool) sshlaunch.Options {
 	if t.SourceSSH != nil && !isDest {

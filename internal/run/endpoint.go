@@ -210,11 +210,13 @@ func (e *endpoint) dial(ctx context.Context) (*session.Client, error) {
 		return nil, err
 	}
 	o, link := e.op, e.link()
-	if host := o.logins.unattended.Host; host != nil {
-		return host.dial(ctx, e.Location, link)
-	}
 	if e.Scheme != SSH {
-		return session.Dial(ctx, link)
+		var s *session.Client
+		err := o.logins.unattended.Host.dial(ctx, e.Location, link, func(link session.DialOptions) (err error) {
+			s, err = session.Dial(ctx, link)
+			return err
+		})
+		return s, err
 	}
 	const leastLoginTime = 30 * time.Second
 	tunnelled := o.Transport == SSH
@@ -224,7 +226,7 @@ func (e *endpoint) dial(ctx context.Context) (*session.Client, error) {
 		Lanes: !tunnelled && (o.spec.Writes() || o.noData && o.spec.Mode != job.List || o.logins.sshListens),
 		// A source gets the privilege too, because the destination may share its login.
 		Privileged: o.AllowPrivileged,
-		Unattended: o.logins.isUnattended,
+		Unattended: o.logins.isUnattended, Dir: o.logins.unattended.SSHDir,
 		AgainLimit: max(o.retryLimit(), leastLoginTime),
 	}
 	return o.logins.sshHost(&target, tunnelled).Dial(ctx, target, link)

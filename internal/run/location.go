@@ -81,6 +81,9 @@ func (l Location) IsForeign() bool { return !l.IsLocal() && !l.isServer() }
 // isServer reports whether haul runs at l, as a server or through ssh.
 func (l Location) isServer() bool { return !l.IsLocal() && (l.Scheme == "" || l.Scheme == SSH) }
 
+// IsHaulURL reports whether l is written with haul://.
+func (l Location) IsHaulURL() bool { return !l.IsLocal() && l.Scheme == "" }
+
 // At returns another path on the same host.
 func (l Location) At(path string) Location {
 	l.Path = path

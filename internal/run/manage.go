@@ -31,9 +31,11 @@ func (r *Runner) ManageFor(ctx context.Context, j Job, at Location, c Caller) (*
 	}
 	var stream net.Conn
 	var addresses []string
-	_, _, err := o.whileBusy(ctx, func(ctx context.Context) (_ job.Summary, _ *session.Client, err error) {
-		stream, addresses, err = session.DialManagement(ctx, o.source.link())
-		return job.Summary{}, nil, err
+	_, _, err := o.whileBusy(ctx, func(ctx context.Context) (job.Summary, *session.Client, error) {
+		return job.Summary{}, nil, o.logins.unattended.Host.dial(ctx, at, o.source.link(), func(link session.DialOptions) (err error) {
+			stream, addresses, err = session.DialManagement(ctx, link)
+			return err
+		})
 	})
 	if err != nil {
 		return nil, attribute(ctx, at, err)

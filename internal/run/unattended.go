@@ -2,6 +2,7 @@ package run
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -18,6 +19,8 @@ type Unattended struct {
 	// OnWait, unless nil, is told of each failure after which a request waits for a lost or busy server.
 	// It takes the place of the notices about that, and may be called by several goroutines at once.
 	OnWait func(cause *job.Error)
+	// SSHDir, unless empty, is the directory in which ssh is started.
+	SSHDir string
 	// Host, unless nil, is the server that runs the jobs.
 	Host *Host
 }
@@ -52,34 +55,29 @@ func (h *Host) checkLogin(at Location, c auth.Credentials) error {
 	return &job.Error{Code: job.ErrRefused, Path: at.At("").String(), Cause: "the job has no credential for this server"}
 }
 
-// dial logs in at one end of the job. The session opens no lanes, so it never dials the addresses that the server advertises.
-func (h *Host) dial(ctx context.Context, at Location, link session.DialOptions) (s *session.Client, err error) {
+// dial calls connect with each way to one end of the job, until one works. A nil Host calls it once, with the link as it is.
+func (h *Host) dial(ctx context.Context, at Location, link session.DialOptions, connect func(session.DialOptions) error) (err error) {
+	if h == nil {
+		return connect(link)
+	}
 	addresses := []string{h.Address}
 	if at.Host != h.Name {
 		addresses, err = h.allowedAddresses(ctx)
 	}
-	link.Lanes = session.NoLanes
+	link.Lanes = session.NoLanes // Only lanes would go to the further addresses that a server advertises.
 	for _, address := range addresses {
 		link.Routes = []session.Route{{Remote: address}}
-		s, err = session.Dial(ctx, link)
+		err = connect(link)
 		if err == nil || ctx.Err() != nil {
-			break
+			return err
 		}
 	}
-	if failure, ok := asPlainError(err); ok {
-		failure.Path = at.Host
-		return nil, &failure
+	if failure, ok := errors.AsType[*job.Error](err); ok { // The user knows the server by its name.
+		named := *failure
+		named.Path = at.Host
+		return &named
 	}
-	return s, err
-}
-
-// asPlainError returns a copy of an error that is itself a *job.Error.
-func asPlainError(err error) (job.Error, bool) {
-	failure, ok := err.(*job.Error) //nolint:errorlint // An error that wraps one has a meaning of its own.
-	if !ok {
-		return job.Error{}, false
-	}
-	return *failure, true
+	return err
 }
 
 // allowedAddresses looks the peer's names up once, so that the addresses which are dialled are the ones that were checked.

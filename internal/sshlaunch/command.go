@@ -177,6 +177,9 @@ type commandLine struct {
 	shell []string
 	host  string
 	far   []string
+	// These are as in Target.
+	unattended bool
+	dir        string
 }
 
 func newCommandLine(t *Target) (c commandLine, err error) {
@@ -213,18 +216,48 @@ func newCommandLine(t *Target) (c commandLine, err error) {
 	if c.isOpenSSH() && t.Unattended {
 		c.shell = append(c.shell, "-oBatchMode=yes", "-oControlPath=none")
 	}
+	c.unattended, c.dir = t.Unattended, t.Dir
 	c.host, c.far = t.Host, append(program, s.words()...)
 	return c, nil
 }
 
 func (c commandLine) isOpenSSH() bool { return filepath.Base(c.shell[0]) == "ssh" }
 
-// command returns the program that logs in, which ends with ctx. It stays in this process group, so that it can prompt on the terminal.
+// command returns the program that logs in, which ends with ctx.
+// Unless it is unattended, it stays in this process group, so that it can prompt on the terminal.
 func (c commandLine) command(ctx context.Context) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, c.shell[0], c.args()...)
 	cmd.WaitDelay = stderrLimit
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // SIGTERM lets ssh restore the terminal after a prompt.
+	cmd.Dir = c.dir
+	if c.unattended {
+		cmd.Env, cmd.SysProcAttr = WithoutSession(cmd.Environ()), &syscall.SysProcAttr{Setsid: true}
+	}
 	return cmd
+}
+
+// WithoutSession removes from an environment the ways to log in that end with the user's session.
+func WithoutSession(environment []string) []string {
+	return slices.DeleteFunc(environment, func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return strings.HasPrefix(name, "SSH_") || slices.Contains([]string{"DISPLAY", "WAYLAND_DISPLAY", "KRB5CCNAME"}, name)
+	})
+}
+
+// WithAbsoluteProgram returns the options with the whole path of Shell's program, for a process that has another PATH.
+func (o Options) WithAbsoluteProgram() Options {
+	words, err := splitWords(o.Shell)
+	if err != nil {
+		return o
+	}
+	if found, err := exec.LookPath(words[0]); err == nil {
+		words[0], _ = filepath.Abs(found)
+	}
+	for i, word := range words {
+		words[i] = "'" + strings.ReplaceAll(word, "'", "''") + "'"
+	}
+	o.Shell = strings.Join(words, " ")
+	return o
 }
 
 // cannotRun is the error for a program that did not start.

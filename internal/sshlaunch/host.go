@@ -26,8 +26,10 @@ type Target struct {
 	Privileged bool
 	// RDMAMarking is for the packets that it sends.
 	RDMAMarking zerocopy.Marking
-	// Unattended keeps OpenSSH from asking anything, and from sharing the connection of a login that a user has made.
+	// Unattended keeps the login from using anything that ends with the user's session: the terminal, the agent, and a connection to share.
 	Unattended bool
+	// Dir, unless empty, is where the program that logs in is started.
+	Dir string
 	// AgainLimit, unless 0, bounds each login after the first, for which no user may be waiting.
 	AgainLimit time.Duration
 }

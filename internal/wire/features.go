@@ -90,6 +90,7 @@ func (r Requirement) Unmet() error {
 	}
 	return &job.Error{
 		Code:   code,
+		Topic:  job.TooOld,
 		Cause:  "nothing was changed: the haul at this location is too old to " + r.Purpose,
 		Remedy: "upgrade haul on that server, or " + r.Alternative,
 	}
