@@ -15,8 +15,12 @@ import (
 	"haul/internal/job"
 )
 
-// publishEvery is the time between two writes of an attempt's progress.
-const publishEvery = 500 * time.Millisecond
+const (
+	// publishEvery is the time between two writes of an attempt's progress.
+	publishEvery = 500 * time.Millisecond
+	// idlePublishEvery takes its place while nothing but the time changes, as in a watch that has nothing to copy.
+	idlePublishEvery = 10 * time.Second
+)
 
 // These are the reasons for which the queue stops one attempt.
 var (
@@ -122,6 +126,8 @@ func (a *attempt) watch(t *tracker, outcomes <-chan Outcome) Outcome {
 	ticker := time.NewTicker(publishEvery)
 	defer ticker.Stop()
 	var storedWait string
+	var published liveState
+	var publishedAt time.Time
 	for {
 		select {
 		case outcome := <-outcomes:
@@ -131,7 +137,10 @@ func (a *attempt) watch(t *tracker, outcomes <-chan Outcome) Outcome {
 		if t.isOverdue() {
 			a.stop(errOverdue)
 		}
-		a.runner.problems.report(a.id, q.store.writeLive(a.id, t.snapshot()))
+		if live := t.snapshot(); live.hasNewsSince(published) || time.Since(publishedAt) >= idlePublishEvery {
+			a.runner.problems.report(a.id, q.store.writeLive(a.id, live))
+			published, publishedAt = live, time.Now()
+		}
 		if what, _ := t.waiting(); what != storedWait {
 			_, err := q.update(a.id, a.ifHeld(func(s *stored) { s.setWaiting(what) }))
 			a.runner.problems.report(a.id, err)

@@ -91,6 +91,7 @@ func start(t *testing.T, q *Queue, e Executor) (stop func()) {
 
 func submit(tb testing.TB, v Service, s Submission) string {
 	tb.Helper()
+	time.Sleep(time.Nanosecond) // In a synctest bubble, this gives the jobs an order.
 	s.ID = NewID()
 	_, isNew, err := v.Submit(tb.Context(), s)
 	if err != nil || !isNew {

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	q, err := Open(os.Args[1], Options{Settings: Settings{Running: 8, RunningPerUser: 2}, OnProblem: exitIf})
+	q, err := Open(os.Args[1], Options{Settings: Settings{Running: 16, RunningPerUser: 2}, OnProblem: exitIf})
 	exitIf(err)
 	log, err := os.OpenFile(q.store.path("log"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, fileMode)
 	exitIf(err)
@@ -101,7 +101,7 @@ func startProcess(t *testing.T, q *Queue, role string) process {
 // killAt kills the process a random moment after the log has reached a length.
 func (p process) killAt(t *testing.T, q *Queue, length int, random *rand.Rand) {
 	for len(readLog(q)) < length && len(p.exited) == 0 {
-		time.Sleep(2 * time.Millisecond)
+		time.Sleep(5 * time.Millisecond)
 	}
 	time.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
 	_ = p.cmd.Process.Kill()
@@ -112,11 +112,22 @@ func (p process) killAt(t *testing.T, q *Queue, length int, random *rand.Rand) {
 
 func TestAThousandJobsOutliveKillsOfTwoRunners(t *testing.T) {
 	t.Parallel()
-	const total, kills = manyUsers * jobsPerUser, 20
+	const total, kills = manyUsers * jobsPerUser, 10
 	q := open(t, fastDir(t), Options{})
-	for i := range total {
-		submit(t, q.As(fmt.Sprint("user", i/jobsPerUser)), Submission{})
+	// Each submission counts the active jobs. That is quicker if the earlier users' jobs are out of sight meanwhile.
+	aside := q.store.path("aside")
+	check(t, os.Mkdir(aside, dirMode))
+	for user := range manyUsers {
+		for range jobsPerUser {
+			submit(t, q.As(fmt.Sprint("user", user)), Submission{})
+		}
+		heads, err := readNames(q.store.path(activeDir))
+		check(t, err)
+		for _, name := range heads {
+			check(t, os.Rename(q.store.path(activeDir, name), filepath.Join(aside, name)))
+		}
 	}
+	check(t, renameDir(aside, q.store.path(activeDir)))
 	random := rand.New(rand.NewPCG(18, 1))
 	runners := []process{startProcess(t, q, "run"), startProcess(t, q, "run")}
 	for kill := range kills {

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"os"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -30,6 +31,13 @@ type liveState struct {
 func (s *stored) initialLive() liveState {
 	r := s.Record
 	return liveState{Record{Attempts: r.Attempts, Progress: r.Progress, Summary: r.Summary, Deadline: r.Deadline}, s.Furthest, s.Stalled}
+}
+
+// hasNewsSince reports whether more than the time has changed.
+func (live liveState) hasNewsSince(earlier liveState) bool {
+	r := live.Record
+	r.Deadline, r.Summary.Elapsed = earlier.Record.Deadline, earlier.Record.Summary.Elapsed
+	return !reflect.DeepEqual(r, earlier.Record)
 }
 
 func (st store) writeLive(id string, live liveState) error {

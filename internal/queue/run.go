@@ -14,6 +14,8 @@ import (
 const (
 	// scanEvery is the time between two looks at the directory, through which other processes' changes arrive.
 	scanEvery = 500 * time.Millisecond
+	// restPerJob is the least time between two looks, for each active job. So a long and busy queue does not take a whole core.
+	restPerJob = 20 * time.Microsecond
 	// troublePause is the wait after the directory could not be read or written.
 	troublePause = 2 * time.Second
 	// repeatProblemAfter keeps a lasting problem from filling the log.
@@ -109,6 +111,7 @@ func (r *runner) loop(ctx context.Context, untilIdle bool) error {
 		if err == nil && untilIdle && len(r.attempts)+len(r.chores) == 0 && !r.jobs.hasWorkFor(r.queue.Node()) {
 			return nil
 		}
+		_ = async.Sleep(ctx, time.Duration(len(r.jobs.entries))*restPerJob)
 		select {
 		case <-ctx.Done():
 		case <-ticker.C:

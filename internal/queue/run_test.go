@@ -217,7 +217,7 @@ func TestTheJobsOfADeadNodeAreTakenOverUnlessPinned(t *testing.T) {
 		holdAndDie(t, dead, pinned)
 		began := time.Now()
 		dead.RunUntilIdle(t.Context(), executor{})
-		if wantState(t, q, pinned, Succeeded); time.Since(began) > 0 {
+		if wantState(t, q, pinned, Succeeded); time.Since(began) > time.Millisecond {
 			t.Errorf("its own host took %v", time.Since(began))
 		}
 

@@ -12,10 +12,14 @@ import (
 const yieldAfter = 5 * time.Second
 
 // startAttempts fills the free slots. The next turn is that of the user with the fewest running jobs, and among those
-// of the one whose last turn is longest ago.
+// of the one whose last turn is longest ago. After a restart, it is that of the user with the oldest job.
 func (r *runner) startAttempts(ctx context.Context) {
 	limits := r.queue.settings.Load()
 	running, total := r.countRunning()
+	isWaiting := func(a *attempt) bool { return a.waited() >= yieldAfter }
+	if total >= limits.Running && !slices.ContainsFunc(slices.Collect(maps.Values(r.attempts)), isWaiting) {
+		return
+	}
 	ready := r.readyJobs()
 	for total < limits.Running && ctx.Err() == nil {
 		users := slices.DeleteFunc(slices.Collect(maps.Keys(ready)), func(user string) bool { return running[user] >= limits.RunningPerUser })
@@ -23,10 +27,10 @@ func (r *runner) startAttempts(ctx context.Context) {
 			break
 		}
 		user := slices.MinFunc(users, func(a, b string) int {
-			return cmp.Or(cmp.Compare(running[a], running[b]), cmp.Compare(r.lastTurn[a], r.lastTurn[b]), cmp.Compare(a, b))
+			return cmp.Or(cmp.Compare(running[a], running[b]), cmp.Compare(r.lastTurn[a], r.lastTurn[b]), byReadiness(ready[a][0], ready[b][0]))
 		})
-		next := slices.MinFunc(ready[user], func(a, b *entry) int { return a.readySince().Compare(b.readySince()) })
-		ready[user] = slices.DeleteFunc(ready[user], func(e *entry) bool { return e == next })
+		next := ready[user][0]
+		ready[user] = ready[user][1:]
 		if len(ready[user]) == 0 {
 			delete(ready, user)
 		}
@@ -43,7 +47,7 @@ func (r *runner) startAttempts(ctx context.Context) {
 		needsAnySlot = needsAnySlot || running[user] < limits.RunningPerUser
 	}
 	for _, a := range r.attempts {
-		if (needsAnySlot || len(ready[a.user]) > 0) && a.waited() >= yieldAfter {
+		if (needsAnySlot || len(ready[a.user]) > 0) && isWaiting(a) {
 			a.stop(errYielded)
 		}
 	}
@@ -65,7 +69,7 @@ func (r *runner) countRunning() (byUser map[string]int, total int) {
 	return byUser, total
 }
 
-// readyJobs returns the jobs that could start now, by user.
+// readyJobs returns the jobs that could start now, by user and in their order.
 func (r *runner) readyJobs() map[string][]*entry {
 	ready := map[string][]*entry{}
 	now := time.Now()
@@ -74,8 +78,13 @@ func (r *runner) readyJobs() map[string][]*entry {
 			ready[j.Record.User] = append(ready[j.Record.User], j)
 		}
 	}
+	for _, jobs := range ready {
+		slices.SortFunc(jobs, byReadiness)
+	}
 	return ready
 }
+
+func byReadiness(a, b *entry) int { return a.readySince().Compare(b.readySince()) }
 
 // readySince orders one user's jobs. A job that has paused goes behind those that were queued before then.
 func (e *entry) readySince() time.Time {
