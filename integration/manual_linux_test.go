@@ -45,6 +45,7 @@ var recipeChecks = map[string]func(*manualReader){
 	"Retrying failures":          checkRetrying,
 	"Draining a burst buffer":    checkDraining,
 	"Tape":                       checkTape,
+	"Adding and removing users":  checkUsers,
 }
 
 func TestRecipes(t *testing.T) {

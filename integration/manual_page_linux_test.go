@@ -15,10 +15,11 @@ import (
 type stepKind int
 
 const (
-	typeHere   stepKind = iota // a command after "$ " in a console block
-	typeFar                    // a command after "far$ "
-	saveScript                 // an sh block, whose second line names its file
-	schedule                   // the command of a crontab block
+	typeHere      stepKind = iota // a command after "$ " in a console block
+	typeFar                       // a command after "far$ "
+	typeFarAsRoot                 // a command after "far# "
+	saveScript                    // an sh block, whose second line names its file
+	schedule                      // the command of a crontab block
 )
 
 // manualStep is one thing that a page tells its reader to do.
@@ -77,6 +78,8 @@ func consoleSteps(t *testing.T, session string) []manualStep {
 			steps = append(steps, manualStep{kind: typeHere, text: command})
 		case prompt == "far$":
 			steps = append(steps, manualStep{kind: typeFar, text: command})
+		case prompt == "far#":
+			steps = append(steps, manualStep{kind: typeFarAsRoot, text: command})
 		case last < 0:
 			t.Fatalf("this session does not begin with a command:\n%s", session)
 		case strings.HasSuffix(steps[last].text, "&&\n"):
@@ -97,6 +100,7 @@ var changingOutput = regexp.MustCompile(strings.Join([]string{
 	`limited by (network|cpu|(source|destination) storage)`,
 	`[-\d]{10}T[:\d]{8}\S* \[\d+\]`,
 	`listening on \S+`,
+	`token [0-9a-f]{12}, which lasts until \S+`,
 	`haul://[^/ ]+`,
 }, "|"))
 

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,7 +16,7 @@ import (
 )
 
 // manualDirs are the absolute paths that the manual's commands may name. Each stands for a directory of the test's.
-var manualDirs = []string{"/archive", "/backup", "/bb", "/projects", "/scratch"}
+var manualDirs = []string{"/archive", "/backup", "/bb", "/etc", "/projects", "/scratch"}
 
 // sshStandIn runs its command on this host, in the far home. That home's haul is not in its PATH, as with a real login.
 const sshStandIn = `#!/bin/sh
@@ -39,6 +40,8 @@ type manualReader struct {
 	// status is the exit code of the last command.
 	status int
 	server *server
+	// tokenSocket, unless empty, takes the place of the socket at which a site gives its users tokens.
+	tokenSocket string
 }
 
 func newManualReader(t *testing.T, text string) *manualReader {
@@ -74,10 +77,17 @@ func (r *manualReader) command(home string, args ...string) *exec.Cmd {
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir = r.path(home)
 	cmd.Env = []string{
-		"HAUL_TOKEN_SOCKET=none",
+		"HAUL_TOKEN_SOCKET=" + cmp.Or(r.tokenSocket, "none"),
 		"HOME=" + cmd.Dir, "PATH=" + cmd.Dir + "/.local/bin:" + r.cronPath(), "TMPDIR=" + r.path("/tmp"), "TOP=" + r.top, "LC_ALL=C",
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: r.account, Setpgid: true}
+	return cmd
+}
+
+// rootCommand prepares a command that root types on the far host.
+func (r *manualReader) rootCommand(command string) *exec.Cmd {
+	cmd := r.command("/far", "bash", "-c", command)
+	cmd.SysProcAttr.Credential = nil
 	return cmd
 }
 
@@ -149,6 +159,8 @@ func (r *manualReader) followNext() {
 		output, r.status = r.finish(cmd)
 	case step.kind == typeFar && strings.HasPrefix(text, "haul serve "):
 		output = r.serve(text)
+	case step.kind == typeFarAsRoot:
+		output, r.status = r.finish(r.rootCommand(text))
 	case step.kind == typeFar:
 		output = r.typeIn("/far", text)
 	default:
