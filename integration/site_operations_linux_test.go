@@ -20,7 +20,7 @@ const (
 )
 
 func (s *site) get(path string) (status int, body string) {
-	address := regexp.MustCompile(`serving metrics" address=(\S+)`).FindStringSubmatch(s.stderr.String())[1]
+	address := regexp.MustCompile(`serving metrics"\W+address\W+([\d.:]+)`).FindStringSubmatch(s.stderr.String())[1]
 	answer, err := http.Get("http://" + address + path)
 	must(s.t, err)
 	defer answer.Body.Close()

@@ -32,7 +32,7 @@ func RunChild() {
 		return
 	case err != nil:
 	case role == doorRole:
-		err = door.Run(socket, os.Stderr)
+		err = door.Run(socket, os.Stderr, newExecutor)
 	default:
 		err = worker.Run(socket)
 	}
@@ -58,7 +58,7 @@ func (s *Server) startDoor(account *prefork.Account) error {
 		if account != nil {
 			s.doorErr = prefork.Run(ctx, doorRole, far, account, s.options.Log)
 		} else {
-			s.doorErr = inProcess(far, func(socket *net.UnixConn) error { return door.Run(socket, s.options.Log) })
+			s.doorErr = inProcess(far, func(socket *net.UnixConn) error { return door.Run(socket, s.options.Log, newExecutor) })
 		}
 	})
 	s.children.Go(func() { s.serveDoor(ctx) })

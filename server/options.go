@@ -121,6 +121,9 @@ func (o *Options) settings() (*config.Settings, error) {
 	set("--peer", s.AddPeer, o.Peers...)
 	set("--advertise", s.AddAdvertised, o.Advertise...)
 	s.Workers = config.DefaultWorkers(s.Memory)
+	s.Jobs = config.DefaultJobs()
+	s.Jobs.Queue = o.queueName()
+	s.Jobs.User = s.Jobs.All // There is only one user.
 	s.Workers.Warm = []string{config.Owner}
 	if !forking {
 		s.Workers.Max, s.Workers.Sessions = 1, 1024

@@ -14,7 +14,7 @@ import (
 var patternEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
 
 // secrets lists the server's own files: all that would let a client who read or wrote
-// one log in as another, pose as the server, or see or alter its records.
+// one log in as another, pose as the server, make it run a program, or see or alter its records.
 func (o *Options) secrets(settings *config.Settings) []posix.Secret {
 	state := config.Absolute(settings.StateDir)
 	files := slices.Clone(settings.TLSFiles)
@@ -23,6 +23,9 @@ func (o *Options) secrets(settings *config.Settings) []posix.Secret {
 		files = append(files, token, token+".key")
 	} else {
 		files = append(files, config.Absolute(o.Config), config.KeyFile(state))
+	}
+	if len(settings.Jobs.Notify) > 0 {
+		files = append(files, settings.Jobs.Notify[0])
 	}
 	secrets := slices.Concat(secretFiles(files...), stateSecrets(state), accountsSecrets())
 	if settings.AuditFile != "" {

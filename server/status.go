@@ -29,6 +29,8 @@ type (
 	SessionStatus = door.SessionStatus
 	// JobStatus describes a job that runs.
 	JobStatus = door.JobStatus
+	// QueueStatus counts the detached jobs that have not ended.
+	QueueStatus = door.QueueStatus
 )
 
 const (

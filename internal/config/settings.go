@@ -25,9 +25,6 @@ import (
 // Owner is the one user of a server that has no file of settings.
 const Owner = "haul"
 
-// JobsDir is the directory, in the state directory, that has a server's queue.
-const JobsDir = "jobs"
-
 // Settings are a server's whole configuration, checked, and with its files read and its accounts looked up.
 type Settings struct {
 	Listen, Metrics string
@@ -67,6 +64,7 @@ type Settings struct {
 	// LoginAttempts is how many may fail in a minute, from one address.
 	LoginAttempts int
 	Workers       prefork.Sizes
+	Jobs          Jobs
 }
 
 // Network is what workers need to know of the settings.

@@ -48,6 +48,7 @@ type siteFile struct {
 		LoginAttempts int `toml:"login_attempts"`
 		User          limitsTable
 	}
+	Jobs    jobsTable
 	Workers struct {
 		Min, Max, Spare, Sessions, Queue int
 		Idle                             string
@@ -123,6 +124,7 @@ func loadSite(file string, root, lazy bool) (*Site, error) {
 	f.readTLS(d, s)
 	s.Tokens = f.Tokens.read(d, root)
 	f.readWorkers(d, s)
+	s.Jobs = f.Jobs.read(d)
 	site := &Site{Settings: s, root: root, file: &f}
 	site.readUsers(d, lazy)
 	if d.err != nil {

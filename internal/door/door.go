@@ -98,7 +98,9 @@ type door struct {
 	derivedStore  *derived.Store
 	localListener net.Listener
 	// jobsDir is nil if the parent could not make it.
-	jobsDir   *os.File
+	jobsDir *os.File
+	// queue is nil if there is no place for it.
+	queue     *hostedQueue
 	passwords *auth.Passwords
 	failures  failures
 	lookups   *lookups
@@ -135,7 +137,7 @@ func NewLogger(to io.Writer, json bool) *slog.Logger {
 }
 
 // Run serves until it has drained, or its parent closes the socket. It owns the socket.
-func Run(socket *net.UnixConn, log io.Writer) error {
+func Run(socket *net.UnixConn, log io.Writer, newExecutor NewExecutor) error {
 	d := &door{
 		parent: prefork.NewConn[Request, Instruction](socket), passwords: auth.NewPasswords(), started: time.Now(),
 		lookups: newLookups(), wake: async.NewSignal(), retries: rate.NewLimiter(retriesPerSecond, 1),
@@ -156,6 +158,10 @@ func Run(socket *net.UnixConn, log io.Writer) error {
 	defer d.parent.Close()
 	defer stop()
 	running, finish := context.WithCancel(ctx)
+	d.queue = d.openQueue(newExecutor)
+	if d.queue != nil {
+		d.runQueue(running)
+	}
 	d.tasks.Go(func() { d.readParent(running); finish() })
 	d.tasks.Go(func() { d.housekeep(running, finish) })
 	if first.Settings.FromFile {
@@ -240,6 +246,9 @@ func (d *door) adopt(settings *config.Settings) error {
 	}
 	d.site.Store(s)
 	d.applyLimits(s)
+	if d.queue != nil {
+		d.queue.Configure(queueSettings(s.Jobs))
+	}
 	return nil
 }
 
@@ -276,6 +285,9 @@ func (d *door) readParent(ctx context.Context) {
 		case in.Operator && len(files) == 1:
 			d.tasks.Go(func() { d.serveOperator(ctx, files[0]) })
 		case in.Drain && !d.draining.Load():
+			if d.queue != nil {
+				d.queue.stop()
+			}
 			d.draining.Store(true)
 			d.wake.Raise()
 			d.sendToAll(&worker.Order{Drain: true})

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/textproto"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -32,6 +33,7 @@ type testParent struct {
 	address    string
 	settings   config.Settings
 	tokenStore auth.TokenStore
+	jobsDir    *os.File
 	log        syncBuffer
 
 	door    *prefork.Conn[Instruction, Request]
@@ -56,7 +58,12 @@ func newParent(t *testing.T) *testParent {
 	p.tokenStore, err = auth.OpenTokenStore(state)
 	check.Must(t, err)
 	t.Cleanup(func() { p.tokenStore.Dir.Close() })
+	check.Must(t, os.Mkdir(filepath.Join(state, config.JobsDir), 0o700))
+	p.jobsDir, err = os.Open(filepath.Join(state, config.JobsDir))
+	check.Must(t, err)
+	t.Cleanup(func() { p.jobsDir.Close() })
 	p.settings = config.Settings{
+		StateDir: state, Jobs: config.DefaultJobs(),
 		Identity: *identity, LoginAttempts: 10, Drain: hangLimit, Users: make(map[string]*config.User),
 		Network: config.Network{AllowClearFTP: true, NoQUIC: true},
 		Limits:  config.Limits{Memory: 4 * pipeline.MinPoolBytes},
@@ -86,12 +93,12 @@ func (p *testParent) start() {
 	})
 	children.Go(func() {
 		defer close(p.exited)
-		if err := Run(socket, &p.log); err != nil {
+		if err := Run(socket, &p.log, newScriptedExecutor); err != nil {
 			p.t.Errorf("the door failed: %v", err)
 		}
 	})
 	children.Go(func() { p.serveRequests(&children) })
-	check.Must(p.t, p.door.Send(&Instruction{Settings: &p.settings, Files: []File{Listener, TokenStore}}, listener, p.tokenStore.Dir))
+	check.Must(p.t, p.door.Send(&Instruction{Settings: &p.settings, Files: []File{Listener, TokenStore, JobsDir}}, listener, p.tokenStore.Dir, p.jobsDir))
 	receive(p.t, p.answers)
 }
 

@@ -15,8 +15,12 @@ import (
 	"haul/prefork"
 )
 
-// Management sessions have limits of their own, so that users who watch their jobs take no session from those jobs.
-const maxManagers, maxManagersPerUser = 1024, 128
+// managerLimits returns how many management sessions there may be, in all and of one user. Each takes one descriptor.
+// They are counted apart, so that users who watch their jobs take no session from those jobs.
+func managerLimits() (all, perUser int) {
+	all = min(max(maxSessions()/2, 2), 1024)
+	return all, min(all/2, 128)
+}
 
 // methodsFor returns the management requests that a client may make. Each method acts with that login's identity.
 func (d *door) methodsFor(cc *clientConn) *rpc.Mux {
@@ -25,6 +29,7 @@ func (d *door) methodsFor(cc *clientConn) *rpc.Mux {
 	if cc.isJobCredential() {
 		return methods
 	}
+	d.addJobMethods(methods, cc)
 	return methods
 }
 
@@ -32,6 +37,7 @@ func (d *door) methodsFor(cc *clientConn) *rpc.Mux {
 func (d *door) operatorMethods() *rpc.Mux {
 	methods := new(rpc.Mux)
 	d.handleOperatorsTokens(methods)
+	d.addOperatorJobMethods(methods)
 	return methods
 }
 
@@ -71,8 +77,7 @@ func (d *door) registerManager(cc *clientConn) error {
 			own++
 		}
 	}
-	most := min(maxManagers, max(maxSessions()/2, 1))
-	mostOwn := min(maxManagersPerUser, max(most/2, 1))
+	most, mostOwn := managerLimits()
 	switch {
 	case d.draining.Load():
 		return worker.ErrShutdown

@@ -10,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"haul/internal/queue"
 )
 
 type metrics struct {
@@ -19,6 +21,9 @@ type metrics struct {
 	listener            net.Listener
 	logins, jobs, bytes *prometheus.CounterVec
 	crashes             prometheus.Counter
+	// submitted and ended count detached jobs.
+	submitted prometheus.Counter
+	ended     *prometheus.CounterVec
 }
 
 func newMetrics(d *door) *metrics {
@@ -41,7 +46,26 @@ func newMetrics(d *door) *metrics {
 	for _, result := range []string{"accepted", "refused", "busy"} {
 		m.logins.WithLabelValues(result)
 	}
+	m.submitted = counter("queue_submitted_total", "Detached jobs that were submitted.").WithLabelValues()
+	m.ended = counter("queue_ended_total", "Detached jobs that have ended.", "state")
+	for _, state := range []queue.State{queue.Succeeded, queue.Partial, queue.Failed, queue.Cancelled} {
+		m.ended.WithLabelValues(string(state))
+	}
+	m.registry.MustRegister(prometheus.CollectorFunc(m.collectQueue))
 	return m
+}
+
+var queueJobs = prometheus.NewDesc("haul_queue_jobs", "Detached jobs that have not ended.", []string{"state"}, nil)
+
+// collectQueue reads the queue's directory once for all states.
+func (m *metrics) collectQueue(to chan<- prometheus.Metric) {
+	status := m.door.queueStatus()
+	if status == nil {
+		return
+	}
+	for state, n := range map[queue.State]int{queue.Running: status.Running, queue.Queued: status.Queued, queue.Waiting: status.Waiting} {
+		to <- prometheus.MustNewConstMetric(queueJobs, prometheus.GaugeValue, float64(n), string(state))
+	}
 }
 
 // advance counts the bytes that an activity has moved since the last call. The caller holds the door's mu.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"haul/internal/job"
+	"haul/internal/queue"
 	"haul/prefork"
 )
 
@@ -24,6 +25,15 @@ type Status struct {
 	Jobs     []JobStatus    `json:"jobs"`
 	// Clients has each session, also those that only manage jobs or tokens.
 	Clients []SessionStatus `json:"clients"`
+	// Queue is nil if the server has none, or cannot read it.
+	Queue *QueueStatus `json:"queue,omitempty"`
+}
+
+// QueueStatus counts the detached jobs that have not ended, on all nodes that share the state directory.
+type QueueStatus struct {
+	Running int `json:"running"`
+	Queued  int `json:"queued"`
+	Waiting int `json:"waiting"`
 }
 
 // SessionStatus describes a client that is logged in.
@@ -81,6 +91,18 @@ type JobStatus struct {
 	Session string `json:"session"`
 }
 
+func (d *door) queueStatus() *QueueStatus {
+	if d.queue == nil {
+		return nil
+	}
+	counts, err := d.queue.Counts()
+	if err != nil { // The queue logs its problems itself.
+		return nil
+	}
+	return &QueueStatus{Running: counts[queue.Running], Queued: counts[queue.Queued], Waiting: counts[queue.Waiting]}
+}
+
+// status leaves out the queue, for which a directory must be read.
 func (d *door) status() Status {
 	s := Status{
 		Listen: d.listener.Addr().String(), Started: d.started, Draining: d.draining.Load(), Waiting: d.pool.Waiting(),
@@ -111,6 +133,8 @@ func (d *door) sendStatus(ctx context.Context, file *os.File) {
 	if asker, err := prefork.Socket[*net.UnixConn](file); err == nil {
 		defer asker.Close()
 		defer context.AfterFunc(ctx, func() { asker.Close() })()
-		_ = json.NewEncoder(asker).Encode(d.status()) // If this fails, the reader notices.
+		status := d.status()
+		status.Queue = d.queueStatus()
+		_ = json.NewEncoder(asker).Encode(status) // If this fails, the reader notices.
 	}
 }

@@ -73,6 +73,9 @@ func PrintStatus(w io.Writer, s server.Status, asJSON bool) {
 		state = "Draining"
 	}
 	fmt.Fprintf(w, "%s on %s for %v: %s, %s, %d waiting\n", state, s.Listen, age(s.Started), english.Plural(len(s.Jobs), "job", ""), english.Plural(s.Sessions, "session", ""), s.Waiting)
+	if q := s.Queue; q != nil && q.Running+q.Queued+q.Waiting > 0 {
+		fmt.Fprintf(w, "Queue: %d running, %d queued, %d waiting\n", q.Running, q.Queued, q.Waiting)
+	}
 	if len(s.Jobs) > 0 {
 		table := newTable(w, "\nUSER\tCLIENT\tPROTOCOL\tACTION\tSENT\tTIME\tWORKER\tPATH")
 		for _, j := range s.Jobs {

@@ -30,35 +30,32 @@ func (c *Client) Submit(ctx context.Context, s queue.Submission) (queue.Record, 
 		Task: s.Task, Secrets: s.Secrets, HasList: s.List != nil, Patience: s.Patience,
 	}
 	answer, err := rpc.Upload[submission, submitted](ctx, c.conn, methodSubmit, request, s.List)
-	return answer.Job.unpack(), answer.IsNew, err
+	return answer.Job, answer.IsNew, err
 }
 
 // List implements queue.Service.
 func (c *Client) List(ctx context.Context, each func(queue.Record) error) error {
-	return rpc.Stream(ctx, c.conn, methodList, struct{}{}, func(r record) error { return each(r.unpack()) })
+	return rpc.Stream(ctx, c.conn, methodList, struct{}{}, each)
 }
 
 // Show implements queue.Service.
 func (c *Client) Show(ctx context.Context, id string) (queue.Record, error) {
-	r, err := rpc.Call[jobRequest, record](ctx, c.conn, methodShow, jobRequest{id})
-	return r.unpack(), err
+	return rpc.Call[jobRequest, queue.Record](ctx, c.conn, methodShow, jobRequest{id})
 }
 
 // Follow implements queue.Service.
 func (c *Client) Follow(ctx context.Context, id string, each func(queue.Record) error) error {
-	return rpc.Stream(ctx, c.conn, methodFollow, jobRequest{id}, func(r record) error { return each(r.unpack()) })
+	return rpc.Stream(ctx, c.conn, methodFollow, jobRequest{id}, each)
 }
 
 // Cancel implements queue.Service.
 func (c *Client) Cancel(ctx context.Context, id string) (queue.Record, error) {
-	r, err := rpc.Call[jobRequest, record](ctx, c.conn, methodCancel, jobRequest{id})
-	return r.unpack(), err
+	return rpc.Call[jobRequest, queue.Record](ctx, c.conn, methodCancel, jobRequest{id})
 }
 
 // Retry implements queue.Service.
 func (c *Client) Retry(ctx context.Context, id string, secrets []byte) (queue.Record, error) {
-	r, err := rpc.Call[retryRequest, record](ctx, c.conn, methodRetry, retryRequest{id, secrets})
-	return r.unpack(), err
+	return rpc.Call[retryRequest, queue.Record](ctx, c.conn, methodRetry, retryRequest{id, secrets})
 }
 
 // Fetch implements queue.Service.

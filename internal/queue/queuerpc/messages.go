@@ -4,7 +4,6 @@ package queuerpc
 import (
 	"time"
 
-	"haul/internal/job"
 	"haul/internal/queue"
 )
 
@@ -29,7 +28,7 @@ type submission struct {
 }
 
 type submitted struct {
-	Job   record
+	Job   queue.Record
 	IsNew bool
 }
 
@@ -48,27 +47,4 @@ type fetchRequest struct {
 type reachRequest struct {
 	// Peer is HOST:PORT.
 	Peer string
-}
-
-// record is a queue.Record, together with the fields that a job.Summary leaves out of its own encoding.
-type record struct {
-	Record    queue.Record
-	Elapsed   time.Duration   `cbor:",omitempty"`
-	LimitedBy job.Limit       `cbor:",omitempty"`
-	Transport string          `cbor:",omitempty"`
-	Removed   int64           `cbor:",omitempty"`
-	Lanes     int             `cbor:",omitempty"`
-	Paths     []job.PathShare `cbor:",omitempty"`
-}
-
-func pack(r queue.Record) record {
-	s := &r.Summary
-	return record{r, s.Elapsed, s.LimitedBy, s.Transport, s.Removed, s.Lanes, s.Paths}
-}
-
-func (r record) unpack() queue.Record {
-	s := &r.Record.Summary
-	s.Elapsed, s.LimitedBy, s.Transport = r.Elapsed, r.LimitedBy, r.Transport
-	s.Removed, s.Lanes, s.Paths = r.Removed, r.Lanes, r.Paths
-	return r.Record
 }

@@ -28,7 +28,7 @@ func RegisterFunc(m *rpc.Mux, lookUp func() (queue.Service, error)) {
 			ID: s.ID, Name: s.Name, Command: s.Command, Source: s.Source, Dest: s.Dest,
 			Task: s.Task, Secrets: s.Secrets, List: list, Patience: s.Patience,
 		})
-		return submitted{pack(r), isNew}, err
+		return submitted{r, isNew}, err
 	})
 	handleRecords(m, methodList, lookUp, func(ctx context.Context, s queue.Service, _ struct{}, each func(queue.Record) error) error {
 		return s.List(ctx, each)
@@ -62,12 +62,12 @@ func RegisterCanRun(m *rpc.Mux, canRun func(ctx context.Context, peer string) er
 // handleRecords adds a method that answers with any number of records.
 func handleRecords[Q any](m *rpc.Mux, method string, lookUp func() (queue.Service, error),
 	do func(ctx context.Context, s queue.Service, request Q, each func(queue.Record) error) error) {
-	rpc.Handle(m, method, func(ctx context.Context, request Q, answer func(record) error) error {
+	rpc.Handle(m, method, func(ctx context.Context, request Q, answer func(queue.Record) error) error {
 		service, err := lookUp()
 		if err != nil {
 			return err
 		}
-		return do(ctx, service, request, func(r queue.Record) error { return answer(pack(r)) })
+		return do(ctx, service, request, answer)
 	})
 }
 
