@@ -53,7 +53,10 @@ func actAsRunner(q *Queue, log *os.File) {
 			fmt.Fprintln(log, "twice")
 		}
 		fmt.Fprintln(log, a.Record.User)
-		time.Sleep(time.Millisecond)
+		// One job in 32 lasts long enough for the other runner to start it too, if the queue allowed that.
+		if a.Record.ID[0] == 'a' {
+			time.Sleep(300 * time.Millisecond)
+		}
 		return Outcome{}
 	}})
 }
