@@ -13,6 +13,7 @@ description: |-
 contents:
   - { src: dist/work/haul/haul, dst: /usr/bin/haul }
   - { src: dist/work/haul/packaging/haul.service, dst: /usr/lib/systemd/system/haul.service }
+  - { src: dist/work/haul/packaging/haul-jobs.service, dst: /usr/lib/systemd/user/haul-jobs.service }
   # It may come to hold the hashes of passwords.
   - { src: dist/work/haul/packaging/haul.toml, dst: /etc/haul/haul.toml, type: config|noreplace, file_info: { mode: 0600 } }
   - { dst: /etc/haul, type: dir }

@@ -46,6 +46,9 @@ members, and appears after them. An incomplete set is refused, with exit status 
 			if f.job.Delete || f.job.DeleteExcluded || cmd.Flags().Changed("max-delete") {
 				return job.Usage("cp never deletes", "use 'haul sync --delete'")
 			}
+			if slices.Contains(args, streamOperand) && f.detach {
+				return job.Usage("standard input and output end with this command, so a detached job cannot use them", "name a file, or leave out --detach")
+			}
 			if slices.Contains(args, streamOperand) {
 				return runStream(cmd, args, &f)
 			}

@@ -30,18 +30,24 @@ type clientFlags struct {
 	bwlimit              string
 	maxDelete            int64
 	shards               shardFlags
+	detach               bool
 }
 
 // addCommon adds what every client command takes.
 func (f *clientFlags) addCommon(fs *pflag.FlagSet) {
 	fs.SortFlags = false
+	f.addLogin(fs)
+	f.addSSH(fs)
+	fs.BoolVar(&f.json, "json", false, "write one JSON object a line, the summary last")
+}
+
+// addLogin adds the flags that say how to log in at a server.
+func (f *clientFlags) addLogin(fs *pflag.FlagSet) {
 	fs.StringArrayVar(&f.caller.TokenFiles, "token-file", nil, "read a server's token from `FILE` (repeatable; also $HAUL_TOKEN)")
 	fs.StringVar(&f.caller.PasswordFile, "password-file", "", "read the password of a location's user from `FILE` (also $HAUL_PASSWORD)")
 	fs.StringVar(&f.caller.CertFile, "cert", "", "log in with the client certificate in `FILE`")
 	fs.StringVar(&f.caller.KeyFile, "key", "", "read that certificate's key from `FILE` (default: the same file)")
 	fs.StringVar(&f.caller.CAFile, "ca-file", "", "without a token, trust the certificates in `FILE` instead of the system's")
-	f.addSSH(fs)
-	fs.BoolVar(&f.json, "json", false, "write one JSON object a line, the summary last")
 }
 
 func (f *clientFlags) addVerbosity(fs *pflag.FlagSet) {
@@ -100,6 +106,7 @@ func (f *clientFlags) addTransfer(fs *pflag.FlagSet) {
 	f.addSettle(fs)
 	f.addRoute(fs)
 	f.addRelay(fs)
+	f.addDetach(fs)
 	f.shards.add(fs)
 	f.addRecords(fs)
 	f.addVerbosity(fs)
@@ -225,6 +232,12 @@ func (f *clientFlags) check(fs *pflag.FlagSet) error {
 		return job.Usage("--quiet and --verbose conflict", "give only one of them")
 	case f.caller.KeyFile != "" && f.caller.CertFile == "":
 		return job.Usage("--key does nothing without --cert", "add --cert FILE, or leave it out")
+	case fs.Changed("job") && !fs.Changed("shard") && !f.detach:
+		return job.Usage("--job does nothing without --shard or --detach", "add one of them, or leave it out")
+	case fs.Changed("job") && f.detach && f.shards.job == "":
+		return job.Usage("--job is empty", "give the job a name, or leave it out")
+	case f.detach && f.verbose:
+		return job.Usage("a detached job has no terminal for --verbose", "use --log-file to keep each change")
 	case f.delta && f.wholeFile:
 		return job.Usage("--delta and --whole-file conflict", "give only one of them")
 	case fs.Changed("max-delete") && !f.job.Delete && !f.job.DeleteExcluded:

@@ -18,6 +18,8 @@ var flagNames = job.SettingNames{
 
 	"Chmod": "--chmod", "Chown": "--chown", "Omit.Modes": "--no-perms", "Omit.Times": "--no-times", "Preserve.Devices": "--devices", "Preserve.Specials": "--specials",
 
+	"At": "--at", "CAFile": "--ca-file", "Detach": "--detach", "Name": "--job", "RetryFor": "--retry-for", "TrustServer": "--trust-server",
+
 	"OneFileSystem": "--one-file-system", "Relative": "--relative",
 	"FailedList": "--failed-list", "Manifest": "--manifest", "LogFile": "--log-file", "SizeOnly": "--size-only",
 

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"haul/internal/backends"
+	"haul/internal/detach/jobs"
 	"haul/internal/job"
 	"haul/internal/run"
 	"haul/internal/ui"
@@ -35,6 +36,9 @@ func runJob(cmd *cobra.Command, args []string, f *clientFlags, mode job.Mode) er
 		}
 		defer closeList()
 		f.caller.List = list
+	}
+	if f.detach {
+		return f.submit(cmd, jobs.Request{Job: &f.job})
 	}
 	reporter := ui.New(f.output(cmd))
 	f.caller.OnEvent = reporter.Event

@@ -43,6 +43,9 @@ docs/replication.md has every key.`,
 			if err := f.finish(cmd.Flags()); err != nil {
 				return err
 			}
+			if f.detach {
+				return f.submitPlan(cmd, args[0], verify)
+			}
 			o, out := &f.job, f.output(cmd)
 			out.Verify = verify
 			reporter := ui.NewPlanReporter(out, o.Watch)
@@ -60,6 +63,8 @@ docs/replication.md has every key.`,
 	f.addWatch(fs)
 	f.addSettle(fs)
 	addDuration(fs, &f.job.RetryFor, "retry-for", 0, "once a job has started, try to reconnect for `DURATION` (default: the plan's, or 1m)")
+	f.addDetach(fs)
+	fs.StringVar(&f.shards.job, "job", "", "with --detach, the job's `NAME`")
 	f.addLogFile(fs)
 	f.addVerbosity(fs)
 	f.addCommon(fs)

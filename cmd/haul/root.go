@@ -56,6 +56,7 @@ Exit status:
 		newListCommand(), newVerifyCommand(), newSumCommand(), newSetCommand(), newCleanCommand(), newReplicateCommand(), newInstallCommand(), newPerfCommand(), newDoctorCommand(), newVersionCommand())
 	root.AddCommand(newCatCommand(), newRemoveCommand(), newMoveCommand(), newMakeDirCommand(), newDiskUsageCommand())
 	root.AddCommand(newDisconnectCommand())
+	root.AddCommand(newJobsCommand())
 	root.AddCommand(newCompletionCommand(), newManualCommand(), newSSHEndCommand())
 	root.SetHelpCommand(newHelpCommand())
 	markFailures(root)

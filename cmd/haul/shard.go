@@ -15,14 +15,12 @@ type shardFlags struct{ shard, job string }
 
 func (f *shardFlags) add(fs *pflag.FlagSet) {
 	fs.StringVar(&f.shard, "shard", "", "do part `I/N` of the job, counting from 0; auto asks srun or mpirun")
-	fs.StringVar(&f.job, "job", "", "the `ID` that the shards of one job share (default with auto: the launcher's)")
+	fs.StringVar(&f.job, "job", "", "with --detach, the job's `NAME`; with --shard, what the shards of one job share (default with auto: the launcher's)")
 }
 
 // parse returns nil without --shard.
 func (f *shardFlags) parse(fs *pflag.FlagSet, getenv func(string) string) (shard *run.Shard, err error) {
 	switch value := strings.TrimSpace(f.shard); {
-	case !fs.Changed("shard") && fs.Changed("job"):
-		return nil, job.Usage("--job does nothing without --shard", "add --shard I/N, or leave it out")
 	case !fs.Changed("shard"):
 		return nil, nil
 	case strings.EqualFold(value, "auto"):

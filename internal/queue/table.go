@@ -69,3 +69,9 @@ func (t *table) hasWorkFor(node string) bool {
 	}
 	return false
 }
+
+// HasWork reports whether RunUntilIdle would find anything to do on this host. In doubt it says so.
+func (q *Queue) HasWork() bool {
+	jobs := &table{store: q.store, problems: &problemLog{queue: q, said: map[string]time.Time{}}}
+	return jobs.refresh() != nil || jobs.hasWorkFor(q.Node())
+}

@@ -8,9 +8,12 @@ import (
 	"bufio"
 	"crypto/rand"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
 
 	"haul/internal/job"
 )
@@ -70,6 +73,36 @@ func checkWritable(path string) error {
 		return err
 	}
 	return errors.Join(file.Close(), os.Remove(file.Name()))
+}
+
+// CheckWritable refuses records that a job could not write, and changes nothing. Those directly in newDir, which the job makes if it is missing, pass.
+func (f Files) CheckWritable(newDir string) error {
+	for setting, name := range map[string]string{"FailedList": f.FailedList, "Manifest": f.Manifest, "LogFile": f.Log} {
+		if name == "" || setting == "LogFile" && unix.Access(name, unix.W_OK) == nil { // A log is appended to, and may be a device.
+			continue
+		}
+		err := checkWritable(Resolve(name))
+		if err != nil && (!errors.Is(err, fs.ErrNotExist) || newDir == "" || filepath.Dir(Resolve(name)) != Resolve(newDir)) {
+			return failure(job.ErrUsage, setting, name, err)
+		}
+	}
+	return nil
+}
+
+// Write gives a file what fill writes, in one step and durably. If fill fails, it leaves the file as it was, and returns that error.
+func Write(name string, fill func(io.Writer) error) error {
+	var fillErr error
+	err := replace(Resolve(name), func(w *bufio.Writer) error {
+		fillErr = fill(w)
+		return fillErr
+	})
+	if err == nil || fillErr != nil {
+		return fillErr
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return &job.Error{Code: job.ErrFailed, Path: name, Cause: "cannot write it: " + err.Error(), Remedy: "name a file in a directory that exists, has room and may be written to"}
 }
 
 // replace gives a file new contents, in one step and durably.

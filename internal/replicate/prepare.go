@@ -23,6 +23,8 @@ type Place struct {
 	// Caller logs in there, and Deletes says that the plan may remove files there.
 	Caller  run.Caller
 	Deletes bool
+	// LinkDest is that of the jobs which write a copy.
+	LinkDest []string
 }
 
 // Inspect checks a plan, and returns its text and its places. It reaches no other host.
@@ -38,7 +40,7 @@ func Inspect(planFile string, o Options) (*Captured, []Place, error) {
 		places = append(places, Place{At: source.at, IsSource: true, Caller: source.sourceCaller(), Deletes: r.RemoveSourceFiles})
 		for _, t := range source.trees {
 			for _, c := range t.copies {
-				places = append(places, Place{At: c.at, Caller: t.siteCaller(), Deletes: source.Delete})
+				places = append(places, Place{At: c.at, Caller: t.siteCaller(), Deletes: source.Delete, LinkDest: t.jobFor(c).LinkDest})
 			}
 		}
 	}
