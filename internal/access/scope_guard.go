@@ -160,7 +160,7 @@ func (g *Guard) mayUseDirs(spec *job.Spec, top string) bool {
 // mayFill reports whether all that a spec can put into its top is the job's to write.
 func (g *Guard) mayFill(spec *job.Spec, top string) bool {
 	if spec.Mode != job.Copy || spec.Selected || spec.Sets != nil {
-		return g.written.covers(top) && spec.Operands[0].Name == "."
+		return g.written.covers(top) && (spec.Operands[0].Name == "." || spec.Mode == job.Verify)
 	}
 	// A file that takes the name of the top lies in the directory above, and so do its backups and earlier copies.
 	_, lastName := path.Split(spec.Dest)

@@ -17,6 +17,7 @@ import (
 	"haul/internal/access"
 	"haul/internal/auth"
 	"haul/internal/config"
+	"haul/internal/derived"
 	"haul/internal/lab/check"
 	"haul/internal/worker"
 	"haul/pipeline"
@@ -48,17 +49,23 @@ type testParent struct {
 // newParent has the users ann and bob, who share a directory. The test may change the settings before it calls start.
 func newParent(t *testing.T) *testParent {
 	t.Parallel()
+	return newNode(t, t.TempDir(), t.TempDir())
+}
+
+// secondNode shares the parent's directories, and has settings of its own.
+func (p *testParent) secondNode() *testParent { return newNode(p.t, p.dir, p.settings.StateDir) }
+
+func newNode(t *testing.T, dir, state string) *testParent {
 	p := &testParent{
-		t: t, dir: t.TempDir(), runWorker: worker.Run,
+		t: t, dir: dir, runWorker: worker.Run,
 		answers: make(chan Answer, 1), exited: make(chan struct{}), started: make(chan *net.UnixConn, 16),
 	}
-	state := t.TempDir()
 	identity, err := auth.LoadKey(filepath.Join(state, "key"))
 	check.Must(t, err)
 	p.tokenStore, err = auth.OpenTokenStore(state)
 	check.Must(t, err)
 	t.Cleanup(func() { p.tokenStore.Dir.Close() })
-	check.Must(t, os.Mkdir(filepath.Join(state, config.JobsDir), 0o700))
+	check.Must(t, os.MkdirAll(filepath.Join(state, config.JobsDir), 0o700))
 	p.jobsDir, err = os.Open(filepath.Join(state, config.JobsDir))
 	check.Must(t, err)
 	t.Cleanup(func() { p.jobsDir.Close() })
@@ -98,7 +105,13 @@ func (p *testParent) start() {
 		}
 	})
 	children.Go(func() { p.serveRequests(&children) })
-	check.Must(p.t, p.door.Send(&Instruction{Settings: &p.settings, Files: []File{Listener, TokenStore, JobsDir}}, listener, p.tokenStore.Dir, p.jobsDir))
+	derivedPath := filepath.Join(p.settings.StateDir, derived.Dir)
+	check.Must(p.t, os.MkdirAll(derivedPath, 0o700))
+	derivedDir, err := os.Open(derivedPath)
+	check.Must(p.t, err)
+	defer derivedDir.Close()
+	first := &Instruction{Settings: &p.settings, Files: []File{Listener, TokenStore, JobsDir, DerivedTokens}}
+	check.Must(p.t, p.door.Send(first, listener, p.tokenStore.Dir, p.jobsDir, derivedDir))
 	receive(p.t, p.answers)
 }
 

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -54,6 +55,8 @@ type identity struct {
 	// derived is the whole record of a token that the door has made, and scope is what that admits to if it is a job's.
 	derived *derived.Record
 	scope   *access.Scope
+	// revoking is set while the login revokes a token, so that it gets its answer even if that token is its own.
+	revoking atomic.Bool
 }
 
 func refusal(cause, remedy string) *job.Error {

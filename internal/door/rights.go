@@ -104,6 +104,9 @@ func (d *door) review() {
 			continue
 		}
 		why := d.revocation(cc.identity, gone)
+		if cc.revoking.Load() {
+			continue
+		}
 		if cc.dismissed.Load() {
 			why = errEndedByOperator
 		}

@@ -233,6 +233,8 @@ func (t tokenService) revoke(ctx context.Context, id string) (none derived.Nothi
 	if err != nil {
 		return none, err
 	}
+	t.who.revoking.Store(true)
+	defer t.who.revoking.Store(false)
 	i := slices.IndexFunc(tokens, func(token heldToken) bool { return auth.HasID(token.name, id) })
 	switch {
 	case i < 0:
