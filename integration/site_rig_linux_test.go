@@ -103,6 +103,7 @@ type auditRecord struct {
 	Bytes                                               int64
 }
 
+// auditRecords leaves out the records about tokens.
 func auditRecords(t testing.TB, file string, n int) (records []auditRecord) {
 	eventually(t, fmt.Sprint(n, " audit records are written"), func() bool {
 		text, _ := os.ReadFile(file)
@@ -110,7 +111,9 @@ func auditRecords(t testing.TB, file string, n int) (records []auditRecord) {
 		for line := range strings.Lines(string(text)) {
 			var record auditRecord
 			must(t, json.Unmarshal([]byte(line), &record))
-			records = append(records, record)
+			if !strings.HasPrefix(record.Action, "token ") {
+				records = append(records, record)
+			}
 		}
 		return len(records) >= n
 	})
