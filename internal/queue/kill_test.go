@@ -53,8 +53,8 @@ func actAsRunner(q *Queue, log *os.File) {
 			fmt.Fprintln(log, "twice")
 		}
 		fmt.Fprintln(log, a.Record.User)
-		// One job in 32 lasts long enough for the other runner to start it too, if the queue allowed that.
-		if a.Record.ID[0] == 'a' {
+		// Each user's last job lasts long enough for the other runner to start it too, if the queue allowed that.
+		if a.Record.Name == fmt.Sprint(jobsPerUser-1) {
 			time.Sleep(300 * time.Millisecond)
 		}
 		return Outcome{}
@@ -121,8 +121,8 @@ func TestAThousandJobsOutliveKillsOfTwoRunners(t *testing.T) {
 	aside := q.store.path("aside")
 	check(t, os.Mkdir(aside, dirMode))
 	for user := range manyUsers {
-		for range jobsPerUser {
-			submit(t, q.As(fmt.Sprint("user", user)), Submission{})
+		for i := range jobsPerUser {
+			submit(t, q.As(fmt.Sprint("user", user)), Submission{Name: fmt.Sprint(i)})
 		}
 		heads, err := readNames(q.store.path(activeDir))
 		check(t, err)
