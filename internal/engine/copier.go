@@ -34,7 +34,7 @@ func (c copier) directory(ctx context.Context, f *File) (empty bool, err error) 
 
 // same puts the metadata right. Touching the file spares the next job from comparing its contents again.
 func (c copier) same(ctx context.Context, f *File, touch bool) error {
-	if len(c.env.Spec.LinkDest) > 0 && f.mayBeInSnapshot() { // Its metadata has been found right, and it is not even touched.
+	if len(c.env.Spec.LinkDest) > 0 && c.env.mayBeInSnapshot(f) { // Its metadata has been found right, and it is not even touched.
 		c.env.Results.kept(ctx, f)
 		return nil
 	}

@@ -136,12 +136,18 @@ func (c copier) duplicate(ctx context.Context, f *File) (storage.Writer, error) 
 }
 
 // mayBeInSnapshot reports whether a file at the destination may have another name that lies outside the job.
-// That it has several names at the source too proves nothing, since some of those may lie outside the job as well.
-func (f *File) mayBeInSnapshot() bool { return f.Old != nil && f.Old.Links > 1 }
+// Without Spec.LinkDest, its names count as the job's own if the source's file has just as many.
+func (r *Receiving) mayBeInSnapshot(f *File) bool {
+	if f.Old == nil || f.Old.Links <= 1 {
+		return false
+	}
+	mirrorsSource := f.Entry.Linked && (f.Entry.NameCount == f.Old.Links || f.Entry.NameCount == 0)
+	return !mirrorsSource || len(r.Spec.LinkDest) > 0
+}
 
 // wouldAlterSnapshot reports whether a file must be replaced although its contents may be right, because its metadata is not.
 func (r *Receiving) wouldAlterSnapshot(ctx context.Context, f *File) bool {
-	if !f.mayBeInSnapshot() || r.Spec.Mode == job.Verify || r.Spec.Confirm {
+	if !r.mayBeInSnapshot(f) || r.Spec.Mode == job.Verify || r.Spec.Confirm {
 		return false
 	}
 	if kept := r.Spec.Preserve; r.job.WriteOnly && (kept.Xattrs || kept.ACLs) { // The answer would confirm a guess about their values.

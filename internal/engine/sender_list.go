@@ -57,7 +57,10 @@ func (l *lister) scan(ctx context.Context) error {
 	if l.job.Spec.Digests {
 		source = digestingSource{source}
 	}
-	return ScanInto(ctx, source, l.scanned, func(item *storage.Info) error { return firstNames.Note(ctx, l.source, item) })
+	return ScanInto(ctx, source, l.scanned, func(item *storage.Info) error {
+		item.NameCount = item.Links
+		return firstNames.Note(ctx, l.source, item)
+	})
 }
 
 // ScanInto sends a scan to a channel, and closes that only if the scan is

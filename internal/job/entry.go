@@ -139,6 +139,8 @@ type Entry struct {
 	// the file's contents, or 0. SharesEarlier says that the file is a hard link to the one there.
 	Earlier       uint8 `cbor:"80,keyasint,omitempty"`
 	SharesEarlier bool  `cbor:"81,keyasint,omitempty"`
+	// NameCount is how many names a Linked file has at the source, in the job or not. It is 0 from a sender of the first release.
+	NameCount uint64 `cbor:"82,keyasint,omitempty"`
 	// Unsized marks the file of a job with Spec.FromStream. Its Size is 0 until all its data has been written.
 	Unsized bool `cbor:"-"`
 }

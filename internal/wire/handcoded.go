@@ -127,6 +127,7 @@ func (w *itemWriter) entry(e *Listed) {
 	m.unsigned(130, uint64(e.Changes))
 	m.unsigned(80, uint64(e.Earlier))
 	m.flag(81, e.SharesEarlier)
+	m.unsigned(82, e.NameCount)
 	m.signed(20, int64(e.Shared))
 	m.unsigned(21, e.Replaces)
 	m.end()
@@ -189,6 +190,8 @@ func (r *itemReader) entry(e *Listed) {
 			e.Earlier = uint8(r.unsigned(math.MaxUint8))
 		case 81:
 			e.SharesEarlier = r.flag()
+		case 82:
+			e.NameCount = r.unsigned(math.MaxUint64)
 		case 90:
 			e.SpecialType = job.SpecialType(r.unsigned(math.MaxUint8))
 		case 91:
