@@ -184,3 +184,9 @@ func wantDrained(t *testing.T, source, arrived, text string) {
 		t.Errorf("%s holds %q (%v), want %q", arrived, got, err, text)
 	}
 }
+
+func TestTheReleaseIsTooOldForManagementRequests(t *testing.T) {
+	t.Parallel()
+	old := serve(t, released(t), tempDir(t))
+	old.run("jobs", "ls", "--at", old.url("")).want(2, "too old to keep jobs")
+}

@@ -2,19 +2,16 @@ package door
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
 	"path/filepath"
-	"time"
 
 	"haul/internal/config"
 	"haul/internal/job"
 	"haul/internal/queue"
 	"haul/internal/queue/queuerpc"
 	"haul/internal/rpc"
-	"haul/internal/session"
 	"haul/internal/worker"
 )
 
@@ -27,9 +24,6 @@ type Executor interface {
 
 // NewExecutor returns an Executor that reaches the server's own listener at HOST:PORT, and dials no other address unless allowPeer accepts it.
 type NewExecutor func(ownAddress string, allowPeer func(context.Context, netip.Addr) bool) Executor
-
-// reachLimit is how long a client waits to hear whether this server can connect to another.
-const reachLimit = 10 * time.Second
 
 var (
 	errNoQueue  = &job.Error{Code: job.ErrRefused, Cause: "this server has no queue, as it cannot write to its state directory", Remedy: "ask its operator"}
@@ -97,7 +91,6 @@ func (d *door) addJobMethods(methods *rpc.Mux, cc *clientConn) {
 		}
 		return &guardedJobs{Service: d.queue.For(cc.user, scopeOf(cc.identity)), door: d, asker: cc.auditFields()}, nil
 	})
-	queuerpc.RegisterCanRun(methods, d.canRunWith)
 }
 
 // scopeOf confines a token that has less than all of its user's rights to the jobs that it has submitted itself.
@@ -130,40 +123,4 @@ func (d *door) takesJobs() error {
 		return worker.ErrShutdown
 	}
 	return nil
-}
-
-// canRunWith returns why the server cannot take a job with the server at HOST:PORT, or nil.
-func (d *door) canRunWith(ctx context.Context, peer string) error {
-	if err := d.takesJobs(); err != nil {
-		return err
-	}
-	peer, err := session.WithPort(peer, "")
-	if err != nil {
-		return job.Usage(err.Error(), "give HOST:PORT")
-	}
-	var failure error = &job.Error{Code: job.ErrRefused, Cause: peer + " is not among this server's peers", Remedy: "ask its operator to add it"}
-	if len(d.site.Load().Peers) == 0 {
-		return failure
-	}
-	unreachable := func(err error) error {
-		return &job.Error{Code: job.ErrConnection, Cause: fmt.Sprintf("this server cannot reach %s: %s", peer, session.Reason(err)), Remedy: "check that no firewall lies between the two"}
-	}
-	ctx, cancel := context.WithTimeout(ctx, reachLimit)
-	defer cancel()
-	host, port, _ := net.SplitHostPort(peer)
-	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	if err != nil {
-		return unreachable(err)
-	}
-	for _, address := range addresses {
-		if !d.allowPeer(ctx, address) {
-			continue
-		}
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(address.Unmap().String(), port))
-		if err == nil {
-			return conn.Close()
-		}
-		failure = unreachable(err)
-	}
-	return failure
 }

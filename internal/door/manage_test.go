@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"haul/internal/auth"
 	"haul/internal/config"
@@ -277,26 +276,4 @@ func TestManagementSessionsHaveTheirOwnRules(t *testing.T) {
 	check.Error(t, err, job.ErrConnection, "this user has their limit")
 	p.jobsOf(&auth.Issued{User: "bob"})
 	p.login("ann")
-}
-
-func TestTheDoorTriesToReachOnlyPeers(t *testing.T) {
-	p := newParent(t)
-	p.settings.Peers = []string{"127.0.0.2"}
-	p.start()
-	other, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	check.Must(t, err)
-	defer other.Close()
-	ctx, ann, address := t.Context(), p.jobsOf(&auth.Issued{User: "ann"}), other.Addr().String()
-	check.Error(t, ann.CanRun(ctx, address), job.ErrRefused, "not among this server's peers")
-	check.Error(t, ann.CanRun(ctx, "no address"), job.ErrUsage)
-	check.Must(t, other.SetDeadline(time.Now().Add(10*time.Millisecond)))
-	if conn, err := other.Accept(); err == nil {
-		conn.Close()
-		t.Error("the server has dialled a host that is no peer")
-	}
-	p.settings.Peers = []string{"127.0.0.1"}
-	p.reload()
-	check.Must(t, ann.CanRun(ctx, address))
-	other.Close()
-	check.Error(t, ann.CanRun(ctx, address), job.ErrConnection, "cannot reach")
 }

@@ -17,12 +17,6 @@ var _ queue.Service = (*Client)(nil)
 // NewClient returns the queue behind a connection, which stays the caller's to close.
 func NewClient(conn *rpc.Conn) *Client { return &Client{conn} }
 
-// CanRun returns why a server cannot take a job between itself and the server at HOST:PORT, or nil. It changes nothing.
-func (c *Client) CanRun(ctx context.Context, peer string) error {
-	_, err := rpc.Call[reachRequest, struct{}](ctx, c.conn, methodReach, reachRequest{peer})
-	return err
-}
-
 // Submit implements queue.Service.
 func (c *Client) Submit(ctx context.Context, s queue.Submission) (queue.Record, bool, error) {
 	request := submission{

@@ -16,7 +16,6 @@ const (
 	methodCancel = "jobs.cancel"
 	methodRetry  = "jobs.retry"
 	methodFetch  = "jobs.fetch"
-	methodReach  = "jobs.reach"
 )
 
 // submission is a queue.Submission. Its list follows as the call's upload.
@@ -42,9 +41,4 @@ type retryRequest struct {
 type fetchRequest struct {
 	ID   string
 	File queue.File
-}
-
-type reachRequest struct {
-	// Peer is HOST:PORT.
-	Peer string
 }

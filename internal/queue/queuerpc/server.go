@@ -54,11 +54,6 @@ func RegisterFunc(m *rpc.Mux, lookUp func() (queue.Service, error)) {
 	})
 }
 
-// RegisterCanRun offers the method behind Client.CanRun.
-func RegisterCanRun(m *rpc.Mux, canRun func(ctx context.Context, peer string) error) {
-	rpc.HandleCall(m, methodReach, func(ctx context.Context, q reachRequest) (struct{}, error) { return struct{}{}, canRun(ctx, q.Peer) })
-}
-
 // handleRecords adds a method that answers with any number of records.
 func handleRecords[Q any](m *rpc.Mux, method string, lookUp func() (queue.Service, error),
 	do func(ctx context.Context, s queue.Service, request Q, each func(queue.Record) error) error) {
