@@ -26,7 +26,7 @@ import (
 )
 
 // processLimit ends a process that hangs. It is no measure of speed.
-const processLimit = 3 * time.Minute
+var processLimit = 3 * time.Minute
 
 // A test that writes data and serves a mount costs as much under the race detector as haul does. So "make check"
 // builds only haul with the detector, and names it here.
@@ -36,6 +36,7 @@ var prebuilt = flag.String("haul", "", "test the haul at this absolute `path`, i
 var binary string
 
 func TestMain(m *testing.M) {
+	flag.DurationVar(&processLimit, "process-limit", processLimit, "how long a process of a test may run")
 	flag.Parse()
 	// A test that wants a socket for tokens names one. No other may use the host's.
 	_ = os.Setenv("HAUL_TOKEN_SOCKET", "none")

@@ -34,7 +34,7 @@ func TestEveryJobEndsOnceThroughKills(t *testing.T) {
 	t.Parallel()
 	users, jobs := *queueUsers, *queueJobs
 	slots := max(users/5, 2)
-	r := newQueueRig(t, users+1, fmt.Sprintf("running = %d\nuser.running = %[1]d\n", slots))
+	r := newQueueRig(t, users+slots, fmt.Sprintf("running = %d\nuser.running = %[1]d\n", slots))
 	random := rand.New(rand.NewPCG(*queueSeed, 0))
 	killAmong := func(kills int, steps func() int) {
 		from := steps()
@@ -50,10 +50,9 @@ func TestEveryJobEndsOnceThroughKills(t *testing.T) {
 		}
 	}
 
-	// A further user takes up the slots, so that the others' jobs pile up.
-	blocker := users
+	// Further users take up a slot each, so that the others' jobs pile up. After a kill, each gets it back at their first turn.
 	for i := range slots {
-		run(t, r.as(blocker), r.endless(fmt.Sprint("blocker", i))...).want(0)
+		run(t, r.as(users+i), r.endless(fmt.Sprint("blocker", i))...).want(0)
 	}
 	began := time.Now()
 	commands := make([][]string, jobs)
@@ -72,22 +71,23 @@ func TestEveryJobEndsOnceThroughKills(t *testing.T) {
 	t.Cleanup(submitting.Wait)
 	killAmong(*queueKills/2, func() int { return int(submitted.Load()) })
 	submitting.Wait()
-	t.Logf("%d jobs were submitted in %v", jobs, time.Since(began))
+	t.Logf("%d jobs were submitted in %v, and %d of them are queued", jobs, time.Since(began), statusOf(t, r.holder.options()).Queue.Queued)
 
 	began = time.Now()
 	unfinished := func() int {
+		time.Sleep(time.Duration(jobs) * 30 * time.Microsecond) // The server reads a name for each job to answer.
 		q := statusOf(t, r.holder.options()).Queue
 		return q.Running + q.Queued + q.Waiting
 	}
 	for i := range slots {
-		r.jobs(blocker, "cancel", fmt.Sprint("blocker", i)).want(0)
+		r.jobs(users+i, "cancel", fmt.Sprint("blocker", i)).want(0)
 	}
 	firstLife := len(r.pastLogs)
 	killAmong(*queueKills-*queueKills/2, func() int { return jobs - unfinished() })
 	eventually(t, "all jobs have ended", func() bool { return unfinished() == 0 })
 	t.Logf("they ran in %v", time.Since(began))
 
-	all := slices.DeleteFunc(r.allJobs(), func(o queue.Object) bool { return o.User == userName(blocker) })
+	all := slices.DeleteFunc(r.allJobs(), func(o queue.Object) bool { return strings.HasPrefix(o.Name, "blocker") })
 	byName := make(map[string]queue.Object)
 	attempts := 0
 	for _, o := range all {
