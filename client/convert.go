@@ -82,7 +82,7 @@ func eventsTo(onEvent func(Event)) func(job.Event) {
 			Type: EventType(e.Type), Path: e.Path, Kind: Kind(e.Kind), Size: e.Size, Detail: e.Detail, Progress: (*Progress)(e.Progress),
 			Linked: e.Linked, Earlier: e.Earlier, Changes: Changes(e.Changes), Target: e.Target, Vanished: e.Vanished,
 		}
-		if e.Type == job.Passed {
+		if e.Summary != nil && e.Type != job.Progressed {
 			event.Summary = new(newSummary(*e.Summary))
 		}
 		onEvent(event)

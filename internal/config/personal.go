@@ -17,9 +17,15 @@ type personalFile struct {
 	}
 }
 
+func defaultPersonalJobs() Jobs {
+	jobs := DefaultJobs()
+	jobs.User.Running = 16 // There is no other user to make way for, and each watch keeps its place.
+	return jobs
+}
+
 // LoadPersonalJobs reads the settings for the jobs that run on a user's own host. Without a file, it returns the defaults.
 func LoadPersonalJobs() (Jobs, error) {
-	jobs := DefaultJobs()
+	jobs := defaultPersonalJobs()
 	dir, err := os.UserConfigDir()
 	if err != nil {
 		return jobs, nil //nolint:nilerr // Without a home there is no file.
@@ -41,7 +47,7 @@ func LoadPersonalJobs() (Jobs, error) {
 		jobs.Notify[0] = programPath(d, k.at("notify"), jobs.Notify[0])
 	}
 	if d.err != nil {
-		return DefaultJobs(), d.err
+		return defaultPersonalJobs(), d.err
 	}
 	return jobs, nil
 }

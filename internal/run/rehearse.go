@@ -57,7 +57,8 @@ func (t task) asRehearsal() task {
 	}
 	t.selection, t.OnEvent, t.Records = nil, nil, record.Files{}
 	t.DryRun, t.checksAccess = true, true
-	t.Watch, t.RemoveSourceFiles, t.Checksum, t.IgnoreTimes, t.SizeOnly = false, false, false, false, true
+	t.Watch, t.RemoveSourceFiles, t.MustSeeWriters, t.Settle, t.FollowEvery = false, false, false, 0, 0
+	t.Checksum, t.IgnoreTimes, t.SizeOnly = false, false, t.SizeOnly || t.Omit.Times // No file is to be read.
 	if t.deletes() {
 		t.Delete, t.DeleteExcluded, t.MaxDelete = true, false, new(int64(math.MaxInt64))
 	}
