@@ -44,6 +44,7 @@ var recipeChecks = map[string]func(*manualReader){
 	"A shared project directory": checkSharedProject,
 	"Retrying failures":          checkRetrying,
 	"Draining a burst buffer":    checkDraining,
+	"A long transfer":            checkLongTransfer,
 	"Tape":                       checkTape,
 	"Adding and removing users":  checkUsers,
 }

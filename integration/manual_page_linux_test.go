@@ -102,6 +102,7 @@ var changingOutput = regexp.MustCompile(strings.Join([]string{
 	`listening on \S+`,
 	`token [0-9a-f]{12}, which lasts until \S+`,
 	`haul://[^/ ]+`,
+	`(?m:^|job |wait )[a-z2-7]{12}\b`,
 }, "|"))
 
 // stableLines returns the part of an output that every run must repeat. The lines are sorted, since files finish in any order.
