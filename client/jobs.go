@@ -38,7 +38,7 @@ type DetachOptions struct {
 // Of a job on a server, WaitForJob writes the FailedList and the Manifest.
 func DetachCopy(ctx context.Context, sources []Location, dest Location, o Options, d DetachOptions) (Job, error) {
 	if o.Delete || o.DeleteExcluded {
-		return Job{}, newError(run.Usage("only a sync deletes", "use {DetachSync}"))
+		return Job{}, newError(run.Usage("only a sync deletes", "use DetachSync"))
 	}
 	return d.submit(ctx, jobs.Request{Job: new(o.job(job.Copy, dest, sources...)), Patience: o.RetryFor}, o.caller())
 }
@@ -51,7 +51,7 @@ func DetachSync(ctx context.Context, source, dest Location, o Options, d DetachO
 // DetachReplicate is DetachCopy for Replicate. This host runs the plan, as its file is now.
 func DetachReplicate(ctx context.Context, planFile string, o ReplicateOptions, d DetachOptions) (Job, error) {
 	if o.DryRun || o.Verify {
-		return Job{}, newError(run.Usage("{DryRun} and {Verify} report to the caller and change nothing, so they cannot be detached", "use {Replicate}"))
+		return Job{}, newError(run.Usage("{DryRun} and {Verify} report to the caller and change nothing, so they cannot be detached", "use Replicate"))
 	}
 	plan := &detach.Plan{File: planFile, Watch: o.Watch, RemoveSourceFiles: o.RemoveSourceFiles, Overwrite: o.Overwrite, BackupDir: o.BackupDir, Settle: o.Settle}
 	return d.submit(ctx, jobs.Request{Plan: plan, Patience: o.RetryFor}, run.Caller{

@@ -165,6 +165,7 @@ func TestARetryTakesOnlyWhatHasFailed(t *testing.T) {
 			newUserHost(t, unprivileged, r.servers[1]).text(append([]string{"jobs", "retry", id}, at...)...).want(5, "--trust-server")
 			retrier = newUserHost(t, unprivileged, r.servers[:]...)
 			retrier.text("jobs", "show", id).want(6, "--at")
+			retrier.text("jobs", "retry", id, "--token-file", r.servers[1].tokenFile).want(2, "only the job's user")
 		}
 		retrier.lastJob(0, append([]string{"retry", "nightly"}, at...)...)
 		j := retrier.lastJob(0, append([]string{"wait", "nightly"}, at...)...)

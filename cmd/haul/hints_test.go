@@ -18,7 +18,7 @@ func TestOnlyTheCommandNamesFlags(t *testing.T) {
 	used := make(map[string]bool)
 	// These also have messages for a server's operator or for the peer, which name flags.
 	mixed := []string{"internal/auth", "internal/filter", "internal/job"}
-	for _, dir := range append([]string{"client", "internal/run", "internal/replicate", "internal/backends", "internal/sums"}, mixed...) {
+	for _, dir := range append([]string{"client", "internal/run", "internal/replicate", "internal/backends", "internal/sums", "internal/detach", "internal/detach/jobs"}, mixed...) {
 		names, err := filepath.Glob(filepath.Join("../..", dir, "*.go"))
 		check.Must(t, err)
 		for _, name := range names {

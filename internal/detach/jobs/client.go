@@ -87,7 +87,7 @@ func (c *Client) openHost() (_ *background.Host, err error) {
 func (c *Client) program() (string, error) {
 	path, err := exec.LookPath(cmp.Or(c.Program, "haul"))
 	if err != nil {
-		return "", run.Usage("a job on this host needs the haul program: {0}", "install it, or name it in {Program}, or set {NoProcess} and call {RunJobs}", err.Error())
+		return "", run.Usage("a job on this host needs the haul program: {0}", "install it; or, in Go, name it in Background.Program, or set Background.NoProcess and call RunJobs", err.Error())
 	}
 	return filepath.Abs(path)
 }
@@ -127,8 +127,10 @@ func (c *Client) RunHere(ctx context.Context, setsUmask bool) error {
 type place struct {
 	// service is nil for a server, which is reached at at, with login.
 	service queue.Service
-	at      run.Location
-	login   auth.Credentials
+	// isOperator says that the service is the Client's Operator.
+	isOperator bool
+	at         run.Location
+	login      auth.Credentials
 	// receipt, unless nil, is that of the job which is looked for.
 	receipt *receipt
 }
@@ -168,7 +170,7 @@ func withFiles(c auth.Credentials, f detach.LoginFiles) auth.Credentials {
 func (c *Client) find(ctx context.Context, idOrName string) (place, string, error) {
 	switch {
 	case c.IsOnlyOperator:
-		return place{service: c.Operator}, idOrName, nil
+		return place{service: c.Operator, isOperator: true}, idOrName, nil
 	case c.At != run.Location{}:
 		return place{at: c.At, login: c.Caller.Credentials}, idOrName, nil
 	}
@@ -190,7 +192,7 @@ func (c *Client) find(ctx context.Context, idOrName string) (place, string, erro
 		}
 	}
 	if c.Operator != nil {
-		return place{service: c.Operator}, idOrName, nil
+		return place{service: c.Operator, isOperator: true}, idOrName, nil
 	}
 	return place{}, "", unknownHere(idOrName)
 }

@@ -19,7 +19,7 @@ func (c *Client) Retry(ctx context.Context, idOrName string) (retried Job, err e
 	if err != nil {
 		return retried, err
 	}
-	if p.service != nil && p.service == c.Operator {
+	if p.isOperator {
 		return retried, run.Usage("a retry needs new credentials, which only the job's user can get", "have that user retry it, with {At}")
 	}
 	retried.At = p.at
