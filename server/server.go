@@ -201,7 +201,7 @@ func (s *Server) apply(site *config.Site, files handover) error {
 	settings.Secrets = s.options.secretsAfter(s.site.Load(), settings)
 	s.reportProblems(site.Problems, nil)
 	settings.OlderTokens = s.bindTokens(site)
-	settings.RemovedUsers = s.userTracker.TakeRemoved()
+	settings.RemovedUsers = s.userTracker.Removed()
 	instruction := &door.Instruction{Settings: site.Succeed(s.site.Load())}
 	var handed []syscall.Conn
 	for _, purpose := range slices.Sorted(maps.Keys(files)) {
@@ -214,6 +214,12 @@ func (s *Server) apply(site *config.Site, files handover) error {
 		if answer.Failure != "" {
 			s.site.Store(old)
 			return errors.New(answer.Failure)
+		}
+		if answer.KeepsWithdrawn {
+			return nil
+		}
+		if err := s.userTracker.ForgetRemoved(); err != nil {
+			s.log.Error("the removed users' tokens will be revoked again at the next start", "cause", err)
 		}
 		return nil
 	case <-s.doorEnded:

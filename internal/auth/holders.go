@@ -46,6 +46,8 @@ type userState struct {
 	Users   []string `json:"users"`
 	// Tokens maps a record's name to the token's holder, where the record itself does not state it.
 	Tokens map[string]Holder `json:"tokens,omitempty"`
+	// Removed is what UserTracker.Removed returns.
+	Removed map[string]Holder `json:"removed,omitempty"`
 }
 
 // UserTracker notices when users are removed from a site, and retires their tokens. It is not safe for concurrent use.
@@ -58,8 +60,6 @@ type UserTracker struct {
 	// known is the state as of the last Update, and saved is its text on disk.
 	known *userState
 	saved string
-	// removed is for TakeRemoved.
-	removed map[string]Holder
 }
 
 // NewUserTracker returns the tracker of a node.
@@ -87,7 +87,7 @@ func (t *UserTracker) Update(users map[string]Holder) (retired []*Issued, holder
 		maps.Copy(next.Tokens, t.known.Tokens)
 	}
 	members := t.formerUsersInGroups(users)
-	t.noteRemoved(users, members)
+	next.Removed = t.withRemoved(users, members)
 	for _, record := range records {
 		holder, hasHolder := t.known.Tokens[record.Name]
 		present, isUser := users[record.User]
@@ -123,26 +123,35 @@ func (t *UserTracker) Update(users map[string]Holder) (retired []*Issued, holder
 	return retired, next.Tokens, errors.Join(err, errList, t.save())
 }
 
-func (t *UserTracker) noteRemoved(users, members map[string]Holder) {
+// withRemoved returns the removals that are not forgotten, and those that users shows.
+func (t *UserTracker) withRemoved(users, members map[string]Holder) map[string]Holder {
+	removed := make(map[string]Holder)
+	maps.Copy(removed, t.known.Removed)
 	for _, name := range t.known.Users {
-		if _, isUser := users[name]; isUser {
-			continue
+		if _, isUser := users[name]; !isUser && !removed[name].Gone {
+			member, isMember := members[name]
+			removed[name] = Holder{UID: member.UID, Gone: !isMember}
 		}
-		if t.removed == nil {
-			t.removed = make(map[string]Holder)
-		}
-		member, isMember := members[name]
-		t.removed[name] = Holder{UID: member.UID, Gone: !isMember}
-	}
-}
-
-// TakeRemoved returns the users whom Update has found to be removed since the last call. Each is Gone, unless a group
-// still admits an account of that name. The tracker may be nil.
-func (t *UserTracker) TakeRemoved() (removed map[string]Holder) {
-	if t != nil {
-		removed, t.removed = t.removed, nil
 	}
 	return removed
+}
+
+// Removed returns the users whom Update has found to be removed since ForgetRemoved was last called, also before a crash.
+// Each is Gone, unless a group still admits an account of that name. The tracker may be nil.
+func (t *UserTracker) Removed() map[string]Holder {
+	if t == nil || t.known == nil {
+		return nil
+	}
+	return t.known.Removed
+}
+
+// ForgetRemoved notes that the removed users' derived tokens are gone. The tracker may be nil.
+func (t *UserTracker) ForgetRemoved() error {
+	if len(t.Removed()) == 0 {
+		return nil
+	}
+	t.known.Removed = nil
+	return t.save()
 }
 
 // formerUsersInGroups returns the holders of those who are no longer among users, but whom a group admits.

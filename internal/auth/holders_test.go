@@ -134,3 +134,25 @@ func TestARetiredTokenCanBeBroughtBack(t *testing.T) {
 		t.Error("it is still refused")
 	}
 }
+
+func TestARemovalIsRememberedUntilItIsForgotten(t *testing.T) {
+	dir := t.TempDir()
+	check.Must(t, os.Mkdir(filepath.Join(dir, "tokens"), 0o700))
+	restart := func(users map[string]Holder) *UserTracker {
+		tracker := NewUserTracker(dir, "node")
+		_, _, err := tracker.Update(users)
+		check.Must(t, err)
+		return tracker
+	}
+	ann := map[string]Holder{"ann": {UID: 1001}}
+	restart(ann)
+	restart(nil) // This server dies before its door has heard of the removal.
+	tracker := restart(ann)
+	if !tracker.Removed()["ann"].Gone {
+		t.Fatal("a later ann would get the tokens that the first has derived")
+	}
+	check.Must(t, tracker.ForgetRemoved())
+	if removed := restart(ann).Removed(); len(removed) > 0 {
+		t.Errorf("it still has %v", removed)
+	}
+}

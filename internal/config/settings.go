@@ -55,7 +55,7 @@ type Settings struct {
 	CertificateRules []CertificateRule
 	// OlderTokens maps a record's name to the token's holder, where the record itself does not state it.
 	OlderTokens map[string]auth.Holder
-	// RemovedUsers are those who have been removed since this server's last settings, as auth.UserTracker gives them.
+	// RemovedUsers are those whose derived tokens are still to be removed, as auth.UserTracker gives them.
 	RemovedUsers map[string]auth.Holder
 	Tokens       Tokens
 

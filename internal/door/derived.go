@@ -124,19 +124,20 @@ func (s *site) stillAdmits(r *derived.Record, u *config.User) bool {
 // revokeWithdrawn removes the tokens whose users, passwords or certificates new settings have taken away. This node would
 // refuse them anyway. The removal ends them on the other nodes too, and keeps them from a later user of the same name.
 // The old site is nil at the start.
-func (d *door) revokeWithdrawn(old, s *site) {
+func (d *door) revokeWithdrawn(old, s *site) (allRevoked bool) {
 	if old == nil && len(s.RemovedUsers) == 0 {
-		return
+		return true
 	}
 	records, _ := d.derivedStore.List(derived.AllUsers) // The sweep reports what cannot be read.
 	records = slices.DeleteFunc(records, func(r *derived.Record) bool { return !s.hasWithdrawn(r, old) })
 	if err := d.derivedStore.Remove(records...); err != nil {
 		d.log.Error("tokens that have lost their logins could not be removed", "cause", err)
-		return
+		return false
 	}
 	for _, r := range records {
 		d.auditToken(TokenEvent{Action: ActionRevoke, Token: r.Info()}, slog.String("login", "settings"))
 	}
+	return true
 }
 
 func (s *site) hasWithdrawn(r *derived.Record, old *site) bool {

@@ -84,6 +84,8 @@ type Request struct {
 type Answer struct {
 	// Failure, unless empty, is why it keeps the old ones.
 	Failure string
+	// KeepsWithdrawn says that some tokens which new settings have withdrawn could not be removed.
+	KeepsWithdrawn bool
 }
 
 type door struct {
@@ -234,8 +236,8 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 		return err
 	}
 	d.audit.Swap(audit).close()
-	d.revokeWithdrawn(old, d.site.Load())
-	return d.parent.Send(&Request{Answer: &Answer{}})
+	allRevoked := d.revokeWithdrawn(old, d.site.Load())
+	return d.parent.Send(&Request{Answer: &Answer{KeepsWithdrawn: !allRevoked}})
 }
 
 // adopt puts settings in force for new logins. housekeep then applies them to the sessions that are running.
