@@ -31,6 +31,8 @@ type Record struct {
 	Parents []string `json:"parents,omitempty"`
 	// OuterPaths are the paths of earlier tokens of the chain, which hold Path. A symlink must not lead out of any of them.
 	OuterPaths []string `json:"outer_paths,omitempty"`
+	// Branch is the name of the first narrow token in the chain above this one, if there is any. It decides which allowance the record uses.
+	Branch string `json:"branch,omitempty"`
 
 	// Job, unless empty, makes this the credential of the job with that id. It lapses unless it is renewed within Life.
 	Job  string        `json:"job,omitempty"`

@@ -156,7 +156,7 @@ func (s *Store) Issue(id *auth.Identity, r *Record) (auth.Token, error) {
 	}
 	s.adding.Lock()
 	defer s.adding.Unlock()
-	if err := s.makeRoom(summary{user: r.User, isJob: r.Job != "", size: len(r.EncodedScope)}); err != nil {
+	if err := s.makeRoom(r.summary()); err != nil {
 		return auth.Token{}, err
 	}
 	r.Ends = r.nextEnd()

@@ -11,7 +11,8 @@ import (
 	"haul/internal/job"
 )
 
-// These limit what one user may have in the store.
+// These limit what one user may have in the store. A narrow token may be in another person's hands. So all that descends
+// from narrow tokens is counted apart, against the same limits, and one narrow token gets only half of those.
 const (
 	// MaxTokens counts the tokens that are no job's.
 	MaxTokens = 100
@@ -23,9 +24,13 @@ const (
 
 // summary is what the limits need to know of a record. It is remembered, so that a request reads only its own user's records.
 type summary struct {
-	user  string
-	isJob bool
-	size  int
+	user, branch string
+	isJob        bool
+	size         int
+}
+
+func (r *Record) summary() summary {
+	return summary{user: r.User, branch: r.Branch, isJob: r.Job != "", size: len(r.EncodedScope)}
 }
 
 // summarise returns the summaries of all records, by their names. The caller must not change them.
@@ -45,7 +50,7 @@ func (s *Store) summarise() (summaries map[string]summary, failures error) {
 		}
 		r, err := s.Read(name)
 		if err == nil {
-			summaries[name] = summary{user: r.User, isJob: r.Job != "", size: len(r.EncodedScope)}
+			summaries[name] = r.summary()
 		}
 		failures = errors.Join(failures, readFailure(name, err))
 	}
@@ -129,18 +134,38 @@ func (s *Store) checkRoom(wanted summary) error {
 	if summaries == nil {
 		return err
 	}
-	count, size := 1, wanted.size
+	all, ofBranch := usage{1, wanted.size}, usage{1, wanted.size}
 	for _, other := range summaries {
-		if other.user == wanted.user && other.isJob == wanted.isJob {
-			count++
-			size += other.size
+		if other.user != wanted.user || other.isJob != wanted.isJob || (other.branch == "") != (wanted.branch == "") {
+			continue
+		}
+		all.add(other)
+		if other.branch == wanted.branch {
+			ofBranch.add(other)
 		}
 	}
-	switch {
-	case !wanted.isJob && count > MaxTokens:
-		return &job.Error{Code: job.ErrRefused, Cause: fmt.Sprintf("this user has their limit of %d tokens", MaxTokens), Remedy: "revoke some with `haul token revoke`"}
-	case count > MaxJobCredentials || size > maxScopeBytes:
-		return &job.Error{Code: job.ErrRefused, Cause: "this user has as many credentials of jobs as the server keeps", Remedy: "wait for some jobs to end, or cancel them"}
+	holder, most := "this user", usage{MaxTokens, 0}
+	if wanted.isJob {
+		most = usage{MaxJobCredentials, maxScopeBytes}
 	}
-	return nil
+	if wanted.branch != "" && !all.exceeds(most) {
+		holder, all, most = "this token's holder", ofBranch, usage{most.count / 2, most.size / 2}
+	}
+	switch {
+	case !all.exceeds(most):
+		return nil
+	case wanted.isJob:
+		return &job.Error{Code: job.ErrRefused, Cause: holder + " has as many credentials of jobs as the server keeps", Remedy: "wait for some jobs to end, or cancel them"}
+	}
+	return &job.Error{Code: job.ErrRefused, Cause: fmt.Sprintf("%s has their limit of %d tokens", holder, most.count), Remedy: "revoke some with `haul token revoke`"}
 }
+
+// usage counts records, and the bytes of their scopes.
+type usage struct{ count, size int }
+
+func (u *usage) add(s summary) {
+	u.count++
+	u.size += s.size
+}
+
+func (u *usage) exceeds(most usage) bool { return u.count > most.count || u.size > most.size }

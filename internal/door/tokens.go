@@ -73,7 +73,10 @@ func (t tokenService) newRecord(s *site, rights access.Rights) *derived.Record {
 		r.Path, rights = t.who.issued.Path, rights&t.who.rights
 	}
 	if t.who.derived != nil {
-		r.OuterPaths = slices.Clone(t.who.derived.OuterPaths)
+		r.OuterPaths, r.Branch = slices.Clone(t.who.derived.OuterPaths), t.who.derived.Branch
+	}
+	if r.Branch == "" && t.who.isNarrow() {
+		r.Branch = t.who.issued.Name
 	}
 	r.Rights = rights.String()
 	return r

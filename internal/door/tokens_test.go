@@ -298,3 +298,24 @@ func TestTheOperatorEndsASession(t *testing.T) {
 	}
 	check.Must(t, ann.list(""))
 }
+
+func TestANarrowTokenCannotUseUpItsUsersAllowance(t *testing.T) {
+	p := newParent(t)
+	p.start()
+	ann := p.holderOf(p.issue(&auth.Issued{User: "ann"}).Encode())
+	lent, _ := ann.derive(derived.Request{Rights: "read"})
+	child, _ := lent.derive(derived.Request{})
+	text, err := os.ReadFile(p.recordOf(child))
+	check.Must(t, err)
+	for i := range derived.MaxTokens/2 - 1 { // Copies of the record spare the flushes.
+		file := filepath.Join(p.settings.StateDir, derived.Dir, derived.PasswordDigest(string(rune(i)))+".json")
+		check.Must(t, os.WriteFile(file, text, 0o600))
+		check.Must(t, os.Chtimes(file, time.Time{}, time.Now().Add(time.Hour)))
+	}
+	for _, holder := range []user{lent, child} {
+		_, err = holder.tryDerive(derived.Request{})
+		check.Error(t, err, job.ErrRefused, "limit of 50 tokens")
+	}
+	other, _ := ann.derive(derived.Request{Rights: "read"})
+	other.derive(derived.Request{})
+}
