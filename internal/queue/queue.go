@@ -75,6 +75,8 @@ type Queue struct {
 	wake async.Signal
 	// admitting is held from counting the unfinished jobs to adding one.
 	admitting sync.Mutex
+	// uploads maps a user to the semaphore of awaitUpload.
+	uploads sync.Map
 }
 
 // Open makes the directory if it is missing.

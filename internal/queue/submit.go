@@ -35,6 +35,13 @@ func (v view) Submit(ctx context.Context, sub Submission) (Record, bool, error) 
 	if err := v.check(sub); err != nil {
 		return Record{}, false, err
 	}
+	if sub.List != nil {
+		done, err := q.awaitUpload(ctx, v.user)
+		if err != nil {
+			return Record{}, false, err
+		}
+		defer done()
+	}
 	scratch := q.store.scratchPath()
 	defer func() { _ = os.RemoveAll(scratch) }()
 	s, err := v.build(scratch, sub)
@@ -164,6 +171,9 @@ func (q *Queue) publish(ctx context.Context, s *stored) (id string, isNew bool, 
 		return id, false, err
 	}
 	if err := q.checkRoom(first.owner); err != nil {
+		return id, false, err
+	}
+	if err := q.makeSpace(first); err != nil {
 		return id, false, err
 	}
 	err = q.store.moveHead(q.store.path(jobsDir, id, unpublishedHead), first)
