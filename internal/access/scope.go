@@ -22,14 +22,14 @@ type Scope struct {
 // SourceScope is what a job reads.
 type SourceScope struct {
 	Operands Paths `cbor:"1,keyasint"`
-	// Recursive adds all that lies below the operands.
+	// Recursive adds all that lies below the operands, or with OnlyList below the listed directories.
 	Recursive bool `cbor:"2,keyasint,omitempty"`
 	// Follow lets the job follow the symlinks below its operands.
 	Follow bool `cbor:"3,keyasint,omitempty"`
-	// ListedDirs are the directories that the job's list of files leads through. The job follows those that are symlinks.
-	// AnyListedDir replaces them if they are too many.
-	ListedDirs   []string `cbor:"4,keyasint,omitempty"`
-	AnyListedDir bool     `cbor:"5,keyasint,omitempty"`
+	// ListSum is the filter.Selection.Sum of the job's list of files. A request with that list follows the symlinks that
+	// the list leads through. With OnlyList, nothing else below the operand can be read or listed.
+	ListSum  []byte `cbor:"11,keyasint,omitempty"`
+	OnlyList bool   `cbor:"12,keyasint,omitempty"`
 	// Sets makes the operands the roots of sets, whose members lie in Base, or else in their root's directory.
 	Sets bool   `cbor:"6,keyasint,omitempty"`
 	Base string `cbor:"7,keyasint,omitempty"`

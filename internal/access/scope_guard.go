@@ -1,20 +1,24 @@
 package access
 
 import (
+	"bytes"
 	"path"
 	"slices"
+	"sync/atomic"
 
 	"haul/internal/job"
 )
 
-// Guard holds requests to a Scope. Its methods judge a spec before its paths are made relative to a mount.
+// Guard holds the request of one session to a Scope. Its methods judge a spec before its paths are made relative to a mount.
 // They go by the text of paths, so the storage must also be made to ask Follows before it passes a symlink.
 type Guard struct {
 	// source and dest are nil where the scope has no such end.
 	source *SourceScope
 	dest   *DestScope
-	// operands are what the job reads, listed what its list leads through, and written what it writes.
-	operands, listed, written *pathSet
+	// operands are what the job reads, and written is what it writes.
+	operands, written *pathSet
+	// hasOwnList says that the request has come with the job's own list of files.
+	hasOwnList atomic.Bool
 	// top is the destination's clean path.
 	top string
 }
@@ -22,10 +26,9 @@ type Guard struct {
 // NewGuard prepares a scope for use.
 func NewGuard(scope *Scope) *Guard {
 	none := newPathSet(".", Paths{})
-	g := &Guard{source: scope.Source, operands: none, listed: none, written: none}
+	g := &Guard{source: scope.Source, operands: none, written: none}
 	if g.source != nil {
 		g.operands = newPathSet(".", g.source.Operands)
-		g.listed = newPathSet(".", Paths{Literal: g.source.ListedDirs})
 	}
 	if scope.Dest == nil {
 		return g
@@ -52,11 +55,30 @@ func (g *Guard) MayRead(spec *job.Spec) bool {
 		return false
 	case spec.Sets != nil:
 		return g.mayReadSets(spec.Sets)
+	case s.ListSum != nil && spec.Selected: // TakeList judges the list itself.
+		return (s.Recursive || !spec.Recursive) && allOperands(spec, g.operands.has)
+	case s.OnlyList:
+		return excludesAll(spec) && allOperands(spec, g.operands.has)
 	case s.Recursive:
 		return allOperands(spec, g.operands.covers)
 	}
 	entersDirs := spec.Mode != job.Copy || spec.Recursive || spec.Selected || spec.Dirs == job.ShallowDirs
 	return !entersDirs && allOperands(spec, g.operands.has)
+}
+
+// excludesAll reports whether a spec leaves out all that is in its operand, as the rehearsal of a job does.
+func excludesAll(spec *job.Spec) bool {
+	return len(spec.Rules) > 0 && spec.Rules[0] == job.Rule{Pattern: "*"}
+}
+
+// TakeList reports whether a request may go on with the list of files that has this sum.
+func (g *Guard) TakeList(sum []byte) bool {
+	if g.source == nil {
+		return true
+	}
+	isOwn := bytes.Equal(sum, g.source.ListSum)
+	g.hasOwnList.Store(isOwn)
+	return isOwn || !g.source.OnlyList
 }
 
 func (g *Guard) mayReadSets(sets *job.Sets) bool {
@@ -84,6 +106,14 @@ func (g *Guard) MayMatch(spec *job.Spec) bool {
 
 // MayList reports whether a listing shows only names at the job's ends, which the checks for overlap compare.
 func (g *Guard) MayList(spec *job.Spec) bool {
+	if g.source != nil && g.source.OnlyList {
+		return g.MayRead(spec)
+	}
+	return g.mayWalk(spec)
+}
+
+// mayWalk reports whether a walk of a spec's operands stays within the job's ends.
+func (g *Guard) mayWalk(spec *job.Spec) bool {
 	switch {
 	case g.MayRead(spec):
 		return true
@@ -114,7 +144,7 @@ func (g *Guard) isAtDest(dir string) bool {
 // A search that does not walk only tells whether a directory has a marker whose name the client knows.
 func (g *Guard) MaySearch(spec *job.Spec, walks bool) bool {
 	if walks || spec.Follow || spec.Sets != nil {
-		return g.MayList(spec)
+		return g.mayWalk(spec)
 	}
 	return allOperands(spec, func(dir string) bool {
 		return g.operands.covers(dir) || g.operands.leadsTo(dir) || g.dest != nil && g.isAtDest(dir)
@@ -188,6 +218,5 @@ func (g *Guard) Follows(clientPath string) bool {
 	if !g.operands.holds(link) {
 		return true
 	}
-	isNamed := g.operands.has(link) || g.operands.leadsTo(link) || g.listed.has(link) || g.listed.leadsTo(link)
-	return isNamed || g.source.Follow || g.source.AnyListedDir
+	return g.operands.has(link) || g.operands.leadsTo(link) || g.source.Follow || g.hasOwnList.Load()
 }

@@ -51,7 +51,7 @@ func (o *opened) runJob(ctx context.Context, a queue.Attempt, w *watcher) queue.
 
 // openList returns the paths that an attempt is to take, or nil for all.
 func (o *opened) openList(a queue.Attempt) (*os.File, error) {
-	if a.OnlyFailed && !o.Job.Watch {
+	if a.OnlyFailed && !o.Job.Watch && !o.Job.IsHeldToList() {
 		// A job that never began has no failed list, and one whose failures need no other try has an empty one.
 		if info, err := os.Stat(a.Path(queue.FailedFile)); err == nil && info.Size() > 0 {
 			return os.Open(a.Path(queue.FailedFile))

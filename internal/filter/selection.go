@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"crypto/sha256"
 	"errors"
 	"io"
 	"sync"
@@ -90,6 +91,16 @@ func (s *Selection) Each(fn func(path string) error) error {
 		}
 		offset = next
 	}
+}
+
+// Sum returns the SHA-256 hash of the listed paths, in their order.
+func (s *Selection) Sum() ([]byte, error) {
+	hash := sha256.New()
+	err := s.Each(func(path string) error {
+		_, err := io.WriteString(hash, path+"\x00")
+		return err
+	})
+	return hash.Sum(nil), err
 }
 
 // Lookup returns how path relates to the list.

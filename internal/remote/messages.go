@@ -123,7 +123,7 @@ func (site *Site) receiveSelection(s *session.Session, expected bool) error {
 		return nil
 	}
 	site.selection = new(filter.Selection)
-	return receiveUntil(s, func(m *wire.Message) (bool, error) {
+	err := receiveUntil(s, func(m *wire.Message) (bool, error) {
 		if m.Names == nil {
 			return false, nil
 		}
@@ -134,4 +134,8 @@ func (site *Site) receiveSelection(s *session.Session, expected bool) error {
 		}
 		return m.Names.Final, nil
 	})
+	if err != nil {
+		return err
+	}
+	return site.checkSelectionInScope()
 }

@@ -37,6 +37,22 @@ func (site *Site) checkScope(k *kind, r *wire.Request) error {
 	if site.Guard == nil || inScope(site.Guard, k, r) {
 		return nil
 	}
+	return outsideJob()
+}
+
+// checkSelectionInScope is checkScope for the list of files that has followed a request.
+func (site *Site) checkSelectionInScope() error {
+	if site.Guard == nil {
+		return nil
+	}
+	sum, err := site.selection.Sum()
+	if err == nil && !site.Guard.TakeList(sum) {
+		return outsideJob()
+	}
+	return err
+}
+
+func outsideJob() error {
 	return &job.Error{
 		Code: job.ErrRefused, Topic: job.OutsideJob,
 		Cause: "this login is the credential of a job, and that job makes no such request", Remedy: "log in with your own token or password",

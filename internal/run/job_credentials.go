@@ -26,7 +26,7 @@ const (
 
 // IssueCredential has the haul server at one end of a job make the job's credential, and returns that token's line.
 // It returns an empty line for an anonymous end, which needs none. The credential also covers dry runs of the job, and
-// retries of its failures. At the source of a job that is Selected it reads c.List, unless that is nil.
+// retries of its failures unless it IsHeldToList. At the source of a job that is Selected it reads c.List, unless that is nil.
 func (r *Runner) IssueCredential(ctx context.Context, j Job, c Caller, end Side, jobID string, life time.Duration) (string, error) {
 	t, release := r.newTask(j, c)
 	defer release()

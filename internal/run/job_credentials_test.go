@@ -47,6 +47,10 @@ func TestAJobWorksUnderItsCredentialsAsUnderTheUsersLogin(t *testing.T) {
 		"following":               {sources: []string{"run"}, dest: "new", job: J{Mode: job.Sync, Follow: true}},
 		"a set":                   {sources: []string{"set/all.visit"}, dest: "new/", job: J{Sets: true}},
 		"a list through a link":   {sources: []string{"run"}, dest: "new", list: "a\nout/key\n", job: J{Selected: true}},
+		"a list with a directory": {sources: []string{"run"}, dest: "old", list: "sub\na\n", job: J{Mode: job.Sync, Selected: true, Delete: true}},
+		"a list to an FTP site":   {sources: []string{"run"}, dest: "old", list: "sub\n", ftpDest: true, job: J{Mode: job.Sync, Selected: true, Delete: true}},
+		"a list of a copy":        {sources: []string{"run"}, dest: "new", list: "sub\n", job: J{Selected: true, Recursive: true}},
+		"draining a list":         {sources: []string{"run"}, dest: "new", list: "a\nsub/b\n", retry: "a\n", job: J{Selected: true, RemoveSourceFiles: true}},
 		"deletion with backups":   {sources: []string{"run"}, dest: "old", job: J{Mode: job.Sync, Delete: true, BackupDir: "../kept"}},
 		"an earlier copy":         {sources: []string{"run"}, dest: "new", job: J{Mode: job.Sync, LinkDest: []string{"../current"}}},
 		"draining":                {sources: []string{"run"}, dest: "old", job: J{Mode: job.Sync, RemoveSourceFiles: true}},
@@ -82,6 +86,9 @@ func TestAJobWorksUnderItsCredentialsAsUnderTheUsersLogin(t *testing.T) {
 					atDest = credentialOf(t, j, user, run.AtDest, c.list)
 				}
 				caller := callerOf(atSource, atDest)
+				if _, err := newRunner().Rehearse(t.Context(), j, caller); err != nil {
+					t.Fatalf("%s: rehearsing: %v", top, err)
+				}
 				if c.retry != "" {
 					j.Selected = true
 				}
@@ -185,7 +192,16 @@ func TestASourceCredentialOpensNothingBeyondItsPaths(t *testing.T) {
 	_ = a.fetch(run.Job{}, "run", "out/key\n") // The key fails alone.
 	a.wantNoOtherKind("run")
 
-	_ = holding(run.Job{}, "run", "sub/b\n").fetch(run.Job{}, "run", "out/key\n")
+	a = holding(run.Job{}, "run", "sub\n")
+	check.Must(t, a.fetch(run.Job{}, "run", "./sub\n"))
+	a.refused("another list", a.fetch(run.Job{}, "run", "a\n"))
+	a.refused("a longer list", a.fetch(run.Job{}, "run", "sub\nout/key\n"))
+	a.refused("the list elsewhere", a.fetch(run.Job{}, "run/out", "sub\n"))
+	a.refused("a listed directory without -r", a.fetch(whole, "run", "sub\n"))
+	a.refused("no list", a.fetch(whole, "run", ""))
+	a.refused("an unlisted file", a.fetch(run.Job{}, "run/a", ""))
+	a.refused("unlisted names", a.list(whole, "run"))
+	_ = holding(run.Job{RemoveSourceFiles: true}, "run", "sub/b\n").fetch(run.Job{}, "run", "out/key\n")
 	a = holding(run.Job{}, "*", "")
 	a.refused("entering a directory without -r", a.fetch(whole, "private", ""))
 	a.refused("a file in a directory without -r", a.fetch(run.Job{}, "private/key", ""))

@@ -3,9 +3,7 @@ package run
 import (
 	"context"
 	"io/fs"
-	"maps"
 	"path"
-	"slices"
 
 	"haul/internal/access"
 	"haul/internal/job"
@@ -14,9 +12,6 @@ import (
 
 // This file says what a job does at each of its ends, for its credentials. A new kind of request that a job makes
 // must be allowed here and in access.Guard.
-
-// maxListedDirs is the most directories of a list of files that a credential names.
-const maxListedDirs = 10_000
 
 func (t task) drains() bool { return t.Draining || t.RemoveSourceFiles }
 
@@ -33,38 +28,34 @@ func (t task) sourceScope(ctx context.Context) (*access.SourceScope, error) {
 		}
 		scope.Base = spec.Sets.Base
 	}
-	if !t.Selected || t.List == nil || t.Follow {
+	if !t.Selected || t.List == nil {
 		return scope, nil
 	}
-	return scope, t.addListedDirs(ctx, scope)
+	return scope, t.addList(ctx, scope)
 }
 
-// addListedDirs notes the directories that the job's list leads through.
-func (t task) addListedDirs(ctx context.Context, scope *access.SourceScope) (err error) {
+// addList ties a scope to the job's list of files.
+func (t task) addList(ctx context.Context, scope *access.SourceScope) (err error) {
 	t.selection, err = t.readSelection(ctx)
 	if err != nil {
 		return err
 	}
 	defer t.selection.Close()
-	if t.isRetry() { // Its paths come from a scan, which follows no symlink.
+	if t.isRetry() { // It is the copy of its sources once more, and its paths come from a scan, which follows no symlink.
 		return nil
 	}
-	t, err = t.expandToOne(ctx)
-	if err != nil {
-		return err
-	}
-	dirs := make(map[string]bool)
-	err = t.selection.Each(func(listed string) error {
-		if len(dirs) <= maxListedDirs {
-			dirs[path.Join(t.Sources[0].Path, path.Dir(listed))] = true
-		}
-		return nil
-	})
-	scope.AnyListedDir = len(dirs) > maxListedDirs
-	if !scope.AnyListedDir {
-		scope.ListedDirs = slices.Sorted(maps.Keys(dirs))
+	scope.ListSum, err = t.selection.Sum()
+	scope.OnlyList = t.IsHeldToList()
+	if scope.OnlyList {
+		scope.Recursive = t.Recursive || t.Mode == job.Sync
 	}
 	return err
+}
+
+// IsHeldToList reports whether the job's credential at its source admits only to its whole list of files.
+// A job that drains must be able to retry a part of its list, as the rest is gone. rsync's lists are completed by listings.
+func (j Job) IsHeldToList() bool {
+	return j.Selected && j.Sources[0].IsHaulURL() && !j.Draining && !j.RemoveSourceFiles && !j.RsyncList
 }
 
 func (t task) destScope(ctx context.Context) *access.DestScope {
