@@ -89,7 +89,8 @@ func (d *door) addJobMethods(methods *rpc.Mux, cc *clientConn) {
 		if d.queue == nil {
 			return nil, errNoQueue
 		}
-		return &guardedJobs{Service: d.queue.For(cc.user, scopeOf(cc.identity)), door: d, asker: cc.auditFields()}, nil
+		scope := scopeOf(cc.identity)
+		return &guardedJobs{Service: d.queue.For(cc.user, scope), door: d, scope: scope, asker: cc.auditFields()}, nil
 	})
 }
 

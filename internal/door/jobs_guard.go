@@ -12,6 +12,8 @@ import (
 type guardedJobs struct {
 	queue.Service
 	door *door
+	// scope is that of the jobs which the login submits. It may see others too.
+	scope string
 	// asker has the audit record's fields for the login.
 	asker []slog.Attr
 }
@@ -31,13 +33,13 @@ func (g *guardedJobs) Submit(ctx context.Context, s queue.Submission) (queue.Rec
 	return r, isNew, err
 }
 
-// has reports whether there is a job with a submission's id or name.
+// has reports whether there is a job with a submission's id or name. Each scope has names of its own.
 func (g *guardedJobs) has(ctx context.Context, s queue.Submission) bool {
 	if r, err := g.Show(ctx, s.ID); err == nil && r.ID == s.ID {
 		return true
 	}
 	r, err := g.Show(ctx, s.Name)
-	return err == nil && r.Name == s.Name
+	return err == nil && r.Name == s.Name && r.Scope == g.scope
 }
 
 // Cancel writes its audit record first, since the job is cancelled even if the client does not wait for that.

@@ -196,8 +196,12 @@ func TestASubmissionIsCheckedUnlessItIsRepeated(t *testing.T) {
 			t.Errorf("the repetition %s gives %+v, %v, %v", id, r, isNew, err)
 		}
 	}
-	_, _, err = send("third", "first", "wrong")
-	check.Error(t, err, job.ErrRefused, "wrong secrets")
+	// Neither a job's id nor the name of a narrower token's job makes a repetition.
+	submit(t, p.jobsOf(&auth.Issued{User: "ann", Rights: "read"}), "weekly", "succeed")
+	for _, name := range []string{"first", "weekly"} {
+		_, _, err = send("third", name, "wrong")
+		check.Error(t, err, job.ErrRefused, "wrong secrets")
+	}
 }
 
 func TestTheQueueFollowsReloadsAndOutlastsADrain(t *testing.T) {
