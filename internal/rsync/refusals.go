@@ -110,7 +110,8 @@ var refusals = []refusal{
 	{"log-file-format", valued, "leave it out, or use --out-format and redirect standard output"},
 
 	{"write-batch only-write-batch read-batch", valued, noBatches},
-	{"daemon server sender detach no-detach motd", bare, noDaemon},
+	{"daemon server sender no-detach motd", bare, noDaemon},
+	{"detach", bare, "for a job that outlives this command, use `haul sync --detach`; for a daemon, " + noDaemon},
 	{"config dparam early-input", valued, noDaemon},
 }
 
