@@ -67,3 +67,9 @@ func FuzzDecodeJob(f *testing.F) {
 		}
 	})
 }
+
+func TestTheObjectCountsFilesThatHaveNotSettled(t *testing.T) {
+	if o := (Record{State: Succeeded, Summary: job.Summary{Waiting: 2}}).Object(); o.Waiting != 2 {
+		t.Errorf("the object is %+v", o)
+	}
+}

@@ -44,6 +44,7 @@ type Object struct {
 	Deleted   int64     `json:"files_deleted"`
 	Differing int64     `json:"files_differing"`
 	Removed   int64     `json:"files_removed,omitempty"`
+	Waiting   int64     `json:"files_waiting,omitempty"`
 	BytesSent int64     `json:"bytes_sent"`
 	Seconds   float64   `json:"seconds"`
 	Transport string    `json:"transport,omitempty"`
@@ -82,7 +83,7 @@ func (r Record) Object() Object {
 		Submitted: publicTime(r.Submitted), Started: publicTime(r.Started), Ended: publicTime(r.Ended), Deadline: publicTime(r.Deadline),
 		Files: p.Files, FilesTotal: p.FilesTotal, Bytes: p.Bytes, BytesTotal: p.BytesTotal, Scanning: p.Scanning,
 		BytesPerSecond: r.BytesPerSecond, SecondsLeft: int64(r.TimeLeft().Seconds()),
-		Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted, Differing: s.Differing, Removed: s.Removed,
+		Skipped: s.Skipped, Failed: s.Failed, Deleted: s.Deleted, Differing: s.Differing, Removed: s.Removed, Waiting: s.Waiting,
 		BytesSent: s.BytesSent, Seconds: float64(s.Elapsed.Microseconds()) / 1e6, Transport: s.Transport, LimitedBy: s.LimitedBy,
 		Verified: s.Verified, Durable: s.Durable,
 	}

@@ -232,7 +232,7 @@ func TestRetryTakesWhatFailedAndSecretsEndWithTheJob(t *testing.T) {
 			if a.OnlyFailed {
 				return Outcome{Summary: job.Summary{Files: a.Record.Summary.Files + 1, Transport: a.Record.Summary.Transport}}
 			}
-			return Outcome{Summary: job.Summary{Files: 2, Transport: "tcp"}, Err: errors.Join(job.ErrPartial, os.WriteFile(a.Path(FailedFile), []byte("x\n"), fileMode))}
+			return Outcome{Summary: job.Summary{Files: 2, Failed: 1, Transport: "tcp"}, Err: errors.Join(job.ErrPartial, os.WriteFile(a.Path(FailedFile), []byte("x\n"), fileMode))}
 		},
 		release: func(a Attempt) error { released.add(string(a.Secrets)); return nil },
 	}
@@ -242,8 +242,11 @@ func TestRetryTakesWhatFailedAndSecretsEndWithTheJob(t *testing.T) {
 	check(t, v.Fetch(t.Context(), id, FailedFile, &failed))
 
 	// The second retry comes before any runner has ended the credentials of the first.
-	_, err := v.Retry(t.Context(), id, []byte("secret-2"))
+	retried, err := v.Retry(t.Context(), id, []byte("secret-2"))
 	check(t, err)
+	if retried.Summary.Failed != 0 {
+		t.Error("a wait would show the old failure as the retry's")
+	}
 	_, err = v.Cancel(t.Context(), id)
 	check(t, err)
 	_, err = v.Retry(t.Context(), id, []byte("secret-3"))

@@ -46,7 +46,7 @@ func (s *stored) retry(secrets []byte, hasFailedList, byOperator bool) {
 	// A job that was cut short has files that it never tried, unless it was such a retry itself.
 	s.OnlyFailed = hasFailedList && (r.State == Partial || s.OnlyFailed)
 	s.ByOperator, s.Furthest = byOperator, job.Progress{}
-	r.Ended, r.Error = time.Time{}, nil
+	r.Ended, r.Error, r.Summary.Failed = time.Time{}, nil, 0 // What fails again is counted again.
 	s.enqueue(secrets, "retried by "+s.actor())
 }
 
