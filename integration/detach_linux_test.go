@@ -224,6 +224,15 @@ func TestAWatchRunsUntilItIsCancelledAndAWaitOutlastsItsServer(t *testing.T) {
 	waiter.wait().want(1, "waiting to reconnect", "cancelled")
 }
 
+func TestAJobThatMissesItsDeadlineExitsAsALostConnection(t *testing.T) {
+	t.Parallel()
+	r := newDetachRig(t, "push")
+	r.put("file", randomBytes(1, 4<<20))
+	id := r.detach(r.where, "sync", "--retry-for=1s", "--bwlimit=20kB/s", r.from, r.to+"copy")
+	r.servers[1].kill()
+	r.text("jobs", "wait", id).want(4, "no progress for 1s", "a connection to haul://"+r.servers[1].address)
+}
+
 func TestAJobThatNoServerTakesRunsOnThisHost(t *testing.T) {
 	t.Parallel()
 	r := newDetachRig(t, "between")

@@ -152,6 +152,9 @@ func (e *Executor) Run(ctx context.Context, a queue.Attempt) queue.Outcome {
 	outcome.Summary = watcher.finish(outcome.Summary)
 	if ctx.Err() != nil { // The queue has stopped the attempt, and knows why.
 		outcome.WaitFor = ""
+		if loss := watcher.loss(); loss != nil && outcome.Err != nil { // If the deadline has passed, this gives the job's exit status.
+			outcome.Err = loss
+		}
 	}
 	return outcome
 }

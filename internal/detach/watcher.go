@@ -156,6 +156,13 @@ func (w *watcher) jobWaitsFor(summary job.Summary, err error) string {
 	return waitFor(err, dest)
 }
 
+// loss returns why the runner was reconnecting when it was last heard of, or nil.
+func (w *watcher) loss() *job.Error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.lastLoss
+}
+
 // finish ends the attempt, and returns the summary of the whole job.
 func (w *watcher) finish(attempt job.Summary) job.Summary {
 	w.mu.Lock()

@@ -114,10 +114,9 @@ func performance(s job.Summary) string {
 	if moved > 0 && s.Elapsed > 0 {
 		b.WriteString(" at " + Rates(float64(moved)/s.Elapsed.Seconds()))
 	}
-	if s.Transport == job.LocalTransport {
-		b.WriteString(", local")
-	} else {
-		fmt.Fprintf(&b, ", %s, %s", job.Printable(s.Transport), Plural(int64(s.Lanes), "lane"))
+	b.WriteString(", " + job.Printable(s.Transport))
+	if s.Transport != job.LocalTransport && s.Lanes > 0 { // A plan has no one number of lanes.
+		b.WriteString(", " + Plural(int64(s.Lanes), "lane"))
 	}
 	if len(s.Paths) > 1 {
 		b.WriteString(" (" + shares(s.Paths) + ")")
