@@ -179,7 +179,7 @@ func TestARetryTakesOnlyWhatHasFailed(t *testing.T) {
 func TestADetachedJobWaitsForRoom(t *testing.T) {
 	onDetachRoutes(t, func(t *testing.T, r *detachRig) {
 		lab.NeedRoot(t)
-		const files, size = 6, 1 << 20
+		const files, size = 12, 1 << 20
 		for i := range files {
 			r.put(fmt.Sprint("run/", i), randomBytes(byte(i), size))
 		}
@@ -188,11 +188,15 @@ func TestADetachedJobWaitsForRoom(t *testing.T) {
 		must(t, unix.Mount("tmpfs", disk, "tmpfs", 0, "size=3m"))
 		t.Cleanup(func() { must(t, unix.Unmount(disk, unix.MNT_DETACH)) })
 		id := r.detach(r.where, "sync", r.from+"run", r.to+"disk/run")
-		r.await(id, "waits for room", waitsFor("room at "+r.to+"disk/run"))
-		must(t, unix.Mount("", disk, "", unix.MS_REMOUNT, "size=16m"))
+		first := r.await(id, "has filled the disk", func(j queue.Object) bool { return j.Files == 3 && waitsFor("room at "+r.to+"disk/run")(j) })
+		later := r.await(id, "has tried again", func(j queue.Object) bool { return j.Attempts > first.Attempts && waitsFor("room")(j) })
+		if inVain := later.BytesSent - first.BytesSent; inVain > 0 {
+			t.Errorf("a further attempt has sent %d bytes to the full disk", inVain)
+		}
+		must(t, unix.Mount("", disk, "", unix.MS_REMOUNT, "size=32m"))
 		j := r.lastJob(0, "wait", id)
 		wantContents(t, r.source+"/run", disk+"/run")
-		if j.Files != files || j.Bytes != files*size || j.Failed+j.Skipped != 0 || j.BytesSent >= files*size*6/5 {
+		if j.Files != files || j.Bytes != files*size || j.Failed+j.Skipped != 0 {
 			t.Errorf("the job is %+v", j)
 		}
 	}, "between", "local")

@@ -38,7 +38,7 @@ func (o *opened) runJob(ctx context.Context, a queue.Attempt, w *watcher) queue.
 		defer list.Close()
 		j.Selected, caller.List = true, list
 	}
-	caller.OnEvent = w.onEvent
+	caller.OnEvent, caller.WasFull = w.onEvent, a.Record.Summary.LacksRoom
 	summary, err := o.runner.Run(ctx, j, caller)
 	err = o.runner.Names.Apply(err)
 	for file, name := range map[queue.File]string{queue.FailedFile: named.FailedList, queue.ManifestFile: named.Manifest} {
@@ -102,7 +102,7 @@ func (o *opened) runPlan(ctx context.Context, a queue.Attempt, w *watcher) queue
 		}
 		w.onEvent(e)
 	}
-	options.OnCopy = w.onCopy
+	options.OnCopy, options.WasFull = w.onCopy, a.Record.Summary.LacksRoom
 	reports, err := replicate.Run(ctx, o.Plan.File, options)
 	if flushErr := failures.Flush(); job.RanToEnd(err) {
 		err = cmp.Or(flushErr, err)
@@ -130,6 +130,7 @@ func sumUp(reports []job.CopyReport) (s job.Summary) {
 		s.Failed += r.Failed
 		s.Waiting += r.Waiting
 		s.Verified, s.Durable = s.Verified && !r.Unverified, s.Durable && !r.Unflushed
+		s.LacksRoom = s.LacksRoom || r.LacksRoom
 		removed[r.Source] = r.Removed
 	}
 	for _, files := range removed {

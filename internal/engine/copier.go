@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"haul/internal/hardlink"
+	"haul/internal/job"
 	"haul/internal/ranges"
 	"haul/internal/reuse"
 	"haul/internal/storage"
@@ -95,7 +96,7 @@ func (c copier) receiveWhole(ctx context.Context, f *File) (reply, error) {
 	if cloned {
 		return replySkip, c.env.writer.seal(ctx, f)
 	}
-	if err := c.env.room.Check(ctx, c.env.Space, e); err != nil {
+	if err := c.checkRoom(ctx, e); err != nil {
 		return replySkip, c.env.Results.Fail(ctx, f, err)
 	}
 	c.env.Results.Count(f.expect(e.Size), 0)
@@ -146,4 +147,12 @@ func (c copier) receiveInParts(f *File, wanted ranges.Range, leftover, delta *re
 	c.env.table.add(f, ranges.Set{wanted})
 	c.env.reuser.Begin(f.ID, wanted, leftover, delta)
 	return replyLater
+}
+
+// checkRoom fails a file before it is asked for, if it is known not to fit.
+func (c copier) checkRoom(ctx context.Context, e *job.Entry) error {
+	if c.env.Spec.WasFull {
+		return c.env.room.CheckAgain(ctx, c.env.Space, e)
+	}
+	return c.env.room.Check(ctx, c.env.Space, e)
 }

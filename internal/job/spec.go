@@ -181,6 +181,8 @@ type Spec struct {
 	FromStream bool `cbor:"110,keyasint,omitempty"`
 	// ChecksAccess makes a dry run fail, as the job itself would, if the destination may not be written.
 	ChecksAccess bool `cbor:"170,keyasint,omitempty"`
+	// WasFull says that an earlier attempt has found the destination full. The receiver then tests for room before it asks for a file.
+	WasFull bool `cbor:"171,keyasint,omitempty"`
 }
 
 // Backup says where a destination's old versions go.

@@ -45,6 +45,8 @@ type Options struct {
 	// Logins, unless nil, are used for all jobs, and the caller closes them. Umask is as in run.Job.
 	Logins *run.Logins
 	Umask  *uint32
+	// WasFull is as in run.Caller.
+	WasFull bool
 }
 
 // replication is one run of a plan.
@@ -206,7 +208,7 @@ func (r *replication) arrange(plan *config.Plan) (sources []*planSource, err err
 
 // caller logs in as a table of the plan says, and as the command says where the table is silent.
 func (r *replication) caller(planned config.Login) run.Caller {
-	c := run.Caller{Credentials: planned.Credentials, SSH: r.SSH}
+	c := run.Caller{Credentials: planned.Credentials, SSH: r.SSH, WasFull: r.WasFull}
 	if len(c.TokenFiles) == 0 && c.PasswordFile+c.CertFile == "" {
 		c.Credentials = r.Credentials
 	}

@@ -25,6 +25,8 @@ const (
 // Shortage is a job's account of the files that do not fit. The zero value is ready, and it is safe for concurrent use.
 type Shortage struct {
 	failures atomic.Int64
+	// tests counts the files that have been tested only because the destination was full before the job.
+	tests atomic.Int64
 	// lastFit is when a file with data was last complete, since the first failure, in Unix nanoseconds.
 	lastFit atomic.Int64
 	// replacing counts the new versions that have been queued for their names, and replaced those that have left the queue.
@@ -39,9 +41,21 @@ func (s *Shortage) IsFull() bool {
 	return s.failures.Load() >= maxNamed && time.Since(time.Unix(0, s.lastFit.Load())) > fullFor
 }
 
+// isInDoubt reports whether a destination that was full has yet to show that it has room again. Each call counts as one test.
+func (s *Shortage) isInDoubt() bool { return s.IsShort() || s.tests.Add(1) <= maxNamed }
+
 // Check returns an error if the destination has proved full and a file cannot fit. The space may be nil.
 func (s *Shortage) Check(ctx context.Context, space storage.Space, e *job.Entry) error {
 	if space == nil || !s.IsFull() {
+		return nil
+	}
+	return space.CheckRoom(ctx, e)
+}
+
+// CheckAgain is Check for a job whose destination was full in an earlier attempt. It does not wait for files to fail,
+// so that the attempts at a destination that stays full send next to nothing.
+func (s *Shortage) CheckAgain(ctx context.Context, space storage.Space, e *job.Entry) error {
+	if space == nil || !s.isInDoubt() {
 		return nil
 	}
 	return space.CheckRoom(ctx, e)

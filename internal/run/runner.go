@@ -81,6 +81,8 @@ type Caller struct {
 	OnEvent func(job.Event)
 	// Records are the files that Run keeps of the job.
 	Records record.Files
+	// WasFull is that of job.Spec. It is dropped if a server is too old for it.
+	WasFull bool
 }
 
 // task is a job with all that is needed to run it. Its methods take it by value, so

@@ -33,6 +33,7 @@ func (t task) transfer(ctx context.Context) (total job.Summary, err error) {
 	mayRerun := spec.Writes() && spec.Settle == 0 && spec.Shard == nil && !spec.StageOnly
 	spec.NeedsSearch = spec.Writes() || spec.Confirm
 	if spec.Writes() {
+		spec.WasFull = t.WasFull
 		o.recording, spec.Digests = t.records, t.records.manifest != nil
 		// The manifest is written before any source is removed.
 		defer func() { err = withRecordError(err, o.recording.saveManifest(err)) }()
@@ -41,6 +42,10 @@ func (t task) transfer(ctx context.Context) (total job.Summary, err error) {
 	for run := 0; ; run++ {
 		spec.WillRerun = mayRerun && run < len(rerunPauses)
 		summary, err := o.runApartFromSource(ctx)
+		if err != nil && spec.WasFull && job.AsError(err).Topic == job.TooOld {
+			spec.WasFull = false
+			summary, err = o.runApartFromSource(ctx)
+		}
 		if t.Draining && spec.Writes() {
 			t.noteDiffering(summary)
 		}

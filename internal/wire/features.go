@@ -41,7 +41,7 @@ const (
 	FeatureSecondChannel Feature = "rdma-second-channel"
 	// FeatureRsyncOptions is an end that honours the options in rsyncOptions.
 	FeatureRsyncOptions Feature = "rsync-options"
-	// FeatureCheckAccess is an end that knows a spec's ChecksAccess.
+	// FeatureCheckAccess is an end that knows a spec's ChecksAccess and WasFull.
 	FeatureCheckAccess Feature = "check-access"
 	// FeatureManage is a server that has honoured a login's Manage. It is listed only in the answer to such a login.
 	FeatureManage Feature = "manage"
@@ -116,7 +116,7 @@ func (r *Request) Requirements() []Requirement {
 	if r.RemoveSources && r.Spec.DryRun {
 		all = append(all, Requirement{FeatureDryRemoval, "say what --remove-source-files would remove", "try the copy without that option"})
 	}
-	if r.Spec.ChecksAccess {
+	if r.Spec.ChecksAccess || r.Spec.WasFull {
 		all = append(all, Requirement{FeatureCheckAccess, "check a job before it starts", "run the job at once"})
 	}
 	if r.OnFiles != nil {
