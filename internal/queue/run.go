@@ -14,6 +14,8 @@ import (
 const (
 	// scanEvery is the time between two looks at the directory, through which other processes' changes arrive.
 	scanEvery = 500 * time.Millisecond
+	// idleScanEvery is that time while there is nothing to do.
+	idleScanEvery = 2 * time.Second
 	// restPerJob is the least time between two looks, for each active job. So a long and busy queue does not take a whole core.
 	restPerJob = 20 * time.Microsecond
 	// troublePause is the wait after the directory could not be read or written.
@@ -39,7 +41,10 @@ func (q *Queue) run(ctx context.Context, e Executor, untilIdle bool) {
 	problems := &problemLog{queue: q, said: map[string]time.Time{}}
 	jobs := &table{store: q.store, problems: problems}
 	for ctx.Err() == nil {
-		err := q.runUnderLease(ctx, e, jobs, untilIdle)
+		if !untilIdle && !q.awaitWork(ctx, jobs) {
+			return
+		}
+		err := q.runUnderLease(ctx, e, jobs)
 		// The lease is gone before this last look. So a submitter either finds no runner, or its job is seen here.
 		if err == nil && untilIdle && jobs.refresh() == nil && !jobs.hasWorkFor(q.Node()) {
 			return
@@ -51,8 +56,26 @@ func (q *Queue) run(ctx context.Context, e Executor, untilIdle bool) {
 	}
 }
 
+// awaitWork returns true once this host has something to do, and false if ctx ends first.
+// It holds no lease, so a server without jobs writes nothing to its state directory.
+func (q *Queue) awaitWork(ctx context.Context, jobs *table) bool {
+	for ctx.Err() == nil {
+		err := jobs.refresh()
+		jobs.problems.report("scan", err)
+		if err == nil && jobs.hasWorkFor(q.Node()) {
+			return true
+		}
+		select {
+		case <-ctx.Done():
+		case <-q.wake:
+		case <-time.After(idleScanEvery):
+		}
+	}
+	return false
+}
+
 // runUnderLease returns nil if it has run out of work.
-func (q *Queue) runUnderLease(ctx context.Context, e Executor, jobs *table, untilIdle bool) error {
+func (q *Queue) runUnderLease(ctx context.Context, e Executor, jobs *table) error {
 	l, err := q.takeLease()
 	if err != nil {
 		return fmt.Errorf("cannot run jobs: %w", err)
@@ -73,7 +96,7 @@ func (q *Queue) runUnderLease(ctx context.Context, e Executor, jobs *table, unti
 	}
 	defer r.workers.Wait()
 	defer stop(nil)
-	return r.loop(ctx, untilIdle)
+	return r.loop(ctx)
 }
 
 // runner schedules jobs under one lease. Its maps belong to the goroutine of loop.
@@ -99,7 +122,7 @@ type runner struct {
 	done *async.Queue[func()]
 }
 
-func (r *runner) loop(ctx context.Context, untilIdle bool) error {
+func (r *runner) loop(ctx context.Context) error {
 	ticker := time.NewTicker(scanEvery)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
@@ -108,7 +131,7 @@ func (r *runner) loop(ctx context.Context, untilIdle bool) error {
 		}
 		err := r.pass(ctx)
 		r.problems.report("scan", err)
-		if err == nil && untilIdle && len(r.attempts)+len(r.chores) == 0 && !r.jobs.hasWorkFor(r.queue.Node()) {
+		if err == nil && len(r.attempts)+len(r.chores) == 0 && !r.jobs.hasWorkFor(r.queue.Node()) {
 			return nil
 		}
 		_ = async.Sleep(ctx, time.Duration(len(r.jobs.entries))*restPerJob)
