@@ -30,6 +30,10 @@ type SourceScope struct {
 	// the list leads through. With OnlyList, nothing else below the operand can be read or listed.
 	ListSum  []byte `cbor:"11,keyasint,omitempty"`
 	OnlyList bool   `cbor:"12,keyasint,omitempty"`
+	// Rules are the job's filter, in the form of filter.AtSource. What they exclude can be listed, but not read.
+	// With them, Names has the path in the job of each of Operands.Literal, and no other match of a pattern can be read.
+	Rules []job.Rule `cbor:"13,keyasint,omitempty"`
+	Names []string   `cbor:"14,keyasint,omitempty"`
 	// Sets makes the operands the roots of sets, whose members lie in Base, or else in their root's directory.
 	Sets bool   `cbor:"6,keyasint,omitempty"`
 	Base string `cbor:"7,keyasint,omitempty"`

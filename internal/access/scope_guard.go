@@ -17,16 +17,24 @@ type Guard struct {
 	dest   *DestScope
 	// operands are what the job reads, and written is what it writes.
 	operands, written *pathSet
+	// rules is nil unless the source has a filter.
+	rules *sourceRules
 	// hasOwnList says that the request has come with the job's own list of files.
 	hasOwnList atomic.Bool
 	// top is the destination's clean path.
 	top string
 }
 
-// NewGuard prepares a scope for use.
+// NewGuard prepares a scope for use. An end that is malformed admits to nothing.
 func NewGuard(scope *Scope) *Guard {
 	none := newPathSet(".", Paths{})
 	g := &Guard{source: scope.Source, operands: none, written: none}
+	if g.source != nil && len(g.source.Rules) > 0 {
+		var err error
+		if g.rules, err = newSourceRules(g.source); err != nil {
+			g.source = nil
+		}
+	}
 	if g.source != nil {
 		g.operands = newPathSet(".", g.source.Operands)
 	}
@@ -49,6 +57,15 @@ func allOperands(spec *job.Spec, passes func(clean string) bool) bool {
 
 // MayRead reports whether the job's source may offer the files that a spec names.
 func (g *Guard) MayRead(spec *job.Spec) bool {
+	if !g.mayScan(spec) {
+		return false
+	}
+	readsOnlyRoots := g.source.Sets && spec.Sets == nil
+	return g.rules == nil || readsOnlyRoots || g.rules.allow(spec)
+}
+
+// mayScan is MayRead for a request that gets no contents, and so is not held to the job's filter.
+func (g *Guard) mayScan(spec *job.Spec) bool {
 	s := g.source
 	switch {
 	case s == nil, spec.Follow && !s.Follow, spec.Shard != nil, spec.Algorithm != "", spec.Clean, spec.GroupSets:
@@ -62,8 +79,12 @@ func (g *Guard) MayRead(spec *job.Spec) bool {
 	case s.Recursive:
 		return allOperands(spec, g.operands.covers)
 	}
-	entersDirs := spec.Mode != job.Copy || spec.Recursive || spec.Selected || spec.Dirs == job.ShallowDirs
-	return !entersDirs && allOperands(spec, g.operands.has)
+	return !entersDirs(spec) && allOperands(spec, g.operands.has)
+}
+
+// entersDirs reports whether a spec takes anything from an operand that is a directory.
+func entersDirs(spec *job.Spec) bool {
+	return spec.Mode != job.Copy || spec.Recursive || spec.Selected || spec.Dirs == job.ShallowDirs
 }
 
 // excludesAll reports whether a spec leaves out all that is in its operand, as the rehearsal of a job does.
@@ -96,8 +117,8 @@ func (g *Guard) mayReadSets(sets *job.Sets) bool {
 // MayRemove is MayRead for the removal of sources.
 func (g *Guard) MayRemove(spec *job.Spec) bool { return g.MayRead(spec) && g.source.Removes }
 
-// MayWatch is MayRead for a watch.
-func (g *Guard) MayWatch(spec *job.Spec) bool { return g.MayRead(spec) && g.source.Watches }
+// MayWatch reports whether the job may be told of changes to the files that a spec names.
+func (g *Guard) MayWatch(spec *job.Spec) bool { return g.mayScan(spec) && g.source.Watches }
 
 // MayMatch reports whether a spec's operands are the job's own patterns.
 func (g *Guard) MayMatch(spec *job.Spec) bool {
@@ -107,7 +128,7 @@ func (g *Guard) MayMatch(spec *job.Spec) bool {
 // MayList reports whether a listing shows only names at the job's ends, which the checks for overlap compare.
 func (g *Guard) MayList(spec *job.Spec) bool {
 	if g.source != nil && g.source.OnlyList {
-		return g.MayRead(spec)
+		return g.mayScan(spec)
 	}
 	return g.mayWalk(spec)
 }
@@ -115,7 +136,7 @@ func (g *Guard) MayList(spec *job.Spec) bool {
 // mayWalk reports whether a walk of a spec's operands stays within the job's ends.
 func (g *Guard) mayWalk(spec *job.Spec) bool {
 	switch {
-	case g.MayRead(spec):
+	case g.mayScan(spec):
 		return true
 	case spec.Sets != nil, spec.Algorithm != "", spec.Clean, spec.GroupSets, spec.Selected:
 		return false

@@ -29,6 +29,7 @@ func TestAJobWorksUnderItsCredentialsAsUnderTheUsersLogin(t *testing.T) {
 	t.Parallel()
 	from, to := serveDir(t), serveDir(t)
 	type J = run.Job
+	rules := []job.Rule{{Include: true, Pattern: "b"}, {Pattern: "caf*"}, {Pattern: "two.h5"}, {Pattern: "1.vtk"}, {Pattern: "extra", Side: job.DestSide}}
 	cases := map[string]struct {
 		job        J
 		sources    []string
@@ -58,6 +59,12 @@ func TestAJobWorksUnderItsCredentialsAsUnderTheUsersLogin(t *testing.T) {
 		"a relay":                 {sources: []string{"run"}, dest: "old", job: J{Mode: job.Sync, Relay: true, Checksum: true}},
 		"the retry of a sync":     {sources: []string{"run"}, dest: "new", retry: "sub/b\ntofile\n", job: J{Mode: job.Sync}},
 		"the retry of a copy":     {sources: []string{"run"}, dest: "new", retry: `# haul failed list 1 in "run"` + "\nsub/b\nout\n", job: J{Recursive: true}},
+		"a filtered copy":         {sources: []string{"*.h5", "run"}, dest: "new", job: J{Recursive: true, Rules: rules}},
+		"a filtered drain":        {sources: []string{"run"}, dest: "old", job: J{Mode: job.Sync, RemoveSourceFiles: true, Rules: rules}},
+		"a filtered list":         {sources: []string{"run"}, dest: "new", list: "sub\n", job: J{Selected: true, Recursive: true, Rules: rules}},
+		"a filtered set":          {sources: []string{"set/all.visit"}, dest: "new/", job: J{Sets: true, AllowIncomplete: true, Rules: rules}},
+		"a filtered retry":        {sources: []string{"run"}, dest: "new", retry: `# haul failed list 1 in "run"` + "\nsub\nsub/b\n", job: J{Recursive: true, Rules: rules}},
+		"a filter, to FTP":        {sources: []string{"run/sub"}, dest: "old", ftpDest: true, job: J{Mode: job.Sync, Delete: true, Rules: rules}},
 		"deletion from FTP":       {sources: []string{"run/sub"}, dest: "old", ftpSource: true, job: J{Mode: job.Sync, Delete: true}},
 		"a copy from FTP":         {sources: []string{"run/sub"}, dest: "old", ftpSource: true, job: J{Recursive: true, Checksum: true}},
 		"deletion at an FTP site": {sources: []string{"run/sub"}, dest: "old/sub", ftpDest: true, job: J{Mode: job.Sync, Delete: true}},
@@ -212,6 +219,36 @@ func TestASourceCredentialOpensNothingBeyondItsPaths(t *testing.T) {
 
 	if fetched := describe(t, local); strings.Contains(fetched, "secret") || describe(t, s.dir) != before {
 		t.Errorf("it has fetched\n%s\nand left\n%s", fetched, describe(t, s.dir))
+	}
+}
+
+func TestASourceCredentialReadsNothingThatItsJobExcludes(t *testing.T) {
+	t.Parallel()
+	s, local := serveDir(t), t.TempDir()
+	plant(t, s.dir, "run/a=a", "run/sub/b=b", "run/sub/key=secret", "run/private/c=secret", "run/d.tmp=secret")
+	for mode, top := range map[job.Mode]string{job.Copy: "/run", job.Sync: ""} {
+		rules := []job.Rule{{Pattern: top + "/sub/key"}, {Pattern: "private/"}, {Pattern: "*.tmp"}}
+		own := run.Job{Mode: mode, Recursive: true, Rules: rules, Sources: []run.Location{s.at("run")}, Dest: run.Location{Path: local + "/"}}
+		a := attempts{t, s, credentialOf(t, own, callerOf(s.owner, s.owner), run.AtSource, ""), local}
+		with := func(rules ...job.Rule) run.Job { return run.Job{Mode: mode, Recursive: true, Rules: rules} }
+		check.Must(t, a.fetch(own, "run", ""))
+		check.Must(t, a.fetch(with(append([]job.Rule{{Pattern: "a"}}, rules...)...), "run", ""))
+		check.Must(t, a.fetch(run.Job{}, "run/sub/b", ""))
+
+		a.refused("no rules", a.fetch(with(), "run", ""))
+		a.refused("fewer rules", a.fetch(with(rules[1:]...), "run", ""))
+		a.refused("an earlier inclusion", a.fetch(with(append([]job.Rule{{Include: true, Pattern: "*"}}, rules...)...), "run", ""))
+		a.refused("a rule at the other end", a.fetch(with(rules[0], rules[1], job.Rule{Pattern: "*.tmp", Side: job.DestSide}), "run", ""))
+		a.refused("another top", a.fetch(run.Job{Mode: job.Sync, Rules: rules}, "run/sub", ""))
+		a.refused("an excluded directory", a.fetch(own, "run/private/.", ""))
+		a.refused("a list", a.fetch(run.Job{}, "run", "d.tmp\n"))
+		for _, file := range []string{"run/sub/key", "run/private/c", "run/d.tmp"} {
+			a.refused(file, a.fetch(run.Job{}, file, ""))
+		}
+		a.refused("a whole path", a.fetch(run.Job{Relative: true, Rules: rules}, "run/private/c", ""))
+	}
+	if fetched := describe(t, local); strings.Contains(fetched, "secret") {
+		t.Errorf("it has fetched\n%s", fetched)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"path"
 
 	"haul/internal/access"
+	"haul/internal/filter"
 	"haul/internal/job"
 	"haul/internal/wildcard"
 )
@@ -15,7 +16,7 @@ import (
 
 func (t task) drains() bool { return t.Draining || t.RemoveSourceFiles }
 
-func (t task) sourceScope(ctx context.Context) (*access.SourceScope, error) {
+func (t task) sourceScope(ctx context.Context) (_ *access.SourceScope, err error) {
 	scope := &access.SourceScope{Follow: t.Follow, Sets: t.Sets, Removes: t.drains(), Watches: t.Watch}
 	scope.Recursive = !t.Sets && (t.Recursive || t.Mode == job.Sync || t.Selected || t.Dirs == job.ShallowDirs)
 	for _, source := range t.Sources {
@@ -28,20 +29,42 @@ func (t task) sourceScope(ctx context.Context) (*access.SourceScope, error) {
 		}
 		scope.Base = spec.Sets.Base
 	}
-	if !t.Selected || t.List == nil {
-		return scope, nil
+	if t.Selected && t.List != nil {
+		t.selection, err = t.readSelection(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer t.selection.Close()
+		// A retry is the copy of its sources once more, and its paths come from a scan, which follows no symlink.
+		t.Selected = !t.isRetry()
 	}
-	return scope, t.addList(ctx, scope)
+	if err := t.addList(scope); err != nil {
+		return nil, err
+	}
+	return scope, t.addRules(ctx, scope)
 }
 
-// addList ties a scope to the job's list of files.
-func (t task) addList(ctx context.Context, scope *access.SourceScope) (err error) {
-	t.selection, err = t.readSelection(ctx)
+// addRules ties a scope to the job's filter, if it has one.
+func (t task) addRules(ctx context.Context, scope *access.SourceScope) error {
+	scope.Rules = filter.AtSource(t.Rules)
+	if len(scope.Rules) == 0 {
+		return nil
+	}
+	t, err := t.expandWildcards(ctx)
 	if err != nil {
 		return err
 	}
-	defer t.selection.Close()
-	if t.isRetry() { // It is the copy of its sources once more, and its paths come from a scan, which follows no symlink.
+	scope.Operands.Literal = nil
+	for _, source := range t.Sources {
+		scope.Operands.Add(source.Path, false)
+		scope.Names = append(scope.Names, t.nameOf(source))
+	}
+	return nil
+}
+
+// addList ties a scope to the job's list of files, if it has one.
+func (t task) addList(scope *access.SourceScope) (err error) {
+	if !t.Selected || t.selection == nil {
 		return nil
 	}
 	scope.ListSum, err = t.selection.Sum()
