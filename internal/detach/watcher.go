@@ -96,6 +96,7 @@ func (w *watcher) endPass(total job.Summary, waitFor string) {
 	w.lacksRoom, w.lastLoss, w.isIdle = false, nil, waitFor == ""
 	if w.isIdle {
 		w.attempt.Report(job.Event{Type: job.Passed, Summary: &total})
+		w.attempt.SetIdle(true)
 	}
 	w.attempt.Wait(waitFor)
 }
@@ -104,6 +105,7 @@ func (w *watcher) endPass(total job.Summary, waitFor string) {
 func (w *watcher) endIdleness() {
 	if w.isIdle {
 		w.isIdle = false
+		w.attempt.SetIdle(false)
 		w.attempt.Report(job.Event{Type: job.Passed})
 	}
 }

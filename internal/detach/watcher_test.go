@@ -55,3 +55,23 @@ func TestProgressAndCountsAddUpOverAttempts(t *testing.T) {
 		t.Errorf("the summary is %+v", s)
 	}
 }
+
+func TestAWatchIsIdleOnlyBetweenItsPasses(t *testing.T) {
+	isIdle := false
+	w := newWatcher(queue.Attempt{Report: func(job.Event) {}, Wait: func(string) {}, SetIdle: func(is bool) { isIdle = is }})
+	w.task = serverTask()
+	for i, step := range []struct {
+		event    job.Event
+		wantIdle bool
+	}{
+		{job.Event{Type: job.Passed, Summary: &job.Summary{}}, true},
+		{job.Event{Type: job.Progressed, Progress: &job.Progress{}}, false},
+		{job.Event{Type: job.Passed, Summary: &job.Summary{}}, true},
+		{job.Event{Type: job.Passed, Summary: &job.Summary{LacksRoom: true}}, false},
+	} {
+		w.onEvent(step.event)
+		if isIdle != step.wantIdle {
+			t.Errorf("after event %d, idle is %v", i, isIdle)
+		}
+	}
+}

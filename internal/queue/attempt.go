@@ -61,14 +61,9 @@ func (r *runner) startAttempt(ctx context.Context, j *entry) {
 	}, func() { delete(r.attempts, a.id) })
 }
 
-// waited returns for how long the attempt has been waiting.
-func (a *attempt) waited() time.Duration {
+func (a *attempt) canYield() bool {
 	t := a.tracker.Load()
-	if t == nil {
-		return 0
-	}
-	_, waited := t.waiting()
-	return waited
+	return t != nil && t.canYield()
 }
 
 // run carries the attempt out under ctx. It tries to store the outcome for as long as runnerCtx lasts.
@@ -83,8 +78,7 @@ func (a *attempt) run(runnerCtx, ctx context.Context, s *stored) {
 	switch cause := context.Cause(ctx); {
 	case cause == nil || outcome.Err == nil:
 	case errors.Is(cause, errYielded) || errors.Is(cause, errOverdue):
-		what, _ := t.waiting()
-		outcome.WaitFor = cmp.Or(outcome.WaitFor, what, itsTurn)
+		outcome.WaitFor = cmp.Or(outcome.WaitFor, t.waiting(), itsTurn)
 	default:
 		isInterrupted = true
 	}
@@ -116,7 +110,7 @@ func (a *attempt) execute(ctx context.Context, s *stored, t *tracker) Outcome {
 	if err != nil {
 		return Outcome{Summary: s.Record.Summary, Err: err, WaitFor: "the directory for jobs to be readable: " + err.Error()}
 	}
-	told.Report, told.Wait = t.report, t.setWaiting
+	told.Report, told.Wait, told.SetIdle = t.report, t.setWaiting, t.setIdle
 	return a.runner.executor.Run(ctx, told)
 }
 
@@ -141,7 +135,7 @@ func (a *attempt) watch(t *tracker, outcomes <-chan Outcome) Outcome {
 			a.runner.problems.report(a.id, q.store.writeLive(a.id, live))
 			published, publishedAt = live, time.Now()
 		}
-		if what, _ := t.waiting(); what != storedWait {
+		if what := t.waiting(); what != storedWait {
 			_, err := q.update(a.id, a.ifHeld(func(s *stored) { s.setWaiting(what) }))
 			a.runner.problems.report(a.id, err)
 			if err == nil {
@@ -179,6 +173,6 @@ func (q *Queue) describe(s *stored, r Record, secrets []byte) (Attempt, error) {
 	}
 	return Attempt{
 		Record: r, Task: task, Secrets: secrets, Path: path, OnlyFailed: s.OnlyFailed,
-		Report: func(job.Event) {}, Wait: func(string) {},
+		Report: func(job.Event) {}, Wait: func(string) {}, SetIdle: func(bool) {},
 	}, err
 }

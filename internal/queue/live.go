@@ -82,6 +82,7 @@ func (st store) current(s *stored) Record {
 // tracker turns what an Executor reports into a liveState. It is safe for concurrent use.
 type tracker struct {
 	patience time.Duration
+	began    time.Time
 
 	mu   sync.Mutex
 	live liveState
@@ -89,6 +90,8 @@ type tracker struct {
 	samples      []sample
 	waitingFor   string
 	waitingSince time.Time
+	// idleSince is zero unless the attempt is idle.
+	idleSince time.Time
 }
 
 type sample struct {
@@ -97,7 +100,7 @@ type sample struct {
 }
 
 func newTracker(s *stored) *tracker {
-	t := &tracker{patience: s.Patience, live: s.initialLive()}
+	t := &tracker{patience: s.Patience, began: time.Now(), live: s.initialLive()}
 	t.live.Record.Deadline = time.Now().Add(s.Patience - s.Stalled)
 	return t
 }
@@ -145,14 +148,30 @@ func (t *tracker) setWaiting(what string) {
 	t.waitingFor = shorten(what)
 }
 
-// waiting returns what the attempt waits for, if anything, and for how long it has waited.
-func (t *tracker) waiting() (what string, waited time.Duration) {
+func (t *tracker) setIdle(isIdle bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.waitingFor == "" {
-		return "", 0
+	t.idleSince = time.Time{}
+	if isIdle {
+		t.idleSince = time.Now()
 	}
-	return t.waitingFor, time.Since(t.waitingSince)
+}
+
+// waiting returns what the attempt waits for, if anything.
+func (t *tracker) waiting() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.waitingFor
+}
+
+// canYield reports whether the attempt makes so little use of its slot that another job may have it.
+func (t *tracker) canYield() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waitingFor != "" {
+		return time.Since(t.waitingSince) >= yieldAfter
+	}
+	return !t.idleSince.IsZero() && time.Since(t.idleSince) >= yieldAfter && time.Since(t.began) >= leastIdleTurn
 }
 
 // isOverdue reports whether the attempt still waits at its deadline. One that is at work may go on, as it may be catching up with an earlier one.

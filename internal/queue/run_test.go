@@ -135,6 +135,39 @@ func TestAWaitingJobGivesUpItsSlot(t *testing.T) {
 	})
 }
 
+func TestAnIdleJobTakesTurnsWithOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := open(t, fastDir(t), Options{Settings: Settings{RunningPerUser: 1}})
+		watch := submit(t, q.As("ann"), Submission{})
+		start(t, q, executor{run: func(ctx context.Context, a Attempt) Outcome {
+			if a.Record.ID != watch {
+				return Outcome{}
+			}
+			if a.Record.Attempts == 1 {
+				time.Sleep(2 * leastIdleTurn)
+			}
+			a.SetIdle(true)
+			return runUntilStopped(ctx, a)
+		}})
+		pass(0)
+		first := submit(t, q.As("ann"), Submission{})
+		pass(2*leastIdleTurn - time.Second)
+		wantState(t, q, first, Queued) // The watch is at work.
+		pass(yieldAfter + 2*time.Second)
+		wantState(t, q, first, Succeeded)
+
+		pass(leastIdleTurn / 4)
+		second := submit(t, q.As("ann"), Submission{})
+		pass(leastIdleTurn / 4)
+		wantState(t, q, second, Queued) // The watch has only begun its turn.
+		pass(3 * leastIdleTurn)
+		wantState(t, q, second, Succeeded)
+		if r := wantState(t, q, watch, Running); r.Attempts != 3 {
+			t.Errorf("for two other jobs, the watch has had %d turns", r.Attempts)
+		}
+	})
+}
+
 func TestAnotherNodeFollowsAndCancels(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := fastDir(t)

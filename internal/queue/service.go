@@ -88,6 +88,9 @@ type Attempt struct {
 	// Wait says what the job waits for while the attempt goes on. The job runs again after Wait(""), or once it makes progress.
 	// If another job needs the slot meanwhile, the queue ends the attempt's context, and makes a new attempt later.
 	Wait func(what string)
+	// SetIdle says whether the job has done all that it can for now, as a watch has between its passes.
+	// An idle job counts as running, but may have to give up its slot like one that waits.
+	SetIdle func(isIdle bool)
 }
 
 // Outcome is how an attempt has ended.

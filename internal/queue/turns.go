@@ -8,16 +8,19 @@ import (
 	"time"
 )
 
-// yieldAfter is how long an attempt may wait before it gives its slot to another job. A reconnection usually takes less.
-const yieldAfter = 5 * time.Second
+const (
+	// yieldAfter is how long an attempt may wait or be idle before it gives its slot to another job. A reconnection usually takes less.
+	yieldAfter = 5 * time.Second
+	// leastIdleTurn is how long after its start an idle attempt keeps its slot. Each turn of a watch begins with a whole pass.
+	leastIdleTurn = time.Minute
+)
 
 // startAttempts fills the free slots. The next turn is that of the user with the fewest running jobs, and among those
 // of the one whose last turn is longest ago. After a restart, it is that of the user with the oldest job.
 func (r *runner) startAttempts(ctx context.Context) {
 	limits := r.queue.settings.Load()
 	running, total := r.countRunning()
-	isWaiting := func(a *attempt) bool { return a.waited() >= yieldAfter }
-	if total >= limits.Running && !slices.ContainsFunc(slices.Collect(maps.Values(r.attempts)), isWaiting) {
+	if total >= limits.Running && !slices.ContainsFunc(slices.Collect(maps.Values(r.attempts)), (*attempt).canYield) {
 		return
 	}
 	ready := r.readyJobs()
@@ -41,13 +44,13 @@ func (r *runner) startAttempts(ctx context.Context) {
 		r.startAttempt(ctx, next)
 	}
 
-	// The jobs that are still ready get the slots of attempts that only wait.
+	// The jobs that are still ready get the slots of attempts that only wait, or are idle.
 	needsAnySlot := false
 	for user := range ready {
 		needsAnySlot = needsAnySlot || running[user] < limits.RunningPerUser
 	}
 	for _, a := range r.attempts {
-		if (needsAnySlot || len(ready[a.user]) > 0) && isWaiting(a) {
+		if (needsAnySlot || len(ready[a.user]) > 0) && a.canYield() {
 			a.stop(errYielded)
 		}
 	}
