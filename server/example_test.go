@@ -45,3 +45,20 @@ func Example() {
 	// run42
 	// <nil> <nil>
 }
+
+// The operator cancels one user's detached jobs.
+func ExampleOpenJobs() {
+	ctx := context.Background()
+	jobs, release, err := server.OpenJobs(server.Options{Config: "/etc/haul/haul.toml"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer release()
+	err = jobs.List(ctx, func(j server.JobRecord) (err error) {
+		if j.User == "ann" && !j.State.HasEnded() {
+			_, err = jobs.Cancel(ctx, j.ID)
+		}
+		return err
+	})
+	fmt.Println(err)
+}

@@ -31,9 +31,18 @@ func (o *Options) queueName() string {
 	return fmt.Sprintf("dir-%x", sum[:12])
 }
 
+// The detached jobs of a server, as its operator sees them.
+type (
+	// Jobs lists, shows, follows and cancels jobs, and fetches their files, such as "failed" and "manifest".
+	// It refuses to submit or retry one, since that needs a user's credentials: see package client.
+	Jobs = queue.Service
+	// JobRecord is all that is known of one job. Its State is a word such as "running" or "succeeded".
+	JobRecord = queue.Record
+)
+
 // OpenJobs returns every user's detached jobs, for the operator of the servers on this host that run with the options' Config or TokenFile.
 // The caller must call release.
-func OpenJobs(o Options) (jobs queue.Service, release func(), err error) {
+func OpenJobs(o Options) (jobs Jobs, release func(), err error) {
 	conns, err := dialOperator(o)
 	if err != nil {
 		return nil, nil, err
