@@ -121,10 +121,8 @@ type planReader struct {
 }
 
 // LoadPlan reads and checks a whole plan, with the files of its credentials. It reaches no other host.
-func LoadPlan(file string, locate Locator) (*Plan, error) { return ParsePlan(file, nil, locate) }
-
-// ParsePlan is LoadPlan for the Text that a file had earlier. If the text is nil, it reads the file.
-func ParsePlan(file string, text []byte, locate Locator) (*Plan, error) {
+// The text, unless nil, is what the file held earlier, and takes the place of what it holds now.
+func LoadPlan(file string, text []byte, locate Locator) (*Plan, error) {
 	var f planFile
 	p := new(Plan)
 	d := planReader{parseDocument(file, text, planManual, &f), locate, p}

@@ -33,7 +33,7 @@ func loadPlanText(t testing.TB, dir, text string) (*Plan, error) {
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return LoadPlan(file, func(text string) (Place, error) {
+	return LoadPlan(file, nil, func(text string) (Place, error) {
 		if text == "" {
 			return Place{}, errors.New("a location is empty")
 		} else if rest, remote := strings.CutPrefix(text, "haul://"); remote {

@@ -85,7 +85,7 @@ func (d *door) allowPeer(ctx context.Context, address netip.Addr) bool {
 
 // addJobMethods offers a login the jobs that it may see.
 func (d *door) addJobMethods(methods *rpc.Mux, cc *clientConn) {
-	queuerpc.RegisterFunc(methods, func() (queue.Service, error) {
+	queuerpc.Register(methods, func() (queue.Service, error) {
 		if d.queue == nil {
 			return nil, errNoQueue
 		}
@@ -105,7 +105,7 @@ func scopeOf(who *identity) string {
 
 // addOperatorJobMethods offers the operator all jobs.
 func (d *door) addOperatorJobMethods(methods *rpc.Mux) {
-	queuerpc.RegisterFunc(methods, func() (queue.Service, error) {
+	queuerpc.Register(methods, func() (queue.Service, error) {
 		if d.queue == nil {
 			return nil, errNoQueue
 		}

@@ -64,7 +64,7 @@ sites.two.destinations = [%q]`
 		{"alias/x", "mirror", false},
 	} {
 		check.Must(t, os.WriteFile("plan.toml", fmt.Appendf(nil, plan, c.one, c.two), 0o644))
-		if _, err := config.LoadPlan("plan.toml", locate); (err != nil) != c.overlap || err != nil && !strings.Contains(err.Error(), "overlaps") {
+		if _, err := config.LoadPlan("plan.toml", nil, locate); (err != nil) != c.overlap || err != nil && !strings.Contains(err.Error(), "overlaps") {
 			t.Errorf("%s and %s/b: %v", c.one, c.two, err)
 		}
 	}

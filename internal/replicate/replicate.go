@@ -81,7 +81,7 @@ func Run(ctx context.Context, planFile string, o Options) ([]job.CopyReport, err
 // load reads a plan, and arranges its trees.
 func load(planFile string, o Options) (*replication, *config.Plan, error) {
 	captured := cmp.Or(o.Captured, new(Captured))
-	plan, err := config.ParsePlan(planFile, captured.Text, func(text string) (config.Place, error) {
+	plan, err := config.LoadPlan(planFile, captured.Text, func(text string) (config.Place, error) {
 		place, err := locate(text)
 		return place, o.Names.Apply(err)
 	})

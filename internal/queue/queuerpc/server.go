@@ -9,13 +9,8 @@ import (
 	"haul/internal/rpc"
 )
 
-// Register offers a service's methods.
-func Register(m *rpc.Mux, service queue.Service) {
-	RegisterFunc(m, func() (queue.Service, error) { return service, nil })
-}
-
-// RegisterFunc is Register for a service that is looked up at each call. If that fails, so does the call.
-func RegisterFunc(m *rpc.Mux, lookUp func() (queue.Service, error)) {
+// Register offers the methods of a service that is looked up at each call. If that fails, so does the call.
+func Register(m *rpc.Mux, lookUp func() (queue.Service, error)) {
 	rpc.HandleUpload(m, methodSubmit, func(ctx context.Context, s submission, list io.Reader) (submitted, error) {
 		service, err := lookUp()
 		if err != nil {
