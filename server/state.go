@@ -1,12 +1,12 @@
 package server
 
 import (
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
 
+	"haul/internal/auth"
 	"haul/internal/config"
 	"haul/internal/derived"
 	"haul/internal/door"
@@ -38,12 +38,7 @@ func (s *Server) openDoorDirs(settings *config.Settings, files handover) {
 
 // openDirFor makes a private directory if it is missing, and gives it to an account. A nil account is this process's own.
 func openDirFor(path string, account *prefork.Account) (*os.File, error) {
-	err := os.Mkdir(path, 0o700)
-	if err == nil {
-		err = syncDir(filepath.Dir(path))
-	} else if errors.Is(err, fs.ErrExist) {
-		err = nil
-	}
+	err := auth.MakeDir(path)
 	if err == nil && account != nil {
 		err = giveTree(path, account)
 	}
@@ -51,18 +46,6 @@ func openDirFor(path string, account *prefork.Account) (*os.File, error) {
 		return nil, err
 	}
 	return os.Open(path)
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
 }
 
 // giveTree hands a directory to an account, together with all in it that its earlier owner has made. That owner was root,

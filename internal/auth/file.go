@@ -64,7 +64,7 @@ func createOnce(file string, data []byte) (created bool, err error) {
 // writeDurably writes and syncs a temporary file, and has commit, which is os.Link or os.Rename, give it the name file.
 func writeDurably(file string, data []byte, commit func(temp, file string) error) error {
 	dir := filepath.Dir(file)
-	if err := makeDir(dir); err != nil {
+	if err := MakeDir(dir); err != nil {
 		return err
 	}
 	temp, err := os.CreateTemp(dir, ".haul-new-")
@@ -86,13 +86,13 @@ func writeDurably(file string, data []byte, commit func(temp, file string) error
 	return syncDir(dir)
 }
 
-// makeDir is os.MkdirAll for private directories that must survive a crash.
-func makeDir(dir string) error {
+// MakeDir is os.MkdirAll for private directories that must survive a crash.
+func MakeDir(dir string) error {
 	parent := filepath.Dir(dir)
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || parent == dir {
 		return err
 	}
-	if err := makeDir(parent); err != nil {
+	if err := MakeDir(parent); err != nil {
 		return err
 	}
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {

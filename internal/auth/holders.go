@@ -169,7 +169,7 @@ func (t *UserTracker) formerUsersInGroups(users map[string]Holder) map[string]Ho
 // retire moves a record into RetiredDir, from where an operator can restore it.
 func (t *UserTracker) retire(store TokenStore, record *Issued) error {
 	dir, name := filepath.Join(t.stateDir, RetiredDir), record.Name+issuedSuffix
-	err := makeDir(dir)
+	err := MakeDir(dir)
 	if err == nil {
 		err = os.Rename(filepath.Join(store.Dir.Name(), name), filepath.Join(dir, name))
 	}

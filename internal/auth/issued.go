@@ -116,7 +116,7 @@ type TokenStore struct{ Dir *os.File }
 // OpenTokenStore opens the store in a server's state directory, and creates it if it is missing.
 func OpenTokenStore(stateDir string) (TokenStore, error) {
 	path := filepath.Join(stateDir, "tokens")
-	err := makeDir(path)
+	err := MakeDir(path)
 	if info, _ := os.Stat(path); err == nil && info != nil && info.Mode().Perm() != 0o755 {
 		err = os.Chmod(path, 0o755)
 	}
