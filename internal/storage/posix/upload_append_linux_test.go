@@ -7,6 +7,7 @@ import (
 
 	"haul/internal/lab/check"
 	"haul/internal/lab/faultfs"
+	"haul/internal/ranges"
 	"haul/internal/storage"
 	"haul/internal/storage/staging"
 )
@@ -53,4 +54,26 @@ func TestAnAppendKeepsWhatAProgramAppendsMeanwhile(t *testing.T) {
 	check.Must(t, os.WriteFile(dir+"/file", []byte("local "), 0o644))
 	finishUpload(t, u, []byte("remote"))
 	wantContents(t, dir+"/file", []byte("local remote"))
+}
+
+func TestAnUploadLeavesTheOtherNamesOfAFileAlone(t *testing.T) {
+	dir, old := t.TempDir(), []byte("old")
+	check.Must(t, os.WriteFile(dir+"/file", old, 0o644))
+	check.Must(t, os.Link(dir+"/file", dir+"/snapshot"))
+	export, err := OpenExport(dir)
+	check.Must(t, err)
+	t.Cleanup(export.Close)
+	for _, kind := range []storage.UploadKind{storage.UploadAppend, storage.UploadPatch, storage.UploadRestart} {
+		u, err := export.Upload(t.Context(), "file", storage.UploadSpec{Kind: kind, Have: ranges.Whole(1), Stream: true})
+		if !errors.Is(err, storage.ErrCannotResume) {
+			t.Errorf("an upload of kind %d gets %v", kind, err)
+		}
+		if err == nil {
+			u.Close(nil)
+		}
+	}
+	finishUpload(t, beginUpload(t, dir, storage.UploadSpec{Stream: true}), []byte("new"))
+	finishUpload(t, beginUpload(t, dir, appending), []byte("newer"))
+	wantContents(t, dir+"/file", []byte("newer"))
+	wantContents(t, dir+"/snapshot", old)
 }

@@ -128,6 +128,9 @@ func (u *upload) adopt(note *uploadNote) (err error) {
 }
 
 func (u *upload) openInPlace() (err error) {
+	if u.old != nil && u.old.Links > 1 { // The other names may lie in snapshots, or where the client may not write.
+		return cannotResume("the file has other hard links, which would change with it")
+	}
 	flags := unix.O_WRONLY
 	if u.old == nil {
 		flags |= unix.O_CREAT
