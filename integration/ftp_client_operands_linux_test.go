@@ -27,3 +27,24 @@ func TestFTPClientMergesSourcesAndKeepsTheirPaths(t *testing.T) {
 		}
 	}
 }
+
+func TestFTPClientMergesNoTwoVersionsOfASet(t *testing.T) {
+	t.Parallel()
+	f := startMockFTP(t, mockFTP{})
+	writeTwoPieceSet(t, f.far+"/whole", "new", secondVersion)
+	write(t, f.far+"/patch/a.vtu", []byte("a third version"))
+	write(t, f.far+"/patch/other", []byte("other"))
+	writeTwoPieceSet(t, f.near+"/existing", "old", firstVersion)
+	for _, dest := range []string{"existing", "fresh"} {
+		start(t, f.launch("rsync", "-rt", f.url("patch/"), f.url("whole/"), f.near+"/"+dest)).wait().want(23, "different files of this name")
+	}
+	f.run("cp", "-r", f.url("patch/."), f.url("whole/."), f.near+"/copied").want(3, "different files of this name")
+	for path, want := range map[string]string{
+		"existing/a.vtu": "old a", "existing/b.vtu": "old b", "existing/other": "other",
+		"fresh/flow.pvd": "", "fresh/other": "other", "copied/flow.pvd": "", "copied/other": "other",
+	} {
+		if got, _ := os.ReadFile(f.near + "/" + path); string(got) != want {
+			t.Errorf("%s holds %q, and should hold %q", path, got, want)
+		}
+	}
+}

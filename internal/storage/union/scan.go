@@ -214,6 +214,8 @@ func (r *scan) release(ctx context.Context, entry heldEntry) error {
 	case best.isDir && info.Kind == job.Dir:
 		_, err := r.emitDir(info.Path, info)
 		return err
+	case best.contested && !best.isDir && r.trees == nil:
+		return r.failContested(entry, best)
 	case best.branch == entry.Branch:
 		return r.emitWinner(ctx, entry, best)
 	case r.spec.FirstWins:

@@ -31,6 +31,18 @@ func (r *scan) noteContested(file string) error {
 	return nil
 }
 
+// failContested fails a contested path, once, on storage where sets cannot be read. The file
+// may be a root or a member, and the receiver holds back any set that it belongs to.
+func (r *scan) failContested(entry heldEntry, best claim) error {
+	if entry.Branch != best.branch {
+		return nil
+	}
+	return r.emit(storage.Unreadable(entry.Info.Path, &job.Error{
+		Cause:  "the sources have different files of this name, and neither is copied, since on this storage haul cannot check whether that would mix two versions of a set",
+		Remedy: "copy the sources to different directories, or with one command each",
+	}))
+}
+
 // emitWinner emits the entry that supplies a path. It fails a root whose set would be of two versions, and the receiver then holds that set back.
 func (r *scan) emitWinner(ctx context.Context, entry heldEntry, own claim) error {
 	info := entry.Info
