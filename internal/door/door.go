@@ -152,7 +152,12 @@ func Run(socket *net.UnixConn, log io.Writer, newExecutor NewExecutor) error {
 		return err
 	}
 	d.log, d.pool, d.metrics = NewLogger(log, first.Settings.JSONLog), prefork.NewPool(prefork.Sizes{}, d.startWorker), newMetrics(d)
-	if err := d.apply(first, files); err != nil {
+	answer, err := d.apply(first, files)
+	if err != nil {
+		return err
+	}
+	d.queue = d.openQueue(newExecutor) // The server counts as started once it has the answer.
+	if err := d.parent.Send(&Request{Answer: answer}); err != nil {
 		return err
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -160,7 +165,6 @@ func Run(socket *net.UnixConn, log io.Writer, newExecutor NewExecutor) error {
 	defer d.parent.Close()
 	defer stop()
 	running, finish := context.WithCancel(ctx)
-	d.queue = d.openQueue(newExecutor)
 	if d.queue != nil {
 		d.runQueue(running)
 	}
@@ -198,11 +202,11 @@ func (d *door) release() {
 	}
 }
 
-// apply takes over the settings and the files of an instruction, and answers the parent if it succeeds.
-func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
+// apply takes over the settings and the files of an instruction, and returns the answer for the parent.
+func (d *door) apply(in *Instruction, files prefork.Files) (_ *Answer, err error) {
 	if len(files) != len(in.Files) {
 		files.Close()
-		return errors.New("the front door is out of descriptors")
+		return nil, errors.New("the front door is out of descriptors")
 	}
 	var audit *auditLog
 	for i, purpose := range in.Files {
@@ -227,17 +231,17 @@ func (d *door) apply(in *Instruction, files prefork.Files) (err error) {
 			audit = &auditLog{files[i], NewLogger(files[i], true)}
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
 	old := d.site.Load()
 	if err := d.adopt(in.Settings); err != nil {
 		audit.close()
-		return err
+		return nil, err
 	}
 	d.audit.Swap(audit).close()
 	allRevoked := d.revokeWithdrawn(old, d.site.Load())
-	return d.parent.Send(&Request{Answer: &Answer{KeepsWithdrawn: !allRevoked}})
+	return &Answer{KeepsWithdrawn: !allRevoked}, nil
 }
 
 // adopt puts settings in force for new logins. housekeep then applies them to the sessions that are running.
@@ -279,9 +283,11 @@ func (d *door) readParent(ctx context.Context) {
 		case in.Users != nil:
 			d.updateUsers(in.Users)
 		case in.Settings != nil:
-			if err := d.apply(in, files); err != nil {
-				_ = d.parent.Send(&Request{Answer: &Answer{Failure: err.Error()}}) // If the socket is broken, Receive fails next.
+			answer, err := d.apply(in, files)
+			if err != nil {
+				answer = &Answer{Failure: err.Error()}
 			}
+			_ = d.parent.Send(&Request{Answer: answer}) // If the socket is broken, Receive fails next.
 		case in.Status && len(files) == 1:
 			d.tasks.Go(func() { d.sendStatus(ctx, files[0]) })
 		case in.Operator && len(files) == 1:
