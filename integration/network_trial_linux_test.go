@@ -42,7 +42,8 @@ func TestBlockedUDPLeavesAJobOnTCPWithoutANotice(t *testing.T) {
 	config := lossyPath
 	config.NoUDP = true
 	eachRemoteRoute(t, func(t *testing.T, r route) {
-		got := syncOverWAN(t, r, config, 4<<20, "--verbose")
+		// Few lanes keep TCP slow, so that the job lasts until a trial begins, also on a busy host.
+		got := syncOverWAN(t, r, config, 8<<20, "--verbose", "--lanes=4")
 		if got.Transport != "tcp" || !got.tunedWith("trying udp") || len(got.ofType("notice")) > 0 {
 			t.Errorf("it says %+v", got.lines)
 		}
